@@ -1,0 +1,1 @@
+"""tackroom runs AI agents safely."""

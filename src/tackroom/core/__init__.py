@@ -1,0 +1,1 @@
+"""The words that every layer shares: messages, ids, errors and protocols. Nothing here does I/O."""

@@ -1,0 +1,61 @@
+"""Errors, named for who must act. Each message gives the cause and the fix, and is shown without a traceback."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+
+class TackroomError(Exception):
+    """Something that a person can put right."""
+
+
+class UsageError(TackroomError):
+    """A flag, manifest, model name or input is wrong. Nothing was spent."""
+
+
+class SandboxError(TackroomError):
+    """The sandbox cannot start, or has died."""
+
+
+class GitError(TackroomError):
+    """Git could not do what was asked. The user's repository is as it was."""
+
+
+class StoreError(TackroomError):
+    """The journal cannot be read or written."""
+
+
+class SessionBusy(TackroomError):
+    """Another process is driving this session."""
+
+
+ModelFault = Literal["transient", "rate_limit", "auth", "billing", "overflow", "request"]
+
+
+class ModelError(TackroomError):
+    """One attempt at a model request failed.
+
+    `billable` is false only where the provider is known to have done no work: it refused with an error status, or was
+    never reached. Any other failed attempt counts against a budget at its reservation.
+    """
+
+    def __init__(
+        self, message: str, fault: ModelFault, *, retry_after: float | None = None, billable: bool = False
+    ) -> None:
+        super().__init__(message)
+        self.fault: ModelFault = fault
+        self.retry_after = retry_after
+        self.billable = billable
+
+    @property
+    def retryable(self) -> bool:
+        return self.fault in ("transient", "rate_limit")
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error: the nearest known word, or else all of them."""
+    import difflib
+
+    choices = sorted(known)
+    if nearest := difflib.get_close_matches(word, choices, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"The choices are: {', '.join(choices)}." if choices else "There are none to choose from."

@@ -1,0 +1,68 @@
+"""A conversation, in no provider's format."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    text: str
+    type: Literal["text"] = "text"
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """`arguments` is the text that the model wrote, which need not be valid JSON.
+
+    Providers reuse their ids, so a backend leaves `id` empty and the call is numbered when its reply is journalled.
+    """
+
+    name: str
+    arguments: str
+    id: str = ""
+    type: Literal["call"] = "call"
+
+
+@dataclass(frozen=True, slots=True)
+class Sealed:
+    """A provider's private data, such as signed reasoning. Only a backend of the same `origin` reads or resends it."""
+
+    origin: str
+    payload: str
+    type: Literal["sealed"] = "sealed"
+
+
+Part = Text | ToolCall | Sealed
+
+
+@dataclass(frozen=True, slots=True)
+class UserMessage:
+    """What a person said, or what the harness tells the model between its replies."""
+
+    text: str
+    source: Literal["user", "harness"] = "user"
+
+
+@dataclass(frozen=True, slots=True)
+class AssistantMessage:
+    parts: tuple[Part, ...]
+
+    @property
+    def text(self) -> str:
+        return "".join(part.text for part in self.parts if isinstance(part, Text))
+
+    @property
+    def calls(self) -> tuple[ToolCall, ...]:
+        return tuple(part for part in self.parts if isinstance(part, ToolCall))
+
+
+@dataclass(frozen=True, slots=True)
+class ToolMessage:
+    """The result of one call. A reply's results follow it directly, in the order of its calls."""
+
+    call_id: str
+    text: str
+    failed: bool = False
+
+
+Message = UserMessage | AssistantMessage | ToolMessage

@@ -1,0 +1,133 @@
+"""What tackroom needs from a model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from tackroom.core.messages import Message, Part
+from tackroom.core.tool import ToolSpec
+
+WireFormat = Literal["chat", "responses", "anthropic"]
+Stop = Literal["end", "length", "refusal"]
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Tokens of one request. `input_tokens` includes those read from and written to the provider's cache."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    estimated: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Price:
+    """USD per million tokens. Cache rates default to `input`. A prompt of over `long_above` tokens costs `long`."""
+
+    input: float
+    output: float
+    cached: float | None = None
+    cache_write: float | None = None
+    long_above: int | None = None
+    long: "Price | None" = None
+
+    def cost(self, usage: Usage) -> float:
+        rate = self._rate(usage.input_tokens)
+        fresh = max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
+        return (
+            fresh * rate.input
+            + usage.cached_tokens * (rate.input if rate.cached is None else rate.cached)
+            + usage.cache_write_tokens * (rate.input if rate.cache_write is None else rate.cache_write)
+            + usage.output_tokens * rate.output
+        ) / 1e6
+
+    def dearest(self, input_tokens: int) -> tuple[float, float]:
+        """The most that one input token and one output token can cost, in a prompt of at most this size."""
+        rates = (self, self._rate(input_tokens))
+        return (
+            max(max(rate.input, rate.cached or 0, rate.cache_write or 0) for rate in rates) / 1e6,
+            max(rate.output for rate in rates) / 1e6,
+        )
+
+    def _rate(self, input_tokens: int) -> "Price":
+        return self.long if self.long and self.long_above is not None and input_tokens > self.long_above else self
+
+
+@dataclass(frozen=True, slots=True)
+class Provider:
+    """A server that a manifest names. Its models are `NAME:MODEL`."""
+
+    api: WireFormat
+    base_url: str
+    key_env: str | None = None
+    context_window: int | None = None
+    max_output: int | None = None
+    price: Price | None = None
+    first_token_timeout: float | None = None
+    idle_timeout: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    """A model by its `PROVIDER:NAME`, with any settings that differ from its provider's."""
+
+    name: str
+    base_url: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+    context_window: int | None = None
+    max_output: int | None = None
+    price: Price | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInfo:
+    """`name` is the full `PROVIDER:NAME`. A window or price of None is unknown; a free model has a price of zero."""
+
+    name: str
+    max_output: int
+    context_window: int | None = None
+    price: Price | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """What stands before the first message. It is journalled once, so that no later request can differ in it.
+
+    `system` is the harness's own text. `instructions` are the user's and the project's, which every model must get.
+    """
+
+    system: str
+    instructions: str = ""
+    tools: tuple[ToolSpec, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class ModelRequest:
+    """`messages` holds the same objects from one request to the next, so a backend need encode each only once."""
+
+    prompt: Prompt
+    messages: Sequence[Message]
+    max_output: int
+    session: str
+    step: int  # Counted from 1: the number that the reply will have.
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    parts: tuple[Part, ...]
+    stop: Stop
+    usage: Usage
+
+
+class ModelBackend(Protocol):
+    """One session's line to one model."""
+
+    @property
+    def info(self) -> ModelInfo: ...
+
+    async def ask(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
+        """Make exactly one attempt, or raise `ModelError`. The caller retries, because it meters each attempt."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,86 @@
+"""What tools and checks may ask of a sandbox."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """Interleaved stdout and stderr, bounded: the start, how many bytes are left out, and the end.
+
+    Output that fits is all in `head`. Otherwise `saved` names a file in the sandbox, outside the workspace, that holds
+    the first `saved_bytes` of it.
+    """
+
+    head: str
+    omitted: int = 0
+    tail: str = ""
+    saved: str | None = None
+    saved_bytes: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class CommandResult:
+    """`exit_code` is None while a job runs, and for a command that was stopped. Death by signal N is 128 + N."""
+
+    exit_code: int | None
+    output: Output
+    timed_out: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    path: str
+    line: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class SearchResult:
+    matches: tuple[Match, ...]
+    truncated: bool = False
+
+
+class SandboxRefusal(Exception):
+    """A working sandbox could not do this one thing: a missing file, a bad pattern, an unknown job.
+
+    `code` is an errno name such as ENOENT, EISDIR or EFBIG.
+    """
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class SandboxHandle(Protocol):
+    """Paths are relative to `root`, or absolute inside the sandbox. A dead sandbox raises `SandboxError`."""
+
+    @property
+    def root(self) -> str: ...
+
+    async def run(self, command: str, *, timeout: float, keep: int) -> CommandResult:
+        """Run a bash command in `root`, with no stdin, and return about `keep` bytes of its output at most.
+
+        It returns when the shell exits. A timeout ends every descendant. So does cancelling the awaiting task, and
+        then this *returns* what was printed so far, so that the caller can record it before it stops.
+        """
+
+    async def start_job(self, command: str) -> str:
+        """Start a command that runs until it is stopped or the sandbox ends, and return its id."""
+
+    async def poll_job(self, job: str, *, wait: float, keep: int) -> CommandResult:
+        """What the job printed since the last poll, after waiting up to `wait` seconds for it to end."""
+
+    async def stop_job(self, job: str, *, keep: int) -> CommandResult: ...
+
+    async def read(self, path: str, *, limit: int) -> bytes:
+        """A regular file's bytes. One of more than `limit` bytes is refused with EFBIG."""
+
+    async def write(self, path: str, data: bytes) -> None:
+        """Create or replace a file, making its folders. An existing file keeps its mode; a symlink is followed."""
+
+    async def list(self, path: str) -> tuple[str, ...]:
+        """A folder's sorted entries, with a slash after those that are folders."""
+
+    async def search(self, pattern: str, *, path: str, glob: str | None, limit: int) -> SearchResult:
+        """Lines that match a regular expression, in text files that git does not ignore."""

@@ -1,0 +1,76 @@
+"""A session's private copy of a project, and the change that comes of it."""
+
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from tackroom.core.sandbox import SandboxHandle
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """A commit of the workspace's raw bytes, in a store that the sandbox cannot reach."""
+
+    commit: str
+    tree: str
+
+
+@dataclass(frozen=True, slots=True)
+class Base:
+    """Where a session's files came from: `commit` alone, `commit` and uncommitted work, or a plain folder.
+
+    `commit` is None in a folder, and in a repository with no commits. `branch` is None when HEAD was detached.
+    """
+
+    root: str
+    kind: Literal["commit", "dirty", "folder"]
+    snapshot: Snapshot
+    commit: str | None = None
+    branch: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class FileChange:
+    """Line counts are None for a binary file. A rename is a deletion and an addition."""
+
+    path: str
+    status: Literal["added", "modified", "deleted"]
+    added: int | None
+    removed: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Branch:
+    name: str
+    commit: str
+
+
+class Workspace(Protocol):
+    @property
+    def sandbox(self) -> SandboxHandle:
+        """The session's sandbox. It starts on first use, and again on the next use after it has died."""
+
+    @property
+    def sandbox_seconds(self) -> float:
+        """How long this object's sandboxes have been running, those of checks included."""
+
+    async def snapshot(self, label: str) -> tuple[Snapshot, tuple[str, ...]] | None:
+        """Save the files durably. Gives the paths that differ from the snapshot before, or None if none does."""
+
+    async def restore(self, snapshot: Snapshot) -> None:
+        """End the sandbox and make the files exactly as they were, from nothing if need be."""
+
+    def fresh(self, snapshot: Snapshot) -> AbstractAsyncContextManager[SandboxHandle]:
+        """A new, throwaway sandbox that holds this snapshot and nothing else that the agent made."""
+
+    async def changes(self, snapshot: Snapshot) -> tuple[FileChange, ...]:
+        """The agent's part: how this snapshot differs from the base's."""
+
+    async def publish(self, snapshot: Snapshot, message: str, previous: Branch | None) -> Branch | None:
+        """Put the snapshot on the session's branch in the user's repository. None where there is no repository.
+
+        `previous` is what was last published. Publishing again after a crash is harmless.
+        """
+
+    async def close(self) -> None:
+        """End every process of the sandbox. The files stay."""

@@ -1,0 +1,20 @@
+"""Every test runs in an environment of its own making: no real key, home folder or git setting can reach it."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support.environment import clean_environment
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory):
+    """The test's TACKROOM_HOME."""
+    outer = dict(os.environ)
+    inner = clean_environment(tmp_path_factory.mktemp("user"))
+    os.environ.clear()
+    os.environ.update(inner)
+    yield Path(inner["TACKROOM_HOME"])
+    os.environ.clear()
+    os.environ.update(outer)

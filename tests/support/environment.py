@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+
+# Enough to find programs and to download the embedded model, once, into the usual cache.
+_KEPT = {"PATH", "CI", "TMPDIR", "SSL_CERT_FILE", "SSL_CERT_DIR", "PYENV_ROOT", "PYENV_VERSION", "HF_ENDPOINT"}
+_OUTER = {name: value for name, value in os.environ.items() if name in _KEPT or name.startswith("HF_HUB_")}
+_MODEL_CACHE = os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface"))
+
+
+def clean_environment(user_folder):
+    return _OUTER | {
+        "HOME": str(user_folder),
+        "TACKROOM_HOME": str(user_folder / "tackroom"),
+        "HF_HOME": _MODEL_CACHE,
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
+        "LANG": "C.UTF-8",
+        "GIT_CONFIG_NOSYSTEM": "1",
+    }
+
+
+def require(present, what):
+    """Skip a test whose service is missing, except in CI, where that would hide it for good."""
+    if not present:
+        (pytest.fail if _OUTER.get("CI") else pytest.skip)(f"needs {what}")
