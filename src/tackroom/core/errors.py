@@ -28,6 +28,10 @@ class SessionBusy(TackroomError):
     """Another process is driving this session."""
 
 
+class AlreadyAnswered(TackroomError):
+    """The item no longer waits: it was answered, it expired, or its session was cancelled."""
+
+
 ModelFault = Literal["transient", "rate_limit", "auth", "billing", "overflow", "request"]
 
 

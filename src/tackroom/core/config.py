@@ -1,0 +1,78 @@
+"""An agent's settings, wherever they were written. A session freezes them into its journal."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tackroom.core.errors import UsageError
+from tackroom.core.model import Provider
+from tackroom.core.rules import Rule, Verdict
+from tackroom.core.units import parse_duration
+
+DEFAULT_TOOLS = ("shell", "read", "write", "edit", "search", "job")
+BUILT_IN_TOOLS = (*DEFAULT_TOOLS, "ask_user")
+NO_SANDBOX = "none"
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """`budget` is in USD, for the whole session. `steps` and `time` count per user message, without waiting."""
+
+    budget: float | None = None
+    steps: int = 200
+    time: float | str = 3600.0
+
+    def __post_init__(self) -> None:
+        if self.budget is not None and not 0 <= self.budget < math.inf:
+            raise UsageError(f"A budget of {self.budget} is not possible. Give it in USD, such as 2.50.")
+        if self.steps < 1:
+            raise UsageError(f"A limit of {self.steps} steps is not possible. Give 1 or more.")
+        object.__setattr__(self, "time", parse_duration(self.time))
+
+    @property
+    def seconds(self) -> float:
+        return float(self.time)
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyConfig:
+    """`default` decides for the sandbox's tools where no rule does."""
+
+    rules: tuple[Rule, ...] = ()
+    default: Verdict | None = None
+    default_source: str = "built-in"
+    on_unknown: Literal["wait", "continue"] = "wait"
+    approval_expiry: float = 7 * 86400.0
+
+
+@dataclass(frozen=True, slots=True)
+class ContractConfig:
+    """`output` is the JSON Schema of the answer. `functions` names the checks that a Python program supplies."""
+
+    checks: tuple[str, ...] = ()
+    protect: tuple[str, ...] = ()
+    revisions: int = 2
+    check_timeout: float = 600.0
+    output: dict[str, Any] | None = None
+    functions: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class AgentConfig:
+    """`tools` are built in. `functions` are the tools that a Python program supplies.
+
+    `needs_program` marks a session that only a process with that program's `Agent` can drive.
+    """
+
+    model: str
+    name: str = "default"
+    fallback: tuple[str, ...] = ()
+    providers: dict[str, Provider] = field(default_factory=dict)
+    instructions: str = ""
+    tools: tuple[str, ...] = ()
+    functions: tuple[str, ...] = ()
+    sandbox: str | None = None
+    policy: PolicyConfig = PolicyConfig()
+    limits: Limits = Limits()
+    contract: ContractConfig = ContractConfig()
+    needs_program: bool = False

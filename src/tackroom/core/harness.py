@@ -1,0 +1,41 @@
+"""What tackroom needs from a harness: the prompt, the tools, and the words for all else that the model is told."""
+
+from collections.abc import Sequence
+from typing import Literal, Protocol
+
+from tackroom.core.model import Prompt
+from tackroom.core.sandbox import SandboxHandle
+from tackroom.core.tool import Tool
+
+# What stands in place of a call's result.
+CallTopic = Literal[
+    "unknown_tool",
+    "not_json",
+    "call_cut_off",
+    "invalid_arguments",
+    "tool_raised",
+    "denied_by_rule",
+    "denied_by_person",
+    "expired",
+    "edited",
+    "not_run",
+    "interrupted",
+    "undone",
+    "sandbox_died",
+    "outcome_unknown",
+    "settled_done",
+    "settled_failed",
+]
+
+# What is said between two replies.
+NoteTopic = Literal["empty", "cut_off", "refused", "rejected", "repeating", "wrap_up", "jobs_ended"]
+
+
+class Harness(Protocol):
+    @property
+    def tools(self) -> Sequence[Tool]: ...
+
+    async def prompt(self, sandbox: SandboxHandle | None) -> Prompt: ...
+
+    def word(self, topic: CallTopic | NoteTopic, **facts: str) -> str:
+        """The words are journalled, so a later harness cannot change what an earlier request held."""

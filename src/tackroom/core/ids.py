@@ -1,0 +1,28 @@
+"""Names for sessions, calls and pending items."""
+
+import hashlib
+import os
+
+# No i, l, o or u, so that an id survives being read aloud and never spells `last`.
+_ALPHABET = "0123456789abcdefghjkmnpqrstvwxyz"
+
+
+def _spell(data: bytes) -> str:
+    return "".join(_ALPHABET[byte % 32] for byte in data)
+
+
+def new_session_id() -> str:
+    return _spell(os.urandom(8))
+
+
+def new_pending_id() -> str:
+    return "p" + _spell(os.urandom(8))
+
+
+def call_id(number: int) -> str:
+    """Nine letters and digits, which is the one form that every provider accepts."""
+    return f"call{number:05d}"
+
+
+def digest(data: str | bytes) -> str:
+    return hashlib.sha256(data.encode(errors="replace") if isinstance(data, str) else data).hexdigest()

@@ -1,0 +1,49 @@
+"""The syntax of permission rules: `TOOL`, `TOOL(pattern)` or `TOOL(argument=pattern, ...)`."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from tackroom.core.errors import UsageError
+
+Verdict = Literal["allow", "ask", "deny"]
+
+_RULE = re.compile(r"([\w.*-]+)\s*(?:\((.*)\))?", re.DOTALL)
+_NEXT_ARGUMENT = re.compile(r",\s*(?=[\w-]+\s*=)")
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """`source` says where the rule is written, such as `tackroom.yaml:12` or `--deny`."""
+
+    decision: Verdict
+    text: str
+    source: str
+
+    @property
+    def tool(self) -> str:
+        return self._split()[0]
+
+    @property
+    def pattern(self) -> str | None:
+        return self._split()[1]
+
+    @property
+    def named_patterns(self) -> dict[str, str]:
+        """The pattern read as `argument=pattern` pairs."""
+        pairs = [piece.partition("=") for piece in _NEXT_ARGUMENT.split(self.pattern or "")]
+        if not all(equals and name.strip() for name, equals, _ in pairs):
+            raise self.error(f"its pattern must name an argument, as in {self.tool}(name=value)")
+        return {name.strip(): pattern.strip() for name, _, pattern in pairs}
+
+    def error(self, problem: str) -> UsageError:
+        ending = "" if problem.endswith((".", "?")) else "."
+        return UsageError(f"{self.source}: the rule '{self.text}' can never match: {problem}{ending}")
+
+    def _split(self) -> tuple[str, str | None]:
+        match = _RULE.fullmatch(self.text.strip())
+        if match is None:
+            raise self.error("write it as TOOL or TOOL(pattern), such as shell(git push *)")
+        if match[2] is not None and not match[2].strip():
+            raise self.error(f"its pattern is empty. To match every call, write {match[1]}")
+        return match[1], match[2] and match[2].strip()

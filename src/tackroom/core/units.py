@@ -1,0 +1,41 @@
+"""Durations and money, as people type and read them."""
+
+import math
+import re
+
+from tackroom.core.errors import UsageError
+
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_TERM = r"(\d+(?:\.\d+)?)\s*(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
+
+
+def parse_duration(value: str | float) -> float:
+    """Seconds in `90`, `30m`, `1h30m` or `7 days`."""
+    text = str(value).strip().lower()
+    if not isinstance(value, str) or re.fullmatch(r"\d+(\.\d+)?", text):
+        seconds = float(value)
+    elif re.fullmatch(f"(?:{_TERM})+", text):
+        seconds = sum(float(count) * _SECONDS[unit[0]] for count, unit in re.findall(_TERM, text))
+    else:
+        seconds = 0
+    if not 0 < seconds < math.inf:
+        raise UsageError(f"'{value}' is not a duration above zero. Write it like 90s, 30m, 1h30m or 7d.")
+    return seconds
+
+
+def format_duration(seconds: float) -> str:
+    """The two largest units, in a form that `parse_duration` reads."""
+    if seconds < 10:
+        return f"{round(seconds, 1):g}s"
+    left, terms = round(seconds), []
+    for unit, size in _SECONDS.items():
+        count, left = divmod(left, size)
+        if count:
+            terms.append(f"{count}{unit}")
+    return "".join(terms[:2])
+
+
+def format_usd(amount: float | None) -> str:
+    if amount is None:
+        return "cost unknown"
+    return f"${amount:.2f}" if amount >= 0.1 or amount == 0 else f"${amount:.4f}"

@@ -1,0 +1,1 @@
+"""The only truth about a session: its events, their fold, and the store that keeps them."""

@@ -1,0 +1,244 @@
+"""Every fact that a session can record.
+
+Stored events must open in every later release. A new field needs a default that gives old events their old meaning. Any
+other change takes a new version in `KINDS`, with a reader for the old one.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tackroom.core.checks import Acceptance, CheckResult
+from tackroom.core.config import AgentConfig, Limits
+from tackroom.core.harness import NoteTopic
+from tackroom.core.messages import Message, Part
+from tackroom.core.model import Prompt, Stop, Usage
+from tackroom.core.rules import Verdict
+from tackroom.core.workspace import Base, Branch, FileChange, Snapshot
+
+Ending = Literal["finished", "failed", "waiting", "paused", "cancelled"]
+HaltCause = Literal["cancel", "time", "budget", "context"]
+Recovery = Literal["rerun", "repeat", "rollback", "unknown"]
+Outcome = Literal["succeeded", "failed", "invalid", "denied", "cancelled", "undone", "unknown"]
+PendingKind = Literal["approval", "question", "unknown"]
+Answer = Literal["approved", "denied", "answered", "done", "failed", "retry"]
+Standing = Literal["session", "project"]
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    """`root` is the session whose budget this one draws on. `writers` are the tools that change the workspace."""
+
+    config: AgentConfig
+    prompt: Prompt
+    project: str
+    root: str
+    key: str | None = None
+    base: Base | None = None
+    writers: tuple[str, ...] = ()
+    history: tuple[Message, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Resumed:
+    """A new driver takes over. Each field that is set replaces what held before."""
+
+    config: AgentConfig | None = None
+    prompt: Prompt | None = None
+    model: str | None = None
+    limits: Limits | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class UserSaid:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Noted:
+    """The harness tells the model something."""
+
+    topic: NoteTopic
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class RequestStarted:
+    """One attempt. It counts as costing `reserved` until a reply or a failure settles it; None is an unknown price."""
+
+    model: str
+    max_output: int
+    reserved: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class RequestFailed:
+    error: str
+    cost: float | None
+    retry_in: float | None = None
+    fallback: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Replied:
+    parts: tuple[Part, ...]
+    stop: Stop
+    usage: Usage
+    cost: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class CallDecided:
+    call: str
+    decision: Verdict
+    rule: str
+    source: str
+
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    """A call waits for a person.
+
+    An approval holds for one tool `definition` and one `target` file, both digests, and until `expires`. `scopes` is
+    what a standing approval of it would cover.
+    """
+
+    id: str
+    call: str
+    kind: PendingKind
+    detail: str = ""
+    definition: str = ""
+    target: str = ""
+    scopes: tuple[str, ...] = ()
+    expires: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Answered:
+    """`arguments`, when set, replace the model's."""
+
+    id: str
+    answer: Answer
+    by: str
+    text: str = ""
+    arguments: str | None = None
+    standing: Standing | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class CallStarted:
+    """`recovery` is what becomes of the call if its end is never recorded."""
+
+    call: str
+    recovery: Recovery
+
+
+@dataclass(frozen=True, slots=True)
+class Saved:
+    """The workspace's files changed. `call` is None where a background job changed them."""
+
+    snapshot: Snapshot
+    paths: tuple[str, ...]
+    call: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class CallEnded:
+    call: str
+    outcome: Outcome
+    text: str
+    background: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    """`tree` names the files that were judged. `output` is the typed answer, as JSON. No verdict: a check is broken."""
+
+    verdict: Acceptance | None
+    results: tuple[CheckResult, ...]
+    tree: str | None = None
+    output: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Published:
+    tree: str
+    branch: Branch | None
+
+
+@dataclass(frozen=True, slots=True)
+class Halted:
+    """The session must stop. The driver ends what is in flight, and then records `Stopped`."""
+
+    cause: HaltCause
+    detail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Stopped:
+    """The driver lets go. `files` is the whole change so far, if the driver had the workspace open."""
+
+    status: Ending
+    reason: str | None = None
+    error: str | None = None
+    files: tuple[FileChange, ...] | None = None
+    sandbox_seconds: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Reviewed:
+    action: Literal["merged", "applied", "rejected"]
+    by: str
+    text: str = ""
+
+
+Event = (
+    Started
+    | Resumed
+    | UserSaid
+    | Noted
+    | RequestStarted
+    | RequestFailed
+    | Replied
+    | CallDecided
+    | Asked
+    | Answered
+    | CallStarted
+    | Saved
+    | CallEnded
+    | Checked
+    | Published
+    | Halted
+    | Stopped
+    | Reviewed
+)
+
+KINDS: dict[tuple[str, int], type[Event]] = {
+    ("started", 1): Started,
+    ("resumed", 1): Resumed,
+    ("user_said", 1): UserSaid,
+    ("noted", 1): Noted,
+    ("request_started", 1): RequestStarted,
+    ("request_failed", 1): RequestFailed,
+    ("replied", 1): Replied,
+    ("call_decided", 1): CallDecided,
+    ("asked", 1): Asked,
+    ("answered", 1): Answered,
+    ("call_started", 1): CallStarted,
+    ("saved", 1): Saved,
+    ("call_ended", 1): CallEnded,
+    ("checked", 1): Checked,
+    ("published", 1): Published,
+    ("halted", 1): Halted,
+    ("stopped", 1): Stopped,
+    ("reviewed", 1): Reviewed,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """An event in its place. `seq` counts from 1, and `at` is in seconds since the epoch."""
+
+    seq: int
+    at: float
+    event: Event
+    hash: str

@@ -1,0 +1,261 @@
+"""The fold: what each event does to a session's state, and which events a state refuses."""
+
+from typing import assert_never
+
+from tackroom.core.errors import AlreadyAnswered
+from tackroom.core.messages import AssistantMessage, Sealed, ToolMessage, UserMessage
+from tackroom.journal import events as e
+from tackroom.journal.state import MOVES, Call, Denial, Phase, State, Turn
+
+WARN_AT_REPEATS = 3
+
+
+class Overtaken(Exception):
+    """The session was told to stop before this work began, so it must not begin."""
+
+
+def begin(session: str, entry: e.Entry) -> State:
+    started = entry.event
+    assert isinstance(started, e.Started)
+    config = started.config
+    state = State(session, started, entry.at, config, started.prompt, config.model, config.limits, entry.at)
+    state.messages.extend(started.history)
+    state.snapshot = started.base.snapshot if started.base else None
+    return state
+
+
+def check(state: State, events: tuple[e.Event, ...], now: float) -> None:
+    """Refuse events that must not follow this state. It runs on the very state that they are appended to."""
+    phases: dict[str, Phase] = {}
+    decisions = {call.id: call.decided for call in state.calls.values()}
+
+    def move(call: str, to: Phase) -> None:
+        at = phases.get(call) or state.calls[call].phase
+        assert to in MOVES[at], f"{call} cannot go from {at} to {to}"
+        phases[call] = to
+
+    for event in events:
+        if state.halt and isinstance(event, e.CallStarted | e.RequestStarted):
+            raise Overtaken
+        match event:
+            case e.CallDecided():
+                move(event.call, "decided")
+                decisions[event.call] = event
+            case e.CallStarted():
+                decided = decisions[event.call]
+                assert decided and decided.decision == "allow", f"{event.call} was not allowed"
+                move(event.call, "started")
+            case e.Asked():
+                move(event.call, "waiting")
+            case e.CallEnded():
+                move(event.call, "ended")
+            case e.Answered() if all(asked.id != event.id for _, asked in state.waiting(now)):
+                earlier = state.answers.get(event.id)
+                fate = f"{earlier.by} has answered it: {earlier.answer}" if earlier else "it expired or was cancelled"
+                raise AlreadyAnswered(f"{event.id} no longer waits: {fate}.")
+
+
+def apply(state: State, entry: e.Entry) -> None:
+    event = entry.event
+    # Time counts while a driver works. These events come after a wait, or from a person at any time.
+    if not isinstance(event, e.Resumed | e.UserSaid | e.Answered | e.Halted | e.Reviewed | e.Stopped):
+        state.turn.seconds += max(entry.at - state.now, 0)
+    elif isinstance(event, e.Halted) and event.cause == "time":
+        state.turn.seconds = max(state.turn.seconds, state.limits.seconds)
+    state.now = entry.at
+
+    match event:
+        case e.Started():
+            raise AssertionError("a session starts once")
+        case e.Resumed():
+            _resumed(state, event)
+        case e.UserSaid():
+            state.task = event.text if state.task is None else state.task
+            state.turn = Turn()
+            state.owed = [topic for topic in state.owed if topic == "jobs_ended"]
+            state.inbox.append(UserMessage(event.text))
+            _wake(state)
+        case e.Noted():
+            state.owed = [topic for topic in state.owed if topic != event.topic]
+            state.turn.told.add(event.topic)
+            state.turn.revisions += event.topic == "rejected"
+            state.inbox.append(UserMessage(event.text, "harness"))
+        case e.RequestStarted():
+            if state.last_model not in (None, event.model):
+                _rewrite(state)
+            state.request, state.requested_at, state.last_model = event, entry.at, event.model
+        case e.RequestFailed():
+            _settle(state, event.cost, estimated=bool(event.cost))
+            state.fallback = event.fallback or state.fallback
+        case e.Replied():
+            _replied(state, event)
+        case e.CallDecided():
+            call = state.calls[event.call]
+            call.phase, call.decided = "decided", event
+        case e.Asked():
+            call = state.calls[event.call]
+            call.phase, call.asked, call.answered = "waiting", event, None
+            if event.kind == "approval":
+                call.approved = None
+            elif event.kind == "unknown":
+                call.started = None
+        case e.Answered():
+            _answered(state, event)
+        case e.CallStarted():
+            call = state.calls[event.call]
+            call.phase, call.started = "started", event
+        case e.Saved():
+            state.snapshot = event.snapshot
+            state.changed.update(event.paths)
+        case e.CallEnded():
+            _call_ended(state, event)
+        case e.Checked():
+            state.checked = state.last_checked = event
+        case e.Published():
+            state.published, state.reviewed = event, None
+        case e.Halted():
+            if state.halt is None or event.cause == "cancel":
+                state.halt = event
+        case e.Stopped():
+            _lose_request(state)
+            state.status, state.stopped, state.halt = event.status, event, None
+            state.totals.sandbox_seconds += event.sandbox_seconds
+            if event.files is not None:
+                state.files, state.changed = event.files, {file.path for file in event.files}
+        case e.Reviewed():
+            state.reviewed = event
+        case _:
+            assert_never(event)
+
+    if state.inbox and state.request is None and not state.calls:
+        state.messages += state.inbox
+        state.inbox = []
+        state.answer = state.checked = state.refusal = None
+
+
+def _wake(state: State) -> None:
+    if state.status != "running":
+        state.status = "waiting" if state.waiting(state.now) else "ready"
+
+
+def _resumed(state: State, event: e.Resumed) -> None:
+    _lose_request(state)
+    if event.config:
+        # A model or limit that a person chose on an earlier resume stands until the agent's own setting changes.
+        if event.config.model != state.config.model:
+            state.model = event.config.model
+        if event.config.limits != state.config.limits:
+            state.limits = event.config.limits
+        if event.config.contract != state.config.contract:
+            state.checked = None
+        state.config = event.config
+    if event.prompt:
+        state.prompt = event.prompt
+        _rewrite(state)
+    if event.limits:
+        state.turn.told.discard("wrap_up")
+    state.model = event.model or state.model
+    state.limits = event.limits or state.limits
+    if state.checked and state.checked.verdict is None:
+        state.checked = None
+    if state.halt and state.halt.cause != "cancel":
+        state.halt = None
+    if state.stopped and state.stopped.reason == "stuck":
+        state.turn.repeats.clear()
+    if state.has_jobs:
+        state.owed.append("jobs_ended")
+    state.status, state.stopped, state.fallback, state.refusal, state.has_jobs = "running", None, None, None, False
+
+
+def _rewrite(state: State) -> None:
+    """Sealed reasoning is bound to the model and the prompt that it followed. Under any other it is refused."""
+    state.measured = None
+    state.messages = [
+        AssistantMessage(tuple(part for part in message.parts if not isinstance(part, Sealed)))
+        if isinstance(message, AssistantMessage)
+        else message
+        for message in state.messages
+    ]
+
+
+def _settle(state: State, cost: float | None, *, estimated: bool) -> None:
+    totals = state.totals
+    totals.usd = None if cost is None or totals.usd is None else totals.usd + cost
+    totals.estimated |= estimated
+    state.request = None
+
+
+def _lose_request(state: State) -> None:
+    """A request with no recorded end may have been served in full."""
+    if state.request:
+        _settle(state, state.request.reserved, estimated=bool(state.request.reserved))
+
+
+def _replied(state: State, event: e.Replied) -> None:
+    _settle(state, event.cost, estimated=event.usage.estimated)
+    state.last_cost, state.checked = event.cost or 0.0, None
+    state.totals.input_tokens += event.usage.input_tokens
+    state.totals.cached_tokens += event.usage.cached_tokens
+    state.totals.output_tokens += event.usage.output_tokens
+    state.measured = (event.usage, len(state.messages))
+    state.steps += 1
+    state.turn.steps += 1
+
+    message = AssistantMessage(event.parts)
+    calls = message.calls
+    state.messages.append(message)
+    state.call_count += len(calls)
+    for call in calls:
+        # The last call of a reply that was cut off may parse and yet lack arguments.
+        complete = event.stop == "end" or (event.stop == "length" and call is not calls[-1])
+        state.calls[call.id] = Call(call.id, call.name, call.arguments, complete)
+    if event.stop == "refusal":
+        state.refusal = message.text
+        state.owed.append("refused")
+    elif calls:
+        return
+    elif event.stop == "length" or not message.text.strip():
+        state.owed.append("cut_off" if event.stop == "length" else "empty")
+        _count_repeat(state, hash(message.text), warn=False)
+    else:
+        state.answer = message.text
+
+
+def _answered(state: State, event: e.Answered) -> None:
+    call, asked = next((c, c.asked) for c in state.calls.values() if c.asked and c.asked.id == event.id)
+    call.phase, call.answered = "answered", event
+    state.answers[event.id] = event
+    if event.answer == "approved":
+        call.approved = (asked, event)
+    if event.arguments is not None:
+        call.arguments, call.edited = event.arguments, True
+    if event.standing == "session":
+        state.standing.update({(scope, asked.definition): event for scope in asked.scopes})
+    _wake(state)
+
+
+def _call_ended(state: State, event: e.CallEnded) -> None:
+    call = state.calls[event.call]
+    call.phase, call.result = "ended", ToolMessage(call.id, event.text, event.outcome != "succeeded")
+    state.has_jobs |= event.background
+    if event.outcome == "denied" and call.decided:
+        by_person = call.answered if call.answered and call.answered.answer == "denied" else None
+        source = f"denied by {by_person.by}" if by_person else call.decided.source
+        state.denied.append(Denial(call.tool, call.arguments, call.decided.rule, source))
+    if event.outcome not in ("cancelled", "undone"):
+        _count_repeat(state, hash((call.tool, call.arguments, event.text, state.snapshot and state.snapshot.tree)))
+    if not state.open_calls:
+        state.messages += [call.result for call in state.calls.values() if call.result]
+        state.calls = {}
+
+
+def _count_repeat(state: State, fingerprint: int, *, warn: bool = True) -> None:
+    """Anything new is headway and starts the count again, so A-B-A-B counts and a long run of small edits does not."""
+    turn = state.turn
+    if fingerprint not in turn.seen:
+        turn.seen.add(fingerprint)
+        turn.repeats.clear()
+    before = state.repeats
+    turn.repeats[fingerprint] += 1
+    if warn and before < WARN_AT_REPEATS <= state.repeats:
+        state.owed.append("repeating")

@@ -1,0 +1,127 @@
+"""Finding sessions, pending items and standing approvals without folding every journal.
+
+These tables only say where to look. What is shown or acted on always comes from a fold.
+"""
+
+import sqlite3
+from dataclasses import dataclass
+
+from tackroom.journal import events as e
+from tackroom.journal.database import Database
+from tackroom.journal.state import State
+
+
+class KeyTaken(Exception):
+    """Another session of this project and agent has the key."""
+
+
+@dataclass(frozen=True, slots=True)
+class StandingApproval:
+    project: str
+    agent: str
+    scope: str
+    definition: str
+    request: str
+    approver: str
+
+
+def register(transaction: sqlite3.Connection, session: str, started: e.Started) -> None:
+    inserted = transaction.execute(
+        "INSERT INTO sessions (id, project, agent, key, status) VALUES (?, ?, ?, ?, 'running') "
+        "ON CONFLICT (project, agent, key) DO NOTHING",
+        (session, started.project, started.config.name, started.key),
+    )
+    if not inserted.rowcount:
+        raise KeyTaken
+
+
+def post(transaction: sqlite3.Connection, state: State, entry: e.Entry) -> None:
+    """Keep the tables in step with an event. `state` is the one before it."""
+    event = entry.event
+
+    def mark(status: str, wake_at: float | None = None) -> None:
+        transaction.execute("UPDATE sessions SET status = ?, wake_at = ? WHERE id = ?", (status, wake_at, state.id))
+
+    match event:
+        case e.Resumed():
+            mark("running")
+        case e.Stopped():
+            expiries = [asked.expires for _, asked in state.waiting(0) if asked.expires]
+            mark(event.status, min(expiries, default=None))
+        case e.UserSaid() if state.status != "running":
+            mark("ready")
+        case e.Asked():
+            transaction.execute("INSERT INTO requests VALUES (?, ?, 1)", (event.id, state.id))
+        case e.CallEnded() if asked := state.calls[event.call].asked:
+            transaction.execute("UPDATE requests SET open = 0 WHERE id = ?", (asked.id,))
+        case e.Answered():
+            transaction.execute("UPDATE requests SET open = 0 WHERE id = ?", (event.id,))
+            if state.status != "running":
+                mark("ready")
+            if event.standing == "project":
+                asked = next(asked for _, asked in state.waiting(entry.at) if asked.id == event.id)
+                owner = (state.started.project, state.config.name)
+                transaction.executemany(
+                    "INSERT INTO standing_approvals VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                    [(*owner, scope, asked.definition, event.id, event.by) for scope in asked.scopes],
+                )
+
+
+def _range_of(prefix: str) -> tuple[str, str]:
+    return prefix, prefix + "~"
+
+
+class Index:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def _column(self, sql: str, *parameters: object) -> list[str]:
+        return [value for (value,) in self._database.query(sql, parameters)]
+
+    async def sessions_named(self, prefix: str) -> list[str]:
+        return self._column("SELECT id FROM sessions WHERE id >= ? AND id < ? LIMIT 5", *_range_of(prefix))
+
+    async def session_with_key(self, project: str, agent: str, key: str) -> str | None:
+        found = self._column("SELECT id FROM sessions WHERE project = ? AND agent = ? AND key = ?", project, agent, key)
+        return found[0] if found else None
+
+    async def newest(self, *, project: str | None, before: str | None, limit: int) -> list[str]:
+        filters = {"project = ?": project, "number < (SELECT number FROM sessions WHERE id = ?)": before}
+        used = {clause: value for clause, value in filters.items() if value is not None}
+        where = " AND ".join(used) or "1 = 1"
+        return self._column(
+            f"SELECT id FROM sessions WHERE {where} ORDER BY number DESC LIMIT ?", *used.values(), limit
+        )
+
+    async def unfinished(self, project: str, agent: str, now: float) -> list[str]:
+        """Sessions that may have work to do with no word from a person, oldest first."""
+        return self._column(
+            "SELECT id FROM sessions WHERE status IN ('running', 'ready', 'waiting') AND project = ? AND agent = ? "
+            "AND (status <> 'waiting' OR wake_at <= ?) ORDER BY number",
+            project,
+            agent,
+            now,
+        )
+
+    async def requests_named(self, prefix: str) -> dict[str, str]:
+        """The session of each pending item, open or answered, whose id starts so."""
+        sql = "SELECT id, session FROM requests WHERE id >= ? AND id < ? LIMIT 5"
+        return dict(self._database.query(sql, _range_of(prefix)))
+
+    async def asking(self, *, project: str | None, agent: str | None) -> list[str]:
+        """Sessions with an unanswered item, newest first."""
+        return self._column(
+            "SELECT id FROM sessions WHERE id IN (SELECT session FROM requests WHERE open = 1) "
+            "AND project = COALESCE(?, project) AND agent = COALESCE(?, agent) ORDER BY number DESC",
+            project,
+            agent,
+        )
+
+    async def standing(self, project: str | None = None) -> list[StandingApproval]:
+        sql = "SELECT * FROM standing_approvals WHERE project = COALESCE(?, project)"
+        return [StandingApproval(*row) for row in self._database.query(sql, (project,))]
+
+    async def revoke(self, request: str) -> None:
+        with self._database.transaction() as transaction:
+            transaction.execute("DELETE FROM standing_approvals WHERE request = ?", (request,))
+        await self._database.sync()

@@ -1,0 +1,94 @@
+"""The money side of the journal. A whole tree of sessions draws on the budget of its root."""
+
+import math
+import sqlite3
+import time
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from tackroom.core.model import Usage
+from tackroom.journal import events as e
+from tackroom.journal.database import Database
+from tackroom.journal.state import State
+
+Grouping = Literal["session", "agent", "model", "day"]
+
+
+class OverBudget(Exception):
+    """The reservation does not fit, and nothing was written."""
+
+
+@dataclass(frozen=True, slots=True)
+class Spend:
+    """`cost_usd` is None when a request in the group had no price."""
+
+    group: str
+    cost_usd: float | None
+    input_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    sandbox_seconds: float
+
+
+def _nano(usd: float | None) -> int:
+    return round((usd or 0) * 1e9)
+
+
+def post(transaction: sqlite3.Connection, state: State, entry: e.Entry) -> None:
+    """Enter an event's reservation, settlement or sandbox time. `state` is the one before it."""
+    event, usage, seconds, unpriced, at = entry.event, Usage(), 0.0, False, entry.at
+    match event:
+        case e.RequestStarted():
+            model, amount, unpriced = event.model, _nano(event.reserved), event.reserved is None
+        case e.Replied() | e.RequestFailed() if state.request:
+            model, amount = state.request.model, _nano(event.cost) - _nano(state.request.reserved)
+            usage = event.usage if isinstance(event, e.Replied) else usage
+            at = state.requested_at
+        case e.Stopped() if event.sandbox_seconds:
+            model, amount, seconds = state.last_model or state.model, 0, event.sandbox_seconds
+        case _:
+            return
+    root = state.started.root
+    tokens = (usage.input_tokens, usage.cached_tokens, usage.output_tokens)
+    transaction.execute(
+        """INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (session, day, model) DO UPDATE SET
+           nano_usd = ledger.nano_usd + excluded.nano_usd,
+           unpriced = ledger.unpriced + excluded.unpriced,
+           input_tokens = ledger.input_tokens + excluded.input_tokens,
+           cached_tokens = ledger.cached_tokens + excluded.cached_tokens,
+           output_tokens = ledger.output_tokens + excluded.output_tokens,
+           sandbox_seconds = ledger.sandbox_seconds + excluded.sandbox_seconds""",
+        (state.id, time.strftime("%Y-%m-%d", time.gmtime(at)), model, root, amount, unpriced, *tokens, seconds),
+    )
+    if isinstance(event, e.RequestStarted) and state.limits.budget is not None and amount:
+        (total,) = transaction.execute("SELECT SUM(nano_usd) FROM ledger WHERE root = ?", (root,)).fetchone()
+        if total > _nano(state.limits.budget):
+            raise OverBudget
+
+
+class Ledger:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def left(self, state: State) -> float:
+        """USD that is neither spent nor reserved by any session of the tree."""
+        if state.limits.budget is None:
+            return math.inf
+        ((total,),) = self._database.query("SELECT SUM(nano_usd) FROM ledger WHERE root = ?", (state.started.root,))
+        return (_nano(state.limits.budget) - int(total or 0)) / 1e9
+
+    async def report(self, by: Grouping, *, project: str | None = None, since: str = "") -> list[Spend]:
+        """Totals from the UTC day `since` on, most recently used first."""
+        assert by in get_args(Grouping)
+        rows = self._database.query(
+            f"""SELECT {by}, SUM(nano_usd), SUM(unpriced), SUM(input_tokens), SUM(cached_tokens),
+                       SUM(output_tokens), SUM(sandbox_seconds)
+                FROM ledger JOIN sessions ON sessions.id = ledger.session
+                WHERE day >= ? AND project = COALESCE(?, project)
+                GROUP BY 1 ORDER BY MAX(day) DESC, MAX(number) DESC""",
+            (since, project),
+        )
+        return [
+            Spend(group, None if unpriced else nano / 1e9, inputs, cached, outputs, round(seconds, 3))
+            for group, nano, unpriced, inputs, cached, outputs, seconds in rows
+        ]

@@ -1,0 +1,105 @@
+"""One session's journal, with its state kept folded.
+
+Any process may append. An event's place is its key, so of two writers one wins; the other takes in what it missed,
+checks its events against the new state, and tries again. An event is folded only once it is stored, and in the form in
+which it was stored, so the live state is always the one that a new process would fold.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Self
+
+from tackroom.core.errors import StoreError
+from tackroom.journal import codec, fold
+from tackroom.journal.events import Entry, Event, Started
+from tackroom.journal.state import State
+from tackroom.journal.store import Store
+
+# A listener gets each entry just before it is folded, so that it can still look up the call that the entry ends.
+Listener = Callable[[Entry, State], None]
+
+
+class Journal:
+    def __init__(self, store: Store, session: str, first: Entry, listener: Listener | None) -> None:
+        self.store = store
+        self.state = fold.begin(session, first)
+        self.listener = listener
+        self.head = first
+        self._turn = asyncio.Lock()
+        if listener:
+            listener(first, self.state)
+
+    @classmethod
+    async def create(
+        cls, store: Store, session: str, started: Started, *rest: Event, listener: Listener | None = None
+    ) -> Self:
+        batch = _chain(session, (started, *rest), 0, session, _now())
+        if not await store.append(fold.begin(session, batch[0][1]), batch):
+            raise StoreError(f"There is already a session {session}. Run the command again.")
+        journal = cls(store, session, batch[0][1], listener)
+        for _, entry in batch[1:]:
+            journal._take(entry)
+        return journal
+
+    @classmethod
+    async def open(cls, store: Store, session: str, listener: Listener | None = None) -> Self:
+        rows = await store.read(session)
+        if not rows:
+            raise StoreError(f"Session {session} has no events: the journal is damaged. Restore it from a backup.")
+        journal = cls(store, session, codec.decode(rows[0], session, session), listener)
+        for row in rows[1:]:
+            journal._take(codec.decode(row, session, journal.head.hash))
+        return journal
+
+    async def catch_up(self) -> bool:
+        """Fold what other writers have appended, and say whether there was any."""
+        async with self._turn:
+            return await self._catch_up()
+
+    async def append(self, *events: Event, sync: bool = False, only_after: Entry | None = None) -> bool:
+        """Append the events together. With `only_after`, do so only if nothing has followed that entry."""
+        async with self._turn:
+            while True:
+                if only_after and only_after is not self.head:
+                    return False
+                now = _now()
+                fold.check(self.state, events, now)
+                batch = _chain(self.state.id, events, self.head.seq, self.head.hash, now)
+                if await self.store.append(self.state, batch):
+                    break
+                await self._catch_up()
+            for _, entry in batch:
+                self._take(entry)
+        if sync:
+            await self.store.sync()
+        return True
+
+    async def _catch_up(self) -> bool:
+        rows = await self.store.read(self.state.id, self.head.seq)
+        for row in rows:
+            self._take(codec.decode(row, self.state.id, self.head.hash))
+        return bool(rows)
+
+    def _take(self, entry: Entry) -> None:
+        try:
+            if self.listener:
+                self.listener(entry, self.state)
+        finally:
+            fold.apply(self.state, entry)
+            self.head = entry
+
+
+def _now() -> float:
+    return round(time.time(), 3)
+
+
+def _chain(
+    session: str, events: tuple[Event, ...], seq: int, previous: str, at: float
+) -> list[tuple[codec.Row, Entry]]:
+    batch = []
+    for place, event in enumerate(events, start=seq + 1):
+        row = codec.encode(event, place, at, previous)
+        batch.append((row, codec.decode(row, session, previous)))
+        previous = row.hash
+    return batch

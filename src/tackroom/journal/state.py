@@ -1,0 +1,165 @@
+"""What a session's events add up to. `fold` is the only code that changes it."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tackroom.core.config import AgentConfig, Limits
+from tackroom.core.harness import NoteTopic
+from tackroom.core.messages import Message, ToolMessage, UserMessage
+from tackroom.core.model import Prompt, Usage
+from tackroom.core.workspace import FileChange, Snapshot
+from tackroom.journal.events import (
+    Answered,
+    Asked,
+    CallDecided,
+    CallStarted,
+    Checked,
+    Ending,
+    Halted,
+    Published,
+    RequestStarted,
+    Reviewed,
+    Started,
+    Stopped,
+)
+
+Phase = Literal["requested", "decided", "waiting", "answered", "started", "ended"]
+
+# The legal moves of a call. Only a call that policy has just allowed may start; `fold.check` holds that too.
+MOVES: dict[Phase, frozenset[Phase]] = {
+    "requested": frozenset({"decided", "ended"}),
+    "decided": frozenset({"decided", "waiting", "started", "ended"}),
+    "waiting": frozenset({"answered", "ended"}),
+    "answered": frozenset({"decided", "waiting", "ended"}),
+    "started": frozenset({"decided", "waiting", "ended"}),
+    "ended": frozenset(),
+}
+
+
+@dataclass(slots=True)
+class Call:
+    """One call of the latest reply.
+
+    `approved` is the request that a person said yes to, with their answer. `started` is set from the moment that the
+    call may have had an effect until a person is asked whether it had.
+    """
+
+    id: str
+    tool: str
+    arguments: str
+    complete: bool
+    phase: Phase = "requested"
+    decided: CallDecided | None = None
+    asked: Asked | None = None
+    answered: Answered | None = None
+    approved: tuple[Asked, Answered] | None = None
+    started: CallStarted | None = None
+    edited: bool = False
+    result: ToolMessage | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Denial:
+    tool: str
+    arguments: str
+    rule: str
+    source: str
+
+
+@dataclass(slots=True)
+class Turn:
+    """All that counts per user message."""
+
+    steps: int = 0
+    seconds: float = 0.0
+    revisions: int = 0
+    told: set[NoteTopic] = field(default_factory=set)
+    # A fingerprint of each call with its result, and how often each has come back since the last new one.
+    seen: set[int] = field(default_factory=set)
+    repeats: Counter[int] = field(default_factory=Counter)
+
+
+@dataclass(slots=True)
+class Totals:
+    """`usd` is None once a request had no price. `estimated`: some of it is a guess or an unsettled reservation."""
+
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    usd: float | None = 0.0
+    sandbox_seconds: float = 0.0
+    estimated: bool = False
+
+
+@dataclass(slots=True)
+class State:
+    id: str
+    started: Started
+    created: float
+    config: AgentConfig
+    prompt: Prompt
+    model: str
+    limits: Limits
+    now: float
+
+    # `ready`: a person has answered or written since the last driver stopped.
+    status: Ending | Literal["running", "ready"] = "running"
+    halt: Halted | None = None
+    stopped: Stopped | None = None
+
+    # `messages` is always a history that a provider accepts, once `calls` have all ended. Words that come while a
+    # request or a call is in flight wait in `inbox`, so that they never part a call from its result.
+    task: str | None = None
+    messages: list[Message] = field(default_factory=list)
+    inbox: list[UserMessage] = field(default_factory=list)
+    calls: dict[str, Call] = field(default_factory=dict)
+    call_count: int = 0
+    steps: int = 0
+    turn: Turn = field(default_factory=Turn)
+    owed: list[NoteTopic] = field(default_factory=list)
+    refusal: str | None = None
+    answer: str | None = None
+
+    request: RequestStarted | None = None
+    requested_at: float = 0.0
+    last_model: str | None = None
+    fallback: str | None = None
+    # The provider's count for the last request, and how many messages that request held.
+    measured: tuple[Usage, int] | None = None
+    last_cost: float = 0.0
+    totals: Totals = field(default_factory=Totals)
+
+    answers: dict[str, Answered] = field(default_factory=dict)
+    standing: dict[tuple[str, str], Answered] = field(default_factory=dict)
+    denied: list[Denial] = field(default_factory=list)
+
+    snapshot: Snapshot | None = None
+    changed: set[str] = field(default_factory=set)
+    files: tuple[FileChange, ...] = ()
+    has_jobs: bool = False
+    # `checked` judges the present answer. `last_checked` stays through a revision, to say why there was one.
+    checked: Checked | None = None
+    last_checked: Checked | None = None
+    published: Published | None = None
+    reviewed: Reviewed | None = None
+
+    @property
+    def open_calls(self) -> list[Call]:
+        return [call for call in self.calls.values() if call.phase != "ended"]
+
+    def waiting(self, now: float) -> list[tuple[Call, Asked]]:
+        """What a person can still answer. A cancel withdraws every request, but cannot make an outcome known."""
+        cancelled = self.halt is not None and self.halt.cause == "cancel"
+        return [
+            (call, call.asked)
+            for call in self.calls.values()
+            if call.phase == "waiting"
+            and call.asked is not None
+            and (call.asked.expires is None or now < call.asked.expires)
+            and (call.asked.kind == "unknown" or not cancelled)
+        ]
+
+    @property
+    def repeats(self) -> int:
+        return max(self.turn.repeats.values(), default=0)
