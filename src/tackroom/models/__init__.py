@@ -1,0 +1,17 @@
+"""Models behind `ModelBackend`: three wire formats, the embedded model and the scripted one, with their prices."""
+
+from tackroom.models.choosing import check_model_name, describe_choices, model_from_environment, open_model
+from tackroom.models.local.catalog import LOCAL_MODELS
+from tackroom.models.presets import PRESETS
+from tackroom.models.scripted import ScriptedModel, ScriptedReply
+
+__all__ = [
+    "LOCAL_MODELS",
+    "PRESETS",
+    "ScriptedModel",
+    "ScriptedReply",
+    "check_model_name",
+    "describe_choices",
+    "model_from_environment",
+    "open_model",
+]

@@ -1,0 +1,87 @@
+"""From a model's name to a backend. Each kind of backend is imported only when it is opened."""
+
+from collections.abc import Mapping
+
+from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.model import Model, ModelBackend, Provider
+from tackroom.models.local.catalog import LOCAL_MODELS
+from tackroom.models.presets import PRESETS
+
+_EXAMPLE = f"anthropic:{PRESETS['anthropic'].default_model}"
+
+
+def check_model_name(name: str, providers: Mapping[str, Provider]) -> None:
+    """Raise `UsageError` unless the name is well formed and its provider is known. It needs no key and no file."""
+    if name in LOCAL_MODELS:
+        return
+    known = {*providers, *PRESETS, "local", "scripted"}
+    provider, colon, model = name.partition(":")
+    if not name.strip():
+        raise UsageError(f"The model's name is empty. Write it as PROVIDER:NAME, such as {_EXAMPLE}, or use local.")
+    if provider == "litellm" and provider not in providers:
+        raise UsageError(
+            "The litellm: provider is not available yet. For a LiteLLM proxy, set OPENAI_BASE_URL to it and use "
+            "openai-chat:NAME."
+        )
+    if provider not in known:
+        if colon and provider:
+            raise UsageError(f"There is no provider called '{provider}'. {did_you_mean(provider, known)}")
+        raise UsageError(
+            f"The model '{name}' names no provider. Write it as PROVIDER:NAME, such as {_EXAMPLE}. "
+            f"The providers are: {', '.join(sorted(known))}."
+        )
+    if not model.strip():
+        what = {"scripted": "FILE", "local": "HUB_ID_OR_FOLDER"}.get(provider, "NAME")
+        raise UsageError(f"'{name}' names no model. Write it as {provider}:{what}.")
+    if provider not in ("local", "scripted") and (" " in model or not model.isprintable()):
+        raise UsageError(f"The model name {name!r} holds a space or a control character. Remove it.")
+
+
+def open_model(
+    model: Model, providers: Mapping[str, Provider], environ: Mapping[str, str], *, progress: bool = False
+) -> ModelBackend:
+    """A backend for one session, or `UsageError`. Nothing is sent, downloaded or loaded before its first request."""
+    check_model_name(model.name, providers)
+    provider = model.name.partition(":")[0]
+    if provider == "scripted":
+        from tackroom.models.script_file import open_script
+
+        return open_script(model)
+    if provider == "local":
+        from tackroom.models.local.backend import LocalModel
+
+        return LocalModel(model, progress=progress)
+
+    from tackroom.models.endpoint import resolve
+
+    endpoint = resolve(model, providers, environ)
+
+    from tackroom.models.wire.backend import HttpModel
+
+    return HttpModel(endpoint, environ)
+
+
+def model_from_environment(environ: Mapping[str, str]) -> tuple[str, str] | None:
+    """The model that the environment implies, and the reason, which reads well after "because"."""
+    if name := environ.get("TACKROOM_MODEL", "").strip():
+        return name, "TACKROOM_MODEL is set"
+    for provider, preset in PRESETS.items():
+        for variable in preset.key_variables:
+            if preset.default_model and environ.get(variable):
+                return f"{provider}:{preset.default_model}", f"{variable} is set"
+    return None
+
+
+def describe_choices() -> str:
+    keys = ", ".join(preset.key_variables[0] for preset in PRESETS.values() if preset.default_model)
+    choices = [
+        ("--model PROVIDER:NAME", f"a hosted model or your own server: {', '.join(PRESETS)}"),
+        *((f"--model {name}", f"{local.summary}; a download of {local.size}") for name, local in LOCAL_MODELS.items()),
+    ]
+    return "\n".join(
+        [
+            "Choose a model with one of:",
+            *(f"  {flag:<24}{meaning}" for flag, meaning in choices),
+            f"You can also set `model` in tackroom.yaml, or TACKROOM_MODEL, or one of {keys}.",
+        ]
+    )

@@ -1,0 +1,23 @@
+"""The embedded models that have a short name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class LocalChoice:
+    hub_id: str
+    download_bytes: int
+    summary: str
+
+    @property
+    def size(self) -> str:
+        """The download, for a person to read."""
+        megabytes = self.download_bytes / 1e6
+        return f"{megabytes:.0f} MB" if megabytes < 1000 else f"{megabytes / 1000:.1f} GB"
+
+
+LOCAL_MODELS: Mapping[str, LocalChoice] = {
+    "local": LocalChoice("HuggingFaceTB/SmolLM2-1.7B-Instruct", 3_426_000_000, "in process, for small edits"),
+    "local:tiny": LocalChoice("HuggingFaceTB/SmolLM2-135M-Instruct", 272_000_000, "in process, to see tackroom work"),
+}

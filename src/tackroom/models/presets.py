@@ -1,0 +1,125 @@
+"""The providers that need no manifest, and how their servers differ within one wire format."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tackroom.core.model import WireFormat
+
+
+@dataclass(frozen=True, slots=True)
+class Dialect:
+    """The defaults ask the least of a server, so they suit any that calls itself compatible."""
+
+    cap_field: str = "max_tokens"
+    # Sends `prompt_cache_key`, which routes a session's requests to one cache.
+    cache_key: bool = False
+    # A field that every assistant message must carry, even when it is empty.
+    reasoning_field: str | None = None
+    # Stands in for the thought signature of calls that another model made.
+    foreign_signature: str | None = None
+    anthropic_version: str = "2023-06-01"
+
+
+@dataclass(frozen=True, slots=True)
+class Preset:
+    """`family` matches the vendor's own model names.
+
+    A base URL variable may point at a gateway to the vendor or at another server altogether. The model's name tells
+    them apart: outside the family, neither the vendor's dialect nor its prices apply. None means that they always do.
+    """
+
+    api: WireFormat
+    base_url: str | None
+    url_variable: str
+    key_variables: tuple[str, ...]
+    dialect: Dialect = Dialect()
+    price_list: str | None = None  # The provider's id in genai-prices.
+    default_model: str | None = None
+    family: str | None = None
+    url_suffix: str = ""  # What the vendor's variable leaves out.
+    key_needed_elsewhere: bool = True  # At a base URL other than the vendor's.
+    self_hosted: bool = False  # Free, with no key, and allowed to be slow.
+
+
+# The header of each key that is not sent as a bearer token.
+KEY_HEADERS = {"ANTHROPIC_API_KEY": "x-api-key", "AZURE_OPENAI_API_KEY": "api-key"}
+
+_OPENAI = Dialect(cap_field="max_completion_tokens", cache_key=True)
+_OPENAI_FAMILY = r"(ft:)?(gpt-\d|o\d|codex-)"
+
+# In the order in which a key in the environment picks a model.
+PRESETS: Mapping[str, Preset] = {
+    "anthropic": Preset(
+        "anthropic",
+        "https://api.anthropic.com",
+        "ANTHROPIC_BASE_URL",
+        ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+        Dialect(anthropic_version="2026-10-21"),
+        price_list="anthropic",
+        default_model="claude-sonnet-5-5",
+        family="claude-",
+    ),
+    "openai": Preset(
+        "responses",
+        "https://api.openai.com/v1",
+        "OPENAI_BASE_URL",
+        ("OPENAI_API_KEY",),
+        _OPENAI,
+        price_list="openai",
+        default_model="gpt-6.2-sol",
+        family=_OPENAI_FAMILY,
+    ),
+    "openai-chat": Preset(
+        "chat",
+        "https://api.openai.com/v1",
+        "OPENAI_BASE_URL",
+        ("OPENAI_API_KEY",),
+        _OPENAI,
+        price_list="openai",
+        family=_OPENAI_FAMILY,
+        key_needed_elsewhere=False,
+    ),
+    "gemini": Preset(
+        "chat",
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        "GEMINI_BASE_URL",
+        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        Dialect(foreign_signature="skip_thought_signature_validator"),
+        price_list="google",
+        default_model="gemini-3.8-flash",
+    ),
+    "openrouter": Preset(
+        "chat",
+        "https://openrouter.ai/api/v1",
+        "OPENROUTER_BASE_URL",
+        ("OPENROUTER_API_KEY",),
+        price_list="openrouter",
+        default_model="anthropic/claude-sonnet-5.5",
+    ),
+    "deepseek": Preset(
+        "chat",
+        "https://api.deepseek.com",
+        "DEEPSEEK_BASE_URL",
+        ("DEEPSEEK_API_KEY",),
+        Dialect(reasoning_field="reasoning_content"),
+        price_list="deepseek",
+        default_model="deepseek-v4-pro",
+    ),
+    "azure": Preset(
+        "responses",
+        None,
+        "AZURE_OPENAI_ENDPOINT",
+        ("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
+        _OPENAI,
+        price_list="azure",
+        url_suffix="/openai/v1",
+    ),
+    "ollama": Preset(
+        "chat",
+        "http://127.0.0.1:11434",
+        "OLLAMA_HOST",
+        ("OLLAMA_API_KEY",),
+        url_suffix="/v1",
+        self_hosted=True,
+    ),
+}

@@ -1,0 +1,166 @@
+"""One attempt at a request over HTTP, in any of the wire formats."""
+
+import asyncio
+import io
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager, suppress
+from typing import assert_never
+
+import aiohttp
+
+from tackroom.core.errors import ModelError
+from tackroom.core.messages import Message
+from tackroom.core.model import ModelRequest, Prompt, Reply
+from tackroom.models.endpoint import Endpoint
+from tackroom.models.wire import faults
+from tackroom.models.wire.anthropic import AnthropicFormat
+from tackroom.models.wire.chat import ChatFormat
+from tackroom.models.wire.format import Format
+from tackroom.models.wire.reader import ReplyReader
+from tackroom.models.wire.responses import ResponsesFormat
+from tackroom.models.wire.route import proxy_for, trust_for
+
+_CONNECT_TIMEOUT = 30.0
+# After a whole reply, its usage and the end of the body are worth a short wait, but not a failure.
+_LINGER = 5.0
+_MAX_ERROR_BODY = 64 * 1024
+# aiohttp wants a body above this size as a stream.
+_MAX_PLAIN_BODY = 2**20
+
+
+class HttpModel:
+    def __init__(self, endpoint: Endpoint, environ: Mapping[str, str]) -> None:
+        self.info = endpoint.info
+        self._endpoint = endpoint
+        self._format = _format(endpoint)
+        self._proxy = proxy_for(endpoint.url, environ)
+        self._trust = trust_for(endpoint.url, environ)
+        self._headers = _headers(endpoint)
+        self._client: aiohttp.ClientSession | None = None
+        self._head: tuple[Prompt, str, bytes] | None = None
+        self._messages: list[Message] = []
+        self._pieces: list[bytes] = []
+
+    async def ask(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
+        body = self._encode(request)
+        reader = ReplyReader(self._endpoint, self._format.assembler(), on_text)
+        content_type = "text/event-stream"
+        try:
+            async with asyncio.timeout(self._endpoint.first_token_timeout) as deadline, self._post(body) as response:
+                if response.status != 200:
+                    raise faults.refused(self._endpoint, response.status, response.headers, await _start_of(response))
+                content_type = response.content_type
+                await self._read(response, reader, deadline)
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
+            raise self._unreachable(error) from None
+        except TimeoutError:
+            if not reader.assembler.complete:
+                raise reader.failure(
+                    f"went silent for {self._endpoint.idle_timeout:g} s in the middle of its reply"
+                    if reader.assembler.started
+                    else f"sent no first token in {self._endpoint.first_token_timeout:g} s"
+                ) from None
+        except aiohttp.ClientError as error:
+            if not reader.assembler.complete:
+                raise reader.failure(f"ended its reply before it was whole ({type(error).__name__})") from None
+        return reader.finish(content_type, len(body), request.max_output)
+
+    async def close(self) -> None:
+        client, self._client = self._client, None
+        if client:
+            await client.close()
+
+    def _encode(self, request: ModelRequest) -> bytes:
+        if not request.messages:
+            raise ModelError(f"{self.info.name}: a request needs at least one message.", "request")
+        if self._head is None or self._head[:2] != (request.prompt, request.session):
+            self._head = (request.prompt, request.session, self._format.head(request.prompt, request.session))
+        kept = 0
+        for known, message in zip(self._messages, request.messages, strict=False):
+            if known is not message:
+                break
+            kept += 1
+        del self._messages[kept:], self._pieces[kept:]
+        for message in request.messages[kept:]:
+            self._pieces.append(self._format.piece(message, self._messages[-1] if self._messages else None))
+            self._messages.append(message)
+        return b"".join((self._head[2], *self._pieces, self._format.tail(request.max_output)))
+
+    def _post(self, body: bytes) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        if self._client is None:
+            self._client = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(ssl=self._trust),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT),
+            )
+        return self._client.post(
+            self._endpoint.url,
+            data=body if len(body) <= _MAX_PLAIN_BODY else io.BytesIO(body),
+            # Not the session's defaults, which aiohttp also sends to a proxy.
+            headers=self._headers,
+            proxy=self._proxy,
+            allow_redirects=False,
+        )
+
+    async def _read(self, response: aiohttp.ClientResponse, reader: ReplyReader, deadline: asyncio.Timeout) -> None:
+        loop = asyncio.get_running_loop()
+        idle = self._endpoint.idle_timeout
+        while chunk := await response.content.readany():
+            if reader.feed(chunk) and reader.assembler.complete:
+                deadline.reschedule(loop.time() + min(idle, _LINGER))
+            # Keep-alives show that a reply under way is alive. They put off neither its first token nor its end.
+            elif reader.assembler.started and not reader.assembler.complete:
+                deadline.reschedule(loop.time() + idle)
+
+    def _unreachable(self, error: aiohttp.ClientError) -> ModelError:
+        start = f"{self.info.name}: cannot reach {faults.address(self._endpoint)}"
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            return ModelError(
+                f"{start}: its certificate is not trusted ({error.certificate_error}). If it comes from your own "
+                "authority, set SSL_CERT_FILE to that authority's PEM file.",
+                "request",
+            )
+        if isinstance(error, aiohttp.ClientHttpProxyError):
+            return ModelError(
+                f"{start}: the proxy answered HTTP {error.status}. Check HTTPS_PROXY and NO_PROXY.",
+                "transient" if error.status >= 500 else "request",
+            )
+        cause = error.strerror if isinstance(error, aiohttp.ClientConnectorError) else None
+        fix = "HTTPS_PROXY, HTTP_PROXY and NO_PROXY" if self._proxy else self._endpoint.url_source
+        return ModelError(
+            f"{start} ({cause or 'no answer'}). Check that the server is up, and check {fix}.",
+            "request" if isinstance(error, aiohttp.ClientSSLError) else "transient",
+        )
+
+
+def _format(endpoint: Endpoint) -> Format:
+    match endpoint.api:
+        case "chat":
+            return ChatFormat(endpoint.model, endpoint.info.name, endpoint.dialect)
+        case "responses":
+            return ResponsesFormat(endpoint.model, endpoint.info.name, endpoint.dialect)
+        case "anthropic":
+            return AnthropicFormat(endpoint.model, endpoint.info.name)
+        case _:
+            assert_never(endpoint.api)
+
+
+def _headers(endpoint: Endpoint) -> dict[str, str]:
+    headers = {"Content-Type": "application/json", "User-Agent": "tackroom"}
+    if endpoint.api == "anthropic":
+        headers["anthropic-version"] = endpoint.dialect.anthropic_version
+    if endpoint.key:
+        headers |= (
+            {endpoint.key_header: endpoint.key} if endpoint.key_header else {"Authorization": f"Bearer {endpoint.key}"}
+        )
+    return headers
+
+
+async def _start_of(response: aiohttp.ClientResponse) -> bytes:
+    """As much of an error's body as comes promptly. The status alone is enough to act on."""
+    body = b""
+    with suppress(aiohttp.ClientError, TimeoutError):
+        async with asyncio.timeout(_LINGER):
+            while len(body) < _MAX_ERROR_BODY and (chunk := await response.content.read(_MAX_ERROR_BODY)):
+                body += chunk
+    return body

@@ -1,0 +1,198 @@
+"""Chat completions, as OpenAI and the many servers that follow it speak it.
+
+A sealed part is either `{"message": FIELDS}`, to be put back on the assistant message, or `{"call": FIELDS}`, to be put
+back on the call that follows it.
+"""
+
+from dataclasses import dataclass
+from typing import Any, assert_never
+
+from tackroom.core.messages import AssistantMessage, Message, Part, Text, ToolCall, ToolMessage, UserMessage
+from tackroom.core.model import Prompt, Stop, Usage
+from tackroom.models.presets import Dialect
+from tackroom.models.wire.chat_calls import CallFragments
+from tackroom.models.wire.format import (
+    EMPTY,
+    Json,
+    Reported,
+    count,
+    dump,
+    filled,
+    legal_arguments,
+    legal_name,
+    make_call,
+    open_list,
+    readable_parts,
+    seal,
+    system_text,
+    well_formed,
+)
+
+_REASONING_FIELDS = ("reasoning_content", "reasoning")
+_STOPS: dict[str, Stop] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
+_FAILED_FINISHES = ("error", "abort", "insufficient_system_resource")
+
+
+@dataclass(frozen=True, slots=True)
+class ChatFormat:
+    model: str
+    origin: str
+    dialect: Dialect
+
+    def head(self, prompt: Prompt, session: str) -> bytes:
+        fields: Json = {"model": self.model, "stream": True, "stream_options": {"include_usage": True}}
+        if self.dialect.cache_key:
+            fields["prompt_cache_key"] = session
+        if prompt.tools:
+            fields["tools"] = [
+                {
+                    "type": "function",
+                    "function": {"name": tool.name, "description": tool.description, "parameters": tool.parameters},
+                }
+                for tool in prompt.tools
+            ]
+        system = system_text(prompt)
+        return open_list(fields, "messages") + (dump({"role": "system", "content": system}) + b"," if system else b"")
+
+    def piece(self, message: Message, previous: Message | None) -> bytes:
+        match message:
+            case UserMessage(text):
+                entry: Json = {"role": "user", "content": filled(text)}
+            case ToolMessage(call_id, text):
+                entry = {"role": "tool", "tool_call_id": call_id, "content": filled(text)}
+            case AssistantMessage():
+                entry = self._assistant(message)
+            case _:
+                assert_never(message)
+        return dump(entry) if previous is None else b"," + dump(entry)
+
+    def tail(self, max_output: int) -> bytes:
+        return b'],"%b":%d}' % (self.dialect.cap_field.encode(), max_output)
+
+    def assembler(self) -> "ChatAssembler":
+        return ChatAssembler(self.origin)
+
+    def _assistant(self, message: AssistantMessage) -> Json:
+        text = ""
+        calls: list[Json] = []
+        fields: Json = {self.dialect.reasoning_field: ""} if self.dialect.reasoning_field else {}
+        call_fields: Json = {}
+        for part in readable_parts(message, self.origin):
+            if isinstance(part, Text):
+                text += part.text
+            elif isinstance(part, ToolCall):
+                function = {"name": legal_name(part.name), "arguments": dump(legal_arguments(part.arguments)).decode()}
+                calls.append({"id": part.id, "type": "function", "function": function} | call_fields)
+                call_fields = {}
+            else:
+                fields |= part.get("message", {})
+                call_fields = part.get("call", {})
+        if not calls:
+            return {"role": "assistant", "content": text or EMPTY} | fields
+        if self.dialect.foreign_signature:
+            calls[0].setdefault("extra_content", {"google": {"thought_signature": self.dialect.foreign_signature}})
+        return {"role": "assistant", "content": text or None, "tool_calls": calls} | fields
+
+
+class ChatAssembler:
+    def __init__(self, origin: str) -> None:
+        self.started = False
+        self.complete = False
+        self._origin = origin
+        self._text: list[str] = []
+        self._reasoning: dict[str, list[str]] = {}
+        self._details: list[Json] = []
+        self._extra: Json = {}
+        self._calls = CallFragments()
+        self._stop: Stop = "end"
+        self._usage: Usage | None = None
+
+    def event(self, event: Json) -> str:
+        return self._take(event, "delta")
+
+    def whole(self, body: Json) -> str:
+        text = self._take(body, "message")
+        self.complete = bool(body["choices"])
+        return text
+
+    def finish(self) -> tuple[list[Part], Stop, Usage | None]:
+        fields: Json = {name: text for name, pieces in self._reasoning.items() if (text := "".join(pieces))}
+        fields |= {"reasoning_details": self._details} if self._details else {}
+        fields |= {"extra_content": self._extra} if self._extra else {}
+        parts: list[Part] = [seal(self._origin, {"message": fields})] if fields else []
+        if text := "".join(self._text):
+            parts.append(Text(well_formed(text)))
+        calls = self._calls.finish()
+        for call in calls:
+            if call.extra:
+                parts.append(seal(self._origin, {"call": {"extra_content": call.extra}}))
+            parts.append(make_call(call.name, "".join(call.arguments), cut=self._stop != "end" and call is calls[-1]))
+        return parts, self._stop, self._usage
+
+    def _take(self, event: Json, field: str) -> str:
+        if event.get("error") or event.get("object") == "error":
+            raise Reported(event)
+        self._usage = _usage(event.get("usage")) or self._usage
+        if not event.get("choices"):
+            return ""
+        choice = event["choices"][0]
+        reason = choice.get("finish_reason")
+        if choice.get("error") or reason in _FAILED_FINISHES:
+            raise Reported(choice.get("error") or f"the reply ended with '{reason}'")
+        text = self._delta(choice.get(field) or choice.get("message") or {}, whole=field == "message")
+        if reason:
+            self.complete = True
+            self._stop = _STOPS.get(reason, self._stop)
+        return text
+
+    def _delta(self, delta: Json, *, whole: bool) -> str:
+        text = _content_text(delta.get("content"))
+        if refusal := delta.get("refusal"):
+            text += refusal
+            self._stop = "refusal"
+        self._text.append(text)
+        for name in _REASONING_FIELDS:
+            if isinstance(reasoning := delta.get(name), str) and reasoning:
+                self._reasoning.setdefault(name, []).append(reasoning)
+        for detail in delta.get("reasoning_details") or ():
+            if whole or not _continues(self._details, detail):
+                self._details.append(dict(detail))
+        self._extra |= delta.get("extra_content") or {}
+        fragments = delta.get("tool_calls") or ()
+        for position, fragment in enumerate(fragments):
+            self._calls.add(fragment | {"index": position} if whole else fragment)
+        if text or fragments or self._reasoning or self._details:
+            self.started = True
+        return text
+
+
+def _content_text(content: Any) -> str:
+    if isinstance(content, str):
+        return content
+    return "".join(block["text"] for block in content or () if block.get("type") == "text")
+
+
+def _continues(details: list[Json], fragment: Json) -> bool:
+    """Join a streamed fragment to the reasoning block that it is part of, if any: a signature covers a whole block."""
+    field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(fragment.get("type", ""))
+    if not field or not details or details[-1].get("signature"):
+        return False
+    last = details[-1]
+    if (last.get("type"), last.get("index")) != (fragment["type"], fragment.get("index")):
+        return False
+    joined = (last.get(field) or "") + (fragment.get(field) or "")
+    last |= {name: value for name, value in fragment.items() if value} | {field: joined}
+    return True
+
+
+def _usage(reported: Any) -> Usage | None:
+    if not (prompt := count(reported, "prompt_tokens")):
+        return None
+    details = reported.get("prompt_tokens_details")
+    return Usage(
+        prompt,
+        # Some servers bill for reasoning that they count only in the total.
+        max(count(reported, "completion_tokens"), count(reported, "total_tokens") - prompt),
+        count(details, "cached_tokens") or count(reported, "prompt_cache_hit_tokens"),
+        count(details, "cache_write_tokens"),
+    )

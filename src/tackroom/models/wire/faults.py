@@ -1,0 +1,158 @@
+"""The one place that decides what a provider's error means, and so whether it is worth another attempt."""
+
+import json
+import math
+import re
+import time
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+from urllib.parse import urlsplit
+
+from tackroom.core.errors import ModelError, ModelFault
+from tackroom.models.endpoint import Endpoint
+
+_OVERFLOW = re.compile(
+    "|".join(
+        (
+            r"context_length_exceeded|exceeds the context window",  # OpenAI
+            r"maximum context length",  # OpenAI, OpenRouter, DeepSeek, vLLM
+            r"prompt is too long|exceed context limit|request_too_large",  # Anthropic
+            r"input token count .{0,20}exceeds the maximum",  # Gemini
+            r"exceed_context_size_error|exceeds the available context size",  # llama.cpp
+            r"(longer than|exceeds) the context length",  # Ollama
+        )
+    ),
+    re.IGNORECASE,
+)
+_NO_CREDIT = re.compile(
+    r"insufficient[_ ](quota|credits|balance)|billing_(error|hard_limit|not_active)|credit balance|spend(ing)?[_ ]limit"
+    r"|specified (\w+ )?API usage limits",
+    re.IGNORECASE,
+)
+_BAD_KEY = re.compile(r"invalid_api_key|API[_ ]key[_ ](not valid|invalid|expired)|valid API key", re.IGNORECASE)
+_NO_MODEL = re.compile(
+    r"model_not_found|DeploymentNotFound|not_found_error model:|(invalid|unknown|not a valid) model"
+    r"|model\b.{0,200}\b(not found|not exist)",
+    re.IGNORECASE,
+)
+
+# An error inside a 200 has no status of its own, so its type or code stands in for one.
+_STATUS_OF_TYPE = {
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "authentication_error": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "invalid_request_error": 400,
+    "invalid_prompt": 400,
+}
+
+
+def refused(endpoint: Endpoint, status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
+    """The error for a status other than 200."""
+    text = body.decode(errors="replace")
+    try:
+        labels, message = _read(json.loads(text))
+    except (ValueError, RecursionError):
+        labels, message = [], text
+    if 300 <= status < 400:
+        return ModelError(
+            f"{endpoint.info.name}: {address(endpoint)} redirects elsewhere (HTTP {status}), and a key is never sent "
+            f"after a redirect. Put the final address in {endpoint.url_source}.",
+            "request",
+        )
+    fault = _fault(status, " ".join([*labels, message]))
+    match headers.get("x-should-retry"):
+        case "true" if fault == "request":
+            fault = "transient"
+        case "false" if fault in ("transient", "rate_limit"):
+            fault = "request"
+    explanation = _explain(endpoint, fault, status, labels, message, f"HTTP {status}")
+    return ModelError(explanation, fault, retry_after=_retry_after(headers))
+
+
+def reported(endpoint: Endpoint, body: object) -> ModelError:
+    """The error for a failure inside a 200. Work may have been done by then."""
+    labels, message = _read(body)
+    statuses = (int(label) if re.fullmatch(r"[45]\d\d", label) else _STATUS_OF_TYPE.get(label) for label in labels)
+    status = next(filter(None, statuses), None)
+    fault = _fault(status, " ".join([*labels, message]))
+    return ModelError(_explain(endpoint, fault, status, labels, message, "in its reply"), fault, billable=True)
+
+
+def address(endpoint: Endpoint) -> str:
+    """The URL without its query, where some gateways take a key."""
+    return urlsplit(endpoint.url)._replace(query="").geturl()
+
+
+def quotable(endpoint: Endpoint, text: str) -> str:
+    """A server's words, made safe to show: without the key or control characters, and short."""
+    if key := endpoint.key:
+        # A dummy key such as "x" is hidden only as a word, or no message could be read.
+        text = re.sub(re.escape(key) if len(key) >= 8 else rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", text)
+    text = " ".join("".join(char if char.isprintable() else " " for char in text[:4000]).split())
+    return text if len(text) <= 500 else text[:500] + "..."
+
+
+def _fault(status: int | None, text: str) -> ModelFault:
+    if status == 402 or _NO_CREDIT.search(text):
+        return "billing"
+    # Before overflow: a limit on tokens per minute is often worded like one.
+    if status == 429:
+        return "rate_limit"
+    if status == 413 or _OVERFLOW.search(text):
+        return "overflow"
+    if status == 401 or _BAD_KEY.search(text) or (status == 403 and not _NO_MODEL.search(text)):
+        return "auth"
+    return "transient" if status is None or status in (408, 409) or status >= 500 else "request"
+
+
+def _explain(
+    endpoint: Endpoint, fault: ModelFault, status: int | None, labels: list[str], message: str, how: str
+) -> str:
+    what, fix = "refused the request", ""
+    if fault == "auth" and endpoint.key is None:
+        what, fix = "needs a key", f"Set {endpoint.key_source}."
+    elif fault == "auth":
+        what, fix = "did not accept the key", f"Check {endpoint.key_source}."
+    elif fault == "billing":
+        what, fix = "has no credit left for this key", "Add credit or raise the spend limit with the provider."
+    elif fault == "rate_limit":
+        what = "is limiting the rate of requests"
+    elif fault == "overflow":
+        what = "found the prompt too long for the model's context window"
+    elif fault == "transient":
+        what = "failed"
+    elif _NO_MODEL.search(" ".join([*labels, message])):
+        what, fix = f"has no model called '{endpoint.model}'", "Check the name against the provider's list of models."
+    elif status in (404, 405):
+        what, fix = f"has nothing at {address(endpoint)}", f"Check {endpoint.url_source} and the model's name."
+    said = quotable(endpoint, message or " ".join(labels)).rstrip(".")
+    return f"{endpoint.info.name}: the provider {what} ({how}{': ' if said else ''}{said}). {fix}".rstrip()
+
+
+def _read(body: object) -> tuple[list[str], str]:
+    """An error's codes and its message, from any of the shapes that servers use."""
+    if isinstance(body, list) and body:
+        body = body[0]
+    if isinstance(body, dict) and body.get("error"):
+        body = body["error"]
+    if not isinstance(body, dict):
+        return [], str(body)
+    details = body["details"] if isinstance(body.get("details"), dict) else {}
+    labels = (details.get("error_code"), body.get("code"), body.get("type"), body.get("status"))
+    return [str(label) for label in labels if label], str(body.get("message") or body.get("detail") or "")
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        try:
+            seconds = float(headers.get(name, "")) * unit
+        except ValueError:
+            continue
+        if math.isfinite(seconds):
+            return max(seconds, 0.0)
+    try:
+        return max(parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time(), 0.0)
+    except (ValueError, OverflowError):
+        return None

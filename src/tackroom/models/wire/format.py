@@ -1,0 +1,125 @@
+"""What a wire format provides, and the rules that all three share.
+
+A request is `head`, one piece for each message, and `tail`. A piece depends only on its message and the one before it,
+and all that may change between requests is in the tail. So each request extends the last byte for byte, in any process,
+which is what providers' caches and signed reasoning need.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+from tackroom.core.messages import AssistantMessage, Message, Part, Sealed, Text, ToolCall
+from tackroom.core.model import Prompt, Stop, Usage
+
+Json = dict[str, Any]
+
+# Providers refuse a message with nothing in it, and leaving one out would join two turns.
+EMPTY = "(empty)"
+
+_ILLEGAL_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
+
+
+class Reported(Exception):
+    """The body of a 200 says that the request failed."""
+
+    def __init__(self, body: object) -> None:
+        self.body = body
+
+
+class Assembler(Protocol):
+    """Builds one reply. Data of the wrong shape raises whatever Python raises for it, and the caller reports that."""
+
+    started: bool  # The first token has come.
+    complete: bool  # The provider has said that the reply is whole.
+
+    def event(self, event: Json) -> str:
+        """Take one streamed event, and return the text that it adds."""
+
+    def whole(self, body: Json) -> str:
+        """Take a reply that was not streamed, and return its text."""
+
+    def finish(self) -> tuple[list[Part], Stop, Usage | None]: ...
+
+
+class Format(Protocol):
+    def head(self, prompt: Prompt, session: str) -> bytes: ...
+
+    def piece(self, message: Message, previous: Message | None) -> bytes: ...
+
+    def tail(self, max_output: int) -> bytes: ...
+
+    def assembler(self) -> Assembler: ...
+
+
+def well_formed(text: str) -> str:
+    """Join surrogate pairs that came in halves, and replace lone ones, which no provider accepts."""
+    return text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def dump(value: object) -> bytes:
+    return well_formed(_encode(value)).encode()
+
+
+def open_list(fields: Json, name: str) -> bytes:
+    """The start of a JSON object: these fields, then a list that is left open."""
+    return dump(fields | {name: []})[:-2]
+
+
+def system_text(prompt: Prompt) -> str:
+    return "\n\n".join(text for text in (prompt.system, prompt.instructions) if text.strip())
+
+
+def filled(text: str) -> str:
+    return text if text.strip() else EMPTY
+
+
+def legal_name(name: str) -> str:
+    """A model can call a tool by a name that its provider then refuses to read back."""
+    return _ILLEGAL_IN_NAME.sub("_", name)[:64] or "unnamed"
+
+
+def legal_arguments(text: str) -> Json:
+    """Servers parse the arguments in a history, so what is not a JSON object goes back wrapped in one."""
+    try:
+        value = json.loads(text)
+        _encode(value)  # Python reads NaN and 1e999, which JSON cannot hold.
+    except (ValueError, RecursionError):
+        value = None
+    return value if isinstance(value, dict) else {"invalid_arguments": text}
+
+
+def arguments_text(value: object) -> str:
+    """Arguments, or a fragment of them, as text. Some servers send an object or null in place of a string."""
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def make_call(name: str, arguments: str, *, cut: bool) -> ToolCall:
+    """No arguments means an empty object, except in a call that was cut off before it got to them."""
+    if not cut and arguments.strip() in ("", "null"):
+        arguments = "{}"
+    return ToolCall(well_formed(name), well_formed(arguments))
+
+
+def seal(origin: str, payload: Json) -> Sealed:
+    return Sealed(origin, json.dumps(payload, separators=(",", ":"), allow_nan=False))
+
+
+def readable_parts(message: AssistantMessage, origin: str) -> Iterator[Text | ToolCall | Json]:
+    """The parts that this origin may get, its own sealed ones opened. Blank text is left out, as some refuse it."""
+    for part in message.parts:
+        if isinstance(part, Sealed):
+            if part.origin == origin:
+                yield json.loads(part.payload)
+        elif isinstance(part, ToolCall) or part.text.strip():
+            yield part
+
+
+def count(fields: object, name: str) -> int:
+    """A reported number of tokens, or 0 where it is missing or makes no sense."""
+    value = fields.get(name) if isinstance(fields, dict) else None
+    return int(value) if isinstance(value, int | float) and 0 < value < 1e12 else 0

@@ -1,0 +1,95 @@
+"""The body of a 200, read into a reply. No I/O: the backend feeds it chunks."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from tackroom.core.errors import ModelError
+from tackroom.core.model import Reply
+from tackroom.models.endpoint import Endpoint
+from tackroom.models.estimate import estimate_usage
+from tackroom.models.wire import faults
+from tackroom.models.wire.format import Assembler, Reported, well_formed
+from tackroom.models.wire.sse import EventSplitter
+
+# A stream spends a few hundred bytes on each token, so these are far above any real reply.
+MAX_EVENT = 16 * 2**20
+MAX_STREAM = 128 * 2**20
+
+
+class ReplyReader:
+    def __init__(self, endpoint: Endpoint, assembler: Assembler, on_text: Callable[[str], None]) -> None:
+        self.assembler = assembler
+        self._endpoint = endpoint
+        self._on_text = on_text
+        self._events = EventSplitter()
+        self._opening = b""
+        self._json: list[bytes] = []
+        self._size = 0
+        self._seen_event = False
+        self._half_character = ""
+
+    def feed(self, chunk: bytes) -> bool:
+        """Take a chunk, and say whether it completed an event."""
+        self._size += len(chunk)
+        self._opening = self._opening or chunk.lstrip()[:1]
+        events = []
+        # The first byte tells a plain reply from a stream. Content types are often wrong.
+        if self._opening.startswith((b"{", b"[")):
+            self._json.append(chunk)
+        else:
+            events = self._events.feed(chunk)
+        if self._events.pending > MAX_EVENT or self._size > (MAX_EVENT if self._json else MAX_STREAM):
+            raise self.failure("sent a reply that is too large to be real")
+        self._take(events)
+        return bool(events)
+
+    def finish(self, content_type: str, request_size: int, max_output: int) -> Reply:
+        if self._json:
+            with self._understanding():
+                text = self.assembler.whole(json.loads(b"".join(self._json).decode(errors="replace")))
+            self._show(text)
+        elif not self.assembler.complete:
+            self._take(self._events.flush())
+        if self._opening and not (self._json or self._seen_event or content_type == "text/event-stream"):
+            raise ModelError(
+                f"{self._endpoint.info.name}: {faults.address(self._endpoint)} answered with "
+                f"{faults.quotable(self._endpoint, content_type)}, not as a model. Check {self._endpoint.url_source}.",
+                "request",
+                billable=True,
+            )
+        if not self.assembler.complete:
+            raise self.failure("ended its reply before it was whole")
+        with self._understanding():
+            parts, stop, usage = self.assembler.finish()
+        return Reply(tuple(parts), stop, usage or estimate_usage(request_size, parts, max_output))
+
+    def failure(self, what: str) -> ModelError:
+        return ModelError(f"{self._endpoint.info.name}: the provider {what}.", "transient", billable=True)
+
+    def _take(self, events: list[bytes]) -> None:
+        for data in events:
+            self._seen_event = True
+            if data == b"[DONE]":
+                # Some chat servers give no finish reason. Any other format has an end of its own.
+                self.assembler.complete |= self.assembler.started and self._endpoint.api == "chat"
+                continue
+            with self._understanding():
+                text = self.assembler.event(json.loads(data.decode(errors="replace")))
+            self._show(text)
+
+    def _show(self, text: str) -> None:
+        text, self._half_character = self._half_character + text, ""
+        if text and "\ud800" <= text[-1] <= "\udbff":
+            text, self._half_character = text[:-1], text[-1]
+        if text:
+            self._on_text(well_formed(text))
+
+    @contextmanager
+    def _understanding(self) -> Iterator[None]:
+        try:
+            yield
+        except Reported as failure:
+            raise faults.reported(self._endpoint, failure.body) from None
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise self.failure(f"sent a reply that is cut short or not in the {self._endpoint.api} format") from error

@@ -1,0 +1,122 @@
+"""Chat completions, with reasoning in `reasoning_content` as DeepSeek, vLLM and llama.cpp send it."""
+
+import json
+
+from tackroom.core.model import Usage
+from tackroom.models.scripted import ScriptedReply
+from tackroom.testing.formats.rules import (
+    Answer,
+    Json,
+    Pairing,
+    Rejected,
+    Turn,
+    check_arguments,
+    check_filled,
+    check_names,
+    fragments,
+)
+from tackroom.testing.sdk_types import mismatch
+
+HISTORY = "messages"
+CAP_FIELDS: tuple[str, ...] = ("max_completion_tokens", "max_tokens")
+REPLY_TYPE = "openai.types.chat:ChatCompletion"
+EVENT_TYPE = "openai.types.chat:ChatCompletionChunk"
+
+_REQUEST_TYPE = "openai.types.chat.completion_create_params:CompletionCreateParams"
+
+
+def read(body: Json) -> list[Turn]:
+    messages = body.get("messages")
+    plain = body | {"messages": [_plain(message) for message in messages]} if isinstance(messages, list) else body
+    if problem := mismatch(_REQUEST_TYPE + ("Streaming" if body.get("stream") else "NonStreaming"), plain):
+        raise Rejected(problem)
+    check_filled(messages, "messages")
+    check_filled(body.get("tools", True), "tools")
+    check_names(tool[tool["type"]]["name"] for tool in body.get("tools", ()))
+    pairing, turns = Pairing(longest_id=40), []
+    for message in body["messages"]:
+        if message["role"] == "tool":
+            pairing.result(message["tool_call_id"])
+            continue
+        pairing.settled()
+        check_filled(message.get("tool_calls", message.get("content")), f"A message of the {message['role']}")
+        if message["role"] == "assistant":
+            turns.append(Turn(message.get("reasoning_content") or None))
+            for call in message.get("tool_calls", ()):
+                pairing.call(call["id"], call[call["type"]]["name"])
+                check_arguments(call.get("function", {}).get("arguments", "{}"))
+                turns[-1].calls.append(call[call["type"]]["name"])
+    pairing.settled()
+    return turns
+
+
+def answer(body: Json, reply: ScriptedReply, usage: Usage) -> Answer:
+    # A refusal with words has a field of its own. One without is the content filter's.
+    field = "refusal" if reply.stop == "refusal" and reply.text else "content"
+    reason = {
+        "end": "tool_calls" if reply.calls else "stop",
+        "length": "length",
+        "refusal": "stop" if reply.text else "content_filter",
+    }[reply.stop]
+    message: Json = {"role": "assistant", "content": None, field: reply.text or None}
+    deltas: list[Json] = [{"reasoning_content": piece} for piece in fragments(reply.reasoning or "")]
+    deltas += [{field: piece} for piece in fragments(reply.text)]
+    if reply.reasoning:
+        message["reasoning_content"] = reply.reasoning
+    for index, call in enumerate(reply.calls):
+        # Ids start again in every reply, as they do on many servers.
+        entry = {"id": f"call_{index}", "type": "function"}
+        message.setdefault("tool_calls", []).append(
+            entry | {"function": {"name": call.name, "arguments": call.arguments}}
+        )
+        deltas.append({"tool_calls": [{"index": index, **entry, "function": {"name": call.name, "arguments": ""}}]})
+        deltas += [
+            {"tool_calls": [{"index": index, "function": {"arguments": piece}}]} for piece in fragments(call.arguments)
+        ]
+    counts = {
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.input_tokens + usage.output_tokens,
+        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": usage.cache_write_tokens},
+    }
+    common = {"id": "chatcmpl-scripted", "created": 0, "model": body["model"], "object": "chat.completion.chunk"}
+
+    def chunk(delta: Json, finish_reason: str | None = None) -> Json:
+        return common | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
+
+    ending = [chunk({}, reason)]
+    if (body.get("stream_options") or {}).get("include_usage"):
+        ending.append(common | {"choices": [], "usage": counts})
+    choices = [{"index": 0, "message": message, "finish_reason": reason}]
+    whole = common | {"object": "chat.completion", "choices": choices, "usage": counts}
+    return Answer(whole, [chunk({"role": "assistant"})], [chunk(delta) for delta in deltas], ending)
+
+
+def official(value: Json) -> Json:
+    return value | {"choices": [{key: _plain(item) for key, item in choice.items()} for choice in value["choices"]]}
+
+
+def frame(event: Json | None) -> bytes:
+    return f"data: {'[DONE]' if event is None else json.dumps(event)}\n\n".encode()
+
+
+def error(status: int, message: str, code: str | None) -> Json:
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+
+def error_event(message: str) -> Json:
+    return error(500, message, None)
+
+
+def overflow(tokens: int, window: int) -> Rejected:
+    return Rejected(
+        f"This model's maximum context length is {window} tokens. However, your messages resulted in {tokens} tokens.",
+        "context_length_exceeded",
+    )
+
+
+def _plain(message: object) -> object:
+    if not isinstance(message, dict):
+        return message
+    return {key: value for key, value in message.items() if key != "reasoning_content"}

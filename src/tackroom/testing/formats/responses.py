@@ -1,0 +1,166 @@
+"""OpenAI's Responses format. Reasoning is signed for one model, and for the item that followed it."""
+
+from tackroom.core.model import Usage
+from tackroom.models.scripted import ScriptedReply
+from tackroom.testing.formats import chat
+from tackroom.testing.formats.rules import (
+    Answer,
+    Json,
+    Pairing,
+    Rejected,
+    Turn,
+    check_arguments,
+    check_filled,
+    check_names,
+    fragments,
+    named_frame,
+    sign,
+)
+from tackroom.testing.sdk_types import mismatch
+
+HISTORY = "input"
+CAP_FIELDS: tuple[str, ...] = ("max_output_tokens",)
+REPLY_TYPE = "openai.types.responses:Response"
+EVENT_TYPE = "openai.types.responses:ResponseStreamEvent"
+
+_REQUEST_TYPE = "openai.types.responses.response_create_params:ResponseCreateParams"
+
+frame = named_frame
+error = chat.error
+
+
+def read(body: Json) -> list[Turn]:
+    if problem := mismatch(_REQUEST_TYPE + ("Streaming" if body.get("stream") else "NonStreaming"), body):
+        raise Rejected(problem)
+    check_filled(body.get("model"), "model")
+    check_filled(body.get("input"), "input")
+    check_names(tool["name"] for tool in body.get("tools", ()) if tool["type"] == "function")
+    if body.get("max_output_tokens") is not None and body["max_output_tokens"] < 16:
+        raise Rejected("max_output_tokens must be 16 or more.")
+    items: list[Json] = [] if isinstance(body["input"], str) else body["input"]
+    pairing, turns, in_turn = Pairing(longest_id=64), [], False
+    for item, following in zip(items, [*items[1:], {}], strict=False):
+        kind = item.get("type", "message")
+        from_model = kind in ("reasoning", "function_call") or item.get("role") == "assistant"
+        if kind == "function_call_output":
+            pairing.result(item.get("call_id") or "")
+        elif not (from_model and in_turn):
+            pairing.settled()
+            turns += [Turn()] if from_model else []
+        in_turn = from_model
+        if kind == "message":
+            check_filled(item.get("content"), "A message")
+        elif kind == "function_call":
+            pairing.call(item["call_id"], item["name"])
+            check_arguments(item["arguments"])
+            turns[-1].calls.append(item["name"])
+        elif kind == "reasoning":
+            turns[-1].reasoning = _verified(body["model"], item, following)
+    pairing.settled()
+    return turns
+
+
+def answer(body: Json, reply: ScriptedReply, usage: Usage) -> Answer:
+    items = _items(body, reply)
+    events: list[Json] = []
+    for index, item in enumerate(items):
+        events += [{"output_index": index} | event for event in _item_events(item)]
+    started: Json = {
+        "id": "resp_scripted",
+        "object": "response",
+        "created_at": 0,
+        "model": body["model"],
+        "status": "in_progress",
+        "output": [],
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+    }
+    whole = started | {"status": "completed", "output": items, "usage": _counts(usage)}
+    if reply.stop == "length" or (reply.stop == "refusal" and not reply.text):
+        reason = "max_output_tokens" if reply.stop == "length" else "content_filter"
+        whole |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
+    events = [{"type": "response.created", "response": started}, *events]
+    events.append({"type": f"response.{whole['status']}", "response": whole})
+    events = [event | {"sequence_number": number} for number, event in enumerate(events)]
+    return Answer(whole, events[:1], events[1:-1], events[-1:])
+
+
+def official(value: Json) -> Json:
+    return value
+
+
+def error_event(message: str) -> Json:
+    return {"type": "error", "code": "server_error", "message": message, "param": None, "sequence_number": 0}
+
+
+def overflow(tokens: int, window: int) -> Rejected:
+    return Rejected("Your input exceeds the context window of this model.", "context_length_exceeded")
+
+
+def _verified(model: str, item: Json, following: Json) -> str:
+    text = "".join(entry["text"] for entry in item["summary"])
+    if item.get("encrypted_content") != sign(model, item["id"], text):
+        raise Rejected(f"The reasoning item {item['id']!r} was altered, or comes from another model.")
+    if not following.get("id", "").endswith(item["id"].removeprefix("rs")):
+        raise Rejected(f"The reasoning item {item['id']!r} was sent without the item that followed it.")
+    return text
+
+
+def _items(body: Json, reply: ScriptedReply) -> list[Json]:
+    suffix = sign(len(body["input"]), reply.text, reply.reasoning)[:16]
+    items: list[Json] = []
+    if reply.reasoning:
+        items.append(
+            {
+                "type": "reasoning",
+                "id": f"rs_{suffix}",
+                "summary": [{"type": "summary_text", "text": reply.reasoning}],
+                "encrypted_content": sign(body["model"], f"rs_{suffix}", reply.reasoning),
+            }
+        )
+    if reply.text:
+        block: Json = {"type": "output_text", "text": reply.text, "annotations": []}
+        block = {"type": "refusal", "refusal": reply.text} if reply.stop == "refusal" else block
+        items.append(
+            {"type": "message", "id": f"msg_{suffix}", "role": "assistant", "status": "completed", "content": [block]}
+        )
+    for index, call in enumerate(reply.calls):
+        ids = {"id": f"fc_{index}_{suffix}", "call_id": f"call_{index}"}
+        items.append({"type": "function_call", **ids, "name": call.name, "arguments": call.arguments})
+    return items
+
+
+def _item_events(item: Json) -> list[Json]:
+    place = {"item_id": item["id"]}
+    events: list[Json] = []
+    if item["type"] == "reasoning":
+        opened: Json = item | {"summary": [], "encrypted_content": item["encrypted_content"][:8]}
+    elif item["type"] == "function_call":
+        opened = item | {"arguments": ""}
+        kind = "response.function_call_arguments"
+        events += [{"type": f"{kind}.delta", **place, "delta": piece} for piece in fragments(item["arguments"])]
+    else:
+        opened = item | {"status": "in_progress", "content": []}
+        block = item["content"][0]
+        place["content_index"] = 0
+        field, extra = ("refusal", {}) if block["type"] == "refusal" else ("text", {"logprobs": list[Json]()})
+        events.append({"type": "response.content_part.added", **place, "part": block | {field: ""}})
+        kind = f"response.{block['type']}"
+        events += [{"type": f"{kind}.delta", **place, **extra, "delta": piece} for piece in fragments(block[field])]
+        events.append({"type": "response.content_part.done", **place, "part": block})
+    return [
+        {"type": "response.output_item.added", "item": opened},
+        *events,
+        {"type": "response.output_item.done", "item": item},
+    ]
+
+
+def _counts(usage: Usage) -> Json:
+    return {
+        "input_tokens": usage.input_tokens,
+        "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": usage.cache_write_tokens},
+        "output_tokens": usage.output_tokens,
+        "output_tokens_details": {"reasoning_tokens": 0},
+        "total_tokens": usage.input_tokens + usage.output_tokens,
+    }

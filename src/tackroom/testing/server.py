@@ -1,0 +1,232 @@
+"""A real HTTP server that plays a script in all three wire formats, and refuses what a strict provider would."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from importlib import import_module
+from importlib.util import find_spec
+from itertools import pairwise
+from threading import Lock
+from typing import Self, cast
+
+from tackroom.core.errors import UsageError
+from tackroom.core.model import Model, Price, Usage, WireFormat
+from tackroom.models.estimate import size_of, tokens_in
+from tackroom.models.scripted import ScriptedReply
+from tackroom.testing.faults import CutStream, ErrorInReply, Fault, RawReply, Stall, Status
+from tackroom.testing.formats.rules import Answer, Json, Rejected, ServedFormat, Turn, parse
+from tackroom.testing.transport import Listener, Response
+
+_APIS: dict[str, WireFormat] = {"/chat/completions": "chat", "/responses": "responses", "/v1/messages": "anthropic"}
+_PRESETS = {"chat": "openai-chat", "responses": "openai", "anthropic": "anthropic"}
+
+
+@dataclass(frozen=True, slots=True)
+class RecordedRequest:
+    """`step` is one more than the number of assistant turns in the request, or 0 if the request was malformed."""
+
+    api: WireFormat
+    path: str
+    headers: Mapping[str, str]
+    raw: bytes
+    body: Json
+    step: int = 0
+
+
+class StrictServer:
+    """Serves on 127.0.0.1 inside a `with` block.
+
+    The history in a request picks its reply, so a client may restart. `replies` may also be a function of the request.
+    `faults` are by attempt, counted from 1 over all requests. With `streaming=False` every reply is plain JSON.
+    """
+
+    def __init__(
+        self,
+        replies: Iterable[ScriptedReply] | Callable[[RecordedRequest], ScriptedReply],
+        *,
+        faults: Mapping[int, Fault] | None = None,
+        context_window: int | None = None,
+        streaming: bool = True,
+        key: str = "scripted-key",
+    ) -> None:
+        if missing := [name for name in ("openai", "anthropic") if not find_spec(name)]:
+            raise UsageError(f"The strict server needs {' and '.join(missing)}. Run: pip install 'tackroom[testing]'")
+        self.requests: list[RecordedRequest] = []
+        self.rejections: list[str] = []
+        self.faults = dict(faults or {})
+        self.key = key
+        self._replies = replies if callable(replies) else tuple(replies)
+        self._context_window = context_window
+        self._streaming = streaming
+        self._lock = Lock()
+        self._reasoning: dict[tuple[object, ...], set[str | None]] = {}
+
+    def __enter__(self) -> Self:
+        self._listener = Listener(self._respond)
+        self.url = self._listener.url
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._listener.stop()
+
+    def model(self, api: WireFormat, name: str = "scripted", *, price: Price | None = None) -> Model:
+        return Model(f"{_PRESETS[api]}:{name}", self.base_url(api), self.key, price=price)
+
+    def environ(self, api: WireFormat, name: str = "scripted") -> dict[str, str]:
+        """The variables that make a subprocess use this server. TACKROOM_MODEL holds the model's name."""
+        vendor = "ANTHROPIC" if api == "anthropic" else "OPENAI"
+        return {
+            "TACKROOM_MODEL": self.model(api, name).name,
+            f"{vendor}_BASE_URL": self.base_url(api),
+            f"{vendor}_API_KEY": self.key,
+        }
+
+    def base_url(self, api: WireFormat) -> str:
+        return self.url if api == "anthropic" else f"{self.url}/v1"
+
+    def assert_each_request_extends_the_last(self) -> None:
+        """Each request begins with the bytes of the one before, to the end of its history. Only the cap may differ."""
+        if len(self.requests) < 2:
+            raise AssertionError(f"It takes two requests to compare, and there were {len(self.requests)}.")
+        for number, (last, request) in enumerate(pairwise(self.requests), 2):
+            prefix = _through_history(last)
+            if not request.raw.startswith(prefix):
+                at = next((i for i, (a, b) in enumerate(zip(prefix, request.raw, strict=False)) if a != b), 0)
+                near = slice(max(at - 40, 0), at + 40)
+                raise AssertionError(
+                    f"Request {number} differs at byte {at}: {prefix[near]!r} became {request.raw[near]!r}"
+                )
+            if _settings(last) != _settings(request):
+                raise AssertionError(f"Request {number} changes {_settings(last)} to {_settings(request)}")
+
+    def _respond(self, path: str, headers: Mapping[str, str], raw: bytes) -> Response:
+        api = next((api for ending, api in _APIS.items() if path.partition("?")[0].endswith(ending)), None)
+        if api is None:
+            self.rejections.append(f"There is no route {path}.")
+            return Response(404, [b"Not found"], "text/plain")
+        # One at a time, so that attempts are numbered in order and a script's function needs no lock of its own.
+        with self._lock:
+            body = _parse_body(raw)
+            self.requests.append(RecordedRequest(api, path, headers, raw, body))
+            try:
+                self.requests[-1] = self._admit(self.requests[-1])
+                return self._serve(self.requests[-1], self.faults.get(len(self.requests)))
+            except Rejected as rejected:
+                self.rejections.append(str(rejected))
+                return _refusal(api, Status(rejected.status, str(rejected), rejected.code))
+
+    def _admit(self, request: RecordedRequest) -> RecordedRequest:
+        served, headers = _format(request.api), request.headers
+        if self.key not in (headers.get("x-api-key"), headers.get("api-key"), headers.get("authorization", "")[7:]):
+            raise Rejected("The key is missing or wrong.", "invalid_api_key", 401)
+        if request.api == "anthropic" and "anthropic-version" not in headers:
+            raise Rejected("The anthropic-version header is missing.")
+        if not request.body:
+            raise Rejected("The body is not a JSON object in UTF-8, or it holds NaN or a lone surrogate.")
+        turns = served.read(request.body)
+        if self._context_window is not None and tokens_in(len(request.raw)) > self._context_window:
+            raise served.overflow(tokens_in(len(request.raw)), self._context_window)
+        for step, turn in enumerate(turns, 1):
+            self._check_reasoning(request, step, turn)
+        return replace(request, step=len(turns) + 1)
+
+    def _check_reasoning(self, request: RecordedRequest, step: int, turn: Turn) -> None:
+        given = self._reasoning.get((request.api, request.body["model"], step, *turn.calls), set())
+        # The other formats sign their reasoning, and have verified it by now.
+        if request.api == "chat" and turn.reasoning is not None:
+            own = (texts for key, texts in self._reasoning.items() if key[:2] == ("chat", request.body["model"]))
+            if turn.reasoning not in given and not any(turn.reasoning in texts for texts in own):
+                raise Rejected(f"The reasoning of assistant turn {step} was altered, or comes from another model.")
+        if turn.calls and turn.reasoning is None and given and None not in given:
+            raise Rejected(f"The reasoning that led to the calls of assistant turn {step} was not sent back.")
+
+    def _serve(self, request: RecordedRequest, fault: Fault | None) -> Response:
+        if isinstance(fault, Status):
+            return _refusal(request.api, fault)
+        if isinstance(fault, RawReply):
+            return Response(fault.status, list(fault.chunks), fault.content_type)
+        reply = self._pick(request)
+        key = (request.api, request.body["model"], request.step, *(call.name for call in reply.calls))
+        self._reasoning.setdefault(key, set()).add(reply.reasoning or None)
+        served = _format(request.api)
+        answer = served.answer(request.body, reply, _usage(request, reply))
+        _check_answer(served, answer)
+        return _play(served, answer, fault, reply.delay, stream=self._streaming and bool(request.body.get("stream")))
+
+    def _pick(self, request: RecordedRequest) -> ScriptedReply:
+        if callable(self._replies):
+            try:
+                return self._replies(request)
+            except Exception as error:
+                raise Rejected(f"The script's function raised {error!r} at step {request.step}.") from error
+        if request.step > len(self._replies):
+            raise Rejected(f"The script has no reply for step {request.step}: it ends after {len(self._replies)}.")
+        return self._replies[request.step - 1]
+
+
+def _format(api: WireFormat) -> ServedFormat:
+    return cast(ServedFormat, import_module(f"tackroom.testing.formats.{api}"))
+
+
+def _parse_body(raw: bytes) -> Json:
+    try:
+        body = parse(raw.decode())
+    except UnicodeDecodeError:
+        return {}
+    return body if isinstance(body, dict) else {}
+
+
+def _usage(request: RecordedRequest, reply: ScriptedReply) -> Usage:
+    size = len(reply.text) + len(reply.reasoning or "") + size_of(reply.calls)
+    usage = reply.usage or Usage(tokens_in(len(request.raw)), tokens_in(size))
+    caps = [request.body[name] for name in _format(request.api).CAP_FIELDS if request.body.get(name) is not None]
+    return replace(usage, output_tokens=min([usage.output_tokens, *caps]))
+
+
+def _check_answer(served: ServedFormat, answer: Answer) -> None:
+    from tackroom.testing.sdk_types import mismatch
+
+    events = [(served.EVENT_TYPE, event) for event in (*answer.opening, *answer.content, *answer.ending)]
+    for type_name, value in [(served.REPLY_TYPE, answer.whole), *events]:
+        # A script may hold a lone surrogate on purpose, which pydantic cannot read.
+        readable = json.loads(json.dumps(served.official(value), ensure_ascii=False).encode(errors="replace"))
+        if problem := mismatch(type_name, readable):
+            raise Rejected(f"The server's own reply does not fit {type_name}: {problem}")
+
+
+def _play(served: ServedFormat, answer: Answer, fault: Fault | None, delay: float, *, stream: bool) -> Response:
+    if stream:
+        opening, content = [*map(served.frame, answer.opening)], [*map(served.frame, answer.content)]
+        ending = [*map(served.frame, answer.ending), served.frame(None)]
+        if isinstance(fault, ErrorInReply):
+            ending = [served.frame(served.error_event(fault.message))]
+    else:
+        whole = served.error(500, fault.message, None) if isinstance(fault, ErrorInReply) else answer.whole
+        text = json.dumps(whole).encode()
+        opening, content, ending = [], [text[:-1]], [text[-1:]]
+    before, midway = delay, 0.0
+    if isinstance(fault, Stall):
+        before, midway = (delay, fault.seconds) if fault.midway else (delay + fault.seconds, 0.0)
+    cut = isinstance(fault, CutStream)
+    steps: list[bytes | float] = [*opening, before, *content, midway, *([] if cut else ending)]
+    return Response(200, steps, "text/event-stream" if stream else "application/json", cut=cut)
+
+
+def _refusal(api: WireFormat, fault: Status) -> Response:
+    body = json.dumps(_format(api).error(fault.status, fault.message, fault.code)).encode()
+    return Response(fault.status, [body], "application/json", fault.headers)
+
+
+def _through_history(request: RecordedRequest) -> bytes:
+    """The request's bytes up to the end of its history, less the brackets that a longer history closes later."""
+    text, decoder, position = request.raw.decode(), json.JSONDecoder(), 0
+    while True:
+        key, position = decoder.raw_decode(text, text.index('"', position))
+        _, position = decoder.raw_decode(text, len(text) - len(text[position:].lstrip(": \t\r\n")))
+        if key == _format(request.api).HISTORY:
+            return text[:position].rstrip("]} \r\n").encode()
+
+
+def _settings(request: RecordedRequest) -> Json:
+    served = _format(request.api)
+    return {key: value for key, value in request.body.items() if key not in (served.HISTORY, *served.CAP_FIELDS)}
