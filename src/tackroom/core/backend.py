@@ -1,0 +1,74 @@
+"""The seam between the runtime and a kind of sandbox.
+
+A backend lays out a file system, starts the supervisor in it, and hands over the supervisor's stdio. Commands and files
+all cross that one pipe, so nothing else differs from one backend to the next.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """One thing that `doctor` looked at. `fix` is None when there is nothing to do."""
+
+    name: str
+    ok: bool
+    detail: str
+    fix: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SandboxSpec:
+    """What a sandbox holds. All paths are the host's.
+
+    `files` is the private copy of the project at `project`. `dependencies` are folders of the project, relative to it,
+    that the sandbox sees at the same place and can never change on the host. `history` holds git objects, to be shown
+    read-only. `state` is the backend's own, and outlives a restart. Nothing under `hidden` may be visible.
+    """
+
+    project: Path
+    files: Path
+    state: Path
+    dependencies: tuple[str, ...] = ()
+    history: Path | None = None
+    hidden: tuple[Path, ...] = ()
+
+
+class Connection(Protocol):
+    """A started supervisor."""
+
+    @property
+    def environment(self) -> Mapping[str, str]:
+        """All the variables that a command gets."""
+
+    async def send(self, data: bytes) -> None:
+        """Write to its stdin, in one piece. Raises `OSError` once it has gone."""
+
+    async def receive(self, size: int) -> bytes:
+        """Exactly `size` bytes of its stdout. Raises `EOFError` or `OSError` once it has gone."""
+
+    async def close(self) -> None:
+        """Return when every process of the sandbox has ended. Closing twice is harmless."""
+
+    def failure(self) -> str:
+        """The cause and the fix, for a supervisor that was closed without ever having answered."""
+
+
+class SandboxBackend(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def root(self, spec: SandboxSpec) -> str:
+        """Where commands see `spec.files`."""
+
+    def history(self, spec: SandboxSpec) -> str:
+        """Where commands see `spec.history`."""
+
+    async def start(self, spec: SandboxSpec, arguments: Sequence[str]) -> Connection:
+        """Run Python 3.8 or later with these arguments in a new sandbox, or raise `SandboxError`."""
+
+    async def diagnose(self) -> tuple[Finding, ...]:
+        """Whether this machine can run such a sandbox, found by trying."""

@@ -1,0 +1,1 @@
+"""What an agent's processes can touch: sandboxes, workspaces and change requests."""

@@ -1,0 +1,21 @@
+"""Git and disk work, kept off the event loop."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TypeVar
+
+from tackroom.core.errors import GitError
+
+T = TypeVar("T")
+
+
+async def off_loop(work: Callable[[], T]) -> T:
+    """Run `work` in a thread. A thread cannot be stopped, so a cancel waits for it: what follows never overlaps it."""
+    running = asyncio.get_running_loop().run_in_executor(None, work)
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        await asyncio.gather(running, return_exceptions=True)
+        raise
+    except OSError as error:
+        raise GitError(f"The files cannot be read or written: {error}. Check free space and permissions.") from error

@@ -1,0 +1,52 @@
+"""The variables that commands get. They are made here; the user's own are passed on only by name."""
+
+import os
+import sys
+from pathlib import Path
+
+from tackroom.core.backend import SandboxSpec
+
+# These say where a toolchain is or which version to use, and never hold a credential.
+TOOLCHAIN_FOLDERS = (
+    *("PYENV_ROOT", "RBENV_ROOT", "NODENV_ROOT", "NVM_DIR", "VOLTA_HOME", "ASDF_DIR", "ASDF_DATA_DIR"),
+    *("CARGO_HOME", "RUSTUP_HOME", "GOROOT", "JAVA_HOME", "CONDA_PREFIX"),
+)
+_PASSED = (*TOOLCHAIN_FOLDERS, "PYENV_VERSION", "RBENV_VERSION", "NODENV_VERSION", "RUSTUP_TOOLCHAIN", "TZ")
+
+_FIXED = {
+    "LANG": "C.UTF-8",
+    # Nobody is there to page, edit or type a password.
+    "TERM": "dumb",
+    "NO_COLOR": "1",
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "EDITOR": "false",
+    "VISUAL": "false",
+    "GIT_TERMINAL_PROMPT": "0",
+    # Python trusts a .pyc by its source's size and whole seconds, so it would miss a quick edit of the same size.
+    "PYTHONDONTWRITEBYTECODE": "1",
+    # A command that is stopped keeps what it printed.
+    "PYTHONUNBUFFERED": "1",
+}
+
+
+def search_path() -> list[Path]:
+    """The user's PATH. A relative entry would mean another folder inside, so it is left out."""
+    entries = [*os.environ.get("PATH", "").split(os.pathsep), "/usr/bin", "/bin"]
+    return list(dict.fromkeys(Path(os.path.normpath(entry)) for entry in entries if os.path.isabs(entry)))
+
+
+def own_python() -> Path:
+    """This interpreter by its real path: a virtual environment's link or a version manager's shim is slower."""
+    return Path(sys.executable).resolve()
+
+
+def command_environment(spec: SandboxSpec, root: str, home: Path) -> dict[str, str]:
+    environment = {name: os.environ[name] for name in _PASSED if name in os.environ} | _FIXED
+    path = search_path()
+    for name in (".venv", "venv"):
+        if name in spec.dependencies:
+            environment["VIRTUAL_ENV"] = f"{root}/{name}"
+            path.insert(0, Path(root, name, "bin"))
+            break
+    return environment | {"HOME": str(home), "PATH": os.pathsep.join(map(str, dict.fromkeys(path)))}

@@ -1,0 +1,57 @@
+"""Which untracked files stay out of snapshots, and which of them are dependency folders."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+_DEPENDENCIES = (b".venv", b"venv", b"node_modules")
+
+# What running a project leaves behind. These rank lowest, so a .gitignore can take any of them back.
+_LEFTOVERS = (
+    *(b"__pycache__/", b"*.pyc", b".pytest_cache/", b".mypy_cache/", b".ruff_cache/", b".hypothesis/", b".tox/"),
+    *(b".nox/", b".coverage", b"*.egg-info/", b".DS_Store", b".tackroom-draft-*", *_DEPENDENCIES),
+)
+
+
+def literal(path: bytes) -> bytes:
+    """A pattern that matches this path alone."""
+    return b"/" + re.sub(rb"[\\*?\[ ]", rb"\\\g<0>", path).replace(b"\n", b"?")
+
+
+def default_patterns(tracked: Iterable[bytes]) -> bytes:
+    """A folder that is named like a dependency and holds tracked files is source."""
+    source = sorted(folder for folder in _folders(tracked) if os.path.basename(folder) in _DEPENDENCIES)
+    return b"".join(pattern + b"\n" for pattern in (*_LEFTOVERS, *(b"!" + literal(folder) for folder in source)))
+
+
+def find_dependencies(root: Path, tracked: list[bytes], home: Path) -> tuple[str, ...]:
+    """The untracked dependency folders that lie beside tracked files, at any depth."""
+    folders, top = _folders(tracked), os.fsencode(root)
+    taken = folders | set(tracked)
+    found = []
+    for folder in sorted(folders):
+        for name in _DEPENDENCIES:
+            path = os.path.join(folder, name)
+            if path not in taken and os.path.isdir(os.path.join(top, path)) and _fits(root / os.fsdecode(path), home):
+                found.append(os.fsdecode(path))
+    return tuple(found)
+
+
+def _fits(folder: Path, home: Path) -> bool:
+    real = folder.resolve()
+    if home.is_relative_to(real):
+        return False
+    if folder.name == "node_modules":
+        return real.name == "node_modules"
+    # A link may lead anywhere, and `venv` may be anything, so these must show what they are.
+    plain = folder.name == ".venv" and real == folder
+    return plain or any(os.path.exists(real / mark) for mark in ("pyvenv.cfg", "conda-meta"))
+
+
+def _folders(paths: Iterable[bytes]) -> set[bytes]:
+    folders = {b""}
+    for path in paths:
+        while (path := path.rpartition(b"/")[0]) not in folders:
+            folders.add(path)
+    return folders

@@ -1,0 +1,182 @@
+"""The host's end of the supervisor's pipe.
+
+All that comes out of it is untrusted. A frame is read only if it answers an open request and is no larger than that
+request allows, and anything else ends the sandbox.
+"""
+
+import asyncio
+import contextlib
+import functools
+import itertools
+import json
+import time
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any, cast
+
+from tackroom.core.backend import Connection, SandboxBackend, SandboxSpec
+from tackroom.core.errors import SandboxError
+from tackroom.core.sandbox import SandboxRefusal
+from tackroom.runtime.supervisor import wire
+
+# How much later than its own deadline the supervisor may answer, before it is taken for dead.
+GRACE_SECONDS = 60.0
+
+# Each comes after those that it imports.
+_MODULES = ("wire", "output", "processes", "files", "search", "main")
+_BOOT = """\
+import sys
+size, text = int(sys.argv[1]), b""
+with open(0, "rb", buffering=0, closefd=False) as pipe:
+    while len(text) < size:
+        text += pipe.read(size - len(text)) or sys.exit(1)
+package = sys.modules["supervisor"] = type(sys)("supervisor")
+for part in text.decode().split("\\0"):
+    name, source = part.split(" ", 1)
+    module = sys.modules["supervisor." + name] = type(sys)("supervisor." + name)
+    module.__package__ = "supervisor"
+    setattr(package, name, module)
+    exec(compile(source, name, "exec"), vars(module))
+module.main()
+"""
+
+
+@functools.cache
+def _program() -> bytes:
+    folder = resources.files("tackroom.runtime.supervisor")
+    return b"\0".join(f"{name} ".encode() + (folder / f"{name}.py").read_bytes() for name in _MODULES)
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    fields: dict[str, Any]
+    payload: bytes
+
+    def get(self, name: str, *kinds: type) -> Any:
+        """A field that has one of these exact types."""
+        value = self.fields.get(name)
+        if type(value) not in kinds:
+            raise ValueError(f"'{name}' has the wrong type")
+        return value
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """`reply` is None where the sandbox ended first."""
+
+    number: int
+    limit: int
+    reply: asyncio.Future[Reply | None]
+
+
+class Pipe:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._numbers = itertools.count(1)
+        self._open: dict[int, Request] = {}
+        self._began = time.monotonic()
+        self._ended: float | None = None
+        self._cause = "it was closed"
+        self._reader = asyncio.create_task(self._read())
+
+    @classmethod
+    async def open(cls, backend: SandboxBackend, spec: SandboxSpec, ignore: str) -> "Pipe":
+        """Start a sandbox, and return once its supervisor has answered."""
+        connection = await backend.start(spec, ("-I", "-S", "-B", "-X", "utf8", "-c", _BOOT, str(len(_program()))))
+        pipe = cls(connection)
+        hello = {"root": backend.root(spec), "environment": dict(connection.environment), "ignore": ignore}
+        try:
+            with contextlib.suppress(OSError):
+                await connection.send(_program())
+            await pipe.answer(await pipe.ask({"op": "hello", **hello}))
+        except BaseException as error:
+            await pipe.close()
+            if isinstance(error, SandboxRefusal):
+                raise SandboxError(f"The sandbox cannot start. {error}.") from None
+            if isinstance(error, SandboxError):
+                raise SandboxError(connection.failure()) from None
+            raise
+        return pipe
+
+    @property
+    def alive(self) -> bool:
+        return self._ended is None
+
+    @property
+    def seconds(self) -> float:
+        return (self._ended or time.monotonic()) - self._began
+
+    def reserve(self, limit: int = 0) -> Request:
+        """A number for a request whose reply may have a payload of up to `limit` bytes."""
+        request = Request(next(self._numbers), limit, asyncio.get_running_loop().create_future())
+        if self.alive:
+            self._open[request.number] = request
+        else:
+            request.reply.set_result(None)
+        return request
+
+    async def send(self, request: Request, fields: dict[str, Any], payload: bytes = b"") -> None:
+        if self.alive:
+            try:
+                await self._connection.send(wire.encode(request.number, fields, payload))
+            except OSError:
+                self._end("its supervisor has gone")
+
+    async def ask(self, fields: dict[str, Any], payload: bytes = b"", *, limit: int = 0) -> Request:
+        request = self.reserve(limit)
+        await self.send(request, fields, payload)
+        return request
+
+    async def answer(self, request: Request, seconds: float = 0) -> Reply:
+        """Cancelling this leaves the request open, so that it can be awaited again."""
+        if not request.reply.done():
+            await asyncio.wait([request.reply], timeout=seconds + GRACE_SECONDS)
+        reply = request.reply.result() if request.reply.done() else None
+        if reply is None:
+            raise await self.abandon("it stopped answering")
+        if "error" in reply.fields:
+            raise SandboxRefusal(printable(reply.fields["error"], 32), printable(reply.fields.get("message"), 2000))
+        return reply
+
+    async def abandon(self, cause: str) -> SandboxError:
+        """End the sandbox, and give the error to raise. The first cause stands."""
+        self._end(cause)
+        await self.close()
+        return SandboxError(f"The sandbox has ended: {self._cause}. Its files are kept, and its jobs are gone.")
+
+    async def close(self) -> None:
+        self._end("it was closed")
+        self._reader.cancel()
+        await self._connection.close()
+
+    def _end(self, cause: str) -> None:
+        if self.alive:
+            self._ended, self._cause = time.monotonic(), cause
+            for request in self._open.values():
+                request.reply.set_result(None)
+            self._open.clear()
+
+    async def _read(self) -> None:
+        receive = self._connection.receive
+        try:
+            while True:
+                number, fields_size, payload_size = wire.HEADER.unpack(await receive(wire.HEADER.size))
+                request = self._open.get(number)
+                if request is None or fields_size > wire.MAX_FIELDS or payload_size > request.limit:
+                    raise ValueError
+                fields = json.loads(await receive(fields_size))
+                if not isinstance(fields, dict):
+                    raise ValueError
+                reply = Reply(cast(dict[str, Any], fields), await receive(payload_size))
+                if self._open.pop(number, None):
+                    request.reply.set_result(reply)
+        except (EOFError, OSError):
+            self._end("its supervisor has gone")
+        except (ValueError, RecursionError):
+            self._end("it sent a malformed reply")
+        await self._connection.close()
+
+
+def printable(value: object, limit: int) -> str:
+    """Bounded text with no lone surrogate, which no later encoder could take."""
+    return str(value)[:limit].encode(errors="replace").decode()

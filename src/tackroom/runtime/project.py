@@ -1,0 +1,74 @@
+"""The user's project: a git repository or a plain folder."""
+
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from tackroom.core.errors import UsageError
+from tackroom.runtime.git import Git, said, split
+
+
+@dataclass(frozen=True, slots=True)
+class Project:
+    root: Path
+    is_repository: bool
+
+
+def find_project(folder: Path) -> Project:
+    """The repository that holds this folder, or else the folder itself."""
+    if not os.path.isdir(folder):
+        problem = "is not a folder" if os.path.exists(folder) else "does not exist"
+        raise UsageError(f"{folder} {problem}. Name the project's folder with --repo.")
+    if not os.access(folder, os.R_OK | os.X_OK):
+        raise UsageError(f"{folder} cannot be read. Name a folder of your own with --repo.")
+    folder = folder.resolve()
+    done = Git.users(folder).attempt("rev-parse", "--show-toplevel")
+    if done.returncode == 0:
+        return Project(Path(os.fsdecode(done.stdout.removesuffix(b"\n"))), is_repository=True)
+    reason = said(done.stderr)
+    if "dubious ownership" in reason or "unsafe repository" in reason:
+        top = next((place for place in (folder, *folder.parents) if (place / ".git").exists()), folder)
+        raise UsageError(
+            f"{top} belongs to another user, so git will not read it. If you trust it, run "
+            f"`git config --global --add safe.directory {shlex.quote(str(top))}`."
+        )
+    if "must be run in a work tree" in reason:
+        raise UsageError(f"{folder} is a bare repository or a .git folder. Name a checkout with --repo.")
+    if "not a git repository (or any" not in reason:
+        raise UsageError(f"git cannot read the repository at {folder}: {reason}")
+    if not folder.name or folder == Path(os.path.expanduser("~")).resolve():
+        raise UsageError(
+            f"{folder} is {'your home folder' if folder.name else 'the whole file system'}, and an agent would get a "
+            "copy of all of it. Run tackroom in a project's folder, or name one with --repo."
+        )
+    return Project(folder, is_repository=False)
+
+
+def uncommitted(git: Git, *, each_file: bool = True) -> list[bytes]:
+    """The paths that differ from HEAD or are untracked. A folder that stands for all its files ends in a slash."""
+    untracked = f"--untracked-files={'all' if each_file else 'normal'}"
+    listing = git.run("status", "--porcelain", "-z", "--no-renames", "--ignore-submodules=all", untracked)
+    return list(dict.fromkeys(line[3:] for line in split(listing)))
+
+
+def settings(git: Git) -> dict[str, str]:
+    pairs = (os.fsdecode(entry).partition("\n") for entry in split(git.run("config", "-z", "--list")))
+    return {name: value if has_value else "true" for name, has_value, value in pairs}
+
+
+def global_file(git: Git, setting: str, default_name: str) -> bytes:
+    """The content of the user's own ignore or attributes file."""
+    configuration = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    return _content(git.folder / (git.maybe("config", "--path", setting) or f"{configuration}/git/{default_name}"))
+
+
+def info_file(git: Git, name: str) -> bytes:
+    return _content(git.folder / git.text("rev-parse", "--git-path", f"info/{name}"))
+
+
+def _content(path: Path) -> bytes:
+    try:
+        return path.read_bytes() + b"\n"
+    except OSError:
+        return b""

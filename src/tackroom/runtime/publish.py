@@ -1,0 +1,107 @@
+"""Putting a snapshot on a branch in the user's repository.
+
+Commits are made in the store, and only their objects and one ref reach the user's repository. So no hook runs, nothing
+is signed, and no identity is needed. They are dated by their snapshots, which makes publishing again give the same one.
+"""
+
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+
+from tackroom.core.errors import GitError
+from tackroom.core.workspace import Base, Branch, Snapshot
+from tackroom.runtime.conversion import converter
+from tackroom.runtime.git import Git, said
+from tackroom.runtime.store import DURABLE, Store
+
+
+@dataclass(frozen=True, slots=True)
+class Publisher:
+    store: Store
+    session: str
+    base: Base
+
+    @property
+    def user(self) -> Git:
+        """git in the user's checkout. Were that no longer a repository, git would find one in a folder above."""
+        root = Path(self.base.root)
+        git = Git.users(root)
+        if git.maybe("rev-parse", "--show-toplevel") != str(root):
+            raise GitError(f"{root} is no longer a git repository. If it was moved, put it back there.")
+        return git
+
+    def publish(self, snapshot: Snapshot, message: str, previous: Branch | None) -> Branch | None:
+        if self.base.kind == "folder" or (previous is None and snapshot.tree == self.base.snapshot.tree):
+            return None
+        user = self.user
+        start, tree = self.normalised(snapshot)
+        name, tip = self._free_branch(user, previous, tree)
+        # A tip beyond `previous` is one that was published just before a crash.
+        ahead = tip and (previous is None or self.store.git.is_ancestor(previous.commit, tip))
+        commit = tip if ahead else previous.commit if previous else start
+        if commit in (None, start) or self.store.snapshot(str(commit)).tree != tree:
+            commit = self._commit(tree, commit, message, snapshot)
+        assert commit
+        self.store.git.run("update-ref", self.store.ref(self.session, f"published/{commit}"), commit)
+        if commit != tip:
+            self.deliver(commit)
+            update = ("update-ref", "-m", "tackroom: publish", f"refs/heads/{name}", commit, tip or "")
+            if (done := user.configured(DURABLE).attempt(*update)).returncode:
+                raise GitError(
+                    f"The branch {name} cannot be written: {said(done.stderr)}\n"
+                    f"Put that right, then run `tackroom resume {self.session}`."
+                )
+        return Branch(name, commit)
+
+    def normalised(self, snapshot: Snapshot) -> tuple[str | None, str]:
+        """The commit that the agent's part goes on top of, and the tree that `git add` would make of the snapshot."""
+        base, start = self.base.snapshot, self.base.commit
+        with converter(self.store, self.user) as convert:
+            if self.base.kind == "dirty":
+                tree = convert.add(start, f"{base.commit}^", base.commit)
+                start = self._commit(tree, start, "Uncommitted work from before the session", base)
+            return start, convert.add(start, base.commit, snapshot.commit)
+
+    def deliver(self, commit: str) -> None:
+        """Copy a commit into the user's repository, with its history if that has been pruned there."""
+        user = self.user.configured(DURABLE)
+        has_base = self.base.commit and user.maybe(
+            "rev-list", "--quiet", "--objects", self.base.commit, "--not", "--all"
+        )
+        wanted = f"{commit}\n^{self.base.commit}\n" if has_base == "" else f"{commit}\n"
+        with self.store.scratch() as scratch, (scratch / "pack").open("w+b") as pack:
+            packing = self.store.git.spawn("pack-objects", "-q", "--revs", "--stdout", stdout=pack)
+            if (errors := packing.communicate(wanted.encode())[1]) and packing.returncode:
+                raise self.store.git.failed("pack-objects", errors)
+            pack.seek(0)
+            command = ("unpack-objects", "-q") if has_base == "" else ("index-pack", "--stdin")
+            unpacking = user.spawn(*command, stdin=pack)
+            errors = unpacking.communicate()[1]
+            if unpacking.returncode:
+                raise user.failed(command[0], errors)
+
+    def is_ours(self, commit: str) -> bool:
+        return self.store.git.commit(self.store.ref(self.session, f"published/{commit}")) is not None
+
+    def _free_branch(self, user: Git, previous: Branch | None, tree: str) -> tuple[str, str | None]:
+        """A branch that may be written, and its tip. One that the user has added to or is on is left to the user."""
+        in_use = checked_out(user)
+        first = f"tackroom/{self.session}"
+        names = itertools.chain([previous.name if previous else first], (f"{first}-{n}" for n in itertools.count(2)))
+        while True:
+            name = next(names)
+            tip = user.commit(f"refs/heads/{name}")
+            if tip is None or (self.is_ours(tip) and (name not in in_use or self.store.snapshot(tip).tree == tree)):
+                return name, tip
+
+    def _commit(self, tree: str, parent: str | None, message: str, snapshot: Snapshot) -> str:
+        date = self.store.git.text("log", "-1", "--format=%cd", "--date=raw", snapshot.commit)
+        git = self.store.git.using(GIT_AUTHOR_DATE=date, GIT_COMMITTER_DATE=date)
+        text = message.replace("\0", " ").strip().encode(errors="replace") + b"\n"
+        return git.text("commit-tree", tree, *(("-p", parent) if parent else ()), data=text)
+
+
+def checked_out(user: Git) -> set[str]:
+    """The branches that any worktree of the repository is on."""
+    lines = user.text("worktree", "list", "--porcelain").splitlines()
+    return {line.removeprefix("branch refs/heads/") for line in lines if line.startswith("branch ")}

@@ -1,0 +1,34 @@
+"""What a workspace needs to know beside its files.
+
+It is the message of the base snapshot. So it is as durable as the files, and is the same in every process, whatever
+has become of the user's settings since.
+"""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+
+from tackroom.core.workspace import Snapshot
+from tackroom.runtime.store import Store
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """`ignore` ranks below .gitignore files. `excluded` paths are in no snapshot, whatever those say."""
+
+    ignore: str
+    excluded: tuple[str, ...] = ()
+    submodules: tuple[str, ...] = ()
+    autocrlf: str = "false"
+
+    def as_message(self, subject: str) -> str:
+        return f"{subject}\n\n{json.dumps(asdict(self))}"
+
+    @classmethod
+    def of(cls, store: Store, base: Snapshot) -> "Recipe":
+        fields = json.loads(store.git.run("cat-file", "commit", base.commit).splitlines()[-1])
+        return cls(fields["ignore"], tuple(fields["excluded"]), tuple(fields["submodules"]), fields["autocrlf"])
+
+    @property
+    def never(self) -> list[bytes]:
+        return [os.fsencode(path) for path in (*self.excluded, *self.submodules)]

@@ -1,0 +1,167 @@
+"""A sandbox as tools and checks see it, on any backend."""
+
+import asyncio
+import itertools
+import json
+from collections.abc import Awaitable, Callable
+from types import NoneType
+from typing import Any
+
+from tackroom.core.backend import SandboxBackend, SandboxSpec
+from tackroom.core.sandbox import CommandResult, Match, Output, SandboxRefusal, SearchResult
+from tackroom.runtime.pipe import Pipe, Reply, printable
+from tackroom.runtime.supervisor.output import MAX_KEEP, MAX_SAVED
+from tackroom.runtime.supervisor.wire import MAX_PAYLOAD
+
+SEARCH_SECONDS = 20.0
+MAX_MATCHES = 2000
+_MAX_PATH = 4096
+
+
+class Sandbox:
+    """Starts on first use, and again on the first use after it has ended.
+
+    `ignore` holds patterns that `search` skips, beside those of .gitignore files. `prepare` runs before each start,
+    while no process of the sandbox lives.
+    """
+
+    def __init__(
+        self,
+        backend: SandboxBackend,
+        spec: SandboxSpec,
+        *,
+        ignore: str = "",
+        prepare: Callable[[], Awaitable[None]] | None = None,
+        search_seconds: float = SEARCH_SECONDS,
+    ) -> None:
+        self._backend = backend
+        self._spec = spec
+        self._ignore = ignore
+        self._prepare = prepare
+        self._search_seconds = search_seconds
+        self._pipe: Pipe | None = None
+        self._turn = asyncio.Lock()
+        self._earlier_seconds = 0.0
+        self._jobs = itertools.count(1)
+
+    @property
+    def root(self) -> str:
+        return self._backend.root(self._spec)
+
+    @property
+    def seconds(self) -> float:
+        return self._earlier_seconds + (self._pipe.seconds if self._pipe else 0)
+
+    async def start(self) -> Pipe:
+        async with self._turn:
+            if self._pipe is None or not self._pipe.alive:
+                await self._retire()
+                if self._prepare:
+                    await self._prepare()
+                self._pipe = await Pipe.open(self._backend, self._spec, self._ignore)
+            return self._pipe
+
+    async def close(self) -> None:
+        async with self._turn:
+            await self._retire()
+
+    async def _retire(self) -> None:
+        if self._pipe:
+            await self._pipe.close()
+            self._earlier_seconds += self._pipe.seconds
+            self._pipe = None
+
+    async def run(self, command: str, *, timeout: float, keep: int) -> CommandResult:
+        script = _bounded(command.encode(errors="replace"))
+        try:
+            pipe = await self.start()
+        except asyncio.CancelledError:
+            return CommandResult(None, Output(""))
+        request = pipe.reserve(MAX_KEEP)
+        try:
+            await pipe.send(request, {"op": "run", "seconds": timeout, "keep": max(keep, 0)}, script)
+            reply = await pipe.answer(request, timeout)
+        except asyncio.CancelledError:
+            await pipe.send(request, {"op": "cancel"})
+            reply = await pipe.answer(request)
+        return await _result(pipe, reply)
+
+    async def start_job(self, command: str) -> str:
+        job = str(next(self._jobs))
+        await self._call({"op": "start", "job": job}, _bounded(command.encode(errors="replace")))
+        return job
+
+    async def poll_job(self, job: str, *, wait: float, keep: int) -> CommandResult:
+        fields = {"op": "poll", "job": job, "seconds": wait, "keep": max(keep, 0)}
+        return await _result(*await self._call(fields, limit=MAX_KEEP))
+
+    async def stop_job(self, job: str, *, keep: int) -> CommandResult:
+        return await _result(*await self._call({"op": "stop", "job": job, "keep": max(keep, 0)}, limit=MAX_KEEP))
+
+    async def read(self, path: str, *, limit: int) -> bytes:
+        limit = max(0, min(limit, MAX_PAYLOAD))
+        _, reply = await self._call({"op": "read", "path": path, "limit": limit}, limit=limit)
+        return reply.payload
+
+    async def write(self, path: str, data: bytes) -> None:
+        await self._call({"op": "write", "path": path}, _bounded(data))
+
+    async def list(self, path: str) -> tuple[str, ...]:
+        _, reply = await self._call({"op": "list", "path": path}, limit=MAX_SAVED)
+        return tuple(reply.payload.decode(errors="replace").split("\0")[:-1])
+
+    async def search(self, pattern: str, *, path: str, glob: str | None, limit: int) -> SearchResult:
+        limit, seconds = max(0, min(limit, MAX_MATCHES)), self._search_seconds
+        fields = {"op": "search", "pattern": pattern, "path": path, "glob": glob, "limit": limit, "seconds": seconds}
+        _, reply = await self._call(fields, limit=MAX_SAVED)
+        matches = _matches(reply.payload, limit + 1)
+        complete = reply.fields.get("exit_code") == 0
+        if not matches and reply.fields.get("timed_out"):
+            advice = "Simplify the pattern, or narrow the path"
+            raise SandboxRefusal("ETIMEDOUT", f"The search was stopped after {seconds:g} seconds. {advice}")
+        if not matches and not complete:
+            raise SandboxRefusal("EIO", f"The search failed. {reply.payload[:500].decode(errors='replace')}".strip())
+        return SearchResult(matches[:limit], truncated=len(matches) > limit or not complete)
+
+    async def _call(self, fields: dict[str, Any], payload: bytes = b"", *, limit: int = 0) -> tuple[Pipe, Reply]:
+        if len(fields.get("path", "")) > _MAX_PATH:
+            raise SandboxRefusal("ENAMETOOLONG", f"A path may have {_MAX_PATH:,} characters at most")
+        pipe = await self.start()
+        return pipe, await pipe.answer(await pipe.ask(fields, payload, limit=limit), fields.get("seconds", 0))
+
+
+def _bounded(data: bytes) -> bytes:
+    if len(data) > MAX_PAYLOAD:
+        raise SandboxRefusal("EFBIG", f"That is {len(data):,} bytes, and the limit is {MAX_PAYLOAD:,}")
+    return data
+
+
+async def _result(pipe: Pipe, reply: Reply) -> CommandResult:
+    try:
+        cut, saved = reply.get("head", int), reply.get("saved", str, NoneType)
+        output = Output(
+            head=reply.payload[:cut].decode(errors="replace"),
+            omitted=reply.get("omitted", int),
+            tail=reply.payload[cut:].decode(errors="replace"),
+            saved=saved and printable(saved, _MAX_PATH),
+            saved_bytes=reply.get("saved_bytes", int),
+        )
+        return CommandResult(reply.get("exit_code", int, NoneType), output, reply.get("timed_out", bool))
+    except ValueError:
+        raise await pipe.abandon("it sent a malformed reply") from None
+
+
+def _matches(payload: bytes, limit: int) -> tuple[Match, ...]:
+    """A search that was killed may leave half a line, so lines that make no sense are passed over."""
+    matches = []
+    for line in payload.split(b"\n", limit)[:limit]:
+        try:
+            value = json.loads(line)
+        except (ValueError, RecursionError):
+            continue
+        match value:
+            case [str(path), int(number), str(text)]:
+                matches.append(Match(printable(path, _MAX_PATH), number, printable(text, 1000)))
+            case {"error": str(code), "message": str(message)}:
+                raise SandboxRefusal(printable(code, 32), printable(message, 2000))
+    return tuple(matches)

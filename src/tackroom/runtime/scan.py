@@ -1,0 +1,137 @@
+"""Asking git which paths of a work tree may differ from an index of ours.
+
+Only `ls-files` and `diff-files` are used, which compare and list. `add` and `status` would enter a nested repository
+and obey its configuration.
+"""
+
+import contextlib
+import os
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from tackroom.runtime import tree
+from tackroom.runtime.git import Git, join, split
+from tackroom.runtime.ignores import literal
+from tackroom.runtime.recipe import Recipe
+
+# Each attempt has longer, since a slow scan may be a git that waits on a FIFO or just a large tree on a cold disk.
+_PATIENCE = (3.0, 15.0, 120.0, 600.0)
+_COUNTING_SECONDS = 10.0
+_PLACEHOLDER = b".tackroom-placeholder"
+
+
+@dataclass(frozen=True, slots=True)
+class Blob:
+    mode: bytes
+    id: bytes
+
+
+class TooMany(Exception):
+    """A tree has more files than were allowed for, or so many that they cannot be listed in a few seconds."""
+
+
+class Scanner:
+    """`ours` says that the tree is a workspace, in which obstacles may be cleared."""
+
+    def __init__(self, git: Git, recipe: Recipe, patterns: Path, id_length: int, *, ours: bool = True) -> None:
+        patterns.write_bytes(os.fsencode(recipe.ignore))
+        self._git = git
+        self._ours = ours
+        self._id_length = id_length
+        self._rules = (
+            "--exclude-per-directory=.gitignore",
+            f"--exclude-from={patterns}",
+            *(f"--exclude={os.fsdecode(literal(path))}" for path in recipe.never),
+        )
+
+    def suspects(self) -> dict[bytes, Blob | None]:
+        """Tracked paths whose status has changed, with what the index holds; and untracked ones, with None."""
+        differing, others = self._read(("diff-files", "-z", "--raw"), ("ls-files", "-zo", *self._rules))
+        records = split(differing)
+        tracked, untracked = {}, split(others)
+        for status, path in zip(records[::2], records[1::2], strict=True):
+            mode, mode_now, blob, *_ = status[1:].split()
+            tracked[path] = Blob(mode, blob)
+            if mode_now == b"160000":
+                untracked.append(path + b"/")
+        return dict.fromkeys(self._entering_repositories(untracked)) | tracked
+
+    def differing(self) -> list[bytes]:
+        return split(self._read(("diff-files", "-z", "--name-only"))[0])
+
+    def untracked(self, limit: int | None = None) -> list[bytes]:
+        return self._entering_repositories(self._others(limit), limit)
+
+    def tracked_but_ignored(self) -> list[bytes]:
+        return split(self._read(("ls-files", "-zci", *self._rules))[0])
+
+    def refresh(self) -> None:
+        """Note the status of files whose content is as the index has it, so that they stop being suspects."""
+        self._read(("update-index", "-q", "--refresh"))
+
+    def record(self, entries: dict[bytes, Blob | None]) -> set[bytes]:
+        """Put entries in the index, or take them out. Gives the paths that git will not hold, such as `.GIT/x`."""
+        gone = Blob(b"0", b"0" * self._id_length)
+        ordered = sorted(entries.items(), key=lambda item: item[1] is not None)
+        lines = (b"%s %s\t%s" % ((blob or gone).mode, (blob or gone).id, path) for path, blob in ordered)
+        errors = self._read(("update-index", "-z", "--index-info"), data=join(lines), errors=True)[0]
+        return {path for path in entries if errors and b"Ignoring path %s\n" % path in errors}
+
+    def _others(self, limit: int | None) -> list[bytes]:
+        command = ("ls-files", "-zo", *self._rules)
+        if limit is None:
+            return split(self._read(command)[0])
+        (done,) = self._attempt((command,), b"", _COUNTING_SECONDS)
+        if done.returncode > 0:
+            raise self._git.failed(command[0], done.stderr)
+        if done.returncode or done.stdout.count(b"\0") > limit:
+            raise TooMany
+        return split(done.stdout)
+
+    def _entering_repositories(self, others: list[bytes], limit: int | None = None) -> list[bytes]:
+        """git lists a nested repository as one folder, unless the index holds a path inside. So it is lent one."""
+        lent: dict[bytes, Blob | None] = {}
+        try:
+            while nested := {path + _PLACEHOLDER for path in others if path.endswith(b"/")} - lent.keys():
+                lent |= dict.fromkeys(nested)
+                self.record(dict.fromkeys(nested, Blob(tree.FILE, b"1" * self._id_length)))
+                others = self._others(limit)
+        finally:
+            if lent:
+                self.record(lent)
+        return [path for path in others if not path.endswith(b"/")]
+
+    def _read(self, *commands: tuple[str, ...], data: bytes = b"", errors: bool = False) -> list[bytes]:
+        """Run commands side by side. A job that writes meanwhile can make one fail, so each gets several attempts."""
+        for seconds in _PATIENCE:
+            results = self._attempt(commands, data, seconds)
+            failure = next((result for result in results if result.returncode), None)
+            shut_out = self._ours and any(b"Permission denied" in result.stderr for result in results)
+            if not failure and not (shut_out and seconds == _PATIENCE[0]):
+                return [result.stderr if errors else result.stdout for result in results]
+            if self._ours:
+                tree.loosen(self._git.folder)
+            Path(self._git.environment["GIT_INDEX_FILE"] + ".lock").unlink(missing_ok=True)
+        assert failure
+        raise self._git.failed(failure.args[0], failure.stderr)
+
+    def _attempt(
+        self, commands: tuple[tuple[str, ...], ...], data: bytes, seconds: float
+    ) -> list[subprocess.CompletedProcess[bytes]]:
+        if self._ours and not os.access(self._git.folder, os.R_OK | os.X_OK):
+            self._git.folder.mkdir(exist_ok=True)
+            tree.loosen(self._git.folder)
+        deadline = time.monotonic() + seconds
+        results = []
+        with contextlib.ExitStack() as running:
+            processes = [running.enter_context(self._git.spawn(*command)) for command in commands]
+            for command, process in zip(commands, processes, strict=True):
+                try:
+                    output, errors = process.communicate(data, max(deadline - time.monotonic(), 0.1))
+                except subprocess.TimeoutExpired:
+                    process.kill()
+                    output, errors = b"", b"it did not finish in %d seconds" % seconds
+                results.append(subprocess.CompletedProcess(command, process.wait(), output, errors))
+        return results

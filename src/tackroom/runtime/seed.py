@@ -1,0 +1,178 @@
+"""A session's first files, taken from the user's project without changing anything there."""
+
+import os
+import shutil
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+
+from tackroom.core.errors import UsageError
+from tackroom.core.workspace import Base, Snapshot
+from tackroom.runtime import ignores, tree
+from tackroom.runtime.conversion import autocrlf, converter
+from tackroom.runtime.git import Git, join, some, split
+from tackroom.runtime.project import Project, global_file, info_file, settings, uncommitted
+from tackroom.runtime.recipe import Recipe
+from tackroom.runtime.scan import Scanner, TooMany
+from tackroom.runtime.store import Store
+from tackroom.runtime.tracker import Tracker
+
+# For files that are copied: a plain folder's, or uncommitted ones. Committed files have no limit.
+MAX_FILES = 50_000
+MAX_BYTES = 1 << 30
+
+
+def seed(home: Path, session: str, folder: Path, project: Project, *, dirty: bool) -> tuple[Base, tuple[str, ...]]:
+    """Fill a new workspace's folder. Gives the base, and what the user should know about it."""
+    if home == project.root:
+        raise UsageError(f"TACKROOM_HOME is the project itself, {home}. Set it to a folder of its own.")
+    excluded = (str(home.relative_to(project.root)),) if home.is_relative_to(project.root) else ()
+    if project.is_repository:
+        return _from_repository(home, session, folder, project.root, excluded, dirty)
+    store = Store.of(home, project.root, "sha1")
+    store.create()
+    own = global_file(Git.users(project.root), "core.excludesFile", "ignore")
+    recipe = Recipe(os.fsdecode(ignores.default_patterns(()) + own), excluded)
+    tracker = Tracker(store, session, folder, recipe, None)
+    notes = _copy(project.root, _untracked(store, recipe, project.root), tracker.files, executable_bit=True)
+    snapshot = tracker.save(recipe.as_message("The folder"), always=True)
+    note = f"{project.root} is not a git repository, so there will be no branch: `changes apply` brings the result in."
+    return Base(str(project.root), "folder", snapshot), (note, *notes)
+
+
+def _from_repository(
+    home: Path, session: str, folder: Path, root: Path, excluded: tuple[str, ...], dirty: bool
+) -> tuple[Base, tuple[str, ...]]:
+    user = Git.users(root)
+    config, commit = settings(user), user.commit("HEAD")
+    branch = (user.maybe("symbolic-ref", "--quiet", "HEAD") or "").removeprefix("refs/heads/") or None
+    store = Store.of(home, root, config.get("extensions.objectformat", "sha1"))
+    store.create()
+    notes = []
+    if commit:
+        partial = any(key == "extensions.partialclone" or key.endswith(".promisor") for key in config)
+        store.take_history(user, commit, shallow=partial)
+        notes += ["This is a partial clone, so the agent sees no history before HEAD."] if partial else []
+    else:
+        notes.append("The repository has no commits yet.")
+
+    entries = [entry.split(b"\t", 1) for entry in split(store.git.run("ls-tree", "-rz", commit))] if commit else []
+    submodules = [path for kind, path in entries if kind.startswith(b"160000")]
+    tracked = [path for kind, path in entries if not kind.startswith(b"160000")]
+    ignore = ignores.default_patterns(tracked) + global_file(user, "core.excludesFile", "ignore")
+    ignore += info_file(user, "exclude")
+    recipe = Recipe(os.fsdecode(ignore), excluded, tuple(map(os.fsdecode, submodules)), autocrlf(config))
+    if submodules:
+        notes.append(f"Submodules are empty folders in the sandbox, and cannot be changed: {some(submodules)}.")
+
+    tracker = Tracker(store, session, folder, recipe, None)
+    if commit:
+        tracker.restore(_without(store, commit, recipe.never, [path for _, path in entries]))
+        with converter(store, user) as convert:
+            kept = [path for path in tracked if not _under(path, recipe.never)] if excluded else tracked
+            if filtered := convert.check_out(commit, kept, tracker.files):
+                notes.append(
+                    f"The sandbox has only pointers or stored forms for LFS and filtered files: {some(filtered)}."
+                )
+    clean = tracker.save(recipe.as_message("The checkout"), always=True)
+
+    work = _worth_taking(store, recipe, uncommitted(user, each_file=dirty), set(tracked))
+    if work and not dirty:
+        notes.append(f"Uncommitted work is left out: {some(work)}. --dirty takes it in.")
+    elif work:
+        paths = [path for path in work if not path.endswith(b"/")]
+        if nested := [path.rstrip(b"/") for path in work if path.endswith(b"/")]:
+            paths += [path for path in _untracked(store, recipe, root) if _under(path, nested)]
+        notes += _copy(root, paths, tracker.files, executable_bit=config.get("core.filemode") != "false")
+        snapshot = tracker.save(recipe.as_message("Uncommitted work"), also=paths)
+        if snapshot.tree != clean.tree:
+            notes.append(f"Uncommitted work is taken in: {some(work)}.")
+            return Base(str(root), "dirty", snapshot, commit, branch), tuple(notes)
+    return Base(str(root), "commit", clean, commit, branch), tuple(notes)
+
+
+def _under(path: bytes, folders: Iterable[bytes]) -> bool:
+    return any((path + b"/").startswith(folder + b"/") for folder in folders)
+
+
+def _without(store: Store, commit: str, never: list[bytes], paths: list[bytes]) -> Snapshot:
+    """A commit's files as a first snapshot. It has no parent, so the user's history is no part of a session's."""
+    with store.scratch() as scratch:
+        git = store.git.on(scratch, scratch / "index")
+        top = f"{commit}^{{tree}}"
+        if never:
+            git.run("read-tree", commit)
+            left_out = join(path for path in paths if _under(path, never))
+            git.run("update-index", "--force-remove", "-z", "--stdin", data=left_out)
+            top = git.text("write-tree")
+        return store.snapshot(git.text("commit-tree", "-m", f"Commit {commit}", top))
+
+
+def _worth_taking(store: Store, recipe: Recipe, paths: list[bytes], tracked: set[bytes]) -> list[bytes]:
+    """Uncommitted paths, less caches, dependency folders and tackroom's own state."""
+    paths = [path for path in paths if not _under(path, recipe.never)]
+    if not (others := [path for path in paths if path not in tracked]):
+        return paths
+    with store.scratch() as scratch:
+        (scratch / "files").mkdir()
+        (scratch / "ignore").write_bytes(ignores.default_patterns(tracked))
+        git = store.git.on(scratch / "files", scratch / "index").configured({"core.excludesFile": scratch / "ignore"})
+        asked = join(b"./" + path for path in others)
+        leftovers = set(split(git.attempt("check-ignore", "--no-index", "-z", "--stdin", data=asked).stdout))
+    return [path for path in paths if b"./" + path not in leftovers]
+
+
+def _untracked(store: Store, recipe: Recipe, root: Path) -> list[bytes]:
+    with store.scratch() as scratch:
+        git = store.git.on(root, scratch / "index")
+        scanner = Scanner(git, recipe, scratch / "ignore", store.id_length, ours=False)
+        try:
+            return scanner.untracked(limit=MAX_FILES)
+        except TooMany:
+            raise _too_large(root, f"{MAX_FILES:,} files") from None
+
+
+def _too_large(root: Path, limit: str) -> UsageError:
+    return UsageError(
+        f"{root} has more than {limit} outside git, which is the limit of what is copied for an agent. "
+        "Name a smaller folder with --repo, or list what is not needed in a .gitignore file."
+    )
+
+
+def _copy(root: Path, paths: list[bytes], files: Path, *, executable_bit: bool) -> list[str]:
+    """Make these paths of the workspace as they are in the project. Gives a note on any that could not be read."""
+    if len(paths) > MAX_FILES:
+        raise _too_large(root, f"{MAX_FILES:,} files")
+    if sum(_status(root, path)[1] for path in paths) > MAX_BYTES:
+        raise _too_large(root, f"{MAX_BYTES >> 30} GiB")
+    modes = {path: _status(files, path)[0] for path in paths}
+    unreadable = {path for path in paths if stat.S_ISREG(_status(root, path)[0]) and not _readable(root, path)}
+    for path in set(paths) - unreadable:
+        if modes[path]:
+            tree.delete(files, path)
+    for path in sorted(set(paths) - unreadable):
+        if entry := tree.open_entry(root, path):
+            target = files / os.fsdecode(path)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with entry.content:
+                if entry.mode == tree.LINK:
+                    target.symlink_to(os.fsdecode(entry.content.read()))
+                    continue
+                with target.open("xb") as copy:
+                    shutil.copyfileobj(entry.content, copy)
+            if entry.mode == tree.PROGRAM if executable_bit else modes[path] & stat.S_IXUSR:
+                target.chmod(0o755)
+    return [f"Files that cannot be read are left out: {some(unreadable)}."] if unreadable else []
+
+
+def _readable(root: Path, path: bytes) -> bool:
+    return os.access(os.path.join(os.fsencode(root), path), os.R_OK)
+
+
+def _status(root: Path, path: bytes) -> tuple[int, int]:
+    """Mode and size, both zero for a path that is not there."""
+    try:
+        status = os.lstat(os.path.join(os.fsencode(root), path))
+    except OSError:
+        return 0, 0
+    return status.st_mode, status.st_size

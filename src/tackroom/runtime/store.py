@@ -1,0 +1,171 @@
+"""Where a project's snapshots are kept, out of every sandbox's reach.
+
+A project has two bare repositories, shared by its sessions so that each object is stored once. `history.git` holds
+copies of the user's commits, so a session outlives whatever happens to the user's repository; its objects alone are
+shown to sandboxes. `snapshots.git` holds what agents made, and borrows from the first.
+"""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tackroom.core.errors import GitError, UsageError
+from tackroom.core.workspace import Base, FileChange, Snapshot
+from tackroom.runtime import tree
+from tackroom.runtime.git import Git, shown, split
+
+# Outranks every .gitattributes, so that bytes go in and come out unchanged.
+_RAW = "* -text -eol -crlf -filter -ident -working-tree-encoding\n"
+DURABLE = {"core.fsync": "objects,reference,pack-metadata", "core.fsyncMethod": "batch"}
+
+
+def skeleton(folder: Path, algorithm: str, config: str = "", *, head: str = "ref: refs/heads/main") -> None:
+    """An empty repository, with no template and no hook."""
+    for name in ("objects/info", "objects/pack", "refs/heads", "info"):
+        (folder / name).mkdir(parents=True)
+    extension = "" if algorithm == "sha1" else f"[extensions]\nobjectFormat = {algorithm}\n"
+    version = f"[core]\nrepositoryFormatVersion = {int(bool(extension))}\n"
+    (folder / "config").write_text(version + extension + config)
+    (folder / "HEAD").write_bytes(os.fsencode(head) + b"\n")
+
+
+def checked(session: str) -> str:
+    """A session's id becomes part of paths and of refs."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}", session):
+        raise UsageError(f"'{session}' is not a session id. `tackroom sessions` lists them.")
+    return session
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    folder: Path
+    algorithm: str
+
+    @classmethod
+    def of(cls, home: Path, root: Path, algorithm: str) -> "Store":
+        key = hashlib.sha256(os.fsencode(root) + algorithm.encode()).hexdigest()[:16]
+        return cls(home.resolve() / "journal/snapshots" / key, algorithm)
+
+    @classmethod
+    def holding(cls, home: Path, base: Base) -> "Store":
+        store = cls.of(home, Path(base.root), "sha1" if len(base.snapshot.commit) == 40 else "sha256")
+        if not store.folder.is_dir():
+            raise GitError(f"The session's snapshots are gone from {store.folder}. Restore that folder from a backup.")
+        return store
+
+    @property
+    def id_length(self) -> int:
+        return 40 if self.algorithm == "sha1" else 64
+
+    @property
+    def history(self) -> Path:
+        return self.folder / "history.git"
+
+    @property
+    def snapshots(self) -> Path:
+        return self.folder / "snapshots.git"
+
+    @property
+    def git(self) -> Git:
+        return Git.private(self.snapshots).configured(DURABLE)
+
+    def create(self) -> None:
+        """It appears whole or not at all, also when several sessions begin at once."""
+        if self.folder.is_dir():
+            return
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        draft = Store(Path(tempfile.mkdtemp(dir=self.folder.parent, prefix=".draft-")), self.algorithm)
+        for repository in (draft.history, draft.snapshots):
+            skeleton(repository, self.algorithm, "[core]\nbare = true\n[gc]\nauto = 0\n")
+        (draft.snapshots / "info/attributes").write_text(_RAW)
+        (draft.snapshots / "objects/info/alternates").write_text("../../history.git/objects\n")
+        for path in draft.folder.rglob("*"):
+            sync(path)
+        (draft.snapshots / "shallow").symlink_to("../history.git/shallow")
+        try:
+            draft.folder.rename(self.folder)
+        except OSError:
+            tree.remove(draft.folder)
+            if not self.folder.is_dir():
+                raise
+        sync(self.folder.parent)
+
+    def take_history(self, user: Git, commit: str, *, shallow: bool) -> None:
+        """Copy a commit and its ancestors, and nothing of the user's other branches or stashes."""
+        ref = f"refs/bases/{commit}"
+        with self._locked():
+            if Git.private(self.history).commit(ref):
+                return
+            for left_by_a_crash in ("shallow.lock", f"{ref}.lock"):
+                (self.history / left_by_a_crash).unlink(missing_ok=True)
+            plain = {"protocol.file.allow": "always", "protocol.version": "2", "fetch.fsckObjects": "false"}
+            fetch = user.using(GIT_DIR=self.history).configured({**DURABLE, **plain, "fetch.unpackLimit": "1"})
+            depth = "--depth=1" if shallow else "--update-shallow"
+            fetch.run("fetch", "-q", "--no-tags", "--no-recurse-submodules", depth, str(user.folder), f"{commit}:{ref}")
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        with (self.folder / "lock").open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    @contextlib.contextmanager
+    def scratch(self) -> Iterator[Path]:
+        work = self.folder.parents[2] / "work/scratch"
+        work.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=work) as folder:
+            yield Path(folder)
+
+    def ref(self, session: str, name: str) -> str:
+        return f"refs/sessions/{checked(session)}/{name}"
+
+    def snapshot(self, revision: str) -> Snapshot:
+        return Snapshot(*self.git.text("rev-parse", revision, f"{revision}^{{tree}}").split())
+
+    def paths(self, snapshot: Snapshot) -> list[bytes]:
+        return split(self.git.run("ls-tree", "-r", "-z", "--name-only", snapshot.tree))
+
+    def differing(self, old: str, new: str, kinds: str = "ADMT") -> list[bytes]:
+        return split(self.git.run("diff-tree", "-r", "-z", "--name-only", f"--diff-filter={kinds}", old, new))
+
+    def patch(self, old: str, new: str, *, binary: bool) -> bytes:
+        options = ["--binary", "--full-index"] if binary else ["--abbrev=8"]
+        return self.git.configured({"core.quotePath": "false"}).run("diff-tree", "-r", "-p", *options, old, new)
+
+    def changes(self, old: Snapshot, new: Snapshot) -> tuple[FileChange, ...]:
+        records = split(self.git.run("diff-tree", "-r", "-z", "--raw", "--numstat", old.tree, new.tree))
+        # Two records for each file, a status and a path; then one for each with its counts.
+        count = len(records) // 3
+        changes = []
+        for status, counts in zip(records[: 2 * count : 2], records[2 * count :], strict=True):
+            *numbers, path = counts.split(b"\t", 2)
+            added, removed = (None if number == b"-" else int(number) for number in numbers)
+            if status.endswith(b"A"):
+                changes.append(FileChange(shown(path), "added", added, removed))
+            else:
+                changes.append(
+                    FileChange(shown(path), "deleted" if status[-1:] == b"D" else "modified", added, removed)
+                )
+        return tuple(changes)
+
+    def export(self, snapshot: Snapshot, folder: Path) -> None:
+        """Write a snapshot's files into an empty folder."""
+        folder.mkdir(parents=True, exist_ok=True)
+        with self.scratch() as scratch:
+            git = self.git.on(folder, scratch / "index")
+            git.run("read-tree", snapshot.tree)
+            git.configured({"checkout.workers": "0"}).run("checkout-index", "--all")

@@ -1,0 +1,171 @@
+"""Taking snapshots of a workspace's files, and putting them back.
+
+An index of the host's own mirrors the last snapshot, and lets git name the few paths that may have changed. Those are
+read here, by `tree`, and handed to git as bytes. So what a snapshot holds is never up to a link or an attribute that
+the agent made, and a file that changes while it is read costs nothing but another look next time.
+"""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from tackroom.core.errors import GitError
+from tackroom.core.workspace import Snapshot
+from tackroom.runtime import tree
+from tackroom.runtime.git import join, shown
+from tackroom.runtime.importer import Importer
+from tackroom.runtime.recipe import Recipe
+from tackroom.runtime.scan import Blob, Scanner
+from tackroom.runtime.store import Store, sync
+
+MAX_SNAPSHOT_BYTES = 2 << 30
+
+# Reading unchanged files again is cheaper than rewriting the index, up to about this much. A file counts for 16 KiB.
+_WORTH_A_REFRESH = 1 << 20
+
+
+class Tracker:
+    """Not safe for two threads at once."""
+
+    def __init__(self, store: Store, session: str, folder: Path, recipe: Recipe, base: Snapshot | None) -> None:
+        self.files = folder / "files"
+        self.files.mkdir(parents=True, exist_ok=True)
+        self.base = base
+        self.current: Snapshot | None = None
+        self._store = store
+        self._session = session
+        self._ref = store.ref(session, "head")
+        self._folder = folder
+        self._git = store.git.on(self.files, folder / "index").configured({"index.skipHash": "true"})
+        self._scanner = Scanner(self._git, recipe, folder / "ignore", store.id_length)
+        self._index_is_current = True
+        self._deleted: list[bytes] = []
+
+    def save(self, message: str, *, always: bool = False, also: Iterable[bytes] = ()) -> Snapshot:
+        """The files as they are now. That is the last snapshot again where nothing differs, unless `always`.
+
+        The paths in `also` are taken even if they are ignored.
+        """
+        if self.current and not self._index_is_current:
+            self._load(self.current)
+        self._index_is_current = False
+        # A file of the base stays tracked when it comes back, even if a pattern ignores it.
+        suspects = dict.fromkeys([*self._deleted, *also]) | self._scanner.suspects()
+        with Importer(self._store.git) as importer:
+            entries, wasted = self._read(suspects, importer)
+            for path in self._scanner.record(entries) if entries else ():
+                del entries[path]
+            if any(os.path.basename(path) == b".gitignore" for path in entries):
+                entries |= self._drop_newly_ignored()
+            if entries or always or not self.current:
+                importer.commit(self._ref, self.current.commit if self.current else None, message, entries)
+                sync((self._store.snapshots / self._ref).parent)
+                self.current = self._store.snapshot(self._ref)
+        if None in entries.values() or not entries.keys().isdisjoint(self._deleted):
+            self._note_deleted(self.current)
+        if wasted > _WORTH_A_REFRESH or always:
+            self._scanner.refresh()
+        self._index_is_current = True
+        return self.current
+
+    def _read(self, suspects: dict[bytes, Blob | None], importer: Importer) -> tuple[dict[bytes, Blob | None], int]:
+        """Store what differs. Gives those entries, and the cost of reading the suspects that had not changed."""
+        entries: dict[bytes, Blob | None] = {}
+        wasted, room = 0, MAX_SNAPSHOT_BYTES
+        for path, before in suspects.items():
+            entry = self._open(path)
+            if entry is None:
+                if before:
+                    entries[path] = None
+                continue
+            with entry.content, tempfile.SpooledTemporaryFile(8 << 20, dir=str(self._folder)) as copy:
+                if entry.size > room:
+                    raise GitError(
+                        f"{shown(path)} takes one step's new files past {MAX_SNAPSHOT_BYTES >> 30} GiB, which is the "
+                        "limit of a snapshot. Files that large belong in a folder that .gitignore names."
+                    )
+                # The size is part of an object's id, and only a copy is sure to keep its size.
+                while chunk := entry.content.read(min(1 << 20, entry.size - copy.tell())):
+                    copy.write(chunk)
+                size = copy.tell()
+                digest = hashlib.new(self._store.algorithm, b"blob %d\0" % size)
+                copy.seek(0)
+                while chunk := copy.read(1 << 20):
+                    digest.update(chunk)
+                blob = Blob(entry.mode, digest.hexdigest().encode())
+                if blob == before:
+                    wasted += max(size, 16 << 10)
+                else:
+                    copy.seek(0)
+                    importer.blob(copy, size)
+                    entries[path] = blob
+                    room -= size
+        return entries, wasted
+
+    def _open(self, path: bytes) -> tree.Entry | None:
+        try:
+            return tree.open_entry(self.files, path)
+        except PermissionError:
+            tree.loosen(self.files)
+            return tree.open_entry(self.files, path)
+
+    def _drop_newly_ignored(self) -> dict[bytes, Blob | None]:
+        """Build output that the agent ignores after making it is no part of the change."""
+        if not (self.base and self.current):
+            return {}
+        added = set(self._store.differing(self.base.tree, self.current.tree, "A"))
+        dropped: dict[bytes, Blob | None] = dict.fromkeys(added.intersection(self._scanner.tracked_but_ignored()))
+        if dropped:
+            self._scanner.record(dropped)
+        return dropped
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Make the files as they were. No process of the sandbox may be alive."""
+        for left_by_a_crash in (self._folder / "index.lock", self._store.snapshots / f"{self._ref}.lock"):
+            left_by_a_crash.unlink(missing_ok=True)
+        self.files.mkdir(parents=True, exist_ok=True)
+        self._move_head(snapshot)
+        self._load(snapshot)
+        try:
+            self._put_back()
+        except (GitError, PermissionError):
+            tree.loosen(self.files)
+            self._put_back()
+
+    def _put_back(self) -> None:
+        # Tracked files come first, since the .gitignore files among them say which of the others may stay.
+        if changed := self._scanner.differing():
+            parallel = self._git.configured({"checkout.workers": "0"})
+            parallel.run("checkout-index", "--force", "-u", "-z", "--stdin", data=join(changed))
+        for path in self._deleted:
+            tree.delete(self.files, path)
+        seen: set[bytes] = set()
+        while extra := set(self._scanner.untracked()) - seen:
+            seen |= extra
+            for path in extra:
+                tree.delete(self.files, path)
+
+    def _move_head(self, snapshot: Snapshot) -> None:
+        git = self._store.git
+        head = git.commit(self._ref)
+        if head != snapshot.commit:
+            if not git.commit(snapshot.commit):
+                raise GitError(f"Snapshot {snapshot.commit} is not in {self._store.folder}. Restore it from a backup.")
+            # The journal may name later snapshots, which must stay reachable.
+            if head:
+                git.run("update-ref", self._store.ref(self._session, f"left/{head}"), head)
+            git.run("update-ref", self._ref, snapshot.commit)
+
+    def _load(self, snapshot: Snapshot) -> None:
+        # Merging keeps what the index knows of unchanged files. A power cut may have left it unreadable.
+        if self._git.attempt("read-tree", "-m", "-i", snapshot.tree).returncode:
+            (self._folder / "index").unlink(missing_ok=True)
+            self._git.run("read-tree", snapshot.tree)
+        self.current = snapshot
+        self._note_deleted(snapshot)
+        self._index_is_current = True
+
+    def _note_deleted(self, snapshot: Snapshot) -> None:
+        self._deleted = self._store.differing(self.base.tree, snapshot.tree, "D") if self.base else []

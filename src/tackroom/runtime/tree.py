@@ -1,0 +1,128 @@
+"""How the host touches a folder that a sandbox can write.
+
+A job may swap any part of a path for a link at any moment. So a path is walked one descriptor at a time, and no link
+is ever followed: nothing outside the folder can be read into a snapshot, or changed, by way of it.
+"""
+
+import contextlib
+import errno
+import io
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+FILE, PROGRAM, LINK = b"100644", b"100755", b"120000"
+
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.EINVAL, errno.ENAMETOOLONG)
+_READ_BY_GIT = (".gitignore", ".gitattributes", "HEAD", "commondir")
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A file's bytes or a link's target, with git's mode for it."""
+
+    mode: bytes
+    size: int
+    content: IO[bytes]
+
+
+@contextlib.contextmanager
+def _parent(root: Path, path: bytes) -> Iterator[tuple[int, bytes]]:
+    *folders, name = path.split(b"/")
+    descriptor = os.open(root, _FOLDER)
+    try:
+        for folder in folders:
+            outer, descriptor = descriptor, os.open(folder, _FOLDER, dir_fd=descriptor)
+            os.close(outer)
+        yield descriptor, name
+    finally:
+        os.close(descriptor)
+
+
+def open_entry(root: Path, path: bytes) -> Entry | None:
+    """None for what git cannot hold: a missing path, a folder, a FIFO, a socket. The caller closes the content."""
+    try:
+        with _parent(root, path) as (folder, name):
+            kind = os.lstat(name, dir_fd=folder).st_mode
+            if stat.S_ISLNK(kind):
+                target = os.readlink(name, dir_fd=folder)
+                return Entry(LINK, len(target), io.BytesIO(target))
+            if not stat.S_ISREG(kind):
+                return None
+            descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    except OSError as error:
+        if error.errno in _ABSENT:
+            return None
+        raise
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode):
+        os.close(descriptor)
+        return None
+    return Entry(PROGRAM if status.st_mode & stat.S_IXUSR else FILE, status.st_size, open(descriptor, "rb"))
+
+
+def read_small(root: Path, path: bytes) -> bytes | None:
+    """The start of a regular file, or None."""
+    with contextlib.suppress(OSError):
+        if entry := open_entry(root, path):
+            with entry.content:
+                return None if entry.mode == LINK else entry.content.read(8192)
+    return None
+
+
+def delete(root: Path, path: bytes) -> None:
+    """Delete a file, and the folders that this leaves empty."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError), _parent(root, path) as place:
+        os.unlink(place[1], dir_fd=place[0])
+    with contextlib.suppress(OSError):
+        while path := os.path.dirname(path):
+            with _parent(root, path) as (folder, name):
+                os.rmdir(name, dir_fd=folder)
+
+
+def make_mount_point(root: Path, path: str) -> bool:
+    """Whether `path` is now a real folder, reached through real folders that were already there."""
+    try:
+        with _parent(root, os.fsencode(path)) as (folder, name):
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(name, dir_fd=folder)
+            return stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode)
+    except OSError:
+        return False
+
+
+def loosen(root: Path) -> None:
+    """Clear what would keep git from reading a tree: modes that shut the owner out, and FIFOs that git would open."""
+    root.chmod(root.stat().st_mode | stat.S_IRWXU)
+    with contextlib.suppress(OSError, RecursionError):
+        for _, folders, names, descriptor in os.fwalk(root):
+            for name in (*folders, *names):
+                # Python reports a link that appeared meanwhile as ValueError or NotImplementedError.
+                with contextlib.suppress(OSError, ValueError, NotImplementedError):
+                    _loosen(descriptor, name)
+
+
+def _loosen(folder: int, name: str) -> None:
+    mode = os.lstat(name, dir_fd=folder).st_mode
+    needed = stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR
+    if stat.S_ISFIFO(mode) and name in _READ_BY_GIT:
+        os.unlink(name, dir_fd=folder)
+    elif not stat.S_ISLNK(mode) and mode & needed != needed:
+        os.chmod(name, stat.S_IMODE(mode) | needed, dir_fd=folder, follow_symlinks=False)
+
+
+def remove(path: Path) -> None:
+    """Delete whatever is there, whatever its modes."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    try:
+        shutil.rmtree(path)
+    except PermissionError:
+        loosen(path)
+        shutil.rmtree(path)
