@@ -50,7 +50,7 @@ def open_model(
     if provider == "local":
         from tackroom.models.local.backend import LocalModel
 
-        return LocalModel(model, progress=progress)
+        return LocalModel(model, environ, progress=progress)
 
     from tackroom.models.endpoint import resolve
 

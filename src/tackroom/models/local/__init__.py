@@ -1,1 +1,1 @@
-"""Small models that run in this process, with no key and no server."""
+"""Small models that run on this machine, with no key and no server."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 class LocalChoice:
     hub_id: str
     download_bytes: int
+    context_window: int
     summary: str
 
     @property
@@ -18,6 +19,8 @@ class LocalChoice:
 
 
 LOCAL_MODELS: Mapping[str, LocalChoice] = {
-    "local": LocalChoice("HuggingFaceTB/SmolLM2-1.7B-Instruct", 3_426_000_000, "in process, for small edits"),
-    "local:tiny": LocalChoice("HuggingFaceTB/SmolLM2-135M-Instruct", 272_000_000, "in process, to see tackroom work"),
+    "local": LocalChoice("HuggingFaceTB/SmolLM2-1.7B-Instruct", 3_426_000_000, 8192, "embedded, for small edits"),
+    "local:tiny": LocalChoice(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", 272_000_000, 8192, "embedded, to see tackroom work"
+    ),
 }

@@ -1,0 +1,75 @@
+"""`local`, `local:tiny` and `local:HUB_ID_OR_FOLDER` as a `ModelBackend`."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from tackroom.core.errors import UsageError
+from tackroom.core.messages import AssistantMessage, Message, Text, ToolCall, ToolMessage
+from tackroom.core.model import Model, ModelInfo, ModelRequest, Reply, Usage
+from tackroom.models.local.catalog import LOCAL_MODELS
+from tackroom.models.local.dialogue import style_for, turns_for
+from tackroom.models.local.engine import Engine, Source
+from tackroom.models.prices import FREE
+
+_MAX_OUTPUT = 512
+_engines: dict[Source, Engine] = {}
+
+
+class LocalModel:
+    def __init__(self, model: Model, environ: Mapping[str, str], *, progress: bool) -> None:
+        source = _source(model.name)
+        if not all(map(find_spec, ("mistralrs", "huggingface_hub"))):
+            raise UsageError(f"The model {model.name} needs the `local` extra. Run: pip install 'tackroom[local]'")
+        window = LOCAL_MODELS[model.name].context_window if model.name in LOCAL_MODELS else None
+        self.info = ModelInfo(
+            model.name, model.max_output or _MAX_OUTPUT, model.context_window or window, model.price or FREE
+        )
+        self._engine = _engines.get(source) or _engines.setdefault(source, Engine(source, environ, progress=progress))
+
+    async def ask(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
+        style = style_for(request.prompt)
+        turns, grammar = turns_for(style, request.messages), style.grammar(closing=False)
+        # Under a grammar, what is text for a person is known only at the end.
+        made = await self._engine.generate(turns, grammar, request.max_output, None if grammar else on_text)
+        part, usage = style.read(made.text), made.usage
+        left = request.max_output - usage.output_tokens
+        if left > 0 and _just_succeeded(part, request.messages):
+            # At temperature 0 it would repeat this call for ever, and an append would land each time.
+            made = await self._engine.generate(turns, style.grammar(closing=True), left, None)
+            part = style.read(made.text)
+            usage = Usage(usage.input_tokens, usage.output_tokens + made.usage.output_tokens)
+        if made.cut:
+            # Half a command may still be a command, and a different one.
+            part = Text(made.text)
+        if grammar and isinstance(part, Text) and part.text:
+            on_text(part.text)
+        return Reply(() if part == Text("") else (part,), "length" if made.cut else "end", usage)
+
+    async def close(self) -> None:
+        """The model stays loaded for the next session, until the process ends."""
+
+
+def _source(name: str) -> Source:
+    if choice := LOCAL_MODELS.get(name):
+        return Source(name, choice.hub_id, choice.size)
+    location = name.partition(":")[2]
+    if os.path.isdir(folder := os.path.expanduser(location)):
+        return Source(name, str(Path(folder).resolve()))
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", location, re.ASCII):
+        raise UsageError(
+            f"'{location}' is neither a folder nor a Hugging Face id of the form OWNER/NAME. "
+            f"Give one of those, or use {' or '.join(LOCAL_MODELS)}."
+        )
+    return Source(name, location)
+
+
+def _just_succeeded(part: Text | ToolCall, messages: Sequence[Message]) -> bool:
+    match part, messages[-2:]:
+        case ToolCall(name, arguments), [AssistantMessage() as last, ToolMessage(failed=False) as result]:
+            # A command's exit code is in its result, whether or not the call counts as failed.
+            failed = re.search(r"\[exit code [1-9]\d*\]\s*$", result.text)
+            return not failed and any((call.name, call.arguments) == (name, arguments) for call in last.calls)
+    return False

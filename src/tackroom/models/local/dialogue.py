@@ -1,0 +1,182 @@
+"""A session as a small model can follow it, and the model's text as ordinary calls.
+
+These models make no reliable native tool calls. So an agent with a shell gets one shell line a reply, after worked
+examples. Any other agent with tools gets JSON that is constrained, token by token, to the tools' schemas.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from tackroom.core.messages import AssistantMessage, Message, Text, ToolCall, ToolMessage, UserMessage
+from tackroom.core.model import Prompt
+from tackroom.models.local.examples import SHELL_RULES, examples_for
+from tackroom.models.wire.format import legal_arguments, well_formed
+
+# Characters of one tool result. The window is small, and a CPU reads a few hundred tokens a second at best.
+_RESULT_LIMIT = 3000
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    role: Literal["system", "user", "assistant"]
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Grammar:
+    kind: Literal["regex", "json_schema"]
+    source: str
+
+
+class Style(Protocol):
+    def opening(self, task: str) -> list[Turn]: ...
+
+    def grammar(self, *, closing: bool) -> Grammar | None:
+        """What a reply may be. With `closing`, it may only be the final answer."""
+
+    def write(self, part: Text | ToolCall) -> str: ...
+
+    def read(self, text: str) -> Text | ToolCall: ...
+
+
+def style_for(prompt: Prompt) -> Style:
+    if any(tool.name == "shell" and "command" in tool.parameters.get("properties", ()) for tool in prompt.tools):
+        return ShellStyle(prompt)
+    return JsonStyle(prompt) if prompt.tools else PlainStyle(prompt)
+
+
+def turns_for(style: Style, messages: Sequence[Message]) -> list[Turn]:
+    said = [message.text for message in messages if isinstance(message, UserMessage) and message.source == "user"]
+    turns = style.opening(said[0] if said else "")
+    task = ""
+    for message in messages:
+        if isinstance(message, AssistantMessage):
+            parts: Sequence[Text | ToolCall] = message.calls or [Text(message.text)]
+            turn = Turn("assistant", "\n".join(map(style.write, parts)))
+        elif isinstance(message, ToolMessage):
+            turn = Turn("user", _clipped(message.text))
+        elif message.source == "user":
+            task = message.text
+            turn = Turn("user", task)
+        else:
+            # A small model acts on the last thing that it read, so the task is said again.
+            turn = Turn("user", _joined(_clipped(message.text), task))
+        # Many chat templates refuse two turns of one role in a row.
+        if turns and turns[-1].role == turn.role:
+            turn = Turn(turn.role, _joined(turns.pop().text, turn.text))
+        turns.append(turn)
+    return [Turn(turn.role, well_formed(turn.text)) for turn in turns]
+
+
+@dataclass(frozen=True, slots=True)
+class ShellStyle:
+    prompt: Prompt
+
+    def opening(self, task: str) -> list[Turn]:
+        turns = _system(SHELL_RULES, self.prompt.instructions)
+        for example in examples_for(task):
+            turns.append(Turn("user", example.task))
+            for command, result in example.steps:
+                turns += [Turn("assistant", command), Turn("user", result)]
+            turns.append(Turn("assistant", example.answer))
+        return turns
+
+    def grammar(self, *, closing: bool) -> Grammar:
+        # A command starts as the name or path of a program does, which rules out prose and code fences.
+        answer = r"Done\.[^\n]*"
+        return Grammar("regex", answer if closing else rf"{answer}|[a-z./][^\n]+")
+
+    def write(self, part: Text | ToolCall) -> str:
+        if isinstance(part, Text):
+            return part.text
+        command = legal_arguments(part.arguments).get("command") if part.name == "shell" else None
+        return command if isinstance(command, str) else f"{part.name} {part.arguments}"
+
+    def read(self, text: str) -> Text | ToolCall:
+        return Text(text) if text.startswith("D") else ToolCall("shell", json.dumps({"command": text.strip()}))
+
+
+@dataclass(frozen=True, slots=True)
+class JsonStyle:
+    prompt: Prompt
+
+    def opening(self, task: str) -> list[Turn]:
+        rules = (
+            'Reply with one JSON object. To use a tool: {"tool": NAME, "arguments": {...}}. You then get its result. '
+            'When the task is done: {"answer": TEXT}. The tools are:'
+        )
+        tools = (f"- {tool.name}: {tool.description} {json.dumps(tool.parameters)}" for tool in self.prompt.tools)
+        return _system(self.prompt.instructions, "\n".join([rules, *tools]))
+
+    def grammar(self, *, closing: bool) -> Grammar:
+        choices = [_object(answer={"type": "string"})]
+        for tool in () if closing else self.prompt.tools:
+            # A small model invents arguments wherever a schema leaves room for them.
+            parameters = {"additionalProperties": False} | tool.parameters
+            arguments = _rebased(parameters, f"#/anyOf/{len(choices)}/properties/arguments")
+            choices.append(_object(tool={"const": tool.name}, arguments=arguments))
+        # Lenient: a keyword that the grammar cannot express is left to the tool's own validation.
+        options = {"lenient": True, "whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+        return Grammar("json_schema", json.dumps({"anyOf": choices, "x-guidance": options}))
+
+    def write(self, part: Text | ToolCall) -> str:
+        if isinstance(part, Text):
+            return json.dumps({"answer": part.text}, ensure_ascii=False)
+        return json.dumps({"tool": part.name, "arguments": legal_arguments(part.arguments)}, ensure_ascii=False)
+
+    def read(self, text: str) -> Text | ToolCall:
+        fields = legal_arguments(text)
+        if "tool" in fields:
+            return ToolCall(fields["tool"], json.dumps(fields["arguments"]))
+        return Text(fields.get("answer", text))
+
+
+@dataclass(frozen=True, slots=True)
+class PlainStyle:
+    prompt: Prompt
+
+    def opening(self, task: str) -> list[Turn]:
+        return _system(self.prompt.system, self.prompt.instructions)
+
+    def grammar(self, *, closing: bool) -> None:
+        return None
+
+    def write(self, part: Text | ToolCall) -> str:
+        return part.text if isinstance(part, Text) else f"{part.name} {part.arguments}"
+
+    def read(self, text: str) -> Text:
+        return Text(text)
+
+
+def _system(*texts: str) -> list[Turn]:
+    return [Turn("system", text)] if (text := _joined(*texts)) else []
+
+
+def _joined(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
+
+
+def _clipped(text: str) -> str:
+    if len(text) <= _RESULT_LIMIT:
+        return text
+    half = _RESULT_LIMIT // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[-half:]}"
+
+
+def _object(**properties: object) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def _rebased(schema: Any, root: str) -> Any:
+    """A schema whose references still resolve once it is nested at `root`."""
+    if isinstance(schema, list):
+        return [_rebased(item, root) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: re.sub("^#", root, value) if key == "$ref" and isinstance(value, str) else _rebased(value, root)
+        for key, value in schema.items()
+    }

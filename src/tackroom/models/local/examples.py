@@ -1,0 +1,46 @@
+"""Worked examples of everyday shell tasks. A small model follows examples far better than it follows rules."""
+
+import re
+from dataclasses import dataclass
+
+SHELL_RULES = (
+    "You do tasks in a Linux shell. Reply with one shell command and nothing else. You then get its output and exit "
+    "code. Copy file names and text from the task exactly. When the task is done, reply: Done."
+)
+
+_OK = "[exit code 0]"
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    task: str
+    steps: tuple[tuple[str, str], ...]
+    answer: str = "Done."
+
+
+EXAMPLES = (
+    Example("Rename draft.md to final.md", (("mv draft.md final.md", _OK),)),
+    Example("Delete the file old.log", (("rm old.log", _OK),)),
+    Example("Make a folder called build", (("mkdir -p build", _OK),)),
+    Example("Append the line 'see you soon' to the end of letter.txt", (("echo 'see you soon' >> letter.txt", _OK),)),
+    Example(
+        "In app.ini, change the value of retries to 5",
+        (
+            ("cat app.ini", f"name = demo\nretries = 2\n{_OK}"),
+            ("sed -i 's/retries = 2/retries = 5/' app.ini", _OK),
+        ),
+    ),
+    Example("Write 'Back at 3 pm' into status.md", (("echo 'Back at 3 pm' > status.md", _OK),)),
+    Example("I need a new file named OWNER with the text blue team in it.", (("echo 'blue team' > OWNER", _OK),)),
+    Example("Create a file fruit.txt containing ripe green pears", (("echo 'ripe green pears' > fruit.txt", _OK),)),
+)
+
+
+def examples_for(task: str) -> list[Example]:
+    """All of them, with those that share most words with the task last: a small model copies what is nearest."""
+    words = _words(task)
+    return sorted(EXAMPLES, key=lambda example: len(words & _words(example.task)))
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[a-z]+", text.lower()))

@@ -1,0 +1,134 @@
+"""The child process that holds an embedded model. Requests and answers are lines of JSON on its stdin and stdout.
+
+mistralrs holds Python's interpreter lock for the whole of a load, logs to stdout, and cannot be interrupted. In a
+thread it would freeze every session and Ctrl-C for half a minute. In a child it can simply be killed.
+"""
+
+import fcntl
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import redirect_stderr
+from pathlib import Path
+from typing import Any
+
+# Not the other copies of the weights that a repository often holds.
+_WANTED = ["*.json", "*.jinja", "merges.txt", "model*.safetensors"]
+# Larger weights are quantised to 8 bits as they load. A tiny model cannot spare the precision.
+_QUANTISE_ABOVE = 10**9
+
+
+class Unavailable(Exception):
+    """The model cannot be had. The message gives the cause and the fix."""
+
+
+def main() -> None:
+    settings = json.loads(sys.argv[1])
+    _die_with(settings["lifeline"])
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    try:
+        runner = _load(_fetch(settings["source"], settings["progress"], settings["size"]))
+    except Unavailable as error:
+        print(json.dumps({"error": str(error)}), file=answers)
+        return
+    for line in sys.stdin:
+        for answer in _generate(runner, json.loads(line)):
+            print(json.dumps(answer), file=answers)
+
+
+def _die_with(lifeline: int) -> None:
+    """When the parent's end of this pipe closes, however it died, the kernel ends this process with SIGIO."""
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def _fetch(source: str, progress: int | None, size: str | None) -> Path:
+    with open(os.devnull if progress is None else progress, "w", encoding="utf-8", buffering=1) as terminal:
+        folder = Path(source) if Path(source).is_absolute() else _cached(source)
+        if folder is None:
+            print(f"Downloading {source}{f' ({size})' if size else ''} from Hugging Face, once.", file=terminal)
+            with redirect_stderr(terminal):
+                folder = _download(source, bar=terminal.isatty())
+    if missing := _missing(folder):
+        raise Unavailable(f"{source} has no {missing}. Choose a chat model with safetensors weights.")
+    return folder
+
+
+def _cached(hub_id: str) -> Path | None:
+    """A whole copy is used without asking the hub, so that it works offline."""
+    from huggingface_hub import snapshot_download
+
+    try:
+        folder = Path(snapshot_download(hub_id, allow_patterns=_WANTED, ignore_patterns="*/*", local_files_only=True))
+    except OSError:
+        return None
+    return None if _missing(folder) else folder
+
+
+def _download(hub_id: str, *, bar: bool) -> Path:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    if not bar:
+        disable_progress_bars()
+    try:
+        return Path(snapshot_download(hub_id, allow_patterns=_WANTED, ignore_patterns="*/*"))
+    # The hub's errors and those of its HTTP and storage libraries share no base class.
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise Unavailable(
+            f"cannot download {hub_id} ({cause}). Check the name, the network and free disk space, and HF_TOKEN if "
+            "the model is gated. A copy on disk works too, as local:FOLDER."
+        ) from error
+
+
+def _missing(folder: Path) -> str | None:
+    index = folder / "model.safetensors.index.json"
+    try:
+        weights = (
+            set(json.loads(index.read_bytes())["weight_map"].values()) if index.exists() else {"model.safetensors"}
+        )
+    except (ValueError, LookupError, TypeError):
+        return f"readable {index.name}"
+    needed = ("config.json", "tokenizer.json", "tokenizer_config.json", *sorted(weights))
+    return next((name for name in needed if not (folder / name).is_file()), None)
+
+
+def _load(folder: Path) -> Any:
+    import mistralrs
+
+    large = sum(file.stat().st_size for file in folder.glob("*.safetensors")) > _QUANTISE_ABOVE
+    which: Any = mistralrs.Which.Plain(model_id=str(folder), dtype=mistralrs.ModelDType.F32)
+    try:
+        return mistralrs.Runner(which=which, in_situ_quant="Q8_0" if large else None, token_source="none")
+    except ValueError as error:
+        raise Unavailable(
+            f"cannot load the model in {folder} ({str(error)[:300]}). Choose a chat model that mistral.rs supports, "
+            "or delete a damaged download."
+        ) from error
+
+
+def _generate(runner: Any, request: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    import mistralrs
+
+    chat = mistralrs.ChatCompletionRequest(
+        model="default", temperature=0, stream=True, enable_thinking=False, **request
+    )
+    try:
+        for chunk in runner.send_chat_completion_request(chat):
+            choice = chunk.choices[0]
+            if choice.delta.content:
+                yield {"text": choice.delta.content}
+            if choice.finish_reason:
+                counts = [chunk.usage.prompt_tokens, chunk.usage.completion_tokens]
+                yield {"finish": choice.finish_reason, "tokens": counts}
+                return
+        yield {"error": "the model stopped without ending its reply."}
+    except ValueError as error:
+        yield {"error": str(error), "overflow": "sequence length is greater than" in str(error)}
+
+
+if __name__ == "__main__":
+    main()
