@@ -119,7 +119,8 @@ def _mapping(value: object, where: str, keys: Collection[str]) -> dict[str, Any]
 def _text(value: object, where: str) -> str:
     if not isinstance(value, str):
         raise UsageError(f"{where} must be text, not {value!r}. Put it in quotes.")
-    return value
+    # YAML leaves the two escapes of a surrogate pair as two characters, where JSON joins them.
+    return value.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
 
 
 def _amount(value: object, where: str) -> float:
