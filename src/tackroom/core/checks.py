@@ -1,5 +1,6 @@
 """What a contract says of a result."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,3 +16,13 @@ class CheckResult:
     outcome: Literal["passed", "failed", "could_not_start"]
     output: str = ""
     exit_code: int | None = None
+
+
+def verdict_of(results: Sequence[CheckResult]) -> Acceptance | None:
+    """None: a check is broken, so nothing can be said."""
+    outcomes = {result.outcome for result in results}
+    if "could_not_start" in outcomes:
+        return None
+    if "failed" in outcomes:
+        return "rejected"
+    return "accepted" if outcomes else "unchecked"

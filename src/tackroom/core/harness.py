@@ -18,6 +18,7 @@ CallTopic = Literal[
     "denied_by_person",
     "expired",
     "edited",
+    "too_long",
     "not_run",
     "interrupted",
     "undone",
@@ -30,6 +31,11 @@ CallTopic = Literal[
 # What is said between two replies.
 NoteTopic = Literal["empty", "cut_off", "refused", "rejected", "repeating", "wrap_up", "jobs_ended"]
 
+# Why a result was rejected, by the kind of check.
+CheckTopic = Literal["failed_command", "failed_protect", "failed_output", "failed_function"]
+
+Topic = CallTopic | NoteTopic | CheckTopic
+
 
 class Harness(Protocol):
     @property
@@ -37,5 +43,5 @@ class Harness(Protocol):
 
     async def prompt(self, sandbox: SandboxHandle | None) -> Prompt: ...
 
-    def word(self, topic: CallTopic | NoteTopic, **facts: str) -> str:
+    def word(self, topic: Topic, **facts: str) -> str:
         """The words are journalled, so a later harness cannot change what an earlier request held."""

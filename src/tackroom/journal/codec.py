@@ -31,8 +31,8 @@ class Row:
 
 
 @cache
-def _adapter(cls: type[Event]) -> TypeAdapter[Any]:
-    return TypeAdapter(cls)
+def _adapter(kind: str, version: int) -> TypeAdapter[Any]:
+    return TypeAdapter(KINDS[kind, version])
 
 
 def _storable(text: str) -> str:
@@ -53,7 +53,7 @@ def _lift_blobs(value: Any, place: list[str | int], found: list[tuple[list[str |
 
 def _envelope(seq: int, at: float, event: Event) -> dict[str, Any]:
     kind, version = _KIND_OF[type(event)]
-    return {"seq": seq, "at": at, "kind": kind, "v": version, "data": _adapter(type(event)).dump_python(event)}
+    return {"seq": seq, "at": at, "kind": kind, "v": version, "data": _adapter(kind, version).dump_python(event)}
 
 
 def encode(event: Event, seq: int, at: float, previous: str) -> Row:
@@ -81,7 +81,7 @@ def decode(row: Row, session: str, previous: str) -> Entry:
             holder = holder[step]
         holder[last] = row.blobs[name]
     try:
-        event = _adapter(KINDS[envelope["kind"], envelope["v"]]).validate_python(envelope["data"])
+        event = _adapter(envelope["kind"], envelope["v"]).validate_python(envelope["data"])
     except (KeyError, ValidationError):
         raise StoreError(f"{where} was written by a newer tackroom. Upgrade tackroom to open it.") from None
     return Entry(row.seq, envelope["at"], event, row.hash)

@@ -125,6 +125,14 @@ class Answered:
 
 
 @dataclass(frozen=True, slots=True)
+class Revoked:
+    """The standing approval that the answer to request `id` gave no longer holds."""
+
+    id: str
+    by: str
+
+
+@dataclass(frozen=True, slots=True)
 class CallStarted:
     """`recovery` is what becomes of the call if its end is never recorded."""
 
@@ -202,6 +210,7 @@ Event = (
     | CallDecided
     | Asked
     | Answered
+    | Revoked
     | CallStarted
     | Saved
     | CallEnded
@@ -223,6 +232,7 @@ KINDS: dict[tuple[str, int], type[Event]] = {
     ("call_decided", 1): CallDecided,
     ("asked", 1): Asked,
     ("answered", 1): Answered,
+    ("revoked", 1): Revoked,
     ("call_started", 1): CallStarted,
     ("saved", 1): Saved,
     ("call_ended", 1): CallEnded,

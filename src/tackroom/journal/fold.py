@@ -58,7 +58,7 @@ def check(state: State, events: tuple[e.Event, ...], now: float) -> None:
 def apply(state: State, entry: e.Entry) -> None:
     event = entry.event
     # Time counts while a driver works. These events come after a wait, or from a person at any time.
-    if not isinstance(event, e.Resumed | e.UserSaid | e.Answered | e.Halted | e.Reviewed | e.Stopped):
+    if not isinstance(event, e.Resumed | e.UserSaid | e.Answered | e.Revoked | e.Halted | e.Reviewed | e.Stopped):
         state.turn.seconds += max(entry.at - state.now, 0)
     elif isinstance(event, e.Halted) and event.cause == "time":
         state.turn.seconds = max(state.turn.seconds, state.limits.seconds)
@@ -71,7 +71,7 @@ def apply(state: State, entry: e.Entry) -> None:
             _resumed(state, event)
         case e.UserSaid():
             state.task = event.text if state.task is None else state.task
-            state.turn = Turn()
+            state.latest_request, state.turn, state.last_checked = event.text, Turn(), None
             state.owed = [topic for topic in state.owed if topic == "jobs_ended"]
             state.inbox.append(UserMessage(event.text))
             _wake(state)
@@ -101,6 +101,8 @@ def apply(state: State, entry: e.Entry) -> None:
                 call.started = None
         case e.Answered():
             _answered(state, event)
+        case e.Revoked():
+            state.standing = {key: given for key, given in state.standing.items() if given.id != event.id}
         case e.CallStarted():
             call = state.calls[event.call]
             call.phase, call.started = "started", event

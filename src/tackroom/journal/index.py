@@ -48,15 +48,20 @@ def post(transaction: sqlite3.Connection, state: State, entry: e.Entry) -> None:
         case e.Stopped():
             expiries = [asked.expires for _, asked in state.waiting(0) if asked.expires]
             mark(event.status, min(expiries, default=None))
-        case e.UserSaid() if state.status != "running":
+            if event.files is not None:
+                sql = "UPDATE sessions SET has_changes = ? WHERE id = ?"
+                transaction.execute(sql, (int(bool(event.files)), state.id))
+        case e.UserSaid() if state.status != "running" and not state.waiting(entry.at):
             mark("ready")
         case e.Asked():
             transaction.execute("INSERT INTO requests VALUES (?, ?, 1)", (event.id, state.id))
         case e.CallEnded() if asked := state.calls[event.call].asked:
             transaction.execute("UPDATE requests SET open = 0 WHERE id = ?", (asked.id,))
+        case e.Revoked():
+            transaction.execute("DELETE FROM standing_approvals WHERE request = ?", (event.id,))
         case e.Answered():
             transaction.execute("UPDATE requests SET open = 0 WHERE id = ?", (event.id,))
-            if state.status != "running":
+            if state.status != "running" and len(state.waiting(entry.at)) == 1:
                 mark("ready")
             if event.standing == "project":
                 asked = next(asked for _, asked in state.waiting(entry.at) if asked.id == event.id)
@@ -85,8 +90,14 @@ class Index:
         found = self._column("SELECT id FROM sessions WHERE project = ? AND agent = ? AND key = ?", project, agent, key)
         return found[0] if found else None
 
-    async def newest(self, *, project: str | None, before: str | None, limit: int) -> list[str]:
-        filters = {"project = ?": project, "number < (SELECT number FROM sessions WHERE id = ?)": before}
+    async def newest(
+        self, *, project: str | None, before: str | None, limit: int, with_changes: bool = False
+    ) -> list[str]:
+        filters = {
+            "project = ?": project,
+            "number < (SELECT number FROM sessions WHERE id = ?)": before,
+            "has_changes = ?": 1 if with_changes else None,
+        }
         used = {clause: value for clause, value in filters.items() if value is not None}
         where = " AND ".join(used) or "1 = 1"
         return self._column(
@@ -108,20 +119,17 @@ class Index:
         sql = "SELECT id, session FROM requests WHERE id >= ? AND id < ? LIMIT 5"
         return dict(self._database.query(sql, _range_of(prefix)))
 
-    async def asking(self, *, project: str | None, agent: str | None) -> list[str]:
-        """Sessions with an unanswered item, newest first."""
+    async def asking(self, *, project: str | None, agent: str | None, up_to: str | None) -> list[str]:
+        """Sessions with an unanswered item, newest first, and none newer than the session `up_to`."""
         return self._column(
             "SELECT id FROM sessions WHERE id IN (SELECT session FROM requests WHERE open = 1) "
-            "AND project = COALESCE(?, project) AND agent = COALESCE(?, agent) ORDER BY number DESC",
+            "AND project = COALESCE(?, project) AND agent = COALESCE(?, agent) "
+            "AND number <= COALESCE((SELECT number FROM sessions WHERE id = ?), number) ORDER BY number DESC",
             project,
             agent,
+            up_to,
         )
 
     async def standing(self, project: str | None = None) -> list[StandingApproval]:
         sql = "SELECT * FROM standing_approvals WHERE project = COALESCE(?, project)"
         return [StandingApproval(*row) for row in self._database.query(sql, (project,))]
-
-    async def revoke(self, request: str) -> None:
-        with self._database.transaction() as transaction:
-            transaction.execute("DELETE FROM standing_approvals WHERE request = ?", (request,))
-        await self._database.sync()

@@ -30,7 +30,7 @@ Phase = Literal["requested", "decided", "waiting", "answered", "started", "ended
 MOVES: dict[Phase, frozenset[Phase]] = {
     "requested": frozenset({"decided", "ended"}),
     "decided": frozenset({"decided", "waiting", "started", "ended"}),
-    "waiting": frozenset({"answered", "ended"}),
+    "waiting": frozenset({"answered", "waiting", "ended"}),
     "answered": frozenset({"decided", "waiting", "ended"}),
     "started": frozenset({"decided", "waiting", "ended"}),
     "ended": frozenset(),
@@ -111,6 +111,7 @@ class State:
     # `messages` is always a history that a provider accepts, once `calls` have all ended. Words that come while a
     # request or a call is in flight wait in `inbox`, so that they never part a call from its result.
     task: str | None = None
+    latest_request: str = ""
     messages: list[Message] = field(default_factory=list)
     inbox: list[UserMessage] = field(default_factory=list)
     calls: dict[str, Call] = field(default_factory=dict)
@@ -147,6 +148,9 @@ class State:
     @property
     def open_calls(self) -> list[Call]:
         return [call for call in self.calls.values() if call.phase != "ended"]
+
+    def operation_key(self, call: Call) -> str:
+        return f"{self.id}-{call.id}"
 
     def waiting(self, now: float) -> list[tuple[Call, Asked]]:
         """What a person can still answer. A cancel withdraws every request, but cannot make an outcome known."""

@@ -22,6 +22,7 @@ CREATE TABLE sessions (
     status TEXT NOT NULL,
     -- When a waiting session can go on unanswered, because a request expires.
     wake_at REAL,
+    has_changes INTEGER NOT NULL DEFAULT 0,
     UNIQUE (project, agent, key)
 );
 CREATE INDEX sessions_by_project ON sessions (project, number);

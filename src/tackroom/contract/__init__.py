@@ -1,0 +1,1 @@
+"""What counts as accepted. The application says so, never the model."""

@@ -1,0 +1,36 @@
+"""The parts of a contract that judge files: protected paths and check commands."""
+
+import posixpath
+from collections.abc import Iterator, Sequence
+
+from tackroom.core.checks import CheckResult
+from tackroom.core.globs import glob_matcher
+from tackroom.core.sandbox import SandboxHandle
+from tackroom.core.units import format_duration
+
+KEPT_OUTPUT = 8000
+_LISTED_PATHS = 20
+# The shell's own codes for "cannot execute" and "not found".
+_NEVER_RAN = (126, 127)
+
+
+def check_protected(patterns: Sequence[str], changed: Sequence[str]) -> Iterator[CheckResult]:
+    for pattern in patterns:
+        touched = list(filter(glob_matcher(pattern), changed))
+        more = [f"and {len(touched) - _LISTED_PATHS} more"] if len(touched) > _LISTED_PATHS else []
+        yield CheckResult(
+            pattern, "protect", "failed" if touched else "passed", "\n".join(touched[:_LISTED_PATHS] + more)
+        )
+
+
+async def check_command(command: str, sandbox: SandboxHandle, changed: Sequence[str], timeout: float) -> CheckResult:
+    result = await sandbox.run(command, timeout=timeout, keep=KEPT_OUTPUT)
+    output = result.output
+    text = f"{output.head}\n[{output.omitted} bytes left out]\n{output.tail}" if output.omitted else output.head
+    if result.timed_out:
+        text += f"\n[stopped after {format_duration(timeout)}]"
+    if result.exit_code == 0:
+        return CheckResult(command, "command", "passed", text, 0)
+    # Where the shell complains of a file that the agent changed, the fault is the agent's and it can mend it.
+    never_ran = result.exit_code in _NEVER_RAN and not any(posixpath.basename(path) in text for path in changed)
+    return CheckResult(command, "command", "could_not_start" if never_ran else "failed", text, result.exit_code)

@@ -1,0 +1,57 @@
+"""`shell` and `job`."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from tackroom.core.sandbox import CommandResult
+from tackroom.core.tool import CallContext, Intent, ToolResult
+from tackroom.harness.tools.base import RESULT_BYTES, BuiltIn, sandbox_of
+
+JOB_WAIT_SECONDS = 60
+
+
+async def shell(
+    context: CallContext, command: str, timeout: Annotated[float, Field(gt=0)] = 120, background: bool = False
+) -> ToolResult:
+    """Run a bash command in the project's root. Each call is a new shell, with no stdin.
+
+    Args:
+        timeout: Seconds.
+        background: Start a server or long task as a job, and return at once.
+    """
+    if background:
+        started = await sandbox_of(context).start_job(command)
+        return ToolResult(f"Started job {started}. Use the job tool to read its output or stop it.", background=True)
+    result = await sandbox_of(context).run(command, timeout=timeout, keep=RESULT_BYTES)
+    stopped = (
+        f"stopped after {timeout:g} seconds; give it a longer timeout, or run it in the background"
+        if result.timed_out
+        else "interrupted before it finished"
+    )
+    return ToolResult(_report(result, stopped), failed=result.exit_code != 0)
+
+
+async def job(context: CallContext, id: str | int, action: Literal["output", "wait", "stop"]) -> ToolResult:
+    """Get a background job's new output: now, after waiting up to a minute for its end, or after stopping it."""
+    sandbox = sandbox_of(context)
+    if action == "stop":
+        return ToolResult(_report(await sandbox.stop_job(str(id), keep=RESULT_BYTES), "stopped"))
+    result = await sandbox.poll_job(str(id), wait=JOB_WAIT_SECONDS if action == "wait" else 0, keep=RESULT_BYTES)
+    return ToolResult(_report(result, "still running"), failed=bool(result.exit_code))
+
+
+def _report(result: CommandResult, without_exit_code: str) -> str:
+    output = result.output
+    text = output.head
+    if output.omitted:
+        rest = (
+            f" The first {output.saved_bytes} bytes are in {output.saved}: read or search it." if output.saved else ""
+        )
+        text += f"\n[{output.omitted} bytes left out.{rest}]\n{output.tail}"
+    ending = without_exit_code if result.exit_code is None else f"exit code {result.exit_code}"
+    return f"{text}[{ending}]" if not text or text.endswith("\n") else f"{text}\n[{ending}]"
+
+
+SHELL = BuiltIn(shell, "workspace", lambda arguments: Intent(command=arguments["command"]))
+JOB = BuiltIn(job, "workspace")

@@ -1,0 +1,86 @@
+"""`read` and `search`."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
+from tackroom.core.tool import CallContext, Intent, ToolResult
+from tackroom.harness.tools.base import (
+    FILE_BYTES,
+    RESULT_BYTES,
+    BuiltIn,
+    Unable,
+    clipped,
+    numbered,
+    sandbox_of,
+    split_lines,
+)
+
+MAX_ENTRIES = 300
+MAX_MATCHES = 100
+
+
+async def read(
+    context: CallContext, path: str, offset: Annotated[int, Field(ge=0)] = 1, limit: Annotated[int, Field(ge=1)] = 500
+) -> ToolResult:
+    """Read a text file, with each line after its number and a tab, or list a folder.
+
+    Args:
+        offset: The first line to show.
+        limit: How many lines.
+    """
+    sandbox = sandbox_of(context)
+    try:
+        data = await read_file(sandbox, path)
+    except SandboxRefusal as refusal:
+        if refusal.code != "EISDIR":
+            raise
+        entries = await sandbox.list(path)
+        more = [f"[{len(entries) - MAX_ENTRIES} more entries]"] if len(entries) > MAX_ENTRIES else []
+        return ToolResult("\n".join([*entries[:MAX_ENTRIES], *more]) or "[empty folder]")
+    if b"\0" in data:
+        raise Unable(f"{path} is not UTF-8 text ({len(data)} bytes). Inspect or convert it with a shell command.")
+    lines, first = split_lines(data), max(offset, 1)
+    if not lines:
+        return ToolResult("[empty file]")
+    if first > len(lines):
+        raise Unable(f"{path} has only {len(lines)} lines.")
+    shown = numbered(lines[first - 1 : first - 1 + limit], first)
+    if (last := first + len(shown) - 1) < len(lines):
+        shown.append(f"[Lines {first}-{last} of {len(lines)}. Go on with offset={last + 1}.]")
+    return ToolResult("\n".join(shown))
+
+
+async def read_file(sandbox: SandboxHandle, path: str) -> bytes:
+    try:
+        return await sandbox.read(path, limit=FILE_BYTES)
+    except SandboxRefusal as refusal:
+        advice = {
+            "ENOENT": f"There is no file {path}. Paths start at the project's root; read a folder to list it.",
+            "EFBIG": f"{path} is over {FILE_BYTES // 2**20} MiB. Use a shell command, such as sed, on a part of it.",
+        }
+        raise SandboxRefusal(refusal.code, advice.get(refusal.code, str(refusal))) from None
+
+
+async def search(context: CallContext, pattern: str, path: str = ".", glob: str | None = None) -> ToolResult:
+    """Find lines that match a regular expression, in files that git does not ignore.
+
+    Args:
+        glob: Only files like this, such as *.py
+    """
+    found = await sandbox_of(context).search(pattern, path=path, glob=glob, limit=MAX_MATCHES)
+    rows, room, truncated = [], RESULT_BYTES, found.truncated
+    for match in (match for match in found.matches if not context.hidden(match.path)):
+        row = f"{match.path}:{match.line}:{clipped(match.text)}"
+        if (room := room - len(row.encode(errors="replace"))) < 0:
+            truncated = True
+            break
+        rows.append(row)
+    if truncated:
+        rows.append("[There may be more. Narrow the pattern, the path or the glob.]")
+    return ToolResult("\n".join(rows) or "No matches.")
+
+
+READ = BuiltIn(read, "none", lambda arguments: Intent(reads=arguments["path"]))
+SEARCH = BuiltIn(search, "none", lambda arguments: Intent(reads=arguments["path"]))

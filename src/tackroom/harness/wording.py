@@ -1,0 +1,39 @@
+"""All that the model is told beside its prompt and its tools' own results."""
+
+from tackroom.core.harness import Topic
+
+WORDING: dict[Topic, str] = {
+    "unknown_tool": "There is no tool called '{tool}'. {hint}",
+    "not_json": "The arguments are not a JSON object ({problem}). Nothing ran. Send the call again.",
+    "call_cut_off": "Your reply ended before this call was complete. Nothing ran. Send it again, in smaller pieces.",
+    "invalid_arguments": "The arguments do not fit: {problem}. Nothing ran.",
+    "tool_raised": "The tool failed: {problem}",
+    "denied_by_rule": "Denied by the rule `{rule}`. Nothing ran. Do not work around it: go on without it, or say why "
+    "you cannot.",
+    "denied_by_person": "A person denied this call. Nothing ran. Their reason: {reason}",
+    "expired": "The request for approval expired. Nothing ran.",
+    "edited": "[A person changed the arguments to {arguments}]\n{result}",
+    "too_long": "{result}\n[{extra} more characters left out. Ask for less at once.]",
+    "not_run": "The user cancelled before this call ran.",
+    "interrupted": "The user cancelled while this call ran.",
+    "undone": "This call was interrupted, and its changes were undone: the files are as they were before it, though "
+    "files that git ignores may differ. Run it again if it is still needed.",
+    "sandbox_died": "The sandbox died during this call ({problem}). The files are as they were before it, though files "
+    "that git ignores may differ, and background jobs have ended.",
+    "outcome_unknown": "This call was interrupted, and it is unknown whether it took effect. Find out before you "
+    "repeat it.",
+    "settled_done": "This call was interrupted. A person confirms that it took effect, so do not repeat it. {note}",
+    "settled_failed": "This call was interrupted. A person confirms that it did not take effect. {note}",
+    "empty": "Your reply was empty. Go on with the task, or give your answer.",
+    "cut_off": "Your reply was cut off at the output limit, so it does not count. Give it again, more briefly.",
+    "refused": "Your last reply was a refusal. Do what you can of the task, or say what you cannot do.",
+    "rejected": "Your work was not accepted.\n\n{failures}\n\nFix the cause, then answer again.",
+    "repeating": "You have made the same call with the same result three times. Try something else, or say what is "
+    "in your way.",
+    "wrap_up": "Little is left of this session's {limit}. Finish the most important part now, and give your answer.",
+    "jobs_ended": "The sandbox was restarted, so your background jobs have ended. Start again any that you need.",
+    "failed_command": "The check `{name}` failed with exit code {exit_code}:\n{output}",
+    "failed_protect": "You changed files under `{name}`, which is protected. Put them back as they were:\n{output}",
+    "failed_output": "Your answer must be JSON alone, and fit the schema: {output}",
+    "failed_function": "The check `{name}` failed. {output}",
+}

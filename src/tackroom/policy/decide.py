@@ -1,0 +1,153 @@
+"""The decision on one call.
+
+A call is split into the things that it would do: each command of a line, each file read or written. For each, the
+order is `deny`, `ask`, `allow`, then the default. The call gets the strictest of those decisions.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from tackroom.core.config import PolicyConfig
+from tackroom.core.rules import Rule, Verdict
+from tackroom.core.tool import Intent
+from tackroom.policy.wildcards import arguments_match, path_match, wildcard_match
+
+_STRICTEST_FIRST: tuple[Verdict, ...] = ("deny", "ask", "allow")
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """A call as policy sees it. `locate` gives every name of a file: as written, and with its symlinks followed."""
+
+    tool: str
+    arguments: Mapping[str, Any]
+    intent: Intent
+    in_sandbox_tool: bool
+    sandboxed: bool
+    locate: Callable[[str], tuple[str, ...]]
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """`part` is the command or path that was decided on. `scopes` is what a standing approval of an `ask` covers."""
+
+    decision: Verdict
+    rule: str
+    source: str
+    part: str = ""
+    scopes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class _Deed:
+    """One thing that a call would do. Rules that name one of `names` apply, and `matches` tries their patterns."""
+
+    names: tuple[str, ...]
+    part: str
+    matches: Callable[[Rule], bool]
+    might_match: Callable[[Rule], bool] = field(default=lambda _: False)
+    changes_files: bool = False
+    needs_allowing: bool = True
+
+
+def decide(policy: PolicyConfig, subject: Subject) -> Decision:
+    decisions = [_decide_deed(policy, subject, deed) for deed in _deeds(policy, subject)]
+    if subject.intent.asks:
+        rule = f"{subject.tool}: ask"
+        decisions.append(Decision("ask", rule, "the tool's definition", scopes=(rule,)))
+    strictest = min(decisions, key=lambda each: _STRICTEST_FIRST.index(each.decision))
+    if strictest.decision != "ask":
+        return strictest
+    asks = [each for each in decisions if each.decision == "ask"]
+    scopes = tuple(dict.fromkeys(scope for each in asks for scope in each.scopes))
+    return Decision("ask", strictest.rule, strictest.source, strictest.part, scopes)
+
+
+def hidden_from_search(policy: PolicyConfig, path: str) -> bool:
+    """Reading this file would be denied or asked about, so its lines may not turn up in another tool's result."""
+    return any(
+        rule.decision != "allow"
+        and rule.tool == "read"
+        and rule.pattern is not None
+        and path_match(path, rule.pattern, restricting=True)
+        for rule in policy.rules
+    )
+
+
+def _decide_deed(policy: PolicyConfig, subject: Subject, deed: _Deed) -> Decision:
+    rules = [rule for rule in policy.rules if any(wildcard_match(name, rule.tool) for name in deed.names)]
+    matching = [rule for rule in rules if rule.pattern is None or deed.matches(rule)]
+    if rule := min(matching, key=lambda rule: _STRICTEST_FIRST.index(rule.decision), default=None):
+        decision = Decision(rule.decision, rule.text, rule.source, deed.part, (rule.text,))
+    else:
+        decision = _default(policy, subject, deed)
+    if decision.decision != "deny":
+        # Where the text cannot tell whether a restriction applies, a person must.
+        for rule in rules:
+            if rule.decision != "allow" and rule not in matching and deed.might_match(rule):
+                return Decision("ask", f"might match {rule.text}", rule.source, deed.part, (_exactly(deed),))
+    return decision
+
+
+def _default(policy: PolicyConfig, subject: Subject, deed: _Deed) -> Decision:
+    verdict: Verdict = "allow"
+    source = "built-in"
+    if subject.in_sandbox_tool and deed.needs_allowing:
+        if policy.default:
+            verdict, source = policy.default, policy.default_source
+        if verdict == "allow" and deed.changes_files and not subject.sandboxed:
+            verdict, source = "ask", "no sandbox"
+    return Decision(verdict, f"default: {verdict}", source, deed.part, (_exactly(deed),))
+
+
+def _exactly(deed: _Deed) -> str:
+    return f"{deed.names[0]}({deed.part})" if deed.part else deed.names[0]
+
+
+def _deeds(policy: PolicyConfig, subject: Subject) -> Iterator[_Deed]:
+    intent, tool = subject.intent, subject.tool
+    if intent.command is not None:
+        yield from _command_deeds(policy, subject, intent.command)
+    elif intent.writes is not None:
+        yield from _file_deeds(subject, intent.writes, ("edit", tool), changes_files=True)
+        if intent.reads is not None:
+            yield from _file_deeds(subject, intent.reads, ("read",), needs_allowing=False)
+    elif intent.reads is not None:
+        yield from _file_deeds(subject, intent.reads, ("read", tool))
+    else:
+        yield _Deed((tool,), "", partial(_names_arguments, subject.arguments))
+
+
+def _names_arguments(arguments: Mapping[str, Any], rule: Rule) -> bool:
+    return arguments_match(arguments, rule.named_patterns, restricting=rule.decision != "allow")
+
+
+def _file_deeds(
+    subject: Subject, path: str, names: tuple[str, ...], *, changes_files: bool = False, needs_allowing: bool = True
+) -> Iterator[_Deed]:
+    def matches(name: str, rule: Rule) -> bool:
+        return path_match(name, rule.pattern or "", restricting=rule.decision != "allow")
+
+    for name in subject.locate(path):
+        yield _Deed(names, name, partial(matches, name), changes_files=changes_files, needs_allowing=needs_allowing)
+
+
+def _command_deeds(policy: PolicyConfig, subject: Subject, command: str) -> Iterator[_Deed]:
+    from tackroom.policy.shell import Part, read_command
+
+    def matches(part: Part, rule: Rule) -> bool:
+        return (part.is_written_as if rule.decision == "allow" else part.runs)(rule.pattern or "")
+
+    def might_match(part: Part, rule: Rule) -> bool:
+        return part.might_run(rule.pattern or "")
+
+    line = read_command(command)
+    for part in line.parts or [Part(command)]:
+        yield _Deed((subject.tool,), part.text, partial(matches, part), partial(might_match, part), changes_files=True)
+    # With no sandbox, allowing `echo *` must not allow writing to any file. Allowing the whole tool does.
+    whole_tool = any(rule.decision == "allow" and rule.text == subject.tool for rule in policy.rules)
+    guarded = not subject.sandboxed and not whole_tool
+    for path in line.writes:
+        yield from _file_deeds(subject, path, ("edit",), changes_files=True, needs_allowing=guarded)

@@ -1,0 +1,57 @@
+"""A rule that can never match protects nothing, so it is refused before any session starts."""
+
+import shlex
+from collections.abc import Iterable, Mapping
+
+from tackroom.core.errors import did_you_mean
+from tackroom.core.globs import glob_problem
+from tackroom.core.rules import Rule
+from tackroom.policy.wildcards import wildcard_match
+
+# What people bring from other agents' settings.
+_CALLED_HERE = {"bash": "shell", "grep": "search", "glob": "search"}
+
+
+def check_rules(rules: Iterable[Rule], tools: Mapping[str, Iterable[str]]) -> None:
+    """`tools` gives the argument names of each tool that a rule may name."""
+    for rule in rules:
+        if problem := _problem(rule, tools):
+            raise rule.error(problem)
+
+
+def _problem(rule: Rule, tools: Mapping[str, Iterable[str]]) -> str | None:
+    if rule.tool == "net":
+        return "the sandbox has no network, and this version of tackroom cannot grant one. Remove the rule"
+    named = [tool for tool in tools if wildcard_match(tool, rule.tool)]
+    if not named:
+        nearest = _CALLED_HERE.get(rule.tool.lower(), rule.tool.lower())
+        return f"there is no tool called '{rule.tool}'. {did_you_mean(nearest, tools)}"
+    if rule.pattern is None:
+        return None
+    if rule.tool == "shell":
+        return _command_problem(rule.pattern)
+    if rule.tool in ("read", "edit"):
+        return glob_problem(rule.pattern)
+    if rule.tool in ("write", "search"):
+        return f"paths are ruled by {'edit' if rule.tool == 'write' else 'read'}({rule.pattern}). Write that instead"
+    if {"shell", "read", "edit", "write", "search"} & set(named):
+        return "with a pattern, it must name one built-in tool in full"
+    arguments = {argument for tool in named for argument in tools[tool]}
+    for name in rule.named_patterns.keys() - arguments:
+        return f"{rule.tool} has no argument '{name}'. {did_you_mean(name, arguments)}"
+    return None
+
+
+def _command_problem(pattern: str) -> str | None:
+    if pattern.endswith(":*"):
+        return f"a space goes before the star. Write shell({pattern[:-2]} *)"
+    words = shlex.shlex(pattern, posix=False, punctuation_chars=True)
+    words.whitespace_split, words.commenters = True, ""
+    try:
+        shlex.split(pattern)
+        operators = [word for word in words if not word.strip("();<>|&")]
+    except ValueError:
+        return "a quote in it is not closed"
+    if operators:
+        return f"each command of a line is matched by itself, without '{operators[0]}'. Write a rule for each"
+    return None

@@ -1,0 +1,205 @@
+"""What a command line would run, as far as its text can tell.
+
+Rules on commands are a convenience: a script or an interpreter can run anything. So this reads in two ways. An `allow`
+rule sees a command only as it is written. A `deny` or `ask` rule also sees through paths, variables set before it,
+wrappers, leading options and `sh -c`. What cannot be read at all is called opaque, and is never taken for harmless.
+"""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cache
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+from tackroom.policy.wildcards import wildcard_match
+
+MAX_NESTING = 8
+# A wrapper's command is looked for among this many of its words, so that matching stays linear.
+_REACH = 32
+_SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
+_WRAPPERS = {
+    *("builtin", "busybox", "chroot", "command", "coproc", "doas", "env", "exec", "find", "flock", "ionice", "nice"),
+    *("nohup", "setsid", "stdbuf", "strace", "sudo", "taskset", "time", "timeout", "watch", "xargs"),
+}
+_EXPANSIONS = {
+    *("ansi_c_string", "arithmetic_expansion", "brace_expression", "command_substitution", "expansion"),
+    *("process_substitution", "simple_expansion", "translated_string"),
+}
+_OTHER_COMMANDS = {"declaration_command", "unset_command"}
+_HARMLESS_TARGETS = {"/dev/null", "/dev/stdout", "/dev/stderr"}
+_SPLIT_WORD = re.compile(r"\S\\\n\S")
+
+
+@dataclass(frozen=True, slots=True)
+class Word:
+    """`could_be` is a glob for what the shell may turn the word into, or None where it stands for itself."""
+
+    text: str
+    could_be: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """One simple command. `words` leaves out the variables that are set before it; `written` does not."""
+
+    text: str
+    written: tuple[Word, ...] = ()
+    words: tuple[Word, ...] = ()
+    opaque: bool = False
+
+    def is_written_as(self, pattern: str) -> bool:
+        return not self.opaque and _matches(self.written, pattern)
+
+    def runs(self, pattern: str) -> bool:
+        return self.is_written_as(pattern) or any(_matches(words, pattern) for words in self._readings())
+
+    def might_run(self, pattern: str) -> bool:
+        return self.opaque or any(_might_match(words, pattern) for words in self._readings())
+
+    def _readings(self) -> Iterator[tuple[Word, ...]]:
+        for program, *rest in _unwrapped(self.words):
+            yield (program, *rest)
+            program = Word(posixpath.basename(program.text), program.could_be)
+            yield (program, *rest)
+            for index, word in enumerate(rest[:_REACH]):
+                if not word.text.startswith("-") and not (index and rest[index - 1].text.startswith("-")):
+                    break
+                yield (program, *rest[index + 1 :])
+
+
+@dataclass(slots=True)
+class CommandLine:
+    parts: list[Part] = field(default_factory=list)
+    writes: list[str] = field(default_factory=list)
+
+
+def read_command(command: str, depth: int = 0) -> CommandLine:
+    root = Parser(_bash()).parse(command.encode(errors="replace")).root_node
+    line = CommandLine()
+    if root.has_error or depth > MAX_NESTING or _SPLIT_WORD.search(command):
+        line.parts.append(Part(command, opaque=True))
+    for node in _descendants(root) if depth <= MAX_NESTING else ():
+        if node.type == "command":
+            _add_command(line, node, depth)
+        elif node.type in _OTHER_COMMANDS or _is_lone_assignment(node):
+            line.parts.append(Part(_text(node), tuple(Word(word) for word in _text(node).split())))
+        elif node.type == "file_redirect" and (target := _written_file(node)):
+            line.writes.append(target)
+        elif node.type == "heredoc_redirect" and _hides_backticks(node):
+            line.parts.append(Part(_text(node), opaque=True))
+    return line
+
+
+def _add_command(line: CommandLine, node: Node, depth: int) -> None:
+    nodes = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
+    # The grammar gives the words after a redirection to the redirection, where the shell gives them to the command.
+    statement = node
+    while statement.parent and statement.next_named_sibling is None:
+        statement = statement.parent
+    if statement.parent and statement.parent.type == "redirected_statement":
+        for redirect in statement.parent.children_by_field_name("redirect"):
+            nodes += redirect.children_by_field_name("destination")[1:]
+    words = tuple(map(_word, nodes))
+    settings = tuple(Word(_text(child)) for child in node.children if child.type == "variable_assignment")
+    opaque = bool(words) and words[0].could_be is not None
+    for script in filter(None, map(_script_of, _unwrapped(words))):
+        if any(word.could_be for word in script):
+            opaque = True
+            continue
+        inner = read_command(" ".join(word.text for word in script), depth + 1)
+        line.parts += inner.parts
+        line.writes += inner.writes
+    line.parts.append(Part(_text(node), settings + words, words, opaque))
+
+
+def _unwrapped(words: tuple[Word, ...]) -> list[tuple[Word, ...]]:
+    """Wrappers differ in their options, so any later word may be where the real command starts."""
+    wrapped = bool(words) and posixpath.basename(words[0].text) in _WRAPPERS
+    return [words[start:] for start in range(min(len(words), _REACH if wrapped else 1))]
+
+
+def _script_of(words: tuple[Word, ...]) -> tuple[Word, ...]:
+    """The words that a shell would read as a script. A script that comes on stdin could be anything."""
+    program, rest = posixpath.basename(words[0].text), words[1:]
+    if program in ("eval", "trap"):
+        return rest[:1] if program == "trap" else rest
+    if program not in _SHELLS:
+        return ()
+    for index, word in enumerate(rest):
+        if re.fullmatch(r"-[a-z]*c[a-z]*", word.text):
+            return tuple(word for word in rest[index + 1 :] if not word.text.startswith("-"))[:1]
+    reads_stdin = all(word.text.startswith("-") and word.text != "--version" for word in rest)
+    return (Word("", "*"),) if reads_stdin else ()
+
+
+def _word(node: Node) -> Word:
+    text, nodes = _text(node), list(_descendants(node))
+    unquoted = "".join(_text(inner) for inner in nodes if inner.type == "word")
+    if any(inner.type in _EXPANSIONS for inner in nodes) or re.search(r"\{.*(,|\.\.).*\}", unquoted):
+        return Word(text, "*")
+    try:
+        literal = "".join(shlex.split(text))
+    except ValueError:
+        return Word(text, "*")
+    return Word(literal, literal if re.search(r"[*?]|\[.+\]", unquoted) else None)
+
+
+def _written_file(redirect: Node) -> str | None:
+    operator = next((child.type for child in redirect.children if not child.is_named), "")
+    target = redirect.child_by_field_name("destination")
+    if target is None or ">" not in operator or (operator == ">&" and target.type == "number"):
+        return None
+    path = _word(target).text
+    return None if path in _HARMLESS_TARGETS else path
+
+
+def _is_lone_assignment(node: Node) -> bool:
+    """`PATH=. ; ls` changes what the next command is, so the assignment is a part of its own."""
+    owners = {"command", *_OTHER_COMMANDS}
+    return node.type == "variable_assignment" and node.parent is not None and node.parent.type not in owners
+
+
+def _hides_backticks(heredoc: Node) -> bool:
+    """The grammar does not look for backticks in a here-document, where the shell runs them."""
+    parts = {child.type: _text(child) for child in heredoc.children}
+    return "`" in parts.get("heredoc_body", "") and not set(parts.get("heredoc_start", "")) & set("'\"\\")
+
+
+def _matches(words: tuple[Word, ...], pattern: str) -> bool:
+    text, wanted = _joined(word.text for word in words), _joined(iter(shlex.split(pattern)))
+    return wildcard_match(text, wanted) or (wanted.endswith(" *") and wildcard_match(text, wanted[:-2]))
+
+
+def _might_match(words: tuple[Word, ...], pattern: str) -> bool:
+    for word, wanted in zip(words, shlex.split(pattern), strict=False):
+        if word.could_be is not None:
+            return fnmatchcase(wanted, word.could_be)
+        if not wildcard_match(word.text, wanted):
+            return False
+    return False
+
+
+def _joined(words: Iterator[str]) -> str:
+    """A space inside a word must not pass for a space between words."""
+    return " ".join(word.replace(" ", "\x1f") for word in words)
+
+
+def _descendants(node: Node) -> Iterator[Node]:
+    stack = [node]
+    while stack:
+        yield (node := stack.pop())
+        stack += reversed(node.children)
+
+
+def _text(node: Node) -> str:
+    return (node.text or b"").decode(errors="replace")
+
+
+@cache
+def _bash() -> Language:
+    return Language(tree_sitter_bash.language())
