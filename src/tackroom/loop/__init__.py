@@ -1,0 +1,1 @@
+"""The built-in loop, in which a model picks the next step."""

@@ -1,0 +1,101 @@
+"""The driver: ask `next_step`, do that, and again, until the session waits or ends."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar, assert_never
+
+from tackroom.core.errors import TackroomError
+from tackroom.journal.events import Entry, Halted, Stopped
+from tackroom.journal.fold import Overtaken
+from tackroom.loop.next_step import Abandon, AskModel, Evaluate, Publish, Stop, Tell, UseTools, Work, next_step
+from tackroom.steps.calls import use_tools
+from tackroom.steps.delivery import evaluate, publish
+from tackroom.steps.endings import abandon
+from tackroom.steps.notes import tell
+from tackroom.steps.request import ask_model
+from tackroom.steps.run import Run
+
+# How soon a step in flight notices what another process has appended.
+POLL_SECONDS = 0.2
+
+T = TypeVar("T")
+
+
+async def drive(run: Run) -> None:
+    """The caller holds the session's lock. If this task is cancelled, the session is left as a crash would leave it."""
+    while True:
+        await run.journal.catch_up()
+        seen, step = run.journal.head, next_step(run.state)
+        try:
+            if not isinstance(step, Stop):
+                await _work(run, step)
+            elif not await _attended(run, step, seen) and await _stop(run, step, seen):
+                return
+        except Overtaken:
+            continue
+        except Exception as error:
+            logging.getLogger("tackroom").debug("session %s failed", run.state.id, exc_info=True)
+            said = str(error) if isinstance(error, TackroomError) else f"tackroom failed: {error!r}"
+            await run.journal.append(Stopped("failed", None, said, None, _sandbox_seconds(run)), sync=True)
+            return
+
+
+async def _work(run: Run, step: Work) -> None:
+    match step:
+        case AskModel():
+            await _interruptible(run, ask_model(run))
+        case UseTools(calls, hold):
+            await _interruptible(run, use_tools(run, calls, hold=hold))
+        case Evaluate():
+            await _interruptible(run, evaluate(run))
+        case Abandon(calls):
+            await abandon(run, calls)
+        case Tell(topic, limit):
+            await tell(run, topic, limit)
+        case Publish():
+            await publish(run)
+        case _:
+            assert_never(step)
+
+
+async def _interruptible(run: Run, work: Coroutine[Any, Any, None]) -> None:
+    state = run.state
+    deadline = time.monotonic() + state.limits.seconds - state.turn.seconds
+    await _until(run, work, lambda: state.halt is not None or time.monotonic() > deadline)
+    if time.monotonic() > deadline and state.halt is None and not state.checked:
+        await run.journal.append(Halted("time"))
+
+
+async def _attended(run: Run, step: Stop, seen: Entry) -> bool:
+    """Whether someone answered while the session was kept alive for a person who is present."""
+    if step.status != "waiting" or run.attend is None:
+        return False
+    await run.journal.store.sync()
+    return await _until(run, run.attend(run.state), lambda: run.journal.head is not seen) is not False
+
+
+async def _until(run: Run, work: Coroutine[Any, Any, T], give_up: Callable[[], bool]) -> T | None:
+    task = asyncio.ensure_future(work)
+    try:
+        while not (await asyncio.wait([task], timeout=POLL_SECONDS))[0]:
+            await run.journal.catch_up()
+            if give_up():
+                break
+    finally:
+        if task.cancel():
+            await asyncio.wait([task])
+    return None if task.cancelled() else task.result()
+
+
+async def _stop(run: Run, step: Stop, seen: Entry) -> bool:
+    """False: a message or an answer came since the decision to stop, and must not be left lying."""
+    snapshot = run.state.snapshot
+    files = await run.workspace.changes(snapshot) if run.workspace and snapshot else None
+    stopped = Stopped(step.status, step.reason, step.error, files, _sandbox_seconds(run))
+    return await run.journal.append(stopped, sync=True, only_after=seen)
+
+
+def _sandbox_seconds(run: Run) -> float:
+    return round(run.workspace.sandbox_seconds, 3) if run.workspace else 0.0

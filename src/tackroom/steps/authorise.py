@@ -1,0 +1,111 @@
+"""Whether a call may run now: policy first, then the approvals that people have given."""
+
+import json
+import posixpath
+import shlex
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from tackroom.core.config import DEFAULT_TOOLS, NO_SANDBOX, AgentConfig
+from tackroom.core.ids import digest, new_pending_id
+from tackroom.core.sandbox import SandboxHandle
+from tackroom.core.tool import CallContext, Intent, Tool
+from tackroom.journal.events import Asked, CallDecided
+from tackroom.journal.state import Call
+from tackroom.policy.decide import Decision, Subject, decide, hidden_from_search
+from tackroom.steps.endings import Ends
+from tackroom.steps.run import Run
+
+
+def call_context(run: Run, call: Call) -> CallContext:
+    sandbox = run.workspace.sandbox if run.workspace else None
+
+    def hidden(path: str) -> bool:
+        return hidden_from_search(run.state.config.policy, _from_root(sandbox.root if sandbox else "/", path))
+
+    return CallContext(run.state.id, run.state.operation_key(call), sandbox, hidden)
+
+
+async def authorise(
+    run: Run, call: Call, tool: Tool, arguments: Mapping[str, Any], context: CallContext
+) -> CallDecided | None:
+    """The decision that allows the call, not yet journalled. None: it now waits for a person."""
+    state, journal, sandbox = run.state, run.journal, context.sandbox
+    try:
+        intent = await tool.intent(arguments)
+        links = await _follow_links(state.config, intent, sandbox) if sandbox else {}
+        decision = decide_call(state.config, call.tool, arguments, intent, sandbox.root if sandbox else "/", links)
+    except Exception as error:
+        intent, decision = Intent(), Decision("deny", "a guard that fails denies", f"{type(error).__name__}: {error}")
+    decided = CallDecided(call.id, decision.decision, decision.rule, decision.source)
+
+    if decision.decision == "deny":
+        await journal.append(decided)
+        raise Ends("denied", "denied_by_rule", rule=decision.rule)
+    if intent.question is not None:
+        await journal.append(decided, Asked(new_pending_id(), call.id, "question", intent.question))
+        return None
+    if decision.decision == "allow":
+        return decided
+
+    spec = tool.spec
+    definition = digest(json.dumps([spec.name, spec.description, spec.parameters, tool.effect], sort_keys=True))
+    preview = await tool.preview(arguments, context)
+    if approver := await _approver(run, call, decision, definition, preview.target):
+        return replace(decided, decision="allow", source=f"{decision.source}, {approver}")
+    expires = state.now + state.config.policy.approval_expiry
+    request = Asked(new_pending_id(), call.id, "approval", preview.text, definition, preview.target, decision.scopes)
+    await journal.append(decided, replace(request, expires=expires))
+    return None
+
+
+def decide_call(
+    config: AgentConfig, tool: str, arguments: Mapping[str, Any], intent: Intent, root: str, links: Mapping[str, str]
+) -> Decision:
+    def locate(path: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(_from_root(root, name) for name in (path, links.get(path, path))))
+
+    # Rules see the values that the tool will get, so no other spelling of an argument can slip past them.
+    plain = to_jsonable_python(arguments, fallback=str) if config.policy.rules else {}
+    in_sandbox = tool in config.tools and tool in DEFAULT_TOOLS
+    return decide(config.policy, Subject(tool, plain, intent, in_sandbox, config.sandbox != NO_SANDBOX, locate))
+
+
+async def _approver(run: Run, call: Call, decision: Decision, definition: str, target: str) -> str | None:
+    """An approval is for this call, this definition of the tool and this content of its target, until it expires."""
+    state = run.state
+    if call.approved:
+        asked, answered = call.approved
+        if asked.expires is not None and asked.expires <= state.now and not call.started:
+            raise Ends("denied", "expired")
+        # Edited arguments are the person's own, so they stand under whichever rule would now ask.
+        covered = answered.arguments is not None or set(decision.scopes) <= set(asked.scopes)
+        if covered and (asked.definition, asked.target) == (definition, target):
+            return f"approved by {answered.by} ({asked.id})"
+    standing = {key: f"{answered.by} ({answered.id})" for key, answered in state.standing.items()}
+    for approval in await run.journal.store.index.standing(state.started.project):
+        if approval.agent == state.config.name:
+            standing[approval.scope, approval.definition] = f"{approval.approver} ({approval.request})"
+    approvers = [standing.get((scope, definition)) for scope in decision.scopes]
+    return f"standing approval by {approvers[0]}" if approvers and all(approvers) else None
+
+
+async def _follow_links(config: AgentConfig, intent: Intent, sandbox: SandboxHandle) -> dict[str, str]:
+    """A rule on a path also holds for a symlink to it. Without such rules this costs nothing."""
+    path = intent.writes or intent.reads
+    if path is None or not any(rule.tool in ("read", "edit") and rule.pattern for rule in config.policy.rules):
+        return {}
+    result = await sandbox.run(f"realpath -m -- {shlex.quote(path)}", timeout=10, keep=16_000)
+    if result.exit_code != 0:
+        raise ValueError(f"cannot resolve {path}")
+    return {path: result.output.head.removesuffix("\n")}
+
+
+def _from_root(root: str, path: str) -> str:
+    """Relative to the project's root where it lies within it, and absolute elsewhere."""
+    absolute = "/" + posixpath.normpath(posixpath.join(root, path)).lstrip("/")
+    relative = posixpath.relpath(absolute, root)
+    return absolute if relative == ".." or relative.startswith("../") else relative
