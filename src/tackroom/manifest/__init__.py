@@ -1,0 +1,3 @@
+"""tackroom.yaml: its keys, and reading it with errors that give the line."""
+
+FILE_NAME = "tackroom.yaml"

@@ -1,0 +1,149 @@
+"""Reading a manifest into agents' settings."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.reader import ReaderError
+
+from tackroom.core.config import AgentConfig, ContractConfig, Limits, PolicyConfig
+from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.model import Price, Provider
+from tackroom.core.rules import Rule, Verdict
+from tackroom.manifest.keys import AgentKeys, ManifestKeys, ProviderKeys
+from tackroom.manifest.problems import describe, line_of
+
+MAX_BYTES = 256 * 1024
+_PROBLEMS_SHOWN = 10
+_VERDICTS: tuple[Verdict, ...] = ("deny", "ask", "allow")
+
+
+@dataclass(frozen=True, slots=True)
+class Manifest:
+    """`label` is how messages name the file."""
+
+    path: Path
+    label: str
+    keys: ManifestKeys
+    document: Any
+
+    def where(self, *place: str | int) -> str:
+        return f"{self.label}:{line_of(self.document, place)}"
+
+    @property
+    def agents(self) -> dict[str, AgentKeys]:
+        return self.keys.agents or {"default": AgentKeys()}
+
+    @property
+    def providers(self) -> dict[str, Provider]:
+        return {name: _provider(keys) for name, keys in self.keys.providers.items()}
+
+    def choose(self, name: str | None) -> str:
+        name = name or self.keys.default_agent
+        if name is None and len(self.agents) > 1:
+            raise UsageError(
+                f"{self.label} has several agents: {', '.join(self.agents)}. Use --agent, or set default_agent."
+            )
+        if name is not None and name not in self.agents:
+            raise UsageError(f"{self.label} has no agent called '{name}'. {did_you_mean(name, self.agents)}")
+        return name or next(iter(self.agents))
+
+    def instructions_path(self, name: str) -> Path | None:
+        file = self.agents[name].harness.instructions_file
+        return (self.path.parent / Path(file).expanduser()).resolve() if file else None
+
+    def config(self, name: str) -> AgentConfig:
+        """The model is empty where the manifest names none. The instructions file is not read: it may need trust."""
+        agent = self.agents[name]
+        permissions, contract = agent.permissions, agent.contract
+        rules = tuple(
+            Rule(verdict, text.strip(), self.where("agents", name, "permissions", verdict, index))
+            for verdict in _VERDICTS
+            for index, text in enumerate(getattr(permissions, verdict))
+        )
+        default_source = self.where("agents", name, "permissions", "default")
+        return AgentConfig(
+            model=agent.model or "",
+            name=name,
+            fallback=tuple(agent.fallback),
+            providers=self.providers,
+            instructions=agent.harness.instructions or "",
+            tools=tuple(dict.fromkeys(agent.harness.tools)),
+            sandbox=agent.runtime.sandbox,
+            policy=PolicyConfig(
+                rules, permissions.default, default_source, permissions.on_unknown, permissions.approval_expiry
+            ),
+            limits=Limits(agent.limits.budget, agent.limits.steps, agent.limits.time),
+            contract=ContractConfig(
+                tuple(contract.checks), tuple(contract.protect), contract.revisions, contract.check_timeout
+            ),
+        )
+
+    def read_instructions(self, name: str) -> str | None:
+        if (path := self.instructions_path(name)) is None:
+            return None
+        where = self.where("agents", name, "harness", "instructions_file")
+        try:
+            return read_bounded(path).decode("utf-8-sig").replace("\r\n", "\n")
+        except UnicodeDecodeError:
+            raise UsageError(f"{where}: {path} is not UTF-8 text. Save it as UTF-8.") from None
+        except UsageError as error:
+            raise UsageError(f"{where}: {error}") from None
+
+
+def read_bounded(path: Path) -> bytes:
+    try:
+        if not path.is_file():
+            raise UsageError(f"There is no file {path}. Check the path.")
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"{path} is over the limit of {MAX_BYTES // 1024} KiB. Shorten it.")
+    return data
+
+
+def parse_manifest(data: bytes, path: Path, label: str) -> Manifest:
+    document = _parse_yaml(data, label)
+    try:
+        keys = ManifestKeys.model_validate(document)
+    except ValidationError as error:
+        problems = sorted((line_of(document, each["loc"]), describe(each)) for each in error.errors())
+        raise UsageError("\n".join(f"{label}:{line}: {text}" for line, text in problems[:_PROBLEMS_SHOWN])) from None
+    manifest = Manifest(path, label, keys, document)
+    if keys.default_agent is not None and keys.default_agent not in manifest.agents:
+        hint = did_you_mean(keys.default_agent, keys.agents)
+        raise UsageError(f"{manifest.where('default_agent')}: there is no agent called '{keys.default_agent}'. {hint}")
+    return manifest
+
+
+def _parse_yaml(data: bytes, label: str) -> Any:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return YAML().load(data)
+    except MarkedYAMLError as error:
+        mark, problem = error.problem_mark or error.context_mark, str(error.problem or error.context)
+        if "\\t" in problem:
+            advice = "Indent with spaces, not tabs."
+        elif "duplicate key" in problem:
+            problem, advice = problem.split(" with value")[0], "Join the two into one."
+        else:
+            advice = "Check the indentation, and put quotes around text that holds a colon or starts with a symbol."
+        raise UsageError(f"{label}:{mark.line + 1 if mark else 1}: this is not YAML: {problem}. {advice}") from None
+    except ReaderError:
+        raise UsageError(f"{label} is not plain UTF-8 text. Save it as UTF-8.") from None
+    except RecursionError:
+        raise UsageError(f"{label} is nested too deeply to be a manifest.") from None
+    except (YAMLError, ValueError, TypeError) as error:
+        raise UsageError(f"{label} has a value that YAML cannot read: {error}. Put it in quotes.") from None
+
+
+def _provider(keys: ProviderKeys) -> Provider:
+    return Provider(
+        **keys.model_dump(exclude={"price"}), price=Price(**keys.price.model_dump()) if keys.price else None
+    )

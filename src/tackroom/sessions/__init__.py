@@ -1,0 +1,1 @@
+"""Assembly, and the commands on a session that every front end calls."""

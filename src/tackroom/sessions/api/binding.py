@@ -1,0 +1,94 @@
+"""An agent's recipe together with its store and its output's type."""
+
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from tackroom.core.config import Limits
+from tackroom.core.errors import UsageError
+from tackroom.journal.store import Store
+from tackroom.sessions import commands, driving
+from tackroom.sessions.api.recipes import AnyModel, model_name
+from tackroom.sessions.assembly import Recipe, Watch
+from tackroom.sessions.home import tackroom_home
+from tackroom.sessions.queries import find_session
+from tackroom.sessions.result import Result
+
+OutputT = TypeVar("OutputT")
+MEMORY = "memory"
+
+
+def home_of(store: str | os.PathLike[str] | None) -> Path:
+    if isinstance(store, str) and "://" in store:
+        raise UsageError("This version of tackroom keeps sessions in a folder. Give store= a path, or 'memory'.")
+    return tackroom_home() if store in (None, MEMORY) else Path(store or ".").expanduser().resolve()
+
+
+class Binding(Generic[OutputT]):
+    def __init__(self, recipe: Recipe, store: str | os.PathLike[str] | None) -> None:
+        self.recipe = recipe
+        self._home = None if store == MEMORY else home_of(store)
+        self._opening = threading.Lock()
+        self._stores: dict[int, Store] = {}
+
+    @property
+    def store(self) -> Store:
+        """Opened on first use and once per process, so that an agent can be made at import, before a server forks."""
+        with self._opening:
+            if (pid := os.getpid()) not in self._stores:
+                self._stores[pid] = Store(self._home) if self._home else _store_in_memory()
+            return self._stores[pid]
+
+    async def find(self, name: str) -> str:
+        if not isinstance(name, str):
+            raise UsageError(f"A session is named by its id, not by a {type(name).__name__}. Pass `result.session`.")
+        return await find_session(self.store, name, self.recipe.owner[0])
+
+    async def run(self, task: str, key: str | None, watch: Watch) -> Result[OutputT]:
+        return self.typed(await driving.run(self.store, self.recipe, task, watch, key=key))
+
+    async def resume(
+        self, name: str, message: str | None, watch: Watch, limits: Limits | None = None, model: AnyModel | None = None
+    ) -> Result[OutputT]:
+        recipe, changes = self.recipe, driving.Changes()
+        if limits:
+            # A limit that is left at its default is not a wish to change it, least of all to lift a budget.
+            steps = None if limits.steps == Limits().steps else limits.steps
+            time = None if limits.time == Limits().time else limits.time
+            changes = replace(changes, budget=limits.budget, steps=steps, time=time)
+        if model is not None:
+            changes = replace(changes, model=(chosen := model_name(model, recipe.config)))
+            recipe = recipe if isinstance(model, str) else replace(recipe, models={**recipe.models, chosen: model})
+        session = await self.find(name)
+        return self.typed(await driving.resume(self.store, session, watch, message, recipe=recipe, changes=changes))
+
+    async def answer(self, id: str, reply: commands.Reply) -> Result[OutputT]:
+        if not isinstance(id, str):
+            raise UsageError(f"A pending item is named by its id, not by a {type(id).__name__}. Pass `item.id`.")
+        return self.typed(await commands.answer(self.store, id, reply, owner=self.recipe.owner))
+
+    def typed(self, result: Result[Any]) -> Result[OutputT]:
+        adapter = self.recipe.answer_contract.output
+        if adapter is None or result.output is None:
+            return result
+        try:
+            return replace(result, output=adapter.validate_json(to_json(result.output)))
+        except ValidationError:
+            # The type has changed since the session ended. Its `answer` is still there to read.
+            return replace(result, output=None)
+
+
+def _store_in_memory() -> Store:
+    """Workspaces and locks still need a folder. It goes when the store does."""
+    folder = tempfile.mkdtemp(prefix="tackroom-")
+    store = Store(Path(folder), in_memory=True)
+    weakref.finalize(store, shutil.rmtree, folder, ignore_errors=True)
+    return store

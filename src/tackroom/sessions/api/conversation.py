@@ -1,0 +1,51 @@
+"""One session over many turns."""
+
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from tackroom.core.ids import new_session_id
+from tackroom.journal.index import KeyTaken
+from tackroom.sessions import driving
+from tackroom.sessions.api.binding import Binding
+from tackroom.sessions.api.history import import_history
+from tackroom.sessions.api.stream import StreamEvent, streamed
+from tackroom.sessions.api.threads import blocking, blocking_iterator
+from tackroom.sessions.assembly import Watch
+from tackroom.sessions.result import Result
+
+OutputT = TypeVar("OutputT")
+
+
+class Conversation(Generic[OutputT]):
+    """Made by `Agent.session`. Any process that gives the same `key` talks to the same session."""
+
+    def __init__(self, binding: Binding[OutputT], key: str | None, history: Iterable[Mapping[str, Any]]) -> None:
+        self.key = f"conversation-{new_session_id()}" if key is None else key
+        self._binding = binding
+        self._history = import_history(history or ())
+
+    async def arun(self, message: str) -> Result[OutputT]:
+        """Say something and wait for the reply. `SessionBusy`: the last turn is still running."""
+        return await self._turn(message, Watch())
+
+    def run(self, message: str) -> Result[OutputT]:
+        return blocking(self.arun(message))
+
+    def astream(self, message: str) -> AsyncGenerator[StreamEvent[OutputT], None]:
+        return streamed(partial(self._turn, message))
+
+    def stream(self, message: str) -> Iterator[StreamEvent[OutputT]]:
+        return blocking_iterator(self.astream(message))
+
+    async def _turn(self, message: str, watch: Watch) -> Result[OutputT]:
+        binding = self._binding
+        while (session := await driving.find_keyed(binding.store, binding.recipe, self.key)) is None:
+            with suppress(KeyTaken):
+                return binding.typed(
+                    await driving.start(
+                        binding.store, binding.recipe, message, watch, key=self.key, history=self._history
+                    )
+                )
+        return await binding.resume(session, message, watch)

@@ -1,0 +1,36 @@
+"""An agent from tackroom.yaml, with what a program adds to it."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tackroom.manifest import FILE_NAME
+from tackroom.sessions.api.binding import Binding
+from tackroom.sessions.api.recipes import AnyCheck, AnyModel, AnyTool, own_tools, project_at, with_models, with_program
+from tackroom.sessions.assembly import Recipe
+from tackroom.sessions.configure import Flags, configure
+from tackroom.sessions.home import tackroom_home
+
+
+def binding_from_manifest(
+    name: str | None,
+    *,
+    repo: str | os.PathLike[str] = ".",
+    manifest: str | os.PathLike[str] | None = None,
+    trust: bool = False,
+    model: AnyModel | None = None,
+    tools: Sequence[AnyTool] = (),
+    deps: object = None,
+    output: Any = None,
+    checks: Sequence[AnyCheck] = (),
+    store: str | os.PathLike[str] | None = None,
+) -> Binding[Any]:
+    project = project_at(repo)
+    path = Path(manifest) if manifest else project.root / FILE_NAME
+    flags = Flags(path, name, model=None if model is None else "", trust=trust, functions=own_tools(tools, deps))
+    # Trust is the user's own, so it is kept with the command's state wherever the sessions are.
+    recipe = Recipe(config := configure(tackroom_home(), project, flags, lambda _: None), project)
+    if model is not None:
+        recipe = with_models(recipe, [model, *config.fallback])
+    return Binding(with_program(recipe, tools, deps, output, checks), store)

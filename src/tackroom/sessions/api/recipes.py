@@ -1,0 +1,127 @@
+"""From the arguments of `Agent` to a recipe, with every mistake found when the agent is made."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import PydanticUserError, TypeAdapter
+
+from tackroom.contract.answer import AnswerContract
+from tackroom.core.config import BUILT_IN_TOOLS, AgentConfig
+from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.model import Model, ModelBackend
+from tackroom.core.tool import Tool
+from tackroom.harness.signature import LeanSchema
+from tackroom.models import check_model_name
+from tackroom.sessions.api.functions import FunctionTool
+from tackroom.sessions.api.permissions import as_sequence
+from tackroom.sessions.api.threads import invoke
+from tackroom.sessions.assembly import Recipe
+from tackroom.sessions.lint import lint_contract, lint_rules
+from tackroom.sessions.model_names import anchored
+
+if TYPE_CHECKING:
+    from tackroom.runtime.project import Project
+
+AnyModel = str | Model | ModelBackend
+AnyTool = Callable[..., Any] | Tool | str
+AnyCheck = str | Callable[[Any], Any]
+
+
+def project_at(folder: str | os.PathLike[str]) -> "Project":
+    from tackroom.runtime.project import find_project
+
+    return find_project(Path(folder).expanduser())
+
+
+def with_models(recipe: Recipe, given: Sequence[AnyModel]) -> Recipe:
+    """The first is the agent's model, and the rest are its fallbacks."""
+    names = [model_name(model, recipe.config) for model in given]
+    objects = {name: model for name, model in zip(names, given, strict=True) if not isinstance(model, str)}
+    config = replace(recipe.config, model=names[0], fallback=tuple(names[1:]))
+    # A model's key and address stay out of the journal, so no other process could reach it.
+    return replace(recipe, config=replace(config, needs_program=config.needs_program or bool(objects)), models=objects)
+
+
+def model_name(model: AnyModel, config: AgentConfig) -> str:
+    if isinstance(model, str | Model):
+        name = anchored(model if isinstance(model, str) else model.name, Path.cwd())
+        check_model_name(name, config.providers)
+        return name
+    if not hasattr(model, "ask"):
+        raise UsageError(f"{model!r} is not a model. Give a name such as 'anthropic:NAME', or a Model.")
+    return model.info.name
+
+
+def with_program(
+    recipe: Recipe, tools: Sequence[AnyTool], deps: object, output: Any, checks: Sequence[AnyCheck]
+) -> Recipe:
+    """Add what only a program can supply. A tool given by name is built in; a check given as text is a command."""
+    config, tools, checks = recipe.config, as_sequence(tools), as_sequence(checks)
+    named = [tool for tool in tools if isinstance(tool, str)]
+    own = own_tools(tools, deps)
+    built_in = tuple(dict.fromkeys((*config.tools, *named)))
+    commands = (*config.contract.checks, *(check for check in checks if isinstance(check, str)))
+    _check_tools(built_in, own, config)
+    if config.sandbox is None and (commands or config.contract.protect):
+        raise UsageError("Check commands and protected paths judge files. Give the agent a repo=, or a sandbox=.")
+    if config.sandbox is not None:
+        from tackroom.runtime.backends import backend_named
+
+        backend_named(config.sandbox)
+    lint_contract(commands, config.contract.protect)
+    lint_rules(config.policy.rules, own)
+
+    adapter, schema = _output_type(output)
+    functions = _named([check for check in checks if not isinstance(check, str)])
+    config = replace(
+        config,
+        tools=built_in,
+        functions=tuple(tool.spec.name for tool in own),
+        contract=replace(config.contract, checks=commands, output=schema, functions=tuple(functions)),
+        needs_program=config.needs_program or bool(own or functions or adapter),
+    )
+    return replace(recipe, config=config, tools=own, answer_contract=AnswerContract(adapter, functions))
+
+
+def own_tools(tools: Sequence[AnyTool], deps: object) -> list[Tool]:
+    """An object that already is a `Tool` is taken as it is."""
+    given = [tool for tool in as_sequence(tools) if not isinstance(tool, str)]
+    return [tool if hasattr(tool, "spec") and hasattr(tool, "effect") else FunctionTool(tool, deps) for tool in given]
+
+
+def _check_tools(built_in: Sequence[str], own: Sequence[Tool], config: AgentConfig) -> None:
+    for name in built_in:
+        if name not in BUILT_IN_TOOLS:
+            raise UsageError(f"There is no built-in tool called '{name}'. {did_you_mean(name, BUILT_IN_TOOLS)}")
+        if name != "ask_user" and config.sandbox is None:
+            raise UsageError(f"The tool '{name}' works in a sandbox. Give the agent a repo=, or a sandbox=.")
+    for name, count in Counter([*built_in, *(tool.spec.name for tool in own)]).items():
+        if count > 1:
+            raise UsageError(f"Two tools are called '{name}'. Rename one, or use tool(name=...).")
+
+
+def _output_type(output: Any) -> tuple[TypeAdapter[Any] | None, dict[str, Any] | None]:
+    if output is None or output is str:
+        return None, None
+    try:
+        adapter: TypeAdapter[Any] = TypeAdapter(output)
+        return adapter, adapter.json_schema(schema_generator=LeanSchema)
+    except (PydanticUserError, KeyError, TypeError) as error:
+        raise UsageError(
+            f"The output type {output!r} has no JSON Schema. Use a pydantic model, a dataclass or a plain type."
+        ) from error
+
+
+def _named(checks: Sequence[Any]) -> Mapping[str, Callable[[Any], Any]]:
+    named: dict[str, Callable[[Any], Any]] = {}
+    for number, check in enumerate(checks, start=1):
+        if not callable(check):
+            raise UsageError(f"{check!r} cannot be a check. Give a command, or a function of the output.")
+        name = getattr(check, "__name__", "")
+        named[name if name.isidentifier() and name not in named else f"check {number}"] = partial(invoke, check)
+    return named

@@ -1,0 +1,80 @@
+"""A session as it happens."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from tackroom.journal import events
+from tackroom.journal.state import State
+from tackroom.sessions.assembly import Watch
+from tackroom.sessions.result import Pending, Result, arguments_of
+
+OutputT = TypeVar("OutputT")
+
+
+@dataclass(frozen=True, slots=True)
+class TextDelta:
+    """Text as the model writes it. If a request fails midway and is tried again, its text comes again."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class CallStarted:
+    id: str
+    tool: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class CallEnded:
+    """It also comes for a call that never started, such as one that was denied."""
+
+    id: str
+    tool: str
+    outcome: events.Outcome
+    result: str
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    pending: list[Pending]
+
+
+@dataclass(frozen=True)
+class Ended(Generic[OutputT]):
+    """Always the last event, however the session stopped."""
+
+    result: Result[OutputT]
+
+
+StreamEvent = TextDelta | CallStarted | CallEnded | Waiting | Ended[OutputT]
+
+
+async def streamed(
+    drive: Callable[[Watch], Coroutine[Any, Any, Result[OutputT]]],
+) -> AsyncGenerator[StreamEvent[OutputT], None]:
+    """A slow reader never holds up the session. Closing the stream before its end cancels the session."""
+    queue: asyncio.Queue[StreamEvent[OutputT] | None] = asyncio.Queue()
+
+    def on_entry(entry: events.Entry, state: State) -> None:
+        match event := entry.event:
+            case events.CallStarted():
+                call = state.calls[event.call]
+                queue.put_nowait(CallStarted(call.id, call.tool, arguments_of(call.arguments)))
+            case events.CallEnded():
+                queue.put_nowait(CallEnded(event.call, state.calls[event.call].tool, event.outcome, event.text))
+
+    task = asyncio.ensure_future(drive(Watch(on_entry, lambda text: queue.put_nowait(TextDelta(text)))))
+    task.add_done_callback(lambda _: queue.put_nowait(None))
+    try:
+        while (event := await queue.get()) is not None:
+            yield event
+    finally:
+        if task.cancel():
+            await asyncio.wait([task])
+    result = task.result()
+    if result.status == "waiting":
+        yield Waiting(result.pending)
+    yield Ended(result)

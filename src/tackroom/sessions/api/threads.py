@@ -1,0 +1,103 @@
+"""Crossing between blocking code and the one async loop, in both directions."""
+
+import asyncio
+import contextvars
+import inspect
+import os
+import threading
+import weakref
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
+from concurrent.futures import Future
+from concurrent.futures import wait as wait_for
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_per_thread = threading.local()
+
+
+async def invoke(function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+    """Call a user's function, plain or async.
+
+    A plain one gets a thread of its own. A pool would let a few slow tools stall every other session, and would keep
+    the process from exiting behind a tool that was given up on.
+    """
+    if inspect.iscoroutinefunction(function):
+        return await function(*arguments, **named)
+    outcome: Future[Any] = Future()
+
+    def work() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(function(*arguments, **named))
+            except StopIteration as error:
+                # A future cannot carry this one, and its waiter would hang.
+                outcome.set_exception(RuntimeError(repr(error)))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(work,), name="tackroom-call", daemon=True).start()
+    value = await asyncio.wrap_future(outcome)
+    return await value if inspect.isawaitable(value) else value
+
+
+class Portal:
+    """An event loop on a thread of its own, so that a blocking call works whether or not its caller has one."""
+
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=_serve, args=(self._loop,), name="tackroom-loop", daemon=True).start()
+        weakref.finalize(self, self._loop.call_soon_threadsafe, self._loop.stop).atexit = False
+
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        outcome: Future[T] = Future()
+        tasks: list[asyncio.Task[None]] = []
+
+        async def carry() -> None:
+            try:
+                outcome.set_result(await work)
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        self._loop.call_soon_threadsafe(lambda: tasks.append(self._loop.create_task(carry())))
+        try:
+            wait_for([outcome])
+        except KeyboardInterrupt:
+            # Let the session record its cancel and end its sandbox. A second Ctrl-C does not wait.
+            self._loop.call_soon_threadsafe(lambda: self._loop.call_soon(tasks[0].cancel))
+            wait_for([outcome])
+            raise
+        return outcome.result()
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    loop.run_forever()
+    loop.close()
+
+
+def _portal() -> Portal:
+    """One per calling thread, and kept, so that a client which an async tool holds stays on one loop between runs."""
+    portal: Portal | None = getattr(_per_thread, "portal", None)
+    if portal is None or portal.pid != os.getpid():
+        portal = _per_thread.portal = Portal()
+    return portal
+
+
+def blocking(work: Coroutine[Any, Any, T]) -> T:
+    return _portal().wait(work)
+
+
+def blocking_iterator(source: AsyncGenerator[T, None]) -> Iterator[T]:
+    portal = _portal()
+
+    async def take() -> tuple[T, ...]:
+        async for item in source:
+            return (item,)
+        return ()
+
+    try:
+        while taken := portal.wait(take()):
+            yield taken[0]
+    finally:
+        if threading.main_thread().is_alive():
+            portal.wait(source.aclose())

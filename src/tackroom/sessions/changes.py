@@ -1,0 +1,72 @@
+"""A session's change request, and what a reviewer does with it."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from tackroom.core.errors import UsageError
+from tackroom.journal.events import Reviewed
+from tackroom.journal.log import Journal
+from tackroom.journal.state import State
+from tackroom.journal.store import Store
+from tackroom.runtime.changes import ChangeRequest
+from tackroom.runtime.workspace import release_workspace
+from tackroom.sessions.home import current_user
+
+
+def change_request(store: Store, state: State) -> ChangeRequest:
+    base, snapshot = state.started.base, state.snapshot
+    if base is None or snapshot is None or snapshot.tree == base.snapshot.tree:
+        raise UsageError(f"Session {state.id} has changed no files. See what it did with: tackroom show {state.id}")
+    return ChangeRequest(store.home, state.id, base, snapshot, state.published.branch if state.published else None)
+
+
+async def merge(store: Store, session: str, *, force: bool) -> str:
+    async with _reviewing(store, session) as journal:
+        request = _mergeable(store, journal.state, force)
+        said = await request.merge()
+        await _close(journal, Reviewed("merged", current_user()))
+        return said
+
+
+async def apply(store: Store, session: str) -> None:
+    """The diff lands in the working tree, uncommitted, where the user can judge it. So any verdict will do."""
+    async with _reviewing(store, session) as journal:
+        await change_request(store, journal.state).apply()
+        await _close(journal, Reviewed("applied", current_user()))
+
+
+async def reject(store: Store, session: str, reason: str) -> None:
+    async with _reviewing(store, session) as journal:
+        request = change_request(store, journal.state)
+        if await request.is_merged():
+            raise UsageError(f"The change of session {session} is already merged. Undo it with git revert.")
+        await request.reject()
+        await _close(journal, Reviewed("rejected", current_user(), reason))
+
+
+def _mergeable(store: Store, state: State, force: bool) -> ChangeRequest:
+    request, session = change_request(store, state), state.id
+    if state.status != "finished":
+        raise UsageError(
+            f"Session {session} has not finished, so its change has not been checked. Go on with: tackroom resume "
+            f"{session}, or take the files as they are with: tackroom changes apply {session}"
+        )
+    rejected = state.checked and state.checked.verdict == "rejected"
+    if not force and (rejected or (state.reviewed and state.reviewed.action == "rejected")):
+        raise UsageError(
+            f"The change of session {session} was rejected. To take it all the same: "
+            f"tackroom changes merge {session} --force"
+        )
+    return request
+
+
+@asynccontextmanager
+async def _reviewing(store: Store, session: str) -> AsyncIterator[Journal]:
+    """No driver may move the change while it is being decided on."""
+    async with store.locks.hold(session):
+        yield await Journal.open(store, session)
+
+
+async def _close(journal: Journal, reviewed: Reviewed) -> None:
+    await journal.append(reviewed, sync=True)
+    await release_workspace(journal.store.home, journal.state.id)

@@ -1,0 +1,141 @@
+"""What a person can do to a session from any process: steer it, cancel it, and answer what it waits for.
+
+Each is an event, on disk before it is confirmed. None needs the session's model, tools or sandbox.
+"""
+
+import asyncio
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from tackroom.core.errors import AlreadyAnswered, SessionBusy, UsageError
+from tackroom.harness.standard import StandardHarness
+from tackroom.journal.events import Answer, Answered, Halted, PendingKind, Revoked, Standing, UserSaid
+from tackroom.journal.log import Journal
+from tackroom.journal.state import State
+from tackroom.journal.store import Store
+from tackroom.loop.driver import drive
+from tackroom.sessions.home import current_user
+from tackroom.sessions.queries import current_result, only_one
+from tackroom.sessions.result import Pending, Result, pending_of
+from tackroom.steps.run import Run
+
+MESSAGE_CHARACTERS = 4_000_000
+_CANCEL_POLLS, _CANCEL_PAUSE = 100, 0.1
+
+_ANSWERS: dict[PendingKind, tuple[tuple[Answer, ...], str]] = {
+    "approval": (("approved", "denied"), "waits for approval. Use: tackroom approve {id}, or: tackroom deny {id}"),
+    "question": (("answered", "denied"), "is a question. Use: tackroom answer {id} TEXT"),
+    "unknown": (
+        ("done", "failed", "retry"),
+        "has an unknown outcome. Use: tackroom settle {id} --as done|failed|retry",
+    ),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A person's answer to a pending item. `edit` holds the arguments to change."""
+
+    answer: Answer
+    text: str = ""
+    edit: Mapping[str, Any] | None = None
+    standing: Standing | None = None
+    by: str | None = None
+
+
+def user_said(text: str) -> UserSaid:
+    if not isinstance(text, str) or not text.strip():
+        raise UsageError("The message is empty. Say in words what the agent should do.")
+    if len(text) > MESSAGE_CHARACTERS:
+        raise UsageError(f"The message is over {MESSAGE_CHARACTERS:,} characters. Put it in a file, and name the file.")
+    return UserSaid(text)
+
+
+async def send(store: Store, session: str, text: str) -> Result[Any]:
+    journal = await Journal.open(store, session)
+    await journal.append(user_said(text), sync=True)
+    return await current_result(journal)
+
+
+async def cancel(store: Store, session: str, by: str | None = None) -> Result[Any]:
+    """A session that has already finished stays finished."""
+    journal = await Journal.open(store, session)
+    halt = Halted("cancel", f"by {by or current_user()}")
+    while journal.state.status not in ("finished", "cancelled"):
+        if await journal.append(halt, sync=True, only_after=journal.head):
+            break
+    for _ in range(_CANCEL_POLLS):
+        if not _is_cancelling(journal.state):
+            break
+        with suppress(SessionBusy):
+            async with store.locks.hold(session):
+                await finish_cancelling(journal)
+        await journal.catch_up()
+        await asyncio.sleep(_CANCEL_PAUSE if _is_cancelling(journal.state) else 0)
+    return await current_result(journal)
+
+
+def _is_cancelling(state: State) -> bool:
+    return state.halt is not None and state.halt.cause == "cancel"
+
+
+async def finish_cancelling(journal: Journal) -> None:
+    """Carry out a cancel that no driver was there to see. The caller holds the session's lock."""
+    await journal.catch_up()
+    if _is_cancelling(journal.state):
+        await drive(Run(journal, StandardHarness(journal.state.config)))
+
+
+async def answer(store: Store, name: str, reply: Reply, *, owner: tuple[str, str] | None = None) -> Result[Any]:
+    """Record one answer. With `owner`, a project and an agent, any other's item is refused."""
+    found = await store.index.requests_named(name.strip().lower()) if name.strip() else {}
+    request = only_one(found, f"pending item '{name}'", "tackroom pending")
+    journal = await Journal.open(store, found[request])
+    state, by = journal.state, reply.by or current_user()
+    if owner and owner != (state.started.project, state.config.name):
+        raise UsageError(f"{request} belongs to the agent '{state.config.name}', not to this one.")
+
+    items = {item.id: item for item in pending_of(state)}
+    arguments = None
+    if item := items.get(request):
+        fitting, advice = _ANSWERS[item.kind]
+        if reply.answer not in fitting:
+            raise UsageError(f"{request} {advice.format(id=request)}")
+        if reply.answer == "answered" and not reply.text.strip():
+            raise UsageError("The answer is empty. Give it in words, or deny the question.")
+        arguments = None if reply.edit is None else _edited(state, item, reply.edit)
+    # An item that no longer waits is refused by the append, which also settles a race between two answers.
+    await journal.append(Answered(request, reply.answer, by, reply.text, arguments, reply.standing))
+    for other in items.values():
+        if reply.standing and item and other is not item and other.scopes and set(other.scopes) <= set(item.scopes):
+            with suppress(AlreadyAnswered):
+                await journal.append(Answered(other.id, "approved", by, f"covered by {request}"))
+    await store.sync()
+    return await current_result(journal)
+
+
+async def revoke_standing(store: Store, name: str, by: str | None = None) -> None:
+    found = await store.index.requests_named(name.strip().lower()) if name.strip() else {}
+    request = only_one(found, f"standing approval '{name}'", "tackroom policy standing")
+    journal = await Journal.open(store, found[request])
+    if not (given := journal.state.answers.get(request)) or not given.standing:
+        raise UsageError(f"{request} gave no standing approval. List them with: tackroom policy standing")
+    await journal.append(Revoked(request, by or current_user()), sync=True)
+
+
+def _edited(state: State, item: Pending, edit: Mapping[str, Any]) -> str:
+    """Checked here so that the approver hears of a slip. The pipeline validates and authorises it again."""
+    import jsonschema
+
+    try:
+        dropped = {name for name, value in edit.items() if value is None}
+        text = json.dumps({k: v for k, v in {**item.arguments, **edit}.items() if k not in dropped}, allow_nan=False)
+    except (AttributeError, TypeError, ValueError):
+        raise UsageError('The edit must be a JSON object of the arguments to change, such as {"amount": 50}.') from None
+    schema = next((tool.parameters for tool in state.prompt.tools if tool.name == item.tool), {})
+    for error in jsonschema.Draft202012Validator(schema).iter_errors(json.loads(text)):
+        raise UsageError(f"The edited arguments do not fit {item.tool}: {error.message}. {item.id} still waits.")
+    return text

@@ -1,0 +1,121 @@
+"""From a project's manifest and a person's flags to one agent's settings."""
+
+import os
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tackroom.core.config import DEFAULT_TOOLS, AgentConfig
+from tackroom.core.errors import UsageError
+from tackroom.core.rules import Rule
+from tackroom.core.tool import Tool
+from tackroom.manifest import FILE_NAME
+from tackroom.models import check_model_name
+from tackroom.runtime.backends import backend_named
+from tackroom.runtime.project import Project
+from tackroom.sessions.lint import lint_contract, lint_rules
+from tackroom.sessions.model_names import anchored, default_model
+
+if TYPE_CHECKING:
+    from tackroom.manifest.load import Manifest
+
+
+@dataclass(frozen=True, slots=True)
+class Flags:
+    """Rules, checks and protected paths add to the manifest's. The rest replace its own."""
+
+    manifest: Path | None = None
+    agent: str | None = None
+    model: str | None = None
+    sandbox: str | None = None
+    checks: tuple[str, ...] = ()
+    protect: tuple[str, ...] = ()
+    rules: tuple[Rule, ...] = ()
+    trust: bool = False
+    # The tools that a program adds, which the manifest's rules may name.
+    functions: Sequence[Tool] = ()
+
+
+def find_manifest(project: Project, chosen: Path | None, functions: Sequence[Tool] = ()) -> "Manifest | None":
+    """The manifest, with every agent in it checked."""
+    path = chosen or project.root / FILE_NAME
+    if chosen is None and not os.path.lexists(path):
+        if path.with_suffix(".yml").exists():
+            raise UsageError(f"{path.with_suffix('.yml')} would be ignored. Rename it to {FILE_NAME}.")
+        return None
+    from tackroom.manifest.load import parse_manifest, read_bounded
+
+    manifest = parse_manifest(read_bounded(path), path.absolute(), str(chosen or FILE_NAME))
+    for name, agent in manifest.agents.items():
+        lint_rules(manifest.config(name).policy.rules, functions)
+        for key, model in (("model", agent.model), *(("fallback", model) for model in agent.fallback)):
+            try:
+                if model:
+                    check_model_name(model, manifest.providers)
+            except UsageError as error:
+                raise UsageError(f"{manifest.where('agents', name, key)}: {error}") from None
+    return manifest
+
+
+def declared(manifest: "Manifest | None", flags: Flags) -> AgentConfig:
+    """The settings as written. Nothing that needs trust has been read or used."""
+    if manifest:
+        config = manifest.config(manifest.choose(flags.agent))
+    elif flags.agent in (None, "default"):
+        config = AgentConfig("", tools=DEFAULT_TOOLS, sandbox="bwrap")
+    else:
+        raise UsageError(f"There is no {FILE_NAME}, so no agent called '{flags.agent}'. Make one with: tackroom init")
+    backend_named(flags.sandbox or "bwrap")
+    lint_rules(flags.rules)
+    lint_contract(flags.checks, flags.protect)
+    contract = config.contract
+    return replace(
+        config,
+        sandbox=flags.sandbox or config.sandbox,
+        policy=replace(config.policy, rules=config.policy.rules + flags.rules),
+        contract=replace(
+            contract,
+            checks=tuple(dict.fromkeys(contract.checks + flags.checks)),
+            protect=tuple(dict.fromkeys(contract.protect + flags.protect)),
+        ),
+    )
+
+
+def configure(home: Path, project: Project, flags: Flags, on_note: Callable[[str], None]) -> AgentConfig:
+    manifest = find_manifest(project, flags.manifest, flags.functions)
+    config = declared(manifest, flags)
+    if manifest:
+        _require_trust(home, project, manifest, flags, on_note)
+        folder = manifest.path.parent
+        config = replace(
+            config,
+            model=anchored(config.model, folder),
+            fallback=tuple(anchored(model, folder) for model in config.fallback),
+            instructions=manifest.read_instructions(config.name) or config.instructions,
+        )
+    if flags.model is not None:
+        return replace(config, model=anchored(flags.model, Path.cwd()))
+    return config if config.model else replace(config, model=default_model(on_note))
+
+
+def _require_trust(
+    home: Path, project: Project, manifest: "Manifest", flags: Flags, on_note: Callable[[str], None]
+) -> None:
+    from tackroom.sessions.trust import grants_of, trust, untrusted
+
+    grants = grants_of(manifest, project.root, flags.sandbox)
+    listed = "".join(f"\n  {grant}" for grant in untrusted(home, manifest, grants))
+    if listed and flags.trust:
+        trust(home, manifest, grants)
+        on_note(f"Trusted {manifest.label} to:{listed}")
+    elif listed:
+        command = ["tackroom", "trust"]
+        command += [] if Path.cwd().is_relative_to(project.root) else ["--repo", str(project.root)]
+        command += ["--manifest", str(flags.manifest)] if flags.manifest else []
+        command += ["--sandbox", flags.sandbox] if flags.sandbox else []
+        raise UsageError(
+            f"{manifest.label} reaches beyond the sandbox, and you have not trusted it to:{listed}\n"
+            f"If that is what you want, run: {shlex.join([*command, '--yes'])}"
+        )

@@ -1,0 +1,70 @@
+"""Whether this machine can run a session, found by trying each part."""
+
+import os
+import platform
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from tackroom.core import VERSION
+from tackroom.core.backend import Finding
+from tackroom.core.errors import TackroomError
+from tackroom.core.messages import UserMessage
+from tackroom.core.model import Model, ModelRequest, Prompt, Provider
+from tackroom.journal.store import Store
+from tackroom.models import open_model
+from tackroom.runtime.backends import backend_named
+from tackroom.runtime.project import find_project
+from tackroom.sessions.configure import Flags, configure, find_manifest
+from tackroom.sessions.model_names import NoModel
+
+
+async def diagnose(home: Path, folder: Path, flags: Flags) -> list[Finding]:
+    """With `flags.model`, that model is sent one short request. Otherwise nothing leaves the machine."""
+
+    async def store() -> str:
+        opened = Store(home)
+        opened.close()
+        return str(home)
+
+    async def project() -> str:
+        found = find_project(folder)
+        return f"{found.root}, {'a git repository' if found.is_repository else 'a plain folder'}"
+
+    async def manifest() -> str:
+        found = find_manifest(find_project(folder), flags.manifest)
+        return f"{found.label} is valid" if found else "none, which is fine"
+
+    async def model() -> str:
+        try:
+            config = configure(home, find_project(folder), flags, lambda _: None)
+        except NoModel:
+            return "none is chosen, so `run` will need --model"
+        return await _try_model(config.model, config.providers, ask=flags.model is not None)
+
+    findings = [Finding("tackroom", True, f"{VERSION} on Python {platform.python_version()}")]
+    findings += [await _attempt("store", store), *await backend_named(flags.sandbox or "bwrap").diagnose()]
+    for name, check in (("project", project), ("manifest", manifest), ("model", model)):
+        findings.append(await _attempt(name, check))
+        if not findings[-1].ok:
+            break
+    return findings
+
+
+async def _attempt(name: str, check: Callable[[], Awaitable[str]]) -> Finding:
+    try:
+        return Finding(name, True, await check())
+    except TackroomError as error:
+        return Finding(name, False, str(error))
+
+
+async def _try_model(name: str, providers: dict[str, Provider], *, ask: bool) -> str:
+    backend = open_model(Model(name), providers, os.environ, progress=True)
+    try:
+        if not ask:
+            return f"{name} is set up. To send it one request: tackroom doctor --model {name}"
+        request = ModelRequest(Prompt(""), [UserMessage("Say OK.")], min(backend.info.max_output, 64), "doctor", 1)
+        reply = await backend.ask(request, lambda _: None)
+        price = "" if backend.info.price else ", but its price is unknown, so it cannot have a budget"
+        return f"{name} answered with {reply.usage.output_tokens} tokens{price}"
+    finally:
+        await backend.close()

@@ -1,0 +1,211 @@
+"""Starting and resuming a session. Both check all that they can before any spend, then call the driver."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tackroom.core.config import AgentConfig, Limits
+from tackroom.core.errors import SessionBusy, StoreError, UsageError
+from tackroom.core.ids import new_session_id
+from tackroom.core.messages import Message
+from tackroom.core.rules import Rule
+from tackroom.journal import events as e
+from tackroom.journal.index import KeyTaken
+from tackroom.journal.log import Journal
+from tackroom.journal.state import State
+from tackroom.journal.store import Store
+from tackroom.loop.driver import drive
+from tackroom.sessions.assembly import Assembly, Recipe, Watch
+from tackroom.sessions.commands import finish_cancelling, user_said
+from tackroom.sessions.lint import lint_contract, lint_rules
+from tackroom.sessions.queries import follow
+from tackroom.sessions.result import Result, result_of
+from tackroom.steps.run import Run
+
+KEY_CHARACTERS = 512
+
+
+@dataclass(frozen=True, slots=True)
+class Changes:
+    """What a person may change when a session goes on. `checks` replace the old ones, and `rules` add to them."""
+
+    model: str | None = None
+    budget: float | None = None
+    steps: int | None = None
+    time: float | str | None = None
+    checks: tuple[str, ...] = ()
+    rules: tuple[Rule, ...] = ()
+
+    def limits(self, before: Limits) -> Limits:
+        given = {"budget": self.budget, "steps": self.steps, "time": self.time}
+        changed: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+        return replace(before, **changed)
+
+
+NO_CHANGES = Changes()
+
+
+async def run(
+    store: Store,
+    recipe: Recipe,
+    task: str,
+    watch: Watch,
+    *,
+    key: str | None = None,
+    dirty: bool = False,
+    changes: Changes = NO_CHANGES,
+) -> Result[Any]:
+    """A key names one session. Asking for it again resumes it, follows it if it is running, or gives its result."""
+    session = await find_keyed(store, recipe, key)
+    if session is None:
+        try:
+            return await start(store, recipe, task, watch, key=key, dirty=dirty)
+        except KeyTaken:
+            session = await find_keyed(store, recipe, key)
+    assert session
+    if ((await Journal.open(store, session)).state.task or "").strip() != task.encode(
+        errors="replace"
+    ).decode().strip():
+        raise UsageError(
+            f"The key '{key}' names session {session}, which has another task. Use a new key for this one."
+        )
+    while True:
+        with suppress(SessionBusy):
+            return await resume(store, session, watch, recipe=recipe, changes=changes)
+        watch.on_note(f"Session {session} is running in another process. Following it.")
+        if (result := await follow(store, session, watch.on_entry)).status not in ("interrupted", "ready"):
+            return result
+
+
+async def find_keyed(store: Store, recipe: Recipe, key: str | None) -> str | None:
+    if key is None:
+        return None
+    if not isinstance(key, str) or not key.strip() or len(key) > KEY_CHARACTERS or not key.isprintable():
+        raise UsageError(f"A key must be 1 to {KEY_CHARACTERS} printable characters, such as ticket-7.")
+    return await store.index.session_with_key(*recipe.owner, key)
+
+
+async def start(
+    store: Store,
+    recipe: Recipe,
+    task: str,
+    watch: Watch,
+    *,
+    key: str | None = None,
+    dirty: bool = False,
+    history: tuple[Message, ...] = (),
+) -> Result[Any]:
+    said, session, config = user_said(task), new_session_id(), recipe.config
+    async with store.locks.hold(session), Assembly(store.home, recipe, watch) as parts:
+        parts.open_models(config.model, config.limits)
+        try:
+            base = await parts.create_workspace(session, dirty=dirty)
+            writers = tuple(tool.spec.name for tool in parts.harness.tools if tool.effect == "workspace")
+            started = e.Started(config, await parts.prompt(), recipe.owner[0], session, key, base, writers, history)
+            journal = await Journal.create(store, session, started, said, listener=watch.on_entry)
+        except (Exception, asyncio.CancelledError):
+            if parts.workspace:
+                from tackroom.runtime.workspace import discard_workspace
+
+                await parts.workspace.close()
+                await discard_workspace(store.home, session)
+            raise
+        return await _drive(parts.run(journal), watch)
+
+
+async def resume(
+    store: Store,
+    session: str,
+    watch: Watch,
+    message: str | None = None,
+    *,
+    recipe: Recipe | None = None,
+    changes: Changes = NO_CHANGES,
+    due_only: bool = False,
+) -> Result[Any]:
+    """With no recipe, the session is put together again from its journal alone.
+
+    With `due_only`, a session that was cancelled, paused or has failed stays so: only a person takes those up.
+    """
+    said = () if message is None else (user_said(message),)
+    async with store.locks.hold(session):
+        journal = await Journal.open(store, session)
+        state = journal.state
+        await finish_cancelling(journal)
+        if due_only and (result := result_of(state, driven=False)).status not in ("ready", "interrupted"):
+            return result
+        if not said and not changes.checks and _has_nothing_to_do(state, watch, changes):
+            return result_of(state, driven=False)
+
+        recipe = _recipe_for(state, recipe, changes)
+        config = recipe.config
+        model = config.model if config.model != state.config.model else state.model
+        model = model if changes.model is None else changes.model
+        limits = changes.limits(config.limits if config.limits != state.config.limits else state.limits)
+        async with Assembly(store.home, recipe, watch) as parts:
+            parts.open_models(model, limits)
+            await parts.reopen_workspace(state)
+            prompt = await parts.prompt() if recipe.live or changes.checks else state.prompt
+            resumed = e.Resumed(
+                config=config if config != state.config else None,
+                prompt=prompt if prompt != state.prompt else None,
+                model=model if model != state.model else None,
+                limits=limits if limits != state.limits else None,
+            )
+            journal.listener = watch.on_entry
+            await journal.append(resumed, *said)
+            return await _drive(parts.run(journal), watch)
+
+
+def _has_nothing_to_do(state: State, watch: Watch, changes: Changes) -> bool:
+    result = result_of(state, driven=False)
+    if result.status == "waiting":
+        unanswered = len(result.pending) == sum(call.phase in ("waiting", "answered") for call in state.open_calls)
+        return unanswered and watch.attend is None and changes == NO_CHANGES
+    return result.status == "finished"
+
+
+def _recipe_for(state: State, recipe: Recipe | None, changes: Changes) -> Recipe:
+    if problem := cannot_drive(state, recipe):
+        raise UsageError(problem)
+    config: AgentConfig = recipe.config if recipe and recipe.live else state.config
+    lint_contract(changes.checks, ())
+    lint_rules(changes.rules)
+    config = replace(
+        config,
+        contract=replace(config.contract, checks=changes.checks or config.contract.checks),
+        policy=replace(config.policy, rules=tuple(dict.fromkeys(config.policy.rules + changes.rules))),
+    )
+    return replace(recipe, config=config) if recipe else Recipe(config)
+
+
+def cannot_drive(state: State, recipe: Recipe | None) -> str | None:
+    """Why a process with this recipe may not drive the session, if so."""
+    session, config = state.id, state.config
+    if recipe and recipe.owner != (state.started.project, config.name):
+        return f"Session {session} belongs to the agent '{config.name}' of {state.started.project or 'no repository'}."
+    if config.needs_program and not (recipe and recipe.config.needs_program):
+        return (
+            f"Session {session} needs the Python program that has its agent '{config.name}'. There, call "
+            f"agent.resume('{session}'), or run: tackroom worker --app MODULE:ATTR"
+        )
+    if recipe and (missing := sorted({*config.functions} - {*recipe.config.functions})):
+        return f"Session {session} uses tools that this agent lacks: {', '.join(missing)}. Give them to the agent."
+    if recipe and recipe.live and (recipe.config.sandbox is None) != (config.sandbox is None):
+        return f"Session {session} was started {'with' if config.sandbox else 'without'} a sandbox, unlike this agent."
+    return None
+
+
+async def _drive(run: Run, watch: Watch) -> Result[Any]:
+    try:
+        await drive(run)
+    except asyncio.CancelledError:
+        if watch.cancel_with_task and run.state.status == "running":
+            await run.journal.append(e.Halted("cancel"))
+            await drive(run)
+        raise
+    except StoreError as error:
+        # Not even the failure could be recorded. The journal says `interrupted`, and resumes once there is room.
+        return replace(result_of(run.state, driven=False), status="failed", error=str(error))
+    return result_of(run.state, driven=False)

@@ -1,0 +1,33 @@
+"""Which model a session uses, by a name that means the same from any folder."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from tackroom.core.errors import UsageError
+from tackroom.models import describe_choices, model_from_environment
+
+
+class NoModel(UsageError):
+    """Nothing says which model to use."""
+
+
+def default_model(on_note: Callable[[str], None]) -> str:
+    if (found := model_from_environment(os.environ)) is None:
+        raise NoModel(describe_choices())
+    on_note(f"Using {found[0]}, because {found[1]}.")
+    return anchored(found[0], Path.cwd())
+
+
+def path_in(model: str, folder: Path) -> Path | None:
+    provider, _, rest = model.partition(":")
+    if not rest or provider not in ("scripted", "local"):
+        return None
+    path = (folder / Path(rest).expanduser()).resolve()
+    return path if provider == "scripted" or (rest != "tiny" and path.is_dir()) else None
+
+
+def anchored(model: str, folder: Path) -> str:
+    """The name with its path made absolute, so that the session resumes from any folder."""
+    path = path_in(model.strip(), folder)
+    return f"{model.strip().partition(':')[0]}:{path}" if path else model.strip()

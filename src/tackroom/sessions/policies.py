@@ -1,0 +1,103 @@
+"""Asking what a policy would decide, and what a change to a manifest newly grants, with no session."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tackroom.core.config import AgentConfig
+from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.tool import InvalidArguments
+from tackroom.core.units import format_duration, format_usd
+from tackroom.harness.tools import BUILT_IN
+from tackroom.manifest import FILE_NAME
+from tackroom.manifest.load import Manifest, parse_manifest
+from tackroom.policy.decide import Decision
+from tackroom.runtime.git import Git
+from tackroom.runtime.project import Project
+from tackroom.sessions.configure import find_manifest
+from tackroom.sessions.trust import grants_of
+from tackroom.steps.authorise import decide_call
+
+_EMPTY = b"version: 1"
+_LOOSEST_LAST = ("deny", "ask", "allow")
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyDiff:
+    granted: list[str]
+    narrowed: list[str]
+
+
+async def check_call(config: AgentConfig, project: Project, tool: str, arguments: Mapping[str, Any]) -> Decision:
+    if tool not in BUILT_IN:
+        raise UsageError(f"There is no tool called '{tool}'. {did_you_mean(tool, BUILT_IN)}")
+    if tool not in config.tools:
+        return Decision("deny", f"the agent has no tool called '{tool}'", "harness.tools")
+    # Only a command or a path bears on the decision, so a person need not type a file's content.
+    filler = {"write": {"content": ""}, "edit": {"old": "", "new": ""}}.get(tool, {})
+    try:
+        valid = BUILT_IN[tool].validate({**filler, **arguments})
+    except InvalidArguments as error:
+        raise UsageError(f"The arguments do not fit {tool}: {error}.") from None
+    intent = await BUILT_IN[tool].intent(valid)
+    links = {path: str((project.root / path).resolve()) for path in (intent.reads, intent.writes) if path}
+    return decide_call(config, tool, valid, intent, str(project.root), links)
+
+
+def diff_policy(project: Project, chosen: Path | None, revision: str) -> PolicyDiff:
+    now = find_manifest(project, chosen) or parse_manifest(_EMPTY, project.root / FILE_NAME, FILE_NAME)
+    git = Git.users(project.root)
+    if not project.is_repository or revision.startswith("-") or git.commit(revision) is None:
+        raise UsageError(f"'{revision}' is not a commit of {project.root}. Name one, such as HEAD or main.")
+    if not now.path.resolve().is_relative_to(project.root):
+        raise UsageError(f"{now.label} is outside the repository, so it has no earlier version there.")
+    name = f"{revision}:{now.path.resolve().relative_to(project.root).as_posix()}"
+    shown = git.attempt("cat-file", "blob", name)
+    before = parse_manifest(shown.stdout if shown.returncode == 0 else _EMPTY, now.path, name)
+    return PolicyDiff(_loosened(project, before, now), _loosened(project, now, before, undone=True))
+
+
+def _loosened(project: Project, before: Manifest, after: Manifest, *, undone: bool = False) -> list[str]:
+    """What `after` permits and `before` did not. A new agent is measured against one with no settings."""
+    known = grants_of(before, project.root)
+    found = [grant for grant in grants_of(after, project.root) if grant not in known]
+    bare = parse_manifest(_EMPTY, after.path, "").config("default")
+    for name in after.agents:
+        # One agent that takes the place of another is the same agent, renamed.
+        renamed = len(before.agents) == len(after.agents) == 1
+        earlier = next(iter(before.agents)) if renamed else name if name in before.agents else None
+        if earlier or not undone:
+            old = before.config(earlier) if earlier else bare
+            found += [f"agent {name}: {line}" for line in _loosened_for(old, after.config(name))]
+    return found
+
+
+def _loosened_for(old: AgentConfig, new: AgentConfig) -> list[str]:
+    was, now = ({(rule.decision, rule.text) for rule in config.policy.rules} for config in (old, new))
+    lines = [f"allow {text}" for decision, text in sorted(now - was) if decision == "allow"]
+    lines += [
+        f"go without the rule: {decision} {text}"
+        for decision, text in sorted(was - now)
+        if decision != "allow" and ("deny", text) not in now
+    ]
+    defaults = [config.policy.default or "allow" for config in (old, new)]
+    if _LOOSEST_LAST.index(defaults[1]) > _LOOSEST_LAST.index(defaults[0]):
+        lines.append(f"default to {defaults[1]} rather than {defaults[0]}")
+    lines += [f"use the tool {tool}" for tool in new.tools if tool not in old.tools]
+    lines += [f"go without the check: {check}" for check in old.contract.checks if check not in new.contract.checks]
+    lines += [f"change {glob}" for glob in old.contract.protect if glob not in new.contract.protect]
+    if old.limits.budget is not None and (new.limits.budget is None or new.limits.budget > old.limits.budget):
+        amount = "any amount" if new.limits.budget is None else format_usd(new.limits.budget)
+        lines.append(f"spend {amount} rather than {format_usd(old.limits.budget)}")
+    if new.limits.steps > old.limits.steps:
+        lines.append(f"take {new.limits.steps} steps rather than {old.limits.steps}")
+    if new.limits.seconds > old.limits.seconds:
+        lines.append(
+            f"work for {format_duration(new.limits.seconds)} rather than {format_duration(old.limits.seconds)}"
+        )
+    if new.policy.approval_expiry > old.policy.approval_expiry:
+        lines.append(f"keep approvals valid for {format_duration(new.policy.approval_expiry)}")
+    if (old.policy.on_unknown, new.policy.on_unknown) == ("wait", "continue"):
+        lines.append("go on after a call whose outcome is unknown")
+    return lines

@@ -1,0 +1,85 @@
+"""Reading sessions. Nothing here writes to a journal."""
+
+import asyncio
+from collections.abc import Collection
+from typing import Any
+
+from tackroom.core.errors import UsageError
+from tackroom.journal.log import Journal, Listener
+from tackroom.journal.store import Store
+from tackroom.sessions.result import Pending, Result, pending_of, result_of
+
+_FOLLOW_SECONDS = 0.1
+
+
+async def find_session(store: Store, name: str, project: str = "") -> str:
+    """A session by a unique prefix of its id, by its branch's name, or by `last`: the project's newest."""
+    if name == "last":
+        for owner in dict.fromkeys((project, "")):
+            if newest := await store.index.newest(project=owner, before=None, limit=1):
+                return newest[0]
+        raise UsageError(f"There is no session of {project or 'this program'} yet. List all with: tackroom sessions")
+    prefix = name.strip().lower().removeprefix("tackroom/")
+    found = await store.index.sessions_named(prefix) if prefix else []
+    return only_one(found, f"session '{name}'", "tackroom sessions")
+
+
+def only_one(found: Collection[str], what: str, listing: str) -> str:
+    if not found:
+        raise UsageError(f"There is no {what}. List them with: {listing}")
+    if len(found) > 1:
+        raise UsageError(f"The {what} could be any of {', '.join(found)}. Type more of the id.")
+    return next(iter(found))
+
+
+async def current_result(journal: Journal) -> Result[Any]:
+    driven = journal.store.locks.is_held(journal.state.id)
+    # Read after looking at the lock, or a driver that stopped in between would look as if it had died.
+    await journal.catch_up()
+    return result_of(journal.state, driven=driven or journal.store.locks.is_held(journal.state.id))
+
+
+async def get_result(store: Store, session: str) -> Result[Any]:
+    return await current_result(await Journal.open(store, session))
+
+
+async def list_results(
+    store: Store, *, project: str | None, limit: int, before: str | None, with_changes: bool = False
+) -> list[Result[Any]]:
+    sessions = await store.index.newest(project=project, before=before, limit=limit, with_changes=with_changes)
+    return [await get_result(store, session) for session in sessions]
+
+
+async def list_pending(
+    store: Store,
+    *,
+    project: str | None = None,
+    agent: str | None = None,
+    limit: int | None = None,
+    before: str | None = None,
+) -> list[Pending]:
+    """Newest session first. `before` names a pending item, and the list starts after it."""
+    found: list[Pending] = []
+    last_seen = None
+    if before is not None:
+        named = await store.index.requests_named(before)
+        before = only_one(named, f"pending item '{before}'", "tackroom pending")
+        last_seen = named[before]
+    for session in await store.index.asking(project=project, agent=agent, up_to=last_seen):
+        state = (await Journal.open(store, session)).state
+        items = pending_of(state)
+        if session == last_seen:
+            passed = next((call.id for call in state.calls.values() if call.asked and call.asked.id == before), "")
+            items = [item for item in items if item.key > f"{session}-{passed}"]
+        found += items
+        if limit and len(found) >= limit:
+            break
+    return found[:limit]
+
+
+async def follow(store: Store, session: str, listener: Listener | None) -> Result[Any]:
+    """Pass every entry to the listener, from the first until the session has no driver."""
+    journal = await Journal.open(store, session, listener)
+    while (result := await current_result(journal)).status == "running":
+        await asyncio.sleep(_FOLLOW_SECONDS)
+    return result

@@ -1,0 +1,175 @@
+"""A session as front ends and programs see it."""
+
+import json
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic_core import from_json, to_jsonable_python
+
+from tackroom.core.checks import Acceptance, CheckResult
+from tackroom.journal.events import Asked, PendingKind
+from tackroom.journal.state import Call, State
+
+Status = Literal["finished", "failed", "waiting", "paused", "cancelled", "running", "interrupted", "ready"]
+OutputT = TypeVar("OutputT", covariant=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    """Something that waits for a person. `detail` is the diff, the question, or why an outcome is unknown."""
+
+    id: str
+    kind: PendingKind
+    tool: str
+    arguments: dict[str, Any]
+    session: str
+    detail: str
+    rule: str | None
+    source: str | None
+    scopes: tuple[str, ...]
+    expires: str | None
+    key: str
+    sandbox: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Denied:
+    tool: str
+    arguments: Any
+    rule: str
+    source: str
+
+
+@dataclass(frozen=True, slots=True)
+class SessionUsage:
+    """`estimated` says that a provider gave no count, or that a lost request is counted at its reservation."""
+
+    input_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    cost_usd: float | None
+    sandbox_seconds: float
+    estimated: bool
+
+
+@dataclass(frozen=True)
+class Result(Generic[OutputT]):
+    """`status` says how the session ended, and `verdict` whether its result meets the contract.
+
+    `answer` is the model's last word as text. `output` is the same, or for a typed agent the value that it holds.
+    """
+
+    session: str
+    status: Status
+    reason: str | None
+    verdict: Acceptance | None
+    output: OutputT | None
+    error: str | None
+    pending: list[Pending]
+    model: str
+    steps: int
+    branch: str | None
+    changed_files: list[str]
+    checks: list[CheckResult]
+    denied: list[Denied]
+    usage: SessionUsage
+    answer: str | None
+    task: str
+    agent: str
+    project: str | None
+    sandbox: str | None
+    key: str | None
+    review: Literal["open", "merged", "applied", "rejected"] | None
+    created: str
+
+    def to_json(self) -> dict[str, Any]:
+        plain: dict[str, Any] = to_jsonable_python(self)
+        return plain
+
+
+def result_of(state: State, *, driven: bool) -> Result[Any]:
+    """`driven` says whether a process holds the session's lock."""
+    pending = pending_of(state)
+    status = _status(state, pending, driven)
+    stopped = state.stopped if state.stopped and state.stopped.status == status else None
+    checked = state.checked if status == "finished" else None
+    answer = state.answer if status == "finished" else None
+    output: Any = answer
+    if state.config.contract.output is not None:
+        output = json.loads(checked.output) if checked and checked.output else None
+    totals = state.totals
+    return Result(
+        session=state.id,
+        status=status,
+        reason=pending[0].kind if status == "waiting" else stopped.reason if stopped else None,
+        verdict=checked.verdict if checked else None,
+        output=output,
+        error=stopped.error if stopped else None,
+        pending=pending,
+        model=state.last_model or state.model,
+        steps=state.steps,
+        branch=state.published.branch.name if state.published and state.published.branch else None,
+        changed_files=sorted(state.changed),
+        checks=list(state.last_checked.results) if state.last_checked else [],
+        denied=[Denied(each.tool, arguments_of(each.arguments), each.rule, each.source) for each in state.denied],
+        usage=SessionUsage(
+            totals.input_tokens,
+            totals.cached_tokens,
+            totals.output_tokens,
+            None if totals.usd is None else round(totals.usd, 9),
+            round(totals.sandbox_seconds, 3),
+            totals.estimated,
+        ),
+        answer=answer,
+        task=state.task or "",
+        agent=state.config.name,
+        project=state.started.project or None,
+        sandbox=state.config.sandbox,
+        key=state.started.key,
+        review=state.reviewed.action if state.reviewed else "open" if state.changed else None,
+        created=timestamp(state.created),
+    )
+
+
+def _status(state: State, pending: list[Pending], driven: bool) -> Status:
+    if state.status == "running":
+        return "running" if driven else "interrupted"
+    # What it waited for has expired, so it can go on.
+    return "ready" if state.status == "waiting" and not pending else state.status
+
+
+def pending_of(state: State) -> list[Pending]:
+    return [_pending(state, call, asked) for call, asked in state.waiting(time.time())]
+
+
+def _pending(state: State, call: Call, asked: Asked) -> Pending:
+    decided = call.decided if asked.kind == "approval" else None
+    return Pending(
+        id=asked.id,
+        kind=asked.kind,
+        tool=call.tool,
+        arguments=arguments_of(call.arguments),
+        session=state.id,
+        detail=asked.detail,
+        rule=decided.rule if decided else None,
+        source=decided.source if decided else None,
+        scopes=asked.scopes,
+        expires=timestamp(asked.expires) if asked.expires else None,
+        key=state.operation_key(call),
+        sandbox=state.config.sandbox,
+    )
+
+
+def arguments_of(text: str) -> dict[str, Any]:
+    """A call's arguments as the pipeline reads them. Text that is no JSON object is shown as it came."""
+    try:
+        value = from_json(text, allow_inf_nan=False)
+    except ValueError:
+        value = None
+    return value if isinstance(value, dict) else {"": text}
+
+
+def timestamp(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds")

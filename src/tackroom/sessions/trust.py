@@ -1,0 +1,61 @@
+"""A manifest comes with a repository, so what it reaches beyond the sandbox takes effect only once it is trusted."""
+
+import json
+from pathlib import Path
+
+from tackroom.core.config import NO_SANDBOX
+from tackroom.core.errors import StoreError
+from tackroom.core.ids import digest
+from tackroom.manifest.load import Manifest
+from tackroom.sessions.model_names import path_in
+
+
+def grants_of(manifest: Manifest, root: Path, sandbox: str | None = None) -> list[str]:
+    """Each grant as the sentence that the user is shown. `sandbox` is one that a flag puts in the manifest's place."""
+    grants = []
+    for name, provider in manifest.keys.providers.items():
+        secret = f" and the value of ${provider.key_env}" if provider.key_env else ""
+        grants.append(f"provider {name}: send prompts{secret} to {provider.base_url}")
+    for name, agent in manifest.agents.items():
+        models = [model for model in (agent.model, *agent.fallback) if model]
+        paths = [manifest.instructions_path(name), *(path_in(model, manifest.path.parent) for model in models)]
+        reaches = [f"read {path}" for path in paths if path and not _is_tracked_ground(path, root)]
+        if agent.runtime.sandbox == NO_SANDBOX:
+            reaches.append("run with no sandbox")
+        if (sandbox or agent.runtime.sandbox) == NO_SANDBOX:
+            reaches += [f"with no sandbox, allow {rule}" for rule in agent.permissions.allow]
+            reaches += [f"with no sandbox, run the check: {check}" for check in agent.contract.checks]
+        grants += [f"agent {name}: {reach}" for reach in reaches]
+    return grants
+
+
+def _is_tracked_ground(path: Path, root: Path) -> bool:
+    """`.git` lies in the repository but is the user's own, and its config can hold a token."""
+    return path.is_relative_to(root) and ".git" not in path.relative_to(root).parts
+
+
+def _record(home: Path, manifest: Manifest) -> Path:
+    return home / "trust" / f"{digest(str(manifest.path))}.json"
+
+
+def _trusted(home: Path, manifest: Manifest) -> list[str]:
+    try:
+        return list(json.loads(_record(home, manifest).read_bytes())["grants"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
+
+
+def untrusted(home: Path, manifest: Manifest, grants: list[str]) -> list[str]:
+    trusted = _trusted(home, manifest) if grants else []
+    return [grant for grant in grants if grant not in trusted]
+
+
+def trust(home: Path, manifest: Manifest, grants: list[str]) -> None:
+    """Replace what was trusted for this file. An empty list takes all trust back."""
+    record = _record(home, manifest)
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        record.parent.mkdir(mode=0o700, exist_ok=True)
+        record.write_text(json.dumps({"manifest": str(manifest.path), "grants": grants}, indent=2))
+    except OSError as error:
+        raise StoreError(f"Cannot write {record}: {error.strerror}. Check TACKROOM_HOME and its disk.") from error
