@@ -1,0 +1,3 @@
+from tackroom.cli import main
+
+main()

@@ -1,0 +1,92 @@
+"""Putting what a session waits for to the person at the terminal."""
+
+import asyncio
+import os
+import sys
+import termios
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from tackroom.cli.options import json_object
+from tackroom.cli.output import Printer, visible
+from tackroom.cli.summary import print_pending
+from tackroom.core.errors import AlreadyAnswered, UsageError
+from tackroom.journal.state import State
+from tackroom.journal.store import Store
+from tackroom.sessions.commands import Reply, answer
+from tackroom.sessions.result import Pending, pending_of
+
+Prompt = Callable[[str], Coroutine[Any, Any, str]]
+
+
+async def ask_in_place(store: Store, state: State, printer: Printer) -> bool:
+    """Ask about the first item. False: the person leaves it for later."""
+
+    async def prompt(question: str) -> str:
+        printer.console.print(visible(question), style="bold", end="")
+        return await _read_line()
+
+    for item in pending_of(state)[:1]:
+        printer.line()
+        print_pending(printer, item)
+        # What was typed before the question appeared is no answer to it.
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        while True:
+            try:
+                if (reply := await _reply(item, prompt, printer)) is None:
+                    return False
+                await answer(store, item.id, reply)
+                return True
+            except UsageError as error:
+                printer.line((str(error), "red"))
+            except AlreadyAnswered as error:
+                printer.line(str(error))
+                return item.id in state.answers
+            except (EOFError, asyncio.CancelledError) as error:
+                printer.line()
+                if isinstance(error, EOFError):
+                    return False
+                raise
+    return False
+
+
+async def _reply(item: Pending, prompt: Prompt, printer: Printer) -> Reply | None:
+    if item.kind == "question":
+        text = await prompt("Your answer (empty for later): ")
+        return Reply("answered", text) if text else None
+    if item.kind == "unknown":
+        choice = await _choose(prompt, "Did it take effect?", ("yes", "no", "retry", "later"))
+        return {"yes": Reply("done"), "no": Reply("failed"), "retry": Reply("retry")}.get(choice)
+    printer.line((f"    `always` covers {', '.join(item.scopes)} for this session.", "dim"))
+    match await _choose(prompt, "Allow it?", ("yes", "no", "always", "edit", "later")):
+        case "yes":
+            return Reply("approved")
+        case "always":
+            return Reply("approved", standing="session")
+        case "no":
+            return Reply("denied", await prompt("Why, for the model (optional): "))
+        case "edit":
+            return Reply("approved", edit=json_object(await prompt("Arguments to change, as JSON: "), "That"))
+    return None
+
+
+async def _choose(prompt: Prompt, question: str, choices: tuple[str, ...]) -> str:
+    """There is no default, so a stray Enter decides nothing."""
+    menu = ", ".join(f"[{choice[0]}]{choice[1:]}" for choice in choices)
+    while True:
+        typed = (await prompt(f"{question} {menu}: ")).lower()
+        if chosen := [choice for choice in choices if typed and choice.startswith(typed)]:
+            return chosen[0]
+
+
+async def _read_line() -> str:
+    """It can be cancelled, as `input` cannot: another process may answer first."""
+    loop, typed = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(sys.stdin, typed.set)
+    try:
+        await typed.wait()
+    finally:
+        loop.remove_reader(sys.stdin)
+    if not (data := os.read(sys.stdin.fileno(), 65536)):
+        raise EOFError
+    return data.decode(errors="replace").strip()

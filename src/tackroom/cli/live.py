@@ -1,0 +1,108 @@
+"""Following a session while this process drives it."""
+
+import asyncio
+import sys
+import time
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import typer
+from rich.console import Group
+from rich.live import Live
+from rich.text import Text
+
+from tackroom.cli.asking import ask_in_place
+from tackroom.cli.output import Printer, one_line, print_json, visible
+from tackroom.cli.summary import exit_code, print_summary
+from tackroom.cli.timeline import Timeline, call_text
+from tackroom.core.units import format_duration, format_usd
+from tackroom.journal import events as e
+from tackroom.journal.log import Journal
+from tackroom.journal.state import State
+from tackroom.journal.store import Store
+from tackroom.sessions.assembly import Watch
+from tackroom.sessions.queries import current_result
+from tackroom.sessions.result import Result, arguments_of
+
+
+def has_terminal() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+class LiveView:
+    """The timeline, and in a terminal one line below it that says what is going on, for how long and at what cost."""
+
+    def __init__(self, store: Store, *, as_json: bool) -> None:
+        self._store, self._as_json = store, as_json
+        self.printer = Printer(stderr=as_json)
+        self.timeline = Timeline(self.printer)
+        self._began = time.monotonic()
+        self._session: str | None = None
+        self._state: State | None = None
+        self._doing = "starting"
+        # The model's download bar prints to stderr, which a live display passes on above itself.
+        self._live = Live(get_renderable=self._status, console=self.printer.console, transient=True)
+
+    def follow(self, drive: Callable[[Watch], Coroutine[Any, Any, Result[Any]]]) -> NoReturn:
+        """Drive, print how it ended, and exit with its code. Ctrl-C cancels the session."""
+        attend = self._attend if has_terminal() and self.printer.console.is_terminal else None
+        watch = Watch(self._on_entry, self.timeline.on_text, self.timeline.note, attend, progress=True)
+
+        async def until_stopped() -> Result[Any] | None:
+            try:
+                return await drive(watch)
+            except asyncio.CancelledError:
+                return None
+
+        if self.printer.console.is_interactive:
+            self._live.start()
+        try:
+            result = asyncio.run(until_stopped())
+        finally:
+            self._live.stop()
+            self.timeline.end_text()
+        session = result.session if result else self._session
+        if session is None:
+            raise typer.Exit(130)
+        journal = asyncio.run(Journal.open(self._store, session))
+        shown = result or asyncio.run(current_result(journal))
+        print_summary(self.printer, shown, journal.state)
+        if self._as_json:
+            print_json(shown)
+        raise typer.Exit(exit_code(result) if result else 130)
+
+    def _on_entry(self, entry: e.Entry, state: State) -> None:
+        self._session, self._state = state.id, state
+        match event := entry.event:
+            case e.RequestStarted():
+                self._doing = "waiting for the model"
+            case e.RequestFailed():
+                self._doing = "waiting to try again"
+            case e.CallStarted():
+                call = state.calls[event.call]
+                self._doing = call_text(call.tool, arguments_of(call.arguments))
+            case e.Replied():
+                self._doing = "checking"
+        self.timeline.on_entry(entry, state)
+
+    def _status(self) -> Group:
+        cost = f", {format_usd(self._state.totals.usd)}" if self._state else ""
+        line = f"  {format_duration(int(time.monotonic() - self._began))}{cost}, {self._doing}"
+        status = Text(one_line(line, max(self.printer.console.width - 1, 10)), "dim")
+        partial = self.timeline.unfinished_line
+        return Group(Text(visible(partial)), status) if partial else Group(status)
+
+    async def _attend(self, state: State) -> bool:
+        with self._paused():
+            return await ask_in_place(self._store, state, self.printer)
+
+    @contextmanager
+    def _paused(self) -> Iterator[None]:
+        shown = self._live.is_started
+        self._live.stop()
+        try:
+            yield
+        finally:
+            if shown:
+                self._live.start()

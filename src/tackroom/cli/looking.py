@@ -1,0 +1,144 @@
+"""`sessions`, `show`, `events` and `cost`."""
+
+import time
+from collections.abc import Sequence
+from datetime import datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tackroom.cli import options as o
+from tackroom.cli.output import Printer, one_line, print_json
+from tackroom.core.units import format_duration, format_usd
+
+if TYPE_CHECKING:
+    from tackroom.sessions.result import Result
+
+
+class Grouping(StrEnum):
+    session = "session"
+    agent = "agent"
+    model = "model"
+    day = "day"
+
+
+def sessions(limit: o.Limit = 50, before: o.Before = None, repo: o.OnlyRepo = None, as_json: o.Json = False) -> None:
+    """List sessions, newest first."""
+    results = newest(limit, before, repo, with_changes=False)
+    if as_json:
+        print_json(results)
+    elif results:
+        print_sessions(results)
+    else:
+        Printer().line("There are no sessions.")
+        Printer().suggest(("demo", "see one, with no key"))
+
+
+def newest(limit: int, before: str | None, repo: Path | None, *, with_changes: bool) -> "list[Result[Any]]":
+    from tackroom.sessions.queries import list_results
+
+    project = str(o.project_of(repo).root) if repo else None
+    store, last = o.locate(before, repo) if before else (o.open_store(), None)
+    return o.wait(list_results(store, project=project, limit=limit, before=last, with_changes=with_changes))
+
+
+def print_sessions(results: "Sequence[Result[Any]]") -> None:
+    from tackroom.cli.summary import cost_text, standing
+
+    def row(result: "Result[Any]") -> list[str | tuple[str, str]]:
+        age = max(time.time() - datetime.fromisoformat(result.created).timestamp(), 0)
+        labels = "[NO SANDBOX] " * (result.sandbox == "none") + "[scripted] " * result.model.startswith("scripted:")
+        cost = "?" if result.usage.cost_usd is None else cost_text(result)
+        owner = one_line(Path(result.project).name if result.project else result.agent, 20)
+        return [
+            result.session,
+            standing(result),
+            result.review or "",
+            format_duration(int(age)),
+            cost,
+            owner,
+            labels + result.task,
+        ]
+
+    Printer().table(("ID", "STATUS", "CHANGE", "AGE", "COST", "PROJECT", "TASK"), [row(result) for result in results])
+
+
+def show(
+    session: o.Session,
+    results: Annotated[bool, typer.Option("--results", help="Also print what each call returned.")] = False,
+    repo: o.Repo = None,
+    as_json: o.Json = False,
+) -> None:
+    """A session's timeline and result."""
+    from tackroom.cli.summary import print_summary
+    from tackroom.cli.timeline import Timeline
+    from tackroom.journal.log import Journal
+    from tackroom.sessions.queries import current_result
+
+    printer = Printer()
+    listener = None if as_json else Timeline(printer, task=True, results=results).on_entry
+    journal = o.wait(Journal.open(*o.locate(session, repo), listener))
+    result = o.wait(current_result(journal))
+    if as_json:
+        print_json(result)
+    else:
+        print_summary(printer, result, journal.state)
+
+
+def events(
+    session: o.Session,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing until the session stops.")] = False,
+    repo: o.Repo = None,
+    as_json: Annotated[bool, typer.Option("--json", help="It is JSON Lines either way.")] = False,
+) -> None:
+    """A session's journal, as JSON Lines."""
+    from tackroom.journal.codec import readable
+    from tackroom.journal.events import Entry
+    from tackroom.journal.log import Journal
+    from tackroom.sessions import queries
+
+    def print_entry(entry: Entry, _: object) -> None:
+        print_json(readable(entry), indent=None)
+
+    store, found = o.locate(session, repo)
+    if follow:
+        o.wait(queries.follow(store, found, print_entry))
+    else:
+        o.wait(Journal.open(store, found, print_entry))
+
+
+def cost(
+    by: Annotated[Grouping, typer.Option(help="What to total by. Days are in UTC.")] = Grouping.session,
+    since: Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="From this day on.")] = None,
+    limit: o.Limit = 50,
+    repo: o.OnlyRepo = None,
+    as_json: o.Json = False,
+) -> None:
+    """What was spent on models, and apart from that how long sandboxes ran."""
+    from dataclasses import asdict
+
+    project = str(o.project_of(repo).root) if repo else None
+    day = since.date().isoformat() if since else ""
+    spends = o.wait(o.open_store().ledger.report(by.value, project=project, since=day))
+    if as_json:
+        rows = [asdict(spend) for spend in spends[:limit]]
+        print_json([{by.value: row.pop("group"), **row} for row in rows])
+        return
+    printer = Printer()
+    printer.table(
+        (by.value.upper(), "MODEL SPEND", "INPUT", "CACHED", "OUTPUT", "SANDBOX TIME"),
+        [
+            [
+                spend.group,
+                format_usd(spend.cost_usd),
+                *(f"{count:,}" for count in (spend.input_tokens, spend.cached_tokens, spend.output_tokens)),
+                format_duration(spend.sandbox_seconds),
+            ]
+            for spend in spends[:limit]
+        ],
+    )
+    unpriced = ", and more at unknown prices" if any(spend.cost_usd is None for spend in spends) else ""
+    total, seconds = sum(spend.cost_usd or 0 for spend in spends), sum(spend.sandbox_seconds for spend in spends)
+    printer.line((f"In all: {format_usd(total)}{unpriced}; {format_duration(seconds)} of sandbox time.", "bold"))

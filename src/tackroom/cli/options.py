@@ -1,0 +1,129 @@
+"""Arguments and flags that several commands share."""
+
+import json
+import sys
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from tackroom.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from tackroom.core.rules import Rule
+    from tackroom.journal.store import Store
+    from tackroom.runtime.project import Project
+
+T = TypeVar("T")
+_STDIN_BYTES = 16 * 2**20
+
+
+def _complete_session(incomplete: str) -> list[str]:
+    newest = wait(open_store().index.newest(project=None, before=None, limit=50))
+    return [name for name in ("last", *newest) if name.startswith(incomplete)]
+
+
+def _complete_pending(incomplete: str) -> list[str]:
+    from tackroom.sessions.queries import list_pending
+
+    return [item.id for item in wait(list_pending(open_store())) if item.id.startswith(incomplete)]
+
+
+Session = Annotated[
+    str, typer.Argument(metavar="ID", help="A session's id, its start, or `last`.", autocompletion=_complete_session)
+]
+Item = Annotated[str, typer.Argument(metavar="P", help="A pending item's id.", autocompletion=_complete_pending)]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on stdout.")]
+Repo = Annotated[Path | None, typer.Option(metavar="DIR", help="The project. By default, the one that you are in.")]
+OnlyRepo = Annotated[Path | None, typer.Option("--repo", metavar="DIR", help="Only this project's.")]
+ManifestFile = Annotated[Path | None, typer.Option("--manifest", metavar="FILE", help="In place of tackroom.yaml.")]
+AgentName = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="One of the manifest's agents.")]
+ModelName = Annotated[
+    str | None, typer.Option("--model", metavar="PROVIDER:NAME", help="Such as anthropic:NAME, openai:NAME or local.")
+]
+SandboxKind = Annotated[
+    str | None, typer.Option("--sandbox", metavar="bwrap|none", help="`none` runs commands on this machine.")
+]
+Limit = Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="At most this many.")]
+Before = Annotated[str | None, typer.Option(metavar="ID", help="Only those older than this one.")]
+Budget = Annotated[str | None, typer.Option(metavar="USD", help="The most that the session may cost.")]
+MaxSteps = Annotated[int | None, typer.Option(metavar="N", help="Model replies per message (200).")]
+Timeout = Annotated[str | None, typer.Option(metavar="30m", help="Working time per message (1h).")]
+Allow = Annotated[list[str] | None, typer.Option(metavar="RULE", help="Allow such calls. Repeatable.")]
+Ask = Annotated[
+    list[str] | None, typer.Option(metavar="RULE", help="Ask first, as in 'shell(git reset *)'. Repeatable.")
+]
+Deny = Annotated[list[str] | None, typer.Option(metavar="RULE", help="Deny, as in 'edit(docs/**)'. Repeatable.")]
+By = Annotated[str | None, typer.Option(metavar="NAME", help="Whose answer this is. By default, your login name.")]
+
+
+def wait(work: Coroutine[Any, Any, T]) -> T:
+    import asyncio
+
+    return asyncio.run(work)
+
+
+def open_store() -> "Store":
+    from tackroom.journal.store import Store
+    from tackroom.sessions.home import tackroom_home
+
+    return Store(tackroom_home())
+
+
+def project_of(repo: Path | None) -> "Project":
+    from tackroom.runtime.project import find_project
+
+    return find_project(repo or Path())
+
+
+def locate(name: str, repo: Path | None) -> tuple["Store", str]:
+    """The store, and the full id of a session. Only `last` depends on where the command is typed."""
+    from tackroom.sessions.queries import find_session
+
+    store = open_store()
+    return store, wait(find_session(store, name, str(project_of(repo).root) if name == "last" else ""))
+
+
+def rules_of(allow: list[str] | None, ask: list[str] | None, deny: list[str] | None) -> tuple["Rule", ...]:
+    from tackroom.core.rules import Rule
+
+    return (
+        *(Rule("deny", text.strip(), "--deny") for text in deny or ()),
+        *(Rule("ask", text.strip(), "--ask") for text in ask or ()),
+        *(Rule("allow", text.strip(), "--allow") for text in allow or ()),
+    )
+
+
+def dollars(text: str | None) -> float | None:
+    try:
+        return None if text is None else float(text.strip().removeprefix("$"))
+    except ValueError:
+        raise UsageError(f"--budget '{text}' is not an amount. Give USD with a point and no $, such as 2.50.") from None
+
+
+def json_object(text: str, what: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(
+            f'{what} is not JSON: {error}. Quote it for your shell, as in \'{{"name": "value"}}\'.'
+        ) from None
+    if not isinstance(value, dict):
+        raise UsageError(f'{what} must be a JSON object, as in \'{{"name": "value"}}\'.')
+    return value
+
+
+def message_of(text: str) -> str:
+    """The text itself, or for `-` all of stdin."""
+    if text != "-":
+        return text
+    data = sys.stdin.buffer.read(_STDIN_BYTES + 1)
+    if len(data) > _STDIN_BYTES:
+        raise UsageError(
+            f"stdin holds over {_STDIN_BYTES // 2**20} MiB. Put it in a file, and name the file in the task."
+        )
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n").strip()
+    except UnicodeDecodeError:
+        raise UsageError("What came on stdin is not UTF-8 text. Save it as UTF-8.") from None

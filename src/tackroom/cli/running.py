@@ -1,0 +1,104 @@
+"""`run` and `resume`."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+from tackroom.cli import options as o
+from tackroom.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from tackroom.journal.store import Store
+    from tackroom.sessions.driving import Changes
+
+
+def run(
+    task: Annotated[str | None, typer.Argument(metavar="TASK", help="What to do. `-` reads it from stdin.")] = None,
+    check: Annotated[
+        list[str] | None, typer.Option(metavar="CMD", help="Must pass for the change to be accepted. Repeatable.")
+    ] = None,
+    protect: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="A change to these paths is rejected. Repeatable.")
+    ] = None,
+    model: o.ModelName = None,
+    repo: o.Repo = None,
+    manifest: o.ManifestFile = None,
+    agent: o.AgentName = None,
+    budget: o.Budget = None,
+    max_steps: o.MaxSteps = None,
+    timeout: o.Timeout = None,
+    allow: o.Allow = None,
+    ask: o.Ask = None,
+    deny: o.Deny = None,
+    sandbox: o.SandboxKind = None,
+    dirty: Annotated[bool, typer.Option("--dirty", help="Start from your uncommitted work too.")] = False,
+    key: Annotated[str | None, typer.Option(metavar="K", help="Names one session, so a repeat resumes it.")] = None,
+    trust: Annotated[bool, typer.Option("--trust", help="First trust what the manifest grants.")] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Give an agent a task. It works on a private clone in a sandbox, and leaves a branch for review."""
+    from tackroom.cli.live import LiveView, has_terminal
+    from tackroom.sessions import driving
+    from tackroom.sessions.assembly import Recipe
+    from tackroom.sessions.configure import Flags, configure
+    from tackroom.sessions.model_names import NoModel
+
+    if task is None and not has_terminal():
+        raise UsageError('There is no task. Give one in quotes, or `-` to read it from stdin: tackroom run "Fix it"')
+    text = typer.prompt("Task", err=True) if task is None else o.message_of(task)
+    changes = driving.Changes(None, o.dollars(budget), max_steps, timeout)
+    rules = o.rules_of(allow, ask, deny)
+    flags = Flags(manifest, agent, model, sandbox, tuple(check or ()), tuple(protect or ()), rules, trust)
+    project, store = o.project_of(repo), o.open_store()
+    view = LiveView(store, as_json=as_json)
+    try:
+        config = configure(store.home, project, flags, view.timeline.note)
+    except NoModel:
+        if not has_terminal() or not _wants_local():
+            raise
+        config = configure(store.home, project, replace(flags, model="local"), view.timeline.note)
+    recipe = Recipe(replace(config, limits=changes.limits(config.limits)), project)
+    view.follow(lambda watch: driving.run(store, recipe, text, watch, key=key, dirty=dirty, changes=changes))
+
+
+def _wants_local() -> bool:
+    from tackroom.models import LOCAL_MODELS
+
+    size = LOCAL_MODELS["local"].size
+    return typer.confirm(f"No model is chosen. Use the small embedded one, `local` (a download of {size})?", err=True)
+
+
+def resume(
+    session: o.Session,
+    message: Annotated[str | None, typer.Argument(help="A follow-up. `-` reads it from stdin.")] = None,
+    model: o.ModelName = None,
+    budget: o.Budget = None,
+    max_steps: o.MaxSteps = None,
+    timeout: o.Timeout = None,
+    check: Annotated[
+        list[str] | None, typer.Option(metavar="CMD", help="Replaces the session's checks. Repeatable.")
+    ] = None,
+    ask: o.Ask = None,
+    deny: o.Deny = None,
+    repo: o.Repo = None,
+    as_json: o.Json = False,
+) -> None:
+    """Go on after a crash, an answer or a raised limit, or with a follow-up."""
+    from pathlib import Path
+
+    from tackroom.sessions.driving import Changes
+    from tackroom.sessions.model_names import anchored
+
+    chosen = None if model is None else anchored(model, Path.cwd())
+    changes = Changes(chosen, o.dollars(budget), max_steps, timeout, tuple(check or ()), o.rules_of(None, ask, deny))
+    go_on(*o.locate(session, repo), None if message is None else o.message_of(message), changes, as_json=as_json)
+
+
+def go_on(store: "Store", session: str, message: str | None, changes: "Changes | None", *, as_json: bool) -> NoReturn:
+    from tackroom.cli.live import LiveView
+    from tackroom.sessions import driving
+
+    LiveView(store, as_json=as_json).follow(
+        lambda watch: driving.resume(store, session, watch, message, changes=changes or driving.NO_CHANGES)
+    )

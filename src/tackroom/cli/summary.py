@@ -1,0 +1,141 @@
+"""How a session stands, and what to type next."""
+
+import json
+import shlex
+from typing import Any
+
+from tackroom.cli.output import Piece, Printer, pasteable, plural
+from tackroom.core.config import NO_SANDBOX
+from tackroom.core.units import format_duration, format_usd
+from tackroom.core.workspace import FileChange
+from tackroom.journal.state import State
+from tackroom.sessions.result import Pending, Result
+
+_FILES_LISTED = 30
+_EXIT_CODES = {"finished": 0, "failed": 1, "waiting": 4, "ready": 4, "paused": 5, "cancelled": 130}
+_STYLES = {"accepted": "green", "unchecked": "green", "rejected": "red", "failed": "red", "running": "cyan"}
+
+
+def exit_code(result: Result[Any]) -> int:
+    return 3 if result.verdict == "rejected" else _EXIT_CODES.get(result.status, 1)
+
+
+def standing(result: Result[Any]) -> tuple[str, str]:
+    """Status and verdict in a few words, with their style."""
+    detail = result.verdict or result.reason
+    return f"{result.status}{f', {detail}' if detail else ''}", _STYLES.get(result.verdict or result.status, "yellow")
+
+
+def cost_text(result: Result[Any]) -> str:
+    usage = result.usage
+    return f"{'about ' if usage.estimated and usage.cost_usd else ''}{format_usd(usage.cost_usd)}"
+
+
+def print_summary(printer: Printer, result: Result[Any], state: State) -> None:
+    text, style = standing(result)
+    usage = result.usage
+    facts = [plural(result.steps, "step"), format_duration(state.turn.seconds)]
+    facts += [f"{usage.input_tokens + usage.output_tokens:,} tokens", cost_text(result)]
+    labels = ["scripted model"] if result.model.startswith("scripted:") else []
+    labels += ["NO SANDBOX"] if result.sandbox == NO_SANDBOX else []
+    printer.line()
+    printer.line((text, f"bold {style}"), (f"  ({', '.join(facts + labels)})", "dim"))
+    if explanation := result.error or _why_paused(result, state):
+        printer.line(pasteable(explanation))
+    print_diffstat(printer, state.files)
+    if result.review and result.review != "open":
+        printer.line(f"The change was {result.review}.")
+    elif result.branch:
+        printer.line("Branch ", (result.branch, "bold"))
+    elif result.status == "finished" and result.sandbox and not result.changed_files:
+        printer.line("No files changed.")
+    for item in result.pending:
+        printer.line()
+        print_pending(printer, item)
+        printer.suggest(*answer_commands(item))
+    if commands := _next_commands(result, state):
+        printer.line()
+        printer.suggest(*commands)
+
+
+def print_diffstat(printer: Printer, files: tuple[FileChange, ...]) -> None:
+    shown = files[:_FILES_LISTED]
+    width = min(max((len(file.path) for file in shown), default=0), 60)
+    for file in shown:
+        counts: list[Piece] = [(f"+{file.added}", "green"), " ", (f"-{file.removed}", "red")]
+        status = "" if file.status == "modified" else f"  {file.status}"
+        path = file.path.replace("\n", "\\n").ljust(width)
+        printer.line(f"  {path}  ", *(["binary"] if file.added is None else counts), (status, "dim"))
+    if len(files) > len(shown):
+        printer.line(f"  and {len(files) - len(shown)} more files")
+
+
+def print_diff(printer: Printer, diff: str, indent: str = "") -> None:
+    looks = {"+": "green", "-": "red", "@": "cyan"}
+    for line in diff.removesuffix("\n").split("\n"):
+        is_header = line.startswith(("+++ ", "--- ", "diff "))
+        printer.line((indent + line, "bold" if is_header else looks.get(line[:1], "")))
+
+
+def print_pending(printer: Printer, item: Pending) -> None:
+    """All of what is asked, uncut: a person approves only what they have seen."""
+    headline = {
+        "approval": f"{item.tool} waits for approval",
+        "question": "The agent asks",
+        "unknown": f"It is unknown whether this {item.tool} call took effect",
+    }[item.kind]
+    warning: Piece = ("  NO SANDBOX", "bold red") if item.sandbox == NO_SANDBOX else ""
+    printer.line((f"{item.id}  ", "bold"), (headline, "bold yellow"), (f"  (session {item.session})", "dim"), warning)
+    shown_as_diff = ("content", "old", "new") if item.kind == "approval" and item.detail else ()
+    for name, value in item.arguments.items():
+        if name not in shown_as_diff:
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            printer.line((f"    {name}: ", "dim"), text.replace("\n", "\n" + " " * (len(name) + 4) + "| "))
+    if shown_as_diff:
+        print_diff(printer, item.detail, "    ")
+    if item.kind == "unknown":
+        printer.line((f"    {item.detail} Its key was {item.key}.", "dim"))
+    if item.rule:
+        printer.line((f"    Asked by {item.rule} ({item.source}). Expires {item.expires}.", "dim"))
+
+
+def answer_commands(item: Pending) -> list[tuple[str, str]]:
+    if item.kind == "approval":
+        return [(f"approve {item.id} --resume", "let it run"), (f"deny {item.id} --resume", "add --reason to say why")]
+    if item.kind == "question":
+        return [(f'answer {item.id} "your answer" --resume', "reply")]
+    purposes = {"done": "it took effect", "failed": "it did not", "retry": "run it again"}
+    return [(f"settle {item.id} --as {outcome} --resume", purpose) for outcome, purpose in purposes.items()]
+
+
+def _why_paused(result: Result[Any], state: State) -> str | None:
+    return {
+        "budget": f"The next request might not fit in the budget of {format_usd(state.limits.budget)}.",
+        "steps": f"It reached the limit of {plural(state.limits.steps, 'step')}.",
+        "time": f"It reached the time limit of {format_duration(state.limits.seconds)}.",
+        "stuck": "The model kept doing the same thing with the same result.",
+    }.get(result.reason or "")
+
+
+def _next_commands(result: Result[Any], state: State) -> list[tuple[str, str]]:
+    session, limits, base = result.session, state.limits, state.started.base
+    commands = []
+    if result.review == "open":
+        commands.append((f"changes show {session}", "read the diff"))
+    if result.status == "finished" and result.review == "open" and base:
+        if result.verdict != "rejected":
+            landing = ("merge", "merge the branch") if base.kind == "commit" else ("apply", "put it in your files")
+            commands.append((f"changes {landing[0]} {session}", landing[1]))
+        commands.append((f'changes revise {session} "what to change"', "send it back"))
+        commands.append((f"changes reject {session}", "drop it"))
+    elif result.status not in ("finished", "waiting", "running") and not state.config.needs_program:
+        further = {
+            "budget": (f" --budget {max((limits.budget or 0) * 2, 0.5):.2f}", "go on with a higher budget"),
+            "steps": (f" --max-steps {limits.steps * 2}", "go on with more steps"),
+            "time": (f" --timeout {format_duration(limits.seconds * 2)}", "go on with more time"),
+            "stuck": (' "try another way"', "go on with a hint"),
+            "context": (" --model PROVIDER:NAME", "go on with a model that has a larger window"),
+            "check": (f" --check {shlex.quote('your command')}", "go on with a check that works"),
+        }.get(result.reason or "", ("", "go on"))
+        commands.append((f"resume {session}{further[0]}", further[1]))
+    return commands

@@ -1,0 +1,133 @@
+"""Events as lines. `run` and `show` print the same ones."""
+
+import json
+import re
+from typing import Any
+
+from tackroom.cli.output import Piece, Printer, one_line, pasteable
+from tackroom.core.checks import CheckResult
+from tackroom.core.config import NO_SANDBOX
+from tackroom.core.messages import AssistantMessage
+from tackroom.core.units import format_duration
+from tackroom.journal import events as e
+from tackroom.journal.state import Call, State
+from tackroom.sessions.result import arguments_of
+
+_FAILURE_LINES = 12
+_MARKS: dict[e.Outcome, tuple[str, str]] = {
+    "succeeded": ("ok", "green"),
+    "failed": ("failed", "red"),
+    "invalid": ("invalid", "red"),
+    "denied": ("denied", "yellow"),
+    "cancelled": ("stopped", "yellow"),
+    "undone": ("undone", "yellow"),
+    "unknown": ("unknown", "yellow"),
+}
+
+
+def call_text(tool: str, arguments: dict[str, Any]) -> str:
+    for name in ("command", "pattern", "path", "question"):
+        if isinstance(arguments.get(name), str):
+            return f"{tool} {arguments[name]}"
+    return f"{tool} {json.dumps(arguments, ensure_ascii=False)}"
+
+
+def describe_setting(state: State) -> list[Piece]:
+    sandbox = state.config.sandbox
+    where: Piece = (", NO SANDBOX", "bold red") if sandbox == NO_SANDBOX else f", sandbox {sandbox}" if sandbox else ""
+    return [(f"session {state.id}", "bold"), f", model {state.model}", where]
+
+
+class Timeline:
+    def __init__(self, printer: Printer, *, task: bool = False, results: bool = False) -> None:
+        """It can also print the task, and what each call returned."""
+        self._printer, self._task, self._results = printer, task, results
+        self._streamed = False
+        self.unfinished_line = ""
+
+    def on_text(self, text: str) -> None:
+        *lines, self.unfinished_line = (self.unfinished_line + text).split("\n")
+        self._streamed = True
+        for line in lines:
+            self._printer.line(line)
+
+    def end_text(self) -> None:
+        line, self.unfinished_line = self.unfinished_line, ""
+        if line.strip():
+            self._printer.line(line)
+
+    def on_entry(self, entry: e.Entry, state: State) -> None:
+        line = self._printer.line
+        match event := entry.event:
+            case e.Started():
+                line(*describe_setting(state))
+            case e.Resumed():
+                cause = " after an interruption" if state.status == "running" else ""
+                switch = f", now with {event.model}" if event.model else ""
+                line(*describe_setting(state), (f", resumed{cause}{switch}", "dim"))
+            case e.UserSaid() if self._task or state.task is not None:
+                line(("> " + event.text.replace("\n", "\n> "), "bold"))
+            case e.RequestStarted():
+                self._streamed = False
+            case e.Replied():
+                if not self._streamed:
+                    self.on_text(AssistantMessage(event.parts).text)
+                self.end_text()
+            case e.RequestFailed():
+                self.end_text()
+                if event.retry_in is not None:
+                    self._mark("retry", "yellow", f"in {format_duration(event.retry_in)}: {event.error}")
+                elif event.fallback:
+                    self._mark("switch", "yellow", f"to {event.fallback}: {event.error}")
+            case e.Noted() if event.topic != "rejected":
+                self._mark("note", "dim", event.text)
+            case e.Noted():
+                self._mark("revise", "yellow", f"{state.turn.revisions + 1} of {state.config.contract.revisions}")
+            case e.Asked():
+                call = state.calls[event.call]
+                self._mark("unknown" if event.kind == "unknown" else "waits", "yellow", self._call(call), event.id)
+            case e.Answered():
+                self._mark(event.answer, "cyan", f"{event.id} by {event.by}", event.text or event.arguments or "")
+            case e.CallEnded():
+                self._call_ended(event, state.calls[event.call])
+            case e.Checked():
+                for result in event.results:
+                    self.check(result)
+            case e.Stopped():
+                self.end_text()
+            case e.Reviewed():
+                self._mark(event.action, "cyan", f"by {event.by}", event.text)
+
+    def note(self, text: str) -> None:
+        self._printer.line((f"note: {pasteable(text)}", "yellow"))
+
+    def _call(self, call: Call) -> str:
+        return call_text(call.tool, arguments_of(call.arguments))
+
+    def _call_ended(self, event: e.CallEnded, call: Call) -> None:
+        why = ""
+        if event.outcome == "denied" and call.decided and call.decided.decision == "deny":
+            why = f"{call.decided.rule}, {call.decided.source}"
+        elif event.outcome in ("failed", "invalid", "denied"):
+            ending = re.search(r"\[([^\[\]\n]*)\]\Z", event.text[-200:])
+            why = ending[1].split(";")[0] if ending else event.text.split("\n", 1)[0]
+        self._mark(*_MARKS[event.outcome], self._call(call), why)
+        if self._results:
+            self._indented(event.text.split("\n"))
+
+    def check(self, result: CheckResult) -> None:
+        look = {"passed": ("passed", "green"), "failed": ("failed", "red"), "could_not_start": ("broken", "red")}
+        kind = "protect" if result.kind == "protect" else "check"
+        self._mark(*look[result.outcome], f"{kind} {result.name}")
+        if result.outcome == "failed" and result.output.strip():
+            self._indented(result.output.strip().split("\n")[-_FAILURE_LINES:])
+
+    def _indented(self, lines: list[str]) -> None:
+        for text in lines:
+            self._printer.line((f"           {text}", "dim"))
+
+    def _mark(self, word: str, style: str, text: str, aside: str = "") -> None:
+        console = self._printer.console
+        width = max(console.width - 12, 40) if console.is_terminal else 200
+        aside = f"  ({one_line(aside, width // 2)})" if aside else ""
+        self._printer.line((f"  {word:<8} ", style), one_line(text, width - len(aside)), (aside, "dim"))
