@@ -12,6 +12,7 @@ from tackroom.core.model import Model, ModelInfo, ModelRequest, Reply, Usage
 from tackroom.models.local.catalog import LOCAL_MODELS
 from tackroom.models.local.dialogue import style_for, turns_for
 from tackroom.models.local.engine import Engine, Source
+from tackroom.models.local.quoting import quoting_command
 from tackroom.models.prices import FREE
 
 _MAX_OUTPUT = 512
@@ -23,20 +24,22 @@ class LocalModel:
         source = _source(model.name)
         if not all(map(find_spec, ("mistralrs", "huggingface_hub"))):
             raise UsageError(f"The model {model.name} needs the `local` extra. Run: pip install 'tackroom[local]'")
-        window = LOCAL_MODELS[model.name].context_window if model.name in LOCAL_MODELS else None
+        choice = LOCAL_MODELS.get(model.name)
+        window = choice.context_window if choice else None
+        self._can_copy = choice is None or choice.can_copy
         self.info = ModelInfo(
             model.name, model.max_output or _MAX_OUTPUT, model.context_window or window, model.price or FREE
         )
         self._engine = _engines.get(source) or _engines.setdefault(source, Engine(source, environ, progress=progress))
 
     async def ask(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
-        style = style_for(request.prompt)
+        style = style_for(request.prompt, None if self._can_copy else quoting_command(request.messages))
         turns, grammar = turns_for(style, request.messages), style.grammar(closing=False)
         # Under a grammar, what is text for a person is known only at the end.
         made = await self._engine.generate(turns, grammar, request.max_output, None if grammar else on_text)
         part, usage = style.read(made.text), made.usage
         left = request.max_output - usage.output_tokens
-        if left > 0 and _just_succeeded(part, request.messages):
+        if left > 0 and just_succeeded(part, request.messages):
             # At temperature 0 it would repeat this call for ever, and an append would land each time.
             made = await self._engine.generate(turns, style.grammar(closing=True), left, None)
             part = style.read(made.text)
@@ -66,7 +69,7 @@ def _source(name: str) -> Source:
     return Source(name, location)
 
 
-def _just_succeeded(part: Text | ToolCall, messages: Sequence[Message]) -> bool:
+def just_succeeded(part: Text | ToolCall, messages: Sequence[Message]) -> bool:
     match part, messages[-2:]:
         case ToolCall(name, arguments), [AssistantMessage() as last, ToolMessage(failed=False) as result]:
             # A command's exit code is in its result, whether or not the call counts as failed.

@@ -17,6 +17,8 @@ from tackroom.models.wire.format import legal_arguments, well_formed
 
 # Characters of one tool result. The window is small, and a CPU reads a few hundred tokens a second at best.
 _RESULT_LIMIT = 3000
+# A command starts as the name or path of a program does, which rules out prose and code fences.
+_ANY_COMMAND = r"[a-z./][^\n]+"
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,9 +44,10 @@ class Style(Protocol):
     def read(self, text: str) -> Text | ToolCall: ...
 
 
-def style_for(prompt: Prompt) -> Style:
+def style_for(prompt: Prompt, command: str | None = None) -> Style:
+    """`command` is a regular expression that narrows what a shell line may be."""
     if any(tool.name == "shell" and "command" in tool.parameters.get("properties", ()) for tool in prompt.tools):
-        return ShellStyle(prompt)
+        return ShellStyle(prompt, command or _ANY_COMMAND)
     return JsonStyle(prompt) if prompt.tools else PlainStyle(prompt)
 
 
@@ -74,6 +77,7 @@ def turns_for(style: Style, messages: Sequence[Message]) -> list[Turn]:
 @dataclass(frozen=True, slots=True)
 class ShellStyle:
     prompt: Prompt
+    command: str
 
     def opening(self, task: str) -> list[Turn]:
         turns = _system(SHELL_RULES, self.prompt.instructions)
@@ -85,9 +89,8 @@ class ShellStyle:
         return turns
 
     def grammar(self, *, closing: bool) -> Grammar:
-        # A command starts as the name or path of a program does, which rules out prose and code fences.
         answer = r"Done\.[^\n]*"
-        return Grammar("regex", answer if closing else rf"{answer}|[a-z./][^\n]+")
+        return Grammar("regex", answer if closing else f"{answer}|{self.command}")
 
     def write(self, part: Text | ToolCall) -> str:
         if isinstance(part, Text):

@@ -32,7 +32,12 @@ EXAMPLES = (
     ),
     Example("Write 'Back at 3 pm' into status.md", (("echo 'Back at 3 pm' > status.md", _OK),)),
     Example("I need a new file named OWNER with the text blue team in it.", (("echo 'blue team' > OWNER", _OK),)),
-    Example("Create a file fruit.txt containing ripe green pears", (("echo 'ripe green pears' > fruit.txt", _OK),)),
+    Example(
+        "Make list.txt with the content: eggs, milk and a loaf", (("echo 'eggs, milk and a loaf' > list.txt", _OK),)
+    ),
+    Example('Save the text "No entry" as door.cfg', (("echo 'No entry' > door.cfg", _OK),)),
+    Example("Create a file a1.txt containing Nice work, Sam", (("echo 'Nice work, Sam' > a1.txt", _OK),)),
+    Example("Create a file fruit.txt containing the word mango", (("echo 'mango' > fruit.txt", _OK),)),
 )
 
 

@@ -1,0 +1,59 @@
+"""A grammar for shell lines whose arguments are quoted from the conversation, for a model too small to copy.
+
+Left alone, a model of 135M parameters changes the case of a text, or makes up a file name like the one that it was
+given. Here it still picks the program, the operators and which words go where, but it cannot misspell them. Only the
+user's words and the output of commands count. What the harness says of a failed check never does.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from tackroom.core.messages import Message, ToolMessage, UserMessage
+
+# The grammar grows with the square of a message's length. A longer message leaves the model unconstrained.
+_MOST_UNITS = 60
+_MOST_WORDS = 300
+
+_WORD = re.compile(r"\.?\w+(?:[./-]\w+)*")
+_UNIT = re.compile(rf"(\s*)({_WORD.pattern}|\S)")
+_FILE_NAME = re.compile(r".*\.[A-Za-z]\w*")
+# What each kind of quote cannot hold as it stands.
+_QUOTES = {"'": "'\n", '"': '"$`\\\n'}
+
+
+def quoting_command(messages: Sequence[Message]) -> str | None:
+    """A regular expression for one command, or None where the user has said too much to build it."""
+    said = [message.text for message in messages if isinstance(message, UserMessage) and message.source == "user"]
+    units = _UNIT.findall(said[-1]) if said else []
+    asked = _WORD.findall(said[-1]) if said else []
+    if not asked or len(units) > _MOST_UNITS:
+        return None
+    read = [message.text for message in messages if isinstance(message, ToolMessage)]
+    words = list(dict.fromkeys([*asked, *_WORD.findall(" ".join([*reversed(said), *reversed(read)]))]))[:_MOST_WORDS]
+    quoted = [f"{quote}({spans}){quote}" for quote, banned in _QUOTES.items() if (spans := _spans(units, banned))]
+    argument = "|".join([_any(words), *quoted, r"--?[A-Za-z][A-Za-z0-9-]*", r"'s/[^'\n]+'", r"\."])
+    target = _any([word for word in asked if _FILE_NAME.fullmatch(word)] or words)
+    simple = rf"[a-z][a-z0-9]*( ({argument})){{0,6}}"
+    return rf"{simple}( >>? ({target}))?"
+
+
+def _spans(units: list[tuple[str, str]], banned: str) -> str:
+    """Any run of consecutive words and marks. None starts with a file name, which needs no quotes."""
+    runs, rest = [], ""
+    for space, unit in reversed(units):
+        if any(char in banned for char in unit):
+            rest = ""
+            continue
+        run = _literal(unit) + rest
+        runs += [] if _FILE_NAME.fullmatch(unit) else [run]
+        rest = "" if "\n" in space else f"({_literal(space)}{run})?"
+    return "|".join(runs)
+
+
+def _any(words: Iterable[str]) -> str:
+    return "|".join(map(_literal, words))
+
+
+def _literal(text: str) -> str:
+    # Not `re.escape`: the engine's dialect gives some escapes, such as that of a space, no meaning or another one.
+    return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text)
