@@ -120,9 +120,6 @@ class Scanner:
     def _attempt(
         self, commands: tuple[tuple[str, ...], ...], data: bytes, seconds: float
     ) -> list[subprocess.CompletedProcess[bytes]]:
-        if self._ours and not os.access(self._git.folder, os.R_OK | os.X_OK):
-            self._git.folder.mkdir(exist_ok=True)
-            tree.loosen(self._git.folder)
         deadline = time.monotonic() + seconds
         results = []
         with contextlib.ExitStack() as running:

@@ -48,6 +48,7 @@ class Tracker:
 
         The paths in `also` are taken even if they are ignored.
         """
+        self._enter()
         if self.current and not self._index_is_current:
             self._load(self.current)
         self._index_is_current = False
@@ -125,7 +126,7 @@ class Tracker:
         """Make the files as they were. No process of the sandbox may be alive."""
         for left_by_a_crash in (self._folder / "index.lock", self._store.snapshots / f"{self._ref}.lock"):
             left_by_a_crash.unlink(missing_ok=True)
-        self.files.mkdir(parents=True, exist_ok=True)
+        self._enter()
         self._move_head(snapshot)
         self._load(snapshot)
         try:
@@ -133,6 +134,11 @@ class Tracker:
         except (GitError, PermissionError):
             tree.loosen(self.files)
             self._put_back()
+
+    def _enter(self) -> None:
+        """git runs in the folder, whose mode the agent can change."""
+        if not os.access(self.files, os.R_OK | os.W_OK | os.X_OK):
+            tree.loosen(self.files)
 
     def _put_back(self) -> None:
         # Tracked files come first, since the .gitignore files among them say which of the others may stay.

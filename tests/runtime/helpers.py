@@ -1,0 +1,37 @@
+import asyncio
+import contextlib
+import random
+from pathlib import Path
+
+
+async def sh(sandbox, command):
+    """The output of a command that must succeed. Takes a workspace or a sandbox."""
+    result = await getattr(sandbox, "sandbox", sandbox).run(command, timeout=60, keep=1 << 20)
+    assert result.exit_code == 0, result
+    return result.output.head
+
+
+async def step(workspace, command):
+    """The snapshot after a command that changes files."""
+    await sh(workspace, command)
+    snapshot, _ = await workspace.snapshot(command)
+    return snapshot
+
+
+def unique_sleep():
+    """A command that no other test runs, so that its processes can be counted from outside."""
+    return f"sleep 3000.{random.SystemRandom().randrange(10**9)}"
+
+
+def running(command):
+    count = 0
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            count += path.read_bytes().split(b"\0")[:-1] == command.encode().split()
+    return count
+
+
+async def until(condition):
+    """The suite's timeout ends a wait for what never comes."""
+    while not condition():
+        await asyncio.sleep(0.02)

@@ -1,0 +1,48 @@
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import tackroom
+from tackroom.runtime import tree
+from tests.support import repos
+from tests.support.environment import require
+
+NOBODY = 65534
+
+
+def test_a_session_works_without_roots_rights_on_the_systems_python():
+    require(shutil.which("bwrap"), "bubblewrap")
+    version = "import sys; sys.exit(sys.version_info < (3, 11))"
+    usable = os.path.exists("/usr/bin/python3") and subprocess.call(["/usr/bin/python3", "-c", version]) == 0
+    require(usable, "Python 3.11 or later as /usr/bin/python3")
+    # pytest's own folders, and perhaps this checkout, are shut to other users.
+    folder = Path(tempfile.mkdtemp(dir="/tmp"))
+    try:
+        shutil.copytree(Path(tackroom.__file__).parent, folder / "tackroom")
+        for file in (repos.__file__, Path(__file__).with_name("ordinary_user.py")):
+            shutil.copy(file, folder)
+        (folder / "home").mkdir()
+        rights = {}
+        if os.getuid() == 0:
+            rights = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
+            for path in (folder, *folder.rglob("*")):
+                os.chown(path, NOBODY, NOBODY)
+        environment = {"PATH": "/usr/bin:/bin", "HOME": str(folder / "home"), "TACKROOM_BWRAP": shutil.which("bwrap")}
+        command = ["/usr/bin/python3", "ordinary_user.py"]
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, **rights)
+    finally:
+        tree.remove(folder)
+    assert done.stderr == ""
+    assert json.loads(done.stdout) == {
+        "is_root": False,
+        "healthy": [True, True, True],
+        "printed": "2\nproject\nshut\n",
+        "changed": ["calc.py", "shut/in/file", "unreadable"],
+        "restored": "deep\n",
+        "planted": False,
+        "merged": {"calc.py": "VALUE = 2\n", "shut/in/file": "deep\n", "unreadable": "unreadable\n"},
+        "left": [],
+    }
