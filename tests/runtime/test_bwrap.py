@@ -58,6 +58,9 @@ async def test_commands_cannot_reach_the_supervisor_or_its_pipe(workspaces, repo
     assert await sh(workspace, "echo $PPID; ls /proc/$$/fd; true") == "1\n0\n1\n2\n"
     assert await sh(workspace, "readlink /proc/1/fd/*; (: < /proc/1/mem) 2>/dev/null || echo shut") == "shut\n"
     await sh(workspace, "touch /tmp/same-sandbox; for name in KILL STOP INT TERM; do kill -$name 1; done")
+    # The condition keeps this harmless on the day that the process namespace is missing.
+    everyone = "[ $PPID = 1 ] && [ $HOSTNAME = sandbox ] && { kill -9 -1; pkill -9 python; echo tried; }"
+    assert (await sh(workspace, everyone)).endswith("tried\n")
     assert await visible(workspace, "/tmp/same-sandbox") == ["/tmp/same-sandbox"]
 
 
@@ -78,6 +81,14 @@ async def test_a_toolchain_in_the_home_folder_comes_without_its_neighbours_or_cr
     workspace = await workspaces.create(repository)
     assert await sh(workspace, "one; two; three; cat ~/.cargo/credentials.toml") == "1\n2\n3\n"
     assert await visible(workspace, "~/diary", "~/.local/share", "~/tackroom") == []
+
+
+async def test_a_venv_that_came_with_a_folder_cannot_link_its_way_into_the_home_folder(workspaces, tmp_path):
+    keys = write_files(Path.home() / ".ssh", {"id": "made up"})
+    folder = write_files(tmp_path / "download", {".venv/pyvenv.cfg": "", ".venv/bin/activate": ""})
+    (folder / ".venv/bin/python").symlink_to(keys / "python")
+    (folder / "node_modules").symlink_to(keys)
+    assert await visible(await workspaces.create(folder), keys, "node_modules/id") == []
 
 
 async def test_a_store_inside_a_toolchain_is_covered(workspaces, repository):

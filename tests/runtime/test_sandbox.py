@@ -10,6 +10,7 @@ from tackroom.core.backend import SandboxSpec
 from tackroom.core.sandbox import CommandResult, Match, Output, SandboxRefusal, SearchResult
 from tackroom.runtime.backends import backend_named
 from tackroom.runtime.sandbox import Sandbox
+from tackroom.runtime.supervisor.main import MAX_JOBS
 from tackroom.runtime.supervisor.output import MAX_SAVED, MAX_SAVED_IN_ALL
 from tests.runtime.helpers import running, sh, unique_sleep, until
 from tests.support.environment import require
@@ -137,6 +138,13 @@ async def test_stopping_a_job_ends_what_its_shell_left_behind(sandbox):
     await until(lambda: running(sleep) == 1)
     await sandbox.stop_job(job, keep=100)
     await until(lambda: running(sleep) == 0)
+
+
+async def test_jobs_are_limited_in_number_and_an_ended_one_makes_room(sandbox):
+    jobs = [await sandbox.start_job("sleep 3000") for _ in range(MAX_JOBS)]
+    assert await refusal(sandbox.start_job("true")) == "EAGAIN"
+    await sandbox.stop_job(jobs[3], keep=0)
+    assert (await sandbox.poll_job(await sandbox.start_job("true"), wait=60, keep=0)).exit_code == 0
 
 
 async def test_jobs_end_with_the_sandbox(sandbox):

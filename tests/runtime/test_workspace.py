@@ -9,8 +9,10 @@ import pytest
 
 from tackroom.core.errors import GitError, UsageError
 from tackroom.core.workspace import FileChange
+from tackroom.runtime.backends import backend_named
+from tackroom.runtime.project import find_project
 from tackroom.runtime.tracker import MAX_SNAPSHOT_BYTES
-from tackroom.runtime.workspace import discard_workspace, release_workspace
+from tackroom.runtime.workspace import create_workspace, discard_workspace, release_workspace
 from tests.runtime.helpers import sh, step
 from tests.support.repos import commit, contents, git, make_repository, write_files
 
@@ -212,6 +214,13 @@ async def test_sessions_that_begin_at_once_share_one_copy_of_the_project(workspa
     made = await asyncio.gather(*(workspaces.create(repository) for _ in range(4)))
     await asyncio.gather(*(step(workspace, f"echo {number} > new") for number, workspace in enumerate(made)))
     assert 2_000_000 < sum(path.lstat().st_size for path in home.glob("journal/**/*") if path.is_file()) < 2_200_000
+
+
+async def test_a_session_that_never_began_can_be_made_again(workspaces, repository, home):
+    await workspaces.create(repository)
+    commit(repository, {"later.txt": ""})
+    await create_workspace(home, "s1", find_project(repository), backend_named("bwrap"), dirty=False)
+    assert contents(workspaces.files()) == contents(repository)
 
 
 async def test_discarding_leaves_no_trace_of_the_session(workspaces, repository, home):

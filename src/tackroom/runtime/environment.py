@@ -1,6 +1,7 @@
 """The variables that commands get. They are made here; the user's own are passed on only by name."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -33,6 +34,9 @@ _FIXED = {
 def search_path() -> list[Path]:
     """The user's PATH. A relative entry would mean another folder inside, so it is left out."""
     entries = [*os.environ.get("PATH", "").split(os.pathsep), "/usr/bin", "/bin"]
+    if "microsoft" in os.uname().release.lower():
+        # WSL adds Windows' own PATH: personal folders, with programs that cannot run in a sandbox.
+        entries = [entry for entry in entries if not re.match("/mnt/[a-z]/", entry)]
     return list(dict.fromkeys(Path(os.path.normpath(entry)) for entry in entries if os.path.isabs(entry)))
 
 

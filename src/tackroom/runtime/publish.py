@@ -65,16 +65,16 @@ class Publisher:
     def deliver(self, commit: str) -> None:
         """Copy a commit into the user's repository, with its history if that has been pruned there."""
         user = self.user.configured(DURABLE)
-        has_base = self.base.commit and user.maybe(
-            "rev-list", "--quiet", "--objects", self.base.commit, "--not", "--all"
-        )
-        wanted = f"{commit}\n^{self.base.commit}\n" if has_base == "" else f"{commit}\n"
+        base = self.base.commit
+        has_base = base and user.maybe("rev-list", "--quiet", "--objects", base, "--not", "--all") is not None
+        wanted = f"{commit}\n^{base}\n" if has_base else f"{commit}\n"
         with self.store.scratch() as scratch, (scratch / "pack").open("w+b") as pack:
             packing = self.store.git.spawn("pack-objects", "-q", "--revs", "--stdout", stdout=pack)
-            if (errors := packing.communicate(wanted.encode())[1]) and packing.returncode:
+            errors = packing.communicate(wanted.encode())[1]
+            if packing.returncode:
                 raise self.store.git.failed("pack-objects", errors)
             pack.seek(0)
-            command = ("unpack-objects", "-q") if has_base == "" else ("index-pack", "--stdin")
+            command = ("unpack-objects", "-q") if has_base else ("index-pack", "--stdin")
             unpacking = user.spawn(*command, stdin=pack)
             errors = unpacking.communicate()[1]
             if unpacking.returncode:

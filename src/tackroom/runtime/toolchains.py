@@ -21,6 +21,7 @@ _MANAGERS = {
     *(".ghcup", ".opam", ".linuxbrew", ".fnm"),
 }
 _SHARED_MANAGERS = {"mise", "fnm", "pnpm"}
+_SHARED_PLACES = tuple(map(Path, ("/tmp", "/var/tmp", "/run", "/etc", "/home", "/proc", "/sys", "/dev")))
 _PARTS = ("bin", "lib", "lib64", "libexec", "include", "share", "conf")
 _CREDENTIALS = (
     *("credentials", "credentials.toml", "config", "config.toml", "etc/npmrc", ".npmrc", "npmrc", ".condarc"),
@@ -55,8 +56,8 @@ def find_toolchains(spec: SandboxSpec, home: Path) -> Toolchains:
         real = (spec.project / name).resolve()
         wanted += [real, *_base_python(real, home)]
 
-    # The real checkout and the whole home folder stay out, whatever PATH says.
-    private = (home, home.resolve(), spec.project)
+    # None of these is ever shown whole, nor a folder around one, whatever PATH says.
+    private = (home, home.resolve(), spec.project, *_SHARED_PLACES)
     folders: list[Path] = []
     for folder in sorted({place for path in set(wanted) for place in (path, path.resolve())}):
         real = folder.resolve()
@@ -90,7 +91,9 @@ def _base_python(environment: Path, home: Path) -> Iterator[Path]:
         if not os.path.islink(step):
             return
         step = Path(os.path.normpath(step.parent / step.readlink()))
-        if not within(step, (environment, *SYSTEM)) and step.name.startswith(("python", "pypy")):
+        # The link may have come with a downloaded folder, so it opens nothing but a Python that is really there.
+        is_python = step.name.startswith(("python", "pypy")) and os.path.isfile(step)
+        if is_python and not within(step, (environment, *SYSTEM)):
             yield from _installation(step.parent, home)
 
 

@@ -137,6 +137,7 @@ class Tracker:
 
     def _enter(self) -> None:
         """git runs in the folder, whose mode the agent can change."""
+        self.files.mkdir(parents=True, exist_ok=True)
         if not os.access(self.files, os.R_OK | os.W_OK | os.X_OK):
             tree.loosen(self.files)
 

@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from tackroom.core.backend import SandboxBackend, SandboxSpec
-from tackroom.core.errors import UsageError
 from tackroom.core.sandbox import SandboxHandle
 from tackroom.core.workspace import Base, Branch, FileChange, Snapshot
 from tackroom.runtime import tree
@@ -118,13 +117,12 @@ class GitWorkspace:
 async def create_workspace(
     home: Path, session: str, project: Project, backend: SandboxBackend, *, dirty: bool
 ) -> tuple[GitWorkspace, tuple[str, ...]]:
-    """A new workspace, and what the user should be told about its files."""
+    """A new workspace, and what the user should be told about its files. It replaces one that a crash left unused."""
 
     def create() -> tuple[GitWorkspace, tuple[str, ...]]:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         real, folder = home.resolve(), _folder(home, session)
-        if folder.exists():
-            raise UsageError(f"Session {session} already has a workspace. Run `tackroom resume {session}`.")
+        tree.remove(folder)
         try:
             base, notes = seed(real, session, folder, project, dirty=dirty)
             return GitWorkspace(real, session, base, base.snapshot, backend), notes

@@ -132,8 +132,7 @@ class Supervisor:
         elif op == "list":
             return files.entries(os.path.join(self._root, request["path"]))
         elif op == "start":
-            if sum(not job.ended for job in self._jobs.values()) >= MAX_JOBS:
-                raise OSError(errno.EAGAIN, f"{MAX_JOBS} jobs are running, which is the limit. Stop one first")
+            self._make_room_for_a_job()
             self._jobs[request["job"]] = self._shell(payload)
         elif op == "cancel":
             if number in self._waits:
@@ -153,6 +152,13 @@ class Supervisor:
         self._bash = next((place for place in places if os.access(place, os.X_OK)), "")
         if not self._bash:
             raise OSError(errno.ENOENT, "There is no bash in it. Install bash")
+
+    def _make_room_for_a_job(self) -> None:
+        if len(self._jobs) >= MAX_JOBS:
+            oldest = next((name for name, job in self._jobs.items() if job.ended), None)
+            if oldest is None:
+                raise OSError(errno.EAGAIN, f"{MAX_JOBS} jobs are running, which is the limit. Stop one first")
+            self._jobs.pop(oldest).capture = None
 
     def _child_for(self, request: dict[str, Any], payload: bytes) -> Child:
         if request["op"] == "run":

@@ -53,6 +53,9 @@ def _matches(name: str, wanted: re.Pattern[str]) -> Iterator[tuple[int, str]]:
     if not data or b"\0" in data[:8000]:
         return
     lines = data.decode("utf-8-sig", "replace").replace("\r\n", "\n").split("\n")
+    # Most files have no match, and this finds that out without a step of Python for each line.
+    if not any(map(wanted.search, lines)):
+        return
     for number, line in enumerate(lines if lines[-1] else lines[:-1], 1):
         found = wanted.search(line)
         if found:
