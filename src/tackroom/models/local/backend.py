@@ -12,7 +12,6 @@ from tackroom.core.model import Model, ModelInfo, ModelRequest, Reply, Usage
 from tackroom.models.local.catalog import LOCAL_MODELS
 from tackroom.models.local.dialogue import style_for, turns_for
 from tackroom.models.local.engine import Engine, Source
-from tackroom.models.local.quoting import quoting_command
 from tackroom.models.prices import FREE
 
 _MAX_OUTPUT = 512
@@ -26,14 +25,14 @@ class LocalModel:
             raise UsageError(f"The model {model.name} needs the `local` extra. Run: pip install 'tackroom[local]'")
         choice = LOCAL_MODELS.get(model.name)
         window = choice.context_window if choice else None
-        self._can_copy = choice is None or choice.can_copy
+        self._tiny = choice is not None and choice.tiny
         self.info = ModelInfo(
             model.name, model.max_output or _MAX_OUTPUT, model.context_window or window, model.price or FREE
         )
         self._engine = _engines.get(source) or _engines.setdefault(source, Engine(source, environ, progress=progress))
 
     async def ask(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
-        style = style_for(request.prompt, None if self._can_copy else quoting_command(request.messages))
+        style = style_for(request.prompt, request.messages, tiny=self._tiny)
         turns, grammar = turns_for(style, request.messages), style.grammar(closing=False)
         # Under a grammar, what is text for a person is known only at the end.
         made = await self._engine.generate(turns, grammar, request.max_output, None if grammar else on_text)

@@ -10,7 +10,7 @@ class LocalChoice:
     download_bytes: int
     context_window: int
     summary: str
-    can_copy: bool = True  # Repeats a name or a text from its task without changing it.
+    tiny: bool = False  # Needs many examples, and cannot repeat a name or a text without changing it.
 
     @property
     def size(self) -> str:
@@ -22,6 +22,6 @@ class LocalChoice:
 LOCAL_MODELS: Mapping[str, LocalChoice] = {
     "local": LocalChoice("HuggingFaceTB/SmolLM2-1.7B-Instruct", 3_426_000_000, 8192, "embedded, for small edits"),
     "local:tiny": LocalChoice(
-        "HuggingFaceTB/SmolLM2-135M-Instruct", 272_000_000, 8192, "embedded, to see tackroom work", can_copy=False
+        "HuggingFaceTB/SmolLM2-135M-Instruct", 272_000_000, 8192, "embedded, to see tackroom work", tiny=True
     ),
 }

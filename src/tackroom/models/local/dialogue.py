@@ -12,7 +12,8 @@ from typing import Any, Literal, Protocol
 
 from tackroom.core.messages import AssistantMessage, Message, Text, ToolCall, ToolMessage, UserMessage
 from tackroom.core.model import Prompt
-from tackroom.models.local.examples import SHELL_RULES, examples_for
+from tackroom.models.local.examples import FEW, SHELL_RULES, Example, examples_for
+from tackroom.models.local.quoting import quoting_command
 from tackroom.models.wire.format import legal_arguments, well_formed
 
 # Characters of one tool result. The window is small, and a CPU reads a few hundred tokens a second at best.
@@ -34,7 +35,7 @@ class Grammar:
 
 
 class Style(Protocol):
-    def opening(self, task: str) -> list[Turn]: ...
+    def opening(self) -> list[Turn]: ...
 
     def grammar(self, *, closing: bool) -> Grammar | None:
         """What a reply may be. With `closing`, it may only be the final answer."""
@@ -44,16 +45,18 @@ class Style(Protocol):
     def read(self, text: str) -> Text | ToolCall: ...
 
 
-def style_for(prompt: Prompt, command: str | None = None) -> Style:
-    """`command` is a regular expression that narrows what a shell line may be."""
-    if any(tool.name == "shell" and "command" in tool.parameters.get("properties", ()) for tool in prompt.tools):
-        return ShellStyle(prompt, command or _ANY_COMMAND)
-    return JsonStyle(prompt) if prompt.tools else PlainStyle(prompt)
+def style_for(prompt: Prompt, messages: Sequence[Message] = (), *, tiny: bool = False) -> Style:
+    if not any(tool.name == "shell" and "command" in tool.parameters.get("properties", ()) for tool in prompt.tools):
+        return JsonStyle(prompt) if prompt.tools else PlainStyle(prompt)
+    if not tiny:
+        return ShellStyle(prompt, FEW, _ANY_COMMAND)
+    # The first task orders the examples, so that the start of the prompt stays cached.
+    task = next((message.text for message in messages if isinstance(message, UserMessage)), "")
+    return ShellStyle(prompt, examples_for(task), quoting_command(messages) or _ANY_COMMAND)
 
 
 def turns_for(style: Style, messages: Sequence[Message]) -> list[Turn]:
-    said = [message.text for message in messages if isinstance(message, UserMessage) and message.source == "user"]
-    turns = style.opening(said[0] if said else "")
+    turns = style.opening()
     task = ""
     for message in messages:
         if isinstance(message, AssistantMessage):
@@ -77,11 +80,12 @@ def turns_for(style: Style, messages: Sequence[Message]) -> list[Turn]:
 @dataclass(frozen=True, slots=True)
 class ShellStyle:
     prompt: Prompt
-    command: str
+    examples: Sequence[Example]
+    command: str  # A regular expression.
 
-    def opening(self, task: str) -> list[Turn]:
+    def opening(self) -> list[Turn]:
         turns = _system(SHELL_RULES, self.prompt.instructions)
-        for example in examples_for(task):
+        for example in self.examples:
             turns.append(Turn("user", example.task))
             for command, result in example.steps:
                 turns += [Turn("assistant", command), Turn("user", result)]
@@ -106,7 +110,7 @@ class ShellStyle:
 class JsonStyle:
     prompt: Prompt
 
-    def opening(self, task: str) -> list[Turn]:
+    def opening(self) -> list[Turn]:
         rules = (
             'Reply with one JSON object. To use a tool: {"tool": NAME, "arguments": {...}}. You then get its result. '
             'When the task is done: {"answer": TEXT}. The tools are:'
@@ -141,7 +145,7 @@ class JsonStyle:
 class PlainStyle:
     prompt: Prompt
 
-    def opening(self, task: str) -> list[Turn]:
+    def opening(self) -> list[Turn]:
         return _system(self.prompt.system, self.prompt.instructions)
 
     def grammar(self, *, closing: bool) -> None:

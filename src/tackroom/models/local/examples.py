@@ -18,10 +18,9 @@ class Example:
     answer: str = "Done."
 
 
-EXAMPLES = (
-    Example("Rename draft.md to final.md", (("mv draft.md final.md", _OK),)),
-    Example("Delete the file old.log", (("rm old.log", _OK),)),
-    Example("Make a folder called build", (("mkdir -p build", _OK),)),
+# Enough for a model that generalises. A CPU takes seconds over each example, so it gets no more.
+FEW = (
+    Example("Write 'Back at 3 pm' into status.md", (("echo 'Back at 3 pm' > status.md", _OK),)),
     Example("Append the line 'see you soon' to the end of letter.txt", (("echo 'see you soon' >> letter.txt", _OK),)),
     Example(
         "In app.ini, change the value of retries to 5",
@@ -30,7 +29,13 @@ EXAMPLES = (
             ("sed -i 's/retries = 2/retries = 5/' app.ini", _OK),
         ),
     ),
-    Example("Write 'Back at 3 pm' into status.md", (("echo 'Back at 3 pm' > status.md", _OK),)),
+)
+_MANY = (
+    Example("Rename draft.md to final.md", (("mv draft.md final.md", _OK),)),
+    Example("Delete the file old.log", (("rm old.log", _OK),)),
+    Example("Make a folder called build", (("mkdir -p build", _OK),)),
+    *FEW[1:],
+    FEW[0],
     Example("I need a new file named OWNER with the text blue team in it.", (("echo 'blue team' > OWNER", _OK),)),
     Example(
         "Make list.txt with the content: eggs, milk and a loaf", (("echo 'eggs, milk and a loaf' > list.txt", _OK),)
@@ -42,9 +47,9 @@ EXAMPLES = (
 
 
 def examples_for(task: str) -> list[Example]:
-    """All of them, with those that share most words with the task last: a small model copies what is nearest."""
+    """All of them, with those that share most words with the task last: a tiny model copies what is nearest."""
     words = _words(task)
-    return sorted(EXAMPLES, key=lambda example: len(words & _words(example.task)))
+    return sorted(_MANY, key=lambda example: len(words & _words(example.task)))
 
 
 def _words(text: str) -> set[str]:

@@ -69,12 +69,20 @@ def _cached(hub_id: str) -> Path | None:
 
 def _download(hub_id: str, *, bar: bool) -> Path:
     from huggingface_hub import snapshot_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
+    from huggingface_hub.utils.tqdm import tqdm
 
-    if not bar:
-        disable_progress_bars()
+    class OneBar(tqdm):
+        """The hub draws three bars at once and leaves the cursor among them. This keeps the one for bytes on disk."""
+
+        def __init__(self, *args: Any, **options: Any) -> None:
+            shown = bar and options.get("name") == "huggingface_hub.snapshot_download"
+            look = {"disable": not shown, "bar_format": "{percentage:3.0f}% |{bar}| {n_fmt}B of {total_fmt}B"}
+            super().__init__(*args, **options | look | {"leave": False})  # type: ignore[no-untyped-call]
+            bars.append(self)
+
+    bars: list[Any] = []
     try:
-        return Path(snapshot_download(hub_id, allow_patterns=_WANTED, ignore_patterns="*/*"))
+        return Path(snapshot_download(hub_id, allow_patterns=_WANTED, ignore_patterns="*/*", tqdm_class=OneBar))
     # The hub's errors and those of its HTTP and storage libraries share no base class.
     except Exception as error:
         cause = str(error).strip().partition("\n")[0][:200]
@@ -82,6 +90,9 @@ def _download(hub_id: str, *, bar: bool) -> Path:
             f"cannot download {hub_id} ({cause}). Check the name, the network and free disk space, and HF_TOKEN if "
             "the model is gated. A copy on disk works too, as local:FOLDER."
         ) from error
+    finally:
+        for drawn in bars:
+            drawn.close()
 
 
 def _missing(folder: Path) -> str | None:
