@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
@@ -18,6 +19,7 @@ from tackroom.manifest.keys import AgentKeys, ManifestKeys, ProviderKeys
 from tackroom.manifest.problems import describe, line_of
 
 MAX_BYTES = 256 * 1024
+MAX_DEPTH = 40
 _PROBLEMS_SHOWN = 10
 _VERDICTS: tuple[Verdict, ...] = ("deny", "ask", "allow")
 
@@ -125,7 +127,11 @@ def parse_manifest(data: bytes, path: Path, label: str) -> Manifest:
 def _parse_yaml(data: bytes, label: str) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):
-            return YAML().load(data)
+            reader = YAML()
+            reader.max_depth = MAX_DEPTH
+            return reader.load(data)
+    except MaxDepthExceededError:
+        raise UsageError(f"{label} is nested more than {MAX_DEPTH} deep, which no manifest needs.") from None
     except MarkedYAMLError as error:
         mark, problem = error.problem_mark or error.context_mark, str(error.problem or error.context)
         if "\\t" in problem:
@@ -137,8 +143,6 @@ def _parse_yaml(data: bytes, label: str) -> Any:
         raise UsageError(f"{label}:{mark.line + 1 if mark else 1}: this is not YAML: {problem}. {advice}") from None
     except ReaderError:
         raise UsageError(f"{label} is not plain UTF-8 text. Save it as UTF-8.") from None
-    except RecursionError:
-        raise UsageError(f"{label} is nested too deeply to be a manifest.") from None
     except (YAMLError, ValueError, TypeError) as error:
         raise UsageError(f"{label} has a value that YAML cannot read: {error}. Put it in quotes.") from None
 

@@ -154,8 +154,10 @@ def _written_file(redirect: Node) -> str | None:
     target = redirect.child_by_field_name("destination")
     if target is None or ">" not in operator or (operator == ">&" and target.type == "number"):
         return None
-    path = _word(target).text
-    return None if path in _HARMLESS_TARGETS else path
+    word = _word(target)
+    # A path that the shell will expand could lie anywhere, so it counts as outside the project.
+    unknown = word.could_be is not None or word.text.startswith("~")
+    return None if word.text in _HARMLESS_TARGETS else f"/{word.text}" if unknown else word.text
 
 
 def _is_lone_assignment(node: Node) -> bool:

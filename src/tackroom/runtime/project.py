@@ -23,6 +23,8 @@ def find_project(folder: Path) -> Project:
     if not os.access(folder, os.R_OK | os.X_OK):
         raise UsageError(f"{folder} cannot be read. Name a folder of your own with --repo.")
     folder = folder.resolve()
+    if any("\ud800" <= character <= "\udfff" for character in str(folder)):
+        raise UsageError(f"The path {folder} is not UTF-8, so a journal could not name it. Rename the folder.")
     done = Git.users(folder).attempt("rev-parse", "--show-toplevel")
     if done.returncode == 0:
         return Project(Path(os.fsdecode(done.stdout.removesuffix(b"\n"))), is_repository=True)

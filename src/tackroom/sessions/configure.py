@@ -40,14 +40,15 @@ class Flags:
 
 def find_manifest(project: Project, chosen: Path | None, functions: Sequence[Tool] = ()) -> "Manifest | None":
     """The manifest, with every agent in it checked."""
-    path = chosen or project.root / FILE_NAME
+    usual = project.root / FILE_NAME
+    path = chosen or usual
     if chosen is None and not os.path.lexists(path):
         if path.with_suffix(".yml").exists():
             raise UsageError(f"{path.with_suffix('.yml')} would be ignored. Rename it to {FILE_NAME}.")
         return None
     from tackroom.manifest.load import parse_manifest, read_bounded
 
-    manifest = parse_manifest(read_bounded(path), path.absolute(), str(chosen or FILE_NAME))
+    manifest = parse_manifest(read_bounded(path), path.absolute(), FILE_NAME if path == usual else str(path))
     for name, agent in manifest.agents.items():
         lint_rules(manifest.config(name).policy.rules, functions)
         for key, model in (("model", agent.model), *(("fallback", model) for model in agent.fallback)):

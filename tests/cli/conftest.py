@@ -1,0 +1,10 @@
+import pytest
+
+from tests.support.repos import make_repository, set_identity
+
+
+@pytest.fixture
+def project(tmp_path):
+    folder = make_repository(tmp_path / "project", {"a.txt": "one\n"})
+    set_identity(folder)
+    return folder

@@ -1,0 +1,140 @@
+"""Promise 1: killed anywhere, a session repeats no effect, loses no approval and forgets no spend."""
+
+import multiprocessing
+import os
+import random
+import signal
+import time
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from tackroom.journal import events as e
+from tackroom.runtime import tree
+from tackroom.testing import StrictServer
+from tests.crash import scenario
+from tests.support.repos import git, make_repository
+from tests.support.sessions import events
+
+SHARDS = 4
+RANDOM_KILLS = int(os.environ.get("TACKROOM_TEST_KILLS", "20"))
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(["tests.crash.scenario"])
+
+
+class Trial:
+    def __init__(self, folder, server, **options):
+        self.folder, self.server = folder, server
+        self.plan = scenario.Plan(folder, scenario.priced(server), **options)
+        make_repository(folder / "project", {"README": "orders\n"})
+        server.requests.clear()
+
+    def live(self, *, die_at=None, kill_after=None):
+        """Run one process, and say whether it was killed."""
+        process = PROCESSES.Process(target=scenario.main, args=(replace(self.plan, die_at=die_at), dict(os.environ)))
+        process.start()
+        process.join(kill_after)
+        process.kill()
+        process.join()
+        assert process.exitcode in (0, -signal.SIGKILL), "the session did not end accepted"
+        if process.exitcode and self.plan.power_cuts:
+            self.cut_power()
+        return process.exitcode != 0
+
+    def cut_power(self):
+        journal = self.folder / "home/journal"
+        for path in journal.glob("journal.sqlite*"):
+            path.unlink()
+        if (self.folder / "on-disk").exists():
+            (journal / "journal.sqlite").write_bytes((self.folder / "on-disk").read_bytes())
+        tree.remove(self.folder / "home/work")
+
+    def points(self):
+        return (self.folder / "points").read_text().splitlines()
+
+    def verify(self):
+        project, happened = self.folder / "project", Counter(scenario.world(self.folder))
+        (branch,) = git(project, "branch", "--list", "tackroom/*", "--format=%(refname:short)").split()
+        journal = events(self.folder / "home", branch.split("/")[1])
+        count = Counter(line.split()[0] for line in happened.elements())
+        assert (count["email-a"], count["email-b"], count["pay"]) == (1, 1, 1), "an effect was repeated or lost"
+        assert len([line for line in happened if line.startswith("charge")]) == 1, "an idempotency key changed"
+        assert count["confirmed"] <= 1, "a confirmed approval was asked for again"
+        assert [event.by for event in journal if isinstance(event, e.Answered) and event.answer == "approved"] == [
+            "ops"
+        ]
+        assert git(project, "show", f"{branch}:log") == "one\ntwo", "a sandboxed write was repeated or lost"
+        assert git(project, "rev-list", "--count", f"main..{branch}") == "1"
+        ended = [event.call for event in journal if isinstance(event, e.CallEnded)]
+        assert len(ended) == len(set(ended))
+        reserved = sum(isinstance(event, e.RequestStarted) for event in journal)
+        # A process that dies while it sends leaves the server a piece of a request.
+        whole = [request for request in self.server.requests if request.body]
+        assert reserved >= len(whole), "a request was made that the ledger does not know"
+        assert len(self.server.rejections) == len(self.server.requests) - len(whole), self.server.rejections
+        self.server.requests[:], self.server.rejections[:] = whole, []
+        self.server.assert_each_request_extends_the_last()
+
+
+@pytest.fixture
+def server():
+    with StrictServer(scenario.scripted_reply) as started:
+        yield started
+
+
+@pytest.fixture
+def points(tmp_path, server):
+    """Every place to die, in the order in which an undisturbed run passes them."""
+    trial = Trial(tmp_path / "undisturbed", server)
+    assert not trial.live()
+    trial.verify()
+    return trial.points()
+
+
+def kill_at(folder, server, number, **options):
+    trial = Trial(folder / str(number), server, **options)
+    assert trial.live(die_at=number)
+    assert not trial.live()
+    trial.verify()
+
+
+@pytest.mark.parametrize("power_cuts", [False, True], ids=["process dies", "power is cut"])
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_a_kill_on_either_side_of_every_append_and_every_effect(tmp_path, server, points, power_cuts, shard):
+    assert {"after pay", "before email-a", "before Saved+CallEnded", "after Answered", "before Published"} <= {*points}
+    for number in range(1 + shard, len(points) + 1, SHARDS):
+        kill_at(tmp_path, server, number, power_cuts=power_cuts)
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "place", "complaint"),
+    [
+        ("no sync before an effect", "after pay", "an effect was repeated"),
+        ("an outside effect is run again", "after pay", "an effect was repeated"),
+        ("no sync before an answer is confirmed", "after confirmed", "a confirmed approval was asked for again"),
+        ("no sync before a request", "before Replied", "the ledger does not know"),
+    ],
+)
+def test_the_proof_fails_when_a_sync_or_a_guard_is_taken_out(tmp_path, server, points, sabotage, place, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        kill_at(tmp_path, server, points.index(place) + 1, power_cuts=True, sabotage=sabotage)
+
+
+@pytest.mark.timeout(60 + RANDOM_KILLS * 10)
+def test_kills_at_random_moments(tmp_path, server, points):
+    began = time.monotonic()
+    Trial(tmp_path / "pace", server).live()
+    lifetime, moments, kills, sessions = time.monotonic() - began, random.Random(20261225), 0, 0
+    while kills < RANDOM_KILLS:
+        sessions += 1
+        trial = Trial(tmp_path / f"session-{sessions}", server, power_cuts=sessions % 2 == 0)
+        for _ in range(4):
+            if not trial.live(kill_after=moments.uniform(0, lifetime)):
+                break
+            kills += 1
+        else:
+            trial.live()
+        trial.verify()
+        tree.remove(trial.folder)
+    print(f"{kills} kills over {sessions} sessions")

@@ -1,0 +1,120 @@
+"""The built-in tools, as the model sees them, in a real sandbox."""
+
+import re
+
+import pytest
+
+from tackroom import Agent, UsageError
+from tackroom.testing import ScriptedModel, call, reply, say, shell
+from tests.support.repos import git, make_repository
+from tests.support.sessions import notes, results, scripted
+
+
+@pytest.fixture
+def play(tmp_path):
+    def playing(files, *replies, **settings):
+        project = make_repository(tmp_path / "project", files)
+        agent, model = scripted(*replies, say("Done."), repo=project, **settings)
+        playing.result, playing.model, playing.project = agent.run("Go"), model, project
+        assert playing.result.status == "finished", playing.result
+        return results(model)
+
+    return playing
+
+
+def test_read_gives_numbered_bounded_views(play):
+    files = {
+        "a.txt": "".join(f"line {n}\r\n" for n in range(1, 701)),
+        "d/empty": "",
+        "d/e/wide": "x" * 900,
+        "b": b"\0\1",
+    }
+    reads = [{"path": "a.txt", "offset": 3, "limit": 2}, {"path": "a.txt", "offset": 900}]
+    reads += [{"path": path} for path in ("d", "d/empty", "d/e/wide", "b", "nope")]
+    assert play(files, reply(*(call("read", **each) for each in reads))) == [
+        "3\tline 3\n4\tline 4\n[Lines 3-4 of 700. Go on with offset=5.]",
+        "a.txt has only 700 lines.",
+        "e/\nempty",
+        "[empty file]",
+        f"1\t{'x' * 500} [400 more characters]",
+        "b is not UTF-8 text (2 bytes). Inspect or convert it with a shell command.",
+        "There is no file nope. Paths start at the project's root; read a folder to list it.",
+    ]
+
+
+def test_two_edits_in_one_reply_land_in_order_and_keep_the_mode(play):
+    edits = reply(
+        call("edit", path="run.sh", old="one", new="two"),
+        call("edit", path="run.sh", old="two", new="three"),
+        call("read", path="run.sh", offset=2),
+    )
+    assert play({"run.sh": "#!/bin/sh\necho one\n"}, edits)[2] == "2\techo three"
+    assert git(play.project, "ls-tree", play.result.branch).startswith("100755")
+
+
+def test_write_makes_folders_and_warns_of_broken_syntax(play):
+    (said,) = play({"a": ""}, call("write", path="pkg/new.py", content="def f(:\n"))
+    assert said.startswith("Created pkg/new.py (1 lines).\nWarning: pkg/new.py now has a Python syntax error")
+
+
+def test_long_output_keeps_head_and_tail_and_the_rest_can_be_read(play):
+    long, rest = play({"a": ""}, shell("seq 100000"), shell("grep -x 50000 /tmp/*/* /tmp/* -hs | head -1"))
+    assert long.startswith("1\n2\n") and long.endswith("99999\n100000\n[exit code 0]") and len(long) < 17_000
+    assert re.search(r"\[\d+ bytes left out. The first \d+ bytes are in /\S+: read or search it.\]", long)
+    assert rest == "50000\n[exit code 0]"
+
+
+def test_odd_bytes_timeouts_and_failures_are_results(play):
+    commands = reply(
+        shell(r"printf 'a\0b\377'"), shell("echo begun; sleep 300", timeout=1), shell("exit 3", timeout=None)
+    )
+    assert play({"a": ""}, commands) == [
+        "a\0b\ufffd\n[exit code 0]",
+        "begun\n[stopped after 1 seconds; give it a longer timeout, or run it in the background]",
+        "[exit code 3]",
+    ]
+
+
+def test_what_a_job_writes_after_the_last_call_is_in_the_change(play):
+    said = play({"a": ""}, shell("echo made > late; echo hello", background=True), call("job", id=1, action="wait"))
+    assert said[1] == "hello\n[exit code 0]"
+    assert play.result.changed_files == ["late"]
+
+
+def test_the_model_is_told_that_its_jobs_ended_while_the_session_waited(tmp_path):
+    replies = (shell("sleep 300", background=True), shell("ls"), say("Done."))
+    agent, model = scripted(*replies, sandbox="bwrap", permissions={"ask": ["shell(ls)"]})
+    waiting = agent.run("Go")
+    agent.approve(waiting.pending[0].id)
+    agent.resume(waiting.session)
+    assert notes(model) == [
+        "The sandbox was restarted, so your background jobs have ended. Start again any that you need."
+    ]
+
+
+def test_a_sandbox_that_dies_in_a_call_is_put_back_and_the_session_goes_on(play):
+    died, after = play({"a": ""}, shell("touch half; kill -9 -1; kill -9 $PPID; sleep 5"), shell("ls"))
+    assert ("The sandbox died" in died, after) in [(True, "a\n[exit code 0]"), (False, "a\nhalf\n[exit code 0]")]
+
+
+def test_a_read_denial_holds_through_search_and_symlinks(play):
+    files = {"secrets/key": "token one\n", "open.txt": "token two\n"}
+    calls = (shell("ln -s secrets/key alias"), call("search", pattern="token"), call("read", path="alias"))
+    _, found, read = play(files, *calls, permissions={"deny": ["read(secrets/**)"]})
+    assert found == "open.txt:1:token two"
+    assert read.startswith("Denied by the rule `read(secrets/**)`")
+
+
+def test_instructions_agents_file_and_contract_reach_the_prompt(play):
+    play({"AGENTS.md": b"\xef\xbb\xbfUse tabs.\r\n"}, instructions="Be brief.", checks=["true"], protect=["tests/**"])
+    prompt = play.model.requests[0].prompt
+    assert prompt.instructions == "The project's AGENTS.md says:\n\nUse tabs.\n\nBe brief."
+    assert "- true" in prompt.system and "tests/**" in prompt.system
+    assert [tool.name for tool in prompt.tools] == ["shell", "read", "write", "edit", "search", "job"]
+
+
+def test_instructions_that_overflow_the_window_are_refused_with_sizes_before_any_spend(tmp_path, home):
+    model = ScriptedModel([say("Hi")], context_window=4000)
+    with pytest.raises(UsageError, match=r"instructions \(40,0\d\d bytes.*4,000 tokens"):
+        Agent(model, repo=make_repository(tmp_path / "p", {"AGENTS.md": "word " * 8000})).run("Go")
+    assert model.requests == [] and not list(home.glob("work/sessions/*"))
