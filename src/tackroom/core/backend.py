@@ -5,9 +5,11 @@ all cross that one pipe, so nothing else differs from one backend to the next.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
+
+from tackroom.core.grants import Enforcement, Grants
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,12 +23,24 @@ class Finding:
 
 
 @dataclass(frozen=True, slots=True)
+class Layer:
+    """A folder of the host's, shown copy-on-write: at `target` in the project, or with no target as the home folder."""
+
+    source: Path
+    target: str | None
+
+
+@dataclass(frozen=True, slots=True)
 class SandboxSpec:
     """What a sandbox holds. All paths are the host's.
 
     `files` is the private copy of the project at `project`. `dependencies` are folders of the project, relative to it,
     that the sandbox sees at the same place and can never change on the host. `history` holds git objects, to be shown
     read-only. `state` is the backend's own, and outlives a restart. Nothing under `hidden` may be visible.
+
+    `layers` hold what `setup` made, and take the place of a dependency with the same target. `home`, where set, is a
+    writable folder to be the home folder, so that a `setup` step can fill it. Of `grants`, a backend enforces `mounts`,
+    `resources`, `image` and `oci_runtime`, and refuses to start if it cannot.
     """
 
     project: Path
@@ -35,6 +49,9 @@ class SandboxSpec:
     dependencies: tuple[str, ...] = ()
     history: Path | None = None
     hidden: tuple[Path, ...] = ()
+    layers: tuple[Layer, ...] = ()
+    home: Path | None = None
+    grants: Grants = field(default_factory=Grants)
 
 
 class Connection(Protocol):
@@ -43,6 +60,19 @@ class Connection(Protocol):
     @property
     def environment(self) -> Mapping[str, str]:
         """All the variables that a command gets."""
+
+    @property
+    def enforced(self) -> tuple[Enforcement, ...]:
+        """The limits and guards that are in force."""
+
+    async def breaches(self) -> Mapping[str, int]:
+        """How often so far the `memory` limit has killed a process, and the `processes` limit has refused one."""
+
+    async def pull(self, *, everything: bool = False) -> None:
+        """Bring `spec.files` on the host up to date with the sandbox. Where the two are one folder, this does nothing.
+
+        It leaves out dependencies and layers. With `everything`, it leaves out nothing, and brings `spec.home` too.
+        """
 
     async def send(self, data: bytes) -> None:
         """Write to its stdin, in one piece. Raises `OSError` once it has gone."""
@@ -60,6 +90,10 @@ class Connection(Protocol):
 class SandboxBackend(Protocol):
     @property
     def name(self) -> str: ...
+
+    @property
+    def shows_host(self) -> bool:
+        """Whether commands run the host's own programs, so that the project's dependency folders are of use."""
 
     def root(self, spec: SandboxSpec) -> str:
         """Where commands see `spec.files`."""

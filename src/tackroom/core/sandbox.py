@@ -1,7 +1,7 @@
 """What tools and checks may ask of a sandbox."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +26,8 @@ class CommandResult:
     exit_code: int | None
     output: Output
     timed_out: bool = False
+    # The limit that the command ran into.
+    limit: Literal["memory", "processes", "disk"] | None = None
 
 
 @dataclass(frozen=True, slots=True)

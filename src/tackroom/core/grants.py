@@ -1,0 +1,58 @@
+"""What the runtime enforces, whatever program runs in the sandbox."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class Mount:
+    """`source` is an absolute path on the host, and `target` an absolute one in the sandbox."""
+
+    source: str
+    target: str
+    writable: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Resources:
+    """Sizes are in bytes. A limit that is set must be enforced, or the sandbox does not start."""
+
+    memory: int | None = None
+    processes: int | None = None
+    cpus: float | None = None
+    disk: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SetupStep:
+    """A command that prepares a workspace. `net` holds host patterns that are open for it alone.
+
+    Its result is cached by the command, the steps before it, and the content of the files that `inputs` match.
+    """
+
+    run: str
+    net: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
+    timeout: float = 1800.0
+
+
+@dataclass(frozen=True, slots=True)
+class Grants:
+    """`unreadable` and `uneditable` are patterns, as in .gitignore. `oci_runtime` is such as `runsc`, for gVisor."""
+
+    unreadable: tuple[str, ...] = ()
+    uneditable: tuple[str, ...] = ()
+    mounts: tuple[Mount, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)
+    resources: Resources = Resources()
+    setup: tuple[SetupStep, ...] = ()
+    image: str | None = None
+    oci_runtime: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Enforcement:
+    """One limit or guard that is in force, such as ("memory", "2 GiB", "cgroup v2") or ("seccomp", "on", "bwrap")."""
+
+    name: str
+    value: str
+    by: str
