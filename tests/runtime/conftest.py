@@ -19,15 +19,19 @@ class Workspaces:
         self.notes = ()
         self._numbers = itertools.count(1)
 
-    async def create(self, folder, *, dirty=False, backend="bwrap"):
+    async def create(self, folder, *, dirty=False, backend="bwrap", **options):
         session, project = f"s{next(self._numbers)}", find_project(folder)
-        workspace, self.notes = await create_workspace(self.home, session, project, backend_named(backend), dirty=dirty)
+        workspace, self.notes = await create_workspace(
+            self.home, session, project, backend_named(backend), dirty=dirty, **options
+        )
         self.made.append(workspace)
         return workspace
 
-    async def reopen(self, workspace, snapshot, session="s1"):
+    async def reopen(self, workspace, snapshot, session="s1", **options):
         await workspace.close()
-        self.made.append(await open_workspace(self.home, session, workspace.base, snapshot, backend_named("bwrap")))
+        self.made.append(
+            await open_workspace(self.home, session, workspace.base, snapshot, backend_named("bwrap"), **options)
+        )
         return self.made[-1]
 
     def files(self, session="s1"):

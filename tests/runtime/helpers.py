@@ -35,3 +35,14 @@ async def until(condition):
     """The suite's timeout ends a wait for what never comes."""
     while not condition():
         await asyncio.sleep(0.02)
+
+
+class FakeDoor:
+    def __init__(self, serve, ports=(8000,), environment=None, files=None):
+        self.serve, self.ports, self.environment, self.files = serve, ports, environment or {}, files or {}
+
+
+async def echo(port, stream):
+    while data := await stream.read():
+        await stream.write(data)
+    await stream.write(b"bye")

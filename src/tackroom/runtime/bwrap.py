@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tackroom.core.backend import Connection, Finding, SandboxSpec
+from tackroom.core.door import DOOR_FOLDER
 from tackroom.core.errors import SandboxError
 from tackroom.runtime import diagnosis, tree
 from tackroom.runtime.diagnosis import Machine
@@ -41,6 +42,7 @@ class _Mount:
 
 class Bubblewrap:
     name = "bwrap"
+    shows_host = True
 
     def root(self, spec: SandboxSpec) -> str:
         # A virtual environment's scripts and editable installs name the checkout by its path.
@@ -119,6 +121,8 @@ def _host_mounts(spec: SandboxSpec) -> Iterator[_Mount]:
 
 def _project_mounts(spec: SandboxSpec) -> Iterator[_Mount]:
     yield _Mount(spec.project, ("--bind", spec.files))
+    if spec.door_ports is not None:
+        yield _Mount(Path(DOOR_FOLDER), ("--tmpfs",))
     if spec.history:
         yield _Mount(Path(_HISTORY), ("--ro-bind", spec.history))
     for name in spec.dependencies:

@@ -9,42 +9,49 @@ import contextlib
 import functools
 import itertools
 import json
+import math
+import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import resources
 from typing import Any, cast
 
 from tackroom.core.backend import Connection, SandboxBackend, SandboxSpec
+from tackroom.core.door import DOOR_FOLDER, Door
 from tackroom.core.errors import SandboxError
 from tackroom.core.sandbox import SandboxRefusal
+from tackroom.runtime.streams import Streams, Violation
 from tackroom.runtime.supervisor import wire
 
 # How much later than its own deadline the supervisor may answer, before it is taken for dead.
 GRACE_SECONDS = 60.0
 
-# Each comes after those that it imports.
-_MODULES = ("wire", "output", "processes", "files", "search", "main")
+# A module is compiled when it is first imported, so a feature that is not used costs nothing.
 _BOOT = """\
 import sys
 size, text = int(sys.argv[1]), b""
 with open(0, "rb", buffering=0, closefd=False) as pipe:
     while len(text) < size:
         text += pipe.read(size - len(text)) or sys.exit(1)
-package = sys.modules["supervisor"] = type(sys)("supervisor")
-for part in text.decode().split("\\0"):
-    name, source = part.split(" ", 1)
-    module = sys.modules["supervisor." + name] = type(sys)("supervisor." + name)
-    module.__package__ = "supervisor"
-    setattr(package, name, module)
-    exec(compile(source, name, "exec"), vars(module))
-module.main()
+sources = dict(part.split(" ", 1) for part in text.decode().split("\\0"))
+class Importer:
+    def find_spec(self, name, *_):
+        return type(sys.__spec__)(name, self, is_package="." not in name) if name in sources else None
+    def create_module(self, spec):
+        return None
+    def exec_module(self, module):
+        exec(compile(sources[module.__name__], module.__name__, "exec"), vars(module))
+sys.meta_path.insert(0, Importer())
+from supervisor.main import main
+main()
 """
 
 
 @functools.cache
 def _program() -> bytes:
-    folder = resources.files("tackroom.runtime.supervisor")
-    return b"\0".join(f"{name} ".encode() + (folder / f"{name}.py").read_bytes() for name in _MODULES)
+    files = [file for file in resources.files("tackroom.runtime.supervisor").iterdir() if file.name.endswith(".py")]
+    names = (f"supervisor.{file.name[:-3]}".removesuffix(".__init__") for file in files)
+    return b"\0".join(f"{name} ".encode() + file.read_bytes() for name, file in zip(names, files, strict=True))
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,8 +77,9 @@ class Request:
 
 
 class Pipe:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, door: Door | None = None) -> None:
+        self.connection = connection
+        self.streams = Streams(connection.send, door)
         self._numbers = itertools.count(1)
         self._open: dict[int, Request] = {}
         self._began = time.monotonic()
@@ -80,15 +88,20 @@ class Pipe:
         self._reader = asyncio.create_task(self._read())
 
     @classmethod
-    async def open(cls, backend: SandboxBackend, spec: SandboxSpec, ignore: str) -> "Pipe":
+    async def open(cls, backend: SandboxBackend, spec: SandboxSpec, ignore: str, door: Door | None = None) -> "Pipe":
         """Start a sandbox, and return once its supervisor has answered."""
+        spec = replace(spec, door_ports=door.ports if door else None)
         connection = await backend.start(spec, ("-I", "-S", "-B", "-X", "utf8", "-c", _BOOT, str(len(_program()))))
-        pipe = cls(connection)
-        hello = {"root": backend.root(spec), "environment": dict(connection.environment), "ignore": ignore}
+        pipe = cls(connection, door)
+        environment = {**connection.environment, **spec.grants.env, **(door.environment if door else {})}
+        hello: dict[str, Any] = {"root": backend.root(spec), "environment": environment, "ignore": ignore}
+        hello |= {"ports": spec.door_ports or ()}
         try:
             with contextlib.suppress(OSError):
                 await connection.send(_program())
             await pipe.answer(await pipe.ask({"op": "hello", **hello}))
+            for name, content in door.files.items() if door else ():
+                await pipe.answer(await pipe.ask({"op": "write", "path": os.path.join(DOOR_FOLDER, name)}, content))
         except BaseException as error:
             await pipe.close()
             if isinstance(error, SandboxRefusal):
@@ -118,7 +131,7 @@ class Pipe:
     async def send(self, request: Request, fields: dict[str, Any], payload: bytes = b"") -> None:
         if self.alive:
             try:
-                await self._connection.send(wire.encode(request.number, fields, payload))
+                await self.connection.send(wire.encode(request.number, fields, payload))
             except OSError:
                 self._end("its supervisor has gone")
 
@@ -130,7 +143,7 @@ class Pipe:
     async def answer(self, request: Request, seconds: float = 0) -> Reply:
         """Cancelling this leaves the request open, so that it can be awaited again."""
         if not request.reply.done():
-            await asyncio.wait([request.reply], timeout=seconds + GRACE_SECONDS)
+            await asyncio.wait([request.reply], timeout=None if seconds == math.inf else seconds + GRACE_SECONDS)
         reply = request.reply.result() if request.reply.done() else None
         if reply is None:
             raise await self.abandon("it stopped answering")
@@ -147,7 +160,8 @@ class Pipe:
     async def close(self) -> None:
         self._end("it was closed")
         self._reader.cancel()
-        await self._connection.close()
+        await self.connection.close()
+        await self.streams.ended()
 
     def _end(self, cause: str) -> None:
         if self.alive:
@@ -155,12 +169,16 @@ class Pipe:
             for request in self._open.values():
                 request.reply.set_result(None)
             self._open.clear()
+            self.streams.end()
 
     async def _read(self) -> None:
-        receive = self._connection.receive
+        receive = self.connection.receive
         try:
             while True:
                 number, fields_size, payload_size = wire.HEADER.unpack(await receive(wire.HEADER.size))
+                if number & wire.STREAM:
+                    await self.streams.take(number, fields_size, payload_size, receive)
+                    continue
                 request = self._open.get(number)
                 if request is None or fields_size > wire.MAX_FIELDS or payload_size > request.limit:
                     raise ValueError
@@ -172,9 +190,11 @@ class Pipe:
                     request.reply.set_result(reply)
         except (EOFError, OSError):
             self._end("its supervisor has gone")
+        except Violation as violation:
+            self._end(str(violation))
         except (ValueError, RecursionError):
             self._end("it sent a malformed reply")
-        await self._connection.close()
+        await self.connection.close()
 
 
 def printable(value: object, limit: int) -> str:

@@ -9,18 +9,27 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO
 
+from tackroom.core.grants import Enforcement
+
 _EXIT_SECONDS = 10
 
 
 @dataclass(frozen=True, slots=True)
 class LocalConnection:
     environment: Mapping[str, str]
+    enforced: tuple[Enforcement, ...]
     _process: subprocess.Popen[bytes]
     _reader: asyncio.StreamReader
     _writer: asyncio.StreamWriter
     _errors: IO[bytes]
     _last_words: bytearray
     _explain: Callable[[str], str]
+
+    async def breaches(self) -> Mapping[str, int]:
+        return {}
+
+    async def pull(self, *, everything: bool = False) -> None:
+        """The sandbox writes the host's folders themselves."""
 
     async def send(self, data: bytes) -> None:
         if self._writer.is_closing():
@@ -62,7 +71,7 @@ async def launch(
     ours, theirs = socket.socketpair()
     with theirs, contextlib.ExitStack() as undo:
         undo.enter_context(ours)
-        reader, writer = await asyncio.open_unix_connection(sock=ours)
+        reader, writer = await asyncio.open_unix_connection(sock=ours, limit=1 << 20)
         undo.callback(writer.transport.abort)
         errors = undo.enter_context(tempfile.TemporaryFile())
         # Started from the event loop's thread, since a parent-death signal follows the thread and a worker may end.
@@ -70,4 +79,4 @@ async def launch(
         io = theirs.fileno()
         process = subprocess.Popen(command, stdin=io, stdout=io, stderr=errors, env={}, cwd="/", start_new_session=True)
         undo.pop_all()
-    return LocalConnection(environment, process, reader, writer, errors, bytearray(), explain)
+    return LocalConnection(environment, (), process, reader, writer, errors, bytearray(), explain)

@@ -3,12 +3,15 @@
 import asyncio
 import itertools
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from types import NoneType
 from typing import Any
 
 from tackroom.core.backend import SandboxBackend, SandboxSpec
+from tackroom.core.door import Door
+from tackroom.core.grants import Enforcement
 from tackroom.core.sandbox import CommandResult, Match, Output, SandboxRefusal, SearchResult
+from tackroom.runtime.attach import attach
 from tackroom.runtime.pipe import Pipe, Reply, printable
 from tackroom.runtime.supervisor.output import MAX_KEEP, MAX_SAVED
 from tackroom.runtime.supervisor.wire import MAX_PAYLOAD
@@ -16,6 +19,7 @@ from tackroom.runtime.supervisor.wire import MAX_PAYLOAD
 SEARCH_SECONDS = 20.0
 MAX_MATCHES = 2000
 _MAX_PATH = 4096
+_OUTPUT_CAP = Enforcement("output", f"{MAX_SAVED >> 20} MiB of each command", "supervisor")
 
 
 class Sandbox:
@@ -31,12 +35,15 @@ class Sandbox:
         spec: SandboxSpec,
         *,
         ignore: str = "",
+        door: Door | None = None,
         prepare: Callable[[], Awaitable[None]] | None = None,
         search_seconds: float = SEARCH_SECONDS,
     ) -> None:
         self._backend = backend
         self._spec = spec
         self._ignore = ignore
+        self._door = door
+        self.enforced: tuple[Enforcement, ...] = ()
         self._prepare = prepare
         self._search_seconds = search_seconds
         self._pipe: Pipe | None = None
@@ -58,7 +65,8 @@ class Sandbox:
                 await self._retire()
                 if self._prepare:
                     await self._prepare()
-                self._pipe = await Pipe.open(self._backend, self._spec, self._ignore)
+                self._pipe = await Pipe.open(self._backend, self._spec, self._ignore, self._door)
+                self.enforced = (*self._pipe.connection.enforced, _OUTPUT_CAP)
             return self._pipe
 
     async def close(self) -> None:
@@ -70,6 +78,15 @@ class Sandbox:
             await self._pipe.close()
             self._earlier_seconds += self._pipe.seconds
             self._pipe = None
+
+    async def pull(self, *, everything: bool = False) -> None:
+        """Bring the host's copy of the files up to date, if the sandbox is alive."""
+        if self._pipe and self._pipe.alive:
+            await self._pipe.connection.pull(everything=everything)
+
+    async def attach(self, argv: Sequence[str], *, stdin: int, stdout: int, stderr: int) -> int:
+        """Run a program with no shell on these descriptors of the host's, and give its exit code."""
+        return await attach(await self.start(), argv, (stdin, stdout, stderr))
 
     async def run(self, command: str, *, timeout: float, keep: int) -> CommandResult:
         script = _bounded(command.encode(errors="replace"))

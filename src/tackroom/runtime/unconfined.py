@@ -21,6 +21,7 @@ _NAMING_THE_CHECKOUT = ("bin/*", *(f"lib/*/site-packages/{name}" for name in ("*
 
 class Unconfined:
     name = "none"
+    shows_host = True
 
     def root(self, spec: SandboxSpec) -> str:
         return str(spec.files)
@@ -29,6 +30,11 @@ class Unconfined:
         return str(spec.history)
 
     async def start(self, spec: SandboxSpec, arguments: Sequence[str]) -> Connection:
+        if spec.door_ports is not None:
+            raise SandboxError(
+                "The sandbox `none` cannot enforce network rules or hold secrets, since its commands use this "
+                "machine's network directly. Use `--sandbox bwrap` or `docker`, or remove those rules and secrets."
+            )
         environment = command_environment(spec, self.root(spec), spec.state / "home")
         environment["TMPDIR"] = str(spec.state / "tmp")
         if (rustup := Path(os.path.expanduser("~/.rustup"))).is_dir():

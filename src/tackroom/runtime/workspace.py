@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from tackroom.core.backend import SandboxBackend, SandboxSpec
+from tackroom.core.door import Door
+from tackroom.core.grants import Enforcement, Grants
 from tackroom.core.sandbox import SandboxHandle
 from tackroom.core.workspace import Base, Branch, FileChange, Snapshot
 from tackroom.runtime import tree
@@ -23,14 +25,26 @@ from tackroom.runtime.seed import seed
 from tackroom.runtime.store import Store, checked
 from tackroom.runtime.tracker import Tracker
 
+_NO_GRANTS = Grants()
+
 
 class GitWorkspace:
     """Made by `create_workspace` and `open_workspace`."""
 
-    def __init__(self, home: Path, session: str, base: Base, snapshot: Snapshot, backend: SandboxBackend) -> None:
+    def __init__(
+        self,
+        home: Path,
+        session: str,
+        base: Base,
+        snapshot: Snapshot,
+        backend: SandboxBackend,
+        grants: Grants = _NO_GRANTS,
+        door: Door | None = None,
+    ) -> None:
         self.base = base
         self._session = session
         self._backend = backend
+        self._door = door
         self._folder = _folder(home, session)
         self._store = Store.holding(home, base)
         self._recipe = Recipe.of(self._store, base.snapshot)
@@ -44,9 +58,10 @@ class GitWorkspace:
             project=root,
             files=self._tracker.files,
             state=self._folder / "state",
-            dependencies=find_dependencies(root, self._store.paths(base.snapshot), home),
+            dependencies=find_dependencies(root, self._store.paths(base.snapshot), home) if backend.shows_host else (),
             history=None if base.kind == "folder" else self._store.history / "objects",
             hidden=(home,),
+            grants=grants,
         )
         self._sandbox = self._sandbox_for(self._spec)
         self._checks: list[Sandbox] = []
@@ -58,6 +73,15 @@ class GitWorkspace:
     @property
     def sandbox_seconds(self) -> float:
         return sum(sandbox.seconds for sandbox in (self._sandbox, *self._checks))
+
+    @property
+    def enforced(self) -> tuple[Enforcement, ...]:
+        """The limits and guards that are in force. It is empty until the sandbox has started."""
+        return self._sandbox.enforced
+
+    async def attach(self, argv: Sequence[str], *, stdin: int, stdout: int, stderr: int) -> int:
+        """Run a program in the root on these descriptors of the host's, and give its exit code. Cancelling ends it."""
+        return await self._sandbox.attach(argv, stdin=stdin, stdout=stdout, stderr=stderr)
 
     async def start(self) -> None:
         """Start the sandbox now, so that a machine that cannot is found out before anything is spent."""
@@ -72,6 +96,7 @@ class GitWorkspace:
             return saved, tuple(map(shown, self._store.differing(self._last.tree, saved.tree)))
 
         async with self._writing:
+            await self._sandbox.pull()
             if result := await off_loop(save):
                 self._last = result[0]
             return result
@@ -111,11 +136,18 @@ class GitWorkspace:
             draft, history = spec.files.with_name("git-draft"), self._backend.history(spec)
             await off_loop(lambda: ensure_clone(spec.files, draft, self._store, self.base, self._recipe, history))
 
-        return Sandbox(self._backend, spec, ignore=self._recipe.ignore, prepare=prepare)
+        return Sandbox(self._backend, spec, ignore=self._recipe.ignore, door=self._door, prepare=prepare)
 
 
 async def create_workspace(
-    home: Path, session: str, project: Project, backend: SandboxBackend, *, dirty: bool
+    home: Path,
+    session: str,
+    project: Project,
+    backend: SandboxBackend,
+    *,
+    dirty: bool,
+    grants: Grants = _NO_GRANTS,
+    door: Door | None = None,
 ) -> tuple[GitWorkspace, tuple[str, ...]]:
     """A new workspace, and what the user should be told about its files. It replaces one that a crash left unused."""
 
@@ -125,7 +157,7 @@ async def create_workspace(
         tree.remove(folder)
         try:
             base, notes = seed(real, session, folder, project, dirty=dirty)
-            return GitWorkspace(real, session, base, base.snapshot, backend), notes
+            return GitWorkspace(real, session, base, base.snapshot, backend, grants, door), notes
         except BaseException:
             _discard(real, session)
             raise
@@ -134,10 +166,17 @@ async def create_workspace(
 
 
 async def open_workspace(
-    home: Path, session: str, base: Base, snapshot: Snapshot, backend: SandboxBackend
+    home: Path,
+    session: str,
+    base: Base,
+    snapshot: Snapshot,
+    backend: SandboxBackend,
+    *,
+    grants: Grants = _NO_GRANTS,
+    door: Door | None = None,
 ) -> GitWorkspace:
     """A session's workspace with its files exactly at `snapshot`. It needs nothing but `journal/`."""
-    return await off_loop(lambda: GitWorkspace(home.resolve(), session, base, snapshot, backend))
+    return await off_loop(lambda: GitWorkspace(home.resolve(), session, base, snapshot, backend, grants, door))
 
 
 async def release_workspace(home: Path, session: str) -> None:

@@ -10,23 +10,31 @@ import select
 import signal
 import time
 
-from . import files, processes, search, wire
+from . import files, processes, wire
+from .link import Link
 from .output import Archive, Capture
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
+
+    from .streams import Channel, Streams
 
 MAX_JOBS = 32
 _CHUNK = 1 << 16
 
 
 class Child:
-    """A shell or a search. `source` is None once its output has ended, and `capture` once nobody will ask for it."""
+    """A shell, a search, or a program that is attached to `channels`.
 
-    def __init__(self, pid: int, source: int) -> None:
+    `source` is None once its output has ended, and `capture` once nobody will ask for it.
+    """
+
+    def __init__(self, pid: int, source: int | None) -> None:
         self.pid = pid
-        self.source: int | None = source
+        self.source = source
+        self.channels: tuple[Channel, ...] = ()
         self.capture: Capture | None = Capture()
         self.ended = False
         self.exit_code: int | None = None
@@ -41,26 +49,20 @@ class Wait:
         self.child = child
         self.op: str = request["op"]
         self.keep: int = request.get("keep", 0)
-        self.deadline: float = time.monotonic() + request.get("seconds", 0)
+        self.deadline: float = time.monotonic() + request.get("seconds", float("inf") if self.op == "attach" else 0)
 
 
 class Supervisor:
     def __init__(self) -> None:
-        # Commands inherit 0, 1 and 2, so the pipe moves to descriptors that close on exec.
-        self._in, self._out = os.dup(0), os.dup(1)
-        nothing = os.open(os.devnull, os.O_RDWR)
-        os.dup2(nothing, 0)
-        os.dup2(nothing, 1)
-        os.close(nothing)
+        self._link = Link()
+        self._streams: Streams | None = None
         self._woken, waker = os.pipe()
         os.set_blocking(waker, False)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         # As process 1 we get no signal from inside that we do not handle.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        self._poll = select.poll()
-        self._poll.register(self._in, select.POLLIN)
-        self._poll.register(self._woken, select.POLLIN)
+        self._link.watch(self._woken, select.POLLIN)
         self._running: dict[int, Child] = {}
         self._sources: dict[int, Child] = {}
         self._jobs: dict[str, Child] = {}
@@ -69,14 +71,17 @@ class Supervisor:
     def serve(self) -> None:
         try:
             while True:
-                for descriptor, _ in self._poll.poll(self._patience()):
-                    if descriptor == self._in:
-                        self._take_request()
+                for descriptor, events in self._wait():
+                    if descriptor == self._link.source:
+                        for frame in self._link.frames():
+                            self._take(*frame)
                     elif descriptor == self._woken:
                         os.read(self._woken, _CHUNK)
                         self._reap()
                     elif descriptor in self._sources:
                         self._collect(self._sources[descriptor])
+                    elif self._streams:
+                        self._streams.serve(descriptor, events)
                 self._answer_waits()
         except (EOFError, ConnectionError):
             pass
@@ -87,28 +92,23 @@ class Supervisor:
                     processes.end_tree(pid)
                 processes.end_tree(os.getpid())
 
-    def _patience(self) -> float | None:
+    def _wait(self) -> list[tuple[int, int]]:
         deadlines = [wait.deadline for wait in self._waits.values()]
-        return max(0, min(min(deadlines) - time.monotonic(), 3600)) * 1000 if deadlines else None
-
-    def _receive(self, size: int) -> bytes:
-        data = bytearray()
-        while len(data) < size:
-            more = os.read(self._in, min(size - len(data), 1 << 20))
-            if not more:
-                raise EOFError
-            data += more
-        return bytes(data)
+        if self._streams:
+            deadlines += self._streams.expire()
+        self._link.flush()
+        if self._streams:
+            self._streams.watch()
+        return self._link.poll.poll(max(0, min(min(deadlines) - time.monotonic(), 3600)) * 1000 if deadlines else None)
 
     def _reply(self, number: int, fields: dict[str, Any], payload: bytes = b"") -> None:
-        rest = memoryview(wire.encode(number, fields, payload))
-        while rest:
-            rest = rest[os.write(self._out, rest) :]
+        self._link.send(wire.encode(number, fields, payload))
 
-    def _take_request(self) -> None:
-        number, fields_size, payload_size = wire.HEADER.unpack(self._receive(wire.HEADER.size))
-        request = json.loads(self._receive(fields_size))
-        payload = self._receive(payload_size)
+    def _take(self, number: int, word: int, body: bytes) -> None:
+        if number & wire.STREAM:
+            self._open_streams().take(number, word, body)
+            return
+        request, payload = json.loads(body[:word]), body[word:]
         try:
             answer = self._handle(number, request, payload)
         except (OSError, ValueError) as error:
@@ -152,6 +152,15 @@ class Supervisor:
         self._bash = next((place for place in places if os.access(place, os.X_OK)), "")
         if not self._bash:
             raise OSError(errno.ENOENT, "There is no bash in it. Install bash")
+        for port in request["ports"]:
+            self._open_streams().listen(port)
+
+    def _open_streams(self) -> Streams:
+        if self._streams is None:
+            from .streams import Streams
+
+            self._streams = Streams(self._link)
+        return self._streams
 
     def _make_room_for_a_job(self) -> None:
         if len(self._jobs) >= MAX_JOBS:
@@ -163,8 +172,12 @@ class Supervisor:
     def _child_for(self, request: dict[str, Any], payload: bytes) -> Child:
         if request["op"] == "run":
             return self._shell(payload)
+        if request["op"] == "attach":
+            return self._attach(json.loads(payload), request["streams"])
         if request["op"] == "search":
-            return self._watch(*processes.fork(lambda: self._search(request), [self._in, self._out]))
+            from .search import search
+
+            return self._watch(*processes.capture(lambda: self._search(search, request)))
         job = self._jobs.get(request["job"])
         if job is None:
             known = f"The jobs are: {', '.join(self._jobs)}" if self._jobs else "Jobs end when their sandbox does"
@@ -173,19 +186,32 @@ class Supervisor:
             self._stop(job)
         return job
 
-    def _search(self, request: dict[str, Any]) -> None:
+    def _search(self, search: Callable[..., None], request: dict[str, Any]) -> None:
+        # Nothing is executed here, so nothing else would close the pipe and the streams.
+        processes.close_the_rest()
         os.chdir(self._root)
         asked = (request["pattern"], request["path"] or ".", request["glob"], request["limit"])
-        search.search(*asked, self._ignore, self._environment)
+        search(*asked, self._ignore, self._environment)
 
     def _shell(self, command: bytes) -> Child:
         if b"\0" in command:
             raise ValueError("A command cannot hold a NUL character")
         return self._watch(*processes.shell(self._bash, command, self._root, self._environment))
 
+    def _attach(self, argv: list[str], numbers: list[int]) -> Child:
+        channels, ends = zip(*(self._open_streams().pipe(n, reading=n != numbers[0]) for n in numbers))  # noqa: B905
+        try:
+            pid = processes.fork(lambda: processes.become(argv, self._root, self._environment), ends)
+        finally:
+            for end in ends:
+                os.close(end)
+        child = self._running[pid] = Child(pid, None)
+        child.channels = channels
+        return child
+
     def _watch(self, pid: int, source: int) -> Child:
         child = self._running[pid] = self._sources[source] = Child(pid, source)
-        self._poll.register(source, select.POLLIN)
+        self._link.watch(source, select.POLLIN)
         return child
 
     def _stop(self, child: Child) -> None:
@@ -204,7 +230,7 @@ class Supervisor:
         except BlockingIOError:
             return False
         if not data:
-            self._poll.unregister(child.source)
+            self._link.watch(child.source, 0)
             os.close(child.source)
             del self._sources[child.source]
             child.source = None
@@ -221,6 +247,8 @@ class Supervisor:
                 child = self._running.pop(pid, None)
                 if child is not None:
                     child.ended = True
+                    for channel in child.channels:
+                        channel.wind_down()
                     if not child.stopped:
                         killed = os.WIFSIGNALED(status)
                         child.exit_code = 128 + os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)

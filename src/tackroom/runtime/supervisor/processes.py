@@ -14,7 +14,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
 
 _PR_SET_DUMPABLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
@@ -37,22 +37,15 @@ def protect_self() -> None:
     _set(_PR_SET_CHILD_SUBREAPER, 1)
 
 
-def fork(work: Callable[[], object], close: list[int]) -> tuple[int, int]:
-    """Do `work` in a new process and session. Gives its id, and the descriptor that its output comes from."""
-    source, sink = os.pipe()
-    try:
-        pid = os.fork()
-    except OSError:
-        os.close(source)
-        os.close(sink)
-        raise
+def fork(work: Callable[[], object], stdio: Sequence[int]) -> int:
+    """Do `work` in a new process and session, with these as its descriptors 0, 1 and 2."""
+    pid = os.fork()
     if pid == 0:
         status = 126
         try:
-            os.dup2(sink, 1)
-            os.dup2(sink, 2)
-            for descriptor in close:
-                os.close(descriptor)
+            signal.set_wakeup_fd(-1)
+            for number, descriptor in enumerate(stdio):
+                os.dup2(descriptor, number)
             os.setsid()
             _set(_PR_SET_CHILD_SUBREAPER, 1)
             work()
@@ -61,9 +54,43 @@ def fork(work: Callable[[], object], close: list[int]) -> tuple[int, int]:
             os.write(2, f"{error}\n".encode(errors="replace"))
         finally:
             os._exit(status)
-    os.close(sink)
+    return pid
+
+
+def capture(work: Callable[[], object]) -> tuple[int, int]:
+    """Fork with no input. Gives the process, and the descriptor that its output comes from."""
+    source, sink = os.pipe()
+    try:
+        pid = fork(work, (0, sink, sink))
+    except OSError:
+        os.close(source)
+        raise
+    finally:
+        os.close(sink)
     os.set_blocking(source, False)
     return pid, source
+
+
+def close_the_rest() -> None:
+    os.closerange(3, max(map(int, os.listdir("/proc/self/fd" if _LINUX else "/dev/fd"))) + 1)
+
+
+def _enter(root: str) -> None:
+    os.chdir(root)
+    # Python ignores these, and a program inherits what is ignored.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+
+
+def become(argv: list[str], root: str, environment: dict[str, str]) -> None:
+    """Replace this process, or end it with the code that a shell would give."""
+    _enter(root)
+    try:
+        os.execvpe(argv[0], argv, {**environment, "PWD": root})
+    except OSError as error:
+        missing = isinstance(error, (FileNotFoundError, NotADirectoryError))
+        os.write(2, os.fsencode(f"{argv[0]}: {'not found in the sandbox' if missing else error.strerror}\n"))
+        os._exit(127 if missing else 126)
 
 
 def shell(bash: str, command: bytes, root: str, environment: dict[str, str]) -> tuple[int, int]:
@@ -72,17 +99,14 @@ def shell(bash: str, command: bytes, root: str, environment: dict[str, str]) -> 
     def become_bash() -> None:
         os.dup2(script, 3)
         os.set_inheritable(3, True)
-        os.chdir(root)
-        # Python ignores these, and a program inherits what is ignored.
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        _enter(root)
         os.execve(bash, ["bash", "--norc", "-c", _SHELL], environment)
 
     try:
         with open(script, "wb", closefd=False) as file:
             file.write(command)
         os.lseek(script, 0, os.SEEK_SET)
-        return fork(become_bash, [])
+        return capture(become_bash)
     finally:
         os.close(script)
 
