@@ -1,14 +1,48 @@
 """The kinds of sandbox, by name. None ever stands in for another."""
 
-from tackroom.core.backend import SandboxBackend
-from tackroom.core.errors import UsageError, did_you_mean
-from tackroom.runtime.bwrap import Bubblewrap
-from tackroom.runtime.unconfined import Unconfined
+import pkgutil
 
-_BACKENDS: dict[str, SandboxBackend] = {"bwrap": Bubblewrap(), "none": Unconfined()}
+from tackroom.core.backend import SandboxBackend
+from tackroom.core.errors import SandboxError, UsageError, did_you_mean
+
+ENTRY_POINTS = "tackroom.sandboxes"
+
+_BUILT_IN = {
+    "bwrap": "tackroom.runtime.bwrap:Bubblewrap",
+    "docker": "tackroom.runtime.docker.backend:Docker",
+    "none": "tackroom.runtime.unconfined:Unconfined",
+}
+_MEMBERS = [member for member in vars(SandboxBackend) if not member.startswith("_")]
 
 
 def backend_named(name: str) -> SandboxBackend:
-    if name not in _BACKENDS:
-        raise UsageError(f"There is no sandbox called '{name}'. {did_you_mean(name, _BACKENDS)}")
-    return _BACKENDS[name]
+    """A built-in name is never looked up, so no installed package can take the place of `bwrap`."""
+    backend: SandboxBackend = pkgutil.resolve_name(_BUILT_IN[name])() if name in _BUILT_IN else _installed(name)
+    return backend
+
+
+def _installed(name: str) -> SandboxBackend:
+    from importlib.metadata import entry_points
+
+    points = entry_points(group=ENTRY_POINTS)
+    found = points.select(name=name)
+    if not found:
+        raise UsageError(f"There is no sandbox called '{name}'. {did_you_mean(name, {*_BUILT_IN, *points.names})}")
+    packages = " and ".join(sorted(point.dist.name if point.dist else point.value for point in found))
+    if len(found) > 1:
+        raise SandboxError(f"The packages {packages} each offer a sandbox called '{name}'. Uninstall all but one.")
+
+    def broken(cause: str) -> SandboxError:
+        return SandboxError(f"The sandbox '{name}' of the package {packages} {cause}. Upgrade or reinstall it.")
+
+    try:
+        backend: SandboxBackend = found[name].load()()
+        missing = [member for member in _MEMBERS if not hasattr(backend, member)]
+    except Exception as error:
+        raise broken(f"cannot be loaded ({type(error).__name__}: {error})") from error
+    if missing:
+        raise broken(f"is not a SandboxBackend: it has no {', '.join(missing)}")
+    # A session records this name, and is resumed by it.
+    if backend.name != name:
+        raise broken(f"calls itself '{backend.name}'")
+    return backend

@@ -1,0 +1,143 @@
+"""One container, from its making to its removal."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Mapping, Sequence
+
+from aiodocker.containers import DockerContainer
+
+from tackroom.core.backend import SandboxSpec
+from tackroom.core.errors import SandboxError
+from tackroom.core.grants import Enforcement
+from tackroom.runtime.docker.channel import Channel
+from tackroom.runtime.docker.engine import FAULTS, Engine, said
+from tackroom.runtime.docker.limits import in_force
+from tackroom.runtime.docker.mirror import Mirror, source
+from tackroom.runtime.docker.settings import VOLUME, Image, command_environment, container_settings
+
+_PYTHON = ("-I", "-S", "-B", "-X", "utf8")
+_START_SECONDS = 60
+
+
+class Container:
+    def __init__(self, engine: Engine, spec: SandboxSpec, image: str) -> None:
+        self.environment: Mapping[str, str] = {}
+        self.enforced: tuple[Enforcement, ...] = ()
+        self._engine = engine
+        self._spec = spec
+        self._image = image
+        self._mirror = Mirror(spec, self._python)
+        self._breaches: dict[str, int] = {}
+        self._making: asyncio.Task[DockerContainer] | None = None
+        self._stdio: Channel | None = None
+        self._closing: asyncio.Task[None] | None = None
+
+    @classmethod
+    async def start(cls, spec: SandboxSpec, image: str, arguments: Sequence[str]) -> "Container":
+        container = cls(await Engine.connect(), spec, image)
+        try:
+            await container._start(arguments)
+        except BaseException as error:
+            await container.close()
+            if isinstance(error, (EOFError, *FAULTS)):
+                raise SandboxError(container.failure(said(error))) from None
+            raise
+        return container
+
+    async def _start(self, arguments: Sequence[str]) -> None:
+        engine, grants = self._engine, self._spec.grants
+        if grants.oci_runtime:
+            await engine.require_runtime(grants.oci_runtime)
+        image = await engine.image(self._image)
+        await engine.sweep()
+        user = await self._user(image)
+        self.environment = command_environment(image)
+        settings = container_settings(self._spec, image, user, (*_PYTHON, "-c", source("guard"), *arguments))
+        # The engine goes on making it whether or not we wait, and only its answer says what there is to remove.
+        self._making = asyncio.create_task(engine.client.containers.create(settings))
+        made = await asyncio.shield(self._making)
+        self._stdio = await Channel.open(made.attach(stdin=True, stdout=True, stderr=True))
+        await made.start()
+        await self._stdio.receive(1, patience=_START_SECONDS)
+        if user.partition(":")[0] not in ("", "0", "root"):
+            await self._open_the_volume()
+        seen = await self._mirror.ask("facts")
+        self.enforced = in_force(grants, engine.name, seen, made["HostConfig"])
+        await self._mirror.push()
+
+    async def _user(self, image: Image) -> str:
+        """With no capabilities, only their owner can use mounted files. Under a rootless engine, that is root."""
+        if not self._spec.grants.mounts:
+            return image.user
+        return "0:0" if await self._engine.rootless() else f"{os.getuid()}:{os.getgid()}"
+
+    async def _open_the_volume(self) -> None:
+        """Docker gives a new volume to root. Podman gives it to the container's user, and there this does nothing."""
+        channel = await self._python(("-c", f"import os; os.chmod({VOLUME!r}, 0o777)"), user="0")
+        try:
+            with contextlib.suppress(EOFError):
+                await channel.receive(1, patience=_START_SECONDS)
+        finally:
+            await channel.close()
+
+    async def _python(self, arguments: Sequence[str], user: str = "") -> Channel:
+        if self._closing or not self._making:
+            raise BrokenPipeError("it has ended")
+        process = await self._making.result().exec(("python3", *_PYTHON, *arguments), stdin=True, user=user)
+        return await Channel.open(process.start())
+
+    async def breaches(self) -> Mapping[str, int]:
+        limited = [name for name in ("memory", "processes") if getattr(self._spec.grants.resources, name) is not None]
+        # Out of memory or processes, a container may be in no state to say. The counts only grow, so the last stand.
+        with contextlib.suppress(SandboxError):
+            counts = await self._mirror.ask("breaches") if limited else {}
+            self._breaches |= {name: counts[name] for name in limited if type(counts.get(name)) is int}
+        return dict(self._breaches)
+
+    async def pull(self, *, everything: bool = False) -> None:
+        await self._mirror.pull(everything=everything)
+
+    async def send(self, data: bytes) -> None:
+        assert self._stdio
+        await self._stdio.send(data)
+
+    async def receive(self, size: int) -> bytes:
+        assert self._stdio
+        return await self._stdio.receive(size)
+
+    async def close(self) -> None:
+        self._closing = self._closing or asyncio.create_task(self._remove())
+        try:
+            await asyncio.shield(self._closing)
+        except asyncio.CancelledError:
+            await asyncio.wait([self._closing])
+            raise
+
+    async def _remove(self) -> None:
+        try:
+            await self._mirror.close()
+            if self._stdio:
+                await self._stdio.close()
+            if self._making:
+                with contextlib.suppress(*FAULTS):
+                    await self._engine.remove((await self._making).id)
+        finally:
+            await self._engine.client.close()
+
+    def failure(self, engine_said: str = "") -> str:
+        words = (self._stdio.last_words if self._stdio else "") or engine_said or "it ended without a word"
+        if "python3" in words and "not found" in words:
+            return f"The image '{self._image}' has no python3 on its PATH.\nUse one with Python 3.8 or later, and bash."
+        if "Traceback" in words or "SyntaxError" in words:
+            return (
+                f"The python3 of the image '{self._image}' cannot run the supervisor. ({words.splitlines()[-1]})\n"
+                "It must be 3.8 or later, with the whole of its standard library."
+            )
+        for mount in self._spec.grants.mounts:
+            if os.path.realpath(mount.source) in words:
+                return (
+                    f"{self._engine.name} cannot mount {mount.source}. ({words})\n"
+                    "It must exist on the engine's host, and be shared with the engine's virtual machine if it has one."
+                )
+        return f"{self._engine.name} cannot start the sandbox. ({words})\nRun `tackroom doctor`."

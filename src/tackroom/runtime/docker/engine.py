@@ -1,0 +1,114 @@
+"""What is asked of the engine as a whole: who it is, an image, and the removal of containers."""
+
+import asyncio
+import contextlib
+import json
+import os
+import re
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import aiodocker
+import aiohttp
+
+from tackroom.core.errors import SandboxError
+from tackroom.runtime.docker.address import engine_address, unreachable, usual_sockets
+from tackroom.runtime.docker.settings import LABEL, Image
+
+FAULTS = (aiodocker.DockerError, aiohttp.ClientError, OSError)
+
+_ANSWER_SECONDS = 120
+_REMOVAL_SECONDS = 30
+_ABANDONED_SECONDS = 600
+# The name becomes part of a URL.
+_REFERENCE = re.compile(r"(?!.*\.\.)\w[\w.:@/-]*", re.ASCII)
+
+
+def said(error: BaseException) -> str:
+    text = error.message if isinstance(error, aiodocker.DockerError) else str(error)
+    return text.strip()[:1000] or "it gave no answer"
+
+
+@dataclass(frozen=True, slots=True)
+class Engine:
+    client: aiodocker.Docker
+    address: str
+    name: str
+    version: str
+
+    @classmethod
+    async def connect(cls) -> "Engine":
+        address = engine_address(os.environ.get("DOCKER_HOST"), usual_sockets(os.environ))
+        async with contextlib.AsyncExitStack() as undo:
+            try:
+                client = aiodocker.Docker(address, timeout=aiohttp.ClientTimeout(total=_ANSWER_SECONDS))
+                undo.push_async_callback(client.close)
+                about = await client.version()
+                podman = any("Podman" in part["Name"] for part in about.get("Components") or ())
+                engine = cls(client, address, "Podman" if podman else "Docker", about["Version"])
+            except (*FAULTS, ValueError, KeyError, TypeError) as error:
+                raise unreachable(address, said(error)) from None
+            if about.get("Os") != "linux":
+                raise SandboxError(f"The engine at {address} does not run Linux containers.\nSwitch it to them.")
+            undo.pop_all()
+        return engine
+
+    async def details(self) -> dict[str, Any]:
+        return await self.client.system.info()
+
+    async def rootless(self) -> bool:
+        return "name=rootless" in ((await self.details()).get("SecurityOptions") or ())
+
+    async def require_runtime(self, name: str) -> None:
+        details = await self.details()
+        # Podman takes the name of a runtime over this API, and then uses its own default.
+        if self.name == "Podman" and os.path.basename(details.get("DefaultRuntime", "")) != name:
+            raise SandboxError(
+                f"Podman would ignore the runtime '{name}', since its API cannot choose one.\n"
+                f"Start it as `podman --runtime {name} system service`, or use Docker."
+            )
+        if self.name == "Docker" and name not in (details.get("Runtimes") or ()):
+            raise SandboxError(
+                f"Docker has no runtime called '{name}'.\n"
+                "Add it to `runtimes` in daemon.json (for gVisor: `sudo runsc install`), and restart Docker."
+            )
+
+    async def image(self, name: str) -> Image:
+        """It is pulled only if the engine does not have it."""
+        if not _REFERENCE.fullmatch(name):
+            raise SandboxError(f"{name!r} is not the name of an image.\nGive one such as python:3.13.")
+        try:
+            found = await self.client.images.inspect(name)
+        except aiodocker.DockerError:
+            try:
+                await self.client.images.pull(name)
+                found = await self.client.images.inspect(name)
+            except aiodocker.DockerError as error:
+                raise SandboxError(
+                    f"The engine has no image '{name}', and cannot pull it. ({said(error)})\n"
+                    f"Check the name. If it needs a login, run `{self.name.lower()} pull {name}` first."
+                ) from None
+        config = found.get("Config") or {}
+        variables = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
+        return Image(name, found["Id"], config.get("User") or "", variables)
+
+    async def remove(self, container: str) -> None:
+        """Return once it has gone. The engine may be removing it too, and then refuses to for a moment."""
+        with contextlib.suppress(aiohttp.ClientError, OSError):
+            async with asyncio.timeout(_REMOVAL_SECONDS):
+                while True:
+                    try:
+                        await self.client.containers.container(container).delete(force=True, v=True)
+                        return
+                    except aiodocker.DockerError as error:
+                        if error.status not in (409, 500):
+                            return
+                    await asyncio.sleep(0.02)
+
+    async def sweep(self) -> None:
+        """A container removes itself when it ends. One whose maker was killed just before starting it never does."""
+        with contextlib.suppress(*FAULTS, ValueError):
+            for found in await self.client.containers.list(all=True, filters=json.dumps({"label": [LABEL]})):
+                if found["State"] != "running" and time.time() - int(found["Labels"][LABEL]) > _ABANDONED_SECONDS:
+                    await found.delete(force=True, v=True)

@@ -1,0 +1,44 @@
+"""What the kernel says of this container. An engine may take a setting and then ignore it; these files do not."""
+
+from __future__ import annotations
+
+_V1_UNLIMITED = 1 << 60
+
+
+def _words(*paths: str) -> list[str]:
+    """Of the first of these files that can be read. cgroup v2 and v1 name them differently."""
+    for path in paths:
+        try:
+            with open(f"/sys/fs/cgroup/{path}") as file:
+                return file.read().split()
+        except OSError:
+            continue
+    return []
+
+
+def _number(words: list[str], at: int = 0) -> int | None:
+    return int(words[at]) if len(words) > at and words[at].isdigit() and int(words[at]) < _V1_UNLIMITED else None
+
+
+def limits() -> dict[str, float | None]:
+    cpu = _words("cpu.max") or _words("cpu/cpu.cfs_quota_us") + _words("cpu/cpu.cfs_period_us")
+    quota, period = _number(cpu), _number(cpu, 1)
+    return {
+        "memory": _number(_words("memory.max", "memory/memory.limit_in_bytes")),
+        "processes": _number(_words("pids.max", "pids/pids.max")),
+        "cpus": quota / period if quota and period else None,
+    }
+
+
+def breaches() -> dict[str, int]:
+    counters = {
+        "memory": (_words("memory.events", "memory/memory.oom_control"), "oom_kill"),
+        "processes": (_words("pids.events", "pids/pids.events"), "max"),
+    }
+    return {name: int(words[words.index(key) + 1]) for name, (words, key) in counters.items() if key in words}
+
+
+def guards() -> dict[str, bool]:
+    with open("/proc/self/status") as file:
+        status = {line.partition(":")[0]: line.partition(":")[2].strip() for line in file}
+    return {"seccomp": status.get("Seccomp") == "2", "capabilities": int(status["CapEff"], 16) != 0}

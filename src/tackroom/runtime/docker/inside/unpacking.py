@@ -1,0 +1,145 @@
+"""Applying records to a folder.
+
+On the host they come from the sandbox, and may say anything. So a path is walked one descriptor at a time, no link is
+ever followed, and only folders, new files and links are made: no hard link, device or set-id bit.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+
+from . import records
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_MAX_NAMES = 128 << 20
+_BLOCK = 4096
+
+
+class Copy:
+    """A folder that follows another, with the stamp of each path in it. What it is sent may add up to `limit` bytes."""
+
+    def __init__(self, root: bytes, limit: int) -> None:
+        self.stamps: dict[bytes, bytes] = {}
+        self._root = root
+        self._limit = limit
+        self._sizes: dict[bytes, int] = {}
+        self._used = self._names = 0
+
+    def apply(self, read: records.Read) -> None:
+        for kind, path, stamp, mode, changed in records.headers(read):
+            try:
+                if kind == records.GONE:
+                    self._delete(path)
+                    continue
+                # Should this be cut short, the path has to be sent again.
+                self._note(path, records.UNSURE)
+                if kind != records.STAMP:
+                    self._make(kind, path, mode, changed, read)
+                self.stamps[path] = stamp
+            except OSError as error:
+                raise OSError(error.errno, f"{records.shown(path)}: {error.strerror}") from None
+
+    def _note(self, path: bytes, stamp: bytes) -> None:
+        if path not in self.stamps:
+            if len(self.stamps) >= records.MAX_ENTRIES or self._names + len(path) > _MAX_NAMES:
+                raise ValueError("there are too many files")
+            self._names += len(path)
+        self.stamps[path] = stamp
+
+    def _count(self, path: bytes, size: int) -> None:
+        if self._used + size > self._limit:
+            raise ValueError(f"{records.shown(path)} takes the new files past {self._limit:,} bytes")
+        self._sizes[path] = self._sizes.get(path, 0) + size
+        self._used += size
+
+    def _delete(self, path: bytes) -> None:
+        with contextlib.suppress(FileNotFoundError), self._parent(path) as (folder, name):
+            _remove(folder, name)
+        self._used -= self._sizes.pop(path, 0)
+        if self.stamps.pop(path, None):
+            self._names -= len(path)
+
+    def _make(self, kind: bytes, path: bytes, mode: int, changed: int, read: records.Read) -> None:
+        if kind not in (records.FOLDER, records.FILE, records.LINK):
+            raise ValueError("a record is of no known kind")
+        self._used -= self._sizes.pop(path, 0)
+        self._count(path, _BLOCK)
+        with self._parent(path) as (folder, name):
+            before = _mode(folder, name)
+            if before and not (kind == records.FOLDER and stat.S_ISDIR(before)):
+                _remove(folder, name)
+            if kind == records.FOLDER:
+                if not stat.S_ISDIR(before):
+                    os.mkdir(name, 0o700, dir_fd=folder)
+                with _opened(name, _FOLDER, folder) as made:
+                    os.fchmod(made, mode | 0o700)
+            elif kind == records.LINK:
+                os.symlink(_target(read), name, dir_fd=folder)
+            else:
+                with _opened(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW, folder) as made:
+                    self._fill(made, path, read)
+                    os.fchmod(made, mode | 0o400)
+                    # Build tools go by these times. But git would miss a rewrite that kept both its size and its time.
+                    if not before:
+                        os.utime(made, ns=(changed, changed))
+
+    def _fill(self, file: int, path: bytes, read: records.Read) -> None:
+        for data in records.chunks(read):
+            self._count(path, len(data))
+            rest = memoryview(data)
+            while rest:
+                rest = rest[os.write(file, rest) :]
+
+    @contextlib.contextmanager
+    def _parent(self, path: bytes) -> Iterator[tuple[int, bytes]]:
+        *folders, name = path.split(b"/")
+        descriptor = os.open(self._root, _FOLDER)
+        try:
+            for folder in folders:
+                outer, descriptor = descriptor, os.open(folder, _FOLDER, dir_fd=descriptor)
+                os.close(outer)
+            yield descriptor, name
+        finally:
+            os.close(descriptor)
+
+
+@contextlib.contextmanager
+def _opened(name: bytes, flags: int, folder: int) -> Iterator[int]:
+    descriptor = os.open(name, flags, 0o600, dir_fd=folder)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _mode(folder: int, name: bytes) -> int:
+    try:
+        return os.lstat(name, dir_fd=folder).st_mode
+    except FileNotFoundError:
+        return 0
+
+
+def _target(read: records.Read) -> bytes:
+    target = b""
+    for data in records.chunks(read):
+        target += data
+        if len(target) > _BLOCK:
+            raise ValueError("a link's target is too long")
+    return target
+
+
+def _remove(folder: int, name: bytes) -> None:
+    if not stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
+        os.unlink(name, dir_fd=folder)
+        return
+    with _opened(name, _FOLDER, folder) as inner:
+        os.fchmod(inner, 0o700)
+        for entry in os.listdir(inner):
+            _remove(inner, os.fsencode(entry))
+    os.rmdir(name, dir_fd=folder)
