@@ -156,6 +156,8 @@ def test_rules_on_named_arguments(arguments, decision):
         ("shell(npm run:*)", r"shell\(npm run \*\)"),
         ("shell(a && b)", "a rule for each"),
         ("shell(echo 'x)", "not closed"),
+        ('shell("git push *")', r"as shell\(git push \*\)"),
+        ("shell(command=git push*)", "write the command bare"),
         ("shell()", "write shell"),
         ("shell(ls", "TOOL or TOOL"),
         ("write(docs/**)", r"edit\(docs/\*\*\)"),
@@ -169,3 +171,30 @@ def test_a_rule_that_can_never_match_is_refused_with_the_fix(rule, advice):
 
     with pytest.raises(UsageError, match=advice):
         Agent("local:tiny", tools=[refund], permissions={"deny": [rule]})
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("git log ${x:-`git clean`}", "git log ${HOME#$(git clean)}", "for PATH in .; do git log; done"),
+        *("env -S 'git clean -fd'", "watch 'git clean -fd'", "echo clean | xargs git", "echo x | bash -s x"),
+        *("bash -o pipefail <<< 'git clean'", "bash -c -o pipefail 'git clean'", "bash <(echo git clean)"),
+        *("source <(echo git clean)", "git <<E clean\nE"),
+    ],
+)
+def test_a_command_in_an_unusual_place_is_never_allowed_unseen(command):
+    assert on(command).decision != "allow"
+    assert "PATH" in command or on(command, {"deny": ["shell(git clean *)"]}).decision != "allow"
+
+
+def test_with_no_sandbox_a_redirection_after_cd_asks():
+    rules = {"allow": ["shell(cd *)", "shell(echo *)", "edit(src/**)"]}
+    assert [on(f"{cd}echo x > src/a", rules, sandbox="none").decision for cd in ("", "cd /tmp; ")] == ["allow", "ask"]
+
+
+@pytest.mark.parametrize("pattern", ["{root}/tests/**", "*.{{py,js}}", "a/**,b/**", ".", "path=a", '"a"', "[z-a]"])
+def test_a_path_pattern_that_would_protect_nothing_is_refused(tmp_path, pattern):
+    pattern = pattern.format(root=tmp_path)
+    for settings in ({"protect": [pattern]}, {"permissions": {"deny": [f"read({pattern})"]}}):
+        with pytest.raises(UsageError, match="can never match"):
+            Agent("local:tiny", repo=tmp_path, **settings)

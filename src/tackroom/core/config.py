@@ -4,13 +4,15 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from tackroom.core.errors import UsageError
+from tackroom.core.egress import SecretSource
+from tackroom.core.errors import UsageError, require_types
+from tackroom.core.grants import Grants
 from tackroom.core.model import Provider
 from tackroom.core.rules import Rule, Verdict
 from tackroom.core.units import parse_duration
 
 DEFAULT_TOOLS = ("shell", "read", "write", "edit", "search", "job")
-BUILT_IN_TOOLS = (*DEFAULT_TOOLS, "ask_user")
+BUILT_IN_TOOLS = (*DEFAULT_TOOLS, "ask_user", "fetch")
 NO_SANDBOX = "none"
 
 
@@ -23,6 +25,9 @@ class Limits:
     time: float | str = 3600.0
 
     def __post_init__(self) -> None:
+        require_types(
+            budget=(self.budget or 0, (float, int)), steps=(self.steps, int), time=(self.time, (float, int, str))
+        )
         if self.budget is not None and not 0 <= self.budget < math.inf:
             raise UsageError(f"A budget of {self.budget} is not possible. Give it in USD, such as 2.50.")
         if self.steps < 1:
@@ -36,13 +41,15 @@ class Limits:
 
 @dataclass(frozen=True, slots=True)
 class PolicyConfig:
-    """`default` decides for the sandbox's tools where no rule does."""
+    """Where no rule decides, `default` does for the sandbox's tools, and `network` for hosts."""
 
     rules: tuple[Rule, ...] = ()
     default: Verdict | None = None
     default_source: str = "built-in"
     on_unknown: Literal["wait", "continue"] = "wait"
     approval_expiry: float = 7 * 86400.0
+    network: Literal["deny", "ask"] = "deny"
+    network_source: str = "built-in"
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,3 +83,5 @@ class AgentConfig:
     limits: Limits = Limits()
     contract: ContractConfig = ContractConfig()
     needs_program: bool = False
+    grants: Grants = field(default_factory=Grants)
+    secrets: tuple[SecretSource, ...] = ()

@@ -63,3 +63,11 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(word, choices, n=1):
         return f"Did you mean '{nearest[0]}'?"
     return f"The choices are: {', '.join(choices)}." if choices else "There are none to choose from."
+
+
+def require_types(**given: tuple[object, type | tuple[type, ...]]) -> None:
+    """For values that a program passes in, and that would otherwise fail far from the slip."""
+    for name, (value, kinds) in given.items():
+        if not isinstance(value, kinds):
+            wanted = kinds[0] if isinstance(kinds, tuple) else kinds
+            raise UsageError(f"`{name}` must be of the type {wanted.__name__}, and {value!r} is not.")

@@ -1,15 +1,28 @@
 """Path patterns, written as in a .gitignore file."""
 
+import re
 from collections.abc import Callable
 from functools import cache
 
 
-def glob_problem(pattern: str) -> str | None:
-    """Why the pattern could match no path in a project, if so."""
+def glob_problem(pattern: str, root: str = "") -> str | None:
+    """Why the pattern would not match what its author meant, if so. `root` is the project's."""
     if not pattern.strip() or pattern.startswith(("!", "#", "~")):
         return "a path pattern cannot be empty or start with !, # or ~"
     if ".." in pattern.split("/") or "\\" in pattern:
         return "a path pattern is written from the project's root, with / between folders and no .."
+    if root and f"{pattern}/".startswith(f"{root}/"):
+        return f"a path pattern is written from the project's root. Write {pattern[len(root) + 1 :] or '**'}"
+    if pattern.strip("./") == "":
+        return "to match every file, write **"
+    if "," in pattern:
+        return "a path pattern has no commas or {a,b}. Give each pattern by itself"
+    if pattern[0] in "\"'" or pattern.startswith("path="):
+        return f"write the pattern bare, as {pattern.removeprefix('path=').strip(chr(34) + chr(39))}"
+    try:
+        glob_matcher(pattern)
+    except (re.error, ValueError) as error:
+        return f"it is not a pattern ({error})"
     return None
 
 

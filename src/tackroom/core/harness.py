@@ -26,6 +26,11 @@ CallTopic = Literal[
     "outcome_unknown",
     "settled_done",
     "settled_failed",
+    "files_undone",
+    "put_back",
+    "net_trouble",
+    "net_approved",
+    "net_answer",
 ]
 
 # What is said between two replies.

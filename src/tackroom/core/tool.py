@@ -1,9 +1,10 @@
 """What tackroom needs from a tool."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
+from tackroom.core.egress import Fetched
 from tackroom.core.sandbox import SandboxHandle
 
 # What a call may change decides what runs beside it, and what happens when it is cut off:
@@ -65,6 +66,7 @@ class CallContext:
     key: str
     sandbox: SandboxHandle | None
     hidden: Callable[[str], bool]
+    fetch: Callable[[str], Awaitable[Fetched]] | None = None
 
 
 class InvalidArguments(ValueError):

@@ -1,12 +1,12 @@
 """Where a model's requests go, and with which key: a preset or a manifest's provider, joined with the environment."""
 
-import ipaddress
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import SplitResult, urlsplit
 
 from tackroom.core.errors import UsageError
+from tackroom.core.hosts import is_loopback
 from tackroom.core.model import Model, ModelInfo, Provider, WireFormat
 from tackroom.models.presets import KEY_HEADERS, PRESETS, Dialect, Preset
 from tackroom.models.prices import FREE, Listing, look_up, output_cap
@@ -43,13 +43,6 @@ def resolve(model: Model, providers: Mapping[str, Provider], environ: Mapping[st
     if name in providers:
         return _from_provider(model, name, providers[name], environ)
     return _from_preset(model, PRESETS[name], environ)
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _from_provider(model: Model, name: str, provider: Provider, environ: Mapping[str, str]) -> Endpoint:

@@ -14,7 +14,7 @@ from tackroom.core.rules import Rule, Verdict
 from tackroom.core.tool import Intent
 from tackroom.policy.wildcards import arguments_match, path_match, wildcard_match
 
-_STRICTEST_FIRST: tuple[Verdict, ...] = ("deny", "ask", "allow")
+STRICTEST_FIRST: tuple[Verdict, ...] = ("deny", "ask", "allow")
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +57,7 @@ def decide(policy: PolicyConfig, subject: Subject) -> Decision:
     if subject.intent.asks:
         rule = f"{subject.tool}: ask"
         decisions.append(Decision("ask", rule, "the tool's definition", scopes=(rule,)))
-    strictest = min(decisions, key=lambda each: _STRICTEST_FIRST.index(each.decision))
+    strictest = min(decisions, key=lambda each: STRICTEST_FIRST.index(each.decision))
     if strictest.decision != "ask":
         return strictest
     asks = [each for each in decisions if each.decision == "ask"]
@@ -79,7 +79,7 @@ def hidden_from_search(policy: PolicyConfig, path: str) -> bool:
 def _decide_deed(policy: PolicyConfig, subject: Subject, deed: _Deed) -> Decision:
     rules = [rule for rule in policy.rules if any(wildcard_match(name, rule.tool) for name in deed.names)]
     matching = [rule for rule in rules if rule.pattern is None or deed.matches(rule)]
-    if rule := min(matching, key=lambda rule: _STRICTEST_FIRST.index(rule.decision), default=None):
+    if rule := min(matching, key=lambda rule: STRICTEST_FIRST.index(rule.decision), default=None):
         decision = Decision(rule.decision, rule.text, rule.source, deed.part, (rule.text,))
     else:
         decision = _default(policy, subject, deed)

@@ -6,39 +6,47 @@ from collections.abc import Iterable, Mapping
 from tackroom.core.errors import did_you_mean
 from tackroom.core.globs import glob_problem
 from tackroom.core.rules import Rule
+from tackroom.policy.net import NetRule
 from tackroom.policy.wildcards import wildcard_match
 
 # What people bring from other agents' settings.
-_CALLED_HERE = {"bash": "shell", "grep": "search", "glob": "search"}
+_CALLED_HERE = {"bash": "shell", "grep": "search", "glob": "search", "webfetch": "net", "network": "net"}
 
 
-def check_rules(rules: Iterable[Rule], tools: Mapping[str, Iterable[str]]) -> None:
-    """`tools` gives the argument names of each tool that a rule may name."""
+# The argument names of each tool that a rule may name, or None where they are not known here.
+Tools = Mapping[str, Iterable[str] | None]
+
+
+def check_rules(rules: Iterable[Rule], tools: Tools, root: str) -> None:
     for rule in rules:
-        if problem := _problem(rule, tools):
+        if problem := _problem(rule, tools, root):
             raise rule.error(problem)
 
 
-def _problem(rule: Rule, tools: Mapping[str, Iterable[str]]) -> str | None:
+def _problem(rule: Rule, tools: Tools, root: str) -> str | None:
     if rule.tool == "net":
-        return "the sandbox has no network, and this version of tackroom cannot grant one. Remove the rule"
+        NetRule.parse(rule)
+        return None
     named = [tool for tool in tools if wildcard_match(tool, rule.tool)]
     if not named:
         nearest = _CALLED_HERE.get(rule.tool.lower(), rule.tool.lower())
-        return f"there is no tool called '{rule.tool}'. {did_you_mean(nearest, tools)}"
+        return f"there is no tool called '{rule.tool}'. {did_you_mean(nearest, [*tools, 'net'])}"
     if rule.pattern is None:
         return None
     if rule.tool == "shell":
         return _command_problem(rule.pattern)
     if rule.tool in ("read", "edit"):
-        return glob_problem(rule.pattern)
+        return glob_problem(rule.pattern, root)
     if rule.tool in ("write", "search"):
         return f"paths are ruled by {'edit' if rule.tool == 'write' else 'read'}({rule.pattern}). Write that instead"
+    if rule.tool == "fetch":
+        return "addresses are ruled by net(HOST), for every tool and program. Write that instead"
     if {"shell", "read", "edit", "write", "search"} & set(named):
         return "with a pattern, it must name one built-in tool in full"
-    arguments = {argument for tool in named for argument in tools[tool]}
+    arguments = {argument for tool in named for argument in tools[tool] or ()}
     for name in rule.named_patterns.keys() - arguments:
-        return f"{rule.tool} has no argument '{name}'. {did_you_mean(name, arguments)}"
+        if all(tools[tool] is not None for tool in named):
+            return f"{rule.tool} has no argument '{name}'. {did_you_mean(name, arguments)}"
     return None
 
 
@@ -52,6 +60,8 @@ def _command_problem(pattern: str) -> str | None:
         operators = [word for word in words if not word.strip("();<>|&")]
     except ValueError:
         return "a quote in it is not closed"
+    if " " in shlex.split(pattern)[0] or pattern.startswith("command="):
+        return f"write the command bare, as shell({' '.join(shlex.split(pattern.removeprefix('command=')))})"
     if operators:
         return f"each command of a line is matched by itself, without '{operators[0]}'. Write a rule for each"
     return None

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache
+from itertools import pairwise
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -32,6 +33,7 @@ _EXPANSIONS = {
 }
 _OTHER_COMMANDS = {"declaration_command", "unset_command"}
 _HARMLESS_TARGETS = {"/dev/null", "/dev/stdout", "/dev/stderr"}
+_SUBSTITUTION = re.compile(r"`|[$<>]\(|@P")
 _SPLIT_WORD = re.compile(r"\S\\\n\S")
 
 
@@ -41,6 +43,9 @@ class Word:
 
     text: str
     could_be: str | None = None
+
+
+_ANYTHING = Word("", "*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +79,8 @@ class Part:
 
 @dataclass(slots=True)
 class CommandLine:
+    """`writes` are the targets of its redirections. One whose place the text does not tell starts with `/?/`."""
+
     parts: list[Part] = field(default_factory=list)
     writes: list[str] = field(default_factory=list)
 
@@ -90,8 +97,12 @@ def read_command(command: str, depth: int = 0) -> CommandLine:
             line.parts.append(Part(_text(node), tuple(Word(word) for word in _text(node).split())))
         elif node.type == "file_redirect" and (target := _written_file(node)):
             line.writes.append(target)
-        elif node.type == "heredoc_redirect" and _hides_backticks(node):
+        elif node.type == "for_statement":
+            line.parts.append(Part(f"for {_text(node.child_by_field_name('variable') or node)} in ...", (Word("for"),)))
+        elif _hides_a_command(node):
             line.parts.append(Part(_text(node), opaque=True))
+    if any(part.words[:1] in ((Word("cd"),), (Word("pushd"),)) for part in line.parts):
+        line.writes += [f"/?/{path}" for path in line.writes if not path.startswith("/")]
     return line
 
 
@@ -103,18 +114,20 @@ def _add_command(line: CommandLine, node: Node, depth: int) -> None:
         statement = statement.parent
     if statement.parent and statement.parent.type == "redirected_statement":
         for redirect in statement.parent.children_by_field_name("redirect"):
-            nodes += redirect.children_by_field_name("destination")[1:]
+            nodes += redirect.children_by_field_name("destination")[1:] + redirect.children_by_field_name("argument")
     words = tuple(map(_word, nodes))
     settings = tuple(Word(_text(child)) for child in node.children if child.type == "variable_assignment")
     opaque = bool(words) and words[0].could_be is not None
-    for script in filter(None, map(_script_of, _unwrapped(words))):
+    for script in (script for inner in _unwrapped(words) for script in _scripts_of(inner)):
         if any(word.could_be for word in script):
             opaque = True
             continue
         inner = read_command(" ".join(word.text for word in script), depth + 1)
         line.parts += inner.parts
         line.writes += inner.writes
-    line.parts.append(Part(_text(node), settings + words, words, opaque))
+    # xargs adds words from its input.
+    added = (_ANYTHING,) if any(posixpath.basename(inner[0].text) == "xargs" for inner in _unwrapped(words)) else ()
+    line.parts.append(Part(_text(node), settings + words, words + added, opaque))
 
 
 def _unwrapped(words: tuple[Word, ...]) -> list[tuple[Word, ...]]:
@@ -123,18 +136,28 @@ def _unwrapped(words: tuple[Word, ...]) -> list[tuple[Word, ...]]:
     return [words[start:] for start in range(min(len(words), _REACH if wrapped else 1))]
 
 
-def _script_of(words: tuple[Word, ...]) -> tuple[Word, ...]:
-    """The words that a shell would read as a script. A script that comes on stdin could be anything."""
+def _scripts_of(words: tuple[Word, ...]) -> list[tuple[Word, ...]]:
+    """The runs of words that would be read as a script. One that comes on stdin or by expansion could be anything."""
     program, rest = posixpath.basename(words[0].text), words[1:]
-    if program in ("eval", "trap"):
-        return rest[:1] if program == "trap" else rest
-    if program not in _SHELLS:
-        return ()
-    for index, word in enumerate(rest):
-        if re.fullmatch(r"-[a-z]*c[a-z]*", word.text):
-            return tuple(word for word in rest[index + 1 :] if not word.text.startswith("-"))[:1]
-    reads_stdin = all(word.text.startswith("-") and word.text != "--version" for word in rest)
-    return (Word("", "*"),) if reads_stdin else ()
+    if program == "eval":
+        return [rest]
+    if program in ("env", "flock", "trap", "watch"):
+        return [(Word(word.text.removeprefix("-S"), word.could_be),) for word in rest if " " in word.text.split("=")[0]]
+    if program not in (*_SHELLS, "source", "."):
+        return []
+    options = "".join(word.text for word in rest if re.fullmatch(r"-[a-zA-Z]+", word.text))
+    operands = [
+        word
+        for before, word in pairwise(words)
+        if word.text[:1] not in "-+" or word.could_be
+        if not re.fullmatch(r"[-+][a-z]*[oO]", before.text)
+    ]
+    if "c" in options:
+        return [tuple(operands[:1])]
+    from_file = (
+        operands and "s" not in options and not operands[0].could_be and not operands[0].text.startswith("/dev/")
+    )
+    return [] if from_file or rest == (Word("--version"),) else [(_ANYTHING,)]
 
 
 def _word(node: Node) -> Word:
@@ -155,9 +178,8 @@ def _written_file(redirect: Node) -> str | None:
     if target is None or ">" not in operator or (operator == ">&" and target.type == "number"):
         return None
     word = _word(target)
-    # A path that the shell will expand could lie anywhere, so it counts as outside the project.
     unknown = word.could_be is not None or word.text.startswith("~")
-    return None if word.text in _HARMLESS_TARGETS else f"/{word.text}" if unknown else word.text
+    return None if word.text in _HARMLESS_TARGETS else f"/?/{word.text}" if unknown else word.text
 
 
 def _is_lone_assignment(node: Node) -> bool:
@@ -166,10 +188,14 @@ def _is_lone_assignment(node: Node) -> bool:
     return node.type == "variable_assignment" and node.parent is not None and node.parent.type not in owners
 
 
-def _hides_backticks(heredoc: Node) -> bool:
-    """The grammar does not look for backticks in a here-document, where the shell runs them."""
-    parts = {child.type: _text(child) for child in heredoc.children}
-    return "`" in parts.get("heredoc_body", "") and not set(parts.get("heredoc_start", "")) & set("'\"\\")
+def _hides_a_command(node: Node) -> bool:
+    """The shell runs substitutions in places where the grammar does not look for them."""
+    if node.type == "heredoc_redirect":
+        parts = {child.type: _text(child) for child in node.children}
+        return "`" in parts.get("heredoc_body", "") and not set(parts.get("heredoc_start", "")) & set("'\"\\")
+    if node.type in ("expansion", "arithmetic_expansion", "subscript"):
+        return _SUBSTITUTION.search(_text(node)[2:]) is not None
+    return node.type in ("regex", "extglob_pattern") and _SUBSTITUTION.search(_text(node)) is not None
 
 
 def _matches(words: tuple[Word, ...], pattern: str) -> bool:

@@ -11,6 +11,7 @@ import aiohttp
 from tackroom.core.errors import ModelError
 from tackroom.core.messages import Message
 from tackroom.core.model import ModelRequest, Prompt, Reply
+from tackroom.core.route import proxy_for
 from tackroom.models.endpoint import Endpoint
 from tackroom.models.wire import faults
 from tackroom.models.wire.anthropic import AnthropicFormat
@@ -18,7 +19,7 @@ from tackroom.models.wire.chat import ChatFormat
 from tackroom.models.wire.format import Format
 from tackroom.models.wire.reader import ReplyReader
 from tackroom.models.wire.responses import ResponsesFormat
-from tackroom.models.wire.route import proxy_for, trust_for
+from tackroom.models.wire.route import trust_for
 
 _CONNECT_TIMEOUT = 30.0
 # After a whole reply, its usage and the end of the body are worth a short wait, but not a failure.

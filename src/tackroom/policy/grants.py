@@ -1,0 +1,21 @@
+"""The same rules, as what the runtime enforces."""
+
+from dataclasses import replace
+
+from tackroom.core.config import AgentConfig, PolicyConfig
+from tackroom.core.grants import Grants, SetupStep
+from tackroom.core.rules import Rule
+
+
+def grants_for(config: AgentConfig) -> Grants:
+    def denied(tool: str) -> tuple[str, ...]:
+        rules = config.policy.rules
+        return tuple(rule.pattern or "*" for rule in rules if rule.decision == "deny" and rule.tool == tool)
+
+    return replace(config.grants, unreadable=denied("read"), uneditable=denied("edit"))
+
+
+def policy_for_setup(policy: PolicyConfig, step: SetupStep) -> PolicyConfig:
+    """A step reaches its own hosts and none of the agent's. What the agent is denied, it is denied too."""
+    denials = (rule for rule in policy.rules if rule.decision == "deny")
+    return PolicyConfig((*denials, *(Rule("allow", f"net({host})", "setup") for host in step.net)))

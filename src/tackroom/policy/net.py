@@ -1,0 +1,146 @@
+"""`net([METHOD] HOST[:PORT][/PATH])` rules, and the decision on one request."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+from tackroom.core.config import PolicyConfig
+from tackroom.core.egress import Admitted, Body, NetRequest, Refusal, Traffic
+from tackroom.core.errors import did_you_mean
+from tackroom.core.hosts import LOOPBACK_NAMES, HostPattern
+from tackroom.core.rules import Rule
+from tackroom.policy.decide import STRICTEST_FIRST, Decision
+from tackroom.policy.wildcards import wildcard_match
+
+_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+MAX_REFUSALS = 100
+
+
+@dataclass(frozen=True, slots=True)
+class NetRule:
+    rule: Rule
+    place: HostPattern
+    method: str | None = None
+    path: str | None = None
+
+    @classmethod
+    def parse(cls, rule: Rule) -> "NetRule":
+        *methods, address = (rule.pattern or "*").split()
+        place, slash, path = ("", "", "") if "://" in address else address.partition("/")
+        method = " ".join(methods).upper() or None
+        try:
+            if method and method not in _METHODS:
+                raise ValueError(f"'{method}' is not one method. {did_you_mean(method, _METHODS)}")
+            if set(path) & set("?#\\") or ".." in path.split("/"):
+                raise ValueError("its path can hold no query, fragment, backslash or ..")
+            return cls(rule, HostPattern.parse(place or address), method, slash + path or None)
+        except ValueError as error:
+            raise rule.error(str(error)) from None
+
+    @property
+    def inspects(self) -> bool:
+        return self.method is not None or self.path is not None
+
+    def covers(self, host: str, port: int) -> bool:
+        # A bare `net` that restricts is meant for everything.
+        return (self.rule.pattern is None and self.rule.decision != "allow") or self.place.matches(host, port)
+
+    def matches(self, request: NetRequest) -> bool:
+        if not self.covers(request.host, request.port) or not self.inspects:
+            return self.covers(request.host, request.port)
+        if request.method == "CONNECT" or self.method not in (None, request.method.upper()):
+            return False
+        return self.path is None or _path_matches(request.target, self.path, self.rule.decision != "allow")
+
+
+def _path_matches(target: str, pattern: str, restricting: bool) -> bool:
+    """Servers differ in how they read a path. A rule restricts if any reading matches, and allows only if all do."""
+    raw = target.partition("?")[0]
+    decoded = unquote(unquote(raw)).replace("\\", "/")
+    readings = {raw, *("/" + posixpath.normpath(path).lstrip("/") for path in (decoded, re.sub(";[^/]*", "", decoded)))}
+    if restricting:
+        return any(_glob(path.lower(), pattern.lower()) for path in readings)
+    return all(_glob(path, pattern) or _glob(path, unquote(pattern)) for path in readings)
+
+
+def _glob(path: str, pattern: str) -> bool:
+    """`*` stays within one segment, and `**` stands for any number of them."""
+    reached = {0}
+    segments = path.strip("/").split("/")
+    for wanted in pattern.strip("/").split("/"):
+        if wanted == "**":
+            reached = set(range(min(reached, default=len(segments) + 1), len(segments) + 1))
+        else:
+            reached = {at + 1 for at in reached if at < len(segments) and wildcard_match(segments[at], wanted)}
+    return len(segments) in reached
+
+
+class NetPolicy:
+    """A gate that goes by the rules alone and keeps its record in memory. With nobody to ask, an `ask` refuses."""
+
+    def __init__(self, policy: PolicyConfig) -> None:
+        self._policy = policy
+        self._rules = [NetRule.parse(rule) for rule in policy.rules if rule.tool == "net"]
+        self._opening = [rule for rule in self._rules if rule.rule.decision != "deny"]
+        self.reached: dict[str, None] = {}
+        self.refusals: dict[Refusal, None] = {}
+
+    @property
+    def loopback_ports(self) -> Mapping[int, str]:
+        places = [rule.place for rule in self._opening if rule.place.host in LOOPBACK_NAMES]
+        return {port: place.host for place in places for port in place.ports}
+
+    @property
+    def inspects_any(self) -> bool:
+        return any(rule.inspects for rule in self._rules)
+
+    def inspects(self, host: str, port: int) -> bool:
+        """A host that nothing opens is refused before any TLS, whatever else is said of it."""
+        opened = self._policy.network == "ask" or any(rule.covers(host, port) for rule in self._opening)
+        return opened and any(rule.inspects and rule.covers(host, port) for rule in self._rules)
+
+    def names(self, request: NetRequest) -> bool:
+        return any(rule.place.exact and rule.matches(request) for rule in self._opening)
+
+    def decide(self, request: NetRequest) -> Decision:
+        matching = [rule.rule for rule in self._rules if rule.matches(request)]
+        if rule := min(matching, key=lambda rule: STRICTEST_FIRST.index(rule.decision), default=None):
+            return Decision(rule.decision, rule.text, rule.source, request.url, (rule.text,))
+        policy, scope = self._policy, f"net({request.host_pattern})"
+        return Decision(policy.network, f"network: {policy.network}", policy.network_source, request.url, (scope,))
+
+    def denies(self, request: NetRequest) -> bool:
+        return self.decide(request).decision == "deny"
+
+    def asks(self, request: NetRequest) -> bool:
+        return self.decide(request).decision == "ask"
+
+    def refusal(self, request: NetRequest, decision: Decision) -> Refusal:
+        """No `allow` beats a rule that restricts, so one is offered only where no rule matched."""
+        unlisted = decision.rule.startswith("network:")
+        return Refusal(request, decision.rule, decision.source, rules_allowing(request) if unlisted else ())
+
+    async def admit(
+        self, request: NetRequest, body: Body, secrets: tuple[str, ...], call: str | None
+    ) -> Admitted | Refusal:
+        if (decision := self.decide(request)).decision == "allow":
+            self.reached[request.host_pattern] = None
+            return Admitted(0, self.names(request))
+        await self.refuse(refusal := self.refusal(request, decision), call)
+        return refusal
+
+    async def refuse(self, refusal: Refusal, call: str | None) -> None:
+        if len(self.refusals) < MAX_REFUSALS:
+            self.refusals[refusal] = None
+
+    async def closed(self, admitted: Admitted, traffic: Traffic) -> None:
+        """Only where traffic went is kept."""
+
+
+def rules_allowing(request: NetRequest) -> tuple[str, ...]:
+    whole, path = f"net({request.host_pattern})", request.target.partition("?")[0]
+    if request.method not in _METHODS or not re.fullmatch(r"[\w/.~%@+-]{1,200}", path) or ".." in path:
+        return (whole,)
+    return (f"net({request.method} {request.host_pattern}{path})", whole)

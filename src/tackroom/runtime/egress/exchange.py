@@ -1,0 +1,181 @@
+"""One HTTP request and its reply, streamed both ways, with secrets put in going out and taken out coming back."""
+
+import asyncio
+import hashlib
+import tempfile
+import zlib
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, suppress
+from typing import IO
+
+import h11
+
+from tackroom.core.egress import Body, NetRequest, Refusal
+from tackroom.core.errors import UsageError
+from tackroom.core.hosts import authority
+from tackroom.runtime.egress.passage import Origin, Passage, Refused
+from tackroom.runtime.egress.streams import CHUNK, Replayed, join
+from tackroom.runtime.egress.wire import Headers, Peer, end_to_end, header, without
+
+# A request that may need approval is read whole first, since the approval is for exactly its content.
+MAX_HELD_BODY = 256 * 2**20
+_SHOWN_BODY = 4000
+# Many servers take these for the request's real method or path, which a rule would not have seen.
+_OVERRIDES = (b"x-http-method-override", b"x-http-method", b"x-method-override", b"x-original-url", b"x-rewrite-url")
+_WEBSOCKET = [(b"connection", b"upgrade"), (b"upgrade", b"websocket")]
+
+
+class Exchange:
+    def __init__(self, origin: Origin, client: Peer, head: h11.Request, request: NetRequest) -> None:
+        self._origin, self._client, self._request = origin, client, request
+        # A host that has ever been sent a secret may echo it in any later reply.
+        self._guarded = origin.vault.serves(request.host, request.port)
+        self._headers = end_to_end(list(head.headers.raw_items()))
+        if header(self._headers, b"host") is None:
+            self._headers.insert(0, (b"host", authority(request.host, request.port).encode()))
+        if origin.gate.inspects(request.host, request.port):
+            self._headers = without(self._headers, *_OVERRIDES)
+        if self._guarded:
+            self._headers = [*without(self._headers, b"accept-encoding"), (b"accept-encoding", b"identity")]
+        elif (header(head.headers, b"upgrade") or b"").lower() == b"websocket":
+            self._headers += _WEBSOCKET
+
+    async def run(self) -> None:
+        origin, request = self._origin, self._request
+        with ExitStack() as stack:
+            body, held = Body(), None
+            if origin.gate.asks(request):
+                held = stack.enter_context(tempfile.SpooledTemporaryFile(CHUNK))
+                body = await self._hold(held)
+            secrets = origin.vault.wanted(request, self._headers)
+            async with origin.admitted(request, body, secrets) as passage:
+                await self._forward(passage, secrets, held)
+
+    async def _incoming(self) -> AsyncIterator[bytes]:
+        while isinstance(event := await self._client.receive(), h11.Data):
+            yield bytes(event.data)
+
+    async def _hold(self, held: IO[bytes]) -> Body:
+        if self._client.http.they_are_waiting_for_100_continue:
+            await self._client.send(h11.InformationalResponse(status_code=100, headers=[]))
+        self._headers, digest = without(self._headers, b"expect"), hashlib.sha256()
+        async for data in self._incoming():
+            if held.tell() + len(data) > MAX_HELD_BODY:
+                problem = f"a request that needs approval may hold {MAX_HELD_BODY // 2**20} MiB"
+                await self._origin.gate.refuse(
+                    refusal := Refusal(self._request, problem, "the proxy"), self._origin.call
+                )
+                raise Refused(413, str(refusal))
+            held.write(data)
+            digest.update(data)
+        size = held.tell()
+        held.seek(0)
+        start = held.read(_SHOWN_BODY).decode(errors="replace")
+        held.seek(0)
+        return Body(digest.hexdigest() if size else "", size, start)
+
+    async def _forward(self, passage: Passage, secrets: tuple[str, ...], held: IO[bytes] | None) -> None:
+        origin, request = self._origin, self._request
+        link = await passage.connect()
+        try:
+            target, headers = await origin.vault.fill(secrets, request.target.encode(), self._headers)
+        except UsageError as error:
+            raise passage.failed(f"a secret could not be renewed. {str(error).split('. Run it')[0]}") from None
+        if link.via is not None:
+            target = request.url.removesuffix(request.target).encode() + target
+        server = Peer(link.stream, h11.CLIENT)
+        head = h11.Request(method=request.method, target=target, headers=[*headers, *(link.via or ())])
+        sending = asyncio.ensure_future(self._send(passage, server, head, held))
+        try:
+            await self._relay(passage, server, sending)
+        except (OSError, h11.ProtocolError, zlib.error) as error:
+            if sending.done() and isinstance(failure := sending.exception(), h11.RemoteProtocolError):
+                raise failure from None
+            if passage.reused and passage.status is None:
+                # The server dropped an idle connection. So do we, and the client does what it would have done.
+                raise ConnectionResetError from None
+            raise passage.failed(f"its reply broke off, or is not HTTP ({type(error).__name__})") from None
+        finally:
+            sending.cancel()
+            await asyncio.gather(sending, return_exceptions=True)
+            if not server.next_exchange() or server.http.trailing_data[0]:
+                origin.close()
+            if passage.status == 401:
+                origin.vault.expire(secrets)
+
+    async def _send(self, passage: Passage, server: Peer, head: h11.Request, held: IO[bytes] | None) -> None:
+        async def pass_on(event: h11.Event) -> None:
+            # A server may answer and hang up before it has read the whole body. Its answer is still wanted.
+            with suppress(OSError):
+                await server.send(event)
+
+        await pass_on(head)
+        try:
+            async for data in _replayed(held) if held else self._incoming():
+                passage.counter.sent += len(data)
+                await pass_on(h11.Data(data=data))
+        except (OSError, h11.RemoteProtocolError):
+            # The client has gone, so the server must not wait for the rest.
+            self._origin.close()
+            raise
+        await pass_on(h11.EndOfMessage())
+
+    async def _relay(self, passage: Passage, server: Peer, sending: "asyncio.Future[None]") -> None:
+        client = self._client
+        while isinstance(reply := await server.receive(), h11.InformationalResponse):
+            if reply.status_code == 101:
+                await sending
+                headers = [*end_to_end(list(reply.headers.raw_items())), *_WEBSOCKET]
+                await client.send(h11.InformationalResponse(status_code=101, headers=headers))
+                passage.status = 101
+                ends = [Replayed(peer.http.trailing_data[0], peer.stream) for peer in (client, server)]
+                await join(ends[0], ends[1], passage.counter)
+                return
+            if reply.status_code == 100 and client.http.they_are_waiting_for_100_continue:
+                await client.send(h11.InformationalResponse(status_code=100, headers=[]))
+        if not isinstance(reply, h11.Response):
+            raise ConnectionResetError
+        passage.status = reply.status_code
+        headers, reason = end_to_end(list(reply.headers.raw_items())), reply.reason
+        scrubber = self._origin.vault.scrubber
+        content = _Scrubbed(passage, self._origin, headers) if self._guarded else None
+        if content:
+            resized = () if self._request.method == "HEAD" else (b"content-length", b"content-encoding")
+            headers = [(scrubber.data(name), scrubber.data(value)) for name, value in without(headers, *resized)]
+            reason = scrubber.data(reason)
+        await client.send(h11.Response(status_code=reply.status_code, headers=headers, reason=reason))
+        while isinstance(event := await server.receive(), h11.Data):
+            passage.counter.received += len(event.data)
+            for data in content.feed(bytes(event.data)) if content else (event.data,):
+                await client.send(h11.Data(data=data))
+        rest = [h11.Data(data=last)] if content and (last := content.finish()) else []
+        await client.send(*rest, h11.EndOfMessage())
+
+
+class _Scrubbed:
+    """A reply's content without secrets. What cannot be read cannot be scrubbed, and is refused."""
+
+    def __init__(self, passage: Passage, origin: Origin, headers: Headers) -> None:
+        encoding = (header(headers, b"content-encoding") or b"identity").lower()
+        if encoding not in (b"identity", b"gzip", b"deflate"):
+            raise passage.failed("its reply is compressed in a way that hides whether it holds a secret")
+        self._unpacker = None if encoding == b"identity" else zlib.decompressobj(zlib.MAX_WBITS + 32)
+        self._scrubber = origin.vault.scrubber.stream()
+        self.finish = self._scrubber.finish
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        more = True
+        while more:
+            plain = data
+            if self._unpacker:
+                plain, data = self._unpacker.decompress(data, CHUNK), self._unpacker.unconsumed_tail
+                if self._unpacker.unused_data:
+                    raise zlib.error("there is more after its end")
+            more = self._unpacker is not None and bool(data or len(plain) == CHUNK)
+            if clean := self._scrubber.feed(plain):
+                yield clean
+
+
+async def _replayed(held: IO[bytes]) -> AsyncIterator[bytes]:
+    while data := held.read(CHUNK):
+        yield data

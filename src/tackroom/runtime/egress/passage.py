@@ -1,0 +1,83 @@
+"""The only way from a request to a connection: admitted first, and accounted for after."""
+
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import h11
+
+from tackroom.core.egress import Admitted, Body, EgressGate, NetRequest, Refusal, Traffic
+from tackroom.core.route import CA_BUNDLE
+from tackroom.runtime.egress.streams import Counter
+from tackroom.runtime.egress.upstream import ForbiddenAddress, Link, Upstream
+from tackroom.runtime.egress.vault import Vault
+
+
+class Refused(Exception):
+    """The client is answered with this status and message, in the server's place."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Origin:
+    """One connection from the sandbox. It keeps its last connection to a server, for the next request to use."""
+
+    def __init__(self, gate: EgressGate, vault: Vault, upstream: Upstream, call: str | None) -> None:
+        self.gate, self.vault, self.upstream, self.call = gate, vault, upstream, call
+        self.kept: tuple[tuple[object, ...], Link] | None = None
+
+    @asynccontextmanager
+    async def admitted(self, request: NetRequest, body: Body, secrets: tuple[str, ...]) -> AsyncIterator["Passage"]:
+        try:
+            verdict = await self.gate.admit(request, body, secrets, self.call)
+        except Exception as error:
+            verdict = Refusal(request, f"it could not be decided or recorded ({error})", "the proxy")
+        if isinstance(verdict, Refusal):
+            raise Refused(403, str(verdict))
+        passage, problem = Passage(self, request, verdict), None
+        try:
+            yield passage
+        except Refused as refused:
+            problem = str(refused)
+            raise
+        finally:
+            counter = passage.counter
+            await self.gate.closed(verdict, Traffic(counter.sent, counter.received, passage.status, problem))
+
+    def close(self) -> None:
+        if self.kept:
+            self.kept[1].socket.close()
+            self.kept = None
+
+
+class Passage:
+    def __init__(self, origin: Origin, request: NetRequest, admitted: Admitted) -> None:
+        self._origin, self._request, self._admitted = origin, request, admitted
+        self.counter = Counter()
+        self.status: int | None = None
+        self.reused = False
+
+    async def connect(self) -> Link:
+        origin, request, named = self._origin, self._request, self._admitted.named
+        key = (request.scheme, request.host, request.port, named)
+        if origin.kept and origin.kept[0] == key and not origin.kept[1].socket.ended:
+            self.reused = True
+            return origin.kept[1]
+        origin.close()
+        try:
+            origin.kept = (key, await origin.upstream.open(request, named=named))
+        except ForbiddenAddress as error:
+            refusal = Refusal(request, str(error), "the proxy", () if named else (f"net({request.host_pattern})",))
+            await origin.gate.refuse(refusal, origin.call)
+            raise Refused(403, str(refusal)) from None
+        except ssl.SSLCertVerificationError as error:
+            raise self.failed(f"its certificate is not trusted: {error.verify_message}. Set {CA_BUNDLE}") from None
+        except (OSError, ValueError, h11.ProtocolError) as error:
+            raise self.failed(str(error) or "it timed out") from None
+        return origin.kept[1]
+
+    def failed(self, why: str) -> Refused:
+        message = f"tackroom could not reach {self._request.host_pattern}: {why}."
+        return Refused(502, self._origin.vault.scrubber.text(message))

@@ -1,0 +1,156 @@
+"""The proxy: what becomes of one connection from a sandbox.
+
+A connection to a host is a tunnel, whose bytes are never looked at, unless a rule on methods or paths or a secret needs
+to see inside. Then the proxy ends its TLS, and each request in it is decided by itself. A plain HTTP request always is.
+"""
+
+import asyncio
+import ssl
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+from urllib.parse import urlsplit
+
+import h11
+
+from tackroom.core.door import Stream
+from tackroom.core.egress import Body, EgressGate, NetRequest, Refusal
+from tackroom.core.hosts import canonical_host, same_host, split_authority
+from tackroom.runtime.egress.exchange import Exchange
+from tackroom.runtime.egress.passage import Origin, Refused
+from tackroom.runtime.egress.streams import Replayed, TlsStream, join
+from tackroom.runtime.egress.upstream import Upstream
+from tackroom.runtime.egress.vault import Vault
+from tackroom.runtime.egress.wire import Peer, header
+
+if TYPE_CHECKING:
+    from tackroom.runtime.egress.certificates import Authority
+
+IDLE_SECONDS = 120
+MAX_TARGET = 16 * 1024
+_TLS_HANDSHAKE = b"\x16"
+_DRAIN_SECONDS = 2
+
+Scheme = Literal["http", "https"]
+Place = tuple[str, int]
+
+
+class Proxy:
+    def __init__(self, gate: EgressGate, vault: Vault) -> None:
+        self._gate, self._vault, self._upstream = gate, vault, Upstream()
+
+    @cached_property
+    def authority(self) -> "Authority":
+        from tackroom.runtime.egress.certificates import Authority
+
+        return Authority()
+
+    async def serve(self, stream: Stream, place: Place | None = None, call: str | None = None) -> None:
+        """With a `place`, the client thinks that it has reached that host. With none, it knows that this is a proxy."""
+        origin = Origin(self._gate, self._vault, self._upstream, call)
+        try:
+            with suppress(OSError, Refused):
+                if place is None:
+                    await self._requests(origin, stream, None)
+                elif self._looks_inside(place):
+                    await self._inside(origin, stream, place)
+                else:
+                    async with origin.admitted(NetRequest(*place), Body(), ()) as passage:
+                        await join(stream, (await passage.connect()).stream, passage.counter)
+        finally:
+            origin.close()
+
+    def _looks_inside(self, place: Place) -> bool:
+        # A secret is no reason to look into a connection that will be refused.
+        return self._gate.inspects(*place) or (self._vault.serves(*place) and not self._gate.denies(NetRequest(*place)))
+
+    async def _inside(self, origin: Origin, stream: Stream, place: Place) -> None:
+        async with asyncio.timeout(IDLE_SECONDS):
+            first = await stream.read()
+            stream, secure = Replayed(first, stream), first.startswith(_TLS_HANDSHAKE)
+            try:
+                stream = (
+                    await TlsStream(stream, self.authority.context_for(place[0])).shake_hands() if secure else stream
+                )
+            except ssl.SSLError as error:
+                problem = f"the program did not accept the proxy's certificate, or speak TLS ({error.reason})"
+                await self._gate.refuse(Refusal(NetRequest(*place), problem, "the proxy"), origin.call)
+                return
+        await self._requests(origin, stream, ("https" if secure else "http", place))
+        await stream.finish()
+
+    async def _requests(self, origin: Origin, stream: Stream, fixed: tuple[Scheme, Place] | None) -> None:
+        client = Peer(stream, h11.SERVER)
+        request = NetRequest(*fixed[1]) if fixed else NetRequest("unknown", 0)
+        try:
+            while True:
+                async with asyncio.timeout(IDLE_SECONDS):
+                    head = await client.receive()
+                if not isinstance(head, h11.Request):
+                    return
+                request = _read_request(head, fixed)
+                if request.method == "CONNECT":
+                    await self._connect(origin, client, request)
+                    return
+                await Exchange(origin, client, head, request).run()
+                if not client.next_exchange():
+                    return
+        except (h11.RemoteProtocolError, ValueError) as error:
+            problem = f"it is not a request that the proxy can read: {str(error)[:200]}"
+            await self._gate.refuse(refusal := Refusal(request, problem, "the proxy"), origin.call)
+            await client.fail(400, str(refusal))
+        except Refused as refused:
+            await client.fail(refused.status, str(refused))
+        # A client that is cut off while it still sends never reads why.
+        await stream.finish()
+        async with asyncio.timeout(_DRAIN_SECONDS):
+            while await stream.read():
+                pass
+
+    async def _connect(self, origin: Origin, client: Peer, request: NetRequest) -> None:
+        async def accept() -> Stream:
+            await client.send(h11.Response(status_code=200, headers=[], reason="Connection established"))
+            return Replayed(client.http.trailing_data[0], client.stream)
+
+        if not isinstance(await client.receive(), h11.EndOfMessage):
+            raise ValueError("a CONNECT has no body")
+        if self._looks_inside(place := (request.host, request.port)):
+            await self._inside(origin, await accept(), place)
+            return
+        async with origin.admitted(request, Body(), ()) as passage:
+            link = await passage.connect()
+            await join(await accept(), link.stream, passage.counter)
+
+
+def _read_request(head: h11.Request, fixed: tuple[Scheme, Place] | None) -> NetRequest:
+    """Where a request is going. All that it says of that must agree, or a rule and a server could read it apart."""
+    method, target = head.method.decode(), head.target.decode("ascii")
+    if len(target) > MAX_TARGET or "#" in target:
+        raise ValueError(f"its address has a fragment, or is over {MAX_TARGET} characters")
+    if method.upper() == "CONNECT":
+        host, port = split_authority(target)
+        if fixed or port is None or method != "CONNECT":
+            raise ValueError("a CONNECT goes to the proxy itself, and names a port")
+        return NetRequest(canonical_host(host), port)
+    if fixed:
+        scheme, (host, port) = fixed
+    else:
+        address = urlsplit(target)
+        if address.scheme not in ("http", "https"):
+            raise ValueError("its address must start with http:// or https://")
+        scheme = "https" if address.scheme == "https" else "http"
+        host, port = _place(address.netloc, scheme)
+        target = "/" + target[len(f"{scheme}://{address.netloc}") :].removeprefix("/")
+    if not target.startswith("/"):
+        raise ValueError("its path must start with a slash")
+    if (claimed := header(head.headers, b"host")) is not None:
+        named, named_port = _place(claimed.decode("ascii"), scheme)
+        if not same_host(named, host) or named_port != port:
+            raise ValueError(f"its Host header names {named}:{named_port}, but it is sent to {host}:{port}")
+        host = named
+    return NetRequest(host, port, method, scheme, target)
+
+
+def _place(text: str, scheme: Scheme) -> Place:
+    host, port = split_authority(text)
+    return canonical_host(host), port or (443 if scheme == "https" else 80)

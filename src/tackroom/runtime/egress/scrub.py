@@ -1,0 +1,97 @@
+"""Taking secrets out of text and out of streams. It finds literal and commonly encoded echoes, and nothing cleverer."""
+
+import base64
+import json
+import re
+from itertools import takewhile
+from urllib.parse import quote, quote_plus
+
+# Shorter fragments of a secret would turn up in innocent text.
+_SHORTEST_FRAGMENT = 8
+
+
+def spellings(value: str) -> set[str]:
+    """As it is, in a URL, in JSON, in hex, and the part of its base64 that is the same wherever it stands."""
+    data = value.encode()
+    found = {quote(value), quote(value, safe=""), quote_plus(value), json.dumps(value)[1:-1], data.hex()}
+    found.add(json.dumps(value)[1:-1].replace("/", "\\/"))
+    for shift in range(3):
+        for encode in (base64.b64encode, base64.urlsafe_b64encode):
+            whole = encode(bytes(shift) + data).decode()
+            found.add(whole[(shift * 4 + 2) // 3 : (shift + len(data)) * 4 // 3])
+    return {value, *(each for each in found if len(each) >= _SHORTEST_FRAGMENT)}
+
+
+class Scrubber:
+    """It remembers every value that a secret has had."""
+
+    def __init__(self) -> None:
+        self.replacements: dict[bytes, bytes] = {}
+        self._halves: list[tuple[str, str]] = []
+        self._pattern: re.Pattern[bytes] | None = None
+
+    def learn(self, value: str, placeholder: str) -> None:
+        self.replacements |= {each.encode(): placeholder.encode() for each in spellings(value)}
+        longest_first = sorted(self.replacements, key=len, reverse=True)
+        self._pattern = re.compile(b"|".join(map(re.escape, longest_first)))
+        if len(value) >= 2 * _SHORTEST_FRAGMENT and (value, placeholder) not in self._halves:
+            self._halves.append((value, placeholder))
+
+    def data(self, data: bytes) -> bytes:
+        if self._pattern is None or not any(needle in data for needle in self.replacements):
+            return data
+        return self._pattern.sub(lambda found: self.replacements[found[0]], data)
+
+    def text(self, text: str) -> str:
+        """Output can be cut in the middle of a secret. One of the two pieces then holds a whole half of it."""
+        text = self.data(text.encode(errors="replace")).decode(errors="replace")
+        for value, placeholder in self._halves:
+            text = _without_start(text, value, placeholder)
+            if value[len(value) // 2 :] in text:
+                text = _without_start(text[::-1], value[::-1], placeholder[::-1])[::-1]
+        return text
+
+    def stream(self) -> "StreamScrubber":
+        return StreamScrubber(self)
+
+
+def _without_start(text: str, value: str, placeholder: str) -> str:
+    half, rest = value[: len(value) // 2], value[len(value) // 2 :]
+    first, *later = text.split(half)
+    shared = (
+        sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(piece, rest, strict=False))) for piece in later
+    )
+    return placeholder.join([first, *(piece[count:] for piece, count in zip(later, shared, strict=True))])
+
+
+class StreamScrubber:
+    """It holds back only an ending that could be the start of a secret, so a stream of events is not delayed."""
+
+    def __init__(self, scrubber: Scrubber) -> None:
+        self._scrubber, self._held = scrubber, b""
+
+    def feed(self, chunk: bytes) -> bytes:
+        data = self._held + chunk
+        cut = min((_start_of_piece(data, needle) for needle in self._scrubber.replacements), default=len(data))
+        # A whole secret may overlap what looks like the start of another, and must not be parted by the cut.
+        while (earlier := self._straddling(data, cut)) < cut:
+            cut = earlier
+        self._held = data[cut:]
+        return self._scrubber.data(data[:cut])
+
+    def _straddling(self, data: bytes, cut: int) -> int:
+        needles = self._scrubber.replacements
+        places = (data.find(needle, max(cut - len(needle) + 1, 0), cut + len(needle) - 1) for needle in needles)
+        return min((place for place in places if place >= 0), default=cut)
+
+    def finish(self) -> bytes:
+        return self._scrubber.data(self._held)
+
+
+def _start_of_piece(data: bytes, needle: bytes) -> int:
+    at = max(len(data) - len(needle) + 1, 0)
+    while (at := data.find(needle[:1], at)) >= 0:
+        if needle.startswith(data[at:]):
+            return at
+        at += 1
+    return len(data)

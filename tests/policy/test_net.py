@@ -1,0 +1,105 @@
+import pytest
+
+from tackroom import Agent, UsageError
+from tackroom.core.egress import NetRequest
+from tackroom.core.hosts import canonical_host
+from tackroom.policy.net import NetPolicy, rules_allowing
+from tackroom.sessions.api.permissions import policy_config
+
+
+def policy(**rules):
+    return NetPolicy(
+        policy_config(
+            {name: given if name == "network" else [f"net({each})" for each in given] for name, given in rules.items()}
+        )
+    )
+
+
+def get(path, method="GET"):
+    return NetRequest("api.example.com", 443, method, "https", path)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "host", "port", "allowed"),
+    [
+        ("example.com", "EXAMPLE.com.", 443, True),
+        ("example.com", "example.com", 80, True),
+        ("example.com", "example.com", 8080, False),
+        ("example.com:8080", "example.com", 443, False),
+        ("example.com", "a.example.com", 443, False),
+        ("*.example.com", "a.b.example.com", 443, True),
+        ("*.example.com", "example.com", 443, False),
+        ("*.example.com", "badexample.com", 443, False),
+        ("*", "example.org", 443, True),
+        ("*", "example.org", 22, False),
+        ("bücher.example.com", "xn--bcher-kva.example.com", 443, True),
+        ("localhost:5000", "0x7f.1", 5000, True),
+        ("[::1]:5000", "127.0.0.1", 5000, True),
+    ],
+)
+def test_hosts_and_ports(pattern, host, port, allowed):
+    assert policy(allow=[pattern]).denies(NetRequest(canonical_host(host), port)) is not allowed
+
+
+@pytest.mark.parametrize(
+    ("path", "allowed"),
+    [
+        *((path, True) for path in ("/issues", "/issues/", "/issues/7/notes?q=/../x", "/issues/a%20b")),
+        *((path, False) for path in ("/issuesx", "/issues/../admin", "/issues/%2e%2e/admin", "/issues/..;/admin")),
+        *(
+            (path, False)
+            for path in ("/issues/%252e%252e/admin", "/issues/..\\admin", "/admin/../issues/7", "/Issues/7")
+        ),
+    ],
+)
+def test_a_path_is_allowed_only_if_every_reading_of_it_is(path, allowed):
+    assert policy(allow=["GET api.example.com/issues/**"]).denies(get(path)) is not allowed
+
+
+@pytest.mark.parametrize(
+    "path", ["/admin", "/ADMIN/x", "//admin", "/x/../admin/", "/%61dmin", "/admin;v=1/x", "/./admin?a"]
+)
+def test_a_path_is_denied_if_any_reading_of_it_is(path):
+    gate = policy(allow=["api.example.com"], deny=["api.example.com/admin/**"])
+    assert gate.denies(get(path)) and not gate.denies(get("/administrator"))
+
+
+def test_tls_is_ended_only_for_an_open_host_with_a_rule_on_methods_or_paths():
+    gate = policy(allow=["*.example.com"], ask=["POST api.example.com"], deny=["DELETE example.org"])
+    assert [gate.inspects(host, 443) for host in ("api.example.com", "www.example.com", "example.org")] == [
+        True,
+        False,
+        False,
+    ]
+    assert [gate.decide(get("/", method)).decision for method in ("GET", "POST", "post")] == ["allow", "ask", "ask"]
+
+
+def test_only_a_rule_with_the_very_host_names_it():
+    assert [policy(allow=[rule]).names(get("/")) for rule in ("api.example.com", "*.example.com", "*")] == [
+        True,
+        False,
+        False,
+    ]
+    assert not policy(network="ask").names(get("/"))
+
+
+@pytest.mark.parametrize("request_", [get("/a/b.json?key=1", "POST"), get("/"), get("/a*(b)"), NetRequest("::1", 8443)])
+def test_each_rule_that_is_offered_would_allow_the_request(request_):
+    for rule in rules_allowing(request_):
+        assert not NetPolicy(policy_config({"allow": [rule]})).denies(request_)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "advice"),
+    [
+        ("https://example.com/", "write example.com"),
+        ("api.*.com", "a star may stand"),
+        ("example.com:99999", "HOST:PORT"),
+        ("PSOT example.com", "Did you mean 'POST'"),
+        ("example.com/a?b=1", "no query"),
+        ("a.example.com,b.example.com", "not a host name"),
+    ],
+)
+def test_a_net_rule_that_can_never_match_is_refused(pattern, advice):
+    with pytest.raises(UsageError, match=advice):
+        Agent("local:tiny", permissions={"allow": [f"net({pattern})"]})

@@ -1,0 +1,48 @@
+import base64
+import json
+from itertools import pairwise
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tackroom.runtime.egress.scrub import Scrubber
+
+SECRET = 'tok/en+"made-up"-0123456789'
+
+
+def scrubber(*secrets):
+    made = Scrubber()
+    for secret in secrets:
+        made.learn(secret, "<held>")
+    return made
+
+
+@settings(derandomize=True, max_examples=300)
+@given(st.lists(st.sampled_from(["abab", "abc", "ab", "c", "bca", " "])), st.lists(st.integers(0, 40)))
+def test_a_stream_is_scrubbed_alike_wherever_it_is_cut(pieces, cuts):
+    made, data = scrubber("ababc", "bcab"), "".join(pieces).encode()
+    stream, places = made.stream(), [0, *sorted(cuts), max([len(data), *cuts])]
+    assert b"".join(stream.feed(data[a:b]) for a, b in pairwise(places)) + stream.finish() == made.data(data)
+
+
+def test_what_cannot_start_a_secret_is_not_held_back():
+    assert scrubber(SECRET).stream().feed(b"data: 1\n\n") == b"data: 1\n\n"
+
+
+@pytest.mark.parametrize("encoded", [SECRET, quote(SECRET, safe=""), json.dumps(SECRET)[1:-1], SECRET.encode().hex()])
+def test_common_encodings_are_found(encoded):
+    assert scrubber(SECRET).text(f"a {encoded} b") == "a <held> b"
+
+
+@pytest.mark.parametrize("before", ["", "a", "bot:", "user:"])
+def test_base64_is_found_at_every_alignment(before):
+    assert "<held>" in scrubber(SECRET).text(base64.b64encode(f"{before}{SECRET}!".encode()).decode())
+
+
+@pytest.mark.parametrize("cut", range(1, len(SECRET)))
+def test_a_secret_that_is_cut_in_two_loses_its_larger_piece(cut):
+    made = scrubber(SECRET)
+    kept = [piece for piece in (SECRET[:cut], SECRET[cut:]) if made.text(f"[{piece}]") != "[<held>]"]
+    assert len("".join(kept)) <= len(SECRET) // 2 + 1
