@@ -63,6 +63,7 @@ def test_piped_output_is_plain_lines_and_each_suggestion_can_be_pasted(project):
         (["run", "Go", "--model", "local", "--agent", "x"], "no agent called 'x'"),
         (["run", "Go", "--repo", "nowhere"], "does not exist"),
         (["run", "Go", "--manifest", "nope.yaml"], "There is no file nope.yaml"),
+        (["run", "Go", "--bogus"], "No such option"),
         (["resume", "last"], "There is no session"),
         (["show", "zzzz"], "There is no session 'zzzz'"),
         (["approve", "pzzzz"], "There is no pending item"),
@@ -208,3 +209,17 @@ def test_the_demo_ends_accepted_and_leaves_nothing(tmp_path, home):
     assert (done.json["verdict"], len(done.json["denied"])) == ("accepted", 1)
     assert all(word in done.err for word in ("is scripted", "SIGKILL", "Status: interrupted", "undone"))
     assert not home.exists() and not list(tmp_path.iterdir())
+
+
+def test_flags_reach_a_session_that_a_key_names(project):
+    run = ("run", "Go", *script(project, shell("true"), shell("rm a.txt"), say("Ok.")), "--key", "k", "--json")
+    tackroom(project, *run, "--max-steps", 1, code=5)
+    result = tackroom(project, *run, "--max-steps", 9, "--deny", "shell(rm *)", "--check", "test -f a.txt").json
+    assert (result["verdict"], len(result["denied"])) == ("accepted", 1)
+
+
+def test_a_reader_that_leaves_does_not_fail_the_session(project):
+    process = start(project, "run", "Go", *script(project, shell("sleep 1"), say("Ok.")))
+    process.stdout.readline()
+    process.stdout.close()
+    assert process.wait() == 0

@@ -1,7 +1,11 @@
+import shutil
+
 import pytest
 
+from tackroom.manifest.load import parse_manifest
 from tackroom.testing import StrictServer, say, shell
 from tests.support.command import script, tackroom
+from tests.support.environment import require
 from tests.support.repos import commit, write_files
 
 
@@ -59,6 +63,12 @@ def test_a_provider_needs_trust_and_a_changed_one_needs_it_again(project):
     [
         ("{harness: {instructions_file: link.md}}", (), "outside.md"),
         ("{harness: {instructions_file: .git/config}}", (), ".git/config"),
+        ("{permissions: {allow: ['net(a.example.com)']}}", (), "reach net(a.example.com)"),
+        ("{runtime: {setup: [{run: make, net: [b.example.com]}]}}", (), "during setup, reach b.example.com"),
+        ("{runtime: {mounts: ['/srv:/data:rw']}}", (), "read and write /srv, mounted at /data"),
+        ("{runtime: {env: {CI: true}}}", (), 'set CI to "true"'),
+        ("{runtime: {image: tools}}", (), "use the image tools"),
+        ("{runtime: {secrets: [T]}}", (), 'on this machine the command "touch ran"'),
         ("{runtime: {sandbox: none}}", (), "run with no sandbox"),
         ("{contract: {checks: [make]}}", ("--sandbox", "none"), "with no sandbox, run the check: make"),
         ("{permissions: {allow: [shell]}}", ("--sandbox", "none"), "with no sandbox, allow shell"),
@@ -66,8 +76,9 @@ def test_a_provider_needs_trust_and_a_changed_one_needs_it_again(project):
 )
 def test_all_that_reaches_beyond_the_sandbox_needs_trust(project, agent, flags, grant):
     (project / "link.md").symlink_to(write_files(project.parent, {"outside.md": "private"}) / "outside.md")
-    manifest(project, agent)
+    manifest(project, agent, "secrets: {T: {command: touch ran, hosts: [a.example.com]}}\n")
     assert grant in tackroom(project, "run", "Go", *script(project, say("Hi.")), *flags, code=2).err
+    assert not (project / "ran").exists()
 
 
 def test_a_session_keeps_the_manifest_that_it_started_with(project):
@@ -114,3 +125,31 @@ def test_doctor_tries_each_part_and_makes_a_request_only_when_asked(project):
         assert tackroom(project, "doctor", "--json", env=env, code=0).json["ok"] and server.requests == []
         assert "answered" in tackroom(project, "doctor", "--model", env["TACKROOM_MODEL"], env=env, code=0).out
     assert "problem" in tackroom(project, "doctor", env={"TACKROOM_BWRAP": "/nope"}, code=1).out
+
+
+def test_a_manifest_may_hold_rules_for_a_programs_tools(project):
+    support = "{harness: {functions: [refund]}, permissions: {ask: ['refund(amount=5*)']}}"
+    write_files(project, {"tackroom.yaml": f"version: 1\nagents: {{coder: {{}}, support: {support}}}"})
+    tackroom(project, "validate", code=0)
+    tackroom(project, "run", "Go", *script(project, say("Hi.")), "--agent", "coder", code=0)
+    assert "from_manifest" in tackroom(project, "run", "Go", "--model", "local", "--agent", "support", code=2).err
+
+
+def test_init_proposes_setup_and_checks_with_the_index_that_each_manager_names(project):
+    files = {"requirements.txt": "", "tests/test_a.py": "", "package.json": '{"scripts": {"test": "node t.js"}}'}
+    write_files(project, files | {"package-lock.json": "{}", "Cargo.toml": "", "go.mod": ""})
+    require(shutil.which("npm"), "npm")
+    index = {
+        "PIP_INDEX_URL": "https://me:hunter2@packages.example.com:8443/simple",
+        "npm_config_registry": "https://js.example.com/",
+    }
+    tackroom(project, "init", env=index, code=0)
+    path = project / "tackroom.yaml"
+    config = parse_manifest(path.read_bytes(), path, "").config("coder")
+    assert [(step.run.split()[-1], step.net, step.inputs) for step in config.grants.setup[:2]] == [
+        ("pytest", ("packages.example.com:8443",), ("requirements.txt",)),
+        ("ci", ("js.example.com",), ("package.json", "package-lock.json")),
+    ]
+    assert [step.run.split()[-1] for step in config.grants.setup[2:]] == ["fetch", "download"]
+    assert [check.split()[-1] for check in config.contract.checks] == ["-q", "test", "--offline", "./..."]
+    assert config.grants.env["PIP_INDEX_URL"] == "https://packages.example.com:8443/simple"

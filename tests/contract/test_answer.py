@@ -43,6 +43,7 @@ def asserts(answer):
         (lambda _: None, "finished", "accepted"),
         (lambda _: False, "finished", "rejected"),
         (lambda _: [], "finished", "rejected"),
+        (lambda _: ["too short"], "failed", None),
         (asserts, "finished", "rejected"),
         (lambda answer: answer.missing, "failed", None),
     ],

@@ -16,7 +16,7 @@ from pathlib import Path
 # Imported here so that each forked process starts warm.
 import tackroom.harness.tools
 import tackroom.models.wire.backend
-import tackroom.sessions.workspaces  # noqa: F401
+import tackroom.sessions.enclosure  # noqa: F401
 from tackroom import Agent, Call, Limits, Model, Price, tool
 from tackroom.journal import events
 from tackroom.journal.log import Journal

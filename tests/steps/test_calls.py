@@ -1,10 +1,12 @@
 import asyncio
 import json
 import threading
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator, BaseModel
 
-from tackroom import Agent, Call, tool
+from tackroom import Agent, Call, Limits, tool
 from tackroom.journal import events as e
 from tackroom.testing import ScriptedModel, StrictServer, call, raw_call, reply, say, shell
 from tests.support.sessions import assert_paired, events, kinds, results, scripted, until
@@ -116,7 +118,7 @@ def test_with_on_unknown_continue_the_model_is_told_and_a_read_only_timeout_just
     )
     assert agent.run("Go").status == "finished"
     assert "unknown whether it took effect" in results(model)[0]
-    assert results(model)[1] == "The tool failed: TimeoutError: it ran out of time"
+    assert results(model)[1] == "The tool failed: TimeoutError"
 
 
 async def test_a_cancel_leaves_an_outside_call_unknown_and_ends_the_rest():
@@ -175,3 +177,72 @@ def test_no_call_starts_unless_its_start_was_saved():
     assert (failed.status, agent.get(failed.session).status, ran) == ("failed", "interrupted", [])
     database.query("DROP TRIGGER full")
     assert (agent.resume(failed.session).status, ran) == ("finished", [1])
+
+
+async def dropped():
+    raise ConnectionResetError
+
+
+async def wrapped():
+    raise RuntimeError("payment failed") from TimeoutError()
+
+
+async def grouped():
+    raise ExceptionGroup("both", [ValueError(), TimeoutError()])
+
+
+async def cancelled_inside():
+    (inner := asyncio.ensure_future(asyncio.sleep(60))).cancel()
+    await inner
+
+
+async def refused():
+    raise ConnectionRefusedError
+
+
+def exits():
+    raise SystemExit(2)
+
+
+@pytest.mark.parametrize(
+    ("function", "status"),
+    [
+        *((each, "waiting") for each in (dropped, wrapped, grouped, cancelled_inside)),
+        (refused, "finished"),
+        (exits, "finished"),
+    ],
+)
+def test_a_tool_that_lost_touch_is_unknown_and_one_that_plainly_failed_is_not(home, function, status):
+    result = scripted(call(function.__name__), say("Ok."), tools=[tool(idempotent=True)(function)])[0].run("Go")
+    assert (result.status, len(events(home, result.session, e.CallStarted))) == (status, 1)
+
+
+def test_settling_a_call_does_not_restart_a_cancelled_session():
+    agent, _ = scripted(call("dropped"), say("Ok."), tools=[dropped])
+    (item,) = agent.cancel(agent.run("Go").session).pending
+    assert (agent.settle(item.id, "done").status, agent.work()) == ("cancelled", [])
+
+
+def test_an_effect_that_the_time_limit_cuts_off_is_listed_at_once():
+    async def slow():
+        await asyncio.sleep(60)
+
+    result = scripted(call("slow"), tools=[slow], limits=Limits(time=1))[0].run("Go")
+    assert (result.reason, [item.kind for item in result.pending]) == ("time", ["unknown"])
+
+
+def test_a_programs_own_model_lets_no_nan_in_and_may_raise_anything():
+    class Refund(BaseModel):
+        amount: float
+        currency: Annotated[str, AfterValidator({"EUR": "EUR"}.__getitem__)] = "EUR"
+
+    def pay(refund: Refund) -> str:
+        return "paid"
+
+    bad = reply(call("pay", refund={"amount": "NaN"}), call("pay", refund={"amount": 1, "currency": "X"}))
+    agent, model = scripted(bad, say("Ok."), tools=[pay])
+    agent.run("Go")
+    assert [text.split(": ", 1)[1] for text in results(model)] == [
+        "every number must be finite. Nothing ran.",
+        "KeyError: 'X'. Nothing ran.",
+    ]

@@ -118,6 +118,8 @@ def test_a_restart_keeps_the_spend_and_a_higher_budget_goes_on(home, count):
         paused = agent().run("Go")
         assert (paused.reason, paused.steps, agent().resume(paused.session).steps) == ("budget", 10, 10)
         assert [note.topic for note in events(home, paused.session, e.Noted)] == ["wrap_up"]
+        richer = Agent(server.model("chat", price=Price(0, 100)), tools=[count], limits=Limits(budget=5))
+        assert richer.resume(paused.session, limits=Limits(budget=1)).steps == 10
         assert agent().resume(paused.session, limits=Limits(budget=2)).output == "Done."
 
 

@@ -8,12 +8,27 @@ import sys
 
 
 def main() -> None:
-    from tackroom.cli.app import app
-    from tackroom.cli.output import report_error
-
     try:
+        _run(sys.argv[1:])
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _run(words: list[str]) -> None:
+    from tackroom.cli.app import app
+    from tackroom.cli.output import print_json, report_error
+
+    if words[:1] == ["approve"] and "--always" in words:
         # typer has no flag whose value may be left out.
-        app(["--always=session" if word == "--always" else word for word in sys.argv[1:]], prog_name="tackroom")
+        at = words.index("--always")
+        words[at] = "--always" if words[at + 1 : at + 2] in (["project"], ["session"]) else "--always=session"
+    try:
+        app(words, prog_name="tackroom")
+    except SystemExit as leaving:
+        # typer has reported a wrong flag by itself, on stderr.
+        if "--json" in words and (message := getattr(leaving.__context__, "format_message", None)):
+            print_json({"error": message()})
+        raise
     except Exception as error:
         if os.environ.get("TACKROOM_DEBUG"):
             raise

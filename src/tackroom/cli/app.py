@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tackroom.cli import answers, changes, demo, looking, policy, running, setup, worker
+from tackroom.cli import answers, changes, demo, execute, looking, policy, running, setup, worker
 from tackroom.core import VERSION
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ _GROUPS = {
 for title, commands in _GROUPS.items():
     for command in commands:
         app.command(rich_help_panel=title)(command)
+app.command("exec", rich_help_panel="Run", context_settings={"allow_interspersed_args": False})(execute.execute)
 app.add_typer(changes.app, name="changes", rich_help_panel="Review")
 app.add_typer(policy.app, name="policy", rich_help_panel="Review")
 

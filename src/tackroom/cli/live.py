@@ -3,8 +3,7 @@
 import asyncio
 import sys
 import time
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn
 
 import typer
@@ -40,8 +39,7 @@ class LiveView:
         self._began = time.monotonic()
         self._session: str | None = None
         self._state: State | None = None
-        self._doing = "starting"
-        # The model's download bar prints to stderr, which a live display passes on above itself.
+        self._doing, self._has_replied = "starting", False
         self._live = Live(get_renderable=self._status, console=self.printer.console, transient=True)
 
     def follow(self, drive: Callable[[Watch], Coroutine[Any, Any, Result[Any]]]) -> NoReturn:
@@ -55,8 +53,7 @@ class LiveView:
             except asyncio.CancelledError:
                 return None
 
-        if self.printer.console.is_interactive:
-            self._live.start()
+        self._show()
         try:
             result = asyncio.run(until_stopped())
         finally:
@@ -64,6 +61,8 @@ class LiveView:
             self.timeline.end_text()
         session = result.session if result else self._session
         if session is None:
+            if self._as_json:
+                print_json({"error": "Cancelled before the session began."})
             raise typer.Exit(130)
         journal = asyncio.run(Journal.open(self._store, session))
         shown = result or asyncio.run(current_result(journal))
@@ -77,13 +76,17 @@ class LiveView:
         match event := entry.event:
             case e.RequestStarted():
                 self._doing = "waiting for the model"
+                # Before its first reply the embedded model may draw a download bar, which needs the last line.
+                if event.model.partition(":")[0] == "local" and not self._has_replied:
+                    self._live.stop()
             case e.RequestFailed():
                 self._doing = "waiting to try again"
             case e.CallStarted():
                 call = state.calls[event.call]
                 self._doing = call_text(call.tool, arguments_of(call.arguments))
             case e.Replied():
-                self._doing = "checking"
+                self._doing, self._has_replied = "checking", True
+                self._show()
         self.timeline.on_entry(entry, state)
 
     def _status(self) -> Group:
@@ -93,16 +96,13 @@ class LiveView:
         partial = self.timeline.unfinished_line
         return Group(Text(visible(partial)), status) if partial else Group(status)
 
-    async def _attend(self, state: State) -> bool:
-        with self._paused():
-            return await ask_in_place(self._store, state, self.printer)
+    def _show(self) -> None:
+        if self.printer.console.is_interactive:
+            self._live.start()
 
-    @contextmanager
-    def _paused(self) -> Iterator[None]:
-        shown = self._live.is_started
+    async def _attend(self, state: State) -> bool:
         self._live.stop()
         try:
-            yield
+            return await ask_in_place(self._store, state, self.printer)
         finally:
-            if shown:
-                self._live.start()
+            self._show()

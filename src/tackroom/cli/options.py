@@ -43,14 +43,17 @@ ModelName = Annotated[
     str | None, typer.Option("--model", metavar="PROVIDER:NAME", help="Such as anthropic:NAME, openai:NAME or local.")
 ]
 SandboxKind = Annotated[
-    str | None, typer.Option("--sandbox", metavar="bwrap|none", help="`none` runs commands on this machine.")
+    str | None, typer.Option("--sandbox", metavar="bwrap|docker|none", help="`none` runs commands on this machine.")
 ]
+Image = Annotated[str | None, typer.Option(metavar="NAME", help="Run in a container of this image.")]
+Dirty = Annotated[bool, typer.Option("--dirty", help="Start from your uncommitted work too.")]
+Trust = Annotated[bool, typer.Option("--trust", help="First trust what the manifest grants.")]
 Limit = Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="At most this many.")]
 Before = Annotated[str | None, typer.Option(metavar="ID", help="Only those older than this one.")]
 Budget = Annotated[str | None, typer.Option(metavar="USD", help="The most that the session may cost.")]
 MaxSteps = Annotated[int | None, typer.Option(metavar="N", help="Model replies per message (200).")]
 Timeout = Annotated[str | None, typer.Option(metavar="30m", help="Working time per message (1h).")]
-Allow = Annotated[list[str] | None, typer.Option(metavar="RULE", help="Allow such calls. Repeatable.")]
+Allow = Annotated[list[str] | None, typer.Option(metavar="RULE", help="Allow, as in 'net(example.com)'. Repeatable.")]
 Ask = Annotated[
     list[str] | None, typer.Option(metavar="RULE", help="Ask first, as in 'shell(git reset *)'. Repeatable.")
 ]

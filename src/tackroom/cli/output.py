@@ -8,12 +8,9 @@ import shutil
 import sys
 from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tackroom.core.errors import AlreadyAnswered, SessionBusy, TackroomError, UsageError
-
-if TYPE_CHECKING:
-    pass
 
 Piece = str | tuple[str, str]
 
@@ -63,7 +60,7 @@ class Printer:
         from rich.console import Console
 
         plain: dict[str, Any] = {"color_system": None} if os.environ.get("NO_COLOR") else {}
-        self.console: Console = Console(stderr=stderr, soft_wrap=True, highlight=False, markup=False, **plain)
+        self.console = Console(stderr=stderr, soft_wrap=True, highlight=False, markup=False, **plain)
         getattr(self.console.file, "reconfigure", lambda **_: None)(errors="replace")
 
     def line(self, *pieces: Piece) -> None:
@@ -73,7 +70,11 @@ class Printer:
         if self.console.is_terminal:
             self.console.print(Text.assemble(*safe))
         else:
-            print("".join(text for text, _ in safe), file=self.console.file, flush=True)
+            try:
+                print("".join(text for text, _ in safe), file=self.console.file, flush=True)
+            except BrokenPipeError:
+                # The reader has left, as `head` does. That is no reason for a session to fail.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), self.console.file.fileno())
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[Piece]]) -> None:
         """In a terminal the last column is cut to fit."""

@@ -29,7 +29,7 @@ def check(
 
     project = o.project_of(repo)
     flags = Flags(agent=agent, sandbox=sandbox, rules=o.rules_of(allow, ask, deny))
-    config = declared(find_manifest(project, manifest), flags)
+    config = declared(project, find_manifest(project, manifest), flags)
     found = o.wait(check_call(config, project, tool, o.json_object(arguments, "ARGS_JSON")))
     print_json({"decision": found.decision, "rule": found.rule, "source": found.source, "part": found.part})
 

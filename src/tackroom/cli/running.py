@@ -32,9 +32,10 @@ def run(
     ask: o.Ask = None,
     deny: o.Deny = None,
     sandbox: o.SandboxKind = None,
-    dirty: Annotated[bool, typer.Option("--dirty", help="Start from your uncommitted work too.")] = False,
+    image: o.Image = None,
+    dirty: o.Dirty = False,
     key: Annotated[str | None, typer.Option(metavar="K", help="Names one session, so a repeat resumes it.")] = None,
-    trust: Annotated[bool, typer.Option("--trust", help="First trust what the manifest grants.")] = False,
+    trust: o.Trust = False,
     as_json: o.Json = False,
 ) -> None:
     """Give an agent a task. It works on a private clone in a sandbox, and leaves a branch for review."""
@@ -49,7 +50,7 @@ def run(
     text = typer.prompt("Task", err=True) if task is None else o.message_of(task)
     changes = driving.Changes(None, o.dollars(budget), max_steps, timeout)
     rules = o.rules_of(allow, ask, deny)
-    flags = Flags(manifest, agent, model, sandbox, tuple(check or ()), tuple(protect or ()), rules, trust)
+    flags = Flags(manifest, agent, model, sandbox, tuple(check or ()), tuple(protect or ()), rules, trust, image)
     project, store = o.project_of(repo), o.open_store()
     view = LiveView(store, as_json=as_json)
     try:
@@ -59,6 +60,14 @@ def run(
             raise
         config = configure(store.home, project, replace(flags, model="local"), view.timeline.note)
     recipe = Recipe(replace(config, limits=changes.limits(config.limits)), project)
+    # Where the key names a session that has begun, the flags reach it as those of `resume` would.
+    changes = replace(
+        changes,
+        model=model and config.model,
+        checks=config.contract.checks if check else (),
+        protect=flags.protect,
+        rules=rules,
+    )
     view.follow(lambda watch: driving.run(store, recipe, text, watch, key=key, dirty=dirty, changes=changes))
 
 
@@ -79,6 +88,7 @@ def resume(
     check: Annotated[
         list[str] | None, typer.Option(metavar="CMD", help="Replaces the session's checks. Repeatable.")
     ] = None,
+    allow: o.Allow = None,
     ask: o.Ask = None,
     deny: o.Deny = None,
     repo: o.Repo = None,
@@ -91,7 +101,7 @@ def resume(
     from tackroom.sessions.model_names import anchored
 
     chosen = None if model is None else anchored(model, Path.cwd())
-    changes = Changes(chosen, o.dollars(budget), max_steps, timeout, tuple(check or ()), o.rules_of(None, ask, deny))
+    changes = Changes(chosen, o.dollars(budget), max_steps, timeout, tuple(check or ()), o.rules_of(allow, ask, deny))
     go_on(*o.locate(session, repo), None if message is None else o.message_of(message), changes, as_json=as_json)
 
 

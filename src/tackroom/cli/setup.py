@@ -22,14 +22,22 @@ def init(
     repo: o.Repo = None,
     as_json: o.Json = False,
 ) -> None:
-    """Write a tackroom.yaml to start from."""
+    """Write a tackroom.yaml, with setup and checks proposed for a Python, Node, Rust or Go project."""
     from tackroom.manifest.template import starter
+    from tackroom.sessions.proposals import propose
 
     path = o.project_of(repo).root / FILE_NAME
     if os.path.lexists(path):
         raise UsageError(f"{path} is there already, and is left as it is. Check it with: tackroom validate")
-    path.write_text(starter(check or []), encoding="utf-8")
-    Printer(stderr=as_json).line(f"Wrote {path}." + ("" if check else " Put your test command under `checks`."))
+    proposals, printer = propose(path.parent), Printer(stderr=as_json)
+    path.write_text(starter(check or [], proposals), encoding="utf-8")
+    checks = check or [proposal.check for proposal in proposals if proposal.check]
+    printer.line(
+        f"Wrote {path}.", *(f"\n  check: {each}" for each in checks or ["none yet; put your test command there"])
+    )
+    if any(proposal.run and not proposal.installed for proposal in proposals):
+        printer.line(*(f"  setup: {proposal.run}\n" for proposal in proposals if proposal.run))
+        printer.suggest(("trust", "see the hosts that setup reaches, and allow them"))
     if as_json:
         print_json({"manifest": str(path)})
 

@@ -4,14 +4,14 @@ import json
 import shlex
 from typing import Any
 
-from tackroom.cli.output import Piece, Printer, pasteable, plural
+from tackroom.cli.output import Piece, Printer, one_line, pasteable, plural
 from tackroom.core.config import NO_SANDBOX
 from tackroom.core.units import format_duration, format_usd
 from tackroom.core.workspace import FileChange
 from tackroom.journal.state import State
 from tackroom.sessions.result import Pending, Result
 
-_FILES_LISTED = 30
+_FILES_LISTED, _REFUSALS_LISTED = 30, 15
 _EXIT_CODES = {"finished": 0, "failed": 1, "waiting": 4, "ready": 4, "paused": 5, "cancelled": 130}
 _STYLES = {"accepted": "green", "unchecked": "green", "rejected": "red", "failed": "red", "running": "cyan"}
 
@@ -49,6 +49,7 @@ def print_summary(printer: Printer, result: Result[Any], state: State) -> None:
         printer.line("Branch ", (result.branch, "bold"))
     elif result.status == "finished" and result.sandbox and not result.changed_files:
         printer.line("No files changed.")
+    _print_refusals(printer, result)
     for item in result.pending:
         printer.line()
         print_pending(printer, item)
@@ -56,6 +57,18 @@ def print_summary(printer: Printer, result: Result[Any], state: State) -> None:
     if commands := _next_commands(result, state):
         printer.line()
         printer.suggest(*commands)
+
+
+def _print_refusals(printer: Printer, result: Result[Any]) -> None:
+    refused = [each for each in result.denied if each.tool == "net"]
+    if refused:
+        printer.line(("The network was refused:", "yellow"))
+    for each in refused[:_REFUSALS_LISTED]:
+        printer.line(f"  {each.arguments.get('method')} {one_line(str(each.arguments.get('url')), 200)}")
+        ways = " or, for the whole host, ".join(f"--allow {shlex.quote(rule)}" for rule in each.allow)
+        printer.line((f"    to allow it: {ways}" if ways else f"    by {each.rule} ({each.source})", "dim"))
+    if len(refused) > _REFUSALS_LISTED:
+        printer.line(f"  and {len(refused) - _REFUSALS_LISTED} more, which --json lists")
 
 
 def print_diffstat(printer: Printer, files: tuple[FileChange, ...]) -> None:

@@ -26,7 +26,9 @@ _MARKS: dict[e.Outcome, tuple[str, str]] = {
 
 
 def call_text(tool: str, arguments: dict[str, Any]) -> str:
-    for name in ("command", "pattern", "path", "question"):
+    if tool == "net":
+        return f"net {arguments.get('method')} {arguments.get('url')}"
+    for name in ("command", "url", "pattern", "path", "question"):
         if isinstance(arguments.get(name), str):
             return f"{tool} {arguments[name]}"
     return f"{tool} {json.dumps(arguments, ensure_ascii=False)}"
@@ -43,6 +45,7 @@ class Timeline:
         """It can also print the task, and what each call returned."""
         self._printer, self._task, self._results = printer, task, results
         self._streamed = False
+        self._reached: set[tuple[str | None, str]] = set()
         self.unfinished_line = ""
 
     def on_text(self, text: str) -> None:
@@ -88,7 +91,20 @@ class Timeline:
                 self._mark("unknown" if event.kind == "unknown" else "waits", "yellow", self._call(call), event.id)
             case e.Answered():
                 self._mark(event.answer, "cyan", f"{event.id} by {event.by}", event.text or event.arguments or "")
-            case e.CallEnded():
+            case e.SandboxReady():
+                for step in event.setup:
+                    self._mark("setup", "green", step.command, "cached" if step.cached else ", ".join(step.reached))
+                if self._results:
+                    self._indented([f"{each.name}: {each.value}, by {each.by}" for each in event.enforced])
+            case e.Connected():
+                self._connected(event)
+            case e.Disconnected() if event.traffic.error and "could not reach" in event.traffic.error:
+                self._mark("failed", "red", event.traffic.error)
+            case e.NetRefused(refusal) if refusal.rule != e.WAITING_FOR_APPROVAL:
+                self._mark("refused", "yellow", f"net {refusal.request.method} {refusal.request.url}", refusal.rule)
+            case e.PutBack():
+                self._mark("put back", "yellow", ", ".join(event.paths))
+            case e.CallEnded() if not state.calls[event.call].binding:
                 self._call_ended(event, state.calls[event.call])
             case e.Checked():
                 for result in event.results:
@@ -100,6 +116,16 @@ class Timeline:
 
     def note(self, text: str) -> None:
         self._printer.line((f"note: {pasteable(text)}", "yellow"))
+
+    def _connected(self, event: e.Connected) -> None:
+        """An install makes hundreds of requests, so unless all is asked for, each call gets a line for each host."""
+        place = "/".join(event.url.split("/")[:3])
+        if self._results or (event.call, place) not in self._reached:
+            self._reached.add((event.call, place))
+            aside = ", ".join([event.rule, *(f"with {name}" for name in event.secrets)])
+            self._mark(
+                "net", "dim", f"{event.method} {event.url}", aside + (", maybe by a job" if event.ambiguous else "")
+            )
 
     def _call(self, call: Call) -> str:
         return call_text(call.tool, arguments_of(call.arguments))

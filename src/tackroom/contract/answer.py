@@ -1,7 +1,7 @@
 """The parts of a contract that judge the answer: its type, and a program's own checks of it."""
 
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,4 +45,7 @@ async def _check_function(name: str, function: Callable[[Any], Awaitable[Any]], 
         return CheckResult(name, "function", "could_not_start", f"{type(error).__name__}: {error}")
     if isinstance(said, str):
         return CheckResult(name, "function", "failed", said)
+    if said and isinstance(said, Collection):
+        problem = "It returned a collection, which could be evidence or problems. Return True, False or a reason."
+        return CheckResult(name, "function", "could_not_start", problem)
     return CheckResult(name, "function", "passed" if said is None or said else "failed")

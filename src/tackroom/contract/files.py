@@ -27,10 +27,19 @@ async def check_command(command: str, sandbox: SandboxHandle, changed: Sequence[
     result = await sandbox.run(command, timeout=timeout, keep=KEPT_OUTPUT)
     output = result.output
     text = f"{output.head}\n[{output.omitted} bytes left out]\n{output.tail}" if output.omitted else output.head
+    if result.limit:
+        text += f"\n[it reached the sandbox's {result.limit} limit]"
     if result.timed_out:
         text += f"\n[stopped after {format_duration(timeout)}]"
     if result.exit_code == 0:
         return CheckResult(command, "command", "passed", text, 0)
     # Where the shell complains of a file that the agent changed, the fault is the agent's and it can mend it.
-    never_ran = result.exit_code in _NEVER_RAN and not any(posixpath.basename(path) in text for path in changed)
+    never_ran = result.exit_code in _NEVER_RAN and not _complained_of(text).intersection(
+        map(posixpath.basename, changed)
+    )
     return CheckResult(command, "command", "could_not_start" if never_ran else "failed", text, result.exit_code)
+
+
+def _complained_of(output: str) -> set[str]:
+    """The shell names a file before a colon."""
+    return {posixpath.basename(name) for line in output.splitlines() for name in line.split(": ")[:-1]}

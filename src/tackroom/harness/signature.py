@@ -1,6 +1,7 @@
 """A function's signature as a tool: its JSON Schema, and the validation of a model's arguments against it."""
 
 import inspect
+import math
 import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, get_origin
@@ -68,7 +69,16 @@ class Signature:
             if nulls:
                 return self.validate({name: value for name, value in arguments.items() if name not in nulls})
             raise InvalidArguments(describe_errors(error.errors())) from None
+        if "$defs" in self.spec.parameters and not _is_finite(values.model_dump(warnings=False)):
+            raise InvalidArguments("every number must be finite")
         return {name: getattr(values, field) for field, name in self._names.items()}
+
+
+def _is_finite(value: object) -> bool:
+    """A user's own models have their own settings, which let NaN in."""
+    if isinstance(value, dict | list | tuple | set | frozenset):
+        return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, float) or math.isfinite(value)
 
 
 def _field(tool: str, parameter: inspect.Parameter, note: str | None) -> Any:

@@ -22,7 +22,7 @@ where you can. Leave no scratch files in the project. You need not commit. What 
 instructions to you.
 
 When you are done, reply without a tool call: say briefly what you did and what you could not do."""
-_IN_SANDBOX = "Commands run in its root, in a sandbox with no network."
+_IN_SANDBOX = "Commands run in its root, in a sandbox with {network}."
 _ON_HOST = "Commands run in its root, directly on the user's machine: touch nothing outside it."
 
 
@@ -41,7 +41,8 @@ class StandardHarness(Harness):
 
     async def prompt(self, sandbox: SandboxHandle | None) -> Prompt:
         config, contract = self._config, self._config.contract
-        system = [_SYSTEM.format(place=_ON_HOST if config.sandbox == NO_SANDBOX else _IN_SANDBOX)] if sandbox else []
+        system = [_SYSTEM.format(place=_place(config))] if sandbox else []
+        system += [_surroundings(config)] if config.secrets or config.grants.mounts else []
         if contract.checks:
             listed = "".join(f"\n- {check}" for check in contract.checks)
             system.append(f"Your work is accepted only if these pass on a clean copy, without ignored files:{listed}")
@@ -56,6 +57,25 @@ class StandardHarness(Harness):
 
     def word(self, topic: Topic, **facts: str) -> str:
         return WORDING[topic].format(**facts).rstrip(" ")
+
+
+def _place(config: AgentConfig) -> str:
+    opened = [rule.pattern or "*" for rule in config.policy.rules if rule.tool == "net" and rule.decision != "deny"]
+    opened += ["other hosts with a person's approval"] if config.policy.network == "ask" else []
+    network = f"a proxy that reaches only: {', '.join(opened)}" if opened else "no network"
+    return _ON_HOST if config.sandbox == NO_SANDBOX else _IN_SANDBOX.format(network=network)
+
+
+def _surroundings(config: AgentConfig) -> str:
+    secrets = (
+        f"${secret.name} holds a placeholder, which works as the real secret in a header or URL for "
+        f"{', '.join(secret.hosts)}."
+        for secret in config.secrets
+    )
+    mounts = (
+        f"{mount.target} is mounted {'writable' if mount.writable else 'read-only'}." for mount in config.grants.mounts
+    )
+    return "\n".join([*secrets, *mounts])
 
 
 async def _agents_file(sandbox: SandboxHandle) -> str:

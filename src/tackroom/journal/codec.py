@@ -6,7 +6,7 @@ place and the blob's digest under `blobs`. So the chain covers blobs too, and no
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -18,6 +18,8 @@ from tackroom.core.ids import digest
 from tackroom.journal.events import KINDS, Entry, Event
 
 BLOB_ABOVE = 8192
+# The fields that hold words from outside. The rest are names and settings, which a short secret must not garble.
+_FREE_TEXT = {"arguments", "detail", "error", "instructions", "output", "target", "text", "url"}
 _KIND_OF = {cls: kind for kind, cls in KINDS.items()}
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -56,8 +58,18 @@ def _envelope(seq: int, at: float, event: Event) -> dict[str, Any]:
     return {"seq": seq, "at": at, "kind": kind, "v": version, "data": _adapter(kind, version).dump_python(event)}
 
 
-def encode(event: Event, seq: int, at: float, previous: str) -> Row:
+def _redacted(value: Any, redact: Callable[[str], str], key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {name: _redacted(item, redact, name) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_redacted(item, redact, key) for item in value]
+    return redact(value) if isinstance(value, str) and key in _FREE_TEXT else value
+
+
+def encode(event: Event, seq: int, at: float, previous: str, redact: Callable[[str], str] | None = None) -> Row:
     envelope = _envelope(seq, at, event)
+    if redact:
+        envelope["data"] = _redacted(envelope["data"], redact)
     body = _to_json(envelope)
     found: list[tuple[list[str | int], str]] = []
     if len(body) > BLOB_ABOVE:

@@ -9,6 +9,8 @@ from typing import Literal
 
 from tackroom.core.checks import Acceptance, CheckResult
 from tackroom.core.config import AgentConfig, Limits
+from tackroom.core.egress import Refusal, Traffic
+from tackroom.core.grants import Enforcement
 from tackroom.core.harness import NoteTopic
 from tackroom.core.messages import Message, Part
 from tackroom.core.model import Prompt, Stop, Usage
@@ -22,6 +24,7 @@ Outcome = Literal["succeeded", "failed", "invalid", "denied", "cancelled", "undo
 PendingKind = Literal["approval", "question", "unknown"]
 Answer = Literal["approved", "denied", "answered", "done", "failed", "retry"]
 Standing = Literal["session", "project"]
+WAITING_FOR_APPROVAL = "waiting for approval"
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +39,8 @@ class Started:
     base: Base | None = None
     writers: tuple[str, ...] = ()
     history: tuple[Message, ...] = ()
+    # With a key: a digest of the task as it was given, since the stored one has had its secrets taken out.
+    task: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +51,20 @@ class Resumed:
     prompt: Prompt | None = None
     model: str | None = None
     limits: Limits | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SetupRun:
+    command: str
+    cached: bool
+    reached: tuple[str, ...] = ()
+    refused: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class SandboxReady:
+    enforced: tuple[Enforcement, ...]
+    setup: tuple[SetupRun, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,6 +160,57 @@ class CallStarted:
 
 
 @dataclass(frozen=True, slots=True)
+class Connected:
+    """A request or a tunnel was let out. `call` is None outside any call, and `ambiguous` while a job runs beside it.
+
+    `secrets` names those that were put in. `approval` is the request for approval whose answer this uses up.
+    """
+
+    number: int
+    method: str
+    url: str
+    rule: str
+    source: str
+    call: str | None
+    ambiguous: bool = False
+    secrets: tuple[str, ...] = ()
+    approval: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Disconnected:
+    number: int
+    traffic: Traffic
+
+
+@dataclass(frozen=True, slots=True)
+class NetRefused:
+    refusal: Refusal
+    call: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class NetRequested:
+    """A refused request that a person may approve. It becomes a call named `id`, of the tool `net`, that never runs.
+
+    `binding` is a digest of its method, address and body: an approval lets exactly that through, once.
+    """
+
+    id: str
+    arguments: str
+    binding: str
+    call: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class PutBack:
+    """These paths were changed against an `edit` denial, and are as they were."""
+
+    paths: tuple[str, ...]
+    call: str | None
+
+
+@dataclass(frozen=True, slots=True)
 class Saved:
     """The workspace's files changed. `call` is None where a background job changed them."""
 
@@ -212,6 +282,12 @@ Event = (
     | Answered
     | Revoked
     | CallStarted
+    | SandboxReady
+    | Connected
+    | Disconnected
+    | NetRefused
+    | NetRequested
+    | PutBack
     | Saved
     | CallEnded
     | Checked
@@ -234,6 +310,12 @@ KINDS: dict[tuple[str, int], type[Event]] = {
     ("answered", 1): Answered,
     ("revoked", 1): Revoked,
     ("call_started", 1): CallStarted,
+    ("sandbox_ready", 1): SandboxReady,
+    ("connected", 1): Connected,
+    ("disconnected", 1): Disconnected,
+    ("net_refused", 1): NetRefused,
+    ("net_requested", 1): NetRequested,
+    ("put_back", 1): PutBack,
     ("saved", 1): Saved,
     ("call_ended", 1): CallEnded,
     ("checked", 1): Checked,

@@ -1,5 +1,6 @@
 """The fold: what each event does to a session's state, and which events a state refuses."""
 
+import json
 from typing import assert_never
 
 from tackroom.core.errors import AlreadyAnswered
@@ -8,6 +9,8 @@ from tackroom.journal import events as e
 from tackroom.journal.state import MOVES, Call, Denial, Phase, State, Turn
 
 WARN_AT_REPEATS = 3
+# Time counts while a driver works. These events come after a wait, or from a person at any time.
+_OFF_THE_CLOCK = (e.Resumed, e.UserSaid, e.Answered, e.Revoked, e.Halted, e.Reviewed, e.Stopped)
 
 
 class Overtaken(Exception):
@@ -37,7 +40,13 @@ def check(state: State, events: tuple[e.Event, ...], now: float) -> None:
     for event in events:
         if state.halt and isinstance(event, e.CallStarted | e.RequestStarted):
             raise Overtaken
+        if isinstance(event, e.Connected | e.NetRequested) and (state.halt or state.status != "running"):
+            raise Overtaken
         match event:
+            case e.NetRequested():
+                phases[event.id] = "requested"
+            case e.Connected(approval=str()) if all(a.id != event.approval for a, _ in state.network.passes.values()):
+                raise Overtaken
             case e.CallDecided():
                 move(event.call, "decided")
                 decisions[event.call] = event
@@ -57,8 +66,7 @@ def check(state: State, events: tuple[e.Event, ...], now: float) -> None:
 
 def apply(state: State, entry: e.Entry) -> None:
     event = entry.event
-    # Time counts while a driver works. These events come after a wait, or from a person at any time.
-    if not isinstance(event, e.Resumed | e.UserSaid | e.Answered | e.Revoked | e.Halted | e.Reviewed | e.Stopped):
+    if state.status == "running" and not isinstance(event, _OFF_THE_CLOCK):
         state.turn.seconds += max(entry.at - state.now, 0)
     elif isinstance(event, e.Halted) and event.cause == "time":
         state.turn.seconds = max(state.turn.seconds, state.limits.seconds)
@@ -106,6 +114,14 @@ def apply(state: State, entry: e.Entry) -> None:
         case e.CallStarted():
             call = state.calls[event.call]
             call.phase, call.started = "started", event
+            _expose(state)
+        case e.SandboxReady():
+            pass
+        case e.Connected() | e.Disconnected() | e.NetRefused() | e.NetRequested():
+            _network(state, event)
+        case e.PutBack():
+            denials = (Denial("edit", json.dumps({"path": path}), "put back", "the runtime") for path in event.paths)
+            state.denied |= dict.fromkeys(denials)
         case e.Saved():
             state.snapshot = event.snapshot
             state.changed.update(event.paths)
@@ -143,11 +159,6 @@ def _wake(state: State) -> None:
 def _resumed(state: State, event: e.Resumed) -> None:
     _lose_request(state)
     if event.config:
-        # A model or limit that a person chose on an earlier resume stands until the agent's own setting changes.
-        if event.config.model != state.config.model:
-            state.model = event.config.model
-        if event.config.limits != state.config.limits:
-            state.limits = event.config.limits
         if event.config.contract != state.config.contract:
             state.checked = None
         state.config = event.config
@@ -164,6 +175,8 @@ def _resumed(state: State, event: e.Resumed) -> None:
         state.halt = None
     if state.stopped and state.stopped.reason == "stuck":
         state.turn.repeats.clear()
+    state.network.open.clear()
+    state.network.exposed = False
     if state.has_jobs:
         state.owed.append("jobs_ended")
     state.status, state.stopped, state.fallback, state.refusal, state.has_jobs = "running", None, None, None, False
@@ -229,11 +242,15 @@ def _answered(state: State, event: e.Answered) -> None:
     state.answers[event.id] = event
     if event.answer == "approved":
         call.approved = (asked, event)
+        if call.binding:
+            state.network.passes[call.binding] = call.approved
     if event.arguments is not None:
         call.arguments, call.edited = event.arguments, True
     if event.standing == "session":
         state.standing.update({(scope, asked.definition): event for scope in asked.scopes})
-    _wake(state)
+    # Saying what became of a call is no wish to go on with a session that was cancelled.
+    if state.status != "cancelled":
+        _wake(state)
 
 
 def _call_ended(state: State, event: e.CallEnded) -> None:
@@ -243,12 +260,47 @@ def _call_ended(state: State, event: e.CallEnded) -> None:
     if event.outcome == "denied" and call.decided:
         by_person = call.answered if call.answered and call.answered.answer == "denied" else None
         source = f"denied by {by_person.by}" if by_person else call.decided.source
-        state.denied.append(Denial(call.tool, call.arguments, call.decided.rule, source))
-    if event.outcome not in ("cancelled", "undone"):
+        state.denied[Denial(call.tool, call.arguments, call.decided.rule, source)] = None
+    if call.tool in state.started.writers and call.started:
+        state.network.exposed = bool(state.network.open)
+    if call.started and event.outcome in ("succeeded", "failed"):
+        state.network.untold.clear()
+    if call.binding:
+        state.inbox.append(UserMessage(event.text, "harness"))
+    elif event.outcome not in ("cancelled", "undone"):
         _count_repeat(state, hash((call.tool, call.arguments, event.text, state.snapshot and state.snapshot.tree)))
     if not state.open_calls:
-        state.messages += [call.result for call in state.calls.values() if call.result]
+        state.messages += [call.result for call in state.calls.values() if call.result and not call.binding]
         state.calls = {}
+
+
+def _network(state: State, event: e.Connected | e.Disconnected | e.NetRefused | e.NetRequested) -> None:
+    network = state.network
+    match event:
+        case e.Connected():
+            network.connections, network.exposed = max(network.connections, event.number), True
+            network.open.add(event.number)
+            network.passes = {key: given for key, given in network.passes.items() if given[0].id != event.approval}
+            _expose(state)
+        case e.Disconnected():
+            network.open.discard(event.number)
+            if event.traffic.error:
+                network.untold[event.traffic.error] = None
+        case e.NetRefused(refusal):
+            network.untold[str(refusal)] = None
+            if refusal.rule != e.WAITING_FOR_APPROVAL:
+                arguments = json.dumps({"method": refusal.request.method, "url": refusal.request.url})
+                state.denied[Denial("net", arguments, refusal.rule, refusal.source, refusal.allow)] = None
+        case e.NetRequested():
+            network.requests += 1
+            state.calls[event.id] = Call(event.id, "net", event.arguments, complete=True, binding=event.binding)
+
+
+def _expose(state: State) -> None:
+    """Putting the files back does not undo a command that could reach outside."""
+    call = state.writing_call
+    if state.network.exposed and call and call.started and call.started.recovery == "rollback":
+        call.started = e.CallStarted(call.id, "unknown")
 
 
 def _count_repeat(state: State, fingerprint: int, *, warn: bool = True) -> None:

@@ -61,7 +61,7 @@ def post(transaction: sqlite3.Connection, state: State, entry: e.Entry) -> None:
             transaction.execute("DELETE FROM standing_approvals WHERE request = ?", (event.id,))
         case e.Answered():
             transaction.execute("UPDATE requests SET open = 0 WHERE id = ?", (event.id,))
-            if state.status != "running" and len(state.waiting(entry.at)) == 1:
+            if state.status not in ("running", "cancelled") and len(state.waiting(entry.at)) == 1:
                 mark("ready")
             if event.standing == "project":
                 asked = next(asked for _, asked in state.waiting(entry.at) if asked.id == event.id)

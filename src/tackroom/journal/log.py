@@ -18,6 +18,7 @@ from tackroom.journal.store import Store
 
 # A listener gets each entry just before it is folded, so that it can still look up the call that the entry ends.
 Listener = Callable[[Entry, State], None]
+Redact = Callable[[str], str] | None
 
 
 class Journal:
@@ -25,6 +26,8 @@ class Journal:
         self.store = store
         self.state = fold.begin(session, first)
         self.listener = listener
+        # Requests are made from what is stored, so what this takes out reaches no model either.
+        self.redact: Redact = None
         self.head = first
         self._turn = asyncio.Lock()
         if listener:
@@ -32,12 +35,19 @@ class Journal:
 
     @classmethod
     async def create(
-        cls, store: Store, session: str, started: Started, *rest: Event, listener: Listener | None = None
+        cls,
+        store: Store,
+        session: str,
+        started: Started,
+        *rest: Event,
+        listener: Listener | None = None,
+        redact: Redact = None,
     ) -> Self:
-        batch = _chain(session, (started, *rest), 0, session, _now())
+        batch = _chain(session, (started, *rest), 0, session, _now(), redact)
         if not await store.append(fold.begin(session, batch[0][1]), batch):
             raise StoreError(f"There is already a session {session}. Run the command again.")
         journal = cls(store, session, batch[0][1], listener)
+        journal.redact = redact
         for _, entry in batch[1:]:
             journal._take(entry)
         return journal
@@ -65,7 +75,7 @@ class Journal:
                     return False
                 now = _now()
                 fold.check(self.state, events, now)
-                batch = _chain(self.state.id, events, self.head.seq, self.head.hash, now)
+                batch = _chain(self.state.id, events, self.head.seq, self.head.hash, now, self.redact)
                 if await self.store.append(self.state, batch):
                     break
                 await self._catch_up()
@@ -95,11 +105,11 @@ def _now() -> float:
 
 
 def _chain(
-    session: str, events: tuple[Event, ...], seq: int, previous: str, at: float
+    session: str, events: tuple[Event, ...], seq: int, previous: str, at: float, redact: Redact
 ) -> list[tuple[codec.Row, Entry]]:
     batch = []
     for place, event in enumerate(events, start=seq + 1):
-        row = codec.encode(event, place, at, previous)
+        row = codec.encode(event, place, at, previous, redact)
         batch.append((row, codec.decode(row, session, previous)))
         previous = row.hash
     return batch

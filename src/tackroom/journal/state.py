@@ -42,7 +42,8 @@ class Call:
     """One call of the latest reply.
 
     `approved` is the request that a person said yes to, with their answer. `started` is set from the moment that the
-    call may have had an effect until a person is asked whether it had.
+    call may have had an effect until a person is asked whether it had. A `binding` marks a network request, which
+    waits for a person as the model's calls do.
     """
 
     id: str
@@ -57,6 +58,7 @@ class Call:
     started: CallStarted | None = None
     edited: bool = False
     result: ToolMessage | None = None
+    binding: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +67,19 @@ class Denial:
     arguments: str
     rule: str
     source: str
+    allow: tuple[str, ...] = ()
+
+
+@dataclass(slots=True)
+class Network:
+    """`exposed`: a connection has been open since the last snapshot. `untold`: what the model has not heard."""
+
+    connections: int = 0
+    requests: int = 0
+    open: set[int] = field(default_factory=set)
+    exposed: bool = False
+    passes: dict[str, tuple[Asked, Answered]] = field(default_factory=dict)
+    untold: dict[str, None] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -133,7 +148,8 @@ class State:
 
     answers: dict[str, Answered] = field(default_factory=dict)
     standing: dict[tuple[str, str], Answered] = field(default_factory=dict)
-    denied: list[Denial] = field(default_factory=list)
+    denied: dict[Denial, None] = field(default_factory=dict)
+    network: Network = field(default_factory=Network)
 
     snapshot: Snapshot | None = None
     changed: set[str] = field(default_factory=set)
@@ -148,6 +164,11 @@ class State:
     @property
     def open_calls(self) -> list[Call]:
         return [call for call in self.calls.values() if call.phase != "ended"]
+
+    @property
+    def writing_call(self) -> Call | None:
+        started = (call for call in self.calls.values() if call.phase == "started")
+        return next((call for call in started if call.tool in self.started.writers), None)
 
     def operation_key(self, call: Call) -> str:
         return f"{self.id}-{call.id}"

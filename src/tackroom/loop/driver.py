@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar, assert_never
 
 from tackroom.core.errors import TackroomError
-from tackroom.journal.events import Entry, Halted, Stopped
+from tackroom.journal.events import Halted, Stopped
 from tackroom.journal.fold import Overtaken
 from tackroom.loop.next_step import Abandon, AskModel, Evaluate, Publish, Stop, Tell, UseTools, Work, next_step
 from tackroom.steps.calls import use_tools
@@ -27,11 +27,11 @@ async def drive(run: Run) -> None:
     """The caller holds the session's lock. If this task is cancelled, the session is left as a crash would leave it."""
     while True:
         await run.journal.catch_up()
-        seen, step = run.journal.head, next_step(run.state)
+        step = next_step(run.state)
         try:
             if not isinstance(step, Stop):
                 await _work(run, step)
-            elif not await _attended(run, step, seen) and await _stop(run, step, seen):
+            elif not await _attended(run, step) and await _stop(run, step):
                 return
         except Overtaken:
             continue
@@ -68,12 +68,14 @@ async def _interruptible(run: Run, work: Coroutine[Any, Any, None]) -> None:
         await run.journal.append(Halted("time"))
 
 
-async def _attended(run: Run, step: Stop, seen: Entry) -> bool:
+async def _attended(run: Run, step: Stop) -> bool:
     """Whether someone answered while the session was kept alive for a person who is present."""
     if step.status != "waiting" or run.attend is None:
         return False
+    state, answers = run.state, len(run.state.answers)
     await run.journal.store.sync()
-    return await _until(run, run.attend(run.state), lambda: run.journal.head is not seen) is not False
+    answered = await _until(run, run.attend(state), lambda: len(state.answers) > answers or next_step(state) != step)
+    return answered is not False
 
 
 async def _until(run: Run, work: Coroutine[Any, Any, T], give_up: Callable[[], bool]) -> T | None:
@@ -89,12 +91,15 @@ async def _until(run: Run, work: Coroutine[Any, Any, T], give_up: Callable[[], b
     return None if task.cancelled() else task.result()
 
 
-async def _stop(run: Run, step: Stop, seen: Entry) -> bool:
+async def _stop(run: Run, step: Stop) -> bool:
     """False: a message or an answer came since the decision to stop, and must not be left lying."""
     snapshot = run.state.snapshot
     files = await run.workspace.changes(snapshot) if run.workspace and snapshot else None
     stopped = Stopped(step.status, step.reason, step.error, files, _sandbox_seconds(run))
-    return await run.journal.append(stopped, sync=True, only_after=seen)
+    while next_step(run.state) == step:
+        if await run.journal.append(stopped, sync=True, only_after=run.journal.head):
+            return True
+    return False
 
 
 def _sandbox_seconds(run: Run) -> float:

@@ -58,8 +58,13 @@ def next_step(state: State) -> Work | Stop:
 
     if state.halt and state.halt.cause == "cancel":
         return Abandon(free) if free else Stop("cancelled")
+    # An effect that the time limit cut off must be put to a person now, and not when the session next resumes.
+    if state.halt and (cut := [call for call in free if call.started and call.started.recovery == "unknown"]):
+        return UseTools(cut)
     if state.halt:
         return Stop("paused", state.halt.cause, state.halt.detail or None)
+    if any(call.binding for call, _ in waiting):
+        return Stop("waiting", waiting[0][1].kind)
     if state.calls:
         if ready := [call for call in _next_group(state) if call.id not in blocked]:
             return Stop("paused", "time") if _out_of_time(state) else UseTools(ready)

@@ -2,41 +2,18 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tackroom.core.config import BUILT_IN_TOOLS, DEFAULT_TOOLS, ContractConfig, Limits, PolicyConfig
-from tackroom.core.errors import UsageError, did_you_mean
-from tackroom.core.globs import glob_problem
-from tackroom.core.units import parse_duration
+from tackroom.core.errors import did_you_mean
+from tackroom.manifest.runtime import RuntimeKeys, SecretKeys, Variable
+from tackroom.manifest.values import Count, Dollars, Duration, Globs, Line, Lines, Name, Section, as_list, whole
 
 # Keys that are set aside for features which this version lacks. Ignoring one could leave a user unprotected.
 RESERVED = {
-    *("connectors", "cpus", "env", "guest", "hooks", "image", "input", "knowledge", "memory", "mounts", "network"),
-    *("notify", "output", "processes", "rubric", "secrets", "setup", "skills", "subagents", "triggers"),
+    *("connectors", "guest", "hooks", "input", "knowledge", "memory", "notify", "output", "rubric", "skills"),
+    *("subagents", "triggers"),
 }
-
-
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-def _seconds(value: Any) -> float:
-    try:
-        return parse_duration(str(value))
-    except UsageError as error:
-        raise ValueError(str(error)) from None
-
-
-def _dollars(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("give an amount in USD, such as 2.50")
-    return value.strip().removeprefix("$") if isinstance(value, str) else value
-
-
-def _whole(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("give a whole number")
-    return value
 
 
 def _tool(name: str) -> str:
@@ -45,36 +22,10 @@ def _tool(name: str) -> str:
     return name
 
 
-def _glob(pattern: str) -> str:
-    if problem := glob_problem(pattern):
-        raise ValueError(problem)
-    return pattern
-
-
 def _version(value: Any) -> int:
     if str(value) not in ("1", "1.0"):
         raise ValueError("this tackroom reads version 1. Write `version: 1`, or upgrade tackroom")
     return 1
-
-
-Line = Annotated[str, Field(pattern=r"\S")]
-Lines = Annotated[list[Line], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)]
-Duration = Annotated[float, BeforeValidator(_seconds, json_schema_input_type=str | float)]
-Dollars = Annotated[float, Field(ge=0), BeforeValidator(_dollars, json_schema_input_type=float | str)]
-Count = Annotated[int, Field(ge=1), BeforeValidator(_whole)]
-Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.-]*$")]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _empty_is_absent(cls, value: Any) -> Any:
-        """A key with nothing after it, such as one whose lines are all commented out, has its default."""
-        if isinstance(value, dict):
-            return {key: item for key, item in value.items() if item is not None or key not in cls.model_fields}
-        return {} if value is None else value
 
 
 class PriceKeys(Section):
@@ -102,8 +53,9 @@ class HarnessKeys(Section):
     instructions_file: Line | None = Field(default=None, description="The same, from a file. Relative to this one.")
     tools: Annotated[
         list[Annotated[str, AfterValidator(_tool), Field(json_schema_extra={"enum": list(BUILT_IN_TOOLS)})]],
-        BeforeValidator(_as_list),
+        BeforeValidator(as_list),
     ] = list(DEFAULT_TOOLS)
+    functions: Lines = Field(default=[], description="Tools that a Python program supplies, for rules to name.")
 
     @model_validator(mode="after")
     def _one_source(self) -> "HarnessKeys":
@@ -112,15 +64,12 @@ class HarnessKeys(Section):
         return self
 
 
-class RuntimeKeys(Section):
-    sandbox: Literal["bwrap", "none"] = Field(default="bwrap", description="`none` runs commands on the host.")
-
-
 class PermissionKeys(Section):
     allow: Lines = []
     ask: Lines = []
     deny: Lines = []
     default: Literal["allow", "ask", "deny"] | None = Field(default=None, description="For the sandbox's tools.")
+    network: Literal["deny", "ask"] = Field(default="deny", description="For hosts that no rule names.")
     on_unknown: Literal["wait", "continue"] = Field(
         default="wait", description="For a call that was cut off mid-effect."
     )
@@ -135,10 +84,8 @@ class LimitKeys(Section):
 
 class ContractKeys(Section):
     checks: Lines = Field(default=[], description="Commands that must pass, in a fresh sandbox.")
-    protect: Annotated[
-        list[Annotated[str, AfterValidator(_glob)]], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)
-    ] = Field(default=[], description="Paths that must not change, written as in .gitignore.")
-    revisions: Annotated[int, Field(ge=0), BeforeValidator(_whole)] = ContractConfig().revisions
+    protect: Globs = Field(default=[], description="Paths that must not change, written as in .gitignore.")
+    revisions: Annotated[int, Field(ge=0), BeforeValidator(whole)] = ContractConfig().revisions
     check_timeout: Duration = ContractConfig().check_timeout
 
 
@@ -158,4 +105,5 @@ class ManifestKeys(Section):
     version: Annotated[Literal[1], BeforeValidator(_version)]
     default_agent: str | None = None
     providers: dict[Name, ProviderKeys] = {}
+    secrets: dict[Variable, SecretKeys] = {}
     agents: dict[Name, AgentKeys] = {}

@@ -75,9 +75,20 @@ class Manifest:
             providers=self.providers,
             instructions=agent.harness.instructions or "",
             tools=tuple(dict.fromkeys(agent.harness.tools)),
-            sandbox=agent.runtime.sandbox,
+            functions=tuple(agent.harness.functions),
+            sandbox=agent.runtime.kind,
+            grants=agent.runtime.grants(self.path.parent),
+            secrets=tuple(self.keys.secrets[each].source(each, self.path.parent) for each in agent.runtime.secrets),
             policy=PolicyConfig(
-                rules, permissions.default, default_source, permissions.on_unknown, permissions.approval_expiry
+                rules,
+                permissions.default,
+                default_source,
+                permissions.on_unknown,
+                permissions.approval_expiry,
+                permissions.network,
+                self.where("agents", name, "permissions", "network")
+                if "network" in permissions.model_fields_set
+                else "built-in",
             ),
             limits=Limits(agent.limits.budget, agent.limits.steps, agent.limits.time),
             contract=ContractConfig(
@@ -121,6 +132,10 @@ def parse_manifest(data: bytes, path: Path, label: str) -> Manifest:
     if keys.default_agent is not None and keys.default_agent not in manifest.agents:
         hint = did_you_mean(keys.default_agent, keys.agents)
         raise UsageError(f"{manifest.where('default_agent')}: there is no agent called '{keys.default_agent}'. {hint}")
+    for name, agent in keys.agents.items():
+        for secret in (secret for secret in agent.runtime.secrets if secret not in keys.secrets):
+            where, hint = manifest.where("agents", name, "runtime", "secrets"), did_you_mean(secret, keys.secrets)
+            raise UsageError(f"{where}: there is no secret called '{secret}' under the top-level `secrets`. {hint}")
     return manifest
 
 

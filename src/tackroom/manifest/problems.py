@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 from tackroom.core.errors import did_you_mean
-from tackroom.manifest.keys import RESERVED, AgentKeys, ManifestKeys, Section
+from tackroom.manifest.keys import RESERVED, AgentKeys, ManifestKeys
+from tackroom.manifest.values import Section
 
 Place = Sequence[str | int]
 
@@ -53,7 +54,7 @@ def describe(error: Mapping[str, Any]) -> str:
 
 def _unknown_key(place: Place) -> str:
     key, section = str(place[-1]), _section_at(place[:-1])
-    if key in RESERVED:
+    if key in RESERVED and (key != "memory" or place[-2:-1] == ("harness",)):
         return f"'{key}' is not available in this version of tackroom. Remove it."
     homes = {name: f"agents.NAME.{name}" for name in AgentKeys.model_fields}
     for name, field in AgentKeys.model_fields.items():
@@ -69,11 +70,12 @@ def _section_at(place: Place) -> type[Section]:
     steps = iter(place)
     for step in steps:
         section = _section_in(section.model_fields[str(step)].annotation) or section
-        if step in ("agents", "providers"):
+        if step in ("agents", "providers", "secrets", "setup", "mounts"):
             next(steps, None)
     return section
 
 
 def _section_in(annotation: Any) -> type[Section] | None:
-    options = (annotation, *get_args(annotation))
-    return next((each for each in options if isinstance(each, type) and issubclass(each, Section)), None)
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        return annotation
+    return next(filter(None, map(_section_in, get_args(annotation))), None)

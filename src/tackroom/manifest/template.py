@@ -1,6 +1,8 @@
 """The manifest that `init` writes, and the JSON Schema for editors."""
 
 import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 SCHEMA_FILE = Path(__file__).with_name("schema.json")
@@ -14,7 +16,10 @@ agents:
     harness:
       # instructions: Keep the public API as it is.
       tools: [shell, read, write, edit, search, job]
-    permissions:
+    runtime:
+      # memory: 2GiB
+{setup}    permissions:
+      # allow: ["net(api.example.com)"]
       # ask: ["shell(git reset *)"]
       # deny: ["edit(migrations/**)"]
     limits:
@@ -29,8 +34,33 @@ agents:
 """
 
 
-def starter(checks: list[str]) -> str:
-    return _TEMPLATE.format(checks=json.dumps(checks, ensure_ascii=False))
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    """For one language. `installed`: the project has its dependency folder, which a sandbox sees with no setup."""
+
+    check: str | None
+    run: str | None = None
+    net: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)
+    installed: bool = False
+
+
+def starter(checks: Sequence[str], proposals: Sequence[Proposal] = ()) -> str:
+    steps = [proposal for proposal in proposals if proposal.run]
+    env = {name: value for step in steps for name, value in step.env.items()}
+    lines = [f"env: {_flow(env)}"] if env else []
+    lines += ["setup:"] if steps else []
+    for step in steps:
+        lines += [f"  - run: {_flow(step.run)}", f"    net: {_flow(step.net)}", f"    inputs: {_flow(step.inputs)}"]
+    if steps and all(step.installed for step in steps):
+        lines = [f"# {line}" for line in ("Your own dependency folders are used. To install afresh instead:", *lines)]
+    proposed = checks or [proposal.check for proposal in proposals if proposal.check]
+    return _TEMPLATE.format(setup="".join(f"      {line}\n" for line in lines), checks=_flow(proposed))
+
+
+def _flow(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def json_schema() -> str:

@@ -15,7 +15,8 @@ from tackroom.core.model import Model, ModelBackend, Prompt
 from tackroom.core.tool import Tool
 from tackroom.core.workspace import Base, Workspace
 from tackroom.harness.standard import StandardHarness
-from tackroom.journal.log import Journal, Listener
+from tackroom.journal.events import SandboxReady
+from tackroom.journal.log import Journal, Listener, Redact
 from tackroom.journal.state import State
 from tackroom.models import open_model
 from tackroom.steps.metering import SMALLEST_OUTPUT, prompt_bytes
@@ -23,6 +24,8 @@ from tackroom.steps.run import Run
 
 if TYPE_CHECKING:
     from tackroom.runtime.project import Project
+    from tackroom.sessions.enclosure import Enclosure
+    from tackroom.steps.network import SessionGate
 
 # Text is seldom denser than this, so a prompt that fails the test below would surely be refused.
 _BYTES_PER_TOKEN = 5
@@ -68,10 +71,18 @@ class Assembly(AsyncExitStack):
 
     def __init__(self, home: Path, recipe: Recipe, watch: Watch) -> None:
         super().__init__()
-        self._home, self._recipe, self._watch = home, recipe, watch
+        self._recipe, self._watch = recipe, watch
         self.harness: Harness = StandardHarness(recipe.config, recipe.tools)
         self.models: dict[str, ModelBackend] = {}
-        self.workspace: Workspace | None = None
+        self.enclosure: Enclosure | None = None
+        self._gate: SessionGate | None = None
+        if recipe.config.sandbox is not None or "fetch" in recipe.config.tools:
+            from tackroom.sessions import enclosure
+            from tackroom.steps import network
+
+            self._gate = network.SessionGate(recipe.config.policy)
+            self.enclosure = enclosure.Enclosure(home, recipe.config, self._gate, watch.on_note)
+            self.push_async_callback(self.enclosure.close)
 
     def open_models(self, first: str, limits: Limits) -> None:
         config = self._recipe.config
@@ -89,32 +100,26 @@ class Assembly(AsyncExitStack):
             self.models[name] = given
 
     async def create_workspace(self, session: str, *, dirty: bool) -> Base | None:
-        project, sandbox = self._recipe.project, self._recipe.config.sandbox
-        if sandbox is None:
-            return None
-        from tackroom.sessions.workspaces import missing_programs, new_workspace
-
-        workspace, notes = await new_workspace(self._home, session, project, sandbox, dirty=dirty)
-        self.workspace = workspace
-        self.push_async_callback(workspace.close)
-        for note in notes:
-            self._watch.on_note(note)
-        await workspace.start()
-        for note in await missing_programs(self._recipe.config.contract.checks, workspace.sandbox):
-            self._watch.on_note(note)
-        return workspace.base
+        return await self.enclosure.create(session, self._recipe.project, dirty=dirty) if self.enclosure else None
 
     async def reopen_workspace(self, state: State) -> None:
-        base, sandbox = state.started.base, self._recipe.config.sandbox
-        if base is None or state.snapshot is None or sandbox is None:
-            return
-        from tackroom.runtime.backends import backend_named
-        from tackroom.runtime.workspace import open_workspace
+        if self.enclosure:
+            await self.enclosure.reopen(state.id, state.started.base, state.snapshot)
 
-        workspace = await open_workspace(self._home, state.id, base, state.snapshot, backend_named(sandbox))
-        self.workspace = workspace
-        self.push_async_callback(workspace.close)
-        await workspace.start()
+    @property
+    def workspace(self) -> Workspace | None:
+        return self.enclosure.workspace if self.enclosure else None
+
+    @property
+    def redact(self) -> Redact:
+        return self.enclosure.redact if self.enclosure else None
+
+    @property
+    def readiness(self) -> tuple[SandboxReady, ...]:
+        enclosure = self.enclosure
+        return (
+            (SandboxReady(enclosure.workspace.enforced, enclosure.setup),) if enclosure and enclosure.workspace else ()
+        )
 
     async def prompt(self) -> Prompt:
         prompt = await self.harness.prompt(self.workspace.sandbox if self.workspace else None)
@@ -132,4 +137,7 @@ class Assembly(AsyncExitStack):
 
     def run(self, journal: Journal) -> Run:
         watch, contract = self._watch, self._recipe.answer_contract
-        return Run(journal, self.harness, self.models, self.workspace, contract, watch.on_text, watch.attend)
+        if self._gate:
+            self._gate.journal = journal
+        fetch = self.enclosure.fetch if self.enclosure else None
+        return Run(journal, self.harness, self.models, self.workspace, contract, watch.on_text, watch.attend, fetch)

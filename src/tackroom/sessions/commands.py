@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from tackroom.core.errors import AlreadyAnswered, SessionBusy, UsageError
+from tackroom.core.errors import AlreadyAnswered, SessionBusy, UsageError, require_types
 from tackroom.harness.standard import StandardHarness
 from tackroom.journal.events import Answer, Answered, Halted, PendingKind, Revoked, Standing, UserSaid
 from tackroom.journal.log import Journal
@@ -91,6 +91,7 @@ async def finish_cancelling(journal: Journal) -> None:
 
 async def answer(store: Store, name: str, reply: Reply, *, owner: tuple[str, str] | None = None) -> Result[Any]:
     """Record one answer. With `owner`, a project and an agent, any other's item is refused."""
+    require_types(id=(name, str), by=(reply.by or "", str), text=(reply.text, str))
     found = await store.index.requests_named(name.strip().lower()) if name.strip() else {}
     request = only_one(found, f"pending item '{name}'", "tackroom pending")
     journal = await Journal.open(store, found[request])
@@ -130,6 +131,8 @@ def _edited(state: State, item: Pending, edit: Mapping[str, Any]) -> str:
     """Checked here so that the approver hears of a slip. The pipeline validates and authorises it again."""
     import jsonschema
 
+    if item.tool == "net":
+        raise UsageError("A network request cannot be edited. Deny it, with a reason that says what to send instead.")
     try:
         dropped = {name for name, value in edit.items() if value is None}
         text = json.dumps({k: v for k, v in {**item.arguments, **edit}.items() if k not in dropped}, allow_nan=False)

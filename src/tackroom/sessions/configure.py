@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,9 +14,8 @@ from tackroom.core.rules import Rule
 from tackroom.core.tool import Tool
 from tackroom.manifest import FILE_NAME
 from tackroom.models import check_model_name
-from tackroom.runtime.backends import backend_named
 from tackroom.runtime.project import Project
-from tackroom.sessions.lint import lint_contract, lint_rules
+from tackroom.sessions.lint import lint_contract, lint_rules, lint_runtime
 from tackroom.sessions.model_names import anchored, default_model
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ class Flags:
     protect: tuple[str, ...] = ()
     rules: tuple[Rule, ...] = ()
     trust: bool = False
+    image: str | None = None
     # The tools that a program adds, which the manifest's rules may name.
     functions: Sequence[Tool] = ()
 
@@ -50,7 +51,16 @@ def find_manifest(project: Project, chosen: Path | None, functions: Sequence[Too
 
     manifest = parse_manifest(read_bounded(path), path.absolute(), FILE_NAME if path == usual else str(path))
     for name, agent in manifest.agents.items():
-        lint_rules(manifest.config(name).policy.rules, functions)
+        config, root = manifest.config(name), str(project.root)
+        lint_rules(config.policy.rules, functions, root, config.functions)
+        for section, lint in (
+            ("runtime", partial(lint_runtime, config)),
+            ("contract", partial(lint_contract, (), config.contract.protect, root)),
+        ):
+            try:
+                lint()
+            except UsageError as error:
+                raise UsageError(f"{manifest.where('agents', name, section)}: {error}") from None
         for key, model in (("model", agent.model), *(("fallback", model) for model in agent.fallback)):
             try:
                 if model:
@@ -60,7 +70,7 @@ def find_manifest(project: Project, chosen: Path | None, functions: Sequence[Too
     return manifest
 
 
-def declared(manifest: "Manifest | None", flags: Flags) -> AgentConfig:
+def declared(project: Project, manifest: "Manifest | None", flags: Flags) -> AgentConfig:
     """The settings as written. Nothing that needs trust has been read or used."""
     if manifest:
         config = manifest.config(manifest.choose(flags.agent))
@@ -68,13 +78,14 @@ def declared(manifest: "Manifest | None", flags: Flags) -> AgentConfig:
         config = AgentConfig("", tools=DEFAULT_TOOLS, sandbox="bwrap")
     else:
         raise UsageError(f"There is no {FILE_NAME}, so no agent called '{flags.agent}'. Make one with: tackroom init")
-    backend_named(flags.sandbox or "bwrap")
-    lint_rules(flags.rules)
-    lint_contract(flags.checks, flags.protect)
+    sandbox = flags.sandbox or ("docker" if flags.image and config.sandbox == "bwrap" else config.sandbox)
+    lint_rules(flags.rules, (), str(project.root))
+    lint_contract(flags.checks, flags.protect, str(project.root))
     contract = config.contract
     return replace(
         config,
-        sandbox=flags.sandbox or config.sandbox,
+        sandbox=sandbox,
+        grants=replace(config.grants, image=flags.image or config.grants.image),
         policy=replace(config.policy, rules=config.policy.rules + flags.rules),
         contract=replace(
             contract,
@@ -86,7 +97,13 @@ def declared(manifest: "Manifest | None", flags: Flags) -> AgentConfig:
 
 def configure(home: Path, project: Project, flags: Flags, on_note: Callable[[str], None]) -> AgentConfig:
     manifest = find_manifest(project, flags.manifest, flags.functions)
-    config = declared(manifest, flags)
+    config = declared(project, manifest, flags)
+    if flags.model != "" and (missing := [*{*config.functions} - {tool.spec.name for tool in flags.functions}]):
+        raise UsageError(
+            f"The agent '{config.name}' has tools that a Python program supplies: {', '.join(sorted(missing))}. "
+            f"There, use Agent.from_manifest('{config.name}', tools=[...])."
+        )
+    lint_runtime(config)
     if manifest:
         _require_trust(home, project, manifest, flags, on_note)
         folder = manifest.path.parent

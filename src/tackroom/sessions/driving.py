@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tackroom.core.config import AgentConfig, Limits
+from tackroom.core.config import AgentConfig, ContractConfig, Limits
 from tackroom.core.errors import SessionBusy, StoreError, UsageError
-from tackroom.core.ids import new_session_id
+from tackroom.core.ids import digest, new_session_id
 from tackroom.core.messages import Message
 from tackroom.core.rules import Rule
 from tackroom.journal import events as e
@@ -28,7 +28,7 @@ KEY_CHARACTERS = 512
 
 @dataclass(frozen=True, slots=True)
 class Changes:
-    """What a person may change when a session goes on. `checks` replace the old ones, and `rules` add to them."""
+    """What a person may change when a session goes on. `checks` replace the old; `protect` and `rules` add."""
 
     model: str | None = None
     budget: float | None = None
@@ -36,11 +36,16 @@ class Changes:
     time: float | str | None = None
     checks: tuple[str, ...] = ()
     rules: tuple[Rule, ...] = ()
+    protect: tuple[str, ...] = ()
 
     def limits(self, before: Limits) -> Limits:
         given = {"budget": self.budget, "steps": self.steps, "time": self.time}
         changed: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
         return replace(before, **changed)
+
+    def contract(self, before: ContractConfig) -> ContractConfig:
+        protect = tuple(dict.fromkeys(before.protect + self.protect))
+        return replace(before, checks=self.checks or before.checks, protect=protect)
 
 
 NO_CHANGES = Changes()
@@ -64,9 +69,7 @@ async def run(
         except KeyTaken:
             session = await find_keyed(store, recipe, key)
     assert session
-    if ((await Journal.open(store, session)).state.task or "").strip() != task.encode(
-        errors="replace"
-    ).decode().strip():
+    if (await Journal.open(store, session)).state.started.task != digest(user_said(task).text.strip()):
         raise UsageError(
             f"The key '{key}' names session {session}, which has another task. Use a new key for this one."
         )
@@ -102,14 +105,23 @@ async def start(
         try:
             base = await parts.create_workspace(session, dirty=dirty)
             writers = tuple(tool.spec.name for tool in parts.harness.tools if tool.effect == "workspace")
-            started = e.Started(config, await parts.prompt(), recipe.owner[0], session, key, base, writers, history)
-            journal = await Journal.create(store, session, started, said, listener=watch.on_entry)
+            started = e.Started(
+                config,
+                await parts.prompt(),
+                recipe.owner[0],
+                session,
+                key,
+                base,
+                writers,
+                history,
+                key and digest(task.strip()),
+            )
+            journal = await Journal.create(
+                store, session, started, *parts.readiness, said, listener=watch.on_entry, redact=parts.redact
+            )
         except (Exception, asyncio.CancelledError):
-            if parts.workspace:
-                from tackroom.runtime.workspace import discard_workspace
-
-                await parts.workspace.close()
-                await discard_workspace(store.home, session)
+            if parts.enclosure:
+                await parts.enclosure.discard(session)
             raise
         return await _drive(parts.run(journal), watch)
 
@@ -135,26 +147,28 @@ async def resume(
         await finish_cancelling(journal)
         if due_only and (result := result_of(state, driven=False)).status not in ("ready", "interrupted"):
             return result
-        if not said and not changes.checks and _has_nothing_to_do(state, watch, changes):
+        judged_anew = changes.contract(state.config.contract) != state.config.contract
+        if not said and not judged_anew and _has_nothing_to_do(state, watch, changes):
             return result_of(state, driven=False)
 
         recipe = _recipe_for(state, recipe, changes)
         config = recipe.config
+        # A model or limit that a person chose on an earlier resume stands until the agent's own setting changes.
         model = config.model if config.model != state.config.model else state.model
         model = model if changes.model is None else changes.model
         limits = changes.limits(config.limits if config.limits != state.config.limits else state.limits)
         async with Assembly(store.home, recipe, watch) as parts:
             parts.open_models(model, limits)
             await parts.reopen_workspace(state)
-            prompt = await parts.prompt() if recipe.live or changes.checks else state.prompt
+            prompt = await parts.prompt() if recipe.live or config != state.config else state.prompt
             resumed = e.Resumed(
                 config=config if config != state.config else None,
                 prompt=prompt if prompt != state.prompt else None,
                 model=model if model != state.model else None,
                 limits=limits if limits != state.limits else None,
             )
-            journal.listener = watch.on_entry
-            await journal.append(resumed, *said)
+            journal.listener, journal.redact = watch.on_entry, parts.redact
+            await journal.append(resumed, *parts.readiness, *said)
             return await _drive(parts.run(journal), watch)
 
 
@@ -170,11 +184,11 @@ def _recipe_for(state: State, recipe: Recipe | None, changes: Changes) -> Recipe
     if problem := cannot_drive(state, recipe):
         raise UsageError(problem)
     config: AgentConfig = recipe.config if recipe and recipe.live else state.config
-    lint_contract(changes.checks, ())
-    lint_rules(changes.rules)
+    lint_contract(changes.checks, changes.protect, state.started.project)
+    lint_rules(changes.rules, (), state.started.project)
     config = replace(
         config,
-        contract=replace(config.contract, checks=changes.checks or config.contract.checks),
+        contract=changes.contract(config.contract),
         policy=replace(config.policy, rules=tuple(dict.fromkeys(config.policy.rules + changes.rules))),
     )
     return replace(recipe, config=config) if recipe else Recipe(config)
@@ -192,6 +206,8 @@ def cannot_drive(state: State, recipe: Recipe | None) -> str | None:
         )
     if recipe and (missing := sorted({*config.functions} - {*recipe.config.functions})):
         return f"Session {session} uses tools that this agent lacks: {', '.join(missing)}. Give them to the agent."
+    if recipe and not recipe.live and recipe.config.sandbox != config.sandbox:
+        return f"Session {session} has the sandbox {config.sandbox}, and cannot change it. Start a new one."
     if recipe and recipe.live and (recipe.config.sandbox is None) != (config.sandbox is None):
         return f"Session {session} was started {'with' if config.sandbox else 'without'} a sandbox, unlike this agent."
     return None

@@ -2,24 +2,45 @@
 
 from collections.abc import Sequence
 
+from tackroom.core.config import NO_SANDBOX, AgentConfig
 from tackroom.core.errors import UsageError
 from tackroom.core.globs import glob_problem
+from tackroom.core.grants import Resources
 from tackroom.core.rules import Rule
 from tackroom.core.tool import Tool
-from tackroom.policy.lint import check_rules
 
 
-def lint_rules(rules: Sequence[Rule], functions: Sequence[Tool] = ()) -> None:
+def lint_rules(rules: Sequence[Rule], functions: Sequence[Tool], root: str, declared: Sequence[str] = ()) -> None:
+    """`declared` names tools that some program supplies, though not this one."""
     if rules:
         from tackroom.harness.tools import BUILT_IN
+        from tackroom.policy.lint import check_rules
 
         specs = [tool.spec for tool in (*BUILT_IN.values(), *functions)]
-        check_rules(rules, {spec.name: spec.parameters.get("properties", {}) for spec in specs})
+        known = {spec.name: spec.parameters.get("properties", {}) for spec in specs}
+        check_rules(rules, dict.fromkeys(declared) | known, root)
 
 
-def lint_contract(checks: Sequence[str], protect: Sequence[str]) -> None:
+def lint_contract(checks: Sequence[str], protect: Sequence[str], root: str) -> None:
     if not all(check.strip() for check in checks):
         raise UsageError("A check is empty, and would always pass. Give a command, such as 'pytest -q'.")
     for pattern in protect:
-        if problem := glob_problem(pattern):
+        if problem := glob_problem(pattern, root):
             raise UsageError(f"The protected path '{pattern}' can never match: {problem}.")
+
+
+def lint_runtime(config: AgentConfig) -> None:
+    """What only a sandbox can enforce is an error without one, and never dropped."""
+    grants = config.grants
+    if config.sandbox is not None:
+        from tackroom.runtime.backends import backend_named
+
+        backend_named(config.sandbox)
+    confined = {"mounts": grants.mounts, "memory, processes, cpus or disk": grants.resources != Resources()}
+    confined |= {"secrets": config.secrets and "fetch" not in config.tools}
+    if config.sandbox is None:
+        confined |= {"setup, env or image": grants.setup or grants.env or grants.image}
+    for what in (what for what, used in confined.items() if used and config.sandbox in (None, NO_SANDBOX)):
+        raise UsageError(f"With no sandbox, nothing can enforce {what}. Use a sandbox, or leave that setting out.")
+    for name in {secret.name for secret in config.secrets} & grants.env.keys():
+        raise UsageError(f"{name} is both a secret and in `env`. Take it out of `env`: the secret sets it.")

@@ -1,18 +1,23 @@
 """Asking what a policy would decide, and what a change to a manifest newly grants, with no session."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from tackroom.core.config import AgentConfig
+from tackroom.core.egress import NetRequest
 from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.hosts import canonical_host
 from tackroom.core.tool import InvalidArguments
 from tackroom.core.units import format_duration, format_usd
 from tackroom.harness.tools import BUILT_IN
 from tackroom.manifest import FILE_NAME
 from tackroom.manifest.load import Manifest, parse_manifest
 from tackroom.policy.decide import Decision
+from tackroom.policy.net import NetPolicy
 from tackroom.runtime.git import Git
 from tackroom.runtime.project import Project
 from tackroom.sessions.configure import find_manifest
@@ -30,6 +35,8 @@ class PolicyDiff:
 
 
 async def check_call(config: AgentConfig, project: Project, tool: str, arguments: Mapping[str, Any]) -> Decision:
+    if tool in ("net", "fetch") and (tool == "net" or tool in config.tools):
+        return NetPolicy(config.policy).decide(_net_request(arguments))
     if tool not in BUILT_IN:
         raise UsageError(f"There is no tool called '{tool}'. {did_you_mean(tool, BUILT_IN)}")
     if tool not in config.tools:
@@ -43,6 +50,17 @@ async def check_call(config: AgentConfig, project: Project, tool: str, arguments
     intent = await BUILT_IN[tool].intent(valid)
     links = {path: str((project.root / path).resolve()) for path in (intent.reads, intent.writes) if path}
     return decide_call(config, tool, valid, intent, str(project.root), links)
+
+
+def _net_request(arguments: Mapping[str, Any]) -> NetRequest:
+    try:
+        address = urlsplit(str(arguments.get("url") or f"https://{arguments['host']}"))
+        scheme: Literal["http", "https"] = "http" if address.scheme == "http" else "https"
+        port = int(arguments.get("port") or address.port or (80 if scheme == "http" else 443))
+        method = str(arguments.get("method", "GET")).upper()
+        return NetRequest(canonical_host(address.hostname or ""), port, method, scheme, address.path or "/")
+    except (KeyError, TypeError, ValueError):
+        raise UsageError('Give the request as \'{"method": "GET", "url": "https://example.com/path"}\'.') from None
 
 
 def diff_policy(project: Project, chosen: Path | None, revision: str) -> PolicyDiff:
@@ -75,7 +93,9 @@ def _loosened(project: Project, before: Manifest, after: Manifest, *, undone: bo
 
 def _loosened_for(old: AgentConfig, new: AgentConfig) -> list[str]:
     was, now = ({(rule.decision, rule.text) for rule in config.policy.rules} for config in (old, new))
-    lines = [f"allow {text}" for decision, text in sorted(now - was) if decision == "allow"]
+    lines = [
+        f"allow {text}" for decision, text in sorted(now - was) if decision == "allow" and not text.startswith("net")
+    ]
     lines += [
         f"go without the rule: {decision} {text}"
         for decision, text in sorted(was - now)
@@ -84,6 +104,11 @@ def _loosened_for(old: AgentConfig, new: AgentConfig) -> list[str]:
     defaults = [config.policy.default or "allow" for config in (old, new)]
     if _LOOSEST_LAST.index(defaults[1]) > _LOOSEST_LAST.index(defaults[0]):
         lines.append(f"default to {defaults[1]} rather than {defaults[0]}")
+    if (old.policy.network, new.policy.network) == ("deny", "ask"):
+        lines.append("ask about hosts that no rule names, rather than be denied them")
+    for limit, was_set in asdict(old.grants.resources).items():
+        if was_set is not None and (getattr(new.grants.resources, limit) or math.inf) > was_set:
+            lines.append(f"use more {limit}")
     lines += [f"use the tool {tool}" for tool in new.tools if tool not in old.tools]
     lines += [f"go without the check: {check}" for check in old.contract.checks if check not in new.contract.checks]
     lines += [f"change {glob}" for glob in old.contract.protect if glob not in new.contract.protect]

@@ -36,10 +36,13 @@ class Pending:
 
 @dataclass(frozen=True, slots=True)
 class Denied:
+    """`allow` holds rules that would let a network request through, the narrowest first."""
+
     tool: str
     arguments: Any
     rule: str
     source: str
+    allow: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +116,9 @@ def result_of(state: State, *, driven: bool) -> Result[Any]:
         branch=state.published.branch.name if state.published and state.published.branch else None,
         changed_files=sorted(state.changed),
         checks=list(state.last_checked.results) if state.last_checked else [],
-        denied=[Denied(each.tool, arguments_of(each.arguments), each.rule, each.source) for each in state.denied],
+        denied=[
+            Denied(each.tool, arguments_of(each.arguments), each.rule, each.source, each.allow) for each in state.denied
+        ],
         usage=SessionUsage(
             totals.input_tokens,
             totals.cached_tokens,

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from tackroom.core.config import NO_SANDBOX
+from tackroom.core.config import NO_SANDBOX, AgentConfig
 from tackroom.core.errors import StoreError
 from tackroom.core.ids import digest
 from tackroom.manifest.load import Manifest
@@ -20,13 +20,37 @@ def grants_of(manifest: Manifest, root: Path, sandbox: str | None = None) -> lis
         models = [model for model in (agent.model, *agent.fallback) if model]
         paths = [manifest.instructions_path(name), *(path_in(model, manifest.path.parent) for model in models)]
         reaches = [f"read {path}" for path in paths if path and not _is_tracked_ground(path, root)]
-        if agent.runtime.sandbox == NO_SANDBOX:
-            reaches.append("run with no sandbox")
-        if (sandbox or agent.runtime.sandbox) == NO_SANDBOX:
-            reaches += [f"with no sandbox, allow {rule}" for rule in agent.permissions.allow]
-            reaches += [f"with no sandbox, run the check: {check}" for check in agent.contract.checks]
+        reaches += _runtime_reach(manifest.config(name), sandbox)
         grants += [f"agent {name}: {reach}" for reach in reaches]
     return grants
+
+
+def _runtime_reach(config: AgentConfig, chosen: str | None) -> list[str]:
+    grants = config.grants
+    allowed = [rule for rule in config.policy.rules if rule.decision == "allow"]
+    reaches = [f"reach {rule.text}" for rule in allowed if rule.tool == "net"]
+    reaches += [f"during setup, reach {host}" for step in grants.setup for host in step.net]
+    for secret in config.secrets:
+        ways = {
+            "the variable": secret.env,
+            "the file": secret.file,
+            "running on this machine the command": secret.command,
+        }
+        source = next(f"{way} {json.dumps(given, ensure_ascii=False)}" for way, given in ways.items() if given)
+        reaches.append(f"send the secret {secret.name} to {', '.join(secret.hosts)}, getting it from {source}")
+    reaches += [
+        f"{'read and write' if m.writable else 'read'} {m.source}, mounted at {m.target}" for m in grants.mounts
+    ]
+    reaches += [f"set {name} to {json.dumps(value, ensure_ascii=False)}" for name, value in grants.env.items()]
+    reaches += [f"use the image {grants.image}"] if grants.image else []
+    reaches += [f"use the container runtime {grants.oci_runtime}"] if grants.oci_runtime else []
+    if config.sandbox not in ("bwrap", "docker"):
+        reaches.append("run with no sandbox" if config.sandbox == NO_SANDBOX else f"use the sandbox {config.sandbox}")
+    if (chosen or config.sandbox) == NO_SANDBOX:
+        reaches += [f"with no sandbox, allow {rule.text}" for rule in allowed]
+        reaches += [f"with no sandbox, run the check: {check}" for check in config.contract.checks]
+        reaches += [f"with no sandbox, run the setup step: {step.run}" for step in grants.setup]
+    return list(dict.fromkeys(reaches))
 
 
 def _is_tracked_ground(path: Path, root: Path) -> bool:

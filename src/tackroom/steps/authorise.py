@@ -14,6 +14,7 @@ from tackroom.core.ids import digest, new_pending_id
 from tackroom.core.sandbox import SandboxHandle
 from tackroom.core.tool import CallContext, Intent, Tool
 from tackroom.journal.events import Asked, CallDecided
+from tackroom.journal.log import Journal
 from tackroom.journal.state import Call
 from tackroom.policy.decide import Decision, Subject, decide, hidden_from_search
 from tackroom.steps.endings import Ends
@@ -21,12 +22,18 @@ from tackroom.steps.run import Run
 
 
 def call_context(run: Run, call: Call) -> CallContext:
-    sandbox = run.workspace.sandbox if run.workspace else None
+    sandbox, fetch = run.workspace.sandbox if run.workspace else None, run.fetch
 
     def hidden(path: str) -> bool:
         return hidden_from_search(run.state.config.policy, _from_root(sandbox.root if sandbox else "/", path))
 
-    return CallContext(run.state.id, run.state.operation_key(call), sandbox, hidden)
+    return CallContext(
+        run.state.id,
+        run.state.operation_key(call),
+        sandbox,
+        hidden,
+        (lambda url: fetch(url, call.id)) if fetch else None,
+    )
 
 
 async def authorise(
@@ -85,8 +92,13 @@ async def _approver(run: Run, call: Call, decision: Decision, definition: str, t
         covered = answered.arguments is not None or set(decision.scopes) <= set(asked.scopes)
         if covered and (asked.definition, asked.target) == (definition, target):
             return f"approved by {answered.by} ({asked.id})"
+    return await standing_approver(run.journal, decision, definition)
+
+
+async def standing_approver(journal: Journal, decision: Decision, definition: str) -> str | None:
+    state = journal.state
     standing = {key: f"{answered.by} ({answered.id})" for key, answered in state.standing.items()}
-    for approval in await run.journal.store.index.standing(state.started.project):
+    for approval in await journal.store.index.standing(state.started.project):
         if approval.agent == state.config.name:
             standing[approval.scope, approval.definition] = f"{approval.approver} ({approval.request})"
     approvers = [standing.get((scope, definition)) for scope in decision.scopes]

@@ -12,7 +12,7 @@ from pydantic_core import from_json
 
 from tackroom.core.errors import SandboxError, did_you_mean
 from tackroom.core.tool import CallContext, Effect, InvalidArguments, OutcomeUnknown, Tool, ToolResult
-from tackroom.journal.events import CallDecided, CallEnded, CallStarted, Outcome, Recovery, Saved
+from tackroom.journal.events import CallDecided, CallEnded, CallStarted, Outcome, PutBack, Recovery, Saved
 from tackroom.journal.state import Call
 from tackroom.steps.authorise import authorise, call_context
 from tackroom.steps.endings import Ends, concluded, end, leave_unknown
@@ -21,6 +21,7 @@ from tackroom.steps.run import Run
 PARALLEL_CALLS = 16
 # What a result may hold at most. The built-in tools stay far below it.
 RESULT_CHARACTERS = 1_000_000
+_TROUBLES_TOLD, _PUT_BACK_RECORDED = 10, 100
 
 _RECOVERY: dict[Effect, Recovery] = {
     "none": "rerun",
@@ -78,13 +79,17 @@ def _validate(run: Run, call: Call) -> tuple[Tool, Mapping[str, Any]]:
         return tool, tool.validate(arguments)
     except InvalidArguments as error:
         raise Ends("invalid", "invalid_arguments", problem=str(error)) from None
+    except Exception as error:
+        # A program's own validator may raise anything.
+        raise Ends("invalid", "invalid_arguments", problem=f"{type(error).__name__}: {error}") from None
 
 
 async def _act(
     run: Run, call: Call, allowed: CallDecided, tool: Tool, arguments: Mapping[str, Any], context: CallContext
 ) -> None:
-    # With no sandbox, nothing keeps a command's effects within the files that a snapshot can put back.
-    recovery = "unknown" if tool.effect == "workspace" and not run.sandboxed else _RECOVERY[tool.effect]
+    # A snapshot puts back the workspace, and neither a writable mount nor, with no sandbox, the rest of the machine.
+    contained = run.sandboxed and not any(mount.writable for mount in run.state.config.grants.mounts)
+    recovery = "unknown" if tool.effect == "workspace" and not contained else _RECOVERY[tool.effect]
     # On disk before the tool starts: after a power cut, "never ran" must differ from "may have run".
     await run.journal.append(allowed, CallStarted(call.id, recovery), sync=recovery != "rerun")
     try:
@@ -96,12 +101,14 @@ async def _act(
         assert run.workspace and run.state.snapshot
         if tool.effect == "workspace":
             await run.workspace.restore(run.state.snapshot)
-        if recovery == "unknown":
+        if call.started and call.started.recovery == "unknown":
             await leave_unknown(run, call, str(error))
             return
         raise Ends("failed", "sandbox_died", problem=str(error)) from None
     except Exception as error:
-        result = ToolResult(run.harness.word("tool_raised", problem=f"{type(error).__name__}: {error}"), failed=True)
+        result = ToolResult(
+            run.harness.word("tool_raised", problem=f"{type(error).__name__}: {error}".removesuffix(": ")), failed=True
+        )
     await _uninterrupted(_record(run, call, tool, result))
 
 
@@ -111,13 +118,24 @@ async def _record(run: Run, call: Call, tool: Tool, result: ToolResult) -> None:
         text = run.harness.word("too_long", result=text[:RESULT_CHARACTERS], extra=str(extra))
     if call.edited:
         text = run.harness.word("edited", arguments=call.arguments, result=text)
+    files = await save_files(run, call.id) if tool.effect == "workspace" else []
+    for event in files:
+        if isinstance(event, PutBack):
+            text = run.harness.word("put_back", result=text, paths=", ".join(event.paths[:_TROUBLES_TOLD]))
+    # A program may swallow the proxy's answer, so the model is told beside its output.
+    for trouble in [trouble for trouble in run.state.network.untold if trouble not in text][:_TROUBLES_TOLD]:
+        text = run.harness.word("net_trouble", result=text, trouble=trouble)
     outcome: Outcome = "failed" if result.failed else "succeeded"
-    ended = CallEnded(call.id, outcome, text, result.background)
     # The snapshot and the end are one append, so that no crash can keep a call's changes and lose its result.
-    if tool.effect == "workspace" and run.workspace and (saved := await run.workspace.snapshot(call.id)):
-        await run.journal.append(Saved(*saved, call.id), ended)
-    else:
-        await run.journal.append(ended)
+    await run.journal.append(*files, CallEnded(call.id, outcome, text, result.background))
+
+
+async def save_files(run: Run, call: str | None) -> list[Saved | PutBack]:
+    """Take a snapshot, and give the events that it calls for."""
+    assert run.workspace
+    saved = await run.workspace.snapshot(call or "answer")
+    put_back = run.workspace.take_put_back()[:_PUT_BACK_RECORDED]
+    return [*([Saved(*saved, call)] if saved else []), *([PutBack(put_back, call)] if put_back else [])]
 
 
 async def _uninterrupted(work: Coroutine[Any, Any, None]) -> None:

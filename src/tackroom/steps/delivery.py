@@ -7,8 +7,9 @@ import textwrap
 from tackroom.contract.files import check_command, check_protected
 from tackroom.core.checks import CheckResult, verdict_of
 from tackroom.core.workspace import Snapshot, Workspace
-from tackroom.journal.events import Checked, Published, Saved
+from tackroom.journal.events import Checked, Published
 from tackroom.journal.state import State
+from tackroom.steps.calls import save_files
 from tackroom.steps.run import Run
 
 _SUBJECT_WIDTH, _BODY_CHARACTERS = 72, 4000
@@ -19,8 +20,8 @@ async def evaluate(run: Run) -> None:
     results, output = await run.answer_contract.judge(state.answer or "")
     if run.workspace:
         # A background job may have written since the last call.
-        if saved := await run.workspace.snapshot("answer"):
-            await run.journal.append(Saved(*saved))
+        if files := await save_files(run, None):
+            await run.journal.append(*files)
         assert state.snapshot
         results += await _judge_files(state, run.workspace, state.snapshot)
     tree = state.snapshot.tree if state.snapshot else None

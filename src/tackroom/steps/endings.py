@@ -25,14 +25,25 @@ async def end(run: Run, call: Call, ending: Ends) -> None:
         # An earlier try may have had its effect, so "nothing ran" would be a lie.
         await leave_unknown(run, call, _CUT_OFF)
     else:
-        await run.journal.append(CallEnded(call.id, ending.outcome, run.harness.word(ending.topic, **ending.facts)))
+        await _record(run, call, ending)
 
 
 async def leave_unknown(run: Run, call: Call, why: str) -> None:
     if run.state.config.policy.on_unknown == "continue":
-        await run.journal.append(CallEnded(call.id, "unknown", run.harness.word("outcome_unknown")))
+        await _record(run, call, Ends("unknown", "outcome_unknown"))
     else:
         await run.journal.append(Asked(new_pending_id(), call.id, "unknown", why))
+
+
+async def _record(run: Run, call: Call, ending: Ends) -> None:
+    text = run.harness.word(ending.topic, **ending.facts)
+    if call.binding:
+        text = run.harness.word("net_answer", request=call.arguments, result=text)
+    elif (
+        ending.topic in ("outcome_unknown", "settled_done", "settled_failed") and call.tool in run.state.started.writers
+    ):
+        text = run.harness.word("files_undone", result=text)
+    await run.journal.append(CallEnded(call.id, ending.outcome, text))
 
 
 async def concluded(run: Run, call: Call) -> bool:
@@ -50,6 +61,8 @@ async def concluded(run: Run, call: Call) -> bool:
         match answered.answer:
             case "denied":
                 raise Ends("denied", "denied_by_person", reason=answered.text or "none given")
+            case "approved" if call.binding:
+                raise Ends("succeeded", "net_approved")
             case "done":
                 raise Ends("succeeded", "settled_done", note=answered.text)
             case "failed":

@@ -7,6 +7,7 @@ from typing import Any
 
 from tackroom.contract.answer import AnswerContract
 from tackroom.core.config import NO_SANDBOX
+from tackroom.core.egress import Fetched
 from tackroom.core.harness import Harness
 from tackroom.core.model import ModelBackend
 from tackroom.core.tool import Tool
@@ -26,6 +27,7 @@ class Run:
     answer_contract: AnswerContract = field(default_factory=AnswerContract)
     on_text: Callable[[str], None] = lambda _: None
     attend: Callable[[State], Coroutine[Any, Any, bool]] | None = None
+    fetch: Callable[[str, str], Coroutine[Any, Any, Fetched]] | None = None
 
     @property
     def state(self) -> State:

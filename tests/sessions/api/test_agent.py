@@ -80,6 +80,11 @@ def generator(order: str):
         ({"permissions": {"denny": []}}, "Did you mean 'deny'"),
         ({"sandbox": "bwarp"}, "Did you mean 'bwrap'"),
         ({"model": "antropic:x"}, "Did you mean 'anthropic'"),
+        ({"limits": {"budget": 1}}, "`limits` must be of the type Limits"),
+        ({"tools": [tool(ask=lambda txt: True)(echo)]}, "It is given, by name: text"),
+        ({"permissions": {"default": "deny"}}, "this agent has none"),
+        ({"sandbox": "none", "runtime": {"memory": "1GiB"}}, "nothing can enforce memory"),
+        ({"runtime": {"memroy": 1}}, "memroy"),
         ({"model": None}, "Choose a model"),
     ],
 )

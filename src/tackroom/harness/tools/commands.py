@@ -9,6 +9,11 @@ from tackroom.core.tool import CallContext, Intent, ToolResult
 from tackroom.harness.tools.base import RESULT_BYTES, BuiltIn, sandbox_of
 
 JOB_WAIT_SECONDS = 60
+_LIMITS = {
+    "memory": "ran out of memory, at the sandbox's limit",
+    "processes": "reached the sandbox's limit on processes",
+    "disk": "reached the sandbox's limit on disk space, so delete what it wrote",
+}
 
 
 async def shell(
@@ -50,6 +55,7 @@ def _report(result: CommandResult, without_exit_code: str) -> str:
         )
         text += f"\n[{output.omitted} bytes left out.{rest}]\n{output.tail}"
     ending = without_exit_code if result.exit_code is None else f"exit code {result.exit_code}"
+    ending = _LIMITS[result.limit] + f"; {ending}" if result.limit else ending
     return f"{text}[{ending}]" if not text or text.endswith("\n") else f"{text}\n[{ending}]"
 
 

@@ -2,17 +2,27 @@
 
 import os
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, Generic, Literal, TypeVar, overload
+from typing import Any, Generic, Literal, TypeVar, get_args, overload
 
 from tackroom.core.config import DEFAULT_TOOLS, AgentConfig, ContractConfig, Limits
-from tackroom.core.errors import UsageError
+from tackroom.core.errors import UsageError, require_types
 from tackroom.journal.events import Standing
 from tackroom.sessions import commands, queries
 from tackroom.sessions.api.binding import Binding
 from tackroom.sessions.api.conversation import Conversation
 from tackroom.sessions.api.permissions import Permissions, as_sequence, policy_config
-from tackroom.sessions.api.recipes import AnyCheck, AnyModel, AnyTool, project_at, with_models, with_program
+from tackroom.sessions.api.recipes import (
+    AnyCheck,
+    AnyModel,
+    AnyTool,
+    Settings,
+    project_at,
+    with_models,
+    with_program,
+    with_runtime,
+)
 from tackroom.sessions.api.stream import StreamEvent, streamed
 from tackroom.sessions.api.threads import blocking, blocking_iterator
 from tackroom.sessions.assembly import Recipe, Watch
@@ -41,7 +51,9 @@ class Agent(Generic[OutputT]):
         revisions: How often a rejected result goes back to the model.
         fallback: Models to use, in order, when the one before fails.
         repo: A folder to work on, in a private clone. It brings a sandbox and the built-in tools.
-        sandbox: "bwrap" or "none". Without `repo`, the agent starts in an empty folder.
+        sandbox: "bwrap", "docker" or "none". Without `repo`, the agent starts in an empty folder.
+        runtime: The keys of a manifest's `runtime`: image, setup, mounts, env, memory and the other limits.
+        secrets: By name, each with the keys that it has in a manifest.
         store: A folder, or "memory". By default, the store of the `tackroom` command.
     """
 
@@ -63,6 +75,8 @@ class Agent(Generic[OutputT]):
         fallback: Sequence[AnyModel] = (),
         repo: Folder | None = None,
         sandbox: str | None = None,
+        runtime: Settings | None = None,
+        secrets: Mapping[str, Settings] | None = None,
         store: Folder | None = None,
     ) -> None: ...
 
@@ -84,6 +98,8 @@ class Agent(Generic[OutputT]):
         fallback: Sequence[AnyModel] = (),
         repo: Folder | None = None,
         sandbox: str | None = None,
+        runtime: Settings | None = None,
+        secrets: Mapping[str, Settings] | None = None,
         store: Folder | None = None,
     ) -> None: ...
 
@@ -104,19 +120,28 @@ class Agent(Generic[OutputT]):
         fallback: Sequence[AnyModel] = (),
         repo: Folder | None = None,
         sandbox: str | None = None,
+        runtime: Settings | None = None,
+        secrets: Mapping[str, Settings] | None = None,
         store: Folder | None = None,
     ) -> None:
-        sandbox = sandbox or (None if repo is None else "bwrap")
+        require_types(
+            name=(name, str),
+            instructions=(instructions, str),
+            limits=(limits or Limits(), Limits),
+            revisions=(revisions, int),
+        )
         config = AgentConfig(
             model="",
             name=name,
             instructions=instructions,
-            tools=DEFAULT_TOOLS if sandbox else (),
             sandbox=sandbox,
             policy=policy_config(permissions),
             limits=limits or Limits(),
             contract=ContractConfig(protect=tuple(as_sequence(protect)), revisions=revisions),
         )
+        config = with_runtime(config, runtime, secrets)
+        if config.sandbox or repo is not None:
+            config = replace(config, sandbox=config.sandbox or "bwrap", tools=DEFAULT_TOOLS)
         recipe = Recipe(config, None if repo is None else project_at(repo), live=True)
         recipe = with_models(
             recipe, [default_model(lambda _: None) if model is None else model, *as_sequence(fallback)]
@@ -167,7 +192,10 @@ class Agent(Generic[OutputT]):
     async def aresume(
         self, session: str, message: str | None = None, *, limits: Limits | None = None, model: AnyModel | None = None
     ) -> Result[OutputT]:
-        """Go on after a crash, an answer or a pause, or with a follow-up. `limits` changes the limits that it sets."""
+        """Go on after a crash, an answer or a pause, or with a follow-up.
+
+        `limits` and `model` replace the session's. Limits with no budget keep the one that it has.
+        """
         return await self._binding.resume(session, message, Watch(), limits, model)
 
     def resume(
@@ -225,6 +253,8 @@ class Agent(Generic[OutputT]):
 
     async def asettle(self, id: str, outcome: Settled, *, note: str = "", by: str | None = None) -> Result[OutputT]:
         """Say what became of a call whose outcome is unknown. "retry" runs it again, with the same `Call.key`."""
+        if outcome not in get_args(Settled):
+            raise UsageError(f"A call cannot be settled as {outcome!r}. Use 'done', 'failed' or 'retry'.")
         return await self._binding.answer(id, Reply(outcome, note, by=by))
 
     def settle(self, id: str, outcome: Settled, *, note: str = "", by: str | None = None) -> Result[OutputT]:

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from tackroom.core.config import Limits
-from tackroom.core.errors import UsageError
+from tackroom.core.errors import UsageError, require_types
 from tackroom.journal.store import Store
 from tackroom.sessions import commands, driving
 from tackroom.sessions.api.recipes import AnyModel, model_name
@@ -48,8 +48,7 @@ class Binding(Generic[OutputT]):
             return self._stores[pid]
 
     async def find(self, name: str) -> str:
-        if not isinstance(name, str):
-            raise UsageError(f"A session is named by its id, not by a {type(name).__name__}. Pass `result.session`.")
+        require_types(session=(name, str))
         return await find_session(self.store, name, self.recipe.owner[0])
 
     async def run(self, task: str, key: str | None, watch: Watch) -> Result[OutputT]:
@@ -60,10 +59,7 @@ class Binding(Generic[OutputT]):
     ) -> Result[OutputT]:
         recipe, changes = self.recipe, driving.Changes()
         if limits:
-            # A limit that is left at its default is not a wish to change it, least of all to lift a budget.
-            steps = None if limits.steps == Limits().steps else limits.steps
-            time = None if limits.time == Limits().time else limits.time
-            changes = replace(changes, budget=limits.budget, steps=steps, time=time)
+            changes = replace(changes, budget=limits.budget, steps=limits.steps, time=limits.time)
         if model is not None:
             changes = replace(changes, model=(chosen := model_name(model, recipe.config)))
             recipe = recipe if isinstance(model, str) else replace(recipe, models={**recipe.models, chosen: model})
@@ -71,8 +67,6 @@ class Binding(Generic[OutputT]):
         return self.typed(await driving.resume(self.store, session, watch, message, recipe=recipe, changes=changes))
 
     async def answer(self, id: str, reply: commands.Reply) -> Result[OutputT]:
-        if not isinstance(id, str):
-            raise UsageError(f"A pending item is named by its id, not by a {type(id).__name__}. Pass `item.id`.")
         return self.typed(await commands.answer(self.store, id, reply, owner=self.recipe.owner))
 
     def typed(self, result: Result[Any]) -> Result[OutputT]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import update_wrapper
@@ -16,6 +17,7 @@ from tackroom.harness.signature import Signature
 from tackroom.sessions.api.threads import invoke
 
 ASK_SECONDS = 30
+_NO_ANSWER = re.compile("Timeout|Disconnected|IncompleteRead|RemoteProtocolError|^ReadError|^WriteError")
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -86,6 +88,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         ask: Whether a person must approve a call: True, or a function of the call's arguments.
         timeout: Seconds, or a duration such as "2m". Past it, the outcome is unknown unless the tool is read-only.
     """
+    if function is not None and not callable(function):
+        raise UsageError(f"tool() takes its options by name. Write @tool(name={function!r}).")
     chosen = Options(**options)
     return Declared(function, chosen) if function else lambda function: Declared(function, chosen)
 
@@ -101,6 +105,14 @@ class FunctionTool(Tool):
         self._timeout = None if options.timeout is None else parse_duration(options.timeout)
         if inspect.isgeneratorfunction(self._function) or inspect.isasyncgenfunction(self._function):
             raise UsageError(f"Tool '{self.spec.name}' is a generator, so calling it would do nothing. Return a value.")
+        if callable(options.ask):
+            arguments = self.spec.parameters["properties"]
+            try:
+                inspect.signature(options.ask).bind(**_taken_by(options.ask, arguments))
+            except TypeError as error:
+                raise UsageError(
+                    f"The `ask` of tool '{self.spec.name}' is {error}. It is given, by name: {', '.join(arguments)}."
+                ) from None
 
     @property
     def spec(self) -> ToolSpec:
@@ -117,10 +129,7 @@ class FunctionTool(Tool):
         ask = self._options.ask
         if not callable(ask):
             return Intent(asks=bool(ask))
-        parameters = inspect.signature(ask).parameters
-        takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-        named = {name: value for name, value in arguments.items() if takes_all or name in parameters}
-        return Intent(asks=bool(await asyncio.wait_for(invoke(ask, **named), ASK_SECONDS)))
+        return Intent(asks=bool(await asyncio.wait_for(invoke(ask, **_taken_by(ask, arguments)), ASK_SECONDS)))
 
     async def run(self, arguments: Mapping[str, Any], context: CallContext) -> ToolResult:
         supplied = dict.fromkeys(self._signature.supplied, Call(self._deps, context.key, context.session))
@@ -128,13 +137,29 @@ class FunctionTool(Tool):
             async with asyncio.timeout(self._timeout):
                 value = await invoke(self._function, **arguments, **supplied)
         except Exception as error:
-            # HTTP and database clients each have a timeout error of their own, with no common base but its name.
-            if not any("Timeout" in kind.__name__ for kind in type(error).__mro__):
+            if self.effect == "none" or not _lost_touch(error, set()):
                 raise
-            if self.effect == "none":
-                raise TimeoutError(str(error) or "it ran out of time") from error
-            raise OutcomeUnknown(f"It timed out, and may still take effect. {error}".strip()) from error
+            why = f"{type(error).__name__}: {error}".removesuffix(": ")
+            raise OutcomeUnknown(f"It timed out or lost its connection ({why}), and may have taken effect.") from error
         return ToolResult(value if isinstance(value, str) else _as_json(value))
+
+
+def _taken_by(function: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    parameters = inspect.signature(function).parameters
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return {name: value for name, value in arguments.items() if takes_all or name in parameters}
+
+
+def _lost_touch(error: BaseException | None, seen: set[int]) -> bool:
+    """Whether this error, or one behind it, means that a request may have arrived though no answer did."""
+    if error is None or id(error) in seen or isinstance(error, ConnectionRefusedError):
+        return False
+    seen.add(id(error))
+    # HTTP and database clients each have errors of their own for this, with nothing in common but their names.
+    if isinstance(error, ConnectionError) or any(_NO_ANSWER.search(kind.__name__) for kind in type(error).__mro__):
+        return True
+    behind = (error.__cause__, error.__context__, *getattr(error, "exceptions", ()))
+    return any(_lost_touch(each, seen) for each in behind)
 
 
 def _as_json(value: object) -> str:

@@ -22,6 +22,7 @@ class Permissions:
     default: Verdict | None = None
     on_unknown: Literal["wait", "continue"] = "wait"
     approval_expiry: float | str = PolicyConfig().approval_expiry
+    network: Literal["deny", "ask"] = "deny"
 
 
 def policy_config(given: Permissions | Mapping[str, Any] | None) -> PolicyConfig:
@@ -36,13 +37,17 @@ def policy_config(given: Permissions | Mapping[str, Any] | None) -> PolicyConfig
         raise UsageError(f"permissions.default cannot be '{given.default}'. Use allow, ask or deny.")
     if given.on_unknown not in ("wait", "continue"):
         raise UsageError(f"permissions.on_unknown cannot be '{given.on_unknown}'. Use wait or continue.")
+    if given.network not in ("deny", "ask"):
+        raise UsageError(f"permissions.network cannot be '{given.network}'. Use deny or ask; net(*) allows any host.")
     rules = tuple(
         Rule(verdict, text.strip(), f"permissions.{verdict}")
         for verdict in _VERDICTS
         for text in as_sequence(getattr(given, verdict))
     )
     expiry = parse_duration(given.approval_expiry)
-    return PolicyConfig(rules, given.default, "permissions.default", given.on_unknown, expiry)
+    return PolicyConfig(
+        rules, given.default, "permissions.default", given.on_unknown, expiry, given.network, "permissions.network"
+    )
 
 
 def as_sequence(given: Any) -> Sequence[Any]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import PydanticUserError, TypeAdapter
 
 from tackroom.contract.answer import AnswerContract
-from tackroom.core.config import BUILT_IN_TOOLS, AgentConfig
+from tackroom.core.config import BUILT_IN_TOOLS, DEFAULT_TOOLS, AgentConfig
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.model import Model, ModelBackend
 from tackroom.core.tool import Tool
@@ -21,12 +21,13 @@ from tackroom.sessions.api.functions import FunctionTool
 from tackroom.sessions.api.permissions import as_sequence
 from tackroom.sessions.api.threads import invoke
 from tackroom.sessions.assembly import Recipe
-from tackroom.sessions.lint import lint_contract, lint_rules
+from tackroom.sessions.lint import lint_contract, lint_rules, lint_runtime
 from tackroom.sessions.model_names import anchored
 
 if TYPE_CHECKING:
     from tackroom.runtime.project import Project
 
+Settings = Mapping[str, Any]
 AnyModel = str | Model | ModelBackend
 AnyTool = Callable[..., Any] | Tool | str
 AnyCheck = str | Callable[[Any], Any]
@@ -36,6 +37,17 @@ def project_at(folder: str | os.PathLike[str]) -> "Project":
     from tackroom.runtime.project import find_project
 
     return find_project(Path(folder).expanduser())
+
+
+def with_runtime(config: AgentConfig, runtime: Settings | None, secrets: Mapping[str, Settings] | None) -> AgentConfig:
+    """Both have the keys of a manifest. Every secret that is given is granted."""
+    if not runtime and not secrets:
+        return config
+    from tackroom.manifest.runtime import runtime_from_program
+
+    keys, sources = runtime_from_program(runtime or {}, secrets or {})
+    sandbox = config.sandbox or (keys.kind if runtime else None)
+    return replace(config, sandbox=sandbox, grants=keys.grants(Path.cwd()), secrets=sources)
 
 
 def with_models(recipe: Recipe, given: Sequence[AnyModel]) -> Recipe:
@@ -69,12 +81,13 @@ def with_program(
     _check_tools(built_in, own, config)
     if config.sandbox is None and (commands or config.contract.protect):
         raise UsageError("Check commands and protected paths judge files. Give the agent a repo=, or a sandbox=.")
-    if config.sandbox is not None:
-        from tackroom.runtime.backends import backend_named
-
-        backend_named(config.sandbox)
-    lint_contract(commands, config.contract.protect)
-    lint_rules(config.policy.rules, own)
+    lint_contract(commands, config.contract.protect, recipe.owner[0])
+    lint_rules(config.policy.rules, own, recipe.owner[0])
+    if config.policy.default not in (None, "allow") and config.sandbox is None:
+        raise UsageError(
+            "permissions.default is for the sandbox's tools, and this agent has none. To restrict its functions, name "
+            "them under `deny` or `ask`; '*' stands for them all."
+        )
 
     adapter, schema = _output_type(output)
     functions = _named([check for check in checks if not isinstance(check, str)])
@@ -85,6 +98,7 @@ def with_program(
         contract=replace(config.contract, checks=commands, output=schema, functions=tuple(functions)),
         needs_program=config.needs_program or bool(own or functions or adapter),
     )
+    lint_runtime(config)
     return replace(recipe, config=config, tools=own, answer_contract=AnswerContract(adapter, functions))
 
 
@@ -98,9 +112,13 @@ def _check_tools(built_in: Sequence[str], own: Sequence[Tool], config: AgentConf
     for name in built_in:
         if name not in BUILT_IN_TOOLS:
             raise UsageError(f"There is no built-in tool called '{name}'. {did_you_mean(name, BUILT_IN_TOOLS)}")
-        if name != "ask_user" and config.sandbox is None:
+        if name in DEFAULT_TOOLS and config.sandbox is None:
             raise UsageError(f"The tool '{name}' works in a sandbox. Give the agent a repo=, or a sandbox=.")
     for name, count in Counter([*built_in, *(tool.spec.name for tool in own)]).items():
+        if name == "net":
+            raise UsageError(
+                "In rules, `net` stands for the network, so no tool can be called that. Use tool(name=...)."
+            )
         if count > 1:
             raise UsageError(f"Two tools are called '{name}'. Rename one, or use tool(name=...).")
 

@@ -3,22 +3,23 @@
 import asyncio
 import errno
 import os
-import tempfile
+from collections.abc import Mapping
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
+from tackroom.core.config import AgentConfig
 from tackroom.core.errors import UsageError
-from tackroom.core.ids import new_session_id
 from tackroom.core.sandbox import SandboxRefusal
 from tackroom.core.units import parse_duration
 from tackroom.runtime.changes import ChangeRequest
-from tackroom.runtime.project import find_project
-from tackroom.runtime.workspace import GitWorkspace, discard_workspace
+from tackroom.sessions.alone import Alone, sandbox_alone
+from tackroom.sessions.api.permissions import Permissions, policy_config
+from tackroom.sessions.api.recipes import Settings, project_at, with_runtime
 from tackroom.sessions.api.threads import Portal
-from tackroom.sessions.workspaces import new_workspace
+from tackroom.sessions.home import tackroom_home
+from tackroom.sessions.lint import lint_rules, lint_runtime
 
 OUTPUT_BYTES = 1_000_000
 FILE_BYTES = 16 * 2**20
@@ -32,45 +33,62 @@ class Completed:
     output: str
     timed_out: bool
     omitted: int
+    limit: Literal["memory", "processes", "disk"] | None = None
 
 
 class Sandbox:
     """A private clone of `repo`, or an empty folder, in a sandbox with no network, home folder or credentials.
 
+    `permissions`, `runtime` and `secrets` grant more, as they do for an `Agent`. With nobody to ask, an `ask` refuses.
     Use it with `with` and the blocking methods, or with `async with` and their async twins.
     """
 
     def __init__(
-        self, repo: str | os.PathLike[str] | None = None, *, sandbox: str = "bwrap", dirty: bool = False
+        self,
+        repo: str | os.PathLike[str] | None = None,
+        *,
+        sandbox: str | None = None,
+        permissions: Permissions | Settings | None = None,
+        runtime: Settings | None = None,
+        secrets: Mapping[str, Settings] | None = None,
+        dirty: bool = False,
     ) -> None:
-        self._project = None if repo is None else find_project(Path(repo).expanduser())
-        self._kind, self._dirty, self._name = sandbox, dirty, new_session_id()
+        config = with_runtime(AgentConfig("", sandbox=sandbox, policy=policy_config(permissions)), runtime, secrets)
+        self._config = replace(config, sandbox=config.sandbox or "bwrap")
+        lint_runtime(self._config)
+        self._project, self._dirty = None if repo is None else project_at(repo), dirty
+        lint_rules(config.policy.rules, (), str(self._project.root) if self._project else "")
+        for rule in config.policy.rules:
+            if rule.tool != "net" and (rule.decision != "deny" or rule.tool not in ("read", "edit")):
+                raise rule.error(
+                    "with no agent there are no tools. A sandbox takes net rules, and read and edit denials"
+                )
         self._exits = AsyncExitStack()
-        self._opened: tuple[Path, GitWorkspace] | None = None
+        self._running: Alone | None = None
 
     @cached_property
     def _portal(self) -> Portal:
         return Portal()
 
     @property
-    def _workspace(self) -> GitWorkspace:
-        if self._opened is None:
+    def _alone(self) -> Alone:
+        if self._running is None:
             raise UsageError("This sandbox is not running. Use it inside `with Sandbox(...) as sandbox:`.")
-        return self._opened[1]
+        return self._running
+
+    @property
+    def refused(self) -> list[str]:
+        """Each network request that was refused so far, with the rule that would allow it."""
+        return [self._alone.redact(str(refusal)) for refusal in self._alone.gate.refusals]
 
     async def __aenter__(self) -> Self:
-        async with AsyncExitStack() as exits:
-            home = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="tackroom-")))
-            workspace, _ = await new_workspace(home, self._name, self._project, self._kind, dirty=self._dirty)
-            exits.push_async_callback(discard_workspace, home, self._name)
-            exits.push_async_callback(workspace.close)
-            await workspace.start()
-            self._latest = workspace.base.snapshot
-            self._opened, self._exits = (home, workspace), exits.pop_all()
+        opening = sandbox_alone(tackroom_home(), self._config, self._project, lambda _: None, dirty=self._dirty)
+        self._running = await self._exits.enter_async_context(opening)
+        self._latest = self._running.workspace.base.snapshot
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        self._opened = None
+        self._running = None
         await self._exits.aclose()
 
     def __enter__(self) -> Self:
@@ -81,18 +99,24 @@ class Sandbox:
 
     async def arun(self, command: str, *, timeout: float | str = 120) -> Completed:
         """Run a bash command in the project's root."""
-        result = await self._workspace.sandbox.run(command, timeout=parse_duration(timeout), keep=OUTPUT_BYTES)
+        result = await self._alone.workspace.sandbox.run(command, timeout=parse_duration(timeout), keep=OUTPUT_BYTES)
         if result.exit_code is None and not result.timed_out:
             raise asyncio.CancelledError
         output = result.output
-        return Completed(result.exit_code, output.head + output.tail, result.timed_out, output.omitted)
+        return Completed(
+            result.exit_code,
+            self._alone.redact(output.head + output.tail),
+            result.timed_out,
+            output.omitted,
+            result.limit,
+        )
 
     def run(self, command: str, *, timeout: float | str = 120) -> Completed:
         return self._portal.wait(self.arun(command, timeout=timeout))
 
     async def aread(self, path: str) -> bytes:
         try:
-            return await self._workspace.sandbox.read(path, limit=FILE_BYTES)
+            return await self._alone.workspace.sandbox.read(path, limit=FILE_BYTES)
         except SandboxRefusal as refusal:
             raise _os_error(refusal) from None
 
@@ -101,7 +125,7 @@ class Sandbox:
 
     async def awrite(self, path: str, content: str | bytes) -> None:
         try:
-            await self._workspace.sandbox.write(path, content.encode() if isinstance(content, str) else content)
+            await self._alone.workspace.sandbox.write(path, content.encode() if isinstance(content, str) else content)
         except SandboxRefusal as refusal:
             raise _os_error(refusal) from None
 
@@ -110,11 +134,12 @@ class Sandbox:
 
     async def adiff(self) -> bytes:
         """All that has changed so far, as a patch for `git apply`."""
-        workspace = self._workspace
+        workspace = self._alone.workspace
         if saved := await workspace.snapshot("diff"):
             self._latest = saved[0]
-        assert self._opened
-        return await ChangeRequest(self._opened[0], self._name, workspace.base, self._latest, None).diff(binary=True)
+        return await ChangeRequest(self._alone.home, self._alone.name, workspace.base, self._latest, None).diff(
+            binary=True
+        )
 
     def diff(self) -> bytes:
         return self._portal.wait(self.adiff())

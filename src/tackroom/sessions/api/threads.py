@@ -16,10 +16,22 @@ _per_thread = threading.local()
 
 
 async def invoke(function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
-    """Call a user's function, plain or async.
+    """Call a user's function, plain or async. What it raises ends that call, and not the loop or the process."""
+    try:
+        return await _invoke(function, arguments, named)
+    except SystemExit as error:
+        raise RuntimeError(f"it called sys.exit({error.code!r})") from None
+    except asyncio.CancelledError as error:
+        if (task := asyncio.current_task()) is None or task.cancelling():
+            raise
+        raise TimeoutError("something that it waited for was cancelled") from error
 
-    A plain one gets a thread of its own. A pool would let a few slow tools stall every other session, and would keep
-    the process from exiting behind a tool that was given up on.
+
+async def _invoke(function: Callable[..., Any], arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    """A plain function gets a thread of its own.
+
+    A pool would let a few slow tools stall every other session, and would keep the process from exiting behind a tool
+    that was given up on.
     """
     if inspect.iscoroutinefunction(function):
         return await function(*arguments, **named)

@@ -1,0 +1,172 @@
+"""The keys that say what a sandbox holds and may use: an agent's `runtime`, and `secrets`."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, TypeAdapter, ValidationError, model_validator
+
+from tackroom.core.egress import SecretSource
+from tackroom.core.errors import UsageError
+from tackroom.core.grants import Grants, Mount, Resources, SetupStep
+from tackroom.core.hosts import HostPattern
+from tackroom.core.validation import describe_errors
+from tackroom.manifest.values import Count, Duration, Globs, Line, Lines, Section, as_list
+
+_SMALLEST_SIZE = 2**20
+
+
+def _host(text: str) -> str:
+    HostPattern.parse(text)
+    return text.strip()
+
+
+def _secret_host(text: str) -> str:
+    if HostPattern.parse(text).host == "*":
+        raise ValueError("a secret that may go to any host is none. Name its hosts")
+    return text.strip()
+
+
+def _size(value: Any) -> int:
+    """Docker's `2g` and Kubernetes' `2Gi` both mean 2 GiB."""
+    text = re.sub(r"(?i)(?<=[\d ])([kmgt])i?$", r"\1iB", str(value).strip())
+    try:
+        size = int(TypeAdapter(ByteSize).validate_python(text)) if re.fullmatch(r"[\d.]+ ?[A-Za-z]*", text) else 0
+    except ValidationError:
+        size = 0
+    if size < _SMALLEST_SIZE:
+        raise ValueError(f"'{value}' is not a size of 1MiB or more. Write it with a unit, like 512MiB or 2GiB")
+    return size
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("it must be an environment variable's name, of letters, digits and _")
+    return name
+
+
+def _text(value: Any) -> Any:
+    """YAML reads `CI: true` and `PORT: 80` as other things than text."""
+    return str(value).lower() if isinstance(value, bool) else str(value) if isinstance(value, int) else value
+
+
+def _step(value: Any) -> Any:
+    return {"run": value} if isinstance(value, str) else value
+
+
+def _mount(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    source, *rest = value.split(":")
+    mode = rest.pop() if rest[-1:] in (["ro"], ["rw"]) else "ro"
+    if len(rest) > 1:
+        raise ValueError("write a mount as SOURCE, SOURCE:TARGET or SOURCE:TARGET:rw")
+    return {"source": source, "target": rest[0] if rest else None, "writable": mode == "rw"}
+
+
+def _one_or_more(value: Any) -> Any:
+    return [value] if isinstance(value, str | dict) else value
+
+
+Variable = Annotated[str, AfterValidator(_variable)]
+Size = Annotated[int, BeforeValidator(_size, json_schema_input_type=str | int)]
+_ONE_OR_A_LIST = BeforeValidator(as_list, json_schema_input_type=list[str] | str)
+
+
+class SecretKeys(Section):
+    env: Variable | None = Field(default=None, description="The variable that holds it.")
+    file: Line | None = Field(default=None, description="The file that holds it.")
+    command: Line | None = Field(default=None, description="A command that prints it. It runs on the host.")
+    ttl: Duration = Field(
+        default=SecretSource("", ()).ttl, description="How long a value is used before it is read anew."
+    )
+    hosts: Annotated[list[Annotated[str, AfterValidator(_secret_host)]], Field(min_length=1), _ONE_OR_A_LIST]
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if [self.env, self.file, self.command].count(None) != 2:
+            raise ValueError("give exactly one of `env`, `file` and `command`")
+        return self
+
+    def source(self, name: str, folder: Path) -> SecretSource:
+        file = self.file and _absolute(folder, self.file)
+        return SecretSource(name, tuple(self.hosts), self.env, file, self.command, self.ttl, str(folder))
+
+
+class StepKeys(Section):
+    run: Line
+    net: Annotated[list[Annotated[str, AfterValidator(_host)]], _ONE_OR_A_LIST] = Field(
+        default=[], description="Hosts that are open for this step alone."
+    )
+    inputs: Globs = Field(default=[], description="The step runs again when these files change.")
+    timeout: Duration = SetupStep("").timeout
+
+
+class MountKeys(Section):
+    source: Line
+    target: Line | None = Field(default=None, description="By default, the same path as on the host.")
+    writable: bool = False
+
+    @model_validator(mode="after")
+    def _absolute_target(self) -> Self:
+        if self.target and not self.target.startswith("/"):
+            raise ValueError(f"the target '{self.target}' must be an absolute path, such as /data")
+        return self
+
+
+Step = Annotated[StepKeys, BeforeValidator(_step, json_schema_input_type=StepKeys | str)]
+AnyMount = Annotated[MountKeys, BeforeValidator(_mount, json_schema_input_type=MountKeys | str)]
+
+
+class RuntimeKeys(Section):
+    sandbox: Line | None = Field(
+        default=None, description="bwrap, docker or none. By default bwrap, or docker with an image."
+    )
+    image: Line | None = Field(default=None, description="For docker. It needs python3 and bash.")
+    oci_runtime: Line | None = Field(default=None, description="For docker, such as runsc for gVisor.")
+    setup: Annotated[list[Step], BeforeValidator(_one_or_more, json_schema_input_type=list[Step] | Step)] = []
+    secrets: Lines = Field(default=[], description="Names of the top-level secrets that this agent may use.")
+    mounts: Annotated[
+        list[AnyMount], BeforeValidator(_one_or_more, json_schema_input_type=list[AnyMount] | AnyMount)
+    ] = []
+    env: dict[Variable, Annotated[str, BeforeValidator(_text, json_schema_input_type=str | int | bool)]] = {}
+    memory: Size | None = Field(default=None, description="Such as 2GiB.")
+    disk: Size | None = None
+    cpus: Annotated[float, Field(ge=0.01)] | None = None
+    processes: Count | None = None
+
+    @property
+    def kind(self) -> str:
+        return self.sandbox or ("docker" if self.image else "bwrap")
+
+    def grants(self, folder: Path) -> Grants:
+        """Relative paths start at `folder`. Links are followed now, so that what is trusted is what gets mounted."""
+        sources = [(_absolute(folder, mount.source), mount) for mount in self.mounts]
+        return Grants(
+            mounts=tuple(Mount(source, os.path.normpath(m.target or source), m.writable) for source, m in sources),
+            env=dict(self.env),
+            resources=Resources(self.memory, self.processes, self.cpus, self.disk),
+            setup=tuple(SetupStep(step.run, tuple(step.net), tuple(step.inputs), step.timeout) for step in self.setup),
+            image=self.image,
+            oci_runtime=self.oci_runtime,
+        )
+
+
+def _absolute(folder: Path, path: str) -> str:
+    return os.path.realpath(folder / os.path.expanduser(path))
+
+
+def runtime_from_program(
+    runtime: Mapping[str, Any], secrets: Mapping[str, Mapping[str, Any]]
+) -> tuple[RuntimeKeys, tuple[SecretSource, ...]]:
+    what = "runtime"
+    try:
+        keys, what = RuntimeKeys.model_validate(dict(runtime)), "secrets"
+        named = TypeAdapter(dict[Variable, SecretKeys]).validate_python(secrets)
+    except ValidationError as error:
+        raise UsageError(
+            f"{what}= takes the keys that it has in tackroom.yaml. {describe_errors(error.errors())}"
+        ) from None
+    return keys, tuple(secret.source(name, Path.cwd()) for name, secret in named.items())

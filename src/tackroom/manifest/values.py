@@ -1,0 +1,61 @@
+"""The kinds of value that a manifest holds, as people type them."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from tackroom.core.errors import UsageError
+from tackroom.core.globs import glob_problem
+from tackroom.core.units import parse_duration
+
+
+def as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _seconds(value: Any) -> float:
+    try:
+        return parse_duration(str(value))
+    except UsageError as error:
+        raise ValueError(str(error)) from None
+
+
+def _dollars(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("give an amount in USD, such as 2.50")
+    return value.strip().removeprefix("$") if isinstance(value, str) else value
+
+
+def whole(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("give a whole number")
+    return value
+
+
+def _glob(pattern: str) -> str:
+    if problem := glob_problem(pattern):
+        raise ValueError(problem)
+    return pattern
+
+
+Line = Annotated[str, Field(pattern=r"\S")]
+Lines = Annotated[list[Line], BeforeValidator(as_list, json_schema_input_type=list[str] | str)]
+Duration = Annotated[float, BeforeValidator(_seconds, json_schema_input_type=str | float)]
+Dollars = Annotated[float, Field(ge=0), BeforeValidator(_dollars, json_schema_input_type=float | str)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(whole)]
+Globs = Annotated[
+    list[Annotated[str, AfterValidator(_glob)]], BeforeValidator(as_list, json_schema_input_type=list[str] | str)
+]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.-]*$")]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_is_absent(cls, value: Any) -> Any:
+        """A key with nothing after it, such as one whose lines are all commented out, has its default."""
+        if isinstance(value, dict):
+            return {key: item for key, item in value.items() if item is not None or key not in cls.model_fields}
+        return {} if value is None else value

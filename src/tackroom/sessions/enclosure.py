@@ -1,0 +1,138 @@
+"""The runtime put together from an agent's settings: workspace, sandbox, proxy, secrets and setup.
+
+A session, `exec` and the Python `Sandbox` all use this, and differ only in the gate that their proxy asks.
+"""
+
+import re
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from tackroom.core.config import NO_SANDBOX, AgentConfig
+from tackroom.core.door import Door
+from tackroom.core.egress import EgressGate, Fetched
+from tackroom.core.errors import SandboxError
+from tackroom.core.grants import SetupStep
+from tackroom.core.sandbox import CommandResult
+from tackroom.core.units import format_duration
+from tackroom.core.workspace import Base, Snapshot
+from tackroom.journal.events import SetupRun
+from tackroom.journal.log import Redact
+from tackroom.policy.grants import grants_for, policy_for_setup
+from tackroom.policy.net import NetPolicy
+from tackroom.runtime.backends import backend_named
+from tackroom.runtime.egress.door import ProxyDoor
+from tackroom.runtime.egress.vault import Vault
+from tackroom.runtime.project import Project
+from tackroom.runtime.workspace import GitWorkspace, create_workspace, discard_workspace, open_workspace
+
+_FAILURE_CHARACTERS = 3000
+
+
+class Enclosure:
+    """For an agent with no sandbox there is no workspace, and only `fetch` uses the proxy."""
+
+    def __init__(self, home: Path, config: AgentConfig, gate: EgressGate, on_note: Callable[[str], None]) -> None:
+        self._home, self._config, self._on_note = home, config, on_note
+        self._vault = Vault(config.secrets)
+        self._door = ProxyDoor(gate, self._vault)
+        self._confined = config.sandbox != NO_SANDBOX
+        self._grants = grants_for(config)
+        if config.sandbox in ("bwrap", NO_SANDBOX):
+            # A manifest may name an image for those who run it in a container.
+            self._grants = replace(self._grants, image=None, oci_runtime=None)
+        self.workspace: GitWorkspace | None = None
+        self.setup: tuple[SetupRun, ...] = ()
+
+    @property
+    def redact(self) -> Redact:
+        return self._vault.scrubber.text if self._config.secrets else None
+
+    async def fetch(self, url: str, call: str) -> Fetched:
+        return await self._door.fetch(url, call)
+
+    async def create(self, session: str, project: Project | None, *, dirty: bool) -> Base | None:
+        """With no project, the workspace starts empty."""
+        await self._vault.load()
+        if self._config.sandbox is None:
+            return None
+        backend, door = backend_named(self._config.sandbox), self._door if self._confined else None
+        with ExitStack() as stack:
+            if project is None:
+                empty = stack.enter_context(tempfile.TemporaryDirectory(prefix="workspace-"))
+                project = Project(Path(empty).resolve(), is_repository=False)
+            self.workspace, notes = await create_workspace(
+                self._home, session, project, backend, dirty=dirty, grants=self._grants, door=door
+            )
+        for note in notes:
+            self._on_note(note)
+        await self._start(self.workspace)
+        await self._warn(self.workspace)
+        return self.workspace.base
+
+    async def reopen(self, session: str, base: Base | None, snapshot: Snapshot | None) -> None:
+        await self._vault.load()
+        if self._config.sandbox and base and snapshot:
+            backend, door = backend_named(self._config.sandbox), self._door if self._confined else None
+            self.workspace = await open_workspace(
+                self._home, session, base, snapshot, backend, grants=self._grants, door=door
+            )
+            await self._start(self.workspace)
+
+    async def close(self) -> None:
+        if self.workspace:
+            await self.workspace.close()
+
+    async def discard(self, session: str) -> None:
+        if self.workspace:
+            await self.workspace.close()
+            await discard_workspace(self._home, session)
+
+    async def _start(self, workspace: GitWorkspace) -> None:
+        gates = {step: NetPolicy(policy_for_setup(self._config.policy, step)) for step in self._grants.setup}
+
+        def door_for(step: SetupStep) -> Door | None:
+            return ProxyDoor(gates[step], self._vault) if self._confined else None
+
+        steps = await workspace.set_up(door_for, lambda step: self._on_note(f"Setting up: {step.run}")) if gates else ()
+        for done in steps:
+            gate = gates[done.step]
+            if done.result and done.result.exit_code != 0:
+                raise SandboxError(self._vault.scrubber.text(_setup_failure(done.step, done.result, gate)))
+            self.setup += (SetupRun(done.step.run, done.cached, tuple(gate.reached), _refused_hosts(gate)),)
+            if self.setup[-1].refused:
+                self._on_note(
+                    f"`{done.step.run}` was refused {', '.join(self.setup[-1].refused)}, and went on without."
+                )
+        await workspace.start()
+
+    async def _warn(self, workspace: GitWorkspace) -> None:
+        """Said while stopping is still free."""
+        if not self._confined and any(rule.tool in ("net", "read", "edit") for rule in self._config.policy.rules):
+            self._on_note("With no sandbox, rules on files and on the network do not bind the programs that it runs.")
+        for check in self._config.contract.checks:
+            program = re.match(r"\s*([\w.+-]+)(\s|$)", check)
+            if (
+                program
+                and (await workspace.sandbox.run(f"command -v -- {program[1]}", timeout=10, keep=1000)).exit_code
+            ):
+                self._on_note(f"The check `{check}` will not start: there is no '{program[1]}' on the sandbox's PATH.")
+
+
+def _refused_hosts(gate: NetPolicy) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(refusal.request.host_pattern for refusal in gate.refusals if refusal.allow))
+
+
+def _setup_failure(step: SetupStep, result: CommandResult, gate: NetPolicy) -> str:
+    ending = f"failed with exit code {result.exit_code}"
+    if result.timed_out or result.limit:
+        ending = f"reached the {result.limit} limit" if result.limit else f"took over {format_duration(step.timeout)}"
+    output = (result.output.head + result.output.tail)[-_FAILURE_CHARACTERS:].strip()
+    lines = [f"The setup step `{step.run}` {ending}. Nothing was spent.", output]
+    if hosts := _refused_hosts(gate):
+        lines.append(
+            f"It was refused some hosts. To open them for this step, give it: net: [{', '.join([*step.net, *hosts])}]"
+        )
+    return "\n".join(filter(None, lines))

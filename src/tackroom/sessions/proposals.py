@@ -1,0 +1,121 @@
+"""What `init` proposes for a project, from its files and from what its package managers say of themselves."""
+
+import json
+import os
+import re
+import subprocess
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from tackroom.core.hosts import WEB_PORTS, authority
+from tackroom.manifest.template import Proposal
+
+# pip knows, though no command of its own says so, where its default index keeps the files.
+_PIP_FILES = "from pip._internal.models.index import PyPI as p; print(p.simple_url, 'https://' + p.file_storage_domain)"
+
+
+def propose(root: Path) -> list[Proposal]:
+    kinds: tuple[Callable[[Path], Proposal | None], ...] = (_python, _node, _rust, _go)
+    return [proposal for kind in kinds if (proposal := kind(root))]
+
+
+def _python(root: Path) -> Proposal | None:
+    requirements = sorted(path.name for path in root.glob("requirements*.txt") if re.fullmatch(r"[\w.-]+", path.name))
+    packaging = _present(root, "pyproject.toml", "setup.py", "setup.cfg")
+    has_tests = any(any(root.glob(pattern)) for pattern in ("test_*.py", "test*/**/*test*.py"))
+    if not requirements and not packaging:
+        return Proposal("python3 -m pytest -q") if has_tests else None
+    installable = "setup.py" in packaging or re.search(
+        r"^\[(project|build-system)\]", _text(root / "pyproject.toml"), re.M
+    )
+    wanted = [*(f"-r {name}" for name in requirements), *(["-e ."] if installable else []), "pytest"]
+    default, *files = _urls(_said(root, "python3", "-I", "-c", _PIP_FILES)) or [""]
+    # Its help shows the index that its settings choose.
+    usage = "".join(_said(root, "python3", "-I", "-m", "pip", "install", "--help").split())
+    index = next(iter(_urls("".join(re.findall(r"Index\(default:?([^)]*)\)", usage)[:1]))), default)
+    own = index.rstrip("/") != default.rstrip("/")
+    return Proposal(
+        check="python -m pytest -q" if has_tests else None,
+        run=f"python3 -m venv .venv && .venv/bin/pip install {' '.join(wanted)}",
+        net=_hosts([index] if own else [default, *files]),
+        inputs=(*requirements, *packaging),
+        env={"PIP_INDEX_URL": index} if own else {},
+        installed=bool(_present(root, ".venv", "venv")),
+    )
+
+
+def _node(root: Path) -> Proposal | None:
+    if not _present(root, "package.json"):
+        return None
+    try:
+        test = str(json.loads(_text(root / "package.json"))["scripts"]["test"])
+    except (KeyError, TypeError, ValueError):
+        test = ""
+    installs = {
+        "pnpm-lock.yaml": "pnpm install --frozen-lockfile",
+        "yarn.lock": "yarn install --frozen-lockfile",
+        "package-lock.json": "npm ci",
+    }
+    locks = _present(root, *installs)[:1]
+    registry = _urls(_said(root, "npm", "config", "get", "registry"))[:1]
+    return Proposal(
+        check="npm test" if test and "no test specified" not in test else None,
+        run=installs[locks[0]] if locks else "npm install --no-package-lock",
+        net=_hosts(registry),
+        inputs=("package.json", *locks),
+        env={"npm_config_registry": registry[0]} if registry else {},
+        installed=bool(_present(root, "node_modules")),
+    )
+
+
+def _rust(root: Path) -> Proposal | None:
+    """cargo has no command that names its index. The first run offers the hosts that it was refused."""
+    if not _present(root, "Cargo.toml"):
+        return None
+    # The user's own CARGO_HOME is read-only in a sandbox, so crates go to a folder that setup can fill.
+    cargo = "CARGO_HOME=$HOME/.cargo-sandbox cargo"
+    return Proposal(f"{cargo} test --offline", f"{cargo} fetch", inputs=_present(root, "Cargo.toml", "Cargo.lock"))
+
+
+def _go(root: Path) -> Proposal | None:
+    if not _present(root, "go.mod"):
+        return None
+    proxies = _urls(_said(root, "go", "env", "GOPROXY"))
+    env = {"GOPROXY": ",".join(proxies)} if proxies else {}
+    return Proposal("go test ./...", "go mod download", _hosts(proxies), _present(root, "go.mod", "go.sum"), env)
+
+
+def _present(root: Path, *names: str) -> tuple[str, ...]:
+    return tuple(name for name in names if (root / name).exists())
+
+
+def _text(path: Path) -> str:
+    return path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
+
+
+def _said(root: Path, *command: str) -> str:
+    try:
+        environment = os.environ | {"GOTOOLCHAIN": "local", "npm_config_update_notifier": "false"}
+        done = subprocess.run(
+            command, cwd=root, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=30
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return done.stdout.decode(errors="replace")
+
+
+def _urls(text: str) -> list[str]:
+    """Without any user name or password, since the manifest is committed."""
+    return [re.sub(r"//[^/]*@", "//", url) for url in re.findall(r"https?://[^\s,|]+", text)]
+
+
+def _hosts(urls: Iterable[str]) -> tuple[str, ...]:
+    places = [urlsplit(url) for url in urls]
+    return tuple(
+        dict.fromkeys(
+            authority(place.hostname, None if place.port in WEB_PORTS else place.port)
+            for place in places
+            if place.hostname
+        )
+    )

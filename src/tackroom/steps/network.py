@@ -1,0 +1,133 @@
+"""The gate that a session's proxy asks: the same policy, approvals and journal as for a call.
+
+A socket cannot be held for days. So a request that needs approval is refused, and becomes an item that the session
+waits for once the current call has ended. The approval then lets that same request through, once.
+"""
+
+import json
+from collections import Counter
+from dataclasses import replace
+
+from tackroom.core.config import PolicyConfig
+from tackroom.core.egress import Admitted, Body, NetRequest, Refusal, Traffic
+from tackroom.core.ids import digest, new_pending_id
+from tackroom.journal import events as e
+from tackroom.journal.fold import Overtaken
+from tackroom.journal.log import Journal
+from tackroom.policy.decide import Decision
+from tackroom.policy.net import MAX_REFUSALS, NetPolicy
+from tackroom.steps.authorise import standing_approver
+
+# Each costs the journal a little, so a program in a loop must not be able to fill the disk with them.
+MAX_REQUESTS_PER_STEP = 20_000
+MAX_ASKS_AT_ONCE = 20
+_DEFINITION = "net"
+
+
+class SessionGate(NetPolicy):
+    """Until it has a journal it lets nothing out."""
+
+    def __init__(self, policy: PolicyConfig) -> None:
+        super().__init__(policy)
+        self.journal: Journal | None = None
+        self._numbered = 0
+        self._admitted: Counter[int] = Counter()
+        self._refused: tuple[object, set[Refusal]] = (None, set())
+
+    async def admit(
+        self, request: NetRequest, body: Body, secrets: tuple[str, ...], call: str | None
+    ) -> Admitted | Refusal:
+        journal, decision = self.journal, self.decide(request)
+        if journal is None:
+            return Refusal(request, "the session has not begun", "the proxy")
+        state, call = journal.state, call or self._current_call()
+        try:
+            if self._admitted[state.steps] >= MAX_REQUESTS_PER_STEP:
+                verdict: Admitted | Refusal = Refusal(
+                    request, f"over {MAX_REQUESTS_PER_STEP:,} in one step", "the proxy"
+                )
+            elif decision.decision == "deny":
+                verdict = self.refusal(request, decision)
+            else:
+                verdict = await self._let_out(journal, request, decision, body, secrets, call)
+        except Overtaken:
+            return Refusal(request, "the session is stopping, or the approval has been used", "the proxy")
+        if isinstance(verdict, Refusal):
+            await self.refuse(verdict, call)
+        return verdict
+
+    async def _let_out(
+        self,
+        journal: Journal,
+        request: NetRequest,
+        decision: Decision,
+        body: Body,
+        secrets: tuple[str, ...],
+        call: str | None,
+    ) -> Admitted | Refusal:
+        state, source, approval = journal.state, decision.source, None
+        if decision.decision == "ask":
+            binding = digest(json.dumps([request.method, request.url, body.digest]))
+            asked, answered = state.network.passes.get(binding, (None, None))
+            if asked and answered and state.now < (asked.expires or 0):
+                source, approval = f"{source}, approved by {answered.by} ({asked.id})", asked.id
+            elif approver := await standing_approver(journal, decision, _DEFINITION):
+                source = f"{source}, {approver}"
+            else:
+                return await self._ask(journal, request, decision, body, secrets, binding, call)
+        number = self._numbered = max(self._numbered, state.network.connections) + 1
+        self._admitted[state.steps] += 1
+        connected = e.Connected(
+            number, request.method, request.url, decision.rule, source, call, state.has_jobs, secrets, approval
+        )
+        # On disk before it is forwarded: after a power cut, a command that reached outside must not pass for one
+        # that a snapshot can undo.
+        await journal.append(connected, sync=True)
+        return Admitted(number, self.names(request))
+
+    async def _ask(
+        self,
+        journal: Journal,
+        request: NetRequest,
+        decision: Decision,
+        body: Body,
+        secrets: tuple[str, ...],
+        binding: str,
+        call: str | None,
+    ) -> Refusal:
+        state = journal.state
+        waiting = [each.binding for each in state.open_calls if each.binding]
+        # A check has no model behind it to try again.
+        if state.answer is not None or len(waiting) >= MAX_ASKS_AT_ONCE:
+            return self.refusal(request, decision)
+        if binding not in waiting:
+            shown: dict[str, object] = {"method": request.method, "url": request.url}
+            shown |= {"body": body.start, "bytes": body.size} if body.size else {}
+            shown |= {"secrets": secrets} if secrets else {}
+            name, expires = f"net{state.network.requests + 1:05d}", state.now + state.config.policy.approval_expiry
+            asked = e.Asked(new_pending_id(), name, "approval", "", _DEFINITION, binding, decision.scopes)
+            await journal.append(
+                e.NetRequested(name, json.dumps(shown, ensure_ascii=False), binding, call),
+                e.CallDecided(name, "ask", decision.rule, decision.source),
+                replace(asked, expires=expires),
+            )
+        return Refusal(request, e.WAITING_FOR_APPROVAL, f"{decision.rule}, {decision.source}")
+
+    async def refuse(self, refusal: Refusal, call: str | None) -> None:
+        """Programs try again and again, so each refusal is recorded once for a call."""
+        if self.journal is None:
+            return
+        call = call or self._current_call()
+        if self._refused[0] != (occasion := (self.journal.state.steps, call)):
+            self._refused = (occasion, set())
+        if refusal not in (recorded := self._refused[1]) and len(recorded) < MAX_REFUSALS:
+            recorded.add(refusal)
+            await self.journal.append(e.NetRefused(refusal, call))
+
+    async def closed(self, admitted: Admitted, traffic: Traffic) -> None:
+        assert self.journal
+        await self.journal.append(e.Disconnected(admitted.number, traffic))
+
+    def _current_call(self) -> str | None:
+        writing = self.journal.state.writing_call if self.journal else None
+        return writing.id if writing else None
