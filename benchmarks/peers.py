@@ -29,7 +29,9 @@ def sandbox_runtime() -> str | None:
     if not all(map(shutil.which, ("npm", "socat", "rg"))):
         return None
     if not command.exists():
-        subprocess.run(["npm", "install", "--silent", "--prefix", folder, SANDBOX_RUNTIME], check=True, stdout=sys.stderr)
+        subprocess.run(
+            ["npm", "install", "--silent", "--prefix", folder, SANDBOX_RUNTIME], check=True, stdout=sys.stderr
+        )
     return str(command)
 
 

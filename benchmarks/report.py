@@ -6,7 +6,8 @@ from statistics import median
 
 
 def spread(values: list[float]) -> str:
-    return f"{median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
+    middle, low, high = (format(float(f"{value:.3g}"), "g") for value in (median(values), min(values), max(values)))
+    return f"{middle} ({low} to {high})"
 
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:
