@@ -2,6 +2,7 @@
 
 import asyncio
 import shlex
+import socket
 
 import pytest
 
@@ -114,3 +115,11 @@ async def test_no_sandbox_means_no_door(workspaces, repository):
     workspace = await workspaces.create(repository, backend="none", door=FakeDoor(echo))
     with pytest.raises(SandboxError, match="cannot enforce network rules"):
         await workspace.start()
+
+
+async def test_a_port_below_1024_works_and_opens_nothing_else(workspaces, repository):
+    workspace = await workspaces.create(repository, door=FakeDoor(echo, ports=(80,)))
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        outside = f"{{ : < /dev/tcp/127.0.0.1/{server.getsockname()[1]}; }} 2>/dev/null || echo shut"
+        command = f"exec 3<> /dev/tcp/127.0.0.1/80; echo hi >&3; head -1 <&3; {outside}; grep CapEff /proc/$$/status"
+        assert await sh(workspace, command) == "hi\nshut\nCapEff:\t0000000000000000\n"

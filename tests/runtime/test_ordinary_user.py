@@ -5,6 +5,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import pathspec
+
 import tackroom
 from tackroom.runtime import tree
 from tests.support import repos
@@ -21,7 +23,8 @@ def test_a_session_works_without_roots_rights_on_the_systems_python():
     # pytest's own folders, and perhaps this checkout, are shut to other users.
     folder = Path(tempfile.mkdtemp(dir="/tmp"))
     try:
-        shutil.copytree(Path(tackroom.__file__).parent, folder / "tackroom")
+        for package in (tackroom, pathspec):
+            shutil.copytree(Path(package.__file__).parent, folder / package.__name__)
         for file in (repos.__file__, Path(__file__).with_name("ordinary_user.py")):
             shutil.copy(file, folder)
         (folder / "home").mkdir()
@@ -38,7 +41,10 @@ def test_a_session_works_without_roots_rights_on_the_systems_python():
     assert done.stderr == ""
     assert json.loads(done.stdout) == {
         "is_root": False,
-        "healthy": [True, True, True],
+        "healthy": True,
+        "granted": "made\nhome\nhidden\n",
+        "refusal": "The `cpus` limit cannot be enforced",
+        "limited": {"memory": True, "processes": True, "low port": "hello", "nesting": "refused", "after": "alive"},
         "printed": "2\nproject\nshut\n",
         "changed": ["calc.py", "shut/in/file", "unreadable"],
         "restored": "deep\n",

@@ -4,7 +4,8 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from tackroom.core.sandbox import SandboxHandle
+from tackroom.core.grants import SetupStep
+from tackroom.core.sandbox import CommandResult, SandboxHandle
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +46,15 @@ class Branch:
     commit: str
 
 
+@dataclass(frozen=True, slots=True)
+class SetupResult:
+    """`result` is None for a step that was cached. One that failed has an exit code other than 0, or none."""
+
+    step: SetupStep
+    cached: bool
+    result: CommandResult | None
+
+
 class Workspace(Protocol):
     @property
     def sandbox(self) -> SandboxHandle:
@@ -56,6 +66,9 @@ class Workspace(Protocol):
 
     async def snapshot(self, label: str) -> tuple[Snapshot, tuple[str, ...]] | None:
         """Save the files durably. Gives the paths that differ from the snapshot before, or None if none does."""
+
+    def take_put_back(self) -> tuple[str, ...]:
+        """The denied paths that snapshots have found changed and put back, since this was last called."""
 
     async def restore(self, snapshot: Snapshot) -> None:
         """End the sandbox and make the files exactly as they were, from nothing if need be."""

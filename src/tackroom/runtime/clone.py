@@ -3,15 +3,17 @@
 It is the agent's own, to commit in or to wreck. The host writes it from nothing, and never runs git on it.
 """
 
+import json
 import os
 import shutil
 from pathlib import Path
 
 from tackroom.core.workspace import Base
 from tackroom.runtime import tree
+from tackroom.runtime.denials import Patterns
 from tackroom.runtime.git import Git
 from tackroom.runtime.recipe import Recipe
-from tackroom.runtime.store import Store, skeleton
+from tackroom.runtime.store import Store, leave_out, skeleton
 
 _CONFIG = """\
 [core]
@@ -26,36 +28,61 @@ auto = 0
 """
 
 
-def ensure_clone(files: Path, draft: Path, store: Store, base: Base, recipe: Recipe, history: str) -> None:
+def ensure_clone(files: Path, store: Store, base: Base, recipe: Recipe, history: str | None, hidden: Patterns) -> None:
     """Keep a usable .git with the agent's commits, or else make a new one at the base. No sandbox may be running.
 
-    `history` is where the sandbox sees the user's commits.
+    `history` is where the sandbox sees the user's commits. Where paths are hidden, it sees none.
     """
     if base.kind == "folder":
         return
     for submodule in recipe.submodules:
         _make_folders(files, submodule)
-    alternates = os.fsencode(history) + b"\n"
-    if tree.read_small(files, b".git/objects/info/alternates") == alternates and _has_head(files):
+    alternates = os.fsencode(history) + b"\n" if history else None
+    # A clone that was made while other paths were hidden may hold what is hidden now. The note is out of its reach.
+    note, hiding = files.with_name("git-hides"), json.dumps(sorted(hidden.patterns))
+    hid = note.read_text() if note.exists() else "[]"
+    if hid == hiding and tree.read_small(files, b".git/objects/info/alternates") == alternates and _has_head(files):
         tree.delete(files, b".git/index.lock")
         return
+    draft = files.with_name("git-draft")
     tree.remove(draft)
-    head = f"ref: refs/heads/{base.branch}" if base.branch else str(base.commit)
-    skeleton(draft, store.algorithm, _CONFIG.format(autocrlf=recipe.autocrlf), head=head)
+    skeleton(draft, store.algorithm, _CONFIG.format(autocrlf=recipe.autocrlf))
     (draft / "hooks").mkdir()
     (draft / "info/exclude").write_bytes(os.fsencode(recipe.ignore))
-    (draft / "objects/info/alternates").write_bytes(alternates)
-    if base.commit:
-        Git.private(store.history).using(GIT_INDEX_FILE=draft / "index").run("read-tree", base.commit)
-        if base.branch:
-            ref = draft / "refs/heads" / base.branch
-            ref.parent.mkdir(parents=True, exist_ok=True)
-            ref.write_text(f"{base.commit}\n")
+    commit = base.commit
+    if commit and hidden:
+        commit = _made_up_commit(draft, store, commit, hidden)
+    elif commit:
+        Git.private(store.history).using(GIT_INDEX_FILE=draft / "index").run("read-tree", commit)
         if (store.history / "shallow").exists():
             shutil.copyfile(store.history / "shallow", draft / "shallow")
+    if alternates:
+        (draft / "objects/info/alternates").write_bytes(alternates)
+    (draft / "HEAD").write_bytes(os.fsencode(f"ref: refs/heads/{base.branch}\n" if base.branch else f"{commit}\n"))
+    if commit and base.branch:
+        ref = draft / "refs/heads" / base.branch
+        ref.parent.mkdir(parents=True, exist_ok=True)
+        ref.write_text(f"{commit}\n")
     files.chmod(0o755)
     tree.remove(files / ".git")
     draft.rename(files / ".git")
+    if hid != hiding:
+        note.write_text(hiding)
+
+
+def _made_up_commit(draft: Path, store: Store, commit: str, hidden: Patterns) -> str:
+    """A commit with no parent and no hidden path, whose objects are all that the draft then holds."""
+    borrowed = draft / "objects/info/alternates"
+    borrowed.write_bytes(os.fsencode(store.history / "objects") + b"\n")
+    git = Git.private(draft).on(draft / "hooks", draft / "index")
+    git.run("read-tree", commit)
+    leave_out(git, hidden)
+    made_up = git.text("commit-tree", "-m", "The project's files", git.text("write-tree"))
+    git.run(
+        "pack-objects", "-q", "--revs", "--window=0", str(draft / "objects/pack/pack"), data=f"{made_up}\n".encode()
+    )
+    borrowed.unlink()
+    return made_up
 
 
 def _has_head(files: Path) -> bool:

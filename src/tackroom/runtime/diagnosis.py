@@ -76,6 +76,8 @@ def _cause(said: str, program: str, machine: Machine) -> tuple[str, str]:
     if "Unknown option" in said:
         purpose = " for overlays, which show dependency folders such as .venv" if "overlay" in said else ""
         return f"{program} is too old{purpose}.", _NEWER
+    if "SECCOMP" in said:
+        return "The kernel refused a seccomp filter.", "Use a kernel that was built with CONFIG_SECCOMP_FILTER."
     if "mount proc" in said:
         return (
             "A new /proc cannot be mounted, because parts of the present one are covered, as in most containers.",

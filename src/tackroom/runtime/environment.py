@@ -49,7 +49,9 @@ def command_environment(spec: SandboxSpec, root: str, home: Path) -> dict[str, s
     environment = {name: os.environ[name] for name in _PASSED if name in os.environ} | _FIXED
     path = search_path()
     for name in (".venv", "venv"):
-        if name in spec.dependencies:
+        # In a setup step's sandbox, what the steps before it made is among the files.
+        made = spec.home is not None and os.path.lexists(spec.files / name / "pyvenv.cfg")
+        if made or name in spec.dependencies or any(layer.target == name for layer in spec.layers):
             environment["VIRTUAL_ENV"] = f"{root}/{name}"
             path.insert(0, Path(root, name, "bin"))
             break

@@ -20,6 +20,7 @@ from tackroom.core.backend import Connection, SandboxBackend, SandboxSpec
 from tackroom.core.door import DOOR_FOLDER, Door
 from tackroom.core.errors import SandboxError
 from tackroom.core.sandbox import SandboxRefusal
+from tackroom.runtime.greeting import greeting
 from tackroom.runtime.streams import Streams, Violation
 from tackroom.runtime.supervisor import wire
 
@@ -93,13 +94,10 @@ class Pipe:
         spec = replace(spec, door_ports=door.ports if door else None)
         connection = await backend.start(spec, ("-I", "-S", "-B", "-X", "utf8", "-c", _BOOT, str(len(_program()))))
         pipe = cls(connection, door)
-        environment = {**connection.environment, **spec.grants.env, **(door.environment if door else {})}
-        hello: dict[str, Any] = {"root": backend.root(spec), "environment": environment, "ignore": ignore}
-        hello |= {"ports": spec.door_ports or ()}
         try:
             with contextlib.suppress(OSError):
                 await connection.send(_program())
-            await pipe.answer(await pipe.ask({"op": "hello", **hello}))
+            await pipe.answer(await pipe.ask(greeting(backend, spec, connection.environment, ignore, door)))
             for name, content in door.files.items() if door else ():
                 await pipe.answer(await pipe.ask({"op": "write", "path": os.path.join(DOOR_FOLDER, name)}, content))
         except BaseException as error:

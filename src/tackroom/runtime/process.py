@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import IO
 
 from tackroom.core.grants import Enforcement
+from tackroom.runtime.limits import Limits
 
 _EXIT_SECONDS = 10
 
@@ -24,9 +25,10 @@ class LocalConnection:
     _errors: IO[bytes]
     _last_words: bytearray
     _explain: Callable[[str], str]
+    _limits: Limits | None
 
     async def breaches(self) -> Mapping[str, int]:
-        return {}
+        return self._limits.breaches(self._process.pid) if self._limits else {}
 
     async def pull(self, *, everything: bool = False) -> None:
         """The sandbox writes the host's folders themselves."""
@@ -47,6 +49,8 @@ class LocalConnection:
         self._writer.transport.abort()
         if self._process.poll() is None:
             await asyncio.to_thread(self._wait)
+        if self._limits and self._limits.enforced:
+            await asyncio.to_thread(self._limits.release)
         if not self._errors.closed:
             with self._errors:
                 self._errors.seek(0)
@@ -64,9 +68,18 @@ class LocalConnection:
 
 
 async def launch(
-    command: Sequence[str], environment: Mapping[str, str], explain: Callable[[str], str]
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    explain: Callable[[str], str],
+    *,
+    limits: Limits | None = None,
+    guards: Sequence[Enforcement] = (),
+    inherited: Sequence[int] = (),
 ) -> LocalConnection:
-    """`environment` is for commands. `explain` turns what a failed start printed into its cause and fix."""
+    """`environment` is for commands. `explain` turns what a failed start printed into its cause and fix.
+
+    `command` already applies `limits` and `guards`. The connection releases the limits when it is closed.
+    """
     # Unlike a pipe, a socket cannot be opened again through /proc.
     ours, theirs = socket.socketpair()
     with theirs, contextlib.ExitStack() as undo:
@@ -77,6 +90,9 @@ async def launch(
         # Started from the event loop's thread, since a parent-death signal follows the thread and a worker may end.
         # The environment is empty because /proc shows a launcher's. The session is new so that Ctrl-C is ours alone.
         io = theirs.fileno()
-        process = subprocess.Popen(command, stdin=io, stdout=io, stderr=errors, env={}, cwd="/", start_new_session=True)
+        process = subprocess.Popen(
+            command, stdin=io, stdout=io, stderr=errors, env={}, cwd="/", start_new_session=True, pass_fds=inherited
+        )
         undo.pop_all()
-    return LocalConnection(environment, (), process, reader, writer, errors, bytearray(), explain)
+    enforced = (*(limits.enforced if limits else ()), *guards)
+    return LocalConnection(environment, enforced, process, reader, writer, errors, bytearray(), explain, limits)

@@ -4,14 +4,19 @@ import asyncio
 import itertools
 import json
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from types import NoneType
 from typing import Any
 
 from tackroom.core.backend import SandboxBackend, SandboxSpec
 from tackroom.core.door import Door
+from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Enforcement
 from tackroom.core.sandbox import CommandResult, Match, Output, SandboxRefusal, SearchResult
+from tackroom.runtime import limits, mounts
 from tackroom.runtime.attach import attach
+from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.breaches import Breach, Breaches
 from tackroom.runtime.pipe import Pipe, Reply, printable
 from tackroom.runtime.supervisor.output import MAX_KEEP, MAX_SAVED
 from tackroom.runtime.supervisor.wire import MAX_PAYLOAD
@@ -26,7 +31,7 @@ class Sandbox:
     """Starts on first use, and again on the first use after it has ended.
 
     `ignore` holds patterns that `search` skips, beside those of .gitignore files. `prepare` runs before each start,
-    while no process of the sandbox lives.
+    while no process of the sandbox lives. A change to `spec` holds from the next start.
     """
 
     def __init__(
@@ -40,20 +45,21 @@ class Sandbox:
         search_seconds: float = SEARCH_SECONDS,
     ) -> None:
         self._backend = backend
-        self._spec = spec
+        self.spec = spec
         self._ignore = ignore
         self._door = door
         self.enforced: tuple[Enforcement, ...] = ()
         self._prepare = prepare
         self._search_seconds = search_seconds
         self._pipe: Pipe | None = None
+        self._breaches: Breaches | None = None
         self._turn = asyncio.Lock()
         self._earlier_seconds = 0.0
         self._jobs = itertools.count(1)
 
     @property
     def root(self) -> str:
-        return self._backend.root(self._spec)
+        return self._backend.root(self.spec)
 
     @property
     def seconds(self) -> float:
@@ -63,11 +69,24 @@ class Sandbox:
         async with self._turn:
             if self._pipe is None or not self._pipe.alive:
                 await self._retire()
-                if self._prepare:
-                    await self._prepare()
-                self._pipe = await Pipe.open(self._backend, self._spec, self._ignore, self._door)
-                self.enforced = (*self._pipe.connection.enforced, _OUTPUT_CAP)
+                await self._open()
+            assert self._pipe
             return self._pipe
+
+    async def _open(self) -> None:
+        resources = self.spec.grants.resources
+        limits.require_sensible(resources)
+        _require_variables(self.spec.grants.env)
+        if self.spec.grants.mounts:
+            await off_loop(lambda: mounts.check_sources(self.spec))
+        if self._prepare:
+            await self._prepare()
+        self._pipe = await Pipe.open(self._backend, self.spec, self._ignore, self._door)
+        self._breaches = Breaches(self._pipe) if resources.memory or resources.processes else None
+        disk = (
+            [Enforcement("disk", limits.amount("disk", resources.disk), "supervisor, polled")] if resources.disk else []
+        )
+        self.enforced = (*self._pipe.connection.enforced, *disk, _OUTPUT_CAP)
 
     async def close(self) -> None:
         async with self._turn:
@@ -94,14 +113,27 @@ class Sandbox:
             pipe = await self.start()
         except asyncio.CancelledError:
             return CommandResult(None, Output(""))
-        request = pipe.reserve(MAX_KEEP)
+        request, breach = pipe.reserve(MAX_KEEP), None
         try:
             await pipe.send(request, {"op": "run", "seconds": timeout, "keep": max(keep, 0)}, script)
-            reply = await pipe.answer(request, timeout)
+            while self._breaches and (found := await self._breaches.during(request, timeout)):
+                breach = found
+                if breach == "processes":
+                    await pipe.send(request, {"op": "cancel"})
+                    break
+            return await self._judged(pipe, await pipe.answer(request, timeout), breach)
         except asyncio.CancelledError:
             await pipe.send(request, {"op": "cancel"})
-            reply = await pipe.answer(request)
-        return await _result(pipe, reply)
+            return await _result(pipe, await pipe.answer(request))
+
+    async def _judged(self, pipe: Pipe, reply: Reply, breach: Breach | None = None) -> CommandResult:
+        result = await _result(pipe, reply)
+        if self._breaches:
+            breach = await self._breaches.after(succeeded=result.exit_code == 0 and not breach) or breach
+        if breach == "processes":
+            # Otherwise what it left running would keep every later command at the limit.
+            await pipe.answer(await pipe.ask({"op": "sweep"}))
+        return replace(result, limit=result.limit or breach) if breach else result
 
     async def start_job(self, command: str) -> str:
         job = str(next(self._jobs))
@@ -110,10 +142,10 @@ class Sandbox:
 
     async def poll_job(self, job: str, *, wait: float, keep: int) -> CommandResult:
         fields = {"op": "poll", "job": job, "seconds": wait, "keep": max(keep, 0)}
-        return await _result(*await self._call(fields, limit=MAX_KEEP))
+        return await self._judged(*await self._call(fields, limit=MAX_KEEP))
 
     async def stop_job(self, job: str, *, keep: int) -> CommandResult:
-        return await _result(*await self._call({"op": "stop", "job": job, "keep": max(keep, 0)}, limit=MAX_KEEP))
+        return await self._judged(*await self._call({"op": "stop", "job": job, "keep": max(keep, 0)}, limit=MAX_KEEP))
 
     async def read(self, path: str, *, limit: int) -> bytes:
         limit = max(0, min(limit, MAX_PAYLOAD))
@@ -147,6 +179,12 @@ class Sandbox:
         return pipe, await pipe.answer(await pipe.ask(fields, payload, limit=limit), fields.get("seconds", 0))
 
 
+def _require_variables(variables: dict[str, str]) -> None:
+    for name, value in variables.items():
+        if not name or "=" in name or "\0" in name + value:
+            raise SandboxError(f"The variable {name!r} cannot be set. It needs a name without `=`, and no NUL in it.")
+
+
 def _bounded(data: bytes) -> bytes:
     if len(data) > MAX_PAYLOAD:
         raise SandboxRefusal("EFBIG", f"That is {len(data):,} bytes, and the limit is {MAX_PAYLOAD:,}")
@@ -163,7 +201,8 @@ async def _result(pipe: Pipe, reply: Reply) -> CommandResult:
             saved=saved and printable(saved, _MAX_PATH),
             saved_bytes=reply.get("saved_bytes", int),
         )
-        return CommandResult(reply.get("exit_code", int, NoneType), output, reply.get("timed_out", bool))
+        result = CommandResult(reply.get("exit_code", int, NoneType), output, reply.get("timed_out", bool))
+        return replace(result, limit="disk") if reply.get("filled_disk", bool) else result
     except ValueError:
         raise await pipe.abandon("it sent a malformed reply") from None
 

@@ -8,6 +8,7 @@ import contextlib
 import os
 import subprocess
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,11 +41,16 @@ class Scanner:
         self._git = git
         self._ours = ours
         self._id_length = id_length
-        self._rules = (
+        self._own_rules = (
             "--exclude-per-directory=.gitignore",
             f"--exclude-from={patterns}",
             *(f"--exclude={os.fsdecode(literal(path))}" for path in recipe.never),
         )
+        self.exclude(())
+
+    def exclude(self, paths: Iterable[bytes]) -> None:
+        """Never list these untracked paths, in place of those that were named before."""
+        self._rules = (*self._own_rules, *(f"--exclude={os.fsdecode(literal(path))}" for path in paths))
 
     def suspects(self) -> dict[bytes, Blob | None]:
         """Tracked paths whose status has changed, with what the index holds; and untracked ones, with None."""

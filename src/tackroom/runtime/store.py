@@ -18,7 +18,8 @@ from pathlib import Path
 from tackroom.core.errors import GitError, UsageError
 from tackroom.core.workspace import Base, FileChange, Snapshot
 from tackroom.runtime import tree
-from tackroom.runtime.git import Git, shown, split
+from tackroom.runtime.denials import Patterns
+from tackroom.runtime.git import Git, join, shown, split
 
 # Outranks every .gitattributes, so that bytes go in and come out unchanged.
 _RAW = "* -text -eol -crlf -filter -ident -working-tree-encoding\n"
@@ -40,6 +41,14 @@ def checked(session: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}", session):
         raise UsageError(f"'{session}' is not a session id. `tackroom sessions` lists them.")
     return session
+
+
+def leave_out(git: Git, hidden: Patterns) -> list[bytes]:
+    """Take the paths that match out of an index, and give them."""
+    paths = [path for path in split(git.run("ls-files", "-z")) if hidden.match(path)]
+    if paths:
+        git.run("update-index", "--force-remove", "-z", "--stdin", data=join(paths))
+    return paths
 
 
 def sync(path: Path) -> None:
@@ -139,6 +148,11 @@ class Store:
     def paths(self, snapshot: Snapshot) -> list[bytes]:
         return split(self.git.run("ls-tree", "-r", "-z", "--name-only", snapshot.tree))
 
+    def listing(self, snapshot: Snapshot) -> dict[bytes, bytes]:
+        """Each path, with its mode and its content's id."""
+        records = (record.split(b"\t", 1) for record in split(self.git.run("ls-tree", "-r", "-z", snapshot.tree)))
+        return {path: blob for blob, path in records}
+
     def differing(self, old: str, new: str, kinds: str = "ADMT") -> list[bytes]:
         return split(self.git.run("diff-tree", "-r", "-z", "--name-only", f"--diff-filter={kinds}", old, new))
 
@@ -162,10 +176,12 @@ class Store:
                 )
         return tuple(changes)
 
-    def export(self, snapshot: Snapshot, folder: Path) -> None:
+    def export(self, snapshot: Snapshot, folder: Path, hidden: Patterns | None = None) -> None:
         """Write a snapshot's files into an empty folder."""
         folder.mkdir(parents=True, exist_ok=True)
         with self.scratch() as scratch:
             git = self.git.on(folder, scratch / "index")
             git.run("read-tree", snapshot.tree)
+            if hidden:
+                leave_out(git, hidden)
             git.configured({"checkout.workers": "0"}).run("checkout-index", "--all")

@@ -3,6 +3,9 @@
 An index of the host's own mirrors the last snapshot, and lets git name the few paths that may have changed. Those are
 read here, by `tree`, and handed to git as bytes. So what a snapshot holds is never up to a link or an attribute that
 the agent made, and a file that changes while it is read costs nothing but another look next time.
+
+A snapshot is the one before it and the changes that are allowed. So a path that is denied stays as it was, whatever
+becomes of its file. Hidden paths are in snapshots alone: the index and the folder go without them.
 """
 
 import hashlib
@@ -14,11 +17,13 @@ from pathlib import Path
 from tackroom.core.errors import GitError
 from tackroom.core.workspace import Snapshot
 from tackroom.runtime import tree
+from tackroom.runtime.denials import Denials
 from tackroom.runtime.git import join, shown
 from tackroom.runtime.importer import Importer
+from tackroom.runtime.put_back import put_back
 from tackroom.runtime.recipe import Recipe
 from tackroom.runtime.scan import Blob, Scanner
-from tackroom.runtime.store import Store, sync
+from tackroom.runtime.store import Store, leave_out, sync
 
 MAX_SNAPSHOT_BYTES = 2 << 30
 
@@ -29,7 +34,15 @@ _WORTH_A_REFRESH = 1 << 20
 class Tracker:
     """Not safe for two threads at once."""
 
-    def __init__(self, store: Store, session: str, folder: Path, recipe: Recipe, base: Snapshot | None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        session: str,
+        folder: Path,
+        recipe: Recipe,
+        base: Snapshot | None,
+        denials: Denials | None = None,
+    ) -> None:
         self.files = folder / "files"
         self.files.mkdir(parents=True, exist_ok=True)
         self.base = base
@@ -42,6 +55,13 @@ class Tracker:
         self._scanner = Scanner(self._git, recipe, folder / "ignore", store.id_length)
         self._index_is_current = True
         self._deleted: list[bytes] = []
+        self._denials = denials or Denials()
+        self._absent: list[bytes] = []
+        self.refused: list[bytes] = []
+
+    def exclude(self, paths: Iterable[str]) -> None:
+        """Keep these untracked paths out of snapshots, and leave them alone in a restore."""
+        self._scanner.exclude(map(os.fsencode, paths))
 
     def save(self, message: str, *, always: bool = False, also: Iterable[bytes] = ()) -> Snapshot:
         """The files as they are now. That is the last snapshot again where nothing differs, unless `always`.
@@ -52,10 +72,8 @@ class Tracker:
         if self.current and not self._index_is_current:
             self._load(self.current)
         self._index_is_current = False
-        # A file of the base stays tracked when it comes back, even if a pattern ignores it.
-        suspects = dict.fromkeys([*self._deleted, *also]) | self._scanner.suspects()
         with Importer(self._store.git) as importer:
-            entries, wasted = self._read(suspects, importer)
+            entries, wasted = self._allowed_changes(also, importer)
             for path in self._scanner.record(entries) if entries else ():
                 del entries[path]
             if any(os.path.basename(path) == b".gitignore" for path in entries):
@@ -70,6 +88,23 @@ class Tracker:
             self._scanner.refresh()
         self._index_is_current = True
         return self.current
+
+    def _allowed_changes(self, also: Iterable[bytes], importer: Importer) -> tuple[dict[bytes, Blob | None], int]:
+        for _ in range(3):
+            # A file of the base stays tracked when it comes back, even if a pattern ignores it.
+            suspects = dict.fromkeys([*self._deleted, *also]) | self._scanner.suspects()
+            entries, wasted = self._read(suspects, importer)
+            if not self._denials.frozen:
+                break
+            links = [path for path, blob in entries.items() if blob and blob.mode == tree.LINK]
+            refused = self._denials.refused(entries, links, self._absent)
+            put_back(self._store, self.files, {path: suspects[path] for path in refused})
+            self.refused += sorted(refused)
+            entries = {path: blob for path, blob in entries.items() if path not in refused}
+            # With a .gitignore put back, other files count.
+            if all(os.path.basename(path) != b".gitignore" for path in refused):
+                break
+        return entries, wasted
 
     def _read(self, suspects: dict[bytes, Blob | None], importer: Importer) -> tuple[dict[bytes, Blob | None], int]:
         """Store what differs. Gives those entries, and the cost of reading the suspects that had not changed."""
@@ -117,6 +152,7 @@ class Tracker:
         if not (self.base and self.current):
             return {}
         added = set(self._store.differing(self.base.tree, self.current.tree, "A"))
+        added = {path for path in added if not self._denials.frozen.match(path)}
         dropped: dict[bytes, Blob | None] = dict.fromkeys(added.intersection(self._scanner.tracked_but_ignored()))
         if dropped:
             self._scanner.record(dropped)
@@ -130,10 +166,11 @@ class Tracker:
         self._move_head(snapshot)
         self._load(snapshot)
         try:
-            self._put_back()
+            self._reset()
         except (GitError, PermissionError):
             tree.loosen(self.files)
-            self._put_back()
+            self._reset()
+        self._denials.hidden.purge(self.files)
 
     def _enter(self) -> None:
         """git runs in the folder, whose mode the agent can change."""
@@ -141,7 +178,7 @@ class Tracker:
         if not os.access(self.files, os.R_OK | os.W_OK | os.X_OK):
             tree.loosen(self.files)
 
-    def _put_back(self) -> None:
+    def _reset(self) -> None:
         # Tracked files come first, since the .gitignore files among them say which of the others may stay.
         if changed := self._scanner.differing():
             parallel = self._git.configured({"checkout.workers": "0"})
@@ -170,6 +207,7 @@ class Tracker:
         if self._git.attempt("read-tree", "-m", "-i", snapshot.tree).returncode:
             (self._folder / "index").unlink(missing_ok=True)
             self._git.run("read-tree", snapshot.tree)
+        self._absent = leave_out(self._git, self._denials.hidden) if self._denials.hidden else []
         self.current = snapshot
         self._note_deleted(snapshot)
         self._index_is_current = True

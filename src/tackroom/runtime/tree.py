@@ -10,6 +10,7 @@ import io
 import os
 import shutil
 import stat
+import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,6 +43,11 @@ def _parent(root: Path, path: bytes) -> Iterator[tuple[int, bytes]]:
         yield descriptor, name
     finally:
         os.close(descriptor)
+
+
+def parents(path: bytes) -> Iterator[bytes]:
+    while path := path.rpartition(b"/")[0]:
+        yield path
 
 
 def open_entry(root: Path, path: bytes) -> Entry | None:
@@ -83,6 +89,46 @@ def delete(root: Path, path: bytes) -> None:
         while path := os.path.dirname(path):
             with _parent(root, path) as (folder, name):
                 os.rmdir(name, dir_fd=folder)
+
+
+def is_vacant(root: Path, path: bytes) -> bool:
+    """Whether the path's folder is there, and nothing of its name."""
+    with contextlib.suppress(OSError), _parent(root, path) as (folder, name):
+        try:
+            os.lstat(name, dir_fd=folder)
+        except FileNotFoundError:
+            return True
+    return False
+
+
+def put(root: Path, path: bytes, entry: Entry) -> None:
+    """Make a file or a link, in place of whatever is there. It is a new one, so no other name shares its bytes."""
+    for above in reversed(list(parents(path))):
+        with _parent(root, above) as (folder, name):
+            with contextlib.suppress(FileNotFoundError):
+                if not stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
+                    os.unlink(name, dir_fd=folder)
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(name, dir_fd=folder)
+    with _parent(root, path) as (folder, name):
+        with contextlib.suppress(FileNotFoundError):
+            if stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
+                shutil.rmtree(os.fsdecode(name), dir_fd=folder)
+            else:
+                os.unlink(name, dir_fd=folder)
+        if entry.mode == LINK:
+            os.symlink(entry.content.read(entry.size), name, dir_fd=folder)
+            return
+        mode = 0o777 if entry.mode == PROGRAM else 0o666
+        with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as file:
+            shutil.copyfileobj(entry.content, file)
+
+
+def copy(source: Path, target: Path) -> None:
+    """Copy to a new path, with links, modes and dates as they are. `cp` shares blocks where the file system can."""
+    done = subprocess.run(["cp", "-a", source, target], stdin=subprocess.DEVNULL, capture_output=True)
+    if done.returncode:
+        raise OSError(done.stderr[-500:].decode(errors="replace").strip())
 
 
 def make_mount_point(root: Path, path: str) -> bool:

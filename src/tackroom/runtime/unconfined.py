@@ -11,7 +11,8 @@ from pathlib import Path
 
 from tackroom.core.backend import Connection, Finding, SandboxSpec
 from tackroom.core.errors import SandboxError
-from tackroom.runtime import tree
+from tackroom.runtime import limits, tree
+from tackroom.runtime.denials import Denials
 from tackroom.runtime.environment import command_environment, own_python
 from tackroom.runtime.process import launch
 
@@ -35,13 +36,19 @@ class Unconfined:
                 "The sandbox `none` cannot enforce network rules or hold secrets, since its commands use this "
                 "machine's network directly. Use `--sandbox bwrap` or `docker`, or remove those rules and secrets."
             )
-        environment = command_environment(spec, self.root(spec), spec.state / "home")
+        if spec.grants.mounts:
+            raise SandboxError(
+                "The sandbox `none` cannot mount. Use `--sandbox bwrap` or `docker`, or remove `mounts`."
+            )
+        environment = command_environment(spec, self.root(spec), spec.home or spec.state / "home")
         environment["TMPDIR"] = str(spec.state / "tmp")
         if (rustup := Path(os.path.expanduser("~/.rustup"))).is_dir():
             environment.setdefault("RUSTUP_HOME", str(rustup))
         try:
             await asyncio.to_thread(_prepare, spec)
-            return await launch([str(own_python()), *arguments], environment, _explain)
+            with limits.limited(spec.grants.resources, own_users=False) as held:
+                command = [*held.outer, *held.inner, str(own_python()), *arguments]
+                return await launch(command, environment, _explain, limits=held)
         except OSError as error:
             raise SandboxError(_explain(str(error))) from None
 
@@ -50,6 +57,7 @@ class Unconfined:
         return (
             Finding("sandbox", True, "None: commands run on this machine with all of your rights."),
             Finding("bash", True, bash) if bash else Finding("bash", False, "bash is not on PATH.", "Install bash."),
+            *await asyncio.to_thread(lambda: tuple(limits.findings(own_users=False))),
         )
 
 
@@ -58,22 +66,27 @@ def _explain(said: str) -> str:
 
 
 def _prepare(spec: SandboxSpec) -> None:
-    for name in ("home", "tmp"):
-        (spec.state / name).mkdir(parents=True, exist_ok=True)
+    for folder in ("home", "tmp"):
+        (spec.state / folder).mkdir(parents=True, exist_ok=True)
     # With no mounts, only a copy keeps the agent's writes from the user's own folder.
-    for name in spec.dependencies:
-        if tree.make_mount_point(spec.files, name) and not any((spec.files / name).iterdir()):
+    sources = {name: (spec.project / name).resolve() for name in spec.dependencies}
+    for name, source in (sources | {layer.target: layer.source for layer in spec.layers}).items():
+        place = spec.files / name if name else spec.state / "home"
+        if (name is None or tree.make_mount_point(spec.files, name)) and not any(place.iterdir()):
             draft = spec.state / "copy"
             tree.remove(draft)
-            shutil.copytree(spec.project / name, draft, symlinks=True)
-            _relocate(draft, os.fsencode(spec.project), os.fsencode(spec.files))
-            draft.replace(spec.files / name)
+            tree.copy(source, draft)
+            if name:
+                Denials.of(spec.grants).hidden.purge(draft, os.fsencode(name))
+                relocate(draft, spec.project, spec.files)
+            draft.replace(place)
 
 
-def _relocate(copy: Path, old: bytes, new: bytes) -> None:
+def relocate(copy: Path, old: Path, new: Path) -> None:
     """Without this, tests in the clone would import the checkout's code."""
     for file in {file for pattern in _NAMING_THE_CHECKOUT for file in copy.glob(pattern)}:
-        if file.is_file() and not file.is_symlink() and file.stat().st_size < 1 << 20:
-            text = file.read_bytes()
-            if old in text and b"\0" not in text:
-                file.write_bytes(text.replace(old, new))
+        # A link may lead out of the copy.
+        if file.resolve() == copy.parent.resolve() / file.relative_to(copy.parent) and file.is_file():
+            text = file.read_bytes() if file.stat().st_size < 1 << 20 else b""
+            if os.fsencode(old) in text and b"\0" not in text:
+                file.write_bytes(text.replace(os.fsencode(old), os.fsencode(new)))

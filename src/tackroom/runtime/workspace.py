@@ -2,19 +2,21 @@
 
 import asyncio
 import contextlib
+import json
 import uuid
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from tackroom.core.backend import SandboxBackend, SandboxSpec
 from tackroom.core.door import Door
-from tackroom.core.grants import Enforcement, Grants
+from tackroom.core.grants import Enforcement, Grants, SetupStep
 from tackroom.core.sandbox import SandboxHandle
-from tackroom.core.workspace import Base, Branch, FileChange, Snapshot
-from tackroom.runtime import tree
+from tackroom.core.workspace import Base, Branch, FileChange, SetupResult, Snapshot
+from tackroom.runtime import mounts, tree
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.clone import ensure_clone
+from tackroom.runtime.denials import Denials
 from tackroom.runtime.git import shown
 from tackroom.runtime.ignores import find_dependencies
 from tackroom.runtime.project import Project
@@ -22,6 +24,8 @@ from tackroom.runtime.publish import Publisher
 from tackroom.runtime.recipe import Recipe
 from tackroom.runtime.sandbox import Sandbox
 from tackroom.runtime.seed import seed
+from tackroom.runtime.setup import Setup
+from tackroom.runtime.setup_cache import Made, Tracked
 from tackroom.runtime.store import Store, checked
 from tackroom.runtime.tracker import Tracker
 
@@ -45,13 +49,20 @@ class GitWorkspace:
         self._session = session
         self._backend = backend
         self._door = door
+        self._home = home
+        self._denials = Denials.of(grants)
+        self._made: Made | None = None
         self._folder = _folder(home, session)
         self._store = Store.holding(home, base)
         self._recipe = Recipe.of(self._store, base.snapshot)
-        self._tracker = Tracker(self._store, session, self._folder, self._recipe, base.snapshot)
+        self._tracker = Tracker(self._store, session, self._folder, self._recipe, base.snapshot, self._denials)
+        if grants.setup:
+            with contextlib.suppress(FileNotFoundError, ValueError):
+                self._tracker.exclude(json.loads((self._folder / "made.json").read_bytes()))
         self._tracker.restore(snapshot)
         tree.remove(self._folder / "checks")
         self._last = snapshot
+        self._taken = 0
         self._writing = asyncio.Lock()
         root = Path(base.root)
         self._spec = SandboxSpec(
@@ -59,11 +70,11 @@ class GitWorkspace:
             files=self._tracker.files,
             state=self._folder / "state",
             dependencies=find_dependencies(root, self._store.paths(base.snapshot), home) if backend.shows_host else (),
-            history=None if base.kind == "folder" else self._store.history / "objects",
+            history=None if base.kind == "folder" or self._denials.hidden else self._store.history / "objects",
             hidden=(home,),
             grants=grants,
         )
-        self._sandbox = self._sandbox_for(self._spec)
+        self._sandbox = self._sandbox_for(self._spec, door)
         self._checks: list[Sandbox] = []
 
     @property
@@ -83,6 +94,31 @@ class GitWorkspace:
         """Run a program in the root on these descriptors of the host's, and give its exit code. Cancelling ends it."""
         return await self._sandbox.attach(argv, stdin=stdin, stdout=stdout, stderr=stderr)
 
+    async def set_up(
+        self, door_for: Callable[[SetupStep], Door | None], on_step: Callable[[SetupStep], None]
+    ) -> tuple[SetupResult, ...]:
+        """Run the `setup` steps that are not cached, up to the first failure. Call it before the sandbox is used."""
+        if not self._spec.grants.setup:
+            return ()
+        setup = Setup(
+            self._home / "work/setup", self._store, self.base.snapshot, self._backend, self._spec, self._aside
+        )
+        async with self._writing:
+            results, made = await setup.run(door_for, on_step)
+            if made:
+                await self._sandbox.close()
+                await off_loop(lambda: self._show(made))
+        return results
+
+    def _show(self, made: Made) -> None:
+        # What the agent has put at one of these paths is part of its change, and must not be covered.
+        tracked = Tracked(self._store.paths(self._last))
+        self._made = replace(made, paths=tuple(filter(tracked.has_room_for, made.paths)))
+        self._tracker.exclude(self._made.paths)
+        (self._folder / "made.json").write_text(json.dumps(self._made.paths))
+        own = tuple(name for name in self._spec.dependencies if name not in self._made.paths)
+        self._spec = self._sandbox.spec = replace(self._spec, dependencies=own, layers=self._made.layers)
+
     async def start(self) -> None:
         """Start the sandbox now, so that a machine that cannot is found out before anything is spent."""
         await self._sandbox.start()
@@ -97,9 +133,19 @@ class GitWorkspace:
 
         async with self._writing:
             await self._sandbox.pull()
-            if result := await off_loop(save):
-                self._last = result[0]
+            refused = len(self._tracker.refused)
+            try:
+                if result := await off_loop(save):
+                    self._last = result[0]
+            finally:
+                # A container has its own copy of the files, and gets the host's when it starts.
+                if len(self._tracker.refused) != refused and not self._backend.shows_host:
+                    await self._sandbox.close()
             return result
+
+    def take_put_back(self) -> tuple[str, ...]:
+        paths, self._taken = self._tracker.refused[self._taken :], len(self._tracker.refused)
+        return tuple(map(shown, sorted(set(paths))))
 
     async def restore(self, snapshot: Snapshot) -> None:
         async with self._writing:
@@ -110,10 +156,11 @@ class GitWorkspace:
     @contextlib.asynccontextmanager
     async def fresh(self, snapshot: Snapshot) -> AsyncIterator[SandboxHandle]:
         folder = self._folder / "checks" / uuid.uuid4().hex[:8]
-        sandbox = self._sandbox_for(replace(self._spec, files=folder / "files", state=folder / "state"))
-        self._checks.append(sandbox)
+        grants = mounts.read_only(self._spec.grants)
+        spec = replace(self._spec, files=folder / "files", state=folder / "state", grants=grants)
+        sandbox = self._aside(spec, self._door)
         try:
-            await off_loop(lambda: self._store.export(snapshot, folder / "files"))
+            await off_loop(lambda: self._store.export(snapshot, folder / "files", self._denials.hidden))
             await sandbox.start()
             yield sandbox
         finally:
@@ -131,12 +178,19 @@ class GitWorkspace:
         for sandbox in (self._sandbox, *self._checks):
             await sandbox.close()
 
-    def _sandbox_for(self, spec: SandboxSpec) -> Sandbox:
-        async def prepare() -> None:
-            draft, history = spec.files.with_name("git-draft"), self._backend.history(spec)
-            await off_loop(lambda: ensure_clone(spec.files, draft, self._store, self.base, self._recipe, history))
+    def _aside(self, spec: SandboxSpec, door: Door | None) -> Sandbox:
+        """A sandbox beside the session's own, whose time counts and which ends with it."""
+        self._checks.append(self._sandbox_for(spec, door))
+        return self._checks[-1]
 
-        return Sandbox(self._backend, spec, ignore=self._recipe.ignore, door=self._door, prepare=prepare)
+    def _sandbox_for(self, spec: SandboxSpec, door: Door | None) -> Sandbox:
+        def prepare() -> None:
+            history = self._backend.history(spec) if spec.history else None
+            ensure_clone(spec.files, self._store, self.base, self._recipe, history, self._denials.hidden)
+            if self._made and not spec.home:
+                self._made.copy_single_files(spec.files)
+
+        return Sandbox(self._backend, spec, ignore=self._recipe.ignore, door=door, prepare=lambda: off_loop(prepare))
 
 
 async def create_workspace(

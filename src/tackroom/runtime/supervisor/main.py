@@ -11,6 +11,7 @@ import signal
 import time
 
 from . import files, processes, wire
+from .children import Child, Wait
 from .link import Link
 from .output import Archive, Capture
 
@@ -19,43 +20,18 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from .streams import Channel, Streams
+    from .disk import Disk
+    from .streams import Streams
 
 MAX_JOBS = 32
 _CHUNK = 1 << 16
-
-
-class Child:
-    """A shell, a search, or a program that is attached to `channels`.
-
-    `source` is None once its output has ended, and `capture` once nobody will ask for it.
-    """
-
-    def __init__(self, pid: int, source: int | None) -> None:
-        self.pid = pid
-        self.source = source
-        self.channels: tuple[Channel, ...] = ()
-        self.capture: Capture | None = Capture()
-        self.ended = False
-        self.exit_code: int | None = None
-        self.stopped = False
-        self.timed_out = False
-
-
-class Wait:
-    """A request that is answered when its child ends. At the deadline a poll is answered, and any other is stopped."""
-
-    def __init__(self, child: Child, request: dict[str, Any]) -> None:
-        self.child = child
-        self.op: str = request["op"]
-        self.keep: int = request.get("keep", 0)
-        self.deadline: float = time.monotonic() + request.get("seconds", float("inf") if self.op == "attach" else 0)
 
 
 class Supervisor:
     def __init__(self) -> None:
         self._link = Link()
         self._streams: Streams | None = None
+        self._disk: Disk | None = None
         self._woken, waker = os.pipe()
         os.set_blocking(waker, False)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
@@ -82,6 +58,8 @@ class Supervisor:
                         self._collect(self._sources[descriptor])
                     elif self._streams:
                         self._streams.serve(descriptor, events)
+                if self._disk and time.monotonic() >= self._disk.deadline(bool(self._running)):
+                    self._mind_the_disk(self._disk, [])
                 self._answer_waits()
         except (EOFError, ConnectionError):
             pass
@@ -94,6 +72,8 @@ class Supervisor:
 
     def _wait(self) -> list[tuple[int, int]]:
         deadlines = [wait.deadline for wait in self._waits.values()]
+        if self._disk:
+            deadlines.append(self._disk.deadline(bool(self._running)))
         if self._streams:
             deadlines += self._streams.expire()
         self._link.flush()
@@ -123,11 +103,17 @@ class Supervisor:
     def _handle(self, number: int, request: dict[str, Any], payload: bytes) -> bytes | None:
         """The reply's payload, or None where the reply comes later or never."""
         op = request["op"]
+        if self._disk and op in ("run", "start", "attach"):
+            self._disk.settle()
         if op == "hello":
             self._configure(request)
         elif op == "read":
             return files.read(os.path.join(self._root, request["path"]), request["limit"])
+        elif op == "sweep":
+            processes.end_orphans(self._running)
         elif op == "write":
+            if self._disk:
+                self._disk.admit(len(payload))
             files.write(os.path.join(self._root, request["path"]), payload)
         elif op == "list":
             return files.entries(os.path.join(self._root, request["path"]))
@@ -136,7 +122,7 @@ class Supervisor:
             self._jobs[request["job"]] = self._shell(payload)
         elif op == "cancel":
             if number in self._waits:
-                self._stop(self._waits[number].child)
+                self._waits[number].child.stop()
             return None
         else:
             self._waits[number] = Wait(self._child_for(request, payload), request)
@@ -152,6 +138,11 @@ class Supervisor:
         self._bash = next((place for place in places if os.access(place, os.X_OK)), "")
         if not self._bash:
             raise OSError(errno.ENOENT, "There is no bash in it. Install bash")
+        self._launcher = processes.Launcher(self._root, self._environment, request, self._running)
+        if request["disk"]:
+            from .disk import Disk
+
+            self._disk = Disk(request["disk"], self._archive.sizes)
         for port in request["ports"]:
             self._open_streams().listen(port)
 
@@ -177,13 +168,13 @@ class Supervisor:
         if request["op"] == "search":
             from .search import search
 
-            return self._watch(*processes.capture(lambda: self._search(search, request)))
+            return self._watch(*self._launcher.capture(lambda: self._search(search, request)))
         job = self._jobs.get(request["job"])
         if job is None:
             known = f"The jobs are: {', '.join(self._jobs)}" if self._jobs else "Jobs end when their sandbox does"
             raise OSError(errno.ESRCH, f"There is no job {request['job']}. {known}")
         if request["op"] == "stop":
-            self._stop(job)
+            job.stop()
         return job
 
     def _search(self, search: Callable[..., None], request: dict[str, Any]) -> None:
@@ -196,12 +187,12 @@ class Supervisor:
     def _shell(self, command: bytes) -> Child:
         if b"\0" in command:
             raise ValueError("A command cannot hold a NUL character")
-        return self._watch(*processes.shell(self._bash, command, self._root, self._environment))
+        return self._watch(*self._launcher.shell(self._bash, command))
 
     def _attach(self, argv: list[str], numbers: list[int]) -> Child:
         channels, ends = zip(*(self._open_streams().pipe(n, reading=n != numbers[0]) for n in numbers))  # noqa: B905
         try:
-            pid = processes.fork(lambda: processes.become(argv, self._root, self._environment), ends)
+            pid = self._launcher.program(self._bash, argv, ends)
         finally:
             for end in ends:
                 os.close(end)
@@ -214,12 +205,13 @@ class Supervisor:
         self._link.watch(source, select.POLLIN)
         return child
 
-    def _stop(self, child: Child) -> None:
-        if child.ended:
-            processes.end_session(child.pid)
-        else:
-            child.stopped = True
-            processes.end_tree(child.pid)
+    def _mind_the_disk(self, disk: Disk, ended: list[Child]) -> None:
+        """Nothing tells which process wrote, so all are stopped."""
+        if disk.overflows(bool(self._running or ended)):
+            for child in (*ended, *self._running.values()):
+                child.filled_disk = True
+                child.stop()
+            processes.end_orphans(self._running)
 
     def _collect(self, child: Child) -> bool:
         """Take some output, if there is any. What outlives its command is still read, so that it never blocks."""
@@ -239,19 +231,19 @@ class Supervisor:
         return bool(data)
 
     def _reap(self) -> None:
+        ended = []
         with contextlib.suppress(ChildProcessError):
             while True:
                 pid, status = os.waitpid(-1, os.WNOHANG)
                 if pid == 0:
-                    return
-                child = self._running.pop(pid, None)
-                if child is not None:
-                    child.ended = True
-                    for channel in child.channels:
-                        channel.wind_down()
-                    if not child.stopped:
-                        killed = os.WIFSIGNALED(status)
-                        child.exit_code = 128 + os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)
+                    break
+                if pid in self._running:
+                    ended.append(self._running.pop(pid))
+                    ended[-1].end(status)
+        if self._disk and ended:
+            self._mind_the_disk(self._disk, ended)
+            for child in ended:
+                child.filled_disk |= child.exit_code == 128 + signal.SIGXFSZ
 
     def _answer_waits(self) -> None:
         for number, wait in list(self._waits.items()):
@@ -263,7 +255,7 @@ class Supervisor:
                 wait.deadline = float("inf")
                 if not child.stopped:
                     child.timed_out = True
-                    self._stop(child)
+                    child.stop()
 
     def _result(self, wait: Wait) -> tuple[dict[str, Any], bytes]:
         child = wait.child
@@ -273,7 +265,7 @@ class Supervisor:
                 break
         capture = child.capture or Capture()
         child.capture = Capture() if wait.op in ("poll", "stop") else None
-        ending = {"exit_code": child.exit_code, "timed_out": child.timed_out}
+        ending = {"exit_code": child.exit_code, "timed_out": child.timed_out, "filled_disk": child.filled_disk}
         if wait.op == "search":
             return ending, bytes(capture.start)
         fields, payload = capture.report(wait.keep, self._archive)

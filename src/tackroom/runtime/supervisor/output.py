@@ -19,18 +19,18 @@ class Archive:
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._sizes: dict[str, int] = {}
+        self.sizes: dict[str, int] = {}
 
     def save(self, data: bytearray) -> str | None:
-        while self._sizes and sum(self._sizes.values()) + len(data) > MAX_SAVED_IN_ALL:
-            oldest = next(iter(self._sizes))
-            del self._sizes[oldest]
+        while self.sizes and sum(self.sizes.values()) + len(data) > MAX_SAVED_IN_ALL:
+            oldest = next(iter(self.sizes))
+            del self.sizes[oldest]
             with contextlib.suppress(OSError):
                 os.unlink(oldest)
         path = os.path.join(self._folder, f"output-{os.urandom(4).hex()}.txt")
         try:
             os.makedirs(self._folder, exist_ok=True)
-            self._sizes[path] = len(data)
+            self.sizes[path] = len(data)
             with open(path, "xb") as file:
                 file.write(data)
         except OSError:

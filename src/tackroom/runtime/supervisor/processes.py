@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import errno
 import os
 import signal
 import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Container, Sequence
+    from typing import Any
 
 _PR_SET_DUMPABLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
@@ -24,6 +27,9 @@ _prctl = ctypes.CDLL(None, use_errno=True).prctl if _LINUX else None
 # The command comes on a descriptor, so that it may be of any length and `pkill -f` does not match its own shell. The
 # last `exit` keeps bash from replacing itself with the command, so that it stays to reap orphans.
 _SHELL = 'IFS= read -rd "" -u3 _command; exec 3<&-; eval "$_command"; exit'
+# Out of memory, the kernel then kills any command before the supervisor. The file is shut to a process that is not
+# dumpable, so it is written after the exec.
+_EXPENDABLE = "{ echo 1000 > /proc/self/oom_score_adj; } 2>/dev/null; "
 
 
 def _set(option: int, value: int) -> None:
@@ -37,78 +43,109 @@ def protect_self() -> None:
     _set(_PR_SET_CHILD_SUBREAPER, 1)
 
 
-def fork(work: Callable[[], object], stdio: Sequence[int]) -> int:
-    """Do `work` in a new process and session, with these as its descriptors 0, 1 and 2."""
-    pid = os.fork()
-    if pid == 0:
-        status = 126
+class Launcher:
+    """`running` holds the supervisor's own children. Any other child of its is an orphan that a command left."""
+
+    def __init__(self, root: str, environment: dict[str, str], limits: dict[str, Any], running: Container[int]) -> None:
+        self._root = root
+        self._environment = environment
+        self._expendable: bool = limits["expendable"] and _LINUX
+        self._largest_file: int | None = limits["largest_file"]
+        self._running = running
+
+    def fork(self, work: Callable[[], object], stdio: Sequence[int]) -> int:
+        """Do `work` in a new process and session, with these as its descriptors 0, 1 and 2."""
+        pid = self._fork()
+        if pid == 0:
+            status = 126
+            try:
+                signal.set_wakeup_fd(-1)
+                for number, descriptor in enumerate(stdio):
+                    os.dup2(descriptor, number)
+                os.setsid()
+                _set(_PR_SET_CHILD_SUBREAPER, 1)
+                work()
+                status = 0
+            except BaseException as error:
+                os.write(2, f"{error}\n".encode(errors="replace"))
+            finally:
+                os._exit(status)
+        return pid
+
+    def capture(self, work: Callable[[], object]) -> tuple[int, int]:
+        """Fork with no input. Gives the process, and the descriptor that its output comes from."""
+        source, sink = os.pipe()
         try:
-            signal.set_wakeup_fd(-1)
-            for number, descriptor in enumerate(stdio):
-                os.dup2(descriptor, number)
-            os.setsid()
-            _set(_PR_SET_CHILD_SUBREAPER, 1)
-            work()
-            status = 0
-        except BaseException as error:
-            os.write(2, f"{error}\n".encode(errors="replace"))
+            pid = self.fork(work, (0, sink, sink))
+        except OSError:
+            os.close(source)
+            raise
         finally:
-            os._exit(status)
-    return pid
+            os.close(sink)
+        os.set_blocking(source, False)
+        return pid, source
 
+    def _become(self, argv: list[str]) -> None:
+        """Replace this process, or end it with the code that a shell would give."""
+        self._enter()
+        try:
+            os.execvpe(argv[0], argv, {**self._environment, "PWD": self._root})
+        except OSError as error:
+            missing = isinstance(error, (FileNotFoundError, NotADirectoryError))
+            os.write(2, os.fsencode(f"{argv[0]}: {'not found in the sandbox' if missing else error.strerror}\n"))
+            os._exit(127 if missing else 126)
 
-def capture(work: Callable[[], object]) -> tuple[int, int]:
-    """Fork with no input. Gives the process, and the descriptor that its output comes from."""
-    source, sink = os.pipe()
-    try:
-        pid = fork(work, (0, sink, sink))
-    except OSError:
-        os.close(source)
-        raise
-    finally:
-        os.close(sink)
-    os.set_blocking(source, False)
-    return pid, source
+    def shell(self, bash: str, command: bytes) -> tuple[int, int]:
+        script = _anonymous_file()
+
+        def become_bash() -> None:
+            os.dup2(script, 3)
+            os.set_inheritable(3, True)
+            self._enter()
+            os.execve(
+                bash, ["bash", "--norc", "-c", (_EXPENDABLE if self._expendable else "") + _SHELL], self._environment
+            )
+
+        try:
+            with open(script, "wb", closefd=False) as file:
+                file.write(command)
+            os.lseek(script, 0, os.SEEK_SET)
+            return self.capture(become_bash)
+        finally:
+            os.close(script)
+
+    def program(self, bash: str, argv: list[str], stdio: Sequence[int]) -> int:
+        wrapper = [bash, "--norc", "-c", _EXPENDABLE + 'exec -- "$@"', "tackroom"] if self._expendable else []
+        return self.fork(lambda: self._become([*wrapper, *argv]), stdio)
+
+    def _fork(self) -> int:
+        for _ in range(20):
+            with contextlib.suppress(BlockingIOError):
+                return os.fork()
+            # At the process limit, what earlier commands left behind makes room.
+            orphans = end_orphans(self._running)
+            time.sleep(0.01)
+            for pid in orphans:
+                with contextlib.suppress(ChildProcessError):
+                    os.waitpid(pid, os.WNOHANG)
+        raise OSError(errno.EAGAIN, "The sandbox is at its limit of processes. Stop a job first")
+
+    def _enter(self) -> None:
+        os.chdir(self._root)
+        # Python ignores these, and a program inherits what is ignored.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        if self._largest_file:
+            import resource
+
+            # One call can allocate a whole disk, far faster than any poll. Past this, the signal would leave a core.
+            with contextlib.suppress(ValueError):
+                resource.setrlimit(resource.RLIMIT_FSIZE, (self._largest_file, self._largest_file))
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
 def close_the_rest() -> None:
     os.closerange(3, max(map(int, os.listdir("/proc/self/fd" if _LINUX else "/dev/fd"))) + 1)
-
-
-def _enter(root: str) -> None:
-    os.chdir(root)
-    # Python ignores these, and a program inherits what is ignored.
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-
-
-def become(argv: list[str], root: str, environment: dict[str, str]) -> None:
-    """Replace this process, or end it with the code that a shell would give."""
-    _enter(root)
-    try:
-        os.execvpe(argv[0], argv, {**environment, "PWD": root})
-    except OSError as error:
-        missing = isinstance(error, (FileNotFoundError, NotADirectoryError))
-        os.write(2, os.fsencode(f"{argv[0]}: {'not found in the sandbox' if missing else error.strerror}\n"))
-        os._exit(127 if missing else 126)
-
-
-def shell(bash: str, command: bytes, root: str, environment: dict[str, str]) -> tuple[int, int]:
-    script = _anonymous_file()
-
-    def become_bash() -> None:
-        os.dup2(script, 3)
-        os.set_inheritable(3, True)
-        _enter(root)
-        os.execve(bash, ["bash", "--norc", "-c", _SHELL], environment)
-
-    try:
-        with open(script, "wb", closefd=False) as file:
-            file.write(command)
-        os.lseek(script, 0, os.SEEK_SET)
-        return capture(become_bash)
-    finally:
-        os.close(script)
 
 
 def _anonymous_file() -> int:
@@ -121,10 +158,9 @@ def _anonymous_file() -> int:
     return descriptor
 
 
-def end_tree(leader: int) -> None:
-    """Kill a process, its descendants and its session. All are stopped first, so that none can fork out of reach."""
+def _end(found: set[int], leader: int | None) -> None:
+    """All are stopped first, so that none can fork out of reach."""
     doomed: set[int] = set()
-    found = {leader}
     while found:
         for pid in found - {os.getpid()}:
             _signal(pid, signal.SIGSTOP)
@@ -132,6 +168,11 @@ def end_tree(leader: int) -> None:
         found = {pid for pid, parent, session in _table() if parent in doomed or session == leader} - doomed
     for pid in doomed - {os.getpid()}:
         _signal(pid, signal.SIGKILL)
+
+
+def end_tree(leader: int) -> None:
+    """Kill a process, its descendants and its session."""
+    _end({leader}, leader)
     if leader != os.getpid():
         _signal(-leader, signal.SIGKILL)
 
@@ -143,6 +184,14 @@ def end_session(leader: int) -> None:
         for pid, _, session in table:
             if session == leader:
                 end_tree(pid)
+
+
+def end_orphans(running: Container[int]) -> list[int]:
+    """Kill all that commands which have exited left behind. Gives the topmost of those processes."""
+    own = os.getpid()
+    orphans = [pid for pid, parent, _ in _table() if parent == own and pid not in running]
+    _end(set(orphans), None)
+    return orphans
 
 
 def _signal(pid: int, number: int) -> None:

@@ -1,0 +1,115 @@
+"""What `setup` steps have made, kept under `work/` for later sessions and for checks.
+
+An entry holds all that a step and those before it left: `files/`, laid out like the project, and `home/`. It appears by
+one rename and never changes, so any number of sandboxes can have it below their overlays.
+"""
+
+import asyncio
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+from collections.abc import AsyncIterator, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tackroom.core.backend import Layer
+from tackroom.runtime import tree
+from tackroom.runtime.denials import Patterns
+
+
+class Tracked:
+    """The paths of a snapshot."""
+
+    def __init__(self, paths: Iterable[bytes]) -> None:
+        self.files = set(paths)
+        self.folders = {b"", *(folder for path in self.files for folder in tree.parents(path))}
+
+    def has_room_for(self, path: str) -> bool:
+        name = os.fsencode(path)
+        return name not in self.files and name not in self.folders and os.path.dirname(name) in self.folders
+
+
+@dataclass(frozen=True, slots=True)
+class Made:
+    """`paths` are the topmost untracked files and folders that were left in the project."""
+
+    folder: Path
+    paths: tuple[str, ...]
+
+    @classmethod
+    def at(cls, folder: Path) -> "Made | None":
+        try:
+            return cls(folder, tuple(json.loads((folder / "paths.json").read_bytes())))
+        except (FileNotFoundError, ValueError):
+            return None
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        folders = (Layer(self.folder / "files" / path, path) for path in self.paths if self._is_folder(path))
+        return (*folders, Layer(self.folder / "home", None))
+
+    def copy_single_files(self, files: Path) -> None:
+        """A file cannot be an overlay, so each sandbox gets a copy, unless it has one."""
+        for path in (os.fsencode(path) for path in self.paths if not self._is_folder(path)):
+            if tree.is_vacant(files, path) and (entry := tree.open_entry(self.folder / "files", path)):
+                with entry.content:
+                    tree.put(files, path, entry)
+
+    def copy_all(self, files: Path, home: Path) -> None:
+        tree.copy(self.folder / "home", home)
+        for path in self.paths:
+            tree.remove(files / path)
+            tree.copy(self.folder / "files" / path, files / path)
+
+    def _is_folder(self, path: str) -> bool:
+        place = self.folder / "files" / path
+        return place.is_dir() and not place.is_symlink()
+
+
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+@contextlib.asynccontextmanager
+async def claimed(entry: Path) -> AsyncIterator[None]:
+    """One process makes an entry, and the others wait for it. A kill frees the claim."""
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    with entry.with_suffix(".lock").open("w") as file:
+        while True:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                await asyncio.sleep(0.05)
+        yield
+
+
+def keep(files: Path, home: Path, tracked: Tracked, hidden: Patterns, draft: Path) -> Made:
+    """Move what a step left into a draft of an entry. Its sandbox must have ended."""
+    for folder in (files, home):
+        tree.loosen(folder)
+    hidden.purge(files)
+    paths = sorted(_left_in(files, tracked))
+    (draft / "files").mkdir(parents=True)
+    for path in paths:
+        (draft / "files" / path).parent.mkdir(parents=True, exist_ok=True)
+        (files / path).rename(draft / "files" / path)
+    home.rename(draft / "home")
+    (draft / "paths.json").write_text(json.dumps(paths))
+    return Made(draft, tuple(paths))
+
+
+def _left_in(files: Path, tracked: Tracked) -> Iterator[str]:
+    pending = [b""]
+    while pending:
+        folder = pending.pop()
+        for entry in list(os.scandir(os.path.join(os.fsencode(files), folder))):
+            path, is_folder = os.path.join(folder, entry.name), entry.is_dir(follow_symlinks=False)
+            # Bytecode is of the base's sources, and could hide an edit to them.
+            wanted = path not in tracked.files and entry.name not in (b".git", b"__pycache__")
+            if path in tracked.folders:
+                pending += [path] if is_folder else []
+            elif wanted and (is_folder or entry.is_symlink() or entry.is_file()):
+                yield os.fsdecode(path)

@@ -1,0 +1,101 @@
+"""The disk limit: how much has been written in the sandbox's own folders, found by looking.
+
+A walk is costly in a large project. So it is made when the file systems have lost enough room for the limit to have
+been reached, and otherwise seldom enough to take a twentieth of the time.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import stat
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Container
+    from typing import Any
+
+_BLOCK = 4096
+# Over the limit, a command may still write this much, so that one which cleans up can run.
+_SLACK = 1 << 20
+
+
+class Disk:
+    """Only what has changed after `since` counts, so the project and its dependencies are free until written."""
+
+    def __init__(self, settings: dict[str, Any], exempt: Container[str]) -> None:
+        self._limit: int = settings["limit"]
+        self._places: list[str] = settings["places"]
+        self._foreign = set(settings["foreign"])
+        self._since: float = settings["since"] or time.time()
+        self._exempt = exempt
+        self._used = self._free = self._ceiling = 0
+        self._measured = self._cost = self._glanced = 0.0
+        # A sandbox that starts over the limit may clean up too.
+        self._settling = True
+
+    def deadline(self, busy: bool) -> float:
+        return self._glanced + (0.1 if busy else 1.0)
+
+    def settle(self) -> None:
+        """Before a command. What the stopped ones wrote in their last moments is not held against it."""
+        if self._settling:
+            self._settling = False
+            self._measure()
+            self._ceiling = self._used + _SLACK if self._used >= self._limit else self._limit
+
+    def overflows(self, busy: bool) -> bool:
+        self._glanced = time.monotonic()
+        if self._settling:
+            return False
+        stale = self._glanced - self._measured >= self._cost * (20 if busy else 200)
+        if stale or self._free - self._room() + _SLACK > self._ceiling - self._used:
+            self._measure()
+        self._ceiling = self._limit if self._used < self._limit else min(self._ceiling, self._used + _SLACK)
+        self._settling = self._used >= self._ceiling
+        return self._settling
+
+    def admit(self, size: int) -> None:
+        self.settle()
+        if self._used + size >= self._ceiling:
+            self._measure()
+        if self._used + size >= self._ceiling:
+            raise OSError(errno.EDQUOT, f"That would pass the disk limit of {self._limit:,} bytes. Delete files first")
+        self._used += size
+
+    def _room(self) -> int:
+        rooms = {}
+        for place in self._places:
+            with contextlib.suppress(OSError):
+                system = os.statvfs(place)
+                rooms[os.stat(place).st_dev] = system.f_bfree * system.f_frsize
+        return sum(rooms.values())
+
+    def _measure(self) -> None:
+        began, self._free = time.monotonic(), self._room()
+        used, seen, pending = 0, set(), list(self._places)
+        while pending:
+            for entry in self._entries(pending.pop()):
+                try:
+                    status = entry.stat(follow_symlinks=False)
+                except OSError:
+                    continue
+                if stat.S_ISDIR(status.st_mode) and entry.path not in self._foreign and entry.path not in self._places:
+                    pending.append(entry.path)
+                identity = status.st_dev, status.st_ino
+                if status.st_ctime > self._since and identity not in seen and entry.path not in self._exempt:
+                    used += max(status.st_blocks * 512, _BLOCK)
+                    if status.st_nlink > 1:
+                        seen.add(identity)
+        self._used, self._measured = used, time.monotonic()
+        self._cost = self._measured - began
+
+    def _entries(self, folder: str) -> list[os.DirEntry[str]]:
+        with contextlib.suppress(OSError):
+            if not os.statvfs(folder).f_flag & os.ST_RDONLY:
+                if not os.access(folder, os.R_OK | os.X_OK):
+                    os.chmod(folder, stat.S_IMODE(os.stat(folder).st_mode) | stat.S_IRUSR | stat.S_IXUSR)
+                return list(os.scandir(folder))
+        return []
