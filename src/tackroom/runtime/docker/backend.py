@@ -62,7 +62,9 @@ async def _findings() -> tuple[Finding, ...]:
     limits = ", ".join(name for name, key in _LIMITS.items() if details.get(key)) or "none"
     rootless = ", rootless" if "name=rootless" in options else ""
     return (
-        Finding("container engine", True, f"{engine.name} {engine.version} at {engine.address}{rootless}"),
+        Finding(
+            "container engine", True, f"{engine.name} {details.get('ServerVersion')} at {engine.address}{rootless}"
+        ),
         Finding("container seccomp", True, "The engine's profile applies.")
         if filtered
         else Finding("container seccomp", False, "The engine applies no profile.", "Give it back its default one."),

@@ -10,6 +10,7 @@ from aiodocker.containers import DockerContainer
 from tackroom.core.backend import SandboxSpec
 from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Enforcement
+from tackroom.runtime.docker.address import unreachable
 from tackroom.runtime.docker.channel import Channel
 from tackroom.runtime.docker.engine import FAULTS, Engine, said
 from tackroom.runtime.docker.limits import in_force
@@ -21,13 +22,13 @@ _START_SECONDS = 60
 
 
 class Container:
-    def __init__(self, engine: Engine, spec: SandboxSpec, image: str) -> None:
-        self.environment: Mapping[str, str] = {}
+    def __init__(self, engine: Engine, spec: SandboxSpec, image: Image) -> None:
+        self.environment = command_environment(spec, image)
         self.enforced: tuple[Enforcement, ...] = ()
         self._engine = engine
         self._spec = spec
         self._image = image
-        self._mirror = Mirror(spec, self._python)
+        self._mirror = Mirror(spec, self._python, image.seccomp)
         self._breaches: dict[str, int] = {}
         self._making: asyncio.Task[DockerContainer] | None = None
         self._stdio: Channel | None = None
@@ -35,7 +36,16 @@ class Container:
 
     @classmethod
     async def start(cls, spec: SandboxSpec, image: str, arguments: Sequence[str]) -> "Container":
-        container = cls(await Engine.connect(), spec, image)
+        engine = await Engine.connect()
+        try:
+            if spec.grants.oci_runtime:
+                await engine.require_runtime(spec.grants.oci_runtime)
+            container = cls(engine, spec, await engine.image(image))
+        except BaseException as error:
+            await engine.client.close()
+            if isinstance(error, FAULTS):
+                raise unreachable(engine.address, said(error)) from None
+            raise
         try:
             await container._start(arguments)
         except BaseException as error:
@@ -46,14 +56,11 @@ class Container:
         return container
 
     async def _start(self, arguments: Sequence[str]) -> None:
-        engine, grants = self._engine, self._spec.grants
-        if grants.oci_runtime:
-            await engine.require_runtime(grants.oci_runtime)
-        image = await engine.image(self._image)
+        engine, image = self._engine, self._image
         await engine.sweep()
         user = await self._user(image)
-        self.environment = command_environment(image)
-        settings = container_settings(self._spec, image, user, (*_PYTHON, "-c", source("guard"), *arguments))
+        command = (*_PYTHON, "-c", source("guard"), image.seccomp.hex(), *arguments)
+        settings = container_settings(self._spec, image, user, command, engine.socket)
         # The engine goes on making it whether or not we wait, and only its answer says what there is to remove.
         self._making = asyncio.create_task(engine.client.containers.create(settings))
         made = await asyncio.shield(self._making)
@@ -63,7 +70,7 @@ class Container:
         if user.partition(":")[0] not in ("", "0", "root"):
             await self._open_the_volume()
         seen = await self._mirror.ask("facts")
-        self.enforced = in_force(grants, engine.name, seen, made["HostConfig"])
+        self.enforced = in_force(self._spec.grants, engine.name, seen, made["HostConfig"])
         await self._mirror.push()
 
     async def _user(self, image: Image) -> str:
@@ -128,10 +135,10 @@ class Container:
     def failure(self, engine_said: str = "") -> str:
         words = (self._stdio.last_words if self._stdio else "") or engine_said or "it ended without a word"
         if "python3" in words and "not found" in words:
-            return f"The image '{self._image}' has no python3 on its PATH.\nUse one with Python 3.8 or later, and bash."
+            return f"The image '{self._image.name}' has no python3 on its PATH.\nUse one with python3 and bash."
         if "Traceback" in words or "SyntaxError" in words:
             return (
-                f"The python3 of the image '{self._image}' cannot run the supervisor. ({words.splitlines()[-1]})\n"
+                f"The python3 of the image '{self._image.name}' cannot run the supervisor. ({words.splitlines()[-1]})\n"
                 "It must be 3.8 or later, with the whole of its standard library."
             )
         for mount in self._spec.grants.mounts:

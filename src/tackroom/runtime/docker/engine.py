@@ -6,7 +6,9 @@ import json
 import os
 import re
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import aiodocker
@@ -35,7 +37,6 @@ class Engine:
     client: aiodocker.Docker
     address: str
     name: str
-    version: str
 
     @classmethod
     async def connect(cls) -> "Engine":
@@ -44,17 +45,24 @@ class Engine:
             try:
                 client = aiodocker.Docker(address, timeout=aiohttp.ClientTimeout(total=_ANSWER_SECONDS))
                 undo.push_async_callback(client.close)
-                about = await client.version()
-                podman = any("Podman" in part["Name"] for part in about.get("Components") or ())
-                engine = cls(client, address, "Podman" if podman else "Docker", about["Version"])
-            except (*FAULTS, ValueError, KeyError, TypeError) as error:
+                # Left alone, the client would ask for /version, which takes Podman longer than to start a container.
+                async with client.session.get(f"{client.docker_host}/_ping", raise_for_status=True) as answer:
+                    about = answer.headers
+                client.api_version = f"v{about['API-Version']}"
+            except KeyError:
+                raise unreachable(address, "what answers there does not speak the Docker API") from None
+            except (*FAULTS, ValueError) as error:
                 raise unreachable(address, said(error)) from None
-            if about.get("Os") != "linux":
+            if about.get("OSType", "linux") != "linux":
                 raise SandboxError(f"The engine at {address} does not run Linux containers.\nSwitch it to them.")
             undo.pop_all()
-        return engine
+        return cls(client, address, "Podman" if "Libpod-API-Version" in about else "Docker")
 
-    async def details(self) -> dict[str, Any]:
+    @property
+    def socket(self) -> Path | None:
+        return Path(self.address.removeprefix("unix://")) if self.address.startswith("unix://") else None
+
+    async def details(self) -> Mapping[str, Any]:
         return await self.client.system.info()
 
     async def rootless(self) -> bool:
@@ -91,7 +99,7 @@ class Engine:
                 ) from None
         config = found.get("Config") or {}
         variables = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
-        return Image(name, found["Id"], config.get("User") or "", variables)
+        return Image(name, found["Id"], found.get("Architecture", ""), config.get("User") or "", variables)
 
     async def remove(self, container: str) -> None:
         """Return once it has gone. The engine may be removing it too, and then refuses to for a moment."""

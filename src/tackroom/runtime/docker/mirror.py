@@ -58,7 +58,8 @@ def source(module: str) -> str:
 class Mirror:
     """`run` starts the container's Python with some arguments."""
 
-    def __init__(self, spec: SandboxSpec, run: Callable[[Sequence[str]], Awaitable[Channel]]) -> None:
+    def __init__(self, spec: SandboxSpec, run: Callable[[Sequence[str]], Awaitable[Channel]], seccomp: bytes) -> None:
+        self._seccomp = seccomp
         self._spec = spec
         self._run = run
         disk = spec.grants.resources.disk
@@ -125,7 +126,7 @@ class Mirror:
 
     async def _hire(self) -> Channel:
         program = json.dumps([(name, source(name)) for name in _MODULES]).encode()
-        courier = self._courier = await self._run(("-c", _BOOT, str(len(program)), VOLUME))
+        courier = self._courier = await self._run(("-c", _BOOT, str(len(program)), VOLUME, self._seccomp.hex()))
         await courier.send(program)
         for root, copy in self._copies.items():
             if copy.stamps:

@@ -1,5 +1,6 @@
 """What a container is made with."""
 
+import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,13 +11,17 @@ from tackroom.core.backend import SandboxSpec
 from tackroom.core.door import DOOR_FOLDER
 from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Mount, Resources
+from tackroom.runtime import seccomp
 from tackroom.runtime.environment import _FIXED
 
 LABEL = "tackroom.created"
 VOLUME = "/sandbox"
 ROOT, HOME, HISTORY = f"{VOLUME}/project", f"{VOLUME}/home", f"{VOLUME}/history"
 CPU_PERIOD = 100_000
+# The supervisor, the courier and a command's shell, which the user's number does not include.
+OWN_PROCESSES = 3
 
+_MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # Podman may put the host's subscription keys in /run/secrets, unless something is mounted there.
 _IN_MEMORY = ("/tmp", "/var/tmp", DOOR_FOLDER, "/run/secrets")
@@ -28,16 +33,31 @@ _PROXIES = [f"{kind}_proxy" for kind in ("http", "https", "ftp", "all", "no")]
 class Image:
     name: str
     id: str
+    architecture: str
     user: str
     variables: Mapping[str, str]
 
+    @property
+    def seccomp(self) -> bytes:
+        """Empty for a processor that there is no filter for."""
+        return seccomp.program(_MACHINES.get(self.architecture, "")) or b""
 
-def command_environment(image: Image) -> dict[str, str]:
+
+def command_environment(spec: SandboxSpec, image: Image) -> dict[str, str]:
     """The image's own variables say where its toolchains are. None of the host's would mean anything here."""
-    return {"PATH": _PATH, **image.variables, **_FIXED, "HOME": HOME}
+    environment = {"PATH": _PATH, **image.variables, **_FIXED, "HOME": HOME}
+    for name in (".venv", "venv"):
+        # In a setup step's sandbox, what the steps before it made is among the files.
+        made = spec.home is not None and os.path.lexists(spec.files / name / "pyvenv.cfg")
+        if made or any(layer.target == name for layer in spec.layers):
+            return environment | {"VIRTUAL_ENV": f"{ROOT}/{name}", "PATH": f"{ROOT}/{name}/bin:{environment['PATH']}"}
+    return environment
 
 
-def container_settings(spec: SandboxSpec, image: Image, user: str, command: Sequence[str]) -> dict[str, Any]:
+def container_settings(
+    spec: SandboxSpec, image: Image, user: str, command: Sequence[str], socket: Path | None
+) -> dict[str, Any]:
+    """`socket` is the engine's, and None for an engine on another computer."""
     # Podman hands its own proxy variables to a container that does not set them.
     blank = dict.fromkeys([*_PROXIES, *map(str.upper, _PROXIES)], "")
     low_port = any(port < 1024 for port in spec.door_ports or ())
@@ -70,7 +90,7 @@ def container_settings(spec: SandboxSpec, image: Image, user: str, command: Sequ
             "Tmpfs": dict.fromkeys(_IN_MEMORY, "rw,exec,nosuid,nodev,mode=1777"),
             # A log would store all that crosses the pipe.
             "LogConfig": {"Type": "none"},
-            "Mounts": [_bind(mount, spec.hidden) for mount in spec.grants.mounts],
+            "Mounts": [_bind(mount, spec.hidden, socket) for mount in spec.grants.mounts],
             "Runtime": spec.grants.oci_runtime or "",
             **_limits(spec.grants.resources),
         },
@@ -78,17 +98,17 @@ def container_settings(spec: SandboxSpec, image: Image, user: str, command: Sequ
 
 
 def _limits(resources: Resources) -> dict[str, int]:
-    limits = {}
+    limits: dict[str, int] = {}
     if resources.memory is not None:
         limits |= {"Memory": resources.memory, "MemorySwap": resources.memory}
     if resources.processes is not None:
-        limits |= {"PidsLimit": resources.processes}
+        limits |= {"PidsLimit": resources.processes + OWN_PROCESSES}
     if resources.cpus is not None:
         limits |= {"CpuPeriod": CPU_PERIOD, "CpuQuota": round(resources.cpus * CPU_PERIOD)}
     return limits
 
 
-def _bind(mount: Mount, hidden: Iterable[Path]) -> dict[str, Any]:
+def _bind(mount: Mount, hidden: Iterable[Path], socket: Path | None) -> dict[str, Any]:
     source, target = Path(mount.source).resolve(), PurePosixPath("/", mount.target.lstrip("/"))
     for secret in hidden:
         if _overlap(source, secret.resolve()):
@@ -103,6 +123,14 @@ def _bind(mount: Mount, hidden: Iterable[Path]) -> dict[str, Any]:
     # Podman joins a mount's fields with commas, so one in a path would be read as another option.
     if set(',"\n') & set(f"{source}{target}"):
         raise SandboxError(f"The mount {mount.source} has a comma, a quote or a newline in a path.\nRename it.")
+    if socket and socket.resolve().is_relative_to(source):
+        raise SandboxError(
+            f"The mount {mount.source} holds the engine's socket, by which a command could leave the sandbox.\n"
+            "Mount a narrower folder."
+        )
+    # Podman would make it.
+    if socket and not source.exists():
+        raise SandboxError(f"The mount {mount.source} does not exist.\nMake it, or correct its path.")
     # A file system that is mounted below the source would not be read-only with it.
     options = {} if mount.writable else {"ReadOnly": True, "BindOptions": {"NonRecursive": True}}
     return {"Type": "bind", "Source": str(source), "Target": str(target), **options}

@@ -48,11 +48,11 @@ class Message:
 
 
 class Courier:
-    def __init__(self, clock: str) -> None:
+    def __init__(self, clock: str, seccomp: bytes) -> None:
         self._clock = clock
         self._known: dict[bytes, dict[bytes, bytes]] = {}
         self._guards = kernel.guards()
-        guard.protect_self()
+        guard.protect_self(seccomp)
 
     def serve(self) -> None:
         while True:
@@ -79,7 +79,8 @@ class Courier:
             elif op == "breaches":
                 reply.update(kernel.breaches())
             else:
-                reply.update(self._guards, **kernel.limits(), nesting=not guard.user_namespaces_refused())
+                reply.update(self._guards, **kernel.limits(), gvisor=kernel.is_gvisor())
+                reply.update(nesting=not guard.user_namespaces_refused(), reaps=guard.can_reap())
         except (OSError, ValueError) as error:
             reply["error"] = str(error)
         body.drain()
@@ -127,4 +128,4 @@ class Courier:
 
 
 def main() -> None:
-    Courier(sys.argv[2]).serve()
+    Courier(sys.argv[2], bytes.fromhex(sys.argv[3])).serve()

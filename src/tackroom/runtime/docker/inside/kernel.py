@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import os
+
 _V1_UNLIMITED = 1 << 60
+# gVisor gives this as the date on which its kernel was built.
+_GVISOR = "Sun Jan 10 15:06:54 PST 2016"
 
 
 def _words(*paths: str) -> list[str]:
@@ -36,6 +40,10 @@ def breaches() -> dict[str, int]:
         "processes": (_words("pids.events", "pids/pids.events"), "max"),
     }
     return {name: int(words[words.index(key) + 1]) for name, (words, key) in counters.items() if key in words}
+
+
+def is_gvisor() -> bool:
+    return _GVISOR in os.uname().version or "gvisor" in os.uname().release
 
 
 def guards() -> dict[str, bool]:
