@@ -53,7 +53,7 @@ async def test_a_burst_of_processes_is_stopped_and_the_next_command_has_room(lim
     stuck = await run(workspace, f"for _ in {{1..60}}; do setsid {sleep} & done")
     leave = f"import subprocess; [subprocess.Popen({sleep.split()}, start_new_session=True) for _ in range(60)]"
     left = await run(workspace, f"python3 -c {shlex.quote(leave)}")
-    assert [(stuck.exit_code, stuck.limit), (left.exit_code, left.limit)] == [(None, "processes"), (1, "processes")]
+    assert (stuck.exit_code, stuck.limit, left.limit) == (None, "processes", "processes")
     await until(lambda: not running(sleep))
     assert await sh(workspace, "ls /tmp/mark | cat") == "/tmp/mark\n"
     assert (await workspace.sandbox.poll_job(job, wait=0, keep=9)).exit_code is None

@@ -24,6 +24,8 @@ from tackroom.runtime.supervisor.wire import MAX_PAYLOAD
 SEARCH_SECONDS = 20.0
 MAX_MATCHES = 2000
 _MAX_PATH = 4096
+# A program that was refused a process gets this long to say so and exit by itself.
+_LAST_WORDS_SECONDS = 2.0
 _OUTPUT_CAP = Enforcement("output", f"{MAX_SAVED >> 20} MiB of each command", "supervisor")
 
 
@@ -119,7 +121,8 @@ class Sandbox:
             while self._breaches and (found := await self._breaches.during(request, timeout)):
                 breach = found
                 if breach == "processes":
-                    await pipe.send(request, {"op": "cancel"})
+                    if not (await asyncio.wait([request.reply], timeout=_LAST_WORDS_SECONDS))[0]:
+                        await pipe.send(request, {"op": "cancel"})
                     break
             return await self._judged(pipe, await pipe.answer(request, timeout), breach)
         except asyncio.CancelledError:
