@@ -14,6 +14,7 @@ from tackroom.runtime import cgroups
 from tackroom.runtime.backends import backend_named
 from tackroom.runtime.cgroups import Place
 from tests.runtime.helpers import running, sh, unique_sleep, until
+from tests.support.environment import require
 from tests.support.repos import write_files
 
 MIB = 1 << 20
@@ -25,7 +26,7 @@ def limited(workspaces, repository):
         details = {found.name: found.detail for found in await backend_named("none").diagnose()}
         for name in resources.keys() - {"disk"}:
             if "Enforced by cgroup" not in details[f"{name} limit"]:
-                pytest.skip("this user is given no control groups")
+                require(False, "control groups, which this user is not given")
         return await workspaces.create(repository, backend=backend, grants=Grants(resources=Resources(**resources)))
 
     return create

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from tackroom.core.backend import SandboxSpec
@@ -46,13 +47,17 @@ def own_python() -> Path:
 
 
 def command_environment(spec: SandboxSpec, root: str, home: Path) -> dict[str, str]:
-    environment = {name: os.environ[name] for name in _PASSED if name in os.environ} | _FIXED
-    path = search_path()
+    passed = {name: os.environ[name] for name in _PASSED if name in os.environ}
+    return completed(passed | {"PATH": os.pathsep.join(map(str, search_path()))}, spec, root, str(home))
+
+
+def completed(toolchains: Mapping[str, str], spec: SandboxSpec, root: str, home: str) -> dict[str, str]:
+    """The variables that find a backend's programs, with those that commands get in every sandbox."""
+    environment = {**toolchains, **_FIXED, "HOME": home}
     for name in (".venv", "venv"):
         # In a setup step's sandbox, what the steps before it made is among the files.
         made = spec.home is not None and os.path.lexists(spec.files / name / "pyvenv.cfg")
         if made or name in spec.dependencies or any(layer.target == name for layer in spec.layers):
-            environment["VIRTUAL_ENV"] = f"{root}/{name}"
-            path.insert(0, Path(root, name, "bin"))
-            break
-    return environment | {"HOME": str(home), "PATH": os.pathsep.join(map(str, dict.fromkeys(path)))}
+            path = dict.fromkeys([f"{root}/{name}/bin", *environment["PATH"].split(":")])
+            return environment | {"VIRTUAL_ENV": f"{root}/{name}", "PATH": ":".join(path)}
+    return environment

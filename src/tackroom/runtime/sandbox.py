@@ -101,9 +101,12 @@ class Sandbox:
             self._pipe = None
 
     async def pull(self, *, everything: bool = False) -> None:
-        """Bring the host's copy of the files up to date, if the sandbox is alive."""
+        """Bring the host's copy of the files up to date. A container that has died has taken its writes with it."""
         if self._pipe and self._pipe.alive:
             await self._pipe.connection.pull(everything=everything)
+        elif self._pipe and not self._backend.shows_host:
+            await self.close()
+            raise SandboxError("The sandbox ended before its files could be fetched.")
 
     async def attach(self, argv: Sequence[str], *, stdin: int, stdout: int, stderr: int) -> int:
         """Run a program with no shell on these descriptors of the host's, and give its exit code."""

@@ -93,10 +93,10 @@ async def _act(
     # On disk before the tool starts: after a power cut, "never ran" must differ from "may have run".
     await run.journal.append(allowed, CallStarted(call.id, recovery), sync=recovery != "rerun")
     try:
-        result = await tool.run(arguments, context)
+        result = await _result(run, tool, arguments, context)
+        await _uninterrupted(_record(run, call, tool, result))
     except OutcomeUnknown as error:
         await leave_unknown(run, call, str(error))
-        return
     except SandboxError as error:
         assert run.workspace and run.state.snapshot
         if tool.effect == "workspace":
@@ -105,11 +105,19 @@ async def _act(
             await leave_unknown(run, call, str(error))
             return
         raise Ends("failed", "sandbox_died", problem=str(error)) from None
+
+
+async def _result(run: Run, tool: Tool, arguments: Mapping[str, Any], context: CallContext) -> ToolResult:
+    try:
+        return await tool.run(arguments, context)
     except Exception as error:
-        result = ToolResult(
-            run.harness.word("tool_raised", problem=f"{type(error).__name__}: {error}".removesuffix(": ")), failed=True
-        )
-    await _uninterrupted(_record(run, call, tool, result))
+        # A program's tool may use a sandbox of its own, whose death is that tool's failure like any other.
+        if isinstance(error, OutcomeUnknown) or (
+            isinstance(error, SandboxError) and tool.spec.name in run.state.config.tools
+        ):
+            raise
+        problem = f"{type(error).__name__}: {error}".removesuffix(": ")
+        return ToolResult(run.harness.word("tool_raised", problem=problem), failed=True)
 
 
 async def _record(run: Run, call: Call, tool: Tool, result: ToolResult) -> None:

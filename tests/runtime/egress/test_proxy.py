@@ -8,6 +8,7 @@ import socket
 import threading
 
 import pytest
+import uv
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -17,7 +18,7 @@ from tackroom.policy.net import NetPolicy
 from tackroom.runtime.egress.proxy import Proxy
 from tackroom.runtime.egress.vault import Vault, placeholder
 from tests.support.environment import require
-from tests.support.servers import COMPANY, company_proxy, echo, serving, trust_company
+from tests.support.servers import COMPANY, company_proxy, echo, packages, serving, trust_company
 
 TOKEN, HELD = "made-up-token-5f2c9a7e41", placeholder("TOKEN")
 CURL = "curl -sS --max-time 20"
@@ -200,6 +201,14 @@ def test_python_and_node_trust_the_proxy_with_no_set_up_also_under_strict_checks
         )
         node = f"node --no-warnings -e 'fetch(\"{server.url}\").then(r => r.text()).then(t => process.stdout.write(t))'"
         assert box.run(f"python3 get.py {server.url}; {node}").output == "hello\nhello\n"
+
+
+def test_uv_installs_from_an_allowed_index_with_no_set_up():
+    runtime = {"mounts": [f"{uv.find_uv_bin()}:/tools/uv"]}
+    with serving(packages, tls="localhost") as index:
+        with Sandbox(permissions={"allow": [f"net(GET {index.place})"]}, runtime=runtime) as box:
+            box.run(f"/tools/uv pip install --target lib --index-url {index.url}/simple greeting")
+            assert b"hello" in box.read("lib/greeting.py")
 
 
 class Recorded:

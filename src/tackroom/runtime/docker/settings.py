@@ -1,6 +1,5 @@
 """What a container is made with."""
 
-import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from tackroom.core.door import DOOR_FOLDER
 from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Mount, Resources
 from tackroom.runtime import seccomp
-from tackroom.runtime.environment import _FIXED
+from tackroom.runtime.environment import completed
 
 LABEL = "tackroom.created"
 VOLUME = "/sandbox"
@@ -45,13 +44,7 @@ class Image:
 
 def command_environment(spec: SandboxSpec, image: Image) -> dict[str, str]:
     """The image's own variables say where its toolchains are. None of the host's would mean anything here."""
-    environment = {"PATH": _PATH, **image.variables, **_FIXED, "HOME": HOME}
-    for name in (".venv", "venv"):
-        # In a setup step's sandbox, what the steps before it made is among the files.
-        made = spec.home is not None and os.path.lexists(spec.files / name / "pyvenv.cfg")
-        if made or any(layer.target == name for layer in spec.layers):
-            return environment | {"VIRTUAL_ENV": f"{ROOT}/{name}", "PATH": f"{ROOT}/{name}/bin:{environment['PATH']}"}
-    return environment
+    return completed({"PATH": _PATH, **image.variables}, spec, ROOT, HOME)
 
 
 def container_settings(
