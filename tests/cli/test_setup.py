@@ -132,6 +132,8 @@ def test_a_manifest_may_hold_rules_for_a_programs_tools(project):
     write_files(project, {"tackroom.yaml": f"version: 1\nagents: {{coder: {{}}, support: {support}}}"})
     tackroom(project, "validate", code=0)
     tackroom(project, "run", "Go", *script(project, say("Hi.")), "--agent", "coder", code=0)
+    decided = tackroom(project, "policy", "check", "refund", '{"amount": 500}', "--agent", "support").json
+    assert decided["decision"] == "ask"
     assert "from_manifest" in tackroom(project, "run", "Go", "--model", "local", "--agent", "support", code=2).err
 
 

@@ -165,7 +165,7 @@ class Streams:
             await self._sent.wait()
 
     def forget(self, stream: PipeStream) -> None:
-        if stream.gone and stream.closed and self._open.pop(stream.number, None):
+        if stream.gone and stream.closed and self._open.pop(stream.number, None) is not None:
             self._connections -= stream.number & 1
 
     def end(self) -> None:

@@ -31,7 +31,12 @@ async def merge(store: Store, session: str, *, force: bool) -> str:
 async def apply(store: Store, session: str) -> None:
     """The diff lands in the working tree, uncommitted, where the user can judge it. So any verdict will do."""
     async with _reviewing(store, session) as journal:
-        await change_request(store, journal.state).apply()
+        request = change_request(store, journal.state)
+        if not journal.state.started.project:
+            raise UsageError(
+                f"Session {session} has no project. Get its files with: tackroom changes checkout {session}"
+            )
+        await request.apply()
         await _close(journal, Reviewed("applied", current_user()))
 
 

@@ -14,7 +14,7 @@ from tackroom.journal.store import Store
 from tackroom.models import open_model
 from tackroom.runtime.backends import backend_named
 from tackroom.runtime.project import find_project
-from tackroom.sessions.configure import Flags, configure, find_manifest
+from tackroom.sessions.configure import Flags, configure, declared, find_manifest
 from tackroom.sessions.model_names import NoModel
 
 
@@ -42,12 +42,21 @@ async def diagnose(home: Path, folder: Path, flags: Flags) -> list[Finding]:
         return await _try_model(config.model, config.providers, ask=flags.model is not None)
 
     findings = [Finding("tackroom", True, f"{VERSION} on Python {platform.python_version()}")]
-    findings += [await _attempt("store", store), *await backend_named(flags.sandbox or "bwrap").diagnose()]
+    findings += [await _attempt("store", store), *await backend_named(_sandbox(folder, flags)).diagnose()]
     for name, check in (("project", project), ("manifest", manifest), ("model", model)):
         findings.append(await _attempt(name, check))
         if not findings[-1].ok:
             break
     return findings
+
+
+def _sandbox(folder: Path, flags: Flags) -> str:
+    """The one that `run` would use. What is wrong with the project or its manifest is a finding of its own."""
+    try:
+        project = find_project(folder)
+        return declared(project, find_manifest(project, flags.manifest), flags).sandbox or "bwrap"
+    except TackroomError:
+        return flags.sandbox or "bwrap"
 
 
 async def _attempt(name: str, check: Callable[[], Awaitable[str]]) -> Finding:

@@ -4,9 +4,7 @@ A session, `exec` and the Python `Sandbox` all use this, and differ only in the 
 """
 
 import re
-import tempfile
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -59,13 +57,14 @@ class Enclosure:
         if self._config.sandbox is None:
             return None
         backend, door = backend_named(self._config.sandbox), self._door if self._confined else None
-        with ExitStack() as stack:
-            if project is None:
-                empty = stack.enter_context(tempfile.TemporaryDirectory(prefix="workspace-"))
-                project = Project(Path(empty).resolve(), is_repository=False)
-            self.workspace, notes = await create_workspace(
-                self._home, session, project, backend, dirty=dirty, grants=self._grants, door=door
-            )
+        if project is None:
+            # Always the same folder, so that such workspaces share one store of snapshots and one cache of setup.
+            self._home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (empty := self._home.resolve() / "work/project").mkdir(parents=True, exist_ok=True)
+            project = Project(empty, is_repository=False)
+        self.workspace, notes = await create_workspace(
+            self._home, session, project, backend, dirty=dirty, grants=self._grants, door=door
+        )
         for note in notes:
             self._on_note(note)
         await self._start(self.workspace)

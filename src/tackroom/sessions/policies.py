@@ -11,7 +11,7 @@ from tackroom.core.config import AgentConfig
 from tackroom.core.egress import NetRequest
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.hosts import canonical_host
-from tackroom.core.tool import InvalidArguments
+from tackroom.core.tool import Intent, InvalidArguments
 from tackroom.core.units import format_duration, format_usd
 from tackroom.harness.tools import BUILT_IN
 from tackroom.manifest import FILE_NAME
@@ -37,6 +37,8 @@ class PolicyDiff:
 async def check_call(config: AgentConfig, project: Project, tool: str, arguments: Mapping[str, Any]) -> Decision:
     if tool in ("net", "fetch") and (tool == "net" or tool in config.tools):
         return NetPolicy(config.policy).decide(_net_request(arguments))
+    if tool in config.functions:
+        return decide_call(config, tool, arguments, Intent(), str(project.root), {})
     if tool not in BUILT_IN:
         raise UsageError(f"There is no tool called '{tool}'. {did_you_mean(tool, BUILT_IN)}")
     if tool not in config.tools:
