@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from tackroom.sessions.api.stream import CallStarted as CallStarted
     from tackroom.sessions.api.stream import Ended as Ended
     from tackroom.sessions.api.stream import TextDelta as TextDelta
+    from tackroom.sessions.api.stream import TextRetracted as TextRetracted
     from tackroom.sessions.api.stream import Waiting as Waiting
     from tackroom.sessions.result import Pending as Pending
     from tackroom.sessions.result import Result as Result
@@ -46,7 +47,7 @@ _HOMES = {
     "sessions.api.functions": ("Call", "tool"),
     "sessions.api.permissions": ("Permissions",),
     "sessions.api.sandbox": ("Completed", "Sandbox"),
-    "sessions.api.stream": ("CallEnded", "CallStarted", "Ended", "TextDelta", "Waiting"),
+    "sessions.api.stream": ("CallEnded", "CallStarted", "Ended", "TextDelta", "TextRetracted", "Waiting"),
     "sessions.result": ("Pending", "Result"),
 }
 

@@ -11,7 +11,7 @@ from tackroom.core.model import Usage
 from tackroom.runtime import tree
 from tackroom.testing import StrictServer, call, reply, say, shell
 from tests.support.command import script, start, tackroom, workspace_has
-from tests.support.repos import git, write_files
+from tests.support.repos import commit, contents, git, write_files
 
 TOUCH = (shell("echo two > b.txt"), say("Done."))
 
@@ -223,3 +223,41 @@ def test_a_reader_that_leaves_does_not_fail_the_session(project):
     process.stdout.readline()
     process.stdout.close()
     assert process.wait() == 0
+
+
+def test_a_follow_up_can_be_applied_after_the_first_part_was(project):
+    model = script(
+        project, shell("echo two >> a.txt"), say("Ok."), shell("mkdir -p lib/venv; touch lib/venv/a.py"), say("Ok.")
+    )
+    for words in (("run", "Go", *model), ("changes", "revise", "last", "More")):
+        tackroom(project, *words, code=0)
+        tackroom(project, "changes", "apply", "last", code=0)
+    assert contents(project) == {"a.txt": b"one\ntwo\n", "lib/venv/a.py": b""}
+
+
+def test_a_follow_up_that_undoes_a_merged_change_can_be_merged_too(project):
+    model = script(project, *TOUCH, shell("rm b.txt"), say("Ok."))
+    for words in (("run", "Go", *model), ("resume", "last", "Undo it")):
+        tackroom(project, *words, code=0)
+        tackroom(project, "changes", "merge", "last", code=0)
+    assert contents(project) == {"a.txt": b"one\n"}
+
+
+def test_merge_does_not_silently_leave_out_commits_that_were_added_to_the_branch(project):
+    git(project, "switch", tackroom(project, "run", "Go", *script(project, *TOUCH), "--json").json["branch"])
+    commit(project, {"mine.txt": ""})
+    git(project, "switch", "main")
+    assert "were not checked" in tackroom(project, "changes", "merge", "last", code=2).err
+
+
+def test_a_check_that_mends_the_files_for_the_next_one_fails(project):
+    model = script(project, shell("echo BAD >> a.txt"), *[say("Ok.")] * 3)
+    checks = ("--check", "sed -i s/BAD/ok/ a.txt", "--check", "! grep BAD a.txt")
+    assert "It rewrote a.txt" in tackroom(project, "run", "Go", *model, *checks, code=3).out
+
+
+def test_from_a_subfolder_the_project_is_named_and_its_own_manifest_is_not_passed_over(project):
+    folder, model = write_files(project / "api", {}), script(project, say("Ok."))
+    assert f"the whole repository, {project}" in tackroom(folder, "run", "Go", *model, code=0).out
+    write_files(folder, {"tackroom.yaml": "version: 1"})
+    assert "would be ignored" in tackroom(folder, "run", "Go", *model, code=2).err

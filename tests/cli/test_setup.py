@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from tackroom.manifest.load import parse_manifest
-from tackroom.testing import StrictServer, say, shell
+from tackroom.testing import Status, StrictServer, say, shell
 from tests.support.command import script, tackroom
 from tests.support.environment import require
 from tests.support.repos import commit, write_files
@@ -155,3 +155,18 @@ def test_init_proposes_setup_and_checks_with_the_index_that_each_manager_names(p
     assert [step.run.split()[-1] for step in config.grants.setup[2:]] == ["fetch", "download"]
     assert [check.split()[-1] for check in config.contract.checks] == ["-q", "test", "--offline", "./..."]
     assert config.grants.env["PIP_INDEX_URL"] == "https://packages.example.com:8443/simple"
+
+
+def test_resuming_with_a_model_takes_its_provider_as_it_now_is(project):
+    with StrictServer([say("Hi.")]) as server:
+        for path in ("/wrong", "/v1"):
+            manifest(
+                project, "{model: 'lab:m'}", f"providers: {{lab: {{base_url: '{server.url}{path}', key_env: K}}}}\n"
+            )
+            tackroom(project, "trust", "--yes")
+            if path != "/v1":
+                server.faults[1] = Status(404)
+                out = tackroom(project, "run", "Go", env={"K": server.key}, code=1).out
+        assert "--model lab:m" in out
+        tackroom(project, "resume", "last", "--model", "lab:m", env={"K": server.key}, code=0)
+    assert [request.path for request in server.requests][-1] == "/v1/chat/completions"

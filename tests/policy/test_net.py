@@ -57,7 +57,17 @@ def test_a_path_is_allowed_only_if_every_reading_of_it_is(path, allowed):
 
 
 @pytest.mark.parametrize(
-    "path", ["/admin", "/ADMIN/x", "//admin", "/x/../admin/", "/%61dmin", "/admin;v=1/x", "/./admin?a"]
+    "path",
+    [
+        "/admin",
+        "/ADMIN/x",
+        "//admin",
+        "/x/../admin/",
+        "/%61dmin",
+        "/admin;v=1/x",
+        "/./admin?a",
+        "/%61dmin/%252e%252e/x",
+    ],
 )
 def test_a_path_is_denied_if_any_reading_of_it_is(path):
     gate = policy(allow=["api.example.com"], deny=["api.example.com/admin/**"])
@@ -103,3 +113,17 @@ def test_each_rule_that_is_offered_would_allow_the_request(request_):
 def test_a_net_rule_that_can_never_match_is_refused(pattern, advice):
     with pytest.raises(UsageError, match=advice):
         Agent("local:tiny", permissions={"allow": [f"net({pattern})"]})
+
+
+def test_a_pattern_with_an_escape_in_it_still_restricts():
+    assert policy(allow=["api.example.com"], deny=["api.example.com/p/g%2Fp/**"]).denies(get("/p/%67%2Fp/x"))
+
+
+def test_a_restriction_that_leaves_an_allowed_port_open_is_pointed_out():
+    (surprise,) = policy(allow=["localhost:5000", "example.com"], deny=["*"]).surprises()
+    assert "does not hold for localhost:5000" in surprise
+
+
+def test_nobody_is_asked_about_a_private_address_that_no_approval_could_open():
+    gate = policy(network="ask")
+    assert [gate.decide(NetRequest(host, 443)).decision for host in ("10.0.0.1", "example.com")] == ["deny", "ask"]

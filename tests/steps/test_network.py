@@ -158,3 +158,14 @@ def test_file_denials_bind_every_program_and_the_model_is_told(tmp_path):
     assert "private" not in results(model)[0] and results(model)[1] == "old\n[exit code 0]"
     assert results(model)[0].endswith("put back as they were: migrations/1.sql, migrations/2.sql]")
     assert git(project, "diff", "--name-only", "main", result.branch) == "made"
+
+
+def test_a_secret_that_is_an_ordinary_word_changes_no_rule_and_no_call(tmp_path):
+    os.environ["MY_TOKEN"] = "postgres"
+    manifest = "version: 1\nsecrets: {DB: {env: MY_TOKEN, hosts: [db.example.com]}}\nagents:\n  a:\n"
+    manifest += "    runtime: {secrets: [DB]}\n    permissions: {deny: ['read(postgres/**)'], ask: ['shell(true)']}\n"
+    project = make_repository(tmp_path / "p", {"tackroom.yaml": manifest, "postgres/key": "private"})
+    model = script(project, shell("true"), shell("(echo postgres; cat p*/key) > out"), say("Ok."))
+    (item,) = tackroom(project, "run", "Go", *model, "--trust", "--json").json["pending"]
+    branch = tackroom(project, "approve", item["id"], "--resume", "--json").json["branch"]
+    assert git(project, "show", f"{branch}:out") == "postgres"

@@ -2,12 +2,12 @@ import asyncio
 
 import pytest
 
-from tackroom import Agent, Limits, Price, UsageError
+from tackroom import Agent, Limits, Price, TextRetracted, UsageError
 from tackroom.core.model import Usage
 from tackroom.journal import events as e
 from tackroom.steps import request
 from tackroom.testing import CutStream, ErrorInReply, Status, StrictServer, call, reply, say
-from tests.support.sessions import entries, events, until
+from tests.support.sessions import entries, events, scripted, until
 
 APIS = ["chat", "responses", "anthropic"]
 
@@ -142,3 +142,40 @@ def test_a_budget_with_an_unpriced_model_is_refused_with_the_way_to_set_a_price(
             Agent(server.model("chat"), limits=Limits(budget=1)).run("Go")
         assert server.requests == []
         assert Agent(server.model("chat")).run("Go").usage.cost_usd is None
+
+
+def test_a_fallback_may_be_another_replica_of_the_same_model():
+    with StrictServer([say("First.")], faults={2: Status(401)}) as first, StrictServer([say("Second.")]) as second:
+        agent = Agent(first.model("chat"), fallback=[second.model("chat")])
+        assert [agent.run("Go").output for _ in range(2)] == ["First.", "Second."]
+
+
+def test_a_model_object_given_to_one_resume_is_never_guessed_at_by_the_next():
+    with StrictServer([say("One.")] * 3) as own, StrictServer([say("Two.")] * 3) as private:
+        agent = Agent(own.model("chat"))
+        session = agent.run("Go").session
+        assert agent.resume(session, "Private", model=private.model("chat")).output == "Two."
+        with pytest.raises(UsageError, match="Pass that as model= again"):
+            agent.resume(session, "More")
+        assert agent.resume(session, "More", model=own.model("chat")).output == "One."
+
+
+def test_the_cap_is_lowered_for_a_server_that_counts_it_against_an_unknown_window(count):
+    too_long = Status(400, "This model's maximum context length is 8192 tokens.")
+    with StrictServer([call("count", n=1), say("Done.")], faults={1: too_long}) as server:
+        assert Agent(server.model("chat"), tools=[count]).run("Go").output == "Done."
+    caps = [next(value for name, value in each.body.items() if name.startswith("max_")) for each in server.requests]
+    assert caps == [8192, 2048, 2048]
+
+
+def test_a_stream_takes_back_the_text_of_a_request_that_broke_off():
+    with StrictServer([say("Hello.")], faults={1: CutStream()}) as server:
+        seen = list(Agent(server.model("chat")).stream("Go"))
+    assert [event for event in seen if isinstance(event, TextRetracted)] == [TextRetracted("Hello.")]
+
+
+def test_raising_one_limit_leaves_the_others(count):
+    agent, _ = scripted(*(call("count", n=n) for n in range(4)), say("Ok."), tools=[count], limits=Limits(steps=2))
+    session = agent.run("Go").session
+    assert agent.resume(session, limits=Limits(time=500)).steps == 2
+    assert agent.resume(session, limits=Limits(steps=200)).output == "Ok."

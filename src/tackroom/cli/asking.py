@@ -58,7 +58,8 @@ async def _reply(item: Pending, prompt: Prompt, printer: Printer) -> Reply | Non
         choice = await _choose(prompt, "Did it take effect?", ("yes", "no", "retry", "later"))
         return {"yes": Reply("done"), "no": Reply("failed"), "retry": Reply("retry")}.get(choice)
     printer.line((f"    `always` covers {', '.join(item.scopes)} for this session.", "dim"))
-    match await _choose(prompt, "Allow it?", ("yes", "no", "always", "edit", "later")):
+    editing = () if item.tool == "net" else ("edit",)
+    match await _choose(prompt, "Allow it?", ("yes", "no", "always", *editing, "later")):
         case "yes":
             return Reply("approved")
         case "always":

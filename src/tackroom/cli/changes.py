@@ -89,7 +89,9 @@ def checkout(
 @app.command()
 def merge(
     session: o.Session,
-    force: Annotated[bool, typer.Option("--force", help="Merge it although it was rejected.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Merge it although it was rejected, or its branch has moved.")
+    ] = False,
     repo: o.Repo = None,
     as_json: o.Json = False,
 ) -> None:
@@ -97,8 +99,7 @@ def merge(
     from tackroom.sessions import changes
 
     store, found = o.locate(session, repo)
-    head = o.wait(changes.merge(store, found, force=force))
-    _done(store, found, f"Merged tackroom/{found}. HEAD is now {head[:8]}.", as_json)
+    _done(store, found, o.wait(changes.merge(store, found, force=force)), as_json)
 
 
 @app.command()
@@ -133,8 +134,7 @@ def reject(
     from tackroom.sessions import changes
 
     store, found = o.locate(session, repo)
-    o.wait(changes.reject(store, found, reason))
-    _done(store, found, f"Rejected the change of session {found}.", as_json)
+    _done(store, found, o.wait(changes.reject(store, found, reason)), as_json)
 
 
 def _done(store: "Store", session: str, said: str, as_json: bool) -> None:

@@ -43,8 +43,8 @@ def execute(
         try:
             async with sandbox_alone(home, config, project, note, dirty=dirty) as alone:
                 code = await alone.workspace.attach(command, stdin=0, stdout=1, stderr=2)
-                for refusal in alone.gate.refusals:
-                    note(alone.redact(str(refusal)))
+                for trouble in alone.gate.troubles:
+                    note(alone.redact(trouble))
                 return code
         except asyncio.CancelledError:
             return 130

@@ -1,12 +1,14 @@
 """`run` and `resume`."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from tackroom.cli import options as o
 from tackroom.core.errors import UsageError
+from tackroom.manifest import FILE_NAME
 
 if TYPE_CHECKING:
     from tackroom.journal.store import Store
@@ -53,6 +55,10 @@ def run(
     flags = Flags(manifest, agent, model, sandbox, tuple(check or ()), tuple(protect or ()), rules, trust, image)
     project, store = o.project_of(repo), o.open_store()
     view = LiveView(store, as_json=as_json)
+    if (here := (repo or Path()).resolve()) != project.root:
+        view.timeline.note(f"The project is the whole repository, {project.root}. Commands and checks run there.")
+        if manifest is None and (here / FILE_NAME).exists():
+            raise UsageError(f"{here / FILE_NAME} would be ignored. Name it with --manifest, or move it to the root.")
     try:
         config = configure(store.home, project, flags, view.timeline.note)
     except NoModel:
@@ -95,14 +101,17 @@ def resume(
     as_json: o.Json = False,
 ) -> None:
     """Go on after a crash, an answer or a raised limit, or with a follow-up."""
-    from pathlib import Path
-
+    from tackroom.sessions.configure import current_providers
     from tackroom.sessions.driving import Changes
     from tackroom.sessions.model_names import anchored
+    from tackroom.sessions.queries import get_result
 
     chosen = None if model is None else anchored(model, Path.cwd())
     changes = Changes(chosen, o.dollars(budget), max_steps, timeout, tuple(check or ()), o.rules_of(allow, ask, deny))
-    go_on(*o.locate(session, repo), None if message is None else o.message_of(message), changes, as_json=as_json)
+    store, found = o.locate(session, repo)
+    if chosen and (root := o.wait(get_result(store, found)).project) and Path(root).is_dir():
+        changes = replace(changes, providers=current_providers(store.home, o.project_of(Path(root))))
+    go_on(store, found, None if message is None else o.message_of(message), changes, as_json=as_json)
 
 
 def go_on(store: "Store", session: str, message: str | None, changes: "Changes | None", *, as_json: bool) -> NoReturn:

@@ -51,6 +51,7 @@ def validate(
     """Check tackroom.yaml, and name the line of each mistake."""
     from tackroom.manifest.template import SCHEMA_FILE
     from tackroom.sessions.home import tackroom_home
+    from tackroom.sessions.lint import doubts
     from tackroom.sessions.trust import grants_of, untrusted
 
     if schema:
@@ -62,6 +63,8 @@ def validate(
     waiting = untrusted(tackroom_home(), found, grants_of(found, project.root))
     printer = Printer(stderr=as_json)
     printer.line(f"{found.label} is valid, with {plural(len(found.agents), 'agent')}: {', '.join(found.agents)}.")
+    for doubt in (doubt for name in found.agents for doubt in doubts(found.config(name))):
+        printer.line((f"note: {doubt}", "yellow"))
     if waiting:
         printer.line(pasteable("It reaches beyond the sandbox. See how, and allow it, with: tackroom trust"))
     if as_json:

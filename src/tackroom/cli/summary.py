@@ -151,4 +151,12 @@ def _next_commands(result: Result[Any], state: State) -> list[tuple[str, str]]:
             "check": (f" --check {shlex.quote('your command')}", "go on with a check that works"),
         }.get(result.reason or "", ("", "go on"))
         commands.append((f"resume {session}{further[0]}", further[1]))
+        if (
+            result.reason in (None, "context")
+            and result.error
+            and state.model.partition(":")[0] in state.config.providers
+        ):
+            commands.append(
+                (f"resume {session} --model {shlex.quote(state.model)}", "after changing its provider's settings")
+            )
     return commands

@@ -2,14 +2,18 @@
 
 import posixpath
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 from tackroom.core.checks import CheckResult
 from tackroom.core.globs import glob_matcher
-from tackroom.core.sandbox import SandboxHandle
+from tackroom.core.ids import digest
+from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
 from tackroom.core.units import format_duration
 
 KEPT_OUTPUT = 8000
 _LISTED_PATHS = 20
+_COMPARED_BYTES = 16 * 2**20
 # The shell's own codes for "cannot execute" and "not found".
 _NEVER_RAN = (126, 127)
 
@@ -38,6 +42,28 @@ async def check_command(command: str, sandbox: SandboxHandle, changed: Sequence[
         map(posixpath.basename, changed)
     )
     return CheckResult(command, "command", "could_not_start" if never_ran else "failed", text, result.exit_code)
+
+
+async def check_without_rewriting(
+    command: str, sandbox: SandboxHandle, changed: Sequence[str], timeout: float
+) -> CheckResult:
+    """Checks share a sandbox. After one that mends the agent's files, the next would judge what is on no branch."""
+    before = await _digests(sandbox, changed)
+    result = await check_command(command, sandbox, changed, timeout)
+    if result.outcome == "passed" and (rewritten := before.items() - (await _digests(sandbox, changed)).items()):
+        paths = ", ".join(sorted(path for path, _ in rewritten)[:_LISTED_PATHS])
+        return replace(
+            result, outcome="failed", output=f"It rewrote {paths}. Run it yourself, so that it changes nothing."
+        )
+    return result
+
+
+async def _digests(sandbox: SandboxHandle, paths: Sequence[str]) -> dict[str, str]:
+    found = {}
+    for path in paths:
+        with suppress(SandboxRefusal):
+            found[path] = digest(await sandbox.read(path, limit=_COMPARED_BYTES))
+    return found
 
 
 def _complained_of(output: str) -> set[str]:

@@ -16,13 +16,24 @@ BUILT_IN_TOOLS = (*DEFAULT_TOOLS, "ask_user", "fetch")
 NO_SANDBOX = "none"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Limits:
     """`budget` is in USD, for the whole session. `steps` and `time` count per user message, without waiting."""
 
     budget: float | None = None
     steps: int = 200
     time: float | str = 3600.0
+
+    def __new__(cls, *given: object, **named: object) -> "Limits":
+        # Raising one limit of a session must leave its others alone, so a default differs from the same value stated.
+        limits = super().__new__(cls)
+        object.__setattr__(limits, "_stated", (*("budget", "steps", "time")[: len(given)], *named))
+        return limits
+
+    @property
+    def stated(self) -> tuple[str, ...]:
+        names: tuple[str, ...] = vars(self).get("_stated", ())
+        return names
 
     def __post_init__(self) -> None:
         require_types(

@@ -26,7 +26,7 @@ class Resources:
 class SetupStep:
     """A command that prepares a workspace. `net` holds host patterns that are open for it alone.
 
-    Its result is cached by the command, the steps before it, and the content of the files that `inputs` match.
+    Its result is cached by the command, its hosts, the steps before it, and the files that `inputs` match.
     """
 
     run: str

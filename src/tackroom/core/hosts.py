@@ -47,6 +47,14 @@ def is_loopback(host: str) -> bool:
     return host in LOOPBACK_NAMES or re.fullmatch(r"127(\.\d+){3}", host) is not None
 
 
+def is_private_address(host: str) -> bool:
+    """As far as the name alone tells."""
+    try:
+        return not ipaddress.ip_address(host).is_global
+    except ValueError:
+        return host == "localhost"
+
+
 @dataclass(frozen=True, slots=True)
 class HostPattern:
     """`HOST[:PORT]`, where the host may be `*` or start with `*.`. With no port it means 80 and 443."""

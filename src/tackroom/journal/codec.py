@@ -18,8 +18,10 @@ from tackroom.core.ids import digest
 from tackroom.journal.events import KINDS, Entry, Event
 
 BLOB_ABOVE = 8192
-# The fields that hold words from outside. The rest are names and settings, which a short secret must not garble.
+# Secrets are taken out of the fields that hold words from outside. Settings must never change, and a reply is the
+# model's own, which has seen no secret and whose calls must run as it wrote them.
 _FREE_TEXT = {"arguments", "detail", "error", "instructions", "output", "target", "text", "url"}
+_VERBATIM = {"config", "parts"}
 _KIND_OF = {cls: kind for kind, cls in KINDS.items()}
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -59,6 +61,8 @@ def _envelope(seq: int, at: float, event: Event) -> dict[str, Any]:
 
 
 def _redacted(value: Any, redact: Callable[[str], str], key: str = "") -> Any:
+    if key in _VERBATIM:
+        return value
     if isinstance(value, dict):
         return {name: _redacted(item, redact, name) for name, item in value.items()}
     if isinstance(value, list | tuple):

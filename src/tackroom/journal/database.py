@@ -98,5 +98,5 @@ class Database:
         self._flushed = covered
 
     def close(self) -> None:
-        self._flusher.shutdown()
+        self._flusher.shutdown(wait=False)
         self._connection.close()

@@ -142,6 +142,7 @@ def apply(state: State, entry: e.Entry) -> None:
                 state.files, state.changed = event.files, {file.path for file in event.files}
         case e.Reviewed():
             state.reviewed = event
+            state.taken = state.taken if event.action == "rejected" else state.snapshot
         case _:
             assert_never(event)
 

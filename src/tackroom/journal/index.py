@@ -50,7 +50,7 @@ def post(transaction: sqlite3.Connection, state: State, entry: e.Entry) -> None:
             mark(event.status, min(expiries, default=None))
             if event.files is not None:
                 sql = "UPDATE sessions SET has_changes = ? WHERE id = ?"
-                transaction.execute(sql, (int(bool(event.files)), state.id))
+                transaction.execute(sql, (int(bool(event.files or state.published)), state.id))
         case e.UserSaid() if state.status != "running" and not state.waiting(entry.at):
             mark("ready")
         case e.Asked():

@@ -160,6 +160,8 @@ class State:
     last_checked: Checked | None = None
     published: Published | None = None
     reviewed: Reviewed | None = None
+    # What the user last merged or applied.
+    taken: Snapshot | None = None
 
     @property
     def open_calls(self) -> list[Call]:

@@ -22,7 +22,7 @@ class Store:
             folder.mkdir(mode=0o700, exist_ok=True)
         except OSError as error:
             raise StoreError(
-                f"Cannot keep state in {home}: {error.strerror}. Set TACKROOM_HOME to a folder that you may write to."
+                f"Cannot keep state in {home}: {error.strerror}. Give TACKROOM_HOME or store= a writable folder."
             ) from error
         self.database = Database(None if in_memory else folder / "journal.sqlite")
         self.locks = DriverLocks(folder / "locks")

@@ -49,7 +49,8 @@ def _variable(name: str) -> str:
 
 def _text(value: Any) -> Any:
     """YAML reads `CI: true` and `PORT: 80` as other things than text."""
-    return str(value).lower() if isinstance(value, bool) else str(value) if isinstance(value, int) else value
+    # A number that was written as 0755 or 0x1f is of a subclass, and must be quoted to keep its form.
+    return str(value).lower() if isinstance(value, bool) else str(value) if type(value) is int else value
 
 
 def _step(value: Any) -> Any:

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from tackroom.core.config import PolicyConfig
 from tackroom.core.egress import Admitted, Body, NetRequest, Refusal, Traffic
 from tackroom.core.errors import did_you_mean
-from tackroom.core.hosts import LOOPBACK_NAMES, HostPattern
+from tackroom.core.hosts import LOOPBACK_NAMES, HostPattern, authority, is_private_address
 from tackroom.core.rules import Rule
 from tackroom.policy.decide import STRICTEST_FIRST, Decision
 from tackroom.policy.wildcards import wildcard_match
@@ -35,6 +35,8 @@ class NetRule:
                 raise ValueError(f"'{method}' is not one method. {did_you_mean(method, _METHODS)}")
             if set(path) & set("?#\\") or ".." in path.split("/"):
                 raise ValueError("its path can hold no query, fragment, backslash or ..")
+            if re.fullmatch(r"[\d.]+/\d{1,2}", address):
+                raise ValueError("it takes no range of addresses. Name each host")
             return cls(rule, HostPattern.parse(place or address), method, slash + path or None)
         except ValueError as error:
             raise rule.error(str(error)) from None
@@ -58,11 +60,14 @@ class NetRule:
 def _path_matches(target: str, pattern: str, restricting: bool) -> bool:
     """Servers differ in how they read a path. A rule restricts if any reading matches, and allows only if all do."""
     raw = target.partition("?")[0]
-    decoded = unquote(unquote(raw)).replace("\\", "/")
-    readings = {raw, *("/" + posixpath.normpath(path).lstrip("/") for path in (decoded, re.sub(";[^/]*", "", decoded)))}
+    readings = {raw, unquote(raw), unquote(unquote(raw))}
+    readings |= {path.replace("\\", "/") for path in readings}
+    readings |= {re.sub(";[^/]*", "", path) for path in readings}
+    readings |= {"/" + posixpath.normpath(path).lstrip("/") for path in readings}
+    patterns = {pattern, unquote(pattern)}
     if restricting:
-        return any(_glob(path.lower(), pattern.lower()) for path in readings)
-    return all(_glob(path, pattern) or _glob(path, unquote(pattern)) for path in readings)
+        return any(_glob(path.lower(), each.lower()) for path in readings for each in patterns)
+    return all(any(_glob(path, each) for each in patterns) for path in readings)
 
 
 def _glob(path: str, pattern: str) -> bool:
@@ -86,6 +91,7 @@ class NetPolicy:
         self._opening = [rule for rule in self._rules if rule.rule.decision != "deny"]
         self.reached: dict[str, None] = {}
         self.refusals: dict[Refusal, None] = {}
+        self.failures: dict[str, None] = {}
 
     @property
     def loopback_ports(self) -> Mapping[int, str]:
@@ -109,6 +115,9 @@ class NetPolicy:
         if rule := min(matching, key=lambda rule: STRICTEST_FIRST.index(rule.decision), default=None):
             return Decision(rule.decision, rule.text, rule.source, request.url, (rule.text,))
         policy, scope = self._policy, f"net({request.host_pattern})"
+        if policy.network == "ask" and is_private_address(request.host):
+            # No approval could open it, so nobody is asked.
+            return Decision("deny", "network: a private address needs a rule", policy.network_source, request.url)
         return Decision(policy.network, f"network: {policy.network}", policy.network_source, request.url, (scope,))
 
     def denies(self, request: NetRequest) -> bool:
@@ -136,7 +145,27 @@ class NetPolicy:
             self.refusals[refusal] = None
 
     async def closed(self, admitted: Admitted, traffic: Traffic) -> None:
-        """Only where traffic went is kept."""
+        if traffic.error and len(self.failures) < MAX_REFUSALS:
+            self.failures[traffic.error] = None
+
+    @property
+    def troubles(self) -> list[str]:
+        return list(dict.fromkeys([*map(str, self.refusals), *self.failures]))
+
+    def surprises(self) -> list[str]:
+        """Where a restriction with no port, which means 80 and 443, leaves another port of its host open."""
+        return [
+            f"{rule.rule.decision} {rule.rule.text} ({rule.rule.source}) is for ports 80 and 443, so it does not "
+            f"hold for {authority(opened.place.host, opened.place.port)}. Give it that port too."
+            for rule in self._rules
+            for opened in self._opening
+            if rule.rule.decision != "allow" and rule.place.port is None and opened.rule.decision == "allow"
+            if rule.covers(opened.place.host, 443) and not rule.covers(opened.place.host, opened.place.ports[0])
+        ]
+
+    def opens(self, place: HostPattern) -> bool:
+        listed = any(rule.covers(place.host, port) for rule in self._opening for port in place.ports)
+        return listed or not place.exact or self._policy.network == "ask"
 
 
 def rules_allowing(request: NetRequest) -> tuple[str, ...]:

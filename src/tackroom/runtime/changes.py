@@ -3,6 +3,7 @@
 import os
 import stat
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from tackroom.core.errors import GitError, UsageError
@@ -45,9 +46,19 @@ class ChangeRequest:
         """Merge the published commit into HEAD, as the user would. Gives the commit that HEAD then is."""
         return await off_loop(self._merge)
 
-    async def apply(self) -> None:
-        """Put the agent's part into the working tree, all of it or none. The index is left alone."""
-        await off_loop(self._apply)
+    async def apply(self, taken: Snapshot | None = None) -> None:
+        """Put the agent's part into the working tree, all of it or none. The index is left alone.
+
+        `taken` is what the user has applied or merged before. If that is still there, only the rest is put in.
+        """
+        await off_loop(lambda: self._apply([taken, None] if taken and taken != self._snapshot else [None]))
+
+    async def has_others_commits(self) -> bool:
+        """Whether someone has added to the branch since it was published."""
+        if (branch := self._branch) is None:
+            return False
+        tip = await off_loop(lambda: self._publisher.user.commit(f"refs/heads/{branch.name}"))
+        return tip not in (None, branch.commit)
 
     async def is_merged(self) -> bool:
         """Whether HEAD, or the branch that the session started from, holds the published commit."""
@@ -139,21 +150,15 @@ class ChangeRequest:
         place = self._root / os.fsdecode(path)
         return place.is_symlink() or place.is_file()
 
-    def _apply(self) -> None:
-        before, after = self._base.snapshot.tree, self._snapshot.tree
-        if before == after:
+    def _apply(self, starts: list[Snapshot | None]) -> None:
+        if all((start or self._base.snapshot).tree == self._snapshot.tree for start in starts):
             raise UsageError("The session changed no files, so there is nothing to apply.")
         with self._store.scratch() as scratch:
-            # Exact bytes come first. They fail where the checkout's line endings or filters are not the workspace's.
-            ways = [(self._store.git.on(self._root, scratch / "index"), self._store.patch(before, after, binary=True))]
-            trial = ways[0][0].attempt(*_APPLY, "--check", data=ways[0][1])
-            if trial.returncode and self._base.kind != "folder":
-                start, tree = self._publisher.normalised(self._snapshot)
-                empty = self._store.git.text("mktree")
-                ways.append((self._publisher.user, self._store.patch(start or empty, tree, binary=True)))
-                trial = ways[1][0].attempt(*_APPLY, "--check", data=ways[1][1])
-            if trial.returncode == 0:
-                return self._write(*ways[-1])
+            ways = []
+            for start, git, patch in (way for each in starts for way in self._patches(each, scratch)):
+                if (trial := git.attempt(*_APPLY, "--check", data=patch)).returncode == 0:
+                    return self._write(start, git, patch)
+                ways.append((git, patch))
             if any(git.attempt(*_APPLY, "--check", "--reverse", data=patch).returncode == 0 for git, patch in ways):
                 raise GitError(f"The change is already in {self._root}. Nothing was changed.")
         raise GitError(
@@ -161,8 +166,17 @@ class ChangeRequest:
             f"Undo or move your edits there, or take what you need from {self._command('checkout')}."
         )
 
-    def _write(self, git: Git, patch: bytes) -> None:
-        paths = self._store.differing(self._base.snapshot.tree, self._snapshot.tree)
+    def _patches(self, taken: Snapshot | None, scratch: Path) -> Iterator[tuple[Snapshot, Git, bytes]]:
+        """Exact bytes come first. They fail where the checkout's line endings or filters are not the workspace's."""
+        start, exact = taken or self._base.snapshot, self._store.git.on(self._root, scratch / "index")
+        yield start, exact, self._store.patch(start.tree, self._snapshot.tree, binary=True)
+        if self._base.kind != "folder":
+            below, tree = self._publisher.normalised(self._snapshot)
+            before = self._publisher.normalised(taken)[1] if taken else below or self._store.git.text("mktree")
+            yield start, self._publisher.user, self._store.patch(before, tree, binary=True)
+
+    def _write(self, start: Snapshot, git: Git, patch: bytes) -> None:
+        paths = self._store.differing(start.tree, self._snapshot.tree)
         places = [self._root / os.fsdecode(path) for path in paths]
         # git finds out that it may not write only once it has begun.
         folders = {next(folder for folder in place.parents if folder.is_dir()) for place in places}

@@ -10,7 +10,9 @@ _DEPENDENCIES = (b".venv", b"venv", b"node_modules")
 # What running a project leaves behind. These rank lowest, so a .gitignore can take any of them back.
 _LEFTOVERS = (
     *(b"__pycache__/", b"*.pyc", b".pytest_cache/", b".mypy_cache/", b".ruff_cache/", b".hypothesis/", b".tox/"),
-    *(b".nox/", b".coverage", b"*.egg-info/", b".DS_Store", b".tackroom-draft-*", *_DEPENDENCIES),
+    *(b".nox/", b".coverage", b"*.egg-info/", b".DS_Store", b".tackroom-draft-*", b".venv", b"node_modules"),
+    # Below the root, `venv` may be a package of source, so only what a virtual environment holds is left out.
+    *(b"/venv", *(b"**/venv/" + part for part in (b"bin", b"include", b"lib", b"lib64", b"share", b"pyvenv.cfg"))),
 )
 
 

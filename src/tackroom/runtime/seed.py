@@ -46,6 +46,8 @@ def _from_repository(
     user = Git.users(root)
     config, commit = settings(user), user.commit("HEAD")
     branch = (user.maybe("symbolic-ref", "--quiet", "HEAD") or "").removeprefix("refs/heads/") or None
+    if user.commit("refs/heads/tackroom"):
+        raise UsageError("Git cannot hold tackroom/ID beside your branch `tackroom`. Rename it with `git branch -m`.")
     store = Store.of(home, root, config.get("extensions.objectformat", "sha1"))
     store.create()
     notes = []

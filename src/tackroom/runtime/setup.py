@@ -68,7 +68,7 @@ class Setup:
         key = key_of(str(self.spec.project), self.backend.name, grants.image, grants.env, sorted(grants.unreadable))
         key = key_of(key, [asdict(mount) for mount in grants.mounts])
         for step in grants.setup:
-            key = key_of(key, step.run, [_inputs(step, pattern, files) for pattern in step.inputs])
+            key = key_of(key, step.run, sorted(step.net), [_inputs(step, pattern, files) for pattern in step.inputs])
             # An entry that another base left is of no use where this one tracks the same paths.
             if (made := Made.at(self.cache / key)) and not all(map(tracked.has_room_for, made.paths)):
                 key = key_of(key, self.base.tree)

@@ -127,6 +127,8 @@ class Streams:
         self._sending = False
         self._sent = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
+        self._serving: dict[int, asyncio.Task[None]] = {}
+        self._left: dict[int, None] = {}
         self._ended = False
 
     def open(self) -> PipeStream:
@@ -150,7 +152,21 @@ class Streams:
             raise Violation("it used a connection that is not open")
         if kind == wire.DATA:
             stream.admit(size)
-        return stream.take(kind, value, await receive(size) if size else b"")
+        stream.take(kind, value, await receive(size) if size else b"")
+        if kind in (wire.FINISH, wire.CLOSE) and name in self._serving:
+            self._left[name] = None
+            self._make_room()
+        return None
+
+    def _make_room(self) -> None:
+        """A client that has given up looks like one that has only finished sending, and its server may never answer.
+
+        Both are served while there is room. When there is little, the one that has waited longest is dropped.
+        """
+        while self._left and len(self._serving) > wire.MAX_CONNECTIONS * 3 // 4:
+            oldest = next(iter(self._left))
+            del self._left[oldest]
+            self._serving.pop(oldest).cancel()
 
     def post(self, frame: bytes) -> None:
         if not self._ended:
@@ -193,7 +209,15 @@ class Streams:
         if not self._ended:
             self._connections += 1
             stream = self._open[number] = PipeStream(self, number)
-            self._keep(asyncio.create_task(_serve(self._door, port, stream)))
+            task = self._serving[number] = asyncio.create_task(_serve(self._door, port, stream))
+            task.add_done_callback(lambda _: self._served(stream))
+            self._keep(task)
+            self._make_room()
+
+    def _served(self, stream: PipeStream) -> None:
+        self._serving.pop(stream.number, None)
+        self._left.pop(stream.number, None)
+        stream.close()
 
     def _keep(self, task: asyncio.Task[None]) -> None:
         self._tasks.add(task)
@@ -215,5 +239,3 @@ async def _serve(door: Door, port: int, stream: PipeStream) -> None:
         await door.serve(port, stream)
     except Exception:
         logging.getLogger("tackroom").debug("A connection on port %d failed.", port, exc_info=True)
-    finally:
-        stream.close()

@@ -15,7 +15,7 @@ from tackroom.sessions.home import current_user
 
 def change_request(store: Store, state: State) -> ChangeRequest:
     base, snapshot = state.started.base, state.snapshot
-    if base is None or snapshot is None or snapshot.tree == base.snapshot.tree:
+    if base is None or snapshot is None or (snapshot.tree == base.snapshot.tree and not state.published):
         raise UsageError(f"Session {state.id} has changed no files. See what it did with: tackroom show {state.id}")
     return ChangeRequest(store.home, state.id, base, snapshot, state.published.branch if state.published else None)
 
@@ -23,7 +23,14 @@ def change_request(store: Store, state: State) -> ChangeRequest:
 async def merge(store: Store, session: str, *, force: bool) -> str:
     async with _reviewing(store, session) as journal:
         request = _mergeable(store, journal.state, force)
-        said = await request.merge()
+        published = journal.state.published
+        name = published.branch.name if published and published.branch else ""
+        if not force and await request.has_others_commits():
+            raise UsageError(
+                f"{name} has commits that were not checked. Take them too with `git merge {name}`, or only the agent's "
+                f"with: tackroom changes merge {session} --force"
+            )
+        said = f"Merged {name}. HEAD is now {(await request.merge())[:8]}."
         await _close(journal, Reviewed("merged", current_user()))
         return said
 
@@ -36,17 +43,19 @@ async def apply(store: Store, session: str) -> None:
             raise UsageError(
                 f"Session {session} has no project. Get its files with: tackroom changes checkout {session}"
             )
-        await request.apply()
+        await request.apply(journal.state.taken)
         await _close(journal, Reviewed("applied", current_user()))
 
 
-async def reject(store: Store, session: str, reason: str) -> None:
+async def reject(store: Store, session: str, reason: str) -> str:
     async with _reviewing(store, session) as journal:
         request = change_request(store, journal.state)
         if await request.is_merged():
             raise UsageError(f"The change of session {session} is already merged. Undo it with git revert.")
         await request.reject()
         await _close(journal, Reviewed("rejected", current_user(), reason))
+        kept = " What you applied or merged of it stays in your files." if journal.state.taken else ""
+        return f"Rejected the change of session {session}.{kept}"
 
 
 def _mergeable(store: Store, state: State, force: bool) -> ChangeRequest:

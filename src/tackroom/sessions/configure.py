@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from tackroom.core.config import DEFAULT_TOOLS, AgentConfig
 from tackroom.core.errors import UsageError
+from tackroom.core.model import Provider
 from tackroom.core.rules import Rule
 from tackroom.core.tool import Tool
 from tackroom.manifest import FILE_NAME
@@ -137,3 +138,11 @@ def _require_trust(
             f"{manifest.label} reaches beyond the sandbox, and you have not trusted it to:{listed}\n"
             f"If that is what you want, run: {shlex.join([*command, '--yes'])}"
         )
+
+
+def current_providers(home: Path, project: Project) -> dict[str, Provider]:
+    """For a person who names a model when a session resumes, and means its provider as the manifest now has it."""
+    if (manifest := find_manifest(project, None)) is None:
+        return {}
+    _require_trust(home, project, manifest, Flags(), lambda _: None)
+    return manifest.providers

@@ -3,6 +3,7 @@
 import os
 import platform
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from pathlib import Path
 
 from tackroom.core import VERSION
@@ -13,8 +14,11 @@ from tackroom.core.model import Model, ModelRequest, Prompt, Provider
 from tackroom.journal.store import Store
 from tackroom.models import open_model
 from tackroom.runtime.backends import backend_named
+from tackroom.runtime.egress.bundle import company_certificates
+from tackroom.runtime.egress.vault import Vault
 from tackroom.runtime.project import find_project
 from tackroom.sessions.configure import Flags, configure, declared, find_manifest
+from tackroom.sessions.lint import doubts
 from tackroom.sessions.model_names import NoModel
 
 
@@ -34,6 +38,12 @@ async def diagnose(home: Path, folder: Path, flags: Flags) -> list[Finding]:
         found = find_manifest(find_project(folder), flags.manifest)
         return f"{found.label} is valid" if found else "none, which is fine"
 
+    async def grants() -> str:
+        config = configure(home, find_project(folder), replace(flags, model=""), lambda _: None)
+        await Vault(config.secrets).load()
+        company_certificates()
+        return " ".join(["The manifest is trusted, and each secret can be read.", *doubts(config)])
+
     async def model() -> str:
         try:
             config = configure(home, find_project(folder), flags, lambda _: None)
@@ -43,7 +53,7 @@ async def diagnose(home: Path, folder: Path, flags: Flags) -> list[Finding]:
 
     findings = [Finding("tackroom", True, f"{VERSION} on Python {platform.python_version()}")]
     findings += [await _attempt("store", store), *await backend_named(_sandbox(folder, flags)).diagnose()]
-    for name, check in (("project", project), ("manifest", manifest), ("model", model)):
+    for name, check in (("project", project), ("manifest", manifest), ("grants", grants), ("model", model)):
         findings.append(await _attempt(name, check))
         if not findings[-1].ok:
             break

@@ -1,14 +1,16 @@
 """Starting and resuming a session. Both check all that they can before any spend, then call the driver."""
 
 import asyncio
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tackroom.core.config import AgentConfig, ContractConfig, Limits
 from tackroom.core.errors import SessionBusy, StoreError, UsageError
 from tackroom.core.ids import digest, new_session_id
 from tackroom.core.messages import Message
+from tackroom.core.model import Provider
 from tackroom.core.rules import Rule
 from tackroom.journal import events as e
 from tackroom.journal.index import KeyTaken
@@ -24,6 +26,8 @@ from tackroom.sessions.result import Result, result_of
 from tackroom.steps.run import Run
 
 KEY_CHARACTERS = 512
+# It ends the name of a model that one `resume` was given as an object, whose address and key are in no journal.
+PASSED_IN = "#passed"
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +41,7 @@ class Changes:
     checks: tuple[str, ...] = ()
     rules: tuple[Rule, ...] = ()
     protect: tuple[str, ...] = ()
+    providers: Mapping[str, Provider] = field(default_factory=dict)
 
     def limits(self, before: Limits) -> Limits:
         given = {"budget": self.budget, "steps": self.steps, "time": self.time}
@@ -157,6 +162,11 @@ async def resume(
         model = config.model if config.model != state.config.model else state.model
         model = model if changes.model is None else changes.model
         limits = changes.limits(config.limits if config.limits != state.config.limits else state.limits)
+        if model.endswith(PASSED_IN) and model not in recipe.models:
+            raise UsageError(
+                f"Session {session} was switched to a Model object, {model.removesuffix(PASSED_IN)}. Pass that as "
+                "model= again, or name the model to go on with."
+            )
         async with Assembly(store.home, recipe, watch) as parts:
             parts.open_models(model, limits)
             await parts.reopen_workspace(state)
@@ -188,6 +198,7 @@ def _recipe_for(state: State, recipe: Recipe | None, changes: Changes) -> Recipe
     lint_rules(changes.rules, (), state.started.project)
     config = replace(
         config,
+        providers={**config.providers, **changes.providers},
         contract=changes.contract(config.contract),
         policy=replace(config.policy, rules=tuple(dict.fromkeys(config.policy.rules + changes.rules))),
     )

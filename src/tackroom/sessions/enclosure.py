@@ -5,15 +5,17 @@ A session, `exec` and the Python `Sandbox` all use this, and differ only in the 
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 from tackroom.core.config import NO_SANDBOX, AgentConfig
 from tackroom.core.door import Door
 from tackroom.core.egress import EgressGate, Fetched
-from tackroom.core.errors import SandboxError
+from tackroom.core.errors import SandboxError, UsageError
 from tackroom.core.grants import SetupStep
-from tackroom.core.sandbox import CommandResult
+from tackroom.core.sandbox import CommandResult, SandboxRefusal
 from tackroom.core.units import format_duration
 from tackroom.core.workspace import Base, Snapshot
 from tackroom.journal.events import SetupRun
@@ -22,9 +24,10 @@ from tackroom.policy.grants import grants_for, policy_for_setup
 from tackroom.policy.net import NetPolicy
 from tackroom.runtime.backends import backend_named
 from tackroom.runtime.egress.door import ProxyDoor
-from tackroom.runtime.egress.vault import Vault
+from tackroom.runtime.egress.vault import LONGEST, Vault
 from tackroom.runtime.project import Project
 from tackroom.runtime.workspace import GitWorkspace, create_workspace, discard_workspace, open_workspace
+from tackroom.sessions.lint import doubts
 
 _FAILURE_CHARACTERS = 3000
 
@@ -106,9 +109,25 @@ class Enclosure:
                     f"`{done.step.run}` was refused {', '.join(self.setup[-1].refused)}, and went on without."
                 )
         await workspace.start()
+        await self._refuse_visible_secrets(workspace)
+
+    async def _refuse_visible_secrets(self, workspace: GitWorkspace) -> None:
+        shown = [(workspace.base.root, workspace.sandbox.root), *((m.source, m.target) for m in self._grants.mounts)]
+        for secret, (source, target) in product(self._config.secrets, shown):
+            if secret.file and Path(secret.file).is_relative_to(source):
+                inside = str(target / Path(secret.file).relative_to(source))
+                with suppress(SandboxRefusal):
+                    content = await workspace.sandbox.read(inside, limit=LONGEST)
+                    if self._vault.scrubber.data(content) != content:
+                        raise UsageError(
+                            f"The agent could read the secret {secret.name} in its file, at {inside}. Move the file "
+                            "out of the project and the mounts."
+                        )
 
     async def _warn(self, workspace: GitWorkspace) -> None:
         """Said while stopping is still free."""
+        for doubt in doubts(self._config):
+            self._on_note(doubt)
         if not self._confined and any(rule.tool in ("net", "read", "edit") for rule in self._config.policy.rules):
             self._on_note("With no sandbox, rules on files and on the network do not bind the programs that it runs.")
         for check in self._config.contract.checks:
@@ -129,7 +148,7 @@ def _setup_failure(step: SetupStep, result: CommandResult, gate: NetPolicy) -> s
     if result.timed_out or result.limit:
         ending = f"reached the {result.limit} limit" if result.limit else f"took over {format_duration(step.timeout)}"
     output = (result.output.head + result.output.tail)[-_FAILURE_CHARACTERS:].strip()
-    lines = [f"The setup step `{step.run}` {ending}. Nothing was spent.", output]
+    lines = [f"The setup step `{step.run}` {ending}. Nothing was spent.", output, *gate.failures]
     if hosts := _refused_hosts(gate):
         lines.append(
             f"It was refused some hosts. To open them for this step, give it: net: [{', '.join([*step.net, *hosts])}]"

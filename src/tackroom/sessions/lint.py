@@ -6,6 +6,7 @@ from tackroom.core.config import NO_SANDBOX, AgentConfig
 from tackroom.core.errors import UsageError
 from tackroom.core.globs import glob_problem
 from tackroom.core.grants import Resources
+from tackroom.core.hosts import HostPattern
 from tackroom.core.rules import Rule
 from tackroom.core.tool import Tool
 
@@ -42,5 +43,24 @@ def lint_runtime(config: AgentConfig) -> None:
         confined |= {"setup, env or image": grants.setup or grants.env or grants.image}
     for what in (what for what, used in confined.items() if used and config.sandbox in (None, NO_SANDBOX)):
         raise UsageError(f"With no sandbox, nothing can enforce {what}. Use a sandbox, or leave that setting out.")
+    if "PATH" in {secret.name for secret in config.secrets} or "$" in grants.env.get("PATH", ""):
+        raise UsageError(
+            "PATH would then find no program. Variables in `env` are not expanded, so write it out in full."
+        )
     for name in {secret.name for secret in config.secrets} & grants.env.keys():
         raise UsageError(f"{name} is both a secret and in `env`. Take it out of `env`: the secret sets it.")
+
+
+def doubts(config: AgentConfig) -> list[str]:
+    """What is valid, and probably not what was meant."""
+    from tackroom.policy.net import NetPolicy
+
+    network = NetPolicy(config.policy)
+    for_setup = {HostPattern.parse(host) for step in config.grants.setup for host in step.net}
+    unreachable = [
+        f"The secret {secret.name} is for {host}, which no rule opens. Allow net({host}), or correct its port."
+        for secret in config.secrets
+        for host in secret.hosts
+        if not network.opens(HostPattern.parse(host)) and HostPattern.parse(host) not in for_setup
+    ]
+    return [*network.surprises(), *unreachable]

@@ -39,10 +39,21 @@ def _python(root: Path) -> Proposal | None:
         check="python -m pytest -q" if has_tests else None,
         run=f"python3 -m venv .venv && .venv/bin/pip install {' '.join(wanted)}",
         net=_hosts([index] if own else [default, *files]),
-        inputs=(*requirements, *packaging),
+        inputs=(*_with_included(root, requirements), *packaging),
         env={"PIP_INDEX_URL": index} if own else {},
         installed=bool(_present(root, ".venv", "venv")),
     )
+
+
+def _with_included(root: Path, names: list[str]) -> list[str]:
+    """A requirements file may take in others."""
+    found = list(names)
+    for name in found:
+        for other in re.findall(r"^(?:-r|-c|--requirement|--constraint)[ =]*([\w./-]+)", _text(root / name), re.M):
+            path = os.path.normpath(Path(name).parent / other)
+            if path not in found and not path.startswith(("..", "/")) and (root / path).is_file():
+                found.append(path)
+    return found
 
 
 def _node(root: Path) -> Proposal | None:

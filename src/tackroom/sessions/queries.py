@@ -1,6 +1,7 @@
 """Reading sessions. Nothing here writes to a journal."""
 
 import asyncio
+import os
 from collections.abc import Collection
 from typing import Any
 
@@ -15,7 +16,8 @@ _FOLLOW_SECONDS = 0.1
 async def find_session(store: Store, name: str, project: str = "") -> str:
     """A session by a unique prefix of its id, by its branch's name, or by `last`: the project's newest."""
     if name == "last":
-        for owner in dict.fromkeys((project, "")):
+        # A Python agent with no repository has no project, and is the one meant from a folder that is none either.
+        for owner in (project,) if os.path.exists(f"{project}/.git") else (project, ""):
             if newest := await store.index.newest(project=owner, before=None, limit=1):
                 return newest[0]
         raise UsageError(f"There is no session of {project or 'this program'} yet. List all with: tackroom sessions")

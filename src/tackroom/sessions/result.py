@@ -133,7 +133,7 @@ def result_of(state: State, *, driven: bool) -> Result[Any]:
         project=state.started.project or None,
         sandbox=state.config.sandbox,
         key=state.started.key,
-        review=state.reviewed.action if state.reviewed else "open" if state.changed else None,
+        review=state.reviewed.action if state.reviewed else "open" if state.changed or state.published else None,
         created=timestamp(state.created),
     )
 

@@ -4,7 +4,7 @@ import asyncio
 import re
 import textwrap
 
-from tackroom.contract.files import check_command, check_protected
+from tackroom.contract.files import check_command, check_protected, check_without_rewriting
 from tackroom.core.checks import CheckResult, verdict_of
 from tackroom.core.workspace import Snapshot, Workspace
 from tackroom.journal.events import Checked, Published
@@ -37,8 +37,9 @@ async def _judge_files(state: State, workspace: Workspace, snapshot: Snapshot) -
     if contract.checks:
         # A new sandbox, so that nothing which the agent left outside the snapshot can make a check pass.
         async with workspace.fresh(snapshot) as sandbox:
-            for command in contract.checks:
-                results.append(await check_command(command, sandbox, changed, contract.check_timeout))
+            for number, command in enumerate(contract.checks, start=1):
+                check = check_command if number == len(contract.checks) else check_without_rewriting
+                results.append(await check(command, sandbox, changed, contract.check_timeout))
                 # A cancelled command returns what it has printed, which must not pass for a judgement.
                 if results[-1].exit_code is None and (task := asyncio.current_task()) and task.cancelling():
                     raise asyncio.CancelledError

@@ -16,6 +16,7 @@ from tackroom.steps.run import Run
 RETRIES = 4
 FIRST_BACKOFF = 0.5
 LONGEST_WAIT = 300.0
+_SMALL_CAP = 1024
 
 
 async def ask_model(run: Run) -> None:
@@ -28,6 +29,11 @@ async def ask_model(run: Run) -> None:
             reply = await backend.ask(request, run.on_text)
         except ModelError as error:
             failed = RequestFailed(str(error), started.reserved if error.billable else 0.0)
+            if error.fault == "overflow" and backend.info.context_window is None and started.max_output > _SMALL_CAP:
+                # Some servers count the output cap against their window, and we do not know this one's.
+                run.output_caps[started.model] = max(started.max_output // 4, _SMALL_CAP)
+                await journal.append(replace(failed, retry_in=0))
+                continue
             if error.fault == "overflow":
                 await journal.append(failed, Halted("context", str(error)))
                 return
@@ -52,7 +58,9 @@ async def _start(run: Run) -> RequestStarted | None:
     state, journal = run.state, run.journal
     while True:
         model, seen = state.fallback or state.model, journal.head
-        plan = reserve(run.models[model].info, prompt_size(state, model), await journal.store.ledger.left(state))
+        info = run.models[model].info
+        info = replace(info, max_output=run.output_caps[model]) if model in run.output_caps else info
+        plan = reserve(info, prompt_size(state, model), await journal.store.ledger.left(state))
         if plan is None:
             await journal.append(Halted("budget"))
             return None

@@ -28,6 +28,8 @@ class Run:
     on_text: Callable[[str], None] = lambda _: None
     attend: Callable[[State], Coroutine[Any, Any, bool]] | None = None
     fetch: Callable[[str, str], Coroutine[Any, Any, Fetched]] | None = None
+    # By model: a cap below its own, for a server that would not take that.
+    output_caps: dict[str, int] = field(default_factory=dict)
 
     @property
     def state(self) -> State:

@@ -69,6 +69,22 @@ TWO_READS = {
         fragment("read", "", index=0, id="1"),
         fragment("read", B, index=1, id="2"),
     ],
+    "a new id and the name on each fragment": [
+        fragment("read", A[:3], index=0, id="1"),
+        fragment("read", A[3:], index=0, id="2"),
+        fragment("read", B, index=1, id="3"),
+    ],
+    "the whole call again after its pieces": [
+        fragment("read", A[:3], index=0, id="1"),
+        fragment(None, A[3:], index=0),
+        fragment("read", A, index=0, id="1"),
+        fragment("read", B, index=1, id="2"),
+    ],
+    "the whole message again after its pieces": [
+        fragment("read", A, index=0),
+        fragment("read", B, index=1),
+        {"choices": [{"delta": {}, "message": {"tool_calls": [{"function": {"name": "read", "arguments": A}}]}}]},
+    ],
     "a name in pieces": [fragment("re", index=0, id="1"), fragment("ad", A, index=0), fragment("read", B, index=1)],
     "objects": [fragment("read", json.loads(A), index=0), fragment("read", json.loads(B), index=1)],
     "an empty object first": [fragment("read", {}, index=0), fragment(None, A, index=0), fragment("read", B, index=1)],

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import gzip
 import os
 import shutil
 import socket
@@ -257,3 +258,28 @@ def test_an_endless_request_is_cut_off():
 
     gate, stream = knock(endless())
     assert stream.taken < 100_000 and "not a request that the proxy can read" in str(*gate.refusals)
+
+
+def test_requests_that_were_given_up_on_do_not_use_up_the_door():
+    with socket.create_server(("127.0.0.1", 0), backlog=1000) as silent, serving() as server:
+        port = silent.getsockname()[1]
+        with sandbox(f"localhost:{port}", server.place) as box:
+            box.run(f"for n in $(seq 300); do echo hello > /dev/tcp/127.0.0.1/{port}; done")
+            assert box.run(f"{CURL} {server.url}").output == "hello\n"
+
+
+def test_a_secret_whose_file_the_sandbox_could_read_is_refused(tmp_path):
+    (folder := tmp_path / "settings").mkdir()
+    (folder / "token").write_text(TOKEN)
+    secrets = {"TOKEN": {"file": str(folder / "token"), "hosts": ["a.example.com"]}}
+    for place in ({"runtime": {"mounts": [f"{folder}:/settings"]}}, {"repo": folder}):
+        with pytest.raises(UsageError, match="could read the secret"), Sandbox(secrets=secrets, **place):
+            pass
+
+
+def test_a_compressed_reply_that_is_cut_short_does_not_pass_for_whole():
+    cut = gzip.compress(os.urandom(100_000))[:30_000]
+    with serving(lambda *_: (200, {"content-encoding": "gzip"}, cut)) as server:
+        with sandbox(server.place, secret_for=[server.place]) as box:
+            assert box.run(f"{CURL} -o /dev/null {server.url}").exit_code == 18
+            assert "broke off" in box.refused[0]

@@ -31,7 +31,10 @@ def test_what_cannot_start_a_secret_is_not_held_back():
     assert scrubber(SECRET).stream().feed(b"data: 1\n\n") == b"data: 1\n\n"
 
 
-@pytest.mark.parametrize("encoded", [SECRET, quote(SECRET, safe=""), json.dumps(SECRET)[1:-1], SECRET.encode().hex()])
+@pytest.mark.parametrize(
+    "encoded",
+    [SECRET, quote(SECRET, safe=""), json.dumps(SECRET)[1:-1], SECRET.encode().hex().upper(), quote(SECRET).lower()],
+)
 def test_common_encodings_are_found(encoded):
     assert scrubber(SECRET).text(f"a {encoded} b") == "a <held> b"
 
@@ -44,5 +47,11 @@ def test_base64_is_found_at_every_alignment(before):
 @pytest.mark.parametrize("cut", range(1, len(SECRET)))
 def test_a_secret_that_is_cut_in_two_loses_its_larger_piece(cut):
     made = scrubber(SECRET)
-    kept = [piece for piece in (SECRET[:cut], SECRET[cut:]) if made.text(f"[{piece}]") != "[<held>]"]
-    assert len("".join(kept)) <= len(SECRET) // 2 + 1
+    mark = "\n[9 bytes left out.]\n"
+    kept = made.text(f"a {SECRET[:cut]}{mark}{SECRET[cut:]} b")[2:-2].replace(mark, "").replace("<held>", "")
+    assert len(kept) <= len(SECRET) // 2
+
+
+def test_text_that_only_starts_like_a_secret_is_left_alone():
+    text = "See https://hooks.example.com/services/docs for help"
+    assert scrubber("https://hooks.example.com/services/T01/B02/abcdef123456").text(text) == text

@@ -308,3 +308,11 @@ for event in typed.stream("x"):
 
 def test_every_public_name_can_be_imported():
     assert [getattr(tackroom, name).__name__ for name in tackroom.__all__] == tackroom.__all__
+
+
+def test_a_sandbox_alone_enforces_an_edit_denial(tmp_path):
+    with Sandbox(make_repository(tmp_path / "p", {"a": "one"}), permissions={"deny": ["edit(a)"]}) as sandbox:
+        assert sandbox.run("echo bad > a").put_back == ("a",)
+        with pytest.raises(PermissionError):
+            sandbox.write("a", "bad")
+        assert sandbox.read("a") == b"one"

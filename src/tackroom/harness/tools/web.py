@@ -21,7 +21,12 @@ async def fetch(context: CallContext, url: str, offset: Annotated[int, Field(ge=
     assert context.fetch, "an agent gets this tool only together with a proxy"
     if not url.lower().startswith(("http://", "https://")):
         raise Unable("The address must start with http:// or https://.")
-    page = await context.fetch(url)
+    if "@" in url.split("/")[2]:
+        raise Unable("The address cannot hold a user name or a password. Use a shell command.")
+    try:
+        page = await context.fetch(url)
+    except (LookupError, OSError, ValueError) as error:
+        raise Unable(f"The page could not be read: {str(error) or 'it took too long'}.") from None
     if "\0" in page.text[:8000]:
         raise Unable(f"{page.url} is {page.content_type}, not text. Download it with a shell command.")
     text = _markdown(page.text[:_HTML_CHARACTERS]) if "html" in page.content_type else page.text

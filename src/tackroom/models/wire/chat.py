@@ -139,7 +139,9 @@ class ChatAssembler:
         reason = choice.get("finish_reason")
         if choice.get("error") or reason in _FAILED_FINISHES:
             raise Reported(choice.get("error") or f"the reply ended with '{reason}'")
-        text = self._delta(choice.get(field) or choice.get("message") or {}, whole=field == "message")
+        # Some servers stream one whole message. Others repeat it after its pieces, and its calls must not run twice.
+        whole = None if self.started else choice.get("message")
+        text = self._delta(choice.get(field) or whole or {}, whole=field == "message")
         if reason:
             self.complete = True
             self._stop = _STOPS.get(reason, self._stop)
@@ -160,7 +162,7 @@ class ChatAssembler:
         self._extra |= delta.get("extra_content") or {}
         fragments = delta.get("tool_calls") or ()
         for position, fragment in enumerate(fragments):
-            self._calls.add(fragment | {"index": position} if whole else fragment)
+            self._calls.add(fragment | {"index": position} if whole else fragment, beside=position > 0)
         if text or fragments or self._reasoning or self._details:
             self.started = True
         return text

@@ -68,7 +68,9 @@ def refused(endpoint: Endpoint, status: int, headers: Mapping[str, str], body: b
         case "false" if fault in ("transient", "rate_limit"):
             fault = "request"
     explanation = _explain(endpoint, fault, status, labels, message, f"HTTP {status}")
-    return ModelError(explanation, fault, retry_after=_retry_after(headers))
+    # Gemini gives its delay in the body.
+    delay = re.search(r'"retryDelay":\s*"(\d{1,6}(?:\.\d+)?)s"', text)
+    return ModelError(explanation, fault, retry_after=float(delay[1]) if delay else _retry_after(headers))
 
 
 def reported(endpoint: Endpoint, body: object) -> ModelError:
@@ -98,11 +100,15 @@ def _fault(status: int | None, text: str) -> ModelFault:
     if status == 402 or _NO_CREDIT.search(text):
         return "billing"
     # Before overflow: a limit on tokens per minute is often worded like one.
-    if status == 429:
+    if status == 429 or "rate_limit_exceeded" in text:
         return "rate_limit"
     if status == 413 or _OVERFLOW.search(text):
         return "overflow"
-    if status == 401 or _BAD_KEY.search(text) or (status == 403 and not _NO_MODEL.search(text)):
+    if (
+        status == 401
+        or _BAD_KEY.search(text)
+        or (status == 403 and not _NO_MODEL.search(text) and "moderation" not in text)
+    ):
         return "auth"
     return "transient" if status is None or status in (408, 409) or status >= 500 else "request"
 

@@ -23,6 +23,9 @@ class EventSplitter:
             self._line.clear()
             if line.startswith(b"data:"):
                 self._data.append(line[5:])
+            elif line.startswith(b"error:"):
+                # llama.cpp reports a failure in a field of its own.
+                self._data.append(b'{"error":' + line[6:] + b"}")
             elif not line:
                 if data := b"\n".join(self._data).strip():
                     events.append(data)

@@ -18,8 +18,10 @@ def company_certificates() -> bytes:
     # Only the certificates go on to the sandbox, since such a file may hold a key beside them.
     begin, end = b"-----BEGIN CERTIFICATE-----", b"-----END CERTIFICATE-----"
     blocks = [begin + piece.partition(end)[0] + end + b"\n" for piece in data.split(begin)[1:]]
-    if not blocks:
-        raise UsageError(f"{CA_BUNDLE} names {path}, which holds no PEM certificate. Convert it with `openssl x509`.")
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=b"".join(blocks).decode("ascii"))
+    except (ssl.SSLError, ValueError):
+        raise UsageError(f"{CA_BUNDLE} names {path}, which is not PEM certificates. See `openssl x509`.") from None
     return b"".join(blocks)
 
 

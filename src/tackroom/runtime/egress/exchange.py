@@ -19,7 +19,7 @@ from tackroom.runtime.egress.wire import Headers, Peer, end_to_end, header, with
 
 # A request that may need approval is read whole first, since the approval is for exactly its content.
 MAX_HELD_BODY = 256 * 2**20
-_SHOWN_BODY = 4000
+_SHOWN_BODY = 64 * 1024
 # Many servers take these for the request's real method or path, which a rule would not have seen.
 _OVERRIDES = (b"x-http-method-override", b"x-http-method", b"x-method-override", b"x-original-url", b"x-rewrite-url")
 _WEBSOCKET = [(b"connection", b"upgrade"), (b"upgrade", b"websocket")]
@@ -71,6 +71,7 @@ class Exchange:
         size = held.tell()
         held.seek(0)
         start = held.read(_SHOWN_BODY).decode(errors="replace")
+        start += f"\n[and {size - _SHOWN_BODY:,} more bytes, which are not shown]" if size > _SHOWN_BODY else ""
         held.seek(0)
         return Body(digest.hexdigest() if size else "", size, start)
 
@@ -161,10 +162,15 @@ class _Scrubbed:
             raise passage.failed("its reply is compressed in a way that hides whether it holds a secret")
         self._unpacker = None if encoding == b"identity" else zlib.decompressobj(zlib.MAX_WBITS + 32)
         self._scrubber = origin.vault.scrubber.stream()
-        self.finish = self._scrubber.finish
+        self._fed = False
+
+    def finish(self) -> bytes:
+        if self._unpacker and self._fed and not self._unpacker.eof:
+            raise zlib.error("it is cut short")
+        return self._scrubber.finish()
 
     def feed(self, data: bytes) -> Iterator[bytes]:
-        more = True
+        more = self._fed = True
         while more:
             plain = data
             if self._unpacker:

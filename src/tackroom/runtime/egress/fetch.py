@@ -40,7 +40,13 @@ async def _get(proxy: Proxy, url: str, call: str) -> tuple[h11.Response, bytes]:
     serving.add_done_callback(lambda _: theirs.close())
     client, body = Peer(ours, h11.CLIENT), bytearray()
     try:
-        headers = {"host": place, "user-agent": "tackroom", "accept": "*/*", "connection": "close"}
+        headers = {
+            "host": place,
+            "user-agent": "tackroom",
+            "accept": "*/*",
+            "accept-encoding": "identity",
+            "connection": "close",
+        }
         await client.send(h11.Request(method="GET", target=target, headers=[*headers.items()]), h11.EndOfMessage())
         if not isinstance(reply := await client.receive(), h11.Response):
             raise ConnectionResetError("there was no reply")

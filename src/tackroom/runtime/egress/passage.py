@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 import h11
 
 from tackroom.core.egress import Admitted, Body, EgressGate, NetRequest, Refusal, Traffic
+from tackroom.core.errors import UsageError
 from tackroom.core.route import CA_BUNDLE
 from tackroom.runtime.egress.streams import Counter
 from tackroom.runtime.egress.upstream import ForbiddenAddress, Link, Upstream
@@ -74,10 +75,10 @@ class Passage:
             raise Refused(403, str(refusal)) from None
         except ssl.SSLCertVerificationError as error:
             raise self.failed(f"its certificate is not trusted: {error.verify_message}. Set {CA_BUNDLE}") from None
-        except (OSError, ValueError, h11.ProtocolError) as error:
+        except (OSError, ValueError, h11.ProtocolError, UsageError) as error:
             raise self.failed(str(error) or "it timed out") from None
         return origin.kept[1]
 
     def failed(self, why: str) -> Refused:
-        message = f"tackroom could not reach {self._request.host_pattern}: {why}."
+        message = f"tackroom could not reach {self._request.host_pattern}: {why.rstrip('.')}."
         return Refused(502, self._origin.vault.scrubber.text(message))

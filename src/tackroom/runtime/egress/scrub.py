@@ -3,18 +3,26 @@
 import base64
 import json
 import re
-from itertools import takewhile
 from urllib.parse import quote, quote_plus
 
 # Shorter fragments of a secret would turn up in innocent text.
 _SHORTEST_FRAGMENT = 8
+# A tool's result says in brackets where its output was cut or has ended.
+_CUT = re.compile(r"([\n ]\[[^\[\]\n]*\]\n?)")
 
 
 def spellings(value: str) -> set[str]:
     """As it is, in a URL, in JSON, in hex, and the part of its base64 that is the same wherever it stands."""
     data = value.encode()
-    found = {quote(value), quote(value, safe=""), quote_plus(value), json.dumps(value)[1:-1], data.hex()}
-    found.add(json.dumps(value)[1:-1].replace("/", "\\/"))
+    in_json = json.dumps(value)[1:-1]
+    found = {
+        *(quote(value, safe=safe) for safe in ("", "/", "=", "/=")),
+        quote_plus(value),
+        data.hex(),
+        data.hex().upper(),
+    }
+    found |= {re.sub("%..", lambda escape: escape[0].lower(), each) for each in found}
+    found |= {in_json, in_json.replace("/", "\\/"), in_json.replace("+", "\\u002B"), in_json.replace("=", "\\u003d")}
     for shift in range(3):
         for encode in (base64.b64encode, base64.urlsafe_b64encode):
             whole = encode(bytes(shift) + data).decode()
@@ -46,22 +54,21 @@ class Scrubber:
         """Output can be cut in the middle of a secret. One of the two pieces then holds a whole half of it."""
         text = self.data(text.encode(errors="replace")).decode(errors="replace")
         for value, placeholder in self._halves:
-            text = _without_start(text, value, placeholder)
-            if value[len(value) // 2 :] in text:
-                text = _without_start(text[::-1], value[::-1], placeholder[::-1])[::-1]
+            if value[: len(value) // 2] in text or value[len(value) // 2 :] in text:
+                text = "".join(_without_ends(piece, value, placeholder) for piece in _CUT.split(text))
         return text
 
     def stream(self) -> "StreamScrubber":
         return StreamScrubber(self)
 
 
-def _without_start(text: str, value: str, placeholder: str) -> str:
-    half, rest = value[: len(value) // 2], value[len(value) // 2 :]
-    first, *later = text.split(half)
-    shared = (
-        sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(piece, rest, strict=False))) for piece in later
-    )
-    return placeholder.join([first, *(piece[count:] for piece, count in zip(later, shared, strict=True))])
+def _without_ends(text: str, value: str, placeholder: str) -> str:
+    sizes = range(len(value) - 1, len(value) // 2 - 1, -1)
+    if size := next((size for size in sizes if text.endswith(value[:size])), 0):
+        text = text[:-size] + placeholder
+    if size := next((size for size in sizes if text.startswith(value[-size:])), 0):
+        text = placeholder + text[size:]
+    return text
 
 
 class StreamScrubber:

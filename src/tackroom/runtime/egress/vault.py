@@ -19,6 +19,7 @@ from tackroom.runtime.egress.scrub import Scrubber
 
 SHORTEST, LONGEST = 4, 16_384
 COMMAND_SECONDS = 60
+_RENEWAL_PAUSE = 10
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -33,6 +34,7 @@ class Vault:
         self._sources = sources
         self._hosts = {source.name: [HostPattern.parse(host) for host in source.hosts] for source in sources}
         self._values: dict[str, tuple[str, float]] = {}
+        self._refused: dict[str, float] = {}
         self._turn = asyncio.Lock()
         self.scrubber = Scrubber()
 
@@ -65,9 +67,11 @@ class Vault:
         return target, headers
 
     def expire(self, names: tuple[str, ...]) -> None:
-        """The server refused these, so fetch them anew for the next request."""
+        """The server refused these, so fetch them anew. An agent must not be able to run a command at will."""
         for name in names:
-            self._values.pop(name, None)
+            if time.time() > self._refused.get(name, 0) + _RENEWAL_PAUSE:
+                self._refused[name] = time.time()
+                self._values.pop(name, None)
 
     async def _value(self, source: SecretSource) -> str:
         async with self._turn:
@@ -108,36 +112,39 @@ async def _fetch(source: SecretSource) -> bytes:
         return os.fsencode(os.environ[source.env])
     if source.file is not None:
         try:
-            with open(source.file, "rb") as file:
-                return file.read(LONGEST + 1)
+            # Opening a FIFO would hold up every session until something wrote to it.
+            with open(os.open(source.file, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                return file.read(LONGEST + 1) or b""
         except OSError as error:
             raise UsageError(f"The secret {source.name} comes from {source.file}: {error.strerror}.") from None
     if not os.path.isdir(source.folder):
         raise UsageError(f"The command of the secret {source.name} runs in {source.folder}, which is gone.")
-    process = await asyncio.create_subprocess_shell(
+    # Its output is taken once it has exited, since a helper that it leaves running may hold the pipe for good.
+    with subprocess.Popen(
         source.command or "",
+        shell=True,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         cwd=source.folder,
         start_new_session=True,
-    )
-    assert process.stdout
-    output, problem = b"", f"took over {COMMAND_SECONDS} seconds"
-    try:
-        async with asyncio.timeout(COMMAND_SECONDS):
-            while len(output) <= LONGEST and (more := await process.stdout.read(LONGEST)):
-                output += more
-            if len(output) > LONGEST or (code := await process.wait()) == 0:
-                return output
-            problem = f"ended with exit code {code}"
-    except TimeoutError:
-        pass
-    finally:
-        if process.returncode is None:
-            with suppress(ProcessLookupError):
+    ) as process:
+        assert process.stdout
+        os.set_blocking(process.stdout.fileno(), False)
+        output, deadline = b"", time.monotonic() + COMMAND_SECONDS
+        try:
+            while True:
+                code = process.poll()
+                output += process.stdout.read(LONGEST + 1) or b""
+                if code == 0 or len(output) > LONGEST:
+                    return output
+                if code is not None or time.monotonic() > deadline:
+                    break
+                await asyncio.sleep(0.01)
+        finally:
+            if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
-            await process.communicate()
+    problem = f"took over {COMMAND_SECONDS} seconds" if code is None else f"ended with exit code {code}"
     # What it printed may hold the secret, so none of it is shown.
     raise UsageError(f"The command of the secret {source.name} {problem}. Run it yourself to see why: {source.command}")
 

@@ -160,8 +160,8 @@ class Agent(Generic[OutputT]):
     def from_manifest(cls, name: str | None = None, *, output: Any = None, **extras: Any) -> "Agent[Any]":
         """An agent of the project's tackroom.yaml.
 
-        It takes `repo`, `manifest` (a path) and `trust`; and `model`, `tools`, `deps`, `checks` and `store` as `Agent`
-        does. Tools and checks add to the manifest's.
+        It takes `repo`, `manifest` (a path) and `trust`; and `model`, `limits`, `tools`, `deps`, `checks` and `store`
+        as `Agent` does. Tools and checks add to the manifest's.
         """
         from tackroom.sessions.api.manifests import binding_from_manifest
 
@@ -194,7 +194,7 @@ class Agent(Generic[OutputT]):
     ) -> Result[OutputT]:
         """Go on after a crash, an answer or a pause, or with a follow-up.
 
-        `limits` and `model` replace the session's. Limits with no budget keep the one that it has.
+        `model` replaces the session's, and so does each limit that `limits` states.
         """
         return await self._binding.resume(session, message, Watch(), limits, model)
 

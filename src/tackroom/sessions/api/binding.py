@@ -45,6 +45,7 @@ class Binding(Generic[OutputT]):
         with self._opening:
             if (pid := os.getpid()) not in self._stores:
                 self._stores[pid] = Store(self._home) if self._home else _store_in_memory()
+                weakref.finalize(self, _close, self._stores[pid], pid).atexit = False
             return self._stores[pid]
 
     async def find(self, name: str) -> str:
@@ -59,10 +60,14 @@ class Binding(Generic[OutputT]):
     ) -> Result[OutputT]:
         recipe, changes = self.recipe, driving.Changes()
         if limits:
-            changes = replace(changes, budget=limits.budget, steps=limits.steps, time=limits.time)
-        if model is not None:
-            changes = replace(changes, model=(chosen := model_name(model, recipe.config)))
-            recipe = recipe if isinstance(model, str) else replace(recipe, models={**recipe.models, chosen: model})
+            changes = replace(changes, **{name: getattr(limits, name) for name in limits.stated})
+        if isinstance(model, str):
+            changes = replace(changes, model=model_name(model, recipe.config))
+        elif model is not None:
+            own = next((name for name, known in recipe.models.items() if known == model), None)
+            # Marked so, no later turn can take the name for one that the environment's address and key would serve.
+            chosen = own or model_name(model, recipe.config) + driving.PASSED_IN
+            recipe, changes = replace(recipe, models={**recipe.models, chosen: model}), replace(changes, model=chosen)
         session = await self.find(name)
         return self.typed(await driving.resume(self.store, session, watch, message, recipe=recipe, changes=changes))
 
@@ -78,6 +83,11 @@ class Binding(Generic[OutputT]):
         except ValidationError:
             # The type has changed since the session ended. Its `answer` is still there to read.
             return replace(result, output=None)
+
+
+def _close(store: Store, pid: int) -> None:
+    if os.getpid() == pid:
+        store.close()
 
 
 def _store_in_memory() -> Store:

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tackroom.core.config import Limits
 from tackroom.manifest import FILE_NAME
 from tackroom.sessions.api.binding import Binding
 from tackroom.sessions.api.recipes import AnyCheck, AnyModel, AnyTool, own_tools, project_at, with_models, with_program
@@ -20,6 +22,7 @@ def binding_from_manifest(
     manifest: str | os.PathLike[str] | None = None,
     trust: bool = False,
     model: AnyModel | None = None,
+    limits: Limits | None = None,
     tools: Sequence[AnyTool] = (),
     deps: object = None,
     output: Any = None,
@@ -30,7 +33,9 @@ def binding_from_manifest(
     path = Path(manifest) if manifest else project.root / FILE_NAME
     flags = Flags(path, name, model=None if model is None else "", trust=trust, functions=own_tools(tools, deps))
     # Trust is the user's own, so it is kept with the command's state wherever the sessions are.
-    recipe = Recipe(config := configure(tackroom_home(), project, flags, lambda _: None), project)
+    config = configure(tackroom_home(), project, flags, lambda _: None)
+    stated = {name: getattr(limits, name) for name in limits.stated} if limits else {}
+    recipe = Recipe(replace(config, limits=replace(config.limits, **stated)), project)
     if model is not None:
         recipe = with_models(recipe, [model, *config.fallback])
     return Binding(with_program(recipe, tools, deps, output, checks), store)

@@ -2,9 +2,10 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -52,11 +53,22 @@ def with_runtime(config: AgentConfig, runtime: Settings | None, secrets: Mapping
 
 def with_models(recipe: Recipe, given: Sequence[AnyModel]) -> Recipe:
     """The first is the agent's model, and the rest are its fallbacks."""
-    names = [model_name(model, recipe.config) for model in given]
-    objects = {name: model for name, model in zip(names, given, strict=True) if not isinstance(model, str)}
+    names: list[str] = []
+    for model in given:
+        names.append(distinct(model_name(model, recipe.config), names))
+    # A second model of one name, such as another replica, needs its settings to be found again.
+    pairs = (
+        (name, Model(model) if isinstance(model, str) and "#" in name else model)
+        for name, model in zip(names, given, strict=True)
+    )
+    objects = {name: model for name, model in pairs if not isinstance(model, str)}
     config = replace(recipe.config, model=names[0], fallback=tuple(names[1:]))
     # A model's key and address stay out of the journal, so no other process could reach it.
     return replace(recipe, config=replace(config, needs_program=config.needs_program or bool(objects)), models=objects)
+
+
+def distinct(name: str, taken: Collection[str]) -> str:
+    return next(each for number in count(1) if (each := name if number == 1 else f"{name}#{number}") not in taken)
 
 
 def model_name(model: AnyModel, config: AgentConfig) -> str:
@@ -114,12 +126,12 @@ def _check_tools(built_in: Sequence[str], own: Sequence[Tool], config: AgentConf
             raise UsageError(f"There is no built-in tool called '{name}'. {did_you_mean(name, BUILT_IN_TOOLS)}")
         if name in DEFAULT_TOOLS and config.sandbox is None:
             raise UsageError(f"The tool '{name}' works in a sandbox. Give the agent a repo=, or a sandbox=.")
-    for name, count in Counter([*built_in, *(tool.spec.name for tool in own)]).items():
+    for name, times in Counter([*built_in, *(tool.spec.name for tool in own)]).items():
         if name == "net":
             raise UsageError(
                 "In rules, `net` stands for the network, so no tool can be called that. Use tool(name=...)."
             )
-        if count > 1:
+        if times > 1:
             raise UsageError(f"Two tools are called '{name}'. Rename one, or use tool(name=...).")
 
 

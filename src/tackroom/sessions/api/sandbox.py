@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Literal, Self
 
 from tackroom.core.config import AgentConfig
-from tackroom.core.errors import UsageError
+from tackroom.core.errors import UsageError, require_types
 from tackroom.core.sandbox import SandboxRefusal
 from tackroom.core.units import parse_duration
 from tackroom.runtime.changes import ChangeRequest
@@ -34,6 +34,8 @@ class Completed:
     timed_out: bool
     omitted: int
     limit: Literal["memory", "processes", "disk"] | None = None
+    # The paths that the command changed against an `edit` denial, and that are as they were.
+    put_back: tuple[str, ...] = ()
 
 
 class Sandbox:
@@ -78,8 +80,8 @@ class Sandbox:
 
     @property
     def refused(self) -> list[str]:
-        """Each network request that was refused so far, with the rule that would allow it."""
-        return [self._alone.redact(str(refusal)) for refusal in self._alone.gate.refusals]
+        """Each network request so far that failed, or was refused, with the rule that would allow it."""
+        return list(map(self._alone.redact, self._alone.gate.troubles))
 
     async def __aenter__(self) -> Self:
         opening = sandbox_alone(tackroom_home(), self._config, self._project, lambda _: None, dirty=self._dirty)
@@ -99,17 +101,23 @@ class Sandbox:
 
     async def arun(self, command: str, *, timeout: float | str = 120) -> Completed:
         """Run a bash command in the project's root."""
+        require_types(command=(command, str))
         result = await self._alone.workspace.sandbox.run(command, timeout=parse_duration(timeout), keep=OUTPUT_BYTES)
         if result.exit_code is None and not result.timed_out:
             raise asyncio.CancelledError
-        output = result.output
-        return Completed(
-            result.exit_code,
-            self._alone.redact(output.head + output.tail),
-            result.timed_out,
-            output.omitted,
-            result.limit,
-        )
+        output = self._alone.redact(result.output.head + result.output.tail)
+        put_back = await self._put_back()
+        return Completed(result.exit_code, output, result.timed_out, result.output.omitted, result.limit, put_back)
+
+    async def _save(self) -> None:
+        if saved := await self._alone.workspace.snapshot("save"):
+            self._latest = saved[0]
+
+    async def _put_back(self) -> tuple[str, ...]:
+        """An `edit` denial is enforced at a snapshot, which costs too much to take where there is none."""
+        if any(rule.tool == "edit" for rule in self._config.policy.rules):
+            await self._save()
+        return self._alone.workspace.take_put_back()
 
     def run(self, command: str, *, timeout: float | str = 120) -> Completed:
         return self._portal.wait(self.arun(command, timeout=timeout))
@@ -128,6 +136,8 @@ class Sandbox:
             await self._alone.workspace.sandbox.write(path, content.encode() if isinstance(content, str) else content)
         except SandboxRefusal as refusal:
             raise _os_error(refusal) from None
+        if await self._put_back():
+            raise PermissionError(errno.EACCES, "An edit rule denies changing it", path)
 
     def write(self, path: str, content: str | bytes) -> None:
         self._portal.wait(self.awrite(path, content))
@@ -135,8 +145,7 @@ class Sandbox:
     async def adiff(self) -> bytes:
         """All that has changed so far, as a patch for `git apply`."""
         workspace = self._alone.workspace
-        if saved := await workspace.snapshot("diff"):
-            self._latest = saved[0]
+        await self._save()
         return await ChangeRequest(self._alone.home, self._alone.name, workspace.base, self._latest, None).diff(
             binary=True
         )

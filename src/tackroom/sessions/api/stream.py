@@ -15,7 +15,14 @@ OutputT = TypeVar("OutputT")
 
 @dataclass(frozen=True, slots=True)
 class TextDelta:
-    """Text as the model writes it. If a request fails midway and is tried again, its text comes again."""
+    """Text as the model writes it."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class TextRetracted:
+    """A request failed midway. `text` is all that had come of it, which is no part of the conversation."""
 
     text: str
 
@@ -49,7 +56,7 @@ class Ended(Generic[OutputT]):
     result: Result[OutputT]
 
 
-StreamEvent = TextDelta | CallStarted | CallEnded | Waiting | Ended[OutputT]
+StreamEvent = TextDelta | TextRetracted | CallStarted | CallEnded | Waiting | Ended[OutputT]
 
 
 async def streamed(
@@ -58,15 +65,25 @@ async def streamed(
     """A slow reader never holds up the session. Closing the stream before its end cancels the session."""
     queue: asyncio.Queue[StreamEvent[OutputT] | None] = asyncio.Queue()
 
+    unconfirmed: list[str] = []
+
+    def on_text(text: str) -> None:
+        unconfirmed.append(text)
+        queue.put_nowait(TextDelta(text))
+
     def on_entry(entry: events.Entry, state: State) -> None:
         match event := entry.event:
+            case events.RequestStarted():
+                unconfirmed.clear()
+            case events.RequestFailed() if unconfirmed:
+                queue.put_nowait(TextRetracted("".join(unconfirmed)))
             case events.CallStarted():
                 call = state.calls[event.call]
                 queue.put_nowait(CallStarted(call.id, call.tool, arguments_of(call.arguments)))
             case events.CallEnded():
                 queue.put_nowait(CallEnded(event.call, state.calls[event.call].tool, event.outcome, event.text))
 
-    task = asyncio.ensure_future(drive(Watch(on_entry, lambda text: queue.put_nowait(TextDelta(text)))))
+    task = asyncio.ensure_future(drive(Watch(on_entry, on_text)))
     task.add_done_callback(lambda _: queue.put_nowait(None))
     try:
         while (event := await queue.get()) is not None:
