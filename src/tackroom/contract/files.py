@@ -1,6 +1,7 @@
 """The parts of a contract that judge files: protected paths and check commands."""
 
 import posixpath
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,6 +17,7 @@ _LISTED_PATHS = 20
 _COMPARED_BYTES = 16 * 2**20
 # The shell's own codes for "cannot execute" and "not found".
 _NEVER_RAN = (126, 127)
+_NO_MODULE = re.compile(r"\S*python[\d.]*: No module named (\w+)")
 
 
 def check_protected(patterns: Sequence[str], changed: Sequence[str]) -> Iterator[CheckResult]:
@@ -41,6 +43,8 @@ async def check_command(command: str, sandbox: SandboxHandle, changed: Sequence[
     never_ran = result.exit_code in _NEVER_RAN and not _complained_of(text).intersection(
         map(posixpath.basename, changed)
     )
+    if module := _NO_MODULE.fullmatch(text.strip()):
+        never_ran = not any(module[1] in re.split(r"[/.]", path) for path in changed)
     return CheckResult(command, "command", "could_not_start" if never_ran else "failed", text, result.exit_code)
 
 
