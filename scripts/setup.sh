@@ -37,9 +37,16 @@ find_python() {
 make_environment() {
   local python
   python=$(find_python)
-  # Debian ships the means to put pip in an environment as a package of its own.
-  "$python" -I -c 'import ensurepip' 2>/dev/null || install_package python3-venv
-  "$python" -I -m venv --clear "$venv"
+  # Debian ships the means to put pip in an environment as a package of its own. The system's pip can do it too.
+  if "$python" -I -c 'import ensurepip' 2>/dev/null; then
+    "$python" -I -m venv --clear "$venv"
+  elif "$python" -I -m pip --version >/dev/null 2>&1; then
+    "$python" -I -m venv --clear --without-pip "$venv"
+    "$python" -I -m pip --python "$venv/bin/python" install --quiet pip </dev/null >&2
+  else
+    install_package python3-venv
+    "$python" -I -m venv --clear "$venv"
+  fi
 }
 
 install_project() {

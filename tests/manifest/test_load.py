@@ -158,3 +158,8 @@ def test_the_shipped_schema_is_current_and_agrees_with_the_reader():
         validator.validate(YAML(typ="safe").load(text))
         parse(text)
     assert not validator.is_valid(YAML(typ="safe").load(FULL.replace("contract", "contrat")))
+
+
+def test_a_no_break_space_is_named_as_the_cause():
+    with pytest.raises(UsageError, match="no-break spaces"):
+        parse(FULL.replace("version: 1", "version:\xa01"))

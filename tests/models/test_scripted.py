@@ -93,3 +93,9 @@ def test_a_bad_script_is_refused_with_its_cause(tmp_path, file, content, words):
         (tmp_path / file).write_bytes(content)
     with pytest.raises(UsageError, match=re.escape(words)):
         open_model(Model(f"scripted:{tmp_path / file}"), {}, {})
+
+
+def test_a_key_with_a_no_break_space_is_not_taken_for_text(tmp_path):
+    (tmp_path / "script.yaml").write_text("- say:\xa0Hello")
+    with pytest.raises(UsageError, match="no-break space"):
+        open_model(Model(f"scripted:{tmp_path}/script.yaml"), {}, {})

@@ -151,6 +151,8 @@ def _parse_yaml(data: bytes, label: str) -> Any:
         mark, problem = error.problem_mark or error.context_mark, str(error.problem or error.context)
         if "\\t" in problem:
             advice = "Indent with spaces, not tabs."
+        elif "\xa0".encode() in data:
+            advice = "The file has no-break spaces, as text from a web page does. Type ordinary ones in their place."
         elif "duplicate key" in problem:
             problem, advice = problem.split(" with value")[0], "Join the two into one."
         else:

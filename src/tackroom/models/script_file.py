@@ -61,6 +61,8 @@ def _read(path: Path) -> object:
 
 
 def _reply(entry: object, where: str) -> ScriptedReply:
+    if isinstance(entry, str) and entry.startswith(("say:\xa0", "call:\xa0")):
+        raise UsageError(f"{where}: a no-break space follows its colon. Type an ordinary space there.")
     if isinstance(entry, str):
         return ScriptedReply(entry)
     fields = _mapping(entry, where, _REPLY_KEYS)
