@@ -14,13 +14,17 @@ if TYPE_CHECKING:
     from tackroom.core.errors import StoreError as StoreError
     from tackroom.core.errors import TackroomError as TackroomError
     from tackroom.core.errors import UsageError as UsageError
+    from tackroom.core.hooks import HookEvent as HookEvent
+    from tackroom.core.hooks import Veto as Veto
     from tackroom.core.model import Model as Model
     from tackroom.core.model import Price as Price
     from tackroom.core.tool import OutcomeUnknown as OutcomeUnknown
+    from tackroom.harness.base import Harness as Harness
     from tackroom.sessions.api.agent import Agent as Agent
     from tackroom.sessions.api.conversation import Conversation as Conversation
     from tackroom.sessions.api.functions import Call as Call
     from tackroom.sessions.api.functions import tool as tool
+    from tackroom.sessions.api.hooks import Hook as Hook
     from tackroom.sessions.api.permissions import Permissions as Permissions
     from tackroom.sessions.api.sandbox import Completed as Completed
     from tackroom.sessions.api.sandbox import Sandbox as Sandbox
@@ -40,11 +44,14 @@ _HOMES = {
     "core.checks": ("CheckResult",),
     "core.config": ("Limits",),
     "core.errors": ("AlreadyAnswered", "SandboxError", "SessionBusy", "StoreError", "TackroomError", "UsageError"),
+    "core.hooks": ("HookEvent", "Veto"),
     "core.model": ("Model", "Price"),
     "core.tool": ("OutcomeUnknown",),
+    "harness.base": ("Harness",),
     "sessions.api.agent": ("Agent",),
     "sessions.api.conversation": ("Conversation",),
     "sessions.api.functions": ("Call", "tool"),
+    "sessions.api.hooks": ("Hook",),
     "sessions.api.permissions": ("Permissions",),
     "sessions.api.sandbox": ("Completed", "Sandbox"),
     "sessions.api.stream": ("CallEnded", "CallStarted", "Ended", "TextDelta", "TextRetracted", "Waiting"),

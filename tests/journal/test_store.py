@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tackroom import Limits, SessionBusy, StoreError
+from tackroom.core.children import Lineage
 from tackroom.core.config import AgentConfig
 from tackroom.core.messages import ToolCall
 from tackroom.core.model import Prompt, Usage
@@ -19,8 +20,8 @@ from tackroom.journal.log import Journal
 from tackroom.journal.store import Store
 
 
-def started(root="s1", **settings):
-    return e.Started(AgentConfig("scripted:x", **settings), Prompt(""), "", root)
+def started(root=None, **settings):
+    return e.Started(AgentConfig("scripted:x", **settings), Prompt(""), "", root and Lineage((root,), "call00001", "a"))
 
 
 def sql(home, statement):
@@ -120,7 +121,8 @@ async def test_one_driver_holds_a_session(home, journal):
 
 async def test_a_tree_of_sessions_reserves_from_one_budget(home):
     store = Store(home)
-    tree = [await Journal.create(store, f"s{n}", started("s0", limits=Limits(budget=1))) for n in range(8)]
+    await Journal.create(store, "root", started(limits=Limits(budget=1)))
+    tree = [await Journal.create(store, f"s{n}", started("root")) for n in range(8)]
     reserving = (each.append(e.RequestStarted("m", 100, 0.3)) for each in tree)
     outcomes = await asyncio.gather(*reserving, return_exceptions=True)
     assert [type(outcome) for outcome in outcomes] == [bool] * 3 + [OverBudget] * 5

@@ -60,6 +60,7 @@ def parse(data):
 def test_a_manifest_as_people_save_it_gives_the_same_settings(data):
     manifest = parse(data)
     assert manifest.config(manifest.choose(None)) == AgentConfig(
+        skills=(".agents/skills",),
         model="lab:my-model",
         name="coder",
         fallback=("local",),
@@ -116,7 +117,7 @@ def test_a_manifest_as_people_save_it_gives_the_same_settings(data):
             "secrets: {A: {env: A, hosts: ['*']}}",
             ":2: secrets.A.hosts: a secret that may go to any",
         ),
-        ("      tools:", "      memory: true\n      tools:", ":15: 'memory' is not available in this version"),
+        ("      tools:", "      guest: codex\n      tools:", ":15: 'guest' is not available in this version"),
         ("default_agent: coder", "triggers: {}", ":2: 'triggers' is not available in this version"),
         ("default_agent: coder", "default_agent: codr", ":2: there is no agent called 'codr'. Did you mean 'coder'?"),
         ("version: 1\n", "", ":1: `version: 1` is missing"),

@@ -6,7 +6,21 @@ from typing import Annotated
 
 import typer
 
-from tackroom.cli import answers, changes, demo, execute, looking, policy, running, setup, worker
+from tackroom.cli import (
+    answers,
+    changes,
+    chat,
+    connectors,
+    demo,
+    execute,
+    knowledge,
+    looking,
+    memory,
+    policy,
+    running,
+    setup,
+    worker,
+)
 from tackroom.core import VERSION
 
 app = typer.Typer(
@@ -17,7 +31,7 @@ app = typer.Typer(
 )
 
 _GROUPS = {
-    "Run": (running.run, running.resume, answers.send, answers.cancel, worker.worker),
+    "Run": (running.run, chat.chat, running.resume, answers.send, answers.cancel, worker.worker),
     "Look": (looking.sessions, looking.show, looking.events, looking.cost),
     "Answer": (answers.pending, answers.approve, answers.deny, answers.answer, answers.settle),
     "Set up": (setup.init, setup.validate, setup.trust, setup.doctor, demo.demo),
@@ -28,6 +42,8 @@ for title, commands in _GROUPS.items():
 app.command("exec", rich_help_panel="Run", context_settings={"allow_interspersed_args": False})(execute.execute)
 app.add_typer(changes.app, name="changes", rich_help_panel="Review")
 app.add_typer(policy.app, name="policy", rich_help_panel="Review")
+for part in (connectors, memory, knowledge):
+    app.add_typer(part.app, name=part.__name__.rpartition(".")[2], rich_help_panel="Set up")
 
 
 def _print_version(asked: bool) -> None:

@@ -1,18 +1,31 @@
 """An agent's settings, wherever they were written. A session freezes them into its journal."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from tackroom.core.connectors import Connector
 from tackroom.core.egress import SecretSource
 from tackroom.core.errors import UsageError, require_types
 from tackroom.core.grants import Grants
+from tackroom.core.hooks import HookConfig
 from tackroom.core.model import Provider
+from tackroom.core.notify import Webhook
 from tackroom.core.rules import Rule, Verdict
 from tackroom.core.units import parse_duration
 
 DEFAULT_TOOLS = ("shell", "read", "write", "edit", "search", "job")
-BUILT_IN_TOOLS = (*DEFAULT_TOOLS, "ask_user", "fetch")
+# These need more than a sandbox or a proxy, so each comes with a capability. Beside each are its arguments.
+CAPABILITY_TOOLS = {
+    "delegate": ("agent", "task"),
+    "skill": ("name",),
+    "remember": ("text",),
+    "recall": ("query",),
+    "lookup": ("query",),
+    "sql": ("query",),
+}
+BUILT_IN_TOOLS = (*DEFAULT_TOOLS, "ask_user", "fetch", "plan", *CAPABILITY_TOOLS)
+SKILLS_FOLDER = ".agents/skills"
 NO_SANDBOX = "none"
 
 
@@ -52,7 +65,10 @@ class Limits:
 
 @dataclass(frozen=True, slots=True)
 class PolicyConfig:
-    """Where no rule decides, `default` does for the sandbox's tools, and `network` for hosts."""
+    """Where no rule decides, `default` does for the sandbox's tools, and `network` for hosts.
+
+    `above` is the policy of a higher level, such as a parent's. The stricter decision of the two holds.
+    """
 
     rules: tuple[Rule, ...] = ()
     default: Verdict | None = None
@@ -61,6 +77,15 @@ class PolicyConfig:
     approval_expiry: float = 7 * 86400.0
     network: Literal["deny", "ask"] = "deny"
     network_source: str = "built-in"
+    above: "PolicyConfig | None" = None
+
+    @property
+    def levels(self) -> "tuple[PolicyConfig, ...]":
+        return (self, *self.above.levels) if self.above else (self,)
+
+    @property
+    def all_rules(self) -> tuple[Rule, ...]:
+        return self.rules + self.above.all_rules if self.above else self.rules
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +104,8 @@ class ContractConfig:
 class AgentConfig:
     """`tools` are built in. `functions` are the tools that a Python program supplies.
 
-    `needs_program` marks a session that only a process with that program's `Agent` can drive.
+    `needs_program` marks a session that only a process with that program's `Agent` can drive. `harness` names a
+    program's own. `subagents` are names in `team`, which holds every agent that this one can reach by delegating.
     """
 
     model: str
@@ -96,3 +122,21 @@ class AgentConfig:
     needs_program: bool = False
     grants: Grants = field(default_factory=Grants)
     secrets: tuple[SecretSource, ...] = ()
+    description: str = ""
+    harness: str | None = None
+    connectors: tuple[Connector, ...] = ()
+    skills: tuple[str, ...] = ()
+    knowledge: tuple[str, ...] = ()
+    hooks: tuple[HookConfig, ...] = ()
+    notify: tuple[Webhook, ...] = ()
+    subagents: tuple[str, ...] = ()
+    team: "dict[str, AgentConfig]" = field(default_factory=dict)
+
+
+def with_implied_tools(config: AgentConfig, *, memory: bool) -> AgentConfig:
+    """Turning a feature on brings its tools, so that nobody has to list them too."""
+    implied = {"remember": memory, "recall": memory, "lookup": config.knowledge, "delegate": config.subagents}
+    for tool, key in (("lookup", "knowledge"), ("delegate", "subagents")):
+        if tool in config.tools and not implied[tool]:
+            raise UsageError(f"The tool '{tool}' has nothing to work with. Give the agent `{key}`.")
+    return replace(config, tools=tuple(dict.fromkeys((*config.tools, *(name for name in implied if implied[name])))))

@@ -1,8 +1,10 @@
-"""What tackroom needs from a harness: the prompt, the tools, and the words for all else that the model is told."""
+"""What tackroom needs from a harness: the prompt, the tools, what to forget, and the words for all else."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from tackroom.core.messages import Message
 from tackroom.core.model import Prompt
 from tackroom.core.sandbox import SandboxHandle
 from tackroom.core.tool import Tool
@@ -16,6 +18,9 @@ CallTopic = Literal[
     "tool_raised",
     "denied_by_rule",
     "denied_by_person",
+    "vetoed",
+    "withheld",
+    "hook_adds",
     "expired",
     "edited",
     "too_long",
@@ -31,22 +36,84 @@ CallTopic = Literal[
     "net_trouble",
     "net_approved",
     "net_answer",
+    "child_stopped",
+    "child_rejected",
+    "child_merged",
+    "child_conflict",
+    "child_unmerged",
 ]
 
 # What is said between two replies.
 NoteTopic = Literal["empty", "cut_off", "refused", "rejected", "repeating", "wrap_up", "jobs_ended"]
 
 # Why a result was rejected, by the kind of check.
-CheckTopic = Literal["failed_command", "failed_protect", "failed_output", "failed_function"]
+CheckTopic = Literal["failed_command", "failed_protect", "failed_output", "failed_function", "failed_hook"]
 
-Topic = CallTopic | NoteTopic | CheckTopic
+# What stands in place of text that the window has no room for.
+ContextTopic = Literal[
+    "preview",
+    "cleared",
+    "in_file",
+    "in_tool",
+    "summary",
+    "summary_plan",
+    "summary_files",
+    "all_in_files",
+    "all_in_tool",
+]
+
+Topic = CallTopic | NoteTopic | CheckTopic | ContextTopic
+
+# Where a sandbox finds the whole results of earlier calls.
+RESULTS_FOLDER = "/tmp/tackroom-results"
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    """A call of a tool by the name that rules use. `arguments` is JSON."""
+
+    tool: str
+    arguments: str
+
+
+@dataclass(frozen=True, slots=True)
+class Clear:
+    """Replace these calls' results with a line that says where they are."""
+
+    calls: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Summarise:
+    """Replace the first `through` messages, but for the user's own, with the model's answer to `request`."""
+
+    through: int
+    system: str
+    request: str
 
 
 class Harness(Protocol):
     @property
-    def tools(self) -> Sequence[Tool]: ...
+    def tools(self) -> Sequence[Tool]:
+        """All that can run. The prompt says which of them the model is shown."""
+
+    @property
+    def result_reader(self) -> Tool | None:
+        """What reads a shortened result where no file can hold it. It is offered when the first one is shortened."""
 
     async def prompt(self, sandbox: SandboxHandle | None) -> Prompt: ...
+
+    def openers(self, task: str) -> Sequence[Use]:
+        """Calls to make before the first request. They pass the pipeline, and the model is told their results."""
+
+    def route(self, name: str, arguments: str) -> Use | None:
+        """What a model's call stands for, where the model knows the tool by another name."""
+
+    def shrink(self, messages: Sequence[Message], room: int, *, wholly: bool = False) -> Clear | Summarise | None:
+        """One move towards fitting well within `room` bytes. It is asked again until it has none.
+
+        `wholly`: a person asked for a summary, however much room there is.
+        """
 
     def word(self, topic: Topic, **facts: str) -> str:
         """The words are journalled, so a later harness cannot change what an earlier request held."""

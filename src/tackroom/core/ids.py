@@ -15,6 +15,11 @@ def new_session_id() -> str:
     return _spell(os.urandom(8))
 
 
+def child_id(key: str) -> str:
+    """The same for the same call, so that a resumed parent finds its child and never starts a second."""
+    return _spell(hashlib.sha256(key.encode()).digest()[:10])
+
+
 def new_pending_id() -> str:
     return "p" + _spell(os.urandom(8))
 

@@ -36,11 +36,20 @@ Part = Text | ToolCall | Sealed
 
 
 @dataclass(frozen=True, slots=True)
+class Image:
+    """`data` is in base64, and is known to hold a picture of this type that providers accept."""
+
+    media_type: Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
+    data: str
+
+
+@dataclass(frozen=True, slots=True)
 class UserMessage:
-    """What a person said, or what the harness tells the model between its replies."""
+    """What a person said, what the harness tells the model between its replies, or a summary of older messages."""
 
     text: str
-    source: Literal["user", "harness"] = "user"
+    source: Literal["user", "harness", "summary"] = "user"
+    images: tuple[Image, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +72,7 @@ class ToolMessage:
     call_id: str
     text: str
     failed: bool = False
+    images: tuple[Image, ...] = ()
 
 
 Message = UserMessage | AssistantMessage | ToolMessage

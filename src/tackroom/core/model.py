@@ -9,6 +9,7 @@ from tackroom.core.tool import ToolSpec
 
 WireFormat = Literal["chat", "responses", "anthropic"]
 Stop = Literal["end", "length", "refusal"]
+Purpose = Literal["reply", "summary"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +113,7 @@ class ModelRequest:
     max_output: int
     session: str
     step: int  # Counted from 1: the number that the reply will have.
+    purpose: Purpose = "reply"  # A summary is no step, and its prompt has no tools.
 
 
 @dataclass(frozen=True, slots=True)

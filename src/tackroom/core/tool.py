@@ -1,18 +1,24 @@
 """What tackroom needs from a tool."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from tackroom.core.egress import Fetched
+from tackroom.core.messages import Image
 from tackroom.core.sandbox import SandboxHandle
 
 # What a call may change decides what runs beside it, and what happens when it is cut off:
 #   none        changes nothing
+#   session     changes only what the session keeps; such calls run in the model's order
+#   child       is carried out by a child session, which has a journal of its own
 #   idempotent  changes the outside world, but only once for one operation key
 #   workspace   changes the sandbox alone; it runs by itself and is followed by a snapshot
 #   outside     may change anything
-Effect = Literal["none", "idempotent", "workspace", "outside"]
+Effect = Literal["none", "session", "child", "idempotent", "workspace", "outside"]
+
+# A kept value whose name starts so notes what the model has been shown. A compaction forgets these.
+SHOWN = "shown:"
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,11 +32,16 @@ class ToolSpec:
 
 @dataclass(frozen=True, slots=True)
 class ToolResult:
-    """`background` says that the call left a job running, which ends with the sandbox."""
+    """`background` says that the call left a job running, which ends with the sandbox.
+
+    `keeps` is journalled in one append with the result, and later calls find it in `CallContext.kept`. None deletes.
+    """
 
     text: str
     failed: bool = False
     background: bool = False
+    images: tuple[Image, ...] = ()
+    keeps: Mapping[str, str | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +49,7 @@ class Intent:
     """What a call would do, in the terms that rules are written in.
 
     `asks` is the tool's own demand for approval. A call with a `question` never runs: a person's answer is its result.
+    `foreign` marks a third party's tool, which asks unless a rule decides.
     """
 
     command: str | None = None
@@ -45,6 +57,7 @@ class Intent:
     writes: str | None = None
     asks: bool = False
     question: str | None = None
+    foreign: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +72,9 @@ class Preview:
 class CallContext:
     """`key` names this one operation, and is the same when the call runs again after a crash.
 
-    A tool that reads files which its arguments do not name must leave out those that are `hidden`.
+    A tool that reads files which its arguments do not name must leave out those that are `hidden`. A result of
+    more than `room` bytes reaches the model as a preview. A call is `unasked` when the harness made it, and then an
+    empty result tells the model nothing. `result_of` gives the whole result of an earlier call.
     """
 
     session: str
@@ -67,6 +82,10 @@ class CallContext:
     sandbox: SandboxHandle | None
     hidden: Callable[[str], bool]
     fetch: Callable[[str], Awaitable[Fetched]] | None = None
+    kept: Mapping[str, str] = field(default_factory=dict)
+    room: int = 100_000
+    unasked: bool = False
+    result_of: Callable[[str], str | None] = lambda _: None
 
 
 class InvalidArguments(ValueError):

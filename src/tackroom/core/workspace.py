@@ -55,6 +55,11 @@ class SetupResult:
     result: CommandResult | None
 
 
+@dataclass(frozen=True, slots=True)
+class Conflict:
+    paths: tuple[str, ...]
+
+
 class Workspace(Protocol):
     @property
     def sandbox(self) -> SandboxHandle:
@@ -76,8 +81,13 @@ class Workspace(Protocol):
     def fresh(self, snapshot: Snapshot) -> AbstractAsyncContextManager[SandboxHandle]:
         """A new, throwaway sandbox that holds this snapshot and nothing else that the agent made."""
 
-    async def changes(self, snapshot: Snapshot) -> tuple[FileChange, ...]:
-        """The agent's part: how this snapshot differs from the base's."""
+    async def changes(self, snapshot: Snapshot, since: Snapshot | None = None) -> tuple[FileChange, ...]:
+        """How this snapshot differs from another. By default that is the base's, which gives the agent's part."""
+
+    async def patch(self, snapshot: Snapshot, since: Snapshot) -> str: ...
+
+    async def merged(self, ours: Snapshot, theirs: Snapshot, origin: Snapshot) -> Snapshot | Conflict:
+        """A durable snapshot with what both have changed since `origin`. The files are left alone."""
 
     async def publish(self, snapshot: Snapshot, message: str, previous: Branch | None) -> Branch | None:
         """Put the snapshot on the session's branch in the user's repository. None where there is no repository.

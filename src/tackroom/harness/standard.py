@@ -3,15 +3,14 @@
 import json
 from collections.abc import Sequence
 
-from tackroom.core.config import NO_SANDBOX, AgentConfig
-from tackroom.core.errors import UsageError
-from tackroom.core.harness import Harness, Topic
+from tackroom.core.config import CAPABILITY_TOOLS, NO_SANDBOX, AgentConfig
+from tackroom.core.harness import Use
 from tackroom.core.model import Prompt
-from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
+from tackroom.core.sandbox import SandboxHandle
 from tackroom.core.tool import Tool
-from tackroom.harness.wording import WORDING
-
-AGENTS_FILE_BYTES = 256 * 1024
+from tackroom.harness.agents_files import read_agents_file
+from tackroom.harness.base import Harness
+from tackroom.harness.capability import Capability
 
 _SYSTEM = """\
 You are a software engineer, working unattended on a private copy of a project. {place} Your changes go to a person \
@@ -27,17 +26,16 @@ _ON_HOST = "Commands run in its root, directly on the user's machine: touch noth
 
 
 class StandardHarness(Harness):
-    def __init__(self, config: AgentConfig, functions: Sequence[Tool] = ()) -> None:
-        self._config = config
-        self._functions = functions
+    def __init__(
+        self, config: AgentConfig, functions: Sequence[Tool] = (), capabilities: Sequence[Capability] = ()
+    ) -> None:
+        self._config, self._capabilities = config, capabilities
+        self._own = [*functions]
+        if names := [name for name in config.tools if name not in CAPABILITY_TOOLS]:
+            from tackroom.harness.tools import BUILT_IN
 
-    @property
-    def tools(self) -> Sequence[Tool]:
-        if not self._config.tools:
-            return self._functions
-        from tackroom.harness.tools import BUILT_IN
-
-        return [*(BUILT_IN[name] for name in self._config.tools), *self._functions]
+            self._own[:0] = [BUILT_IN[name] for name in names]
+        self.tools = [*self._own, *(tool for capability in capabilities for tool in capability.tools)]
 
     async def prompt(self, sandbox: SandboxHandle | None) -> Prompt:
         config, contract = self._config, self._config.contract
@@ -48,15 +46,20 @@ class StandardHarness(Harness):
             system.append(f"Your work is accepted only if these pass on a clean copy, without ignored files:{listed}")
         if contract.protect:
             system.append(f"Do not change files that match: {', '.join(contract.protect)}")
-        instructions = [await _agents_file(sandbox) if sandbox else "", config.instructions.strip()]
+        offers = [await capability.offer(sandbox) for capability in self._capabilities]
+        system += [offer.text for offer in offers if offer.text]
+        specs = (*(tool.spec for tool in self._own), *(spec for offer in offers for spec in offer.tools))
+        said = await read_agents_file(sandbox, "AGENTS.md") if sandbox else ""
+        instructions = [said and f"The project's AGENTS.md says:\n\n{said}", config.instructions.strip()]
         if contract.output is not None:
             instructions.append(f"Your final answer must be JSON alone, of this schema: {json.dumps(contract.output)}")
-        return Prompt(
-            "\n\n".join(system), "\n\n".join(filter(None, instructions)), tuple(tool.spec for tool in self.tools)
-        )
+        return Prompt("\n\n".join(system), "\n\n".join(filter(None, instructions)), specs)
 
-    def word(self, topic: Topic, **facts: str) -> str:
-        return WORDING[topic].format(**facts).rstrip(" ")
+    def openers(self, task: str) -> Sequence[Use]:
+        return [use for capability in self._capabilities for use in capability.openers(task)]
+
+    def route(self, name: str, arguments: str) -> Use | None:
+        return next(filter(None, (capability.route(name, arguments) for capability in self._capabilities)), None)
 
 
 def _place(config: AgentConfig) -> str:
@@ -76,17 +79,3 @@ def _surroundings(config: AgentConfig) -> str:
         f"{mount.target} is mounted {'writable' if mount.writable else 'read-only'}." for mount in config.grants.mounts
     )
     return "\n".join([*secrets, *mounts])
-
-
-async def _agents_file(sandbox: SandboxHandle) -> str:
-    """It is read inside the sandbox, so a symlink in its place can show nothing that the agent could not read."""
-    try:
-        data = await sandbox.read("AGENTS.md", limit=AGENTS_FILE_BYTES)
-        text = data.decode("utf-8-sig").replace("\r\n", "\n").strip()
-    except SandboxRefusal as refusal:
-        if refusal.code == "EFBIG":
-            raise UsageError(f"AGENTS.md is over {AGENTS_FILE_BYTES // 1024} KiB. Shorten it and commit it.") from None
-        return ""
-    except UnicodeDecodeError:
-        raise UsageError("AGENTS.md is not UTF-8 text. Save it as UTF-8 and commit it.") from None
-    return f"The project's AGENTS.md says:\n\n{text}" if text else ""

@@ -20,8 +20,8 @@ from tackroom.journal.events import KINDS, Entry, Event
 BLOB_ABOVE = 8192
 # Secrets are taken out of the fields that hold words from outside. Settings must never change, and a reply is the
 # model's own, which has seen no secret and whose calls must run as it wrote them.
-_FREE_TEXT = {"arguments", "detail", "error", "instructions", "output", "target", "text", "url"}
-_VERBATIM = {"config", "parts"}
+_FREE_TEXT = {"arguments", "detail", "error", "instructions", "output", "target", "text", "url", "whole"}
+_VERBATIM = {"config", "keeps", "parts"}
 _KIND_OF = {cls: kind for kind, cls in KINDS.items()}
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 

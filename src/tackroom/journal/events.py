@@ -4,17 +4,20 @@ Stored events must open in every later release. A new field needs a default that
 other change takes a new version in `KINDS`, with a reader for the old one.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from tackroom.core.checks import Acceptance, CheckResult
+from tackroom.core.children import Lineage, Report
 from tackroom.core.config import AgentConfig, Limits
 from tackroom.core.egress import Refusal, Traffic
 from tackroom.core.grants import Enforcement
 from tackroom.core.harness import NoteTopic
-from tackroom.core.messages import Message, Part
-from tackroom.core.model import Prompt, Stop, Usage
+from tackroom.core.hooks import HookPoint
+from tackroom.core.messages import Image, Message, Part
+from tackroom.core.model import Prompt, Purpose, Stop, Usage
 from tackroom.core.rules import Verdict
+from tackroom.core.tool import ToolSpec
 from tackroom.core.workspace import Base, Branch, FileChange, Snapshot
 
 Ending = Literal["finished", "failed", "waiting", "paused", "cancelled"]
@@ -29,12 +32,12 @@ WAITING_FOR_APPROVAL = "waiting for approval"
 
 @dataclass(frozen=True, slots=True)
 class Started:
-    """`root` is the session whose budget this one draws on. `writers` are the tools that change the workspace."""
+    """Only a child has a `lineage`. `writers` are the tools that change the workspace."""
 
     config: AgentConfig
     prompt: Prompt
     project: str
-    root: str
+    lineage: Lineage | None = None
     key: str | None = None
     base: Base | None = None
     writers: tuple[str, ...] = ()
@@ -70,6 +73,7 @@ class SandboxReady:
 @dataclass(frozen=True, slots=True)
 class UserSaid:
     text: str
+    images: tuple[Image, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +91,7 @@ class RequestStarted:
     model: str
     max_output: int
     reserved: float | None
+    purpose: Purpose = "reply"
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +100,7 @@ class RequestFailed:
     cost: float | None
     retry_in: float | None = None
     fallback: str | None = None
+    usage: Usage | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +109,82 @@ class Replied:
     stop: Stop
     usage: Usage
     cost: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Cleared:
+    """By call: the line that now stands in place of its result."""
+
+    results: dict[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Summarised:
+    """`text` now stands in place of the first `through` messages, but for the user's own. It settles a request."""
+
+    through: int
+    text: str
+    usage: Usage
+    cost: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Offered:
+    """The model is shown one more tool, from now on."""
+
+    tool: ToolSpec
+
+
+@dataclass(frozen=True, slots=True)
+class Warned:
+    """For people. The model is not told."""
+
+    topic: Literal["truncation"]
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class CallMade:
+    """A call that no model asked for."""
+
+    id: str
+    tool: str
+    arguments: str
+
+
+@dataclass(frozen=True, slots=True)
+class Routed:
+    """What a model's call stands for. Rules, approvers and the record go by this."""
+
+    call: str
+    tool: str
+    arguments: str
+
+
+@dataclass(frozen=True, slots=True)
+class Hooked:
+    """`text` is the reason for a veto, the error, or what the hook adds. A hook that failed has vetoed."""
+
+    point: HookPoint
+    name: str
+    call: str | None
+    outcome: Literal["passed", "vetoed", "failed"]
+    text: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Delegated:
+    """A child session starts, or goes on, with this call."""
+
+    call: str
+    child: str
+    agent: str
+
+
+@dataclass(frozen=True, slots=True)
+class ChildStopped:
+    call: str
+    report: Report
 
 
 @dataclass(frozen=True, slots=True)
@@ -221,10 +303,15 @@ class Saved:
 
 @dataclass(frozen=True, slots=True)
 class CallEnded:
+    """`text` is what the model reads. Where that is a preview, `whole` is the result."""
+
     call: str
     outcome: Outcome
     text: str
     background: bool = False
+    images: tuple[Image, ...] = ()
+    keeps: dict[str, str | None] = field(default_factory=dict)
+    whole: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -263,6 +350,14 @@ class Stopped:
 
 
 @dataclass(frozen=True, slots=True)
+class Notified:
+    """A webhook was told of the latest stop. `target` names it without its address, which may be a secret."""
+
+    target: str
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Reviewed:
     action: Literal["merged", "applied", "rejected"]
     by: str
@@ -277,6 +372,15 @@ Event = (
     | RequestStarted
     | RequestFailed
     | Replied
+    | Cleared
+    | Summarised
+    | Offered
+    | Warned
+    | CallMade
+    | Routed
+    | Hooked
+    | Delegated
+    | ChildStopped
     | CallDecided
     | Asked
     | Answered
@@ -294,6 +398,7 @@ Event = (
     | Published
     | Halted
     | Stopped
+    | Notified
     | Reviewed
 )
 
@@ -305,6 +410,15 @@ KINDS: dict[tuple[str, int], type[Event]] = {
     ("request_started", 1): RequestStarted,
     ("request_failed", 1): RequestFailed,
     ("replied", 1): Replied,
+    ("cleared", 1): Cleared,
+    ("summarised", 1): Summarised,
+    ("offered", 1): Offered,
+    ("warned", 1): Warned,
+    ("call_made", 1): CallMade,
+    ("routed", 1): Routed,
+    ("hooked", 1): Hooked,
+    ("delegated", 1): Delegated,
+    ("child_stopped", 1): ChildStopped,
     ("call_decided", 1): CallDecided,
     ("asked", 1): Asked,
     ("answered", 1): Answered,
@@ -322,6 +436,7 @@ KINDS: dict[tuple[str, int], type[Event]] = {
     ("published", 1): Published,
     ("halted", 1): Halted,
     ("stopped", 1): Stopped,
+    ("notified", 1): Notified,
     ("reviewed", 1): Reviewed,
 }
 

@@ -4,13 +4,15 @@ import json
 from typing import assert_never
 
 from tackroom.core.errors import AlreadyAnswered
-from tackroom.core.messages import AssistantMessage, Sealed, ToolMessage, UserMessage
+from tackroom.core.messages import AssistantMessage, ToolMessage, UserMessage
+from tackroom.core.model import Usage
 from tackroom.journal import events as e
-from tackroom.journal.state import MOVES, Call, Denial, Phase, State, Turn
+from tackroom.journal import rewriting
+from tackroom.journal.state import MOVES, Call, Denial, PastCall, Phase, State, Turn
 
 WARN_AT_REPEATS = 3
 # Time counts while a driver works. These events come after a wait, or from a person at any time.
-_OFF_THE_CLOCK = (e.Resumed, e.UserSaid, e.Answered, e.Revoked, e.Halted, e.Reviewed, e.Stopped)
+_OFF_THE_CLOCK = (e.Resumed, e.UserSaid, e.Answered, e.Revoked, e.Halted, e.Reviewed, e.Stopped, e.Notified)
 
 
 class Overtaken(Exception):
@@ -21,9 +23,10 @@ def begin(session: str, entry: e.Entry) -> State:
     started = entry.event
     assert isinstance(started, e.Started)
     config = started.config
-    state = State(session, started, entry.at, config, started.prompt, config.model, config.limits, entry.at)
+    prompt = started.prompt
+    state = State(session, started, entry.at, config, prompt, config.model, config.limits, entry.at, prompt)
     state.messages.extend(started.history)
-    state.snapshot = started.base.snapshot if started.base else None
+    state.snapshot = state.origin
     return state
 
 
@@ -43,7 +46,7 @@ def check(state: State, events: tuple[e.Event, ...], now: float) -> None:
         if isinstance(event, e.Connected | e.NetRequested) and (state.halt or state.status != "running"):
             raise Overtaken
         match event:
-            case e.NetRequested():
+            case e.NetRequested() | e.CallMade():
                 phases[event.id] = "requested"
             case e.Connected(approval=str()) if all(a.id != event.approval for a, _ in state.network.passes.values()):
                 raise Overtaken
@@ -81,22 +84,49 @@ def apply(state: State, entry: e.Entry) -> None:
             state.task = event.text if state.task is None else state.task
             state.latest_request, state.turn, state.last_checked = event.text, Turn(), None
             state.owed = [topic for topic in state.owed if topic == "jobs_ended"]
-            state.inbox.append(UserMessage(event.text))
+            state.inbox.append(UserMessage(event.text, images=event.images))
             _wake(state)
         case e.Noted():
             state.owed = [topic for topic in state.owed if topic != event.topic]
             state.turn.told.add(event.topic)
+            state.has_jobs &= event.topic != "jobs_ended"
             state.turn.revisions += event.topic == "rejected"
             state.inbox.append(UserMessage(event.text, "harness"))
         case e.RequestStarted():
             if state.last_model not in (None, event.model):
-                _rewrite(state)
+                rewriting.unseal(state)
             state.request, state.requested_at, state.last_model = event, entry.at, event.model
         case e.RequestFailed():
-            _settle(state, event.cost, estimated=bool(event.cost))
+            _settle(state, event.cost, event.usage or Usage(estimated=bool(event.cost)))
             state.fallback = event.fallback or state.fallback
         case e.Replied():
             _replied(state, event)
+        case e.Cleared():
+            rewriting.clear(state, event)
+        case e.Summarised():
+            _settle(state, event.cost, event.usage)
+            rewriting.summarise(state, event)
+        case e.Offered():
+            state.offered += (event.tool,)
+            rewriting.set_prompt(state, state.own_prompt)
+        case e.Warned():
+            state.warned[event.topic] = event.text
+        case e.CallMade():
+            state.calls[event.id] = Call(event.id, event.tool, event.arguments, complete=True, unasked=True)
+        case e.Routed():
+            call = state.calls[event.call]
+            call.tool, call.arguments = event.tool, event.arguments
+        case e.Hooked():
+            if event.call and event.outcome == "passed":
+                state.calls[event.call].added[f"{event.point} {event.name}"] = event.text
+        case e.Delegated():
+            call = state.calls[event.call]
+            call.child, call.report = event.child, None
+            state.children.setdefault(event.child, None)
+        case e.ChildStopped():
+            call = state.calls[event.call]
+            assert call.child
+            call.report = state.children[call.child] = event.report
         case e.CallDecided():
             call = state.calls[event.call]
             call.phase, call.decided = "decided", event
@@ -115,7 +145,7 @@ def apply(state: State, entry: e.Entry) -> None:
             call = state.calls[event.call]
             call.phase, call.started = "started", event
             _expose(state)
-        case e.SandboxReady():
+        case e.SandboxReady() | e.Notified():
             pass
         case e.Connected() | e.Disconnected() | e.NetRefused() | e.NetRequested():
             _network(state, event)
@@ -164,8 +194,9 @@ def _resumed(state: State, event: e.Resumed) -> None:
             state.checked = None
         state.config = event.config
     if event.prompt:
-        state.prompt = event.prompt
-        _rewrite(state)
+        rewriting.set_prompt(state, event.prompt)
+    for call in state.calls.values():
+        call.report = None if call.report and call.report.holds else call.report
     if event.limits:
         state.turn.told.discard("wrap_up")
     state.model = event.model or state.model
@@ -183,36 +214,25 @@ def _resumed(state: State, event: e.Resumed) -> None:
     state.status, state.stopped, state.fallback, state.refusal, state.has_jobs = "running", None, None, None, False
 
 
-def _rewrite(state: State) -> None:
-    """Sealed reasoning is bound to the model and the prompt that it followed. Under any other it is refused."""
-    state.measured = None
-    state.messages = [
-        AssistantMessage(tuple(part for part in message.parts if not isinstance(part, Sealed)))
-        if isinstance(message, AssistantMessage)
-        else message
-        for message in state.messages
-    ]
-
-
-def _settle(state: State, cost: float | None, *, estimated: bool) -> None:
+def _settle(state: State, cost: float | None, usage: Usage) -> None:
     totals = state.totals
+    totals.input_tokens += usage.input_tokens
+    totals.cached_tokens += usage.cached_tokens
+    totals.output_tokens += usage.output_tokens
     totals.usd = None if cost is None or totals.usd is None else totals.usd + cost
-    totals.estimated |= estimated
+    totals.estimated |= usage.estimated
     state.request = None
 
 
 def _lose_request(state: State) -> None:
     """A request with no recorded end may have been served in full."""
     if state.request:
-        _settle(state, state.request.reserved, estimated=bool(state.request.reserved))
+        _settle(state, state.request.reserved, Usage(estimated=bool(state.request.reserved)))
 
 
 def _replied(state: State, event: e.Replied) -> None:
-    _settle(state, event.cost, estimated=event.usage.estimated)
+    _settle(state, event.cost, event.usage)
     state.last_cost, state.checked = event.cost or 0.0, None
-    state.totals.input_tokens += event.usage.input_tokens
-    state.totals.cached_tokens += event.usage.cached_tokens
-    state.totals.output_tokens += event.usage.output_tokens
     state.measured = (event.usage, len(state.messages))
     state.steps += 1
     state.turn.steps += 1
@@ -256,7 +276,15 @@ def _answered(state: State, event: e.Answered) -> None:
 
 def _call_ended(state: State, event: e.CallEnded) -> None:
     call = state.calls[event.call]
-    call.phase, call.result = "ended", ToolMessage(call.id, event.text, event.outcome != "succeeded")
+    call.phase, call.result = "ended", ToolMessage(call.id, event.text, event.outcome != "succeeded", event.images)
+    whole = event.text if event.whole is None else event.whole
+    state.past[call.id] = PastCall(call.tool, call.arguments, whole)
+    state.shortened |= event.whole is not None
+    for name, value in event.keeps.items():
+        if value is None:
+            state.kept.pop(name, None)
+        else:
+            state.kept[name] = value
     state.has_jobs |= event.background
     if event.outcome == "denied" and call.decided:
         by_person = call.answered if call.answered and call.answered.answer == "denied" else None
@@ -266,12 +294,13 @@ def _call_ended(state: State, event: e.CallEnded) -> None:
         state.network.exposed = bool(state.network.open)
     if call.started and event.outcome in ("succeeded", "failed"):
         state.network.untold.clear()
-    if call.binding:
-        state.inbox.append(UserMessage(event.text, "harness"))
+    if call.unasked:
+        if call.binding or (event.outcome == "succeeded" and event.text):
+            state.inbox.append(UserMessage(event.text, "harness", event.images))
     elif event.outcome not in ("cancelled", "undone"):
-        _count_repeat(state, hash((call.tool, call.arguments, event.text, state.snapshot and state.snapshot.tree)))
+        _count_repeat(state, hash((call.tool, call.arguments, whole, state.snapshot and state.snapshot.tree)))
     if not state.open_calls:
-        state.messages += [call.result for call in state.calls.values() if call.result and not call.binding]
+        state.messages += [call.result for call in state.calls.values() if call.result and not call.unasked]
         state.calls = {}
 
 
@@ -294,7 +323,7 @@ def _network(state: State, event: e.Connected | e.Disconnected | e.NetRefused | 
                 state.denied[Denial("net", arguments, refusal.rule, refusal.source, refusal.allow)] = None
         case e.NetRequested():
             network.requests += 1
-            state.calls[event.id] = Call(event.id, "net", event.arguments, complete=True, binding=event.binding)
+            state.calls[event.id] = Call(event.id, "net", event.arguments, True, binding=event.binding, unasked=True)
 
 
 def _expose(state: State) -> None:

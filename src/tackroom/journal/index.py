@@ -27,9 +27,9 @@ class StandingApproval:
 
 def register(transaction: sqlite3.Connection, session: str, started: e.Started) -> None:
     inserted = transaction.execute(
-        "INSERT INTO sessions (id, project, agent, key, status) VALUES (?, ?, ?, ?, 'running') "
+        "INSERT INTO sessions (id, project, agent, key, root, status) VALUES (?, ?, ?, ?, ?, 'running') "
         "ON CONFLICT (project, agent, key) DO NOTHING",
-        (session, started.project, started.config.name, started.key),
+        (session, started.project, started.config.name, started.key, started.lineage and started.lineage.ancestors[0]),
     )
     if not inserted.rowcount:
         raise KeyTaken
@@ -99,18 +99,20 @@ class Index:
             "has_changes = ?": 1 if with_changes else None,
         }
         used = {clause: value for clause, value in filters.items() if value is not None}
-        where = " AND ".join(used) or "1 = 1"
+        where = " AND ".join(["root IS NULL", *used])
         return self._column(
             f"SELECT id FROM sessions WHERE {where} ORDER BY number DESC LIMIT ?", *used.values(), limit
         )
 
     async def unfinished(self, project: str, agent: str, now: float) -> list[str]:
-        """Sessions that may have work to do with no word from a person, oldest first."""
+        """Roots that may have work to do with no word from a person, oldest first."""
         return self._column(
-            "SELECT id FROM sessions WHERE status IN ('running', 'ready', 'waiting') AND project = ? AND agent = ? "
-            "AND (status <> 'waiting' OR wake_at <= ?) ORDER BY number",
+            "SELECT id FROM sessions AS own WHERE status IN ('running', 'ready', 'waiting') AND root IS NULL "
+            "AND project = ? AND agent = ? AND (status <> 'waiting' OR wake_at <= ? OR EXISTS (SELECT 1 FROM sessions "
+            "WHERE root = own.id AND (status IN ('ready', 'cancelled') OR wake_at <= ?))) ORDER BY number",
             project,
             agent,
+            now,
             now,
         )
 
@@ -120,10 +122,15 @@ class Index:
         return dict(self._database.query(sql, _range_of(prefix)))
 
     async def asking(self, *, project: str | None, agent: str | None, up_to: str | None) -> list[str]:
-        """Sessions with an unanswered item, newest first, and none newer than the session `up_to`."""
+        """Sessions with an unanswered item, newest first, and none newer than the session `up_to`.
+
+        A child counts as its root's agent's.
+        """
         return self._column(
-            "SELECT id FROM sessions WHERE id IN (SELECT session FROM requests WHERE open = 1) "
-            "AND project = COALESCE(?, project) AND agent = COALESCE(?, agent) "
+            "SELECT id FROM sessions AS own WHERE id IN (SELECT session FROM requests WHERE open = 1) "
+            "AND project = COALESCE(?, project) "
+            "AND COALESCE(own.root, own.id) IN (SELECT id FROM sessions WHERE id = COALESCE(own.root, own.id) "
+            "AND agent = COALESCE(?, agent)) "
             "AND number <= COALESCE((SELECT number FROM sessions WHERE id = ?), number) ORDER BY number DESC",
             project,
             agent,

@@ -1,11 +1,13 @@
-"""The money side of the journal. A whole tree of sessions draws on the budget of its root."""
+"""The money side of the journal. A session draws on its own budget and on that of each ancestor."""
 
 import math
 import sqlite3
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from tackroom.core.config import AgentConfig, Limits
 from tackroom.core.model import Usage
 from tackroom.journal import events as e
 from tackroom.journal.database import Database
@@ -38,31 +40,38 @@ def post(transaction: sqlite3.Connection, state: State, entry: e.Entry) -> None:
     """Enter an event's reservation, settlement or sandbox time. `state` is the one before it."""
     event, usage, seconds, unpriced, at = entry.event, Usage(), 0.0, False, entry.at
     match event:
+        case e.Started(config=AgentConfig(limits=limits)) | e.Resumed(limits=Limits() as limits):
+            sql = (
+                "INSERT INTO purses (id, budget) VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET budget = excluded.budget"
+            )
+            transaction.execute(sql, (state.id, None if limits.budget is None else _nano(limits.budget)))
+            return
         case e.RequestStarted():
             model, amount, unpriced = event.model, _nano(event.reserved), event.reserved is None
-        case e.Replied() | e.RequestFailed() if state.request:
+        case e.Replied() | e.Summarised() | e.RequestFailed() if state.request:
             model, amount = state.request.model, _nano(event.cost) - _nano(state.request.reserved)
-            usage = event.usage if isinstance(event, e.Replied) else usage
+            usage = event.usage or usage
             at = state.requested_at
         case e.Stopped() if event.sandbox_seconds:
             model, amount, seconds = state.last_model or state.model, 0, event.sandbox_seconds
         case _:
             return
-    root = state.started.root
     tokens = (usage.input_tokens, usage.cached_tokens, usage.output_tokens)
     transaction.execute(
-        """INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (session, day, model) DO UPDATE SET
+        """INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (session, day, model) DO UPDATE SET
            nano_usd = ledger.nano_usd + excluded.nano_usd,
            unpriced = ledger.unpriced + excluded.unpriced,
            input_tokens = ledger.input_tokens + excluded.input_tokens,
            cached_tokens = ledger.cached_tokens + excluded.cached_tokens,
            output_tokens = ledger.output_tokens + excluded.output_tokens,
            sandbox_seconds = ledger.sandbox_seconds + excluded.sandbox_seconds""",
-        (state.id, time.strftime("%Y-%m-%d", time.gmtime(at)), model, root, amount, unpriced, *tokens, seconds),
+        (state.id, time.strftime("%Y-%m-%d", time.gmtime(at)), model, amount, unpriced, *tokens, seconds),
     )
-    if isinstance(event, e.RequestStarted) and state.limits.budget is not None and amount:
-        (total,) = transaction.execute("SELECT SUM(nano_usd) FROM ledger WHERE root = ?", (root,)).fetchone()
-        if total > _nano(state.limits.budget):
+    for purse in (state.id, *state.ancestors) if amount else ():
+        sql = "UPDATE purses SET spent = spent + ? WHERE id = ? RETURNING spent > budget"
+        if any(over for (over,) in transaction.execute(sql, (amount, purse)).fetchall()) and isinstance(
+            event, e.RequestStarted
+        ):
             raise OverBudget
 
 
@@ -71,11 +80,15 @@ class Ledger:
         self._database = database
 
     async def left(self, state: State) -> float:
-        """USD that is neither spent nor reserved by any session of the tree."""
-        if state.limits.budget is None:
+        """USD that the session may still spend: the least that is neither spent nor reserved in any of its purses."""
+        if state.limits.budget is None and not state.ancestors:
             return math.inf
-        ((total,),) = self._database.query("SELECT SUM(nano_usd) FROM ledger WHERE root = ?", (state.started.root,))
-        return (_nano(state.limits.budget) - int(total or 0)) / 1e9
+        return await self.left_in((state.id, *state.ancestors))
+
+    async def left_in(self, purses: Sequence[str]) -> float:
+        sql = f"SELECT MIN(budget - spent) FROM purses WHERE id IN ({', '.join('?' * len(purses))})"
+        ((least,),) = self._database.query(sql, purses)
+        return math.inf if least is None else int(least) / 1e9
 
     async def report(self, by: Grouping, *, project: str | None = None, since: str = "") -> list[Spend]:
         """Totals from the UTC day `since` on, most recently used first."""

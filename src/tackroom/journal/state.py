@@ -4,10 +4,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tackroom.core.children import Report, Totals
 from tackroom.core.config import AgentConfig, Limits
 from tackroom.core.harness import NoteTopic
 from tackroom.core.messages import Message, ToolMessage, UserMessage
 from tackroom.core.model import Prompt, Usage
+from tackroom.core.tool import ToolSpec
 from tackroom.core.workspace import FileChange, Snapshot
 from tackroom.journal.events import (
     Answered,
@@ -43,7 +45,8 @@ class Call:
 
     `approved` is the request that a person said yes to, with their answer. `started` is set from the moment that the
     call may have had an effect until a person is asked whether it had. A `binding` marks a network request, which
-    waits for a person as the model's calls do.
+    waits for a person as the model's calls do. An `unasked` call is part of no reply. `added` is what hooks have said,
+    by their names. A `report` is set while its `child` has stopped.
     """
 
     id: str
@@ -59,6 +62,10 @@ class Call:
     edited: bool = False
     result: ToolMessage | None = None
     binding: str | None = None
+    unasked: bool = False
+    added: dict[str, str] = field(default_factory=dict)
+    child: str | None = None
+    report: Report | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,16 +102,13 @@ class Turn:
     repeats: Counter[int] = field(default_factory=Counter)
 
 
-@dataclass(slots=True)
-class Totals:
-    """`usd` is None once a request had no price. `estimated`: some of it is a guess or an unsettled reservation."""
+@dataclass(frozen=True, slots=True)
+class PastCall:
+    """A call that has ended, with its whole result, whatever the model has been left of it."""
 
-    input_tokens: int = 0
-    cached_tokens: int = 0
-    output_tokens: int = 0
-    usd: float | None = 0.0
-    sandbox_seconds: float = 0.0
-    estimated: bool = False
+    tool: str
+    arguments: str
+    result: str
 
 
 @dataclass(slots=True)
@@ -117,6 +121,9 @@ class State:
     model: str
     limits: Limits
     now: float
+    # `prompt` is the harness's own, with the tools that were `offered` later.
+    own_prompt: Prompt
+    offered: tuple[ToolSpec, ...] = ()
 
     # `ready`: a person has answered or written since the last driver stopped.
     status: Ending | Literal["running", "ready"] = "running"
@@ -137,6 +144,12 @@ class State:
     refusal: str | None = None
     answer: str | None = None
 
+    past: dict[str, PastCall] = field(default_factory=dict)
+    kept: dict[str, str] = field(default_factory=dict)
+    # Some result is no longer whole in `messages`.
+    shortened: bool = False
+    warned: dict[str, str] = field(default_factory=dict)
+
     request: RequestStarted | None = None
     requested_at: float = 0.0
     last_model: str | None = None
@@ -145,6 +158,8 @@ class State:
     measured: tuple[Usage, int] | None = None
     last_cost: float = 0.0
     totals: Totals = field(default_factory=Totals)
+    # Each child's latest report.
+    children: dict[str, Report | None] = field(default_factory=dict)
 
     answers: dict[str, Answered] = field(default_factory=dict)
     standing: dict[tuple[str, str], Answered] = field(default_factory=dict)
@@ -162,6 +177,25 @@ class State:
     reviewed: Reviewed | None = None
     # What the user last merged or applied.
     taken: Snapshot | None = None
+
+    @property
+    def ancestors(self) -> tuple[str, ...]:
+        return self.started.lineage.ancestors if self.started.lineage else ()
+
+    @property
+    def owner(self) -> tuple[str, str]:
+        """The project, and the agent at the root of the tree."""
+        return self.started.project, self.started.lineage.owner if self.started.lineage else self.config.name
+
+    @property
+    def origin(self) -> Snapshot | None:
+        """The files that this session's own change starts from."""
+        started = self.started
+        return started.lineage.origin if started.lineage else started.base.snapshot if started.base else None
+
+    @property
+    def tree_totals(self) -> Totals:
+        return sum((report.totals for report in self.children.values() if report and report.totals), self.totals)
 
     @property
     def open_calls(self) -> list[Call]:

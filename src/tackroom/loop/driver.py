@@ -9,12 +9,13 @@ from typing import Any, TypeVar, assert_never
 from tackroom.core.errors import TackroomError
 from tackroom.journal.events import Halted, Stopped
 from tackroom.journal.fold import Overtaken
-from tackroom.loop.next_step import Abandon, AskModel, Evaluate, Publish, Stop, Tell, UseTools, Work, next_step
+from tackroom.loop.next_step import Abandon, AskModel, Evaluate, Gather, Publish, Stop, Tell, UseTools, Work, next_step
+from tackroom.steps.asking import ask_model
 from tackroom.steps.calls import use_tools
+from tackroom.steps.children import gather, wake
 from tackroom.steps.delivery import evaluate, publish
 from tackroom.steps.endings import abandon
 from tackroom.steps.notes import tell
-from tackroom.steps.request import ask_model
 from tackroom.steps.run import Run
 
 # How soon a step in flight notices what another process has appended.
@@ -31,6 +32,8 @@ async def drive(run: Run) -> None:
         try:
             if not isinstance(step, Stop):
                 await _work(run, step)
+            elif step.status == "waiting" and await wake(run):
+                continue
             elif not await _attended(run, step) and await _stop(run, step):
                 return
         except Overtaken:
@@ -50,6 +53,8 @@ async def _work(run: Run, step: Work) -> None:
             await _interruptible(run, use_tools(run, calls, hold=hold))
         case Evaluate():
             await _interruptible(run, evaluate(run))
+        case Gather(call):
+            await gather(run, call)
         case Abandon(calls):
             await abandon(run, calls)
         case Tell(topic, limit):
@@ -70,7 +75,7 @@ async def _interruptible(run: Run, work: Coroutine[Any, Any, None]) -> None:
 
 async def _attended(run: Run, step: Stop) -> bool:
     """Whether someone answered while the session was kept alive for a person who is present."""
-    if step.status != "waiting" or run.attend is None:
+    if step.status != "waiting" or run.attend is None or not run.state.waiting(run.state.now):
         return False
     state, answers = run.state, len(run.state.answers)
     await run.journal.store.sync()
@@ -94,7 +99,7 @@ async def _until(run: Run, work: Coroutine[Any, Any, T], give_up: Callable[[], b
 async def _stop(run: Run, step: Stop) -> bool:
     """False: a message or an answer came since the decision to stop, and must not be left lying."""
     snapshot = run.state.snapshot
-    files = await run.workspace.changes(snapshot) if run.workspace and snapshot else None
+    files = await run.workspace.changes(snapshot, run.state.origin) if run.workspace and snapshot else None
     stopped = Stopped(step.status, step.reason, step.error, files, _sandbox_seconds(run))
     while next_step(run.state) == step:
         if await run.journal.append(stopped, sync=True, only_after=run.journal.head):

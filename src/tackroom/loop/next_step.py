@@ -23,6 +23,13 @@ class UseTools:
 
 
 @dataclass(frozen=True, slots=True)
+class Gather:
+    """Take in the answer and the changes of a child that has ended."""
+
+    call: Call
+
+
+@dataclass(frozen=True, slots=True)
 class Abandon:
     calls: list[Call]
 
@@ -48,7 +55,7 @@ class Stop:
     error: str | None = None
 
 
-Work = AskModel | UseTools | Abandon | Tell | Evaluate | Publish
+Work = AskModel | UseTools | Gather | Abandon | Tell | Evaluate | Publish
 
 
 def next_step(state: State) -> Work | Stop:
@@ -66,11 +73,14 @@ def next_step(state: State) -> Work | Stop:
     if any(call.binding for call, _ in waiting):
         return Stop("waiting", waiting[0][1].kind)
     if state.calls:
-        if ready := [call for call in _next_group(state) if call.id not in blocked]:
+        if ready := [call for call in _next_group(state) if call.id not in blocked and not call.report]:
             return Stop("paused", "time") if _out_of_time(state) else UseTools(ready)
+        if ended := [call for call in free if call.report and not call.report.holds]:
+            return Gather(ended[0])
         if unseen := [call for call in free if call.phase == "requested"]:
             return UseTools(unseen, hold=True)
-        return Stop("waiting", waiting[0][1].kind)
+        reports = sorted((call.report for call in free if call.report), key=lambda report: report.status != "waiting")
+        return Stop("waiting", waiting[0][1].kind) if waiting else Stop(reports[0].status, reports[0].reason)
     if state.answer is not None:
         return _conclude(state, state.checked) if state.checked else Evaluate()
     if state.refusal is not None:
@@ -100,7 +110,7 @@ def _conclude(state: State, checked: Checked) -> Work | Stop:
             return Stop("failed", "check", f"The check `{result.name}` could not start: {result.output.strip()}")
     if checked.verdict == "rejected" and state.turn.revisions < state.config.contract.revisions:
         return Tell("rejected")
-    if state.snapshot and state.started.base:
+    if state.snapshot and state.started.base and not state.ancestors:
         delivered = state.published.tree if state.published else state.started.base.snapshot.tree
         if state.snapshot.tree != delivered:
             return Publish()
@@ -112,7 +122,7 @@ def _out_of_time(state: State) -> bool:
 
 
 def _running_low(state: State) -> str | None:
-    limits, turn, spent = state.limits, state.turn, state.totals.usd
+    limits, turn, spent = state.limits, state.turn, state.tree_totals.usd
     if not turn.steps:
         return None
     if limits.budget and spent and limits.budget - spent < max(limits.budget / 5, 3 * state.last_cost):

@@ -4,22 +4,26 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tackroom.core.config import BUILT_IN_TOOLS, DEFAULT_TOOLS, ContractConfig, Limits, PolicyConfig
+from tackroom.core.config import BUILT_IN_TOOLS, DEFAULT_TOOLS, SKILLS_FOLDER, ContractConfig, Limits, PolicyConfig
 from tackroom.core.errors import did_you_mean
+from tackroom.manifest.connectors import ConnectorKeys
+from tackroom.manifest.hooks import HooksKeys
+from tackroom.manifest.notify import Notify
 from tackroom.manifest.runtime import RuntimeKeys, SecretKeys, Variable
 from tackroom.manifest.values import Count, Dollars, Duration, Globs, Line, Lines, Name, Section, as_list, whole
 
 # Keys that are set aside for features which this version lacks. Ignoring one could leave a user unprotected.
-RESERVED = {
-    *("connectors", "guest", "hooks", "input", "knowledge", "memory", "notify", "output", "rubric", "skills"),
-    *("subagents", "triggers"),
-}
+RESERVED = {"guest", "input", "output", "rubric", "triggers"}
 
 
 def _tool(name: str) -> str:
     if name not in BUILT_IN_TOOLS:
         raise ValueError(f"there is no tool called '{name}'. {did_you_mean(name.lower(), BUILT_IN_TOOLS)}")
     return name
+
+
+def _skill_folders(value: Any) -> Any:
+    return [SKILLS_FOLDER] * value if isinstance(value, bool) else as_list(value)
 
 
 def _version(value: Any) -> int:
@@ -56,6 +60,15 @@ class HarnessKeys(Section):
         BeforeValidator(as_list),
     ] = list(DEFAULT_TOOLS)
     functions: Lines = Field(default=[], description="Tools that a Python program supplies, for rules to name.")
+    connectors: Lines = Field(default=[], description="MCP servers, by their names under the top-level `connectors`.")
+    subagents: Lines = Field(default=[], description="Other agents of this file that it may delegate to.")
+    skills: Annotated[list[Line], BeforeValidator(_skill_folders, json_schema_input_type=list[str] | str | bool)] = (
+        Field(default=[SKILLS_FOLDER], description="Folders of the project that hold skills, or false.")
+    )
+    memory: bool = Field(default=False, description="Whether it remembers from one session to the next.")
+    knowledge: Lines = Field(default=[], description="Collections that `tackroom knowledge add` has made.")
+    hooks: HooksKeys = HooksKeys()
+    notify: Notify = Field(default=[], description="Webhooks that hear when a session waits or ends.")
 
     @model_validator(mode="after")
     def _one_source(self) -> "HarnessKeys":
@@ -90,6 +103,7 @@ class ContractKeys(Section):
 
 
 class AgentKeys(Section):
+    description: str = Field(default="", description="What it is for. An agent that may delegate to it reads this.")
     model: Line | None = Field(default=None, description="PROVIDER:NAME")
     fallback: Lines = Field(default=[], description="Models to use, in order, when the one before fails.")
     harness: HarnessKeys = HarnessKeys()
@@ -106,4 +120,5 @@ class ManifestKeys(Section):
     default_agent: str | None = None
     providers: dict[Name, ProviderKeys] = {}
     secrets: dict[Variable, SecretKeys] = {}
+    connectors: dict[Name, ConnectorKeys] = {}
     agents: dict[Name, AgentKeys] = {}

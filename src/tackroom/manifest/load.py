@@ -1,7 +1,7 @@
 """Reading a manifest into agents' settings."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,8 @@ from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
-from tackroom.core.config import AgentConfig, ContractConfig, Limits, PolicyConfig
+from tackroom.core.config import AgentConfig, ContractConfig, Limits, PolicyConfig, with_implied_tools
+from tackroom.core.connectors import Connector
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.model import Price, Provider
 from tackroom.core.rules import Rule, Verdict
@@ -60,8 +61,32 @@ class Manifest:
 
     def config(self, name: str) -> AgentConfig:
         """The model is empty where the manifest names none. The instructions file is not read: it may need trust."""
+        team: dict[str, AgentConfig] = {}
+        wanted = list(self.agents[name].harness.subagents)
+        for member in wanted:
+            if member not in team:
+                team[member] = self._own_config(member)
+                wanted += team[member].subagents
+        return replace(self._own_config(name), team=team)
+
+    def _own_config(self, name: str) -> AgentConfig:
+        harness = self.agents[name].harness
+        connectors = tuple(map(self._connector, dict.fromkeys(harness.connectors)))
+        config = replace(self._written_config(name), connectors=connectors)
+        try:
+            return with_implied_tools(config, memory=harness.memory)
+        except UsageError as error:
+            raise UsageError(f"{self.where('agents', name, 'harness', 'tools')}: {error}") from None
+
+    def _connector(self, name: str) -> Connector:
+        try:
+            return self.keys.connectors[name].connector(name, self.keys.secrets, self.path.parent)
+        except UsageError as error:
+            raise UsageError(f"{self.where('connectors', name)}: {error}") from None
+
+    def _written_config(self, name: str) -> AgentConfig:
         agent = self.agents[name]
-        permissions, contract = agent.permissions, agent.contract
+        permissions, contract, harness = agent.permissions, agent.contract, agent.harness
         rules = tuple(
             Rule(verdict, text.strip(), self.where("agents", name, "permissions", verdict, index))
             for verdict in _VERDICTS
@@ -71,6 +96,12 @@ class Manifest:
         return AgentConfig(
             model=agent.model or "",
             name=name,
+            description=agent.description.strip(),
+            skills=tuple(harness.skills),
+            knowledge=tuple(dict.fromkeys(harness.knowledge)),
+            hooks=harness.hooks.hooks(),
+            notify=tuple(keys.webhook() for keys in harness.notify),
+            subagents=tuple(dict.fromkeys(harness.subagents)),
             fallback=tuple(agent.fallback),
             providers=self.providers,
             instructions=agent.harness.instructions or "",
@@ -133,9 +164,17 @@ def parse_manifest(data: bytes, path: Path, label: str) -> Manifest:
         hint = did_you_mean(keys.default_agent, keys.agents)
         raise UsageError(f"{manifest.where('default_agent')}: there is no agent called '{keys.default_agent}'. {hint}")
     for name, agent in keys.agents.items():
-        for secret in (secret for secret in agent.runtime.secrets if secret not in keys.secrets):
-            where, hint = manifest.where("agents", name, "runtime", "secrets"), did_you_mean(secret, keys.secrets)
-            raise UsageError(f"{where}: there is no secret called '{secret}' under the top-level `secrets`. {hint}")
+        for section, key, top in (
+            ("runtime", "secrets", "secrets"),
+            ("harness", "connectors", "connectors"),
+            ("harness", "subagents", "agents"),
+        ):
+            known = getattr(keys, top)
+            for missing in (each for each in getattr(getattr(agent, section), key) if each not in known):
+                where, hint = manifest.where("agents", name, section, key), did_you_mean(missing, known)
+                raise UsageError(
+                    f"{where}: there is no {top[:-1]} called '{missing}' under the top-level `{top}`. {hint}"
+                )
     return manifest
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 from tackroom.core.errors import did_you_mean
+from tackroom.core.hooks import HookPoint
 from tackroom.manifest.keys import RESERVED, AgentKeys, ManifestKeys
 from tackroom.manifest.values import Section
 
@@ -54,7 +55,7 @@ def describe(error: Mapping[str, Any]) -> str:
 
 def _unknown_key(place: Place) -> str:
     key, section = str(place[-1]), _section_at(place[:-1])
-    if key in RESERVED and (key != "memory" or place[-2:-1] == ("harness",)):
+    if key in RESERVED:
         return f"'{key}' is not available in this version of tackroom. Remove it."
     homes = {name: f"agents.NAME.{name}" for name in AgentKeys.model_fields}
     for name, field in AgentKeys.model_fields.items():
@@ -70,7 +71,7 @@ def _section_at(place: Place) -> type[Section]:
     steps = iter(place)
     for step in steps:
         section = _section_in(section.model_fields[str(step)].annotation) or section
-        if step in ("agents", "providers", "secrets", "setup", "mounts"):
+        if step in ("agents", "providers", "secrets", "setup", "mounts", "connectors", "notify", *get_args(HookPoint)):
             next(steps, None)
     return section
 

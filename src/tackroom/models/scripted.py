@@ -8,6 +8,9 @@ from tackroom.core.messages import AssistantMessage, Part, Sealed, Text, ToolCal
 from tackroom.core.model import ModelInfo, ModelRequest, Price, Reply, Stop, Usage
 from tackroom.models.estimate import estimate_usage, size_of
 
+# A script holds steps, and a summary is none.
+SUMMARY = "This is a scripted summary."
+
 
 @dataclass(frozen=True, slots=True)
 class ScriptedReply:
@@ -41,6 +44,8 @@ class ScriptedModel:
         import asyncio
 
         self.requests.append(replace(request, messages=tuple(request.messages)))
+        if request.purpose == "summary":
+            return Reply((Text(SUMMARY),), "end", estimate_usage(_size(request), [Text(SUMMARY)], request.max_output))
         if not 1 <= request.step <= len(self._replies):
             raise ModelError(
                 f"{self.info.name} has no reply for step {request.step}: it ends after {len(self._replies)}. "

@@ -4,7 +4,7 @@ A call is split into the things that it would do: each command of a line, each f
 order is `deny`, `ask`, `allow`, then the default. The call gets the strictest of those decisions.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -53,10 +53,14 @@ class _Deed:
 
 
 def decide(policy: PolicyConfig, subject: Subject) -> Decision:
-    decisions = [_decide_deed(policy, subject, deed) for deed in _deeds(policy, subject)]
+    decisions = [_decide_deed(level, subject, deed) for level in policy.levels for deed in _deeds(level, subject)]
     if subject.intent.asks:
         rule = f"{subject.tool}: ask"
         decisions.append(Decision("ask", rule, "the tool's definition", scopes=(rule,)))
+    return strictest_of(decisions)
+
+
+def strictest_of(decisions: Sequence[Decision]) -> Decision:
     strictest = min(decisions, key=lambda each: STRICTEST_FIRST.index(each.decision))
     if strictest.decision != "ask":
         return strictest
@@ -72,7 +76,7 @@ def hidden_from_search(policy: PolicyConfig, path: str) -> bool:
         and rule.tool == "read"
         and rule.pattern is not None
         and path_match(path, rule.pattern, restricting=True)
-        for rule in policy.rules
+        for rule in policy.all_rules
     )
 
 
@@ -92,7 +96,7 @@ def _decide_deed(policy: PolicyConfig, subject: Subject, deed: _Deed) -> Decisio
 
 
 def _default(policy: PolicyConfig, subject: Subject, deed: _Deed) -> Decision:
-    verdict: Verdict = "allow"
+    verdict: Verdict = "ask" if subject.intent.foreign else "allow"
     source = "built-in"
     if subject.in_sandbox_tool and deed.needs_allowing:
         if policy.default:
@@ -145,7 +149,8 @@ def _command_deeds(policy: PolicyConfig, subject: Subject, command: str) -> Iter
 
     line = read_command(command)
     for part in line.parts or [Part(command)]:
-        yield _Deed((subject.tool,), part.text, partial(matches, part), partial(might_match, part), changes_files=True)
+        names = ("shell", subject.tool)
+        yield _Deed(names, part.text, partial(matches, part), partial(might_match, part), changes_files=True)
     # With no sandbox, allowing `echo *` must not allow writing to any file. Allowing the whole tool does.
     whole_tool = any(rule.decision == "allow" and rule.text == subject.tool for rule in policy.rules)
     guarded = not subject.sandboxed and not whole_tool

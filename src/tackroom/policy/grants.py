@@ -9,7 +9,7 @@ from tackroom.core.rules import Rule
 
 def grants_for(config: AgentConfig) -> Grants:
     def denied(tool: str) -> tuple[str, ...]:
-        rules = config.policy.rules
+        rules = config.policy.all_rules
         return tuple(rule.pattern or "*" for rule in rules if rule.decision == "deny" and rule.tool == tool)
 
     return replace(config.grants, unreadable=denied("read"), uneditable=denied("edit"))
@@ -17,5 +17,5 @@ def grants_for(config: AgentConfig) -> Grants:
 
 def policy_for_setup(policy: PolicyConfig, step: SetupStep) -> PolicyConfig:
     """A step reaches its own hosts and none of the agent's. What the agent is denied, it is denied too."""
-    denials = (rule for rule in policy.rules if rule.decision == "deny")
+    denials = (rule for rule in policy.all_rules if rule.decision == "deny")
     return PolicyConfig((*denials, *(Rule("allow", f"net({host})", "setup") for host in step.net)))

@@ -27,7 +27,8 @@ def _problem(rule: Rule, tools: Tools, root: str) -> str | None:
     if rule.tool == "net":
         NetRule.parse(rule)
         return None
-    named = [tool for tool in tools if wildcard_match(tool, rule.tool)]
+    # A name such as `tickets.*` stands for tools that only their server knows.
+    named = [tool for tool in tools if wildcard_match(tool, rule.tool) or wildcard_match(rule.tool, tool)]
     if not named:
         nearest = _CALLED_HERE.get(rule.tool.lower(), rule.tool.lower())
         return f"there is no tool called '{rule.tool}'. {did_you_mean(nearest, [*tools, 'net'])}"

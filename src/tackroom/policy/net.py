@@ -11,7 +11,7 @@ from tackroom.core.egress import Admitted, Body, NetRequest, Refusal, Traffic
 from tackroom.core.errors import did_you_mean
 from tackroom.core.hosts import LOOPBACK_NAMES, HostPattern, authority, is_private_address
 from tackroom.core.rules import Rule
-from tackroom.policy.decide import STRICTEST_FIRST, Decision
+from tackroom.policy.decide import STRICTEST_FIRST, Decision, strictest_of
 from tackroom.policy.wildcards import wildcard_match
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
@@ -88,6 +88,7 @@ class NetPolicy:
     def __init__(self, policy: PolicyConfig) -> None:
         self._policy = policy
         self._rules = [NetRule.parse(rule) for rule in policy.rules if rule.tool == "net"]
+        self._above = NetPolicy(policy.above) if policy.above else None
         self._opening = [rule for rule in self._rules if rule.rule.decision != "deny"]
         self.reached: dict[str, None] = {}
         self.refusals: dict[Refusal, None] = {}
@@ -100,17 +101,23 @@ class NetPolicy:
 
     @property
     def inspects_any(self) -> bool:
-        return any(rule.inspects for rule in self._rules)
+        return any(rule.inspects for rule in self._rules) or bool(self._above and self._above.inspects_any)
 
     def inspects(self, host: str, port: int) -> bool:
         """A host that nothing opens is refused before any TLS, whatever else is said of it."""
         opened = self._policy.network == "ask" or any(rule.covers(host, port) for rule in self._opening)
-        return opened and any(rule.inspects and rule.covers(host, port) for rule in self._rules)
+        own = any(rule.inspects and rule.covers(host, port) for rule in self._rules)
+        return opened and (own or bool(self._above and self._above.inspects(host, port)))
 
     def names(self, request: NetRequest) -> bool:
-        return any(rule.place.exact and rule.matches(request) for rule in self._opening)
+        named = any(rule.place.exact and rule.matches(request) for rule in self._opening)
+        return named and (self._above is None or self._above.names(request))
 
     def decide(self, request: NetRequest) -> Decision:
+        own = self._decide(request)
+        return strictest_of([own, self._above.decide(request)]) if self._above else own
+
+    def _decide(self, request: NetRequest) -> Decision:
         matching = [rule.rule for rule in self._rules if rule.matches(request)]
         if rule := min(matching, key=lambda rule: STRICTEST_FIRST.index(rule.decision), default=None):
             return Decision(rule.decision, rule.text, rule.source, request.url, (rule.text,))

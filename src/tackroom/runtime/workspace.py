@@ -12,13 +12,14 @@ from tackroom.core.backend import SandboxBackend, SandboxSpec
 from tackroom.core.door import Door
 from tackroom.core.grants import Enforcement, Grants, SetupStep
 from tackroom.core.sandbox import SandboxHandle
-from tackroom.core.workspace import Base, Branch, FileChange, SetupResult, Snapshot
+from tackroom.core.workspace import Base, Branch, Conflict, FileChange, SetupResult, Snapshot
 from tackroom.runtime import mounts, tree
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.clone import ensure_clone
 from tackroom.runtime.denials import Denials
 from tackroom.runtime.git import shown
 from tackroom.runtime.ignores import find_dependencies
+from tackroom.runtime.merging import merged
 from tackroom.runtime.project import Project
 from tackroom.runtime.publish import Publisher
 from tackroom.runtime.recipe import Recipe
@@ -167,8 +168,15 @@ class GitWorkspace:
             await sandbox.close()
             await off_loop(lambda: tree.remove(folder))
 
-    async def changes(self, snapshot: Snapshot) -> tuple[FileChange, ...]:
-        return await off_loop(lambda: self._store.changes(self.base.snapshot, snapshot))
+    async def changes(self, snapshot: Snapshot, since: Snapshot | None = None) -> tuple[FileChange, ...]:
+        return await off_loop(lambda: self._store.changes(since or self.base.snapshot, snapshot))
+
+    async def patch(self, snapshot: Snapshot, since: Snapshot) -> str:
+        patch = await off_loop(lambda: self._store.patch(since.tree, snapshot.tree, binary=False))
+        return patch.decode(errors="replace")
+
+    async def merged(self, ours: Snapshot, theirs: Snapshot, origin: Snapshot) -> Snapshot | Conflict:
+        return await off_loop(lambda: merged(self._store, self._session, ours, theirs, origin))
 
     async def publish(self, snapshot: Snapshot, message: str, previous: Branch | None) -> Branch | None:
         publisher = Publisher(self._store, self._session, self.base)

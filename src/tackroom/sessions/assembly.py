@@ -11,15 +11,19 @@ from tackroom.contract.answer import AnswerContract
 from tackroom.core.config import AgentConfig, Limits
 from tackroom.core.errors import UsageError
 from tackroom.core.harness import Harness
+from tackroom.core.hooks import Hook, HookConfig
 from tackroom.core.model import Model, ModelBackend, Prompt
+from tackroom.core.sizes import prompt_bytes
 from tackroom.core.tool import Tool
-from tackroom.core.workspace import Base, Workspace
+from tackroom.core.workspace import Base, Snapshot, Workspace
+from tackroom.harness.base import Harness as Bare
 from tackroom.harness.standard import StandardHarness
 from tackroom.journal.events import SandboxReady
 from tackroom.journal.log import Journal, Listener, Redact
 from tackroom.journal.state import State
 from tackroom.models import open_model
-from tackroom.steps.metering import SMALLEST_OUTPUT, prompt_bytes
+from tackroom.sessions.capabilities import Ground, open_capabilities
+from tackroom.steps.metering import SMALLEST_OUTPUT
 from tackroom.steps.run import Run
 
 if TYPE_CHECKING:
@@ -45,6 +49,10 @@ class Recipe:
     answer_contract: AnswerContract = field(default_factory=AnswerContract)
     models: Mapping[str, Model | ModelBackend] = field(default_factory=dict)
     live: bool = False
+    harness: Harness | None = None
+    hooks: Mapping[str, Hook] = field(default_factory=dict)
+    # The program's parts of the agents in `config.team`.
+    team: Mapping[str, "Recipe"] = field(default_factory=dict)
 
     @property
     def owner(self) -> tuple[str, str]:
@@ -56,6 +64,7 @@ class Watch:
     """How a front end follows a session that it drives.
 
     With `cancel_with_task`, cancelling the driving task cancels the session. Otherwise it is left interrupted.
+    `on_child` gets the entries of its children, and theirs.
     """
 
     on_entry: Listener | None = None
@@ -64,6 +73,7 @@ class Watch:
     attend: Callable[[State], Coroutine[Any, Any, bool]] | None = None
     progress: bool = False
     cancel_with_task: bool = True
+    on_child: Listener | None = None
 
 
 class Assembly(AsyncExitStack):
@@ -71,11 +81,13 @@ class Assembly(AsyncExitStack):
 
     def __init__(self, home: Path, recipe: Recipe, watch: Watch) -> None:
         super().__init__()
-        self._recipe, self._watch = recipe, watch
-        self.harness: Harness = StandardHarness(recipe.config, recipe.tools)
+        self._home, self._recipe, self._watch = home, recipe, watch
+        self.harness: Harness = Bare()
         self.models: dict[str, ModelBackend] = {}
         self.enclosure: Enclosure | None = None
         self._gate: SessionGate | None = None
+        self._journal: Journal | None = None
+        self._hooks: Sequence[tuple[HookConfig, Hook]] = ()
         if recipe.config.sandbox is not None or "fetch" in recipe.config.tools:
             from tackroom.sessions import enclosure
             from tackroom.steps import network
@@ -84,27 +96,45 @@ class Assembly(AsyncExitStack):
             self.enclosure = enclosure.Enclosure(home, recipe.config, self._gate, watch.on_note)
             self.push_async_callback(self.enclosure.close)
 
+    async def equip(self, session: str, project: str) -> None:
+        """Make the harness and the hooks, once the workspace is there."""
+        recipe, config = self._recipe, self._recipe.config
+        ground = Ground(self._home, session, project, config, self, lambda: self._journal, self._watch.on_note)
+        self.harness = recipe.harness or StandardHarness(config, recipe.tools, await open_capabilities(ground))
+        if config.hooks:
+            from tackroom.sessions.hooks import open_hooks
+
+            base = self.enclosure.workspace.base.snapshot if self.enclosure and self.enclosure.workspace else None
+            self._hooks = await open_hooks(config, recipe.hooks, self.workspace, base, self)
+
     def open_models(self, first: str, limits: Limits) -> None:
-        config = self._recipe.config
-        for name in dict.fromkeys((first, *config.fallback)):
-            given = self._recipe.models.get(name, Model(name))
-            if isinstance(given, Model):
-                given = open_model(given, config.providers, os.environ, progress=self._watch.progress)
-                self.push_async_callback(given.close)
-            if limits.budget is not None and given.info.price is None:
-                raise UsageError(
-                    f"A budget cannot hold for {name}, whose price is unknown. State it in USD per million tokens: "
-                    "`price: {input: 0.20, output: 0.60}` on a provider in tackroom.yaml, or "
-                    "Model(..., price=Price(0.20, 0.60)) in Python."
-                )
-            self.models[name] = given
+        recipe, budgeted = self._recipe, limits.budget is not None
+        for name in dict.fromkeys((first, *recipe.config.fallback)):
+            self.models[name] = self._open_model(name, recipe, budgeted)
+        # A subagent's missing key or price is found before any spend, too.
+        for member, config in recipe.config.team.items():
+            for name in filter(None, (config.model, *config.fallback)):
+                self._open_model(name, recipe.team.get(member, recipe), budgeted)
+
+    def _open_model(self, name: str, recipe: Recipe, budgeted: bool) -> ModelBackend:
+        given = recipe.models.get(name, Model(name))
+        if isinstance(given, Model):
+            given = open_model(given, recipe.config.providers, os.environ, progress=self._watch.progress)
+            self.push_async_callback(given.close)
+        if budgeted and given.info.price is None:
+            raise UsageError(
+                f"A budget cannot hold for {name}, whose price is unknown. State it in USD per million tokens: "
+                "`price: {input: 0.20, output: 0.60}` on a provider in tackroom.yaml, or "
+                "Model(..., price=Price(0.20, 0.60)) in Python."
+            )
+        return given
 
     async def create_workspace(self, session: str, *, dirty: bool) -> Base | None:
         return await self.enclosure.create(session, self._recipe.project, dirty=dirty) if self.enclosure else None
 
-    async def reopen_workspace(self, state: State) -> None:
+    async def open_workspace(self, session: str, base: Base | None, snapshot: Snapshot | None) -> None:
         if self.enclosure:
-            await self.enclosure.reopen(state.id, state.started.base, state.snapshot)
+            await self.enclosure.reopen(session, base, snapshot)
 
     @property
     def workspace(self) -> Workspace | None:
@@ -137,7 +167,9 @@ class Assembly(AsyncExitStack):
 
     def run(self, journal: Journal) -> Run:
         watch, contract = self._watch, self._recipe.answer_contract
+        self._journal = journal
         if self._gate:
             self._gate.journal = journal
         fetch = self.enclosure.fetch if self.enclosure else None
-        return Run(journal, self.harness, self.models, self.workspace, contract, watch.on_text, watch.attend, fetch)
+        harness, workspace = self.harness, self.workspace
+        return Run(journal, harness, self.models, workspace, contract, watch.on_text, watch.attend, fetch, self._hooks)

@@ -11,14 +11,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from tackroom.core.errors import AlreadyAnswered, SessionBusy, UsageError, require_types
-from tackroom.harness.standard import StandardHarness
+from tackroom.harness.base import Harness
 from tackroom.journal.events import Answer, Answered, Halted, PendingKind, Revoked, Standing, UserSaid
 from tackroom.journal.log import Journal
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
 from tackroom.loop.driver import drive
+from tackroom.sessions.assembly import Recipe, Watch
 from tackroom.sessions.home import current_user
-from tackroom.sessions.queries import current_result, only_one
+from tackroom.sessions.queries import current_result, get_result, only_one
 from tackroom.sessions.result import Pending, Result, pending_of
 from tackroom.steps.run import Run
 
@@ -46,7 +47,9 @@ class Reply:
     by: str | None = None
 
 
-def user_said(text: str) -> UserSaid:
+def user_said(text: str | UserSaid) -> UserSaid:
+    if isinstance(text, UserSaid):
+        return text
     if not isinstance(text, str) or not text.strip():
         raise UsageError("The message is empty. Say in words what the agent should do.")
     if len(text) > MESSAGE_CHARACTERS:
@@ -54,7 +57,7 @@ def user_said(text: str) -> UserSaid:
     return UserSaid(text)
 
 
-async def send(store: Store, session: str, text: str) -> Result[Any]:
+async def send(store: Store, session: str, text: str | UserSaid) -> Result[Any]:
     journal = await Journal.open(store, session)
     await journal.append(user_said(text), sync=True)
     return await current_result(journal)
@@ -86,18 +89,23 @@ async def finish_cancelling(journal: Journal) -> None:
     """Carry out a cancel that no driver was there to see. The caller holds the session's lock."""
     await journal.catch_up()
     if _is_cancelling(journal.state):
-        await drive(Run(journal, StandardHarness(journal.state.config)))
+        run = Run(journal, Harness())
+        if journal.state.children:
+            from tackroom.sessions.children import Subagents
+
+            run.children = Subagents(run, Recipe(journal.state.config), Watch())
+        await drive(run)
 
 
 async def answer(store: Store, name: str, reply: Reply, *, owner: tuple[str, str] | None = None) -> Result[Any]:
-    """Record one answer. With `owner`, a project and an agent, any other's item is refused."""
+    """Record an answer, and give its root's result. With `owner`, a project and an agent, no other's is taken."""
     require_types(id=(name, str), by=(reply.by or "", str), text=(reply.text, str))
     found = await store.index.requests_named(name.strip().lower()) if name.strip() else {}
     request = only_one(found, f"pending item '{name}'", "tackroom pending")
     journal = await Journal.open(store, found[request])
     state, by = journal.state, reply.by or current_user()
-    if owner and owner != (state.started.project, state.config.name):
-        raise UsageError(f"{request} belongs to the agent '{state.config.name}', not to this one.")
+    if owner and owner != state.owner:
+        raise UsageError(f"{request} belongs to the agent '{state.owner[1]}', not to this one.")
 
     items = {item.id: item for item in pending_of(state)}
     arguments = None
@@ -115,7 +123,7 @@ async def answer(store: Store, name: str, reply: Reply, *, owner: tuple[str, str
             with suppress(AlreadyAnswered):
                 await journal.append(Answered(other.id, "approved", by, f"covered by {request}"))
     await store.sync()
-    return await current_result(journal)
+    return await get_result(store, state.ancestors[0]) if state.ancestors else await current_result(journal)
 
 
 async def revoke_standing(store: Store, name: str, by: str | None = None) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tackroom.core.config import DEFAULT_TOOLS, AgentConfig
+from tackroom.core.config import DEFAULT_TOOLS, SKILLS_FOLDER, AgentConfig
 from tackroom.core.errors import UsageError
 from tackroom.core.model import Provider
 from tackroom.core.rules import Rule
@@ -16,7 +16,7 @@ from tackroom.core.tool import Tool
 from tackroom.manifest import FILE_NAME
 from tackroom.models import check_model_name
 from tackroom.runtime.project import Project
-from tackroom.sessions.lint import lint_contract, lint_rules, lint_runtime
+from tackroom.sessions.lint import lint_contract, lint_hooks, lint_rules, lint_runtime
 from tackroom.sessions.model_names import anchored, default_model
 
 if TYPE_CHECKING:
@@ -53,9 +53,10 @@ def find_manifest(project: Project, chosen: Path | None, functions: Sequence[Too
     manifest = parse_manifest(read_bounded(path), path.absolute(), FILE_NAME if path == usual else str(path))
     for name, agent in manifest.agents.items():
         config, root = manifest.config(name), str(project.root)
-        lint_rules(config.policy.rules, functions, root, config.functions)
+        lint_rules(config.policy.rules, functions, root, config)
         for section, lint in (
             ("runtime", partial(lint_runtime, config)),
+            ("harness", partial(lint_hooks, config, functions)),
             ("contract", partial(lint_contract, (), config.contract.protect, root)),
         ):
             try:
@@ -76,11 +77,11 @@ def declared(project: Project, manifest: "Manifest | None", flags: Flags) -> Age
     if manifest:
         config = manifest.config(manifest.choose(flags.agent))
     elif flags.agent in (None, "default"):
-        config = AgentConfig("", tools=DEFAULT_TOOLS, sandbox="bwrap")
+        config = AgentConfig("", tools=DEFAULT_TOOLS, sandbox="bwrap", skills=(SKILLS_FOLDER,))
     else:
         raise UsageError(f"There is no {FILE_NAME}, so no agent called '{flags.agent}'. Make one with: tackroom init")
     sandbox = flags.sandbox or ("docker" if flags.image and config.sandbox == "bwrap" else config.sandbox)
-    lint_rules(flags.rules, (), str(project.root))
+    lint_rules(flags.rules, (), str(project.root), config)
     lint_contract(flags.checks, flags.protect, str(project.root))
     contract = config.contract
     return replace(
@@ -107,16 +108,21 @@ def configure(home: Path, project: Project, flags: Flags, on_note: Callable[[str
     lint_runtime(config)
     if manifest:
         _require_trust(home, project, manifest, flags, on_note)
-        folder = manifest.path.parent
-        config = replace(
-            config,
-            model=anchored(config.model, folder),
-            fallback=tuple(anchored(model, folder) for model in config.fallback),
-            instructions=manifest.read_instructions(config.name) or config.instructions,
-        )
+        team = {name: _with_files(member, manifest) for name, member in config.team.items()}
+        config = replace(_with_files(config, manifest), team=team)
     if flags.model is not None:
         return replace(config, model=anchored(flags.model, Path.cwd()))
     return config if config.model else replace(config, model=default_model(on_note))
+
+
+def _with_files(config: AgentConfig, manifest: "Manifest") -> AgentConfig:
+    folder = manifest.path.parent
+    return replace(
+        config,
+        model=anchored(config.model, folder),
+        fallback=tuple(anchored(model, folder) for model in config.fallback),
+        instructions=manifest.read_instructions(config.name) or config.instructions,
+    )
 
 
 def _require_trust(

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tackroom.core.children import Lineage
 from tackroom.core.config import AgentConfig, ContractConfig, Limits
 from tackroom.core.errors import SessionBusy, StoreError, UsageError
 from tackroom.core.ids import digest, new_session_id
@@ -21,7 +22,7 @@ from tackroom.loop.driver import drive
 from tackroom.sessions.assembly import Assembly, Recipe, Watch
 from tackroom.sessions.commands import finish_cancelling, user_said
 from tackroom.sessions.lint import lint_contract, lint_rules
-from tackroom.sessions.queries import follow
+from tackroom.sessions.queries import current_result, follow
 from tackroom.sessions.result import Result, result_of
 from tackroom.steps.run import Run
 
@@ -56,10 +57,19 @@ class Changes:
 NO_CHANGES = Changes()
 
 
+@dataclass(frozen=True, slots=True)
+class Family:
+    """A child's id, its place in the tree, and the parent that drives it."""
+
+    session: str
+    lineage: Lineage
+    parent: Run
+
+
 async def run(
     store: Store,
     recipe: Recipe,
-    task: str,
+    task: str | e.UserSaid,
     watch: Watch,
     *,
     key: str | None = None,
@@ -74,7 +84,7 @@ async def run(
         except KeyTaken:
             session = await find_keyed(store, recipe, key)
     assert session
-    if (await Journal.open(store, session)).state.started.task != digest(user_said(task).text.strip()):
+    if (await Journal.open(store, session)).state.started.task != _digest_of(user_said(task)):
         raise UsageError(
             f"The key '{key}' names session {session}, which has another task. Use a new key for this one."
         )
@@ -97,49 +107,51 @@ async def find_keyed(store: Store, recipe: Recipe, key: str | None) -> str | Non
 async def start(
     store: Store,
     recipe: Recipe,
-    task: str,
+    task: str | e.UserSaid,
     watch: Watch,
     *,
     key: str | None = None,
     dirty: bool = False,
     history: tuple[Message, ...] = (),
+    family: Family | None = None,
 ) -> Result[Any]:
-    said, session, config = user_said(task), new_session_id(), recipe.config
+    said, session, config = user_said(task), family.session if family else new_session_id(), recipe.config
     async with store.locks.hold(session), Assembly(store.home, recipe, watch) as parts:
         parts.open_models(config.model, config.limits)
         try:
-            base = await parts.create_workspace(session, dirty=dirty)
+            if family:
+                above = family.parent.state.started
+                project, base = above.project, above.base if config.sandbox else None
+                lineage = family.lineage if base else replace(family.lineage, origin=None)
+                await parts.open_workspace(session, base, lineage.origin)
+            else:
+                project, base, lineage = recipe.owner[0], await parts.create_workspace(session, dirty=dirty), None
+            await parts.equip(session, project)
             writers = tuple(tool.spec.name for tool in parts.harness.tools if tool.effect == "workspace")
-            started = e.Started(
-                config,
-                await parts.prompt(),
-                recipe.owner[0],
-                session,
-                key,
-                base,
-                writers,
-                history,
-                key and digest(task.strip()),
-            )
+            prompt, named = await parts.prompt(), key and _digest_of(said)
+            started = e.Started(config, prompt, project, lineage, key, base, writers, history, named)
+            uses = enumerate(parts.harness.openers(said.text), start=1)
+            openers = [e.CallMade(f"auto{number:05d}", use.tool, use.arguments) for number, use in uses]
             journal = await Journal.create(
-                store, session, started, *parts.readiness, said, listener=watch.on_entry, redact=parts.redact
+                store, session, started, *parts.readiness, said, *openers, listener=watch.on_entry, redact=parts.redact
             )
         except (Exception, asyncio.CancelledError):
             if parts.enclosure:
                 await parts.enclosure.discard(session)
             raise
-        return await _drive(parts.run(journal), watch)
+        return await _drive(parts.run(journal), recipe, watch, family)
 
 
 async def resume(
     store: Store,
     session: str,
     watch: Watch,
-    message: str | None = None,
+    message: str | e.UserSaid | None = None,
     *,
     recipe: Recipe | None = None,
     changes: Changes = NO_CHANGES,
     due_only: bool = False,
+    family: Family | None = None,
 ) -> Result[Any]:
     """With no recipe, the session is put together again from its journal alone.
 
@@ -149,14 +161,18 @@ async def resume(
     async with store.locks.hold(session):
         journal = await Journal.open(store, session)
         state = journal.state
+        if state.ancestors and not family:
+            root = state.ancestors[0]
+            raise UsageError(f"Session {session} is a subagent's, and goes on with its root: tackroom resume {root}")
         await finish_cancelling(journal)
-        if due_only and (result := result_of(state, driven=False)).status not in ("ready", "interrupted"):
+        result = await current_result(journal, ours=True)
+        if due_only and result.status not in ("ready", "interrupted"):
             return result
         judged_anew = changes.contract(state.config.contract) != state.config.contract
-        if not said and not judged_anew and _has_nothing_to_do(state, watch, changes):
-            return result_of(state, driven=False)
+        if not said and not judged_anew and _has_nothing_to_do(state, result, watch, changes):
+            return result
 
-        recipe = _recipe_for(state, recipe, changes)
+        recipe = recipe if recipe and family else _recipe_for(state, recipe, changes)
         config = recipe.config
         # A model or limit that a person chose on an earlier resume stands until the agent's own setting changes.
         model = config.model if config.model != state.config.model else state.model
@@ -169,23 +185,34 @@ async def resume(
             )
         async with Assembly(store.home, recipe, watch) as parts:
             parts.open_models(model, limits)
-            await parts.reopen_workspace(state)
-            prompt = await parts.prompt() if recipe.live or config != state.config else state.prompt
+            await parts.open_workspace(session, state.started.base, state.snapshot)
+            await parts.equip(session, state.started.project)
+            prompt = await parts.prompt() if _may_differ(recipe, state) else state.own_prompt
             resumed = e.Resumed(
                 config=config if config != state.config else None,
-                prompt=prompt if prompt != state.prompt else None,
+                prompt=prompt if prompt != state.own_prompt else None,
                 model=model if model != state.model else None,
                 limits=limits if limits != state.limits else None,
             )
             journal.listener, journal.redact = watch.on_entry, parts.redact
             await journal.append(resumed, *parts.readiness, *said)
-            return await _drive(parts.run(journal), watch)
+            return await _drive(parts.run(journal), recipe, watch, family)
 
 
-def _has_nothing_to_do(state: State, watch: Watch, changes: Changes) -> bool:
-    result = result_of(state, driven=False)
+def _may_differ(recipe: Recipe, state: State) -> bool:
+    """Whether the prompt must be made again. A connector's tools are its server's to change."""
+    return recipe.live or recipe.config != state.config or bool(recipe.config.connectors)
+
+
+def _digest_of(said: e.UserSaid) -> str:
+    return digest(said.text.strip() + "".join(image.data for image in said.images))
+
+
+def _has_nothing_to_do(state: State, result: Result[Any], watch: Watch, changes: Changes) -> bool:
     if result.status == "waiting":
-        unanswered = len(result.pending) == sum(call.phase in ("waiting", "answered") for call in state.open_calls)
+        asked = sum(call.phase in ("waiting", "answered") for call in state.open_calls)
+        asked += sum(call.report is not None for call in state.open_calls)
+        unanswered = asked == len({item.key if item.session == state.id else item.session for item in result.pending})
         return unanswered and watch.attend is None and changes == NO_CHANGES
     return result.status == "finished"
 
@@ -195,7 +222,7 @@ def _recipe_for(state: State, recipe: Recipe | None, changes: Changes) -> Recipe
         raise UsageError(problem)
     config: AgentConfig = recipe.config if recipe and recipe.live else state.config
     lint_contract(changes.checks, changes.protect, state.started.project)
-    lint_rules(changes.rules, (), state.started.project)
+    lint_rules(changes.rules, (), state.started.project, config)
     config = replace(
         config,
         providers={**config.providers, **changes.providers},
@@ -217,6 +244,12 @@ def cannot_drive(state: State, recipe: Recipe | None) -> str | None:
         )
     if recipe and (missing := sorted({*config.functions} - {*recipe.config.functions})):
         return f"Session {session} uses tools that this agent lacks: {', '.join(missing)}. Give them to the agent."
+    if (
+        recipe
+        and not recipe.live
+        and (lost := {hook.name for hook in config.hooks if not hook.is_command} - {*recipe.hooks})
+    ):
+        return f"Session {session} uses hooks that this agent lacks: {', '.join(sorted(lost))}. Give them to the agent."
     if recipe and not recipe.live and recipe.config.sandbox != config.sandbox:
         return f"Session {session} has the sandbox {config.sandbox}, and cannot change it. Start a new one."
     if recipe and recipe.live and (recipe.config.sandbox is None) != (config.sandbox is None):
@@ -224,7 +257,12 @@ def cannot_drive(state: State, recipe: Recipe | None) -> str | None:
     return None
 
 
-async def _drive(run: Run, watch: Watch) -> Result[Any]:
+async def _drive(run: Run, recipe: Recipe, watch: Watch, family: Family | None) -> Result[Any]:
+    run.flights = family.parent.flights if family else run.flights
+    if recipe.config.team or run.state.children:
+        from tackroom.sessions.children import Subagents
+
+        run.children = Subagents(run, recipe, watch)
     try:
         await drive(run)
     except asyncio.CancelledError:
@@ -235,4 +273,9 @@ async def _drive(run: Run, watch: Watch) -> Result[Any]:
     except StoreError as error:
         # Not even the failure could be recorded. The journal says `interrupted`, and resumes once there is room.
         return replace(result_of(run.state, driven=False), status="failed", error=str(error))
-    return result_of(run.state, driven=False)
+    result = await current_result(run.journal, ours=True)
+    if recipe.config.notify:
+        from tackroom.sessions.notify import notify
+
+        await notify(run.journal, result)
+    return result

@@ -1,25 +1,43 @@
 """Mistakes in rules and contracts, found before any session starts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from tackroom.core.config import NO_SANDBOX, AgentConfig
+from tackroom.core.config import CAPABILITY_TOOLS, NO_SANDBOX, AgentConfig
 from tackroom.core.errors import UsageError
 from tackroom.core.globs import glob_problem
 from tackroom.core.grants import Resources
 from tackroom.core.hosts import HostPattern
 from tackroom.core.rules import Rule
 from tackroom.core.tool import Tool
+from tackroom.sessions.narrowing import losses
 
 
-def lint_rules(rules: Sequence[Rule], functions: Sequence[Tool], root: str, declared: Sequence[str] = ()) -> None:
-    """`declared` names tools that some program supplies, though not this one."""
+def lint_rules(rules: Sequence[Rule], functions: Sequence[Tool], root: str, config: AgentConfig | None = None) -> None:
+    """With `config`, rules may also name its connectors' tools, and tools that some other program supplies."""
     if rules:
-        from tackroom.harness.tools import BUILT_IN
         from tackroom.policy.lint import check_rules
 
-        specs = [tool.spec for tool in (*BUILT_IN.values(), *functions)]
-        known = {spec.name: spec.parameters.get("properties", {}) for spec in specs}
-        check_rules(rules, dict.fromkeys(declared) | known, root)
+        check_rules(rules, _known_tools(functions, config), root)
+
+
+def _known_tools(functions: Sequence[Tool], config: AgentConfig | None) -> dict[str, Iterable[str] | None]:
+    from tackroom.harness.tools import BUILT_IN
+
+    agents = (config, *config.team.values()) if config else ()
+    declared = [name for agent in agents for name in (*agent.functions, *(f"{c.name}.*" for c in agent.connectors))]
+    specs = [tool.spec for tool in (*BUILT_IN.values(), *functions)]
+    known = {spec.name: spec.parameters.get("properties", {}) for spec in specs}
+    return dict.fromkeys([*declared, "read_result"]) | CAPABILITY_TOOLS | known
+
+
+def lint_hooks(config: AgentConfig, functions: Sequence[Tool]) -> None:
+    for hook in config.hooks:
+        if hook.is_command and config.sandbox is None:
+            raise UsageError(f"The hook `{hook.name}` runs in a sandbox. Give the agent a repo=, or a sandbox=.")
+        patterns = [Rule("ask", pattern, f"the hook `{hook.name}`") for pattern in hook.tools if pattern != "*"]
+        for rule in (rule for rule in patterns if rule.pattern or rule.tool == "net"):
+            raise rule.error("a hook's `tools` are names of tools, such as shell or tickets.*")
+        lint_rules(patterns, functions, "", config)
 
 
 def lint_contract(checks: Sequence[str], protect: Sequence[str], root: str) -> None:
@@ -63,4 +81,4 @@ def doubts(config: AgentConfig) -> list[str]:
         for host in secret.hosts
         if not network.opens(HostPattern.parse(host)) and HostPattern.parse(host) not in for_setup
     ]
-    return [*network.surprises(), *unreachable]
+    return [*network.surprises(), *unreachable, *losses(config)]

@@ -34,11 +34,18 @@ def only_one(found: Collection[str], what: str, listing: str) -> str:
     return next(iter(found))
 
 
-async def current_result(journal: Journal) -> Result[Any]:
-    driven = journal.store.locks.is_held(journal.state.id)
-    # Read after looking at the lock, or a driver that stopped in between would look as if it had died.
-    await journal.catch_up()
-    return result_of(journal.state, driven=driven or journal.store.locks.is_held(journal.state.id))
+async def current_result(journal: Journal, *, ours: bool = False) -> Result[Any]:
+    """`ours`: the caller holds the session's lock, and is not driving it."""
+    locks, state = journal.store.locks, journal.state
+    driven = not ours and locks.is_held(state.id)
+    if not ours:
+        # Read after looking at the lock, or a driver that stopped in between would look as if it had died.
+        await journal.catch_up()
+    begun = [
+        call.child for call in state.open_calls if call.child and await journal.store.index.sessions_named(call.child)
+    ]
+    below = [item for child in begun for item in (await get_result(journal.store, child)).pending]
+    return result_of(state, driven=driven or (not ours and locks.is_held(state.id)), below=below)
 
 
 async def get_result(store: Store, session: str) -> Result[Any]:

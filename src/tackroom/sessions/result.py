@@ -2,7 +2,8 @@
 
 import json
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Generic, Literal, TypeVar
 
@@ -86,15 +87,19 @@ class Result(Generic[OutputT]):
     key: str | None
     review: Literal["open", "merged", "applied", "rejected"] | None
     created: str
+    parent: str | None = None
+    children: list[str] = field(default_factory=list)
+    plan: str | None = None
+    warnings: list[str] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         plain: dict[str, Any] = to_jsonable_python(self)
         return plain
 
 
-def result_of(state: State, *, driven: bool) -> Result[Any]:
-    """`driven` says whether a process holds the session's lock."""
-    pending = pending_of(state)
+def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> Result[Any]:
+    """`driven` says whether a process holds the session's lock. `below` is what its children wait for."""
+    pending = [*pending_of(state), *below]
     status = _status(state, pending, driven)
     stopped = state.stopped if state.stopped and state.stopped.status == status else None
     checked = state.checked if status == "finished" else None
@@ -102,7 +107,8 @@ def result_of(state: State, *, driven: bool) -> Result[Any]:
     output: Any = answer
     if state.config.contract.output is not None:
         output = json.loads(checked.output) if checked and checked.output else None
-    totals = state.totals
+    totals = state.tree_totals
+    reviewable = (state.changed or state.published) and not state.ancestors
     return Result(
         session=state.id,
         status=status,
@@ -133,8 +139,12 @@ def result_of(state: State, *, driven: bool) -> Result[Any]:
         project=state.started.project or None,
         sandbox=state.config.sandbox,
         key=state.started.key,
-        review=state.reviewed.action if state.reviewed else "open" if state.changed or state.published else None,
+        review=state.reviewed.action if state.reviewed else "open" if reviewable else None,
         created=timestamp(state.created),
+        parent=state.ancestors[-1] if state.ancestors else None,
+        children=list(state.children),
+        plan=state.kept.get("plan"),
+        warnings=list(state.warned.values()),
     )
 
 

@@ -42,6 +42,9 @@ def _runtime_reach(config: AgentConfig, chosen: str | None) -> list[str]:
         f"{'read and write' if m.writable else 'read'} {m.source}, mounted at {m.target}" for m in grants.mounts
     ]
     reaches += [f"set {name} to {json.dumps(value, ensure_ascii=False)}" for name, value in grants.env.items()]
+    reaches += [reach for connector in config.connectors for reach in connector.reaches()]
+    reaches += [webhook.reach() for webhook in config.notify]
+    reaches += [f"read the knowledge collection {name}" for name in config.knowledge]
     reaches += [f"use the image {grants.image}"] if grants.image else []
     reaches += [f"use the container runtime {grants.oci_runtime}"] if grants.oci_runtime else []
     if config.sandbox not in ("bwrap", "docker"):
@@ -49,6 +52,7 @@ def _runtime_reach(config: AgentConfig, chosen: str | None) -> list[str]:
     if (chosen or config.sandbox) == NO_SANDBOX:
         reaches += [f"with no sandbox, allow {rule.text}" for rule in allowed]
         reaches += [f"with no sandbox, run the check: {check}" for check in config.contract.checks]
+        reaches += [f"with no sandbox, run the hook: {hook.name}" for hook in config.hooks]
         reaches += [f"with no sandbox, run the setup step: {step.run}" for step in grants.setup]
     return list(dict.fromkeys(reaches))
 

@@ -1,10 +1,11 @@
-"""Whether a call may run now: policy first, then the approvals that people have given."""
+"""Whether a call may run now: hooks first, then policy, then the approvals that people have given."""
 
 import json
 import posixpath
 import shlex
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -18,6 +19,8 @@ from tackroom.journal.log import Journal
 from tackroom.journal.state import Call
 from tackroom.policy.decide import Decision, Subject, decide, hidden_from_search
 from tackroom.steps.endings import Ends
+from tackroom.steps.hooks import run_hooks
+from tackroom.steps.results import result_of, room_for_a_result
 from tackroom.steps.run import Run
 
 
@@ -33,6 +36,10 @@ def call_context(run: Run, call: Call) -> CallContext:
         sandbox,
         hidden,
         (lambda url: fetch(url, call.id)) if fetch else None,
+        run.state.kept,
+        room_for_a_result(run),
+        call.unasked,
+        partial(result_of, run.state),
     )
 
 
@@ -41,6 +48,9 @@ async def authorise(
 ) -> CallDecided | None:
     """The decision that allows the call, not yet journalled. None: it now waits for a person."""
     state, journal, sandbox = run.state, run.journal, context.sandbox
+    if run.hooks and (veto := await run_hooks(run, "before_call", call, arguments)):
+        await journal.append(CallDecided(call.id, "deny", f"hook: {veto.name}", veto.text))
+        raise Ends("denied", "vetoed", reason=veto.text)
     try:
         intent = await tool.intent(arguments)
         links = await _follow_links(state.config, intent, sandbox) if sandbox else {}
@@ -76,8 +86,9 @@ def decide_call(
         return tuple(dict.fromkeys(_from_root(root, name) for name in (path, links.get(path, path))))
 
     # Rules see the values that the tool will get, so no other spelling of an argument can slip past them.
-    plain = to_jsonable_python(arguments, fallback=str) if config.policy.rules else {}
-    in_sandbox = tool in config.tools and tool in DEFAULT_TOOLS
+    plain = to_jsonable_python(arguments, fallback=str) if config.policy.all_rules else {}
+    on_files = (intent.command, intent.reads, intent.writes) != (None, None, None)
+    in_sandbox = on_files or (tool in config.tools and tool in DEFAULT_TOOLS)
     return decide(config.policy, Subject(tool, plain, intent, in_sandbox, config.sandbox != NO_SANDBOX, locate))
 
 
@@ -108,7 +119,7 @@ async def standing_approver(journal: Journal, decision: Decision, definition: st
 async def _follow_links(config: AgentConfig, intent: Intent, sandbox: SandboxHandle) -> dict[str, str]:
     """A rule on a path also holds for a symlink to it. Without such rules this costs nothing."""
     path = intent.writes or intent.reads
-    if path is None or not any(rule.tool in ("read", "edit") and rule.pattern for rule in config.policy.rules):
+    if path is None or not any(rule.tool in ("read", "edit") and rule.pattern for rule in config.policy.all_rules):
         return {}
     result = await sandbox.run(f"realpath -m -- {shlex.quote(path)}", timeout=10, keep=16_000)
     if result.exit_code != 0:

@@ -12,19 +12,21 @@ from pydantic_core import from_json
 
 from tackroom.core.errors import SandboxError, did_you_mean
 from tackroom.core.tool import CallContext, Effect, InvalidArguments, OutcomeUnknown, Tool, ToolResult
-from tackroom.journal.events import CallDecided, CallEnded, CallStarted, Outcome, PutBack, Recovery, Saved
+from tackroom.journal.events import CallDecided, CallStarted, Recovery
 from tackroom.journal.state import Call
 from tackroom.steps.authorise import authorise, call_context
+from tackroom.steps.children import delegate
 from tackroom.steps.endings import Ends, concluded, end, leave_unknown
+from tackroom.steps.recording import record
+from tackroom.steps.results import write_results
 from tackroom.steps.run import Run
 
 PARALLEL_CALLS = 16
-# What a result may hold at most. The built-in tools stay far below it.
-RESULT_CHARACTERS = 1_000_000
-_TROUBLES_TOLD, _PUT_BACK_RECORDED = 10, 100
 
 _RECOVERY: dict[Effect, Recovery] = {
     "none": "rerun",
+    "session": "rerun",
+    "child": "rerun",
     "idempotent": "repeat",
     "workspace": "rollback",
     "outside": "unknown",
@@ -37,10 +39,11 @@ async def use_tools(run: Run, calls: Sequence[Call], *, hold: bool = False) -> N
         for call in calls:
             await _use_tool(run, call, hold)
         return
-    slots = asyncio.Semaphore(PARALLEL_CALLS)
+    slots, in_order = asyncio.Semaphore(PARALLEL_CALLS), asyncio.Lock()
 
     async def in_turn(call: Call) -> None:
-        async with slots:
+        tool = run.tools.get(call.tool)
+        async with in_order if tool and tool.effect == "session" else slots:
             await _use_tool(run, call, hold)
 
     # One call's trouble must not cut off its neighbours in the middle of their effects.
@@ -67,8 +70,12 @@ async def _use_tool(run: Run, call: Call, hold: bool) -> None:
 def _validate(run: Run, call: Call) -> tuple[Tool, Mapping[str, Any]]:
     if not call.complete:
         raise Ends("invalid", "call_cut_off")
-    if (tool := run.tools.get(call.tool)) is None:
-        raise Ends("invalid", "unknown_tool", tool=call.tool[:100], hint=did_you_mean(call.tool, run.tools))
+    tool = run.tools.get(call.tool)
+    if tool is None and any(spec.name == call.tool for spec in run.state.offered):
+        tool = run.harness.result_reader
+    if tool is None:
+        hint = did_you_mean(call.tool, [spec.name for spec in run.state.prompt.tools])
+        raise Ends("invalid", "unknown_tool", tool=call.tool[:100], hint=hint)
     try:
         arguments = from_json(call.arguments, allow_inf_nan=False)
     except ValueError as error:
@@ -92,9 +99,13 @@ async def _act(
     recovery = "unknown" if tool.effect == "workspace" and not contained else _RECOVERY[tool.effect]
     # On disk before the tool starts: after a power cut, "never ran" must differ from "may have run".
     await run.journal.append(allowed, CallStarted(call.id, recovery), sync=recovery != "rerun")
+    if tool.effect == "child":
+        await delegate(run, call, arguments)
+        return
     try:
+        await write_results(run, call)
         result = await _result(run, tool, arguments, context)
-        await _uninterrupted(_record(run, call, tool, result))
+        await _uninterrupted(record(run, call, result))
     except OutcomeUnknown as error:
         await leave_unknown(run, call, str(error))
     except SandboxError as error:
@@ -112,38 +123,11 @@ async def _result(run: Run, tool: Tool, arguments: Mapping[str, Any], context: C
         return await tool.run(arguments, context)
     except Exception as error:
         # A program's tool may use a sandbox of its own, whose death is that tool's failure like any other.
-        if isinstance(error, OutcomeUnknown) or (
-            isinstance(error, SandboxError) and tool.spec.name in run.state.config.tools
-        ):
+        in_ours = tool.spec.name not in run.state.config.functions and run.workspace
+        if isinstance(error, OutcomeUnknown) or (isinstance(error, SandboxError) and in_ours):
             raise
         problem = f"{type(error).__name__}: {error}".removesuffix(": ")
         return ToolResult(run.harness.word("tool_raised", problem=problem), failed=True)
-
-
-async def _record(run: Run, call: Call, tool: Tool, result: ToolResult) -> None:
-    text = result.text
-    if (extra := len(text) - RESULT_CHARACTERS) > 0:
-        text = run.harness.word("too_long", result=text[:RESULT_CHARACTERS], extra=str(extra))
-    if call.edited:
-        text = run.harness.word("edited", arguments=call.arguments, result=text)
-    files = await save_files(run, call.id) if tool.effect == "workspace" else []
-    for event in files:
-        if isinstance(event, PutBack):
-            text = run.harness.word("put_back", result=text, paths=", ".join(event.paths[:_TROUBLES_TOLD]))
-    # A program may swallow the proxy's answer, so the model is told beside its output.
-    for trouble in [trouble for trouble in run.state.network.untold if trouble not in text][:_TROUBLES_TOLD]:
-        text = run.harness.word("net_trouble", result=text, trouble=trouble)
-    outcome: Outcome = "failed" if result.failed else "succeeded"
-    # The snapshot and the end are one append, so that no crash can keep a call's changes and lose its result.
-    await run.journal.append(*files, CallEnded(call.id, outcome, text, result.background))
-
-
-async def save_files(run: Run, call: str | None) -> list[Saved | PutBack]:
-    """Take a snapshot, and give the events that it calls for."""
-    assert run.workspace
-    saved = await run.workspace.snapshot(call or "answer")
-    put_back = run.workspace.take_put_back()[:_PUT_BACK_RECORDED]
-    return [*([Saved(*saved, call)] if saved else []), *([PutBack(put_back, call)] if put_back else [])]
 
 
 async def _uninterrupted(work: Coroutine[Any, Any, None]) -> None:

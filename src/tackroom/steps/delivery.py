@@ -9,7 +9,8 @@ from tackroom.core.checks import CheckResult, verdict_of
 from tackroom.core.workspace import Snapshot, Workspace
 from tackroom.journal.events import Checked, Published
 from tackroom.journal.state import State
-from tackroom.steps.calls import save_files
+from tackroom.steps.hooks import run_hooks
+from tackroom.steps.recording import save_files
 from tackroom.steps.run import Run
 
 _SUBJECT_WIDTH, _BODY_CHARACTERS = 72, 4000
@@ -18,6 +19,8 @@ _SUBJECT_WIDTH, _BODY_CHARACTERS = 72, 4000
 async def evaluate(run: Run) -> None:
     state = run.state
     results, output = await run.answer_contract.judge(state.answer or "")
+    if veto := await run_hooks(run, "before_stop", answer=state.answer):
+        results.append(CheckResult(veto.name, "hook", "failed", veto.text))
     if run.workspace:
         # A background job may have written since the last call.
         if files := await save_files(run, None):
@@ -32,7 +35,7 @@ async def _judge_files(state: State, workspace: Workspace, snapshot: Snapshot) -
     contract = state.config.contract
     if not contract.checks and not contract.protect:
         return []
-    changed = [change.path for change in await workspace.changes(snapshot)]
+    changed = [change.path for change in await workspace.changes(snapshot, state.origin)]
     results = list(check_protected(contract.protect, changed))
     if contract.checks:
         # A new sandbox, so that nothing which the agent left outside the snapshot can make a check pass.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tackroom.core.harness import CallTopic
 from tackroom.core.ids import new_pending_id
-from tackroom.journal.events import Asked, CallEnded, Outcome
+from tackroom.journal.events import Asked, CallEnded, ChildStopped, Outcome
 from tackroom.journal.state import Call
 from tackroom.steps.run import Run
 
@@ -21,6 +21,8 @@ class Ends(Exception):
 
 
 async def end(run: Run, call: Call, ending: Ends) -> None:
+    if call.child and run.children and (report := await run.children.cancel(call.child)):
+        await run.journal.append(ChildStopped(call.id, report))
     if call.started and call.started.recovery in ("repeat", "unknown"):
         # An earlier try may have had its effect, so "nothing ran" would be a lie.
         await leave_unknown(run, call, _CUT_OFF)

@@ -10,6 +10,7 @@ _TOPICS: dict[str, CheckTopic] = {
     "protect": "failed_protect",
     "output": "failed_output",
     "function": "failed_function",
+    "hook": "failed_hook",
 }
 
 

@@ -2,15 +2,15 @@
 
 import asyncio
 import random
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from tackroom.core.errors import ModelError
-from tackroom.core.ids import call_id
-from tackroom.core.messages import Part, ToolCall
-from tackroom.core.model import ModelRequest
-from tackroom.journal.events import Halted, Replied, RequestFailed, RequestStarted
+from tackroom.core.messages import Message
+from tackroom.core.model import ModelRequest, Prompt, Reply
+from tackroom.journal.events import Event, Halted, RequestFailed, RequestStarted
 from tackroom.journal.ledger import OverBudget
-from tackroom.steps.metering import prompt_size, reserve
+from tackroom.steps.metering import PromptSize, prompt_size, reserve, unmeasured
 from tackroom.steps.run import Run
 
 RETRIES = 4
@@ -18,28 +18,44 @@ FIRST_BACKOFF = 0.5
 LONGEST_WAIT = 300.0
 _SMALL_CAP = 1024
 
+# The events that record a reply and its cost.
+Settle = Callable[[Reply, float | None], list[Event]]
 
-async def ask_model(run: Run) -> None:
+
+class TooLong(Exception):
+    """The provider refused a request for its size. The model's window has been lowered to below it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Aside:
+    """A request for a summary, in place of the session's own conversation."""
+
+    prompt: Prompt
+    messages: tuple[Message, ...]
+    max_output: int
+
+
+async def request(run: Run, settle: Settle, aside: Aside | None = None) -> bool:
+    """False: the budget does not hold it, and the session is halted."""
     state, journal = run.state, run.journal
     failures = 0
-    while started := await _start(run):
-        backend = run.models[started.model]
-        request = ModelRequest(state.prompt, state.messages, started.max_output, state.id, state.steps + 1)
+    while started := await _start(run, aside):
+        backend, wait = run.models[started.model], None
+        prompt, messages = (aside.prompt, aside.messages) if aside else (state.prompt, state.messages)
+        asked = ModelRequest(prompt, messages, started.max_output, state.id, state.steps + 1, started.purpose)
+        run.flights.add(flight := asyncio.Event())
         try:
-            reply = await backend.ask(request, run.on_text)
+            # On disk before the request: after a power cut, money that may be gone must still count as gone.
+            await journal.store.sync()
+            reply = await backend.ask(asked, (lambda _: None) if aside else run.on_text)
+            await journal.append(*settle(reply, backend.info.price.cost(reply.usage) if backend.info.price else None))
+            return True
         except ModelError as error:
             failed = RequestFailed(str(error), started.reserved if error.billable else 0.0)
-            if error.fault == "overflow" and backend.info.context_window is None and started.max_output > _SMALL_CAP:
-                # Some servers count the output cap against their window, and we do not know this one's.
-                run.output_caps[started.model] = max(started.max_output // 4, _SMALL_CAP)
-                await journal.append(replace(failed, retry_in=0))
-                continue
             if error.fault == "overflow":
-                await journal.append(failed, Halted("context", str(error)))
-                return
-            if (wait := _backoff(error, failures)) is not None:
+                await _overflowed(run, started, failed, aside)
+            elif (wait := _backoff(error, failures)) is not None:
                 await journal.append(replace(failed, retry_in=wait))
-                await asyncio.sleep(wait)
                 failures += 1
             elif fallback := _next_model(run, started.model):
                 await journal.append(replace(failed, fallback=fallback))
@@ -47,28 +63,51 @@ async def ask_model(run: Run) -> None:
             else:
                 await journal.append(failed)
                 raise
-        else:
-            cost = backend.info.price.cost(reply.usage) if backend.info.price else None
-            await journal.append(Replied(_numbered(reply.parts, state.call_count), reply.stop, reply.usage, cost))
-            return
+        finally:
+            run.flights.remove(flight)
+            flight.set()
+        await asyncio.sleep(wait or 0)
+    return False
 
 
-async def _start(run: Run) -> RequestStarted | None:
+async def _overflowed(run: Run, started: RequestStarted, failed: RequestFailed, aside: Aside | None) -> None:
+    if run.window is None and started.max_output > _SMALL_CAP:
+        # Some servers count the output cap against their window, and we do not know this one's.
+        run.output_caps[started.model] = max(started.max_output // 4, _SMALL_CAP)
+        await run.journal.append(replace(failed, retry_in=0))
+        return
+    await run.journal.append(failed)
+    refused = _size(run, aside).likely + started.max_output
+    run.windows[started.model] = min(run.window or refused, refused) * 4 // 5
+    run.output_caps.pop(started.model, None)
+    raise TooLong(failed.error)
+
+
+def _size(run: Run, aside: Aside | None) -> PromptSize:
+    return unmeasured(aside.prompt, aside.messages) if aside else prompt_size(run.state, run.model)
+
+
+async def _start(run: Run, aside: Aside | None) -> RequestStarted | None:
     """Reserve for one attempt, or halt the session if the budget does not hold it."""
     state, journal = run.state, run.journal
     while True:
-        model, seen = state.fallback or state.model, journal.head
+        model, seen, size = run.model, journal.head, _size(run, aside)
         info = run.models[model].info
-        info = replace(info, max_output=run.output_caps[model]) if model in run.output_caps else info
-        plan = reserve(info, prompt_size(state, model), await journal.store.ledger.left(state))
+        cap = min(run.output_caps.get(model, info.max_output), aside.max_output if aside else info.max_output)
+        if (cap, run.window) != (info.max_output, info.context_window):
+            info = replace(info, max_output=cap, context_window=run.window)
+        plan = reserve(info, size, await journal.store.ledger.left(state))
+        if run.flights and plan != reserve(info, size, float("inf")):
+            # Most of a reservation comes back when it settles, so this request need not make do with less.
+            await next(iter(run.flights)).wait()
+            continue
         if plan is None:
             await journal.append(Halted("budget"))
             return None
-        started = RequestStarted(model, *plan)
+        started = RequestStarted(model, *plan, "summary" if aside else "reply")
         try:
-            # On disk before the request: after a power cut, money that may be gone must still count as gone.
             # A message that came meanwhile would make the request larger than what was reserved for.
-            if await journal.append(started, sync=True, only_after=seen):
+            if await journal.append(started, only_after=seen):
                 return started
         except OverBudget:
             # Another session of the tree reserved first. Plan again with what is left now.
@@ -86,8 +125,3 @@ def _backoff(error: ModelError, failures: int) -> float | None:
 def _next_model(run: Run, failed: str) -> str | None:
     order = list(run.models)
     return next(iter(order[order.index(failed) + 1 :]), None)
-
-
-def _numbered(parts: tuple[Part, ...], before: int) -> tuple[Part, ...]:
-    numbers = iter(range(before + 1, before + 1 + len(parts)))
-    return tuple(replace(part, id=call_id(next(numbers))) if isinstance(part, ToolCall) else part for part in parts)

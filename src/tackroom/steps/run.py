@@ -1,14 +1,17 @@
 """All that one stretch of driving works with."""
 
-from collections.abc import Callable, Coroutine, Mapping
+import asyncio
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from tackroom.contract.answer import AnswerContract
+from tackroom.core.children import Children
 from tackroom.core.config import NO_SANDBOX
 from tackroom.core.egress import Fetched
 from tackroom.core.harness import Harness
+from tackroom.core.hooks import Hook, HookConfig
 from tackroom.core.model import ModelBackend
 from tackroom.core.tool import Tool
 from tackroom.core.workspace import Workspace
@@ -28,8 +31,13 @@ class Run:
     on_text: Callable[[str], None] = lambda _: None
     attend: Callable[[State], Coroutine[Any, Any, bool]] | None = None
     fetch: Callable[[str, str], Coroutine[Any, Any, Fetched]] | None = None
-    # By model: a cap below its own, for a server that would not take that.
+    hooks: Sequence[tuple[HookConfig, Hook]] = ()
+    children: Children | None = None
+    # The requests that the whole tree has in flight. Each is set once it has settled.
+    flights: set[asyncio.Event] = field(default_factory=set)
+    # By model: a cap and a window below its own, for a server that would not take those.
     output_caps: dict[str, int] = field(default_factory=dict)
+    windows: dict[str, int] = field(default_factory=dict)
 
     @property
     def state(self) -> State:
@@ -38,6 +46,15 @@ class Run:
     @property
     def sandboxed(self) -> bool:
         return self.state.config.sandbox != NO_SANDBOX
+
+    @property
+    def model(self) -> str:
+        return self.state.fallback or self.state.model
+
+    @property
+    def window(self) -> int | None:
+        backend = self.models.get(self.model)
+        return self.windows.get(self.model) or (backend.info.context_window if backend else None)
 
     @cached_property
     def tools(self) -> dict[str, Tool]:

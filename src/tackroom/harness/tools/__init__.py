@@ -3,8 +3,11 @@
 from tackroom.harness.tools.base import BuiltIn
 from tackroom.harness.tools.commands import JOB, SHELL
 from tackroom.harness.tools.people import ASK_USER
+from tackroom.harness.tools.planning import PLAN
 from tackroom.harness.tools.reading import READ, SEARCH
 from tackroom.harness.tools.web import FETCH
 from tackroom.harness.tools.writing import EDIT, WRITE
 
-BUILT_IN: dict[str, BuiltIn] = {tool.name: tool for tool in (SHELL, READ, WRITE, EDIT, SEARCH, JOB, ASK_USER, FETCH)}
+BUILT_IN: dict[str, BuiltIn] = {
+    tool.name: tool for tool in (SHELL, READ, WRITE, EDIT, SEARCH, JOB, ASK_USER, FETCH, PLAN)
+}

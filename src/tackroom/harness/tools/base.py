@@ -7,9 +7,10 @@ from typing import Any
 
 from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
 from tackroom.core.tool import CallContext, Effect, Intent, Preview, Tool, ToolResult, ToolSpec
+from tackroom.harness.agents_files import with_agents_files
 from tackroom.harness.signature import Signature
 
-# About 4,000 tokens: a few of them fit a small window, and one holds most test runs and source files.
+# About 4,000 tokens, which holds most test runs and source files.
 RESULT_BYTES = 16_000
 LINE_CHARACTERS = 500
 FILE_BYTES = 16 * 2**20
@@ -55,9 +56,16 @@ class BuiltIn(Tool):
 
     async def run(self, arguments: Mapping[str, Any], context: CallContext) -> ToolResult:
         try:
-            return await self.function(context, **arguments)
+            result = await self.function(context, **arguments)
         except (Unable, SandboxRefusal) as error:
             return ToolResult(str(error), failed=True)
+        intent = self.intends(arguments)
+        path = intent.writes or intent.reads
+        return await with_agents_files(result, path, context) if path and context.sandbox else result
+
+
+def room_in(context: CallContext) -> int:
+    return min(RESULT_BYTES, context.room)
 
 
 def sandbox_of(context: CallContext) -> SandboxHandle:
@@ -76,9 +84,9 @@ def split_lines(data: bytes) -> list[str]:
     return [line.removesuffix("\r") for line in text.removesuffix("\n").split("\n")] if text else []
 
 
-def numbered(lines: list[str], first: int) -> list[str]:
+def numbered(lines: list[str], first: int, room: int = RESULT_BYTES) -> list[str]:
     """As many of the lines as fit in one result, each after its number."""
-    shown, room = [], RESULT_BYTES
+    shown = []
     for number, line in enumerate(lines, start=first):
         row = f"{number}\t{clipped(line)}"
         if (room := room - len(row.encode()) - 1) < 0:

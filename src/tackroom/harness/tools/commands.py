@@ -6,7 +6,7 @@ from pydantic import Field
 
 from tackroom.core.sandbox import CommandResult
 from tackroom.core.tool import CallContext, Intent, ToolResult
-from tackroom.harness.tools.base import RESULT_BYTES, BuiltIn, sandbox_of
+from tackroom.harness.tools.base import BuiltIn, room_in, sandbox_of
 
 JOB_WAIT_SECONDS = 60
 _LIMITS = {
@@ -28,7 +28,7 @@ async def shell(
     if background:
         started = await sandbox_of(context).start_job(command)
         return ToolResult(f"Started job {started}. Use the job tool to read its output or stop it.", background=True)
-    result = await sandbox_of(context).run(command, timeout=timeout, keep=RESULT_BYTES)
+    result = await sandbox_of(context).run(command, timeout=timeout, keep=room_in(context))
     stopped = (
         f"stopped after {timeout:g} seconds; give it a longer timeout, or run it in the background"
         if result.timed_out
@@ -41,8 +41,8 @@ async def job(context: CallContext, id: str | int, action: Literal["output", "wa
     """Get a background job's new output: now, after waiting up to a minute for its end, or after stopping it."""
     sandbox = sandbox_of(context)
     if action == "stop":
-        return ToolResult(_report(await sandbox.stop_job(str(id), keep=RESULT_BYTES), "stopped"))
-    result = await sandbox.poll_job(str(id), wait=JOB_WAIT_SECONDS if action == "wait" else 0, keep=RESULT_BYTES)
+        return ToolResult(_report(await sandbox.stop_job(str(id), keep=room_in(context)), "stopped"))
+    result = await sandbox.poll_job(str(id), wait=JOB_WAIT_SECONDS if action == "wait" else 0, keep=room_in(context))
     return ToolResult(_report(result, "still running"), failed=bool(result.exit_code))
 
 

@@ -4,15 +4,17 @@ from typing import Annotated
 
 from pydantic import Field
 
+from tackroom.core.harness import RESULTS_FOLDER
 from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
 from tackroom.core.tool import CallContext, Intent, ToolResult
 from tackroom.harness.tools.base import (
     FILE_BYTES,
-    RESULT_BYTES,
+    LINE_CHARACTERS,
     BuiltIn,
     Unable,
     clipped,
     numbered,
+    room_in,
     sandbox_of,
     split_lines,
 )
@@ -42,11 +44,15 @@ async def read(
     if b"\0" in data:
         raise Unable(f"{path} is not UTF-8 text ({len(data)} bytes). Inspect or convert it with a shell command.")
     lines, first = split_lines(data), max(offset, 1)
+    if path.startswith(RESULTS_FOLDER):
+        # A result may be one long line of JSON, and there is no other copy of it to look at.
+        step = LINE_CHARACTERS
+        lines = [line[at : at + step] for line in lines for at in range(0, len(line) or 1, step)]
     if not lines:
         return ToolResult("[empty file]")
     if first > len(lines):
         raise Unable(f"{path} has only {len(lines)} lines.")
-    shown = numbered(lines[first - 1 : first - 1 + limit], first)
+    shown = numbered(lines[first - 1 : first - 1 + limit], first, room_in(context))
     if (last := first + len(shown) - 1) < len(lines):
         shown.append(f"[Lines {first}-{last} of {len(lines)}. Go on with offset={last + 1}.]")
     return ToolResult("\n".join(shown))
@@ -70,7 +76,7 @@ async def search(context: CallContext, pattern: str, path: str = ".", glob: str 
         glob: Only files like this, such as *.py
     """
     found = await sandbox_of(context).search(pattern, path=path, glob=glob, limit=MAX_MATCHES)
-    rows, room, truncated = [], RESULT_BYTES, found.truncated
+    rows, room, truncated = [], room_in(context), found.truncated
     for match in (match for match in found.matches if not context.hidden(match.path)):
         row = f"{match.path}:{match.line}:{clipped(match.text)}"
         if (room := room - len(row.encode(errors="replace"))) < 0:

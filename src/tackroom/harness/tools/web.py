@@ -5,8 +5,9 @@ from typing import Annotated
 
 from pydantic import Field
 
+from tackroom.core.sizes import head_of
 from tackroom.core.tool import CallContext, ToolResult
-from tackroom.harness.tools.base import RESULT_BYTES, BuiltIn, Unable
+from tackroom.harness.tools.base import BuiltIn, Unable, room_in
 
 # Turning HTML into Markdown holds up the event loop, so no more than this is turned.
 _HTML_CHARACTERS = 500_000
@@ -30,7 +31,7 @@ async def fetch(context: CallContext, url: str, offset: Annotated[int, Field(ge=
     if "\0" in page.text[:8000]:
         raise Unable(f"{page.url} is {page.content_type}, not text. Download it with a shell command.")
     text = _markdown(page.text[:_HTML_CHARACTERS]) if "html" in page.content_type else page.text
-    shown = text[offset : offset + RESULT_BYTES]
+    shown = head_of(text[offset:], room_in(context))
     lines = [f"[{page.status} {page.url}]", shown.rstrip("\n")]
     if offset + len(shown) < len(text):
         lines.append(f"[{len(text) - offset - len(shown)} more characters. Go on with offset={offset + len(shown)}.]")

@@ -19,6 +19,8 @@ CREATE TABLE sessions (
     project TEXT NOT NULL,
     agent TEXT NOT NULL,
     key TEXT,
+    -- For a child: the session at the root of its tree.
+    root TEXT,
     status TEXT NOT NULL,
     -- When a waiting session can go on unanswered, because a request expires.
     wake_at REAL,
@@ -26,6 +28,7 @@ CREATE TABLE sessions (
     UNIQUE (project, agent, key)
 );
 CREATE INDEX sessions_by_project ON sessions (project, number);
+CREATE INDEX sessions_by_root ON sessions (root);
 CREATE INDEX sessions_by_status ON sessions (status, number);
 
 CREATE TABLE requests (
@@ -51,7 +54,6 @@ CREATE TABLE ledger (
     session TEXT NOT NULL,
     day TEXT NOT NULL,
     model TEXT NOT NULL,
-    root TEXT NOT NULL,
     nano_usd INTEGER NOT NULL,
     unpriced INTEGER NOT NULL,
     input_tokens INTEGER NOT NULL,
@@ -60,4 +62,10 @@ CREATE TABLE ledger (
     sandbox_seconds REAL NOT NULL,
     PRIMARY KEY (session, day, model)
 );
-CREATE INDEX ledger_by_root ON ledger (root);
+
+-- A session has a purse, and what it spends also counts in those of its ancestors.
+CREATE TABLE purses (
+    id TEXT PRIMARY KEY,
+    budget INTEGER,
+    spent INTEGER NOT NULL DEFAULT 0
+);

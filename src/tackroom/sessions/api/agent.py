@@ -2,32 +2,30 @@
 
 import os
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
-from typing import Any, Generic, Literal, TypeVar, get_args, overload
+from typing import Any, Generic, Literal, TypedDict, TypeVar, Unpack, get_args, overload
 
-from tackroom.core.config import DEFAULT_TOOLS, AgentConfig, ContractConfig, Limits
-from tackroom.core.errors import UsageError, require_types
+from tackroom.core.config import Limits
+from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.harness import Harness
 from tackroom.journal.events import Standing
 from tackroom.sessions import commands, queries
 from tackroom.sessions.api.binding import Binding
+from tackroom.sessions.api.building import recipe_of
 from tackroom.sessions.api.conversation import Conversation
-from tackroom.sessions.api.permissions import Permissions, as_sequence, policy_config
+from tackroom.sessions.api.hooks import Hooks
+from tackroom.sessions.api.permissions import Permissions, as_sequence
 from tackroom.sessions.api.recipes import (
     AnyCheck,
     AnyModel,
     AnyTool,
     Settings,
-    project_at,
-    with_models,
-    with_program,
-    with_runtime,
 )
 from tackroom.sessions.api.stream import StreamEvent, streamed
 from tackroom.sessions.api.threads import blocking, blocking_iterator
-from tackroom.sessions.assembly import Recipe, Watch
+from tackroom.sessions.assembly import Watch
+from tackroom.sessions.attachments import Attachments, attached
 from tackroom.sessions.commands import Reply
-from tackroom.sessions.model_names import default_model
 from tackroom.sessions.result import Pending, Result
 from tackroom.sessions.worker import work
 
@@ -36,6 +34,33 @@ Folder = str | os.PathLike[str]
 Settled = Literal["done", "failed", "retry"]
 Always = bool | Standing
 OnResult = Callable[[Result[OutputT]], object]
+
+
+class AgentSettings(TypedDict, total=False):
+    name: str
+    description: str
+    instructions: str
+    tools: Sequence[AnyTool]
+    deps: object
+    checks: Sequence[AnyCheck]
+    protect: Sequence[str]
+    revisions: int
+    limits: Limits | None
+    permissions: Permissions | Mapping[str, Any] | None
+    fallback: Sequence[AnyModel]
+    repo: Folder | None
+    sandbox: str | None
+    runtime: Settings | None
+    secrets: Mapping[str, Settings] | None
+    connectors: Mapping[str, Settings] | None
+    subagents: Sequence["Agent[Any]"]
+    skills: Sequence[str] | bool
+    memory: bool
+    knowledge: Sequence[str]
+    hooks: Hooks | None
+    notify: str | Settings | Sequence[str | Settings] | None
+    harness: Harness | None
+    store: Folder | None
 
 
 class Agent(Generic[OutputT]):
@@ -54,99 +79,36 @@ class Agent(Generic[OutputT]):
         sandbox: "bwrap", "docker" or "none". Without `repo`, the agent starts in an empty folder.
         runtime: The keys of a manifest's `runtime`: image, setup, mounts, env, memory and the other limits.
         secrets: By name, each with the keys that it has in a manifest.
+        connectors: MCP servers by name, each with the keys that it has in a manifest.
+        subagents: Agents that it may delegate to. It knows each by its `name` and `description`.
+        skills: Folders of the repository that hold skills. By default, .agents/skills.
+        memory: Whether it remembers from one session to the next.
+        knowledge: Collections that `tackroom knowledge add` has made.
+        hooks: Functions and commands, under "before_call", "after_call" and "before_stop".
+        notify: Webhooks that hear when a session waits or ends, with the keys that they have in a manifest.
+        harness: A `Harness` of your own, in place of the built-in prompt and tools.
         store: A folder, or "memory". By default, the store of the `tackroom` command.
     """
 
     @overload
     def __init__(
-        self: "Agent[str]",
-        model: AnyModel | None = None,
-        *,
-        output: None = None,
-        name: str = "agent",
-        instructions: str = "",
-        tools: Sequence[AnyTool] = (),
-        deps: object = None,
-        checks: Sequence[AnyCheck] = (),
-        protect: Sequence[str] = (),
-        revisions: int = 2,
-        limits: Limits | None = None,
-        permissions: Permissions | Mapping[str, Any] | None = None,
-        fallback: Sequence[AnyModel] = (),
-        repo: Folder | None = None,
-        sandbox: str | None = None,
-        runtime: Settings | None = None,
-        secrets: Mapping[str, Settings] | None = None,
-        store: Folder | None = None,
+        self: "Agent[str]", model: AnyModel | None = None, *, output: None = None, **settings: Unpack[AgentSettings]
     ) -> None: ...
 
     @overload
     def __init__(
-        self,
-        model: AnyModel | None = None,
-        *,
-        output: type[OutputT],
-        name: str = "agent",
-        instructions: str = "",
-        tools: Sequence[AnyTool] = (),
-        deps: object = None,
-        checks: Sequence[AnyCheck] = (),
-        protect: Sequence[str] = (),
-        revisions: int = 2,
-        limits: Limits | None = None,
-        permissions: Permissions | Mapping[str, Any] | None = None,
-        fallback: Sequence[AnyModel] = (),
-        repo: Folder | None = None,
-        sandbox: str | None = None,
-        runtime: Settings | None = None,
-        secrets: Mapping[str, Settings] | None = None,
-        store: Folder | None = None,
+        self, model: AnyModel | None = None, *, output: type[OutputT], **settings: Unpack[AgentSettings]
     ) -> None: ...
 
-    def __init__(
-        self,
-        model: AnyModel | None = None,
-        *,
-        output: Any = None,
-        name: str = "agent",
-        instructions: str = "",
-        tools: Sequence[AnyTool] = (),
-        deps: object = None,
-        checks: Sequence[AnyCheck] = (),
-        protect: Sequence[str] = (),
-        revisions: int = 2,
-        limits: Limits | None = None,
-        permissions: Permissions | Mapping[str, Any] | None = None,
-        fallback: Sequence[AnyModel] = (),
-        repo: Folder | None = None,
-        sandbox: str | None = None,
-        runtime: Settings | None = None,
-        secrets: Mapping[str, Settings] | None = None,
-        store: Folder | None = None,
-    ) -> None:
-        require_types(
-            name=(name, str),
-            instructions=(instructions, str),
-            limits=(limits or Limits(), Limits),
-            revisions=(revisions, int),
-        )
-        config = AgentConfig(
-            model="",
-            name=name,
-            instructions=instructions,
-            sandbox=sandbox,
-            policy=policy_config(permissions),
-            limits=limits or Limits(),
-            contract=ContractConfig(protect=tuple(as_sequence(protect)), revisions=revisions),
-        )
-        config = with_runtime(config, runtime, secrets)
-        if config.sandbox or repo is not None:
-            config = replace(config, sandbox=config.sandbox or "bwrap", tools=DEFAULT_TOOLS)
-        recipe = Recipe(config, None if repo is None else project_at(repo), live=True)
-        recipe = with_models(
-            recipe, [default_model(lambda _: None) if model is None else model, *as_sequence(fallback)]
-        )
-        self._binding = Binding[OutputT](with_program(recipe, tools, deps, output, checks), store)
+    def __init__(self, model: AnyModel | None = None, *, output: Any = None, **settings: Unpack[AgentSettings]) -> None:
+        for name in settings.keys() - AgentSettings.__optional_keys__:
+            raise TypeError(f"Agent has no argument '{name}'. {did_you_mean(name, AgentSettings.__optional_keys__)}")
+        given: dict[str, Any] = dict(settings)
+        store, children = given.pop("store", None), as_sequence(given.pop("subagents", ()))
+        if not all(isinstance(child, Agent) for child in children):
+            raise UsageError("Each of `subagents` must be an Agent.")
+        recipes = [child._binding.recipe for child in children]
+        self._binding = Binding[OutputT](recipe_of(model, output=output, subagents=recipes, **given), store)
 
     @overload
     @classmethod
@@ -160,8 +122,8 @@ class Agent(Generic[OutputT]):
     def from_manifest(cls, name: str | None = None, *, output: Any = None, **extras: Any) -> "Agent[Any]":
         """An agent of the project's tackroom.yaml.
 
-        It takes `repo`, `manifest` (a path) and `trust`; and `model`, `limits`, `tools`, `deps`, `checks` and `store`
-        as `Agent` does. Tools and checks add to the manifest's.
+        It takes `repo`, `manifest` (a path) and `trust`; and `model`, `limits`, `tools`, `deps`, `checks`, `hooks`
+        and `store` as `Agent` does. Tools, checks and hooks add to the manifest's.
         """
         from tackroom.sessions.api.manifests import binding_from_manifest
 
@@ -173,21 +135,23 @@ class Agent(Generic[OutputT]):
     def name(self) -> str:
         return self._binding.recipe.config.name
 
-    async def arun(self, task: str, *, key: str | None = None) -> Result[OutputT]:
+    async def arun(self, task: str, *, key: str | None = None, attach: Attachments = ()) -> Result[OutputT]:
         """Drive a new session until it ends or waits. Cancelling this cancels the session.
 
         A `key` names one session: asking again resumes it, follows it if it is running, or gives its result.
         """
-        return await self._binding.run(task, key, Watch())
+        return await self._binding.run(attached(task, attach), key, Watch())
 
-    def run(self, task: str, *, key: str | None = None) -> Result[OutputT]:
-        return blocking(self.arun(task, key=key))
+    def run(self, task: str, *, key: str | None = None, attach: Attachments = ()) -> Result[OutputT]:
+        return blocking(self.arun(task, key=key, attach=attach))
 
-    def astream(self, task: str, *, key: str | None = None) -> AsyncGenerator[StreamEvent[OutputT], None]:
-        return streamed(partial(self._binding.run, task, key))
+    def astream(
+        self, task: str, *, key: str | None = None, attach: Attachments = ()
+    ) -> AsyncGenerator[StreamEvent[OutputT], None]:
+        return streamed(partial(self._binding.run, attached(task, attach), key))
 
-    def stream(self, task: str, *, key: str | None = None) -> Iterator[StreamEvent[OutputT]]:
-        return blocking_iterator(self.astream(task, key=key))
+    def stream(self, task: str, *, key: str | None = None, attach: Attachments = ()) -> Iterator[StreamEvent[OutputT]]:
+        return blocking_iterator(self.astream(task, key=key, attach=attach))
 
     async def aresume(
         self, session: str, message: str | None = None, *, limits: Limits | None = None, model: AnyModel | None = None

@@ -14,6 +14,7 @@ from pydantic_core import to_json
 
 from tackroom.core.config import Limits
 from tackroom.core.errors import UsageError, require_types
+from tackroom.journal.events import UserSaid
 from tackroom.journal.store import Store
 from tackroom.sessions import commands, driving
 from tackroom.sessions.api.recipes import AnyModel, model_name
@@ -52,11 +53,16 @@ class Binding(Generic[OutputT]):
         require_types(session=(name, str))
         return await find_session(self.store, name, self.recipe.owner[0])
 
-    async def run(self, task: str, key: str | None, watch: Watch) -> Result[OutputT]:
+    async def run(self, task: str | UserSaid, key: str | None, watch: Watch) -> Result[OutputT]:
         return self.typed(await driving.run(self.store, self.recipe, task, watch, key=key))
 
     async def resume(
-        self, name: str, message: str | None, watch: Watch, limits: Limits | None = None, model: AnyModel | None = None
+        self,
+        name: str,
+        message: str | UserSaid | None,
+        watch: Watch,
+        limits: Limits | None = None,
+        model: AnyModel | None = None,
     ) -> Result[OutputT]:
         recipe, changes = self.recipe, driving.Changes()
         if limits:

@@ -9,6 +9,7 @@ from typing import Any
 from tackroom.core.config import Limits
 from tackroom.manifest import FILE_NAME
 from tackroom.sessions.api.binding import Binding
+from tackroom.sessions.api.hooks import Hooks, with_hooks
 from tackroom.sessions.api.recipes import AnyCheck, AnyModel, AnyTool, own_tools, project_at, with_models, with_program
 from tackroom.sessions.assembly import Recipe
 from tackroom.sessions.configure import Flags, configure
@@ -27,6 +28,7 @@ def binding_from_manifest(
     deps: object = None,
     output: Any = None,
     checks: Sequence[AnyCheck] = (),
+    hooks: Hooks | None = None,
     store: str | os.PathLike[str] | None = None,
 ) -> Binding[Any]:
     project = project_at(repo)
@@ -38,4 +40,4 @@ def binding_from_manifest(
     recipe = Recipe(replace(config, limits=replace(config.limits, **stated)), project)
     if model is not None:
         recipe = with_models(recipe, [model, *config.fallback])
-    return Binding(with_program(recipe, tools, deps, output, checks), store)
+    return Binding(with_hooks(with_program(recipe, tools, deps, output, checks), hooks), store)

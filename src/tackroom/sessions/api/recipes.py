@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import PydanticUserError, TypeAdapter
 
 from tackroom.contract.answer import AnswerContract
-from tackroom.core.config import BUILT_IN_TOOLS, DEFAULT_TOOLS, AgentConfig
+from tackroom.core.config import BUILT_IN_TOOLS, DEFAULT_TOOLS, AgentConfig, with_implied_tools
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.model import Model, ModelBackend
 from tackroom.core.tool import Tool
@@ -82,19 +82,24 @@ def model_name(model: AnyModel, config: AgentConfig) -> str:
 
 
 def with_program(
-    recipe: Recipe, tools: Sequence[AnyTool], deps: object, output: Any, checks: Sequence[AnyCheck]
+    recipe: Recipe,
+    tools: Sequence[AnyTool],
+    deps: object,
+    output: Any,
+    checks: Sequence[AnyCheck],
+    memory: bool = False,
 ) -> Recipe:
     """Add what only a program can supply. A tool given by name is built in; a check given as text is a command."""
     config, tools, checks = recipe.config, as_sequence(tools), as_sequence(checks)
     named = [tool for tool in tools if isinstance(tool, str)]
     own = own_tools(tools, deps)
-    built_in = tuple(dict.fromkeys((*config.tools, *named)))
+    built_in = with_implied_tools(replace(config, tools=(*config.tools, *named)), memory=memory).tools
     commands = (*config.contract.checks, *(check for check in checks if isinstance(check, str)))
     _check_tools(built_in, own, config)
     if config.sandbox is None and (commands or config.contract.protect):
         raise UsageError("Check commands and protected paths judge files. Give the agent a repo=, or a sandbox=.")
     lint_contract(commands, config.contract.protect, recipe.owner[0])
-    lint_rules(config.policy.rules, own, recipe.owner[0])
+    lint_rules(config.policy.rules, recipe.harness.tools if recipe.harness else own, recipe.owner[0], config)
     if config.policy.default not in (None, "allow") and config.sandbox is None:
         raise UsageError(
             "permissions.default is for the sandbox's tools, and this agent has none. To restrict its functions, name "

@@ -1,0 +1,5 @@
+"""`chat`."""
+
+
+def chat() -> None:
+    """Work with an agent in a conversation."""

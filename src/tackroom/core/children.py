@@ -1,0 +1,73 @@
+"""What a session needs from the sessions that it delegates to."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from tackroom.core.checks import Acceptance
+from tackroom.core.workspace import Snapshot
+
+# A session, its children, theirs, and theirs.
+MAX_DEPTH = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Lineage:
+    """Where a child comes from. `ancestors` starts with the tree's root, whose agent is the `owner`."""
+
+    ancestors: tuple[str, ...]
+    call: str
+    owner: str
+    origin: Snapshot | None = None
+
+
+@dataclass(slots=True)
+class Totals:
+    """`usd` is None once a request had no price. `estimated`: some of it is a guess or an unsettled reservation."""
+
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    usd: float | None = 0.0
+    sandbox_seconds: float = 0.0
+    estimated: bool = False
+
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(
+            self.input_tokens + other.input_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.output_tokens + other.output_tokens,
+            None if self.usd is None or other.usd is None else self.usd + other.usd,
+            self.sandbox_seconds + other.sandbox_seconds,
+            self.estimated or other.estimated,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """How a child stopped. `text` is its answer or its error, and `head` the hash of its latest event.
+
+    It `holds` its parent up when it waits for a person, or for more of a budget that they share. `totals` include its
+    own children's. Its files went from `origin` to `snapshot`.
+    """
+
+    status: Literal["finished", "failed", "waiting", "paused", "cancelled"]
+    reason: str | None = None
+    text: str = ""
+    verdict: Acceptance | None = None
+    detail: str = ""
+    holds: bool = False
+    totals: Totals | None = None
+    head: str | None = None
+    origin: Snapshot | None = None
+    snapshot: Snapshot | None = None
+
+
+class Children(Protocol):
+    async def drive(self, child: str, call: str, agent: str, task: str) -> Report:
+        """Start the child, or go on with it, until it stops. Cancelling this leaves it as a crash would."""
+
+    async def has_woken(self, child: str) -> bool:
+        """Whether a child that waited no longer does."""
+
+    async def cancel(self, child: str) -> Report | None:
+        """None: it never began."""

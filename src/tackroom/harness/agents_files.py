@@ -1,0 +1,41 @@
+"""AGENTS.md files. The root's is in the prompt. One in a folder comes with the first call on a file there."""
+
+import posixpath
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from tackroom.core.errors import UsageError
+from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
+from tackroom.core.tool import SHOWN, CallContext, ToolResult
+
+MAX_BYTES = 256 * 1024
+
+
+async def read_agents_file(sandbox: SandboxHandle, path: str) -> str:
+    """It is read inside the sandbox, so a symlink in its place can show nothing that the agent could not read."""
+    try:
+        return (await sandbox.read(path, limit=MAX_BYTES)).decode("utf-8-sig").replace("\r\n", "\n").strip()
+    except SandboxRefusal as refusal:
+        if refusal.code == "EFBIG":
+            raise UsageError(f"{path} is over {MAX_BYTES // 1024} KiB. Shorten it and commit it.") from None
+        return ""
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8 and commit it.") from None
+
+
+async def with_agents_files(result: ToolResult, path: str, context: CallContext) -> ToolResult:
+    """The nearest file comes last, as it outranks those above it."""
+    sandbox, text, keeps = context.sandbox, result.text, dict(result.keeps)
+    assert sandbox
+    within = PurePosixPath(posixpath.relpath(posixpath.join(sandbox.root, path), sandbox.root))
+    for folder in () if ".." in within.parts else reversed(within.parents[:-1]):
+        file = f"{folder}/AGENTS.md"
+        if SHOWN + file in context.kept or context.hidden(file):
+            continue
+        keeps[SHOWN + file] = ""
+        try:
+            if file != str(within) and (said := await read_agents_file(sandbox, file)):
+                text += f"\n\n[For files under {folder}/, the project's {file} says:]\n{said}"
+        except UsageError as error:
+            text += f"\n\n[{error}]"
+    return replace(result, text=text, keeps=keeps)

@@ -1,0 +1,31 @@
+"""A part that the built-in harness can be given: some tools, and what the model is told of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tackroom.core.harness import Use
+from tackroom.core.sandbox import SandboxHandle
+from tackroom.core.tool import Tool, ToolSpec
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """What goes into the prompt. It must be the same each time, so that a resume keeps the provider's cache."""
+
+    tools: tuple[ToolSpec, ...] = ()
+    text: str = ""
+
+
+class Capability:
+    """The methods are those of a harness, for this part alone."""
+
+    tools: Sequence[Tool] = ()
+
+    async def offer(self, sandbox: SandboxHandle | None) -> Offer:
+        return Offer(tuple(tool.spec for tool in self.tools))
+
+    def openers(self, task: str) -> Sequence[Use]:
+        return ()
+
+    def route(self, name: str, arguments: str) -> Use | None:
+        return None

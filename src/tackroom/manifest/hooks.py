@@ -1,0 +1,37 @@
+"""The keys of `hooks`."""
+
+from typing import Annotated, Any, get_args
+
+from pydantic import BeforeValidator, Field
+
+from tackroom.core.hooks import HookConfig, HookPoint
+from tackroom.manifest.values import Duration, Line, Lines, Section
+
+
+class HookKeys(Section):
+    run: Line = Field(description="A command. It gets the event as JSON on stdin, and vetoes by failing.")
+    tools: Lines = Field(default=["*"], description="The tools whose calls it is for.")
+    timeout: Duration = HookConfig("before_call", "").timeout
+
+
+def _as_hooks(value: Any) -> Any:
+    items = value if isinstance(value, list) else [value]
+    return [{"run": item} if isinstance(item, str) else item for item in items]
+
+
+_Hooks = Annotated[
+    list[HookKeys], BeforeValidator(_as_hooks, json_schema_input_type=list[HookKeys | str] | HookKeys | str)
+]
+
+
+class HooksKeys(Section):
+    before_call: _Hooks = []
+    after_call: _Hooks = []
+    before_stop: _Hooks = []
+
+    def hooks(self) -> tuple[HookConfig, ...]:
+        return tuple(
+            HookConfig(point, keys.run, True, tuple(keys.tools), keys.timeout)
+            for point in get_args(HookPoint)
+            for keys in getattr(self, point)
+        )

@@ -1,0 +1,84 @@
+"""From the arguments of `Agent` to its recipe."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tackroom.core.config import DEFAULT_TOOLS, AgentConfig, ContractConfig, Limits
+from tackroom.core.errors import require_types
+from tackroom.core.harness import Harness
+from tackroom.sessions.api.hooks import Hooks, with_hooks
+from tackroom.sessions.api.parts import with_harness, with_parts, with_subagents
+from tackroom.sessions.api.permissions import Permissions, as_sequence, policy_config
+from tackroom.sessions.api.recipes import (
+    AnyCheck,
+    AnyModel,
+    AnyTool,
+    Settings,
+    project_at,
+    with_models,
+    with_program,
+    with_runtime,
+)
+from tackroom.sessions.assembly import Recipe
+from tackroom.sessions.model_names import default_model
+
+
+def recipe_of(
+    model: AnyModel | None,
+    *,
+    output: Any = None,
+    name: str = "agent",
+    description: str = "",
+    instructions: str = "",
+    tools: Sequence[AnyTool] = (),
+    deps: object = None,
+    checks: Sequence[AnyCheck] = (),
+    protect: Sequence[str] = (),
+    revisions: int = 2,
+    limits: Limits | None = None,
+    permissions: Permissions | Mapping[str, Any] | None = None,
+    fallback: Sequence[AnyModel] = (),
+    repo: str | os.PathLike[str] | None = None,
+    sandbox: str | None = None,
+    runtime: Settings | None = None,
+    secrets: Mapping[str, Settings] | None = None,
+    connectors: Mapping[str, Settings] | None = None,
+    subagents: Sequence[Recipe] = (),
+    skills: Sequence[str] | bool = True,
+    memory: bool = False,
+    knowledge: Sequence[str] = (),
+    hooks: Hooks | None = None,
+    notify: Any = None,
+    harness: Harness | None = None,
+) -> Recipe:
+    require_types(
+        name=(name, str),
+        description=(description, str),
+        instructions=(instructions, str),
+        limits=(limits or Limits(), Limits),
+        revisions=(revisions, int),
+        memory=(memory, bool),
+    )
+    config = AgentConfig(
+        model="",
+        name=name,
+        description=description,
+        instructions=instructions,
+        sandbox=sandbox,
+        policy=policy_config(permissions),
+        limits=limits or Limits(),
+        contract=ContractConfig(protect=tuple(as_sequence(protect)), revisions=revisions),
+    )
+    config = with_runtime(config, runtime, secrets)
+    if config.sandbox or repo is not None:
+        config = replace(config, sandbox=config.sandbox or "bwrap", tools=DEFAULT_TOOLS)
+    config = with_parts(config, connectors, secrets, skills, knowledge, notify)
+    recipe = Recipe(config, None if repo is None else project_at(repo), live=True)
+    recipe = with_models(recipe, [default_model(lambda _: None) if model is None else model, *as_sequence(fallback)])
+    recipe = with_subagents(recipe, subagents)
+    if harness is not None:
+        replaced = {"instructions": instructions, "tools": tools, "connectors": connectors, "subagents": subagents}
+        recipe = with_harness(recipe, harness, replaced | {"memory": memory, "knowledge": knowledge})
+    return with_hooks(with_program(recipe, tools, deps, output, checks, memory), hooks)

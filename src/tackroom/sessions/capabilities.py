@@ -1,0 +1,43 @@
+"""Which capabilities an agent's settings call for. Each is imported only by an agent that has it."""
+
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from tackroom.core.config import AgentConfig
+from tackroom.harness.capability import Capability
+from tackroom.journal.log import Journal
+
+
+@dataclass(frozen=True, slots=True)
+class Ground:
+    """What a capability is built on. What it opens, it leaves to `stack` to close.
+
+    `project` is the project's root, or empty. A new session has no journal until its prompt is known.
+    """
+
+    home: Path
+    session: str
+    project: str
+    config: AgentConfig
+    stack: AsyncExitStack
+    journal: Callable[[], Journal | None]
+    on_note: Callable[[str], None]
+
+
+async def open_capabilities(ground: Ground) -> list[Capability]:
+    config, found = ground.config, list[Capability]()
+    if config.subagents and "delegate" in config.tools:
+        from tackroom.harness.tools.delegation import Delegation
+
+        found.append(Delegation({name: config.team[name].description for name in config.subagents}))
+    if config.skills or not {"remember", "recall", "lookup", "sql"}.isdisjoint(config.tools):
+        from tackroom.sessions.stores import open_stores
+
+        found += await open_stores(ground)
+    if config.connectors:
+        from tackroom.sessions.connectors import open_connectors
+
+        found.append(await open_connectors(ground))
+    return found

@@ -1,0 +1,113 @@
+"""A session's children: sessions like any other, driven by the process that drives their root."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tackroom.core.children import Lineage, Report
+from tackroom.core.errors import SessionBusy, StoreError, TackroomError
+from tackroom.journal.log import Journal
+from tackroom.journal.state import State
+from tackroom.journal.store import Store
+from tackroom.sessions import commands, driving
+from tackroom.sessions.assembly import Recipe, Watch
+from tackroom.sessions.narrowing import narrowed
+from tackroom.sessions.queries import current_result, get_result
+from tackroom.sessions.result import Result
+from tackroom.steps.run import Run
+
+_BUSY_PAUSE = 0.1
+
+
+@dataclass
+class Subagents:
+    run: Run
+    recipe: Recipe
+    watch: Watch
+    _asking: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    @property
+    def _store(self) -> Store:
+        return self.run.journal.store
+
+    async def drive(self, child: str, call: str, agent: str, task: str) -> Report:
+        parent = self.run.state
+        lineage = Lineage((*parent.ancestors, parent.id), call, parent.owner[1], parent.snapshot)
+        recipe, family = self._recipe_for(agent), driving.Family(child, lineage, self.run)
+        attend = self._attend if self.watch.attend else None
+        watch = Watch(self.watch.on_child, attend=attend, cancel_with_task=False, on_child=self.watch.on_child)
+        try:
+            while True:
+                # Someone who cancels the child holds its lock for a moment.
+                with suppress(SessionBusy):
+                    if not await self._store.index.sessions_named(child):
+                        await driving.start(self._store, recipe, task, watch, family=family)
+                    elif _can_go_on(await get_result(self._store, child)):
+                        await driving.resume(self._store, child, watch, recipe=recipe, family=family)
+                    return await self._report(child)
+                await asyncio.sleep(_BUSY_PAUSE)
+        except StoreError:
+            raise
+        except TackroomError as error:
+            return replace(await self.cancel(child) or Report("failed"), status="failed", text=str(error))
+
+    async def has_woken(self, child: str) -> bool:
+        return (await get_result(self._store, child)).status != "waiting"
+
+    async def cancel(self, child: str) -> Report | None:
+        if not await self._store.index.sessions_named(child):
+            return None
+        await commands.cancel(self._store, child, "its parent")
+        return await self._report(child)
+
+    def _recipe_for(self, agent: str) -> Recipe:
+        """Made afresh each time, so that a right which the parent has lost since is lost to the child too."""
+        parent, recipe = self.run.state, self.recipe
+        config = narrowed(parent.config.team[agent], parent.config, len(parent.ancestors) + 1)
+        own = recipe.team.get(agent) or Recipe(config)
+        if not config.model:
+            config, own = (
+                replace(config, model=parent.model, fallback=parent.config.fallback),
+                replace(own, models=recipe.models),
+            )
+        # The embedded model takes gigabytes, so the tree shares its process.
+        shared = {name: model for name, model in self.run.models.items() if name.partition(":")[0] == "local"}
+        return replace(
+            own,
+            config=config,
+            live=True,
+            models={**shared, **own.models},
+            hooks={**recipe.hooks, **own.hooks},
+            team=recipe.team,
+        )
+
+    async def _attend(self, state: State) -> bool:
+        assert self.watch.attend
+        async with self._asking:
+            return await self.watch.attend(state)
+
+    async def _report(self, child: str) -> Report:
+        journal = await Journal.open(self._store, child)
+        state, result, ledger = journal.state, await current_result(journal), self._store.ledger
+        if state.stopped is None:
+            raise StoreError(f"The subagent's session {child} could not record its end. Check the disk, and resume.")
+        status = state.stopped.status
+        starved = result.reason == "budget" and await ledger.left_in(state.ancestors) <= await ledger.left_in([child])
+        failures = (f"{check.name}: {check.output.strip()}" for check in result.checks if check.outcome == "failed")
+        return Report(
+            status,
+            state.stopped.reason,
+            result.answer or result.error or "",
+            result.verdict,
+            "\n".join(failures),
+            status == "waiting" or starved,
+            state.tree_totals,
+            journal.head.hash,
+            state.origin,
+            state.snapshot,
+        )
+
+
+def _can_go_on(result: Result[Any]) -> bool:
+    return result.status in ("interrupted", "ready", "waiting", "running") or result.reason == "budget"

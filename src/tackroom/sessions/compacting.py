@@ -1,0 +1,27 @@
+"""A summary that a person asks for."""
+
+from tackroom.core.errors import UsageError
+from tackroom.core.sizes import messages_bytes
+from tackroom.journal.log import Journal
+from tackroom.journal.store import Store
+from tackroom.sessions.assembly import Assembly, Recipe, Watch
+from tackroom.steps import compaction
+from tackroom.steps.request import TooLong
+
+
+async def compact(store: Store, session: str, watch: Watch) -> tuple[int, int]:
+    """Gives the conversation's bytes before and after. The session's status stays as it is."""
+    async with store.locks.hold(session):
+        journal = await Journal.open(store, session)
+        state, before = journal.state, messages_bytes(journal.state.messages)
+        if state.calls or state.halt or state.status == "running":
+            raise UsageError(f"Session {session} is in the middle of a step. Let it finish that first.")
+        async with Assembly(store.home, Recipe(state.config), watch) as parts:
+            parts.open_models(state.model, state.limits)
+            journal.listener = watch.on_entry
+            try:
+                await compaction.compact(parts.run(journal), wholly=True)
+            except TooLong as error:
+                raise UsageError(f"{error} State the model's true `context_window`.") from None
+            await store.sync()
+        return before, messages_bytes(state.messages)

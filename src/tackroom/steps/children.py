@@ -1,0 +1,72 @@
+"""A call that a child session carries out.
+
+The child works in a workspace of its own, so children overlap. Their changes come back one at a time, while nothing
+else runs, since a workspace has one writer.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from tackroom.core.children import Report
+from tackroom.core.ids import child_id
+from tackroom.core.tool import ToolResult
+from tackroom.core.workspace import Conflict
+from tackroom.journal.events import ChildStopped, Delegated, Event, Noted, Saved
+from tackroom.journal.state import Call
+from tackroom.steps.recording import record, save_files
+from tackroom.steps.run import Run
+
+_PATHS_NAMED = 50
+
+
+async def delegate(run: Run, call: Call, arguments: Mapping[str, Any]) -> None:
+    assert run.children
+    child = child_id(run.state.operation_key(call))
+    await run.journal.append(Delegated(call.id, child, arguments["agent"]))
+    report = await run.children.drive(child, call.id, arguments["agent"], arguments["task"])
+    await run.journal.append(ChildStopped(call.id, report))
+
+
+async def wake(run: Run) -> bool:
+    """Whether a child that waited was answered while its siblings worked."""
+    for call in run.state.open_calls:
+        waited = call.report and call.report.status == "waiting"
+        if waited and run.children and call.child and await run.children.has_woken(call.child):
+            return await run.journal.append(Delegated(call.id, call.child, json.loads(call.arguments)["agent"]))
+    return False
+
+
+async def gather(run: Run, call: Call) -> None:
+    report, word = call.report, run.harness.word
+    assert report
+    text, files = report.text, list[Event]()
+    if report.status != "finished":
+        text = word("child_stopped", status=", ".join(filter(None, (report.status, report.reason))), why=report.text)
+    elif report.verdict == "rejected":
+        text = word("child_rejected", result=text, why=report.detail)
+    succeeded = report.status == "finished" and report.verdict != "rejected"
+    if run.workspace and report.origin and report.snapshot and report.snapshot.tree != report.origin.tree:
+        if succeeded:
+            text, files = await _merge(run, call, report)
+        if not files:
+            text = word("child_unmerged", result=text, patch=await run.workspace.patch(report.snapshot, report.origin))
+            succeeded = False
+    await record(run, call, ToolResult(text, failed=not succeeded), files)
+
+
+async def _merge(run: Run, call: Call, report: Report) -> tuple[str, list[Event]]:
+    state, workspace, word = run.state, run.workspace, run.harness.word
+    assert workspace and report.origin and report.snapshot
+    # A background job may have written since the last call.
+    if written := await save_files(run, None):
+        await run.journal.append(*written)
+    assert state.snapshot
+    merged = await workspace.merged(state.snapshot, report.snapshot, report.origin)
+    if isinstance(merged, Conflict):
+        return word("child_conflict", result=report.text, paths=", ".join(merged.paths[:_PATHS_NAMED])), []
+    paths = tuple(change.path for change in await workspace.changes(merged, state.snapshot))
+    await workspace.restore(merged)
+    events: list[Event] = [Saved(merged, paths, call.id)]
+    events += [Noted("jobs_ended", word("jobs_ended"))] if state.has_jobs else []
+    return word("child_merged", result=report.text, paths=", ".join(paths[:_PATHS_NAMED])), events

@@ -1,0 +1,91 @@
+"""Making room in the window. The harness picks each move. Each is one event, so a crash loses nothing."""
+
+from functools import partial
+
+from tackroom.core.harness import RESULTS_FOLDER, Clear, Summarise
+from tackroom.core.messages import AssistantMessage, UserMessage
+from tackroom.core.model import Prompt, Reply
+from tackroom.core.sizes import BYTES_PER_TOKEN, messages_bytes, prompt_bytes
+from tackroom.journal.events import Cleared, Event, Halted, RequestFailed, Summarised
+from tackroom.steps.metering import SMALLEST_OUTPUT, prompt_size, unmeasured
+from tackroom.steps.request import Aside, request
+from tackroom.steps.results import in_files, where_is
+from tackroom.steps.run import Run
+
+TRIES_WITHOUT_HEADWAY = 3
+_USUAL_WINDOW = 32_000
+_PATHS_NAMED = 200
+
+
+async def make_room(run: Run, refusal: str = "") -> bool:
+    """False: the session is halted. `refusal` is what the provider said of the last request, if it was too long."""
+    state, window = run.state, run.window
+    if window is None or (not refusal and prompt_size(state, run.model).likely <= _limit(run, window)):
+        return True
+    if not await compact(run):
+        return False
+    if prompt_size(state, run.model).likely <= window - SMALLEST_OUTPUT:
+        return True
+    words = messages_bytes(m for m in state.messages if isinstance(m, UserMessage) and m.source == "user")
+    sizes = (
+        f"The prompt ({prompt_bytes(state.prompt):,} bytes), your own messages ({words:,} bytes) and the rest "
+        f"({messages_bytes(state.messages) - words:,} bytes) could not be made to fit {window:,} tokens."
+    )
+    await run.journal.append(Halted("context", f"{refusal} {sizes}".strip()))
+    return False
+
+
+async def compact(run: Run, *, wholly: bool = False) -> bool:
+    state, room, misses = run.state, _room(run), 0
+    while misses < TRIES_WITHOUT_HEADWAY and (move := run.harness.shrink(state.messages, room, wholly=wholly)):
+        before = _bulk(run)
+        if isinstance(move, Clear):
+            lines = {call: run.harness.word("cleared", where=where_is(run, call)) for call in move.calls}
+            await run.journal.append(Cleared(lines))
+        else:
+            aside = Aside(Prompt(move.system), (UserMessage(move.request, "harness"),), _summary_cap(run))
+            if not await request(run, partial(_summarised, run, move), aside):
+                return False
+        after = _bulk(run)
+        misses += after[0] >= before[0] and after[1] >= before[1]
+    return True
+
+
+def _bulk(run: Run) -> tuple[int, int]:
+    replies = sum(isinstance(message, AssistantMessage) for message in run.state.messages)
+    return messages_bytes(run.state.messages), replies
+
+
+def _limit(run: Run, window: int) -> int:
+    """The largest prompt that leaves a reply its room."""
+    return window - min(max(run.models[run.model].info.max_output, window // 10), window // 4)
+
+
+def _room(run: Run) -> int:
+    """In bytes, for the messages. Where the provider has counted more tokens than were expected, there is less."""
+    state = run.state
+    expected = unmeasured(state.prompt, state.messages).likely
+    density = min(expected / prompt_size(state, run.model).likely, 1) * BYTES_PER_TOKEN
+    limit = _limit(run, run.window or max(expected * 2, _USUAL_WINDOW))
+    return max(int(limit * density) - unmeasured(state.prompt, ()).uncounted_bytes, 1000)
+
+
+def _summary_cap(run: Run) -> int:
+    return max((run.window or _USUAL_WINDOW) // 8, 4 * SMALLEST_OUTPUT)
+
+
+def _summarised(run: Run, move: Summarise, reply: Reply, cost: float | None) -> list[Event]:
+    state, word, answer = run.state, run.harness.word, AssistantMessage(reply.parts)
+    if reply.stop != "end" or answer.calls or not answer.text.strip():
+        fault = {"length": "was cut off", "refusal": "was refused", "end": "was missing"}[reply.stop]
+        return [RequestFailed(f"The summary {fault}, so the conversation stays as it was.", cost, usage=reply.usage)]
+    # These come from the journal, so that no summary can lose them.
+    paths = sorted(state.changed)
+    named = ", ".join(paths[:_PATHS_NAMED]) + (f" and {len(paths) - _PATHS_NAMED} more" * (len(paths) > _PATHS_NAMED))
+    parts = [
+        word("summary", summary=answer.text.strip()),
+        word("summary_plan", plan=state.kept["plan"]) if "plan" in state.kept else "",
+        word("summary_files", paths=named) if paths else "",
+        word("all_in_files" if in_files(run) else "all_in_tool", folder=RESULTS_FOLDER) if state.past else "",
+    ]
+    return [Summarised(move.through, "\n\n".join(filter(None, parts)), reply.usage, cost)]

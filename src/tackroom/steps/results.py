@@ -1,0 +1,78 @@
+"""Results that the model is not shown whole. The journal has them all.
+
+An agent with a sandbox finds them as files. Those are written when a call names their folder, so they are there after
+any restart. Any other agent is offered a tool, once there is a need for it.
+"""
+
+import re
+from contextlib import suppress
+
+from tackroom.core.harness import RESULTS_FOLDER
+from tackroom.core.sandbox import SandboxRefusal
+from tackroom.core.sizes import head_of, tail_of, text_bytes
+from tackroom.core.tool import ToolResult
+from tackroom.journal.events import CallEnded, Offered, Outcome
+from tackroom.journal.state import Call, State
+from tackroom.steps.run import Run
+
+# What the journal keeps of one result, and what a model is shown whole in the largest window.
+MAX_CHARACTERS, MAX_ROOM = 16_000_000, 100_000
+# A tool that fills its room may add a line or two about the rest.
+_SLACK = 1500
+_PREVIEW = 4000
+_INDEX = "index"
+
+
+def room_for_a_result(run: Run) -> int:
+    """In bytes: about a quarter of the window."""
+    return min(MAX_ROOM, max(run.window * 3 // 4, 1000)) if run.window else MAX_ROOM
+
+
+def ended(run: Run, call: Call, outcome: Outcome, result: ToolResult) -> CallEnded:
+    text, whole, room = result.text, None, room_for_a_result(run)
+    if text_bytes(text) > room + _SLACK:
+        # Before any cut, which could leave half a secret that would no longer be known for one.
+        whole = run.journal.redact(text) if run.journal.redact else text
+        if (extra := len(whole) - MAX_CHARACTERS) > 0:
+            whole = run.harness.word("too_long", result=whole[:MAX_CHARACTERS], extra=str(extra))
+        size, shown = text_bytes(whole), min(_PREVIEW, room // 2)
+        head, tail = head_of(whole, shown * 3 // 4), tail_of(whole, shown // 4)
+        sizes = {"size": str(size), "left_out": str(size - text_bytes(head + tail))}
+        text = run.harness.word("preview", head=head, tail=tail, where=where_is(run, call.id), **sizes)
+    return CallEnded(call.id, outcome, text, result.background, result.images, dict(result.keeps), whole)
+
+
+def in_files(run: Run) -> bool:
+    """With no sandbox, the folder would be one on the host that other users can reach."""
+    config = run.state.config
+    return config.sandbox is not None and run.sandboxed and not {"read", "shell"}.isdisjoint(config.tools)
+
+
+def where_is(run: Run, call: str) -> str:
+    return run.harness.word("in_file" if in_files(run) else "in_tool", path=f"{RESULTS_FOLDER}/{call}.txt", call=call)
+
+
+def result_of(state: State, name: str) -> str | None:
+    if name == _INDEX:
+        return "".join(f"{id} {call.tool} {call.arguments[:200]}\n" for id, call in state.past.items())
+    return state.past[name].result if name in state.past else None
+
+
+async def offer_reader(run: Run) -> None:
+    state = run.state
+    reader = run.harness.result_reader if state.shortened and not in_files(run) else None
+    if reader and all(tool.name != reader.spec.name for tool in state.prompt.tools):
+        await run.journal.append(Offered(reader.spec))
+
+
+async def write_results(run: Run, call: Call) -> None:
+    if RESULTS_FOLDER not in call.arguments or not run.workspace or not in_files(run):
+        return
+    state, sandbox, there = run.state, run.workspace.sandbox, set[str]()
+    named = re.findall(rf"{RESULTS_FOLDER}(?:/(\w+)\.txt)?", call.arguments)
+    with suppress(SandboxRefusal):
+        there = {*await sandbox.list(RESULTS_FOLDER)} - {f"{_INDEX}.txt"}
+    for name in named if all(named) else [*state.past, _INDEX]:
+        if f"{name}.txt" not in there and (text := result_of(state, name)) is not None:
+            with suppress(SandboxRefusal):
+                await sandbox.write(f"{RESULTS_FOLDER}/{name}.txt", text.encode(errors="replace"))
