@@ -1,0 +1,88 @@
+"""From bytes that claim to be a picture to one that every provider accepts.
+
+A provider refuses a whole request for one bad image, and the image stays in the history. So each is decoded here,
+once, before it is journalled.
+"""
+
+import base64
+import io
+import math
+import warnings
+from typing import TYPE_CHECKING, Literal
+
+from tackroom.core.messages import Image
+
+if TYPE_CHECKING:
+    from PIL.Image import Image as Picture
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+MAX_FILE_BYTES = 32 * 2**20
+MAX_PIXELS = 50_000_000  # Decoded, that is 200 MB. A JPEG is decoded at a smaller scale, so it may have more.
+
+# Providers scale down to about this themselves. It keeps an image within the tokens that `core.sizes` counts for one.
+_SENT_EDGE, _SENT_PIXELS, _SENT_BYTES = 1568, 1_150_000, 2**20
+
+# The bytes may come from the sandbox, so none of Pillow's other decoders gets to see them.
+_TYPES: dict[str, Literal["image/png", "image/jpeg", "image/gif", "image/webp"]] = {
+    "PNG": "image/png",
+    "JPEG": "image/jpeg",
+    "GIF": "image/gif",
+    "WEBP": "image/webp",
+}
+
+
+def image_of(data: bytes) -> Image:
+    """The picture in `data`, scaled down if it is large. Raises `ValueError` with a reason that starts "it ..."."""
+    from PIL import Image as Pillow
+
+    if len(data) > MAX_FILE_BYTES:
+        raise ValueError(f"it is over the {MAX_FILE_BYTES // 2**20} MiB that an image may have")
+    try:
+        with warnings.catch_warnings(action="ignore"), Pillow.open(io.BytesIO(data), formats=list(_TYPES)) as picture:
+            return _fit_to_send(picture, data)
+    except Pillow.UnidentifiedImageError:
+        raise ValueError("it is not a PNG, JPEG, GIF or WebP image") from None
+    except Pillow.DecompressionBombError:
+        raise ValueError(f"it has over the {MAX_PIXELS // 10**6} million pixels that an image may have") from None
+    except Exception as error:  # What a decoder raises for damaged data is of no one type.
+        raise ValueError(f"it is a damaged image ({error})") from None
+
+
+def _fit_to_send(picture: "Picture", data: bytes) -> Image:
+    from PIL import Image as Pillow
+    from PIL import ImageOps
+
+    width, height = picture.size
+    scale = min(1, _SENT_EDGE / max(width, height), math.sqrt(_SENT_PIXELS / (width * height)))
+    size = max(int(width * scale), 1), max(int(height * scale), 1)
+    picture.draft(None, size)
+    if picture.width * picture.height > MAX_PIXELS:
+        raise Pillow.DecompressionBombError
+    picture.load()
+
+    # EXIF data says which way is up, which providers ignore, and where a photo was taken, which they need not know.
+    is_plain = not getattr(picture, "is_animated", False) and not picture.getexif() and picture.mode != "CMYK"
+    if is_plain and scale == 1 and len(data) <= _SENT_BYTES and picture.format in _TYPES:
+        return Image(_TYPES[picture.format], base64.b64encode(data).decode())
+
+    small = ImageOps.exif_transpose(_in_colour(picture).resize(size, Pillow.Resampling.LANCZOS))
+    small.info.clear()
+    # Screenshots and diagrams keep their sharp edges, if that fits.
+    if picture.format in ("PNG", "GIF") and len(lossless := _saved(small, "PNG")) <= _SENT_BYTES:
+        return Image("image/png", base64.b64encode(lossless).decode())
+    flat = Pillow.new("RGB", small.size, "white")
+    flat.paste(small, mask=small if small.mode == "RGBA" else None)
+    return Image("image/jpeg", base64.b64encode(_saved(flat, "JPEG")).decode())
+
+
+def _in_colour(picture: "Picture") -> "Picture":
+    if picture.mode == "I;16":  # Converting clips each value to 255, which would leave a white page.
+        picture = picture.point(lambda value: value / 256)
+    mode = "RGBA" if picture.has_transparency_data else "RGB"
+    return picture if picture.mode == mode else picture.convert(mode)
+
+
+def _saved(picture: "Picture", kind: str) -> bytes:
+    file = io.BytesIO()
+    picture.save(file, kind, quality=85)
+    return file.getvalue()
