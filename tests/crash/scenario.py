@@ -19,7 +19,6 @@ import tackroom.models.wire.backend
 import tackroom.sessions.enclosure  # noqa: F401
 from tackroom import Agent, Call, Limits, Model, Price, tool
 from tackroom.journal import events
-from tackroom.journal.log import Journal
 from tackroom.journal.store import Store
 from tackroom.sessions import commands
 from tackroom.steps import calls
@@ -140,12 +139,17 @@ class Process:
 
 
 def _skip_sync_of(kind):
-    append = Journal.append
+    append, sync, last = Store.append, Store.sync, {}
 
-    async def appending(journal, *batch, sync=False, **options):
-        return await append(journal, *batch, sync=sync and not isinstance(batch[-1], kind), **options)
+    async def appending(store, state, batch):
+        last["event"] = batch[-1][1].event
+        return await append(store, state, batch)
 
-    Journal.append = appending
+    async def syncing(store):
+        if not isinstance(last.get("event"), kind):
+            await sync(store)
+
+    Store.append, Store.sync = appending, syncing
 
 
 def _skip_sync_of_answers():

@@ -67,19 +67,31 @@ def print_sessions(results: "Sequence[Result[Any]]") -> None:
 
 def show(
     session: o.Session,
+    at: Annotated[
+        int | None, typer.Argument(metavar="[STEP]", min=1, help="For --context. By default, the last.")
+    ] = None,
     results: Annotated[bool, typer.Option("--results", help="Also print what each call returned.")] = False,
+    context: Annotated[bool, typer.Option("--context", help="Print a step's request, and its size by part.")] = False,
+    step: Annotated[int | None, typer.Option(min=1, hidden=True)] = None,
     repo: o.Repo = None,
     as_json: o.Json = False,
 ) -> None:
     """A session's timeline and result."""
     from tackroom.cli.summary import print_summary
     from tackroom.cli.timeline import Timeline
-    from tackroom.journal.log import Journal
-    from tackroom.sessions.queries import current_result
+    from tackroom.sessions.queries import current_result, open_tree
 
+    store, found = o.locate(session, repo)
+    if context or at or step:
+        from tackroom.cli.context import print_context
+        from tackroom.sessions.requests import request_at
+
+        print_context(o.wait(request_at(store, found, at or step)), as_json=as_json)
+        return
     printer = Printer()
-    listener = None if as_json else Timeline(printer, task=True, results=results).on_entry
-    journal = o.wait(Journal.open(*o.locate(session, repo), listener))
+    timeline = Timeline(printer, task=True, results=results)
+    listeners = (None, None) if as_json else (timeline.on_entry, timeline.on_child)
+    journal = o.wait(open_tree(store, found, *listeners))
     result = o.wait(current_result(journal))
     if as_json:
         print_json(result)

@@ -132,6 +132,8 @@ def _why_paused(result: Result[Any], state: State) -> str | None:
 
 def _next_commands(result: Result[Any], state: State) -> list[tuple[str, str]]:
     session, limits, base = result.session, state.limits, state.started.base
+    if state.ancestors:
+        return [(f"show {state.ancestors[0]}", "the session that this subagent works for")]
     commands = []
     if result.review == "open":
         commands.append((f"changes show {session}", "read the diff"))

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from tackroom.cli.output import Piece, Printer, one_line, pasteable
+from tackroom.cli.output import Piece, Printer, one_line, pasteable, plural
 from tackroom.core.checks import CheckResult
 from tackroom.core.config import NO_SANDBOX
 from tackroom.core.messages import AssistantMessage
@@ -28,8 +28,14 @@ _MARKS: dict[e.Outcome, tuple[str, str]] = {
 def call_text(tool: str, arguments: dict[str, Any]) -> str:
     if tool == "net":
         return f"net {arguments.get('method')} {arguments.get('url')}"
-    for name in ("command", "url", "pattern", "path", "question"):
-        if isinstance(arguments.get(name), str):
+    if tool == "plan":
+        return tool
+    if tool == "delegate":
+        return f"delegate to {arguments.get('agent')}: {arguments.get('task')}"
+    if tool in ("skill", "remember") and len(arguments) == 1:
+        return f"{tool} {next(iter(arguments.values()))}"
+    for name in ("command", "url", "pattern", "path", "question", "query"):
+        if isinstance(arguments.get(name), str) and "." not in tool:
             return f"{tool} {arguments[name]}"
     return f"{tool} {json.dumps(arguments, ensure_ascii=False)}"
 
@@ -40,13 +46,29 @@ def describe_setting(state: State) -> list[Piece]:
     return [(f"session {state.id}", "bold"), f", model {state.model}", where]
 
 
+class _Margin(Printer):
+    def __init__(self, printer: Printer, margin: str) -> None:
+        self.console, self._printer, self._margin = printer.console, printer, margin
+
+    def line(self, *pieces: Piece) -> None:
+        self._printer.line((self._margin, "dim"), *pieces)
+
+
 class Timeline:
     def __init__(self, printer: Printer, *, task: bool = False, results: bool = False) -> None:
         """It can also print the task, and what each call returned."""
         self._printer, self._task, self._results = printer, task, results
         self._streamed = False
         self._reached: set[tuple[str | None, str]] = set()
+        self._children: dict[str, Timeline] = {}
         self.unfinished_line = ""
+
+    def on_child(self, entry: e.Entry, state: State) -> None:
+        """Children run side by side, so each of their lines says whose it is."""
+        if state.id not in self._children:
+            margin = f"{'  |' * len(state.ancestors)} {state.config.name} {state.id[:4]} "
+            self._children[state.id] = Timeline(_Margin(self._printer, margin), results=self._results)
+        self._children[state.id].on_entry(entry, state)
 
     def on_text(self, text: str) -> None:
         *lines, self.unfinished_line = (self.unfinished_line + text).split("\n")
@@ -82,6 +104,22 @@ class Timeline:
                     self._mark("retry", "yellow", f"in {format_duration(event.retry_in)}: {event.error}")
                 elif event.fallback:
                     self._mark("switch", "yellow", f"to {event.fallback}: {event.error}")
+                elif event.usage:
+                    self._mark("context", "yellow", event.error)
+            case e.Cleared():
+                self._mark("context", "dim", f"cleared {plural(len(event.results), 'old result')}")
+            case e.Summarised():
+                self._mark("context", "dim", f"summarised {plural(event.through, 'message')}")
+                if self._results:
+                    self._indented(event.text.split("\n"))
+            case e.Warned():
+                self.note(event.text)
+            case e.Hooked() if event.outcome != "passed" and event.point == "after_call":
+                self._mark("withheld", "yellow", f"hook {event.name}", event.text)
+            case e.Hooked() if event.outcome == "passed" and (event.text or self._results):
+                self._mark("hook", "dim", event.name, event.text)
+            case e.Notified() if event.error:
+                self.note(f"{event.target} was not notified: {event.error}")
             case e.Noted() if event.topic != "rejected":
                 self._mark("note", "dim", event.text)
             case e.Noted():
@@ -138,12 +176,12 @@ class Timeline:
             ending = re.search(r"\[([^\[\]\n]*)\]\Z", event.text[-200:])
             why = ending[1].split(";")[0] if ending else event.text.split("\n", 1)[0]
         self._mark(*_MARKS[event.outcome], self._call(call), why)
-        if self._results:
-            self._indented(event.text.split("\n"))
+        if self._results or (call.tool == "plan" and event.keeps.get("plan")):
+            self._indented((event.keeps.get("plan") or event.text).split("\n"))
 
     def check(self, result: CheckResult) -> None:
         look = {"passed": ("passed", "green"), "failed": ("failed", "red"), "could_not_start": ("broken", "red")}
-        kind = "protect" if result.kind == "protect" else "check"
+        kind = result.kind if result.kind in ("protect", "hook") else "check"
         self._mark(*look[result.outcome], f"{kind} {result.name}")
         if result.outcome == "failed" and result.output.strip():
             self._indented(result.output.strip().split("\n")[-_FAILURE_LINES:])

@@ -86,6 +86,14 @@ class Index:
     async def sessions_named(self, prefix: str) -> list[str]:
         return self._column("SELECT id FROM sessions WHERE id >= ? AND id < ? LIMIT 5", *_range_of(prefix))
 
+    async def family(self, session: str) -> list[str]:
+        """Every session of the tree that this one is in, oldest first."""
+        return self._column(
+            "WITH tree AS (SELECT COALESCE(root, id) AS top FROM sessions WHERE id = ?) "
+            "SELECT id FROM sessions, tree WHERE id = top OR root = top ORDER BY number",
+            session,
+        )
+
     async def session_with_key(self, project: str, agent: str, key: str) -> str | None:
         found = self._column("SELECT id FROM sessions WHERE project = ? AND agent = ? AND key = ?", project, agent, key)
         return found[0] if found else None

@@ -7,7 +7,7 @@ which it was stored, so the live state is always the one that a new process woul
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from tackroom.core.errors import StoreError
@@ -54,7 +54,10 @@ class Journal:
 
     @classmethod
     async def open(cls, store: Store, session: str, listener: Listener | None = None) -> Self:
-        rows = await store.read(session)
+        return cls.of(store, session, await store.read(session), listener)
+
+    @classmethod
+    def of(cls, store: Store, session: str, rows: Sequence[codec.Row], listener: Listener | None = None) -> Self:
         if not rows:
             raise StoreError(f"Session {session} has no events: the journal is damaged. Restore it from a backup.")
         journal = cls(store, session, codec.decode(rows[0], session, session), listener)

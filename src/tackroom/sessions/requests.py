@@ -1,0 +1,67 @@
+"""The request behind any step, made again from the journal."""
+
+from dataclasses import dataclass
+
+from tackroom.core.errors import UsageError
+from tackroom.core.messages import AssistantMessage, Message, Sealed, ToolCall, ToolMessage
+from tackroom.core.model import ModelRequest, Usage
+from tackroom.core.sizes import part_bytes, text_bytes, tool_bytes
+from tackroom.journal import events as e
+from tackroom.journal.log import Journal
+from tackroom.journal.state import State
+from tackroom.journal.store import Store
+from tackroom.models import request_body
+
+_SOURCES = {"user": "your messages", "harness": "notes", "summary": "summary"}
+
+
+@dataclass(frozen=True, slots=True)
+class SentRequest:
+    """`body` is what went over the wire, for a model that has a wire format. `usage` is the provider's own count."""
+
+    model: str
+    request: ModelRequest
+    body: bytes | None
+    usage: Usage | None
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """Bytes by part, in the request's order."""
+        prompt = self.request.prompt
+        sizes = {"system prompt": text_bytes(prompt.system), "instructions": text_bytes(prompt.instructions)}
+        sizes["tools"] = sum(map(tool_bytes, prompt.tools))
+        for name, size in (part for message in self.request.messages for part in _parts(message)):
+            sizes[name] = sizes.get(name, 0) + size
+        return {name: size for name, size in sizes.items() if size}
+
+
+def _parts(message: Message) -> list[tuple[str, int]]:
+    if isinstance(message, AssistantMessage):
+        names = {ToolCall: "calls", Sealed: "reasoning"}
+        return [(names.get(type(part), "replies"), part_bytes(part)) for part in message.parts]
+    name = "results" if isinstance(message, ToolMessage) else _SOURCES[message.source]
+    return [(name, text_bytes(message.text)), *(("images", len(image.data)) for image in message.images)]
+
+
+async def request_at(store: Store, session: str, step: int | None) -> SentRequest:
+    """The last attempt at that step, or at the latest."""
+    found: list[tuple[str, ModelRequest, Usage | None]] = []
+
+    def watch(entry: e.Entry, state: State) -> None:
+        # Only the event that follows a request finds the state exactly as that request had it.
+        ends = isinstance(entry.event, e.Replied | e.RequestFailed | e.Stopped | e.Resumed)
+        if ends and step in (None, state.steps + 1):
+            look(state, entry.event.usage if isinstance(entry.event, e.Replied) else None)
+
+    def look(state: State, usage: Usage | None) -> None:
+        if (sent := state.request) and sent.purpose == "reply":
+            request = ModelRequest(state.prompt, tuple(state.messages), sent.max_output, session, state.steps + 1)
+            found[:] = [(sent.model, request, usage)]
+
+    state = (await Journal.open(store, session, watch)).state
+    if step in (None, state.steps + 1):
+        look(state, None)
+    if not found:
+        raise UsageError(f"Session {session} made no request for step {step or 1}. Its last step is {state.steps}.")
+    model, request, usage = found[0]
+    return SentRequest(model, request, request_body(model.partition("#")[0], state.config.providers, request), usage)
