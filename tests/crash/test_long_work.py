@@ -52,7 +52,7 @@ def test_500_steps_in_an_8k_window_finish_through_a_kill_in_a_compaction(tmp_pat
         process.communicate()
         assert process.returncode == -signal.SIGKILL
         result = tackroom(project, "resume", "last", "--json", code=0).json
-    assert (result["steps"], server.rejections) == (500, []) and summaries[4].raw == summaries[5].raw
+    assert (result["steps"], server.rejections) == (500, []) and result["usage"]["estimated"]
     assert git(project, "show", f"{result['branch']}:log").split() == [str(step) for step in range(1, 500, 50)]
     assert "never use tabs" in server.requests[-1].body["messages"][1]["content"]
 

@@ -38,7 +38,7 @@ def windowed(*replies, window=4000, **settings):
     return Agent(model, tools=[page, *settings.pop("tools", ())], **settings), model
 
 
-def counting(steps, summary=lambda: say("So far, pages.")):
+def counting(steps, summary=lambda: say("So far, pages."), *, reasons=False):
     """Goes by the last page in the request, since a compaction takes the earlier turns away."""
 
     def play(request):
@@ -47,7 +47,7 @@ def counting(steps, summary=lambda: say("So far, pages.")):
             assert not request.body.get("tools")
             return summary()
         last = max(map(int, re.findall(r"Thought (\d+)", text)), default=0)
-        thought = {"text": f"Thought {last + 1}. " * 20, "reasoning": f"why {last + 1}"}
+        thought = {"text": f"Thought {last + 1}. " * 20, "reasoning": f"why {last + 1}" if reasons else None}
         return say("Done.") if last == steps else reply(call("page", number=last + 1), **thought)
 
     return play
@@ -121,9 +121,9 @@ async def test_a_history_twice_the_window_is_summarised_in_pieces(home):
 
 @pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
 async def test_a_window_that_is_smaller_than_we_knew_is_learnt_from_its_refusals(api, home):
-    with StrictServer(counting(30), context_window=4000) as server:
+    with StrictServer(counting(30, reasons=True), context_window=4000) as server:
         result = await Agent(server.model(api, price=Price(1, 1)), tools=[page]).arun("Read")
-    assert (result.status, result.steps) == ("finished", 31)
+    assert (result.status, result.steps) == ("finished", 31), result.error
     assert 1 <= len(server.rejections) == len(events(home, result.session, e.RequestFailed)) <= 6
     assert 'why 1"' not in server.requests[-1].raw.decode()
     spent = events(home, result.session, e.Replied | e.Summarised)

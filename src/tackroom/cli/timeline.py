@@ -114,8 +114,10 @@ class Timeline:
                     self._indented(event.text.split("\n"))
             case e.Warned():
                 self.note(event.text)
-            case e.Hooked() if event.outcome != "passed" and event.point == "after_call":
-                self._mark("withheld", "yellow", f"hook {event.name}", event.text)
+            case e.Hooked() if event.outcome != "passed" and event.call:
+                self._mark(
+                    "vetoed" if event.point == "before_call" else "withheld", "yellow", f"hook {event.name}", event.text
+                )
             case e.Hooked() if event.outcome == "passed" and (event.text or self._results):
                 self._mark("hook", "dim", event.name, event.text)
             case e.Notified() if event.error:

@@ -49,7 +49,7 @@ async def authorise(
     """The decision that allows the call, not yet journalled. None: it now waits for a person."""
     state, journal, sandbox = run.state, run.journal, context.sandbox
     if run.hooks and (veto := await run_hooks(run, "before_call", call, arguments)):
-        await journal.append(CallDecided(call.id, "deny", f"hook: {veto.name}", veto.text))
+        await journal.append(CallDecided(call.id, "deny", f"hook: {veto.name}", "hooks"))
         raise Ends("denied", "vetoed", reason=veto.text)
     try:
         intent = await tool.intent(arguments)
