@@ -46,6 +46,15 @@ SandboxKind = Annotated[
     str | None, typer.Option("--sandbox", metavar="bwrap|docker|none", help="`none` runs commands on this machine.")
 ]
 Image = Annotated[str | None, typer.Option(metavar="NAME", help="Run in a container of this image.")]
+Check = Annotated[
+    list[str] | None, typer.Option(metavar="CMD", help="Must pass for the change to be accepted. Repeatable.")
+]
+Protect = Annotated[
+    list[str] | None, typer.Option(metavar="GLOB", help="A change to these paths is rejected. Repeatable.")
+]
+Attach = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="An image or a text file to go with the message. Repeatable.")
+]
 Dirty = Annotated[bool, typer.Option("--dirty", help="Start from your uncommitted work too.")]
 Trust = Annotated[bool, typer.Option("--trust", help="First trust what the manifest grants.")]
 Limit = Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="At most this many.")]

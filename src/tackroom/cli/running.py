@@ -1,5 +1,6 @@
 """`run` and `resume`."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
@@ -11,18 +12,18 @@ from tackroom.core.errors import UsageError
 from tackroom.manifest import FILE_NAME
 
 if TYPE_CHECKING:
+    from tackroom.journal.events import UserSaid
     from tackroom.journal.store import Store
+    from tackroom.sessions.assembly import Recipe
+    from tackroom.sessions.configure import Flags
     from tackroom.sessions.driving import Changes
 
 
 def run(
     task: Annotated[str | None, typer.Argument(metavar="TASK", help="What to do. `-` reads it from stdin.")] = None,
-    check: Annotated[
-        list[str] | None, typer.Option(metavar="CMD", help="Must pass for the change to be accepted. Repeatable.")
-    ] = None,
-    protect: Annotated[
-        list[str] | None, typer.Option(metavar="GLOB", help="A change to these paths is rejected. Repeatable.")
-    ] = None,
+    check: o.Check = None,
+    protect: o.Protect = None,
+    attach: o.Attach = None,
     model: o.ModelName = None,
     repo: o.Repo = None,
     manifest: o.ManifestFile = None,
@@ -43,9 +44,8 @@ def run(
     """Give an agent a task. It works on a private clone in a sandbox, and leaves a branch for review."""
     from tackroom.cli.live import LiveView, has_terminal
     from tackroom.sessions import driving
-    from tackroom.sessions.assembly import Recipe
-    from tackroom.sessions.configure import Flags, configure
-    from tackroom.sessions.model_names import NoModel
+    from tackroom.sessions.attachments import attached
+    from tackroom.sessions.configure import Flags
 
     if task is None and not has_terminal():
         raise UsageError('There is no task. Give one in quotes, or `-` to read it from stdin: tackroom run "Fix it"')
@@ -53,28 +53,41 @@ def run(
     changes = driving.Changes(None, o.dollars(budget), max_steps, timeout)
     rules = o.rules_of(allow, ask, deny)
     flags = Flags(manifest, agent, model, sandbox, tuple(check or ()), tuple(protect or ()), rules, trust, image)
-    project, store = o.project_of(repo), o.open_store()
+    store = o.open_store()
     view = LiveView(store, as_json=as_json)
-    if (here := (repo or Path()).resolve()) != project.root:
-        view.timeline.note(f"The project is the whole repository, {project.root}. Commands and checks run there.")
-        if manifest is None and (here / FILE_NAME).exists():
-            raise UsageError(f"{here / FILE_NAME} would be ignored. Name it with --manifest, or move it to the root.")
-    try:
-        config = configure(store.home, project, flags, view.timeline.note)
-    except NoModel:
-        if not has_terminal() or not _wants_local():
-            raise
-        config = configure(store.home, project, replace(flags, model="local"), view.timeline.note)
-    recipe = Recipe(replace(config, limits=changes.limits(config.limits)), project)
+    said = attached(text, attach or (), view.timeline.note)
+    recipe = recipe_from(store, repo, flags, changes, view.timeline.note)
     # Where the key names a session that has begun, the flags reach it as those of `resume` would.
     changes = replace(
         changes,
-        model=model and config.model,
-        checks=config.contract.checks if check else (),
+        model=model and recipe.config.model,
+        checks=recipe.config.contract.checks if check else (),
         protect=flags.protect,
         rules=rules,
     )
-    view.follow(lambda watch: driving.run(store, recipe, text, watch, key=key, dirty=dirty, changes=changes))
+    view.follow(lambda watch: driving.run(store, recipe, said, watch, key=key, dirty=dirty, changes=changes))
+
+
+def recipe_from(
+    store: "Store", repo: Path | None, flags: "Flags", changes: "Changes", note: Callable[[str], None]
+) -> "Recipe":
+    from tackroom.cli.live import has_terminal
+    from tackroom.sessions.assembly import Recipe
+    from tackroom.sessions.configure import configure
+    from tackroom.sessions.model_names import NoModel
+
+    project = o.project_of(repo)
+    if (here := (repo or Path()).resolve()) != project.root:
+        note(f"The project is the whole repository, {project.root}. Commands and checks run there.")
+        if flags.manifest is None and (here / FILE_NAME).exists():
+            raise UsageError(f"{here / FILE_NAME} would be ignored. Name it with --manifest, or move it to the root.")
+    try:
+        config = configure(store.home, project, flags, note)
+    except NoModel:
+        if not has_terminal() or not _wants_local():
+            raise
+        config = configure(store.home, project, replace(flags, model="local"), note)
+    return Recipe(replace(config, limits=changes.limits(config.limits)), project)
 
 
 def _wants_local() -> bool:
@@ -87,6 +100,7 @@ def _wants_local() -> bool:
 def resume(
     session: o.Session,
     message: Annotated[str | None, typer.Argument(help="A follow-up. `-` reads it from stdin.")] = None,
+    attach: o.Attach = None,
     model: o.ModelName = None,
     budget: o.Budget = None,
     max_steps: o.MaxSteps = None,
@@ -101,20 +115,37 @@ def resume(
     as_json: o.Json = False,
 ) -> None:
     """Go on after a crash, an answer or a raised limit, or with a follow-up."""
-    from tackroom.sessions.configure import current_providers
+    from tackroom.cli.output import Printer
+    from tackroom.cli.timeline import Timeline
+    from tackroom.sessions.attachments import attached
     from tackroom.sessions.driving import Changes
-    from tackroom.sessions.model_names import anchored
     from tackroom.sessions.queries import get_result
 
-    chosen = None if model is None else anchored(model, Path.cwd())
-    changes = Changes(chosen, o.dollars(budget), max_steps, timeout, tuple(check or ()), o.rules_of(allow, ask, deny))
+    if attach and message is None:
+        raise UsageError(
+            f'--attach goes with a message. Give one: tackroom resume {session} "Look at this" --attach ...'
+        )
+    changes = Changes(None, o.dollars(budget), max_steps, timeout, tuple(check or ()), o.rules_of(allow, ask, deny))
     store, found = o.locate(session, repo)
-    if chosen and (root := o.wait(get_result(store, found)).project) and Path(root).is_dir():
-        changes = replace(changes, providers=current_providers(store.home, o.project_of(Path(root))))
-    go_on(store, found, None if message is None else o.message_of(message), changes, as_json=as_json)
+    if model is not None:
+        changes = with_model(changes, model, store, o.wait(get_result(store, found)).project)
+    note = Timeline(Printer(stderr=as_json)).note
+    said = None if message is None else attached(o.message_of(message), attach or (), note)
+    go_on(store, found, said, changes, as_json=as_json)
 
 
-def go_on(store: "Store", session: str, message: str | None, changes: "Changes | None", *, as_json: bool) -> NoReturn:
+def with_model(changes: "Changes", model: str, store: "Store", root: str | None) -> "Changes":
+    """A person who names a model means its provider as the project's manifest now has it."""
+    from tackroom.sessions.configure import current_providers
+    from tackroom.sessions.model_names import anchored
+
+    providers = current_providers(store.home, o.project_of(Path(root))) if root and Path(root).is_dir() else {}
+    return replace(changes, model=anchored(model, Path.cwd()), providers=providers)
+
+
+def go_on(
+    store: "Store", session: str, message: "str | UserSaid | None", changes: "Changes | None", *, as_json: bool
+) -> NoReturn:
     from tackroom.cli.live import LiveView
     from tackroom.sessions import driving
 

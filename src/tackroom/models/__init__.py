@@ -1,6 +1,12 @@
 """Models behind `ModelBackend`: three wire formats, the embedded model and the scripted one, with their prices."""
 
-from tackroom.models.choosing import check_model_name, describe_choices, model_from_environment, open_model
+from tackroom.models.choosing import (
+    check_model_name,
+    describe_choices,
+    model_from_environment,
+    open_model,
+    request_body,
+)
 from tackroom.models.local.catalog import LOCAL_MODELS
 from tackroom.models.presets import PRESETS
 from tackroom.models.scripted import ScriptedModel, ScriptedReply
@@ -14,4 +20,5 @@ __all__ = [
     "describe_choices",
     "model_from_environment",
     "open_model",
+    "request_body",
 ]

@@ -1,9 +1,10 @@
 """From a model's name to a backend. Each kind of backend is imported only when it is opened."""
 
+import os
 from collections.abc import Mapping
 
 from tackroom.core.errors import UsageError, did_you_mean
-from tackroom.core.model import Model, ModelBackend, Provider
+from tackroom.core.model import Model, ModelBackend, ModelRequest, Provider
 from tackroom.models.local.catalog import LOCAL_MODELS
 from tackroom.models.presets import PRESETS
 
@@ -59,6 +60,20 @@ def open_model(
     from tackroom.models.wire.backend import HttpModel
 
     return HttpModel(endpoint, environ)
+
+
+def request_body(model_name: str, providers: Mapping[str, Provider], request: ModelRequest) -> bytes | None:
+    """The exact body that a wire-format model is sent, or None for any other model. It needs no key and does no I/O."""
+    provider = model_name.partition(":")[0]
+    if provider in ("scripted", "local") or (provider not in providers and provider not in PRESETS):
+        return None
+
+    from tackroom.models.blindness import Blindness
+    from tackroom.models.endpoint import resolve_without_key
+    from tackroom.models.wire.body import Encoder, format_of
+
+    endpoint = resolve_without_key(model_name, providers, os.environ)
+    return Encoder(model_name, format_of(endpoint)).encode(Blindness(model_name).as_sent(request))
 
 
 def model_from_environment(environ: Mapping[str, str]) -> tuple[str, str] | None:

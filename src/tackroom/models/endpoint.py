@@ -45,6 +45,14 @@ def resolve(model: Model, providers: Mapping[str, Provider], environ: Mapping[st
     return _from_preset(model, PRESETS[name], environ)
 
 
+def resolve_without_key(name: str, providers: Mapping[str, Provider], environ: Mapping[str, str]) -> Endpoint:
+    """Enough to encode a request. Of the environment only the address counts, since it can decide the dialect."""
+    provider = name.partition(":")[0]
+    preset = None if provider in providers else PRESETS[provider]
+    address = preset and (environ.get(preset.url_variable) or preset.base_url or "https://unset.example.com")
+    return resolve(Model(name, address, "unused", context_window=1, price=FREE), providers, {})
+
+
 def _from_provider(model: Model, name: str, provider: Provider, environ: Mapping[str, str]) -> Endpoint:
     url_source = "the model's base_url" if model.base_url else f"providers.{name}.base_url"
     base = _parse(model.base_url or provider.base_url, url_source)

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 
-from tackroom.core.messages import Part, Text, ToolCall
+from tackroom.core.messages import AssistantMessage, Message, Part, Text, ToolCall
 from tackroom.core.model import Usage
+
+IMAGE_TOKENS = 1600
 
 
 def tokens_in(size: int) -> int:
@@ -13,6 +15,12 @@ def tokens_in(size: int) -> int:
 
 def size_of(parts: Iterable[Part]) -> int:
     return sum(len(_content(part)) for part in parts)
+
+
+def prompt_size(body: bytes, messages: Iterable[Message]) -> int:
+    """An image counts by what it shows, and not by its bytes."""
+    images = [image for message in messages if not isinstance(message, AssistantMessage) for image in message.images]
+    return len(body) + sum(4 * IMAGE_TOKENS - len(image.data) for image in images)
 
 
 def estimate_usage(prompt_size: int, parts: Iterable[Part], max_output: int) -> Usage:

@@ -14,6 +14,7 @@ from tackroom.core.model import Model, Price, Usage, WireFormat
 from tackroom.models.estimate import size_of, tokens_in
 from tackroom.models.scripted import ScriptedReply
 from tackroom.testing.faults import CutStream, ErrorInReply, Fault, RawReply, Stall, Status
+from tackroom.testing.formats.pictures import ReceivedImage, images_in
 from tackroom.testing.formats.rules import Answer, Json, Rejected, ServedFormat, Turn, parse
 from tackroom.testing.transport import Listener, Response
 
@@ -31,6 +32,13 @@ class RecordedRequest:
     raw: bytes
     body: Json
     step: int = 0
+    images: tuple[ReceivedImage, ...] = ()
+
+    @property
+    def tokens(self) -> int:
+        """Four bytes to a token, but an image counts by its pixels."""
+        encoded = sum(-(-len(image.data) // 3) * 4 for image in self.images)
+        return tokens_in(len(self.raw) - encoded) + sum(image.tokens for image in self.images)
 
 
 class StrictServer:
@@ -38,6 +46,7 @@ class StrictServer:
 
     The history in a request picks its reply, so a client may restart. `replies` may also be a function of the request.
     `faults` are by attempt, counted from 1 over all requests. With `streaming=False` every reply is plain JSON.
+    With `vision=False` a request that holds an image is refused.
     """
 
     def __init__(
@@ -47,6 +56,7 @@ class StrictServer:
         faults: Mapping[int, Fault] | None = None,
         context_window: int | None = None,
         streaming: bool = True,
+        vision: bool = True,
         key: str = "scripted-key",
     ) -> None:
         if missing := [name for name in ("openai", "anthropic") if not find_spec(name)]:
@@ -58,6 +68,7 @@ class StrictServer:
         self._replies = replies if callable(replies) else tuple(replies)
         self._context_window = context_window
         self._streaming = streaming
+        self._vision = vision
         self._lock = Lock()
         self._reasoning: dict[tuple[object, ...], set[str | None]] = {}
 
@@ -124,8 +135,11 @@ class StrictServer:
         if not request.body:
             raise Rejected("The body is not a JSON object in UTF-8, or it holds NaN or a lone surrogate.")
         turns = served.read(request.body)
-        if self._context_window is not None and tokens_in(len(request.raw)) > self._context_window:
-            raise served.overflow(tokens_in(len(request.raw)), self._context_window)
+        request = replace(request, images=images_in(request.body[served.HISTORY]))
+        if request.images and not self._vision:
+            raise Rejected("This model takes no image input.")
+        if self._context_window is not None and request.tokens > self._context_window:
+            raise served.overflow(request.tokens, self._context_window)
         for step, turn in enumerate(turns, 1):
             self._check_reasoning(request, step, turn)
         return replace(request, step=len(turns) + 1)
@@ -178,7 +192,7 @@ def _parse_body(raw: bytes) -> Json:
 
 def _usage(request: RecordedRequest, reply: ScriptedReply) -> Usage:
     size = len(reply.text) + len(reply.reasoning or "") + size_of(reply.calls)
-    usage = reply.usage or Usage(tokens_in(len(request.raw)), tokens_in(size))
+    usage = reply.usage or Usage(request.tokens, tokens_in(size))
     caps = [request.body[name] for name in _format(request.api).CAP_FIELDS if request.body.get(name) is not None]
     return replace(usage, output_tokens=min([usage.output_tokens, *caps]))
 

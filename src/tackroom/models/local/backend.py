@@ -10,15 +10,18 @@ from tackroom.core.errors import UsageError
 from tackroom.core.messages import AssistantMessage, Message, Text, ToolCall, ToolMessage
 from tackroom.core.model import Model, ModelInfo, ModelRequest, Reply, Usage
 from tackroom.models.local.catalog import LOCAL_MODELS
-from tackroom.models.local.dialogue import style_for, turns_for
+from tackroom.models.local.dialogue import PlainStyle, style_for, turns_for
 from tackroom.models.local.engine import Engine, Source
 from tackroom.models.prices import FREE
 
 _MAX_OUTPUT = 512
+_MAX_SUMMARY = 256
 _engines: dict[Source, Engine] = {}
 
 
 class LocalModel:
+    """It keeps nothing of a session, so several may ask it at once. The engine takes them in turn."""
+
     def __init__(self, model: Model, environ: Mapping[str, str], *, progress: bool) -> None:
         source = _source(model.name)
         if not all(map(find_spec, ("mistralrs", "huggingface_hub"))):
@@ -32,6 +35,8 @@ class LocalModel:
         self._engine = _engines.get(source) or _engines.setdefault(source, Engine(source, environ, progress=progress))
 
     async def ask(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
+        if request.purpose == "summary":
+            return await self._summarise(request)
         style = style_for(request.prompt, request.messages, tiny=self._tiny)
         turns, grammar = turns_for(style, request.messages), style.grammar(closing=False)
         # Under a grammar, what is text for a person is known only at the end.
@@ -49,6 +54,13 @@ class LocalModel:
         if grammar and isinstance(part, Text) and part.text:
             on_text(part.text)
         return Reply(() if part == Text("") else (part,), "length" if made.cut else "end", usage)
+
+    async def _summarise(self, request: ModelRequest) -> Reply:
+        turns = turns_for(PlainStyle(request.prompt), request.messages, whole=True)
+        made = await self._engine.generate(turns, None, min(request.max_output, _MAX_SUMMARY), None)
+        # A small model seldom ends a summary by itself: it starts to repeat. What it has said by then has to do.
+        text = "\n".join(dict.fromkeys(made.text.strip().split("\n")))
+        return Reply((Text(text),) if text else (), "end", made.usage)
 
     async def close(self) -> None:
         """The model stays loaded for the next session, until the process ends."""

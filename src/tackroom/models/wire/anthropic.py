@@ -4,11 +4,12 @@ All results of one reply must be in one user turn. So a piece leaves its turn op
 blocks to it or closes it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import assert_never
 
 from tackroom.core.errors import ModelError
-from tackroom.core.messages import AssistantMessage, Message, Part, Text, ToolCall, ToolMessage, UserMessage
+from tackroom.core.messages import AssistantMessage, Image, Message, Part, Text, ToolCall, ToolMessage, UserMessage
 from tackroom.core.model import Prompt, Stop, Usage
 from tackroom.models.wire.format import (
     EMPTY,
@@ -57,19 +58,25 @@ class AnthropicFormat:
             fields["system"] = [{"type": "text", "text": system, "cache_control": _CACHE}]
         return open_list(fields, "messages")
 
-    def piece(self, message: Message, previous: Message | None) -> bytes:
+    def piece(self, message: Message, earlier: Sequence[Message]) -> bytes:
         match message:
-            case UserMessage(text):
-                blocks: list[Json] = [{"type": "text", "text": filled(text)}]
-            case ToolMessage(call_id, text, failed):
-                blocks = [{"type": "tool_result", "tool_use_id": call_id, "content": filled(text), "is_error": failed}]
+            case UserMessage(text, images=images):
+                blocks = _content(text, images)
+            case ToolMessage(call_id, text, failed, images) if failed and images:
+                # The result of a failed call may hold only text, so this one says in words that it failed.
+                blocks = [
+                    {"type": "tool_result", "tool_use_id": call_id, "content": _content(f"Error: {text}", images)}
+                ]
+            case ToolMessage(call_id, text, failed, images):
+                content = _content(text, images) if images else filled(text)
+                blocks = [{"type": "tool_result", "tool_use_id": call_id, "content": content, "is_error": failed}]
             case AssistantMessage():
                 blocks = self._assistant(message)
             case _:
                 assert_never(message)
-        if previous is not None and _role(previous) == _role(message):
+        if earlier and _role(earlier[-1]) == _role(message):
             return b"," + dump(blocks)[1:-1]
-        return (b"" if previous is None else b"]},") + dump({"role": _role(message), "content": blocks})[:-2]
+        return (b"]}," if earlier else b"") + dump({"role": _role(message), "content": blocks})[:-2]
 
     def tail(self, max_output: int) -> bytes:
         return b']}],"max_tokens":%d}' % max_output
@@ -83,6 +90,11 @@ class AnthropicFormat:
         if not blocks or (blocks[-1]["type"] in _THINKING and not message.calls):
             blocks.append({"type": "text", "text": EMPTY})
         return blocks
+
+
+def _content(text: str, images: Sequence[Image]) -> list[Json]:
+    sources = ({"type": "base64", "media_type": image.media_type, "data": image.data} for image in images)
+    return [{"type": "text", "text": filled(text)}, *({"type": "image", "source": source} for source in sources)]
 
 
 def _role(message: Message) -> str:

@@ -4,21 +4,18 @@ import asyncio
 import io
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
-from typing import assert_never
 
 import aiohttp
 
 from tackroom.core.errors import ModelError
-from tackroom.core.messages import Message
-from tackroom.core.model import ModelRequest, Prompt, Reply
+from tackroom.core.model import ModelRequest, Reply
 from tackroom.core.route import proxy_for
+from tackroom.models.blindness import Blindness
 from tackroom.models.endpoint import Endpoint
+from tackroom.models.estimate import prompt_size
 from tackroom.models.wire import faults
-from tackroom.models.wire.anthropic import AnthropicFormat
-from tackroom.models.wire.chat import ChatFormat
-from tackroom.models.wire.format import Format
+from tackroom.models.wire.body import Encoder, format_of
 from tackroom.models.wire.reader import ReplyReader
-from tackroom.models.wire.responses import ResponsesFormat
 from tackroom.models.wire.route import trust_for
 
 _CONNECT_TIMEOUT = 30.0
@@ -33,17 +30,19 @@ class HttpModel:
     def __init__(self, endpoint: Endpoint, environ: Mapping[str, str]) -> None:
         self.info = endpoint.info
         self._endpoint = endpoint
-        self._format = _format(endpoint)
+        self._format = format_of(endpoint)
         self._proxy = proxy_for(endpoint.url, environ)
         self._trust = trust_for(endpoint.url, environ)
         self._headers = _headers(endpoint)
         self._client: aiohttp.ClientSession | None = None
-        self._head: tuple[Prompt, str, bytes] | None = None
-        self._messages: list[Message] = []
-        self._pieces: list[bytes] = []
+        self._encoder = Encoder(self.info.name, self._format)
+        self._blindness = Blindness(self.info.name)
 
     async def ask(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
-        body = self._encode(request)
+        return await self._blindness.attempt(request, lambda sent: self._attempt(sent, on_text))
+
+    async def _attempt(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
+        body = self._encoder.encode(request)
         reader = ReplyReader(self._endpoint, self._format.assembler(), on_text)
         content_type = "text/event-stream"
         try:
@@ -64,28 +63,12 @@ class HttpModel:
         except aiohttp.ClientError as error:
             if not reader.assembler.complete:
                 raise reader.failure(f"ended its reply before it was whole ({type(error).__name__})") from None
-        return reader.finish(content_type, len(body), request.max_output)
+        return reader.finish(content_type, lambda: prompt_size(body, request.messages), request.max_output)
 
     async def close(self) -> None:
         client, self._client = self._client, None
         if client:
             await client.close()
-
-    def _encode(self, request: ModelRequest) -> bytes:
-        if not request.messages:
-            raise ModelError(f"{self.info.name}: a request needs at least one message.", "request")
-        if self._head is None or self._head[:2] != (request.prompt, request.session):
-            self._head = (request.prompt, request.session, self._format.head(request.prompt, request.session))
-        kept = 0
-        for known, message in zip(self._messages, request.messages, strict=False):
-            if known is not message:
-                break
-            kept += 1
-        del self._messages[kept:], self._pieces[kept:]
-        for message in request.messages[kept:]:
-            self._pieces.append(self._format.piece(message, self._messages[-1] if self._messages else None))
-            self._messages.append(message)
-        return b"".join((self._head[2], *self._pieces, self._format.tail(request.max_output)))
 
     def _post(self, body: bytes) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         if self._client is None:
@@ -132,18 +115,6 @@ class HttpModel:
             f"{start} ({cause or 'no answer'}). Check that the server is up, and check {fix}.",
             "request" if isinstance(error, aiohttp.ClientSSLError) else "transient",
         )
-
-
-def _format(endpoint: Endpoint) -> Format:
-    match endpoint.api:
-        case "chat":
-            return ChatFormat(endpoint.model, endpoint.info.name, endpoint.dialect)
-        case "responses":
-            return ResponsesFormat(endpoint.model, endpoint.info.name, endpoint.dialect)
-        case "anthropic":
-            return AnthropicFormat(endpoint.model, endpoint.info.name)
-        case _:
-            assert_never(endpoint.api)
 
 
 def _headers(endpoint: Endpoint) -> dict[str, str]:

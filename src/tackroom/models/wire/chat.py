@@ -4,10 +4,12 @@ A sealed part is either `{"message": FIELDS}`, to be put back on the assistant m
 back on the call that follows it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, assert_never
 
-from tackroom.core.messages import AssistantMessage, Message, Part, Text, ToolCall, ToolMessage, UserMessage
+from tackroom.core.messages import AssistantMessage, Image, Message, Part, Text, ToolCall, ToolMessage, UserMessage
 from tackroom.core.model import Prompt, Stop, Usage
 from tackroom.models.presets import Dialect
 from tackroom.models.wire.chat_calls import CallFragments
@@ -16,6 +18,7 @@ from tackroom.models.wire.format import (
     Json,
     Reported,
     count,
+    data_url,
     dump,
     filled,
     legal_arguments,
@@ -54,17 +57,18 @@ class ChatFormat:
         system = system_text(prompt)
         return open_list(fields, "messages") + (dump({"role": "system", "content": system}) + b"," if system else b"")
 
-    def piece(self, message: Message, previous: Message | None) -> bytes:
+    def piece(self, message: Message, earlier: Sequence[Message]) -> bytes:
         match message:
-            case UserMessage(text):
-                entry: Json = {"role": "user", "content": filled(text)}
+            case UserMessage(text, images=images):
+                entries: list[Json] = [{"role": "user", "content": _content(text, images) if images else filled(text)}]
             case ToolMessage(call_id, text):
-                entry = {"role": "tool", "tool_call_id": call_id, "content": filled(text)}
+                entries = [{"role": "tool", "tool_call_id": call_id, "content": filled(text)}]
+                entries += _images_of_results(message, earlier)
             case AssistantMessage():
-                entry = self._assistant(message)
+                entries = [self._assistant(message)]
             case _:
                 assert_never(message)
-        return dump(entry) if previous is None else b"," + dump(entry)
+        return (b"," if earlier else b"") + dump(entries)[1:-1]
 
     def tail(self, max_output: int) -> bytes:
         return b'],"%b":%d}' % (self.dialect.cap_field.encode(), max_output)
@@ -92,6 +96,26 @@ class ChatFormat:
         if self.dialect.foreign_signature:
             calls[0].setdefault("extra_content", {"google": {"thought_signature": self.dialect.foreign_signature}})
         return {"role": "assistant", "content": text or None, "tool_calls": calls} | fields
+
+
+def _content(text: str, images: Sequence[Image]) -> list[Json]:
+    pictures = ({"type": "image_url", "image_url": {"url": data_url(image)}} for image in images)
+    return [{"type": "text", "text": filled(text)}, *pictures]
+
+
+def _images_of_results(result: ToolMessage, earlier: Sequence[Message]) -> list[Json]:
+    """A tool message holds only text, and nothing may stand between results. So their images follow the last."""
+    before = [*takewhile(lambda message: isinstance(message, ToolMessage), reversed(earlier))]
+    reply = earlier[-len(before) - 1] if len(earlier) > len(before) else None
+    if not isinstance(reply, AssistantMessage) or len(reply.calls) != len(before) + 1:
+        return []
+    content = [
+        block
+        for each in (*reversed(before), result)
+        if isinstance(each, ToolMessage) and each.images
+        for block in _content(f"From the result of {each.call_id}, not from the user:", each.images)
+    ]
+    return [{"role": "user", "content": content}] if content else []
 
 
 class ChatAssembler:

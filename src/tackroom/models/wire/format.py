@@ -1,16 +1,16 @@
 """What a wire format provides, and the rules that all three share.
 
-A request is `head`, one piece for each message, and `tail`. A piece depends only on its message and the one before it,
+A request is `head`, one piece for each message, and `tail`. A piece depends only on its message and those before it,
 and all that may change between requests is in the tail. So each request extends the last byte for byte, in any process,
 which is what providers' caches and signed reasoning need.
 """
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
-from tackroom.core.messages import AssistantMessage, Message, Part, Sealed, Text, ToolCall
+from tackroom.core.messages import AssistantMessage, Image, Message, Part, Sealed, Text, ToolCall
 from tackroom.core.model import Prompt, Stop, Usage
 
 Json = dict[str, Any]
@@ -47,7 +47,7 @@ class Assembler(Protocol):
 class Format(Protocol):
     def head(self, prompt: Prompt, session: str) -> bytes: ...
 
-    def piece(self, message: Message, previous: Message | None) -> bytes: ...
+    def piece(self, message: Message, earlier: Sequence[Message]) -> bytes: ...
 
     def tail(self, max_output: int) -> bytes: ...
 
@@ -74,6 +74,10 @@ def system_text(prompt: Prompt) -> str:
 
 def filled(text: str) -> str:
     return text if text.strip() else EMPTY
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{image.data}"
 
 
 def legal_name(name: str) -> str:

@@ -44,7 +44,7 @@ class ReplyReader:
         self._take(events)
         return bool(events)
 
-    def finish(self, content_type: str, request_size: int, max_output: int) -> Reply:
+    def finish(self, content_type: str, request_size: Callable[[], int], max_output: int) -> Reply:
         if self._json:
             with self._understanding():
                 text = self.assembler.whole(json.loads(b"".join(self._json).decode(errors="replace")))
@@ -62,7 +62,7 @@ class ReplyReader:
             raise self.failure("ended its reply before it was whole")
         with self._understanding():
             parts, stop, usage = self.assembler.finish()
-        return Reply(tuple(parts), stop, usage or estimate_usage(request_size, parts, max_output))
+        return Reply(tuple(parts), stop, usage or estimate_usage(request_size(), parts, max_output))
 
     def failure(self, what: str) -> ModelError:
         return ModelError(f"{self._endpoint.info.name}: the provider {what}.", "transient", billable=True)

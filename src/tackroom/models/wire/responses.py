@@ -4,10 +4,11 @@ A sealed part is either a reasoning item, or `{"next": FIELDS}`: the provider's 
 follows it. A reasoning item is accepted back only together with the item that it led to, known by that id.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, assert_never
 
-from tackroom.core.messages import AssistantMessage, Message, Part, Text, ToolCall, ToolMessage, UserMessage
+from tackroom.core.messages import AssistantMessage, Image, Message, Part, Text, ToolCall, ToolMessage, UserMessage
 from tackroom.core.model import Prompt, Stop, Usage
 from tackroom.models.presets import Dialect
 from tackroom.models.wire.format import (
@@ -16,6 +17,7 @@ from tackroom.models.wire.format import (
     Reported,
     arguments_text,
     count,
+    data_url,
     dump,
     filled,
     legal_arguments,
@@ -59,17 +61,17 @@ class ResponsesFormat:
             ]
         return open_list(fields, "input")
 
-    def piece(self, message: Message, previous: Message | None) -> bytes:
+    def piece(self, message: Message, earlier: Sequence[Message]) -> bytes:
         match message:
-            case UserMessage(text):
-                items: list[Json] = [{"role": "user", "content": filled(text)}]
-            case ToolMessage(call_id, text):
-                items = [{"type": "function_call_output", "call_id": call_id, "output": filled(text)}]
+            case UserMessage(text, images=images):
+                items: list[Json] = [{"role": "user", "content": _content(text, images)}]
+            case ToolMessage(call_id, text, images=images):
+                items = [{"type": "function_call_output", "call_id": call_id, "output": _content(text, images)}]
             case AssistantMessage():
                 items = self._assistant(message)
             case _:
                 assert_never(message)
-        return (b"" if previous is None else b",") + dump(items)[1:-1]
+        return (b"," if earlier else b"") + dump(items)[1:-1]
 
     def tail(self, max_output: int) -> bytes:
         return b'],"max_output_tokens":%d}' % max(max_output, _LEAST_OUTPUT)
@@ -89,6 +91,11 @@ class ResponsesFormat:
         while items and items[-1].get("type") == "reasoning":
             items.pop()
         return items or [{"role": "assistant", "content": EMPTY}]
+
+
+def _content(text: str, images: Sequence[Image]) -> str | list[Json]:
+    pictures = [{"type": "input_image", "image_url": data_url(image), "detail": "auto"} for image in images]
+    return [{"type": "input_text", "text": filled(text)}, *pictures] if pictures else filled(text)
 
 
 def _item(part: Text | ToolCall, fields: Json) -> Json:

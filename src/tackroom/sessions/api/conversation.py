@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from tackroom.core.ids import new_session_id
+from tackroom.journal.events import UserSaid
 from tackroom.journal.index import KeyTaken
 from tackroom.sessions import driving
 from tackroom.sessions.api.binding import Binding
@@ -13,6 +14,7 @@ from tackroom.sessions.api.history import import_history
 from tackroom.sessions.api.stream import StreamEvent, streamed
 from tackroom.sessions.api.threads import blocking, blocking_iterator
 from tackroom.sessions.assembly import Watch
+from tackroom.sessions.attachments import Attachments, attached
 from tackroom.sessions.result import Result
 
 OutputT = TypeVar("OutputT")
@@ -26,20 +28,20 @@ class Conversation(Generic[OutputT]):
         self._binding = binding
         self._history = import_history(history or ())
 
-    async def arun(self, message: str) -> Result[OutputT]:
+    async def arun(self, message: str, *, attach: Attachments = ()) -> Result[OutputT]:
         """Say something and wait for the reply. `SessionBusy`: the last turn is still running."""
-        return await self._turn(message, Watch())
+        return await self._turn(attached(message, attach), Watch())
 
-    def run(self, message: str) -> Result[OutputT]:
-        return blocking(self.arun(message))
+    def run(self, message: str, *, attach: Attachments = ()) -> Result[OutputT]:
+        return blocking(self.arun(message, attach=attach))
 
-    def astream(self, message: str) -> AsyncGenerator[StreamEvent[OutputT], None]:
-        return streamed(partial(self._turn, message))
+    def astream(self, message: str, *, attach: Attachments = ()) -> AsyncGenerator[StreamEvent[OutputT], None]:
+        return streamed(partial(self._turn, attached(message, attach)))
 
-    def stream(self, message: str) -> Iterator[StreamEvent[OutputT]]:
-        return blocking_iterator(self.astream(message))
+    def stream(self, message: str, *, attach: Attachments = ()) -> Iterator[StreamEvent[OutputT]]:
+        return blocking_iterator(self.astream(message, attach=attach))
 
-    async def _turn(self, message: str, watch: Watch) -> Result[OutputT]:
+    async def _turn(self, message: UserSaid, watch: Watch) -> Result[OutputT]:
         binding = self._binding
         while (session := await driving.find_keyed(binding.store, binding.recipe, self.key)) is None:
             with suppress(KeyTaken):

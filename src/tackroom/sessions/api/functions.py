@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from functools import update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
-from pydantic_core import to_json
-
 from tackroom.core.errors import UsageError
 from tackroom.core.tool import CallContext, Effect, Intent, OutcomeUnknown, Tool, ToolResult, ToolSpec
 from tackroom.core.units import parse_duration
 from tackroom.harness.signature import Signature
+from tackroom.sessions.api.returns import result_of
 from tackroom.sessions.api.threads import invoke
 
 ASK_SECONDS = 30
@@ -141,7 +140,7 @@ class FunctionTool(Tool):
                 raise
             why = f"{type(error).__name__}: {error}".removesuffix(": ")
             raise OutcomeUnknown(f"It timed out or lost its connection ({why}), and may have taken effect.") from error
-        return ToolResult(value if isinstance(value, str) else _as_json(value))
+        return result_of(value)
 
 
 def _taken_by(function: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -160,11 +159,3 @@ def _lost_touch(error: BaseException | None, seen: set[int]) -> bool:
         return True
     behind = (error.__cause__, error.__context__, *getattr(error, "exceptions", ()))
     return any(_lost_touch(each, seen) for each in behind)
-
-
-def _as_json(value: object) -> str:
-    """The tool has had its effect, so a value that JSON cannot hold must not turn it into a failure."""
-    try:
-        return to_json(value, fallback=str).decode()
-    except ValueError:
-        return repr(value)

@@ -1,11 +1,13 @@
 """A conversation that began elsewhere, in chat-completions form."""
 
+import base64
 import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tackroom.core.errors import UsageError
-from tackroom.core.messages import AssistantMessage, Message, Part, Text, ToolCall, ToolMessage, UserMessage
+from tackroom.core.messages import AssistantMessage, Image, Message, Part, Text, ToolCall, ToolMessage, UserMessage
+from tackroom.harness.images import image_of
 
 
 def import_history(history: Iterable[Mapping[str, Any]]) -> tuple[Message, ...]:
@@ -19,20 +21,20 @@ def import_history(history: Iterable[Mapping[str, Any]]) -> tuple[Message, ...]:
         role = item.get("role") if isinstance(item, Mapping) else None
         if role not in ("system", "developer", "user", "assistant", "tool"):
             raise UsageError(f"{where} must be a dict with a `role`: system, user, assistant or tool.")
-        text = _text(item.get("content"), where)
+        text, images = _content(item.get("content"), where, images_allowed=role in ("user", "tool"))
         if role == "tool":
             pair = next((pair for pair in unanswered if pair[0] == item.get("tool_call_id")), None)
             if pair is None:
                 raise UsageError(f"{where} answers no call of the message before it. Check its tool_call_id.")
             unanswered.remove(pair)
-            results.append(ToolMessage(pair[1], text))
+            results.append(ToolMessage(pair[1], text, images=images))
             if not unanswered:
                 messages += sorted(results, key=lambda result: result.call_id)
                 results = []
             continue
         _require_answered(unanswered, where)
         if role != "assistant":
-            messages.append(UserMessage(text, "user" if role == "user" else "harness"))
+            messages.append(UserMessage(text, "user" if role == "user" else "harness", images))
             continue
         parts: list[Part] = [Text(text)] if text else []
         for made in item.get("tool_calls") or ():
@@ -51,12 +53,25 @@ def _require_answered(unanswered: list[tuple[object, str]], where: str) -> None:
         )
 
 
-def _text(content: Any, where: str) -> str:
+def _content(content: Any, where: str, *, images_allowed: bool) -> tuple[str, tuple[Image, ...]]:
     if content is None or isinstance(content, str):
-        return content or ""
-    if isinstance(content, list) and all(isinstance(p, Mapping) and isinstance(p.get("text"), str) for p in content):
-        return "\n".join(part["text"] for part in content)
-    raise UsageError(f"{where} holds something other than text, which cannot be imported. Leave that part out.")
+        return content or "", ()
+    lines, images = [], []
+    for part in content if isinstance(content, list) else [None]:
+        match part:
+            case {"text": str(text)}:
+                lines.append(text)
+            case {"image_url": {"url": str(url)}} if images_allowed and url.startswith("data:"):
+                try:
+                    images.append(image_of(base64.b64decode(url.partition(",")[2])))
+                except ValueError as error:
+                    lines.append(f"[An image is left out: {error}.]")
+            case _:
+                raise UsageError(
+                    f"{where} holds something other than text or an image in a data: URL, which cannot be imported. "
+                    "Leave that part out."
+                )
+    return "\n".join(lines), tuple(images)
 
 
 def _call(made: Any, id: str, where: str) -> ToolCall:

@@ -150,6 +150,8 @@ def _user(blocks: list[Json], pairing: Pairing) -> None:
         pairing.result(block["tool_use_id"])
         if block.get("is_error"):
             check_filled(block.get("content"), "The result of a failed call")
+            if any(part["type"] != "text" for part in _blocks(block["content"])):
+                raise Rejected("The result of a failed call may hold only text.")
     pairing.settled()
 
 
