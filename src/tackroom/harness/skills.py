@@ -1,0 +1,120 @@
+"""Skills, in the Agent Skills format. The prompt has their names and descriptions, and `skill` gives one's body.
+
+They are read inside the sandbox, so a symlink shows nothing that the agent could not read. A skill is words alone:
+its `allowed-tools` grant nothing.
+"""
+
+import posixpath
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tackroom.core.config import SKILLS_FOLDER
+from tackroom.core.errors import did_you_mean
+from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
+from tackroom.core.sizes import head_of
+from tackroom.core.tool import CallContext, ToolResult
+from tackroom.harness.capability import Capability, Offer
+from tackroom.harness.tools.base import BuiltIn, Unable, sandbox_of
+
+MAX_SKILLS, MAX_BYTES, DESCRIPTION_CHARACTERS = 200, 256 * 1024, 1024
+_NAME = re.compile(r"\w[\w.:-]{0,63}")
+_FILES_NAMED = 30
+_LISTING = "When a task fits one of the project's skills, first load it with `skill`, and follow it:"
+
+
+@dataclass(frozen=True, slots=True)
+class Skill:
+    name: str
+    description: str
+    path: str
+    body: str
+    beside: tuple[str, ...]
+
+
+class Skills(Capability):
+    def __init__(self, folders: Sequence[str], hidden: Callable[[str], bool], on_note: Callable[[str], None]) -> None:
+        self._folders, self._hidden, self._on_note = folders, hidden, on_note
+        self._found: dict[str, Skill] | None = None
+        self.tools = [BuiltIn(self.skill, "none")]
+
+    async def offer(self, sandbox: SandboxHandle | None) -> Offer:
+        if sandbox is None or not (found := await self._find(sandbox)):
+            return Offer()
+        listed = "".join(f"\n- {skill.name}: {skill.description}" for skill in found.values())
+        return Offer((self.tools[0].spec,), _LISTING + listed)
+
+    async def skill(self, context: CallContext, name: str) -> ToolResult:
+        """Load a skill's instructions."""
+        found = await self._find(sandbox_of(context))
+        skill = found.get(name.strip().lower())
+        if skill is None or context.hidden(skill.path):
+            raise Unable(f"There is no skill called '{name[:100]}'. {did_you_mean(name[:100], found.keys() - {name})}")
+        folder, text = posixpath.dirname(skill.path), head_of(skill.body, context.room)
+        if len(text) < len(skill.body):
+            text += f"\n[Cut here. Read the rest in {skill.path}]"
+        if beside := [entry for entry in skill.beside if not context.hidden(f"{folder}/{entry}")]:
+            more = ", ..." if len(beside) > _FILES_NAMED else ""
+            text += f"\n\n[Its paths start at {folder}/, which also holds: {', '.join(beside[:_FILES_NAMED])}{more}]"
+        return ToolResult(text)
+
+    async def _find(self, sandbox: SandboxHandle) -> dict[str, Skill]:
+        if self._found is None:
+            found: dict[str, Skill] = {}
+            for folder in await self._candidates(sandbox):
+                try:
+                    skill = await self._read(sandbox, folder)
+                    if skill and (first := found.setdefault(skill.name.lower(), skill)) is not skill:
+                        raise ValueError(f"{first.path} has the same name")
+                except (ValueError, SandboxRefusal) as problem:
+                    self._on_note(f"Skipped the skill {folder}: {problem}.")
+            self._found = found
+        return self._found
+
+    async def _candidates(self, sandbox: SandboxHandle) -> list[str]:
+        folders = []
+        for top in dict.fromkeys(map(posixpath.normpath, self._folders)):
+            try:
+                entries = await sandbox.list(top)
+            except SandboxRefusal as refusal:
+                if top != SKILLS_FOLDER or refusal.code not in ("ENOENT", "ENOTDIR"):
+                    self._on_note(f"No skills come from {top}: {refusal}. Name a folder that is committed.")
+                continue
+            if _main_file(entries):
+                folders.append(top)
+            else:
+                folders += [f"{top}/{entry[:-1]}" for entry in entries if entry.endswith("/") and entry[0] != "."]
+        if len(folders) > MAX_SKILLS:
+            self._on_note(f"Skipped the skills from {folders[MAX_SKILLS]} on: an agent takes {MAX_SKILLS} at most.")
+        return folders[:MAX_SKILLS]
+
+    async def _read(self, sandbox: SandboxHandle, folder: str) -> Skill | None:
+        from tackroom.harness.front_matter import split_front_matter
+
+        entries = await sandbox.list(folder)
+        file = _main_file(entries)
+        if self._hidden(path := f"{folder}/{file or 'SKILL.md'}"):
+            return None
+        if file is None:
+            raise ValueError("it has no SKILL.md")
+        try:
+            text = (await sandbox.read(path, limit=MAX_BYTES)).decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise ValueError(f"its {file} is not UTF-8 text") from None
+        fields, body = split_front_matter(text, ("name", "description", "disable-model-invocation"))
+        if fields.get("disable-model-invocation", "").lower().startswith(("true", "yes")):
+            return None
+        names = (fields.get("name", "").partition(" #")[0], posixpath.basename(folder))
+        name, description = next(filter(_NAME.fullmatch, names), None), fields.get("description", "")
+        if name is None:
+            raise ValueError("it needs a `name` of up to 64 letters, digits and hyphens")
+        if not description:
+            raise ValueError("its front matter needs a `description` that says when to use it")
+        if len(description) > DESCRIPTION_CHARACTERS:
+            self._on_note(f"The description in {path} is cut to its first {DESCRIPTION_CHARACTERS:,} characters.")
+        beside = tuple(entry for entry in entries if entry != file)
+        return Skill(name, description[:DESCRIPTION_CHARACTERS], path, body or description, beside)
+
+
+def _main_file(entries: Sequence[str]) -> str | None:
+    return next((entry for entry in entries if entry.lower() == "skill.md"), None)

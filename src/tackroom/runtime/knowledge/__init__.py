@@ -1,0 +1,1 @@
+"""Collections of documents: indexing folders, and finding passages."""

@@ -1,0 +1,31 @@
+"""What the files of memory and of knowledge have in common: a private folder, a version, and errors in plain words."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import apsw
+
+from tackroom.core.errors import StoreError
+
+
+def make_private_folder(folder: Path) -> None:
+    """`folder` lies right in TACKROOM_HOME, which may be new too."""
+    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(mode=0o700, exist_ok=True)
+
+
+def require_version(connection: apsw.Connection, path: Path, version: int) -> None:
+    if (found := connection.pragma("user_version")) != version:
+        advice = "Upgrade tackroom to open it" if found > version else "Move it away"
+        raise StoreError(f"{path} has format {found}, and this tackroom reads {version}. {advice}. It is unchanged.")
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (apsw.CorruptError, apsw.NotADBError) as error:
+        raise StoreError(f"{path} is damaged ({error}). Restore it from a backup, or delete it.") from error
+    except (apsw.Error, OSError) as error:
+        raise StoreError(f"Cannot use {path}: {error}. Check that its disk has room and that it is yours.") from error
