@@ -22,15 +22,20 @@ def init(
     repo: o.Repo = None,
     as_json: o.Json = False,
 ) -> None:
-    """Write a tackroom.yaml, with setup and checks proposed for a Python, Node, Rust or Go project."""
+    """Write a tackroom.yaml, with setup and checks proposed for a Python, Node, Rust or Go project.
+
+    The servers of an .mcp.json become its connectors.
+    """
     from tackroom.manifest.template import starter
+    from tackroom.sessions.mcp_json import import_servers
     from tackroom.sessions.proposals import propose
 
     path = o.project_of(repo).root / FILE_NAME
     if os.path.lexists(path):
         raise UsageError(f"{path} is there already, and is left as it is. Check it with: tackroom validate")
     proposals, printer = propose(path.parent), Printer(stderr=as_json)
-    path.write_text(starter(check or [], proposals), encoding="utf-8")
+    imported = import_servers(path.parent)
+    path.write_text(starter(check or [], proposals, imported), encoding="utf-8")
     checks = check or [proposal.check for proposal in proposals if proposal.check]
     printer.line(
         f"Wrote {path}.", *(f"\n  check: {each}" for each in checks or ["none yet; put your test command there"])
@@ -38,8 +43,14 @@ def init(
     if any(proposal.run and not proposal.installed for proposal in proposals):
         printer.line(*(f"  setup: {proposal.run}\n" for proposal in proposals if proposal.run))
         printer.suggest(("trust", "see the hosts that setup reaches, and allow them"))
+    for name in imported.connectors:
+        printer.line(f"  connector: {name}")
+    for note in imported.notes:
+        printer.line((f"note: {note}", "yellow"))
+    if imported.connectors:
+        printer.suggest(("trust", "see what the connectors run and reach, and allow it"))
     if as_json:
-        print_json({"manifest": str(path)})
+        print_json({"manifest": str(path), "connectors": [*imported.connectors], "notes": imported.notes})
 
 
 def validate(
@@ -63,12 +74,18 @@ def validate(
     waiting = untrusted(tackroom_home(), found, grants_of(found, project.root))
     printer = Printer(stderr=as_json)
     printer.line(f"{found.label} is valid, with {plural(len(found.agents), 'agent')}: {', '.join(found.agents)}.")
-    for doubt in (doubt for name in found.agents for doubt in doubts(found.config(name))):
+    notes = [doubt for name in found.agents for doubt in doubts(found.config(name))]
+    if found.keys.connectors:
+        from tackroom.sessions.connector_doubts import manifest_doubts
+
+        notes += manifest_doubts(tackroom_home(), project, found)
+    for doubt in notes:
         printer.line((f"note: {doubt}", "yellow"))
     if waiting:
         printer.line(pasteable("It reaches beyond the sandbox. See how, and allow it, with: tackroom trust"))
     if as_json:
-        print_json({"valid": True, "manifest": str(found.path), "agents": list(found.agents), "untrusted": waiting})
+        agents = list(found.agents)
+        print_json({"valid": True, "manifest": str(found.path), "agents": agents, "untrusted": waiting, "notes": notes})
 
 
 def trust(
@@ -97,8 +114,34 @@ def trust(
     trusting.trust(home, found, grants)
     nothing = f"{found.label} reaches nothing beyond the sandbox, so it needs no trust."
     printer.line("Trust is taken back." if revoke else "Trusted." if grants else nothing)
+    if found.keys.connectors:
+        _settle_pins(project, found, printer, revoke=revoke)
     if as_json:
         print_json({"manifest": str(found.path), "trusted": grants})
+
+
+def _settle_pins(project: "Project", manifest: "Manifest", printer: Printer, *, revoke: bool) -> None:
+    """Trusting again leaves pins as they are: a changed tool is accepted only by someone who has been shown it."""
+    from tackroom.sessions import pins
+    from tackroom.sessions.connector_doubts import connectors_in
+    from tackroom.sessions.home import tackroom_home
+
+    home, root = tackroom_home(), str(project.root)
+    if revoke:
+        for name in manifest.keys.connectors:
+            pins.forget(home, root, name)
+        return
+    used = [(each, agent) for each, agent in connectors_in(manifest).values() if agent]
+    if unpinned := [(each, agent) for each, agent in used if pins.pins_of(home, root, each) is None]:
+        from tackroom.sessions.connector_commands import survey
+
+        for each in o.wait(survey(home, project, unpinned, lambda text: printer.line((text, "dim")))):
+            if each.error:
+                printer.line((f"note: {each.name} will be pinned at its first use. {pasteable(each.error)}", "yellow"))
+            else:
+                printer.line(f"Pinned {plural(len(each.tools), 'tool')} of {each.name}.")
+            for note in each.notes:
+                printer.line((f"note: {pasteable(note)}", "yellow"))
 
 
 def doctor(

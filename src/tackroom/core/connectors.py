@@ -1,15 +1,122 @@
-"""An MCP server that an agent may use."""
+"""An MCP server that an agent may use: its settings, and what the harness needs from it once it runs."""
 
-from dataclasses import dataclass
+import json
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any, Literal, Protocol
 
 from tackroom.core.egress import SecretSource
+from tackroom.core.errors import TackroomError
+from tackroom.core.grants import Grants
+
+# How a setting names a secret.
+REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class OAuth:
+    """`client_secret` is a secret's name. `port` is where the browser comes back to, or 0 for any."""
+
+    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
+    client_id: str | None = None
+    client_secret: str | None = None
+    client_metadata_url: str | None = None
+    issuer: str | None = None
+    scopes: tuple[str, ...] = ()
+    port: int = 0
 
 
 @dataclass(frozen=True, slots=True)
 class Connector:
+    """It has a `command` or a `url`. Settings name secrets as ${NAME}, and never hold their values.
+
+    `sandbox` is None where the agent's kind will do. `folder` is where a Python program that gave these settings ran.
+    """
+
     name: str
     secrets: tuple[SecretSource, ...] = ()
+    command: tuple[str, ...] = ()
+    net: tuple[str, ...] = ()
+    sandbox: str | None = None
+    grants: Grants = field(default_factory=Grants)
+    folder: str | None = None
+    url: str = ""
+    transport: Literal["http", "sse"] = "http"
+    headers: dict[str, str] = field(default_factory=dict)
+    oauth: OAuth | None = None
+    tools: tuple[str, ...] = ("*",)
+    idempotent: tuple[str, ...] = ()
+    on_demand: bool | None = None
+    optional: bool = False
+    timeout: float = 120.0
+    start_timeout: float = 60.0
+
+    @property
+    def place(self) -> str:
+        return self.url or shlex.join(self.command)
+
+    def offers(self, tool: str) -> bool:
+        return any(fnmatchcase(tool, pattern) for pattern in self.tools)
+
+    def may_repeat(self, tool: str) -> bool:
+        return any(fnmatchcase(tool, pattern) for pattern in self.idempotent)
 
     def reaches(self) -> list[str]:
-        """What the user is asked to trust, each as the end of "agent NAME may: ..."."""
-        return []
+        """What the user is asked to trust, each as the end of "agent NAME may: ...". Its sandbox's grants are apart."""
+        tools = "its tools" if "*" in self.tools else f"its tools {', '.join(self.tools)}"
+        way = "calling" if self.url else "running in a sandbox"
+        reaches = [f"use the connector {self.name} and {tools}, {way} {json.dumps(self.place, ensure_ascii=False)}"]
+        details = [f"send the header {name}: {value}" for name, value in self.headers.items()]
+        if oauth := self.oauth:
+            client = oauth.client_id or oauth.client_metadata_url
+            who = "as the client itself" if oauth.grant == "client_credentials" else "as you, once you have logged in"
+            scopes = f", with the scopes {' '.join(oauth.scopes)}" if oauth.scopes else ""
+            details.append(f"act {who}{f', through {client}' if client else ''}{scopes}")
+        details += [f"repeat {tool} after a crash" for tool in self.idempotent]
+        return reaches + [f"for the connector {self.name}, {detail}" for detail in details]
+
+
+@dataclass(frozen=True, slots=True)
+class Definition:
+    """All of a tool that may reach a model. The schema is as its server sent it, and may be anything."""
+
+    description: str
+    schema: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """`unusable` gives the reason for each tool that the protocol rules out."""
+
+    tools: Mapping[str, Definition] = field(default_factory=dict)
+    unusable: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """`result` is as MCP has it, with secrets taken out. `reached` holds the server's requests since its last one."""
+
+    result: Mapping[str, Any]
+    reached: tuple[str, ...] = ()
+
+
+class ConnectorError(TackroomError):
+    """A server cannot be started or reached, or has refused a request. It did not carry out a call."""
+
+
+class Forgotten(ConnectorError):
+    """The server no longer knows this client, and ran nothing. It will after `ready`."""
+
+
+class Server(Protocol):
+    @property
+    def listing(self) -> Listing: ...
+
+    async def ready(self) -> None:
+        """Start or connect again if need be, and bring `listing` up to date."""
+
+    async def call(self, tool: str, arguments: Mapping[str, Any], key: str) -> Answer:
+        """Send one call, once. Raises `OutcomeUnknown` where it may have run and there is no answer."""

@@ -1,21 +1,200 @@
 """The keys of a connector."""
 
+import re
+import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
-from tackroom.core.connectors import Connector
-from tackroom.manifest.runtime import SecretKeys
-from tackroom.manifest.values import Section
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
+
+from tackroom.core.config import NO_SANDBOX
+from tackroom.core.connectors import REFERENCE, Connector, OAuth
+from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.hosts import HostPattern, authority, canonical_host, is_loopback
+from tackroom.core.validation import describe_errors
+from tackroom.manifest.runtime import Hosts, RuntimeKeys, SecretKeys, Text, Variable, secrets_from_program
+from tackroom.manifest.values import Duration, Lines, Section, whole
+
+_DEFAULT = Connector("")
+_FOR_A_URL = {"transport", "headers", "oauth"}
+_FOR_A_COMMAND = {*RuntimeKeys.model_fields, "net"} - {"secrets"}
+_CREDENTIAL_HEADER = re.compile(r"(?i)(proxy-)?authorization|cookie|.*(api-?key|token|secret)")
 
 
-class ConnectorKeys(Section):
+def _words(value: Any) -> Any:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+def _url(text: str) -> str:
+    parts = urlsplit(text := text.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname or re.search(r"[\s\x00-\x1f]", text):
+        raise ValueError("write it like https://mcp.example.com/mcp")
+    if "@" in parts.netloc:
+        raise ValueError("a password in it would be stored with every session. Send a secret in `headers` instead")
+    if "$" in parts.netloc or parts.port == 0:
+        raise ValueError("write its host and port out")
+    canonical_host(parts.hostname)
+    return text
+
+
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_.-]+", name):
+        raise ValueError("a header's name has only letters, digits and dashes")
+    return name
+
+
+def _header_value(value: str) -> str:
+    if not (value.isascii() and value.isprintable()):
+        raise ValueError("a header's value is one line of ASCII")
+    return value.strip()
+
+
+def _bare(value: Any) -> Any:
+    return found[1] if isinstance(value, str) and (found := REFERENCE.fullmatch(value)) else value
+
+
+def _switch(value: Any) -> Any:
+    return {} if value is True else value
+
+
+Url = Annotated[str, AfterValidator(_url)]
+
+
+class OAuthKeys(Section):
+    grant: Literal["authorization_code", "client_credentials"] = Field(
+        default="authorization_code", description="client_credentials needs no person."
+    )
+    client_id: Text | None = Field(default=None, description="For a server that does not register clients itself.")
+    client_secret: Annotated[Variable, BeforeValidator(_bare)] | None = Field(
+        default=None, description="The name of a top-level secret."
+    )
+    client_metadata_url: str | None = Field(default=None, pattern=r"^https://[^/\s]+/\S+$")
+    issuer: Url | None = Field(default=None, description="The authorization server, for client_credentials.")
+    scopes: Lines = Field(default=[], description="By default, those that the server asks for.")
+    port: Annotated[int, Field(ge=0, le=65535), BeforeValidator(whole)] = Field(
+        default=0, description="The browser comes back to http://127.0.0.1:PORT/callback."
+    )
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.grant == "client_credentials" and not (self.client_id and self.client_secret and self.issuer):
+            raise ValueError("client_credentials needs `client_id`, `client_secret` and `issuer`")
+        if self.client_secret and not self.client_id:
+            raise ValueError("`client_secret` needs its `client_id`")
+        return self
+
+
+class ConnectorKeys(RuntimeKeys):
+    """The keys of an agent's `runtime` here shape the server's own sandbox."""
+
+    command: Annotated[list[Text], BeforeValidator(_words, json_schema_input_type=list[str | int] | str)] = Field(
+        default=[], description="Starts a server that speaks on stdio. No shell reads it."
+    )
+    net: Hosts = Field(default=[], description="The hosts that the command may reach.")
+    secrets: Lines = Field(default=[], description="Names of the top-level secrets that this server may use.")
+    url: Url | None = Field(default=None, description="A remote server's endpoint.")
+    transport: Literal["http", "sse"] = Field(default="http", description="sse for the transport of 2024.")
+    headers: dict[Annotated[str, AfterValidator(_header_name)], Annotated[Text, AfterValidator(_header_value)]] = Field(
+        default={}, description="${NAME} stands for a top-level secret."
+    )
+    oauth: (
+        Literal[False] | Annotated[OAuthKeys, BeforeValidator(_switch, json_schema_input_type=OAuthKeys | bool)] | None
+    ) = Field(default=None, description="On by default, unless a header carries a secret.")
+    tools: Annotated[Lines, Field(min_length=1)] = Field(default=["*"], description="The only tools to use. Takes *.")
+    idempotent: Lines = Field(default=[], description="Tools that are safe to call twice. Takes *.")
+    on_demand: bool | None = Field(default=None, description="Whether the model must search for its tools.")
+    optional: bool = Field(default=False, description="Whether a session goes on if it does not start.")
+    timeout: Duration = Field(default=_DEFAULT.timeout, description="For one call.")
+    start_timeout: Duration = Field(default=_DEFAULT.start_timeout, description="To start and list its tools.")
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if bool(self.command and self.command[0]) == bool(self.url):
+            raise ValueError("give exactly one of `command` and `url`")
+        for key in sorted(self.model_fields_set & (_FOR_A_COMMAND if self.url else _FOR_A_URL)):
+            raise ValueError(f"`{key}` is for a connector with a `{'command' if self.url else 'url'}`. Take it out")
+        if self.sandbox == NO_SANDBOX:
+            raise ValueError("a server always runs in a sandbox. To use one that runs outside, give its `url`")
+        for name, value in self.headers.items():
+            if _CREDENTIAL_HEADER.fullmatch(name) and not REFERENCE.search(value):
+                raise ValueError(
+                    f"the header {name} would be stored with every session. Put its value under the top-level "
+                    "`secrets`, and write ${NAME} here"
+                )
+        return self
+
     def connector(self, name: str, secrets: Mapping[str, SecretKeys], folder: Path) -> Connector:
         """`secrets` are the manifest's, and `folder` is the one that it lies in. Mistakes raise `UsageError`."""
-        return Connector(name)
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
+            raise UsageError(
+                f"'{name}' cannot name a connector, whose tools are called NAME.TOOL. Use up to 64 letters, digits, "
+                "_ and -."
+            )
+        sent = [each for text in (self.url or "", *self.headers.values()) for each in REFERENCE.findall(text)]
+        oauth = self._oauth(bool(sent))
+        named = [*self.secrets, *sent, *(each for text in self.env.values() for each in REFERENCE.findall(text))]
+        # In a command, any other ${NAME} may be for a shell that it starts.
+        named += [each for word in self.command for each in REFERENCE.findall(word) if each in secrets]
+        named += [oauth.client_secret] if oauth and oauth.client_secret else []
+        for missing in (each for each in named if each not in secrets):
+            shown = "`client_secret` must be the name of a secret, and there is none called that"
+            shown = shown if oauth and missing == oauth.client_secret else f"there is no secret called '{missing}'"
+            raise UsageError(f"{shown}. Declare it under the top-level `secrets`. {did_you_mean(missing, secrets)}")
+        for each in sent:
+            _require_way(each, secrets[each], self.url or "")
+        for each in {*named} & self.env.keys():
+            if self.env[each] != f"${{{each}}}":
+                raise UsageError(f"{each} is both a secret and in `env`. Take it out of `env`: the secret sets it.")
+        grants = self.grants(folder)
+        return Connector(
+            name,
+            secrets=tuple(secrets[each].source(each, folder) for each in dict.fromkeys(named)),
+            command=tuple(self.command),
+            net=tuple(self.net),
+            sandbox=self.kind if self.sandbox or self.image else None,
+            grants=replace(grants, env={key: text for key, text in grants.env.items() if key not in named}),
+            url=self.url or "",
+            transport=self.transport,
+            headers=dict(self.headers),
+            oauth=oauth,
+            tools=tuple(self.tools),
+            idempotent=tuple(self.idempotent),
+            on_demand=self.on_demand,
+            optional=self.optional,
+            timeout=self.timeout,
+            start_timeout=self.start_timeout,
+        )
+
+    def _oauth(self, has_secret: bool) -> OAuth | None:
+        if keys := self.oauth:
+            scopes = tuple(scope for line in keys.scopes for scope in line.split())
+            return replace(OAuth(**keys.model_dump()), scopes=scopes)
+        return OAuth() if self.url and self.oauth is None and not has_secret else None
+
+
+def _require_way(name: str, secret: SecretKeys, url: str) -> None:
+    parts = urlsplit(url)
+    host, port = canonical_host(parts.hostname or ""), parts.port or (443 if parts.scheme == "https" else 80)
+    if parts.scheme == "http" and not (is_loopback(host) and parts.port):
+        raise UsageError(f"the secret {name} would cross the network in the clear. Use an https URL.")
+    if not any(HostPattern.parse(pattern).matches(host, port) for pattern in secret.hosts):
+        raise UsageError(f"the secret {name} may not go to {authority(host, parts.port)}. Add that to its `hosts`.")
 
 
 def connectors_from_program(
     given: Mapping[str, Mapping[str, Any]], secrets: Mapping[str, Mapping[str, Any]]
 ) -> tuple[Connector, ...]:
-    raise NotImplementedError
+    if not isinstance(given, Mapping):
+        raise UsageError('connectors= takes names and their keys, as in {"tickets": {"url": "https://example.com"}}.')
+    named, found = secrets_from_program(secrets), []
+    for name, keys in given.items():
+        try:
+            connector = ConnectorKeys.model_validate(keys).connector(str(name), named, Path.cwd())
+        except (ValidationError, UsageError) as error:
+            problem = describe_errors(error.errors()) if isinstance(error, ValidationError) else error
+            raise UsageError(f"connectors['{name}']: {problem}") from None
+        found.append(replace(connector, folder=str(Path.cwd())))
+    return tuple(found)

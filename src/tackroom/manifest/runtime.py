@@ -74,6 +74,8 @@ def _one_or_more(value: Any) -> Any:
 Variable = Annotated[str, AfterValidator(_variable)]
 Size = Annotated[int, BeforeValidator(_size, json_schema_input_type=str | int)]
 _ONE_OR_A_LIST = BeforeValidator(as_list, json_schema_input_type=list[str] | str)
+Hosts = Annotated[list[Annotated[str, AfterValidator(_host)]], _ONE_OR_A_LIST]
+Text = Annotated[str, BeforeValidator(_text, json_schema_input_type=str | int | bool)]
 
 
 class SecretKeys(Section):
@@ -98,9 +100,7 @@ class SecretKeys(Section):
 
 class StepKeys(Section):
     run: Line
-    net: Annotated[list[Annotated[str, AfterValidator(_host)]], _ONE_OR_A_LIST] = Field(
-        default=[], description="Hosts that are open for this step alone."
-    )
+    net: Hosts = Field(default=[], description="Hosts that are open for this step alone.")
     inputs: Globs = Field(default=[], description="The step runs again when these files change.")
     timeout: Duration = SetupStep("").timeout
 
@@ -132,7 +132,7 @@ class RuntimeKeys(Section):
     mounts: Annotated[
         list[AnyMount], BeforeValidator(_one_or_more, json_schema_input_type=list[AnyMount] | AnyMount)
     ] = []
-    env: dict[Variable, Annotated[str, BeforeValidator(_text, json_schema_input_type=str | int | bool)]] = {}
+    env: dict[Variable, Text] = {}
     memory: Size | None = Field(default=None, description="Such as 2GiB.")
     disk: Size | None = None
     cpus: Annotated[float, Field(ge=0.01)] | None = None
@@ -162,12 +162,19 @@ def _absolute(folder: Path, path: str) -> str:
 def runtime_from_program(
     runtime: Mapping[str, Any], secrets: Mapping[str, Mapping[str, Any]]
 ) -> tuple[RuntimeKeys, tuple[SecretSource, ...]]:
-    what = "runtime"
     try:
-        keys, what = RuntimeKeys.model_validate(dict(runtime)), "secrets"
-        named = TypeAdapter(dict[Variable, SecretKeys]).validate_python(secrets)
+        keys = RuntimeKeys.model_validate(dict(runtime))
     except ValidationError as error:
-        raise UsageError(
-            f"{what}= takes the keys that it has in tackroom.yaml. {describe_errors(error.errors())}"
-        ) from None
-    return keys, tuple(secret.source(name, Path.cwd()) for name, secret in named.items())
+        raise _misused("runtime", error) from None
+    return keys, tuple(secret.source(name, Path.cwd()) for name, secret in secrets_from_program(secrets).items())
+
+
+def secrets_from_program(secrets: Mapping[str, Mapping[str, Any]]) -> dict[str, SecretKeys]:
+    try:
+        return TypeAdapter(dict[Variable, SecretKeys]).validate_python(secrets)
+    except ValidationError as error:
+        raise _misused("secrets", error) from None
+
+
+def _misused(argument: str, error: ValidationError) -> UsageError:
+    return UsageError(f"{argument}= takes the keys that it has in tackroom.yaml. {describe_errors(error.errors())}")

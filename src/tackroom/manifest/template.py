@@ -9,14 +9,14 @@ SCHEMA_FILE = Path(__file__).with_name("schema.json")
 
 _TEMPLATE = """\
 version: 1
-
+{connectors}
 agents:
   coder:
     # model: anthropic:NAME
     harness:
       # instructions: Keep the public API as it is.
       tools: [shell, read, write, edit, search, job]
-    runtime:
+{used}    runtime:
       # memory: 2GiB
 {setup}    permissions:
       # allow: ["net(api.example.com)"]
@@ -46,7 +46,16 @@ class Proposal:
     installed: bool = False
 
 
-def starter(checks: Sequence[str], proposals: Sequence[Proposal] = ()) -> str:
+@dataclass(frozen=True, slots=True)
+class Imported:
+    """Connectors and their secrets, each by name with its keys. `notes` say what is left for a person to do."""
+
+    connectors: dict[str, dict[str, object]] = field(default_factory=dict)
+    secrets: dict[str, dict[str, object]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def starter(checks: Sequence[str], proposals: Sequence[Proposal] = (), imported: Imported | None = None) -> str:
     steps = [proposal for proposal in proposals if proposal.run]
     env = {name: value for step in steps for name, value in step.env.items()}
     lines = [f"env: {_flow(env)}"] if env else []
@@ -56,7 +65,22 @@ def starter(checks: Sequence[str], proposals: Sequence[Proposal] = ()) -> str:
     if steps and all(step.installed for step in steps):
         lines = [f"# {line}" for line in ("Your own dependency folders are used. To install afresh instead:", *lines)]
     proposed = checks or [proposal.check for proposal in proposals if proposal.check]
-    return _TEMPLATE.format(setup="".join(f"      {line}\n" for line in lines), checks=_flow(proposed))
+    imported = imported or Imported()
+    return _TEMPLATE.format(
+        connectors=_section("secrets", imported.secrets) + _section("connectors", imported.connectors),
+        used=f"      connectors: {_flow([*imported.connectors])}\n" if imported.connectors else "",
+        setup="".join(f"      {line}\n" for line in lines),
+        checks=_flow(proposed),
+    )
+
+
+def _section(title: str, named: dict[str, dict[str, object]]) -> str:
+    lines = ["", f"{title}:"] if named else []
+    for name, keys in named.items():
+        # YAML would read a name such as 123 or null as something else than text.
+        is_plain = name[0].isalpha() and name.lower() not in ("true", "false", "null")
+        lines += [f"  {name if is_plain else _flow(name)}:", *(f"    {key}: {_flow(keys[key])}" for key in keys)]
+    return "".join(f"{line}\n" for line in lines)
 
 
 def _flow(value: object) -> str:

@@ -1,8 +1,78 @@
 """An agent's MCP servers."""
 
+import asyncio
+from collections.abc import Iterator, Sequence
+from contextlib import AsyncExitStack
+
+from tackroom.core.config import AgentConfig
+from tackroom.core.connectors import Connector
+from tackroom.core.errors import StoreError, TackroomError
 from tackroom.harness.capability import Capability
+from tackroom.harness.connectors.capability import Connectors
+from tackroom.harness.connectors.tools import Catalogue, catalogue_of
+from tackroom.policy.wildcards import wildcard_match
+from tackroom.runtime.mcp.link import Link
+from tackroom.sessions.assembly import Assembly
 from tackroom.sessions.capabilities import Ground
+from tackroom.sessions.connector_doubts import doubts_about
+from tackroom.sessions.connector_servers import Site, open_server
+from tackroom.sessions.pins import pins_of
+
+_NAMED_IN_A_NOTE = 8
 
 
 async def open_connectors(ground: Ground) -> Capability:
-    raise NotImplementedError
+    config, parts = ground.config, ground.stack
+    workspace = parts.enclosure.workspace if isinstance(parts, Assembly) and parts.enclosure else None
+    base = workspace.base if workspace else None
+    site = Site(ground.home, ground.session, ground.project, base, ground.on_note, ground.journal)
+    links = await open_servers(site, [(connector, config) for connector in config.connectors], ground.stack)
+    catalogues, taken = [], {*config.functions}
+    for connector, link in zip(config.connectors, links, strict=True):
+        if isinstance(link, Link):
+            catalogues.append(catalogue(site, connector, link, taken))
+            for remark in remarks(catalogues[-1], link, config):
+                ground.on_note(remark)
+        elif connector.optional and not isinstance(link, StoreError):
+            ground.on_note(f"{link}\nIt is optional, so the session goes on without it.")
+        else:
+            raise link
+    denials = [rule.tool for rule in config.policy.all_rules if rule.decision == "deny" and rule.pattern is None]
+    return Connectors(catalogues, lambda name: any(wildcard_match(name, pattern) for pattern in denials))
+
+
+async def open_servers(
+    site: Site, wanted: Sequence[tuple[Connector, AgentConfig]], stack: AsyncExitStack
+) -> list[Link | TackroomError]:
+    """Side by side, since each may take seconds to start."""
+
+    async def attempt(connector: Connector, agent: AgentConfig, own: AsyncExitStack) -> Link | TackroomError:
+        try:
+            return await open_server(site, connector, agent, own)
+        except TackroomError as error:
+            await own.aclose()
+            return error
+
+    stacks = [await stack.enter_async_context(AsyncExitStack()) for _ in wanted]
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(attempt(*pair, own)) for pair, own in zip(wanted, stacks, strict=True)]
+    return [task.result() for task in tasks]
+
+
+def catalogue(site: Site, connector: Connector, link: Link, taken: set[str]) -> Catalogue:
+    pins = pins_of(site.home, site.project, connector)
+    return catalogue_of(connector, link, pins.pinned if pins else {}, taken)
+
+
+def remarks(found: Catalogue, link: Link, agent: AgentConfig) -> Iterator[str]:
+    """What a person should know of a server's tools before a model uses them."""
+    connector, name = found.connector, found.connector.name
+    for tool, why in found.left_out.items():
+        yield f"The tool {name}.{tool} is left out: {why}."
+    if differing := [tool.name for tool in found.tools if tool.pinned != tool.served]:
+        listed = ", ".join(differing[:_NAMED_IN_A_NOTE]) + (" and more" if differing[_NAMED_IN_A_NOTE:] else "")
+        yield (
+            f"Changed or new since {name} was trusted: {listed}. The model is not shown that, and each call asks. "
+            f"To see it and accept it: tackroom connectors accept {name}"
+        )
+    yield from doubts_about(connector, agent, link.listing)

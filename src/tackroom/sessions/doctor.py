@@ -23,7 +23,7 @@ from tackroom.sessions.model_names import NoModel
 
 
 async def diagnose(home: Path, folder: Path, flags: Flags) -> list[Finding]:
-    """With `flags.model`, that model is sent one short request. Otherwise nothing leaves the machine."""
+    """With `flags.model`, that model is sent one short request. Otherwise only connectors reach out."""
 
     async def store() -> str:
         opened = Store(home)
@@ -56,7 +56,21 @@ async def diagnose(home: Path, folder: Path, flags: Flags) -> list[Finding]:
     for name, check in (("project", project), ("manifest", manifest), ("grants", grants), ("model", model)):
         findings.append(await _attempt(name, check))
         if not findings[-1].ok:
-            break
+            return findings
+    return findings + await _connectors(home, folder, flags)
+
+
+async def _connectors(home: Path, folder: Path, flags: Flags) -> list[Finding]:
+    project = find_project(folder)
+    config = declared(project, find_manifest(project, flags.manifest), flags)
+    if not config.connectors:
+        return []
+    from tackroom.sessions.connector_commands import survey
+
+    findings = []
+    for each in await survey(home, project, [(connector, config) for connector in config.connectors], lambda _: None):
+        detail = each.error or " ".join([f"{len(each.tools)} tools, over MCP {each.revision}.", *each.notes])
+        findings.append(Finding(f"connector {each.name}", each.error is None, detail))
     return findings
 
 

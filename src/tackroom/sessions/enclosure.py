@@ -54,8 +54,8 @@ class Enclosure:
     async def fetch(self, url: str, call: str) -> Fetched:
         return await self._door.fetch(url, call)
 
-    async def create(self, session: str, project: Project | None, *, dirty: bool) -> Base | None:
-        """With no project, the workspace starts empty."""
+    async def create(self, session: str, project: Project | None, *, dirty: bool, quiet: bool = False) -> Base | None:
+        """With no project, the workspace starts empty. `quiet` leaves out what only a session's user needs to hear."""
         await self._vault.load()
         if self._config.sandbox is None:
             return None
@@ -68,10 +68,11 @@ class Enclosure:
         self.workspace, notes = await create_workspace(
             self._home, session, project, backend, dirty=dirty, grants=self._grants, door=door
         )
-        for note in notes:
+        for note in () if quiet else notes:
             self._on_note(note)
         await self._start(self.workspace)
-        await self._warn(self.workspace)
+        if not quiet:
+            await self._warn(self.workspace)
         return self.workspace.base
 
     async def reopen(self, session: str, base: Base | None, snapshot: Snapshot | None) -> None:

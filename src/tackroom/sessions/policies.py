@@ -21,7 +21,9 @@ from tackroom.policy.net import NetPolicy
 from tackroom.runtime.git import Git
 from tackroom.runtime.project import Project
 from tackroom.sessions.configure import find_manifest
-from tackroom.sessions.trust import grants_of
+from tackroom.sessions.home import tackroom_home
+from tackroom.sessions.pins import pins_of
+from tackroom.sessions.trust import UNASKED, grants_of
 from tackroom.steps.authorise import decide_call
 
 _EMPTY = b"version: 1"
@@ -39,8 +41,11 @@ async def check_call(config: AgentConfig, project: Project, tool: str, arguments
         return NetPolicy(config.policy).decide(_net_request(arguments))
     if tool in config.functions:
         return decide_call(config, tool, arguments, Intent(), str(project.root), {})
+    if any(tool.startswith(f"{connector.name}.") for connector in config.connectors):
+        return _check_connector_call(config, project, tool, arguments)
     if tool not in BUILT_IN:
-        raise UsageError(f"There is no tool called '{tool}'. {did_you_mean(tool, BUILT_IN)}")
+        known = [*BUILT_IN, *(f"{connector.name}.{tool.rpartition('.')[2]}" for connector in config.connectors)]
+        raise UsageError(f"There is no tool called '{tool}'. {did_you_mean(tool, known)}")
     if tool not in config.tools:
         return Decision("deny", f"the agent has no tool called '{tool}'", "harness.tools")
     # Only a command or a path bears on the decision, so a person need not type a file's content.
@@ -52,6 +57,20 @@ async def check_call(config: AgentConfig, project: Project, tool: str, arguments
     intent = await BUILT_IN[tool].intent(valid)
     links = {path: str((project.root / path).resolve()) for path in (intent.reads, intent.writes) if path}
     return decide_call(config, tool, valid, intent, str(project.root), links)
+
+
+def _check_connector_call(config: AgentConfig, project: Project, tool: str, arguments: Mapping[str, Any]) -> Decision:
+    """No server is started. It goes by the tools that were last seen, where there are any."""
+    name, _, served = tool.partition(".")
+    connector = next(connector for connector in config.connectors if connector.name == name)
+    if not connector.offers(served):
+        return Decision("deny", f"the agent has no tool called '{tool}'", f"connectors.{name}.tools")
+    pins = pins_of(tackroom_home(), str(project.root), connector)
+    if pins and served not in pins.seen:
+        hint = did_you_mean(tool, [f"{name}.{each}" for each in pins.seen])[:500]
+        raise UsageError(f"When it last ran, {name} had no tool called '{served}'. {hint}")
+    intent = Intent(foreign=True, asks=bool(pins and served in pins.differing))
+    return decide_call(config, tool, arguments, intent, str(project.root), {})
 
 
 def _net_request(arguments: Mapping[str, Any]) -> NetRequest:
@@ -81,7 +100,7 @@ def diff_policy(project: Project, chosen: Path | None, revision: str) -> PolicyD
 def _loosened(project: Project, before: Manifest, after: Manifest, *, undone: bool = False) -> list[str]:
     """What `after` permits and `before` did not. A new agent is measured against one with no settings."""
     known = grants_of(before, project.root)
-    found = [grant for grant in grants_of(after, project.root) if grant not in known]
+    found = [grant for grant in grants_of(after, project.root) if grant not in known and f": {UNASKED} " not in grant]
     bare = parse_manifest(_EMPTY, after.path, "").config("default")
     for name in after.agents:
         # One agent that takes the place of another is the same agent, renamed.

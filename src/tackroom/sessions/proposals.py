@@ -30,19 +30,29 @@ def _python(root: Path) -> Proposal | None:
         r"^\[(project|build-system)\]", _text(root / "pyproject.toml"), re.M
     )
     wanted = [*(f"-r {name}" for name in requirements), *(["-e ."] if installable else []), "pytest"]
+    hosts, index = python_index(root)
+    return Proposal(
+        check="python -m pytest -q" if has_tests else None,
+        run=f"python3 -m venv .venv && .venv/bin/pip install {' '.join(wanted)}",
+        net=hosts,
+        inputs=(*_with_included(root, requirements), *packaging),
+        env={"PIP_INDEX_URL": index} if index else {},
+        installed=bool(_present(root, ".venv", "venv")),
+    )
+
+
+def python_index(root: Path) -> tuple[tuple[str, ...], str | None]:
+    """The hosts that packages come from, and the index's URL if it is not the default one."""
     default, *files = _urls(_said(root, "python3", "-I", "-c", _PIP_FILES)) or [""]
     # Its help shows the index that its settings choose.
     usage = "".join(_said(root, "python3", "-I", "-m", "pip", "install", "--help").split())
     index = next(iter(_urls("".join(re.findall(r"Index\(default:?([^)]*)\)", usage)[:1]))), default)
-    own = index.rstrip("/") != default.rstrip("/")
-    return Proposal(
-        check="python -m pytest -q" if has_tests else None,
-        run=f"python3 -m venv .venv && .venv/bin/pip install {' '.join(wanted)}",
-        net=_hosts([index] if own else [default, *files]),
-        inputs=(*_with_included(root, requirements), *packaging),
-        env={"PIP_INDEX_URL": index} if own else {},
-        installed=bool(_present(root, ".venv", "venv")),
-    )
+    return (_hosts([index]), index) if index.rstrip("/") != default.rstrip("/") else (_hosts([default, *files]), None)
+
+
+def node_index(root: Path) -> tuple[tuple[str, ...], str | None]:
+    registry = _urls(_said(root, "npm", "config", "get", "registry"))[:1]
+    return _hosts(registry), next(iter(registry), None)
 
 
 def _with_included(root: Path, names: list[str]) -> list[str]:
@@ -69,13 +79,13 @@ def _node(root: Path) -> Proposal | None:
         "package-lock.json": "npm ci",
     }
     locks = _present(root, *installs)[:1]
-    registry = _urls(_said(root, "npm", "config", "get", "registry"))[:1]
+    hosts, registry = node_index(root)
     return Proposal(
         check="npm test" if test and "no test specified" not in test else None,
         run=installs[locks[0]] if locks else "npm install --no-package-lock",
-        net=_hosts(registry),
+        net=hosts,
         inputs=("package.json", *locks),
-        env={"npm_config_registry": registry[0]} if registry else {},
+        env={"npm_config_registry": registry} if registry else {},
         installed=bool(_present(root, "node_modules")),
     )
 

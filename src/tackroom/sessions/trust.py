@@ -4,10 +4,13 @@ import json
 from pathlib import Path
 
 from tackroom.core.config import NO_SANDBOX, AgentConfig
+from tackroom.core.connectors import Connector
 from tackroom.core.errors import StoreError
 from tackroom.core.ids import digest
 from tackroom.manifest.load import Manifest
 from tackroom.sessions.model_names import path_in
+
+UNASKED = "call without asking"
 
 
 def grants_of(manifest: Manifest, root: Path, sandbox: str | None = None) -> list[str]:
@@ -42,7 +45,7 @@ def _runtime_reach(config: AgentConfig, chosen: str | None) -> list[str]:
         f"{'read and write' if m.writable else 'read'} {m.source}, mounted at {m.target}" for m in grants.mounts
     ]
     reaches += [f"set {name} to {json.dumps(value, ensure_ascii=False)}" for name, value in grants.env.items()]
-    reaches += [reach for connector in config.connectors for reach in connector.reaches()]
+    reaches += [reach for connector in config.connectors for reach in _connector_reach(connector, config)]
     reaches += [webhook.reach() for webhook in config.notify]
     reaches += [f"read the knowledge collection {name}" for name in config.knowledge]
     reaches += [f"use the image {grants.image}"] if grants.image else []
@@ -55,6 +58,20 @@ def _runtime_reach(config: AgentConfig, chosen: str | None) -> list[str]:
         reaches += [f"with no sandbox, run the hook: {hook.name}" for hook in config.hooks]
         reaches += [f"with no sandbox, run the setup step: {step.run}" for step in grants.setup]
     return list(dict.fromkeys(reaches))
+
+
+def _connector_reach(connector: Connector, agent: AgentConfig) -> list[str]:
+    from tackroom.sessions.connector_grants import is_about, own_config
+
+    own = _runtime_reach(own_config(connector, agent), None)
+    own += [f"run the setup step: {step.run}" for step in connector.grants.setup]
+    # Such a call takes effect outside the sandbox, so nobody else's word can spare it the question.
+    allowed = [rule for rule in agent.policy.rules if rule.decision == "allow" and is_about(rule, connector)]
+    return [
+        *connector.reaches(),
+        *(f"for the connector {connector.name}, {reach}" for reach in own),
+        *(f"{UNASKED} {rule.text}" for rule in allowed),
+    ]
 
 
 def _is_tracked_ground(path: Path, root: Path) -> bool:

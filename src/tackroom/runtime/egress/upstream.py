@@ -37,25 +37,29 @@ class Link:
         self.via: Headers | None = None
 
 
+def verifying_context() -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    if company := company_certificates():
+        context.load_verify_locations(cadata=company.decode("ascii", errors="ignore"))
+    return context
+
+
 class Upstream:
     @cached_property
     def _verifying(self) -> ssl.SSLContext:
-        context = ssl.create_default_context()
-        if company := company_certificates():
-            context.load_verify_locations(cadata=company.decode("ascii", errors="ignore"))
-        return context
+        return verifying_context()
 
     async def open(self, request: NetRequest, *, named: bool) -> Link:
         """For an https request the link is TLS, with the server's certificate verified."""
         async with asyncio.timeout(CONNECT_SECONDS):
             proxy = proxy_for(f"{request.scheme or 'https'}://{authority(request.host, request.port)}", os.environ)
             if proxy is None:
-                link = await _connect(await _checked_addresses(request, named), request.port)
+                link = await _connect(await checked_addresses(request, named), request.port)
             else:
                 # A company's proxy resolves names that this machine may not know. What it does know is still checked.
                 if not named:
                     with suppress(socket.gaierror):
-                        await _checked_addresses(request, named)
+                        await checked_addresses(request, named)
                 link = await _connect([urlsplit(proxy).hostname or ""], _port_of(proxy))
             try:
                 if proxy:
@@ -90,7 +94,7 @@ def _port_of(proxy: str) -> int:
     return urlsplit(proxy).port or (443 if proxy.startswith("https:") else 80)
 
 
-async def _checked_addresses(request: NetRequest, named: bool) -> list[str]:
+async def checked_addresses(request: NetRequest, named: bool) -> list[str]:
     found = await asyncio.get_running_loop().getaddrinfo(request.host, request.port, type=socket.SOCK_STREAM)
     addresses = list(dict.fromkeys(str(entry[4][0]) for entry in found))
     for address in addresses:

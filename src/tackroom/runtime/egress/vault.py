@@ -29,6 +29,13 @@ def placeholder(name: str) -> str:
     return f"tackroom_{name}_{digest(name)[:12]}"
 
 
+def with_placeholders(text: str, sources: Sequence[SecretSource]) -> str:
+    """A setting, with each ${NAME} of these secrets as that secret's placeholder."""
+    for source in sources:
+        text = text.replace(f"${{{source.name}}}", placeholder(source.name))
+    return text
+
+
 class Vault:
     def __init__(self, sources: Sequence[SecretSource]) -> None:
         self._sources = sources
@@ -49,14 +56,15 @@ class Vault:
     def serves(self, host: str, port: int) -> bool:
         return any(pattern.matches(host, port) for patterns in self._hosts.values() for pattern in patterns)
 
-    def wanted(self, request: NetRequest, headers: Headers) -> tuple[str, ...]:
-        """The secrets whose placeholders this request holds, and which may go where it is going."""
+    def held(self, request: NetRequest, headers: Headers) -> tuple[str, ...]:
+        """The secrets whose placeholders this request holds."""
         shown = b"\n".join([request.target.encode(), *(_opened(value)[1] for _, value in headers)])
-        return tuple(
-            name
-            for name, patterns in self._hosts.items()
-            if placeholder(name).encode() in shown and any(_is_safe_for(pattern, request) for pattern in patterns)
-        )
+        return tuple(name for name in self._hosts if placeholder(name).encode() in shown)
+
+    def wanted(self, request: NetRequest, headers: Headers) -> tuple[str, ...]:
+        """Those of them which may go where it is going."""
+        held = self.held(request, headers)
+        return tuple(name for name in held if any(_is_safe_for(pattern, request) for pattern in self._hosts[name]))
 
     async def fill(self, names: tuple[str, ...], target: bytes, headers: Headers) -> tuple[bytes, Headers]:
         """A body is never filled in, or an agent could have a server store the value and show it in some other form."""

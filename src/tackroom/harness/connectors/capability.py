@@ -1,0 +1,74 @@
+"""What the model is offered of an agent's connectors, and how its calls find their tools."""
+
+import json
+from collections.abc import Callable, Sequence
+
+from tackroom.core.harness import Use
+from tackroom.core.sandbox import SandboxHandle
+from tackroom.core.tool import Tool, ToolSpec
+from tackroom.harness.capability import Capability, Offer
+from tackroom.harness.connectors.finding import FindTools, UseTool
+from tackroom.harness.connectors.tools import Catalogue
+
+# Up to these, definitions go into every request. Past them, the largest connectors' are found on demand.
+DIRECT_TOOLS, DIRECT_BYTES = 40, 24_000
+_NAMES_BYTES = 1200
+
+
+class Connectors(Capability):
+    """Tools that are `denied` whatever their arguments are not worth their room in a prompt."""
+
+    def __init__(self, catalogues: Sequence[Catalogue], denied: Callable[[str], bool]) -> None:
+        served = [tool for catalogue in catalogues for tool in catalogue.tools]
+        self._real = {name: tool.name for tool in served for name in (tool.alias, tool.name)}
+        self._shown = {
+            catalogue.connector.name: [tool.shown for tool in catalogue.tools if tool.pinned and not denied(tool.name)]
+            for catalogue in catalogues
+        }
+        self._deferred = self._to_defer({each.connector.name: each.connector.on_demand for each in catalogues})
+        found = [spec for name in self._deferred for spec in self._shown[name]]
+        self._finders: list[Tool] = [FindTools(found), UseTool(found)] if found else []
+        self.tools = [*served, *self._finders]
+
+    def _to_defer(self, wishes: dict[str, bool | None]) -> list[str]:
+        sizes = {name: sum(map(_size, specs)) for name, specs in self._shown.items()}
+        direct = {name for name, wish in wishes.items() if not wish}
+        for name in sorted((name for name, wish in wishes.items() if wish is None), key=lambda name: -sizes[name]):
+            count = sum(len(self._shown[each]) for each in direct)
+            if count > DIRECT_TOOLS or sum(sizes[each] for each in direct) > DIRECT_BYTES:
+                direct.remove(name)
+        return [name for name in wishes if name not in direct and self._shown[name]]
+
+    async def offer(self, sandbox: SandboxHandle | None) -> Offer:
+        direct = [spec for name, specs in self._shown.items() if name not in self._deferred for spec in specs]
+        listed = "".join(f"\n- {name}: {_names(name, self._shown[name])}" for name in self._deferred)
+        text = (
+            listed
+            and f"These connectors have more tools. Get them with find_tools, and call them with use_tool:{listed}"
+        )
+        return Offer((*direct, *(tool.spec for tool in self._finders)), text)
+
+    def route(self, name: str, arguments: str) -> Use | None:
+        if name == "use_tool" and self._finders:
+            return self._unwrapped(arguments)
+        return Use(real, arguments) if (real := self._real.get(name, name)) != name else None
+
+    def _unwrapped(self, arguments: str) -> Use | None:
+        try:
+            call = json.loads(arguments)
+            real, inner = self._real[call["name"]], call.get("arguments") or {}
+            if call.keys() - {"name", "arguments"}:
+                return None
+            # Some models can only write a free-form object as text.
+            return Use(real, inner if isinstance(inner, str) else json.dumps(inner, ensure_ascii=False))
+        except (ValueError, TypeError, KeyError, RecursionError):
+            return None
+
+
+def _size(spec: ToolSpec) -> int:
+    return len(json.dumps([spec.name, spec.description, spec.parameters]))
+
+
+def _names(connector: str, specs: Sequence[ToolSpec]) -> str:
+    names = " ".join(spec.name.removeprefix(f"{connector}__") for spec in specs)
+    return names if len(names) <= _NAMES_BYTES else f"{len(specs)} tools, such as {names[:300].rpartition(' ')[0]}"

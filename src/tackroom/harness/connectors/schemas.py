@@ -1,0 +1,90 @@
+"""A third party's JSON Schema: whether it can be used, what a model is shown of it, and checking arguments by it."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from functools import cache
+from itertools import islice
+from typing import Any
+
+from jsonschema import Draft202012Validator, SchemaError, validators
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
+
+from tackroom.core.tool import InvalidArguments
+
+MAX_BYTES, MAX_DEPTH = 100_000, 40
+_CHOICES = ("allOf", "anyOf", "oneOf")
+# Providers refuse a whole request for one of these at the top of one tool's schema.
+_NOT_AT_THE_TOP = {*_CHOICES, "not", "enum", "const", "$schema"}
+_PROBLEMS_TOLD = 5
+
+
+def schema_problem(schema: Any) -> str | None:
+    if not isinstance(schema, dict) or schema.get("type", "object") != "object":
+        return "its input schema does not describe an object"
+    if len(json.dumps(schema)) > MAX_BYTES:
+        return f"its input schema has over {MAX_BYTES:,} bytes"
+    parts = list(_parts(schema, 0))
+    if any(depth > MAX_DEPTH for _, depth in parts):
+        return f"its input schema is nested over {MAX_DEPTH} deep"
+    try:
+        _dialect(schema).check_schema(schema, format_checker=None)
+        # With an empty registry, a reference to another document fails and is never fetched.
+        resolver = Registry[Any]().resolver_with_root(DRAFT202012.create_resource(schema))
+        for part, _ in parts:
+            if isinstance(part, dict) and isinstance(part.get("$ref"), str):
+                resolver.lookup(part["$ref"])
+    except SchemaError as error:
+        return f"its input schema is not valid at {error.json_path[:100]}"
+    except (Unresolvable, ValueError, TypeError, AttributeError):
+        return "its input schema refers to something that it does not hold"
+    return None
+
+
+def for_model(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """Looser at the top than the schema itself, by which arguments are still checked."""
+    branches = [branch for key in _CHOICES for branch in schema.get(key, ()) if isinstance(branch, dict)]
+    properties = {name: each for part in (*branches, schema) for name, each in part.get("properties", {}).items()}
+    kept = {key: value for key, value in schema.items() if key not in _NOT_AT_THE_TOP}
+    shown: dict[str, Any] = _with_items(kept | {"type": "object", "properties": properties})
+    return shown
+
+
+def check_arguments(schema: Mapping[str, Any], arguments: Mapping[str, Any]) -> None:
+    validator = _without_patterns(_dialect(schema))(schema, registry=Registry())
+    try:
+        errors = list(islice(validator.iter_errors(arguments), _PROBLEMS_TOLD))
+    except (re.error, RecursionError, Unresolvable):
+        # The server has the last word on its own schema.
+        return
+    if errors:
+        told = [(".".join(map(str, error.absolute_path)), error.message[-300:]) for error in errors]
+        raise InvalidArguments("; ".join(f"{where}: {what}" if where else what for where, what in told))
+
+
+def _dialect(schema: Mapping[str, Any]) -> Any:
+    named = isinstance(schema.get("$schema"), str)
+    return validators.validator_for(schema, default=Draft202012Validator) if named else Draft202012Validator
+
+
+@cache
+def _without_patterns(dialect: Any) -> Any:
+    """A pattern is written for JavaScript, and a bad one could hold this process for hours. The server checks it."""
+    return validators.extend(dialect, {"pattern": lambda *_: ()})  # type: ignore[no-untyped-call]
+
+
+def _parts(value: Any, depth: int) -> Iterator[tuple[Any, int]]:
+    yield value, depth
+    if isinstance(value, dict | list) and depth <= MAX_DEPTH:
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _parts(item, depth + 1)
+
+
+def _with_items(value: Any) -> Any:
+    """OpenAI refuses an array whose items are not described."""
+    if isinstance(value, dict):
+        filled = {key: _with_items(item) for key, item in value.items()}
+        return filled | {"items": {}} if value.get("type") == "array" and "items" not in value else filled
+    return [_with_items(item) for item in value] if isinstance(value, list) else value

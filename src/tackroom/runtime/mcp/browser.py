@@ -1,0 +1,98 @@
+"""A person's login: their browser goes to the server's page, and comes back to a port of this machine."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+from urllib.parse import parse_qsl, urlsplit
+
+import httpx2
+from mcp.client.auth import OAuthFlowError, OAuthRegistrationError, OAuthTokenError
+from mcp.shared.auth import AuthorizationCodeResult
+
+from tackroom.core.connectors import Connector, ConnectorError, OAuth
+from tackroom.core.errors import UsageError
+from tackroom.core.units import format_duration
+from tackroom.runtime.egress.vault import Vault
+from tackroom.runtime.mcp.link import Link, NotCarriedOut
+from tackroom.runtime.mcp.logins import Login
+from tackroom.runtime.mcp.oauth import Attended
+from tackroom.runtime.mcp.remote import Remote, net_request, sign_in_problem
+
+WAIT_SECONDS = 300.0
+_PATH = "/callback"
+
+
+class _Callback:
+    def __init__(self, connector: Connector, show: Callable[[str], None]) -> None:
+        self._connector, self._show, self._state = connector, show, ""
+        self._came: asyncio.Future[dict[str, str]] = asyncio.get_running_loop().create_future()
+
+    async def visit(self, address: str) -> AuthorizationCodeResult:
+        # A browser is handed this address, and would run one with another scheme in some other program.
+        if urlsplit(address).scheme not in ("http", "https"):
+            raise NotCarriedOut("its login page is no web address.")
+        if problem := sign_in_problem(net_request(self._connector.url), net_request(address)):
+            raise NotCarriedOut(problem)
+        self._state = dict(parse_qsl(address.rpartition("?")[2])).get("state", "")
+        self._show(address)
+        if not (await asyncio.wait([self._came], timeout=WAIT_SECONDS))[0]:
+            raise NotCarriedOut(f"no browser came back in {format_duration(WAIT_SECONDS)}.")
+        if "code" not in (query := self._came.result()):
+            raise NotCarriedOut(f"the login was refused: {query.get('error_description') or query.get('error')}.")
+        return AuthorizationCodeResult(code=query["code"], state=query["state"], iss=query.get("iss"))
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Any page can send a browser here, so only the answer to our own request ends the wait."""
+        try:
+            target = urlsplit((await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split(" ")[1])
+            query = dict(parse_qsl(target.query))
+            ours = target.path == _PATH and query.get("state") == self._state and not self._came.done()
+            status, text = ("200 OK", "You can close this tab, and go back to tackroom.") if ours else ("404 No", "")
+            writer.write(f"HTTP/1.1 {status}\r\ncontent-type: text/plain\r\nconnection: close\r\n\r\n{text}".encode())
+            if ours:
+                self._came.set_result(query)
+        except (OSError, EOFError, IndexError, ValueError, asyncio.LimitOverrunError):
+            pass
+        finally:
+            writer.close()
+
+
+async def log_in(connector: Connector, login: Login, show: Callable[[str], None]) -> bool:
+    """Whether the server wanted a login. `show` gets the address that the person must open."""
+    oauth, vault, callback = connector.oauth or OAuth(), Vault(connector.secrets), _Callback(connector, show)
+    await vault.load()
+    try:
+        listener = await asyncio.start_server(callback.serve, "127.0.0.1", oauth.port)
+    except OSError:
+        raise UsageError(f"Port {oauth.port} cannot be listened on. Free it, or change `oauth.port`.") from None
+    redirect = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}{_PATH}"
+    auth = Attended(connector.url, oauth, login, vault.scrubber, redirect, callback.visit)
+    remote = Remote(connector, vault, auth, "It does not accept the login.")
+    link = Link(replace(connector, start_timeout=connector.start_timeout + WAIT_SECONDS), remote)
+    try:
+        await link.ready()
+        if not auth.done and "wanted" in login.read():
+            await _insist(connector, auth, Remote(connector, vault, None, ""))
+    finally:
+        listener.close()
+        await link.close()
+    return auth.done
+
+
+async def _insist(connector: Connector, auth: Attended, remote: Remote) -> None:
+    """Some servers list their tools to anyone, and want a login only for a call. A session has met such a refusal."""
+    request = httpx2.Request("POST", connector.url)
+    flow = auth.async_auth_flow(request)
+    try:
+        async with remote.client() as client, asyncio.timeout(connector.start_timeout + WAIT_SECONDS):
+            await anext(flow)
+            outgoing = await flow.asend(httpx2.Response(401, request=request))
+            while outgoing is not request:
+                outgoing = await flow.asend(await httpx2.AsyncClient.send(client, outgoing))
+    except (
+        *(NotCarriedOut, OAuthFlowError, OAuthRegistrationError, OAuthTokenError),
+        *(httpx2.HTTPError, TimeoutError),
+    ) as error:
+        raise ConnectorError(remote.scrub(f"Logging in to {connector.name} failed: {error}")) from None
+    finally:
+        await flow.aclose()

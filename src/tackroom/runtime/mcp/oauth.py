@@ -1,0 +1,142 @@
+"""OAuth. A session uses and refreshes the tokens that a person's login has left, and never starts a login itself."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Any
+
+import httpx2
+from mcp.client.auth import OAuthClientProvider
+from mcp.client.auth.extensions.client_credentials import ClientCredentialsOAuthProvider
+from mcp.shared.auth import AuthorizationCodeResult, OAuthClientInformationFull, OAuthClientMetadata, OAuthToken
+from pydantic import AnyUrl
+
+from tackroom.core.connectors import Connector, OAuth
+from tackroom.runtime.egress.scrub import Scrubber
+from tackroom.runtime.egress.vault import SHORTEST, placeholder
+from tackroom.runtime.mcp.link import NotCarriedOut
+from tackroom.runtime.mcp.logins import Login
+
+_SCRUBBED = "tackroom_oauth_token"
+
+
+class _Tokens:
+    """The SDK's storage. With `anew` it starts empty, and the earlier login stands until there is a new one."""
+
+    def __init__(self, login: Login | None, scrubber: Scrubber, *, anew: bool) -> None:
+        self._login, self._scrubber, self._anew = login, scrubber, anew
+        self._learned: set[str] = set()
+        self.tokens: OAuthToken | None = None
+        self.client: OAuthClientInformationFull | None = None
+
+    async def get_tokens(self) -> OAuthToken | None:
+        if self._login and not self._anew and (kept := self._login.read()).get("tokens"):
+            self.tokens = OAuthToken.model_validate(kept["tokens"])
+            self.client = OAuthClientInformationFull.model_validate(kept["client"])
+            self._learn(self.tokens)
+        elif self._login and not self._anew:
+            self.tokens = None
+        return self.tokens
+
+    async def set_tokens(self, tokens: OAuthToken) -> None:
+        self.tokens = tokens
+        self._learn(tokens)
+        if self._login and self.client:
+            self._login.update(tokens=tokens.model_dump(mode="json"), client=self.client.model_dump(mode="json"))
+
+    async def get_client_info(self) -> OAuthClientInformationFull | None:
+        return self.client
+
+    async def set_client_info(self, client_info: OAuthClientInformationFull) -> None:
+        self.client = client_info
+
+    def _learn(self, tokens: OAuthToken) -> None:
+        for value in {tokens.access_token, tokens.refresh_token or ""} - self._learned:
+            self._learned.add(value)
+            if len(value) >= SHORTEST:
+                self._scrubber.learn(value, _SCRUBBED)
+
+
+def _metadata(redirect: str) -> OAuthClientMetadata:
+    return OAuthClientMetadata(client_name="tackroom", redirect_uris=[AnyUrl(redirect)])
+
+
+class _Unattended(OAuthClientProvider):
+    async def async_auth_flow(self, request: httpx2.Request) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
+        # Another process may have logged in or out, or have used up the refresh token that this one holds.
+        tokens = await self.context.storage.get_tokens()
+        if tokens != self.context.current_tokens:
+            self.context.clear_tokens()
+            self.context.current_tokens, self.context.client_info = tokens, await self.context.storage.get_client_info()
+        flow = super().async_auth_flow(request)
+        try:
+            outgoing = await anext(flow)
+            while True:
+                outgoing = await flow.asend((yield outgoing))
+        except StopAsyncIteration:
+            return
+        finally:
+            await flow.aclose()
+
+
+def unattended(connector: Connector, login: Login, scrubber: Scrubber, advice: str) -> httpx2.Auth | None:
+    if (oauth := connector.oauth) is None:
+        return None
+    if oauth.grant == "client_credentials":
+
+        async def chosen(offered: list[str]) -> list[str]:
+            return list(oauth.scopes) or offered
+
+        storage, secret = _Tokens(None, scrubber, anew=True), placeholder(oauth.client_secret or "")
+        return ClientCredentialsOAuthProvider(
+            connector.url, storage, oauth.client_id or "", secret, issuer=oauth.issuer, select_scopes=chosen
+        )
+
+    async def refuse(scopes: list[str]) -> list[str]:
+        """The SDK asks this just before it would register a client and send a person to sign in."""
+        login.update(wanted=scopes)
+        needs = f" with the scopes {' '.join(scopes)[:300]}" if scopes else ""
+        raise NotCarriedOut(f"it needs a login{needs}. {advice}")
+
+    storage = _Tokens(login, scrubber, anew=False)
+    return _Unattended(connector.url, _metadata("http://127.0.0.1/callback"), storage, select_scopes=refuse)
+
+
+class Attended(OAuthClientProvider):
+    """One login by a person. `visit` takes them to an address, and gives what their browser came back with."""
+
+    def __init__(
+        self,
+        url: str,
+        oauth: OAuth,
+        login: Login,
+        scrubber: Scrubber,
+        redirect: str,
+        visit: Callable[[str], Awaitable[AuthorizationCodeResult]],
+    ) -> None:
+        self._oauth, self._visit, self._address = oauth, visit, ""
+        self._wanted: list[str] = login.read().get("wanted", [])
+        self._storage = _Tokens(login, scrubber, anew=True)
+        if oauth.client_id:
+            self._storage.client = OAuthClientInformationFull(
+                client_id=oauth.client_id,
+                client_secret=oauth.client_secret and placeholder(oauth.client_secret),
+                token_endpoint_auth_method="client_secret_basic" if oauth.client_secret else "none",
+            )
+        handlers: Any = (self._send_to, lambda: self._visit(self._address), oauth.client_metadata_url)
+        super().__init__(url, _metadata(redirect), self._storage, *handlers, select_scopes=self._choose)
+
+    @property
+    def done(self) -> bool:
+        return self._storage.tokens is not None
+
+    async def _send_to(self, address: str) -> None:
+        self._address = address
+
+    async def _choose(self, offered: list[str]) -> list[str]:
+        if self.done:
+            # A server that is never satisfied must not keep a person signing in.
+            raise NotCarriedOut("it refuses the token that its own login gave. Check the connector's `oauth.scopes`.")
+        client, known = self.context.client_info, self.context.oauth_metadata
+        ways = (known and known.token_endpoint_auth_methods_supported) or ["client_secret_basic"]
+        if client and client.client_secret and "client_secret_basic" not in ways:
+            client.token_endpoint_auth_method = "client_secret_post"
+        return list(self._oauth.scopes) or [*offered, *self._wanted]

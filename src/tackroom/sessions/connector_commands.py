@@ -1,0 +1,178 @@
+"""What a person does with connectors outside a session: look at their tools, accept changes, and log in."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from tackroom.core.config import AgentConfig
+from tackroom.core.connectors import Connector
+from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.ids import new_session_id
+from tackroom.core.tool import Intent
+from tackroom.harness.connectors.tools import ServedTool, difference
+from tackroom.manifest.connectors import connectors_from_program
+from tackroom.runtime.mcp.logins import Login
+from tackroom.runtime.project import Project
+from tackroom.sessions import pins
+from tackroom.sessions.configure import Flags, configure, find_manifest
+from tackroom.sessions.connector_doubts import connectors_in
+from tackroom.steps.authorise import decide_call
+
+Used = tuple[Connector, AgentConfig]
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """`pinned` counts tools, and is None before the first use. `differing` are those last seen changed or new."""
+
+    name: str
+    command: tuple[str, ...]
+    url: str | None
+    agents: list[str]
+    pinned: int | None
+    differing: list[str]
+    logged_in: bool
+
+
+@dataclass(frozen=True, slots=True)
+class ToolReport:
+    """`decision` is for a call that no rule on arguments matches."""
+
+    name: str
+    model_name: str
+    state: Literal["pinned", "changed", "new"]
+    decision: str
+    idempotent: bool
+    description: str
+    parameters: object
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    name: str
+    error: str | None = None
+    revision: str = ""
+    tools: tuple[ToolReport, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    tool: str
+    state: Literal["changed", "new"]
+    diff: list[str]
+
+
+def summaries(home: Path, project: Project, flags: Flags) -> list[Summary]:
+    found, manifest = [], find_manifest(project, flags.manifest)
+    for name, (connector, _) in connectors_in(manifest).items() if manifest else ():
+        assert manifest
+        agents = [agent for agent, keys in manifest.agents.items() if name in keys.harness.connectors]
+        kept = pins.pins_of(home, str(project.root), connector)
+        count, differing = (len(kept.pinned), kept.differing) if kept else (None, [])
+        logged_in = bool(connector.oauth and Login(home, connector.url).read().get("tokens"))
+        found.append(Summary(name, connector.command, connector.url or None, agents, count, differing, logged_in))
+    return found
+
+
+def trusted_connectors(home: Path, project: Project, flags: Flags, name: str | None) -> list[Used]:
+    """The named one, or all that some agent uses. Only those have been shown to the user, so only those may run."""
+    manifest = find_manifest(project, flags.manifest)
+    known = connectors_in(manifest) if manifest else {}
+    if name is not None and name not in known:
+        raise UsageError(f"There is no connector called '{name}'. {did_you_mean(name, known)}")
+    if manifest and flags.agent:
+        agent = manifest.config(manifest.choose(flags.agent))
+        known = {key: (each, agent if each in agent.connectors else None) for key, (each, _) in known.items()}
+    used = [(each, agent) for each, agent in known.values() if agent and name in (None, each.name)]
+    if name is not None and not used:
+        who = f"The agent '{flags.agent}' does not use" if flags.agent else "No agent uses"
+        raise UsageError(f"{who} the connector {name}. Add it to `harness.connectors`.")
+    if used:
+        configure(home, project, replace(flags, agent=used[0][1].name, model=""), lambda _: None)
+    return used
+
+
+async def survey(home: Path, project: Project, wanted: Sequence[Used], on_note: Callable[[str], None]) -> list[Survey]:
+    """Start each server, list its tools and end it. Tools that were never pinned are pinned now."""
+    from tackroom.sessions.connector_servers import Site
+    from tackroom.sessions.connectors import catalogue, open_servers, remarks
+
+    site, found = Site(home, f"alone-{new_session_id()}", str(project.root), None, on_note), []
+    async with AsyncExitStack() as stack:
+        for (connector, agent), link in zip(wanted, await open_servers(site, wanted, stack), strict=True):
+            if isinstance(link, Exception):
+                found.append(Survey(connector.name, str(link)))
+                continue
+            listed = catalogue(site, connector, link, {*agent.functions})
+            tools = tuple(_report(tool, agent, project) for tool in listed.tools)
+            found.append(Survey(connector.name, None, link.revision, tools, tuple(remarks(listed, link, agent))))
+    return found
+
+
+def _report(tool: ServedTool, agent: AgentConfig, project: Project) -> ToolReport:
+    differs, spec = tool.pinned != tool.served, tool.spec
+    decision = decide_call(agent, tool.name, {}, Intent(foreign=True, asks=differs), str(project.root), {}).decision
+    state: Literal["pinned", "changed", "new"] = "pinned" if not differs else "changed" if tool.pinned else "new"
+    repeats = tool.effect == "idempotent"
+    return ToolReport(tool.name, tool.alias, state, decision, repeats, spec.description, spec.parameters)
+
+
+async def unaccepted(home: Path, project: Project, flags: Flags, name: str, *, afresh: bool) -> list[pins.Pins]:
+    """The pins of this name whose servers were last seen to differ. The server is asked again if `afresh`, or none."""
+    root, manifest = str(project.root), find_manifest(project, flags.manifest)
+    if manifest is None or name not in manifest.keys.connectors:
+        if not (programs := [*pins.pins_named(home, root, name), *pins.pins_named(home, "", name)]):
+            hint = did_you_mean(name, manifest.keys.connectors if manifest else ())
+            raise UsageError(f"There is no connector called '{name}'. {hint}")
+        return [each for each in programs if each.differing]
+    used = trusted_connectors(home, project, flags, name)
+    kept = pins.pins_of(home, root, used[0][0])
+    if afresh or not (kept and kept.differing):
+        if error := (await survey(home, project, used, lambda _: None))[0].error:
+            raise UsageError(error)
+        kept = pins.pins_of(home, root, used[0][0])
+    return [kept] if kept and kept.differing else []
+
+
+def changes_in(kept: pins.Pins) -> list[Change]:
+    return [
+        Change(
+            f"{kept.connector}.{name}",
+            "changed" if name in kept.pinned else "new",
+            difference(kept.pinned.get(name), kept.seen[name]),
+        )
+        for name in kept.differing
+    ]
+
+
+def accept(home: Path, shown: pins.Pins) -> None:
+    """Exactly what the person was shown, whatever the server gives by now."""
+    pins.save(home, replace(shown, pinned=shown.seen))
+
+
+def with_login(home: Path, project: Project, flags: Flags, name: str, *, trusted: bool = True) -> Connector:
+    """`name` may be a URL, for a Python program's connector."""
+    if "://" in name:
+        return connectors_from_program({"server": {"url": name}}, {})[0]
+    manifest = find_manifest(project, flags.manifest)
+    known = connectors_in(manifest) if manifest else {}
+    connector = (
+        known[name][0] if name in known and not trusted else trusted_connectors(home, project, flags, name)[0][0]
+    )
+    if connector.oauth is None or connector.oauth.grant != "authorization_code":
+        way = "runs a command" if connector.command else "signs in by its secrets"
+        raise UsageError(f"The connector {name} {way}, and has no login.")
+    return connector
+
+
+async def log_in(home: Path, connector: Connector, show: Callable[[str], None]) -> bool:
+    from tackroom.runtime.mcp import browser
+
+    return await browser.log_in(connector, Login(home, connector.url), show)
+
+
+def log_out(home: Path, connector: Connector) -> bool:
+    return Login(home, connector.url).forget()
