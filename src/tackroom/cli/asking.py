@@ -19,21 +19,22 @@ from tackroom.sessions.result import Pending, pending_of
 Prompt = Callable[[str], Coroutine[Any, Any, str]]
 
 
-async def ask_in_place(store: Store, state: State, printer: Printer) -> bool:
-    """Ask about the first item. False: the person leaves it for later."""
+async def ask_in_place(store: Store, state: State, printer: Printer, prompt: Prompt | None = None) -> bool:
+    """Ask about the first item, by default on stdin. False: the person leaves it for later."""
 
-    async def prompt(question: str) -> str:
+    async def on_stdin(question: str) -> str:
         printer.console.print(visible(question), style="bold", end="")
         return await _read_line()
 
     for item in pending_of(state)[:1]:
         printer.line()
         print_pending(printer, item)
-        # What was typed before the question appeared is no answer to it.
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        if prompt is None:
+            # What was typed before the question appeared is no answer to it.
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
         while True:
             try:
-                if (reply := await _reply(item, prompt, printer)) is None:
+                if (reply := await _reply(item, prompt or on_stdin, printer)) is None:
                     return False
                 await answer(store, item.id, reply)
                 return True
@@ -76,6 +77,7 @@ async def _choose(prompt: Prompt, question: str, choices: tuple[str, ...]) -> st
     menu = ", ".join(f"[{choice[0]}]{choice[1:]}" for choice in choices)
     while True:
         typed = (await prompt(f"{question} {menu}: ")).lower()
+        question = question if question.endswith("one of") else f"{question} Type one of"
         if chosen := [choice for choice in choices if typed and choice.startswith(typed)]:
             return chosen[0]
 

@@ -29,6 +29,21 @@ def has_terminal() -> bool:
     return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
 
 
+def activity(event: e.Event, state: State) -> str | None:
+    """What goes on after this event, if it says."""
+    match event:
+        case e.RequestStarted():
+            return "summarising" if event.purpose == "summary" else "waiting for the model"
+        case e.RequestFailed():
+            return "waiting to try again"
+        case e.CallStarted():
+            call = state.calls[event.call]
+            return call_text(call.tool, arguments_of(call.arguments))
+        case e.Replied():
+            return "checking"
+    return None
+
+
 class LiveView:
     """The timeline, and in a terminal one line below it that says what is going on, for how long and at what cost."""
 
@@ -45,7 +60,10 @@ class LiveView:
     def follow(self, drive: Callable[[Watch], Coroutine[Any, Any, Result[Any]]]) -> NoReturn:
         """Drive, print how it ended, and exit with its code. Ctrl-C cancels the session."""
         attend = self._attend if has_terminal() and self.printer.console.is_terminal else None
-        watch = Watch(self._on_entry, self.timeline.on_text, self.timeline.note, attend, progress=True)
+        timeline = self.timeline
+        watch = Watch(
+            self._on_entry, timeline.on_text, timeline.note, attend, progress=True, on_child=timeline.on_child
+        )
 
         async def until_stopped() -> Result[Any] | None:
             try:
@@ -73,19 +91,14 @@ class LiveView:
 
     def _on_entry(self, entry: e.Entry, state: State) -> None:
         self._session, self._state = state.id, state
+        self._doing = activity(entry.event, state) or self._doing
         match event := entry.event:
             case e.RequestStarted():
-                self._doing = "waiting for the model"
                 # Before its first reply the embedded model may draw a download bar, which needs the last line.
                 if event.model.partition(":")[0] == "local" and not self._has_replied:
                     self._live.stop()
-            case e.RequestFailed():
-                self._doing = "waiting to try again"
-            case e.CallStarted():
-                call = state.calls[event.call]
-                self._doing = call_text(call.tool, arguments_of(call.arguments))
             case e.Replied():
-                self._doing, self._has_replied = "checking", True
+                self._has_replied = True
                 self._show()
         self.timeline.on_entry(entry, state)
 

@@ -111,7 +111,9 @@ def dollars(text: str | None) -> float | None:
     try:
         return None if text is None else float(text.strip().removeprefix("$"))
     except ValueError:
-        raise UsageError(f"--budget '{text}' is not an amount. Give USD with a point and no $, such as 2.50.") from None
+        raise UsageError(
+            f"The budget '{text}' is not an amount. Give USD with a point and no $, such as 2.50."
+        ) from None
 
 
 def json_object(text: str, what: str) -> dict[str, Any]:

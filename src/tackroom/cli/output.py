@@ -56,11 +56,11 @@ def pasteable(message: str) -> str:
 class Printer:
     """Lines made of plain and styled pieces. Piped, or with NO_COLOR, they come out plain."""
 
-    def __init__(self, *, stderr: bool = False) -> None:
+    def __init__(self, *, stderr: bool = False, file: Any = None) -> None:
         from rich.console import Console
 
         plain: dict[str, Any] = {"color_system": None} if os.environ.get("NO_COLOR") else {}
-        self.console = Console(stderr=stderr, soft_wrap=True, highlight=False, markup=False, **plain)
+        self.console = Console(file=file, stderr=stderr, soft_wrap=True, highlight=False, markup=False, **plain)
         getattr(self.console.file, "reconfigure", lambda **_: None)(errors="replace")
 
     def line(self, *pieces: Piece) -> None:
@@ -103,13 +103,17 @@ def print_json(value: object, *, indent: int | None = 2) -> None:
     sys.stdout.flush()
 
 
+def error_text(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return f"{error}. Check that the path exists, that you may use it, and that its disk has room."
+    if not isinstance(error, TackroomError):
+        return f"tackroom has a bug: {error!r}. Set TACKROOM_DEBUG=1 to see where, and please report it."
+    return pasteable(str(error))
+
+
 def report_error(error: Exception) -> int:
     """Print an error with no traceback, and give the exit code."""
-    message = pasteable(str(error))
-    if isinstance(error, OSError):
-        message = f"{error}. Check that the path exists, that you may use it, and that its disk has room."
-    elif not isinstance(error, TackroomError):
-        message = f"tackroom has a bug: {error!r}. Set TACKROOM_DEBUG=1 to see where, and please report it."
+    message = error_text(error)
     Printer(stderr=True).line(("error: ", "bold red"), message)
     if "--json" in sys.argv:
         print_json({"error": visible(message)})

@@ -1,12 +1,38 @@
 """A webhook that hears when a session waits or ends."""
 
 from dataclasses import dataclass
+from typing import Literal
+from urllib.parse import urlsplit
+
+WebhookFormat = Literal["json", "slack", "ntfy"]
+Occasion = Literal["waits", "ends"]
 
 
 @dataclass(frozen=True, slots=True)
 class Webhook:
-    url: str
+    """It has a `url`, which is journalled with the agent's settings, or a `url_env`, whose value never is."""
+
+    url: str | None = None
+    url_env: str | None = None
+    format: WebhookFormat = "json"
+    when: tuple[Occasion, ...] = ("waits", "ends")
+    token_env: str | None = None
+
+    @property
+    def target(self) -> str:
+        return f"${self.url_env}" if self.url_env else urlsplit(self.url or "").netloc
 
     def reach(self) -> str:
         """What the user is asked to trust."""
-        return f"notify {self.url}"
+        token = f" and the value of ${self.token_env}" if self.token_env else ""
+        place = self.url or f"the address in ${self.url_env}"
+        return f"send the task, the answer and waiting calls{token} to {place}"
+
+
+def is_webhook_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        return False
+    return bool(usable) and url.isprintable() and " " not in url

@@ -15,15 +15,12 @@ def check_model_name(name: str, providers: Mapping[str, Provider]) -> None:
     """Raise `UsageError` unless the name is well formed and its provider is known. It needs no key and no file."""
     if name in LOCAL_MODELS:
         return
-    known = {*providers, *PRESETS, "local", "scripted"}
+    known = {*providers, *PRESETS, "litellm", "local", "scripted"}
     provider, colon, model = name.partition(":")
     if not name.strip():
         raise UsageError(f"The model's name is empty. Write it as PROVIDER:NAME, such as {_EXAMPLE}, or use local.")
-    if provider == "litellm" and provider not in providers:
-        raise UsageError(
-            "The litellm: provider is not available yet. For a LiteLLM proxy, set OPENAI_BASE_URL to it and use "
-            "openai-chat:NAME."
-        )
+    if provider == "litellm" and provider not in providers and not all(model.partition("/")):
+        raise UsageError(f"Write '{name}' as litellm:PROVIDER/NAME, such as litellm:mistral/mistral-large-latest.")
     if provider not in known:
         if colon and provider:
             raise UsageError(f"There is no provider called '{provider}'. {did_you_mean(provider, known)}")
@@ -52,6 +49,10 @@ def open_model(
         from tackroom.models.local.backend import LocalModel
 
         return LocalModel(model, environ, progress=progress)
+    if provider == "litellm" and provider not in providers:
+        from tackroom.models.litellm.backend import LiteLLMModel
+
+        return LiteLLMModel(model, environ)
 
     from tackroom.models.endpoint import resolve
 
@@ -90,7 +91,7 @@ def model_from_environment(environ: Mapping[str, str]) -> tuple[str, str] | None
 def describe_choices() -> str:
     keys = ", ".join(preset.key_variables[0] for preset in PRESETS.values() if preset.default_model)
     choices = [
-        ("--model PROVIDER:NAME", f"a hosted model or your own server: {', '.join(PRESETS)}"),
+        ("--model PROVIDER:NAME", f"a hosted model or your own server: {', '.join(PRESETS)}, litellm"),
         *((f"--model {name}", f"{local.summary}; a download of {local.size}") for name, local in LOCAL_MODELS.items()),
     ]
     return "\n".join(

@@ -14,7 +14,7 @@ from tackroom.models.prices import FREE, Listing, look_up, output_cap
 _PATHS = {"chat": "/chat/completions", "responses": "/responses", "anthropic": "/v1/messages"}
 
 # Seconds to the first token, and of silence after it. One's own hardware may take long over a prompt.
-_HOSTED_DEADLINES = (600.0, 300.0)
+HOSTED_DEADLINES = (600.0, 300.0)
 _SELF_HOSTED_DEADLINES = (3600.0, 900.0)
 
 
@@ -64,7 +64,7 @@ def _from_provider(model: Model, name: str, provider: Provider, environ: Mapping
         for preset in PRESETS.values()
         if preset.api == provider.api and urlsplit(preset.base_url or "").netloc == base.netloc
     )
-    first_token, idle = _SELF_HOSTED_DEADLINES if is_loopback(base.hostname or "") else _HOSTED_DEADLINES
+    first_token, idle = _SELF_HOSTED_DEADLINES if is_loopback(base.hostname or "") else HOSTED_DEADLINES
     return Endpoint(
         _info(model, Listing(provider.price, provider.context_window), provider.max_output),
         provider.api,
@@ -111,7 +111,7 @@ def _from_preset(model: Model, preset: Preset, environ: Mapping[str, str]) -> En
         key,
         KEY_HEADERS.get(variable),
         "the model's api_key" if model.api_key else variable,
-        *(_SELF_HOSTED_DEADLINES if slow else _HOSTED_DEADLINES),
+        *(_SELF_HOSTED_DEADLINES if slow else HOSTED_DEADLINES),
     )
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -47,6 +48,10 @@ def attached(text: str, files: Attachments, on_note: Callable[[str], None] = lam
 def own_words(text: str) -> str:
     """A message without its attachments."""
     return text.partition(_OPENING)[0]
+
+
+def names_attached(text: str) -> list[str]:
+    return re.findall(rf'{_OPENING}"(.*)">\n', text)
 
 
 def _read(file: object) -> tuple[Path, bytes]:

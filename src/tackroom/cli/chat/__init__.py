@@ -1,5 +1,60 @@
 """`chat`."""
 
+import os
+import sys
+from dataclasses import replace
+from typing import Annotated
 
-def chat() -> None:
-    """Work with an agent in a conversation."""
+import typer
+
+from tackroom.cli import options as o
+from tackroom.cli.running import recipe_from
+from tackroom.core.errors import UsageError
+
+
+def chat(
+    message: Annotated[str | None, typer.Argument(help="The first thing to say.")] = None,
+    resume: Annotated[str | None, typer.Option(metavar="ID", help="Go on with this session, or `last`.")] = None,
+    check: o.Check = None,
+    protect: o.Protect = None,
+    attach: o.Attach = None,
+    model: o.ModelName = None,
+    repo: o.Repo = None,
+    manifest: o.ManifestFile = None,
+    agent: o.AgentName = None,
+    budget: o.Budget = None,
+    max_steps: o.MaxSteps = None,
+    timeout: o.Timeout = None,
+    allow: o.Allow = None,
+    ask: o.Ask = None,
+    deny: o.Deny = None,
+    sandbox: o.SandboxKind = None,
+    image: o.Image = None,
+    dirty: o.Dirty = False,
+    trust: o.Trust = False,
+) -> None:
+    """Work with an agent in a conversation. As with `run`, it has a sandbox and leaves a branch."""
+    if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
+        raise UsageError(
+            'chat needs a terminal. Without one, use: tackroom run "TASK", and for a follow-up: tackroom resume last '
+            '"MESSAGE"'
+        )
+    from tackroom.cli.chat.line import Line
+    from tackroom.cli.chat.room import Room
+    from tackroom.cli.output import Printer
+    from tackroom.cli.timeline import Timeline
+    from tackroom.sessions.configure import Flags
+    from tackroom.sessions.driving import Changes
+
+    changes, rules = Changes(None, o.dollars(budget), max_steps, timeout), o.rules_of(allow, ask, deny)
+    checks, protected = tuple(check or ()), tuple(protect or ())
+    if resume is None:
+        store, flags = o.open_store(), Flags(manifest, agent, model, sandbox, checks, protected, rules, trust, image)
+        line = Line.new(store, recipe_from(store, repo, flags, changes, Timeline(Printer()).note), dirty=dirty)
+    else:
+        fixed = {"manifest": manifest, "agent": agent, "sandbox": sandbox, "image": image, "dirty": dirty}
+        for name in (name for name, given in (fixed | {"trust": trust}).items() if given):
+            raise UsageError(f"--{name} applies when a session starts, so it cannot go with --resume. Leave one out.")
+        changes = replace(changes, checks=checks, protect=protected, rules=rules)
+        line = o.wait(Line.resumed(*o.locate(resume, repo), changes, model))
+    o.wait(Room(line).open(message, attach or []))

@@ -32,7 +32,7 @@ from tackroom.models.wire.format import (
 )
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
-_STOPS: dict[str, Stop] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
+STOPS: dict[str, Stop] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
 _FAILED_FINISHES = ("error", "abort", "insufficient_system_resource")
 
 
@@ -156,7 +156,7 @@ class ChatAssembler:
     def _take(self, event: Json, field: str) -> str:
         if event.get("error") or event.get("object") == "error":
             raise Reported(event)
-        self._usage = _usage(event.get("usage")) or self._usage
+        self._usage = usage_of(event.get("usage")) or self._usage
         if not event.get("choices"):
             return ""
         choice = event["choices"][0]
@@ -168,7 +168,7 @@ class ChatAssembler:
         text = self._delta(choice.get(field) or whole or {}, whole=field == "message")
         if reason:
             self.complete = True
-            self._stop = _STOPS.get(reason, self._stop)
+            self._stop = STOPS.get(reason, self._stop)
         return text
 
     def _delta(self, delta: Json, *, whole: bool) -> str:
@@ -211,7 +211,7 @@ def _continues(details: list[Json], fragment: Json) -> bool:
     return True
 
 
-def _usage(reported: Any) -> Usage | None:
+def usage_of(reported: Any) -> Usage | None:
     if not (prompt := count(reported, "prompt_tokens")):
         return None
     details = reported.get("prompt_tokens_details")

@@ -1,0 +1,88 @@
+"""The chat's line to its session, which does not exist until the first message."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from tackroom.cli.running import with_model
+from tackroom.core.config import AgentConfig, Limits
+from tackroom.core.errors import SessionBusy, UsageError
+from tackroom.core.model import Model
+from tackroom.journal.events import UserSaid
+from tackroom.journal.log import Journal
+from tackroom.journal.state import State
+from tackroom.journal.store import Store
+from tackroom.models import open_model
+from tackroom.sessions import driving
+from tackroom.sessions.assembly import Recipe, Watch
+from tackroom.sessions.queries import current_result
+from tackroom.sessions.result import Result
+
+
+@dataclass
+class Line:
+    """`changes` are what the person has asked for since the session was last driven."""
+
+    store: Store
+    project: str
+    changes: driving.Changes = driving.NO_CHANGES
+    recipe: Recipe | None = None
+    dirty: bool = False
+    state: State | None = None
+
+    @classmethod
+    def new(cls, store: Store, recipe: Recipe, *, dirty: bool) -> Self:
+        return cls(store, recipe.owner[0], recipe=recipe, dirty=dirty)
+
+    @classmethod
+    async def resumed(cls, store: Store, session: str, changes: driving.Changes, model: str | None) -> Self:
+        state = (await Journal.open(store, session)).state
+        if state.ancestors:
+            raise UsageError(f"Session {session} is a subagent's. Use: tackroom chat --resume {state.ancestors[0]}")
+        if problem := driving.cannot_drive(state, None):
+            raise UsageError(problem)
+        if store.locks.is_held(session):
+            raise SessionBusy(f'Session {session} is running elsewhere. Steer it with: tackroom send {session} "..."')
+        project = state.started.project
+        changes.limits(state.limits)
+        return cls(store, project, with_model(changes, model, store, project) if model else changes, state=state)
+
+    @property
+    def config(self) -> AgentConfig:
+        holder = self.state or self.recipe
+        assert holder
+        return holder.config
+
+    @property
+    def model(self) -> str:
+        return self.changes.model or (self.state or self.config).model
+
+    @property
+    def limits(self) -> Limits:
+        return self.changes.limits((self.state or self.config).limits)
+
+    async def check_model(self, changes: driving.Changes) -> None:
+        """A missing key is better heard of now than after a long message."""
+        providers = {**self.config.providers, **changes.providers}
+        await open_model(Model(changes.model or self.model), providers, os.environ).close()
+
+    async def choose_model(self, name: str) -> None:
+        changes = with_model(self.changes, name, self.store, self.project)
+        await self.check_model(changes)
+        self.changes = changes
+
+    async def drive(self, said: UserSaid | None, watch: Watch) -> None:
+        if self.state:
+            await driving.resume(self.store, self.state.id, watch, said, changes=self.changes)
+            return
+        assert self.recipe and said
+        providers = {**self.changes.providers, **self.config.providers}
+        config = replace(self.config, model=self.model, limits=self.limits, providers=providers)
+        await driving.start(self.store, replace(self.recipe, config=config), said, watch, dirty=self.dirty)
+
+    async def look(self) -> tuple[State, Result[Any]]:
+        """The session as its journal has it now, since other processes may have added to it."""
+        if self.state is None:
+            raise UsageError("There is no session yet. It starts with your first message.")
+        journal = await Journal.open(self.store, self.state.id)
+        return journal.state, await current_result(journal)

@@ -1,0 +1,220 @@
+"""The chat's loop. One task takes what is typed, in order, while at most one job drives the session."""
+
+import asyncio
+from collections.abc import Coroutine
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tackroom.cli.asking import ask_in_place
+from tackroom.cli.chat import slash
+from tackroom.cli.chat.line import Line
+from tackroom.cli.chat.screen import Screen, Typed, Wiring
+from tackroom.cli.chat.view import View
+from tackroom.cli.output import Printer, error_text, one_line
+from tackroom.cli.summary import print_summary
+from tackroom.core.config import NO_SANDBOX
+from tackroom.core.ids import digest
+from tackroom.core.units import format_usd
+from tackroom.journal import events as e
+from tackroom.journal.log import Journal
+from tackroom.journal.state import State
+from tackroom.sessions import commands
+from tackroom.sessions.assembly import Watch
+from tackroom.sessions.attachments import attached, own_words
+from tackroom.sessions.driving import NO_CHANGES
+
+_FRAME_SECONDS = 0.1
+_MESSAGES_REPLAYED = 5
+
+
+class Room:
+    def __init__(self, line: Line) -> None:
+        self.line = line
+        self.files: list[Path] = []
+        history = line.store.home / "chat" / f"{digest(line.project)[:16]}.history"
+        history.parent.mkdir(mode=0o700, exist_ok=True)
+        self.screen = Screen(history, Wiring(lambda: self.view.live(), self._footer, self._interrupt, slash.Words()))
+        self.view: View = View(self.screen.printer)
+        view = self.view
+        self.watch = Watch(
+            self._on_entry, view.on_text, view.timeline.note, self._attend, on_child=view.timeline.on_child
+        )
+        self.job: asyncio.Task[None] | None = None
+        # Set once the job's message is in the journal. Until then no later one may be sent, and it is not lost.
+        self._begun = asyncio.Event()
+        self._opening: tuple[e.UserSaid, list[Path]] | None = None
+        self._answer: asyncio.Future[str] | None = None
+
+    async def open(self, message: str | None, files: list[Path]) -> None:
+        await self.line.check_model(self.line.changes)
+        self.attach(files)
+        await self._greet()
+        running = asyncio.Event()
+        shown = asyncio.ensure_future(self.screen.app.run_async(running.set, set_exception_handler=False))
+        shown.add_done_callback(lambda _: (running.set(), self.screen.typed.put_nowait(None)))
+        try:
+            await running.wait()
+            if message:
+                self.screen.typed.put_nowait(Typed(message))
+            elif self.line.state and (await self.line.look())[1].status in ("waiting", "ready", "interrupted"):
+                self.drive(None)
+            await self._listen()
+        finally:
+            if self.job:
+                self._interrupt()
+                await asyncio.wait([self.job])
+                self.view.end()
+            if not shown.done():
+                self.screen.app.exit()
+            # The terminal has gone away, and there is nobody to tell.
+            with suppress(EOFError, OSError):
+                await shown
+                self.screen.print_now()
+                await self._part()
+
+    def attach(self, files: list[Path]) -> None:
+        attached("A file that cannot go is best heard of now.", [*self.files, *files])
+        self.files += files
+
+    def drive(self, said: e.UserSaid | None) -> None:
+        self.start("starting", self.line.drive(said, self.watch))
+
+    def start(self, doing: str, work: Coroutine[Any, Any, None]) -> None:
+        self.view.begin(doing)
+        self._begun.clear()
+        self.job = asyncio.ensure_future(work)
+
+    async def _listen(self) -> None:
+        typed = asyncio.ensure_future(self.screen.typed.get())
+        while True:
+            await self._wait_for(typed)
+            try:
+                if self.job and self.job.done():
+                    await self._job_ended()
+                elif (line := typed.result()) is None:
+                    return
+                else:
+                    typed = asyncio.ensure_future(self.screen.typed.get())
+                    await self._take(line)
+            except Exception as error:
+                self.complain(error)
+
+    async def _wait_for(self, other: asyncio.Future[Any]) -> None:
+        """Or for the job's end."""
+        while not other.done() and not (self.job and self.job.done()):
+            self.screen.app.invalidate()
+            watched, frame = ([other, self.job], _FRAME_SECONDS) if self.job else ([other], None)
+            await asyncio.wait(watched, timeout=frame, return_when=asyncio.FIRST_COMPLETED)
+
+    def complain(self, error: Exception) -> None:
+        self.view.error(slash.in_chat_terms(error_text(error)))
+
+    async def _take(self, typed: Typed) -> None:
+        if slash.is_command(typed.text, known_only=typed.answers is not None):
+            self.view.typed(typed.text.strip())
+            await slash.carry_out(self, typed.text)
+        elif typed.answers == self.screen.question_number and self._answer and not self._answer.done():
+            self._answer.set_result(typed.text.strip())
+        elif typed.answers is None:
+            try:
+                await self._say(typed.text)
+            except Exception:
+                self.screen.give_back(typed.text)
+                raise
+
+    async def _say(self, text: str) -> None:
+        files, self.files = self.files, []
+        said = attached(text.strip(), files, self.view.timeline.note)
+        while self.job and not self._begun.is_set():
+            begun = asyncio.ensure_future(self._begun.wait())
+            await self._wait_for(begun)
+            begun.cancel()
+            if self.job.done():
+                await self._job_ended()
+        self.view.echo(said)
+        if self.job and self.line.state:
+            await commands.send(self.line.store, self.line.state.id, said)
+        else:
+            self._opening = said, files
+            self.drive(said)
+
+    async def _job_ended(self) -> None:
+        job, opening, self.job, self._opening = self.job, self._opening, None, None
+        assert job
+        self.view.end()
+        if not job.cancelled() and isinstance(error := job.exception(), Exception):
+            self.complain(error)
+        elif self._begun.is_set():
+            state, result = await self.line.look()
+            if result.status == "ready":
+                # A message came just as the session stopped.
+                self.drive(None)
+            else:
+                self.view.stopped(result, state)
+        elif job.cancelled():
+            self.view.printer.line(("interrupted", "yellow"))
+        if opening and not self._begun.is_set() and not self.job:
+            self.screen.give_back(own_words(opening[0].text))
+            self.files = opening[1] + self.files
+
+    def _interrupt(self) -> bool:
+        # A second cancel would cut short the recording of the first.
+        if self.job and not self.job.cancelling():
+            self.view.doing = "stopping"
+            self.job.cancel()
+        return self.job is not None
+
+    def _on_entry(self, entry: e.Entry, state: State) -> None:
+        self.line.state = state
+        if isinstance(entry.event, e.Started | e.Resumed):
+            self.line.changes = NO_CHANGES
+            self._begun.set()
+        self.view.on_entry(entry, state)
+
+    async def _attend(self, state: State) -> bool:
+        return await ask_in_place(self.line.store, state, self.view.printer, self._prompt)
+
+    async def _prompt(self, question: str) -> str:
+        self._answer = asyncio.get_running_loop().create_future()
+        self.screen.ask(question)
+        try:
+            answer = await self._answer
+        finally:
+            self.screen.ask("")
+        self.view.printer.line((question, "dim"), answer)
+        return answer
+
+    def _footer(self) -> str:
+        state, model = self.line.state, self.line.model
+        facts = ["NO SANDBOX"] if self.line.config.sandbox == NO_SANDBOX else []
+        facts.append("scripted model" if model.startswith("scripted:") else model)
+        facts += [format_usd(state.tree_totals.usd), f"session {state.id}"] if state else []
+        facts += [f"attached: {', '.join(file.name for file in self.files)}"] if self.files else []
+        return one_line(" · ".join([*facts, "/help"]), max(self.view.printer.console.width - 1, 10))
+
+    async def _greet(self) -> None:
+        line, config = self.line, self.line.config
+        where = ("NO SANDBOX", "bold red") if config.sandbox == NO_SANDBOX else f"sandbox {config.sandbox or 'unused'}"
+        self.view.printer.line(("tackroom", "bold"), f" in {line.project or 'no project'}, ", where)
+        self.view.printer.line(("Enter sends, Alt+Enter starts a new line, Esc interrupts, Ctrl-D leaves.", "dim"))
+        if line.state is None:
+            return
+        said: list[int] = []
+        await Journal.open(
+            line.store, line.state.id, lambda entry, _: said.extend([entry.seq] * isinstance(entry.event, e.UserSaid))
+        )
+        if len(said) > _MESSAGES_REPLAYED:
+            self.view.printer.suggest((f"show {line.state.id}", "what came before"))
+        first = min(said[-_MESSAGES_REPLAYED:], default=0)
+        await Journal.open(
+            line.store,
+            line.state.id,
+            lambda entry, state: self.view.on_entry(entry, state) if entry.seq >= first else None,
+        )
+
+    async def _part(self) -> None:
+        if self.line.state:
+            state, result = await self.line.look()
+            print_summary(printer := Printer(), result, state)
+            printer.suggest((f"chat --resume {state.id}", "come back to this chat"))

@@ -1,0 +1,183 @@
+"""The commands that begin with a slash. To add one, add a function and a row of `COMMANDS`."""
+
+import os
+import re
+import shlex
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from prompt_toolkit.application import in_terminal
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
+from prompt_toolkit.document import Document
+
+from tackroom.cli.options import dollars
+from tackroom.cli.output import own_command
+from tackroom.cli.summary import cost_text, print_diff, print_diffstat
+from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.units import format_usd
+from tackroom.sessions import changes
+
+if TYPE_CHECKING:
+    from tackroom.cli.chat.room import Room
+
+_KEYS = {
+    "Enter": "Send. While the agent works, it reads the message before its next step",
+    "Alt+Enter": "A new line. So does \\ and then Enter",
+    "Esc": "Interrupt the agent",
+    "Up, Down, Ctrl-R": "Earlier messages",
+    "Ctrl-C": "Clear what you have typed, or else interrupt",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    """`takes` is empty for one with no argument. One that is `at_rest` is refused while the agent works."""
+
+    act: Callable[["Room", str], Awaitable[None]]
+    purpose: str
+    takes: str = ""
+    at_rest: bool = False
+
+
+def is_command(text: str, *, known_only: bool) -> bool:
+    """A message may begin with a path, such as /etc/hosts."""
+    found = re.match(r"/([A-Za-z]+)(\s|$)", text)
+    return found is not None and (not known_only or found[1].lower() in COMMANDS)
+
+
+def in_chat_terms(message: str) -> str:
+    """The layers below suggest commands for a shell."""
+    for words, name in (("resume", "continue"), ("changes merge", "merge"), ("changes apply", "apply")):
+        message = re.sub(rf"{re.escape(own_command())} {words} \w+", f"/{name}", message)
+    return message
+
+
+async def carry_out(room: "Room", text: str) -> None:
+    name, *rest = text[1:].split(maxsplit=1)
+    if (command := COMMANDS.get(name := name.lower())) is None:
+        hint = did_you_mean(f"/{name}", [f"/{each}" for each in COMMANDS])
+        raise UsageError(f"There is no command /{name}. {hint} To send it as a message, put a space before it.")
+    if rest and not command.takes:
+        raise UsageError(f"/{name} takes nothing after it.")
+    if command.at_rest and room.job:
+        raise UsageError(f"/{name} has to wait until the agent has stopped. Esc interrupts it.")
+    await command.act(room, "".join(rest).strip())
+
+
+async def _diff(room: "Room", _: str) -> None:
+    state, result = await room.line.look()
+    if not result.changed_files:
+        room.view.printer.line("No files have changed.")
+        return
+    request = changes.change_request(room.line.store, state)
+    print_diff(room.view.printer, (await request.diff(binary=False)).decode(errors="replace"))
+    print_diffstat(room.view.printer, await request.files())
+
+
+async def _cost(room: "Room", _: str) -> None:
+    state, result = await room.line.look()
+    usage, budget, line = result.usage, room.line.limits.budget, room.view.printer.line
+    line((cost_text(result), "bold"), "" if budget is None else f" of a budget of {format_usd(budget)}")
+    line(f"{usage.input_tokens:,} tokens in ({usage.cached_tokens:,} cached), {usage.output_tokens:,} out")
+    if state.measured:
+        line(f"The last request held {state.measured[0].input_tokens:,} tokens.")
+
+
+async def _budget(room: "Room", amount: str) -> None:
+    if amount:
+        raised = replace(room.line.changes, budget=dollars(amount))
+        raised.limits(room.line.limits)
+        room.line.changes = raised
+    budget = room.line.limits.budget
+    room.view.printer.line("There is no budget." if budget is None else f"The budget is {format_usd(budget)}.")
+
+
+async def _model(room: "Room", name: str) -> None:
+    if name:
+        await room.line.choose_model(name)
+    room.view.printer.line(f"The model is {'now ' * bool(name)}{room.line.model}.")
+
+
+async def _compact(room: "Room", _: str) -> None:
+    from tackroom.sessions.compacting import compact
+
+    async def summarise() -> None:
+        before, after = await compact(room.line.store, state.id, room.watch)
+        said = f"The conversation went from {before:,} to {after:,} bytes." if after != before else "Nothing changed."
+        room.view.printer.line(said)
+
+    state = (await room.line.look())[0]
+    room.start("summarising", summarise())
+
+
+async def _merge(room: "Room", flag: str) -> None:
+    if flag not in ("", "--force"):
+        raise UsageError("/merge takes nothing after it but --force.")
+    state = (await room.line.look())[0]
+    # The person's own git hooks and signing may want the terminal.
+    room.screen.print_now()
+    async with in_terminal():
+        said = await changes.merge(room.line.store, state.id, force=bool(flag))
+    room.view.printer.line(said)
+
+
+async def _apply(room: "Room", _: str) -> None:
+    await changes.apply(room.line.store, (await room.line.look())[0].id)
+    room.view.printer.line("Applied to your working tree.")
+
+
+async def _attach(room: "Room", words: str) -> None:
+    try:
+        names = [words] if os.path.exists(os.path.expanduser(words)) else shlex.split(words)
+    except ValueError:
+        names = [words]
+    room.files = room.files if names else []
+    room.attach([Path(name) for name in names])
+    held = ", ".join(file.name for file in room.files)
+    room.view.printer.line(f"Your next message takes {held}." if held else "Nothing is attached.")
+
+
+async def _continue(room: "Room", _: str) -> None:
+    if (await room.line.look())[1].status == "finished":
+        raise UsageError("The agent has finished. Type what it should do next.")
+    room.drive(None)
+
+
+async def _help(room: "Room", _: str) -> None:
+    rows = {f"/{name} {command.takes}": command.purpose for name, command in COMMANDS.items()}
+    for table in (rows, _KEYS):
+        room.view.printer.line()
+        for words, purpose in table.items():
+            room.view.printer.line((f"  {words:<18}", "cyan"), purpose)
+
+
+async def _exit(room: "Room", _: str) -> None:
+    room.screen.typed.put_nowait(None)
+
+
+COMMANDS = {
+    "diff": Command(_diff, "Show what the agent has changed"),
+    "merge": Command(_merge, "Merge the change into your branch", "[--force]", at_rest=True),
+    "apply": Command(_apply, "Put the change in your files, uncommitted", at_rest=True),
+    "attach": Command(_attach, "Add images or text to your next message; alone, drop them", "[FILE...]"),
+    "cost": Command(_cost, "Show the cost and the tokens so far"),
+    "budget": Command(_budget, "Show or set the session's budget", "[USD]", at_rest=True),
+    "model": Command(_model, "Show or switch the model", "[NAME]", at_rest=True),
+    "compact": Command(_compact, "Summarise the conversation, to make room", at_rest=True),
+    "continue": Command(_continue, "Go on after an interruption, a pause or a failure", at_rest=True),
+    "help": Command(_help, "Show this"),
+    "exit": Command(_exit, "Leave, as Ctrl-D does. The session can be resumed"),
+}
+
+
+class Words(Completer):
+    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
+        text = document.text_before_cursor
+        if re.fullmatch(r"/[a-z]*", text):
+            for name, command in COMMANDS.items():
+                if f"/{name}".startswith(text):
+                    yield Completion(f"/{name}", -len(text), display_meta=command.purpose)
+        elif text.startswith("/attach ") and complete_event.completion_requested:
+            yield from PathCompleter(expanduser=True).get_completions(Document(text.split(" ")[-1]), complete_event)

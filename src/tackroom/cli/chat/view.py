@@ -1,0 +1,135 @@
+"""A session's events as a conversation: the timeline of `run`, with the model's words rendered."""
+
+import textwrap
+import time
+from typing import Any
+
+from prompt_toolkit.formatted_text import StyleAndTextTuples
+from rich.cells import chop_cells
+
+from tackroom.cli.chat.markdown import MarkdownStream
+from tackroom.cli.live import activity
+from tackroom.cli.output import Printer, one_line, pasteable, plural, visible
+from tackroom.cli.summary import cost_text, print_diffstat, standing
+from tackroom.cli.timeline import Timeline
+from tackroom.core.messages import AssistantMessage
+from tackroom.core.units import format_duration
+from tackroom.journal import events as e
+from tackroom.journal.state import State
+from tackroom.models import LOCAL_MODELS
+from tackroom.sessions.attachments import names_attached, own_words
+from tackroom.sessions.result import Result
+
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_PREVIEW_LINES = 8
+_WAYS_ON = {
+    "budget": "The next request might not fit in the budget. Raise it with /budget USD, then /continue.",
+    "steps": "It has used the steps that one message gets. Another message gives it more.",
+    "time": "It has used the time that one message gets. Another message gives it more.",
+    "stuck": "It kept doing the same thing with the same result. Give it a hint.",
+    "context": "Choose a model with a larger window with /model, then /continue.",
+    "waiting": "/continue asks again.",
+    "failed": "/continue tries again, and /model switches the model.",
+    "cancelled": "Say what to do instead, or /continue.",
+}
+
+
+class View:
+    def __init__(self, printer: Printer) -> None:
+        self.printer, self.timeline = printer, Timeline(printer)
+        self._words = MarkdownStream(printer)
+        self._streamed = False
+        self._loaded: set[str] = set()
+        self._has_saved = False
+        # Messages that were shown as they were typed, and whose events are yet to come.
+        self._echoed = 0
+        self.doing, self._since = "", 0.0
+
+    def begin(self, doing: str) -> None:
+        self.doing, self._since, self._has_saved = doing, time.monotonic(), False
+
+    def end(self) -> None:
+        self._words.end()
+        self.doing, self._echoed = "", 0
+
+    def echo(self, said: e.UserSaid) -> None:
+        self._echoed += 1
+        self._said(said)
+
+    def typed(self, text: str) -> None:
+        self.printer.line()
+        self.printer.line(("> ", "bold cyan"), (text.replace("\n", "\n  "), "bold"))
+
+    def error(self, text: str) -> None:
+        width = max(self.printer.console.width - 8, 20)
+        rows = [row for line in text.split("\n") for row in textwrap.wrap(line, width, break_on_hyphens=False)]
+        self.printer.line(("error: ", "bold red"), "\n       ".join(rows))
+
+    def on_text(self, text: str) -> None:
+        self._streamed = True
+        self._words.add(text)
+
+    def on_entry(self, entry: e.Entry, state: State) -> None:
+        self.doing = self.doing and (activity(entry.event, state) or self.doing)
+        match event := entry.event:
+            case e.UserSaid() if self._echoed:
+                self._echoed -= 1
+                return
+            case e.UserSaid():
+                self._said(event)
+                return
+            case e.Started() | e.Resumed():
+                return
+            case e.RequestStarted():
+                self._streamed = False
+                if self.doing and event.model in LOCAL_MODELS and event.model not in self._loaded:
+                    self.doing = f"loading the model (its first use downloads {LOCAL_MODELS[event.model].size})"
+            case e.Replied():
+                self._loaded |= {state.last_model or ""} if self.doing else set()
+                self._words.add("" if self._streamed else AssistantMessage(event.parts).text)
+                self._words.end()
+                return
+            case e.RequestFailed() | e.Stopped():
+                self._words.end()
+            case e.Saved():
+                self._has_saved = True
+        self.timeline.on_entry(entry, state)
+
+    def stopped(self, result: Result[Any], state: State) -> None:
+        """After a plain answer there is nothing to add."""
+        line, (text, style) = self.printer.line, standing(result)
+        if result.verdict == "unchecked" and not self._has_saved:
+            return
+        facts = f"  ({plural(result.steps, 'step')} and {cost_text(result)} so far)"
+        line()
+        line(("interrupted" if result.status == "cancelled" else text, style), (facts, "dim"))
+        if result.error:
+            self.error(pasteable(result.error))
+        if self._has_saved and state.files:
+            print_diffstat(self.printer, state.files)
+        if advice := _WAYS_ON.get(result.reason or "") or _WAYS_ON.get(result.status):
+            line((advice, "dim"))
+        elif self._has_saved and state.files:
+            landing = "/merge" if state.started.base and state.started.base.kind == "commit" else "/apply"
+            line((f"Your own files are as they were. /diff shows the change, and {landing} takes it.", "dim"))
+
+    def live(self) -> StyleAndTextTuples:
+        """The end of the block that the model is writing, and what is going on."""
+        if not self.doing:
+            return []
+        width, seconds = max(self.printer.console.width - 1, 20), time.monotonic() - self._since
+        tail = visible(self._words.unfinished[-_PREVIEW_LINES * width :].strip("\n")).expandtabs(4)
+        rows = [row for line in tail.split("\n") for row in chop_cells(line, width) or [""]] if tail else []
+        aside = f"  {format_duration(int(seconds))}, Esc interrupts"
+        return [
+            ("", "".join(f"{row}\n" for row in rows[-_PREVIEW_LINES:])),
+            ("class:mark", f"{_SPINNER[int(seconds * 10) % len(_SPINNER)]} "),
+            ("", one_line(self.doing, max(width - len(aside) - 2, 10))),
+            ("class:quiet", aside),
+        ]
+
+    def _said(self, said: e.UserSaid) -> None:
+        self.typed(own_words(said.text))
+        if names := names_attached(said.text):
+            self.printer.line((f"  with {', '.join(names)}", "dim"))
+        self.printer.line()

@@ -1,0 +1,118 @@
+"""One attempt through LiteLLM. It takes and gives chat completions, so that format encodes the request."""
+
+import asyncio
+import json
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from tackroom.core.errors import ModelError
+from tackroom.core.messages import Part, Text
+from tackroom.core.model import Model, ModelRequest, Reply, Usage
+from tackroom.models.blindness import Blindness
+from tackroom.models.endpoint import HOSTED_DEADLINES, Endpoint
+from tackroom.models.estimate import estimate_usage, prompt_size
+from tackroom.models.litellm.library import describe, library
+from tackroom.models.presets import Dialect
+from tackroom.models.wire import faults
+from tackroom.models.wire.body import Encoder, format_of
+from tackroom.models.wire.chat import STOPS, usage_of
+from tackroom.models.wire.format import Json, arguments_text, make_call, seal, well_formed
+
+# Where LiteLLM puts a provider's reasoning, and looks for it again.
+_REASONING = ("reasoning_content", "thinking_blocks", "reasoning_items")
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD")
+
+
+class LiteLLMModel:
+    def __init__(self, model: Model, environ: Mapping[str, str]) -> None:
+        self.info = describe(model)
+        self._given = {"api_base": model.base_url, "api_key": model.api_key}
+        self._secrets = [value for name, value in environ.items() if _SECRET_NAME.search(name) and len(value) >= 8]
+        key_source = "the model's api_key" if model.api_key else "the variables that LiteLLM reads for this provider"
+        where = ("the provider's address", "the base URL", model.api_key or "", None, key_source)
+        self._endpoint = Endpoint(self.info, "chat", Dialect(), *where, *HOSTED_DEADLINES)
+        self._encoder = Encoder(self.info.name, format_of(self._endpoint))
+        self._blindness = Blindness(self.info.name)
+
+    async def ask(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
+        return await self._blindness.attempt(request, lambda sent: self._attempt(sent, on_text))
+
+    async def close(self) -> None:
+        """LiteLLM's connections are shared by the whole process, and it closes them at exit."""
+
+    async def _attempt(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
+        litellm, endpoint, body = library(), self._endpoint, self._encoder.encode(request)
+        # tackroom meters every attempt, so LiteLLM may make no second one, and none of its callbacks gets the prompt.
+        settings = {"num_retries": 0, "max_retries": 0, "caching": False, "no-log": True, "timeout": 3600}
+        stream, chunks = None, []
+        try:
+            async with asyncio.timeout(endpoint.first_token_timeout) as deadline:
+                stream = await litellm.acompletion(**json.loads(body), **self._given, **settings)
+                async for chunk in stream:
+                    deadline.reschedule(asyncio.get_running_loop().time() + endpoint.idle_timeout)
+                    chunks.append(chunk)
+                    if chunk.choices and chunk.choices[0].delta.content:
+                        on_text(well_formed(chunk.choices[0].delta.content))
+            # LiteLLM makes up a finish reason, and a count, for a stream that gave none.
+            if not (stream.received_finish_reason or stream.intermittent_finish_reason):
+                raise self._failure("ended its reply before it was whole")
+            whole = litellm.stream_chunk_builder(chunks).model_dump(exclude_none=True)
+            counted = any(getattr(chunk, "usage", None) for chunk in stream.chunks)
+            refusal = "".join(getattr(each.delta, "refusal", None) or "" for chunk in chunks for each in chunk.choices)
+            reply = self._reply(whole["choices"][0], refusal)
+        except ModelError:
+            raise
+        except TimeoutError:
+            raise self._failure("went silent") from None
+        except Exception as error:  # Each of its providers lets errors of its own through.
+            raise self._mapped(error, answering=stream is not None) from None
+        finally:
+            with suppress(Exception):
+                await stream.aclose() if stream else None
+        usage = usage_of(whole.get("usage")) if counted else None
+        return replace(
+            reply, usage=usage or estimate_usage(prompt_size(body, request.messages), reply.parts, request.max_output)
+        )
+
+    def _reply(self, choice: Json, refusal: str) -> Reply:
+        message, origin, stop = choice["message"], self.info.name, STOPS.get(choice["finish_reason"], "end")
+        reasoning = {name: message[name] for name in _REASONING if message.get(name)}
+        parts: list[Part] = [seal(origin, {"message": reasoning})] if reasoning else []
+        if text := message.get("content") or refusal:
+            parts.append(Text(well_formed(text)))
+        calls = message.get("tool_calls") or []
+        for call in calls:
+            if signature := call.get("provider_specific_fields"):
+                parts.append(seal(origin, {"call": {"provider_specific_fields": signature}}))
+            name, arguments = call["function"].get("name") or "", arguments_text(call["function"].get("arguments"))
+            parts.append(make_call(name, arguments, cut=stop != "end" and call is calls[-1]))
+        return Reply(tuple(parts), "refusal" if refusal else stop, Usage())
+
+    def _failure(self, what: str) -> ModelError:
+        return ModelError(f"{self.info.name}: the provider {what}.", "transient", billable=True)
+
+    def _mapped(self, error: Exception, *, answering: bool) -> ModelError:
+        said = re.sub(r"litellm\.\w+: ", "", str(error).partition("\nTraceback")[0])
+        for secret in self._secrets:
+            said = said.replace(secret, "[key]")
+        status = getattr(error, "status_code", None)
+        status = status if isinstance(status, int) and status >= 400 else 500
+        # LiteLLM's error has the status for its code. The provider's own is on an error behind it.
+        code = " ".join(str(getattr(each, "code", None) or "") for each in _chain(error))
+        code += " context_length_exceeded" * isinstance(error, library().ContextWindowExceededError)
+        headers = getattr(error, "litellm_response_headers", None) or {}
+        body = json.dumps({"message": said, "code": code}).encode()
+        mapped = faults.refused(self._endpoint, status, {name.lower(): headers[name] for name in headers}, body)
+        # It gives 408 and 500 to lost connections too, after which the provider may have done the work.
+        mapped.billable = answering or status in (408, 500)
+        return mapped
+
+
+def _chain(error: BaseException | None) -> list[BaseException]:
+    chain: list[BaseException] = []
+    while error and error not in chain:
+        chain.append(error)
+        error = error.__cause__ or error.__context__
+    return chain
