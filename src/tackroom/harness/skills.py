@@ -83,7 +83,7 @@ class Skills(Capability):
             if _main_file(entries):
                 folders.append(top)
             else:
-                folders += [f"{top}/{entry[:-1]}" for entry in entries if entry.endswith("/") and entry[0] != "."]
+                folders += [f"{top}/{entry.rstrip('/')}" for entry in entries if entry[0] != "."]
         if len(folders) > MAX_SKILLS:
             self._on_note(f"Skipped the skills from {folders[MAX_SKILLS]} on: an agent takes {MAX_SKILLS} at most.")
         return folders[:MAX_SKILLS]
@@ -91,7 +91,12 @@ class Skills(Capability):
     async def _read(self, sandbox: SandboxHandle, folder: str) -> Skill | None:
         from tackroom.harness.front_matter import split_front_matter
 
-        entries = await sandbox.list(folder)
+        try:
+            entries = await sandbox.list(folder)
+        except SandboxRefusal as refusal:
+            if refusal.code == "ENOTDIR":
+                return None
+            raise ValueError("it links to nothing in the project" if refusal.code == "ENOENT" else refusal) from None
         file = _main_file(entries)
         if self._hidden(path := f"{folder}/{file or 'SKILL.md'}"):
             return None

@@ -45,4 +45,6 @@ async def _knowledge(ground: Ground) -> Capability:
     library = OpenLibrary(ground.home, ground.config.knowledge, Path(ground.project) if ground.project else None)
     ground.stack.callback(library.close)
     await off_loop(library.open)
-    return Knowledge(library, ground.config.knowledge)
+    rules = ground.config.policy.all_rules
+    may_read = not any(rule.tool == "read" and rule.pattern is None and rule.decision != "allow" for rule in rules)
+    return Knowledge(library, ground.config.knowledge, may_read=may_read)

@@ -45,5 +45,5 @@ class Remembering(Capability):
         if not found:
             return ToolResult("" if context.unasked else "No memory matches.")
         items = ((f"session {memory.session}, {memory.written[:10]}", memory.text) for memory in found)
-        room = min(room_in(context), _OPENING_BYTES) if context.unasked else room_in(context)
+        room = min(context.room // 2, _OPENING_BYTES) if context.unasked else room_in(context)
         return ToolResult(as_data("From your memory.", items, room))

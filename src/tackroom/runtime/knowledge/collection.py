@@ -25,7 +25,7 @@ KEY_VARIABLE, SHORTEST_KEY = "TACKROOM_KNOWLEDGE_KEY", 16
 PLACE_BITS = 16
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _PLAIN, _PRIVATE = ".sqlite", ".private"
-_VERSION = 1
+_VERSION, _CACHE_KIB = 1, 16_384
 _TABLES = f"""
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 -- `top` is the repository that holds the folder, or else the folder itself.
@@ -61,8 +61,9 @@ class Collection:
                     raise
                 raise UsageError(
                     f"The key in ${self._key_variable()} does not open the collection '{self.name}'. Set it to the key "
-                    "that the collection was made with. Nothing was changed."
+                    "that the collection was made with. If it is that key, the file is damaged. Nothing was changed."
                 ) from None
+            db.pragma("cache_size", -_CACHE_KIB)
             return db
 
     @contextmanager

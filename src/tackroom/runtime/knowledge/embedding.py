@@ -7,6 +7,9 @@ from pathlib import Path
 
 from tackroom.core.errors import UsageError
 
+# Unless this is set before it loads, ONNX Runtime reports its use to its makers.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 try:
     import numpy as np
     import onnxruntime  # type: ignore[import-untyped]
@@ -24,7 +27,6 @@ _UNRELATED = 0.2
 class Embedder:
     def __init__(self, folder: Path) -> None:
         tokenizer, model = (str(folder / name) for name in _FILES)
-        onnxruntime.disable_telemetry_events()
         self._tokenizer = Tokenizer.from_file(tokenizer)
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(_TOKENS)

@@ -15,10 +15,11 @@ from tackroom.runtime.stores.words import any_of, query_words
 
 # How many passages one round scores, how many words choose them, and how many more words add to their scores.
 _SCORED, _CHOOSING, _ADDING = 8000, 32, 8
+_COMMON = 3 * _SCORED
 # The usual constant of reciprocal rank fusion.
 _DAMPING = 60
 _COUNT = "SELECT count(*) FROM (SELECT 1 FROM words WHERE words MATCH ? LIMIT ?)"
-_SCORE = "SELECT rowid, bm25(words) FROM words WHERE words MATCH ?"
+_SCORE = "SELECT rowid AS id, bm25(words) AS score FROM words WHERE words MATCH ?"
 
 
 def by_words(db: apsw.Connection, query: str) -> Iterator[int]:
@@ -34,10 +35,22 @@ def by_words(db: apsw.Connection, query: str) -> Iterator[int]:
             # Every word is common. Passages that have them all are fewer, and the likeliest to be meant.
             rounds.insert(0, [" AND ".join(any_of([word]) for word in (*rare, *words[:_ADDING]))])
         for parts in rounds:
-            for id, _ in db.execute(" UNION ALL ".join([_SCORE] * len(parts)) + " ORDER BY 2, 1", parts):
+            for id in _scored(db, parts):
                 if id not in seen:
                     seen.add(id)
                     yield id
+
+
+def _scored(db: apsw.Connection, expressions: list[str]) -> Iterator[int]:
+    """A word that is nearly everywhere says little, so at first only so many of its passages are ranked."""
+    matches = " UNION ALL ".join([_SCORE] * len(expressions))
+    for most in (_COMMON, -1):
+        count = 0
+        for (id,) in db.execute(f"SELECT id FROM ({matches} LIMIT ?) ORDER BY score, id", (*expressions, most)):
+            count += 1
+            yield id
+        if count < _COMMON:
+            return
 
 
 def merged(rankings: Iterable[Iterable[int]]) -> list[int]:
@@ -50,6 +63,6 @@ def merged(rankings: Iterable[Iterable[int]]) -> list[int]:
 
 def _counts(db: apsw.Connection, words: list[str]) -> dict[str, int]:
     """How many passages have each word. Counting stops early, and the earlier the more words there are."""
-    most = max(min(25 * _SCORED // (len(words) or 1), 4 * _SCORED), 1000)
+    most = max(min(25 * _SCORED // (len(words) or 1), _COMMON), 1000)
     found = {word: db.execute(_COUNT, (any_of([word]), most)).get for word in words}
-    return {word: count if count < most else 4 * _SCORED for word, count in found.items()}
+    return {word: count if count < most else _COMMON for word, count in found.items()}

@@ -93,6 +93,8 @@ def _run(db: apsw.Connection, query: str, room: int) -> str:
                     break
         except apsw.FullError:
             raise Refused(f"The database would pass its limit of {MAX_BYTES // 2**20} MiB") from None
+        except apsw.NoMemError:
+            raise MemoryError from None
         except (apsw.Error, Refused, UnicodeError) as error:
             raise Refused(f"Statement {number} failed: {str(error)[:500]}") from None
         changed += db.changes() if db.total_changes() != total else 0
@@ -116,7 +118,8 @@ def main() -> None:
     # The limit on processor time ends a worker whose parent was killed.
     limits = {resource.RLIMIT_AS: MAX_MEMORY, resource.RLIMIT_CPU: math.ceil(request["seconds"]) + 1}
     for kind, most in (limits | {resource.RLIMIT_NOFILE: 0, resource.RLIMIT_CORE: 0}).items():
-        resource.setrlimit(kind, (most, most))
+        if (allowed := resource.getrlimit(kind)[1]) == resource.RLIM_INFINITY or allowed > most:
+            resource.setrlimit(kind, (most, most))
     before = b"".join(zlib.decompress(binascii.a2b_base64(line)) for line in sys.stdin.buffer)
     try:
         db = _connect(before)
