@@ -15,9 +15,10 @@ from tackroom.core.sizes import messages_bytes
 from tackroom.harness.context import shrink
 from tackroom.journal import events as e
 from tackroom.journal.store import Store
+from tackroom.record.record import from_store
+from tackroom.record.requests import request_at
 from tackroom.sessions.assembly import Watch
 from tackroom.sessions.compacting import compact
-from tackroom.sessions.requests import request_at
 from tackroom.testing import ScriptedModel, StrictServer, call, reply, say, shell, write_script
 from tests.support.command import tackroom
 from tests.support.repos import make_repository
@@ -176,7 +177,8 @@ async def test_the_request_of_any_step_is_made_again_exactly(home):
         session = (await agent.arun("Read")).session
     sent = [request.raw for request in server.requests if b"<transcript>" not in request.raw]
     assert len(sent) < len(server.requests)
-    assert [(await request_at(Store(home), session, step)).body for step in range(1, 27)] == sent
+    record = await from_store(Store(home), session)
+    assert [request_at(record, step).body for step in range(1, 27)] == sent
     shown = tackroom(home, "show", session, "--context", 3, "--json", code=0).json
     assert shown["body"] == json.loads(sent[2]) and shown["bytes"]["your messages"] == 4
     assert re.search(

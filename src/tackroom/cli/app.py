@@ -17,6 +17,8 @@ from tackroom.cli import (
     looking,
     memory,
     policy,
+    prune,
+    record,
     running,
     setup,
     worker,
@@ -33,8 +35,9 @@ app = typer.Typer(
 _GROUPS = {
     "Run": (running.run, chat.chat, running.resume, answers.send, answers.cancel, worker.worker),
     "Look": (looking.sessions, looking.show, looking.events, looking.cost),
+    "The record": (record.why, record.verify, record.export, record.fork, record.replay),
     "Answer": (answers.pending, answers.approve, answers.deny, answers.answer, answers.settle),
-    "Set up": (setup.init, setup.validate, setup.trust, setup.doctor, demo.demo),
+    "Set up": (setup.init, setup.validate, setup.trust, setup.doctor, prune.prune, demo.demo),
 }
 for title, commands in _GROUPS.items():
     for command in commands:

@@ -113,6 +113,43 @@ def apply(session: o.Session, repo: o.Repo = None, as_json: o.Json = False) -> N
 
 
 @app.command()
+def push(
+    session: o.Session,
+    remote: Annotated[str | None, typer.Option(metavar="NAME", help="By default, where `git push` would go.")] = None,
+    record: Annotated[bool, typer.Option(help="Send the record too, unless the manifest keeps it local.")] = True,
+    pr: Annotated[bool, typer.Option(help="Open a pull request, if you have gh or glab.")] = True,
+    force: Annotated[bool, typer.Option("--force", help="Push a change that was rejected, or began --dirty.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before sending the record.")] = False,
+    repo: o.Repo = None,
+    as_json: o.Json = False,
+) -> None:
+    """Send the branch and its record to your remote, and open a pull request. Your own hooks apply."""
+    from tackroom.cli.live import has_terminal
+    from tackroom.journal.log import Journal
+    from tackroom.sessions import pushing
+    from tackroom.sessions.records import FETCH
+
+    (store, found), printer = o.locate(session, repo), Printer(stderr=as_json)
+    planned = o.wait(pushing.plan_push(store, found, remote, with_record=record, force=force))
+    if planned.record and o.wait(Journal.open(store, found)).state.record == "full":
+        warning = (
+            "The record holds the session's prompts, command output and every version of its files. All who can read "
+            f"{planned.remote} will be able to read them. --no-record sends the branch alone."
+        )
+        printer.line((warning, "yellow"))
+        if has_terminal() and not yes:
+            typer.confirm("Push the record too?", abort=True, err=True)
+    done = o.wait(pushing.push(store, planned, with_request=pr))
+    printer.line(f"Pushed {' and '.join(filter(None, (done.branch, done.record)))} to {done.remote}.")
+    if done.record:
+        printer.line((f"A reviewer gets records with: {FETCH}", "dim"))
+    if done.request_url or done.request_error:
+        printer.line(done.request_url or (f"No pull request was opened. {done.request_error}", "yellow"))
+    if as_json:
+        print_json(done)
+
+
+@app.command()
 def revise(
     session: o.Session,
     message: Annotated[str, typer.Argument(help="What to change. `-` reads it from stdin.")],

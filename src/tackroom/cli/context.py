@@ -4,7 +4,7 @@ import json
 
 from tackroom.cli.output import Printer, print_json
 from tackroom.core.messages import AssistantMessage, Text, ToolCall, ToolMessage
-from tackroom.sessions.requests import SentRequest
+from tackroom.record.requests import SentRequest
 
 
 def print_context(sent: SentRequest, *, as_json: bool) -> None:

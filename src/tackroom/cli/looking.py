@@ -79,24 +79,21 @@ def show(
     """A session's timeline and result."""
     from tackroom.cli.summary import print_summary
     from tackroom.cli.timeline import Timeline
-    from tackroom.sessions.queries import current_result, open_tree
+    from tackroom.sessions.records import find_record, result_in
 
-    store, found = o.locate(session, repo)
+    store, printer = o.open_store(), Printer()
+    record = o.wait(find_record(store, session, repo or Path()))
     if context or at or step:
         from tackroom.cli.context import print_context
-        from tackroom.sessions.requests import request_at
+        from tackroom.record.requests import request_at
 
-        print_context(o.wait(request_at(store, found, at or step)), as_json=as_json)
-        return
-    printer = Printer()
-    timeline = Timeline(printer, task=True, results=results)
-    listeners = (None, None) if as_json else (timeline.on_entry, timeline.on_child)
-    journal = o.wait(open_tree(store, found, *listeners))
-    result = o.wait(current_result(journal))
-    if as_json:
-        print_json(result)
+        print_context(request_at(record, at or step), as_json=as_json)
+    elif as_json:
+        print_json(o.wait(result_in(store, record)))
     else:
-        print_summary(printer, result, journal.state)
+        timeline = Timeline(printer, task=True, results=results)
+        state = record.fold(timeline.on_entry, timeline.on_child)
+        print_summary(printer, o.wait(result_in(store, record)), state, elsewhere=not record.live)
 
 
 def events(
@@ -108,17 +105,16 @@ def events(
     """A session's journal, as JSON Lines."""
     from tackroom.journal.codec import readable
     from tackroom.journal.events import Entry
-    from tackroom.journal.log import Journal
     from tackroom.sessions import queries
+    from tackroom.sessions.records import find_record
 
     def print_entry(entry: Entry, _: object) -> None:
         print_json(readable(entry), indent=None)
 
-    store, found = o.locate(session, repo)
     if follow:
-        o.wait(queries.follow(store, found, print_entry))
+        o.wait(queries.follow(*o.locate(session, repo), print_entry))
     else:
-        o.wait(Journal.open(store, found, print_entry))
+        o.wait(find_record(o.open_store(), session, repo or Path())).fold(print_entry)
 
 
 def cost(

@@ -31,7 +31,8 @@ def cost_text(result: Result[Any]) -> str:
     return f"{'about ' if usage.estimated and usage.cost_usd else ''}{format_usd(usage.cost_usd)}"
 
 
-def print_summary(printer: Printer, result: Result[Any], state: State) -> None:
+def print_summary(printer: Printer, result: Result[Any], state: State, *, elsewhere: bool = False) -> None:
+    """A session that ran `elsewhere` can only be read."""
     text, style = standing(result)
     usage = result.usage
     facts = [plural(result.steps, "step"), format_duration(state.turn.seconds)]
@@ -50,6 +51,8 @@ def print_summary(printer: Printer, result: Result[Any], state: State) -> None:
     elif result.status == "finished" and result.sandbox and not result.changed_files:
         printer.line("No files changed.")
     _print_refusals(printer, result)
+    if elsewhere:
+        return
     for item in result.pending:
         printer.line()
         print_pending(printer, item)
@@ -141,6 +144,7 @@ def _next_commands(result: Result[Any], state: State) -> list[tuple[str, str]]:
         if result.verdict != "rejected":
             landing = ("merge", "merge the branch") if base.kind == "commit" else ("apply", "put it in your files")
             commands.append((f"changes {landing[0]} {session}", landing[1]))
+            commands += [(f"changes push {session}", "send it for review")] * (base.kind == "commit")
         commands.append((f'changes revise {session} "what to change"', "send it back"))
         commands.append((f"changes reject {session}", "drop it"))
     elif result.status not in ("finished", "waiting", "running") and not state.config.needs_program:

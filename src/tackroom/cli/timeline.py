@@ -151,6 +151,10 @@ class Timeline:
                     self.check(result)
             case e.Stopped():
                 self.end_text()
+            case e.Forked():
+                line((f"session {state.id}", "bold"), f", forked from {event.session} at step {event.step}")
+            case e.Pushed():
+                self._mark("pushed", "cyan", f"to {event.remote} by {event.by}", event.request_url or "")
             case e.Reviewed():
                 self._mark(event.action, "cyan", f"by {event.by}", event.text)
 

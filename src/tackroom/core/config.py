@@ -27,6 +27,8 @@ CAPABILITY_TOOLS = {
 BUILT_IN_TOOLS = (*DEFAULT_TOOLS, "ask_user", "fetch", "plan", *CAPABILITY_TOOLS)
 SKILLS_FOLDER = ".agents/skills"
 NO_SANDBOX = "none"
+# What a pushed record holds: everything; its facts, with digests in place of its content; or it is never pushed.
+RecordMode = Literal["full", "digests", "local"]
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,7 @@ class AgentConfig:
     notify: tuple[Webhook, ...] = ()
     subagents: tuple[str, ...] = ()
     team: "dict[str, AgentConfig]" = field(default_factory=dict)
+    record: RecordMode = "full"
 
 
 def with_implied_tools(config: AgentConfig, *, memory: bool) -> AgentConfig:

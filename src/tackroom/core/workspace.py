@@ -1,5 +1,6 @@
 """A session's private copy of a project, and the change that comes of it."""
 
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Literal, Protocol
@@ -88,6 +89,12 @@ class Workspace(Protocol):
 
     async def merged(self, ours: Snapshot, theirs: Snapshot, origin: Snapshot) -> Snapshot | Conflict:
         """A durable snapshot with what both have changed since `origin`. The files are left alone."""
+
+    async def branch_tree(self, snapshot: Snapshot) -> str | None:
+        """The tree that `publish` will commit. None where there is no repository."""
+
+    async def put_record(self, content: bytes, reaches: Sequence[str]) -> str:
+        """Commit it to the session's record ref in the user's repository, with those commits as parents."""
 
     async def publish(self, snapshot: Snapshot, message: str, previous: Branch | None) -> Branch | None:
         """Put the snapshot on the session's branch in the user's repository. None where there is no repository.

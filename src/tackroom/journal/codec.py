@@ -3,9 +3,13 @@
 A row's body is one line of JSON. Its hash is SHA-256 over the previous hash in hex (the session's id, for the first
 row), a newline and the body. A long string is kept once, as a blob: the body holds null in its place, and lists that
 place and the blob's digest under `blobs`. So the chain covers blobs too, and no text can pass for a reference to one.
+
+Where a record may travel without its content, all content is kept as blobs, each behind a random salt, so that not even
+a short text can be guessed from its digest.
 """
 
 import json
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -22,6 +26,9 @@ BLOB_ABOVE = 8192
 # model's own, which has seen no secret and whose calls must run as it wrote them.
 _FREE_TEXT = {"arguments", "detail", "error", "instructions", "output", "target", "text", "url", "whole"}
 _VERBATIM = {"config", "keeps", "parts"}
+_CONTENT = _FREE_TEXT | {"allow", "data", "description", "env", "keeps", "key", "payload", "scopes", "system", "task"}
+SALT_CHARACTERS = 32
+LEFT_OUT = "[left out]"
 _KIND_OF = {cls: kind for kind, cls in KINDS.items()}
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -44,14 +51,16 @@ def _storable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _lift_blobs(value: Any, place: list[str | int], found: list[tuple[list[str | int], str]]) -> Any:
-    if isinstance(value, str) and len(value) > BLOB_ABOVE:
-        found.append((place, _storable(value)))
+def _lift_blobs(value: Any, place: list[str | int], found: list[tuple[list[str | int], str]], salted: bool) -> Any:
+    if isinstance(value, str) and (
+        value.strip() and not _CONTENT.isdisjoint(place) if salted else len(value) > BLOB_ABOVE
+    ):
+        found.append((place, (os.urandom(SALT_CHARACTERS // 2).hex() if salted else "") + _storable(value)))
         return None
     if isinstance(value, dict):
-        return {key: _lift_blobs(item, [*place, key], found) for key, item in value.items()}
+        return {key: _lift_blobs(item, [*place, key], found, salted) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_lift_blobs(item, [*place, index], found) for index, item in enumerate(value)]
+        return [_lift_blobs(item, [*place, index], found, salted) for index, item in enumerate(value)]
     return value
 
 
@@ -70,36 +79,55 @@ def _redacted(value: Any, redact: Callable[[str], str], key: str = "") -> Any:
     return redact(value) if isinstance(value, str) and key in _FREE_TEXT else value
 
 
-def encode(event: Event, seq: int, at: float, previous: str, redact: Callable[[str], str] | None = None) -> Row:
+def encode(
+    event: Event, seq: int, at: float, previous: str, redact: Callable[[str], str] | None = None, salted: bool = False
+) -> Row:
     envelope = _envelope(seq, at, event)
     if redact:
         envelope["data"] = _redacted(envelope["data"], redact)
     body = _to_json(envelope)
     found: list[tuple[list[str | int], str]] = []
-    if len(body) > BLOB_ABOVE:
-        envelope["data"] = _lift_blobs(envelope["data"], [], found)
+    if salted or len(body) > BLOB_ABOVE:
+        envelope["data"] = _lift_blobs(envelope["data"], [], found, salted)
+        envelope |= {"salted": True} if salted else {}
         if found:
             body = _to_json(envelope | {"blobs": [[place, digest(text)] for place, text in found]})
     body = _storable(body)
     return Row(seq, body, digest(f"{previous}\n{body}"), {digest(text): text for _, text in found})
 
 
-def decode(row: Row, session: str, previous: str) -> Entry:
-    where = f"Event {row.seq} of session {session}"
+class Damaged(StoreError):
+    """`problem` says where and what, for a caller that has other advice than a backup."""
+
+    def __init__(
+        self, session: str, seq: int, problem: str, advice: str = "Restore the journal from a backup."
+    ) -> None:
+        self.session, self.seq, self.problem = session, seq, f"Event {seq} of session {session} {problem}."
+        super().__init__(f"{self.problem} {advice}")
+
+
+def decode(row: Row, session: str, previous: str, *, may_lack_content: bool = False) -> Entry:
     if digest(f"{previous}\n{row.body}") != row.hash:
-        raise StoreError(f"{where} does not match its hash: the journal is damaged. Restore it from a backup.")
+        raise Damaged(session, row.seq, "does not match its hash")
     envelope = json.loads(row.body)
+    salt = SALT_CHARACTERS if envelope.get("salted") else 0
     for (*parents, last), name in envelope.get("blobs", ()):
-        if digest(row.blobs.get(name, "")) != name:
-            raise StoreError(f"{where} names a blob that is missing or damaged. Restore the journal from a backup.")
+        if name not in row.blobs and salt and may_lack_content:
+            # A typed answer is read as JSON.
+            text = json.dumps(LEFT_OUT) if (parents, last) == ([], "output") else LEFT_OUT
+        elif digest(row.blobs.get(name, "")) == name:
+            text = row.blobs[name][salt:]
+        else:
+            raise Damaged(session, row.seq, "names a blob that is missing or damaged")
         holder = envelope["data"]
         for step in parents:
             holder = holder[step]
-        holder[last] = row.blobs[name]
+        holder[last] = text
     try:
         event = _adapter(envelope["kind"], envelope["v"]).validate_python(envelope["data"])
     except (KeyError, ValidationError):
-        raise StoreError(f"{where} was written by a newer tackroom. Upgrade tackroom to open it.") from None
+        advice = "Upgrade tackroom to open it."
+        raise Damaged(session, row.seq, "was written by a newer tackroom", advice) from None
     return Entry(row.seq, envelope["at"], event, row.hash)
 
 

@@ -139,7 +139,7 @@ class Offered:
 class Warned:
     """For people. The model is not told."""
 
-    topic: Literal["truncation"]
+    topic: Literal["truncation", "record"]
     text: str
 
 
@@ -325,6 +325,41 @@ class Checked:
 
 
 @dataclass(frozen=True, slots=True)
+class RecordSealed:
+    """The work is done and judged. The branch's commit has `tree`, and names this event's hash."""
+
+    tree: str | None = None
+    files: tuple[FileChange, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Recorded:
+    """The journal, through its latest seal, is in the user's repository as `commit`. None: it could not be written."""
+
+    commit: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Forked:
+    """All events before this one were copied from `session`, whose chain had `head` at the end of `step`."""
+
+    session: str
+    step: int
+    head: str
+    model: str
+    config: AgentConfig
+    limits: Limits
+
+
+@dataclass(frozen=True, slots=True)
+class Pushed:
+    remote: str
+    by: str
+    with_record: bool
+    request_url: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Published:
     tree: str
     branch: Branch | None
@@ -395,6 +430,10 @@ Event = (
     | Saved
     | CallEnded
     | Checked
+    | RecordSealed
+    | Recorded
+    | Forked
+    | Pushed
     | Published
     | Halted
     | Stopped
@@ -433,6 +472,10 @@ KINDS: dict[tuple[str, int], type[Event]] = {
     ("saved", 1): Saved,
     ("call_ended", 1): CallEnded,
     ("checked", 1): Checked,
+    ("sealed", 1): RecordSealed,
+    ("recorded", 1): Recorded,
+    ("forked", 1): Forked,
+    ("pushed", 1): Pushed,
     ("published", 1): Published,
     ("halted", 1): Halted,
     ("stopped", 1): Stopped,

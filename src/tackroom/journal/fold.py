@@ -3,6 +3,7 @@
 import json
 from typing import assert_never
 
+from tackroom.core.children import Totals
 from tackroom.core.errors import AlreadyAnswered
 from tackroom.core.messages import AssistantMessage, ToolMessage, UserMessage
 from tackroom.core.model import Usage
@@ -12,7 +13,18 @@ from tackroom.journal.state import MOVES, Call, Denial, PastCall, Phase, State, 
 
 WARN_AT_REPEATS = 3
 # Time counts while a driver works. These events come after a wait, or from a person at any time.
-_OFF_THE_CLOCK = (e.Resumed, e.UserSaid, e.Answered, e.Revoked, e.Halted, e.Reviewed, e.Stopped, e.Notified)
+_OFF_THE_CLOCK = (
+    e.Resumed,
+    e.UserSaid,
+    e.Answered,
+    e.Revoked,
+    e.Halted,
+    e.Reviewed,
+    e.Stopped,
+    e.Notified,
+    e.Pushed,
+    e.Forked,
+)
 
 
 class Overtaken(Exception):
@@ -145,7 +157,7 @@ def apply(state: State, entry: e.Entry) -> None:
             call = state.calls[event.call]
             call.phase, call.started = "started", event
             _expose(state)
-        case e.SandboxReady() | e.Notified():
+        case e.SandboxReady() | e.Notified() | e.Pushed():
             pass
         case e.Connected() | e.Disconnected() | e.NetRefused() | e.NetRequested():
             _network(state, event)
@@ -159,6 +171,13 @@ def apply(state: State, entry: e.Entry) -> None:
             _call_ended(state, event)
         case e.Checked():
             state.checked = state.last_checked = event
+            state.seal = None
+        case e.RecordSealed():
+            state.seal, state.recorded = entry.hash, False
+        case e.Recorded():
+            state.recorded = True
+        case e.Forked():
+            _forked(state, event, entry.at)
         case e.Published():
             state.published, state.reviewed = event, None
         case e.Halted():
@@ -171,7 +190,7 @@ def apply(state: State, entry: e.Entry) -> None:
             if event.files is not None:
                 state.files, state.changed = event.files, {file.path for file in event.files}
         case e.Reviewed():
-            state.reviewed = event
+            state.reviewed, state.reviewed_tree = event, state.snapshot.tree if state.snapshot else None
             state.taken = state.taken if event.action == "rejected" else state.snapshot
         case _:
             assert_never(event)
@@ -212,6 +231,16 @@ def _resumed(state: State, event: e.Resumed) -> None:
     if state.has_jobs:
         state.owed.append("jobs_ended")
     state.status, state.stopped, state.fallback, state.refusal, state.has_jobs = "running", None, None, None, False
+
+
+def _forked(state: State, event: e.Forked, at: float) -> None:
+    """A fork has the history and the files. What was spent, approved or delivered stays the other session's."""
+    state.forked, state.created, state.model = event, at, event.model
+    state.config, state.limits = event.config, event.limits
+    state.status, state.stopped, state.halt, state.fallback = "ready", None, None, None
+    state.totals, state.turn, state.children = Totals(), Turn(), {}
+    state.standing, state.network.passes = {}, {}
+    state.checked = state.last_checked = state.seal = None
 
 
 def _settle(state: State, cost: float | None, usage: Usage) -> None:

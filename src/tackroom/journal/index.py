@@ -35,6 +35,13 @@ def register(transaction: sqlite3.Connection, session: str, started: e.Started) 
         raise KeyTaken
 
 
+def register_fork(transaction: sqlite3.Connection, state: State) -> None:
+    """It is not marked ready, since no worker should take it up before a person has."""
+    register(transaction, state.id, state.started)
+    changed = int(bool(state.changed))
+    transaction.execute("UPDATE sessions SET status = 'forked', has_changes = ? WHERE id = ?", (changed, state.id))
+
+
 def post(transaction: sqlite3.Connection, state: State, entry: e.Entry) -> None:
     """Keep the tables in step with an event. `state` is the one before it."""
     event = entry.event
@@ -84,15 +91,12 @@ class Index:
         return [value for (value,) in self._database.query(sql, parameters)]
 
     async def sessions_named(self, prefix: str) -> list[str]:
-        return self._column("SELECT id FROM sessions WHERE id >= ? AND id < ? LIMIT 5", *_range_of(prefix))
-
-    async def family(self, session: str) -> list[str]:
-        """Every session of the tree that this one is in, oldest first."""
         return self._column(
-            "WITH tree AS (SELECT COALESCE(root, id) AS top FROM sessions WHERE id = ?) "
-            "SELECT id FROM sessions, tree WHERE id = top OR root = top ORDER BY number",
-            session,
+            "SELECT id FROM sessions WHERE id >= ? AND id < ? AND status <> 'pruned' LIMIT 5", *_range_of(prefix)
         )
+
+    async def tree(self, root: str) -> list[str]:
+        return self._column("SELECT id FROM sessions WHERE id = ? OR root = ? ORDER BY number", root, root)
 
     async def session_with_key(self, project: str, agent: str, key: str) -> str | None:
         found = self._column("SELECT id FROM sessions WHERE project = ? AND agent = ? AND key = ?", project, agent, key)
@@ -107,7 +111,7 @@ class Index:
             "has_changes = ?": 1 if with_changes else None,
         }
         used = {clause: value for clause, value in filters.items() if value is not None}
-        where = " AND ".join(["root IS NULL", *used])
+        where = " AND ".join(["root IS NULL", "status <> 'pruned'", *used])
         return self._column(
             f"SELECT id FROM sessions WHERE {where} ORDER BY number DESC LIMIT ?", *used.values(), limit
         )

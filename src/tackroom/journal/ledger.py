@@ -36,15 +36,17 @@ def _nano(usd: float | None) -> int:
     return round((usd or 0) * 1e9)
 
 
+def set_budget(transaction: sqlite3.Connection, purse: str, usd: float | None) -> None:
+    sql = "INSERT INTO purses VALUES (?, ?, 0) ON CONFLICT (id) DO UPDATE SET budget = excluded.budget"
+    transaction.execute(sql, (purse, None if usd is None else _nano(usd)))
+
+
 def post(transaction: sqlite3.Connection, state: State, entry: e.Entry) -> None:
     """Enter an event's reservation, settlement or sandbox time. `state` is the one before it."""
     event, usage, seconds, unpriced, at = entry.event, Usage(), 0.0, False, entry.at
     match event:
         case e.Started(config=AgentConfig(limits=limits)) | e.Resumed(limits=Limits() as limits):
-            sql = (
-                "INSERT INTO purses (id, budget) VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET budget = excluded.budget"
-            )
-            transaction.execute(sql, (state.id, None if limits.budget is None else _nano(limits.budget)))
+            set_budget(transaction, state.id, limits.budget)
             return
         case e.RequestStarted():
             model, amount, unpriced = event.model, _nano(event.reserved), event.reserved is None

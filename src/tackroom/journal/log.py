@@ -43,7 +43,7 @@ class Journal:
         listener: Listener | None = None,
         redact: Redact = None,
     ) -> Self:
-        batch = _chain(session, (started, *rest), 0, session, _now(), redact)
+        batch = _chain(session, (started, *rest), 0, session, _now(), redact, started)
         if not await store.append(fold.begin(session, batch[0][1]), batch):
             raise StoreError(f"There is already a session {session}. Run the command again.")
         journal = cls(store, session, batch[0][1], listener)
@@ -53,13 +53,25 @@ class Journal:
         return journal
 
     @classmethod
+    async def copy(cls, store: Store, session: str, entries: Sequence[Entry], last: Event) -> Self:
+        """A new chain of another session's events, and one more. The copies count in no ledger and no list."""
+        started, rows, previous = entries[0].event, list[codec.Row](), session
+        assert isinstance(started, Started)
+        for seq, (at, event) in enumerate([*((each.at, each.event) for each in entries), (_now(), last)], start=1):
+            rows.append(codec.encode(event, seq, at, previous, salted=started.config.record == "digests"))
+            previous = rows[-1].hash
+        journal = cls.of(store, session, rows)
+        await store.insert(journal.state, rows)
+        return journal
+
+    @classmethod
     async def open(cls, store: Store, session: str, listener: Listener | None = None) -> Self:
         return cls.of(store, session, await store.read(session), listener)
 
     @classmethod
     def of(cls, store: Store, session: str, rows: Sequence[codec.Row], listener: Listener | None = None) -> Self:
         if not rows:
-            raise StoreError(f"Session {session} has no events: the journal is damaged. Restore it from a backup.")
+            raise StoreError(f"Session {session} has no events: it was pruned, or the journal is damaged.")
         journal = cls(store, session, codec.decode(rows[0], session, session), listener)
         for row in rows[1:]:
             journal._take(codec.decode(row, session, journal.head.hash))
@@ -78,7 +90,9 @@ class Journal:
                     return False
                 now = _now()
                 fold.check(self.state, events, now)
-                batch = _chain(self.state.id, events, self.head.seq, self.head.hash, now, self.redact)
+                batch = _chain(
+                    self.state.id, events, self.head.seq, self.head.hash, now, self.redact, self.state.started
+                )
                 if await self.store.append(self.state, batch):
                     break
                 await self._catch_up()
@@ -108,11 +122,11 @@ def _now() -> float:
 
 
 def _chain(
-    session: str, events: tuple[Event, ...], seq: int, previous: str, at: float, redact: Redact
+    session: str, events: tuple[Event, ...], seq: int, previous: str, at: float, redact: Redact, started: Started
 ) -> list[tuple[codec.Row, Entry]]:
     batch = []
     for place, event in enumerate(events, start=seq + 1):
-        row = codec.encode(event, place, at, previous, redact)
+        row = codec.encode(event, place, at, previous, redact, started.config.record == "digests")
         batch.append((row, codec.decode(row, session, previous)))
         previous = row.hash
     return batch

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tackroom.core.children import Report, Totals
-from tackroom.core.config import AgentConfig, Limits
+from tackroom.core.config import AgentConfig, Limits, RecordMode
 from tackroom.core.harness import NoteTopic
 from tackroom.core.messages import Message, ToolMessage, UserMessage
 from tackroom.core.model import Prompt, Usage
@@ -18,6 +18,7 @@ from tackroom.journal.events import (
     CallStarted,
     Checked,
     Ending,
+    Forked,
     Halted,
     Published,
     RequestStarted,
@@ -173,8 +174,13 @@ class State:
     # `checked` judges the present answer. `last_checked` stays through a revision, to say why there was one.
     checked: Checked | None = None
     last_checked: Checked | None = None
+    # The hash of the event that sealed the present answer, and whether the record in git has been brought up to it.
+    seal: str | None = None
+    recorded: bool = False
+    forked: Forked | None = None
     published: Published | None = None
     reviewed: Reviewed | None = None
+    reviewed_tree: str | None = None
     # What the user last merged or applied.
     taken: Snapshot | None = None
 
@@ -192,6 +198,12 @@ class State:
         """The files that this session's own change starts from."""
         started = self.started
         return started.lineage.origin if started.lineage else started.base.snapshot if started.base else None
+
+    @property
+    def record(self) -> RecordMode:
+        """Content can be left out only if it was kept apart from the start. Otherwise the record must stay here."""
+        first, now = self.started.config.record, self.config.record
+        return first if now in (first, "full") else "local"
 
     @property
     def tree_totals(self) -> Totals:

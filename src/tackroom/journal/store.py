@@ -1,5 +1,7 @@
 """Where journals are kept. Many threads and processes may use one store at once."""
 
+import json
+import re
 import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +13,8 @@ from tackroom.journal.database import Database
 from tackroom.journal.events import Entry, Started
 from tackroom.journal.locks import DriverLocks
 from tackroom.journal.state import State
+
+_TIME = re.compile(r'"at":(\d+(?:\.\d+)?)')
 
 
 class Store:
@@ -51,6 +55,49 @@ class Store:
                 index.post(transaction, state, entry)
                 ledger.post(transaction, state, entry)
         return True
+
+    async def insert(self, state: State, rows: Sequence[Row]) -> None:
+        """Write a whole fork. `state` is what its rows add up to."""
+        with self.database.transaction() as transaction:
+            if not all(_insert(transaction, state.id, row) for row in rows):
+                raise StoreError(f"There is already a session {state.id}. Run the command again.")
+            index.register_fork(transaction, state)
+            ledger.set_budget(transaction, state.id, state.limits.budget)
+
+    async def last_used(self, sessions: Sequence[str]) -> dict[str, float]:
+        sql = "SELECT body FROM events WHERE session = ? ORDER BY seq DESC LIMIT 1"
+        found = (
+            (session, _TIME.search(body)) for session in sessions for (body,) in self.database.query(sql, (session,))
+        )
+        return {session: float(at[1]) for session, at in found if at}
+
+    async def inherited_children(self) -> set[str]:
+        """Children that a session outside their own tree names, which is a fork."""
+        sql = "SELECT COALESCE(root, id), body FROM events JOIN sessions ON id = session WHERE body LIKE ?"
+        roots = dict(self.database.query("SELECT id, root FROM sessions WHERE root IS NOT NULL"))
+        named = self.database.query(sql, ('{"seq":%,"kind":"delegated",%',))
+        children = ((root, json.loads(body)["data"].get("child")) for root, body in named)
+        return {child for root, child in children if roots.get(child, root) != root}
+
+    async def drop(self, sessions: Sequence[str]) -> None:
+        """Delete journals. Their rows in the index and the ledger stay, so their keys stay taken and their cost known."""
+        with self.database.transaction() as transaction:
+            for sql in (
+                "DELETE FROM events WHERE session = ?",
+                "DELETE FROM requests WHERE session = ?",
+                "DELETE FROM purses WHERE id = ?",
+                "UPDATE sessions SET status = 'pruned', wake_at = NULL WHERE id = ?",
+            ):
+                transaction.executemany(sql, [(session,) for session in sessions])
+
+    async def drop_unused_blobs(self) -> None:
+        with self.database.transaction() as transaction:
+            bodies = transaction.execute("SELECT body FROM events WHERE body LIKE '%]}'")
+            used = {name for (body,) in bodies for name in blob_names(body)}
+            unused = [row for row in transaction.execute("SELECT digest FROM blobs").fetchall() if row[0] not in used]
+            transaction.executemany("DELETE FROM blobs WHERE digest = ?", unused)
+        self.database.query("VACUUM")
+        self.database.query("PRAGMA wal_checkpoint(TRUNCATE)")
 
     async def sync(self) -> None:
         """Return once all that was appended would survive a power cut."""

@@ -9,14 +9,28 @@ from typing import Any, TypeVar, assert_never
 from tackroom.core.errors import TackroomError
 from tackroom.journal.events import Halted, Stopped
 from tackroom.journal.fold import Overtaken
-from tackroom.loop.next_step import Abandon, AskModel, Evaluate, Gather, Publish, Stop, Tell, UseTools, Work, next_step
+from tackroom.loop.next_step import (
+    Abandon,
+    AskModel,
+    Evaluate,
+    Gather,
+    Publish,
+    PutRecord,
+    Seal,
+    Stop,
+    Tell,
+    UseTools,
+    Work,
+    next_step,
+)
 from tackroom.steps.asking import ask_model
 from tackroom.steps.calls import use_tools
 from tackroom.steps.children import gather, wake
-from tackroom.steps.delivery import evaluate, publish
+from tackroom.steps.delivery import evaluate
 from tackroom.steps.endings import abandon
 from tackroom.steps.notes import tell
 from tackroom.steps.run import Run
+from tackroom.steps.sealing import publish, put_record, seal
 
 # How soon a step in flight notices what another process has appended.
 POLL_SECONDS = 0.2
@@ -59,8 +73,12 @@ async def _work(run: Run, step: Work) -> None:
             await abandon(run, calls)
         case Tell(topic, limit):
             await tell(run, topic, limit)
+        case Seal():
+            await seal(run)
         case Publish():
             await publish(run)
+        case PutRecord():
+            await put_record(run)
         case _:
             assert_never(step)
 

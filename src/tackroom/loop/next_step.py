@@ -45,7 +45,15 @@ class Evaluate: ...
 
 
 @dataclass(frozen=True, slots=True)
+class Seal: ...
+
+
+@dataclass(frozen=True, slots=True)
 class Publish: ...
+
+
+@dataclass(frozen=True, slots=True)
+class PutRecord: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +63,7 @@ class Stop:
     error: str | None = None
 
 
-Work = AskModel | UseTools | Gather | Abandon | Tell | Evaluate | Publish
+Work = AskModel | UseTools | Gather | Abandon | Tell | Evaluate | Seal | Publish | PutRecord
 
 
 def next_step(state: State) -> Work | Stop:
@@ -110,10 +118,16 @@ def _conclude(state: State, checked: Checked) -> Work | Stop:
             return Stop("failed", "check", f"The check `{result.name}` could not start: {result.output.strip()}")
     if checked.verdict == "rejected" and state.turn.revisions < state.config.contract.revisions:
         return Tell("rejected")
-    if state.snapshot and state.started.base and not state.ancestors:
+    if state.ancestors:
+        return Stop("finished")
+    if state.seal is None:
+        return Seal()
+    if state.snapshot and state.started.base:
         delivered = state.published.tree if state.published else state.started.base.snapshot.tree
         if state.snapshot.tree != delivered:
             return Publish()
+        if state.started.base.kind != "folder" and not state.recorded:
+            return PutRecord()
     return Stop("finished")
 
 

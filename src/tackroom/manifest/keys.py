@@ -4,7 +4,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tackroom.core.config import BUILT_IN_TOOLS, DEFAULT_TOOLS, SKILLS_FOLDER, ContractConfig, Limits, PolicyConfig
+from tackroom.core.config import (
+    BUILT_IN_TOOLS,
+    DEFAULT_TOOLS,
+    SKILLS_FOLDER,
+    ContractConfig,
+    Limits,
+    PolicyConfig,
+    RecordMode,
+)
 from tackroom.core.errors import did_you_mean
 from tackroom.manifest.connectors import ConnectorKeys
 from tackroom.manifest.hooks import HooksKeys
@@ -111,6 +119,7 @@ class AgentKeys(Section):
     permissions: PermissionKeys = PermissionKeys()
     limits: LimitKeys = LimitKeys()
     contract: ContractKeys = ContractKeys()
+    record: RecordMode = Field(default="full", description="`digests` leaves out its content. `local` is never pushed.")
 
 
 class ManifestKeys(Section):

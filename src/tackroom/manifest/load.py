@@ -96,6 +96,7 @@ class Manifest:
         return AgentConfig(
             model=agent.model or "",
             name=name,
+            record=agent.record,
             description=agent.description.strip(),
             skills=tuple(harness.skills),
             knowledge=tuple(dict.fromkeys(harness.knowledge)),

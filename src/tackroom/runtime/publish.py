@@ -5,6 +5,7 @@ is signed, and no identity is needed. They are dated by their snapshots, which m
 """
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from tackroom.core.workspace import Base, Branch, Snapshot
 from tackroom.runtime.conversion import converter
 from tackroom.runtime.git import Git, said
 from tackroom.runtime.store import DURABLE, Store
+
+RECORDS, RECORD_FILE = "refs/tackroom/records/", "record.jsonl"
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,11 +33,17 @@ class Publisher:
             raise GitError(f"{root} is no longer a git repository. If it was moved, put it back there.")
         return git
 
-    def publish(self, snapshot: Snapshot, message: str, previous: Branch | None) -> Branch | None:
+    def publish(
+        self,
+        snapshot: Snapshot,
+        message: str,
+        previous: Branch | None,
+        normalised: tuple[str | None, str] | None = None,
+    ) -> Branch | None:
         if self.base.kind == "folder" or (previous is None and snapshot.tree == self.base.snapshot.tree):
             return None
         user = self.user
-        start, tree = self.normalised(snapshot)
+        start, tree = normalised or self.normalised(snapshot)
         name, tip = self._free_branch(user, previous, tree)
         # A tip beyond `previous` is one that was published just before a crash.
         ahead = tip and (previous is None or self.store.git.is_ancestor(previous.commit, tip))
@@ -62,12 +71,26 @@ class Publisher:
                 start = self._commit(tree, start, "Uncommitted work from before the session", base)
             return start, convert.add(start, base.commit, snapshot.commit)
 
-    def deliver(self, commit: str) -> None:
+    def put_record(self, content: bytes, reaches: Sequence[str]) -> str:
+        """The last record is a parent of the next, so that pushing one never takes force."""
+        git, user, own = self.store.git, self.user, self.store.ref(self.session, "record")
+        blob = git.text("hash-object", "-w", "--stdin", data=content)
+        tree = git.text("mktree", data=f"100644 blob {blob}\t{RECORD_FILE}\n".encode())
+        earlier = git.commit(own)
+        parents = [word for parent in dict.fromkeys(filter(None, (earlier, *reaches))) for word in ("-p", parent)]
+        commit = git.text("commit-tree", *parents, "-m", f"The record of session {self.session}", tree)
+        git.run("update-ref", own, commit)
+        self.deliver(commit, earlier if earlier and user.commit(RECORDS + self.session) == earlier else None)
+        user.configured(DURABLE).run("update-ref", RECORDS + self.session, commit)
+        return commit
+
+    def deliver(self, commit: str, known: str | None = None) -> None:
         """Copy a commit into the user's repository, with its history if that has been pruned there."""
         user = self.user.configured(DURABLE)
         base = self.base.commit
         has_base = base and user.maybe("rev-list", "--quiet", "--objects", base, "--not", "--all") is not None
-        wanted = f"{commit}\n^{base}\n" if has_base else f"{commit}\n"
+        had = [*([base, f"{base}^{{tree}}"] if has_base else []), *([known] if known else [])]
+        wanted = commit + "".join(f"\n^{each}" for each in had) + "\n"
         with self.store.scratch() as scratch, (scratch / "pack").open("w+b") as pack:
             packing = self.store.git.spawn("pack-objects", "-q", "--revs", "--stdout", stdout=pack)
             errors = packing.communicate(wanted.encode())[1]

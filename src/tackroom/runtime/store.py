@@ -51,6 +51,15 @@ def leave_out(git: Git, hidden: Patterns) -> list[bytes]:
     return paths
 
 
+@contextlib.contextmanager
+def objects_held(home: Path, *, alone: bool = False) -> Iterator[None]:
+    """Between being written and being named by a ref, an object looks unused. So pruning holds them `alone`."""
+    (home / "journal").mkdir(mode=0o700, exist_ok=True)
+    with (home / "journal/snapshots.lock").open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        yield
+
+
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -70,8 +79,12 @@ class Store:
         return cls(home.resolve() / "journal/snapshots" / key, algorithm)
 
     @classmethod
+    def of_base(cls, home: Path, base: Base) -> "Store":
+        return cls.of(home, Path(base.root), "sha1" if len(base.snapshot.commit) == 40 else "sha256")
+
+    @classmethod
     def holding(cls, home: Path, base: Base) -> "Store":
-        store = cls.of(home, Path(base.root), "sha1" if len(base.snapshot.commit) == 40 else "sha256")
+        store = cls.of_base(home, base)
         if not store.folder.is_dir():
             raise GitError(f"The session's snapshots are gone from {store.folder}. Restore that folder from a backup.")
         return store

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from tackroom.core.backend import SandboxBackend, SandboxSpec
 from tackroom.core.door import Door
@@ -27,10 +28,11 @@ from tackroom.runtime.sandbox import Sandbox
 from tackroom.runtime.seed import seed
 from tackroom.runtime.setup import Setup
 from tackroom.runtime.setup_cache import Made, Tracked
-from tackroom.runtime.store import Store, checked
+from tackroom.runtime.store import Store, checked, objects_held
 from tackroom.runtime.tracker import Tracker
 
 _NO_GRANTS = Grants()
+T = TypeVar("T")
 
 
 class GitWorkspace:
@@ -55,6 +57,8 @@ class GitWorkspace:
         self._made: Made | None = None
         self._folder = _folder(home, session)
         self._store = Store.holding(home, base)
+        self._publisher = Publisher(self._store, session, base)
+        self._normalised: dict[Snapshot, tuple[str | None, str]] = {}
         self._recipe = Recipe.of(self._store, base.snapshot)
         self._tracker = Tracker(self._store, session, self._folder, self._recipe, base.snapshot, self._denials)
         if grants.setup:
@@ -136,7 +140,7 @@ class GitWorkspace:
             await self._sandbox.pull()
             refused = len(self._tracker.refused)
             try:
-                if result := await off_loop(save):
+                if result := await self._storing(save):
                     self._last = result[0]
             finally:
                 # A container has its own copy of the files, and gets the host's when it starts.
@@ -176,11 +180,31 @@ class GitWorkspace:
         return patch.decode(errors="replace")
 
     async def merged(self, ours: Snapshot, theirs: Snapshot, origin: Snapshot) -> Snapshot | Conflict:
-        return await off_loop(lambda: merged(self._store, self._session, ours, theirs, origin))
+        return await self._storing(lambda: merged(self._store, self._session, ours, theirs, origin))
 
     async def publish(self, snapshot: Snapshot, message: str, previous: Branch | None) -> Branch | None:
-        publisher = Publisher(self._store, self._session, self.base)
-        return await off_loop(lambda: publisher.publish(snapshot, message, previous))
+        normalised = self._normalised.get(snapshot)
+        return await self._storing(lambda: self._publisher.publish(snapshot, message, previous, normalised))
+
+    async def branch_tree(self, snapshot: Snapshot) -> str | None:
+        def normalise() -> str:
+            start, tree = found = self._publisher.normalised(snapshot)
+            # What is made here has no ref until it is published.
+            self._store.git.run("update-ref", self._store.ref(self._session, "tree"), tree)
+            self._normalised = {snapshot: found} if start == self.base.commit else {}
+            return tree
+
+        return None if self.base.kind == "folder" else await self._storing(normalise)
+
+    async def put_record(self, content: bytes, reaches: Sequence[str]) -> str:
+        return await self._storing(lambda: self._publisher.put_record(content, reaches))
+
+    async def _storing(self, work: Callable[[], T]) -> T:
+        def held() -> T:
+            with objects_held(self._home):
+                return work()
+
+        return await off_loop(held)
 
     async def close(self) -> None:
         for sandbox in (self._sandbox, *self._checks):
@@ -218,7 +242,8 @@ async def create_workspace(
         real, folder = home.resolve(), _folder(home, session)
         tree.remove(folder)
         try:
-            base, notes = seed(real, session, folder, project, dirty=dirty)
+            with objects_held(real):
+                base, notes = seed(real, session, folder, project, dirty=dirty)
             return GitWorkspace(real, session, base, base.snapshot, backend, grants, door), notes
         except BaseException:
             _discard(real, session)
@@ -239,6 +264,12 @@ async def open_workspace(
 ) -> GitWorkspace:
     """A session's workspace with its files exactly at `snapshot`. It needs nothing but `journal/`."""
     return await off_loop(lambda: GitWorkspace(home.resolve(), session, base, snapshot, backend, grants, door))
+
+
+async def keep_snapshot(home: Path, session: str, base: Base, snapshot: Snapshot) -> None:
+    """Give a fork its own hold on the files that it starts from."""
+    store = Store.holding(home, base)
+    await off_loop(lambda: store.git.run("update-ref", store.ref(session, "head"), snapshot.commit))
 
 
 async def release_workspace(home: Path, session: str) -> None:

@@ -24,6 +24,7 @@ from tackroom.sessions.commands import finish_cancelling, user_said
 from tackroom.sessions.lint import lint_contract, lint_rules
 from tackroom.sessions.queries import current_result, follow
 from tackroom.sessions.result import Result, result_of
+from tackroom.sessions.tracing import traced
 from tackroom.steps.run import Run
 
 KEY_CHARACTERS = 512
@@ -101,7 +102,10 @@ async def find_keyed(store: Store, recipe: Recipe, key: str | None) -> str | Non
         return None
     if not isinstance(key, str) or not key.strip() or len(key) > KEY_CHARACTERS or not key.isprintable():
         raise UsageError(f"A key must be 1 to {KEY_CHARACTERS} printable characters, such as ticket-7.")
-    return await store.index.session_with_key(*recipe.owner, key)
+    session = await store.index.session_with_key(*recipe.owner, key)
+    if session and not await store.index.sessions_named(session):
+        raise UsageError(f"The key '{key}' names session {session}, which was pruned. To run it again, use a new key.")
+    return session
 
 
 async def start(
@@ -264,12 +268,8 @@ async def _drive(run: Run, recipe: Recipe, watch: Watch, family: Family | None) 
 
         run.children = Subagents(run, recipe, watch)
     try:
-        await drive(run)
-    except asyncio.CancelledError:
-        if watch.cancel_with_task and run.state.status == "running":
-            await run.journal.append(e.Halted("cancel"))
-            await drive(run)
-        raise
+        async with traced(run.journal):
+            await _drive_or_cancel(run, watch)
     except StoreError as error:
         # Not even the failure could be recorded. The journal says `interrupted`, and resumes once there is room.
         return replace(result_of(run.state, driven=False), status="failed", error=str(error))
@@ -279,3 +279,13 @@ async def _drive(run: Run, recipe: Recipe, watch: Watch, family: Family | None) 
 
         await notify(run.journal, result)
     return result
+
+
+async def _drive_or_cancel(run: Run, watch: Watch) -> None:
+    try:
+        await drive(run)
+    except asyncio.CancelledError:
+        if watch.cancel_with_task and run.state.status == "running":
+            await run.journal.append(e.Halted("cancel"))
+            await drive(run)
+        raise

@@ -41,6 +41,7 @@ def narrowed(own: AgentConfig, parent: AgentConfig, depth: int) -> AgentConfig:
         knowledge=knowledge,
         hooks=hooks,
         notify=(),
+        record=parent.record,
         team=parent.team if own.subagents else {},
     )
 

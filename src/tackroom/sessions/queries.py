@@ -6,10 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from tackroom.core.errors import UsageError
-from tackroom.journal.codec import Row
-from tackroom.journal.events import CallEnded, Entry
 from tackroom.journal.log import Journal, Listener
-from tackroom.journal.state import State
 from tackroom.journal.store import Store
 from tackroom.sessions.result import Pending, Result, pending_of, result_of
 
@@ -95,26 +92,3 @@ async def follow(store: Store, session: str, listener: Listener | None) -> Resul
     while (result := await current_result(journal)).status == "running":
         await asyncio.sleep(_FOLLOW_SECONDS)
     return result
-
-
-async def open_tree(store: Store, session: str, listener: Listener | None, on_child: Listener | None) -> Journal:
-    """Open a journal, and pass all of each child's entries to `on_child` just before the end of its call."""
-    if on_child is None:
-        return await Journal.open(store, session, listener)
-    rows: dict[str, list[Row]] = {name: await store.read(name) for name in await store.index.family(session)}
-
-    def fold(name: str, to: Listener | None) -> Journal:
-        def pass_on(entry: Entry, state: State) -> None:
-            if isinstance(entry.event, CallEnded) and (child := state.calls[entry.event.call].child) in rows:
-                fold(str(child), on_child)
-            if to:
-                to(entry, state)
-
-        journal = Journal.of(store, name, rows[name], pass_on)
-        journal.listener = None
-        for call in journal.state.open_calls:
-            if call.child in rows:
-                fold(str(call.child), on_child)
-        return journal
-
-    return fold(session, listener)

@@ -89,6 +89,7 @@ class Result(Generic[OutputT]):
     created: str
     parent: str | None = None
     children: list[str] = field(default_factory=list)
+    forked_from: str | None = None
     plan: str | None = None
     warnings: list[str] = field(default_factory=list)
 
@@ -117,7 +118,7 @@ def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> R
         output=output,
         error=stopped.error if stopped else None,
         pending=pending,
-        model=state.last_model or state.model,
+        model=state.model if state.forked and state.forked.step == state.steps else state.last_model or state.model,
         steps=state.steps,
         branch=state.published.branch.name if state.published and state.published.branch else None,
         changed_files=sorted(state.changed),
@@ -143,6 +144,7 @@ def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> R
         created=timestamp(state.created),
         parent=state.ancestors[-1] if state.ancestors else None,
         children=list(state.children),
+        forked_from=state.forked.session if state.forked else None,
         plan=state.kept.get("plan"),
         warnings=list(state.warned.values()),
     )

@@ -11,9 +11,10 @@ from typing import Any
 from pydantic_core import from_json
 
 from tackroom.core.errors import SandboxError, did_you_mean
+from tackroom.core.harness import Harness
 from tackroom.core.tool import CallContext, Effect, InvalidArguments, OutcomeUnknown, Tool, ToolResult
 from tackroom.journal.events import CallDecided, CallStarted, Recovery
-from tackroom.journal.state import Call
+from tackroom.journal.state import Call, State
 from tackroom.steps.authorise import authorise, call_context
 from tackroom.steps.children import delegate
 from tackroom.steps.endings import Ends, concluded, end, leave_unknown
@@ -56,7 +57,7 @@ async def _use_tool(run: Run, call: Call, hold: bool) -> None:
     try:
         if await concluded(run, call):
             return
-        tool, arguments = _validate(run, call)
+        tool, arguments = validated(call, run.tools, run.harness, run.state)
         context = call_context(run, call)
         if allowed := await authorise(run, call, tool, arguments, context):
             if hold:
@@ -67,14 +68,14 @@ async def _use_tool(run: Run, call: Call, hold: bool) -> None:
         await end(run, call, ending)
 
 
-def _validate(run: Run, call: Call) -> tuple[Tool, Mapping[str, Any]]:
+def validated(call: Call, tools: Mapping[str, Tool], harness: Harness, state: State) -> tuple[Tool, Mapping[str, Any]]:
     if not call.complete:
         raise Ends("invalid", "call_cut_off")
-    tool = run.tools.get(call.tool)
-    if tool is None and any(spec.name == call.tool for spec in run.state.offered):
-        tool = run.harness.result_reader
+    tool = tools.get(call.tool)
+    if tool is None and any(spec.name == call.tool for spec in state.offered):
+        tool = harness.result_reader
     if tool is None:
-        hint = did_you_mean(call.tool, [spec.name for spec in run.state.prompt.tools])
+        hint = did_you_mean(call.tool, [spec.name for spec in state.prompt.tools])
         raise Ends("invalid", "unknown_tool", tool=call.tool[:100], hint=hint)
     try:
         arguments = from_json(call.arguments, allow_inf_nan=False)

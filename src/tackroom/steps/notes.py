@@ -1,8 +1,9 @@
 """Telling the model something between two of its replies."""
 
 from tackroom.core.checks import CheckResult
-from tackroom.core.harness import CheckTopic, NoteTopic
+from tackroom.core.harness import CheckTopic, Harness, NoteTopic
 from tackroom.journal.events import Noted
+from tackroom.journal.state import State
 from tackroom.steps.run import Run
 
 _TOPICS: dict[str, CheckTopic] = {
@@ -15,11 +16,15 @@ _TOPICS: dict[str, CheckTopic] = {
 
 
 async def tell(run: Run, topic: NoteTopic, limit: str) -> None:
-    results = run.state.checked.results if run.state.checked else ()
-    failures = "\n\n".join(_failure(run, result) for result in results if result.outcome == "failed")
-    await run.journal.append(Noted(topic, run.harness.word(topic, failures=failures, limit=limit)))
+    await run.journal.append(Noted(topic, note_text(run.harness, run.state, topic, limit)))
 
 
-def _failure(run: Run, result: CheckResult) -> str:
+def note_text(harness: Harness, state: State, topic: NoteTopic, limit: str) -> str:
+    results = state.checked.results if state.checked else ()
+    failures = "\n\n".join(_failure(harness, result) for result in results if result.outcome == "failed")
+    return harness.word(topic, failures=failures, limit=limit)
+
+
+def _failure(harness: Harness, result: CheckResult) -> str:
     code = "none" if result.exit_code is None else str(result.exit_code)
-    return run.harness.word(_TOPICS[result.kind], name=result.name, exit_code=code, output=result.output).rstrip()
+    return harness.word(_TOPICS[result.kind], name=result.name, exit_code=code, output=result.output).rstrip()

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mappin
 from functools import partial
 from typing import Any, Generic, Literal, TypedDict, TypeVar, Unpack, get_args, overload
 
-from tackroom.core.config import Limits
+from tackroom.core.config import Limits, RecordMode
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.harness import Harness
 from tackroom.journal.events import Standing
@@ -60,6 +60,7 @@ class AgentSettings(TypedDict, total=False):
     hooks: Hooks | None
     notify: str | Settings | Sequence[str | Settings] | None
     harness: Harness | None
+    record: RecordMode
     store: Folder | None
 
 
@@ -87,6 +88,7 @@ class Agent(Generic[OutputT]):
         hooks: Functions and commands, under "before_call", "after_call" and "before_stop".
         notify: Webhooks that hear when a session waits or ends, with the keys that they have in a manifest.
         harness: A `Harness` of your own, in place of the built-in prompt and tools.
+        record: "full"; "digests", to leave the content out of the record in git; or "local", never to push it.
         store: A folder, or "memory". By default, the store of the `tackroom` command.
     """
 

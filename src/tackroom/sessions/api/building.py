@@ -3,10 +3,10 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
-from tackroom.core.config import DEFAULT_TOOLS, AgentConfig, ContractConfig, Limits
-from tackroom.core.errors import require_types
+from tackroom.core.config import DEFAULT_TOOLS, AgentConfig, ContractConfig, Limits, RecordMode
+from tackroom.core.errors import UsageError, require_types
 from tackroom.core.harness import Harness
 from tackroom.sessions.api.hooks import Hooks, with_hooks
 from tackroom.sessions.api.parts import with_harness, with_parts, with_subagents
@@ -52,7 +52,10 @@ def recipe_of(
     hooks: Hooks | None = None,
     notify: Any = None,
     harness: Harness | None = None,
+    record: RecordMode = "full",
 ) -> Recipe:
+    if record not in get_args(RecordMode):
+        raise UsageError(f"record cannot be {record!r}. Use 'full', 'digests' or 'local'.")
     require_types(
         name=(name, str),
         description=(description, str),
@@ -67,6 +70,7 @@ def recipe_of(
         description=description,
         instructions=instructions,
         sandbox=sandbox,
+        record=record,
         policy=policy_config(permissions),
         limits=limits or Limits(),
         contract=ContractConfig(protect=tuple(as_sequence(protect)), revisions=revisions),

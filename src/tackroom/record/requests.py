@@ -7,10 +7,9 @@ from tackroom.core.messages import AssistantMessage, Message, Sealed, ToolCall, 
 from tackroom.core.model import ModelRequest, Usage
 from tackroom.core.sizes import part_bytes, text_bytes, tool_bytes
 from tackroom.journal import events as e
-from tackroom.journal.log import Journal
 from tackroom.journal.state import State
-from tackroom.journal.store import Store
 from tackroom.models import request_body
+from tackroom.record.record import Record
 
 _SOURCES = {"user": "your messages", "harness": "notes", "summary": "summary"}
 
@@ -43,8 +42,9 @@ def _parts(message: Message) -> list[tuple[str, int]]:
     return [(name, text_bytes(message.text)), *(("images", len(image.data)) for image in message.images)]
 
 
-async def request_at(store: Store, session: str, step: int | None) -> SentRequest:
+def request_at(record: Record, step: int | None) -> SentRequest:
     """The last attempt at that step, or at the latest."""
+    session = record.session
     found: list[tuple[str, ModelRequest, Usage | None]] = []
 
     def watch(entry: e.Entry, state: State) -> None:
@@ -58,7 +58,7 @@ async def request_at(store: Store, session: str, step: int | None) -> SentReques
             request = ModelRequest(state.prompt, tuple(state.messages), sent.max_output, session, state.steps + 1)
             found[:] = [(sent.model, request, usage)]
 
-    state = (await Journal.open(store, session, watch)).state
+    state = record.fold(watch)
     if step in (None, state.steps + 1):
         look(state, None)
     if not found:

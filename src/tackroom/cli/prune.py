@@ -1,0 +1,57 @@
+"""`prune`."""
+
+from typing import Annotated
+
+import typer
+
+from tackroom.cli import options as o
+from tackroom.cli.output import Printer, plural, print_json
+from tackroom.core.errors import UsageError
+from tackroom.core.units import parse_duration
+
+_LISTED = 20
+
+
+def prune(
+    older_than: Annotated[
+        str | None, typer.Option(metavar="30d", help="Sessions that were last used before then.")
+    ] = None,
+    max_size: Annotated[
+        str | None, typer.Option(metavar="5GiB", help="The oldest, until the rest fit in this.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Delete old sessions from this machine. Unmerged work and sessions that can go on are kept."""
+    from pydantic import ByteSize
+
+    from tackroom.manifest.runtime import _size as parse_size
+    from tackroom.sessions import pruning
+
+    if older_than is None and max_size is None:
+        raise UsageError(
+            "Say which sessions: tackroom prune --older-than 30d, or --max-size 5GiB. --dry-run only lists them."
+        )
+    try:
+        size = None if max_size is None else parse_size(max_size)
+    except ValueError as error:
+        raise UsageError(f"--max-size {error}.") from None
+    age = None if older_than is None else 0 if older_than.strip().rstrip("smhd") == "0" else parse_duration(older_than)
+    if age and older_than and older_than.strip().isdigit():
+        raise UsageError(f"--older-than {older_than} has no unit. Write it like {older_than.strip()}d or 12h.")
+    done = o.wait(pruning.prune(o.open_store(), older_than=age, max_size=size, dry_run=dry_run))
+    if as_json:
+        print_json(done)
+        return
+    printer = Printer()
+    lines = [f"{'would remove' if dry_run else 'removed'} {session}" for session in done.removed[:_LISTED]]
+    lines += [f"kept {session}: {why}" for session, why in list(done.kept.items())[:_LISTED]]
+    for line in lines:
+        printer.line(f"  {line}")
+    before, after = (ByteSize(each).human_readable() for each in (done.size_before, done.size_after))
+    verb, sizes = (
+        ("Would remove", f"{before} would be about {after}") if dry_run else ("Removed", f"{before} is now {after}")
+    )
+    printer.line(
+        (f"{verb} {plural(len(done.removed), 'session')}, and kept {len(done.kept)} that were due. {sizes}.", "bold")
+    )

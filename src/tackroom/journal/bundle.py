@@ -1,0 +1,57 @@
+"""A session's journal and its children's as one file of JSON Lines. docs/record.md specifies it."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+
+from tackroom.journal.codec import Row
+from tackroom.journal.store import Store
+
+FORMAT = 1
+Chains = Mapping[str, Sequence[Row]]
+
+
+async def chains_of(store: Store, session: str, through: str | None = None) -> dict[str, list[Row]]:
+    """With `through`, a hash: only what that event vouches for, so each child as far as its parent last saw it."""
+    rows = await store.read(session)
+    rows = rows[: next((row.seq for row in rows if row.hash == through), None)]
+    children, heads = dict[str, str](), dict[str, str]()
+    for row in rows:
+        # The kind comes before any text, and no other row need be parsed.
+        if '"kind":"delegated"' in row.body[:80]:
+            data = json.loads(row.body)["data"]
+            children[data["call"]] = data["child"]
+        elif '"kind":"child_stopped"' in row.body[:80]:
+            data = json.loads(row.body)["data"]
+            heads[children[data["call"]]] = data["report"]["head"]
+    chains = {session: rows} if rows else {}
+    for child in children.values():
+        if not through or heads.get(child):
+            chains |= await chains_of(store, child, through and heads[child])
+    return chains
+
+
+def lines_of(chains: Chains, *, content: bool = True) -> Iterator[bytes]:
+    """The last line is a digest of all before it, so that a file which is cut short or respelled is known for it."""
+    whole = hashlib.sha256()
+    for text in _lines(chains, content):
+        whole.update(line := f"{text}\n".encode())
+        yield line
+    yield end_line(whole.hexdigest())
+
+
+def end_line(digest: str) -> bytes:
+    return b'{"end":"%b"}\n' % digest.encode()
+
+
+def _lines(chains: Chains, content: bool) -> Iterator[str]:
+    yield f'{{"tackroom_record":{FORMAT}}}'
+    written: set[str] = set()
+    for session, rows in chains.items():
+        yield f'{{"session":"{session}"}}'
+        for row in rows:
+            for name, text in row.blobs.items() if content else ():
+                if name not in written:
+                    written.add(name)
+                    yield f'{{"blob":"{name}","text":{json.dumps(text, ensure_ascii=False)}}}'
+            yield f'{{"hash":"{row.hash}",{row.body[1:]}'

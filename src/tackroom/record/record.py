@@ -1,0 +1,93 @@
+"""A session's events with its children's, wherever they were read from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tackroom.core.errors import TackroomError
+from tackroom.core.workspace import Branch
+from tackroom.journal import codec, fold
+from tackroom.journal import events as e
+from tackroom.journal.bundle import Chains, chains_of
+from tackroom.journal.log import Listener
+from tackroom.journal.state import State
+from tackroom.journal.store import Store
+
+if TYPE_CHECKING:
+    from tackroom.runtime.git import Git
+
+
+class BadRecord(TackroomError):
+    """A record is not what was written. `session` and `seq` name the first event that is wrong, where one is."""
+
+    def __init__(self, message: str, session: str | None = None, seq: int | None = None) -> None:
+        super().__init__(message)
+        self.session, self.seq = session, seq
+
+
+@dataclass(frozen=True)
+class Record:
+    """Every hash in it has been checked. `chains` and `entries` are by session, the root first.
+
+    `git` is where its snapshots may be found. A record that is not `live` is a copy, and no driver adds to it.
+    """
+
+    session: str
+    chains: Chains
+    entries: Mapping[str, Sequence[e.Entry]]
+    git: "Git | None" = None
+    live: bool = False
+
+    @property
+    def started(self) -> e.Started:
+        first = self.entries[self.session][0].event
+        assert isinstance(first, e.Started)
+        return first
+
+    @property
+    def has_content(self) -> bool:
+        first = self.chains[self.session][0]
+        return len(first.blobs) == len(set(codec.blob_names(first.body)))
+
+    def fold(self, listener: Listener | None = None, on_child: Listener | None = None, session: str = "") -> State:
+        """`on_child` gets all of a child's entries just before the end of its call."""
+        session = session or self.session
+        entries, told = self.entries[session], set[str]()
+        state = fold.begin(session, entries[0])
+
+        def tell_of(child: str | None) -> None:
+            if on_child and child and child in self.entries and child not in told:
+                told.add(child)
+                self.fold(on_child, on_child, child)
+
+        for entry in entries:
+            if isinstance(entry.event, e.CallEnded):
+                tell_of(state.calls[entry.event.call].child)
+            if listener:
+                listener(entry, state)
+            if entry.seq > 1:
+                fold.apply(state, entry)
+        for call in state.open_calls:
+            tell_of(call.child)
+        if isinstance(sealed := entries[-1].event, e.RecordSealed) and not self.live:
+            # The record in git ends at its seal. All that followed was to publish the branch and stop.
+            state.status, state.stopped = "finished", e.Stopped("finished")
+            state.files, state.changed = sealed.files, {file.path for file in sealed.files}
+            if sealed.tree:
+                state.published = e.Published(sealed.tree, Branch(f"tackroom/{session}", ""))
+        return state
+
+
+async def from_store(store: Store, session: str) -> Record:
+    chains, entries = await chains_of(store, session), dict[str, list[e.Entry]]()
+    for name, rows in chains.items():
+        hashes = [name, *(row.hash for row in rows)]
+        entries[name] = [codec.decode(row, name, previous) for row, previous in zip(rows, hashes, strict=False)]
+    first = entries[session][0].event
+    git = None
+    if isinstance(first, e.Started) and first.base:
+        from tackroom.runtime.store import Store as Snapshots
+
+        snapshots = Snapshots.of_base(store.home, first.base)
+        git = snapshots.git if snapshots.folder.is_dir() else None
+    return Record(session, chains, entries, git, live=True)

@@ -1,0 +1,182 @@
+"""Today's harness and policy over a recorded session, with no model and no effect.
+
+The journal says what was decided at each event, from the state before it. So the same questions are put again at the
+same places, and the first answer that differs is reported. What follows it is unknown, since the model never saw that.
+"""
+
+import difflib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from urllib.parse import urlsplit
+
+from tackroom.core.config import AgentConfig
+from tackroom.core.egress import NetRequest
+from tackroom.core.harness import Harness
+from tackroom.core.model import Prompt
+from tackroom.core.tool import Intent, Tool
+from tackroom.journal import events as e
+from tackroom.journal import fold
+from tackroom.journal.state import Call, State
+from tackroom.policy.net import NetPolicy
+from tackroom.record.files import SnapshotFiles
+from tackroom.record.record import Record
+from tackroom.steps.authorise import decide_call
+from tackroom.steps.calls import validated
+from tackroom.steps.endings import Ends
+from tackroom.steps.notes import note_text
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    session: str
+    event: int
+    step: int
+    what: str
+    recorded: str
+    today: str
+
+    @property
+    def place(self) -> str:
+        return f"{self.what}, at step {self.step} (event {self.event} of session {self.session})"
+
+    @property
+    def diff(self) -> str:
+        sides = self.recorded.split("\n"), self.today.split("\n")
+        return "\n".join(difflib.unified_diff(*sides, "recorded", "today", lineterm="", n=1))
+
+
+@dataclass(slots=True)
+class Replayed:
+    session: str
+    steps: int = 0
+    calls: int = 0
+    difference: Difference | None = None
+    not_compared: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Today:
+    """`config_at` gives today's settings for a recorded state, with what flags had added to that."""
+
+    harness: Harness
+    config_at: Callable[[State], AgentConfig]
+
+
+Compared = tuple[str, str, str] | None
+
+
+class Replay:
+    def __init__(self, record: Record, session: str, today: Today, outcome: Replayed) -> None:
+        self._record, self._today, self._outcome = record, today, outcome
+        self._entries = record.entries[session]
+        self._state = fold.begin(session, self._entries[0])
+        self._tools: dict[str, Tool] = {tool.spec.name: tool for tool in today.harness.tools}
+        self._config = today.config_at(self._state)
+
+    async def run(self) -> None:
+        state, outcome = self._state, self._outcome
+        for entry in self._entries:
+            if (compared := await self._compare(entry.event)) and compared[1] != compared[2]:
+                step = state.steps + isinstance(entry.event, e.Started | e.Replied)
+                outcome.difference = Difference(state.id, entry.seq, step, *compared)
+                return
+            if entry.seq > 1:
+                fold.apply(state, entry)
+            if isinstance(entry.event, e.Resumed | e.Forked):
+                self._config = self._today.config_at(state)
+            outcome.steps += isinstance(entry.event, e.Replied)
+            outcome.calls += isinstance(entry.event, e.CallEnded)
+
+    async def _compare(self, event: e.Event) -> Compared:
+        state = self._state
+        match event:
+            case e.Started():
+                return await self._prompt(event.prompt)
+            case e.Noted() if event.topic != "wrap_up":
+                return "what the model is told", event.text, note_text(self._today.harness, state, event.topic, "")
+            case e.CallDecided() if event.source != "hooks" and not state.calls[event.call].binding:
+                return await self._decision(state.calls[event.call], event)
+            case e.CallEnded(outcome="invalid") if state.calls[event.call].complete:
+                return await self._decision(state.calls[event.call], event)
+            case e.Replied() if state.turn.steps >= self._config.limits.steps:
+                return "the limit on steps", "goes on", f"pauses after {self._config.limits.steps}"
+            case e.Connected():
+                return self._network(_request(event), _verdict("allow", event.source), event.rule)
+            case e.NetRefused(refusal) if refusal.source != "the proxy" and refusal.rule.startswith("net"):
+                return self._network(refusal.request, "refused", refusal.rule)
+        return None
+
+    def _is_remote(self, tool: str) -> bool:
+        return any(tool.startswith(f"{connector.name}.") for connector in self._config.connectors)
+
+    def _files(self) -> SnapshotFiles | None:
+        git, snapshot, base = self._record.git, self._state.snapshot, self._state.started.base
+        found = git and snapshot and base and git.maybe("cat-file", "-e", snapshot.tree) is not None
+        return SnapshotFiles(git, snapshot.tree, base.root) if found and git and snapshot and base else None
+
+    async def _prompt(self, recorded: Prompt) -> Compared:
+        files, skipped = self._files(), self._outcome.not_compared
+        today = await self._today.harness.prompt(files)
+        if self._state.started.base and not files:
+            skipped.append("The session's files are not here, so of its prompt only the tools were compared.")
+            today = replace(recorded, tools=(*today.tools, *(tool for tool in recorded.tools if tool.name == "skill")))
+        if self._config.connectors:
+            skipped.append(
+                "Connectors are not started, so their tools are taken as they were, and so is the system text."
+            )
+            ours = {tool.name for tool in today.tools} | {*self._state.config.tools, *self._state.config.functions}
+            recorded = replace(recorded, system=today.system, tools=tuple(t for t in recorded.tools if t.name in ours))
+        return "the prompt", _prompt_text(recorded), _prompt_text(today)
+
+    async def _decision(self, call: Call, event: e.CallDecided | e.CallEnded) -> Compared:
+        what = f"{call.id}, {call.tool} {call.arguments[:200]}"
+        recorded = "invalid" if isinstance(event, e.CallEnded) else _verdict(event.decision, event.source)
+        if self._is_remote(call.tool):
+            if isinstance(event, e.CallEnded) or event.source == "the tool's definition":
+                return None
+            arguments, intent = json.loads(call.arguments), Intent(foreign=True)
+        else:
+            try:
+                tool, arguments = validated(call, self._tools, self._today.harness, self._state)
+                intent = await tool.intent(arguments)
+            except Ends as ending:
+                said = self._today.harness.word(ending.topic, **ending.facts)
+                return what, event.text if isinstance(event, e.CallEnded) else recorded, said
+            except Exception:
+                return what, recorded, "deny"
+        base, path = self._state.started.base, intent.writes or intent.reads
+        root, guarded = base.root if base else "/", any(rule.pattern for rule in self._config.policy.all_rules)
+        today = decide_call(self._config, call.tool, arguments, intent, root, {})
+        if today.decision != recorded and path and guarded and (files := self._files()):
+            today = decide_call(self._config, call.tool, arguments, intent, root, {path: files.resolve(path)})
+        if today.decision == recorded:
+            return None
+        by = f" by {event.rule}" if isinstance(event, e.CallDecided) else ""
+        return what, recorded + by, f"{today.decision} by {today.rule} ({today.source})"
+
+    def _network(self, request: NetRequest, recorded: str, rule: str) -> Compared:
+        today = NetPolicy(self._config.policy).decide(request)
+        if today.decision == recorded or (recorded == "refused" and today.decision != "allow"):
+            return None
+        what = f"the request {request.method} {request.url}"
+        return what, f"{recorded} by {rule}", f"{today.decision} by {today.rule} ({today.source})"
+
+
+def _verdict(decision: str, source: str) -> str:
+    """What policy said, before any person did."""
+    return "ask" if ", approved by " in source or ", standing approval by " in source else decision
+
+
+def _request(event: e.Connected) -> NetRequest:
+    url = urlsplit(event.url if "://" in event.url else f"//{event.url}")
+    target = url.path + (f"?{url.query}" if url.query else "")
+    port = url.port or (80 if url.scheme == "http" else 443)
+    if not url.scheme:
+        return NetRequest(url.hostname or "", port)
+    return NetRequest(url.hostname or "", port, event.method, "http" if url.scheme == "http" else "https", target)
+
+
+def _prompt_text(prompt: Prompt) -> str:
+    tools = (f"tool {tool.name}: {tool.description}\n  {json.dumps(tool.parameters)}" for tool in prompt.tools)
+    return "\n".join([prompt.system, prompt.instructions, *tools])

@@ -1,0 +1,105 @@
+"""Whether a record is the one that the repository's commits name. Its chain and blobs were checked as it was read."""
+
+from dataclasses import dataclass, field
+
+from tackroom.journal import events as e
+from tackroom.record.commits import Commit, naming, same_change
+from tackroom.record.record import BadRecord, Record
+from tackroom.runtime.git import Git
+from tackroom.runtime.publish import RECORDS
+
+
+@dataclass(frozen=True, slots=True)
+class Verified:
+    """`commits` name the record, and vouch for its first `vouched` events. `moved` are those that were rebased."""
+
+    session: str
+    head: str
+    events: int
+    children: int
+    blobs: int
+    content: bool
+    snapshots: int = 0
+    vouched: int = 0
+    later_steps: int = 0
+    commits: list[str] = field(default_factory=list)
+    moved: list[str] = field(default_factory=list)
+
+
+def verify(record: Record, repository: Git | None, *, with_snapshots: bool) -> Verified:
+    entries = record.entries[record.session]
+    found = naming(repository, record.session, "--exclude=refs/tackroom/*", "--all") if repository else []
+    seals = [seal_named(record, commit) for commit in found]
+    moved = [c.id for c, seal in zip(found, seals, strict=True) if repository and _moved(record, repository, c, seal)]
+    vouched = max((seal.seq for seal in seals), default=0)
+    return Verified(
+        record.session,
+        entries[-1].hash,
+        len(entries),
+        len(record.entries) - 1,
+        len({name for rows in record.chains.values() for row in rows for name in row.blobs}),
+        record.has_content,
+        _check_snapshots(record, record.git) if record.git and with_snapshots and record.has_content else 0,
+        vouched,
+        sum(isinstance(entry.event, e.Replied) for entry in entries[vouched:]),
+        [commit.id for commit in found],
+        moved,
+    )
+
+
+def seal_named(record: Record, commit: Commit) -> e.Entry:
+    """The latest of the seals that the commit names."""
+    seals = {entry.hash: entry for entry in record.entries[record.session] if isinstance(entry.event, e.RecordSealed)}
+    heads = [head for session, head in commit.seals if session == record.session]
+    for head in (head for head in heads if head not in seals):
+        raise BadRecord(
+            f"Commit {commit.id[:8]} names the seal {head[:12]}, which the record of session {record.session} does not "
+            "have. The record was rewritten or cut short, the commit's message was changed, or this copy of the record "
+            "is older than the commit.",
+            record.session,
+        )
+    return max((seals[head] for head in heads), key=lambda entry: entry.seq)
+
+
+def _moved(record: Record, git: Git, commit: Commit, seal: e.Entry) -> bool:
+    """A rebase or a squash gives another tree, but must add and remove the same lines."""
+    assert isinstance(seal.event, e.RecordSealed)
+    tree, base, ref = seal.event.tree, record.started.base, RECORDS + record.session
+    if commit.tree == tree:
+        return False
+    originals = naming(git, record.session, ref) if git.commit(ref) else []
+    starts = [*(each.parent for each in originals if each.tree == tree), base.commit if base else None]
+    if tree and any(same_change(git, commit, start, tree) for start in starts):
+        return True
+    raise BadRecord(
+        f"Commit {commit.id[:8]} names event {seal.seq} of session {record.session}, but does not hold the change that "
+        f"it sealed. Someone has edited the commit. Compare: git diff {(tree or '')[:12]} {commit.id[:12]}",
+        record.session,
+        seal.seq,
+    )
+
+
+def _check_snapshots(record: Record, git: Git) -> int:
+    saved = [
+        (session, entry.seq, entry.event.snapshot)
+        for session, entries in record.entries.items()
+        for entry in entries
+        if isinstance(entry.event, e.Saved)
+    ]
+    asked = "".join(f"{snapshot.commit}^{{tree}}\n" for _, _, snapshot in saved).encode()
+    trees = git.text("cat-file", "--batch-check=%(objectname)", data=asked).splitlines()
+    for (session, seq, snapshot), tree in zip(saved, trees, strict=True):
+        if tree != snapshot.tree:
+            message = f"Event {seq} of session {session} names the snapshot {snapshot.commit[:12]}, which is missing."
+            raise BadRecord(message, session, seq)
+    return len(saved)
+
+
+def require_prefix(copy: Record, journal: Record, label: str) -> None:
+    """Where the journal itself is at hand, the very event that was rewritten can be named."""
+    for session, rows in copy.chains.items():
+        own = journal.chains.get(session, ())
+        for row in rows:
+            if row.seq > len(own) or own[row.seq - 1].hash != row.hash:
+                message = f"Event {row.seq} of session {session} in {label} differs from this machine's journal."
+                raise BadRecord(message, session, row.seq)

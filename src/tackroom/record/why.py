@@ -1,0 +1,158 @@
+"""Why a line is there: from its commit to the record, and through the snapshots to the call that wrote it."""
+
+import os
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from tackroom.core.checks import Acceptance, CheckResult
+from tackroom.journal import events as e
+from tackroom.record.blame import Line, across, blame
+from tackroom.record.commits import Commit, commits
+from tackroom.record.record import Record
+from tackroom.record.story import CallStory, Story, story_of
+from tackroom.record.verify import seal_named
+from tackroom.runtime.git import Git, shown
+
+
+@dataclass(frozen=True, slots=True)
+class Writer:
+    """A call, in the session that made it. `words` are the model's last before it, and `request` its latest message."""
+
+    session: str
+    agent: str
+    model: str
+    step: int
+    call: str
+    tool: str
+    arguments: str
+    request: str
+    words: str
+    rule: str | None
+    source: str | None
+    approver: str | None
+    network: list[e.Connected]
+    refused: list[str]
+    step_cost_usd: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Why:
+    """`calls` holds the one that wrote the line, or, where that is `ambiguous`, those that may have."""
+
+    path: str
+    line: int
+    text: str
+    written_by: Literal["agent", "person", "uncommitted", "unknown"]
+    note: str = ""
+    commit: str | None = None
+    author: str | None = None
+    date: str | None = None
+    subject: str | None = None
+    session: str | None = None
+    calls: list[Writer] = field(default_factory=list)
+    ambiguous: bool = False
+    verdict: Acceptance | None = None
+    checks: list[CheckResult] = field(default_factory=list)
+    cost_usd: float | None = None
+
+
+async def why(git: Git, path: str, number: int, open_record: Callable[[str], Awaitable[Record]]) -> Why:
+    line = blame(git, path, number)
+    if line.commit is None:
+        return Why(path, number, line.text, "uncommitted", "This line is not committed, so no record is tied to it.")
+    (commit,) = commits(git, "-1", line.commit)
+    found = Why(path, number, line.text, "person", "", commit.id, commit.author, commit.date, commit.subject)
+    if commit.parent is None and git.text("rev-parse", "--is-shallow-repository") == "true":
+        note = "This clone's history is cut off before the line was written. Run: git fetch --unshallow"
+        return replace(found, written_by="unknown", note=note)
+    for session in dict.fromkeys(session for session, _ in commit.seals):
+        if traced := _trace(git, await open_record(session), commit, line, found):
+            return traced
+    if commit.seals:
+        return replace(
+            found, note="A person wrote this line. The commit names a session, whose change does not have it."
+        )
+    if commit.author.startswith("tackroom <"):
+        return replace(found, note="A person wrote this line. It was uncommitted work when a session began.")
+    return replace(found, note="A person wrote this line, or at least its commit names no tackroom session.")
+
+
+def _trace(git: Git, record: Record, commit: Commit, line: Line, found: Why) -> Why | None:
+    seal = seal_named(record, commit)
+    # Only what the commit vouches for is believed.
+    record = replace(record, entries={**record.entries, record.session: record.entries[record.session][: seal.seq]})
+    root = story_of(record)
+    state = root.state
+    assert isinstance(seal.event, e.RecordSealed) and state.snapshot and state.started.base
+    checked = state.checked
+    found = replace(found, written_by="agent", session=record.session, cost_usd=state.tree_totals.usd)
+    found = replace(found, verdict=checked.verdict, checks=list(checked.results)) if checked else found
+    stories = [root, *(story_of(record, child) for child in list(record.entries)[1:])]
+    if not git.commit(state.snapshot.commit):
+        return _by_path(stories, across(git, line, seal.event.tree or commit.tree), found)
+    if (there := across(git, line, state.snapshot.tree)) is None:
+        return None
+    written = blame(git, there.path, there.number, state.snapshot.commit).commit
+    assert written
+    if git.is_ancestor(written, state.started.base.snapshot.commit):
+        return None
+    savers = {c.files[1].snapshot.commit: (story, c) for story in stories for c in story.calls.values() if c.files}
+    # A call that was cancelled may have left a snapshot that the journal names only by its successor.
+    later = git.text("rev-list", "--reverse", "--ancestry-path", f"{written}..{state.snapshot.commit}").split()
+    named = {
+        entry.event.snapshot.commit
+        for each in record.entries.values()
+        for entry in each
+        if isinstance(entry.event, e.Saved)
+    }
+    saved = next(name for name in (written, *later) if name in named)
+    if saved not in savers:
+        return replace(found, ambiguous=True, note="A background job or a hook wrote this line, between two calls.")
+    story, call = savers[saved]
+    note = "A background job ran beside this call, and may have written the line." * call.beside_a_job
+    return replace(found, calls=[_writer(story, call)], ambiguous=call.beside_a_job or saved != written, note=note)
+
+
+def _by_path(stories: list[Story], line: Line | None, found: Why) -> Why | None:
+    if line is None:
+        return None
+    path = shown(os.fsencode(line.path))
+    calls = [
+        _writer(story, call)
+        for story in stories
+        for call in story.calls.values()
+        if call.files and path in call.files[1].paths and not call.child
+    ]
+    note = "This record has no snapshots, so it tells only which calls changed the file." * (len(calls) != 1)
+    return replace(found, calls=calls, ambiguous=len(calls) != 1, note=note)
+
+
+def _writer(story: Story, call: CallStory) -> Writer:
+    request = words = ""
+    step = story.steps[call.step - 1] if call.step else None
+    for item in story.timeline:
+        if isinstance(item, e.Entry) and isinstance(item.event, e.UserSaid):
+            request, words = item.event.text, ""
+        elif not isinstance(item, e.Entry | CallStory):
+            words = item.text.strip() or words
+        if item is step:
+            break
+    decided, state = call.decided, story.state
+    return Writer(
+        state.id,
+        state.config.name,
+        step.model if step else state.model,
+        call.step,
+        call.id,
+        call.tool,
+        call.arguments,
+        request,
+        words,
+        decided.rule if decided else None,
+        decided.source if decided else None,
+        call.approver,
+        call.network,
+        [str(refusal) for refusal in call.refused],
+        step.reply.cost if step else None,
+    )

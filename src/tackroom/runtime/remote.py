@@ -1,0 +1,85 @@
+"""The user's remote, reached as the user would: with their credentials, their hooks, and their `gh` or `glab`."""
+
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from tackroom.core.errors import GitError, UsageError, did_you_mean
+from tackroom.core.workspace import Base, Branch
+from tackroom.runtime.git import Git, said
+from tackroom.runtime.publish import RECORDS, Publisher
+from tackroom.runtime.store import Store
+
+_REQUEST_SECONDS = 120
+
+
+@dataclass(frozen=True, slots=True)
+class Remote:
+    name: str
+    publisher: Publisher
+
+    @classmethod
+    def chosen(cls, home: Path, session: str, base: Base, name: str | None) -> "Remote":
+        """By default, the one that `git push` would use from the branch that the session began on."""
+        publisher = Publisher(Store.holding(home, base), session, base)
+        user = publisher.user
+        known = user.text("remote").split()
+        settings = (f"branch.{base.branch}.pushRemote", "remote.pushDefault", f"branch.{base.branch}.remote")
+        usual = [*(user.maybe("config", key) for key in settings), "origin", *(known if len(known) == 1 else ())]
+        name = name or next((each for each in usual if each in known), None)
+        if not known:
+            raise UsageError(f"{base.root} has no remote. Add one with: git remote add origin ADDRESS")
+        if name is None or name not in known:
+            raise UsageError(f"Name a remote of {base.root} with --remote. {did_you_mean(name or '', known)}")
+        return cls(name, publisher)
+
+    @property
+    def record_ref(self) -> str:
+        return RECORDS + self.publisher.session
+
+    def push(self, branch: Branch | None, *, with_record: bool) -> None:
+        """Both arrive, or neither. They come from the store, so refs that were deleted here do not matter."""
+        publisher, store = self.publisher, self.publisher.store
+        sent = {f"refs/heads/{branch.name}": branch.commit} if branch else {}
+        if with_record and (record := store.git.commit(store.ref(publisher.session, "record"))):
+            sent[self.record_ref] = record
+        for commit in (commit for commit in sent.values() if not publisher.user.commit(commit)):
+            publisher.deliver(commit)
+        wanted = [f"{commit}:{ref}" for ref, commit in sent.items()]
+        done = Git.as_user(Path(publisher.base.root)).attempt(
+            "push", "--atomic", "--no-follow-tags", "--", self.name, *wanted
+        )
+        if done.returncode:
+            raise GitError(f"git did not push to {self.name}, and nothing was sent:\n{said(done.stdout + done.stderr)}")
+
+    def open_request(self, branch: Branch, title: str, description: str) -> tuple[str | None, str | None]:
+        """The pull request's address, or why there is none. Neither, where the user has no program for it."""
+        base = self.publisher.base
+        commands = {
+            "gh": ["pr", "create", f"--head={branch.name}", f"--title={title}", f"--body={description}"],
+            "glab": [
+                "mr",
+                "create",
+                "--yes",
+                f"--source-branch={branch.name}",
+                f"--title={title}",
+                f"--description={description}",
+            ],
+        }
+        address = self.publisher.user.text("remote", "get-url", "--push", self.name)
+        fitting = ["glab"] if "gitlab" in address else ["gh"] if "github" in address else list(commands)
+        if not (program := next(filter(shutil.which, fitting), None)):
+            return None, None
+        into = [f"--{'base' if program == 'gh' else 'target-branch'}={base.branch}"] if base.branch else []
+        words = [word.replace("\0", " ") for word in (program, *commands[program], *into)]
+        try:
+            done = subprocess.run(words, cwd=base.root, input=b"", capture_output=True, timeout=_REQUEST_SECONDS)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            return None, f"{program} did not finish ({type(error).__name__})."
+        output = said(done.stdout + done.stderr)
+        found = re.search(r"https?://\S+/(?:pull|merge_requests)/\d+", output)
+        if found and (done.returncode == 0 or "already exists" in output):
+            return found[0], None
+        return None, f"{program} says: {output}" if done.returncode or output else None

@@ -1,0 +1,41 @@
+"""Measuring the store, and freeing the snapshots of sessions that are gone."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from tackroom.core.workspace import Base
+from tackroom.runtime import tree
+from tackroom.runtime.store import Store, objects_held
+
+
+def size_of(folder: Path) -> int:
+    size = 0
+    for top, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):
+                size += os.lstat(os.path.join(top, name)).st_size
+    return size
+
+
+def size_of_store(home: Path) -> int:
+    """What sessions take. Memory, knowledge and the cache of `setup` are not theirs."""
+    return size_of(home / "journal") + size_of(home / "work/sessions")
+
+
+def drop_snapshots(home: Path, base: Base, sessions: Sequence[str]) -> None:
+    store = Store.of_base(home, base)
+    if store.folder.is_dir():
+        refs = store.git.run("for-each-ref", "--format=delete %(refname)", *(store.ref(each, "") for each in sessions))
+        store.git.run("update-ref", "--stdin", data=refs)
+
+
+def collect(home: Path, bases: Sequence[Base]) -> None:
+    with objects_held(home, alone=True):
+        for store in (store for base in bases if (store := Store.of_base(home, base)).folder.is_dir()):
+            if store.git.run("for-each-ref", "--count=1"):
+                store.git.run("repack", "-a", "-d", "-l", "-q", "--no-write-bitmap-index")
+                store.git.run("prune", "--expire=now")
+            else:
+                tree.remove(store.folder)

@@ -1,0 +1,111 @@
+"""Deleting old sessions from this machine. Their records in repositories, their keys and their cost stay."""
+
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tackroom.core.errors import SessionBusy, TackroomError
+from tackroom.core.workspace import Base
+from tackroom.journal.bundle import chains_of
+from tackroom.journal.log import Journal
+from tackroom.journal.state import State
+from tackroom.journal.store import Store
+from tackroom.record.commits import naming
+from tackroom.runtime import upkeep
+from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.workspace import release_workspace
+from tackroom.sessions.queries import current_result
+from tackroom.sessions.records import repository_at
+
+_ALL = 10**9
+
+
+@dataclass(slots=True)
+class Pruned:
+    """`kept` says, for each session that was due, why it stays. Sizes are in bytes, and in a dry run estimates."""
+
+    dry_run: bool
+    size_before: int
+    size_after: int
+    removed: list[str] = field(default_factory=list)
+    kept: dict[str, str] = field(default_factory=dict)
+
+
+async def prune(store: Store, *, older_than: float | None, max_size: int | None, dry_run: bool) -> Pruned:
+    """Oldest first: each session that is older, and then more until the store is small enough."""
+    size = await off_loop(lambda: upkeep.size_of_store(store.home))
+    done, bases = Pruned(dry_run, size, size), dict[str, Base]()
+    roots = await store.index.newest(project=None, before=None, limit=_ALL)
+    last_used = await store.last_used(roots)
+    # A fork's record holds the children of the session that it was made from.
+    inherited = await store.inherited_children()
+    for session in sorted(roots, key=lambda session: last_used.get(session, 0)):
+        is_old = older_than is not None and last_used.get(session, 0) < time.time() - older_than
+        if not is_old and (max_size is None or done.size_after <= max_size):
+            break
+        try:
+            async with store.locks.hold(session):
+                journal = await Journal.open(store, session)
+                family = await store.index.tree(session)
+                if why := await _why_kept(journal, bool(inherited.intersection(family))):
+                    done.kept[session] = why
+                    continue
+                done.removed.append(session)
+                done.size_after -= await _size_of(store, session, family)
+                if base := journal.state.started.base:
+                    bases[base.root] = base
+                if not dry_run:
+                    await _remove(store, family, base)
+        except SessionBusy:
+            done.kept[session] = "it is running"
+        except TackroomError as error:
+            done.kept[session] = f"it cannot be read: {error}"
+    if done.removed and not dry_run:
+        await store.drop_unused_blobs()
+        await off_loop(lambda: upkeep.collect(store.home, list(bases.values())))
+        done.size_after = await off_loop(lambda: upkeep.size_of_store(store.home))
+    done.size_after = max(done.size_after, 0)
+    return done
+
+
+async def _why_kept(journal: Journal, has_heirs: bool) -> str | None:
+    state, result = journal.state, await current_result(journal, ours=True)
+    if result.pending or result.status in ("waiting", "ready", "interrupted", "paused"):
+        return "it waits for a person" if result.pending else f"it is {result.status}"
+    if not await off_loop(lambda: _is_dealt_with(state)):
+        return "its change is not merged, applied or rejected"
+    if any(approval.request in state.answers for approval in await journal.store.index.standing(state.started.project)):
+        return "it gave a standing approval that still holds"
+    return "a fork needs its subagents" if has_heirs else None
+
+
+def _is_dealt_with(state: State) -> bool:
+    base, snapshot = state.started.base, state.snapshot
+    if not base or not snapshot or snapshot.tree in (base.snapshot.tree, state.taken and state.taken.tree):
+        return True
+    if state.reviewed and state.reviewed.action == "rejected":
+        return state.reviewed_tree == snapshot.tree
+    git, published = repository_at(Path(base.root)), state.published
+    if not git or not published or not published.branch or published.tree != snapshot.tree:
+        return False
+    # By its trailer, so that a rebase or a squash counts. Only the user's own branches do.
+    seals = {seal for commit in naming(git, state.id, "-1", published.branch.commit) for seal in commit.seals}
+    merged = naming(git, state.id, "--exclude=tackroom/*", "--branches")
+    return any(seals.intersection(commit.seals) for commit in merged)
+
+
+async def _size_of(store: Store, session: str, family: list[str]) -> int:
+    rows = [row for chain in (await chains_of(store, session)).values() for row in chain]
+    blobs = {name: len(text) for row in rows for name, text in row.blobs.items()}
+    files = await off_loop(lambda: sum(upkeep.size_of(store.home / "work/sessions" / name) for name in family))
+    return sum(len(row.body) for row in rows) + sum(blobs.values()) + files
+
+
+async def _remove(store: Store, family: list[str], base: Base | None) -> None:
+    # The journal goes first, and durably, so that none is ever left without its snapshots.
+    await store.drop(family)
+    await store.sync()
+    for session in family:
+        await release_workspace(store.home, session)
+    if base:
+        await off_loop(lambda: upkeep.drop_snapshots(store.home, base, family))

@@ -1,0 +1,89 @@
+"""Putting today's harness and policy together for a replay. It starts no model, sandbox or connector."""
+
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from tackroom.core.config import AgentConfig
+from tackroom.core.errors import UsageError
+from tackroom.harness.standard import StandardHarness
+from tackroom.journal import events as e
+from tackroom.journal import fold
+from tackroom.journal.state import State
+from tackroom.journal.store import Store
+from tackroom.record.record import Record
+from tackroom.record.replay import Replay, Replayed, Today
+from tackroom.runtime.project import find_project
+from tackroom.sessions.assembly import Recipe
+from tackroom.sessions.capabilities import Ground, open_capabilities
+from tackroom.sessions.configure import Flags, configure
+from tackroom.sessions.narrowing import narrowed
+from tackroom.sessions.records import find_record
+
+_FLAGS = ("--allow", "--ask", "--deny")
+
+
+async def replay_named(
+    store: Store, name: str, folder: Path, manifest: Path | None = None, recipe: Recipe | None = None
+) -> Replayed:
+    """With no recipe, the agent is the one of that name in the project's manifest as it is now."""
+    record = await find_record(store, name, folder)
+    config = record.started.config
+    if not record.has_content or record.started.lineage:
+        why = (
+            "is a subagent's. Replay its root"
+            if record.started.lineage
+            else "has its content left out. Replay it where it ran"
+        )
+        raise UsageError(f"Session {record.session} {why}.")
+    if recipe is None and any(each.functions or each.harness for each in (config, *config.team.values())):
+        raise UsageError(
+            f"Session {record.session} belongs to a Python program. There, call "
+            f"tackroom.testing.assert_replays('{record.session}', agent)."
+        )
+    if recipe is None:
+        here = Path(record.started.project) if record.live and folder == Path() else folder
+        flags = Flags(manifest, config.name, model="", sandbox=config.sandbox)
+        recipe = Recipe(configure(store.home, find_project(here), flags, lambda _: None))
+    outcome = Replayed(record.session)
+    await _replay(store, record, record.session, recipe, lambda state: _with_flags(recipe, state), outcome)
+    return outcome
+
+
+def _with_flags(recipe: Recipe, state: State) -> AgentConfig:
+    """Rules, checks and limits that a person gave as flags are no part of today's agent, so they stay as they were."""
+    config, then = recipe.config, state.config
+    rules = tuple(rule for rule in then.policy.rules if rule.source in _FLAGS)
+    config = replace(config, policy=replace(config.policy, rules=config.policy.rules + rules))
+    if recipe.live:
+        return config if state.limits == then.limits else replace(config, limits=state.limits)
+    return replace(config, contract=then.contract, limits=state.limits)
+
+
+async def _replay(
+    store: Store,
+    record: Record,
+    session: str,
+    recipe: Recipe,
+    config_at: Callable[[State], AgentConfig],
+    outcome: Replayed,
+) -> None:
+    entries = record.entries[session]
+    state = fold.begin(session, entries[0])
+    config = replace(config_at(state), connectors=())
+    async with AsyncExitStack() as stack:
+        ground = Ground(store.home, session, recipe.owner[0], config, stack, lambda: None, lambda _: None)
+        harness = recipe.harness or StandardHarness(config, recipe.tools, await open_capabilities(ground))
+        await Replay(record, session, Today(harness, config_at), outcome).run()
+    parent = config_at(record.fold(session=session))
+    children = {each.event.child: each.event.agent for each in entries if isinstance(each.event, e.Delegated)}
+    for child, agent in children.items():
+        if child in record.entries and outcome.difference is None:
+            own = narrowed(parent.team[agent], parent, len(state.ancestors) + 1)
+            parts = replace(recipe.team.get(agent) or Recipe(own), project=recipe.project, team=recipe.team)
+            await _replay(store, record, child, parts, _always(own), outcome)
+
+
+def _always(config: AgentConfig) -> Callable[[State], AgentConfig]:
+    return lambda _: config

@@ -1,0 +1,73 @@
+"""Handing work over: a seal in the journal, a commit that names the seal, and the record beside it."""
+
+import json
+import re
+import textwrap
+
+from tackroom.core.errors import GitError
+from tackroom.journal.bundle import Chains, chains_of, lines_of
+from tackroom.journal.events import Published, Recorded, RecordSealed, Warned
+from tackroom.journal.state import State
+from tackroom.steps.run import Run
+
+_SUBJECT_WIDTH, _BODY_CHARACTERS = 72, 4000
+
+
+async def seal(run: Run) -> None:
+    state, workspace, sealed = run.state, run.workspace, RecordSealed()
+    if workspace and state.snapshot and state.origin and (state.published or state.snapshot.tree != state.origin.tree):
+        sealed = RecordSealed(await workspace.branch_tree(state.snapshot), await workspace.changes(state.snapshot))
+    # On disk before a commit names it.
+    await run.journal.append(sealed, sync=sealed.tree is not None)
+
+
+async def publish(run: Run) -> None:
+    state = run.state
+    assert run.workspace and state.snapshot
+    previous = state.published.branch if state.published else None
+    branch = await run.workspace.publish(state.snapshot, _commit_message(state), previous)
+    await run.journal.append(Published(state.snapshot.tree, branch))
+
+
+async def put_record(run: Run) -> None:
+    state, journal = run.state, run.journal
+    assert run.workspace
+    await journal.store.sync()
+    chains, full = await chains_of(journal.store, state.id, state.seal), state.started.config.record != "digests"
+    branch = state.published.branch if state.published else None
+    reaches = [*([branch.commit] if branch else []), *(_last_snapshots(chains) if full else [])]
+    try:
+        commit = await run.workspace.put_record(b"".join(lines_of(chains, content=full)), reaches)
+    except GitError as error:
+        if branch:
+            raise
+        # An agent that only reads can work on a repository that the user cannot write to.
+        await journal.append(Warned("record", f"The record is not in the repository: {error}"), Recorded(None))
+    else:
+        await journal.append(Recorded(commit))
+
+
+def _last_snapshots(chains: Chains) -> list[str]:
+    """Each snapshot has the one before it as a parent, so these reach them all."""
+    saved = (
+        next((row for row in reversed(rows) if '"kind":"saved"' in row.body[:80]), None) for rows in chains.values()
+    )
+    return [json.loads(row.body)["data"]["snapshot"]["commit"] for row in saved if row]
+
+
+def subject_of(state: State) -> str:
+    first_line = (state.latest_request.strip() or "Apply the agent's change").splitlines()[0]
+    return textwrap.shorten(first_line, _SUBJECT_WIDTH, placeholder="...").lstrip(".") or first_line[:_SUBJECT_WIDTH]
+
+
+def _commit_message(state: State) -> str:
+    request, subject = state.latest_request.strip(), subject_of(state)
+    body = ["" if subject == request else request[:_BODY_CHARACTERS], (state.answer or "").strip()[:_BODY_CHARACTERS]]
+    words = "\n\n".join(filter(None, [subject, *(body if state.record == "full" else [])]))
+    # `git log` prints a message as it is, so it may hold nothing that a terminal would obey.
+    words = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", words)
+    # Nor may a model's words pass for a trailer.
+    words = re.sub(r"(?i)Tackroom-(?=\w+:)", "Tackroom ", words)
+    verdict = state.checked.verdict if state.checked else None
+    trailers = {"Session": state.id, "Record": state.seal, "Model": state.last_model, "Verdict": verdict}
+    return words + "\n\n" + "".join(f"Tackroom-{name}: {value}\n" for name, value in trailers.items())

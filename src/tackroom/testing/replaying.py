@@ -1,0 +1,27 @@
+"""Holding an agent to a recorded session, in a test."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tackroom.sessions.api.agent import Agent
+
+
+def assert_replays(record: str | os.PathLike[str], agent: "Agent[Any] | None" = None) -> None:
+    """Fail at the first place where today's prompt, tools or rules differ from a session's. Nothing runs.
+
+    Args:
+        record: A session's id, or a file that `tackroom export` wrote.
+        agent: By default, the one of the session's name in the current folder's tackroom.yaml.
+    """
+    __tracebackhide__ = True
+    from tackroom.journal.store import Store
+    from tackroom.sessions.api.threads import blocking
+    from tackroom.sessions.home import tackroom_home
+    from tackroom.sessions.replaying import replay_named
+
+    store, recipe = (agent._binding.store, agent._binding.recipe) if agent else (Store(tackroom_home()), None)
+    folder = recipe.project.root if recipe and recipe.project else Path()
+    if difference := blocking(replay_named(store, os.fspath(record), folder, recipe=recipe)).difference:
+        raise AssertionError(f"The replay differs in {difference.place}:\n{difference.diff}")
