@@ -139,7 +139,7 @@ def test_a_record_that_was_rewritten_whole_fails_against_its_commit(tmp_path, ho
     git(project, "update-ref", ref, "HEAD")
     git(project, "checkout", "-q", result.branch)
     for attempt in (lambda: verified(empty, project, result.session), lambda: ask_why(empty, project, "NOTES", 1)):
-        with pytest.raises(BadRecord, match="which the record of session .* does not have"):
+        with pytest.raises(BadRecord, match=r"which the record of session .* does not have"):
             attempt()
     with pytest.raises(BadRecord, match=r"Event \d+ .* differs from this machine's journal"):
         verified(Store(home), project, result.session)

@@ -80,7 +80,7 @@ class Store:
         return {child for root, child in children if roots.get(child, root) != root}
 
     async def drop(self, sessions: Sequence[str]) -> None:
-        """Delete journals. Their rows in the index and the ledger stay, so their keys stay taken and their cost known."""
+        """Delete journals. The index and the ledger keep their rows, so keys stay taken and costs known."""
         with self.database.transaction() as transaction:
             for sql in (
                 "DELETE FROM events WHERE session = ?",

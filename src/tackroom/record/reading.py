@@ -188,7 +188,7 @@ class _Reader:
         for session, seq, child, head in self.reported:
             if head not in hashes.get(child, ()):
                 raise BadRecord(
-                    f"Event {seq} of session {session} vouches for its child {child}, whose events are missing or changed.",
+                    f"Event {seq} of session {session} vouches for its child {child}, which is missing or changed.",
                     session,
                     seq,
                 )

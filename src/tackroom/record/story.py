@@ -60,7 +60,7 @@ class StepStory:
 
 @dataclass(slots=True)
 class Story:
-    """`timeline` holds, in order, each step, each call that is part of no step, and each entry that is part of neither."""
+    """`timeline` holds in order each step, each call outside a step, and each entry outside both."""
 
     state: State
     steps: list[StepStory] = field(default_factory=list)
