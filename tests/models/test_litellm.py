@@ -69,6 +69,17 @@ async def test_a_failure_is_one_attempt_and_one_of_our_faults(api, fault, meanin
     assert server.key not in str(error) and capsys.readouterr().out == ""
 
 
+@pytest.mark.parametrize("api", ROUTES)
+async def test_no_key_and_no_server_cost_nothing(api):
+    with StrictServer([]) as stopped:
+        pass
+    for key, meaning in ((None, "auth"), ("a-dummy-key", "transient")):
+        async with Talk(through(stopped, api, api_key=key)) as talk:
+            with pytest.raises(ModelError) as raised:
+                await talk.ask()
+        assert (raised.value.fault, raised.value.billable) == (meaning, False)
+
+
 async def test_a_stream_that_ends_quietly_before_its_reply_does_is_a_failure():
     start = {"type": "message_start", "message": {"id": "m", "role": "assistant", "usage": {"input_tokens": 5}}}
     text = {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": "Half"}}

@@ -34,13 +34,14 @@ _TYPES: dict[str, Literal["image/png", "image/jpeg", "image/gif", "image/webp"]]
 def image_of(data: bytes) -> Image:
     """The picture in `data`, scaled down if it is large. Raises `ValueError` with a reason that starts "it ..."."""
     from PIL import Image as Pillow
+    from PIL import UnidentifiedImageError
 
     if len(data) > MAX_FILE_BYTES:
         raise ValueError(f"it is over the {MAX_FILE_BYTES // 2**20} MiB that an image may have")
     try:
         with warnings.catch_warnings(action="ignore"), Pillow.open(io.BytesIO(data), formats=list(_TYPES)) as picture:
             return _fit_to_send(picture, data)
-    except Pillow.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise ValueError("it is not a PNG, JPEG, GIF or WebP image") from None
     except Pillow.DecompressionBombError:
         raise ValueError(f"it has over the {MAX_PIXELS // 10**6} million pixels that an image may have") from None
@@ -54,7 +55,7 @@ def _fit_to_send(picture: "Picture", data: bytes) -> Image:
 
     width, height = picture.size
     scale = min(1, _SENT_EDGE / max(width, height), math.sqrt(_SENT_PIXELS / (width * height)))
-    size = max(int(width * scale), 1), max(int(height * scale), 1)
+    size = max(round(width * scale), 1), max(round(height * scale), 1)
     picture.draft(None, size)
     if picture.width * picture.height > MAX_PIXELS:
         raise Pillow.DecompressionBombError

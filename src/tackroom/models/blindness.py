@@ -22,9 +22,7 @@ NOTE = "[An image is left out here: this model cannot take it. Say so if the tas
 _ABOUT_IMAGES = re.compile(r"image|vision|multi-?modal", re.IGNORECASE)
 
 
-def without_images(message: M) -> M:
-    if not message.images:
-        return message
+def _noted(message: M) -> M:
     return replace(message, text="\n".join([message.text, *[NOTE] * len(message.images)]).lstrip(), images=())
 
 
@@ -36,14 +34,17 @@ class Blindness:
         self._stand_ins: dict[int, tuple[Message, Message]] = {}
 
     def as_sent(self, request: ModelRequest) -> ModelRequest:
-        if not (places := _with_images(request.messages)) or (first := self._first_unseen(request.messages)) is None:
+        if (
+            not (places := places_of_images(request.messages))
+            or (first := self._first_unseen(request.messages)) is None
+        ):
             return request
         messages = list(request.messages)
         for place in places:
             message = messages[place]
             if place >= first and not isinstance(message, AssistantMessage):
                 if self._stand_ins.get(place, (None,))[0] is not message:
-                    self._stand_ins[place] = message, without_images(message)
+                    self._stand_ins[place] = message, _noted(message)
                 messages[place] = self._stand_ins[place][1]
         return replace(request, messages=messages)
 
@@ -55,14 +56,14 @@ class Blindness:
             about_images = error.fault == "transient" and _ABOUT_IMAGES.search(str(error).removeprefix(self._model))
             if error.fault != "request" and not about_images:
                 raise
-            if not (places := _with_images(sent.messages)):
+            if not (places := places_of_images(sent.messages)):
                 self._trying = None if error.fault == "request" else self._trying
                 raise
             # Signed reasoning is bound to all before it, so images that were accepted stay for as long as they can.
             replies = [place for place, message in enumerate(sent.messages) if isinstance(message, AssistantMessage)]
             self._trying = replies[-1] if replies and places[-1] > replies[-1] else 0
             raise ModelError(
-                f"Images are left out from here on, as they may be the cause. {error}",
+                f"Images are left out from here on. {error}",
                 "transient",
                 retry_after=0,
                 billable=error.billable,
@@ -83,5 +84,5 @@ class Blindness:
         return min(marks if self._trying is None else [*marks, self._trying], default=None)
 
 
-def _with_images(messages: Sequence[Message]) -> list[int]:
+def places_of_images(messages: Sequence[Message]) -> list[int]:
     return [at for at, message in enumerate(messages) if not isinstance(message, AssistantMessage) and message.images]

@@ -49,7 +49,7 @@ def resolve_without_key(name: str, providers: Mapping[str, Provider], environ: M
     """Enough to encode a request. Of the environment only the address counts, since it can decide the dialect."""
     provider = name.partition(":")[0]
     preset = None if provider in providers else PRESETS[provider]
-    address = preset and (environ.get(preset.url_variable) or preset.base_url or "https://unset.example.com")
+    address = (environ.get(preset.url_variable) or preset.base_url or "https://unset.example.com") if preset else None
     return resolve(Model(name, address, "unused", context_window=1, price=FREE), providers, {})
 
 

@@ -7,6 +7,7 @@ import select
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,12 +16,14 @@ import pytest
 
 from tackroom.core.errors import ModelError
 from tackroom.core.messages import AssistantMessage, Text, ToolCall, ToolMessage, UserMessage
-from tackroom.core.model import Model, Prompt
+from tackroom.core.model import Model, ModelRequest, Prompt
+from tackroom.models import open_model
 from tackroom.models.local.backend import just_succeeded
 from tests.models.local.measure import attempt
 from tests.models.local.test_dialogue import MOVE
 from tests.models.talk import Talk
 from tests.support.environment import require
+from tests.support.pictures import image
 
 TINY = Model("local:tiny")
 PLAIN = Prompt("")
@@ -144,3 +147,31 @@ async def test_a_cached_model_loads_offline_and_its_process_dies_with_its_parent
 def test_only_the_repeat_of_a_call_that_just_succeeded_ends_the_turn(command, result, repeats):
     history = [UserMessage("Build"), AssistantMessage((ToolCall("shell", '{"command": "make"}', "1"),)), result]
     assert just_succeeded(ToolCall("shell", json.dumps({"command": command})), history) == repeats
+
+
+async def test_sessions_that_ask_at_once_each_get_their_own_reply_and_an_image_becomes_a_note():
+    def request(session, *messages, purpose="reply"):
+        return ModelRequest(PLAIN, messages, 6, session, 1, purpose)
+
+    backend = open_model(TINY, {}, {})
+    looking = request("a", UserMessage("What is this?", images=(image(),)))
+    with pytest.raises(ModelError, match="reads only text") as raised:
+        await backend.ask(looking, print)
+    assert raised.value.retryable
+
+    story = UserMessage("Tell a long story.")
+    requests = [
+        looking,
+        request("b", UserMessage("Count to ten."), UserMessage("You got to three.", "summary")),
+        request("c", story),
+    ]
+    shown = [[], [], []]
+    replies = [asyncio.create_task(backend.ask(each, own.append)) for each, own in zip(requests, shown, strict=True)]
+    summary = asyncio.create_task(backend.ask(request("d", replace(story, source="harness"), purpose="summary"), print))
+    dropped = asyncio.create_task(backend.ask(request("e", story), print))
+    await asyncio.sleep(0)
+    dropped.cancel()
+    texts = [AssistantMessage(made.parts).text for made in await asyncio.gather(*replies)]
+    assert texts == ["".join(own) for own in shown] and len(set(texts)) == 3
+    # A summary that reaches its cap is used all the same.
+    assert ((await summary).stop, (await summary).usage.output_tokens) == ("end", 6)

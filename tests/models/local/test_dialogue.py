@@ -85,3 +85,10 @@ def test_a_quoted_command_takes_its_words_from_the_user_and_from_output_but_neve
 
 def test_a_long_task_leaves_the_command_unconstrained():
     assert quoting_command([UserMessage("word " * 61)]) is None
+
+
+def test_a_summary_and_the_request_for_one_are_not_cut_as_a_result_is():
+    long, style = "word " * 2000, style_for(Prompt(""))
+    assert turns_for(style, [UserMessage(long, "harness")], whole=True)[-1].text == long
+    assert long in turns_for(style, [UserMessage("Task"), UserMessage(long, "summary")])[-1].text
+    assert long not in turns_for(style, [UserMessage(long, "harness")])[-1].text

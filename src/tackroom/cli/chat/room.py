@@ -14,6 +14,7 @@ from tackroom.cli.chat.view import View
 from tackroom.cli.output import Printer, error_text, one_line
 from tackroom.cli.summary import print_summary
 from tackroom.core.config import NO_SANDBOX
+from tackroom.core.errors import UsageError
 from tackroom.core.ids import digest
 from tackroom.core.units import format_usd
 from tackroom.journal import events as e
@@ -52,7 +53,8 @@ class Room:
         await self._greet()
         running = asyncio.Event()
         shown = asyncio.ensure_future(self.screen.app.run_async(running.set, set_exception_handler=False))
-        shown.add_done_callback(lambda _: (running.set(), self.screen.typed.put_nowait(None)))
+        shown.add_done_callback(lambda _: running.set())
+        shown.add_done_callback(lambda _: self.screen.typed.put_nowait(None))
         try:
             await running.wait()
             if message:
@@ -74,7 +76,10 @@ class Room:
                 await self._part()
 
     def attach(self, files: list[Path]) -> None:
-        attached("A file that cannot go is best heard of now.", [*self.files, *files])
+        """They are read now, so that a wrong one is heard of at once, and again when the message goes."""
+        for file in filter(Path.is_fifo, files):
+            raise UsageError(f"Cannot attach {file}: it is a pipe. Save it to a file first.")
+        attached("A trial.", [*self.files, *files])
         self.files += files
 
     def drive(self, said: e.UserSaid | None) -> None:
@@ -84,6 +89,18 @@ class Room:
         self.view.begin(doing)
         self._begun.clear()
         self.job = asyncio.ensure_future(work)
+
+    async def comes_to_rest(self) -> bool:
+        """A job that has its answer, or was told to stop, is waited for: to the person it already looks done."""
+        while self.job and not self.job.done():
+            state = self.line.state if self._begun.is_set() else None
+            if not self.job.cancelling() and (state is None or (state.answer is None and state.status == "running")):
+                return False
+            self.screen.app.invalidate()
+            await asyncio.wait([self.job], timeout=_FRAME_SECONDS)
+        if self.job:
+            await self._job_ended()
+        return self.job is None
 
     async def _listen(self) -> None:
         typed = asyncio.ensure_future(self.screen.typed.get())
@@ -98,7 +115,7 @@ class Room:
                     typed = asyncio.ensure_future(self.screen.typed.get())
                     await self._take(line)
             except Exception as error:
-                self.complain(error)
+                self._complain(error)
 
     async def _wait_for(self, other: asyncio.Future[Any]) -> None:
         """Or for the job's end."""
@@ -107,7 +124,7 @@ class Room:
             watched, frame = ([other, self.job], _FRAME_SECONDS) if self.job else ([other], None)
             await asyncio.wait(watched, timeout=frame, return_when=asyncio.FIRST_COMPLETED)
 
-    def complain(self, error: Exception) -> None:
+    def _complain(self, error: Exception) -> None:
         self.view.error(slash.in_chat_terms(error_text(error)))
 
     async def _take(self, typed: Typed) -> None:
@@ -124,8 +141,8 @@ class Room:
                 raise
 
     async def _say(self, text: str) -> None:
+        said = attached(text.strip(), self.files, self.view.timeline.note)
         files, self.files = self.files, []
-        said = attached(text.strip(), files, self.view.timeline.note)
         while self.job and not self._begun.is_set():
             begun = asyncio.ensure_future(self._begun.wait())
             await self._wait_for(begun)
@@ -144,7 +161,7 @@ class Room:
         assert job
         self.view.end()
         if not job.cancelled() and isinstance(error := job.exception(), Exception):
-            self.complain(error)
+            self._complain(error)
         elif self._begun.is_set():
             state, result = await self.line.look()
             if result.status == "ready":

@@ -139,8 +139,8 @@ class Screen(io.TextIOBase):
         rule = Window(height=1, char="─", style="class:quiet")
         below = text_window(lambda: [("class:quiet", self._hint or self._wiring.below())])
         above = text_window(lambda: [] if self._question else self._wiring.above())
-        rows = [above, rule, text_window(question, wrap=True), box, search, CompletionsMenu(max_height=12), rule, below]
-        return Layout(HSplit(rows), box)
+        asked, menu = text_window(question, wrap=True), CompletionsMenu(max_height=12)
+        return Layout(HSplit([above, rule, asked, box, search, menu, rule, below]), box)
 
     def _keys(self) -> KeyBindings:
         keys, box = KeyBindings(), self._box

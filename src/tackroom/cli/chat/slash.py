@@ -61,7 +61,7 @@ async def carry_out(room: "Room", text: str) -> None:
         raise UsageError(f"There is no command /{name}. {hint} To send it as a message, put a space before it.")
     if rest and not command.takes:
         raise UsageError(f"/{name} takes nothing after it.")
-    if command.at_rest and room.job:
+    if command.at_rest and not await room.comes_to_rest():
         raise UsageError(f"/{name} has to wait until the agent has stopped. Esc interrupts it.")
     await command.act(room, "".join(rest).strip())
 

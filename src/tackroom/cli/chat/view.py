@@ -67,6 +67,7 @@ class View:
 
     def on_text(self, text: str) -> None:
         self._streamed = True
+        self.doing = self.doing if self.doing == "stopping" else "writing"
         self._words.add(text)
 
     def on_entry(self, entry: e.Entry, state: State) -> None:
@@ -100,7 +101,7 @@ class View:
         line, (text, style) = self.printer.line, standing(result)
         if result.verdict == "unchecked" and not self._has_saved:
             return
-        facts = f"  ({plural(result.steps, 'step')} and {cost_text(result)} so far)"
+        facts = f"  (so far: {plural(result.steps, 'step')}, {cost_text(result)})"
         line()
         line(("interrupted" if result.status == "cancelled" else text, style), (facts, "dim"))
         if result.error:

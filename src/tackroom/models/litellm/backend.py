@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import socket
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -99,6 +100,7 @@ class LiteLLMModel:
             said = said.replace(secret, "[key]")
         status = getattr(error, "status_code", None)
         status = status if isinstance(status, int) and status >= 400 else 500
+        status = 401 if "Missing credentials" in said else status
         # LiteLLM's error has the status for its code. The provider's own is on an error behind it.
         code = " ".join(str(getattr(each, "code", None) or "") for each in _chain(error))
         code += " context_length_exceeded" * isinstance(error, library().ContextWindowExceededError)
@@ -106,7 +108,8 @@ class LiteLLMModel:
         body = json.dumps({"message": said, "code": code}).encode()
         mapped = faults.refused(self._endpoint, status, {name.lower(): headers[name] for name in headers}, body)
         # It gives 408 and 500 to lost connections too, after which the provider may have done the work.
-        mapped.billable = answering or status in (408, 500)
+        unreached = any(isinstance(each, ConnectionRefusedError | socket.gaierror) for each in _chain(error))
+        mapped.billable = answering or (status in (408, 500) and not unreached)
         return mapped
 
 

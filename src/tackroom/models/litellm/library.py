@@ -2,7 +2,6 @@
 
 import os
 import re
-from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -25,10 +24,10 @@ _RATES = {
 _LARGEST_CAP = 32_000
 
 
-@cache
 def library() -> Any:
     if not find_spec("litellm"):
         raise UsageError("A litellm: model needs the `litellm` extra. Run: pip install 'tackroom[litellm]'")
+    # Each time, since it reads some of them only when it needs to.
     os.environ.update(_SETTINGS)
     litellm: Any = import_module("litellm")
     # It would print advice on stdout, and download a tokenizer where a provider reports no usage.

@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from tackroom.core.errors import UsageError
+from tackroom.core.errors import ModelError, UsageError
 from tackroom.core.messages import AssistantMessage, Message, Text, ToolCall, ToolMessage
 from tackroom.core.model import Model, ModelInfo, ModelRequest, Reply, Usage
+from tackroom.models.blindness import Blindness, places_of_images
 from tackroom.models.local.catalog import LOCAL_MODELS
 from tackroom.models.local.dialogue import PlainStyle, style_for, turns_for
 from tackroom.models.local.engine import Engine, Source
@@ -20,7 +21,7 @@ _engines: dict[Source, Engine] = {}
 
 
 class LocalModel:
-    """It keeps nothing of a session, so several may ask it at once. The engine takes them in turn."""
+    """A session and its children may ask it at once. The engine takes them in turn."""
 
     def __init__(self, model: Model, environ: Mapping[str, str], *, progress: bool) -> None:
         source = _source(model.name)
@@ -32,9 +33,16 @@ class LocalModel:
         self.info = ModelInfo(
             model.name, model.max_output or _MAX_OUTPUT, model.context_window or window, model.price or FREE
         )
+        self._blindness: dict[str, Blindness] = {}
         self._engine = _engines.get(source) or _engines.setdefault(source, Engine(source, environ, progress=progress))
 
     async def ask(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
+        blindness = self._blindness.setdefault(request.session, Blindness(self.info.name))
+        return await blindness.attempt(request, lambda sent: self._attempt(sent, on_text))
+
+    async def _attempt(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
+        if places_of_images(request.messages):
+            raise ModelError(f"{self.info.name} reads only text.", "request")
         if request.purpose == "summary":
             return await self._summarise(request)
         style = style_for(request.prompt, request.messages, tiny=self._tiny)

@@ -12,7 +12,6 @@ from typing import Any, Literal, Protocol
 
 from tackroom.core.messages import AssistantMessage, Message, Text, ToolCall, ToolMessage, UserMessage
 from tackroom.core.model import Prompt
-from tackroom.models.blindness import without_images
 from tackroom.models.local.examples import FEW, SHELL_RULES, Example, examples_for
 from tackroom.models.local.quoting import quoting_command
 from tackroom.models.wire.format import legal_arguments, well_formed
@@ -65,14 +64,14 @@ def turns_for(style: Style, messages: Sequence[Message], *, whole: bool = False)
             parts: Sequence[Text | ToolCall] = message.calls or [Text(message.text)]
             turn = Turn("assistant", "\n".join(map(style.write, parts)))
         elif isinstance(message, ToolMessage):
-            turn = Turn("user", _clipped(without_images(message).text))
+            turn = Turn("user", _clipped(message.text))
         elif message.source == "user":
             task = message.text
-            turn = Turn("user", without_images(message).text)
+            turn = Turn("user", task)
         else:
             # A small model acts on the last thing that it read, so the task is said again.
-            text = without_images(message).text
-            turn = Turn("user", _joined(text if whole or message.source == "summary" else _clipped(text), task))
+            text = message.text if whole or message.source == "summary" else _clipped(message.text)
+            turn = Turn("user", _joined(text, task))
         # Many chat templates refuse two turns of one role in a row.
         if turns and turns[-1].role == turn.role:
             turn = Turn(turn.role, _joined(turns.pop().text, turn.text))

@@ -1,0 +1,113 @@
+"""The real command in a pseudo-terminal. Only the model's far end is scripted."""
+
+import os
+from contextlib import contextmanager
+
+import pexpect
+
+from tackroom.journal.events import Answered, Stopped, Summarised, UserSaid
+from tackroom.testing import call, say, shell, write_script
+from tests.support.command import TACKROOM, script, tackroom, workspace_has
+from tests.support.pictures import image, picture
+from tests.support.repos import commit
+from tests.support.sessions import events
+
+ESC, CTRL_C, CTRL_D, CTRL_R = "\x1b", "\x03", "\x04", "\x12"
+
+
+class Person:
+    def __init__(self, child):
+        self.child = child
+
+    def sees(self, *texts):
+        for text in texts:
+            self.child.expect_exact(text)
+
+    def types(self, keys, *then):
+        self.child.send(keys)
+        self.sees(*then)
+
+    def leaves(self, keys=CTRL_D):
+        self.child.send(keys)
+        self.child.expect(r"chat --resume (\w+)")
+        session = self.child.match[1]
+        self.child.expect(pexpect.EOF)
+        assert self.child.wait() == 0
+        return session
+
+
+@contextmanager
+def chatting(project, *flags):
+    environment = os.environ | {"TERM": "xterm", "NO_COLOR": "1"}
+    options = {"cwd": project, "env": environment, "encoding": "utf-8", "dimensions": (40, 200), "timeout": 40}
+    with pexpect.spawn(TACKROOM, ["chat", *flags], **options) as child:
+        person = Person(child)
+        person.sees("/help")
+        yield person
+
+
+def test_a_conversation_is_steered_approved_interrupted_and_merged(project, home):
+    model = script(
+        project,
+        shell("touch begun; until [ -e go ]; do sleep 0.05; done; rm begun go; echo two >> a.txt"),
+        shell("git status"),
+        say("It is **done**.\x1b]0;title\x07"),
+        shell("touch asleep; sleep 600"),
+        shell("rm asleep"),
+        say("Tidied up."),
+    )
+    (project.parent / "red.png").write_bytes(picture())
+    with chatting(project, *model, "--ask", "shell(git status *)") as person:
+        person.types("/attach ../red.png\r", "next message takes red.png")
+        person.types(f"One\\\rtwo{ESC}\rthree{ESC}[200~\n/exit{ESC}[201~\r", "with red.png")
+        (begun,) = workspace_has(home, "begun")
+        person.types("Be brief\r/compact\r", "has to wait until")
+        person.types("yes", "s")
+        (begun.parent / "go").touch()
+        # What was being typed when the question came is a message, and approves nothing.
+        person.sees("A question waits")
+        person.types("\r", "Allow it?")
+        person.types("/diff\r", "+two")
+        person.types("y\r", "It is done.\\x1b]0;title\\x07", "/merge takes it")
+
+        person.types("Sleep\r")
+        workspace_has(home, "asleep")
+        person.types(ESC, "Say what to do instead")
+        person.types("/merge\r", "Go on with: /continue")
+        person.types("/continue\r", "Tidied up.", "/merge takes it")
+        assert (project / "a.txt").read_text() == "one\n"
+        person.types("/merge\r", "Merged tackroom/")
+        person.types("/cost\r", "tokens in")
+        person.types("/compact\r", "The conversation went from")
+        session = person.leaves()
+
+    first, *others = events(home, session, UserSaid)
+    assert first.text.startswith("One\ntwo\nthree\n/exit\n\n<attached") and first.images == (image(),)
+    assert [said.text for said in others] == ["Be brief", "yes", "Sleep"]
+    assert [event.status for event in events(home, session, Stopped)] == ["finished", "cancelled", "finished"]
+    assert len(events(home, session, Answered)) == len(events(home, session, Summarised)) == 1
+    assert (project / "a.txt").read_text() == "one\ntwo\n"
+
+
+def test_a_chat_is_resumed_with_its_question_its_history_and_another_model(project, home):
+    commit(project, {"tackroom.yaml": "version: 1\nagents:\n  coder:\n    harness: {tools: [ask_user]}\n"})
+    model = script(project, call("ask_user", question="Which colour?"), say("Blue it is."))
+    other = write_script(project.parent / "other.json", [say("-"), say("-"), say("Another voice.")])
+    with chatting(project, *model) as person:
+        person.types("/difff\r", "Did you mean '/diff'?")
+        person.types("/model anthropic:any\r", "needs a key")
+        person.types("Paint it\r", "Your answer")
+        person.types("\r", "/continue asks again")
+        session = person.leaves("/exit\r")
+    with chatting(project, "--resume", "last") as person:
+        person.sees("Your answer")
+        person.types("blue\r", "Blue it is.")
+        person.types(f"never mind{CTRL_C}/model {other}\r", "The model is now")
+        person.types(f"{CTRL_R}Paint\r\r", "Another voice.")
+        assert person.leaves() == session
+    assert [said.text for said in events(home, session, UserSaid)] == ["Paint it", "Paint it"]
+    assert [answer.text for answer in events(home, session, Answered)] == ["blue"]
+
+
+def test_without_a_terminal_it_says_to_use_run(project):
+    assert 'run "TASK"' in tackroom(project, "chat", code=2).err
