@@ -57,13 +57,14 @@ def _bare(value: Any) -> Any:
 
 
 def _switch(value: Any) -> Any:
-    return {} if value is True else value
+    return {"enabled": value} if isinstance(value, bool) else value
 
 
 Url = Annotated[str, AfterValidator(_url)]
 
 
 class OAuthKeys(Section):
+    enabled: bool = True
     grant: Literal["authorization_code", "client_credentials"] = Field(
         default="authorization_code", description="client_credentials needs no person."
     )
@@ -100,9 +101,9 @@ class ConnectorKeys(RuntimeKeys):
     headers: dict[Annotated[str, AfterValidator(_header_name)], Annotated[Text, AfterValidator(_header_value)]] = Field(
         default={}, description="${NAME} stands for a top-level secret."
     )
-    oauth: (
-        Literal[False] | Annotated[OAuthKeys, BeforeValidator(_switch, json_schema_input_type=OAuthKeys | bool)] | None
-    ) = Field(default=None, description="On by default, unless a header carries a secret.")
+    oauth: Annotated[OAuthKeys, BeforeValidator(_switch, json_schema_input_type=OAuthKeys | bool)] | None = Field(
+        default=None, description="On by default, unless a header or the URL carries a secret."
+    )
     tools: Annotated[Lines, Field(min_length=1)] = Field(default=["*"], description="The only tools to use. Takes *.")
     idempotent: Lines = Field(default=[], description="Tools that are safe to call twice. Takes *.")
     on_demand: bool | None = Field(default=None, description="Whether the model must search for its tools.")
@@ -169,9 +170,9 @@ class ConnectorKeys(RuntimeKeys):
         )
 
     def _oauth(self, has_secret: bool) -> OAuth | None:
-        if keys := self.oauth:
+        if (keys := self.oauth) and keys.enabled:
             scopes = tuple(scope for line in keys.scopes for scope in line.split())
-            return replace(OAuth(**keys.model_dump()), scopes=scopes)
+            return replace(OAuth(**keys.model_dump(exclude={"enabled"})), scopes=scopes)
         return OAuth() if self.url and self.oauth is None and not has_secret else None
 
 

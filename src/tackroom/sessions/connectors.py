@@ -1,6 +1,7 @@
 """An agent's MCP servers."""
 
 import asyncio
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack
 
@@ -29,12 +30,14 @@ async def open_connectors(ground: Ground) -> Capability:
     links = await open_servers(site, [(connector, config) for connector in config.connectors], ground.stack)
     catalogues, taken = [], {*config.functions}
     for connector, link in zip(config.connectors, links, strict=True):
+        # A program has no terminal of ours to read notes in.
+        tell = logging.getLogger("tackroom").warning if connector.folder else ground.on_note
         if isinstance(link, Link):
             catalogues.append(catalogue(site, connector, link, taken))
             for remark in remarks(catalogues[-1], link, config):
-                ground.on_note(remark)
+                tell(remark)
         elif connector.optional and not isinstance(link, StoreError):
-            ground.on_note(f"{link}\nIt is optional, so the session goes on without it.")
+            tell(f"{link}\nIt is optional, so the session goes on without it.")
         else:
             raise link
     denials = [rule.tool for rule in config.policy.all_rules if rule.decision == "deny" and rule.pattern is None]

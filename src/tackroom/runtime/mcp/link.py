@@ -25,7 +25,6 @@ from tackroom.core.units import format_duration
 MAX_MESSAGE, MAX_TOOLS = 64 << 20, 5000
 KEY_META = "tackroom/operationKey"
 _MAX_NAME, _ERROR_CHARACTERS, _GOODBYE_SECONDS = 256, 4000, 3.0
-_NO_ANSWER = (types.CONNECTION_CLOSED, types.PARSE_ERROR)
 
 
 class NotCarriedOut(PerRequestError):
@@ -164,8 +163,10 @@ class Link:
         except NotCarriedOut as error:
             raise ConnectorError(self._said(f"The connector {name} did not take the call: {error}")) from None
         except Exception as error:
-            # Servers use the code of a closed connection for errors of their own too, so those count as unknown.
-            if type(error) is MCPError and error.code not in _NO_ANSWER:
+            if _is_the_servers(error):
+                if self._connector.url and "session" in str(error).lower():
+                    # Many servers that have forgotten a session say so in words, and not by the status for it.
+                    connection.leave.set()
                 raise ConnectorError(self._said(f"The connector {name} answered with an error: {error}")) from None
             lost = f"The connector {name} gave no result: {_plainly(error)}."
             raise OutcomeUnknown(self._said(lost, self._transport.troubles())) from None
@@ -212,6 +213,11 @@ class Link:
 
     def _said(self, *lines: str) -> str:
         return "\n".join(self._transport.scrub(line)[:_ERROR_CHARACTERS] for line in lines if line)
+
+
+def _is_the_servers(error: Exception) -> bool:
+    """The SDK reports a reply that it could not read as if the server had sent an error."""
+    return type(error) is MCPError and error.code != types.PARSE_ERROR and not error.message.startswith("SSE stream")
 
 
 def _is_modern(client: Client) -> bool:

@@ -1,13 +1,21 @@
 """OAuth. A session uses and refreshes the tokens that a person's login has left, and never starts a login itself."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 import httpx2
 from mcp.client.auth import OAuthClientProvider
 from mcp.client.auth.extensions.client_credentials import ClientCredentialsOAuthProvider
-from mcp.shared.auth import AuthorizationCodeResult, OAuthClientInformationFull, OAuthClientMetadata, OAuthToken
-from pydantic import AnyUrl
+from mcp.shared.auth import (
+    AuthorizationCodeResult,
+    OAuthClientInformationFull,
+    OAuthClientMetadata,
+    OAuthMetadata,
+    OAuthToken,
+)
+from pydantic import AnyUrl, ValidationError
 
 from tackroom.core.connectors import Connector, OAuth
 from tackroom.runtime.egress.scrub import Scrubber
@@ -59,7 +67,18 @@ def _metadata(redirect: str) -> OAuthClientMetadata:
     return OAuthClientMetadata(client_name="tackroom", redirect_uris=[AnyUrl(redirect)])
 
 
-class _Unattended(OAuthClientProvider):
+class _Provider(OAuthClientProvider):
+    async def _read_oauth_metadata(self, response: httpx2.Response, expected_issuer: str) -> bool:
+        """A server of 2025-03-26 names no authorization server, and may be its own under a path of the same origin."""
+        if self.context.auth_server_url is None and response.status_code == 200:
+            with suppress(ValidationError):
+                issuer = str(OAuthMetadata.model_validate_json(await response.aread()).issuer)
+                if urlsplit(issuer)[:2] == urlsplit(expected_issuer)[:2]:
+                    expected_issuer = issuer
+        return await super()._read_oauth_metadata(response, expected_issuer)
+
+
+class _Unattended(_Provider):
     async def async_auth_flow(self, request: httpx2.Request) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
         # Another process may have logged in or out, or have used up the refresh token that this one holds.
         tokens = await self.context.storage.get_tokens()
@@ -100,7 +119,7 @@ def unattended(connector: Connector, login: Login, scrubber: Scrubber, advice: s
     return _Unattended(connector.url, _metadata("http://127.0.0.1/callback"), storage, select_scopes=refuse)
 
 
-class Attended(OAuthClientProvider):
+class Attended(_Provider):
     """One login by a person. `visit` takes them to an address, and gives what their browser came back with."""
 
     def __init__(

@@ -25,6 +25,7 @@ from tackroom.runtime.egress.vault import Vault, with_placeholders
 from tackroom.runtime.mcp.link import MAX_MESSAGE, NotCarriedOut, Unanswered
 
 _FORM = "application/x-www-form-urlencoded"
+_REPLIES = ("application/json", "text/event-stream")
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, httpx2.PoolTimeout)
 
 
@@ -91,21 +92,27 @@ class Remote:
         ):
             yield streams
 
-    def _judge(self, request: httpx2.Request, status: int) -> Exception | None:
+    def _judge(self, request: httpx2.Request, response: httpx2.Response) -> Exception | None:
         """The SDK reports every status alike, and so cannot tell a call that was refused from one that was lost."""
-        if request.method != "POST" and self._connector.transport == "http":
+        status, streamable = response.status_code, self._connector.transport == "http"
+        if request.method != "POST" and streamable:
             return None
         self._status = f"Its last answer was HTTP {status}." if status >= 400 else ""
         if status in (401, 403):
             self._status = ""
             return NotCarriedOut(f"it answered HTTP {status}. {self._advice}")
-        if status >= 500 and request.content and json.loads(request.content).get("method") == "tools/call":
+        if status in (404, 405) and streamable:
+            self._status += " Check its `url`. A server of 2024 needs `transport: sse`."
+        readable = status != 202 and response.headers.get("content-type", "").lower().startswith(_REPLIES)
+        lost = status >= 500 or (status < 300 and streamable and not readable)
+        if lost and request.content and json.loads(request.content).get("method") == "tools/call":
+            self._status = ""
             return Unanswered(f"HTTP {status} came in its place")
         return None
 
 
 class _Client(httpx2.AsyncClient):
-    def __init__(self, judge: Callable[[httpx2.Request, int], Exception | None], **settings: Any) -> None:
+    def __init__(self, judge: Callable[[httpx2.Request, httpx2.Response], Exception | None], **settings: Any) -> None:
         super().__init__(**settings)
         self._judge = judge
 
@@ -117,7 +124,7 @@ class _Client(httpx2.AsyncClient):
         except _NEVER_SENT as error:
             reason = str(error) or "no answer"
             raise NotCarriedOut(f"{request.url.host} cannot be reached ({reason}). Check its `url`.") from None
-        if problem := self._judge(request, response.status_code):
+        if problem := self._judge(request, response):
             await response.aclose()
             raise problem
         return response

@@ -1,6 +1,7 @@
 """A server that is a program in a sandbox, and speaks one message a line on its stdio."""
 
 import asyncio
+import json
 import socket
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -98,9 +99,11 @@ class Program:
         try:
             while line := await stdout.readline():
                 try:
-                    text = line.decode("utf-8-sig", errors="replace")
+                    # JavaScript cuts strings in the middle of a character, and pydantic refuses the half that is left.
+                    value = json.loads(line.decode("utf-8-sig", errors="replace"))
+                    text = json.dumps(value, ensure_ascii=False).encode(errors="replace")
                     message = jsonrpc_message_adapter.validate_json(text, by_name=False)
-                except ValueError:
+                except (ValueError, RecursionError):
                     # Many servers print a banner or a log line where only messages belong.
                     self._keep(line)
                 else:
