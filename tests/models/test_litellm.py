@@ -101,7 +101,7 @@ async def test_usage_that_the_provider_did_not_report_is_labelled_an_estimate():
 @pytest.mark.parametrize("api", ROUTES)
 @pytest.mark.parametrize("stop", ["length", "refusal"])
 async def test_a_reply_that_was_cut_or_refused_says_so(api, stop):
-    with StrictServer([reply(shell("ls") if stop == "length" else say("No."), stop=stop)]) as server:
+    with StrictServer([reply(shell("ls") if stop == "length" else reply(), stop=stop)]) as server:
         async with Talk(through(server, api)) as talk:
             assert (await talk.ask()).stop == stop
 

@@ -50,7 +50,8 @@ class MarkdownStream:
 
     def add(self, text: str) -> None:
         self.unfinished += text
-        if "\n" not in text:
+        in_code = self.unfinished.lstrip("\n").startswith("```") and self.unfinished.count("```") == 1
+        if "\n" not in text or in_code:
             return
         lines = self.unfinished.replace("\r\n", "\n").split("\n")
         # A block can only be known to have ended from whole lines, and is looked for only after an empty one.

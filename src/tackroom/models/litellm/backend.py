@@ -61,8 +61,7 @@ class LiteLLMModel:
                 raise self._failure("ended its reply before it was whole")
             whole = litellm.stream_chunk_builder(chunks).model_dump(exclude_none=True)
             counted = any(getattr(chunk, "usage", None) for chunk in stream.chunks)
-            refusal = "".join(getattr(each.delta, "refusal", None) or "" for chunk in chunks for each in chunk.choices)
-            reply = self._reply(whole["choices"][0], refusal)
+            reply = self._reply(whole["choices"][0])
         except ModelError:
             raise
         except TimeoutError:
@@ -77,11 +76,11 @@ class LiteLLMModel:
             reply, usage=usage or estimate_usage(prompt_size(body, request.messages), reply.parts, request.max_output)
         )
 
-    def _reply(self, choice: Json, refusal: str) -> Reply:
+    def _reply(self, choice: Json) -> Reply:
         message, origin, stop = choice["message"], self.info.name, STOPS.get(choice["finish_reason"], "end")
         reasoning = {name: message[name] for name in _REASONING if message.get(name)}
         parts: list[Part] = [seal(origin, {"message": reasoning})] if reasoning else []
-        if text := message.get("content") or refusal:
+        if text := message.get("content"):
             parts.append(Text(well_formed(text)))
         calls = message.get("tool_calls") or []
         for call in calls:
@@ -89,7 +88,7 @@ class LiteLLMModel:
                 parts.append(seal(origin, {"call": {"provider_specific_fields": signature}}))
             name, arguments = call["function"].get("name") or "", arguments_text(call["function"].get("arguments"))
             parts.append(make_call(name, arguments, cut=stop != "end" and call is calls[-1]))
-        return Reply(tuple(parts), "refusal" if refusal else stop, Usage())
+        return Reply(tuple(parts), stop, Usage())
 
     def _failure(self, what: str) -> ModelError:
         return ModelError(f"{self.info.name}: the provider {what}.", "transient", billable=True)
