@@ -83,15 +83,17 @@ def searches(home: Path, name: str, kinds: dict[str, list[str]]) -> list[list[st
     with closing(OpenLibrary(home, [name])) as library, closing(find_collection(home, name).read()) as db:
         library.open()
         for kind, asked in kinds.items():
-            ours, plain, agreed = [], [], 0
+            ours, busy, plain, agreed = [], [], [], 0
             for query in asked:
+                began = time.process_time()
                 seconds, found = timed(library.find, query, LIMIT)
+                busy.append((time.process_time() - began) * 1000)
                 ours.append(seconds * 1000)
                 seconds, ids = timed(lambda words: db.execute(best, (words,)).fetchall(), any_of(query_words(query)))
                 plain.append(seconds * 1000)
                 first = db.execute("SELECT text FROM passages WHERE id = ?", ids[0]).get
                 agreed += first in [passage.text for passage in found]
-            times = [f"{median(each):.0f} / {max(each):.0f}" for each in (ours, plain)]
+            times = [f"{median(each):.0f} / {max(each):.0f}" for each in (ours, busy, plain)]
             rows.append([name, kind, *times, f"{sum(plain) / sum(ours):.1f}", f"{agreed} of {len(asked)}"])
     return rows
 
@@ -118,7 +120,7 @@ def main() -> None:
                 f"again with no change in {unchanged:.2f} s, and with one changed file in {one:.2f} s.\n"
             )
             rows += searches(home, name, kinds)
-    times = ["Search, ms: median / slowest", "Plain FTS5, ms", "Times as fast"]
+    times = ["Search, ms: median / slowest", "Of that, on the processor", "Plain FTS5, ms", "Times as fast"]
     print_table(["Collection", "Query", *times, "Plain FTS5's best is among our 8"], rows)
 
 

@@ -30,7 +30,10 @@ class Embedder:
         self._tokenizer = Tokenizer.from_file(tokenizer)
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(_TOKENS)
-        self._model = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+        # Threads that spin while they wait starve one another on a busy machine.
+        options = onnxruntime.SessionOptions()
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._model = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
     def embed(self, text: str) -> bytes:
         """The mean of its tokens' vectors, of length 1, in half precision."""

@@ -7,7 +7,7 @@ words add to those passages' scores. Only if the caller wants more do the next r
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
+from itertools import accumulate, islice
 
 import apsw
 
@@ -19,7 +19,7 @@ _COMMON = 3 * _SCORED
 # The usual constant of reciprocal rank fusion.
 _DAMPING = 60
 _COUNT = "SELECT count(*) FROM (SELECT 1 FROM words WHERE words MATCH ? LIMIT ?)"
-_SCORE = "SELECT rowid AS id, bm25(words) AS score FROM words WHERE words MATCH ?"
+_SCORE = "SELECT bm25(words), rowid FROM words WHERE words MATCH ?"
 
 
 def by_words(db: apsw.Connection, query: str) -> Iterator[int]:
@@ -42,15 +42,10 @@ def by_words(db: apsw.Connection, query: str) -> Iterator[int]:
 
 
 def _scored(db: apsw.Connection, expressions: list[str]) -> Iterator[int]:
-    """A word that is nearly everywhere says little, so at first only so many of its passages are ranked."""
-    matches = " UNION ALL ".join([_SCORE] * len(expressions))
-    for most in (_COMMON, -1):
-        count = 0
-        for (id,) in db.execute(f"SELECT id FROM ({matches} LIMIT ?) ORDER BY score, id", (*expressions, most)):
-            count += 1
-            yield id
-        if count < _COMMON:
-            return
+    """A word that is nearly everywhere says little, so its passages are ranked a batch at a time."""
+    rows = db.execute(" UNION ALL ".join([_SCORE] * len(expressions)), expressions)
+    while batch := sorted(islice(rows, _COMMON)):
+        yield from (id for _, id in batch)
 
 
 def merged(rankings: Iterable[Iterable[int]]) -> list[int]:
