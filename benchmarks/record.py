@@ -1,6 +1,6 @@
 """How `why` and `verify` grow with a session's steps, as whole commands in a clone that has only the refs.
 
-The model's far end is scripted. Every step adds a line to one file, so each is a snapshot that `why` must blame through.
+The model's far end is scripted. Every step adds a line to one file, so `why` must blame through each snapshot.
 """
 
 import os
@@ -60,7 +60,7 @@ def main() -> None:
             + ", ".join(f"{steps} steps {each:.2f} s" for steps, each in zip(STEPS, medians, strict=True))
         )
         print(
-            f"  cost of a step from 1,000 to 2,000, over that from 500 to 1,000: {(large - middle) / (middle - small) / 2:.2f}"
+            f"  a step past 1,000, over one past 500: {(large - middle) / (middle - small) / 2:.2f}"
         )
 
 
