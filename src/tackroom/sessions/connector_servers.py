@@ -24,6 +24,7 @@ from tackroom.runtime.project import find_project
 from tackroom.sessions import pins
 from tackroom.sessions.connector_grants import own_config, with_programs_files
 from tackroom.sessions.enclosure import Enclosure
+from tackroom.sessions.home import tackroom_home
 
 _REQUESTS_RECORDED, _URL_CHARACTERS = 200, 500
 
@@ -106,7 +107,8 @@ async def _remote(site: Site, connector: Connector, agent: AgentConfig) -> Trans
     if connector.oauth and connector.oauth.grant == "authorization_code":
         # A program's connector is in no manifest, so the command knows it only by its URL.
         advice = f"Run: tackroom connectors login {shlex.quote(connector.url if connector.folder else connector.name)}"
-    auth = unattended(connector, Login(site.home, connector.url), vault.scrubber, advice)
+    # A login is the user's, and lies where the command put it, whichever store a program keeps its sessions in.
+    auth = unattended(connector, Login(tackroom_home(), connector.url), vault.scrubber, advice)
     return Remote(connector, vault, auth, advice)
 
 

@@ -114,12 +114,14 @@ class Enclosure:
 
     async def _refuse_visible_secrets(self, workspace: GitWorkspace) -> None:
         shown = [(workspace.base.root, workspace.sandbox.root), *((m.source, m.target) for m in self._grants.mounts)]
-        for secret, (source, target) in product(self._config.secrets, shown):
+        theirs = (secret for connector in self._config.connectors for secret in connector.secrets)
+        for secret, (source, target) in product((*self._config.secrets, *theirs), shown):
             if secret.file and Path(secret.file).is_relative_to(source):
                 inside = str(target / Path(secret.file).relative_to(source))
                 with suppress(SandboxRefusal):
                     content = await workspace.sandbox.read(inside, limit=LONGEST)
-                    if self._vault.scrubber.data(content) != content:
+                    await (vault := Vault([secret])).load()
+                    if vault.scrubber.data(content) != content:
                         raise UsageError(
                             f"The agent could read the secret {secret.name} in its file, at {inside}. Move the file "
                             "out of the project and the mounts."

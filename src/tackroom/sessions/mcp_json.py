@@ -121,7 +121,7 @@ class _Server:
         command, arguments = settings.get("command"), settings.get("args") or []
         if not command or not isinstance(command, str | list) or not isinstance(arguments, list):
             raise ValueError("it needs a `url`, or a `command` with a list of `args`")
-        start = command if isinstance(command, list) else [command] if arguments else shlex.split(command)
+        start = command if isinstance(command, list) else [command.strip()] if arguments else shlex.split(command)
         words = [str(word) for word in (*start, *arguments)]
         words = words[2:] if [word.lower() for word in words[:2]] == ["cmd", "/c"] else words
         if not words or (program := Path(words[0]).name) in ("docker", "podman"):

@@ -13,6 +13,7 @@ import pytest
 
 from tackroom.core.connectors import ConnectorError
 from tackroom.core.egress import NetRequest
+from tackroom.core.errors import UsageError
 from tackroom.manifest.connectors import connectors_from_program
 from tackroom.runtime.mcp.remote import sign_in_problem
 from tackroom.sessions.connector_commands import log_in, log_out
@@ -188,7 +189,7 @@ def test_a_session_names_the_login_command_and_then_uses_and_refreshes_its_token
         (stored,) = home.glob("logins/*")
         assert [stat.S_IMODE(path.stat().st_mode) for path in (stored, stored.parent)] == [0o600, 0o700]
         for issued in (1, 2, 3):
-            agent, model = searching(url)
+            agent, model = searching(url, store="memory")
             agent.run("Go")
             assert (results(model), guarded.issued) == (["you are tackroom_oauth_token"], issued)
             guarded.valid = "expired"
@@ -214,3 +215,13 @@ def test_signing_in_needs_https_except_on_one_machine():
     assert sign_in_problem(local, NetRequest("127.0.0.1", 9000, scheme="http")) is None
     assert "without https" in sign_in_problem(public, NetRequest("login.example.com", 80, scheme="http"))
     assert "without https" in sign_in_problem(public, local)
+
+
+def test_a_connectors_secret_in_a_file_that_the_agent_can_read_is_refused(tmp_path):
+    repo = make_repository(tmp_path / "repo", {"token.txt": TOKEN})
+    with serving() as server:
+        secrets = {"TOKEN": {"file": str(repo / "token.txt"), "hosts": server.place}}
+        agent, _ = searching(server.url, keys={"headers": {"X-Key": "${TOKEN}"}}, secrets=secrets, repo=repo)
+        with pytest.raises(UsageError, match="The agent could read the secret TOKEN"):
+            agent.run("Go")
+    assert not server.seen

@@ -16,7 +16,7 @@ from tackroom.core.errors import TackroomError
 from tackroom.runtime.mcp.link import MAX_MESSAGE
 from tackroom.runtime.workspace import GitWorkspace
 
-_KEPT_BYTES, _EXIT_SECONDS = 3000, 1.0
+_KEPT_BYTES, _LINES_SHOWN, _EXIT_SECONDS = 3000, 30, 1.0
 
 
 class Program:
@@ -35,7 +35,7 @@ class Program:
         self._printed, self._ending = b"", ""
 
     def troubles(self) -> str:
-        printed = self._printed.decode(errors="replace").strip()
+        printed = "\n".join(self._printed.decode(errors="replace").strip().splitlines()[-_LINES_SHOWN:])
         return "\n".join(filter(None, [self._ending, printed and f"It printed:\n{printed}", *self._hints()]))
 
     @asynccontextmanager
