@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tackroom.core.errors import StoreError as StoreError
     from tackroom.core.errors import TackroomError as TackroomError
     from tackroom.core.errors import UsageError as UsageError
+    from tackroom.core.evidence import Evidence as Evidence
     from tackroom.core.hooks import HookEvent as HookEvent
     from tackroom.core.hooks import Veto as Veto
     from tackroom.core.model import Model as Model
@@ -21,7 +22,10 @@ if TYPE_CHECKING:
     from tackroom.core.tool import OutcomeUnknown as OutcomeUnknown
     from tackroom.harness.base import Harness as Harness
     from tackroom.sessions.api.agent import Agent as Agent
+    from tackroom.sessions.api.contracts import Rubric as Rubric
     from tackroom.sessions.api.conversation import Conversation as Conversation
+    from tackroom.sessions.api.flow import Approval as Approval
+    from tackroom.sessions.api.flow import Flow as Flow
     from tackroom.sessions.api.functions import Call as Call
     from tackroom.sessions.api.functions import tool as tool
     from tackroom.sessions.api.hooks import Hook as Hook
@@ -34,8 +38,11 @@ if TYPE_CHECKING:
     from tackroom.sessions.api.stream import TextDelta as TextDelta
     from tackroom.sessions.api.stream import TextRetracted as TextRetracted
     from tackroom.sessions.api.stream import Waiting as Waiting
+    from tackroom.sessions.api.workflow import Workflow as Workflow
+    from tackroom.sessions.api.workflow import workflow as workflow
     from tackroom.sessions.result import Pending as Pending
     from tackroom.sessions.result import Result as Result
+    from tackroom.workflows.engine import StepFailed as StepFailed
 
 __version__ = VERSION
 
@@ -44,18 +51,23 @@ _HOMES = {
     "core.checks": ("CheckResult",),
     "core.config": ("Limits",),
     "core.errors": ("AlreadyAnswered", "SandboxError", "SessionBusy", "StoreError", "TackroomError", "UsageError"),
+    "core.evidence": ("Evidence",),
     "core.hooks": ("HookEvent", "Veto"),
     "core.model": ("Model", "Price"),
     "core.tool": ("OutcomeUnknown",),
     "harness.base": ("Harness",),
     "sessions.api.agent": ("Agent",),
+    "sessions.api.contracts": ("Rubric",),
     "sessions.api.conversation": ("Conversation",),
+    "sessions.api.flow": ("Approval", "Flow"),
     "sessions.api.functions": ("Call", "tool"),
     "sessions.api.hooks": ("Hook",),
     "sessions.api.permissions": ("Permissions",),
     "sessions.api.sandbox": ("Completed", "Sandbox"),
     "sessions.api.stream": ("CallEnded", "CallStarted", "Ended", "TextDelta", "TextRetracted", "Waiting"),
+    "sessions.api.workflow": ("Workflow", "workflow"),
     "sessions.result": ("Pending", "Result"),
+    "workflows.engine": ("StepFailed",),
 }
 
 if not TYPE_CHECKING:

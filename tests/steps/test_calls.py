@@ -21,7 +21,7 @@ def test_a_call_goes_through_the_pipeline(home):
     assert results(model) == ["3"]
     assert kinds(home, result.session) == [
         *("Started", "UserSaid", "RequestStarted", "Replied", "CallDecided", "CallStarted", "CallEnded"),
-        *("RequestStarted", "Replied", "Checked", "Stopped"),
+        *("RequestStarted", "Replied", "Checked", "RecordSealed", "Stopped"),
     ]
 
 

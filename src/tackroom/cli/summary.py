@@ -35,7 +35,10 @@ def print_summary(printer: Printer, result: Result[Any], state: State, *, elsewh
     """A session that ran `elsewhere` can only be read."""
     text, style = standing(result)
     usage = result.usage
-    facts = [plural(result.steps, "step"), format_duration(state.turn.seconds)]
+    facts = [
+        plural(len(state.made) if state.config.workflow else result.steps, "step"),
+        format_duration(state.turn.seconds),
+    ]
     facts += [f"{usage.input_tokens + usage.output_tokens:,} tokens", cost_text(result)]
     labels = ["scripted model"] if result.model.startswith("scripted:") else []
     labels += ["NO SANDBOX"] if result.sandbox == NO_SANDBOX else []
@@ -98,6 +101,7 @@ def print_pending(printer: Printer, item: Pending) -> None:
     headline = {
         "approval": f"{item.tool} waits for approval",
         "question": "The agent asks",
+        "timer": f"It sleeps until {item.expires}",
         "unknown": f"It is unknown whether this {item.tool} call took effect",
     }[item.kind]
     warning: Piece = ("  NO SANDBOX", "bold red") if item.sandbox == NO_SANDBOX else ""
@@ -118,6 +122,8 @@ def print_pending(printer: Printer, item: Pending) -> None:
 def answer_commands(item: Pending) -> list[tuple[str, str]]:
     if item.kind == "approval":
         return [(f"approve {item.id} --resume", "let it run"), (f"deny {item.id} --resume", "add --reason to say why")]
+    if item.kind == "timer":
+        return [(f"cancel {item.session}", "stop it; otherwise a worker goes on with it then")]
     if item.kind == "question":
         return [(f'answer {item.id} "your answer" --resume', "reply")]
     purposes = {"done": "it took effect", "failed": "it did not", "retry": "run it again"}
@@ -135,7 +141,7 @@ def _why_paused(result: Result[Any], state: State) -> str | None:
 
 def _next_commands(result: Result[Any], state: State) -> list[tuple[str, str]]:
     session, limits, base = result.session, state.limits, state.started.base
-    if state.ancestors:
+    if not state.delivers:
         return [(f"show {state.ancestors[0]}", "the session that this subagent works for")]
     commands = []
     if result.review == "open":

@@ -30,8 +30,8 @@ def call_text(tool: str, arguments: dict[str, Any]) -> str:
         return f"net {arguments.get('method')} {arguments.get('url')}"
     if tool == "plan":
         return tool
-    if tool == "delegate":
-        return f"delegate to {arguments.get('agent')}: {arguments.get('task')}"
+    if tool in ("delegate", "rubric"):
+        return f"{tool} to {arguments.get('agent')}: {arguments.get('task') or arguments.get('input')}"
     if tool in ("skill", "remember") and len(arguments) == 1:
         return f"{tool} {next(iter(arguments.values()))}"
     for name in ("command", "url", "pattern", "path", "question", "query"):
@@ -43,7 +43,11 @@ def call_text(tool: str, arguments: dict[str, Any]) -> str:
 def describe_setting(state: State) -> list[Piece]:
     sandbox = state.config.sandbox
     where: Piece = (", NO SANDBOX", "bold red") if sandbox == NO_SANDBOX else f", sandbox {sandbox}" if sandbox else ""
-    return [(f"session {state.id}", "bold"), f", model {state.model}", where]
+    return [
+        (f"session {state.id}", "bold"),
+        f", workflow {state.config.name}" if state.config.workflow else f", model {state.model}",
+        where,
+    ]
 
 
 class _Margin(Printer):
@@ -147,10 +151,13 @@ class Timeline:
             case e.CallEnded() if not state.calls[event.call].binding:
                 self._call_ended(event, state.calls[event.call])
             case e.Checked():
-                for result in event.results:
+                # A judge's word comes after the other checks, which have been shown.
+                for result in [each for each in event.results if each.kind == "rubric"] or event.results:
                     self.check(result)
             case e.Stopped():
                 self.end_text()
+            case e.Returned():
+                line(one_line(event.text, 2000))
             case e.Forked():
                 line((f"session {state.id}", "bold"), f", forked from {event.session} at step {event.step}")
             case e.Pushed():

@@ -13,11 +13,11 @@ from tackroom.cli.output import Printer, print_json
 from tackroom.core.errors import TackroomError, UsageError
 
 if TYPE_CHECKING:
-    from tackroom.sessions.api.agent import Agent
+    from tackroom.sessions.api.desk import Desk
 
 
 def worker(
-    app: Annotated[list[str], typer.Option(metavar="MODULE:ATTR", help="An Agent, or a list of them. Repeatable.")],
+    app: Annotated[list[str], typer.Option(metavar="MODULE:ATTR", help="An Agent or workflow, or a list. Repeatable.")],
     once: Annotated[bool, typer.Option("--once", help="Stop when nothing is left to do.")] = False,
     concurrency: Annotated[int, typer.Option(min=1, metavar="N", help="Sessions at once, for each agent.")] = 16,
     as_json: Annotated[bool, typer.Option("--json", help="Print each result as a line of JSON.")] = False,
@@ -28,7 +28,7 @@ def worker(
     from tackroom.cli.summary import standing
     from tackroom.sessions.result import Result
 
-    agents = [agent for name in app for agent in _load(name)]
+    agents = [agent for name in app for agent in load_app(name)]
     printer = Printer(stderr=as_json)
 
     def report(result: Result[Any]) -> None:
@@ -50,8 +50,8 @@ def worker(
     o.wait(work())
 
 
-def _load(name: str) -> "list[Agent[Any]]":
-    from tackroom.sessions.api.agent import Agent
+def load_app(name: str) -> "list[Desk[Any]]":
+    from tackroom.sessions.api.desk import Desk
 
     module, _, attribute = name.partition(":")
     if not module or not attribute:
@@ -64,6 +64,6 @@ def _load(name: str) -> "list[Agent[Any]]":
     except Exception as error:
         raise UsageError(f"--app {name} cannot be loaded from this folder: {type(error).__name__}: {error}") from error
     agents = list(found) if isinstance(found, list | tuple) else [found]
-    if not agents or not all(isinstance(agent, Agent) for agent in agents):
-        raise UsageError(f"--app {name} is a {type(found).__name__}. Name an Agent, or a list of them.")
+    if not agents or not all(isinstance(agent, Desk) for agent in agents):
+        raise UsageError(f"--app {name} is a {type(found).__name__}. Name an Agent or a workflow, or a list of them.")
     return agents

@@ -6,39 +6,72 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import from_json
 
+from tackroom.contract.schemas import problems_with
 from tackroom.core.checks import CheckResult
+from tackroom.core.evidence import Evidence
 from tackroom.core.validation import describe_errors
 
 _FENCED = re.compile(r"^```(?:json)?[ \t]*\n(.*?)^```", re.DOTALL | re.MULTILINE | re.IGNORECASE)
 
+Check = Callable[[Any, Evidence], Awaitable[Any]]
+
 
 @dataclass(frozen=True, slots=True)
 class AnswerContract:
-    output: TypeAdapter[Any] | None = None
-    functions: Mapping[str, Callable[[Any], Awaitable[Any]]] = field(default_factory=dict)
+    """A program's types. Each judges in place of the schema that was made from it."""
 
-    async def judge(self, answer: str) -> tuple[list[CheckResult], str | None]:
+    output: TypeAdapter[Any] | None = None
+    functions: Mapping[str, Check] = field(default_factory=dict)
+    input: TypeAdapter[Any] | None = None
+
+    async def judge(
+        self, answer: str, schema: dict[str, Any] | None, evidence: Callable[[], Awaitable[Evidence]]
+    ) -> tuple[list[CheckResult], str | None]:
         """The results, and the typed answer as JSON. Functions see only an answer that has the right type."""
         value: Any = answer
         results, as_json = [], None
-        if self.output:
-            fenced = _FENCED.findall(answer)
-            as_json = fenced[0] if len(fenced) == 1 else answer
+        if self.output or schema is not None:
             try:
-                value = self.output.validate_json(as_json)
-            except ValidationError as error:
-                return [CheckResult("output", "output", "failed", describe_errors(error.errors()))], None
+                value = typed(as_json := unfenced(answer), self.output, schema)
+            except ValueError as error:
+                return [CheckResult("output", "output", "failed", str(error))], None
             results.append(CheckResult("output", "output", "passed"))
         for name, function in self.functions.items():
-            results.append(await _check_function(name, function, value))
+            results.append(await _check_function(name, function, value, await evidence()))
         return results, as_json
 
 
-async def _check_function(name: str, function: Callable[[Any], Awaitable[Any]], value: Any) -> CheckResult:
+def unfenced(answer: str) -> str:
+    try:
+        from_json(answer)
+    except ValueError:
+        fenced = _FENCED.findall(answer)
+        return fenced[0] if len(fenced) == 1 else answer
+    return answer
+
+
+def typed(text: str, adapter: TypeAdapter[Any] | None, schema: dict[str, Any] | None) -> Any:
+    """The value that this JSON holds, or a `ValueError` that says what is wrong with it."""
+    try:
+        value = from_json(text, allow_inf_nan=False)
+    except ValueError as error:
+        raise ValueError(f"Invalid JSON: {error}") from None
+    try:
+        if adapter:
+            return adapter.validate_json(text)
+    except ValidationError as error:
+        raise ValueError(describe_errors(error.errors())) from None
+    if schema is not None and (problems := problems_with(value, schema)):
+        raise ValueError(problems)
+    return value
+
+
+async def _check_function(name: str, function: Check, value: Any, evidence: Evidence) -> CheckResult:
     """None or a true value passes. A false value fails; so does a text, or a failed assertion, which says why."""
     try:
-        said = await function(value)
+        said = await function(value, evidence)
     except (AssertionError, ValueError) as error:
         return CheckResult(name, "function", "failed", str(error))
     except Exception as error:

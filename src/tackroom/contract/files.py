@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -29,8 +30,12 @@ def check_protected(patterns: Sequence[str], changed: Sequence[str]) -> Iterator
         )
 
 
-async def check_command(command: str, sandbox: SandboxHandle, changed: Sequence[str], timeout: float) -> CheckResult:
-    result = await sandbox.run(command, timeout=timeout, keep=KEPT_OUTPUT)
+async def check_command(
+    command: str, sandbox: SandboxHandle, changed: Sequence[str], timeout: float, evidence_file: str = ""
+) -> CheckResult:
+    result = await sandbox.run(
+        f"export TACKROOM_EVIDENCE={shlex.quote(evidence_file)}; {command}", timeout=timeout, keep=KEPT_OUTPUT
+    )
     output = result.output
     text = f"{output.head}\n[{output.omitted} bytes left out]\n{output.tail}" if output.omitted else output.head
     if result.limit:
@@ -49,11 +54,11 @@ async def check_command(command: str, sandbox: SandboxHandle, changed: Sequence[
 
 
 async def check_without_rewriting(
-    command: str, sandbox: SandboxHandle, changed: Sequence[str], timeout: float
+    command: str, sandbox: SandboxHandle, changed: Sequence[str], timeout: float, evidence_file: str = ""
 ) -> CheckResult:
     """Checks share a sandbox. After one that mends the agent's files, the next would judge what is on no branch."""
     before = await _digests(sandbox, changed)
-    result = await check_command(command, sandbox, changed, timeout)
+    result = await check_command(command, sandbox, changed, timeout, evidence_file)
     if result.outcome == "passed" and (rewritten := before.items() - (await _digests(sandbox, changed)).items()):
         paths = ", ".join(sorted(path for path, _ in rewritten)[:_LISTED_PATHS])
         return replace(

@@ -12,7 +12,7 @@ class CheckResult:
     """A check that could not start has judged nothing, so it is neither a pass nor the agent's failure."""
 
     name: str
-    kind: Literal["command", "protect", "output", "function", "hook"]
+    kind: Literal["command", "protect", "output", "function", "hook", "rubric"]
     outcome: Literal["passed", "failed", "could_not_start"]
     output: str = ""
     exit_code: int | None = None

@@ -4,15 +4,21 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from tackroom.core.checks import Acceptance
+from tackroom.core.tool import Handoff
 from tackroom.core.workspace import Snapshot
 
 # A session, its children, theirs, and theirs.
 MAX_DEPTH = 3
+# Workflows and judges make children too, so a tree may be deeper than delegation alone goes.
+MAX_TREE_DEPTH = 12
 
 
 @dataclass(frozen=True, slots=True)
 class Lineage:
-    """Where a child comes from. `ancestors` starts with the tree's root, whose agent is the `owner`."""
+    """Where a child comes from. `ancestors` starts with the tree's root, whose agent is the `owner`.
+
+    With an `origin`, it starts from its parent's files, and its change goes back there.
+    """
 
     ancestors: tuple[str, ...]
     call: str
@@ -63,7 +69,7 @@ class Report:
 
 
 class Children(Protocol):
-    async def drive(self, child: str, call: str, agent: str, task: str) -> Report:
+    async def drive(self, child: str, call: str, handoff: Handoff) -> Report:
         """Start the child, or go on with it, until it stops. Cancelling this leaves it as a crash would."""
 
     async def has_woken(self, child: str) -> bool:

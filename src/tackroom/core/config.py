@@ -91,8 +91,16 @@ class PolicyConfig:
 
 
 @dataclass(frozen=True, slots=True)
+class RubricConfig:
+    """`judge` is a name in the agent's `team`."""
+
+    criteria: str
+    judge: str
+
+
+@dataclass(frozen=True, slots=True)
 class ContractConfig:
-    """`output` is the JSON Schema of the answer. `functions` names the checks that a Python program supplies."""
+    """`input` and `output` are JSON Schemas. `functions` names the checks that a Python program supplies."""
 
     checks: tuple[str, ...] = ()
     protect: tuple[str, ...] = ()
@@ -100,6 +108,8 @@ class ContractConfig:
     check_timeout: float = 600.0
     output: dict[str, Any] | None = None
     functions: tuple[str, ...] = ()
+    input: dict[str, Any] | None = None
+    rubric: RubricConfig | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,6 +144,8 @@ class AgentConfig:
     subagents: tuple[str, ...] = ()
     team: "dict[str, AgentConfig]" = field(default_factory=dict)
     record: RecordMode = "full"
+    # Code picks its steps, and it has no model.
+    workflow: bool = False
 
 
 def with_implied_tools(config: AgentConfig, *, memory: bool) -> AgentConfig:
@@ -143,3 +155,17 @@ def with_implied_tools(config: AgentConfig, *, memory: bool) -> AgentConfig:
         if tool in config.tools and not implied[tool]:
             raise UsageError(f"The tool '{tool}' has nothing to work with. Give the agent `{key}`.")
     return replace(config, tools=tuple(dict.fromkeys((*config.tools, *(name for name in implied if implied[name])))))
+
+
+_JUDGEMENT = {
+    "type": "object",
+    "properties": {"reasons": {"type": "string"}, "met": {"type": "boolean"}},
+    "required": ["reasons", "met"],
+}
+
+
+def as_judge(config: AgentConfig, name: str) -> AgentConfig:
+    """An agent that can only read, and answers with a judgement."""
+    tools = tuple(tool for tool in config.tools if tool in ("read", "search", "lookup", "fetch"))
+    contract = ContractConfig(output=_JUDGEMENT)
+    return replace(config, name=name, tools=tools, contract=contract, subagents=(), team={}, connectors=(), skills=())

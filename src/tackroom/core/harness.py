@@ -47,7 +47,9 @@ CallTopic = Literal[
 NoteTopic = Literal["empty", "cut_off", "refused", "rejected", "repeating", "wrap_up", "jobs_ended"]
 
 # Why a result was rejected, by the kind of check.
-CheckTopic = Literal["failed_command", "failed_protect", "failed_output", "failed_function", "failed_hook"]
+CheckTopic = Literal[
+    "failed_command", "failed_protect", "failed_output", "failed_function", "failed_hook", "failed_rubric"
+]
 
 # What stands in place of text that the window has no room for.
 ContextTopic = Literal[
@@ -62,7 +64,7 @@ ContextTopic = Literal[
     "all_in_tool",
 ]
 
-Topic = CallTopic | NoteTopic | CheckTopic | ContextTopic
+Topic = CallTopic | NoteTopic | CheckTopic | ContextTopic | Literal["to_judge"]
 
 # Where a sandbox finds the whole results of earlier calls.
 RESULTS_FOLDER = "/tmp/tackroom-results"

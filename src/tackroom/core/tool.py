@@ -45,11 +45,21 @@ class ToolResult:
 
 
 @dataclass(frozen=True, slots=True)
+class Handoff:
+    """What a child session is started with. `input` is JSON."""
+
+    agent: str
+    task: str
+    input: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Intent:
     """What a call would do, in the terms that rules are written in.
 
     `asks` is the tool's own demand for approval. A call with a `question` never runs: a person's answer is its result.
-    `foreign` marks a third party's tool, which asks unless a rule decides.
+    `foreign` marks a third party's tool, which asks unless a rule decides. A call that would `sleep` never runs
+    either: it ends after that many seconds.
     """
 
     command: str | None = None
@@ -58,6 +68,8 @@ class Intent:
     asks: bool = False
     question: str | None = None
     foreign: bool = False
+    handoff: Handoff | None = None
+    sleep: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

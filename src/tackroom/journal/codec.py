@@ -24,7 +24,7 @@ from tackroom.journal.events import KINDS, Entry, Event
 BLOB_ABOVE = 8192
 # Secrets are taken out of the fields that hold words from outside. Settings must never change, and a reply is the
 # model's own, which has seen no secret and whose calls must run as it wrote them.
-_FREE_TEXT = {"arguments", "detail", "error", "instructions", "output", "target", "text", "url", "whole"}
+_FREE_TEXT = {"arguments", "detail", "error", "input", "instructions", "output", "target", "text", "url", "whole"}
 _VERBATIM = {"config", "keeps", "parts"}
 _CONTENT = _FREE_TEXT | {"allow", "data", "description", "env", "keeps", "key", "payload", "scopes", "system", "task"}
 SALT_CHARACTERS = 32
@@ -113,8 +113,8 @@ def decode(row: Row, session: str, previous: str, *, may_lack_content: bool = Fa
     salt = SALT_CHARACTERS if envelope.get("salted") else 0
     for (*parents, last), name in envelope.get("blobs", ()):
         if name not in row.blobs and salt and may_lack_content:
-            # A typed answer is read as JSON.
-            text = json.dumps(LEFT_OUT) if (parents, last) == ([], "output") else LEFT_OUT
+            # These are read as JSON.
+            text = json.dumps(LEFT_OUT) if not parents and last in ("input", "output") else LEFT_OUT
         elif digest(row.blobs.get(name, "")) == name:
             text = row.blobs[name][salt:]
         else:

@@ -24,7 +24,7 @@ Ending = Literal["finished", "failed", "waiting", "paused", "cancelled"]
 HaltCause = Literal["cancel", "time", "budget", "context"]
 Recovery = Literal["rerun", "repeat", "rollback", "unknown"]
 Outcome = Literal["succeeded", "failed", "invalid", "denied", "cancelled", "undone", "unknown"]
-PendingKind = Literal["approval", "question", "unknown"]
+PendingKind = Literal["approval", "question", "unknown", "timer"]
 Answer = Literal["approved", "denied", "answered", "done", "failed", "retry"]
 Standing = Literal["session", "project"]
 WAITING_FOR_APPROVAL = "waiting for approval"
@@ -44,6 +44,8 @@ class Started:
     history: tuple[Message, ...] = ()
     # With a key: a digest of the task as it was given, since the stored one has had its secrets taken out.
     task: str | None = None
+    # Budgets that it shares with sessions outside its tree, such as those of one batch.
+    purses: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,8 +74,11 @@ class SandboxReady:
 
 @dataclass(frozen=True, slots=True)
 class UserSaid:
+    """`input` is JSON. `text` has it too, as the model reads it."""
+
     text: str
     images: tuple[Image, ...] = ()
+    input: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,11 +150,26 @@ class Warned:
 
 @dataclass(frozen=True, slots=True)
 class CallMade:
-    """A call that no model asked for."""
+    """A call that no model asked for. The result of one that is `for_code` is kept as it is, and no model is told."""
 
     id: str
     tool: str
     arguments: str
+    for_code: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Withdrawn:
+    """A workflow failed with this step, so the next resume tries it again."""
+
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Returned:
+    """A workflow's answer."""
+
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -412,6 +432,8 @@ Event = (
     | Offered
     | Warned
     | CallMade
+    | Withdrawn
+    | Returned
     | Routed
     | Hooked
     | Delegated
@@ -454,6 +476,8 @@ KINDS: dict[tuple[str, int], type[Event]] = {
     ("offered", 1): Offered,
     ("warned", 1): Warned,
     ("call_made", 1): CallMade,
+    ("withdrawn", 1): Withdrawn,
+    ("returned", 1): Returned,
     ("routed", 1): Routed,
     ("hooked", 1): Hooked,
     ("delegated", 1): Delegated,

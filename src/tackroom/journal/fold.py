@@ -94,6 +94,7 @@ def apply(state: State, entry: e.Entry) -> None:
             _resumed(state, event)
         case e.UserSaid():
             state.task = event.text if state.task is None else state.task
+            state.input = event.input or state.input
             state.latest_request, state.turn, state.last_checked = event.text, Turn(), None
             state.owed = [topic for topic in state.owed if topic == "jobs_ended"]
             state.inbox.append(UserMessage(event.text, images=event.images))
@@ -124,7 +125,15 @@ def apply(state: State, entry: e.Entry) -> None:
         case e.Warned():
             state.warned[event.topic] = event.text
         case e.CallMade():
-            state.calls[event.id] = Call(event.id, event.tool, event.arguments, complete=True, unasked=True)
+            state.calls[event.id] = Call(
+                event.id, event.tool, event.arguments, True, unasked=True, for_code=event.for_code
+            )
+            if event.for_code:
+                state.made[event.id], state.judging = (event.tool, event.arguments), event.id
+        case e.Withdrawn():
+            del state.made[event.id], state.past[event.id]
+        case e.Returned():
+            state.answer = event.text
         case e.Routed():
             call = state.calls[event.call]
             call.tool, call.arguments = event.tool, event.arguments
@@ -133,7 +142,7 @@ def apply(state: State, entry: e.Entry) -> None:
                 state.calls[event.call].added[f"{event.point} {event.name}"] = event.text
         case e.Delegated():
             call = state.calls[event.call]
-            call.child, call.report = event.child, None
+            call.child, call.agent, call.report = event.child, event.agent, None
             state.children.setdefault(event.child, None)
         case e.ChildStopped():
             call = state.calls[event.call]
@@ -171,7 +180,7 @@ def apply(state: State, entry: e.Entry) -> None:
             _call_ended(state, event)
         case e.Checked():
             state.checked = state.last_checked = event
-            state.seal = None
+            state.seal = state.judging = None
         case e.RecordSealed():
             state.seal, state.recorded = entry.hash, False
         case e.Recorded():
@@ -307,7 +316,7 @@ def _call_ended(state: State, event: e.CallEnded) -> None:
     call = state.calls[event.call]
     call.phase, call.result = "ended", ToolMessage(call.id, event.text, event.outcome != "succeeded", event.images)
     whole = event.text if event.whole is None else event.whole
-    state.past[call.id] = PastCall(call.tool, call.arguments, whole)
+    state.past[call.id] = PastCall(call.tool, call.arguments, whole, event.outcome, call.answered, call.child)
     state.shortened |= event.whole is not None
     for name, value in event.keeps.items():
         if value is None:
@@ -324,13 +333,16 @@ def _call_ended(state: State, event: e.CallEnded) -> None:
     if call.started and event.outcome in ("succeeded", "failed"):
         state.network.untold.clear()
     if call.unasked:
-        if call.binding or (event.outcome == "succeeded" and event.text):
+        if call.binding or (event.outcome == "succeeded" and event.text and not call.for_code):
             state.inbox.append(UserMessage(event.text, "harness", event.images))
     elif event.outcome not in ("cancelled", "undone"):
         _count_repeat(state, hash((call.tool, call.arguments, whole, state.snapshot and state.snapshot.tree)))
     if not state.open_calls:
         state.messages += [call.result for call in state.calls.values() if call.result and not call.unasked]
         state.calls = {}
+    elif call.for_code:
+        # One step of a workflow may wait while thousands of others come and go.
+        del state.calls[call.id]
 
 
 def _network(state: State, event: e.Connected | e.Disconnected | e.NetRefused | e.NetRequested) -> None:
@@ -339,6 +351,7 @@ def _network(state: State, event: e.Connected | e.Disconnected | e.NetRefused | 
         case e.Connected():
             network.connections, network.exposed = max(network.connections, event.number), True
             network.open.add(event.number)
+            network.reached[event.url] = None
             network.passes = {key: given for key, given in network.passes.items() if given[0].id != event.approval}
             _expose(state)
         case e.Disconnected():

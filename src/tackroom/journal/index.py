@@ -57,7 +57,7 @@ def post(transaction: sqlite3.Connection, state: State, entry: e.Entry) -> None:
             mark(event.status, min(expiries, default=None))
             if event.files is not None:
                 sql = "UPDATE sessions SET has_changes = ? WHERE id = ?"
-                transaction.execute(sql, (int(bool(event.files or state.published)), state.id))
+                transaction.execute(sql, (int(state.delivers and bool(event.files or state.published)), state.id))
         case e.UserSaid() if state.status != "running" and not state.waiting(entry.at):
             mark("ready")
         case e.Asked():
@@ -68,7 +68,9 @@ def post(transaction: sqlite3.Connection, state: State, entry: e.Entry) -> None:
             transaction.execute("DELETE FROM standing_approvals WHERE request = ?", (event.id,))
         case e.Answered():
             transaction.execute("UPDATE requests SET open = 0 WHERE id = ?", (event.id,))
-            if state.status not in ("running", "cancelled") and len(state.waiting(entry.at)) == 1:
+            if state.status not in ("running", "cancelled") and (
+                state.config.workflow or len(state.waiting(entry.at)) == 1
+            ):
                 mark("ready")
             if event.standing == "project":
                 asked = next(asked for _, asked in state.waiting(entry.at) if asked.id == event.id)
@@ -111,7 +113,7 @@ class Index:
             "has_changes = ?": 1 if with_changes else None,
         }
         used = {clause: value for clause, value in filters.items() if value is not None}
-        where = " AND ".join(["root IS NULL", "status <> 'pruned'", *used])
+        where = " AND ".join(["1 = 1" if with_changes else "root IS NULL", "status <> 'pruned'", *used])
         return self._column(
             f"SELECT id FROM sessions WHERE {where} ORDER BY number DESC LIMIT ?", *used.values(), limit
         )

@@ -69,7 +69,7 @@ def post(transaction: sqlite3.Connection, state: State, entry: e.Entry) -> None:
            sandbox_seconds = ledger.sandbox_seconds + excluded.sandbox_seconds""",
         (state.id, time.strftime("%Y-%m-%d", time.gmtime(at)), model, amount, unpriced, *tokens, seconds),
     )
-    for purse in (state.id, *state.ancestors) if amount else ():
+    for purse in (state.id, *state.shared_purses) if amount else ():
         sql = "UPDATE purses SET spent = spent + ? WHERE id = ? RETURNING spent > budget"
         if any(over for (over,) in transaction.execute(sql, (amount, purse)).fetchall()) and isinstance(
             event, e.RequestStarted
@@ -83,14 +83,22 @@ class Ledger:
 
     async def left(self, state: State) -> float:
         """USD that the session may still spend: the least that is neither spent nor reserved in any of its purses."""
-        if state.limits.budget is None and not state.ancestors:
+        if state.limits.budget is None and not state.shared_purses:
             return math.inf
-        return await self.left_in((state.id, *state.ancestors))
+        return await self.left_in((state.id, *state.shared_purses))
 
     async def left_in(self, purses: Sequence[str]) -> float:
         sql = f"SELECT MIN(budget - spent) FROM purses WHERE id IN ({', '.join('?' * len(purses))})"
         ((least,),) = self._database.query(sql, purses)
         return math.inf if least is None else int(least) / 1e9
+
+    async def open_purse(self, name: str, usd: float | None) -> None:
+        """Set a budget that sessions share by naming it. What they have spent from it stays."""
+        with self._database.transaction() as transaction:
+            set_budget(transaction, name, usd)
+
+    async def spent_from(self, purse: str) -> float:
+        return sum(spent for (spent,) in self._database.query("SELECT spent FROM purses WHERE id = ?", (purse,))) / 1e9
 
     async def report(self, by: Grouping, *, project: str | None = None, since: str = "") -> list[Spend]:
         """Totals from the UTC day `since` on, most recently used first."""

@@ -20,6 +20,7 @@ from tackroom.journal.events import (
     Ending,
     Forked,
     Halted,
+    Outcome,
     Published,
     RequestStarted,
     Reviewed,
@@ -64,8 +65,10 @@ class Call:
     result: ToolMessage | None = None
     binding: str | None = None
     unasked: bool = False
+    for_code: bool = False
     added: dict[str, str] = field(default_factory=dict)
     child: str | None = None
+    agent: str = ""
     report: Report | None = None
 
 
@@ -88,6 +91,7 @@ class Network:
     exposed: bool = False
     passes: dict[str, tuple[Asked, Answered]] = field(default_factory=dict)
     untold: dict[str, None] = field(default_factory=dict)
+    reached: dict[str, None] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -110,6 +114,9 @@ class PastCall:
     tool: str
     arguments: str
     result: str
+    outcome: Outcome
+    answered: Answered | None
+    child: str | None
 
 
 @dataclass(slots=True)
@@ -146,6 +153,9 @@ class State:
     answer: str | None = None
 
     past: dict[str, PastCall] = field(default_factory=dict)
+    # By id: the tool and the arguments with which code made a call, whatever an approver then changed.
+    made: dict[str, tuple[str, str]] = field(default_factory=dict)
+    input: str | None = None
     kept: dict[str, str] = field(default_factory=dict)
     # Some result is no longer whole in `messages`.
     shortened: bool = False
@@ -174,6 +184,8 @@ class State:
     # `checked` judges the present answer. `last_checked` stays through a revision, to say why there was one.
     checked: Checked | None = None
     last_checked: Checked | None = None
+    # The call that code has made since then, which is a judge's.
+    judging: str | None = None
     # The hash of the event that sealed the present answer, and whether the record in git has been brought up to it.
     seal: str | None = None
     recorded: bool = False
@@ -196,8 +208,18 @@ class State:
     @property
     def origin(self) -> Snapshot | None:
         """The files that this session's own change starts from."""
-        started = self.started
-        return started.lineage.origin if started.lineage else started.base.snapshot if started.base else None
+        lineage, base = self.started.lineage, self.started.base
+        return (lineage.origin if lineage else None) or (base.snapshot if base else None)
+
+    @property
+    def delivers(self) -> bool:
+        """A child hands its work to its parent, unless it has a repository of its own."""
+        lineage = self.started.lineage
+        return lineage is None or (self.started.base is not None and lineage.origin is None)
+
+    @property
+    def shared_purses(self) -> tuple[str, ...]:
+        return self.ancestors + self.started.purses
 
     @property
     def record(self) -> RecordMode:

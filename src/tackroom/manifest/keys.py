@@ -1,5 +1,6 @@
 """The keys of tackroom.yaml. `schema.json` is generated from these classes."""
 
+import json
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -21,7 +22,7 @@ from tackroom.manifest.runtime import RuntimeKeys, SecretKeys, Variable
 from tackroom.manifest.values import Count, Dollars, Duration, Globs, Line, Lines, Name, Section, as_list, whole
 
 # Keys that are set aside for features which this version lacks. Ignoring one could leave a user unprotected.
-RESERVED = {"guest", "input", "output", "rubric", "triggers"}
+RESERVED = {"guest", "triggers"}
 
 
 def _tool(name: str) -> str:
@@ -103,7 +104,29 @@ class LimitKeys(Section):
     time: Duration = Field(default=Limits().seconds, description="Per user message, without waiting. Such as 30m.")
 
 
+def _plain(value: Any) -> Any:
+    try:
+        return json.loads(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError):
+        raise ValueError("a schema holds only what JSON can. Put dates in quotes") from None
+
+
+Schema = Annotated[dict[str, Any], BeforeValidator(_plain)]
+
+
+class RubricKeys(Section):
+    criteria: Line = Field(description="What the work must meet, in words.")
+    agent: str | None = Field(default=None, description="Another agent of this file, whose settings the judge gets.")
+    model: Line | None = Field(default=None, description="The judge's. By default, that agent's, or else this one's.")
+
+
 class ContractKeys(Section):
+    input: Schema | None = Field(default=None, description="A JSON Schema. An input that does not fit starts nothing.")
+    output: Schema | None = Field(default=None, description="A JSON Schema, which the answer must fit.")
+    rubric: Annotated[
+        RubricKeys | None,
+        BeforeValidator(lambda given: {"criteria": given} if isinstance(given, str) else given, RubricKeys | str),
+    ] = Field(default=None, description="Judged by a model, for what no command can check.")
     checks: Lines = Field(default=[], description="Commands that must pass, in a fresh sandbox.")
     protect: Globs = Field(default=[], description="Paths that must not change, written as in .gitignore.")
     revisions: Annotated[int, Field(ge=0), BeforeValidator(whole)] = ContractConfig().revisions

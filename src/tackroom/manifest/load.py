@@ -11,7 +11,15 @@ from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
-from tackroom.core.config import AgentConfig, ContractConfig, Limits, PolicyConfig, with_implied_tools
+from tackroom.core.config import (
+    AgentConfig,
+    ContractConfig,
+    Limits,
+    PolicyConfig,
+    RubricConfig,
+    as_judge,
+    with_implied_tools,
+)
 from tackroom.core.connectors import Connector
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.model import Price, Provider
@@ -22,6 +30,7 @@ from tackroom.manifest.problems import describe, line_of
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 40
 _PROBLEMS_SHOWN = 10
+_PLAIN_JUDGE = AgentConfig("", tools=("read", "search"), sandbox="bwrap")
 _VERDICTS: tuple[Verdict, ...] = ("deny", "ask", "allow")
 
 
@@ -55,8 +64,14 @@ class Manifest:
             raise UsageError(f"{self.label} has no agent called '{name}'. {did_you_mean(name, self.agents)}")
         return name or next(iter(self.agents))
 
+    def _like(self, name: str) -> str:
+        """The agent whose keys a judge has, or none. Any other agent has its own."""
+        rubric = self.agents[name.removesuffix(":judge")].contract.rubric
+        return name if name in self.agents else (rubric and rubric.agent) or ""
+
     def instructions_path(self, name: str) -> Path | None:
-        file = self.agents[name].harness.instructions_file
+        name = self._like(name)
+        file = self.agents[name].harness.instructions_file if name else None
         return (self.path.parent / Path(file).expanduser()).resolve() if file else None
 
     def config(self, name: str) -> AgentConfig:
@@ -67,6 +82,11 @@ class Manifest:
             if member not in team:
                 team[member] = self._own_config(member)
                 wanted += team[member].subagents
+        for judged in (name, *team):
+            if rubric := self.agents[judged].contract.rubric:
+                like = self._written_config(rubric.agent) if rubric.agent else _PLAIN_JUDGE
+                like = replace(like, model=rubric.model or like.model, providers=self.providers)
+                team[_judge_of(judged)] = as_judge(like, _judge_of(judged))
         return replace(self._own_config(name), team=team)
 
     def _own_config(self, name: str) -> AgentConfig:
@@ -124,7 +144,13 @@ class Manifest:
             ),
             limits=Limits(agent.limits.budget, agent.limits.steps, agent.limits.time),
             contract=ContractConfig(
-                tuple(contract.checks), tuple(contract.protect), contract.revisions, contract.check_timeout
+                tuple(contract.checks),
+                tuple(contract.protect),
+                contract.revisions,
+                contract.check_timeout,
+                contract.output,
+                input=contract.input,
+                rubric=contract.rubric and RubricConfig(contract.rubric.criteria, _judge_of(name)),
             ),
         )
 
@@ -138,6 +164,11 @@ class Manifest:
             raise UsageError(f"{where}: {path} is not UTF-8 text. Save it as UTF-8.") from None
         except UsageError as error:
             raise UsageError(f"{where}: {error}") from None
+
+
+def _judge_of(agent: str) -> str:
+    """No agent of a manifest can have this name."""
+    return f"{agent}:judge"
 
 
 def read_bounded(path: Path) -> bytes:
@@ -165,6 +196,9 @@ def parse_manifest(data: bytes, path: Path, label: str) -> Manifest:
         hint = did_you_mean(keys.default_agent, keys.agents)
         raise UsageError(f"{manifest.where('default_agent')}: there is no agent called '{keys.default_agent}'. {hint}")
     for name, agent in keys.agents.items():
+        if (rubric := agent.contract.rubric) and rubric.agent and rubric.agent not in keys.agents:
+            where, hint = manifest.where("agents", name, "contract", "rubric"), did_you_mean(rubric.agent, keys.agents)
+            raise UsageError(f"{where}: there is no agent called '{rubric.agent}'. {hint}")
         for section, key, top in (
             ("runtime", "secrets", "secrets"),
             ("harness", "connectors", "connectors"),

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from pydantic_core import from_json
 
-from tackroom.core.children import MAX_DEPTH
+from tackroom.core.children import MAX_TREE_DEPTH
 from tackroom.core.errors import UsageError
 from tackroom.core.ids import digest
 from tackroom.journal import codec, fold
@@ -176,7 +176,11 @@ class _Reader:
             raise ValueError
         if isinstance(event, e.Delegated):
             place = (session, self.named.get(session, ("", 0))[1] + 1)
-            if event.child in self.chains or self.named.setdefault(event.child, place) != place or place[1] > MAX_DEPTH:
+            if (
+                event.child in self.chains
+                or self.named.setdefault(event.child, place) != place
+                or place[1] > MAX_TREE_DEPTH
+            ):
                 raise ValueError
         elif isinstance(event, e.ChildStopped) and event.report.head:
             self.reported.append((session, entry.seq, state.calls[event.call].child or "", event.report.head))

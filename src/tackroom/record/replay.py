@@ -95,9 +95,13 @@ class Replay:
                 return await self._prompt(event.prompt)
             case e.Noted() if event.topic != "wrap_up":
                 return "what the model is told", event.text, note_text(self._today.harness, state, event.topic, "")
-            case e.CallDecided() if event.source != "hooks" and not state.calls[event.call].binding:
+            case e.CallDecided() if event.source != "hooks" and not (
+                state.calls[event.call].binding or state.calls[event.call].for_code
+            ):
                 return await self._decision(state.calls[event.call], event)
-            case e.CallEnded(outcome="invalid") if state.calls[event.call].complete:
+            case e.CallEnded(outcome="invalid") if (
+                state.calls[event.call].complete and not state.calls[event.call].for_code
+            ):
                 return await self._decision(state.calls[event.call], event)
             case e.Replied() if state.turn.steps >= self._config.limits.steps:
                 return "the limit on steps", "goes on", f"pauses after {self._config.limits.steps}"

@@ -77,7 +77,10 @@ class Publisher:
         blob = git.text("hash-object", "-w", "--stdin", data=content)
         tree = git.text("mktree", data=f"100644 blob {blob}\t{RECORD_FILE}\n".encode())
         earlier = git.commit(own)
-        parents = [word for parent in dict.fromkeys(filter(None, (earlier, *reaches))) for word in ("-p", parent)]
+        # An agent that a workflow ran may have worked in another project, whose snapshots are not here.
+        known = git.text("cat-file", "--batch-check=%(objectname)", data="\n".join(reaches).encode()).split("\n")
+        ours = [commit for commit in reaches if commit in known]
+        parents = [word for parent in dict.fromkeys(filter(None, (earlier, *ours))) for word in ("-p", parent)]
         commit = git.text("commit-tree", *parents, "-m", f"The record of session {self.session}", tree)
         git.run("update-ref", own, commit)
         self.deliver(commit, earlier if earlier and user.commit(RECORDS + self.session) == earlier else None)

@@ -1,5 +1,6 @@
 """Putting the parts together: from an agent's settings to a `Run` that a driver can work with."""
 
+import asyncio
 import os
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack
@@ -30,9 +31,18 @@ if TYPE_CHECKING:
     from tackroom.runtime.project import Project
     from tackroom.sessions.enclosure import Enclosure
     from tackroom.steps.network import SessionGate
+    from tackroom.workflows.engine import Code
 
 # Text is seldom denser than this, so a prompt that fails the test below would surely be refused.
 _BYTES_PER_TOKEN = 5
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A budget that sessions share: a purse of the ledger, and the requests that this process has in flight on it."""
+
+    purse: str
+    flights: set[asyncio.Event] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -53,6 +63,10 @@ class Recipe:
     hooks: Mapping[str, Hook] = field(default_factory=dict)
     # The program's parts of the agents in `config.team`.
     team: Mapping[str, "Recipe"] = field(default_factory=dict)
+    code: "Code | None" = None
+    # Gives what runs in each tool's place, in children too.
+    wrap: Callable[[Tool], Tool] = lambda tool: tool
+    pool: Pool | None = None
 
     @property
     def owner(self) -> tuple[str, str]:
@@ -107,9 +121,9 @@ class Assembly(AsyncExitStack):
             base = self.enclosure.workspace.base.snapshot if self.enclosure and self.enclosure.workspace else None
             self._hooks = await open_hooks(config, recipe.hooks, self.workspace, base, self)
 
-    def open_models(self, first: str, limits: Limits) -> None:
-        recipe, budgeted = self._recipe, limits.budget is not None
-        for name in dict.fromkeys((first, *recipe.config.fallback)):
+    def open_models(self, first: str, limits: Limits, *, under_a_budget: bool = False) -> None:
+        recipe, budgeted = self._recipe, limits.budget is not None or under_a_budget
+        for name in filter(None, dict.fromkeys((first, *recipe.config.fallback))):
             self.models[name] = self._open_model(name, recipe, budgeted)
         # A subagent's missing key or price is found before any spend, too.
         for member, config in recipe.config.team.items():

@@ -1,5 +1,6 @@
 """Which capabilities an agent's settings call for. Each is imported only by an agent that has it."""
 
+import json
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -31,7 +32,7 @@ async def open_capabilities(ground: Ground) -> list[Capability]:
     if config.subagents and "delegate" in config.tools:
         from tackroom.harness.tools.delegation import Delegation
 
-        found.append(Delegation({name: config.team[name].description for name in config.subagents}))
+        found.append(Delegation({name: _about(config.team[name]) for name in config.subagents}))
     if config.skills or not {"remember", "recall", "lookup", "sql"}.isdisjoint(config.tools):
         from tackroom.sessions.stores import open_stores
 
@@ -41,3 +42,12 @@ async def open_capabilities(ground: Ground) -> list[Capability]:
 
         found.append(await open_connectors(ground))
     return found
+
+
+def _about(member: AgentConfig) -> str:
+    schema = member.contract.input
+    return (
+        f"{member.description} Its task must be JSON of this schema: {json.dumps(schema)}".strip()
+        if schema
+        else member.description
+    )

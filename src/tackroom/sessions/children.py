@@ -1,17 +1,21 @@
 """A session's children: sessions like any other, driven by the process that drives their root."""
 
 import asyncio
+import json
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tackroom.core.children import Lineage, Report
-from tackroom.core.errors import SessionBusy, StoreError, TackroomError
+from tackroom.core.children import MAX_TREE_DEPTH, Lineage, Report
+from tackroom.core.errors import SessionBusy, StoreError, TackroomError, UsageError
+from tackroom.core.tool import Handoff
+from tackroom.journal.events import UserSaid
 from tackroom.journal.log import Journal
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
 from tackroom.sessions import commands, driving
 from tackroom.sessions.assembly import Recipe, Watch
+from tackroom.sessions.inputs import from_task, with_input
 from tackroom.sessions.narrowing import narrowed
 from tackroom.sessions.queries import current_result, get_result
 from tackroom.sessions.result import Result
@@ -25,25 +29,31 @@ class Subagents:
     run: Run
     recipe: Recipe
     watch: Watch
+    # The agents that a workflow's code has named so far.
+    hired: dict[str, Recipe] = field(default_factory=dict)
     _asking: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
     def _store(self) -> Store:
         return self.run.journal.store
 
-    async def drive(self, child: str, call: str, agent: str, task: str) -> Report:
+    async def drive(self, child: str, call: str, handoff: Handoff) -> Report:
         parent = self.run.state
         lineage = Lineage((*parent.ancestors, parent.id), call, parent.owner[1], parent.snapshot)
-        recipe, family = self._recipe_for(agent), driving.Family(child, lineage, self.run)
+        recipe, family = self._recipe_for(handoff.agent), driving.Family(child, lineage, self.run)
         attend = self._attend if self.watch.attend else None
         watch = Watch(self.watch.on_child, attend=attend, cancel_with_task=False, on_child=self.watch.on_child)
+        # Code asks again only for a step that it wants tried again.
+        again = parent.calls[call].for_code
         try:
+            if len(lineage.ancestors) > MAX_TREE_DEPTH:
+                raise UsageError(f"Sessions may nest {MAX_TREE_DEPTH} deep, and no further.")
             while True:
                 # Someone who cancels the child holds its lock for a moment.
                 with suppress(SessionBusy):
                     if not await self._store.index.sessions_named(child):
-                        await driving.start(self._store, recipe, task, watch, family=family)
-                    elif _can_go_on(await get_result(self._store, child)):
+                        await driving.start(self._store, recipe, _first_words(handoff, recipe), watch, family=family)
+                    elif _can_go_on(await get_result(self._store, child), again):
                         await driving.resume(self._store, child, watch, recipe=recipe, family=family)
                     return await self._report(child)
                 await asyncio.sleep(_BUSY_PAUSE)
@@ -64,9 +74,11 @@ class Subagents:
     def _recipe_for(self, agent: str) -> Recipe:
         """Made afresh each time, so that a right which the parent has lost since is lost to the child too."""
         parent, recipe = self.run.state, self.recipe
-        config = narrowed(parent.config.team[agent], parent.config, len(parent.ancestors) + 1)
-        own = recipe.team.get(agent) or Recipe(config)
-        if not config.model:
+        own = self.hired.get(agent) or recipe.team.get(agent)
+        written = own.config if own and agent in self.hired else parent.config.team[agent]
+        config = narrowed(written, parent.config, len(parent.ancestors) + 1)
+        own = own or Recipe(config)
+        if not config.model and not config.workflow:
             config, own = (
                 replace(config, model=parent.model, fallback=parent.config.fallback),
                 replace(own, models=recipe.models),
@@ -79,7 +91,7 @@ class Subagents:
             live=True,
             models={**shared, **own.models},
             hooks={**recipe.hooks, **own.hooks},
-            team=recipe.team,
+            team={**recipe.team, **own.team},
         )
 
     async def _attend(self, state: State) -> bool:
@@ -93,7 +105,9 @@ class Subagents:
         if state.stopped is None:
             raise StoreError(f"The subagent's session {child} could not record its end. Check the disk, and resume.")
         status = state.stopped.status
-        starved = result.reason == "budget" and await ledger.left_in(state.ancestors) <= await ledger.left_in([child])
+        starved = result.reason == "budget" and await ledger.left_in(state.shared_purses) <= await ledger.left_in(
+            [child]
+        )
         failures = (f"{check.name}: {check.output.strip()}" for check in result.checks if check.outcome == "failed")
         return Report(
             status,
@@ -109,5 +123,13 @@ class Subagents:
         )
 
 
-def _can_go_on(result: Result[Any]) -> bool:
-    return result.status in ("interrupted", "ready", "waiting", "running") or result.reason == "budget"
+def _first_words(handoff: Handoff, recipe: Recipe) -> UserSaid:
+    if handoff.input is not None:
+        return with_input(handoff.task or None, json.loads(handoff.input))
+    return from_task(handoff.task) if recipe.config.contract.input else commands.user_said(handoff.task)
+
+
+def _can_go_on(result: Result[Any], again: bool) -> bool:
+    if result.status in ("failed", "paused"):
+        return again or result.reason == "budget"
+    return result.status in ("interrupted", "ready", "waiting", "running")

@@ -16,11 +16,12 @@ from tackroom.journal.events import Answer, Answered, Halted, PendingKind, Revok
 from tackroom.journal.log import Journal
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
-from tackroom.loop.driver import drive
+from tackroom.loop.next_step import next_step
 from tackroom.sessions.assembly import Recipe, Watch
 from tackroom.sessions.home import current_user
 from tackroom.sessions.queries import current_result, get_result, only_one
 from tackroom.sessions.result import Pending, Result, pending_of
+from tackroom.steps.driver import drive
 from tackroom.steps.run import Run
 
 MESSAGE_CHARACTERS = 4_000_000
@@ -29,6 +30,7 @@ _CANCEL_POLLS, _CANCEL_PAUSE = 100, 0.1
 _ANSWERS: dict[PendingKind, tuple[tuple[Answer, ...], str]] = {
     "approval": (("approved", "denied"), "waits for approval. Use: tackroom approve {id}, or: tackroom deny {id}"),
     "question": (("answered", "denied"), "is a question. Use: tackroom answer {id} TEXT"),
+    "timer": ((), "is a timer, which ends by itself. To stop its session, use: tackroom cancel ID"),
     "unknown": (
         ("done", "failed", "retry"),
         "has an unknown outcome. Use: tackroom settle {id} --as done|failed|retry",
@@ -57,8 +59,14 @@ def user_said(text: str | UserSaid) -> UserSaid:
     return UserSaid(text)
 
 
+def require_listening(state: State) -> None:
+    if state.config.workflow:
+        raise UsageError(f"Session {state.id} is a workflow's, which has no model to read a message.")
+
+
 async def send(store: Store, session: str, text: str | UserSaid) -> Result[Any]:
     journal = await Journal.open(store, session)
+    require_listening(journal.state)
     await journal.append(user_said(text), sync=True)
     return await current_result(journal)
 
@@ -94,7 +102,7 @@ async def finish_cancelling(journal: Journal) -> None:
             from tackroom.sessions.children import Subagents
 
             run.children = Subagents(run, Recipe(journal.state.config), Watch())
-        await drive(run)
+        await drive(run, next_step)
 
 
 async def answer(store: Store, name: str, reply: Reply, *, owner: tuple[str, str] | None = None) -> Result[Any]:

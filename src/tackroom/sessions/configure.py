@@ -16,7 +16,7 @@ from tackroom.core.tool import Tool
 from tackroom.manifest import FILE_NAME
 from tackroom.models import check_model_name
 from tackroom.runtime.project import Project
-from tackroom.sessions.lint import lint_contract, lint_hooks, lint_rules, lint_runtime
+from tackroom.sessions.lint import lint_contract, lint_hooks, lint_rules, lint_runtime, lint_schemas
 from tackroom.sessions.model_names import anchored, default_model
 
 if TYPE_CHECKING:
@@ -56,6 +56,7 @@ def find_manifest(project: Project, chosen: Path | None, functions: Sequence[Too
         lint_rules(config.policy.rules, functions, root, config)
         for section, lint in (
             ("runtime", partial(lint_runtime, config)),
+            ("contract", partial(lint_schemas, config.contract)),
             ("harness", partial(lint_hooks, config, functions)),
             ("contract", partial(lint_contract, (), config.contract.protect, root)),
         ):

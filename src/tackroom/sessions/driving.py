@@ -1,6 +1,7 @@
 """Starting and resuming a session. Both check all that they can before any spend, then call the driver."""
 
 import asyncio
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -18,13 +19,16 @@ from tackroom.journal.index import KeyTaken
 from tackroom.journal.log import Journal
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
-from tackroom.loop.driver import drive
+from tackroom.loop.next_step import next_step
 from tackroom.sessions.assembly import Assembly, Recipe, Watch
-from tackroom.sessions.commands import finish_cancelling, user_said
+from tackroom.sessions.commands import finish_cancelling, require_listening, user_said
+from tackroom.sessions.inputs import require_valid_input
 from tackroom.sessions.lint import lint_contract, lint_rules
 from tackroom.sessions.queries import current_result, follow
-from tackroom.sessions.result import Result, result_of
+from tackroom.sessions.result import Result, can_move, result_of
 from tackroom.sessions.tracing import traced
+from tackroom.steps.driver import drive
+from tackroom.steps.plan import Picker
 from tackroom.steps.run import Run
 
 KEY_CHARACTERS = 512
@@ -120,10 +124,16 @@ async def start(
     family: Family | None = None,
 ) -> Result[Any]:
     said, session, config = user_said(task), family.session if family else new_session_id(), recipe.config
+    require_valid_input(recipe, said.input)
+    purses = family.parent.state.started.purses if family else (recipe.pool.purse,) if recipe.pool else ()
     async with store.locks.hold(session), Assembly(store.home, recipe, watch) as parts:
-        parts.open_models(config.model, config.limits)
+        above_it = family.lineage.ancestors + purses if family else purses
+        parts.open_models(config.model, config.limits, under_a_budget=await _has_budget(store, above_it))
         try:
-            if family:
+            if family and family.parent.state.config.workflow:
+                project, lineage = family.parent.state.started.project, family.lineage
+                base = await parts.create_workspace(session, dirty=False)
+            elif family:
                 above = family.parent.state.started
                 project, base = above.project, above.base if config.sandbox else None
                 lineage = family.lineage if base else replace(family.lineage, origin=None)
@@ -133,7 +143,7 @@ async def start(
             await parts.equip(session, project)
             writers = tuple(tool.spec.name for tool in parts.harness.tools if tool.effect == "workspace")
             prompt, named = await parts.prompt(), key and _digest_of(said)
-            started = e.Started(config, prompt, project, lineage, key, base, writers, history, named)
+            started = e.Started(config, prompt, project, lineage, key, base, writers, history, named, purses)
             uses = enumerate(parts.harness.openers(said.text), start=1)
             openers = [e.CallMade(f"auto{number:05d}", use.tool, use.arguments) for number, use in uses]
             journal = await Journal.create(
@@ -168,6 +178,8 @@ async def resume(
         if state.ancestors and not family:
             root = state.ancestors[0]
             raise UsageError(f"Session {session} is a subagent's, and goes on with its root: tackroom resume {root}")
+        if said:
+            require_listening(state)
         await finish_cancelling(journal)
         result = await current_result(journal, ours=True)
         if due_only and result.status not in ("ready", "interrupted"):
@@ -188,7 +200,7 @@ async def resume(
                 "model= again, or name the model to go on with."
             )
         async with Assembly(store.home, recipe, watch) as parts:
-            parts.open_models(model, limits)
+            parts.open_models(model, limits, under_a_budget=await _has_budget(store, state.shared_purses))
             await parts.open_workspace(session, state.started.base, state.snapshot)
             await parts.equip(session, state.started.project)
             prompt = await parts.prompt() if _may_differ(recipe, state) else state.own_prompt
@@ -203,6 +215,10 @@ async def resume(
             return await _drive(parts.run(journal), recipe, watch, family)
 
 
+async def _has_budget(store: Store, purses: tuple[str, ...]) -> bool:
+    return bool(purses) and await store.ledger.left_in(purses) < math.inf
+
+
 def _may_differ(recipe: Recipe, state: State) -> bool:
     """Whether the prompt must be made again. A connector's tools are its server's to change."""
     return recipe.live or recipe.config != state.config or bool(recipe.config.connectors)
@@ -214,10 +230,7 @@ def _digest_of(said: e.UserSaid) -> str:
 
 def _has_nothing_to_do(state: State, result: Result[Any], watch: Watch, changes: Changes) -> bool:
     if result.status == "waiting":
-        asked = sum(call.phase in ("waiting", "answered") for call in state.open_calls)
-        asked += sum(call.report is not None for call in state.open_calls)
-        unanswered = asked == len({item.key if item.session == state.id else item.session for item in result.pending})
-        return unanswered and watch.attend is None and changes == NO_CHANGES
+        return not can_move(state, result.pending) and watch.attend is None and changes == NO_CHANGES
     return result.status == "finished"
 
 
@@ -243,7 +256,7 @@ def cannot_drive(state: State, recipe: Recipe | None) -> str | None:
         return f"Session {session} belongs to the agent '{config.name}' of {state.started.project or 'no repository'}."
     if config.needs_program and not (recipe and recipe.config.needs_program):
         return (
-            f"Session {session} needs the Python program that has its agent '{config.name}'. There, call "
+            f"Session {session} needs the Python program that has its {'workflow' if config.workflow else 'agent'} '{config.name}'. There, call "
             f"agent.resume('{session}'), or run: tackroom worker --app MODULE:ATTR"
         )
     if recipe and (missing := sorted({*config.functions} - {*recipe.config.functions})):
@@ -262,14 +275,20 @@ def cannot_drive(state: State, recipe: Recipe | None) -> str | None:
 
 
 async def _drive(run: Run, recipe: Recipe, watch: Watch, family: Family | None) -> Result[Any]:
-    run.flights = family.parent.flights if family else run.flights
-    if recipe.config.team or run.state.children:
+    run.flights = family.parent.flights if family else recipe.pool.flights if recipe.pool else run.flights
+    run.wrap = family.parent.wrap if family else recipe.wrap
+    picker: Picker = next_step
+    if recipe.code:
+        from tackroom.workflows.next_step import CodePicker
+
+        picker = CodePicker(recipe.code)
+    if recipe.config.team or recipe.code or run.state.children:
         from tackroom.sessions.children import Subagents
 
         run.children = Subagents(run, recipe, watch)
     try:
         async with traced(run.journal):
-            await _drive_or_cancel(run, watch)
+            await _drive_or_cancel(run, picker, watch)
     except StoreError as error:
         # Not even the failure could be recorded. The journal says `interrupted`, and resumes once there is room.
         return replace(result_of(run.state, driven=False), status="failed", error=str(error))
@@ -281,11 +300,11 @@ async def _drive(run: Run, recipe: Recipe, watch: Watch, family: Family | None) 
     return result
 
 
-async def _drive_or_cancel(run: Run, watch: Watch) -> None:
+async def _drive_or_cancel(run: Run, picker: Picker, watch: Watch) -> None:
     try:
-        await drive(run)
+        await drive(run, picker)
     except asyncio.CancelledError:
         if watch.cancel_with_task and run.state.status == "running":
             await run.journal.append(e.Halted("cancel"))
-            await drive(run)
+            await drive(run, picker)
         raise

@@ -20,6 +20,8 @@ async def fork(store: Store, session: str, step: int | None, model: str | None =
     entries, ends, state = await _steps(store, session)
     if state.ancestors:
         raise UsageError(f"Session {session} is a subagent's. Fork its root: tackroom fork {state.ancestors[0]}")
+    if state.config.workflow:
+        raise UsageError(f"Session {session} is a workflow's, which has no conversation to fork.")
     step = max(ends, default=1) if step is None else step
     if step not in ends:
         why = "has calls that have not ended" if step == state.steps and step else "does not exist"
@@ -29,7 +31,7 @@ async def fork(store: Store, session: str, step: int | None, model: str | None =
         check_model_name(model, state.config.providers)
     first, *rest = entries[: ends[step]]
     assert isinstance(first.event, e.Started)
-    copied = [replace(first, event=replace(first.event, key=None, task=None))]
+    copied = [replace(first, event=replace(first.event, key=None, task=None, purses=()))]
     copied += [entry for entry in rest if not isinstance(entry.event, _LEFT_BEHIND)]
     name, saved = new_session_id(), [entry.event.snapshot for entry in rest if isinstance(entry.event, e.Saved)]
     if base := first.event.base:

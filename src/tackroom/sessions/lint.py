@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from tackroom.core.config import CAPABILITY_TOOLS, NO_SANDBOX, AgentConfig
+from tackroom.contract.schemas import schema_problem
+from tackroom.core.config import CAPABILITY_TOOLS, NO_SANDBOX, AgentConfig, ContractConfig
 from tackroom.core.errors import UsageError
 from tackroom.core.globs import glob_problem
 from tackroom.core.grants import Resources
@@ -46,6 +47,12 @@ def lint_contract(checks: Sequence[str], protect: Sequence[str], root: str) -> N
     for pattern in protect:
         if problem := glob_problem(pattern, root):
             raise UsageError(f"The protected path '{pattern}' can never match: {problem}.")
+
+
+def lint_schemas(contract: ContractConfig) -> None:
+    for name, schema in (("input", contract.input), ("output", contract.output)):
+        if schema is not None and (problem := schema_problem(schema)):
+            raise UsageError(f"The contract's {name} cannot be used: {problem}.")
 
 
 def lint_runtime(config: AgentConfig) -> None:

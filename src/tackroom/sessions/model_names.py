@@ -4,8 +4,10 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from tackroom.core.config import AgentConfig
 from tackroom.core.errors import UsageError
-from tackroom.models import describe_choices, model_from_environment
+from tackroom.core.model import Model, ModelBackend
+from tackroom.models import check_model_name, describe_choices, model_from_environment
 
 
 class NoModel(UsageError):
@@ -31,3 +33,13 @@ def anchored(model: str, folder: Path) -> str:
     """The name with its path made absolute, so that the session resumes from any folder."""
     path = path_in(model.strip(), folder)
     return f"{model.strip().partition(':')[0]}:{path}" if path else model.strip()
+
+
+def model_name(model: str | Model | ModelBackend, config: AgentConfig) -> str:
+    if isinstance(model, str | Model):
+        name = anchored(model if isinstance(model, str) else model.name, Path.cwd())
+        check_model_name(name, config.providers)
+        return name
+    if not hasattr(model, "ask"):
+        raise UsageError(f"{model!r} is not a model. Give a name such as 'anthropic:NAME', or a Model.")
+    return model.info.name

@@ -21,6 +21,9 @@ def tools_passed_on(parent: AgentConfig) -> set[str]:
 def narrowed(own: AgentConfig, parent: AgentConfig, depth: int) -> AgentConfig:
     """It works in its parent's kind of sandbox, under the rules and the hooks on calls of them both."""
 
+    if parent.workflow or own.workflow:
+        return _under_code(own, parent)
+
     def shared(mine: tuple[T, ...], theirs: tuple[T, ...]) -> tuple[T, ...]:
         return tuple(each for each in mine if each in theirs)
 
@@ -42,7 +45,24 @@ def narrowed(own: AgentConfig, parent: AgentConfig, depth: int) -> AgentConfig:
         hooks=hooks,
         notify=(),
         record=parent.record,
-        team=parent.team if own.subagents else {},
+        team=parent.team,
+    )
+
+
+def _under_code(own: AgentConfig, parent: AgentConfig) -> AgentConfig:
+    """What a workflow runs is its author's choice, as a Python tool's doings are. Rules and hooks still bind it.
+
+    A workflow has no sandbox or network of its own, so what it says of those by default must not bind its agents.
+    """
+    rules = parent.policy
+    if parent.workflow:
+        rules = replace(rules, rules=(*rules.rules, *(rule for rule in own.policy.rules if rule.decision == "allow")))
+        rules = replace(rules, network=own.policy.network)
+    inherited = (hook for hook in parent.hooks if hook.point != "before_stop" and (own.sandbox or not hook.is_command))
+    hooks = tuple(dict.fromkeys((*inherited, *own.hooks)))
+    team = {**parent.team, **own.team}
+    return replace(
+        own, policy=replace(own.policy, above=rules), hooks=hooks, notify=(), record=parent.record, team=team
     )
 
 

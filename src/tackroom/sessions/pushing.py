@@ -30,7 +30,7 @@ class Push:
 async def plan_push(store: Store, session: str, remote: str | None, *, with_record: bool, force: bool) -> Push:
     state = (await Journal.open(store, session)).state
     base, branch = state.started.base, state.published.branch if state.published else None
-    if base is None or base.kind == "folder" or state.ancestors:
+    if base is None or base.kind == "folder" or not state.delivers:
         raise UsageError(
             f"Session {session} has no branch or record of its own in a git repository, so nothing to push."
         )

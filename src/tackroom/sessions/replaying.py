@@ -30,13 +30,10 @@ async def replay_named(
     """With no recipe, the agent is the one of that name in the project's manifest as it is now."""
     record = await find_record(store, name, folder)
     config = record.started.config
-    if not record.has_content or record.started.lineage:
-        why = (
-            "is a subagent's. Replay its root"
-            if record.started.lineage
-            else "has its content left out. Replay it where it ran"
-        )
-        raise UsageError(f"Session {record.session} {why}.")
+    if not record.has_content:
+        raise UsageError(f"Session {record.session} has its content left out. Replay it where it ran.")
+    if config.workflow:
+        raise UsageError(f"Session {record.session} is a workflow's. Replay the sessions of the agents that it ran.")
     if recipe is None and any(each.functions or each.harness for each in (config, *config.team.values())):
         raise UsageError(
             f"Session {record.session} belongs to a Python program. There, call "
@@ -79,7 +76,12 @@ async def _replay(
     parent = config_at(record.fold(session=session))
     children = {each.event.child: each.event.agent for each in entries if isinstance(each.event, e.Delegated)}
     for child, agent in children.items():
-        if child in record.entries and outcome.difference is None:
+        if (
+            child in record.entries
+            and agent in parent.team
+            and not parent.team[agent].workflow
+            and outcome.difference is None
+        ):
             own = narrowed(parent.team[agent], parent, len(state.ancestors) + 1)
             parts = replace(recipe.team.get(agent) or Recipe(own), project=recipe.project, team=recipe.team)
             await _replay(store, record, child, parts, _always(own), outcome)

@@ -87,6 +87,7 @@ class Result(Generic[OutputT]):
     key: str | None
     review: Literal["open", "merged", "applied", "rejected"] | None
     created: str
+    input: Any = None
     parent: str | None = None
     children: list[str] = field(default_factory=list)
     forked_from: str | None = None
@@ -109,7 +110,7 @@ def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> R
     if state.config.contract.output is not None:
         output = json.loads(checked.output) if checked and checked.output else None
     totals = state.tree_totals
-    reviewable = (state.changed or state.published) and not state.ancestors
+    reviewable = (state.changed or state.published) and state.delivers
     return Result(
         session=state.id,
         status=status,
@@ -142,6 +143,7 @@ def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> R
         key=state.started.key,
         review=state.reviewed.action if state.reviewed else "open" if reviewable else None,
         created=timestamp(state.created),
+        input=json.loads(state.input) if state.input else None,
         parent=state.ancestors[-1] if state.ancestors else None,
         children=list(state.children),
         forked_from=state.forked.session if state.forked else None,
@@ -154,7 +156,17 @@ def _status(state: State, pending: list[Pending], driven: bool) -> Status:
     if state.status == "running":
         return "running" if driven else "interrupted"
     # What it waited for has expired, so it can go on.
-    return "ready" if state.status == "waiting" and not pending else state.status
+    moves = not pending or (state.config.workflow and can_move(state, pending))
+    return "ready" if state.status == "waiting" and moves else state.status
+
+
+def can_move(state: State, pending: Sequence[Pending]) -> bool:
+    """Whether some of what the session stopped for has been answered or has expired."""
+    held = sum(
+        call.phase in ("waiting", "answered") or bool(call.report and call.report.status == "waiting")
+        for call in state.open_calls
+    )
+    return held > len({item.key if item.session == state.id else item.session for item in pending})
 
 
 def pending_of(state: State) -> list[Pending]:

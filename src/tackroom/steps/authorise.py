@@ -3,6 +3,7 @@
 import json
 import posixpath
 import shlex
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -64,6 +65,9 @@ async def authorise(
         raise Ends("denied", "denied_by_rule", rule=decision.rule)
     if intent.question is not None:
         await journal.append(decided, Asked(new_pending_id(), call.id, "question", intent.question))
+        return None
+    if intent.sleep is not None:
+        await journal.append(decided, Asked(new_pending_id(), call.id, "timer", expires=time.time() + intent.sleep))
         return None
     if decision.decision == "allow":
         return decided

@@ -18,6 +18,7 @@ from tackroom.journal.state import Call, State
 from tackroom.steps.authorise import authorise, call_context
 from tackroom.steps.children import delegate
 from tackroom.steps.endings import Ends, concluded, end, leave_unknown
+from tackroom.steps.grading import JUDGE
 from tackroom.steps.recording import record
 from tackroom.steps.results import write_results
 from tackroom.steps.run import Run
@@ -38,14 +39,14 @@ async def use_tools(run: Run, calls: Sequence[Call], *, hold: bool = False) -> N
     """Take the calls through the pipeline side by side. With `hold`, go as far as authorising them."""
     if hold or len(calls) == 1:
         for call in calls:
-            await _use_tool(run, call, hold)
+            await use_tool(run, call, hold=hold)
         return
     slots, in_order = asyncio.Semaphore(PARALLEL_CALLS), asyncio.Lock()
 
     async def in_turn(call: Call) -> None:
         tool = run.tools.get(call.tool)
         async with in_order if tool and tool.effect == "session" else slots:
-            await _use_tool(run, call, hold)
+            await use_tool(run, call)
 
     # One call's trouble must not cut off its neighbours in the middle of their effects.
     for error in await asyncio.gather(*map(in_turn, calls), return_exceptions=True):
@@ -53,11 +54,13 @@ async def use_tools(run: Run, calls: Sequence[Call], *, hold: bool = False) -> N
             raise error
 
 
-async def _use_tool(run: Run, call: Call, hold: bool) -> None:
+async def use_tool(run: Run, call: Call, own: Tool | None = None, *, hold: bool = False) -> None:
+    """Code that makes a call brings its `own` tool."""
+    tools = {call.tool: own or JUDGE} if call.for_code else run.tools
     try:
         if await concluded(run, call):
             return
-        tool, arguments = validated(call, run.tools, run.harness, run.state)
+        tool, arguments = validated(call, tools, run.harness, run.state)
         context = call_context(run, call)
         if allowed := await authorise(run, call, tool, arguments, context):
             if hold:
@@ -100,8 +103,8 @@ async def _act(
     recovery = "unknown" if tool.effect == "workspace" and not contained else _RECOVERY[tool.effect]
     # On disk before the tool starts: after a power cut, "never ran" must differ from "may have run".
     await run.journal.append(allowed, CallStarted(call.id, recovery), sync=recovery != "rerun")
-    if tool.effect == "child":
-        await delegate(run, call, arguments)
+    if tool.effect == "child" and (handoff := (await tool.intent(arguments)).handoff):
+        await delegate(run, call, handoff)
         return
     try:
         await write_results(run, call)

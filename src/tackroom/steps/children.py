@@ -4,13 +4,9 @@ The child works in a workspace of its own, so children overlap. Their changes co
 else runs, since a workspace has one writer.
 """
 
-import json
-from collections.abc import Mapping
-from typing import Any
-
 from tackroom.core.children import Report
 from tackroom.core.ids import child_id
-from tackroom.core.tool import ToolResult
+from tackroom.core.tool import Handoff, ToolResult
 from tackroom.core.workspace import Conflict
 from tackroom.journal.events import ChildStopped, Delegated, Event, Noted, Saved
 from tackroom.journal.state import Call
@@ -20,11 +16,11 @@ from tackroom.steps.run import Run
 _PATHS_NAMED = 50
 
 
-async def delegate(run: Run, call: Call, arguments: Mapping[str, Any]) -> None:
+async def delegate(run: Run, call: Call, handoff: Handoff) -> None:
     assert run.children
     child = child_id(run.state.operation_key(call))
-    await run.journal.append(Delegated(call.id, child, arguments["agent"]))
-    report = await run.children.drive(child, call.id, arguments["agent"], arguments["task"])
+    await run.journal.append(Delegated(call.id, child, handoff.agent))
+    report = await run.children.drive(child, call.id, handoff)
     await run.journal.append(ChildStopped(call.id, report))
 
 
@@ -33,7 +29,7 @@ async def wake(run: Run) -> bool:
     for call in run.state.open_calls:
         waited = call.report and call.report.status == "waiting"
         if waited and run.children and call.child and await run.children.has_woken(call.child):
-            return await run.journal.append(Delegated(call.id, call.child, json.loads(call.arguments)["agent"]))
+            return await run.journal.append(Delegated(call.id, call.child, call.agent))
     return False
 
 
@@ -43,10 +39,20 @@ async def gather(run: Run, call: Call) -> None:
     text, files = report.text, list[Event]()
     if report.status != "finished":
         text = word("child_stopped", status=", ".join(filter(None, (report.status, report.reason))), why=report.text)
+    elif call.for_code:
+        # Code reads the verdict for itself. Nothing that a judge changes comes back.
+        await record(run, call, ToolResult(text))
+        return
     elif report.verdict == "rejected":
         text = word("child_rejected", result=text, why=report.detail)
     succeeded = report.status == "finished" and report.verdict != "rejected"
-    if run.workspace and report.origin and report.snapshot and report.snapshot.tree != report.origin.tree:
+    if (
+        run.workspace
+        and not call.for_code
+        and report.origin
+        and report.snapshot
+        and report.snapshot.tree != report.origin.tree
+    ):
         if succeeded:
             text, files = await _merge(run, call, report)
         if not files:

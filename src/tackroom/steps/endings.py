@@ -57,6 +57,9 @@ async def concluded(run: Run, call: Call) -> bool:
         if call.started.recovery == "unknown":
             await leave_unknown(run, call, _CUT_OFF)
             return True
+    if call.phase == "waiting" and call.asked and call.asked.kind == "timer":
+        await run.journal.append(CallEnded(call.id, "succeeded", ""))
+        return True
     if call.phase == "waiting":
         raise Ends("denied", "expired")
     if call.phase == "answered" and (answered := call.answered):

@@ -12,6 +12,7 @@ _TOPICS: dict[str, CheckTopic] = {
     "output": "failed_output",
     "function": "failed_function",
     "hook": "failed_hook",
+    "rubric": "failed_rubric",
 }
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pydantic_core import from_json
 
 from tackroom.core.tool import ToolResult
-from tackroom.journal.events import Event, PutBack, Saved
+from tackroom.journal.events import CallEnded, Event, PutBack, Saved
 from tackroom.journal.state import Call
 from tackroom.steps.hooks import run_hooks
 from tackroom.steps.results import ended
@@ -22,6 +22,9 @@ async def record(run: Run, call: Call, result: ToolResult, files: Sequence[Event
         arguments = from_json(call.arguments)
         if veto := await run_hooks(run, "after_call", call, arguments, result=shown, failed=result.failed):
             result = replace(result, text=word("withheld", reason=veto.text), failed=True, images=())
+    if call.for_code:
+        await run.journal.append(CallEnded(call.id, "failed" if result.failed else "succeeded", result.text))
+        return
     text = word("edited", arguments=call.arguments, result=result.text) if call.edited else result.text
     for added in filter(None, call.added.values()):
         text = word("hook_adds", result=text, text=added)

@@ -33,6 +33,8 @@ class Run:
     fetch: Callable[[str, str], Coroutine[Any, Any, Fetched]] | None = None
     hooks: Sequence[tuple[HookConfig, Hook]] = ()
     children: Children | None = None
+    # Gives what runs in a tool's place, such as a test's stand-in.
+    wrap: Callable[[Tool], Tool] = lambda tool: tool
     # The requests that the whole tree has in flight. Each is set once it has settled.
     flights: set[asyncio.Event] = field(default_factory=set)
     # By model: a cap and a window below its own, for a server that would not take those.
@@ -58,4 +60,4 @@ class Run:
 
     @cached_property
     def tools(self) -> dict[str, Tool]:
-        return {tool.spec.name: tool for tool in self.harness.tools}
+        return {tool.spec.name: self.wrap(tool) for tool in self.harness.tools}

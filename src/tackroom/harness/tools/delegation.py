@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tackroom.core.errors import did_you_mean
-from tackroom.core.tool import CallContext, Effect, InvalidArguments, Tool, ToolResult, ToolSpec
+from tackroom.core.tool import CallContext, Effect, Handoff, Intent, InvalidArguments, Tool, ToolResult, ToolSpec
 from tackroom.harness.capability import Capability
 from tackroom.harness.signature import Signature
 
@@ -38,6 +38,9 @@ class Delegate(Tool):
         if not valid["task"].strip():
             raise InvalidArguments("the task is empty")
         return valid
+
+    async def intent(self, arguments: Mapping[str, Any]) -> Intent:
+        return Intent(handoff=Handoff(arguments["agent"], arguments["task"]))
 
     async def run(self, arguments: Mapping[str, Any], context: CallContext) -> ToolResult:
         raise AssertionError("a child session does the work")

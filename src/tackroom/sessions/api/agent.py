@@ -1,18 +1,20 @@
 """`Agent`: the commands on a session, for a Python program. Each blocking method waits for its async twin."""
 
 import os
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, Generic, Literal, TypedDict, TypeVar, Unpack, get_args, overload
+from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from tackroom.core.config import Limits, RecordMode
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.harness import Harness
-from tackroom.journal.events import Standing
-from tackroom.sessions import commands, queries
+from tackroom.journal.events import UserSaid
+from tackroom.sessions import commands
 from tackroom.sessions.api.binding import Binding
 from tackroom.sessions.api.building import recipe_of
+from tackroom.sessions.api.contracts import Rubric
 from tackroom.sessions.api.conversation import Conversation
+from tackroom.sessions.api.desk import Desk
 from tackroom.sessions.api.hooks import Hooks
 from tackroom.sessions.api.permissions import Permissions, as_sequence
 from tackroom.sessions.api.recipes import (
@@ -25,15 +27,11 @@ from tackroom.sessions.api.stream import StreamEvent, streamed
 from tackroom.sessions.api.threads import blocking, blocking_iterator
 from tackroom.sessions.assembly import Watch
 from tackroom.sessions.attachments import Attachments, attached
-from tackroom.sessions.commands import Reply
-from tackroom.sessions.result import Pending, Result
-from tackroom.sessions.worker import work
+from tackroom.sessions.inputs import DEFAULT_TASK, with_input
+from tackroom.sessions.result import Result
 
 OutputT = TypeVar("OutputT")
 Folder = str | os.PathLike[str]
-Settled = Literal["done", "failed", "retry"]
-Always = bool | Standing
-OnResult = Callable[[Result[OutputT]], object]
 
 
 class AgentSettings(TypedDict, total=False):
@@ -42,6 +40,8 @@ class AgentSettings(TypedDict, total=False):
     instructions: str
     tools: Sequence[AnyTool]
     deps: object
+    input: Any
+    rubric: str | Rubric | None
     checks: Sequence[AnyCheck]
     protect: Sequence[str]
     revisions: int
@@ -64,7 +64,7 @@ class AgentSettings(TypedDict, total=False):
     store: Folder | None
 
 
-class Agent(Generic[OutputT]):
+class Agent(Desk[OutputT]):
     """A model with its tools, rules, limits and contract. It holds no session, so one agent can serve many at once.
 
     Args:
@@ -72,8 +72,10 @@ class Agent(Generic[OutputT]):
         name: With `repo`, it says which sessions are this agent's. Give each agent that shares a store its own.
         tools: Functions, plain or decorated with `tool`, and the names of further built-in tools, such as "ask_user".
         deps: What a tool finds in `Call.deps`.
-        output: The type of the answer.
-        checks: Functions of the output, and commands to run on the changed files.
+        input: The type of a session's input, or its JSON Schema.
+        output: The type of the answer, or its JSON Schema.
+        checks: Functions of the output, or of the output and the `Evidence`; and commands to run on the changed files.
+        rubric: What a model is to judge, where no check can.
         revisions: How often a rejected result goes back to the model.
         fallback: Models to use, in order, when the one before fails.
         repo: A folder to work on, in a private clone. It brings a sandbox and the built-in tools.
@@ -100,6 +102,11 @@ class Agent(Generic[OutputT]):
     @overload
     def __init__(
         self, model: AnyModel | None = None, *, output: type[OutputT], **settings: Unpack[AgentSettings]
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self: "Agent[Any]", model: AnyModel | None = None, *, output: Settings, **settings: Unpack[AgentSettings]
     ) -> None: ...
 
     def __init__(self, model: AnyModel | None = None, *, output: Any = None, **settings: Unpack[AgentSettings]) -> None:
@@ -133,27 +140,29 @@ class Agent(Generic[OutputT]):
         agent._binding = binding_from_manifest(name, output=output, **extras)
         return agent
 
-    @property
-    def name(self) -> str:
-        return self._binding.recipe.config.name
-
-    async def arun(self, task: str, *, key: str | None = None, attach: Attachments = ()) -> Result[OutputT]:
+    async def arun(
+        self, task: str | None = None, *, input: object = None, key: str | None = None, attach: Attachments = ()
+    ) -> Result[OutputT]:
         """Drive a new session until it ends or waits. Cancelling this cancels the session.
 
         A `key` names one session: asking again resumes it, follows it if it is running, or gives its result.
         """
-        return await self._binding.run(attached(task, attach), key, Watch())
+        return await self._binding.run(_first_words(task, input, attach), key, Watch())
 
-    def run(self, task: str, *, key: str | None = None, attach: Attachments = ()) -> Result[OutputT]:
-        return blocking(self.arun(task, key=key, attach=attach))
+    def run(
+        self, task: str | None = None, *, input: object = None, key: str | None = None, attach: Attachments = ()
+    ) -> Result[OutputT]:
+        return blocking(self.arun(task, input=input, key=key, attach=attach))
 
     def astream(
-        self, task: str, *, key: str | None = None, attach: Attachments = ()
+        self, task: str | None = None, *, input: object = None, key: str | None = None, attach: Attachments = ()
     ) -> AsyncGenerator[StreamEvent[OutputT], None]:
-        return streamed(partial(self._binding.run, attached(task, attach), key))
+        return streamed(partial(self._binding.run, _first_words(task, input, attach), key))
 
-    def stream(self, task: str, *, key: str | None = None, attach: Attachments = ()) -> Iterator[StreamEvent[OutputT]]:
-        return blocking_iterator(self.astream(task, key=key, attach=attach))
+    def stream(
+        self, task: str | None = None, *, input: object = None, key: str | None = None, attach: Attachments = ()
+    ) -> Iterator[StreamEvent[OutputT]]:
+        return blocking_iterator(self.astream(task, input=input, key=key, attach=attach))
 
     async def aresume(
         self, session: str, message: str | None = None, *, limits: Limits | None = None, model: AnyModel | None = None
@@ -173,59 +182,6 @@ class Agent(Generic[OutputT]):
         """A conversation of many turns. `history`, in chat-completions form, is taken in when it first begins."""
         return Conversation(self._binding, key, history)
 
-    async def aget(self, session: str) -> Result[OutputT]:
-        binding = self._binding
-        return binding.typed(await queries.get_result(binding.store, await binding.find(session)))
-
-    def get(self, session: str) -> Result[OutputT]:
-        return blocking(self.aget(session))
-
-    async def apending(self) -> list[Pending]:
-        project, name = self._binding.recipe.owner
-        return await queries.list_pending(self._binding.store, project=project, agent=name)
-
-    def pending(self) -> list[Pending]:
-        return blocking(self.apending())
-
-    async def aapprove(
-        self, id: str, *, by: str | None = None, edit: Mapping[str, Any] | None = None, always: Always = False
-    ) -> Result[OutputT]:
-        """Record an approval; `resume` or `work` then acts on it. A second answer raises `AlreadyAnswered`.
-
-        `edit` holds arguments to change. `always` also approves later calls that the same rule asks about: True for
-        this session, "project" for all of this agent's.
-        """
-        if always not in (True, False, "session", "project"):
-            raise UsageError(f"always cannot be {always!r}. Use True, or 'project'.")
-        standing: Standing | None = "session" if always is True else always or None
-        return await self._binding.answer(id, Reply("approved", edit=edit, standing=standing, by=by))
-
-    def approve(
-        self, id: str, *, by: str | None = None, edit: Mapping[str, Any] | None = None, always: Always = False
-    ) -> Result[OutputT]:
-        return blocking(self.aapprove(id, by=by, edit=edit, always=always))
-
-    async def adeny(self, id: str, reason: str = "", *, by: str | None = None) -> Result[OutputT]:
-        return await self._binding.answer(id, Reply("denied", reason, by=by))
-
-    def deny(self, id: str, reason: str = "", *, by: str | None = None) -> Result[OutputT]:
-        return blocking(self.adeny(id, reason, by=by))
-
-    async def aanswer(self, id: str, text: str, *, by: str | None = None) -> Result[OutputT]:
-        return await self._binding.answer(id, Reply("answered", text, by=by))
-
-    def answer(self, id: str, text: str, *, by: str | None = None) -> Result[OutputT]:
-        return blocking(self.aanswer(id, text, by=by))
-
-    async def asettle(self, id: str, outcome: Settled, *, note: str = "", by: str | None = None) -> Result[OutputT]:
-        """Say what became of a call whose outcome is unknown. "retry" runs it again, with the same `Call.key`."""
-        if outcome not in get_args(Settled):
-            raise UsageError(f"A call cannot be settled as {outcome!r}. Use 'done', 'failed' or 'retry'.")
-        return await self._binding.answer(id, Reply(outcome, note, by=by))
-
-    def settle(self, id: str, outcome: Settled, *, note: str = "", by: str | None = None) -> Result[OutputT]:
-        return blocking(self.asettle(id, outcome, note=note, by=by))
-
     async def asend(self, session: str, message: str) -> Result[OutputT]:
         """Leave a message, which the model reads before its next reply."""
         binding = self._binding
@@ -234,33 +190,6 @@ class Agent(Generic[OutputT]):
     def send(self, session: str, message: str) -> Result[OutputT]:
         return blocking(self.asend(session, message))
 
-    async def acancel(self, session: str, *, by: str | None = None) -> Result[OutputT]:
-        binding = self._binding
-        return binding.typed(await commands.cancel(binding.store, await binding.find(session), by))
 
-    def cancel(self, session: str, *, by: str | None = None) -> Result[OutputT]:
-        return blocking(self.acancel(session, by=by))
-
-    async def awork(
-        self, *, forever: bool = False, concurrency: int = 16, on_result: OnResult[OutputT] | None = None
-    ) -> list[Result[OutputT]]:
-        """Drive this agent's ready and interrupted sessions, and return their results.
-
-        With `forever`, keep looking for more, and hand each result to `on_result` alone. Cancelling this leaves the
-        sessions that it was driving for the next worker.
-        """
-        binding, results = self._binding, list[Result[OutputT]]()
-
-        def deliver(result: Result[Any]) -> None:
-            typed = binding.typed(result)
-            results.extend(() if forever else (typed,))
-            if on_result:
-                on_result(typed)
-
-        await work(binding.store, binding.recipe, deliver, forever=forever, concurrency=concurrency)
-        return results
-
-    def work(
-        self, *, forever: bool = False, concurrency: int = 16, on_result: OnResult[OutputT] | None = None
-    ) -> list[Result[OutputT]]:
-        return blocking(self.awork(forever=forever, concurrency=concurrency, on_result=on_result))
+def _first_words(task: str | None, input: object, attach: Attachments) -> UserSaid:
+    return with_input(attached(DEFAULT_TASK if task is None and input is not None else task or "", attach), input)

@@ -14,12 +14,13 @@ from pydantic_core import to_json
 
 from tackroom.core.config import Limits
 from tackroom.core.errors import UsageError, require_types
+from tackroom.core.model import Model, ModelBackend
 from tackroom.journal.events import UserSaid
 from tackroom.journal.store import Store
 from tackroom.sessions import commands, driving
-from tackroom.sessions.api.recipes import AnyModel, model_name
 from tackroom.sessions.assembly import Recipe, Watch
 from tackroom.sessions.home import tackroom_home
+from tackroom.sessions.model_names import model_name
 from tackroom.sessions.queries import find_session
 from tackroom.sessions.result import Result
 
@@ -62,7 +63,7 @@ class Binding(Generic[OutputT]):
         message: str | UserSaid | None,
         watch: Watch,
         limits: Limits | None = None,
-        model: AnyModel | None = None,
+        model: str | Model | ModelBackend | None = None,
     ) -> Result[OutputT]:
         recipe, changes = self.recipe, driving.Changes()
         if limits:

@@ -8,6 +8,7 @@ from typing import Any, get_args
 from tackroom.core.config import DEFAULT_TOOLS, AgentConfig, ContractConfig, Limits, RecordMode
 from tackroom.core.errors import UsageError, require_types
 from tackroom.core.harness import Harness
+from tackroom.sessions.api.contracts import Rubric, with_input_and_rubric
 from tackroom.sessions.api.hooks import Hooks, with_hooks
 from tackroom.sessions.api.parts import with_harness, with_parts, with_subagents
 from tackroom.sessions.api.permissions import Permissions, as_sequence, policy_config
@@ -29,6 +30,8 @@ def recipe_of(
     model: AnyModel | None,
     *,
     output: Any = None,
+    input: Any = None,
+    rubric: str | Rubric | None = None,
     name: str = "agent",
     description: str = "",
     instructions: str = "",
@@ -85,4 +88,5 @@ def recipe_of(
     if harness is not None:
         replaced = {"instructions": instructions, "tools": tools, "connectors": connectors, "subagents": subagents}
         recipe = with_harness(recipe, harness, replaced | {"memory": memory, "knowledge": knowledge})
-    return with_hooks(with_program(recipe, tools, deps, output, checks, memory), hooks)
+    recipe = with_hooks(with_program(recipe, tools, deps, output, checks, memory), hooks)
+    return with_input_and_rubric(recipe, input, rubric)

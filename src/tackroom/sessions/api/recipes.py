@@ -4,34 +4,31 @@ import os
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic import PydanticUserError, TypeAdapter
-
 from tackroom.contract.answer import AnswerContract
 from tackroom.core.config import BUILT_IN_TOOLS, DEFAULT_TOOLS, AgentConfig, with_implied_tools
 from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.evidence import Evidence
 from tackroom.core.model import Model, ModelBackend
 from tackroom.core.tool import Tool
-from tackroom.harness.signature import LeanSchema
-from tackroom.models import check_model_name
+from tackroom.sessions.api.contracts import named_checks, shape_of
+from tackroom.sessions.api.desk import Desk
 from tackroom.sessions.api.functions import FunctionTool
 from tackroom.sessions.api.permissions import as_sequence
-from tackroom.sessions.api.threads import invoke
 from tackroom.sessions.assembly import Recipe
 from tackroom.sessions.lint import lint_contract, lint_rules, lint_runtime
-from tackroom.sessions.model_names import anchored
+from tackroom.sessions.model_names import model_name
 
 if TYPE_CHECKING:
     from tackroom.runtime.project import Project
 
 Settings = Mapping[str, Any]
 AnyModel = str | Model | ModelBackend
-AnyTool = Callable[..., Any] | Tool | str
-AnyCheck = str | Callable[[Any], Any]
+AnyTool = Callable[..., Any] | Tool | str | Desk[Any]
+AnyCheck = str | Callable[[Any], Any] | Callable[[Any, Evidence], Any]
 
 
 def project_at(folder: str | os.PathLike[str]) -> "Project":
@@ -71,16 +68,6 @@ def distinct(name: str, taken: Collection[str]) -> str:
     return next(each for number in count(1) if (each := name if number == 1 else f"{name}#{number}") not in taken)
 
 
-def model_name(model: AnyModel, config: AgentConfig) -> str:
-    if isinstance(model, str | Model):
-        name = anchored(model if isinstance(model, str) else model.name, Path.cwd())
-        check_model_name(name, config.providers)
-        return name
-    if not hasattr(model, "ask"):
-        raise UsageError(f"{model!r} is not a model. Give a name such as 'anthropic:NAME', or a Model.")
-    return model.info.name
-
-
 def with_program(
     recipe: Recipe,
     tools: Sequence[AnyTool],
@@ -106,8 +93,9 @@ def with_program(
             "them under `deny` or `ask`; '*' stands for them all."
         )
 
-    adapter, schema = _output_type(output)
-    functions = _named([check for check in checks if not isinstance(check, str)])
+    adapter, schema = shape_of(output, "output")
+    schema = config.contract.output if output is None else schema
+    functions = named_checks([check for check in checks if not isinstance(check, str)])
     config = replace(
         config,
         tools=built_in,
@@ -116,13 +104,29 @@ def with_program(
         needs_program=config.needs_program or bool(own or functions or adapter),
     )
     lint_runtime(config)
-    return replace(recipe, config=config, tools=own, answer_contract=AnswerContract(adapter, functions))
+    flows = {tool.name: tool._binding.recipe for tool in tools if isinstance(tool, Desk)}
+    config = replace(config, team={**config.team, **{name: each.config for name, each in flows.items()}})
+    return replace(
+        recipe,
+        config=config,
+        team={**recipe.team, **flows},
+        tools=own,
+        answer_contract=AnswerContract(adapter, functions),
+    )
 
 
 def own_tools(tools: Sequence[AnyTool], deps: object) -> list[Tool]:
     """An object that already is a `Tool` is taken as it is."""
-    given = [tool for tool in as_sequence(tools) if not isinstance(tool, str)]
+    given = [
+        _as_tool(tool) if isinstance(tool, Desk) else tool for tool in as_sequence(tools) if not isinstance(tool, str)
+    ]
     return [tool if hasattr(tool, "spec") and hasattr(tool, "effect") else FunctionTool(tool, deps) for tool in given]
+
+
+def _as_tool(given: Any) -> Any:
+    if not hasattr(given, "as_tool"):
+        raise UsageError(f"The agent '{given.name}' cannot be a tool. Pass it in subagents=.")
+    return given.as_tool
 
 
 def _check_tools(built_in: Sequence[str], own: Sequence[Tool], config: AgentConfig) -> None:
@@ -138,25 +142,3 @@ def _check_tools(built_in: Sequence[str], own: Sequence[Tool], config: AgentConf
             )
         if times > 1:
             raise UsageError(f"Two tools are called '{name}'. Rename one, or use tool(name=...).")
-
-
-def _output_type(output: Any) -> tuple[TypeAdapter[Any] | None, dict[str, Any] | None]:
-    if output is None or output is str:
-        return None, None
-    try:
-        adapter: TypeAdapter[Any] = TypeAdapter(output)
-        return adapter, adapter.json_schema(schema_generator=LeanSchema)
-    except (PydanticUserError, KeyError, TypeError) as error:
-        raise UsageError(
-            f"The output type {output!r} has no JSON Schema. Use a pydantic model, a dataclass or a plain type."
-        ) from error
-
-
-def _named(checks: Sequence[Any]) -> Mapping[str, Callable[[Any], Any]]:
-    named: dict[str, Callable[[Any], Any]] = {}
-    for number, check in enumerate(checks, start=1):
-        if not callable(check):
-            raise UsageError(f"{check!r} cannot be a check. Give a command, or a function of the output.")
-        name = getattr(check, "__name__", "")
-        named[name if name.isidentifier() and name not in named else f"check {number}"] = partial(invoke, check)
-    return named

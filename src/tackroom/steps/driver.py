@@ -9,11 +9,21 @@ from typing import Any, TypeVar, assert_never
 from tackroom.core.errors import TackroomError
 from tackroom.journal.events import Halted, Stopped
 from tackroom.journal.fold import Overtaken
-from tackroom.loop.next_step import (
+from tackroom.steps.asking import ask_model
+from tackroom.steps.calls import use_tools
+from tackroom.steps.children import gather, wake
+from tackroom.steps.delivery import evaluate
+from tackroom.steps.endings import abandon
+from tackroom.steps.grading import grade
+from tackroom.steps.notes import tell
+from tackroom.steps.plan import (
     Abandon,
     AskModel,
     Evaluate,
     Gather,
+    Grade,
+    Perform,
+    Picker,
     Publish,
     PutRecord,
     Seal,
@@ -21,14 +31,7 @@ from tackroom.loop.next_step import (
     Tell,
     UseTools,
     Work,
-    next_step,
 )
-from tackroom.steps.asking import ask_model
-from tackroom.steps.calls import use_tools
-from tackroom.steps.children import gather, wake
-from tackroom.steps.delivery import evaluate
-from tackroom.steps.endings import abandon
-from tackroom.steps.notes import tell
 from tackroom.steps.run import Run
 from tackroom.steps.sealing import publish, put_record, seal
 
@@ -38,7 +41,7 @@ POLL_SECONDS = 0.2
 T = TypeVar("T")
 
 
-async def drive(run: Run) -> None:
+async def drive(run: Run, next_step: Picker) -> None:
     """The caller holds the session's lock. If this task is cancelled, the session is left as a crash would leave it."""
     while True:
         await run.journal.catch_up()
@@ -48,7 +51,7 @@ async def drive(run: Run) -> None:
                 await _work(run, step)
             elif step.status == "waiting" and await wake(run):
                 continue
-            elif not await _attended(run, step) and await _stop(run, step):
+            elif not await _attended(run, step, next_step) and await _stop(run, step, next_step):
                 return
         except Overtaken:
             continue
@@ -73,6 +76,10 @@ async def _work(run: Run, step: Work) -> None:
             await abandon(run, calls)
         case Tell(topic, limit):
             await tell(run, topic, limit)
+        case Perform(work):
+            await _interruptible(run, work(run))
+        case Grade():
+            await grade(run)
         case Seal():
             await seal(run)
         case Publish():
@@ -91,7 +98,7 @@ async def _interruptible(run: Run, work: Coroutine[Any, Any, None]) -> None:
         await run.journal.append(Halted("time"))
 
 
-async def _attended(run: Run, step: Stop) -> bool:
+async def _attended(run: Run, step: Stop, next_step: Picker) -> bool:
     """Whether someone answered while the session was kept alive for a person who is present."""
     if step.status != "waiting" or run.attend is None or not run.state.waiting(run.state.now):
         return False
@@ -114,7 +121,7 @@ async def _until(run: Run, work: Coroutine[Any, Any, T], give_up: Callable[[], b
     return None if task.cancelled() else task.result()
 
 
-async def _stop(run: Run, step: Stop) -> bool:
+async def _stop(run: Run, step: Stop, next_step: Picker) -> bool:
     """False: a message or an answer came since the decision to stop, and must not be left lying."""
     snapshot = run.state.snapshot
     files = await run.workspace.changes(snapshot, run.state.origin) if run.workspace and snapshot else None

@@ -1,0 +1,48 @@
+"""A session's input: a value that its contract judges before anything is spent."""
+
+import json
+from dataclasses import replace
+
+from pydantic_core import PydanticSerializationError, from_json, to_jsonable_python
+
+from tackroom.contract.answer import typed, unfenced
+from tackroom.core.errors import UsageError
+from tackroom.journal.events import UserSaid
+from tackroom.sessions.assembly import Recipe
+from tackroom.sessions.commands import user_said
+
+DEFAULT_TASK = "Do your task for this input."
+
+
+def with_input(task: str | UserSaid | None, value: object) -> UserSaid:
+    """The keys are sorted, so that one input is one session under a key, however it was written."""
+    if value is None:
+        return user_said(task or "")
+    said = user_said(DEFAULT_TASK if task is None else task)
+    try:
+        text = json.dumps(to_jsonable_python(value), ensure_ascii=False, sort_keys=True, allow_nan=False)
+    except (PydanticSerializationError, ValueError) as error:
+        raise UsageError(
+            f"The input cannot be written as JSON: {error}. Give plain data, or a pydantic model."
+        ) from None
+    return replace(said, text=user_said(f"{said.text}\n\nInput:\n{text}").text, input=text)
+
+
+def from_task(task: str) -> UserSaid:
+    """An agent that delegates has only text to give, so for a child with an input schema that text is the input."""
+    try:
+        return with_input(None, from_json(unfenced(task), allow_inf_nan=False))
+    except ValueError:
+        return user_said(task)
+
+
+def require_valid_input(recipe: Recipe, given: str | None) -> None:
+    schema, name = recipe.config.contract.input, recipe.config.name
+    if schema is None:
+        return
+    if given is None:
+        raise UsageError(f"'{name}' needs an input (--input, or input= in Python) of this schema: {json.dumps(schema)}")
+    try:
+        typed(given, recipe.answer_contract.input, schema)
+    except ValueError as error:
+        raise UsageError(f"The input does not fit the contract of '{name}': {error}. Nothing was spent.") from None

@@ -1,0 +1,67 @@
+"""A rubric. Its judge is a child session, so it has the budget, the recovery and the record of any other."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from tackroom.contract.answer import unfenced
+from tackroom.core.checks import CheckResult, verdict_of
+from tackroom.core.sizes import head_of
+from tackroom.core.tool import CallContext, Effect, Handoff, Intent, Tool, ToolResult, ToolSpec
+from tackroom.journal.events import CallMade
+from tackroom.steps.results import room_for_a_result
+from tackroom.steps.run import Run
+
+NAME = "rubric (model-graded)"
+
+
+class _Judge(Tool):
+    @property
+    def spec(self) -> ToolSpec:
+        return ToolSpec("rubric", "", {})
+
+    @property
+    def effect(self) -> Effect:
+        return "child"
+
+    def validate(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        return arguments
+
+    async def intent(self, arguments: Mapping[str, Any]) -> Intent:
+        return Intent(handoff=Handoff(arguments["agent"], arguments["task"]))
+
+    async def run(self, arguments: Mapping[str, Any], context: CallContext) -> ToolResult:
+        raise AssertionError("a child session does the work")
+
+
+JUDGE = _Judge()
+
+
+async def grade(run: Run) -> None:
+    """Call the judge or, once it has answered, add its word to the verdict."""
+    state, checked = run.state, run.state.checked
+    assert checked
+    if state.judging is None:
+        await run.journal.append(CallMade(f"rubric{len(state.made) + 1:05d}", "rubric", await _brief(run), True))
+        return
+    past = state.past[state.judging]
+    report = state.children.get(past.child or "")
+    if past.outcome == "succeeded" and report and report.verdict == "accepted":
+        judgement = json.loads(unfenced(past.result))
+        result = CheckResult(NAME, "rubric", "passed" if judgement["met"] else "failed", judgement["reasons"])
+    else:
+        result = CheckResult(NAME, "rubric", "could_not_start", f"The judge gave no judgement. {past.result[:2000]}")
+    results = (*checked.results, result)
+    await run.journal.append(replace(checked, verdict=verdict_of(results), results=results))
+
+
+async def _brief(run: Run) -> str:
+    state, rubric, room = run.state, run.state.config.contract.rubric, room_for_a_result(run)
+    assert rubric
+    work = {"task": "\n\n".join(dict.fromkeys((state.task or "", state.latest_request))), "answer": state.answer}
+    if run.workspace and state.snapshot and state.origin:
+        patch = await run.workspace.patch(state.snapshot, state.origin)
+        work["change"] = patch if len(patch) <= room else f"{head_of(patch, room)}\n[Cut short. Read the files.]"
+    task = run.harness.word("to_judge", criteria=rubric.criteria, work=json.dumps(work, ensure_ascii=False, indent=1))
+    return json.dumps({"agent": rubric.judge, "task": task})

@@ -1,0 +1,1 @@
+"""Sessions in which code picks the next step."""

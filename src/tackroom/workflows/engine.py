@@ -1,0 +1,251 @@
+"""Running a function whose steps are calls in the journal.
+
+The function always runs from its top. A step that has ended gives its recorded result at once, so the code comes back
+to where it was. A step is known by its place in the code's own order: its number, within its branch of any parallel
+group. No new step starts until the code has reached all that the journal holds, so code that has changed does nothing.
+"""
+
+import asyncio
+import time
+import traceback
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from tackroom.core.errors import TackroomError
+from tackroom.core.tool import Tool
+from tackroom.journal.events import CallMade, Returned, Withdrawn
+from tackroom.journal.state import Call, PastCall
+from tackroom.steps.calls import PARALLEL_CALLS, use_tool
+from tackroom.steps.children import gather
+from tackroom.steps.run import Run
+
+# A shorter sleep is cheaper to sit out than to stop and resume for.
+SLEEP_IN_PLACE = 5.0
+_POLL_SECONDS = 0.2
+# Turns of the event loop in which a result reaches code that waits for it through several tasks.
+_TURNS_TO_SETTLE = 20
+
+
+class WorkflowError(TackroomError):
+    """The session fails with this message."""
+
+
+class StepFailed(Exception):
+    """A step did not succeed. `outcome` is `failed`, `denied`, `invalid`, `cancelled` or `unknown`."""
+
+    def __init__(self, step: str, tool: str, outcome: str, reason: str) -> None:
+        super().__init__(f"{step} ({tool}) did not succeed: {reason}")
+        self.step, self.tool, self.outcome, self.reason = step, tool, outcome, reason
+
+
+@dataclass(eq=False)
+class _Branch:
+    prefix: str
+    parent: "_Branch | None" = None
+    task: asyncio.Task[Any] | None = None
+    steps: int = 0
+    awaited: int = 0
+    branches: list["_Branch"] = field(default_factory=list)
+
+    @property
+    def is_parked(self) -> bool:
+        """It can go no further until a step ends."""
+        if self.task and self.task.done():
+            return True
+        return all(branch.is_parked for branch in self.branches) if self.branches else self.awaited > 0
+
+    @property
+    def progress(self) -> tuple[int, ...]:
+        return (self.steps, *(self.parent.progress if self.parent else ()))
+
+
+@dataclass(frozen=True, slots=True)
+class _Wanted:
+    tool: Tool
+    arguments: str
+    ended: asyncio.Future[None]
+
+
+_BRANCH: ContextVar[_Branch] = ContextVar("branch")
+Code = Callable[["Engine"], Coroutine[Any, Any, str]]
+
+
+class Engine:
+    """One run of the function, until it returns, fails, or can only wait."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._unreached = dict.fromkeys(run.state.made)
+        self._wanted: dict[str, _Wanted] = {}
+        self._working: dict[str, asyncio.Task[None]] = {}
+        self._failures: dict[str, tuple[_Branch, tuple[int, ...]]] = {}
+        self._stirred = asyncio.Event()
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._mismatch: str | None = None
+        self._closed = False
+
+    def next_id(self) -> str:
+        branch = _BRANCH.get(None)
+        if self._closed:
+            # A `finally` in the function must not act just because the session stopped to wait.
+            raise asyncio.CancelledError
+        if branch is None or branch.task is not asyncio.current_task():
+            raise WorkflowError("A step was made in a task of the workflow's own. Use flow.parallel for branches.")
+        branch.steps += 1
+        return f"{branch.prefix}{branch.steps}"
+
+    async def step(self, id: str, tool: Tool, arguments: str) -> PastCall:
+        state, branch, now = self.run.state, _BRANCH.get(), (tool.spec.name, arguments)
+        self._unreached.pop(id, None)
+        if (then := state.made.get(id, now)) != now:
+            self._mismatch = self._mismatch or f"{id} was {_shown(then)}, and is now {_shown(now)}"
+        if id not in state.past or then != now:
+            wanted = _Wanted(self.run.wrap(tool), arguments, asyncio.get_running_loop().create_future())
+            self._wanted[id] = wanted
+            branch.awaited += 1
+            self._stirred.set()
+            try:
+                await wanted.ended
+            finally:
+                branch.awaited -= 1
+        if (past := state.past[id]).outcome != "succeeded":
+            self._failures[id] = (branch, branch.progress)
+        return past
+
+    async def parallel(self, id: str, work: Sequence[Awaitable[Any]]) -> list[Any]:
+        """Every branch goes on to its end, since cutting one off could leave an effect half done."""
+        parent = _BRANCH.get()
+        branches = [_Branch(f"{id}.{number}.", parent) for number in range(1, len(work) + 1)]
+        parent.branches += branches
+        try:
+            results = await asyncio.gather(*map(self._start, branches, work), return_exceptions=True)
+        finally:
+            parent.branches = [branch for branch in parent.branches if branch not in branches]
+        for error in (result for result, branch in zip(results, branches, strict=True) if _raised(branch)):
+            raise error
+        return results
+
+    def _start(self, branch: _Branch, work: Awaitable[Any]) -> asyncio.Task[Any]:
+        async def within() -> Any:
+            _BRANCH.set(branch)
+            return await work
+
+        task = branch.task = asyncio.ensure_future(within())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(lambda _: self._stirred.set())
+        return task
+
+    async def perform(self, code: Code) -> None:
+        top = _Branch("step")
+        main = self._start(top, code(self))
+        try:
+            await self._replay(top, main)
+            while self._working or not main.done():
+                self._stirred.clear()
+                self._advance(starting=not main.done())
+                if not self._working and top.is_parked and await self._is_settled() and not self._wakes_soon():
+                    if not main.done():
+                        return
+                    break
+                await self._wait()
+            await self._conclude(main)
+        finally:
+            self._closed, tasks = True, [*self._working.values(), *self._tasks]
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _replay(self, top: _Branch, main: asyncio.Task[Any]) -> None:
+        while self._unreached and not self._mismatch:
+            self._stirred.clear()
+            if await self._is_settled() and top.is_parked:
+                if main.done() and not main.cancelled() and not isinstance(main.exception(), StepFailed | None):
+                    return
+                for id in list(self._unreached)[:1]:
+                    self._mismatch = f"{id} was {_shown(self.run.state.made[id])}, and the code no longer gets to it"
+            elif not self._stirred.is_set():
+                await self._wait()
+        self._require_match()
+
+    def _require_match(self) -> None:
+        if self._mismatch:
+            raise WorkflowError(
+                f"The code no longer matches this session: {self._mismatch}. Nothing new was run. Resume it with the "
+                "code that it began with, or cancel it. Values that vary, such as the time, must come from a step."
+            )
+
+    def _advance(self, *, starting: bool) -> None:
+        state = self.run.state
+        self._require_match()
+        for id in [id for id, task in self._working.items() if task.done()]:
+            self._working.pop(id).result()
+        for id, wanted in list(self._wanted.items()):
+            if id in self._working:
+                continue
+            if id in state.past or wanted.ended.cancelled():
+                del self._wanted[id]
+                if not wanted.ended.done():
+                    wanted.ended.set_result(None)
+                    self._stirred.set()
+            elif starting and len(self._working) < PARALLEL_CALLS and not is_held(state.calls.get(id)):
+                task = self._working[id] = asyncio.ensure_future(self._carry_on(id, wanted))
+                task.add_done_callback(lambda _: self._stirred.set())
+
+    async def _carry_on(self, id: str, wanted: _Wanted) -> None:
+        run = self.run
+        if id not in run.state.calls:
+            await run.journal.append(CallMade(id, wanted.tool.spec.name, wanted.arguments, for_code=True))
+        call = run.state.calls[id]
+        await (gather(run, call) if call.report else use_tool(run, call, wanted.tool))
+
+    async def _is_settled(self) -> bool:
+        for _ in range(_TURNS_TO_SETTLE):
+            if self._stirred.is_set():
+                return False
+            await asyncio.sleep(0)
+        return not self._stirred.is_set()
+
+    def _wakes_soon(self) -> bool:
+        timers = (asked.expires or 0 for _, asked in self.run.state.waiting(0) if asked.kind == "timer")
+        return any(end < time.time() + SLEEP_IN_PLACE for end in timers)
+
+    async def _wait(self) -> None:
+        """A person's answer comes by the journal, and a timer's end by the clock, so neither stirs anything."""
+        ends = (asked.expires - time.time() for _, asked in self.run.state.waiting(time.time()) if asked.expires)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(min([_POLL_SECONDS, *ends])):
+                await self._stirred.wait()
+
+    async def _conclude(self, main: asyncio.Task[str]) -> None:
+        journal, error = self.run.journal, WorkflowError("It was cancelled.") if main.cancelled() else main.exception()
+        if isinstance(error, StepFailed) and error.outcome == "failed" and error.step in self._failures:
+            branch, progress = self._failures[error.step]
+            # Had the code gone on from the failure, such as to undo something, another try would not fit what followed.
+            if branch.progress == progress:
+                await journal.append(Withdrawn(error.step))
+        if isinstance(error, TackroomError | StepFailed):
+            raise WorkflowError(str(error)) from error
+        if error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            raise WorkflowError(f"The workflow raised {error!r} at {frame.filename}:{frame.lineno}.") from error
+        for call in self.run.state.open_calls:
+            raise WorkflowError(f"The workflow returned while {call.id} ({call.tool}) still waits. Await every step.")
+        await journal.append(Returned(main.result()))
+
+
+def is_held(call: Call | None) -> bool:
+    if call and call.phase == "waiting" and call.asked:
+        return call.asked.expires is None or time.time() < call.asked.expires
+    return bool(call and call.report and call.report.holds)
+
+
+def _raised(branch: _Branch) -> bool:
+    return bool(branch.task and (branch.task.cancelled() or branch.task.exception()))
+
+
+def _shown(made: tuple[str, str]) -> str:
+    return f"{made[0]} {made[1][:300]}"
