@@ -15,7 +15,7 @@ from tackroom.runtime.stores.words import any_of, query_words
 
 # How many passages one round scores, how many words choose them, and how many more words add to their scores.
 _SCORED, _CHOOSING, _ADDING = 8000, 32, 8
-_COMMON = 3 * _SCORED
+_COMMON = 2 * _SCORED
 # The usual constant of reciprocal rank fusion.
 _DAMPING = 60
 _COUNT = "SELECT count(*) FROM (SELECT 1 FROM words WHERE words MATCH ? LIMIT ?)"
