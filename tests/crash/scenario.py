@@ -178,10 +178,10 @@ def world(folder):
     return path.read_text().splitlines() if path.exists() else []
 
 
-def main(plan, environment):
+def main(kind, plan, environment):
     os.environ.clear()
     os.environ.update(environment)
-    process = Process(plan)
+    process = kind(plan)
     process.instrument()
     asyncio.run(process.carry_on())
 

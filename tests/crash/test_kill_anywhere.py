@@ -11,28 +11,38 @@ from dataclasses import replace
 import pytest
 
 from tackroom.journal import events as e
+from tackroom.journal.store import Store
 from tackroom.runtime import tree
+from tackroom.sessions.api.threads import blocking
+from tackroom.sessions.records import verify_named
 from tackroom.testing import StrictServer
-from tests.crash import scenario
+from tests.crash import scenario, workflow_scenario
 from tests.support.repos import git, make_repository
 from tests.support.sessions import events
 
 SHARDS = 4
 RANDOM_KILLS = int(os.environ.get("TACKROOM_TEST_KILLS", "20"))
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["tests.crash.scenario"])
+PROCESSES.set_forkserver_preload(["tests.crash.workflow_scenario", "tackroom.sessions.children"])
 
 
 class Trial:
+    kind = scenario.Process
+
     def __init__(self, folder, server, **options):
         self.folder, self.server = folder, server
         self.plan = scenario.Plan(folder, scenario.priced(server), **options)
-        make_repository(folder / "project", {"README": "orders\n"})
+        self.prepare()
         server.requests.clear()
+
+    def prepare(self):
+        make_repository(self.folder / "project", {"README": "orders\n"})
 
     def live(self, *, die_at=None, kill_after=None):
         """Run one process, and say whether it was killed."""
-        process = PROCESSES.Process(target=scenario.main, args=(replace(self.plan, die_at=die_at), dict(os.environ)))
+        process = PROCESSES.Process(
+            target=scenario.main, args=(self.kind, replace(self.plan, die_at=die_at), dict(os.environ))
+        )
         process.start()
         process.join(kill_after)
         process.kill()
@@ -53,10 +63,8 @@ class Trial:
     def points(self):
         return (self.folder / "points").read_text().splitlines()
 
-    def verify(self):
-        project, happened = self.folder / "project", Counter(scenario.world(self.folder))
-        (branch,) = git(project, "branch", "--list", "tackroom/*", "--format=%(refname:short)").split()
-        journal = events(self.folder / "home", branch.split("/")[1])
+    def verify_world(self, journal):
+        happened = Counter(scenario.world(self.folder))
         count = Counter(line.split()[0] for line in happened.elements())
         assert (count["email-a"], count["email-b"], count["pay"]) == (1, 1, 1), "an effect was repeated or lost"
         assert len([line for line in happened if line.startswith("charge")]) == 1, "an idempotency key changed"
@@ -64,6 +72,12 @@ class Trial:
         assert [event.by for event in journal if isinstance(event, e.Answered) and event.answer == "approved"] == [
             "ops"
         ]
+
+    def verify(self):
+        project = self.folder / "project"
+        (branch,) = git(project, "branch", "--list", "tackroom/*", "--format=%(refname:short)").split()
+        self.verify_world(journal := events(self.folder / "home", session := branch.split("/")[1]))
+        assert blocking(verify_named(Store(self.folder / "home"), session, project)).commits
         assert git(project, "show", f"{branch}:log") == "one\ntwo", "a sandboxed write was repeated or lost"
         assert git(project, "rev-list", "--count", f"main..{branch}") == "1"
         ended = [event.call for event in journal if isinstance(event, e.CallEnded)]
@@ -75,6 +89,20 @@ class Trial:
         assert len(self.server.rejections) == len(self.server.requests) - len(whole), self.server.rejections
         self.server.requests[:], self.server.rejections[:] = whole, []
         self.server.assert_each_request_extends_the_last()
+
+
+class WorkflowTrial(Trial):
+    kind = workflow_scenario.Process
+
+    def prepare(self):
+        self.folder.mkdir()
+
+    def verify(self):
+        store = Store(self.folder / "home")
+        root, child = (session for (session,) in store.database.query("SELECT id FROM sessions ORDER BY number"))
+        self.verify_world(journal := events(store.home, root))
+        assert len([event for event in journal if isinstance(event, e.Asked) and event.kind == "timer"]) == 1
+        assert len(events(store.home, child, e.Replied)) == 1
 
 
 @pytest.fixture
@@ -92,8 +120,8 @@ def points(tmp_path, server):
     return trial.points()
 
 
-def kill_at(folder, server, number, **options):
-    trial = Trial(folder / str(number), server, **options)
+def kill_at(folder, server, number, kind=Trial, **options):
+    trial = kind(folder / str(number), server, **options)
     assert trial.live(die_at=number)
     assert not trial.live()
     trial.verify()
@@ -105,6 +133,15 @@ def test_a_kill_on_either_side_of_every_append_and_every_effect(tmp_path, server
     assert {"after pay", "before email-a", "before Saved+CallEnded", "after Answered", "before Published"} <= {*points}
     for number in range(1 + shard, len(points) + 1, SHARDS):
         kill_at(tmp_path, server, number, power_cuts=power_cuts)
+
+
+@pytest.mark.parametrize("power_cuts", [False, True], ids=["process dies", "power is cut"])
+def test_a_workflow_killed_on_either_side_of_every_append_and_every_effect(tmp_path, server, power_cuts):
+    undisturbed = WorkflowTrial(tmp_path / "undisturbed", server)
+    assert not undisturbed.live()
+    assert {"after pay", "after CallDecided+Asked", "before Delegated", "before Returned"} <= {*undisturbed.points()}
+    for number in range(1, len(undisturbed.points()) + 1):
+        kill_at(tmp_path, server, number, WorkflowTrial, power_cuts=power_cuts)
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,7 @@
 import pytest
 
 from tackroom import Limits, UsageError, tool
-from tackroom.testing import call, say, shell, write_script
-from tackroom.testing.replaying import assert_replays
+from tackroom.testing import assert_replays, call, say, shell, write_script
 from tests.support.command import tackroom
 from tests.support.records import exported
 from tests.support.repos import make_repository, write_files

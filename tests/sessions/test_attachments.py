@@ -5,9 +5,9 @@ from PIL import Image as Pillow
 
 from tackroom import Agent
 from tackroom.core.errors import UsageError
-from tackroom.core.messages import ToolMessage
+from tackroom.core.messages import ToolMessage, own_words
 from tackroom.models.blindness import NOTE
-from tackroom.sessions.attachments import MAX_TEXT_BYTES, attached, names_attached, own_words
+from tackroom.sessions.attachments import MAX_TEXT_BYTES, attached, names_attached
 from tackroom.testing import StrictServer, call, reply, say, shell
 from tests.models.talk import APIS
 from tests.support.command import tackroom

@@ -141,3 +141,32 @@ def message_of(text: str) -> str:
         return data.decode("utf-8-sig").replace("\r\n", "\n").strip()
     except UnicodeDecodeError:
         raise UsageError("What came on stdin is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def input_of(given: str) -> Any:
+    """JSON, or after `@` the file that holds it."""
+    from pydantic_core import from_json
+
+    text, what = given, "--input"
+    if given == "@-":
+        text, what = message_of("-"), "What came on stdin"
+    elif given.startswith("@"):
+        what = given[1:]
+        try:
+            with Path(what).expanduser().open("rb") as file:
+                data = file.read(_STDIN_BYTES + 1)
+            if len(data) > _STDIN_BYTES:
+                raise UsageError(f"{what} is over {_STDIN_BYTES // 2**20} MiB. Put it in the project, and name it.")
+            text = data.decode("utf-8-sig")
+        except OSError as error:
+            raise UsageError(f"Cannot read {what}: {error.strerror}.") from None
+        except UnicodeDecodeError:
+            raise UsageError(f"{what} is not UTF-8 text. Save it as UTF-8.") from None
+    try:
+        value = from_json(text.encode(errors="replace"), allow_inf_nan=False)
+    except ValueError as error:
+        hint = "" if given.startswith("@") else """ Quote it, as in '{"name": "value"}', or give a file as @FILE."""
+        raise UsageError(f"{what} is not JSON: {error}.{hint}") from None
+    if value is None:
+        raise UsageError(f"{what} is null. Give a value, or leave --input out.")
+    return value

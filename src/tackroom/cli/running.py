@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 def run(
     task: Annotated[str | None, typer.Argument(metavar="TASK", help="What to do. `-` reads it from stdin.")] = None,
+    given: Annotated[str | None, typer.Option("--input", metavar="JSON|@FILE", help="`@-` is stdin.")] = None,
     check: o.Check = None,
     protect: o.Protect = None,
     attach: o.Attach = None,
@@ -46,7 +47,10 @@ def run(
     from tackroom.sessions import driving
     from tackroom.sessions.attachments import attached
     from tackroom.sessions.configure import Flags
+    from tackroom.sessions.inputs import DEFAULT_TASK, with_input
 
+    if task is None and given is not None:
+        task = DEFAULT_TASK
     if task is None and not has_terminal():
         raise UsageError('There is no task. Give one in quotes, or `-` to read it from stdin: tackroom run "Fix it"')
     text = typer.prompt("Task", err=True) if task is None else o.message_of(task)
@@ -56,6 +60,7 @@ def run(
     store = o.open_store()
     view = LiveView(store, as_json=as_json)
     said = attached(text, attach or (), view.timeline.note)
+    said = said if given is None else with_input(said, o.input_of(given))
     recipe = recipe_from(store, repo, flags, changes, view.timeline.note)
     # Where the key names a session that has begun, the flags reach it as those of `resume` would.
     changes = replace(

@@ -7,7 +7,7 @@ from typing import Any
 from tackroom.cli.output import Piece, Printer, one_line, pasteable, plural
 from tackroom.core.checks import CheckResult
 from tackroom.core.config import NO_SANDBOX
-from tackroom.core.messages import AssistantMessage
+from tackroom.core.messages import AssistantMessage, own_words
 from tackroom.core.units import format_duration
 from tackroom.journal import events as e
 from tackroom.journal.state import Call, State
@@ -95,7 +95,7 @@ class Timeline:
                 switch = f", now with {event.model}" if event.model else ""
                 line(*describe_setting(state), (f", resumed{cause}{switch}", "dim"))
             case e.UserSaid() if self._task or state.task is not None:
-                line(("> " + event.text.replace("\n", "\n> "), "bold"))
+                line(("> " + (event.text if self._results else own_words(event.text)).replace("\n", "\n> "), "bold"))
             case e.RequestStarted():
                 self._streamed = False
             case e.Replied():

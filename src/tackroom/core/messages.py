@@ -76,3 +76,10 @@ class ToolMessage:
 
 
 Message = UserMessage | AssistantMessage | ToolMessage
+
+# What a person attaches follows their own words, in the same text.
+ATTACHMENT = "\n\n<attached name="
+
+
+def own_words(text: str) -> str:
+    return text.partition(ATTACHMENT)[0]

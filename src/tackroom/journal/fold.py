@@ -5,7 +5,7 @@ from typing import assert_never
 
 from tackroom.core.children import Totals
 from tackroom.core.errors import AlreadyAnswered
-from tackroom.core.messages import AssistantMessage, ToolMessage, UserMessage
+from tackroom.core.messages import AssistantMessage, ToolMessage, UserMessage, own_words
 from tackroom.core.model import Usage
 from tackroom.journal import events as e
 from tackroom.journal import rewriting
@@ -94,6 +94,8 @@ def apply(state: State, entry: e.Entry) -> None:
             _resumed(state, event)
         case e.UserSaid():
             state.task = event.text if state.task is None else state.task
+            if state.assignment_is_sealed:
+                state.assignment, state.assignment_is_sealed = own_words(event.text), False
             state.input = event.input or state.input
             state.latest_request, state.turn, state.last_checked = event.text, Turn(), None
             state.owed = [topic for topic in state.owed if topic == "jobs_ended"]
@@ -182,7 +184,7 @@ def apply(state: State, entry: e.Entry) -> None:
             state.checked = state.last_checked = event
             state.seal = state.judging = None
         case e.RecordSealed():
-            state.seal, state.recorded = entry.hash, False
+            state.seal, state.recorded, state.assignment_is_sealed = entry.hash, False, True
         case e.Recorded():
             state.recorded = True
         case e.Forked():

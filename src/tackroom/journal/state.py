@@ -142,6 +142,9 @@ class State:
     # request or a call is in flight wait in `inbox`, so that they never part a call from its result.
     task: str | None = None
     latest_request: str = ""
+    # The first message since the last seal, without its attachments. Later ones only steer the same piece of work.
+    assignment: str = ""
+    assignment_is_sealed: bool = True
     messages: list[Message] = field(default_factory=list)
     inbox: list[UserMessage] = field(default_factory=list)
     calls: dict[str, Call] = field(default_factory=dict)

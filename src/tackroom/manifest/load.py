@@ -150,7 +150,7 @@ class Manifest:
                 contract.check_timeout,
                 contract.output,
                 input=contract.input,
-                rubric=contract.rubric and RubricConfig(contract.rubric.criteria, _judge_of(name)),
+                rubric=RubricConfig(contract.rubric.criteria, _judge_of(name)) if contract.rubric else None,
             ),
         )
 

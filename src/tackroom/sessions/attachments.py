@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tackroom.core.errors import UsageError
-from tackroom.core.messages import Image
+from tackroom.core.messages import ATTACHMENT, Image
 from tackroom.harness.images import MAX_FILE_BYTES, SUFFIXES, image_of
 from tackroom.journal.events import UserSaid
 from tackroom.sessions.commands import user_said
@@ -17,7 +17,6 @@ Attachments = Sequence[str | os.PathLike[str]]
 MAX_FILES = 20
 # A person's words outlast every compaction, so a larger text would fill any window for good.
 MAX_TEXT_BYTES = 2**20
-_OPENING = "\n\n<attached name="
 
 
 def attached(text: str, files: Attachments, on_note: Callable[[str], None] = lambda _: None) -> UserSaid:
@@ -41,17 +40,12 @@ def attached(text: str, files: Attachments, on_note: Callable[[str], None] = lam
                     ) from None
                 content = f"[The image is left out: {error}.]"
                 on_note(f"{path} is left out: {error}.")
-        parts.append(f"{_OPENING}{json.dumps(path.name, ensure_ascii=False)}>\n{content}\n</attached>")
+        parts.append(f"{ATTACHMENT}{json.dumps(path.name, ensure_ascii=False)}>\n{content}\n</attached>")
     return UserSaid(user_said("".join(parts)).text, tuple(images))
 
 
-def own_words(text: str) -> str:
-    """A message without its attachments."""
-    return text.partition(_OPENING)[0]
-
-
 def names_attached(text: str) -> list[str]:
-    return re.findall(rf'{_OPENING}"(.*)">\n', text)
+    return re.findall(rf'{ATTACHMENT}"(.*)">\n', text)
 
 
 def _read(file: object) -> tuple[Path, bytes]:

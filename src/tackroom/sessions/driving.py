@@ -252,12 +252,13 @@ def _recipe_for(state: State, recipe: Recipe | None, changes: Changes) -> Recipe
 def cannot_drive(state: State, recipe: Recipe | None) -> str | None:
     """Why a process with this recipe may not drive the session, if so."""
     session, config = state.id, state.config
+    kind = "workflow" if config.workflow else "agent"
     if recipe and recipe.owner != (state.started.project, config.name):
         return f"Session {session} belongs to the agent '{config.name}' of {state.started.project or 'no repository'}."
     if config.needs_program and not (recipe and recipe.config.needs_program):
         return (
-            f"Session {session} needs the Python program that has its {'workflow' if config.workflow else 'agent'} '{config.name}'. There, call "
-            f"agent.resume('{session}'), or run: tackroom worker --app MODULE:ATTR"
+            f"Session {session} needs the Python program that has its {kind} '{config.name}'. There, call "
+            f"{kind}.resume('{session}'), or run: tackroom worker --app MODULE:ATTR"
         )
     if recipe and (missing := sorted({*config.functions} - {*recipe.config.functions})):
         return f"Session {session} uses tools that this agent lacks: {', '.join(missing)}. Give them to the agent."

@@ -4,10 +4,10 @@ import json
 from dataclasses import dataclass
 from typing import Any, assert_never
 
+from tackroom.core.messages import own_words
 from tackroom.core.notify import Occasion, WebhookFormat
 from tackroom.core.sizes import head_of, text_bytes
 from tackroom.core.units import format_usd
-from tackroom.sessions.attachments import own_words
 from tackroom.sessions.result import Pending, Result
 
 VERSION = 1
@@ -65,6 +65,8 @@ def _story(result: Result[Any]) -> str:
 
 
 def _waiting(item: Pending) -> str:
+    if item.kind == "timer":
+        return f"{item.id} sleeps until {item.expires}"
     if item.kind == "question":
         return f"{item.id} asks: {_quoted(item.detail)}"
     call = _quoted(f"{item.tool} {json.dumps(item.arguments, ensure_ascii=False)}")
@@ -75,6 +77,7 @@ def _commands(result: Result[Any]) -> list[str]:
     ways = {
         "approval": ("approve {} --resume", "deny {} --resume"),
         "question": ('answer {} "your answer" --resume',),
+        "timer": (),
         "unknown": ("settle {} --as done --resume", "settle {} --as failed --resume", "settle {} --as retry --resume"),
     }
     commands = [way.format(item.id) for item in result.pending[:_ITEMS_SHOWN] for way in ways[item.kind]]

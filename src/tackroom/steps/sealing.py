@@ -56,12 +56,12 @@ def _last_snapshots(chains: Chains) -> list[str]:
 
 
 def subject_of(state: State) -> str:
-    first_line = (state.latest_request.strip() or "Apply the agent's change").splitlines()[0]
+    first_line = (state.assignment.strip() or "Apply the agent's change").splitlines()[0]
     return textwrap.shorten(first_line, _SUBJECT_WIDTH, placeholder="...").lstrip(".") or first_line[:_SUBJECT_WIDTH]
 
 
 def _commit_message(state: State) -> str:
-    request, subject = state.latest_request.strip(), subject_of(state)
+    request, subject = state.assignment.strip(), subject_of(state)
     body = ["" if subject == request else request[:_BODY_CHARACTERS], (state.answer or "").strip()[:_BODY_CHARACTERS]]
     words = "\n\n".join(filter(None, [subject, *(body if state.record == "full" else [])]))
     # `git log` prints a message as it is, so it may hold nothing that a terminal would obey.

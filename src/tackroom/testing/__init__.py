@@ -2,6 +2,7 @@
 
 from tackroom.models.scripted import ScriptedModel, ScriptedReply
 from tackroom.testing.faults import CutStream, ErrorInReply, Fault, RawReply, Stall, Status
+from tackroom.testing.replaying import assert_replays
 from tackroom.testing.replies import call, raw_call, reply, say, shell, write_script
 from tackroom.testing.server import RecordedRequest, StrictServer
 
@@ -16,6 +17,7 @@ __all__ = [
     "Stall",
     "Status",
     "StrictServer",
+    "assert_replays",
     "call",
     "raw_call",
     "reply",

@@ -151,8 +151,20 @@ class StrictServer:
             own = (texts for key, texts in self._reasoning.items() if key[:2] == ("chat", request.body["model"]))
             if turn.reasoning not in given and not any(turn.reasoning in texts for texts in own):
                 raise Rejected(f"The reasoning of assistant turn {step} was altered, or comes from another model.")
-        if turn.calls and turn.reasoning is None and given and None not in given:
+        if turn.calls and turn.reasoning is None and given and None not in given and self._follows(request, step):
             raise Rejected(f"The reasoning that led to the calls of assistant turn {step} was not sent back.")
+
+    def _follows(self, request: RecordedRequest, step: int) -> bool:
+        """Whether this is the latest turn, after the very history that it was given for.
+
+        Reasoning is bound to what came before it, so after a compaction it must be left out.
+        """
+        name = _format(request.api).HISTORY
+        return len(_format(request.api).read(request.body)) == step and any(
+            request.body[name][: len(earlier.body[name])] == earlier.body[name]
+            for earlier in self.requests
+            if (earlier.api, earlier.step, earlier.body.get("tools")) == (request.api, step, request.body.get("tools"))
+        )
 
     def _serve(self, request: RecordedRequest, fault: Fault | None) -> Response:
         if isinstance(fault, Status):

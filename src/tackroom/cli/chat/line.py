@@ -13,7 +13,8 @@ from tackroom.journal.log import Journal
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
 from tackroom.models import open_model
-from tackroom.sessions import driving
+from tackroom.sessions import driving, forking
+from tackroom.sessions.api.recipes import project_at
 from tackroom.sessions.assembly import Recipe, Watch
 from tackroom.sessions.queries import current_result
 from tackroom.sessions.result import Result
@@ -79,6 +80,17 @@ class Line:
         providers = {**self.changes.providers, **self.config.providers}
         config = replace(self.config, model=self.model, limits=self.limits, providers=providers)
         await driving.start(self.store, replace(self.recipe, config=config), said, watch, dirty=self.dirty)
+
+    async def undo(self) -> None:
+        """The chat moves to a fork from before the last message, or before the first back to having no session."""
+        state = (await self.look())[0]
+        fork = await forking.undo(self.store, state.id)
+        if fork is None:
+            self.recipe = Recipe(
+                replace(state.config, model=state.model, limits=state.limits), project_at(self.project)
+            )
+            self.dirty = state.started.base is not None and state.started.base.kind == "dirty"
+        self.state = fork.state if fork else None
 
     async def look(self) -> tuple[State, Result[Any]]:
         """The session as its journal has it now, since other processes may have added to it."""

@@ -16,13 +16,14 @@ from tackroom.cli.summary import print_summary
 from tackroom.core.config import NO_SANDBOX
 from tackroom.core.errors import UsageError
 from tackroom.core.ids import digest
+from tackroom.core.messages import own_words
 from tackroom.core.units import format_usd
 from tackroom.journal import events as e
 from tackroom.journal.log import Journal
 from tackroom.journal.state import State
 from tackroom.sessions import commands
 from tackroom.sessions.assembly import Watch
-from tackroom.sessions.attachments import attached, own_words
+from tackroom.sessions.attachments import attached
 from tackroom.sessions.driving import NO_CHANGES
 
 _FRAME_SECONDS = 0.1

@@ -13,9 +13,10 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion, Path
 from prompt_toolkit.document import Document
 
 from tackroom.cli.options import dollars
-from tackroom.cli.output import own_command
+from tackroom.cli.output import one_line, own_command
 from tackroom.cli.summary import cost_text, print_diff, print_diffstat
 from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.messages import own_words
 from tackroom.core.units import format_usd
 from tackroom.sessions import changes
 
@@ -112,6 +113,15 @@ async def _compact(room: "Room", _: str) -> None:
     room.start("summarising", summarise())
 
 
+async def _undo(room: "Room", _: str) -> None:
+    before = (await room.line.look())[0]
+    await room.line.undo()
+    said = one_line(own_words(before.latest_request), 60)
+    room.view.printer.line(f'The conversation and the files are as they were before "{said}".')
+    kept = " What you merged or applied stays in your own files." if before.taken else ""
+    room.view.printer.line((f"Session {before.id} keeps what was undone.{kept}", "dim"))
+
+
 async def _merge(room: "Room", flag: str) -> None:
     if flag not in ("", "--force"):
         raise UsageError("/merge takes nothing after it but --force.")
@@ -159,6 +169,7 @@ async def _exit(room: "Room", _: str) -> None:
 
 COMMANDS = {
     "diff": Command(_diff, "Show what the agent has changed"),
+    "undo": Command(_undo, "Take back your last message, and all that it changed", at_rest=True),
     "merge": Command(_merge, "Merge the change into your branch", "[--force]", at_rest=True),
     "apply": Command(_apply, "Put the change in your files, uncommitted", at_rest=True),
     "attach": Command(_attach, "Add images or text to your next message; alone, drop them", "[FILE...]"),

@@ -12,12 +12,12 @@ from tackroom.cli.live import activity
 from tackroom.cli.output import Printer, one_line, pasteable, plural, visible
 from tackroom.cli.summary import cost_text, print_diffstat, standing
 from tackroom.cli.timeline import Timeline
-from tackroom.core.messages import AssistantMessage
+from tackroom.core.messages import AssistantMessage, own_words
 from tackroom.core.units import format_duration
 from tackroom.journal import events as e
 from tackroom.journal.state import State
 from tackroom.models import LOCAL_MODELS
-from tackroom.sessions.attachments import names_attached, own_words
+from tackroom.sessions.attachments import names_attached
 from tackroom.sessions.result import Result
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"

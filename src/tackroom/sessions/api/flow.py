@@ -86,7 +86,7 @@ class Flow:
     def call(self, function: Callable[..., T], /, *arguments: Any, **named: Any) -> Step[T]: ...
 
     def call(self, function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Step[Any]:
-        """Call a tool, or raise `StepFailed`. Its value comes back through JSON, as the type that it is annotated with."""
+        """Call a tool, or raise `StepFailed`. Its value comes back through JSON, as its annotated type."""
         if function not in self._tools:
             self._tools[function] = _as_step(function, self._deps)
         tool, returns = self._tools[function]
@@ -105,7 +105,7 @@ class Flow:
         return self._step(tool, dict(zip(names, arguments, strict=False)) | named, value)
 
     def run(self, agent: Desk[T], task: str | None = None, *, input: object = None) -> Step[Result[T]]:
-        """Run an agent or another workflow, as a child. `StepFailed` if it does not finish; its verdict is yours to read."""
+        """Run an agent or a workflow, as a child. `StepFailed` if it does not finish. Read its verdict yourself."""
         if not isinstance(agent, Desk):
             raise UsageError(f"{agent!r} is no Agent or workflow. For a function, use flow.call.")
         run, binding = self._engine.run, agent._binding
@@ -150,7 +150,7 @@ class Flow:
         return self._step(tool, {"question": question}, lambda id, past: _succeeded(id, past).result)
 
     def sleep(self, duration: float | str | timedelta) -> Step[None]:
-        """Seconds, or such as "2d". For more than a few seconds the session stops, and is `ready` when the time is up."""
+        """Seconds, or such as "2d". For a long one the session stops, and is `ready` when the time is up."""
         given = duration.total_seconds() if isinstance(duration, timedelta) else duration
         seconds = 0.0 if not isinstance(given, str) and given <= 0 else parse_duration(given)
         tool = Errand(ToolSpec("sleep", "", {}), lambda given: Intent(sleep=given["seconds"]))

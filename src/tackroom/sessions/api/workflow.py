@@ -5,7 +5,6 @@ import json
 import os
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import replace
-from functools import update_wrapper
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from pydantic_core import to_json
@@ -57,7 +56,7 @@ class Workflow(Desk[OutputT]):
             )
         if not inspect.iscoroutinefunction(function):
             raise UsageError(f"{function!r} cannot be a workflow. Write it with `async def`.")
-        update_wrapper(self, function, updated=())
+        self.__doc__ = function.__doc__
         self._function, self._deps = function, settings.get("deps")
         self._signature = Signature(function, supplied=Flow, name=settings.get("name"))
         spec = self._signature.spec
