@@ -105,6 +105,8 @@ class Process:
                 if item.kind == "approval":
                     await agent.aapprove(item.id, by="ops")
                     self.happen(f"confirmed {item.key}")
+                elif item.kind == "question":
+                    await agent.aanswer(item.id, "500" if "(pay)" in item.detail else "sent")
                 else:
                     took_effect = any(
                         line.split()[1] == item.key for line in world(self.plan.folder) if line[0] in "ep"

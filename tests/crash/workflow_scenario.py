@@ -14,7 +14,7 @@ class Process(scenario.Process):
 
         async def email(to: str, call: Call[None]) -> str:
             self.happen(f"email-{to} {call.key}")
-            return to
+            return "sent"
 
         async def pay(amount: int, call: Call[None]) -> int:
             self.happen(f"pay {call.key}")
@@ -22,7 +22,7 @@ class Process(scenario.Process):
 
         writer = Agent(ScriptedModel([say("b")]), name="writer")
 
-        @workflow(store=self.plan.folder / "home", checks=[lambda output: output == ["charged", "a", "b", 500]])
+        @workflow(store=self.plan.folder / "home", checks=[lambda output: output == ["charged", "sent", "sent", 500]])
         async def settle(flow: Flow, task: str) -> list[str | int]:
             async def later():
                 await flow.sleep(0.01)

@@ -3,9 +3,11 @@
 import inspect
 import json
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import wraps
+from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
@@ -14,6 +16,7 @@ from pydantic_core import PydanticSerializationError, to_json, to_jsonable_pytho
 from tackroom.core.errors import UsageError
 from tackroom.core.tool import CallContext, Effect, Handoff, Intent, Tool, ToolResult, ToolSpec
 from tackroom.core.units import parse_duration
+from tackroom.core.validation import describe_errors
 from tackroom.journal.state import PastCall
 from tackroom.sessions.api.desk import Desk
 from tackroom.sessions.api.functions import Declared, FunctionTool, Options
@@ -68,6 +71,9 @@ class Errand(Tool):
         return ToolResult("")
 
 
+_ASK = Errand(ToolSpec("ask_user", "", {}), lambda given: Intent(question=given["question"]))
+
+
 class Flow:
     """Given to a workflow's parameter of this type. Await each step; one that has ended never runs again."""
 
@@ -94,15 +100,31 @@ class Flow:
         if len(arguments) > len(names):
             raise UsageError(f"{tool.spec.name} takes {len(names)} arguments, and was given {len(arguments)}.")
 
-        def value(id: str, past: PastCall) -> Any:
-            try:
-                return returns.validate_json(_succeeded(id, past).result)
-            except ValidationError as error:
-                raise UsageError(
-                    f"{id} ({past.tool}) gave a value that is not of its annotated type: {error}"
-                ) from None
+        id, text = self._engine.next_id(), _as_json(dict(zip(names, arguments, strict=False)) | named)
 
-        return self._step(tool, dict(zip(names, arguments, strict=False)) | named, value)
+        async def value() -> Any:
+            past = _succeeded(id, await self._engine.step(id, tool, text))
+            if past.answered and past.answered.answer == "done":
+                return await self._lost_value(id, past.tool, past.answered.text, returns)
+            try:
+                return returns.validate_json(past.result)
+            except ValidationError as error:
+                problems = describe_errors(error.errors())
+                raise UsageError(f"{id} ({past.tool}) gave a value that is not of its type: {problems}.") from None
+
+        return value()
+
+    async def _lost_value(self, id: str, tool: str, said: str, returns: TypeAdapter[Any]) -> Any:
+        """A person has settled the step as done. Its value is their note or, where that will not do, their answer."""
+        for attempt in count(1):
+            for candidate in (json.dumps(said), said) if said else ("null",):
+                with suppress(ValidationError):
+                    return returns.validate_json(candidate, strict=candidate is not said)
+            question = (
+                f"{id} ({tool}) took effect, but its value was lost. Give it: {json.dumps(returns.json_schema())}"
+            )
+            asked = f"{id}.value{attempt}"
+            said = _succeeded(asked, await self._engine.step(asked, _ASK, _as_json({"question": question}))).result
 
     def run(self, agent: Desk[T], task: str | None = None, *, input: object = None) -> Step[Result[T]]:
         """Run an agent or a workflow, as a child. `StepFailed` if it does not finish. Read its verdict yourself."""
@@ -146,8 +168,7 @@ class Flow:
 
     def ask(self, question: str) -> Step[str]:
         """Wait for a person's answer. `StepFailed` if they decline."""
-        tool = Errand(ToolSpec("ask_user", "", {}), lambda given: Intent(question=given["question"]))
-        return self._step(tool, {"question": question}, lambda id, past: _succeeded(id, past).result)
+        return self._step(_ASK, {"question": question}, lambda id, past: _succeeded(id, past).result)
 
     def sleep(self, duration: float | str | timedelta) -> Step[None]:
         """Seconds, or such as "2d". For a long one the session stops, and is `ready` when the time is up."""
