@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from tackroom.core.config import CAPABILITY_TOOLS, NO_SANDBOX, AgentConfig
+from tackroom.core.config import CAPABILITY_TOOLS, DEFAULT_TOOLS, NO_SANDBOX, AgentConfig
 from tackroom.core.harness import Use
 from tackroom.core.model import Prompt
 from tackroom.core.sandbox import SandboxHandle
@@ -39,7 +39,9 @@ class StandardHarness(Harness):
 
     async def prompt(self, sandbox: SandboxHandle | None) -> Prompt:
         config, contract = self._config, self._config.contract
-        system = [_SYSTEM.format(place=_place(config))] if sandbox else []
+        system = (
+            [_SYSTEM.format(place=_place(config))] if sandbox and {*config.tools} & {*DEFAULT_TOOLS, "delegate"} else []
+        )
         system += [_surroundings(config)] if config.secrets or config.grants.mounts else []
         if contract.checks:
             listed = "".join(f"\n- {check}" for check in contract.checks)

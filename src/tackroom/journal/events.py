@@ -11,6 +11,7 @@ from tackroom.core.checks import Acceptance, CheckResult
 from tackroom.core.children import Lineage, Report
 from tackroom.core.config import AgentConfig, Limits
 from tackroom.core.egress import Refusal, Traffic
+from tackroom.core.errors import ModelFault
 from tackroom.core.grants import Enforcement
 from tackroom.core.harness import NoteTopic
 from tackroom.core.hooks import HookPoint
@@ -56,6 +57,7 @@ class Resumed:
     prompt: Prompt | None = None
     model: str | None = None
     limits: Limits | None = None
+    purses: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +108,7 @@ class RequestFailed:
     retry_in: float | None = None
     fallback: str | None = None
     usage: Usage | None = None
+    fault: ModelFault | None = None
 
 
 @dataclass(frozen=True, slots=True)

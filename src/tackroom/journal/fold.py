@@ -38,7 +38,7 @@ def begin(session: str, entry: e.Entry) -> State:
     prompt = started.prompt
     state = State(session, started, entry.at, config, prompt, config.model, config.limits, entry.at, prompt)
     state.messages.extend(started.history)
-    state.snapshot = state.origin
+    state.snapshot, state.purses = state.origin, started.purses
     return state
 
 
@@ -230,6 +230,7 @@ def _resumed(state: State, event: e.Resumed) -> None:
     if event.limits:
         state.turn.told.discard("wrap_up")
     state.model = event.model or state.model
+    state.purses = state.purses if event.purses is None else event.purses
     state.limits = event.limits or state.limits
     if state.checked and state.checked.verdict is None:
         state.checked = None
@@ -250,7 +251,7 @@ def _forked(state: State, event: e.Forked, at: float) -> None:
     state.config, state.limits = event.config, event.limits
     state.status, state.stopped, state.halt, state.fallback = "ready", None, None, None
     state.totals, state.turn, state.children = Totals(), Turn(), {}
-    state.standing, state.network.passes = {}, {}
+    state.standing, state.network.passes, state.purses = {}, {}, ()
     state.checked = state.last_checked = state.seal = None
 
 

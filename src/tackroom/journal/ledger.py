@@ -92,10 +92,12 @@ class Ledger:
         ((least,),) = self._database.query(sql, purses)
         return math.inf if least is None else int(least) / 1e9
 
-    async def open_purse(self, name: str, usd: float | None) -> None:
-        """Set a budget that sessions share by naming it. What they have spent from it stays."""
+    async def open_purse(self, name: str, usd: float | None, spent: float | None = None) -> None:
+        """Set a budget that sessions share by naming it. What they have spent from it stays, unless that is given."""
         with self._database.transaction() as transaction:
             set_budget(transaction, name, usd)
+            if spent is not None:
+                transaction.execute("UPDATE purses SET spent = ? WHERE id = ?", (_nano(spent), name))
 
     async def spent_from(self, purse: str) -> float:
         return sum(spent for (spent,) in self._database.query("SELECT spent FROM purses WHERE id = ?", (purse,))) / 1e9

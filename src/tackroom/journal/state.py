@@ -132,6 +132,7 @@ class State:
     # `prompt` is the harness's own, with the tools that were `offered` later.
     own_prompt: Prompt
     offered: tuple[ToolSpec, ...] = ()
+    purses: tuple[str, ...] = ()
 
     # `ready`: a person has answered or written since the last driver stopped.
     status: Ending | Literal["running", "ready"] = "running"
@@ -222,7 +223,7 @@ class State:
 
     @property
     def shared_purses(self) -> tuple[str, ...]:
-        return self.ancestors + self.started.purses
+        return self.ancestors + self.purses
 
     @property
     def record(self) -> RecordMode:

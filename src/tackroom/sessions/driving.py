@@ -125,7 +125,7 @@ async def start(
 ) -> Result[Any]:
     said, session, config = user_said(task), family.session if family else new_session_id(), recipe.config
     require_valid_input(recipe, said.input)
-    purses = family.parent.state.started.purses if family else (recipe.pool.purse,) if recipe.pool else ()
+    purses = _purses(recipe, family, ())
     async with store.locks.hold(session), Assembly(store.home, recipe, watch) as parts:
         above_it = family.lineage.ancestors + purses if family else purses
         parts.open_models(config.model, config.limits, under_a_budget=await _has_budget(store, above_it))
@@ -200,7 +200,8 @@ async def resume(
                 "model= again, or name the model to go on with."
             )
         async with Assembly(store.home, recipe, watch) as parts:
-            parts.open_models(model, limits, under_a_budget=await _has_budget(store, state.shared_purses))
+            purses = _purses(recipe, family, state.purses)
+            parts.open_models(model, limits, under_a_budget=await _has_budget(store, state.ancestors + purses))
             await parts.open_workspace(session, state.started.base, state.snapshot)
             await parts.equip(session, state.started.project)
             prompt = await parts.prompt() if _may_differ(recipe, state) else state.own_prompt
@@ -209,10 +210,15 @@ async def resume(
                 prompt=prompt if prompt != state.own_prompt else None,
                 model=model if model != state.model else None,
                 limits=limits if limits != state.limits else None,
+                purses=purses if purses != state.purses else None,
             )
             journal.listener, journal.redact = watch.on_entry, parts.redact
             await journal.append(resumed, *parts.readiness, *said)
             return await _drive(parts.run(journal), recipe, watch, family)
+
+
+def _purses(recipe: Recipe, family: Family | None, before: tuple[str, ...]) -> tuple[str, ...]:
+    return family.parent.state.purses if family else (recipe.pool.purse,) if recipe.pool else before
 
 
 async def _has_budget(store: Store, purses: tuple[str, ...]) -> bool:

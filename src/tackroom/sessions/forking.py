@@ -31,7 +31,7 @@ async def fork(store: Store, session: str, step: int | None, model: str | None =
         check_model_name(model, state.config.providers)
     first, *rest = entries[: ends[step]]
     assert isinstance(first.event, e.Started)
-    copied = [replace(first, event=replace(first.event, key=None, task=None, purses=()))]
+    copied = [replace(first, event=replace(first.event, key=None, task=None))]
     copied += [entry for entry in rest if not isinstance(entry.event, _LEFT_BEHIND)]
     name, saved = new_session_id(), [entry.event.snapshot for entry in rest if isinstance(entry.event, e.Saved)]
     if base := first.event.base:

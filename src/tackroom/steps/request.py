@@ -51,7 +51,7 @@ async def request(run: Run, settle: Settle, aside: Aside | None = None) -> bool:
             await journal.append(*settle(reply, backend.info.price.cost(reply.usage) if backend.info.price else None))
             return True
         except ModelError as error:
-            failed = RequestFailed(str(error), started.reserved if error.billable else 0.0)
+            failed = RequestFailed(str(error), started.reserved if error.billable else 0.0, fault=error.fault)
             if error.fault == "overflow":
                 await _overflowed(run, started, failed, aside)
             elif (wait := _backoff(error, failures)) is not None:

@@ -116,14 +116,15 @@ class Flow:
 
     async def _lost_value(self, id: str, tool: str, said: str, returns: TypeAdapter[Any]) -> Any:
         """A person has settled the step as done. Its value is their note or, where that will not do, their answer."""
-        for attempt in count(1):
+        attempts = count(1)
+        while True:
             for candidate in (json.dumps(said), said) if said else ("null",):
                 with suppress(ValidationError):
                     return returns.validate_json(candidate, strict=candidate is not said)
             question = (
                 f"{id} ({tool}) took effect, but its value was lost. Give it: {json.dumps(returns.json_schema())}"
             )
-            asked = f"{id}.value{attempt}"
+            asked = f"{id}.value{next(attempts)}"
             said = _succeeded(asked, await self._engine.step(asked, _ASK, _as_json({"question": question}))).result
 
     def run(self, agent: Desk[T], task: str | None = None, *, input: object = None) -> Step[Result[T]]:

@@ -1,0 +1,78 @@
+"""`batch`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tackroom.cli import options as o
+from tackroom.core.errors import UsageError
+
+
+def batch(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV with a header, or JSON Lines.")],
+    task: Annotated[str | None, typer.Option(metavar="TEXT", help="{column} stands for a row's cell.")] = None,
+    results: Annotated[Path | None, typer.Option(metavar="FILE", help="Write them here, as .csv or .jsonl.")] = None,
+    concurrency: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Rows at once.")] = 4,
+    budget: Annotated[str | None, typer.Option(metavar="USD", help="For all rows, over all runs.")] = None,
+    budget_each: Annotated[str | None, typer.Option(metavar="USD", help="For each row.")] = None,
+    retry: Annotated[bool, typer.Option("--retry", help="Also go on with rows that failed or were rejected.")] = False,
+    app: Annotated[str | None, typer.Option(metavar="MODULE:ATTR", help="A Python agent or workflow.")] = None,
+    check: o.Check = None,
+    protect: o.Protect = None,
+    attach: o.Attach = None,
+    model: o.ModelName = None,
+    repo: o.Repo = None,
+    manifest: o.ManifestFile = None,
+    agent: o.AgentName = None,
+    max_steps: o.MaxSteps = None,
+    timeout: o.Timeout = None,
+    allow: o.Allow = None,
+    ask: o.Ask = None,
+    deny: o.Deny = None,
+    sandbox: o.SandboxKind = None,
+    image: o.Image = None,
+    dirty: o.Dirty = False,
+    key: Annotated[str, typer.Option(metavar="K", help="Names this batch. A new one runs every row afresh.")] = "",
+    trust: o.Trust = False,
+    as_json: o.Json = False,
+) -> None:
+    """Run a session for each row of a file. The same command again does only what is left."""
+    from contextlib import closing
+    from dataclasses import replace
+
+    from tackroom.cli.batch_view import BatchView
+    from tackroom.cli.running import recipe_from
+    from tackroom.cli.worker import load_app
+    from tackroom.core.config import Limits
+    from tackroom.core.ids import digest
+    from tackroom.evals.batch.plan import Plan
+    from tackroom.evals.batch.results import require_writable
+    from tackroom.evals.batch.running import Batch
+    from tackroom.sessions.attachments import attached
+    from tackroom.sessions.configure import Flags
+    from tackroom.sessions.driving import Changes
+    from tackroom.sessions.inputs import DEFAULT_TASK
+
+    view, total = BatchView(results, as_json=as_json), Limits(o.dollars(budget)).budget
+    rules, changes = o.rules_of(allow, ask, deny), Changes(None, o.dollars(budget_each), max_steps, timeout)
+    flags = Flags(manifest, agent, model, sandbox, tuple(check or ()), tuple(protect or ()), rules, trust, image)
+    if app is None:
+        recipe = recipe_from(store := o.open_store(), repo, flags, changes, view.note)
+        checks = recipe.config.contract.checks if check else ()
+        changes = replace(
+            changes, model=model and recipe.config.model, checks=checks, protect=flags.protect, rules=rules
+        )
+    elif flags != Flags() or repo or len(found := load_app(app)) != 1:
+        raise UsageError("--app names one agent or workflow, which brings its own model, project, rules and checks.")
+    else:
+        recipe, store = found[0]._binding.recipe, found[0]._binding.store
+        recipe = replace(recipe, config=replace(recipe.config, limits=changes.limits(recipe.config.limits)))
+    if task is None and recipe.config.contract.input is None:
+        raise UsageError("""There is no task. Give one, as in: --task "Sort this ticket: {text}" """.strip())
+    if results:
+        require_writable(results, file)
+    text = DEFAULT_TASK if task is None else o.message_of(task)
+    with closing(Plan(file, attached(text, attach or (), view.note), recipe, key, view.note)) as plan:
+        purse = f"batch-{digest(repr((recipe.owner, str(file.resolve()), text, key)))[:16]}"
+        view.follow(Batch(store, recipe, plan, purse, changes, concurrency, retry, dirty, view.note), total)

@@ -1,0 +1,1 @@
+"""One keyed session for each row of a file."""

@@ -1,0 +1,91 @@
+"""A spreadsheet's cell as the value that the input schema asks for. What could be read two ways is refused."""
+
+import re
+from datetime import date
+from typing import Any
+
+from pydantic_core import from_json
+
+_TRUTH = {"true": True, "yes": True, "y": True, "1": True, "false": False, "no": False, "n": False, "0": False}
+_GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:{group}\d{{3}})+(?:{point}\d+)?"
+_MAX_REFERENCES = 20
+
+
+def alternatives(schema: Any, root: dict[str, Any], depth: int = 0) -> list[dict[str, Any]]:
+    """The plain schemas that a value may fit, with references followed and unions spread."""
+    if not isinstance(schema, dict) or depth > _MAX_REFERENCES:
+        return []
+    if str(reference := schema.get("$ref", "")).startswith("#/"):
+        target: Any = root
+        for step in reference.split("/")[1:]:
+            target = target.get(step) if isinstance(target, dict) else None
+        return alternatives(target, root, depth + 1)
+    if parts := [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())]:
+        return [each for part in parts for each in alternatives(part, root, depth + 1)]
+    kinds = schema.get("type")
+    return [schema | {"type": kind} for kind in kinds] if isinstance(kinds, list) else [schema]
+
+
+def converted(text: str, schemas: list[dict[str, Any]], delimiter: str) -> Any:
+    """Raises `ValueError`, with the fix. Where text is allowed, it stays text."""
+    options = [each for schema in schemas for each in schema.get("enum", ())]
+    same = [each for each in options if str(each).casefold() == text.casefold()]
+    if len(same) == 1:
+        return same[0]
+    kinds = {schema.get("type"): schema for schema in schemas}
+    if "string" in kinds:
+        return _date(text) if kinds["string"].get("format") == "date" else text
+    if "boolean" in kinds and (text.casefold() in _TRUTH or kinds.keys() <= {"boolean", "null"}):
+        if text.casefold() not in _TRUTH:
+            raise ValueError(f"'{text}' is neither true nor false")
+        return _TRUTH[text.casefold()]
+    if "number" in kinds or "integer" in kinds:
+        return _number(text, delimiter, whole="number" not in kinds)
+    if "array" in kinds or "object" in kinds:
+        try:
+            return from_json(text, allow_inf_nan=False)
+        except ValueError:
+            raise ValueError("""a list or an object must be JSON, such as ["a", "b"]""") from None
+    return text
+
+
+def _number(text: str, delimiter: str, *, whole: bool) -> int | float:
+    plain = re.sub(r"(?<=\d)[ \u00a0\u202f'](?=\d{3}(\D|$))", "", text).replace("\u2212", "-")
+    # Where cells are split by semicolons the comma is the decimal mark, so there a point may group thousands.
+    if re.fullmatch(r"[+-]?[1-9]\d{0,2}" + ("[.,]" if delimiter == ";" or whole else ",") + r"\d{3}", plain):
+        digits, decimal = re.sub("[.,]", "", plain), re.sub("[.,]", ".", plain)
+        raise ValueError(f"'{text}' could be {digits} or {float(decimal):g}. Write it as {digits} or {decimal}0")
+    if re.fullmatch(_GROUPED.format(group=",", point=r"\."), plain):
+        plain = plain.replace(",", "")
+    elif re.fullmatch(_GROUPED.format(group=r"\.", point=","), plain) and not re.fullmatch(r"[^.]*\.\d+", plain):
+        plain = plain.replace(".", "")
+    plain = plain.replace(",", ".")
+    if found := re.fullmatch(r"([+-]?\d{1,300})(\.0*)?", plain, re.ASCII):
+        return int(found[1])
+    if whole and "e" in plain.lower() and re.fullmatch(r"[\d.+-]+[eE][+-]?\d+", plain):
+        raise ValueError(f"'{text}' has lost digits to a spreadsheet. Format the column as text, and enter them again")
+    if whole or not re.fullmatch(r"[+-]?\d{0,100}\.?\d+([eE][+-]?\d{1,2})?", plain, re.ASCII):
+        raise ValueError(f"'{text}' is not a {'whole ' * whole}number. Write digits alone, with no unit or symbol")
+    return float(plain)
+
+
+def _date(text: str) -> str:
+    found = re.fullmatch(r"(\d{1,4})([-/.])(\d{1,2})\2(\d{1,4})(?:[ T]0?0:00(?::00)?)?", text, re.ASCII)
+    orders = []
+    if found:
+        first, middle, last = (int(found[group]) for group in (1, 3, 4))
+        orders += [(first, middle, last)] * (len(found[1]) == 4)
+        orders += [(last, middle, first), (last, first, middle)] * (len(found[4]) == 4)
+    readings = sorted(set(filter(None, (_valid(*order) for order in orders))))
+    if len(readings) > 1:
+        raise ValueError(f"'{text}' could be {' or '.join(readings)}. Write it as one of those")
+    if not readings:
+        raise ValueError(f"'{text}' is not a date with a year of four digits. Write it like 2026-01-31")
+    return readings[0]
+
+
+def _valid(year: int, month: int, day: int) -> str | None:
+    try:
+        return date(year, month, day).isoformat()
+    except ValueError:
+        return None

@@ -1,0 +1,30 @@
+"""How many rows run at once. A provider's 429 halves that, and replies win it back one at a time."""
+
+import asyncio
+import time
+
+from tackroom.journal import events as e
+
+_LONGEST_HOLD = 300.0
+
+
+class Pace:
+    def __init__(self, most: int) -> None:
+        self.most = self.allowed = most
+        self._replies, self._held_until = 0, 0.0
+
+    def see(self, event: e.Event) -> None:
+        if isinstance(event, e.RequestFailed) and event.fault == "rate_limit":
+            # The refusals of one burst count once.
+            if time.monotonic() >= self._held_until:
+                self.allowed, self._replies = max(self.allowed // 2, 1), 0
+            wait = min(max(event.retry_in or 0, 0.1), _LONGEST_HOLD)
+            self._held_until = max(self._held_until, time.monotonic() + wait)
+        elif isinstance(event, e.Replied) and self.allowed < self.most:
+            self._replies += 1
+            if self._replies >= 2 * self.allowed:
+                self.allowed, self._replies = self.allowed + 1, 0
+
+    async def room_beside(self, running: set[asyncio.Task[None]]) -> None:
+        while (held := self._held_until - time.monotonic()) > 0 or len(running) >= self.allowed:
+            await (asyncio.sleep(held) if held > 0 else asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED))

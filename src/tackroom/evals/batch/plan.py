@@ -1,0 +1,106 @@
+"""Every row as the session that it will be, checked before anything is spent."""
+
+import json
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tackroom.contract.answer import typed
+from tackroom.core.errors import UsageError
+from tackroom.core.ids import digest
+from tackroom.core.messages import own_words
+from tackroom.evals.batch.rows import Columns, Row, folded, read_rows
+from tackroom.journal.events import UserSaid
+from tackroom.sessions.assembly import Recipe
+from tackroom.sessions.commands import user_said
+from tackroom.sessions.inputs import with_input
+
+MAX_ROWS = 1_000_000
+_PROBLEMS_SHOWN = 10
+_FIELD = re.compile(r"\{\{(\w[\w -]*)\}\}|\{(\w[\w -]*)\}")
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """`key` goes by the task and the row's content, so a file may be moved, sorted or added to between two runs."""
+
+    row: int
+    key: str
+    input: dict[str, Any]
+    duplicate_of: int | None
+
+
+class Plan:
+    """The rows are kept in a temporary file, so that neither their number nor a change to their own file matters."""
+
+    def __init__(self, path: Path, said: UserSaid, recipe: Recipe, name: str, on_note: Callable[[str], None]) -> None:
+        self._said, self._recipe, task = said, recipe, own_words(said.text)
+        attachments = digest(said.text + "".join(image.data for image in said.images))
+        self._named = [name for _, name in _FIELD.findall(task) if name]
+        self._spool = tempfile.TemporaryFile("w+", encoding="utf-8")  # noqa: SIM115
+        self.columns: dict[str, None] = {}
+        self.rows = self.sessions = 0
+        first_of, problems, repeats = dict[int, int](), list[str](), list[str]()
+        for row in read_rows(path, Columns(recipe.config.contract.input or {}, self._named), on_note):
+            self.rows += 1
+            if self.rows > MAX_ROWS:
+                raise UsageError(f"{path} has over {MAX_ROWS:,} rows. Split it.")
+            if problem := row.problem or self._problem(row):
+                problems.append(f"{path}, row {row.number}: {problem.rstrip('.')}.")
+                if len(problems) > _PROBLEMS_SHOWN:
+                    break
+                continue
+            mark = digest(json.dumps([name, attachments, row.value], sort_keys=True))[:32]
+            first = first_of.setdefault(int(mark, 16), row.number)
+            if first != row.number and len(repeats) < _PROBLEMS_SHOWN:
+                repeats.append(f"row {row.number} repeats row {first}")
+            self.columns |= dict.fromkeys(row.value)
+            self._spool.write(
+                json.dumps([row.number, f"row-{mark}", row.value, None if first == row.number else first]) + "\n"
+            )
+        if problems:
+            more = ["There are more."] * (len(problems) > _PROBLEMS_SHOWN)
+            raise UsageError("\n".join([*problems[:_PROBLEMS_SHOWN], *more, "No row was run."]))
+        if not self.rows:
+            raise UsageError(f"{path} has no rows{'' if path.suffix.lower().endswith('jsonl') else ' below a header'}.")
+        self.sessions = len(first_of)
+        if repeats:
+            count = self.rows - self.sessions
+            on_note(f"Duplicate rows ({count:,}) run once, and share their result: {', '.join(repeats)}.")
+
+    def _problem(self, row: Row) -> str | None:
+        try:
+            said = self.words_for(row.value)
+            typed(said.input or "", self._recipe.answer_contract.input, self._recipe.config.contract.input)
+        except (ValueError, UsageError) as error:
+            return str(error)
+        return None
+
+    def words_for(self, value: dict[str, Any]) -> UserSaid:
+        """A task that names columns is all that the model sees of a row. Any other is followed by the whole row."""
+        cells, optional = {folded(name): each for name, each in value.items()}, self._recipe.config.contract.input
+
+        def fill(found: re.Match[str]) -> str:
+            if found[1]:
+                return f"{{{found[1]}}}"
+            if folded(found[2]) not in cells and not optional:
+                raise ValueError(
+                    f"it has no '{found[2]}', which the task names. Write {{{found[0]}}} for the text itself"
+                )
+            cell = cells.get(folded(found[2]), "")
+            return cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
+
+        own = own_words(self._said.text)
+        task = _FIELD.sub(fill, own) + self._said.text[len(own) :]
+        said = with_input(replace(self._said, text=user_said(task).text), value)
+        return replace(said, text=task) if self._named else said
+
+    def __iter__(self) -> Iterator[Job]:
+        self._spool.seek(0)
+        return (Job(*json.loads(line)) for line in self._spool)
+
+    def close(self) -> None:
+        self._spool.close()

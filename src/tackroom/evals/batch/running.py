@@ -1,0 +1,157 @@
+"""Running a batch. It keeps no record of its own: each row's key says what is left to do."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tackroom.core.config import DEFAULT_TOOLS
+from tackroom.core.errors import SessionBusy, TackroomError
+from tackroom.evals.batch.pace import Pace
+from tackroom.evals.batch.plan import Job, Plan
+from tackroom.journal import events as e
+from tackroom.journal.index import KeyTaken
+from tackroom.journal.state import State
+from tackroom.journal.store import Store
+from tackroom.sessions import driving
+from tackroom.sessions.assembly import Pool, Recipe, Watch
+from tackroom.sessions.queries import get_result
+from tackroom.sessions.result import Result
+
+_AGAIN = "Your last result was not accepted. Try again.\n\n{reasons}"
+
+
+@dataclass(slots=True)
+class Progress:
+    """`worked` counts the rows that this run drove. `stopped` says why no more were started, and `error` is its cause."""
+
+    total: int
+    done: int = 0
+    worked: int = 0
+    running: int = 0
+    outcomes: Counter[str] = field(default_factory=Counter)
+    stopped: str | None = None
+    error: TackroomError | None = None
+
+
+def outcome_of(result: Result[Any] | None) -> str:
+    return "not started" if result is None else result.verdict or result.status
+
+
+@dataclass
+class Batch:
+    store: Store
+    recipe: Recipe
+    plan: Plan
+    purse: str
+    changes: driving.Changes
+    concurrency: int
+    retry: bool = False
+    dirty: bool = False
+    on_note: Callable[[str], None] = lambda _: None
+
+    def __post_init__(self) -> None:
+        self.progress, self.pace = Progress(self.plan.sessions), Pace(self.concurrency)
+        self.recipe = replace(_without_idle_sandbox(self.recipe), pool=Pool(self.purse))
+        self._noted: set[str] = set()
+
+    async def run(self, budget: float | None) -> None:
+        """Cancelling it leaves the rows in flight as a crash would, for the next run."""
+        ledger, running = self.store.ledger, set[asyncio.Task[None]]()
+        # The budget is for this file's rows, with all that earlier runs spent on them.
+        spent = 0.0
+        for job in (job for job in self.plan if job.duplicate_of is None):
+            spent += await ledger.spent_from(await self._session_of(job) or "")
+        await ledger.open_purse(self.purse, budget, spent)
+        async with asyncio.TaskGroup() as group:
+            for job in (job for job in self.plan if job.duplicate_of is None):
+                before = await self._result_of(job)
+                if before and not self._goes_on(before):
+                    self._count(before)
+                    await asyncio.sleep(0)
+                    continue
+                await self.pace.room_beside(running)
+                if self.progress.stopped:
+                    break
+                running.add(task := group.create_task(self._work(job, before)))
+                task.add_done_callback(running.discard)
+
+    async def results(self) -> AsyncIterator[tuple[Job, Result[Any] | None]]:
+        """In the file's order."""
+        for job in self.plan:
+            yield job, await self._result_of(job)
+
+    async def _session_of(self, job: Job) -> str | None:
+        return await driving.find_keyed(self.store, self.recipe, job.key)
+
+    async def _result_of(self, job: Job) -> Result[Any] | None:
+        session = await self._session_of(job)
+        return await get_result(self.store, session) if session else None
+
+    def _goes_on(self, result: Result[Any]) -> bool:
+        if result.status in ("interrupted", "ready") or result.reason in ("budget", "steps", "time"):
+            return True
+        # A workflow that is run again comes to the same answer.
+        rejected = result.verdict == "rejected" and not self.recipe.config.workflow
+        return self.retry and (rejected or result.status in ("failed", "paused", "cancelled"))
+
+    async def _work(self, job: Job, before: Result[Any] | None) -> None:
+        store, recipe, progress = self.store, self.recipe, self.progress
+        watch = Watch(self._see, on_note=self._note_once, cancel_with_task=False, on_child=self._see)
+        progress.running += 1
+        try:
+            if before is None:
+                words = self.plan.words_for(job.input)
+                result = await driving.start(store, recipe, words, watch, key=job.key, dirty=self.dirty)
+            else:
+                reasons = "\n".join(f"{each.name}: {each.output}" for each in before.checks if each.outcome == "failed")
+                again = _AGAIN.format(reasons=reasons) if before.verdict == "rejected" else None
+                result = await driving.resume(store, before.session, watch, again, recipe=recipe, changes=self.changes)
+        except (KeyTaken, SessionBusy):
+            self._count(await self._result_of(job))
+        except TackroomError as error:
+            # Nothing of a row can keep its session from starting, so the next would fare no better.
+            progress.stopped, progress.error = (
+                progress.stopped or f"Row {job.row} could not start.",
+                progress.error or error,
+            )
+        else:
+            progress.worked += 1
+            self._count(result)
+            ledger = store.ledger
+            if result.reason == "budget" and await ledger.left_in([self.purse]) <= await ledger.left_in(
+                [result.session]
+            ):
+                progress.stopped = "The next request might not fit in the budget."
+        finally:
+            progress.running -= 1
+
+    def _see(self, entry: e.Entry, state: State) -> None:
+        self.pace.see(event := entry.event)
+        if isinstance(event, e.RequestFailed) and event.fault in ("auth", "billing") and not event.fallback:
+            self.progress.stopped = event.error
+
+    def _note_once(self, note: str) -> None:
+        if note not in self._noted:
+            self._noted.add(note)
+            self.on_note(note)
+
+    def _count(self, result: Result[Any] | None) -> None:
+        self.progress.done += 1
+        self.progress.outcomes[outcome_of(result)] += 1
+
+
+def _without_idle_sandbox(recipe: Recipe) -> Recipe:
+    """A clone and a sandbox for each row would be nearly all that it costs, where nothing would look at them."""
+    config, project = recipe.config, recipe.project
+    uses = (
+        {*DEFAULT_TOOLS, "delegate"} & {*config.tools},
+        config.contract.checks,
+        config.contract.protect,
+        config.hooks,
+    )
+    files = project and any((project.root / name).exists() for name in ("AGENTS.md", *config.skills))
+    if any(uses) or files or config.grants.setup or config.harness:
+        return recipe
+    return replace(recipe, config=replace(config, sandbox=None, skills=()))
