@@ -24,7 +24,7 @@ _AGAIN = "Your last result was not accepted. Try again.\n\n{reasons}"
 
 @dataclass(slots=True)
 class Progress:
-    """`worked` counts the rows that this run drove. `stopped` says why no more were started, and `error` is its cause."""
+    """`worked` counts the rows that this run drove. `stopped` and `error` say why no more were started."""
 
     total: int
     done: int = 0
