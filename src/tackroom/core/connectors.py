@@ -95,12 +95,8 @@ class Listing:
     unusable: Mapping[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
-    """`result` is as MCP has it, with secrets taken out. `reached` holds the server's requests since its last one."""
-
-    result: Mapping[str, Any]
-    reached: tuple[str, ...] = ()
+# A result as MCP has it, with secrets taken out.
+Answer = Mapping[str, Any]
 
 
 class ConnectorError(TackroomError):

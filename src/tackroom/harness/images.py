@@ -8,6 +8,7 @@ import base64
 import io
 import math
 import warnings
+import zlib
 from typing import TYPE_CHECKING, Literal
 
 from tackroom.core.messages import Image
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image as Picture
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+_PNG = b"\x89PNG\r\n\x1a\n"
 MAX_FILE_BYTES = 32 * 2**20
 MAX_PIXELS = 50_000_000  # Decoded, that is 200 MB. A JPEG is decoded at a smaller scale, so it may have more.
 
@@ -38,6 +40,7 @@ def image_of(data: bytes) -> Image:
 
     if len(data) > MAX_FILE_BYTES:
         raise ValueError(f"it is over the {MAX_FILE_BYTES // 2**20} MiB that an image may have")
+    data = _without_damaged_notes(data)
     try:
         with warnings.catch_warnings(action="ignore"), Pillow.open(io.BytesIO(data), formats=list(_TYPES)) as picture:
             return _fit_to_send(picture, data)
@@ -87,3 +90,16 @@ def _saved(picture: "Picture", kind: str) -> bytes:
     file = io.BytesIO()
     picture.save(file, kind, quality=85)
     return file.getvalue()
+
+
+def _without_damaged_notes(data: bytes) -> bytes:
+    """Browsers pass over an optional PNG chunk with a wrong checksum, so servers ship such files. Pillow does not."""
+    if not data.startswith(_PNG):
+        return data
+    kept, at = [_PNG], len(_PNG)
+    while (kind := data[at + 4 : at + 8]).isalpha() and kind != b"IDAT":
+        chunk = data[at : at + 12 + int.from_bytes(data[at : at + 4])]
+        if kind[:1].isupper() or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
+            kept.append(chunk)
+        at += len(chunk)
+    return b"".join([*kept, data[at:]])

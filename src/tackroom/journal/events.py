@@ -269,6 +269,7 @@ class Connected:
     """A request or a tunnel was let out. `call` is None outside any call, and `ambiguous` while a job runs beside it.
 
     `secrets` names those that were put in. `approval` is the request for approval whose answer this uses up.
+    A `connector` has a sandbox of its own, so its requests have no number and no bearing on the agent's commands.
     """
 
     number: int
@@ -280,6 +281,7 @@ class Connected:
     ambiguous: bool = False
     secrets: tuple[str, ...] = ()
     approval: str | None = None
+    connector: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -351,6 +351,8 @@ def _call_ended(state: State, event: e.CallEnded) -> None:
 def _network(state: State, event: e.Connected | e.Disconnected | e.NetRefused | e.NetRequested) -> None:
     network = state.network
     match event:
+        case e.Connected(connector=str()):
+            network.reached[event.url] = None
         case e.Connected():
             network.connections, network.exposed = max(network.connections, event.number), True
             network.open.add(event.number)

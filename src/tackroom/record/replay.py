@@ -105,7 +105,7 @@ class Replay:
                 return await self._decision(state.calls[event.call], event)
             case e.Replied() if state.turn.steps >= self._config.limits.steps:
                 return "the limit on steps", "goes on", f"pauses after {self._config.limits.steps}"
-            case e.Connected():
+            case e.Connected(connector=None):
                 return self._network(_request(event), _verdict("allow", event.source), event.rule)
             case e.NetRefused(refusal) if refusal.source != "the proxy" and refusal.rule.startswith("net"):
                 return self._network(refusal.request, "refused", refusal.rule)

@@ -1,6 +1,7 @@
 """Putting the parts together: from an agent's settings to a `Run` that a driver can work with."""
 
 import asyncio
+import logging
 import os
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack
@@ -73,6 +74,9 @@ class Recipe:
         return str(self.project.root) if self.project else "", self.config.name
 
 
+def _unheard(note: str) -> None: ...
+
+
 @dataclass(frozen=True)
 class Watch:
     """How a front end follows a session that it drives.
@@ -83,7 +87,7 @@ class Watch:
 
     on_entry: Listener | None = None
     on_text: Callable[[str], None] = lambda _: None
-    on_note: Callable[[str], None] = lambda _: None
+    on_note: Callable[[str], None] = _unheard
     attend: Callable[[State], Coroutine[Any, Any, bool]] | None = None
     progress: bool = False
     cancel_with_task: bool = True
@@ -113,13 +117,15 @@ class Assembly(AsyncExitStack):
     async def equip(self, session: str, project: str) -> None:
         """Make the harness and the hooks, once the workspace is there."""
         recipe, config = self._recipe, self._recipe.config
-        ground = Ground(self._home, session, project, config, self, lambda: self._journal, self._watch.on_note)
+        base = self.enclosure.workspace.base if self.enclosure and self.enclosure.workspace else None
+        # That a skill or a tool is left out must be heard of, also by a program with no terminal.
+        tell = logging.getLogger("tackroom").warning if self._watch.on_note is _unheard else self._watch.on_note
+        ground = Ground(self._home, session, project, config, self, lambda: self._journal, tell, base)
         self.harness = recipe.harness or StandardHarness(config, recipe.tools, await open_capabilities(ground))
         if config.hooks:
             from tackroom.sessions.hooks import open_hooks
 
-            base = self.enclosure.workspace.base.snapshot if self.enclosure and self.enclosure.workspace else None
-            self._hooks = await open_hooks(config, recipe.hooks, self.workspace, base, self)
+            self._hooks = await open_hooks(config, recipe.hooks, self.workspace, base.snapshot if base else None, self)
 
     def open_models(self, first: str, limits: Limits, *, under_a_budget: bool = False) -> None:
         recipe, budgeted = self._recipe, limits.budget is not None or under_a_budget

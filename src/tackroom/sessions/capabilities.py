@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tackroom.core.config import AgentConfig
+from tackroom.core.workspace import Base
 from tackroom.harness.capability import Capability
 from tackroom.journal.log import Journal
 
@@ -25,6 +26,7 @@ class Ground:
     stack: AsyncExitStack
     journal: Callable[[], Journal | None]
     on_note: Callable[[str], None]
+    base: Base | None = None
 
 
 async def open_capabilities(ground: Ground) -> list[Capability]:

@@ -1,6 +1,7 @@
 """Starting a connector's server in a sandbox of its own, or connecting to it."""
 
 import shlex
+from collections import Counter
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from tackroom.core.egress import Admitted, Body, NetRequest, Refusal
 from tackroom.core.errors import SandboxError
 from tackroom.core.ids import digest
 from tackroom.core.workspace import Base
-from tackroom.journal.events import NetRefused
+from tackroom.journal.events import Connected, NetRefused
 from tackroom.journal.fold import Overtaken
 from tackroom.journal.log import Journal
 from tackroom.policy.decide import Decision
@@ -25,8 +26,7 @@ from tackroom.sessions import pins
 from tackroom.sessions.connector_grants import own_config, with_programs_files
 from tackroom.sessions.enclosure import Enclosure
 from tackroom.sessions.home import tackroom_home
-
-_REQUESTS_RECORDED, _URL_CHARACTERS = 200, 500
+from tackroom.steps.network import MAX_REQUESTS_PER_STEP
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,27 +42,29 @@ class Site:
 
 
 class _ServersGate(NetPolicy):
-    """A `Connected` event would count against the agent's own commands, which could then no longer be rolled back.
-
-    So what a server reached is journalled with its next result. What it was refused is an event like any refusal.
-    """
+    """What a server reaches and what it is refused are events, once the session has a journal."""
 
     def __init__(self, config: AgentConfig, site: Site) -> None:
         super().__init__(config.policy)
         self._name, self._site = config.name, site
-        self._requests: dict[str, None] = {}
-
-    def take_reached(self) -> tuple[str, ...]:
-        taken, self._requests = tuple(self._requests), {}
-        return taken
+        self._admitted: Counter[int] = Counter()
 
     async def admit(
         self, request: NetRequest, body: Body, secrets: tuple[str, ...], call: str | None
     ) -> Admitted | Refusal:
-        verdict = await super().admit(request, body, secrets, call)
-        if isinstance(verdict, Admitted) and len(self._requests) < _REQUESTS_RECORDED:
-            sent = f" with {', '.join(secrets)}" if secrets else ""
-            self._requests[f"{request.method} {request.url[:_URL_CHARACTERS]}{sent}"] = None
+        verdict, journal = await super().admit(request, body, secrets, call), self._site.journal()
+        if isinstance(verdict, Refusal) or journal is None:
+            return verdict
+        state, rule = journal.state, self.decide(request).rule
+        self._admitted[state.steps] += 1
+        if self._admitted[state.steps] > MAX_REQUESTS_PER_STEP:
+            return Refusal(request, f"over {MAX_REQUESTS_PER_STEP:,} in one step", "the proxy")
+        own = [c.id for c in state.open_calls if c.phase == "started" and c.tool.startswith(f"{self._name}.")]
+        event = Connected(0, request.method, request.url, rule, f"connector {self._name}", next(iter(own), None))
+        try:
+            await journal.append(replace(event, ambiguous=len(own) > 1, secrets=secrets, connector=self._name))
+        except Overtaken:
+            return Refusal(request, "the session is stopping", "the proxy")
         return verdict
 
     def refusal(self, request: NetRequest, decision: Decision) -> Refusal:
@@ -138,4 +140,4 @@ async def _program(site: Site, connector: Connector, agent: AgentConfig, stack: 
         return gate.troubles[:5] or [f"It runs in a sandbox that sees {sees}, and reaches only the hosts in its `net`."]
 
     argv = [with_placeholders(word, secrets) for word in connector.command]
-    return Program(enclosure.workspace, argv, enclosure.redact or str, hints, gate.take_reached)
+    return Program(enclosure.workspace, argv, enclosure.redact or str, hints)

@@ -1,7 +1,6 @@
 """An agent's MCP servers."""
 
 import asyncio
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack
 
@@ -13,7 +12,6 @@ from tackroom.harness.connectors.capability import Connectors
 from tackroom.harness.connectors.tools import Catalogue, catalogue_of
 from tackroom.policy.wildcards import wildcard_match
 from tackroom.runtime.mcp.link import Link
-from tackroom.sessions.assembly import Assembly
 from tackroom.sessions.capabilities import Ground
 from tackroom.sessions.connector_doubts import doubts_about
 from tackroom.sessions.connector_servers import Site, open_server
@@ -23,15 +21,11 @@ _NAMED_IN_A_NOTE = 8
 
 
 async def open_connectors(ground: Ground) -> Capability:
-    config, parts = ground.config, ground.stack
-    workspace = parts.enclosure.workspace if isinstance(parts, Assembly) and parts.enclosure else None
-    base = workspace.base if workspace else None
-    site = Site(ground.home, ground.session, ground.project, base, ground.on_note, ground.journal)
+    config, tell = ground.config, ground.on_note
+    site = Site(ground.home, ground.session, ground.project, ground.base, ground.on_note, ground.journal)
     links = await open_servers(site, [(connector, config) for connector in config.connectors], ground.stack)
     catalogues, taken = [], {*config.functions}
     for connector, link in zip(config.connectors, links, strict=True):
-        # A program has no terminal of ours to read notes in.
-        tell = logging.getLogger("tackroom").warning if connector.folder else ground.on_note
         if isinstance(link, Link):
             catalogues.append(catalogue(site, connector, link, taken))
             for remark in remarks(catalogues[-1], link, config):

@@ -173,10 +173,9 @@ def test_a_server_sees_the_base_files_and_only_its_own_secrets_and_hosts(tmp_pat
     assert "add unlisted.example.com to the `net` of the connector t" in unlisted
     recorded = events(home, result.session)
     assert TOKEN not in repr(recorded) and result.changed_files == ["notes.txt"]
-    assert {"reached:t": f"GET {own.url}/ with TOKEN"} in [
-        each.keeps for each in recorded if isinstance(each, CallEnded)
-    ]
-    assert [type(each) for each in recorded if isinstance(each, Connected | NetRefused)] == [NetRefused]
+    assert [type(each) for each in recorded if isinstance(each, Connected | NetRefused)] == [Connected, NetRefused]
+    (reached,) = (each for each in recorded if isinstance(each, Connected))
+    assert (reached.url, reached.secrets, reached.connector) == (f"{own.url}/", ("TOKEN",), "t") and reached.call
 
 
 def test_after_a_resume_a_server_still_sees_the_base_and_its_setup(tmp_path):

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +9,6 @@ from tackroom.core.messages import Image
 from tackroom.core.tool import ToolResult
 
 MAX_IMAGES = 8
-_PNG = b"\x89PNG\r\n\x1a\n"
 
 
 def result_of(result: Mapping[str, Any]) -> ToolResult:
@@ -46,20 +44,7 @@ def _image(data: str, images: list[Image]) -> str:
     if len(images) >= MAX_IMAGES:
         return f"[An image is left out: a result may have {MAX_IMAGES}]"
     try:
-        images.append(image_of(_without_damaged_notes(base64.b64decode(data))))
+        images.append(image_of(base64.b64decode(data)))
     except ValueError as error:
         return f"[An image is left out: {error}]"
     return f"[Image {len(images)}]"
-
-
-def _without_damaged_notes(data: bytes) -> bytes:
-    """Browsers pass over an optional PNG chunk with a wrong checksum, so servers ship such files. Pillow does not."""
-    if not data.startswith(_PNG):
-        return data
-    kept, at = [_PNG], len(_PNG)
-    while (kind := data[at + 4 : at + 8]).isalpha() and kind != b"IDAT":
-        chunk = data[at : at + 12 + int.from_bytes(data[at : at + 4])]
-        if kind[:1].isupper() or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
-            kept.append(chunk)
-        at += len(chunk)
-    return b"".join([*kept, data[at:]])

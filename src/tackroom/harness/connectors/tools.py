@@ -8,7 +8,7 @@ import difflib
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from tackroom.core.connectors import Connector, ConnectorError, Definition, Forgotten, Server
@@ -18,8 +18,6 @@ from tackroom.harness.connectors.results import result_of
 from tackroom.harness.connectors.schemas import check_arguments, for_model, schema_problem
 
 MAX_DESCRIPTION = 4000
-# The requests that a server made during a call are journalled with its result, under this and the server's name.
-REACHED = "reached:"
 
 
 def difference(before: Definition | None, after: Definition | None) -> list[str]:
@@ -98,9 +96,7 @@ class ServedTool(Tool):
             return ToolResult("The server no longer has this tool. Nothing ran.", failed=True)
         if self.served != judged:
             return ToolResult("The server has just changed this tool. Nothing ran. Send the call again.", failed=True)
-        answer = await self._server.call(self._name, arguments, key)
-        reached = {REACHED + self.connector.name: "\n".join(answer.reached)} if answer.reached else {}
-        return replace(result_of(answer.result), keeps=reached)
+        return result_of(await self._server.call(self._name, arguments, key))
 
 
 @dataclass(frozen=True, slots=True)

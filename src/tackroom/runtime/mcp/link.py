@@ -44,8 +44,6 @@ class Transport(Protocol):
     def troubles(self) -> str:
         """What is known of why it failed, such as its stderr."""
 
-    def take_reached(self) -> tuple[str, ...]: ...
-
 
 class _Connection:
     def __init__(self, transport: Transport) -> None:
@@ -171,7 +169,8 @@ class Link:
             lost = f"The connector {name} gave no result: {_plainly(error)}."
             raise OutcomeUnknown(self._said(lost, self._transport.troubles())) from None
         plain = result.model_dump(mode="json", by_alias=True, exclude_none=True)
-        return Answer(_scrubbed(plain, self._transport.scrub), self._transport.take_reached())
+        scrubbed: Answer = _scrubbed(plain, self._transport.scrub)
+        return scrubbed
 
     async def _list(self, client: Client, connection: _Connection) -> Listing:
         tools, unusable, cursor, count = dict[str, Definition](), dict[str, str](), None, 0

@@ -57,9 +57,6 @@ class Remote:
     def troubles(self) -> str:
         return self._status
 
-    def take_reached(self) -> tuple[str, ...]:
-        return ()
-
     def client(self) -> httpx2.AsyncClient:
         connector = self._connector
         headers = httpx2.Headers({"user-agent": f"tackroom/{VERSION}", "accept-encoding": "identity"})

@@ -28,10 +28,9 @@ class Program:
         argv: Sequence[str],
         scrub: Callable[[str], str],
         hints: Callable[[], list[str]],
-        take_reached: Callable[[], tuple[str, ...]],
     ) -> None:
         self._workspace, self._argv, self._hints = workspace, argv, hints
-        self.scrub, self.take_reached = scrub, take_reached
+        self.scrub = scrub
         self._printed, self._ending = b"", ""
 
     def troubles(self) -> str:
