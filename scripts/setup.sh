@@ -14,7 +14,7 @@ install_package() {
       return 1
     fi
     say "installing $1"
-    if [ "${manager%% *}" = apt-get ]; then apt-get update -qq >&2 || true; fi
+    if [ "${manager%% *}" = apt-get ]; then apt-get update -qq >&2 || true; manager+=" -o DPkg::Lock::Timeout=600"; fi
     DEBIAN_FRONTEND=noninteractive $manager "$1" </dev/null >&2
     return
   done
