@@ -7,7 +7,7 @@ import typer
 from tackroom.cli import options as o
 from tackroom.cli.output import Printer, plural, print_json
 from tackroom.core.errors import UsageError
-from tackroom.core.units import parse_duration
+from tackroom.core.units import parse_duration, parse_size
 
 _LISTED = 20
 
@@ -25,7 +25,6 @@ def prune(
     """Delete old sessions from this machine. Unmerged work and sessions that can go on are kept."""
     from pydantic import ByteSize
 
-    from tackroom.manifest.runtime import _size as parse_size
     from tackroom.sessions import pruning
 
     if older_than is None and max_size is None:

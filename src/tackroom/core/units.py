@@ -1,4 +1,4 @@
-"""Durations and money, as people type and read them."""
+"""Durations, sizes and money, as people type and read them."""
 
 import math
 import re
@@ -6,6 +6,7 @@ import re
 from tackroom.core.errors import UsageError
 
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_SMALLEST_SIZE = 2**20
 _TERM = r"(\d+(?:\.\d+)?)\s*(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
 
 
@@ -21,6 +22,20 @@ def parse_duration(value: str | float) -> float:
     if not 0 < seconds < math.inf:
         raise UsageError(f"'{value}' is not a duration above zero. Write it like 90s, 30m, 1h30m or 7d.")
     return seconds
+
+
+def parse_size(value: object) -> int:
+    """Docker's `2g` and Kubernetes' `2Gi` both mean 2 GiB."""
+    from pydantic import ByteSize, TypeAdapter, ValidationError
+
+    text = re.sub(r"(?i)(?<=[\d ])([kmgt])i?$", r"\1iB", str(value).strip())
+    try:
+        size = int(TypeAdapter(ByteSize).validate_python(text)) if re.fullmatch(r"[\d.]+ ?[A-Za-z]*", text) else 0
+    except ValidationError:
+        size = 0
+    if size < _SMALLEST_SIZE:
+        raise ValueError(f"'{value}' is not a size of 1MiB or more. Write it with a unit, like 512MiB or 2GiB")
+    return size
 
 
 def format_duration(seconds: float) -> str:

@@ -6,16 +6,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 
 from tackroom.core.egress import SecretSource
 from tackroom.core.errors import UsageError
 from tackroom.core.grants import Grants, Mount, Resources, SetupStep
 from tackroom.core.hosts import HostPattern
+from tackroom.core.units import parse_size
 from tackroom.core.validation import describe_errors
 from tackroom.manifest.values import Count, Duration, Globs, Line, Lines, Section, as_list
-
-_SMALLEST_SIZE = 2**20
 
 
 def _host(text: str) -> str:
@@ -27,18 +26,6 @@ def _secret_host(text: str) -> str:
     if HostPattern.parse(text).host == "*":
         raise ValueError("a secret that may go to any host is none. Name its hosts")
     return text.strip()
-
-
-def _size(value: Any) -> int:
-    """Docker's `2g` and Kubernetes' `2Gi` both mean 2 GiB."""
-    text = re.sub(r"(?i)(?<=[\d ])([kmgt])i?$", r"\1iB", str(value).strip())
-    try:
-        size = int(TypeAdapter(ByteSize).validate_python(text)) if re.fullmatch(r"[\d.]+ ?[A-Za-z]*", text) else 0
-    except ValidationError:
-        size = 0
-    if size < _SMALLEST_SIZE:
-        raise ValueError(f"'{value}' is not a size of 1MiB or more. Write it with a unit, like 512MiB or 2GiB")
-    return size
 
 
 def _variable(name: str) -> str:
@@ -72,7 +59,7 @@ def _one_or_more(value: Any) -> Any:
 
 
 Variable = Annotated[str, AfterValidator(_variable)]
-Size = Annotated[int, BeforeValidator(_size, json_schema_input_type=str | int)]
+Size = Annotated[int, BeforeValidator(parse_size, json_schema_input_type=str | int)]
 _ONE_OR_A_LIST = BeforeValidator(as_list, json_schema_input_type=list[str] | str)
 Hosts = Annotated[list[Annotated[str, AfterValidator(_host)]], _ONE_OR_A_LIST]
 Text = Annotated[str, BeforeValidator(_text, json_schema_input_type=str | int | bool)]
