@@ -8,6 +8,7 @@ import typer
 
 from tackroom.cli import (
     answers,
+    batch,
     changes,
     chat,
     connectors,
@@ -34,6 +35,7 @@ app = typer.Typer(
 
 _GROUPS = {
     "Run": (running.run, chat.chat, running.resume, answers.send, answers.cancel, worker.worker),
+    "Many at once": (batch.batch,),
     "Look": (looking.sessions, looking.show, looking.events, looking.cost),
     "The record": (record.why, record.verify, record.export, record.fork, record.replay),
     "Answer": (answers.pending, answers.approve, answers.deny, answers.answer, answers.settle),

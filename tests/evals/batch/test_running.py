@@ -82,14 +82,17 @@ def test_a_batch_that_is_killed_twice_runs_each_row_once_within_its_budget(tmp_p
             process.kill()
         return reply(text='{"label": "x"}', usage=Usage(80, 20))
 
-    seen, short = Counter(), ROWS * 0.0001
+    seen = Counter()
     with StrictServer(play) as server:
         project = project_for(server, tmp_path / "project", "id\n" + "".join(f"{n}\n" for n in range(ROWS)))
         for _ in range(2):
             process = subprocess.Popen([TACKROOM, *BATCH, "--budget", "100"], cwd=project, stdout=subprocess.DEVNULL)
             assert process.wait() == -signal.SIGKILL
+        # A request that was lost counts at its reservation. This leaves room for half of the rows that remain.
+        (spent,) = tackroom(project, "cost", "--by", "agent", "--json").json
+        short = spent["cost_usd"] + ROWS / 4 * 0.0001
         paused = tackroom(project, *BATCH, "--budget", short, "--json", code=5).json
-        assert short * 0.8 < sum(each["usage"]["cost_usd"] for each in paused if each["session"]) <= short
+        assert spent["cost_usd"] < sum(each["usage"]["cost_usd"] for each in paused if each["session"]) <= short
         assert paused[-1]["status"] == "not started"
         done = tackroom(project, *BATCH, "--budget", 100, "--json", code=0).json
     assert [(each["input"]["id"], each["steps"]) for each in done] == [(str(n), 1) for n in range(ROWS)]

@@ -1,0 +1,1 @@
+"""Across sessions: acceptance cases, batches, and the adapter for Harbor."""
