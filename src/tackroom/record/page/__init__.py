@@ -1,0 +1,1 @@
+"""The page for a reviewer: a plain view of a record, and the templates that draw it."""

@@ -1,0 +1,193 @@
+"""What the page says of each call and event. An event that is not named here is passed over."""
+
+import json
+from collections.abc import Mapping
+
+from tackroom.core.checks import CheckResult
+from tackroom.core.egress import Refusal, Traffic
+from tackroom.core.units import format_duration, format_usd
+from tackroom.journal import events as e
+from tackroom.record.page.view import Note, Pair, Tone
+from tackroom.record.showing import as_object, counted
+from tackroom.record.story import CallStory
+
+_SUBJECTS = ("command", "url", "pattern", "path", "question", "query", "task", "")
+_OUTCOMES: dict[str, Tone] = {"succeeded": "good", "failed": "bad", "invalid": "bad"}
+_ASKS = {"approval": "approval", "question": "an answer", "unknown": "word of its outcome", "timer": "its time"}
+
+
+def subject_of(call: CallStory) -> tuple[str, str]:
+    """The argument that says most, and all the others."""
+    texts = {
+        name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for name, value in as_object(call.arguments).items()
+    }
+    subject = next((texts.pop(name) for name in _SUBJECTS if name in texts), "")
+    if call.tool == "net" and "method" in texts:
+        subject = f"{texts.pop('method')} {subject}"
+    rest = "\n".join(f"{name}:{chr(10) if chr(10) in text else ' '}{text}" for name, text in texts.items())
+    return (subject, rest) if subject else (rest, "")
+
+
+def of_call(call: CallStory, traffic: Mapping[int, Traffic]) -> Pair:
+    subject, rest = subject_of(call)
+    harness = [Note(call.tool, "info", code=subject, body=rest), *(_asked(*each) for each in call.asks)]
+    if decided := call.decided:
+        if decided.decision == "deny":
+            harness.append(Note("denied", "warn", code=decided.rule, aside=decided.source, tag="refusals"))
+        elif decided.decision == "allow":
+            standing = call.approver and not any(asked.kind == "approval" for asked, _ in call.asks)
+            harness.append(
+                Note("allowed", code=decided.rule, aside=decided.source, tag="approvals" if standing else None)
+            )
+        else:
+            harness.insert(1, Note("asks", code=decided.rule, aside=decided.source))
+    harness += [_hooked(each) for each in call.hooks]
+    runtime = [_ending(call), *(_connected(each, traffic) for each in call.network), *map(_refused, call.refused)]
+    runtime += [_put_back(call.put_back)] if call.put_back else []
+    if call.beside_a_job and call.files:
+        runtime.append(Note("ambiguous", "warn", "A background job ran beside it, and may have changed these files."))
+    return Pair(harness, runtime)
+
+
+def _asked(asked: e.Asked, answer: e.Answered | None) -> Note:
+    if answer is None:
+        return Note("unanswered", "warn", f"needs {_ASKS.get(asked.kind, 'a person')}", aside=asked.id, tag="approvals")
+    asides = [
+        answer.text,
+        "with edited arguments" if answer.arguments else "",
+        f"for the whole {answer.standing}" if answer.standing else "",
+    ]
+    tone: Tone = "warn" if answer.answer in ("denied", "failed") else "good"
+    return Note(answer.answer, tone, f"by {answer.by}", aside=", ".join(filter(None, asides)), tag="approvals")
+
+
+def _ending(call: CallStory) -> Note:
+    if not call.ended or call.ended_at is None:
+        return Note("not ended" if call.started_at else "not run")
+    ended, tone = call.ended, _OUTCOMES.get(call.ended.outcome, "warn")
+    if call.started_at is None and ended.outcome == "denied":
+        by_rule = call.decided and call.decided.decision == "deny"
+        vetoed = any(hook.outcome != "passed" for hook in call.hooks)
+        return Note("not run", "warn", body=ended.text, tag=None if by_rule or vetoed else "refusals")
+    asides = [
+        "" if call.started_at is None else _took(call.ended_at - call.started_at),
+        "goes on in the background" if ended.background else "",
+        f"{counted(len(ended.images), 'image')}, not shown" if ended.images else "",
+    ]
+    aside, failed = ", ".join(filter(None, asides)), ended.outcome in ("failed", "invalid", "unknown")
+    return Note(ended.outcome, tone, aside=aside, body=ended.text, tag="failures" if failed else None)
+
+
+def _took(seconds: float) -> str:
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else format_duration(seconds)
+
+
+def _hooked(event: e.Hooked) -> Note:
+    if event.outcome == "passed":
+        return Note("hook", text=event.name, body=event.text)
+    return Note("vetoed", "warn", f"by the hook {event.name}", body=event.text, tag="refusals")
+
+
+def _connected(event: e.Connected, traffic: Mapping[int, Traffic]) -> Note:
+    ended = Traffic() if event.connector else traffic.get(event.number, Traffic())
+    asides = [
+        ended.error or str(ended.status or ""),
+        event.rule,
+        *(f"with {name}" for name in event.secrets),
+        f"by the connector {event.connector}" if event.connector else "",
+        "maybe by a job" if event.ambiguous else "",
+    ]
+    return Note("net", "info", code=f"{event.method} {event.url}", aside=", ".join(filter(None, asides)))
+
+
+def _refused(refusal: Refusal) -> Note:
+    request, held = f"{refusal.request.method} {refusal.request.url}", refusal.rule == e.WAITING_FOR_APPROVAL
+    aside = f"{refusal.rule}, {refusal.source}"
+    return Note("held" if held else "refused", "warn", code=request, aside=aside, tag=None if held else "refusals")
+
+
+def _put_back(paths: tuple[str, ...]) -> Note:
+    return Note("put back", "warn", code=", ".join(paths), aside="changed against a rule", tag="refusals")
+
+
+def of_check(result: CheckResult) -> Note:
+    aside = f"exit {result.exit_code}" if result.exit_code else "" if result.kind == "command" else result.kind
+    if result.outcome == "passed":
+        return Note("passed", "good", code=result.name, aside=aside, body=result.output)
+    word = "failed" if result.outcome == "failed" else "broken"
+    return Note(word, "bad", code=result.name, aside=aside, body=result.output, tag="failures")
+
+
+def of_event(event: e.Event, traffic: Mapping[int, Traffic]) -> Pair:
+    return Pair([note] if (note := _by_harness(event)) else [], _by_runtime(event, traffic))
+
+
+def _by_harness(event: e.Event) -> Note | None:
+    match event:
+        case e.Started() if system := "\n\n".join(filter(None, (event.prompt.system, event.prompt.instructions))):
+            return Note("prompt", aside=", ".join(tool.name for tool in event.prompt.tools), body=system)
+        case e.Resumed():
+            return Note("resumed", text=f"now with {event.model}" if event.model else "")
+        case e.Noted():
+            return (
+                Note("revise", "warn", body=event.text) if event.topic == "rejected" else Note("note", text=event.text)
+            )
+        case e.Warned():
+            return Note("warning", "warn", event.text)
+        case e.RequestFailed():
+            then = f"now with {event.fallback}" if event.fallback else "" if event.retry_in is None else "tried again"
+            return Note("request failed", "bad", event.error, aside=then, tag="failures")
+        case e.Cleared():
+            return Note("context", text=f"cleared {counted(len(event.results), 'old result')}")
+        case e.Summarised():
+            text = f"summarised {counted(event.through, 'message')}"
+            return Note("context", text=text, aside=format_usd(event.cost), body=event.text)
+        case e.Hooked():
+            return _hooked(event)
+        case e.Revoked():
+            return Note("revoked", "warn", f"by {event.by}", aside=event.id, tag="approvals")
+        case e.Returned():
+            return Note("returned", "good", body=event.text)
+        case e.Forked():
+            return Note("forked", "info", f"from session {event.session} at step {event.step}. All above is a copy.")
+        case e.Halted():
+            return Note("halted", "warn", event.cause, aside=event.detail)
+        case e.Stopped(status="failed"):
+            return Note("failed", "bad", event.error or "", tag="failures")
+        case e.Stopped():
+            return Note(event.status, text=event.reason or "")
+        case e.Reviewed():
+            return Note(event.action, "info", f"by {event.by}", aside=event.text)
+    return None
+
+
+def _by_runtime(event: e.Event, traffic: Mapping[int, Traffic]) -> list[Note]:
+    match event:
+        case e.SandboxReady():
+            guards = "\n".join(f"{each.name}: {each.value}, by {each.by}" for each in event.enforced)
+            notes = [Note("sandbox", text="ready", body=guards)]
+            for step in event.setup:
+                notes.append(
+                    Note("setup", code=step.command, aside="cached" if step.cached else ", ".join(step.reached))
+                )
+                notes += [Note("refused", "warn", code=host, aside="in setup", tag="refusals") for host in step.refused]
+            return notes
+        case e.Connected():
+            return [_connected(event, traffic)]
+        case e.NetRefused():
+            return [_refused(event.refusal)]
+        case e.PutBack():
+            return [_put_back(event.paths)]
+        case e.Saved():
+            return [Note("changed", text="outside any call")]
+        case e.Checked():
+            # A judge's word comes after the other checks, which have been shown.
+            return [*map(of_check, [each for each in event.results if each.kind == "rubric"] or event.results)]
+        case e.RecordSealed():
+            return [Note("sealed", aside=f"tree {event.tree[:12]}" if event.tree else "")]
+        case e.Published() if event.branch:
+            return [Note("branch", code=event.branch.name, aside=event.branch.commit[:12])]
+        case e.Pushed():
+            return [Note("pushed", "info", f"to {event.remote} by {event.by}", aside=event.request_url or "")]
+    return []

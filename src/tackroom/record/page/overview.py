@@ -1,0 +1,121 @@
+"""What a reviewer reads first: the verdict, its grounds, and all that needed a person or met a rule."""
+
+from collections import Counter
+from dataclasses import replace
+
+from tackroom.core.config import NO_SANDBOX
+from tackroom.core.messages import own_words
+from tackroom.core.units import format_duration, format_usd
+from tackroom.journal import events as e
+from tackroom.journal.state import State
+from tackroom.record.page import notes
+from tackroom.record.page.diffs import diffs_of
+from tackroom.record.page.plots import plots_of
+from tackroom.record.page.timeline import Rows
+from tackroom.record.page.view import FileDiff, Note, Page, Tag, Tone
+from tackroom.record.record import Record
+from tackroom.record.showing import counted, moment
+from tackroom.record.story import Story, story_of
+
+_TAGS: tuple[Tag, ...] = ("changes", "approvals", "refusals", "failures")
+_UNFINISHED = {
+    "waiting": "It waits for a person.",
+    "cancelled": "It was stopped before it had finished.",
+    "running": "It was still at work when this page was made.",
+    "interrupted": "It breaks off here, and has no verdict.",
+    "ready": "It can go on, and has no verdict yet.",
+}
+
+
+def page_of(record: Record, status: str) -> Page:
+    story, rows = story_of(record), Rows(record)
+    state, timeline = story.state, rows.timeline(story)
+    checks = state.last_checked.results if state.last_checked else ()
+    lists = {
+        "Checks": [notes.of_check(result) for result in checks],
+        "Approvals": rows.tagged.get("approvals", []),
+        "Refusals": rows.tagged.get("refusals", []),
+        "Network": _hosts(record),
+        "Subagents": list(rows.children.values()),
+    }
+    counts = Counter(tag for row in timeline.rows for tag in row.tags)
+    return Page(
+        record.session,
+        record.entries[record.session][-1].hash,
+        *_verdict(state, status),
+        task=own_words(state.task or ""),
+        answer=(state.answer or "") if status == "finished" else "",
+        cautions=_cautions(record, story),
+        facts=_facts(record, story),
+        lists=lists,
+        change=_change(record, state),
+        plots=plots_of(record, story),
+        timeline=timeline,
+        tags={tag: counts[tag] for tag in _TAGS if counts[tag]},
+    )
+
+
+def _verdict(state: State, status: str) -> tuple[str, Tone, str]:
+    stopped, checked = state.stopped, state.checked
+    if status == "finished" and checked and checked.verdict in ("accepted", "rejected"):
+        passed = sum(result.outcome == "passed" for result in checked.results)
+        because = f"{passed} of {counted(len(checked.results), 'check')} passed."
+        return checked.verdict.capitalize(), "good" if checked.verdict == "accepted" else "bad", because
+    if status == "finished":
+        return "Finished, unchecked", "info", "No check has judged the result."
+    if status == "failed":
+        return "Failed", "bad", (stopped.error if stopped else None) or "It stopped on an error."
+    if status == "paused":
+        return "Paused", "warn", f"Reason: {stopped.reason if stopped else 'unknown'}."
+    return status.capitalize(), "warn", _UNFINISHED.get(status, "")
+
+
+def _cautions(record: Record, story: Story) -> list[str]:
+    state, models = story.state, {step.model for step in story.steps}
+    said = {
+        "It ran with no sandbox.": state.config.sandbox == NO_SANDBOX,
+        "The model was scripted.": any(model.startswith("scripted:") for model in models),
+        "This record has digests in place of its prompts, arguments and results.": not record.has_content,
+    }
+    return [*(text for text, holds in said.items() if holds), *state.warned.values()]
+
+
+def _facts(record: Record, story: Story) -> dict[str, str]:
+    state, totals = story.state, story.state.tree_totals
+    ends = (
+        entry.at for entry in reversed(record.entries[state.id]) if not isinstance(entry.event, e.Pushed | e.Reviewed)
+    )
+    cost = "unknown" if totals.usd is None else "about " * totals.estimated + format_usd(totals.usd)
+    facts = {
+        "Workflow" if state.config.workflow else "Agent": state.config.name,
+        "Model": ", ".join(dict.fromkeys(step.model for step in story.steps)) or state.model,
+        "Sandbox": state.config.sandbox or "",
+        "Steps": f"{len(state.made) if state.config.workflow else state.steps:,}",
+        "Tokens": f"{totals.input_tokens + totals.output_tokens:,}",
+        "Cost": cost,
+        "Began": f"{moment(state.created):%Y-%m-%d %H:%M} UTC",
+        "Lasted": format_duration(max(next(ends) - state.created, 0)),
+        "Review": f"{state.reviewed.action} by {state.reviewed.by}" if state.reviewed else "",
+    }
+    return {name: value for name, value in facts.items() if value}
+
+
+def _hosts(record: Record) -> list[Note]:
+    reached = Counter(
+        ("/".join(entry.event.url.split("/")[:3]), entry.event.rule)
+        for entries in record.entries.values()
+        for entry in entries
+        if isinstance(entry.event, e.Connected)
+    )
+    return [Note(counted(count, "request"), "info", code=host, aside=rule) for (host, rule), count in reached.items()]
+
+
+def _change(record: Record, state: State) -> list[FileDiff]:
+    """Every changed file is listed. A record without snapshots still names the branch's tree, which a clone has."""
+    ends = [each.tree for each in (state.snapshot, state.published) if each]
+    pairs = [(state.origin.tree, end) for end in ends] if state.origin else []
+    diffs = next(filter(None, (diffs_of(record.git, [pair]).get(pair) for pair in pairs)), [])
+    shown = {file.path for file in diffs} | {file.status.removeprefix("was ") for file in diffs}
+    known = {file.path: FileDiff(file.path, file.status, file.added or 0, file.removed or 0) for file in state.files}
+    rest = (known.get(path, FileDiff(path)) for path in sorted(state.changed - shown))
+    return [*diffs, *(replace(file, status="no diff at hand") for file in rest)]
