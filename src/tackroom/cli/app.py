@@ -13,6 +13,7 @@ from tackroom.cli import (
     chat,
     connectors,
     demo,
+    evaluate,
     execute,
     knowledge,
     looking,
@@ -44,6 +45,7 @@ _GROUPS = {
 for title, commands in _GROUPS.items():
     for command in commands:
         app.command(rich_help_panel=title)(command)
+app.command("eval", rich_help_panel="Many at once")(evaluate.evaluate)
 app.command("exec", rich_help_panel="Run", context_settings={"allow_interspersed_args": False})(execute.execute)
 app.add_typer(changes.app, name="changes", rich_help_panel="Review")
 app.add_typer(policy.app, name="policy", rich_help_panel="Review")

@@ -141,6 +141,8 @@ def _why_paused(result: Result[Any], state: State) -> str | None:
 
 def _next_commands(result: Result[Any], state: State) -> list[tuple[str, str]]:
     session, limits, base = result.session, state.limits, state.started.base
+    if state.config.trial and not state.ancestors:
+        return [(f"events {session}", "all that this trial of a case did")]
     if not state.delivers:
         return [(f"show {state.ancestors[0]}", "the session that this subagent works for")]
     commands = []

@@ -146,6 +146,8 @@ class AgentConfig:
     record: RecordMode = "full"
     # Code picks its steps, and it has no model.
     workflow: bool = False
+    # It tries an acceptance case, so it delivers nothing, and only the `eval` that has its stand-ins may drive it.
+    trial: bool = False
 
 
 def with_implied_tools(config: AgentConfig, *, memory: bool) -> AgentConfig:

@@ -219,7 +219,8 @@ class State:
     def delivers(self) -> bool:
         """A child hands its work to its parent, unless it has a repository of its own."""
         lineage = self.started.lineage
-        return lineage is None or (self.started.base is not None and lineage.origin is None)
+        on_its_own = lineage is None or (self.started.base is not None and lineage.origin is None)
+        return on_its_own and not self.config.trial
 
     @property
     def shared_purses(self) -> tuple[str, ...]:

@@ -185,7 +185,7 @@ def read_bounded(path: Path) -> bytes:
 
 
 def parse_manifest(data: bytes, path: Path, label: str) -> Manifest:
-    document = _parse_yaml(data, label)
+    document = parse_yaml(data, label)
     try:
         keys = ManifestKeys.model_validate(document)
     except ValidationError as error:
@@ -213,14 +213,14 @@ def parse_manifest(data: bytes, path: Path, label: str) -> Manifest:
     return manifest
 
 
-def _parse_yaml(data: bytes, label: str) -> Any:
+def parse_yaml(data: bytes, label: str) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):
             reader = YAML()
             reader.max_depth = MAX_DEPTH
             return reader.load(data)
     except MaxDepthExceededError:
-        raise UsageError(f"{label} is nested more than {MAX_DEPTH} deep, which no manifest needs.") from None
+        raise UsageError(f"{label} is nested more than {MAX_DEPTH} deep, which is the limit.") from None
     except MarkedYAMLError as error:
         mark, problem = error.problem_mark or error.context_mark, str(error.problem or error.context)
         if "\\t" in problem:

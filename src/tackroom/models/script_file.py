@@ -28,7 +28,7 @@ def open_script(model: Model) -> ScriptedModel:
     price = _price(script["price"], f"{path}: price") if "price" in script else None
     sizes = {key: _count(script[key], f"{path}: {key}") for key in ("context_window", "max_output") if key in script}
     return ScriptedModel(
-        [_reply(entry, f"{path}: reply {number}") for number, entry in enumerate(script["replies"], 1)],
+        [reply_of(entry, f"{path}: reply {number}") for number, entry in enumerate(script["replies"], 1)],
         name=model.name,
         price=model.price or price,
         context_window=model.context_window or sizes.get("context_window"),
@@ -60,7 +60,7 @@ def _read(path: Path) -> object:
         raise UsageError(f"{place}: the script is not valid YAML: {getattr(error, 'problem', error)}.") from None
 
 
-def _reply(entry: object, where: str) -> ScriptedReply:
+def reply_of(entry: object, where: str) -> ScriptedReply:
     if isinstance(entry, str) and entry.startswith(("say:\xa0", "call:\xa0")):
         raise UsageError(f"{where}: a no-break space follows its colon. Type an ordinary space there.")
     if isinstance(entry, str):

@@ -67,6 +67,8 @@ class Recipe:
     code: "Code | None" = None
     # Gives what runs in each tool's place, in children too.
     wrap: Callable[[Tool], Tool] = lambda tool: tool
+    # Gives what runs in the place of each agent below this one.
+    recast: Callable[["Recipe"], "Recipe"] = lambda recipe: recipe
     pool: Pool | None = None
 
     @property

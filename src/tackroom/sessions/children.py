@@ -85,14 +85,16 @@ class Subagents:
             )
         # The embedded model takes gigabytes, so the tree shares its process.
         shared = {name: model for name, model in self.run.models.items() if name.partition(":")[0] == "local"}
-        return replace(
+        own = replace(
             own,
             config=config,
             live=True,
             models={**shared, **own.models},
             hooks={**recipe.hooks, **own.hooks},
             team={**recipe.team, **own.team},
+            recast=recipe.recast,
         )
+        return recipe.recast(own)
 
     async def _attend(self, state: State) -> bool:
         assert self.watch.attend

@@ -259,6 +259,8 @@ def cannot_drive(state: State, recipe: Recipe | None) -> str | None:
     """Why a process with this recipe may not drive the session, if so."""
     session, config = state.id, state.config
     kind = "workflow" if config.workflow else "agent"
+    if config.trial and not (recipe and recipe.config.trial):
+        return f"Session {session} tried an acceptance case, and cannot go on without its stand-ins. Run `eval` again."
     if recipe and recipe.owner != (state.started.project, config.name):
         return f"Session {session} belongs to the agent '{config.name}' of {state.started.project or 'no repository'}."
     if config.needs_program and not (recipe and recipe.config.needs_program):

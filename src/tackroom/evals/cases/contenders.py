@@ -1,0 +1,132 @@
+"""What is tried on the cases, and how it is fitted to one of them."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from tackroom.core.config import AgentConfig
+from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.ids import digest
+from tackroom.evals.cases.load import ANY_AGENT, Case
+from tackroom.models.scripted import ScriptedModel
+from tackroom.policy.wildcards import wildcard_match
+from tackroom.runtime.project import Project
+from tackroom.sessions.assembly import Recipe
+from tackroom.sessions.driving import Changes
+from tackroom.sessions.lint import lint_contract
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A `model` that a person named replaces the cases' scripts, and the models of a workflow's agents.
+
+    `names` are those of the module that a Python agent came from.
+    """
+
+    label: str
+    recipe: Recipe
+    model: str | None = None
+    names: Mapping[str, Any] = field(default_factory=dict)
+
+    def plays_script(self, case: Case) -> bool:
+        return bool(case.scripts) and self.model is None
+
+    def is_scripted(self, case: Case) -> bool:
+        return self.plays_script(case) or (self.model or self.recipe.config.model).startswith("scripted:")
+
+    def fitted(self, case: Case, home: Path) -> Recipe:
+        keys, recipe = case.keys, self.recipe
+        config, project = recipe.config, _project_of(case, home) or recipe.project
+        if config.sandbox is None and (keys.checks or keys.protect or project != recipe.project):
+            raise UsageError(f"{case.where}: the case has files or checks, and {self.label} has no sandbox for them.")
+        if keys.outcome and not callable(self.names.get(keys.outcome)):
+            raise UsageError(
+                f"{case.where}: outcome names '{keys.outcome}', which is no function of an --app's module."
+            )
+        try:
+            lint_contract(keys.checks, keys.protect, str(project.root) if project else "")
+        except UsageError as error:
+            raise UsageError(f"{case.where}: {error}") from None
+        changes = Changes(
+            None,
+            keys.limits.budget,
+            keys.limits.steps,
+            keys.limits.time,
+            checks=tuple(dict.fromkeys((*config.contract.checks, *keys.checks))),
+            protect=tuple(keys.protect),
+        )
+        config = replace(config, contract=changes.contract(config.contract), limits=changes.limits(config.limits))
+
+        def recast(recipe: Recipe) -> Recipe:
+            return self._recast(recipe, case)
+
+        return replace(recast(replace(recipe, config=config, project=project)), recast=recast)
+
+    def _recast(self, recipe: Recipe, case: Case) -> Recipe:
+        config = replace(recipe.config, trial=True, notify=())
+        members = {member.name for member in config.team.values()} - {self.recipe.config.name}
+        if not self.plays_script(case):
+            # As with `run`, a subagent or a judge keeps a model of its own.
+            model = None if config.name in members else self.model
+            return replace(recipe, config=_with_model(config, model) if model else config)
+        # Every agent gets a script, if only an empty one, so that a scripted case can reach no real model.
+        scripts = {config.name: case.scripts.get(ANY_AGENT, ())} | dict.fromkeys(members, ()) | {**case.scripts}
+        models = {_script_name(name): ScriptedModel(scripts[name], name=_script_name(name)) for name in scripts}
+        team = {key: _with_model(member, _script_name(member.name)) for key, member in config.team.items()}
+        return replace(
+            recipe,
+            config=replace(_with_model(config, _script_name(config.name)), team=team),
+            models=models,
+            team={key: replace(member, models=models) for key, member in recipe.team.items()},
+        )
+
+
+def _script_name(agent: str) -> str:
+    return f"scripted:{agent}"
+
+
+def _with_model(config: AgentConfig, model: str) -> AgentConfig:
+    """With no fallback, whose answers would be counted as this model's."""
+    return config if config.workflow else replace(config, model=model, fallback=())
+
+
+def _project_of(case: Case, home: Path) -> Project | None:
+    """The same files are always the same folder, so that trials share their snapshots and their cache of setup."""
+    if case.keys.files is None:
+        return Project(case.folder, is_repository=False) if case.folder else None
+    folder = home.resolve() / "work/cases" / digest(json.dumps(case.keys.files, sort_keys=True))[:16]
+    if not folder.is_dir():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(dir=folder.parent))
+        for name, text in case.keys.files.items():
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            (draft / name).write_bytes(text.encode())
+            (draft / name).chmod(0o755 if text.startswith("#!") else 0o644)
+        # Another process may have got there first.
+        with suppress(OSError):
+            draft.rename(folder)
+        shutil.rmtree(draft, ignore_errors=True)
+    return Project(folder, is_repository=False)
+
+
+def require_known_tools(cases: Sequence[Case], contenders: Sequence[Contender]) -> None:
+    """With a slip in a name the real tool would run, or `not_called` could never fail."""
+    configs = [each for c in contenders for each in (c.recipe.config, *c.recipe.config.team.values())]
+    # A workflow's code names its tools only as it runs.
+    if any(config.workflow or config.harness for config in configs):
+        return
+    known = {
+        name for config in configs for name in (*config.tools, *config.functions, *["skill"] * bool(config.skills))
+    }
+    servers = {connector.name for config in configs for connector in config.connectors}
+    for case in cases:
+        for name in (*case.keys.tools, *(each.tool for each in case.keys.expect.not_called)):
+            if name.partition(".")[0] not in servers and not any(
+                wildcard_match(each, name) for each in known | servers
+            ):
+                raise UsageError(f"{case.where}: no agent has a tool called '{name}'. {did_you_mean(name, known)}")

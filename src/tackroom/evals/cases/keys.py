@@ -1,0 +1,146 @@
+"""The keys of a file of cases. docs/eval.md says what each means."""
+
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from tackroom.core.checks import Acceptance
+from tackroom.journal.events import Outcome
+from tackroom.manifest.values import Count, Dollars, Duration, Globs, Line, Lines, Section, as_list, whole
+
+# `refused`: the input does not fit the contract, so no session began.
+Ending = Literal["finished", "failed", "waiting", "paused", "interrupted", "refused"]
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | dict) else value
+
+
+def _inside(name: str) -> str:
+    path = PurePosixPath(name)
+    if path.is_absolute() or not path.parts or {"..", ".git"} & {*path.parts} or not name.isprintable():
+        raise ValueError("a file's name must be a path inside the project, such as src/calc.py")
+    return str(path)
+
+
+def _exactly_one(section: Section, *names: str) -> None:
+    if sum(name in section.model_fields_set and getattr(section, name) is not False for name in names) != 1:
+        raise ValueError(f"give exactly one of {', '.join(names)}")
+
+
+class StandIn(Section):
+    when: dict[str, Any] = Field(default_factory=dict)
+    times: Count | None = None
+    returns: Any = None
+    fails: Line | None = None
+    unknown: Line | None = None
+    interrupts: bool = False
+    real: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_is_absent(cls, value: Any) -> Any:
+        """Not so here, since a tool may return null."""
+        return value
+
+    @model_validator(mode="after")
+    def _does_one_thing(self) -> Self:
+        _exactly_one(self, "returns", "fails", "unknown", "interrupts", "real")
+        return self
+
+
+class PreparedAnswer(Section):
+    tool: Line = "*"
+    when: dict[str, Any] = Field(default_factory=dict)
+    times: Count = 1
+    approve: bool = False
+    edit: dict[str, Any] | None = None
+    deny: Line | None = None
+    answer: Line | None = None
+    settle: Literal["done", "failed", "retry"] | None = None
+
+    @model_validator(mode="after")
+    def _says_one_thing(self) -> Self:
+        _exactly_one(self, "approve", "deny", "answer", "settle")
+        if self.edit is not None and not self.approve:
+            raise ValueError("edit goes with `approve: true`")
+        return self
+
+
+class CallPattern(Section):
+    """With no `outcome` it means a call that ran, well or not."""
+
+    tool: Line
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    outcome: Outcome | None = None
+    approved: bool | None = None
+    times: Count | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_name_alone(cls, value: Any) -> Any:
+        return {"tool": value} if isinstance(value, str) else value
+
+
+Calls = Annotated[list[CallPattern], BeforeValidator(_listed)]
+
+
+class Expected(Section):
+    status: Ending = "finished"
+    reason: Line | None = None
+    verdict: Acceptance | None = None
+    output: Any = None
+    outcome: Any = None
+    failed_checks: Lines = Field(default_factory=list)
+    changed_files: Annotated[list[Line], BeforeValidator(as_list)] | None = None
+    called: Calls = Field(default_factory=list)
+    not_called: Calls = Field(default_factory=list)
+    max_cost: Dollars | None = None
+    max_steps: Annotated[int, Field(ge=0), BeforeValidator(whole)] | None = None
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if self.status != "finished" and (self.verdict or self.output is not None):
+            raise ValueError(f"only a finished session has a verdict and an output, and this one is {self.status}")
+        if any(pattern.times for pattern in self.not_called):
+            raise ValueError("`times` belongs under `called`")
+        return self
+
+
+class CaseLimits(Section):
+    budget: Dollars | None = None
+    steps: Count | None = None
+    time: Duration | None = None
+
+
+class CaseKeys(Section):
+    name: Line
+    task: Line | None = None
+    input: Any = None
+    files: dict[Annotated[str, AfterValidator(_inside)], str] | None = None
+    folder: Line | None = None
+    checks: Lines = Field(default_factory=list)
+    protect: Globs = Field(default_factory=list)
+    limits: CaseLimits = CaseLimits()
+    tools: dict[str, Annotated[list[StandIn], Field(min_length=1), BeforeValidator(_listed)]] = Field(
+        default_factory=dict
+    )
+    answers: Annotated[list[PreparedAnswer], BeforeValidator(_listed)] = Field(default_factory=list)
+    resume: bool = False
+    script: Any = None
+    outcome: Line | None = None
+    expect: Expected = Expected()
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.task is None and self.input is None:
+            raise ValueError("it needs a task, an input, or both")
+        if self.files is not None and self.folder:
+            raise ValueError("give files or a folder, not both")
+        if self.expect.outcome is not None and self.outcome is None:
+            raise ValueError("expect.outcome needs `outcome: FUNCTION`, which turns a result into that value")
+        for name in self.files or ():
+            for above in (str(each) for each in PurePosixPath(name).parents if str(each) in (self.files or ())):
+                raise ValueError(f"{above} cannot be a file, and also the folder of {name}")
+        return self

@@ -1,0 +1,186 @@
+"""Reading files of cases. Every mistake is named by its line before anything is spent."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from itertools import count
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import ValidationError
+from ruamel.yaml.scalarbool import ScalarBoolean
+
+from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.evals.cases.keys import CaseKeys, Expected
+from tackroom.manifest import FILE_NAME
+from tackroom.manifest.load import parse_yaml, read_bounded
+from tackroom.manifest.problems import Place, describe, line_of
+from tackroom.manifest.values import Section
+from tackroom.models.script_file import reply_of
+from tackroom.models.scripted import ScriptedReply
+from tackroom.policy.wildcards import wildcard_match
+
+ANY_AGENT = "*"
+# An alias is small to write, and may stand for very much.
+MAX_VALUES = 200_000
+_PROBLEMS_SHOWN = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """`scripts` is by agent. `where` is the file and the line."""
+
+    keys: CaseKeys
+    path: Path
+    where: str
+    scripts: Mapping[str, Sequence[ScriptedReply]]
+
+    @property
+    def name(self) -> str:
+        return self.keys.name
+
+    @property
+    def folder(self) -> Path | None:
+        return (self.path.parent / self.keys.folder).resolve() if self.keys.folder else None
+
+
+def load_cases(given: Sequence[Path], only: Sequence[str] = ()) -> list[Case]:
+    """A folder stands for the YAML files in it, other than a manifest."""
+    cases: dict[str, Case] = {}
+    for path in dict.fromkeys(file for each in given for file in _files(each)):
+        for case in _File(path).cases():
+            if (first := cases.setdefault(case.name, case)) is not case:
+                raise UsageError(f"{case.where}: the case at {first.where} is called '{case.name}' too. Rename one.")
+    for pattern in only:
+        if not any(wildcard_match(name, pattern) for name in cases):
+            raise UsageError(f"There is no case called '{pattern}'. {did_you_mean(pattern, cases)}")
+    return [case for name, case in cases.items() if not only or any(wildcard_match(name, each) for each in only)]
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    found = sorted(each for each in path.iterdir() if each.suffix in (".yaml", ".yml") and each.name != FILE_NAME)
+    if not found:
+        raise UsageError(f"{path} holds no YAML file of cases. Name one.")
+    return found
+
+
+class _File:
+    def __init__(self, path: Path) -> None:
+        self._path, self._values, self._data = path, count(), read_bounded(path)
+        self._document = parse_yaml(self._data, str(path))
+
+    def _where(self, place: Place) -> str:
+        return f"{self._path}:{line_of(self._document, place)}"
+
+    def cases(self) -> list[Case]:
+        top = self._plain(self._document, ())
+        if not isinstance(top, dict):
+            raise UsageError(f"{self._path}:1: a file of cases needs `cases:`, with a list of them under it.")
+        for key in (key for key in top if key not in ("defaults", "cases") and not key.startswith("x-")):
+            raise UsageError(f"{self._where([key])}: unknown key '{key}'. {did_you_mean(key, ('cases', 'defaults'))}")
+        listed, defaults = top.get("cases"), top.get("defaults") or {}
+        if not isinstance(listed, list) or not listed or not isinstance(defaults, dict):
+            raise UsageError(f"{self._path}:1: `cases` must hold a list of cases, and `defaults` the keys of one.")
+        cases, problems = list[Case](), dict[str, None]()
+        for index, own in enumerate(listed):
+            try:
+                cases.append(self._case(index, CaseKeys.model_validate(_over(defaults, own))))
+            except ValidationError as error:
+                problems |= dict.fromkeys(self._problem(index, each) for each in error.errors())
+        if problems:
+            hint = ["The file has no-break spaces. Type ordinary ones in their place."] * (b"\xc2\xa0" in self._data)
+            raise UsageError("\n".join([*list(problems)[:_PROBLEMS_SHOWN], *hint]))
+        return cases
+
+    def _plain(self, value: Any, place: Place) -> Any:
+        """As JSON has it. What YAML would make a date, or a number without its leading zeros, stays text."""
+        if next(self._values) > MAX_VALUES or len(place) > 100:
+            raise UsageError(f"{self._path} is too large or too deep once its aliases are filled in. Split it.")
+        match value:
+            case dict():
+                return {str(self._plain(key, place)): self._plain(value[key], (*place, key)) for key in value}
+            case list():
+                return [self._plain(each, (*place, index)) for index, each in enumerate(value)]
+            case bool() | ScalarBoolean():
+                return bool(value)
+            case int() if type(value).__name__ == "ScalarInt" and (width := getattr(value, "_width", 0) or 0) > 1:
+                return f"{value:0{width}d}"
+            case date():
+                return value.isoformat()
+            case str():
+                return str(value).encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+            case int():
+                return int(value)
+            case float() if math.isfinite(value):
+                return float(value)
+            case None:
+                return None
+        raise UsageError(f"{self._where(place)}: this is no value that JSON has. Put it in quotes.")
+
+    def _place(self, index: int, inside: Place) -> Place:
+        """In the case itself, or in the defaults if they have more of it."""
+        own, shared = ("cases", index, *inside), ("defaults", *inside)
+        return shared if _depth(self._document, shared) - 1 > max(_depth(self._document, own) - 2, 0) else own
+
+    def _problem(self, index: int, error: Mapping[str, Any]) -> str:
+        inside = error["loc"]
+        where = self._where(self._place(index, inside))
+        if error["type"] != "extra_forbidden":
+            return f"{where}: {describe({**error, 'loc': inside or ('the case',)})}"
+        key = str(inside[-1])
+        if len(inside) == 1 and key in Expected.model_fields:
+            return f"{where}: '{key}' belongs under `expect`."
+        return f"{where}: unknown key '{key}'. {did_you_mean(key.lower(), _section_at(inside[:-1]).model_fields)}"
+
+    def _case(self, index: int, keys: CaseKeys) -> Case:
+        named = isinstance(keys.script, dict)
+        scripts = {
+            agent: list(self._replies(replies, self._place(index, ("script", agent) if named else ("script",))))
+            for agent, replies in (keys.script if named else {ANY_AGENT: keys.script}).items()
+            if named or replies is not None
+        }
+        case = Case(keys, self._path, self._where(("cases", index)), scripts)
+        if case.folder and not case.folder.is_dir():
+            raise UsageError(f"{self._where(self._place(index, ['folder']))}: there is no folder {case.folder}.")
+        return case
+
+    def _replies(self, replies: Any, place: Place) -> Iterator[ScriptedReply]:
+        if not isinstance(replies, list):
+            raise UsageError(f"{self._where(place)}: a script is a list of replies, such as `- say: Hello`.")
+        for index, reply in enumerate(replies):
+            if isinstance(reply, dict) and isinstance(reply.get("say"), dict | list):
+                reply = reply | {"say": json.dumps(reply["say"], ensure_ascii=False)}
+            yield reply_of(reply, f"{self._where((*place, index))}: reply {index + 1}")
+
+
+def _over(defaults: dict[str, Any], own: Any) -> Any:
+    """A case's key replaces the default's. Where both hold keys of their own, each of those does."""
+    if not isinstance(own, dict):
+        return own
+    both = (key for key in own if isinstance(own[key], dict) and isinstance(defaults.get(key), dict))
+    return defaults | own | {key: defaults[key] | own[key] for key in both}
+
+
+def _depth(document: Any, place: Place) -> int:
+    for depth, step in enumerate(place):
+        if step not in (getattr(getattr(document, "lc", None), "data", None) or {}):
+            return depth
+        document = document[step]
+    return len(place)
+
+
+def _section_at(place: Place) -> type[Section]:
+    def within(annotation: Any) -> type[Section] | None:
+        if isinstance(annotation, type) and issubclass(annotation, Section):
+            return annotation
+        return next(filter(None, map(within, get_args(annotation))), None)
+
+    section: type[Section] = CaseKeys
+    for step in place:
+        if field := section.model_fields.get(str(step)):
+            section = within(field.annotation) or section
+    return section

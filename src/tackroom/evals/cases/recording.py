@@ -1,0 +1,152 @@
+"""A case from a recorded session: what it was given, what its model and its people said, and how it ended."""
+
+import io
+import json
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.scalarstring import LiteralScalarString
+
+from tackroom.core.errors import UsageError
+from tackroom.core.messages import AssistantMessage
+from tackroom.core.workspace import Base
+from tackroom.journal import events as e
+from tackroom.journal.state import PastCall, State
+from tackroom.journal.store import Store
+from tackroom.record.record import from_store
+from tackroom.runtime.store import Store as Snapshots
+from tackroom.sessions.inputs import DEFAULT_TASK
+from tackroom.sessions.queries import get_result
+from tackroom.sessions.result import arguments_of
+from tackroom.steps.sealing import subject_of
+
+MAX_FILES, MAX_FILE_BYTES = 50, 100_000
+_SETTLED = ("done", "failed", "retry")
+# A workflow's steps that no function carries out.
+_ERRANDS = ("approval", "ask_user", "sleep", "delegate", "rubric")
+
+
+async def case_from(store: Store, session: str) -> tuple[str, list[str]]:
+    """The YAML, and what its reader should know."""
+    record, result = await from_store(store, session), await get_result(store, session)
+    if result.status not in ("finished", "failed", "waiting", "paused"):
+        raise UsageError(f"Session {session} is {result.status}. A case is made from one that has come to an end.")
+    if sum(isinstance(entry.event, e.UserSaid) for entry in record.entries[session]) > 1:
+        raise UsageError(f"Session {session} had several messages, and a case has one task. Choose another session.")
+    tape, notes = _Tape(), list[str]()
+    state = record.fold(tape.see, tape.see)
+    task = (state.task or "").removesuffix(f"\n\nInput:\n{state.input}")
+    own_task = task != DEFAULT_TASK and not state.config.workflow
+    files = _files(store, state.started.base) if state.started.base else None
+    if state.started.base and files is None:
+        notes.append("The project is too large to go into the case, or is not all text. The case runs on your HEAD.")
+    ran = [(each, call) for each in tape.states.values() for call in each.past.values()]
+    case = {
+        "name": subject_of(state) if own_task else f"like session {session}",
+        "task": task if own_task else None,
+        "input": result.input,
+        "files": files,
+        "checks": list(state.config.contract.checks),
+        "protect": list(state.config.contract.protect),
+        "tools": _stand_ins(tape, ran),
+        "answers": tape.answers,
+        "script": tape.scripts.get(state.config.name) if len(tape.states) == 1 else tape.scripts,
+        "expect": _stated(
+            status=result.status,
+            verdict=result.verdict,
+            output=result.output if state.config.contract.output is not None else None,
+            changed_files=result.changed_files,
+            called=list(dict.fromkeys(call.tool for _, call in ran if call.outcome == "succeeded" and not call.child)),
+        ),
+    }
+    writer, text = YAML(), io.StringIO()
+    writer.width = 120
+    writer.indent(mapping=2, sequence=4, offset=2)
+    writer.dump({"cases": [_readable(_stated(**case))]}, text)
+    return text.getvalue(), notes
+
+
+class _Tape:
+    def __init__(self) -> None:
+        self.states: dict[str, State] = {}
+        self.scripts: dict[str, list[dict[str, Any]]] = {}
+        self.answers: list[dict[str, Any]] = []
+        self._speakers: dict[str, str] = {}
+
+    def see(self, entry: e.Entry, state: State) -> None:
+        self.states[state.id], event, agent = state, entry.event, state.config.name
+        # An agent that ran more than once plays its first session each time.
+        if isinstance(event, e.Replied) and self._speakers.setdefault(agent, state.id) == state.id:
+            reply = AssistantMessage(event.parts)
+            calls = [{"call": call.name, "arguments": _value(call.arguments)} for call in reply.calls]
+            said = _stated(say=reply.text, stop=None if event.stop == "end" else event.stop)
+            self.scripts.setdefault(agent, []).append(said | (calls[0] if len(calls) == 1 else _stated(calls=calls)))
+        elif isinstance(event, e.Answered):
+            tool = next((call.tool for call in state.calls.values() if call.asked and call.asked.id == event.id), None)
+            answer = _stated(
+                tool=tool,
+                approve=event.answer == "approved" or None,
+                edit=event.arguments and arguments_of(event.arguments),
+                deny=(event.text or "No.") if event.answer == "denied" else None,
+                answer=event.text if event.answer == "answered" else None,
+                settle=event.answer if event.answer in _SETTLED else None,
+                times=100 if event.standing else None,
+            )
+            self.answers.append(answer)
+
+
+def _stand_ins(tape: _Tape, ran: list[tuple[State, PastCall]]) -> dict[str, list[dict[str, Any]]]:
+    """For all that reaches beyond the sandbox, so that trying the case repeats no effect."""
+    tools: dict[str, list[dict[str, Any]]] = {}
+    for state in tape.states.values():
+        unused = (*state.config.functions, *(f"{connector.name}.*" for connector in state.config.connectors))
+        tools |= {name: [] for name in unused}
+    for state, call in ran:
+        config = state.config
+        outside = call.tool in ("fetch", *config.functions) or "." in call.tool or config.workflow
+        if outside and call.tool not in _ERRANDS and not call.child and call.outcome in ("succeeded", "failed"):
+            value = _value(call.result)
+            value = value if config.workflow or isinstance(value, dict | list) else call.result
+            gave = {"returns": value} if call.outcome == "succeeded" else {"fails": call.result or "It failed."}
+            stand_ins, when = tools.setdefault(call.tool, []), arguments_of(call.arguments)
+            for earlier in (each for each in stand_ins if each["when"] == when):
+                earlier["times"] = 1
+            stand_ins.append({"when": when} | gave)
+    never = [{"fails": "The recorded session made no such call."}]
+    return {name: tools[name] or never for name in sorted(tools, key=lambda name: not tools[name])}
+
+
+def _files(store: Store, base: Base) -> dict[str, str] | None:
+    snapshots = Snapshots.holding(store.home, base)
+    if len(snapshots.paths(base.snapshot)) > MAX_FILES:
+        return None
+    with tempfile.TemporaryDirectory() as name, suppress(UnicodeDecodeError):
+        snapshots.export(base.snapshot, folder := Path(name))
+        paths = sorted(path for path in folder.rglob("*") if path.is_symlink() or path.is_file())
+        if not any(map(Path.is_symlink, paths)) and sum(path.stat().st_size for path in paths) <= MAX_FILE_BYTES:
+            return {str(path.relative_to(folder)): path.read_bytes().decode() for path in paths}
+    return None
+
+
+def _value(text: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    return text
+
+
+def _stated(**keys: Any) -> dict[str, Any]:
+    return {name: value for name, value in keys.items() if value not in (None, "", [], {})}
+
+
+def _readable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _readable(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_readable(each) for each in value]
+    # A block holds text as it is only if that is all printable, and does not start with a space.
+    if isinstance(value, str) and "\n" in value and value[0].strip() and value.replace("\n", "").isprintable():
+        return LiteralScalarString(value)
+    return value

@@ -1,0 +1,47 @@
+"""A report as a file: JUnit XML for a CI system, or one page that needs nothing else."""
+
+import re
+from importlib.resources import files
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from tackroom.core.units import format_duration, format_usd
+from tackroom.evals.cases.scores import Report
+
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def as_junit(report: Report) -> str:
+    """A suite for each contender, and a test for each trial."""
+    root = Element("testsuites", name="tackroom eval")
+    for standing in report.contenders:
+        score, planned = standing.score, len(standing.cases) * report.repeat
+        name = f"{standing.label} ({score.scripted_text})" if score.scripted else standing.label
+        counts = {"tests": planned, "failures": score.trials - score.passed, "skipped": planned - score.trials}
+        suite = SubElement(root, "testsuite", {key: str(count) for key, count in counts.items()}, name=name)
+        suite.set("time", f"{score.seconds:.3f}")
+        for case in standing.cases:
+            trials = {trial.round: trial for trial in case.trials}
+            for round in range(1, report.repeat + 1):
+                title, trial = f"{case.name} [{round}]" if report.repeat > 1 else case.name, trials.get(round)
+                test = SubElement(suite, "testcase", name=title, classname=standing.label, file=case.file)
+                test.set("time", f"{trial.seconds if trial else 0:.3f}")
+                if trial is None:
+                    SubElement(test, "skipped", message=report.stopped or "It was not run.")
+                elif trial.failures:
+                    SubElement(test, "failure", message=trial.failures[0].split("\n")[0]).text = "\n".join(
+                        trial.failures
+                    )
+                if trial and trial.result:
+                    SubElement(test, "system-out").text = f"tackroom show {trial.result.session}"
+    indent(root)
+    return _NOT_IN_XML.sub("\ufffd", tostring(root, "unicode", xml_declaration=True)) + "\n"
+
+
+def as_html(report: Report) -> str:
+    from jinja2 import Environment, StrictUndefined
+
+    jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    jinja.filters |= {"usd": format_usd, "duration": format_duration, "digits": "{:,}".format}
+    template = jinja.from_string((files(__package__) / "report.html").read_text("utf-8"))
+    style = (files("tackroom.record") / "page/style.css").read_text("utf-8")
+    return _NOT_IN_XML.sub("\ufffd", template.render(report=report, style=style))
