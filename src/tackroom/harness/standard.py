@@ -26,6 +26,9 @@ _ON_HOST = "Commands run in its root, directly on the user's machine: touch noth
 
 
 class StandardHarness(Harness):
+    # Where commands run, if that is in no sandbox of ours.
+    place = ""
+
     def __init__(
         self, config: AgentConfig, functions: Sequence[Tool] = (), capabilities: Sequence[Capability] = ()
     ) -> None:
@@ -40,7 +43,9 @@ class StandardHarness(Harness):
     async def prompt(self, sandbox: SandboxHandle | None) -> Prompt:
         config, contract = self._config, self._config.contract
         system = (
-            [_SYSTEM.format(place=_place(config))] if sandbox and {*config.tools} & {*DEFAULT_TOOLS, "delegate"} else []
+            [_SYSTEM.format(place=self.place or _place(config))]
+            if sandbox and {*config.tools} & {*DEFAULT_TOOLS, "delegate"}
+            else []
         )
         system += [_surroundings(config)] if config.secrets or config.grants.mounts else []
         if contract.checks:

@@ -1,0 +1,1 @@
+"""tackroom's harness as an agent of Harbor: `--agent tackroom.evals.harbor.agent:Tackroom`."""

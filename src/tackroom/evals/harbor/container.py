@@ -1,0 +1,159 @@
+"""A task's container as the built-in tools see it.
+
+Harbor's environments offer no pipe for a supervisor, only one command at a time with its output as text. So each
+request is a short bash script, and its reply comes back in base64 between two marks, whatever else the shell prints.
+"""
+
+import asyncio
+import errno
+import os
+import re
+import secrets
+from base64 import b64decode, b64encode
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from shlex import quote
+
+from tackroom.core.globs import glob_matcher
+from tackroom.core.sandbox import CommandResult, Match, Output, SandboxRefusal, SearchResult
+
+Execute = Callable[[str], Awaitable[str]]
+
+# Linux takes 128 KiB in one argument, and an environment may quote the command once more.
+_CHUNK = 48_000
+_MATCHES_READ, _SEARCH_SECONDS = 20_000, 20
+_SKIPPED = (".git", "node_modules", ".venv", "__pycache__")
+_REPLY = re.compile(r"<reply>([A-Za-z0-9+/=\s]*)</reply (\d+)>")
+
+
+class Container:
+    """Made by `open`. Its jobs outlive the session, since a task may ask for a server that is left running."""
+
+    def __init__(self, execute: Execute) -> None:
+        self._execute, self._folder = execute, f"/tmp/tackroom-{secrets.token_hex(4)}"
+        self._commands, self._seen = 0, dict[str, int]()
+        self.root = "."
+
+    @classmethod
+    async def open(cls, execute: Execute) -> "Container":
+        container = cls(execute)
+        container.root = (await container._ask(f"mkdir -m 700 {container._folder} && pwd")).decode().removesuffix("\n")
+        return container
+
+    async def _ask(self, script: str) -> bytes:
+        framed = f"printf '<reply>'; (cd {quote(self.root)} && {{ {script}\n}}) 2>&1 | base64"
+        said = await self._execute("bash -c " + quote(framed + '; echo "</reply ${PIPESTATUS[0]}>"'))
+        if (found := _REPLY.search(said)) is None:
+            raise SandboxRefusal(
+                "EIO", f"The container did not answer. It needs bash and base64. {said[-500:]}".strip()
+            )
+        if found[2] != "0":
+            reason = b64decode(found[1]).decode(errors="replace").strip()[-500:]
+            code = next(
+                (name for number, name in errno.errorcode.items() if reason.endswith(os.strerror(number))), "EIO"
+            )
+            raise SandboxRefusal(code, reason)
+        return b64decode(found[1])
+
+    async def _printing(self, data: bytes) -> str:
+        """A command that prints the data. What is too long for one goes ahead in pieces."""
+        if len(data) <= _CHUNK:
+            return f"printf %s '{b64encode(data).decode()}' | base64 -d"
+        file = f"{self._folder}/data-{secrets.token_hex(4)}"
+        for start in range(0, len(data), _CHUNK):
+            await self._ask(f"{await self._printing(data[start : start + _CHUNK])} >>{file}")
+        return f"{{ cat {file} && rm {file}; }}"
+
+    async def _starting(self, command: str) -> tuple[str, str]:
+        """A new job's id, and the script that starts it in a process group of its own."""
+        self._commands += 1
+        job = str(self._commands)
+        at, text = f"{self._folder}/{job}", await self._printing(command.encode(errors="replace"))
+        waiter = f"bash {at}.sh; echo $? >{at}.code; mv {at}.code {at}.exit"
+        start = f"( set -m; bash -c {quote(waiter)} >>{at}.out 2>&1 </dev/null & echo $! >{at}.pid )"
+        return job, f"{text} >{at}.sh && : >{at}.out && {start} || exit"
+
+    def _waiting(self, job: str, seconds: float) -> str:
+        at = f"{self._folder}/{job}"
+        return f"timeout {seconds + 0.01:.2f} bash -c 'until [ -e {at}.exit -o -e {at}.stop ]; do sleep 0.05; done'"
+
+    def _stopping(self, job: str) -> str:
+        at = f"{self._folder}/{job}"
+        return f"[ -e {at}.exit -o -e {at}.stop ] || {{ kill -KILL -- -$(cat {at}.pid) 2>/dev/null; : >{at}.stop; }}"
+
+    async def _report(self, job: str, first: str, keep: int) -> CommandResult:
+        """Do `first`, and give how the job stands, with what it has printed since the last report."""
+        at, seen, half = f"{self._folder}/{job}", self._seen.get(job, 0), keep // 2
+        script = f"""{first}
+            code=$(cat {at}.exit 2>/dev/null); new=$(($(wc -c <{at}.out) - {seen})); echo "$code $new"
+            part() {{ tail -c +$(($1 + {seen} + 1)) {at}.out 2>/dev/null | head -c $2; }}
+            if [ $new -le {keep} ]; then part 0 $new; else part 0 {half}; part $((new - {half})) {half}; fi"""
+        facts, _, data = (await self._ask(script)).partition(b"\n")
+        code, new = facts.decode().split(" ")
+        if job in self._seen:
+            self._seen[job] = seen + int(new)
+        cut = len(data) if int(new) <= keep else half
+        head, tail = (part.decode(errors="replace") for part in (data[:cut], data[cut:]))
+        output = Output(head, int(new) - len(data), tail, f"{at}.out", seen + int(new)) if tail else Output(head)
+        return CommandResult(int(code) if code else None, output)
+
+    async def run(self, command: str, *, timeout: float, keep: int) -> CommandResult:
+        job, start = await self._starting(command)
+        try:
+            result = await self._report(job, f"{start}\n{self._waiting(job, timeout)}\n{self._stopping(job)}", keep)
+        except asyncio.CancelledError:
+            # It must not go on changing what the verifier is about to judge.
+            with suppress(Exception):
+                await asyncio.wait_for(self._ask(self._stopping(job)), 10)
+            raise
+        return CommandResult(result.exit_code, result.output, timed_out=result.exit_code is None)
+
+    async def start_job(self, command: str) -> str:
+        job, start = await self._starting(command)
+        await self._ask(start)
+        self._seen[job] = 0
+        return job
+
+    def _known(self, job: str) -> str:
+        if job not in self._seen:
+            raise SandboxRefusal("ESRCH", f"There is no job {job}. The jobs are: {', '.join(self._seen) or 'none'}")
+        return job
+
+    async def poll_job(self, job: str, *, wait: float, keep: int) -> CommandResult:
+        return await self._report(job, self._waiting(self._known(job), wait), keep)
+
+    async def stop_job(self, job: str, *, keep: int) -> CommandResult:
+        return await self._report(job, self._stopping(self._known(job)), keep)
+
+    async def read(self, path: str, *, limit: int) -> bytes:
+        data = await self._ask(f"{_regular(path)}; head -c {limit + 1} -- {quote(path)}")
+        if len(data) > limit:
+            raise SandboxRefusal("EFBIG", f"{path}: The file has more than {limit:,} bytes, which is the limit")
+        return data
+
+    async def write(self, path: str, data: bytes) -> None:
+        folder = quote(os.path.dirname(path) or ".")
+        await self._ask(f"{_regular(path)}; mkdir -p -- {folder} && {await self._printing(data)} >{quote(path)}")
+
+    async def list(self, path: str) -> tuple[str, ...]:
+        each = """for n in *; do if [ -d "$n" ]; then printf '%s/\\0' "$n"; else printf '%s\\0' "$n"; fi; done"""
+        names = await self._ask(f"cd -- {quote(path or '.')} || exit; shopt -s dotglob nullglob; {each}")
+        return tuple(sorted(names.decode(errors="replace").split("\0")[:-1]))
+
+    async def search(self, pattern: str, *, path: str, glob: str | None, limit: int) -> SearchResult:
+        skipped, place = " ".join(f"--exclude-dir={name}" for name in _SKIPPED), quote(path or ".")
+        grep = f"grep -rnHIZsP {skipped} -e {quote(pattern)} --"
+        script = f"""ls -d -- {place} >/dev/null || exit; {grep} /dev/null; [ $? -lt 2 ] || exit 1
+            timeout {_SEARCH_SECONDS} {grep} {place} | cut -b -1500 | head -n {_MATCHES_READ}
+            [ ${{PIPESTATUS[0]}} -le 2 ] || echo unfinished"""
+        text, fits = (await self._ask(script)).decode(errors="replace"), glob_matcher(glob) if glob else bool
+        found = re.findall(r"^(?:\./)?([^\0\n]*)\0(\d+):(.*)$", text, re.MULTILINE)
+        matches = [Match(name, int(number), line) for name, number, line in found if fits(name)]
+        matches.sort(key=lambda match: (match.path, match.line))
+        return SearchResult(tuple(matches[:limit]), len(matches) > limit or text.endswith("unfinished\n"))
+
+
+def _regular(path: str) -> str:
+    """Opening a FIFO or a device could wait for ever."""
+    name = quote(path)
+    return f"if [ -e {name} ] && [ ! -f {name} ] && [ ! -d {name} ]; then echo Not a regular file; exit 1; fi"
