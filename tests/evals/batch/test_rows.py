@@ -28,6 +28,7 @@ def rows_of(tmp_path, data, schema=SCHEMA, name="rows.csv", named=()):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace("2026-12-25", "25-Dec-2026").replace("2026-01-01", '"January 1, 2026"'),
         "sep=;\nOrder ID;AMOUNT;Due;Note;;\n007;1.234,50;25.12.2026;a, b;;\n;;;;;\n8;2,00;01.01.2026;;;",
         "Orders, December\t\t\n\norder-id\tamount\tdue\tnote\n007\t1,234.50\t12/25/2026\ta, b\n\n8\t2\t1/1/2026\n\n",
         'order_id, amount, due, note\n 007 , 1 234.5, 2026/12/25, "a, b"\n8, 2, 2026-01-01 00:00:00\n',

@@ -107,8 +107,10 @@ def test_a_bad_key_stops_the_batch_and_a_workflow_can_take_the_rows(tmp_path):
         project = project_for(server, tmp_path / "project", "id\n" + "".join(f"{n}\n" for n in range(30)))
         assert re.search(r"2\d not started", tackroom(project, *BATCH, env={"LAB_KEY": "wrong"}, code=1).out)
     (project / "app.py").write_text(app)
-    doubled = tackroom(project, "batch", "rows.csv", "--app", "app:double", "--json", code=0).json
-    assert [each["output"] for each in doubled] == list(range(0, 60, 2))
+    (project / "rows.csv").write_text("id,Remarks\n" + "".join(f"{n},fine\n" for n in range(30)))
+    doubled = tackroom(project, "batch", "rows.csv", "--app", "app:double", "--json", code=0)
+    assert [each["output"] for each in doubled.json] == list(range(0, 60, 2))
+    assert "no part of the input: Remarks" in doubled.err and doubled.json[1]["input"] == {"id": 1, "Remarks": "fine"}
 
 
 def test_a_burst_of_429s_halves_the_pace_once_and_replies_win_it_back():

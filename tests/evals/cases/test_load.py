@@ -22,6 +22,7 @@ def load(folder, text, *only):
         ("case: []", "1: unknown key 'case'. Did you mean 'cases'?"),
         ("cases:\n  - name: a", "2: the case: it needs a task"),
         (CASE + "    expect:\n      verdic: accepted", "5: unknown key 'verdic'. Did you mean 'verdict'?"),
+        (CASE + "    expect:\n      max_cost:", "4: expect: max_cost has no value"),
         (CASE + "    verdict: accepted", "4: 'verdict' belongs under `expect`"),
         (CASE + "    expect: {status: waiting, output: x}", "4: expect: only a finished session"),
         (CASE + "    tools:\n      x: {retruns: 1}", "5: unknown key 'retruns'. Did you mean 'returns'?"),
@@ -59,7 +60,11 @@ def test_a_file_from_windows_reads_as_a_clean_one_and_codes_and_dates_stay_text(
 
 
 def test_defaults_give_way_key_by_key(tmp_path):
-    text = "defaults: {files: {a: x, b: x}, checks: one}\n" + CASE + "    files: {b: y}\n  - {name: b, task: Go.}"
+    text = (
+        "defaults: {files: {a: x, b: x, c: x}, checks: one}\n"
+        + CASE
+        + "    files: {b: y, c: null}\n  - {name: b, task: Go.}"
+    )
     (case,) = load(tmp_path, text, "a*")
     assert (case.keys.files, case.keys.checks) == ({"a": "x", "b": "y"}, ["one"])
 

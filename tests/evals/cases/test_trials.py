@@ -1,5 +1,6 @@
 """`tackroom eval`, on real sessions. Every model here is scripted."""
 
+import signal
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
@@ -10,7 +11,7 @@ from tackroom import UsageError
 from tackroom.core.model import Price, Usage
 from tackroom.evals.cases.scores import wilson
 from tackroom.testing import StrictServer, call, reply, say, write_script
-from tests.support.command import script, tackroom
+from tests.support.command import eventually, script, start, tackroom
 from tests.support.repos import git, make_repository
 
 SHOP = """
@@ -45,6 +46,7 @@ async def complaint(flow: Flow, order: str) -> str:
         await flow.call(refund, order, 5)
     return f"{state}: {(await flow.run(writer, 'Write.')).output}"
 """
+SLOW = "cases: [{name: quick, task: Go., script: [Hi]}, {name: slow, task: Go., script: [{say: Hi, delay: 60}]}]"
 FIX = """
 defaults:
   task: Fix it.
@@ -261,3 +263,24 @@ def test_a_slip_in_the_name_of_a_tool_is_found_before_anything_runs(shop):
 
 def test_the_interval_is_that_of_the_textbook():
     assert [wilson(81, 263), wilson(0, 20), wilson(29, 29)] == [(0.2553, 0.3662), (0, 0.1611), (0.883, 1)]
+
+
+def test_manifests_and_agents_are_combined_and_labelled_by_what_differs(evaluate):
+    for name, rule in (("open.yaml", "allow"), ("shut.yaml", "deny")):
+        agent = f"{{permissions: {{{rule}: ['edit(a.txt)']}}, contract: {{revisions: 0}}}}"
+        Path(name).write_text(f"version: 1\nagents: {{coder: {agent}}}")
+    flags = "--manifest", "open.yaml", "--manifest", "shut.yaml", "--agent", "coder", "--case", "*own*"
+    _, report = evaluate(FIX, *flags)
+    scores = {each["label"]: each["score"]["passed"] for each in report["contenders"]}
+    assert scores == {"open.yaml": 1, "shut.yaml": 0}
+
+
+def test_ctrl_c_still_gives_a_report_and_leaves_no_session_to_take_up(tmp_path):
+    project = make_repository(tmp_path / "project", {"cases.yaml": SLOW})
+    process = start(project, "eval", "cases.yaml", "--concurrency", 1, "--junit", "r.xml")
+    assert process.stdout.readline().startswith("pass  quick")
+    eventually(lambda: len(tackroom(project, "sessions", "--json").json) == 2, "the second trial")
+    process.send_signal(signal.SIGINT)
+    assert "1 trial did not run" in process.communicate()[0] and process.returncode == 130
+    assert ElementTree.parse(project / "r.xml").find("*").get("skipped") == "1"
+    assert [each["status"] for each in tackroom(project, "sessions", "--json").json] == ["cancelled", "finished"]

@@ -1,13 +1,15 @@
 """A spreadsheet's cell as the value that the input schema asks for. What could be read two ways is refused."""
 
 import re
-from datetime import date
+from contextlib import suppress
+from datetime import date, datetime
 from typing import Any
 
 from pydantic_core import from_json
 
 _TRUTH = {"true": True, "yes": True, "y": True, "1": True, "false": False, "no": False, "n": False, "0": False}
 _GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:{group}\d{{3}})+(?:{point}\d+)?"
+_WITH_A_MONTH_NAME = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 _MAX_REFERENCES = 20
 
 
@@ -54,7 +56,8 @@ def _number(text: str, delimiter: str, *, whole: bool) -> int | float:
     # Where cells are split by semicolons the comma is the decimal mark, so there a point may group thousands.
     if re.fullmatch(r"[+-]?[1-9]\d{0,2}" + ("[.,]" if delimiter == ";" or whole else ",") + r"\d{3}", plain):
         digits, decimal = re.sub("[.,]", "", plain), re.sub("[.,]", ".", plain)
-        raise ValueError(f"'{text}' could be {digits} or {float(decimal):g}. Write it as {digits} or {decimal}0")
+        choices = digits if whole else f"{digits} or {decimal}0"
+        raise ValueError(f"'{text}' could be {digits} or {float(decimal):g}. Write it as {choices}")
     if re.fullmatch(_GROUPED.format(group=",", point=r"\."), plain):
         plain = plain.replace(",", "")
     elif re.fullmatch(_GROUPED.format(group=r"\.", point=","), plain) and not re.fullmatch(r"[^.]*\.\d+", plain):
@@ -70,6 +73,9 @@ def _number(text: str, delimiter: str, *, whole: bool) -> int | float:
 
 
 def _date(text: str) -> str:
+    for form in _WITH_A_MONTH_NAME:
+        with suppress(ValueError):
+            return datetime.strptime(re.sub(r"[\s,.-]+", " ", text), form).date().isoformat()
     found = re.fullmatch(r"(\d{1,4})([-/.])(\d{1,2})\2(\d{1,4})(?:[ T]0?0:00(?::00)?)?", text, re.ASCII)
     orders = []
     if found:

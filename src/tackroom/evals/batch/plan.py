@@ -40,11 +40,15 @@ class Plan:
         self._said, self._recipe, task = said, recipe, own_words(said.text)
         attachments = digest(said.text + "".join(image.data for image in said.images))
         self._named = [name for _, name in _FIELD.findall(task) if name]
+        columns = Columns(recipe.config.contract.input or {}, self._named)
+        # A sheet has more columns than a contract wants. They stay in the results, and may be named by the task.
+        closed = columns.top.get("additionalProperties") is False and "patternProperties" not in columns.top
+        self._wanted = columns.top.get("properties", {}) if closed else None
         self._spool = tempfile.TemporaryFile("w+", encoding="utf-8")  # noqa: SIM115
         self.columns: dict[str, None] = {}
         self.rows = self.sessions = 0
         first_of, problems, repeats = dict[int, int](), list[str](), list[str]()
-        for row in read_rows(path, Columns(recipe.config.contract.input or {}, self._named), on_note):
+        for row in read_rows(path, columns, on_note):
             self.rows += 1
             if self.rows > MAX_ROWS:
                 raise UsageError(f"{path} has over {MAX_ROWS:,} rows. Split it.")
@@ -67,6 +71,10 @@ class Plan:
         if not self.rows:
             raise UsageError(f"{path} has no rows{'' if path.suffix.lower().endswith('jsonl') else ' below a header'}.")
         self.sessions = len(first_of)
+        if extra := [name for name in self.columns if self._wanted is not None and name not in self._wanted]:
+            on_note(
+                f"The contract has no place for these columns, so they are no part of the input: {', '.join(extra)}."
+            )
         if repeats:
             count = self.rows - self.sessions
             on_note(f"Duplicate rows ({count:,}) run once, and share their result: {', '.join(repeats)}.")
@@ -95,7 +103,8 @@ class Plan:
 
         own = own_words(self._said.text)
         task = _FIELD.sub(fill, own) + self._said.text[len(own) :]
-        said = with_input(replace(self._said, text=user_said(task).text), value)
+        given = {name: each for name, each in value.items() if self._wanted is None or name in self._wanted}
+        said = with_input(replace(self._said, text=user_said(task).text), given)
         return replace(said, text=task) if self._named else said
 
     def __iter__(self) -> Iterator[Job]:

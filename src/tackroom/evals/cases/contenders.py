@@ -129,4 +129,5 @@ def require_known_tools(cases: Sequence[Case], contenders: Sequence[Contender]) 
             if name.partition(".")[0] not in servers and not any(
                 wildcard_match(each, name) for each in known | servers
             ):
-                raise UsageError(f"{case.where}: no agent has a tool called '{name}'. {did_you_mean(name, known)}")
+                hint = did_you_mean(name, known) + " For a Python agent, give --app." * (not contenders[0].names)
+                raise UsageError(f"{case.where}: no agent has a tool called '{name}'. {hint}")

@@ -99,6 +99,14 @@ class Expected(Section):
     max_cost: Dollars | None = None
     max_steps: Annotated[int, Field(ge=0), BeforeValidator(whole)] | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_is_absent(cls, value: Any) -> Any:
+        """Not so here, where it would read as an expectation and never fail."""
+        for key in (key for key, each in value.items() if each is None) if isinstance(value, dict) else ():
+            raise ValueError(f"{key} has no value. Give it one, or remove it")
+        return value
+
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
         if self.status != "finished" and (self.verdict or self.output is not None):

@@ -158,11 +158,14 @@ class _File:
 
 
 def _over(defaults: dict[str, Any], own: Any) -> Any:
-    """A case's key replaces the default's. Where both hold keys of their own, each of those does."""
+    """A case's key replaces the default's. Where both hold keys of their own, each does, and null takes one away."""
     if not isinstance(own, dict):
         return own
-    both = (key for key in own if isinstance(own[key], dict) and isinstance(defaults.get(key), dict))
-    return defaults | own | {key: defaults[key] | own[key] for key in both}
+    joined = defaults | own
+    for key in (key for key in own if isinstance(own[key], dict) and isinstance(defaults.get(key), dict)):
+        gone = {name for name in defaults[key] if own[key].get(name, True) is None and key != "input"}
+        joined[key] = {name: each for name, each in (defaults[key] | own[key]).items() if name not in gone}
+    return joined
 
 
 def _depth(document: Any, place: Place) -> int:
