@@ -42,6 +42,10 @@ AgentName = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="
 ModelName = Annotated[
     str | None, typer.Option("--model", metavar="PROVIDER:NAME", help="Such as anthropic:NAME, openai:NAME or local.")
 ]
+Guest = Annotated[
+    str | None, typer.Option("--guest", metavar="NAME", help="Run another agent, such as codex, in the sandbox.")
+]
+GuestLogin = Annotated[Path | None, typer.Option(metavar="FILE", help="Let that guest sign in with your plan's login.")]
 SandboxKind = Annotated[
     str | None, typer.Option("--sandbox", metavar="bwrap|docker|none", help="`none` runs commands on this machine.")
 ]

@@ -29,6 +29,8 @@ def run(
     repo: o.Repo = None,
     manifest: o.ManifestFile = None,
     agent: o.AgentName = None,
+    guest: o.Guest = None,
+    guest_login: o.GuestLogin = None,
     budget: o.Budget = None,
     max_steps: o.MaxSteps = None,
     timeout: o.Timeout = None,
@@ -57,6 +59,7 @@ def run(
     changes = driving.Changes(None, o.dollars(budget), max_steps, timeout)
     rules = o.rules_of(allow, ask, deny)
     flags = Flags(manifest, agent, model, sandbox, tuple(check or ()), tuple(protect or ()), rules, trust, image)
+    flags = replace(flags, guest=guest, guest_login=guest_login)
     store = o.open_store()
     view = LiveView(store, as_json=as_json)
     said = attached(text, attach or (), view.timeline.note)

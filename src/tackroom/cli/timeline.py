@@ -34,6 +34,8 @@ def call_text(tool: str, arguments: dict[str, Any]) -> str:
         return f"{tool} to {arguments.get('agent')}: {arguments.get('task') or arguments.get('input')}"
     if tool in ("skill", "remember") and len(arguments) == 1:
         return f"{tool} {next(iter(arguments.values()))}"
+    if tool == "guest" and "title" in arguments:
+        return f"{tool} {arguments['title']}"
     for name in ("command", "url", "pattern", "path", "question", "query"):
         if isinstance(arguments.get(name), str) and "." not in tool:
             return f"{tool} {arguments[name]}"
@@ -46,6 +48,7 @@ def describe_setting(state: State) -> list[Piece]:
     return [
         (f"session {state.id}", "bold"),
         f", workflow {state.config.name}" if state.config.workflow else f", model {state.model}",
+        f", guest {state.config.guest.name}" if state.config.guest else "",
         where,
     ]
 
@@ -65,7 +68,7 @@ class Timeline:
         self._streamed = False
         self._reached: set[tuple[str | None, str]] = set()
         self._children: dict[str, Timeline] = {}
-        self.unfinished_line = ""
+        self._said = self.unfinished_line = ""
 
     def on_child(self, entry: e.Entry, state: State) -> None:
         """Children run side by side, so each of their lines says whose it is."""
@@ -76,7 +79,7 @@ class Timeline:
 
     def on_text(self, text: str) -> None:
         *lines, self.unfinished_line = (self.unfinished_line + text).split("\n")
-        self._streamed = True
+        self._streamed, self._said = True, (self._said + text)[-1000:]
         for line in lines:
             self._printer.line(line)
 
@@ -108,6 +111,8 @@ class Timeline:
                     self._mark("retry", "yellow", f"in {format_duration(event.retry_in)}: {event.error}")
                 elif event.fallback:
                     self._mark("switch", "yellow", f"to {event.fallback}: {event.error}")
+                elif state.config.guest:
+                    self._mark("failed", "red", event.error)
                 elif event.usage:
                     self._mark("context", "yellow", event.error)
             case e.Cleared():
@@ -156,6 +161,18 @@ class Timeline:
                     self.check(result)
             case e.Stopped():
                 self.end_text()
+            case e.GuestStarted():
+                how = {"new": "started", "loaded": "loaded its session", "summary": "restarted with a summary"}
+                self._mark("guest", "dim", f"{event.name} {how[event.history]}", event.detail)
+            case e.GuestListed() if event.what == "plan":
+                self._indented(list(event.lines))
+            case e.GuestListed() if self._results:
+                self._indented([f"its own {event.what}: {', '.join(event.lines)}"])
+            case e.Returned() if state.config.guest:
+                self.end_text()
+                if not self._said.strip().endswith(event.text[-200:]):
+                    self.on_text(event.text)
+                    self.end_text()
             case e.Returned():
                 line(one_line(event.text, 2000))
             case e.Forked():
@@ -188,6 +205,8 @@ class Timeline:
         elif event.outcome in ("failed", "invalid", "denied"):
             ending = re.search(r"\[([^\[\]\n]*)\]\Z", event.text[-200:])
             why = ending[1].split(";")[0] if ending else event.text.split("\n", 1)[0]
+        if call.guest == "reported" and event.outcome in ("succeeded", "failed"):
+            why = "reported" if call.decided else "reported, never asked"
         self._mark(*_MARKS[event.outcome], self._call(call), why)
         if self._results or (call.tool == "plan" and event.keeps.get("plan")):
             self._indented((event.keeps.get("plan") or event.text).split("\n"))

@@ -8,6 +8,7 @@ from tackroom.core.connectors import Connector
 from tackroom.core.egress import SecretSource
 from tackroom.core.errors import UsageError, require_types
 from tackroom.core.grants import Grants
+from tackroom.core.guest import GuestConfig
 from tackroom.core.hooks import HookConfig
 from tackroom.core.model import Provider
 from tackroom.core.notify import Webhook
@@ -146,6 +147,7 @@ class AgentConfig:
     record: RecordMode = "full"
     # Code picks its steps, and it has no model.
     workflow: bool = False
+    guest: GuestConfig | None = None
     # It tries an acceptance case, so it delivers nothing, and only the `eval` that has its stand-ins may drive it.
     trial: bool = False
 
@@ -170,4 +172,5 @@ def as_judge(config: AgentConfig, name: str) -> AgentConfig:
     """An agent that can only read, and answers with a judgement."""
     tools = tuple(tool for tool in config.tools if tool in ("read", "search", "lookup", "fetch"))
     contract = ContractConfig(output=_JUDGEMENT)
-    return replace(config, name=name, tools=tools, contract=contract, subagents=(), team={}, connectors=(), skills=())
+    config = replace(config, subagents=(), team={}, connectors=(), skills=(), guest=None)
+    return replace(config, name=name, tools=tools, contract=contract)

@@ -16,6 +16,10 @@ class SandboxError(TackroomError):
     """The sandbox cannot start, or has died."""
 
 
+class GuestError(TackroomError):
+    """A guest is missing, has crashed or has gone silent. Its changes so far are kept."""
+
+
 class GitError(TackroomError):
     """Git could not do what was asked. The user's repository is as it was."""
 

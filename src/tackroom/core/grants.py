@@ -13,6 +13,11 @@ class Mount:
 
 
 @dataclass(frozen=True, slots=True)
+class CacheMount(Mount):
+    """One that tackroom makes from a cache of its own. No other may come from TACKROOM_HOME."""
+
+
+@dataclass(frozen=True, slots=True)
 class Resources:
     """Sizes are in bytes. A limit that is set must be enforced, or the sandbox does not start."""
 

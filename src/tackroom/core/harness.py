@@ -41,6 +41,8 @@ CallTopic = Literal[
     "child_merged",
     "child_conflict",
     "child_unmerged",
+    "guest_cut_off",
+    "guest_not_run",
 ]
 
 # What is said between two replies.

@@ -7,7 +7,8 @@ from typing import Literal, Protocol
 from tackroom.core.messages import Message, Part
 from tackroom.core.tool import ToolSpec
 
-WireFormat = Literal["chat", "responses", "anthropic"]
+# Only guests speak Gemini's own format.
+WireFormat = Literal["chat", "responses", "anthropic", "gemini"]
 Stop = Literal["end", "length", "refusal"]
 Purpose = Literal["reply", "summary"]
 

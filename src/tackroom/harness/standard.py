@@ -34,7 +34,9 @@ class StandardHarness(Harness):
     ) -> None:
         self._config, self._capabilities = config, capabilities
         self._own = [*functions]
-        if names := [name for name in config.tools if name not in CAPABILITY_TOOLS]:
+        # A guest brings its own tools for the sandbox, and its own words on how to work.
+        elsewhere = (*CAPABILITY_TOOLS, *((*DEFAULT_TOOLS, "plan") if config.guest else ()))
+        if names := [name for name in config.tools if name not in elsewhere]:
             from tackroom.harness.tools import BUILT_IN
 
             self._own[:0] = [BUILT_IN[name] for name in names]
@@ -42,11 +44,8 @@ class StandardHarness(Harness):
 
     async def prompt(self, sandbox: SandboxHandle | None) -> Prompt:
         config, contract = self._config, self._config.contract
-        system = (
-            [_SYSTEM.format(place=self.place or _place(config))]
-            if sandbox and {*config.tools} & {*DEFAULT_TOOLS, "delegate"}
-            else []
-        )
+        works_on_files = sandbox and not config.guest and {*config.tools} & {*DEFAULT_TOOLS, "delegate"}
+        system = [_SYSTEM.format(place=self.place or _place(config))] if works_on_files else []
         system += [_surroundings(config)] if config.secrets or config.grants.mounts else []
         if contract.checks:
             listed = "".join(f"\n- {check}" for check in contract.checks)
@@ -56,7 +55,8 @@ class StandardHarness(Harness):
         offers = [await capability.offer(sandbox) for capability in self._capabilities]
         system += [offer.text for offer in offers if offer.text]
         specs = (*(tool.spec for tool in self._own), *(spec for offer in offers for spec in offer.tools))
-        said = await read_agents_file(sandbox, "AGENTS.md") if sandbox else ""
+        read_anyway = config.guest and config.guest.reads_agents_md
+        said = await read_agents_file(sandbox, "AGENTS.md") if sandbox and not read_anyway else ""
         instructions = [said and f"The project's AGENTS.md says:\n\n{said}", config.instructions.strip()]
         if contract.output is not None:
             instructions.append(f"Your final answer must be JSON alone, of this schema: {json.dumps(contract.output)}")

@@ -37,6 +37,8 @@ WORDING: dict[Topic, str] = {
     "child_merged": "{result}\n[Its changes are now in your files: {paths}]",
     "child_conflict": "{result}\n[Its changes conflict with yours in {paths}.]",
     "child_unmerged": "{result}\n[None of its changes is in your files. Make those that you want:]\n{patch}",
+    "guest_cut_off": "This was interrupted. Some of its changes may be in the files.",
+    "guest_not_run": "This did not take effect.",
     "empty": "Your reply was empty. Go on with the task, or give your answer.",
     "cut_off": "Your reply was cut off at the output limit, so it does not count. Give it again, more briefly.",
     "refused": "Your last reply was a refusal. Do what you can of the task, or say what you cannot do.",

@@ -25,6 +25,7 @@ BLOB_ABOVE = 8192
 # Secrets are taken out of the fields that hold words from outside. Settings must never change, and a reply is the
 # model's own, which has seen no secret and whose calls must run as it wrote them.
 _FREE_TEXT = {"arguments", "detail", "error", "input", "instructions", "output", "target", "text", "url", "whole"}
+_FREE_TEXT |= {"lines"}
 _VERBATIM = {"config", "keeps", "parts"}
 _CONTENT = _FREE_TEXT | {"allow", "data", "description", "env", "keeps", "key", "payload", "scopes", "system", "task"}
 SALT_CHARACTERS = 32

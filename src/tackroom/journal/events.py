@@ -13,9 +13,10 @@ from tackroom.core.config import AgentConfig, Limits
 from tackroom.core.egress import Refusal, Traffic
 from tackroom.core.errors import ModelFault
 from tackroom.core.grants import Enforcement
+from tackroom.core.guest import FilePatch
 from tackroom.core.harness import NoteTopic
 from tackroom.core.hooks import HookPoint
-from tackroom.core.messages import Image, Message, Part
+from tackroom.core.messages import Image, Message, Part, ToolCall
 from tackroom.core.model import Prompt, Purpose, Stop, Usage
 from tackroom.core.rules import Verdict
 from tackroom.core.tool import ToolSpec
@@ -28,6 +29,7 @@ Outcome = Literal["succeeded", "failed", "invalid", "denied", "cancelled", "undo
 PendingKind = Literal["approval", "question", "unknown", "timer"]
 Answer = Literal["approved", "denied", "answered", "done", "failed", "retry"]
 Standing = Literal["session", "project"]
+GuestCall = Literal["served", "observed", "reported"]
 WAITING_FOR_APPROVAL = "waiting for approval"
 
 
@@ -113,10 +115,13 @@ class RequestFailed:
 
 @dataclass(frozen=True, slots=True)
 class Replied:
+    """`for_guest` are the calls that the gateway saw the model ask of a guest, which runs them itself."""
+
     parts: tuple[Part, ...]
     stop: Stop
     usage: Usage
     cost: float | None
+    for_guest: tuple[ToolCall, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,18 +152,23 @@ class Offered:
 class Warned:
     """For people. The model is not told."""
 
-    topic: Literal["truncation", "record"]
+    topic: Literal["truncation", "record", "guest"]
     text: str
 
 
 @dataclass(frozen=True, slots=True)
 class CallMade:
-    """A call that no model asked for. The result of one that is `for_code` is kept as it is, and no model is told."""
+    """A call that no model asked for. The result of one that is `for_code` is kept as it is, and no model is told.
+
+    A guest's call is `served` where tackroom runs it, and `observed` where it is the guest's own process. One that is
+    `reported` is only the guest's word, as is its result.
+    """
 
     id: str
     tool: str
     arguments: str
     for_code: bool = False
+    guest: GuestCall | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,9 +180,44 @@ class Withdrawn:
 
 @dataclass(frozen=True, slots=True)
 class Returned:
-    """A workflow's answer."""
+    """A workflow's answer, or a guest's."""
 
     text: str
+
+
+@dataclass(frozen=True, slots=True)
+class GuestStarted:
+    """`history` says what it knows of the session: nothing yet, what it has `loaded` of its own, or our `summary`.
+
+    `name` and `session` are its own. `projection` is a digest of the instructions and the tools that it was given.
+    """
+
+    name: str
+    session: str | None
+    history: Literal["new", "loaded", "summary"]
+    projection: str
+    detail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class GuestPrompted:
+    """All that the guest was sent, which covers the session's first `through` messages."""
+
+    text: str
+    through: int
+
+
+@dataclass(frozen=True, slots=True)
+class GuestListed:
+    """What a guest has of its own. The gateway saw its `tools`, and the rest is its own word."""
+
+    what: Literal["tools", "features", "modes", "commands", "plan"]
+    lines: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class GuestSaved:
+    files: tuple[FilePatch, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -439,6 +484,10 @@ Event = (
     | CallMade
     | Withdrawn
     | Returned
+    | GuestStarted
+    | GuestPrompted
+    | GuestListed
+    | GuestSaved
     | Routed
     | Hooked
     | Delegated
@@ -483,6 +532,10 @@ KINDS: dict[tuple[str, int], type[Event]] = {
     ("call_made", 1): CallMade,
     ("withdrawn", 1): Withdrawn,
     ("returned", 1): Returned,
+    ("guest_started", 1): GuestStarted,
+    ("guest_prompted", 1): GuestPrompted,
+    ("guest_listed", 1): GuestListed,
+    ("guest_saved", 1): GuestSaved,
     ("routed", 1): Routed,
     ("hooked", 1): Hooked,
     ("delegated", 1): Delegated,

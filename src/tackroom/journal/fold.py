@@ -8,7 +8,7 @@ from tackroom.core.errors import AlreadyAnswered
 from tackroom.core.messages import AssistantMessage, ToolMessage, UserMessage, own_words
 from tackroom.core.model import Usage
 from tackroom.journal import events as e
-from tackroom.journal import rewriting
+from tackroom.journal import guest, rewriting
 from tackroom.journal.state import MOVES, Call, Denial, PastCall, Phase, State, Turn
 
 WARN_AT_REPEATS = 3
@@ -127,15 +127,21 @@ def apply(state: State, entry: e.Entry) -> None:
         case e.Warned():
             state.warned[event.topic] = event.text
         case e.CallMade():
-            state.calls[event.id] = Call(
-                event.id, event.tool, event.arguments, True, unasked=True, for_code=event.for_code
-            )
+            call = state.calls[event.id] = Call(event.id, event.tool, event.arguments, True, unasked=True)
+            call.for_code, call.guest = event.for_code, event.guest
+            if event.guest:
+                guest.call_made(state, call)
+                _expose(state)
             if event.for_code:
                 state.made[event.id], state.judging = (event.tool, event.arguments), event.id
         case e.Withdrawn():
             del state.made[event.id], state.past[event.id]
+        case e.Returned() if state.config.guest:
+            guest.returned(state, event)
         case e.Returned():
             state.answer = event.text
+        case e.GuestStarted() | e.GuestPrompted() | e.GuestListed() | e.GuestSaved():
+            guest.apply(state, event)
         case e.Routed():
             call = state.calls[event.call]
             call.tool, call.arguments = event.tool, event.arguments
@@ -153,6 +159,8 @@ def apply(state: State, entry: e.Entry) -> None:
         case e.CallDecided():
             call = state.calls[event.call]
             call.phase, call.decided = "decided", event
+            # A guest that asks has not begun.
+            call.started = None if call.runs_in_guest else call.started
         case e.Asked():
             call = state.calls[event.call]
             call.phase, call.asked, call.answered = "waiting", event, None
@@ -175,6 +183,7 @@ def apply(state: State, entry: e.Entry) -> None:
         case e.PutBack():
             denials = (Denial("edit", json.dumps({"path": path}), "put back", "the runtime") for path in event.paths)
             state.denied |= dict.fromkeys(denials)
+            state.guest.put_back |= dict.fromkeys(event.paths if state.config.guest else ())
         case e.Saved():
             state.snapshot = event.snapshot
             state.changed.update(event.paths)
@@ -206,7 +215,7 @@ def apply(state: State, entry: e.Entry) -> None:
         case _:
             assert_never(event)
 
-    if state.inbox and state.request is None and not state.calls:
+    if state.inbox and (state.config.guest or (state.request is None and not state.calls)):
         state.messages += state.inbox
         state.inbox = []
         state.answer = state.checked = state.refusal = None
@@ -273,11 +282,13 @@ def _lose_request(state: State) -> None:
 
 def _replied(state: State, event: e.Replied) -> None:
     _settle(state, event.cost, event.usage)
-    state.last_cost, state.checked = event.cost or 0.0, None
-    state.measured = (event.usage, len(state.messages))
+    state.last_cost = event.cost or 0.0
     state.steps += 1
     state.turn.steps += 1
+    if state.config.guest:
+        return
 
+    state.checked, state.measured = None, (event.usage, len(state.messages))
     message = AssistantMessage(event.parts)
     calls = message.calls
     state.messages.append(message)
@@ -331,11 +342,13 @@ def _call_ended(state: State, event: e.CallEnded) -> None:
         by_person = call.answered if call.answered and call.answered.answer == "denied" else None
         source = f"denied by {by_person.by}" if by_person else call.decided.source
         state.denied[Denial(call.tool, call.arguments, call.decided.rule, source)] = None
-    if call.tool in state.started.writers and call.started:
+    if call.started and (call.runs_in_guest or call.tool in state.started.writers):
         state.network.exposed = bool(state.network.open)
     if call.started and event.outcome in ("succeeded", "failed"):
         state.network.untold.clear()
-    if call.unasked:
+    if call.guest:
+        guest.call_ended(state, call, event)
+    elif call.unasked:
         if call.binding or (event.outcome == "succeeded" and event.text and not call.for_code):
             state.inbox.append(UserMessage(event.text, "harness", event.images))
     elif event.outcome not in ("cancelled", "undone"):
@@ -343,7 +356,7 @@ def _call_ended(state: State, event: e.CallEnded) -> None:
     if not state.open_calls:
         state.messages += [call.result for call in state.calls.values() if call.result and not call.unasked]
         state.calls = {}
-    elif call.for_code:
+    elif call.for_code or call.guest:
         # One step of a workflow may wait while thousands of others come and go.
         del state.calls[call.id]
 
@@ -375,8 +388,7 @@ def _network(state: State, event: e.Connected | e.Disconnected | e.NetRefused | 
 
 def _expose(state: State) -> None:
     """Putting the files back does not undo a command that could reach outside."""
-    call = state.writing_call
-    if state.network.exposed and call and call.started and call.started.recovery == "rollback":
+    for call in state.writing_calls if state.network.exposed else ():
         call.started = e.CallStarted(call.id, "unknown")
 
 

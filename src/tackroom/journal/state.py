@@ -6,6 +6,7 @@ from typing import Literal
 
 from tackroom.core.children import Report, Totals
 from tackroom.core.config import AgentConfig, Limits, RecordMode
+from tackroom.core.guest import FilePatch
 from tackroom.core.harness import NoteTopic
 from tackroom.core.messages import Message, ToolMessage, UserMessage
 from tackroom.core.model import Prompt, Usage
@@ -19,6 +20,8 @@ from tackroom.journal.events import (
     Checked,
     Ending,
     Forked,
+    GuestCall,
+    GuestStarted,
     Halted,
     Outcome,
     Published,
@@ -70,6 +73,11 @@ class Call:
     child: str | None = None
     agent: str = ""
     report: Report | None = None
+    guest: GuestCall | None = None
+
+    @property
+    def runs_in_guest(self) -> bool:
+        return self.guest in ("observed", "reported")
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,6 +125,25 @@ class PastCall:
     outcome: Outcome
     answered: Answered | None
     child: str | None
+
+
+@dataclass(slots=True)
+class GuestState:
+    """`heard` counts the messages that the guest has been sent, and `answered` those that it has answered.
+
+    `news` are the calls that ended without its seeing how, and `put_back` the paths, since it was last prompted.
+    """
+
+    started: GuestStarted | None = None
+    # The projection whose instructions it has been sent, in the session that it now has.
+    instructed: str | None = None
+    heard: int = 0
+    answered: int = 0
+    calls: int = 0
+    news: list[str] = field(default_factory=list)
+    put_back: dict[str, None] = field(default_factory=dict)
+    listed: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    patches: list[FilePatch] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -180,6 +207,7 @@ class State:
     standing: dict[tuple[str, str], Answered] = field(default_factory=dict)
     denied: dict[Denial, None] = field(default_factory=dict)
     network: Network = field(default_factory=Network)
+    guest: GuestState = field(default_factory=GuestState)
 
     snapshot: Snapshot | None = None
     changed: set[str] = field(default_factory=set)
@@ -241,9 +269,18 @@ class State:
         return [call for call in self.calls.values() if call.phase != "ended"]
 
     @property
-    def writing_call(self) -> Call | None:
-        started = (call for call in self.calls.values() if call.phase == "started")
-        return next((call for call in started if call.tool in self.started.writers), None)
+    def writing_calls(self) -> list[Call]:
+        """Ours run one at a time. A guest may run several, each from the moment that it speaks of it."""
+        return [
+            call
+            for call in self.calls.values()
+            if call.started and (call.runs_in_guest or (call.phase == "started" and call.tool in self.started.writers))
+        ]
+
+    @property
+    def unheard(self) -> list[UserMessage]:
+        """What a guest has not been sent yet."""
+        return [message for message in self.messages[self.guest.heard :] if isinstance(message, UserMessage)]
 
     def operation_key(self, call: Call) -> str:
         return f"{self.id}-{call.id}"

@@ -15,14 +15,16 @@ from tackroom.core.config import (
     RecordMode,
 )
 from tackroom.core.errors import did_you_mean
+from tackroom.core.model import WireFormat
 from tackroom.manifest.connectors import ConnectorKeys
+from tackroom.manifest.guests import GuestKeys
 from tackroom.manifest.hooks import HooksKeys
 from tackroom.manifest.notify import Notify
 from tackroom.manifest.runtime import RuntimeKeys, SecretKeys, Variable
 from tackroom.manifest.values import Count, Dollars, Duration, Globs, Line, Lines, Name, Section, as_list, whole
 
 # Keys that are set aside for features which this version lacks. Ignoring one could leave a user unprotected.
-RESERVED = {"guest", "triggers"}
+RESERVED = {"triggers"}
 
 
 def _tool(name: str) -> str:
@@ -49,9 +51,7 @@ class PriceKeys(Section):
 
 
 class ProviderKeys(Section):
-    api: Literal["chat", "responses", "anthropic"] = Field(
-        default="chat", description="The wire format that it speaks."
-    )
+    api: WireFormat = Field(default="chat", description="The wire format that it speaks. `gemini` is for guests.")
     base_url: str = Field(pattern=r"^https?://\S+$", description="Such as https://models.example.com/v1")
     key_env: str | None = Field(default=None, pattern=r"^[A-Za-z_]\w*$", description="The variable that holds its key.")
     context_window: Count | None = Field(default=None, description="Tokens.")
@@ -62,6 +62,9 @@ class ProviderKeys(Section):
 
 
 class HarnessKeys(Section):
+    guest: Annotated[GuestKeys | None, BeforeValidator(lambda given: given, GuestKeys | str)] = Field(
+        default=None, description="Somebody else's agent, to run in the sandbox in place of the built-in one."
+    )
     instructions: str | None = Field(default=None, description="Added to the system prompt.")
     instructions_file: Line | None = Field(default=None, description="The same, from a file. Relative to this one.")
     tools: Annotated[

@@ -117,6 +117,7 @@ class Manifest:
             model=agent.model or "",
             name=name,
             record=agent.record,
+            guest=harness.guest.guest(self.path.parent) if harness.guest else None,
             description=agent.description.strip(),
             skills=tuple(harness.skills),
             knowledge=tuple(dict.fromkeys(harness.knowledge)),

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import SplitResult, urlsplit
 
 from tackroom.core.errors import UsageError
@@ -12,6 +12,7 @@ from tackroom.models.presets import KEY_HEADERS, PRESETS, Dialect, Preset
 from tackroom.models.prices import FREE, Listing, look_up, output_cap
 
 _PATHS = {"chat": "/chat/completions", "responses": "/responses", "anthropic": "/v1/messages"}
+_KEY_HEADERS = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}
 
 # Seconds to the first token, and of silence after it. One's own hardware may take long over a prompt.
 HOSTED_DEADLINES = (600.0, 300.0)
@@ -38,11 +39,22 @@ class Endpoint:
         return self.info.name.partition(":")[2]
 
 
-def resolve(model: Model, providers: Mapping[str, Provider], environ: Mapping[str, str]) -> Endpoint:
+def resolve(
+    model: Model, providers: Mapping[str, Provider], environ: Mapping[str, str], api: WireFormat | None = None
+) -> Endpoint:
+    """`api` is one of `formats_of` the model, and by default the first."""
     name = model.name.partition(":")[0]
     if name in providers:
         return _from_provider(model, name, providers[name], environ)
-    return _from_preset(model, PRESETS[name], environ)
+    return _from_preset(model, replace(PRESETS[name], api=api) if api else PRESETS[name], environ)
+
+
+def formats_of(name: str, providers: Mapping[str, Provider]) -> tuple[WireFormat, ...]:
+    """None for a model that has no server of its own."""
+    provider = name.partition(":")[0]
+    if provider in providers:
+        return (providers[provider].api,)
+    return (PRESETS[provider].api, *PRESETS[provider].also) if provider in PRESETS else ()
 
 
 def resolve_without_key(name: str, providers: Mapping[str, Provider], environ: Mapping[str, str]) -> Endpoint:
@@ -72,7 +84,7 @@ def _from_provider(model: Model, name: str, provider: Provider, environ: Mapping
         _request_url(base, provider.api),
         url_source,
         key,
-        "x-api-key" if provider.api == "anthropic" else None,
+        _KEY_HEADERS.get(provider.api),
         "the model's api_key" if model.api_key else variable or f"providers.{name}.key_env",
         provider.first_token_timeout or first_token,
         provider.idle_timeout or idle,
@@ -109,7 +121,7 @@ def _from_preset(model: Model, preset: Preset, environ: Mapping[str, str]) -> En
         _request_url(base, preset.api),
         url_source,
         key,
-        KEY_HEADERS.get(variable),
+        _KEY_HEADERS["gemini"] if preset.api == "gemini" else KEY_HEADERS.get(variable),
         "the model's api_key" if model.api_key else variable,
         *(_SELF_HOSTED_DEADLINES if slow else HOSTED_DEADLINES),
     )
@@ -153,6 +165,9 @@ def _parse(address: str, source: str) -> SplitResult:
 
 
 def _request_url(base: SplitResult, api: WireFormat) -> str:
+    if api == "gemini":
+        # The model and the method follow this.
+        return base._replace(path=re.sub(r"(/v1beta)?(/openai)?$", "", base.path) + "/v1beta/models/").geturl()
     # Anthropic's base URL has no /v1, unlike the others, and it is often given with one.
     path = base.path.removesuffix(_PATHS[api])
     return base._replace(path=(path.removesuffix("/v1") if api == "anthropic" else path) + _PATHS[api]).geturl()

@@ -39,7 +39,10 @@ class Preset:
     url_suffix: str = ""  # What the vendor's variable leaves out.
     key_needed_elsewhere: bool = True  # At a base URL other than the vendor's.
     self_hosted: bool = False  # Free, with no key, and allowed to be slow.
+    also: tuple[WireFormat, ...] = ()  # What else its server speaks, which a guest may use.
 
+
+GUESTS_ONLY = "only a guest speaks `api: gemini`. For the built-in harness, use gemini:NAME, or `api: chat`."
 
 # The header of each key that is not sent as a bearer token.
 KEY_HEADERS = {"ANTHROPIC_API_KEY": "x-api-key", "AZURE_OPENAI_API_KEY": "api-key"}
@@ -67,6 +70,7 @@ PRESETS: Mapping[str, Preset] = {
         _OPENAI,
         price_list="openai",
         default_model="gpt-6.2-sol",
+        also=("chat",),
         family=_OPENAI_FAMILY,
     ),
     "openai-chat": Preset(
@@ -87,6 +91,7 @@ PRESETS: Mapping[str, Preset] = {
         Dialect(foreign_signature="skip_thought_signature_validator"),
         price_list="google",
         default_model="gemini-3.8-flash",
+        also=("gemini",),
     ),
     "openrouter": Preset(
         "chat",
@@ -113,6 +118,7 @@ PRESETS: Mapping[str, Preset] = {
         _OPENAI,
         price_list="azure",
         url_suffix="/openai/v1",
+        also=("chat",),
     ),
     "ollama": Preset(
         "chat",

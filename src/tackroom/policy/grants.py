@@ -19,3 +19,10 @@ def policy_for_setup(policy: PolicyConfig, step: SetupStep) -> PolicyConfig:
     """A step reaches its own hosts and none of the agent's. What the agent is denied, it is denied too."""
     denials = (rule for rule in policy.all_rules if rule.decision == "deny")
     return PolicyConfig((*denials, *(Rule("allow", f"net({host})", "setup") for host in step.net)))
+
+
+def with_login_hosts(config: AgentConfig) -> PolicyConfig:
+    """Granting a guest a login opens its vendor's hosts. A denial, here or above, still holds."""
+    login = config.guest.granted_login if config.guest else None
+    opened = (Rule("allow", f"net({host})", "the guest's login") for host in (login.hosts if login else ()))
+    return replace(config.policy, rules=(*config.policy.rules, *opened))

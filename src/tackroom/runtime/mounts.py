@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tackroom.core.backend import SandboxSpec
 from tackroom.core.errors import SandboxError
-from tackroom.core.grants import Grants, Mount
+from tackroom.core.grants import CacheMount, Grants, Mount
 from tackroom.runtime.denials import Denials
 from tackroom.runtime.toolchains import SYSTEM
 
@@ -24,7 +24,7 @@ def check_sources(spec: SandboxSpec) -> None:
         if not os.path.isabs(mount.source) or not os.path.exists(mount.source):
             raise _refused(mount, "there is nothing at that absolute path", "Create it, or correct the path")
         source = Path(mount.source).resolve()
-        if any(source.is_relative_to(secret) for secret in spec.hidden):
+        if not isinstance(mount, CacheMount) and any(source.is_relative_to(secret) for secret in spec.hidden):
             raise _refused(mount, "it is part of TACKROOM_HOME, which no sandbox may see", "Mount another folder")
         if _opens_a_denied_path(source, mount.writable, spec):
             cause = "it would open a path of the project that a `read` or `edit` rule denies"

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from tackroom.core.backend import SandboxBackend, SandboxSpec
 from tackroom.core.door import Door
-from tackroom.core.grants import Enforcement, Grants, SetupStep
+from tackroom.core.grants import Enforcement, Grants, Mount, SetupStep
 from tackroom.core.sandbox import SandboxHandle
 from tackroom.core.workspace import Base, Branch, Conflict, FileChange, SetupResult, Snapshot
 from tackroom.runtime import mounts, tree
@@ -123,6 +123,11 @@ class GitWorkspace:
         (self._folder / "made.json").write_text(json.dumps(self._made.paths))
         own = tuple(name for name in self._spec.dependencies if name not in self._made.paths)
         self._spec = self._sandbox.spec = replace(self._spec, dependencies=own, layers=self._made.layers)
+
+    def lend(self, mount: Mount) -> None:
+        """Show one more folder to the session's own sandbox, before it starts. Setup and checks do not see it."""
+        spec = self._sandbox.spec
+        self._sandbox.spec = replace(spec, grants=replace(spec.grants, mounts=(*spec.grants.mounts, mount)))
 
     async def start(self) -> None:
         """Start the sandbox now, so that a machine that cannot is found out before anything is spent."""

@@ -27,7 +27,7 @@ async def sandbox_alone(
     home: Path, config: AgentConfig, project: Project | None, on_note: Callable[[str], None], *, dirty: bool
 ) -> AsyncIterator[Alone]:
     name, gate = f"alone-{new_session_id()}", NetPolicy(config.policy)
-    enclosure = Enclosure(home, replace(config, contract=ContractConfig()), gate, on_note)
+    enclosure = Enclosure(home, replace(config, contract=ContractConfig(), guest=None), gate, on_note)
     try:
         await enclosure.create(name, project, dirty=dirty)
         assert enclosure.workspace

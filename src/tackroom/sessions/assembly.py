@@ -14,7 +14,7 @@ from tackroom.core.config import AgentConfig, Limits
 from tackroom.core.errors import UsageError
 from tackroom.core.harness import Harness
 from tackroom.core.hooks import Hook, HookConfig
-from tackroom.core.model import Model, ModelBackend, Prompt
+from tackroom.core.model import Model, ModelBackend, ModelInfo, Prompt
 from tackroom.core.sizes import prompt_bytes
 from tackroom.core.tool import Tool
 from tackroom.core.workspace import Base, Snapshot, Workspace
@@ -23,12 +23,15 @@ from tackroom.harness.standard import StandardHarness
 from tackroom.journal.events import SandboxReady
 from tackroom.journal.log import Journal, Listener, Redact
 from tackroom.journal.state import State
+from tackroom.loop.next_step import next_step
 from tackroom.models import open_model
 from tackroom.sessions.capabilities import Ground, open_capabilities
 from tackroom.steps.metering import SMALLEST_OUTPUT
+from tackroom.steps.plan import Picker
 from tackroom.steps.run import Run
 
 if TYPE_CHECKING:
+    from tackroom.models.wire.relay import Relay
     from tackroom.runtime.project import Project
     from tackroom.sessions.enclosure import Enclosure
     from tackroom.steps.network import SessionGate
@@ -106,13 +109,15 @@ class Assembly(AsyncExitStack):
         self.models: dict[str, ModelBackend] = {}
         self.enclosure: Enclosure | None = None
         self._gate: SessionGate | None = None
+        self._relay: Relay | None = None
         self._journal: Journal | None = None
         self._hooks: Sequence[tuple[HookConfig, Hook]] = ()
         if recipe.config.sandbox is not None or "fetch" in recipe.config.tools:
+            from tackroom.policy.grants import with_login_hosts
             from tackroom.sessions import enclosure
             from tackroom.steps import network
 
-            self._gate = network.SessionGate(recipe.config.policy)
+            self._gate = network.SessionGate(with_login_hosts(recipe.config))
             self.enclosure = enclosure.Enclosure(home, recipe.config, self._gate, watch.on_note)
             self.push_async_callback(self.enclosure.close)
 
@@ -131,25 +136,46 @@ class Assembly(AsyncExitStack):
 
     def open_models(self, first: str, limits: Limits, *, under_a_budget: bool = False) -> None:
         recipe, budgeted = self._recipe, limits.budget is not None or under_a_budget
-        for name in filter(None, dict.fromkeys((first, *recipe.config.fallback))):
-            self.models[name] = self._open_model(name, recipe, budgeted)
+        if recipe.config.guest:
+            self._relay = self._open_relay(first, recipe, recipe.config, budgeted)
+        else:
+            for name in filter(None, dict.fromkeys((first, *recipe.config.fallback))):
+                self.models[name] = self._open_model(name, recipe, budgeted)
         # A subagent's missing key or price is found before any spend, too.
         for member, config in recipe.config.team.items():
             for name in filter(None, (config.model, *config.fallback)):
-                self._open_model(name, recipe.team.get(member, recipe), budgeted)
+                if config.guest:
+                    self._open_relay(name, recipe.team.get(member, recipe), config, budgeted)
+                else:
+                    self._open_model(name, recipe.team.get(member, recipe), budgeted)
 
     def _open_model(self, name: str, recipe: Recipe, budgeted: bool) -> ModelBackend:
         given = recipe.models.get(name, Model(name))
         if isinstance(given, Model):
             given = open_model(given, recipe.config.providers, os.environ, progress=self._watch.progress)
             self.push_async_callback(given.close)
-        if budgeted and given.info.price is None:
-            raise UsageError(
-                f"A budget cannot hold for {name}, whose price is unknown. State it in USD per million tokens: "
-                "`price: {input: 0.20, output: 0.60}` on a provider in tackroom.yaml, or "
-                "Model(..., price=Price(0.20, 0.60)) in Python."
-            )
+        _require_price(name, given.info, budgeted)
         return given
+
+    def _open_relay(self, name: str, recipe: Recipe, config: AgentConfig, budgeted: bool) -> "Relay | None":
+        from tackroom.sessions.guests import open_relay
+
+        if relay := open_relay(config, recipe.models.get(name, Model(name))):
+            self.push_async_callback(relay.close)
+            _require_price(name, relay.info, budgeted)
+        return relay
+
+    async def picker(self, run: Run) -> Picker:
+        """Who picks the steps: code, a guest, or the model."""
+        if self._recipe.code:
+            from tackroom.workflows.next_step import CodePicker
+
+            return CodePicker(self._recipe.code)
+        if run.state.config.guest and self.enclosure:
+            from tackroom.sessions.guests import host_guest
+
+            return await host_guest(run, self.enclosure, self._relay, self)
+        return next_step
 
     async def create_workspace(self, session: str, *, dirty: bool) -> Base | None:
         return await self.enclosure.create(session, self._recipe.project, dirty=dirty) if self.enclosure else None
@@ -195,3 +221,12 @@ class Assembly(AsyncExitStack):
         fetch = self.enclosure.fetch if self.enclosure else None
         harness, workspace = self.harness, self.workspace
         return Run(journal, harness, self.models, workspace, contract, watch.on_text, watch.attend, fetch, self._hooks)
+
+
+def _require_price(name: str, info: ModelInfo, budgeted: bool) -> None:
+    if budgeted and info.price is None:
+        raise UsageError(
+            f"A budget cannot hold for {name}, whose price is unknown. State it in USD per million tokens: "
+            "`price: {input: 0.20, output: 0.60}` on a provider in tackroom.yaml, or "
+            "Model(..., price=Price(0.20, 0.60)) in Python."
+        )

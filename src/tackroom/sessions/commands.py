@@ -149,6 +149,8 @@ def _edited(state: State, item: Pending, edit: Mapping[str, Any]) -> str:
 
     if item.tool == "net":
         raise UsageError("A network request cannot be edited. Deny it, with a reason that says what to send instead.")
+    if any(call.runs_in_guest and call.asked and call.asked.id == item.id for call in state.open_calls):
+        raise UsageError("A guest's own call cannot be edited. Deny it, with a reason that says what to do instead.")
     try:
         dropped = {name for name, value in edit.items() if value is None}
         text = json.dumps({k: v for k, v in {**item.arguments, **edit}.items() if k not in dropped}, allow_nan=False)

@@ -14,6 +14,8 @@ async def compact(store: Store, session: str, watch: Watch) -> tuple[int, int]:
     async with store.locks.hold(session):
         journal = await Journal.open(store, session)
         state, before = journal.state, messages_bytes(journal.state.messages)
+        if state.config.guest:
+            raise UsageError(f"Session {session} is a guest's, which keeps and shortens its own conversation.")
         if state.calls or state.halt or state.status == "running":
             raise UsageError(f"Session {session} is in the middle of a step. Let it finish that first.")
         async with Assembly(store.home, Recipe(state.config), watch) as parts:

@@ -16,11 +16,14 @@ from tackroom.core.tool import Tool
 from tackroom.manifest import FILE_NAME
 from tackroom.models import check_model_name
 from tackroom.runtime.project import Project
-from tackroom.sessions.lint import lint_contract, lint_hooks, lint_rules, lint_runtime, lint_schemas
+from tackroom.sessions.lint import lint_contract, lint_guest, lint_hooks, lint_rules, lint_runtime, lint_schemas
 from tackroom.sessions.model_names import anchored, default_model
 
 if TYPE_CHECKING:
     from tackroom.manifest.load import Manifest
+
+# `--guest none` is the built-in harness, whatever the manifest says.
+NO_GUEST = "none"
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +41,8 @@ class Flags:
     image: str | None = None
     # The tools that a program adds, which the manifest's rules may name.
     functions: Sequence[Tool] = ()
+    guest: str | None = None
+    guest_login: Path | None = None
 
 
 def find_manifest(project: Project, chosen: Path | None, functions: Sequence[Tool] = ()) -> "Manifest | None":
@@ -56,6 +61,7 @@ def find_manifest(project: Project, chosen: Path | None, functions: Sequence[Too
         lint_rules(config.policy.rules, functions, root, config)
         for section, lint in (
             ("runtime", partial(lint_runtime, config)),
+            ("harness", partial(lint_guest, config, "")),
             ("contract", partial(lint_schemas, config.contract)),
             ("harness", partial(lint_hooks, config, functions)),
             ("contract", partial(lint_contract, (), config.contract.protect, root)),
@@ -68,6 +74,7 @@ def find_manifest(project: Project, chosen: Path | None, functions: Sequence[Too
             try:
                 if model:
                     check_model_name(model, manifest.providers)
+                    lint_guest(config, model)
             except UsageError as error:
                 raise UsageError(f"{manifest.where('agents', name, key)}: {error}") from None
     return manifest
@@ -81,6 +88,7 @@ def declared(project: Project, manifest: "Manifest | None", flags: Flags) -> Age
         config = AgentConfig("", tools=DEFAULT_TOOLS, sandbox="bwrap", skills=(SKILLS_FOLDER,))
     else:
         raise UsageError(f"There is no {FILE_NAME}, so no agent called '{flags.agent}'. Make one with: tackroom init")
+    config = _with_guest(config, flags)
     sandbox = flags.sandbox or ("docker" if flags.image and config.sandbox == "bwrap" else config.sandbox)
     lint_rules(flags.rules, (), str(project.root), config)
     lint_contract(flags.checks, flags.protect, str(project.root))
@@ -96,6 +104,17 @@ def declared(project: Project, manifest: "Manifest | None", flags: Flags) -> Age
             protect=tuple(dict.fromkeys(contract.protect + flags.protect)),
         ),
     )
+
+
+def _with_guest(config: AgentConfig, flags: Flags) -> AgentConfig:
+    if flags.guest_login and not flags.guest:
+        raise UsageError("A login is granted to one guest by name. Give --guest too, such as --guest codex.")
+    if flags.guest is None or flags.guest == NO_GUEST:
+        return replace(config, guest=None) if flags.guest else config
+    from tackroom.manifest.guests import guest_given
+
+    given = {"preset": flags.guest, "login": flags.guest_login and str(flags.guest_login)}
+    return replace(config, guest=guest_given(given, "--guest"))
 
 
 def configure(home: Path, project: Project, flags: Flags, on_note: Callable[[str], None]) -> AgentConfig:

@@ -115,7 +115,7 @@ async def _remote(site: Site, connector: Connector, agent: AgentConfig) -> Trans
 
 
 async def _program(site: Site, connector: Connector, agent: AgentConfig, stack: AsyncExitStack) -> Transport:
-    from tackroom.runtime.mcp.stdio import Program
+    from tackroom.runtime.mcp.stdio import StdioServer
 
     if own_config(connector, agent).sandbox == "bwrap":
         connector = with_programs_files(connector, site.project)
@@ -140,4 +140,4 @@ async def _program(site: Site, connector: Connector, agent: AgentConfig, stack: 
         return gate.troubles[:5] or [f"It runs in a sandbox that sees {sees}, and reaches only the hosts in its `net`."]
 
     argv = [with_placeholders(word, secrets) for word in connector.command]
-    return Program(enclosure.workspace, argv, enclosure.redact or str, hints)
+    return StdioServer(enclosure.workspace, argv, enclosure.redact or str, hints)

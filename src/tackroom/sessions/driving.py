@@ -19,7 +19,6 @@ from tackroom.journal.index import KeyTaken
 from tackroom.journal.log import Journal
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
-from tackroom.loop.next_step import next_step
 from tackroom.sessions.assembly import Assembly, Recipe, Watch
 from tackroom.sessions.commands import finish_cancelling, require_listening, user_said
 from tackroom.sessions.inputs import require_valid_input
@@ -153,7 +152,7 @@ async def start(
             if parts.enclosure:
                 await parts.enclosure.discard(session)
             raise
-        return await _drive(parts.run(journal), recipe, watch, family)
+        return await _drive(parts, journal, recipe, watch, family)
 
 
 async def resume(
@@ -214,7 +213,7 @@ async def resume(
             )
             journal.listener, journal.redact = watch.on_entry, parts.redact
             await journal.append(resumed, *parts.readiness, *said)
-            return await _drive(parts.run(journal), recipe, watch, family)
+            return await _drive(parts, journal, recipe, watch, family)
 
 
 def _purses(recipe: Recipe, family: Family | None, before: tuple[str, ...]) -> tuple[str, ...]:
@@ -278,19 +277,18 @@ def cannot_drive(state: State, recipe: Recipe | None) -> str | None:
         return f"Session {session} uses hooks that this agent lacks: {', '.join(sorted(lost))}. Give them to the agent."
     if recipe and not recipe.live and recipe.config.sandbox != config.sandbox:
         return f"Session {session} has the sandbox {config.sandbox}, and cannot change it. Start a new one."
+    if recipe and recipe.live and (recipe.config.guest is None) != (config.guest is None):
+        return f"Session {session} was started {'with' if config.guest else 'without'} a guest, unlike this agent."
     if recipe and recipe.live and (recipe.config.sandbox is None) != (config.sandbox is None):
         return f"Session {session} was started {'with' if config.sandbox else 'without'} a sandbox, unlike this agent."
     return None
 
 
-async def _drive(run: Run, recipe: Recipe, watch: Watch, family: Family | None) -> Result[Any]:
+async def _drive(parts: Assembly, journal: Journal, recipe: Recipe, watch: Watch, family: Family | None) -> Result[Any]:
+    run = parts.run(journal)
     run.flights = family.parent.flights if family else recipe.pool.flights if recipe.pool else run.flights
     run.wrap = family.parent.wrap if family else recipe.wrap
-    picker: Picker = next_step
-    if recipe.code:
-        from tackroom.workflows.next_step import CodePicker
-
-        picker = CodePicker(recipe.code)
+    picker = await parts.picker(run)
     if recipe.config.team or recipe.code or run.state.children:
         from tackroom.sessions.children import Subagents
 

@@ -15,6 +15,7 @@ from tackroom.core.door import Door
 from tackroom.core.egress import EgressGate, Fetched
 from tackroom.core.errors import SandboxError, UsageError
 from tackroom.core.grants import SetupStep
+from tackroom.core.guest import GuestConfig
 from tackroom.core.sandbox import CommandResult, SandboxRefusal
 from tackroom.core.units import format_duration
 from tackroom.core.workspace import Base, Snapshot
@@ -38,7 +39,7 @@ class Enclosure:
     def __init__(self, home: Path, config: AgentConfig, gate: EgressGate, on_note: Callable[[str], None]) -> None:
         self._home, self._config, self._on_note = home, config, on_note
         self._vault = Vault(config.secrets)
-        self._door = ProxyDoor(gate, self._vault)
+        self.door = ProxyDoor(gate, self._vault, for_guest=config.guest is not None)
         self._confined = config.sandbox != NO_SANDBOX
         self._grants = grants_for(config)
         if config.sandbox in ("bwrap", NO_SANDBOX):
@@ -52,14 +53,14 @@ class Enclosure:
         return self._vault.scrubber.text if self._config.secrets else None
 
     async def fetch(self, url: str, call: str) -> Fetched:
-        return await self._door.fetch(url, call)
+        return await self.door.fetch(url, call)
 
     async def create(self, session: str, project: Project | None, *, dirty: bool, quiet: bool = False) -> Base | None:
         """With no project, the workspace starts empty. `quiet` leaves out what only a session's user needs to hear."""
         await self._vault.load()
         if self._config.sandbox is None:
             return None
-        backend, door = backend_named(self._config.sandbox), self._door if self._confined else None
+        backend, door = backend_named(self._config.sandbox), self.door if self._confined else None
         if project is None:
             # Always the same folder, so that such workspaces share one store of snapshots and one cache of setup.
             self._home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -78,7 +79,7 @@ class Enclosure:
     async def reopen(self, session: str, base: Base | None, snapshot: Snapshot | None) -> None:
         await self._vault.load()
         if self._config.sandbox and base and snapshot:
-            backend, door = backend_named(self._config.sandbox), self._door if self._confined else None
+            backend, door = backend_named(self._config.sandbox), self.door if self._confined else None
             self.workspace = await open_workspace(
                 self._home, session, base, snapshot, backend, grants=self._grants, door=door
             )
@@ -109,8 +110,16 @@ class Enclosure:
                 self._on_note(
                     f"`{done.step.run}` was refused {', '.join(self.setup[-1].refused)}, and went on without."
                 )
-        await workspace.start()
+        await (self._start_for(self._config.guest, workspace) if self._config.guest else workspace.start())
         await self._refuse_visible_secrets(workspace)
+
+    async def _start_for(self, guest: GuestConfig, workspace: GitWorkspace) -> None:
+        from tackroom.sessions.guest_install import installed, require_node
+
+        if guest.npm or guest.pip:
+            workspace.lend(await installed(self._home, guest, self._config, self._on_note))
+        await workspace.start()
+        await require_node(workspace.sandbox, guest)
 
     async def _refuse_visible_secrets(self, workspace: GitWorkspace) -> None:
         shown = [(workspace.base.root, workspace.sandbox.root), *((m.source, m.target) for m in self._grants.mounts)]

@@ -7,6 +7,7 @@ from tackroom.core.config import CAPABILITY_TOOLS, NO_SANDBOX, AgentConfig, Cont
 from tackroom.core.errors import UsageError
 from tackroom.core.globs import glob_problem
 from tackroom.core.grants import Resources
+from tackroom.core.guest import GUEST_TOOL
 from tackroom.core.hosts import HostPattern
 from tackroom.core.rules import Rule
 from tackroom.core.tool import Tool
@@ -28,6 +29,7 @@ def _known_tools(functions: Sequence[Tool], config: AgentConfig | None) -> dict[
     declared = [name for agent in agents for name in (*agent.functions, *(f"{c.name}.*" for c in agent.connectors))]
     specs = [tool.spec for tool in (*BUILT_IN.values(), *functions)]
     known = {spec.name: spec.parameters.get("properties", {}) for spec in specs}
+    declared += [GUEST_TOOL for agent in agents if agent.guest]
     return dict.fromkeys([*declared, "read_result"]) | CAPABILITY_TOOLS | known
 
 
@@ -76,6 +78,29 @@ def lint_runtime(config: AgentConfig) -> None:
         raise UsageError(f"{name} is both a secret and in `env`. Take it out of `env`: the secret sets it.")
 
 
+def lint_guest(config: AgentConfig, model: str) -> None:
+    """The gateway does not translate, so the guest and the provider must have a format in common."""
+    from tackroom.models.endpoint import formats_of
+    from tackroom.models.presets import GUESTS_ONLY, PRESETS
+
+    guest, formats = config.guest, formats_of(model, config.providers)
+    if guest is None:
+        if formats[:1] == ("gemini",):
+            raise UsageError(f"{model}: {GUESTS_ONLY}")
+        return
+    if config.sandbox in (None, NO_SANDBOX):
+        raise UsageError("Only a sandbox binds a guest, so it cannot run without one. Use bwrap or docker.")
+    for key in (key for key in ("subagents", "fallback", "harness") if getattr(config, key)):
+        raise UsageError(f"A guest runs its own loop on one model, so it cannot have `{key}`. Leave that out.")
+    if model and not (set(formats) & set(guest.speaks or formats)):
+        fitting = [f"{name}:" for name in PRESETS if set(formats_of(name, {})) & set(guest.speaks or ["chat"])]
+        problem = f"speaks {' and '.join(formats)}" if formats else "has no server that a guest could reach"
+        raise UsageError(
+            f"The guest {guest.name} speaks {' or '.join(guest.speaks) or 'HTTP'}, and {model} {problem}. The gateway "
+            f"does not translate. Use a model of {', '.join(fitting)} or a provider whose `api` fits."
+        )
+
+
 def doubts(config: AgentConfig) -> list[str]:
     """What is valid, and probably not what was meant."""
     from tackroom.policy.net import NetPolicy
@@ -88,4 +113,13 @@ def doubts(config: AgentConfig) -> list[str]:
         for host in secret.hosts
         if not network.opens(HostPattern.parse(host)) and HostPattern.parse(host) not in for_setup
     ]
-    return [*network.surprises(), *unreachable, *losses(config)]
+    return [*network.surprises(), *unreachable, *losses(config), *_about_a_login(config)]
+
+
+def _about_a_login(config: AgentConfig) -> list[str]:
+    if not config.guest or not (login := config.guest.granted_login):
+        return []
+    return [
+        f"{config.guest.name} signs in with {login.source}. No budget or limit on steps applies, and no cost is known. "
+        "The guest and its commands can read the access token, but not the refresh token."
+    ]

@@ -34,6 +34,8 @@ async def replay_named(
         raise UsageError(f"Session {record.session} has its content left out. Replay it where it ran.")
     if config.workflow:
         raise UsageError(f"Session {record.session} is a workflow's. Replay the sessions of the agents that it ran.")
+    if config.guest:
+        raise UsageError(f"Session {record.session} is a guest's, whose requests tackroom did not make.")
     if recipe is None and any(each.functions or each.harness for each in (config, *config.team.values())):
         raise UsageError(
             f"Session {record.session} belongs to a Python program. There, call "

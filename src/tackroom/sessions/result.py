@@ -93,6 +93,7 @@ class Result(Generic[OutputT]):
     forked_from: str | None = None
     plan: str | None = None
     warnings: list[str] = field(default_factory=list)
+    guest: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         plain: dict[str, Any] = to_jsonable_python(self)
@@ -147,7 +148,8 @@ def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> R
         parent=state.ancestors[-1] if state.ancestors else None,
         children=list(state.children),
         forked_from=state.forked.session if state.forked else None,
-        plan=state.kept.get("plan"),
+        plan=state.kept.get("plan") or "\n".join(state.guest.listed.get("plan", ())) or None,
+        guest=state.config.guest.name if state.config.guest else None,
         warnings=list(state.warned.values()),
     )
 

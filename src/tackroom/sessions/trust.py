@@ -46,6 +46,10 @@ def _runtime_reach(config: AgentConfig, chosen: str | None) -> list[str]:
     ]
     reaches += [f"set {name} to {json.dumps(value, ensure_ascii=False)}" for name, value in grants.env.items()]
     reaches += [reach for connector in config.connectors for reach in _connector_reach(connector, config)]
+    if (guest := config.guest) and (login := guest.granted_login):
+        reaches.append(f"let the guest {guest.name} read the login {login.source}, and reach {', '.join(login.hosts)}")
+    if guest and not guest.preset:
+        reaches += [f"for its guest, install the package {package}" for package in (*guest.npm, *guest.pip)]
     reaches += [webhook.reach() for webhook in config.notify]
     reaches += [f"read the knowledge collection {name}" for name in config.knowledge]
     reaches += [f"use the image {grants.image}"] if grants.image else []

@@ -12,6 +12,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from tackroom.core.config import DEFAULT_TOOLS, NO_SANDBOX, AgentConfig
+from tackroom.core.guest import GUEST_TOOL
 from tackroom.core.ids import digest, new_pending_id
 from tackroom.core.sandbox import SandboxHandle
 from tackroom.core.tool import CallContext, Intent, Tool
@@ -39,7 +40,7 @@ def call_context(run: Run, call: Call) -> CallContext:
         (lambda url: fetch(url, call.id)) if fetch else None,
         run.state.kept,
         room_for_a_result(run),
-        call.unasked,
+        call.unasked and not call.guest,
         partial(result_of, run.state),
     )
 
@@ -92,7 +93,11 @@ def decide_call(
     # Rules see the values that the tool will get, so no other spelling of an argument can slip past them.
     plain = to_jsonable_python(arguments, fallback=str) if config.policy.all_rules else {}
     on_files = (intent.command, intent.reads, intent.writes) != (None, None, None)
-    in_sandbox = on_files or (tool in config.tools and tool in DEFAULT_TOOLS)
+    in_sandbox = (
+        on_files
+        or (config.guest is not None and tool == GUEST_TOOL)
+        or (tool in config.tools and tool in DEFAULT_TOOLS)
+    )
     return decide(config.policy, Subject(tool, plain, intent, in_sandbox, config.sandbox != NO_SANDBOX, locate))
 
 

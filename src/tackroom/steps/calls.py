@@ -55,8 +55,8 @@ async def use_tools(run: Run, calls: Sequence[Call], *, hold: bool = False) -> N
 
 
 async def use_tool(run: Run, call: Call, own: Tool | None = None, *, hold: bool = False) -> None:
-    """Code that makes a call brings its `own` tool."""
-    tools = {call.tool: own or JUDGE} if call.for_code else run.tools
+    """Code that makes a call brings its `own` tool, and so does a guest."""
+    tools = {call.tool: own or JUDGE} if own or call.for_code else run.tools
     try:
         if await concluded(run, call):
             return

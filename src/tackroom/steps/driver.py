@@ -123,6 +123,8 @@ async def _until(run: Run, work: Coroutine[Any, Any, T], give_up: Callable[[], b
 
 async def _stop(run: Run, step: Stop, next_step: Picker) -> bool:
     """False: a message or an answer came since the decision to stop, and must not be left lying."""
+    if run.release:
+        await run.release()
     snapshot = run.state.snapshot
     files = await run.workspace.changes(snapshot, run.state.origin) if run.workspace and snapshot else None
     stopped = Stopped(step.status, step.reason, step.error, files, _sandbox_seconds(run))

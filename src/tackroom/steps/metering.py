@@ -9,7 +9,7 @@ from tackroom.core.sizes import BYTES_PER_TOKEN, messages_bytes, prompt_bytes
 from tackroom.journal.state import State
 
 # What providers add where there are tools.
-_PREAMBLE = 600
+PREAMBLE = 600
 # A reply with less room than this could do nothing useful.
 SMALLEST_OUTPUT = 128
 
@@ -39,7 +39,7 @@ def prompt_size(state: State, model: str) -> PromptSize:
 
 
 def unmeasured(prompt: Prompt, messages: Sequence[Message]) -> PromptSize:
-    return PromptSize(0, _PREAMBLE + prompt_bytes(prompt) + messages_bytes(messages))
+    return PromptSize(0, PREAMBLE + prompt_bytes(prompt) + messages_bytes(messages))
 
 
 def reserve(info: ModelInfo, size: PromptSize, left: float) -> tuple[int, float | None] | None:

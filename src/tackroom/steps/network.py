@@ -77,8 +77,9 @@ class SessionGate(NetPolicy):
                 return await self._ask(journal, request, decision, body, secrets, binding, call)
         number = self._numbered = max(self._numbered, state.network.connections) + 1
         self._admitted[state.steps] += 1
+        ambiguous = state.has_jobs or len(state.writing_calls) > 1
         connected = e.Connected(
-            number, request.method, request.url, decision.rule, source, call, state.has_jobs, secrets, approval
+            number, request.method, request.url, decision.rule, source, call, ambiguous, secrets, approval
         )
         # On disk before it is forwarded: after a power cut, a command that reached outside must not pass for one
         # that a snapshot can undo.
@@ -129,5 +130,5 @@ class SessionGate(NetPolicy):
         await self.journal.append(e.Disconnected(admitted.number, traffic))
 
     def _current_call(self) -> str | None:
-        writing = self.journal.state.writing_call if self.journal else None
-        return writing.id if writing else None
+        writing = self.journal.state.writing_calls if self.journal else ()
+        return writing[-1].id if writing else None

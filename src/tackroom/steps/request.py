@@ -2,12 +2,13 @@
 
 import asyncio
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from tackroom.core.errors import ModelError
 from tackroom.core.messages import Message
-from tackroom.core.model import ModelRequest, Prompt, Reply
+from tackroom.core.model import ModelInfo, ModelRequest, Prompt, Purpose, Reply
 from tackroom.journal.events import Event, Halted, RequestFailed, RequestStarted
 from tackroom.journal.ledger import OverBudget
 from tackroom.steps.metering import PromptSize, prompt_size, reserve, unmeasured
@@ -20,6 +21,8 @@ _SMALL_CAP = 1024
 
 # The events that record a reply and its cost.
 Settle = Callable[[Reply, float | None], list[Event]]
+# The model to ask, its limits for this one request, and how large the request is.
+Shape = tuple[str, ModelInfo, PromptSize]
 
 
 class TooLong(Exception):
@@ -39,35 +42,50 @@ async def request(run: Run, settle: Settle, aside: Aside | None = None) -> bool:
     """False: the budget does not hold it, and the session is halted."""
     state, journal = run.state, run.journal
     failures = 0
-    while started := await _start(run, aside):
+    while started := await start_request(run, lambda: _shape(run, aside), "summary" if aside else "reply"):
         backend, wait = run.models[started.model], None
         prompt, messages = (aside.prompt, aside.messages) if aside else (state.prompt, state.messages)
         asked = ModelRequest(prompt, messages, started.max_output, state.id, state.steps + 1, started.purpose)
-        run.flights.add(flight := asyncio.Event())
-        try:
-            # On disk before the request: after a power cut, money that may be gone must still count as gone.
-            await journal.store.sync()
-            reply = await backend.ask(asked, (lambda _: None) if aside else run.on_text)
-            await journal.append(*settle(reply, backend.info.price.cost(reply.usage) if backend.info.price else None))
-            return True
-        except ModelError as error:
-            failed = RequestFailed(str(error), started.reserved if error.billable else 0.0, fault=error.fault)
-            if error.fault == "overflow":
-                await _overflowed(run, started, failed, aside)
-            elif (wait := _backoff(error, failures)) is not None:
-                await journal.append(replace(failed, retry_in=wait))
-                failures += 1
-            elif fallback := _next_model(run, started.model):
-                await journal.append(replace(failed, fallback=fallback))
-                failures = 0
-            else:
-                await journal.append(failed)
-                raise
-        finally:
-            run.flights.remove(flight)
-            flight.set()
+        with in_flight(run):
+            try:
+                await journal.store.sync()
+                reply = await backend.ask(asked, (lambda _: None) if aside else run.on_text)
+                await journal.append(*settle(reply, cost_of(reply, backend.info)))
+                return True
+            except ModelError as error:
+                failed = failure_of(error, started)
+                if error.fault == "overflow":
+                    await _overflowed(run, started, failed, aside)
+                elif (wait := _backoff(error, failures)) is not None:
+                    await journal.append(replace(failed, retry_in=wait))
+                    failures += 1
+                elif fallback := _next_model(run, started.model):
+                    await journal.append(replace(failed, fallback=fallback))
+                    failures = 0
+                else:
+                    await journal.append(failed)
+                    raise
         await asyncio.sleep(wait or 0)
     return False
+
+
+@contextmanager
+def in_flight(run: Run) -> Iterator[None]:
+    """From a reservation until it has settled."""
+    run.flights.add(flight := asyncio.Event())
+    try:
+        yield
+    finally:
+        run.flights.remove(flight)
+        flight.set()
+
+
+def cost_of(reply: Reply, info: ModelInfo) -> float | None:
+    return info.price.cost(reply.usage) if info.price else None
+
+
+def failure_of(error: ModelError, started: RequestStarted) -> RequestFailed:
+    return RequestFailed(str(error), started.reserved if error.billable else 0.0, fault=error.fault)
 
 
 async def _overflowed(run: Run, started: RequestStarted, failed: RequestFailed, aside: Aside | None) -> None:
@@ -87,15 +105,22 @@ def _size(run: Run, aside: Aside | None) -> PromptSize:
     return unmeasured(aside.prompt, aside.messages) if aside else prompt_size(run.state, run.model)
 
 
-async def _start(run: Run, aside: Aside | None) -> RequestStarted | None:
-    """Reserve for one attempt, or halt the session if the budget does not hold it."""
+def _shape(run: Run, aside: Aside | None) -> Shape:
+    info = run.models[run.model].info
+    cap = min(run.output_caps.get(run.model, info.max_output), aside.max_output if aside else info.max_output)
+    if (cap, run.window) != (info.max_output, info.context_window):
+        info = replace(info, max_output=cap, context_window=run.window)
+    return run.model, info, _size(run, aside)
+
+
+async def start_request(run: Run, shape: Callable[[], Shape], purpose: Purpose = "reply") -> RequestStarted | None:
+    """Reserve for one attempt, or halt the session if the budget does not hold it.
+
+    The caller syncs before it sends: after a power cut, money that may be gone must still count as gone.
+    """
     state, journal = run.state, run.journal
     while True:
-        model, seen, size = run.model, journal.head, _size(run, aside)
-        info = run.models[model].info
-        cap = min(run.output_caps.get(model, info.max_output), aside.max_output if aside else info.max_output)
-        if (cap, run.window) != (info.max_output, info.context_window):
-            info = replace(info, max_output=cap, context_window=run.window)
+        seen, (model, info, size) = journal.head, shape()
         plan = reserve(info, size, await journal.store.ledger.left(state))
         if run.flights and plan != reserve(info, size, float("inf")):
             # Most of a reservation comes back when it settles, so this request need not make do with less.
@@ -104,7 +129,7 @@ async def _start(run: Run, aside: Aside | None) -> RequestStarted | None:
         if plan is None:
             await journal.append(Halted("budget"))
             return None
-        started = RequestStarted(model, *plan, "summary" if aside else "reply")
+        started = RequestStarted(model, *plan, purpose)
         try:
             # A message that came meanwhile would make the request larger than what was reserved for.
             if await journal.append(started, only_after=seen):

@@ -33,6 +33,8 @@ class Run:
     fetch: Callable[[str, str], Coroutine[Any, Any, Fetched]] | None = None
     hooks: Sequence[tuple[HookConfig, Hook]] = ()
     children: Children | None = None
+    # Ends what the picker keeps alive between its steps, before a stop is recorded.
+    release: Callable[[], Coroutine[Any, Any, None]] | None = None
     # Gives what runs in a tool's place, such as a test's stand-in.
     wrap: Callable[[Tool], Tool] = lambda tool: tool
     # The requests that the whole tree has in flight. Each is set once it has settled.

@@ -1,4 +1,4 @@
-"""A real HTTP server that plays a script in all three wire formats, and refuses what a strict provider would."""
+"""A real HTTP server that plays a script in every wire format, and refuses what a strict provider would."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping
@@ -14,12 +14,15 @@ from tackroom.core.model import Model, Price, Usage, WireFormat
 from tackroom.models.estimate import size_of, tokens_in
 from tackroom.models.scripted import ScriptedReply
 from tackroom.testing.faults import CutStream, ErrorInReply, Fault, RawReply, Stall, Status
+from tackroom.testing.formats.gemini import lifted
 from tackroom.testing.formats.pictures import ReceivedImage, images_in
 from tackroom.testing.formats.rules import Answer, Json, Rejected, ServedFormat, Turn, parse
 from tackroom.testing.transport import Listener, Response
 
 _APIS: dict[str, WireFormat] = {"/chat/completions": "chat", "/responses": "responses", "/v1/messages": "anthropic"}
-_PRESETS = {"chat": "openai-chat", "responses": "openai", "anthropic": "anthropic"}
+_APIS |= {":generateContent": "gemini", ":streamGenerateContent": "gemini"}
+_PRESETS = {"chat": "openai-chat", "responses": "openai", "anthropic": "anthropic", "gemini": "gemini"}
+_KEY_HEADERS = ("x-api-key", "api-key", "x-goog-api-key")
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +88,7 @@ class StrictServer:
 
     def environ(self, api: WireFormat, name: str = "scripted") -> dict[str, str]:
         """The variables that make a subprocess use this server. TACKROOM_MODEL holds the model's name."""
-        vendor = "ANTHROPIC" if api == "anthropic" else "OPENAI"
+        vendor = api.upper() if api in ("anthropic", "gemini") else "OPENAI"
         return {
             "TACKROOM_MODEL": self.model(api, name).name,
             f"{vendor}_BASE_URL": self.base_url(api),
@@ -93,7 +96,7 @@ class StrictServer:
         }
 
     def base_url(self, api: WireFormat) -> str:
-        return self.url if api == "anthropic" else f"{self.url}/v1"
+        return self.url if api in ("anthropic", "gemini") else f"{self.url}/v1"
 
     def assert_each_request_extends_the_last(self) -> None:
         """Each request begins with the bytes of the one before, to the end of its history. Only the cap may differ."""
@@ -128,12 +131,14 @@ class StrictServer:
 
     def _admit(self, request: RecordedRequest) -> RecordedRequest:
         served, headers = _format(request.api), request.headers
-        if self.key not in (headers.get("x-api-key"), headers.get("api-key"), headers.get("authorization", "")[7:]):
+        if self.key not in (*map(headers.get, _KEY_HEADERS), headers.get("authorization", "")[7:]):
             raise Rejected("The key is missing or wrong.", "invalid_api_key", 401)
         if request.api == "anthropic" and "anthropic-version" not in headers:
             raise Rejected("The anthropic-version header is missing.")
         if not request.body:
             raise Rejected("The body is not a JSON object in UTF-8, or it holds NaN or a lone surrogate.")
+        if request.api == "gemini":
+            request = replace(request, body=lifted(request.path, request.body))
         turns = served.read(request.body)
         request = replace(request, images=images_in(request.body[served.HISTORY]))
         if request.images and not self._vision:
@@ -216,7 +221,7 @@ def _check_answer(served: ServedFormat, answer: Answer) -> None:
     for type_name, value in [(served.REPLY_TYPE, answer.whole), *events]:
         # A script may hold a lone surrogate on purpose, which pydantic cannot read.
         readable = json.loads(json.dumps(served.official(value), ensure_ascii=False).encode(errors="replace"))
-        if problem := mismatch(type_name, readable):
+        if problem := type_name and mismatch(type_name, readable):
             raise Rejected(f"The server's own reply does not fit {type_name}: {problem}")
 
 

@@ -2,10 +2,11 @@
 
 from typing import assert_never
 
-from tackroom.core.errors import ModelError
+from tackroom.core.errors import ModelError, UsageError
 from tackroom.core.messages import Message
 from tackroom.core.model import ModelRequest, Prompt
 from tackroom.models.endpoint import Endpoint
+from tackroom.models.presets import GUESTS_ONLY
 from tackroom.models.wire.anthropic import AnthropicFormat
 from tackroom.models.wire.chat import ChatFormat
 from tackroom.models.wire.format import Format
@@ -44,5 +45,7 @@ def format_of(endpoint: Endpoint) -> Format:
             return ResponsesFormat(endpoint.model, endpoint.info.name, endpoint.dialect)
         case "anthropic":
             return AnthropicFormat(endpoint.model, endpoint.info.name)
+        case "gemini":
+            raise UsageError(f"{endpoint.info.name}: {GUESTS_ONLY}")
         case _:
             assert_never(endpoint.api)

@@ -167,6 +167,9 @@ class ResponsesAssembler:
             if item["type"] == "function_call":
                 cut = stop != "end" and item is items[-1]
                 part = make_call(item.get("name") or "", arguments_text(item.get("arguments")), cut=cut)
+            elif item["type"] == "custom_tool_call":
+                # Only a guest offers such a tool, which takes plain text.
+                part = make_call(item.get("name") or "", arguments_text({"input": item.get("input")}), cut=False)
             elif item["type"] == "message" and (text := _text(item)).strip():
                 part = Text(well_formed(text))
                 stop = "refusal" if any(block["type"] == "refusal" for block in item["content"]) else stop

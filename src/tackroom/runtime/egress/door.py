@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -25,10 +25,14 @@ _BUNDLE_VARIABLES = (
 
 
 class ProxyDoor:
-    def __init__(self, gate: EgressGate, vault: Vault) -> None:
+    """With `for_guest` it has one more port, whose connections go to `reception`."""
+
+    def __init__(self, gate: EgressGate, vault: Vault, *, for_guest: bool = False) -> None:
         self._gate, self._vault = gate, vault
         self._loopback = dict(gate.loopback_ports)
-        self._port = next(port for port in itertools.count(_FIRST_PORT) if port not in self._loopback)
+        free = (port for port in itertools.count(_FIRST_PORT) if port not in self._loopback)
+        self._port, self.guest_port = next(free), next(free) if for_guest else None
+        self.reception: Callable[[Stream], Awaitable[None]] | None = None
 
     @cached_property
     def _proxy(self) -> "Proxy":
@@ -38,7 +42,7 @@ class ProxyDoor:
 
     @property
     def ports(self) -> tuple[int, ...]:
-        return (self._port, *self._loopback)
+        return (self._port, *filter(None, [self.guest_port]), *self._loopback)
 
     @property
     def environment(self) -> Mapping[str, str]:
@@ -62,7 +66,10 @@ class ProxyDoor:
         return {_BUNDLE: own + company_certificates() + system_certificates()}
 
     async def serve(self, port: int, stream: Stream) -> None:
-        await self._proxy.serve(stream, (self._loopback[port], port) if port in self._loopback else None)
+        if port != self.guest_port:
+            await self._proxy.serve(stream, (self._loopback[port], port) if port in self._loopback else None)
+        elif self.reception:
+            await self.reception(stream)
 
     async def fetch(self, url: str, call: str) -> Fetched:
         from tackroom.runtime.egress.fetch import fetch

@@ -60,6 +60,7 @@ class AgentSettings(TypedDict, total=False):
     hooks: Hooks | None
     notify: str | Settings | Sequence[str | Settings] | None
     harness: Harness | None
+    guest: str | Settings | None
     record: RecordMode
     store: Folder | None
 
@@ -90,6 +91,7 @@ class Agent(Desk[OutputT]):
         hooks: Functions and commands, under "before_call", "after_call" and "before_stop".
         notify: Webhooks that hear when a session waits or ends, with the keys that they have in a manifest.
         harness: A `Harness` of your own, in place of the built-in prompt and tools.
+        guest: Somebody else's agent to run in the sandbox: a preset's name, or the keys that it has in a manifest.
         record: "full"; "digests", to leave the content out of the record in git; or "local", never to push it.
         store: A folder, or "memory". By default, the store of the `tackroom` command.
     """

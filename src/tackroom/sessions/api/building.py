@@ -23,6 +23,7 @@ from tackroom.sessions.api.recipes import (
     with_runtime,
 )
 from tackroom.sessions.assembly import Recipe
+from tackroom.sessions.lint import lint_guest
 from tackroom.sessions.model_names import default_model
 
 
@@ -55,6 +56,7 @@ def recipe_of(
     hooks: Hooks | None = None,
     notify: Any = None,
     harness: Harness | None = None,
+    guest: str | Settings | None = None,
     record: RecordMode = "full",
 ) -> Recipe:
     if record not in get_args(RecordMode):
@@ -79,7 +81,11 @@ def recipe_of(
         contract=ContractConfig(protect=tuple(as_sequence(protect)), revisions=revisions),
     )
     config = with_runtime(config, runtime, secrets)
-    if config.sandbox or repo is not None:
+    if guest is not None:
+        from tackroom.manifest.guests import guest_given
+
+        config = replace(config, guest=guest_given(guest if isinstance(guest, str) else dict(guest), "guest="))
+    if config.sandbox or config.guest or repo is not None:
         config = replace(config, sandbox=config.sandbox or "bwrap", tools=DEFAULT_TOOLS)
     config = with_parts(config, connectors, secrets, skills, knowledge, notify)
     recipe = Recipe(config, None if repo is None else project_at(repo), live=True)
@@ -89,4 +95,6 @@ def recipe_of(
         replaced = {"instructions": instructions, "tools": tools, "connectors": connectors, "subagents": subagents}
         recipe = with_harness(recipe, harness, replaced | {"memory": memory, "knowledge": knowledge})
     recipe = with_hooks(with_program(recipe, tools, deps, output, checks, memory), hooks)
+    if guest is not None:
+        lint_guest(recipe.config, recipe.config.model)
     return with_input_and_rubric(recipe, input, rubric)

@@ -1,0 +1,152 @@
+"""A guest that speaks the Agent Client Protocol. It is offered none of the client's files or terminals."""
+
+import asyncio
+import json
+import time
+from collections.abc import Awaitable, Sequence
+from contextlib import AsyncExitStack
+from typing import Any, TypeVar, cast
+
+import acp
+from acp import schema
+
+from tackroom.core import VERSION
+from tackroom.core.errors import GuestError
+from tackroom.core.guest import GuestConfig
+from tackroom.core.messages import Image
+from tackroom.guests.link import Greeting, Ties
+from tackroom.guests.listening import SERVER_NAME, Listener
+from tackroom.journal.events import Warned
+from tackroom.runtime.program import Program
+
+T = TypeVar("T")
+START_SECONDS = 180.0
+
+
+class _Transport:
+    def __init__(self, program: Program) -> None:
+        self._program, self._messages = program, program.messages()
+        self.heard_at = time.monotonic()
+
+    async def send(self, message: dict[str, Any]) -> None:
+        self.heard_at = time.monotonic()
+        await self._program.send(json.dumps(message).encode())
+
+    async def receive(self) -> dict[str, Any] | None:
+        message = await anext(self._messages, None)
+        self.heard_at = time.monotonic()
+        return message
+
+    async def close(self) -> None:
+        self._program.end_input()
+
+
+class AcpLink:
+    def __init__(self, ties: Ties, guest: GuestConfig) -> None:
+        self._ties, self._guest = ties, guest
+        self._listener = Listener(ties)
+        self._program = ties.program("", "")
+        self._stack = AsyncExitStack()
+        self._session = ""
+        self._sees_images = False
+
+    @property
+    def silent_for(self) -> float:
+        return time.monotonic() - self._transport.heard_at
+
+    async def open(self) -> Greeting:
+        self._transport = _Transport(await self._stack.enter_async_context(self._program))
+        self._agent = acp.connect_to_agent(cast(acp.Client, self._listener), self._transport)
+        self._stack.push_async_callback(self._agent.close)
+        limit = min(START_SECONDS, self._guest.silence)
+        try:
+            async with asyncio.timeout(limit):
+                return await self._ask("did not start", self._begin())
+        except TimeoutError:
+            raise self._error(f"did not answer in {limit:g} s. Does it speak ACP on its stdio?") from None
+
+    async def _begin(self) -> Greeting:
+        ours = schema.Implementation(name="tackroom", version=VERSION)
+        hello = await self._agent.initialize(acp.PROTOCOL_VERSION, client_info=ours)
+        if hello.protocol_version != acp.PROTOCOL_VERSION:
+            raise self._error(f"speaks version {hello.protocol_version} of ACP, and tackroom {acp.PROTOCOL_VERSION}.")
+        able = hello.agent_capabilities or schema.AgentCapabilities()
+        self._sees_images = bool(able.prompt_capabilities and able.prompt_capabilities.image)
+        servers: list[Any] = []
+        if (url := self._ties.mcp_url) and able.mcp_capabilities and able.mcp_capabilities.http:
+            servers.append(schema.HttpMcpServer(type="http", name=SERVER_NAME, url=url, headers=[]))
+        elif url and not self._guest.preset:
+            await self._warn("takes no MCP server over HTTP, so it has the agent's tools only by $TACKROOM_MCP_URL.")
+        root, earlier = self._listener.root, self._ties.run.state.guest.started
+        not_loaded: str | None = "it cannot load a session"
+        opened: schema.LoadSessionResponse | schema.NewSessionResponse | None = None
+        if earlier and earlier.session and able.load_session:
+            try:
+                opened = await self._agent.load_session(root, earlier.session, servers)
+                self._session, not_loaded = earlier.session, None
+            except acp.RequestError as error:
+                not_loaded = f"it failed to load its session: {_said(error)}"
+        if not_loaded:
+            opened = await self._agent.new_session(root, mcp_servers=servers)
+            self._session = opened.session_id
+        await self._listener.list("features", _features(able.model_dump(by_alias=True, exclude_none=True)))
+        if opened and opened.modes:
+            await self._listener.list("modes", [mode.id for mode in opened.modes.available_modes])
+        name = f"{hello.agent_info.name} {hello.agent_info.version}" if hello.agent_info else self._guest.name
+        return Greeting(name[:200], self._session, not_loaded)
+
+    async def prompt(self, task: str, whole: str, images: Sequence[Image]) -> str | None:
+        blocks: list[Any] = [acp.text_block(whole)]
+        if self._sees_images:
+            blocks += [acp.image_block(image.data, image.media_type) for image in images]
+        elif images:
+            await self._warn("takes no images, so it was given the text alone.")
+        with self._listener.turn():
+            reply = await self._ask("failed", self._agent.prompt(session_id=self._session, prompt=blocks))
+        self._listener.raise_if_broken()
+        if self._program.noisy and "guest" not in self._ties.run.state.warned:
+            await self._warn("prints lines that are not ACP on its stdout. They are passed over.")
+        if reply.stop_reason in ("refusal", "max_tokens", "max_turn_requests"):
+            raise GuestError(
+                f"The guest {self._guest.name} stopped: {reply.stop_reason}. {self._listener.words}".strip()
+            )
+        return None if reply.stop_reason == "cancelled" else self._listener.words
+
+    async def cancel(self) -> bool:
+        self._listener.cancelled = True
+        try:
+            await self._agent.cancel(self._session)
+        except ConnectionError:
+            return False
+        return True
+
+    async def close(self) -> None:
+        await self._stack.aclose()
+
+    async def _ask(self, what: str, request: Awaitable[T]) -> T:
+        try:
+            return await request
+        except acp.RequestError as error:
+            raise self._error(f"{what}: {_said(error)}") from None
+        except ConnectionError:
+            raise self._error(f"{what}: it ended.") from None
+        except ValueError:
+            raise self._error(f"{what}: its answer is not one of ACP.") from None
+
+    def _error(self, what: str) -> GuestError:
+        return GuestError(f"The guest {self._guest.name} {what}\n{self._program.troubles()}".strip())
+
+    async def _warn(self, what: str) -> None:
+        await self._ties.run.journal.append(Warned("guest", f"The guest {self._guest.name} {what}"))
+
+
+def _said(error: acp.RequestError) -> str:
+    return f"{error} {json.dumps(error.data, ensure_ascii=False, default=str) if error.data else ''}".strip()[:2000]
+
+
+def _features(able: dict[str, Any], within: str = "") -> list[str]:
+    found = []
+    for name, value in able.items():
+        if name != "_meta" and value is not False:
+            found += _features(value, f"{within}{name}.") if isinstance(value, dict) and value else [within + name]
+    return found

@@ -1,0 +1,142 @@
+"""A guest's calls, through the same pipeline as any other.
+
+One that tackroom serves is run by it. One that the guest runs itself is authorised if the guest asks, and is otherwise
+only recorded. Nothing makes a guest ask, so only the sandbox and the proxy bind it.
+"""
+
+import asyncio
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tackroom.core.config import AgentConfig
+from tackroom.core.harness import Use
+from tackroom.core.tool import CallContext, Effect, Intent, Preview, Tool, ToolResult, ToolSpec
+from tackroom.guests.keeping import Keeper
+from tackroom.journal.events import CallMade, CallStarted, GuestCall, Outcome, Routed
+from tackroom.journal.state import Call
+from tackroom.policy.decide import STRICTEST_FIRST
+from tackroom.steps.authorise import decide_call
+from tackroom.steps.calls import use_tool
+from tackroom.steps.driver import POLL_SECONDS
+from tackroom.steps.endings import Ends, concluded, end
+from tackroom.steps.results import ended
+from tackroom.steps.run import Run
+
+
+@dataclass(frozen=True, slots=True)
+class _GuestsOwn(Tool):
+    """Stands in the pipeline for a tool of the guest's, so that rules on commands and files apply to it."""
+
+    spec: ToolSpec
+    config: AgentConfig
+    root: str
+    effect: Effect = field(default="workspace", init=False)
+
+    def validate(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        return arguments
+
+    async def intent(self, arguments: Mapping[str, Any]) -> Intent:
+        name = self.spec.name
+        if name not in ("read", "edit"):
+            return Intent(command=arguments.get("command") if name == "shell" else None)
+
+        def leniency(intent: Intent) -> int:
+            return STRICTEST_FIRST.index(decide_call(self.config, name, arguments, intent, self.root, {}).decision)
+
+        paths = (arguments["path"], *arguments.get("also", ()))
+        return min((Intent(writes=path) if name == "edit" else Intent(reads=path) for path in paths), key=leniency)
+
+    async def preview(self, arguments: Mapping[str, Any], context: CallContext) -> Preview:
+        return Preview(arguments.get("diff", ""))
+
+    async def run(self, arguments: Mapping[str, Any], context: CallContext) -> ToolResult:
+        raise AssertionError("the guest runs it")
+
+
+class Calls:
+    """`held` are the calls for whose decision or result the guest is waiting."""
+
+    def __init__(self, run: Run, keeper: Keeper, root: str) -> None:
+        self._run, self._keeper, self._root = run, keeper, root
+        self._numbering = asyncio.Lock()
+        self.held: dict[str, asyncio.Task[None]] = {}
+
+    async def make(self, use: Use, kind: GuestCall) -> Call:
+        """A call that was approved while the guest was away is the same call when the guest makes it again."""
+        state = self._run.state
+        async with self._numbering:
+            for call in self.approved():
+                if (call.tool, call.arguments) == (use.tool, use.arguments) and call.id not in self.held:
+                    return call
+            name = f"guest{state.guest.calls + 1:05d}"
+            await self._run.journal.append(CallMade(name, use.tool, use.arguments, guest=kind))
+            return state.calls[name]
+
+    async def correct(self, call: Call, use: Use) -> None:
+        """Some guests speak of a call before they know its arguments."""
+        if call.phase == "requested" and (call.tool, call.arguments) != (use.tool, use.arguments):
+            await self._run.journal.append(Routed(call.id, use.tool, use.arguments))
+
+    def approved(self) -> list[Call]:
+        return [c for c in self._run.state.open_calls if c.runs_in_guest and c.approved and c.phase == "answered"]
+
+    async def permit(self, call: Call) -> bool:
+        own = _GuestsOwn(ToolSpec(call.tool, "A tool of the guest's.", {}), self._run.state.config, self._root)
+        await self._hold(call, own)
+        return call.phase == "started"
+
+    async def serve(self, use: Use) -> ToolResult:
+        call = await self.make(use, "served")
+        await self._hold(call, None)
+        assert call.result
+        return ToolResult(self._run.state.past[call.id].result, call.result.failed, images=call.result.images)
+
+    async def _hold(self, call: Call, own: Tool | None) -> None:
+        # A guest that stops waiting must not cut off a call in the middle of its effect.
+        task = self.held[call.id] = asyncio.create_task(self._see_through(call, own))
+        task.add_done_callback(lambda _: self.held.pop(call.id))
+        await asyncio.shield(task)
+
+    async def _see_through(self, call: Call, own: Tool | None) -> None:
+        run = self._run
+        while call.phase != "ended":
+            await use_tool(run, call, own, hold=own is not None)
+            if own and call.phase == "decided":
+                writable = any(mount.writable for mount in run.state.config.grants.mounts)
+                await run.journal.append(CallStarted(call.id, "unknown" if writable else "rollback"), sync=True)
+                return
+            while any(call is waiting for waiting, _ in run.state.waiting(run.state.now)):
+                await asyncio.sleep(POLL_SECONDS / 4)
+
+    async def let_go(self) -> None:
+        for task in (tasks := list(self.held.values())):
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def finish(self, call: Call, outcome: Outcome, text: str) -> None:
+        """The snapshot and the end are one append, as for a call of our own."""
+        if call.phase in ("requested", "started"):
+            await self._keeper.checkpoint(call.id, ended(self._run, call, outcome, ToolResult(text)))
+
+    def left_over(self) -> list[Call]:
+        """Between turns: the guest's own calls that neither wait for a person nor for the guest to make them again."""
+        state = self._run.state
+        spared = {call.id for call, _ in state.waiting(state.now)}
+        spared |= {call.id for call in self.approved() if state.answer is None}
+        return [call for call in state.open_calls if call.runs_in_guest and call.id not in spared]
+
+    async def close_left_over(self) -> None:
+        for call in self.left_over():
+            try:
+                if call.started:
+                    raise Ends("cancelled", "guest_cut_off")
+                if not await concluded(self._run, call):
+                    raise Ends("cancelled", "guest_not_run")
+            except Ends as ending:
+                await end(self._run, call, ending)
+
+
+def use_of(tool: str, arguments: Mapping[str, Any]) -> Use:
+    return Use(tool, json.dumps(arguments, ensure_ascii=False))

@@ -1,0 +1,189 @@
+"""The model gateway: a guest's only way to a model, and to the key.
+
+Each request is reserved and settled by the code that meters our own. They go one at a time, since a session has one
+reservation open. Settling never waits for the guest to read, so one that stalls or leaves cannot keep a cost unknown.
+"""
+
+import asyncio
+import time
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from aiohttp import web
+
+from tackroom.core.errors import ModelError
+from tackroom.core.messages import Text, ToolCall
+from tackroom.journal.events import GuestListed, Replied, RequestFailed, RequestStarted
+from tackroom.journal.fold import Overtaken
+from tackroom.models.wire.foreign import ForeignRequest, Unfit, format_at
+from tackroom.models.wire.relay import Relay
+from tackroom.runtime.egress.reception import body_of
+from tackroom.steps.metering import PREAMBLE, PromptSize
+from tackroom.steps.request import Shape, cost_of, failure_of, in_flight, start_request
+from tackroom.steps.run import Run
+
+PLACEHOLDER_KEY = "tackroom-placeholder-key"
+MAX_BODY, MAX_WAITING, MAX_FAILURES_IN_A_ROW = 32 * 2**20, 32, 20
+# For the usage of a reply whose guest has stopped reading, which is cheaper to know than to assume.
+LINGER_SECONDS = 5.0
+_PASSED_BACK = ("content-type", "retry-after", "retry-after-ms", "x-should-retry")
+_STOPPED = "tackroom has stopped this guest's requests."
+
+
+class _Answer:
+    """A `Tap` that holds the provider's answer until the guest reads it. None ends it."""
+
+    def __init__(self) -> None:
+        self.response: web.StreamResponse | None = None
+        self.chunks: asyncio.Queue[bytes | None] = asyncio.Queue()
+
+    def head(self, status: int, headers: Mapping[str, str]) -> None:
+        passed = {name: headers[name] for name in _PASSED_BACK if name in headers}
+        self.response = web.StreamResponse(status=status, headers=passed)
+
+    def data(self, chunk: bytes) -> None:
+        self.chunks.put_nowait(chunk)
+
+
+class Gateway:
+    """`admit` is awaited before each request, and says whether it may go. `failure` is why the guest has no reply."""
+
+    def __init__(self, run: Run, relay: Relay, admit: Callable[[], Awaitable[bool]]) -> None:
+        self._run, self._relay, self._admit = run, relay, admit
+        self._turn = asyncio.Lock()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._reading = 0
+        # Of the latest requests: their pieces, and the tokens that the provider counted for them and their replies.
+        self._counted: deque[tuple[Counter[int], int]] = deque(maxlen=4)
+        self._failures = 0
+        self._active_at = time.monotonic()
+        self.failure: str | None = None
+        self.hopeless = False
+        self.last_words = ""
+
+    @property
+    def idle_for(self) -> float:
+        return 0.0 if self._tasks else time.monotonic() - self._active_at
+
+    async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
+        api = format_at(http.path) if http.method == "POST" else None
+        if api is None:
+            return _refusal(Unfit("The gateway forwards only requests for a reply.", 404))
+        if self._reading >= MAX_WAITING:
+            return _refusal(Unfit(f"Over {MAX_WAITING} requests are waiting.", 429))
+        self._reading += 1
+        try:
+            if api not in self._relay.formats:
+                raise Unfit(f"{self._relay.info.name} speaks {self._relay.formats[0]}, and this is {api}.", 404)
+            return await self._answer(http, ForeignRequest(api, http.path, await body_of(http, MAX_BODY)))
+        except web.HTTPRequestEntityTooLarge:
+            return await self._refuse(Unfit(f"The request is over {MAX_BODY >> 20} MiB.", 413))
+        except Unfit as unfit:
+            return await self._refuse(unfit)
+        finally:
+            self._reading, self._active_at = self._reading - 1, time.monotonic()
+
+    async def _refuse(self, unfit: Unfit) -> web.Response:
+        if str(unfit) != _STOPPED and not self.hopeless:
+            async with self._turn:
+                await self._failed(RequestFailed(f"The gateway refused a request. {unfit}", 0.0, fault="request"))
+        return _refusal(unfit)
+
+    async def _answer(self, http: web.BaseRequest, request: ForeignRequest) -> web.StreamResponse:
+        request.require_harmless()
+        if await self._run.journal.store.ledger.left(self._run.state) != float("inf"):
+            request.require_priced()
+        answer = _Answer()
+        self._tasks.add(task := asyncio.create_task(self._forward(request, http.headers, answer)))
+        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(lambda _: answer.chunks.put_nowait(None))
+        try:
+            while (chunk := await answer.chunks.get()) is not None:
+                assert answer.response
+                await answer.response.prepare(http)
+                await answer.response.write(self._relay.without_key(chunk))
+        finally:
+            if not task.done():
+                asyncio.get_running_loop().call_later(LINGER_SECONDS if answer.response else 0, task.cancel)
+        if task.cancelled() or isinstance(error := task.exception(), Overtaken):
+            raise Unfit(_STOPPED)
+        if answer.response is None and isinstance(error, ModelError):
+            return _refusal(Unfit(str(error), 502))
+        if answer.response is None:
+            raise error or Unfit(_STOPPED)
+        if error and answer.response.status == 200 and http.transport:
+            # A reply that broke off must not look whole.
+            http.transport.close()
+        return answer.response
+
+    async def _forward(self, request: ForeignRequest, headers: Mapping[str, str], answer: _Answer) -> None:
+        run = self._run
+        async with self._turn:
+            if self.hopeless or not await self._admit():
+                return
+            if request.tool_names and "tools" not in run.state.guest.listed:
+                await run.journal.append(GuestListed("tools", request.tool_names[:500]))
+            if started := await start_request(run, lambda: self._shape(request)):
+                with in_flight(run):
+                    await self._settle(request, headers, answer, started)
+
+    async def _settle(
+        self, request: ForeignRequest, headers: Mapping[str, str], answer: _Answer, started: RequestStarted
+    ) -> None:
+        run = self._run
+        try:
+            await run.journal.store.sync()
+            reply = await self._relay.forward(request, started.max_output, headers, answer, run.on_text)
+        except ModelError as error:
+            await self._failed(failure_of(error, started))
+            raise
+        except BaseException:
+            await run.journal.append(RequestFailed("The guest's request was cut off.", started.reserved))
+            raise
+        words = tuple(part for part in reply.parts if isinstance(part, Text))
+        calls = tuple(part for part in reply.parts if isinstance(part, ToolCall))
+        await run.journal.append(Replied(words, reply.stop, reply.usage, cost_of(reply, self._relay.info), calls))
+        self.failure, self._failures = None, 0
+        self.last_words = "".join(part.text for part in words) or self.last_words
+        if not reply.usage.estimated:
+            self._counted.append(
+                (Counter(map(hash, request.pieces)), reply.usage.input_tokens + reply.usage.output_tokens)
+            )
+
+    async def _failed(self, failed: RequestFailed) -> None:
+        self.failure, self._failures = failed.error, self._failures + 1
+        self.hopeless |= failed.fault in ("auth", "billing") or self._failures >= MAX_FAILURES_IN_A_ROW
+        await self._run.journal.append(failed)
+
+    def _shape(self, request: ForeignRequest) -> Shape:
+        """A token has at least one byte. What an earlier request also held is at most what was counted for that."""
+        sizes = []
+        for earlier, counted in (*self._counted, (Counter[int](), PREAMBLE)):
+            left, added = earlier.copy(), 0
+            for piece in request.pieces:
+                left[hash(piece)] -= 1
+                added += len(piece) if left[hash(piece)] < 0 else 0
+            sizes.append(PromptSize(counted, added))
+        info = self._relay.info
+        # The guest minds the window itself.
+        info = replace(info, max_output=min(info.max_output, request.cap or info.max_output), context_window=None)
+        return self._run.model, info, min(sizes, key=lambda size: size.at_most)
+
+    async def settled(self, within: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(within):
+                while self._run.state.request:
+                    await asyncio.sleep(0.005)
+
+    async def cut_off(self) -> None:
+        for task in (tasks := list(self._tasks)):
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def _refusal(unfit: Unfit) -> web.Response:
+    """One shape that the clients of all four formats can read."""
+    error = {"type": "invalid_request_error", "code": unfit.status, "message": str(unfit)}
+    return web.json_response({"type": "error", "error": error}, status=unfit.status)

@@ -1,0 +1,86 @@
+"""How a guest is started: its folder, its files, its variables and its command line."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tackroom.core.config import AgentConfig
+from tackroom.core.guest import PROGRAMS, GuestConfig
+from tackroom.core.model import ModelInfo, WireFormat
+from tackroom.guests.gateway import PLACEHOLDER_KEY
+from tackroom.models.presets import PRESETS
+
+# Some guests must be told a window, though the model's is unknown.
+_ASSUMED_WINDOW = 128_000
+_OPENAI = (("OPENAI_BASE_URL", "OPENAI_API_BASE"), "/v1", "OPENAI_API_KEY")
+_VARIABLES: dict[WireFormat, tuple[tuple[str, ...], str, str]] = {
+    "chat": _OPENAI,
+    "responses": _OPENAI,
+    "anthropic": (("ANTHROPIC_BASE_URL",), "", "ANTHROPIC_API_KEY"),
+    "gemini": (("GOOGLE_GEMINI_BASE_URL",), "", "GEMINI_API_KEY"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """`address` is that of the gateway and the MCP server. A guest with a login has no `formats` there."""
+
+    config: AgentConfig
+    guest: GuestConfig
+    model: ModelInfo
+    formats: tuple[WireFormat, ...]
+    address: str
+    folder: str
+    mcp_url: str | None
+    instructions: str
+
+    @property
+    def _names(self) -> dict[str, str]:
+        return {
+            "programs": PROGRAMS,
+            "folder": self.folder,
+            "gateway": self.address,
+            "key": PLACEHOLDER_KEY,
+            "model": self.model.name.partition(":")[2].partition("#")[0],
+            "window": str(self.model.context_window or _ASSUMED_WINDOW),
+            "max_output": str(self.model.max_output),
+        }
+
+    @property
+    def files(self) -> dict[str, str]:
+        """In a file, a name stands inside a string of JSON, TOML or Python, which all read these escapes."""
+        names = {name: json.dumps(value, ensure_ascii=False)[1:-1] for name, value in self._names.items()}
+        files = login.files if (login := self.guest.granted_login) else self.guest.files
+        return {f"{self.folder}/{path}": _filled(text, names) for path, text in files.items()}
+
+    def argv(self, task: str, whole: str) -> list[str]:
+        task, whole = task.replace("\0", ""), whole.replace("\0", "")
+        names = self._names | {"task": task, "prompt": whole}
+        variables = {"TACKROOM_GUEST_FOLDER": self.folder, "TACKROOM_MODEL_NAME": names["model"], **self._for_models}
+        variables |= {"TACKROOM_MCP_URL": self.mcp_url} if self.mcp_url else {}
+        if not self.guest.acp:
+            variables |= {"TACKROOM_TASK": task, "TACKROOM_INSTRUCTIONS": self.instructions.replace("\0", "")}
+        variables |= {name: _filled(value, names) for name, value in self.guest.env.items()}
+        assigned = (f"{name}={value}" for name, value in variables.items())
+        return ["env", *assigned, *(_filled(word, names) for word in self.guest.command)]
+
+    @property
+    def _for_models(self) -> dict[str, str]:
+        variables: dict[str, str] = {}
+        for api in self.formats:
+            urls, path, key = _VARIABLES[api]
+            variables |= dict.fromkeys(urls, self.address + path) | {key: PLACEHOLDER_KEY}
+        provider = self.model.name.partition(":")[0]
+        if self.formats and (own := self.config.providers.get(provider)):
+            variables |= {own.key_env: PLACEHOLDER_KEY} if own.key_env else {}
+        elif self.formats and not self.guest.preset and not PRESETS[provider].url_suffix:
+            preset = PRESETS[provider]
+            variables[preset.url_variable] = self.address + _VARIABLES[preset.api][1]
+            variables[preset.key_variables[0]] = PLACEHOLDER_KEY
+        return variables
+
+
+def _filled(text: str, names: Mapping[str, str]) -> str:
+    """In one pass, so that braces in a task stay as they are."""
+    return re.sub(r"\{(\w+)\}", lambda found: names.get(found[1], found[0]), text)

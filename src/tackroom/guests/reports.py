@@ -1,0 +1,103 @@
+"""What an ACP guest says of one of its calls, in the terms that rules are written in.
+
+Guests differ in which fields they fill, and some fill them a little at a time.
+"""
+
+import difflib
+import json
+import posixpath
+import shlex
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BaseModel
+
+from tackroom.core.guest import GUEST_TOOL
+from tackroom.core.harness import Use
+from tackroom.guests.calls import use_of
+from tackroom.journal.state import Call
+
+_PATH_KEYS = ("file_path", "filePath", "path", "absolute_path", "notebook_path")
+_WRITING = ("edit", "delete", "move")
+_TEXT_KEYS = ("aggregated_output", "formatted_output", "output", "stdout", "error")
+# A diff takes time that grows faster than its text, so a larger change is shown as what it writes.
+_COMPARED_CHARACTERS = 200_000
+
+
+@dataclass
+class Report:
+    """`call` is set once it is in the journal."""
+
+    root: str
+    fields: dict[str, Any] = field(default_factory=dict)
+    call: Call | None = None
+
+    def add(self, update: BaseModel) -> None:
+        self.fields |= {name: value for name, value in update.model_dump(exclude_none=True).items() if value}
+
+    @property
+    def _input(self) -> dict[str, Any]:
+        given = self.fields.get("raw_input")
+        return given if isinstance(given, dict) else {}
+
+    @property
+    def status(self) -> str:
+        return str(self.fields.get("status", "pending"))
+
+    def is_of(self, server: str, tools: set[str]) -> bool:
+        """Whether it calls one of an MCP server's tools."""
+        named = " ".join(str(self.fields.get(key, "")) for key in ("title", "name"))
+        return (
+            not self._command
+            and not self._diffs
+            and (named.strip() in tools or server in named)
+            and any(tool in named for tool in tools)
+        )
+
+    @property
+    def _command(self) -> str | None:
+        given = self._input.get("command") or self._input.get("cmd")
+        if isinstance(given, list):
+            words = list(map(str, given))
+            return words[2] if len(words) == 3 and words[1] in ("-c", "-lc") else shlex.join(words)
+        return given if isinstance(given, str) else None
+
+    @property
+    def _diffs(self) -> list[dict[str, Any]]:
+        return [each for each in self.fields.get("content", ()) if each["type"] == "diff"]
+
+    @property
+    def use(self) -> Use:
+        kind, title = self.fields.get("kind"), self.fields.get("title", "")
+        if command := self._command or (title if kind == "execute" and not self._input else None):
+            return use_of("shell", {"command": command})
+        named = [each["path"] for each in (*self._diffs, *self.fields.get("locations", ()))]
+        named += [self._input[key] for key in _PATH_KEYS if isinstance(self._input.get(key), str)]
+        paths = list(dict.fromkeys(map(self._from_root, named)))
+        writes = kind in _WRITING or self._diffs or (kind is None and self._input.keys() & {"content", "new_string"})
+        if paths and (writes or kind == "read"):
+            arguments = {"path": paths[0], "also": paths[1:], "diff": self._change if writes else ""}
+            return use_of("edit" if writes else "read", {name: value for name, value in arguments.items() if value})
+        return use_of(GUEST_TOOL, {"title": title, "kind": kind or "other", "input": self._input})
+
+    def _from_root(self, path: str) -> str:
+        return posixpath.normpath(posixpath.join(self.root, path)).removeprefix(f"{self.root}/")
+
+    @property
+    def _change(self) -> str:
+        lines: list[str] = []
+        for each in self._diffs:
+            old, new, path = each.get("old_text", ""), each["new_text"], self._from_root(each["path"])
+            old = old if len(old) + len(new) <= _COMPARED_CHARACTERS else ""
+            lines += difflib.unified_diff(old.splitlines(), new.splitlines(), path, path, lineterm="")
+        return "\n".join(lines) or (json.dumps(self._input, ensure_ascii=False) if self._input else "")
+
+    @property
+    def result(self) -> str:
+        blocks = (each["content"] for each in self.fields.get("content", ()) if each["type"] == "content")
+        if text := "\n".join(block["text"] for block in blocks if block["type"] == "text"):
+            return text
+        raw = self.fields.get("raw_output", "")
+        if isinstance(raw, dict):
+            raw = next((raw[key] for key in _TEXT_KEYS if isinstance(raw.get(key), str)), raw)
+        return raw if isinstance(raw, str) else json.dumps(raw, ensure_ascii=False)

@@ -1,0 +1,152 @@
+"""A request that a guest wrote: what it asks for, whether it may go, and the little that is changed in it.
+
+It is never translated. The model is the agent's and the output is capped, whatever the guest put there. What would have
+the provider reach other hosts is refused, since that is a way round the network rules. Under a budget, so is whatever
+the listed price does not cover.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from tackroom.core.model import WireFormat
+from tackroom.models.wire.format import Json, dump
+
+_ROUTES: dict[WireFormat, str] = {
+    "chat": r"(/v1)?/chat/completions",
+    "responses": r"(/v1)?/responses",
+    "anthropic": r"(/v1){1,2}/messages",
+    "gemini": r"/v1(beta)?/models/[^:]+:(generate|streamGenerate)Content",
+}
+_HISTORY = {"chat": "messages", "responses": "input", "anthropic": "messages", "gemini": "contents"}
+_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
+_SMALLEST_THINKING = 1024
+
+# The tools that a guest runs itself. The provider would run any other.
+_OWN_TOOLS = re.compile(r"function|custom|namespace|local_shell|apply_patch|(bash|text_editor|computer|memory)_\d+")
+_REACHING = {
+    "mcp_servers",
+    "container",
+    "web_search_options",
+    "search_parameters",
+    "plugins",
+    "models",
+    "enable_search",
+}
+_ADDRESSES = {"url", "image_url", "file_url", "file_data", "fileUri", "file_uri"}
+# These hold a call's own arguments or result, which may be anything.
+_OPAQUE = {"input", "args", "response", "arguments", "parameters", "input_schema", "action"}
+_UNSEEN_INPUT = {"previous_response_id", "conversation", "prompt", "cachedContent", "cached_content", "background"}
+_DEARER = {"audio", "prediction", "inference_geo", "speed"}
+_UNPRICED_PAIRS = (("ttl", "1h"), ("type", "item_reference"), ("type", "input_audio"))
+_USUAL = {
+    "service_tier": ("auto", "default", "flex", "standard_only"),
+    **dict.fromkeys(("n", "best_of", "candidateCount", "candidate_count"), (1,)),
+}
+
+
+class Unfit(Exception):
+    """The request is not forwarded. The guest is answered with this status and message."""
+
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def format_at(path: str) -> WireFormat | None:
+    return next((api for api, route in _ROUTES.items() if re.fullmatch(route, path)), None)
+
+
+class ForeignRequest:
+    def __init__(self, api: WireFormat, path: str, raw: bytes) -> None:
+        self.api: WireFormat = api
+        try:
+            self._body: Json = json.loads(raw)
+            if api == "gemini":
+                written = self._body.pop("generation_config", None)
+                self._body["generationConfig"] = self._body.get("generationConfig") or written or {}
+            # Gemini keeps the settings of a reply one level down.
+            self._settings: Json = self._body["generationConfig"] if api == "gemini" else self._body
+            history = self._body.get(_HISTORY[api]) or []
+            self._history = history if isinstance(history, list) else [history]
+            rest = ({key: value} for key, value in self._body.items() if key != _HISTORY[api])
+            self.pieces = [dump(piece) for piece in (*self._history, *rest)]
+            self._tools = [*_tools_in(self._body), *(tool for item in self._history for tool in _tools_in(item))]
+            caps = [self._settings[name] for name in _CAPS if self._settings.get(name) is not None]
+            self.cap: int | None = min((int(cap) for cap in caps if int(cap) > 0), default=None)
+            self._inner = [*_fields_in(self._history), *_fields_in(self._body.get("system"))]
+            self._inner += [*_fields_in(self._body.get("systemInstruction") or self._body.get("system_instruction"))]
+        except (ValueError, TypeError, AttributeError, RecursionError, OverflowError):
+            raise Unfit(f"The body is not a request in the {api} format.") from None
+        self.streams = path.endswith(":streamGenerateContent") or bool(self._body.get("stream"))
+
+    @property
+    def tool_names(self) -> tuple[str, ...]:
+        named = (each for tool in self._tools for each in tool.get("functionDeclarations") or [tool])
+        names = ((each.get("function") or each.get("custom") or each).get("name") for each in named)
+        return tuple(name[:100] for name in names if isinstance(name, str))
+
+    def require_harmless(self) -> None:
+        reaching = [key for key in self._body if key in _REACHING and self._body[key] not in (None, [], False)]
+        reaching += [f"the tool {kind}" for tool in self._tools if (kind := self._run_by_provider(tool))]
+        reaching += [
+            f"the address in {key}"
+            for key, value in self._inner
+            if key in _ADDRESSES and isinstance(value, str) and re.match(r"\s*[a-zA-Z][\w+.-]*:(?<!data:)", value)
+        ]
+        if reaching:
+            raise Unfit(f"With {reaching[0][:100]}, the provider could reach hosts that no rule allows. Leave it out.")
+
+    def _run_by_provider(self, tool: Json) -> str | None:
+        if self.api == "gemini":
+            return next((key for key in tool if key not in ("functionDeclarations", "function_declarations")), None)
+        kind = str(tool.get("type") or "custom")
+        return (
+            None if _OWN_TOOLS.fullmatch(kind) or (kind, tool.get("execution")) == ("tool_search", "client") else kind
+        )
+
+    def require_priced(self) -> None:
+        fields = {**self._body, **self._settings}
+        unpriced = [key for key in (*_UNSEEN_INPUT, *_DEARER) if fields.get(key)]
+        unpriced += [key for key, usual in _USUAL.items() if fields.get(key) not in (None, *usual)]
+        everywhere = [*self._inner, *_fields_in([*self._tools, self._body.get("cache_control")])]
+        unpriced += [key for key, value in everywhere if key == "file_id" or (key, value) in _UNPRICED_PAIRS]
+        if unpriced:
+            raise Unfit(f"The listed price does not cover `{unpriced[0]}`, so the budget could not hold. Leave it out.")
+
+    def as_sent(self, model: str, cap: int, cap_field: str) -> bytes:
+        body, settings = self._body, self._settings
+        usual = {"chat": cap_field, "responses": "max_output_tokens", "gemini": "maxOutputTokens"}
+        fields = [name for name in _CAPS if name in settings and self.api == "chat"]
+        for name in _CAPS:
+            settings.pop(name, None)
+        settings |= dict.fromkeys(fields or [usual.get(self.api, "max_tokens")], cap)
+        if self.api == "gemini":
+            body.pop("model", None)
+        else:
+            body["model"] = model
+        if self.api == "chat" and self.streams:
+            body["stream_options"] = {"include_usage": True}
+        # Anthropic refuses a budget for thinking that leaves no room for the reply.
+        if isinstance(thinking := body.get("thinking"), dict) and isinstance(thinking.get("budget_tokens"), int):
+            lowered = {**thinking, "budget_tokens": min(thinking["budget_tokens"], cap - 1)}
+            body["thinking"] = lowered if cap > _SMALLEST_THINKING else {"type": "disabled"}
+        return dump(body)
+
+
+def _tools_in(holder: object) -> Iterator[Json]:
+    for tool in (holder.get("tools") or ()) if isinstance(holder, dict) else ():
+        yield {**tool}
+        yield from _tools_in(tool)
+
+
+def _fields_in(value: object) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _fields_in(item)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            if key not in _OPAQUE:
+                yield key, item
+                yield from _fields_in(item)

@@ -1,0 +1,49 @@
+"""Forwarding a guest's request with the real key, and reading the reply as it passes."""
+
+from collections.abc import Callable, Mapping
+from urllib.parse import quote
+
+from tackroom.core.model import Model, Provider, Reply, WireFormat
+from tackroom.models.endpoint import formats_of, resolve
+from tackroom.models.wire.body import format_of
+from tackroom.models.wire.foreign import ForeignRequest
+from tackroom.models.wire.gemini import GeminiAssembler
+from tackroom.models.wire.line import Line, Relayed, Tap
+from tackroom.models.wire.reader import ReplyReader
+
+# These say how the body is to be read. Any other could pick an account, a route or a price.
+_PASSED_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")
+
+
+class Relay:
+    """One session's line to one model, in each format that its provider speaks."""
+
+    def __init__(self, model: Model, providers: Mapping[str, Provider], environ: Mapping[str, str]) -> None:
+        self.formats: tuple[WireFormat, ...] = formats_of(model.name, providers)
+        self._endpoints = {api: resolve(model, providers, environ, api) for api in self.formats}
+        self._lines = {api: Line(endpoint, environ) for api, endpoint in self._endpoints.items()}
+        first = self._endpoints[self.formats[0]]
+        self.info, self._key = first.info, (first.key or "").encode()
+
+    def without_key(self, data: bytes) -> bytes:
+        """A refusal may quote the key. One too short to be real would garble all else."""
+        return data.replace(self._key, b"[key]") if len(self._key) >= 8 else data
+
+    async def forward(
+        self, request: ForeignRequest, cap: int, headers: Mapping[str, str], tap: Tap, on_text: Callable[[str], None]
+    ) -> Reply:
+        """One attempt, or `ModelError`. The guest does its own retrying."""
+        endpoint, suffix, query = self._endpoints[request.api], "", {}
+        passed = {name: headers[name] for name in _PASSED_HEADERS if name in headers}
+        if request.api == "gemini":
+            method = "streamGenerateContent" if request.streams else "generateContent"
+            suffix, query = f"{quote(endpoint.model, safe='')}:{method}", {"alt": "sse"} if request.streams else {}
+        body = request.as_sent(endpoint.model, cap, endpoint.dialect.cap_field)
+        assembler = GeminiAssembler() if request.api == "gemini" else format_of(endpoint).assembler()
+        reader = ReplyReader(endpoint, assembler, on_text)
+        content_type = await self._lines[request.api].exchange(body, reader, Relayed(suffix, query, passed, tap))
+        return reader.finish(content_type, lambda: len(body), cap)
+
+    async def close(self) -> None:
+        for line in self._lines.values():
+            await line.close()
