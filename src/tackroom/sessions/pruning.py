@@ -107,5 +107,6 @@ async def _remove(store: Store, family: list[str], base: Base | None) -> None:
     await store.sync()
     for session in family:
         await release_workspace(store.home, session)
+        (store.home / "work/traces" / session).unlink(missing_ok=True)
     if base:
         await off_loop(lambda: upkeep.drop_snapshots(store.home, base, family))

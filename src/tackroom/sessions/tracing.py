@@ -1,12 +1,17 @@
 """Sending a session's trace to an OpenTelemetry collector, where the standard variables name one."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import os
+from contextlib import AbstractAsyncContextManager, nullcontext
 
 from tackroom.journal.log import Journal
 
+_ENDPOINTS = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
 
-@asynccontextmanager
-async def traced(journal: Journal) -> AsyncIterator[None]:
+
+def traced(journal: Journal) -> AbstractAsyncContextManager[None]:
     """Around each stretch of driving a session, a child's too."""
-    yield
+    if not any(os.environ.get(name, "").strip() for name in _ENDPOINTS):
+        return nullcontext()
+    from tackroom.record.trace.following import following
+
+    return following(journal)

@@ -35,7 +35,7 @@ def page_of(record: Record, status: str) -> Page:
         "Checks": [notes.of_check(result) for result in checks],
         "Approvals": rows.tagged.get("approvals", []),
         "Refusals": rows.tagged.get("refusals", []),
-        "Network": _hosts(record),
+        "Hosts reached": _hosts(record),
         "Subagents": list(rows.children.values()),
     }
     counts = Counter(tag for row in timeline.rows for tag in row.tags)

@@ -1,0 +1,1 @@
+"""A journal as OpenTelemetry spans, and their way to a collector."""

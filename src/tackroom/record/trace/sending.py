@@ -1,0 +1,164 @@
+"""One thread takes spans to the collector. No session ever waits for it, and a process that ends waits only briefly."""
+
+import atexit
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tackroom.core import VERSION
+from tackroom.record.trace import names
+from tackroom.record.trace.spans import Span
+
+MOST_WAITING, BATCH, GATHER_SECONDS = 50_000, 200, 0.5
+# How long an ending process waits: for a collector that has been answering, and from its first request for any other.
+LAST_WAIT, SILENCE = 3.0, 1.0
+_log = logging.getLogger("tackroom")
+_Export = Callable[[list[Span]], bool]
+
+
+@dataclass
+class Bookmark:
+    """The last event whose spans the collector has taken. Once any are `lost`, it stays before them."""
+
+    file: Path
+    lost: bool = False
+
+    def read(self) -> int:
+        try:
+            return int(self.file.read_text())
+        except (OSError, ValueError):
+            return 0
+
+    def move(self, seq: int) -> None:
+        # Without it, spans are only sent again.
+        with suppress(OSError):
+            self.file.parent.mkdir(parents=True, exist_ok=True)
+            (draft := self.file.with_suffix(".new")).write_text(str(seq))
+            draft.replace(self.file)
+
+
+@dataclass(frozen=True, slots=True)
+class _Parcel:
+    spans: list[Span]
+    seq: int
+    bookmark: Bookmark
+
+
+class Sender:
+    def __init__(self, endpoint: str) -> None:
+        # Made here, since the SDK starts threads of its own, which it cannot do once the process is ending.
+        self._export = _exporter(endpoint)
+        self._waiting: deque[_Parcel] = deque()
+        self._changed = threading.Condition()
+        self._hurry = self._answers = self._warned = False
+        self._silent_since: float | None = None
+        threading.Thread(target=self._run, name="tackroom-traces", daemon=True).start()
+        atexit.register(self.finish)
+
+    def send(self, spans: list[Span], seq: int, bookmark: Bookmark) -> None:
+        with self._changed:
+            if len(self._waiting) >= MOST_WAITING:
+                bookmark.lost = True
+            else:
+                self._waiting.append(_Parcel(spans, seq, bookmark))
+                if len(self._waiting) in (1, BATCH):
+                    self._changed.notify_all()
+
+    def finish(self) -> None:
+        deadline = time.monotonic() + LAST_WAIT
+        with self._changed:
+            self._hurry = True
+            self._changed.notify_all()
+            while self._waiting:
+                silent = None if self._answers else self._silent_since
+                if (left := (deadline if silent is None else min(deadline, silent + SILENCE)) - time.monotonic()) <= 0:
+                    self._warn("the collector does not answer. Check OTEL_EXPORTER_OTLP_ENDPOINT.")
+                    break
+                self._changed.wait(left)
+            self._hurry = False
+
+    def _run(self) -> None:
+        # An empty request finds a dead collector out while the session works, and not when the process ends.
+        self._attempt([])
+        while True:
+            self._deliver()
+
+    def _deliver(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting)
+            self._changed.wait_for(lambda: self._hurry or len(self._waiting) >= BATCH, GATHER_SECONDS)
+            batch = [self._waiting[place] for place in range(min(BATCH, len(self._waiting)))]
+        if not (taken := self._attempt([span for parcel in batch for span in parcel.spans])):
+            self._warn("the collector did not take them. Check OTEL_EXPORTER_OTLP_ENDPOINT and its headers.")
+        for parcel in {id(parcel.bookmark): parcel for parcel in batch}.values():
+            parcel.bookmark.lost |= not taken
+            if not parcel.bookmark.lost:
+                parcel.bookmark.move(parcel.seq)
+        with self._changed:
+            for _ in batch:
+                self._waiting.popleft()
+            self._changed.notify_all()
+
+    def _attempt(self, spans: list[Span]) -> bool:
+        with self._changed:
+            began = time.monotonic()
+            self._silent_since = self._silent_since or began
+            self._changed.notify_all()
+        try:
+            taken = self._export(spans)
+        except Exception as error:
+            taken = False
+            self._warn(str(error))
+        with self._changed:
+            # A prompt refusal is an answer too.
+            self._answers = taken or time.monotonic() - began < SILENCE / 2
+            self._silent_since = None if self._answers else self._silent_since
+        return taken
+
+    def _warn(self, why: str) -> None:
+        if not self._warned:
+            self._warned = True
+            _log.warning("Traces were not sent: %s", why)
+
+
+def _exporter(endpoint: str) -> _Export:
+    """The SDK reads the other standard variables: headers, certificates, compression, the resource and the sampler."""
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.resources import SERVICE_NAME, Resource
+    from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+    from opentelemetry.sdk.trace.export import SpanExportResult
+    from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+    from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
+
+    # It reports each retry, which with no handler anywhere would land in the middle of the session's output.
+    logging.getLogger(OTLPSpanExporter.__module__).addHandler(logging.NullHandler())
+    resource = Resource.create()
+    if str(resource.attributes[SERVICE_NAME]).startswith("unknown_service"):
+        resource = resource.merge(Resource({SERVICE_NAME: "tackroom"}))
+    exporter, sampler = OTLPSpanExporter(endpoint), TracerProvider(shutdown_on_exit=False).sampler
+    scope, flags = InstrumentationScope("tackroom", VERSION), TraceFlags(TraceFlags.SAMPLED)
+
+    def readable(span: Span) -> ReadableSpan:
+        return ReadableSpan(
+            span.name,
+            SpanContext(span.trace, span.id, False, flags),
+            SpanContext(span.trace, span.parent, False, flags) if span.parent else None,
+            resource,
+            span.attributes,
+            kind=SpanKind.CLIENT if span.remote else SpanKind.INTERNAL,
+            status=Status(StatusCode.ERROR if names.ERROR in span.attributes else StatusCode.UNSET),
+            start_time=round(span.start * 1000) * 10**6,
+            end_time=round(span.end * 1000) * 10**6,
+            instrumentation_scope=scope,
+        )
+
+    def export(spans: list[Span]) -> bool:
+        kept = [readable(s) for s in spans if sampler.should_sample(None, s.trace, s.name).decision.is_sampled()]
+        return bool(spans and not kept) or exporter.export(kept) is SpanExportResult.SUCCESS
+
+    return export
