@@ -7,7 +7,6 @@ only recorded. Nothing makes a guest ask, so only the sandbox and the proxy bind
 import asyncio
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 from tackroom.core.config import AgentConfig
@@ -25,25 +24,30 @@ from tackroom.steps.results import ended
 from tackroom.steps.run import Run
 
 
-@dataclass(frozen=True, slots=True)
 class _GuestsOwn(Tool):
     """Stands in the pipeline for a tool of the guest's, so that rules on commands and files apply to it."""
 
-    spec: ToolSpec
-    config: AgentConfig
-    root: str
-    effect: Effect = field(default="workspace", init=False)
+    def __init__(self, name: str, config: AgentConfig, root: str) -> None:
+        self._name, self._config, self._root = name, config, root
+
+    @property
+    def spec(self) -> ToolSpec:
+        return ToolSpec(self._name, "A tool of the guest's.", {})
+
+    @property
+    def effect(self) -> Effect:
+        return "workspace"
 
     def validate(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
         return arguments
 
     async def intent(self, arguments: Mapping[str, Any]) -> Intent:
-        name = self.spec.name
+        name = self._name
         if name not in ("read", "edit"):
             return Intent(command=arguments.get("command") if name == "shell" else None)
 
         def leniency(intent: Intent) -> int:
-            return STRICTEST_FIRST.index(decide_call(self.config, name, arguments, intent, self.root, {}).decision)
+            return STRICTEST_FIRST.index(decide_call(self._config, name, arguments, intent, self._root, {}).decision)
 
         paths = (arguments["path"], *arguments.get("also", ()))
         return min((Intent(writes=path) if name == "edit" else Intent(reads=path) for path in paths), key=leniency)
@@ -83,8 +87,7 @@ class Calls:
         return [c for c in self._run.state.open_calls if c.runs_in_guest and c.approved and c.phase == "answered"]
 
     async def permit(self, call: Call) -> bool:
-        own = _GuestsOwn(ToolSpec(call.tool, "A tool of the guest's.", {}), self._run.state.config, self._root)
-        await self._hold(call, own)
+        await self._hold(call, _GuestsOwn(call.tool, self._run.state.config, self._root))
         return call.phase == "started"
 
     async def serve(self, use: Use) -> ToolResult:

@@ -33,7 +33,8 @@ class Program(AsyncExitStack):
                 ours.append(await asyncio.open_connection(sock=near, limit=self._longest))
                 stack.callback(ours[-1][1].transport.abort)
             self.push_async_exit(stack.pop_all())
-        (_, self._stdin), (self.stdout, _), (stderr, _) = ours
+        # A writer that is dropped closes its socket, so all three are kept.
+        (_, self._stdin), (self.stdout, _), (stderr, _) = self._ends = ours
         self._tasks = [asyncio.create_task(self._run(theirs)), asyncio.create_task(self._note(stderr))]
         self.push_async_callback(self._kill)
         return self
