@@ -75,7 +75,9 @@ class Rows:
         if call.child and call.child in self.record.entries and call.child not in self.children:
             self.children[call.child] = Note("")
             pair.child = child = self._timeline(story_of(self.record, call.child))
-            self.children[call.child] = Note(child.title, "info", child.aside, aside=row.label.lower(), anchor=row.anchor)
+            self.children[call.child] = Note(
+                child.title, "info", child.aside, aside=row.label.lower(), anchor=row.anchor
+            )
             row.tags.update(*(each.tags for each in child.rows))
 
     def _add(self, row: Row, pair: Pair, story: Story, call: CallStory | None = None) -> None:

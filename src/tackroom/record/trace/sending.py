@@ -132,6 +132,7 @@ def _exporter(endpoint: str) -> _Export:
     from opentelemetry.sdk.resources import SERVICE_NAME, Resource
     from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
     from opentelemetry.sdk.trace.export import SpanExportResult
+    from opentelemetry.sdk.trace.sampling import Decision
     from opentelemetry.sdk.util.instrumentation import InstrumentationScope
     from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
@@ -142,6 +143,7 @@ def _exporter(endpoint: str) -> _Export:
         resource = resource.merge(Resource({SERVICE_NAME: "tackroom"}))
     exporter, sampler = OTLPSpanExporter(endpoint), TracerProvider(shutdown_on_exit=False).sampler
     scope, flags = InstrumentationScope("tackroom", VERSION), TraceFlags(TraceFlags.SAMPLED)
+    sampled = Decision.RECORD_AND_SAMPLE
 
     def readable(span: Span) -> ReadableSpan:
         return ReadableSpan(
@@ -158,7 +160,7 @@ def _exporter(endpoint: str) -> _Export:
         )
 
     def export(spans: list[Span]) -> bool:
-        kept = [readable(s) for s in spans if sampler.should_sample(None, s.trace, s.name).decision.is_sampled()]
+        kept = [readable(s) for s in spans if sampler.should_sample(None, s.trace, s.name).decision is sampled]
         return bool(spans and not kept) or exporter.export(kept) is SpanExportResult.SUCCESS
 
     return export
