@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from tackroom import Limits, Price
+from tackroom import Flow, Limits, Price, workflow
 from tackroom.journal.store import Store
 from tackroom.record.atif import trajectory
 from tackroom.record.page import diffs, notes
 from tackroom.record.page.view import Pair
+from tackroom.record.story import CallStory
 from tackroom.runtime.git import Git
 from tackroom.sessions import exporting
 from tackroom.sessions.api.threads import blocking
@@ -143,6 +144,25 @@ def test_an_event_of_a_kind_that_the_page_does_not_know_is_passed_over():
         text: str
 
     assert notes.of_event(Novel("new"), {}) == Pair()
+
+
+def test_a_call_that_a_guest_only_reported_is_not_shown_as_the_runtimes_own_finding():
+    words = {
+        kind: [note.word for note in notes.of_call(CallStory("1", "Bash", "{}", 1, 0, guest=kind), {}).runtime]
+        for kind in ("reported", "served")
+    }
+    assert "reported" in words["reported"] and "reported" not in words["served"]
+
+
+def test_a_workflow_exports_with_its_steps_as_calls(tmp_path, home):
+    @workflow
+    async def twice(flow: Flow, number: int) -> int:
+        return await flow.call(double, number)
+
+    session = twice.run(4).session
+    assert "<h1>Finished, unchecked</h1>" in page_of(home, session, tmp_path / "here").read_text()
+    assert_valid(tmp_path, document := trajectory(record_of(home, session, tmp_path)))
+    assert [step["observation"]["results"][0]["content"] for step in document["steps"] if "tool_calls" in step] == ["8"]
 
 
 def test_diffs_keep_to_their_limits_and_say_what_is_left_out(tmp_path, monkeypatch):

@@ -33,6 +33,7 @@ class CallStory:
     child: str | None = None
     ended: e.CallEnded | None = None
     ended_at: float | None = None
+    guest: e.GuestCall | None = None
 
     @property
     def approver(self) -> str | None:
@@ -89,8 +90,8 @@ def story_of(record: Record, session: str = "") -> Story:
                 calls.update({call.id: call for call in made})
                 timeline.append(steps[-1])
             case e.CallMade() | e.NetRequested():
-                tool = event.tool if isinstance(event, e.CallMade) else "net"
-                calls[event.id] = CallStory(event.id, tool, event.arguments, state.steps, entry.at)
+                tool, guest = (event.tool, event.guest) if isinstance(event, e.CallMade) else ("net", None)
+                calls[event.id] = CallStory(event.id, tool, event.arguments, state.steps, entry.at, guest=guest)
                 timeline.append(calls[event.id])
             case e.Answered():
                 call = asked_for[event.id]

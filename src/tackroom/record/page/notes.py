@@ -45,6 +45,8 @@ def of_call(call: CallStory, traffic: Mapping[int, Traffic]) -> Pair:
     harness += [_hooked(each) for each in call.hooks]
     runtime = [_ending(call), *(_connected(each, traffic) for each in call.network), *map(_refused, call.refused)]
     runtime += [_put_back(call.put_back)] if call.put_back else []
+    if call.guest == "reported":
+        runtime.insert(0, Note("reported", "warn", "This call and its result are the guest's own word."))
     if call.beside_a_job and call.files:
         runtime.append(Note("ambiguous", "warn", "A background job ran beside it, and may have changed these files."))
     return Pair(harness, runtime)

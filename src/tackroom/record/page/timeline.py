@@ -53,7 +53,8 @@ class Rows:
                     self._add_call(rows[-1], call, story)
             elif isinstance(item, CallStory):
                 # A workflow has nothing but these, so each needs a row that can be linked to.
-                rows.append(Row(f"{state.id}-row{len(rows)}", "step", "Call", _clock(item.at), "not by the model"))
+                by = "by the guest" if item.guest else "not by the model"
+                rows.append(Row(f"{state.id}-row{len(rows)}", "step", "Call", _clock(item.at), by))
                 self._add_call(rows[-1], item, story)
             elif isinstance(said := item.event, e.UserSaid):
                 label = "Message" if any(row.kind == "message" for row in rows) else "Task"
