@@ -4,6 +4,7 @@ The model's far end is scripted. Every step adds a line to one file, so `why` mu
 """
 
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -14,7 +15,8 @@ from pathlib import Path
 from tackroom import Agent, Limits
 from tackroom.testing import ScriptedModel, reply, say, shell
 
-STEPS, RUNS = (500, 1000, 2000), 5
+STEPS, RUNS = (500, 1000, 2000), 7
+CLOCKS = ("elapsed", "processor")
 TACKROOM = str(Path(sys.executable).with_name("tackroom"))
 
 
@@ -36,32 +38,39 @@ def clone_after(steps: int, folder: Path) -> tuple[Path, str]:
     return folder / "clone", result.session
 
 
-def seconds(clone: Path, *words: str, expect: str) -> float:
+def now() -> tuple[float, float]:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.perf_counter(), children.ru_utime + children.ru_stime
+
+
+def seconds(clone: Path, *words: str, expect: str) -> list[float]:
+    """By each of `CLOCKS`. Processor time includes git's, and suffers less from other work on the machine."""
     environment = {"PATH": os.environ["PATH"], "HOME": str(clone.parent), "TACKROOM_HOME": str(clone.parent / "empty")}
-    began = time.perf_counter()
+    began = now()
     said = subprocess.check_output([TACKROOM, *words], cwd=clone, env=environment, text=True)
     assert expect in said, said
-    return time.perf_counter() - began
+    return [end - start for start, end in zip(began, now(), strict=True)]
+
+
+def compare(clones: dict[int, tuple[Path, str]]) -> None:
+    times: dict[tuple[str, int], list[list[float]]] = {}
+    for _ in range(RUNS):
+        for steps, (clone, session) in clones.items():
+            # The first line is the farthest back.
+            times.setdefault(("why", steps), []).append(seconds(clone, "why", "values.py:1", expect="step 1:"))
+            times.setdefault(("verify", steps), []).append(seconds(clone, "verify", session, expect="sealed tree"))
+    print(f"Load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores. Growth is 1 if linear, 2 if quadratic.")
+    for command in ("why", "verify"):
+        for place, clock in enumerate(CLOCKS):
+            runs = [[run[place] for run in times[command, steps]] for steps in STEPS]
+            small, middle, large = map(statistics.median, runs)
+            cells = [f"{statistics.median(each):.2f} ({min(each):.2f} to {max(each):.2f})" for each in runs]
+            print(f"| `{command}`, {clock} | {' | '.join(cells)} | {(large - middle) / (middle - small) / 2:.2f} |")
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        clones = {steps: clone_after(steps, Path(folder, str(steps))) for steps in STEPS}
-        times: dict[tuple[str, int], list[float]] = {}
-        for _ in range(RUNS):
-            for steps, (clone, session) in clones.items():
-                # The first line is the farthest back.
-                times.setdefault(("why", steps), []).append(seconds(clone, "why", "values.py:1", expect="step 1:"))
-                times.setdefault(("verify", steps), []).append(seconds(clone, "verify", session, expect="sealed tree"))
-    for command in ("why", "verify"):
-        small, middle, large = medians = [statistics.median(times[command, steps]) for steps in STEPS]
-        print(
-            f"{command}: "
-            + ", ".join(f"{steps} steps {each:.2f} s" for steps, each in zip(STEPS, medians, strict=True))
-        )
-        print(
-            f"  a step past 1,000, over one past 500: {(large - middle) / (middle - small) / 2:.2f}"
-        )
+        compare({steps: clone_after(steps, Path(folder, str(steps))) for steps in STEPS})
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """`verify`, `why`, `export`, `fork` and `replay`."""
 
+import gc
 import os
 import re
 import sys
@@ -25,6 +26,11 @@ class Format(StrEnum):
     atif = "atif"
 
 
+def _collect_rarely() -> None:
+    """A record is read into many objects that all stay, and looking among them for garbage is a sixth of the work."""
+    gc.set_threshold(200_000)
+
+
 def verify(name: Named, repo: o.Repo = None, as_json: o.Json = False) -> None:
     """Check that a record is unchanged, and is the one that its commits name."""
     from dataclasses import asdict
@@ -33,6 +39,7 @@ def verify(name: Named, repo: o.Repo = None, as_json: o.Json = False) -> None:
     from tackroom.record.record import BadRecord
     from tackroom.sessions.records import verify_named
 
+    _collect_rarely()
     printer = Printer(stderr=as_json)
     try:
         found = o.wait(verify_named(o.open_store(), name, repo or Path()))
@@ -68,6 +75,7 @@ def why(
     from tackroom.runtime.git import Git
     from tackroom.sessions.records import find_record
 
+    _collect_rarely()
     # Compilers and editors add a column.
     if not (parts := re.fullmatch(r"(.+?)(?::|#L)0*([1-9]\d{0,8})(?::\d+)?:?", place.strip(), re.DOTALL)):
         raise UsageError(f"'{place}' names no line. Give a path and a line from 1 on, such as src/app.py:42")
@@ -101,6 +109,7 @@ def export(
     from tackroom.sessions.exporting import exported
     from tackroom.sessions.records import find_record
 
+    _collect_rarely()
     store = o.open_store()
     pieces = o.wait(exported(store, o.wait(find_record(store, name, repo or Path())), form.value))
     if sys.stdout.isatty():
