@@ -25,6 +25,8 @@ def batch(
     repo: o.Repo = None,
     manifest: o.ManifestFile = None,
     agent: o.AgentName = None,
+    guest: o.Guest = None,
+    guest_login: o.GuestLogin = None,
     max_steps: o.MaxSteps = None,
     timeout: o.Timeout = None,
     allow: o.Allow = None,
@@ -57,6 +59,7 @@ def batch(
     view, total = BatchView(results, as_json=as_json), Limits(o.dollars(budget)).budget
     rules, changes = o.rules_of(allow, ask, deny), Changes(None, o.dollars(budget_each), max_steps, timeout)
     flags = Flags(manifest, agent, model, sandbox, tuple(check or ()), tuple(protect or ()), rules, trust, image)
+    flags = replace(flags, guest=guest, guest_login=guest_login)
     if app is None:
         recipe = recipe_from(store := o.open_store(), repo, flags, changes, view.note)
         checks = recipe.config.contract.checks if check else ()

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tackroom.sessions.configure import Flags
     from tackroom.sessions.driving import Changes
 
+_Axes = Mapping[str, Sequence[Any] | None]
 _COMPARE = "Repeat it to compare."
 
 
@@ -28,6 +29,7 @@ def evaluate(
     model: Annotated[list[str] | None, typer.Option(metavar="PROVIDER:NAME", help=_COMPARE)] = None,
     manifest: Annotated[list[Path] | None, typer.Option(metavar="FILE", help=_COMPARE)] = None,
     agent: Annotated[list[str] | None, typer.Option(metavar="NAME", help=_COMPARE)] = None,
+    guest: Annotated[list[str] | None, typer.Option(metavar="NAME", help=f"`none` is our harness. {_COMPARE}")] = None,
     app: Annotated[
         list[str] | None, typer.Option(metavar="MODULE:ATTR", help=f"A Python agent or workflow. {_COMPARE}")
     ] = None,
@@ -49,7 +51,7 @@ def evaluate(
     trust: o.Trust = False,
     as_json: o.Json = False,
 ) -> None:
-    """Try acceptance cases, and compare models, manifests or agents on them."""
+    """Try acceptance cases, and compare models, manifests, agents or guests on them."""
     from tackroom.cli.evaluate_view import EvalView
     from tackroom.core.config import Limits
     from tackroom.evals.cases.load import load_cases
@@ -66,7 +68,7 @@ def evaluate(
     flags = Flags(sandbox=sandbox, rules=o.rules_of(allow, ask, deny), trust=trust, image=image)
     # Where every case has its script, no model need be chosen.
     flags = replace(flags, model="scripted:cases") if all(case.scripts for case in loaded) else flags
-    axes: dict[str, Sequence[Any] | None] = {"app": app, "manifest": manifest, "agent": agent, "model": model}
+    axes: _Axes = {"app": app, "manifest": manifest, "agent": agent, "guest": guest, "model": model}
     changes = Changes(None, None, max_steps, timeout)
     contenders = [_contender(store, repo, flags, changes, *choice, view.note) for choice in _choices(axes)]
     # The embedded model answers one request at a time, and waiting for it would count against a trial's time.
@@ -75,12 +77,16 @@ def evaluate(
     view.follow(Evaluation(store, loaded, contenders, repeat, at_once, total, dirty, view.note), pass_rate)
 
 
-def _choices(axes: Mapping[str, Sequence[Any] | None]) -> list[tuple[str, dict[str, Any]]]:
+def _choices(axes: _Axes) -> list[tuple[str, dict[str, Any]]]:
     """Every combination of the flags' values, labelled by those that differ. An axis is `app`, or one of `Flags`."""
     given = {axis: list(dict.fromkeys(values)) for axis, values in axes.items() if values}
     telling = [axis for axis, values in given.items() if len(values) > 1] or list(given)
     chosen = (dict(zip(given, values, strict=True)) for values in product(*given.values()))
-    return [(", ".join(str(each[axis]) for axis in telling), each) for each in chosen]
+    return [(", ".join(_label(axis, each[axis]) for axis in telling), each) for each in chosen]
+
+
+def _label(axis: str, value: object) -> str:
+    return "tackroom" if (axis, value) == ("guest", "none") else str(value)
 
 
 def _contender(

@@ -284,3 +284,16 @@ def test_ctrl_c_still_gives_a_report_and_leaves_no_session_to_take_up(tmp_path):
     assert "1 trial did not run" in process.communicate()[0] and process.returncode == 130
     assert ElementTree.parse(project / "r.xml").find("*").get("skipped") == "1"
     assert [each["status"] for each in tackroom(project, "sessions", "--json").json] == ["cancelled", "finished"]
+
+
+def test_a_guest_stands_beside_the_built_in_harness(evaluate, monkeypatch):
+    guest = "{harness: {guest: {command: [sh, -c, 'echo good >a.txt']}}}"
+    Path("tackroom.yaml").write_text(f"version: 1\nagents: {{ours: {{}}, theirs: {guest}}}")
+    both, model = ("--agent", "ours", "--agent", "theirs", "--case", "*own*"), ("--model", "openai-chat:gpt-4o")
+    with StrictServer(lambda _: say("Done.")) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.base_url("chat"))
+        monkeypatch.setenv("OPENAI_API_KEY", server.key)
+        _, report = evaluate(FIX, *both, *model, "--trust")
+        with pytest.raises(UsageError, match="a guest runs its own tools"):
+            evaluate("cases: [{name: own, task: Go., expect: {not_called: shell}}]", *both, *model)
+    assert {each["label"]: each["score"]["passed"] for each in report["contenders"]} == {"ours": 0, "theirs": 1}

@@ -152,6 +152,6 @@ def _without_idle_sandbox(recipe: Recipe) -> Recipe:
         config.hooks,
     )
     files = project and any((project.root / name).exists() for name in ("AGENTS.md", *config.skills))
-    if any(uses) or files or config.grants.setup or config.harness:
+    if any(uses) or files or config.grants.setup or config.harness or config.guest:
         return recipe
     return replace(recipe, config=replace(config, sandbox=None, skills=()))

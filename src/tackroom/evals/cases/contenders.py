@@ -44,6 +44,13 @@ class Contender:
         config, project = recipe.config, _project_of(case, home) or recipe.project
         if config.sandbox is None and (keys.checks or keys.protect or project != recipe.project):
             raise UsageError(f"{case.where}: the case has files or checks, and {self.label} has no sandbox for them.")
+        if config.guest and self.plays_script(case):
+            raise UsageError(f"{case.where}: a guest cannot play the case's script. Name a model with --model.")
+        if config.guest and (keys.tools or keys.expect.not_called):
+            raise UsageError(
+                f"{case.where}: a guest runs its own tools, so neither stand-ins nor `not_called` would hold for it. "
+                "Leave this case out with --case."
+            )
         if keys.outcome and not callable(self.names.get(keys.outcome)):
             raise UsageError(
                 f"{case.where}: outcome names '{keys.outcome}', which is no function of an --app's module."
