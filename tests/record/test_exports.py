@@ -160,7 +160,7 @@ def test_a_workflow_exports_with_its_steps_as_calls(tmp_path, home):
         return await flow.call(double, number)
 
     session = twice.run(4).session
-    assert "<h1>Finished, unchecked</h1>" in page_of(home, session, tmp_path / "here").read_text()
+    assert "<h1>Accepted</h1>" in page_of(home, session, tmp_path / "here").read_text()
     assert_valid(tmp_path, document := trajectory(record_of(home, session, tmp_path)))
     assert [step["observation"]["results"][0]["content"] for step in document["steps"] if "tool_calls" in step] == ["8"]
 
