@@ -15,7 +15,8 @@ from pathlib import Path
 from tackroom import Agent, Limits
 from tackroom.testing import ScriptedModel, reply, say, shell
 
-STEPS, RUNS = (500, 1000, 2000), 7
+# The shortest session measures start-up.
+STEPS, RUNS = (2, 500, 1000, 2000), 11
 CLOCKS = ("elapsed", "processor")
 TACKROOM = str(Path(sys.executable).with_name("tackroom"))
 
@@ -59,13 +60,15 @@ def compare(clones: dict[int, tuple[Path, str]]) -> None:
             # The first line is the farthest back.
             times.setdefault(("why", steps), []).append(seconds(clone, "why", "values.py:1", expect="step 1:"))
             times.setdefault(("verify", steps), []).append(seconds(clone, "verify", session, expect="sealed tree"))
-    print(f"Load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores. Growth is 1 if linear, 2 if quadratic.")
+    print(f"Load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores. Steps: {STEPS}")
     for command in ("why", "verify"):
         for place, clock in enumerate(CLOCKS):
             runs = [[run[place] for run in times[command, steps]] for steps in STEPS]
-            small, middle, large = map(statistics.median, runs)
             cells = [f"{statistics.median(each):.2f} ({min(each):.2f} to {max(each):.2f})" for each in runs]
-            print(f"| `{command}`, {clock} | {' | '.join(cells)} | {(large - middle) / (middle - small) / 2:.2f} |")
+            print(f"| `{command}`, {clock}, s | {' | '.join(cells)} |")
+        start_up, *others = map(statistics.median, runs)
+        rates = [f"{(each - start_up) / steps * 1000:.2f}" for each, steps in zip(others, STEPS[1:], strict=True)]
+        print(f"| `{command}`, processor past start-up, ms a step | | {' | '.join(rates)} |")
 
 
 def main() -> None:
