@@ -1,10 +1,12 @@
-"""Real guests, and the far end of a model that is scripted in each one's own tools."""
+"""Guests for tests: one that follows a plan, and for real ones a model's far end, scripted in their own tools."""
 
 import json
 import sys
 from pathlib import Path
 
+from tackroom import Agent
 from tackroom.testing import call, say
+from tests.support.repos import make_repository
 
 # Filled by scripts/guests, so that no test installs anything.
 INSTALLED = Path(sys.prefix) / "guests"
@@ -38,9 +40,28 @@ def running(*commands, then="Fixed it."):
         if tool is None:
             return say("{}" if "json" in json.dumps(request.body.get("generationConfig", "")) else "A title")
         for number, command in enumerate(commands, 1):
-            if f"did-{number}" not in history and not (f"did-%s {number}" in history and "denied" in history):
+            if f"did-{number}" not in history:
                 return call(tool, **SHELL_TOOLS[tool](f"{command}; printf did-%s {number}"))
         # mini-swe-agent has no other way to end.
         return call(tool, command="echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT") if names == ["bash"] else say(then)
 
     return reply
+
+
+BUGGY = {"calc.py": "def add(a, b):\n    return a - b\n", "secret.txt": "keep\n"}
+FIX = "sed -i 's/a - b/a + b/' calc.py"
+CHECK = "python3 -c 'import calc; assert calc.add(1, 2) == 3'"
+
+
+def project(folder):
+    if not (repo := folder / "project").exists():
+        make_repository(repo, BUGGY | {"guest.py": Path(__file__).with_name("acp_guest.py").read_text()})
+    return repo
+
+
+def planned(*plan, flags=(), **keys):
+    return {"command": ["python3", "guest.py", json.dumps(plan), *flags], "acp": True, **keys}
+
+
+def hosting(folder, server, guest, *, price=None, api="chat", **settings):
+    return Agent(server.model(api, price=price), guest=guest, repo=project(folder), **settings)

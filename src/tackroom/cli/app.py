@@ -15,6 +15,7 @@ from tackroom.cli import (
     demo,
     evaluate,
     execute,
+    guests,
     knowledge,
     looking,
     memory,
@@ -40,7 +41,7 @@ _GROUPS = {
     "Look": (looking.sessions, looking.show, looking.events, looking.cost),
     "The record": (record.why, record.verify, record.export, record.fork, record.replay),
     "Answer": (answers.pending, answers.approve, answers.deny, answers.answer, answers.settle),
-    "Set up": (setup.init, setup.validate, setup.trust, setup.doctor, prune.prune, demo.demo),
+    "Set up": (setup.init, setup.validate, setup.trust, setup.doctor, guests.guests, prune.prune, demo.demo),
 }
 for title, commands in _GROUPS.items():
     for command in commands:

@@ -101,7 +101,7 @@ class Timeline:
                 line(("> " + (event.text if self._results else own_words(event.text)).replace("\n", "\n> "), "bold"))
             case e.RequestStarted():
                 self._streamed = False
-            case e.Replied():
+            case e.Replied() if not state.request or state.request.purpose != "aside":
                 if not self._streamed:
                     self.on_text(AssistantMessage(event.parts).text)
                 self.end_text()

@@ -49,7 +49,7 @@ def _print_call(printer: Printer, call: Writer, found: Why) -> None:
     _row(printer, "asked", call.request)
     _row(printer, "model said", call.words or "(nothing)")
     _row(printer, "call", f"step {call.step}: {call_text(call.tool, arguments_of(call.arguments))}")
-    _row(printer, "rule", f"{call.rule} ({call.source})")
+    _row(printer, "rule", f"{call.rule} ({call.source})" if call.rule else "none: the guest did not ask")
     _row(printer, "approver", call.approver or "nobody was asked")
     requests = [f"{each.method} {each.url} ({each.rule})" for each in call.network] + call.refused
     for text in requests[:_REQUESTS_LISTED] or ["none"]:

@@ -15,13 +15,13 @@ class Login:
     """How a guest signs in with a person's plan. Its requests then go through the proxy to `hosts`, unmetered.
 
     `source` is the person's file, and None until they grant it. The guest gets a copy as `file`, with the values under
-    `withheld` emptied. `files` take the place of the guest's usual ones.
+    `withheld` emptied. `provider` is the guest's own name for its vendor.
     """
 
     file: str
+    provider: str
     hosts: tuple[str, ...]
     withheld: tuple[str, ...] = ()
-    files: dict[str, str] = field(default_factory=dict)
     source: str | None = None
 
 

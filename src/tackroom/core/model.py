@@ -10,7 +10,8 @@ from tackroom.core.tool import ToolSpec
 # Only guests speak Gemini's own format.
 WireFormat = Literal["chat", "responses", "anthropic", "gemini"]
 Stop = Literal["end", "length", "refusal"]
-Purpose = Literal["reply", "summary"]
+# An `aside` is what a guest asks for beside its work, such as a title.
+Purpose = Literal["reply", "summary", "aside"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import time
 from collections.abc import Awaitable, Sequence
 from contextlib import AsyncExitStack
@@ -21,6 +22,8 @@ from tackroom.runtime.program import Program
 
 T = TypeVar("T")
 START_SECONDS = 180.0
+# The SDK logs a traceback for each message that it does not know, which would otherwise reach the terminal.
+logging.getLogger("acp").addHandler(logging.NullHandler())
 
 
 class _Transport:
@@ -96,9 +99,11 @@ class AcpLink:
         return Greeting(name[:200], self._session, not_loaded)
 
     async def prompt(self, task: str, whole: str, images: Sequence[Image]) -> str | None:
-        blocks: list[Any] = [acp.text_block(whole)]
+        blocks: list[Any] = [schema.TextContentBlock(type="text", text=whole)]
         if self._sees_images:
-            blocks += [acp.image_block(image.data, image.media_type) for image in images]
+            blocks += [
+                schema.ImageContentBlock(type="image", data=each.data, mime_type=each.media_type) for each in images
+            ]
         elif images:
             await self._warn("takes no images, so it was given the text alone.")
         with self._listener.turn():

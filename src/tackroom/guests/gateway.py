@@ -15,6 +15,7 @@ from aiohttp import web
 
 from tackroom.core.errors import ModelError
 from tackroom.core.messages import Text, ToolCall
+from tackroom.core.model import Purpose
 from tackroom.journal.events import GuestListed, Replied, RequestFailed, RequestStarted
 from tackroom.journal.fold import Overtaken
 from tackroom.models.wire.foreign import ForeignRequest, Unfit, format_at
@@ -123,21 +124,22 @@ class Gateway:
         async with self._turn:
             if self.hopeless or not await self._admit():
                 return
-            if request.tool_names and "tools" not in run.state.guest.listed:
+            if request.tool_names and self._purpose(request) == "reply" and "tools" not in run.state.guest.listed:
                 await run.journal.append(GuestListed("tools", request.tool_names[:500]))
-            if started := await start_request(run, lambda: self._shape(request)):
+            if started := await start_request(run, lambda: self._shape(request), self._purpose(request)):
                 with in_flight(run):
                     await self._settle(request, headers, answer, started)
 
     async def _settle(
         self, request: ForeignRequest, headers: Mapping[str, str], answer: _Answer, started: RequestStarted
     ) -> None:
-        run = self._run
+        run, aside = self._run, started.purpose == "aside"
         try:
             await run.journal.store.sync()
-            reply = await self._relay.forward(request, started.max_output, headers, answer, run.on_text)
+            on_text = (lambda _: None) if aside else run.on_text
+            reply = await self._relay.forward(request, started.max_output, headers, answer, on_text)
         except ModelError as error:
-            await self._failed(failure_of(error, started))
+            await self._failed(failure_of(error, started), aside=aside)
             raise
         except BaseException:
             await run.journal.append(RequestFailed("The guest's request was cut off.", started.reserved))
@@ -145,17 +147,25 @@ class Gateway:
         words = tuple(part for part in reply.parts if isinstance(part, Text))
         calls = tuple(part for part in reply.parts if isinstance(part, ToolCall))
         await run.journal.append(Replied(words, reply.stop, reply.usage, cost_of(reply, self._relay.info), calls))
-        self.failure, self._failures = None, 0
-        self.last_words = "".join(part.text for part in words) or self.last_words
+        self._failures = 0
+        if not aside:
+            self.failure, self.last_words = None, "".join(part.text for part in words) or self.last_words
         if not reply.usage.estimated:
             self._counted.append(
                 (Counter(map(hash, request.pieces)), reply.usage.input_tokens + reply.usage.output_tokens)
             )
 
-    async def _failed(self, failed: RequestFailed) -> None:
-        self.failure, self._failures = failed.error, self._failures + 1
+    async def _failed(self, failed: RequestFailed, *, aside: bool = False) -> None:
+        self._failures += 1
         self.hopeless |= failed.fault in ("auth", "billing") or self._failures >= MAX_FAILURES_IN_A_ROW
+        self.failure = self.failure if aside and not self.hopeless else failed.error
         await self._run.journal.append(failed)
+
+    def _purpose(self, request: ForeignRequest) -> Purpose:
+        """A coding agent's own work comes with its tools. What it can do without has none, or names another model."""
+        guest = self._run.state.config.guest
+        apart = request.model != self._relay.model or not request.tool_names
+        return "aside" if guest and guest.acp and guest.preset and apart else "reply"
 
     def _shape(self, request: ForeignRequest) -> Shape:
         """A token has at least one byte. What an earlier request also held is at most what was counted for that."""

@@ -21,7 +21,7 @@ from tackroom.guests.calls import Calls
 from tackroom.guests.command import CommandLink
 from tackroom.guests.gateway import LINGER_SECONDS, Gateway
 from tackroom.guests.keeping import Keeper
-from tackroom.guests.launch import Launch
+from tackroom.guests.launch import Launch, commands_for, make_folder
 from tackroom.guests.link import Link, Ties
 from tackroom.guests.telling import briefing, fingerprint, has_reason_to_tell, instructions_of
 from tackroom.journal.events import GuestPrompted, GuestStarted, Returned, Warned
@@ -152,13 +152,12 @@ class Host(AsyncExitStack):
 
             self._projection = Projection(self._run, self.calls, instructions)
             await self.enter_async_context(self._projection.serving())
-        made = await sandbox.run("rm -rf ~/.guest && mkdir ~/.guest && echo ~/.guest", timeout=60, keep=10_000)
-        if made.exit_code != 0:
-            raise SandboxError(f"The guest's folder cannot be made in the sandbox's home. {made.output.head}")
-        folder, relay = made.output.head.strip(), lodging.relay
+        folder, commands, relay = await make_folder(sandbox), await commands_for(self._guest, sandbox), lodging.relay
         model, formats = (relay.info, relay.formats) if relay else (ModelInfo(state.model, 0), ())
         mcp_url = f"{address}/mcp" if self._projection else None
-        launch = Launch(state.config, self._guest, model, formats, address, folder, mcp_url, instructions)
+        launch = Launch(
+            state.config, self._guest, model, formats, address, sandbox.root, folder, mcp_url, instructions, commands
+        )
         await self._keeper.lay_out(folder)
         own = {path: text.encode() for path, text in launch.files.items()}
         for path, content in (own | {f"{folder}/{name}": data for name, data in lodging.login().items()}).items():

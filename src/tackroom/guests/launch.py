@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tackroom.core.config import AgentConfig
+from tackroom.core.errors import SandboxError
 from tackroom.core.guest import PROGRAMS, GuestConfig
 from tackroom.core.model import ModelInfo, WireFormat
+from tackroom.core.sandbox import SandboxHandle
 from tackroom.guests.gateway import PLACEHOLDER_KEY
 from tackroom.models.presets import PRESETS
 
@@ -22,6 +24,21 @@ _VARIABLES: dict[WireFormat, tuple[tuple[str, ...], str, str]] = {
 }
 
 
+async def make_folder(sandbox: SandboxHandle) -> str:
+    made = await sandbox.run("rm -rf ~/.guest && mkdir ~/.guest && echo ~/.guest", timeout=60, keep=10_000)
+    if made.exit_code != 0:
+        raise SandboxError(f"The guest's folder cannot be made in the sandbox's home. {made.output.head}")
+    return made.output.head.strip()
+
+
+async def commands_for(guest: GuestConfig, sandbox: SandboxHandle) -> tuple[str, ...]:
+    """Every command that the sandbox's shell knows, for a guest whose files name them."""
+    if not any("{commands}" in text for text in guest.files.values()):
+        return ()
+    listed = await sandbox.run("compgen -c; type -aP bash sh", timeout=60, keep=500_000)
+    return tuple(dict.fromkeys(listed.output.head.split()))
+
+
 @dataclass(frozen=True, slots=True)
 class Launch:
     """`address` is that of the gateway and the MCP server. A guest with a login has no `formats` there."""
@@ -31,15 +48,20 @@ class Launch:
     model: ModelInfo
     formats: tuple[WireFormat, ...]
     address: str
+    root: str
     folder: str
     mcp_url: str | None
     instructions: str
+    commands: tuple[str, ...]
 
     @property
     def _names(self) -> dict[str, str]:
         return {
             "programs": PROGRAMS,
+            "root": self.root,
             "folder": self.folder,
+            "commands": " ".join(self.commands),
+            "provider": login.provider if (login := self.guest.granted_login) else "tackroom",
             "gateway": self.address,
             "key": PLACEHOLDER_KEY,
             "model": self.model.name.partition(":")[2].partition("#")[0],
@@ -51,8 +73,7 @@ class Launch:
     def files(self) -> dict[str, str]:
         """In a file, a name stands inside a string of JSON, TOML or Python, which all read these escapes."""
         names = {name: json.dumps(value, ensure_ascii=False)[1:-1] for name, value in self._names.items()}
-        files = login.files if (login := self.guest.granted_login) else self.guest.files
-        return {f"{self.folder}/{path}": _filled(text, names) for path, text in files.items()}
+        return {f"{self.folder}/{path}": _filled(text, names) for path, text in self.guest.files.items()}
 
     def argv(self, task: str, whole: str) -> list[str]:
         task, whole = task.replace("\0", ""), whole.replace("\0", "")

@@ -132,6 +132,12 @@ class Listener:
         async with self._order:
             if (report := self._report(asked)) is None:
                 return False
+            if report.call is None:
+                # Some ask under another id than the one that they report under.
+                twins = (each for each in self._reports.values() if each is not report and each.use == report.use)
+                if twin := next((each for each in twins if not each.call or each.call.phase == "requested"), None):
+                    del self._reports[asked.tool_call_id]
+                    report = twin
             if report.call and report.call.phase not in ("requested", "answered"):
                 if report.call.phase == "started" and report.call.arguments == report.use.arguments:
                     return True

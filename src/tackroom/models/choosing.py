@@ -1,10 +1,10 @@
 """From a model's name to a backend. Each kind of backend is imported only when it is opened."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from tackroom.core.errors import UsageError, did_you_mean
-from tackroom.core.model import Model, ModelBackend, ModelRequest, Provider
+from tackroom.core.model import Model, ModelBackend, ModelRequest, Provider, WireFormat
 from tackroom.models.local.catalog import LOCAL_MODELS
 from tackroom.models.presets import PRESETS
 
@@ -77,13 +77,17 @@ def request_body(model_name: str, providers: Mapping[str, Provider], request: Mo
     return Encoder(model_name, format_of(endpoint)).encode(Blindness(model_name).as_sent(request))
 
 
-def model_from_environment(environ: Mapping[str, str]) -> tuple[str, str] | None:
-    """The model that the environment implies, and the reason, which reads well after "because"."""
+def model_from_environment(environ: Mapping[str, str], speaks: Collection[WireFormat] = ()) -> tuple[str, str] | None:
+    """The model that the environment implies, and the reason, which reads well after "because".
+
+    A key for a provider that has none of the formats which a guest `speaks` is passed over.
+    """
     if name := environ.get("TACKROOM_MODEL", "").strip():
         return name, "TACKROOM_MODEL is set"
     for provider, preset in PRESETS.items():
         for variable in preset.key_variables:
-            if preset.default_model and environ.get(variable):
+            fits = not speaks or not {preset.api, *preset.also}.isdisjoint(speaks)
+            if preset.default_model and environ.get(variable) and fits:
                 return f"{provider}:{preset.default_model}", f"{variable} is set"
     return None
 

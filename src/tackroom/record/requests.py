@@ -45,6 +45,8 @@ def _parts(message: Message) -> list[tuple[str, int]]:
 def request_at(record: Record, step: int | None) -> SentRequest:
     """The last attempt at that step, or at the latest."""
     session = record.session
+    if record.started.config.guest:
+        raise UsageError(f"Session {session} is a guest's. Its requests were metered, and their content was not kept.")
     found: list[tuple[str, ModelRequest, Usage | None]] = []
 
     def watch(entry: e.Entry, state: State) -> None:

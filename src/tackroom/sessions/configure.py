@@ -132,7 +132,7 @@ def configure(home: Path, project: Project, flags: Flags, on_note: Callable[[str
         config = replace(_with_files(config, manifest), team=team)
     if flags.model is not None:
         return replace(config, model=anchored(flags.model, Path.cwd()))
-    return config if config.model else replace(config, model=default_model(on_note))
+    return config if config.model else replace(config, model=default_model(on_note, config.guest))
 
 
 def _with_files(config: AgentConfig, manifest: "Manifest") -> AgentConfig:

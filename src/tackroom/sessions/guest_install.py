@@ -27,6 +27,7 @@ def folder_of(home: Path, guest: GuestConfig, config: AgentConfig) -> Path:
 async def installed(home: Path, guest: GuestConfig, config: AgentConfig, on_note: Callable[[str], None]) -> CacheMount:
     """It appears by one rename and never changes, so any number of sessions can share it."""
     if not (folder := folder_of(home, guest, config)).is_dir():
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
         async with claimed(folder):
             if not folder.is_dir():
                 on_note(f"Installing {', '.join((*guest.npm, *guest.pip))}. This happens once.")

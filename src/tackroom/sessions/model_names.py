@@ -6,16 +6,22 @@ from pathlib import Path
 
 from tackroom.core.config import AgentConfig
 from tackroom.core.errors import UsageError
+from tackroom.core.guest import GuestConfig
 from tackroom.core.model import Model, ModelBackend
-from tackroom.models import check_model_name, describe_choices, model_from_environment
+from tackroom.models import PRESETS, check_model_name, describe_choices, model_from_environment
 
 
 class NoModel(UsageError):
     """Nothing says which model to use."""
 
 
-def default_model(on_note: Callable[[str], None]) -> str:
-    if (found := model_from_environment(os.environ)) is None:
+def default_model(on_note: Callable[[str], None], guest: GuestConfig | None = None) -> str:
+    if guest and (login := guest.granted_login):
+        return f"{login.provider}:{PRESETS[login.provider].default_model}"
+    if (found := model_from_environment(os.environ, guest.speaks if guest else ())) is None:
+        if guest:
+            fitting = " or ".join(guest.speaks) or "HTTP"
+            raise UsageError(f"The guest {guest.name} needs a model that speaks {fitting}. Give --model, and its key.")
         raise NoModel(describe_choices())
     on_note(f"Using {found[0]}, because {found[1]}.")
     return anchored(found[0], Path.cwd())

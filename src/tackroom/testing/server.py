@@ -1,6 +1,7 @@
 """A real HTTP server that plays a script in every wire format, and refuses what a strict provider would."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from importlib import import_module
@@ -14,6 +15,7 @@ from tackroom.core.model import Model, Price, Usage, WireFormat
 from tackroom.models.estimate import size_of, tokens_in
 from tackroom.models.scripted import ScriptedReply
 from tackroom.testing.faults import CutStream, ErrorInReply, Fault, RawReply, Stall, Status
+from tackroom.testing.formats import anthropic
 from tackroom.testing.formats.gemini import lifted
 from tackroom.testing.formats.pictures import ReceivedImage, images_in
 from tackroom.testing.formats.rules import Answer, Json, Rejected, ServedFormat, Turn, parse
@@ -139,7 +141,7 @@ class StrictServer:
             raise Rejected("The body is not a JSON object in UTF-8, or it holds NaN or a lone surrogate.")
         if request.api == "gemini":
             request = replace(request, body=lifted(request.path, request.body))
-        turns = served.read(request.body)
+        turns = _turns_in(request)
         request = replace(request, images=images_in(request.body[served.HISTORY]))
         if request.images and not self._vision:
             raise Rejected("This model takes no image input.")
@@ -165,7 +167,7 @@ class StrictServer:
         Reasoning is bound to what came before it, so after a compaction it must be left out.
         """
         name = _format(request.api).HISTORY
-        return len(_format(request.api).read(request.body)) == step and any(
+        return len(_turns_in(request)) == step and any(
             request.body[name][: len(earlier.body[name])] == earlier.body[name]
             for earlier in self.requests
             if (earlier.api, earlier.step, earlier.body.get("tools")) == (request.api, step, request.body.get("tools"))
@@ -179,6 +181,10 @@ class StrictServer:
         reply = self._pick(request)
         key = (request.api, request.body["model"], request.step, *(call.name for call in reply.calls))
         self._reasoning.setdefault(key, set()).add(reply.reasoning or None)
+        if re.search(rb'"(call|toolu)_0"', request.raw):
+            # This client keeps a server's ids, as most do, so it is given new ones. Ours must number its own.
+            named = (replace(call, id=f"call_{len(self.requests)}_{index}") for index, call in enumerate(reply.calls))
+            reply = replace(reply, calls=tuple(named))
         served = _format(request.api)
         answer = served.answer(request.body, reply, _usage(request, reply))
         _check_answer(served, answer)
@@ -197,6 +203,12 @@ class StrictServer:
 
 def _format(api: WireFormat) -> ServedFormat:
     return cast(ServedFormat, import_module(f"tackroom.testing.formats.{api}"))
+
+
+def _turns_in(request: RecordedRequest) -> list[Turn]:
+    if request.api == "anthropic" and "anthropic-beta" in request.headers:
+        return anthropic.read(request.body, beta=True)
+    return _format(request.api).read(request.body)
 
 
 def _parse_body(raw: bytes) -> Json:

@@ -22,6 +22,8 @@ def chat(
     repo: o.Repo = None,
     manifest: o.ManifestFile = None,
     agent: o.AgentName = None,
+    guest: o.Guest = None,
+    guest_login: o.GuestLogin = None,
     budget: o.Budget = None,
     max_steps: o.MaxSteps = None,
     timeout: o.Timeout = None,
@@ -50,10 +52,15 @@ def chat(
     checks, protected = tuple(check or ()), tuple(protect or ())
     if resume is None:
         store, flags = o.open_store(), Flags(manifest, agent, model, sandbox, checks, protected, rules, trust, image)
+        flags = replace(flags, guest=guest, guest_login=guest_login)
         line = Line.new(store, recipe_from(store, repo, flags, changes, Timeline(Printer()).note), dirty=dirty)
     else:
         fixed = {"manifest": manifest, "agent": agent, "sandbox": sandbox, "image": image, "dirty": dirty}
-        for name in (name for name, given in (fixed | {"trust": trust}).items() if given):
+        for name in (
+            name
+            for name, given in (fixed | {"trust": trust, "guest": guest, "guest-login": guest_login}).items()
+            if given
+        ):
             raise UsageError(f"--{name} applies when a session starts, so it cannot go with --resume. Leave one out.")
         changes = replace(changes, checks=checks, protect=protected, rules=rules)
         line = o.wait(Line.resumed(*o.locate(resume, repo), changes, model))

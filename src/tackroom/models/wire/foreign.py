@@ -79,6 +79,7 @@ class ForeignRequest:
             self._inner += [*_fields_in(self._body.get("systemInstruction") or self._body.get("system_instruction"))]
         except (ValueError, TypeError, AttributeError, RecursionError, OverflowError):
             raise Unfit(f"The body is not a request in the {api} format.") from None
+        self.model = path.rpartition("/")[2].partition(":")[0] if api == "gemini" else self._body.get("model")
         self.streams = path.endswith(":streamGenerateContent") or bool(self._body.get("stream"))
 
     @property

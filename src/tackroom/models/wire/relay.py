@@ -23,7 +23,7 @@ class Relay:
         self._endpoints = {api: resolve(model, providers, environ, api) for api in self.formats}
         self._lines = {api: Line(endpoint, environ) for api, endpoint in self._endpoints.items()}
         first = self._endpoints[self.formats[0]]
-        self.info, self._key = first.info, (first.key or "").encode()
+        self.info, self.model, self._key = first.info, first.model, (first.key or "").encode()
 
     def without_key(self, data: bytes) -> bytes:
         """A refusal may quote the key. One too short to be real would garble all else."""

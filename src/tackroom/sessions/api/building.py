@@ -89,7 +89,9 @@ def recipe_of(
         config = replace(config, sandbox=config.sandbox or "bwrap", tools=DEFAULT_TOOLS)
     config = with_parts(config, connectors, secrets, skills, knowledge, notify)
     recipe = Recipe(config, None if repo is None else project_at(repo), live=True)
-    recipe = with_models(recipe, [default_model(lambda _: None) if model is None else model, *as_sequence(fallback)])
+    recipe = with_models(
+        recipe, [default_model(lambda _: None, config.guest) if model is None else model, *as_sequence(fallback)]
+    )
     recipe = with_subagents(recipe, subagents)
     if harness is not None:
         replaced = {"instructions": instructions, "tools": tools, "connectors": connectors, "subagents": subagents}

@@ -37,8 +37,9 @@ _ERROR_TYPES = {
 frame = named_frame
 
 
-def read(body: Json) -> list[Turn]:
-    if problem := mismatch(_REQUEST_TYPE + ("Streaming" if body.get("stream") else "NonStreaming"), body):
+def read(body: Json, *, beta: bool = False) -> list[Turn]:
+    name = _REQUEST_TYPE.replace(".types.", ".types.beta.") if beta else _REQUEST_TYPE
+    if problem := mismatch(name + ("Streaming" if body.get("stream") else "NonStreaming"), body):
         raise Rejected(problem)
     check_filled(body["messages"], "messages")
     check_names(tool["name"] for tool in body.get("tools", ()) if "name" in tool)
@@ -76,7 +77,7 @@ def answer(body: Json, reply: ScriptedReply, usage: Usage) -> Answer:
         deltas = [{"type": "text_delta", "text": piece} for piece in fragments(reply.text)]
         blocks.append(({"type": "text", "text": ""}, deltas, {"type": "text", "text": reply.text}))
     for index, call in enumerate(reply.calls):
-        start = {"type": "tool_use", "id": f"toolu_{index}", "name": call.name, "input": {}}
+        start = {"type": "tool_use", "id": call.id or f"toolu_{index}", "name": call.name, "input": {}}
         deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in fragments(call.arguments)]
         arguments = parse(call.arguments)
         blocks.append((start, deltas, start | {"input": arguments if isinstance(arguments, dict) else {}}))

@@ -65,7 +65,7 @@ def answer(body: Json, reply: ScriptedReply, usage: Usage) -> Answer:
         message["reasoning_content"] = reply.reasoning
     for index, call in enumerate(reply.calls):
         # Ids start again in every reply, as they do on many servers.
-        entry = {"id": f"call_{index}", "type": "function"}
+        entry = {"id": call.id or f"call_{index}", "type": "function"}
         message.setdefault("tool_calls", []).append(
             entry | {"function": {"name": call.name, "arguments": call.arguments}}
         )

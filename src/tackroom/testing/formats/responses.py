@@ -30,7 +30,7 @@ error = chat.error
 
 
 def read(body: Json) -> list[Turn]:
-    if problem := mismatch(_REQUEST_TYPE + ("Streaming" if body.get("stream") else "NonStreaming"), body):
+    if problem := mismatch(_REQUEST_TYPE + ("Streaming" if body.get("stream") else "NonStreaming"), _documented(body)):
         raise Rejected(problem)
     check_filled(body.get("model"), "model")
     check_filled(body.get("input"), "input")
@@ -58,6 +58,20 @@ def read(body: Json) -> list[Turn]:
             turns[-1].reasoning = _verified(body["model"], item, following)
     pairing.settled()
     return turns
+
+
+def _documented(body: Json) -> Json:
+    """OpenAI's own Codex sends `client_metadata`, and an id on each message. Its SDK's types have neither."""
+    plain = {key: value for key, value in body.items() if key != "client_metadata"}
+    if "client_metadata" in body and isinstance(body.get("input"), list):
+        plain["input"] = [_plain_message(item) if item.get("type") == "message" else item for item in body["input"]]
+    return plain
+
+
+def _plain_message(item: Json) -> Json:
+    message = {key: value for key, value in item.items() if key not in ("id", "status")}
+    # Nor does it give its own earlier words the annotations that they came with.
+    return message | {"content": item["content"][0]["text"]} if item.get("role") == "assistant" else message
 
 
 def answer(body: Json, reply: ScriptedReply, usage: Usage) -> Answer:
@@ -126,7 +140,7 @@ def _items(body: Json, reply: ScriptedReply) -> list[Json]:
             {"type": "message", "id": f"msg_{suffix}", "role": "assistant", "status": "completed", "content": [block]}
         )
     for index, call in enumerate(reply.calls):
-        ids = {"id": f"fc_{index}_{suffix}", "call_id": f"call_{index}"}
+        ids = {"id": f"fc_{index}_{suffix}", "call_id": call.id or f"call_{index}"}
         items.append({"type": "function_call", **ids, "name": call.name, "arguments": call.arguments})
     return items
 
