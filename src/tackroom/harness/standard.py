@@ -1,12 +1,12 @@
 """The built-in harness. A feature that is not configured adds nothing to its prompt."""
 
-import json
 from collections.abc import Sequence
 
 from tackroom.core.config import CAPABILITY_TOOLS, DEFAULT_TOOLS, NO_SANDBOX, AgentConfig
 from tackroom.core.harness import Use
 from tackroom.core.model import Prompt
 from tackroom.core.sandbox import SandboxHandle
+from tackroom.core.showing import answer_rule
 from tackroom.core.tool import Tool
 from tackroom.harness.agents_files import read_agents_file
 from tackroom.harness.base import Harness
@@ -40,6 +40,12 @@ class StandardHarness(Harness):
             from tackroom.harness.tools import BUILT_IN
 
             self._own[:0] = [BUILT_IN[name] for name in names]
+        # A hosted model looks for itself, and the tiny one can make no use of a file.
+        self._glances = "read" in names and config.model.partition(":")[0] == "local" and config.model != "local:tiny"
+        if self._glances:
+            from tackroom.harness.tools.glance import GLANCING_READ
+
+            self._own[names.index("read")] = GLANCING_READ
         self.tools = [*self._own, *(tool for capability in capabilities for tool in capability.tools)]
 
     async def prompt(self, sandbox: SandboxHandle | None) -> Prompt:
@@ -59,11 +65,16 @@ class StandardHarness(Harness):
         said = await read_agents_file(sandbox, "AGENTS.md") if sandbox and not read_anyway else ""
         instructions = [said and f"The project's AGENTS.md says:\n\n{said}", config.instructions.strip()]
         if contract.output is not None:
-            instructions.append(f"Your final answer must be JSON alone, of this schema: {json.dumps(contract.output)}")
+            instructions.append(answer_rule(contract.output))
         return Prompt("\n\n".join(system), "\n\n".join(filter(None, instructions)), specs)
 
     def openers(self, task: str) -> Sequence[Use]:
-        return [use for capability in self._capabilities for use in capability.openers(task)]
+        uses = [use for capability in self._capabilities for use in capability.openers(task)]
+        if self._glances:
+            from tackroom.harness.tools.glance import glances
+
+            uses += glances(task)
+        return uses
 
     def route(self, name: str, arguments: str) -> Use | None:
         return next(filter(None, (capability.route(name, arguments) for capability in self._capabilities)), None)

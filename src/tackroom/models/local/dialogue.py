@@ -1,7 +1,7 @@
 """A session as a small model can follow it, and the model's text as ordinary calls.
 
-These models make no reliable native tool calls. So an agent with a shell gets one shell line a reply, after worked
-examples. Any other agent with tools gets JSON that is constrained, token by token, to the tools' schemas.
+These models make no reliable native tool calls. So an agent with a shell gets one shell line a reply, or one whole
+file, after worked examples. Any other agent with tools gets JSON that is constrained to their schemas.
 """
 
 import json
@@ -12,8 +12,10 @@ from typing import Any, Literal, Protocol
 
 from tackroom.core.messages import AssistantMessage, Message, Text, ToolCall, ToolMessage, UserMessage
 from tackroom.core.model import Prompt
-from tackroom.models.local.examples import FEW, SHELL_RULES, Example, examples_for
+from tackroom.core.showing import answer_schema
+from tackroom.models.local.examples import FEW, FILE_RULES, SHELL_RULES, WITH_FILES, Example, examples_for
 from tackroom.models.local.quoting import quoting_command
+from tackroom.models.local.rewriting import known_files, read_rewrite, rewrite, rewrite_pattern
 from tackroom.models.wire.format import legal_arguments, well_formed
 
 # Characters of one tool result. The window is small, and a CPU reads a few hundred tokens a second at best.
@@ -48,6 +50,10 @@ class Style(Protocol):
 def style_for(prompt: Prompt, messages: Sequence[Message] = (), *, tiny: bool = False) -> Style:
     if not any(tool.name == "shell" and "command" in tool.parameters.get("properties", ()) for tool in prompt.tools):
         return JsonStyle(prompt) if prompt.tools else PlainStyle(prompt)
+    if not tiny and any(tool.name == "write" and "content" in tool.parameters["properties"] for tool in prompt.tools):
+        # It gets `sed` wrong far more often than a whole file. It may replace only a file that it has seen.
+        actions = "|".join(filter(None, [_ANY_COMMAND, rewrite_pattern(known_files(messages))]))
+        return ShellStyle(prompt, WITH_FILES, actions, FILE_RULES)
     if not tiny:
         return ShellStyle(prompt, FEW, _ANY_COMMAND)
     # The first task orders the examples, so that the start of the prompt stays cached.
@@ -72,6 +78,8 @@ def turns_for(style: Style, messages: Sequence[Message], *, whole: bool = False)
             # A small model acts on the last thing that it read, so the task is said again.
             text = message.text if whole or message.source == "summary" else _clipped(message.text)
             turn = Turn("user", _joined(text, task))
+            if task and turns[-1].role == "user" and turns[-1].text.endswith(task):
+                turn = Turn("user", _joined(turns.pop().text.removesuffix(task).rstrip("\n"), turn.text))
         # Many chat templates refuse two turns of one role in a row.
         if turns and turns[-1].role == turn.role:
             turn = Turn(turn.role, _joined(turns.pop().text, turn.text))
@@ -83,10 +91,11 @@ def turns_for(style: Style, messages: Sequence[Message], *, whole: bool = False)
 class ShellStyle:
     prompt: Prompt
     examples: Sequence[Example]
-    command: str  # A regular expression.
+    action: str  # A regular expression.
+    rules: str = SHELL_RULES
 
     def opening(self) -> list[Turn]:
-        turns = _system(SHELL_RULES, self.prompt.instructions)
+        turns = _system(self.rules, self.prompt.instructions)
         for example in self.examples:
             turns.append(Turn("user", example.task))
             for command, result in example.steps:
@@ -96,16 +105,22 @@ class ShellStyle:
 
     def grammar(self, *, closing: bool) -> Grammar:
         answer = r"Done\.[^\n]*"
-        return Grammar("regex", answer if closing else f"{answer}|{self.command}")
+        return Grammar("regex", answer if closing else f"{answer}|{self.action}")
 
     def write(self, part: Text | ToolCall) -> str:
         if isinstance(part, Text):
             return part.text
-        command = legal_arguments(part.arguments).get("command") if part.name == "shell" else None
-        return command if isinstance(command, str) else f"{part.name} {part.arguments}"
+        match part.name, legal_arguments(part.arguments):
+            case "shell", {"command": str(command)}:
+                return command
+            case "write", {"path": str(path), "content": str(content)}:
+                return rewrite(path, content)
+        return f"{part.name} {part.arguments}"
 
     def read(self, text: str) -> Text | ToolCall:
-        return Text(text) if text.startswith("D") else ToolCall("shell", json.dumps({"command": text.strip()}))
+        if text.startswith("D"):
+            return Text(text)
+        return read_rewrite(text) or ToolCall("shell", json.dumps({"command": text.strip()}))
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,33 +128,36 @@ class JsonStyle:
     prompt: Prompt
 
     def opening(self) -> list[Turn]:
+        answer = "JSON" if answer_schema(self.prompt.instructions) else "TEXT"
         rules = (
             'Reply with one JSON object. To use a tool: {"tool": NAME, "arguments": {...}}. You then get its result. '
-            'When the task is done: {"answer": TEXT}. The tools are:'
+            f'When the task is done: {{"answer": {answer}}}. The tools are:'
         )
         tools = (f"- {tool.name}: {tool.description} {json.dumps(tool.parameters)}" for tool in self.prompt.tools)
         return _system(self.prompt.instructions, "\n".join([rules, *tools]))
 
     def grammar(self, *, closing: bool) -> Grammar:
-        choices = [_object(answer={"type": "string"})]
+        schema = answer_schema(self.prompt.instructions)
+        choices = [_object(answer=_rebased(schema, "#/anyOf/0/properties/answer") if schema else {"type": "string"})]
         for tool in () if closing else self.prompt.tools:
             # A small model invents arguments wherever a schema leaves room for them.
             parameters = {"additionalProperties": False} | tool.parameters
             arguments = _rebased(parameters, f"#/anyOf/{len(choices)}/properties/arguments")
             choices.append(_object(tool={"const": tool.name}, arguments=arguments))
-        # Lenient: a keyword that the grammar cannot express is left to the tool's own validation.
-        options = {"lenient": True, "whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-        return Grammar("json_schema", json.dumps({"anyOf": choices, "x-guidance": options}))
+        return _json_grammar({"anyOf": choices})
 
     def write(self, part: Text | ToolCall) -> str:
         if isinstance(part, Text):
-            return json.dumps({"answer": part.text}, ensure_ascii=False)
+            typed = answer_schema(self.prompt.instructions)
+            return f'{{"answer": {part.text if typed else json.dumps(part.text, ensure_ascii=False)}}}'
         return json.dumps({"tool": part.name, "arguments": legal_arguments(part.arguments)}, ensure_ascii=False)
 
     def read(self, text: str) -> Text | ToolCall:
         fields = legal_arguments(text)
         if "tool" in fields:
             return ToolCall(fields["tool"], json.dumps(fields["arguments"]))
+        if "answer" in fields and answer_schema(self.prompt.instructions):
+            return Text(json.dumps(fields["answer"], ensure_ascii=False))
         return Text(fields.get("answer", text))
 
 
@@ -150,14 +168,26 @@ class PlainStyle:
     def opening(self) -> list[Turn]:
         return _system(self.prompt.system, self.prompt.instructions)
 
-    def grammar(self, *, closing: bool) -> None:
-        return None
+    def grammar(self, *, closing: bool) -> Grammar | None:
+        return answer_grammar(self.prompt)
 
     def write(self, part: Text | ToolCall) -> str:
         return part.text if isinstance(part, Text) else f"{part.name} {part.arguments}"
 
     def read(self, text: str) -> Text:
         return Text(text)
+
+
+def answer_grammar(prompt: Prompt) -> Grammar | None:
+    """That of the contract's output, if it has a schema."""
+    schema = answer_schema(prompt.instructions)
+    return _json_grammar(schema) if schema else None
+
+
+def _json_grammar(schema: dict[str, Any]) -> Grammar:
+    # Lenient: a keyword that the grammar cannot express is left to the validation that follows.
+    options = {"lenient": True, "whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+    return Grammar("json_schema", json.dumps(schema | {"x-guidance": options}))
 
 
 def _system(*texts: str) -> list[Turn]:

@@ -3,9 +3,16 @@
 import re
 from dataclasses import dataclass
 
+from tackroom.core.showing import ShownFile
+from tackroom.models.local.rewriting import rewrite
+
 SHELL_RULES = (
     "You do tasks in a Linux shell. Reply with one shell command and nothing else. You then get its output and exit "
     "code. Copy file names and text from the task exactly. When the task is done, reply: Done."
+)
+FILE_RULES = (
+    "You are a careful programmer in a Linux shell. Reply with one shell command, or write one whole file with all "
+    "the changes that the task needs. When the task is done, reply: Done."
 )
 
 _OK = "[exit code 0]"
@@ -18,6 +25,11 @@ class Example:
     answer: str = "Done."
 
 
+def _editing(task: str, path: str, before: str | None, after: str) -> Example:
+    result = f"{'Created' if before is None else 'Replaced'} {path} ({len(after.splitlines())} lines)."
+    return Example(f"{ShownFile(path, before)}\n\n{task}", ((rewrite(path, after), result),))
+
+
 # Enough for a model that generalises. A CPU takes seconds over each example, so it gets no more.
 FEW = (
     Example("Write 'Back at 3 pm' into status.md", (("echo 'Back at 3 pm' > status.md", _OK),)),
@@ -28,6 +40,21 @@ FEW = (
             ("cat app.ini", f"name = demo\nretries = 2\n{_OK}"),
             ("sed -i 's/retries = 2/retries = 5/' app.ini", _OK),
         ),
+    ),
+)
+WITH_FILES = (
+    Example(
+        f"{ShownFile('plan.md', 'Ship it')}\n\nMove plan.md into the folder old",
+        (("mkdir -p old && mv plan.md old/", _OK),),
+    ),
+    _editing("Write 'Back at 3 pm' into status.md", "status.md", None, "Back at 3 pm\n"),
+    _editing("List plums in fruit.txt too", "fruit.txt", "apples\npears\n", "apples\npears\nplums\n"),
+    Example("Files: a.log, b.log, run.sh\n\nMake the script executable", (("chmod +x run.sh", _OK),)),
+    _editing(
+        "last() in seq.py raises an IndexError. Fix it.",
+        "seq.py",
+        "def first(items):\n    return items[0]\n\ndef last(items):\n    return items[len(items)]\n",
+        "def first(items):\n    return items[0]\n\ndef last(items):\n    return items[-1]\n",
     ),
 )
 _MANY = (

@@ -44,16 +44,16 @@ def _spans(units: list[tuple[str, str]], banned: str) -> str:
         if any(char in banned for char in unit):
             rest = ""
             continue
-        run = _literal(unit) + rest
+        run = literal(unit) + rest
         runs += [] if _FILE_NAME.fullmatch(unit) else [run]
-        rest = "" if "\n" in space else f"({_literal(space)}{run})?"
+        rest = "" if "\n" in space else f"({literal(space)}{run})?"
     return "|".join(runs)
 
 
 def _any(words: Iterable[str]) -> str:
-    return "|".join(map(_literal, words))
+    return "|".join(map(literal, words))
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     # Not `re.escape`: the engine's dialect gives some escapes, such as that of a space, no meaning or another one.
     return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text)

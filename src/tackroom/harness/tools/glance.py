@@ -1,0 +1,64 @@
+"""Showing an embedded model the files that its task names. Left alone, it edits them without looking."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tackroom.core.harness import Use
+from tackroom.core.messages import own_words
+from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
+from tackroom.core.showing import ShownFile
+from tackroom.core.tool import CallContext, ToolResult
+from tackroom.harness.tools.base import BuiltIn, sandbox_of
+from tackroom.harness.tools.reading import READ
+
+# A CPU reads some tens of tokens a second, and the model must be able to write a file back within one reply.
+MOST_FILES, MOST_BYTES, MOST_ENTRIES, MOST_LINES = 4, 1200, 30, 40
+
+_WORD = re.compile(r"""[^\s'"`()<>,;!?]+""")
+_PATH = re.compile(r"(?:\.?[\w-][\w.-]*/)*(?:[\w-][\w.-]*\.[A-Za-z]\w*|[A-Z][a-z]+file)")
+
+
+def glances(task: str) -> Sequence[Use]:
+    """They are calls of `read`, so its rules hold. A task that names no file gets the project's root."""
+    words = (word.rstrip(".:").removeprefix("./") for word in _WORD.findall(own_words(task)) if len(word) < 256)
+    paths = list(dict.fromkeys(filter(_PATH.fullmatch, words)))[:MOST_FILES]
+    return [Use("read", json.dumps({"path": path})) for path in paths or ["."]]
+
+
+class _Glancing(BuiltIn):
+    async def run(self, arguments: Mapping[str, Any], context: CallContext) -> ToolResult:
+        if not context.unasked:
+            return await super().run(arguments, context)
+        path = arguments["path"]
+        return ToolResult(await (_project(context) if path == "." else _file(sandbox_of(context), path)))
+
+
+async def _file(sandbox: SandboxHandle, path: str) -> str:
+    """A file is shown whole or not at all, and only if the model could write it back as it is."""
+    try:
+        text = (await sandbox.read(path, limit=MOST_BYTES)).decode()
+    except UnicodeDecodeError:
+        return ""
+    except SandboxRefusal as refusal:
+        return str(ShownFile(path, None)) if refusal.code == "ENOENT" else ""
+    return "" if re.search("[\0\r\ufeff]|```", text) else str(ShownFile(path, text))
+
+
+async def _project(context: CallContext) -> str:
+    """A very small project whole, as far as `search` would show it, and the list of files."""
+    sandbox = sandbox_of(context)
+    entries = [entry for entry in await sandbox.list(".") if entry.rstrip("/") != ".git"]
+    found = await sandbox.search("^", path=".", glob=None, limit=MOST_LINES)
+    paths = [*dict.fromkeys(match.path for match in found.matches)]
+    small = not found.truncated and len(paths) <= MOST_FILES
+    shown = [
+        await _file(sandbox, path) for path in paths if small and _PATH.fullmatch(path) and not context.hidden(path)
+    ]
+    more = f" and {len(entries) - MOST_ENTRIES} more" * (len(entries) > MOST_ENTRIES)
+    listed = f"Files: {', '.join(entries[:MOST_ENTRIES])}{more}" if entries else ""
+    return "\n\n".join(filter(None, [*shown, listed]))
+
+
+GLANCING_READ = _Glancing(READ.function, READ.changes, READ.intends)
