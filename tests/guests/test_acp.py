@@ -19,7 +19,7 @@ from tests.support.sessions import events, until
 
 
 def test_a_failed_check_goes_back_as_a_revision_and_the_record_tells_what_was_only_reported(tmp_path, server, home):
-    plan = planned(["model"], ["run", "echo hi > note"], ["say", "Done"], ["ask", FIX], ["say", "Told: {prompt}"])
+    plan = planned(["model"], ["run", "echo hi > note"], ["say", "Done"], ["ask", FIX], ["say", "Told: {told}"])
     result = hosting(tmp_path, server, plan, checks=[CHECK]).run("Fix add")
 
     assert (result.verdict, result.changed_files, result.steps) == ("accepted", ["calc.py", "note"], 1)
@@ -64,7 +64,7 @@ def test_rules_decide_what_a_guest_asks_for(tmp_path, server):
 
 def test_an_approval_outlives_the_guest_and_its_workspace_and_is_used_once(tmp_path, server, home):
     once = "echo x >> log"
-    plan = planned(["run", FIX], ["ask", once], ["say", "{prompt}"], ["ask", once])
+    plan = planned(["run", FIX], ["ask", once], ["say", "{told}"], ["ask", once])
     agent = hosting(tmp_path, server, plan, permissions={"ask": ["shell(echo *)"]})
     waiting = agent.run("Fix add")
     assert (waiting.status, waiting.pending[0].arguments) == ("waiting", {"command": once})
@@ -83,7 +83,7 @@ def test_an_approval_outlives_the_guest_and_its_workspace_and_is_used_once(tmp_p
 
 
 async def test_a_person_who_is_present_answers_a_guest_that_is_kept_alive(tmp_path, server, home):
-    plan = planned(["ask", FIX], ["ask", "touch no"], ["say", "Early"], ["say", "{prompt}"])
+    plan = planned(["ask", FIX], ["ask", "touch no"], ["say", "Early"], ["say", "{told}"])
     agent, store = hosting(tmp_path, server, plan, permissions={"ask": ["shell"]}), Store(home)
 
     async def attend(state):
@@ -98,7 +98,7 @@ async def test_a_person_who_is_present_answers_a_guest_that_is_kept_alive(tmp_pa
 
 
 def test_a_guest_that_cannot_load_is_restarted_with_a_summary_and_the_record_says_so(tmp_path, server, home):
-    plan = planned(["run", FIX], ["say", "All fixed"], ["say", "{prompt}"], flags=["--no-load"])
+    plan = planned(["run", FIX], ["say", "All fixed"], ["say", "{told}"], flags=["--no-load"])
     agent = hosting(tmp_path, server, plan, instructions="Be brief.")
     result = agent.resume(agent.run("Fix add").session, "And then?")
 
@@ -110,15 +110,14 @@ def test_a_guest_that_cannot_load_is_restarted_with_a_summary_and_the_record_say
 
 
 @pytest.mark.parametrize(
-    ("trouble", "said"), [("crash", "Its exit code was 1.\nIt printed:\nIt all went wrong"), ("hang", "silent for 1s")]
+    ("trouble", "said"),
+    [("crash", "Its exit code was 1.\nIt printed:\nWelcome!\nIt all went wrong"), ("hang", "silent for 1s")],
 )
 def test_a_guest_that_crashes_or_hangs_fails_clearly_keeps_its_changes_and_resumes(
     tmp_path, server, monkeypatch, trouble, said
 ):
     monkeypatch.setattr("tackroom.guests.host.CANCEL_SECONDS", 0.2)
-    plan = planned(
-        ["print", "Welcome!"], ["unreported", FIX], [trouble], ["print", "{}"], ["say", "{prompt}"], silence=1
-    )
+    plan = planned(["print", "Welcome!"], ["unreported", FIX], [trouble], ["print", "{}"], ["say", "{told}"], silence=1)
     agent = hosting(tmp_path, server, plan)
     failed = agent.run("Fix add")
     assert (failed.status, failed.changed_files) == ("failed", ["calc.py"]) and said in failed.error
@@ -180,12 +179,15 @@ def test_the_agents_tools_reach_a_guest_over_mcp_and_pass_the_pipeline(tmp_path,
 
     assert refunds == ["7"]
     assert 'refund {"order": "7"}: succeeded. refunded' in events(home, listed.session, e.GuestPrompted)[-1].text
-    assert {each.guest for each in events(home, listed.session, e.CallMade)} == {"served"}
+    assert [each.tool for each in events(home, listed.session, e.CallMade) if each.guest == "served"] == [
+        "remember",
+        "refund",
+    ]
     assert "Tabs" in tackroom(project(tmp_path), "memory", "list", code=0).out
 
 
 def test_a_changed_projection_restarts_the_guest_with_the_new_instructions(tmp_path, server, home):
-    plan = planned(*[["say", "{prompt}"]] * 3)
+    plan = planned(*[["say", "{told}"]] * 3)
     first = hosting(tmp_path, server, plan, instructions="Old rule.").run("One")
     same = hosting(tmp_path, server, plan, instructions="Old rule.").resume(first.session, "Two")
     changed = hosting(tmp_path, server, plan, instructions="New rule.").resume(first.session, "Three")

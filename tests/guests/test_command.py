@@ -40,7 +40,7 @@ def test_a_command_that_fails_ends_the_session_with_its_words_and_keeps_its_chan
 
 def test_a_guest_goes_on_from_its_last_call_after_tackroom_is_killed(tmp_path, server, home):
     first, slow = ["run", "echo once >> log"], ["run", "touch begun; test -e /mnt/gate/open || sleep 600"]
-    plan, gate = planned(first, ["model"], slow, ["run", FIX], ["say", "{prompt}"]), tmp_path / "gate"
+    plan, gate = planned(first, ["model"], slow, ["run", FIX], ["say", "{told}"]), tmp_path / "gate"
     gate.mkdir()
     agent = {"harness": {"guest": plan}, "runtime": {"mounts": [f"{gate}:/mnt/gate"]}, "contract": {"checks": [CHECK]}}
     repo = with_manifest(tmp_path, server, agent)

@@ -34,7 +34,7 @@ def asking(api="chat", *, times=1, then="true", **more):
 def test_a_request_in_any_format_is_metered_capped_and_sent_with_a_key_that_the_guest_never_has(tmp_path, home, api):
     used = Usage(1000, 100, cached_tokens=400)
     with StrictServer([reply(call("look", at="this"), text="Hi", reasoning="Hm", usage=used)]) as server:
-        guest = asking(api, then="env; cat /proc/*/environ")
+        guest = asking(api, then="env; cat /proc/*/environ; true")
         result = hosting(tmp_path, server, guest, api=api, price=PRICE, limits=Limits(budget=0.05)).run("Go")
 
     assert (result.status, result.steps, server.rejections) == ("finished", 1, [])

@@ -1,6 +1,6 @@
 """A small ACP agent that follows a plan, well or badly. It needs only Python, and keeps its place in its folder.
 
-Each act of the plan is [VERB, ...]. `say` ends a turn, and `{prompt}` in its text is the last prompt.
+Each act of the plan is [VERB, ...]. `say` ends a turn, and `{told}` in its text is the last prompt.
 """
 
 import json
@@ -28,7 +28,7 @@ def send(**message):
     print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
 
 
-def update(kind, **fields):
+def update(kind, /, **fields):
     send(method="session/update", params={"sessionId": "s", "update": {"sessionUpdate": kind, **fields}})
 
 
@@ -70,6 +70,7 @@ def act(number, verb, given=None, arguments=None):
         body = {"model": "any", "messages": [{"role": "user", "content": f"Act {number}"}]}
         heard["model"] = post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body)
     elif verb == "mcp":
+        PLACE.write_text(str(number + 1))
         params = {"name": given, "arguments": arguments} if given else {}
         body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call" if given else "tools/list", "params": params}
         heard["mcp"] = post(heard["servers"][0]["url"], body)["result"]
@@ -101,7 +102,7 @@ for line in sys.stdin:
         heard["servers"], result = params["mcpServers"], {"sessionId": "s"}
         update("available_commands_update", availableCommands=[{"name": "review", "description": "Reviews"}])
     elif method == "session/prompt":
-        heard["prompt"], result = params["prompt"][0]["text"], {"stopReason": "end_turn"}
+        heard["told"], result = params["prompt"][0]["text"], {"stopReason": "end_turn"}
         try:
             turn()
         except Cancelled:

@@ -35,7 +35,8 @@ Phase = Literal["requested", "decided", "waiting", "answered", "started", "ended
 
 # The legal moves of a call. Only a call that policy has just allowed may start; `fold.check` holds that too.
 MOVES: dict[Phase, frozenset[Phase]] = {
-    "requested": frozenset({"decided", "ended"}),
+    # A guest's call may run undecided, and then waits for a person if it is cut off.
+    "requested": frozenset({"decided", "waiting", "ended"}),
     "decided": frozenset({"decided", "waiting", "started", "ended"}),
     "waiting": frozenset({"answered", "waiting", "ended"}),
     "answered": frozenset({"decided", "waiting", "ended"}),
