@@ -1,4 +1,4 @@
-# Twenty model-written tasks. The harness was tuned on them, so see unseen.yaml too.
+# Twenty model-written tasks. The harness was tuned on them.
 defaults:
   limits: {steps: 10, time: 30m}
   expect: {verdict: accepted}

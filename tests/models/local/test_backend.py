@@ -17,11 +17,12 @@ import pytest
 from tackroom.core.errors import ModelError
 from tackroom.core.messages import AssistantMessage, Text, ToolCall, ToolMessage, UserMessage
 from tackroom.core.model import Model, ModelRequest, Prompt
+from tackroom.core.showing import answer_rule
 from tackroom.models import open_model
 from tackroom.models.local.backend import just_succeeded
 from tests.models.local.measure import attempt
 from tests.models.local.test_dialogue import MOVE
-from tests.models.talk import Talk
+from tests.models.talk import SHELL, Talk
 from tests.support.environment import require
 from tests.support.pictures import image
 
@@ -65,6 +66,19 @@ async def test_without_a_shell_a_call_fits_its_tools_schema():
         (call,) = (await talk.ask(max_output=40)).parts
     assert call.name == "move"
     jsonschema.validate(json.loads(call.arguments), MOVE.parameters)
+
+
+@pytest.mark.parametrize("tools", [(), (SHELL,)])
+async def test_the_final_answer_fits_the_contracts_schema(tools):
+    earlier = [
+        UserMessage("Delete the file left.txt"),
+        AssistantMessage((ToolCall("shell", '{"command": "rm left.txt"}', "1"),)),
+        ToolMessage("1", "[exit code 0]"),
+    ]
+    schema = MOVE.parameters | {"additionalProperties": False}
+    async with Talk(TINY, earlier, prompt=Prompt("", answer_rule(schema), tools)) as talk:
+        (answer,) = (await talk.ask(max_output=40)).parts
+    jsonschema.validate(json.loads(answer.text), schema)
 
 
 async def test_without_tools_text_is_streamed_and_a_cancel_leaves_the_model_usable():
@@ -112,6 +126,7 @@ HOLD = """
 import asyncio, os
 from tackroom.core.messages import UserMessage
 from tackroom.core.model import Model, ModelRequest, Prompt
+from tackroom.core.showing import answer_rule
 from tackroom.models import open_model
 
 request = ModelRequest(Prompt(""), [UserMessage("Tell a long story.")], 500, "s", 1)

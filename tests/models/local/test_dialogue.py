@@ -6,6 +6,7 @@ import pytest
 
 from tackroom.core.messages import AssistantMessage, Sealed, Text, ToolCall, ToolMessage, UserMessage
 from tackroom.core.model import Prompt
+from tackroom.core.showing import answer_rule
 from tackroom.core.tool import ToolSpec
 from tackroom.models.local.dialogue import Turn, style_for, turns_for
 from tackroom.models.local.quoting import quoting_command
@@ -92,3 +93,14 @@ def test_a_summary_and_the_request_for_one_are_not_cut_as_a_result_is():
     assert turns_for(style, [UserMessage(long, "harness")], whole=True)[-1].text == long
     assert long in turns_for(style, [UserMessage("Task"), UserMessage(long, "summary")])[-1].text
     assert long not in turns_for(style, [UserMessage(long, "harness")])[-1].text
+
+
+@pytest.mark.parametrize("tools", [(), (MOVE,)])
+@pytest.mark.parametrize(("answer", "allowed"), [({"to": "left"}, True), ({"to": "up"}, False), ("left", False)])
+def test_the_answers_grammar_is_the_contracts_schema(tools, answer, allowed):
+    style = style_for(Prompt("", f"Be brief.\n\n{answer_rule(MOVE.parameters)}", tools))
+    reply = {"answer": answer} if tools else answer
+    schema = json.loads(style.grammar(closing=False).source)
+    assert jsonschema.Draft202012Validator(schema).is_valid(reply) == allowed
+    assert style.read(json.dumps(reply)) == Text(json.dumps(answer))
+    assert json.loads(style.write(Text(json.dumps(answer)))) == reply

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from tackroom.core.harness import Use
@@ -18,12 +19,20 @@ MOST_FILES, MOST_BYTES, MOST_ENTRIES, MOST_LINES = 4, 1200, 30, 40
 
 _WORD = re.compile(r"""[^\s'"`()<>,;!?]+""")
 _PATH = re.compile(r"(?:\.?[\w-][\w.-]*/)*(?:[\w-][\w.-]*\.[A-Za-z]\w*|[A-Z][a-z]+file)")
+# LICENSE and .gitignore look like JSON and .txt, so such a name counts only where it is called a file.
+_BARE = re.compile(r"[A-Z][A-Z_]+|\.[a-z][\w-]+")
+_BEFORE_A_NAME = ("file", "named", "called")
 
 
 def glances(task: str) -> Sequence[Use]:
     """They are calls of `read`, so its rules hold. A task that names no file gets the project's root."""
-    words = (word.rstrip(".:").removeprefix("./") for word in _WORD.findall(own_words(task)) if len(word) < 256)
-    paths = list(dict.fromkeys(filter(_PATH.fullmatch, words)))[:MOST_FILES]
+    words = [word.rstrip(".:").removeprefix("./") for word in _WORD.findall(own_words(task)) if len(word) < 256]
+    named = (
+        word
+        for before, word in pairwise(["", *words])
+        if _PATH.fullmatch(word) or (before.lower() in _BEFORE_A_NAME and _BARE.fullmatch(word))
+    )
+    paths = list(dict.fromkeys(named))[:MOST_FILES]
     return [Use("read", json.dumps({"path": path})) for path in paths or ["."]]
 
 

@@ -11,7 +11,7 @@ from tackroom.core.messages import AssistantMessage, Message, Text, ToolCall, To
 from tackroom.core.model import Model, ModelInfo, ModelRequest, Reply, Usage
 from tackroom.models.blindness import Blindness, places_of_images
 from tackroom.models.local.catalog import LOCAL_MODELS
-from tackroom.models.local.dialogue import PlainStyle, style_for, turns_for
+from tackroom.models.local.dialogue import PlainStyle, ShellStyle, answer_grammar, style_for, turns_for
 from tackroom.models.local.engine import Engine, Source
 from tackroom.models.prices import FREE
 
@@ -51,10 +51,12 @@ class LocalModel:
         made = await self._engine.generate(turns, grammar, request.max_output, None if grammar else on_text)
         part, usage = style.read(made.text), made.usage
         left = request.max_output - usage.output_tokens
-        if left > 0 and just_succeeded(part, request.messages):
-            # At temperature 0 it would repeat this call for ever, and an append would land each time.
-            made = await self._engine.generate(turns, style.grammar(closing=True), left, None)
-            part = style.read(made.text)
+        # No one grammar holds both a shell line and a schema, so there "Done." only says that the answer is due.
+        typed = answer_grammar(request.prompt) if isinstance(style, ShellStyle) else None
+        # At temperature 0 it would repeat a call for ever, and an append would land each time.
+        if left > 0 and (just_succeeded(part, request.messages) or (typed and isinstance(part, Text))):
+            made = await self._engine.generate(turns, typed or style.grammar(closing=True), left, None)
+            part = Text(made.text) if typed else style.read(made.text)
             usage = Usage(usage.input_tokens, usage.output_tokens + made.usage.output_tokens)
         if made.cut:
             # Half a command may still be a command, and a different one.

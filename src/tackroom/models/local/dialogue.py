@@ -48,9 +48,10 @@ class Style(Protocol):
 
 
 def style_for(prompt: Prompt, messages: Sequence[Message] = (), *, tiny: bool = False) -> Style:
-    if not any(tool.name == "shell" and "command" in tool.parameters.get("properties", ()) for tool in prompt.tools):
+    takes = {(tool.name, name) for tool in prompt.tools for name in tool.parameters.get("properties", ())}
+    if ("shell", "command") not in takes:
         return JsonStyle(prompt) if prompt.tools else PlainStyle(prompt)
-    if not tiny and any(tool.name == "write" and "content" in tool.parameters["properties"] for tool in prompt.tools):
+    if not tiny and {("write", "path"), ("write", "content")} <= takes:
         # It gets `sed` wrong far more often than a whole file. It may replace only a file that it has seen.
         actions = "|".join(filter(None, [_ANY_COMMAND, rewrite_pattern(known_files(messages))]))
         return ShellStyle(prompt, WITH_FILES, actions, FILE_RULES)

@@ -47,8 +47,8 @@ WITH_FILES = (
         f"{ShownFile('plan.md', 'Ship it')}\n\nMove plan.md into the folder old",
         (("mkdir -p old && mv plan.md old/", _OK),),
     ),
-    _editing("Write 'Back at 3 pm' into status.md", "status.md", None, "Back at 3 pm\n"),
-    _editing("List plums in fruit.txt too", "fruit.txt", "apples\npears\n", "apples\npears\nplums\n"),
+    _editing("Make now.sh print the date", "now.sh", None, "date\n"),
+    _editing("Make links bold in site.css", "site.css", "a { color: red }\n", "a { color: red; font-weight: bold }\n"),
     Example("Files: a.log, b.log, run.sh\n\nMake the script executable", (("chmod +x run.sh", _OK),)),
     _editing(
         "last() in seq.py raises an IndexError. Fix it.",
