@@ -45,7 +45,8 @@ def newest(limit: int, before: str | None, repo: Path | None, *, with_changes: b
 
 
 def print_sessions(results: "Sequence[Result[Any]]") -> None:
-    from tackroom.cli.summary import cost_text, standing
+    from tackroom.cli.summary import standing
+    from tackroom.sessions.phrases import cost_text
 
     def row(result: "Result[Any]") -> list[str | tuple[str, str]]:
         age = max(time.time() - datetime.fromisoformat(result.created).timestamp(), 0)

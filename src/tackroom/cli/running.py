@@ -127,6 +127,7 @@ def resume(
     from tackroom.cli.timeline import Timeline
     from tackroom.sessions.attachments import attached
     from tackroom.sessions.driving import Changes
+    from tackroom.sessions.line import with_model
     from tackroom.sessions.queries import get_result
 
     if attach and message is None:
@@ -140,15 +141,6 @@ def resume(
     note = Timeline(Printer(stderr=as_json)).note
     said = None if message is None else attached(o.message_of(message), attach or (), note)
     go_on(store, found, said, changes, as_json=as_json)
-
-
-def with_model(changes: "Changes", model: str, store: "Store", root: str | None) -> "Changes":
-    """A person who names a model means its provider as the project's manifest now has it."""
-    from tackroom.sessions.configure import current_providers
-    from tackroom.sessions.model_names import anchored
-
-    providers = current_providers(store.home, o.project_of(Path(root))) if root and Path(root).is_dir() else {}
-    return replace(changes, model=anchored(model, Path.cwd()), providers=providers)
 
 
 def go_on(

@@ -6,9 +6,10 @@ from typing import Any
 
 from tackroom.cli.output import Piece, Printer, one_line, pasteable, plural
 from tackroom.core.config import NO_SANDBOX
-from tackroom.core.units import format_duration, format_usd
+from tackroom.core.units import format_duration
 from tackroom.core.workspace import FileChange
 from tackroom.journal.state import State
+from tackroom.sessions.phrases import cost_text, why_paused
 from tackroom.sessions.result import Pending, Result
 
 _FILES_LISTED, _REFUSALS_LISTED = 30, 15
@@ -26,11 +27,6 @@ def standing(result: Result[Any]) -> tuple[str, str]:
     return f"{result.status}{f', {detail}' if detail else ''}", _STYLES.get(result.verdict or result.status, "yellow")
 
 
-def cost_text(result: Result[Any]) -> str:
-    usage = result.usage
-    return f"{'about ' if usage.estimated and usage.cost_usd else ''}{format_usd(usage.cost_usd)}"
-
-
 def print_summary(printer: Printer, result: Result[Any], state: State, *, elsewhere: bool = False) -> None:
     """A session that ran `elsewhere` can only be read."""
     text, style = standing(result)
@@ -44,7 +40,7 @@ def print_summary(printer: Printer, result: Result[Any], state: State, *, elsewh
     labels += ["NO SANDBOX"] if result.sandbox == NO_SANDBOX else []
     printer.line()
     printer.line((text, f"bold {style}"), (f"  ({', '.join(facts + labels)})", "dim"))
-    if explanation := result.error or _why_paused(result, state):
+    if explanation := result.error or why_paused(result, state):
         printer.line(pasteable(explanation))
     print_diffstat(printer, state.files)
     if result.review and result.review != "open":
@@ -128,15 +124,6 @@ def answer_commands(item: Pending) -> list[tuple[str, str]]:
         return [(f'answer {item.id} "your answer" --resume', "reply")]
     purposes = {"done": "it took effect", "failed": "it did not", "retry": "run it again"}
     return [(f"settle {item.id} --as {outcome} --resume", purpose) for outcome, purpose in purposes.items()]
-
-
-def _why_paused(result: Result[Any], state: State) -> str | None:
-    return {
-        "budget": f"The next request might not fit in the budget of {format_usd(state.limits.budget)}.",
-        "steps": f"It reached the limit of {plural(state.limits.steps, 'step')}.",
-        "time": f"It reached the time limit of {format_duration(state.limits.seconds)}.",
-        "stuck": "The model kept doing the same thing with the same result.",
-    }.get(result.reason or "")
 
 
 def _next_commands(result: Result[Any], state: State) -> list[tuple[str, str]]:

@@ -1,8 +1,6 @@
 """Events as lines. `run` and `show` print the same ones."""
 
-import json
 import re
-from typing import Any
 
 from tackroom.cli.output import Piece, Printer, one_line, pasteable, plural
 from tackroom.core.checks import CheckResult
@@ -11,6 +9,7 @@ from tackroom.core.messages import AssistantMessage, own_words
 from tackroom.core.units import format_duration
 from tackroom.journal import events as e
 from tackroom.journal.state import Call, State
+from tackroom.sessions.phrases import call_text
 from tackroom.sessions.result import arguments_of
 
 _FAILURE_LINES = 12
@@ -23,23 +22,6 @@ _MARKS: dict[e.Outcome, tuple[str, str]] = {
     "undone": ("undone", "yellow"),
     "unknown": ("unknown", "yellow"),
 }
-
-
-def call_text(tool: str, arguments: dict[str, Any]) -> str:
-    if tool == "net":
-        return f"net {arguments.get('method')} {arguments.get('url')}"
-    if tool == "plan":
-        return tool
-    if tool in ("delegate", "rubric"):
-        return f"{tool} to {arguments.get('agent')}: {arguments.get('task') or arguments.get('input')}"
-    if tool in ("skill", "remember") and len(arguments) == 1:
-        return f"{tool} {next(iter(arguments.values()))}"
-    if tool == "guest" and "title" in arguments:
-        return f"{tool} {arguments['title']}"
-    for name in ("command", "url", "pattern", "path", "question", "query"):
-        if isinstance(arguments.get(name), str) and "." not in tool:
-            return f"{tool} {arguments[name]}"
-    return f"{tool} {json.dumps(arguments, ensure_ascii=False)}"
 
 
 def describe_setting(state: State) -> list[Piece]:

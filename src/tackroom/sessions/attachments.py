@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from tackroom.core.errors import UsageError
@@ -12,7 +13,16 @@ from tackroom.harness.images import MAX_FILE_BYTES, SUFFIXES, image_of
 from tackroom.journal.events import UserSaid
 from tackroom.sessions.commands import user_said
 
-Attachments = Sequence[str | os.PathLike[str]]
+
+@dataclass(frozen=True, slots=True)
+class Supplied:
+    """An attachment that a front end was handed whole, and that is read from no disk."""
+
+    name: str
+    data: bytes
+
+
+Attachments = Sequence[str | os.PathLike[str] | Supplied]
 
 MAX_FILES = 20
 # A person's words outlast every compaction, so a larger text would fill any window for good.
@@ -27,7 +37,8 @@ def attached(text: str, files: Attachments, on_note: Callable[[str], None] = lam
         raise UsageError(f"A message takes {MAX_FILES} attachments at most. Put the files in the project instead.")
     parts, images = [said.text], list[Image]()
     for file in files:
-        path, data = _read(file)
+        path, data = (Path(file.name), file.data) if isinstance(file, Supplied) else _read(file)
+        name = file.name if isinstance(file, Supplied) else path.name
         if (content := None if path.suffix.lower() in SUFFIXES else _text_in(data, path)) is None:
             try:
                 images.append(image_of(data))
@@ -40,7 +51,7 @@ def attached(text: str, files: Attachments, on_note: Callable[[str], None] = lam
                     ) from None
                 content = f"[The image is left out: {error}.]"
                 on_note(f"{path} is left out: {error}.")
-        parts.append(f"{ATTACHMENT}{json.dumps(path.name, ensure_ascii=False)}>\n{content}\n</attached>")
+        parts.append(f"{ATTACHMENT}{json.dumps(name, ensure_ascii=False)}>\n{content}\n</attached>")
     return UserSaid(user_said("".join(parts)).text, tuple(images))
 
 

@@ -121,8 +121,9 @@ async def start(
     dirty: bool = False,
     history: tuple[Message, ...] = (),
     family: Family | None = None,
+    session: str | None = None,
 ) -> Result[Any]:
-    said, session, config = user_said(task), family.session if family else new_session_id(), recipe.config
+    said, session, config = user_said(task), family.session if family else session or new_session_id(), recipe.config
     require_valid_input(recipe, said.input)
     purses = _purses(recipe, family, ())
     async with store.locks.hold(session), Assembly(store.home, recipe, watch) as parts:

@@ -41,12 +41,12 @@ def chat(
             'chat needs a terminal. Without one, use: tackroom run "TASK", and for a follow-up: tackroom resume last '
             '"MESSAGE"'
         )
-    from tackroom.cli.chat.line import Line
     from tackroom.cli.chat.room import Room
     from tackroom.cli.output import Printer
     from tackroom.cli.timeline import Timeline
     from tackroom.sessions.configure import Flags
     from tackroom.sessions.driving import Changes
+    from tackroom.sessions.line import Line
 
     changes, rules = Changes(None, o.dollars(budget), max_steps, timeout), o.rules_of(allow, ask, deny)
     checks, protected = tuple(check or ()), tuple(protect or ())

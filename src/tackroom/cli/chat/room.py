@@ -8,7 +8,6 @@ from typing import Any
 
 from tackroom.cli.asking import ask_in_place
 from tackroom.cli.chat import slash
-from tackroom.cli.chat.line import Line
 from tackroom.cli.chat.screen import Screen, Typed, Wiring
 from tackroom.cli.chat.view import View
 from tackroom.cli.output import Printer, error_text, one_line
@@ -25,6 +24,7 @@ from tackroom.sessions import commands
 from tackroom.sessions.assembly import Watch
 from tackroom.sessions.attachments import attached
 from tackroom.sessions.driving import NO_CHANGES
+from tackroom.sessions.line import Line
 
 _FRAME_SECONDS = 0.1
 _MESSAGES_REPLAYED = 5

@@ -14,11 +14,12 @@ from prompt_toolkit.document import Document
 
 from tackroom.cli.options import dollars
 from tackroom.cli.output import one_line, own_command
-from tackroom.cli.summary import cost_text, print_diff, print_diffstat
+from tackroom.cli.summary import print_diff, print_diffstat
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.messages import own_words
 from tackroom.core.units import format_usd
 from tackroom.sessions import changes
+from tackroom.sessions.phrases import cost_text
 
 if TYPE_CHECKING:
     from tackroom.cli.chat.room import Room

@@ -10,7 +10,7 @@ from rich.cells import chop_cells
 from tackroom.cli.chat.markdown import MarkdownStream
 from tackroom.cli.live import activity
 from tackroom.cli.output import Printer, one_line, pasteable, plural, visible
-from tackroom.cli.summary import cost_text, print_diffstat, standing
+from tackroom.cli.summary import print_diffstat, standing
 from tackroom.cli.timeline import Timeline
 from tackroom.core.messages import AssistantMessage, own_words
 from tackroom.core.units import format_duration
@@ -18,6 +18,7 @@ from tackroom.journal import events as e
 from tackroom.journal.state import State
 from tackroom.models import LOCAL_MODELS
 from tackroom.sessions.attachments import names_attached
+from tackroom.sessions.phrases import cost_text
 from tackroom.sessions.result import Result
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import threading
 import weakref
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -14,8 +15,10 @@ from pydantic_core import to_json
 
 from tackroom.core.config import Limits
 from tackroom.core.errors import UsageError, require_types
+from tackroom.core.messages import Message
 from tackroom.core.model import Model, ModelBackend
 from tackroom.journal.events import UserSaid
+from tackroom.journal.index import KeyTaken
 from tackroom.journal.store import Store
 from tackroom.sessions import commands, driving
 from tackroom.sessions.assembly import Recipe, Watch
@@ -56,6 +59,17 @@ class Binding(Generic[OutputT]):
 
     async def run(self, task: str | UserSaid, key: str | None, watch: Watch) -> Result[OutputT]:
         return self.typed(await driving.run(self.store, self.recipe, task, watch, key=key))
+
+    async def converse(
+        self, key: str, message: UserSaid, watch: Watch, history: tuple[Message, ...] = ()
+    ) -> Result[OutputT]:
+        """The first message under a key starts its session, and each later one is a follow-up."""
+        while (session := await driving.find_keyed(self.store, self.recipe, key)) is None:
+            with suppress(KeyTaken):
+                return self.typed(
+                    await driving.start(self.store, self.recipe, message, watch, key=key, history=history)
+                )
+        return await self.resume(session, message, watch)
 
     async def resume(
         self,

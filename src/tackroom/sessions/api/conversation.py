@@ -1,14 +1,11 @@
 """One session over many turns."""
 
 from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
 from tackroom.core.ids import new_session_id
 from tackroom.journal.events import UserSaid
-from tackroom.journal.index import KeyTaken
-from tackroom.sessions import driving
 from tackroom.sessions.api.binding import Binding
 from tackroom.sessions.api.history import import_history
 from tackroom.sessions.api.stream import StreamEvent, streamed
@@ -42,12 +39,4 @@ class Conversation(Generic[OutputT]):
         return blocking_iterator(self.astream(message, attach=attach))
 
     async def _turn(self, message: UserSaid, watch: Watch) -> Result[OutputT]:
-        binding = self._binding
-        while (session := await driving.find_keyed(binding.store, binding.recipe, self.key)) is None:
-            with suppress(KeyTaken):
-                return binding.typed(
-                    await driving.start(
-                        binding.store, binding.recipe, message, watch, key=self.key, history=self._history
-                    )
-                )
-        return await binding.resume(session, message, watch)
+        return await self._binding.converse(self.key, message, watch, self._history)

@@ -1,10 +1,10 @@
-"""The chat's line to its session, which does not exist until the first message."""
+"""A front end's line to its session, which does not exist until the first message."""
 
 import os
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Self
 
-from tackroom.cli.running import with_model
 from tackroom.core.config import AgentConfig, Limits
 from tackroom.core.errors import SessionBusy, UsageError
 from tackroom.core.model import Model
@@ -13,16 +13,28 @@ from tackroom.journal.log import Journal
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
 from tackroom.models import open_model
+from tackroom.runtime.project import find_project
 from tackroom.sessions import driving, forking
 from tackroom.sessions.api.recipes import project_at
 from tackroom.sessions.assembly import Recipe, Watch
+from tackroom.sessions.configure import current_providers
+from tackroom.sessions.model_names import anchored
 from tackroom.sessions.queries import current_result
 from tackroom.sessions.result import Result
 
 
+def with_model(changes: driving.Changes, model: str, store: Store, root: str | None) -> driving.Changes:
+    """A person who names a model means its provider as the project's manifest now has it."""
+    providers = current_providers(store.home, find_project(Path(root))) if root and Path(root).is_dir() else {}
+    return replace(changes, model=anchored(model, Path.cwd()), providers=providers)
+
+
 @dataclass
 class Line:
-    """`changes` are what the person has asked for since the session was last driven."""
+    """`changes` are what the person has asked for since the session was last driven.
+
+    `promised` is the id that the session is to get, for a front end that must name it before it exists.
+    """
 
     store: Store
     project: str
@@ -30,6 +42,7 @@ class Line:
     recipe: Recipe | None = None
     dirty: bool = False
     state: State | None = None
+    promised: str | None = None
 
     @classmethod
     def new(cls, store: Store, recipe: Recipe, *, dirty: bool) -> Self:
@@ -79,10 +92,11 @@ class Line:
         assert self.recipe and said
         providers = {**self.changes.providers, **self.config.providers}
         config = replace(self.config, model=self.model, limits=self.limits, providers=providers)
-        await driving.start(self.store, replace(self.recipe, config=config), said, watch, dirty=self.dirty)
+        recipe = replace(self.recipe, config=config)
+        await driving.start(self.store, recipe, said, watch, dirty=self.dirty, session=self.promised)
 
     async def undo(self) -> None:
-        """The chat moves to a fork from before the last message, or before the first back to having no session."""
+        """The line moves to a fork from before the last message, or before the first back to having no session."""
         state = (await self.look())[0]
         fork = await forking.undo(self.store, state.id)
         if fork is None:
@@ -90,7 +104,7 @@ class Line:
                 replace(state.config, model=state.model, limits=state.limits), project_at(self.project)
             )
             self.dirty = state.started.base is not None and state.started.base.kind == "dirty"
-        self.state = fork.state if fork else None
+        self.state, self.promised = fork.state if fork else None, None
 
     async def look(self) -> tuple[State, Result[Any]]:
         """The session as its journal has it now, since other processes may have added to it."""

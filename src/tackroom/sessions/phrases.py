@@ -1,0 +1,40 @@
+"""Phrases that every front end says the same way. They are plain text, which each must still make safe to show."""
+
+import json
+from typing import Any
+
+from tackroom.core.units import format_duration, format_usd
+from tackroom.journal.state import State
+from tackroom.record.showing import counted
+from tackroom.sessions.result import Result
+
+
+def call_text(tool: str, arguments: dict[str, Any]) -> str:
+    if tool == "net":
+        return f"net {arguments.get('method')} {arguments.get('url')}"
+    if tool == "plan":
+        return tool
+    if tool in ("delegate", "rubric"):
+        return f"{tool} to {arguments.get('agent')}: {arguments.get('task') or arguments.get('input')}"
+    if tool in ("skill", "remember") and len(arguments) == 1:
+        return f"{tool} {next(iter(arguments.values()))}"
+    if tool == "guest" and "title" in arguments:
+        return f"{tool} {arguments['title']}"
+    for name in ("command", "url", "pattern", "path", "question", "query"):
+        if isinstance(arguments.get(name), str) and "." not in tool:
+            return f"{tool} {arguments[name]}"
+    return f"{tool} {json.dumps(arguments, ensure_ascii=False)}"
+
+
+def cost_text(result: Result[Any]) -> str:
+    usage = result.usage
+    return f"{'about ' if usage.estimated and usage.cost_usd else ''}{format_usd(usage.cost_usd)}"
+
+
+def why_paused(result: Result[Any], state: State) -> str | None:
+    return {
+        "budget": f"The next request might not fit in the budget of {format_usd(state.limits.budget)}.",
+        "steps": f"It reached the limit of {counted(state.limits.steps, 'step')}.",
+        "time": f"It reached the time limit of {format_duration(state.limits.seconds)}.",
+        "stuck": "The model kept doing the same thing with the same result.",
+    }.get(result.reason or "")
