@@ -39,7 +39,7 @@ def test_a_preset_fixes_a_bug_through_an_approval_and_a_restart_with_no_key_insi
 
     def remembering_first(request):
         remember = next((tool for tool in tools_in(request) if tool and tool.endswith("remember")), None)
-        if remember and "Adds are sums" not in history_of(request) and name != "codex":
+        if remember and "Adds are sums" not in history_of(request):
             return call(remember, text="Adds are sums")
         return fixing(request)
 
@@ -62,8 +62,8 @@ def test_a_preset_fixes_a_bug_through_an_approval_and_a_restart_with_no_key_insi
     if guest.acp:
         assert events(home, result.session, e.GuestStarted)[-1].history == ("loaded" if guest.keeps else "summary")
         assert any(tool.endswith("remember") for request in server.requests for tool in tools_in(request))
-        served = [each.tool for each in events(home, result.session, e.CallMade) if each.tool != "shell"]
-        assert served == ["remember"] * (name != "codex")
+        made = [(each.tool, each.guest) for each in events(home, result.session, e.CallMade) if each.guest]
+        assert made == [("remember", "served"), ("shell", "reported")]
 
 
 def test_eval_compares_the_built_in_harness_and_two_guests(tmp_path, install):
@@ -83,5 +83,10 @@ def test_eval_compares_the_built_in_harness_and_two_guests(tmp_path, install):
         write_files(project(tmp_path), {"tackroom.yaml": json.dumps(manifest), "cases.yaml": json.dumps(cases)})
         agents = [word for name in manifest["agents"] for word in ("--agent", name)]
         done = tackroom(project(tmp_path), "eval", "cases.yaml", *agents, "--trust", "--json", env={"KEY": server.key})
-    print(done.out, done.err)
-    assert done.code == 0
+    assert done.code == 0, done.err
+    scores = {each["label"]: each["score"] for each in done.json["contenders"]}
+    assert {label: score["passed"] for label, score in scores.items()} == {"ours": 1, "codex": 1, "gemini": 1}
+    assert sum(score["input_tokens"] for score in scores.values()) == sum(each.tokens for each in server.requests)
+    for score in scores.values():
+        assert score["cost_usd"] == pytest.approx((score["input_tokens"] + 2 * score["output_tokens"]) / 1e6)
+    assert scores["ours"]["input_tokens"] < min(scores["codex"]["input_tokens"], scores["gemini"]["input_tokens"]) / 4

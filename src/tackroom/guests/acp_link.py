@@ -36,9 +36,12 @@ class _Transport:
         await self._program.send(json.dumps(message).encode())
 
     async def receive(self) -> dict[str, Any] | None:
-        message = await anext(self._messages, None)
-        self.heard_at = time.monotonic()
-        return message
+        async for message in self._messages:
+            self.heard_at = time.monotonic()
+            # A guest's own kinds of notification are no error, though the SDK would log each as one.
+            if "id" in message or message.get("method") == "session/update":
+                return message
+        return None
 
     async def close(self) -> None:
         self._program.end_input()

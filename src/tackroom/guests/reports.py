@@ -46,13 +46,11 @@ class Report:
 
     def is_of(self, server: str, tools: set[str]) -> bool:
         """Whether it calls one of an MCP server's tools."""
-        named = " ".join(str(self.fields.get(key, "")) for key in ("title", "name"))
-        return (
-            not self._command
-            and not self._diffs
-            and (named.strip() in tools or server in named)
-            and any(tool in named for tool in tools)
-        )
+        names = (self.fields.get("title"), self.fields.get("name"), self.fields.get("field_meta", {}).get("toolName"))
+        named = " ".join(str(name) for name in names if name)
+        by_tool = named.partition("(")[0].strip() in tools
+        by_server = server in named and any(tool in named for tool in tools)
+        return (by_tool or by_server) and not self._command and not self._diffs
 
     @property
     def _command(self) -> str | None:
