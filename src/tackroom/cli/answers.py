@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tackroom.cli import options as o
-from tackroom.cli.output import Printer, pasteable, plural, print_json
+from tackroom.cli.output import Printer, pasteable, print_json
 from tackroom.cli.running import go_on
 from tackroom.core.errors import UsageError
+from tackroom.core.words import plural
 
 if TYPE_CHECKING:
     from tackroom.journal.store import Store

@@ -8,9 +8,10 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from tackroom.cli.options import json_object
-from tackroom.cli.output import Printer, visible
+from tackroom.cli.output import Printer
 from tackroom.cli.summary import print_pending
 from tackroom.core.errors import AlreadyAnswered, UsageError
+from tackroom.core.words import visible
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
 from tackroom.sessions.commands import Reply, answer

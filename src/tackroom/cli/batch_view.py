@@ -12,10 +12,11 @@ from typing import NoReturn
 import typer
 from rich.progress import BarColumn, Progress, TextColumn
 
-from tackroom.cli.output import Printer, error_text, one_line, pasteable, plural, print_json
+from tackroom.cli.output import Printer, error_text, one_line, pasteable, print_json
 from tackroom.cli.summary import exit_code, standing
 from tackroom.core.errors import SessionBusy, UsageError
 from tackroom.core.units import format_duration, format_usd
+from tackroom.core.words import plural
 from tackroom.evals.batch.results import as_json, writing
 from tackroom.evals.batch.running import Batch, outcome_of
 

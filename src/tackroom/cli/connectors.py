@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tackroom.cli import options as o
-from tackroom.cli.output import Printer, pasteable, plural, print_json
+from tackroom.cli.output import Printer, pasteable, print_json
 from tackroom.core.errors import UsageError
+from tackroom.core.words import plural
 
 if TYPE_CHECKING:
     from tackroom.runtime.project import Project

@@ -9,9 +9,10 @@ from typing import NoReturn
 
 import typer
 
-from tackroom.cli.output import Piece, Printer, one_line, pasteable, plural, print_json
+from tackroom.cli.output import Piece, Printer, one_line, pasteable, print_json
 from tackroom.core.errors import UsageError
 from tackroom.core.units import format_duration, format_usd
+from tackroom.core.words import plural
 from tackroom.evals.cases.reports import as_html, as_junit
 from tackroom.evals.cases.running import Evaluation
 from tackroom.evals.cases.scores import Report, Score, report_of

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tackroom.cli import options as o
-from tackroom.cli.output import Printer, plural, print_json
+from tackroom.cli.output import Printer, print_json
 from tackroom.core.errors import TackroomError
+from tackroom.core.words import plural
 from tackroom.sessions.home import tackroom_home
 
 if TYPE_CHECKING:

@@ -12,18 +12,20 @@ from rich.live import Live
 from rich.text import Text
 
 from tackroom.cli.asking import ask_in_place
-from tackroom.cli.output import Printer, one_line, print_json, visible
+from tackroom.cli.output import Printer, one_line, print_json
 from tackroom.cli.summary import exit_code, print_summary
 from tackroom.cli.timeline import Timeline
 from tackroom.core.units import format_duration, format_usd
+from tackroom.core.words import visible
 from tackroom.journal import events as e
 from tackroom.journal.log import Journal
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
+from tackroom.record.showing import arguments_of
 from tackroom.sessions.assembly import Watch
 from tackroom.sessions.phrases import call_text
 from tackroom.sessions.queries import current_result
-from tackroom.sessions.result import Result, arguments_of
+from tackroom.sessions.result import Result
 
 
 def has_terminal() -> bool:

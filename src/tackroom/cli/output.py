@@ -11,29 +11,16 @@ from functools import cache
 from typing import Any
 
 from tackroom.core.errors import AlreadyAnswered, SessionBusy, TackroomError, UsageError
+from tackroom.core.words import INVISIBLE, visible
 
 Piece = str | tuple[str, str]
 
-# Controls, which a terminal would obey, and the marks that hide or reorder text, with which a command could pose as
-# another. Surrogates cannot be printed at all.
-_INVISIBLE = re.compile(
-    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\ud800-\udfff"
-    "\U000e0000-\U000e007f]"
-)
 _SUGGESTION = re.compile(r"(?:(?<=: )|(?<=`))tackroom (?=[a-z]+\b)")
-
-
-def visible(text: str) -> str:
-    return _INVISIBLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def one_line(text: str, width: int) -> str:
     flat = visible(" ".join(text[: width * 4].split()))
     return flat if len(flat) <= width else flat[: width - 3] + "..."
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 @cache
@@ -98,7 +85,7 @@ def print_json(value: object, *, indent: int | None = 2) -> None:
 
     text = json.dumps(to_jsonable_python(value), indent=indent, ensure_ascii=False)
     # JSON leaves some controls as they are. Escaped, they mean the same and cannot act on a terminal.
-    escaped = _INVISIBLE.sub(lambda found: json.dumps(found[0])[1:-1].replace("\x7f", "\\u007f"), text)
+    escaped = INVISIBLE.sub(lambda found: json.dumps(found[0])[1:-1].replace("\x7f", "\\u007f"), text)
     sys.stdout.buffer.write(escaped.encode() + b"\n")
     sys.stdout.flush()
 

@@ -5,9 +5,10 @@ from typing import Annotated
 import typer
 
 from tackroom.cli import options as o
-from tackroom.cli.output import Printer, plural, print_json
+from tackroom.cli.output import Printer, print_json
 from tackroom.core.errors import UsageError
 from tackroom.core.units import parse_duration, parse_size
+from tackroom.core.words import plural
 
 _LISTED = 20
 

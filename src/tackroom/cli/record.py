@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tackroom.cli import options as o
-from tackroom.cli.output import Printer, plural, print_json, visible
+from tackroom.cli.output import Printer, print_json
 from tackroom.core.errors import UsageError
+from tackroom.core.words import plural, visible
 
 if TYPE_CHECKING:
     from tackroom.record.record import Record

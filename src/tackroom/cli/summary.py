@@ -4,9 +4,10 @@ import json
 import shlex
 from typing import Any
 
-from tackroom.cli.output import Piece, Printer, one_line, pasteable, plural
+from tackroom.cli.output import Piece, Printer, one_line, pasteable
 from tackroom.core.config import NO_SANDBOX
 from tackroom.core.units import format_duration
+from tackroom.core.words import plural
 from tackroom.core.workspace import FileChange
 from tackroom.journal.state import State
 from tackroom.sessions.phrases import cost_text, why_paused

@@ -2,15 +2,16 @@
 
 import re
 
-from tackroom.cli.output import Piece, Printer, one_line, pasteable, plural
+from tackroom.cli.output import Piece, Printer, one_line, pasteable
 from tackroom.core.checks import CheckResult
 from tackroom.core.config import NO_SANDBOX
 from tackroom.core.messages import AssistantMessage, own_words
 from tackroom.core.units import format_duration
+from tackroom.core.words import plural
 from tackroom.journal import events as e
 from tackroom.journal.state import Call, State
+from tackroom.record.showing import arguments_of
 from tackroom.sessions.phrases import call_text
-from tackroom.sessions.result import arguments_of
 
 _FAILURE_LINES = 12
 _MARKS: dict[e.Outcome, tuple[str, str]] = {

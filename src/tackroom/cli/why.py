@@ -6,9 +6,9 @@ from pydantic_core import to_jsonable_python
 
 from tackroom.cli.output import Printer, one_line
 from tackroom.core.units import format_usd
+from tackroom.record.showing import arguments_of
 from tackroom.record.why import Why, Writer
 from tackroom.sessions.phrases import call_text
-from tackroom.sessions.result import arguments_of
 
 _CHARACTERS, _REQUESTS_LISTED = 600, 10
 

@@ -6,7 +6,7 @@ from tackroom.core import VERSION
 from tackroom.core.messages import AssistantMessage, Message, UserMessage
 from tackroom.journal import events as e
 from tackroom.record.record import Record
-from tackroom.record.showing import as_object, moment
+from tackroom.record.showing import arguments_of, moment
 from tackroom.record.story import CallStory, StepStory, story_of
 
 SCHEMA = "ATIF-v1.8"
@@ -120,7 +120,7 @@ def _replied(step: StepStory, record: Record) -> Json:
 
 
 def _call(id: str, tool: str, arguments: str) -> Json:
-    return {"tool_call_id": id, "function_name": tool, "arguments": as_object(arguments)}
+    return {"tool_call_id": id, "function_name": tool, "arguments": arguments_of(arguments)}
 
 
 def _calls(calls: list[CallStory], record: Record) -> Json:

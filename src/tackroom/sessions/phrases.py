@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from tackroom.core.units import format_duration, format_usd
+from tackroom.core.words import plural
 from tackroom.journal.state import State
-from tackroom.record.showing import counted
 from tackroom.sessions.result import Result
 
 
@@ -34,7 +34,7 @@ def cost_text(result: Result[Any]) -> str:
 def why_paused(result: Result[Any], state: State) -> str | None:
     return {
         "budget": f"The next request might not fit in the budget of {format_usd(state.limits.budget)}.",
-        "steps": f"It reached the limit of {counted(state.limits.steps, 'step')}.",
+        "steps": f"It reached the limit of {plural(state.limits.steps, 'step')}.",
         "time": f"It reached the time limit of {format_duration(state.limits.seconds)}.",
         "stuck": "The model kept doing the same thing with the same result.",
     }.get(result.reason or "")

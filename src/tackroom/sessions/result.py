@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Generic, Literal, TypeVar
 
-from pydantic_core import from_json, to_jsonable_python
+from pydantic_core import to_jsonable_python
 
 from tackroom.core.checks import Acceptance, CheckResult
 from tackroom.journal.events import Asked, PendingKind
 from tackroom.journal.state import Call, State
+from tackroom.record.showing import arguments_of
 
 Status = Literal["finished", "failed", "waiting", "paused", "cancelled", "running", "interrupted", "ready"]
 OutputT = TypeVar("OutputT", covariant=True)
@@ -191,15 +192,6 @@ def _pending(state: State, call: Call, asked: Asked) -> Pending:
         key=state.operation_key(call),
         sandbox=state.config.sandbox,
     )
-
-
-def arguments_of(text: str) -> dict[str, Any]:
-    """A call's arguments as the pipeline reads them. Text that is no JSON object is shown as it came."""
-    try:
-        value = from_json(text, allow_inf_nan=False)
-    except ValueError:
-        value = None
-    return value if isinstance(value, dict) else {"": text}
 
 
 def timestamp(at: float) -> str:

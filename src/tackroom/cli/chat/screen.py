@@ -23,7 +23,8 @@ from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 
-from tackroom.cli.output import Piece, Printer, visible
+from tackroom.cli.output import Piece, Printer
+from tackroom.core.words import visible
 
 _STYLE = Style.from_dict({"quiet": "dim", "mark": "bold ansicyan", "question": "bold ansiyellow"})
 

@@ -9,11 +9,12 @@ from rich.cells import chop_cells
 
 from tackroom.cli.chat.markdown import MarkdownStream
 from tackroom.cli.live import activity
-from tackroom.cli.output import Printer, one_line, pasteable, plural, visible
+from tackroom.cli.output import Printer, one_line, pasteable
 from tackroom.cli.summary import print_diffstat, standing
 from tackroom.cli.timeline import Timeline
 from tackroom.core.messages import AssistantMessage, own_words
 from tackroom.core.units import format_duration
+from tackroom.core.words import plural, visible
 from tackroom.journal import events as e
 from tackroom.journal.state import State
 from tackroom.models import LOCAL_MODELS

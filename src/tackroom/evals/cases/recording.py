@@ -17,10 +17,10 @@ from tackroom.journal import events as e
 from tackroom.journal.state import PastCall, State
 from tackroom.journal.store import Store
 from tackroom.record.record import from_store
+from tackroom.record.showing import arguments_of
 from tackroom.runtime.store import Store as Snapshots
 from tackroom.sessions.inputs import DEFAULT_TASK
 from tackroom.sessions.queries import get_result
-from tackroom.sessions.result import arguments_of
 from tackroom.steps.sealing import subject_of
 
 MAX_FILES, MAX_FILE_BYTES = 50, 100_000

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from tackroom.core.checks import CheckResult
 from tackroom.core.egress import Refusal, Traffic
 from tackroom.core.units import format_duration, format_usd
+from tackroom.core.words import plural
 from tackroom.journal import events as e
 from tackroom.record.page.view import Note, Pair, Tone
-from tackroom.record.showing import as_object, counted
+from tackroom.record.showing import arguments_of
 from tackroom.record.story import CallStory
 
 _SUBJECTS = ("command", "url", "pattern", "path", "question", "query", "task", "")
@@ -20,7 +21,7 @@ def subject_of(call: CallStory) -> tuple[str, str]:
     """The argument that says most, and all the others."""
     texts = {
         name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        for name, value in as_object(call.arguments).items()
+        for name, value in arguments_of(call.arguments).items()
     }
     subject = next((texts.pop(name) for name in _SUBJECTS if name in texts), "")
     if call.tool == "net" and "method" in texts:
@@ -75,7 +76,7 @@ def _ending(call: CallStory) -> Note:
     asides = [
         "" if call.started_at is None else _took(call.ended_at - call.started_at),
         "goes on in the background" if ended.background else "",
-        f"{counted(len(ended.images), 'image')}, not shown" if ended.images else "",
+        f"{plural(len(ended.images), 'image')}, not shown" if ended.images else "",
     ]
     aside, failed = ", ".join(filter(None, asides)), ended.outcome in ("failed", "invalid", "unknown")
     return Note(ended.outcome, tone, aside=aside, body=ended.text, tag="failures" if failed else None)
@@ -141,9 +142,9 @@ def _by_harness(event: e.Event) -> Note | None:
             then = f"now with {event.fallback}" if event.fallback else "" if event.retry_in is None else "tried again"
             return Note("request failed", "bad", event.error, aside=then, tag="failures")
         case e.Cleared():
-            return Note("context", text=f"cleared {counted(len(event.results), 'old result')}")
+            return Note("context", text=f"cleared {plural(len(event.results), 'old result')}")
         case e.Summarised():
-            text = f"summarised {counted(event.through, 'message')}"
+            text = f"summarised {plural(event.through, 'message')}"
             return Note("context", text=text, aside=format_usd(event.cost), body=event.text)
         case e.Hooked():
             return _hooked(event)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from tackroom.core.config import NO_SANDBOX
 from tackroom.core.messages import own_words
 from tackroom.core.units import format_duration, format_usd
+from tackroom.core.words import plural
 from tackroom.journal import events as e
 from tackroom.journal.state import State
 from tackroom.record.page import notes
@@ -14,7 +15,7 @@ from tackroom.record.page.plots import plots_of
 from tackroom.record.page.timeline import Rows
 from tackroom.record.page.view import FileDiff, Note, Page, Tag, Tone
 from tackroom.record.record import Record
-from tackroom.record.showing import counted, moment
+from tackroom.record.showing import moment
 from tackroom.record.story import Story, story_of
 
 _TAGS: tuple[Tag, ...] = ("changes", "approvals", "refusals", "failures")
@@ -59,7 +60,7 @@ def _verdict(state: State, status: str) -> tuple[str, Tone, str]:
     stopped, checked = state.stopped, state.checked
     if status == "finished" and checked and checked.verdict in ("accepted", "rejected"):
         passed = sum(result.outcome == "passed" for result in checked.results)
-        because = f"{passed} of {counted(len(checked.results), 'check')} passed."
+        because = f"{passed} of {plural(len(checked.results), 'check')} passed."
         return checked.verdict.capitalize(), "good" if checked.verdict == "accepted" else "bad", because
     if status == "finished":
         return "Finished, unchecked", "info", "No check has judged the result."
@@ -107,7 +108,7 @@ def _hosts(record: Record) -> list[Note]:
         for entry in entries
         if isinstance(entry.event, e.Connected)
     )
-    return [Note(counted(count, "request"), "info", code=host, aside=rule) for (host, rule), count in reached.items()]
+    return [Note(plural(count, "request"), "info", code=host, aside=rule) for (host, rule), count in reached.items()]
 
 
 def _change(record: Record, state: State) -> list[FileDiff]:

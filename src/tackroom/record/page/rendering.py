@@ -8,8 +8,9 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from tackroom.core.words import plural, visible
 from tackroom.record.page.view import Page
-from tackroom.record.showing import counted, shortened, visible
+from tackroom.record.showing import shortened
 
 TEXT_CHARACTERS = 8000
 
@@ -30,7 +31,7 @@ def templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["counted"] = counted
+    environment.filters["plural"] = plural
     return environment
 
 

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field, replace
 
 from tackroom.core.units import format_usd
+from tackroom.core.words import plural
 from tackroom.journal import events as e
 from tackroom.record.page import notes
 from tackroom.record.page.diffs import PAIR_FILES, Trees, diffs_of
 from tackroom.record.page.view import FileDiff, Note, Pair, Row, Tag, Timeline
 from tackroom.record.record import Record
-from tackroom.record.showing import counted, moment
+from tackroom.record.showing import moment
 from tackroom.record.story import CallStory, StepStory, Story, story_of
 
 
@@ -58,14 +59,14 @@ class Rows:
                 self._add_call(rows[-1], item, story)
             elif isinstance(said := item.event, e.UserSaid):
                 label = "Message" if any(row.kind == "message" for row in rows) else "Task"
-                images = f"{counted(len(said.images), 'image')}, not shown" if said.images else ""
+                images = f"{plural(len(said.images), 'image')}, not shown" if said.images else ""
                 rows.append(Row(f"{state.id}-row{len(rows)}", "message", label, _clock(item.at), images, said.text))
             elif (pair := notes.of_event(item.event, story.traffic)).harness or pair.runtime:
                 self._add(row := between(item.at), pair, story)
                 if isinstance(item.event, e.Saved):
                     self._change(row, pair, before[item.seq], item.event)
         verdict = state.checked.verdict if state.checked and state.status == "finished" else None
-        facts = [verdict or state.status, counted(state.steps, "step"), format_usd(state.tree_totals.usd)]
+        facts = [verdict or state.status, plural(state.steps, "step"), format_usd(state.tree_totals.usd)]
         return Timeline(state.config.name, ", ".join(facts), rows)
 
     def _add_call(self, row: Row, call: CallStory, story: Story) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tackroom.core.messages import AssistantMessage, Message, Part, Text, ToolCall, ToolMessage
 from tackroom.core.model import Prompt
-from tackroom.record.showing import as_object, shortened
+from tackroom.record.showing import arguments_of, shortened
 
 _CHARACTERS = 16_000
 
@@ -30,7 +30,7 @@ def output(parts: Sequence[Part], reason: str) -> str:
     said = [
         _text(part.text)
         if isinstance(part, Text)
-        else {"type": "tool_call", "id": part.id, "name": part.name, "arguments": as_object(cut(part.arguments))}
+        else {"type": "tool_call", "id": part.id, "name": part.name, "arguments": arguments_of(cut(part.arguments))}
         for part in parts
         if isinstance(part, Text | ToolCall)
     ]

@@ -7,8 +7,9 @@ from typing import Any, Generic, TypeVar
 
 from tackroom.journal import events
 from tackroom.journal.state import State
+from tackroom.record.showing import arguments_of
 from tackroom.sessions.assembly import Watch
-from tackroom.sessions.result import Pending, Result, arguments_of
+from tackroom.sessions.result import Pending, Result
 
 OutputT = TypeVar("OutputT")
 

@@ -1,0 +1,18 @@
+"""Text as it is shown to a person, in a terminal, a page or an editor."""
+
+import re
+
+# Controls, which a terminal would obey, and the marks that hide or reorder text, with which a command could pose as
+# another. Surrogates cannot be printed at all.
+INVISIBLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\ud800-\udfff"
+    "\U000e0000-\U000e007f]"
+)
+
+
+def visible(text: str) -> str:
+    return INVISIBLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
