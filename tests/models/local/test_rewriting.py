@@ -3,11 +3,11 @@ import re
 
 import pytest
 
-from tackroom.core.messages import ToolCall, ToolMessage, UserMessage
+from tackroom.core.messages import AssistantMessage, Text, ToolCall, ToolMessage, UserMessage
 from tackroom.core.model import Prompt
 from tackroom.core.showing import ShownFile
 from tackroom.core.tool import ToolSpec
-from tackroom.models.local.dialogue import Turn, style_for, turns_for
+from tackroom.models.local.dialogue import Turn, another_way, style_for, turns_for
 from tests.models.talk import SHELL
 
 WRITE = ToolSpec("write", "Write.", {"type": "object", "properties": {"path": {}, "content": {}}})
@@ -45,3 +45,16 @@ def test_an_agent_that_cannot_write_files_keeps_to_the_shell(tools):
 def test_the_task_comes_once_after_the_files():
     last = turns_for(style_for(PROMPT, SEEN), SEEN)[-1]
     assert last == Turn("user", "a.py holds:\n```\nx = 1\n```\n\nThere is no file new.py yet.\n\nFix a.py")
+
+
+@pytest.mark.parametrize(
+    ("tried", "allowed"),
+    [("touch a.py", [False, True, True, False]), ("Write a.py:\n```\n```", [True, False, True, False])],
+)
+def test_a_call_that_is_repeated_after_a_rejection_must_give_way_to_another_kind(tried, allowed):
+    call = style_for(PROMPT, SEEN).read(tried)
+    history = [*SEEN, AssistantMessage((call,)), ToolMessage("1", "ok")]
+    rejected = [*history, AssistantMessage((Text("Done."),)), UserMessage("Not accepted.", "harness")]
+    replies = ["rm a.py", "Write a.py:\n```\nx\n```", "Write new.py:\n```\nx\n```", "Done."]
+    assert [bool(re.fullmatch(another_way(call, rejected).source, reply)) for reply in replies] == allowed
+    assert (another_way(call, history), another_way(ToolCall("shell", '{"command": "ls"}'), rejected)) == (None, None)

@@ -11,7 +11,7 @@ from tackroom.core.messages import AssistantMessage, Message, Text, ToolCall, To
 from tackroom.core.model import Model, ModelInfo, ModelRequest, Reply, Usage
 from tackroom.models.blindness import Blindness, places_of_images
 from tackroom.models.local.catalog import LOCAL_MODELS
-from tackroom.models.local.dialogue import PlainStyle, ShellStyle, answer_grammar, style_for, turns_for
+from tackroom.models.local.dialogue import PlainStyle, ShellStyle, another_way, answer_grammar, style_for, turns_for
 from tackroom.models.local.engine import Engine, Source
 from tackroom.models.prices import FREE
 
@@ -53,10 +53,15 @@ class LocalModel:
         left = request.max_output - usage.output_tokens
         # No one grammar holds both a shell line and a schema, so there "Done." only says that the answer is due.
         typed = answer_grammar(request.prompt) if isinstance(style, ShellStyle) else None
+        again = None
         # At temperature 0 it would repeat a call for ever, and an append would land each time.
-        if left > 0 and (just_succeeded(part, request.messages) or (typed and isinstance(part, Text))):
-            made = await self._engine.generate(turns, typed or style.grammar(closing=True), left, None)
-            part = Text(made.text) if typed else style.read(made.text)
+        if just_succeeded(part, request.messages) or (typed and isinstance(part, Text)):
+            again = typed or style.grammar(closing=True)
+        elif isinstance(style, ShellStyle) and style.writes_files:
+            again = another_way(part, request.messages)
+        if again and left > 0:
+            made = await self._engine.generate(turns, again, left, None)
+            part = Text(made.text) if again is typed else style.read(made.text)
             usage = Usage(usage.input_tokens, usage.output_tokens + made.usage.output_tokens)
         if made.cut:
             # Half a command may still be a command, and a different one.

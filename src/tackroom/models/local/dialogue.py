@@ -62,6 +62,20 @@ def style_for(prompt: Prompt, messages: Sequence[Message] = (), *, tiny: bool = 
     return ShellStyle(prompt, examples_for(task), quoting_command(messages) or _ANY_COMMAND)
 
 
+def another_way(part: Text | ToolCall, messages: Sequence[Message]) -> Grammar | None:
+    """For a model that answers a rejection with a call that it has already made: a file for a command, and a command
+    or another file for a file. None where the reply is no such call, or there is no other way."""
+    match part, messages[-2:]:
+        case ToolCall(name, arguments), [AssistantMessage() as answer, UserMessage(_, "harness")] if not answer.calls:
+            earlier = (call for message in messages if isinstance(message, AssistantMessage) for call in message.calls)
+            if any((call.name, call.arguments) == (name, arguments) for call in earlier):
+                path = legal_arguments(arguments).get("path")
+                files = rewrite_pattern(known for known in known_files(messages) if known != path)
+                ways = "|".join(filter(None, [files, _ANY_COMMAND if name == "write" else ""]))
+                return Grammar("regex", ways) if ways else None
+    return None
+
+
 def turns_for(style: Style, messages: Sequence[Message], *, whole: bool = False) -> list[Turn]:
     """With `whole`, the harness's words are not cut: a request for a summary holds all that is to be summarised."""
     turns = style.opening()
@@ -94,6 +108,10 @@ class ShellStyle:
     examples: Sequence[Example]
     action: str  # A regular expression.
     rules: str = SHELL_RULES
+
+    @property
+    def writes_files(self) -> bool:
+        return self.rules == FILE_RULES
 
     def opening(self) -> list[Turn]:
         turns = _system(self.rules, self.prompt.instructions)
