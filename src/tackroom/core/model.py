@@ -116,6 +116,8 @@ class ModelRequest:
     session: str
     step: int  # Counted from 1: the number that the reply will have.
     purpose: Purpose = "reply"  # A summary is no step, and its prompt has no tools.
+    # Hears the model's reasoning as it comes, where the provider shows it.
+    on_thought: Callable[[str], None] | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -97,6 +97,7 @@ class Watch:
     progress: bool = False
     cancel_with_task: bool = True
     on_child: Listener | None = None
+    on_thought: Callable[[str], None] | None = None
 
 
 class Assembly(AsyncExitStack):

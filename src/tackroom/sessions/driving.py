@@ -287,6 +287,7 @@ def cannot_drive(state: State, recipe: Recipe | None) -> str | None:
 
 async def _drive(parts: Assembly, journal: Journal, recipe: Recipe, watch: Watch, family: Family | None) -> Result[Any]:
     run = parts.run(journal)
+    run.on_thought = watch.on_thought
     run.flights = family.parent.flights if family else recipe.pool.flights if recipe.pool else run.flights
     run.wrap = family.parent.wrap if family else recipe.wrap
     picker = await parts.picker(run)

@@ -46,6 +46,7 @@ async def request(run: Run, settle: Settle, aside: Aside | None = None) -> bool:
         backend, wait = run.models[started.model], None
         prompt, messages = (aside.prompt, aside.messages) if aside else (state.prompt, state.messages)
         asked = ModelRequest(prompt, messages, started.max_output, state.id, state.steps + 1, started.purpose)
+        asked = asked if aside else replace(asked, on_thought=run.on_thought)
         with in_flight(run):
             try:
                 await journal.store.sync()

@@ -33,6 +33,7 @@ class Run:
     fetch: Callable[[str, str], Coroutine[Any, Any, Fetched]] | None = None
     hooks: Sequence[tuple[HookConfig, Hook]] = ()
     children: Children | None = None
+    on_thought: Callable[[str], None] | None = None
     # Ends what the picker keeps alive between its steps, before a stop is recorded.
     release: Callable[[], Coroutine[Any, Any, None]] | None = None
     # Gives what runs in a tool's place, such as a test's stand-in.

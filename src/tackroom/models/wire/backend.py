@@ -25,7 +25,7 @@ class HttpModel:
 
     async def _attempt(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
         body = self._encoder.encode(request)
-        reader = ReplyReader(self._endpoint, self._format.assembler(), on_text)
+        reader = ReplyReader(self._endpoint, self._format.assembler(), on_text, request.on_thought)
         content_type = await self._line.exchange(body, reader)
         return reader.finish(content_type, lambda: prompt_size(body, request.messages), request.max_output)
 

@@ -11,6 +11,7 @@ from tackroom.models.estimate import estimate_usage
 from tackroom.models.wire import faults
 from tackroom.models.wire.format import Assembler, Reported, well_formed
 from tackroom.models.wire.sse import EventSplitter
+from tackroom.models.wire.thoughts import thought_in
 
 # A stream spends a few hundred bytes on each token, so these are far above any real reply.
 MAX_EVENT = 16 * 2**20
@@ -18,10 +19,16 @@ MAX_STREAM = 128 * 2**20
 
 
 class ReplyReader:
-    def __init__(self, endpoint: Endpoint, assembler: Assembler, on_text: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        assembler: Assembler,
+        on_text: Callable[[str], None],
+        on_thought: Callable[[str], None] | None = None,
+    ) -> None:
         self.assembler = assembler
         self._endpoint = endpoint
-        self._on_text = on_text
+        self._on_text, self._on_thought = on_text, on_thought
         self._events = EventSplitter()
         self._opening = b""
         self._json: list[bytes] = []
@@ -75,7 +82,9 @@ class ReplyReader:
                 self.assembler.complete |= self.assembler.started and self._endpoint.api == "chat"
                 continue
             with self._understanding():
-                text = self.assembler.event(json.loads(data.decode(errors="replace")))
+                text = self.assembler.event(event := json.loads(data.decode(errors="replace")))
+            if self._on_thought and (thought := thought_in(event)):
+                self._on_thought(well_formed(thought))
             self._show(text)
 
     def _show(self, text: str) -> None:

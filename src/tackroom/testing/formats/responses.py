@@ -152,6 +152,8 @@ def _item_events(item: Json) -> list[Json]:
     events: list[Json] = []
     if item["type"] == "reasoning":
         opened: Json = item | {"summary": [], "encrypted_content": item["encrypted_content"][:8]}
+        kind, place = "response.reasoning_summary_text.delta", place | {"summary_index": 0}
+        events += [{"type": kind, **place, "delta": piece} for piece in fragments(item["summary"][0]["text"])]
     elif item["type"] == "function_call":
         opened = item | {"arguments": ""}
         kind = "response.function_call_arguments"
