@@ -16,6 +16,7 @@ from tackroom.cli import (
     evaluate,
     execute,
     guests,
+    hosts,
     knowledge,
     looking,
     memory,
@@ -37,6 +38,7 @@ app = typer.Typer(
 
 _GROUPS = {
     "Run": (running.run, chat.chat, running.resume, answers.send, answers.cancel, worker.worker),
+    "In other hosts": (hosts.acp, hosts.agentcore),
     "Many at once": (batch.batch,),
     "Look": (looking.sessions, looking.show, looking.events, looking.cost),
     "The record": (record.why, record.verify, record.export, record.fork, record.replay),

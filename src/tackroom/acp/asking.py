@@ -1,0 +1,68 @@
+"""Putting an approval, or a call whose outcome is unknown, to the person in the editor."""
+
+import json
+from contextlib import suppress
+
+from acp import schema
+
+from tackroom.acp.calls import content, described
+from tackroom.acp.markdown import block, plain
+from tackroom.acp.outbox import Outbox
+from tackroom.core.config import NO_SANDBOX
+from tackroom.core.errors import AlreadyAnswered
+from tackroom.core.words import visible
+from tackroom.journal.state import State
+from tackroom.journal.store import Store
+from tackroom.sessions.commands import Reply, answer
+from tackroom.sessions.result import Pending, pending_of
+
+Choices = dict[str, tuple[str, schema.PermissionOptionKind, Reply]]
+
+
+async def ask_editor(store: Store, state: State, outbox: Outbox) -> bool:
+    """False: nothing was answered. A question is left for the next prompt to answer."""
+    item = next((item for item in pending_of(state) if item.kind in ("approval", "unknown")), None)
+    if item is None:
+        return False
+    choices = _choices(item)
+    options = [schema.PermissionOption(option_id=id, name=name, kind=kind) for id, (name, kind, _) in choices.items()]
+    fields = described(item.key, item.tool, json.dumps(item.arguments), state.started.project)
+    chosen = await outbox.choose(schema.ToolCallUpdate(**fields, content=[content(_asked(item))]), options)
+    if chosen not in choices:
+        return False
+    with suppress(AlreadyAnswered):
+        await answer(store, item.id, choices[chosen][2])
+    return True
+
+
+def _choices(item: Pending) -> Choices:
+    if item.kind == "unknown":
+        return {
+            "done": ("It took effect", "reject_once", Reply("done")),
+            "failed": ("It did not take effect", "reject_once", Reply("failed")),
+            "retry": ("Run it again", "allow_once", Reply("retry")),
+        }
+    always = visible(f"Allow {', '.join(item.scopes)} for this session")
+    return {
+        "once": ("Allow once", "allow_once", Reply("approved")),
+        "always": (always, "allow_always", Reply("approved", standing="session")),
+        "reject": ("Reject", "reject_once", Reply("denied")),
+    }
+
+
+def _asked(item: Pending) -> str:
+    """All of what is asked, uncut: a person approves only what they have seen."""
+    as_diff = ("content", "old", "new") if item.kind == "approval" and item.detail else ()
+    parts = ["**NO SANDBOX**"] if item.sandbox == NO_SANDBOX else []
+    for name, value in item.arguments.items():
+        if name not in as_diff:
+            parts += [
+                plain(f"{name}:"),
+                block(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)),
+            ]
+    if item.kind == "unknown":
+        parts.append(plain(f"It is unknown whether this call took effect. {item.detail}"))
+    else:
+        parts += [block(item.detail, "diff")] if as_diff else []
+        parts.append(plain(f"Asked by {item.rule} ({item.source})."))
+    return "\n\n".join(parts)

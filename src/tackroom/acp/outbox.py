@@ -1,0 +1,45 @@
+"""One session's messages to the editor, in order. A slow editor never holds up the agent."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import acp
+from acp import schema
+from pydantic import BaseModel
+
+# An update that takes I/O to make, and keeps its place all the same.
+Later = Callable[[], Awaitable[Any]]
+
+
+class Outbox:
+    def __init__(self, client: acp.Client, session: str) -> None:
+        self._client, self._session = client, session
+        self._queue: deque[Any] = deque()
+        self._sending: asyncio.Task[None] | None = None
+
+    def put(self, update: BaseModel | Later) -> None:
+        self._queue.append(update)
+        if self._sending is None or self._sending.done():
+            self._sending = asyncio.ensure_future(self._send())
+
+    async def flush(self) -> None:
+        if self._sending:
+            await asyncio.shield(self._sending)
+
+    async def choose(self, call: schema.ToolCallUpdate, options: list[schema.PermissionOption]) -> str | None:
+        """None: the person chose nothing, or the editor cannot ask."""
+        await self.flush()
+        with suppress(ConnectionError, acp.RequestError, ValueError):
+            reply = await self._client.request_permission(session_id=self._session, tool_call=call, options=options)
+            return reply.outcome.option_id if isinstance(reply.outcome, schema.AllowedOutcome) else None
+        return None
+
+    async def _send(self) -> None:
+        while self._queue:
+            update = self._queue.popleft()
+            with suppress(ConnectionError):
+                made = await update() if callable(update) else update
+                await self._client.session_update(session_id=self._session, update=made)

@@ -1,0 +1,160 @@
+"""The protocol's methods, on this process's stdin and stdout."""
+
+import asyncio
+import os
+import stat
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import acp
+from acp import schema
+from acp.connection import StreamDirection, StreamEvent
+
+from tackroom.acp import slash
+from tackroom.acp.outbox import Outbox
+from tackroom.acp.thread import Thread
+from tackroom.core import VERSION
+from tackroom.core.errors import TackroomError, UsageError
+from tackroom.core.ids import new_session_id
+from tackroom.core.words import visible
+from tackroom.journal.store import Store
+from tackroom.runtime.project import find_project
+from tackroom.sessions.assembly import Recipe
+from tackroom.sessions.driving import Changes
+from tackroom.sessions.line import Line
+from tackroom.sessions.queries import find_session
+
+MAX_MESSAGE_BYTES = 50 * 2**20
+_INVALID_PARAMS, _INTERNAL_ERROR = -32602, -32603
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """`recipe_at` gives a folder's agent, and tells its notes. `on_load` is added to a session that is loaded."""
+
+    store: Store
+    recipe_at: Callable[[Path, Callable[[str], None]], Recipe]
+    dirty: bool
+    on_load: Changes
+    explain: Callable[[Exception], str]
+
+
+async def serve(settings: Settings) -> None:
+    """Until the editor closes its end."""
+    reader, writer = await _take_stdio()
+    editor = Editor(settings)
+    await acp.run_agent(cast(acp.Agent, editor), writer, reader, observers=[editor.overhear])
+
+
+async def _take_stdio() -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    """The protocol moves to descriptors of its own, so that no library or git hook can print on it or read from it."""
+    if not all(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in (os.fstat(0).st_mode, os.fstat(1).st_mode)):
+        raise UsageError("An editor starts acp, with pipes for stdin and stdout. In a terminal, use: tackroom chat")
+    usual = sys.stdin, sys.stdout
+    sys.stdin, sys.stdout = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+    try:
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), 0)
+        os.dup2(2, 1)
+        return await acp.stdio_streams(limit=MAX_MESSAGE_BYTES)
+    finally:
+        sys.stdin, sys.stdout = usual
+
+
+class Editor:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._threads: dict[str, Thread] = {}
+
+    def on_connect(self, client: acp.Client) -> None:
+        self._client = client
+
+    def overhear(self, event: StreamEvent) -> None:
+        """An editor drops news of a session that it does not know, so the commands follow the reply that names it."""
+        match event.message:
+            case {"result": {"sessionId": str(session)}} if event.direction == StreamDirection.OUTGOING:
+                self._threads[session].outbox.put(slash.offered())
+
+    async def initialize(self, **_: Any) -> schema.InitializeResponse:
+        prompts = schema.PromptCapabilities(image=True, embedded_context=True)
+        return schema.InitializeResponse(
+            protocol_version=acp.PROTOCOL_VERSION,
+            agent_capabilities=schema.AgentCapabilities(load_session=True, prompt_capabilities=prompts),
+            agent_info=schema.Implementation(name="tackroom", version=VERSION),
+        )
+
+    async def new_session(self, cwd: str, **given: Any) -> schema.NewSessionResponse:
+        settings, session, notes = self._settings, new_session_id(), _declined(**given)
+        with self._explained():
+            recipe = await asyncio.to_thread(settings.recipe_at, _folder(cwd), notes.append)
+            line = Line.new(settings.store, recipe, dirty=settings.dirty)
+            line.promised = session
+            await line.check_model(line.changes)
+        self._threads[session] = Thread(line, Outbox(self._client, session), notes)
+        return schema.NewSessionResponse(session_id=session)
+
+    async def load_session(self, cwd: str, session_id: str, **given: Any) -> schema.LoadSessionResponse:
+        store = self._settings.store
+        with self._explained():
+            if session_id in self._threads:
+                self._threads[session_id].require_rest()
+            project = str(find_project(_folder(cwd)).root)
+            session = await find_session(store, session_id, project)
+            line = await Line.resumed(store, session, self._settings.on_load, None)
+            if line.project != project:
+                raise UsageError(f"Session {session} belongs to {line.project or 'no project'}. Open it from there.")
+            thread = self._threads[session_id] = Thread(line, Outbox(self._client, session_id), _declined(**given))
+            await thread.replay()
+        return schema.LoadSessionResponse()
+
+    async def prompt(self, session_id: str, prompt: Sequence[Any], **_: Any) -> schema.PromptResponse:
+        with self._explained():
+            if session_id not in self._threads:
+                raise UsageError(f"Session {session_id} is not open. Start a new one, or load it first.")
+            return schema.PromptResponse(stop_reason=await self._threads[session_id].take(prompt))
+
+    async def cancel(self, session_id: str, **_: Any) -> None:
+        if thread := self._threads.get(session_id):
+            thread.cancel()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        """Editors show an error's message, and few show its data."""
+        try:
+            yield
+        except (TackroomError, OSError) as error:
+            code = _INVALID_PARAMS if isinstance(error, UsageError) else _INTERNAL_ERROR
+            raise acp.RequestError(code, visible(self._settings.explain(error))) from None
+
+
+def _folder(cwd: str) -> Path:
+    if not os.path.isabs(cwd) or not os.path.isdir(cwd):
+        raise UsageError(f"The session's folder, {cwd}, must be the absolute path of a folder that exists.")
+    return Path(cwd)
+
+
+def _declined(
+    mcp_servers: Sequence[Any] | None = None,
+    additional_directories: Sequence[str] | None = None,
+    system_prompt: object = None,
+    **_: Any,
+) -> list[str]:
+    """What an agent may reach is in its manifest, which a person has trusted. An editor's settings add nothing."""
+    notes = []
+    if mcp_servers:
+        notes.append(
+            f"The editor's MCP servers are not used: {', '.join(server.name for server in mcp_servers)}. To give the "
+            "agent one, name it under connectors in tackroom.yaml."
+        )
+    if additional_directories:
+        notes.append(
+            f"The agent cannot see {', '.join(additional_directories)}. To show it a folder, name it under "
+            "runtime.mounts in tackroom.yaml."
+        )
+    if system_prompt:
+        notes.append("The editor's system prompt is not used. Put it under harness.instructions in tackroom.yaml.")
+    return notes

@@ -1,0 +1,121 @@
+"""What the body of an invocation can ask for, and the commands that each stands for."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic_core import from_json
+
+from tackroom.core.errors import AlreadyAnswered, TackroomError, UsageError
+from tackroom.core.validation import describe_errors
+from tackroom.journal.log import Journal
+from tackroom.sessions import commands, driving, queries
+from tackroom.sessions.api.binding import Binding
+from tackroom.sessions.assembly import Watch
+from tackroom.sessions.commands import Reply
+from tackroom.sessions.inputs import with_input
+from tackroom.sessions.result import Result
+
+_EXAMPLE = '{"prompt": "What to do"}'
+
+
+class NotFound(TackroomError):
+    """There is no such session, or no such item in it."""
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class _Signed(_Body):
+    by: Annotated[str, Field(min_length=1, max_length=200)] = "agentcore"
+
+
+class Prompt(_Body):
+    action: Literal["prompt"]
+    prompt: str | None = None
+    input: Any = None
+
+
+class Look(_Body):
+    action: Literal["status", "resume"]
+
+
+class Cancel(_Signed):
+    action: Literal["cancel"]
+
+
+class Approve(_Signed):
+    action: Literal["approve"]
+    id: str
+    edit: dict[str, Any] | None = None
+    always: bool = False
+
+    @property
+    def reply(self) -> Reply:
+        return Reply("approved", edit=self.edit, standing="session" if self.always else None, by=self.by)
+
+
+class Tell(_Signed):
+    action: Literal["deny", "answer"]
+    id: str
+    text: str = ""
+
+    @property
+    def reply(self) -> Reply:
+        return Reply("denied" if self.action == "deny" else "answered", self.text, by=self.by)
+
+
+class Settle(_Signed):
+    action: Literal["settle"]
+    id: str
+    outcome: Literal["done", "failed", "retry"]
+
+    @property
+    def reply(self) -> Reply:
+        return Reply(self.outcome, by=self.by)
+
+
+Invocation = Prompt | Look | Cancel | Approve | Tell | Settle
+_READER: TypeAdapter[Invocation] = TypeAdapter(Annotated[Invocation, Field(discriminator="action")])
+
+
+def invocation_of(body: bytes) -> Invocation:
+    try:
+        given = from_json(body, allow_inf_nan=False)
+    except ValueError as error:
+        raise UsageError(f"The body is not JSON: {error}. Send an object, such as {_EXAMPLE}.") from None
+    if not isinstance(given, dict):
+        raise UsageError(f"The body must be a JSON object, such as {_EXAMPLE}.")
+    try:
+        return _READER.validate_python({"action": "prompt"} | given)
+    except ValidationError as error:
+        raise UsageError(f"The body does not fit: {describe_errors(error.errors())}") from None
+
+
+async def carry_out(binding: Binding[Any], key: str, asked: Invocation, watch: Watch) -> Result[Any]:
+    store = binding.store
+    session = await driving.find_keyed(store, binding.recipe, key)
+    if isinstance(asked, Prompt):
+        if session and asked.input is not None:
+            raise UsageError("`input` goes with a session's first invocation. Use a new session id, or `prompt` alone.")
+        return await binding.converse(key, with_input(asked.prompt, asked.input), watch)
+    if session is None:
+        raise NotFound("Nothing has run under this session id, or its store is gone. Begin with a `prompt`.")
+    if isinstance(asked, Cancel):
+        return binding.typed(await commands.cancel(store, session, asked.by))
+    if asked.action == "status":
+        return binding.typed(await queries.get_result(store, session))
+    if not isinstance(asked, Look):
+        await _require_waiting(binding, session, asked.id)
+        if (result := await binding.answer(asked.id, asked.reply)).status == "running":
+            return result
+    return await binding.resume(session, None, watch)
+
+
+async def _require_waiting(binding: Binding[Any], session: str, id: str) -> None:
+    """A caller answers for its own session alone, though one store may hold many."""
+    journal = await Journal.open(binding.store, session)
+    if given := journal.state.answers.get(id):
+        raise AlreadyAnswered(f'{id} was already {given.answer} by {given.by}. To go on, send {{"action": "resume"}}.')
+    if id not in [item.id for item in (await queries.current_result(journal)).pending]:
+        raise NotFound('This session waits for no item of that id. {"action": "status"} lists what it waits for.')

@@ -1,0 +1,157 @@
+"""`POST /invocations` and `GET /ping`. An invocation's work belongs to the server, and outlasts its connection."""
+
+import asyncio
+import json
+import logging
+import re
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from aiohttp import web
+from pydantic_core import to_jsonable_python
+
+from tackroom.agentcore.invocations import Invocation, NotFound, carry_out, invocation_of
+from tackroom.core.errors import AlreadyAnswered, SessionBusy, TackroomError, UsageError
+from tackroom.sessions.api.agent import Agent
+from tackroom.sessions.api.stream import Ended, StreamEvent, streamed
+from tackroom.sessions.assembly import Watch
+from tackroom.sessions.result import Result
+
+SESSION_HEADER = "X-Amzn-Bedrock-AgentCore-Runtime-Session-Id"
+MAX_BODY_BYTES = 4 * 2**20
+_KEEP_ALIVE_SECONDS = 15.0
+_STATUSES = {UsageError: 400, NotFound: 404, SessionBusy: 409, AlreadyAnswered: 409}
+
+# It ends with `Ended`, or with an error.
+_Events = asyncio.Queue[StreamEvent[Any] | Exception]
+
+
+def application(agent: Agent[Any]) -> web.Application:
+    """It asks for no credentials: on AWS, the service in front of the container does."""
+    runtime, app = _Runtime(agent), web.Application(client_max_size=MAX_BODY_BYTES)
+    app.add_routes([web.get("/ping", runtime.ping), web.post("/invocations", runtime.invoke)])
+    app.on_shutdown.append(runtime.stop)
+    return app
+
+
+async def serve(
+    agent: Agent[Any], host: str = "127.0.0.1", port: int = 8080, on_ready: Callable[[str], None] = lambda _: None
+) -> None:
+    """Until SIGTERM. `on_ready` gets the address."""
+    runner, ending = web.AppRunner(application(agent), access_log=None), asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, ending.set)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port).start()
+        except OSError as error:
+            raise UsageError(
+                f"Cannot listen on {host}:{port}: {error.strerror}. Choose another host or port."
+            ) from None
+        on_ready(f"http://{host}:{runner.addresses[0][1]}")
+        await ending.wait()
+    finally:
+        await runner.cleanup()
+
+
+class _Runtime:
+    def __init__(self, agent: Agent[Any]) -> None:
+        self._binding = agent._binding
+        self._working: set[asyncio.Task[None]] = set()
+        # When it last became busy or idle. A time that moved with each ping would keep an idle microVM alive.
+        self._changed_at = time.time()
+
+    async def ping(self, _: web.Request) -> web.Response:
+        status = "HealthyBusy" if self._working else "Healthy"
+        return web.json_response({"status": status, "time_of_last_update": int(self._changed_at)})
+
+    async def invoke(self, request: web.Request) -> web.StreamResponse:
+        try:
+            if not (key := request.headers.get(SESSION_HEADER)):
+                raise UsageError(f"The header {SESSION_HEADER} is missing. It names the session.")
+            events = self._begin(key, invocation_of(await request.read()))
+        except web.HTTPRequestEntityTooLarge:
+            return web.json_response(
+                {"error": f"The body is over {MAX_BODY_BYTES // 2**20} MiB. Send less."}, status=413
+            )
+        except UsageError as error:
+            return _refusal(error)
+        if "text/event-stream" in request.headers.get("Accept", ""):
+            return await _stream(request, events)
+        while not isinstance(last := await events.get(), Ended | Exception):
+            pass
+        return _refusal(last) if isinstance(last, Exception) else web.json_response(last.result.to_json())
+
+    async def stop(self, _: web.Application) -> None:
+        for task in self._working:
+            task.cancel()
+        await asyncio.gather(*self._working, return_exceptions=True)
+
+    def _begin(self, key: str, asked: Invocation) -> _Events:
+        events = _Events()
+
+        async def drive(watch: Watch) -> Result[Any]:
+            # A server that stops leaves its sessions interrupted, as a worker does.
+            return await carry_out(self._binding, key, asked, replace(watch, cancel_with_task=False))
+
+        async def work() -> None:
+            try:
+                async for event in streamed(drive):
+                    events.put_nowait(event)
+            except asyncio.CancelledError:
+                events.put_nowait(TackroomError('The server is stopping. Later, send {"action": "resume"}.'))
+                raise
+            except Exception as error:
+                if not isinstance(error, TackroomError):
+                    logging.getLogger("tackroom").exception("an invocation failed")
+                events.put_nowait(error)
+            finally:
+                self._working.discard(task)
+                self._changed_at = self._changed_at if self._working else time.time()
+
+        self._changed_at = self._changed_at if self._working else time.time()
+        self._working.add(task := asyncio.ensure_future(work()))
+        return events
+
+
+def _refusal(error: Exception) -> web.Response:
+    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
+    return web.json_response({"error": _said(error)}, status=status)
+
+
+def _said(error: Exception) -> str:
+    return str(error) if isinstance(error, TackroomError) else "tackroom failed. The server's log says where."
+
+
+async def _stream(request: web.Request, events: _Events) -> web.StreamResponse:
+    """The headers wait for the first event, so that a refusal has its own status."""
+    if isinstance(event := await _next(events), Exception):
+        return _refusal(event)
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
+    with suppress(ConnectionError):
+        await response.prepare(request)
+        await response.write(_frame(event))
+        while not isinstance(event, Ended | Exception):
+            await response.write(_frame(event := await _next(events)))
+    return response
+
+
+async def _next(events: _Events) -> StreamEvent[Any] | Exception | None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_KEEP_ALIVE_SECONDS):
+            return await events.get()
+    return None
+
+
+def _frame(event: StreamEvent[Any] | Exception | None) -> bytes:
+    if event is None:
+        return b": working\n\n"
+    if isinstance(event, Exception):
+        data = {"type": "error", "error": _said(event)}
+    else:
+        data = {"type": re.sub(r"\B(?=[A-Z])", "_", type(event).__name__).lower(), **to_jsonable_python(event)}
+    return f"data: {json.dumps(data)}\n\n".encode()
