@@ -13,6 +13,7 @@ from typing import Any, cast
 import acp
 from acp import schema
 from acp.connection import StreamDirection, StreamEvent
+from acp.core import DEFAULT_STDIO_BUFFER_LIMIT_BYTES
 
 from tackroom.acp import slash
 from tackroom.acp.outbox import Outbox
@@ -28,7 +29,6 @@ from tackroom.sessions.driving import Changes
 from tackroom.sessions.line import Line
 from tackroom.sessions.queries import find_session
 
-MAX_MESSAGE_BYTES = 50 * 2**20
 _INVALID_PARAMS, _INTERNAL_ERROR = -32602, -32603
 
 
@@ -60,7 +60,7 @@ async def _take_stdio() -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         with open(os.devnull) as nothing:
             os.dup2(nothing.fileno(), 0)
         os.dup2(2, 1)
-        return await acp.stdio_streams(limit=MAX_MESSAGE_BYTES)
+        return await acp.stdio_streams(limit=DEFAULT_STDIO_BUFFER_LIMIT_BYTES)
     finally:
         sys.stdin, sys.stdout = usual
 
