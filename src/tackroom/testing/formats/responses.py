@@ -142,7 +142,9 @@ def _items(body: Json, reply: ScriptedReply) -> list[Json]:
     for index, call in enumerate(reply.calls):
         ids = {"id": f"fc_{index}_{suffix}", "call_id": call.id or f"call_{index}"}
         groups = (tool for tool in body.get("tools") or () if tool["type"] == "namespace")
-        ids |= {"namespace": g["name"] for g in groups if any(tool["name"] == call.name for tool in g["tools"])}
+        for group in groups:
+            if any(tool["name"] == call.name for tool in group["tools"]):
+                ids["namespace"] = group["name"]
         items.append({"type": "function_call", **ids, "name": call.name, "arguments": call.arguments})
     return items
 
