@@ -1,10 +1,12 @@
 """`fork`, and `/undo` by the same means. The model's far end is scripted."""
 
+from functools import partial
+
 import pytest
 
-from tackroom import Agent, Price, UsageError
+from tackroom import Agent, Limits, Price, UsageError
 from tackroom.journal.store import Store
-from tackroom.sessions import forking
+from tackroom.sessions import changes, commands, forking
 from tackroom.sessions.queries import current_result
 from tackroom.sessions.records import verify_named
 from tackroom.testing import call, say, shell, write_script
@@ -76,3 +78,35 @@ async def test_undo_goes_back_to_before_the_latest_message(tmp_path, home):
     again = await agent.aresume(undone.state.id, "Make b after all")
     assert git(project, "rev-list", "--count", f"main..{again.branch}") == "1"
     assert (await verify_named(store, again.session, project)).commits
+
+
+async def test_undo_takes_one_message_though_those_before_it_had_no_reply(home):
+    def pay() -> None: ...
+
+    agent, _ = scripted(call("pay"), say("Done."), tools=[pay], permissions={"ask": "pay"})
+    session, store = (await agent.arun("First")).session, Store(home)
+    for text in ("Second", "Third"):
+        await commands.send(store, session, commands.user_said(text))
+    state = (await forking.undo(store, session)).state
+    assert [message.text for message in (*state.messages, *state.inbox)] == ["First", "Second"] and not state.calls
+
+
+@pytest.mark.parametrize("take", [changes.apply, partial(changes.merge, force=False)])
+async def test_after_an_undo_the_change_builds_on_what_was_taken_and_the_budget_is_what_was_left(tmp_path, home, take):
+    project, store = make_repository(tmp_path / "project", {"log": "0\n"}), Store(home)
+    steps = [shell("echo 1 >> log"), say("A."), shell("echo 2 >> log"), say("B.")]
+    agent = Agent(write_script(tmp_path / "a.json", steps, price=Price(1, 1)), repo=project, limits=Limits(budget=1))
+    session = (await agent.arun("One")).session
+    await take(store, session)
+    spent = (await agent.aresume(session, "Two")).usage.cost_usd
+    undone = (await forking.undo(store, session)).state
+    assert spent and undone.limits.budget == pytest.approx(1 - spent)
+    await agent.aresume(undone.id, "Two again")
+    await take(store, undone.id)
+    assert (project / "log").read_text() == "0\n1\n2\n"
+    assert (await verify_named(store, undone.id, project)).commits
+
+    again = (await forking.undo(store, undone.id)).state.id
+    await agent.aresume(again)
+    await take(store, again)
+    assert (project / "log").read_text() == "0\n1\n"

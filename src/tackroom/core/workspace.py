@@ -47,6 +47,10 @@ class Branch:
     commit: str
 
 
+def branch_name(session: str) -> str:
+    return f"tackroom/{session}"
+
+
 @dataclass(frozen=True, slots=True)
 class SetupResult:
     """`result` is None for a step that was cached. One that failed has an exit code other than 0, or none."""

@@ -411,7 +411,10 @@ class Recorded:
 
 @dataclass(frozen=True, slots=True)
 class Forked:
-    """All events before this one were copied from `session`, whose chain had `head` at the end of `step`."""
+    """All events before this one were copied from `session`, whose chain had `head` at the end of `step`.
+
+    An undo passes on what the user has taken of that session, and the commit that they last merged.
+    """
 
     session: str
     step: int
@@ -419,6 +422,8 @@ class Forked:
     model: str
     config: AgentConfig
     limits: Limits
+    taken: Snapshot | None = None
+    merged: Branch | None = None
 
 
 @dataclass(frozen=True, slots=True)

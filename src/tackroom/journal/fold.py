@@ -257,7 +257,7 @@ def _resumed(state: State, event: e.Resumed) -> None:
 def _forked(state: State, event: e.Forked, at: float) -> None:
     """A fork has the history and the files. What was spent, approved or delivered stays the other session's."""
     state.forked, state.created, state.model = event, at, event.model
-    state.config, state.limits = event.config, event.limits
+    state.config, state.limits, state.taken = event.config, event.limits, event.taken
     state.status, state.stopped, state.halt, state.fallback = "ready", None, None, None
     state.totals, state.turn, state.children = Totals(), Turn(), {}
     state.standing, state.network.passes, state.purses = {}, {}, ()

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tackroom.core.errors import GitError
-from tackroom.core.workspace import Base, Branch, Snapshot
+from tackroom.core.workspace import Base, Branch, Snapshot, branch_name
 from tackroom.runtime.conversion import converter
 from tackroom.runtime.git import Git, said
 from tackroom.runtime.store import DURABLE, Store
@@ -112,7 +112,7 @@ class Publisher:
     def _free_branch(self, user: Git, previous: Branch | None, tree: str) -> tuple[str, str | None]:
         """A branch that may be written, and its tip. One that the user has added to or is on is left to the user."""
         in_use = checked_out(user)
-        first = f"tackroom/{self.session}"
+        first = branch_name(self.session)
         names = itertools.chain([previous.name if previous else first], (f"{first}-{n}" for n in itertools.count(2)))
         while True:
             name = next(names)

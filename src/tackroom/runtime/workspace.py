@@ -271,10 +271,11 @@ async def open_workspace(
     return await off_loop(lambda: GitWorkspace(home.resolve(), session, base, snapshot, backend, grants, door))
 
 
-async def keep_snapshot(home: Path, session: str, base: Base, snapshot: Snapshot) -> None:
-    """Give a fork its own hold on the files that it starts from."""
+async def keep_commits(home: Path, session: str, base: Base, commits: dict[str, str]) -> None:
+    """Give a fork its own hold on what it starts from, under these names."""
     store = Store.holding(home, base)
-    await off_loop(lambda: store.git.run("update-ref", store.ref(session, "head"), snapshot.commit))
+    updates = "".join(f"update {store.ref(session, name)} {commit}\n" for name, commit in commits.items())
+    await off_loop(lambda: store.git.run("update-ref", "--stdin", data=updates.encode()))
 
 
 async def release_workspace(home: Path, session: str) -> None:

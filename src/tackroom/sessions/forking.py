@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tackroom.core.config import Limits
 from tackroom.core.errors import UsageError
 from tackroom.core.ids import new_session_id
 from tackroom.journal import events as e
@@ -9,7 +10,7 @@ from tackroom.journal.log import Journal
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
 from tackroom.models import check_model_name
-from tackroom.runtime.workspace import keep_snapshot
+from tackroom.runtime.workspace import keep_commits
 
 # These are about the other session's branch and hash chain.
 _LEFT_BEHIND = (e.RecordSealed, e.Recorded, e.Published, e.Pushed, e.Reviewed, e.Notified)
@@ -29,26 +30,66 @@ async def fork(store: Store, session: str, step: int | None, model: str | None =
         raise UsageError(f"Step {step} of session {session} {why}. {choose}")
     if model:
         check_model_name(model, state.config.providers)
-    first, *rest = entries[: ends[step]]
+    # Going back undoes no rule that a person has added since, and no limit or model that they have chosen.
+    kept = entries[: ends[step]]
+    return await _copy(
+        store, kept, e.Forked(session, step, kept[-1].hash, model or state.model, state.config, state.limits)
+    )
+
+
+async def undo(store: Store, session: str) -> Journal | None:
+    """A fork from before the user's latest message. None: that was the first, so nothing would be left.
+
+    It stands in for the other session, so it has what is left of the budget, and builds on what the user has taken.
+    """
+    entries: list[e.Entry] = []
+    # For each message: where the last pause between steps before it was, the steps up to there, and its own place.
+    marks: list[tuple[int, int, int]] = []
+    pause, merged = (0, 0), None
+
+    def take(entry: e.Entry, state: State) -> None:
+        nonlocal pause, merged
+        if not state.calls and not state.request:
+            pause = len(entries), state.steps
+        match entry.event:
+            case e.UserSaid():
+                marks.append((*pause, len(entries)))
+            case e.Reviewed(action="merged") if state.published:
+                merged = state.published.branch
+            case e.Forked(merged=inherited):
+                merged = inherited
+        entries.append(entry)
+
+    state = (await Journal.open(store, session, take)).state
+    if len(marks) < 2:
+        return None
+    end, step, said = marks[-1]
+    # A step that the message came in the middle of goes too, but not the user's other words during it.
+    kept = entries[:end] + [entry for entry in entries[end:said] if isinstance(entry.event, e.UserSaid)]
+    head, limits = entries[end - 1].hash, limits_left(state)
+    return await _copy(
+        store, kept, e.Forked(session, step, head, state.model, state.config, limits, state.taken, merged)
+    )
+
+
+def limits_left(state: State) -> Limits:
+    if (budget := state.limits.budget) is None:
+        return state.limits
+    return replace(state.limits, budget=max(budget - (state.tree_totals.usd or 0), 0.0))
+
+
+async def _copy(store: Store, entries: list[e.Entry], forked: e.Forked) -> Journal:
+    first, *rest = entries
     assert isinstance(first.event, e.Started)
     copied = [replace(first, event=replace(first.event, key=None, task=None))]
     copied += [entry for entry in rest if not isinstance(entry.event, _LEFT_BEHIND)]
     name, saved = new_session_id(), [entry.event.snapshot for entry in rest if isinstance(entry.event, e.Saved)]
     if base := first.event.base:
-        await keep_snapshot(store.home, name, base, saved[-1] if saved else base.snapshot)
-    # Going back undoes no rule that a person has added since, and no limit or model that they have chosen.
-    forked = e.Forked(session, step, rest[-1].hash, model or state.model, state.config, state.limits)
+        held = {"head": saved[-1] if saved else base.snapshot, "taken": forked.taken, "merged": forked.merged}
+        await keep_commits(store.home, name, base, {ref: each.commit for ref, each in held.items() if each})
     journal = await Journal.copy(store, name, copied, forked)
     await store.sync()
     return journal
-
-
-async def undo(store: Store, session: str) -> Journal | None:
-    """A fork from before the user's latest message. None: that was the first, so nothing would be left."""
-    entries, ends, _ = await _steps(store, session)
-    said = max(entry.seq for entry in entries if isinstance(entry.event, e.UserSaid))
-    earlier = [step for step, end in ends.items() if end < said]
-    return await fork(store, session, max(earlier)) if earlier else None
 
 
 async def _steps(store: Store, session: str) -> tuple[list[e.Entry], dict[int, int], State]:

@@ -101,7 +101,7 @@ class Line:
         fork = await forking.undo(self.store, state.id)
         if fork is None:
             self.recipe = Recipe(
-                replace(state.config, model=state.model, limits=state.limits), project_at(self.project)
+                replace(state.config, model=state.model, limits=forking.limits_left(state)), project_at(self.project)
             )
             self.dirty = state.started.base is not None and state.started.base.kind == "dirty"
         self.state, self.promised = fork.state if fork else None, None

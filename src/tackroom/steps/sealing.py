@@ -5,6 +5,7 @@ import re
 import textwrap
 
 from tackroom.core.errors import GitError
+from tackroom.core.workspace import Branch, branch_name
 from tackroom.journal.bundle import Chains, chains_of, lines_of
 from tackroom.journal.events import Published, Recorded, RecordSealed, Warned
 from tackroom.journal.state import State
@@ -25,6 +26,9 @@ async def publish(run: Run) -> None:
     state = run.state
     assert run.workspace and state.snapshot
     previous = state.published.branch if state.published else None
+    if previous is None and state.forked and state.forked.merged:
+        # Begun anew from the base, the change would conflict with its own part that is already merged.
+        previous = Branch(branch_name(state.id), state.forked.merged.commit)
     branch = await run.workspace.publish(state.snapshot, _commit_message(state), previous)
     await run.journal.append(Published(state.snapshot.tree, branch))
 

@@ -94,7 +94,7 @@ class View:
                 return
             case e.RequestFailed() | e.Stopped():
                 self._words.end()
-            case e.Saved():
+            case e.Saved() | e.Published():
                 self._has_saved = True
         self.timeline.on_entry(entry, state)
 
