@@ -50,6 +50,7 @@ def test_ignored_files_stay_out_and_unfit_ones_are_named(home, docs, tmp_path, f
     make(docs, {".gitignore": "*.log\r\nbuild/\r\n", "sub/.gitignore": "!kept.log\n", "a.md": "\ufeffword"})
     out = {"a.log": "word", "build/b.md": "word", "node_modules/c.md": "word", "sub/kept.log": "word"}
     unfit = {"logo.png": b"word\0", "old.txt": b"word caf\xe9", "big.txt": "word " * 900_000, ".env": "A=word"}
+    unfit |= dict.fromkeys((".npmrc", ".envrc", "prod.env", "credentials.json", "TLS.KEY", "id_rsa_work"), "word")
     write_files(docs, out | unfit)
     make_repository(docs / "nested", {"n.md": "word"})
     outside = write_files(tmp_path / "outside", {"o.md": "word"})

@@ -38,6 +38,11 @@ class Contents:
     def files(self) -> int:
         return len(self.stamps) - len(self.skipped)
 
+    def is_behind(self, source: Source) -> bool:
+        """A file that has not changed may be one that an earlier version took, and this one leaves out."""
+        now_unfit = source.problem is not None and source.path not in self.skipped
+        return now_unfit or self.stamps.get(source.path) != source.stamp
+
 
 @dataclass(frozen=True, slots=True)
 class Update:
@@ -77,7 +82,7 @@ def add(
         model = model or before.model
         # Outer folders come last, so a file is indexed under the fullest of its names.
         sources = {each.path: (place, each) for place in reversed(places) for each in find_sources(place, home)}
-        stale = [pair for path, pair in sources.items() if before.stamps.get(path) != pair[1].stamp]
+        stale = [pair for pair in sources.values() if before.is_behind(pair[1])]
         stale = stale if model == before.model else [*sources.values()]
         gone = before.stamps.keys() - sources.keys()
         if not stale and not gone and (model, [*map(str, places)]) == (before.model, before.folders):

@@ -12,7 +12,12 @@ from tackroom.runtime.git import Git, shown, split
 
 MAX_FILE_BYTES = 4 * 2**20
 _LEFTOVERS = tuple(f"--exclude={name}" for name in ("node_modules/", ".venv/", "__pycache__/", ".DS_Store"))
-_SECRET = re.compile(r"\.env(\.(?!example$|sample$|template$).+)?|.+\.(pem|key)|id_(rsa|ecdsa|ed25519)|\.netrc")
+_SECRET = re.compile(
+    r"\.env([._-](?!example$|sample$|template$).+)?|.+\.(pem|key|ppk|env|tfvars|tfstate(\.backup)?)"
+    r"|id_(rsa|dsa|ecdsa|ed25519)(_[^.]+)?|\.(netrc|envrc|npmrc|pypirc|pgpass|htpasswd|git-credentials)"
+    r"|\.?credentials(\.json)?",
+    re.IGNORECASE,
+)
 
 
 class Unfit(Exception):
