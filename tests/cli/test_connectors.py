@@ -146,3 +146,16 @@ def test_a_mistake_in_a_connector_is_named_with_its_line(ask, tmp_path, keys, ex
     write_files(tmp_path / "repo", {"tackroom.yaml": text + json.dumps(keys)})
     with pytest.raises(UsageError, match=f"^tackroom.yaml:4[^\n]*{expected}[^\n]*$"):
         ask("validate")
+
+
+def test_init_knows_a_login_among_the_arguments_and_sse_by_its_address(tmp_path):
+    from tackroom.sessions.mcp_json import import_servers
+
+    arguments = ["-u", "db.py", "--user", "bob:hunter", "--login=eve:hunter", "--user", "ann"]
+    servers = {"db": {"command": "python3", "args": arguments}, "old": {"url": "https://example.com/sse"}}
+    (tmp_path / ".mcp.json").write_text(json.dumps(servers))
+    found = import_servers(tmp_path).connectors
+    assert (
+        " ".join(found["db"]["command"]) == "python3 -u db.py --user ${DB_PASSWORD} --login=${DB_PASSWORD_2} --user ann"
+    )
+    assert found["old"]["transport"] == "sse"

@@ -28,6 +28,7 @@ _SECRET_NAME = re.compile(
     r"(?i)key|token|secret|passw|pwd|auth|cred|cookie|session|bearer|dsn|(?<![a-z])(pat|pass|pw)(?![a-z])"
 )
 _PLAIN = re.compile(r"[A-Za-z_ ,:-]{0,16}\d?|[\d.,:-]{1,10}|[.~]?/[\w./@ -]*|https?://[^?@\s]*")
+_LOGIN = re.compile(r"(?i)--?(?:u|user|username|login)=([^:\s]+:(?!//).+)")
 _SCHEME = re.compile(r"(?i)(bearer|token|basic|api-?key) +")
 _USED = {"type", "transport", "command", "args", "env", "url", "serverUrl", "httpUrl", "headers", "disabled"}
 
@@ -113,9 +114,9 @@ class _Server:
             "url": parts._replace(path=path, query=query, fragment="").geturl(),
             "headers": headers,
         }
-        return keys | (
-            {"transport": "sse"} if str(settings.get("type", settings.get("transport"))).lower() == "sse" else {}
-        )
+        # Some editors state no type, and go by the address.
+        kind = settings.get("type") or settings.get("transport") or parts.path.rstrip("/").rpartition("/")[2]
+        return keys | ({"transport": "sse"} if str(kind).lower() == "sse" and "httpUrl" not in settings else {})
 
     def _program(self, settings: dict[str, Any]) -> dict[str, object]:
         command, arguments = settings.get("command"), settings.get("args") or []
@@ -145,6 +146,8 @@ class _Server:
         word = re.sub(rf"^{re.escape(str(self._root))}(?=/|$)", ".", word)
         if before.startswith("-") and "=" not in before and _SECRET_NAME.search(before) and not word.startswith("-"):
             return self._value(before, word)
+        if login := _LOGIN.fullmatch(word if word.startswith("-") or "=" in before else f"{before}={word}"):
+            return word.removesuffix(login[1]) + self._value("password", login[1])
         if (named := re.fullmatch(r"([\w-]+)(=|: *)(?!//)(.+)", word, re.DOTALL)) and _SECRET_NAME.search(named[1]):
             return named[1] + named[2] + self._value(named[1], named[3])
         return self._word("ARGUMENT", word)
