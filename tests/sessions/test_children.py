@@ -54,6 +54,8 @@ async def test_parallel_changes_are_merged_and_one_that_conflicts_changes_nothin
         "Top.\n[Its changes are now in your files: a, seen]",
         "End.\n[Its changes are now in your files: a]",
     )
+    # The timeline shows a failure's first line, which must not be the child's own word that all is well.
+    assert third.startswith("[None of its changes is in your files.]\nRival.")
     assert "conflict with yours in a" in third and "+uno" in third and content.startswith("one\n2\n3\n4\nfive\n")
     assert result.changed_files == ["a", "mine", "seen"] and git(project, "show", f"{result.branch}:seen") == "early"
     assert git(project, "branch", "--list", "tackroom/*").split() == [result.branch]

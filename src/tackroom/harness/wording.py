@@ -36,7 +36,7 @@ WORDING: dict[Topic, str] = {
     "child_rejected": "The subagent's work failed its checks: {why}\nIts answer was: {result}",
     "child_merged": "{result}\n[Its changes are now in your files: {paths}]",
     "child_conflict": "{result}\n[Its changes conflict with yours in {paths}.]",
-    "child_unmerged": "{result}\n[None of its changes is in your files. Make those that you want:]\n{patch}",
+    "child_unmerged": "[None of its changes is in your files.]\n{result}\n[Make those that you want:]\n{patch}",
     "guest_cut_off": "This was interrupted. Some of its changes may be in the files.",
     "guest_not_run": "This did not take effect.",
     "empty": "Your reply was empty. Go on with the task, or give your answer.",
