@@ -104,7 +104,8 @@ def test_a_chat_is_resumed_with_its_question_its_history_and_another_model(proje
         person.types("blue\r", "Blue it is.")
         person.types(f"never mind{CTRL_C}/model {other}\r", "The model is now")
         person.types(f"{CTRL_R}Paint\r\r", "Another voice.")
-        assert person.leaves() == session
+        person.types("/undo\r", 'as they were before "Paint it"', f"Session {session} keeps")
+        assert person.leaves() != session
     assert [said.text for said in events(home, session, UserSaid)] == ["Paint it", "Paint it"]
     assert [answer.text for answer in events(home, session, Answered)] == ["blue"]
 

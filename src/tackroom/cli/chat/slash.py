@@ -119,11 +119,12 @@ async def _undo(room: "Room", _: str) -> None:
     await room.line.undo()
     said = one_line(own_words(before.latest_request), 60)
     room.view.printer.line(f'The conversation and the files are as they were before "{said}".')
-    until = ", until you merge or apply again" * bool(room.line.state)
-    kept = f" What you merged or applied stays in your own files{until}." if before.taken else ""
     cost = f" It cost {format_usd(spent)}, and /cost starts anew." if (spent := before.tree_totals.usd) else ""
     left = "" if (budget := room.line.limits.budget) is None else f" {format_usd(budget)} of the budget is left."
-    room.view.printer.line((f"Session {before.id} keeps what was undone.{cost}{left}{kept}", "dim"))
+    room.view.printer.line((f"Session {before.id} keeps what was undone.{cost}{left}", "dim"))
+    if before.taken:
+        until = ", until you merge or apply again" * bool(room.line.state)
+        room.view.printer.line((f"What you merged or applied stays in your own files{until}.", "dim"))
 
 
 async def _merge(room: "Room", flag: str) -> None:
