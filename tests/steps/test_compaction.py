@@ -170,10 +170,10 @@ async def test_a_person_can_ask_for_a_summary_of_a_finished_session(home, tmp_pa
     assert (await agent.aresume(session, "More")).answer == "Again."
 
 
-async def test_the_request_of_any_step_is_made_again_exactly(home):
+@pytest.mark.parametrize("api", ["anthropic", "chat", "responses"])
+async def test_the_request_of_any_step_is_made_again_exactly(home, api):
     with StrictServer(counting(25)) as server:
-        model = server.model("anthropic")
-        agent = Agent(replace(model, context_window=4000), tools=[page])
+        agent = Agent(replace(server.model(api), context_window=4000), tools=[page])
         session = (await agent.arun("Read")).session
     sent = [request.raw for request in server.requests if b"<transcript>" not in request.raw]
     assert len(sent) < len(server.requests)

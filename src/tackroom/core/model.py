@@ -92,6 +92,8 @@ class ModelInfo:
     max_output: int
     context_window: int | None = None
     price: Price | None = None
+    # Whether requests are in a vendor's own dialect of their format. The address decides that, and is not journalled.
+    in_dialect: bool = False
 
 
 @dataclass(frozen=True, slots=True)

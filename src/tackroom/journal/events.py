@@ -101,6 +101,7 @@ class RequestStarted:
     max_output: int
     reserved: float | None
     purpose: Purpose = "reply"
+    in_dialect: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,5 @@
 """From a model's name to a backend. Each kind of backend is imported only when it is opened."""
 
-import os
 from collections.abc import Collection, Mapping
 
 from tackroom.core.errors import UsageError, did_you_mean
@@ -63,7 +62,9 @@ def open_model(
     return HttpModel(endpoint, environ)
 
 
-def request_body(model_name: str, providers: Mapping[str, Provider], request: ModelRequest) -> bytes | None:
+def request_body(
+    model_name: str, providers: Mapping[str, Provider], request: ModelRequest, *, in_dialect: bool = True
+) -> bytes | None:
     """The exact body that a wire-format model is sent, or None for any other model. It needs no key and does no I/O."""
     provider = model_name.partition(":")[0]
     if provider in ("scripted", "local") or (provider not in providers and provider not in PRESETS):
@@ -73,7 +74,7 @@ def request_body(model_name: str, providers: Mapping[str, Provider], request: Mo
     from tackroom.models.endpoint import resolve_without_key
     from tackroom.models.wire.body import Encoder, format_of
 
-    endpoint = resolve_without_key(model_name, providers, os.environ)
+    endpoint = resolve_without_key(model_name, providers, in_dialect=in_dialect)
     return Encoder(model_name, format_of(endpoint)).encode(Blindness(model_name).as_sent(request))
 
 

@@ -45,8 +45,10 @@ def resolve(
     """`api` is one of `formats_of` the model, and by default the first."""
     name = model.name.partition(":")[0]
     if name in providers:
-        return _from_provider(model, name, providers[name], environ)
-    return _from_preset(model, replace(PRESETS[name], api=api) if api else PRESETS[name], environ)
+        found = _from_provider(model, name, providers[name], environ)
+    else:
+        found = _from_preset(model, replace(PRESETS[name], api=api) if api else PRESETS[name], environ)
+    return replace(found, info=replace(found.info, in_dialect=found.dialect != Dialect()))
 
 
 def formats_of(name: str, providers: Mapping[str, Provider]) -> tuple[WireFormat, ...]:
@@ -57,12 +59,12 @@ def formats_of(name: str, providers: Mapping[str, Provider]) -> tuple[WireFormat
     return (PRESETS[provider].api, *PRESETS[provider].also) if provider in PRESETS else ()
 
 
-def resolve_without_key(name: str, providers: Mapping[str, Provider], environ: Mapping[str, str]) -> Endpoint:
-    """Enough to encode a request. Of the environment only the address counts, since it can decide the dialect."""
+def resolve_without_key(name: str, providers: Mapping[str, Provider], *, in_dialect: bool) -> Endpoint:
+    """Enough to encode a request as it was sent, on any machine."""
     provider = name.partition(":")[0]
-    preset = None if provider in providers else PRESETS[provider]
-    address = (environ.get(preset.url_variable) or preset.base_url or "https://unset.example.com") if preset else None
-    return resolve(Model(name, address, "unused", context_window=1, price=FREE), providers, {})
+    address = None if provider in providers else PRESETS[provider].base_url or "https://unset.example.com"
+    found = resolve(Model(name, address, "unused", context_window=1, price=FREE), providers, {})
+    return found if in_dialect else replace(found, dialect=Dialect())
 
 
 def _from_provider(model: Model, name: str, provider: Provider, environ: Mapping[str, str]) -> Endpoint:

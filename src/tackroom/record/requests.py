@@ -47,7 +47,7 @@ def request_at(record: Record, step: int | None) -> SentRequest:
     session = record.session
     if record.started.config.guest:
         raise UsageError(f"Session {session} is a guest's. Its requests were metered, and their content was not kept.")
-    found: list[tuple[str, ModelRequest, Usage | None]] = []
+    found: list[tuple[e.RequestStarted, ModelRequest, Usage | None]] = []
 
     def watch(entry: e.Entry, state: State) -> None:
         # Only the event that follows a request finds the state exactly as that request had it.
@@ -58,12 +58,13 @@ def request_at(record: Record, step: int | None) -> SentRequest:
     def look(state: State, usage: Usage | None) -> None:
         if (sent := state.request) and sent.purpose == "reply":
             request = ModelRequest(state.prompt, tuple(state.messages), sent.max_output, session, state.steps + 1)
-            found[:] = [(sent.model, request, usage)]
+            found[:] = [(sent, request, usage)]
 
     state = record.fold(watch)
     if step in (None, state.steps + 1):
         look(state, None)
     if not found:
         raise UsageError(f"Session {session} made no request for step {step or 1}. Its last step is {state.steps}.")
-    model, request, usage = found[0]
-    return SentRequest(model, request, request_body(model.partition("#")[0], state.config.providers, request), usage)
+    sent, request, usage = found[0]
+    body = request_body(sent.model.partition("#")[0], state.config.providers, request, in_dialect=sent.in_dialect)
+    return SentRequest(sent.model, request, body, usage)

@@ -130,7 +130,7 @@ async def start_request(run: Run, shape: Callable[[], Shape], purpose: Purpose =
         if plan is None:
             await journal.append(Halted("budget"))
             return None
-        started = RequestStarted(model, *plan, purpose)
+        started = RequestStarted(model, *plan, purpose, info.in_dialect)
         try:
             # A message that came meanwhile would make the request larger than what was reserved for.
             if await journal.append(started, only_after=seen):
