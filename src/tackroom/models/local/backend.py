@@ -11,12 +11,21 @@ from tackroom.core.messages import AssistantMessage, Message, Text, ToolCall, To
 from tackroom.core.model import Model, ModelInfo, ModelRequest, Reply, Usage
 from tackroom.models.blindness import Blindness, places_of_images
 from tackroom.models.local.catalog import LOCAL_MODELS
-from tackroom.models.local.dialogue import PlainStyle, ShellStyle, another_way, answer_grammar, style_for, turns_for
+from tackroom.models.local.dialogue import (
+    PlainStyle,
+    ShellStyle,
+    Turn,
+    another_way,
+    answer_grammar,
+    style_for,
+    turns_for,
+)
 from tackroom.models.local.engine import Engine, Source
 from tackroom.models.prices import FREE
 
 _MAX_OUTPUT = 512
 _MAX_SUMMARY = 256
+_TRIED = "You tried that, and it did not work. Do the task another way."
 _engines: dict[Source, Engine] = {}
 
 
@@ -59,6 +68,8 @@ class LocalModel:
             again = typed or style.grammar(closing=True)
         elif isinstance(style, ShellStyle) and style.writes_files:
             again = another_way(part, request.messages)
+            # The engine reads a prompt that it has just had from the start again, but a longer one from its cache.
+            turns = [*turns, Turn("assistant", made.text), Turn("user", _TRIED)]
         if again and left > 0:
             made = await self._engine.generate(turns, again, left, None)
             part = Text(made.text) if again is typed else style.read(made.text)
