@@ -15,7 +15,6 @@ from tackroom.core.model import Model, Price, Usage, WireFormat
 from tackroom.models.estimate import size_of, tokens_in
 from tackroom.models.scripted import ScriptedReply
 from tackroom.testing.faults import CutStream, ErrorInReply, Fault, RawReply, Stall, Status
-from tackroom.testing.formats import anthropic
 from tackroom.testing.formats.gemini import lifted
 from tackroom.testing.formats.pictures import ReceivedImage, images_in
 from tackroom.testing.formats.rules import Answer, Json, Rejected, ServedFormat, Turn, parse
@@ -207,6 +206,8 @@ def _format(api: WireFormat) -> ServedFormat:
 
 def _turns_in(request: RecordedRequest) -> list[Turn]:
     if request.api == "anthropic" and "anthropic-beta" in request.headers:
+        from tackroom.testing.formats import anthropic
+
         return anthropic.read(request.body, beta=True)
     return _format(request.api).read(request.body)
 
