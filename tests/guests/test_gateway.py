@@ -97,3 +97,11 @@ def test_a_check_cannot_use_the_gateway(tmp_path, server):
     check = f"curl -s http://127.0.0.1:19629/v1/chat/completions -d '{json.dumps(REQUESTS['chat'][1])}' | grep stopped"
     result = hosting(tmp_path, server, {"command": ["true"]}, checks=[check]).run("Go")
     assert (result.verdict, server.requests) == ("accepted", [])
+
+
+@pytest.mark.parametrize(("kind", "count"), [("image/png", 10), ("application/pdf", 1)])
+def test_small_files_that_may_be_many_tokens_are_reserved_for(tmp_path, server, kind, count):
+    parts = [{"inlineData": {"mimeType": kind, "data": "AAAA"}}] * count
+    guest = asking("gemini", contents=[{"role": "user", "parts": parts}])
+    result = hosting(tmp_path, server, guest, api="gemini", price=PRICE, limits=Limits(budget=0.01)).run("Go")
+    assert (result.reason, server.requests, server.rejections) == ("budget", [], [])

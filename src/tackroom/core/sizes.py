@@ -9,7 +9,7 @@ from tackroom.core.tool import ToolSpec
 
 BYTES_PER_TOKEN = 3
 # Providers wrap each message. They scale a picture down, to about 1,600 tokens and at most three times that.
-_PER_MESSAGE, _PER_IMAGE = 32, 1600 * BYTES_PER_TOKEN
+_PER_MESSAGE, PER_IMAGE = 32, 1600 * BYTES_PER_TOKEN
 
 
 def text_bytes(text: str) -> int:
@@ -27,7 +27,7 @@ def prompt_bytes(prompt: Prompt) -> int:
 def message_bytes(message: Message) -> int:
     if isinstance(message, AssistantMessage):
         return sum(map(part_bytes, message.parts)) + _PER_MESSAGE
-    return text_bytes(message.text) + _PER_IMAGE * len(message.images) + _PER_MESSAGE
+    return text_bytes(message.text) + PER_IMAGE * len(message.images) + _PER_MESSAGE
 
 
 def messages_bytes(messages: Iterable[Message]) -> int:

@@ -16,6 +16,7 @@ from aiohttp import web
 from tackroom.core.errors import ModelError
 from tackroom.core.messages import Text, ToolCall
 from tackroom.core.model import Purpose
+from tackroom.core.sizes import PER_IMAGE
 from tackroom.journal.events import GuestListed, Replied, RequestFailed, RequestStarted
 from tackroom.journal.fold import Overtaken
 from tackroom.models.wire.foreign import ForeignRequest, Unfit, format_at
@@ -29,6 +30,8 @@ PLACEHOLDER_KEY = "tackroom-placeholder-key"
 MAX_BODY, MAX_WAITING, MAX_FAILURES_IN_A_ROW = 32 * 2**20, 32, 20
 # For the usage of a reply whose guest has stopped reading, which is cheaper to know than to assume.
 LINGER_SECONDS = 5.0
+# What a document may come to, where the model's window is not known.
+_LARGEST_WINDOW = 2**20
 _PASSED_BACK = ("content-type", "retry-after", "retry-after-ms", "x-should-retry")
 _STOPPED = "tackroom has stopped this guest's requests."
 
@@ -168,15 +171,22 @@ class Gateway:
         return "aside" if guest and guest.acp and guest.preset and apart else "reply"
 
     def _shape(self, request: ForeignRequest) -> Shape:
-        """A token has at least one byte. What an earlier request also held is at most what was counted for that."""
-        sizes = []
+        """A token has at least one byte. What an earlier request also held is at most what was counted for that.
+
+        A file's bytes say nothing of its tokens. A picture has an allowance, and a PDF or a film may fill the window.
+        """
+        info, sizes = self._relay.info, []
         for earlier, counted in (*self._counted, (Counter[int](), PREAMBLE)):
-            left, added = earlier.copy(), 0
-            for piece in request.pieces:
+            left, added, media = earlier.copy(), 0, list[str]()
+            for piece, its_media in zip(request.pieces, request.media, strict=True):
                 left[hash(piece)] -= 1
-                added += len(piece) if left[hash(piece)] < 0 else 0
+                if left[hash(piece)] < 0:
+                    added += len(piece)
+                    media += its_media
+            added += PER_IMAGE * sum(kind.startswith("image/") for kind in media)
+            if not all(kind.startswith(("image/", "text/")) for kind in media):
+                added = max(added, (info.context_window or _LARGEST_WINDOW) - counted)
             sizes.append(PromptSize(counted, added))
-        info = self._relay.info
         # The guest minds the window itself.
         info = replace(info, max_output=min(info.max_output, request.cap or info.max_output), context_window=None)
         return self._run.model, info, min(sizes, key=lambda size: size.at_most)

@@ -23,6 +23,7 @@ def said(*content):
         ("responses", {"tools": [{"type": "namespace", "tools": [{"type": "code_interpreter"}]}]}),
         ("responses", {"input": said({"type": "input_image", "image_url": ADDRESS})}),
         ("chat", {"messages": said({"type": "image_url", "image_url": {"url": ADDRESS}})}),
+        ("chat", {"messages": said({"type": "document_url", "document_url": ADDRESS})}),
         ("chat", {"plugins": [{"id": "web"}]}),
         ("anthropic", {"tools": [{"type": "web_fetch_20250910", "name": "web_fetch"}]}),
         ("anthropic", {"messages": said({"type": "document", "source": {"type": "url", "url": ADDRESS}})}),
@@ -53,6 +54,8 @@ def test_a_picture_in_the_request_and_an_address_in_a_calls_arguments_are_fine()
         ("responses", {"previous_response_id": "resp_1"}, "previous_response_id"),
         ("responses", {"input": said({"type": "input_file", "file_id": "f"})}, "file_id"),
         ("anthropic", {"system": [{"cache_control": {"ttl": "1h"}}]}, "ttl"),
+        ("anthropic", {"context_management": {"edits": [{"type": "compact_20260112"}]}}, "compact_20260112"),
+        ("gemini", {"serviceTier": "priority"}, "serviceTier"),
         ("gemini", {"generation_config": {"candidate_count": 4}}, "candidate_count"),
     ],
 )
@@ -67,13 +70,24 @@ def test_only_the_model_the_cap_and_what_follows_from_them_are_changed():
     expected = {"model": "ours", "max_tokens": 2000, "thinking": thinking | {"budget_tokens": 1999}, "other": [1]}
     assert (request.cap, json.loads(request.as_sent("ours", 2000, ""))) == (9000, expected)
 
-    both = read("chat", stream=True, max_tokens=5, max_completion_tokens=10**6)
-    sent = json.loads(both.as_sent("ours", 5, "max_tokens"))
-    assert (sent["max_tokens"], sent["max_completion_tokens"], sent["stream_options"]) == (
-        5,
-        5,
-        {"include_usage": True},
-    )
+
+@pytest.mark.parametrize("theirs", ["max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens"])
+@pytest.mark.parametrize("providers", ["max_tokens", "max_completion_tokens"])
+def test_the_cap_goes_under_the_name_that_the_provider_reads(theirs, providers):
+    sent = json.loads(read("chat", stream=True, **{theirs: 9}).as_sent("ours", 5, providers))
+    assert sent == {"model": "ours", providers: 5, "stream": True, "stream_options": {"include_usage": True}}
+
+
+@pytest.mark.parametrize(
+    ("api", "body", "kind"),
+    [
+        ("chat", {"messages": said({"image_url": {"url": "data:image/png;base64,AAAA"}})}, "image/png"),
+        ("responses", {"input": said({"file_data": "data:application/pdf;base64,AAAA"})}, "application/pdf"),
+        ("anthropic", {"messages": said({"content": [{"source": {"media_type": "image/gif"}}]})}, "image/gif"),
+    ],
+)
+def test_the_files_in_a_request_are_found(api, body, kind):
+    assert read(api, **body).media == [[kind]]
 
 
 @pytest.mark.parametrize("raw", [b"", b"[]", b'{"max_tokens": "many"}', b'{"tools": 3}', b'{"a": NaN}', b"[" * 10**5])

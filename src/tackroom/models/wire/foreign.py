@@ -34,14 +34,18 @@ _REACHING = {
     "models",
     "enable_search",
 }
-_ADDRESSES = {"url", "image_url", "file_url", "file_data", "fileUri", "file_uri"}
+_ADDRESSES = re.compile(r"(\w+_)?url|file_data|fileUri|file_uri")
+_ELSEWHERE = re.compile(r"\s*(?!data:)[a-zA-Z][\w+.-]*:")
+_MEDIA_TYPES = {"media_type", "mimeType", "mime_type"}
 # These hold a call's own arguments or result, which may be anything.
 _OPAQUE = {"input", "args", "response", "arguments", "parameters", "input_schema", "action"}
 _UNSEEN_INPUT = {"previous_response_id", "conversation", "prompt", "cachedContent", "cached_content", "background"}
 _DEARER = {"audio", "prediction", "inference_geo", "speed"}
 _UNPRICED_PAIRS = (("ttl", "1h"), ("type", "item_reference"), ("type", "input_audio"))
+# The provider's own summary of a history is billed beside the usage that it reports.
+_SUMMARISING = "compact"
 _USUAL = {
-    "service_tier": ("auto", "default", "flex", "standard_only"),
+    **dict.fromkeys(("service_tier", "serviceTier"), ("auto", "default", "flex", "standard", "standard_only")),
     **dict.fromkeys(("n", "best_of", "candidateCount", "candidate_count"), (1,)),
 }
 
@@ -59,6 +63,8 @@ def format_at(path: str) -> WireFormat | None:
 
 
 class ForeignRequest:
+    """`pieces` are its messages and its other fields. `media` has the types of the files that each of those holds."""
+
     def __init__(self, api: WireFormat, path: str, raw: bytes) -> None:
         self.api: WireFormat = api
         try:
@@ -70,13 +76,14 @@ class ForeignRequest:
             self._settings: Json = self._body["generationConfig"] if api == "gemini" else self._body
             history = self._body.get(_HISTORY[api]) or []
             self._history = history if isinstance(history, list) else [history]
-            rest = ({key: value} for key, value in self._body.items() if key != _HISTORY[api])
+            rest = [{key: value} for key, value in self._body.items() if key != _HISTORY[api]]
             self.pieces = [dump(piece) for piece in (*self._history, *rest)]
             self._tools = [*_tools_in(self._body), *(tool for item in self._history for tool in _tools_in(item))]
             caps = [self._settings[name] for name in _CAPS if self._settings.get(name) is not None]
             self.cap: int | None = min((int(cap) for cap in caps if int(cap) > 0), default=None)
-            self._inner = [*_fields_in(self._history), *_fields_in(self._body.get("system"))]
-            self._inner += [*_fields_in(self._body.get("systemInstruction") or self._body.get("system_instruction"))]
+            system = [self._body.get(key) for key in ("system", "systemInstruction", "system_instruction")]
+            self._inner = [*_fields_in(self._history), *_fields_in(system)]
+            self.media = [[*_media_in(piece)] for piece in (*self._history, *rest)]
         except (ValueError, TypeError, AttributeError, RecursionError, OverflowError):
             raise Unfit(f"The body is not a request in the {api} format.") from None
         self.model = path.rpartition("/")[2].partition(":")[0] if api == "gemini" else self._body.get("model")
@@ -94,7 +101,7 @@ class ForeignRequest:
         reaching += [
             f"the address in {key}"
             for key, value in self._inner
-            if key in _ADDRESSES and isinstance(value, str) and re.match(r"\s*[a-zA-Z][\w+.-]*:(?<!data:)", value)
+            if isinstance(value, str) and _ADDRESSES.fullmatch(key) and _ELSEWHERE.match(value)
         ]
         if reaching:
             raise Unfit(f"With {reaching[0][:100]}, the provider could reach hosts that no rule allows. Leave it out.")
@@ -113,16 +120,18 @@ class ForeignRequest:
         unpriced += [key for key, usual in _USUAL.items() if fields.get(key) not in (None, *usual)]
         everywhere = [*self._inner, *_fields_in([*self._tools, self._body.get("cache_control")])]
         unpriced += [key for key, value in everywhere if key == "file_id" or (key, value) in _UNPRICED_PAIRS]
+        managing = _fields_in(fields.get("context_management"))
+        unpriced += [str(value) for key, value in managing if key == "type" and str(value).startswith(_SUMMARISING)]
         if unpriced:
             raise Unfit(f"The listed price does not cover `{unpriced[0]}`, so the budget could not hold. Leave it out.")
 
     def as_sent(self, model: str, cap: int, cap_field: str) -> bytes:
         body, settings = self._body, self._settings
         usual = {"chat": cap_field, "responses": "max_output_tokens", "gemini": "maxOutputTokens"}
-        fields = [name for name in _CAPS if name in settings and self.api == "chat"]
+        # Many servers pass over a name for the cap that is not their own, and the reply would then have none.
         for name in _CAPS:
             settings.pop(name, None)
-        settings |= dict.fromkeys(fields or [usual.get(self.api, "max_tokens")], cap)
+        settings[usual.get(self.api, "max_tokens")] = cap
         if self.api == "gemini":
             body.pop("model", None)
         else:
@@ -140,6 +149,16 @@ def _tools_in(holder: object) -> Iterator[Json]:
     for tool in (holder.get("tools") or ()) if isinstance(holder, dict) else ():
         yield {**tool}
         yield from _tools_in(tool)
+
+
+def _media_in(piece: object) -> Iterator[str]:
+    for key, value in _fields_in(piece):
+        if not isinstance(value, str):
+            continue
+        if key in _MEDIA_TYPES:
+            yield value
+        elif _ADDRESSES.fullmatch(key):
+            yield value[:100].removeprefix("data:").partition(";")[0]
 
 
 def _fields_in(value: object) -> Iterator[tuple[str, Any]]:
