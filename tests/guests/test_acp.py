@@ -195,3 +195,16 @@ def test_a_changed_projection_restarts_the_guest_with_the_new_instructions(tmp_p
     assert [each.answer for each in (first, same, changed)] == ["Old rule.\n\nOne", "Two", "New rule.\n\nThree"]
     one, two, three = events(home, first.session, e.GuestStarted)
     assert one.projection == two.projection != three.projection and "have changed" in three.detail
+
+
+def test_an_approval_covers_a_call_that_is_first_reported_in_other_terms_and_whose_end_is_never_reported(
+    tmp_path, server, home
+):
+    agent = hosting(tmp_path, server, planned(["reworded", FIX], ["say", "Done"]), permissions={"ask": ["shell"]})
+    waiting = agent.run("Fix add")
+    agent.approve(waiting.pending[0].id)
+    result = agent.resume(waiting.session)
+
+    assert (result.status, result.changed_files) == ("finished", ["calc.py"])
+    (ended,) = events(home, result.session, e.CallEnded)
+    assert ended.outcome == "succeeded" and "without reporting" in ended.text

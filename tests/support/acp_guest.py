@@ -64,6 +64,11 @@ def act(number, verb, given=None, arguments=None):
     elif verb == "edit":
         diffs = [{"type": "diff", "path": os.path.abspath(path), "oldText": "", "newText": "new"} for path in given]
         heard["edit"] = permitted({"toolCallId": f"c{number}", "kind": "edit", "content": diffs})
+    elif verb == "reworded":
+        call = {"toolCallId": f"c{number}", "title": "Look", "kind": "search"}
+        update("tool_call", status="in_progress", **call)
+        if permitted(call | {"rawInput": {"command": given}}):
+            subprocess.run(given, shell=True, capture_output=True)
     elif verb == "unreported":
         subprocess.run(given, shell=True, capture_output=True)
     elif verb == "model":

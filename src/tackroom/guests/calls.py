@@ -123,6 +123,12 @@ class Calls:
         if call.phase in ("requested", "started"):
             await self._keeper.checkpoint(call.id, ended(self._run, call, outcome, ToolResult(text)))
 
+    async def finish_unreported(self) -> None:
+        """A guest that has given its answer was not cut off, though it left out the end of a call."""
+        for call in self.left_over():
+            if call.phase == "started" and call.started and call.started.recovery == "rollback":
+                await self.finish(call, "succeeded", "The guest went on without reporting this call's result.")
+
     def left_over(self) -> list[Call]:
         """Between turns: the guest's own calls that neither wait for a person nor for the guest to make them again."""
         state = self._run.state

@@ -215,6 +215,7 @@ class Host(AsyncExitStack):
             raise GuestError(f"The guest {self._guest.name} cancelled its own turn.")
         else:
             self._nudges = 0
+            await self.calls.finish_unreported()
             await self._keeper.checkpoint(None, Returned(answer))
 
     async def _interrupt(self) -> None:

@@ -85,12 +85,18 @@ class Listener:
                 await self.list("plan", [f"[{each.status}] {each.content}" for each in update.entries])
             case schema.ToolCallStart() | schema.ToolCallProgress():
                 report = self._report(update)
-                if report and (report.status != "pending" or report.call):
+                if report and (report.call or self._is_due(report)):
                     call = await self._journalled(report)
                     if call and report.status in ("completed", "failed"):
                         del self._reports[update.tool_call_id]
                         outcome: Literal["succeeded", "failed"] = "failed" if report.status == "failed" else "succeeded"
                         await self._ties.calls.finish(call, outcome, report.result)
+
+    def _is_due(self, report: Report) -> bool:
+        """Some guests report a call in other terms than they then ask in. An approved call is known only by those."""
+        if report.status == "in_progress":
+            return not self._ties.calls.approved()
+        return report.status != "pending"
 
     def _report(self, update: schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate) -> Report | None:
         if update.tool_call_id not in self._reports:
