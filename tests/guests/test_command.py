@@ -125,3 +125,15 @@ def test_a_made_up_login_reaches_only_the_guest_that_it_is_granted_to_without_it
     login.write_text("not json")
     with pytest.raises(UsageError, match="is not a login's JSON"):
         Agent(guest=granted, repo=project(tmp_path)).run("Go")
+
+
+@pytest.mark.parametrize(
+    ("guest", "idle"),
+    [({"command": ["true"]}, "deny shell(rm *), ask edit(a.py)"), ("codex", "ask edit(a.py)"), ("opencode", None)],
+)
+def test_rules_that_a_guest_will_never_ask_about_are_named(tmp_path, server, guest, idle):
+    rules = {"deny": ["shell(rm *)", "edit(secret.txt)"], "ask": ["edit(a.py)"]}
+    agent = {"model": "openai:gpt-5", "harness": {"guest": guest}, "permissions": rules}
+    done = tackroom(with_manifest(tmp_path, server, agent), "validate", code=0)
+    said = " ".join((done.out + done.err).split())
+    assert f"do not count on {idle}." in said if idle else "do not count on" not in said

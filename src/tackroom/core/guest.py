@@ -46,6 +46,7 @@ class GuestConfig:
     reads_agents_md: bool = False
     # A command guest's answer is what it prints, or else the model's last words.
     prints_answer: bool = True
+    asks_before_edits: bool = True
     silence: float = 600.0
     login: Login | None = None
     preset: bool = False

@@ -113,7 +113,25 @@ def doubts(config: AgentConfig) -> list[str]:
         for host in secret.hosts
         if not network.opens(HostPattern.parse(host)) and HostPattern.parse(host) not in for_setup
     ]
-    return [*network.surprises(), *unreachable, *losses(config), *_about_a_login(config)]
+    return [*network.surprises(), *unreachable, *losses(config), *_about_a_login(config), *_never_asked(config)]
+
+
+def _never_asked(config: AgentConfig) -> list[str]:
+    """Rules that apply only when a guest asks, where this guest is known not to."""
+    if (guest := config.guest) is None or (guest.acp and guest.asks_before_edits):
+        return []
+    about = ("edit", "write") if guest.acp else ("edit", "write", "read", "shell", GUEST_TOOL)
+    # A denied path binds every program.
+    idle = [
+        f"{rule.decision} {rule.text}"
+        for rule in config.policy.rules
+        if rule.tool in about
+        and (rule.decision == "ask" or (rule.decision == "deny" and rule.tool in ("shell", GUEST_TOOL)))
+    ]
+    idle += [f"default: {config.policy.default}"] if config.policy.default in ("ask", "deny") else []
+    how = "does not ask before its own edits" if guest.acp else "is a plain command and never asks"
+    advice = "Denials of read(...) and edit(...), and net rules, do bind it."
+    return [f"{guest.name} {how}, so do not count on {', '.join(idle)}. {advice}"] if idle else []
 
 
 def _about_a_login(config: AgentConfig) -> list[str]:
