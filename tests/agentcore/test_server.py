@@ -7,11 +7,12 @@ from contextlib import asynccontextmanager
 import aiohttp
 from aiohttp.test_utils import TestClient, TestServer
 
+from tackroom import OutcomeUnknown
 from tackroom.agentcore import application
 from tackroom.agentcore.server import MAX_BODY_BYTES, SESSION_HEADER
 from tackroom.testing import call, say
 from tests.support.command import script, start
-from tests.support.sessions import scripted
+from tests.support.sessions import results, scripted
 
 ONE, OTHER, SSE = "one-" + "1" * 32, "other-" + "2" * 32, {"Accept": "text/event-stream"}
 
@@ -136,3 +137,26 @@ async def test_a_session_goes_on_in_the_next_server_that_has_its_store(tmp_path)
     async with container() as (client, _):
         assert (await invoke(client, {"action": "status"}))[1]["status"] == "interrupted"
         assert (await invoke(client, {"action": "resume"}))[1]["answer"] == "Done"
+
+
+async def test_a_denial_an_answer_and_a_settlement_each_reach_the_model_and_fit_only_their_own_kind():
+    def refund() -> str:
+        """Pay back."""
+        raise OutcomeUnknown
+
+    replies = call("refund"), call("ask_user", question="Colour?"), call("refund"), say("Done")
+    agent, model = scripted(*replies, tools=[refund, "ask_user"], permissions={"ask": ["refund"]})
+    steps = [
+        ({"action": "answer", "text": "Yes"}, {"action": "deny", "text": "Too much"}),
+        ({"action": "approve"}, {"action": "answer", "text": "Green"}),
+        ({"action": "settle", "outcome": "done"}, {"action": "approve"}),
+        ({"action": "deny"}, {"action": "settle", "outcome": "done"}),
+    ]
+    async with serving(agent) as client:
+        _, result = await invoke(client, {"prompt": "Go"})
+        for wrong, right in steps:
+            item = {"id": result["pending"][0]["id"]}
+            assert (await invoke(client, wrong | item))[0] == 400
+            _, result = await invoke(client, right | item)
+    denied, answered, _ = results(model)
+    assert (result["answer"], answered) == ("Done", "Green") and "Too much" in denied
