@@ -261,6 +261,12 @@ def test_a_slip_in_the_name_of_a_tool_is_found_before_anything_runs(shop):
             shop(f"cases: [{{name: a, task: Go., script: [Hi], {slip}}}]")
 
 
+def test_a_slip_is_found_for_a_workflow_too(shop):
+    with pytest.raises(UsageError, match=r"no agent has a tool called 'refnud'\. Did you mean 'refund'"):
+        shop("cases: [{name: a, input: {order: '7'}, script: [], tools: {refnud: {returns: ok}}}]", app="complaint")
+    assert sys.modules["shop"].ran == []
+
+
 def test_the_interval_is_that_of_the_textbook():
     assert [wilson(81, 263), wilson(0, 20), wilson(29, 29)] == [(0.2553, 0.3662), (0, 0.1611), (0.883, 1)]
 

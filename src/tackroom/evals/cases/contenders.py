@@ -3,18 +3,17 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from tackroom.core.config import AgentConfig
-from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.errors import UsageError
 from tackroom.core.ids import digest
 from tackroom.evals.cases.load import ANY_AGENT, Case
 from tackroom.models.scripted import ScriptedModel
-from tackroom.policy.wildcards import wildcard_match
 from tackroom.runtime.project import Project
 from tackroom.sessions.assembly import Recipe
 from tackroom.sessions.driving import Changes
@@ -119,22 +118,3 @@ def _project_of(case: Case, home: Path) -> Project | None:
             draft.rename(folder)
         shutil.rmtree(draft, ignore_errors=True)
     return Project(folder, is_repository=False)
-
-
-def require_known_tools(cases: Sequence[Case], contenders: Sequence[Contender]) -> None:
-    """With a slip in a name the real tool would run, or `not_called` could never fail."""
-    configs = [each for c in contenders for each in (c.recipe.config, *c.recipe.config.team.values())]
-    # A workflow's code names its tools only as it runs.
-    if any(config.workflow or config.harness for config in configs):
-        return
-    known = {
-        name for config in configs for name in (*config.tools, *config.functions, *["skill"] * bool(config.skills))
-    }
-    servers = {connector.name for config in configs for connector in config.connectors}
-    for case in cases:
-        for name in (*case.keys.tools, *(each.tool for each in case.keys.expect.not_called)):
-            if name.partition(".")[0] not in servers and not any(
-                wildcard_match(each, name) for each in known | servers
-            ):
-                hint = did_you_mean(name, known) + " For a Python agent, give --app." * (not contenders[0].names)
-                raise UsageError(f"{case.where}: no agent has a tool called '{name}'. {hint}")

@@ -7,8 +7,9 @@ from itertools import product
 
 from tackroom.core.ids import new_session_id
 from tackroom.evals.batch.pace import Pace
-from tackroom.evals.cases.contenders import Contender, require_known_tools
+from tackroom.evals.cases.contenders import Contender
 from tackroom.evals.cases.load import Case
+from tackroom.evals.cases.tool_names import require_known_tools
 from tackroom.evals.cases.trial import Bench, Trial
 from tackroom.journal import events as e
 from tackroom.journal.state import State
