@@ -107,6 +107,8 @@ class BatchView:
         line, progress = self._printer.line, batch.progress
         if progress.stopped:
             line((f"{progress.stopped} {error_text(progress.error) if progress.error else ''}".strip(), "yellow"))
+        if earlier := progress.done - progress.worked:
+            line(f"An earlier run gave {plural(earlier, 'result')}. To run every row afresh, give a new --key.")
         if outcomes.keys() - {"accepted", "unchecked"}:
             retry = " With --retry it adds the rows that failed or were rejected." * bool(
                 {"failed", "rejected"} & {*outcomes}

@@ -1,12 +1,18 @@
 """Batch files as people save them."""
 
 import re
+from contextlib import closing
+from decimal import Decimal
 
 import pytest
+from pydantic import TypeAdapter
 
-from tackroom import UsageError
+from tackroom import Flow, UsageError, workflow
 from tackroom.evals.batch.cells import converted
+from tackroom.evals.batch.plan import Plan
 from tackroom.evals.batch.rows import Columns, read_rows
+from tackroom.sessions.commands import user_said
+from tests.support.sessions import scripted
 
 TYPES = {"order_id": {"type": "string"}, "amount": {"type": "number"}, "due": {"type": "string", "format": "date"}}
 SCHEMA = {"type": "object", "properties": TYPES | {"note": {"type": "string"}}, "required": ["order_id"]}
@@ -100,3 +106,33 @@ def test_a_cell_is_converted_or_refused(kind, cell, value):
             converted(cell, [{"type": kind}], ",")
     else:
         assert converted(cell, [{"type": kind}], ",") == value
+
+
+def test_a_decimal_is_read_as_a_number_and_keeps_its_digits(tmp_path):
+    schema = {"properties": {"amount": TypeAdapter(Decimal).json_schema()}}
+    rows = rows_of(tmp_path, "id;amount\n1;1.234,50\n2;0,10000000000000000001\n3;1.234", schema)
+    assert [row.value["amount"] for row in rows[:2]] == ["1234.50", "0.10000000000000000001"]
+    assert "could be 1234 or 1.234" in rows[2].problem
+
+
+def test_a_cell_that_holds_the_name_of_a_missing_column_is_no_header(tmp_path):
+    with pytest.raises(UsageError, match=r"has no column 'text'\. Its header, in row 1, has: Id, Kind"):
+        rows_of(tmp_path, "Id,Kind\n1,image\n2,text\n3,image\n", {}, named=["text"])
+
+
+def plan_of(tmp_path, saved, task, desk):
+    (path := tmp_path / "rows.csv").write_text(saved)
+    return closing(Plan(path, user_said(task), desk._binding.recipe, "", print))
+
+
+def test_a_task_can_name_a_column_with_a_unit(tmp_path):
+    with plan_of(tmp_path, "Price (USD),No.\n3,7\n", '{No.}: {price (usd)} {"a": 1}', scripted()[0]) as plan:
+        assert [plan.words_for(job.input).text for job in plan] == ['7: 3 {"a": 1}']
+
+
+def test_a_workflows_own_types_judge_each_row_before_any_runs(tmp_path):
+    @workflow
+    async def pay(flow: Flow, amount: Decimal) -> None: ...
+
+    with pytest.raises(UsageError, match="row 3: amount: Input should be a valid decimal"):
+        plan_of(tmp_path, "amount\n1\n$5\n", "Pay", pay)

@@ -65,7 +65,7 @@ def test_each_row_is_a_session_and_again_does_only_what_is_left(tmp_path):
         ]
         assert "row 6 repeats row 2" in first.err and first.json[0]["input"] == {"id": "007", "n": 1}
         tackroom(project, "answer", first.json[1]["pending"][0]["id"], "Yes", code=0)
-        tackroom(project, *BATCH, code=1)
+        assert "An earlier run gave 3 results" in tackroom(project, *BATCH, code=1).out
         assert seen == {"007": 1, "asks": 2, "wrong": 1, "refuses": 1}
         tackroom(project, *BATCH, "--retry", "--results", "out.csv", code=0)
     assert seen == {"007": 1, "asks": 2, "wrong": 2, "refuses": 2}

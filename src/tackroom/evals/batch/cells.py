@@ -35,6 +35,10 @@ def converted(text: str, schemas: list[dict[str, Any]], delimiter: str) -> Any:
     if len(same) == 1:
         return same[0]
     kinds = {schema.get("type"): schema for schema in schemas}
+    if "string" in kinds and "number" in kinds:
+        # A `Decimal` is either. As text it loses no digit.
+        plain = _with_a_point(text, delimiter, whole=False)
+        return plain if re.fullmatch(r"[+-]?\d+(\.\d+)?", plain, re.ASCII) else text
     if "string" in kinds:
         return _date(text) if kinds["string"].get("format") == "date" else text
     if "boolean" in kinds and (text.casefold() in _TRUTH or kinds.keys() <= {"boolean", "null"}):
@@ -51,7 +55,7 @@ def converted(text: str, schemas: list[dict[str, Any]], delimiter: str) -> Any:
     return text
 
 
-def _number(text: str, delimiter: str, *, whole: bool) -> int | float:
+def _with_a_point(text: str, delimiter: str, *, whole: bool) -> str:
     plain = re.sub(r"(?<=\d)[ \u00a0\u202f'](?=\d{3}(\D|$))", "", text).replace("\u2212", "-")
     # Where cells are split by semicolons the comma is the decimal mark, so there a point may group thousands.
     if re.fullmatch(r"[+-]?[1-9]\d{0,2}" + ("[.,]" if delimiter == ";" or whole else ",") + r"\d{3}", plain):
@@ -62,7 +66,11 @@ def _number(text: str, delimiter: str, *, whole: bool) -> int | float:
         plain = plain.replace(",", "")
     elif re.fullmatch(_GROUPED.format(group=r"\.", point=","), plain) and not re.fullmatch(r"[^.]*\.\d+", plain):
         plain = plain.replace(".", "")
-    plain = plain.replace(",", ".")
+    return plain.replace(",", ".")
+
+
+def _number(text: str, delimiter: str, *, whole: bool) -> int | float:
+    plain = _with_a_point(text, delimiter, whole=whole)
     if found := re.fullmatch(r"([+-]?\d{1,300})(\.0*)?", plain, re.ASCII):
         return int(found[1])
     if whole and "e" in plain.lower() and re.fullmatch(r"[\d.+-]+[eE][+-]?\d+", plain):

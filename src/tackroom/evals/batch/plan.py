@@ -20,7 +20,9 @@ from tackroom.sessions.inputs import with_input
 
 MAX_ROWS = 1_000_000
 _PROBLEMS_SHOWN = 10
-_FIELD = re.compile(r"\{\{(\w[\w -]*)\}\}|\{(\w[\w -]*)\}")
+# A header may be such as `Price (USD)`. JSON and most code in braces have other marks, and stay as they are.
+_NAME = r"[\w#][\w ()./#%&?'$\u00a3\u20ac-]*"
+_FIELD = re.compile(rf"\{{\{{({_NAME})\}}\}}|\{{({_NAME})\}}")
 
 
 @dataclass(frozen=True, slots=True)

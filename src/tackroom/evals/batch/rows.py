@@ -121,6 +121,9 @@ def _layout(file: IO[str], columns: Columns) -> tuple[str, int, list[str]] | Non
         # With no name to go by, a title is a row of one cell above rows of more.
         wide = [sum(map(bool, cells)) > 1 for _, cells in sample]
         at = matches.index(max(matches)) if any(matches) else wide.index(True) if _has_title(wide) else 0
+        # Below rows that are already a table, a cell that happens to hold a column's name makes no header.
+        if wide[at] and sum(sum(map(bool, cells)) >= len(sample[at][1]) for _, cells in sample[:at]) > matches[at]:
+            at = wide.index(True)
         number, header = sample[at]
         fits = all(len(cells) <= len(header) for _, cells in sample[at:])
         score = (matches[at], len(header), fits)
@@ -147,7 +150,10 @@ def _table_rows(file: IO[str], path: Path, columns: Columns, on_note: Callable[[
     if missing := [
         name for name in (*top.get("required", ()), *columns.named) if folded(name) not in map(folded, names)
     ]:
-        raise UsageError(f"{path} has no column '{missing[0]}'. Its header, in row {first}, has: {', '.join(header)}.")
+        hint = f" For the text itself, write {{{{{missing[0]}}}}} in the task." * (missing[0] in columns.named)
+        raise UsageError(
+            f"{path} has no column '{missing[0]}'. Its header, in row {first}, has: {', '.join(header)}.{hint}"
+        )
     schemas = {name: alternatives(top.get("properties", {}).get(name), columns.schema) for name in names}
     for number, cells in _records(file, delimiter):
         if number < first:

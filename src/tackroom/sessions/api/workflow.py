@@ -5,9 +5,10 @@ import json
 import os
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import Annotated, Any, TypedDict, TypeVar, Unpack, overload
 
-from pydantic_core import to_json
+from pydantic import AfterValidator, TypeAdapter
+from pydantic_core import PydanticCustomError, to_json
 
 from tackroom.contract.answer import AnswerContract
 from tackroom.core.config import AgentConfig, ContractConfig, Limits
@@ -91,7 +92,16 @@ class Workflow(Desk[OutputT]):
             config, tools=tools, answer_contract=AnswerContract(adapter, functions), live=True, code=self._code
         )
         recipe = with_input_and_rubric(with_hooks(recipe, settings.get("hooks")), None, settings.get("rubric"))
-        return replace(recipe, tools=())
+        self.listed_tools = [tool.spec.name for tool in tools]
+        # The schema alone lets through what only the types refuse, such as a `Decimal` that is no number.
+        input: TypeAdapter[Any] = TypeAdapter(Annotated[dict[str, Any], AfterValidator(self._as_input)])
+        return replace(recipe, tools=(), answer_contract=replace(recipe.answer_contract, input=input))
+
+    def _as_input(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        try:
+            return self._signature.validate(arguments)
+        except InvalidArguments as error:
+            raise PydanticCustomError("input", "{problems}", {"problems": str(error)}) from None
 
     def _handing_off(self, arguments: Mapping[str, Any]) -> Intent:
         return Intent(handoff=Handoff(self.name, self.name, to_json(arguments).decode()))
