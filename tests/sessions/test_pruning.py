@@ -5,9 +5,13 @@ import os
 import pytest
 
 from tackroom import UsageError
+from tackroom.core.config import AgentConfig
 from tackroom.journal.store import Store
+from tackroom.manifest.guests import presets
 from tackroom.sessions import changes, forking
+from tackroom.sessions.guest_install import folder_of, installed
 from tackroom.sessions.pruning import prune
+from tackroom.sessions.queries import list_results
 from tackroom.sessions.records import verify_named
 from tackroom.testing import call, say, shell
 from tests.support.command import tackroom
@@ -31,6 +35,10 @@ async def test_unmerged_work_and_waiting_sessions_stay_and_go_on_afterwards(tmp_
     git(project, "commit", "-q", "--no-edit")
     await changes.reject(store, done["rejected"].session, "")
 
+    listed = {each.session: each.review for each in await list_results(store, project=None, limit=9, before=None)}
+    assert [listed[each.session] for each in done.values()] == ["open", "merged", "rejected", "open"]
+    with pytest.raises(UsageError, match="already merged"):
+        await changes.reject(store, done["squashed"].session, "")
     assert (await prune(store, older_than=3600, max_size=None, dry_run=False)).removed == []
     trial = await prune(store, older_than=0, max_size=None, dry_run=True)
     pruned = await prune(store, older_than=0, max_size=None, dry_run=False)
@@ -62,3 +70,18 @@ def test_by_size_the_oldest_go_first_and_a_shared_blob_and_the_cost_stay(home):
     assert [each["session"] for each in tackroom(home, "sessions", "--json").json] == sessions[:1:-1]
     assert len(tackroom(home, "cost", "--json").json) == 4
     assert "has no unit" in tackroom(home, "prune", "--older-than", "30", code=2).err
+
+
+async def test_a_guest_that_has_not_been_used_goes_unless_a_session_runs(home):
+    store, config, (used, unused, *_) = Store(home), AgentConfig(""), presets().values()
+    folders = [folder_of(home, guest, config) for guest in (used, unused)]
+    for folder in folders:
+        folder.mkdir(parents=True)
+        (folder / "program").write_text("12345")
+        os.utime(folder, (0, 0))
+    await installed(home, used, config, print)
+    async with store.locks.hold((await scripted(say("Done."))[0].arun("Work")).session):
+        assert (await prune(store, older_than=3600, max_size=None, dry_run=False)).guests == 0
+    for dry_run in (True, False):
+        pruned = await prune(store, older_than=3600, max_size=None, dry_run=dry_run)
+        assert (pruned.guests, pruned.guests_size, [each.exists() for each in folders]) == (1, 5, [True, dry_run])

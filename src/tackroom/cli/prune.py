@@ -46,6 +46,9 @@ def prune(
     printer = Printer()
     lines = [f"{'would remove' if dry_run else 'removed'} {session}" for session in done.removed[:_LISTED]]
     lines += [f"kept {session}: {why}" for session, why in list(done.kept.items())[:_LISTED]]
+    if done.guests:
+        guests = f"{plural(done.guests, 'installed guest')}, {ByteSize(done.guests_size).human_readable()}"
+        lines.append(f"{'would remove' if dry_run else 'removed'} {guests}")
     for line in lines:
         printer.line(f"  {line}")
     before, after = (ByteSize(each).human_readable() for each in (done.size_before, done.size_after))

@@ -8,9 +8,11 @@ from tackroom.journal.events import Reviewed
 from tackroom.journal.log import Journal
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
+from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.changes import ChangeRequest
 from tackroom.runtime.workspace import release_workspace
 from tackroom.sessions.home import current_user
+from tackroom.sessions.merged import merged_among
 
 
 def change_request(store: Store, state: State) -> ChangeRequest:
@@ -50,7 +52,7 @@ async def apply(store: Store, session: str) -> None:
 async def reject(store: Store, session: str, reason: str) -> str:
     async with _reviewing(store, session) as journal:
         request = change_request(store, journal.state)
-        if await request.is_merged():
+        if await request.is_merged() or await off_loop(lambda: merged_among([journal.state])):
             raise UsageError(f"The change of session {session} is already merged. Undo it with git revert.")
         await request.reject()
         await _close(journal, Reviewed("rejected", current_user(), reason))

@@ -1,9 +1,11 @@
 """Installing a guest's packages: once, in a sandbox that sees no project and reaches only the package indexes."""
 
+import os
 import re
 import shlex
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from tackroom.core.config import AgentConfig, PolicyConfig
@@ -15,24 +17,46 @@ from tackroom.core.sandbox import SandboxHandle
 from tackroom.runtime import tree
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.setup_cache import claimed, key_of
+from tackroom.runtime.upkeep import size_of
 
 INSTALL_SECONDS = 1800.0
+_GUESTS = "work/guests"
 
 
 def folder_of(home: Path, guest: GuestConfig, config: AgentConfig) -> Path:
     image = None if config.sandbox == "bwrap" else config.grants.image
-    return home / "work/guests" / key_of(guest.npm, guest.pip, config.sandbox, image)
+    return home / _GUESTS / key_of(guest.npm, guest.pip, config.sandbox, image)
 
 
 async def installed(home: Path, guest: GuestConfig, config: AgentConfig, on_note: Callable[[str], None]) -> CacheMount:
     """It appears by one rename and never changes, so any number of sessions can share it."""
-    if not (folder := folder_of(home, guest, config)).is_dir():
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        async with claimed(folder):
-            if not folder.is_dir():
-                on_note(f"Installing {', '.join((*guest.npm, *guest.pip))}. This happens once.")
-                await _install(home, guest, config, folder)
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    async with claimed(folder := folder_of(home, guest, config)):
+        if not folder.is_dir():
+            on_note(f"Installing {', '.join((*guest.npm, *guest.pip))}. This happens once.")
+            await _install(home, guest, config, folder)
+        os.utime(folder)
     return CacheMount(str(folder), PROGRAMS)
+
+
+async def drop_unused(home: Path, *, before: float, dry_run: bool) -> list[int]:
+    """The sizes of the installations that were last used before then. A session that wants one installs it again."""
+
+    def drop(folder: Path) -> list[int]:
+        if not folder.is_dir() or folder.stat().st_mtime >= before:
+            return []
+        size = size_of(folder)
+        if not dry_run:
+            # Half of an installation must never pass for a whole one.
+            tree.remove(draft := folder.with_suffix(".draft"))
+            tree.remove(folder.rename(draft))
+        return [size]
+
+    sizes = []
+    for folder in [each for each in (home / _GUESTS).glob("*") if not each.suffix]:
+        async with claimed(folder):
+            sizes += await off_loop(partial(drop, folder))
+    return sizes
 
 
 async def _install(home: Path, guest: GuestConfig, config: AgentConfig, folder: Path) -> None:

@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from tackroom.core.errors import SessionBusy, TackroomError
 from tackroom.core.workspace import Base
@@ -10,30 +9,35 @@ from tackroom.journal.bundle import chains_of
 from tackroom.journal.log import Journal
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
-from tackroom.record.commits import naming
 from tackroom.runtime import upkeep
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.workspace import release_workspace
+from tackroom.sessions.guest_install import drop_unused
+from tackroom.sessions.merged import merged_among
 from tackroom.sessions.queries import current_result
-from tackroom.sessions.records import repository_at
 
 _ALL = 10**9
 
 
 @dataclass(slots=True)
 class Pruned:
-    """`kept` says, for each session that was due, why it stays. Sizes are in bytes, and in a dry run estimates."""
+    """`kept` says, for each session that was due, why it stays. Sizes are in bytes, and in a dry run estimates.
+
+    `guests` counts the installations of guests that went. Their size is no part of the other two.
+    """
 
     dry_run: bool
     size_before: int
     size_after: int
     removed: list[str] = field(default_factory=list)
     kept: dict[str, str] = field(default_factory=dict)
+    guests: int = 0
+    guests_size: int = 0
 
 
 async def prune(store: Store, *, older_than: float | None, max_size: int | None, dry_run: bool) -> Pruned:
     """Oldest first: each session that is older, and then more until the store is small enough."""
-    size = await off_loop(lambda: upkeep.size_of_store(store.home))
+    began, size = time.time(), await off_loop(lambda: upkeep.size_of_store(store.home))
     done, bases = Pruned(dry_run, size, size), dict[str, Base]()
     roots = await store.index.newest(project=None, before=None, limit=_ALL)
     last_used = await store.last_used(roots)
@@ -65,6 +69,10 @@ async def prune(store: Store, *, older_than: float | None, max_size: int | None,
         await off_loop(lambda: upkeep.collect(store.home, list(bases.values())))
         done.size_after = await off_loop(lambda: upkeep.size_of_store(store.home))
     done.size_after = max(done.size_after, 0)
+    # A running session may have any guest mounted. One that starts from now on marks its guest as used.
+    if older_than is not None and not any(map(store.locks.is_held, roots)):
+        sizes = await drop_unused(store.home, before=began - older_than, dry_run=dry_run)
+        done.guests, done.guests_size = len(sizes), sum(sizes)
     return done
 
 
@@ -85,13 +93,7 @@ def _is_dealt_with(state: State) -> bool:
         return True
     if state.reviewed and state.reviewed.action == "rejected":
         return state.reviewed_tree == snapshot.tree
-    git, published = repository_at(Path(base.root)), state.published
-    if not git or not published or not published.branch or published.tree != snapshot.tree:
-        return False
-    # By its trailer, so that a rebase or a squash counts. Only the user's own branches do.
-    seals = {seal for commit in naming(git, state.id, "-1", published.branch.commit) for seal in commit.seals}
-    merged = naming(git, state.id, "--exclude=tackroom/*", "--branches")
-    return any(seals.intersection(commit.seals) for commit in merged)
+    return state.id in merged_among([state])
 
 
 async def _size_of(store: Store, session: str, family: list[str]) -> int:

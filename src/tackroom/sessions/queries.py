@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from tackroom.core.errors import UsageError
@@ -56,7 +57,18 @@ async def list_results(
     store: Store, *, project: str | None, limit: int, before: str | None, with_changes: bool = False
 ) -> list[Result[Any]]:
     sessions = await store.index.newest(project=project, before=before, limit=limit, with_changes=with_changes)
-    return [await get_result(store, session) for session in sessions]
+    results, undecided = [], []
+    for session in sessions:
+        journal = await Journal.open(store, session)
+        results.append(await current_result(journal))
+        undecided += [journal.state] * (results[-1].review == "open")
+    if not undecided:
+        return results
+    from tackroom.runtime.blocking import off_loop
+    from tackroom.sessions.merged import merged_among
+
+    merged = await off_loop(lambda: merged_among(undecided))
+    return [replace(result, review="merged") if result.session in merged else result for result in results]
 
 
 async def list_pending(
