@@ -166,16 +166,15 @@ class Host(AsyncExitStack):
 
     async def _admit(self) -> bool:
         """A guest that asks its model has just finished its calls, so this is where it is best saved and stopped."""
-        state, turn = self._run.state, self._turn
-        if turn is None or self._stopping:
+        state = self._run.state
+        if self._turn is None or self._stopping:
             return False
         await self._keeper.checkpoint()
         if state.turn.steps < state.limits.steps and not (self._guest.acp and self._has_news()):
             return True
-        # It is not answered: a guest that is refused may take that for the end of its work.
+        # It is held until the turn is shut: a guest that is refused may take that for the end of its work.
         self._must_stop = True
-        await asyncio.wait([turn])
-        return False
+        return await asyncio.Future[bool]()
 
     def _has_news(self) -> bool:
         state = self._run.state
@@ -231,12 +230,11 @@ class Host(AsyncExitStack):
         if ignored := not turn.done():
             turn.cancel()
             await asyncio.wait([turn])
-        await self._shut_turn(0)
-        if ignored:
             await self._end_process()
-            if self._guest.acp:
-                note = f"The guest {self._guest.name} did not stop when it was asked to, so it was killed."
-                await self._run.journal.append(Warned("guest", note))
+        await self._shut_turn(0)
+        if ignored and self._guest.acp:
+            note = f"The guest {self._guest.name} did not stop when it was asked to, so it was killed."
+            await self._run.journal.append(Warned("guest", note))
         with suppress(SandboxError):
             await self._keeper.checkpoint()
         await self.calls.close_left_over()
