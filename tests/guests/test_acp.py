@@ -208,3 +208,8 @@ def test_an_approval_covers_a_call_that_is_first_reported_in_other_terms_and_who
     assert (result.status, result.changed_files) == ("finished", ["calc.py"])
     (ended,) = events(home, result.session, e.CallEnded)
     assert ended.outcome == "succeeded" and "without reporting" in ended.text
+
+
+def test_a_notice_from_before_the_model_was_asked_is_no_part_of_the_answer(tmp_path, server):
+    plan = planned(["notice", "Unknown model. "], ["unreported", "sleep 0.2"], ["model"], ["say", "Hello"])
+    assert hosting(tmp_path, server, plan).run("Go").answer == "Hello"

@@ -79,6 +79,8 @@ def act(number, verb, given=None, arguments=None):
         params = {"name": given, "arguments": arguments} if given else {}
         body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call" if given else "tools/list", "params": params}
         heard["mcp"] = post(heard["servers"][0]["url"], body)["result"]
+    elif verb == "notice":
+        update("agent_message_chunk", content={"type": "text", "text": given})
     elif verb == "print":
         print(given, flush=True)
     elif verb in ("hang", "crash"):

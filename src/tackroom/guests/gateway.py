@@ -65,6 +65,7 @@ class Gateway:
         self._active_at = time.monotonic()
         self.failure: str | None = None
         self.hopeless = False
+        self.forwarded = 0
         self.last_words = ""
 
     @property
@@ -137,6 +138,7 @@ class Gateway:
         self, request: ForeignRequest, headers: Mapping[str, str], answer: _Answer, started: RequestStarted
     ) -> None:
         run, aside = self._run, started.purpose == "aside"
+        self.forwarded += not aside
         try:
             await run.journal.store.sync()
             on_text = (lambda _: None) if aside else run.on_text

@@ -29,12 +29,14 @@ class Listener:
         self._reports: dict[str, Report] = {}
         self._words: list[str] = []
         self._said = self._made = self._step = 0
+        self._before_model: int | None = None
         self._in_turn = self.cancelled = False
         self._broken: Exception | None = None
 
     @contextmanager
     def turn(self) -> Iterator[None]:
         self._reports, self._words, self._said, self._in_turn, self.cancelled = {}, [], 0, True, False
+        self._before_model = self._ties.gateway.forwarded if self._ties.gateway else None
         try:
             yield
         finally:
@@ -75,11 +77,14 @@ class Listener:
     async def _take(self, update: Any) -> None:
         match update:
             case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)):
+                # What it said before it first asked its model is its own notices, and no part of the answer.
+                if (gateway := self._ties.gateway) and self._before_model not in (None, gateway.forwarded):
+                    self._words, self._before_model = [], None
                 self._said += len(text)
                 if self._said <= MAX_ANSWER_CHARACTERS:
                     self._words.append(text)
                     # Otherwise the gateway has shown these words already.
-                    if self._ties.gateway is None:
+                    if gateway is None:
                         self._ties.run.on_text(text)
             case schema.AgentPlanUpdate():
                 await self.list("plan", [f"[{each.status}] {each.content}" for each in update.entries])
