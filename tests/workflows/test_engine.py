@@ -249,3 +249,34 @@ async def test_a_cancel_ends_a_running_step_and_a_sleep():
     running = asyncio.create_task(slow.arun())
     await begun.wait()
     assert (await slow.acancel("last")).status == (await running).status == "cancelled" and await slow.apending() == []
+
+
+@pytest.mark.parametrize("slip", ["tested", "dropped", "dropped last"])
+def test_a_step_that_is_not_awaited_fails_the_session_before_the_next(world, slip):
+    @workflow(deps=world)
+    async def careless(flow: Flow) -> None:
+        if slip != "tested":
+            flow.approve("Look?")
+        if slip == "dropped" or (slip == "tested" and flow.approve("Look?")):
+            await flow.call(look_up, "7")
+
+    result = careless.run()
+    assert (result.status, world) == ("failed", []) and "step1 (approval) was not awaited" in result.error
+
+
+def test_a_set_is_the_same_input_and_the_same_step_in_any_order():
+    def count(numbers: set[int]) -> int:
+        return len(numbers)
+
+    # These two share a slot, so a set keeps them in the order that they came in.
+    order = [0, 8]
+
+    @workflow
+    async def tally(flow: Flow, numbers: set[int]) -> int:
+        counted = await flow.call(count, set(order))
+        await flow.approve("Right?")
+        return counted
+
+    tally.approve(tally.run(set(order), key="k").pending[0].id)
+    order.reverse()
+    assert tally.resume(tally.run(set(order), key="k").session).output == 2

@@ -12,15 +12,32 @@ from tackroom.sessions.assembly import Recipe
 from tackroom.sessions.commands import user_said
 
 DEFAULT_TASK = "Do your task for this input."
+_MAX_DEPTH = 8
+
+
+def canonical_json(value: object) -> str:
+    """The same text in every process. Each has its own order for a set."""
+    return json.dumps(to_jsonable_python(_with_sets_sorted(value)), ensure_ascii=False, sort_keys=True, allow_nan=False)
+
+
+def _with_sets_sorted(value: object, depth: int = 0) -> object:
+    # pydantic names the fault in what is deeper, or holds itself.
+    if depth > _MAX_DEPTH:
+        return value
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=canonical_json)
+    if isinstance(value, dict):
+        return {name: _with_sets_sorted(each, depth + 1) for name, each in value.items()}
+    return [_with_sets_sorted(each, depth + 1) for each in value] if isinstance(value, list | tuple) else value
 
 
 def with_input(task: str | UserSaid | None, value: object) -> UserSaid:
-    """The keys are sorted, so that one input is one session under a key, however it was written."""
+    """One input is one session under a key, however it was written."""
     if value is None:
         return user_said(task or "")
     said = user_said(DEFAULT_TASK if task is None else task)
     try:
-        text = json.dumps(to_jsonable_python(value), ensure_ascii=False, sort_keys=True, allow_nan=False)
+        text = canonical_json(value)
     except (PydanticSerializationError, ValueError) as error:
         raise UsageError(
             f"The input cannot be written as JSON: {error}. Give plain data, or a pydantic model."

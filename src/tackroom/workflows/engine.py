@@ -85,13 +85,20 @@ class Engine:
         self._stirred = asyncio.Event()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._mismatch: str | None = None
+        self._fault: WorkflowError | None = None
         self._closed = False
+
+    def fail(self, fault: WorkflowError) -> None:
+        """For a fault in the code that is seen where nothing can be raised. No further step is made."""
+        self._fault = self._fault or fault
 
     def next_id(self) -> str:
         branch = _BRANCH.get(None)
         if self._closed:
             # A `finally` in the function must not act just because the session stopped to wait.
             raise asyncio.CancelledError
+        if self._fault:
+            raise self._fault
         if branch is None or branch.task is not asyncio.current_task():
             raise WorkflowError("A step was made in a task of the workflow's own. Use flow.parallel for branches.")
         branch.steps += 1
@@ -232,6 +239,8 @@ class Engine:
         if error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             raise WorkflowError(f"The workflow raised {error!r} at {frame.filename}:{frame.lineno}.") from error
+        if self._fault:
+            raise self._fault
         for call in self.run.state.open_calls:
             raise WorkflowError(f"The workflow returned while {call.id} ({call.tool}) still waits. Await every step.")
         await journal.append(Returned(main.result()))

@@ -11,7 +11,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
+from pydantic_core import PydanticSerializationError, to_json
 
 from tackroom.core.errors import UsageError
 from tackroom.core.tool import CallContext, Effect, Handoff, Intent, Tool, ToolResult, ToolSpec
@@ -21,8 +21,10 @@ from tackroom.journal.state import PastCall
 from tackroom.sessions.api.desk import Desk
 from tackroom.sessions.api.functions import Declared, FunctionTool, Options
 from tackroom.sessions.api.threads import invoke
+from tackroom.sessions.inputs import canonical_json
 from tackroom.sessions.queries import get_result
 from tackroom.sessions.result import Result
+from tackroom.workflows.awaiting import MustAwait
 from tackroom.workflows.engine import Engine, StepFailed
 
 if TYPE_CHECKING:
@@ -112,7 +114,7 @@ class Flow:
                 problems = describe_errors(error.errors())
                 raise UsageError(f"{id} ({past.tool}) gave a value that is not of its type: {problems}.") from None
 
-        return value()
+        return MustAwait(f"{id} ({tool.spec.name})", value(), self._engine.fail)
 
     async def _lost_value(self, id: str, tool: str, said: str, returns: TypeAdapter[Any]) -> Any:
         """A person has settled the step as done. Its value is their note or, where that will not do, their answer."""
@@ -152,7 +154,7 @@ class Flow:
             del children.hired[id]
             return binding.typed(await get_result(run.journal.store, past.child or ""))
 
-        return result()
+        return MustAwait(f"{id} ({agent.name})", result(), self._engine.fail)
 
     def approve(self, what: str, /, **details: Any) -> Step[Approval]:
         """Wait for a person's yes or no. They see `what` and the details."""
@@ -184,7 +186,10 @@ class Flow:
 
     def parallel(self, *branches: Awaitable[Any]) -> Step[list[Any]]:
         """Steps, or coroutines that take steps, side by side. All run to their end; then the first error is raised."""
-        return self._engine.parallel(self._engine.next_id(), branches)
+        if not all(map(inspect.isawaitable, branches)):
+            raise UsageError("flow.parallel takes steps that are not yet awaited. For a list: flow.parallel(*steps).")
+        id = self._engine.next_id()
+        return MustAwait(f"{id} (parallel)", self._engine.parallel(id, branches), self._engine.fail)
 
     def _step(self, tool: Tool, arguments: Mapping[str, Any], value: Callable[[str, PastCall], T]) -> Step[T]:
         # Numbered now and not when it is awaited, since only the order in which steps are made is the code's own.
@@ -193,7 +198,7 @@ class Flow:
         async def take() -> T:
             return value(id, await self._engine.step(id, tool, text))
 
-        return take()
+        return MustAwait(f"{id} ({tool.spec.name})", take(), self._engine.fail)
 
 
 def _succeeded(id: str, past: PastCall) -> PastCall:
@@ -204,7 +209,7 @@ def _succeeded(id: str, past: PastCall) -> PastCall:
 
 def _as_json(arguments: Mapping[str, Any]) -> str:
     try:
-        return json.dumps(to_jsonable_python(arguments), ensure_ascii=False, sort_keys=True, allow_nan=False)
+        return canonical_json(arguments)
     except (PydanticSerializationError, ValueError) as error:
         raise UsageError(f"A step's arguments must be plain data: {error}. Pass other objects through deps=.") from None
 
