@@ -267,6 +267,16 @@ def test_a_slip_is_found_for_a_workflow_too(shop):
     assert sys.modules["shop"].ran == []
 
 
+def test_a_slip_in_an_argument_of_not_called_fails_the_trial(shop):
+    script = "[{call: refund, arguments: {order: '7', amount: 5}}, Done.]"
+    expect = "{not_called: [{tool: refund, arguments: {amuont: 5}}]}"
+    code, report = shop(f"cases: [{{name: a, task: Go., script: {script}, expect: {expect}}}]")
+    assert (code, failures(report)) == (
+        1,
+        {"a": ["not_called: refund has no argument 'amuont'. Did you mean 'amount'?"]},
+    )
+
+
 def test_the_interval_is_that_of_the_textbook():
     assert [wilson(81, 263), wilson(0, 20), wilson(29, 29)] == [(0.2553, 0.3662), (0, 0.1611), (0.883, 1)]
 

@@ -3,12 +3,13 @@
 import asyncio
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from tackroom.core.errors import did_you_mean
 from tackroom.core.tool import CallContext, Effect, Intent, OutcomeUnknown, Preview, Tool, ToolResult, ToolSpec
 from tackroom.evals.cases.keys import CaseKeys, PreparedAnswer, StandIn
 from tackroom.evals.cases.matching import misfit, shown
@@ -29,6 +30,7 @@ class World:
         self._case, self._uses, self._workflows = case, Counter[int](), set[str]()
         self.interrupted = asyncio.Event()
         self.session: str | None = None
+        self._parameters: dict[str, set[str]] = {}
 
     def see(self, entry: Entry, state: State) -> None:
         self.session = self.session or state.id
@@ -37,6 +39,7 @@ class World:
 
     def wrap(self, tool: Tool) -> Tool:
         name = tool.spec.name
+        self._parameters.setdefault(name, set()).update(tool.spec.parameters.get("properties", ()))
         named = [
             each for pattern, listed in self._case.tools.items() if wildcard_match(name, pattern) for each in listed
         ]
@@ -63,6 +66,14 @@ class World:
         # A workflow's step gives its value as JSON, even if that is text.
         as_it_is = isinstance(chosen.returns, str) and context.session not in self._workflows
         return ToolResult(chosen.returns if as_it_is else json.dumps(chosen.returns, ensure_ascii=False))
+
+    def slips(self) -> Iterator[str]:
+        """A `not_called` that names an argument which its tool lacks could never fail."""
+        for pattern in self._case.expect.not_called:
+            fitting = [names for tool, names in self._parameters.items() if wildcard_match(tool, pattern.tool)]
+            known = set[str]().union(*fitting)
+            for name in sorted(pattern.arguments.keys() - known) if fitting and all(fitting) else ():
+                yield f"not_called: {pattern.tool} has no argument '{name}'. {did_you_mean(name, known)}".strip()
 
     def reply_to(self, item: Pending) -> Reply | None:
         for each in self._case.answers:
