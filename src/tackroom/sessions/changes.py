@@ -52,7 +52,7 @@ async def apply(store: Store, session: str) -> None:
 async def reject(store: Store, session: str, reason: str) -> str:
     async with _reviewing(store, session) as journal:
         request = change_request(store, journal.state)
-        if await request.is_merged() or await off_loop(lambda: merged_among([journal.state])):
+        if await request.is_merged() or session in await off_loop(lambda: merged_among([journal.state])):
             raise UsageError(f"The change of session {session} is already merged. Undo it with git revert.")
         await request.reject()
         await _close(journal, Reviewed("rejected", current_user(), reason))
