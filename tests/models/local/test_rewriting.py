@@ -7,7 +7,7 @@ from tackroom.core.messages import AssistantMessage, Text, ToolCall, ToolMessage
 from tackroom.core.model import Prompt
 from tackroom.core.showing import ShownFile
 from tackroom.core.tool import ToolSpec
-from tackroom.models.local.dialogue import Turn, another_way, style_for, turns_for
+from tackroom.models.local.dialogue import Turn, command_alone, style_for, turns_for
 from tests.models.talk import SHELL
 
 WRITE = ToolSpec("write", "Write.", {"type": "object", "properties": {"path": {}, "content": {}}})
@@ -48,13 +48,25 @@ def test_the_task_comes_once_after_the_files():
 
 
 @pytest.mark.parametrize(
-    ("tried", "allowed"),
-    [("touch a.py", [False, True, True, False]), ("Write a.py:\n```\n```", [True, False, True, False])],
+    ("reply", "again"),
+    [
+        ("rm a.py", True),
+        ("Write new.py:\n```\nx = 1\n```", True),
+        ("Write a.py:\n```\nx = 2\n```", False),
+        ("Done.", False),
+    ],
 )
-def test_a_call_that_is_repeated_after_a_rejection_must_give_way_to_another_kind(tried, allowed):
-    call = style_for(PROMPT, SEEN).read(tried)
-    history = [*SEEN, AssistantMessage((call,)), ToolMessage("1", "ok")]
+def test_a_first_command_or_copy_is_asked_for_again_without_the_files(reply, again):
+    part = style_for(PROMPT, SEEN).read(reply)
+    asked = command_alone(part, PROMPT, SEEN)
+    assert (asked and asked[0][-1]) == (Turn("user", "Fix a.py") if again else None)
+    assert command_alone(part, PROMPT, [*SEEN, AssistantMessage((Text("Done."),)), UserMessage("More")]) is None
+
+
+def test_a_file_that_is_written_again_after_a_rejection_gives_way_to_a_command():
+    same, other = (style_for(PROMPT, SEEN).read(f"Write a.py:\n```\nx = {number}\n```") for number in (2, 3))
+    history = [*SEEN, AssistantMessage((same,)), ToolMessage("1", "ok")]
     rejected = [*history, AssistantMessage((Text("Done."),)), UserMessage("Not accepted.", "harness")]
-    replies = ["rm a.py", "Write a.py:\n```\nx\n```", "Write new.py:\n```\nx\n```", "Done."]
-    assert [bool(re.fullmatch(another_way(call, rejected).source, reply)) for reply in replies] == allowed
-    assert (another_way(call, history), another_way(ToolCall("shell", '{"command": "ls"}'), rejected)) == (None, None)
+    turns, grammar = command_alone(same, PROMPT, rejected)
+    assert turns[-1] == Turn("user", "Fix a.py") and not re.fullmatch(grammar.source, "Write a.py:\n```\n```")
+    assert (command_alone(other, PROMPT, rejected), command_alone(same, PROMPT, history)) == (None, None)

@@ -14,9 +14,8 @@ from tackroom.models.local.catalog import LOCAL_MODELS
 from tackroom.models.local.dialogue import (
     PlainStyle,
     ShellStyle,
-    Turn,
-    another_way,
     answer_grammar,
+    command_alone,
     style_for,
     turns_for,
 )
@@ -25,7 +24,6 @@ from tackroom.models.prices import FREE
 
 _MAX_OUTPUT = 512
 _MAX_SUMMARY = 256
-_TRIED = "You tried that, and it did not work. Do the task another way."
 _engines: dict[Source, Engine] = {}
 
 
@@ -67,9 +65,7 @@ class LocalModel:
         if just_succeeded(part, request.messages) or (typed and isinstance(part, Text)):
             again = typed or style.grammar(closing=True)
         elif isinstance(style, ShellStyle) and style.writes_files:
-            again = another_way(part, request.messages)
-            # The engine reads a prompt that it has just had from the start again, but a longer one from its cache.
-            turns = [*turns, Turn("assistant", made.text), Turn("user", _TRIED)]
+            turns, again = command_alone(part, request.prompt, request.messages) or (turns, None)
         if again and left > 0:
             made = await self._engine.generate(turns, again, left, None)
             part = Text(made.text) if again is typed else style.read(made.text)

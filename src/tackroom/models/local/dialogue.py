@@ -13,9 +13,18 @@ from typing import Any, Literal, Protocol
 from tackroom.core.messages import AssistantMessage, Message, Text, ToolCall, ToolMessage, UserMessage
 from tackroom.core.model import Prompt
 from tackroom.core.showing import answer_schema
-from tackroom.models.local.examples import FEW, FILE_RULES, SHELL_RULES, WITH_FILES, Example, examples_for
+from tackroom.models.local.examples import (
+    COMMAND_RULES,
+    COMMANDS,
+    FEW,
+    FILE_RULES,
+    SHELL_RULES,
+    WITH_FILES,
+    Example,
+    examples_for,
+)
 from tackroom.models.local.quoting import quoting_command
-from tackroom.models.local.rewriting import known_files, read_rewrite, rewrite, rewrite_pattern
+from tackroom.models.local.rewriting import is_copy, known_files, read_rewrite, rewrite, rewrite_pattern
 from tackroom.models.wire.format import legal_arguments, well_formed
 
 # Characters of one tool result. The window is small, and a CPU reads a few hundred tokens a second at best.
@@ -62,18 +71,28 @@ def style_for(prompt: Prompt, messages: Sequence[Message] = (), *, tiny: bool = 
     return ShellStyle(prompt, examples_for(task), quoting_command(messages) or _ANY_COMMAND)
 
 
-def another_way(part: Text | ToolCall, messages: Sequence[Message]) -> Grammar | None:
-    """For a model that answers a rejection with a call that it has already made: a file for a command, and a command
-    or another file for a file. None where the reply is no such call, or there is no other way."""
-    match part, messages[-2:]:
-        case ToolCall(name, arguments), [AssistantMessage() as answer, UserMessage(_, "harness")] if not answer.calls:
-            earlier = (call for message in messages if isinstance(message, AssistantMessage) for call in message.calls)
-            if any((call.name, call.arguments) == (name, arguments) for call in earlier):
-                path = legal_arguments(arguments).get("path")
-                files = rewrite_pattern(known for known in known_files(messages) if known != path)
-                ways = "|".join(filter(None, [files, _ANY_COMMAND if name == "write" else ""]))
-                return Grammar("regex", ways) if ways else None
-    return None
+def command_alone(
+    part: Text | ToolCall, prompt: Prompt, messages: Sequence[Message]
+) -> tuple[list[Turn], Grammar] | None:
+    """How to ask for a command with the task alone in sight. None where the reply is to stand.
+
+    Among files and examples of writing them, the model acts on every name that it sees, and copies where it should
+    move. So this replaces a first action that is a command or a copy, and a file that it writes again once rejected.
+    """
+    if not isinstance(part, ToolCall):
+        return None
+    replies = [message for message in messages if isinstance(message, AssistantMessage)]
+    if replies:
+        rejected = isinstance(last := messages[-1], UserMessage) and last.source == "harness"
+        tried = {call.arguments for reply in replies for call in reply.calls}
+        doubtful = rejected and part.name == "write" and part.arguments in tried
+    else:
+        doubtful = part.name != "write" or is_copy(part, messages)
+    if not doubtful:
+        return None
+    said = [message for message in messages if isinstance(message, UserMessage) and message.source == "user"]
+    style = ShellStyle(prompt, COMMANDS, _ANY_COMMAND, COMMAND_RULES)
+    return turns_for(style, said[-1:]), Grammar("regex", _ANY_COMMAND)
 
 
 def turns_for(style: Style, messages: Sequence[Message], *, whole: bool = False) -> list[Turn]:

@@ -10,6 +10,10 @@ SHELL_RULES = (
     "You do tasks in a Linux shell. Reply with one shell command and nothing else. You then get its output and exit "
     "code. Copy file names and text from the task exactly. When the task is done, reply: Done."
 )
+COMMAND_RULES = (
+    "You are an expert at the Linux shell. Reply with one shell command that does the whole task. When the task is "
+    "done, reply: Done."
+)
 FILE_RULES = (
     "You are a careful programmer in a Linux shell. Reply with one shell command, or write one whole file with all "
     "the changes that the task needs. When the task is done, reply: Done."
@@ -56,6 +60,12 @@ WITH_FILES = (
         "def first(items):\n    return items[0]\n\ndef last(items):\n    return items[len(items)]\n",
         "def first(items):\n    return items[0]\n\ndef last(items):\n    return items[-1]\n",
     ),
+)
+COMMANDS = (
+    Example("Move plan.md into the folder old", (("mkdir -p old && mv plan.md old/", _OK),)),
+    Example("Write 'Back at 3' into desk/status.md", (("mkdir -p desk && echo 'Back at 3' > desk/status.md", _OK),)),
+    Example("Make the shell scripts executable", (("chmod +x *.sh", _OK),)),
+    Example("In site.css, make every thin border thick", (("sed -i 's/thin/thick/g' site.css", _OK),)),
 )
 _MANY = (
     Example("Rename draft.md to final.md", (("mv draft.md final.md", _OK),)),

@@ -42,3 +42,8 @@ def known_files(messages: Sequence[Message]) -> dict[str, str | None]:
                     case "write", {"path": str(path), "content": str(content)}:
                         files[path] = content
     return files
+
+
+def is_copy(write: ToolCall, messages: Sequence[Message]) -> bool:
+    path, content = map(legal_arguments(write.arguments).get, ("path", "content"))
+    return any(text and text == content for known, text in known_files(messages).items() if known != path)
