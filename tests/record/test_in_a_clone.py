@@ -88,6 +88,21 @@ def test_verify_why_show_and_export_work_in_a_fresh_clone_with_an_empty_home(tmp
     assert "git fetch origin" in run("verify", "zzzz", code=2).err
 
 
+def test_show_and_the_lists_agree_on_a_change_that_was_merged_with_git(tmp_path, home):
+    project, _, result = worked_on(tmp_path / "project", home)
+
+    def reviews():
+        shown = [
+            tackroom(project, *words, result.session, "--json", code=0) for words in (["show"], ["changes", "show"])
+        ]
+        (listed,) = json.loads(tackroom(project, "sessions", "--json", code=0).out)
+        return {listed["review"], *(json.loads(each.out)["review"] for each in shown)}
+
+    assert reviews() == {"open"}
+    git(project, "merge", "-q", result.branch)
+    assert reviews() == {"merged"}
+
+
 def test_why_follows_a_line_through_a_rebase_a_squash_and_a_rename(tmp_path, home):
     project, _, result = worked_on(tmp_path / "project", home)
     store = Store(tmp_path / "empty")

@@ -43,11 +43,11 @@ def show(
     from tackroom.cli.timeline import Timeline, describe_setting
     from tackroom.journal.log import Journal
     from tackroom.sessions.changes import change_request
-    from tackroom.sessions.queries import current_result
+    from tackroom.sessions.queries import result_to_show
 
     store, found = o.locate(session, repo)
     journal = o.wait(Journal.open(store, found))
-    result, request = o.wait(current_result(journal)), change_request(store, journal.state)
+    result, request = o.wait(result_to_show(journal)), change_request(store, journal.state)
     diff, printer = o.wait(request.diff(binary=patch)), Printer()
     if as_json:
         print_json(result.to_json() | {"files": o.wait(request.files()), "diff": diff.decode(errors="replace")})

@@ -8,6 +8,7 @@ from typing import Any
 
 from tackroom.core.errors import UsageError
 from tackroom.journal.log import Journal, Listener
+from tackroom.journal.state import State
 from tackroom.journal.store import Store
 from tackroom.sessions.result import Pending, Result, pending_of, result_of
 
@@ -62,6 +63,16 @@ async def list_results(
         journal = await Journal.open(store, session)
         results.append(await current_result(journal))
         undecided += [journal.state] * (results[-1].review == "open")
+    return await _with_merges(results, undecided)
+
+
+async def result_to_show(journal: Journal) -> Result[Any]:
+    """As a list has it. That asks git, so code that only drives a session takes `current_result`."""
+    result = await current_result(journal)
+    return (await _with_merges([result], [journal.state] * (result.review == "open")))[0]
+
+
+async def _with_merges(results: list[Result[Any]], undecided: list[State]) -> list[Result[Any]]:
     if not undecided:
         return results
     from tackroom.runtime.blocking import off_loop

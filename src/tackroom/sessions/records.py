@@ -12,7 +12,7 @@ from tackroom.record.verify import Verified, require_prefix, verify
 from tackroom.runtime.git import Git
 from tackroom.runtime.project import find_project
 from tackroom.runtime.publish import RECORDS
-from tackroom.sessions.queries import current_result, find_session, only_one
+from tackroom.sessions.queries import find_session, only_one, result_to_show
 from tackroom.sessions.result import Result, result_of
 
 FETCH = f"git fetch origin '{RECORDS}*:{RECORDS}*'"
@@ -49,7 +49,7 @@ def _project(name: str, folder: Path) -> str:
 
 async def result_in(store: Store, record: Record) -> Result[Any]:
     if record.live:
-        return await current_result(Journal.of(store, record.session, record.chains[record.session]))
+        return await result_to_show(Journal.of(store, record.session, record.chains[record.session]))
     return result_of(record.fold(), driven=False)
 
 
