@@ -68,7 +68,7 @@ def _cached(hub_id: str) -> Path | None:
 
 
 def _download(hub_id: str, *, bar: bool) -> Path:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download, snapshot_download
     from huggingface_hub.utils.tqdm import tqdm
 
     class OneBar(tqdm):
@@ -82,7 +82,11 @@ def _download(hub_id: str, *, bar: bool) -> Path:
 
     bars: list[Any] = []
     try:
-        return Path(snapshot_download(hub_id, allow_patterns=_WANTED, ignore_patterns="*/*", tqdm_class=OneBar))
+        # The commit is taken from a file, since a mirror's description of a model can name one that it does not hold.
+        commit = Path(hf_hub_download(hub_id, "config.json", tqdm_class=OneBar)).parent.name
+        return Path(
+            snapshot_download(hub_id, revision=commit, allow_patterns=_WANTED, ignore_patterns="*/*", tqdm_class=OneBar)
+        )
     # The hub's errors and those of its HTTP and storage libraries share no base class.
     except Exception as error:
         cause = str(error).strip().partition("\n")[0][:200]
