@@ -117,7 +117,6 @@ def test_a_manifest_as_people_save_it_gives_the_same_settings(data):
             "secrets: {A: {env: A, hosts: ['*']}}",
             ":2: secrets.A.hosts: a secret that may go to any",
         ),
-        ("default_agent: coder", "triggers: {}", ":2: 'triggers' is not available in this version"),
         ("default_agent: coder", "default_agent: codr", ":2: there is no agent called 'codr'. Did you mean 'coder'?"),
         ("version: 1\n", "", ":1: `version: 1` is missing"),
         ("version: 1", "version: 2", ":1: version: this tackroom reads version 1"),

@@ -24,6 +24,7 @@ from tackroom.cli import (
     prune,
     record,
     running,
+    serve,
     setup,
     worker,
 )
@@ -39,7 +40,7 @@ app = typer.Typer(
 _GROUPS = {
     "Run": (running.run, chat.chat, running.resume, answers.send, answers.cancel, worker.worker),
     "In other hosts": (hosts.acp, hosts.agentcore),
-    "Many at once": (batch.batch,),
+    "Many at once": (batch.batch, serve.serve),
     "Look": (looking.sessions, looking.show, looking.events, looking.cost),
     "The record": (record.why, record.verify, record.export, record.fork, record.replay),
     "Answer": (answers.pending, answers.approve, answers.deny, answers.answer, answers.settle),

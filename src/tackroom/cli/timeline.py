@@ -162,6 +162,12 @@ class Timeline:
                 line((f"session {state.id}", "bold"), f", forked from {event.session} at step {event.step}")
             case e.Pushed():
                 self._mark("pushed", "cyan", f"to {event.remote} by {event.by}", event.request_url or "")
+            case e.Commented():
+                self._mark("comment", "cyan", f"by {event.by} {event.place}".strip(), event.text)
+            case e.Rechecked():
+                self._mark("recheck", "dim", f"merged with {event.base[:12]}")
+                for result in event.results:
+                    self.check(result)
             case e.Reviewed():
                 self._mark(event.action, "cyan", f"by {event.by}", event.text)
 

@@ -70,7 +70,8 @@ class Limits:
 class PolicyConfig:
     """Where no rule decides, `default` does for the sandbox's tools, and `network` for hosts.
 
-    `above` is the policy of a higher level, such as a parent's. The stricter decision of the two holds.
+    `above` is the policy of a higher level, such as a parent's. The stricter decision of the two holds. The level of
+    an `organisation` is the last, and leaves to those below it all that it does not speak of.
     """
 
     rules: tuple[Rule, ...] = ()
@@ -78,13 +79,18 @@ class PolicyConfig:
     default_source: str = "built-in"
     on_unknown: Literal["wait", "continue"] = "wait"
     approval_expiry: float = 7 * 86400.0
-    network: Literal["deny", "ask"] = "deny"
+    network: Verdict = "deny"
     network_source: str = "built-in"
     above: "PolicyConfig | None" = None
+    organisation: bool = False
 
     @property
     def levels(self) -> "tuple[PolicyConfig, ...]":
         return (self, *self.above.levels) if self.above else (self,)
+
+    @property
+    def of_organisation(self) -> "PolicyConfig | None":
+        return next((level for level in self.levels if level.organisation), None)
 
     @property
     def all_rules(self) -> tuple[Rule, ...]:
@@ -111,6 +117,15 @@ class ContractConfig:
     functions: tuple[str, ...] = ()
     input: dict[str, Any] | None = None
     rubric: RubricConfig | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Served:
+    """A server's project, the principal with whose rights a session runs there, and what an admin had to trust."""
+
+    project: str
+    starter: str
+    trusted: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,6 +165,7 @@ class AgentConfig:
     guest: GuestConfig | None = None
     # It tries an acceptance case, so it delivers nothing, and only the `eval` that has its stand-ins may drive it.
     trial: bool = False
+    served: Served | None = None
 
 
 def with_implied_tools(config: AgentConfig, *, memory: bool) -> AgentConfig:

@@ -29,6 +29,11 @@ class Webhook:
         return f"send the task, the answer and waiting calls{token} to {place}"
 
 
+def occasion_of(status: str) -> Occasion:
+    """A pause waits for a person too: to raise a limit, or to give a hint."""
+    return "waits" if status in ("waiting", "paused", "ready") else "ends"
+
+
 def is_webhook_address(url: str) -> bool:
     try:
         parts = urlsplit(url)

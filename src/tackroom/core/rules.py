@@ -7,6 +7,8 @@ from typing import Literal
 from tackroom.core.errors import UsageError
 
 Verdict = Literal["allow", "ask", "deny"]
+# For each rule that names who must approve, those principals. An approver must be among them all.
+Approvers = tuple[tuple[str, ...], ...]
 
 _RULE = re.compile(r"([\w.*-]+)\s*(?:\((.*)\))?", re.DOTALL)
 _NEXT_ARGUMENT = re.compile(r",\s*(?=[\w-]+\s*=)")
@@ -14,11 +16,15 @@ _NEXT_ARGUMENT = re.compile(r",\s*(?=[\w-]+\s*=)")
 
 @dataclass(frozen=True, slots=True)
 class Rule:
-    """`source` says where the rule is written, such as `tackroom.yaml:12` or `--deny`."""
+    """`source` says where the rule is written, such as `tackroom.yaml:12` or `--deny`.
+
+    An `ask` may be answered only `by` one of the principals that it names, if it names any.
+    """
 
     decision: Verdict
     text: str
     source: str
+    by: tuple[str, ...] = ()
 
     @property
     def tool(self) -> str:

@@ -137,6 +137,15 @@ def blob_names(body: str) -> list[str]:
     return [name for _, name in json.loads(body)["blobs"]] if body.endswith("]}") else []
 
 
+def from_readable(plain: Mapping[str, Any]) -> Entry:
+    """The inverse of `readable`. It checks no hash."""
+    try:
+        event = _adapter(plain["kind"], plain["v"]).validate_python(plain["data"])
+    except (KeyError, ValidationError):
+        raise StoreError("That event is from a newer tackroom. Upgrade this one.") from None
+    return Entry(plain["seq"], plain["at"], event, plain["hash"])
+
+
 def readable(entry: Entry) -> dict[str, Any]:
     """The entry as plain data, with its blobs in place."""
     return _envelope(entry.seq, entry.at, entry.event) | {"hash": entry.hash}

@@ -18,12 +18,12 @@ from tackroom.core.harness import NoteTopic
 from tackroom.core.hooks import HookPoint
 from tackroom.core.messages import Image, Message, Part, ToolCall
 from tackroom.core.model import Prompt, Purpose, Stop, Usage
-from tackroom.core.rules import Verdict
+from tackroom.core.rules import Approvers, Verdict
 from tackroom.core.tool import ToolSpec
 from tackroom.core.workspace import Base, Branch, FileChange, Snapshot
 
 Ending = Literal["finished", "failed", "waiting", "paused", "cancelled"]
-HaltCause = Literal["cancel", "time", "budget", "context"]
+HaltCause = Literal["cancel", "time", "budget", "context", "revoked"]
 Recovery = Literal["rerun", "repeat", "rollback", "unknown"]
 Outcome = Literal["succeeded", "failed", "invalid", "denied", "cancelled", "undone", "unknown"]
 PendingKind = Literal["approval", "question", "unknown", "timer"]
@@ -78,11 +78,13 @@ class SandboxReady:
 
 @dataclass(frozen=True, slots=True)
 class UserSaid:
-    """`input` is JSON. `text` has it too, as the model reads it."""
+    """`input` is JSON. `text` has it too, as the model reads it. One that `revises` carries all open comments."""
 
     text: str
     images: tuple[Image, ...] = ()
     input: str | None = None
+    by: str | None = None
+    revises: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -280,6 +282,7 @@ class Asked:
     target: str = ""
     scopes: tuple[str, ...] = ()
     expires: float | None = None
+    approvers: Approvers = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -469,10 +472,36 @@ class Notified:
 
 
 @dataclass(frozen=True, slots=True)
+class Commented:
+    """A reviewer's remark. The model hears of it only with a revision. `line` counts in the changed file."""
+
+    by: str
+    text: str
+    path: str | None = None
+    line: int | None = None
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}:{self.line}" if self.path and self.line else self.path or ""
+
+
+@dataclass(frozen=True, slots=True)
+class Rechecked:
+    """The checks ran again on `tree`, which is the change merged with `base`, a commit later than the session's own."""
+
+    base: str
+    tree: str
+    results: tuple[CheckResult, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Reviewed:
+    """`commit` is the merge that a server made."""
+
     action: Literal["merged", "applied", "rejected"]
     by: str
     text: str = ""
+    commit: str | None = None
 
 
 Event = (
@@ -520,6 +549,8 @@ Event = (
     | Halted
     | Stopped
     | Notified
+    | Commented
+    | Rechecked
     | Reviewed
 )
 
@@ -568,6 +599,8 @@ KINDS: dict[tuple[str, int], type[Event]] = {
     ("halted", 1): Halted,
     ("stopped", 1): Stopped,
     ("notified", 1): Notified,
+    ("commented", 1): Commented,
+    ("rechecked", 1): Rechecked,
     ("reviewed", 1): Reviewed,
 }
 

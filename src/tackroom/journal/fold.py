@@ -19,6 +19,8 @@ _OFF_THE_CLOCK = (
     e.Answered,
     e.Revoked,
     e.Halted,
+    e.Commented,
+    e.Rechecked,
     e.Reviewed,
     e.Stopped,
     e.Notified,
@@ -96,7 +98,7 @@ def apply(state: State, entry: e.Entry) -> None:
             state.task = event.text if state.task is None else state.task
             if state.assignment_is_sealed:
                 state.assignment, state.assignment_is_sealed = own_words(event.text), False
-            state.input = event.input or state.input
+            state.input, state.comments = event.input or state.input, [] if event.revises else state.comments
             state.latest_request, state.turn, state.last_checked = event.text, Turn(), None
             state.owed = [topic for topic in state.owed if topic == "jobs_ended"]
             state.inbox.append(UserMessage(event.text, images=event.images))
@@ -199,7 +201,7 @@ def apply(state: State, entry: e.Entry) -> None:
         case e.Forked():
             _forked(state, event, entry.at)
         case e.Published():
-            state.published, state.reviewed = event, None
+            state.published, state.reviewed, state.rechecked = event, None, None
         case e.Halted():
             if state.halt is None or event.cause == "cancel":
                 state.halt = event
@@ -209,6 +211,10 @@ def apply(state: State, entry: e.Entry) -> None:
             state.totals.sandbox_seconds += event.sandbox_seconds
             if event.files is not None:
                 state.files, state.changed = event.files, {file.path for file in event.files}
+        case e.Commented():
+            state.comments.append(event)
+        case e.Rechecked():
+            state.rechecked = event
         case e.Reviewed():
             state.reviewed, state.reviewed_tree = event, state.snapshot.tree if state.snapshot else None
             state.taken = state.taken if event.action == "rejected" else state.snapshot

@@ -6,6 +6,7 @@ These tables only say where to look. What is shown or acted on always comes from
 import sqlite3
 from dataclasses import dataclass
 
+from tackroom.core.notify import occasion_of
 from tackroom.journal import events as e
 from tackroom.journal.database import Database
 from tackroom.journal.state import State
@@ -58,6 +59,10 @@ def post(transaction: sqlite3.Connection, state: State, entry: e.Entry) -> None:
             if event.files is not None:
                 sql = "UPDATE sessions SET has_changes = ? WHERE id = ?"
                 transaction.execute(sql, (int(state.delivers and bool(event.files or state.published)), state.id))
+            for place, webhook in enumerate(state.config.notify if state.config.served else ()):
+                if occasion_of(event.status) in webhook.when:
+                    sql = "INSERT INTO notices (session, seq, webhook, due) VALUES (?, ?, ?, ?)"
+                    transaction.execute(sql, (state.id, entry.seq, place, entry.at))
         case e.UserSaid() if state.status != "running" and not state.waiting(entry.at):
             mark("ready")
         case e.Asked():
@@ -118,17 +123,24 @@ class Index:
             f"SELECT id FROM sessions WHERE {where} ORDER BY number DESC LIMIT ?", *used.values(), limit
         )
 
-    async def unfinished(self, project: str, agent: str, now: float) -> list[str]:
-        """Roots that may have work to do with no word from a person, oldest first."""
+    async def unfinished(self, project: str | None, agent: str | None, now: float) -> list[str]:
+        """Roots that may have work to do with no word from a person, oldest first. Those that wait cost it nothing."""
         return self._column(
-            "SELECT id FROM sessions AS own WHERE status IN ('running', 'ready', 'waiting') AND root IS NULL "
-            "AND project = ? AND agent = ? AND (status <> 'waiting' OR wake_at <= ? OR EXISTS (SELECT 1 FROM sessions "
-            "WHERE root = own.id AND (status IN ('ready', 'cancelled') OR wake_at <= ?))) ORDER BY number",
+            "SELECT id FROM sessions WHERE id IN ("
+            "SELECT COALESCE(root, id) FROM sessions WHERE status IN ('running', 'ready') "
+            "UNION SELECT COALESCE(root, id) FROM sessions WHERE wake_at <= ? "
+            "UNION SELECT root FROM sessions WHERE status = 'cancelled' AND root IS NOT NULL) "
+            "AND +status IN ('running', 'ready', 'waiting') "
+            "AND project = COALESCE(?, project) AND agent = COALESCE(?, agent) ORDER BY number",
+            now,
             project,
             agent,
-            now,
-            now,
         )
+
+    async def length_of_tree(self, root: str) -> int:
+        """How many events a session and its children have. While that stands, so does all that is folded from them."""
+        sql = "SELECT SUM((SELECT MAX(seq) FROM events WHERE session = id)) FROM sessions WHERE id = ? OR root = ?"
+        return int(self._database.query(sql, (root, root))[0][0] or 0)
 
     async def requests_named(self, prefix: str) -> dict[str, str]:
         """The session of each pending item, open or answered, whose id starts so."""

@@ -14,6 +14,10 @@ from tackroom.journal.database import Database
 from tackroom.journal.state import State
 
 Grouping = Literal["session", "agent", "model", "day"]
+Renewal = Literal["day", "month"]
+_SPANS: dict[Renewal | None, int] = {"day": len("2026-12-31"), "month": len("2026-12"), None: 0}
+# What a purse has spent in the period of the day that is the parameter.
+_SPENT = "CASE WHEN period = SUBSTR(?, 1, span) THEN spent ELSE 0 END"
 
 
 class OverBudget(Exception):
@@ -36,9 +40,15 @@ def _nano(usd: float | None) -> int:
     return round((usd or 0) * 1e9)
 
 
-def set_budget(transaction: sqlite3.Connection, purse: str, usd: float | None) -> None:
-    sql = "INSERT INTO purses VALUES (?, ?, 0) ON CONFLICT (id) DO UPDATE SET budget = excluded.budget"
-    transaction.execute(sql, (purse, None if usd is None else _nano(usd)))
+def day_of(at: float) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(at))
+
+
+def set_budget(transaction: sqlite3.Connection, purse: str, usd: float | None, renews: Renewal | None = None) -> None:
+    sql = (
+        "INSERT INTO purses (id, budget, span) VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET budget = excluded.budget"
+    )
+    transaction.execute(sql, (purse, None if usd is None else _nano(usd), _SPANS[renews]))
 
 
 def post(transaction: sqlite3.Connection, state: State, entry: e.Entry) -> None:
@@ -58,7 +68,7 @@ def post(transaction: sqlite3.Connection, state: State, entry: e.Entry) -> None:
             model, amount, seconds = state.last_model or state.model, 0, event.sandbox_seconds
         case _:
             return
-    tokens = (usage.input_tokens, usage.cached_tokens, usage.output_tokens)
+    day, tokens = day_of(at), (usage.input_tokens, usage.cached_tokens, usage.output_tokens)
     transaction.execute(
         """INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (session, day, model) DO UPDATE SET
            nano_usd = ledger.nano_usd + excluded.nano_usd,
@@ -67,13 +77,16 @@ def post(transaction: sqlite3.Connection, state: State, entry: e.Entry) -> None:
            cached_tokens = ledger.cached_tokens + excluded.cached_tokens,
            output_tokens = ledger.output_tokens + excluded.output_tokens,
            sandbox_seconds = ledger.sandbox_seconds + excluded.sandbox_seconds""",
-        (state.id, time.strftime("%Y-%m-%d", time.gmtime(at)), model, amount, unpriced, *tokens, seconds),
+        (state.id, day, model, amount, unpriced, *tokens, seconds),
     )
     for purse in (state.id, *state.shared_purses) if amount else ():
-        sql = "UPDATE purses SET spent = spent + ? WHERE id = ? RETURNING spent > budget"
-        if any(over for (over,) in transaction.execute(sql, (amount, purse)).fetchall()) and isinstance(
-            event, e.RequestStarted
-        ):
+        # A request that settles after its period has ended gives nothing back to the next.
+        over = transaction.execute(
+            f"UPDATE purses SET spent = {_SPENT} + ?, period = SUBSTR(?, 1, span) "
+            "WHERE id = ? AND period <= SUBSTR(?, 1, span) RETURNING spent > budget",
+            (day, amount, day, purse, day),
+        ).fetchall()
+        if over == [(True,)] and isinstance(event, e.RequestStarted):
             raise OverBudget
 
 
@@ -88,8 +101,8 @@ class Ledger:
         return await self.left_in((state.id, *state.shared_purses))
 
     async def left_in(self, purses: Sequence[str]) -> float:
-        sql = f"SELECT MIN(budget - spent) FROM purses WHERE id IN ({', '.join('?' * len(purses))})"
-        ((least,),) = self._database.query(sql, purses)
+        sql = f"SELECT MIN(budget - {_SPENT}) FROM purses WHERE id IN ({', '.join('?' * len(purses))})"
+        ((least,),) = self._database.query(sql, (day_of(time.time()), *purses))
         return math.inf if least is None else int(least) / 1e9
 
     async def open_purse(self, name: str, usd: float | None, spent: float | None = None) -> None:
@@ -100,20 +113,25 @@ class Ledger:
                 transaction.execute("UPDATE purses SET spent = ? WHERE id = ?", (_nano(spent), name))
 
     async def spent_from(self, purse: str) -> float:
-        return sum(spent for (spent,) in self._database.query("SELECT spent FROM purses WHERE id = ?", (purse,))) / 1e9
+        found = self._database.query(f"SELECT {_SPENT} FROM purses WHERE id = ?", (day_of(time.time()), purse))
+        return sum(spent for (spent,) in found) / 1e9
 
     async def report(self, by: Grouping, *, project: str | None = None, since: str = "") -> list[Spend]:
         """Totals from the UTC day `since` on, most recently used first."""
         assert by in get_args(Grouping)
-        rows = self._database.query(
-            f"""SELECT {by}, SUM(nano_usd), SUM(unpriced), SUM(input_tokens), SUM(cached_tokens),
-                       SUM(output_tokens), SUM(sandbox_seconds)
-                FROM ledger JOIN sessions ON sessions.id = ledger.session
-                WHERE day >= ? AND project = COALESCE(?, project)
-                GROUP BY 1 ORDER BY MAX(day) DESC, MAX(number) DESC""",
-            (since, project),
-        )
-        return [
-            Spend(group, None if unpriced else nano / 1e9, inputs, cached, outputs, round(seconds, 3))
-            for group, nano, unpriced, inputs, cached, outputs, seconds in rows
-        ]
+        return spends(self._database, by, "WHERE day >= ? AND project = COALESCE(?, project)", (since, project))
+
+
+def spends(database: Database, group: str, narrowing: str, parameters: Sequence[str | None]) -> list[Spend]:
+    """`group` and `narrowing` are SQL, on the ledger joined with its sessions."""
+    rows = database.query(
+        f"""SELECT {group}, SUM(nano_usd), SUM(unpriced), SUM(input_tokens), SUM(cached_tokens), SUM(output_tokens),
+                   SUM(sandbox_seconds)
+            FROM ledger JOIN sessions ON sessions.id = ledger.session {narrowing}
+            GROUP BY 1 ORDER BY MAX(day) DESC, MAX(sessions.number) DESC""",
+        parameters,
+    )
+    return [
+        Spend(name, None if unpriced else nano / 1e9, inputs, cached, outputs, round(seconds, 3))
+        for name, nano, unpriced, inputs, cached, outputs, seconds in rows
+    ]

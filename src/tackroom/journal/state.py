@@ -18,6 +18,7 @@ from tackroom.journal.events import (
     CallDecided,
     CallStarted,
     Checked,
+    Commented,
     Ending,
     Forked,
     GuestCall,
@@ -25,6 +26,7 @@ from tackroom.journal.events import (
     Halted,
     Outcome,
     Published,
+    Rechecked,
     RequestStarted,
     Reviewed,
     Started,
@@ -224,6 +226,9 @@ class State:
     recorded: bool = False
     forked: Forked | None = None
     published: Published | None = None
+    # Those that no revision has carried yet.
+    comments: list[Commented] = field(default_factory=list)
+    rechecked: Rechecked | None = None
     reviewed: Reviewed | None = None
     reviewed_tree: str | None = None
     # What the user last merged or applied.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tackroom.core.errors import StoreError
-from tackroom.journal import index, ledger
+from tackroom.journal import audit, index, ledger
 from tackroom.journal.codec import Row, blob_names
 from tackroom.journal.database import Database
 from tackroom.journal.events import Entry, Started
@@ -33,11 +33,11 @@ class Store:
         self.index = index.Index(self.database)
         self.ledger = ledger.Ledger(self.database)
 
-    async def read(self, session: str, after: int = 0) -> list[Row]:
-        sql = "SELECT seq, body, hash FROM events WHERE session = ? AND seq > ? ORDER BY seq"
+    async def read(self, session: str, after: int = 0, limit: int = 2**62) -> list[Row]:
+        sql = "SELECT seq, body, hash FROM events WHERE session = ? AND seq > ? ORDER BY seq LIMIT ?"
         return [
             Row(seq, body, hash.hex(), self._blobs(body))
-            for seq, body, hash in self.database.query(sql, (session, after))
+            for seq, body, hash in self.database.query(sql, (session, after, limit))
         ]
 
     def _blobs(self, body: str) -> dict[str, str]:
@@ -54,6 +54,7 @@ class Store:
                     index.register(transaction, state.id, entry.event)
                 index.post(transaction, state, entry)
                 ledger.post(transaction, state, entry)
+                audit.post(transaction, state, entry)
         return True
 
     async def insert(self, state: State, rows: Sequence[Row]) -> None:
@@ -85,6 +86,8 @@ class Store:
             for sql in (
                 "DELETE FROM events WHERE session = ?",
                 "DELETE FROM requests WHERE session = ?",
+                "DELETE FROM notices WHERE session = ?",
+                "UPDATE served SET pruned = 1, todo = NULL WHERE id = ?",
                 "DELETE FROM purses WHERE id = ?",
                 "UPDATE sessions SET status = 'pruned', wake_at = NULL WHERE id = ?",
             ):

@@ -1,6 +1,8 @@
 """The keys of tackroom.yaml. `schema.json` is generated from these classes."""
 
 import json
+import re
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -16,15 +18,26 @@ from tackroom.core.config import (
 )
 from tackroom.core.errors import did_you_mean
 from tackroom.core.model import WireFormat
+from tackroom.core.rules import Rule
 from tackroom.manifest.connectors import ConnectorKeys
 from tackroom.manifest.guests import GuestKeys
 from tackroom.manifest.hooks import HooksKeys
 from tackroom.manifest.notify import Notify
 from tackroom.manifest.runtime import RuntimeKeys, SecretKeys, Variable
-from tackroom.manifest.values import Count, Dollars, Duration, Globs, Line, Lines, Name, Section, as_list, whole
-
-# Keys that are set aside for features which this version lacks. Ignoring one could leave a user unprotected.
-RESERVED = {"triggers"}
+from tackroom.manifest.triggers import TriggerKeys
+from tackroom.manifest.values import (
+    Count,
+    Dollars,
+    Duration,
+    Globs,
+    Line,
+    Lines,
+    Name,
+    Section,
+    as_list,
+    one_or_more,
+    whole,
+)
 
 
 def _tool(name: str) -> str:
@@ -41,6 +54,9 @@ def _version(value: Any) -> int:
     if str(value) not in ("1", "1.0"):
         raise ValueError("this tackroom reads version 1. Write `version: 1`, or upgrade tackroom")
     return 1
+
+
+Version = Annotated[Literal[1], BeforeValidator(_version)]
 
 
 class PriceKeys(Section):
@@ -89,11 +105,40 @@ class HarnessKeys(Section):
         return self
 
 
-class PermissionKeys(Section):
+def _principal(name: str) -> str:
+    if not re.fullmatch(r"(person|group|service):\S+", name := name.strip().lower()):
+        raise ValueError(f"'{name}' must be written as person:NAME, group:NAME or service:NAME")
+    return name
+
+
+class AskKeys(Section):
+    rule: Line
+    by: Annotated[
+        list[Annotated[str, AfterValidator(_principal)]],
+        BeforeValidator(as_list, json_schema_input_type=list[str] | str),
+    ] = Field(default=[], description="On a server, only one of these may approve, such as group:release.")
+
+
+Ask = Annotated[
+    AskKeys, BeforeValidator(lambda given: given if isinstance(given, dict) else {"rule": given}, AskKeys | str)
+]
+
+
+class RuleKeys(Section):
     allow: Lines = []
-    ask: Lines = []
+    ask: Annotated[list[Ask], BeforeValidator(one_or_more, json_schema_input_type=list[Ask] | Ask)] = []
     deny: Lines = []
     default: Literal["allow", "ask", "deny"] | None = Field(default=None, description="For the sandbox's tools.")
+
+    def rules(self, where: Callable[[str, int], str]) -> tuple[Rule, ...]:
+        return (
+            *(Rule("deny", text.strip(), where("deny", at)) for at, text in enumerate(self.deny)),
+            *(Rule("ask", ask.rule.strip(), where("ask", at), tuple(ask.by)) for at, ask in enumerate(self.ask)),
+            *(Rule("allow", text.strip(), where("allow", at)) for at, text in enumerate(self.allow)),
+        )
+
+
+class PermissionKeys(RuleKeys):
     network: Literal["deny", "ask"] = Field(default="deny", description="For hosts that no rule names.")
     on_unknown: Literal["wait", "continue"] = Field(
         default="wait", description="For a call that was cut off mid-effect."
@@ -151,9 +196,10 @@ class AgentKeys(Section):
 class ManifestKeys(Section):
     """tackroom.yaml"""
 
-    version: Annotated[Literal[1], BeforeValidator(_version)]
+    version: Version
     default_agent: str | None = None
     providers: dict[Name, ProviderKeys] = {}
     secrets: dict[Variable, SecretKeys] = {}
     connectors: dict[Name, ConnectorKeys] = {}
     agents: dict[Name, AgentKeys] = {}
+    triggers: dict[Name, TriggerKeys] = Field(default={}, description="Cron and webhooks, for `tackroom serve`.")

@@ -2,8 +2,9 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML
@@ -23,15 +24,15 @@ from tackroom.core.config import (
 from tackroom.core.connectors import Connector
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.model import Price, Provider
-from tackroom.core.rules import Rule, Verdict
 from tackroom.manifest.keys import AgentKeys, ManifestKeys, ProviderKeys
 from tackroom.manifest.problems import describe, line_of
+from tackroom.manifest.values import Section
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 40
 _PROBLEMS_SHOWN = 10
 _PLAIN_JUDGE = AgentConfig("", tools=("read", "search"), sandbox="bwrap")
-_VERDICTS: tuple[Verdict, ...] = ("deny", "ask", "allow")
+Keys = TypeVar("Keys", bound=Section)
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,11 +108,7 @@ class Manifest:
     def _written_config(self, name: str) -> AgentConfig:
         agent = self.agents[name]
         permissions, contract, harness = agent.permissions, agent.contract, agent.harness
-        rules = tuple(
-            Rule(verdict, text.strip(), self.where("agents", name, "permissions", verdict, index))
-            for verdict in _VERDICTS
-            for index, text in enumerate(getattr(permissions, verdict))
-        )
+        rules = permissions.rules(partial(self.where, "agents", name, "permissions"))
         default_source = self.where("agents", name, "permissions", "default")
         return AgentConfig(
             model=agent.model or "",
@@ -185,14 +182,24 @@ def read_bounded(path: Path) -> bytes:
     return data
 
 
+def keys_of(document: Any, top: type[Keys], label: str) -> Keys:
+    try:
+        return top.model_validate(document)
+    except ValidationError as error:
+        problems = sorted((line_of(document, each["loc"]), describe(each, top)) for each in error.errors())
+        raise UsageError("\n".join(f"{label}:{line}: {text}" for line, text in problems[:_PROBLEMS_SHOWN])) from None
+
+
 def parse_manifest(data: bytes, path: Path, label: str) -> Manifest:
     document = parse_yaml(data, label)
-    try:
-        keys = ManifestKeys.model_validate(document)
-    except ValidationError as error:
-        problems = sorted((line_of(document, each["loc"]), describe(each)) for each in error.errors())
-        raise UsageError("\n".join(f"{label}:{line}: {text}" for line, text in problems[:_PROBLEMS_SHOWN])) from None
+    keys = keys_of(document, ManifestKeys, label)
     manifest = Manifest(path, label, keys, document)
+    for name, trigger in keys.triggers.items():
+        try:
+            manifest.choose(trigger.agent)
+        except UsageError:
+            hint = did_you_mean(trigger.agent or "", manifest.agents)
+            raise UsageError(f"{manifest.where('triggers', name)}: `agent` must name an agent. {hint}") from None
     if keys.default_agent is not None and keys.default_agent not in manifest.agents:
         hint = did_you_mean(keys.default_agent, keys.agents)
         raise UsageError(f"{manifest.where('default_agent')}: there is no agent called '{keys.default_agent}'. {hint}")

@@ -1,11 +1,10 @@
 """A manifest's validation errors, each with its line and its fix."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from tackroom.core.errors import did_you_mean
-from tackroom.core.hooks import HookPoint
-from tackroom.manifest.keys import RESERVED, AgentKeys, ManifestKeys
+from tackroom.manifest.keys import AgentKeys, ManifestKeys
 from tackroom.manifest.values import Section
 
 Place = Sequence[str | int]
@@ -37,11 +36,11 @@ def line_of(document: Any, place: Place) -> int:
     return line + 1
 
 
-def describe(error: Mapping[str, Any]) -> str:
+def describe(error: Mapping[str, Any], top: type[Section]) -> str:
     place, kind = error["loc"], error["type"]
     name = ".".join(str(step) for step in place if not isinstance(step, int) and step != "[key]") or "the file"
     if kind == "extra_forbidden":
-        return _unknown_key(place)
+        return _unknown_key(place, top)
     if kind == "missing":
         return "`version: 1` is missing. Add it as the first line." if name == "version" else f"{name} is missing."
     if kind == "value_error":
@@ -53,25 +52,23 @@ def describe(error: Mapping[str, Any]) -> str:
     return f"{name} {_EXPECTED.get(kind) or error['msg'].replace('Input should', 'must')}."
 
 
-def _unknown_key(place: Place) -> str:
-    key, section = str(place[-1]), _section_at(place[:-1])
-    if key in RESERVED:
-        return f"'{key}' is not available in this version of tackroom. Remove it."
+def _unknown_key(place: Place, top: type[Section]) -> str:
+    key, section = str(place[-1]), _section_at(place[:-1], top)
     homes = {name: f"agents.NAME.{name}" for name in AgentKeys.model_fields}
     for name, field in AgentKeys.model_fields.items():
         if inner := _section_in(field.annotation):
             homes |= {each: f"agents.NAME.{name}.{each}" for each in inner.model_fields}
-    if key in homes:
+    if key in homes and top is ManifestKeys:
         return f"'{key}' does not belong here. Its place is {homes[key]}."
     return f"unknown key '{key}'. {did_you_mean(key.lower(), section.model_fields)}"
 
 
-def _section_at(place: Place) -> type[Section]:
-    section: type[Section] = ManifestKeys
+def _section_at(place: Place, section: type[Section]) -> type[Section]:
     steps = iter(place)
     for step in steps:
-        section = _section_in(section.model_fields[str(step)].annotation) or section
-        if step in ("agents", "providers", "secrets", "setup", "mounts", "connectors", "notify", *get_args(HookPoint)):
+        annotation = section.model_fields[str(step)].annotation
+        section = _section_in(annotation) or section
+        if get_origin(annotation) in (dict, list):
             next(steps, None)
     return section
 

@@ -14,7 +14,7 @@ from tackroom.core.grants import Grants, Mount, Resources, SetupStep
 from tackroom.core.hosts import HostPattern
 from tackroom.core.units import parse_size
 from tackroom.core.validation import describe_errors
-from tackroom.manifest.values import Count, Duration, Globs, Line, Lines, Section, as_list
+from tackroom.manifest.values import Count, Duration, Globs, Line, Lines, Section, as_list, one_or_more
 
 
 def _host(text: str) -> str:
@@ -52,10 +52,6 @@ def _mount(value: Any) -> Any:
     if len(rest) > 1:
         raise ValueError("write a mount as SOURCE, SOURCE:TARGET or SOURCE:TARGET:rw")
     return {"source": source, "target": rest[0] if rest else None, "writable": mode == "rw"}
-
-
-def _one_or_more(value: Any) -> Any:
-    return [value] if isinstance(value, str | dict) else value
 
 
 Variable = Annotated[str, AfterValidator(_variable)]
@@ -114,10 +110,10 @@ class RuntimeKeys(Section):
     )
     image: Line | None = Field(default=None, description="For docker. It needs python3 and bash.")
     oci_runtime: Line | None = Field(default=None, description="For docker, such as runsc for gVisor.")
-    setup: Annotated[list[Step], BeforeValidator(_one_or_more, json_schema_input_type=list[Step] | Step)] = []
+    setup: Annotated[list[Step], BeforeValidator(one_or_more, json_schema_input_type=list[Step] | Step)] = []
     secrets: Lines = Field(default=[], description="Names of the top-level secrets that this agent may use.")
     mounts: Annotated[
-        list[AnyMount], BeforeValidator(_one_or_more, json_schema_input_type=list[AnyMount] | AnyMount)
+        list[AnyMount], BeforeValidator(one_or_more, json_schema_input_type=list[AnyMount] | AnyMount)
     ] = []
     env: dict[Variable, Text] = {}
     memory: Size | None = Field(default=None, description="Such as 2GiB.")

@@ -13,6 +13,10 @@ def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def one_or_more(value: Any) -> Any:
+    return [value] if isinstance(value, str | dict) else value
+
+
 def _seconds(value: Any) -> float:
     try:
         return parse_duration(str(value))

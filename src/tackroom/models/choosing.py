@@ -35,9 +35,17 @@ def check_model_name(name: str, providers: Mapping[str, Provider]) -> None:
 
 
 def open_model(
-    model: Model, providers: Mapping[str, Provider], environ: Mapping[str, str], *, progress: bool = False
+    model: Model,
+    providers: Mapping[str, Provider],
+    environ: Mapping[str, str],
+    *,
+    progress: bool = False,
+    keys: Mapping[str, str] | None = None,
 ) -> ModelBackend:
-    """A backend for one session, or `UsageError`. Nothing is sent, downloaded or loaded before its first request."""
+    """A backend for one session, or `UsageError`. Nothing is sent, downloaded or loaded before its first request.
+
+    With `keys`, a provider's key and address come from there, and `environ` gives only the way out, such as a proxy.
+    """
     check_model_name(model.name, providers)
     provider = model.name.partition(":")[0]
     if provider == "scripted":
@@ -55,7 +63,7 @@ def open_model(
 
     from tackroom.models.endpoint import resolve
 
-    endpoint = resolve(model, providers, environ)
+    endpoint = resolve(model, providers, environ if keys is None else keys)
 
     from tackroom.models.wire.backend import HttpModel
 

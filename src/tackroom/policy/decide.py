@@ -4,13 +4,13 @@ A call is split into the things that it would do: each command of a line, each f
 order is `deny`, `ask`, `allow`, then the default. The call gets the strictest of those decisions.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from tackroom.core.config import PolicyConfig
-from tackroom.core.rules import Rule, Verdict
+from tackroom.core.rules import Approvers, Rule, Verdict
 from tackroom.core.tool import Intent
 from tackroom.policy.wildcards import arguments_match, path_match, wildcard_match
 
@@ -38,6 +38,7 @@ class Decision:
     source: str
     part: str = ""
     scopes: tuple[str, ...] = ()
+    approvers: Approvers = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +67,13 @@ def strictest_of(decisions: Sequence[Decision]) -> Decision:
         return strictest
     asks = [each for each in decisions if each.decision == "ask"]
     scopes = tuple(dict.fromkeys(scope for each in asks for scope in each.scopes))
-    return Decision("ask", strictest.rule, strictest.source, strictest.part, scopes)
+    approvers = tuple(dict.fromkeys(named for each in asks for named in each.approvers))
+    return Decision("ask", strictest.rule, strictest.source, strictest.part, scopes, approvers)
+
+
+def approvers_of(rules: Iterable[Rule]) -> Approvers:
+    """Of every rule that applies, so that a wider rule which names nobody cannot stand in for one that does."""
+    return tuple(dict.fromkeys(rule.by for rule in rules if rule.by))
 
 
 def hidden_from_search(policy: PolicyConfig, path: str) -> bool:
@@ -87,16 +94,16 @@ def _decide_deed(policy: PolicyConfig, subject: Subject, deed: _Deed) -> Decisio
         decision = Decision(rule.decision, rule.text, rule.source, deed.part, (rule.text,))
     else:
         decision = _default(policy, subject, deed)
-    if decision.decision != "deny":
-        # Where the text cannot tell whether a restriction applies, a person must.
-        for rule in rules:
-            if rule.decision != "allow" and rule not in matching and deed.might_match(rule):
-                return Decision("ask", f"might match {rule.text}", rule.source, deed.part, (_exactly(deed),))
-    return decision
+    if decision.decision == "deny":
+        return decision
+    # Where the text cannot tell whether a restriction applies, a person must.
+    if doubtful := [r for r in rules if r.decision != "allow" and r not in matching and deed.might_match(r)]:
+        decision = Decision("ask", f"might match {doubtful[0].text}", doubtful[0].source, deed.part, (_exactly(deed),))
+    return replace(decision, approvers=approvers_of(matching + doubtful)) if decision.decision == "ask" else decision
 
 
 def _default(policy: PolicyConfig, subject: Subject, deed: _Deed) -> Decision:
-    verdict: Verdict = "ask" if subject.intent.foreign else "allow"
+    verdict: Verdict = "ask" if subject.intent.foreign and not policy.organisation else "allow"
     source = "built-in"
     if subject.in_sandbox_tool and deed.needs_allowing:
         if policy.default:

@@ -18,7 +18,8 @@ def grants_for(config: AgentConfig) -> Grants:
 def policy_for_setup(policy: PolicyConfig, step: SetupStep) -> PolicyConfig:
     """A step reaches its own hosts and none of the agent's. What the agent is denied, it is denied too."""
     denials = (rule for rule in policy.all_rules if rule.decision == "deny")
-    return PolicyConfig((*denials, *(Rule("allow", f"net({host})", "setup") for host in step.net)))
+    opened = (Rule("allow", f"net({host})", "setup") for host in step.net)
+    return PolicyConfig((*denials, *opened), above=policy.of_organisation)
 
 
 def with_login_hosts(config: AgentConfig) -> PolicyConfig:

@@ -11,7 +11,7 @@ from tackroom.core.egress import Admitted, Body, NetRequest, Refusal, Traffic
 from tackroom.core.errors import did_you_mean
 from tackroom.core.hosts import LOOPBACK_NAMES, HostPattern, authority, is_private_address
 from tackroom.core.rules import Rule
-from tackroom.policy.decide import STRICTEST_FIRST, Decision, strictest_of
+from tackroom.policy.decide import STRICTEST_FIRST, Decision, approvers_of, strictest_of
 from tackroom.policy.wildcards import wildcard_match
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
@@ -105,12 +105,14 @@ class NetPolicy:
 
     def inspects(self, host: str, port: int) -> bool:
         """A host that nothing opens is refused before any TLS, whatever else is said of it."""
-        opened = self._policy.network == "ask" or any(rule.covers(host, port) for rule in self._opening)
+        opened = self._policy.network != "deny" or any(rule.covers(host, port) for rule in self._opening)
         own = any(rule.inspects and rule.covers(host, port) for rule in self._rules)
         return opened and (own or bool(self._above and self._above.inspects(host, port)))
 
     def names(self, request: NetRequest) -> bool:
-        named = any(rule.place.exact and rule.matches(request) for rule in self._opening)
+        named = self._policy.network == "allow" or any(
+            rule.place.exact and rule.matches(request) for rule in self._opening
+        )
         return named and (self._above is None or self._above.names(request))
 
     def decide(self, request: NetRequest) -> Decision:
@@ -120,7 +122,7 @@ class NetPolicy:
     def _decide(self, request: NetRequest) -> Decision:
         matching = [rule.rule for rule in self._rules if rule.matches(request)]
         if rule := min(matching, key=lambda rule: STRICTEST_FIRST.index(rule.decision), default=None):
-            return Decision(rule.decision, rule.text, rule.source, request.url, (rule.text,))
+            return Decision(rule.decision, rule.text, rule.source, request.url, (rule.text,), approvers_of(matching))
         policy, scope = self._policy, f"net({request.host_pattern})"
         if policy.network == "ask" and is_private_address(request.host):
             # No approval could open it, so nobody is asked.

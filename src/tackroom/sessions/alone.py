@@ -1,6 +1,7 @@
 """The runtime with no model and no journal. Nothing outlives it but the cache of `setup`."""
 
-from collections.abc import AsyncIterator, Callable
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,10 +25,16 @@ class Alone:
 
 @asynccontextmanager
 async def sandbox_alone(
-    home: Path, config: AgentConfig, project: Project | None, on_note: Callable[[str], None], *, dirty: bool
+    home: Path,
+    config: AgentConfig,
+    project: Project | None,
+    on_note: Callable[[str], None],
+    *,
+    dirty: bool,
+    variables: Mapping[str, str] = os.environ,
 ) -> AsyncIterator[Alone]:
     name, gate = f"alone-{new_session_id()}", NetPolicy(config.policy)
-    enclosure = Enclosure(home, replace(config, contract=ContractConfig(), guest=None), gate, on_note)
+    enclosure = Enclosure(home, replace(config, contract=ContractConfig(), guest=None), gate, on_note, variables)
     try:
         await enclosure.create(name, project, dirty=dirty)
         assert enclosure.workspace

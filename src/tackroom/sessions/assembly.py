@@ -43,9 +43,9 @@ _BYTES_PER_TOKEN = 5
 
 @dataclass(frozen=True)
 class Pool:
-    """A budget that sessions share: a purse of the ledger, and the requests that this process has in flight on it."""
+    """Budgets that sessions share: purses of the ledger, and the requests that this process has in flight on them."""
 
-    purse: str
+    purses: tuple[str, ...]
     flights: set[asyncio.Event] = field(default_factory=set)
 
 
@@ -73,6 +73,8 @@ class Recipe:
     # Gives what runs in the place of each agent below this one.
     recast: Callable[["Recipe"], "Recipe"] = lambda recipe: recipe
     pool: Pool | None = None
+    # Where the keys and the secrets that the settings name are found. On a server, a project's stored secrets.
+    variables: Mapping[str, str] = field(default_factory=lambda: os.environ, repr=False)
 
     @property
     def owner(self) -> tuple[str, str]:
@@ -87,7 +89,8 @@ class Watch:
     """How a front end follows a session that it drives.
 
     With `cancel_with_task`, cancelling the driving task cancels the session. Otherwise it is left interrupted.
-    `on_child` gets the entries of its children, and theirs.
+    `on_child` gets the entries of its children, and theirs. Once `leaving` is true, the driver cancels itself
+    between two steps, where that loses nothing.
     """
 
     on_entry: Listener | None = None
@@ -98,6 +101,7 @@ class Watch:
     cancel_with_task: bool = True
     on_child: Listener | None = None
     on_thought: Callable[[str], None] | None = None
+    leaving: Callable[[], bool] = lambda: False
 
 
 class Assembly(AsyncExitStack):
@@ -119,7 +123,7 @@ class Assembly(AsyncExitStack):
             from tackroom.steps import network
 
             self._gate = network.SessionGate(with_login_hosts(recipe.config))
-            self.enclosure = enclosure.Enclosure(home, recipe.config, self._gate, watch.on_note)
+            self.enclosure = enclosure.Enclosure(home, recipe.config, self._gate, watch.on_note, recipe.variables)
             self.push_async_callback(self.enclosure.close)
 
     async def equip(self, session: str, project: str) -> None:
@@ -128,7 +132,7 @@ class Assembly(AsyncExitStack):
         base = self.enclosure.workspace.base if self.enclosure and self.enclosure.workspace else None
         # That a skill or a tool is left out must be heard of, also by a program with no terminal.
         tell = logging.getLogger("tackroom").warning if self._watch.on_note is _unheard else self._watch.on_note
-        ground = Ground(self._home, session, project, config, self, lambda: self._journal, tell, base)
+        ground = Ground(self._home, session, project, config, self, lambda: self._journal, tell, recipe.variables, base)
         self.harness = recipe.harness or StandardHarness(config, recipe.tools, await open_capabilities(ground))
         if config.hooks:
             from tackroom.sessions.hooks import open_hooks
@@ -153,7 +157,8 @@ class Assembly(AsyncExitStack):
     def _open_model(self, name: str, recipe: Recipe, budgeted: bool) -> ModelBackend:
         given = recipe.models.get(name, Model(name))
         if isinstance(given, Model):
-            given = open_model(given, recipe.config.providers, os.environ, progress=self._watch.progress)
+            progress, keys = self._watch.progress, self._recipe.variables
+            given = open_model(given, recipe.config.providers, os.environ, progress=progress, keys=keys)
             self.push_async_callback(given.close)
         _require_price(name, given.info, budgeted)
         return given
@@ -161,7 +166,7 @@ class Assembly(AsyncExitStack):
     def _open_relay(self, name: str, recipe: Recipe, config: AgentConfig, budgeted: bool) -> "Relay | None":
         from tackroom.sessions.guests import open_relay
 
-        if relay := open_relay(config, recipe.models.get(name, Model(name))):
+        if relay := open_relay(config, recipe.models.get(name, Model(name)), self._recipe.variables):
             self.push_async_callback(relay.close)
             _require_price(name, relay.info, budgeted)
         return relay

@@ -1,7 +1,7 @@
 """Which capabilities an agent's settings call for. Each is imported only by an agent that has it."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +26,7 @@ class Ground:
     stack: AsyncExitStack
     journal: Callable[[], Journal | None]
     on_note: Callable[[str], None]
+    variables: Mapping[str, str]
     base: Base | None = None
 
 

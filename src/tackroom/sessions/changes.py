@@ -24,6 +24,7 @@ def change_request(store: Store, state: State) -> ChangeRequest:
 
 async def merge(store: Store, session: str, *, force: bool) -> str:
     async with _reviewing(store, session) as journal:
+        _require_own(journal.state)
         request = _mergeable(store, journal.state, force)
         published = journal.state.published
         name = published.branch.name if published and published.branch else ""
@@ -33,31 +34,38 @@ async def merge(store: Store, session: str, *, force: bool) -> str:
                 f"with: tackroom changes merge {session} --force"
             )
         said = f"Merged {name}. HEAD is now {(await request.merge())[:8]}."
-        await _close(journal, Reviewed("merged", current_user()))
+        await close(journal, Reviewed("merged", current_user()))
         return said
 
 
 async def apply(store: Store, session: str) -> None:
     """The diff lands in the working tree, uncommitted, where the user can judge it. So any verdict will do."""
     async with _reviewing(store, session) as journal:
+        _require_own(journal.state)
         request = change_request(store, journal.state)
         if not journal.state.started.project:
             raise UsageError(
                 f"Session {session} has no project. Get its files with: tackroom changes checkout {session}"
             )
         await request.apply(journal.state.taken)
-        await _close(journal, Reviewed("applied", current_user()))
+        await close(journal, Reviewed("applied", current_user()))
 
 
-async def reject(store: Store, session: str, reason: str) -> str:
+async def reject(store: Store, session: str, reason: str, by: str | None = None) -> str:
     async with _reviewing(store, session) as journal:
         request = change_request(store, journal.state)
-        if await request.is_merged() or session in await off_loop(lambda: merged_among([journal.state])):
+        merged = journal.state.reviewed and journal.state.reviewed.commit
+        if merged or await request.is_merged() or session in await off_loop(lambda: merged_among([journal.state])):
             raise UsageError(f"The change of session {session} is already merged. Undo it with git revert.")
         await request.reject()
-        await _close(journal, Reviewed("rejected", current_user(), reason))
+        await close(journal, Reviewed("rejected", by or current_user(), reason))
         kept = " What you applied or merged of it stays in your files." if journal.state.taken else ""
         return f"Rejected the change of session {session}.{kept}"
+
+
+def _require_own(state: State) -> None:
+    if state.config.served:
+        raise UsageError(f"Session {state.id} belongs to a server. Merge it there, or with --server URL.")
 
 
 def _mergeable(store: Store, state: State, force: bool) -> ChangeRequest:
@@ -83,6 +91,6 @@ async def _reviewing(store: Store, session: str) -> AsyncIterator[Journal]:
         yield await Journal.open(store, session)
 
 
-async def _close(journal: Journal, reviewed: Reviewed) -> None:
+async def close(journal: Journal, reviewed: Reviewed) -> None:
     await journal.append(reviewed, sync=True)
     await release_workspace(journal.store.home, journal.state.id)

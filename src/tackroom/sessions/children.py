@@ -93,6 +93,7 @@ class Subagents:
             hooks={**recipe.hooks, **own.hooks},
             team={**recipe.team, **own.team},
             recast=recipe.recast,
+            variables=recipe.variables,
         )
         return recipe.recast(own)
 

@@ -123,10 +123,14 @@ async def answer(store: Store, name: str, reply: Reply, *, owner: tuple[str, str
             raise UsageError(f"{request} {advice.format(id=request)}")
         if reply.answer == "answered" and not reply.text.strip():
             raise UsageError("The answer is empty. Give it in words, or deny the question.")
+        if reply.standing and item.approvers:
+            raise UsageError(
+                f"The rule behind {request} names who must approve, so it is asked each time. Approve it once."
+            )
         arguments = None if reply.edit is None else _edited(state, item, reply.edit)
     # An item that no longer waits is refused by the append, which also settles a race between two answers.
     await journal.append(Answered(request, reply.answer, by, reply.text, arguments, reply.standing))
-    for other in items.values():
+    for other in (each for each in items.values() if not each.approvers):
         if reply.standing and item and other is not item and other.scopes and set(other.scopes) <= set(item.scopes):
             with suppress(AlreadyAnswered):
                 await journal.append(Answered(other.id, "approved", by, f"covered by {request}"))

@@ -128,20 +128,20 @@ def configure(home: Path, project: Project, flags: Flags, on_note: Callable[[str
     lint_runtime(config)
     if manifest:
         _require_trust(home, project, manifest, flags, on_note)
-        team = {name: _with_files(member, manifest) for name, member in config.team.items()}
-        config = replace(_with_files(config, manifest), team=team)
+        config = with_files(config, manifest)
     if flags.model is not None:
         return replace(config, model=anchored(flags.model, Path.cwd()))
     return config if config.model else replace(config, model=default_model(on_note, config.guest))
 
 
-def _with_files(config: AgentConfig, manifest: "Manifest") -> AgentConfig:
+def with_files(config: AgentConfig, manifest: "Manifest") -> AgentConfig:
     folder = manifest.path.parent
     return replace(
         config,
         model=anchored(config.model, folder),
         fallback=tuple(anchored(model, folder) for model in config.fallback),
         instructions=manifest.read_instructions(config.name) or config.instructions,
+        team={name: with_files(member, manifest) for name, member in config.team.items()},
     )
 
 

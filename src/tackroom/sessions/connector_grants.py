@@ -22,7 +22,7 @@ def own_config(connector: Connector, agent: AgentConfig) -> AgentConfig:
     if sandbox is None:
         sandbox = agent.sandbox if agent.sandbox not in (None, NO_SANDBOX) else "bwrap"
         grants = replace(grants, image=agent.grants.image, oci_runtime=agent.grants.oci_runtime)
-    policy = PolicyConfig((*denials, *opened), network_source=source)
+    policy = PolicyConfig((*denials, *opened), network_source=source, above=agent.policy.of_organisation)
     return AgentConfig("", connector.name, sandbox=sandbox, policy=policy, grants=grants, secrets=connector.secrets)
 
 

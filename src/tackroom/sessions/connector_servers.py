@@ -1,10 +1,11 @@
 """Starting a connector's server in a sandbox of its own, or connecting to it."""
 
+import os
 import shlex
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tackroom.core.config import AgentConfig
@@ -39,6 +40,7 @@ class Site:
     base: Base | None
     on_note: Callable[[str], None]
     journal: Callable[[], Journal | None] = lambda: None
+    variables: Mapping[str, str] = field(default_factory=lambda: os.environ)
 
 
 class _ServersGate(NetPolicy):
@@ -104,7 +106,7 @@ async def _remote(site: Site, connector: Connector, agent: AgentConfig) -> Trans
             f"The connector {connector.name} cannot be used: the rule `deny {decision.rule}` ({decision.source}) "
             "covers its URL. Narrow the rule, or take the connector out."
         )
-    await (vault := Vault(connector.secrets)).load()
+    await (vault := Vault(connector.secrets, site.variables)).load()
     advice = "Check its `headers` and its secrets."
     if connector.oauth and connector.oauth.grant == "authorization_code":
         # A program's connector is in no manifest, so the command knows it only by its URL.
@@ -123,7 +125,9 @@ async def _program(site: Site, connector: Connector, agent: AgentConfig, stack: 
     env = {name: with_placeholders(text, secrets) for name, text in config.grants.env.items()}
     config = replace(config, grants=replace(config.grants, env=env))
     gate, name = _ServersGate(config, site), f"{site.owner}-mcp-{digest(connector.name)[:8]}"
-    enclosure = Enclosure(site.home, config, gate, lambda text: site.on_note(f"Connector {connector.name}: {text}"))
+    enclosure = Enclosure(
+        site.home, config, gate, lambda text: site.on_note(f"Connector {connector.name}: {text}"), site.variables
+    )
     stack.push_async_callback(enclosure.discard, name)
     try:
         if site.base:

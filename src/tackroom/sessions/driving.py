@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tackroom.core.children import Lineage
-from tackroom.core.config import AgentConfig, ContractConfig, Limits
+from tackroom.core.config import AgentConfig, ContractConfig, Limits, PolicyConfig
 from tackroom.core.errors import SessionBusy, StoreError, UsageError
 from tackroom.core.ids import digest, new_session_id
 from tackroom.core.messages import Message
@@ -47,6 +47,7 @@ class Changes:
     rules: tuple[Rule, ...] = ()
     protect: tuple[str, ...] = ()
     providers: Mapping[str, Provider] = field(default_factory=dict)
+    organisation: PolicyConfig | None = None
 
     def limits(self, before: Limits) -> Limits:
         given = {"budget": self.budget, "steps": self.steps, "time": self.time}
@@ -218,7 +219,7 @@ async def resume(
 
 
 def _purses(recipe: Recipe, family: Family | None, before: tuple[str, ...]) -> tuple[str, ...]:
-    return family.parent.state.purses if family else (recipe.pool.purse,) if recipe.pool else before
+    return family.parent.state.purses if family else recipe.pool.purses if recipe.pool else before
 
 
 async def _has_budget(store: Store, purses: tuple[str, ...]) -> bool:
@@ -246,11 +247,12 @@ def _recipe_for(state: State, recipe: Recipe | None, changes: Changes) -> Recipe
     config: AgentConfig = recipe.config if recipe and recipe.live else state.config
     lint_contract(changes.checks, changes.protect, state.started.project)
     lint_rules(changes.rules, (), state.started.project, config)
+    rules = tuple(dict.fromkeys(config.policy.rules + changes.rules))
     config = replace(
         config,
         providers={**config.providers, **changes.providers},
         contract=changes.contract(config.contract),
-        policy=replace(config.policy, rules=tuple(dict.fromkeys(config.policy.rules + changes.rules))),
+        policy=replace(config.policy, rules=rules, above=changes.organisation or config.policy.above),
     )
     return replace(recipe, config=config) if recipe else Recipe(config)
 
@@ -261,6 +263,8 @@ def cannot_drive(state: State, recipe: Recipe | None) -> str | None:
     kind = "workflow" if config.workflow else "agent"
     if config.trial and not (recipe and recipe.config.trial):
         return f"Session {session} tried an acceptance case, and cannot go on without its stand-ins. Run `eval` again."
+    if config.served and not (recipe and recipe.config.served):
+        return f"Session {session} belongs to a server, which goes on with it by itself. Reach it with --server URL."
     if recipe and recipe.owner != (state.started.project, config.name):
         return f"Session {session} belongs to the agent '{config.name}' of {state.started.project or 'no repository'}."
     if config.needs_program and not (recipe and recipe.config.needs_program):
@@ -287,7 +291,7 @@ def cannot_drive(state: State, recipe: Recipe | None) -> str | None:
 
 async def _drive(parts: Assembly, journal: Journal, recipe: Recipe, watch: Watch, family: Family | None) -> Result[Any]:
     run = parts.run(journal)
-    run.on_thought = watch.on_thought
+    run.on_thought, run.leaving = watch.on_thought, family.parent.leaving if family else watch.leaving
     run.flights = family.parent.flights if family else recipe.pool.flights if recipe.pool else run.flights
     run.wrap = family.parent.wrap if family else recipe.wrap
     picker = await parts.picker(run)
@@ -302,7 +306,8 @@ async def _drive(parts: Assembly, journal: Journal, recipe: Recipe, watch: Watch
         # Not even the failure could be recorded. The journal says `interrupted`, and resumes once there is room.
         return replace(result_of(run.state, driven=False), status="failed", error=str(error))
     result = await current_result(run.journal, ours=True)
-    if recipe.config.notify:
+    # A server's notices wait in the store, and it sends them.
+    if recipe.config.notify and not recipe.config.served:
         from tackroom.sessions.notify import notify
 
         await notify(run.journal, result)

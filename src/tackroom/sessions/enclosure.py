@@ -4,7 +4,7 @@ A session, `exec` and the Python `Sandbox` all use this, and differ only in the 
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import product
@@ -36,9 +36,16 @@ _FAILURE_CHARACTERS = 3000
 class Enclosure:
     """For an agent with no sandbox there is no workspace, and only `fetch` uses the proxy."""
 
-    def __init__(self, home: Path, config: AgentConfig, gate: EgressGate, on_note: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        home: Path,
+        config: AgentConfig,
+        gate: EgressGate,
+        on_note: Callable[[str], None],
+        variables: Mapping[str, str],
+    ) -> None:
         self._home, self._config, self._on_note = home, config, on_note
-        self._vault = Vault(config.secrets)
+        self._vault = Vault(config.secrets, variables)
         self.door = ProxyDoor(gate, self._vault, for_guest=config.guest is not None)
         self._confined = config.sandbox != NO_SANDBOX
         self._grants = grants_for(config)

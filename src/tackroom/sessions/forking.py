@@ -13,7 +13,7 @@ from tackroom.models import check_model_name
 from tackroom.runtime.workspace import keep_commits
 
 # These are about the other session's branch and hash chain.
-_LEFT_BEHIND = (e.RecordSealed, e.Recorded, e.Published, e.Pushed, e.Reviewed, e.Notified)
+_LEFT_BEHIND = (e.RecordSealed, e.Recorded, e.Published, e.Pushed, e.Commented, e.Rechecked, e.Reviewed, e.Notified)
 
 
 async def fork(store: Store, session: str, step: int | None, model: str | None = None) -> Journal:
@@ -23,6 +23,8 @@ async def fork(store: Store, session: str, step: int | None, model: str | None =
         raise UsageError(f"Session {session} is a subagent's. Fork its root: tackroom fork {state.ancestors[0]}")
     if state.config.workflow:
         raise UsageError(f"Session {session} is a workflow's, which has no conversation to fork.")
+    if state.config.served:
+        raise UsageError(f"Session {session} belongs to a server, and a fork would have nobody's rights. Start anew.")
     step = max(ends, default=1) if step is None else step
     if step not in ends:
         why = "has calls that have not ended" if step == state.steps and step else "does not exist"

@@ -24,7 +24,7 @@ from tackroom.steps.run import Run
 _LOGIN_BYTES = 2**20
 
 
-def open_relay(config: AgentConfig, model: Model | ModelBackend) -> Relay | None:
+def open_relay(config: AgentConfig, model: Model | ModelBackend, keys: Mapping[str, str]) -> Relay | None:
     """None for a guest with a login, which is read now so that a wrong one is found before anything starts."""
     assert config.guest
     if not isinstance(model, Model):
@@ -34,7 +34,7 @@ def open_relay(config: AgentConfig, model: Model | ModelBackend) -> Relay | None
     if login := config.guest.granted_login:
         read_login(login)
         return None
-    return Relay(model, config.providers, os.environ)
+    return Relay(model, config.providers, os.environ, keys)
 
 
 def read_login(login: Login | None) -> Mapping[str, bytes]:

@@ -31,7 +31,7 @@ def path_in(model: str, folder: Path) -> Path | None:
     provider, _, rest = model.partition(":")
     if not rest or provider not in ("scripted", "local"):
         return None
-    path = (folder / Path(rest).expanduser()).resolve()
+    path = (folder / os.path.expanduser(rest)).resolve()
     return path if provider == "scripted" or (rest != "tiny" and path.is_dir()) else None
 
 

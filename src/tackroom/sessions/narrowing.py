@@ -46,6 +46,7 @@ def narrowed(own: AgentConfig, parent: AgentConfig, depth: int) -> AgentConfig:
         notify=(),
         record=parent.record,
         team=parent.team,
+        served=parent.served,
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, assert_never
 
 from tackroom.core.messages import own_words
-from tackroom.core.notify import Occasion, WebhookFormat
+from tackroom.core.notify import WebhookFormat, occasion_of
 from tackroom.core.sizes import head_of, text_bytes
 from tackroom.core.units import format_usd
 from tackroom.sessions.result import Pending, Result
@@ -21,30 +21,27 @@ class Notice:
     headers: dict[str, str]
 
 
-def occasion_of(result: Result[Any]) -> Occasion:
-    """A pause waits for a person too: to raise a limit, or to give a hint."""
-    return "waits" if result.status in ("waiting", "paused", "ready") else "ends"
-
-
-def notice(result: Result[Any], format: WebhookFormat) -> Notice:
+def notice(result: Result[Any], format: WebhookFormat, link: str | None = None) -> Notice:
+    """A `link` to the session in a console takes the place of the commands."""
     detail = result.verdict or result.reason
     title = f"tackroom session {result.session}: {result.status}{f', {detail}' if detail else ''}"
-    story, commands = _story(result), _commands(result)
+    story, commands = _story(result), [] if link else _commands(result)
+    occasion, ways = occasion_of(result.status), [link] if link else commands
     match format:
         case "json":
-            text = "\n".join([title, story, *commands])
-            fields = {"version": VERSION, "event": occasion_of(result), "summary": text, "commands": commands}
-            return _as_json(fields | {"result": result.to_json()})
+            text = "\n".join([title, story, *ways])
+            fields = {"version": VERSION, "event": occasion, "summary": text, "commands": commands}
+            return _as_json(fields | ({"url": link} if link else {}) | {"result": result.to_json()})
         case "slack":
             # Slack reads no markup and no mention in `plain_text`. The other two texts are wholly tackroom's own.
             texts = [{"type": "mrkdwn", "text": f"*{title}*"}, {"type": "plain_text", "text": story, "emoji": False}]
-            texts.append({"type": "mrkdwn", "text": "```" + "\n".join(commands) + "```"})
+            texts.append({"type": "mrkdwn", "text": f"<{link}|Open it>" if link else "```" + "\n".join(ways) + "```"})
             blocks = [{"type": "section", "text": text} for text in texts]
             return _as_json({"text": title, "blocks": blocks, "unfurl_links": False, "unfurl_media": False})
         case "ntfy":
-            priority = "high" if occasion_of(result) == "waits" else "default"
+            priority = "high" if occasion == "waits" else "default"
             headers = {"Content-Type": "text/plain; charset=utf-8", "Title": title, "Priority": priority}
-            return Notice("\n".join([story, "", *commands]).encode(), headers)
+            return Notice("\n".join([story, "", *ways]).encode(), headers | ({"Click": link} if link else {}))
         case _:
             assert_never(format)
 

@@ -3,18 +3,19 @@
 import asyncio
 import io
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import aiohttp
 
 from tackroom.core.errors import StoreError, UsageError
-from tackroom.core.notify import Webhook, is_webhook_address
+from tackroom.core.notify import Webhook, is_webhook_address, occasion_of
 from tackroom.core.route import proxy_for
 from tackroom.journal.events import Notified
 from tackroom.journal.log import Journal
 from tackroom.models.wire.route import trust_for
-from tackroom.sessions.notices import notice, occasion_of
+from tackroom.sessions.notices import Notice, notice
 from tackroom.sessions.result import Result
 
 # For all webhooks together, since they are posted to at once. The session's lock is held meanwhile.
@@ -22,20 +23,22 @@ WAIT_SECONDS = 3.0
 
 
 async def notify(journal: Journal, result: Result[Any]) -> None:
-    webhooks = [webhook for webhook in journal.state.config.notify if occasion_of(result) in webhook.when]
-    if errors := await asyncio.gather(*(_problem_posting(webhook, result) for webhook in webhooks)):
+    webhooks = [webhook for webhook in journal.state.config.notify if occasion_of(result.status) in webhook.when]
+    posts = (problem_posting(webhook, notice(result, webhook.format), os.environ, WAIT_SECONDS) for webhook in webhooks)
+    if errors := await asyncio.gather(*posts):
         with suppress(StoreError):
             await journal.append(*(Notified(hook.target, error) for hook, error in zip(webhooks, errors, strict=True)))
 
 
-async def _problem_posting(webhook: Webhook, result: Result[Any]) -> str | None:
+async def problem_posting(webhook: Webhook, sent: Notice, variables: Mapping[str, str], seconds: float) -> str | None:
     """It never quotes an error or a reply, either of which may hold the address."""
     try:
-        status = await _post(webhook, result)
+        async with asyncio.timeout(seconds):
+            status = await _post(webhook, sent, variables)
     except UsageError as error:
         return str(error)
     except TimeoutError:
-        return f"it did not answer in {WAIT_SECONDS:g} s."
+        return f"it did not answer in {seconds:g} s."
     except aiohttp.ClientConnectorCertificateError:
         return "its certificate is not trusted. If it is your company's, set TACKROOM_CA_BUNDLE."
     except Exception as error:
@@ -43,14 +46,12 @@ async def _problem_posting(webhook: Webhook, result: Result[Any]) -> str | None:
     return None if 200 <= status < 300 else f"it answered HTTP {status}. Check the address and `format`."
 
 
-async def _post(webhook: Webhook, result: Result[Any]) -> int:
-    url = webhook.url or _value_of(webhook.url_env or "")
+async def _post(webhook: Webhook, sent: Notice, variables: Mapping[str, str]) -> int:
+    url = webhook.url or _value_of(webhook.url_env or "", variables)
     if not is_webhook_address(url):
         raise UsageError(f"{webhook.url_env} holds no HTTP address. Set it to the webhook's whole URL.")
-    sent = notice(result, webhook.format)
-    token = {"Authorization": f"Bearer {_value_of(webhook.token_env)}"} if webhook.token_env else {}
+    token = {"Authorization": f"Bearer {_value_of(webhook.token_env, variables)}"} if webhook.token_env else {}
     async with (
-        asyncio.timeout(WAIT_SECONDS),
         aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=trust_for(url, os.environ))) as client,
         client.post(
             url,
@@ -63,7 +64,7 @@ async def _post(webhook: Webhook, result: Result[Any]) -> int:
         return response.status
 
 
-def _value_of(variable: str) -> str:
-    if not (value := os.environ.get(variable, "").strip()):
+def _value_of(variable: str, variables: Mapping[str, str]) -> str:
+    if not (value := variables.get(variable, "").strip()):
         raise UsageError(f"{variable} is not set. Set it where tackroom runs.")
     return value

@@ -36,5 +36,6 @@ def why_paused(result: Result[Any], state: State) -> str | None:
         "budget": f"The next request might not fit in the budget of {format_usd(state.limits.budget)}.",
         "steps": f"It reached the limit of {plural(state.limits.steps, 'step')}.",
         "time": f"It reached the time limit of {format_duration(state.limits.seconds)}.",
+        "revoked": "A right that it needs was taken away.",
         "stuck": "The model kept doing the same thing with the same result.",
     }.get(result.reason or "")

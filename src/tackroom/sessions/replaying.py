@@ -72,7 +72,9 @@ async def _replay(
     state = fold.begin(session, entries[0])
     config = replace(config_at(state), connectors=())
     async with AsyncExitStack() as stack:
-        ground = Ground(store.home, session, recipe.owner[0], config, stack, lambda: None, lambda _: None)
+        ground = Ground(
+            store.home, session, recipe.owner[0], config, stack, lambda: None, lambda _: None, recipe.variables
+        )
         harness = recipe.harness or StandardHarness(config, recipe.tools, await open_capabilities(ground))
         await Replay(record, session, Today(harness, config_at), outcome).run()
     parent = config_at(record.fold(session=session))

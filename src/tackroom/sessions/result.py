@@ -10,6 +10,7 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic_core import to_jsonable_python
 
 from tackroom.core.checks import Acceptance, CheckResult
+from tackroom.core.rules import Approvers
 from tackroom.journal.events import Asked, PendingKind
 from tackroom.journal.state import Call, State
 from tackroom.record.showing import arguments_of
@@ -34,6 +35,7 @@ class Pending:
     expires: str | None
     key: str
     sandbox: str | None
+    approvers: Approvers = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +97,7 @@ class Result(Generic[OutputT]):
     plan: str | None = None
     warnings: list[str] = field(default_factory=list)
     guest: str | None = None
+    started_by: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         plain: dict[str, Any] = to_jsonable_python(self)
@@ -152,6 +155,7 @@ def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> R
         plan=state.kept.get("plan") or "\n".join(state.guest.listed.get("plan", ())) or None,
         guest=state.config.guest.name if state.config.guest else None,
         warnings=list(state.warned.values()),
+        started_by=state.config.served.starter if state.config.served else None,
     )
 
 
@@ -191,6 +195,7 @@ def _pending(state: State, call: Call, asked: Asked) -> Pending:
         expires=timestamp(asked.expires) if asked.expires else None,
         key=state.operation_key(call),
         sandbox=state.config.sandbox,
+        approvers=asked.approvers,
     )
 
 

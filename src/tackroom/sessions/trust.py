@@ -22,7 +22,7 @@ def grants_of(manifest: Manifest, root: Path, sandbox: str | None = None) -> lis
     for name, agent in manifest.agents.items():
         models = [model for model in (agent.model, *agent.fallback) if model]
         paths = [manifest.instructions_path(name), *(path_in(model, manifest.path.parent) for model in models)]
-        reaches = [f"read {path}" for path in paths if path and not _is_tracked_ground(path, root)]
+        reaches = [f"read {path}" for path in paths if path and not is_tracked_ground(path, root)]
         reaches += _runtime_reach(manifest.config(name), sandbox)
         grants += [f"agent {name}: {reach}" for reach in reaches]
     return grants
@@ -78,7 +78,7 @@ def _connector_reach(connector: Connector, agent: AgentConfig) -> list[str]:
     ]
 
 
-def _is_tracked_ground(path: Path, root: Path) -> bool:
+def is_tracked_ground(path: Path, root: Path) -> bool:
     """`.git` lies in the repository but is the user's own, and its config can hold a token."""
     return path.is_relative_to(root) and ".git" not in path.relative_to(root).parts
 

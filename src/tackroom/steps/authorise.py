@@ -80,7 +80,7 @@ async def authorise(
         return replace(decided, decision="allow", source=f"{decision.source}, {approver}")
     expires = state.now + state.config.policy.approval_expiry
     request = Asked(new_pending_id(), call.id, "approval", preview.text, definition, preview.target, decision.scopes)
-    await journal.append(decided, replace(request, expires=expires))
+    await journal.append(decided, replace(request, expires=expires, approvers=decision.approvers))
     return None
 
 
@@ -110,12 +110,16 @@ async def _approver(run: Run, call: Call, decision: Decision, definition: str, t
             raise Ends("denied", "expired")
         # Edited arguments are the person's own, so they stand under whichever rule would now ask.
         covered = answered.arguments is not None or set(decision.scopes) <= set(asked.scopes)
+        covered &= set(decision.approvers) <= set(asked.approvers)
         if covered and (asked.definition, asked.target) == (definition, target):
             return f"approved by {answered.by} ({asked.id})"
     return await standing_approver(run.journal, decision, definition)
 
 
 async def standing_approver(journal: Journal, decision: Decision, definition: str) -> str | None:
+    """A rule that names who must approve asks them each time."""
+    if decision.approvers:
+        return None
     state = journal.state
     standing = {key: f"{answered.by} ({answered.id})" for key, answered in state.standing.items()}
     for approval in await journal.store.index.standing(state.started.project):

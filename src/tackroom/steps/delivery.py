@@ -29,16 +29,16 @@ async def evaluate(run: Run) -> None:
         if files := await save_files(run, None):
             await run.journal.append(*files)
         assert state.snapshot
-        results += await _judge_files(run, run.workspace, state.snapshot)
+        results += await judge_files(run, run.workspace, state.snapshot, state.origin)
     tree = state.snapshot.tree if state.snapshot else None
     await run.journal.append(Checked(verdict_of(results), tuple(results), tree, output))
 
 
-async def _judge_files(run: Run, workspace: Workspace, snapshot: Snapshot) -> list[CheckResult]:
-    state, contract = run.state, run.state.config.contract
+async def judge_files(run: Run, workspace: Workspace, snapshot: Snapshot, origin: Snapshot | None) -> list[CheckResult]:
+    contract = run.state.config.contract
     if not contract.checks and not contract.protect:
         return []
-    changed = [change.path for change in await workspace.changes(snapshot, state.origin)]
+    changed = [change.path for change in await workspace.changes(snapshot, origin)]
     results = list(check_protected(contract.protect, changed))
     if contract.checks:
         # A new sandbox, so that nothing which the agent left outside the snapshot can make a check pass.

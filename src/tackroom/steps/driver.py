@@ -48,6 +48,8 @@ async def drive(run: Run, next_step: Picker) -> None:
         step = next_step(run.state)
         try:
             if not isinstance(step, Stop):
+                if run.leaving():
+                    raise asyncio.CancelledError
                 await _work(run, step)
             elif step.status == "waiting" and await wake(run):
                 continue

@@ -69,7 +69,8 @@ class SessionGate(NetPolicy):
         if decision.decision == "ask":
             binding = digest(json.dumps([request.method, request.url, body.digest]))
             asked, answered = state.network.passes.get(binding, (None, None))
-            if asked and answered and state.now < (asked.expires or 0):
+            by_whom_it_must = asked and set(decision.approvers) <= set(asked.approvers)
+            if asked and answered and by_whom_it_must and state.now < (asked.expires or 0):
                 source, approval = f"{source}, approved by {answered.by} ({asked.id})", asked.id
             elif approver := await standing_approver(journal, decision, _DEFINITION):
                 source = f"{source}, {approver}"
@@ -110,7 +111,7 @@ class SessionGate(NetPolicy):
             await journal.append(
                 e.NetRequested(name, json.dumps(shown, ensure_ascii=False), binding, call),
                 e.CallDecided(name, "ask", decision.rule, decision.source),
-                replace(asked, expires=expires),
+                replace(asked, expires=expires, approvers=decision.approvers),
             )
         return Refusal(request, e.WAITING_FOR_APPROVAL, f"{decision.rule}, {decision.source}")
 

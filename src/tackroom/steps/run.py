@@ -38,6 +38,8 @@ class Run:
     release: Callable[[], Coroutine[Any, Any, None]] | None = None
     # Gives what runs in a tool's place, such as a test's stand-in.
     wrap: Callable[[Tool], Tool] = lambda tool: tool
+    # Says that this process is shutting down, so that no more work is begun.
+    leaving: Callable[[], bool] = lambda: False
     # The requests that the whole tree has in flight. Each is set once it has settled.
     flights: set[asyncio.Event] = field(default_factory=set)
     # By model: a cap and a window below its own, for a server that would not take those.

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from tackroom.core.errors import UsageError
+from tackroom.core.words import inert
 from tackroom.evals.batch.cells import alternatives
 from tackroom.evals.batch.plan import Job
 from tackroom.sessions.result import Result
@@ -74,7 +75,6 @@ def _table(file: IO[str], delimiter: str, inputs: Sequence[str], output: dict[st
 
 
 def _cell(value: Any) -> str:
-    """A spreadsheet would run text that starts like a formula. An apostrophe keeps it text."""
     if not isinstance(value, str):
         return "" if value is None else json.dumps(value, ensure_ascii=False)
-    return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r")) else value
+    return inert(value)

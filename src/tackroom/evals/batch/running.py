@@ -53,7 +53,7 @@ class Batch:
 
     def __post_init__(self) -> None:
         self.progress, self.pace = Progress(self.plan.sessions), Pace(self.concurrency)
-        self.recipe = replace(_without_idle_sandbox(self.recipe), pool=Pool(self.purse))
+        self.recipe = replace(_without_idle_sandbox(self.recipe), pool=Pool((self.purse,)))
         self._noted: set[str] = set()
 
     async def run(self, budget: float | None) -> None:

@@ -130,7 +130,7 @@ class _File:
         inside = error["loc"]
         where = self._where(self._place(index, inside))
         if error["type"] != "extra_forbidden":
-            return f"{where}: {describe({**error, 'loc': inside or ('the case',)})}"
+            return f"{where}: {describe({**error, 'loc': inside or ('the case',)}, CaseKeys)}"
         key = str(inside[-1])
         if len(inside) == 1 and key in Expected.model_fields:
             return f"{where}: '{key}' belongs under `expect`."

@@ -38,7 +38,7 @@ class Evaluation:
     stopped: str | None = None
 
     def __post_init__(self) -> None:
-        self._pace, self._noted, self._pool = Pace(self.concurrency), set[str](), Pool(f"eval-{new_session_id()}")
+        self._pace, self._noted, self._pool = Pace(self.concurrency), set[str](), Pool((f"eval-{new_session_id()}",))
 
     @property
     def planned(self) -> int:
@@ -46,7 +46,7 @@ class Evaluation:
 
     async def run(self) -> None:
         await self._check()
-        await self.store.ledger.open_purse(self._pool.purse, self.budget)
+        await self.store.ledger.open_purse(self._pool.purses[0], self.budget)
         bench = Bench(self.store, self._pool, self.dirty, self._see, self._note_once, self.progress)
         running = set[asyncio.Task[None]]()
         async with asyncio.TaskGroup() as group:
@@ -70,7 +70,7 @@ class Evaluation:
     async def _try(self, bench: Bench, contender: Contender, case: Case, round: int) -> None:
         trial, left_in = await bench.trial(contender, case, round), self.store.ledger.left_in
         result = trial.result
-        if result and result.reason == "budget" and await left_in([self._pool.purse]) < await left_in([result.session]):
+        if result and result.reason == "budget" and await left_in(self._pool.purses) < await left_in([result.session]):
             # That is no failure of the contender's, so it does not count.
             self.stopped = "The next request might not fit in the budget."
             return

@@ -18,9 +18,11 @@ _PASSED_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")
 class Relay:
     """One session's line to one model, in each format that its provider speaks."""
 
-    def __init__(self, model: Model, providers: Mapping[str, Provider], environ: Mapping[str, str]) -> None:
+    def __init__(
+        self, model: Model, providers: Mapping[str, Provider], environ: Mapping[str, str], keys: Mapping[str, str]
+    ) -> None:
         self.formats: tuple[WireFormat, ...] = formats_of(model.name, providers)
-        self._endpoints = {api: resolve(model, providers, environ, api) for api in self.formats}
+        self._endpoints = {api: resolve(model, providers, keys, api) for api in self.formats}
         self._lines = {api: Line(endpoint, environ) for api, endpoint in self._endpoints.items()}
         first = self._endpoints[self.formats[0]]
         self.info, self.model, self._key = first.info, first.model, (first.key or "").encode()

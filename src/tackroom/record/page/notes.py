@@ -161,7 +161,9 @@ def _by_harness(event: e.Event) -> Note | None:
         case e.Stopped():
             return Note(event.status, text=event.reason or "")
         case e.Reviewed():
-            return Note(event.action, "info", f"by {event.by}", aside=event.text)
+            return Note(event.action, "info", f"by {event.by}", (event.commit or "")[:12], event.text)
+        case e.Commented():
+            return Note("comment", "info", event.text, event.place, f"by {event.by}")
     return None
 
 
@@ -187,6 +189,8 @@ def _by_runtime(event: e.Event, traffic: Mapping[int, Traffic]) -> list[Note]:
         case e.Checked():
             # A judge's word comes after the other checks, which have been shown.
             return [*map(of_check, [each for each in event.results if each.kind == "rubric"] or event.results)]
+        case e.Rechecked():
+            return [Note("checked again", text=f"merged with {event.base[:12]}"), *map(of_check, event.results)]
         case e.RecordSealed():
             return [Note("sealed", aside=f"tree {event.tree[:12]}" if event.tree else "")]
         case e.Published() if event.branch:

@@ -84,7 +84,9 @@ def _cautions(record: Record, story: Story) -> list[str]:
 def _facts(record: Record, story: Story) -> dict[str, str]:
     state, totals = story.state, story.state.tree_totals
     ends = (
-        entry.at for entry in reversed(record.entries[state.id]) if not isinstance(entry.event, e.Pushed | e.Reviewed)
+        entry.at
+        for entry in reversed(record.entries[state.id])
+        if not isinstance(entry.event, e.Pushed | e.Commented | e.Rechecked | e.Reviewed)
     )
     cost = "unknown" if totals.usd is None else "about " * totals.estimated + format_usd(totals.usd)
     facts = {

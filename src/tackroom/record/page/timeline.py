@@ -60,7 +60,8 @@ class Rows:
             elif isinstance(said := item.event, e.UserSaid):
                 label = "Message" if any(row.kind == "message" for row in rows) else "Task"
                 images = f"{plural(len(said.images), 'image')}, not shown" if said.images else ""
-                rows.append(Row(f"{state.id}-row{len(rows)}", "message", label, _clock(item.at), images, said.text))
+                aside = ", ".join(filter(None, (said.by and f"by {said.by}", images)))
+                rows.append(Row(f"{state.id}-row{len(rows)}", "message", label, _clock(item.at), aside, said.text))
             elif (pair := notes.of_event(item.event, story.traffic)).harness or pair.runtime:
                 self._add(row := between(item.at), pair, story)
                 if isinstance(item.event, e.Saved):

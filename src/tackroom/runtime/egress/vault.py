@@ -7,7 +7,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from urllib.parse import quote
 
@@ -37,8 +37,8 @@ def with_placeholders(text: str, sources: Sequence[SecretSource]) -> str:
 
 
 class Vault:
-    def __init__(self, sources: Sequence[SecretSource]) -> None:
-        self._sources = sources
+    def __init__(self, sources: Sequence[SecretSource], variables: Mapping[str, str] = os.environ) -> None:
+        self._sources, self._variables = sources, variables
         self._hosts = {source.name: [HostPattern.parse(host) for host in source.hosts] for source in sources}
         self._values: dict[str, tuple[str, float]] = {}
         self._refused: dict[str, float] = {}
@@ -85,7 +85,7 @@ class Vault:
         async with self._turn:
             value, expires = self._values.get(source.name, ("", 0))
             if time.time() >= expires:
-                value = _checked(source, await _fetch(source))
+                value = _checked(source, await _fetch(source, self._variables))
                 self.scrubber.learn(value, placeholder(source.name))
                 self._values[source.name] = (value, time.time() + source.ttl)
             return value
@@ -113,11 +113,11 @@ def _filled(header: bytes, mark: bytes, value: bytes) -> bytes:
     return b"Basic " + base64.b64encode(text.replace(mark, value)) if basic else text.replace(mark, value)
 
 
-async def _fetch(source: SecretSource) -> bytes:
+async def _fetch(source: SecretSource, variables: Mapping[str, str]) -> bytes:
     if source.env is not None:
-        if source.env not in os.environ:
+        if source.env not in variables:
             raise UsageError(f"The secret {source.name} comes from ${source.env}, which is not set. Set it.")
-        return os.fsencode(os.environ[source.env])
+        return os.fsencode(variables[source.env])
     if source.file is not None:
         try:
             # Opening a FIFO would hold up every session until something wrote to it.

@@ -1,0 +1,87 @@
+"""Whether a session may run now. It is asked at each start and resume, and again whenever a right changes."""
+
+from collections.abc import Mapping
+
+from tackroom.control.directory import all_projects, caller_named, why_stopped
+from tackroom.control.errors import Blocked
+from tackroom.control.manifests import models_of
+from tackroom.control.organisation import Budget, Organisation
+from tackroom.control.plane import Plane
+from tackroom.control.rights import OWN_TOKEN, scopes_used, secrets_of
+from tackroom.control.sealed import variables_of
+from tackroom.core.config import AgentConfig, Served
+from tackroom.core.errors import UsageError
+from tackroom.core.model import Model
+from tackroom.journal.ledger import set_budget
+from tackroom.models.endpoint import formats_of, resolve
+from tackroom.sessions.connector_grants import own_config
+
+
+def served_of(config: AgentConfig) -> Served:
+    assert config.served
+    return config.served
+
+
+async def admit(plane: Plane, config: AgentConfig, session: str = "") -> dict[str, str]:
+    """Gives the project's secrets, or raises `Refused`."""
+    served = served_of(config)
+
+    def blocked(why: str) -> Blocked:
+        return Blocked(why, served.project, session)
+
+    if why := await why_stopped(plane):
+        raise blocked(why)
+    if not (found := await all_projects(plane, served.project)):
+        raise blocked(f"The project {served.project} was removed.")
+    starter = await caller_named(plane, served.starter)
+    for scope in scopes_used(served.project, config):
+        starter.require("operator", scope, session)
+    if lacking := "".join(f"\n  {grant}" for grant in served.trusted if grant not in found[0].trusted):
+        raise blocked(f"An admin of {served.project} must first trust its manifest to:{lacking}")
+    try:
+        _require_allowed(plane.organisation, config)
+        _require_keys(config, variables := await variables_of(plane, served.project))
+    except UsageError as error:
+        raise blocked(str(error)) from None
+    return variables
+
+
+def _require_allowed(organisation: Organisation, config: AgentConfig) -> None:
+    keys, label, models = organisation.keys, organisation.label, models_of(config)
+    for model in (model for model in models if not organisation.allows_model(model)):
+        raise UsageError(
+            f"The model {model} is not allowed by {label}, which lists: {', '.join(keys.models) or 'none'}."
+        )
+    for part in (config, *(own_config(connector, config) for connector in config.connectors if not connector.url)):
+        if part.sandbox not in keys.sandboxes:
+            allowed = ", ".join(keys.sandboxes) or "none at all"
+            raise UsageError(f"The sandbox {part.sandbox} is not allowed by {label}, which lists: {allowed}.")
+    if organisation.policy.rules or organisation.policy.network != "allow":
+        providers = filter(None, (config.providers.get(model.partition(":")[0]) for model in models))
+        urls = [*(each.base_url for each in providers), *(each.url for each in config.connectors)]
+        urls += [webhook.url or "" for webhook in config.notify]
+        for url in (url for url in urls if url and not organisation.allows_address(url)):
+            raise UsageError(f"{url} is not allowed by {label}. It needs an `allow` rule for that host there.")
+
+
+def _require_keys(config: AgentConfig, variables: Mapping[str, str]) -> None:
+    project = served_of(config).project
+    for name in {*secrets_of(config).values()} - {*variables, OWN_TOKEN}:
+        raise UsageError(f"The project {project} has no secret {name}. One of its admins can store it.")
+    for model in (model for model in models_of(config) if formats_of(model, config.providers)):
+        try:
+            resolve(Model(model), config.providers, variables)
+        except UsageError as error:
+            raise UsageError(f"{error} On a server, that is a secret which an admin stores for {project}.") from None
+
+
+def budgets_of(plane: Plane, served: Served) -> list[Budget]:
+    return [*plane.organisation.budgets(f"project:{served.project}"), *plane.organisation.budgets(served.starter)]
+
+
+async def open_purses(plane: Plane, served: Served) -> tuple[str, ...]:
+    budgets = budgets_of(plane, served)
+    with plane.store.database.transaction() as transaction:
+        for budget in budgets:
+            set_budget(transaction, budget.purse, budget.usd, budget.renews)
+    return tuple(budget.purse for budget in budgets)

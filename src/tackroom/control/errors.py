@@ -1,0 +1,31 @@
+"""Why a request was not carried out."""
+
+from tackroom.core.errors import TackroomError
+
+
+class NotFound(TackroomError):
+    """There is no such thing."""
+
+
+class Conflict(TackroomError):
+    """It cannot be done as things stand."""
+
+
+class Refused(TackroomError):
+    """A right, a policy or a guard says no. The audit hears of each."""
+
+    def __init__(self, message: str, project: str = "", session: str = "") -> None:
+        super().__init__(message)
+        self.project, self.session = project, session
+
+
+class Unauthenticated(Refused):
+    """A token, a link or a signature is wrong."""
+
+
+class Hidden(Refused):
+    """It exists, and the caller must not learn that. They are answered exactly as if it did not."""
+
+
+class Blocked(Refused):
+    """The caller has the right, and yet a guard holds, such as a check before a merge."""

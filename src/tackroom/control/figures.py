@@ -1,0 +1,42 @@
+"""How a server stands, in numbers."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tackroom.control import costs
+from tackroom.control.directory import all_projects, why_stopped
+from tackroom.control.plane import Plane
+from tackroom.control.rights import EVERYTHING, Caller
+from tackroom.control.scheduler import due
+
+
+@dataclass(frozen=True, slots=True)
+class Figures:
+    """Each mapping is by project."""
+
+    running: Mapping[str, float] = field(default_factory=dict)
+    queued: Mapping[str, float] = field(default_factory=dict)
+    waiting: Mapping[str, float] = field(default_factory=dict)
+    spent: Mapping[str, float] = field(default_factory=dict)
+    unsent: int = 0
+    audited: int = 0
+    stopped: bool = False
+    policy_broken: bool = False
+
+
+async def figures(plane: Plane, caller: Caller) -> Figures:
+    caller.require("viewer", EVERYTHING)
+    none = {project.name: 0.0 for project in await all_projects(plane)}
+    waiting = "SELECT served.project, COUNT(*) FROM sessions JOIN served USING (id) WHERE status = 'waiting' GROUP BY 1"
+    spent = await costs.report(plane, caller, "project", "", None, 2**31, None)
+    return Figures(
+        {**none, **Counter(drive.project for drive in plane.drives.values())},
+        {**none, **Counter(project for _, project in await due(plane))},
+        none | dict(plane.query(waiting)),
+        {spend.group: spend.cost_usd for spend in spent.items if spend.cost_usd is not None},
+        plane.query("SELECT COUNT(*) FROM notices")[0][0],
+        plane.query("SELECT COALESCE(MAX(seq), 0) FROM audit")[0][0],
+        await why_stopped(plane) is not None,
+        plane.policy_problem is not None,
+    )

@@ -1,0 +1,131 @@
+"""What waits for a person, and who may answer it."""
+
+import time
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from tackroom.control import roster
+from tackroom.control.errors import Hidden, NotFound, Refused
+from tackroom.control.paging import Paged, cut
+from tackroom.control.plane import Plane
+from tackroom.control.results import result_for
+from tackroom.control.rights import EVERYTHING, Caller, project_of, scope_of, secrets_of
+from tackroom.control.roster import Ticket
+from tackroom.control.sessions import stirred
+from tackroom.core.errors import AlreadyAnswered, UsageError
+from tackroom.journal.log import Journal
+from tackroom.sessions import commands
+from tackroom.sessions.result import Pending, Result, timestamp
+
+_ASKING = "id IN (SELECT COALESCE(root, id) FROM sessions WHERE id IN (SELECT session FROM requests WHERE open = 1))"
+_AT_A_TIME = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Item(Pending):
+    """`root` is the session at the top of its tree. `objection` says why the caller cannot answer it, if so."""
+
+    project: str = ""
+    agent: str = ""
+    root: str = ""
+    started_by: str = ""
+    task: str = ""
+    objection: str | None = None
+
+
+async def listed(
+    plane: Plane, caller: Caller, limit: int, before: str | None, project: str | None = None
+) -> Paged[Item]:
+    """Newest session first. It has what the caller may view, and what they may answer."""
+    projects = sorted({project_of(scope) for scope in caller.visible})
+    where = "1 = 1" if EVERYTHING in caller.visible else f"project IN ({', '.join('?' * len(projects)) or 'NULL'})"
+    where += f" AND project = COALESCE(?, project) AND number < ? AND {_ASKING}"
+    parameters = [*([] if EVERYTHING in caller.visible else projects), project]
+    below, last, found = 2**62, None, list[Item]()
+    if before is not None:
+        last, before = await _find(plane, caller, before)
+        below = last.number + 1
+    while len(found) <= limit and (batch := await roster.tickets(plane, where, (*parameters, below), _AT_A_TIME)):
+        for ticket in batch:
+            items = await items_of(plane, caller, ticket)
+            found += [item for item in items if not (last and before and ticket.id == last.id and item.id <= before)]
+            if len(found) > limit:
+                break
+        below = batch[-1].number
+    return cut(found, limit, lambda item: item.id)
+
+
+async def items_of(plane: Plane, caller: Caller, ticket: Ticket) -> list[Item]:
+    result, now, items = await result_for(plane, ticket), timestamp(time.time()), []
+    may_view = caller.may("viewer", ticket.scope)
+    for pending in sorted(result.pending, key=lambda each: each.id):
+        objection = await _objection(plane, caller, ticket, pending)
+        if (may_view or objection is None) and (pending.expires is None or pending.expires >= now):
+            own = {field.name: getattr(pending, field.name) for field in fields(pending)}
+            item = Item(**own, project=ticket.project, agent=ticket.agent, root=ticket.id, started_by=ticket.starter)
+            items.append(replace(item, task=result.task[:300] if may_view else "", objection=objection))
+    return items
+
+
+async def _objection(plane: Plane, caller: Caller, ticket: Ticket, item: Pending) -> str | None:
+    if caller.is_agent:
+        return "An agent cannot answer for itself or for another. A person must."
+    if item.kind == "question" and caller.may("operator", ticket.scope):
+        return None
+    if not caller.may("approver", ticket.scope):
+        parts = await _parts_behind(plane, ticket, item)
+        if not parts or not all(caller.may("approver", scope) for scope in parts):
+            return f"{caller.id} lacks the role approver on {ticket.scope}. Ask an admin for it."
+    for named in item.approvers:
+        if {caller.id, *caller.groups}.isdisjoint(named):
+            return f"A rule says that this must be answered by {' or '.join(named)}."
+    return None
+
+
+async def _parts_behind(plane: Plane, ticket: Ticket, item: Pending) -> list[str]:
+    """An approver of a connector answers for its tools, and one of a secret for the requests that carry it."""
+    if item.tool == "net" and (carried := item.arguments.get("secrets")):
+        stored = secrets_of((await Journal.open(plane.store, item.session)).state.config)
+        return [scope_of(ticket.project, "secret", stored.get(name, name)) for name in carried]
+    return [scope_of(ticket.project, "connector", item.tool.partition(".")[0])] if "." in item.tool else []
+
+
+async def _find(plane: Plane, caller: Caller, name: str) -> tuple[Ticket, str]:
+    """By an id or the start of one. What the caller may neither view nor answer is not there."""
+    message, found, hidden = f"There is no pending item '{name}'.", [], None
+    for request, session in (await plane.store.index.requests_named(name) if name else {}).items():
+        for ticket in await roster.tickets(
+            plane, "id = (SELECT COALESCE(root, id) FROM sessions WHERE id = ?)", (session,)
+        ):
+            if caller.may("viewer", ticket.scope) or any(
+                item.id == request for item in await items_of(plane, caller, ticket)
+            ):
+                found.append((ticket, request))
+            elif request == name:
+                hidden = Hidden(message, ticket.project, session)
+    if len(found) > 1:
+        raise UsageError(f"The pending item '{name}' could be any of {', '.join(each for _, each in found)}.")
+    if not found:
+        raise hidden or NotFound(message)
+    return found[0]
+
+
+async def answer(plane: Plane, caller: Caller, name: str, reply: commands.Reply) -> Result[Any] | None:
+    """Gives the session, to a caller who may view it."""
+    ticket, request = await _find(plane, caller, name)
+    item = next((item for item in await items_of(plane, caller, ticket) if item.id == request), None)
+    if item is None:
+        session = (await plane.store.index.requests_named(request))[request]
+        earlier = (await Journal.open(plane.store, session)).state.answers.get(request)
+        fate = f"{earlier.by} has answered it: {earlier.answer}" if earlier else "it expired or was cancelled"
+        raise AlreadyAnswered(f"{request} no longer waits: {fate}.")
+    if item.objection:
+        raise Refused(item.objection, ticket.project, item.session)
+    if reply.standing == "project":
+        raise UsageError("On a server, what holds for a whole project is a rule in its manifest. Add an `allow` there.")
+    if reply.standing or reply.edit is not None:
+        # Both reach past the one call, whose connector or secret may be all that the caller has a say in.
+        caller.require("approver", ticket.scope, item.session)
+    await commands.answer(plane.store, request, replace(reply, by=caller.id))
+    result = await stirred(plane, ticket)
+    return result if caller.may("viewer", ticket.scope) else None

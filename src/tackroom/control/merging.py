@@ -1,0 +1,100 @@
+"""Merging a served change into its project's branch: exactly the commit that was reviewed, and only checked files."""
+
+from typing import Any
+
+from tackroom.control.admission import admit
+from tackroom.control.checkouts import Checkout
+from tackroom.control.directory import caller_named, checkout_of, project_for
+from tackroom.control.errors import Blocked
+from tackroom.control.manifests import Offer
+from tackroom.control.plane import Plane
+from tackroom.control.review import commit_of, journal_with_a_change
+from tackroom.control.rights import OWN_TOKEN, Caller
+from tackroom.control.roster import Ticket
+from tackroom.control.sessions import commanded, stirred
+from tackroom.journal.events import Reviewed
+from tackroom.journal.log import Journal
+from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.git import shown, some, split
+from tackroom.runtime.publish import RECORDS
+from tackroom.sessions import changes
+from tackroom.sessions.rechecking import recheck
+from tackroom.sessions.result import Result
+from tackroom.steps.sealing import subject_of
+
+
+async def merge(plane: Plane, caller: Caller, name: str, commit: str) -> Result[Any]:
+    ticket = await commanded(plane, caller, name, "merger")
+    checkout = checkout_of(plane, await project_for(plane, caller, ticket.project))
+    await _require_mergeable(plane, caller, ticket, commit)
+    async with checkout.merging, plane.store.locks.hold(ticket.id):
+        journal = await _require_mergeable(plane, caller, ticket, commit)
+        offer, git = await checkout.fresh(), checkout.git
+        if not (journal.state.reviewed and journal.state.reviewed.action == "merged"):
+            # It is there already if someone merged it with git, or a crash came between the push and this record.
+            there = await off_loop(lambda: git.is_ancestor(commit, offer.commit))
+            made = None if there else await _push(plane, caller, ticket, journal, checkout, offer, commit)
+            await changes.close(journal, Reviewed("merged", caller.id, commit=made))
+    return await stirred(plane, ticket)
+
+
+async def _require_mergeable(plane: Plane, caller: Caller, ticket: Ticket, commit: str) -> Journal:
+    journal = await journal_with_a_change(plane, ticket)
+    state, verdict = journal.state, journal.state.checked and journal.state.checked.verdict
+    if (current := commit_of(state)) is None:
+        problem = f"Session {ticket.id} has not finished, so its change has not been checked."
+    elif commit != current:
+        problem = f"The change is now commit {current}, which is not the one that you reviewed. Look at it again."
+    elif verdict == "rejected" or (state.reviewed and state.reviewed.action == "rejected"):
+        problem = "This change was rejected. Send it back for a revision."
+    elif caller.is_agent and verdict != "accepted":
+        problem = "An agent may merge only a change that its contract accepted. A person must merge this one."
+    else:
+        return journal
+    raise Blocked(problem, ticket.project, ticket.id)
+
+
+async def _push(
+    plane: Plane, caller: Caller, ticket: Ticket, journal: Journal, checkout: Checkout, offer: Offer, commit: str
+) -> str:
+    state, git, tip, branch = journal.state, checkout.git, offer.commit, checkout.branch
+    assert state.started.base and state.started.base.commit
+    base = state.started.base.commit
+
+    def blocked(why: str) -> Blocked:
+        return Blocked(f"{why} Nothing was merged.", ticket.project, ticket.id)
+
+    def merged_tree() -> str:
+        if not git.is_ancestor(base, tip):
+            raise blocked(f"{branch} no longer holds {base[:8]}, which the session started from. Start a new session.")
+        trial = git.attempt("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", tip, commit)
+        if trial.returncode not in (0, 1) or not trial.stdout:
+            raise git.failed("merge-tree", trial.stderr)
+        tree, *conflicts = split(trial.stdout)
+        if trial.returncode:
+            raise blocked(f"The change conflicts with {branch} in {some(conflicts)}. Start a new session.")
+        touched = split(git.run("diff-tree", "-r", "-z", "--name-only", "--no-renames", tip, tree.decode()))
+        if caller.is_agent and (own := sorted(set(offer.files).intersection(map(shown, touched)))):
+            raise blocked(f"The change touches {', '.join(own)}, so a person must merge it.")
+        return tree.decode()
+
+    tree = await off_loop(merged_tree)
+    if tree != await off_loop(lambda: git.text("rev-parse", f"{commit}^{{tree}}")) and state.config.contract.checks:
+        # The checks have the session's sandbox and secrets, so it must still be allowed those.
+        variables = await admit(plane, state.config, ticket.id) | {OWN_TOKEN: "none while merging"}
+        again = await recheck(journal, checkout.project, plane.organisation.policy, variables)
+        if again is None or (again.base, again.tree) != (tip, tree):
+            raise blocked(
+                f"{branch} moved while the checks ran, or they did not see the files that git merges. Try again."
+            )
+        if failed := [result.name for result in again.results if result.outcome != "passed"]:
+            raise blocked(f"{branch} has moved, and with the change on top of it `{failed[0]}` fails.")
+
+    # The checks may have taken minutes.
+    await _require_mergeable(plane, caller, ticket, commit)
+    (await caller_named(plane, caller.id, caller.behind.id if caller.behind else None)).require("merger", ticket.scope)
+    subject = subject_of(state) if state.record == "full" else f"session {ticket.id}"
+    message = f"Merge: {''.join(filter(str.isprintable, subject))}\n\nTackroom-Merged-By: {caller.id}\n".encode()
+    made = await off_loop(lambda: git.text("commit-tree", tree, "-p", tip, "-p", commit, data=message))
+    await checkout.push(made, None if state.record == "local" else RECORDS + ticket.id)
+    return made

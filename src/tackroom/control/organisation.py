@@ -1,0 +1,124 @@
+"""The organisation's policy file: rules above every manifest's, allowed models and sandboxes, and budgets."""
+
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from tackroom.core.config import NO_SANDBOX, AgentConfig, PolicyConfig
+from tackroom.core.connectors import Connector
+from tackroom.core.guest import GuestConfig
+from tackroom.journal.ledger import Renewal
+from tackroom.manifest.keys import RuleKeys, Version
+from tackroom.manifest.load import keys_of, parse_yaml, read_bounded
+from tackroom.manifest.problems import line_of
+from tackroom.manifest.values import Dollars, Line, Lines, Section, as_list
+from tackroom.policy.net import NetPolicy
+from tackroom.sessions.lint import lint_rules
+
+_EACH = "*"
+
+
+def _confining(sandbox: str) -> str:
+    if sandbox == NO_SANDBOX:
+        raise ValueError("a server runs no agent without a sandbox. Take `none` out")
+    return sandbox
+
+
+def _payer(name: str) -> str:
+    name = name.strip().lower()
+    if name.startswith(("group:", "agent:")):
+        raise ValueError("a budget is for a project, a person or a service account. Name each, or use '*'")
+    return name
+
+
+class _Permissions(RuleKeys):
+    network: Literal["allow", "ask", "deny"] = "allow"
+
+
+class _Allowance(Section):
+    day: Dollars | None = None
+    month: Dollars | None = None
+
+
+class _Budgets(Section):
+    projects: dict[Annotated[str, AfterValidator(_payer)], _Allowance] = Field(default={})
+    people: dict[Annotated[str, AfterValidator(_payer)], _Allowance] = Field(default={})
+
+
+class _Keys(Section):
+    version: Version
+    permissions: _Permissions = _Permissions()
+    models: Lines = Field(default=["*"])
+    sandboxes: Annotated[list[Annotated[Line, AfterValidator(_confining)]], BeforeValidator(as_list)] = Field(
+        default=["bwrap", "docker"]
+    )
+    budgets: _Budgets = _Budgets()
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """`payer` is `project:NAME` or a principal. Spending counts with no `usd` too, for the day that one is set."""
+
+    payer: str
+    renews: Renewal
+    usd: float | None
+
+    @property
+    def purse(self) -> str:
+        return f"{self.payer} {self.renews}"
+
+
+@dataclass(frozen=True, slots=True)
+class Organisation:
+    """With no file, it allows what manifests and roles allow."""
+
+    label: str = "the organisation's policy"
+    keys: _Keys = field(default_factory=lambda: _Keys(version=1))
+    policy: PolicyConfig = field(default_factory=lambda: PolicyConfig(network="allow", organisation=True))
+
+    def budgets(self, payer: str) -> list[Budget]:
+        """A named entry replaces only the periods that it gives."""
+        listed = self.keys.budgets.projects if payer.startswith("project:") else self.keys.budgets.people
+        names = (payer, payer.removeprefix("project:").removeprefix("person:"), _EACH)
+        entries = [listed[name] for name in names if name in listed]
+
+        def amount(renews: Renewal) -> float | None:
+            return next((usd for entry in entries if (usd := getattr(entry, renews)) is not None), None)
+
+        return [Budget(payer, "day", amount("day")), Budget(payer, "month", amount("month"))]
+
+    def allows_model(self, name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in self.keys.models)
+
+    def allows_address(self, url: str) -> bool:
+        """For what the server itself calls on a manifest's word, where nobody can be asked."""
+        from tackroom.runtime.mcp.remote import net_request
+
+        return NetPolicy(self.policy).decide(net_request(url)).decision == "allow"
+
+    def decides_as(self, other: PolicyConfig | None) -> bool:
+        """A rule that has only moved to another line decides as it did."""
+
+        def meaning(policy: PolicyConfig) -> object:
+            return {replace(rule, source="") for rule in policy.rules}, policy.default, policy.network
+
+        return other is not None and meaning(other) == meaning(self.policy)
+
+
+def read_organisation(path: Path) -> Organisation:
+    label = path.name
+    document = parse_yaml(read_bounded(path), label)
+    keys = keys_of(document, _Keys, label)
+
+    def where(*place: str | int) -> str:
+        return f"{label}:{line_of(document, ('permissions', *place))}"
+
+    given, rules = keys.permissions, keys.permissions.rules(where)
+    # Which connectors the projects have is not known here, so any name with a dot passes for one's tool.
+    connectors = tuple(Connector(rule.tool.partition(".")[0]) for rule in rules if "." in rule.tool)
+    lint_rules(rules, (), "", AgentConfig("", connectors=connectors, guest=GuestConfig("any", ())))
+    policy = PolicyConfig(rules, given.default, where("default"), network=given.network, organisation=True)
+    return Organisation(label, keys, replace(policy, network_source=where("network")))

@@ -1,0 +1,86 @@
+"""What holds for the whole server: the policy file, and the switch that stops everything."""
+
+import asyncio
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tackroom.control.directory import why_stopped
+from tackroom.control.enforcement import enforce
+from tackroom.control.organisation import Organisation, read_organisation
+from tackroom.control.plane import Plane, log
+from tackroom.control.rights import EVERYTHING, Caller
+from tackroom.core import VERSION
+from tackroom.core.errors import UsageError
+
+POLL_SECONDS = 0.25
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """`stopped` says who stopped everything, and why. Only a viewer of the whole server gets `policy`."""
+
+    version: str
+    stopped: str | None
+    policy_problem: str | None
+    policy: dict[str, Any] | None
+
+
+async def status(plane: Plane, caller: Caller) -> Status:
+    if not caller.may("viewer", EVERYTHING):
+        return Status(VERSION, await why_stopped(plane), None, None)
+    return Status(VERSION, await why_stopped(plane), plane.policy_problem, plane.organisation.keys.model_dump())
+
+
+async def stop_everything(plane: Plane, caller: Caller, reason: str) -> Status:
+    caller.require("admin", EVERYTHING)
+    why = f"{caller.id} has stopped all sessions. {reason}".strip()
+    async with plane.deed(caller.id, "server.stopped", reason=reason) as transaction:
+        sql = "INSERT INTO switches VALUES ('stopped', ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
+        transaction.execute(sql, (why,))
+    await enforce(plane)
+    return await status(plane, caller)
+
+
+async def go_on(plane: Plane, caller: Caller) -> Status:
+    caller.require("admin", EVERYTHING)
+    async with plane.deed(caller.id, "server.resumed") as transaction:
+        transaction.execute("DELETE FROM switches WHERE name = 'stopped'")
+    await enforce(plane)
+    return await status(plane, caller)
+
+
+async def adopt(plane: Plane, organisation: Organisation) -> None:
+    """The audit has each policy that was ever in force, also one that changed while the server was down."""
+    plane.organisation, plane.policy_problem = organisation, None
+    text = organisation.keys.model_dump_json(exclude_defaults=True)
+    if plane.query("SELECT value FROM switches WHERE name = 'policy'") != [(text,)]:
+        async with plane.deed(
+            "tackroom", "policy.changed", policy=organisation.keys.model_dump(exclude_defaults=True)
+        ) as transaction:
+            sql = "INSERT INTO switches VALUES ('policy', ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
+            transaction.execute(sql, (text,))
+    await enforce(plane)
+
+
+async def follow_policy(plane: Plane, path: Path) -> None:
+    """An edit counts once the file has stood still for one look, so that half of a save is never in force."""
+    adopted = seen = None
+    while True:
+        await asyncio.sleep(POLL_SECONDS)
+        seen, before = _version_of(path), seen
+        if seen == before and seen != adopted:
+            adopted = seen
+            try:
+                await adopt(plane, read_organisation(path))
+            except UsageError as error:
+                plane.policy_problem = f"The last edit of the policy is not in force. {error}"
+                log.error("%s", plane.policy_problem)
+
+
+def _version_of(path: Path) -> tuple[int, ...]:
+    try:
+        found = path.stat()
+    except OSError:
+        return ()
+    return found.st_ino, found.st_ctime_ns, found.st_size

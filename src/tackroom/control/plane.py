@@ -1,0 +1,90 @@
+"""All that a server's parts share."""
+
+import asyncio
+import logging
+import sqlite3
+from collections import OrderedDict, defaultdict
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from tackroom.control.checkouts import Checkout
+from tackroom.control.keys import Keys
+from tackroom.control.organisation import Organisation
+from tackroom.core.config import AgentConfig
+from tackroom.journal import audit
+from tackroom.journal.state import State
+from tackroom.journal.store import Store
+from tackroom.sessions.result import Result
+
+log = logging.getLogger("tackroom.server")
+
+
+@dataclass
+class Drive:
+    """A session that this process drives. `text` is the reply under way.
+
+    It has a `config` from when it is let in, and a `state` once its journal says that it runs.
+    """
+
+    project: str
+    task: asyncio.Task[None]
+    config: AgentConfig | None = None
+    state: State | None = None
+    text: str = ""
+    variables: dict[str, str] = field(default_factory=dict, repr=False)
+
+
+@dataclass
+class Plane:
+    """`url` is where people reach the console. `policy_problem` says why the policy's last edit is not in force."""
+
+    store: Store
+    keys: Keys
+    url: str
+    organisation: Organisation = field(default_factory=Organisation)
+    policy_problem: str | None = None
+    concurrency: int = 16
+    draining: bool = False
+    drives: dict[str, Drive] = field(default_factory=dict)
+    # Set when the scheduler may have work.
+    wake: asyncio.Event = field(default_factory=asyncio.Event)
+    # By root session: an event for each watcher.
+    watchers: dict[str, set[asyncio.Event]] = field(default_factory=dict)
+    checkouts: dict[str, Checkout] = field(default_factory=dict)
+    # By session: a result, and the length of the tree that it was folded from.
+    results: OrderedDict[str, tuple[int, Result[Any]]] = field(default_factory=OrderedDict)
+    # By project and starter: the model requests in flight.
+    flights: defaultdict[tuple[str, str], set[asyncio.Event]] = field(default_factory=lambda: defaultdict(set))
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        return self.store.database.query(sql, parameters)
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> int:
+        """How many rows it changed. It is on disk only after the next sync."""
+        with self.store.database.transaction() as transaction:
+            return transaction.execute(sql, parameters).rowcount
+
+    @asynccontextmanager
+    async def deed(
+        self, actor: str, action: str, project: str = "", session: str = "", **detail: Any
+    ) -> AsyncIterator[sqlite3.Connection]:
+        """A change with its entry in the audit, on disk when the block is left. Nothing in the block may await."""
+        with self.store.database.transaction() as transaction:
+            yield transaction
+            audit.write(transaction, actor, action, project, session, **detail)
+        await self.store.sync()
+
+    async def note(self, actor: str, action: str, project: str = "", session: str = "", **detail: Any) -> None:
+        async with self.deed(actor, action, project, session, **detail):
+            pass
+
+    def pulse(self, session: str) -> None:
+        for watcher in self.watchers.get(session, ()):
+            watcher.set()
+
+    def stirred(self, session: str) -> None:
+        """A person has done something to the session."""
+        self.pulse(session)
+        self.wake.set()

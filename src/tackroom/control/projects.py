@@ -1,0 +1,251 @@
+"""Projects: where their code is, what an admin has trusted of their manifests, and their secrets."""
+
+import base64
+import json
+import re
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from tackroom.control import tokens
+from tackroom.control.checkouts import branch_at, checked_source
+from tackroom.control.directory import ServedProject, all_projects, checkout_of, project_for
+from tackroom.control.enforcement import enforce
+from tackroom.control.errors import Conflict, NotFound
+from tackroom.control.manifests import Offer
+from tackroom.control.paging import Paged, by_name
+from tackroom.control.plane import Plane
+from tackroom.control.rights import EVERYTHING, OWN_TOKEN, PROJECT_NAME, Caller, scope_of, scopes_used, secrets_of
+from tackroom.control.sealed import seal
+from tackroom.core.errors import GitError, UsageError
+from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.egress.vault import LONGEST, SHORTEST
+from tackroom.sessions.result import timestamp
+
+SECRETS_EACH = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Trigger:
+    name: str
+    agent: str | None
+    service: str
+    cron: str | None
+    timezone: str
+    url: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Project:
+    """`untrusted` is what its manifest asks for beyond `trusted`. `problem` is why no session can start."""
+
+    name: str
+    source: str
+    branch: str
+    commit: str | None
+    problem: str | None
+    trusted: list[str]
+    untrusted: list[str]
+    triggers: list[Trigger]
+
+
+@dataclass(frozen=True, slots=True)
+class Agent:
+    """`may_start` is about the caller's roles. `problem` is why nobody can start it."""
+
+    name: str
+    default: bool
+    problem: str | None
+    may_start: bool = False
+    description: str = ""
+    model: str = ""
+    sandbox: str | None = None
+    checks: tuple[str, ...] = ()
+    connectors: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+    input: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Secret:
+    name: str
+    updated: str
+
+
+async def listed(plane: Plane, caller: Caller, limit: int, before: str | None) -> Paged[Project]:
+    page = by_name(
+        [each for each in await all_projects(plane) if caller.sees(each.name)], limit, before, lambda each: each.name
+    )
+    return Paged([_shown(plane, caller, each) for each in page.items], page.next)
+
+
+async def get(plane: Plane, caller: Caller, name: str, *, fetch: bool = False) -> Project:
+    """With `fetch`, as its source is now. That is otherwise done each minute, and before each start and merge."""
+    checkout = checkout_of(plane, project := await project_for(plane, caller, name))
+    with suppress(GitError):
+        await (checkout.fresh() if fetch else checkout.known())
+    return _shown(plane, caller, project)
+
+
+def _shown(plane: Plane, caller: Caller, project: ServedProject) -> Project:
+    checkout, name = checkout_of(plane, project), project.name
+    offer, whole = checkout.offer or Offer(""), caller.may("viewer", name)
+    triggers = [
+        Trigger(
+            key,
+            each.agent or offer.default,
+            each.service,
+            each.cron,
+            each.timezone,
+            each.webhook and f"{plane.url}/hooks/{name}/{key}",
+        )
+        for key, each in offer.triggers.items()
+    ]
+    untrusted = [grant for grant in offer.grants if grant not in project.trusted]
+    problem = checkout.problem or offer.problem
+    return Project(
+        name,
+        project.source,
+        project.branch,
+        offer.commit or None,
+        problem,
+        [*project.trusted] * whole,
+        untrusted * whole,
+        triggers * whole,
+    )
+
+
+async def agents(plane: Plane, caller: Caller, name: str, limit: int, before: str | None) -> Paged[Agent]:
+    project = await project_for(plane, caller, name)
+    offer = await checkout_of(plane, project).known()
+    found = [Agent(agent, agent == offer.default, problem) for agent, problem in offer.problems.items()]
+    for agent, config in offer.agents.items():
+        trusted = set(offer.grants_for(config)) <= set(project.trusted)
+        found.append(
+            Agent(
+                agent,
+                agent == offer.default,
+                None if trusted else f"An admin of {name} must first trust what its manifest grants.",
+                all(caller.may("operator", scope) for scope in scopes_used(name, config)),
+                config.description,
+                config.model,
+                config.sandbox,
+                config.contract.checks,
+                tuple(connector.name for connector in config.connectors),
+                tuple(secrets_of(config).values()),
+                config.contract.input,
+            )
+        )
+    visible = [agent for agent in found if caller.may("viewer", scope_of(name, "agent", agent.name))]
+    return by_name(visible, limit, before, lambda agent: agent.name)
+
+
+async def put(plane: Plane, caller: Caller, name: str, source: str, branch: str | None) -> Project:
+    """Only an admin of the server may, since a source is read with the server's own rights."""
+    caller.require("admin", EVERYTHING)
+    if not re.fullmatch(PROJECT_NAME, name):
+        raise UsageError("A project's name is up to 63 lower-case letters, digits, - and _, such as web-shop.")
+    if plane.query("SELECT 1 FROM projects WHERE name = ? AND removed = 1", (name,)):
+        raise Conflict(
+            f"A removed project was called {name}, and its sessions and audit still are. Choose another name."
+        )
+    source = checked_source(source.strip())
+    found, _ = await off_loop(lambda: branch_at(plane.store.home, source, branch))
+    async with plane.deed(caller.id, "project.saved", name, source=source, branch=found) as transaction:
+        transaction.execute(
+            "INSERT INTO projects (name, source, branch) VALUES (?, ?, ?) "
+            "ON CONFLICT (name) DO UPDATE SET source = excluded.source, branch = excluded.branch",
+            (name, source, found),
+        )
+    return await get(plane, caller, name, fetch=True)
+
+
+async def remove(plane: Plane, caller: Caller, name: str) -> None:
+    """Its secrets and grants go. Its sessions stop, and stay readable to viewers of the whole server."""
+    await project_for(plane, caller, name)
+    caller.require("admin", EVERYTHING)
+    async with plane.deed(caller.id, "project.removed", name) as transaction:
+        transaction.execute("UPDATE projects SET removed = 1 WHERE name = ?", (name,))
+        transaction.execute("DELETE FROM secrets WHERE project = ?", (name,))
+        transaction.execute(
+            "DELETE FROM grants WHERE scope = ? OR (scope > ? AND scope < ?)", (name, f"{name}/", f"{name}0")
+        )
+    await enforce(plane)
+
+
+async def trust(plane: Plane, caller: Caller, name: str, grants: Sequence[str]) -> Project:
+    """`grants` replace what was trusted. They are the very sentences, so that nothing unseen is trusted with them."""
+    project = await project_for(plane, caller, name)
+    caller.require("admin", name)
+    offered = (await checkout_of(plane, project).known()).grants
+    for unknown in (grant for grant in grants if grant not in (*offered, *project.trusted)):
+        raise Conflict(f"The manifest does not ask for this, so it may have changed. Look at it again: {unknown}")
+    added, removed = sorted({*grants} - {*project.trusted}), sorted({*project.trusted} - {*grants})
+    async with plane.deed(caller.id, "project.trusted", name, added=added, removed=removed) as transaction:
+        transaction.execute(
+            "UPDATE projects SET trusted = ? WHERE name = ?", (json.dumps([*dict.fromkeys(grants)]), name)
+        )
+    await enforce(plane)
+    return await get(plane, caller, name)
+
+
+async def secrets(plane: Plane, caller: Caller, name: str, limit: int, before: str | None) -> Paged[Secret]:
+    """Their names. No route gives a value."""
+    await project_for(plane, caller, name)
+    rows = plane.query("SELECT name, updated FROM secrets WHERE project = ?", (name,))
+    found = [
+        Secret(secret, timestamp(at)) for secret, at in rows if caller.may("viewer", scope_of(name, "secret", secret))
+    ]
+    return by_name(found, limit, before, lambda secret: secret.name)
+
+
+async def put_secret(plane: Plane, caller: Caller, project: str, name: str, value: str) -> Secret:
+    await project_for(plane, caller, project)
+    caller.require("admin", scope_of(project, "secret", name))
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,127}", name) or name == OWN_TOKEN:
+        raise UsageError(
+            f"A secret is named like a variable, such as TRACKER_TOKEN. {OWN_TOKEN} is each session's own."
+        )
+    if not SHORTEST <= len(value := value.strip()) <= LONGEST or not value.isprintable():
+        raise UsageError(f"A secret is one line of {SHORTEST} to {LONGEST:,} characters. Paste the token alone.")
+    if re.search(rf"{tokens.PREFIX}[\w-]{{43}}", value):
+        raise UsageError(
+            f"With a token of this server, an agent could approve for itself. Give it `env: {OWN_TOKEN}`, and grant "
+            "roles to the agent."
+        )
+    if (
+        plane.query("SELECT COUNT(*) FROM secrets WHERE project = ? AND name <> ?", (project, name))[0][0]
+        >= SECRETS_EACH
+    ):
+        raise Conflict(f"{project} has {SECRETS_EACH} secrets, which is the limit. Delete some.")
+    async with plane.deed(caller.id, "secret.stored", project, name=name) as transaction:
+        transaction.execute(
+            "INSERT INTO secrets VALUES (?, ?, ?, ?) "
+            "ON CONFLICT (project, name) DO UPDATE SET sealed = excluded.sealed, updated = excluded.updated",
+            (project, name, seal(plane, project, name, value), now := time.time()),
+        )
+    await enforce(plane)
+    return Secret(name, timestamp(now))
+
+
+async def delete_secret(plane: Plane, caller: Caller, project: str, name: str) -> None:
+    await project_for(plane, caller, project)
+    caller.require("admin", scope_of(project, "secret", name))
+    async with plane.deed(caller.id, "secret.deleted", project, name=name) as transaction:
+        if not transaction.execute("DELETE FROM secrets WHERE project = ? AND name = ?", (project, name)).rowcount:
+            raise NotFound(f"The project {project} has no secret {name}.")
+    await enforce(plane)
+
+
+def signing_key_of(plane: Plane, project: str) -> str:
+    return "whsec_" + base64.b64encode(plane.keys.derived(f"notices of {project}")).decode()
+
+
+async def signing_key(plane: Plane, caller: Caller, project: str) -> str:
+    """What a receiver checks the project's `notify` messages with."""
+    await project_for(plane, caller, project)
+    caller.require("admin", project)
+    await plane.note(caller.id, "signing_key.read", project)
+    return signing_key_of(plane, project)

@@ -1,0 +1,97 @@
+"""Reviewing a served session's change: reading it, commenting, sending it back and rejecting it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tackroom.control import roster
+from tackroom.control.errors import Conflict
+from tackroom.control.plane import Plane
+from tackroom.control.results import result_for
+from tackroom.control.rights import Caller
+from tackroom.control.roster import Ticket
+from tackroom.control.sessions import commanded, require_begun, require_may_direct, stirred
+from tackroom.core.errors import UsageError
+from tackroom.core.workspace import FileChange
+from tackroom.journal.events import Commented, Rechecked
+from tackroom.journal.log import Journal
+from tackroom.journal.state import State
+from tackroom.sessions import changes, commands
+from tackroom.sessions.result import Result
+
+DIFF_BYTES = 4 * 2**20
+OPEN_COMMENTS = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """A merge must name `commit`, which is there once the session has finished. `comments` await a revision."""
+
+    session: Result[Any]
+    commit: str | None
+    files: tuple[FileChange, ...]
+    diff: str
+    diff_is_whole: bool
+    comments: list[Commented]
+    rechecked: Rechecked | None
+
+
+def commit_of(state: State) -> str | None:
+    published = state.published
+    current = published and state.snapshot and published.tree == state.snapshot.tree and state.status == "finished"
+    return published.branch.commit if published and published.branch and current else None
+
+
+async def journal_with_a_change(plane: Plane, ticket: Ticket) -> Journal:
+    await require_begun(plane, ticket.id)
+    journal = await Journal.open(plane.store, ticket.id)
+    if not journal.state.changed and not journal.state.published:
+        raise Conflict(f"Session {ticket.id} has changed no files.")
+    return journal
+
+
+async def get(plane: Plane, caller: Caller, name: str) -> Change:
+    ticket, _ = await roster.find_ticket(plane, caller, name)
+    state = (await journal_with_a_change(plane, ticket)).state
+    result, request = await result_for(plane, ticket), changes.change_request(plane.store, state)
+    files, diff = await request.files(), await request.diff()
+    shown = diff[:DIFF_BYTES].decode(errors="replace")
+    return Change(result, commit_of(state), files, shown, len(diff) <= DIFF_BYTES, state.comments, state.rechecked)
+
+
+async def comment(plane: Plane, caller: Caller, name: str, text: str, path: str | None, line: int | None) -> Commented:
+    ticket = await commanded(plane, caller, name, "operator", "approver", "merger")
+    journal = await journal_with_a_change(plane, ticket)
+    if not text.strip():
+        raise UsageError("The comment is empty. Say what should change.")
+    if (path or line) and path not in journal.state.changed:
+        raise UsageError("A comment's `path` must be one of the changed files, and a `line` needs a `path`.")
+    if len(journal.state.comments) >= OPEN_COMMENTS:
+        raise Conflict(f"This change has {OPEN_COMMENTS} open comments, which is the limit. Send them back first.")
+    await journal.append(made := Commented(caller.id, text.strip(), path, line), sync=True)
+    plane.pulse(ticket.id)
+    return made
+
+
+async def revise(plane: Plane, caller: Caller, name: str, text: str) -> Result[Any]:
+    """The open comments go to the agent, with `text`. It goes on, and the checks run again."""
+    ticket = await commanded(plane, caller, name, "operator", "merger")
+    journal = await journal_with_a_change(plane, ticket)
+    await require_may_direct(plane, caller, ticket, journal.state.config, "operator", "merger")
+    await roster.hold(plane, ticket.id, None)
+    while True:
+        seen, comments = journal.head, journal.state.comments
+        if not comments and not text.strip():
+            raise UsageError("There is nothing to send back. Add a comment, or say what should change.")
+        listed = [f"- {f'{each.place}: ' if each.place else ''}{each.text} ({each.by})" for each in comments]
+        words = "\n".join([text.strip(), *(["", "Comments on your change:", *listed] if listed else [])]).strip()
+        if await journal.append(
+            replace(commands.user_said(words), by=caller.id, revises=True), sync=True, only_after=seen
+        ):
+            return await stirred(plane, ticket)
+
+
+async def reject(plane: Plane, caller: Caller, name: str, reason: str) -> Result[Any]:
+    ticket = await commanded(plane, caller, name, "merger")
+    await journal_with_a_change(plane, ticket)
+    await changes.reject(plane.store, ticket.id, reason, caller.id)
+    return await stirred(plane, ticket)

@@ -1,0 +1,146 @@
+"""Listing served sessions, and steering, resuming and cancelling them."""
+
+import asyncio
+from dataclasses import replace
+from typing import Any, Literal
+
+from tackroom.control import roster
+from tackroom.control.admission import admit
+from tackroom.control.errors import Conflict, Refused
+from tackroom.control.paging import Paged, cut
+from tackroom.control.plane import Plane
+from tackroom.control.results import result_for
+from tackroom.control.rights import Caller, Role, scopes_used
+from tackroom.control.roster import Held, Ticket, Todo
+from tackroom.core.config import AgentConfig
+from tackroom.journal.log import Journal
+from tackroom.record.record import Record, from_store
+from tackroom.sessions import commands, driving
+from tackroom.sessions.result import Result
+
+Only = Literal["active", "waiting", "stopped", "finished", "changes"]
+
+_IN = "id IN (SELECT id FROM sessions WHERE {})"
+_ONLY: dict[Only, str] = {
+    "active": "held IS NULL AND (todo IS NOT NULL OR " + _IN.format("status IN ('running', 'ready')") + ")",
+    "waiting": "(SELECT status FROM sessions WHERE id = served.id) = 'waiting'",
+    "stopped": "(held IS NOT NULL OR " + _IN.format("status IN ('failed', 'paused', 'cancelled')") + ")",
+    "finished": "(SELECT status FROM sessions WHERE id = served.id) = 'finished'",
+    "changes": "(SELECT has_changes FROM sessions WHERE id = served.id) = 1",
+}
+
+
+async def listed(
+    plane: Plane,
+    caller: Caller,
+    limit: int,
+    before: str | None,
+    *,
+    project: str | None = None,
+    agent: str | None = None,
+    only: Only | None = None,
+) -> Paged[Result[Any]]:
+    """Newest first."""
+    where, visible = roster.visible_to(caller, project)
+    parameters: list[Any] = [*visible]
+    if agent is not None:
+        where, parameters = f"{where} AND agent = ?", [*parameters, agent]
+    if before is not None:
+        where += " AND number < ?"
+        parameters.append((await roster.find_ticket(plane, caller, before))[0].number)
+    found = await roster.tickets(plane, f"{where} AND {_ONLY[only]}" if only else where, parameters, limit + 1)
+    page, results = cut(found, limit, lambda ticket: ticket.id), []
+    for ticket in page.items:
+        results.append(await result_for(plane, ticket))
+    return Paged(results, page.next)
+
+
+async def get(plane: Plane, caller: Caller, name: str) -> Result[Any]:
+    return await result_for(plane, *await roster.find_ticket(plane, caller, name))
+
+
+async def record_of(plane: Plane, caller: Caller, name: str) -> Record:
+    session = (await roster.find_ticket(plane, caller, name))[1]
+    await require_begun(plane, session)
+    return await from_store(plane.store, session)
+
+
+async def require_begun(plane: Plane, session: str) -> None:
+    if not await roster.has_begun(plane, session):
+        raise Conflict(f"Session {session} has not begun. Try again once it has.")
+
+
+async def commanded(plane: Plane, caller: Caller, name: str, *roles: Role) -> Ticket:
+    """The session, if the caller has one of the roles on it."""
+    ticket, session = await roster.find_ticket(plane, caller, name)
+    if not any(caller.may(role, ticket.scope) for role in roles):
+        caller.require(roles[0], ticket.scope, session)
+    if ticket.id == caller.session:
+        raise Refused("An agent cannot act on its own session. A person must.", ticket.project, session)
+    if session != ticket.id:
+        raise Conflict(f"Session {session} is a subagent's. Do that to its root, {ticket.id}.")
+    return ticket
+
+
+async def require_may_direct(plane: Plane, caller: Caller, ticket: Ticket, config: AgentConfig, *roles: Role) -> None:
+    """Whoever tells a session what to do has the use of its connectors and secrets, so they need the right to them."""
+    for scope in scopes_used(ticket.project, config):
+        if not any(caller.may(role, scope) for role in roles):
+            caller.require(roles[0], scope, ticket.id)
+    await admit(plane, config, ticket.id)
+
+
+async def send(plane: Plane, caller: Caller, name: str, text: str) -> Result[Any]:
+    """A running session reads it before its next reply. Any other goes on with it."""
+    ticket = await commanded(plane, caller, name, "operator")
+    await require_begun(plane, ticket.id)
+    journal = await Journal.open(plane.store, ticket.id)
+    await require_may_direct(plane, caller, ticket, journal.state.config, "operator")
+    await roster.hold(plane, ticket.id, None)
+    await commands.send(plane.store, ticket.id, replace(commands.user_said(text), by=caller.id))
+    return await stirred(plane, ticket)
+
+
+async def resume(
+    plane: Plane, caller: Caller, name: str, budget: float | None, steps: int | None, time: float | None
+) -> Result[Any]:
+    """After a failure, a cancel or a pause, with higher limits where they are given."""
+    ticket = await commanded(plane, caller, name, "operator")
+    if (changes := driving.Changes(None, budget, steps, time)) != driving.NO_CHANGES:
+        caller.require_no_agent("change a session's limits", ticket.project, ticket.id)
+    if (status := (await result_for(plane, ticket)).status) in ("running", "finished"):
+        raise Conflict(f"Session {ticket.id} is {status}, so there is nothing to resume. Send it a message.")
+    if await roster.has_begun(plane, ticket.id):
+        config, todo = (await Journal.open(plane.store, ticket.id)).state.config, Todo(None, None, budget, steps, time)
+        changes.limits(config.limits)
+    else:
+        assert ticket.todo and ticket.todo.config
+        config = replace(ticket.todo.config, limits=changes.limits(ticket.todo.config.limits))
+        todo = Todo(config, ticket.todo.said)
+    await require_may_direct(plane, caller, ticket, config, "operator")
+    async with plane.deed(
+        caller.id, "session.resumed", ticket.project, ticket.id, budget=budget, steps=steps, time=time
+    ) as transaction:
+        transaction.execute("UPDATE served SET todo = ?, held = NULL WHERE id = ?", (roster.as_json(todo), ticket.id))
+    return await stirred(plane, ticket)
+
+
+async def cancel(plane: Plane, caller: Caller, name: str) -> Result[Any]:
+    ticket = await commanded(plane, caller, name, "operator")
+    # Held, it is not taken up while this looks at it.
+    await roster.hold(plane, ticket.id, Held("cancelled"))
+    if (drive := plane.drives.get(ticket.id)) and drive.state is None:
+        drive.task.cancel()
+        await asyncio.wait([drive.task])
+    if await roster.has_begun(plane, ticket.id):
+        await commands.cancel(plane.store, ticket.id, caller.id)
+        await roster.promise(plane, ticket.id, None)
+        await plane.store.sync()
+    else:
+        await plane.note(caller.id, "session.cancelled", ticket.project, ticket.id)
+    return await stirred(plane, ticket)
+
+
+async def stirred(plane: Plane, ticket: Ticket) -> Result[Any]:
+    plane.stirred(ticket.id)
+    return await result_for(plane, await roster.ticket_of(plane, ticket.id))

@@ -1,0 +1,147 @@
+"""Asking for a session. It is checked and written down at once, and begins when the scheduler has room."""
+
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tackroom.control import roster
+from tackroom.control.admission import admit
+from tackroom.control.directory import checkout_of, project_for
+from tackroom.control.errors import Blocked, Conflict
+from tackroom.control.manifests import Offer, anchored_in
+from tackroom.control.plane import Plane
+from tackroom.control.results import result_for
+from tackroom.control.rights import Caller, scope_of, scopes_used
+from tackroom.control.roster import Ticket, Todo
+from tackroom.control.sealed import variables_of
+from tackroom.core.config import AgentConfig, Served
+from tackroom.core.errors import UsageError
+from tackroom.core.ids import digest, new_session_id
+from tackroom.core.rules import Rule
+from tackroom.models import check_model_name, model_from_environment
+from tackroom.runtime.project import Project
+from tackroom.sessions import driving
+from tackroom.sessions.assembly import Recipe
+from tackroom.sessions.inputs import require_valid_input, with_input
+from tackroom.sessions.lint import lint_contract, lint_guest, lint_rules, lint_runtime
+from tackroom.sessions.result import Result
+
+# Of one project's sessions that have not begun.
+MOST_QUEUED = 20_000
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """What a person may set beside the manifest. Checks, protected paths and rules add to its own."""
+
+    model: str | None = None
+    budget: float | None = None
+    steps: int | None = None
+    time: float | None = None
+    checks: tuple[str, ...] = ()
+    protect: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+
+
+_NO_OPTIONS = Options()
+
+
+async def start(
+    plane: Plane,
+    caller: Caller,
+    project: str,
+    agent: str | None,
+    task: str | None,
+    *,
+    input: Any = None,
+    key: str | None = None,
+    options: Options = _NO_OPTIONS,
+    same_task: bool = True,
+) -> tuple[Result[Any], bool]:
+    """The session, and whether it is new. A key that was used before gives its session, and starts nothing.
+
+    With `same_task`, that must have been for this task too.
+    """
+    checkout = checkout_of(plane, await project_for(plane, caller, project))
+    known = await checkout.known()
+    caller.require("operator", scope_of(project, "agent", agent or known.default or "*"))
+    if options != _NO_OPTIONS:
+        caller.require_no_agent("change another's model, limits, checks or rules", project)
+    offer = await checkout.fresh()
+    config, said = offer.agent(agent), replace(with_input(task, input), by=caller.id)
+    for scope in scopes_used(project, config):
+        caller.require("operator", scope)
+    config = await _configured(plane, config, offer, checkout.project, options, Served(project, caller.answerable))
+    recipe, request = Recipe(config, checkout.project), digest(said.text.strip())
+    require_valid_input(recipe, said.input)
+    await driving.find_keyed(plane.store, recipe, key)
+    if earlier := await roster.tickets(plane, "project = ? AND agent = ? AND key = ?", (project, config.name, key)):
+        return await _repeated(plane, earlier[0], request if same_task else earlier[0].request), False
+    await admit(plane, config)
+    queued = "SELECT COUNT(*) FROM served WHERE todo IS NOT NULL AND held IS NULL AND +project = ?"
+    if plane.query(queued, (project,))[0][0] >= MOST_QUEUED:
+        raise Blocked(f"{MOST_QUEUED:,} sessions of {project} wait to begin, which is the limit. Try later.", project)
+    session, behind = new_session_id(), caller.behind.id if caller.behind else None
+    shown = {"agent": config.name, "model": config.model, "task": said.text, "key": key, "behind": behind}
+    async with plane.deed(caller.id, "session.started", project, session, **shown) as transaction:
+        transaction.execute(
+            "INSERT INTO served (id, project, agent, starter, key, request, created, todo) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                session,
+                project,
+                config.name,
+                caller.answerable,
+                key,
+                request,
+                time.time(),
+                roster.as_json(Todo(config, said)),
+            ),
+        )
+    plane.wake.set()
+    return await result_for(plane, await roster.ticket_of(plane, session)), True
+
+
+async def _repeated(plane: Plane, ticket: Ticket, request: str) -> Result[Any]:
+    if ticket.request != request:
+        raise Conflict(f"The key '{ticket.key}' names session {ticket.id}, which has another task. Use a new key.")
+    # The first request may not have reached the disk yet, and this answer is as good as its own.
+    await plane.store.sync()
+    return await result_for(plane, await roster.ticket_of(plane, ticket.id))
+
+
+async def _configured(
+    plane: Plane, config: AgentConfig, offer: Offer, project: Project, options: Options, served: Served
+) -> AgentConfig:
+    if model := options.model or (None if config.model else await _implied_model(plane, config, served.project)):
+        check_model_name(model := model.strip(), config.providers)
+        config = anchored_in(config, model, project.root)
+    source = f"asked for by {served.starter}"
+    rules = (
+        *(Rule("deny", text, source) for text in options.deny),
+        *(Rule("ask", text, source) for text in options.ask),
+    )
+    lint_rules(rules, (), str(project.root), config)
+    lint_contract(options.checks, options.protect, str(project.root))
+    lint_runtime(config)
+    lint_guest(config, config.model)
+    checks = (*config.contract.checks, *options.checks)
+    changes = driving.Changes(None, options.budget, options.steps, options.time, checks, protect=options.protect)
+    return replace(
+        config,
+        limits=changes.limits(config.limits),
+        contract=changes.contract(config.contract),
+        policy=replace(config.policy, rules=config.policy.rules + rules),
+        served=replace(served, trusted=offer.grants_for(config)),
+    )
+
+
+async def _implied_model(plane: Plane, config: AgentConfig, project: str) -> str:
+    found = model_from_environment(await variables_of(plane, project), config.guest.speaks if config.guest else ())
+    if found is None:
+        raise UsageError(
+            f"The agent {config.name} has no model. Set `model` in the manifest, or store a provider's key as a "
+            f"secret of {project}, such as ANTHROPIC_API_KEY."
+        )
+    return found[0]

@@ -1,0 +1,12 @@
+"""The routes under /v1/. The guard has authenticated the caller, and `control` decides what they may do."""
+
+from fastapi import APIRouter, Depends
+from fastapi.security import HTTPBearer
+
+from tackroom.server.api import changes, oversight, people, projects, sessions
+from tackroom.server.api.bodies import ERRORS
+
+# The dependency only says so in the OpenAPI document.
+router = APIRouter(prefix="/v1", responses=ERRORS, dependencies=[Depends(HTTPBearer(auto_error=False))])
+for part in (sessions, changes, projects, people, oversight):
+    router.include_router(part.router, tags=[part.__name__.rpartition(".")[2]])

@@ -1,0 +1,68 @@
+"""Change requests. Each has its session's id."""
+
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic import Field
+
+from tackroom.control import merging, review, sessions
+from tackroom.control.paging import Paged
+from tackroom.journal.events import Commented
+from tackroom.server.api.bodies import Before, Body, Limit, Remark, Word
+from tackroom.server.site import ThePlane, Who
+from tackroom.sessions.result import Result
+
+router = APIRouter(prefix="/changes")
+
+
+class Comment(Body):
+    text: Remark
+    path: Remark | None = None
+    line: int | None = Field(default=None, ge=1, le=10**9, description="In the file as the change leaves it.")
+
+
+class Revision(Body):
+    text: Remark = ""
+
+
+class Merge(Body):
+    commit: Word = Field(description="The `commit` of the change as you reviewed it.")
+
+
+class Rejection(Body):
+    reason: Remark = ""
+
+
+@router.get("")
+async def list_changes(
+    plane: ThePlane, caller: Who, project: str | None = None, limit: Limit = 50, before: Before = None
+) -> Paged[Result[Any]]:
+    return await sessions.listed(plane, caller, limit, before, project=project, only="changes")
+
+
+@router.get("/{session}")
+async def get_change(plane: ThePlane, caller: Who, session: str) -> review.Change:
+    return await review.get(plane, caller, session)
+
+
+@router.post("/{session}/comments", status_code=201)
+async def comment_on_change(plane: ThePlane, caller: Who, session: str, body: Comment) -> Commented:
+    """The agent hears of it with the next revision."""
+    return await review.comment(plane, caller, session, body.text, body.path, body.line)
+
+
+@router.post("/{session}/revise")
+async def revise_change(plane: ThePlane, caller: Who, session: str, body: Revision | None = None) -> Result[Any]:
+    """Send it back, with its open comments."""
+    return await review.revise(plane, caller, session, body.text if body else "")
+
+
+@router.post("/{session}/merge")
+async def merge_change(plane: ThePlane, caller: Who, session: str, body: Merge) -> Result[Any]:
+    """Where the branch has moved, the checks run again first, so this can take as long as they do."""
+    return await merging.merge(plane, caller, session, body.commit)
+
+
+@router.post("/{session}/reject")
+async def reject_change(plane: ThePlane, caller: Who, session: str, body: Rejection | None = None) -> Result[Any]:
+    return await review.reject(plane, caller, session, body.reason if body else "")

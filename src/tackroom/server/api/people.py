@@ -1,0 +1,106 @@
+"""Principals, grants and tokens."""
+
+from dataclasses import dataclass
+
+from fastapi import APIRouter
+from pydantic import Field
+
+from tackroom.control import people, tokens
+from tackroom.control.paging import Paged
+from tackroom.control.rights import Role
+from tackroom.manifest.values import Duration
+from tackroom.server.api.bodies import Before, Body, Limit, Word, Words
+from tackroom.server.site import ThePlane, Who
+
+router = APIRouter()
+
+
+@dataclass(frozen=True, slots=True)
+class Me:
+    """An agent has only those of its `roles` that the principal `behind` it has too."""
+
+    id: str
+    groups: tuple[str, ...]
+    roles: list[dict[str, str]]
+    behind: str | None
+
+
+class SavedPrincipal(Body):
+    id: Word = Field(description="person:NAME, group:NAME, service:NAME or agent:PROJECT/NAME.")
+    disabled: bool | None = None
+    groups: Words | None = None
+
+
+class NewGrant(Body):
+    principal: Word
+    role: Role
+    scope: Word = Field(description="*, PROJECT, or PROJECT/KIND/NAME with agent, connector or secret as KIND.")
+
+
+class NewToken(Body):
+    name: Word
+    principal: Word | None = Field(default=None, description="A service account. By default, the caller.")
+    lasts: Duration = Field(default=tokens.API_SECONDS, description="Such as 90d.")
+
+
+class Invitation(Body):
+    principal: Word
+
+
+@router.get("/me")
+async def me(caller: Who) -> Me:
+    roles = [{"role": role, "scope": scope} for role, scope in sorted(caller.grants)]
+    return Me(caller.id, caller.groups, roles, caller.behind.id if caller.behind else None)
+
+
+@router.get("/principals")
+async def list_principals(
+    plane: ThePlane, caller: Who, limit: Limit = 50, before: Before = None
+) -> Paged[people.Principal]:
+    return await people.principals(plane, caller, limit, before)
+
+
+@router.put("/principals")
+async def put_principal(plane: ThePlane, caller: Who, body: SavedPrincipal) -> people.Principal:
+    """Add one, or change it. Disabling one also revokes its tokens."""
+    return await people.put_principal(plane, caller, body.id, body.disabled, body.groups)
+
+
+@router.get("/grants")
+async def list_grants(plane: ThePlane, caller: Who, limit: Limit = 50, before: Before = None) -> Paged[people.Grant]:
+    return await people.grants(plane, caller, limit, before)
+
+
+@router.post("/grants", status_code=201)
+async def grant_role(plane: ThePlane, caller: Who, body: NewGrant) -> people.Grant:
+    return await people.grant(plane, caller, body.principal, body.role, body.scope)
+
+
+@router.delete("/grants/{grant}", status_code=204)
+async def revoke_role(plane: ThePlane, caller: Who, grant: str) -> None:
+    """It answers once the sessions that needed the role have stopped."""
+    await people.revoke(plane, caller, grant)
+
+
+@router.get("/tokens")
+async def list_tokens(plane: ThePlane, caller: Who, limit: Limit = 50, before: Before = None) -> Paged[tokens.Token]:
+    return await tokens.listed(plane, caller, limit, before)
+
+
+@router.post("/tokens", status_code=201)
+async def create_token(plane: ThePlane, caller: Who, body: NewToken) -> tokens.Token:
+    """Its `secret` is shown this once."""
+    return await tokens.create(
+        plane, caller, body.principal and people.principal_named(body.principal), body.name, body.lasts
+    )
+
+
+@router.delete("/tokens/{token}", status_code=204)
+async def revoke_token(plane: ThePlane, caller: Who, token: str) -> None:
+    await tokens.revoke(plane, caller, token)
+
+
+@router.post("/links", status_code=201)
+async def create_link(plane: ThePlane, caller: Who, body: Invitation) -> tokens.Token:
+    """Its `secret` is an address that signs the person in, once."""
+    return await tokens.invite(plane, caller, people.principal_named(body.principal))

@@ -1,0 +1,86 @@
+"""Projects, with their agents, trust and secrets."""
+
+from typing import Annotated
+
+from fastapi import APIRouter
+from pydantic import Field
+
+from tackroom.control import projects
+from tackroom.control.paging import Paged
+from tackroom.server.api.bodies import Before, Body, Limit, Remark, Word
+from tackroom.server.site import ThePlane, Who
+
+router = APIRouter(prefix="/projects")
+
+
+class Source(Body):
+    source: Word = Field(description="A git remote, or the absolute path of a repository on the server.")
+    branch: Word | None = Field(default=None, description="By default, the source's own.")
+
+
+class Trust(Body):
+    grants: Annotated[list[Remark], Field(max_length=5000, description="Sentences from `trusted` and `untrusted`.")]
+
+
+class SecretValue(Body):
+    value: Remark
+
+
+@router.get("")
+async def list_projects(
+    plane: ThePlane, caller: Who, limit: Limit = 50, before: Before = None
+) -> Paged[projects.Project]:
+    return await projects.listed(plane, caller, limit, before)
+
+
+@router.get("/{project}")
+async def get_project(plane: ThePlane, caller: Who, project: str, fetch: bool = False) -> projects.Project:
+    """With `fetch`, as its source is now."""
+    return await projects.get(plane, caller, project, fetch=fetch)
+
+
+@router.put("/{project}")
+async def put_project(plane: ThePlane, caller: Who, project: str, body: Source) -> projects.Project:
+    return await projects.put(plane, caller, project, body.source, body.branch)
+
+
+@router.delete("/{project}", status_code=204)
+async def remove_project(plane: ThePlane, caller: Who, project: str) -> None:
+    await projects.remove(plane, caller, project)
+
+
+@router.get("/{project}/agents")
+async def list_agents(
+    plane: ThePlane, caller: Who, project: str, limit: Limit = 50, before: Before = None
+) -> Paged[projects.Agent]:
+    return await projects.agents(plane, caller, project, limit, before)
+
+
+@router.put("/{project}/trust")
+async def trust_project(plane: ThePlane, caller: Who, project: str, body: Trust) -> projects.Project:
+    """The list replaces what was trusted."""
+    return await projects.trust(plane, caller, project, body.grants)
+
+
+@router.get("/{project}/secrets")
+async def list_secrets(
+    plane: ThePlane, caller: Who, project: str, limit: Limit = 50, before: Before = None
+) -> Paged[projects.Secret]:
+    """No route gives a value."""
+    return await projects.secrets(plane, caller, project, limit, before)
+
+
+@router.put("/{project}/secrets/{secret}")
+async def put_secret(plane: ThePlane, caller: Who, project: str, secret: str, body: SecretValue) -> projects.Secret:
+    return await projects.put_secret(plane, caller, project, secret, body.value)
+
+
+@router.delete("/{project}/secrets/{secret}", status_code=204)
+async def delete_secret(plane: ThePlane, caller: Who, project: str, secret: str) -> None:
+    await projects.delete_secret(plane, caller, project, secret)
+
+
+@router.get("/{project}/signing-key")
+async def get_signing_key(plane: ThePlane, caller: Who, project: str) -> dict[str, str]:
+    """What a receiver checks the project's `notify` messages with."""
+    return {"key": await projects.signing_key(plane, caller, project)}

@@ -1,0 +1,150 @@
+"""Sessions, their events, and what they wait for."""
+
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Header, Query, Request, Response
+from pydantic import Field
+
+from tackroom.control import inbox, roster, sessions, starting, watching
+from tackroom.control.paging import Paged
+from tackroom.core.errors import UsageError
+from tackroom.journal.events import Answer
+from tackroom.server.api.bodies import Before, Body, Limit, Remark, WithLimits, Word, Words
+from tackroom.server.site import ThePlane, Who, credential_of
+from tackroom.server.streams import Stream, as_events
+from tackroom.sessions.commands import Reply
+from tackroom.sessions.exporting import exported
+from tackroom.sessions.result import Result
+
+router = APIRouter()
+_EXPORTS = {"jsonl": "application/jsonl", "html": "text/html", "atif": "application/json"}
+_LAST_SEQ = 2**53
+
+
+class NewSession(WithLimits):
+    project: Word
+    agent: Word | None = None
+    task: str | None = None
+    input: Any = None
+    key: Word | None = Field(default=None, description="The same key again gives the same session.")
+    model: Annotated[Word, Field(max_length=200)] | None = None
+    checks: Words = ()
+    protect: Words = ()
+    ask: Words = ()
+    deny: Words = ()
+
+
+class Message(Body):
+    text: str
+
+
+class GivenAnswer(Body):
+    answer: Answer = Field(
+        description="approved or denied; answered, for a question; done, failed or retry, if unknown."
+    )
+    text: Remark = ""
+    edit: dict[str, Any] | None = Field(default=None, description="Arguments to change before an approved call runs.")
+    always: bool = Field(default=False, description="Also approve what the same rule asks later in this session.")
+
+
+@router.post("/sessions", status_code=201, responses={200: {"model": Result[Any], "description": "The key's session."}})
+async def start_session(
+    plane: ThePlane,
+    caller: Who,
+    body: NewSession,
+    response: Response,
+    idempotency_key: Annotated[str | None, Header(description="The same as `key`.")] = None,
+) -> Result[Any]:
+    """It is `ready` until the scheduler has room for it."""
+    if body.key and idempotency_key not in (None, body.key):
+        raise UsageError("`key` and the Idempotency-Key header differ. Give one of them.")
+    limits, added = (body.budget, body.steps, body.time), (body.checks, body.protect, body.ask, body.deny)
+    options, key = starting.Options(body.model, *limits, *added), body.key or idempotency_key
+    result, is_new = await starting.start(
+        plane, caller, body.project, body.agent, body.task, input=body.input, key=key, options=options
+    )
+    response.status_code = 201 if is_new else 200
+    return result
+
+
+@router.get("/sessions")
+async def list_sessions(
+    plane: ThePlane,
+    caller: Who,
+    project: str | None = None,
+    agent: str | None = None,
+    only: sessions.Only | None = None,
+    limit: Limit = 50,
+    before: Before = None,
+) -> Paged[Result[Any]]:
+    """Newest first."""
+    return await sessions.listed(plane, caller, limit, before, project=project, agent=agent, only=only)
+
+
+@router.get("/sessions/{session}")
+async def get_session(plane: ThePlane, caller: Who, session: str) -> Result[Any]:
+    return await sessions.get(plane, caller, session)
+
+
+@router.post("/sessions/{session}/messages")
+async def send_message(plane: ThePlane, caller: Who, session: str, body: Message) -> Result[Any]:
+    """A running session reads it before its next reply. Any other goes on with it."""
+    return await sessions.send(plane, caller, session, body.text)
+
+
+@router.post("/sessions/{session}/resume")
+async def resume_session(plane: ThePlane, caller: Who, session: str, body: WithLimits | None = None) -> Result[Any]:
+    """After a failure, a cancel or a pause, with higher limits where they are given."""
+    limits = body or WithLimits()
+    return await sessions.resume(plane, caller, session, limits.budget, limits.steps, limits.time)
+
+
+@router.post("/sessions/{session}/cancel")
+async def cancel_session(plane: ThePlane, caller: Who, session: str) -> Result[Any]:
+    return await sessions.cancel(plane, caller, session)
+
+
+@router.get("/sessions/{session}/events", response_class=Stream)
+async def follow_session(
+    plane: ThePlane,
+    caller: Who,
+    request: Request,
+    session: str,
+    after: Annotated[int, Query(ge=0, le=_LAST_SEQ, description="Begin after this event.")] = 0,
+    stay: Annotated[bool, Query(description="Stay open once the session is at rest.")] = False,
+    last_event_id: Annotated[int | None, Header(ge=0, le=_LAST_SEQ)] = None,
+) -> Stream:
+    """Server-sent events. An `entry` is an event of the journal, with its place as the id. `text` is more of the reply
+    under way. `stir` says that a subagent has moved. `rest` has the result, once nothing happens until a person acts.
+    """
+    ticket, found = await roster.find_ticket(plane, caller, session)
+    who, start = partial(credential_of(request).caller, plane), after if last_event_id is None else last_event_id
+    return Stream(as_events(watching.follow(plane, who, ticket, found, start), stay=stay))
+
+
+@router.get(
+    "/sessions/{session}/export",
+    response_class=Response,
+    responses={200: {"content": {kind: {} for kind in _EXPORTS.values()}}},
+)
+async def export_session(
+    plane: ThePlane, caller: Who, session: str, format: Literal["jsonl", "html", "atif"] = "jsonl"
+) -> Response:
+    record = await sessions.record_of(plane, caller, session)
+    saved = {"Content-Disposition": f'attachment; filename="{record.session}.{format}"'}
+    return Response(b"".join(await exported(plane.store, record, format)), headers=saved, media_type=_EXPORTS[format])
+
+
+@router.get("/pending")
+async def list_pending(
+    plane: ThePlane, caller: Who, project: str | None = None, limit: Limit = 50, before: Before = None
+) -> Paged[inbox.Item]:
+    return await inbox.listed(plane, caller, limit, before, project)
+
+
+@router.post("/pending/{item}/answer")
+async def answer_pending(plane: ThePlane, caller: Who, item: str, body: GivenAnswer) -> Result[Any] | None:
+    """Gives the session, or null to an approver who may not view it."""
+    reply = Reply(body.answer, body.text, body.edit, "session" if body.always else None)
+    return await inbox.answer(plane, caller, item, reply)

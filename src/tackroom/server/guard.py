@@ -1,0 +1,173 @@
+"""What every request passes before a route sees it, and what every answer gets. A guard that errs lets nothing by."""
+
+import asyncio
+import time
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from pydantic_core import from_json
+from starlette.datastructures import MutableHeaders
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from tackroom.control import audit
+from tackroom.control.errors import Refused, Unauthenticated
+from tackroom.control.plane import log
+from tackroom.core.errors import StoreError
+from tackroom.core.hosts import LOOPBACK_NAMES
+from tackroom.server.problems import Problem, problem_of
+from tackroom.server.settings import ANONYMOUS_BODY_BYTES, BODY_BYTES, BODY_SECONDS
+from tackroom.server.site import COOKIE, Credential, Site, caller_of, site_of
+
+HEALTH = ("/healthz", "/readyz")
+_READING = ("GET", "HEAD")
+_METHODS = (*_READING, "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+# What each refusal of a stranger costs them of their rate, since it takes room in the audit for good.
+_REFUSAL_SECONDS = 0.5
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, site: Site) -> None:
+        self._app, self._site = app, site
+        self._own = urlsplit(site.plane.url)
+        self._hosts = {*LOOPBACK_NAMES, self._own.hostname, *(host.lower() for host in site.settings.hosts)}
+        self._headers = _HEADERS | (
+            {"Strict-Transport-Security": "max-age=31536000"} if self._own.scheme == "https" else {}
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return
+        request, began, answered = Request(scope, receive), time.monotonic(), False
+        request.state.site, request.state.caller = self._site, None
+
+        async def answer(message: Message) -> None:
+            nonlocal answered
+            if message["type"] == "http.response.start":
+                answered, headers = True, MutableHeaders(scope=message)
+                for name, value in self._headers.items():
+                    headers.setdefault(name, value)
+                self._record(request, message["status"], time.monotonic() - began)
+            await send(message)
+
+        try:
+            unread = [{"type": "http.request", "body": await self._admit(request)}]
+
+            async def replay() -> Message:
+                return unread.pop() if unread else await receive()
+
+            await self._app(scope, replay, answer)
+        except ClientDisconnect:
+            pass
+        except Exception as error:
+            problem = await reported(request, error)
+            if not answered:
+                await problem.response()(scope, receive, answer)
+
+    async def _admit(self, request: Request) -> bytes:
+        """Gives the body."""
+        path = request.scope["path"]
+        if path in HEALTH:
+            # A probe knows the server by an address alone, and learns nothing of it.
+            return b""
+        self._require_own_origin(request)
+        try:
+            await self._identify(request, is_api := path.startswith("/v1/"))
+        finally:
+            self._site.rates.take(_rate_key(request))
+        if is_api and caller_of(request) is None:
+            raise Problem("unauthenticated", "Send a token, as `Authorization: Bearer TOKEN`. The console makes them.")
+        body = await _body(request, BODY_BYTES if caller_of(request) else ANONYMOUS_BODY_BYTES)
+        if body and (is_api or path == "/sign-in/token"):
+            _require_json(request, body)
+        return body
+
+    def _require_own_origin(self, request: Request) -> None:
+        """A page elsewhere can have a browser call this server, also under a name that the page's owner controls."""
+        host, name = request.headers.get("host", "").lower(), None
+        with suppress(ValueError):
+            name = urlsplit(f"//{host}").hostname
+        if name is None or name not in self._hosts or "@" in host:
+            raise Problem("invalid", "This server does not answer to that Host. Name it with --url or --allow-host.")
+        own = (None, f"{self._own.scheme}://{self._own.netloc}", f"http://{host}", f"https://{host}")
+        if request.method not in _READING and request.headers.get("origin") not in own:
+            raise Problem("forbidden", "This request came from another site's page.")
+
+    async def _identify(self, request: Request, is_api: bool) -> None:
+        """A cookie only reads from the API. What changes something comes with a header, or through a console's form."""
+        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and (is_api or request.scope["path"] == "/metrics"):
+            request.state.credential = credential = Credential(secret.strip(), in_cookie=False)
+            request.state.caller = await credential.caller(self._site.plane)
+        elif (cookie := request.cookies.get(COOKIE)) and (not is_api or request.method in _READING):
+            request.state.credential = credential = Credential(cookie, in_cookie=True)
+            # A browser's sign-in runs out every day, which is no refusal.
+            with suppress(Unauthenticated):
+                request.state.caller = await credential.caller(self._site.plane)
+
+    def _record(self, request: Request, status: int, seconds: float) -> None:
+        """The query is left out, since a sign-in link's holds a token."""
+        route = getattr(request.scope.get("route"), "path", "none")
+        method = request.method if request.method in _METHODS else "other"
+        self._site.metrics.requests.labels(method, route, status).observe(seconds)
+        if route not in HEALTH:
+            facts = {
+                "method": method,
+                "path": request.scope["path"][:200],
+                "status": status,
+                "ms": round(seconds * 1000),
+            }
+            log.info("request", extra={"facts": facts | {"caller": _rate_key(request)}})
+
+
+async def reported(request: Request, error: Exception) -> Problem:
+    """What to answer. A refusal goes into the audit first, and a bug into the log."""
+    site, problem, line = site_of(request), problem_of(error), f"{request.method} {request.scope['path']}"
+    if isinstance(error, Refused):
+        if caller_of(request) is None:
+            site.rates.charge(_rate_key(request), _REFUSAL_SECONDS)
+        try:
+            await audit.refusal(site.plane, _rate_key(request), error, line)
+        except StoreError as failure:
+            log.error("a refusal is missing from the audit: %s", failure)
+    elif problem.status >= 500:
+        log.error("%s failed", line, exc_info=error)
+    return problem
+
+
+def _rate_key(request: Request) -> str:
+    caller = caller_of(request)
+    return caller.id if caller else f"address:{request.client.host if request.client else 'unknown'}"
+
+
+async def _body(request: Request, limit: int) -> bytes:
+    too_large, body = Problem("too_large", f"The request is over the limit of {limit >> 20} MiB."), bytearray()
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            async for piece in request.stream():
+                body += piece
+                if len(body) > limit:
+                    raise too_large
+    except TimeoutError:
+        raise Problem("too_slow", f"The request took over {BODY_SECONDS} seconds to arrive.") from None
+    return bytes(body)
+
+
+def _require_json(request: Request, body: bytes) -> None:
+    """Python's own parser would let in NaN, halves of characters and any depth, none of which can be stored."""
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        raise Problem("invalid", "Send the body with `Content-Type: application/json`.")
+    try:
+        from_json(body.decode("utf-8-sig"), allow_inf_nan=False)
+    except ValueError as error:
+        raise Problem("invalid", f"The body is not JSON in UTF-8: {error}.") from None

@@ -1,0 +1,42 @@
+"""What Prometheus reads."""
+
+from collections.abc import Iterator, Mapping
+
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from tackroom.control.figures import Figures
+
+
+class Metrics(Collector):
+    """`figures` and `streams` are set just before each scrape."""
+
+    def __init__(self) -> None:
+        self.figures, self.streams = Figures(), 0
+        self.registry = CollectorRegistry()
+        labels = ("method", "route", "status")
+        self.requests = Histogram("tackroom_request_seconds", "Until an answer began.", labels, registry=self.registry)
+        ProcessCollector(registry=self.registry)
+        self.registry.register(self)
+
+    def collect(self) -> Iterator[Metric]:
+        figures = self.figures
+        yield _by_project("sessions_running", "Sessions that are being driven.", figures.running)
+        yield _by_project("sessions_queued", "Sessions that wait for room.", figures.queued)
+        yield _by_project("sessions_waiting", "Sessions that wait for a person.", figures.waiting)
+        yield _by_project("cost_usd", "Spent and reserved, in all.", figures.spent)
+        yield GaugeMetricFamily("tackroom_streams_open", "Watchers.", self.streams)
+        yield GaugeMetricFamily("tackroom_notices_unsent", "Messages that no webhook has taken yet.", figures.unsent)
+        yield GaugeMetricFamily("tackroom_stopped", "1 while everything is stopped.", figures.stopped)
+        yield GaugeMetricFamily(
+            "tackroom_policy_broken", "1 while the policy file has an error.", figures.policy_broken
+        )
+        yield CounterMetricFamily("tackroom_audit_entries", "The length of the audit.", figures.audited)
+
+
+def _by_project(name: str, meaning: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"tackroom_{name}", meaning, labels=["project"])
+    for project, value in values.items():
+        family.add_metric([project], value)
+    return family

@@ -1,0 +1,84 @@
+"""The one shape of an error, and the status that each kind has."""
+
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+
+from tackroom.control.errors import Blocked, Conflict, Hidden, NotFound, Refused, Unauthenticated
+from tackroom.core.errors import AlreadyAnswered, GitError, SandboxError, SessionBusy, StoreError, UsageError
+from tackroom.core.validation import describe_errors
+
+Code = Literal[
+    "invalid",
+    "unauthenticated",
+    "forbidden",
+    "not_found",
+    "wrong_method",
+    "too_slow",
+    "conflict",
+    "blocked",
+    "too_large",
+    "too_many",
+    "internal",
+    "unavailable",
+]
+STATUSES: dict[Code, int] = {
+    "invalid": 400,
+    "unauthenticated": 401,
+    "forbidden": 403,
+    "not_found": 404,
+    "wrong_method": 405,
+    "too_slow": 408,
+    "conflict": 409,
+    "blocked": 409,
+    "too_large": 413,
+    "too_many": 429,
+    "internal": 500,
+    "unavailable": 503,
+}
+# The first that fits holds.
+_CODES: tuple[tuple[tuple[type[Exception], ...], Code], ...] = (
+    ((Unauthenticated,), "unauthenticated"),
+    ((Hidden, NotFound), "not_found"),
+    ((Blocked,), "blocked"),
+    ((Refused,), "forbidden"),
+    ((Conflict, AlreadyAnswered, SessionBusy, GitError, SandboxError), "conflict"),
+    ((UsageError,), "invalid"),
+    ((StoreError,), "unavailable"),
+)
+
+
+@dataclass
+class Problem(Exception):
+    code: Code
+    message: str
+
+    @property
+    def status(self) -> int:
+        return STATUSES[self.code]
+
+    def response(self) -> JSONResponse:
+        headers = {"unauthenticated": {"WWW-Authenticate": "Bearer"}, "too_many": {"Retry-After": "1"}}.get(self.code)
+        return JSONResponse({"error": asdict(self)}, self.status, headers)
+
+
+@dataclass(frozen=True, slots=True)
+class ErrorBody:
+    error: Problem
+
+
+def problem_of(error: Exception) -> Problem:
+    if isinstance(error, Problem):
+        return error
+    if isinstance(error, RequestValidationError):
+        return Problem("invalid", describe_errors(error.errors()))
+    if isinstance(error, HTTPException):
+        code: Code = next((code for code, status in STATUSES.items() if status == error.status_code), "invalid")
+        return Problem(code, "There is nothing at this address." if code == "not_found" else f"{error.detail}.")
+    for kinds, code in _CODES:
+        if isinstance(error, kinds):
+            return Problem(code, str(error).encode(errors="replace").decode())
+    return Problem("internal", "tackroom has a bug. The server's log says where. Please report it.")

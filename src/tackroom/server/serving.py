@@ -1,0 +1,126 @@
+"""The server's process: its socket, its log and its signals."""
+
+import asyncio
+import json
+import logging
+import resource
+import signal
+import socket
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+import uvicorn
+
+from tackroom.control import tokens
+from tackroom.control.keys import Keys
+from tackroom.control.plane import Plane, log
+from tackroom.control.running import running
+from tackroom.control.scheduler import drain
+from tackroom.core.errors import UsageError
+from tackroom.core.hosts import authority
+from tackroom.core.notify import is_webhook_address
+from tackroom.journal.store import Store
+from tackroom.server.app import routes
+from tackroom.server.guard import Guard
+from tackroom.server.limits import Rates, Streams
+from tackroom.server.metrics import Metrics
+from tackroom.server.settings import Settings
+from tackroom.server.site import Site
+from tackroom.sessions.home import current_user
+from tackroom.sessions.result import timestamp
+
+# For the requests that are still being answered once the sessions have drained.
+_CLOSING_SECONDS = 5
+_MOST_FILES = 65_536
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {"at": timestamp(record.created), "level": record.levelname.lower(), "message": record.getMessage()}
+        trace = {"trace": self.formatException(record.exc_info)} if record.exc_info else {}
+        return json.dumps(line | getattr(record, "facts", {}) | trace)
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Sessions drain first, and meanwhile it must go on answering."""
+        yield
+
+
+async def serve(store: Store, settings: Settings, on_ready: Callable[[str, str | None], None]) -> None:
+    """`on_ready` gets the address, and on a first start the admin's link."""
+    _log_as_json()
+    _allow_many_files()
+    with _listening(settings) as listener:
+        url = public_url(settings, listener.getsockname()[1])
+        plane = Plane(store, Keys.of(store.home), url, concurrency=settings.concurrency)
+        site = Site(plane, settings, Metrics(), Rates(settings.rate), Streams(settings.streams))
+        config = uvicorn.Config(
+            Guard(routes(), site),
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            lifespan="off",
+            ws="none",
+            timeout_graceful_shutdown=_CLOSING_SECONDS,
+        )
+        server, leave = _Server(config), asyncio.Event()
+
+        def on_signal() -> None:
+            for drive in plane.drives.values() if leave.is_set() else ():
+                drive.task.cancel()
+            leave.set()
+
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, on_signal)
+        async with running(plane, settings.policy):
+            on_ready(url, await tokens.admin_link(plane, current_user(), again=False))
+            answering = asyncio.create_task(server.serve([listener]))
+            answering.add_done_callback(lambda _: leave.set())
+            await leave.wait()
+            log.info("draining", extra={"facts": {"sessions": len(plane.drives)}})
+            await drain(plane, settings.drain_seconds)
+            server.should_exit = True
+            await answering
+
+
+async def new_admin_link(store: Store, settings: Settings, on_ready: Callable[[str, str | None], None]) -> None:
+    """It works beside a server that is running. Whoever can write the store is its admin already."""
+    plane = Plane(store, Keys.of(store.home), public_url(settings, settings.port))
+    on_ready(plane.url, await tokens.admin_link(plane, current_user(), again=True))
+
+
+def public_url(settings: Settings, port: int) -> str:
+    if settings.url is None:
+        return f"http://{authority('localhost' if settings.host in ('0.0.0.0', '::') else settings.host, port)}"
+    url = settings.url.strip().rstrip("/").lower()
+    if not is_webhook_address(url) or any(urlsplit(url)[2:]) or "@" in url:
+        raise UsageError(f"--url '{settings.url}' must be an address with no path, such as https://agents.example.com")
+    return url
+
+
+def _listening(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+    except OSError as error:
+        place = authority(settings.host, settings.port)
+        raise UsageError(f"Cannot listen on {place}: {error.strerror}. Choose another --host or --port.") from None
+    # Connections inherit it. Without it, the second piece of each answer waits for the first to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _log_as_json() -> None:
+    (handler := logging.StreamHandler(sys.stderr)).setFormatter(_JsonLines())
+    logging.basicConfig(handlers=[handler], force=True)
+    log.setLevel(logging.INFO)
+
+
+def _allow_many_files() -> None:
+    """A running session holds about ten, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MOST_FILES)), hard))

@@ -1,0 +1,36 @@
+"""How a server is started."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+BODY_BYTES, ANONYMOUS_BODY_BYTES = 8 * 2**20, 2**20
+BODY_SECONDS = 30
+# A caller may send this many seconds' worth of requests at once.
+BURST_SECONDS = 10
+# Each watcher holds a connection, so the whole server has this many times one caller's.
+STREAMS_IN_ALL = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Oidc:
+    issuer: str
+    client_id: str
+    client_secret: str | None = field(repr=False)
+    groups_claim: str = "groups"
+    scopes: str = "openid email profile"
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """`url` is where people reach it, and `hosts` are further names for it. `rate` and `streams` are per caller."""
+
+    host: str = "127.0.0.1"
+    port: int = 8470
+    url: str | None = None
+    hosts: tuple[str, ...] = ()
+    policy: Path | None = None
+    concurrency: int = 16
+    drain_seconds: float = 30.0
+    rate: int = 50
+    streams: int = 50
+    oidc: Oidc | None = None

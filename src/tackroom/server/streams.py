@@ -1,0 +1,60 @@
+"""Answers that stay open: a session's events, and an export."""
+
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from typing import Any
+
+from fastapi import Request
+from pydantic_core import to_json
+from starlette.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from tackroom.control.watching import News, Rest, Stir, Text
+from tackroom.journal.codec import readable
+from tackroom.server.site import caller_of, site_of
+
+# Proxies close a connection that is silent for long.
+_QUIET_SECONDS = 15
+
+
+class Stream(StreamingResponse):
+    """It counts against its caller's limit for as long as it is open."""
+
+    media_type = "text/event-stream"
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        caller = caller_of(request := Request(scope))
+        assert caller
+        with site_of(request).streams.held(caller.id):
+            self.headers["X-Accel-Buffering"] = "no"
+            await super().__call__(scope, receive, send)
+
+
+def _message(kind: str, data: Any, seq: int | None = None) -> bytes:
+    """JSON holds no line break, so no text can pass for a field or a message of its own."""
+    head = f"event: {kind}\n" + (f"id: {seq}\n" if seq else "")
+    return head.encode() + b"data: " + to_json(data) + b"\n\n"
+
+
+async def as_events(news: AsyncGenerator[News, None], *, stay: bool) -> AsyncIterator[bytes]:
+    yield b"retry: 1000\n\n"
+    spoke = time.monotonic()
+    async with aclosing(news):
+        async for item in news:
+            match item:
+                case None if time.monotonic() < spoke + _QUIET_SECONDS:
+                    continue
+                case None:
+                    yield b":\n\n"
+                case Text():
+                    yield _message("text", {"text": item.text.encode(errors="replace").decode()})
+                case Stir():
+                    yield _message("stir", {})
+                case Rest():
+                    yield _message("rest", item.result)
+                    if not stay:
+                        return
+                case _:
+                    yield _message("entry", readable(item), item.seq)
+            spoke = time.monotonic()

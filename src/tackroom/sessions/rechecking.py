@@ -1,0 +1,35 @@
+"""Running a finished session's checks again, on its change merged with the project as it is now."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from tackroom.core.config import PolicyConfig
+from tackroom.core.workspace import Conflict
+from tackroom.harness.base import Harness
+from tackroom.journal.events import Rechecked
+from tackroom.journal.log import Journal
+from tackroom.runtime.project import Project
+from tackroom.sessions.alone import sandbox_alone
+from tackroom.steps.delivery import judge_files
+from tackroom.steps.run import Run
+
+
+async def recheck(
+    journal: Journal, project: Project, organisation: PolicyConfig, variables: Mapping[str, str]
+) -> Rechecked | None:
+    """None: the two conflict."""
+    state = journal.state
+    assert state.snapshot and state.origin
+    config = replace(state.config, policy=replace(state.config.policy, above=organisation))
+    async with sandbox_alone(
+        journal.store.home, config, project, lambda _: None, dirty=False, variables=variables
+    ) as alone:
+        workspace, now = alone.workspace, alone.workspace.base
+        merged = await workspace.merged(now.snapshot, state.snapshot, state.taken or state.origin)
+        if isinstance(merged, Conflict):
+            return None
+        results = await judge_files(Run(journal, Harness(), workspace=workspace), workspace, merged, now.snapshot)
+        rechecked = Rechecked(now.commit or "", await workspace.branch_tree(merged) or "", tuple(results))
+        journal.redact = alone.redact
+    await journal.append(rechecked, sync=True)
+    return rechecked
