@@ -107,11 +107,10 @@ def test_lists_are_paged_and_filtered(server):
     items = [item["id"] for session in sessions for item in admin.at_rest(session)["pending"]]
 
     def walk(path, name, limit):
-        found, page = [], {"next": None}
-        while page := admin.get(path, project=project.name, limit=limit, **({"before": page["next"]} if found else {})):
-            found += [item[name] for item in page["items"]]
-            if page["next"] is None:
-                return found
+        pages = [admin.get(path, project=project.name, limit=limit)]
+        while pages[-1]["next"]:
+            pages.append(admin.get(path, project=project.name, limit=limit, before=pages[-1]["next"]))
+        return [item[name] for page in pages for item in page["items"]]
 
     assert walk("/sessions", "session", 2) == sessions[::-1]
     assert sorted(walk("/pending", "id", 1)) == sorted(walk("/pending", "id", 3)) == sorted(items)

@@ -56,13 +56,14 @@ def serve(
     settings = Settings(host, port, url, tuple(allow_host or ()), policy, *limits, oidc)
 
     def announce(address: str, link: str | None) -> None:
-        printer = Printer(stderr=as_json)
+        if as_json:
+            print_json({"url": address, "admin_link": link}, indent=None)
+            return
+        printer = Printer()
         if not admin_link:
             printer.line("tackroom is serving at ", (address, "bold"))
         if link:
             printer.line("Sign in as its admin with this link. It works once, within a day:")
             printer.line((f"  {link}", "cyan"))
-        if as_json:
-            print_json({"url": address, "admin_link": link}, indent=None)
 
     o.wait((serving.new_admin_link if admin_link else serving.serve)(o.open_store(), settings, announce))

@@ -8,10 +8,10 @@ from starlette.responses import Response
 from tackroom.core import VERSION
 from tackroom.core.errors import TackroomError
 from tackroom.server import api, console, outside
-from tackroom.server.guard import reported
+from tackroom.server.guard import HEALTH, reported
 from tackroom.server.problems import Problem
 
-_NO_PAGES = ("/v1/", "/hooks/", "/metrics", "/sign-in/token")
+_NO_PAGES = ("/v1/", "/hooks/", "/metrics", "/sign-in/token", *HEALTH)
 
 
 def routes() -> FastAPI:

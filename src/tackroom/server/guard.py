@@ -22,8 +22,8 @@ from tackroom.server.site import COOKIE, Credential, Site, caller_of, site_of
 HEALTH = ("/healthz", "/readyz")
 _READING = ("GET", "HEAD")
 _METHODS = (*_READING, "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
-# What each refusal of a stranger costs them of their rate, since it takes room in the audit for good.
-_REFUSAL_SECONDS = 0.5
+# A stranger's refusal counts as this many more requests, since it takes room in the audit for good.
+_REFUSAL_WEIGHT = 25
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -115,10 +115,10 @@ class Guard:
 
     def _record(self, request: Request, status: int, seconds: float) -> None:
         """The query is left out, since a sign-in link's holds a token."""
-        route = getattr(request.scope.get("route"), "path", "none")
+        route = getattr(request.scope.get("route"), "name", "none")
         method = request.method if request.method in _METHODS else "other"
         self._site.metrics.requests.labels(method, route, status).observe(seconds)
-        if route not in HEALTH:
+        if request.scope["path"] not in HEALTH:
             facts = {
                 "method": method,
                 "path": request.scope["path"][:200],
@@ -133,12 +133,12 @@ async def reported(request: Request, error: Exception) -> Problem:
     site, problem, line = site_of(request), problem_of(error), f"{request.method} {request.scope['path']}"
     if isinstance(error, Refused):
         if caller_of(request) is None:
-            site.rates.charge(_rate_key(request), _REFUSAL_SECONDS)
+            site.rates.charge(_rate_key(request), _REFUSAL_WEIGHT)
         try:
             await audit.refusal(site.plane, _rate_key(request), error, line)
         except StoreError as failure:
             log.error("a refusal is missing from the audit: %s", failure)
-    elif problem.status >= 500:
+    elif problem.status >= 500 and problem is not error:
         log.error("%s failed", line, exc_info=error)
     return problem
 

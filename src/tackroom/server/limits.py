@@ -21,9 +21,10 @@ class Rates:
     def take(self, caller: str) -> None:
         if self._used_until.get(caller, 0) > time.monotonic() + BURST_SECONDS:
             raise Problem("too_many", f"That is over {self._per_second} requests a second. Wait, and send it again.")
-        self.charge(caller, 1 / self._per_second)
+        self.charge(caller, 1)
 
-    def charge(self, caller: str, seconds: float) -> None:
+    def charge(self, caller: str, requests: int) -> None:
+        seconds = requests / self._per_second
         self._used_until[caller] = max(self._used_until.pop(caller, 0), time.monotonic()) + seconds
         if len(self._used_until) > _CALLERS_KEPT:
             self._used_until.popitem(last=False)

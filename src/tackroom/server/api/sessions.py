@@ -19,6 +19,7 @@ from tackroom.sessions.result import Result
 
 router = APIRouter()
 _EXPORTS = {"jsonl": "application/jsonl", "html": "text/html", "atif": "application/json"}
+_EVENTS = {"text/event-stream": {"itemSchema": {"type": "object", "required": ["event", "data"]}}}
 _LAST_SEQ = 2**53
 
 
@@ -105,7 +106,7 @@ async def cancel_session(plane: ThePlane, caller: Who, session: str) -> Result[A
     return await sessions.cancel(plane, caller, session)
 
 
-@router.get("/sessions/{session}/events", response_class=Stream)
+@router.get("/sessions/{session}/events", response_class=Response, responses={200: {"content": _EVENTS}})
 async def follow_session(
     plane: ThePlane,
     caller: Who,
