@@ -65,7 +65,7 @@ def test_piped_output_is_plain_lines_and_each_suggestion_can_be_pasted(project):
         (["run", "Go", "--manifest", "nope.yaml"], "There is no file nope.yaml"),
         (["run", "Go", "--bogus"], "No such option"),
         (["resume", "last"], "There is no session"),
-        (["show", "zzzz"], "There is no session 'zzzz'"),
+        (["show", "uuuu"], "There is no session 'uuuu'"),
         (["approve", "pzzzz"], "There is no pending item"),
         (["worker", "--app", "nope:agent"], "cannot be loaded"),
     ],

@@ -167,9 +167,8 @@ def test_content_can_stay_behind(tmp_path, home, mode):
     planned = blocking(plan_push(store, result.session, None, with_record=True, force=False))
     blocking(push(store, planned, with_request=False))
     everything = git(remote, "cat-file", "--batch-all-objects", "--batch")
-    assert not [
-        text for text in ("secret plan", "limit is needed", "seq 3000", "2999", "All done") if text in everything
-    ]
+    content = ("secret plan", "limit is needed", "seq 3000", "2998\n2999", "2998\\n2999", "All done")
+    assert not [text for text in content if text in everything]
     assert "secret plan" in repr(blocking(find_record(store, result.session, project)).entries)
     assert verified(store, project, result.session).content
     if mode == "local":

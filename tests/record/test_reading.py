@@ -79,7 +79,7 @@ def lines(data, *order):
         (lambda d: d[: d.index(b'"replied"')], "file:6: Event 4 of session * is cut off or damaged"),
         (lambda d: lines(d, slice(3), slice(4, 5), slice(3, 4), slice(5, None)), "Event 2 of * out of order: event 3"),
         (lambda d: d.replace(b'"Look"', b'"Peek"'), "file:4: Event 2 of session * does not match its hash"),
-        (lambda d: d.replace(b"caf", b"tea", 1), "Event 7 of session * has a blob that does not match"),
+        (lambda d: d.replace(b'"text":"caf', b'"text":"tea', 1), "Event 7 of session * has a blob that does not match"),
         (
             lambda d: forged(d, lambda v: None if "blob" in v else v),
             "Event 7 of session * names a blob that is missing",
