@@ -66,7 +66,7 @@ def test_piped_output_is_plain_lines_and_each_suggestion_can_be_pasted(project):
         (["run", "Go", "--bogus"], "No such option"),
         (["resume", "last"], "There is no session"),
         (["show", "uuuu"], "There is no session 'uuuu'"),
-        (["approve", "pzzzz"], "There is no pending item"),
+        (["approve", "puuuu"], "There is no pending item"),
         (["worker", "--app", "nope:agent"], "cannot be loaded"),
     ],
 )

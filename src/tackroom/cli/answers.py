@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tackroom.cli import options as o
+from tackroom.cli.desks import open_desk
 from tackroom.cli.output import Printer, pasteable, print_json
-from tackroom.cli.running import go_on
 from tackroom.core.errors import UsageError
 from tackroom.core.words import plural
 
 if TYPE_CHECKING:
-    from tackroom.journal.store import Store
+    from tackroom.cli.desks.desk import Desk
     from tackroom.sessions.commands import Reply
     from tackroom.sessions.result import Result
 
@@ -25,20 +25,28 @@ class Settlement(StrEnum):
     retry = "retry"
 
 
-def pending(limit: o.Limit = 50, before: o.Before = None, repo: o.OnlyRepo = None, as_json: o.Json = False) -> None:
+def pending(
+    limit: o.Limit = 50,
+    before: o.Before = None,
+    repo: o.OnlyRepo = None,
+    project: o.ProjectName = None,
+    server: o.Server = None,
+    as_json: o.Json = False,
+) -> None:
     """All that waits for a person, newest session first."""
     from tackroom.cli.summary import answer_commands, print_pending
-    from tackroom.sessions.queries import list_pending
 
-    project = str(o.project_of(repo).root) if repo else None
-    items = o.wait(list_pending(o.open_store(), project=project, limit=limit, before=before))
+    items = o.wait(open_desk(server, repo, project).pending(limit, before))
     if as_json:
-        print_json(items)
+        print_json([item for item, _ in items])
         return
     printer = Printer()
-    for item in items:
+    for item, objection in items:
         print_pending(printer, item)
-        printer.suggest(*answer_commands(item))
+        if objection:
+            printer.line((f"    {objection}", "yellow"))
+        else:
+            printer.suggest(*answer_commands(item))
         printer.line()
     if not items:
         printer.line("Nothing waits for you.")
@@ -56,6 +64,7 @@ def approve(
     ] = None,
     by: o.By = None,
     resume: Resume = False,
+    server: o.Server = None,
     as_json: o.Json = False,
 ) -> None:
     """Let a waiting call run."""
@@ -65,7 +74,7 @@ def approve(
         raise UsageError(f"--always cannot be '{always}'. Write --always, or --always=project.")
     changed = None if edit is None else o.json_object(edit, "--edit")
     reply = Reply("approved", "", changed, "project" if always == "project" else "session" if always else None, by)
-    _record(item, reply, resume, as_json)
+    _record(open_desk(server), item, reply, resume, as_json)
 
 
 def deny(
@@ -73,12 +82,13 @@ def deny(
     reason: Annotated[str, typer.Option(metavar="TEXT", help="The model reads it.")] = "",
     by: o.By = None,
     resume: Resume = False,
+    server: o.Server = None,
     as_json: o.Json = False,
 ) -> None:
     """Refuse a waiting call."""
     from tackroom.sessions.commands import Reply
 
-    _record(item, Reply("denied", reason, by=by), resume, as_json)
+    _record(open_desk(server), item, Reply("denied", reason, by=by), resume, as_json)
 
 
 def answer(
@@ -86,12 +96,13 @@ def answer(
     text: Annotated[str, typer.Argument(help="`-` reads it from stdin.")],
     by: o.By = None,
     resume: Resume = False,
+    server: o.Server = None,
     as_json: o.Json = False,
 ) -> None:
     """Answer the agent's question."""
     from tackroom.sessions.commands import Reply
 
-    _record(item, Reply("answered", o.message_of(text), by=by), resume, as_json)
+    _record(open_desk(server), item, Reply("answered", o.message_of(text), by=by), resume, as_json)
 
 
 def settle(
@@ -100,59 +111,69 @@ def settle(
     note: Annotated[str, typer.Option(metavar="TEXT", help="The model reads it.")] = "",
     by: o.By = None,
     resume: Resume = False,
+    server: o.Server = None,
     as_json: o.Json = False,
 ) -> None:
     """Say what became of a call that was cut off."""
     from tackroom.sessions.commands import Reply
 
-    _record(item, Reply(outcome.value, note, by=by), resume, as_json)
+    _record(open_desk(server), item, Reply(outcome.value, note, by=by), resume, as_json)
 
 
 def send(
     session: o.Session,
     message: Annotated[str, typer.Argument(help="`-` reads it from stdin.")],
     repo: o.Repo = None,
+    project: o.ProjectName = None,
+    server: o.Server = None,
     as_json: o.Json = False,
 ) -> None:
     """Steer a session. The model reads the message before its next reply."""
-    from tackroom.sessions import commands
+    desk = open_desk(server, repo, project)
+    result = o.wait(desk.send(o.wait(desk.find(session)), o.message_of(message)))
+    _confirm(desk, "Sent.", result, False, as_json)
 
-    store, found = o.locate(session, repo)
-    _confirm(store, "Sent.", o.wait(commands.send(store, found, o.message_of(message))), False, as_json)
 
-
-def cancel(session: o.Session, repo: o.Repo = None, as_json: o.Json = False) -> None:
+def cancel(
+    session: o.Session,
+    repo: o.Repo = None,
+    project: o.ProjectName = None,
+    server: o.Server = None,
+    as_json: o.Json = False,
+) -> None:
     """Stop a session. Its files are kept, and it can be resumed."""
-    from tackroom.sessions import commands
-
-    result = o.wait(commands.cancel(*o.locate(session, repo)))
+    desk = open_desk(server, repo, project)
+    result = o.wait(desk.cancel(o.wait(desk.find(session))))
     said = {"cancelled": "is cancelled", "finished": "had already finished"}
     Printer(stderr=as_json).line(f"Session {result.session} {said.get(result.status, 'has been told to stop')}.")
     if as_json:
         print_json(result)
 
 
-def _record(item: str, reply: "Reply", resume: bool, as_json: bool) -> None:
-    from tackroom.sessions import commands
+def _record(desk: "Desk", item: str, reply: "Reply", resume: bool, as_json: bool) -> None:
+    said = f"Recorded: {reply.answer}."
+    if result := o.wait(desk.answer(item, reply)):
+        _confirm(desk, said, result, resume, as_json)
+        return
+    Printer(stderr=as_json).line(f"{said} The server goes on with the session, which you have no role to view.")
+    if as_json:
+        print_json(None)
 
-    store = o.open_store()
-    _confirm(store, f"Recorded: {reply.answer}.", o.wait(commands.answer(store, item, reply)), resume, as_json)
 
-
-def _confirm(store: "Store", said: str, result: "Result[Any]", resume: bool, as_json: bool) -> None:
-    from tackroom.journal.log import Journal
-    from tackroom.sessions.driving import cannot_drive
-
-    printer = Printer(stderr=as_json)
-    elsewhere = cannot_drive(o.wait(Journal.open(store, result.session)).state, None)
+def _confirm(desk: "Desk", said: str, result: "Result[Any]", resume: bool, as_json: bool) -> None:
+    printer, session = Printer(stderr=as_json), result.session
     still = f" {plural(len(result.pending), 'item')} still waiting." if result.pending else ""
-    printer.line(f"{said} Session {result.session} is {result.status}.{still}")
-    if result.status != "running":
-        if elsewhere:
+    printer.line(f"{said} Session {session} is {result.status}.{still}")
+    if result.status != "running" or desk.is_server:
+        if elsewhere := o.wait(desk.hindrance(session)):
             printer.line(pasteable(elsewhere))
         elif resume:
-            go_on(store, result.session, None, None, as_json=as_json)
+            from tackroom.cli.live import LiveView
+
+            LiveView(desk, as_json=as_json).follow(desk.after_answer(session))
+        elif result.pending:
+            printer.suggest(("pending", "see what waits"))
         else:
-            printer.suggest(("pending", "see what waits") if result.pending else (f"resume {result.session}", "go on"))
+            printer.suggest((f"resume {session}", "follow it" if desk.is_server else "go on"))
     if as_json:
         print_json(result)

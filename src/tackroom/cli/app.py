@@ -20,6 +20,7 @@ from tackroom.cli import (
     knowledge,
     looking,
     memory,
+    options,
     policy,
     prune,
     record,
@@ -28,6 +29,7 @@ from tackroom.cli import (
     setup,
     worker,
 )
+from tackroom.cli.address import on_this_machine, take_flag
 from tackroom.core import VERSION
 
 app = typer.Typer(
@@ -56,6 +58,26 @@ app.add_typer(policy.app, name="policy", rich_help_panel="Review")
 for part in (connectors, memory, knowledge):
     app.add_typer(part.app, name=part.__name__.rpartition(".")[2], rich_help_panel="Set up")
 
+# These touch no session and nothing that sessions remember, so they work while TACKROOM_SERVER is set.
+_ABOUT_THIS_MACHINE = ("init", "validate", "doctor", "guests", "demo", "serve", "exec", "why", "verify", "connectors")
+_ABOUT_THE_MANIFEST = ("policy check", "policy diff")
+
+
+def _keep_from_servers(group: typer.Typer, above: str = "") -> None:
+    """A command that takes no `--server` must not act here while the user means a server."""
+    for each in group.registered_commands:
+        assert each.callback
+        name = above + (each.name or each.callback.__name__)
+        if "server" not in each.callback.__annotations__:
+            harmless = name.split()[0] in _ABOUT_THIS_MACHINE or name in _ABOUT_THE_MANIFEST
+            each.callback = on_this_machine(name, each.callback, keeps_state=not harmless)
+    for below in group.registered_groups:
+        assert below.typer_instance
+        _keep_from_servers(below.typer_instance, f"{below.name} ")
+
+
+_keep_from_servers(app)
+
 
 def _print_version(asked: bool) -> None:
     if asked:
@@ -66,7 +88,9 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def _before_any(
     version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_print_version)] = False,
+    server: options.Server = None,
 ) -> None:
+    take_flag(server)
     if os.environ.get("TACKROOM_DEBUG"):
         logging.basicConfig()
         logging.getLogger("tackroom").setLevel(logging.DEBUG)

@@ -13,14 +13,14 @@ from tackroom.cli.summary import print_pending
 from tackroom.core.errors import AlreadyAnswered, UsageError
 from tackroom.core.words import visible
 from tackroom.journal.state import State
-from tackroom.journal.store import Store
-from tackroom.sessions.commands import Reply, answer
+from tackroom.sessions.commands import Reply
 from tackroom.sessions.result import Pending, pending_of
 
 Prompt = Callable[[str], Coroutine[Any, Any, str]]
+Answer = Callable[[str, Reply], Coroutine[Any, Any, object]]
 
 
-async def ask_in_place(store: Store, state: State, printer: Printer, prompt: Prompt | None = None) -> bool:
+async def ask_in_place(answer: Answer, state: State, printer: Printer, prompt: Prompt | None = None) -> bool:
     """Ask about the first item, by default on stdin. False: the person leaves it for later."""
 
     async def on_stdin(question: str) -> str:
@@ -37,7 +37,7 @@ async def ask_in_place(store: Store, state: State, printer: Printer, prompt: Pro
             try:
                 if (reply := await _reply(item, prompt or on_stdin, printer)) is None:
                     return False
-                await answer(store, item.id, reply)
+                await answer(item.id, reply)
                 return True
             except UsageError as error:
                 printer.line((str(error), "red"))
@@ -59,9 +59,12 @@ async def _reply(item: Pending, prompt: Prompt, printer: Printer) -> Reply | Non
     if item.kind == "unknown":
         choice = await _choose(prompt, "Did it take effect?", ("yes", "no", "retry", "later"))
         return {"yes": Reply("done"), "no": Reply("failed"), "retry": Reply("retry")}.get(choice)
-    printer.line((f"    `always` covers {', '.join(item.scopes)} for this session.", "dim"))
+    # A rule that names who must approve asks each time.
+    standing = () if item.approvers else ("always",)
+    if standing:
+        printer.line((f"    `always` covers {', '.join(item.scopes)} for this session.", "dim"))
     editing = () if item.tool == "net" else ("edit",)
-    match await _choose(prompt, "Allow it?", ("yes", "no", "always", *editing, "later")):
+    match await _choose(prompt, "Allow it?", ("yes", "no", *standing, *editing, "later")):
         case "yes":
             return Reply("approved")
         case "always":

@@ -7,22 +7,28 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tackroom.cli import options as o
-from tackroom.cli.looking import newest, print_sessions
+from tackroom.cli.desks import open_desk
+from tackroom.cli.looking import print_sessions
 from tackroom.cli.output import Printer, print_json
-from tackroom.cli.running import go_on
+from tackroom.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from tackroom.journal.store import Store
+    from tackroom.cli.desks.desk import Change, Desk
 
 app = typer.Typer(help="Review change requests. Each has its session's id.", no_args_is_help=True)
 
 
 @app.command("list")
 def list_changes(
-    limit: o.Limit = 50, before: o.Before = None, repo: o.OnlyRepo = None, as_json: o.Json = False
+    limit: o.Limit = 50,
+    before: o.Before = None,
+    repo: o.OnlyRepo = None,
+    project: o.ProjectName = None,
+    server: o.Server = None,
+    as_json: o.Json = False,
 ) -> None:
     """List the sessions that changed files, newest first."""
-    results = newest(limit, before, repo, with_changes=True)
+    results = o.wait(open_desk(server, repo, project).results(limit, before, with_changes=True))
     if as_json:
         print_json(results)
     elif results:
@@ -36,34 +42,42 @@ def show(
     session: o.Session,
     patch: Annotated[bool, typer.Option("--patch", help="Only the diff, as `git apply` takes it.")] = False,
     repo: o.Repo = None,
+    project: o.ProjectName = None,
+    server: o.Server = None,
     as_json: o.Json = False,
 ) -> None:
     """The verdict, the checks and the diff."""
+    from tackroom.cli.summary import print_diff
+
+    desk = open_desk(server, repo, project)
+    change = o.wait(desk.change(o.wait(desk.find(session)), as_patch=patch))
+    if as_json:
+        served = {"commit": change.commit, "diff_is_whole": change.whole} if desk.is_server else {}
+        diff = change.diff.decode(errors="replace")
+        print_json(change.result.to_json() | {"files": change.files, "diff": diff} | served)
+    elif patch and not sys.stdout.isatty():
+        sys.stdout.buffer.write(change.diff)
+    elif patch:
+        print_diff(Printer(), change.diff.decode(errors="replace"))
+    else:
+        _print_change(Printer(), change)
+
+
+def _print_change(printer: Printer, change: "Change", *, suggest: bool = True) -> None:
     from tackroom.cli.summary import print_diff, print_summary
     from tackroom.cli.timeline import Timeline, describe_setting
-    from tackroom.journal.log import Journal
-    from tackroom.sessions.changes import change_request
-    from tackroom.sessions.queries import result_to_show
 
-    store, found = o.locate(session, repo)
-    journal = o.wait(Journal.open(store, found))
-    result, request = o.wait(result_to_show(journal)), change_request(store, journal.state)
-    diff, printer = o.wait(request.diff(binary=patch)), Printer()
-    if as_json:
-        print_json(result.to_json() | {"files": o.wait(request.files()), "diff": diff.decode(errors="replace")})
-    elif patch and not sys.stdout.isatty():
-        sys.stdout.buffer.write(diff)
-    elif patch:
-        print_diff(printer, diff.decode(errors="replace"))
-    else:
-        printer.line(*describe_setting(journal.state))
-        printer.line(("> " + result.task.replace("\n", "\n> "), "bold"))
-        printer.line(f"{result.answer or ''}\n")
-        print_diff(printer, diff.decode(errors="replace"))
-        printer.line()
-        for check in result.checks:
-            Timeline(printer).check(check)
-        print_summary(printer, result, journal.state)
+    result = change.result
+    printer.line(*describe_setting(change.state))
+    printer.line(("> " + result.task.replace("\n", "\n> "), "bold"))
+    printer.line(f"{result.answer or ''}\n")
+    print_diff(printer, change.diff.decode(errors="replace"))
+    if not change.whole:
+        printer.line(("The server has cut the diff off here. The change goes on.", "bold yellow"))
+    printer.line()
+    for check in result.checks:
+        Timeline(printer).check(check)
+    print_summary(printer, result, change.state, elsewhere=not suggest, commit=change.commit)
 
 
 @app.command()
@@ -89,17 +103,42 @@ def checkout(
 @app.command()
 def merge(
     session: o.Session,
+    commit: Annotated[
+        str | None, typer.Option(metavar="SHA", help="On a server, the commit that you reviewed in `changes show`.")
+    ] = None,
     force: Annotated[
         bool, typer.Option("--force", help="Merge it although it was rejected, or its branch has moved.")
     ] = False,
     repo: o.Repo = None,
+    project: o.ProjectName = None,
+    server: o.Server = None,
     as_json: o.Json = False,
 ) -> None:
-    """Merge the branch into the one that you are on. Your own hooks and signing apply."""
-    from tackroom.sessions import changes
+    """Merge the branch into the one that you are on, with your own hooks and signing. A server merges into its own."""
+    desk = open_desk(server, repo, project)
+    found = o.wait(desk.find(session))
+    if desk.is_server and commit is None and not force:
+        commit = _reviewed_now(desk, found)
+    _done(desk, found, o.wait(desk.merge(found, commit, force=force)), as_json)
 
-    store, found = o.locate(session, repo)
-    _done(store, found, o.wait(changes.merge(store, found, force=force)), as_json)
+
+def _reviewed_now(desk: "Desk", session: str) -> str:
+    """Somebody else may have revised the change since the user saw it, so only what they have seen is merged."""
+    from tackroom.cli.live import has_terminal
+
+    change = o.wait(desk.change(session, as_patch=False))
+    if change.commit is None:
+        raise UsageError(f"Session {session} has not finished, so its change has not been checked.")
+    if "rejected" in (change.result.verdict, change.result.review):
+        raise UsageError(f'This change was rejected. Send it back with: tackroom changes revise {session} "what to do"')
+    if not has_terminal():
+        raise UsageError(
+            f"A server merges only the commit that you name. Read it with: tackroom changes show {session}\n"
+            f"Then merge it with: tackroom changes merge {session} --commit {change.commit}"
+        )
+    _print_change(Printer(stderr=True), change, suggest=False)
+    typer.confirm(f"Merge commit {change.commit[:8]} into {change.result.project}?", abort=True, err=True)
+    return change.commit
 
 
 @app.command()
@@ -109,7 +148,7 @@ def apply(session: o.Session, repo: o.Repo = None, as_json: o.Json = False) -> N
 
     store, found = o.locate(session, repo)
     o.wait(changes.apply(store, found))
-    _done(store, found, "Applied to your working tree.", as_json)
+    _done(open_desk(None, repo), found, "Applied to your working tree.", as_json)
 
 
 @app.command()
@@ -154,10 +193,15 @@ def revise(
     session: o.Session,
     message: Annotated[str, typer.Argument(help="What to change. `-` reads it from stdin.")],
     repo: o.Repo = None,
+    project: o.ProjectName = None,
+    server: o.Server = None,
     as_json: o.Json = False,
 ) -> None:
     """Send the change back with a comment. The agent goes on, and the checks run again."""
-    go_on(*o.locate(session, repo), o.message_of(message), None, as_json=as_json)
+    from tackroom.cli.live import LiveView
+
+    desk = open_desk(server, repo, project)
+    LiveView(desk, as_json=as_json).follow(desk.revise(o.wait(desk.find(session)), o.message_of(message)))
 
 
 @app.command()
@@ -165,18 +209,17 @@ def reject(
     session: o.Session,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="For the record.")] = "",
     repo: o.Repo = None,
+    project: o.ProjectName = None,
+    server: o.Server = None,
     as_json: o.Json = False,
 ) -> None:
     """Delete the branch. The session and its files stay in the journal."""
-    from tackroom.sessions import changes
+    desk = open_desk(server, repo, project)
+    found = o.wait(desk.find(session))
+    _done(desk, found, o.wait(desk.reject(found, reason)), as_json)
 
-    store, found = o.locate(session, repo)
-    _done(store, found, o.wait(changes.reject(store, found, reason)), as_json)
 
-
-def _done(store: "Store", session: str, said: str, as_json: bool) -> None:
-    from tackroom.sessions.queries import get_result
-
+def _done(desk: "Desk", session: str, said: str, as_json: bool) -> None:
     Printer(stderr=as_json).line(said)
     if as_json:
-        print_json(o.wait(get_result(store, session)))
+        print_json(o.wait(desk.standing(session, None))[0])

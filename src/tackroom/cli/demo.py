@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tackroom.cli import options as o
+from tackroom.cli.address import SERVER
 from tackroom.cli.output import Printer, print_json
 from tackroom.core.errors import TackroomError
 
@@ -50,7 +51,9 @@ class _Demo:
         self._folder, self._project = folder, folder / "calc"
         self._printer, self._stream = Printer(stderr=as_json), sys.stderr if as_json else sys.stdout
         # The user's git settings and hooks have no part in a repository that is not theirs.
-        self._environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")} | {
+        self._environment = {
+            name: value for name, value in os.environ.items() if not name.startswith(("GIT_", SERVER))
+        } | {
             "TACKROOM_HOME": str(folder / "home"),
             "TACKROOM_COMMAND": "tackroom",
             "GIT_CONFIG_GLOBAL": os.devnull,

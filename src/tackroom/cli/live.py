@@ -1,9 +1,8 @@
-"""Following a session while this process drives it."""
+"""Following a session while this process, or a server, drives it."""
 
 import asyncio
 import sys
 import time
-from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn
 
 import typer
@@ -12,19 +11,17 @@ from rich.live import Live
 from rich.text import Text
 
 from tackroom.cli.asking import ask_in_place
+from tackroom.cli.desks.desk import Desk, Drive
 from tackroom.cli.output import Printer, one_line, print_json
 from tackroom.cli.summary import exit_code, print_summary
 from tackroom.cli.timeline import Timeline
 from tackroom.core.units import format_duration, format_usd
 from tackroom.core.words import visible
 from tackroom.journal import events as e
-from tackroom.journal.log import Journal
 from tackroom.journal.state import State
-from tackroom.journal.store import Store
 from tackroom.record.showing import arguments_of
 from tackroom.sessions.assembly import Watch
 from tackroom.sessions.phrases import call_text
-from tackroom.sessions.queries import current_result
 from tackroom.sessions.result import Result
 
 
@@ -50,8 +47,8 @@ def activity(event: e.Event, state: State) -> str | None:
 class LiveView:
     """The timeline, and in a terminal one line below it that says what is going on, for how long and at what cost."""
 
-    def __init__(self, store: Store, *, as_json: bool) -> None:
-        self._store, self._as_json = store, as_json
+    def __init__(self, desk: Desk, *, as_json: bool) -> None:
+        self._desk, self._as_json = desk, as_json
         self.printer = Printer(stderr=as_json)
         self.timeline = Timeline(self.printer)
         self._began = time.monotonic()
@@ -60,7 +57,7 @@ class LiveView:
         self._doing, self._has_replied = "starting", False
         self._live = Live(get_renderable=self._status, console=self.printer.console, transient=True)
 
-    def follow(self, drive: Callable[[Watch], Coroutine[Any, Any, Result[Any]]]) -> NoReturn:
+    def follow(self, drive: Drive) -> NoReturn:
         """Drive, print how it ended, and exit with its code. Ctrl-C cancels the session."""
         attend = self._attend if has_terminal() and self.printer.console.is_terminal else None
         timeline = self.timeline
@@ -85,9 +82,8 @@ class LiveView:
             if self._as_json:
                 print_json({"error": "Cancelled before the session began."})
             raise typer.Exit(130)
-        journal = asyncio.run(Journal.open(self._store, session))
-        shown = result or asyncio.run(current_result(journal))
-        print_summary(self.printer, shown, journal.state)
+        shown, state = asyncio.run(self._desk.standing(session, result))
+        print_summary(self.printer, shown, state)
         if self._as_json:
             print_json(shown)
         raise typer.Exit(exit_code(result) if result else 130)
@@ -98,7 +94,7 @@ class LiveView:
         match event := entry.event:
             case e.RequestStarted():
                 # Before its first reply the embedded model may draw a download bar, which needs the last line.
-                if event.model.partition(":")[0] == "local" and not self._has_replied:
+                if event.model.partition(":")[0] == "local" and not self._has_replied and not self._desk.is_server:
                     self._live.stop()
             case e.Replied():
                 self._has_replied = True
@@ -119,6 +115,6 @@ class LiveView:
     async def _attend(self, state: State) -> bool:
         self._live.stop()
         try:
-            return await ask_in_place(self._store, state, self.printer)
+            return await ask_in_place(self._desk.answer, state, self.printer)
         finally:
             self._show()

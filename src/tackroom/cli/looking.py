@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tackroom.cli import options as o
+from tackroom.cli.desks import open_desk
 from tackroom.cli.output import Printer, one_line, print_json
 from tackroom.core.units import format_duration, format_usd
 
@@ -22,26 +23,29 @@ class Grouping(StrEnum):
     agent = "agent"
     model = "model"
     day = "day"
+    project = "project"
+    person = "person"
 
 
-def sessions(limit: o.Limit = 50, before: o.Before = None, repo: o.OnlyRepo = None, as_json: o.Json = False) -> None:
+def sessions(
+    limit: o.Limit = 50,
+    before: o.Before = None,
+    repo: o.OnlyRepo = None,
+    project: o.ProjectName = None,
+    server: o.Server = None,
+    as_json: o.Json = False,
+) -> None:
     """List sessions, newest first."""
-    results = newest(limit, before, repo, with_changes=False)
+    desk = open_desk(server, repo, project)
+    results = o.wait(desk.results(limit, before, with_changes=False))
     if as_json:
         print_json(results)
     elif results:
         print_sessions(results)
     else:
         Printer().line("There are no sessions.")
-        Printer().suggest(("demo", "see one, with no key"))
-
-
-def newest(limit: int, before: str | None, repo: Path | None, *, with_changes: bool) -> "list[Result[Any]]":
-    from tackroom.sessions.queries import list_results
-
-    project = str(o.project_of(repo).root) if repo else None
-    store, last = o.locate(before, repo) if before else (o.open_store(), None)
-    return o.wait(list_results(store, project=project, limit=limit, before=last, with_changes=with_changes))
+        if not desk.is_server:
+            Printer().suggest(("demo", "see one, with no key"))
 
 
 def print_sessions(results: "Sequence[Result[Any]]") -> None:
@@ -75,62 +79,65 @@ def show(
     context: Annotated[bool, typer.Option("--context", help="Print a step's request, and its size by part.")] = False,
     step: Annotated[int | None, typer.Option(min=1, hidden=True)] = None,
     repo: o.Repo = None,
+    project: o.ProjectName = None,
+    server: o.Server = None,
     as_json: o.Json = False,
 ) -> None:
     """A session's timeline and result."""
     from tackroom.cli.summary import print_summary
     from tackroom.cli.timeline import Timeline
-    from tackroom.sessions.records import find_record, result_in
 
-    store, printer = o.open_store(), Printer()
-    record = o.wait(find_record(store, session, repo or Path()))
+    desk, printer = open_desk(server, repo, project), Printer()
     if context or at or step:
         from tackroom.cli.context import print_context
         from tackroom.record.requests import request_at
 
-        print_context(request_at(record, at or step), as_json=as_json)
+        print_context(request_at(o.wait(desk.record(session)), at or step), as_json=as_json)
     elif as_json:
-        print_json(o.wait(result_in(store, record)))
+        print_json(o.wait(desk.result(session)))
     else:
-        timeline = Timeline(printer, task=True, results=results)
-        state = record.fold(timeline.on_entry, timeline.on_child)
-        print_summary(printer, o.wait(result_in(store, record)), state, elsewhere=not record.live)
+        (result, record), timeline = o.wait(desk.story(session)), Timeline(printer, task=True, results=results)
+        state = record.fold(timeline.on_entry, timeline.on_child) if record else None
+        print_summary(printer, result, state, elsewhere=record is not None and not record.live)
 
 
 def events(
     session: o.Session,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing until the session stops.")] = False,
     repo: o.Repo = None,
+    project: o.ProjectName = None,
+    server: o.Server = None,
     as_json: Annotated[bool, typer.Option("--json", help="It is JSON Lines either way.")] = False,
 ) -> None:
     """A session's journal, as JSON Lines."""
     from tackroom.journal.codec import readable
     from tackroom.journal.events import Entry
-    from tackroom.sessions import queries
-    from tackroom.sessions.records import find_record
 
     def print_entry(entry: Entry, _: object) -> None:
         print_json(readable(entry), indent=None)
 
+    desk = open_desk(server, repo, project)
     if follow:
-        o.wait(queries.follow(*o.locate(session, repo), print_entry))
+        o.wait(desk.follow(o.wait(desk.find(session)), print_entry))
     else:
-        o.wait(find_record(o.open_store(), session, repo or Path())).fold(print_entry)
+        o.wait(desk.record(session)).fold(print_entry)
 
 
 def cost(
-    by: Annotated[Grouping, typer.Option(help="What to total by. Days are in UTC.")] = Grouping.session,
+    by: Annotated[
+        Grouping, typer.Option(help="What to total by. Days are in UTC. The last two need a server.")
+    ] = Grouping.session,
     since: Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="From this day on.")] = None,
     limit: o.Limit = 50,
     repo: o.OnlyRepo = None,
+    project: o.ProjectName = None,
+    server: o.Server = None,
     as_json: o.Json = False,
 ) -> None:
     """What was spent on models, and apart from that how long sandboxes ran."""
     from dataclasses import asdict
 
-    project = str(o.project_of(repo).root) if repo else None
-    day = since.date().isoformat() if since else ""
-    spends = o.wait(o.open_store().ledger.report(by.value, project=project, since=day))
+    spends = o.wait(open_desk(server, repo, project).spends(by.value, since.date().isoformat() if since else ""))
     if as_json:
         rows = [asdict(spend) for spend in spends[:limit]]
         print_json([{by.value: row.pop("group"), **row} for row in rows])

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from tackroom.cli.address import chosen_server
 from tackroom.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -20,14 +21,15 @@ _STDIN_BYTES = 16 * 2**20
 
 
 def _complete_session(incomplete: str) -> list[str]:
-    newest = wait(open_store().index.newest(project=None, before=None, limit=50))
+    newest = [] if chosen_server() else wait(open_store().index.newest(project=None, before=None, limit=50))
     return [name for name in ("last", *newest) if name.startswith(incomplete)]
 
 
 def _complete_pending(incomplete: str) -> list[str]:
     from tackroom.sessions.queries import list_pending
 
-    return [item.id for item in wait(list_pending(open_store())) if item.id.startswith(incomplete)]
+    items = [] if chosen_server() else wait(list_pending(open_store()))
+    return [item.id for item in items if item.id.startswith(incomplete)]
 
 
 Session = Annotated[
@@ -37,6 +39,10 @@ Item = Annotated[str, typer.Argument(metavar="P", help="A pending item's id.", a
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on stdout.")]
 Repo = Annotated[Path | None, typer.Option(metavar="DIR", help="The project. By default, the one that you are in.")]
 OnlyRepo = Annotated[Path | None, typer.Option("--repo", metavar="DIR", help="Only this project's.")]
+Server = Annotated[
+    str | None, typer.Option(metavar="URL", help="Do it on this server (TACKROOM_SERVER), with TACKROOM_TOKEN.")
+]
+ProjectName = Annotated[str | None, typer.Option("--project", metavar="NAME", help="One of the server's projects.")]
 ManifestFile = Annotated[Path | None, typer.Option("--manifest", metavar="FILE", help="In place of tackroom.yaml.")]
 AgentName = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="One of the manifest's agents.")]
 ModelName = Annotated[

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+from tackroom.cli.address import server_words
 from tackroom.core.errors import AlreadyAnswered, SessionBusy, TackroomError, UsageError
 from tackroom.core.words import INVISIBLE, visible
 
@@ -37,7 +38,7 @@ def own_command() -> str:
 
 def pasteable(message: str) -> str:
     """Messages from the layers below suggest `tackroom ...`, which may not be how this one is called."""
-    return _SUGGESTION.sub(lambda _: own_command() + " ", message)
+    return _SUGGESTION.sub(lambda _: f"{own_command()}{server_words()} ", message)
 
 
 class Printer:
@@ -77,7 +78,7 @@ class Printer:
         """Each is the words after `tackroom`, and what they do."""
         width = max(len(words) for words, _ in commands)
         for words, purpose in commands:
-            self.line((f"  {own_command()} {words.ljust(width)}", "cyan"), (f"  # {purpose}", "dim"))
+            self.line((f"  {own_command()}{server_words()} {words.ljust(width)}", "cyan"), (f"  # {purpose}", "dim"))
 
 
 def print_json(value: object, *, indent: int | None = 2) -> None:

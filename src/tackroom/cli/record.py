@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tackroom.cli import options as o
+from tackroom.cli.address import chosen_server
+from tackroom.cli.desks import open_desk
 from tackroom.cli.output import Printer, print_json
 from tackroom.core.errors import UsageError
 from tackroom.core.words import plural, visible
@@ -40,6 +42,10 @@ def verify(name: Named, repo: o.Repo = None, as_json: o.Json = False) -> None:
     from tackroom.record.record import BadRecord
     from tackroom.sessions.records import verify_named
 
+    if chosen_server() and not Path(name).is_file():
+        raise UsageError(
+            f"A server's record is verified as a file. Save it with: tackroom export {name} > record.jsonl"
+        )
     _collect_rarely()
     printer = Printer(stderr=as_json)
     try:
@@ -105,14 +111,12 @@ def export(
         Format, typer.Option("--format", help="`jsonl` is the record itself, which `verify` reads.")
     ] = Format.jsonl,
     repo: o.Repo = None,
+    project: o.ProjectName = None,
+    server: o.Server = None,
 ) -> None:
     """Write a session to stdout: as its record, as a page for a reviewer, or as an ATIF trajectory."""
-    from tackroom.sessions.exporting import exported
-    from tackroom.sessions.records import find_record
-
     _collect_rarely()
-    store = o.open_store()
-    pieces = o.wait(exported(store, o.wait(find_record(store, name, repo or Path())), form.value))
+    pieces = o.wait(open_desk(server, repo, project).exported(name, form.value))
     if sys.stdout.isatty():
         for piece in pieces:
             Printer().line(piece.decode().removesuffix("\n"))

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tackroom.cli import options as o
+from tackroom.cli.desks import open_desk
 from tackroom.core.errors import UsageError
 from tackroom.manifest import FILE_NAME
 
 if TYPE_CHECKING:
-    from tackroom.journal.events import UserSaid
     from tackroom.journal.store import Store
     from tackroom.sessions.assembly import Recipe
     from tackroom.sessions.configure import Flags
@@ -42,15 +42,19 @@ def run(
     dirty: o.Dirty = False,
     key: Annotated[str | None, typer.Option(metavar="K", help="Names one session, so a repeat resumes it.")] = None,
     trust: o.Trust = False,
+    project: o.ProjectName = None,
+    server: o.Server = None,
     as_json: o.Json = False,
 ) -> None:
     """Give an agent a task. It works on a private clone in a sandbox, and leaves a branch for review."""
+    from tackroom.cli.desks.desk import Order
     from tackroom.cli.live import LiveView, has_terminal
     from tackroom.sessions import driving
     from tackroom.sessions.attachments import attached
     from tackroom.sessions.configure import Flags
-    from tackroom.sessions.inputs import DEFAULT_TASK, with_input
+    from tackroom.sessions.inputs import DEFAULT_TASK
 
+    desk = open_desk(server, repo, project)
     if task is None and given is not None:
         task = DEFAULT_TASK
     if task is None and not has_terminal():
@@ -60,20 +64,10 @@ def run(
     rules = o.rules_of(allow, ask, deny)
     flags = Flags(manifest, agent, model, sandbox, tuple(check or ()), tuple(protect or ()), rules, trust, image)
     flags = replace(flags, guest=guest, guest_login=guest_login)
-    store = o.open_store()
-    view = LiveView(store, as_json=as_json)
+    view = LiveView(desk, as_json=as_json)
     said = attached(text, attach or (), view.timeline.note)
-    said = said if given is None else with_input(said, o.input_of(given))
-    recipe = recipe_from(store, repo, flags, changes, view.timeline.note)
-    # Where the key names a session that has begun, the flags reach it as those of `resume` would.
-    changes = replace(
-        changes,
-        model=model and recipe.config.model,
-        checks=recipe.config.contract.checks if check else (),
-        protect=flags.protect,
-        rules=rules,
-    )
-    view.follow(lambda watch: driving.run(store, recipe, said, watch, key=key, dirty=dirty, changes=changes))
+    order = Order(said, None if given is None else o.input_of(given), flags, changes, key, dirty)
+    view.follow(desk.start(order, view.timeline.note))
 
 
 def recipe_from(
@@ -120,35 +114,21 @@ def resume(
     ask: o.Ask = None,
     deny: o.Deny = None,
     repo: o.Repo = None,
+    project: o.ProjectName = None,
+    server: o.Server = None,
     as_json: o.Json = False,
 ) -> None:
     """Go on after a crash, an answer or a raised limit, or with a follow-up."""
-    from tackroom.cli.output import Printer
-    from tackroom.cli.timeline import Timeline
+    from tackroom.cli.live import LiveView
     from tackroom.sessions.attachments import attached
     from tackroom.sessions.driving import Changes
-    from tackroom.sessions.line import with_model
-    from tackroom.sessions.queries import get_result
 
+    desk = open_desk(server, repo, project)
     if attach and message is None:
         raise UsageError(
             f'--attach goes with a message. Give one: tackroom resume {session} "Look at this" --attach ...'
         )
-    changes = Changes(None, o.dollars(budget), max_steps, timeout, tuple(check or ()), o.rules_of(allow, ask, deny))
-    store, found = o.locate(session, repo)
-    if model is not None:
-        changes = with_model(changes, model, store, o.wait(get_result(store, found)).project)
-    note = Timeline(Printer(stderr=as_json)).note
-    said = None if message is None else attached(o.message_of(message), attach or (), note)
-    go_on(store, found, said, changes, as_json=as_json)
-
-
-def go_on(
-    store: "Store", session: str, message: "str | UserSaid | None", changes: "Changes | None", *, as_json: bool
-) -> NoReturn:
-    from tackroom.cli.live import LiveView
-    from tackroom.sessions import driving
-
-    LiveView(store, as_json=as_json).follow(
-        lambda watch: driving.resume(store, session, watch, message, changes=changes or driving.NO_CHANGES)
-    )
+    changes = Changes(model, o.dollars(budget), max_steps, timeout, tuple(check or ()), o.rules_of(allow, ask, deny))
+    found, view = o.wait(desk.find(session)), LiveView(desk, as_json=as_json)
+    said = None if message is None else attached(o.message_of(message), attach or (), view.timeline.note)
+    view.follow(desk.resume(found, said, changes))

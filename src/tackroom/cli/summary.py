@@ -14,6 +14,8 @@ from tackroom.sessions.phrases import cost_text, why_paused
 from tackroom.sessions.result import Pending, Result
 
 _FILES_LISTED, _REFUSALS_LISTED = 30, 15
+# Too many for an agent to make another commit that begins the same.
+_COMMIT_DIGITS = 20
 _EXIT_CODES = {"finished": 0, "failed": 1, "waiting": 4, "ready": 4, "paused": 5, "cancelled": 130}
 _STYLES = {"accepted": "green", "unchecked": "green", "rejected": "red", "failed": "red", "running": "cyan"}
 
@@ -28,8 +30,13 @@ def standing(result: Result[Any]) -> tuple[str, str]:
     return f"{result.status}{f', {detail}' if detail else ''}", _STYLES.get(result.verdict or result.status, "yellow")
 
 
-def print_summary(printer: Printer, result: Result[Any], state: State, *, elsewhere: bool = False) -> None:
-    """A session that ran `elsewhere` can only be read."""
+def print_summary(
+    printer: Printer, result: Result[Any], state: State | None, *, elsewhere: bool = False, commit: str | None = None
+) -> None:
+    """A session that ran `elsewhere` can only be read. `commit` is a served change's, which the user has just seen."""
+    if state is None:
+        _print_not_begun(printer, result)
+        return
     text, style = standing(result)
     usage = result.usage
     facts = [
@@ -41,8 +48,8 @@ def print_summary(printer: Printer, result: Result[Any], state: State, *, elsewh
     labels += ["NO SANDBOX"] if result.sandbox == NO_SANDBOX else []
     printer.line()
     printer.line((text, f"bold {style}"), (f"  ({', '.join(facts + labels)})", "dim"))
-    if explanation := result.error or why_paused(result, state):
-        printer.line(pasteable(explanation))
+    if explanation := _explanation(result, why_paused(result, state)):
+        printer.line(explanation)
     print_diffstat(printer, state.files)
     if result.review and result.review != "open":
         printer.line(f"The change was {result.review}.")
@@ -50,25 +57,43 @@ def print_summary(printer: Printer, result: Result[Any], state: State, *, elsewh
         printer.line("Branch ", (result.branch, "bold"))
     elif result.status == "finished" and result.sandbox and not result.changed_files:
         printer.line("No files changed.")
-    _print_refusals(printer, result)
+    _print_refusals(printer, result, served=state.config.served is not None)
     if elsewhere:
         return
     for item in result.pending:
         printer.line()
         print_pending(printer, item)
         printer.suggest(*answer_commands(item))
-    if commands := _next_commands(result, state):
+    if commands := _next_commands(result, state, commit):
         printer.line()
         printer.suggest(*commands)
 
 
-def _print_refusals(printer: Printer, result: Result[Any]) -> None:
+def _print_not_begun(printer: Printer, result: Result[Any]) -> None:
+    text, style = standing(result)
+    printer.line()
+    printer.line((text, f"bold {style}"), (f"  (the server has not begun session {result.session})", "dim"))
+    if explanation := _explanation(result, None):
+        printer.line(explanation)
+    printer.line()
+    printer.suggest((f"resume {result.session}", "follow it" if result.status == "ready" else "begin it"))
+
+
+def _explanation(result: Result[Any], paused: str | None) -> str:
+    if result.reason == "revoked":
+        cause = f" {result.error}" if result.error else ""
+        return f"The server holds it, since a right or a rule that it runs under has changed.{pasteable(cause)}"
+    return pasteable(result.error or paused or "")
+
+
+def _print_refusals(printer: Printer, result: Result[Any], *, served: bool) -> None:
     refused = [each for each in result.denied if each.tool == "net"]
     if refused:
         printer.line(("The network was refused:", "yellow"))
     for each in refused[:_REFUSALS_LISTED]:
         printer.line(f"  {each.arguments.get('method')} {one_line(str(each.arguments.get('url')), 200)}")
-        ways = " or, for the whole host, ".join(f"--allow {shlex.quote(rule)}" for rule in each.allow)
+        rules = (f"{rule} in the manifest" if served else f"--allow {shlex.quote(rule)}" for rule in each.allow)
+        ways = " or, for the whole host, ".join(rules)
         printer.line((f"    to allow it: {ways}" if ways else f"    by {each.rule} ({each.source})", "dim"))
     if len(refused) > _REFUSALS_LISTED:
         printer.line(f"  and {len(refused) - _REFUSALS_LISTED} more, which --json lists")
@@ -114,6 +139,8 @@ def print_pending(printer: Printer, item: Pending) -> None:
         printer.line((f"    {item.detail} Its key was {item.key}.", "dim"))
     if item.rule:
         printer.line((f"    Asked by {item.rule} ({item.source}). Expires {item.expires}.", "dim"))
+    for named in item.approvers:
+        printer.line((f"    It must be approved by {' or '.join(named)}.", "yellow"))
 
 
 def answer_commands(item: Pending) -> list[tuple[str, str]]:
@@ -127,22 +154,26 @@ def answer_commands(item: Pending) -> list[tuple[str, str]]:
     return [(f"settle {item.id} --as {outcome} --resume", purpose) for outcome, purpose in purposes.items()]
 
 
-def _next_commands(result: Result[Any], state: State) -> list[tuple[str, str]]:
-    session, limits, base = result.session, state.limits, state.started.base
+def _next_commands(result: Result[Any], state: State, commit: str | None) -> list[tuple[str, str]]:
+    session, limits, base, served = result.session, state.limits, state.started.base, state.config.served
     if state.config.trial and not state.ancestors:
         return [(f"events {session}", "all that this trial of a case did")]
     if not state.delivers:
         return [(f"show {state.ancestors[0]}", "the session that this subagent works for")]
     commands = []
-    if result.review == "open":
+    if result.review == "open" and commit is None:
         commands.append((f"changes show {session}", "read the diff"))
     if result.status == "finished" and result.review == "open" and base:
-        if result.verdict != "rejected":
+        if result.verdict != "rejected" and commit:
+            commands.append((f"changes merge {session} --commit {commit[:_COMMIT_DIGITS]}", "merge what you have read"))
+        elif result.verdict != "rejected" and not served:
             landing = ("merge", "merge the branch") if base.kind == "commit" else ("apply", "put it in your files")
             commands.append((f"changes {landing[0]} {session}", landing[1]))
             commands += [(f"changes push {session}", "send it for review")] * (base.kind == "commit")
         commands.append((f'changes revise {session} "what to change"', "send it back"))
         commands.append((f"changes reject {session}", "drop it"))
+    elif served and result.status in ("running", "ready"):
+        commands.append((f"resume {session}", "follow it"))
     elif result.status not in ("finished", "waiting", "running") and not state.config.needs_program:
         further = {
             "budget": (f" --budget {max((limits.budget or 0) * 2, 0.5):.2f}", "go on with a higher budget"),
@@ -151,11 +182,16 @@ def _next_commands(result: Result[Any], state: State) -> list[tuple[str, str]]:
             "stuck": (' "try another way"', "go on with a hint"),
             "context": (" --model PROVIDER:NAME", "go on with a model that has a larger window"),
             "check": (f" --check {shlex.quote('your command')}", "go on with a check that works"),
+            "revoked": ("", "go on, once an admin has put that right"),
         }.get(result.reason or "", ("", "go on"))
+        if served and result.reason in ("context", "check"):
+            # A server changes neither a session's model nor its checks.
+            return commands
         commands.append((f"resume {session}{further[0]}", further[1]))
         if (
             result.reason in (None, "context")
             and result.error
+            and not served
             and state.model.partition(":")[0] in state.config.providers
         ):
             commands.append(

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Coroutine
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from tackroom.journal.state import State
 from tackroom.sessions import commands
 from tackroom.sessions.assembly import Watch
 from tackroom.sessions.attachments import attached
+from tackroom.sessions.commands import answer
 from tackroom.sessions.driving import NO_CHANGES
 from tackroom.sessions.line import Line
 
@@ -191,7 +193,7 @@ class Room:
         self.view.on_entry(entry, state)
 
     async def _attend(self, state: State) -> bool:
-        return await ask_in_place(self.line.store, state, self.view.printer, self._prompt)
+        return await ask_in_place(partial(answer, self.line.store), state, self.view.printer, self._prompt)
 
     async def _prompt(self, question: str) -> str:
         self._answer = asyncio.get_running_loop().create_future()

@@ -1,0 +1,153 @@
+"""The desk of this machine's store. Each method imports what it needs, so that a list never loads a driver."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tackroom.cli.desks.desk import Change, Drive, Grouping, Order
+from tackroom.cli.options import open_store, project_of, wait
+from tackroom.core.errors import UsageError
+from tackroom.journal.events import UserSaid
+from tackroom.journal.ledger import Spend
+from tackroom.journal.log import Journal, Listener
+from tackroom.journal.state import State
+from tackroom.sessions import queries
+from tackroom.sessions.result import Pending, Result
+
+if TYPE_CHECKING:
+    from tackroom.record.record import Record
+    from tackroom.sessions.commands import Reply
+    from tackroom.sessions.driving import Changes
+
+
+class LocalDesk:
+    is_server = False
+
+    def __init__(self, repo: Path | None) -> None:
+        self._store, self._repo = open_store(), repo
+
+    def _only(self) -> str | None:
+        return str(project_of(self._repo).root) if self._repo else None
+
+    async def find(self, name: str) -> str:
+        return await queries.find_session(self._store, name, str(project_of(self._repo).root) if name == "last" else "")
+
+    async def results(self, limit: int, before: str | None, *, with_changes: bool) -> list[Result[Any]]:
+        only, last = self._only(), await self.find(before) if before else None
+        return await queries.list_results(
+            self._store, project=only, limit=limit, before=last, with_changes=with_changes
+        )
+
+    async def pending(self, limit: int, before: str | None) -> list[tuple[Pending, str | None]]:
+        items = await queries.list_pending(self._store, project=self._only(), limit=limit, before=before)
+        return [(item, None) for item in items]
+
+    async def spends(self, by: Grouping, since: str) -> list[Spend]:
+        if by == "project" or by == "person":
+            raise UsageError(f"Only a server totals by {by}. Add --server URL, or use session, agent, model or day.")
+        return await self._store.ledger.report(by, project=self._only(), since=since)
+
+    async def result(self, name: str) -> Result[Any]:
+        return (await self.story(name))[0]
+
+    async def record(self, name: str) -> "Record":
+        from tackroom.sessions.records import find_record
+
+        return await find_record(self._store, name, self._repo or Path())
+
+    async def story(self, name: str) -> "tuple[Result[Any], Record]":
+        from tackroom.sessions.records import result_in
+
+        record = await self.record(name)
+        return await result_in(self._store, record), record
+
+    async def standing(self, session: str, known: Result[Any] | None) -> tuple[Result[Any], State]:
+        journal = await Journal.open(self._store, session)
+        return known or await queries.current_result(journal), journal.state
+
+    async def follow(self, session: str, listener: Listener) -> None:
+        await queries.follow(self._store, session, listener)
+
+    async def exported(self, name: str, form: str) -> Iterable[bytes]:
+        from tackroom.sessions.exporting import exported
+
+        return await exported(self._store, await self.record(name), form)
+
+    def start(self, order: Order, note: Callable[[str], None]) -> Drive:
+        from tackroom.cli.running import recipe_from
+        from tackroom.sessions import driving
+        from tackroom.sessions.inputs import with_input
+
+        flags, said = order.flags, with_input(order.said, order.input)
+        recipe = recipe_from(self._store, self._repo, flags, order.limits, note)
+        # Where the key names a session that has begun, the flags reach it as those of `resume` would.
+        changes = replace(
+            order.limits,
+            model=flags.model and recipe.config.model,
+            checks=recipe.config.contract.checks if flags.checks else (),
+            protect=flags.protect,
+            rules=flags.rules,
+        )
+        return lambda watch: driving.run(
+            self._store, recipe, said, watch, key=order.key, dirty=order.dirty, changes=changes
+        )
+
+    def resume(self, session: str, said: str | UserSaid | None, changes: "Changes") -> Drive:
+        from tackroom.sessions import driving
+
+        if changes.model is not None:
+            from tackroom.sessions.line import with_model
+
+            project = wait(queries.get_result(self._store, session)).project
+            changes = with_model(changes, changes.model, self._store, project)
+        return lambda watch: driving.resume(self._store, session, watch, said, changes=changes)
+
+    def revise(self, session: str, text: str) -> Drive:
+        from tackroom.sessions import driving
+
+        return lambda watch: driving.resume(self._store, session, watch, text)
+
+    def after_answer(self, session: str) -> Drive:
+        from tackroom.sessions import driving
+
+        return lambda watch: driving.resume(self._store, session, watch)
+
+    async def hindrance(self, session: str) -> str | None:
+        from tackroom.sessions.driving import cannot_drive
+
+        return cannot_drive((await Journal.open(self._store, session)).state, None)
+
+    async def send(self, session: str, text: str) -> Result[Any]:
+        from tackroom.sessions import commands
+
+        return await commands.send(self._store, session, text)
+
+    async def cancel(self, session: str) -> Result[Any]:
+        from tackroom.sessions import commands
+
+        return await commands.cancel(self._store, session)
+
+    async def answer(self, item: str, reply: "Reply") -> Result[Any]:
+        from tackroom.sessions import commands
+
+        return await commands.answer(self._store, item, reply)
+
+    async def change(self, session: str, *, as_patch: bool) -> Change:
+        from tackroom.sessions.changes import change_request
+
+        journal = await Journal.open(self._store, session)
+        result, request = await queries.result_to_show(journal), change_request(self._store, journal.state)
+        return Change(result, journal.state, await request.files(), await request.diff(binary=as_patch))
+
+    async def merge(self, session: str, commit: str | None, *, force: bool) -> str:
+        from tackroom.sessions import changes
+
+        if commit is not None:
+            raise UsageError("--commit names the change that you reviewed on a server. Add --server URL, or drop it.")
+        return await changes.merge(self._store, session, force=force)
+
+    async def reject(self, session: str, reason: str) -> str:
+        from tackroom.sessions import changes
+
+        return await changes.reject(self._store, session, reason)

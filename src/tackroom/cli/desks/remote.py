@@ -1,0 +1,274 @@
+"""The desk of a server."""
+
+import asyncio
+import re
+import uuid
+from collections.abc import Callable, Coroutine, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tackroom.cli.desks import refusals
+from tackroom.cli.desks.client import Client, Unreachable
+from tackroom.cli.desks.desk import Change, Drive, Grouping, Order
+from tackroom.cli.desks.following import Follower, record_of
+from tackroom.cli.desks.projects import ServedProject, choose_project
+from tackroom.cli.options import wait
+from tackroom.core.config import Limits
+from tackroom.core.errors import UsageError
+from tackroom.core.workspace import FileChange
+from tackroom.journal.events import Answered, UserSaid
+from tackroom.journal.ledger import Spend
+from tackroom.journal.log import Listener
+from tackroom.journal.state import State
+from tackroom.record.record import Record
+from tackroom.sessions.assembly import Watch
+from tackroom.sessions.commands import Reply, user_said
+from tackroom.sessions.driving import NO_CHANGES, Changes
+from tackroom.sessions.result import Pending, Result
+
+_SHORTEST_COMMIT = 7
+_UNDER_WAY = ("running", "ready", "interrupted")
+
+# Sets a session going. It gives the session's follower, and whether this command is why the session runs.
+_Opening = Callable[[Watch], Coroutine[Any, Any, tuple[Follower, bool]]]
+
+
+@dataclass(frozen=True, slots=True)
+class _ServedChange:
+    session: Result[Any]
+    commit: str | None
+    files: tuple[FileChange, ...]
+    diff: str
+    diff_is_whole: bool
+
+
+class RemoteDesk:
+    is_server = True
+
+    def __init__(self, client: Client, repo: Path | None, project: str | None) -> None:
+        self._client, self._repo, self._name = client, repo, project
+        self._follower: Follower | None = None
+
+    async def _project(self) -> ServedProject:
+        projects = self._client.parsed(list[ServedProject], await self._client.listed("/projects", {}))
+        return choose_project(projects, self._name, self._repo)
+
+    async def _only(self) -> str | None:
+        return None if self._repo is None and self._name is None else (await self._project()).name
+
+    async def _post(self, path: str, **body: Any) -> Result[Any]:
+        return self._client.parsed(Result[Any], await self._client.post(path, body))
+
+    async def find(self, name: str) -> str:
+        return (await self.result(name)).session
+
+    async def results(self, limit: int, before: str | None, *, with_changes: bool) -> list[Result[Any]]:
+        query = {"project": await self._only(), "before": await self.find(before) if before else None}
+        found = await self._client.listed("/changes" if with_changes else "/sessions", query, limit)
+        return self._client.parsed(list[Result[Any]], found)
+
+    async def pending(self, limit: int | None, before: str | None) -> list[tuple[Pending, str | None]]:
+        query = {"project": await self._only(), "before": before and _id_in(before, "pending item", "pending")}
+        found = await self._client.listed("/pending", query, limit)
+        return [(self._client.parsed(Pending, item), item.get("objection")) for item in found]
+
+    async def spends(self, by: Grouping, since: str) -> list[Spend]:
+        found = await self._client.listed("/cost", {"by": by, "since": since or None, "project": await self._only()})
+        # The server's order is by name, which would leave it to chance what a --limit keeps.
+        spends = self._client.parsed(list[Spend], found)
+        return spends[::-1] if by == "day" else sorted(spends, key=lambda spend: -(spend.cost_usd or 0))
+
+    async def result(self, name: str) -> Result[Any]:
+        if name != "last":
+            found = await self._client.get(f"/sessions/{_id_in(name, 'session', 'sessions')}")
+            return self._client.parsed(Result[Any], found)
+        project = (await self._project()).name
+        if not (newest := await self._client.listed("/sessions", {"project": project}, 1)):
+            raise UsageError(f"There is no session of {project} yet. List all with: tackroom sessions")
+        return self._client.parsed(Result[Any], newest[0])
+
+    async def record(self, name: str) -> Record:
+        result, record = await self.story(name)
+        if record is None:
+            raise UsageError(f"Session {result.session} has not begun, so it has no events. It is {result.status}.")
+        return record
+
+    async def story(self, name: str) -> tuple[Result[Any], Record | None]:
+        result = await self.result(name)
+        return result, await record_of(self._client, result.session)
+
+    async def standing(self, session: str, known: Result[Any] | None) -> tuple[Result[Any], State | None]:
+        return known or await self.result(session), self._follower.state if self._follower else None
+
+    async def follow(self, session: str, listener: Listener) -> None:
+        await Follower(self._client, session, Watch(listener, on_note=self._client.note)).until_rest()
+
+    async def exported(self, name: str, form: str) -> Iterable[bytes]:
+        return [await self._client.download(f"/sessions/{await self.find(name)}/export", {"format": form})]
+
+    def start(self, order: Order, note: Callable[[str], None]) -> Drive:
+        refusals.require_servable_order(order)
+        flags, limits = order.flags, _limits_in(order.limits)
+        project, key = wait(self._project()), uuid.uuid4().hex if order.key is None else order.key
+        note(f"It runs on the server, in {project.name}, from the branch {project.branch} as that was pushed.")
+        rules = {kind: [rule.text for rule in flags.rules if rule.decision == kind] for kind in ("ask", "deny")}
+        body = {"project": project.name, "agent": flags.agent, "task": order.said.text, "input": order.input}
+        body |= {"model": flags.model, "checks": flags.checks, "protect": flags.protect, **rules, **limits}
+
+        async def begin(watch: Watch) -> tuple[Follower, bool]:
+            try:
+                answer, is_new = await self._client.post_keyed("/sessions", body, key)
+            except Unreachable as error:
+                raise Unreachable(f"{error} The session may have begun. Run it again with --key {key}") from None
+            result = self._client.parsed(Result[Any], answer)
+            if is_new or order.key is None:
+                return Follower(self._client, result.session, watch), True
+            return await self._go_on(result, watch, None, order.limits if result.status == "paused" else NO_CHANGES)
+
+        return self._drive(begin)
+
+    def resume(self, session: str, said: str | UserSaid | None, changes: Changes) -> Drive:
+        refusals.require_servable_changes(changes)
+        if (message := None if said is None else user_said(said)) is not None:
+            refusals.require_text_alone(message)
+
+        async def go_on(watch: Watch) -> tuple[Follower, bool]:
+            return await self._go_on(await self.result(session), watch, message, changes)
+
+        return self._drive(go_on)
+
+    async def _go_on(
+        self, result: Result[Any], watch: Watch, said: UserSaid | None, changes: Changes
+    ) -> tuple[Follower, bool]:
+        session, limits = result.session, _limits_in(changes)
+        if limits and result.status in ("running", "finished"):
+            raise UsageError(
+                f"Session {session} is {result.status}, and a server changes limits only for one that has stopped "
+                "short. Leave the limits out."
+            )
+        (follower := Follower(self._client, session, watch)).skip(await record_of(self._client, session))
+        stopped = result.status in ("failed", "paused", "cancelled")
+        # A message takes a session up by itself, but only one that has begun.
+        if resumes := bool(limits) or (stopped and not (said and follower.state)):
+            await self._post(f"/sessions/{session}/resume", **limits)
+        if said:
+            await self.send(session, said.text)
+        elif not resumes and result.status in _UNDER_WAY:
+            watch.on_note(f"Session {session} is under way. Following it; Ctrl-C leaves it running.")
+            return follower, False
+        return follower, True
+
+    def revise(self, session: str, text: str) -> Drive:
+        async def send_back(watch: Watch) -> tuple[Follower, bool]:
+            (follower := Follower(self._client, session, watch)).skip(await record_of(self._client, session))
+            await self._post(f"/changes/{session}/revise", text=text)
+            return follower, True
+
+        return self._drive(send_back)
+
+    def after_answer(self, session: str) -> Drive:
+        async def catch_up(watch: Watch) -> tuple[Follower, bool]:
+            # The server did not wait to be asked, so some of what followed the answer is in the record already.
+            record, follower = await self.record(session), Follower(self._client, session, watch)
+            entries = (entry for chain in record.entries.values() for entry in chain)
+            follower.skip(record, max((each.at for each in entries if isinstance(each.event, Answered)), default=0))
+            return follower, True
+
+        return self._drive(catch_up)
+
+    def _drive(self, opening: _Opening) -> Drive:
+        async def drive(watch: Watch) -> Result[Any]:
+            self._client.note = watch.on_note
+            # Shielded, since a Ctrl-C that cut off the request would leave a session that nobody knows of.
+            opened = asyncio.create_task(opening(watch))
+            try:
+                self._follower, _ = await asyncio.shield(opened)
+                return await self._followed(self._follower)
+            except asyncio.CancelledError:
+                self._follower, is_ours = await opened
+                if not is_ours:
+                    raise
+            return await self._cancelled(self._follower)
+
+        return drive
+
+    async def _followed(self, follower: Follower) -> Result[Any]:
+        try:
+            return await follower.attended(self._may_answer)
+        except Unreachable as error:
+            raise Unreachable(
+                f"{error} The session is kept. Follow it with: tackroom resume {follower.session}"
+            ) from None
+
+    async def _cancelled(self, follower: Follower) -> Result[Any]:
+        try:
+            result = await self.cancel(follower.session)
+        except Unreachable as error:
+            raise Unreachable(
+                f"{error} The session may go on. Stop it with: tackroom cancel {follower.session}"
+            ) from None
+        with suppress(Unreachable):
+            return await follower.until_rest()
+        return result
+
+    async def _may_answer(self, item: Pending) -> bool:
+        return any(each.id == item.id and objection is None for each, objection in await self.pending(None, None))
+
+    async def hindrance(self, session: str) -> None:
+        """A server can go on with every session that it has."""
+
+    async def send(self, session: str, text: str) -> Result[Any]:
+        return await self._post(f"/sessions/{session}/messages", text=text)
+
+    async def cancel(self, session: str) -> Result[Any]:
+        return await self._post(f"/sessions/{session}/cancel")
+
+    async def answer(self, item: str, reply: Reply) -> Result[Any] | None:
+        refusals.require_servable_reply(reply)
+        body = {"answer": reply.answer, "text": reply.text, "edit": reply.edit, "always": reply.standing is not None}
+        found = await self._client.post(f"/pending/{_id_in(item, 'pending item', 'pending')}/answer", body)
+        return None if found is None else self._client.parsed(Result[Any], found)
+
+    async def change(self, session: str, *, as_patch: bool) -> Change:
+        served = self._client.parsed(_ServedChange, await self._client.get(f"/changes/{session}"))
+        is_text = "\ufffd" not in served.diff and all(file.added is not None for file in served.files)
+        if as_patch and not (served.diff_is_whole and is_text):
+            raise UsageError(
+                "A server gives a diff to read, and this one would not apply: it is cut off, or has files that are "
+                "not UTF-8 text. Leave out --patch."
+            )
+        state = (await self.record(session)).fold()
+        return Change(served.session, state, served.files, served.diff.encode(), served.commit, served.diff_is_whole)
+
+    async def merge(self, session: str, commit: str | None, *, force: bool) -> str:
+        refusals.require_unforced(force)
+        commit = (commit or "").strip().lower()
+        if not re.fullmatch(rf"[0-9a-f]{{{_SHORTEST_COMMIT},64}}", commit):
+            raise UsageError(
+                f"--commit takes {_SHORTEST_COMMIT} or more digits of the commit that you reviewed. It is in: "
+                f"tackroom changes show {session}"
+            )
+        current = self._client.parsed(_ServedChange, await self._client.get(f"/changes/{session}")).commit or ""
+        commit = current if current.startswith(commit) else commit
+        result = await self._post(f"/changes/{session}/merge", commit=commit)
+        return f"Merged commit {commit[:8]} into {result.project}. Get it with `git pull`."
+
+    async def reject(self, session: str, reason: str) -> str:
+        await self._post(f"/changes/{session}/reject", reason=reason)
+        return f"Rejected the change of session {session}."
+
+
+def _id_in(name: str, what: str, listing: str) -> str:
+    """It becomes part of a path, so it is held to the letters of an id."""
+    if not re.fullmatch(r"[0-9a-z]+", plain := name.strip().lower().removeprefix("tackroom/")):
+        raise UsageError(f"There is no {what} '{name}' on the server. List them with: tackroom {listing}")
+    return plain
+
+
+def _limits_in(changes: Changes) -> dict[str, Any]:
+    # For the same words about a wrong limit as on this machine.
+    changes.limits(Limits())
+    given = {"budget": changes.budget, "steps": changes.steps, "time": changes.time}
+    return {name: value for name, value in given.items() if value is not None}
