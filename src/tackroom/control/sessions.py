@@ -18,7 +18,7 @@ from tackroom.record.record import Record, from_store
 from tackroom.sessions import commands, driving
 from tackroom.sessions.result import Result
 
-Only = Literal["active", "waiting", "stopped", "finished", "changes"]
+Only = Literal["active", "waiting", "stopped", "finished", "changes", "review"]
 
 _IN = "id IN (SELECT id FROM sessions WHERE {})"
 _ONLY: dict[Only, str] = {
@@ -27,6 +27,10 @@ _ONLY: dict[Only, str] = {
     "stopped": "(held IS NOT NULL OR " + _IN.format("status IN ('failed', 'paused', 'cancelled')") + ")",
     "finished": "(SELECT status FROM sessions WHERE id = served.id) = 'finished'",
     "changes": "(SELECT has_changes FROM sessions WHERE id = served.id) = 1",
+    # A change waits for review from when it is published until it is merged or rejected.
+    "review": "(SELECT has_changes AND status = 'finished' FROM sessions WHERE id = served.id) AND 'published' = "
+    "(SELECT json_extract(body, '$.kind') AS kind FROM events WHERE session = served.id "
+    "AND kind IN ('published', 'reviewed') ORDER BY seq DESC LIMIT 1)",
 }
 
 
