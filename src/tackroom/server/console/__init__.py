@@ -1,12 +1,29 @@
-"""The console."""
+"""The console: pages rendered on the server. `control` decides what a caller may do, and these only show it."""
 
-from fastapi import APIRouter, Request
-from starlette.responses import Response
+from fastapi import APIRouter, Depends
 
-from tackroom.server.problems import Problem
+from tackroom.server.console import (
+    assets,
+    audit,
+    changes,
+    cost,
+    inbox,
+    oidc,
+    oversight,
+    people,
+    projects,
+    sessions,
+    sign_in,
+    starting,
+    tokens,
+)
+from tackroom.server.console.problems import problem_page
+from tackroom.server.console.visits import require_own_form, require_signed_in
 
-router = APIRouter()
+__all__ = ["problem_page", "router"]
 
-
-async def problem_page(request: Request, problem: Problem) -> Response:
-    return problem.response()
+router = APIRouter(dependencies=[Depends(require_own_form)])
+for part in (assets, sign_in, oidc):
+    router.include_router(part.router)
+for part in (inbox, starting, sessions, changes, cost, projects, people, tokens, audit, oversight):
+    router.include_router(part.router, dependencies=[Depends(require_signed_in)])

@@ -1,0 +1,36 @@
+"""Searching the audit."""
+
+from datetime import date
+
+from fastapi import APIRouter, Response
+from pydantic import Field
+
+from tackroom.control import audit
+from tackroom.server.api.bodies import Body, Word
+from tackroom.server.console.fields import PAGE_SIZE, read
+from tackroom.server.console.pages import page
+from tackroom.server.console.visits import Visiting
+
+router = APIRouter()
+
+
+class Search(Body):
+    text: Word | None = None
+    actor: Word | None = None
+    action: Word | None = None
+    project: Word | None = None
+    session: Word | None = None
+    since: date | None = None
+    until: date | None = None
+    before: int | None = Field(default=None, ge=1, le=2**53, exclude=True)
+    # It reads every entry, so it is done only when asked for.
+    verify: bool = Field(default=False, exclude=True)
+
+
+@router.get("/audit")
+async def search_audit(visit: Visiting) -> Response:
+    asked = read(Search, visit.query)
+    terms = {name: value.strip() for name, value in asked.model_dump(mode="json", exclude_none=True).items()}
+    found = await audit.listed(visit.plane, visit.caller, audit.Search(**terms), PAGE_SIZE, asked.before)
+    chain = await audit.verify(visit.plane, visit.caller) if asked.verify else None
+    return await page(visit, "audit.html", found=found, terms=terms, chain=chain)

@@ -1,0 +1,67 @@
+"""What was spent, as charts, and what is left of the budgets."""
+
+import time
+from dataclasses import dataclass
+from typing import Literal
+
+from fastapi import APIRouter, Response
+from pydantic import Field
+
+from tackroom.control import costs, projects
+from tackroom.journal.ledger import Spend, day_of
+from tackroom.server.api.bodies import Body, Word
+from tackroom.server.console.fields import ALL, read
+from tackroom.server.console.pages import page
+from tackroom.server.console.visits import Visiting
+from tackroom.server.console.wording import usd
+
+router = APIRouter()
+_RANKINGS: tuple[costs.Grouping, ...] = ("project", "person", "model", "agent")
+
+
+class Period(Body):
+    days: int = Field(default=30, ge=1, le=366)
+    project: Word | None = None
+    unit: Literal["usd", "tokens"] = "usd"
+
+
+@dataclass(frozen=True, slots=True)
+class Bar:
+    """`share` is in hundredths of the largest of its chart."""
+
+    name: str
+    amount: float
+    words: str
+    share: float
+
+
+def _bars(spends: list[Spend], unit: str) -> list[Bar]:
+    tokens = [each.input_tokens + each.output_tokens for each in spends]
+    amounts = [each.cost_usd or 0 for each in spends] if unit == "usd" else [*map(float, tokens)]
+    most = max(amounts, default=0) or 1
+    return [
+        Bar(each.group, amount, usd(each.cost_usd) if unit == "usd" else f"{count:,}", round(100 * amount / most, 2))
+        for each, amount, count in zip(spends, amounts, tokens, strict=True)
+    ]
+
+
+@router.get("/cost")
+async def show_cost(visit: Visiting) -> Response:
+    plane, caller, asked, now = visit.plane, visit.caller, read(Period, visit.query), time.time()
+    days = [day_of(now - ago * 86_400) for ago in reversed(range(asked.days))]
+
+    async def spent(by: costs.Grouping) -> list[Spend]:
+        return (await costs.report(plane, caller, by, days[0], asked.project, ALL, None)).items
+
+    daily = {each.group: each for each in await spent("day")}
+    rankings = {by: sorted(_bars(await spent(by), asked.unit), key=lambda bar: -bar.amount) for by in _RANKINGS}
+    return await page(
+        visit,
+        "cost.html",
+        asked=asked,
+        spends=list(daily.values()),
+        days=_bars([daily.get(day, Spend(day, 0, 0, 0, 0, 0)) for day in days], asked.unit),
+        rankings=rankings,
+        budgets=(await costs.allowances(plane, caller, ALL, None)).items,
+        projects=[each.name for each in (await projects.listed(plane, caller, ALL, None)).items],
+    )

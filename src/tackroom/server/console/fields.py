@@ -1,0 +1,52 @@
+"""Forms and filters, read into the API's own kinds of value, so that both have the same limits."""
+
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails, from_json
+from starlette.datastructures import ImmutableMultiDict
+
+from tackroom.core.errors import UsageError
+
+Fields = ImmutableMultiDict[str, str]
+Shape = TypeVar("Shape", bound=BaseModel)
+PAGE_SIZE = 50
+# For the lists that a page needs whole.
+ALL = 10**9
+_MOST_FIELDS = 6000
+_PLAINER = {
+    "missing": "fill it in",
+    "string_pattern_mismatch": "it must be one line, with no control characters",
+}
+
+
+def fields_in(body: bytes) -> Fields:
+    """A browser sends each line break of a text area as CRLF, whatever was typed."""
+    try:
+        pairs = parse_qsl(body.decode(errors="replace"), keep_blank_values=True, max_num_fields=_MOST_FIELDS)
+    except ValueError:
+        raise UsageError(f"The form has over {_MOST_FIELDS:,} fields, which is the limit.") from None
+    return ImmutableMultiDict([(name, value.replace("\r\n", "\n")) for name, value in pairs])
+
+
+def read(shape: type[Shape], fields: Fields, **parsed: Any) -> Shape:
+    """A field that was left empty counts as not given. `parsed` holds those that are more than text."""
+    given = {name: value for name, value in fields.items() if name in shape.model_fields and value.strip()}
+    try:
+        return shape.model_validate(given | parsed)
+    except ValidationError as error:
+        raise UsageError(" ".join(map(_sentence, error.errors()[:5]))) from None
+
+
+def _sentence(error: ErrorDetails) -> str:
+    why = _PLAINER.get(error["type"]) or error["msg"].removeprefix("Value error, ").removesuffix(".")
+    return f"{str(error['loc'][0]).capitalize()}: {why}."
+
+
+def json_in(fields: Fields, name: str) -> Any:
+    """None if it is empty. Python's own parser would let in NaN and halves of characters, which cannot be stored."""
+    try:
+        return from_json(fields.get(name, "").strip() or "null", allow_inf_nan=False)
+    except ValueError as error:
+        raise UsageError(f"{name.capitalize()}: that is not JSON: {error}.") from None

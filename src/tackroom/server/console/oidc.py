@@ -1,0 +1,122 @@
+"""Signing in through an OpenID Connect provider: the code flow, with state, a nonce and PKCE."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import httpx2
+from authlib.common.errors import AuthlibBaseError
+from authlib.integrations.base_client import MismatchingStateError
+from authlib.integrations.starlette_client import OAuth, StarletteOAuth2App
+from fastapi import APIRouter, Response
+from itsdangerous import BadData, URLSafeTimedSerializer
+from joserfc.errors import JoseError
+
+from tackroom.control import people
+from tackroom.control.errors import NotFound, Unauthenticated
+from tackroom.control.plane import log
+from tackroom.server.console.sign_in import sign_in_page, signed_in
+from tackroom.server.console.visits import Visit, Visiting
+from tackroom.server.problems import Problem
+from tackroom.server.settings import Oidc
+from tackroom.server.site import COOKIE, site_of
+
+router = APIRouter()
+CALLBACK = "/sign-in/oidc/callback"
+_STATE_COOKIE, _STATE_SECONDS = f"{COOKIE}_oidc", 600
+_PROVIDER_SECONDS = 10
+_STALE = "This sign-in was not begun in this browser, or took over ten minutes. Begin it again."
+# authlib lets most of these through when a provider's answer is not what the standard says.
+_BROKEN = (httpx2.HTTPError, httpx2.InvalidURL, ValueError, KeyError, TypeError, RuntimeError)
+
+
+@cache
+def _client(oidc: Oidc) -> StarletteOAuth2App:
+    """It keeps the provider's description and keys once it has them."""
+    client: StarletteOAuth2App = OAuth().register(
+        "provider",
+        client_id=oidc.client_id,
+        client_secret=oidc.client_secret,
+        server_metadata_url=f"{oidc.issuer.rstrip('/')}/.well-known/openid-configuration",
+        client_kwargs={"scope": oidc.scopes, "code_challenge_method": "S256", "timeout": _PROVIDER_SECONDS},
+    )
+    return client
+
+
+def _provider(visit: Visit) -> Oidc:
+    if (oidc := site_of(visit.request).settings.oidc) is None:
+        raise NotFound("This server has no identity provider. Sign in with a link from an admin.")
+    return oidc
+
+
+def _signer(visit: Visit) -> URLSafeTimedSerializer:
+    return URLSafeTimedSerializer(visit.plane.keys.derived("state of OIDC sign-ins"))
+
+
+@router.get("/sign-in/oidc")
+async def begin(visit: Visiting) -> Response:
+    oidc = _provider(visit)
+    visit.request.scope["session"] = state = dict[str, Any]()
+    try:
+        named = (await _client(oidc).load_server_metadata())["issuer"]
+        if str(named).rstrip("/") != oidc.issuer.rstrip("/"):
+            raise ValueError(f"it calls itself {named}")
+        response = await _client(oidc).authorize_redirect(visit.request, visit.plane.url + CALLBACK)
+    except (AuthlibBaseError, *_BROKEN) as error:
+        return await _out_of_order(visit, oidc, error)
+    visit.set_cookie(response, _STATE_COOKIE, _signer(visit).dumps(state), _STATE_SECONDS)
+    return response
+
+
+@router.get(CALLBACK)
+async def finish(visit: Visiting) -> Response:
+    oidc = _provider(visit)
+    try:
+        kept = visit.request.cookies.get(_STATE_COOKIE, "")
+        visit.request.scope["session"] = _signer(visit).loads(kept, max_age=_STATE_SECONDS)
+        sources = await _claims(visit, oidc)
+    except (BadData, MismatchingStateError):
+        raise Unauthenticated(_STALE) from None
+    except (AuthlibBaseError, JoseError) as error:
+        said = ": ".join(str(part) for part in (error.error, error.description) if part)[:300]
+        raise Unauthenticated(f"The identity provider did not sign you in ({said}). Try again.") from None
+    except _BROKEN as error:
+        return await _out_of_order(visit, oidc, error)
+    subject = f"{oidc.issuer} {sources[0]['sub']}"
+    token = await people.sign_in_with_oidc(visit.plane, subject, _email(sources), _groups(sources, oidc.groups_claim))
+    response = await signed_in(visit, token)
+    visit.set_cookie(response, _STATE_COOKIE, "", 0)
+    return response
+
+
+async def _claims(visit: Visit, oidc: Oidc) -> list[Mapping[str, Any]]:
+    """Those of the id token, and where it lacks some, those of the userinfo."""
+    client = _client(oidc)
+    token = await client.authorize_access_token(visit.request)
+    if "id_token" not in token or "userinfo" not in token:
+        raise ValueError("it gave no id token, for which --oidc-scopes must hold openid")
+    own = token["userinfo"]
+    if {"email_verified", oidc.groups_claim} <= own.keys() or "userinfo_endpoint" not in client.server_metadata:
+        return [own]
+    return [own, await client.userinfo(token=token)]
+
+
+def _email(sources: list[Mapping[str, Any]]) -> str | None:
+    """An address counts only beside the provider's word for it."""
+    vouched = (claims.get("email") for claims in sources if claims.get("email_verified") is True)
+    return next((email for email in vouched if isinstance(email, str)), None)
+
+
+def _groups(sources: list[Mapping[str, Any]], claim: str) -> list[str]:
+    given: object = next((claims[claim] for claims in sources if claim in claims), [])
+    return [group for group in (given if isinstance(given, list) else [given]) if isinstance(group, str)]
+
+
+async def _out_of_order(visit: Visit, oidc: Oidc, error: Exception) -> Response:
+    log.warning("the identity provider %s cannot be used: %r", oidc.issuer, error)
+    visit.problem = Problem(
+        "unavailable",
+        f"The identity provider {oidc.issuer} cannot be reached, or is not set up as this server expects. "
+        "Try again, or tell an admin: the server's log has the cause.",
+    )
+    return await sign_in_page(visit)

@@ -1,0 +1,92 @@
+"""Drawing a page. Whatever a template prints is escaped, has its control characters spelled out, and is never cut.
+
+The timeline alone shortens long texts. Its macros are the export's, and run in the export's environment.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+from urllib.parse import unquote, urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+from starlette.responses import HTMLResponse, Response
+
+from tackroom.control import oversight
+from tackroom.core.words import visible
+from tackroom.record.page import notes, rendering
+from tackroom.runtime.blocking import off_loop
+from tackroom.server.console import assets, wording
+from tackroom.server.console.visits import NOTICE_COOKIE, Visit
+from tackroom.server.site import caller_of
+
+# What a person wrote, and would have to write again. A secret's value is never sent back.
+_WRITTEN = ("task", "input", "text", "reason", "arguments")
+
+
+@dataclass
+class Refusal:
+    """The form that was just refused, if any. Where its page no longer has it, the top of the page tells."""
+
+    visit: Visit
+    told: bool = False
+    kept: bool = False
+
+    def is_of(self, form: str) -> bool:
+        return self.visit.problem is not None and self.visit.form.get("form") == form
+
+    def tell(self) -> str:
+        """Once on a page."""
+        message = self.visit.problem.message if self.visit.problem and not self.told else ""
+        self.told = True
+        return message
+
+    def typed(self, form: str, name: str, otherwise: str = "") -> Markup:
+        """It goes back into a field, so nothing in it is spelled out."""
+        self.kept |= self.is_of(form)
+        return escape(self.visit.form.get(name, "") if self.is_of(form) else otherwise)
+
+    @property
+    def written(self) -> list[Markup]:
+        return [escape(text) for name in _WRITTEN if (text := self.visit.form.get(name, "")).strip()]
+
+
+def _printable(value: object) -> object:
+    return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def address(path: str, **query: object) -> str:
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{path}?{urlencode(given)}" if given else path
+
+
+@cache
+def _templates() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__, "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_printable,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters |= wording.FILTERS | {"check_note": notes.of_check}
+    draw = rendering.templates().get_template("timeline.html").module
+    environment.globals |= {"draw": draw, "asset": assets.address_of, "address": address}
+    return environment
+
+
+async def fragment(visit: Visit, template: str, /, **values: Any) -> Response:
+    shared = {"visit": visit, "me": caller_of(visit.request), "refusal": Refusal(visit)}
+    text = await off_loop(lambda: _templates().get_template(template).render(shared | values))
+    return HTMLResponse(text, visit.problem.status if visit.problem else 200)
+
+
+async def page(visit: Visit, template: str, /, **values: Any) -> Response:
+    caller, notice = caller_of(visit.request), unquote(visit.request.cookies.get(NOTICE_COOKIE, ""))
+    status = await oversight.status(visit.plane, caller) if caller else None
+    response = await fragment(visit, template, server=status, notice=notice, **values)
+    if notice:
+        visit.set_cookie(response, NOTICE_COOKIE, "", 0)
+    return response

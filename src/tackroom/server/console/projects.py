@@ -1,0 +1,129 @@
+"""Projects, with their agents, trust, secrets and triggers."""
+
+from functools import partial
+
+from fastapi import APIRouter, Response
+
+from tackroom.control import projects
+from tackroom.control.errors import Conflict
+from tackroom.core.errors import GitError, UsageError
+from tackroom.core.ids import digest
+from tackroom.server.api.bodies import Word
+from tackroom.server.api.projects import SecretValue, Source
+from tackroom.server.console.fields import ALL, PAGE_SIZE, read
+from tackroom.server.console.pages import page
+from tackroom.server.console.visits import Visit, Visiting
+
+router = APIRouter(prefix="/projects")
+
+
+class NamedSource(Source):
+    name: Word
+
+
+class NamedSecret(SecretValue):
+    name: Word
+
+
+async def agents_of(visit: Visit, project: projects.Project) -> list[projects.Agent]:
+    """Where the source cannot be read there are none, and the project's `problem` says why."""
+    try:
+        return (await projects.agents(visit.plane, visit.caller, project.name, ALL, None)).items
+    except GitError:
+        return []
+
+
+def _sentences(project: projects.Project) -> dict[str, str]:
+    """A form names each by its digest, since a browser would not send every character back as it was."""
+    return {digest(sentence): sentence for sentence in (*project.untrusted, *project.trusted)}
+
+
+@router.get("")
+async def list_projects(visit: Visiting, before: str | None = None) -> Response:
+    return await page(visit, "projects.html", found=await projects.listed(visit.plane, visit.caller, PAGE_SIZE, before))
+
+
+@router.post("")
+async def add_project(visit: Visiting) -> Response:
+    visit.form_page = partial(list_projects, visit)
+    given = read(NamedSource, visit.form)
+    name, known = given.name.strip(), await projects.listed(visit.plane, visit.caller, ALL, None)
+    # Saving would point the other at this source, with all its secrets.
+    if any(each.name == name for each in known.items):
+        raise Conflict(f"There is a project called {name} already. Choose another name.")
+    await projects.put(visit.plane, visit.caller, name, given.source, given.branch and given.branch.strip())
+    return visit.go_to(f"/projects/{name}", "Added.")
+
+
+async def _project_page(visit: Visit, name: str, signing_key: str | None = None) -> Response:
+    project = await projects.get(visit.plane, visit.caller, name)
+    return await page(
+        visit,
+        "project.html",
+        project=project,
+        agents=await agents_of(visit, project),
+        sentences=_sentences(project),
+        secrets=(await projects.secrets(visit.plane, visit.caller, name, ALL, None)).items,
+        signing_key=signing_key,
+    )
+
+
+@router.get("/{project}")
+async def show_project(visit: Visiting, project: str) -> Response:
+    return await _project_page(visit, project)
+
+
+@router.post("/{project}/fetch")
+async def fetch(visit: Visiting, project: str) -> Response:
+    found = await projects.get(visit.plane, visit.caller, project, fetch=True)
+    return visit.go_to(f"/projects/{project}", "" if found.problem else "This is the source as it is now.")
+
+
+@router.post("/{project}/source")
+async def move_source(visit: Visiting, project: str) -> Response:
+    visit.form_page = partial(show_project, visit, project)
+    await projects.get(visit.plane, visit.caller, project)
+    given = read(Source, visit.form)
+    await projects.put(visit.plane, visit.caller, project, given.source, given.branch and given.branch.strip())
+    return visit.go_to(f"/projects/{project}", "Saved.")
+
+
+@router.post("/{project}/trust")
+async def trust(visit: Visiting, project: str) -> Response:
+    visit.form_page = partial(show_project, visit, project)
+    sentences, ticked = _sentences(await projects.get(visit.plane, visit.caller, project)), visit.form.getlist("grant")
+    if not sentences.keys() >= set(ticked):
+        raise Conflict("The manifest has changed since you opened this page. Read what it asks for now.")
+    await projects.trust(visit.plane, visit.caller, project, [sentences[each] for each in ticked])
+    return visit.go_to(f"/projects/{project}", "Saved what is trusted.")
+
+
+@router.post("/{project}/secrets")
+async def store_secret(visit: Visiting, project: str) -> Response:
+    visit.form_page = partial(show_project, visit, project)
+    given = read(NamedSecret, visit.form)
+    stored = await projects.put_secret(visit.plane, visit.caller, project, given.name.strip(), given.value)
+    return visit.go_to(f"/projects/{project}#secrets", f"Stored {stored.name}.")
+
+
+@router.post("/{project}/secrets/{secret}/delete")
+async def delete_secret(visit: Visiting, project: str, secret: str) -> Response:
+    visit.form_page = partial(show_project, visit, project)
+    await projects.delete_secret(visit.plane, visit.caller, project, secret)
+    return visit.go_to(f"/projects/{project}#secrets", f"Deleted {secret}.")
+
+
+@router.post("/{project}/signing-key")
+async def show_signing_key(visit: Visiting, project: str) -> Response:
+    """A form and no link, since the audit hears of each reading."""
+    visit.form_page = partial(show_project, visit, project)
+    return await _project_page(visit, project, await projects.signing_key(visit.plane, visit.caller, project))
+
+
+@router.post("/{project}/remove")
+async def remove_project(visit: Visiting, project: str) -> Response:
+    visit.form_page = partial(show_project, visit, project)
+    if visit.form.get("name", "").strip() != project:
+        raise UsageError("To remove the project, type its name exactly.")
+    await projects.remove(visit.plane, visit.caller, project)
+    return visit.go_to("/projects", f"Removed {project}.")

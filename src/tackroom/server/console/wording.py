@@ -1,0 +1,92 @@
+"""Values as the console words them. Each is a filter of its templates."""
+
+import json
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+from markupsafe import Markup, escape
+
+from tackroom.control.rights import Caller
+from tackroom.core.messages import own_words
+from tackroom.core.units import format_usd
+from tackroom.core.words import plural
+from tackroom.record.page.view import Tone
+from tackroom.sessions.result import Result
+
+_NOT_ASCII = re.compile(r"[^\n\t -~]")
+# Python counts these as printable, and yet they draw nothing.
+_BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+_STANDINGS: dict[str, tuple[str, Tone]] = {
+    "ready": ("queued", "info"),
+    "interrupted": ("queued", "info"),
+    "running": ("running", "info"),
+    "accepted": ("accepted", "good"),
+    "rejected": ("failed its checks", "bad"),
+    "unchecked": ("finished", "quiet"),
+    "finished": ("finished", "quiet"),
+    "failed": ("failed", "bad"),
+    "cancelled": ("cancelled", "quiet"),
+}
+_UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
+
+
+def _unseen(character: str) -> bool:
+    return not character.isprintable() or bool(_BLANK.match(character))
+
+
+def exact(text: str) -> Markup:
+    """For what a person agrees to. What cannot be seen is spelled out, and marked so as to differ from a backslash."""
+
+    def spelled(found: re.Match[str]) -> str:
+        return f"<mark>{found[0].encode('unicode_escape').decode()}</mark>" if _unseen(found[0]) else found[0]
+
+    return Markup(_NOT_ASCII.sub(spelled, str(escape(text))))
+
+
+def as_json(value: Any) -> str:
+    """It reads back as the same value, and hides nothing."""
+    text = json.dumps(value, indent=2, ensure_ascii=False)
+    return _NOT_ASCII.sub(lambda found: json.dumps(found[0])[1:-1] if _unseen(found[0]) else found[0], text)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else as_json(value)
+
+
+def headline(task: str) -> str:
+    line = own_words(task).strip().partition("\n")[0]
+    return f"{line[:139]}…" if len(line) > 140 else line
+
+
+def standing(result: Result[Any]) -> tuple[str, Tone]:
+    return _STANDINGS.get(result.verdict or result.status, (result.status, "warn"))
+
+
+def from_now(moment: str) -> str:
+    seconds = (datetime.fromisoformat(moment) - datetime.now(UTC)).total_seconds()
+    span = next((f"{abs(seconds) / size:.0f} {unit}" for unit, size in _UNITS if abs(seconds) >= size), None)
+    if span is None:
+        return "within a minute" if seconds > 0 else "just now"
+    return f"in {span}" if seconds > 0 else f"{span} ago"
+
+
+def usd(amount: float | None) -> str:
+    return "unknown" if amount is None else format_usd(amount)
+
+
+def administers(caller: Caller, project: str | None = None) -> bool:
+    """Anything at all, or any part of the project."""
+    scopes = [scope for _, scope in caller.grants if project is None or scope.partition("/")[0] in ("*", project)]
+    return any(caller.may("admin", scope) for scope in scopes)
+
+
+def audits(caller: Caller) -> bool:
+    return any("/" not in scope for scope in caller.visible)
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    each.__name__: each
+    for each in (exact, as_json, as_text, headline, standing, from_now, usd, plural, administers, audits)
+}
