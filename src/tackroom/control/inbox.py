@@ -6,10 +6,10 @@ from typing import Any
 
 from tackroom.control import roster
 from tackroom.control.errors import Hidden, NotFound, Refused
-from tackroom.control.paging import Paged, cut
+from tackroom.control.paging import Paged, cut, in_turns
 from tackroom.control.plane import Plane
 from tackroom.control.results import result_for
-from tackroom.control.rights import EVERYTHING, Caller, project_of, scope_of, secrets_of
+from tackroom.control.rights import Caller, project_of, scope_of, secrets_of
 from tackroom.control.roster import Ticket
 from tackroom.control.sessions import stirred
 from tackroom.core.errors import AlreadyAnswered, UsageError
@@ -17,7 +17,7 @@ from tackroom.journal.log import Journal
 from tackroom.sessions import commands
 from tackroom.sessions.result import Pending, Result, timestamp
 
-_ASKING = "id IN (SELECT COALESCE(root, id) FROM sessions WHERE id IN (SELECT session FROM requests WHERE open = 1))"
+_ASKING = "number IN (SELECT served FROM requests WHERE open = 1)"
 _AT_A_TIME = 100
 
 
@@ -37,16 +37,17 @@ async def listed(
     plane: Plane, caller: Caller, limit: int, before: str | None, project: str | None = None
 ) -> Paged[Item]:
     """Newest session first. It has what the caller may view, and what they may answer."""
-    projects = sorted({project_of(scope) for scope in caller.visible})
-    where = "1 = 1" if EVERYTHING in caller.visible else f"project IN ({', '.join('?' * len(projects)) or 'NULL'})"
+    where, visible = roster.visible_to(caller)
+    in_part = sorted({project_of(at) for _, at in caller.grants if caller.may("approver", at) and "/agent/" not in at})
+    where = f"({where} OR project IN ({', '.join('?' * len(in_part)) or 'NULL'}))"
     where += f" AND project = COALESCE(?, project) AND number < ? AND {_ASKING}"
-    parameters = [*([] if EVERYTHING in caller.visible else projects), project]
+    parameters = [*visible, *in_part, project]
     below, last, found = 2**62, None, list[Item]()
     if before is not None:
         last, before = await _find(plane, caller, before)
         below = last.number + 1
     while len(found) <= limit and (batch := await roster.tickets(plane, where, (*parameters, below), _AT_A_TIME)):
-        for ticket in batch:
+        async for ticket in in_turns(batch):
             items = await items_of(plane, caller, ticket)
             found += [item for item in items if not (last and before and ticket.id == last.id and item.id <= before)]
             if len(found) > limit:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import sqlite3
+import time
 from collections import OrderedDict, defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -30,6 +31,7 @@ class Drive:
 
     project: str
     task: asyncio.Task[None]
+    since: float = field(default_factory=time.monotonic)
     config: AgentConfig | None = None
     state: State | None = None
     text: str = ""

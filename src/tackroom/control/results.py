@@ -20,7 +20,7 @@ async def result_for(plane: Plane, ticket: Ticket, session: str = "") -> Result[
     if session not in ("", ticket.id):
         return replace(await get_result(plane.store, session), project=ticket.project)
     result = replace(await _folded(plane, ticket), project=ticket.project)
-    if ticket.todo_json or result.status in ACTIVE:
+    if result.status != "running" and (ticket.todo_json or result.status in ACTIVE):
         # The scheduler may have kept its promise since the ticket was read.
         ticket = await ticket_of(plane, ticket.id)
     if result.status == "running" or not (ticket.todo_json or result.status in ACTIVE):

@@ -5,6 +5,7 @@ answered, has a timer that ran out, or lost its driver.
 """
 
 import asyncio
+import os
 import time
 from collections import Counter, deque
 from collections.abc import Iterator
@@ -31,6 +32,8 @@ POLL_SECONDS = 0.5
 # A session that did not move when it was taken up is left alone for this long.
 _REST_SECONDS = 5.0
 _GATHER_SECONDS = 0.02
+# Making a workspace keeps a core busy, so only a few do it at once. One that takes longer is in its `setup`.
+_OPENING, _OPENING_SECONDS = os.cpu_count() or 1, 2.0
 
 
 class Scheduler:
@@ -54,7 +57,8 @@ class Scheduler:
 
     async def _fill(self) -> None:
         plane, now = self._plane, time.monotonic()
-        if (free := plane.concurrency - len(plane.drives)) <= 0:
+        opening = sum(drive.state is None and now < drive.since + _OPENING_SECONDS for drive in plane.drives.values())
+        if (free := min(plane.concurrency - len(plane.drives), _OPENING - opening)) <= 0:
             return
         self._resting = {session: until for session, until in self._resting.items() if until > now}
         waiting = [each for each in await due(plane) if each[0] not in self._resting]
@@ -175,6 +179,7 @@ def _watch(plane: Plane, ticket: Ticket, drive: Drive) -> Watch:
         if isinstance(entry.event, e.Started | e.Resumed):
             drive.state = state
             _keep_promise(plane, ticket)
+            plane.wake.set()
         elif isinstance(entry.event, e.Replied | e.RequestFailed):
             drive.text = ""
         plane.pulse(ticket.id)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from tackroom.control import roster
 from tackroom.control.admission import admit
 from tackroom.control.errors import Conflict, Refused
-from tackroom.control.paging import Paged, cut
+from tackroom.control.paging import Paged, cut, in_turns
 from tackroom.control.plane import Plane
 from tackroom.control.results import result_for
 from tackroom.control.rights import Caller, Role, scopes_used
@@ -53,10 +53,8 @@ async def listed(
         where += " AND number < ?"
         parameters.append((await roster.find_ticket(plane, caller, before))[0].number)
     found = await roster.tickets(plane, f"{where} AND {_ONLY[only]}" if only else where, parameters, limit + 1)
-    page, results = cut(found, limit, lambda ticket: ticket.id), []
-    for ticket in page.items:
-        results.append(await result_for(plane, ticket))
-    return Paged(results, page.next)
+    page = cut(found, limit, lambda ticket: ticket.id)
+    return Paged([await result_for(plane, ticket) async for ticket in in_turns(page.items)], page.next)
 
 
 async def get(plane: Plane, caller: Caller, name: str) -> Result[Any]:

@@ -66,7 +66,8 @@ def post(transaction: sqlite3.Connection, state: State, entry: e.Entry) -> None:
         case e.UserSaid() if state.status != "running" and not state.waiting(entry.at):
             mark("ready")
         case e.Asked():
-            transaction.execute("INSERT INTO requests VALUES (?, ?, 1)", (event.id, state.id))
+            sql = "INSERT INTO requests VALUES (?, ?, 1, (SELECT number FROM served WHERE id = ?))"
+            transaction.execute(sql, (event.id, state.id, (*state.ancestors, state.id)[0]))
         case e.CallEnded() if asked := state.calls[event.call].asked:
             transaction.execute("UPDATE requests SET open = 0 WHERE id = ?", (asked.id,))
         case e.Revoked():

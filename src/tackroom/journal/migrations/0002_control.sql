@@ -2,6 +2,10 @@
 
 CREATE INDEX sessions_by_wake ON sessions (wake_at) WHERE wake_at IS NOT NULL;
 
+-- The `number` in `served` of the root that a request belongs to.
+ALTER TABLE requests ADD COLUMN served INTEGER;
+CREATE INDEX requests_served ON requests (open, served);
+
 -- A purse that renews counts only its `period`: the first `span` characters of a UTC day, such as 2026-12.
 ALTER TABLE purses ADD COLUMN span INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE purses ADD COLUMN period TEXT NOT NULL DEFAULT '';
