@@ -1,0 +1,184 @@
+"""One `tackroom serve` with many running sessions, a watcher on each, and many more that wait. The model is scripted.
+
+Each running session has a real sandbox. The waiting ones are copies of one real session's events under new ids, since
+starting each would take most of an hour. A sample of them is approved, and must finish.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from statistics import median, quantiles
+
+import aiohttp
+from report import print_table
+
+from tackroom.core.ids import new_pending_id, new_session_id
+from tackroom.journal import events as e
+from tackroom.journal.log import Journal
+from tackroom.journal.store import Store
+from tackroom.testing import call, reply, say, shell, write_script
+
+MANIFEST = """
+version: 1
+agents:
+  busy: {model: "scripted:busy.json"}
+  asking: {model: "scripted:asking.json", permissions: {ask: [shell]}}
+"""
+WRITE_EVERY, SAMPLE = 10, 20
+
+
+def make_project(folder: Path, steps: int, seconds: float) -> None:
+    folder.mkdir()
+    (folder / "tackroom.yaml").write_text(MANIFEST)
+    (folder / "notes.txt").write_text("".join(f"Line {line}\n" for line in range(steps + 1)))
+    calls = [
+        call("read", path="notes.txt", offset=step, limit=1) if step % WRITE_EVERY else shell(f"echo {step} >> log")
+        for step in range(1, steps + 1)
+    ]
+    write_script(folder / "busy.json", [*(reply(each, text="Next.", delay=seconds) for each in calls), say("Done.")])
+    write_script(folder / "asking.json", [shell("echo approved > log"), say("Done.")])
+    identity = ["-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.com"]
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "Start"]):
+        subprocess.run(["git", *identity, *words], cwd=folder, check=True)
+
+
+async def copy_waiting(home: Path, original: str, count: int) -> None:
+    store, events = Store(home), []
+    await Journal.open(store, original, lambda entry, _: events.append(entry.event))
+    for _ in range(count):
+        journal = await Journal.create(store, session := new_session_id(), events[0])
+        for event in events[1:]:
+            await journal.append(replace(event, id=new_pending_id()) if isinstance(event, e.Asked) else event)
+        columns = "project, agent, starter, request, created"
+        store.database.query(
+            f"INSERT INTO served (id, {columns}) SELECT ?, {columns} FROM served WHERE id = ?", (session, original)
+        )
+    store.close()
+
+
+class Api:
+    def __init__(self, http: aiohttp.ClientSession) -> None:
+        self.http = http
+
+    async def __call__(self, method: str, path: str, **body: object) -> dict:
+        async with self.http.request(method, f"/v1{path}", json=body or None) as answer:
+            assert answer.ok, await answer.text()
+            return await answer.json()
+
+    async def start(self, agent: str) -> str:
+        return (await self("POST", "/sessions", project="shop", agent=agent, task="Do it"))["session"]
+
+    async def watch(self, session: str, begun: set[str]) -> tuple[list[int], list[float], dict]:
+        """The ids of its events, how late each came, and the result."""
+        ids, delays, kind = [], [], b""
+        async with self.http.get(f"/v1/sessions/{session}/events") as stream:
+            async for line in stream.content:
+                name, _, value = line.strip().partition(b": ")
+                kind = value if name == b"event" else kind
+                if name == b"data" and kind == b"entry":
+                    ids.append((entry := json.loads(value))["seq"])
+                    delays.append(time.time() - entry["at"])
+                    begun.add(session)
+                elif name == b"data" and kind == b"rest":
+                    return ids, delays, json.loads(value)
+        raise AssertionError(f"the stream of {session} broke off")
+
+    async def timed(self, paths: list[str], done) -> dict[str, list[float]]:
+        times = {path: [] for path in paths}
+        while not done(len(times[paths[0]])):
+            for path in paths:
+                began = time.perf_counter()
+                await self("GET", path)
+                times[path].append((time.perf_counter() - began) * 1000)
+                await asyncio.sleep(0.1)
+        return times
+
+    async def everything(self, path: str) -> list[dict]:
+        items, page = [], {"next": ""}
+        while page["next"] is not None:
+            page = await self("GET", f"{path}?limit=500" + f"&before={page['next']}" * bool(page["next"]))
+            items += page["items"]
+        return items
+
+
+def percentiles(values: list[float]) -> str:
+    return f"{median(values):.0f} / {quantiles(values, n=20)[-1]:.0f}"
+
+
+async def measure(folder: Path, url: str, link: str, server: int, asked: argparse.Namespace) -> None:
+    patient = {"connector": aiohttp.TCPConnector(limit=0), "timeout": aiohttp.ClientTimeout()}
+    async with aiohttp.ClientSession(url, **patient) as http:
+        async with http.post("/sign-in/token", json={"link": link}) as answer:
+            http.headers["Authorization"] = f"Bearer {(await answer.json())['secret']}"
+        api, lists = Api(http), ["/sessions", "/sessions?only=waiting", "/pending"]
+        await api("PUT", "/projects/shop", source=str(folder / "shop"))
+        for _ in range(50):
+            await api.watch(original := await api.start("asking"), set())
+        phases = {"50 wait, none runs": await api.timed(lists, lambda count: count >= 40)}
+        await asyncio.to_thread(asyncio.run, copy_waiting(folder / "home", original, asked.waiting - 50))
+
+        begun, sessions = set(), await asyncio.gather(*(api.start("busy") for _ in range(asked.running)))
+        watchers = [asyncio.create_task(api.watch(session, begun)) for session in sessions]
+        phases[f"{asked.waiting:,} wait, {asked.running} start at once"] = await api.timed(
+            lists, lambda _: len(begun) == asked.running
+        )
+        full = time.monotonic()
+        loaded = await api.timed(lists, lambda count: any(watcher.done() for watcher in watchers))
+        held = time.monotonic() - full
+        phases[f"{asked.waiting:,} wait, {asked.running} run and are watched"] = loaded
+        watched = await asyncio.gather(*watchers)
+
+        store, log = (
+            Store(folder / "home"),
+            "".join(f"+{step}\n" for step in range(WRITE_EVERY, asked.steps + 1, WRITE_EVERY)),
+        )
+        for session, (ids, _, result) in zip(sessions, watched, strict=True):
+            assert ids == [row.seq for row in await store.read(session)], f"the watcher of {session} missed events"
+            assert (result["status"], result["steps"]) == ("finished", asked.steps + 1), result
+            assert (await api("GET", f"/changes/{session}"))["diff"].endswith("@@\n" + log)
+        pending = await api.everything("/pending")
+        assert len({item["session"] for item in pending}) == len(pending) == asked.waiting
+        for item in random.Random(1).sample(pending, SAMPLE):
+            await api("POST", f"/pending/{item['id']}/answer", answer="approved")
+            assert (await api.watch(item["session"], set()))[2]["changed_files"] == ["log"]
+        assert (await api("GET", "/audit/chain"))["intact"]
+
+    rows = [[name, str(len(times[lists[0]])), *map(percentiles, times.values())] for name, times in phases.items()]
+    print_table(["Sessions", "Requests", *(f"`{path}`, ms: median / 95th" for path in lists)], rows)
+    delays = [delay * 1000 for _, each, _ in watched for delay in each]
+    peak = Path(f"/proc/{server}/status").read_text().partition("VmHWM:")[2].split()[0]
+    print(f"All {asked.running} ran together for {held:.0f} s. Nothing was lost.")
+    print(f"{len(delays):,} events reached their watchers in {percentiles(delays)} ms (median / 95th).")
+    print(f"The server's own peak memory was {int(peak) >> 10} MiB.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--running", type=int, default=200)
+    parser.add_argument("--waiting", type=int, default=10_000)
+    parser.add_argument("--steps", type=int, default=30)
+    parser.add_argument("--seconds", type=float, default=5, help="How long the scripted model takes over each reply.")
+    asked = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name, open(Path(name, "log"), "w") as log:
+        make_project(Path(name, "shop"), asked.steps, asked.seconds)
+        room = [word for flag in ("--concurrency", "--streams") for word in (flag, str(asked.running))]
+        command = [sys.executable, "-m", "tackroom", "serve", "--json", "--port", "0", "--rate", "1000", *room]
+        environment = {"PATH": os.environ["PATH"], "HOME": name, "TACKROOM_HOME": f"{name}/home"}
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=log) as server:
+            try:
+                said = json.loads(server.stdout.readline())
+                asyncio.run(measure(Path(name), said["url"], said["admin_link"], server.pid, asked))
+            finally:
+                server.terminate()
+
+
+if __name__ == "__main__":
+    main()
