@@ -13,10 +13,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-# Imported here so that each forked process starts warm.
-import tackroom.harness.tools
-import tackroom.models.wire.backend
-import tackroom.sessions.enclosure  # noqa: F401
 from tackroom import Agent, Call, Limits, Model, Price, tool
 from tackroom.journal import events
 from tackroom.journal.store import Store

@@ -1,6 +1,5 @@
 """Promise 1: killed anywhere, a session repeats no effect, loses no approval and forgets no spend."""
 
-import multiprocessing
 import os
 import random
 import signal
@@ -17,13 +16,12 @@ from tackroom.sessions.api.threads import blocking
 from tackroom.sessions.records import verify_named
 from tackroom.testing import StrictServer
 from tests.crash import scenario, workflow_scenario
+from tests.support.forking import PROCESSES
 from tests.support.repos import git, make_repository
 from tests.support.sessions import events
 
 SHARDS = 4
 RANDOM_KILLS = int(os.environ.get("TACKROOM_TEST_KILLS", "20"))
-PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["tests.crash.workflow_scenario", "tackroom.sessions.children"])
 
 
 class Trial:

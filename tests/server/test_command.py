@@ -79,9 +79,13 @@ def test_what_is_printed_is_what_the_servers_own_store_gives(server, tmp_path):
     assert ran.json == ada.get(f"/sessions/{session}") and re.search(r"helper \w+ Looked\.", ran.err)
     assert tackroom(tmp_path, "run", "Count", "--key", "k", "--json", code=0).json == ran.json
 
-    for command in (["show"], ["events"], ["events", "-f"], ["export"], ["changes", "show", "--patch"]):
+    for command in (["show"], ["events"], ["events", "-f"], ["export"]):
         here = tackroom(tmp_path, *command, session, env=itself, code=0).out
         assert tackroom(tmp_path, *command, session[:7].upper(), code=0).out == here != ""
+    patch = tackroom(tmp_path, "changes", "show", session, "--patch", code=0).out
+    (tmp_path / "change.patch").write_text(patch)
+    git(project.clone, "apply", tmp_path / "change.patch")
+    assert (project.clone / "a.txt").read_text() == "1\n2\n3\n"
     for listing in (["sessions"], ["changes", "list"]):
         assert tackroom(tmp_path, *listing, "--json").json == [ran.json]
     (spend,) = tackroom(tmp_path, "cost", "--by", "person", "--json").json
@@ -102,7 +106,10 @@ def test_a_pause_goes_on_and_an_answer_is_for_whoever_the_rule_names(server, tmp
     assert "must be approved by person:grace" in listed and TACKROOM not in listed
     assert "must be answered by person:grace" in tackroom(tmp_path, "approve", item["id"], code=2).err
     tackroom(tmp_path, "deny", item["id"][:7], "--reason", "Not now", env={"TACKROOM_TOKEN": grace.token}, code=0)
+    assert tackroom(tmp_path, "resume", "last", "--json", code=5).json["denied"][0]["tool"] == "shell"
+    assert tackroom(tmp_path, "send", "last", "Finish", code=0).out.startswith("Sent.")
     assert tackroom(tmp_path, "resume", "last", "--json", code=0).json["answer"] == "Done."
+    assert "had already finished" in tackroom(tmp_path, "cancel", "last", code=0).out
 
 
 def test_the_project_is_the_checkouts_or_must_be_named(server, tmp_path):

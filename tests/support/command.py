@@ -9,8 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tackroom.testing import write_script
+from tests.support import forking
+from tests.support.environment import clean_environment
 
 TACKROOM = str(Path(sys.executable).with_name("tackroom"))
+
+_GROUPS = ("changes", "policy", "connectors", "memory", "knowledge")
+_READ_AT_EACH_USE = ("HOME", "TACKROOM_HOME", "TACKROOM_SERVER", "TACKROOM_TOKEN", "PYTEST_CURRENT_TEST")
+_started_cold = set()
 
 
 @dataclass
@@ -24,10 +30,24 @@ class Done:
         return json.loads(self.out)
 
 
+def _may_start_warm(command, environment):
+    """Each command's first use starts from nothing, which shows that its own imports are enough.
+
+    So does any use with a further variable: that may be read at import, or be looked for in /proc/PID/environ.
+    """
+    name = tuple(command[1 : 3 if command[1:2] and command[1] in _GROUPS else 2])
+    is_first = name not in _started_cold
+    _started_cold.add(name)
+    usual = clean_environment(Path()) | {name: environment.get(name) for name in _READ_AT_EACH_USE}
+    return not is_first and all(usual.get(name) == value for name, value in environment.items())
+
+
 def tackroom(folder, *words, env=None, stdin=b"", code=None):
-    done = subprocess.run(
-        [TACKROOM, *map(str, words)], cwd=folder, env=os.environ | (env or {}), input=stdin, capture_output=True
-    )
+    command, environment = [TACKROOM, *map(str, words)], os.environ | (env or {})
+    if _may_start_warm(command, environment):
+        done = forking.run_command(command, folder, environment, stdin)
+    else:
+        done = subprocess.run(command, cwd=folder, env=environment, input=stdin, capture_output=True)
     result = Done(done.returncode, done.stdout.decode(), done.stderr.decode())
     assert "\nTraceback" not in f"\n{result.err}" and "has a bug" not in result.err, result.err
     assert code is None or result.code == code, result.out + result.err

@@ -1,0 +1,23 @@
+"""What the parent of `forking`'s processes loads. Nothing here may depend on a test's folder or environment."""
+
+import gc
+import importlib
+
+from tackroom.harness import tools
+from tackroom.journal import codec
+from tackroom.journal.events import KINDS
+
+_OURS = """
+    cli.app cli.desks.local cli.desks.remote cli.live harness.skills manifest.load models.wire.backend policy.shell
+    runtime.bwrap sessions.attachments sessions.changes sessions.children sessions.configure sessions.enclosure
+    sessions.exporting sessions.stores steps.network workflows.next_step
+"""
+_OTHERS = "docstring_parser jsonschema platformdirs typer._adapters tests.crash.workflow_scenario tests.support.forking"
+
+for name in (*(f"tackroom.{name}" for name in _OURS.split()), *_OTHERS.split()):
+    importlib.import_module(name)
+for kind in KINDS:
+    codec._adapter(*kind)
+_ = [tool.spec for tool in tools.BUILT_IN.values()]
+# Otherwise a fork's first collection would touch, and so copy, every page.
+gc.freeze()
