@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tackroom import Price
+from tackroom.control.organisation import read_organisation
 from tackroom.journal.state import MOVES
 from tackroom.testing import StrictServer, call, say, shell
 from tests.support.command import tackroom
@@ -46,7 +47,11 @@ async def test_the_python_blocks_of_a_page_run_in_order(page, tmp_path, monkeypa
 
 
 @pytest.mark.parametrize("text", [text for page in PAGES for text in blocks(page, "yaml") if "version: 1" in text])
-def test_each_manifest_in_the_docs_is_valid(text, tmp_path):
+def test_each_manifest_and_policy_in_the_docs_is_valid(text, tmp_path):
+    if text.startswith("# policy.yaml"):
+        (tmp_path / "policy.yaml").write_text(text)
+        assert read_organisation(tmp_path / "policy.yaml").policy.rules
+        return
     tackroom(make_repository(tmp_path / "project", {"tackroom.yaml": text}), "validate", code=0)
 
 
