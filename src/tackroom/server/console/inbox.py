@@ -7,6 +7,7 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from tackroom.control import inbox, projects, sessions
+from tackroom.control.rights import scope_of
 from tackroom.core.errors import UsageError
 from tackroom.server.api.sessions import GivenAnswer
 from tackroom.server.console.fields import ALL, PAGE_SIZE, json_in, read
@@ -37,7 +38,9 @@ async def show_inbox(visit: Visiting, before: str | None = None) -> Response:
     changes = await sessions.listed(plane, caller, _CHANGES_SHOWN, None, only="review")
     is_new = not items and not (await sessions.listed(plane, caller, 1, None)).items
     steps = await _first_steps(visit) if is_new else None
-    return await page(visit, "inbox.html", items=items, more=waiting.next, changes=changes, steps=steps)
+    viewed = {item.root for item in items if caller.may("viewer", scope_of(item.project, "agent", item.agent))}
+    models = {root: (await sessions.get(plane, caller, root)).model for root in viewed}
+    return await page(visit, "inbox.html", items=items, more=waiting.next, models=models, changes=changes, steps=steps)
 
 
 async def _first_steps(visit: Visit) -> FirstSteps:

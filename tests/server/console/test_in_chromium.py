@@ -1,0 +1,211 @@
+import re
+import socket
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+from oidc_provider_mock import User, run_server_in_thread
+from playwright.sync_api import expect
+
+from tackroom.core.model import Price
+from tackroom.testing import Stall, StrictServer, call, say, shell
+from tests.server.console.visitors import Visitor, alert_in, enter
+from tests.support.browser import PHONE, browser, visit  # noqa: F401
+from tests.support.serving import running_server
+
+# ruff: noqa: F811
+expect.set_options(timeout=30_000)
+ASKS = {"permissions": {"ask": ["shell(echo *)"]}}
+HOSTILE = "</textarea></title></pre>\"'><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}" + "W" * 90
+
+
+def button(seen, name):
+    return seen.page.get_by_role("button", name=name, exact=isinstance(name, str))
+
+
+def test_two_accounts_start_watch_approve_comment_revise_merge_and_find_it_in_the_audit(server, visit):
+    script = shell("echo one > a.txt"), say("Done."), call("write", path="a.txt", content="two\n"), say("Again.")
+    project = server.project(*script, agent=ASKS | {"contract": {"checks": ["test -s a.txt"]}})
+    accounts = [("operator", project.name)], [("approver", project.name), ("merger", project.name)]
+    names = [server.person(*grants).principal for grants in accounts]
+    developer, reviewer = (enter(visit, server, name) for name in names)
+    watching, reviewing = developer.page, reviewer.page
+
+    watching.keyboard.press("n")
+    watching.get_by_label("Task").fill("Write a file")
+    watching.keyboard.press("Control+Enter")
+    expect(watching.locator(".pending")).to_contain_text("lacks the role approver")
+    session = watching.url.rpartition("/")[2]
+    watching.locator("#timeline summary").first.click()
+    watching.get_by_label("Message to the agent").fill("Half a thought")
+
+    reviewing.reload()
+    expect(reviewing.locator(".pending .exact").first).to_have_text("echo one > a.txt")
+    for key in ("j", "a", "y", " "):
+        reviewing.keyboard.press(key)
+    expect(reviewing.locator(".pending")).to_be_focused()
+    assert server.admin.get(f"/sessions/{session}")["status"] == "waiting"
+    button(reviewer, "Approve").click()
+
+    expect(watching.locator("#status")).to_have_text("accepted")
+    expect(watching.locator("#timeline")).to_contain_text(f"by {names[1]}")
+    expect(watching.locator(".pending")).to_have_count(0)
+    expect(watching.get_by_label("Message to the agent")).to_have_value("Half a thought")
+    expect(watching.get_by_label("Message to the agent")).to_be_focused()
+    expect(watching.locator("#timeline details").first).to_have_attribute("open", "")
+
+    reviewing.reload()
+    reviewing.get_by_role("link", name="Write a file").click()
+    reviewing.get_by_label("Comment on line 1").click()
+    reviewing.get_by_label("Comment here").fill("Say two")
+    reviewing.keyboard.press("Control+Enter")
+    expect(reviewing.locator(".file .comment")).to_contain_text("Say two")
+    button(reviewer, "Send back with 1 comment").click()
+    for page in (watching, reviewing):
+        expect(page.locator("#timeline")).to_contain_text("a.txt:1: Say two")
+        expect(page.locator("#timeline")).to_contain_text("Again.")
+        expect(page.locator("#status")).to_have_text("accepted")
+
+    reviewing.get_by_role("link", name="Review the change").click()
+    expect(reviewing.locator(".line.added code")).to_have_text("two")
+    button(reviewer, f"Merge {server.admin.get(f'/changes/{session}')['commit'][:12]}").click()
+    expect(watching.locator("#summary")).to_contain_text(f"merged by {names[1]}")
+    assert project.read("a.txt") == "two"
+    assert developer.requests.count(watching.url) == 1
+    reviewing.goto(server.url)
+    expect(reviewing.get_by_text("Nothing waits for you")).to_be_visible()
+
+    reviewing.keyboard.type("ga")
+    reviewing.get_by_label("Session", exact=True).fill(session)
+    reviewing.keyboard.press("Enter")
+    actions = ["change.merged", "change.revised", "change.commented", "answer.approved", "session.started"]
+    expect(reviewing.locator(".entries .action")).to_have_text(actions)
+    expect(reviewing.locator(".entries .title")).to_have_text([names[1]] * 4 + [names[0]])
+    for seen in (developer, reviewer):
+        assert (seen.complaints, [url for url in seen.requests if not url.startswith(f"{server.url}/")]) == ([], [])
+
+
+def test_a_reply_shows_as_it_is_written_and_a_hidden_tab_holds_no_stream(server, visit):
+    with StrictServer([say(HOSTILE)], faults=[Stall(midway=True)]) as model:
+        providers = {"lab": {"api": "chat", "base_url": model.base_url("chat")}}
+        project = server.project(agent={"model": "lab:scripted"}, top={"providers": providers})
+        seen = enter(visit, server, server.person(("operator", project.name)).principal)
+        page, is_stream = seen.page, lambda request: "/events" in request.url
+        page.goto(f"{server.url}/sessions/{server.admin.start(project)}")
+        expect(page.locator("#draft p")).to_have_text(HOSTILE)
+
+        # A browser with no window never hides a tab by itself.
+        hide = """hidden => {
+            Object.defineProperty(document, "hidden", {value: hidden, configurable: true});
+            document.dispatchEvent(new Event("visibilitychange"));
+        }"""
+        with page.expect_event("requestfailed", is_stream):
+            page.evaluate(hide, True)
+        with page.expect_response(is_stream):
+            page.evaluate(hide, False)
+        expect(page.locator("#draft p")).to_have_text(HOSTILE)
+        button(seen, "Cancel the session").click()
+        expect(button(seen, "Resume")).to_be_visible()
+        assert seen.complaints == []
+
+
+def test_hostile_text_stays_text_and_no_page_is_wider_than_a_phone(server, visit):
+    name = re.sub("[/ ]", "_", HOSTILE)
+    script = call("write", path=name, content=HOSTILE), say(HOSTILE), shell(f"echo 1 # {HOSTILE}")
+    agent = ASKS | {"description": HOSTILE, "contract": {"checks": [f"cat ./*W # {HOSTILE}"]}}
+    project, admin = server.project(*script, agent=agent, price=Price(1, 1)), server.admin
+    person = server.person(("admin", project.name), name=name.lower(), groups=[name])
+    person.post("/tokens", name=HOSTILE)
+    session = person.run(project, HOSTILE)["session"]
+    person.post(f"/changes/{session}/comments", text=HOSTILE, path=name, line=1)
+    person.post(f"/sessions/{session}/messages", text=HOSTILE)
+    assert admin.at_rest(session)["status"] == "waiting"
+
+    seen = enter(visit, server, person.principal, viewport=PHONE, scheme="dark")
+    paths = ["", "sessions", f"sessions/{session}", "changes", f"changes/{session}", "start", "cost", "account"]
+    paths += [f"projects/{project.name}", "people?text=onerror", "audit", f"sessions/{name}", "projects", "server"]
+    for path in paths:
+        seen.page.goto(f"{server.url}/{path}")
+        found = seen.page.evaluate("""() => {
+            document.querySelectorAll("details").forEach((each) => (each.open = true));
+            const fields = [...document.querySelectorAll("input:not([type=hidden]), textarea, select")];
+            return {
+                text: document.querySelector("main").textContent.includes("<script>alert(2)"),
+                elements: document.querySelectorAll("body script, main img, [onerror], [style]").length,
+                unlabelled: fields.filter((each) => !each.labels.length).length,
+            };
+        }""")
+        assert found == {"text": path not in ("projects", "server"), "elements": 0, "unlabelled": 0}, path
+        assert not seen.scrolls_sideways, path
+    assert [words for words in seen.complaints if "404 (Not Found)" not in words] == []
+
+
+@pytest.fixture(scope="module")
+def with_provider(tmp_path_factory):
+    claims = {"email": "reviewer@example.com", "email_verified": True}
+    users = [
+        User(sub="reviewer", claims=claims | {"teams": ["Release Team"]}),
+        User(sub="impostor", claims=claims | {"email_verified": False}),
+    ]
+    with run_server_in_thread(require_nonce=True, user_claims=users) as provider:
+        flags = ["--oidc-issuer", f"http://localhost:{provider.server_port}", "--oidc-client-id", "tackroom"]
+        folder, secret = tmp_path_factory.mktemp("oidc"), {"TACKROOM_OIDC_SECRET": "dummy"}
+        with running_server(folder, *flags, "--oidc-groups", "teams", env=secret) as server:
+            yield server
+
+
+def at_the_provider(visit, server, path=""):
+    seen = visit(f"{server.url}/{path}")
+    # The provider's page names a style sheet on another host, and works without it.
+    seen.page.route("https://**", lambda route: route.abort())
+    seen.page.get_by_role("link", name="Sign in with your organisation").click()
+    button(seen, "Authorize").wait_for()
+    return seen
+
+
+def test_oidc_gives_a_groups_role_and_only_a_verified_address_takes_up_an_account(with_provider, visit):
+    server = with_provider
+    project = server.project(say("Done."))
+    server.admin.put("/principals", id="person:reviewer@example.com")
+    server.admin.post("/grants", principal="person:reviewer@example.com", role="merger", scope=project.name)
+    server.admin.post("/grants", principal="group:release-team", role="approver", scope=project.name)
+    expected = {
+        "impostor": ("person:oidc-impostor", []),
+        "reviewer": ("person:reviewer@example.com", [f"{role} on {project.name}" for role in ("approver", "merger")]),
+    }
+    for user, (account, roles) in expected.items():
+        seen = at_the_provider(visit, server, "account")
+        assert {"state", "nonce", "code_challenge"} <= parse_qs(urlsplit(seen.page.url).query).keys()
+        button(seen, user).first.click()
+        expect(seen.page.locator("h1")).to_have_text(account)
+        expect(seen.page.locator(".chip")).to_have_text(roles)
+
+
+def test_oidc_refuses_a_wrong_state_and_tells_of_the_providers_refusal(with_provider, visit):
+    seen = at_the_provider(visit, with_provider)
+    asked = seen.page.url
+    seen.page.goto(re.sub(r"state=\w+", "state=another", asked))
+    button(seen, "reviewer").first.click()
+    expect(seen.page.get_by_role("alert")).to_contain_text("was not begun in this browser")
+    seen.page.goto(asked)
+    button(seen, "Deny").click()
+    expect(seen.page.get_by_role("alert")).to_contain_text("access_denied")
+    seen.page.goto(f"{with_provider.url}/account")
+    expect(seen.page.locator("h1")).to_have_text("Sign in")
+
+    visitor = Visitor(with_provider)
+    state = parse_qs(urlsplit(visitor.get("/sign-in/oidc").headers["location"]).query)["state"]
+    assert "invalid_grant" in alert_in(visitor.get("/sign-in/oidc/callback", state=state, code="made-up"))
+    assert "was not begun" in alert_in(Visitor(with_provider).get("/sign-in/oidc/callback", state=state, code="any"))
+
+
+def test_a_provider_that_is_down_gives_a_page_and_under_https_the_cookie_is_secure(tmp_path):
+    with socket.socket() as deaf, socket.socket() as free:
+        for each in (deaf, free):
+            each.bind(("127.0.0.1", 0))
+        (issuer, port) = f"http://127.0.0.1:{deaf.getsockname()[1]}", free.getsockname()[1]
+        free.close()
+        flags = "--port", port, "--url", f"https://localhost:{port}", "--oidc-issuer", issuer, "--oidc-client-id", "x"
+        with running_server(tmp_path, *flags, claimed=False) as server:
+            answer = server.http.get(f"http://localhost:{port}/sign-in/oidc")
+    assert (answer.status_code, "cannot be reached" in alert_in(answer)) == (503, True)
+    assert answer.headers["set-cookie"].endswith("; Secure")

@@ -1,0 +1,186 @@
+"""Every route of the console, with every role and with none."""
+
+from types import SimpleNamespace
+
+import pytest
+from fastapi import FastAPI
+
+from tackroom.server import console
+from tackroom.testing import call, reply, say, shell
+from tests.server.console.visitors import Visitor
+from tests.support.serving import running_server
+
+ROLES = ("viewer", "operator", "approver", "merger", "admin")
+CALLERS = ("nobody", "no role", "admin of another project", *ROLES, "admin of the server")
+# A letter for each of CALLERS: it is done (.), they are sent to Sign in, it is Forbidden, or it is Not found.
+EXPECTED = {
+    "GET /static/{name}": ".........",
+    "GET /sign-in": ".........",
+    "GET /sign-in/link": ".........",
+    "POST /sign-in/link": ".........",
+    "GET /sign-in/oidc": "NNNNNNNNN",
+    "GET /sign-in/oidc/callback": "NNNNNNNNN",
+    "POST /sign-out": "S........",
+    "GET /": "S........",
+    "POST /pending/{item}/answer": "SNNFF.F..",
+    "GET /start": "SNN......",
+    "POST /start": "SNNF.FF..",
+    "GET /sessions": "S........",
+    "GET /sessions/{session}": "SNN......",
+    "GET /sessions/{session}/live": "SNN......",
+    "POST /sessions/{session}/messages": "SNNF.FF..",
+    "POST /sessions/{session}/resume": "SNNF.FF..",
+    "POST /sessions/{session}/cancel": "SNNF.FF..",
+    "GET /changes": "S........",
+    "GET /changes/{session}": "SNN......",
+    "POST /changes/{session}/comments": "SNNF.....",
+    "POST /changes/{session}/revise": "SNNF.F...",
+    "POST /changes/{session}/merge": "SNNFFF...",
+    "POST /changes/{session}/reject": "SNNFFF...",
+    "GET /cost": "S........",
+    "GET /projects": "S........",
+    "POST /projects": "SFFFFFFF.",
+    "GET /projects/{project}": "SNN......",
+    "POST /projects/{project}/fetch": "SNN......",
+    "POST /projects/{project}/source": "SNNFFFFF.",
+    "POST /projects/{project}/trust": "SNNFFFF..",
+    "POST /projects/{project}/secrets": "SNNFFFF..",
+    "POST /projects/{project}/secrets/{secret}/delete": "SNNFFFF..",
+    "POST /projects/{project}/signing-key": "SNNFFFF..",
+    "POST /projects/{project}/remove": "SNNFFFFF.",
+    "GET /people": "SF.FFFF..",
+    "POST /people": "SFFFFFFF.",
+    "POST /people/link": "SFFFFFFF.",
+    "POST /grants": "SNNFFFF..",
+    "POST /grants/{grant}/revoke": "SNNFFFF..",
+    "GET /account": "S........",
+    "POST /tokens": "S........",
+    "POST /tokens/{token}/revoke": "SNNNNNNN.",
+    "GET /audit": "SF.......",
+    "GET /server": "S........",
+    "POST /server/stop": "SFFFFFFF.",
+    "POST /server/resume": "SFFFFFFF.",
+}
+
+
+def routes():
+    (app := FastAPI()).include_router(console.router)
+    return [f"{method.upper()} {path}" for path, methods in app.openapi()["paths"].items() for method in methods]
+
+
+ROUTES = routes()
+
+
+@pytest.fixture(scope="module")
+def world(tmp_path_factory):
+    """A server of its own, since one route stops everything."""
+    with running_server(tmp_path_factory.mktemp("routes"), "--drain", "1s") as server:
+        script = call("write", path="a.txt", content="one\n"), say("Done."), reply(*map(shell, ["true"] * 3))
+        shop = server.project(*script, agent={"permissions": {"ask": ["shell"]}})
+        other, admin = server.project(say("Done.")), server.admin
+        started = {name: admin.start(shop) for name in ("waiting", "merge", "reject", "revise")}
+        for session in started.values():
+            admin.at_rest(session)
+        admin.post(f"/sessions/{started['waiting']}/messages", text="Go on")
+        admin.at_rest(started["waiting"])
+        grants = [(), [("admin", other.name)], *([(role, shop.name)] for role in ROLES), [("admin", "*")]]
+        visitors = [Visitor(server), *(Visitor(server, server.person(*each).principal) for each in grants)]
+        spare = server.person().principal
+        yield SimpleNamespace(server=server, shop=shop, other=other, visitors=visitors, spare=spare, **started)
+        for visitor in visitors:
+            visitor.http.close()
+
+
+def request_for(world, route, visitor):
+    """The ids for its path, and fields with which it works for a caller who has the right."""
+    admin, shop, verb = world.server.admin, world.shop.name, route.rpartition("/")[2]
+    match route.split()[1].strip("/").split("/"):
+        case ["static", _]:
+            return {"name": "console.js"}, {}
+        case ["sign-in", "link"] if route.startswith("POST"):
+            return {}, {"link": world.server.link_for(visitor.principal or world.spare)}
+        case ["pending", *_]:
+            return {"item": admin.get(f"/sessions/{world.waiting}")["pending"][0]["id"]}, {"answer": "denied"}
+        case ["start"]:
+            return {}, {"project": shop, "task": "Do it"}
+        case ["sessions", _, "messages" | "resume" | "cancel"]:
+            if verb == "resume" and admin.at_rest(world.revise)["status"] == "finished":
+                admin.post(f"/sessions/{world.revise}/messages", text="Go on")
+                admin.at_rest(world.revise)
+            return {"session": world.revise}, {"text": "Go on"}
+        case ["changes", _, "merge"]:
+            return {"session": world.merge}, {"commit": admin.get(f"/changes/{world.merge}")["commit"]}
+        case ["changes", _, "revise"]:
+            return {"session": world.revise}, {"text": "Again"}
+        case ["sessions" | "changes", *_]:
+            return {"session": world.reject}, {"text": "Why?"}
+        case ["projects"]:
+            return {}, {"name": "added", "source": str(world.shop.source)}
+        case ["projects", _, "remove"]:
+            # Whoever may remove it is given one that no other route needs.
+            name = world.server.project(say("Done.")).name if visitor is world.visitors[-1] else shop
+            return {"project": name}, {"name": name}
+        case ["projects", *_]:
+            if verb == "delete":
+                admin.put(f"/projects/{shop}/secrets/KEY", value="a-dummy-value")
+            fields = {"name": "KEY", "value": "a-dummy-value", "source": str(world.shop.source)}
+            return {"project": shop} | ({"secret": "KEY"} if verb == "delete" else {}), fields
+        case ["grants", _, _]:
+            return {"grant": admin.post("/grants", principal=world.spare, role="viewer", scope=shop)["id"]}, {}
+        case ["people" | "grants", *_]:
+            return {}, {"principal": world.spare, "role": "viewer", "scope": shop}
+        case ["tokens", _, _]:
+            return {"token": admin.post("/tokens", name="spare")["id"]}, {}
+        case ["tokens"]:
+            return {}, {"name": "laptop"}
+    return {}, {}
+
+
+def send(visitor, route, ids, fields):
+    method, path = route.format(**ids).split()
+    return visitor.get(path, **fields) if method == "GET" else visitor.post(path, **fields)
+
+
+def letter_for(route, answer):
+    if answer.status_code == 303:
+        return "S" if answer.headers["location"].startswith("/sign-in") and route != "POST /sign-out" else "."
+    return {200: ".", 401: "S", 403: "F", 404: "N"}.get(answer.status_code, f"({answer.status_code})")
+
+
+def test_the_table_has_exactly_the_routes():
+    assert sorted(EXPECTED) == sorted(ROUTES)
+
+
+@pytest.mark.parametrize("route", [route for route in ROUTES if "{" in route and "static" not in route])
+def test_another_projects_id_is_answered_like_a_missing_one(world, route):
+    stranger = world.visitors[CALLERS.index("admin of another project")]
+    ids, fields = request_for(world, route, stranger)
+    name, real = next(iter(ids.items()))
+    hidden = send(stranger, route, ids, fields)
+    missing = send(stranger, route, ids | {name: "missing0"}, fields | {"name": "missing0"})
+    assert (hidden.status_code, hidden.text.replace(real, "missing0")) == (404, missing.text)
+
+
+def test_no_form_is_taken_without_its_own_token(world):
+    admin, root, another = world.server.admin, world.visitors[-1], world.visitors[-2]
+    for route in (route for route in ROUTES if route.startswith("POST")):
+        ids, fields = request_for(world, route, another)
+        path, last = route.format(**ids).split()[1], admin.get("/audit", limit=1)["items"][0]["seq"]
+        answers = [root.http.post(path, data=fields | token) for token in ({}, {"csrf": another.csrf}, {"csrf": "é"})]
+        deeds = [each["action"] for each in admin.get("/audit", limit=9)["items"] if each["seq"] > last]
+        assert ([each.status_code for each in answers], deeds) == ([403] * 3, ["refused.request"] * 3), route
+
+
+@pytest.mark.parametrize("route", sorted(ROUTES, key=lambda route: "/pending/" in route))
+def test_a_route_serves_only_those_with_the_role(world, route):
+    letters = ""
+    for visitor in world.visitors:
+        changes_cookie = route.startswith("POST /sign-")
+        asker = Visitor(world.server) if changes_cookie and not visitor.principal else visitor
+        letters += letter_for(route, send(asker, route, *request_for(world, route, visitor)))
+        if changes_cookie and visitor.principal:
+            visitor.sign_in()
+    if route == "POST /server/stop":
+        assert "Everything is stopped" in world.visitors[1].get("/").text
+        world.server.admin.delete("/stop")
+    assert letters == EXPECTED[route]
