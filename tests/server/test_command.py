@@ -167,6 +167,7 @@ def test_a_run_is_followed_through_a_restart_and_ctrl_c_cancels_it(tmp_path):
         ("run Go --attach a.png", "takes text alone"),
         ("approve p1 --by me", "your token says who you are"),
         ("approve p1 --always=project", "an `allow` in the project's manifest"),
+        ("--server URL approve p1 --always --by me", "your token says who you are"),
         ("show ../tokens", "There is no session '../tokens' on the server"),
         ("fork last", "`fork` works on this machine alone"),
         ("changes apply last", "unset TACKROOM_SERVER"),
@@ -179,7 +180,7 @@ def test_what_cannot_work_on_a_server_is_refused_before_anything_is_sent(tmp_pat
     (tmp_path / "a.png").write_bytes(picture())
     with serving() as listener:
         os.environ.update(TACKROOM_SERVER=listener.url, TACKROOM_TOKEN="dummy")
-        assert said in tackroom(tmp_path, *shlex.split(words), code=2).err
+        assert said in tackroom(tmp_path, *shlex.split(words.replace("URL", listener.url)), code=2).err
     assert listener.seen == []
 
 

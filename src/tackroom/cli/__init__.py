@@ -15,10 +15,14 @@ def main() -> None:
 
 
 def _run(words: list[str]) -> None:
-    from tackroom.cli.app import app
+    from tackroom.cli.app import app, keep_only
     from tackroom.cli.output import print_json, report_error
 
-    if words[:1] == ["approve"] and "--always" in words:
+    # Only `--server` may stand before a command's name.
+    first = words[0] if words else ""
+    name = "".join(words[2:3] if first == "--server" else words[1:2] if first.startswith("--server=") else [first])
+    keep_only(name)
+    if name == "approve" and "--always" in words:
         # typer has no flag whose value may be left out.
         at = words.index("--always")
         words[at] = "--always" if words[at + 1 : at + 2] in (["project"], ["session"]) else "--always=session"

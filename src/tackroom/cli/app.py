@@ -5,6 +5,7 @@ import os
 from typing import Annotated
 
 import typer
+from typer.models import CommandInfo
 
 from tackroom.cli import (
     answers,
@@ -63,11 +64,24 @@ _ABOUT_THIS_MACHINE = ("init", "validate", "doctor", "guests", "demo", "serve", 
 _ABOUT_THE_MANIFEST = ("policy check", "policy diff")
 
 
+def _name_of(command: CommandInfo) -> str:
+    assert command.callback
+    return command.name or command.callback.__name__
+
+
+def keep_only(name: str) -> None:
+    """typer prepares the flags of every command before it runs one, which is a tenth of a quick command's time."""
+    commands = [each for each in app.registered_commands if _name_of(each) == name]
+    groups = [each for each in app.registered_groups if each.name == name]
+    if commands or groups:
+        app.registered_commands, app.registered_groups = commands, groups
+
+
 def _keep_from_servers(group: typer.Typer, above: str = "") -> None:
     """A command that takes no `--server` must not act here while the user means a server."""
     for each in group.registered_commands:
         assert each.callback
-        name = above + (each.name or each.callback.__name__)
+        name = above + _name_of(each)
         if "server" not in each.callback.__annotations__:
             harmless = name.split()[0] in _ABOUT_THIS_MACHINE or name in _ABOUT_THE_MANIFEST
             each.callback = on_this_machine(name, each.callback, keeps_state=not harmless)
