@@ -14,8 +14,12 @@ install_package() {
       return 1
     fi
     say "installing $1"
-    if [ "${manager%% *}" = apt-get ]; then apt-get update -qq >&2 || true; manager+=" -o DPkg::Lock::Timeout=600"; fi
-    DEBIAN_FRONTEND=noninteractive $manager "$1" </dev/null >&2
+    # Two scripts take turns: `apt-get update` does not wait for another, and would leave this one with no lists.
+    {
+      ! command -v flock >/dev/null || flock 8
+      if [ "${manager%% *}" = apt-get ]; then apt-get update -qq >&2 || true; manager+=" -o DPkg::Lock::Timeout=600"; fi
+      DEBIAN_FRONTEND=noninteractive $manager "$1" </dev/null >&2 8<&-
+    } 8<"$(command -v "${manager%% *}")"
     return
   done
   say "$1 is missing. Install it with your system's package manager."
@@ -50,12 +54,14 @@ make_environment() {
 }
 
 install_project() {
-  local wanted stamp="$venv/.installed-$1"
+  local wanted compile=--no-compile stamp="$venv/.installed-$1"
   wanted="$root $(cat "$root/pyproject.toml" "$root/constraints.txt" | cksum)"
   "$venv/bin/python" -I -c '' 2>/dev/null && [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ] && return
   say "setting up $venv; this happens once"
   "$venv/bin/python" -I -m pip --version >/dev/null 2>&1 || make_environment
-  "$venv/bin/python" -I -m pip install --quiet --disable-pip-version-check \
+  # Most of what is installed is never imported, and Python compiles the rest as it goes, unless it is told not to.
+  [ -z "${PYTHONDONTWRITEBYTECODE:-}" ] || compile=--compile
+  "$venv/bin/python" -I -m pip install --quiet --disable-pip-version-check "$compile" \
     --constraint "$root/constraints.txt" --editable "$root[$1]" </dev/null >&2
   "$venv/bin/python" -I -m compileall -q "$root/src" >/dev/null || true
   echo "$wanted" >"$stamp"
