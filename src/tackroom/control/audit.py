@@ -4,6 +4,7 @@ import asyncio
 import csv
 import io
 import json
+import re
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -68,21 +69,25 @@ def _condition(caller: Caller, search: Search) -> tuple[str, list[str]]:
     projects = sorted(scope for scope in caller.visible if "/" not in scope)
     if not projects:
         caller.require("viewer", EVERYTHING)
-    day = "date(json_extract(body, '$.at'), 'unixepoch')"
+    text = search.text and json.dumps(search.text, ensure_ascii=False)[1:-1]
     given = {
-        "json_extract(body, '$.project') = ?": search.project,
-        "json_extract(body, '$.session') = ?": search.session,
-        "json_extract(body, '$.actor') = ?": search.actor,
-        "instr(json_extract(body, '$.action'), ?) = 1": search.action,
-        "instr(lower(body), lower(?))": search.text and json.dumps(search.text, ensure_ascii=False)[1:-1],
-        f"{day} >= ?": search.since,
-        f"{day} <= ?": search.until,
+        "project = ?": search.project,
+        "session = ?": search.session,
+        "actor = ?": search.actor,
+        r"action LIKE ? ESCAPE '\'": search.action and f"{_literally(search.action)}%",
+        r"LOWER(body) LIKE LOWER(?) ESCAPE '\'": text and f"%{_literally(text)}%",
+        "day >= ?": search.since,
+        "day <= ?": search.until,
     }
     used = {clause: value for clause, value in given.items() if value}
     if EVERYTHING in projects:
         return " AND ".join(["1 = 1", *used]), [*used.values()]
-    theirs = f"json_extract(body, '$.project') IN ({', '.join('?' * len(projects))})"
+    theirs = f"project IN ({', '.join('?' * len(projects))})"
     return " AND ".join([theirs, *used]), [*projects, *used.values()]
+
+
+def _literally(text: str) -> str:
+    return re.sub(r"[\\%_]", r"\\\g<0>", text)
 
 
 def _entry(body: str, hash: str) -> AuditEntry:

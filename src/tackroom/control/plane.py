@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import sqlite3
 import time
 from collections import OrderedDict, defaultdict
 from collections.abc import AsyncIterator, Sequence
@@ -15,6 +14,7 @@ from tackroom.control.keys import Keys
 from tackroom.control.organisation import Organisation
 from tackroom.core.config import AgentConfig
 from tackroom.journal import audit
+from tackroom.journal.database import Transaction
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
 from tackroom.sessions.result import Result
@@ -71,7 +71,7 @@ class Plane:
     @asynccontextmanager
     async def deed(
         self, actor: str, action: str, project: str = "", session: str = "", **detail: Any
-    ) -> AsyncIterator[sqlite3.Connection]:
+    ) -> AsyncIterator[Transaction]:
         """A change with its entry in the audit, on disk when the block is left. Nothing in the block may await."""
         with self.store.database.transaction() as transaction:
             yield transaction

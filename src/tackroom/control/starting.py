@@ -79,15 +79,15 @@ async def start(
     if earlier := await roster.tickets(plane, "project = ? AND agent = ? AND key = ?", (project, config.name, key)):
         return await _repeated(plane, earlier[0], request if same_task else earlier[0].request), False
     await admit(plane, config)
-    queued = "SELECT COUNT(*) FROM served WHERE todo IS NOT NULL AND held IS NULL AND +project = ?"
+    queued = "SELECT COUNT(*) FROM served WHERE todo IS NOT NULL AND held IS NULL AND project || '' = ?"
     if plane.query(queued, (project,))[0][0] >= MOST_QUEUED:
         raise Blocked(f"{MOST_QUEUED:,} sessions of {project} wait to begin, which is the limit. Try later.", project)
     session, behind = new_session_id(), caller.behind.id if caller.behind else None
     shown = {"agent": config.name, "model": config.model, "task": said.text, "key": key, "behind": behind}
     async with plane.deed(caller.id, "session.started", project, session, **shown) as transaction:
         transaction.execute(
-            "INSERT INTO served (id, project, agent, starter, key, request, created, todo) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO served (id, project, agent, starter, key, request, created, pool, todo) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 session,
                 project,
@@ -95,7 +95,7 @@ async def start(
                 caller.answerable,
                 key,
                 request,
-                time.time(),
+                time.time(), config.pool,
                 roster.as_json(Todo(config, said)),
             ),
         )

@@ -166,6 +166,12 @@ class AgentConfig:
     # It tries an acceptance case, so it delivers nothing, and only the `eval` that has its stand-ins may drive it.
     trial: bool = False
     served: Served | None = None
+    pool: str = "default"
+
+    @property
+    def workers(self) -> str:
+        """Which of a fleet's workers can drive it. Only those that have its program can, if it needs one."""
+        return f"agent/{self.name}" if self.needs_program else self.pool
 
 
 def with_implied_tools(config: AgentConfig, *, memory: bool) -> AgentConfig:

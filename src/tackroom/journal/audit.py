@@ -5,12 +5,13 @@ SHA-256 over the previous hash in hex (nothing, for the first), a newline and it
 """
 
 import json
-import sqlite3
 import time
 from typing import Any
 
 from tackroom.core.ids import digest
 from tackroom.journal import events as e
+from tackroom.journal.database import Transaction
+from tackroom.journal.ledger import day_of
 from tackroom.journal.state import State
 
 # The journal has the whole text.
@@ -22,22 +23,24 @@ def chained(previous: str, body: str) -> str:
 
 
 def write(
-    transaction: sqlite3.Connection, actor: str, action: str, project: str = "", session: str = "", **detail: Any
+    transaction: Transaction, actor: str, action: str, project: str = "", session: str = "", **detail: Any
 ) -> None:
+    transaction.execute("UPDATE switches SET value = value WHERE name = 'audit'")
     last = transaction.execute("SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1").fetchone()
     seq, previous = last or (0, "")
     kept = {name: _short(value) for name, value in detail.items() if value not in (None, "")}
-    entry = {"seq": seq + 1, "at": round(time.time(), 3), "actor": actor, "action": action}
+    entry = {"seq": seq + 1, "at": (now := round(time.time(), 3)), "actor": actor, "action": action}
     entry |= {"project": project, "session": session, "detail": kept}
     body = json.dumps(entry, ensure_ascii=False, separators=(",", ":")).encode(errors="replace").decode()
-    transaction.execute("INSERT INTO audit VALUES (?, ?, ?)", (seq + 1, body, chained(previous, body)))
+    row = (seq + 1, body, chained(previous, body), day_of(now), actor, action, project, session)
+    transaction.execute("INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
 
 def _short(value: Any) -> Any:
     return f"{value[:_TEXT_CHARACTERS]} [cut short]" if isinstance(value, str) and value[_TEXT_CHARACTERS:] else value
 
 
-def post(transaction: sqlite3.Connection, state: State, entry: e.Entry) -> None:
+def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
     """Enter what a served session's event says of people and refusals. `state` is the one before it."""
     if (served := state.config.served) is None:
         return

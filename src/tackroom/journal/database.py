@@ -1,102 +1,84 @@
-"""One SQLite file: opening it, migrating it, transactions, and getting them onto the disk.
+"""What a store needs of SQLite and of PostgreSQL, which share one set of SQL and of numbered migrations.
 
-A commit reaches the operating system at once, so it survives the death of this process. It survives a power cut only
-after `sync`, which flushes SQLite's write-ahead log on a thread of its own. So the event loop never waits for the disk,
-and one flush serves every session that committed before it.
+Shared SQL has `?` for its parameters, and uses only what both have. Beside `0002_control.sql` there may be a
+`0002_control.sqlite.sql` or a `0002_control.postgresql.sql`, for what only one of them can say.
 """
 
-import asyncio
-import fcntl
-import os
-import sqlite3
-import threading
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Protocol, TypeVar
 
 from tackroom.core.errors import StoreError
 
-MIGRATIONS = Path(__file__).with_name("migrations")
-_BUSY_SECONDS = 60
+T = TypeVar("T")
+Dialect = Literal["sqlite", "postgresql"]
+_MIGRATIONS = Path(__file__).with_name("migrations")
 
 
-class Database:
-    def __init__(self, path: Path | None) -> None:
-        """With no path, the database is in memory."""
-        self.path = path
-        self._mutex = threading.RLock()
-        self._commits = self._flushed = 0
-        self._flusher = ThreadPoolExecutor(1, "tackroom-sync")
-        with self._explained(), ExitStack() as stack:
-            if path:
-                # SQLite does not wait for its turn to switch a new file to WAL, so openers take turns here.
-                folder = os.open(path.parent, os.O_RDONLY)
-                stack.callback(os.close, folder)
-                fcntl.flock(folder, fcntl.LOCK_EX)
-            self._connection = sqlite3.connect(
-                path or ":memory:", timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
-            )
-            self._migrate()
-            if path:
-                os.fsync(folder)
+class Rows(Protocol):
+    @property
+    def rowcount(self) -> int: ...
 
-    def _migrate(self) -> None:
-        scripts = sorted(MIGRATIONS.glob("*.sql"))
-        tables = {name for (name,) in self.query("SELECT name FROM sqlite_master WHERE type = 'table'")}
-        if tables and "migrations" not in tables:
-            raise StoreError(f"{self.path} is not a tackroom journal. Move it away, or choose another TACKROOM_HOME.")
-        version = self.query("SELECT COALESCE(MAX(version), 0) FROM migrations")[0][0] if tables else 0
-        if version > len(scripts):
-            raise StoreError(
-                f"{self.path} has format {version}, and this tackroom reads up to {len(scripts)}. "
-                "Upgrade tackroom to open it. It is left as it is."
-            )
-        self._connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
-        for number, script in enumerate(scripts[version:], start=version + 1):
-            self._connection.executescript(
-                "BEGIN IMMEDIATE; CREATE TABLE IF NOT EXISTS migrations (version INTEGER PRIMARY KEY);"
-                f"{script.read_text()} INSERT INTO migrations VALUES ({number}); COMMIT;"
-            )
+    def fetchone(self) -> Any: ...
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, OSError) as error:
-            name = getattr(error, "sqlite_errorname", "")
-            if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-                advice = "It is damaged, and is left as it is. Restore it from a backup, or move it away."
-            else:
-                advice = "Check that its disk has room and that you may write there, then try again."
-            raise StoreError(f"Cannot use the journal {self.path}: {error}. {advice}") from error
+    def fetchall(self) -> list[Any]: ...
 
-    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
-        with self._mutex, self._explained():
-            return self._connection.execute(sql, parameters).fetchall()
+    def __iter__(self) -> Iterator[Any]: ...
 
-    @contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._mutex, self._explained(), self._connection:
-            self._connection.execute("BEGIN IMMEDIATE")
-            yield self._connection
-            self._commits += 1
+
+class Transaction(Protocol):
+    def execute(self, sql: str, parameters: Sequence[Any] = ..., /) -> Rows: ...
+
+    def executemany(self, sql: str, parameters: Iterable[Sequence[Any]], /) -> object: ...
+
+
+class Locks(Protocol):
+    def hold(self, session: str) -> AbstractAsyncContextManager[None]:
+        """Raises `SessionBusy` if it has a driver."""
+
+    def is_held(self, session: str) -> bool: ...
+
+    def fence(self, transaction: Transaction) -> None:
+        """Raises if this task drives a session that has since been given to another."""
+
+
+class Database(Protocol):
+    """`shared` says that other machines use it too. `poll_seconds` is how long a watcher may rely on `listen` alone."""
+
+    shared: bool
+    poll_seconds: float
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]: ...
+
+    def transaction(self) -> AbstractContextManager[Transaction]: ...
+
+    async def patiently(self, work: Callable[[], T]) -> T:
+        """Do it without holding up the event loop, and again if the database was away. It must bear repeating."""
+
+    def listen(self, heard: Callable[[str], None]) -> AbstractContextManager[None]:
+        """`heard` may be called, on any thread, with the id of a session that has news, or with "" for any."""
+
+    def may_have_news(self, session: str, after: int) -> bool:
+        """For a driver's look at its own session, which should cost nothing while nothing happens."""
 
     async def sync(self) -> None:
-        if self.path:
-            await asyncio.get_running_loop().run_in_executor(self._flusher, self._flush, self._commits)
+        """Return once all that was committed would survive a power cut."""
 
-    def _flush(self, wanted: int) -> None:
-        if self._flushed >= wanted:
-            return
-        with self._mutex:
-            covered = self._commits
-        # SQLite holds no lock on this file, so closing our own descriptor of it releases nothing.
-        with self._explained(), open(f"{self.path}-wal", "rb", buffering=0) as log:
-            os.fsync(log.fileno())
-        self._flushed = covered
+    def compact(self) -> None: ...
 
-    def close(self) -> None:
-        self._flusher.shutdown(wait=False)
-        self._connection.close()
+    def close(self) -> None: ...
+
+
+def migrations(dialect: Dialect, version: int, label: str) -> list[tuple[int, str]]:
+    """Those after `version`, each with its number."""
+    shared = sorted(path for path in _MIGRATIONS.glob("*.sql") if len(path.suffixes) == 1)
+    if version > len(shared):
+        raise StoreError(
+            f"{label} has format {version}, and this tackroom reads up to {len(shared)}. "
+            "Upgrade tackroom to open it. It is left as it is."
+        )
+    return [
+        (number, "".join(each.read_text() for each in (path, path.with_suffix(f".{dialect}.sql")) if each.exists()))
+        for number, path in enumerate(shared[version:], start=version + 1)
+    ]

@@ -53,13 +53,14 @@ class Started:
 
 @dataclass(frozen=True, slots=True)
 class Resumed:
-    """A new driver takes over. Each field that is set replaces what held before."""
+    """A new driver takes over. Each field that is set replaces what held before, and `order` is what it carries out."""
 
     config: AgentConfig | None = None
     prompt: Prompt | None = None
     model: str | None = None
     limits: Limits | None = None
     purses: tuple[str, ...] | None = None
+    order: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,12 +3,11 @@
 These tables only say where to look. What is shown or acted on always comes from a fold.
 """
 
-import sqlite3
 from dataclasses import dataclass
 
 from tackroom.core.notify import occasion_of
 from tackroom.journal import events as e
-from tackroom.journal.database import Database
+from tackroom.journal.database import Database, Transaction
 from tackroom.journal.state import State
 
 
@@ -26,24 +25,25 @@ class StandingApproval:
     approver: str
 
 
-def register(transaction: sqlite3.Connection, session: str, started: e.Started) -> None:
+def register(transaction: Transaction, session: str, started: e.Started) -> None:
+    config, root = started.config, started.lineage and started.lineage.ancestors[0]
     inserted = transaction.execute(
-        "INSERT INTO sessions (id, project, agent, key, root, status) VALUES (?, ?, ?, ?, ?, 'running') "
+        "INSERT INTO sessions (id, project, agent, key, root, pool, status) VALUES (?, ?, ?, ?, ?, ?, 'running') "
         "ON CONFLICT (project, agent, key) DO NOTHING",
-        (session, started.project, started.config.name, started.key, started.lineage and started.lineage.ancestors[0]),
+        (session, started.project, config.name, started.key, root, config.workers),
     )
     if not inserted.rowcount:
         raise KeyTaken
 
 
-def register_fork(transaction: sqlite3.Connection, state: State) -> None:
+def register_fork(transaction: Transaction, state: State) -> None:
     """It is not marked ready, since no worker should take it up before a person has."""
     register(transaction, state.id, state.started)
     changed = int(bool(state.changed))
     transaction.execute("UPDATE sessions SET status = 'forked', has_changes = ? WHERE id = ?", (changed, state.id))
 
 
-def post(transaction: sqlite3.Connection, state: State, entry: e.Entry) -> None:
+def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
     """Keep the tables in step with an event. `state` is the one before it."""
     event = entry.event
 
@@ -51,8 +51,12 @@ def post(transaction: sqlite3.Connection, state: State, entry: e.Entry) -> None:
         transaction.execute("UPDATE sessions SET status = ?, wake_at = ? WHERE id = ?", (status, wake_at, state.id))
 
     match event:
+        case e.Started():
+            transaction.execute("DELETE FROM orders WHERE session = ?", (state.id,))
         case e.Resumed():
             mark("running")
+            if event.order:
+                transaction.execute("DELETE FROM orders WHERE session = ? AND mark = ?", (state.id, event.order))
         case e.Stopped():
             expiries = [asked.expires for _, asked in state.waiting(0) if asked.expires]
             mark(event.status, min(expiries, default=None))
@@ -131,7 +135,7 @@ class Index:
             "SELECT COALESCE(root, id) FROM sessions WHERE status IN ('running', 'ready') "
             "UNION SELECT COALESCE(root, id) FROM sessions WHERE wake_at <= ? "
             "UNION SELECT root FROM sessions WHERE status = 'cancelled' AND root IS NOT NULL) "
-            "AND +status IN ('running', 'ready', 'waiting') "
+            "AND status || '' IN ('running', 'ready', 'waiting') "
             "AND project = COALESCE(?, project) AND agent = COALESCE(?, agent) ORDER BY number",
             now,
             project,

@@ -1,7 +1,6 @@
 """The money side of the journal. A session draws on its own budget and on that of each ancestor."""
 
 import math
-import sqlite3
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Literal, get_args
 from tackroom.core.config import AgentConfig, Limits
 from tackroom.core.model import Usage
 from tackroom.journal import events as e
-from tackroom.journal.database import Database
+from tackroom.journal.database import Database, Transaction
 from tackroom.journal.state import State
 
 Grouping = Literal["session", "agent", "model", "day"]
@@ -44,14 +43,14 @@ def day_of(at: float) -> str:
     return time.strftime("%Y-%m-%d", time.gmtime(at))
 
 
-def set_budget(transaction: sqlite3.Connection, purse: str, usd: float | None, renews: Renewal | None = None) -> None:
+def set_budget(transaction: Transaction, purse: str, usd: float | None, renews: Renewal | None = None) -> None:
     sql = (
         "INSERT INTO purses (id, budget, span) VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET budget = excluded.budget"
     )
     transaction.execute(sql, (purse, None if usd is None else _nano(usd), _SPANS[renews]))
 
 
-def post(transaction: sqlite3.Connection, state: State, entry: e.Entry) -> None:
+def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
     """Enter an event's reservation, settlement or sandbox time. `state` is the one before it."""
     event, usage, seconds, unpriced, at = entry.event, Usage(), 0.0, False, entry.at
     match event:

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from tackroom.core.errors import SessionBusy, StoreError
+from tackroom.journal.database import Transaction
 
 # `is_held` takes a lock for an instant to look, so one refusal does not prove that there is a driver.
 _TRIES, _PAUSE = 10, 0.01
@@ -47,6 +48,9 @@ class DriverLocks:
             pass
         os.close(descriptor)
         return None
+
+    def fence(self, transaction: Transaction) -> None:
+        """No living process loses such a lock."""
 
     def is_held(self, session: str) -> bool:
         try:

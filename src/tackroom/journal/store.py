@@ -1,24 +1,55 @@
 """Where journals are kept. Many threads and processes may use one store at once."""
 
+import asyncio
 import json
 import re
-import sqlite3
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import astuple, dataclass
+from typing import Protocol
 from pathlib import Path
 
 from tackroom.core.errors import StoreError
 from tackroom.journal import audit, index, ledger
 from tackroom.journal.codec import Row, blob_names
-from tackroom.journal.database import Database
-from tackroom.journal.events import Entry, Started
+from tackroom.journal.database import Database, Locks, Transaction
+from tackroom.journal.events import Entry, Event, Started
+from tackroom.journal.sqlite import Sqlite
+from tackroom.core.workspace import Base
 from tackroom.journal.locks import DriverLocks
 from tackroom.journal.state import State
 
 _TIME = re.compile(r'"at":(\d+(?:\.\d+)?)')
 
 
+@dataclass(frozen=True, slots=True)
+class Pack:
+    """A row of the table `packs`."""
+
+    shelf: str
+    ref: str
+    tip: str
+    part: int
+    shallow: str
+    content: bytes
+
+    def put(self, transaction: Transaction) -> bool:
+        sql = "INSERT INTO packs (shelf, ref, tip, part, shallow, content) VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+        return bool(transaction.execute(sql, astuple(self)).rowcount)
+
+
+class Shelves(Protocol):
+    """How the commits that events name get into a shared store, and out of it."""
+
+    async def pack(self, state: State, events: Sequence[Event]) -> list[Pack]: ...
+
+    async def restore(self, root: str, base: Base, at: Path | None = None) -> None: ...
+
+
 class Store:
-    def __init__(self, home: Path, *, in_memory: bool = False) -> None:
+    """With `hand_over`, sessions are driven by a fleet's workers. It is given their pool, and says what is amiss."""
+
+    def __init__(self, home: Path, *, in_memory: bool = False, shared: tuple[Database, Locks] | None = None) -> None:
         self.home = home
         folder = home / "journal"
         try:
@@ -28,42 +59,85 @@ class Store:
             raise StoreError(
                 f"Cannot keep state in {home}: {error.strerror}. Give TACKROOM_HOME or store= a writable folder."
             ) from error
-        self.database = Database(None if in_memory else folder / "journal.sqlite")
-        self.locks = DriverLocks(folder / "locks")
+        parts: tuple[Database, Locks] = shared or (
+            Sqlite(None if in_memory else folder / "journal.sqlite"),
+            DriverLocks(folder / "locks"),
+        )
+        self.database, self.locks = parts
         self.index = index.Index(self.database)
         self.ledger = ledger.Ledger(self.database)
+        self.shelves: Shelves | None = None
+        self.hand_over: Callable[[str], Awaitable[str | None]] | None = None
 
     async def read(self, session: str, after: int = 0, limit: int = 2**62) -> list[Row]:
-        sql = "SELECT seq, body, hash FROM events WHERE session = ? AND seq > ? ORDER BY seq LIMIT ?"
-        return [
-            Row(seq, body, hash.hex(), self._blobs(body))
-            for seq, body, hash in self.database.query(sql, (session, after, limit))
-        ]
+        def rows() -> list[Row]:
+            sql = "SELECT seq, body, hash FROM events WHERE session = ? AND seq > ? ORDER BY seq LIMIT ?"
+            found = self.database.query(sql, (session, after, limit))
+            return [Row(seq, body, hash.hex(), self._blobs(body)) for seq, body, hash in found]
+
+        return await self.database.patiently(rows)
 
     def _blobs(self, body: str) -> dict[str, str]:
         sql = "SELECT digest, content FROM blobs WHERE digest = ?"
-        return {name: text for wanted in blob_names(body) for name, text in self.database.query(sql, (wanted,))}
+        found = (row for wanted in blob_names(body) for row in self.database.query(sql, (wanted,)))
+        return {name: content.decode(errors="replace") for name, content in found if isinstance(content, bytes)}
 
     async def append(self, state: State, batch: Sequence[tuple[Row, Entry]]) -> bool:
         """Write all of the batch, or none. False: another writer has taken its first place."""
-        with self.database.transaction() as transaction:
-            for row, entry in batch:
-                if not _insert(transaction, state.id, row):
-                    return False
-                if isinstance(entry.event, Started):
-                    index.register(transaction, state.id, entry.event)
-                index.post(transaction, state, entry)
-                ledger.post(transaction, state, entry)
-                audit.post(transaction, state, entry)
-        return True
+        packs, attempts = await self.shelves.pack(state, [each.event for _, each in batch]) if self.shelves else [], 0
+
+        def write() -> bool:
+            nonlocal attempts
+            attempts += 1
+            with self.database.transaction() as transaction:
+                self.locks.fence(transaction)
+                for row, entry in batch:
+                    if not _insert(transaction, state.id, row):
+                        # The attempt before may have landed, with only its answer lost.
+                        return attempts > 1 and _is_there(transaction, state.id, row)
+                    if isinstance(entry.event, Started):
+                        index.register(transaction, state.id, entry.event)
+                    index.post(transaction, state, entry)
+                    ledger.post(transaction, state, entry)
+                    audit.post(transaction, state, entry)
+                for pack in packs:
+                    pack.put(transaction)
+            return True
+
+        return await self.database.patiently(write)
 
     async def insert(self, state: State, rows: Sequence[Row]) -> None:
         """Write a whole fork. `state` is what its rows add up to."""
+        packs = await self.shelves.pack(state, [state.forked]) if self.shelves and state.forked else []
         with self.database.transaction() as transaction:
             if not all(_insert(transaction, state.id, row) for row in rows):
                 raise StoreError(f"There is already a session {state.id}. Run the command again.")
             index.register_fork(transaction, state)
             ledger.set_budget(transaction, state.id, state.limits.budget)
+            for pack in packs:
+                pack.put(transaction)
+
+    async def restore(self, state: State, at: Path | None = None) -> None:
+        """Make sure that this machine has the session's snapshots."""
+        if self.shelves and state.started.base:
+            await self.shelves.restore((*state.ancestors, state.id)[0], state.started.base, at)
+
+    @contextmanager
+    def watching(self, session: str) -> Iterator[Callable[[], Awaitable[None]]]:
+        """Gives a way to wait until the session may have news. None is missed between two waits."""
+        loop, news = asyncio.get_running_loop(), asyncio.Event()
+
+        def heard(name: str) -> None:
+            if name in (session, ""):
+                loop.call_soon_threadsafe(news.set)
+
+        async def wait() -> None:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(news.wait(), self.database.poll_seconds)
+            news.clear()
+
+        with self.database.listen(heard):
+            yield wait
 
     async def last_used(self, sessions: Sequence[str]) -> dict[str, float]:
         sql = "SELECT body FROM events WHERE session = ? ORDER BY seq DESC LIMIT 1"
@@ -86,6 +160,8 @@ class Store:
             for sql in (
                 "DELETE FROM events WHERE session = ?",
                 "DELETE FROM requests WHERE session = ?",
+                "DELETE FROM packs WHERE shelf LIKE ? || ' %'",
+                "DELETE FROM drivers WHERE session = ? AND holder IS NULL",
                 "DELETE FROM notices WHERE session = ?",
                 "UPDATE served SET pruned = 1, todo = NULL WHERE id = ?",
                 "DELETE FROM purses WHERE id = ?",
@@ -99,8 +175,7 @@ class Store:
             used = {name for (body,) in bodies for name in blob_names(body)}
             unused = [row for row in transaction.execute("SELECT digest FROM blobs").fetchall() if row[0] not in used]
             transaction.executemany("DELETE FROM blobs WHERE digest = ?", unused)
-        self.database.query("VACUUM")
-        self.database.query("PRAGMA wal_checkpoint(TRUNCATE)")
+        self.database.compact()
 
     async def sync(self) -> None:
         """Return once all that was appended would survive a power cut."""
@@ -110,10 +185,16 @@ class Store:
         self.database.close()
 
 
-def _insert(transaction: sqlite3.Connection, session: str, row: Row) -> bool:
+def _insert(transaction: Transaction, session: str, row: Row) -> bool:
     values = (session, row.seq, row.body, bytes.fromhex(row.hash))
     if not transaction.execute("INSERT INTO events VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", values).rowcount:
         return False
     if row.blobs:
-        transaction.executemany("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", row.blobs.items())
+        blobs = [(name, text.encode()) for name, text in row.blobs.items()]
+        transaction.executemany("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", blobs)
     return True
+
+
+def _is_there(transaction: Transaction, session: str, row: Row) -> bool:
+    sql = "SELECT 1 FROM events WHERE session = ? AND seq = ? AND hash = ?"
+    return bool(transaction.execute(sql, (session, row.seq, bytes.fromhex(row.hash))).fetchall())

@@ -190,6 +190,7 @@ class AgentKeys(Section):
     permissions: PermissionKeys = PermissionKeys()
     limits: LimitKeys = LimitKeys()
     contract: ContractKeys = ContractKeys()
+    pool: Name = Field(default="default", description="In a fleet: the workers that run it, by their --pool.")
     record: RecordMode = Field(default="full", description="`digests` leaves out its content. `local` is never pushed.")
 
 

@@ -114,6 +114,7 @@ class Manifest:
             model=agent.model or "",
             name=name,
             record=agent.record,
+            pool=agent.pool,
             guest=harness.guest.guest(self.path.parent) if harness.guest else None,
             description=agent.description.strip(),
             skills=tuple(harness.skills),

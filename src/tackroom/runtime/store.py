@@ -129,7 +129,7 @@ class Store:
     def take_history(self, user: Git, commit: str, *, shallow: bool) -> None:
         """Copy a commit and its ancestors, and nothing of the user's other branches or stashes."""
         ref = f"refs/bases/{commit}"
-        with self._locked():
+        with self.locked():
             if Git.private(self.history).commit(ref):
                 return
             for left_by_a_crash in ("shallow.lock", f"{ref}.lock"):
@@ -140,7 +140,7 @@ class Store:
             fetch.run("fetch", "-q", "--no-tags", "--no-recurse-submodules", depth, str(user.folder), f"{commit}:{ref}")
 
     @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         with (self.folder / "lock").open("w") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield

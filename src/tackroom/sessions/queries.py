@@ -1,6 +1,5 @@
 """Reading sessions. Nothing here writes to a journal."""
 
-import asyncio
 import os
 from collections.abc import Collection
 from dataclasses import replace
@@ -12,7 +11,6 @@ from tackroom.journal.state import State
 from tackroom.journal.store import Store
 from tackroom.sessions.result import Pending, Result, pending_of, result_of
 
-_FOLLOW_SECONDS = 0.1
 
 
 async def find_session(store: Store, name: str, project: str = "") -> str:
@@ -112,6 +110,7 @@ async def list_pending(
 async def follow(store: Store, session: str, listener: Listener | None) -> Result[Any]:
     """Pass every entry to the listener, from the first until the session has no driver."""
     journal = await Journal.open(store, session, listener)
-    while (result := await current_result(journal)).status == "running":
-        await asyncio.sleep(_FOLLOW_SECONDS)
+    with store.watching(session) as news:
+        while (result := await current_result(journal)).status == "running":
+            await news()
     return result

@@ -114,7 +114,8 @@ async def _until(run: Run, work: Coroutine[Any, Any, T], give_up: Callable[[], b
     task = asyncio.ensure_future(work)
     try:
         while not (await asyncio.wait([task], timeout=POLL_SECONDS))[0]:
-            await run.journal.catch_up()
+            if run.journal.store.database.may_have_news(run.state.id, run.journal.head.seq):
+                await run.journal.catch_up()
             if give_up():
                 break
     finally:

@@ -10,7 +10,7 @@ CREATE TABLE events (
 
 CREATE TABLE blobs (
     digest TEXT PRIMARY KEY,
-    content TEXT NOT NULL
+    content BLOB NOT NULL
 );
 
 CREATE TABLE sessions (

@@ -7,16 +7,20 @@ ALTER TABLE requests ADD COLUMN served INTEGER;
 CREATE INDEX requests_served ON requests (open, served);
 
 -- A purse that renews counts only its `period`: the first `span` characters of a UTC day, such as 2026-12.
-ALTER TABLE purses ADD COLUMN span INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE purses ADD COLUMN span SMALLINT NOT NULL DEFAULT 0;
 ALTER TABLE purses ADD COLUMN period TEXT NOT NULL DEFAULT '';
 
+-- The columns after `hash` repeat parts of the body, for searches.
 CREATE TABLE audit (
     seq INTEGER PRIMARY KEY,
     body TEXT NOT NULL,
-    hash TEXT NOT NULL
+    hash TEXT NOT NULL,
+    day TEXT NOT NULL,
+    actor TEXT NOT NULL,
+    action TEXT NOT NULL,
+    project TEXT NOT NULL,
+    session TEXT NOT NULL
 );
-CREATE TRIGGER audit_is_never_changed BEFORE UPDATE ON audit BEGIN SELECT RAISE(ABORT, 'the audit is append-only'); END;
-CREATE TRIGGER audit_is_never_cut BEFORE DELETE ON audit BEGIN SELECT RAISE(ABORT, 'the audit is append-only'); END;
 
 -- `subject` is who an OIDC provider says that a person is.
 CREATE TABLE principals (
@@ -112,3 +116,5 @@ CREATE TABLE switches (
     name TEXT PRIMARY KEY,
     value TEXT NOT NULL
 );
+-- Writers of the audit take turns by updating this row.
+INSERT INTO switches VALUES ('audit', '');

@@ -24,6 +24,7 @@ from tackroom.sessions import commands, driving
 from tackroom.sessions.assembly import Recipe, Watch
 from tackroom.sessions.home import tackroom_home
 from tackroom.sessions.model_names import model_name
+from tackroom.sessions.opening import checked_url, database_url, open_store
 from tackroom.sessions.queries import find_session
 from tackroom.sessions.result import Result
 
@@ -31,16 +32,19 @@ OutputT = TypeVar("OutputT")
 MEMORY = "memory"
 
 
+def url_of(store: str | os.PathLike[str] | None) -> str | None:
+    return database_url() if store is None else store if isinstance(store, str) and "://" in store else None
+
+
 def home_of(store: str | os.PathLike[str] | None) -> Path:
-    if isinstance(store, str) and "://" in store:
-        raise UsageError("This version of tackroom keeps sessions in a folder. Give store= a path, or 'memory'.")
-    return tackroom_home() if store in (None, MEMORY) else Path(store or ".").expanduser().resolve()
+    return tackroom_home() if store in (None, MEMORY) or url_of(store) else Path(store or ".").expanduser().resolve()
 
 
 class Binding(Generic[OutputT]):
     def __init__(self, recipe: Recipe, store: str | os.PathLike[str] | None) -> None:
         self.recipe = recipe
         self._home = None if store == MEMORY else home_of(store)
+        self._url = checked_url(url) if (url := url_of(store)) else None
         self._opening = threading.Lock()
         self._stores: dict[int, Store] = {}
 
@@ -49,7 +53,7 @@ class Binding(Generic[OutputT]):
         """Opened on first use and once per process, so that an agent can be made at import, before a server forks."""
         with self._opening:
             if (pid := os.getpid()) not in self._stores:
-                self._stores[pid] = Store(self._home) if self._home else _store_in_memory()
+                self._stores[pid] = open_store(self._home, self._url) if self._home else _store_in_memory()
                 weakref.finalize(self, _close, self._stores[pid], pid).atexit = False
             return self._stores[pid]
 

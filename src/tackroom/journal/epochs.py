@@ -1,0 +1,83 @@
+"""One driver per session, across machines.
+
+Each new driver raises the session's epoch, and each of a driver's appends checks in its transaction that the epoch is
+still its own. So a driver that was given up for dead can write nothing, and since every effect follows an append, it can
+begin nothing. Nothing here expires: it is for the fleet's scheduler to say when a worker is replaced.
+"""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+from tackroom.core.errors import SessionBusy, StoreError
+from tackroom.journal.database import Transaction
+
+if TYPE_CHECKING:
+    from tackroom.journal.postgres import Postgres
+
+_ARRIVING_SECONDS = 10
+# The holder's own connection has this lock for as long as it lives.
+_IS_HELD = "drivers.holder IS NOT NULL AND NOT pg_try_advisory_xact_lock_shared(drivers.holder)"
+_epochs: ContextVar[tuple[tuple[str, int], ...]] = ContextVar("epochs", default=())
+_scheduled = ContextVar("scheduled", default=False)
+
+
+class Replaced(StoreError):
+    """Another driver has taken the session over."""
+
+
+@contextmanager
+def as_scheduled() -> Iterator[None]:
+    """The scheduler runs one driver for a session at a time, so within this, one that it ran before is replaced."""
+    token = _scheduled.set(True)
+    try:
+        yield
+    finally:
+        _scheduled.reset(token)
+
+
+class Epochs:
+    def __init__(self, database: "Postgres") -> None:
+        self._database = database
+
+    @asynccontextmanager
+    async def hold(self, session: str) -> AsyncIterator[None]:
+        database = self._database
+        with database.presence.following(session):
+            epoch = await database.patiently(lambda: self._take(session))
+            token = _epochs.set((*_epochs.get(), (session, epoch)))
+            try:
+                yield
+            finally:
+                _epochs.reset(token)
+                with suppress(StoreError):
+                    await database.patiently(lambda: self._let_go(session, epoch))
+
+    def _take(self, session: str) -> int:
+        presence = self._database.presence
+        presence.arrive(_ARRIVING_SECONDS)
+        taken = self._database.query(
+            "INSERT INTO drivers VALUES (?, 1, ?, ?) ON CONFLICT (session) DO UPDATE "
+            "SET epoch = drivers.epoch + 1, holder = excluded.holder, scheduled = excluded.scheduled "
+            f"WHERE NOT ({_IS_HELD}) OR drivers.scheduled + excluded.scheduled = 2 RETURNING epoch",
+            (session, presence.id, _scheduled.get()),
+        )
+        if not taken:
+            raise SessionBusy(f"Session {session} already has a driver. Watch it with: tackroom events {session} -f")
+        return int(taken[0][0])
+
+    def _let_go(self, session: str, epoch: int) -> None:
+        sql = "UPDATE drivers SET holder = NULL WHERE session = ? AND epoch = ? RETURNING pg_notify('tackroom', session)"
+        self._database.query(sql, (session, epoch))
+
+    def is_held(self, session: str) -> bool:
+        return bool(self._database.query(f"SELECT 1 FROM drivers WHERE session = ? AND {_IS_HELD}", (session,)))
+
+    def fence(self, transaction: Transaction) -> None:
+        """A child's appends are held to its ancestors' epochs too. The row stays locked until the commit."""
+        # What the scheduler's own driver appends need not wake it: see the triggers in the migrations.
+        sql = "SELECT set_config('tackroom.scheduled', scheduled::text, true) FROM drivers WHERE session = ? AND epoch = ? FOR SHARE"
+        for session, epoch in _epochs.get():
+            if not transaction.execute(sql, (session, epoch)).fetchall():
+                raise Replaced(f"Another worker has taken over session {session}.")

@@ -1,0 +1,113 @@
+"""One SQLite file: opening it, migrating it, transactions, and getting them onto the disk.
+
+A commit reaches the operating system at once, so it survives the death of this process. It survives a power cut only
+after `sync`, which flushes SQLite's write-ahead log on a thread of its own. So the event loop never waits for the disk,
+and one flush serves every session that committed before it.
+"""
+
+import asyncio
+import fcntl
+import os
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tackroom.core.errors import StoreError
+from tackroom.journal.database import Transaction, migrations
+
+T = TypeVar("T")
+_BUSY_SECONDS = 60
+
+
+class Sqlite:
+    shared, poll_seconds = False, 0.1
+
+    def __init__(self, path: Path | None) -> None:
+        """With no path, the database is in memory."""
+        self.path = path
+        self._mutex = threading.RLock()
+        self._commits = self._flushed = 0
+        self._flusher = ThreadPoolExecutor(1, "tackroom-sync")
+        with self._explained(), ExitStack() as stack:
+            if path:
+                # SQLite does not wait for its turn to switch a new file to WAL, so openers take turns here.
+                folder = os.open(path.parent, os.O_RDONLY)
+                stack.callback(os.close, folder)
+                fcntl.flock(folder, fcntl.LOCK_EX)
+            self._connection = sqlite3.connect(
+                path or ":memory:", timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            self._migrate()
+            if path:
+                os.fsync(folder)
+
+    def _migrate(self) -> None:
+        tables = {name for (name,) in self.query("SELECT name FROM sqlite_master WHERE type = 'table'")}
+        if tables and "migrations" not in tables:
+            raise StoreError(f"{self.path} is not a tackroom journal. Move it away, or choose another TACKROOM_HOME.")
+        version = self.query("SELECT COALESCE(MAX(version), 0) FROM migrations")[0][0] if tables else 0
+        missing = migrations("sqlite", version, str(self.path))
+        self._connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+        for number, script in missing:
+            self._connection.executescript(
+                "BEGIN IMMEDIATE; CREATE TABLE IF NOT EXISTS migrations (version INTEGER PRIMARY KEY);"
+                f"{script} INSERT INTO migrations VALUES ({number}); COMMIT;"
+            )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            name = getattr(error, "sqlite_errorname", "")
+            if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+                advice = "It is damaged, and is left as it is. Restore it from a backup, or move it away."
+            else:
+                advice = "Check that its disk has room and that you may write there, then try again."
+            raise StoreError(f"Cannot use the journal {self.path}: {error}. {advice}") from error
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        with self._mutex, self._explained():
+            return self._connection.execute(sql, parameters).fetchall()
+
+    @contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        with self._mutex, self._explained(), self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            yield self._connection
+            self._commits += 1
+
+    async def patiently(self, work: Callable[[], T]) -> T:
+        return work()
+
+    def listen(self, heard: Callable[[str], None]) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def may_have_news(self, session: str, after: int) -> bool:
+        return True
+
+    def compact(self) -> None:
+        self.query("VACUUM")
+        self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    async def sync(self) -> None:
+        if self.path:
+            await asyncio.get_running_loop().run_in_executor(self._flusher, self._flush, self._commits)
+
+    def _flush(self, wanted: int) -> None:
+        if self._flushed >= wanted:
+            return
+        with self._mutex:
+            covered = self._commits
+        # SQLite holds no lock on this file, so closing our own descriptor of it releases nothing.
+        with self._explained(), open(f"{self.path}-wal", "rb", buffering=0) as log:
+            os.fsync(log.fileno())
+        self._flushed = covered
+
+    def close(self) -> None:
+        self._flusher.shutdown(wait=False)
+        self._connection.close()

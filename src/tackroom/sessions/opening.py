@@ -1,0 +1,40 @@
+"""Opening the store: a folder's own, or the PostgreSQL database that machines share."""
+
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+from tackroom.core.errors import UsageError
+from tackroom.journal.store import Store
+
+DATABASE_URL, TEMPORAL_ADDRESS = "TACKROOM_DATABASE_URL", "TACKROOM_TEMPORAL_ADDRESS"
+
+
+def database_url() -> str | None:
+    return os.environ.get(DATABASE_URL, "").strip() or None
+
+
+def checked_url(url: str) -> str:
+    if not url.startswith(("postgresql://", "postgres://")):
+        raise UsageError("A shared store is PostgreSQL, at an address like postgresql://user@db.example.com/tackroom.")
+    return url
+
+
+def require_fleet_extra(*modules: str) -> None:
+    if not all(map(find_spec, modules)):
+        raise UsageError("PostgreSQL and Temporal need the fleet extra. Run: pip install 'tackroom[fleet]'")
+
+
+def open_store(home: Path, url: str | None, *, upgrade: bool = False) -> Store:
+    """With a database, `home` holds only what can be made again from it."""
+    if url is None:
+        return Store(home)
+    require_fleet_extra("psycopg", "psycopg_pool")
+    from tackroom.journal.epochs import Epochs
+    from tackroom.journal.postgres import Postgres
+    from tackroom.sessions.shelves import Shelves
+
+    database = Postgres(checked_url(url), upgrade=upgrade)
+    store = Store(home, shared=(database, Epochs(database)))
+    store.shelves = Shelves(home, database)
+    return store
