@@ -24,8 +24,8 @@ from tackroom.core.ids import new_session_id
 from tackroom.core.words import visible
 from tackroom.journal.store import Store
 from tackroom.runtime.project import find_project
+from tackroom.sessions.amendments import Changes
 from tackroom.sessions.assembly import Recipe
-from tackroom.sessions.driving import Changes
 from tackroom.sessions.line import Line
 from tackroom.sessions.queries import find_session
 

@@ -57,7 +57,7 @@ async def _diff(thread: "Thread", _: str) -> None:
     if not result.changed_files:
         thread.view.say("No files have changed.")
         return
-    diff = (await changes.change_request(thread.line.store, state).diff()).decode(errors="replace")
+    diff = (await (await changes.change_request(thread.line.store, state)).diff()).decode(errors="replace")
     thread.view.say(block(diff[:_DIFF_CHARACTERS], "diff"))
     if len(diff) > _DIFF_CHARACTERS:
         thread.view.note(f"That is only its start. For all of it, run: tackroom changes show {state.id}")

@@ -51,9 +51,9 @@ def batch(
     from tackroom.evals.batch.plan import Plan
     from tackroom.evals.batch.results import require_writable
     from tackroom.evals.batch.running import Batch
+    from tackroom.sessions.amendments import Changes
     from tackroom.sessions.attachments import attached
     from tackroom.sessions.configure import Flags
-    from tackroom.sessions.driving import Changes
     from tackroom.sessions.inputs import DEFAULT_TASK
 
     view, total = BatchView(results, as_json=as_json), Limits(o.dollars(budget)).budget

@@ -92,7 +92,7 @@ def checkout(
     from tackroom.sessions.changes import change_request
 
     store, found = o.locate(session, repo)
-    path = o.wait(change_request(store, o.wait(Journal.open(store, found)).state).checkout(folder))
+    path = o.wait(o.wait(change_request(store, o.wait(Journal.open(store, found)).state)).checkout(folder))
     Printer(stderr=True).line(("What you run there is the agent's code, outside any sandbox.", "dim"))
     if as_json:
         print_json({"session": found, "path": str(path)})

@@ -15,8 +15,8 @@ from tackroom.core.errors import UsageError
 if TYPE_CHECKING:
     from tackroom.evals.cases.contenders import Contender
     from tackroom.journal.store import Store
+    from tackroom.sessions.amendments import Changes
     from tackroom.sessions.configure import Flags
-    from tackroom.sessions.driving import Changes
 
 _Axes = Mapping[str, Sequence[Any] | None]
 _COMPARE = "Repeat it to compare."
@@ -56,8 +56,8 @@ def evaluate(
     from tackroom.core.config import Limits
     from tackroom.evals.cases.load import load_cases
     from tackroom.evals.cases.running import Evaluation
+    from tackroom.sessions.amendments import Changes
     from tackroom.sessions.configure import Flags
-    from tackroom.sessions.driving import Changes
 
     if bool(cases) == bool(from_session):
         raise UsageError("Name a file of cases, or else make one: tackroom eval --from-session last > cases.yaml")

@@ -38,8 +38,8 @@ def acp(
     """Be an editor's agent, over the Agent Client Protocol on stdin and stdout. The editor names the project."""
     # There is no --trust: written in an editor's settings, it would trust each project that is ever opened.
     from tackroom.acp.server import Settings, serve
+    from tackroom.sessions.amendments import Changes
     from tackroom.sessions.configure import Flags
-    from tackroom.sessions.driving import Changes
 
     limits, rules = Changes(None, o.dollars(budget), max_steps, timeout), o.rules_of(allow, ask, deny)
     flags = Flags(manifest, agent, model, sandbox, tuple(check or ()), tuple(protect or ()), rules, False, image)

@@ -86,11 +86,17 @@ def wait(work: Coroutine[Any, Any, T]) -> T:
     return asyncio.run(work)
 
 
-def open_store() -> "Store":
-    from tackroom.journal.store import Store
+def open_store(*, hand_over: bool = True) -> "Store":
+    from tackroom.sessions import opening
     from tackroom.sessions.home import tackroom_home
 
-    return Store(tackroom_home())
+    in_a_fleet = opening.temporal_address()
+    store = opening.open_store(tackroom_home(), opening.database_url())
+    if in_a_fleet and hand_over:
+        from tackroom.fleet.lookout import Lookout
+
+        store.hand_over = Lookout()
+    return store
 
 
 def project_of(repo: Path | None) -> "Project":

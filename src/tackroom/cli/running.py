@@ -14,9 +14,9 @@ from tackroom.manifest import FILE_NAME
 
 if TYPE_CHECKING:
     from tackroom.journal.store import Store
+    from tackroom.sessions.amendments import Changes
     from tackroom.sessions.assembly import Recipe
     from tackroom.sessions.configure import Flags
-    from tackroom.sessions.driving import Changes
 
 
 def run(
@@ -49,7 +49,7 @@ def run(
     """Give an agent a task. It works on a private clone in a sandbox, and leaves a branch for review."""
     from tackroom.cli.desks.desk import Order
     from tackroom.cli.live import LiveView, has_terminal
-    from tackroom.sessions import driving
+    from tackroom.sessions import amendments
     from tackroom.sessions.attachments import attached
     from tackroom.sessions.configure import Flags
     from tackroom.sessions.inputs import DEFAULT_TASK
@@ -60,7 +60,7 @@ def run(
     if task is None and not has_terminal():
         raise UsageError('There is no task. Give one in quotes, or `-` to read it from stdin: tackroom run "Fix it"')
     text = typer.prompt("Task", err=True) if task is None else o.message_of(task)
-    changes = driving.Changes(None, o.dollars(budget), max_steps, timeout)
+    changes = amendments.Changes(None, o.dollars(budget), max_steps, timeout)
     rules = o.rules_of(allow, ask, deny)
     flags = Flags(manifest, agent, model, sandbox, tuple(check or ()), tuple(protect or ()), rules, trust, image)
     flags = replace(flags, guest=guest, guest_login=guest_login)
@@ -120,8 +120,8 @@ def resume(
 ) -> None:
     """Go on after a crash, an answer or a raised limit, or with a follow-up."""
     from tackroom.cli.live import LiveView
+    from tackroom.sessions.amendments import Changes
     from tackroom.sessions.attachments import attached
-    from tackroom.sessions.driving import Changes
 
     desk = open_desk(server, repo, project)
     if attach and message is None:

@@ -11,24 +11,53 @@ import typer
 from tackroom.cli import options as o
 from tackroom.cli.output import Printer, print_json
 from tackroom.core.errors import TackroomError, UsageError
+from tackroom.core.units import parse_duration
 
 if TYPE_CHECKING:
     from tackroom.sessions.api.desk import Desk
 
 
+_FLEET = "In a fleet"
+
+
 def worker(
-    app: Annotated[list[str], typer.Option(metavar="MODULE:ATTR", help="An Agent or workflow, or a list. Repeatable.")],
+    app: Annotated[
+        list[str] | None, typer.Option(metavar="MODULE:ATTR", help="An Agent or workflow, or a list. Repeatable.")
+    ] = None,
     once: Annotated[bool, typer.Option("--once", help="Stop when nothing is left to do.")] = False,
-    concurrency: Annotated[int, typer.Option(min=1, metavar="N", help="Sessions at once, for each agent.")] = 16,
+    concurrency: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Sessions at once, for each agent or pool.")
+    ] = 16,
+    pool: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Whose sessions it takes. Repeatable.", rich_help_panel=_FLEET),
+    ] = None,
+    drain: Annotated[
+        str, typer.Option(metavar="30s", help="How long steps may take to end, on SIGTERM.", rich_help_panel=_FLEET)
+    ] = "30s",
+    metrics: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Serve them to Prometheus.", rich_help_panel=_FLEET)
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print each result as a line of JSON.")] = False,
 ) -> None:
-    """Drive a Python program's sessions as they become ready, and those that were interrupted."""
+    """Drive sessions as they become ready, and those that were interrupted: a Python program's, or a fleet's."""
     import asyncio
 
     from tackroom.cli.summary import standing
+    from tackroom.sessions.opening import DATABASE_URL, TEMPORAL_ADDRESS, temporal_address
     from tackroom.sessions.result import Result
 
-    agents = [agent for name in app for agent in load_app(name)]
+    agents = [agent for name in app or () for agent in load_app(name)]
+    if temporal_address() and not once:
+        from tackroom.cli.fleet_worker import work_for_fleet
+
+        work_for_fleet(agents, pool or (), concurrency, parse_duration(drain), metrics, as_json=as_json)
+        return
+    if not agents or pool or metrics:
+        raise UsageError(
+            "A worker needs --app MODULE:ATTR, for a Python program's agents. For a fleet's, with --pool or --metrics "
+            f"and without --once, set {DATABASE_URL} and {TEMPORAL_ADDRESS}."
+        )
     printer = Printer(stderr=as_json)
 
     def report(result: Result[Any]) -> None:

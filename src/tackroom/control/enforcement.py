@@ -1,56 +1,77 @@
-"""Bringing a change of rights to the sessions that are running."""
+"""Bringing a change of rights to the sessions that are running, here or on a fleet's workers."""
 
 import asyncio
+from contextlib import suppress
 
 from tackroom.control import roster
 from tackroom.control.admission import admit, open_purses, served_of
 from tackroom.control.errors import Refused
-from tackroom.control.plane import Drive, Plane
+from tackroom.control.plane import Plane
 from tackroom.control.rights import OWN_TOKEN
 from tackroom.control.roster import HELD_FOR_A_RIGHT, Todo
+from tackroom.core.config import AgentConfig
 from tackroom.journal.events import Halted
 from tackroom.journal.log import Journal
 
-# A driver that has not stopped by then is cancelled.
+# A driver of this process that has not stopped by then is cancelled.
 _STOP_SECONDS = 10
+_RUNNING = "SELECT id FROM sessions JOIN served USING (id) WHERE status IN ('running', 'ready')"
 
 
 async def enforce(plane: Plane) -> None:
     """When this returns, no session that has lost a right is running, and its sandbox and connections are closed."""
-    halted = []
+    stopping = []
     for session, drive in list(plane.drives.items()):
-        if drive.state is None:
-            # It has not been let in yet, or was under the old rights. Its next attempt is judged by the new.
-            if drive.config and await _objection(plane, session, drive):
-                drive.task.cancel()
-                halted.append(drive.task)
-        elif drive.state.status == "running" and (halt := await _objection(plane, session, drive)):
-            if halt.cause == "revoked":
-                # It goes on by itself, as soon as it is let in again.
-                await roster.promise(plane, session, Todo())
-            await (await Journal.open(plane.store, session)).append(halt)
-            halted.append(drive.task)
+        # It was let in under the old rights, and may be in a long `setup`. Its next attempt is judged by the new.
+        if drive.state is None and drive.config and await objection(plane, session, drive.config):
+            drive.task.cancel()
+            stopping.append(_has_stopped(plane, session, None))
+    for (session,) in plane.query(_RUNNING):
+        own = plane.drives.get(session)
+        if not plane.store.locks.is_held(session):
+            continue
+        state = own.state if own and own.state else (await Journal.open(plane.store, session)).state
+        if state.status == "running" and (halt := await halt_for(plane, session, state.config)):
+            await (journal := await Journal.open(plane.store, session)).append(halt)
+            stopping.append(_has_stopped(plane, session, journal))
     plane.execute(f"UPDATE served SET held = NULL WHERE {HELD_FOR_A_RIGHT}")
     await plane.store.sync()
-    if halted and (late := (await asyncio.wait(halted, timeout=_STOP_SECONDS))[1]):
-        for task in late:
-            task.cancel()
-        await asyncio.wait(late, timeout=_STOP_SECONDS)
+    await asyncio.gather(*stopping)
     plane.wake.set()
-    for session in plane.watchers:
-        plane.pulse(session)
+    plane.pulse("")
 
 
-async def _objection(plane: Plane, session: str, drive: Drive) -> Halted | None:
-    assert drive.config
+async def _has_stopped(plane: Plane, session: str, journal: Journal | None) -> None:
+    if drive := plane.drives.get(session):
+        if (await asyncio.wait([drive.task], timeout=_STOP_SECONDS))[1]:
+            drive.task.cancel()
+            await asyncio.wait([drive.task], timeout=_STOP_SECONDS)
+    elif journal:
+        # A worker that does not answer can begin nothing either: the journal refuses that after a halt.
+        with suppress(TimeoutError), plane.store.watching(session) as news:
+            async with asyncio.timeout(_STOP_SECONDS):
+                while plane.store.locks.is_held(session) and (journal.state.halt or journal.state.status != "running"):
+                    await news()
+                    await journal.catch_up()
+
+
+async def halt_for(plane: Plane, session: str, config: AgentConfig) -> Halted | None:
+    """What must stop the session, if anything. One that has lost a right goes on as soon as it is let in again."""
+    if (halt := await objection(plane, session, config)) and halt.cause == "revoked":
+        await roster.promise(plane, session, Todo())
+    return halt
+
+
+async def objection(plane: Plane, session: str, config: AgentConfig) -> Halted | None:
+    if (held := (await roster.ticket_of(plane, session)).held) and held.status == "cancelled":
+        return Halted("cancel", held.why or "")
     try:
-        variables = await admit(plane, drive.config, session)
+        variables = await admit(plane, config, session)
     except Refused as refusal:
         return Halted("revoked", str(refusal))
-    drive.variables |= {name: value for name, value in variables.items() if name != OWN_TOKEN}
-    purses = await open_purses(plane, served_of(drive.config))
-    if not plane.organisation.decides_as(drive.config.policy.of_organisation):
+    if drive := plane.drives.get(session):
+        drive.variables |= {name: value for name, value in variables.items() if name != OWN_TOKEN}
+    purses = await open_purses(plane, served_of(config))
+    if not plane.organisation.decides_as(config.policy.of_organisation):
         return Halted("revoked", f"The rules in {plane.organisation.label} changed.")
-    if drive.state and await plane.store.ledger.left_in(purses) < 0:
-        return Halted("budget")
-    return None
+    return Halted("budget") if await plane.store.ledger.left_in(purses) < 0 else None

@@ -10,6 +10,8 @@ from tackroom.control.plane import Plane
 from tackroom.control.rights import EVERYTHING, Caller
 from tackroom.control.scheduler import due
 
+_BEGUN = "SELECT id, served.project FROM sessions JOIN served USING (id) WHERE status IN ('running', 'ready')"
+
 
 @dataclass(frozen=True, slots=True)
 class Figures:
@@ -31,8 +33,8 @@ async def figures(plane: Plane, caller: Caller) -> Figures:
     waiting = "SELECT served.project, COUNT(*) FROM sessions JOIN served USING (id) WHERE status = 'waiting' GROUP BY 1"
     spent = await costs.report(plane, caller, "project", "", None, 2**31, None)
     return Figures(
-        {**none, **Counter(drive.project for drive in plane.drives.values())},
-        {**none, **Counter(project for _, project in await due(plane))},
+        {**none, **Counter(project for session, project in plane.query(_BEGUN) if plane.store.locks.is_held(session))},
+        {**none, **Counter(project for session, project in await due(plane) if not plane.store.locks.is_held(session))},
         none | dict(plane.query(waiting)),
         {spend.group: spend.cost_usd for spend in spent.items if spend.cost_usd is not None},
         plane.query("SELECT COUNT(*) FROM notices")[0][0],

@@ -3,10 +3,10 @@
 import hmac
 import os
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Self
 
 from tackroom.core.errors import UsageError
+from tackroom.journal.store import Store
 from tackroom.runtime.private_files import read_private, write_private
 
 VARIABLE = "TACKROOM_SECRET_KEY"
@@ -15,19 +15,26 @@ _SHORTEST = 32
 
 @dataclass(frozen=True, slots=True)
 class Keys:
-    _root: bytes = field(repr=False)
+    _root: bytes | None = field(repr=False)
 
     @classmethod
-    def of(cls, home: Path) -> Self:
+    def of(cls, store: Store) -> Self:
         """Without the variable it is a file beside the journal, so that a copy of the journal alone opens nothing."""
         if given := os.environ.get(VARIABLE, "").strip():
             if len(given) < _SHORTEST:
                 raise UsageError(f"{VARIABLE} needs {_SHORTEST} characters or more. Make one: openssl rand -hex 32")
             return cls(os.fsencode(given))
-        path = home / "control/key.json"
+        if store.database.shared:
+            return cls(None)
+        path = (home := store.home) / "control/key.json"
         if (kept := read_private(path, "Restore it from a backup.")) is None:
             write_private(home, path, kept := {"key": os.urandom(32).hex()})
         return cls(kept["key"].encode())
 
     def derived(self, purpose: str) -> bytes:
+        """A worker that drives no served session never needs one."""
+        if self._root is None:
+            raise UsageError(
+                f"A fleet's servers and workers need one key, in {VARIABLE}. Make it: openssl rand -hex 32"
+            )
         return hmac.digest(self._root, purpose.encode(), "sha256")

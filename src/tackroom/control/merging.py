@@ -30,6 +30,7 @@ async def merge(plane: Plane, caller: Caller, name: str, commit: str) -> Result[
     async with checkout.merging, plane.store.locks.hold(ticket.id):
         journal = await _require_mergeable(plane, caller, ticket, commit)
         offer, git = await checkout.fresh(), checkout.git
+        await changes.fetch(plane.store, journal.state, checkout.root)
         if not (journal.state.reviewed and journal.state.reviewed.action == "merged"):
             # It is there already if someone merged it with git, or a crash came between the push and this record.
             there = await off_loop(lambda: git.is_ancestor(commit, offer.commit))

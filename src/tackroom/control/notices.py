@@ -39,10 +39,12 @@ async def keep_sending(plane: Plane) -> None:
 
 
 async def _attempt(plane: Plane, session: str, seq: int, place: int, attempts: int) -> None:
-    # Put off first, so that an attempt which breaks is not repeated at once.
+    # Put off first, so that neither another replica nor an attempt which breaks repeats it at once.
     this, is_last = "session = ? AND seq = ? AND webhook = ?", attempts >= len(RETRY_SECONDS)
     due = time.time() + RETRY_SECONDS[min(attempts, len(RETRY_SECONDS) - 1)]
-    plane.execute(f"UPDATE notices SET attempts = attempts + 1, due = ? WHERE {this}", (due, session, seq, place))
+    claim = f"UPDATE notices SET attempts = attempts + 1, due = ? WHERE {this} AND attempts = ?"
+    if not plane.execute(claim, (due, session, seq, place, attempts)):
+        return
     try:
         notified = await _post(plane, session, seq, place)
         if notified.error is None or is_last:

@@ -73,9 +73,10 @@ class Budget:
 
 @dataclass(frozen=True, slots=True)
 class Organisation:
-    """With no file, it allows what manifests and roles allow."""
+    """With no file, it allows what manifests and roles allow. `source` is the file's bytes."""
 
     label: str = "the organisation's policy"
+    source: bytes = b"version: 1"
     keys: _Keys = field(default_factory=lambda: _Keys(version=1))
     policy: PolicyConfig = field(default_factory=lambda: PolicyConfig(network="allow", organisation=True))
 
@@ -109,8 +110,11 @@ class Organisation:
 
 
 def read_organisation(path: Path) -> Organisation:
-    label = path.name
-    document = parse_yaml(read_bounded(path), label)
+    return parse_organisation(read_bounded(path), path.name)
+
+
+def parse_organisation(source: bytes, label: str) -> Organisation:
+    document = parse_yaml(source, label)
     keys = keys_of(document, _Keys, label)
 
     def where(*place: str | int) -> str:
@@ -121,4 +125,4 @@ def read_organisation(path: Path) -> Organisation:
     connectors = tuple(Connector(rule.tool.partition(".")[0]) for rule in rules if "." in rule.tool)
     lint_rules(rules, (), "", AgentConfig("", connectors=connectors, guest=GuestConfig("any", ())))
     policy = PolicyConfig(rules, given.default, where("default"), network=given.network, organisation=True)
-    return Organisation(label, keys, replace(policy, network_source=where("network")))
+    return Organisation(label, source, keys, replace(policy, network_source=where("network")))

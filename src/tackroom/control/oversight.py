@@ -1,13 +1,14 @@
 """What holds for the whole server: the policy file, and the switch that stops everything."""
 
 import asyncio
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tackroom.control.directory import why_stopped
 from tackroom.control.enforcement import enforce
-from tackroom.control.organisation import Organisation, read_organisation
+from tackroom.control.organisation import Organisation, parse_organisation, read_organisation
 from tackroom.control.plane import Plane, log
 from tackroom.control.rights import EVERYTHING, Caller
 from tackroom.core import VERSION
@@ -51,16 +52,31 @@ async def go_on(plane: Plane, caller: Caller) -> Status:
 
 
 async def adopt(plane: Plane, organisation: Organisation) -> None:
-    """The audit has each policy that was ever in force, also one that changed while the server was down."""
+    """It stays in force, on every replica and worker, until another is adopted. The audit has each."""
     plane.organisation, plane.policy_problem = organisation, None
-    text = organisation.keys.model_dump_json(exclude_defaults=True)
-    if plane.query("SELECT value FROM switches WHERE name = 'policy'") != [(text,)]:
-        async with plane.deed(
-            "tackroom", "policy.changed", policy=organisation.keys.model_dump(exclude_defaults=True)
-        ) as transaction:
+    if _stored(plane) != (organisation.label, organisation.source):
+        shown = organisation.keys.model_dump(exclude_defaults=True)
+        async with plane.deed("tackroom", "policy.changed", policy=shown) as transaction:
             sql = "INSERT INTO switches VALUES ('policy', ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
-            transaction.execute(sql, (text,))
+            transaction.execute(sql, (json.dumps([organisation.label, organisation.source.hex()]),))
     await enforce(plane)
+
+
+def _stored(plane: Plane) -> tuple[str, bytes] | None:
+    found = (json.loads(value) for (value,) in plane.query("SELECT value FROM switches WHERE name = 'policy'"))
+    return next(((label, bytes.fromhex(source)) for label, source in found), None)
+
+
+def recall_policy(plane: Plane) -> None:
+    if (stored := _stored(plane)) and stored != (plane.organisation.label, plane.organisation.source):
+        plane.organisation = parse_organisation(stored[1], stored[0])
+
+
+async def follow_stored_policy(plane: Plane) -> None:
+    """Another replica may have adopted one."""
+    while True:
+        recall_policy(plane)
+        await asyncio.sleep(1)
 
 
 async def follow_policy(plane: Plane, path: Path) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import OrderedDict, defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +15,7 @@ from tackroom.control.organisation import Organisation
 from tackroom.core.config import AgentConfig
 from tackroom.journal import audit
 from tackroom.journal.database import Transaction
+from tackroom.journal.log import Journal
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
 from tackroom.sessions.result import Result
@@ -31,6 +32,7 @@ class Drive:
 
     project: str
     task: asyncio.Task[None]
+    leaving: Callable[[], bool]
     since: float = field(default_factory=time.monotonic)
     config: AgentConfig | None = None
     state: State | None = None
@@ -47,6 +49,8 @@ class Plane:
     url: str
     organisation: Organisation = field(default_factory=Organisation)
     policy_problem: str | None = None
+    # A fleet's workers drive the sessions, and none of them has a project's checkout as a replica has it.
+    in_a_fleet: bool = False
     concurrency: int = 16
     draining: bool = False
     drives: dict[str, Drive] = field(default_factory=dict)
@@ -57,6 +61,8 @@ class Plane:
     checkouts: dict[str, Checkout] = field(default_factory=dict)
     # By session: a result, and the length of the tree that it was folded from.
     results: OrderedDict[str, tuple[int, Result[Any]]] = field(default_factory=OrderedDict)
+    # Of sessions that go on elsewhere, so that each look folds only what is new.
+    journals: OrderedDict[str, Journal] = field(default_factory=OrderedDict)
     # By project and starter: the model requests in flight.
     flights: defaultdict[tuple[str, str], set[asyncio.Event]] = field(default_factory=lambda: defaultdict(set))
 
@@ -83,8 +89,10 @@ class Plane:
             pass
 
     def pulse(self, session: str) -> None:
-        for watcher in self.watchers.get(session, ()):
-            watcher.set()
+        """With no session, every watcher looks again."""
+        for watchers in [self.watchers.get(session, set())] if session else self.watchers.values():
+            for watcher in watchers:
+                watcher.set()
 
     def stirred(self, session: str) -> None:
         """A person has done something to the session."""

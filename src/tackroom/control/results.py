@@ -4,30 +4,31 @@ from dataclasses import replace
 from typing import Any
 
 from tackroom.control.plane import Plane
-from tackroom.control.roster import Ticket, ticket_of
+from tackroom.control.roster import Ticket
 from tackroom.core.model import Prompt
 from tackroom.journal import fold
 from tackroom.journal.events import Entry, Started
-from tackroom.sessions.queries import get_result
-from tackroom.sessions.result import Result, result_of
+from tackroom.journal.log import Journal
+from tackroom.sessions.queries import current_result, get_result
+from tackroom.sessions.result import ACTIVE, Result, result_of
 
-ACTIVE = ("running", "ready", "interrupted")
-_RESULTS_KEPT = 2000
+_RESULTS_KEPT, _JOURNALS_KEPT = 2000, 500
 
 
 async def result_for(plane: Plane, ticket: Ticket, session: str = "") -> Result[Any]:
     """`session` may be a child of the ticket's."""
     if session not in ("", ticket.id):
         return replace(await get_result(plane.store, session), project=ticket.project)
+    # Read after the ticket: a promise is let go of only once the journal has what it promised.
     result = replace(await _folded(plane, ticket), project=ticket.project)
-    if result.status != "running" and (ticket.todo_json or result.status in ACTIVE):
-        # The scheduler may have kept its promise since the ticket was read.
-        ticket = await ticket_of(plane, ticket.id)
     if result.status == "running" or not (ticket.todo_json or result.status in ACTIVE):
         return result
     if held := ticket.held:
         return replace(
-            result, status=held.status, reason="revoked" if held.status == "paused" else None, error=held.why
+            result,
+            status=held.status,
+            reason="revoked" if held.status == "paused" else None,
+            error=None if held.status == "cancelled" else held.why,
         )
     return replace(result, status="ready", reason=None, error=None, verdict=None)
 
@@ -40,7 +41,11 @@ async def _folded(plane: Plane, ticket: Ticket) -> Result[Any]:
         return _not_begun(ticket)
     known, result = plane.results.pop(ticket.id, (0, None))
     if known != length or result is None or result.status in ACTIVE:
-        result = await get_result(plane.store, ticket.id)
+        journal = plane.journals.pop(ticket.id, None) or await Journal.open(plane.store, ticket.id)
+        if (result := await current_result(journal)).status in ACTIVE:
+            plane.journals[ticket.id] = journal
+        if len(plane.journals) > _JOURNALS_KEPT:
+            plane.journals.popitem(last=False)
     plane.results[ticket.id] = length, result
     if len(plane.results) > _RESULTS_KEPT:
         plane.results.popitem(last=False)

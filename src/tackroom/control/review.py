@@ -52,7 +52,7 @@ async def journal_with_a_change(plane: Plane, ticket: Ticket) -> Journal:
 async def get(plane: Plane, caller: Caller, name: str) -> Change:
     ticket, _ = await roster.find_ticket(plane, caller, name)
     state = (await journal_with_a_change(plane, ticket)).state
-    result, request = await result_for(plane, ticket), changes.change_request(plane.store, state)
+    result, request = await result_for(plane, ticket), await changes.change_request(plane.store, state)
     files, diff = await request.files(), await request.diff()
     shown = diff[:DIFF_BYTES].decode(errors="replace")
     return Change(result, commit_of(state), files, shown, len(diff) <= DIFF_BYTES, state.comments, state.rechecked)

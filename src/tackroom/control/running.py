@@ -8,32 +8,42 @@ from functools import partial
 from pathlib import Path
 
 from tackroom.control import notices, oversight, triggers
-from tackroom.control.organisation import Organisation, read_organisation
+from tackroom.control.organisation import read_organisation
 from tackroom.control.plane import Plane, log
-from tackroom.control.scheduler import Scheduler, drain
-from tackroom.core.errors import SessionBusy, UsageError
+from tackroom.control.scheduler import drain, schedule
+from tackroom.core.errors import SessionBusy, StoreError, UsageError
 
-_AGAIN_SECONDS = 5
+_AGAIN_SECONDS = 2
+Chore = Callable[[Plane], Awaitable[None]]
 
 
 @asynccontextmanager
 async def running(plane: Plane, policy: Path | None) -> AsyncIterator[None]:
-    organisation = read_organisation(policy) if policy else Organisation()
+    """With no file, the policy that was last adopted holds."""
+    organisation, loop = read_organisation(policy) if policy else None, asyncio.get_running_loop()
+    plane.keys.derived("a start that fails without the key")
     # Every session's git work has a thread, so that a request never waits behind them.
-    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(plane.concurrency + 16))
+    loop.set_default_executor(ThreadPoolExecutor(plane.concurrency + 16))
+    chores: list[Chore] = [triggers.keep_fetching, triggers.keep_time, notices.keep_sending]
+    chores += [partial(oversight.follow_policy, path=policy)] if policy else []
     async with AsyncExitStack() as stack:
-        try:
-            await stack.enter_async_context(plane.store.locks.hold("server"))
-        except SessionBusy:
-            raise UsageError(
-                f"Another server uses {plane.store.home}. Stop it, or set another TACKROOM_HOME."
-            ) from None
-        await oversight.adopt(plane, organisation)
-        chores: list[Callable[[], Awaitable[None]]] = [Scheduler(plane).run]
-        chores += [
-            partial(chore, plane) for chore in (triggers.keep_fetching, triggers.keep_time, notices.keep_sending)
-        ]
-        chores += [partial(oversight.follow_policy, plane, policy)] if policy else []
+        if plane.store.hand_over:
+            chores.append(oversight.follow_stored_policy)
+            if note := await plane.store.hand_over("default"):
+                log.warning("%s", note)
+        else:
+            chores.append(schedule)
+            try:
+                await stack.enter_async_context(plane.store.locks.hold("server"))
+            except SessionBusy:
+                raise UsageError("Another server uses this store. Stop it, or set another TACKROOM_HOME.") from None
+
+        def heard(session: str) -> None:
+            loop.call_soon_threadsafe(plane.pulse, session)
+
+        stack.enter_context(plane.store.database.listen(heard))
+        oversight.recall_policy(plane)
+        await oversight.adopt(plane, organisation or plane.organisation)
         tasks = [asyncio.create_task(_kept_up(plane, chore)) for chore in chores]
         try:
             yield
@@ -45,11 +55,14 @@ async def running(plane: Plane, policy: Path | None) -> AsyncIterator[None]:
             await plane.store.sync()
 
 
-async def _kept_up(plane: Plane, chore: Callable[[], Awaitable[None]]) -> None:
+async def _kept_up(plane: Plane, chore: Chore) -> None:
     """A full disk or a bug must not end a chore for good while the server goes on answering."""
     while not plane.draining:
         try:
-            await chore()
+            try:
+                await chore(plane)
+            except* StoreError as errors:
+                log.error("a chore waits for the store: %s", errors.exceptions[0])
         except Exception:
             log.exception("a chore failed, and starts again")
-            await asyncio.sleep(_AGAIN_SECONDS)
+        await asyncio.sleep(_AGAIN_SECONDS)

@@ -10,22 +10,10 @@ import time
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 
-from tackroom.control import roster, tokens
-from tackroom.control.admission import admit, open_purses, served_of
-from tackroom.control.directory import all_projects, checkout_of
-from tackroom.control.errors import Refused
+from tackroom.control.driving import drive_or_hold
 from tackroom.control.plane import Drive, Plane, log
-from tackroom.control.rights import OWN_TOKEN, secrets_of
-from tackroom.control.roster import Held, Ticket, Todo
-from tackroom.core.config import AgentConfig
-from tackroom.core.errors import SessionBusy, StoreError, TackroomError
-from tackroom.journal import events as e
-from tackroom.journal.log import Journal
-from tackroom.journal.state import State
-from tackroom.sessions import driving
-from tackroom.sessions.assembly import Pool, Recipe, Watch
+from tackroom.core.errors import SessionBusy, StoreError
 
 # How soon it notices a timer, or what another process has appended.
 POLL_SECONDS = 0.5
@@ -63,7 +51,9 @@ class Scheduler:
         self._resting = {session: until for session, until in self._resting.items() if until > now}
         waiting = [each for each in await due(plane) if each[0] not in self._resting]
         for _, (session, project) in zip(range(free), self._in_fair_order(waiting), strict=False):
-            plane.drives[session] = Drive(project, task := asyncio.create_task(self._take_up(session)))
+            plane.drives[session] = Drive(
+                project, task := asyncio.create_task(self._take_up(session)), lambda: plane.draining
+            )
             task.add_done_callback(lambda _, session=session: self._let_go(session))  # type: ignore[misc]
 
     def _in_fair_order(self, waiting: list[tuple[str, str]]) -> Iterator[tuple[str, str]]:
@@ -86,30 +76,17 @@ class Scheduler:
     async def _take_up(self, session: str) -> None:
         plane = self._plane
         try:
-            await self._drive_or_hold(await roster.ticket_of(plane, session))
+            if not await drive_or_hold(plane, session):
+                self._resting[session] = time.monotonic() + _REST_SECONDS
+        except SessionBusy:
+            self._resting[session] = time.monotonic() + POLL_SECONDS
         except StoreError as error:
             log.error("session %s cannot be driven: %s", session, error)
             self._resting[session] = time.monotonic() + _REST_SECONDS
 
-    async def _drive_or_hold(self, ticket: Ticket) -> None:
-        plane, session = self._plane, ticket.id
-        try:
-            await _drive(plane, ticket)
-        except SessionBusy:
-            self._resting[session] = time.monotonic() + POLL_SECONDS
-        except Refused as refusal:
-            await roster.hold(plane, session, Held("paused", str(refusal)))
-        except StoreError:
-            raise
-        except Exception as error:
-            if not isinstance(error, TackroomError):
-                log.exception("session %s failed", session)
-            await roster.hold(plane, session, Held("failed", str(error) or repr(error)))
-        else:
-            if plane.drives[session].state is None and ticket.todo_json is None:
-                self._resting[session] = time.monotonic() + _REST_SECONDS
-        finally:
-            plane.execute("DELETE FROM tokens WHERE session = ?", (session,))
+
+async def schedule(plane: Plane) -> None:
+    await Scheduler(plane).run()
 
 
 async def due(plane: Plane) -> list[tuple[str, str]]:
@@ -127,70 +104,9 @@ async def drain(plane: Plane, seconds: float) -> None:
     """Each driver ends the step that it is in. One that takes longer is cut off, as by a crash."""
     plane.draining = True
     plane.wake.set()
-    for session in plane.watchers:
-        plane.pulse(session)
+    plane.pulse("")
     if tasks := [drive.task for drive in plane.drives.values()]:
         await asyncio.wait(tasks, timeout=seconds)
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
-
-
-async def _drive(plane: Plane, ticket: Ticket) -> None:
-    store, session, drive, todo = plane.store, ticket.id, plane.drives[ticket.id], ticket.todo
-    begun = await roster.has_begun(plane, session)
-    own = (await Journal.open(store, session)).state.config if begun else todo and todo.config
-    assert own
-    recipe = await _recipe(plane, ticket, own, drive)
-    watch = _watch(plane, ticket, drive)
-    if not begun:
-        assert todo and todo.said
-        await driving.start(store, recipe, todo.said, watch, key=ticket.key, session=session)
-    else:
-        asked, above = todo or Todo(), recipe.config.policy.above
-        changes = driving.Changes(None, asked.budget, asked.steps, asked.time)
-        changes = changes if above == own.policy.above else replace(changes, organisation=above)
-        due_only = todo is None or todo.config is not None
-        await driving.resume(store, session, watch, recipe=recipe, changes=changes, due_only=due_only)
-    _keep_promise(plane, ticket)
-
-
-def _keep_promise(plane: Plane, ticket: Ticket) -> None:
-    plane.execute("UPDATE served SET todo = NULL WHERE id = ? AND todo = ?", (ticket.id, ticket.todo_json))
-
-
-async def _recipe(plane: Plane, ticket: Ticket, own: AgentConfig, drive: Drive) -> Recipe:
-    served = served_of(own)
-    drive.config = config = replace(own, policy=replace(own.policy, above=plane.organisation.policy))
-    drive.variables |= await admit(plane, config, ticket.id)
-    checkout = checkout_of(plane, (await all_projects(plane, served.project))[0])
-    if not await roster.has_begun(plane, ticket.id):
-        await checkout.known()
-    if OWN_TOKEN in secrets_of(config).values():
-        agent, lasts = f"agent:{served.project}/{config.name}", tokens.LONGEST_SECONDS
-        token = await tokens.issue(plane, agent, "agent", agent, "", lasts, session=ticket.id, behind=served.starter)
-        drive.variables[OWN_TOKEN] = token.secret or ""
-    pool = Pool(await open_purses(plane, served), plane.flights[served.project, served.starter])
-    return Recipe(config, checkout.project, pool=pool, variables=drive.variables)
-
-
-def _watch(plane: Plane, ticket: Ticket, drive: Drive) -> Watch:
-    def on_entry(entry: e.Entry, state: State) -> None:
-        if isinstance(entry.event, e.Started | e.Resumed):
-            drive.state = state
-            _keep_promise(plane, ticket)
-            plane.wake.set()
-        elif isinstance(entry.event, e.Replied | e.RequestFailed):
-            drive.text = ""
-        plane.pulse(ticket.id)
-
-    def on_text(text: str) -> None:
-        drive.text += text
-        plane.pulse(ticket.id)
-
-    def on_child(entry: e.Entry, state: State) -> None:
-        plane.pulse(ticket.id)
-
-    return Watch(
-        on_entry, on_text, lambda _: None, cancel_with_task=False, on_child=on_child, leaving=lambda: plane.draining
-    )

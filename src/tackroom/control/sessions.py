@@ -15,7 +15,7 @@ from tackroom.control.roster import Held, Ticket, Todo
 from tackroom.core.config import AgentConfig
 from tackroom.journal.log import Journal
 from tackroom.record.record import Record, from_store
-from tackroom.sessions import commands, driving
+from tackroom.sessions import amendments, commands
 from tackroom.sessions.result import Result
 
 Only = Literal["active", "waiting", "stopped", "finished", "changes", "review"]
@@ -108,7 +108,7 @@ async def resume(
 ) -> Result[Any]:
     """After a failure, a cancel or a pause, with higher limits where they are given."""
     ticket = await commanded(plane, caller, name, "operator")
-    if (changes := driving.Changes(None, budget, steps, time)) != driving.NO_CHANGES:
+    if (changes := amendments.Changes(None, budget, steps, time)) != amendments.NO_CHANGES:
         caller.require_no_agent("change a session's limits", ticket.project, ticket.id)
     if (status := (await result_for(plane, ticket)).status) in ("running", "finished"):
         raise Conflict(f"Session {ticket.id} is {status}, so there is nothing to resume. Send it a message.")
@@ -130,7 +130,7 @@ async def resume(
 async def cancel(plane: Plane, caller: Caller, name: str) -> Result[Any]:
     ticket = await commanded(plane, caller, name, "operator")
     # Held, it is not taken up while this looks at it.
-    await roster.hold(plane, ticket.id, Held("cancelled"))
+    await roster.hold(plane, ticket.id, Held("cancelled", f"by {caller.id}"))
     if (drive := plane.drives.get(ticket.id)) and drive.state is None:
         drive.task.cancel()
         await asyncio.wait([drive.task])

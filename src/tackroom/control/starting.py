@@ -18,9 +18,10 @@ from tackroom.core.config import AgentConfig, Served
 from tackroom.core.errors import UsageError
 from tackroom.core.ids import digest, new_session_id
 from tackroom.core.rules import Rule
+from tackroom.journal.index import KeyTaken
 from tackroom.models import check_model_name, model_from_environment
 from tackroom.runtime.project import Project
-from tackroom.sessions import driving
+from tackroom.sessions import amendments, driving
 from tackroom.sessions.assembly import Recipe
 from tackroom.sessions.inputs import require_valid_input, with_input
 from tackroom.sessions.lint import lint_contract, lint_guest, lint_rules, lint_runtime
@@ -28,6 +29,8 @@ from tackroom.sessions.result import Result
 
 # Of one project's sessions that have not begun.
 MOST_QUEUED = 20_000
+_ADD = """INSERT INTO served (id, project, agent, starter, key, request, created, pool, todo)
+VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,8 +78,13 @@ async def start(
     config = await _configured(plane, config, offer, checkout.project, options, Served(project, caller.answerable))
     recipe, request = Recipe(config, checkout.project), digest(said.text.strip())
     require_valid_input(recipe, said.input)
-    await driving.find_keyed(plane.store, recipe, key)
-    if earlier := await roster.tickets(plane, "project = ? AND agent = ? AND key = ?", (project, config.name, key)):
+    driving.require_valid_key(key)
+    if plane.query(
+        "SELECT 1 FROM served WHERE project = ? AND agent = ? AND key = ? AND pruned = 1", (project, config.name, key)
+    ):
+        raise Conflict(f"The key '{key}' names a session that was pruned. To run it again, use a new key.")
+    keyed = "project = ? AND agent = ? AND key = ?", (project, config.name, key)
+    if earlier := await roster.tickets(plane, *keyed):
         return await _repeated(plane, earlier[0], request if same_task else earlier[0].request), False
     await admit(plane, config)
     queued = "SELECT COUNT(*) FROM served WHERE todo IS NOT NULL AND held IS NULL AND project || '' = ?"
@@ -84,21 +92,14 @@ async def start(
         raise Blocked(f"{MOST_QUEUED:,} sessions of {project} wait to begin, which is the limit. Try later.", project)
     session, behind = new_session_id(), caller.behind.id if caller.behind else None
     shown = {"agent": config.name, "model": config.model, "task": said.text, "key": key, "behind": behind}
-    async with plane.deed(caller.id, "session.started", project, session, **shown) as transaction:
-        transaction.execute(
-            "INSERT INTO served (id, project, agent, starter, key, request, created, pool, todo) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (
-                session,
-                project,
-                config.name,
-                caller.answerable,
-                key,
-                request,
-                time.time(), config.pool,
-                roster.as_json(Todo(config, said)),
-            ),
-        )
+    row = (session, project, config.name, caller.answerable, key, request, time.time(), config.pool)
+    try:
+        async with plane.deed(caller.id, "session.started", project, session, **shown) as transaction:
+            if not transaction.execute(_ADD, (*row, roster.as_json(Todo(config, said)))).rowcount:
+                raise KeyTaken
+    except KeyTaken:
+        (first,) = await roster.tickets(plane, *keyed)
+        return await _repeated(plane, first, request if same_task else first.request), False
     plane.wake.set()
     return await result_for(plane, await roster.ticket_of(plane, session)), True
 
@@ -127,7 +128,7 @@ async def _configured(
     lint_runtime(config)
     lint_guest(config, config.model)
     checks = (*config.contract.checks, *options.checks)
-    changes = driving.Changes(None, options.budget, options.steps, options.time, checks, protect=options.protect)
+    changes = amendments.Changes(None, options.budget, options.steps, options.time, checks, protect=options.protect)
     return replace(
         config,
         limits=changes.limits(config.limits),

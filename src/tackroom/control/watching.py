@@ -9,12 +9,12 @@ from typing import Any
 from tackroom.control import roster
 from tackroom.control.errors import Refused
 from tackroom.control.plane import Plane
-from tackroom.control.results import ACTIVE, result_for
+from tackroom.control.results import result_for
 from tackroom.control.rights import Caller
 from tackroom.control.roster import Ticket
 from tackroom.journal import codec
 from tackroom.journal.events import Entry
-from tackroom.sessions.result import Result
+from tackroom.sessions.result import ACTIVE, Result
 
 # How soon it notices what another process has appended, or that its token is gone.
 POLL_SECONDS = 2.0

@@ -170,8 +170,8 @@ class AgentConfig:
 
     @property
     def workers(self) -> str:
-        """Which of a fleet's workers can drive it. Only those that have its program can, if it needs one."""
-        return f"agent/{self.name}" if self.needs_program else self.pool
+        """Which of a fleet's workers can drive it: those that have its program, if it needs one. None has a trial's."""
+        return "" if self.trial else f"agent/{self.name}" if self.needs_program else self.pool
 
 
 def with_implied_tools(config: AgentConfig, *, memory: bool) -> AgentConfig:

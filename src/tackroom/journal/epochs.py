@@ -1,7 +1,7 @@
 """One driver per session, across machines.
 
 Each new driver raises the session's epoch, and each of a driver's appends checks in its transaction that the epoch is
-still its own. So a driver that was given up for dead can write nothing, and since every effect follows an append, it can
+still its own. So a driver that was given up for dead can write nothing. Since every effect follows an append, it can
 begin nothing. Nothing here expires: it is for the fleet's scheduler to say when a worker is replaced.
 """
 
@@ -68,7 +68,9 @@ class Epochs:
         return int(taken[0][0])
 
     def _let_go(self, session: str, epoch: int) -> None:
-        sql = "UPDATE drivers SET holder = NULL WHERE session = ? AND epoch = ? RETURNING pg_notify('tackroom', session)"
+        sql = (
+            "UPDATE drivers SET holder = NULL WHERE session = ? AND epoch = ? RETURNING pg_notify('tackroom', session)"
+        )
         self._database.query(sql, (session, epoch))
 
     def is_held(self, session: str) -> bool:
@@ -77,7 +79,8 @@ class Epochs:
     def fence(self, transaction: Transaction) -> None:
         """A child's appends are held to its ancestors' epochs too. The row stays locked until the commit."""
         # What the scheduler's own driver appends need not wake it: see the triggers in the migrations.
-        sql = "SELECT set_config('tackroom.scheduled', scheduled::text, true) FROM drivers WHERE session = ? AND epoch = ? FOR SHARE"
+        marked = "set_config('tackroom.scheduled', scheduled::text, true)"
+        sql = f"SELECT {marked} FROM drivers WHERE session = ? AND epoch = ? FOR SHARE"
         for session, epoch in _epochs.get():
             if not transaction.execute(sql, (session, epoch)).fetchall():
                 raise Replaced(f"Another worker has taken over session {session}.")

@@ -49,6 +49,8 @@ class Started:
     task: str | None = None
     # Budgets that it shares with sessions outside its tree, such as those of one batch.
     purses: tuple[str, ...] = ()
+    # In a fleet: the mark of the order that it carries out.
+    order: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,10 @@ class KeyTaken(Exception):
     """Another session of this project and agent has the key."""
 
 
+class OrderGone(Exception):
+    """Whoever handed the session over has taken that back."""
+
+
 @dataclass(frozen=True, slots=True)
 class StandingApproval:
     project: str
@@ -50,13 +54,14 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
     def mark(status: str, wake_at: float | None = None) -> None:
         transaction.execute("UPDATE sessions SET status = ?, wake_at = ? WHERE id = ?", (status, wake_at, state.id))
 
+    if isinstance(event, e.Started | e.Resumed) and event.order:
+        sql = "DELETE FROM orders WHERE session = ? AND mark = ?"
+        if not transaction.execute(sql, (state.id, event.order)).rowcount:
+            raise OrderGone
+
     match event:
-        case e.Started():
-            transaction.execute("DELETE FROM orders WHERE session = ?", (state.id,))
         case e.Resumed():
             mark("running")
-            if event.order:
-                transaction.execute("DELETE FROM orders WHERE session = ? AND mark = ?", (state.id, event.order))
         case e.Stopped():
             expiries = [asked.expires for _, asked in state.waiting(0) if asked.expires]
             mark(event.status, min(expiries, default=None))
@@ -141,6 +146,20 @@ class Index:
             project,
             agent,
         )
+
+    async def is_unfinished(self, root: str) -> bool:
+        """Whether it has work now, leaving out what a server holds back."""
+        due = "SELECT 1 FROM sessions WHERE id = ? AND status IN ('running', 'ready')"
+        return bool(
+            self._column(f"{due} AND NOT EXISTS (SELECT 1 FROM served WHERE id = ? AND held IS NOT NULL)", root, root)
+        )
+
+    async def wake_at(self, root: str) -> float | None:
+        """When a tree that waits can go on unanswered."""
+        waits = "EXISTS (SELECT 1 FROM sessions WHERE id = ? AND status = 'waiting')"
+        sql = f"SELECT MIN(wake_at) FROM sessions WHERE (id = ? OR root = ?) AND {waits}"
+        moment: float | None = self._database.query(sql, (root, root, root))[0][0]
+        return moment
 
     async def length_of_tree(self, root: str) -> int:
         """How many events a session and its children have. While that stands, so does all that is folded from them."""

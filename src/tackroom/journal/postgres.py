@@ -91,7 +91,9 @@ class Postgres:
             connection.execute("SELECT pg_advisory_xact_lock(%s)", (_SETTING_UP,))
             listed = connection.execute("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")
             if (tables := {name for (name,) in listed}) and not {"migrations", "events", "purses"} <= tables:
-                raise StoreError(f"{self.label} is not a tackroom journal, and is not empty. Give it a database of its own.")
+                raise StoreError(
+                    f"{self.label} is not a tackroom journal, and is not empty. Give it a database of its own."
+                )
             connection.execute("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)")
             ((version,),) = connection.execute("SELECT COALESCE(MAX(version), 0) FROM migrations")
             missing = migrations("postgresql", version, self.label)

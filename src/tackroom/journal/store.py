@@ -6,17 +6,17 @@ import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass
-from typing import Protocol
 from pathlib import Path
+from typing import Protocol
 
 from tackroom.core.errors import StoreError
+from tackroom.core.workspace import Base
 from tackroom.journal import audit, index, ledger
 from tackroom.journal.codec import Row, blob_names
 from tackroom.journal.database import Database, Locks, Transaction
 from tackroom.journal.events import Entry, Event, Started
-from tackroom.journal.sqlite import Sqlite
-from tackroom.core.workspace import Base
 from tackroom.journal.locks import DriverLocks
+from tackroom.journal.sqlite import Sqlite
 from tackroom.journal.state import State
 
 _TIME = re.compile(r'"at":(\d+(?:\.\d+)?)')
@@ -34,8 +34,8 @@ class Pack:
     content: bytes
 
     def put(self, transaction: Transaction) -> bool:
-        sql = "INSERT INTO packs (shelf, ref, tip, part, shallow, content) VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
-        return bool(transaction.execute(sql, astuple(self)).rowcount)
+        sql = "INSERT INTO packs (shelf, ref, tip, part, shallow, content) VALUES (?, ?, ?, ?, ?, ?)"
+        return bool(transaction.execute(f"{sql} ON CONFLICT DO NOTHING", astuple(self)).rowcount)
 
 
 class Shelves(Protocol):

@@ -88,6 +88,7 @@ async def from_store(store: Store, session: str) -> Record:
     if isinstance(first, e.Started) and first.base:
         from tackroom.runtime.store import Store as Snapshots
 
+        await store.restore(fold.begin(session, entries[session][0]))
         snapshots = Snapshots.of_base(store.home, first.base)
         git = snapshots.git if snapshots.folder.is_dir() else None
     return Record(session, chains, entries, git, live=True)

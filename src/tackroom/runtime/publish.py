@@ -20,13 +20,18 @@ RECORDS, RECORD_FILE = "refs/tackroom/records/", "record.jsonl"
 
 @dataclass(frozen=True, slots=True)
 class Publisher:
+    """With `away`, which is the user's `core.autocrlf`, a repository in the store stands in for their checkout."""
+
     store: Store
     session: str
     base: Base
+    away: str | None = None
 
     @property
     def user(self) -> Git:
         """git in the user's checkout. Were that no longer a repository, git would find one in a folder above."""
+        if self.away is not None:
+            return Git.users(self.store.stand_in()).configured({"core.autocrlf": self.away})
         root = Path(self.base.root)
         git = Git.users(root)
         if git.maybe("rev-parse", "--show-toplevel") != str(root):
@@ -89,6 +94,8 @@ class Publisher:
 
     def deliver(self, commit: str, known: str | None = None) -> None:
         """Copy a commit into the user's repository, with its history if that has been pruned there."""
+        if self.away is not None:
+            return
         user = self.user.configured(DURABLE)
         base = self.base.commit
         has_base = base and user.maybe("rev-list", "--quiet", "--objects", base, "--not", "--all") is not None
@@ -105,6 +112,24 @@ class Publisher:
             errors = unpacking.communicate()[1]
             if unpacking.returncode:
                 raise user.failed(command[0], errors)
+
+    def fetch(self, branch: Branch | None) -> None:
+        """Bring in what was published away from here. A branch that the user has added to or is on is left to them."""
+        root, base = Path(self.base.root), self.base.commit
+        if not (root / ".git").exists() or (base and not Git.users(root).commit(base)):
+            return
+        user, record = self.user.configured(DURABLE), self.store.git.commit(self.store.ref(self.session, "record"))
+        tip = user.commit(f"refs/heads/{branch.name}") if branch else None
+        if (
+            branch
+            and tip != branch.commit
+            and (not tip or (self.is_ours(tip) and branch.name not in checked_out(user)))
+        ):
+            self.deliver(branch.commit)
+            user.run("update-ref", "-m", "tackroom: fetch", f"refs/heads/{branch.name}", branch.commit, tip or "")
+        if record and user.commit(RECORDS + self.session) != record:
+            self.deliver(record)
+            user.run("update-ref", RECORDS + self.session, record)
 
     def is_ours(self, commit: str) -> bool:
         return self.store.git.commit(self.store.ref(self.session, f"published/{commit}")) is not None

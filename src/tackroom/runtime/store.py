@@ -126,6 +126,16 @@ class Store:
                 raise
         sync(self.folder.parent)
 
+    def stand_in(self) -> Path:
+        """A checkout with no files, which sees all of the store's objects."""
+        with self.locked():
+            if not (folder := self.folder / "stand-in").is_dir():
+                tree.remove(draft := self.folder / "stand-in-draft")
+                skeleton(draft / ".git", self.algorithm)
+                (draft / ".git/objects/info/alternates").write_text("../../../snapshots.git/objects\n")
+                draft.rename(folder)
+        return folder
+
     def take_history(self, user: Git, commit: str, *, shallow: bool) -> None:
         """Copy a commit and its ancestors, and nothing of the user's other branches or stashes."""
         ref = f"refs/bases/{commit}"

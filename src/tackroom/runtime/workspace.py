@@ -47,7 +47,9 @@ class GitWorkspace:
         backend: SandboxBackend,
         grants: Grants = _NO_GRANTS,
         door: Door | None = None,
+        away: bool = False,
     ) -> None:
+        """`away`: the project's checkout is on another machine, so nothing at its path is read or written."""
         self.base = base
         self._session = session
         self._backend = backend
@@ -57,9 +59,9 @@ class GitWorkspace:
         self._made: Made | None = None
         self._folder = _folder(home, session)
         self._store = Store.holding(home, base)
-        self._publisher = Publisher(self._store, session, base)
         self._normalised: dict[Snapshot, tuple[str | None, str]] = {}
         self._recipe = Recipe.of(self._store, base.snapshot)
+        self._publisher = Publisher(self._store, session, base, self._recipe.autocrlf if away else None)
         self._tracker = Tracker(self._store, session, self._folder, self._recipe, base.snapshot, self._denials)
         if grants.setup:
             with contextlib.suppress(FileNotFoundError, ValueError):
@@ -74,7 +76,9 @@ class GitWorkspace:
             project=root,
             files=self._tracker.files,
             state=self._folder / "state",
-            dependencies=find_dependencies(root, self._store.paths(base.snapshot), home) if backend.shows_host else (),
+            dependencies=find_dependencies(root, self._store.paths(base.snapshot), home)
+            if backend.shows_host and not away
+            else (),
             history=None if base.kind == "folder" or self._denials.hidden else self._store.history / "objects",
             hidden=(home,),
             grants=grants,
@@ -239,6 +243,7 @@ async def create_workspace(
     dirty: bool,
     grants: Grants = _NO_GRANTS,
     door: Door | None = None,
+    away: bool = False,
 ) -> tuple[GitWorkspace, tuple[str, ...]]:
     """A new workspace, and what the user should be told about its files. It replaces one that a crash left unused."""
 
@@ -249,12 +254,27 @@ async def create_workspace(
         try:
             with objects_held(real):
                 base, notes = seed(real, session, folder, project, dirty=dirty)
-            return GitWorkspace(real, session, base, base.snapshot, backend, grants, door), notes
+            return GitWorkspace(real, session, base, base.snapshot, backend, grants, door, away), notes
         except BaseException:
             _discard(real, session)
             raise
 
     return await off_loop(create)
+
+
+async def seed_for_elsewhere(
+    home: Path, session: str, project: Project, *, dirty: bool
+) -> tuple[Base, tuple[str, ...]]:
+    """Only the first snapshot, for a session that another machine is to begin."""
+
+    def take() -> tuple[Base, tuple[str, ...]]:
+        try:
+            with objects_held(home.resolve()):
+                return seed(home.resolve(), session, _folder(home, session), project, dirty=dirty)
+        finally:
+            tree.remove(_folder(home, session))
+
+    return await off_loop(take)
 
 
 async def open_workspace(
@@ -266,9 +286,10 @@ async def open_workspace(
     *,
     grants: Grants = _NO_GRANTS,
     door: Door | None = None,
+    away: bool = False,
 ) -> GitWorkspace:
     """A session's workspace with its files exactly at `snapshot`. It needs nothing but `journal/`."""
-    return await off_loop(lambda: GitWorkspace(home.resolve(), session, base, snapshot, backend, grants, door))
+    return await off_loop(lambda: GitWorkspace(home.resolve(), session, base, snapshot, backend, grants, door, away))
 
 
 async def keep_commits(home: Path, session: str, base: Base, commits: dict[str, str]) -> None:

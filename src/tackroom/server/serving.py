@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import resource
 import signal
 import socket
 import sys
@@ -22,6 +21,7 @@ from tackroom.core.errors import UsageError
 from tackroom.core.hosts import authority
 from tackroom.core.notify import is_webhook_address
 from tackroom.journal.store import Store
+from tackroom.runtime.many_files import allow_many_files
 from tackroom.server.app import routes
 from tackroom.server.guard import Guard
 from tackroom.server.limits import Rates, Streams
@@ -33,7 +33,6 @@ from tackroom.sessions.result import timestamp
 
 # For the requests that are still being answered once the sessions have drained.
 _CLOSING_SECONDS = 5
-_MOST_FILES = 65_536
 
 
 class _JsonLines(logging.Formatter):
@@ -53,10 +52,10 @@ class _Server(uvicorn.Server):
 async def serve(store: Store, settings: Settings, on_ready: Callable[[str, str | None], None]) -> None:
     """`on_ready` gets the address, and on a first start the admin's link."""
     _log_as_json()
-    _allow_many_files()
+    allow_many_files()
     with _listening(settings) as listener:
         url = public_url(settings, listener.getsockname()[1])
-        plane = Plane(store, Keys.of(store.home), url, concurrency=settings.concurrency)
+        plane = Plane(store, Keys.of(store), url, concurrency=settings.concurrency, in_a_fleet=bool(store.hand_over))
         site = Site(plane, settings, Metrics(), Rates(settings.rate), Streams(settings.streams))
         config = uvicorn.Config(
             Guard(routes(), site),
@@ -89,7 +88,7 @@ async def serve(store: Store, settings: Settings, on_ready: Callable[[str, str |
 
 async def new_admin_link(store: Store, settings: Settings, on_ready: Callable[[str, str | None], None]) -> None:
     """It works beside a server that is running. Whoever can write the store is its admin already."""
-    plane = Plane(store, Keys.of(store.home), public_url(settings, settings.port))
+    plane = Plane(store, Keys.of(store), public_url(settings, settings.port))
     on_ready(plane.url, await tokens.admin_link(plane, current_user(), again=True))
 
 
@@ -118,9 +117,3 @@ def _log_as_json() -> None:
     (handler := logging.StreamHandler(sys.stderr)).setFormatter(_JsonLines())
     logging.basicConfig(handlers=[handler], force=True)
     log.setLevel(logging.INFO)
-
-
-def _allow_many_files() -> None:
-    """A running session holds about ten, and the usual soft limit is 1,024."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MOST_FILES)), hard))

@@ -20,7 +20,7 @@ from tackroom.core.tool import Tool
 from tackroom.core.workspace import Base, Snapshot, Workspace
 from tackroom.harness.base import Harness as Bare
 from tackroom.harness.standard import StandardHarness
-from tackroom.journal.events import SandboxReady
+from tackroom.journal.events import Halted, SandboxReady
 from tackroom.journal.log import Journal, Listener, Redact
 from tackroom.journal.state import State
 from tackroom.loop.next_step import next_step
@@ -75,6 +75,10 @@ class Recipe:
     pool: Pool | None = None
     # Where the keys and the secrets that the settings name are found. On a server, a project's stored secrets.
     variables: Mapping[str, str] = field(default_factory=lambda: os.environ, repr=False)
+    # This machine does not have the project. Its branch is left in the store, for whoever has it to fetch.
+    away: bool = False
+    # Asked once the journal says that the session runs, so that a right which was taken just before is not missed.
+    objection: Callable[[], Coroutine[Any, Any, Halted | None]] | None = None
 
     @property
     def owner(self) -> tuple[str, str]:
@@ -124,6 +128,7 @@ class Assembly(AsyncExitStack):
 
             self._gate = network.SessionGate(with_login_hosts(recipe.config))
             self.enclosure = enclosure.Enclosure(home, recipe.config, self._gate, watch.on_note, recipe.variables)
+            self.enclosure.away = recipe.away
             self.push_async_callback(self.enclosure.close)
 
     async def equip(self, session: str, project: str) -> None:

@@ -2,6 +2,8 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
 
 from tackroom.core.errors import UsageError
 from tackroom.journal.events import Reviewed
@@ -10,22 +12,35 @@ from tackroom.journal.state import State
 from tackroom.journal.store import Store
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.changes import ChangeRequest
+from tackroom.runtime.publish import Publisher
+from tackroom.runtime.store import Store as Snapshots
 from tackroom.runtime.workspace import release_workspace
 from tackroom.sessions.home import current_user
 from tackroom.sessions.merged import merged_among
 
 
-def change_request(store: Store, state: State) -> ChangeRequest:
+async def fetch(store: Store, state: State, into: Path | None = None) -> None:
+    """Bring a shared store's snapshots here, and its branch and record into the project, or the checkout `into`."""
+    if store.shelves and (base := state.started.base):
+        await store.restore(state, into)
+        base = replace(base, root=str(into or base.root))
+        branch = state.published.branch if state.published and not state.reviewed else None
+        if base.kind != "folder" and state.delivers:
+            await off_loop(lambda: Publisher(Snapshots.holding(store.home, base), state.id, base).fetch(branch))
+
+
+async def change_request(store: Store, state: State) -> ChangeRequest:
     base, snapshot = state.started.base, state.snapshot
     if base is None or snapshot is None or (snapshot.tree == base.snapshot.tree and not state.published):
         raise UsageError(f"Session {state.id} has changed no files. See what it did with: tackroom show {state.id}")
+    await fetch(store, state)
     return ChangeRequest(store.home, state.id, base, snapshot, state.published.branch if state.published else None)
 
 
 async def merge(store: Store, session: str, *, force: bool) -> str:
     async with _reviewing(store, session) as journal:
         _require_own(journal.state)
-        request = _mergeable(store, journal.state, force)
+        request = await _mergeable(store, journal.state, force)
         published = journal.state.published
         name = published.branch.name if published and published.branch else ""
         if not force and await request.has_others_commits():
@@ -42,7 +57,7 @@ async def apply(store: Store, session: str) -> None:
     """The diff lands in the working tree, uncommitted, where the user can judge it. So any verdict will do."""
     async with _reviewing(store, session) as journal:
         _require_own(journal.state)
-        request = change_request(store, journal.state)
+        request = await change_request(store, journal.state)
         if not journal.state.started.project:
             raise UsageError(
                 f"Session {session} has no project. Get its files with: tackroom changes checkout {session}"
@@ -53,11 +68,13 @@ async def apply(store: Store, session: str) -> None:
 
 async def reject(store: Store, session: str, reason: str, by: str | None = None) -> str:
     async with _reviewing(store, session) as journal:
-        request = change_request(store, journal.state)
+        request = await change_request(store, journal.state)
         merged = journal.state.reviewed and journal.state.reviewed.commit
         if merged or await request.is_merged() or session in await off_loop(lambda: merged_among([journal.state])):
             raise UsageError(f"The change of session {session} is already merged. Undo it with git revert.")
-        await request.reject()
+        # A server's clone is nobody's checkout, and may be on another machine.
+        if not journal.state.config.served:
+            await request.reject()
         await close(journal, Reviewed("rejected", by or current_user(), reason))
         kept = " What you applied or merged of it stays in your files." if journal.state.taken else ""
         return f"Rejected the change of session {session}.{kept}"
@@ -68,8 +85,8 @@ def _require_own(state: State) -> None:
         raise UsageError(f"Session {state.id} belongs to a server. Merge it there, or with --server URL.")
 
 
-def _mergeable(store: Store, state: State, force: bool) -> ChangeRequest:
-    request, session = change_request(store, state), state.id
+async def _mergeable(store: Store, state: State, force: bool) -> ChangeRequest:
+    request, session = await change_request(store, state), state.id
     if state.status != "finished":
         raise UsageError(
             f"Session {session} has not finished, so its change has not been checked. Go on with: tackroom resume "

@@ -94,6 +94,7 @@ class Subagents:
             team={**recipe.team, **own.team},
             recast=recipe.recast,
             variables=recipe.variables,
+            away=recipe.away,
         )
         return recipe.recast(own)
 

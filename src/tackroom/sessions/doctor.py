@@ -11,7 +11,6 @@ from tackroom.core.backend import Finding
 from tackroom.core.errors import TackroomError
 from tackroom.core.messages import UserMessage
 from tackroom.core.model import Model, ModelRequest, Prompt, Provider
-from tackroom.journal.store import Store
 from tackroom.models import open_model
 from tackroom.runtime.backends import backend_named
 from tackroom.runtime.egress.bundle import company_certificates
@@ -20,15 +19,15 @@ from tackroom.runtime.project import find_project
 from tackroom.sessions.configure import Flags, configure, declared, find_manifest
 from tackroom.sessions.lint import doubts
 from tackroom.sessions.model_names import NoModel
+from tackroom.sessions.opening import database_url, open_store
 
 
 async def diagnose(home: Path, folder: Path, flags: Flags) -> list[Finding]:
     """With `flags.model`, that model is sent one short request. Otherwise only connectors reach out."""
 
     async def store() -> str:
-        opened = Store(home)
-        opened.close()
-        return str(home)
+        open_store(home, url := database_url()).close()
+        return f"PostgreSQL, with working files in {home}" if url else str(home)
 
     async def project() -> str:
         found = find_project(folder)

@@ -2,23 +2,22 @@
 
 import asyncio
 import math
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tackroom.core.children import Lineage
-from tackroom.core.config import AgentConfig, ContractConfig, Limits, PolicyConfig
+from tackroom.core.config import AgentConfig
 from tackroom.core.errors import SessionBusy, StoreError, UsageError
 from tackroom.core.ids import digest, new_session_id
 from tackroom.core.messages import Message
-from tackroom.core.model import Provider
-from tackroom.core.rules import Rule
+from tackroom.core.workspace import Base
 from tackroom.journal import events as e
 from tackroom.journal.index import KeyTaken
 from tackroom.journal.log import Journal
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
+from tackroom.sessions.amendments import NO_CHANGES, Changes
 from tackroom.sessions.assembly import Assembly, Recipe, Watch
 from tackroom.sessions.commands import finish_cancelling, require_listening, user_said
 from tackroom.sessions.inputs import require_valid_input
@@ -36,30 +35,11 @@ PASSED_IN = "#passed"
 
 
 @dataclass(frozen=True, slots=True)
-class Changes:
-    """What a person may change when a session goes on. `checks` replace the old; `protect` and `rules` add."""
+class Given:
+    """What a worker has from whoever handed a new session over: the mark of their order, and their files."""
 
-    model: str | None = None
-    budget: float | None = None
-    steps: int | None = None
-    time: float | str | None = None
-    checks: tuple[str, ...] = ()
-    rules: tuple[Rule, ...] = ()
-    protect: tuple[str, ...] = ()
-    providers: Mapping[str, Provider] = field(default_factory=dict)
-    organisation: PolicyConfig | None = None
-
-    def limits(self, before: Limits) -> Limits:
-        given = {"budget": self.budget, "steps": self.steps, "time": self.time}
-        changed: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-        return replace(before, **changed)
-
-    def contract(self, before: ContractConfig) -> ContractConfig:
-        protect = tuple(dict.fromkeys(before.protect + self.protect))
-        return replace(before, checks=self.checks or before.checks, protect=protect)
-
-
-NO_CHANGES = Changes()
+    order: str
+    base: Base | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,11 +81,17 @@ async def run(
             return result
 
 
+def require_valid_key(key: str | None) -> None:
+    if key is not None and not (
+        isinstance(key, str) and key.strip() and len(key) <= KEY_CHARACTERS and key.isprintable()
+    ):
+        raise UsageError(f"A key must be 1 to {KEY_CHARACTERS} printable characters, such as ticket-7.")
+
+
 async def find_keyed(store: Store, recipe: Recipe, key: str | None) -> str | None:
     if key is None:
         return None
-    if not isinstance(key, str) or not key.strip() or len(key) > KEY_CHARACTERS or not key.isprintable():
-        raise UsageError(f"A key must be 1 to {KEY_CHARACTERS} printable characters, such as ticket-7.")
+    require_valid_key(key)
     session = await store.index.session_with_key(*recipe.owner, key)
     if session and not await store.index.sessions_named(session):
         raise UsageError(f"The key '{key}' names session {session}, which was pruned. To run it again, use a new key.")
@@ -123,9 +109,14 @@ async def start(
     history: tuple[Message, ...] = (),
     family: Family | None = None,
     session: str | None = None,
+    given: Given | None = None,
 ) -> Result[Any]:
     said, session, config = user_said(task), family.session if family else session or new_session_id(), recipe.config
     require_valid_input(recipe, said.input)
+    if _is_for_workers(store, config, family):
+        from tackroom.sessions import handover
+
+        return await handover.start(store, session, recipe, said, watch, key, history, dirty=dirty)
     purses = _purses(recipe, family, ())
     async with store.locks.hold(session), Assembly(store.home, recipe, watch) as parts:
         above_it = family.lineage.ancestors + purses if family else purses
@@ -139,12 +130,29 @@ async def start(
                 project, base = above.project, above.base if config.sandbox else None
                 lineage = family.lineage if base else replace(family.lineage, origin=None)
                 await parts.open_workspace(session, base, lineage.origin)
+            elif given:
+                project, base, lineage = recipe.owner[0], given.base, None
+                if base and store.shelves:
+                    await store.shelves.restore(session, base)
+                await parts.open_workspace(session, base, base.snapshot if base else None)
             else:
                 project, base, lineage = recipe.owner[0], await parts.create_workspace(session, dirty=dirty), None
             await parts.equip(session, project)
             writers = tuple(tool.spec.name for tool in parts.harness.tools if tool.effect == "workspace")
             prompt, named = await parts.prompt(), key and _digest_of(said)
-            started = e.Started(config, prompt, project, lineage, key, base, writers, history, named, purses)
+            started = e.Started(
+                config,
+                prompt,
+                project,
+                lineage,
+                key,
+                base,
+                writers,
+                history,
+                named,
+                purses,
+                given.order if given else None,
+            )
             uses = enumerate(parts.harness.openers(said.text), start=1)
             openers = [e.CallMade(f"auto{number:05d}", use.tool, use.arguments) for number, use in uses]
             journal = await Journal.create(
@@ -167,18 +175,23 @@ async def resume(
     changes: Changes = NO_CHANGES,
     due_only: bool = False,
     family: Family | None = None,
+    order: str | None = None,
 ) -> Result[Any]:
     """With no recipe, the session is put together again from its journal alone.
 
     With `due_only`, a session that was cancelled, paused or has failed stays so: only a person takes those up.
     """
     said = () if message is None else (user_said(message),)
+    if store.hand_over and _is_for_workers(store, (journal := await Journal.open(store, session)).state.config, family):
+        from tackroom.sessions import handover
+
+        _require_root(journal.state, family)
+        _recipe_for(journal.state, recipe, changes)
+        return await handover.resume(journal, watch, said[0] if said else None, changes, recipe)
     async with store.locks.hold(session):
         journal = await Journal.open(store, session)
         state = journal.state
-        if state.ancestors and not family:
-            root = state.ancestors[0]
-            raise UsageError(f"Session {session} is a subagent's, and goes on with its root: tackroom resume {root}")
+        _require_root(state, family)
         if said:
             require_listening(state)
         await finish_cancelling(journal)
@@ -203,6 +216,7 @@ async def resume(
         async with Assembly(store.home, recipe, watch) as parts:
             purses = _purses(recipe, family, state.purses)
             parts.open_models(model, limits, under_a_budget=await _has_budget(store, state.ancestors + purses))
+            await store.restore(state)
             await parts.open_workspace(session, state.started.base, state.snapshot)
             await parts.equip(session, state.started.project)
             prompt = await parts.prompt() if _may_differ(recipe, state) else state.own_prompt
@@ -212,10 +226,22 @@ async def resume(
                 model=model if model != state.model else None,
                 limits=limits if limits != state.limits else None,
                 purses=purses if purses != state.purses else None,
+                order=order,
             )
             journal.listener, journal.redact = watch.on_entry, parts.redact
             await journal.append(resumed, *parts.readiness, *said)
             return await _drive(parts, journal, recipe, watch, family)
+
+
+def _is_for_workers(store: Store, config: AgentConfig, family: Family | None) -> bool:
+    """A child runs where its root does, and a trial where its stand-ins are."""
+    return bool(store.hand_over) and not (family or config.trial or config.needs_program or config.served)
+
+
+def _require_root(state: State, family: Family | None) -> None:
+    if state.ancestors and not family:
+        root = state.ancestors[0]
+        raise UsageError(f"Session {state.id} is a subagent's, and goes on with its root: tackroom resume {root}")
 
 
 def _purses(recipe: Recipe, family: Family | None, before: tuple[str, ...]) -> tuple[str, ...]:
@@ -295,6 +321,8 @@ async def _drive(parts: Assembly, journal: Journal, recipe: Recipe, watch: Watch
     run.flights = family.parent.flights if family else recipe.pool.flights if recipe.pool else run.flights
     run.wrap = family.parent.wrap if family else recipe.wrap
     picker = await parts.picker(run)
+    if recipe.objection and (halt := await recipe.objection()):
+        await journal.append(halt)
     if recipe.config.team or recipe.code or run.state.children:
         from tackroom.sessions.children import Subagents
 

@@ -52,6 +52,7 @@ class Enclosure:
         if config.sandbox in ("bwrap", NO_SANDBOX):
             # A manifest may name an image for those who run it in a container.
             self._grants = replace(self._grants, image=None, oci_runtime=None)
+        self.away = False
         self.workspace: GitWorkspace | None = None
         self.setup: tuple[SetupRun, ...] = ()
 
@@ -74,7 +75,7 @@ class Enclosure:
             (empty := self._home.resolve() / "work/project").mkdir(parents=True, exist_ok=True)
             project = Project(empty, is_repository=False)
         self.workspace, notes = await create_workspace(
-            self._home, session, project, backend, dirty=dirty, grants=self._grants, door=door
+            self._home, session, project, backend, dirty=dirty, grants=self._grants, door=door, away=self.away
         )
         for note in () if quiet else notes:
             self._on_note(note)
@@ -88,7 +89,7 @@ class Enclosure:
         if self._config.sandbox and base and snapshot:
             backend, door = backend_named(self._config.sandbox), self.door if self._confined else None
             self.workspace = await open_workspace(
-                self._home, session, base, snapshot, backend, grants=self._grants, door=door
+                self._home, session, base, snapshot, backend, grants=self._grants, door=door, away=self.away
             )
             await self._start(self.workspace)
 

@@ -83,10 +83,12 @@ def limits_left(state: State) -> Limits:
 async def _copy(store: Store, entries: list[e.Entry], forked: e.Forked) -> Journal:
     first, *rest = entries
     assert isinstance(first.event, e.Started)
-    copied = [replace(first, event=replace(first.event, key=None, task=None))]
+    copied = [replace(first, event=replace(first.event, key=None, task=None, order=None))]
     copied += [entry for entry in rest if not isinstance(entry.event, _LEFT_BEHIND)]
     name, saved = new_session_id(), [entry.event.snapshot for entry in rest if isinstance(entry.event, e.Saved)]
     if base := first.event.base:
+        if store.shelves:
+            await store.shelves.restore(forked.session, base)
         held = {"head": saved[-1] if saved else base.snapshot, "taken": forked.taken, "merged": forked.merged}
         await keep_commits(store.home, name, base, {ref: each.commit for ref, each in held.items() if each})
     journal = await Journal.copy(store, name, copied, forked)

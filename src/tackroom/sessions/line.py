@@ -14,7 +14,7 @@ from tackroom.journal.state import State
 from tackroom.journal.store import Store
 from tackroom.models import open_model
 from tackroom.runtime.project import find_project
-from tackroom.sessions import driving, forking
+from tackroom.sessions import amendments, driving, forking
 from tackroom.sessions.api.recipes import project_at
 from tackroom.sessions.assembly import Recipe, Watch
 from tackroom.sessions.configure import current_providers
@@ -23,7 +23,7 @@ from tackroom.sessions.queries import current_result
 from tackroom.sessions.result import Result
 
 
-def with_model(changes: driving.Changes, model: str, store: Store, root: str | None) -> driving.Changes:
+def with_model(changes: amendments.Changes, model: str, store: Store, root: str | None) -> amendments.Changes:
     """A person who names a model means its provider as the project's manifest now has it."""
     providers = current_providers(store.home, find_project(Path(root))) if root and Path(root).is_dir() else {}
     return replace(changes, model=anchored(model, Path.cwd()), providers=providers)
@@ -38,7 +38,7 @@ class Line:
 
     store: Store
     project: str
-    changes: driving.Changes = driving.NO_CHANGES
+    changes: amendments.Changes = amendments.NO_CHANGES
     recipe: Recipe | None = None
     dirty: bool = False
     state: State | None = None
@@ -49,7 +49,7 @@ class Line:
         return cls(store, recipe.owner[0], recipe=recipe, dirty=dirty)
 
     @classmethod
-    async def resumed(cls, store: Store, session: str, changes: driving.Changes, model: str | None) -> Self:
+    async def resumed(cls, store: Store, session: str, changes: amendments.Changes, model: str | None) -> Self:
         state = (await Journal.open(store, session)).state
         if state.ancestors:
             raise UsageError(f"Session {session} is a subagent's. Use: tackroom chat --resume {state.ancestors[0]}")
@@ -75,7 +75,7 @@ class Line:
     def limits(self) -> Limits:
         return self.changes.limits((self.state or self.config).limits)
 
-    async def check_model(self, changes: driving.Changes) -> None:
+    async def check_model(self, changes: amendments.Changes) -> None:
         """A missing key is better heard of now than after a long message."""
         providers = {**self.config.providers, **changes.providers}
         await open_model(Model(changes.model or self.model), providers, os.environ).close()

@@ -14,6 +14,12 @@ def database_url() -> str | None:
     return os.environ.get(DATABASE_URL, "").strip() or None
 
 
+def temporal_address() -> str | None:
+    if (address := os.environ.get(TEMPORAL_ADDRESS, "").strip() or None) and not database_url():
+        raise UsageError(f"{TEMPORAL_ADDRESS} is set, and a fleet also needs PostgreSQL. Set {DATABASE_URL}.")
+    return address
+
+
 def checked_url(url: str) -> str:
     if not url.startswith(("postgresql://", "postgres://")):
         raise UsageError("A shared store is PostgreSQL, at an address like postgresql://user@db.example.com/tackroom.")

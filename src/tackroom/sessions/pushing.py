@@ -9,6 +9,7 @@ from tackroom.journal.state import State
 from tackroom.journal.store import Store
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.remote import Remote
+from tackroom.sessions.changes import fetch
 from tackroom.sessions.home import current_user
 from tackroom.steps.sealing import subject_of
 
@@ -44,6 +45,7 @@ async def plan_push(store: Store, session: str, remote: str | None, *, with_reco
         raise UsageError(
             f"The change of session {session} {why}. To push it all the same: tackroom changes push {session} --force"
         )
+    await fetch(store, state)
     target = Remote.chosen(store.home, session, base, remote)
     record = target.record_ref if with_record and state.record != "local" else None
     if not branch and not record:

@@ -12,7 +12,6 @@ from tackroom.journal.store import Store
 from tackroom.sessions.result import Pending, Result, pending_of, result_of
 
 
-
 async def find_session(store: Store, name: str, project: str = "") -> str:
     """A session by a unique prefix of its id, by its branch's name, or by `last`: the project's newest."""
     if name == "last":

@@ -16,6 +16,8 @@ from tackroom.journal.state import Call, State
 from tackroom.record.showing import arguments_of
 
 Status = Literal["finished", "failed", "waiting", "paused", "cancelled", "running", "interrupted", "ready"]
+# A session with one of these goes on with no word from a person, where there is a scheduler.
+ACTIVE = ("running", "ready", "interrupted")
 OutputT = TypeVar("OutputT", covariant=True)
 
 

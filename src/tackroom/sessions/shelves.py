@@ -40,10 +40,13 @@ class Shelves:
     def packs_of(self, root: str, session: str, base: Base, named: Sequence[tuple[str, str]]) -> list[Pack]:
         """`named` are commits, each with the name of the session's ref that is to hold it."""
         snapshots, shelf, made = Snapshots.holding(self.home, base), _shelf_of(root, base), list[Pack]()
+        if any(name == "base" for name, _ in named):
+            # What the shelf has must be here, to be left out of the next pack.
+            self._restore(root, base, snapshots)
+            if base.commit:
+                self._put_history(snapshots, base, base.commit)
         sql = "SELECT tip FROM packs WHERE shelf = ? AND part = 0 ORDER BY number DESC LIMIT ?"
         had = [tip for (tip,) in self.database.query(sql, (shelf, _RECENT))]
-        if not had and base.commit:
-            self._put_history(snapshots, base, base.commit)
         for name, commit in named:
             with packs.packed(snapshots, snapshots.git, commit, [*had, *filter(None, [base.commit])]) as pack:
                 parts = enumerate(iter(partial(pack.read, PART_BYTES), b""))
@@ -53,7 +56,9 @@ class Shelves:
 
     def _put_history(self, snapshots: Snapshots, base: Base, commit: str) -> None:
         shelf, history = _history_of(base), Git.private(snapshots.history)
-        shelved = [tip for (tip,) in self.database.query("SELECT tip FROM packs WHERE shelf = ? AND part = 0", (shelf,))]
+        shelved = [
+            tip for (tip,) in self.database.query("SELECT tip FROM packs WHERE shelf = ? AND part = 0", (shelf,))
+        ]
         if commit in shelved:
             return
         here, cut = set(packs.tips_under(history, "refs/bases").values()), snapshots.history / "shallow"
@@ -67,7 +72,9 @@ class Shelves:
 
     async def restore(self, root: str, base: Base, at: Path | None = None) -> None:
         """Bring this machine's store up to date with a tree's. With `at`, the store of the checkout that is there."""
-        await off_loop(lambda: self._restore(root, base, Snapshots.of_base(self.home, replace(base, root=str(at or base.root)))))
+        await off_loop(
+            lambda: self._restore(root, base, Snapshots.of_base(self.home, replace(base, root=str(at or base.root))))
+        )
 
     def _restore(self, root: str, base: Base, snapshots: Snapshots) -> None:
         snapshots.create()
@@ -120,6 +127,11 @@ def _named_by(state: State, event: e.Event) -> list[tuple[str, str]]:
         case e.Recorded() if event.commit:
             return [("record", event.commit)]
         case e.Forked() if state.started.base and state.snapshot:
-            held = {"base": state.started.base.snapshot, "saved": state.snapshot, "taken": event.taken, "merged": event.merged}
+            held = {
+                "base": state.started.base.snapshot,
+                "saved": state.snapshot,
+                "taken": event.taken,
+                "merged": event.merged,
+            }
             return [(name, each.commit) for name, each in held.items() if each]
     return []

@@ -16,12 +16,14 @@ def assert_replays(record: str | os.PathLike[str], agent: "Agent[Any] | None" = 
         agent: By default, the one of the session's name in the current folder's tackroom.yaml.
     """
     __tracebackhide__ = True
-    from tackroom.journal.store import Store
     from tackroom.sessions.api.threads import blocking
     from tackroom.sessions.home import tackroom_home
+    from tackroom.sessions.opening import database_url, open_store
     from tackroom.sessions.replaying import replay_named
 
-    store, recipe = (agent._binding.store, agent._binding.recipe) if agent else (Store(tackroom_home()), None)
+    store, recipe = (
+        (agent._binding.store, agent._binding.recipe) if agent else (open_store(tackroom_home(), database_url()), None)
+    )
     folder = recipe.project.root if recipe and recipe.project else Path()
     if difference := blocking(replay_named(store, os.fspath(record), folder, recipe=recipe)).difference:
         raise AssertionError(f"The replay differs in {difference.place}:\n{difference.diff}")

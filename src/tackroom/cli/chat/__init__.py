@@ -44,8 +44,8 @@ def chat(
     from tackroom.cli.chat.room import Room
     from tackroom.cli.output import Printer
     from tackroom.cli.timeline import Timeline
+    from tackroom.sessions.amendments import Changes
     from tackroom.sessions.configure import Flags
-    from tackroom.sessions.driving import Changes
     from tackroom.sessions.line import Line
 
     changes, rules = Changes(None, o.dollars(budget), max_steps, timeout), o.rules_of(allow, ask, deny)

@@ -22,10 +22,10 @@ from tackroom.journal import events as e
 from tackroom.journal.log import Journal
 from tackroom.journal.state import State
 from tackroom.sessions import commands
+from tackroom.sessions.amendments import NO_CHANGES
 from tackroom.sessions.assembly import Watch
 from tackroom.sessions.attachments import attached
 from tackroom.sessions.commands import answer
-from tackroom.sessions.driving import NO_CHANGES
 from tackroom.sessions.line import Line
 
 _FRAME_SECONDS = 0.1

@@ -73,7 +73,7 @@ async def _diff(room: "Room", _: str) -> None:
     if not result.changed_files:
         room.view.printer.line("No files have changed.")
         return
-    request = changes.change_request(room.line.store, state)
+    request = await changes.change_request(room.line.store, state)
     print_diff(room.view.printer, (await request.diff(binary=False)).decode(errors="replace"))
     print_diffstat(room.view.printer, await request.files())
 

@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from tackroom.journal.log import Listener
     from tackroom.journal.state import State
     from tackroom.record.record import Record
+    from tackroom.sessions.amendments import Changes
     from tackroom.sessions.assembly import Watch
     from tackroom.sessions.commands import Reply
     from tackroom.sessions.configure import Flags
-    from tackroom.sessions.driving import Changes
     from tackroom.sessions.result import Pending, Result
 
 Grouping = Literal["session", "agent", "model", "day", "project", "person"]

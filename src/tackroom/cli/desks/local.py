@@ -17,8 +17,8 @@ from tackroom.sessions.result import Pending, Result
 
 if TYPE_CHECKING:
     from tackroom.record.record import Record
+    from tackroom.sessions.amendments import Changes
     from tackroom.sessions.commands import Reply
-    from tackroom.sessions.driving import Changes
 
 
 class LocalDesk:
@@ -137,7 +137,7 @@ class LocalDesk:
         from tackroom.sessions.changes import change_request
 
         journal = await Journal.open(self._store, session)
-        result, request = await queries.result_to_show(journal), change_request(self._store, journal.state)
+        result, request = await queries.result_to_show(journal), await change_request(self._store, journal.state)
         return Change(result, journal.state, await request.files(), await request.diff(binary=as_patch))
 
     async def merge(self, session: str, commit: str | None, *, force: bool) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from tackroom.cli.desks.desk import Order
 from tackroom.core.errors import UsageError
 from tackroom.journal.events import UserSaid
+from tackroom.sessions.amendments import Changes
 from tackroom.sessions.commands import Reply
-from tackroom.sessions.driving import Changes
 
 _IN_THE_MANIFEST = "There, the project's manifest decides that. Change it, and push."
 _FIXED = "There, a session keeps the model, checks and rules that it began with. Start a new one."

@@ -23,9 +23,9 @@ from tackroom.journal.ledger import Spend
 from tackroom.journal.log import Listener
 from tackroom.journal.state import State
 from tackroom.record.record import Record
+from tackroom.sessions.amendments import NO_CHANGES, Changes
 from tackroom.sessions.assembly import Watch
 from tackroom.sessions.commands import Reply, user_said
-from tackroom.sessions.driving import NO_CHANGES, Changes
 from tackroom.sessions.result import Pending, Result
 
 _SHORTEST_COMMIT = 7

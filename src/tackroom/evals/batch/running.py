@@ -14,7 +14,7 @@ from tackroom.journal import events as e
 from tackroom.journal.index import KeyTaken
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
-from tackroom.sessions import driving
+from tackroom.sessions import amendments, driving
 from tackroom.sessions.assembly import Pool, Recipe, Watch
 from tackroom.sessions.queries import get_result
 from tackroom.sessions.result import Result
@@ -45,7 +45,7 @@ class Batch:
     recipe: Recipe
     plan: Plan
     purse: str
-    changes: driving.Changes
+    changes: amendments.Changes
     concurrency: int
     retry: bool = False
     dirty: bool = False

@@ -15,8 +15,8 @@ from tackroom.core.ids import digest
 from tackroom.evals.cases.load import ANY_AGENT, Case
 from tackroom.models.scripted import ScriptedModel
 from tackroom.runtime.project import Project
+from tackroom.sessions.amendments import Changes
 from tackroom.sessions.assembly import Recipe
-from tackroom.sessions.driving import Changes
 from tackroom.sessions.lint import lint_contract
 
 

@@ -14,13 +14,13 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from tackroom.core.config import Limits
-from tackroom.core.errors import UsageError, require_types
+from tackroom.core.errors import require_types
 from tackroom.core.messages import Message
 from tackroom.core.model import Model, ModelBackend
 from tackroom.journal.events import UserSaid
 from tackroom.journal.index import KeyTaken
 from tackroom.journal.store import Store
-from tackroom.sessions import commands, driving
+from tackroom.sessions import amendments, commands, driving
 from tackroom.sessions.assembly import Recipe, Watch
 from tackroom.sessions.home import tackroom_home
 from tackroom.sessions.model_names import model_name
@@ -83,7 +83,7 @@ class Binding(Generic[OutputT]):
         limits: Limits | None = None,
         model: str | Model | ModelBackend | None = None,
     ) -> Result[OutputT]:
-        recipe, changes = self.recipe, driving.Changes()
+        recipe, changes = self.recipe, amendments.Changes()
         if limits:
             changes = replace(changes, **{name: getattr(limits, name) for name in limits.stated})
         if isinstance(model, str):

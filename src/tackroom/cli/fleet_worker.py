@@ -1,0 +1,62 @@
+"""`worker`, in a fleet: its parts put together."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from tackroom.cli import options as o
+from tackroom.cli.output import Printer, print_json
+from tackroom.control.driving import drive_for_a_fleet
+from tackroom.control.keys import Keys
+from tackroom.control.plane import Plane
+from tackroom.runtime.many_files import allow_many_files
+from tackroom.sessions.api.desk import Desk
+from tackroom.sessions.opening import require_fleet_extra
+from tackroom.sessions.taking_up import take_up
+
+
+def work_for_fleet(
+    agents: Sequence[Desk[Any]],
+    pools: Sequence[str],
+    concurrency: int,
+    drain: float,
+    metrics: str | None,
+    *,
+    as_json: bool,
+) -> None:
+    require_fleet_extra("temporalio", "prometheus_client")
+    from tackroom.fleet.connection import connect
+    from tackroom.fleet.worker import Worker
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    allow_many_files()
+    store, programs = o.open_store(hand_over=False), [agent._binding.recipe for agent in agents]
+    pools = list(dict.fromkeys([*pools, *(recipe.config.workers for recipe in programs)])) or ["default"]
+    plane = Plane(store, Keys.of(store), "", in_a_fleet=True)
+
+    async def drive(session: str) -> None:
+        if not store.database.query("SELECT 1 FROM served WHERE id = ? AND pruned = 0", (session,)):
+            await take_up(store, session, programs, worker.leaving.is_set)
+        else:
+            await drive_for_a_fleet(plane, session, worker.leaving.is_set)
+
+    def announce() -> None:
+        Printer(stderr=as_json).line(f"Working for {', '.join(pools)}, {concurrency} sessions at once.")
+        if as_json:
+            print_json({"pools": pools}, indent=None)
+
+    async def work() -> None:
+        loop = asyncio.get_running_loop()
+        loop.set_default_executor(ThreadPoolExecutor(concurrency * len(pools) + 4))
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, worker.leaving.set)
+        await worker.run(await connect(), drain, announce)
+
+    worker = Worker(store, drive, pools, concurrency)
+    if metrics:
+        worker.metrics.serve(metrics)
+    o.wait(work())
+    Printer(stderr=as_json).line("Stopped. Other workers go on with what was running.")

@@ -1,0 +1,36 @@
+"""What may be changed about a session when it goes on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tackroom.core.config import ContractConfig, Limits, PolicyConfig
+from tackroom.core.model import Provider
+from tackroom.core.rules import Rule
+
+
+@dataclass(frozen=True, slots=True)
+class Changes:
+    """What a person may change when a session goes on. `checks` replace the old; `protect` and `rules` add."""
+
+    model: str | None = None
+    budget: float | None = None
+    steps: int | None = None
+    time: float | str | None = None
+    checks: tuple[str, ...] = ()
+    rules: tuple[Rule, ...] = ()
+    protect: tuple[str, ...] = ()
+    providers: Mapping[str, Provider] = field(default_factory=dict)
+    organisation: PolicyConfig | None = None
+
+    def limits(self, before: Limits) -> Limits:
+        given = {"budget": self.budget, "steps": self.steps, "time": self.time}
+        changed: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+        return replace(before, **changed)
+
+    def contract(self, before: ContractConfig) -> ContractConfig:
+        protect = tuple(dict.fromkeys(before.protect + self.protect))
+        return replace(before, checks=self.checks or before.checks, protect=protect)
+
+
+NO_CHANGES = Changes()

@@ -1,0 +1,75 @@
+"""A start or a resume that is handed to a fleet's workers. The event that carries it out also removes it."""
+
+import json
+import os
+from dataclasses import dataclass, field
+
+from pydantic import TypeAdapter
+
+from tackroom.core.config import AgentConfig
+from tackroom.core.errors import TackroomError, UsageError
+from tackroom.core.messages import Message
+from tackroom.core.workspace import Base
+from tackroom.journal.events import UserSaid
+from tackroom.journal.store import Store
+from tackroom.sessions.amendments import NO_CHANGES, Changes
+
+
+@dataclass(frozen=True, slots=True)
+class Beginning:
+    config: AgentConfig
+    project: str
+    base: Base | None
+    key: str | None
+    history: tuple[Message, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    session: str
+    beginning: Beginning | None = None
+    said: UserSaid | None = None
+    changes: Changes = NO_CHANGES
+    purses: tuple[str, ...] = ()
+    mark: str = field(default_factory=lambda: os.urandom(8).hex())
+
+    @property
+    def key(self) -> str | None:
+        begun = self.beginning
+        return json.dumps([begun.project, begun.config.name, begun.key]) if begun and begun.key else None
+
+
+_ORDER = TypeAdapter(Order)
+
+
+async def standing_order(store: Store, session: str) -> Order | None:
+    sql = "SELECT body FROM orders WHERE session = ? AND failure IS NULL"
+    found = await store.database.patiently(lambda: store.database.query(sql, (session,)))
+    return _ORDER.validate_json(found[0][0]) if found else None
+
+
+def body_of(order: Order) -> str:
+    return _ORDER.dump_json(order).decode()
+
+
+def order_from(body: str) -> Order:
+    return _ORDER.validate_json(body)
+
+
+async def close(store: Store, order: Order, error: TackroomError | None = None) -> bool:
+    """With an error it stays, for whoever gave it to read. False: it was already carried out."""
+    this, failure = "session = ? AND mark = ?", json.dumps([isinstance(error, UsageError), str(error)])
+    sql = f"UPDATE orders SET failure = ? WHERE {this}" if error else f"DELETE FROM orders WHERE {this}"
+    parameters = (*([failure] if error else []), order.session, order.mark)
+    told = f"{sql} RETURNING pg_notify('tackroom', session)"
+    return bool(await store.database.patiently(lambda: store.database.query(told, parameters)))
+
+
+async def is_open(store: Store, order: Order) -> bool:
+    """Raises what kept a worker from carrying it out."""
+    sql = "SELECT failure FROM orders WHERE session = ? AND mark = ?"
+    found = await store.database.patiently(lambda: store.database.query(sql, (order.session, order.mark)))
+    if found and found[0][0]:
+        is_usage, message = json.loads(found[0][0])
+        raise (UsageError if is_usage else TackroomError)(f"On the worker: {message}")
+    return bool(found)

@@ -1,0 +1,81 @@
+"""What a fleet's worker does for a session: carry out its order, or go on if it is due."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from tackroom.core.errors import SessionBusy, StoreError, TackroomError
+from tackroom.journal.events import Stopped
+from tackroom.journal.index import KeyTaken, OrderGone
+from tackroom.journal.log import Journal
+from tackroom.journal.store import Store
+from tackroom.runtime.project import Project
+from tackroom.sessions import driving, orders
+from tackroom.sessions.assembly import Pool, Recipe, Watch
+from tackroom.sessions.orders import Order
+from tackroom.sessions.queries import current_result
+
+
+async def take_up(store: Store, session: str, programs: Sequence[Recipe], leaving: Callable[[], bool]) -> None:
+    """`programs` are the Python agents that this worker has. It raises only where trying again can help."""
+    watch = Watch(cancel_with_task=False, leaving=leaving)
+    if order := await orders.standing_order(store, session):
+        with suppress(OrderGone):
+            await orders.close(store, order, await _refusal_of(store, order, watch))
+    # A fork waits for a person to take it up.
+    if store.database.query("SELECT 1 FROM sessions WHERE id = ? AND status NOT IN ('forked', 'pruned')", (session,)):
+        await _go_on_if_due(store, session, programs, watch)
+
+
+async def _refusal_of(store: Store, order: Order, watch: Watch) -> TackroomError | None:
+    pool = Pool(order.purses) if order.purses else None
+    try:
+        if (begun := order.beginning) and order.said:
+            recipe = Recipe(begun.config, _project_at(begun.project), pool=pool, away=True)
+            given = driving.Given(order.mark, begun.base)
+            await driving.start(
+                store,
+                recipe,
+                order.said,
+                watch,
+                key=begun.key,
+                history=begun.history,
+                session=order.session,
+                given=given,
+            )
+        else:
+            state = (await Journal.open(store, order.session)).state
+            recipe = Recipe(state.config, _project_at(state.started.project), pool=pool, away=True)
+            await driving.resume(
+                store, order.session, watch, order.said, recipe=recipe, changes=order.changes, order=order.mark
+            )
+    except (StoreError, SessionBusy):
+        raise
+    except KeyTaken:
+        return TackroomError("Another session has just taken this key. Run the command again.")
+    except TackroomError as error:
+        return error
+    return None
+
+
+async def _go_on_if_due(store: Store, session: str, programs: Sequence[Recipe], watch: Watch) -> None:
+    journal = await Journal.open(store, session)
+    state, status = journal.state, (await current_result(journal)).status
+    if status not in ("ready", "interrupted", "running"):
+        return
+    own = next((recipe for recipe in programs if recipe.owner == state.owner), None)
+    if own is None and not state.config.needs_program:
+        own = Recipe(state.config, _project_at(state.started.project), away=True)
+    try:
+        await driving.resume(store, session, watch, recipe=own, due_only=True)
+    except (StoreError, SessionBusy):
+        raise
+    except TackroomError as error:
+        # Nobody waits for this attempt, so the journal must say why the session did not go on.
+        async with store.locks.hold(session):
+            await journal.append(Stopped("failed", None, f"On the worker: {error}"))
+
+
+def _project_at(root: str) -> Project | None:
+    """The path is another machine's, and nothing is read from it."""
+    return Project(Path(root), is_repository=True) if root else None
