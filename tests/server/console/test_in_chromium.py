@@ -3,17 +3,19 @@ import socket
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
-from oidc_provider_mock import User, run_server_in_thread
 from playwright.sync_api import expect
 
 from tackroom.core.model import Price
 from tackroom.testing import Stall, StrictServer, call, say, shell
+from tests.server.console.provider import running_provider
 from tests.server.console.visitors import Visitor, alert_in, enter
 from tests.support.browser import PHONE, browser, visit  # noqa: F401
 from tests.support.serving import running_server
 
 # ruff: noqa: F811
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=20_000)
+# The provider is written for an older authlib.
+pytestmark = pytest.mark.filterwarnings("ignore::authlib.deprecate.AuthlibDeprecationWarning")
 ASKS = {"permissions": {"ask": ["shell(echo *)"]}}
 HOSTILE = "</textarea></title></pre>\"'><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}" + "W" * 90
 
@@ -85,9 +87,10 @@ def test_two_accounts_start_watch_approve_comment_revise_merge_and_find_it_in_th
 
 
 def test_a_reply_shows_as_it_is_written_and_a_hidden_tab_holds_no_stream(server, visit):
-    with StrictServer([say(HOSTILE)], faults=[Stall(midway=True)]) as model:
-        providers = {"lab": {"api": "chat", "base_url": model.base_url("chat")}}
+    with StrictServer([say(HOSTILE)], faults={1: Stall(midway=True)}) as model:
+        providers = {"lab": {"api": "chat", "base_url": model.base_url("chat"), "key_env": "LAB_KEY"}}
         project = server.project(agent={"model": "lab:scripted"}, top={"providers": providers})
+        server.admin.put(f"/projects/{project.name}/secrets/LAB_KEY", value=model.key)
         seen = enter(visit, server, server.person(("operator", project.name)).principal)
         page, is_stream = seen.page, lambda request: "/events" in request.url
         page.goto(f"{server.url}/sessions/{server.admin.start(project)}")
@@ -142,12 +145,9 @@ def test_hostile_text_stays_text_and_no_page_is_wider_than_a_phone(server, visit
 @pytest.fixture(scope="module")
 def with_provider(tmp_path_factory):
     claims = {"email": "reviewer@example.com", "email_verified": True}
-    users = [
-        User(sub="reviewer", claims=claims | {"teams": ["Release Team"]}),
-        User(sub="impostor", claims=claims | {"email_verified": False}),
-    ]
-    with run_server_in_thread(require_nonce=True, user_claims=users) as provider:
-        flags = ["--oidc-issuer", f"http://localhost:{provider.server_port}", "--oidc-client-id", "tackroom"]
+    users = {"reviewer": claims | {"teams": ["Release Team"]}, "impostor": claims | {"email_verified": False}}
+    with running_provider(users) as issuer:
+        flags = ["--oidc-issuer", issuer, "--oidc-client-id", "tackroom"]
         folder, secret = tmp_path_factory.mktemp("oidc"), {"TACKROOM_OIDC_SECRET": "dummy"}
         with running_server(folder, *flags, "--oidc-groups", "teams", env=secret) as server:
             yield server
@@ -202,7 +202,7 @@ def test_a_provider_that_is_down_gives_a_page_and_under_https_the_cookie_is_secu
     with socket.socket() as deaf, socket.socket() as free:
         for each in (deaf, free):
             each.bind(("127.0.0.1", 0))
-        (issuer, port) = f"http://127.0.0.1:{deaf.getsockname()[1]}", free.getsockname()[1]
+        issuer, port = f"http://127.0.0.1:{deaf.getsockname()[1]}", free.getsockname()[1]
         free.close()
         flags = "--port", port, "--url", f"https://localhost:{port}", "--oidc-issuer", issuer, "--oidc-client-id", "x"
         with running_server(tmp_path, *flags, claimed=False) as server:

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Response
 from pydantic import Field
 
 from tackroom.control import merging, review, roster
+from tackroom.journal.events import Commented
 from tackroom.runtime.blocking import off_loop
 from tackroom.server.api.bodies import Body
 from tackroom.server.api.changes import Comment, Merge, Rejection, Revision
@@ -40,7 +41,7 @@ async def show_change(visit: Visiting, session: str) -> Response:
     patches = await off_loop(lambda: patches_of(change, place.only))
     whole = len(patches) == len(change.files) and not any(each.cut or each.left_out for each in patches)
     shown = {(each.file.path, line.new) for each in patches for line in each.lines if line.new}
-    on_lines = dict[tuple[str | None, int | None], list[object]]()
+    on_lines = dict[tuple[str | None, int | None], list[Commented]]()
     for comment in (each for each in change.comments if (each.path, each.line) in shown):
         on_lines.setdefault((comment.path, comment.line), []).append(comment)
     return await page(
