@@ -5,7 +5,15 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import forking
 from tests.support.environment import clean_environment
+
+
+@pytest.fixture(autouse=True, scope="session")
+def commands_used(tmp_path_factory, worker_id):
+    own = tmp_path_factory.getbasetemp()
+    forking.uses = (own if worker_id == "master" else own.parent) / "commands-used"
+    forking.uses.mkdir(exist_ok=True)
 
 
 @pytest.fixture(autouse=True)

@@ -220,6 +220,25 @@ def test_an_answer_that_is_lost_starts_no_second_session(server, tmp_path):
     assert ([seen.method for seen in proxy.seen].count("POST"), ada.get("/sessions")["items"]) == (2, [result])
 
 
+def test_a_reply_whose_stream_breaks_is_printed_once_and_whole(server, tmp_path):
+    server.project(say("One\nTwo\nThree"), name="streamed")
+    sign_in(server.person(("operator", "streamed")))
+
+    def broken_in_the_reply(seen, answer):
+        if "/events" not in seen.path:
+            return answer
+        messages = [each + b"\n\n" for each in answer[2].split(b"\n\n") if not each.startswith(b"event: text")]
+        text = b'event: text\ndata: {"text": "%s"}\n\n'
+        if seen.headers["last-event-id"] != "0":
+            return *answer[:2], b"".join([text % rb"One\nTwo\nTh", *messages])
+        asked = next(at for at, each in enumerate(messages) if b'"kind":"request_started"' in each)
+        return *answer[:2], b"".join([*messages[: asked + 1], text % rb"One\nT"])
+
+    with serving(relaying(server, broken_in_the_reply)) as proxy:
+        lines = tackroom(tmp_path, "run", "Go", "--server", proxy.url, code=0).out.splitlines()
+    assert [line.split()[0] for line in lines[1:6]] == ["session", "One", "note:", "Two", "Three"]
+
+
 def test_a_long_list_is_paged_through_a_companys_proxy_and_authority(server, tmp_path):
     project = server.project(say("Done."))
     sign_in(ada := server.person(("operator", project.name)))

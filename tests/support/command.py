@@ -8,6 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from tackroom.core.ids import digest
 from tackroom.testing import write_script
 from tests.support import forking
 from tests.support.environment import clean_environment
@@ -16,7 +17,6 @@ TACKROOM = str(Path(sys.executable).with_name("tackroom"))
 
 _GROUPS = ("changes", "policy", "connectors", "memory", "knowledge")
 _READ_AT_EACH_USE = ("HOME", "TACKROOM_HOME", "TACKROOM_SERVER", "TACKROOM_TOKEN", "PYTEST_CURRENT_TEST")
-_started_cold = set()
 
 
 @dataclass
@@ -35,9 +35,10 @@ def _may_start_warm(command, environment):
 
     So does any use with a further variable: that may be read at import, or be looked for in /proc/PID/environ.
     """
-    name = tuple(command[1 : 3 if command[1:2] and command[1] in _GROUPS else 2])
-    is_first = name not in _started_cold
-    _started_cold.add(name)
+    name = " ".join(command[1 : 3 if command[1:2] and command[1] in _GROUPS else 2])
+    used = forking.uses / digest(name)
+    is_first = not used.exists()
+    used.touch()
     usual = clean_environment(Path()) | {name: environment.get(name) for name in _READ_AT_EACH_USE}
     return not is_first and all(usual.get(name) == value for name, value in environment.items())
 

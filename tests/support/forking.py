@@ -11,6 +11,8 @@ from contextlib import suppress
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["tests.support.warmth"])
+# A folder that all workers share, with a file for each command that has been used in this run.
+uses = None
 
 
 def run_command(command, folder, environment, stdin):
