@@ -3,10 +3,13 @@
 import html
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
+from fastapi import Request, Response
 
 from tackroom.server.console.patches import PAGE_LINES
+from tackroom.server.console.visits import Visit
 from tackroom.testing import call, reply, say, shell
 from tests.server.console.visitors import Visitor, alert_in, fields_of
 
@@ -42,6 +45,13 @@ def test_a_link_survives_a_preview_works_once_and_leads_back_to_the_wanted_page(
     assert visitor.http.get("/", headers=cookie).headers["location"] == "/sign-in"
     lost = visitor.post("/start", task="A long task")
     assert (lost.status_code, "A long task</textarea>" in lost.text) == (401, True)
+
+
+def test_a_server_that_is_reached_by_https_makes_its_cookies_secure():
+    site = SimpleNamespace(plane=SimpleNamespace(url="https://agents.example.com"))
+    visit = Visit(Request({"type": "http", "state": {"site": site}}), "")
+    visit.set_cookie(response := Response(), "tackroom", "value", 60)
+    assert response.headers["set-cookie"].endswith("; Secure")
 
 
 def test_next_leads_only_to_a_local_path(admin):

@@ -1,5 +1,4 @@
 import re
-import socket
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -153,59 +152,45 @@ def with_provider(tmp_path_factory):
             yield server
 
 
-def at_the_provider(visit, server, path=""):
-    seen = visit(f"{server.url}/{path}")
-    # The provider's page names a style sheet on another host, and works without it.
-    seen.page.route("https://**", lambda route: route.abort())
+def to_the_provider(seen, server):
+    seen.page.context.clear_cookies()
+    seen.page.goto(f"{server.url}/account")
     seen.page.get_by_role("link", name="Sign in with your organisation").click()
     button(seen, "Authorize").wait_for()
-    return seen
+    return seen.page.url
 
 
-def test_oidc_gives_a_groups_role_and_only_a_verified_address_takes_up_an_account(with_provider, visit):
-    server = with_provider
-    project = server.project(say("Done."))
+def test_oidc_gives_a_groups_role_and_refuses_a_wrong_state_and_an_unverified_address(with_provider, visit):
+    server, seen = with_provider, visit("about:blank")
+    # The provider's page names a style sheet on another host, and works without it.
+    (page := seen.page).route("https://**", lambda route: route.abort())
     server.admin.put("/principals", id="person:reviewer@example.com")
-    server.admin.post("/grants", principal="person:reviewer@example.com", role="merger", scope=project.name)
-    server.admin.post("/grants", principal="group:release-team", role="approver", scope=project.name)
-    expected = {
-        "impostor": ("person:oidc-impostor", []),
-        "reviewer": ("person:reviewer@example.com", [f"{role} on {project.name}" for role in ("approver", "merger")]),
-    }
-    for user, (account, roles) in expected.items():
-        seen = at_the_provider(visit, server, "account")
-        assert {"state", "nonce", "code_challenge"} <= parse_qs(urlsplit(seen.page.url).query).keys()
-        button(seen, user).first.click()
-        expect(seen.page.locator("h1")).to_have_text(account)
-        expect(seen.page.locator(".chip")).to_have_text(roles)
+    server.admin.post("/grants", principal="person:reviewer@example.com", role="merger", scope="*")
+    server.admin.post("/grants", principal="group:release-team", role="approver", scope="*")
 
-
-def test_oidc_refuses_a_wrong_state_and_tells_of_the_providers_refusal(with_provider, visit):
-    seen = at_the_provider(visit, with_provider)
-    asked = seen.page.url
-    seen.page.goto(re.sub(r"state=\w+", "state=another", asked))
+    asked = to_the_provider(seen, server)
+    assert {"state", "nonce", "code_challenge"} <= parse_qs(urlsplit(asked).query).keys()
+    page.goto(re.sub(r"(state|nonce)=\w+", r"\1=another", asked))
     button(seen, "reviewer").first.click()
-    expect(seen.page.get_by_role("alert")).to_contain_text("was not begun in this browser")
-    seen.page.goto(asked)
-    button(seen, "Deny").click()
-    expect(seen.page.get_by_role("alert")).to_contain_text("access_denied")
-    seen.page.goto(f"{with_provider.url}/account")
-    expect(seen.page.locator("h1")).to_have_text("Sign in")
+    expect(page.get_by_role("alert")).to_contain_text("was not begun in this browser")
+    assert server.admin.audit(action="signed_in") == []
 
-    visitor = Visitor(with_provider)
-    state = parse_qs(urlsplit(visitor.get("/sign-in/oidc").headers["location"]).query)["state"]
-    assert "invalid_grant" in alert_in(visitor.get("/sign-in/oidc/callback", state=state, code="made-up"))
-    assert "was not begun" in alert_in(Visitor(with_provider).get("/sign-in/oidc/callback", state=state, code="any"))
+    page.goto(asked)
+    button(seen, "impostor").first.click()
+    expect(page.locator("h1")).to_have_text("person:oidc-impostor")
+    expect(page.locator(".chip")).to_have_count(0)
+
+    to_the_provider(seen, server)
+    button(seen, "reviewer").first.click()
+    expect(page.locator("h1")).to_have_text("person:reviewer@example.com")
+    expect(page.locator(".chip")).to_have_text(["approver on the whole server", "merger on the whole server"])
 
 
-def test_a_provider_that_is_down_gives_a_page_and_under_https_the_cookie_is_secure(tmp_path):
-    with socket.socket() as deaf, socket.socket() as free:
-        for each in (deaf, free):
-            each.bind(("127.0.0.1", 0))
-        issuer, port = f"http://127.0.0.1:{deaf.getsockname()[1]}", free.getsockname()[1]
-        free.close()
-        flags = "--port", port, "--url", f"https://localhost:{port}", "--oidc-issuer", issuer, "--oidc-client-id", "x"
-        with running_server(tmp_path, *flags, claimed=False) as server:
-            answer = server.http.get(f"http://localhost:{port}/sign-in/oidc")
-    assert (answer.status_code, "cannot be reached" in alert_in(answer)) == (503, True)
-    assert answer.headers["set-cookie"].endswith("; Secure")
+def test_a_providers_refusal_is_told(with_provider):
+    visitor, callback = Visitor(with_provider), "/sign-in/oidc/callback"
+    asked = visitor.get("/sign-in/oidc").headers["location"]
+    denied = visitor.http.post(asked, data={"action": "deny"}).headers["location"]
+    assert "access_denied" in alert_in(visitor.get(denied))
+    state = parse_qs(urlsplit(asked).query)["state"]
+    assert "invalid_grant" in alert_in(visitor.get(callback, state=state, code="made-up"))
+    assert "was not begun" in alert_in(Visitor(with_provider).get(callback, state=state, code="any"))

@@ -1,5 +1,6 @@
 """Every route of the console, with every role and with none."""
 
+import socket
 from types import SimpleNamespace
 
 import pytest
@@ -7,19 +8,19 @@ from fastapi import FastAPI
 
 from tackroom.server import console
 from tackroom.testing import call, reply, say, shell
-from tests.server.console.visitors import Visitor
+from tests.server.console.visitors import Visitor, alert_in
 from tests.support.serving import running_server
 
 ROLES = ("viewer", "operator", "approver", "merger", "admin")
 CALLERS = ("nobody", "no role", "admin of another project", *ROLES, "admin of the server")
-# A letter for each of CALLERS: it is done (.), they are sent to Sign in, it is Forbidden, or it is Not found.
+# A letter for each of CALLERS: it is done (.), they must Sign in, or it is Forbidden, Not found or Unavailable.
 EXPECTED = {
     "GET /static/{name}": ".........",
     "GET /sign-in": ".........",
     "GET /sign-in/link": ".........",
     "POST /sign-in/link": ".........",
-    "GET /sign-in/oidc": "NNNNNNNNN",
-    "GET /sign-in/oidc/callback": "NNNNNNNNN",
+    "GET /sign-in/oidc": "UUUUUUUUU",
+    "GET /sign-in/oidc/callback": "SSSSSSSSS",
     "POST /sign-out": "S........",
     "GET /": "S........",
     "POST /pending/{item}/answer": "SNNFF.F..",
@@ -72,9 +73,16 @@ ROUTES = routes()
 
 
 @pytest.fixture(scope="module")
-def world(tmp_path_factory):
+def provider_that_is_down():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        yield "--oidc-issuer", f"http://127.0.0.1:{deaf.getsockname()[1]}", "--oidc-client-id", "tackroom"
+
+
+@pytest.fixture(scope="module")
+def world(tmp_path_factory, provider_that_is_down):
     """A server of its own, since one route stops everything."""
-    with running_server(tmp_path_factory.mktemp("routes"), "--drain", "1s") as server:
+    with running_server(tmp_path_factory.mktemp("routes"), "--drain", "1s", *provider_that_is_down) as server:
         script = call("write", path="a.txt", content="one\n"), say("Done."), reply(*map(shell, ["true"] * 3))
         shop = server.project(*script, agent={"permissions": {"ask": ["shell"]}})
         other, admin = server.project(say("Done.")), server.admin
@@ -144,7 +152,7 @@ def send(visitor, route, ids, fields):
 def letter_for(route, answer):
     if answer.status_code == 303:
         return "S" if answer.headers["location"].startswith("/sign-in") and route != "POST /sign-out" else "."
-    return {200: ".", 401: "S", 403: "F", 404: "N"}.get(answer.status_code, f"({answer.status_code})")
+    return {200: ".", 401: "S", 403: "F", 404: "N", 503: "U"}.get(answer.status_code, f"({answer.status_code})")
 
 
 def test_the_table_has_exactly_the_routes():
@@ -159,6 +167,10 @@ def test_another_projects_id_is_answered_like_a_missing_one(world, route):
     hidden = send(stranger, route, ids, fields)
     missing = send(stranger, route, ids | {name: "missing0"}, fields | {"name": "missing0"})
     assert (hidden.status_code, hidden.text.replace(real, "missing0")) == (404, missing.text)
+
+
+def test_a_provider_that_is_down_is_named_on_the_sign_in_page(world):
+    assert "cannot be reached" in alert_in(world.visitors[0].get("/sign-in/oidc"))
 
 
 def test_no_form_is_taken_without_its_own_token(world):

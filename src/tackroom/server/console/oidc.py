@@ -10,7 +10,6 @@ from authlib.integrations.base_client import MismatchingStateError
 from authlib.integrations.starlette_client import OAuth, StarletteOAuth2App
 from fastapi import APIRouter, Response
 from itsdangerous import BadData, URLSafeTimedSerializer
-from joserfc.errors import JoseError
 
 from tackroom.control import people
 from tackroom.control.errors import NotFound, Unauthenticated
@@ -77,7 +76,7 @@ async def finish(visit: Visiting) -> Response:
         sources = await _claims(visit, oidc)
     except (BadData, MismatchingStateError):
         raise Unauthenticated(_STALE) from None
-    except (AuthlibBaseError, JoseError) as error:
+    except AuthlibBaseError as error:
         said = ": ".join(str(part) for part in (error.error, error.description) if part)[:300]
         raise Unauthenticated(f"The identity provider did not sign you in ({said}). Try again.") from None
     except _BROKEN as error:
