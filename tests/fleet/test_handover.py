@@ -120,7 +120,7 @@ def test_children_timers_batches_and_guests_run_on_workers(fleet, tmp_path):
 
 APP = """
 from pathlib import Path
-from tackroom import Agent, tool, workflow
+from tackroom import Agent, Flow, tool, workflow
 from tackroom.testing import ScriptedModel, call, say
 
 @tool(ask=True)
@@ -133,8 +133,8 @@ def pay(amount: int) -> str:
 agent = Agent(ScriptedModel([call("pay", amount=5), say("Paid.")]), name="payer", tools=[pay])
 
 @workflow
-async def later(flow, text: str) -> str:
-    await flow.sleep("3s")
+async def later(flow: Flow, text: str) -> str:
+    await flow.sleep("6s")
     return text.upper()
 
 both = [agent, later]

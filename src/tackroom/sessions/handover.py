@@ -57,7 +57,8 @@ async def resume(
     store, state, order = journal.store, journal.state, None
     status, journal.listener = (await current_result(journal)).status, watch.on_entry
     await _look_for_workers(store, state.config.pool, watch)
-    if said or changes != NO_CHANGES or status not in (*ACTIVE, "waiting", "finished"):
+    goes_on = status in ("waiting", "finished") or await store.index.is_unfinished(state.id)
+    if said or changes != NO_CHANGES or not (goes_on or (status == "ready" and state.status == "waiting")):
         order = Order(state.id, None, said, changes, recipe.pool.purses if recipe and recipe.pool else ())
         if await _place(store, order, state.config.pool, []) != order:
             raise SessionBusy(
