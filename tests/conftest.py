@@ -5,8 +5,26 @@ from pathlib import Path
 
 import pytest
 
+from tackroom.sessions.opening import open_store
 from tests.support import forking
 from tests.support.environment import clean_environment
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.support.engines import running_postgres
+
+    with running_postgres() as running:
+        yield running
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def new_store(request, home):
+    """Opens the test's store, as another process would. The test runs once on each kind of database."""
+    url, opened = request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None, []
+    yield lambda: opened.append(open_store(home, url)) or opened[-1]
+    for store in opened:
+        store.close()
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -6,7 +6,7 @@ from tests.support.engines import running_fleet
 
 
 @pytest.fixture(scope="session")
-def _engines(tmp_path_factory):
+def engines(tmp_path_factory):
     with running_fleet(tmp_path_factory.mktemp("fleet")) as running:
         running.worker("--pool", "default", env={"ON_THE_WORKER": "scripted-key"})
         running.standing = running.workers[:]
@@ -14,9 +14,9 @@ def _engines(tmp_path_factory):
 
 
 @pytest.fixture
-def fleet(_engines, home):
+def fleet(engines, home):
     """The pool `default` always has a worker. A test that ends workers starts its own, for a pool of its own."""
-    os.environ.update(_engines.variables)
-    yield _engines
-    for worker in _engines.workers[len(_engines.standing) :]:
+    os.environ.update(engines.variables)
+    yield engines
+    for worker in engines.workers[len(engines.standing) :]:
         worker.kill()

@@ -2,7 +2,11 @@ import asyncio
 import hashlib
 import sqlite3
 import stat
+import time
 from contextlib import closing
+from dataclasses import replace
+from datetime import datetime
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -13,7 +17,7 @@ from tackroom.core.children import Lineage
 from tackroom.core.config import AgentConfig
 from tackroom.core.messages import ToolCall
 from tackroom.core.model import Prompt, Usage
-from tackroom.journal import codec
+from tackroom.journal import codec, ledger, log
 from tackroom.journal import events as e
 from tackroom.journal.ledger import OverBudget
 from tackroom.journal.log import Journal
@@ -24,22 +28,20 @@ def started(root=None, **settings):
     return e.Started(AgentConfig("scripted:x", **settings), Prompt(""), "", root and Lineage((root,), "call00001", "a"))
 
 
-def sql(home, statement):
+def in_file(home, statement):
     with closing(sqlite3.connect(home / "journal/journal.sqlite")) as connection, connection:
         return connection.execute(statement).fetchall()
 
 
 @pytest.fixture
-async def journal(home):
-    store = Store(home)
-    yield await Journal.create(store, "s1", started(), e.UserSaid("Go"))
-    store.close()
+async def journal(new_store):
+    return await Journal.create(new_store(), "s1", started(), e.UserSaid("Go"))
 
 
 async def test_each_hash_covers_the_one_before(home, journal):
     await journal.append(e.UserSaid("More"))
     previous = "s1"
-    for body, stored in sql(home, "SELECT body, hash FROM events ORDER BY seq"):
+    for body, stored in journal.store.database.query("SELECT body, hash FROM events ORDER BY seq"):
         previous = hashlib.sha256(f"{previous}\n{body}".encode()).hexdigest()
         assert stored.hex() == previous
     assert (journal.head.seq, journal.head.hash) == (3, previous)
@@ -54,16 +56,16 @@ def test_any_text_is_stored_and_only_lone_surrogates_change(text, times):
     assert set(codec.blob_names(row.body)) == set(row.blobs)
 
 
-async def test_a_large_value_is_stored_once(home, journal):
+async def test_a_large_value_is_stored_once(journal):
     for _ in range(3):
         await journal.append(e.UserSaid("x" * 100_000))
-    assert sql(home, "SELECT COUNT(*), SUM(LENGTH(content)) FROM blobs") == [(1, 100_000)]
-    assert sql(home, "SELECT MAX(LENGTH(body)) FROM events WHERE seq > 1")[0][0] < 300
+    assert journal.store.database.query("SELECT COUNT(*), SUM(LENGTH(content)) FROM blobs") == [(1, 100_000)]
+    assert journal.store.database.query("SELECT MAX(LENGTH(body)) FROM events WHERE seq > 1")[0][0] < 300
     assert (await Journal.open(journal.store, "s1")).state == journal.state
 
 
-async def test_a_writer_takes_in_what_another_appended_first(home, journal):
-    other = await Journal.open(Store(home), "s1")
+async def test_a_writer_takes_in_what_another_appended_first(new_store, journal):
+    other = await Journal.open(new_store(), "s1")
     await other.append(e.UserSaid("theirs"))
     assert not await journal.append(e.UserSaid("never"), only_after=journal.head)
     await journal.append(e.UserSaid("ours"))
@@ -78,9 +80,9 @@ async def test_a_writer_takes_in_what_another_appended_first(home, journal):
         ("UPDATE blobs SET content = 'y'", "Event 3 of session s1 names a blob that is missing or damaged"),
     ],
 )
-async def test_a_changed_journal_is_refused_at_the_event(home, journal, damage, complaint):
+async def test_a_changed_journal_is_refused_at_the_event(journal, damage, complaint):
     await journal.append(e.UserSaid("x" * 100_000))
-    sql(home, damage)
+    journal.store.database.query(damage)
     with pytest.raises(StoreError, match=complaint):
         await Journal.open(journal.store, "s1")
 
@@ -94,8 +96,8 @@ def test_an_event_of_a_newer_version_is_refused():
 @pytest.mark.parametrize(
     ("spoil", "complaint"),
     [
-        (lambda home, path: sql(home, "INSERT INTO migrations VALUES (99)"), "has format 99"),
-        (lambda home, path: sql(home, "DROP TABLE migrations"), "is not a tackroom journal"),
+        (lambda home, path: in_file(home, "INSERT INTO migrations VALUES (99)"), "has format 99"),
+        (lambda home, path: in_file(home, "DROP TABLE migrations"), "is not a tackroom journal"),
         (lambda home, path: path.write_bytes(b"not a database" * 100), "damaged"),
         (lambda home, path: path.write_bytes(path.read_bytes()[:5000]), "damaged"),
     ],
@@ -110,8 +112,8 @@ def test_a_damaged_or_newer_store_is_refused_by_name_and_left_as_it_is(home, spo
     assert path.read_bytes() == before
 
 
-async def test_one_driver_holds_a_session(home, journal):
-    locks = Store(home).locks
+async def test_one_driver_holds_a_session(new_store, journal):
+    locks = new_store().locks
     async with journal.store.locks.hold("s1"):
         assert locks.is_held("s1")
         with pytest.raises(SessionBusy):
@@ -119,14 +121,15 @@ async def test_one_driver_holds_a_session(home, journal):
     assert not locks.is_held("s1")
 
 
-async def test_a_tree_of_sessions_reserves_from_one_budget(home):
-    store = Store(home)
+async def test_a_tree_of_sessions_reserves_from_one_budget(new_store):
+    store = new_store()
     await Journal.create(store, "root", started(limits=Limits(budget=1)))
     tree = [await Journal.create(store, f"s{n}", started("root")) for n in range(8)]
     reserving = (each.append(e.RequestStarted("m", 100, 0.3)) for each in tree)
     outcomes = await asyncio.gather(*reserving, return_exceptions=True)
-    assert [type(outcome) for outcome in outcomes] == [bool] * 3 + [OverBudget] * 5
-    assert tree[7].head.seq == 1
+    assert sorted(type(outcome).__name__ for outcome in outcomes) == [OverBudget.__name__] * 5 + ["bool"] * 3
+    tree.sort(key=lambda each: -each.head.seq)
+    assert [each.head.seq for each in tree] == [2] * 3 + [1] * 5
 
     await tree[0].append(e.Replied((), "end", Usage(10, 5), 0.05))
     assert await store.ledger.left(tree[7].state) == 0.35
@@ -139,3 +142,30 @@ async def test_a_call_cannot_start_unless_it_was_just_allowed(journal):
     for before in ((), (e.CallDecided("call00001", "ask", "pay", "here"),)):
         with pytest.raises(AssertionError, match="was not allowed"):
             await journal.append(*before, e.CallStarted("call00001", "unknown"))
+
+
+async def test_text_with_any_character_is_stored_and_looked_up(journal):
+    text = "a\0%s?\\ \U0001f600" * 3000
+    await journal.append(e.UserSaid(text))
+    assert (await Journal.open(journal.store, "s1")).state.latest_request == text
+    assert await journal.store.index.sessions_named("\0%") == []
+
+
+async def test_a_budget_that_renews_forgets_the_day_before_and_its_late_settlements(new_store, monkeypatch):
+    store, clock = new_store(), SimpleNamespace(time=lambda: now, strftime=time.strftime, gmtime=time.gmtime)
+    for module in (log, ledger):
+        monkeypatch.setattr(module, "time", clock)
+    with store.database.transaction() as transaction:
+        for renews, usd in (("day", 1), ("month", 2)):
+            ledger.set_budget(transaction, renews, usd, renews)
+    now = datetime.fromisoformat("2026-03-09T23:59:59Z").timestamp()
+    late, early = [await Journal.create(store, name, replace(started(), purses=("day", "month"))) for name in "ab"]
+    await late.append(e.RequestStarted("m", 100, 0.9))
+    with pytest.raises(OverBudget):
+        await early.append(e.RequestStarted("m", 100, 0.8))
+    now += 2
+    await early.append(e.RequestStarted("m", 100, 0.8))
+    await late.append(e.Replied((), "end", Usage(), 0.1))
+    assert [await store.ledger.spent_from(purse) for purse in ("day", "month")] == [0.8, 0.9]
+    now += 30 * 86_400
+    assert await store.ledger.left_in(["month"]) == 2

@@ -12,7 +12,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psycopg
-import pytest
 
 from tests.support.command import TACKROOM, eventually
 from tests.support.environment import clean_environment, require
@@ -78,12 +77,6 @@ def running_postgres():
             yield postgres
         finally:
             postgres.stop()
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    with running_postgres() as running:
-        yield running
 
 
 class Temporal:

@@ -1,6 +1,6 @@
 """`knowledge`."""
 
-from contextlib import closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,7 +10,6 @@ from tackroom.cli import options as o
 from tackroom.cli.output import Printer, print_json
 from tackroom.core.errors import TackroomError
 from tackroom.core.words import plural
-from tackroom.sessions.home import tackroom_home
 
 if TYPE_CHECKING:
     from tackroom.runtime.knowledge.collection import Collection
@@ -40,9 +39,12 @@ def add(
     from tackroom.runtime.knowledge import indexing
 
     console = Printer(stderr=True).console
-    with console.status("Looking for files") if console.is_terminal else nullcontext() as status:
+    with (
+        console.status("Looking for files") if console.is_terminal else nullcontext() as status,
+        _changing(name) as home,
+    ):
         update = indexing.add(
-            tackroom_home(),
+            home,
             name,
             folders or (),
             private=private,
@@ -63,7 +65,7 @@ def search(
     """The passages that best match, with their files and lines."""
     from tackroom.runtime.knowledge.library import OpenLibrary
 
-    with closing(OpenLibrary(tackroom_home(), [name], None if as_json else Path.cwd())) as library:
+    with closing(OpenLibrary(_reading([name]), [name], None if as_json else Path.cwd())) as library:
         found = library.find(" ".join(query), limit)
     if as_json:
         print_json(found)
@@ -83,7 +85,7 @@ def list_collections(as_json: o.Json = False) -> None:
     from tackroom.runtime.knowledge.indexing import contents_of
 
     found = []
-    for collection in collections(tackroom_home()):
+    for collection in collections(_reading(None)):
         try:
             found.append(_facts(collection, contents_of(collection)) | {"error": None})
         except TackroomError as error:
@@ -102,13 +104,29 @@ def remove(name: Name, folders: Folders = None, as_json: o.Json = False) -> None
     """Take folders out of a collection. With no folder, delete the collection. Your files stay."""
     from tackroom.runtime.knowledge import indexing
 
-    update = indexing.remove(tackroom_home(), name, folders or ())
+    with _changing(name) as home:
+        update = indexing.remove(home, name, folders or ())
     if folders:
         _report(update, as_json, {})
     elif as_json:
         print_json({"name": update.collection.name, "deleted": True})
     else:
         Printer().line(f"Deleted the collection {update.collection.name}.")
+
+
+def _reading(names: list[str] | None) -> Path:
+    from tackroom.sessions.stores import knowledge_home
+
+    return knowledge_home(*o.home_and_database(), names)
+
+
+def _changing(name: str) -> AbstractContextManager[Path]:
+    home, shared = o.home_and_database()
+    if shared is None:
+        return nullcontext(home)
+    from tackroom.sessions.shared_knowledge import changing
+
+    return changing(home, shared, name)
 
 
 def _facts(collection: "Collection", contents: "Contents | None") -> dict[str, Any]:

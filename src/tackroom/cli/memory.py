@@ -13,7 +13,7 @@ from tackroom.cli.output import Printer, one_line, print_json
 from tackroom.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from tackroom.runtime.stores.memory import MemoryStore
+    from tackroom.runtime.stores.memory import AnyMemoryStore
 
 app = typer.Typer(help="What agents remember from one session to the next.", no_args_is_help=True)
 
@@ -96,11 +96,10 @@ def export(
         print_json(memory, indent=None)
 
 
-def _store() -> "MemoryStore":
-    from tackroom.runtime.stores.memory import MemoryStore
-    from tackroom.sessions.home import tackroom_home
+def _store() -> "AnyMemoryStore":
+    from tackroom.sessions.stores import memory_of
 
-    return MemoryStore(tackroom_home())
+    return memory_of(*o.home_and_database())
 
 
 def _project(repo: Path | None, everywhere: bool) -> str | None:

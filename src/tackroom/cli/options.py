@@ -13,6 +13,7 @@ from tackroom.core.errors import UsageError
 
 if TYPE_CHECKING:
     from tackroom.core.rules import Rule
+    from tackroom.journal.database import Database
     from tackroom.journal.store import Store
     from tackroom.runtime.project import Project
 
@@ -97,6 +98,14 @@ def open_store(*, hand_over: bool = True) -> "Store":
 
         store.hand_over = Lookout()
     return store
+
+
+def home_and_database() -> tuple[Path, "Database | None"]:
+    """For memory and knowledge, which on one machine need no journal."""
+    from tackroom.sessions.home import tackroom_home
+    from tackroom.sessions.opening import database_url
+
+    return tackroom_home(), open_store().shared if database_url() else None
 
 
 def project_of(repo: Path | None) -> "Project":

@@ -24,7 +24,7 @@ class Keys:
             if len(given) < _SHORTEST:
                 raise UsageError(f"{VARIABLE} needs {_SHORTEST} characters or more. Make one: openssl rand -hex 32")
             return cls(os.fsencode(given))
-        if store.database.shared:
+        if store.shared:
             return cls(None)
         path = (home := store.home) / "control/key.json"
         if (kept := read_private(path, "Restore it from a backup.")) is None:

@@ -27,10 +27,7 @@ _ONLY: dict[Only, str] = {
     "stopped": "(held IS NOT NULL OR " + _IN.format("status IN ('failed', 'paused', 'cancelled')") + ")",
     "finished": "(SELECT status FROM sessions WHERE id = served.id) = 'finished'",
     "changes": "(SELECT has_changes FROM sessions WHERE id = served.id) = 1",
-    # A change waits for review from when it is published until it is merged or rejected.
-    "review": "(SELECT has_changes AND status = 'finished' FROM sessions WHERE id = served.id) AND 'published' = "
-    "(SELECT json_extract(body, '$.kind') AS kind FROM events WHERE session = served.id "
-    "AND kind IN ('published', 'reviewed') ORDER BY seq DESC LIMIT 1)",
+    "review": _IN.format("under_review = 1 AND status = 'finished'"),
 }
 
 

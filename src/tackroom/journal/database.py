@@ -44,9 +44,8 @@ class Locks(Protocol):
 
 
 class Database(Protocol):
-    """`shared` says that other machines use it too. `poll_seconds` is how long a watcher may rely on `listen` alone."""
+    """`poll_seconds` is how long a watcher may rely on `listen` alone."""
 
-    shared: bool
     poll_seconds: float
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]: ...

@@ -79,6 +79,9 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
             transaction.execute(sql, (event.id, state.id, (*state.ancestors, state.id)[0]))
         case e.CallEnded() if asked := state.calls[event.call].asked:
             transaction.execute("UPDATE requests SET open = 0 WHERE id = ?", (asked.id,))
+        case e.Published() | e.Reviewed():
+            sql = "UPDATE sessions SET under_review = ? WHERE id = ?"
+            transaction.execute(sql, (isinstance(event, e.Published), state.id))
         case e.Revoked():
             transaction.execute("DELETE FROM standing_approvals WHERE request = ?", (event.id,))
         case e.Answered():

@@ -66,7 +66,7 @@ class _Transaction:
 
 
 class Postgres:
-    shared, poll_seconds = True, 2.0
+    poll_seconds = 2.0
 
     def __init__(self, url: str, *, upgrade: bool = False) -> None:
         """Machines that run an older tackroom may still use it, so its format changes only with `upgrade`."""

@@ -24,7 +24,7 @@ _BUSY_SECONDS = 60
 
 
 class Sqlite:
-    shared, poll_seconds = False, 0.1
+    poll_seconds = 0.1
 
     def __init__(self, path: Path | None) -> None:
         """With no path, the database is in memory."""

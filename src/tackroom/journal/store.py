@@ -64,6 +64,7 @@ class Store:
             DriverLocks(folder / "locks"),
         )
         self.database, self.locks = parts
+        self.shared = self.database if shared else None
         self.index = index.Index(self.database)
         self.ledger = ledger.Ledger(self.database)
         self.shelves: Shelves | None = None

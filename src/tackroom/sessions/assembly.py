@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tackroom.contract.answer import AnswerContract
@@ -23,6 +22,7 @@ from tackroom.harness.standard import StandardHarness
 from tackroom.journal.events import Halted, SandboxReady
 from tackroom.journal.log import Journal, Listener, Redact
 from tackroom.journal.state import State
+from tackroom.journal.store import Store
 from tackroom.loop.next_step import next_step
 from tackroom.models import open_model
 from tackroom.sessions.capabilities import Ground, open_capabilities
@@ -111,9 +111,9 @@ class Watch:
 class Assembly(AsyncExitStack):
     """The parts of one stretch of driving. Leaving it closes them all, so a waiting session holds no process."""
 
-    def __init__(self, home: Path, recipe: Recipe, watch: Watch) -> None:
+    def __init__(self, store: Store, recipe: Recipe, watch: Watch) -> None:
         super().__init__()
-        self._home, self._recipe, self._watch = home, recipe, watch
+        self._store, self._recipe, self._watch = store, recipe, watch
         self.harness: Harness = Bare()
         self.models: dict[str, ModelBackend] = {}
         self.enclosure: Enclosure | None = None
@@ -127,7 +127,7 @@ class Assembly(AsyncExitStack):
             from tackroom.steps import network
 
             self._gate = network.SessionGate(with_login_hosts(recipe.config))
-            self.enclosure = enclosure.Enclosure(home, recipe.config, self._gate, watch.on_note, recipe.variables)
+            self.enclosure = enclosure.Enclosure(store.home, recipe.config, self._gate, watch.on_note, recipe.variables)
             self.enclosure.away = recipe.away
             self.push_async_callback(self.enclosure.close)
 
@@ -137,7 +137,18 @@ class Assembly(AsyncExitStack):
         base = self.enclosure.workspace.base if self.enclosure and self.enclosure.workspace else None
         # That a skill or a tool is left out must be heard of, also by a program with no terminal.
         tell = logging.getLogger("tackroom").warning if self._watch.on_note is _unheard else self._watch.on_note
-        ground = Ground(self._home, session, project, config, self, lambda: self._journal, tell, recipe.variables, base)
+        ground = Ground(
+            self._store.home,
+            session,
+            project,
+            config,
+            self,
+            lambda: self._journal,
+            tell,
+            recipe.variables,
+            self._store.shared,
+            base,
+        )
         self.harness = recipe.harness or StandardHarness(config, recipe.tools, await open_capabilities(ground))
         if config.hooks:
             from tackroom.sessions.hooks import open_hooks

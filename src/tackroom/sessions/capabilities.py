@@ -9,6 +9,7 @@ from pathlib import Path
 from tackroom.core.config import AgentConfig
 from tackroom.core.workspace import Base
 from tackroom.harness.capability import Capability
+from tackroom.journal.database import Database
 from tackroom.journal.log import Journal
 
 
@@ -27,6 +28,8 @@ class Ground:
     journal: Callable[[], Journal | None]
     on_note: Callable[[str], None]
     variables: Mapping[str, str]
+    # The database that has memory and knowledge, where machines share one.
+    shared: Database | None
     base: Base | None = None
 
 

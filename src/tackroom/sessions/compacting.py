@@ -18,7 +18,7 @@ async def compact(store: Store, session: str, watch: Watch) -> tuple[int, int]:
             raise UsageError(f"Session {session} is a guest's, which keeps and shortens its own conversation.")
         if state.calls or state.halt or state.status == "running":
             raise UsageError(f"Session {session} is in the middle of a step. Let it finish that first.")
-        async with Assembly(store.home, Recipe(state.config), watch) as parts:
+        async with Assembly(store, Recipe(state.config), watch) as parts:
             parts.open_models(state.model, state.limits)
             journal.listener = watch.on_entry
             try:

@@ -118,7 +118,7 @@ async def start(
 
         return await handover.start(store, session, recipe, said, watch, key, history, dirty=dirty)
     purses = _purses(recipe, family, ())
-    async with store.locks.hold(session), Assembly(store.home, recipe, watch) as parts:
+    async with store.locks.hold(session), Assembly(store, recipe, watch) as parts:
         above_it = family.lineage.ancestors + purses if family else purses
         parts.open_models(config.model, config.limits, under_a_budget=await _has_budget(store, above_it))
         try:
@@ -213,7 +213,7 @@ async def resume(
                 f"Session {session} was switched to a Model object, {model.removesuffix(PASSED_IN)}. Pass that as "
                 "model= again, or name the model to go on with."
             )
-        async with Assembly(store.home, recipe, watch) as parts:
+        async with Assembly(store, recipe, watch) as parts:
             purses = _purses(recipe, family, state.purses)
             parts.open_models(model, limits, under_a_budget=await _has_budget(store, state.ancestors + purses))
             await store.restore(state)

@@ -73,7 +73,15 @@ async def _replay(
     config = replace(config_at(state), connectors=())
     async with AsyncExitStack() as stack:
         ground = Ground(
-            store.home, session, recipe.owner[0], config, stack, lambda: None, lambda _: None, recipe.variables
+            store.home,
+            session,
+            recipe.owner[0],
+            config,
+            stack,
+            lambda: None,
+            lambda _: None,
+            recipe.variables,
+            store.shared,
         )
         harness = recipe.harness or StandardHarness(config, recipe.tools, await open_capabilities(ground))
         await Replay(record, session, Today(harness, config_at), outcome).run()

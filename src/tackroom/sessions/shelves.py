@@ -31,7 +31,7 @@ class Shelves:
     database: Database
 
     async def pack(self, state: State, events: Sequence[e.Event]) -> list[Pack]:
-        named, base = [each for event in events for each in _named_by(state, event)], state.started.base
+        named, base = [each for event in events for each in named_by(state, event)], state.started.base
         if not named or base is None:
             return []
         root = (*state.ancestors, state.id)[0]
@@ -116,7 +116,7 @@ def _history_of(base: Base) -> str:
     return f"history {len(base.snapshot.commit)} {base.root}"
 
 
-def _named_by(state: State, event: e.Event) -> list[tuple[str, str]]:
+def named_by(state: State, event: e.Event) -> list[tuple[str, str]]:
     match event:
         case e.Started(base=Base() as base) if not (event.lineage and event.lineage.origin):
             return [("base", base.snapshot.commit)]

@@ -1,11 +1,33 @@
 """Skills, memory, knowledge and `sql`: each joins a part of the harness to its store. Each is imported on use."""
 
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tackroom.harness.capability import Capability
+from tackroom.journal.database import Database
 from tackroom.policy.decide import hidden_from_search
 from tackroom.sessions.capabilities import Ground
+
+if TYPE_CHECKING:
+    from tackroom.runtime.stores.memory import AnyMemoryStore
+
+
+def memory_of(home: Path, shared: Database | None) -> "AnyMemoryStore":
+    from tackroom.runtime.stores.memory import MemoryStore
+    from tackroom.sessions.shared_memory import SharedMemoryStore
+
+    return SharedMemoryStore(shared) if shared else MemoryStore(home)
+
+
+def knowledge_home(home: Path, shared: Database | None, names: Collection[str] | None) -> Path:
+    """The folder under which these collections, or all, can be read."""
+    if shared is None:
+        return home
+    from tackroom.sessions.shared_knowledge import copies_in
+
+    return copies_in(home, shared, names)
 
 
 async def open_stores(ground: Ground) -> list[Capability]:
@@ -29,9 +51,9 @@ async def open_stores(ground: Ground) -> list[Capability]:
 
 async def _memory(ground: Ground) -> Capability:
     from tackroom.harness.tools.memory import Remembering
-    from tackroom.runtime.stores.memory import AgentMemories, MemoryStore
+    from tackroom.runtime.stores.memory import AgentMemories
 
-    memories = AgentMemories(MemoryStore(ground.home), ground.project, ground.config.name)
+    memories = AgentMemories(memory_of(ground.home, ground.shared), ground.project, ground.config.name)
     # A store that cannot be read is found now, before any spend.
     await memories.newest(1)
     return Remembering(memories, ground.config.tools)
@@ -42,7 +64,8 @@ async def _knowledge(ground: Ground) -> Capability:
     from tackroom.runtime.blocking import off_loop
     from tackroom.runtime.knowledge.library import OpenLibrary
 
-    library = OpenLibrary(ground.home, ground.config.knowledge, Path(ground.project) if ground.project else None)
+    home = await off_loop(lambda: knowledge_home(ground.home, ground.shared, ground.config.knowledge))
+    library = OpenLibrary(home, ground.config.knowledge, Path(ground.project) if ground.project else None)
     ground.stack.callback(library.close)
     await off_loop(library.open)
     rules = ground.config.policy.all_rules

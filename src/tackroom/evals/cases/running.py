@@ -64,7 +64,7 @@ class Evaluation:
         for contender, case in product(self.contenders, self.cases):
             recipe = contender.fitted(case, self.store.home)
             model = recipe.config.model or contender.model or ""
-            async with Assembly(self.store.home, recipe, Watch(progress=self.progress)) as parts:
+            async with Assembly(self.store, recipe, Watch(progress=self.progress)) as parts:
                 parts.open_models(model, recipe.config.limits, under_a_budget=self.budget is not None)
 
     async def _try(self, bench: Bench, contender: Contender, case: Case, round: int) -> None:

@@ -2,6 +2,9 @@
 
 CREATE INDEX sessions_by_wake ON sessions (wake_at) WHERE wake_at IS NOT NULL;
 
+-- From when a change is published until it is merged, applied or rejected.
+ALTER TABLE sessions ADD COLUMN under_review INTEGER NOT NULL DEFAULT 0;
+
 -- The `number` in `served` of the root that a request belongs to.
 ALTER TABLE requests ADD COLUMN served INTEGER;
 CREATE INDEX requests_served ON requests (open, served);

@@ -24,3 +24,28 @@ CREATE TRIGGER served_begins AFTER INSERT ON served FOR EACH ROW EXECUTE FUNCTIO
 CREATE TRIGGER served_wakes AFTER UPDATE ON served FOR EACH ROW
     WHEN (NEW.held IS NULL AND (OLD.held IS NOT NULL OR (NEW.todo IS NOT NULL AND NEW.todo IS DISTINCT FROM OLD.todo)))
     EXECUTE FUNCTION leave_wake();
+
+-- On one machine, memory and knowledge have files of their own.
+CREATE TABLE memories (
+    number INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    text TEXT NOT NULL,
+    project TEXT NOT NULL,
+    agent TEXT NOT NULL,
+    session TEXT NOT NULL,
+    written TEXT NOT NULL,
+    edited TEXT,
+    words tsvector NOT NULL
+);
+CREATE INDEX memories_by_owner ON memories (project, agent, number);
+-- These outlive their entries, so that a call which runs again cannot bring back what a person has since removed.
+CREATE TABLE memory_operations (key TEXT PRIMARY KEY);
+
+-- A collection's file, in parts. A private one is encrypted here too.
+CREATE TABLE collections (
+    file TEXT NOT NULL,
+    part INTEGER NOT NULL,
+    version TEXT NOT NULL,
+    content BLOB NOT NULL,
+    PRIMARY KEY (file, part)
+);

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 import apsw
 
@@ -18,6 +19,7 @@ from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.stores.files import explained, make_private_folder, require_version
 from tackroom.runtime.stores.words import TOKENIZER, any_of, indexable, query_words
 
+T = TypeVar("T")
 MAX_ENTRIES = 10_000
 _VERSION = 1
 _TABLES = f"""
@@ -35,12 +37,34 @@ PRAGMA user_version = {_VERSION};
 _COLUMNS = "id, memories.text, project, agent, session, written, edited"
 
 
+class AnyMemoryStore(Protocol):
+    def add(self, text: str, project: str, agent: str, session: str, key: str) -> None: ...
+
+    def matching(self, query: str, project: str, agent: str, limit: int) -> list[Memory]: ...
+
+    def newest(
+        self,
+        project: str | None = None,
+        agent: str | None = None,
+        *,
+        session: str | None = None,
+        before: str | None = None,
+        limit: int = -1,
+    ) -> list[Memory]: ...
+
+    def get(self, name: str) -> Memory: ...
+
+    def edit(self, name: str, text: str) -> Memory: ...
+
+    def forget(self, names: Sequence[str]) -> list[Memory]: ...
+
+
 class MemoryStore:
     def __init__(self, home: Path) -> None:
         self._path = home / "memory" / "memory.sqlite"
 
     def add(self, text: str, project: str, agent: str, session: str, key: str) -> None:
-        text = _checked(text)
+        text = checked_text(text)
         with self._open(write=True) as db:
             if not db.execute("INSERT OR IGNORE INTO operations VALUES (?) RETURNING 1", (key,)).fetchall():
                 return
@@ -49,11 +73,8 @@ class MemoryStore:
             ).get
             if same:
                 return
-            if held >= MAX_ENTRIES:
-                raise UsageError(
-                    f"The memory is full, at {held:,} entries. A person must run `tackroom memory forget`."
-                )
-            row = (f"m{child_id(key)}", text, project, agent, session, _now())
+            require_room(held)
+            row = (f"m{child_id(key)}", text, project, agent, session, time_now())
             db.execute("INSERT INTO memories VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL)", row)
             db.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (db.last_insert_rowid(), indexable(text)))
 
@@ -93,7 +114,7 @@ class MemoryStore:
             return _find(db, name)[1]
 
     def edit(self, name: str, text: str) -> Memory:
-        text, now = _checked(text), _now()
+        text, now = checked_text(text), time_now()
         with self._open(write=True) as db:
             number, memory = _find(db, name)
             db.execute("UPDATE memories SET text = ?, edited = ? WHERE number = ?", (text, now, number))
@@ -107,6 +128,10 @@ class MemoryStore:
             for number in found:
                 db.execute("DELETE FROM memories WHERE number = ?; DELETE FROM words WHERE rowid = ?", (number, number))
         return list(found.values())
+
+    def operations(self) -> list[str]:
+        with self._open() as db:
+            return [key for (key,) in db.execute("SELECT key FROM operations")]
 
     @contextmanager
     def _open(self, *, write: bool = False) -> Iterator[apsw.Connection]:
@@ -126,7 +151,7 @@ class MemoryStore:
 
 @dataclass(frozen=True, slots=True)
 class AgentMemories:
-    store: MemoryStore
+    store: AnyMemoryStore
     project: str
     agent: str
 
@@ -144,19 +169,27 @@ def _find(db: apsw.Connection, name: str) -> tuple[int, Memory]:
     """By an id or its start."""
     start = name.strip().lower()
     rows = db.execute(f"SELECT number, {_COLUMNS} FROM memories WHERE id >= ?1 AND id < ?1 || '~' LIMIT 2", (start,))
-    found = [(number, Memory(*row)) for number, *row in rows] if start else []
+    return only_match(name, [(number, Memory(*row)) for number, *row in rows] if start else [])
+
+
+def require_room(held: int) -> None:
+    if held >= MAX_ENTRIES:
+        raise UsageError(f"The memory is full, at {held:,} entries. A person must run `tackroom memory forget`.")
+
+
+def only_match(name: str, found: Sequence[T]) -> T:
     if len(found) != 1:
         problem = "Several memories start with" if found else "There is no memory"
         raise UsageError(f"{problem} '{name}'. See their ids with: tackroom memory list --all")
     return found[0]
 
 
-def _checked(text: str) -> str:
+def checked_text(text: str) -> str:
     text = text.encode(errors="replace").decode().replace("\r\n", "\n").strip()
     if not 0 < len(text) <= MEMORY_CHARACTERS:
         raise UsageError(f"A memory has 1 to {MEMORY_CHARACTERS:,} characters, and this has {len(text):,}.")
     return text
 
 
-def _now() -> str:
+def time_now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")

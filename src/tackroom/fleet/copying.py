@@ -1,0 +1,126 @@
+"""Copying a folder's store into an empty PostgreSQL database, and checking the copy. The folder is left as it is."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tackroom.core.errors import StoreError, UsageError
+from tackroom.journal import events as e
+from tackroom.journal.database import Database, Transaction
+from tackroom.journal.log import Journal
+from tackroom.journal.store import Store
+from tackroom.runtime.knowledge.collection import Collection, collections
+from tackroom.runtime.stores.memory import MemoryStore
+from tackroom.sessions import shared_knowledge, shared_memory
+from tackroom.sessions.shelves import Shelves, named_by
+
+# Each table that a folder's store fills, with its key. A session's row must be there before its events.
+_TABLES = {
+    "sessions": "number",
+    "served": "number",
+    "events": "session, seq",
+    "blobs": "digest",
+    "requests": "id",
+    "standing_approvals": "project, agent, scope, definition",
+    "ledger": "session, day, model",
+    "purses": "id",
+    "audit": "seq",
+    "principals": "id",
+    "members": "member, team",
+    "grants": "id",
+    "tokens": "id",
+    "projects": "name",
+    "secrets": "project, name",
+    "schedules": "project, name",
+    "notices": "session, seq, webhook",
+    "switches": "name",
+}
+_AT_A_TIME = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Copied:
+    rows: dict[str, int]
+    memories: int
+    collections: int
+
+
+async def copy_store(source: Store, target: Store, witness: Store) -> Copied:
+    """`witness` is the target again with an empty folder, in which each session's files are restored."""
+    if target.database.query(
+        "SELECT 1 FROM sessions UNION ALL SELECT 1 FROM audit UNION ALL SELECT 1 FROM memories LIMIT 1"
+    ):
+        raise UsageError("The database is already in use. A store can be copied only into an empty one.")
+    sessions = [
+        name for (name,) in source.database.query("SELECT id FROM sessions WHERE status <> 'pruned' ORDER BY number")
+    ]
+    if busy := next(filter(source.locks.is_held, ("server", *sessions)), None):
+        raise UsageError(f"{'A server' if busy == 'server' else f'Session {busy}'} is running. Stop it, then copy.")
+    for session in sessions:
+        await _shelve(source, target.database, session)
+    memory, known = MemoryStore(source.home), collections(source.home)
+    memories = memory.newest()[::-1]
+    with target.database.transaction() as transaction:
+        transaction.execute("DELETE FROM switches")
+        for table in _TABLES:
+            _copy_table(source.database, transaction, table)
+        transaction.execute("DELETE FROM wakes WHERE session IN (SELECT id FROM sessions WHERE status = 'finished')")
+        shared_memory.insert(transaction, memories)
+        transaction.executemany("INSERT INTO memory_operations VALUES (?)", zip(memory.operations()))
+        for collection in known:
+            shared_knowledge.upload(transaction, collection.path)
+        # Until the commit no worker sees any of it, so nothing can have changed it.
+        rows = {table: _compared(source.database, transaction, table) for table in _TABLES}
+    for session in sessions:
+        await witness.restore((await Journal.open(witness, session)).state)
+    copies = collections(shared_knowledge.copies_in(witness.home, witness.database))
+    if [_digest(each) for each in copies] != [_digest(each) for each in known]:
+        raise StoreError("A knowledge collection differs from its copy. Empty the database, and copy again.")
+    return Copied(rows, len(memories), len(known))
+
+
+async def _shelve(source: Store, database: Database, session: str) -> None:
+    events: list[e.Event] = []
+    state = (await Journal.open(source, session, lambda entry, _: events.append(entry.event))).state
+    # A snapshot has those before it as its ancestors, so the last under each name is enough.
+    if (base := state.started.base) and (named := dict(each for event in events for each in named_by(state, event))):
+        packs = Shelves(source.home, database).packs_of((*state.ancestors, session)[0], session, base, [*named.items()])
+        with database.transaction() as transaction:
+            for pack in packs:
+                pack.put(transaction)
+
+
+def _pages(read: Callable[[str, list[Any]], list[Any]], table: str) -> Iterator[list[Any]]:
+    key, last = _TABLES[table], list[Any]()
+    width = key.count(",") + 1
+    order = ", ".join(str(column + 1) for column in range(width))
+    while True:
+        after = f"WHERE ({key}) > ({', '.join('?' * width)})" if last else ""
+        if not (
+            page := read(f"SELECT {key}, {table}.* FROM {table} {after} ORDER BY {order} LIMIT {_AT_A_TIME}", last)
+        ):
+            return
+        last = list(page[-1][:width])
+        yield [row[width:] for row in page]
+
+
+def _copy_table(source: Database, transaction: Transaction, table: str) -> None:
+    for page in _pages(source.query, table):
+        transaction.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(page[0]))})", page)
+    if _TABLES[table] == "number":
+        transaction.execute(f"SELECT setval(pg_get_serial_sequence('{table}', 'number'), MAX(number)) FROM {table}")
+
+
+def _compared(source: Database, transaction: Transaction, table: str) -> int:
+    copies, count = _pages(lambda sql, given: transaction.execute(sql, given).fetchall(), table), 0
+    for page in _pages(source.query, table):
+        if page != next(copies, None):
+            raise StoreError(f"The table {table} differs from its copy, so nothing was copied. Is the store in use?")
+        count += len(page)
+    return count
+
+
+def _digest(collection: Collection) -> tuple[str, str]:
+    with collection.path.open("rb") as file:
+        return collection.path.name, hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,70 @@
+"""Knowledge collections in PostgreSQL. A collection's file never changes in place, so each machine searches a copy."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from tackroom.core.errors import UsageError
+from tackroom.journal.database import Database, Transaction
+from tackroom.runtime.knowledge.collection import collections, writing
+from tackroom.sessions.shelves import PART_BYTES
+
+_VERSIONS = "SELECT file, version FROM collections WHERE part = 0"
+
+
+def copies_in(home: Path, database: Database, names: Collection[str] | None = None) -> Path:
+    """A home that has these collections, or all, as the database has them now."""
+    (copies := home / "work/shared").mkdir(mode=0o700, parents=True, exist_ok=True)
+    wanted = None if names is None else {name.lower() for name in names}
+    with writing(copies, "copies"):
+        versions = dict(database.query(_VERSIONS))
+        for gone in (each for each in collections(copies) if each.path.name not in versions):
+            gone.delete()
+        for file, version in versions.items():
+            path = copies / "knowledge" / Path(file).name
+            if (wanted is None or path.stem in wanted) and _version_of(path) != version:
+                _download(database, path, version)
+    return copies
+
+
+@contextmanager
+def changing(home: Path, database: Database, name: str) -> Iterator[Path]:
+    """Gives a home to change the collection in. What is there afterwards replaces it in the database."""
+    before = {file: version for file, version in database.query(_VERSIONS) if Path(file).stem == name.lower()}
+    yield (copies := copies_in(home, database, [name]))
+    with database.transaction() as transaction:
+        transaction.execute("LOCK TABLE collections IN EXCLUSIVE MODE")
+        now = {file: version for file, version in transaction.execute(_VERSIONS) if Path(file).stem == name.lower()}
+        if now != before:
+            raise UsageError(f"Somebody else changed the collection '{name}' meanwhile. Run the command again.")
+        transaction.executemany("DELETE FROM collections WHERE file = ?", zip(before))
+        for collection in (each for each in collections(copies) if each.name == name.lower()):
+            upload(transaction, collection.path)
+
+
+def upload(transaction: Transaction, path: Path) -> None:
+    with path.open("rb") as file:
+        for place, part in enumerate(iter(partial(file.read, PART_BYTES), b"")):
+            transaction.execute(
+                "INSERT INTO collections VALUES (?, ?, ?, ?)", (path.name, place, _version_of(path), part)
+            )
+
+
+def _version_of(path: Path) -> str | None:
+    """The second in which it was written is not enough, and every usual file system keeps microseconds."""
+    return f"{path.stat().st_mtime_ns // 1000} {path.stat().st_size}" if path.exists() else None
+
+
+def _download(database: Database, path: Path, version: str) -> None:
+    sql, place = "SELECT content FROM collections WHERE file = ? AND version = ? AND part = ?", 0
+    with (draft := path.with_suffix(".download")).open("wb") as file:
+        while found := database.query(sql, (path.name, version, place)):
+            file.write(found[0][0])
+            place += 1
+    written = int(version.split()[0]) * 1000
+    os.utime(draft, ns=(written, written))
+    if _version_of(draft) != version:
+        raise UsageError(f"The collection '{path.stem}' was replaced while it was being read. Try again.")
+    draft.replace(path)

@@ -1,0 +1,74 @@
+"""Two servers that keep nothing of their own, and workers that drive their sessions."""
+
+import signal
+from contextlib import suppress
+
+import httpx2
+import pytest
+
+from tackroom.testing import call, say, shell
+from tests.support.command import eventually
+from tests.support.serving import Client, running_server
+
+
+@pytest.fixture(scope="module")
+def replicas(engines, tmp_path_factory):
+    with (
+        running_server(tmp_path_factory.mktemp("one"), env=engines.variables) as one,
+        running_server(tmp_path_factory.mktemp("other"), env=engines.variables, claimed=False) as other,
+    ):
+        other.admin = Client(other, one.admin.token)
+        yield one, other
+
+
+def test_what_begins_on_one_replica_is_answered_and_merged_on_another(replicas):
+    one, other = replicas
+    agent = {"permissions": {"ask": ["write"]}, "contract": {"checks": ["test -e a.txt"]}}
+    project = one.project(call("write", path="a.txt", content="1\n"), say("Done."), agent=agent)
+    waiting = one.admin.run(project, key="k")
+    assert (
+        other.admin.post("/sessions", 200, project=project.name, task="Do it", key="k")["session"] == waiting["session"]
+    )
+    assert len(other.admin.get("/pending", project=project.name)["items"]) == 1
+    other.admin.approve(waiting)
+    session = one.admin.at_rest(waiting["session"])["session"]
+    assert [each["session"] for each in other.admin.get("/sessions", only="review")["items"]] == [session]
+    project.push({"README.md": "Moved.\n"})
+    assert other.admin.merge(session)["review"] == "merged"
+    assert (project.read("a.txt"), one.admin.get(f"/changes/{session}")["rechecked"]["results"][0]["outcome"]) == (
+        "1",
+        "passed",
+    )
+    assert [entry["action"] for entry in one.admin.audit(session=session, text="%")] == []
+    assert [entry["action"] for entry in one.admin.audit(session=session)] == [
+        "session.started",
+        "answer.approved",
+        "change.merged",
+    ]
+    assert one.admin.get("/audit/chain")["intact"] and one.admin.get("/cost", project=project.name)["items"]
+    assert one.http.get(f"{one.url}/metrics", headers={"Authorization": f"Bearer {one.admin.token}"}).is_success
+
+
+def test_a_watcher_goes_on_elsewhere_when_its_replica_is_killed_and_a_revoked_role_reaches_the_worker(replicas):
+    one, other = replicas
+    project = one.project(shell("sleep 100"), shell("touch late"), say("Done."))
+    ada = one.person(("operator", project.name), ("viewer", project.name))
+    session, ids = ada.start(project), []
+    with suppress(httpx2.TransportError):
+        for kind, seq, data in ada.events(session):
+            ids += [seq] * (kind == "entry")
+            if data.get("kind") == "call_started":
+                one.stop(signal.SIGKILL)
+    other.revoke(ada, "operator")
+    stopped = other.admin.at_rest(session)
+    assert (stopped["reason"], stopped["changed_files"]) == ("revoked", [])
+
+    other.admin.post("/grants", principal=ada.principal, role="operator", scope=project.name)
+    eventually(lambda: other.admin.get(f"/sessions/{session}")["status"] == "finished", "it going on")
+    ids += [
+        seq
+        for kind, seq, _ in Client(other, ada.token).events(session, {"Last-Event-ID": str(ids[-1])})
+        if kind == "entry"
+    ]
+    assert ids == list(range(1, len(ids) + 1)) and other.admin.get(f"/sessions/{session}")["changed_files"] == ["late"]
+    one.start()

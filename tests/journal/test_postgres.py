@@ -1,0 +1,117 @@
+import asyncio
+import contextvars
+import subprocess
+import sys
+from contextlib import closing, nullcontext
+
+import pytest
+
+from tackroom import SessionBusy, StoreError
+from tackroom.core.config import AgentConfig
+from tackroom.core.model import Prompt
+from tackroom.journal import events as e
+from tackroom.journal.epochs import Replaced, as_scheduled
+from tackroom.journal.log import Journal
+from tackroom.sessions.opening import open_store
+from tests.support.command import tackroom
+from tests.support.engines import sql
+
+STARTED = e.Started(AgentConfig("scripted:x"), Prompt(""), "")
+
+
+@pytest.fixture
+def stores(postgres, home):
+    url = postgres.new_database()
+    with closing(open_store(home, url)) as one, closing(open_store(home, url)) as other:
+        yield one, other
+
+
+def elsewhere(work):
+    """As a task that holds no session does it."""
+    return asyncio.create_task(work, context=contextvars.Context())
+
+
+async def take(store, *, scheduled):
+    with as_scheduled() if scheduled else nullcontext():
+        async with store.locks.hold("s1"):
+            pass
+
+
+async def test_a_driver_that_was_replaced_can_append_nothing_but_others_can(stores):
+    one, other = stores
+    with as_scheduled():
+        async with one.locks.hold("s1"):
+            journal = await Journal.create(one, "s1", STARTED)
+            with pytest.raises(SessionBusy):
+                await elsewhere(take(other, scheduled=False))
+            await elsewhere(take(other, scheduled=True))
+            with pytest.raises(Replaced):
+                await journal.append(e.UserSaid("from the old driver"))
+            await elsewhere(journal.append(e.UserSaid("from a person")))
+    assert [message.text for message in (await Journal.open(other, "s1")).state.messages] == ["from a person"]
+
+
+async def test_a_worker_takes_nothing_from_a_living_program_and_all_from_a_dead_one(stores):
+    one, other = stores
+    async with one.locks.hold("s1"):
+        with pytest.raises(SessionBusy):
+            await elsewhere(take(other, scheduled=True))
+        one.database.presence.close()
+        while other.locks.is_held("s1"):
+            await asyncio.sleep(0.05)
+        await elsewhere(take(other, scheduled=False))
+
+
+async def test_a_watcher_is_woken_by_an_append_elsewhere(stores):
+    one, other = stores
+    journal = await Journal.create(one, "s1", STARTED)
+    other.database.poll_seconds = 3600
+    with other.watching("s1") as news:
+        await news()
+        waiting = asyncio.ensure_future(news())
+        await Journal.create(one, "s2", STARTED)
+        assert not (await asyncio.wait([waiting], timeout=0.1))[0]
+        await journal.append(e.UserSaid("Hello"))
+        await waiting
+
+
+def test_processes_that_find_it_empty_at_once_all_get_it_set_up(postgres, home):
+    url = postgres.new_database()
+    opening = "import sys, tackroom.journal.postgres as it; print(flush=True); input(); it.Postgres(sys.argv[1]).close()"
+    processes = [
+        subprocess.Popen([sys.executable, "-c", opening, url], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        for _ in range(4)
+    ]
+    for process in processes:
+        process.stdout.readline()
+    for process in processes:
+        process.stdin.write(b"\n")
+        process.stdin.close()
+    assert [process.wait() for process in processes] == [0] * 4
+
+
+def test_a_database_of_another_format_or_program_is_refused_and_an_old_one_is_upgraded(postgres, home, tmp_path):
+    foreign, newer, old = (postgres.new_database() for _ in range(3))
+    sql(foreign, "CREATE TABLE customers (id int)")
+    for url in (newer, old):
+        open_store(home, url).close()
+    sql(newer, "INSERT INTO migrations VALUES (99)")
+    sql(old, BEFORE_THE_FLEET)
+    for url, said in (
+        (foreign, "is not a tackroom journal"),
+        (newer, "has format 99"),
+        (old, "tackroom store upgrade"),
+    ):
+        with pytest.raises(StoreError, match=said):
+            open_store(home, url)
+    assert (
+        tackroom(tmp_path, "store", "upgrade", "--json", env={"TACKROOM_DATABASE_URL": old}, code=0).json["format"] >= 3
+    )
+    open_store(home, old).close()
+
+
+BEFORE_THE_FLEET = """
+DROP TABLE drivers, packs, orders, wakes, memories, memory_operations, collections;
+DROP FUNCTION announce_event, leave_wake CASCADE;
+ALTER TABLE sessions DROP COLUMN pool; ALTER TABLE served DROP COLUMN pool; DELETE FROM migrations WHERE version >= 3
+"""
