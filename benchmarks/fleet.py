@@ -136,7 +136,7 @@ async def measure(folder: Path, fleet, outside, asked: argparse.Namespace) -> No
         "From a kill until its session goes on, s: median / slowest": f"{median(gaps):.1f} / {max(gaps):.1f}"
         if gaps
         else "",
-        "Commands put back; requests settled as done, and run again": f"{undone}; {settled['done']}, {settled['retry']}",
+        "Commands put back; requests settled as done, as retry": f"{undone}; {settled['done']}, {settled['retry']}",
         "Steps, and events": f"{steps:,} and {appends:,}",
         "Steps per second": f"{steps / seconds:.1f}",
         "PostgreSQL, busy per step, ms": f"{active / steps:.1f}",
