@@ -88,7 +88,8 @@ def test_readers_who_read_nothing_stall_nobody_and_count_against_their_own_limit
         *(reply(call("search", pattern=f"p{n}"), text=f"{n:02}" * 400_000) for n in range(16)), say("Done.")
     )
     ada, session = strict.person(("viewer", "*")), strict.admin.start(project)
-    request = f"GET /v1/sessions/{session}/events?stay=true HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {ada.token}\r\n\r\n"
+    request = f"GET /v1/sessions/{session}/events?stay=true HTTP/1.1\r\n"
+    request += f"Host: localhost\r\nAuthorization: Bearer {ada.token}\r\n\r\n"
     with ExitStack() as stack:
         for _ in range(2):
             connection = stack.enter_context(socket.socket())

@@ -21,6 +21,9 @@ def test_grants_take_effect_only_once_an_admin_has_trusted_those_very_words(serv
     assert "does not ask for this" in admin.put(f"{path}/trust", 409, grants=["agent coder: reach net(*)"])
     admin.put(f"{path}/trust", grants=seen)
     assert admin.run(project)["status"] == "finished"
+    assert admin.put(path, source=str(project.source))["trusted"] == seen
+    assert admin.put(path, source=f"file://{project.source}")["trusted"] == []
+    admin.put(f"{path}/trust", grants=seen)
     project.push({"tackroom.yaml": project.read("tackroom.yaml").replace("a.example", "b.example")})
     assert "net(b.example.com)" in admin.post("/sessions", 409, **start)
     project.push({"tackroom.yaml": "version: 1\nagnets: {}\n"})

@@ -125,7 +125,7 @@ def test_a_daily_schedule_fires_once_a_day_when_the_clocks_change(now, due):
     ],
 )
 def test_a_wrong_trigger_names_its_line(tmp_path, keys, said):
-    with pytest.raises(UsageError, match="tackroom.yaml:3") as raised:
+    with pytest.raises(UsageError, match=r"tackroom\.yaml:3") as raised:
         parse_manifest(
             f"version: 1\ntriggers:\n  it: {{task: Go, service: ci, {keys}}}".encode(), tmp_path, "tackroom.yaml"
         )

@@ -44,7 +44,7 @@ def acp(
     limits, rules = Changes(None, o.dollars(budget), max_steps, timeout), o.rules_of(allow, ask, deny)
     flags = Flags(manifest, agent, model, sandbox, tuple(check or ()), tuple(protect or ()), rules, False, image)
     flags = replace(flags, guest=guest, guest_login=guest_login)
-    store = o.open_store()
+    store = o.open_store(hand_over=False)
 
     def recipe_at(folder: Path, note: Callable[[str], None]) -> "Recipe":
         return recipe_from(store, folder, flags, limits, note)

@@ -143,7 +143,7 @@ async def agents(plane: Plane, caller: Caller, name: str, limit: int, before: st
 
 
 async def put(plane: Plane, caller: Caller, name: str, source: str, branch: str | None) -> Project:
-    """Only an admin of the server may, since a source is read with the server's own rights."""
+    """For admins of the server, since a source is read with the server's own rights. A new source is untrusted."""
     caller.require("admin", EVERYTHING)
     if not re.fullmatch(PROJECT_NAME, name):
         raise UsageError("A project's name is up to 63 lower-case letters, digits, - and _, such as web-shop.")
@@ -156,9 +156,11 @@ async def put(plane: Plane, caller: Caller, name: str, source: str, branch: str 
     async with plane.deed(caller.id, "project.saved", name, source=source, branch=found) as transaction:
         transaction.execute(
             "INSERT INTO projects (name, source, branch) VALUES (?, ?, ?) "
-            "ON CONFLICT (name) DO UPDATE SET source = excluded.source, branch = excluded.branch",
+            "ON CONFLICT (name) DO UPDATE SET source = excluded.source, branch = excluded.branch, "
+            "trusted = CASE WHEN projects.source = excluded.source THEN projects.trusted ELSE '[]' END",
             (name, source, found),
         )
+    await enforce(plane)
     return await get(plane, caller, name, fetch=True)
 
 

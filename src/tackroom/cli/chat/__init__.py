@@ -51,7 +51,10 @@ def chat(
     changes, rules = Changes(None, o.dollars(budget), max_steps, timeout), o.rules_of(allow, ask, deny)
     checks, protected = tuple(check or ()), tuple(protect or ())
     if resume is None:
-        store, flags = o.open_store(), Flags(manifest, agent, model, sandbox, checks, protected, rules, trust, image)
+        store, flags = (
+            o.open_store(hand_over=False),
+            Flags(manifest, agent, model, sandbox, checks, protected, rules, trust, image),
+        )
         flags = replace(flags, guest=guest, guest_login=guest_login)
         line = Line.new(store, recipe_from(store, repo, flags, changes, Timeline(Printer()).note), dirty=dirty)
     else:
