@@ -41,7 +41,8 @@ class SandboxSpec:
     `layers` hold what `setup` made, and take the place of a dependency with the same target. `home`, where set, is a
     writable folder to be the home folder, so that a `setup` step can fill it. Of `grants`, a backend enforces `mounts`,
     `resources`, `image` and `oci_runtime`, and refuses to start if it cannot. `door_ports` are where the supervisor
-    will listen, and None for a sandbox with no door.
+    will listen, and None for a sandbox with no door. `session` is whose sandbox it is, so that a backend whose
+    sandboxes can outlive their driver finds those that an earlier one left.
     """
 
     project: Path
@@ -54,6 +55,7 @@ class SandboxSpec:
     home: Path | None = None
     grants: Grants = field(default_factory=Grants)
     door_ports: tuple[int, ...] | None = None
+    session: str | None = None
 
 
 class Connection(Protocol):

@@ -10,6 +10,7 @@ ENTRY_POINTS = "tackroom.sandboxes"
 _BUILT_IN = {
     "bwrap": "tackroom.runtime.bwrap:Bubblewrap",
     "docker": "tackroom.runtime.docker.backend:Docker",
+    "kubernetes": "tackroom.runtime.kubernetes.backend:Kubernetes",
     "none": "tackroom.runtime.unconfined:Unconfined",
 }
 _MEMBERS = [member for member in vars(SandboxBackend) if not member.startswith("_")]

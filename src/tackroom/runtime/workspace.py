@@ -82,6 +82,7 @@ class GitWorkspace:
             history=None if base.kind == "folder" or self._denials.hidden else self._store.history / "objects",
             hidden=(home,),
             grants=grants,
+            session=session,
         )
         self._sandbox = self._sandbox_for(self._spec, door)
         self._checks: list[Sandbox] = []

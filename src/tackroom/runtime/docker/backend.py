@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tackroom.core.backend import Connection, Finding, SandboxSpec
 from tackroom.core.errors import SandboxError
-from tackroom.runtime.docker.settings import HISTORY, ROOT
+from tackroom.runtime.container.layout import HISTORY, ROOT
 
 _LIMITS = {"memory": "MemoryLimit", "processes": "PidsLimit", "cpus": "CpuCfsQuota"}
 

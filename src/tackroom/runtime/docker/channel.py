@@ -1,29 +1,22 @@
-"""The stdio of a process in a container, as plain bytes."""
+"""A channel over the Docker API."""
 
-import asyncio
 import contextlib
 
 import aiohttp
 from aiodocker.stream import Stream
 
-_STDOUT = 1
-_LAST_WORDS = 4000
+from tackroom.runtime.container.channel import Channel
 
 
-class Channel:
+class DockerChannel(Channel):
     def __init__(self, stream: Stream) -> None:
+        super().__init__()
         self._stream = stream
-        self._held = bytearray()
-        self._errors = bytearray()
         self._closed = False
 
     @classmethod
-    async def open(cls, stream: Stream) -> "Channel":
+    async def open(cls, stream: Stream) -> "DockerChannel":
         return cls(await stream.__aenter__())
-
-    @property
-    def last_words(self) -> str:
-        return self._errors.decode(errors="replace").strip()
 
     async def send(self, data: bytes) -> None:
         try:
@@ -32,24 +25,12 @@ class Channel:
             # The client tells of a connection that has gone in all of these ways.
             raise BrokenPipeError from None
 
-    async def receive(self, size: int, *, patience: float | None = None) -> bytes:
-        """`patience` is how many seconds it may be silent."""
-        while len(self._held) < size:
-            try:
-                async with asyncio.timeout(patience):
-                    message = None if self._closed else await self._stream.read_out()
-            except aiohttp.ClientError:
-                message = None
-            if message is None:
-                raise EOFError
-            if message.stream == _STDOUT:
-                self._held += message.data
-            else:
-                self._errors += message.data
-                del self._errors[:-_LAST_WORDS]
-        data = bytes(self._held[:size])
-        del self._held[:size]
-        return data
+    async def _next(self) -> tuple[int, bytes] | None:
+        try:
+            message = None if self._closed else await self._stream.read_out()
+        except aiohttp.ClientError:
+            return None
+        return None if message is None else (message.stream, message.data)
 
     async def close(self) -> None:
         self._closed = True

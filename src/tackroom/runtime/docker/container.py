@@ -10,14 +10,16 @@ from aiodocker.containers import DockerContainer
 from tackroom.core.backend import SandboxSpec
 from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Enforcement
+from tackroom.runtime.container.channel import Channel
+from tackroom.runtime.container.image import python_fault
+from tackroom.runtime.container.layout import PYTHON_FLAGS, VOLUME
+from tackroom.runtime.container.mirror import Mirror, source
 from tackroom.runtime.docker.address import unreachable
-from tackroom.runtime.docker.channel import Channel
+from tackroom.runtime.docker.channel import DockerChannel
 from tackroom.runtime.docker.engine import FAULTS, Engine, said
 from tackroom.runtime.docker.limits import in_force
-from tackroom.runtime.docker.mirror import Mirror, source
-from tackroom.runtime.docker.settings import VOLUME, Image, command_environment, container_settings
+from tackroom.runtime.docker.settings import Image, command_environment, container_settings
 
-_PYTHON = ("-I", "-S", "-B", "-X", "utf8")
 _START_SECONDS = 60
 
 
@@ -29,7 +31,6 @@ class Container:
         self._spec = spec
         self._image = image
         self._mirror = Mirror(spec, self._python, image.seccomp)
-        self._breaches: dict[str, int] = {}
         self._making: asyncio.Task[DockerContainer] | None = None
         self._stdio: Channel | None = None
         self._closing: asyncio.Task[None] | None = None
@@ -59,12 +60,12 @@ class Container:
         engine, image = self._engine, self._image
         await engine.sweep()
         user = await self._user(image)
-        command = (*_PYTHON, "-c", source("guard"), image.seccomp.hex(), *arguments)
+        command = (*PYTHON_FLAGS, "-c", source("guard"), image.seccomp.hex(), *arguments)
         settings = container_settings(self._spec, image, user, command, engine.socket)
         # The engine goes on making it whether or not we wait, and only its answer says what there is to remove.
         self._making = asyncio.create_task(engine.client.containers.create(settings))
         made = await asyncio.shield(self._making)
-        self._stdio = await Channel.open(made.attach(stdin=True, stdout=True, stderr=True))
+        self._stdio = await DockerChannel.open(made.attach(stdin=True, stdout=True, stderr=True))
         await made.start()
         await self._stdio.receive(1, patience=_START_SECONDS)
         if user.partition(":")[0] not in ("", "0", "root"):
@@ -91,16 +92,14 @@ class Container:
     async def _python(self, arguments: Sequence[str], user: str = "") -> Channel:
         if self._closing or not self._making:
             raise BrokenPipeError("it has ended")
-        process = await self._making.result().exec(("python3", *_PYTHON, *arguments), stdin=True, user=user)
-        return await Channel.open(process.start())
+        try:
+            process = await self._making.result().exec(("python3", *PYTHON_FLAGS, *arguments), stdin=True, user=user)
+            return await DockerChannel.open(process.start())
+        except FAULTS as error:
+            raise ConnectionError(said(error)) from None
 
     async def breaches(self) -> Mapping[str, int]:
-        limited = [name for name in ("memory", "processes") if getattr(self._spec.grants.resources, name) is not None]
-        # Out of memory or processes, a container may be in no state to say. The counts only grow, so the last stand.
-        with contextlib.suppress(SandboxError):
-            counts = await self._mirror.ask("breaches") if limited else {}
-            self._breaches |= {name: counts[name] for name in limited if type(counts.get(name)) is int}
-        return dict(self._breaches)
+        return await self._mirror.breaches()
 
     async def pull(self, *, everything: bool = False) -> None:
         await self._mirror.pull(everything=everything)
@@ -134,13 +133,8 @@ class Container:
 
     def failure(self, engine_said: str = "") -> str:
         words = (self._stdio.last_words if self._stdio else "") or engine_said or "it ended without a word"
-        if "python3" in words and "not found" in words:
-            return f"The image '{self._image.name}' has no python3 on its PATH.\nUse one with python3 and bash."
-        if "Traceback" in words or "SyntaxError" in words:
-            return (
-                f"The python3 of the image '{self._image.name}' cannot run the supervisor. ({words.splitlines()[-1]})\n"
-                "It must be 3.8 or later, with the whole of its standard library."
-            )
+        if fault := python_fault(self._image.name, words):
+            return fault
         for mount in self._spec.grants.mounts:
             if os.path.realpath(mount.source) in words:
                 return (

@@ -7,23 +7,18 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tackroom.core.backend import SandboxSpec
-from tackroom.core.door import DOOR_FOLDER
 from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Mount, Resources
 from tackroom.runtime import seccomp
+from tackroom.runtime.container.layout import HOME, IN_MEMORY, PATH, ROOT, VOLUME
+from tackroom.runtime.container.limits import CPU_PERIOD, OWN_PROCESSES
 from tackroom.runtime.environment import completed
 
 LABEL = "tackroom.created"
-VOLUME = "/sandbox"
-ROOT, HOME, HISTORY = f"{VOLUME}/project", f"{VOLUME}/home", f"{VOLUME}/history"
-CPU_PERIOD = 100_000
-# The supervisor, the courier and a command's shell, which the user's number does not include.
-OWN_PROCESSES = 3
 
 _MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
-_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # Podman may put the host's subscription keys in /run/secrets, unless something is mounted there.
-_IN_MEMORY = ("/tmp", "/var/tmp", DOOR_FOLDER, "/run/secrets")
+_IN_MEMORY = (*IN_MEMORY, "/run/secrets")
 _RESERVED = (VOLUME, "/run/tackroom", "/proc", "/sys", "/dev")
 _PROXIES = [f"{kind}_proxy" for kind in ("http", "https", "ftp", "all", "no")]
 
@@ -44,7 +39,7 @@ class Image:
 
 def command_environment(spec: SandboxSpec, image: Image) -> dict[str, str]:
     """The image's own variables say where its toolchains are. None of the host's would mean anything here."""
-    return completed({"PATH": _PATH, **image.variables}, spec, ROOT, HOME)
+    return completed({"PATH": PATH, **image.variables}, spec, ROOT, HOME)
 
 
 def container_settings(
@@ -59,7 +54,7 @@ def container_settings(
         "Entrypoint": ["python3"],
         "Cmd": list(command),
         "User": user,
-        "Env": [f"{name}={value}" for name, value in {"PATH": _PATH, **image.variables, **blank}.items()],
+        "Env": [f"{name}={value}" for name, value in {"PATH": PATH, **image.variables, **blank}.items()],
         "WorkingDir": "/",
         "Hostname": "sandbox",
         "Labels": {LABEL: str(int(time.time()))},

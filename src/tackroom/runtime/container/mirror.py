@@ -18,11 +18,10 @@ from tackroom.core.backend import SandboxSpec
 from tackroom.core.errors import SandboxError
 from tackroom.runtime import tree
 from tackroom.runtime.blocking import off_loop
-from tackroom.runtime.docker.channel import Channel
-from tackroom.runtime.docker.engine import FAULTS, said
-from tackroom.runtime.docker.inside import records
-from tackroom.runtime.docker.inside.unpacking import Copy
-from tackroom.runtime.docker.settings import HISTORY, HOME, ROOT, VOLUME
+from tackroom.runtime.container.channel import Channel
+from tackroom.runtime.container.inside import records
+from tackroom.runtime.container.inside.unpacking import Copy
+from tackroom.runtime.container.layout import HISTORY, HOME, ROOT, VOLUME
 from tackroom.runtime.pipe import printable
 
 T = TypeVar("T")
@@ -52,11 +51,11 @@ module.main()
 
 @functools.cache
 def source(module: str) -> str:
-    return (resources.files("tackroom.runtime.docker.inside") / f"{module}.py").read_text()
+    return (resources.files("tackroom.runtime.container.inside") / f"{module}.py").read_text()
 
 
 class Mirror:
-    """`run` starts the container's Python with some arguments."""
+    """`run` starts the container's Python with some arguments, or raises `OSError`."""
 
     def __init__(self, spec: SandboxSpec, run: Callable[[Sequence[str]], Awaitable[Channel]], seccomp: bytes) -> None:
         self._seccomp = seccomp
@@ -67,6 +66,7 @@ class Mirror:
         folders = {ROOT: spec.files} | ({HOME: spec.home} if spec.home else {})
         self._copies = {root: Copy(os.fsencode(folder), self._limit) for root, folder in folders.items()}
         self._layers: list[str] = []
+        self._breaches: dict[str, int] = {}
         self._courier: Channel | None = None
         self._turn = asyncio.Lock()
 
@@ -92,6 +92,14 @@ class Mirror:
 
     async def ask(self, op: str) -> dict[str, Any]:
         return await self._call({"op": op})
+
+    async def breaches(self) -> dict[str, int]:
+        limited = [name for name in ("memory", "processes") if getattr(self._spec.grants.resources, name) is not None]
+        # Out of memory or processes, a container may be in no state to say. The counts only grow, so the last stand.
+        with contextlib.suppress(SandboxError):
+            counts = await self.ask("breaches") if limited else {}
+            self._breaches |= {name: counts[name] for name in limited if type(counts.get(name)) is int}
+        return dict(self._breaches)
 
     async def close(self) -> None:
         courier, self._courier = self._courier, None
@@ -119,9 +127,9 @@ class Mirror:
                     await self.close()
                     if isinstance(error, ValueError | RecursionError):
                         raise _cannot_copy("its reply is malformed") from None
-                    if not isinstance(error, (EOFError, *FAULTS)):
+                    if not isinstance(error, EOFError | OSError):
                         raise
-                    cause = printable(last_words or said(error), 1000)
+                    cause = printable(last_words or str(error) or "it gave no answer", 1000)
         raise SandboxError(f"The container cannot be reached. ({cause})\nIts files are kept as of the last step.")
 
     async def _hire(self) -> Channel:
@@ -194,5 +202,5 @@ def _disk_errors() -> Iterator[None]:
 def _cannot_copy(cause: str) -> SandboxError:
     return SandboxError(
         f"Files cannot be copied to or from the container: {cause}.\n"
-        "Check the free space here and on the engine's host, and keep what is not part of the project in $HOME."
+        "Check the free space here and on the container's host, and keep what is not part of the project in $HOME."
     )

@@ -1,0 +1,71 @@
+"""The backend itself. Its client library is in an extra, and is imported only when a pod is wanted."""
+
+import importlib.util
+import uuid
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tackroom.core.backend import Connection, Finding, SandboxSpec
+from tackroom.core.errors import SandboxError
+from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.container.layout import HISTORY, ROOT
+from tackroom.runtime.kubernetes.settings import pod_settings
+
+if TYPE_CHECKING:
+    from tackroom.runtime.kubernetes.cluster import Cluster
+
+
+class Kubernetes:
+    """One is made each time a driver takes up a session, so any other's pods for that session are left over."""
+
+    name = "kubernetes"
+    shows_host = False
+
+    def __init__(self) -> None:
+        self._driver = uuid.uuid4().hex
+        self._taken_over: set[str | None] = set()
+
+    def root(self, spec: SandboxSpec) -> str:
+        return ROOT
+
+    def history(self, spec: SandboxSpec) -> str:
+        return HISTORY
+
+    async def start(self, spec: SandboxSpec, arguments: Sequence[str]) -> Connection:
+        settings = pod_settings(spec, self._driver)
+        cluster = await _connect()
+        from tackroom.runtime.kubernetes.pod import Pod
+        from tackroom.runtime.kubernetes.removal import take_over
+
+        try:
+            # Only once: a driver that has been replaced must never remove its successor's pod.
+            if spec.session not in self._taken_over:
+                await take_over(cluster, spec.session, self._driver)
+                self._taken_over.add(spec.session)
+        except BaseException:
+            await cluster.close()
+            raise
+        return await Pod.start(cluster, spec, settings, arguments)
+
+    async def diagnose(self) -> tuple[Finding, ...]:
+        try:
+            cluster = await _connect()
+            from tackroom.runtime.kubernetes.diagnosis import findings
+
+            try:
+                return await findings(cluster)
+            finally:
+                await cluster.close()
+        except SandboxError as error:
+            detail, _, fix = str(error).rpartition("\n")
+            return (Finding("cluster", False, detail, fix),)
+
+
+async def _connect() -> "Cluster":
+    if importlib.util.find_spec("kubernetes_asyncio") is None:
+        raise SandboxError("The kubernetes sandbox needs the `fleet` extra.\nRun `pip install 'tackroom[fleet]'`.")
+    # This takes a second or more, in which a worker's other sessions must go on.
+    await off_loop(lambda: importlib.import_module("tackroom.runtime.kubernetes.cluster"))
+    from tackroom.runtime.kubernetes.cluster import Cluster
+
+    return await Cluster.connect()

@@ -1,0 +1,163 @@
+"""One pod, from its making to its removal."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import Mapping, Sequence
+
+from tackroom.core.backend import SandboxSpec
+from tackroom.core.errors import SandboxError
+from tackroom.core.grants import Enforcement
+from tackroom.runtime import seccomp
+from tackroom.runtime.container.channel import Channel
+from tackroom.runtime.container.image import python_fault
+from tackroom.runtime.container.inside.usher import SIZE
+from tackroom.runtime.container.layout import PYTHON_FLAGS
+from tackroom.runtime.container.limits import confirmed
+from tackroom.runtime.container.mirror import Mirror, source
+from tackroom.runtime.kubernetes import status
+from tackroom.runtime.kubernetes.cluster import PODS, POLICIES, Cluster, Refused
+from tackroom.runtime.kubernetes.isolation import deny_all, listening, prove_shut
+from tackroom.runtime.kubernetes.policies import opening
+from tackroom.runtime.kubernetes.removal import remove
+from tackroom.runtime.kubernetes.settings import Object, command_environment, limited, require_unchanged
+from tackroom.runtime.pipe import printable
+
+_ANSWER_SECONDS = 60
+_MAX_REPLY = 1 << 20
+_LIMIT_FIX = "Use nodes whose kubelet enforces it. For `cpus`, it needs `cpuCFSQuota: true`."
+_NETWORK = Enforcement("network", "none", "NetworkPolicy, checked from inside")
+
+
+class Pod:
+    def __init__(self, cluster: Cluster, spec: SandboxSpec, name: str) -> None:
+        self.environment: Mapping[str, str] = {}
+        self.enforced: tuple[Enforcement, ...] = ()
+        self._cluster = cluster
+        self._spec = spec
+        self._name = name
+        self._making: asyncio.Task[Object] | None = None
+        self._stdio: Channel | None = None
+        self._mirror: Mirror | None = None
+        self._closing: asyncio.Task[None] | None = None
+
+    @classmethod
+    async def start(cls, cluster: Cluster, spec: SandboxSpec, settings: Object, arguments: Sequence[str]) -> "Pod":
+        """The pod closes `cluster` when it ends."""
+        pod = cls(cluster, spec, settings["metadata"]["name"])
+        try:
+            try:
+                await pod._become_the_supervisor(await pod._make(settings), arguments)
+            except (EOFError, OSError, ValueError) as error:
+                raise SandboxError(await pod._last_status() or pod.failure(str(error))) from None
+        except BaseException:
+            await pod.close()
+            raise
+        return pod
+
+    async def _make(self, settings: Object) -> Object:
+        """Gives what the usher says of its surroundings, once the network is known to be shut."""
+        cluster = self._cluster
+        await deny_all(cluster)
+        async with listening(cluster) as listener:
+            # The cluster goes on making it whether or not we wait, and to delete it any sooner would miss it.
+            self._making = asyncio.create_task(cluster.create(PODS, settings))
+            made = await asyncio.shield(self._making)
+            require_unchanged(settings, made)
+            await cluster.create(POLICIES, opening(made, listener.port))
+            made = await status.running(cluster, self._name)
+            self._stdio = await self._python(("-c", source("usher"), "relay"))
+            surroundings = await self._hear()
+            await prove_shut(cluster, made, listener, self._reach)
+        return surroundings
+
+    async def _become_the_supervisor(self, surroundings: Object, arguments: Sequence[str]) -> None:
+        assert self._stdio
+        variables = surroundings.get("variables")
+        if not isinstance(variables, dict) or not all(isinstance(text, str) for text in variables.values()):
+            raise ValueError("its reply is malformed")
+        self.environment = command_environment(self._spec, variables)
+        program = seccomp.program(str(surroundings.get("machine"))) or b""
+        await self._tell({"become": [*PYTHON_FLAGS, "-c", source("guard"), program.hex(), *arguments]})
+        await self._stdio.receive(1, patience=_ANSWER_SECONDS)
+        self._mirror = Mirror(self._spec, self._python, program)
+        grants = limited(self._spec.grants)
+        vouched = {"memory": grants.resources.memory or 0, "cpus": grants.resources.cpus or 0}
+        seen = await self._mirror.ask("facts")
+        self.enforced = (*confirmed(grants, "Kubernetes", seen, vouched, _LIMIT_FIX), _NETWORK)
+        await self._mirror.push()
+
+    async def _tell(self, request: Object) -> None:
+        text = json.dumps(request).encode()
+        await self.send(SIZE.pack(len(text)) + text)
+
+    async def _hear(self) -> Object:
+        assert self._stdio
+        (size,) = SIZE.unpack(await self._stdio.receive(SIZE.size, patience=_ANSWER_SECONDS))
+        reply = size <= _MAX_REPLY and json.loads(await self._stdio.receive(size, patience=_ANSWER_SECONDS))
+        if not isinstance(reply, dict):
+            raise ValueError("its reply is malformed")
+        return reply
+
+    async def _reach(self, host: str, port: int, seconds: float) -> object:
+        await self._tell({"reach": [host, port, seconds]})
+        return (await self._hear()).get("heard", "")
+
+    async def _python(self, arguments: Sequence[str]) -> Channel:
+        if self._closing:
+            raise BrokenPipeError("it has ended")
+        try:
+            return await self._cluster.run(self._name, ("python3", *PYTHON_FLAGS, *arguments))
+        except SandboxError as error:
+            if isinstance(error, Refused) and error.status in (401, 403):
+                raise
+            raise ConnectionError(str(error).partition("\n")[0]) from None
+
+    async def _last_status(self) -> str | None:
+        with contextlib.suppress(SandboxError):
+            return status.fault(await self._cluster.pod(self._name))
+        return None
+
+    async def breaches(self) -> Mapping[str, int]:
+        assert self._mirror
+        return await self._mirror.breaches()
+
+    async def pull(self, *, everything: bool = False) -> None:
+        assert self._mirror
+        await self._mirror.pull(everything=everything)
+
+    async def send(self, data: bytes) -> None:
+        assert self._stdio
+        await self._stdio.send(data)
+
+    async def receive(self, size: int) -> bytes:
+        assert self._stdio
+        return await self._stdio.receive(size)
+
+    async def close(self) -> None:
+        self._closing = self._closing or asyncio.create_task(self._remove())
+        try:
+            await asyncio.shield(self._closing)
+        except asyncio.CancelledError:
+            await asyncio.wait([self._closing])
+            raise
+
+    async def _remove(self) -> None:
+        try:
+            for part in (self._mirror, self._stdio):
+                if part:
+                    await part.close()
+            if self._making:
+                # Even a request that failed may have made it.
+                await asyncio.gather(self._making, return_exceptions=True)
+                # Its processes end with the pipe, and a later start removes what is left.
+                with contextlib.suppress(SandboxError):
+                    await remove(self._cluster, self._name)
+        finally:
+            await self._cluster.close()
+
+    def failure(self, cause: str = "") -> str:
+        words = printable((self._stdio.last_words if self._stdio else "") or cause or "it ended without a word", 4000)
+        return python_fault(self._spec.grants.image or "", words) or (
+            f"The sandbox cannot start in its pod. ({words})\nRun `tackroom doctor`."
+        )
