@@ -13,8 +13,6 @@ from tests.support.serving import running_server
 
 # ruff: noqa: F811
 expect.set_options(timeout=20_000)
-# The provider is written for an older authlib.
-pytestmark = pytest.mark.filterwarnings("ignore::authlib.deprecate.AuthlibDeprecationWarning")
 ASKS = {"permissions": {"ask": ["shell(echo *)"]}}
 HOSTILE = "</textarea></title></pre>\"'><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}" + "W" * 90
 
@@ -145,7 +143,7 @@ def test_hostile_text_stays_text_and_no_page_is_wider_than_a_phone(server, visit
 def with_provider(tmp_path_factory):
     claims = {"email": "reviewer@example.com", "email_verified": True}
     users = {"reviewer": claims | {"teams": ["Release Team"]}, "impostor": claims | {"email_verified": False}}
-    with running_provider(users) as issuer:
+    with running_provider(tmp_path_factory.mktemp("provider"), users) as issuer:
         flags = ["--oidc-issuer", issuer, "--oidc-client-id", "tackroom"]
         folder, secret = tmp_path_factory.mktemp("oidc"), {"TACKROOM_OIDC_SECRET": "dummy"}
         with running_server(folder, *flags, "--oidc-groups", "teams", env=secret) as server:
