@@ -151,6 +151,7 @@ def test_a_session_says_why_it_failed_before_beginning_or_lost_a_right(server, a
     server.admin.at_rest(session)
     page = admin.get(f"/sessions/{session}").text
     assert all(words in page for words in ("Paused, since it lost a right.", "lacks the role operator"))
+    assert 'id="resume"' not in page
     server.admin.post(f"/sessions/{session}/cancel")
 
 
