@@ -53,7 +53,7 @@ class Case:
 
 
 @contextmanager
-def caught(fleet, folder, pool, held):
+def caught(fleet, folder, pool, held, runtime=None):
     release = threading.Event()
 
     def respond(seen, _):
@@ -62,7 +62,7 @@ def caught(fleet, folder, pool, held):
 
     with serving(respond) as outside:
         rules = {"allow": [f"net({outside.place})"], "ask": ["shell(curl */first)"]}
-        agent = {"pool": pool, "permissions": rules, "limits": {"budget": 1}}
+        agent = {"pool": pool, "permissions": rules, "limits": {"budget": 1}, "runtime": runtime or {}}
         project = make_repository(folder, {"tackroom.yaml": json.dumps({"version": 1, "agents": {"coder": agent}})})
         middle = {
             "request": f"curl {outside.url}/held; echo during >> log",

@@ -54,7 +54,8 @@ Guest = Annotated[
 ]
 GuestLogin = Annotated[Path | None, typer.Option(metavar="FILE", help="Let that guest sign in with your plan's login.")]
 SandboxKind = Annotated[
-    str | None, typer.Option("--sandbox", metavar="bwrap|docker|none", help="`none` runs commands on this machine.")
+    str | None,
+    typer.Option("--sandbox", metavar="NAME", help="bwrap, docker or kubernetes. `none` runs on this machine."),
 ]
 Image = Annotated[str | None, typer.Option(metavar="NAME", help="Run in a container of this image.")]
 Check = Annotated[

@@ -9,13 +9,16 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from tackroom.core.config import NO_SANDBOX, AgentConfig, PolicyConfig
 from tackroom.core.connectors import Connector
+from tackroom.core.errors import UsageError
 from tackroom.core.guest import GuestConfig
 from tackroom.journal.ledger import Renewal
 from tackroom.manifest.keys import RuleKeys, Version
 from tackroom.manifest.load import keys_of, parse_yaml, read_bounded
 from tackroom.manifest.problems import line_of
-from tackroom.manifest.values import Dollars, Line, Lines, Section, as_list
+from tackroom.manifest.values import Dollars, Line, Section, as_list
+from tackroom.models import LOCAL_MODELS
 from tackroom.policy.net import NetPolicy
+from tackroom.runtime.backends import backend_named
 from tackroom.sessions.lint import lint_rules
 
 _EACH = "*"
@@ -24,7 +27,17 @@ _EACH = "*"
 def _confining(sandbox: str) -> str:
     if sandbox == NO_SANDBOX:
         raise ValueError("a server runs no agent without a sandbox. Take `none` out")
+    try:
+        backend_named(sandbox)
+    except UsageError as error:
+        raise ValueError(str(error)) from None
     return sandbox
+
+
+def _model(pattern: str) -> str:
+    if ":" not in pattern and not any(fnmatchcase(name, pattern) for name in LOCAL_MODELS):
+        raise ValueError(f"'{pattern}' names no provider, so it matches no model. Write it like anthropic:{pattern}")
+    return pattern
 
 
 def _payer(name: str) -> str:
@@ -51,9 +64,9 @@ class _Budgets(Section):
 class _Keys(Section):
     version: Version
     permissions: _Permissions = _Permissions()
-    models: Lines = Field(default=["*"])
+    models: Annotated[list[Annotated[Line, AfterValidator(_model)]], BeforeValidator(as_list)] = Field(default=["*"])
     sandboxes: Annotated[list[Annotated[Line, AfterValidator(_confining)]], BeforeValidator(as_list)] = Field(
-        default=["bwrap", "docker"]
+        default=["bwrap", "docker", "kubernetes"]
     )
     budgets: _Budgets = _Budgets()
 
@@ -116,6 +129,12 @@ def read_organisation(path: Path) -> Organisation:
 def parse_organisation(source: bytes, label: str) -> Organisation:
     document = parse_yaml(source, label)
     keys = keys_of(document, _Keys, label)
+    for *above, key in (("models",), ("sandboxes",), ("permissions", "network")):
+        if ((document.get(above[0]) if above else document) or {}).get(key, "") is None:
+            # Elsewhere an empty key has its default, which here would allow everything.
+            raise UsageError(
+                f"{label}:{line_of(document, (*above, key))}: {key} is empty. Give it a value, or remove it."
+            )
 
     def where(*place: str | int) -> str:
         return f"{label}:{line_of(document, ('permissions', *place))}"

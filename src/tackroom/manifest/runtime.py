@@ -106,10 +106,12 @@ AnyMount = Annotated[MountKeys, BeforeValidator(_mount, json_schema_input_type=M
 
 class RuntimeKeys(Section):
     sandbox: Line | None = Field(
-        default=None, description="bwrap, docker or none. By default bwrap, or docker with an image."
+        default=None, description="bwrap, docker, kubernetes or none. By default bwrap, or docker with an image."
     )
-    image: Line | None = Field(default=None, description="For docker. It needs python3 and bash.")
-    oci_runtime: Line | None = Field(default=None, description="For docker, such as runsc for gVisor.")
+    image: Line | None = Field(default=None, description="For docker and kubernetes. It needs python3 and bash.")
+    oci_runtime: Line | None = Field(
+        default=None, description="Docker's runtime, such as runsc for gVisor, or Kubernetes' RuntimeClass."
+    )
     setup: Annotated[list[Step], BeforeValidator(one_or_more, json_schema_input_type=list[Step] | Step)] = []
     secrets: Lines = Field(default=[], description="Names of the top-level secrets that this agent may use.")
     mounts: Annotated[

@@ -12,9 +12,10 @@ import pytest
 from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Enforcement, Resources
 from tackroom.runtime.backends import backend_named
-from tackroom.runtime.kubernetes import isolation, status
+from tackroom.runtime.kubernetes import channel, isolation, status
 from tackroom.runtime.sandbox import Sandbox
 from tackroom.testing.conformance.base import attempt, output, until
+from tackroom.testing.conformance.commands import EchoDoor
 from tests.runtime.kubernetes.test_settings import OPEN_DNS
 from tests.support.cluster import IMAGE_WITHOUT_PYTHON
 
@@ -68,6 +69,20 @@ async def test_a_command_that_kills_every_python_leaves_the_sandbox_running(rig)
     await sandbox.pull()
     assert (sandbox.spec.files / "new").read_text() == "kept\n"
     assert await sandbox.start() is pipe
+
+
+async def test_what_keeps_the_pipe_alive_disturbs_nothing_on_it(rig, monkeypatch):
+    monkeypatch.setattr(channel, "KEEP_ALIVE_SECONDS", 0.01)
+    sandbox, data = await rig.sandbox(), os.urandom(4 << 20)
+    await sandbox.write("data", data)
+    await output(sandbox, "sleep 0.3")
+    await sandbox.pull()
+    assert (sandbox.spec.files / "data").read_bytes() == data
+
+
+async def test_the_door_may_be_on_a_low_port(rig):
+    sandbox = await rig.sandbox(door=EchoDoor(ports=(443,)))
+    assert await output(sandbox, "exec 3<>/dev/tcp/127.0.0.1/443; echo hello >&3; head -n 1 <&3") == "hello\n"
 
 
 async def test_a_cluster_that_does_not_enforce_the_policy_is_refused(rig, cluster, monkeypatch):

@@ -8,6 +8,8 @@ import aiohttp
 from tackroom.runtime.container.channel import Channel
 
 PROTOCOL = "v4.channel.k8s.io"
+# A load balancer cuts a connection that is idle for as little as a minute, and a command may be silent for longer.
+KEEP_ALIVE_SECONDS = 20.0
 
 _STDIN = b"\0"
 # The far end holds each message whole.
@@ -20,6 +22,14 @@ class PodChannel(Channel):
         self._socket = socket
         self._sending = asyncio.Lock()
         self._unsent = bytearray()
+        self._keeping_alive = asyncio.create_task(self._keep_alive())
+
+    async def _keep_alive(self) -> None:
+        with contextlib.suppress(OSError, RuntimeError, aiohttp.ClientError):
+            while True:
+                await asyncio.sleep(KEEP_ALIVE_SECONDS)
+                async with self._sending:
+                    await self._socket.send_bytes(_STDIN)
 
     async def send(self, data: bytes) -> None:
         # What a cancelled sender leaves goes out before the next one's, so that no frame is cut short.
@@ -39,6 +49,7 @@ class PodChannel(Channel):
         return None
 
     async def close(self) -> None:
+        self._keeping_alive.cancel()
         with contextlib.suppress(OSError, aiohttp.ClientError):
             async with asyncio.timeout(2):
                 await self._socket.close()
