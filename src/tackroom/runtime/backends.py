@@ -9,7 +9,9 @@ ENTRY_POINTS = "tackroom.sandboxes"
 
 _BUILT_IN = {
     "bwrap": "tackroom.runtime.bwrap:Bubblewrap",
+    "daytona": "tackroom.runtime.hosted.backend:Daytona",
     "docker": "tackroom.runtime.docker.backend:Docker",
+    "e2b": "tackroom.runtime.hosted.backend:E2b",
     "kubernetes": "tackroom.runtime.kubernetes.backend:Kubernetes",
     "none": "tackroom.runtime.unconfined:Unconfined",
 }

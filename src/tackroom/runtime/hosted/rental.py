@@ -1,0 +1,182 @@
+"""One machine, from its making to its deletion."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import shlex
+from collections.abc import Mapping, Sequence
+from importlib import resources
+
+from tackroom.core.backend import SandboxSpec
+from tackroom.core.door import DOOR_FOLDER
+from tackroom.core.errors import SandboxError
+from tackroom.core.grants import Enforcement, Grants
+from tackroom.runtime import seccomp
+from tackroom.runtime.container.channel import Channel
+from tackroom.runtime.container.image import python_fault
+from tackroom.runtime.container.layout import HOME, PATH, PYTHON_FLAGS, ROOT, VOLUME
+from tackroom.runtime.container.limits import confirmed
+from tackroom.runtime.container.mirror import Mirror, source
+from tackroom.runtime.environment import completed
+from tackroom.runtime.hosted.channel import HostedChannel
+from tackroom.runtime.hosted.machine import LEASE_SECONDS, Machine, Order, Size
+from tackroom.runtime.hosted.vendor import Vendor
+from tackroom.runtime.limits import amount
+from tackroom.runtime.pipe import printable
+
+# Several renewals in a row may fail before the lease runs out.
+RENEWAL_SECONDS: float = LEASE_SECONDS / 5
+
+_ANSWER_SECONDS = 60
+_LAUNCHER = (resources.files("tackroom.runtime.hosted") / "launcher.py").read_text()
+_SURVEY = """\
+import json, os, sys
+text = json.dumps([os.uname().machine, dict(os.environ)]).encode()
+sys.stdout.buffer.write(len(text).to_bytes(3, "big") + text)
+"""
+_ROOTS_VARIABLES = ("USER", "LOGNAME", "PWD", "OLDPWD")
+
+_log = logging.getLogger(__name__)
+
+
+class Rental:
+    def __init__(self, vendor: Vendor, machine: Machine, spec: SandboxSpec) -> None:
+        self.environment: Mapping[str, str] = {}
+        self.enforced: tuple[Enforcement, ...] = ()
+        self._vendor = vendor
+        self._machine = machine
+        self._spec = spec
+        self._making: asyncio.Task[None] | None = None
+        self._renewing: asyncio.Task[None] | None = None
+        self._stdio: Channel | None = None
+        self._mirror: Mirror | None = None
+        self._closing: asyncio.Task[None] | None = None
+
+    @classmethod
+    async def start(
+        cls, vendor: Vendor, machine: Machine, spec: SandboxSpec, order: Order, arguments: Sequence[str]
+    ) -> "Rental":
+        """The rental closes `machine` when it ends."""
+        rental = cls(vendor, machine, spec)
+        try:
+            await rental._make(order)
+            try:
+                await rental._start_the_supervisor(arguments)
+            except (EOFError, OSError, ValueError, RecursionError) as error:
+                raise SandboxError(rental.failure(str(error))) from None
+        except BaseException:
+            await rental.close()
+            raise
+        return rental
+
+    async def _make(self, order: Order) -> None:
+        title = self._vendor.title
+        with self._vendor.asked_to("make a sandbox"):
+            # The vendor goes on making it whether or not we wait, and only its answer says what to delete.
+            self._making = asyncio.create_task(self._machine.create(order))
+            await asyncio.shield(self._making)
+            self._renewing = asyncio.create_task(self._renew())
+            if not await self._machine.is_offline():
+                raise SandboxError(
+                    f"{title} does not confirm that the sandbox is cut off from the network.\n"
+                    f"Check that your account at {title} may set a sandbox's network rules."
+                )
+            limits = _limits(title, order.size, await self._machine.size())
+        self.enforced = (*limits, Enforcement("network", "none", f"{title}, and a network namespace"))
+
+    async def _renew(self) -> None:
+        while not self._closing:
+            await asyncio.sleep(RENEWAL_SECONDS)
+            with contextlib.suppress(Exception):
+                await self._machine.renew()
+
+    async def _start_the_supervisor(self, arguments: Sequence[str]) -> None:
+        processor, variables = await self._survey()
+        vendors = f"{self._vendor.name.upper()}_"
+        own = {n: text for n, text in variables.items() if not n.startswith(vendors) and n not in _ROOTS_VARIABLES}
+        self.environment = completed({"PATH": PATH, **own}, self._spec, ROOT, HOME)
+        program = seccomp.program(processor) or b""
+        self._stdio = await self._python(("-c", source("guard"), program.hex(), *arguments))
+        await self._stdio.receive(1, patience=_ANSWER_SECONDS)
+        self._mirror = Mirror(self._spec, self._python, program)
+        # The limits are the machine's size, which no cgroup inside it shows.
+        self.enforced += confirmed(Grants(), "launcher", await self._mirror.ask("facts"), {}, "")
+        await self._mirror.push()
+
+    async def _survey(self) -> tuple[str, dict[str, str]]:
+        """The machine's kind of processor, and the variables that a process gets there."""
+        channel = self._stdio = await self._python(("-c", _SURVEY))
+        size = int.from_bytes(await channel.receive(3, patience=_ANSWER_SECONDS))
+        reply = json.loads(await channel.receive(size, patience=_ANSWER_SECONDS))
+        await channel.close()
+        match reply:
+            case [str(processor), dict(variables)] if all(isinstance(text, str) for text in variables.values()):
+                return processor, variables
+        raise ValueError("its reply is malformed")
+
+    async def _python(self, arguments: Sequence[str]) -> Channel:
+        if self._closing:
+            raise BrokenPipeError("it has ended")
+        words = ("python3", *PYTHON_FLAGS, "-c", _LAUNCHER, f"{VOLUME}:{DOOR_FOLDER}", *PYTHON_FLAGS, *arguments)
+        return await HostedChannel.open(self._vendor, self._machine, f"exec {shlex.join(words)}")
+
+    async def breaches(self) -> Mapping[str, int]:
+        """Neither vendor counts what a full machine kills."""
+        return {}
+
+    async def pull(self, *, everything: bool = False) -> None:
+        assert self._mirror
+        await self._mirror.pull(everything=everything)
+
+    async def send(self, data: bytes) -> None:
+        assert self._stdio
+        await self._stdio.send(data)
+
+    async def receive(self, size: int) -> bytes:
+        assert self._stdio
+        return await self._stdio.receive(size)
+
+    async def close(self) -> None:
+        self._closing = self._closing or asyncio.create_task(self._delete())
+        try:
+            await asyncio.shield(self._closing)
+        except asyncio.CancelledError:
+            await asyncio.wait([self._closing])
+            raise
+
+    async def _delete(self) -> None:
+        if self._renewing:
+            self._renewing.cancel()
+        ending = [part.close() for part in (self._mirror, self._stdio) if part]
+        await asyncio.gather(*ending, *filter(None, (self._making, self._renewing)), return_exceptions=True)
+        try:
+            await self._machine.close()
+        except Exception as error:
+            _log.warning(
+                "%s did not delete a sandbox (%s). Its lease ends within %d seconds.",
+                *(self._vendor.title, self._vendor.said(error), LEASE_SECONDS),
+            )
+
+    def failure(self, cause: str = "") -> str:
+        words = printable((self._stdio.last_words if self._stdio else "") or cause or "it ended without a word", 4000)
+        return python_fault(self._spec.grants.image or f"{self._vendor.title}'s default", words) or (
+            f"The sandbox cannot start at {self._vendor.title}. ({words})\n"
+            "Use an image in which any user can run python3 and bash."
+        )
+
+
+def _limits(title: str, asked: Size, made: Size) -> list[Enforcement]:
+    found = []
+    for name, unit, most, actual in (
+        ("memory", 1 << 20, asked.memory_mib, made.memory_mib),
+        ("cpus", 1, asked.cpus, made.cpus),
+    ):
+        if most is None:
+            continue
+        if not actual or actual > most:
+            raise SandboxError(
+                f"{title} did not hold the sandbox to the `{name}` limit.\nSet a size that it offers for this image."
+            )
+        found.append(Enforcement(name, amount(name, actual * unit), f"{title}, as the machine's size"))
+    return found
