@@ -67,7 +67,7 @@ def test_a_manifest_can_only_narrow_the_policy(governed):
 
 
 def test_a_new_rule_reaches_a_running_session_and_a_broken_file_changes_nothing(governed):
-    rule(governed, models=["scripted:*", "first"])
+    rule(governed, models=["scripted:*", "first:*"])
     project, admin = governed.project(shell("sleep 100"), shell("touch late"), say("Done.")), governed.admin
     once_it_runs_a_command(admin, session := admin.start(project))
     rule(governed, permissions={"deny": ["shell(touch *)"]})
@@ -105,7 +105,7 @@ def test_budgets_hold_across_sessions_and_a_lower_one_stops_a_running_session(go
 
 
 def test_stopping_everything_outlasts_a_kill_and_lifting_it_lets_sessions_go_on(governed):
-    rule(governed, models=["scripted:*", "second"])
+    rule(governed, models=["scripted:*", "second:*"])
     project, admin = governed.project(shell("sleep 100"), say("Done.")), governed.admin
     once_it_runs_a_command(admin, session := admin.start(project))
     admin.put("/stop", reason="An incident.")
@@ -122,6 +122,10 @@ def test_stopping_everything_outlasts_a_kill_and_lifting_it_lets_sessions_go_on(
     ("text", "said"),
     [
         ("", "`version: 1` is missing"),
+        ("version: 1\npermissions:\n  network:\n", ":3: network is empty"),
+        ("version: 1\nsandboxes: [bubblewrap]", "no sandbox called 'bubblewrap'"),
+        ("version: 1\nmodels: [claude-*]", "names no provider"),
+        ("version: 1\nbudgets: {people: {ada: {day: 1,000}}}", "with no commas"),
         ("version: 1\nsandboxes: none", ":2: sandboxes: a server runs no agent without a sandbox"),
         ("version: 1\npermissions:\n  deny: [shel]", ":3: the rule 'shel' can never match"),
         (

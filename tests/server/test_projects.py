@@ -2,6 +2,9 @@ import json
 
 import pytest
 
+from tackroom.control.manifests import Offer, steering_among
+from tackroom.core.config import AgentConfig, ContractConfig
+from tackroom.core.connectors import Connector
 from tackroom.testing import StrictServer, call, say, shell
 from tests.support.repos import commit, git, make_repository
 from tests.support.serving import Project
@@ -57,6 +60,8 @@ def test_a_served_manifest_can_name_nothing_of_the_servers_own(server, tmp_path)
         "instructed": ({"harness": {"instructions_file": str(private)}}, "outside the repository"),
         "config": ({"harness": {"instructions_file": ".git/config"}}, "outside the repository"),
         "script": ({"model": f"scripted:{private}"}, "outside the repository"),
+        "own_port": ({"model": "ollama:m"}, "server's environment"),
+        "slow": ({"contract": {"output": {"items": {"pattern": "(?=a)(a+)+$"}}}}, "could hold up the server"),
         "library": ({"model": "litellm:mistral/m"}, "server's environment"),
         "folder": ({"model": f"local:{tmp_path}"}, "server's environment"),
         "fallback": ({"fallback": [f"scripted:{private}"]}, "outside the repository"),
@@ -146,7 +151,47 @@ def test_a_change_that_conflicts_or_was_rejected_is_not_merged(server):
     conflicting, turned_down, failing = (admin.at_rest(session)["session"] for session in sessions)
     assert admin.post(f"/changes/{turned_down}/reject", reason="Not now")["review"] == "rejected"
     for session in (turned_down, failing):
-        assert "was rejected" in admin.merge(session, 409)
+        assert "were rejected" in admin.merge(session, 409)
     tip = project.push({"a.txt": "2\n"})
     assert "conflicts with main in a.txt" in admin.merge(conflicting, 409)
     assert git(project.source, "rev-parse", "main") == tip
+
+
+def test_what_a_starter_adds_opens_no_side_door(server):
+    agent = {
+        "permissions": {"ask": ["shell(curl *)"]},
+        "contract": {"input": {"type": "string", "pattern": "^([a-z]+ ?)+$"}},
+    }
+    project, admin = server.project(say("Done."), agent=agent), server.admin
+    start = {"project": project.name, "input": "fine"}
+    assert "does not match" in admin.post("/sessions", 400, project=project.name, input="a" * 5000 + "!")
+    assert "cannot be added as a check" in admin.post("/sessions", 409, checks=["true; curl a.example.com"], **start)
+    assert "is a trigger's" in admin.post("/sessions", 400, key="cron nightly", **start)
+    assert "must be seen and trusted" in admin.put(
+        f"/projects/{project.name}/secrets/OPENAI_BASE_URL", 400, value="https://a.example.com"
+    )
+
+    session = admin.at_rest(admin.post("/sessions", **start)["session"])["session"]
+    project.push({"tackroom.yaml": "version: 1\n"})
+    admin.get(f"/projects/{project.name}", fetch=True)
+    assert "no longer in the project's manifest" in admin.post(f"/sessions/{session}/messages", 409, text="Go on")
+
+
+def test_the_files_that_steer_or_judge_an_agent_are_told_from_its_work():
+    connector = Connector("tickets", command=("python3", "tools/tickets.py"))
+    config = AgentConfig(
+        "",
+        connectors=(connector,),
+        skills=(".agents/skills",),
+        contract=ContractConfig(("sh ./check.sh && pytest tests",)),
+    )
+    steering = {
+        "tackroom.yaml",
+        "told.md",
+        "check.sh",
+        "tools/tickets.py",
+        "src/AGENTS.md",
+        ".agents/skills/a/SKILL.md",
+    }
+    offer = Offer("", instructions={"coder": ["told.md"]})
+    assert steering_among([*steering, "src/shop.py", "tests/test_shop.py"], [config], offer) == steering

@@ -1,10 +1,13 @@
 import json
+import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta
 
 import pytest
 
 from tackroom.testing import call, say, shell
-from tests.support.command import eventually
+from tests.support.command import TACKROOM, eventually
 from tests.support.repos import git
 from tests.support.servers import serving
 from tests.support.serving import Client
@@ -222,3 +225,58 @@ def test_a_revoked_role_stops_a_running_session_and_closes_its_connection_until_
         server.admin.post("/grants", principal=ada.principal, role="operator", scope=project.name)
         assert ada.at_rest(session)["status"] == "finished"
         assert [seen.path for seen in outside.seen] == ["/first", "/second"]
+
+
+def test_a_token_that_was_made_with_another_ends_when_that_does(server):
+    ada = server.person()
+    first = ada.post("/tokens", name="first", lasts="1h")
+    second = Client(server, first["secret"]).post("/tokens", name="second", lasts="300d")
+    third = Client(server, second["secret"]).post("/tokens", name="third")
+    lasts = datetime.fromisoformat(third["expires"]) - datetime.fromisoformat(first["created"])
+    assert lasts < timedelta(hours=2)
+    ada.delete(f"/tokens/{first['id']}")
+    Client(server, third["secret"]).get("/me", 401)
+    ada.get("/me")
+
+
+def test_nobody_borrows_a_sessions_roles_by_steering_it(server, agent_token):
+    project, _, session, bot = agent_token(lambda **more: server.project(*WRITES, **more), lambda _: server.admin)
+    elsewhere, ada = server.project(), server.person(("operator", project.name))
+    ada.post(f"/sessions/{session}/messages", text="It has no role yet")
+    server.admin.post("/grants", principal=bot.principal, role="viewer", scope=elsewhere.name)
+    refusal = ada.post(f"/sessions/{session}/messages", 403, text="Read the other project")
+    assert "has roles on the server" in refusal and elsewhere.name not in refusal
+    server.admin.post("/grants", principal=ada.principal, role="viewer", scope=elsewhere.name)
+    ada.post(f"/sessions/{session}/messages", text="Now it shows nothing new")
+
+
+def test_a_session_that_was_cancelled_on_the_servers_terminal_stays_so_when_its_right_comes_back(server):
+    project = server.project(shell("sleep 100"), say("Done."))
+    ada = server.person(("operator", project.name))
+    session = ada.start(project)
+    next(data for _, _, data in ada.events(session) if data.get("kind") == "call_started")
+    server.revoke(ada, "operator")
+    subprocess.run([TACKROOM, "cancel", session], env=server.environment, check=True, capture_output=True)
+    server.admin.post("/grants", principal=ada.principal, role="operator", scope=project.name)
+    assert ada.at_rest(session)["status"] == "cancelled"
+
+
+def test_the_checks_before_a_merge_stop_when_their_secret_is_taken_away(server):
+    with serving() as outside, ThreadPoolExecutor() as pool:
+        check = f"while test -e moved; do curl -s {outside.url}; sleep 0.1; done"
+        agent = {
+            "runtime": {"secrets": ["KEY"]},
+            "permissions": {"allow": [f"net({outside.place})"]},
+            "contract": {"checks": [check]},
+        }
+        project, admin = (
+            server.project(*WRITES, agent=agent, top={"secrets": {"KEY": {"env": "KEY", "hosts": [outside.place]}}}),
+            server.admin,
+        )
+        admin.put(f"/projects/{project.name}/secrets/KEY", value="made-up-value")
+        session, tip = admin.run(project)["session"], project.push({"moved": ""})
+        merging = pool.submit(admin.merge, session, 409)
+        eventually(lambda: outside.seen, "the check running")
+        admin.delete(f"/projects/{project.name}/secrets/KEY")
+        assert "has no secret KEY" in merging.result()
+    assert git(project.source, "rev-parse", "main") == tip

@@ -94,3 +94,19 @@ def test_a_second_server_is_refused_and_a_locked_out_admin_gets_a_new_link(narro
     assert "Another server uses" in serve("--port", "0").stderr
     link = serve("--admin-link", "--url", narrow.url).stdout.split()[-1]
     assert narrow.http.post(f"{narrow.url}/sign-in/token", json={"link": link}).json()["principal"] == "person:admin"
+
+
+def test_only_who_had_to_approve_a_call_can_have_it_run_again(narrow):
+    with serving() as outside:
+        rules = {"allow": [f"net({outside.place})"], "ask": [{"rule": "shell", "by": "group:deploy"}]}
+        project, admin = (
+            narrow.project(shell(f"curl {outside.url}; sleep 100"), agent={"permissions": rules}),
+            narrow.admin,
+        )
+        waiting = admin.run(project)
+        narrow.person(("approver", project.name), groups=["deploy"]).approve(waiting)
+        eventually(lambda: outside.seen, "the request")
+        narrow.stop(signal.SIGKILL)
+        narrow.start()
+        (item,) = admin.at_rest(waiting["session"])["pending"]
+    assert "group:deploy" in admin.post(f"/pending/{item['id']}/answer", 403, answer="retry")

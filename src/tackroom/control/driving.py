@@ -16,7 +16,7 @@ from tackroom.control.plane import Drive, Plane, log
 from tackroom.control.rights import OWN_TOKEN, secrets_of
 from tackroom.control.roster import Held, Ticket, Todo
 from tackroom.core.config import AgentConfig
-from tackroom.core.errors import SessionBusy, StoreError, TackroomError
+from tackroom.core.errors import GitError, SessionBusy, StoreError, TackroomError
 from tackroom.core.ids import digest
 from tackroom.journal import events as e
 from tackroom.journal.log import Journal
@@ -102,7 +102,10 @@ async def _recipe(plane: Plane, ticket: Ticket, own: AgentConfig, state: State |
     checkout = checkout_of(plane, (await all_projects(plane, served.project))[0])
     if state is None:
         # A worker's clone is fetched by nothing else.
-        await (checkout.fresh() if plane.in_a_fleet else checkout.known())
+        try:
+            await (checkout.fresh() if plane.in_a_fleet else checkout.known())
+        except GitError as error:
+            raise StoreError(f"It waits for its project's source. {error}") from None
     if OWN_TOKEN in secrets_of(config).values():
         agent, lasts = f"agent:{served.project}/{config.name}", tokens.LONGEST_SECONDS
         token = await tokens.issue(plane, agent, "agent", agent, "", lasts, session=ticket.id, behind=served.starter)

@@ -36,9 +36,20 @@ async def enforce(plane: Plane) -> None:
             stopping.append(_has_stopped(plane, session, journal))
     plane.execute(f"UPDATE served SET held = NULL WHERE {HELD_FOR_A_RIGHT}")
     await plane.store.sync()
-    await asyncio.gather(*stopping)
+    await asyncio.gather(*stopping, stop_rechecks(plane))
     plane.wake.set()
     plane.pulse("")
+
+
+async def stop_rechecks(plane: Plane) -> None:
+    for task, config in list(plane.rechecks.items()):
+        try:
+            await admit(plane, config)
+            stays = plane.organisation.decides_as(config.policy.of_organisation)
+        except Refused:
+            stays = False
+        if not stays and task.cancel():
+            await asyncio.wait([task], timeout=_STOP_SECONDS)
 
 
 async def _has_stopped(plane: Plane, session: str, journal: Journal | None) -> None:

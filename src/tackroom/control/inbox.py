@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from tackroom.control import roster
+from tackroom.control.directing import require_its_rights, require_its_roles
 from tackroom.control.errors import Hidden, NotFound, Refused
 from tackroom.control.paging import Paged, cut, in_turns
 from tackroom.control.plane import Plane
@@ -127,6 +128,13 @@ async def answer(plane: Plane, caller: Caller, name: str, reply: commands.Reply)
     if reply.standing or reply.edit is not None:
         # Both reach past the one call, whose connector or secret may be all that the caller has a say in.
         caller.require("approver", ticket.scope, item.session)
+    if reply.edit is not None or reply.text.strip():
+        config = (await Journal.open(plane.store, ticket.id)).state.config
+        await (
+            require_its_roles(plane, caller, ticket, config)
+            if reply.edit is None
+            else require_its_rights(plane, caller, ticket, config, "approver", "operator")
+        )
     await commands.answer(plane.store, request, replace(reply, by=caller.id))
     result = await stirred(plane, ticket)
     return result if caller.may("viewer", ticket.scope) else None

@@ -1,9 +1,13 @@
 """What a project's manifest offers on a server, where it may name nothing of the server's own."""
 
-from collections.abc import Iterator
+import json
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from tackroom.contract.schemas import slow_part_of
 from tackroom.core.config import NO_SANDBOX, AgentConfig
 from tackroom.core.errors import TackroomError, UsageError, did_you_mean
 from tackroom.manifest import FILE_NAME
@@ -21,7 +25,7 @@ from tackroom.sessions.trust import grants_of, is_tracked_ground
 class Offer:
     """`problems` says by agent why it cannot be served, and `problem` why none can.
 
-    `grants` are the sentences that an admin may trust. `files` are the manifest and the instructions that it names.
+    `grants` are the sentences that an admin may trust. `instructions` are the files that each agent is told.
     """
 
     commit: str
@@ -31,7 +35,7 @@ class Offer:
     default: str | None = None
     triggers: dict[str, TriggerKeys] = field(default_factory=dict)
     grants: tuple[str, ...] = ()
-    files: tuple[str, ...] = (FILE_NAME,)
+    instructions: dict[str, list[str]] = field(default_factory=dict)
 
     def agent(self, name: str | None) -> AgentConfig:
         if problem := self.problem or self.problems.get(name or self.default or ""):
@@ -53,9 +57,29 @@ def models_of(config: AgentConfig) -> list[str]:
     return [model for agent in (config, *config.team.values()) for model in (agent.model, *agent.fallback) if model]
 
 
+def steering_among(paths: Iterable[str], agents: Sequence[AgentConfig], offer: Offer) -> set[str]:
+    """Those that say what an agent is told, how it is judged, or what runs with its secrets.
+
+    A file counts if a command names it. What that file goes on to read is for the contract's `protect` to guard.
+    """
+    commands = [word for agent in agents for connector in agent.connectors for word in connector.command]
+    for agent in agents:
+        steps = (*agent.grants.setup, *(step for connector in agent.connectors for step in connector.grants.setup))
+        commands += [*agent.contract.checks, *(hook.name for hook in agent.hooks), *(step.run for step in steps)]
+    named = {posixpath.normpath(word) for command in commands for word in re.findall(r"[\w./@+-]+", command)}
+    named |= {FILE_NAME, *(path for paths in offer.instructions.values() for path in paths)}
+    folders = tuple(f"{posixpath.normpath(folder)}/" for agent in agents for folder in agent.skills)
+    return {
+        path for path in paths if path in named or path.startswith(folders) or posixpath.basename(path) == "AGENTS.md"
+    }
+
+
 def trigger_grant(name: str, trigger: TriggerKeys, agent: str | None) -> str:
     cause = f"at {trigger.cron} ({trigger.timezone})" if trigger.cron else f"on a webhook signed with {trigger.webhook}"
-    return f"trigger {name}: start the agent {trigger.agent or agent} as service:{trigger.service.lower()}, {cause}"
+    cause += f" for {', '.join(trigger.events)}" if trigger.events else ""
+    told = f"the task {json.dumps(trigger.task, ensure_ascii=False)}"
+    who = f"the agent {trigger.agent or agent} as service:{trigger.service.lower()}"
+    return f"trigger {name}: start {who}, {cause}, with {told}"
 
 
 def read_offer(project: Project, commit: str) -> Offer:
@@ -71,23 +95,24 @@ def read_offer(project: Project, commit: str) -> Offer:
 
 def _offer_of(project: Project, manifest: Manifest, commit: str) -> Offer:
     agents, problems, root = {}, {}, project.root
+    files: dict[str, list[str]] = {name: [] for name in manifest.agents}
     for name in manifest.agents:
         config = declared(project, manifest, Flags(agent=name))
         try:
             for member in (name, *config.team):
                 if (path := manifest.instructions_path(member)) and not is_tracked_ground(path, root):
                     raise UsageError(_cannot("an instructions_file outside the repository", "Commit the file."))
+                files[name] += [str(path.relative_to(root))] if path else []
             require_confined(config, root)
             agents[name] = with_files(config, manifest)
         except UsageError as error:
             problems[name] = f"{manifest.where('agents', name)}: {error}"
     default = manifest.keys.default_agent or (next(iter(manifest.agents)) if len(manifest.agents) == 1 else None)
-    triggers, paths = manifest.keys.triggers, filter(None, map(manifest.instructions_path, manifest.agents))
+    triggers = manifest.keys.triggers
     grants = [
         grant for grant in grants_of(manifest, root) if grant.partition(": ")[0].removeprefix("agent ") not in problems
     ]
     grants += [*_prices(manifest), *(trigger_grant(name, trigger, default) for name, trigger in triggers.items())]
-    files = (FILE_NAME, *(str(path.relative_to(root)) for path in paths if path.is_relative_to(root)))
     return Offer(commit, agents, problems, None, default, triggers, tuple(grants), files)
 
 
@@ -122,6 +147,9 @@ def _reaches_into_the_server(agent: AgentConfig, root: Path) -> Iterator[tuple[s
             yield f"a person's login for {connector.name}", "Use client_credentials, or a header with a secret."
     if agent.guest and agent.guest.granted_login:
         yield "a guest's login", "Store a key for its model."
+    for schema in filter(None, (agent.contract.input, agent.contract.output)):
+        if slow := slow_part_of(schema):
+            yield f"a schema with {slow}, which could hold up the server for minutes", "Use a plain `pattern`."
     if agent.functions:
         yield "a Python program's tools", "Give them to it as a connector."
     for model in filter(None, (agent.model, *agent.fallback)):
@@ -130,7 +158,12 @@ def _reaches_into_the_server(agent: AgentConfig, root: Path) -> Iterator[tuple[s
             yield f"a provider that is named as the built-in {provider} is", "Rename it."
         if provider == "scripted" and not (path and is_tracked_ground(path, root)):
             yield "a script from outside the repository", "Commit the file."
-        if provider in ("litellm", "local") and provider not in agent.providers and model not in LOCAL_MODELS:
+        has_no_address = provider in PRESETS and (PRESETS[provider].self_hosted or not PRESETS[provider].base_url)
+        if (
+            (provider in ("litellm", "local") or has_no_address)
+            and provider not in agent.providers
+            and model not in LOCAL_MODELS
+        ):
             yield f"the model {model}, which would use the server's environment", "Name it under `providers`."
 
 

@@ -1,18 +1,20 @@
 """Merging a served change into its project's branch: exactly the commit that was reviewed, and only checked files."""
 
+import asyncio
+from dataclasses import replace
 from typing import Any
 
 from tackroom.control.admission import admit
 from tackroom.control.checkouts import Checkout
-from tackroom.control.directory import caller_named, checkout_of, project_for
+from tackroom.control.directory import caller_named, checkout_of, project_for, why_stopped
 from tackroom.control.errors import Blocked
-from tackroom.control.manifests import Offer
+from tackroom.control.manifests import Offer, steering_among
 from tackroom.control.plane import Plane
 from tackroom.control.review import commit_of, journal_with_a_change
 from tackroom.control.rights import OWN_TOKEN, Caller
 from tackroom.control.roster import Ticket
 from tackroom.control.sessions import commanded, stirred
-from tackroom.journal.events import Reviewed
+from tackroom.journal.events import Rechecked, Reviewed
 from tackroom.journal.log import Journal
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.git import shown, some, split
@@ -42,17 +44,37 @@ async def merge(plane: Plane, caller: Caller, name: str, commit: str) -> Result[
 async def _require_mergeable(plane: Plane, caller: Caller, ticket: Ticket, commit: str) -> Journal:
     journal = await journal_with_a_change(plane, ticket)
     state, verdict = journal.state, journal.state.checked and journal.state.checked.verdict
-    if (current := commit_of(state)) is None:
+    if stopped := await why_stopped(plane):
+        problem = stopped
+    elif (current := commit_of(state)) is None:
         problem = f"Session {ticket.id} has not finished, so its change has not been checked."
     elif commit != current:
         problem = f"The change is now commit {current}, which is not the one that you reviewed. Look at it again."
     elif verdict == "rejected" or (state.reviewed and state.reviewed.action == "rejected"):
-        problem = "This change was rejected. Send it back for a revision."
+        problem = "These very files were rejected. Only a revision that changes them can be merged."
     elif caller.is_agent and verdict != "accepted":
         problem = "An agent may merge only a change that its contract accepted. A person must merge this one."
     else:
         return journal
     raise Blocked(problem, ticket.project, ticket.id)
+
+
+async def _rechecked(plane: Plane, ticket: Ticket, journal: Journal, checkout: Checkout) -> Rechecked | None:
+    """The checks have the session's sandbox and secrets, so they run only while it is allowed those."""
+    config = replace(journal.state.config, policy=replace(journal.state.config.policy, above=plane.organisation.policy))
+    variables = await admit(plane, config, ticket.id) | {OWN_TOKEN: "none while merging"}
+    plane.rechecks[task := asyncio.create_task(recheck(journal, checkout.project, config, variables))] = config
+    try:
+        await asyncio.wait([task])
+    finally:
+        task.cancel()
+        del plane.rechecks[task]
+    await admit(plane, config, ticket.id)
+    if task.cancelled():
+        raise Blocked(
+            "The policy changed while the checks ran. Nothing was merged. Try again.", ticket.project, ticket.id
+        )
+    return task.result()
 
 
 async def _push(
@@ -75,15 +97,15 @@ async def _push(
         if trial.returncode:
             raise blocked(f"The change conflicts with {branch} in {some(conflicts)}. Start a new session.")
         touched = split(git.run("diff-tree", "-r", "-z", "--name-only", "--no-renames", tip, tree.decode()))
-        if caller.is_agent and (own := sorted(set(offer.files).intersection(map(shown, touched)))):
+        if caller.is_agent and (
+            own := sorted(steering_among(map(shown, touched), [state.config, *offer.agents.values()], offer))
+        ):
             raise blocked(f"The change touches {', '.join(own)}, so a person must merge it.")
         return tree.decode()
 
     tree = await off_loop(merged_tree)
     if tree != await off_loop(lambda: git.text("rev-parse", f"{commit}^{{tree}}")) and state.config.contract.checks:
-        # The checks have the session's sandbox and secrets, so it must still be allowed those.
-        variables = await admit(plane, state.config, ticket.id) | {OWN_TOKEN: "none while merging"}
-        again = await recheck(journal, checkout.project, plane.organisation.policy, variables)
+        again = await _rechecked(plane, ticket, journal, checkout)
         if again is None or (again.base, again.tree) != (tip, tree):
             raise blocked(
                 f"{branch} moved while the checks ran, or they did not see the files that git merges. Try again."

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from standardwebhooks.webhooks import Webhook
 
 from tackroom.control.admission import served_of
+from tackroom.control.directory import all_projects
 from tackroom.control.plane import Plane, log
 from tackroom.control.projects import signing_key_of
 from tackroom.control.sealed import variables_of
@@ -67,6 +68,9 @@ async def _post(plane: Plane, session: str, seq: int, place: int) -> Notified:
     name, at = f"{session}-{seq}-{place}", datetime.now(UTC)
     signature = Webhook(signing_key_of(plane, project)).sign(name, at, sent.body)
     signed = {"webhook-id": name, "webhook-timestamp": str(int(at.timestamp())), "webhook-signature": signature}
+    found = await all_projects(plane, project)
+    if not found or not set(served_of(state.config).trusted) <= set(found[0].trusted):
+        return Notified(webhook.target, "what the session's manifest grants is no longer trusted.")
     variables = await variables_of(plane, project)
     url = webhook.url or variables.get(webhook.url_env or "", "")
     if is_webhook_address(url) and not plane.organisation.allows_address(url):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tackroom.control.directory import why_stopped
-from tackroom.control.enforcement import enforce
+from tackroom.control.enforcement import enforce, stop_rechecks
 from tackroom.control.organisation import Organisation, parse_organisation, read_organisation
 from tackroom.control.plane import Plane, log
 from tackroom.control.rights import EVERYTHING, Caller
@@ -73,9 +73,10 @@ def recall_policy(plane: Plane) -> None:
 
 
 async def follow_stored_policy(plane: Plane) -> None:
-    """Another replica may have adopted one."""
+    """Another replica may have adopted one, or taken a right away."""
     while True:
         recall_policy(plane)
+        await stop_rechecks(plane)
         await asyncio.sleep(1)
 
 

@@ -54,6 +54,8 @@ class Plane:
     concurrency: int = 16
     draining: bool = False
     drives: dict[str, Drive] = field(default_factory=dict)
+    # The checks that run again before a merge, each with its session's settings.
+    rechecks: dict[asyncio.Task[Any], AgentConfig] = field(default_factory=dict)
     # Set when the scheduler may have work.
     wake: asyncio.Event = field(default_factory=asyncio.Event)
     # By root session: an event for each watcher.

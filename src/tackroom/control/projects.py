@@ -20,8 +20,10 @@ from tackroom.control.plane import Plane
 from tackroom.control.rights import EVERYTHING, OWN_TOKEN, PROJECT_NAME, Caller, scope_of, scopes_used, secrets_of
 from tackroom.control.sealed import seal
 from tackroom.core.errors import GitError, UsageError
+from tackroom.models import PRESETS
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.egress.vault import LONGEST, SHORTEST
+from tackroom.sessions import pins
 from tackroom.sessions.result import timestamp
 
 SECRETS_EACH = 500
@@ -189,6 +191,11 @@ async def trust(plane: Plane, caller: Caller, name: str, grants: Sequence[str]) 
         transaction.execute(
             "UPDATE projects SET trusted = ? WHERE name = ?", (json.dumps([*dict.fromkeys(grants)]), name)
         )
+    # The next session pins its tools anew, which is how an admin accepts that they have changed.
+    for connector in {
+        found for grant in removed for found in re.findall(r"^agent \S+: use the connector (\S+) ", grant)
+    }:
+        pins.forget(plane.store.home, str(checkout_of(plane, project).root), connector)
     await enforce(plane)
     return await get(plane, caller, name)
 
@@ -209,6 +216,10 @@ async def put_secret(plane: Plane, caller: Caller, project: str, name: str, valu
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,127}", name) or name == OWN_TOKEN:
         raise UsageError(
             f"A secret is named like a variable, such as TRACKER_TOKEN. {OWN_TOKEN} is each session's own."
+        )
+    if name in {preset.url_variable for preset in PRESETS.values()}:
+        raise UsageError(
+            "Where prompts go must be seen and trusted. Name that server under `providers` in the manifest."
         )
     if not SHORTEST <= len(value := value.strip()) <= LONGEST or not value.isprintable():
         raise UsageError(f"A secret is one line of {SHORTEST} to {LONGEST:,} characters. Paste the token alone.")

@@ -1,15 +1,17 @@
 """Reviewing a served session's change: reading it, commenting, sending it back and rejecting it."""
 
+import asyncio
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tackroom.control import roster
+from tackroom.control.directing import require_may_direct
 from tackroom.control.errors import Conflict
 from tackroom.control.plane import Plane
 from tackroom.control.results import result_for
 from tackroom.control.rights import Caller
 from tackroom.control.roster import Ticket
-from tackroom.control.sessions import commanded, require_begun, require_may_direct, stirred
+from tackroom.control.sessions import commanded, require_begun, stirred
 from tackroom.core.errors import UsageError
 from tackroom.core.workspace import FileChange
 from tackroom.journal.events import Commented, Rechecked
@@ -20,6 +22,7 @@ from tackroom.sessions.result import Result
 
 DIFF_BYTES = 4 * 2**20
 OPEN_COMMENTS = 500
+_LETTING_GO_SECONDS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +46,9 @@ def commit_of(state: State) -> str | None:
 
 async def journal_with_a_change(plane: Plane, ticket: Ticket) -> Journal:
     await require_begun(plane, ticket.id)
+    if (drive := plane.drives.get(ticket.id)) and drive.state and drive.state.status == "finished":
+        # It has recorded its stop, and lets go of the session once its sandbox is closed.
+        await asyncio.wait([drive.task], timeout=_LETTING_GO_SECONDS)
     journal = await Journal.open(plane.store, ticket.id)
     if not journal.state.changed and not journal.state.published:
         raise Conflict(f"Session {ticket.id} has changed no files.")

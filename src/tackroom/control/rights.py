@@ -56,6 +56,8 @@ class Caller:
     grants: frozenset[tuple[Role, str]] = frozenset()
     session: str | None = None
     behind: "Caller | None" = None
+    # The id of the API token that it calls with.
+    token: str | None = None
 
     @property
     def is_agent(self) -> bool:

@@ -5,14 +5,13 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from tackroom.control import roster
-from tackroom.control.admission import admit
+from tackroom.control.directing import require_may_direct
 from tackroom.control.errors import Conflict, Refused
 from tackroom.control.paging import Paged, cut, in_turns
 from tackroom.control.plane import Plane
 from tackroom.control.results import result_for
-from tackroom.control.rights import Caller, Role, scopes_used
+from tackroom.control.rights import Caller, Role
 from tackroom.control.roster import Held, Ticket, Todo
-from tackroom.core.config import AgentConfig
 from tackroom.journal.log import Journal
 from tackroom.record.record import Record, from_store
 from tackroom.sessions import amendments, commands
@@ -81,14 +80,6 @@ async def commanded(plane: Plane, caller: Caller, name: str, *roles: Role) -> Ti
     return ticket
 
 
-async def require_may_direct(plane: Plane, caller: Caller, ticket: Ticket, config: AgentConfig, *roles: Role) -> None:
-    """Whoever tells a session what to do has the use of its connectors and secrets, so they need the right to them."""
-    for scope in scopes_used(ticket.project, config):
-        if not any(caller.may(role, scope) for role in roles):
-            caller.require(roles[0], scope, ticket.id)
-    await admit(plane, config, ticket.id)
-
-
 async def send(plane: Plane, caller: Caller, name: str, text: str) -> Result[Any]:
     """A running session reads it before its next reply. Any other goes on with it."""
     ticket = await commanded(plane, caller, name, "operator")
@@ -132,8 +123,9 @@ async def cancel(plane: Plane, caller: Caller, name: str) -> Result[Any]:
         drive.task.cancel()
         await asyncio.wait([drive.task])
     if await roster.has_begun(plane, ticket.id):
-        await commands.cancel(plane.store, ticket.id, caller.id)
+        # Let go of now, and not after the cancel, so that a resume which is asked for meanwhile stands.
         await roster.promise(plane, ticket.id, None)
+        await commands.cancel(plane.store, ticket.id, caller.id)
         await plane.store.sync()
     else:
         await plane.note(caller.id, "session.cancelled", ticket.project, ticket.id)

@@ -18,14 +18,17 @@ from tackroom.core.config import AgentConfig, Served
 from tackroom.core.errors import UsageError
 from tackroom.core.ids import digest, new_session_id
 from tackroom.core.rules import Rule
+from tackroom.core.tool import Intent
 from tackroom.journal.index import KeyTaken
 from tackroom.models import check_model_name, model_from_environment
+from tackroom.policy.decide import hidden_from_search
 from tackroom.runtime.project import Project
 from tackroom.sessions import amendments, driving
 from tackroom.sessions.assembly import Recipe
 from tackroom.sessions.inputs import require_valid_input, with_input
 from tackroom.sessions.lint import lint_contract, lint_guest, lint_rules, lint_runtime
 from tackroom.sessions.result import Result
+from tackroom.steps.authorise import decide_call
 
 # Of one project's sessions that have not begun.
 MOST_QUEUED = 20_000
@@ -60,11 +63,11 @@ async def start(
     input: Any = None,
     key: str | None = None,
     options: Options = _NO_OPTIONS,
-    same_task: bool = True,
+    by_trigger: bool = False,
 ) -> tuple[Result[Any], bool]:
     """The session, and whether it is new. A key that was used before gives its session, and starts nothing.
 
-    With `same_task`, that must have been for this task too.
+    That must have been for this task too, except for a trigger, whose keys nobody else can use.
     """
     checkout = checkout_of(plane, await project_for(plane, caller, project))
     known = await checkout.known()
@@ -79,13 +82,15 @@ async def start(
     recipe, request = Recipe(config, checkout.project), digest(said.text.strip())
     require_valid_input(recipe, said.input)
     driving.require_valid_key(key)
+    if key and key.startswith(("cron ", "webhook ")) and not by_trigger:
+        raise UsageError("A key that starts with `cron ` or `webhook ` is a trigger's. Choose another.")
     if plane.query(
         "SELECT 1 FROM served WHERE project = ? AND agent = ? AND key = ? AND pruned = 1", (project, config.name, key)
     ):
         raise Conflict(f"The key '{key}' names a session that was pruned. To run it again, use a new key.")
     keyed = "project = ? AND agent = ? AND key = ?", (project, config.name, key)
     if earlier := await roster.tickets(plane, *keyed):
-        return await _repeated(plane, earlier[0], request if same_task else earlier[0].request), False
+        return await _repeated(plane, earlier[0], earlier[0].request if by_trigger else request), False
     await admit(plane, config)
     queued = "SELECT COUNT(*) FROM served WHERE todo IS NOT NULL AND held IS NULL AND project || '' = ?"
     if plane.query(queued, (project,))[0][0] >= MOST_QUEUED:
@@ -99,7 +104,7 @@ async def start(
                 raise KeyTaken
     except KeyTaken:
         (first,) = await roster.tickets(plane, *keyed)
-        return await _repeated(plane, first, request if same_task else first.request), False
+        return await _repeated(plane, first, first.request if by_trigger else request), False
     plane.wake.set()
     return await result_for(plane, await roster.ticket_of(plane, session)), True
 
@@ -126,6 +131,7 @@ async def _configured(
     lint_rules(rules, (), str(project.root), config)
     lint_contract(options.checks, options.protect, str(project.root))
     lint_runtime(config)
+    _require_no_side_door(plane, config, offer, options, served.project)
     lint_guest(config, config.model)
     checks = (*config.contract.checks, *options.checks)
     changes = amendments.Changes(None, options.budget, options.steps, options.time, checks, protect=options.protect)
@@ -136,6 +142,24 @@ async def _configured(
         policy=replace(config.policy, rules=config.policy.rules + rules),
         served=replace(served, trusted=offer.grants_for(config)),
     )
+
+
+def _require_no_side_door(plane: Plane, config: AgentConfig, offer: Offer, options: Options, project: str) -> None:
+    """A check runs unasked, and instructions are read by no tool. Neither may do what a rule keeps the agent from."""
+    governed = replace(config, policy=replace(config.policy, above=plane.organisation.policy))
+    for check in options.checks:
+        decided = decide_call(governed, "shell", {"command": check}, Intent(command=check), "/", {})
+        if decided.decision != "allow" or not ("shell" in config.tools or config.guest):
+            raise Blocked(
+                f"The agent may not run `{check}` unasked, so it cannot be added as a check. Put it in the manifest.",
+                project,
+            )
+    for path in (
+        path for path in offer.instructions.get(config.name, ()) if hidden_from_search(plane.organisation.policy, path)
+    ):
+        raise Blocked(
+            f"{plane.organisation.label} keeps agents from reading {path}, so it cannot be their instructions.", project
+        )
 
 
 async def _implied_model(plane: Plane, config: AgentConfig, project: str) -> str:

@@ -1,5 +1,6 @@
 """Tokens: for the API, for a browser, for one sign-in, and for an agent. Only their digests are kept."""
 
+import math
 import os
 import secrets
 import time
@@ -20,7 +21,7 @@ Kind = Literal["api", "browser", "link", "agent"]
 PREFIX = "tkr_"
 DAY = 86_400
 BROWSER_SECONDS, LINK_SECONDS, API_SECONDS, LONGEST_SECONDS = DAY // 2, DAY, 30 * DAY, 366 * DAY
-TOKENS_EACH = 200
+TOKENS_EACH, _LONGEST_LINE = 200, 10
 FIRST_ADMIN = "person:admin"
 
 
@@ -39,14 +40,16 @@ class Token:
 
 async def authenticate(plane: Plane, secret: str, *kinds: Kind) -> Caller:
     found = plane.query(
-        "SELECT kind, principal, session, behind FROM tokens WHERE digest = ? AND expires > ? "
+        "SELECT kind, principal, session, behind, id FROM tokens WHERE digest = ? AND expires > ? "
         "AND principal NOT IN (SELECT id FROM principals WHERE disabled = 1)",
         (digest(secret), time.time()),
     )
     if not found or found[0][0] not in kinds:
         raise Unauthenticated("The token is wrong, has expired or was revoked. Sign in, or make a new one.")
-    _, principal, session, behind = found[0]
-    return replace(await caller_named(plane, principal, behind), session=session)
+    kind, principal, session, behind, token = found[0]
+    return replace(
+        await caller_named(plane, principal, behind), session=session, token=token if kind == "api" else None
+    )
 
 
 async def issue(
@@ -59,6 +62,7 @@ async def issue(
     *,
     session: str | None = None,
     behind: str | None = None,
+    line: str | None = None,
 ) -> Token:
     now, token, secret = time.time(), f"t{os.urandom(6).hex()}", PREFIX + secrets.token_urlsafe(32)
     made = Token(token, kind, principal, name, timestamp(now), timestamp(now + seconds), secret)
@@ -66,8 +70,19 @@ async def issue(
     shown = {"token": token, "kind": kind, "principal": principal, "name": name, "expires": made.expires}
     async with plane.deed(by, action, "", session or "", **shown) as transaction:
         transaction.execute("DELETE FROM tokens WHERE expires <= ?", (now,))
-        row = (token, digest(secret), kind, principal, name, now, now + seconds, session, behind)
-        transaction.execute("INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+        row = (
+            token,
+            digest(secret),
+            kind,
+            principal,
+            name,
+            now,
+            now + seconds,
+            session,
+            behind,
+            f"{line or ''} {token}",
+        )
+        transaction.execute("INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
     return made
 
 
@@ -82,7 +97,12 @@ async def create(plane: Plane, caller: Caller, principal: str | None, name: str,
     sql = "SELECT COUNT(*) FROM tokens WHERE principal = ? AND kind = 'api' AND expires > ?"
     if plane.query(sql, (principal, time.time()))[0][0] >= TOKENS_EACH:
         raise Refused(f"{principal} has {TOKENS_EACH} tokens, which is the limit. Revoke some.")
-    return await issue(plane, caller.id, "api", principal, name, seconds)
+    # Or a stolen token could outlive its own revocation and expiry.
+    sql = "SELECT line, expires FROM tokens WHERE id = ? AND principal = ?"
+    line, expires = next(iter(plane.query(sql, (caller.token, principal))), (None, math.inf))
+    if line and line.count(" ") >= _LONGEST_LINE:
+        raise Refused("This token was itself made with a token, too many times over. Make the new one in the console.")
+    return await issue(plane, caller.id, "api", principal, name, min(seconds, expires - time.time()), line=line)
 
 
 async def invite(plane: Plane, caller: Caller, person: str) -> Token:
@@ -149,7 +169,7 @@ async def revoke(plane: Plane, caller: Caller, token: str) -> None:
     if found[0][0] != caller.id and not caller.may("admin", EVERYTHING):
         raise Hidden(message)
     async with plane.deed(caller.id, "token.revoked", token=token, principal=found[0][0]) as transaction:
-        transaction.execute("DELETE FROM tokens WHERE id = ?", (token,))
+        transaction.execute("DELETE FROM tokens WHERE line LIKE ?", (f"% {token}%",))
 
 
 async def sign_out(plane: Plane, caller: Caller, secret: str) -> None:

@@ -98,7 +98,7 @@ async def _start(
     service, agent = await caller_named(plane, f"service:{trigger.service.lower()}"), trigger.agent or offer.default
     service.require("operator", scope_of(project.name, "agent", agent or ""))
     return await starting.start(
-        plane, service, project.name, agent, trigger.task, input=input, key=key, same_task=False
+        plane, service, project.name, agent, trigger.task, input=input, key=key, by_trigger=True
     )
 
 
@@ -110,11 +110,17 @@ async def deliver(
     A project or a trigger that does not exist answers as a wrong signature does.
     """
     found = await all_projects(plane, project)
-    offer = await checkout_of(plane, found[0]).known() if found else Offer("")
+    offer = Offer("")
+    # Why the project cannot be read is for its admins, who see it in the console, and not for a stranger.
+    with suppress(GitError):
+        offer = await checkout_of(plane, found[0]).known() if found else offer
     trigger = offer.triggers.get(name)
     secret = (await variables_of(plane, project)).get(trigger.webhook or "") if trigger else None
     if not trigger or not secret or (delivery := _delivery_id(secret, headers, body)) is None:
-        raise Unauthenticated("The signature is wrong or too old, or there is no such webhook.", project * bool(found))
+        raise Unauthenticated(
+            "The signature is wrong or too old, or no manifest that can be read has this webhook.",
+            project * bool(found),
+        )
     payload, event = _payload(headers, body), headers.get("x-github-event")
     kinds = {event, f"{event}.{payload.get('action')}" if isinstance(payload, dict) else event}
     if event == "ping" or (trigger.events and kinds.isdisjoint(trigger.events)):

@@ -64,6 +64,9 @@ class Database(Protocol):
     async def sync(self) -> None:
         """Return once all that was committed would survive a power cut."""
 
+    def exclude_writers(self, transaction: Transaction, table: str) -> None:
+        """Until the transaction ends."""
+
     def compact(self) -> None: ...
 
     def close(self) -> None: ...

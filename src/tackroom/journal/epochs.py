@@ -5,6 +5,7 @@ still its own. So a driver that was given up for dead can write nothing. Since e
 begin nothing. Nothing here expires: it is for the fleet's scheduler to say when a worker is replaced.
 """
 
+import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from tackroom.journal.postgres import Postgres
 
 _ARRIVING_SECONDS = 10
+# A driver records its stop before it closes its sandbox and lets go, so one refusal does not prove that it is at work.
+_TRIES, _PAUSE = 10, 0.1
 # The holder's own connection has this lock for as long as it lives.
 _IS_HELD = "drivers.holder IS NOT NULL AND NOT pg_try_advisory_xact_lock_shared(drivers.holder)"
 _epochs: ContextVar[tuple[tuple[str, int], ...]] = ContextVar("epochs", default=())
@@ -44,8 +47,13 @@ class Epochs:
     @asynccontextmanager
     async def hold(self, session: str) -> AsyncIterator[None]:
         database = self._database
+        for _ in range(_TRIES):
+            if epoch := await database.patiently(lambda: self._take(session)):
+                break
+            await asyncio.sleep(_PAUSE)
+        else:
+            raise SessionBusy(f"Session {session} already has a driver. Watch it with: tackroom events {session} -f")
         with database.presence.following(session):
-            epoch = await database.patiently(lambda: self._take(session))
             token = _epochs.set((*_epochs.get(), (session, epoch)))
             try:
                 yield
@@ -54,7 +62,7 @@ class Epochs:
                 with suppress(StoreError):
                     await database.patiently(lambda: self._let_go(session, epoch))
 
-    def _take(self, session: str) -> int:
+    def _take(self, session: str) -> int | None:
         presence = self._database.presence
         presence.arrive(_ARRIVING_SECONDS)
         taken = self._database.query(
@@ -63,9 +71,7 @@ class Epochs:
             f"WHERE NOT ({_IS_HELD}) OR drivers.scheduled + excluded.scheduled = 2 RETURNING epoch",
             (session, presence.id, _scheduled.get()),
         )
-        if not taken:
-            raise SessionBusy(f"Session {session} already has a driver. Watch it with: tackroom events {session} -f")
-        return int(taken[0][0])
+        return int(taken[0][0]) if taken else None
 
     def _let_go(self, session: str, epoch: int) -> None:
         sql = (

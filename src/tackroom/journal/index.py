@@ -82,6 +82,8 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
         case e.Published() | e.Reviewed():
             sql = "UPDATE sessions SET under_review = ? WHERE id = ?"
             transaction.execute(sql, (isinstance(event, e.Published), state.id))
+        case e.Halted(cause="cancel") if state.config.served:
+            transaction.execute("UPDATE served SET todo = NULL, held = NULL WHERE id = ?", (state.id,))
         case e.Revoked():
             transaction.execute("DELETE FROM standing_approvals WHERE request = ?", (event.id,))
         case e.Answered():

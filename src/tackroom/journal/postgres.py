@@ -150,6 +150,9 @@ class Postgres:
 
     async def sync(self) -> None: ...
 
+    def exclude_writers(self, transaction: Transaction, table: str) -> None:
+        transaction.execute(f"LOCK TABLE {table} IN EXCLUSIVE MODE")
+
     def compact(self) -> None:
         """PostgreSQL does that by itself."""
 

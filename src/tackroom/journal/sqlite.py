@@ -90,6 +90,9 @@ class Sqlite:
     def may_have_news(self, session: str, after: int) -> bool:
         return True
 
+    def exclude_writers(self, transaction: Transaction, table: str) -> None:
+        """Each transaction here excludes all others."""
+
     def compact(self) -> None:
         self.query("VACUUM")
         self.query("PRAGMA wal_checkpoint(TRUNCATE)")

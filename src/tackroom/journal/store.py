@@ -172,6 +172,8 @@ class Store:
 
     async def drop_unused_blobs(self) -> None:
         with self.database.transaction() as transaction:
+            # An append that finds its blob already there must not lose it.
+            self.database.exclude_writers(transaction, "blobs")
             bodies = transaction.execute("SELECT body FROM events WHERE body LIKE '%]}'")
             used = {name for (body,) in bodies for name in blob_names(body)}
             unused = [row for row in transaction.execute("SELECT digest FROM blobs").fetchall() if row[0] not in used]

@@ -16,11 +16,13 @@ _EXPECTED = {
     "dict_type": "must hold `name:` entries, indented under it",
     "float_parsing": "must be a number, with a point for decimals, such as 2.50",
     "int_parsing": "must be a whole number, in digits alone",
+    "invalid_key": "has a number where a key should be. Write numbers with no commas, such as 1000",
     "int_from_float": "must be a whole number",
 }
 _PATTERNS = {
     "base_url": "must be an address such as https://models.example.com/v1",
     "key_env": "must be the name of an environment variable, never the key itself",
+    "service": "must be a service account's name alone, with letters, digits, _, . and -",
     "[key]": "must be named with letters, digits, _, . and - alone",
 }
 

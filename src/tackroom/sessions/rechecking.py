@@ -1,9 +1,8 @@
 """Running a finished session's checks again, on its change merged with the project as it is now."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
-from tackroom.core.config import PolicyConfig
+from tackroom.core.config import AgentConfig
 from tackroom.core.workspace import Conflict
 from tackroom.harness.base import Harness
 from tackroom.journal.events import Rechecked
@@ -15,12 +14,11 @@ from tackroom.steps.run import Run
 
 
 async def recheck(
-    journal: Journal, project: Project, organisation: PolicyConfig, variables: Mapping[str, str]
+    journal: Journal, project: Project, config: AgentConfig, variables: Mapping[str, str]
 ) -> Rechecked | None:
     """None: the two conflict."""
     state = journal.state
     assert state.snapshot and state.origin
-    config = replace(state.config, policy=replace(state.config.policy, above=organisation))
     async with sandbox_alone(
         journal.store.home, config, project, lambda _: None, dirty=False, variables=variables
     ) as alone:

@@ -35,7 +35,7 @@ def changing(home: Path, database: Database, name: str) -> Iterator[Path]:
     before = {file: version for file, version in database.query(_VERSIONS) if Path(file).stem == name.lower()}
     yield (copies := copies_in(home, database, [name]))
     with database.transaction() as transaction:
-        transaction.execute("LOCK TABLE collections IN EXCLUSIVE MODE")
+        database.exclude_writers(transaction, "collections")
         now = {file: version for file, version in transaction.execute(_VERSIONS) if Path(file).stem == name.lower()}
         if now != before:
             raise UsageError(f"Somebody else changed the collection '{name}' meanwhile. Run the command again.")

@@ -1,7 +1,7 @@
 """What a fleet's worker does for a session: carry out its order, or go on if it is due."""
 
+import logging
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from tackroom.core.errors import SessionBusy, StoreError, TackroomError
@@ -20,8 +20,7 @@ async def take_up(store: Store, session: str, programs: Sequence[Recipe], leavin
     """`programs` are the Python agents that this worker has. It raises only where trying again can help."""
     watch = Watch(cancel_with_task=False, leaving=leaving)
     if order := await orders.standing_order(store, session):
-        with suppress(OrderGone):
-            await orders.close(store, order, await _refusal_of(store, order, watch))
+        await orders.close(store, order, await _refusal_of(store, order, watch))
     # A fork waits for a person to take it up.
     if store.database.query("SELECT 1 FROM sessions WHERE id = ? AND status NOT IN ('forked', 'pruned')", (session,)):
         await _go_on_if_due(store, session, programs, watch)
@@ -55,6 +54,12 @@ async def _refusal_of(store: Store, order: Order, watch: Watch) -> TackroomError
         return TackroomError("Another session has just taken this key. Run the command again.")
     except TackroomError as error:
         return error
+    except OrderGone:
+        return None
+    except Exception as error:
+        # Whoever gave the order would otherwise wait through attempts that can only fail the same way.
+        logging.getLogger("tackroom").exception("session %s failed", order.session)
+        return TackroomError(f"tackroom has a bug: {error!r}. The worker's log says where. Please report it.")
     return None
 
 

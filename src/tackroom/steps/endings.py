@@ -34,7 +34,9 @@ async def leave_unknown(run: Run, call: Call, why: str) -> None:
     if run.state.config.policy.on_unknown == "continue":
         await _record(run, call, Ends("unknown", "outcome_unknown"))
     else:
-        await run.journal.append(Asked(new_pending_id(), call.id, "unknown", why))
+        # `retry` runs it again, so it is for those to settle who had to approve it.
+        approvers = call.approved[0].approvers if call.approved else ()
+        await run.journal.append(Asked(new_pending_id(), call.id, "unknown", why, approvers=approvers))
 
 
 async def _record(run: Run, call: Call, ending: Ends) -> None:

@@ -47,7 +47,8 @@ CREATE TABLE grants (
     UNIQUE (principal, role, scope)
 );
 
--- An agent's token also names the `session` that holds it, and who stands `behind` that.
+-- An agent's token also names the `session` that holds it, and who stands `behind` that. `line` lists a token's id
+-- after those of the same principal's tokens that it was made with. It goes when any of them does.
 CREATE TABLE tokens (
     id TEXT PRIMARY KEY,
     digest TEXT NOT NULL UNIQUE,
@@ -57,7 +58,8 @@ CREATE TABLE tokens (
     created REAL NOT NULL,
     expires REAL NOT NULL,
     session TEXT,
-    behind TEXT
+    behind TEXT,
+    line TEXT
 );
 CREATE INDEX tokens_by_principal ON tokens (principal);
 
