@@ -55,7 +55,9 @@ Guest = Annotated[
 GuestLogin = Annotated[Path | None, typer.Option(metavar="FILE", help="Let that guest sign in with your plan's login.")]
 SandboxKind = Annotated[
     str | None,
-    typer.Option("--sandbox", metavar="NAME", help="bwrap, docker or kubernetes. `none` runs on this machine."),
+    typer.Option(
+        "--sandbox", metavar="NAME", help="bwrap, docker, kubernetes, e2b or daytona. `none` runs on this machine."
+    ),
 ]
 Image = Annotated[str | None, typer.Option(metavar="NAME", help="Run in a container of this image.")]
 Check = Annotated[

@@ -106,9 +106,12 @@ AnyMount = Annotated[MountKeys, BeforeValidator(_mount, json_schema_input_type=M
 
 class RuntimeKeys(Section):
     sandbox: Line | None = Field(
-        default=None, description="bwrap, docker, kubernetes or none. By default bwrap, or docker with an image."
+        default=None,
+        description="bwrap, docker, kubernetes, e2b, daytona or none. By default bwrap, or docker with an image.",
     )
-    image: Line | None = Field(default=None, description="For docker and kubernetes. It needs python3 and bash.")
+    image: Line | None = Field(
+        default=None, description="For docker, kubernetes, e2b and daytona. It needs python3 and bash."
+    )
     oci_runtime: Line | None = Field(
         default=None, description="Docker's runtime, such as runsc for gVisor, or Kubernetes' RuntimeClass."
     )

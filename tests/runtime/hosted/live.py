@@ -13,7 +13,7 @@ _GIVEN = dict(os.environ)
 
 
 class Live(SandboxConformance):
-    # The suite asks for a quarter of a CPU and 128 MiB, which is less than the smallest machine has.
+    # The suite asks for a quarter of a CPU, and for 128 MiB, which a vendor is expected to refuse as too small.
     refuses = ("mounts", "memory", "processes", "cpus")
 
     @pytest.fixture

@@ -9,6 +9,7 @@ import contextlib
 import json
 import struct
 from dataclasses import dataclass
+from typing import ClassVar
 
 from aiohttp import web
 
@@ -134,7 +135,7 @@ class Service:
 
 class E2b(Service):
     name = "e2b"
-    routes = {
+    routes: ClassVar = {
         "list": ("GET", "/v2/sandboxes"),
         "create": ("POST", "/v2/sandboxes"),
         "describe": ("GET", "/sandboxes/sbx1"),
@@ -144,7 +145,7 @@ class E2b(Service):
         "write": ("POST", "/process.Process/SendInput"),
         "kill": ("POST", "/process.Process/SendSignal"),
     }
-    _made = {"templateID": "base", "sandboxID": "sbx1", "clientID": "c", "envdVersion": "0.6.0"}
+    _made: ClassVar = {"templateID": "base", "sandboxID": "sbx1", "clientID": "c", "envdVersion": "0.6.0"}
 
     @property
     def variables(self):
@@ -198,7 +199,7 @@ class Daytona(Service):
     """Each stream of a log is cut after `events_in_a_stream`. With `dropping`, it says that some of the log is lost."""
 
     name = "daytona"
-    routes = {
+    routes: ClassVar = {
         "list": ("GET", "/sandboxes/search"),
         "create": ("POST", "/sandboxes"),
         "describe": ("GET", "/sandboxes/sbx1"),
