@@ -55,7 +55,8 @@ def _runtime_reach(config: AgentConfig, chosen: str | None) -> list[str]:
     reaches += [f"use the image {grants.image}"] if grants.image else []
     reaches += [f"use the container runtime {grants.oci_runtime}"] if grants.oci_runtime else []
     if config.sandbox not in ("bwrap", "docker"):
-        reaches.append("run with no sandbox" if config.sandbox == NO_SANDBOX else f"use the sandbox {config.sandbox}")
+        elsewhere = f"use the sandbox {config.sandbox}, which gets the project's files"
+        reaches.append("run with no sandbox" if config.sandbox == NO_SANDBOX else elsewhere)
     if (chosen or config.sandbox) == NO_SANDBOX:
         reaches += [f"with no sandbox, allow {rule.text}" for rule in allowed]
         reaches += [f"with no sandbox, run the check: {check}" for check in config.contract.checks]
