@@ -3,14 +3,15 @@
 import json
 import signal
 import threading
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import httpx2
 import pytest
 
-from tackroom.core.model import Price
-from tackroom.testing import say, shell
+from tackroom.core.model import Price, Usage
+from tackroom.testing import reply, say, shell
 from tests.support.command import eventually, script, tackroom
 from tests.support.engines import free_port, running_fleet, sql
 from tests.support.repos import git, make_repository
@@ -44,7 +45,7 @@ class Case:
         result = self.command("resume", self.session, "--json").json
         assert [seen.path for seen in self.outside.seen] == paths
         assert git(self.project, "show", f"{result['branch']}:log").split() == lines
-        assert 0 < result["usage"]["cost_usd"] <= 1
+        assert result["usage"]["cost_usd"] == 0.8
         assert sql(self.fleet.url, f"SELECT spent FROM purses WHERE id = '{self.session}'") == [
             (round(result["usage"]["cost_usd"] * 1e9),)
         ]
@@ -69,7 +70,11 @@ def caught(fleet, folder, pool, held, runtime=None):
             "command": "echo during >> log; sleep 100",
         }[held]
         steps = f"curl {outside.url}/first; echo before >> log", middle, f"curl {outside.url}/last; echo after >> log"
-        model = script(project, *map(shell, steps), say("Done."), price=Price(1, 1))
+        model = script(
+            project,
+            *(reply(each, usage=Usage(1, 200)) for each in (*map(shell, steps), say("Done."))),
+            price=Price(0, 1000),
+        )
         case = Case(fleet, project, outside, release)
         waiting = case.command("run", "Pay", "--trust", *model, "--json", code=4).json
         case.session, case.answered = waiting["session"], [waiting["pending"][0]["id"]]
@@ -131,19 +136,40 @@ def test_sigterm_lets_the_call_end_and_hands_the_session_on(fleet, tmp_path):
     assert (other.folder / "tackroom/journal/snapshots").exists()
 
 
+def attempts(fleet, session):
+    described = fleet.temporal.ask("workflow", "describe", "--workflow-id", f"tackroom/{session}") or {}
+    return [each["attempt"] for each in described.get("pendingActivities", ())] if described else [1]
+
+
+def test_a_session_whose_workflow_is_lost_goes_on(fleet, tmp_path):
+    first = fleet.worker("--pool", "lost")
+    with caught(fleet, tmp_path / "project", "lost", "command") as case:
+        first.kill()
+        assert fleet.temporal.ask("workflow", "terminate", "--workflow-id", f"tackroom/{case.session}") is not None
+        fleet.worker("--pool", "lost")
+        case.keeps_its_promises(["/first", "/last"], ["before", "after"])
+
+
 @pytest.mark.parametrize("engine", ["postgres", "temporal"])
 def test_an_engine_is_killed_and_starts_again(tmp_path, engine):
     with running_fleet(tmp_path) as fleet:
-        fleet.worker()
+        for _ in range(2):
+            fleet.worker()
         with caught(fleet, tmp_path / "a/project", "default", "request") as case:
             waiting = case.command(
                 "run", "Pay", *script(tmp_path / "other", say("Done."), say("Heard.")), "--json"
             ).json
             getattr(fleet, engine).stop()
-            case.release.set()
-            if engine == "temporal":
+            if engine == "postgres":
+                case.release.set()
+            else:
                 case.command("send", waiting["session"], "A message that only the database has heard of")
+            # Longer than it takes to give a worker up, or to wait for a connection.
+            time.sleep(12)
             getattr(fleet, engine).start()
+            if engine == "temporal":
+                eventually(lambda: attempts(fleet, case.session) != [1], "Temporal giving the first attempt up")
+                case.release.set()
             case.keeps_its_promises(["/first", "/held", "/last"], ["before", "during", "after"])
             if engine == "temporal":
                 asked = f"SELECT 1 FROM sessions WHERE id = '{waiting['session']}' AND status = 'finished'"

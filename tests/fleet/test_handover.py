@@ -5,7 +5,8 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from tackroom.testing import StrictServer, call, say, shell, write_script
+from tackroom.core.model import Price, Usage
+from tackroom.testing import StrictServer, call, reply, say, shell, write_script
 from tests.support.command import eventually, script, start, tackroom
 from tests.support.engines import free_port, sql
 from tests.support.repos import commit, git, make_repository, set_identity
@@ -77,11 +78,15 @@ def test_a_session_waits_for_its_pool_and_outlives_the_command_that_handed_it_ov
     project = make_repository(tmp_path / "project", {"tackroom.yaml": manifest(pool="late"), "a": "1\n"})
     (project / "a").write_text("mine\n")
     model = script(project, shell("cp a b"), say("Done."))
-    for way in (signal.SIGINT, signal.SIGKILL):
+    for way in (signal.SIGINT, "cancel", signal.SIGKILL):
         with start(project, "run", "Go", "--dirty", *model) as command:
             assert "The pool late has no worker" in command.stdout.readline()
-            eventually(lambda: sql(fleet.url, "SELECT 1 FROM orders WHERE pool = 'late'"), "the order")
-            command.send_signal(way)
+            session = next(line for line in command.stdout if "Handed" in line).split("session ")[1].split()[0]
+            if way == "cancel":
+                assert "waits for a worker of the pool late" in tackroom(project, "show", session, code=2).err
+                assert "dropped" in tackroom(project, "cancel", session, code=0).out
+            else:
+                command.send_signal(way)
     fleet.worker("--pool", "late")
     (result,) = eventually(
         lambda: [
@@ -165,8 +170,38 @@ def test_a_wrong_address_is_a_clear_error_at_start(fleet, tmp_path):
             "Cannot use the database db at 127.0.0.1",
         ),
         (("sessions",), {"TACKROOM_DATABASE_URL": "mysql://me:hidden@db.example.com"}, "is PostgreSQL"),
+        (("sessions",), {"TACKROOM_DATABASE_URL": f"postgresql://me:a@hidden@{closed}/db"}, "percent-encoded"),
         (("sessions",), {"TACKROOM_DATABASE_URL": ""}, "also needs PostgreSQL"),
         (("serve", "--port", "0"), {"TACKROOM_SECRET_KEY": ""}, "need one key"),
     ):
         done = tackroom(project, *words, env=changed)
         assert done.code and said in done.err and "hidden" not in done.err, done.err
+
+
+def test_two_repositories_at_one_path_and_a_deepened_clone_share_nothing(fleet, tmp_path, home):
+    look = shell("git cat-file --batch-all-objects --batch | grep -c private > seen; git log --oneline | wc -l >> seen")
+    model, place = script(tmp_path / "x", look, say("Done.")), tmp_path / "workspace"
+    theirs = make_repository(tmp_path / "theirs", {"a": "private\n"})
+    commit(theirs, {"b": ""})
+
+    def seen(*flags):
+        shutil.rmtree(home, ignore_errors=True)
+        result = tackroom(place, "run", "Look", *model, *flags, "--json").json
+        return git(place, "show", f"{result['branch']}:seen").split() if result["branch"] else result
+
+    git(tmp_path, "clone", "-q", "--depth", "1", f"file://{theirs}", place)
+    tackroom(place, "approve", seen("--ask", "shell")["pending"][0]["id"], "--always=project", code=0)
+    assert seen("--ask", "shell") == ["1", "1"]
+    git(place, "fetch", "-q", "--unshallow")
+    assert seen() == ["1", "2"]
+    shutil.rmtree(place)
+    make_repository(place, {"c": ""})
+    assert seen("--ask", "shell")["status"] == "waiting"
+    assert seen() == ["0", "1"]
+
+
+def test_a_budget_binds_the_rows_of_a_batch_on_the_workers(fleet, tmp_path):
+    project = make_repository(tmp_path / "project", {"rows.csv": "n\n1\n2\n3\n4\n"})
+    model = script(project, reply(say("Done."), usage=Usage(1, 200)), price=Price(0, 1000))
+    assert tackroom(project, "batch", "rows.csv", "--task", "{n}", *model, "--budget", "0.5", "--concurrency", "1").code
+    assert sum(each["cost_usd"] for each in tackroom(project, "cost", "--repo", ".", "--json").json) == 0.4

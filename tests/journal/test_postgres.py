@@ -77,7 +77,9 @@ async def test_a_watcher_is_woken_by_an_append_elsewhere(stores):
 
 def test_processes_that_find_it_empty_at_once_all_get_it_set_up(postgres, home):
     url = postgres.new_database()
-    opening = "import sys, tackroom.journal.postgres as it; print(flush=True); input(); it.Postgres(sys.argv[1]).close()"
+    opening = (
+        "import sys, tackroom.journal.postgres as it; print(flush=True); input(); it.Postgres(sys.argv[1]).close()"
+    )
     processes = [
         subprocess.Popen([sys.executable, "-c", opening, url], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         for _ in range(4)

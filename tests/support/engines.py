@@ -97,7 +97,7 @@ class Temporal:
     def ask(self, *words):
         command = [program("temporal"), *words, "--address", self.address, "-o", "json"]
         done = subprocess.run(command, capture_output=True, env={"HOME": str(self.folder)})
-        return None if done.returncode else json.loads(done.stdout or "[]")
+        return None if done.returncode else json.loads(done.stdout) if done.stdout.startswith(b"{") else {}
 
     def stop(self):
         self.process.kill()

@@ -8,7 +8,7 @@ import typer
 from tackroom.cli import options as o
 from tackroom.cli.desks import open_desk
 from tackroom.cli.output import Printer, pasteable, print_json
-from tackroom.core.errors import UsageError
+from tackroom.core.errors import NotBegun, UsageError
 from tackroom.core.words import plural
 
 if TYPE_CHECKING:
@@ -143,7 +143,19 @@ def cancel(
 ) -> None:
     """Stop a session. Its files are kept, and it can be resumed."""
     desk = open_desk(server, repo, project)
-    result = o.wait(desk.cancel(o.wait(desk.find(session))))
+    try:
+        found = o.wait(desk.find(session))
+    except NotBegun as waiting:
+        from tackroom.sessions.orders import withdraw
+
+        o.wait(withdraw(store := o.open_store(), found := waiting.session))
+        # A worker may have begun it just now.
+        if not o.wait(store.index.sessions_named(found)):
+            Printer(stderr=as_json).line(f"Session {found} was dropped before it began.")
+            if as_json:
+                print_json({"session": found, "status": "cancelled"})
+            return
+    result = o.wait(desk.cancel(found))
     said = {"cancelled": "is cancelled", "finished": "had already finished"}
     Printer(stderr=as_json).line(f"Session {result.session} {said.get(result.status, 'has been told to stop')}.")
     if as_json:

@@ -37,9 +37,9 @@ def work_for_fleet(
     pools = list(dict.fromkeys([*pools, *(recipe.config.workers for recipe in programs)])) or ["default"]
     plane = Plane(store, Keys.of(store), "", in_a_fleet=True)
 
-    async def drive(session: str) -> None:
+    async def drive(session: str, is_last_try: bool) -> None:
         if not store.database.query("SELECT 1 FROM served WHERE id = ? AND pruned = 0", (session,)):
-            await take_up(store, session, programs, worker.leaving.is_set)
+            await take_up(store, session, programs, worker.leaving.is_set, is_last_try)
         else:
             await drive_for_a_fleet(plane, session, worker.leaving.is_set)
 

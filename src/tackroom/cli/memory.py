@@ -103,7 +103,14 @@ def _store() -> "AnyMemoryStore":
 
 
 def _project(repo: Path | None, everywhere: bool) -> str | None:
-    return None if everywhere else str(o.project_of(repo).root)
+    from tackroom.core.config import kept_under
+    from tackroom.runtime.project import with_family
+    from tackroom.sessions.opening import database_url
+
+    if everywhere:
+        return None
+    project = with_family(o.project_of(repo)) if database_url() else o.project_of(repo)
+    return kept_under(str(project.root), project.identity)
 
 
 def _in_editor(text: str) -> str:

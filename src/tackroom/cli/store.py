@@ -27,9 +27,10 @@ def copy(as_json: o.Json = False) -> None:
     with tempfile.TemporaryDirectory() as empty, closing(open_store(Path(empty), url)) as witness:
         copied = o.wait(copy_store(open_store(home, None), open_store(home, url), witness))
     printer, rows = Printer(stderr=as_json), copied.rows
+    memories = f"{copied.memories:,} {'memory' if copied.memories == 1 else 'memories'}"
     printer.line(
         f"Copied and checked {plural(rows['sessions'], 'session')} with {plural(rows['events'], 'event')} and their "
-        f"files, {copied.memories:,} memories and {plural(copied.collections, 'collection')}."
+        f"files, {memories} and {plural(copied.collections, 'collection')}."
     )
     if rows["secrets"] and (key := home / "control/key.json").exists():
         printer.line(f"Give every server and worker the `key` in {key} as TACKROOM_SECRET_KEY, or no secret opens.")

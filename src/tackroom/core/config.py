@@ -128,6 +128,11 @@ class Served:
     trusted: tuple[str, ...] = ()
 
 
+def kept_under(project: str, identity: str, served: Served | None = None) -> str:
+    """What a project's memories and standing approvals are filed under."""
+    return f"project:{served.project}" if served else f"{project}#{identity}" if identity else project
+
+
 @dataclass(frozen=True, slots=True)
 class AgentConfig:
     """`tools` are built in. `functions` are the tools that a Python program supplies.

@@ -28,6 +28,20 @@ class StoreError(TackroomError):
     """The journal cannot be read or written."""
 
 
+class StoreAway(StoreError):
+    """The database cannot be reached, or gave up on a transaction. A commit that was under way may have landed."""
+
+
+class NotBegun(UsageError):
+    """The session was handed to a fleet, and no worker has begun it."""
+
+    def __init__(self, session: str, pool: str) -> None:
+        super().__init__(
+            f"Session {session} waits for a worker of the pool {pool}. Drop it with: tackroom cancel {session}"
+        )
+        self.session = session
+
+
 class SessionBusy(TackroomError):
     """Another process is driving this session."""
 

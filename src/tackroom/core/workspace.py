@@ -22,6 +22,7 @@ class Base:
     """Where a session's files came from: `commit` alone, `commit` and uncommitted work, or a plain folder.
 
     `commit` is None in a folder, and in a repository with no commits. `branch` is None when HEAD was detached.
+    Repositories at one path share no objects unless they have one `family`.
     """
 
     root: str
@@ -29,6 +30,7 @@ class Base:
     snapshot: Snapshot
     commit: str | None = None
     branch: str | None = None
+    family: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,15 +2,18 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
+from tackroom.core.config import kept_under
 from tackroom.core.errors import StoreError, UsageError
 from tackroom.journal import events as e
 from tackroom.journal.database import Database, Transaction
 from tackroom.journal.log import Journal
 from tackroom.journal.store import Store
 from tackroom.runtime.knowledge.collection import Collection, collections
+from tackroom.runtime.project import Project, with_family
 from tackroom.runtime.stores.memory import MemoryStore
 from tackroom.sessions import shared_knowledge, shared_memory
 from tackroom.sessions.shelves import Shelves, named_by
@@ -47,7 +50,7 @@ class Copied:
 
 
 async def copy_store(source: Store, target: Store, witness: Store) -> Copied:
-    """`witness` is the target again with an empty folder, in which each session's files are restored."""
+    """`witness` is the target again with an empty folder, into which each session's snapshots are unpacked."""
     if target.database.query(
         "SELECT 1 FROM sessions UNION ALL SELECT 1 FROM audit UNION ALL SELECT 1 FROM memories LIMIT 1"
     ):
@@ -61,6 +64,8 @@ async def copy_store(source: Store, target: Store, witness: Store) -> Copied:
         await _shelve(source, target.database, session)
     memory, known = MemoryStore(source.home), collections(source.home)
     memories = memory.newest()[::-1]
+    renamed = {project: _as_shared(project) for project in {each.project for each in memories}}
+    memories = [replace(each, project=renamed[each.project]) for each in memories]
     with target.database.transaction() as transaction:
         transaction.execute("DELETE FROM switches")
         for table in _TABLES:
@@ -78,6 +83,12 @@ async def copy_store(source: Store, target: Store, witness: Store) -> Copied:
     if [_digest(each) for each in copies] != [_digest(each) for each in known]:
         raise StoreError("A knowledge collection differs from its copy. Empty the database, and copy again.")
     return Copied(rows, len(memories), len(known))
+
+
+def _as_shared(project: str) -> str:
+    if not (project.startswith("/") and Path(project, ".git").exists()):
+        return project
+    return kept_under(project, with_family(Project(Path(project), is_repository=True)).identity)
 
 
 async def _shelve(source: Store, database: Database, session: str) -> None:

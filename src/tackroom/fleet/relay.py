@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import random
+import time
+from contextlib import suppress
 
 from temporalio.client import Client
 from temporalio.service import RPCError
@@ -10,9 +12,21 @@ from temporalio.service import RPCError
 from tackroom.core.errors import StoreError
 from tackroom.fleet.connection import queue_of
 from tackroom.fleet.workflows import SESSION, WAKE
+from tackroom.journal.epochs import IS_HELD
 from tackroom.journal.store import Store
 
-_AT_ONCE = 50
+_AT_ONCE, _SWEEP_SECONDS = 50, 60
+_OVERDUE = f"""
+INSERT INTO wakes (session) SELECT due FROM (
+    SELECT id FROM sessions WHERE status IN ('running', 'ready', 'waiting')
+    AND id IN (SELECT COALESCE(root, id) FROM sessions WHERE status IN ('running', 'ready') OR wake_at <= ?)
+    UNION SELECT session FROM orders WHERE failure IS NULL
+    UNION SELECT id FROM served WHERE todo IS NOT NULL
+) AS found (due)
+WHERE NOT EXISTS (SELECT 1 FROM drivers WHERE session = due AND {IS_HELD})
+AND NOT EXISTS (SELECT 1 FROM served WHERE id = due AND held IS NOT NULL)
+ON CONFLICT DO NOTHING
+"""
 _DUE = f"""
 SELECT session, times, COALESCE(
     (SELECT pool FROM sessions WHERE id = session),
@@ -20,6 +34,14 @@ SELECT session, times, COALESCE(
     (SELECT pool FROM served WHERE id = session))
 FROM wakes LIMIT {_AT_ONCE}
 """
+
+
+async def sweep(store: Store) -> None:
+    """Temporal may have lost a workflow, or the database been restored. So what is due and undriven is woken again."""
+    while True:
+        with suppress(StoreError):
+            await store.database.patiently(lambda: store.database.query(_OVERDUE, (time.time(),)))
+        await asyncio.sleep(_SWEEP_SECONDS * random.uniform(0.5, 1.5))
 
 
 async def relay(store: Store, client: Client) -> None:

@@ -12,18 +12,20 @@ from temporalio.worker import UnsandboxedWorkflowRunner
 from temporalio.worker import Worker as TemporalWorker
 
 from tackroom.core.errors import SessionBusy
-from tackroom.fleet import workflows
+from tackroom.fleet import roll_call, workflows
 from tackroom.fleet.connection import queue_of
 from tackroom.fleet.metrics import Metrics
-from tackroom.fleet.relay import relay
-from tackroom.journal.epochs import as_scheduled
+from tackroom.fleet.relay import relay, sweep
+from tackroom.journal.epochs import Epochs, as_scheduled
 from tackroom.journal.store import Store
 from tackroom.runtime.workspace import release_workspace
 
-TakeUp = Callable[[str], Awaitable[None]]
+# It gets a session, and whether to give up on it if this machine cannot drive it either.
+TakeUp = Callable[[str, bool], Awaitable[None]]
+_ATTEMPTS = 4
 
 _BEAT = timedelta(seconds=2)
-# How soon to look again at a session that a program drives by itself, in case that program dies.
+# How soon to look again at a session that a program or another worker drives, in case that dies.
 _LOOK_AGAIN_SECONDS = 5.0
 
 
@@ -32,6 +34,8 @@ class Worker:
 
     def __init__(self, store: Store, take_up: TakeUp, pools: Sequence[str], concurrency: int) -> None:
         self._store, self._take_up, self._pools, self._concurrency = store, take_up, pools, concurrency
+        assert isinstance(store.locks, Epochs)
+        self._epochs = store.locks
         self._driving: dict[str, asyncio.Task[None]] = {}
         self.leaving = asyncio.Event()
         self.metrics = Metrics(lambda: len(self._driving))
@@ -41,15 +45,23 @@ class Worker:
         async with AsyncExitStack() as stack:
             relaying = asyncio.create_task(relay(self._store, client))
             stack.callback(relaying.cancel)
+            stack.callback(asyncio.create_task(sweep(self._store)).cancel)
+            stack.enter_context(roll_call.answering(self._store.database, self._still_drives))
             workers = [self._worker_for(client, pool, drain_seconds) for pool in self._pools]
             running = [asyncio.create_task(worker.run()) for worker in workers]
             on_ready()
             leaving = asyncio.create_task(self.leaving.wait())
             ended, _ = await asyncio.wait([relaying, leaving, *running], return_when=asyncio.FIRST_COMPLETED)
             self.leaving.set()
-            await asyncio.gather(*(worker.shutdown() for worker in workers))
+            await asyncio.gather(self._drain(drain_seconds), *(worker.shutdown() for worker in workers))
             for task in ended:
                 task.result()
+
+    async def _drain(self, seconds: float) -> None:
+        for patience in (seconds, None):
+            if stretches := list(self._driving.values()):
+                for late in (await asyncio.wait(stretches, timeout=patience))[1]:
+                    late.cancel()
 
     def _worker_for(self, client: Client, pool: str, drain_seconds: float) -> TemporalWorker:
         return TemporalWorker(
@@ -60,26 +72,17 @@ class Worker:
             workflow_runner=UnsandboxedWorkflowRunner(),
             max_concurrent_activities=self._concurrency,
             max_heartbeat_throttle_interval=_BEAT,
-            graceful_shutdown_timeout=timedelta(seconds=drain_seconds),
+            graceful_shutdown_timeout=timedelta(seconds=drain_seconds) + workflows.SILENCE,
             # A history is a few events long. With none kept here, no session waits for this worker after its death.
             max_cached_workflows=0,
         )
 
     @activity.defn(name=workflows.DRIVE)
     async def _drive(self, session: str) -> float | None:
-        # This worker may have been given up for dead, and now gets the session again. Both would use one folder.
-        while earlier := self._driving.get(session):
-            earlier.cancel()
-            await _beating(earlier)
-        with as_scheduled():
-            task = self._driving[session] = asyncio.create_task(self._stretch(session))
-        task.add_done_callback(lambda _: self._driving.pop(session))
-        self.metrics.takeovers.inc(activity.info().attempt > 1)
-        try:
-            await _beating(task)
-        except asyncio.CancelledError:
-            task.cancel()
-            await asyncio.wait([task])
+        if not (task := await self._stretch_for(session)):
+            return _LOOK_AGAIN_SECONDS
+        # If Temporal gives this attempt up, the stretch goes on, and its epoch says whether it may.
+        await _beating(task)
         if task.cancelled():
             return 0
         if isinstance(task.exception(), SessionBusy):
@@ -89,9 +92,29 @@ class Worker:
             raise error
         return await self._pause_for(session)
 
-    async def _stretch(self, session: str) -> None:
+    def _still_drives(self, session: str) -> bool:
+        return session in self._driving and self._epochs.is_ours(session)
+
+    async def _stretch_for(self, session: str) -> asyncio.Task[None] | None:
+        """None: another worker is still at it."""
+        if self._still_drives(session):
+            return self._driving[session]
+        if self._epochs.is_held(session) and await roll_call.is_at_work(self._store.database, session):
+            return None
+        # This worker was replaced, and now gets the session again. Both stretches would use one folder.
+        while earlier := self._driving.get(session):
+            earlier.cancel()
+            await _beating(earlier)
+        attempt = activity.info().attempt
+        self.metrics.takeovers.inc(attempt > 1)
+        with as_scheduled():
+            task = self._driving[session] = asyncio.create_task(self._stretch(session, attempt >= _ATTEMPTS))
+        task.add_done_callback(lambda _: self._driving.pop(session))
+        return task
+
+    async def _stretch(self, session: str, is_last_try: bool) -> None:
         with self.metrics.stretches.time():
-            await self._take_up(session)
+            await self._take_up(session, is_last_try)
         # Its next stretch may be on any worker, so files kept here would only fill the disk.
         for member in await self._store.index.tree(session):
             await release_workspace(self._store.home, member)

@@ -4,15 +4,19 @@ Shared SQL has `?` for its parameters, and uses only what both have. Beside `000
 `0002_control.sqlite.sql` or a `0002_control.postgresql.sql`, for what only one of them can say.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar
 
-from tackroom.core.errors import StoreError
+from tackroom.core.errors import StoreAway, StoreError
 
 T = TypeVar("T")
 Dialect = Literal["sqlite", "postgresql"]
+# How long to wait for a database that is restarting, so that a result in hand is not lost.
+PATIENCE_SECONDS = 60
 _MIGRATIONS = Path(__file__).with_name("migrations")
 
 
@@ -70,6 +74,17 @@ class Database(Protocol):
     def compact(self) -> None: ...
 
     def close(self) -> None: ...
+
+
+async def outlasting(work: Callable[[], Awaitable[T]]) -> T:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while True:
+        try:
+            return await work()
+        except StoreAway:
+            if time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(0.3)
 
 
 def migrations(dialect: Dialect, version: int, label: str) -> list[tuple[int, str]]:

@@ -21,7 +21,7 @@ _ARRIVING_SECONDS = 10
 # A driver records its stop before it closes its sandbox and lets go, so one refusal does not prove that it is at work.
 _TRIES, _PAUSE = 10, 0.1
 # The holder's own connection has this lock for as long as it lives.
-_IS_HELD = "drivers.holder IS NOT NULL AND NOT pg_try_advisory_xact_lock_shared(drivers.holder)"
+IS_HELD = "drivers.holder IS NOT NULL AND NOT pg_try_advisory_xact_lock_shared(drivers.holder)"
 _epochs: ContextVar[tuple[tuple[str, int], ...]] = ContextVar("epochs", default=())
 _scheduled = ContextVar("scheduled", default=False)
 
@@ -68,7 +68,7 @@ class Epochs:
         taken = self._database.query(
             "INSERT INTO drivers VALUES (?, 1, ?, ?) ON CONFLICT (session) DO UPDATE "
             "SET epoch = drivers.epoch + 1, holder = excluded.holder, scheduled = excluded.scheduled "
-            f"WHERE NOT ({_IS_HELD}) OR drivers.scheduled + excluded.scheduled = 2 RETURNING epoch",
+            f"WHERE NOT ({IS_HELD}) OR drivers.scheduled + excluded.scheduled = 2 RETURNING epoch",
             (session, presence.id, _scheduled.get()),
         )
         return int(taken[0][0]) if taken else None
@@ -80,7 +80,11 @@ class Epochs:
         self._database.query(sql, (session, epoch))
 
     def is_held(self, session: str) -> bool:
-        return bool(self._database.query(f"SELECT 1 FROM drivers WHERE session = ? AND {_IS_HELD}", (session,)))
+        return bool(self._database.query(f"SELECT 1 FROM drivers WHERE session = ? AND {IS_HELD}", (session,)))
+
+    def is_ours(self, session: str) -> bool:
+        sql = "SELECT 1 FROM drivers WHERE session = ? AND holder = ?"
+        return bool(self._database.query(sql, (session, self._database.presence.id)))
 
     def fence(self, transaction: Transaction) -> None:
         """A child's appends are held to its ancestors' epochs too. The row stays locked until the commit."""

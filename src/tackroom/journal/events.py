@@ -51,6 +51,8 @@ class Started:
     purses: tuple[str, ...] = ()
     # In a fleet: the mark of the order that it carries out.
     order: str | None = None
+    # In a shared store: which repository the project is.
+    identity: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,9 @@
 These tables only say where to look. What is shown or acted on always comes from a fold.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tackroom.core.notify import occasion_of
 from tackroom.journal import events as e
@@ -94,7 +96,7 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
                 mark("ready")
             if event.standing == "project":
                 asked = next(asked for _, asked in state.waiting(entry.at) if asked.id == event.id)
-                owner = (state.started.project, state.config.name)
+                owner = (state.kept_under, state.config.name)
                 transaction.executemany(
                     "INSERT INTO standing_approvals VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
                     [(*owner, scope, asked.definition, event.id, event.by) for scope in asked.scopes],
@@ -109,19 +111,24 @@ class Index:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def _column(self, sql: str, *parameters: object) -> list[str]:
-        return [value for (value,) in self._database.query(sql, parameters)]
+    async def _rows(self, sql: str, parameters: Sequence[object]) -> list[Any]:
+        return await self._database.patiently(lambda: self._database.query(sql, parameters))
+
+    async def _column(self, sql: str, *parameters: object) -> list[str]:
+        return [value for (value,) in await self._rows(sql, parameters)]
 
     async def sessions_named(self, prefix: str) -> list[str]:
-        return self._column(
+        return await self._column(
             "SELECT id FROM sessions WHERE id >= ? AND id < ? AND status <> 'pruned' LIMIT 5", *_range_of(prefix)
         )
 
     async def tree(self, root: str) -> list[str]:
-        return self._column("SELECT id FROM sessions WHERE id = ? OR root = ? ORDER BY number", root, root)
+        return await self._column("SELECT id FROM sessions WHERE id = ? OR root = ? ORDER BY number", root, root)
 
     async def session_with_key(self, project: str, agent: str, key: str) -> str | None:
-        found = self._column("SELECT id FROM sessions WHERE project = ? AND agent = ? AND key = ?", project, agent, key)
+        found = await self._column(
+            "SELECT id FROM sessions WHERE project = ? AND agent = ? AND key = ?", project, agent, key
+        )
         return found[0] if found else None
 
     async def newest(
@@ -134,13 +141,13 @@ class Index:
         }
         used = {clause: value for clause, value in filters.items() if value is not None}
         where = " AND ".join(["1 = 1" if with_changes else "root IS NULL", "status <> 'pruned'", *used])
-        return self._column(
+        return await self._column(
             f"SELECT id FROM sessions WHERE {where} ORDER BY number DESC LIMIT ?", *used.values(), limit
         )
 
     async def unfinished(self, project: str | None, agent: str | None, now: float) -> list[str]:
         """Roots that may have work to do with no word from a person, oldest first. Those that wait cost it nothing."""
-        return self._column(
+        return await self._column(
             "SELECT id FROM sessions WHERE id IN ("
             "SELECT COALESCE(root, id) FROM sessions WHERE status IN ('running', 'ready') "
             "UNION SELECT COALESCE(root, id) FROM sessions WHERE wake_at <= ? "
@@ -156,32 +163,34 @@ class Index:
         """Whether it has work now, leaving out what a server holds back."""
         due = "SELECT 1 FROM sessions WHERE id = ? AND status IN ('running', 'ready')"
         return bool(
-            self._column(f"{due} AND NOT EXISTS (SELECT 1 FROM served WHERE id = ? AND held IS NOT NULL)", root, root)
+            await self._column(
+                f"{due} AND NOT EXISTS (SELECT 1 FROM served WHERE id = ? AND held IS NOT NULL)", root, root
+            )
         )
 
     async def wake_at(self, root: str) -> float | None:
         """When a tree that waits can go on unanswered."""
         waits = "EXISTS (SELECT 1 FROM sessions WHERE id = ? AND status = 'waiting')"
         sql = f"SELECT MIN(wake_at) FROM sessions WHERE (id = ? OR root = ?) AND {waits}"
-        moment: float | None = self._database.query(sql, (root, root, root))[0][0]
+        moment: float | None = (await self._rows(sql, (root, root, root)))[0][0]
         return moment
 
     async def length_of_tree(self, root: str) -> int:
         """How many events a session and its children have. While that stands, so does all that is folded from them."""
         sql = "SELECT SUM((SELECT MAX(seq) FROM events WHERE session = id)) FROM sessions WHERE id = ? OR root = ?"
-        return int(self._database.query(sql, (root, root))[0][0] or 0)
+        return int((await self._rows(sql, (root, root)))[0][0] or 0)
 
     async def requests_named(self, prefix: str) -> dict[str, str]:
         """The session of each pending item, open or answered, whose id starts so."""
         sql = "SELECT id, session FROM requests WHERE id >= ? AND id < ? LIMIT 5"
-        return dict(self._database.query(sql, _range_of(prefix)))
+        return dict(await self._rows(sql, _range_of(prefix)))
 
     async def asking(self, *, project: str | None, agent: str | None, up_to: str | None) -> list[str]:
         """Sessions with an unanswered item, newest first, and none newer than the session `up_to`.
 
         A child counts as its root's agent's.
         """
-        return self._column(
+        return await self._column(
             "SELECT id FROM sessions AS own WHERE id IN (SELECT session FROM requests WHERE open = 1) "
             "AND project = COALESCE(?, project) "
             "AND COALESCE(own.root, own.id) IN (SELECT id FROM sessions WHERE id = COALESCE(own.root, own.id) "
@@ -194,4 +203,4 @@ class Index:
 
     async def standing(self, project: str | None = None) -> list[StandingApproval]:
         sql = "SELECT * FROM standing_approvals WHERE project = COALESCE(?, project)"
-        return [StandingApproval(*row) for row in self._database.query(sql, (project,))]
+        return [StandingApproval(*row) for row in await self._rows(sql, (project,))]

@@ -101,7 +101,7 @@ class Ledger:
 
     async def left_in(self, purses: Sequence[str]) -> float:
         sql = f"SELECT MIN(budget - {_SPENT}) FROM purses WHERE id IN ({', '.join('?' * len(purses))})"
-        ((least,),) = self._database.query(sql, (day_of(time.time()), *purses))
+        ((least,),) = await self._database.patiently(lambda: self._database.query(sql, (day_of(time.time()), *purses)))
         return math.inf if least is None else int(least) / 1e9
 
     async def open_purse(self, name: str, usd: float | None, spent: float | None = None) -> None:

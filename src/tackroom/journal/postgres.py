@@ -1,8 +1,8 @@
 """PostgreSQL, for a store that machines share. Every commit is on disk before it returns."""
 
 import asyncio
+import logging
 import re
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
@@ -15,14 +15,12 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.numeric import FloatLoader
 from psycopg_pool import ConnectionPool
 
-from tackroom.core.errors import StoreError, UsageError
-from tackroom.journal.database import Transaction, migrations
+from tackroom.core.errors import StoreAway, StoreError, UsageError
+from tackroom.journal.database import Transaction, migrations, outlasting
 from tackroom.journal.presence import Presence
 
 T = TypeVar("T")
 CONNECTIONS = 10
-# How long an append waits for a database that is restarting, so that a result in hand is not lost.
-PATIENCE_SECONDS = 60
 _CONNECT_SECONDS = 5
 _SETTING_UP = 0x7461636B
 # A process that freezes inside a transaction must not keep its rows from whoever takes over.
@@ -35,10 +33,6 @@ _TYPES = {
     # Ids are looked up by ranges of bytes.
     r"\bTEXT\b": 'TEXT COLLATE "C"',
 }
-
-
-class Away(StoreError):
-    """The database cannot be reached, or gave up on a transaction. A commit that was under way may have landed."""
 
 
 @lru_cache(1024)
@@ -75,16 +69,27 @@ class Postgres:
         except psycopg.Error:
             # The error would quote the address, and so its password.
             raise UsageError("The database's address must be like postgresql://user@db.example.com/tackroom.") from None
+        place, port = f"{settings.get('host', '')}{settings.get('dbname', '')}", str(settings.get("port", ""))
+        if "@" in place or not re.fullmatch(r"[\d,]*", port):
+            raise UsageError("The database's password must be percent-encoded: write @ as %40, and / as %2F.")
+        # It would report each failed attempt to connect, and our own errors say enough.
+        logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
         self.label = f"the database {settings.get('dbname', '')} at {settings.get('host', 'this machine')}"
         options: dict[str, Any] = {"connect_timeout": _CONNECT_SECONDS, **settings, "autocommit": True}
         with self._explained(), psycopg.connect(**options) as first:
             self._migrate(first, upgrade)
-        self._pool = ConnectionPool(
-            kwargs=options, min_size=1, max_size=CONNECTIONS, timeout=_CONNECT_SECONDS, configure=_configure, open=True
-        )
+        self._options = options
+        self._pool = self._new_pool()
         # Two connections are left for the event loop's own short queries.
         self._threads = ThreadPoolExecutor(CONNECTIONS - 2, "tackroom-database")
-        self.presence = Presence(options, self._pool.drain)
+        self.presence = Presence(options, self._renew_pool)
+
+    def _new_pool(self) -> ConnectionPool:
+        return ConnectionPool(kwargs=self._options, min_size=1, max_size=CONNECTIONS, configure=_configure, open=True)
+
+    def _renew_pool(self) -> None:
+        old, self._pool = self._pool, self._new_pool()
+        old.close(0)
 
     def _migrate(self, connection: psycopg.Connection[Any], upgrade: bool) -> None:
         with connection.transaction():
@@ -115,32 +120,33 @@ class Postgres:
             cause = str(error).strip().partition("\n")[0]
             lost = isinstance(error, psycopg.OperationalError | psycopg.errors.IdleInTransactionSessionTimeout)
             advice = "Check that it is running, and the address in TACKROOM_DATABASE_URL." * lost
-            raise (Away if lost else StoreError)(f"Cannot use {self.label}: {cause}. {advice}".strip()) from error
+            raise (StoreAway if lost else StoreError)(f"Cannot use {self.label}: {cause}. {advice}".strip()) from error
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
-        with self._explained(), self._pool.connection() as connection:
+        with self._explained(), self._connection() as connection:
             rows = _Transaction(connection).execute(sql, parameters)
             return rows.fetchall() if rows.description else []
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
-        with self._explained(), self._pool.connection() as connection, connection.transaction():
+        with self._explained(), self._connection() as connection, connection.transaction():
             yield _Transaction(connection)
 
     async def patiently(self, work: Callable[[], T]) -> T:
-        deadline, loop = time.monotonic() + PATIENCE_SECONDS, asyncio.get_running_loop()
-        while True:
-            running = loop.run_in_executor(self._threads, copy_context().run, work)
+        async def once() -> T:
+            running = asyncio.get_running_loop().run_in_executor(self._threads, copy_context().run, work)
             try:
                 return await asyncio.shield(running)
             except asyncio.CancelledError:
                 # A thread cannot be stopped, and what follows must not overlap it.
                 await asyncio.gather(running, return_exceptions=True)
                 raise
-            except Away:
-                if time.monotonic() > deadline:
-                    raise
-            await asyncio.sleep(0.2)
+
+        return await outlasting(once)
+
+    def _connection(self) -> AbstractContextManager[psycopg.Connection[Any]]:
+        """While it is known to be away, the event loop must not wait for it."""
+        return self._pool.connection(0.05 if self.presence.is_lost else _CONNECT_SECONDS)
 
     def listen(self, heard: Callable[[str], None]) -> AbstractContextManager[None]:
         return self.presence.listen(heard)

@@ -18,15 +18,16 @@ _KEEPALIVE = "SET tcp_keepalives_idle = 4; SET tcp_keepalives_interval = 2; SET 
 class Presence:
     """While it is connected it holds an advisory lock on `id`. It connects when it is first needed."""
 
-    def __init__(self, options: dict[str, Any], on_loss: Callable[[], None]) -> None:
+    def __init__(self, options: dict[str, Any], renew: Callable[[], None]) -> None:
         self.id = secrets.randbits(63)
-        self._options, self._on_loss = options, on_loss
+        self._options, self._renew = options, renew
         self._listeners: list[Callable[[str], None]] = []
         # For each session that this process drives: the last event that it has heard of.
         self._latest: dict[str, int | None] = {}
         self._connected, self._closed = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._stay, name="tackroom-listen", daemon=True)
         self._starting = threading.Lock()
+        self.is_lost = False
 
     def arrive(self, seconds: float) -> bool:
         with self._starting:
@@ -64,6 +65,10 @@ class Presence:
             with suppress(psycopg.Error), psycopg.connect(**self._options) as connection:
                 connection.execute(f"{_KEEPALIVE}; SELECT pg_advisory_lock({self.id}); LISTEN {_CHANNEL}".encode())
                 self._latest.update(dict.fromkeys(list(self._latest)))
+                if self.is_lost:
+                    # The pool's connections went the same way, and it would wait ever longer to make new ones.
+                    self._renew()
+                self.is_lost = False
                 self._connected.set()
                 self._tell("")
                 while not self._closed.is_set():
@@ -74,8 +79,7 @@ class Presence:
                         self._tell(session)
             if self._connected.is_set() and not self._closed.is_set():
                 self._connected.clear()
-                # The pool's connections went the same way, and would each fail once.
-                self._on_loss()
+                self.is_lost = True
             time.sleep(_LOOK_SECONDS)
 
     def _tell(self, session: str) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tackroom.core.children import Report, Totals
-from tackroom.core.config import AgentConfig, Limits, RecordMode
+from tackroom.core.config import AgentConfig, Limits, RecordMode, kept_under
 from tackroom.core.guest import FilePatch
 from tackroom.core.harness import NoteTopic
 from tackroom.core.messages import Message, ToolMessage, UserMessage
@@ -242,6 +242,10 @@ class State:
     def owner(self) -> tuple[str, str]:
         """The project, and the agent at the root of the tree."""
         return self.started.project, self.started.lineage.owner if self.started.lineage else self.config.name
+
+    @property
+    def kept_under(self) -> str:
+        return kept_under(self.started.project, self.started.identity, self.config.served)
 
     @property
     def origin(self) -> Snapshot | None:

@@ -1,18 +1,42 @@
 """The user's project: a git repository or a plain folder."""
 
 import os
+import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tackroom.core.errors import UsageError
+from tackroom.core.ids import digest
 from tackroom.runtime.git import Git, said, split
 
 
 @dataclass(frozen=True, slots=True)
 class Project:
+    """Where machines share a store, a path alone says little, so a repository also has a `family`."""
+
     root: Path
     is_repository: bool
+    family: str = ""
+
+    @property
+    def identity(self) -> str:
+        return self.family.partition(" ")[0]
+
+
+def with_family(project: Project) -> Project:
+    """Which repository it is, by its remote or else its first commit, and then where its history is cut off."""
+    if not project.is_repository or not (head := (git := Git.users(project.root)).commit("HEAD")):
+        return project
+    config = settings(git)
+    origin = config.get("remote.origin.url") or git.text("rev-list", "--first-parent", "--max-parents=0", head)
+    cut = head.encode() if is_partial(config) else _content(git.folder / git.text("rev-parse", "--git-path", "shallow"))
+    # A remote's address may hold a token, which changes.
+    return replace(project, family=f"{digest(re.sub('//[^/]*@', '//', origin))[:12]} {digest(cut)[:12]}")
+
+
+def is_partial(config: dict[str, str]) -> bool:
+    return any(key == "extensions.partialclone" or key.endswith(".promisor") for key in config)
 
 
 def find_project(folder: Path) -> Project:

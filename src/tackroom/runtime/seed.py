@@ -11,7 +11,7 @@ from tackroom.core.workspace import Base, Snapshot
 from tackroom.runtime import ignores, tree
 from tackroom.runtime.conversion import autocrlf, converter
 from tackroom.runtime.git import Git, join, some, split
-from tackroom.runtime.project import Project, global_file, info_file, settings, uncommitted
+from tackroom.runtime.project import Project, global_file, info_file, is_partial, settings, uncommitted
 from tackroom.runtime.recipe import Recipe
 from tackroom.runtime.scan import Scanner, TooMany
 from tackroom.runtime.store import Store
@@ -28,7 +28,7 @@ def seed(home: Path, session: str, folder: Path, project: Project, *, dirty: boo
         raise UsageError(f"TACKROOM_HOME is the project itself, {home}. Set it to a folder of its own.")
     excluded = (str(home.relative_to(project.root)),) if home.is_relative_to(project.root) else ()
     if project.is_repository:
-        return _from_repository(home, session, folder, project.root, excluded, dirty)
+        return _from_repository(home, session, folder, project, excluded, dirty)
     store = Store.of(home, project.root, "sha1")
     store.create()
     own = global_file(Git.users(project.root), "core.excludesFile", "ignore")
@@ -41,18 +41,18 @@ def seed(home: Path, session: str, folder: Path, project: Project, *, dirty: boo
 
 
 def _from_repository(
-    home: Path, session: str, folder: Path, root: Path, excluded: tuple[str, ...], dirty: bool
+    home: Path, session: str, folder: Path, project: Project, excluded: tuple[str, ...], dirty: bool
 ) -> tuple[Base, tuple[str, ...]]:
-    user = Git.users(root)
+    root, user = project.root, Git.users(project.root)
     config, commit = settings(user), user.commit("HEAD")
     branch = (user.maybe("symbolic-ref", "--quiet", "HEAD") or "").removeprefix("refs/heads/") or None
     if user.commit("refs/heads/tackroom"):
         raise UsageError("Git cannot hold tackroom/ID beside your branch `tackroom`. Rename it with `git branch -m`.")
-    store = Store.of(home, root, config.get("extensions.objectformat", "sha1"))
+    store = Store.of(home, root, config.get("extensions.objectformat", "sha1"), project.family)
     store.create()
     notes = []
     if commit:
-        partial = any(key == "extensions.partialclone" or key.endswith(".promisor") for key in config)
+        partial = is_partial(config)
         store.take_history(user, commit, shallow=partial)
         notes += ["This is a partial clone, so the agent sees no history before HEAD."] if partial else []
     else:
@@ -89,8 +89,8 @@ def _from_repository(
         snapshot = tracker.save(recipe.as_message("Uncommitted work"), also=paths)
         if snapshot.tree != clean.tree:
             notes.append(f"Uncommitted work is taken in: {some(work)}.")
-            return Base(str(root), "dirty", snapshot, commit, branch), tuple(notes)
-    return Base(str(root), "commit", clean, commit, branch), tuple(notes)
+            return Base(str(root), "dirty", snapshot, commit, branch, project.family), tuple(notes)
+    return Base(str(root), "commit", clean, commit, branch, project.family), tuple(notes)
 
 
 def _under(path: bytes, folders: Iterable[bytes]) -> bool:

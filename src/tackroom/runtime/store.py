@@ -74,13 +74,13 @@ class Store:
     algorithm: str
 
     @classmethod
-    def of(cls, home: Path, root: Path, algorithm: str) -> "Store":
-        key = hashlib.sha256(os.fsencode(root) + algorithm.encode()).hexdigest()[:16]
+    def of(cls, home: Path, root: Path, algorithm: str, family: str = "") -> "Store":
+        key = hashlib.sha256(os.fsencode(root) + f"{algorithm}{family}".encode()).hexdigest()[:16]
         return cls(home.resolve() / "journal/snapshots" / key, algorithm)
 
     @classmethod
     def of_base(cls, home: Path, base: Base) -> "Store":
-        return cls.of(home, Path(base.root), "sha1" if len(base.snapshot.commit) == 40 else "sha256")
+        return cls.of(home, Path(base.root), "sha1" if len(base.snapshot.commit) == 40 else "sha256", base.family)
 
     @classmethod
     def holding(cls, home: Path, base: Base) -> "Store":

@@ -131,7 +131,7 @@ class Assembly(AsyncExitStack):
             self.enclosure.away = recipe.away
             self.push_async_callback(self.enclosure.close)
 
-    async def equip(self, session: str, project: str) -> None:
+    async def equip(self, session: str, project: str, identity: str = "") -> None:
         """Make the harness and the hooks, once the workspace is there."""
         recipe, config = self._recipe, self._recipe.config
         base = self.enclosure.workspace.base if self.enclosure and self.enclosure.workspace else None
@@ -148,6 +148,7 @@ class Assembly(AsyncExitStack):
             recipe.variables,
             self._store.shared,
             base,
+            identity,
         )
         self.harness = recipe.harness or StandardHarness(config, recipe.tools, await open_capabilities(ground))
         if config.hooks:

@@ -31,6 +31,7 @@ class Ground:
     # The database that has memory and knowledge, where machines share one.
     shared: Database | None
     base: Base | None = None
+    identity: str = ""
 
 
 async def open_capabilities(ground: Ground) -> list[Capability]:

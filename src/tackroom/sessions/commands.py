@@ -73,6 +73,11 @@ async def send(store: Store, session: str, text: str | UserSaid) -> Result[Any]:
 
 async def cancel(store: Store, session: str, by: str | None = None) -> Result[Any]:
     """A session that has already finished stays finished."""
+    if store.shared:
+        from tackroom.sessions.orders import withdraw
+
+        # First, or a worker could resume it just after the cancel.
+        await withdraw(store, session)
     journal = await Journal.open(store, session)
     halt = Halted("cancel", f"by {by or current_user()}")
     while journal.state.status not in ("finished", "cancelled"):

@@ -113,6 +113,11 @@ async def start(
 ) -> Result[Any]:
     said, session, config = user_said(task), family.session if family else session or new_session_id(), recipe.config
     require_valid_input(recipe, said.input)
+    if store.shared and (own := recipe.project) and not given and not config.served:
+        from tackroom.runtime.blocking import off_loop
+        from tackroom.runtime.project import with_family
+
+        recipe = replace(recipe, project=await off_loop(lambda: with_family(own)))
     if _is_for_workers(store, config, family):
         from tackroom.sessions import handover
 
@@ -137,7 +142,10 @@ async def start(
                 await parts.open_workspace(session, base, base.snapshot if base else None)
             else:
                 project, base, lineage = recipe.owner[0], await parts.create_workspace(session, dirty=dirty), None
-            await parts.equip(session, project)
+            has_its_own = not family or family.parent.state.config.workflow
+            inherited = family.parent.state.started.identity if family else ""
+            identity = recipe.project.identity if recipe.project and has_its_own else inherited
+            await parts.equip(session, project, identity)
             writers = tuple(tool.spec.name for tool in parts.harness.tools if tool.effect == "workspace")
             prompt, named = await parts.prompt(), key and _digest_of(said)
             started = e.Started(
@@ -152,6 +160,7 @@ async def start(
                 named,
                 purses,
                 given.order if given else None,
+                identity,
             )
             uses = enumerate(parts.harness.openers(said.text), start=1)
             openers = [e.CallMade(f"auto{number:05d}", use.tool, use.arguments) for number, use in uses]
@@ -218,7 +227,7 @@ async def resume(
             parts.open_models(model, limits, under_a_budget=await _has_budget(store, state.ancestors + purses))
             await store.restore(state)
             await parts.open_workspace(session, state.started.base, state.snapshot)
-            await parts.equip(session, state.started.project)
+            await parts.equip(session, state.started.project, state.started.identity)
             prompt = await parts.prompt() if _may_differ(recipe, state) else state.own_prompt
             resumed = e.Resumed(
                 config=config if config != state.config else None,

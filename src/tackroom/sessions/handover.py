@@ -4,10 +4,12 @@ Only the store is written to. The fleet hears of the order from there, so this p
 """
 
 import asyncio
+from functools import partial
 from typing import Any
 
 from tackroom.core.errors import SessionBusy, UsageError
 from tackroom.core.messages import Message
+from tackroom.journal.database import outlasting
 from tackroom.journal.events import UserSaid
 from tackroom.journal.index import KeyTaken
 from tackroom.journal.log import Journal
@@ -43,12 +45,17 @@ async def start(
         packs = await off_loop(lambda: shelves.packs_of(session, session, seeded, [("base", seeded.snapshot.commit)]))
         for note in notes:
             watch.on_note(note)
-    beginning = Beginning(recipe.config, recipe.owner[0], base, key, history)
+    beginning = Beginning(
+        recipe.config, recipe.owner[0], base, key, history, recipe.project.family if recipe.project else ""
+    )
     order = Order(session, beginning, said, purses=recipe.pool.purses if recipe.pool else ())
     standing = await _place(store, order, recipe.config.pool, packs)
     if standing.said != said:
         raise UsageError(f"The key '{key}' names session {standing.session}, which has another task. Use a new key.")
-    return await _follow(store, standing.session, standing, None, watch)
+    # A batch has one line for all its rows.
+    if not recipe.pool:
+        watch.on_note(f"Handed session {standing.session} to the pool {recipe.config.pool}.")
+    return await _follow(store, standing.session, standing, None, watch, is_own=standing is order)
 
 
 async def resume(
@@ -64,7 +71,8 @@ async def resume(
             raise SessionBusy(
                 f"Session {state.id} already waits for a worker. Watch it with: tackroom resume {state.id}"
             )
-    return await _follow(store, state.id, order or await orders.standing_order(store, state.id), journal, watch)
+    standing = order or await orders.standing_order(store, state.id)
+    return await _follow(store, state.id, standing, journal, watch, is_own=standing is order)
 
 
 async def _look_for_workers(store: Store, pool: str, watch: Watch) -> None:
@@ -73,12 +81,14 @@ async def _look_for_workers(store: Store, pool: str, watch: Watch) -> None:
 
 
 async def _place(store: Store, order: Order, pool: str, packs: list[Pack]) -> Order:
-    """Gives the order that stands for its session or its key, which may be an earlier one."""
+    """Gives the order that stands for its session or its key, which may be an earlier one for the same pool."""
     same, names = "(session = ? OR key = ?)", (order.session, order.key)
 
     def place() -> str:
         with store.database.transaction() as transaction:
-            transaction.execute(f"DELETE FROM orders WHERE failure IS NOT NULL AND {same}", names)
+            transaction.execute(
+                f"DELETE FROM orders WHERE (failure IS NOT NULL OR pool <> ?) AND {same}", (pool, *names)
+            )
             row = (order.session, order.mark, pool, order.key, orders.body_of(order))
             if transaction.execute(
                 "INSERT INTO orders VALUES (?, ?, ?, ?, ?, NULL) ON CONFLICT DO NOTHING", row
@@ -97,7 +107,7 @@ async def _place(store: Store, order: Order, pool: str, packs: list[Pack]) -> Or
 
 
 async def _follow(
-    store: Store, session: str, order: Order | None, journal: Journal | None, watch: Watch
+    store: Store, session: str, order: Order | None, journal: Journal | None, watch: Watch, *, is_own: bool
 ) -> Result[Any]:
     try:
         with store.watching(session) as news:
@@ -107,7 +117,7 @@ async def _follow(
                 raise UsageError("The session was cancelled before it began. Run the command again.")
             journal = journal or await Journal.open(store, session, watch.on_entry)
             while True:
-                result = await current_result(journal)
+                result = await outlasting(partial(current_result, journal))
                 if result.status in ACTIVE:
                     await news()
                 elif not (
@@ -115,8 +125,8 @@ async def _follow(
                 ):
                     break
     except asyncio.CancelledError:
-        if watch.cancel_with_task and not (order and await orders.close(store, order)):
+        if is_own and watch.cancel_with_task and not (order and await orders.close(store, order)):
             await commands.cancel(store, session)
         raise
-    await fetch(store, journal.state)
+    await outlasting(partial(fetch, store, journal.state))
     return result

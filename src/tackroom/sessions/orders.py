@@ -22,6 +22,7 @@ class Beginning:
     base: Base | None
     key: str | None
     history: tuple[Message, ...] = ()
+    family: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +64,11 @@ async def close(store: Store, order: Order, error: TackroomError | None = None) 
     parameters = (*([failure] if error else []), order.session, order.mark)
     told = f"{sql} RETURNING pg_notify('tackroom', session)"
     return bool(await store.database.patiently(lambda: store.database.query(told, parameters)))
+
+
+async def withdraw(store: Store, session: str) -> None:
+    sql = "DELETE FROM orders WHERE session = ? RETURNING pg_notify('tackroom', session)"
+    await store.database.patiently(lambda: store.database.query(sql, (session,)))
 
 
 async def is_open(store: Store, order: Order) -> bool:

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field
 
-from tackroom.core.errors import SessionBusy, TackroomError
+from tackroom.core.errors import SessionBusy, TackroomError, UsageError
 from tackroom.core.workspace import Base
 from tackroom.journal.bundle import chains_of
 from tackroom.journal.log import Journal
@@ -37,6 +37,8 @@ class Pruned:
 
 async def prune(store: Store, *, older_than: float | None, max_size: int | None, dry_run: bool) -> Pruned:
     """Oldest first: each session that is older, and then more until the store is small enough."""
+    if max_size is not None and store.shared:
+        raise UsageError("A size is of this machine's folder, and the sessions are in a database. Use --older-than.")
     began, size = time.time(), await off_loop(lambda: upkeep.size_of_store(store.home))
     done, bases = Pruned(dry_run, size, size), dict[str, Base]()
     roots = await store.index.newest(project=None, before=None, limit=_ALL)
@@ -57,7 +59,7 @@ async def prune(store: Store, *, older_than: float | None, max_size: int | None,
                 done.removed.append(session)
                 done.size_after -= await _size_of(store, session, family)
                 if base := journal.state.started.base:
-                    bases[base.root] = base
+                    bases[base.root + base.family] = base
                 if not dry_run:
                     await _remove(store, family, base)
         except SessionBusy:
@@ -82,7 +84,7 @@ async def _why_kept(journal: Journal, has_heirs: bool) -> str | None:
         return "it waits for a person" if result.pending else f"it is {result.status}"
     if not await off_loop(lambda: _is_dealt_with(state)):
         return "its change is not merged, applied or rejected"
-    if any(approval.request in state.answers for approval in await journal.store.index.standing(state.started.project)):
+    if any(approval.request in state.answers for approval in await journal.store.index.standing(state.kept_under)):
         return "it gave a standing approval that still holds"
     return "a fork needs its subagents" if has_heirs else None
 

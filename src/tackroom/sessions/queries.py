@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from tackroom.core.errors import UsageError
+from tackroom.core.errors import NotBegun, UsageError
 from tackroom.journal.log import Journal, Listener
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
@@ -22,6 +22,10 @@ async def find_session(store: Store, name: str, project: str = "") -> str:
         raise UsageError(f"There is no session of {project or 'this program'} yet. List all with: tackroom sessions")
     prefix = name.strip().lower().removeprefix("tackroom/")
     found = await store.index.sessions_named(prefix) if prefix else []
+    if store.shared and prefix and not found:
+        sql = "SELECT session, pool FROM orders WHERE session >= ? AND session < ? AND failure IS NULL"
+        if len(waiting := store.database.query(sql, (prefix, f"{prefix}~"))) == 1:
+            raise NotBegun(*waiting[0])
     return only_one(found, f"session '{name}'", "tackroom sessions")
 
 

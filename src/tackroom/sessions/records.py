@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from tackroom.core.errors import UsageError
+from tackroom.core.errors import NotBegun, UsageError
 from tackroom.journal.log import Journal
 from tackroom.journal.store import Store
 from tackroom.record.reading import from_file, from_repository, sessions_in
@@ -29,7 +29,7 @@ async def find_record(store: Store, name: str, folder: Path) -> Record:
     try:
         return await from_store(store, await find_session(store, name, _project(name, folder)))
     except UsageError as error:
-        if "could be any" in str(error) or not (git := repository_at(folder)):
+        if isinstance(error, NotBegun) or "could be any" in str(error) or not (git := repository_at(folder)):
             raise
         prefix, known = name.strip().lower().removeprefix("tackroom/"), sessions_in(git)
         found = known[:1] if name == "last" else [session for session in known if prefix and session.startswith(prefix)]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tackroom.core.workspace import Base
 from tackroom.journal import events as e
-from tackroom.journal.database import Database
+from tackroom.journal.database import Database, outlasting
 from tackroom.journal.state import State
 from tackroom.journal.store import Pack
 from tackroom.runtime import packs
@@ -35,7 +35,7 @@ class Shelves:
         if not named or base is None:
             return []
         root = (*state.ancestors, state.id)[0]
-        return await off_loop(lambda: self.packs_of(root, state.id, base, named))
+        return await outlasting(lambda: off_loop(lambda: self.packs_of(root, state.id, base, named)))
 
     def packs_of(self, root: str, session: str, base: Base, named: Sequence[tuple[str, str]]) -> list[Pack]:
         """`named` are commits, each with the name of the session's ref that is to hold it."""
@@ -56,14 +56,13 @@ class Shelves:
 
     def _put_history(self, snapshots: Snapshots, base: Base, commit: str) -> None:
         shelf, history = _history_of(base), Git.private(snapshots.history)
-        shelved = [
-            tip for (tip,) in self.database.query("SELECT tip FROM packs WHERE shelf = ? AND part = 0", (shelf,))
-        ]
+        shelved = dict(self.database.query("SELECT tip, shallow FROM packs WHERE shelf = ? AND part = 0", (shelf,)))
         if commit in shelved:
             return
         here, cut = set(packs.tips_under(history, "refs/bases").values()), snapshots.history / "shallow"
         shallow = cut.read_text() if cut.exists() else ""
-        had = [tip for tip in shelved if tip in here]
+        # A commit that was shelved without its ancestors stands for none of them.
+        had = [tip for tip, its_cut in shelved.items() if tip in here and its_cut in ("", shallow)]
         with packs.packed(snapshots, history, commit, had) as pack, self.database.transaction() as transaction:
             for place, part in enumerate(iter(partial(pack.read, PART_BYTES), b"")):
                 # Of two machines that put the same commit there, whose packs may differ, one puts all its parts.
@@ -109,11 +108,11 @@ class Shelves:
 
 def _shelf_of(root: str, base: Base) -> str:
     """A workflow's agents may work in several projects."""
-    return f"{root} {base.root}"
+    return f"{root} {base.family} {base.root}"
 
 
 def _history_of(base: Base) -> str:
-    return f"history {len(base.snapshot.commit)} {base.root}"
+    return f"history {len(base.snapshot.commit)} {base.family} {base.root}"
 
 
 def named_by(state: State, event: e.Event) -> list[tuple[str, str]]:

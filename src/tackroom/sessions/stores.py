@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tackroom.core.config import kept_under
 from tackroom.harness.capability import Capability
 from tackroom.journal.database import Database
 from tackroom.policy.decide import hidden_from_search
@@ -53,7 +54,8 @@ async def _memory(ground: Ground) -> Capability:
     from tackroom.harness.tools.memory import Remembering
     from tackroom.runtime.stores.memory import AgentMemories
 
-    memories = AgentMemories(memory_of(ground.home, ground.shared), ground.project, ground.config.name)
+    owner = kept_under(ground.project, ground.identity, ground.config.served)
+    memories = AgentMemories(memory_of(ground.home, ground.shared), owner, ground.config.name)
     # A store that cannot be read is found now, before any spend.
     await memories.newest(1)
     return Remembering(memories, ground.config.tools)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from tackroom.core.errors import SessionBusy, StoreError, TackroomError
+from tackroom.core.errors import GitError, SandboxError, SessionBusy, StoreError, TackroomError
 from tackroom.journal.events import Stopped
 from tackroom.journal.index import KeyTaken, OrderGone
 from tackroom.journal.log import Journal
@@ -16,21 +16,23 @@ from tackroom.sessions.orders import Order
 from tackroom.sessions.queries import current_result
 
 
-async def take_up(store: Store, session: str, programs: Sequence[Recipe], leaving: Callable[[], bool]) -> None:
+async def take_up(
+    store: Store, session: str, programs: Sequence[Recipe], leaving: Callable[[], bool], is_last_try: bool
+) -> None:
     """`programs` are the Python agents that this worker has. It raises only where trying again can help."""
     watch = Watch(cancel_with_task=False, leaving=leaving)
     if order := await orders.standing_order(store, session):
         await orders.close(store, order, await _refusal_of(store, order, watch))
     # A fork waits for a person to take it up.
     if store.database.query("SELECT 1 FROM sessions WHERE id = ? AND status NOT IN ('forked', 'pruned')", (session,)):
-        await _go_on_if_due(store, session, programs, watch)
+        await _go_on_if_due(store, session, programs, watch, is_last_try)
 
 
 async def _refusal_of(store: Store, order: Order, watch: Watch) -> TackroomError | None:
     pool = Pool(order.purses) if order.purses else None
     try:
         if (begun := order.beginning) and order.said:
-            recipe = Recipe(begun.config, _project_at(begun.project), pool=pool, away=True)
+            recipe = Recipe(begun.config, _project_at(begun.project, begun.family), pool=pool, away=True)
             given = driving.Given(order.mark, begun.base)
             await driving.start(
                 store,
@@ -63,7 +65,9 @@ async def _refusal_of(store: Store, order: Order, watch: Watch) -> TackroomError
     return None
 
 
-async def _go_on_if_due(store: Store, session: str, programs: Sequence[Recipe], watch: Watch) -> None:
+async def _go_on_if_due(
+    store: Store, session: str, programs: Sequence[Recipe], watch: Watch, is_last_try: bool
+) -> None:
     journal = await Journal.open(store, session)
     state, status = journal.state, (await current_result(journal)).status
     if status not in ("ready", "interrupted", "running"):
@@ -76,11 +80,14 @@ async def _go_on_if_due(store: Store, session: str, programs: Sequence[Recipe], 
     except (StoreError, SessionBusy):
         raise
     except TackroomError as error:
+        if isinstance(error, GitError | SandboxError) and not is_last_try:
+            # It may be this machine's disk or kernel, so another gets its turn.
+            raise
         # Nobody waits for this attempt, so the journal must say why the session did not go on.
         async with store.locks.hold(session):
             await journal.append(Stopped("failed", None, f"On the worker: {error}"))
 
 
-def _project_at(root: str) -> Project | None:
+def _project_at(root: str, family: str = "") -> Project | None:
     """The path is another machine's, and nothing is read from it."""
-    return Project(Path(root), is_repository=True) if root else None
+    return Project(Path(root), True, family) if root else None

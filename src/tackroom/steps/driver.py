@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar, assert_never
 
-from tackroom.core.errors import TackroomError
+from tackroom.core.errors import StoreAway, TackroomError
 from tackroom.journal.events import Halted, Stopped
 from tackroom.journal.fold import Overtaken
 from tackroom.steps.asking import ask_model
@@ -57,6 +57,9 @@ async def drive(run: Run, next_step: Picker) -> None:
                 return
         except Overtaken:
             continue
+        except StoreAway:
+            # That is no failure of the session's. It is left as a crash would leave it, and goes on from there.
+            raise
         except Exception as error:
             logging.getLogger("tackroom").debug("session %s failed", run.state.id, exc_info=True)
             said = str(error) if isinstance(error, TackroomError) else f"tackroom failed: {error!r}"

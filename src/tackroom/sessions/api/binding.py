@@ -45,6 +45,9 @@ class Binding(Generic[OutputT]):
         self.recipe = recipe
         self._home = None if store == MEMORY else home_of(store)
         self._url = checked_url(url) if (url := url_of(store)) else None
+        if self._url and recipe.config.pool == "default":
+            # As on one machine, only a worker that was given the program takes its sessions from it.
+            self.recipe = replace(recipe, config=replace(recipe.config, pool=f"agent/{recipe.config.name}"))
         self._opening = threading.Lock()
         self._stores: dict[int, Store] = {}
 
