@@ -13,7 +13,7 @@ def test_a_copied_store_goes_on_with_no_file_of_the_first(postgres, tmp_path, ho
         call("delegate", agent="helper", task="Help"),
         shell("echo 1 > a"),
     )
-    later = shell("touch b"), call("lookup", query="refunds"), call("recall", query="deploy"), say("Done.")
+    later = shell("touch b"), call("lookup", query="refunds"), say("Done.")
     harness = {"memory": True, "knowledge": ["handbook"], "subagents": ["helper"]}
     coder = {
         "model": write_script(tmp_path / "own.json", [*steps, *later]),
@@ -44,7 +44,10 @@ def test_a_copied_store_goes_on_with_no_file_of_the_first(postgres, tmp_path, ho
     result = command("approve", waiting["pending"][0]["id"], "--resume", "--json").json
     assert git(project, "diff", "--name-only", "main", result["branch"]).split() == ["a", "b", "h"]
     shown = command("show", result["session"], "--results").out
-    assert "nine days" in shown and shown.count("Fridays") >= 2
+    assert "nine days" in shown
+    recall = write_script(tmp_path / "recall.json", [call("recall", query="deploy"), say("Done.")])
+    anew = command("run", "Recall", "--trust", "--model", recall, "--json").json["session"]
+    assert "Fridays" in command("show", anew, "--results").out and "Fridays" in command("memory", "list").out
 
     write_files(docs, {"b.md": "Invoices are monthly.\n"})
     command("knowledge", "add", "handbook")
@@ -53,5 +56,5 @@ def test_a_copied_store_goes_on_with_no_file_of_the_first(postgres, tmp_path, ho
     command("knowledge", "remove", "handbook")
     assert command("knowledge", "list", "--json").json == []
     command("changes", "reject", done["session"])
-    assert command("prune", "--older-than", "0.001s", "--json").json["removed"] == [done["session"]]
-    assert len(command("cost", "--json").json) == 3
+    assert command("prune", "--older-than", "0.001s", "--json").json["removed"] == [done["session"], anew]
+    assert len(command("cost", "--json").json) == 4
