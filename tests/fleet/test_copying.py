@@ -56,5 +56,5 @@ def test_a_copied_store_goes_on_with_no_file_of_the_first(postgres, tmp_path, ho
     command("knowledge", "remove", "handbook")
     assert command("knowledge", "list", "--json").json == []
     command("changes", "reject", done["session"])
-    assert command("prune", "--older-than", "0.001s", "--json").json["removed"] == [done["session"], anew]
+    assert command("prune", "--older-than", "0.001s", "--json").json["removed"] == [anew, done["session"]]
     assert len(command("cost", "--json").json) == 4
