@@ -74,8 +74,11 @@ async def measure(folder: Path, fleet, outside, asked: argparse.Namespace) -> No
             recipe = Recipe(replace(config, model=script_for(folder, outside.url, number)), project)
             result = await driving.start(store, recipe, "Do it", Watch())
             while result.status == "waiting":
-                landed = any(seen.path == f"/{number}" for seen in outside.seen)
-                settled[outcome := "done" if landed else "retry"] += 1
+                # The last command is unknown too, if the request's connection was still open at its snapshot.
+                is_request = result.pending[0].arguments["command"].startswith("curl")
+                landed = is_request and any(seen.path == f"/{number}" for seen in outside.seen)
+                outcome = "done" if landed else "retry"
+                settled[outcome if is_request else "command"] += 1
                 await commands.answer(store, result.pending[0].id, commands.Reply(outcome))
                 result = await driving.resume(store, result.session, Watch())
             assert result.status == "finished", result
@@ -106,7 +109,7 @@ async def measure(folder: Path, fleet, outside, asked: argparse.Namespace) -> No
     killing.cancel()
     active, wal, postgres, temporal = (now - then for now, then in zip(database(), before, strict=True))
 
-    steps, appends, gaps, undone = 0, 0, [], 0
+    steps, appends, gaps, undone, wrong = 0, 0, [], 0, []
     counted = Counter(seen.path for seen in outside.seen)
     for number, session in enumerate(sessions):
         entries = []
@@ -122,8 +125,9 @@ async def measure(folder: Path, fleet, outside, asked: argparse.Namespace) -> No
         }
         undone += not all(ran.values())
         lines = [line[1:] for line in (await (await change_request(store, state)).diff()).decode().splitlines()[6:]]
-        assert lines == [name for name in ("one", "two") if ran[name]], (session, lines)
-        assert counted[f"/{number}"] == ran["request"], (session, counted[f"/{number}"])
+        if lines != [name for name in ("one", "two") if ran[name]] or counted[f"/{number}"] != ran["request"]:
+            wrong.append(session)
+            print(session, lines, counted[f"/{number}"], *(entry.event for entry in entries[1:]), sep="\n")
     ((stored,),) = sql(
         fleet.url,
         "SELECT SUM(pg_total_relation_size(oid)) FROM pg_class "
@@ -131,12 +135,15 @@ async def measure(folder: Path, fleet, outside, asked: argparse.Namespace) -> No
     )
     rows = {
         "Sessions finished, of those handed over": f"{len(sessions):,} of {asked.sessions:,}",
+        "Sessions with a write or a request missing, or doubled": len(wrong),
         "Workers killed": len(kills),
         "Sessions taken over": len(gaps),
         "From a kill until its session goes on, s: median / slowest": f"{median(gaps):.1f} / {max(gaps):.1f}"
         if gaps
         else "",
-        "Commands put back; requests settled as done, as retry": f"{undone}; {settled['done']}, {settled['retry']}",
+        "Commands put back": undone,
+        "Unknown requests settled as done, and as retry": f"{settled['done']} and {settled['retry']}",
+        "Unknown commands that made no request, settled as retry": settled["command"],
         "Steps, and events": f"{steps:,} and {appends:,}",
         "Steps per second": f"{steps / seconds:.1f}",
         "PostgreSQL, busy per step, ms": f"{active / steps:.1f}",
@@ -146,6 +153,7 @@ async def measure(folder: Path, fleet, outside, asked: argparse.Namespace) -> No
     }
     print_table(["", "In one run"], [[name, str(value)] for name, value in rows.items()])
     store.close()
+    assert not wrong, wrong
 
 
 def main() -> None:
