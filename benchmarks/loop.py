@@ -1,24 +1,31 @@
 """The cost of the loop: a scripted chat-completions server asks for sequential calls of a tool that returns 1 KB.
 
-Each run is a new process, and the clients take turns. The server reads the client's CPU time at each request, so
-start-up and shut-down are not in the cost of a step.
+Each run is a new process, and the clients take turns. With one long session, the server reads the client's CPU time at
+each request, so start-up and shut-down are not in the cost of a step. With many short sessions at once, the client
+times them, and a run counts only if the server was idle for a good part of that time.
 """
 
 import argparse
 import asyncio
-import json
+import resource
 import sys
 import tempfile
 import time
+from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
-from aiohttp import web
-from peers import bare_environment, python_of
+from completions import Message, serving, text_of, tool_call
+from peers import CLIENTS, start_client
 from report import print_table, spread
 
-CLIENTS = Path(__file__).with_name("clients")
-MEASURES = ["Start to first request, s", "CPU per step, ms", "Peak memory, MiB"]
+SESSIONS, STEPS_EACH = 500, 5
+THROUGHPUT = f"Steps per second, {SESSIONS} sessions at once"
+MEASURES = ["Start to first request, s", "CPU per step, ms", "Peak memory, MiB", THROUGHPUT]
+BUSIEST_SERVER = 0.7
+
+Samples = dict[str, list[float]]
 
 
 def cpu_seconds(pid: int) -> float:
@@ -30,66 +37,75 @@ def peak_mebibytes(pid: int) -> float:
     return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
-def reply_to(step: int, steps: int, *, stream: bool) -> web.Response:
-    call = {"id": f"c{step}", "type": "function", "function": {"name": "look_up", "arguments": f'{{"n": {step}}}'}}
-    last = step > steps
-    message = {"role": "assistant"} | ({"content": "Done."} if last else {"tool_calls": [call | {"index": 0}]})
-    usage = {"prompt_tokens": 300 * step, "completion_tokens": 10, "total_tokens": 300 * step + 10}
-    choice = {"index": 0, "finish_reason": "stop" if last else "tool_calls", "delta" if stream else "message": message}
-    body = {"id": "r", "created": 0, "model": "scripted", "choices": [choice], "usage": usage}
-    if stream:
-        chunk = json.dumps(body | {"object": "chat.completion.chunk"})
-        return web.Response(text=f"data: {chunk}\n\ndata: [DONE]\n\n", content_type="text/event-stream")
-    return web.json_response(body | {"object": "chat.completion"})
+async def play(client: str, sessions: int, calls: int, on_request: Callable[[int], None]) -> bytes:
+    """Run a client to its end and give what it printed. `on_request` gets its process id."""
+    requests: Counter[str] = Counter()
 
+    def script(messages: list[Message]) -> list[Message]:
+        on_request(process.pid)
+        session = next(text_of(message) for message in messages if message["role"] == "user")
+        done = sum(message["role"] == "tool" and len(text_of(message)) == 1024 for message in messages)
+        assert done == requests[session], f"{client} did not send its whole history, once for each step"
+        requests[session] += 1
+        return [tool_call(f"c{done}", "look_up", n=done)] if done < calls else []
 
-async def measure(python: str, client: str, steps: int) -> list[float]:
-    seen: list[tuple[float, float, float]] = []
-
-    async def complete(request: web.Request) -> web.Response:
-        seen.append((time.monotonic(), cpu_seconds(process.pid), peak_mebibytes(process.pid)))
-        body = await request.json()
-        results = sum(message["role"] == "tool" and len(message["content"]) == 1024 for message in body["messages"])
-        assert results == len(seen) - 1, "the client did not send its whole history"
-        return reply_to(len(seen), steps, stream=body.get("stream", False))
-
-    app = web.Application(client_max_size=2**28)
-    app.router.add_post("/v1/chat/completions", complete)
-    runner = web.AppRunner(app)
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    url = f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
     with tempfile.TemporaryDirectory() as home:
-        began = time.monotonic()
-        process = await asyncio.create_subprocess_exec(
-            python, CLIENTS / client, url, str(steps + 1), cwd=home, env=bare_environment(home)
-        )
-        assert await process.wait() == 0 and len(seen) == steps + 1, f"{client} did not finish"
-    await runner.cleanup()
+        async with serving(script) as url:
+            process = await start_client("with", client, home, url, str(sessions), str(calls + 1))
+            printed, _ = await process.communicate()
+    assert process.returncode == 0 and set(requests.values()) == {calls + 1}, f"{client} did not finish"
+    return printed
+
+
+async def measure_one_session(client: str, steps: int) -> list[float]:
+    seen: list[tuple[float, float, float]] = []
+    began = time.monotonic()
+    await play(client, 1, steps, lambda pid: seen.append((time.monotonic(), cpu_seconds(pid), peak_mebibytes(pid))))
     return [seen[0][0] - began, (seen[-1][1] - seen[0][1]) / steps * 1000, seen[-1][2]]
 
 
-async def main(steps: int, runs: int) -> None:
-    clients = {
-        "tackroom": (sys.executable, "with_tackroom.py"),
-        "openai-agents": (python_of("openai-agents"), "with_openai_agents.py"),
-    }
-    samples: dict[str, list[list[float]]] = {name: [] for name in clients}
-    for client in clients.values():
-        await measure(*client, steps=2)  # To fill the caches of bytecode and files.
+async def measure_many_sessions(client: str) -> float:
+    """A step is one reply of the model, so each session makes one call fewer than it has steps."""
+    server_cpu: list[float] = []
+    seconds = float(await play(client, SESSIONS, STEPS_EACH - 1, lambda _: server_cpu.append(time.process_time())))
+    busy = (server_cpu[-1] - server_cpu[0]) / seconds
+    print(f"{client}: {SESSIONS} sessions in {seconds:.1f} s, with the server {busy:.0%} busy", file=sys.stderr)
+    assert busy < BUSIEST_SERVER, f"the scripted server may have held {client} back"
+    return SESSIONS * STEPS_EACH / seconds
+
+
+async def measure_all(steps: int, runs: int) -> dict[str, Samples]:
+    """By measure, then by client, a figure for each run."""
+    # Some clients open several files for each session, and the usual soft limit is 1,024.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    for client in CLIENTS:
+        await measure_one_session(client, steps=2)  # To install it, and fill the caches of bytecode and files.
+    results: dict[str, Samples] = {measure: {client: [] for client in CLIENTS} for measure in MEASURES}
     for _ in range(runs):
-        for name, client in clients.items():
-            samples[name].append(await measure(*client, steps))
-    ours, theirs = ([list(column) for column in zip(*samples[name], strict=True)] for name in clients)
-    rows = [
-        [title, spread(mine), spread(other), f"{median(mine) / median(other):.2f}"]
-        for title, mine, other in zip(MEASURES, ours, theirs, strict=True)
-    ]
-    print_table(["", *clients, "Ratio"], rows)
+        for client in CLIENTS:
+            figures = [*await measure_one_session(client, steps), await measure_many_sessions(client)]
+            for measure, figure in zip(MEASURES, figures, strict=True):
+                results[measure][client].append(figure)
+    return results
+
+
+def best_peer(measure: str, samples: Samples) -> str:
+    best = max if measure == THROUGHPUT else min
+    return best((client for client in samples if client != "tackroom"), key=lambda client: median(samples[client]))
+
+
+def table(results: dict[str, Samples]) -> tuple[list[str], list[list[str]]]:
+    rows = [[client, *(spread(samples[client]) for samples in results.values())] for client in CLIENTS]
+    ratios = ["tackroom, to the best peer"]
+    for measure, samples in results.items():
+        peer = best_peer(measure, samples)
+        ratios.append(f"{median(samples['tackroom']) / median(samples[peer]):.2f} ({peer})")
+    return ["", *results], [*rows, ratios]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--runs", type=int, default=5)
-    asyncio.run(main(**vars(parser.parse_args())))
+    print_table(*table(asyncio.run(measure_all(**vars(parser.parse_args())))))

@@ -1,20 +1,26 @@
 """With a SQLite session, and tracing off."""
 
 import asyncio
-import sys
+from contextlib import closing
 
 from agents import Agent, OpenAIChatCompletionsModel, Runner, SQLiteSession, function_tool, set_tracing_disabled
 from openai import AsyncOpenAI
-
-
-@function_tool
-async def look_up(n: int) -> str:
-    """Look up a record."""
-    return f"{n:8}".ljust(1024, "x")
-
+from workload import INSTRUCTIONS, LIMIT, URL, drive, look_up, openai_transport
 
 set_tracing_disabled(True)
-model = OpenAIChatCompletionsModel("scripted", AsyncOpenAI(base_url=sys.argv[1], api_key="dummy"))
-agent = Agent(name="agent", instructions="Look things up.", tools=[look_up], model=model)
-run = Runner.run(agent, "Go", session=SQLiteSession("one", "sessions.sqlite"), max_turns=int(sys.argv[2]))
-assert asyncio.run(run).final_output == "Done."
+client = AsyncOpenAI(base_url=URL, api_key="dummy", http_client=openai_transport())
+model = OpenAIChatCompletionsModel("scripted", client)
+agent = Agent(name="agent", instructions=INSTRUCTIONS, tools=[function_tool(look_up)], model=model)
+
+
+async def run(name: str) -> object:
+    with closing(SQLiteSession(name, "sessions.sqlite")) as session:
+        return (await Runner.run(agent, name, session=session, max_turns=LIMIT)).final_output
+
+
+async def main() -> None:
+    async with client:
+        await drive(run)
+
+
+asyncio.run(main())
