@@ -41,6 +41,14 @@ class SetupStep:
 
 
 @dataclass(frozen=True, slots=True)
+class SetupRun:
+    command: str
+    cached: bool
+    reached: tuple[str, ...] = ()
+    refused: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Grants:
     """`unreadable` and `uneditable` are patterns, as in .gitignore. `oci_runtime` is such as `runsc`, for gVisor."""
 

@@ -12,7 +12,7 @@ from tackroom.core.children import Lineage, Report
 from tackroom.core.config import AgentConfig, Limits
 from tackroom.core.egress import Refusal, Traffic
 from tackroom.core.errors import ModelFault
-from tackroom.core.grants import Enforcement
+from tackroom.core.grants import Enforcement, SetupRun
 from tackroom.core.guest import FilePatch
 from tackroom.core.harness import NoteTopic
 from tackroom.core.hooks import HookPoint
@@ -65,14 +65,6 @@ class Resumed:
     limits: Limits | None = None
     purses: tuple[str, ...] | None = None
     order: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class SetupRun:
-    command: str
-    cached: bool
-    reached: tuple[str, ...] = ()
-    refused: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tackroom.runtime import project
 from tackroom.runtime.git import Git, join, split
+from tackroom.runtime.project import Preferences
 from tackroom.runtime.store import DURABLE, Store, skeleton
 
 
@@ -28,9 +28,8 @@ class Converter:
         git = self._plain.on(files, self._scratch / "index")
         git.run("read-tree", commit)
         found = _attributes(git, paths, "eol", "ident", "working-tree-encoding", "filter")
-        everything = self.settings.get("core.eol") == "crlf" or autocrlf(self.settings) == "true"
         converted = {path for path, name, value in found if name != b"filter" and value != b"lf"}
-        if rewritten := paths if everything else sorted(converted):
+        if rewritten := paths if _all_get_crlf(self.settings) else sorted(converted):
             git.run("checkout-index", "--force", "-z", "--stdin", data=join(rewritten))
         smudged = {b"lfs"} | {name.encode() for name in filters(self.settings, "smudge")}
         return [path for path, name, value in found if name == b"filter" and value in smudged]
@@ -65,16 +64,26 @@ class Converter:
 
 
 @contextlib.contextmanager
-def converter(store: Store, user: Git) -> Iterator[Converter]:
-    settings = project.settings(user)
+def converter(store: Store, user: Git, preferences: Preferences) -> Iterator[Converter]:
+    settings = preferences.settings
     with store.scratch() as scratch:
         skeleton(scratch / "git", store.algorithm)
-        (scratch / "git/info/attributes").write_bytes(project.info_file(user, "attributes"))
-        (scratch / "attributes").write_bytes(project.global_file(user, "core.attributesFile", "attributes"))
+        (scratch / "git/info/attributes").write_bytes(preferences.info_attributes)
+        (scratch / "attributes").write_bytes(preferences.attributes)
         endings = {"core.autocrlf": autocrlf(settings), "core.eol": settings.get("core.eol", "native")}
         plain = Git.private(scratch / "git").using(GIT_OBJECT_DIRECTORY=store.snapshots / "objects")
         plain = plain.configured({**DURABLE, **endings, "core.attributesFile": scratch / "attributes"})
         yield Converter(store, user, settings, plain, scratch)
+
+
+def may_convert(preferences: Preferences, paths: list[bytes]) -> bool:
+    """Whether a checkout of these paths can differ from what is stored."""
+    has_attributes = preferences.attributes or preferences.info_attributes
+    return bool(has_attributes or _all_get_crlf(preferences.settings)) or b".gitattributes\0" in join(paths)
+
+
+def _all_get_crlf(settings: dict[str, str]) -> bool:
+    return settings.get("core.eol") == "crlf" or autocrlf(settings) == "true"
 
 
 def autocrlf(settings: dict[str, str]) -> str:

@@ -108,6 +108,12 @@ class Git:
     def commit(self, revision: str) -> str | None:
         return self.maybe("rev-parse", "--quiet", "--verify", f"{revision}^{{commit}}")
 
+    def objects(self, *revisions: str) -> list[str | None]:
+        """The id of each that exists, for the price of one process."""
+        asked = "".join(f"{revision}\n" for revision in revisions).encode()
+        lines = self.text("cat-file", "--batch-check=%(objectname)", data=asked).split("\n")
+        return [None if " " in line else line for line in lines]
+
     def is_ancestor(self, older: str, newer: str) -> bool:
         return self.maybe("merge-base", "--is-ancestor", older, newer) is not None
 

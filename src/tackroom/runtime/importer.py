@@ -7,6 +7,7 @@ import subprocess
 from types import TracebackType
 from typing import IO
 
+from tackroom.core.workspace import Snapshot
 from tackroom.runtime.git import EMAIL, NAME, Git
 from tackroom.runtime.scan import Blob
 
@@ -39,19 +40,21 @@ class Importer:
         self._stream.write(b"blob\ndata %d\n" % size)
         shutil.copyfileobj(content, self._stream)
 
-    def commit(self, ref: str, parent: str | None, message: str, entries: dict[bytes, Blob | None]) -> None:
+    def commit(self, ref: str, parent: str | None, message: str, entries: dict[bytes, Blob | None]) -> Snapshot:
         """Returns once the objects and the ref are written. An entry of None is a deletion."""
         text = message.encode(errors="replace").replace(b"\0", b" ") + b"\n"
-        lines = [f"commit {ref}\ncommitter {NAME} <{EMAIL}> now\ndata {len(text)}".encode(), text]
+        lines = [f"commit {ref}\nmark :1\ncommitter {NAME} <{EMAIL}> now\ndata {len(text)}".encode(), text]
         lines += [b"from " + parent.encode()] if parent else []
         lines += [b"D " + _quoted(path) for path, blob in entries.items() if blob is None]
         lines += [b"M %s %s %s" % (blob.mode, blob.id, _quoted(path)) for path, blob in entries.items() if blob]
         with contextlib.suppress(BrokenPipeError):
             self._stream.write(b"\n".join(lines) + b"\n\n")
         assert self._process
-        _, errors = self._process.communicate(b"done\n")
+        said, errors = self._process.communicate(b'get-mark :1\nls :1 ""\ndone\n')
         if self._process.returncode:
             raise self._git.failed("fast-import", errors)
+        commit, _mode, _kind, tree, *_ = said.decode().split()
+        return Snapshot(commit, tree)
 
 
 def _quoted(path: bytes) -> bytes:

@@ -6,53 +6,25 @@ request allows, and anything else ends the sandbox.
 
 import asyncio
 import contextlib
-import functools
 import itertools
 import json
 import math
 import os
 import time
 from dataclasses import dataclass, replace
-from importlib import resources
 from typing import Any, cast
 
 from tackroom.core.backend import Connection, SandboxBackend, SandboxSpec
 from tackroom.core.door import DOOR_FOLDER, Door
 from tackroom.core.errors import SandboxError
 from tackroom.core.sandbox import SandboxRefusal
+from tackroom.runtime import boot
 from tackroom.runtime.greeting import greeting
 from tackroom.runtime.streams import Streams, Violation
 from tackroom.runtime.supervisor import wire
 
 # How much later than its own deadline the supervisor may answer, before it is taken for dead.
 GRACE_SECONDS = 60.0
-
-# A module is compiled when it is first imported, so a feature that is not used costs nothing.
-_BOOT = """\
-import sys
-size, text = int(sys.argv[1]), b""
-with open(0, "rb", buffering=0, closefd=False) as pipe:
-    while len(text) < size:
-        text += pipe.read(size - len(text)) or sys.exit(1)
-sources = dict(part.split(" ", 1) for part in text.decode().split("\\0"))
-class Importer:
-    def find_spec(self, name, *_):
-        return type(sys.__spec__)(name, self, is_package="." not in name) if name in sources else None
-    def create_module(self, spec):
-        return None
-    def exec_module(self, module):
-        exec(compile(sources[module.__name__], module.__name__, "exec"), vars(module))
-sys.meta_path.insert(0, Importer())
-from supervisor.main import main
-main()
-"""
-
-
-@functools.cache
-def _program() -> bytes:
-    files = [file for file in resources.files("tackroom.runtime.supervisor").iterdir() if file.name.endswith(".py")]
-    names = (f"supervisor.{file.name[:-3]}".removesuffix(".__init__") for file in files)
-    return b"\0".join(f"{name} ".encode() + file.read_bytes() for name, file in zip(names, files, strict=True))
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,11 +64,11 @@ class Pipe:
     async def open(cls, backend: SandboxBackend, spec: SandboxSpec, ignore: str, door: Door | None = None) -> "Pipe":
         """Start a sandbox, and return once its supervisor has answered."""
         spec = replace(spec, door_ports=door.ports if door else None)
-        connection = await backend.start(spec, ("-I", "-S", "-B", "-X", "utf8", "-c", _BOOT, str(len(_program()))))
+        connection = await backend.start(spec, boot.arguments())
         pipe = cls(connection, door)
         try:
             with contextlib.suppress(OSError):
-                await connection.send(_program())
+                await connection.send(boot.program())
             await pipe.answer(await pipe.ask(greeting(backend, spec, connection.environment, ignore, door)))
             for name, content in door.files.items() if door else ():
                 await pipe.answer(await pipe.ask({"op": "write", "path": os.path.join(DOOR_FOLDER, name)}, content))

@@ -83,14 +83,29 @@ def settings(git: Git) -> dict[str, str]:
     return {name: value if has_value else "true" for name, has_value, value in pairs}
 
 
-def global_file(git: Git, setting: str, default_name: str) -> bytes:
-    """The content of the user's own ignore or attributes file."""
-    configuration = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    return _content(git.folder / (git.maybe("config", "--path", setting) or f"{configuration}/git/{default_name}"))
+@dataclass(frozen=True, slots=True)
+class Preferences:
+    """What the user has told git outside the tracked files: its settings, and their own ignore and attributes files."""
 
+    settings: dict[str, str]
+    ignore: bytes
+    attributes: bytes
+    info_attributes: bytes = b""
 
-def info_file(git: Git, name: str) -> bytes:
-    return _content(git.folder / git.text("rev-parse", "--git-path", f"info/{name}"))
+    @classmethod
+    def of_user(cls, git: Git) -> "Preferences":
+        config, usual = settings(git), os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+
+        def file(setting: str, name: str) -> bytes:
+            named = setting in config and git.maybe("config", "--path", setting)
+            return _content(git.folder / (named or f"{usual}/git/{name}"))
+
+        return cls(config, file("core.excludesfile", "ignore"), file("core.attributesfile", "attributes"))
+
+    @classmethod
+    def of_repository(cls, git: Git) -> "Preferences":
+        own, info = cls.of_user(git), git.folder / git.text("rev-parse", "--git-path", "info")
+        return cls(own.settings, own.ignore + _content(info / "exclude"), own.attributes, _content(info / "attributes"))
 
 
 def _content(path: Path) -> bytes:

@@ -13,6 +13,7 @@ from tackroom.core.errors import GitError
 from tackroom.core.workspace import Base, Branch, Snapshot, branch_name
 from tackroom.runtime.conversion import converter
 from tackroom.runtime.git import Git, said
+from tackroom.runtime.project import Preferences
 from tackroom.runtime.store import DURABLE, Store
 
 RECORDS, RECORD_FILE = "refs/tackroom/records/", "record.jsonl"
@@ -70,7 +71,7 @@ class Publisher:
     def normalised(self, snapshot: Snapshot) -> tuple[str | None, str]:
         """The commit that the agent's part goes on top of, and the tree that `git add` would make of the snapshot."""
         base, start = self.base.snapshot, self.base.commit
-        with converter(self.store, self.user) as convert:
+        with converter(self.store, self.user, Preferences.of_repository(self.user)) as convert:
             if self.base.kind == "dirty":
                 tree = convert.add(start, f"{base.commit}^", base.commit)
                 start = self._commit(tree, start, "Uncommitted work from before the session", base)

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tackroom.core.errors import UsageError
-from tackroom.core.workspace import Base, Snapshot
+from tackroom.core.workspace import Base
 from tackroom.runtime import ignores, tree
-from tackroom.runtime.conversion import autocrlf, converter
+from tackroom.runtime.conversion import autocrlf, converter, may_convert
 from tackroom.runtime.git import Git, join, some, split
-from tackroom.runtime.project import Project, global_file, info_file, is_partial, settings, uncommitted
+from tackroom.runtime.project import Preferences, Project, is_partial, uncommitted
 from tackroom.runtime.recipe import Recipe
 from tackroom.runtime.scan import Scanner, TooMany
 from tackroom.runtime.store import Store
@@ -31,7 +31,7 @@ def seed(home: Path, session: str, folder: Path, project: Project, *, dirty: boo
         return _from_repository(home, session, folder, project, excluded, dirty)
     store = Store.of(home, project.root, "sha1")
     store.create()
-    own = global_file(Git.users(project.root), "core.excludesFile", "ignore")
+    own = Preferences.of_user(Git.users(project.root)).ignore
     recipe = Recipe(os.fsdecode(ignores.default_patterns(()) + own), excluded)
     tracker = Tracker(store, session, folder, recipe, None)
     notes = _copy(project.root, _untracked(store, recipe, project.root), tracker.files, executable_bit=True)
@@ -44,16 +44,18 @@ def _from_repository(
     home: Path, session: str, folder: Path, project: Project, excluded: tuple[str, ...], dirty: bool
 ) -> tuple[Base, tuple[str, ...]]:
     root, user = project.root, Git.users(project.root)
-    config, commit = settings(user), user.commit("HEAD")
+    preferences = Preferences.of_repository(user)
+    config = preferences.settings
+    commit, in_the_way = user.objects("HEAD^{commit}", "refs/heads/tackroom")
     branch = (user.maybe("symbolic-ref", "--quiet", "HEAD") or "").removeprefix("refs/heads/") or None
-    if user.commit("refs/heads/tackroom"):
+    if in_the_way:
         raise UsageError("Git cannot hold tackroom/ID beside your branch `tackroom`. Rename it with `git branch -m`.")
     store = Store.of(home, root, config.get("extensions.objectformat", "sha1"), project.family)
     store.create()
     notes = []
     if commit:
         partial = is_partial(config)
-        store.take_history(user, commit, shallow=partial)
+        top = store.take_history(user, commit, shallow=partial)
         notes += ["This is a partial clone, so the agent sees no history before HEAD."] if partial else []
     else:
         notes.append("The repository has no commits yet.")
@@ -61,22 +63,27 @@ def _from_repository(
     entries = [entry.split(b"\t", 1) for entry in split(store.git.run("ls-tree", "-rz", commit))] if commit else []
     submodules = [path for kind, path in entries if kind.startswith(b"160000")]
     tracked = [path for kind, path in entries if not kind.startswith(b"160000")]
-    ignore = ignores.default_patterns(tracked) + global_file(user, "core.excludesFile", "ignore")
-    ignore += info_file(user, "exclude")
+    ignore = ignores.default_patterns(tracked) + preferences.ignore
     recipe = Recipe(os.fsdecode(ignore), excluded, tuple(map(os.fsdecode, submodules)), autocrlf(config))
     if submodules:
         notes.append(f"Submodules are empty folders in the sandbox, and cannot be changed: {some(submodules)}.")
 
     tracker = Tracker(store, session, folder, recipe, None)
+    message = recipe.as_message("The checkout")
     if commit:
-        tracker.restore(_without(store, commit, recipe.never, [path for _, path in entries]))
-        with converter(store, user) as convert:
-            kept = [path for path in tracked if not _under(path, recipe.never)] if excluded else tracked
-            if filtered := convert.check_out(commit, kept, tracker.files):
+        top = _without(store, commit, recipe.never, [path for _, path in entries]) if recipe.never else top
+        clean = tracker.begin(top, message)
+        kept = [path for path in tracked if not _under(path, recipe.never)] if excluded else tracked
+        if may_convert(preferences, kept):
+            with converter(store, user, preferences) as convert:
+                filtered = convert.check_out(commit, kept, tracker.files)
+            if filtered:
                 notes.append(
                     f"The sandbox has only pointers or stored forms for LFS and filtered files: {some(filtered)}."
                 )
-    clean = tracker.save(recipe.as_message("The checkout"), always=True)
+            clean = tracker.save(message, always=True)
+    else:
+        clean = tracker.save(message)
 
     work = _worth_taking(store, recipe, uncommitted(user, each_file=dirty), set(tracked))
     if work and not dirty:
@@ -97,17 +104,14 @@ def _under(path: bytes, folders: Iterable[bytes]) -> bool:
     return any((path + b"/").startswith(folder + b"/") for folder in folders)
 
 
-def _without(store: Store, commit: str, never: list[bytes], paths: list[bytes]) -> Snapshot:
-    """A commit's files as a first snapshot. It has no parent, so the user's history is no part of a session's."""
+def _without(store: Store, commit: str, never: list[bytes], paths: list[bytes]) -> str:
+    """A commit's tree, less the paths that are in no snapshot."""
     with store.scratch() as scratch:
         git = store.git.on(scratch, scratch / "index")
-        top = f"{commit}^{{tree}}"
-        if never:
-            git.run("read-tree", commit)
-            left_out = join(path for path in paths if _under(path, never))
-            git.run("update-index", "--force-remove", "-z", "--stdin", data=left_out)
-            top = git.text("write-tree")
-        return store.snapshot(git.text("commit-tree", "-m", f"Commit {commit}", top))
+        git.run("read-tree", commit)
+        left_out = join(path for path in paths if _under(path, never))
+        git.run("update-index", "--force-remove", "-z", "--stdin", data=left_out)
+        return git.text("write-tree")
 
 
 def _worth_taking(store: Store, recipe: Recipe, paths: list[bytes], tracked: set[bytes]) -> list[bytes]:

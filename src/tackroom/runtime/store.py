@@ -136,18 +136,19 @@ class Store:
                 draft.rename(folder)
         return folder
 
-    def take_history(self, user: Git, commit: str, *, shallow: bool) -> None:
-        """Copy a commit and its ancestors, and nothing of the user's other branches or stashes."""
+    def take_history(self, user: Git, commit: str, *, shallow: bool) -> str:
+        """Copy a commit and its ancestors, and nothing of the user's other branches or stashes. Gives its tree."""
         ref = f"refs/bases/{commit}"
         with self.locked():
-            if Git.private(self.history).commit(ref):
-                return
+            if top := Git.private(self.history).maybe("rev-parse", "--quiet", "--verify", f"{ref}^{{tree}}"):
+                return top
             for left_by_a_crash in ("shallow.lock", f"{ref}.lock"):
                 (self.history / left_by_a_crash).unlink(missing_ok=True)
             plain = {"protocol.file.allow": "always", "protocol.version": "2", "fetch.fsckObjects": "false"}
             fetch = user.using(GIT_DIR=self.history).configured({**DURABLE, **plain, "fetch.unpackLimit": "1"})
             depth = "--depth=1" if shallow else "--update-shallow"
             fetch.run("fetch", "-q", "--no-tags", "--no-recurse-submodules", depth, str(user.folder), f"{commit}:{ref}")
+            return self.snapshot(commit).tree
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -177,6 +178,8 @@ class Store:
         return {path: blob for blob, path in records}
 
     def differing(self, old: str, new: str, kinds: str = "ADMT") -> list[bytes]:
+        if old == new:
+            return []
         return split(self.git.run("diff-tree", "-r", "-z", "--name-only", f"--diff-filter={kinds}", old, new))
 
     def patch(self, old: str, new: str, *, binary: bool) -> bytes:

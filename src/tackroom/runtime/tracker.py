@@ -29,6 +29,7 @@ MAX_SNAPSHOT_BYTES = 2 << 30
 
 # Reading unchanged files again is cheaper than rewriting the index, up to about this much. A file counts for 16 KiB.
 _WORTH_A_REFRESH = 1 << 20
+_PARALLEL = {"checkout.workers": "0"}
 
 
 class Tracker:
@@ -63,6 +64,21 @@ class Tracker:
         """Keep these untracked paths out of snapshots, and leave them alone in a restore."""
         self._scanner.exclude(map(os.fsencode, paths))
 
+    def begin(self, top: str, message: str) -> Snapshot:
+        """Fill the empty folder with a tree. Its snapshot has no parent: a user's history is not a session's."""
+        self._unlock()
+        self._git.configured(_PARALLEL).run("read-tree", "--reset", "-u", top)
+        self.current = Snapshot(self._store.git.text("commit-tree", top, data=f"{message}\n".encode()), top)
+        self._store.git.run("update-ref", self._ref, self.current.commit)
+        sync((self._store.snapshots / self._ref).parent)
+        return self.current
+
+    def take_over(self, snapshot: Snapshot) -> None:
+        """Go on where another tracker has just left the files, with no sandbox in between."""
+        if self._denials.hidden:
+            self.restore(snapshot)
+        self.current = snapshot
+
     def save(self, message: str, *, always: bool = False, also: Iterable[bytes] = ()) -> Snapshot:
         """The files as they are now. That is the last snapshot again where nothing differs, unless `always`.
 
@@ -79,9 +95,9 @@ class Tracker:
             if any(os.path.basename(path) == b".gitignore" for path in entries):
                 entries |= self._drop_newly_ignored()
             if entries or always or not self.current:
-                importer.commit(self._ref, self.current.commit if self.current else None, message, entries)
+                saved = importer.commit(self._ref, self.current.commit if self.current else None, message, entries)
                 sync((self._store.snapshots / self._ref).parent)
-                self.current = self._store.snapshot(self._ref)
+                self.current = saved
         if None in entries.values() or not entries.keys().isdisjoint(self._deleted):
             self._note_deleted(self.current)
         if wasted > _WORTH_A_REFRESH or always:
@@ -160,8 +176,7 @@ class Tracker:
 
     def restore(self, snapshot: Snapshot) -> None:
         """Make the files as they were. No process of the sandbox may be alive."""
-        for left_by_a_crash in (self._folder / "index.lock", self._store.snapshots / f"{self._ref}.lock"):
-            left_by_a_crash.unlink(missing_ok=True)
+        self._unlock()
         self._enter()
         self._move_head(snapshot)
         self._load(snapshot)
@@ -172,6 +187,10 @@ class Tracker:
             self._reset()
         self._denials.hidden.purge(self.files)
 
+    def _unlock(self) -> None:
+        for left_by_a_crash in (self._folder / "index.lock", self._store.snapshots / f"{self._ref}.lock"):
+            left_by_a_crash.unlink(missing_ok=True)
+
     def _enter(self) -> None:
         """git runs in the folder, whose mode the agent can change."""
         self.files.mkdir(parents=True, exist_ok=True)
@@ -181,8 +200,7 @@ class Tracker:
     def _reset(self) -> None:
         # Tracked files come first, since the .gitignore files among them say which of the others may stay.
         if changed := self._scanner.differing():
-            parallel = self._git.configured({"checkout.workers": "0"})
-            parallel.run("checkout-index", "--force", "-u", "-z", "--stdin", data=join(changed))
+            self._git.configured(_PARALLEL).run("checkout-index", "--force", "-u", "-z", "--stdin", data=join(changed))
         for path in self._deleted:
             tree.delete(self.files, path)
         seen: set[bytes] = set()

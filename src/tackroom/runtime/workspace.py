@@ -48,8 +48,13 @@ class GitWorkspace:
         grants: Grants = _NO_GRANTS,
         door: Door | None = None,
         away: bool = False,
+        *,
+        seeded: bool = False,
     ) -> None:
-        """`away`: the project's checkout is on another machine, so nothing at its path is read or written."""
+        """`away`: the project's checkout is on another machine, so nothing at its path is read or written.
+
+        `seeded`: the files have just been made, and need not be looked at again.
+        """
         self.base = base
         self._session = session
         self._backend = backend
@@ -66,7 +71,7 @@ class GitWorkspace:
         if grants.setup:
             with contextlib.suppress(FileNotFoundError, ValueError):
                 self._tracker.exclude(json.loads((self._folder / "made.json").read_bytes()))
-        self._tracker.restore(snapshot)
+        (self._tracker.take_over if seeded else self._tracker.restore)(snapshot)
         tree.remove(self._folder / "checks")
         self._last = snapshot
         self._taken = 0
@@ -255,7 +260,7 @@ async def create_workspace(
         try:
             with objects_held(real):
                 base, notes = seed(real, session, folder, project, dirty=dirty)
-            return GitWorkspace(real, session, base, base.snapshot, backend, grants, door, away), notes
+            return GitWorkspace(real, session, base, base.snapshot, backend, grants, door, away, seeded=True), notes
         except BaseException:
             _discard(real, session)
             raise

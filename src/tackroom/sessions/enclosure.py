@@ -14,13 +14,11 @@ from tackroom.core.config import NO_SANDBOX, AgentConfig
 from tackroom.core.door import Door
 from tackroom.core.egress import EgressGate, Fetched
 from tackroom.core.errors import SandboxError, UsageError
-from tackroom.core.grants import SetupStep
+from tackroom.core.grants import SetupRun, SetupStep
 from tackroom.core.guest import GuestConfig
 from tackroom.core.sandbox import CommandResult, SandboxRefusal
 from tackroom.core.units import format_duration
 from tackroom.core.workspace import Base, Snapshot
-from tackroom.journal.events import SetupRun
-from tackroom.journal.log import Redact
 from tackroom.policy.grants import grants_for, policy_for_setup
 from tackroom.policy.net import NetPolicy
 from tackroom.runtime.backends import backend_named
@@ -57,7 +55,7 @@ class Enclosure:
         self.setup: tuple[SetupRun, ...] = ()
 
     @property
-    def redact(self) -> Redact:
+    def redact(self) -> Callable[[str], str] | None:
         return self._vault.scrubber.text if self._config.secrets else None
 
     async def fetch(self, url: str, call: str) -> Fetched:
