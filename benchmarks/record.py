@@ -12,6 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from fixtures import git, make_repository
+
 from tackroom import Agent, Limits
 from tackroom.testing import ScriptedModel, reply, say, shell
 
@@ -21,15 +23,8 @@ CLOCKS = ("elapsed", "processor")
 TACKROOM = str(Path(sys.executable).with_name("tackroom"))
 
 
-def git(folder: Path, *words: str) -> None:
-    identity = ("-c", "user.name=Dev", "-c", "user.email=dev@example.com")
-    subprocess.run(["git", *identity, *words], cwd=folder, check=True, capture_output=True)
-
-
 def clone_after(steps: int, folder: Path) -> tuple[Path, str]:
-    (project := folder / "project").mkdir(parents=True)
-    git(project, "init")
-    git(project, "commit", "--allow-empty", "-m", "Start")
+    project = make_repository(folder / "project", {})
     lines = (shell(f"echo 'value_{n} = {n}' >> values.py; seq {n} {n + 100}") for n in range(1, steps))
     model = ScriptedModel([*(reply(line, text="One more value.") for line in lines), say("Done.")])
     result = Agent(model, repo=project, store=folder / "home", limits=Limits(steps=steps * 2)).run("Write the values")

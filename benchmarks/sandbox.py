@@ -3,7 +3,6 @@
 With the variables that `.ci/containers` prints, containers are measured too.
 """
 
-import argparse
 import asyncio
 import os
 import resource
@@ -13,12 +12,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import chdir
 from functools import partial
 from pathlib import Path
-from statistics import median
+from unittest.mock import patch
 
+from fixtures import make_repository
+from goal import Goal, print_goals
 from peers import bare_environment, sandbox_runtime
-from report import print_table, spread
 
 from tackroom import Sandbox
 
@@ -32,10 +33,10 @@ async def program(*command: str) -> float:
     return time.perf_counter() - began
 
 
-async def first_command(**settings: object) -> float:
+async def first_command(repo: str | None = ".", **settings: object) -> float:
     """From nothing to the end of a first command: the clone, any setup, the sandbox and the command."""
     began = time.perf_counter()
-    async with Sandbox(".", **settings) as sandbox:
+    async with Sandbox(repo, **settings) as sandbox:
         assert (await sandbox.arun("true")).exit_code == 0
         return time.perf_counter() - began
 
@@ -47,14 +48,16 @@ async def command(sandbox: Sandbox, line: str) -> float:
     return time.perf_counter() - began
 
 
-async def compare(title: str, ours: Measure, beside: str, theirs: Measure, runs: int) -> list[str]:
+async def compare(
+    title: str, ours: Measure, beside: str, theirs: Measure, runs: int, reach: float | None = None
+) -> Goal:
     """They take turns, after one round that fills the caches."""
     pairs = [(await ours() * 1000, await theirs() * 1000) for _ in range(runs + 1)][1:]
     mine, other = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-    return [title, spread(mine), beside, spread(other), f"{median(mine) / median(other):.2f}"]
+    return Goal(f"{title}, ms", mine, beside, other, reach)
 
 
-async def downloads(folder: Path, runs: int) -> list[list[str]]:
+async def downloads(folder: Path, runs: int) -> list[Goal]:
     with open(folder / "large", "wb") as file:
         file.truncate(DOWNLOAD_BYTES)
     serve = [sys.executable, "-u", "-m", "http.server", "--bind", "127.0.0.1", "--directory", str(folder), "0"]
@@ -77,17 +80,17 @@ async def downloads(folder: Path, runs: int) -> list[list[str]]:
             server.kill()
 
 
-async def main(runs: int, folder: Path, image: str | None, srt: str | None) -> None:
+async def rows_in_project(runs: int, folder: Path, image: str | None, srt: str | None) -> list[Goal]:
     rows = []
     if srt:
         peer = partial(program, srt, "true")
         execute = partial(program, str(Path(sys.executable).with_name("tackroom")), "exec", "--", "true")
-        rows.append(await compare("A new `Sandbox` and its first command", first_command, "`srt true`", peer, runs))
-        rows.append(await compare("`tackroom exec -- true`", execute, "`srt true`", peer, runs))
+        rows.append(await compare("A new `Sandbox`, with a command", first_command, "`srt true`", peer, runs, 0.15))
+        rows.append(await compare("`tackroom exec -- true`", execute, "`srt true`", peer, runs, 0.75))
     bash = partial(program, "bash", "-c", "true")
     async with Sandbox(".") as sandbox:
         live = partial(command, sandbox, "true")
-        rows.append(await compare("A command in a live sandbox", live, "`bash -c true`", bash, runs * 40))
+        rows.append(await compare("A command in a live sandbox", live, "`bash -c true`", bash, runs * 40, 2))
     if image and shutil.which("podman"):
         run = ("podman", "--url", os.environ["DOCKER_HOST"], "run", "--rm", "--network=none", image, "true")
         container = partial(first_command, runtime={"image": image})
@@ -97,24 +100,21 @@ async def main(runs: int, folder: Path, image: str | None, srt: str | None) -> N
             rows.append(await compare("A command in a live container", live, "`bash -c true`", bash, runs * 40))
     cached = partial(first_command, runtime={"setup": [f"{sys._base_executable} -m venv .venv"]})
     rows.append(await compare("A new `Sandbox` with a cached `setup`", cached, "with none", first_command, runs))
-    rows += await downloads(folder, runs)
-    print_table(["", "tackroom, ms", "Beside", "ms", "Ratio"], rows)
+    return rows + await downloads(folder, runs)
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=5)
-    runs, srt, image = parser.parse_args().runs, sandbox_runtime(), os.environ.get("TACKROOM_TEST_IMAGE")
+async def measure(runs: int) -> list[Goal]:
+    srt, image = sandbox_runtime(), os.environ.get("TACKROOM_TEST_IMAGE")
     if srt is None:
         print("Without npm, socat and ripgrep, the rows beside srt are left out.", file=sys.stderr)
     engine = os.environ.get("TACKROOM_TEST_DOCKER_HOST") or os.environ.get("DOCKER_HOST", "")
-    with tempfile.TemporaryDirectory() as home:
-        environment = bare_environment(home) | {"DOCKER_HOST": engine}
-        os.environ.clear()
-        os.environ.update(environment)
-        (project := Path(home, "project")).mkdir()
-        (project / "README").write_text("A project of one file.\n")
-        os.chdir(project)
-        for words in ("init -q", "add .", "-c user.name=a -c user.email=a@example.com commit -qm Start"):
-            subprocess.run(["git", *words.split()], check=True)
-        asyncio.run(main(runs, Path(home), image, srt))
+    with (
+        tempfile.TemporaryDirectory() as home,
+        patch.dict(os.environ, bare_environment(home) | {"DOCKER_HOST": engine}, clear=True),
+        chdir(make_repository(Path(home, "project"), {"README": "A project of one file.\n"})),
+    ):
+        return await rows_in_project(runs, Path(home), image, srt)
+
+
+if __name__ == "__main__":
+    print_goals(asyncio.run(measure(5)))

@@ -13,16 +13,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
 from statistics import median, quantiles
 
 import aiohttp
+from fixtures import copies, make_repository
 from report import print_table
 
-from tackroom.core.ids import new_pending_id, new_session_id
-from tackroom.journal import events as e
-from tackroom.journal.log import Journal
 from tackroom.journal.store import Store
 from tackroom.testing import call, reply, say, shell, write_script
 
@@ -45,19 +42,12 @@ def make_project(folder: Path, steps: int, seconds: float) -> None:
     ]
     write_script(folder / "busy.json", [*(reply(each, text="Next.", delay=seconds) for each in calls), say("Done.")])
     write_script(folder / "asking.json", [shell("echo approved > log"), say("Done.")])
-    identity = ["-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.com"]
-    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "Start"]):
-        subprocess.run(["git", *identity, *words], cwd=folder, check=True)
+    make_repository(folder, {})
 
 
 async def copy_waiting(home: Path, original: str, count: int) -> None:
-    store, events = Store(home), []
-    await Journal.open(store, original, lambda entry, _: events.append(entry.event))
-    for _ in range(count):
-        journal = await Journal.create(store, session := new_session_id(), events[0])
-        for event in events[1:]:
-            await journal.append(replace(event, id=new_pending_id()) if isinstance(event, e.Asked) else event)
-        columns = "project, agent, starter, request, created"
+    store, columns = Store(home), "project, agent, starter, request, created"
+    async for session in copies(store, original, count):
         store.database.query(
             f"INSERT INTO served (id, {columns}) SELECT ?, {columns} FROM served WHERE id = ?", (session, original)
         )

@@ -1,0 +1,37 @@
+"""What several benchmarks start from: a repository, and a store with many sessions."""
+
+import subprocess
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from pathlib import Path
+
+from tackroom.core.ids import new_pending_id, new_session_id
+from tackroom.journal import events as e
+from tackroom.journal.log import Journal
+from tackroom.journal.store import Store
+
+
+def git(folder: Path, *words: str) -> None:
+    identity = ("-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.com")
+    subprocess.run(["git", *identity, "-c", "gc.auto=0", *words], cwd=folder, check=True, capture_output=True)
+
+
+def make_repository(folder: Path, files: dict[str, str]) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    for words in ("init", "add .", "commit --allow-empty -qm Start"):
+        git(folder, *words.split())
+    return folder
+
+
+async def copies(store: Store, original: str, count: int) -> AsyncIterator[str]:
+    """New sessions with the events of a real one, since starting thousands would take most of an hour."""
+    events: list[e.Event] = []
+    await Journal.open(store, original, lambda entry, _: events.append(entry.event))
+    for _ in range(count):
+        journal = await Journal.create(store, session := new_session_id(), events[0])
+        for event in events[1:]:
+            await journal.append(replace(event, id=new_pending_id()) if isinstance(event, e.Asked) else event)
+        yield session
