@@ -17,12 +17,14 @@ from pathlib import Path
 from statistics import median
 
 from completions import Message, serving, text_of, tool_call
+from goal import Goal, print_goals
 from peers import CLIENTS, start_client
 from report import print_table, spread
 
 SESSIONS, STEPS_EACH = 500, 5
 THROUGHPUT = f"Steps per second, {SESSIONS} sessions at once"
-MEASURES = ["Start to first request, s", "CPU per step, ms", "Peak memory, MiB", THROUGHPUT]
+# Each with the ratio to reach.
+MEASURES = {"Start to first request, s": 0.33, "CPU per step, ms": 0.15, "Peak memory, MiB": 0.7, THROUGHPUT: 5}
 BUSIEST_SERVER = 0.7
 
 Samples = dict[str, list[float]]
@@ -90,22 +92,22 @@ async def measure_all(steps: int, runs: int) -> dict[str, Samples]:
     return results
 
 
-def best_peer(measure: str, samples: Samples) -> str:
+def goal_of(measure: str, samples: Samples) -> Goal:
+    """Beside the peer that is best at this measure."""
     best = max if measure == THROUGHPUT else min
-    return best((client for client in samples if client != "tackroom"), key=lambda client: median(samples[client]))
+    peer = best((client for client in samples if client != "tackroom"), key=lambda client: median(samples[client]))
+    return Goal(measure, samples["tackroom"], peer, samples[peer], MEASURES[measure], at_least=best is max)
 
 
-def table(results: dict[str, Samples]) -> tuple[list[str], list[list[str]]]:
-    rows = [[client, *(spread(samples[client]) for samples in results.values())] for client in CLIENTS]
-    ratios = ["tackroom, to the best peer"]
-    for measure, samples in results.items():
-        peer = best_peer(measure, samples)
-        ratios.append(f"{median(samples['tackroom']) / median(samples[peer]):.2f} ({peer})")
-    return ["", *results], [*rows, ratios]
+async def measure(runs: int, steps: int = 200) -> list[Goal]:
+    """Also prints every peer's figures."""
+    results = await measure_all(steps, runs)
+    print_table(["", *results], [[client, *(spread(each[client]) for each in results.values())] for client in CLIENTS])
+    return [goal_of(*result) for result in results.items()]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--runs", type=int, default=5)
-    print_table(*table(asyncio.run(measure_all(**vars(parser.parse_args())))))
+    print_goals(asyncio.run(measure(**vars(parser.parse_args()))))

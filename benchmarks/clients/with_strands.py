@@ -1,4 +1,4 @@
-"""With a session saved at each message. Its agent holds one conversation, so sessions share the model and its client."""
+"""Saving at each message. Its agent holds one conversation, so sessions share the model and its client."""
 
 import asyncio
 

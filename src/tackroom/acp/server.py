@@ -6,7 +6,6 @@ import stat
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
@@ -20,6 +19,7 @@ from tackroom.acp.outbox import Outbox
 from tackroom.acp.thread import Thread
 from tackroom.core import VERSION
 from tackroom.core.errors import TackroomError, UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.ids import new_session_id
 from tackroom.core.words import visible
 from tackroom.journal.store import Store
@@ -32,7 +32,7 @@ from tackroom.sessions.queries import find_session
 _INVALID_PARAMS, _INTERNAL_ERROR = -32602, -32603
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Settings:
     """`recipe_at` gives a folder's agent, and tells its notes. `on_load` is added to a session that is loaded."""
 

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from acp import schema
 
 from tackroom.acp.markdown import block, plain
 from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.frozen import frozen
 from tackroom.core.units import format_usd
 from tackroom.sessions import changes
 from tackroom.sessions.phrases import cost_text
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 _DIFF_CHARACTERS = 200_000
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Command:
     """`takes` is empty for one with no argument."""
 

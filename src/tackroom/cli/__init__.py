@@ -3,11 +3,14 @@
 Each command imports what it needs when it runs, so that `--help` and completion stay quick.
 """
 
+import gc
 import os
 import sys
 
 
 def main() -> None:
+    # Imports make tens of thousands of objects and no garbage, and the collector would search them at every 700.
+    gc.set_threshold(50_000)
     try:
         _run(sys.argv[1:])
     except KeyboardInterrupt:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -11,6 +11,7 @@ from pydantic_core import from_json
 from tackroom.contract.schemas import problems_with
 from tackroom.core.checks import CheckResult
 from tackroom.core.evidence import Evidence
+from tackroom.core.frozen import frozen
 from tackroom.core.validation import describe_errors
 
 _FENCED = re.compile(r"^```(?:json)?[ \t]*\n(.*?)^```", re.DOTALL | re.MULTILINE | re.IGNORECASE)
@@ -18,7 +19,7 @@ _FENCED = re.compile(r"^```(?:json)?[ \t]*\n(.*?)^```", re.DOTALL | re.MULTILINE
 Check = Callable[[Any, Evidence], Awaitable[Any]]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class AnswerContract:
     """A program's types. Each judges in place of the schema that was made from it."""
 

@@ -6,13 +6,13 @@ import io
 import json
 import re
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from tackroom.control.errors import Refused, Unauthenticated
 from tackroom.control.paging import Paged, cut
 from tackroom.control.plane import Plane
 from tackroom.control.rights import EVERYTHING, Caller
+from tackroom.core.frozen import frozen
 from tackroom.core.words import inert
 from tackroom.journal.audit import chained
 from tackroom.sessions.result import timestamp
@@ -21,7 +21,7 @@ _AT_A_TIME = 2000
 _COLUMNS = ("seq", "at", "actor", "action", "project", "session", "detail", "hash")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class AuditEntry:
     seq: int
     at: str
@@ -33,7 +33,7 @@ class AuditEntry:
     hash: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Search:
     """`action` matches by its start, so `answer` finds every answer. `text` is looked for anywhere, in any case.
 
@@ -49,7 +49,7 @@ class Search:
     until: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Chain:
     """Keep `head` elsewhere: whoever can write the store could make a whole new chain, but not one with that hash."""
 

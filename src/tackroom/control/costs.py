@@ -1,6 +1,5 @@
 """What served sessions have spent, and how much of the organisation's budgets is left."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from tackroom.control import roster
@@ -8,6 +7,7 @@ from tackroom.control.directory import all_projects
 from tackroom.control.paging import Paged, by_name
 from tackroom.control.plane import Plane
 from tackroom.control.rights import EVERYTHING, Caller
+from tackroom.core.frozen import frozen
 from tackroom.journal.ledger import Renewal, Spend, spends
 
 Grouping = Literal["day", "project", "agent", "person", "model", "session"]
@@ -22,7 +22,7 @@ _GROUPS: dict[Grouping, str] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Allowance:
     """`spent_usd` is for this UTC day or month, and includes what is reserved for requests in flight."""
 

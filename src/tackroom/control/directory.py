@@ -1,15 +1,15 @@
 """Reading who is who, and which projects there are. Nothing here asks whether the reader may."""
 
 import json
-from dataclasses import dataclass
 
 from tackroom.control.checkouts import Checkout
 from tackroom.control.errors import Hidden, NotFound
 from tackroom.control.plane import Plane
 from tackroom.control.rights import Caller
+from tackroom.core.frozen import frozen
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ServedProject:
     name: str
     source: str

@@ -2,18 +2,19 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from tackroom.control import costs
 from tackroom.control.directory import all_projects, why_stopped
 from tackroom.control.plane import Plane
 from tackroom.control.rights import EVERYTHING, Caller
 from tackroom.control.scheduler import due
+from tackroom.core.frozen import frozen
 
 _BEGUN = "SELECT id, served.project FROM sessions JOIN served USING (id) WHERE status IN ('running', 'ready')"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Figures:
     """Each mapping is by project."""
 

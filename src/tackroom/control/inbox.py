@@ -1,7 +1,7 @@
 """What waits for a person, and who may answer it."""
 
 import time
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from typing import Any
 
 from tackroom.control import roster
@@ -14,6 +14,7 @@ from tackroom.control.rights import Caller, project_of, scope_of, secrets_of
 from tackroom.control.roster import Ticket
 from tackroom.control.sessions import stirred
 from tackroom.core.errors import AlreadyAnswered, UsageError
+from tackroom.core.frozen import frozen
 from tackroom.journal.log import Journal
 from tackroom.sessions import commands
 from tackroom.sessions.result import Pending, Result, timestamp
@@ -22,7 +23,7 @@ _ASKING = "number IN (SELECT served FROM requests WHERE open = 1)"
 _AT_A_TIME = 100
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Item(Pending):
     """`root` is the session at the top of its tree. `objection` says why the caller cannot answer it, if so."""
 

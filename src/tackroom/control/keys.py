@@ -2,10 +2,11 @@
 
 import hmac
 import os
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Self
 
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.journal.store import Store
 from tackroom.runtime.private_files import read_private, write_private
 
@@ -13,7 +14,7 @@ VARIABLE = "TACKROOM_SECRET_KEY"
 _SHORTEST = 32
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Keys:
     _root: bytes | None = field(repr=False)
 

@@ -4,12 +4,13 @@ import json
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 from tackroom.contract.schemas import slow_part_of
 from tackroom.core.config import NO_SANDBOX, AgentConfig
 from tackroom.core.errors import TackroomError, UsageError, did_you_mean
+from tackroom.core.frozen import frozen
 from tackroom.manifest import FILE_NAME
 from tackroom.manifest.load import Manifest
 from tackroom.manifest.triggers import TriggerKeys
@@ -21,7 +22,7 @@ from tackroom.sessions.model_names import path_in
 from tackroom.sessions.trust import grants_of, is_tracked_ground
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Offer:
     """`problems` says by agent why it cannot be served, and `problem` why none can.
 

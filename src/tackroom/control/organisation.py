@@ -1,6 +1,6 @@
 """The organisation's policy file: rules above every manifest's, allowed models and sandboxes, and budgets."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Literal
@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from tackroom.core.config import NO_SANDBOX, AgentConfig, PolicyConfig
 from tackroom.core.connectors import Connector
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.guest import GuestConfig
 from tackroom.journal.ledger import Renewal
 from tackroom.manifest.keys import RuleKeys, Version
@@ -71,7 +72,7 @@ class _Keys(Section):
     budgets: _Budgets = _Budgets()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Budget:
     """`payer` is `project:NAME` or a principal. Spending counts with no `usd` too, for the day that one is set."""
 
@@ -84,7 +85,7 @@ class Budget:
         return f"{self.payer} {self.renews}"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Organisation:
     """With no file, it allows what manifests and roles allow. `source` is the file's bytes."""
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +12,12 @@ from tackroom.control.plane import Plane, log
 from tackroom.control.rights import EVERYTHING, Caller
 from tackroom.core import VERSION
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 
 POLL_SECONDS = 0.25
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Status:
     """`stopped` says who stopped everything, and why. Only a viewer of the whole server gets `policy`."""
 

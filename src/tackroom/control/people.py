@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tackroom.control import tokens
 from tackroom.control.directory import project_for
@@ -13,9 +12,10 @@ from tackroom.control.paging import Paged, by_name
 from tackroom.control.plane import Plane
 from tackroom.control.rights import AGENT_ROLES, EVERYTHING, PRINCIPAL, SCOPE, Caller, Role, project_of
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Principal:
     """`groups` are set by an admin, and `oidc_groups` by the provider, at each sign-in."""
 
@@ -25,7 +25,7 @@ class Principal:
     oidc_groups: list[str]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Grant:
     id: str
     principal: str

@@ -6,7 +6,6 @@ import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from tackroom.control import tokens
@@ -20,6 +19,7 @@ from tackroom.control.plane import Plane
 from tackroom.control.rights import EVERYTHING, OWN_TOKEN, PROJECT_NAME, Caller, scope_of, scopes_used, secrets_of
 from tackroom.control.sealed import seal
 from tackroom.core.errors import GitError, UsageError
+from tackroom.core.frozen import frozen
 from tackroom.models import PRESETS
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.egress.vault import LONGEST, SHORTEST
@@ -29,7 +29,7 @@ from tackroom.sessions.result import timestamp
 SECRETS_EACH = 500
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Trigger:
     name: str
     agent: str | None
@@ -39,7 +39,7 @@ class Trigger:
     url: str | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Project:
     """`untrusted` is what its manifest asks for beyond `trusted`. `problem` is why no session can start."""
 
@@ -53,7 +53,7 @@ class Project:
     triggers: list[Trigger]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Agent:
     """`may_start` is about the caller's roles. `problem` is why nobody can start it."""
 
@@ -70,7 +70,7 @@ class Agent:
     input: dict[str, Any] | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Secret:
     name: str
     updated: str

@@ -1,7 +1,7 @@
 """Reviewing a served session's change: reading it, commenting, sending it back and rejecting it."""
 
 import asyncio
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from tackroom.control import roster
@@ -13,6 +13,7 @@ from tackroom.control.rights import Caller
 from tackroom.control.roster import Ticket
 from tackroom.control.sessions import commanded, require_begun, stirred
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.workspace import FileChange
 from tackroom.journal.events import Commented, Rechecked
 from tackroom.journal.log import Journal
@@ -25,7 +26,7 @@ OPEN_COMMENTS = 500
 _LETTING_GO_SECONDS = 5
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Change:
     """A merge must name `commit`, which is there once the session has finished. `comments` await a revision."""
 

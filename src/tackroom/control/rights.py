@@ -5,11 +5,11 @@ A grant gives a principal a role in a scope. Scopes nest: `*`, then a project su
 """
 
 import re
-from dataclasses import dataclass
 from typing import Literal
 
 from tackroom.control.errors import Refused
 from tackroom.core.config import AgentConfig
+from tackroom.core.frozen import frozen
 
 Role = Literal["viewer", "operator", "approver", "merger", "admin"]
 Part = Literal["agent", "connector", "secret"]
@@ -47,7 +47,7 @@ def scopes_used(project: str, config: AgentConfig) -> list[str]:
     ]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Caller:
     """A principal with its groups' grants. An agent calls from a `session`, and is held to who is `behind` that."""
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
 
 from pydantic import TypeAdapter
@@ -12,10 +12,11 @@ from tackroom.control.plane import Plane
 from tackroom.control.rights import EVERYTHING, Caller, scope_of
 from tackroom.core.config import AgentConfig
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.journal.events import UserSaid
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Todo:
     """With a `config`, to begin the session. Otherwise to go on with it, under these limits where they are given.
 
@@ -30,7 +31,7 @@ class Todo:
     mark: str = field(default_factory=lambda: os.urandom(8).hex())
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Held:
     """Why the scheduler leaves a session alone. One that is `paused` is tried again whenever a right changes."""
 
@@ -43,7 +44,7 @@ _COLUMNS = "number, id, project, agent, starter, key, request, created, todo, he
 HELD_FOR_A_RIGHT = """held LIKE '{"status":"paused"%'"""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Ticket:
     """A row of the table. `request` is a digest of what was asked for."""
 

@@ -1,7 +1,7 @@
 """Asking for a session. It is checked and written down at once, and begins when the scheduler has room."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from tackroom.control import roster
@@ -16,6 +16,7 @@ from tackroom.control.roster import Ticket, Todo
 from tackroom.control.sealed import variables_of
 from tackroom.core.config import AgentConfig, Served
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.ids import digest, new_session_id
 from tackroom.core.rules import Rule
 from tackroom.core.tool import Intent
@@ -36,7 +37,7 @@ _ADD = """INSERT INTO served (id, project, agent, starter, key, request, created
 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Options:
     """What a person may set beside the manifest. Checks, protected paths and rules add to its own."""
 

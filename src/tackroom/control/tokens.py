@@ -4,7 +4,7 @@ import math
 import os
 import secrets
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from tackroom.control.directory import caller_named
@@ -13,6 +13,7 @@ from tackroom.control.paging import Paged, by_name
 from tackroom.control.plane import Plane
 from tackroom.control.rights import EVERYTHING, Caller
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.ids import digest
 from tackroom.sessions.result import timestamp
 
@@ -25,7 +26,7 @@ TOKENS_EACH, _LONGEST_LINE = 200, 10
 FIRST_ADMIN = "person:admin"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Token:
     """`secret` is there once, when it is made."""
 

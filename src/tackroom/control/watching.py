@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from tackroom.control import roster
@@ -12,6 +11,7 @@ from tackroom.control.plane import Plane
 from tackroom.control.results import result_for
 from tackroom.control.rights import Caller
 from tackroom.control.roster import Ticket
+from tackroom.core.frozen import frozen
 from tackroom.journal import codec
 from tackroom.journal.events import Entry
 from tackroom.sessions.result import ACTIVE, Result
@@ -22,21 +22,21 @@ _GATHER_SECONDS = 0.05
 _AT_A_TIME = 100
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Text:
     """More of the reply under way. It is in no journal, so it does not come again."""
 
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Rest:
     """The session has nothing to do until a person acts."""
 
     result: Result[Any]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Stir:
     """Something may have changed that is no event of this session's, such as a subagent's work."""
 

@@ -5,14 +5,15 @@ all cross that one pipe, so nothing else differs from one backend to the next.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Protocol
 
+from tackroom.core.frozen import frozen
 from tackroom.core.grants import Enforcement, Grants
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Finding:
     """One thing that `doctor` looked at. `fix` is None when there is nothing to do."""
 
@@ -22,7 +23,7 @@ class Finding:
     fix: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Layer:
     """A folder of the host's, shown copy-on-write: at `target` in the project, or with no target as the home folder."""
 
@@ -30,7 +31,7 @@ class Layer:
     target: str | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SandboxSpec:
     """What a sandbox holds. All paths are the host's.
 

@@ -1,13 +1,14 @@
 """What a contract says of a result."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
+
+from tackroom.core.frozen import frozen
 
 Acceptance = Literal["accepted", "rejected", "unchecked"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CheckResult:
     """A check that could not start has judged nothing, so it is neither a pass nor the agent's failure."""
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from tackroom.core.checks import Acceptance
+from tackroom.core.frozen import frozen
 from tackroom.core.tool import Handoff
 from tackroom.core.workspace import Snapshot
 
@@ -13,7 +14,7 @@ MAX_DEPTH = 3
 MAX_TREE_DEPTH = 12
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Lineage:
     """Where a child comes from. `ancestors` starts with the tree's root, whose agent is the `owner`.
 
@@ -48,7 +49,7 @@ class Totals:
         )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Report:
     """How a child stopped. `text` is its answer or its error, and `head` the hash of its latest event.
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from tackroom.core.connectors import Connector
 from tackroom.core.egress import SecretSource
 from tackroom.core.errors import UsageError, require_types
+from tackroom.core.frozen import frozen
 from tackroom.core.grants import Grants
 from tackroom.core.guest import GuestConfig
 from tackroom.core.hooks import HookConfig
@@ -66,7 +67,7 @@ class Limits:
         return float(self.time)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PolicyConfig:
     """Where no rule decides, `default` does for the sandbox's tools, and `network` for hosts.
 
@@ -97,7 +98,7 @@ class PolicyConfig:
         return self.rules + self.above.all_rules if self.above else self.rules
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RubricConfig:
     """`judge` is a name in the agent's `team`."""
 
@@ -105,7 +106,7 @@ class RubricConfig:
     judge: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ContractConfig:
     """`input` and `output` are JSON Schemas. `functions` names the checks that a Python program supplies."""
 
@@ -119,7 +120,7 @@ class ContractConfig:
     rubric: RubricConfig | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Served:
     """A server's project, the principal with whose rights a session runs there, and what an admin had to trust."""
 
@@ -133,7 +134,7 @@ def kept_under(project: str, identity: str, served: Served | None = None) -> str
     return f"project:{served.project}" if served else f"{project}#{identity}" if identity else project
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class AgentConfig:
     """`tools` are built in. `functions` are the tools that a Python program supplies.
 

@@ -4,19 +4,20 @@ import json
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from fnmatch import fnmatchcase
 from typing import Any, Literal, Protocol
 
 from tackroom.core.egress import SecretSource
 from tackroom.core.errors import TackroomError
+from tackroom.core.frozen import frozen
 from tackroom.core.grants import Grants
 
 # How a setting names a secret.
 REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class OAuth:
     """`client_secret` is a secret's name. `port` is where the browser comes back to, or 0 for any."""
 
@@ -29,7 +30,7 @@ class OAuth:
     port: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Connector:
     """It has a `command` or a `url`. Settings name secrets as ${NAME}, and never hold their values.
 
@@ -79,7 +80,7 @@ class Connector:
         return reaches + [f"for the connector {self.name}, {detail}" for detail in details]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Definition:
     """All of a tool that may reach a model. The schema is as its server sent it, and may be anything."""
 
@@ -87,7 +88,7 @@ class Definition:
     schema: Any
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Listing:
     """`unusable` gives the reason for each tool that the protocol rules out."""
 

@@ -1,13 +1,13 @@
 """What the proxy asks before anything leaves a sandbox, and what it reports after."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from tackroom.core.frozen import frozen
 from tackroom.core.hosts import WEB_PORTS, authority
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class NetRequest:
     """One HTTP request, or with the method CONNECT a whole connection whose content is not seen.
 
@@ -31,7 +31,7 @@ class NetRequest:
         return authority(self.host, None if self.port in WEB_PORTS else self.port)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Body:
     """A request's content, where a person may have to approve it."""
 
@@ -40,7 +40,7 @@ class Body:
     start: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Admitted:
     """`named`: a rule names this very host, so it may have a private address."""
 
@@ -48,7 +48,7 @@ class Admitted:
     named: bool
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Refusal:
     """`allow` holds rules that would let it through, the narrowest first."""
 
@@ -62,7 +62,7 @@ class Refusal:
         return f"tackroom refused {self.request.method} {self.request.url}: {self.rule} ({self.source}).{fix}"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Traffic:
     sent: int = 0
     received: int = 0
@@ -70,7 +70,7 @@ class Traffic:
     error: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SecretSource:
     """Where a secret's value comes from, and the hosts that it may be sent to. It never holds the value."""
 
@@ -83,7 +83,7 @@ class SecretSource:
     folder: str = "/"  # Where the command runs.
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Fetched:
     url: str
     status: int

@@ -1,10 +1,11 @@
 """What a check may know of a session, beside its answer."""
 
-from dataclasses import dataclass
 from typing import Any
 
+from tackroom.core.frozen import frozen
 
-@dataclass(frozen=True, slots=True)
+
+@frozen
 class CallRecord:
     """`result` is the whole of it, even where the model saw only a part."""
 
@@ -16,7 +17,7 @@ class CallRecord:
     approved_by: str | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Evidence:
     """It comes from the journal, so the model's word counts for nothing in it. A child's `calls` are there too.
 

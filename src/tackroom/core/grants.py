@@ -1,9 +1,11 @@
 """What the runtime enforces, whatever program runs in the sandbox."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from tackroom.core.frozen import frozen
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Mount:
     """`source` is an absolute path on the host, and `target` an absolute one in the sandbox."""
 
@@ -12,12 +14,12 @@ class Mount:
     writable: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CacheMount(Mount):
     """One that tackroom makes from a cache of its own. No other may come from TACKROOM_HOME."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Resources:
     """Sizes are in bytes. A limit that is set must be enforced, or the sandbox does not start."""
 
@@ -27,7 +29,7 @@ class Resources:
     disk: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SetupStep:
     """A command that prepares a workspace. `net` holds host patterns that are open for it alone.
 
@@ -40,7 +42,7 @@ class SetupStep:
     timeout: float = 1800.0
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SetupRun:
     command: str
     cached: bool
@@ -48,7 +50,7 @@ class SetupRun:
     refused: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Grants:
     """`unreadable` and `uneditable` are patterns, as in .gitignore. `oci_runtime` is such as `runsc`, for gVisor."""
 
@@ -62,7 +64,7 @@ class Grants:
     oci_runtime: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Enforcement:
     """One limit or guard that is in force, such as ("memory", "2 GiB", "cgroup v2") or ("seccomp", "on", "bwrap")."""
 

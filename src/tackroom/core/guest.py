@@ -1,7 +1,8 @@
 """A guest: somebody else's agent, which runs wholly inside the sandbox in place of the built-in harness."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from tackroom.core.frozen import frozen
 from tackroom.core.model import WireFormat
 
 # In rules and in the record: a command guest's whole run, or a call that is neither a command nor about a file.
@@ -10,7 +11,7 @@ GUEST_TOOL = "guest"
 PROGRAMS = "/opt/tackroom-guest"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Login:
     """How a guest signs in with a person's plan. Its requests then go through the proxy to `hosts`, unmetered.
 
@@ -25,7 +26,7 @@ class Login:
     source: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class GuestConfig:
     """`command`, `env` and `files` may hold the `{names}` that docs/guests.md lists.
 
@@ -56,7 +57,7 @@ class GuestConfig:
         return self.login if self.login and self.login.source else None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class FilePatch:
     """A file of the guest's own folder: its size, or None once it is gone, and the blocks that have changed.
 

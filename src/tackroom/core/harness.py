@@ -1,9 +1,9 @@
 """What tackroom needs from a harness: the prompt, the tools, what to forget, and the words for all else."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from tackroom.core.frozen import frozen
 from tackroom.core.messages import Message
 from tackroom.core.model import Prompt
 from tackroom.core.sandbox import SandboxHandle
@@ -72,7 +72,7 @@ Topic = CallTopic | NoteTopic | CheckTopic | ContextTopic | Literal["to_judge"]
 RESULTS_FOLDER = "/tmp/tackroom-results"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Use:
     """A call of a tool by the name that rules use. `arguments` is JSON."""
 
@@ -80,14 +80,14 @@ class Use:
     arguments: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Clear:
     """Replace these calls' results with a line that says where they are."""
 
     calls: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Summarise:
     """Replace the first `through` messages, but for the user's own, with the model's answer to `request`."""
 

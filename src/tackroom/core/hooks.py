@@ -1,13 +1,15 @@
 """A user's own code at three points of a session."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
+
+from tackroom.core.frozen import frozen
 
 HookPoint = Literal["before_call", "after_call", "before_stop"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class HookConfig:
     """`name` is a command, or names a program's function. `tools` are patterns of the tools that it is for."""
 
@@ -18,7 +20,7 @@ class HookConfig:
     timeout: float = 60.0
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class HookEvent:
     """What a hook is given. `result` and `failed` are set after a call, and `answer` before a stop."""
 
@@ -32,7 +34,7 @@ class HookEvent:
     answer: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Veto:
     """Return it from a hook to stop a call, withhold its result, or send the agent back to work."""
 

@@ -3,7 +3,8 @@
 import ipaddress
 import re
 import socket
-from dataclasses import dataclass
+
+from tackroom.core.frozen import frozen
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 WEB_PORTS = (80, 443)
@@ -55,7 +56,7 @@ def is_private_address(host: str) -> bool:
         return host == "localhost"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class HostPattern:
     """`HOST[:PORT]`, where the host may be `*` or start with `*.`. With no port it means 80 and 443."""
 

@@ -1,16 +1,17 @@
 """A conversation, in no provider's format."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from tackroom.core.frozen import frozen
 
-@dataclass(frozen=True, slots=True)
+
+@frozen
 class Text:
     text: str
     type: Literal["text"] = "text"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolCall:
     """`arguments` is the text that the model wrote, which need not be valid JSON.
 
@@ -23,7 +24,7 @@ class ToolCall:
     type: Literal["call"] = "call"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Sealed:
     """A provider's private data, such as signed reasoning. Only a backend of the same `origin` reads or resends it."""
 
@@ -35,7 +36,7 @@ class Sealed:
 Part = Text | ToolCall | Sealed
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Image:
     """`data` is in base64, and is known to hold a picture of this type that providers accept."""
 
@@ -43,7 +44,7 @@ class Image:
     data: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class UserMessage:
     """What a person said, what the harness tells the model between its replies, or a summary of older messages."""
 
@@ -52,7 +53,7 @@ class UserMessage:
     images: tuple[Image, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class AssistantMessage:
     parts: tuple[Part, ...]
 
@@ -65,7 +66,7 @@ class AssistantMessage:
         return tuple(part for part in self.parts if isinstance(part, ToolCall))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolMessage:
     """The result of one call. A reply's results follow it directly, in the order of its calls."""
 

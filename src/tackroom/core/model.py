@@ -1,9 +1,10 @@
 """What tackroom needs from a model."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, Protocol
 
+from tackroom.core.frozen import frozen
 from tackroom.core.messages import Message, Part
 from tackroom.core.tool import ToolSpec
 
@@ -14,7 +15,7 @@ Stop = Literal["end", "length", "refusal"]
 Purpose = Literal["reply", "summary", "aside"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Usage:
     """Tokens of one request. `input_tokens` includes those read from and written to the provider's cache."""
 
@@ -25,7 +26,7 @@ class Usage:
     estimated: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Price:
     """USD per million tokens. Cache rates default to `input`. A prompt of over `long_above` tokens costs `long`."""
 
@@ -58,7 +59,7 @@ class Price:
         return self.long if self.long and self.long_above is not None and input_tokens > self.long_above else self
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Provider:
     """A server that a manifest names. Its models are `NAME:MODEL`."""
 
@@ -72,7 +73,7 @@ class Provider:
     idle_timeout: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Model:
     """A model by its `PROVIDER:NAME`, with any settings that differ from its provider's."""
 
@@ -84,7 +85,7 @@ class Model:
     price: Price | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ModelInfo:
     """`name` is the full `PROVIDER:NAME`. A window or price of None is unknown; a free model has a price of zero."""
 
@@ -96,7 +97,7 @@ class ModelInfo:
     in_dialect: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Prompt:
     """What stands before the first message. It is journalled once, so that no later request can differ in it.
 
@@ -108,7 +109,7 @@ class Prompt:
     tools: tuple[ToolSpec, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ModelRequest:
     """`messages` holds the same objects from one request to the next, so a backend need encode each only once."""
 
@@ -122,7 +123,7 @@ class ModelRequest:
     on_thought: Callable[[str], None] | None = field(default=None, compare=False, repr=False)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Reply:
     parts: tuple[Part, ...]
     stop: Stop

@@ -1,14 +1,15 @@
 """A webhook that hears when a session waits or ends."""
 
-from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import urlsplit
+
+from tackroom.core.frozen import frozen
 
 WebhookFormat = Literal["json", "slack", "ntfy"]
 Occasion = Literal["waits", "ends"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Webhook:
     """It has a `url`, which is journalled with the agent's settings, or a `url_env`, whose value never is."""
 

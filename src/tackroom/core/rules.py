@@ -1,10 +1,10 @@
 """The syntax of permission rules: `TOOL`, `TOOL(pattern)` or `TOOL(argument=pattern, ...)`."""
 
 import re
-from dataclasses import dataclass
 from typing import Literal
 
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 
 Verdict = Literal["allow", "ask", "deny"]
 # For each rule that names who must approve, those principals. An approver must be among them all.
@@ -14,7 +14,7 @@ _RULE = re.compile(r"([\w.*-]+)\s*(?:\((.*)\))?", re.DOTALL)
 _NEXT_ARGUMENT = re.compile(r",\s*(?=[\w-]+\s*=)")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Rule:
     """`source` says where the rule is written, such as `tackroom.yaml:12` or `--deny`.
 

@@ -1,10 +1,11 @@
 """What tools and checks may ask of a sandbox."""
 
-from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from tackroom.core.frozen import frozen
 
-@dataclass(frozen=True, slots=True)
+
+@frozen
 class Output:
     """Interleaved stdout and stderr, bounded: the start, how many bytes are left out, and the end.
 
@@ -19,7 +20,7 @@ class Output:
     saved_bytes: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CommandResult:
     """`exit_code` is None while a job runs, and for a command that was stopped. Death by signal N is 128 + N."""
 
@@ -30,14 +31,14 @@ class CommandResult:
     limit: Literal["memory", "processes", "disk"] | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Match:
     path: str
     line: int
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SearchResult:
     matches: tuple[Match, ...]
     truncated: bool = False

@@ -2,14 +2,15 @@
 
 import json
 import re
-from dataclasses import dataclass
 from typing import Any
+
+from tackroom.core.frozen import frozen
 
 _ANSWER = "Your final answer must be JSON alone, of this schema: "
 _SHOWN = r"(?:(\S+) holds:\n(`{3,})\n((?s:.*?))(?<=\n)\2|There is no file (\S+) yet\.)(?:\n\n|\Z)"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ShownFile:
     """A whole file. `text` is None where there is no such file."""
 

@@ -1,15 +1,17 @@
 """What the harness needs from memory, from knowledge and from a session's own database."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Protocol
+
+from tackroom.core.frozen import frozen
 
 MEMORY_CHARACTERS = 2000
 # Of a longer query, such as a whole task, only the start is searched for.
 QUERY_CHARACTERS = 2000
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Memory:
     """`session` wrote it. `edited` is when a person last changed it. Times are in ISO 8601, in UTC."""
 
@@ -33,7 +35,7 @@ class Memories(Protocol):
     async def newest(self, limit: int) -> Sequence[Memory]: ...
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Passage:
     """`path` is relative to the project's root where it lies within it, and absolute elsewhere."""
 
@@ -53,7 +55,7 @@ class Library(Protocol):
         """The best passages of files that are not hidden."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SqlOutcome:
     """`pages` holds those that changed, by number, as text. None stands for one that is gone."""
 

@@ -1,10 +1,11 @@
 """What tackroom needs from a tool."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal, Protocol
 
 from tackroom.core.egress import Fetched
+from tackroom.core.frozen import frozen
 from tackroom.core.messages import Image
 from tackroom.core.sandbox import SandboxHandle
 
@@ -21,7 +22,7 @@ Effect = Literal["none", "session", "child", "idempotent", "workspace", "outside
 SHOWN = "shown:"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolSpec:
     """A tool as the model sees it. `parameters` is a JSON Schema."""
 
@@ -30,7 +31,7 @@ class ToolSpec:
     parameters: dict[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolResult:
     """`background` says that the call left a job running, which ends with the sandbox.
 
@@ -44,7 +45,7 @@ class ToolResult:
     keeps: Mapping[str, str | None] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Handoff:
     """What a child session is started with. `input` is JSON."""
 
@@ -53,7 +54,7 @@ class Handoff:
     input: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Intent:
     """What a call would do, in the terms that rules are written in.
 
@@ -72,7 +73,7 @@ class Intent:
     sleep: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Preview:
     """What an approver is shown beside the arguments. An approval holds only while `target`, a digest, is the same."""
 
@@ -80,7 +81,7 @@ class Preview:
     target: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CallContext:
     """`key` names this one operation, and is the same when the call runs again after a crash.
 

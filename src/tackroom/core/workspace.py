@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from tackroom.core.frozen import frozen
 from tackroom.core.grants import SetupStep
 from tackroom.core.sandbox import CommandResult, SandboxHandle
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Snapshot:
     """A commit of the workspace's raw bytes, in a store that the sandbox cannot reach."""
 
@@ -17,7 +17,7 @@ class Snapshot:
     tree: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Base:
     """Where a session's files came from: `commit` alone, `commit` and uncommitted work, or a plain folder.
 
@@ -33,7 +33,7 @@ class Base:
     family: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class FileChange:
     """Line counts are None for a binary file. A rename is a deletion and an addition."""
 
@@ -43,7 +43,7 @@ class FileChange:
     removed: int | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Branch:
     name: str
     commit: str
@@ -53,7 +53,7 @@ def branch_name(session: str) -> str:
     return f"tackroom/{session}"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SetupResult:
     """`result` is None for a step that was cached. One that failed has an exit code other than 0, or none."""
 
@@ -62,7 +62,7 @@ class SetupResult:
     result: CommandResult | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Conflict:
     paths: tuple[str, ...]
 

@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tackroom.core.config import kept_under
 from tackroom.core.errors import StoreError, UsageError
+from tackroom.core.frozen import frozen
 from tackroom.journal import events as e
 from tackroom.journal.database import Database, Transaction
 from tackroom.journal.log import Journal
@@ -42,7 +43,7 @@ _TABLES = {
 _AT_A_TIME = 200
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Copied:
     rows: dict[str, int]
     memories: int

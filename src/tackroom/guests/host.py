@@ -7,12 +7,13 @@ between a guest that was stopped to wait for a person, one that crashed, and one
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from aiohttp import web
 
 from tackroom.core.errors import GuestError, SandboxError
+from tackroom.core.frozen import frozen
 from tackroom.core.guest import GuestConfig
 from tackroom.core.messages import UserMessage
 from tackroom.core.model import ModelInfo
@@ -40,7 +41,7 @@ _NUDGES = 3
 _POLL_SECONDS = 0.05
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Lodging:
     """`port` is the sandbox's, and leads to `Host.handle`. A guest with a `login` has no `relay`."""
 

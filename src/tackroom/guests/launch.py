@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from tackroom.core.config import AgentConfig
 from tackroom.core.errors import SandboxError
+from tackroom.core.frozen import frozen
 from tackroom.core.guest import PROGRAMS, GuestConfig
 from tackroom.core.model import ModelInfo, WireFormat
 from tackroom.core.sandbox import SandboxHandle
@@ -39,7 +39,7 @@ async def commands_for(guest: GuestConfig, sandbox: SandboxHandle) -> tuple[str,
     return tuple(dict.fromkeys(listed.output.head.split()))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Launch:
     """`address` is that of the gateway and the MCP server. A guest with a login has no `formats` there."""
 

@@ -1,9 +1,9 @@
 """What the two kinds of guest have in common: one that speaks ACP, and a plain command."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
+from tackroom.core.frozen import frozen
 from tackroom.core.messages import Image
 from tackroom.guests.calls import Calls
 from tackroom.guests.gateway import Gateway
@@ -11,7 +11,7 @@ from tackroom.runtime.program import Program
 from tackroom.steps.run import Run
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Ties:
     """`program` gives the guest's program, not yet started, for a task and for that task with the instructions."""
 
@@ -22,7 +22,7 @@ class Ties:
     mcp_url: str | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Greeting:
     """What a guest calls itself and its session. `not_loaded` says why it lacks its earlier one, if it does."""
 

@@ -1,15 +1,15 @@
 """What a guest is told. It keeps its own conversation, so it is sent what is new, and whatever it may have lost."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from tackroom.core.frozen import frozen
 from tackroom.core.messages import AssistantMessage, Message
 from tackroom.core.sizes import head_of
 
 _CALLS_TOLD, _FILES_TOLD, _ARGUMENT_BYTES, _RESULT_BYTES, _ANSWER_BYTES = 40, 100, 1000, 1000, 4000
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Deed:
     tool: str
     arguments: str
@@ -21,7 +21,7 @@ class Deed:
         return f"{call}: {self.outcome}. {head_of(self.result, _RESULT_BYTES)}".strip() if self.outcome else call
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Briefing:
     """`earlier` is the conversation that the guest has lost, and `unanswered` what it was cut off from."""
 

@@ -1,14 +1,14 @@
 """A part that the built-in harness can be given: some tools, and what the model is told of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from tackroom.core.frozen import frozen
 from tackroom.core.harness import Use
 from tackroom.core.sandbox import SandboxHandle
 from tackroom.core.tool import Tool, ToolSpec
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Offer:
     """What goes into the prompt. It must be the same each time, so that a resume keeps the provider's cache."""
 

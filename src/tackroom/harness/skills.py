@@ -7,10 +7,10 @@ its `allowed-tools` grant nothing.
 import posixpath
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from tackroom.core.config import SKILLS_FOLDER
 from tackroom.core.errors import did_you_mean
+from tackroom.core.frozen import frozen
 from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
 from tackroom.core.sizes import head_of
 from tackroom.core.tool import CallContext, ToolResult
@@ -23,7 +23,7 @@ _FILES_NAMED = 30
 _LISTING = "When a task fits one of the project's skills, first load it with `skill`, and follow it:"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Skill:
     name: str
     description: str

@@ -11,13 +11,13 @@ a short text can be guessed from its digest.
 import json
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from tackroom.core.errors import StoreError
+from tackroom.core.frozen import frozen
 from tackroom.core.ids import digest
 from tackroom.journal.events import KINDS, Entry, Event
 
@@ -34,7 +34,7 @@ _KIND_OF = {cls: kind for kind, cls in KINDS.items()}
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Row:
     seq: int
     body: str

@@ -4,7 +4,7 @@ Stored events must open in every later release. A new field needs a default that
 other change takes a new version in `KINDS`, with a reader for the old one.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from tackroom.core.checks import Acceptance, CheckResult
@@ -12,6 +12,7 @@ from tackroom.core.children import Lineage, Report
 from tackroom.core.config import AgentConfig, Limits
 from tackroom.core.egress import Refusal, Traffic
 from tackroom.core.errors import ModelFault
+from tackroom.core.frozen import frozen
 from tackroom.core.grants import Enforcement, SetupRun
 from tackroom.core.guest import FilePatch
 from tackroom.core.harness import NoteTopic
@@ -33,7 +34,7 @@ GuestCall = Literal["served", "observed", "reported"]
 WAITING_FOR_APPROVAL = "waiting for approval"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Started:
     """Only a child has a `lineage`. `writers` are the tools that change the workspace."""
 
@@ -55,7 +56,7 @@ class Started:
     identity: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Resumed:
     """A new driver takes over. Each field that is set replaces what held before, and `order` is what it carries out."""
 
@@ -67,13 +68,13 @@ class Resumed:
     order: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SandboxReady:
     enforced: tuple[Enforcement, ...]
     setup: tuple[SetupRun, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class UserSaid:
     """`input` is JSON. `text` has it too, as the model reads it. One that `revises` carries all open comments."""
 
@@ -84,7 +85,7 @@ class UserSaid:
     revises: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Noted:
     """The harness tells the model something."""
 
@@ -92,7 +93,7 @@ class Noted:
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RequestStarted:
     """One attempt. It counts as costing `reserved` until a reply or a failure settles it; None is an unknown price."""
 
@@ -103,7 +104,7 @@ class RequestStarted:
     in_dialect: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RequestFailed:
     error: str
     cost: float | None
@@ -113,7 +114,7 @@ class RequestFailed:
     fault: ModelFault | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Replied:
     """`for_guest` are the calls that the gateway saw the model ask of a guest, which runs them itself."""
 
@@ -124,14 +125,14 @@ class Replied:
     for_guest: tuple[ToolCall, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Cleared:
     """By call: the line that now stands in place of its result."""
 
     results: dict[str, str]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Summarised:
     """`text` now stands in place of the first `through` messages, but for the user's own. It settles a request."""
 
@@ -141,14 +142,14 @@ class Summarised:
     cost: float | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Offered:
     """The model is shown one more tool, from now on."""
 
     tool: ToolSpec
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Warned:
     """For people. The model is not told."""
 
@@ -156,7 +157,7 @@ class Warned:
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CallMade:
     """A call that no model asked for. The result of one that is `for_code` is kept as it is, and no model is told.
 
@@ -171,21 +172,21 @@ class CallMade:
     guest: GuestCall | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Withdrawn:
     """A workflow failed with this step, so the next resume tries it again."""
 
     id: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Returned:
     """A workflow's answer, or a guest's."""
 
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class GuestStarted:
     """`history` says what it knows of the session: nothing yet, what it has `loaded` of its own, or our `summary`.
 
@@ -199,7 +200,7 @@ class GuestStarted:
     detail: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class GuestPrompted:
     """All that the guest was sent, which covers the session's first `through` messages."""
 
@@ -207,7 +208,7 @@ class GuestPrompted:
     through: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class GuestListed:
     """What a guest has of its own. The gateway saw its `tools`, and the rest is its own word."""
 
@@ -215,12 +216,12 @@ class GuestListed:
     lines: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class GuestSaved:
     files: tuple[FilePatch, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Routed:
     """What a model's call stands for. Rules, approvers and the record go by this."""
 
@@ -229,7 +230,7 @@ class Routed:
     arguments: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Hooked:
     """`text` is the reason for a veto, the error, or what the hook adds. A hook that failed has vetoed."""
 
@@ -240,7 +241,7 @@ class Hooked:
     text: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Delegated:
     """A child session starts, or goes on, with this call."""
 
@@ -249,13 +250,13 @@ class Delegated:
     agent: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ChildStopped:
     call: str
     report: Report
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CallDecided:
     call: str
     decision: Verdict
@@ -263,7 +264,7 @@ class CallDecided:
     source: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Asked:
     """A call waits for a person.
 
@@ -282,7 +283,7 @@ class Asked:
     approvers: Approvers = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Answered:
     """`arguments`, when set, replace the model's."""
 
@@ -294,7 +295,7 @@ class Answered:
     standing: Standing | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Revoked:
     """The standing approval that the answer to request `id` gave no longer holds."""
 
@@ -302,7 +303,7 @@ class Revoked:
     by: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CallStarted:
     """`recovery` is what becomes of the call if its end is never recorded."""
 
@@ -310,7 +311,7 @@ class CallStarted:
     recovery: Recovery
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Connected:
     """A request or a tunnel was let out. `call` is None outside any call, and `ambiguous` while a job runs beside it.
 
@@ -330,19 +331,19 @@ class Connected:
     connector: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Disconnected:
     number: int
     traffic: Traffic
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class NetRefused:
     refusal: Refusal
     call: str | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class NetRequested:
     """A refused request that a person may approve. It becomes a call named `id`, of the tool `net`, that never runs.
 
@@ -355,7 +356,7 @@ class NetRequested:
     call: str | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PutBack:
     """These paths were changed against an `edit` denial, and are as they were."""
 
@@ -363,7 +364,7 @@ class PutBack:
     call: str | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Saved:
     """The workspace's files changed. `call` is None where a background job changed them."""
 
@@ -372,7 +373,7 @@ class Saved:
     call: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CallEnded:
     """`text` is what the model reads. Where that is a preview, `whole` is the result."""
 
@@ -385,7 +386,7 @@ class CallEnded:
     whole: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Checked:
     """`tree` names the files that were judged. `output` is the typed answer, as JSON. No verdict: a check is broken."""
 
@@ -395,7 +396,7 @@ class Checked:
     output: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RecordSealed:
     """The work is done and judged. The branch's commit has `tree`, and names this event's hash."""
 
@@ -403,14 +404,14 @@ class RecordSealed:
     files: tuple[FileChange, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Recorded:
     """The journal, through its latest seal, is in the user's repository as `commit`. None: it could not be written."""
 
     commit: str | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Forked:
     """All events before this one were copied from `session`, whose chain had `head` at the end of `step`.
 
@@ -427,7 +428,7 @@ class Forked:
     merged: Branch | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Pushed:
     remote: str
     by: str
@@ -435,13 +436,13 @@ class Pushed:
     request_url: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Published:
     tree: str
     branch: Branch | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Halted:
     """The session must stop. The driver ends what is in flight, and then records `Stopped`."""
 
@@ -449,7 +450,7 @@ class Halted:
     detail: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Stopped:
     """The driver lets go. `files` is the whole change so far, if the driver had the workspace open."""
 
@@ -460,7 +461,7 @@ class Stopped:
     sandbox_seconds: float = 0.0
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Notified:
     """A webhook was told of the latest stop. `target` names it without its address, which may be a secret."""
 
@@ -468,7 +469,7 @@ class Notified:
     error: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Commented:
     """A reviewer's remark. The model hears of it only with a revision. `line` counts in the changed file."""
 
@@ -482,7 +483,7 @@ class Commented:
         return f"{self.path}:{self.line}" if self.path and self.line else self.path or ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Rechecked:
     """The checks ran again on `tree`, which is the change merged with `base`, a commit later than the session's own."""
 
@@ -491,7 +492,7 @@ class Rechecked:
     results: tuple[CheckResult, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Reviewed:
     """`commit` is the merge that a server made."""
 
@@ -602,7 +603,7 @@ KINDS: dict[tuple[str, int], type[Event]] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Entry:
     """An event in its place. `seq` counts from 1, and `at` is in seconds since the epoch."""
 

@@ -4,9 +4,9 @@ These tables only say where to look. What is shown or acted on always comes from
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from tackroom.core.frozen import frozen
 from tackroom.core.notify import occasion_of
 from tackroom.journal import events as e
 from tackroom.journal.database import Database, Transaction
@@ -21,7 +21,7 @@ class OrderGone(Exception):
     """Whoever handed the session over has taken that back."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class StandingApproval:
     project: str
     agent: str

@@ -3,10 +3,10 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, get_args
 
 from tackroom.core.config import AgentConfig, Limits
+from tackroom.core.frozen import frozen
 from tackroom.core.model import Usage
 from tackroom.journal import events as e
 from tackroom.journal.database import Database, Transaction
@@ -23,7 +23,7 @@ class OverBudget(Exception):
     """The reservation does not fit, and nothing was written."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Spend:
     """`cost_usd` is None when a request in the group had no price."""
 

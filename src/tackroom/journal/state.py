@@ -6,6 +6,7 @@ from typing import Literal
 
 from tackroom.core.children import Report, Totals
 from tackroom.core.config import AgentConfig, Limits, RecordMode, kept_under
+from tackroom.core.frozen import frozen
 from tackroom.core.guest import FilePatch
 from tackroom.core.harness import NoteTopic
 from tackroom.core.messages import Message, ToolMessage, UserMessage
@@ -83,7 +84,7 @@ class Call:
         return self.guest in ("observed", "reported")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Denial:
     tool: str
     arguments: str
@@ -118,7 +119,7 @@ class Turn:
     repeats: Counter[int] = field(default_factory=Counter)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PastCall:
     """A call that has ended, with its whole result, whatever the model has been left of it."""
 

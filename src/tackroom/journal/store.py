@@ -5,11 +5,12 @@ import json
 import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 from pathlib import Path
 from typing import Protocol
 
 from tackroom.core.errors import StoreError
+from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base
 from tackroom.journal import audit, index, ledger
 from tackroom.journal.codec import Row, blob_names
@@ -22,7 +23,7 @@ from tackroom.journal.state import State
 _TIME = re.compile(r'"at":(\d+(?:\.\d+)?)')
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Pack:
     """A row of the table `packs`."""
 

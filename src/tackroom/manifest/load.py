@@ -1,7 +1,7 @@
 """Reading a manifest into agents' settings."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -23,6 +23,7 @@ from tackroom.core.config import (
 )
 from tackroom.core.connectors import Connector
 from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.frozen import frozen
 from tackroom.core.model import Price, Provider
 from tackroom.manifest.keys import AgentKeys, ManifestKeys, ProviderKeys
 from tackroom.manifest.problems import describe, line_of
@@ -35,7 +36,7 @@ _PLAIN_JUDGE = AgentConfig("", tools=("read", "search"), sandbox="bwrap")
 Keys = TypeVar("Keys", bound=Section)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Manifest:
     """`label` is how messages name the file."""
 

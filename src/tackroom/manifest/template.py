@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
+
+from tackroom.core.frozen import frozen
 
 SCHEMA_FILE = Path(__file__).with_name("schema.json")
 
@@ -34,7 +36,7 @@ agents:
 """
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Proposal:
     """For one language. `installed`: the project has its dependency folder, which a sandbox sees with no setup."""
 
@@ -46,7 +48,7 @@ class Proposal:
     installed: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Imported:
     """Connectors and their secrets, each by name with its keys. `notes` say what is left for a person to do."""
 

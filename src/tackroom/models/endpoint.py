@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from urllib.parse import SplitResult, urlsplit
 
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.hosts import is_loopback
 from tackroom.core.model import Model, ModelInfo, Provider, WireFormat
 from tackroom.models.presets import KEY_HEADERS, PRESETS, Dialect, Preset
@@ -19,7 +20,7 @@ HOSTED_DEADLINES = (600.0, 300.0)
 _SELF_HOSTED_DEADLINES = (3600.0, 900.0)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Endpoint:
     """`key_source` and `url_source` say where the user sets each, so that an error can name the fix."""
 

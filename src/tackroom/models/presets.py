@@ -1,12 +1,12 @@
 """The providers that need no manifest, and how their servers differ within one wire format."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
+from tackroom.core.frozen import frozen
 from tackroom.core.model import WireFormat
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Dialect:
     """The defaults ask the least of a server, so they suit any that calls itself compatible."""
 
@@ -20,7 +20,7 @@ class Dialect:
     anthropic_version: str = "2023-06-01"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Preset:
     """`family` matches the vendor's own model names.
 

@@ -6,11 +6,11 @@ genai-prices takes longer to import than the rest of start-up together, so commo
 
 import json
 import re
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from tackroom.core.frozen import frozen
 from tackroom.core.model import Price
 
 FREE = Price(0, 0)
@@ -32,7 +32,7 @@ _RATES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Listing:
     price: Price | None
     context_window: int | None

@@ -1,9 +1,10 @@
 """A model that plays prepared replies. The step picks the reply, so a script goes on where it was after a restart."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tackroom.core.errors import ModelError
+from tackroom.core.frozen import frozen
 from tackroom.core.messages import AssistantMessage, Part, Sealed, Text, ToolCall
 from tackroom.core.model import ModelInfo, ModelRequest, Price, Reply, Stop, Usage
 from tackroom.models.estimate import estimate_usage, size_of
@@ -12,7 +13,7 @@ from tackroom.models.estimate import estimate_usage, size_of
 SUMMARY = "This is a scripted summary."
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ScriptedReply:
     """`delay` is in seconds. Without `usage`, tokens are estimated from the sizes of the request and the reply."""
 

@@ -5,11 +5,12 @@ order is `deny`, `ask`, `allow`, then the default. The call gets the strictest o
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import Any
 
 from tackroom.core.config import PolicyConfig
+from tackroom.core.frozen import frozen
 from tackroom.core.rules import Approvers, Rule, Verdict
 from tackroom.core.tool import Intent
 from tackroom.policy.wildcards import arguments_match, path_match, wildcard_match
@@ -17,7 +18,7 @@ from tackroom.policy.wildcards import arguments_match, path_match, wildcard_matc
 STRICTEST_FIRST: tuple[Verdict, ...] = ("deny", "ask", "allow")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Subject:
     """A call as policy sees it. `locate` gives every name of a file: as written, and with its symlinks followed."""
 
@@ -29,7 +30,7 @@ class Subject:
     locate: Callable[[str], tuple[str, ...]]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Decision:
     """`part` is the command or path that was decided on. `scopes` is what a standing approval of an `ask` covers."""
 
@@ -41,7 +42,7 @@ class Decision:
     approvers: Approvers = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Deed:
     """One thing that a call would do. Rules that name one of `names` apply, and `matches` tries their patterns."""
 

@@ -3,12 +3,12 @@
 import posixpath
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from urllib.parse import unquote
 
 from tackroom.core.config import PolicyConfig
 from tackroom.core.egress import Admitted, Body, NetRequest, Refusal, Traffic
 from tackroom.core.errors import did_you_mean
+from tackroom.core.frozen import frozen
 from tackroom.core.hosts import LOOPBACK_NAMES, HostPattern, authority, is_private_address
 from tackroom.core.rules import Rule
 from tackroom.policy.decide import STRICTEST_FIRST, Decision, approvers_of, strictest_of
@@ -18,7 +18,7 @@ _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 MAX_REFUSALS = 100
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class NetRule:
     rule: Rule
     place: HostPattern

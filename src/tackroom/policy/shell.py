@@ -17,6 +17,7 @@ from itertools import pairwise
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from tackroom.core.frozen import frozen
 from tackroom.policy.wildcards import wildcard_match
 
 MAX_NESTING = 8
@@ -37,7 +38,7 @@ _SUBSTITUTION = re.compile(r"`|[$<>]\(|@P")
 _SPLIT_WORD = re.compile(r"\S\\\n\S")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Word:
     """`could_be` is a glob for what the shell may turn the word into, or None where it stands for itself."""
 
@@ -48,7 +49,7 @@ class Word:
 _ANYTHING = Word("", "*")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Part:
     """One simple command. `words` leaves out the variables that are set before it; `written` does not."""
 

@@ -3,15 +3,15 @@
 import os
 import re
 from codecs import escape_decode
-from dataclasses import dataclass
 
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.runtime.git import Git, said, split
 
 _HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@", re.MULTILINE)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Line:
     """As it stands in `commit`, which is None for a line that is not committed."""
 

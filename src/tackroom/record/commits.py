@@ -1,15 +1,15 @@
 """The commits that name a record, and whether one holds the change that was sealed."""
 
 import re
-from dataclasses import dataclass
 
+from tackroom.core.frozen import frozen
 from tackroom.runtime.git import Git, split
 
 # A squash may indent the trailers, and join those of several commits.
 _TRAILERS = re.compile(r"^[ \t]*Tackroom-Session: ([0-9a-z]{1,32})\s+Tackroom-Record: (\S*)", re.MULTILINE)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Commit:
     """`seals` holds each session that it names, with the head of its chain."""
 

@@ -2,16 +2,16 @@
 
 import os
 import posixpath
-from dataclasses import dataclass
 from typing import NoReturn
 
+from tackroom.core.frozen import frozen
 from tackroom.core.sandbox import SandboxRefusal
 from tackroom.runtime.git import Git, shown, split
 
 _MAX_LINKS = 40
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SnapshotFiles:
     git: Git
     tree: str

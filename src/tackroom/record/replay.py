@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from tackroom.core.config import AgentConfig
 from tackroom.core.egress import NetRequest
+from tackroom.core.frozen import frozen
 from tackroom.core.harness import Harness
 from tackroom.core.model import Prompt
 from tackroom.core.tool import Intent, Tool
@@ -27,7 +28,7 @@ from tackroom.steps.endings import Ends
 from tackroom.steps.notes import note_text
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Difference:
     session: str
     event: int
@@ -55,7 +56,7 @@ class Replayed:
     not_compared: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Today:
     """`config_at` gives today's settings for a recorded state, with what flags had added to that."""
 

@@ -1,8 +1,7 @@
 """The request behind any step, made again from the journal."""
 
-from dataclasses import dataclass
-
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.messages import AssistantMessage, Message, Sealed, ToolCall, ToolMessage
 from tackroom.core.model import ModelRequest, Usage
 from tackroom.core.sizes import part_bytes, text_bytes, tool_bytes
@@ -14,7 +13,7 @@ from tackroom.record.record import Record
 _SOURCES = {"user": "your messages", "harness": "notes", "summary": "summary"}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SentRequest:
     """`body` is what went over the wire, for a model that has a wire format. `usage` is the provider's own count."""
 

@@ -1,7 +1,8 @@
 """Whether a record is the one that the repository's commits name. Its chain and blobs were checked as it was read."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from tackroom.core.frozen import frozen
 from tackroom.journal import events as e
 from tackroom.record.commits import Commit, naming, same_change
 from tackroom.record.record import BadRecord, Record
@@ -9,7 +10,7 @@ from tackroom.runtime.git import Git
 from tackroom.runtime.publish import RECORDS
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Verified:
     """`commits` name the record, and vouch for its first `vouched` events. `moved` are those that were rebased."""
 

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Literal
 
 from tackroom.core.checks import Acceptance, CheckResult
+from tackroom.core.frozen import frozen
 from tackroom.journal import events as e
 from tackroom.record.blame import Line, across, blame
 from tackroom.record.commits import Commit, commits
@@ -15,7 +16,7 @@ from tackroom.record.verify import seal_named
 from tackroom.runtime.git import Git, shown
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Writer:
     """A call, in the session that made it. `words` are the model's last before it, and `request` its latest message."""
 
@@ -36,7 +37,7 @@ class Writer:
     step_cost_usd: float | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Why:
     """`calls` holds the one that wrote the line, or, where that is `ambiguous`, those that may have."""
 

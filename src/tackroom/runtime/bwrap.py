@@ -8,11 +8,11 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from tackroom.core.backend import Connection, Finding, SandboxSpec
 from tackroom.core.errors import SandboxError
+from tackroom.core.frozen import frozen
 from tackroom.core.grants import Enforcement
 from tackroom.runtime import diagnosis, limits, seccomp, tree
 from tackroom.runtime.diagnosis import Machine
@@ -29,7 +29,7 @@ _ISOLATION = (
 _OPEN_LOW_PORTS = 'echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start; exec "$@"'
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Guards:
     options: tuple[str, ...] = ()
     descriptors: tuple[int, ...] = ()

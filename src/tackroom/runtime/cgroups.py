@@ -10,9 +10,9 @@ import os
 import time
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
+from tackroom.core.frozen import frozen
 from tackroom.core.grants import Resources
 
 CONTROLLERS = {"memory": "memory", "processes": "pids", "cpus": "cpu"}
@@ -20,7 +20,7 @@ _PERIOD = 100_000
 _PREFIX = "tackroom-sandbox-"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Place:
     folder: Path
     version: int

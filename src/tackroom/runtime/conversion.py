@@ -7,15 +7,15 @@ user's own checkout, by that checkout's attributes.
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
+from tackroom.core.frozen import frozen
 from tackroom.runtime.git import Git, join, split
 from tackroom.runtime.project import Preferences
 from tackroom.runtime.store import DURABLE, Store, skeleton
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Converter:
     store: Store
     user: Git

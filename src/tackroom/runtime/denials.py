@@ -2,17 +2,17 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.globs import glob_matcher, glob_problem
 from tackroom.core.grants import Grants
 from tackroom.runtime import tree
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Patterns:
     """Paths are relative to the project's root. With no patterns it is false, so that callers can skip their work."""
 
@@ -80,7 +80,7 @@ def _parts(pattern: str) -> list[str]:
     return body.removeprefix("./").lstrip("/").split("/") if "/" in body else ["**", body]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Denials:
     """`hidden` paths are in snapshots and not in the sandbox. `frozen` ones, the hidden among them, never change."""
 

@@ -1,10 +1,10 @@
 """Why bubblewrap did not start, and the narrowest change that lets it."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 from tackroom.core.backend import Finding
+from tackroom.core.frozen import frozen
 
 _NEWER = (
     "Install bubblewrap 0.11 or later, from your distribution or with `micromamba create -n bwrap -c conda-forge "
@@ -20,7 +20,7 @@ _INSTALLERS = {
 _NAMESPACE_REFUSALS = ("namespace", "uid map", "gid map", "RTM_NEW", "make / slave", "pivot_root", "mount tmpfs")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Machine:
     """What tells apart the causes that make bubblewrap print the same words."""
 

@@ -8,11 +8,12 @@ is never pointed at a folder that a sandbox wrote.
 import os
 import subprocess
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
 from tackroom.core.errors import GitError, UsageError
+from tackroom.core.frozen import frozen
 
 NAME, EMAIL = "tackroom", "tackroom@localhost"
 
@@ -26,7 +27,7 @@ _NO_PROGRAMS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=fals
 _NO_UPKEEP = ("-c", "gc.auto=0", "-c", "maintenance.auto=false")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Git:
     folder: Path
     environment: Mapping[str, str]

@@ -5,12 +5,12 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from tackroom.core.backend import SandboxSpec
 from tackroom.core.door import DOOR_FOLDER
 from tackroom.core.errors import SandboxError
+from tackroom.core.frozen import frozen
 from tackroom.runtime import mounts, tree
 from tackroom.runtime.denials import Denials, Patterns
 from tackroom.runtime.toolchains import SYSTEM, find_toolchains, within
@@ -25,7 +25,7 @@ _ETC = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Mount:
     target: Path
     options: tuple[str | Path, ...]

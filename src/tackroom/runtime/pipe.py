@@ -11,12 +11,13 @@ import json
 import math
 import os
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, cast
 
 from tackroom.core.backend import Connection, SandboxBackend, SandboxSpec
 from tackroom.core.door import DOOR_FOLDER, Door
 from tackroom.core.errors import SandboxError
+from tackroom.core.frozen import frozen
 from tackroom.core.sandbox import SandboxRefusal
 from tackroom.runtime import boot
 from tackroom.runtime.greeting import greeting
@@ -27,7 +28,7 @@ from tackroom.runtime.supervisor import wire
 GRACE_SECONDS = 60.0
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Reply:
     fields: dict[str, Any]
     payload: bytes
@@ -40,7 +41,7 @@ class Reply:
         return value
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Request:
     """`reply` is None where the sandbox ended first."""
 

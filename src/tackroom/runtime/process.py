@@ -6,16 +6,16 @@ import socket
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import IO
 
+from tackroom.core.frozen import frozen
 from tackroom.core.grants import Enforcement
 from tackroom.runtime.limits import Limits
 
 _EXIT_SECONDS = 10
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class LocalConnection:
     environment: Mapping[str, str]
     enforced: tuple[Enforcement, ...]

@@ -3,15 +3,16 @@
 import os
 import re
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.ids import digest
 from tackroom.runtime.git import Git, said, split
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Project:
     """Where machines share a store, a path alone says little, so a repository also has a `family`."""
 
@@ -83,7 +84,7 @@ def settings(git: Git) -> dict[str, str]:
     return {name: value if has_value else "true" for name, has_value, value in pairs}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Preferences:
     """What the user has told git outside the tracked files: its settings, and their own ignore and attributes files."""
 

@@ -6,10 +6,10 @@ is signed, and no identity is needed. They are dated by their snapshots, which m
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from tackroom.core.errors import GitError
+from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base, Branch, Snapshot, branch_name
 from tackroom.runtime.conversion import converter
 from tackroom.runtime.git import Git, said
@@ -19,7 +19,7 @@ from tackroom.runtime.store import DURABLE, Store
 RECORDS, RECORD_FILE = "refs/tackroom/records/", "record.jsonl"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Publisher:
     """With `away`, which is the user's `core.autocrlf`, a repository in the store stands in for their checkout."""
 

@@ -6,13 +6,14 @@ has become of the user's settings since.
 
 import json
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
+from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Snapshot
 from tackroom.runtime.store import Store
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Recipe:
     """`ignore` ranks below .gitignore files. `excluded` paths are in no snapshot, whatever those say."""
 

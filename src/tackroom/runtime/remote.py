@@ -3,10 +3,10 @@
 import re
 import shutil
 import subprocess
-from dataclasses import dataclass
 from pathlib import Path
 
 from tackroom.core.errors import GitError, UsageError, did_you_mean
+from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base, Branch
 from tackroom.runtime.git import Git, said
 from tackroom.runtime.publish import RECORDS, Publisher
@@ -15,7 +15,7 @@ from tackroom.runtime.store import Store
 _REQUEST_SECONDS = 120
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Remote:
     name: str
     publisher: Publisher

@@ -9,9 +9,9 @@ import os
 import subprocess
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
+from tackroom.core.frozen import frozen
 from tackroom.runtime import tree
 from tackroom.runtime.git import Git, join, split
 from tackroom.runtime.ignores import literal
@@ -23,7 +23,7 @@ _COUNTING_SECONDS = 10.0
 _PLACEHOLDER = b".tackroom-placeholder"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Blob:
     mode: bytes
     id: bytes

@@ -6,12 +6,13 @@ Nothing that an agent made goes into a step, so checks and other sessions can tr
 import asyncio
 import os
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from tackroom.core.backend import SandboxBackend, SandboxSpec
 from tackroom.core.door import Door
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.grants import SetupStep
 from tackroom.core.sandbox import CommandResult
 from tackroom.core.workspace import SetupResult, Snapshot
@@ -26,7 +27,7 @@ from tackroom.runtime.unconfined import relocate
 _OUTPUT_KEPT = 16_000
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Setup:
     """`spec` is the session's own. `sandbox_for` gives a sandbox that has not started."""
 

@@ -11,10 +11,10 @@ import hashlib
 import json
 import os
 from collections.abc import AsyncIterator, Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from tackroom.core.backend import Layer
+from tackroom.core.frozen import frozen
 from tackroom.runtime import tree
 from tackroom.runtime.denials import Patterns
 
@@ -31,7 +31,7 @@ class Tracked:
         return name not in self.files and name not in self.folders and os.path.dirname(name) in self.folders
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Made:
     """`paths` are the topmost untracked files and folders that were left in the project."""
 

@@ -12,10 +12,10 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from tackroom.core.errors import GitError, UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base, FileChange, Snapshot
 from tackroom.runtime import tree
 from tackroom.runtime.denials import Patterns
@@ -68,7 +68,7 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Store:
     folder: Path
     algorithm: str

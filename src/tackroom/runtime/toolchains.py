@@ -7,10 +7,10 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from tackroom.core.backend import SandboxSpec
+from tackroom.core.frozen import frozen
 from tackroom.runtime.environment import TOOLCHAIN_FOLDERS, own_python, search_path
 
 SYSTEM = tuple(map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")))
@@ -29,7 +29,7 @@ _CREDENTIALS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Toolchains:
     """`masked` are files and folders inside the others that are known to hold credentials."""
 

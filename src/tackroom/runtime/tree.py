@@ -12,9 +12,10 @@ import shutil
 import stat
 import subprocess
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
+
+from tackroom.core.frozen import frozen
 
 FILE, PROGRAM, LINK = b"100644", b"100755", b"120000"
 
@@ -23,7 +24,7 @@ _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.EINVAL, 
 _READ_BY_GIT = (".gitignore", ".gitattributes", "HEAD", "commondir")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Entry:
     """A file's bytes or a link's target, with git's mode for it."""
 

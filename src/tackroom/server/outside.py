@@ -1,11 +1,10 @@
 """The routes that take no token: health, webhooks and the exchange of a link. And metrics, which do."""
 
-from dataclasses import dataclass
-
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from tackroom.control import figures, tokens, triggers
+from tackroom.core.frozen import frozen
 from tackroom.server.api.bodies import ERRORS, Body, Word
 from tackroom.server.problems import Problem
 from tackroom.server.site import ThePlane, Who, site_of
@@ -17,7 +16,7 @@ class Link(Body):
     link: Word
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Delivery:
     """There is no `session` for an event that the trigger does not want."""
 

@@ -9,6 +9,7 @@ from starlette.responses import JSONResponse
 
 from tackroom.control.errors import Blocked, Conflict, Hidden, NotFound, Refused, Unauthenticated
 from tackroom.core.errors import AlreadyAnswered, GitError, SandboxError, SessionBusy, StoreError, UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.validation import describe_errors
 
 Code = Literal[
@@ -65,7 +66,7 @@ class Problem(Exception):
         return JSONResponse({"error": asdict(self)}, self.status, headers)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ErrorBody:
     error: Problem
 

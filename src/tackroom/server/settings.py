@@ -1,7 +1,9 @@
 """How a server is started."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
+
+from tackroom.core.frozen import frozen
 
 BODY_BYTES, ANONYMOUS_BODY_BYTES = 8 * 2**20, 2**20
 BODY_SECONDS = 30
@@ -11,7 +13,7 @@ BURST_SECONDS = 10
 STREAMS_IN_ALL = 20
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Oidc:
     issuer: str
     client_id: str
@@ -20,7 +22,7 @@ class Oidc:
     scopes: str = "openid email profile"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Settings:
     """`url` is where people reach it, and `hosts` are further names for it. `rate` and `streams` are per caller."""
 

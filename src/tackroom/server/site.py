@@ -1,6 +1,5 @@
 """What a route works with: the server, and who is calling."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -8,6 +7,7 @@ from fastapi import Depends, Request
 from tackroom.control import tokens
 from tackroom.control.plane import Plane
 from tackroom.control.rights import Caller
+from tackroom.core.frozen import frozen
 from tackroom.server.limits import Rates, Streams
 from tackroom.server.metrics import Metrics
 from tackroom.server.problems import Problem
@@ -16,7 +16,7 @@ from tackroom.server.settings import Settings
 COOKIE = "tackroom"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Site:
     plane: Plane
     settings: Settings
@@ -25,7 +25,7 @@ class Site:
     streams: Streams
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Credential:
     """A token from a header, or with `in_cookie` a browser's."""
 

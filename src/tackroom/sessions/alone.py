@@ -3,10 +3,11 @@
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from tackroom.core.config import AgentConfig, ContractConfig
+from tackroom.core.frozen import frozen
 from tackroom.core.ids import new_session_id
 from tackroom.policy.net import NetPolicy
 from tackroom.runtime.project import Project
@@ -14,7 +15,7 @@ from tackroom.runtime.workspace import GitWorkspace
 from tackroom.sessions.enclosure import Enclosure
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Alone:
     home: Path
     name: str

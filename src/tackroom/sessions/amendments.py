@@ -1,15 +1,16 @@
 """What may be changed about a session when it goes on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 from tackroom.core.config import ContractConfig, Limits, PolicyConfig
+from tackroom.core.frozen import frozen
 from tackroom.core.model import Provider
 from tackroom.core.rules import Rule
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Changes:
     """What a person may change when a session goes on. `checks` replace the old; `protect` and `rules` add."""
 

@@ -4,17 +4,17 @@ import json
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.messages import ATTACHMENT, Image
 from tackroom.harness.images import MAX_FILE_BYTES, SUFFIXES, image_of
 from tackroom.journal.events import UserSaid
 from tackroom.sessions.commands import user_said
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Supplied:
     """An attachment that a front end was handed whole, and that is read from no disk."""
 

@@ -3,17 +3,17 @@
 import json
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
 from pathlib import Path
 
 from tackroom.core.config import AgentConfig
+from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base
 from tackroom.harness.capability import Capability
 from tackroom.journal.database import Database
 from tackroom.journal.log import Journal
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Ground:
     """What a capability is built on. What it opens, it leaves to `stack` to close.
 

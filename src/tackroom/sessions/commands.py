@@ -7,10 +7,10 @@ import asyncio
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from tackroom.core.errors import AlreadyAnswered, SessionBusy, UsageError, require_types
+from tackroom.core.frozen import frozen
 from tackroom.harness.base import Harness
 from tackroom.journal.events import Answer, Answered, Halted, PendingKind, Revoked, Standing, UserSaid
 from tackroom.journal.log import Journal
@@ -38,7 +38,7 @@ _ANSWERS: dict[PendingKind, tuple[tuple[Answer, ...], str]] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Reply:
     """A person's answer to a pending item. `edit` holds the arguments to change."""
 

@@ -3,13 +3,14 @@
 import os
 import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tackroom.core.config import DEFAULT_TOOLS, SKILLS_FOLDER, AgentConfig
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.model import Provider
 from tackroom.core.rules import Rule
 from tackroom.core.tool import Tool
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 NO_GUEST = "none"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Flags:
     """Rules, checks and protected paths add to the manifest's. The rest replace its own."""
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from tackroom.core.config import AgentConfig
 from tackroom.core.connectors import Connector
 from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.frozen import frozen
 from tackroom.core.ids import new_session_id
 from tackroom.core.tool import Intent
 from tackroom.harness.connectors.tools import ServedTool, difference
@@ -23,7 +24,7 @@ from tackroom.steps.authorise import decide_call
 Used = tuple[Connector, AgentConfig]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Summary:
     """`pinned` counts tools, and is None before the first use. `differing` are those last seen changed or new."""
 
@@ -36,7 +37,7 @@ class Summary:
     logged_in: bool
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolReport:
     """`decision` is for a call that no rule on arguments matches."""
 
@@ -49,7 +50,7 @@ class ToolReport:
     parameters: object
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Survey:
     name: str
     error: str | None = None
@@ -58,7 +59,7 @@ class Survey:
     notes: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Change:
     tool: str
     state: Literal["changed", "new"]

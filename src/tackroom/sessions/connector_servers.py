@@ -5,13 +5,14 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 from tackroom.core.config import AgentConfig
 from tackroom.core.connectors import Connector, ConnectorError, Listing
 from tackroom.core.egress import Admitted, Body, NetRequest, Refusal
 from tackroom.core.errors import SandboxError
+from tackroom.core.frozen import frozen
 from tackroom.core.ids import digest
 from tackroom.core.workspace import Base
 from tackroom.journal.events import Connected, NetRefused
@@ -30,7 +31,7 @@ from tackroom.sessions.home import tackroom_home
 from tackroom.steps.network import MAX_REQUESTS_PER_STEP
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Site:
     """Where servers run, and for whom. With no `base`, they see the project as a session would start from it."""
 

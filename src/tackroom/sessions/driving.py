@@ -3,12 +3,13 @@
 import asyncio
 import math
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from tackroom.core.children import Lineage
 from tackroom.core.config import AgentConfig
 from tackroom.core.errors import SessionBusy, StoreError, UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.ids import digest, new_session_id
 from tackroom.core.messages import Message
 from tackroom.core.workspace import Base
@@ -34,7 +35,7 @@ KEY_CHARACTERS = 512
 PASSED_IN = "#passed"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Given:
     """What a worker has from whoever handed a new session over: the mark of their order, and their files."""
 
@@ -42,7 +43,7 @@ class Given:
     base: Base | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Family:
     """A child's id, its place in the tree, and the parent that drives it."""
 

@@ -1,8 +1,8 @@
 """Changed files, before and after, for a front end that draws its own diffs."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
+from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base, Snapshot
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.store import Store
@@ -10,7 +10,7 @@ from tackroom.runtime.store import Store
 MAX_FILES, MAX_FILE_BYTES = 20, 2**18
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class FileTexts:
     """None stands for no such file."""
 

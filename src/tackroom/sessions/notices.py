@@ -1,9 +1,9 @@
 """What a webhook is sent. Words from a model or a user go only where the receiver shows them as plain text."""
 
 import json
-from dataclasses import dataclass
 from typing import Any, assert_never
 
+from tackroom.core.frozen import frozen
 from tackroom.core.messages import own_words
 from tackroom.core.notify import WebhookFormat, occasion_of
 from tackroom.core.sizes import head_of, text_bytes
@@ -15,7 +15,7 @@ VERSION = 1
 _ITEMS_SHOWN, _QUOTED_BYTES = 3, 500
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Notice:
     body: bytes
     headers: dict[str, str]

@@ -2,12 +2,13 @@
 
 import json
 import os
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from pydantic import TypeAdapter
 
 from tackroom.core.config import AgentConfig
 from tackroom.core.errors import TackroomError, UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.messages import Message
 from tackroom.core.workspace import Base
 from tackroom.journal.events import UserSaid
@@ -15,7 +16,7 @@ from tackroom.journal.store import Store
 from tackroom.sessions.amendments import NO_CHANGES, Changes
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Beginning:
     config: AgentConfig
     project: str
@@ -25,7 +26,7 @@ class Beginning:
     family: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Order:
     session: str
     beginning: Beginning | None = None

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from tackroom.core.connectors import Connector, Definition
+from tackroom.core.frozen import frozen
 from tackroom.core.ids import digest
 from tackroom.runtime.private_files import read_private, write_private
 
@@ -15,7 +16,7 @@ _FIX = "Delete it, and look at the tools that are then pinned: tackroom connecto
 Definitions = Mapping[str, Definition]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Pins:
     """Another command or URL is another server, which has had to be trusted anew and has pins of its own."""
 

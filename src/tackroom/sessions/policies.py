@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from tackroom.core.config import AgentConfig
 from tackroom.core.egress import NetRequest
 from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.frozen import frozen
 from tackroom.core.hosts import canonical_host
 from tackroom.core.tool import Intent, InvalidArguments
 from tackroom.core.units import format_duration, format_usd
@@ -30,7 +31,7 @@ _EMPTY = b"version: 1"
 _LOOSEST_LAST = ("deny", "ask", "allow")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PolicyDiff:
     granted: list[str]
     narrowed: list[str]

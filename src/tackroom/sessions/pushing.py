@@ -1,8 +1,7 @@
 """Sending a change and its record to a remote."""
 
-from dataclasses import dataclass
-
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.journal.events import Pushed
 from tackroom.journal.log import Journal
 from tackroom.journal.state import State
@@ -16,7 +15,7 @@ from tackroom.steps.sealing import subject_of
 _ANSWER_CHARACTERS = 20_000
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Push:
     """`request_error` says why no pull request was opened, where one was tried."""
 

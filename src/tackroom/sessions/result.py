@@ -10,6 +10,7 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic_core import to_jsonable_python
 
 from tackroom.core.checks import Acceptance, CheckResult
+from tackroom.core.frozen import frozen
 from tackroom.core.rules import Approvers
 from tackroom.journal.events import Asked, PendingKind
 from tackroom.journal.state import Call, State
@@ -21,7 +22,7 @@ ACTIVE = ("running", "ready", "interrupted")
 OutputT = TypeVar("OutputT", covariant=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Pending:
     """Something that waits for a person. `detail` is the diff, the question, or why an outcome is unknown."""
 
@@ -40,7 +41,7 @@ class Pending:
     approvers: Approvers = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Denied:
     """`allow` holds rules that would let a network request through, the narrowest first."""
 
@@ -51,7 +52,7 @@ class Denied:
     allow: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SessionUsage:
     """`estimated` says that a provider gave no count, or that a lost request is counted at its reservation."""
 

@@ -5,10 +5,11 @@ and each project one for the commits that sessions started from.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base
 from tackroom.journal import events as e
 from tackroom.journal.database import Database, outlasting
@@ -25,7 +26,7 @@ PART_BYTES = 16 * 2**20
 _RECENT = 16
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Shelves:
     home: Path
     database: Database

@@ -1,8 +1,8 @@
 """How large a request can be, and how much must be set aside for it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from tackroom.core.frozen import frozen
 from tackroom.core.messages import Message
 from tackroom.core.model import ModelInfo, Prompt
 from tackroom.core.sizes import BYTES_PER_TOKEN, messages_bytes, prompt_bytes
@@ -14,7 +14,7 @@ PREAMBLE = 600
 SMALLEST_OUTPUT = 128
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PromptSize:
     """Tokens that the provider has counted, and bytes that it has not."""
 

@@ -1,21 +1,21 @@
 """The steps that a driver can take, and the choices that are the same whoever else picks them: a model, or code."""
 
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
+from tackroom.core.frozen import frozen
 from tackroom.core.harness import NoteTopic
 from tackroom.journal.events import Ending
 from tackroom.journal.state import Call, State
 from tackroom.steps.run import Run
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class AskModel: ...
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class UseTools:
     """With `hold`, the calls must wait their turn, and are only authorised, so that a person is asked all at once."""
 
@@ -23,52 +23,52 @@ class UseTools:
     hold: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Gather:
     """Take in the answer and the changes of a child that has ended."""
 
     call: Call
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Abandon:
     calls: list[Call]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Tell:
     topic: NoteTopic
     limit: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Evaluate: ...
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Grade: ...
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Seal: ...
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Publish: ...
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PutRecord: ...
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Stop:
     status: Ending
     reason: str | None = None
     error: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Perform:
     """Work of the picker's own. A cancel or the time limit interrupts it."""
 

@@ -4,9 +4,10 @@ import asyncio
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tackroom.core.errors import ModelError
+from tackroom.core.frozen import frozen
 from tackroom.core.messages import Message
 from tackroom.core.model import ModelInfo, ModelRequest, Prompt, Purpose, Reply
 from tackroom.journal.events import Event, Halted, RequestFailed, RequestStarted
@@ -29,7 +30,7 @@ class TooLong(Exception):
     """The provider refused a request for its size. The model's window has been lowered to below it."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Aside:
     """A request for a summary, in place of the session's own conversation."""
 

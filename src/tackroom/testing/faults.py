@@ -1,10 +1,12 @@
 """Ways in which the strict server can be told to fail an attempt."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from tackroom.core.frozen import frozen
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Status:
     """Refuse with this status, and an error in the format's own shape. `code` is such as "insufficient_quota"."""
 
@@ -14,19 +16,19 @@ class Status:
     headers: Mapping[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CutStream:
     """Send all of the reply's content, then drop the connection before saying that it is whole."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ErrorInReply:
     """Answer 200, send the reply's content, then report an error in place of its end."""
 
     message: str = "Overloaded"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Stall:
     """Go silent before the first token, or after the reply's content. Then go on, unless the server has stopped."""
 
@@ -34,7 +36,7 @@ class Stall:
     midway: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RawReply:
     """Send exactly these chunks, unchecked, as a server with quirks of its own would."""
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import pairwise
@@ -11,6 +11,7 @@ from threading import Lock
 from typing import Self, cast
 
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.model import Model, Price, Usage, WireFormat
 from tackroom.models.estimate import size_of, tokens_in
 from tackroom.models.scripted import ScriptedReply
@@ -26,7 +27,7 @@ _PRESETS = {"chat": "openai-chat", "responses": "openai", "anthropic": "anthropi
 _KEY_HEADERS = ("x-api-key", "api-key", "x-goog-api-key")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RecordedRequest:
     """`step` is one more than the number of assistant turns in the request, or 0 if the request was malformed."""
 

@@ -3,12 +3,14 @@
 import socket
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Event, Thread
 
+from tackroom.core.frozen import frozen
 
-@dataclass(frozen=True, slots=True)
+
+@frozen
 class Response:
     """Each step is a chunk to send, or seconds to wait. `cut` drops the connection in place of ending the body."""
 

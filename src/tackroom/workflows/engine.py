@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tackroom.core.errors import TackroomError
+from tackroom.core.frozen import frozen
 from tackroom.core.tool import Tool
 from tackroom.journal.events import CallMade, Returned, Withdrawn
 from tackroom.journal.state import Call, PastCall
@@ -62,7 +63,7 @@ class _Branch:
         return (self.steps, *(self.parent.progress if self.parent else ()))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Wanted:
     tool: Tool
     arguments: str

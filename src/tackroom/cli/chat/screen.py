@@ -4,7 +4,6 @@ import asyncio
 import io
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 from prompt_toolkit.application import Application
@@ -24,12 +23,13 @@ from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 
 from tackroom.cli.output import Piece, Printer
+from tackroom.core.frozen import frozen
 from tackroom.core.words import visible
 
 _STYLE = Style.from_dict({"quiet": "dim", "mark": "bold ansicyan", "question": "bold ansiyellow"})
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Typed:
     """`answers` is the number of the question under which it was wholly typed. It is no answer to any other."""
 
@@ -37,7 +37,7 @@ class Typed:
     answers: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Wiring:
     above: Callable[[], StyleAndTextTuples]
     below: Callable[[], str]

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,7 @@ from tackroom.cli.options import dollars
 from tackroom.cli.output import one_line, own_command
 from tackroom.cli.summary import print_diff, print_diffstat
 from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.frozen import frozen
 from tackroom.core.messages import own_words
 from tackroom.core.units import format_usd
 from tackroom.sessions import changes
@@ -33,7 +34,7 @@ _KEYS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Command:
     """`takes` is empty for one with no argument. One that is `at_rest` is refused while the agent works."""
 

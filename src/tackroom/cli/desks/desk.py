@@ -1,8 +1,9 @@
 """What the session commands ask of a desk."""
 
 from collections.abc import Callable, Coroutine, Iterable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from tackroom.core.frozen import frozen
 
 if TYPE_CHECKING:
     from tackroom.core.workspace import FileChange
@@ -21,7 +22,7 @@ Grouping = Literal["session", "agent", "model", "day", "project", "person"]
 Drive = Callable[["Watch"], Coroutine[Any, Any, "Result[Any]"]]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Order:
     """All that `run` was given. `limits` holds no more than those."""
 
@@ -33,7 +34,7 @@ class Order:
     dirty: bool
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Change:
     """On a server, `commit` is what a merge must name, and a very long diff is not `whole`."""
 

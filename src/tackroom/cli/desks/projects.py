@@ -2,14 +2,14 @@
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.frozen import frozen
 from tackroom.runtime.git import Git
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ServedProject:
     name: str
     source: str

@@ -5,7 +5,6 @@ import re
 import uuid
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from tackroom.cli.desks.projects import ServedProject, choose_project
 from tackroom.cli.options import wait
 from tackroom.core.config import Limits
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.workspace import FileChange
 from tackroom.journal.events import Answered, UserSaid
 from tackroom.journal.ledger import Spend
@@ -35,7 +35,7 @@ _UNDER_WAY = ("running", "ready", "interrupted")
 _Opening = Callable[[Watch], Coroutine[Any, Any, tuple[Follower, bool]]]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _ServedChange:
     session: Result[Any]
     commit: str | None

@@ -4,12 +4,13 @@ import json
 import re
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tackroom.contract.answer import typed
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.ids import digest
 from tackroom.core.messages import own_words
 from tackroom.evals.batch.rows import Columns, Row, folded, read_rows
@@ -25,7 +26,7 @@ _NAME = r"[\w#][\w ()./#%&?'$\u00a3\u20ac-]*"
 _FIELD = re.compile(rf"\{{\{{({_NAME})\}}\}}|\{{({_NAME})\}}")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Job:
     """`key` goes by the task and the row's content, so a file may be moved, sorted or added to between two runs."""
 

@@ -3,7 +3,6 @@
 import csv
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -11,13 +10,14 @@ from typing import IO, Any
 from pydantic_core import from_json
 
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.evals.batch.cells import alternatives, converted
 
 MAX_ROW_CHARACTERS = 4_000_000
 _DELIMITERS, _ROWS_SAMPLED = ",;\t", 50
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Row:
     """`number` is as a spreadsheet or an editor shows it. A row with a `problem` has no value."""
 
@@ -26,7 +26,7 @@ class Row:
     problem: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Columns:
     """What is known of the columns before the file is read: the input's schema, and the names that the task uses."""
 

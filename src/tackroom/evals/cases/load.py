@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import date
 from itertools import count
 from pathlib import Path
@@ -13,6 +12,7 @@ from pydantic import ValidationError
 from ruamel.yaml.scalarbool import ScalarBoolean
 
 from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.frozen import frozen
 from tackroom.evals.cases.keys import CaseKeys, Expected
 from tackroom.manifest import FILE_NAME
 from tackroom.manifest.load import parse_yaml, read_bounded
@@ -28,7 +28,7 @@ MAX_VALUES = 200_000
 _PROBLEMS_SHOWN = 10
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Case:
     """`scripts` is by agent. `where` is the file and the line."""
 

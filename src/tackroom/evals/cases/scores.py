@@ -3,16 +3,16 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import NormalDist
 
+from tackroom.core.frozen import frozen
 from tackroom.evals.cases.running import Evaluation
 from tackroom.evals.cases.trial import Trial
 
 _Z = NormalDist().inv_cdf(0.975)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Score:
     """`scripted` counts the trials that a scripted model played. Tokens, cost and time are totals."""
 
@@ -38,7 +38,7 @@ class Score:
         return "" if not self.scripted else "scripted model" if self.scripted == self.trials else partly
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CaseReport:
     name: str
     file: str
@@ -46,14 +46,14 @@ class CaseReport:
     trials: list[Trial]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Standing:
     label: str
     score: Score
     cases: list[CaseReport]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Report:
     repeat: int
     not_run: int

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from tackroom.core.errors import TackroomError, UsageError
+from tackroom.core.frozen import frozen
 from tackroom.evals.cases.contenders import Contender
 from tackroom.evals.cases.expectations import of_calls, unmet
 from tackroom.evals.cases.load import Case
@@ -26,7 +27,7 @@ from tackroom.sessions.result import Result
 from tackroom.steps.evidence import evidence_of
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Trial:
     """There is no `result` where no session began."""
 

@@ -8,10 +8,11 @@ import difflib
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from tackroom.core.connectors import Connector, ConnectorError, Definition, Forgotten, Server
+from tackroom.core.frozen import frozen
 from tackroom.core.tool import CallContext, Effect, Intent, OutcomeUnknown, Preview, Tool, ToolResult, ToolSpec
 from tackroom.harness.connectors.names import name_for_model
 from tackroom.harness.connectors.results import result_of
@@ -99,7 +100,7 @@ class ServedTool(Tool):
         return result_of(await self._server.call(self._name, arguments, key))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Catalogue:
     """A server's tools that its connector lets through. `left_out` gives the reason for each that is of no use."""
 

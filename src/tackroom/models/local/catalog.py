@@ -1,10 +1,11 @@
 """The embedded models that have a short name."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from tackroom.core.frozen import frozen
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class LocalChoice:
     hub_id: str
     download_bytes: int

@@ -7,9 +7,9 @@ file, after worked examples. Any other agent with tools gets JSON that is constr
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
+from tackroom.core.frozen import frozen
 from tackroom.core.messages import AssistantMessage, Message, Text, ToolCall, ToolMessage, UserMessage
 from tackroom.core.model import Prompt
 from tackroom.core.showing import answer_schema
@@ -33,13 +33,13 @@ _RESULT_LIMIT = 3000
 _ANY_COMMAND = r"[a-z./][^\n]+"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Turn:
     role: Literal["system", "user", "assistant"]
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Grammar:
     kind: Literal["regex", "json_schema"]
     source: str
@@ -121,7 +121,7 @@ def turns_for(style: Style, messages: Sequence[Message], *, whole: bool = False)
     return [Turn(turn.role, well_formed(turn.text)) for turn in turns]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ShellStyle:
     prompt: Prompt
     examples: Sequence[Example]
@@ -161,7 +161,7 @@ class ShellStyle:
         return read_rewrite(text) or ToolCall("shell", json.dumps({"command": text.strip()}))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class JsonStyle:
     prompt: Prompt
 
@@ -199,7 +199,7 @@ class JsonStyle:
         return Text(fields.get("answer", text))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PlainStyle:
     prompt: Prompt
 

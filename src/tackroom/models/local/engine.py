@@ -12,11 +12,11 @@ import tempfile
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
 from threading import Event
 from typing import Any
 
 from tackroom.core.errors import ModelError
+from tackroom.core.frozen import frozen
 from tackroom.core.model import Usage
 from tackroom.models.local.dialogue import Grammar, Turn
 
@@ -24,7 +24,7 @@ from tackroom.models.local.dialogue import Grammar, Turn
 _POLL = 0.1
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Source:
     """`location` is a hub id or an absolute folder. `size` is the download's, where it is known."""
 
@@ -33,7 +33,7 @@ class Source:
     size: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Generated:
     text: str
     cut: bool

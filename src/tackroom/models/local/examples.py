@@ -1,8 +1,8 @@
 """Worked examples of everyday shell tasks. A small model follows examples far better than it follows rules."""
 
 import re
-from dataclasses import dataclass
 
+from tackroom.core.frozen import frozen
 from tackroom.core.showing import ShownFile
 from tackroom.models.local.rewriting import rewrite
 
@@ -22,7 +22,7 @@ FILE_RULES = (
 _OK = "[exit code 0]"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Example:
     task: str
     steps: tuple[tuple[str, str], ...]

@@ -5,10 +5,10 @@ blocks to it or closes it.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import assert_never
 
 from tackroom.core.errors import ModelError
+from tackroom.core.frozen import frozen
 from tackroom.core.messages import AssistantMessage, Image, Message, Part, Text, ToolCall, ToolMessage, UserMessage
 from tackroom.core.model import Prompt, Stop, Usage
 from tackroom.models.wire.format import (
@@ -40,7 +40,7 @@ _DELTA_FIELDS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class AnthropicFormat:
     model: str
     origin: str

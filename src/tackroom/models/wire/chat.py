@@ -5,10 +5,10 @@ back on the call that follows it.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, assert_never
 
+from tackroom.core.frozen import frozen
 from tackroom.core.messages import AssistantMessage, Image, Message, Part, Text, ToolCall, ToolMessage, UserMessage
 from tackroom.core.model import Prompt, Stop, Usage
 from tackroom.models.presets import Dialect
@@ -36,7 +36,7 @@ STOPS: dict[str, Stop] = {"length": "length", "model_length": "length", "content
 _FAILED_FINISHES = ("error", "abort", "insufficient_system_resource")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ChatFormat:
     model: str
     origin: str

@@ -4,12 +4,12 @@ import asyncio
 import io
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager, suppress
-from dataclasses import dataclass
 from typing import Protocol
 
 import aiohttp
 
 from tackroom.core.errors import ModelError
+from tackroom.core.frozen import frozen
 from tackroom.core.route import proxy_for
 from tackroom.models.endpoint import Endpoint
 from tackroom.models.wire import faults
@@ -32,7 +32,7 @@ class Tap(Protocol):
     def data(self, chunk: bytes) -> None: ...
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Relayed:
     """What a guest's request has beside its body. `suffix` goes after the endpoint's path."""
 

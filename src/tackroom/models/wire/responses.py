@@ -5,9 +5,9 @@ follows it. A reasoning item is accepted back only together with the item that i
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, assert_never
 
+from tackroom.core.frozen import frozen
 from tackroom.core.messages import AssistantMessage, Image, Message, Part, Text, ToolCall, ToolMessage, UserMessage
 from tackroom.core.model import Prompt, Stop, Usage
 from tackroom.models.presets import Dialect
@@ -35,7 +35,7 @@ _LEAST_OUTPUT = 16
 _REASONING_FIELDS = ("type", "id", "summary", "content", "encrypted_content")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ResponsesFormat:
     model: str
     origin: str

@@ -3,12 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tackroom.core.frozen import frozen
+
 Tone = Literal["good", "bad", "warn", "info", "quiet"]
 # What a reader can narrow the timeline to.
 Tag = Literal["changes", "approvals", "refusals", "failures"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Note:
     """One fact. `code` is shown as typed, `body` folds out below, and `anchor` is the row that it is about."""
 
@@ -58,14 +60,14 @@ class Row:
     tags: set[Tag] = field(default_factory=set)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Timeline:
     title: str
     aside: str
     rows: list[Row]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Bar:
     """Each of `parts` is a name, a top and a height, in hundredths of the plot."""
 
@@ -76,7 +78,7 @@ class Bar:
     anchor: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Plot:
     """`most` is the value at the top, and `ends` name the first and the last step."""
 
@@ -87,7 +89,7 @@ class Plot:
     legend: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Page:
     session: str
     head: str

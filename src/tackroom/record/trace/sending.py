@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tackroom.core import VERSION
+from tackroom.core.frozen import frozen
 from tackroom.record.trace import names
 from tackroom.record.trace.spans import Span
 
@@ -42,7 +43,7 @@ class Bookmark:
             draft.replace(self.file)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Parcel:
     spans: list[Span]
     seq: int

@@ -7,7 +7,6 @@ import os
 import re
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ import aiodocker
 import aiohttp
 
 from tackroom.core.errors import SandboxError
+from tackroom.core.frozen import frozen
 from tackroom.runtime.docker.address import engine_address, unreachable, usual_sockets
 from tackroom.runtime.docker.settings import LABEL, Image
 
@@ -32,7 +32,7 @@ def said(error: BaseException) -> str:
     return text.strip()[:1000] or "it gave no answer"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Engine:
     client: aiodocker.Docker
     address: str

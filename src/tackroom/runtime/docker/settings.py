@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tackroom.core.backend import SandboxSpec
 from tackroom.core.errors import SandboxError
+from tackroom.core.frozen import frozen
 from tackroom.core.grants import Mount, Resources
 from tackroom.runtime import seccomp
 from tackroom.runtime.container.layout import HOME, IN_MEMORY, PATH, ROOT, VOLUME
@@ -23,7 +23,7 @@ _RESERVED = (VOLUME, "/run/tackroom", "/proc", "/sys", "/dev")
 _PROXIES = [f"{kind}_proxy" for kind in ("http", "https", "ftp", "all", "no")]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Image:
     name: str
     id: str

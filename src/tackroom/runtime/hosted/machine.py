@@ -1,11 +1,11 @@
 """What is asked of a vendor."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Protocol
 
 from tackroom.core.backend import SandboxSpec
 from tackroom.core.errors import SandboxError
+from tackroom.core.frozen import frozen
 
 # The vendor deletes a machine this long after it was last renewed, so one whose driver is lost stops costing money.
 LEASE_SECONDS = 300
@@ -16,7 +16,7 @@ _MEMORY_STEP_MIB = 128
 Listener = Callable[[str], Awaitable[None]]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Size:
     """None is the vendor's choice in an order, and unknown in an answer."""
 
@@ -24,7 +24,7 @@ class Size:
     cpus: int | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Order:
     image: str | None
     size: Size

@@ -5,15 +5,15 @@ import importlib.util
 import os
 import pkgutil
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from tackroom.core.errors import SandboxError
+from tackroom.core.frozen import frozen
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.hosted.machine import Machine
 from tackroom.runtime.pipe import printable
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Vendor:
     """`name` is that of the sandbox, of the extra and of the SDK's package."""
 

@@ -11,12 +11,12 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 import apsw
 
 from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.frozen import frozen
 from tackroom.runtime.stores.files import explained, make_private_folder, require_version
 from tackroom.runtime.stores.words import TOKENIZER
 
@@ -39,7 +39,7 @@ PRAGMA user_version = {_VERSION};
 """
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Collection:
     path: Path
 

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from tackroom.core.frozen import frozen
 
 # About 300 tokens of English, and little more than a small embedding model reads.
 LONGEST, SHORTEST = 1200, 200
@@ -10,7 +11,7 @@ _HEADING = re.compile(r"(#{1,6})\s+(\S.*)")
 _MARKDOWN = (".md", ".markdown", ".mdx")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Piece:
     """`headings` are those that it stands under, which often name what its own words do not."""
 
@@ -20,7 +21,7 @@ class Piece:
     headings: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Line:
     number: int
     text: str

@@ -6,12 +6,13 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 import apsw
 
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.ids import digest
 from tackroom.runtime.git import shown
 from tackroom.runtime.knowledge.collection import PLACE_BITS, Collection, find_collection, find_or_name, writing
@@ -24,7 +25,7 @@ DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 _OPTIMISE = "INSERT INTO words (words) VALUES ('optimize')"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Contents:
     """`stamps` has every file that was seen, and `skipped` the reason for each that was left out."""
 
@@ -44,7 +45,7 @@ class Contents:
         return now_unfit or self.stamps.get(source.path) != source.stamp
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Update:
     collection: Collection
     contents: Contents

@@ -5,9 +5,9 @@ import re
 import stat
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
+from tackroom.core.frozen import frozen
 from tackroom.runtime.git import Git, shown, split
 
 MAX_FILE_BYTES = 4 * 2**20
@@ -24,7 +24,7 @@ class Unfit(Exception):
     """Why a file is skipped."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Source:
     """`stamp` changes whenever the file does. One with a `problem` is skipped unread."""
 

@@ -12,10 +12,10 @@ import secrets
 import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from tackroom.core.errors import SandboxError
+from tackroom.core.frozen import frozen
 from tackroom.runtime.kubernetes.cluster import POLICIES, Cluster, Refused
 from tackroom.runtime.kubernetes.policies import DENY_ALL, require_closed
 from tackroom.runtime.kubernetes.settings import Object
@@ -32,7 +32,7 @@ _FAILURES = 3
 Reach = Callable[[str, int, float], Awaitable[object]]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Listener:
     host: str
     port: int

@@ -5,7 +5,7 @@ Nothing else refers to it, and it is open only for the length of one operation. 
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -13,6 +13,7 @@ from typing import Protocol, TypeVar
 import apsw
 
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.ids import child_id
 from tackroom.core.stores import MEMORY_CHARACTERS, Memory
 from tackroom.runtime.blocking import off_loop
@@ -149,7 +150,7 @@ class MemoryStore:
                 db.execute("COMMIT")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class AgentMemories:
     store: AnyMemoryStore
     project: str

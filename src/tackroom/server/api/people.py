@@ -1,13 +1,12 @@
 """Principals, grants and tokens."""
 
-from dataclasses import dataclass
-
 from fastapi import APIRouter
 from pydantic import Field
 
 from tackroom.control import people, tokens
 from tackroom.control.paging import Paged
 from tackroom.control.rights import Role
+from tackroom.core.frozen import frozen
 from tackroom.manifest.values import Duration
 from tackroom.server.api.bodies import Before, Body, Limit, Word, Words
 from tackroom.server.site import ThePlane, Who
@@ -15,7 +14,7 @@ from tackroom.server.site import ThePlane, Who
 router = APIRouter()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Me:
     """An agent has only those of its `roles` that the principal `behind` it has too."""
 

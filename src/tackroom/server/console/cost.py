@@ -1,13 +1,13 @@
 """What was spent, as charts, and what is left of the budgets."""
 
 import time
-from dataclasses import dataclass
 from typing import Literal
 
 from fastapi import APIRouter, Response
 from pydantic import Field
 
 from tackroom.control import costs, projects
+from tackroom.core.frozen import frozen
 from tackroom.journal.ledger import Spend, day_of
 from tackroom.server.api.bodies import Body, Word
 from tackroom.server.console.fields import ALL, read
@@ -25,7 +25,7 @@ class Period(Body):
     unit: Literal["usd", "tokens"] = "usd"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Bar:
     """`share` is in hundredths of the largest of its chart."""
 

@@ -1,6 +1,5 @@
 """What waits for a person, and their answers."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,6 +8,7 @@ from fastapi import APIRouter, Response
 from tackroom.control import inbox, projects, sessions
 from tackroom.control.rights import scope_of
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.server.api.sessions import GivenAnswer
 from tackroom.server.console.fields import ALL, PAGE_SIZE, json_in, read
 from tackroom.server.console.pages import page
@@ -21,7 +21,7 @@ _CHANGES_SHOWN = 20
 _NOTICES = {"approved": "Approved.", "denied": "Denied.", "answered": "Answered."}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class FirstSteps:
     """How far a server is set up, for somebody who can see no session yet."""
 

@@ -7,6 +7,7 @@ from itertools import zip_longest
 from typing import Literal
 
 from tackroom.control.review import Change
+from tackroom.core.frozen import frozen
 from tackroom.core.workspace import FileChange
 
 # Of a page with all files, and of a page with one.
@@ -16,7 +17,7 @@ _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
 _PLAIN_HEADER = ("index ", "--- ", "+++ ", "new file mode 100644", "deleted file mode 100644")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Line:
     kind: Literal["added", "removed", "kept", "remark"]
     text: str

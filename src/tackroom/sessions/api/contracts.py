@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from pydantic import PydanticUserError, TypeAdapter
@@ -11,6 +11,7 @@ from tackroom.contract.answer import Check
 from tackroom.core.config import AgentConfig, RubricConfig, as_judge
 from tackroom.core.errors import UsageError
 from tackroom.core.evidence import Evidence
+from tackroom.core.frozen import frozen
 from tackroom.harness.signature import LeanSchema
 from tackroom.sessions.api.threads import invoke
 from tackroom.sessions.assembly import Recipe
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from tackroom.sessions.api.agent import Agent
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Rubric:
     """The `judge` lends its model and instructions, and can only read. By default the judged agent's model judges."""
 

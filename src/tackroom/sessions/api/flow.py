@@ -14,6 +14,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.tool import CallContext, Effect, Handoff, Intent, Tool, ToolResult, ToolSpec
 from tackroom.core.units import parse_duration
 from tackroom.core.validation import describe_errors
@@ -34,7 +35,7 @@ T = TypeVar("T")
 Step = Coroutine[Any, Any, T]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Approval:
     """It is true if it was given. `by` is None for a request that expired, or that a standing approval answered."""
 

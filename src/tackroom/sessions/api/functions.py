@@ -9,6 +9,7 @@ from functools import update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.tool import CallContext, Effect, Intent, OutcomeUnknown, Tool, ToolResult, ToolSpec
 from tackroom.core.units import parse_duration
 from tackroom.harness.signature import Signature
@@ -35,7 +36,7 @@ class Call(Generic[DepsT]):
     session: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Options:
     name: str | None = None
     description: str | None = None

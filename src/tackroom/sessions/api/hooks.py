@@ -1,11 +1,12 @@
 """Hooks as a program writes them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, get_args
 
 from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.frozen import frozen
 from tackroom.core.hooks import HookConfig, HookEvent, HookPoint
 from tackroom.core.units import parse_duration
 from tackroom.sessions.api.permissions import as_sequence
@@ -14,7 +15,7 @@ from tackroom.sessions.assembly import Recipe
 from tackroom.sessions.lint import lint_hooks
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Hook:
     """A function of a `HookEvent`, or a command, with the tools that it is for and the time that it may take."""
 

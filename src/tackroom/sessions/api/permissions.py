@@ -1,18 +1,19 @@
 """Permissions as a program writes them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import Any, Literal
 
 from tackroom.core.config import PolicyConfig
 from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.frozen import frozen
 from tackroom.core.rules import Rule, Verdict
 from tackroom.core.units import parse_duration
 
 _VERDICTS: tuple[Verdict, ...] = ("deny", "ask", "allow")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Permissions:
     """The keys of a manifest's `permissions`. A dict with those keys does as well."""
 

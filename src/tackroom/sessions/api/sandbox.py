@@ -5,12 +5,13 @@ import errno
 import os
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Literal, Self
 
 from tackroom.core.config import AgentConfig
 from tackroom.core.errors import UsageError, require_types
+from tackroom.core.frozen import frozen
 from tackroom.core.sandbox import SandboxRefusal
 from tackroom.core.units import parse_duration
 from tackroom.runtime.changes import ChangeRequest
@@ -25,7 +26,7 @@ OUTPUT_BYTES = 1_000_000
 FILE_BYTES = 16 * 2**20
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Completed:
     """`output` is stdout and stderr together, less `omitted` bytes of its middle. A timeout has no exit code."""
 

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from tackroom.core.frozen import frozen
 from tackroom.journal import events
 from tackroom.journal.state import State
 from tackroom.record.showing import arguments_of
@@ -14,28 +15,28 @@ from tackroom.sessions.result import Pending, Result
 OutputT = TypeVar("OutputT")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TextDelta:
     """Text as the model writes it."""
 
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TextRetracted:
     """A request failed midway. `text` is all that had come of it, which is no part of the conversation."""
 
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CallStarted:
     id: str
     tool: str
     arguments: dict[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CallEnded:
     """It also comes for a call that never started, such as one that was denied."""
 
@@ -45,7 +46,7 @@ class CallEnded:
     result: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Waiting:
     pending: list[Pending]
 

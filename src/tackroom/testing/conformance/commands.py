@@ -4,11 +4,12 @@ import asyncio
 import hashlib
 import random
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import pytest
 
 from tackroom.core.door import DOOR_FOLDER, Stream
+from tackroom.core.frozen import frozen
 from tackroom.core.sandbox import CommandResult, Match, Output, SandboxRefusal, SearchResult
 from tackroom.runtime.sandbox import Sandbox
 from tackroom.testing.conformance.base import PATIENCE, Base, Rig, attempt, output
@@ -38,7 +39,7 @@ print(hashlib.sha256(door.makefile("rb").read()).hexdigest())
 '"""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class EchoDoor:
     ports: tuple[int, ...] = (38080,)
     environment: Mapping[str, str] = field(default_factory=lambda: {"DOOR": "open"})

@@ -3,8 +3,8 @@
 import base64
 import io
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from tackroom.core.frozen import frozen
 from tackroom.testing.formats.rules import Json, Rejected
 
 MAX_ENCODED = 5 * 2**20
@@ -12,7 +12,7 @@ MAX_EDGE = 8000
 _FORMATS = {"image/png": "PNG", "image/jpeg": "JPEG", "image/gif": "GIF", "image/webp": "WEBP"}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ReceivedImage:
     media_type: str
     size: tuple[int, int]

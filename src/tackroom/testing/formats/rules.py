@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from tackroom.core.frozen import frozen
 from tackroom.core.model import Usage
 from tackroom.models.scripted import ScriptedReply
 
@@ -30,7 +31,7 @@ class Turn:
     calls: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Answer:
     """One reply in both its forms. A stream is `opening`, `content` and `ending`."""
 
