@@ -76,3 +76,11 @@ def eventually(condition, what):
 
 def workspace_has(home, name):
     return eventually(lambda: list(home.glob(f"work/sessions/*/files/{name}")), f"{name} in the workspace")
+
+
+def warm(folder, *words, code=0):
+    """Always as a fork, for a test of many commands that each start from nothing in some other test."""
+    done = forking.run_command([TACKROOM, *map(str, words)], folder, dict(os.environ), b"")
+    result = Done(done.returncode, done.stdout.decode(), done.stderr.decode())
+    assert code is None or result.code == code, f"{words}: exit {result.code}\n{result.out}{result.err}"
+    return result

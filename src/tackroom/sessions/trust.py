@@ -11,6 +11,7 @@ from tackroom.manifest.load import Manifest
 from tackroom.sessions.model_names import path_in
 
 UNASKED = "call without asking"
+VERSION = 1
 
 
 def grants_of(manifest: Manifest, root: Path, sandbox: str | None = None) -> list[str]:
@@ -90,8 +91,10 @@ def _record(home: Path, manifest: Manifest) -> Path:
 
 def _trusted(home: Path, manifest: Manifest) -> list[str]:
     try:
-        return list(json.loads(_record(home, manifest).read_bytes())["grants"])
-    except (OSError, ValueError, KeyError, TypeError):
+        kept = json.loads(_record(home, manifest).read_bytes())
+        # Consent that a newer tackroom wrote down may mean something else, so it is asked for again.
+        return list(kept["grants"]) if kept.get("version", VERSION) == VERSION else []
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return []
 
 
@@ -106,6 +109,6 @@ def trust(home: Path, manifest: Manifest, grants: list[str]) -> None:
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         record.parent.mkdir(mode=0o700, exist_ok=True)
-        record.write_text(json.dumps({"manifest": str(manifest.path), "grants": grants}, indent=2))
+        record.write_text(json.dumps({"version": VERSION, "manifest": str(manifest.path), "grants": grants}, indent=2))
     except OSError as error:
         raise StoreError(f"Cannot write {record}: {error.strerror}. Check TACKROOM_HOME and its disk.") from error
