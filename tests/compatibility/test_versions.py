@@ -1,0 +1,34 @@
+import re
+from pathlib import Path
+
+from tackroom.journal import bundle
+from tackroom.journal.database import migrations
+from tackroom.journal.events import KINDS
+from tackroom.runtime import private_files
+from tackroom.runtime.knowledge import collection
+from tackroom.runtime.stores import memory
+from tackroom.sessions import notices, trust
+from tests.support import surface
+
+PAGE = Path(__file__).parents[2] / "docs/compatibility.md"
+
+
+def newest(schema):
+    options = surface.alternatives(schema["properties"]["version"], schema)
+    return max(value for option in options for value in surface.values_of(option))
+
+
+def test_the_stated_version_of_each_format_is_the_one_in_the_code():
+    stated = re.findall(r"^\| ([^|]+) \| (\d+) \|", PAGE.read_text(), re.MULTILINE)
+    assert {name: int(version) for name, version in stated} == {
+        "Store": len(migrations("sqlite", 0, "a new store")),
+        "Events": max(version for _, version in KINDS),
+        "Record": bundle.FORMAT,
+        "Manifest": newest(surface.manifest_schema()),
+        "Organisation's policy": newest(surface.policy_schema()),
+        "Memory": memory._VERSION,
+        "Knowledge": collection._VERSION,
+        "Trust": trust.VERSION,
+        "Private files": private_files.VERSION,
+        "Notifications": notices.VERSION,
+    }
