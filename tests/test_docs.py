@@ -11,11 +11,13 @@ from tackroom import Price
 from tackroom.control.organisation import read_organisation
 from tackroom.journal.state import MOVES
 from tackroom.testing import StrictServer, call, say, shell
+from tests.support import reference
 from tests.support.command import tackroom
 from tests.support.repos import make_repository
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+LINKING = [*PAGES, *sorted(ROOT.glob("docs/reference/*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
 
 
 def blocks(page, language):
@@ -60,7 +62,7 @@ def test_the_diagram_of_a_call_is_the_table_in_the_code():
     assert set(re.findall(r"(\w+) --> (\w+)", diagram)) == {(at, to) for at, moves in MOVES.items() for to in moves}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", LINKING, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -75,3 +77,18 @@ def test_every_test_that_the_security_page_names_exists():
     assert len(named) > 20
     for path, name in named:
         assert f"def {name or 'test_'}" in (ROOT / "tests" / path).read_text(), (path, name)
+
+
+def test_the_reference_is_current():
+    written = {page.name: page.read_text() for page in reference.FOLDER.iterdir()}
+    assert written == reference.pages(), "run scripts/update-reference"
+
+
+def test_every_file_that_the_page_for_contributors_names_exists():
+    named = re.findall(r"`([\w.]+/[\w./-]*)`", (ROOT / "CONTRIBUTING.md").read_text())
+    assert len(named) > 15
+    assert [path for path in named if not (ROOT / path).exists() and not (ROOT / "src/tackroom" / path).exists()] == []
+
+
+def test_no_page_installs_tackroom_by_its_bare_name():
+    assert [page.name for page in LINKING if re.search(r"install ['\"]?tackroom[\['\"`]", page.read_text())] == []
