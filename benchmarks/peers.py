@@ -10,8 +10,10 @@ from pathlib import Path
 FOLDER = Path(__file__).with_name(".peers")
 # Every peer talks to the model through the OpenAI SDK, which is a large part of its cost.
 SHARED = "openai[aiohttp]==3.76.1 pydantic==2.14.4"
-LANGGRAPH = "langgraph==1.3.6 langgraph-checkpoint-sqlite==3.2.0 "
+LANGGRAPH = (
+    "langgraph==1.3.6 langgraph-checkpoint-sqlite==3.2.0 "
     "langchain==1.7.1 langchain-core==1.9.7 langchain-openai==1.8.11"
+)
 PYTHON_PEERS = {
     "openai-agents": "openai-agents==0.28.0",
     "LangGraph": LANGGRAPH,

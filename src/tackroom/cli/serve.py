@@ -1,7 +1,6 @@
 """`serve`."""
 
 import os
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +9,7 @@ import typer
 from tackroom.cli import options as o
 from tackroom.cli.output import Printer, print_json
 from tackroom.core.errors import UsageError
+from tackroom.core.extras import require
 from tackroom.core.units import parse_duration
 from tackroom.server.settings import Oidc, Settings
 
@@ -42,8 +42,7 @@ def serve(
     as_json: o.Json = False,
 ) -> None:
     """Run the control plane: an API and a console, for many people and agents."""
-    if not all(map(find_spec, _EXTRA)):
-        raise UsageError("`serve` needs the server extra. Run: pip install 'tackroom[server]'")
+    require("`serve`", "server", *_EXTRA)
     if (oidc_issuer is None) != (oidc_client_id is None):
         raise UsageError("Sign-in with OIDC needs both --oidc-issuer and --oidc-client-id.")
     from tackroom.server import serving

@@ -1,10 +1,10 @@
 """Opening the store: a folder's own, or the PostgreSQL database that machines share."""
 
 import os
-from importlib.util import find_spec
 from pathlib import Path
 
 from tackroom.core.errors import UsageError
+from tackroom.core.extras import require
 from tackroom.journal.store import Store
 
 DATABASE_URL, TEMPORAL_ADDRESS = "TACKROOM_DATABASE_URL", "TACKROOM_TEMPORAL_ADDRESS"
@@ -27,8 +27,7 @@ def checked_url(url: str) -> str:
 
 
 def require_fleet_extra(*modules: str) -> None:
-    if not all(map(find_spec, modules)):
-        raise UsageError("PostgreSQL and Temporal need the fleet extra. Run: pip install 'tackroom[fleet]'")
+    require("A store on PostgreSQL, or a fleet,", "fleet", *modules)
 
 
 def open_store(home: Path, url: str | None, *, upgrade: bool = False) -> Store:

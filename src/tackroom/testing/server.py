@@ -5,12 +5,11 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from importlib import import_module
-from importlib.util import find_spec
 from itertools import pairwise
 from threading import Lock
 from typing import Self, cast
 
-from tackroom.core.errors import UsageError
+from tackroom.core.extras import require
 from tackroom.core.frozen import frozen
 from tackroom.core.model import Model, Price, Usage, WireFormat
 from tackroom.models.estimate import size_of, tokens_in
@@ -64,8 +63,7 @@ class StrictServer:
         vision: bool = True,
         key: str = "scripted-key",
     ) -> None:
-        if missing := [name for name in ("openai", "anthropic") if not find_spec(name)]:
-            raise UsageError(f"The strict server needs {' and '.join(missing)}. Run: pip install 'tackroom[testing]'")
+        require("The strict server", "testing", "openai", "anthropic")
         self.requests: list[RecordedRequest] = []
         self.rejections: list[str] = []
         self.faults = dict(faults or {})

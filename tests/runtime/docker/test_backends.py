@@ -72,4 +72,4 @@ def test_without_the_client_library_the_extra_is_named():
         "import asyncio, sys; sys.modules['aiodocker'] = None; from tackroom.runtime.backends import backend_named"
     )
     said = python(f"{program}; print(asyncio.run(backend_named('docker').diagnose())[0].fix)")
-    assert said == "Run `pip install 'tackroom[docker]'`.\n"
+    assert said == f"Run: {sys.executable} -m pip install 'tackroom[docker]'\n"

@@ -204,7 +204,7 @@ async def test_a_missing_key_or_extra_is_named_with_its_fix(service, rig, monkey
         await rig.sandbox()
     monkeypatch.setitem(sys.modules, service.name, None)
     assert [finding.fix for finding in await rig.backend.diagnose()] == [
-        f"Run `pip install 'tackroom[{service.name}]'`."
+        f"Run: {sys.executable} -m pip install 'tackroom[{service.name}]'"
     ]
     assert service.seen == []
 

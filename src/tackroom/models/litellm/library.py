@@ -3,10 +3,10 @@
 import os
 import re
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.extras import require
 from tackroom.core.model import Model, ModelInfo, Price
 from tackroom.models.prices import output_cap
 
@@ -25,8 +25,7 @@ _LARGEST_CAP = 32_000
 
 
 def library() -> Any:
-    if not find_spec("litellm"):
-        raise UsageError("A litellm: model needs the `litellm` extra. Run: pip install 'tackroom[litellm]'")
+    require("A litellm: model", "litellm", "litellm")
     # Each time, since it reads some of them only when it needs to.
     os.environ.update(_SETTINGS)
     litellm: Any = import_module("litellm")

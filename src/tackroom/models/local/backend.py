@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 
 from tackroom.core.errors import ModelError, UsageError
+from tackroom.core.extras import require
 from tackroom.core.messages import AssistantMessage, Message, Text, ToolCall, ToolMessage
 from tackroom.core.model import Model, ModelInfo, ModelRequest, Reply, Usage
 from tackroom.models.blindness import Blindness, places_of_images
@@ -32,8 +32,7 @@ class LocalModel:
 
     def __init__(self, model: Model, environ: Mapping[str, str], *, progress: bool) -> None:
         source = _source(model.name)
-        if not all(map(find_spec, ("mistralrs", "huggingface_hub"))):
-            raise UsageError(f"The model {model.name} needs the `local` extra. Run: pip install 'tackroom[local]'")
+        require(f"The model {model.name}", "local", "mistralrs", "huggingface_hub")
         choice = LOCAL_MODELS.get(model.name)
         window = choice.context_window if choice else None
         self._tiny = choice is not None and choice.tiny

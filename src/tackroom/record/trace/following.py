@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
 
+from tackroom.core.extras import install_command
 from tackroom.journal import events as e
 from tackroom.journal.log import Journal
 from tackroom.journal.state import State
@@ -43,7 +44,7 @@ def _sender(endpoint: str, protocol: str, process: int) -> Sender | None:
         try:
             return Sender(endpoint)
         except ImportError:
-            problem = "install what sends them, with: pip install 'tackroom[otel]'"
+            problem = f"install what sends them, with: {install_command('otel')}"
         except Exception as error:
             # No mistake in a variable may stop a session.
             problem = f"an OTEL_ variable is wrong: {error}"

@@ -1,10 +1,10 @@
 """The backend itself. Its client library is an extra, and is imported only when a container is wanted."""
 
-import importlib.util
 from collections.abc import Sequence
 
 from tackroom.core.backend import Connection, Finding, SandboxSpec
 from tackroom.core.errors import SandboxError
+from tackroom.core.extras import require
 from tackroom.runtime.container.layout import HISTORY, ROOT
 
 _LIMITS = {"memory": "MemoryLimit", "processes": "PidsLimit", "cpus": "CpuCfsQuota"}
@@ -42,8 +42,7 @@ class Docker:
 
 
 def _require_client() -> None:
-    if importlib.util.find_spec("aiodocker") is None:
-        raise SandboxError("The docker sandbox needs the `docker` extra.\nRun `pip install 'tackroom[docker]'`.")
+    require("The docker sandbox", "docker", "aiodocker", error=SandboxError)
 
 
 async def _findings() -> tuple[Finding, ...]:

@@ -1,12 +1,12 @@
 """Reaching a vendor. Its SDK is an extra, and is imported only when a machine is wanted."""
 
 import contextlib
-import importlib.util
 import os
 import pkgutil
 from collections.abc import Iterator
 
 from tackroom.core.errors import SandboxError
+from tackroom.core.extras import require
 from tackroom.core.frozen import frozen
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.hosted.machine import Machine
@@ -27,10 +27,7 @@ class Vendor:
         return os.environ.get(self.key_variable, "").strip()
 
     async def machine(self) -> Machine:
-        if importlib.util.find_spec(self.name) is None:
-            raise SandboxError(
-                f"The {self.name} sandbox needs the `{self.name}` extra.\nRun `pip install 'tackroom[{self.name}]'`."
-            )
+        require(f"The {self.name} sandbox", self.name, self.name, error=SandboxError)
         if not self._key:
             raise SandboxError(f"The {self.name} sandbox needs an API key of {self.title}'s.\nSet {self.key_variable}.")
         if not (self._key.isascii() and self._key.isprintable()):

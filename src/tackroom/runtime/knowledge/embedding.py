@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from tackroom.core.errors import UsageError
+from tackroom.core.extras import install_command
 
 # Unless this is set before it loads, ONNX Runtime reports its use to its makers.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -16,7 +17,7 @@ try:
     from numpy.typing import NDArray
     from tokenizers import Tokenizer
 except ImportError as missing:
-    raise UsageError(f"Embeddings need {missing.name}. Install it with: pip install 'tackroom[embeddings]'") from None
+    raise UsageError(f"Embeddings need {missing.name}. Run: {install_command('embeddings')}") from None
 
 _FILES = ("tokenizer.json", "onnx/model.onnx")
 _TOKENS = 256

@@ -1,12 +1,13 @@
 """The backend itself. Its client library is in an extra, and is imported only when a pod is wanted."""
 
-import importlib.util
+import importlib
 import uuid
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tackroom.core.backend import Connection, Finding, SandboxSpec
 from tackroom.core.errors import SandboxError
+from tackroom.core.extras import require
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.container.layout import HISTORY, ROOT
 from tackroom.runtime.kubernetes.settings import pod_settings
@@ -62,8 +63,7 @@ class Kubernetes:
 
 
 async def _connect() -> "Cluster":
-    if importlib.util.find_spec("kubernetes_asyncio") is None:
-        raise SandboxError("The kubernetes sandbox needs the `fleet` extra.\nRun `pip install 'tackroom[fleet]'`.")
+    require("The kubernetes sandbox", "fleet", "kubernetes_asyncio", error=SandboxError)
     # This takes a second or more, in which a worker's other sessions must go on.
     await off_loop(lambda: importlib.import_module("tackroom.runtime.kubernetes.cluster"))
     from tackroom.runtime.kubernetes.cluster import Cluster
