@@ -27,11 +27,14 @@ def make_repository(folder: Path, files: dict[str, str]) -> Path:
 
 
 async def copies(store: Store, original: str, count: int) -> AsyncIterator[str]:
-    """New sessions with the events of a real one, since starting thousands would take most of an hour."""
+    """New sessions with the events of a real one, since starting thousands would take most of an hour.
+
+    Each id is given before its events are written, which is when a server enters a session in its roster.
+    """
     events: list[e.Event] = []
     await Journal.open(store, original, lambda entry, _: events.append(entry.event))
     for _ in range(count):
-        journal = await Journal.create(store, session := new_session_id(), events[0])
+        yield (session := new_session_id())
+        journal = await Journal.create(store, session, events[0])
         for event in events[1:]:
             await journal.append(replace(event, id=new_pending_id()) if isinstance(event, e.Asked) else event)
-        yield session
