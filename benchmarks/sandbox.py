@@ -117,4 +117,4 @@ async def measure(runs: int) -> list[Goal]:
 
 
 if __name__ == "__main__":
-    print_goals(asyncio.run(measure(5)))
+    print_goals(asyncio.run(measure(7)))
