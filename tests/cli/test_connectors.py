@@ -149,7 +149,7 @@ def test_a_mistake_in_a_connector_is_named_with_its_line(ask, tmp_path, keys, ex
 
 
 def test_init_knows_a_login_among_the_arguments_and_sse_by_its_address(tmp_path):
-    from tackroom.sessions.mcp_json import import_servers
+    from tackroom.sessions.connectors.mcp_json import import_servers
 
     arguments = ["-u", "db.py", "--user", "bob:hunter", "--login=eve:hunter", "--user", "ann"]
     servers = {"db": {"command": "python3", "args": arguments}, "old": {"url": "https://example.com/sse"}}

@@ -16,7 +16,7 @@ from tackroom.core.words import plural
 if TYPE_CHECKING:
     from tackroom.runtime.project import Project
     from tackroom.sessions.configure import Flags
-    from tackroom.sessions.connector_commands import Change
+    from tackroom.sessions.connectors.commands import Change
 
 app = typer.Typer(help="MCP servers: their tools, and signing in to them.", no_args_is_help=True)
 
@@ -35,7 +35,7 @@ def _where(repo: Path | None, manifest: Path | None, agent: str | None = None) -
 @app.command("list")
 def list_(repo: o.Repo = None, manifest: o.ManifestFile = None, as_json: o.Json = False) -> None:
     """The manifest's connectors. No server is started."""
-    from tackroom.sessions.connector_commands import summaries
+    from tackroom.sessions.connectors.commands import summaries
 
     found, rows = summaries(*_where(repo, manifest)), []
     for each in found:
@@ -60,7 +60,7 @@ def tools(
     as_json: o.Json = False,
 ) -> None:
     """Start the servers and list their tools, each with what policy decides."""
-    from tackroom.sessions.connector_commands import survey, trusted_connectors
+    from tackroom.sessions.connectors.commands import survey, trusted_connectors
 
     home, project, flags = _where(repo, manifest, agent)
     aside, used = Printer(stderr=True), trusted_connectors(home, project, flags, name)
@@ -87,7 +87,7 @@ def tools(
 @app.command()
 def diff(name: Name, repo: o.Repo = None, manifest: o.ManifestFile = None, as_json: o.Json = False) -> None:
     """How a server's tools differ from those that were pinned."""
-    from tackroom.sessions.connector_commands import changes_in, unaccepted
+    from tackroom.sessions.connectors.commands import changes_in, unaccepted
 
     kept = o.wait(unaccepted(*_where(repo, manifest), name, afresh=True))
     changes = [change for each in kept for change in changes_in(each)]
@@ -107,7 +107,7 @@ def accept(
 ) -> None:
     """Show a server's changed and new tools, and pin them as they were last seen."""
     from tackroom.cli.live import has_terminal
-    from tackroom.sessions import connector_commands as commands
+    from tackroom.sessions.connectors import commands
 
     home, project, flags = _where(repo, manifest)
     kept, printer = o.wait(commands.unaccepted(home, project, flags, name, afresh=False)), Printer(stderr=as_json)
@@ -142,7 +142,7 @@ def login(
 ) -> None:
     """Sign in to a remote server with OAuth. Sessions then use and refresh the token."""
     from tackroom.cli.live import has_terminal
-    from tackroom.sessions.connector_commands import log_in, with_login
+    from tackroom.sessions.connectors.commands import log_in, with_login
 
     home, project, flags = _where(repo, manifest)
     connector, printer = with_login(home, project, flags, name), Printer(stderr=as_json)
@@ -165,7 +165,7 @@ def login(
 @app.command()
 def logout(name: NameOrUrl, repo: o.Repo = None, manifest: o.ManifestFile = None, as_json: o.Json = False) -> None:
     """Delete a server's tokens from this machine."""
-    from tackroom.sessions.connector_commands import log_out, with_login
+    from tackroom.sessions.connectors.commands import log_out, with_login
 
     home, project, flags = _where(repo, manifest)
     existed = log_out(home, with_login(home, project, flags, name, trusted=False))

@@ -124,7 +124,7 @@ def _changing(name: str) -> AbstractContextManager[Path]:
     home, shared = o.home_and_database()
     if shared is None:
         return nullcontext(home)
-    from tackroom.sessions.shared_knowledge import changing
+    from tackroom.sessions.shared.knowledge import changing
 
     return changing(home, shared, name)
 

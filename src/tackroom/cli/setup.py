@@ -28,7 +28,7 @@ def init(
     The servers of an .mcp.json become its connectors.
     """
     from tackroom.manifest.template import starter
-    from tackroom.sessions.mcp_json import import_servers
+    from tackroom.sessions.connectors.mcp_json import import_servers
     from tackroom.sessions.proposals import propose
 
     path = o.project_of(repo).root / FILE_NAME
@@ -77,7 +77,7 @@ def validate(
     printer.line(f"{found.label} is valid, with {plural(len(found.agents), 'agent')}: {', '.join(found.agents)}.")
     notes = [doubt for name in found.agents for doubt in doubts(found.config(name))]
     if found.keys.connectors:
-        from tackroom.sessions.connector_doubts import manifest_doubts
+        from tackroom.sessions.connectors.doubts import manifest_doubts
 
         notes += manifest_doubts(tackroom_home(), project, found)
     for doubt in notes:
@@ -123,8 +123,8 @@ def trust(
 
 def _settle_pins(project: "Project", manifest: "Manifest", printer: Printer, *, revoke: bool) -> None:
     """Trusting again leaves pins as they are: a changed tool is accepted only by someone who has been shown it."""
-    from tackroom.sessions import pins
-    from tackroom.sessions.connector_doubts import connectors_in
+    from tackroom.sessions.connectors import pins
+    from tackroom.sessions.connectors.doubts import connectors_in
     from tackroom.sessions.home import tackroom_home
 
     home, root = tackroom_home(), str(project.root)
@@ -134,7 +134,7 @@ def _settle_pins(project: "Project", manifest: "Manifest", printer: Printer, *, 
         return
     used = [(each, agent) for each, agent in connectors_in(manifest).values() if agent]
     if unpinned := [(each, agent) for each, agent in used if pins.pins_of(home, root, each) is None]:
-        from tackroom.sessions.connector_commands import survey
+        from tackroom.sessions.connectors.commands import survey
 
         for each in o.wait(survey(home, project, unpinned, lambda text: printer.line((text, "dim")))):
             if each.error:

@@ -14,7 +14,7 @@ from tackroom.core.errors import UsageError
 from tackroom.core.model import Model
 from tackroom.journal.ledger import set_budget
 from tackroom.models.endpoint import formats_of, resolve
-from tackroom.sessions.connector_grants import own_config
+from tackroom.sessions.connectors.grants import own_config
 
 
 def served_of(config: AgentConfig) -> Served:

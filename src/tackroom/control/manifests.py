@@ -17,7 +17,7 @@ from tackroom.manifest.triggers import TriggerKeys
 from tackroom.models import LOCAL_MODELS, PRESETS
 from tackroom.runtime.project import Project
 from tackroom.sessions.configure import Flags, declared, find_manifest, with_files
-from tackroom.sessions.connector_grants import own_config
+from tackroom.sessions.connectors.grants import own_config
 from tackroom.sessions.model_names import path_in
 from tackroom.sessions.trust import grants_of, is_tracked_ground
 

@@ -23,7 +23,7 @@ from tackroom.core.frozen import frozen
 from tackroom.models import PRESETS
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.egress.vault import LONGEST, SHORTEST
-from tackroom.sessions import pins
+from tackroom.sessions.connectors import pins
 from tackroom.sessions.result import timestamp
 
 SECRETS_EACH = 500

@@ -16,8 +16,9 @@ from tackroom.journal.store import Store
 from tackroom.runtime.knowledge.collection import Collection, collections
 from tackroom.runtime.project import Project, with_family
 from tackroom.runtime.stores.memory import MemoryStore
-from tackroom.sessions import shared_knowledge, shared_memory
-from tackroom.sessions.shelves import Shelves, named_by
+from tackroom.sessions.shared import knowledge as shared_knowledge
+from tackroom.sessions.shared import memory as shared_memory
+from tackroom.sessions.shared.shelves import Shelves, named_by
 
 # Each table that a folder's store fills, with its key. A session's row must be there before its events.
 _TABLES = {

@@ -45,7 +45,7 @@ async def open_capabilities(ground: Ground) -> list[Capability]:
 
         found += await open_stores(ground)
     if config.connectors:
-        from tackroom.sessions.connectors import open_connectors
+        from tackroom.sessions.connectors.opening import open_connectors
 
         found.append(await open_connectors(ground))
     return found

@@ -64,7 +64,7 @@ async def _connectors(home: Path, folder: Path, flags: Flags) -> list[Finding]:
     config = declared(project, find_manifest(project, flags.manifest), flags)
     if not config.connectors:
         return []
-    from tackroom.sessions.connector_commands import survey
+    from tackroom.sessions.connectors.commands import survey
 
     findings = []
     for each in await survey(home, project, [(connector, config) for connector in config.connectors], lambda _: None):

@@ -23,7 +23,7 @@ from tackroom.sessions.changes import fetch
 from tackroom.sessions.orders import Beginning, Order
 from tackroom.sessions.queries import current_result
 from tackroom.sessions.result import ACTIVE, Result
-from tackroom.sessions.shelves import Shelves
+from tackroom.sessions.shared.shelves import Shelves
 
 
 async def start(

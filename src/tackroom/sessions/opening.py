@@ -37,7 +37,7 @@ def open_store(home: Path, url: str | None, *, upgrade: bool = False) -> Store:
     require_fleet_extra("psycopg", "psycopg_pool")
     from tackroom.journal.epochs import Epochs
     from tackroom.journal.postgres import Postgres
-    from tackroom.sessions.shelves import Shelves
+    from tackroom.sessions.shared.shelves import Shelves
 
     database = Postgres(checked_url(url), upgrade=upgrade)
     store = Store(home, shared=(database, Epochs(database)))

@@ -22,8 +22,8 @@ from tackroom.policy.net import NetPolicy
 from tackroom.runtime.git import Git
 from tackroom.runtime.project import Project
 from tackroom.sessions.configure import find_manifest
+from tackroom.sessions.connectors.pins import pins_of
 from tackroom.sessions.home import tackroom_home
-from tackroom.sessions.pins import pins_of
 from tackroom.sessions.trust import UNASKED, grants_of
 from tackroom.steps.authorise import decide_call
 

@@ -67,7 +67,7 @@ def _runtime_reach(config: AgentConfig, chosen: str | None) -> list[str]:
 
 
 def _connector_reach(connector: Connector, agent: AgentConfig) -> list[str]:
-    from tackroom.sessions.connector_grants import is_about, own_config
+    from tackroom.sessions.connectors.grants import is_about, own_config
 
     own = _runtime_reach(own_config(connector, agent), None)
     own += [f"run the setup step: {step.run}" for step in connector.grants.setup]

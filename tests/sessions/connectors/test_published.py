@@ -16,7 +16,7 @@ import pytest
 from tackroom.core.connectors import ConnectorError
 from tackroom.core.messages import ToolMessage
 from tackroom.manifest.connectors import connectors_from_program
-from tackroom.sessions.connector_commands import log_in
+from tackroom.sessions.connectors.commands import log_in
 from tackroom.testing import call, reply, say, shell
 from tests.support.command import eventually
 from tests.support.connectors import PUBLISHED, published

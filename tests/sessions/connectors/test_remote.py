@@ -16,7 +16,7 @@ from tackroom.core.egress import NetRequest
 from tackroom.core.errors import UsageError
 from tackroom.manifest.connectors import connectors_from_program
 from tackroom.runtime.mcp.remote import sign_in_problem
-from tackroom.sessions.connector_commands import log_in, log_out
+from tackroom.sessions.connectors.commands import log_in, log_out
 from tackroom.testing import call, say
 from tests.support.command import script, start, tackroom
 from tests.support.connectors import calls_seen, json_reply, over_http

@@ -11,8 +11,8 @@ from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.hosts import HostPattern
 from tackroom.policy.net import NetPolicy
 from tackroom.policy.wildcards import wildcard_match
-from tackroom.sessions.connector_grants import own_config
-from tackroom.sessions.pins import pins_of
+from tackroom.sessions.connectors.grants import own_config
+from tackroom.sessions.connectors.pins import pins_of
 
 if TYPE_CHECKING:
     from tackroom.manifest.load import Manifest

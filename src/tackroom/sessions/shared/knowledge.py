@@ -9,7 +9,7 @@ from pathlib import Path
 from tackroom.core.errors import UsageError
 from tackroom.journal.database import Database, Transaction
 from tackroom.runtime.knowledge.collection import collections, writing
-from tackroom.sessions.shelves import PART_BYTES
+from tackroom.sessions.shared.shelves import PART_BYTES
 
 _VERSIONS = "SELECT file, version FROM collections WHERE part = 0"
 

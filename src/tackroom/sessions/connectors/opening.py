@@ -13,9 +13,9 @@ from tackroom.harness.connectors.tools import Catalogue, catalogue_of
 from tackroom.policy.wildcards import wildcard_match
 from tackroom.runtime.mcp.link import Link
 from tackroom.sessions.capabilities import Ground
-from tackroom.sessions.connector_doubts import doubts_about
-from tackroom.sessions.connector_servers import Site, open_server
-from tackroom.sessions.pins import pins_of
+from tackroom.sessions.connectors.doubts import doubts_about
+from tackroom.sessions.connectors.pins import pins_of
+from tackroom.sessions.connectors.servers import Site, open_server
 
 _NAMED_IN_A_NOTE = 8
 

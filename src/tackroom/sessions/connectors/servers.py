@@ -24,8 +24,8 @@ from tackroom.runtime.egress.vault import Vault, with_placeholders
 from tackroom.runtime.mcp.link import Link, Transport
 from tackroom.runtime.mcp.logins import Login
 from tackroom.runtime.project import find_project
-from tackroom.sessions import pins
-from tackroom.sessions.connector_grants import own_config, with_programs_files
+from tackroom.sessions.connectors import pins
+from tackroom.sessions.connectors.grants import own_config, with_programs_files
 from tackroom.sessions.enclosure import Enclosure
 from tackroom.sessions.home import tackroom_home
 from tackroom.steps.network import MAX_REQUESTS_PER_STEP

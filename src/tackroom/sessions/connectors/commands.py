@@ -16,9 +16,9 @@ from tackroom.harness.connectors.tools import ServedTool, difference
 from tackroom.manifest.connectors import connectors_from_program
 from tackroom.runtime.mcp.logins import Login
 from tackroom.runtime.project import Project
-from tackroom.sessions import pins
 from tackroom.sessions.configure import Flags, configure, find_manifest
-from tackroom.sessions.connector_doubts import connectors_in
+from tackroom.sessions.connectors import pins
+from tackroom.sessions.connectors.doubts import connectors_in
 from tackroom.steps.authorise import decide_call
 
 Used = tuple[Connector, AgentConfig]
@@ -98,8 +98,8 @@ def trusted_connectors(home: Path, project: Project, flags: Flags, name: str | N
 
 async def survey(home: Path, project: Project, wanted: Sequence[Used], on_note: Callable[[str], None]) -> list[Survey]:
     """Start each server, list its tools and end it. Tools that were never pinned are pinned now."""
-    from tackroom.sessions.connector_servers import Site
-    from tackroom.sessions.connectors import catalogue, open_servers, remarks
+    from tackroom.sessions.connectors.opening import catalogue, open_servers, remarks
+    from tackroom.sessions.connectors.servers import Site
 
     site, found = Site(home, f"alone-{new_session_id()}", str(project.root), None, on_note), []
     async with AsyncExitStack() as stack:

@@ -1,0 +1,1 @@
+"""What machines share through PostgreSQL beside the journal: snapshots, memory and knowledge."""
