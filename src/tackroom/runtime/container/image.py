@@ -1,4 +1,26 @@
-"""What an image must have."""
+"""What an image must have, and the variables that commands get in one."""
+
+from collections.abc import Mapping
+
+from tackroom.core.backend import SandboxSpec
+from tackroom.core.errors import SandboxError
+from tackroom.core.grants import Grants
+from tackroom.runtime.container.layout import HOME, PATH, ROOT
+from tackroom.runtime.environment import completed
+
+
+def require_image(grants: Grants, sandbox: str) -> str:
+    if not grants.image:
+        raise SandboxError(
+            f"The {sandbox} sandbox needs an image.\n"
+            "Name one that has python3 and bash under `runtime` in tackroom.yaml, as in `image: python:3.13`."
+        )
+    return grants.image
+
+
+def image_environment(spec: SandboxSpec, variables: Mapping[str, str]) -> dict[str, str]:
+    """The image's own variables say where its toolchains are. None of the host's would mean anything here."""
+    return completed({"PATH": PATH, **variables}, spec, ROOT, HOME)
 
 
 def python_fault(image: str, words: str) -> str | None:

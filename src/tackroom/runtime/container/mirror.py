@@ -32,7 +32,7 @@ MAX_NEW_BYTES = 16 << 30
 _OVERSHOOT = 2 << 30
 _MAX_HEADERS = 256 << 20
 _SILENT_SECONDS = 60
-_PULL_SECONDS = 1800
+_EXCHANGE_SECONDS = 1800
 _ATTEMPTS = 3
 
 # Each comes after those that it imports.
@@ -90,14 +90,15 @@ class Mirror:
                 {"op": "changes", "root": root, "limit": self._limit, "skip": [] if everything else self._layers}
             )
 
-    async def ask(self, op: str) -> dict[str, Any]:
-        return await self._call({"op": op})
+    async def facts(self) -> dict[str, Any]:
+        """What the container's kernel says of its limits and guards."""
+        return await self._call({"op": "facts"})
 
     async def breaches(self) -> dict[str, int]:
         limited = [name for name in ("memory", "processes") if getattr(self._spec.grants.resources, name) is not None]
         # Out of memory or processes, a container may be in no state to say. The counts only grow, so the last stand.
         with contextlib.suppress(SandboxError):
-            counts = await self.ask("breaches") if limited else {}
+            counts = await self._call({"op": "breaches"}) if limited else {}
             self._breaches |= {name: counts[name] for name in limited if type(counts.get(name)) is int}
         return dict(self._breaches)
 
@@ -119,8 +120,8 @@ class Mirror:
         async with self._turn:
             for _ in range(_ATTEMPTS):
                 try:
-                    async with asyncio.timeout(_PULL_SECONDS):
-                        return await self._exchange(self._courier or await self._hire(), fields, body())
+                    async with asyncio.timeout(_EXCHANGE_SECONDS):
+                        return await self._exchange(self._courier or await self._start_courier(), fields, body())
                 except BaseException as error:
                     # This courier may now count on more having arrived than has.
                     last_words = self._courier.last_words if self._courier else ""
@@ -132,7 +133,7 @@ class Mirror:
                     cause = printable(last_words or str(error) or "it gave no answer", 1000)
         raise SandboxError(f"The container cannot be reached. ({cause})\nIts files are kept as of the last step.")
 
-    async def _hire(self) -> Channel:
+    async def _start_courier(self) -> Channel:
         program = json.dumps([(name, source(name)) for name in _MODULES]).encode()
         courier = self._courier = await self._run(("-c", _BOOT, str(len(program)), VOLUME, self._seccomp.hex()))
         await courier.send(program)

@@ -5,40 +5,28 @@ from collections.abc import Sequence
 from tackroom.core.backend import Connection, Finding, SandboxSpec
 from tackroom.core.errors import SandboxError
 from tackroom.core.extras import require
-from tackroom.runtime.container.layout import HISTORY, ROOT
+from tackroom.runtime.container.backend import ContainerBackend, finding_of
+from tackroom.runtime.container.image import require_image
 
 _LIMITS = {"memory": "MemoryLimit", "processes": "PidsLimit", "cpus": "CpuCfsQuota"}
 
 
-class Docker:
+class Docker(ContainerBackend):
     name = "docker"
-    shows_host = False
-
-    def root(self, spec: SandboxSpec) -> str:
-        # The checkout's own path could be anything in an image, and nothing of the host's that names it is shown.
-        return ROOT
-
-    def history(self, spec: SandboxSpec) -> str:
-        return HISTORY
 
     async def start(self, spec: SandboxSpec, arguments: Sequence[str]) -> Connection:
-        if not spec.grants.image:
-            raise SandboxError(
-                "The docker sandbox needs an image.\n"
-                "Name one that has python3 and bash under `runtime` in tackroom.yaml, as in `image: python:3.13`."
-            )
+        image = require_image(spec.grants, self.name)
         _require_client()
         from tackroom.runtime.docker.container import Container
 
-        return await Container.start(spec, spec.grants.image, arguments)
+        return await Container.start(spec, image, arguments)
 
     async def diagnose(self) -> tuple[Finding, ...]:
         try:
             _require_client()
             return await _findings()
         except SandboxError as error:
-            detail, _, fix = str(error).rpartition("\n")
-            return (Finding("container engine", False, detail, fix),)
+            return (finding_of("container engine", error),)
 
 
 def _require_client() -> None:

@@ -10,9 +10,8 @@ from tackroom.core.errors import SandboxError
 from tackroom.core.frozen import frozen
 from tackroom.core.grants import Mount, Resources
 from tackroom.runtime import seccomp
-from tackroom.runtime.container.layout import HOME, IN_MEMORY, PATH, ROOT, VOLUME
+from tackroom.runtime.container.layout import IN_MEMORY, PATH, VOLUME
 from tackroom.runtime.container.limits import CPU_PERIOD, OWN_PROCESSES
-from tackroom.runtime.environment import completed
 
 LABEL = "tackroom.created"
 
@@ -35,11 +34,6 @@ class Image:
     def seccomp(self) -> bytes:
         """Empty for a processor that there is no filter for."""
         return seccomp.program(_MACHINES.get(self.architecture, "")) or b""
-
-
-def command_environment(spec: SandboxSpec, image: Image) -> dict[str, str]:
-    """The image's own variables say where its toolchains are. None of the host's would mean anything here."""
-    return completed({"PATH": PATH, **image.variables}, spec, ROOT, HOME)
 
 
 def container_settings(

@@ -5,25 +5,18 @@ from typing import ClassVar
 
 from tackroom.core.backend import Connection, Finding, SandboxSpec
 from tackroom.core.errors import SandboxError
-from tackroom.runtime.container.layout import HISTORY, ROOT
+from tackroom.runtime.container.backend import ContainerBackend, finding_of
 from tackroom.runtime.hosted.machine import order_for
 from tackroom.runtime.hosted.rental import Rental
 from tackroom.runtime.hosted.vendor import Vendor
 
 
-class Hosted:
+class Hosted(ContainerBackend):
     vendor: ClassVar[Vendor]
-    shows_host = False
 
     @property
     def name(self) -> str:
         return self.vendor.name
-
-    def root(self, spec: SandboxSpec) -> str:
-        return ROOT
-
-    def history(self, spec: SandboxSpec) -> str:
-        return HISTORY
 
     async def start(self, spec: SandboxSpec, arguments: Sequence[str]) -> Connection:
         order = order_for(spec, self.name)
@@ -39,8 +32,7 @@ class Hosted:
                 finally:
                     await machine.close()
         except SandboxError as error:
-            detail, _, fix = str(error).rpartition("\n")
-            return (Finding(title, False, detail, fix),)
+            return (finding_of(title, error),)
         return (Finding(title, True, "It takes the key. No sandbox was started, since that costs money."),)
 
 

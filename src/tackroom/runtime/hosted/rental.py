@@ -14,21 +14,18 @@ from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Enforcement, Grants
 from tackroom.runtime import seccomp
 from tackroom.runtime.container.channel import Channel
-from tackroom.runtime.container.image import python_fault
-from tackroom.runtime.container.layout import HOME, PATH, PYTHON_FLAGS, ROOT, VOLUME
+from tackroom.runtime.container.connection import ANSWER_SECONDS, ContainerConnection, guarded
+from tackroom.runtime.container.image import image_environment, python_fault
+from tackroom.runtime.container.layout import PYTHON_FLAGS, VOLUME
 from tackroom.runtime.container.limits import confirmed
-from tackroom.runtime.container.mirror import Mirror, source
-from tackroom.runtime.environment import completed
 from tackroom.runtime.hosted.channel import HostedChannel
 from tackroom.runtime.hosted.machine import LEASE_SECONDS, Machine, Order, Size
 from tackroom.runtime.hosted.vendor import Vendor
 from tackroom.runtime.limits import amount
-from tackroom.runtime.pipe import printable
 
 # Several renewals in a row may fail before the lease runs out.
 RENEWAL_SECONDS: float = LEASE_SECONDS / 5
 
-_ANSWER_SECONDS = 60
 _LAUNCHER = (resources.files("tackroom.runtime.hosted") / "launcher.py").read_text()
 _SURVEY = """\
 import json, os, sys
@@ -40,18 +37,13 @@ _ROOTS_VARIABLES = ("USER", "LOGNAME", "PWD", "OLDPWD")
 _log = logging.getLogger(__name__)
 
 
-class Rental:
+class Rental(ContainerConnection):
     def __init__(self, vendor: Vendor, machine: Machine, spec: SandboxSpec) -> None:
-        self.environment: Mapping[str, str] = {}
-        self.enforced: tuple[Enforcement, ...] = ()
+        super().__init__(spec)
         self._vendor = vendor
         self._machine = machine
-        self._spec = spec
         self._making: asyncio.Task[None] | None = None
         self._renewing: asyncio.Task[None] | None = None
-        self._stdio: Channel | None = None
-        self._mirror: Mirror | None = None
-        self._closing: asyncio.Task[None] | None = None
 
     @classmethod
     async def start(
@@ -95,20 +87,19 @@ class Rental:
         processor, variables = await self._survey()
         vendors = f"{self._vendor.name.upper()}_"
         own = {n: text for n, text in variables.items() if not n.startswith(vendors) and n not in _ROOTS_VARIABLES}
-        self.environment = completed({"PATH": PATH, **own}, self._spec, ROOT, HOME)
+        self.environment = image_environment(self._spec, own)
         program = seccomp.program(processor) or b""
-        self._stdio = await self._python(("-c", source("guard"), program.hex(), *arguments))
-        await self._stdio.receive(1, patience=_ANSWER_SECONDS)
-        self._mirror = Mirror(self._spec, self._python, program)
+        self._stdio = await self._python(guarded(program, arguments))
+        mirror = await self._meet_the_guard(program)
         # The limits are the machine's size, which no cgroup inside it shows.
-        self.enforced += confirmed(Grants(), "launcher", await self._mirror.ask("facts"), {}, "")
-        await self._mirror.push()
+        self.enforced += confirmed(Grants(), "launcher", await mirror.facts(), {}, "")
+        await mirror.push()
 
     async def _survey(self) -> tuple[str, dict[str, str]]:
         """The machine's kind of processor, and the variables that a process gets there."""
         channel = self._stdio = await self._python(("-c", _SURVEY))
-        size = int.from_bytes(await channel.receive(3, patience=_ANSWER_SECONDS))
-        reply = json.loads(await channel.receive(size, patience=_ANSWER_SECONDS))
+        size = int.from_bytes(await channel.receive(3, patience=ANSWER_SECONDS))
+        reply = json.loads(await channel.receive(size, patience=ANSWER_SECONDS))
         await channel.close()
         match reply:
             case [str(processor), dict(variables)] if all(isinstance(text, str) for text in variables.values()):
@@ -125,30 +116,10 @@ class Rental:
         """Neither vendor counts what a full machine kills."""
         return {}
 
-    async def pull(self, *, everything: bool = False) -> None:
-        assert self._mirror
-        await self._mirror.pull(everything=everything)
-
-    async def send(self, data: bytes) -> None:
-        assert self._stdio
-        await self._stdio.send(data)
-
-    async def receive(self, size: int) -> bytes:
-        assert self._stdio
-        return await self._stdio.receive(size)
-
-    async def close(self) -> None:
-        self._closing = self._closing or asyncio.create_task(self._delete())
-        try:
-            await asyncio.shield(self._closing)
-        except asyncio.CancelledError:
-            await asyncio.wait([self._closing])
-            raise
-
-    async def _delete(self) -> None:
+    async def _remove(self) -> None:
         if self._renewing:
             self._renewing.cancel()
-        ending = [part.close() for part in (self._mirror, self._stdio) if part]
+        ending = [part.close() for part in self._open_parts]
         await asyncio.gather(*ending, *filter(None, (self._making, self._renewing)), return_exceptions=True)
         try:
             await self._machine.close()
@@ -159,7 +130,7 @@ class Rental:
             )
 
     def failure(self, cause: str = "") -> str:
-        words = printable((self._stdio.last_words if self._stdio else "") or cause or "it ended without a word", 4000)
+        words = self._last_words(cause)
         return python_fault(self._spec.grants.image or f"{self._vendor.title}'s default", words) or (
             f"The sandbox cannot start at {self._vendor.title}. ({words})\n"
             "Use an image in which any user can run python3 and bash."

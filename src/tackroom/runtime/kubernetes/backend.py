@@ -9,28 +9,21 @@ from tackroom.core.backend import Connection, Finding, SandboxSpec
 from tackroom.core.errors import SandboxError
 from tackroom.core.extras import require
 from tackroom.runtime.blocking import off_loop
-from tackroom.runtime.container.layout import HISTORY, ROOT
+from tackroom.runtime.container.backend import ContainerBackend, finding_of
 from tackroom.runtime.kubernetes.settings import pod_settings
 
 if TYPE_CHECKING:
     from tackroom.runtime.kubernetes.cluster import Cluster
 
 
-class Kubernetes:
+class Kubernetes(ContainerBackend):
     """One is made each time a driver takes up a session, so any other's pods for that session are left over."""
 
     name = "kubernetes"
-    shows_host = False
 
     def __init__(self) -> None:
         self._driver = uuid.uuid4().hex
         self._taken_over: set[str | None] = set()
-
-    def root(self, spec: SandboxSpec) -> str:
-        return ROOT
-
-    def history(self, spec: SandboxSpec) -> str:
-        return HISTORY
 
     async def start(self, spec: SandboxSpec, arguments: Sequence[str]) -> Connection:
         settings = pod_settings(spec, self._driver)
@@ -58,8 +51,7 @@ class Kubernetes:
             finally:
                 await cluster.close()
         except SandboxError as error:
-            detail, _, fix = str(error).rpartition("\n")
-            return (Finding("cluster", False, detail, fix),)
+            return (finding_of("cluster", error),)
 
 
 async def _connect() -> "Cluster":

@@ -3,43 +3,37 @@
 import asyncio
 import contextlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from tackroom.core.backend import SandboxSpec
 from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Enforcement
 from tackroom.runtime import seccomp
 from tackroom.runtime.container.channel import Channel
+from tackroom.runtime.container.connection import ANSWER_SECONDS, ContainerConnection, guarded
 from tackroom.runtime.container.image import python_fault
 from tackroom.runtime.container.inside.usher import SIZE
 from tackroom.runtime.container.layout import PYTHON_FLAGS
 from tackroom.runtime.container.limits import confirmed
-from tackroom.runtime.container.mirror import Mirror, source
+from tackroom.runtime.container.mirror import source
 from tackroom.runtime.kubernetes import status
 from tackroom.runtime.kubernetes.cluster import PODS, POLICIES, Cluster, Refused
 from tackroom.runtime.kubernetes.isolation import deny_all, listening, prove_shut
 from tackroom.runtime.kubernetes.policies import opening
 from tackroom.runtime.kubernetes.removal import remove
 from tackroom.runtime.kubernetes.settings import Object, command_environment, limited, require_unchanged
-from tackroom.runtime.pipe import printable
 
-_ANSWER_SECONDS = 60
 _MAX_REPLY = 1 << 20
 _LIMIT_FIX = "Use nodes whose kubelet enforces it. For `cpus`, it needs `cpuCFSQuota: true`."
 _NETWORK = Enforcement("network", "none", "NetworkPolicy, checked from inside")
 
 
-class Pod:
+class Pod(ContainerConnection):
     def __init__(self, cluster: Cluster, spec: SandboxSpec, name: str) -> None:
-        self.environment: Mapping[str, str] = {}
-        self.enforced: tuple[Enforcement, ...] = ()
+        super().__init__(spec)
         self._cluster = cluster
-        self._spec = spec
         self._name = name
         self._making: asyncio.Task[Object] | None = None
-        self._stdio: Channel | None = None
-        self._mirror: Mirror | None = None
-        self._closing: asyncio.Task[None] | None = None
 
     @classmethod
     async def start(cls, cluster: Cluster, spec: SandboxSpec, settings: Object, arguments: Sequence[str]) -> "Pod":
@@ -72,29 +66,26 @@ class Pod:
         return surroundings
 
     async def _become_the_supervisor(self, surroundings: Object, arguments: Sequence[str]) -> None:
-        assert self._stdio
         variables = surroundings.get("variables")
         if not isinstance(variables, dict) or not all(isinstance(text, str) for text in variables.values()):
             raise ValueError("its reply is malformed")
         self.environment = command_environment(self._spec, variables)
         program = seccomp.program(str(surroundings.get("machine"))) or b""
-        await self._tell({"become": [*PYTHON_FLAGS, "-c", source("guard"), program.hex(), *arguments]})
-        await self._stdio.receive(1, patience=_ANSWER_SECONDS)
-        self._mirror = Mirror(self._spec, self._python, program)
+        await self._tell({"become": [*PYTHON_FLAGS, *guarded(program, arguments)]})
+        mirror = await self._meet_the_guard(program)
         grants = limited(self._spec.grants)
         vouched = {"memory": grants.resources.memory or 0, "cpus": grants.resources.cpus or 0}
-        seen = await self._mirror.ask("facts")
+        seen = await mirror.facts()
         self.enforced = (*confirmed(grants, "Kubernetes", seen, vouched, _LIMIT_FIX), _NETWORK)
-        await self._mirror.push()
+        await mirror.push()
 
     async def _tell(self, request: Object) -> None:
         text = json.dumps(request).encode()
         await self.send(SIZE.pack(len(text)) + text)
 
     async def _hear(self) -> Object:
-        assert self._stdio
-        (size,) = SIZE.unpack(await self._stdio.receive(SIZE.size, patience=_ANSWER_SECONDS))
-        reply = size <= _MAX_REPLY and json.loads(await self._stdio.receive(size, patience=_ANSWER_SECONDS))
+        (size,) = SIZE.unpack(await self._pipe.receive(SIZE.size, patience=ANSWER_SECONDS))
+        reply = size <= _MAX_REPLY and json.loads(await self._pipe.receive(size, patience=ANSWER_SECONDS))
         if not isinstance(reply, dict):
             raise ValueError("its reply is malformed")
         return reply
@@ -118,35 +109,10 @@ class Pod:
             return status.fault(await self._cluster.pod(self._name))
         return None
 
-    async def breaches(self) -> Mapping[str, int]:
-        assert self._mirror
-        return await self._mirror.breaches()
-
-    async def pull(self, *, everything: bool = False) -> None:
-        assert self._mirror
-        await self._mirror.pull(everything=everything)
-
-    async def send(self, data: bytes) -> None:
-        assert self._stdio
-        await self._stdio.send(data)
-
-    async def receive(self, size: int) -> bytes:
-        assert self._stdio
-        return await self._stdio.receive(size)
-
-    async def close(self) -> None:
-        self._closing = self._closing or asyncio.create_task(self._remove())
-        try:
-            await asyncio.shield(self._closing)
-        except asyncio.CancelledError:
-            await asyncio.wait([self._closing])
-            raise
-
     async def _remove(self) -> None:
         try:
-            for part in (self._mirror, self._stdio):
-                if part:
-                    await part.close()
+            for part in self._open_parts:
+                await part.close()
             if self._making:
                 # Even a request that failed may have made it.
                 await asyncio.gather(self._making, return_exceptions=True)
@@ -157,7 +123,7 @@ class Pod:
             await self._cluster.close()
 
     def failure(self, cause: str = "") -> str:
-        words = printable((self._stdio.last_words if self._stdio else "") or cause or "it ended without a word", 4000)
+        words = self._last_words(cause)
         return python_fault(self._spec.grants.image or "", words) or (
             f"The sandbox cannot start in its pod. ({words})\nRun `tackroom doctor`."
         )

@@ -11,9 +11,9 @@ from typing import Any
 from tackroom.core.backend import SandboxSpec
 from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Grants
-from tackroom.runtime.container.layout import HOME, IN_MEMORY, PATH, PYTHON_FLAGS, ROOT, VOLUME
+from tackroom.runtime.container.image import image_environment, require_image
+from tackroom.runtime.container.layout import IN_MEMORY, PYTHON_FLAGS, VOLUME
 from tackroom.runtime.container.mirror import source
-from tackroom.runtime.environment import completed
 
 Object = dict[str, Any]
 
@@ -91,11 +91,7 @@ def pod_settings(spec: SandboxSpec, driver: str) -> Object:
 
 
 def _require_possible(grants: Grants) -> None:
-    if not grants.image:
-        raise SandboxError(
-            "The kubernetes sandbox needs an image.\n"
-            "Name one that has python3 and bash under `runtime` in tackroom.yaml, as in `image: python:3.13`."
-        )
+    require_image(grants, "kubernetes")
     if grants.mounts:
         raise SandboxError(
             f"The kubernetes sandbox cannot mount {grants.mounts[0].source}: a pod may be on any node.\n"
@@ -133,4 +129,4 @@ def require_unchanged(sent: Object, made: Object) -> None:
 def command_environment(spec: SandboxSpec, variables: Mapping[str, str]) -> dict[str, str]:
     """`variables` are the container's: the image's own, and some that kubelet always adds."""
     own = {name: text for name, text in variables.items() if not name.startswith("KUBERNETES_")}
-    return completed({"PATH": PATH, **own}, spec, ROOT, HOME)
+    return image_environment(spec, own)

@@ -91,6 +91,7 @@ class Courier:
         return os.stat(self._clock).st_ctime_ns
 
     def _follow(self, root: bytes, paths: dict[bytes, bytes]) -> Iterator[bytes]:
+        """The stamps of what was just put in. One is sure only once the clock has moved on, so this waits a tick."""
         written = self._now()
         for _ in range(1000):
             if (now := self._now()) > written:
