@@ -11,6 +11,7 @@ from typing import Any
 
 from tackroom.core.config import AgentConfig
 from tackroom.core.harness import Use
+from tackroom.core.tasks import cancel_and_wait
 from tackroom.core.tool import CallContext, Effect, Intent, Preview, Tool, ToolResult, ToolSpec
 from tackroom.guests.keeping import Keeper
 from tackroom.journal.events import CallMade, CallStarted, GuestCall, Outcome, Routed
@@ -114,9 +115,7 @@ class Calls:
                 await asyncio.sleep(POLL_SECONDS / 4)
 
     async def let_go(self) -> None:
-        for task in (tasks := list(self.held.values())):
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_and_wait(*self.held.values())
 
     async def finish(self, call: Call, outcome: Outcome, text: str) -> None:
         """The snapshot and the end are one append, as for a call of our own."""

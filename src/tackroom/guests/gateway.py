@@ -17,6 +17,7 @@ from tackroom.core.errors import ModelError
 from tackroom.core.messages import Text, ToolCall
 from tackroom.core.model import Purpose
 from tackroom.core.sizes import PER_IMAGE
+from tackroom.core.tasks import cancel_and_wait
 from tackroom.journal.events import GuestListed, Replied, RequestFailed, RequestStarted
 from tackroom.journal.fold import Overtaken
 from tackroom.models.wire.foreign import ForeignRequest, Unfit, format_at
@@ -200,9 +201,7 @@ class Gateway:
                     await asyncio.sleep(0.005)
 
     async def cut_off(self) -> None:
-        for task in (tasks := list(self._tasks)):
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_and_wait(*self._tasks)
 
 
 def _refusal(unfit: Unfit) -> web.Response:

@@ -14,6 +14,7 @@ from aiohttp import web
 from mcp.server.lowlevel import Server
 
 from tackroom.core import VERSION
+from tackroom.core.tasks import cancel_and_wait
 from tackroom.guests.calls import Calls, use_of
 from tackroom.runtime.egress.reception import body_of
 from tackroom.steps.run import Run
@@ -50,8 +51,7 @@ class Projection:
             await ready.wait()
             yield
         finally:
-            task.cancel()
-            await asyncio.gather(task, return_exceptions=True)
+            await cancel_and_wait(task)
 
     async def handle(self, http: web.BaseRequest) -> web.Response:
         if http.method != "POST":

@@ -16,6 +16,7 @@ from typing import Any
 
 from tackroom.core.errors import TackroomError
 from tackroom.core.frozen import frozen
+from tackroom.core.tasks import cancel_and_wait
 from tackroom.core.tool import Tool
 from tackroom.journal.events import CallMade, Returned, Withdrawn
 from tackroom.journal.state import Call, PastCall
@@ -162,10 +163,8 @@ class Engine:
                 await self._wait()
             await self._conclude(main)
         finally:
-            self._closed, tasks = True, [*self._working.values(), *self._tasks]
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            self._closed = True
+            await cancel_and_wait(*self._working.values(), *self._tasks)
 
     async def _replay(self, top: _Branch, main: asyncio.Task[Any]) -> None:
         while self._unreached and not self._mismatch:

@@ -13,6 +13,7 @@ import h11
 from tackroom.core.egress import Body, NetRequest, Refusal
 from tackroom.core.errors import UsageError
 from tackroom.core.hosts import authority
+from tackroom.core.tasks import cancel_and_wait
 from tackroom.runtime.egress.passage import Origin, Passage, Refused
 from tackroom.runtime.egress.streams import CHUNK, Replayed, join
 from tackroom.runtime.egress.wire import Headers, Peer, end_to_end, header, without
@@ -97,8 +98,7 @@ class Exchange:
                 raise ConnectionResetError from None
             raise passage.failed(f"its reply broke off, or is not HTTP ({type(error).__name__})") from None
         finally:
-            sending.cancel()
-            await asyncio.gather(sending, return_exceptions=True)
+            await cancel_and_wait(sending)
             if not server.next_exchange() or server.http.trailing_data[0]:
                 origin.close()
             if passage.status == 401:

@@ -8,6 +8,7 @@ from urllib.parse import quote, urljoin, urlsplit
 import h11
 
 from tackroom.core.egress import Fetched
+from tackroom.core.tasks import cancel_and_wait
 from tackroom.runtime.egress.proxy import Proxy
 from tackroom.runtime.egress.streams import SocketStream
 from tackroom.runtime.egress.wire import Peer, header
@@ -55,5 +56,4 @@ async def _get(proxy: Proxy, url: str, call: str) -> tuple[h11.Response, bytes]:
         return reply, bytes(body)
     finally:
         ours.close()
-        serving.cancel()
-        await asyncio.gather(serving, return_exceptions=True)
+        await cancel_and_wait(serving)

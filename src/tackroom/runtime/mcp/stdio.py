@@ -11,6 +11,7 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
+from tackroom.core.tasks import cancel_and_wait
 from tackroom.runtime.mcp.link import MAX_MESSAGE
 from tackroom.runtime.program import Program
 from tackroom.runtime.workspace import GitWorkspace
@@ -51,9 +52,7 @@ class StdioServer:
                 program.end_input()
                 await program.exited()
             finally:
-                for task in tasks:
-                    task.cancel()
-                await asyncio.gather(*tasks, return_exceptions=True)
+                await cancel_and_wait(*tasks)
 
 
 async def _receive(
