@@ -188,7 +188,9 @@ class ChangeRequest:
         for place, mode in modes.items():
             if place.is_file() and not place.is_symlink():
                 kept = stat.S_IMODE(mode) & 0o666
-                place.chmod(kept | (kept & 0o444) >> 2 if place.stat().st_mode & stat.S_IXUSR else kept)
+                # Of a program, whoever may read it may run it.
+                runnable = (kept & 0o444) >> 2 if place.stat().st_mode & stat.S_IXUSR else 0
+                place.chmod(kept | runnable)
 
     def _is_merged(self) -> bool:
         if self._branch is None or not (self._root / ".git").exists():

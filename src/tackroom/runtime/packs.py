@@ -1,7 +1,7 @@
-"""Moving a store's objects to and from another machine, as git packs. Each holds only what those before it lack."""
+"""Moving a store's objects to another repository, as git packs. Each holds only what the other side lacks."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import IO
 
 from tackroom.runtime.git import Git
@@ -9,11 +9,11 @@ from tackroom.runtime.store import DURABLE, Store
 
 
 @contextmanager
-def packed(store: Store, git: Git, tip: str, had: Sequence[str]) -> Iterator[IO[bytes]]:
-    """`had` are commits that the other side has. A snapshot has no parent in the history, so their trees are named."""
-    wanted = tip + "".join(f"\n^{each}\n^{each}^{{tree}}" for each in had) + "\n"
-    with store.scratch() as scratch, (scratch / "pack").open("w+b") as pack:
-        packing = git.spawn("pack-objects", "-q", "--revs", "--thin", "--stdout", stdout=pack)
+def pack_of(store: Store, git: Git, tip: str, without: Iterable[str], *options: str) -> Iterator[IO[bytes]]:
+    """A file with all that `tip` reaches and nothing in `without` does."""
+    wanted = tip + "".join(f"\n^{each}" for each in without) + "\n"
+    with _scratch_file(store) as pack:
+        packing = git.spawn("pack-objects", "-q", "--revs", *options, "--stdout", stdout=pack)
         errors = packing.communicate(wanted.encode())[1]
         if packing.returncode:
             raise git.failed("pack-objects", errors)
@@ -21,15 +21,25 @@ def packed(store: Store, git: Git, tip: str, had: Sequence[str]) -> Iterator[IO[
         yield pack
 
 
+def take_in(git: Git, pack: IO[bytes], *, as_pack: bool) -> None:
+    """A few objects are best kept loose, and many as the pack that they came in."""
+    command = ("index-pack", "--stdin", "--fix-thin") if as_pack else ("unpack-objects", "-q")
+    unpacking = git.configured(DURABLE).spawn(*command, stdin=pack)
+    errors = unpacking.communicate()[1]
+    if unpacking.returncode:
+        raise git.failed(command[0], errors)
+
+
+def packed(store: Store, git: Git, tip: str, had: Sequence[str]) -> AbstractContextManager[IO[bytes]]:
+    """`had` are commits that the other side has. A snapshot has no parent in the history, so their trees are named."""
+    return pack_of(store, git, tip, (name for each in had for name in (each, f"{each}^{{tree}}")), "--thin")
+
+
 def unpack(store: Store, git: Git, parts: Iterable[bytes], *, large: bool) -> None:
-    with store.scratch() as scratch, (scratch / "pack").open("w+b") as pack:
+    with _scratch_file(store) as pack:
         pack.writelines(parts)
         pack.seek(0)
-        command = ("index-pack", "--stdin", "--fix-thin") if large else ("unpack-objects", "-q")
-        unpacking = git.configured(DURABLE).spawn(*command, stdin=pack)
-        errors = unpacking.communicate()[1]
-        if unpacking.returncode:
-            raise git.failed(command[0], errors)
+        take_in(git, pack, as_pack=large)
 
 
 def tips_under(git: Git, prefix: str) -> dict[str, str]:
@@ -41,3 +51,9 @@ def point(git: Git, refs: dict[str, str]) -> None:
     if refs:
         updates = "".join(f"update {name} {commit}\n" for name, commit in refs.items())
         git.configured(DURABLE).run("update-ref", "--stdin", data=updates.encode())
+
+
+@contextmanager
+def _scratch_file(store: Store) -> Iterator[IO[bytes]]:
+    with store.scratch() as scratch, (scratch / "pack").open("w+b") as file:
+        yield file

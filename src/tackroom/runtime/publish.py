@@ -11,6 +11,7 @@ from pathlib import Path
 from tackroom.core.errors import GitError
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base, Branch, Snapshot, branch_name
+from tackroom.runtime import packs
 from tackroom.runtime.conversion import converter
 from tackroom.runtime.git import Git, said
 from tackroom.runtime.project import Preferences
@@ -97,22 +98,11 @@ class Publisher:
         """Copy a commit into the user's repository, with its history if that has been pruned there."""
         if self.away is not None:
             return
-        user = self.user.configured(DURABLE)
-        base = self.base.commit
+        user, base = self.user, self.base.commit
         has_base = base and user.maybe("rev-list", "--quiet", "--objects", base, "--not", "--all") is not None
         had = [*([base, f"{base}^{{tree}}"] if has_base else []), *([known] if known else [])]
-        wanted = commit + "".join(f"\n^{each}" for each in had) + "\n"
-        with self.store.scratch() as scratch, (scratch / "pack").open("w+b") as pack:
-            packing = self.store.git.spawn("pack-objects", "-q", "--revs", "--stdout", stdout=pack)
-            errors = packing.communicate(wanted.encode())[1]
-            if packing.returncode:
-                raise self.store.git.failed("pack-objects", errors)
-            pack.seek(0)
-            command = ("unpack-objects", "-q") if has_base else ("index-pack", "--stdin")
-            unpacking = user.spawn(*command, stdin=pack)
-            errors = unpacking.communicate()[1]
-            if unpacking.returncode:
-                raise user.failed(command[0], errors)
+        with packs.pack_of(self.store, self.store.git, commit, had) as pack:
+            packs.take_in(user, pack, as_pack=not has_base)
 
     def fetch(self, branch: Branch | None) -> None:
         """Bring in what was published away from here. A branch that the user has added to or is on is left to them."""
@@ -120,17 +110,19 @@ class Publisher:
         if not (root / ".git").exists() or (base and not Git.users(root).commit(base)):
             return
         user, record = self.user.configured(DURABLE), self.store.git.commit(self.store.ref(self.session, "record"))
-        tip = user.commit(f"refs/heads/{branch.name}") if branch else None
-        if (
-            branch
-            and tip != branch.commit
-            and (not tip or (self.is_ours(tip) and branch.name not in checked_out(user)))
-        ):
-            self.deliver(branch.commit)
-            user.run("update-ref", "-m", "tackroom: fetch", f"refs/heads/{branch.name}", branch.commit, tip or "")
+        if branch:
+            self._fetch_branch(user, branch)
         if record and user.commit(RECORDS + self.session) != record:
             self.deliver(record)
             user.run("update-ref", RECORDS + self.session, record)
+
+    def _fetch_branch(self, user: Git, branch: Branch) -> None:
+        ref = f"refs/heads/{branch.name}"
+        if (tip := user.commit(ref)) == branch.commit:
+            return
+        if not tip or (self.is_ours(tip) and branch.name not in checked_out(user)):
+            self.deliver(branch.commit)
+            user.run("update-ref", "-m", "tackroom: fetch", ref, branch.commit, tip or "")
 
     def is_ours(self, commit: str) -> bool:
         return self.store.git.commit(self.store.ref(self.session, f"published/{commit}")) is not None

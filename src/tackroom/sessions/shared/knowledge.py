@@ -3,20 +3,19 @@
 import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 from tackroom.core.errors import UsageError
 from tackroom.journal.database import Database, Transaction
 from tackroom.runtime.knowledge.collection import collections, writing
-from tackroom.sessions.shared.shelves import PART_BYTES
+from tackroom.sessions.shared.parts import numbered_parts, stored_parts
 
 _VERSIONS = "SELECT file, version FROM collections WHERE part = 0"
 
 
 def copies_in(home: Path, database: Database, names: Collection[str] | None = None) -> Path:
     """A home that has these collections, or all, as the database has them now."""
-    (copies := home / "work/shared").mkdir(mode=0o700, parents=True, exist_ok=True)
+    copies = home / "work/shared"
     wanted = None if names is None else {name.lower() for name in names}
     with writing(copies, "copies"):
         versions = dict(database.query(_VERSIONS))
@@ -46,23 +45,21 @@ def changing(home: Path, database: Database, name: str) -> Iterator[Path]:
 
 def upload(transaction: Transaction, path: Path) -> None:
     with path.open("rb") as file:
-        for place, part in enumerate(iter(partial(file.read, PART_BYTES), b"")):
+        for place, part in numbered_parts(file):
             transaction.execute(
                 "INSERT INTO collections VALUES (?, ?, ?, ?)", (path.name, place, _version_of(path), part)
             )
 
 
 def _version_of(path: Path) -> str | None:
-    """The second in which it was written is not enough, and every usual file system keeps microseconds."""
+    """When it was written, and its size. In microseconds: seconds are too coarse, and not every disk keeps more."""
     return f"{path.stat().st_mtime_ns // 1000} {path.stat().st_size}" if path.exists() else None
 
 
 def _download(database: Database, path: Path, version: str) -> None:
-    sql, place = "SELECT content FROM collections WHERE file = ? AND version = ? AND part = ?", 0
+    sql = "SELECT content FROM collections WHERE file = ? AND version = ? AND part = ?"
     with (draft := path.with_suffix(".download")).open("wb") as file:
-        while found := database.query(sql, (path.name, version, place)):
-            file.write(found[0][0])
-            place += 1
+        file.writelines(stored_parts(database, sql, path.name, version))
     written = int(version.split()[0]) * 1000
     os.utime(draft, ns=(written, written))
     if _version_of(draft) != version:

@@ -4,9 +4,8 @@ A commit is put on a shelf in the transaction of the event that names it. Each r
 and each project one for the commits that sessions started from.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from tackroom.core.frozen import frozen
@@ -20,8 +19,8 @@ from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.git import Git
 from tackroom.runtime.store import Store as Snapshots
 from tackroom.runtime.store import objects_held
+from tackroom.sessions.shared.parts import numbered_parts, stored_parts
 
-PART_BYTES = 16 * 2**20
 # Siblings take turns on one shelf, so the snapshot before this one is among its last few.
 _RECENT = 16
 
@@ -50,7 +49,7 @@ class Shelves:
         had = [tip for (tip,) in self.database.query(sql, (shelf, _RECENT))]
         for name, commit in named:
             with packs.packed(snapshots, snapshots.git, commit, [*had, *filter(None, [base.commit])]) as pack:
-                parts = enumerate(iter(partial(pack.read, PART_BYTES), b""))
+                parts = numbered_parts(pack)
                 made += [Pack(shelf, snapshots.ref(session, name), commit, place, "", part) for place, part in parts]
             had.append(commit)
         return made
@@ -65,7 +64,7 @@ class Shelves:
         # A commit that was shelved without its ancestors stands for none of them.
         had = [tip for tip, its_cut in shelved.items() if tip in here and its_cut in ("", shallow)]
         with packs.packed(snapshots, history, commit, had) as pack, self.database.transaction() as transaction:
-            for place, part in enumerate(iter(partial(pack.read, PART_BYTES), b"")):
+            for place, part in numbered_parts(pack):
                 # Of two machines that put the same commit there, whose packs may differ, one puts all its parts.
                 if not Pack(shelf, f"refs/bases/{commit}", commit, place, shallow, part).put(transaction):
                     break
@@ -90,16 +89,10 @@ class Shelves:
         listed = "SELECT ref, tip, shallow, LENGTH(content) FROM packs WHERE shelf = ? AND part = 0 ORDER BY number"
         content = "SELECT content FROM packs WHERE shelf = ? AND ref = ? AND tip = ? AND part = ?"
 
-        def parts(ref: str, tip: str) -> Iterator[bytes]:
-            place = 0
-            while found := self.database.query(content, (shelf, ref, tip, place)):
-                yield found[0][0]
-                place += 1
-
         cut = snapshots.history / "shallow"
         for ref, tip, shallow, size in self.database.query(listed, (shelf,)):
             if tip not in here:
-                packs.unpack(snapshots, git, parts(ref, tip), large=size > 2**20)
+                packs.unpack(snapshots, git, stored_parts(self.database, content, shelf, ref, tip), large=size > 2**20)
                 if shallow:
                     known = cut.read_text().split() if cut.exists() else []
                     cut.write_text("".join(f"{each}\n" for each in sorted({*known, *shallow.split()})))
