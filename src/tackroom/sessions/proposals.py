@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from tackroom.core.hosts import WEB_PORTS, authority
 from tackroom.manifest.template import Proposal
+from tackroom.sessions.python_needs import python_needs, text_of
 
 # pip knows, though no command of its own says so, where its default index keeps the files.
 _PIP_FILES = "from pip._internal.models.index import PyPI as p; print(p.simple_url, 'https://' + p.file_storage_domain)"
@@ -21,24 +22,28 @@ def propose(root: Path) -> list[Proposal]:
 
 
 def _python(root: Path) -> Proposal | None:
-    requirements = sorted(path.name for path in root.glob("requirements*.txt") if re.fullmatch(r"[\w.-]+", path.name))
-    packaging = _present(root, "pyproject.toml", "setup.py", "setup.cfg")
     has_tests = any(any(root.glob(pattern)) for pattern in ("test_*.py", "test*/**/*test*.py"))
-    if not requirements and not packaging:
+    if (needs := python_needs(root)) is None:
         return Proposal("python3 -m pytest -q") if has_tests else None
-    installable = "setup.py" in packaging or re.search(
-        r"^\[(project|build-system)\]", _text(root / "pyproject.toml"), re.M
-    )
-    wanted = [*(f"-r {name}" for name in requirements), *(["-e ."] if installable else []), "pytest"]
+    # The pip that comes with Python may be too old to know of groups.
+    make = f"python3 -m venv {'--upgrade-deps ' if needs.has_group else ''}.venv"
+    # A setup step has the files without their history, from which the build would take its version.
+    version = f"SETUPTOOLS_SCM_PRETEND_VERSION={_last_release(root)} " if needs.version_from_git else ""
     hosts, index = python_index(root)
     return Proposal(
         check="python -m pytest -q" if has_tests else None,
-        run=f"python3 -m venv .venv && .venv/bin/pip install {' '.join(wanted)}",
+        run=f"{make} && {version}.venv/bin/pip install {' '.join(needs.wanted)}",
         net=hosts,
-        inputs=(*_with_included(root, requirements), *packaging),
+        inputs=needs.inputs,
         env={"PIP_INDEX_URL": index} if index else {},
-        installed=bool(_present(root, ".venv", "venv")),
+        # The module that holds the version is ignored by git, so it is in a sandbox only if setup builds it there.
+        installed=bool(_present(root, ".venv", "venv")) and not needs.writes_version,
     )
+
+
+def _last_release(root: Path) -> str:
+    found = re.search(r"\d+(\.\d+)+", _said(root, "git", "describe", "--tags", "--abbrev=0"))
+    return found[0] if found else "0.0.0"
 
 
 def python_index(root: Path) -> tuple[tuple[str, ...], str | None]:
@@ -55,24 +60,9 @@ def node_index(root: Path) -> tuple[tuple[str, ...], str | None]:
     return _hosts(registry), next(iter(registry), None)
 
 
-def _with_included(root: Path, names: list[str]) -> list[str]:
-    """A requirements file may take in others."""
-    found = list(names)
-    for name in found:
-        for other in re.findall(r"^(?:-r|-c|--requirement|--constraint)[ =]*([\w./-]+)", _text(root / name), re.M):
-            path = os.path.normpath(Path(name).parent / other)
-            if path not in found and not path.startswith(("..", "/")) and (root / path).is_file():
-                found.append(path)
-    return found
-
-
 def _node(root: Path) -> Proposal | None:
     if not _present(root, "package.json"):
         return None
-    try:
-        test = str(json.loads(_text(root / "package.json"))["scripts"]["test"])
-    except (KeyError, TypeError, ValueError):
-        test = ""
     installs = {
         "pnpm-lock.yaml": "pnpm install --frozen-lockfile",
         "yarn.lock": "yarn install --frozen-lockfile",
@@ -81,13 +71,27 @@ def _node(root: Path) -> Proposal | None:
     locks = _present(root, *installs)[:1]
     hosts, registry = node_index(root)
     return Proposal(
-        check="npm test" if test and "no test specified" not in test else None,
+        check=_node_check(root),
         run=installs[locks[0]] if locks else "npm install --no-package-lock",
         net=hosts,
         inputs=("package.json", *locks),
         env={"npm_config_registry": registry} if registry else {},
         installed=bool(_present(root, "node_modules")),
     )
+
+
+def _node_check(root: Path) -> str | None:
+    try:
+        scripts = {name: str(run) for name, run in json.loads(text_of(root / "package.json"))["scripts"].items()}
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return None
+    if not scripts.get("test") or "no test specified" in scripts["test"]:
+        return None
+    if not re.search(r"\baud(it)?\b", scripts.get("posttest", "")):
+        return "npm test"
+    # An audit asks the registry, which a check cannot reach. npm skips the scripts before and after only together.
+    prepares = "pretest" in scripts and "lint" not in scripts["pretest"]
+    return f"{'npm run pretest && ' if prepares else ''}npm test --ignore-scripts"
 
 
 def _rust(root: Path) -> Proposal | None:
@@ -109,10 +113,6 @@ def _go(root: Path) -> Proposal | None:
 
 def _present(root: Path, *names: str) -> tuple[str, ...]:
     return tuple(name for name in names if (root / name).exists())
-
-
-def _text(path: Path) -> str:
-    return path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
 
 
 def _said(root: Path, *command: str) -> str:

@@ -1,0 +1,89 @@
+"""What a Python project's tests need installed, read from its files. None of its code is run."""
+
+import os
+import re
+import tomllib
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from tackroom.core.frozen import frozen
+
+_PACKAGING = ("pyproject.toml", "setup.py", "setup.cfg")
+# In order of preference: `dev` also brings linters and tools for the docs, which take longer and fail more often.
+_NAMES = ("test", "tests", "testing", "dev")
+
+
+@frozen
+class PythonNeeds:
+    """`wanted` are arguments of `pip install`, and `inputs` the files that they depend on."""
+
+    wanted: tuple[str, ...]
+    inputs: tuple[str, ...]
+    has_group: bool
+    version_from_git: bool
+    writes_version: bool
+
+
+def python_needs(root: Path) -> PythonNeeds | None:
+    requirements = _requirement_files(root)
+    packaging = [name for name in _PACKAGING if (root / name).exists()]
+    if not requirements and not packaging:
+        return None
+    project, setup = _toml(root / "pyproject.toml"), text_of(root / "setup.py") + text_of(root / "setup.cfg")
+    wanted = [f"-r {name}" for name in requirements]
+    if "setup.py" in packaging or project.keys() & {"project", "build-system"}:
+        declared = re.findall(r"(\w+)['\"]?\s*[:=]", setup.partition("extras_require")[2])
+        extra = _for_tests([*_table(project, "project", "optional-dependencies"), *declared])
+        wanted.append(f"-e '.[{extra}]'" if extra else "-e .")
+    if group := _for_tests(_table(project, "dependency-groups")):
+        wanted.append(f"--group {group}")
+    building = f"{_table(project, 'build-system')} {_table(project, 'tool')} {setup}"
+    from_git = bool(re.search(r"setuptools.scm|hatch.vcs|flit.scm", building))
+    return PythonNeeds(
+        (*wanted, "pytest"),
+        (*_with_included(root, requirements), *packaging),
+        has_group=group is not None,
+        version_from_git=from_git,
+        writes_version=from_git and bool(re.search(r"write_to|version[-_]file", building)),
+    )
+
+
+def text_of(path: Path) -> str:
+    return path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
+
+
+def _for_tests(names: Collection[str]) -> str | None:
+    return next((name for name in _NAMES if name in names), None)
+
+
+def _requirement_files(root: Path) -> list[str]:
+    found = sorted(path.name for path in root.glob("requirements*.txt") if re.fullmatch(r"[\w.-]+", path.name))
+    places = ("requirements/{}.txt", "{}-requirements.txt", "{}_requirements.txt", "{}/requirements.txt")
+    others = (place.format(name) for name in _NAMES for place in places)
+    return found + [name for name in others if (root / name).is_file()][:1]
+
+
+def _with_included(root: Path, names: list[str]) -> list[str]:
+    """A requirements file may take in others."""
+    found = list(names)
+    for name in found:
+        for other in re.findall(r"^(?:-r|-c|--requirement|--constraint)[ =]*([\w./-]+)", text_of(root / name), re.M):
+            path = os.path.normpath(Path(name).parent / other)
+            if path not in found and not path.startswith(("..", "/")) and (root / path).is_file():
+                found.append(path)
+    return found
+
+
+def _toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text_of(path))
+    except tomllib.TOMLDecodeError:
+        return {}
+
+
+def _table(document: dict[str, Any], *path: str) -> dict[str, Any]:
+    for key in path:
+        inner = document.get(key)
+        document = inner if isinstance(inner, dict) else {}
+    return document
