@@ -100,7 +100,7 @@ class Publisher:
             return
         user, base = self.user, self.base.commit
         has_base = base and user.maybe("rev-list", "--quiet", "--objects", base, "--not", "--all") is not None
-        had = [*([base, f"{base}^{{tree}}"] if has_base else []), *([known] if known else [])]
+        had = [*([base, f"{base}^{{tree}}"] if base and has_base else []), *([known] if known else [])]
         with packs.pack_of(self.store, self.store.git, commit, had) as pack:
             packs.take_in(user, pack, as_pack=not has_base)
 
