@@ -68,15 +68,18 @@ install_project() {
 }
 
 find_bubblewrap() {
-  [ "$(uname)" = Linux ] && [ -z "${TACKROOM_BWRAP:-}" ] && ! command -v bwrap >/dev/null || return 0
-  local own="$venv/bubblewrap"
-  if [ ! -x "$own/bin/bwrap" ] && [ "$(id -u)" != 0 ] && command -v micromamba >/dev/null; then
+  [ "$(uname)" = Linux ] && [ -z "${TACKROOM_BWRAP:-}" ] || return 0
+  local own="$venv/bubblewrap" usage
+  usage=$(bwrap --help 2>/dev/null) || true
+  # One from before 0.11 has no overlays, and so cannot show a project's .venv or node_modules.
+  [[ $usage != *--overlay-src* ]] || return 0
+  if [ ! -x "$own/bin/bwrap" ] && [[ $usage || $(id -u) != 0 ]] && command -v micromamba >/dev/null; then
     say "installing bubblewrap from conda-forge into $own"
     micromamba create --yes --quiet --prefix "$own" --channel conda-forge bubblewrap </dev/null >&2 || true
   fi
   if [ -x "$own/bin/bwrap" ]; then
     export TACKROOM_BWRAP="$own/bin/bwrap"
-  else
+  elif [ -z "$usage" ]; then
     # Most commands need no sandbox, and those that do will say what is wrong.
     install_package bubblewrap || true
   fi

@@ -7,8 +7,9 @@ from tackroom.core.backend import Finding
 from tackroom.core.frozen import frozen
 
 _NEWER = (
-    "Install bubblewrap 0.11 or later, from your distribution or with `micromamba create -n bwrap -c conda-forge "
-    "bubblewrap`, and name its `bwrap` in TACKROOM_BWRAP."
+    "Install bubblewrap 0.11 or later. If your distribution's updates have none, run `micromamba create -y -p ~/.bwrap "
+    "-c conda-forge bubblewrap && export TACKROOM_BWRAP=~/.bwrap/bin/bwrap` (conda takes the same words), "
+    "or use `--sandbox docker`."
 )
 _INSTALLERS = {
     "debian": "sudo apt-get install bubblewrap",
