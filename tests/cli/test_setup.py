@@ -14,7 +14,7 @@ def manifest(project, agent, top=""):
 
 
 def test_init_writes_a_manifest_that_validates_and_runs_and_never_overwrites(project):
-    tackroom(project, "init", "--check", "test -f b: c", code=0)
+    assert "exec -- bash -c 'test -f b: c'" in tackroom(project, "init", "--check", "test -f b: c", code=0).out
     assert tackroom(project, "validate", "--json", code=0).json["agents"] == ["coder"]
     assert "left as it is" in tackroom(project, "init", code=2).err
     result = tackroom(project, "run", "Go", *script(project, *[say("Ok.")] * 3), "--json", code=3).json

@@ -1,4 +1,5 @@
 import json
+import venv
 
 import pytest
 
@@ -58,3 +59,10 @@ def test_a_node_check_leaves_out_an_audit_since_it_has_no_network(tmp_path, monk
     monkeypatch.setenv("PATH", "")
     write_files(tmp_path, {"package.json": json.dumps({"scripts": scripts})})
     assert [proposal.check for proposal in proposals.propose(tmp_path)] == [check]
+
+
+def test_the_index_is_found_though_the_python_on_path_has_no_pip(tmp_path, monkeypatch):
+    venv.create(tmp_path / "bare", symlinks=True)
+    monkeypatch.setenv("PATH", str(tmp_path / "bare/bin"))
+    monkeypatch.setenv("PIP_INDEX_URL", "https://packages.example.com/simple")
+    assert proposals.python_index(tmp_path) == (("packages.example.com",), "https://packages.example.com/simple")

@@ -1,6 +1,8 @@
 """`init`, `validate`, `trust` and `doctor`."""
 
 import os
+import re
+import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -38,20 +40,30 @@ def init(
     imported = import_servers(path.parent)
     path.write_text(starter(check or [], proposals, imported), encoding="utf-8")
     checks = check or [proposal.check for proposal in proposals if proposal.check]
-    printer.line(
-        f"Wrote {path}.", *(f"\n  check: {each}" for each in checks or ["none yet; put your test command there"])
-    )
-    if any(proposal.run and not proposal.installed for proposal in proposals):
-        printer.line(*(f"  setup: {proposal.run}\n" for proposal in proposals if proposal.run))
-        printer.suggest(("trust", "see the hosts that setup reaches, and allow them"))
-    for name in imported.connectors:
-        printer.line(f"  connector: {name}")
+    # As in the file, where all steps are comments unless one is needed.
+    steps = [each for each in proposals if each.run]
+    steps = [] if all(step.installed for step in steps) else steps
+    printer.line(f"Wrote {path}.")
+    for kind, texts in (
+        ("check", checks or ["none yet; put your test command there"]),
+        ("setup", [step.run for step in steps]),
+        ("connector", [*imported.connectors]),
+    ):
+        for text in texts:
+            printer.line(f"  {kind}: {text}")
     for note in imported.notes:
         printer.line((f"note: {note}", "yellow"))
-    if imported.connectors:
-        printer.suggest(("trust", "see what the connectors run and reach, and allow it"))
+    trusting = [("trust", "see what it runs and reaches, and allow that")] if steps or imported.connectors else []
+    trials = [(f"exec -- {_as_arguments(each)}", "try the check in the sandbox") for each in checks]
+    printer.line()
+    printer.suggest(*trusting, *trials, ('run "what to do"', "give the agent a task"))
     if as_json:
         print_json({"manifest": str(path), "connectors": [*imported.connectors], "notes": imported.notes})
+
+
+def _as_arguments(command: str) -> str:
+    """`exec` starts a program, and a check is a line for bash."""
+    return command if re.fullmatch(r"[\w ./-]+", command) else f"bash -c {shlex.quote(command)}"
 
 
 def validate(

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -48,9 +49,18 @@ def _last_release(root: Path) -> str:
 
 def python_index(root: Path) -> tuple[tuple[str, ...], str | None]:
     """The hosts that packages come from, and the index's URL if it is not the default one."""
-    default, *files = _urls(_said(root, "python3", "-I", "-c", _PIP_FILES)) or [""]
+    if (found := _index_of_pip(root, "python3"))[0]:
+        return found
+    # uv's environments have no pip, nor has Debian's Python, but a new environment gets one.
+    with tempfile.TemporaryDirectory() as folder:
+        _said(root, "python3", "-I", "-m", "venv", folder)
+        return _index_of_pip(root, f"{folder}/bin/python")
+
+
+def _index_of_pip(root: Path, python: str) -> tuple[tuple[str, ...], str | None]:
+    default, *files = _urls(_said(root, python, "-I", "-c", _PIP_FILES)) or [""]
     # Its help shows the index that its settings choose.
-    usage = "".join(_said(root, "python3", "-I", "-m", "pip", "install", "--help").split())
+    usage = "".join(_said(root, python, "-I", "-m", "pip", "install", "--help").split())
     index = next(iter(_urls("".join(re.findall(r"Index\(default:?([^)]*)\)", usage)[:1]))), default)
     return (_hosts([index]), index) if index.rstrip("/") != default.rstrip("/") else (_hosts([default, *files]), None)
 
