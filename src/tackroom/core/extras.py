@@ -1,5 +1,6 @@
 """What to say when an optional part's libraries are missing."""
 
+import os
 import shlex
 import sys
 from importlib.util import find_spec
@@ -10,7 +11,13 @@ from tackroom.core.errors import TackroomError, UsageError
 def install_command(extra: str) -> str:
     """It names this Python, since in any other a plain `pip` would look for a stranger's package of our name."""
     python = shlex.quote(sys.executable)
-    installer = f"{python} -m pip install" if find_spec("pip") else f"uv pip install --python {python}"
+    if find_spec("pip"):
+        installer = f"{python} -m pip install"
+    elif os.path.exists(f"{sys.prefix}/pipx_metadata.json"):
+        # pipx has made this with a uv that may be its own, and on no PATH.
+        installer = f"pipx runpip {shlex.quote(os.path.basename(sys.prefix))} install"
+    else:
+        installer = f"uv pip install --python {python}"
     return f"{installer} 'tackroom[{extra}]'"
 
 
