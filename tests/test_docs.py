@@ -84,6 +84,12 @@ def test_the_reference_is_current():
     assert written == reference.pages(), "run scripts/update-reference"
 
 
+def test_every_name_in_the_reference_has_words_about_it():
+    entries = re.findall(r"^### (\w+)\n(.*?)(?=^#|\Z)", (reference.FOLDER / "python.md").read_text(), re.M | re.S)
+    assert len(entries) > 50
+    assert [name for name, text in entries if not re.sub(r"```.*?```", "", text, flags=re.S).strip()] == []
+
+
 def test_every_file_that_the_page_for_contributors_names_exists():
     named = re.findall(r"`([\w.]+/[\w./-]*)`", (ROOT / "CONTRIBUTING.md").read_text())
     assert len(named) > 15

@@ -38,7 +38,11 @@ def python():
         parts.append(f"## {module}")
         for name, value in surface.exports(module).items():
             parts += [f"### {name}", *_described(name, value)]
-    return _page("Python reference", "Every public name. [The guide](../python.md) shows them in use.", parts)
+    opening = (
+        "Every public name. [The guide](../python.md) shows them in use. A method with an async twin, which takes the "
+        "same arguments, is listed once."
+    )
+    return _page("Python reference", opening, parts)
 
 
 def _described(name, value):
@@ -50,12 +54,21 @@ def _described(name, value):
         return [_filled(f"A type: `{_annotation(value)}`.")]
     bases = ", ".join(base.__name__ for base in value.__bases__ if issubclass(base, Exception))
     members = [_fields(value)] if dataclasses.is_dataclass(value) else [_constructor(value)]
-    members += [_function(each, method, "    ", documented=True) for each, method in surface.methods(value).items()]
+    members += _methods(surface.methods(value))
     head = f"class {name}({bases}):" if bases else f"class {name}:"
     body = "\n\n".join(filter(None, members))
     # A dataclass with no docstring is given its signature as one.
     text = None if (value.__doc__ or "").startswith(f"{value.__name__}(") else value.__doc__
     return [*_prose(text), _code(f"{head}\n{body}" if body else f"{head} ...")]
+
+
+def _methods(methods):
+    for name, method in methods.items():
+        if name.startswith("a") and name[1:] in methods:
+            continue
+        twin = methods.get(f"a{name}")
+        notes = " ".join(filter(None, [method.__doc__ or (twin and twin.__doc__), twin and f"Async: `a{name}`."]))
+        yield "\n".join(filter(None, [_function(name, method, "    "), _filled(notes, "        # ", "        # ")]))
 
 
 def _code(text):
@@ -77,7 +90,7 @@ def _annotation(annotation):
     """Spelled alike in every version of Python: no modules, and unions with bars."""
     text = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
     text = re.sub(r"ForwardRef\('([^']*)'[^)]*\)", r"\1", text)
-    text = re.sub(r"(?<![\w'.])(?:\w+\.)+(?=\w)|~", "", text).replace("NoneType", "None")
+    text = re.sub(r"(?<![\w'.])(?:\w+\.)+(?=\w)|[~+]", "", text).replace("NoneType", "None")
     while found := re.search(r"\b(Union|Optional)\[", text):
         members, depth, begin = [], 0, found.end()
         for at in range(found.end(), len(text)):
@@ -95,14 +108,14 @@ def _parameter(name, annotation, default):
     typed = "" if annotation is inspect.Parameter.empty else f": {_annotation(annotation)}"
     if default is inspect.Parameter.empty:
         return name + typed
-    is_plain = default is None or type(default) in (bool, int, float, str) or default == ()
+    is_plain = default is None or type(default) in (bool, int, float, str) or default in ((), [], {}, ("*",))
     return f"{name}{typed} = {default!r}" if is_plain else f"{name}{typed} = ..."
 
 
 def _fields(cls):
     lines = []
     for field in dataclasses.fields(cls):
-        default = field.default if field.default_factory is dataclasses.MISSING else ...
+        default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
         default = inspect.Parameter.empty if default is dataclasses.MISSING else default
         if surface.is_public(field.name):
             lines.append(_filled(_parameter(field.name, field.type, default), "    ", " " * 8))
@@ -114,19 +127,15 @@ def _constructor(cls):
     return _signature("    ", "def __init__", parameters, "") if parameters else ""
 
 
-def _function(name, function, indent="", documented=False):
+def _function(name, function, indent=""):
     if isinstance(function, property):
         function = function.fget
         returned = inspect.signature(function).return_annotation
-        text = indent + _parameter(name, returned, inspect.Parameter.empty)
-    else:
-        returned = inspect.signature(function).return_annotation
-        returns = "" if returned is inspect.Signature.empty else f" -> {_annotation(returned)}"
-        word = "async def" if inspect.iscoroutinefunction(function) else "def"
-        text = _signature(indent, f"{word} {name}", surface.parameters(function), returns)
-    if documented and function.__doc__:
-        text += "\n" + _filled(function.__doc__, f"{indent}    # ", f"{indent}    # ")
-    return text
+        return indent + _parameter(name, returned, inspect.Parameter.empty)
+    returned = inspect.signature(function).return_annotation
+    returns = "" if returned is inspect.Signature.empty else f" -> {_annotation(returned)}"
+    word = "async def" if inspect.iscoroutinefunction(function) else "def"
+    return _signature(indent, f"{word} {name}", surface.parameters(function), returns)
 
 
 def _signature(indent, head, parameters, returns):
@@ -178,13 +187,16 @@ def keys():
         parts += [f"## {title}", "\n".join(dict.fromkeys(_keys("", schema, schema)))]
     opening = (
         "Every key of [a manifest](../manifest.md) and of [an organisation's policy](../roles.md). "
-        "`NAME` is a name of yours, and `[]` an item of a list. A duration's default is in seconds."
+        "`NAME` is a name of yours, and `[]` an item of a list, which may also stand alone. "
+        "A duration's default is in seconds."
     )
     return _page("Key reference", opening, parts)
 
 
 def _keys(path, schema, document):
-    for plain in surface.alternatives(schema, document):
+    forms = surface.alternatives(schema, document)
+    # Where one item may stand for a list of one, its keys are given for the list alone.
+    for plain in [form for form in forms if form.get("items")] or forms:
         for key, field in plain.get("properties", {}).items():
             name = f"{path}.{key}".lstrip(".")
             yield _item(

@@ -54,13 +54,23 @@ def parameters(function):
         return given
     if get_origin(rest.annotation) is Unpack:
         hints = get_type_hints(get_args(rest.annotation)[0])
-        named = [rest.replace(name=name, kind=rest.KEYWORD_ONLY, default=..., annotation=hints[name]) for name in hints]
+        defaults = _defaults_of(function)
+        named = [inspect.Parameter(n, rest.KEYWORD_ONLY, default=defaults[n], annotation=hints[n]) for n in hints]
     else:
         others = _passed_on_to(function) or get_overloads(function)
         named = [each for other in others for each in inspect.signature(other).parameters.values()]
         named = [each for each in named if each.kind is each.KEYWORD_ONLY]
     known = {each.name for each in given}
     return [*given[:-1], *({each.name: each for each in named if each.name not in known}.values() or [rest])]
+
+
+def _defaults_of(function):
+    """A `TypedDict` has none. Those of an agent's settings, which a workflow shares, are where they are built."""
+    from tackroom.sessions.api.building import recipe_of
+
+    defaults = recipe_of.__kwdefaults__ | {"store": None}
+    # A workflow is named after its function.
+    return defaults | {"name": ...} if function.__name__ == "workflow" else defaults
 
 
 def _passed_on_to(function):

@@ -32,12 +32,18 @@ def serve(
     drain: Annotated[str, typer.Option(metavar="30s", help="How long steps may take to end, on SIGTERM.")] = "30s",
     rate: Annotated[int, typer.Option(min=1, metavar="N", help="Requests a second, for each caller.")] = _USUAL.rate,
     streams: Annotated[int, typer.Option(min=1, metavar="N", help="Open streams, for each caller.")] = _USUAL.streams,
-    oidc_issuer: Annotated[str | None, typer.Option(metavar="ADDRESS", rich_help_panel=_OIDC)] = None,
+    oidc_issuer: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="The provider.", rich_help_panel=_OIDC)
+    ] = None,
     oidc_client_id: Annotated[
         str | None, typer.Option(metavar="ID", help="Its secret is in TACKROOM_OIDC_SECRET.", rich_help_panel=_OIDC)
     ] = None,
-    oidc_groups: Annotated[str, typer.Option(metavar="CLAIM", rich_help_panel=_OIDC)] = _USUAL_OIDC.groups_claim,
-    oidc_scopes: Annotated[str, typer.Option(metavar="TEXT", rich_help_panel=_OIDC)] = _USUAL_OIDC.scopes,
+    oidc_groups: Annotated[
+        str, typer.Option(metavar="CLAIM", help="What lists a person's groups.", rich_help_panel=_OIDC)
+    ] = _USUAL_OIDC.groups_claim,
+    oidc_scopes: Annotated[
+        str, typer.Option(metavar="TEXT", help="What to ask the provider for.", rich_help_panel=_OIDC)
+    ] = _USUAL_OIDC.scopes,
     admin_link: Annotated[bool, typer.Option("--admin-link", help="Only print a new link for the admin.")] = False,
     as_json: o.Json = False,
 ) -> None:

@@ -93,6 +93,8 @@ class Connection(Protocol):
 
 
 class SandboxBackend(Protocol):
+    """A kind of sandbox. It lays out the files, starts Python in them, and hands over that process's stdio."""
+
     @property
     def name(self) -> str: ...
 

@@ -64,7 +64,7 @@ Url = Annotated[str, AfterValidator(_url)]
 
 
 class OAuthKeys(Section):
-    enabled: bool = True
+    enabled: bool = Field(default=True, description="`oauth: false` is short for turning this off.")
     grant: Literal["authorization_code", "client_credentials"] = Field(
         default="authorization_code", description="client_credentials needs no person."
     )
@@ -72,7 +72,9 @@ class OAuthKeys(Section):
     client_secret: Annotated[Variable, BeforeValidator(_bare)] | None = Field(
         default=None, description="The name of a top-level secret."
     )
-    client_metadata_url: str | None = Field(default=None, pattern=r"^https://[^/\s]+/\S+$")
+    client_metadata_url: str | None = Field(
+        default=None, pattern=r"^https://[^/\s]+/\S+$", description="A client ID metadata document of your own."
+    )
     issuer: Url | None = Field(default=None, description="The authorization server, for client_credentials.")
     scopes: Lines = Field(default=[], description="By default, those that the server asks for.")
     port: Annotated[int, Field(ge=0, le=65535), BeforeValidator(whole)] = Field(

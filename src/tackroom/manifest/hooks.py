@@ -11,7 +11,7 @@ from tackroom.manifest.values import Duration, Line, Lines, Section
 class HookKeys(Section):
     run: Line = Field(description="A command. It gets the event as JSON on stdin, and vetoes by failing.")
     tools: Lines = Field(default=["*"], description="The tools whose calls it is for.")
-    timeout: Duration = HookConfig("before_call", "").timeout
+    timeout: Duration = Field(default=HookConfig("before_call", "").timeout, description="Taking longer is a veto.")
 
 
 def _as_hooks(value: Any) -> Any:
@@ -25,9 +25,9 @@ _Hooks = Annotated[
 
 
 class HooksKeys(Section):
-    before_call: _Hooks = []
-    after_call: _Hooks = []
-    before_stop: _Hooks = []
+    before_call: _Hooks = Field(default=[], description="A veto denies the call.")
+    after_call: _Hooks = Field(default=[], description="A veto withholds the result.")
+    before_stop: _Hooks = Field(default=[], description="A veto sends the agent back to work.")
 
     def hooks(self) -> tuple[HookConfig, ...]:
         return tuple(

@@ -86,7 +86,7 @@ class HarnessKeys(Section):
     tools: Annotated[
         list[Annotated[str, AfterValidator(_tool), Field(json_schema_extra={"enum": list(BUILT_IN_TOOLS)})]],
         BeforeValidator(as_list),
-    ] = list(DEFAULT_TOOLS)
+    ] = Field(default=list(DEFAULT_TOOLS), description="The built-in tools that it has.")
     functions: Lines = Field(default=[], description="Tools that a Python program supplies, for rules to name.")
     connectors: Lines = Field(default=[], description="MCP servers, by their names under the top-level `connectors`.")
     subagents: Lines = Field(default=[], description="Other agents of this file that it may delegate to.")
@@ -112,7 +112,7 @@ def _principal(name: str) -> str:
 
 
 class AskKeys(Section):
-    rule: Line
+    rule: Line = Field(description="The calls that wait for approval.")
     by: Annotated[
         list[Annotated[str, AfterValidator(_principal)]],
         BeforeValidator(as_list, json_schema_input_type=list[str] | str),
@@ -125,9 +125,11 @@ Ask = Annotated[
 
 
 class RuleKeys(Section):
-    allow: Lines = []
-    ask: Annotated[list[Ask], BeforeValidator(one_or_more, json_schema_input_type=list[Ask] | Ask)] = []
-    deny: Lines = []
+    allow: Lines = Field(default=[], description="Rules such as net(api.example.com). `deny` and `ask` come first.")
+    ask: Annotated[list[Ask], BeforeValidator(one_or_more, json_schema_input_type=list[Ask] | Ask)] = Field(
+        default=[], description="Rules for calls that wait for approval."
+    )
+    deny: Lines = Field(default=[], description="Rules for calls that never run.")
     default: Literal["allow", "ask", "deny"] | None = Field(default=None, description="For the sandbox's tools.")
 
     def rules(self, where: Callable[[str, int], str]) -> tuple[Rule, ...]:
@@ -143,7 +145,9 @@ class PermissionKeys(RuleKeys):
     on_unknown: Literal["wait", "continue"] = Field(
         default="wait", description="For a call that was cut off mid-effect."
     )
-    approval_expiry: Duration = PolicyConfig().approval_expiry
+    approval_expiry: Duration = Field(
+        default=PolicyConfig().approval_expiry, description="How long a request waits for its answer."
+    )
 
 
 class LimitKeys(Section):
@@ -177,8 +181,10 @@ class ContractKeys(Section):
     ] = Field(default=None, description="Judged by a model, for what no command can check.")
     checks: Lines = Field(default=[], description="Commands that must pass, in a fresh sandbox.")
     protect: Globs = Field(default=[], description="Paths that must not change, written as in .gitignore.")
-    revisions: Annotated[int, Field(ge=0), BeforeValidator(whole)] = ContractConfig().revisions
-    check_timeout: Duration = ContractConfig().check_timeout
+    revisions: Annotated[int, Field(ge=0), BeforeValidator(whole)] = Field(
+        default=ContractConfig().revisions, description="How often a rejected result goes back to the model."
+    )
+    check_timeout: Duration = Field(default=ContractConfig().check_timeout, description="For each check.")
 
 
 class AgentKeys(Section):
@@ -198,9 +204,11 @@ class ManifestKeys(Section):
     """tackroom.yaml"""
 
     version: Version
-    default_agent: str | None = None
-    providers: dict[Name, ProviderKeys] = {}
-    secrets: dict[Variable, SecretKeys] = {}
-    connectors: dict[Name, ConnectorKeys] = {}
+    default_agent: str | None = Field(default=None, description="The one that runs when none is named.")
+    providers: dict[Name, ProviderKeys] = Field(default={}, description="Model servers of your own, for NAME:MODEL.")
+    secrets: dict[Variable, SecretKeys] = Field(
+        default={}, description="Values that the proxy puts in, unseen by the agent."
+    )
+    connectors: dict[Name, ConnectorKeys] = Field(default={}, description="MCP servers.")
     agents: dict[Name, AgentKeys] = {}
     triggers: dict[Name, TriggerKeys] = Field(default={}, description="Cron and webhooks, for `tackroom serve`.")

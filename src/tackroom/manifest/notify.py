@@ -31,10 +31,10 @@ _Occasions = Annotated[list[Occasion], BeforeValidator(as_list, json_schema_inpu
 
 
 class NotifyKeys(Section):
-    url: Annotated[str, AfterValidator(_address)] | None = None
+    url: Annotated[str, AfterValidator(_address)] | None = Field(default=None, description="Where to post.")
     url_env: _Variable | None = Field(default=None, description="A variable that holds the address, if it is a secret.")
-    format: WebhookFormat = "json"
-    when: _Occasions = ["waits", "ends"]
+    format: WebhookFormat = Field(default="json", description="The form of the body.")
+    when: _Occasions = Field(default=["waits", "ends"], description="What the session has done.")
     token_env: _Variable | None = Field(default=None, description="A variable that holds a bearer token.")
 
     @model_validator(mode="after")

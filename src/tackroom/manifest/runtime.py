@@ -68,7 +68,9 @@ class SecretKeys(Section):
     ttl: Duration = Field(
         default=SecretSource("", ()).ttl, description="How long a value is used before it is read anew."
     )
-    hosts: Annotated[list[Annotated[str, AfterValidator(_secret_host)]], Field(min_length=1), _ONE_OR_A_LIST]
+    hosts: Annotated[list[Annotated[str, AfterValidator(_secret_host)]], Field(min_length=1), _ONE_OR_A_LIST] = Field(
+        description="The only hosts that it is sent to."
+    )
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -82,16 +84,16 @@ class SecretKeys(Section):
 
 
 class StepKeys(Section):
-    run: Line
+    run: Line = Field(description="A command, such as one that installs dependencies.")
     net: Hosts = Field(default=[], description="Hosts that are open for this step alone.")
     inputs: Globs = Field(default=[], description="The step runs again when these files change.")
-    timeout: Duration = SetupStep("").timeout
+    timeout: Duration = Field(default=SetupStep("").timeout, description="For this step.")
 
 
 class MountKeys(Section):
-    source: Line
+    source: Line = Field(description="A file or folder of the host.")
     target: Line | None = Field(default=None, description="By default, the same path as on the host.")
-    writable: bool = False
+    writable: bool = Field(default=False, description="Checks and setup always get it read-only.")
 
     @model_validator(mode="after")
     def _absolute_target(self) -> Self:
@@ -115,16 +117,22 @@ class RuntimeKeys(Section):
     oci_runtime: Line | None = Field(
         default=None, description="Docker's runtime, such as runsc for gVisor, or Kubernetes' RuntimeClass."
     )
-    setup: Annotated[list[Step], BeforeValidator(one_or_more, json_schema_input_type=list[Step] | Step)] = []
+    setup: Annotated[list[Step], BeforeValidator(one_or_more, json_schema_input_type=list[Step] | Step)] = Field(
+        default=[], description="Steps that prepare the sandbox. What they make is cached."
+    )
     secrets: Lines = Field(default=[], description="Names of the top-level secrets that this agent may use.")
     mounts: Annotated[
         list[AnyMount], BeforeValidator(one_or_more, json_schema_input_type=list[AnyMount] | AnyMount)
-    ] = []
-    env: dict[Variable, Text] = {}
+    ] = Field(
+        default=[], description="What else of the host it sees, each as SOURCE, SOURCE:TARGET or SOURCE:TARGET:rw."
+    )
+    env: dict[Variable, Text] = Field(default={}, description="Variables for its commands.")
     memory: Size | None = Field(default=None, description="Such as 2GiB.")
-    disk: Size | None = None
-    cpus: Annotated[float, Field(ge=0.01)] | None = None
-    processes: Count | None = None
+    disk: Size | None = Field(default=None, description="How much it may write, such as 10GiB.")
+    cpus: Annotated[float, Field(ge=0.01)] | None = Field(
+        default=None, description="How many processors' time it may use."
+    )
+    processes: Count | None = Field(default=None, description="At once, with their threads.")
 
     @property
     def kind(self) -> str:

@@ -12,10 +12,12 @@ from tackroom.models.scripted import ScriptedReply
 
 
 def say(text: str) -> ScriptedReply:
+    """A reply of text alone, which ends the model's turn."""
     return ScriptedReply(text)
 
 
 def call(name: str, /, **arguments: object) -> ScriptedReply:
+    """A reply that calls one tool."""
     return raw_call(name, json.dumps(arguments))
 
 
@@ -25,6 +27,7 @@ def raw_call(name: str, arguments: str) -> ScriptedReply:
 
 
 def shell(command: str, **arguments: object) -> ScriptedReply:
+    """A reply that runs one command."""
     return call("shell", command=command, **arguments)
 
 

@@ -71,13 +71,18 @@ class Agent(Desk[OutputT]):
     Args:
         model: `PROVIDER:NAME`, or a `Model`. By default, the one that the environment implies.
         name: With `repo`, it says which sessions are this agent's. Give each agent that shares a store its own.
+        description: What it is for. An agent that may delegate to it reads this.
+        instructions: Added to the system prompt.
         tools: Functions, plain or decorated with `tool`, and the names of further built-in tools, such as "ask_user".
         deps: What a tool finds in `Call.deps`.
         input: The type of a session's input, or its JSON Schema.
         output: The type of the answer, or its JSON Schema.
         checks: Functions of the output, or of the output and the `Evidence`; and commands to run on the changed files.
         rubric: What a model is to judge, where no check can.
+        protect: Paths that must not change, written as in .gitignore.
         revisions: How often a rejected result goes back to the model.
+        limits: On cost, steps and time. By default, those of `Limits()`.
+        permissions: Rules that allow, ask about or deny calls.
         fallback: Models to use, in order, when the one before fails.
         repo: A folder to work on, in a private clone. It brings a sandbox and the built-in tools.
         sandbox: "bwrap", "docker" or "none". Without `repo`, the agent starts in an empty folder.
@@ -93,7 +98,7 @@ class Agent(Desk[OutputT]):
         harness: A `Harness` of your own, in place of the built-in prompt and tools.
         guest: Somebody else's agent to run in the sandbox: a preset's name, or the keys that it has in a manifest.
         record: "full"; "digests", to leave the content out of the record in git; or "local", never to push it.
-        store: A folder, or "memory". By default, the store of the `tackroom` command.
+        store: A folder, a PostgreSQL address, or "memory". By default, the store of the `tackroom` command.
     """
 
     @overload

@@ -26,6 +26,7 @@ class Desk(Generic[OutputT]):
         return self._binding.recipe.config.name
 
     async def aget(self, session: str) -> Result[OutputT]:
+        """A session's result as it stands. It drives nothing."""
         binding = self._binding
         return binding.typed(await queries.get_result(binding.store, await binding.find(session)))
 
@@ -33,6 +34,7 @@ class Desk(Generic[OutputT]):
         return blocking(self.aget(session))
 
     async def apending(self) -> list[Pending]:
+        """All that waits for a person, in this agent's sessions."""
         project, name = self._binding.recipe.owner
         return await queries.list_pending(self._binding.store, project=project, agent=name)
 
@@ -58,12 +60,14 @@ class Desk(Generic[OutputT]):
         return blocking(self.aapprove(id, by=by, edit=edit, always=always))
 
     async def adeny(self, id: str, reason: str = "", *, by: str | None = None) -> Result[OutputT]:
+        """Refuse a call, or decline a question. The model reads `reason`."""
         return await self._binding.answer(id, Reply("denied", reason, by=by))
 
     def deny(self, id: str, reason: str = "", *, by: str | None = None) -> Result[OutputT]:
         return blocking(self.adeny(id, reason, by=by))
 
     async def aanswer(self, id: str, text: str, *, by: str | None = None) -> Result[OutputT]:
+        """Answer the agent's question."""
         return await self._binding.answer(id, Reply("answered", text, by=by))
 
     def answer(self, id: str, text: str, *, by: str | None = None) -> Result[OutputT]:
@@ -79,6 +83,7 @@ class Desk(Generic[OutputT]):
         return blocking(self.asettle(id, outcome, note=note, by=by))
 
     async def acancel(self, session: str, *, by: str | None = None) -> Result[OutputT]:
+        """Stop a session, in whichever process it runs. It can be resumed."""
         binding = self._binding
         return binding.typed(await commands.cancel(binding.store, await binding.find(session), by))
 

@@ -31,6 +31,8 @@ class TextRetracted:
 
 @frozen
 class CallStarted:
+    """The call was allowed, and now runs. Its `CallEnded` has the same `id`."""
+
     id: str
     tool: str
     arguments: dict[str, Any]
@@ -48,6 +50,8 @@ class CallEnded:
 
 @frozen
 class Waiting:
+    """The session has stopped until these are answered. `Ended` follows."""
+
     pending: list[Pending]
 
 
