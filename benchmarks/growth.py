@@ -16,7 +16,7 @@ from pathlib import Path
 
 from fixtures import copies
 from goal import Goal, print_goals
-from peers import bare_environment
+from peers import bare_environment, tackroom_command
 
 from tackroom import Agent, Limits
 from tackroom.core.messages import ToolCall
@@ -26,7 +26,6 @@ from tackroom.testing import ScriptedModel, call
 
 SHORT, LONG = 500, 5000
 FEW, MANY = 10, 10_000
-TACKROOM = str(Path(sys.executable).with_name("tackroom"))
 
 
 async def look_up(n: int) -> str:
@@ -112,8 +111,8 @@ async def fill(home: Path, count: int) -> str:
 
 
 def command_milliseconds(home: Path, *words: str, expect: str) -> float:
-    began = time.perf_counter()
-    said = subprocess.check_output([TACKROOM, *words], env=bare_environment(str(home)), cwd=home, text=True)
+    command, began = [tackroom_command(), *words], time.perf_counter()
+    said = subprocess.check_output(command, env=bare_environment(str(home)), cwd=home, text=True)
     assert expect in said, said
     return (time.perf_counter() - began) * 1000
 

@@ -1,4 +1,4 @@
-"""Each peer in an environment of its own, at a pinned version."""
+"""Each peer in an environment of its own, at a pinned version. tackroom has one too, with no extra and no test tool."""
 
 import asyncio
 import os
@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 FOLDER = Path(__file__).with_name(".peers")
+_CHECKOUT = Path(__file__).resolve().parents[1]
 # Every peer talks to the model through the OpenAI SDK, which is a large part of its cost.
 SHARED = "openai[aiohttp]==3.76.1 pydantic==2.14.4"
 LANGGRAPH = (
@@ -25,15 +26,26 @@ CLIENTS = ["tackroom", *PYTHON_PEERS]
 SANDBOX_RUNTIME = "@anthropic-ai/sandbox-runtime@0.0.84"
 
 
-def python_of(peer: str) -> str:
-    folder, wanted = FOLDER / peer.lower(), f"{PYTHON_PEERS[peer]} {SHARED}"
+def python_of(client: str) -> str:
+    if client == "tackroom":
+        wanted = (_CHECKOUT / "constraints.txt").read_text()
+        words = ["--constraint", _CHECKOUT / "constraints.txt", "--editable", _CHECKOUT]
+    else:
+        wanted = f"{PYTHON_PEERS[client]} {SHARED}"
+        words = wanted.split()
+    folder = FOLDER / client.lower()
     stamp, python = folder / "installed", folder / "bin/python"
     if not stamp.exists() or stamp.read_text() != wanted:
-        print(f"installing {wanted}", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted.split()], check=True, stdout=sys.stderr)
+        print(f"installing {client}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", "--clear", "--without-pip", folder], check=True)
+        install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", python, *words]
+        subprocess.run(install, check=True, stdout=sys.stderr)
         stamp.write_text(wanted)
     return str(python)
+
+
+def tackroom_command() -> str:
+    return str(Path(python_of("tackroom")).with_name("tackroom"))
 
 
 def sandbox_runtime() -> str | None:
@@ -56,8 +68,7 @@ def bare_environment(home: str) -> dict[str, str]:
 
 async def start_client(kind: str, client: str, home: str, *arguments: str) -> asyncio.subprocess.Process:
     """Start `clients/KIND_CLIENT.py` in the folder `home`, with its output in a pipe."""
-    python = sys.executable if client == "tackroom" else python_of(client)
     program = Path(__file__).with_name("clients") / f"{kind}_{client.lower().replace('-', '_')}.py"
     return await asyncio.create_subprocess_exec(
-        python, program, *arguments, cwd=home, env=bare_environment(home), stdout=subprocess.PIPE
+        python_of(client), program, *arguments, cwd=home, env=bare_environment(home), stdout=subprocess.PIPE
     )

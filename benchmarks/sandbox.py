@@ -19,7 +19,7 @@ from unittest.mock import patch
 
 from fixtures import make_repository
 from goal import Goal, print_goals
-from peers import bare_environment, sandbox_runtime
+from peers import bare_environment, sandbox_runtime, tackroom_command
 
 from tackroom import Sandbox
 
@@ -84,8 +84,9 @@ async def rows_in_project(runs: int, folder: Path, image: str | None, srt: str |
     rows = []
     if srt:
         peer = partial(program, srt, "true")
-        execute = partial(program, str(Path(sys.executable).with_name("tackroom")), "exec", "--", "true")
-        rows.append(await compare("A new `Sandbox`, with a command", first_command, "`srt true`", peer, runs, 0.15))
+        execute = partial(program, tackroom_command(), "exec", "--", "true")
+        for title, repo in (("An empty `Sandbox`, with a command", None), ("The same, with a clone", ".")):
+            rows.append(await compare(title, partial(first_command, repo), "`srt true`", peer, runs, 0.15))
         rows.append(await compare("`tackroom exec -- true`", execute, "`srt true`", peer, runs, 0.75))
     bash = partial(program, "bash", "-c", "true")
     async with Sandbox(".") as sandbox:
@@ -104,6 +105,7 @@ async def rows_in_project(runs: int, folder: Path, image: str | None, srt: str |
 
 
 async def measure(runs: int) -> list[Goal]:
+    tackroom_command()  # Installed while the machine's own settings for that are in reach.
     srt, image = sandbox_runtime(), os.environ.get("TACKROOM_TEST_IMAGE")
     if srt is None:
         print("Without npm, socat and ripgrep, the rows beside srt are left out.", file=sys.stderr)

@@ -1,6 +1,7 @@
 import copy
+import inspect
 import pickle
-from dataclasses import FrozenInstanceError, dataclass, field, replace
+from dataclasses import FrozenInstanceError, astuple, dataclass, field, replace
 
 import pytest
 
@@ -37,3 +38,25 @@ def test_it_compares_shows_and_refuses_as_a_dataclass_does(decorate):
 def test_a_record_with_no_fields_equals_its_copy_and_keeps_its_docstring():
     assert {pickle.loads(pickle.dumps(Empty()))} == {Empty()}
     assert Empty.__doc__ == "Has nothing."
+
+
+def test_it_has_the_signature_of_a_dataclass_before_its_first_use_and_can_be_subclassed_either_way():
+    @frozen
+    class Base:
+        name: str
+        tags: list[str] = field(default_factory=list)
+
+    @frozen
+    class Ours(Base):
+        size: int = 1
+
+    @dataclass(frozen=True)
+    class Theirs(Base):
+        size: int = 2
+
+    assert str(inspect.signature(Ours)) == "(name: str, tags: list[str] = <factory>, size: int = 1) -> None"
+    assert [astuple(each("a")) for each in (Base, Ours, Theirs)] == [("a", []), ("a", [], 1), ("a", [], 2)]
+    with pytest.raises(TypeError, match=r"Base.__init__\(\) missing 1 required positional argument: 'name'"):
+        Base()
+    with pytest.raises(FrozenInstanceError):
+        del Ours("a").size

@@ -3,6 +3,7 @@
 Each command imports what it needs when it runs, so that `--help` and completion stay quick.
 """
 
+import atexit
 import gc
 import os
 import sys
@@ -11,15 +12,34 @@ import sys
 def main() -> None:
     # Imports make tens of thousands of objects and no garbage, and the collector would search them at every 700.
     gc.set_threshold(50_000)
+    # It would also search them several times over as Python exits.
+    atexit.register(gc.freeze)
+    if debugging := os.environ.get("TACKROOM_DEBUG"):
+        import logging
+
+        logging.basicConfig()
+        logging.getLogger("tackroom").setLevel(logging.DEBUG)
     try:
         _run(sys.argv[1:])
     except KeyboardInterrupt:
         sys.exit(130)
+    except Exception as error:
+        if debugging:
+            raise
+        from tackroom.cli.output import report_error
+
+        sys.exit(report_error(error))
 
 
 def _run(words: list[str]) -> None:
+    if words[:2] == ["exec", "--"] and words[2:]:
+        # There is nothing to parse, and loading the parser would take longer than the sandbox does.
+        from tackroom.cli.alone import run_alone
+
+        sys.exit(run_alone(words[2:]))
+
     from tackroom.cli.app import app, keep_only
-    from tackroom.cli.output import print_json, report_error
+    from tackroom.cli.output import print_json
 
     # Only `--server` may stand before a command's name.
     first = words[0] if words else ""
@@ -36,7 +56,3 @@ def _run(words: list[str]) -> None:
         if "--json" in words and (message := getattr(leaving.__context__, "format_message", None)):
             print_json({"error": message()})
         raise
-    except Exception as error:
-        if os.environ.get("TACKROOM_DEBUG"):
-            raise
-        sys.exit(report_error(error))

@@ -1,7 +1,5 @@
 """Every command, in the order and the groups that `--help` shows."""
 
-import logging
-import os
 from typing import Annotated
 
 import typer
@@ -106,6 +104,3 @@ def _before_any(
     server: options.Server = None,
 ) -> None:
     take_flag(server)
-    if os.environ.get("TACKROOM_DEBUG"):
-        logging.basicConfig()
-        logging.getLogger("tackroom").setLevel(logging.DEBUG)

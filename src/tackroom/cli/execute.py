@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from tackroom.cli import options as o
-from tackroom.cli.output import Printer, pasteable
 
 
 def execute(
@@ -21,32 +20,8 @@ def execute(
     trust: o.Trust = False,
 ) -> None:
     """Run any command in an agent's sandbox, with no model. It works on a private copy, which is then thrown away."""
-    import asyncio
-    import signal
+    from tackroom.cli.alone import run_alone
+    from tackroom.sessions.configure import Flags
 
-    from tackroom.sessions.alone import sandbox_alone
-    from tackroom.sessions.configure import Flags, configure
-    from tackroom.sessions.home import tackroom_home
-
-    def note(text: str) -> None:
-        Printer(stderr=True).line((f"note: {pasteable(text)}", "yellow"))
-
-    home, project = tackroom_home(), o.project_of(repo)
     flags = Flags(manifest, agent, "", sandbox, rules=o.rules_of(allow, None, deny), trust=trust, image=image)
-    config = configure(home, project, flags, note)
-    if config.sandbox == "none":
-        note("NO SANDBOX: the command runs on this machine, with all of your rights.")
-
-    async def run() -> int:
-        if task := asyncio.current_task():
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
-        try:
-            async with sandbox_alone(home, config, project, note, dirty=dirty) as alone:
-                code = await alone.workspace.attach(command, stdin=0, stdout=1, stderr=2)
-                for trouble in alone.gate.troubles:
-                    note(alone.redact(trouble))
-                return code
-        except asyncio.CancelledError:
-            return 130
-
-    raise typer.Exit(asyncio.run(run()))
+    raise typer.Exit(run_alone(command, repo, flags, dirty=dirty))

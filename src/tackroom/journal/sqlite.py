@@ -21,6 +21,9 @@ from tackroom.journal.database import Transaction, migrations
 
 T = TypeVar("T")
 _BUSY_SECONDS = 60
+_TROUBLES = (sqlite3.Error, OSError)
+# Each is told of the trouble that its flush met, or of None.
+_Waiters = list[asyncio.Future[Exception | None]]
 
 
 class Sqlite:
@@ -32,17 +35,24 @@ class Sqlite:
         self._mutex = threading.RLock()
         self._commits = self._flushed = 0
         self._flusher = ThreadPoolExecutor(1, "tackroom-sync")
-        with self._explained(), ExitStack() as stack:
-            if path:
+        self._waiting: dict[asyncio.AbstractEventLoop, _Waiters] = {}
+        try:
+            self._open()
+        except _TROUBLES as error:
+            raise self._explained(error) from error
+
+    def _open(self) -> None:
+        with ExitStack() as stack:
+            if self.path:
                 # SQLite does not wait for its turn to switch a new file to WAL, so openers take turns here.
-                folder = os.open(path.parent, os.O_RDONLY)
+                folder = os.open(self.path.parent, os.O_RDONLY)
                 stack.callback(os.close, folder)
                 fcntl.flock(folder, fcntl.LOCK_EX)
             self._connection = sqlite3.connect(
-                path or ":memory:", timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+                self.path or ":memory:", timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
             self._migrate()
-            if path:
+            if self.path:
                 os.fsync(folder)
 
     def _migrate(self) -> None:
@@ -58,28 +68,29 @@ class Sqlite:
                 f"{script} INSERT INTO migrations VALUES ({number}); COMMIT;"
             )
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, OSError) as error:
-            name = getattr(error, "sqlite_errorname", "")
-            if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-                advice = "It is damaged, and is left as it is. Restore it from a backup, or move it away."
-            else:
-                advice = "Check that its disk has room and that you may write there, then try again."
-            raise StoreError(f"Cannot use the journal {self.path}: {error}. {advice}") from error
+    def _explained(self, error: Exception) -> StoreError:
+        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            advice = "It is damaged, and is left as it is. Restore it from a backup, or move it away."
+        else:
+            advice = "Check that its disk has room and that you may write there, then try again."
+        return StoreError(f"Cannot use the journal {self.path}: {error}. {advice}")
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
-        with self._mutex, self._explained():
-            return self._connection.execute(sql, parameters).fetchall()
+        try:
+            with self._mutex:
+                return self._connection.execute(sql, parameters).fetchall()
+        except _TROUBLES as error:
+            raise self._explained(error) from error
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
-        with self._mutex, self._explained(), self._connection:
-            self._connection.execute("BEGIN IMMEDIATE")
-            yield self._connection
-            self._commits += 1
+        try:
+            with self._mutex, self._connection:
+                self._connection.execute("BEGIN IMMEDIATE")
+                yield self._connection
+                self._commits += 1
+        except _TROUBLES as error:
+            raise self._explained(error) from error
 
     async def patiently(self, work: Callable[[], T]) -> T:
         return work()
@@ -98,19 +109,42 @@ class Sqlite:
         self.query("PRAGMA wal_checkpoint(TRUNCATE)")
 
     async def sync(self) -> None:
-        if self.path:
-            await asyncio.get_running_loop().run_in_executor(self._flusher, self._flush, self._commits)
-
-    def _flush(self, wanted: int) -> None:
-        if self._flushed >= wanted:
+        """All who ask in one turn of an event loop share one flush, and one trip to its thread."""
+        if self.path is None or self._flushed == self._commits:
             return
+        loop = asyncio.get_running_loop()
+        if not (waiters := self._waiting.setdefault(loop, [])):
+            loop.call_soon(self._send_to_flusher, loop)
+        waiters.append(waiter := loop.create_future())
+        if error := await waiter:
+            raise self._explained(error) from error
+
+    def _send_to_flusher(self, loop: asyncio.AbstractEventLoop) -> None:
+        waiters = self._waiting.pop(loop)
+        try:
+            self._flusher.submit(lambda: loop.call_soon_threadsafe(_release, waiters, self._flush()))
+        except RuntimeError as closed:
+            _release(waiters, closed)
+
+    def _flush(self) -> Exception | None:
         with self._mutex:
             covered = self._commits
-        # SQLite holds no lock on this file, so closing our own descriptor of it releases nothing.
-        with self._explained(), open(f"{self.path}-wal", "rb", buffering=0) as log:
-            os.fsync(log.fileno())
-        self._flushed = covered
+        try:
+            if covered > self._flushed:
+                # SQLite holds no lock on this file, so closing our own descriptor of it releases nothing.
+                with open(f"{self.path}-wal", "rb", buffering=0) as log:
+                    os.fsync(log.fileno())
+                self._flushed = covered
+        except Exception as error:
+            return error
+        return None
 
     def close(self) -> None:
         self._flusher.shutdown(wait=False)
         self._connection.close()
+
+
+def _release(waiters: _Waiters, error: Exception | None) -> None:
+    for waiter in waiters:
+        if not waiter.cancelled():
+            waiter.set_result(error)

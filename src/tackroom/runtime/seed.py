@@ -4,9 +4,11 @@ import os
 import shutil
 import stat
 from collections.abc import Iterable
+from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base
 from tackroom.runtime import ignores, tree
 from tackroom.runtime.conversion import autocrlf, converter, may_convert
@@ -22,13 +24,24 @@ MAX_FILES = 50_000
 MAX_BYTES = 1 << 30
 
 
-def seed(home: Path, session: str, folder: Path, project: Project, *, dirty: bool) -> tuple[Base, tuple[str, ...]]:
-    """Fill a new workspace's folder. Gives the base, and what the user should know about it."""
+@frozen
+class Seeded:
+    """`notes` are what the user should know. `paths` are the base's, where they are known without asking git."""
+
+    base: Base
+    notes: tuple[str, ...]
+    recipe: Recipe
+    paths: list[bytes] | None = None
+
+
+def seed(home: Path, session: str, folder: Path, project: Project, *, dirty: bool) -> Seeded:
+    """Fill a new workspace's folder."""
     if home == project.root:
         raise UsageError(f"TACKROOM_HOME is the project itself, {home}. Set it to a folder of its own.")
     excluded = (str(home.relative_to(project.root)),) if home.is_relative_to(project.root) else ()
     if project.is_repository:
-        return _from_repository(home, session, folder, project, excluded, dirty)
+        with ThreadPoolExecutor() as aside:
+            return _from_repository(home, session, folder, project, excluded, dirty, aside)
     store = Store.of(home, project.root, "sha1")
     store.create()
     own = Preferences.of_user(Git.users(project.root)).ignore
@@ -37,17 +50,20 @@ def seed(home: Path, session: str, folder: Path, project: Project, *, dirty: boo
     notes = _copy(project.root, _untracked(store, recipe, project.root), tracker.files, executable_bit=True)
     snapshot = tracker.save(recipe.as_message("The folder"), always=True)
     note = f"{project.root} is not a git repository, so there will be no branch: `changes apply` brings the result in."
-    return Base(str(project.root), "folder", snapshot), (note, *notes)
+    return Seeded(Base(str(project.root), "folder", snapshot), (note, *notes), recipe)
 
 
 def _from_repository(
-    home: Path, session: str, folder: Path, project: Project, excluded: tuple[str, ...], dirty: bool
-) -> tuple[Base, tuple[str, ...]]:
+    home: Path, session: str, folder: Path, project: Project, excluded: tuple[str, ...], dirty: bool, aside: Executor
+) -> Seeded:
+    """Most of the time goes into waiting for git, so what nothing else depends on is asked `aside`."""
     root, user = project.root, Git.users(project.root)
+    heads = aside.submit(user.objects, "HEAD^{commit}", "refs/heads/tackroom")
     preferences = Preferences.of_repository(user)
     config = preferences.settings
-    commit, in_the_way = user.objects("HEAD^{commit}", "refs/heads/tackroom")
-    branch = (user.maybe("symbolic-ref", "--quiet", "HEAD") or "").removeprefix("refs/heads/") or None
+    commit, in_the_way = heads.result()
+    head = aside.submit(user.maybe, "symbolic-ref", "--quiet", "HEAD")
+    status = aside.submit(uncommitted, user, each_file=dirty)
     if in_the_way:
         raise UsageError("Git cannot hold tackroom/ID beside your branch `tackroom`. Rename it with `git branch -m`.")
     store = Store.of(home, root, config.get("extensions.objectformat", "sha1"), project.family)
@@ -70,10 +86,10 @@ def _from_repository(
 
     tracker = Tracker(store, session, folder, recipe, None)
     message = recipe.as_message("The checkout")
+    kept = [path for path in tracked if not _under(path, recipe.never)] if excluded else tracked
     if commit:
         top = _without(store, commit, recipe.never, [path for _, path in entries]) if recipe.never else top
         clean = tracker.begin(top, message)
-        kept = [path for path in tracked if not _under(path, recipe.never)] if excluded else tracked
         if may_convert(preferences, kept):
             with converter(store, user, preferences) as convert:
                 filtered = convert.check_out(commit, kept, tracker.files)
@@ -85,7 +101,8 @@ def _from_repository(
     else:
         clean = tracker.save(message)
 
-    work = _worth_taking(store, recipe, uncommitted(user, each_file=dirty), set(tracked))
+    branch = (head.result() or "").removeprefix("refs/heads/") or None
+    work = _worth_taking(store, recipe, status.result(), set(tracked))
     if work and not dirty:
         notes.append(f"Uncommitted work is left out: {some(work)}. --dirty takes it in.")
     elif work:
@@ -96,8 +113,8 @@ def _from_repository(
         snapshot = tracker.save(recipe.as_message("Uncommitted work"), also=paths)
         if snapshot.tree != clean.tree:
             notes.append(f"Uncommitted work is taken in: {some(work)}.")
-            return Base(str(root), "dirty", snapshot, commit, branch, project.family), tuple(notes)
-    return Base(str(root), "commit", clean, commit, branch, project.family), tuple(notes)
+            return Seeded(Base(str(root), "dirty", snapshot, commit, branch, project.family), tuple(notes), recipe)
+    return Seeded(Base(str(root), "commit", clean, commit, branch, project.family), tuple(notes), recipe, kept)
 
 
 def _under(path: bytes, folders: Iterable[bytes]) -> bool:

@@ -12,6 +12,7 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tackroom.core.errors import GitError
@@ -67,10 +68,12 @@ class Tracker:
     def begin(self, top: str, message: str) -> Snapshot:
         """Fill the empty folder with a tree. Its snapshot has no parent: a user's history is not a session's."""
         self._unlock()
-        self._git.configured(_PARALLEL).run("read-tree", "--reset", "-u", top)
-        self.current = Snapshot(self._store.git.text("commit-tree", top, data=f"{message}\n".encode()), top)
-        self._store.git.run("update-ref", self._ref, self.current.commit)
-        sync((self._store.snapshots / self._ref).parent)
+        with ThreadPoolExecutor() as aside:
+            checkout = aside.submit(self._git.configured(_PARALLEL).run, "read-tree", "--reset", "-u", top)
+            self.current = Snapshot(self._store.git.text("commit-tree", top, data=f"{message}\n".encode()), top)
+            self._store.git.run("update-ref", self._ref, self.current.commit)
+            sync((self._store.snapshots / self._ref).parent)
+        checkout.result()
         return self.current
 
     def take_over(self, snapshot: Snapshot) -> None:

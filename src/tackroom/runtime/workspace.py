@@ -25,7 +25,7 @@ from tackroom.runtime.project import Project
 from tackroom.runtime.publish import Publisher
 from tackroom.runtime.recipe import Recipe
 from tackroom.runtime.sandbox import Sandbox
-from tackroom.runtime.seed import seed
+from tackroom.runtime.seed import Seeded, seed
 from tackroom.runtime.setup import Setup
 from tackroom.runtime.setup_cache import Made, Tracked
 from tackroom.runtime.store import Store, checked, objects_held
@@ -49,7 +49,7 @@ class GitWorkspace:
         door: Door | None = None,
         away: bool = False,
         *,
-        seeded: bool = False,
+        seeded: Seeded | None = None,
     ) -> None:
         """`away`: the project's checkout is on another machine, so nothing at its path is read or written.
 
@@ -65,7 +65,7 @@ class GitWorkspace:
         self._folder = _folder(home, session)
         self._store = Store.holding(home, base)
         self._normalised: dict[Snapshot, tuple[str | None, str]] = {}
-        self._recipe = Recipe.of(self._store, base.snapshot)
+        self._recipe = seeded.recipe if seeded else Recipe.of(self._store, base.snapshot)
         self._publisher = Publisher(self._store, session, base, self._recipe.autocrlf if away else None)
         self._tracker = Tracker(self._store, session, self._folder, self._recipe, base.snapshot, self._denials)
         if grants.setup:
@@ -76,14 +76,14 @@ class GitWorkspace:
         self._last = snapshot
         self._taken = 0
         self._writing = asyncio.Lock()
-        root = Path(base.root)
+        root, dependencies = Path(base.root), tuple[str, ...]()
+        if backend.shows_host and not away:
+            dependencies = find_dependencies(root, (seeded and seeded.paths) or self._store.paths(base.snapshot), home)
         self._spec = SandboxSpec(
             project=root,
             files=self._tracker.files,
             state=self._folder / "state",
-            dependencies=find_dependencies(root, self._store.paths(base.snapshot), home)
-            if backend.shows_host and not away
-            else (),
+            dependencies=dependencies,
             history=None if base.kind == "folder" or self._denials.hidden else self._store.history / "objects",
             hidden=(home,),
             grants=grants,
@@ -259,8 +259,10 @@ async def create_workspace(
         tree.remove(folder)
         try:
             with objects_held(real):
-                base, notes = seed(real, session, folder, project, dirty=dirty)
-            return GitWorkspace(real, session, base, base.snapshot, backend, grants, door, away, seeded=True), notes
+                seeded = seed(real, session, folder, project, dirty=dirty)
+            base = seeded.base
+            workspace = GitWorkspace(real, session, base, base.snapshot, backend, grants, door, away, seeded=seeded)
+            return workspace, seeded.notes
         except BaseException:
             _discard(real, session)
             raise
@@ -276,7 +278,8 @@ async def seed_for_elsewhere(
     def take() -> tuple[Base, tuple[str, ...]]:
         try:
             with objects_held(home.resolve()):
-                return seed(home.resolve(), session, _folder(home, session), project, dirty=dirty)
+                seeded = seed(home.resolve(), session, _folder(home, session), project, dirty=dirty)
+            return seeded.base, seeded.notes
         finally:
             tree.remove(_folder(home, session))
 

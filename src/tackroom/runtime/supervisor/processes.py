@@ -52,6 +52,9 @@ class Launcher:
         self._expendable: bool = limits["expendable"] and _LINUX
         self._largest_file: int | None = limits["largest_file"]
         self._running = running
+        # Python ignores these, and a program would inherit that. A handler ends with the exec, at no cost to a fork.
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, lambda *_: None)
 
     def fork(self, work: Callable[[], object], stdio: Sequence[int]) -> int:
         """Do `work` in a new process and session, with these as its descriptors 0, 1 and 2."""
@@ -132,9 +135,6 @@ class Launcher:
 
     def _enter(self) -> None:
         os.chdir(self._root)
-        # Python ignores these, and a program inherits what is ignored.
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
         if self._largest_file:
             import resource
 
