@@ -21,7 +21,10 @@ from goal import Goal, print_goals
 from peers import CLIENTS, start_client
 from report import print_table, spread
 
+STEPS = 200
 SESSIONS, STEPS_EACH = 500, 5
+# A round of these takes the peers minutes.
+MOST_RUNS_OF_MANY = 3
 THROUGHPUT = f"Steps per second, {SESSIONS} sessions at once"
 # Each with the ratio to reach.
 MEASURES = {"Start to first request, s": 0.33, "CPU per step, ms": 0.15, "Peak memory, MiB": 0.7, THROUGHPUT: 5}
@@ -84,10 +87,11 @@ async def measure_all(steps: int, runs: int) -> dict[str, Samples]:
     for client in CLIENTS:
         await measure_one_session(client, steps=2)  # To install it, and fill the caches of bytecode and files.
     results: dict[str, Samples] = {measure: {client: [] for client in CLIENTS} for measure in MEASURES}
-    for _ in range(runs):
+    for run in range(runs):
         for client in CLIENTS:
-            figures = [*await measure_one_session(client, steps), await measure_many_sessions(client)]
-            for measure, figure in zip(MEASURES, figures, strict=True):
+            figures = await measure_one_session(client, steps)
+            figures += [await measure_many_sessions(client)] if run < MOST_RUNS_OF_MANY else []
+            for measure, figure in zip(MEASURES, figures, strict=False):
                 results[measure][client].append(figure)
     return results
 
@@ -99,15 +103,14 @@ def goal_of(measure: str, samples: Samples) -> Goal:
     return Goal(measure, samples["tackroom"], peer, samples[peer], MEASURES[measure], at_least=best is max)
 
 
-async def measure(runs: int, steps: int = 200) -> list[Goal]:
+def goals_of(results: dict[str, Samples]) -> list[Goal]:
     """Also prints every peer's figures."""
-    results = await measure_all(steps, runs)
     print_table(["", *results], [[client, *(spread(each[client]) for each in results.values())] for client in CLIENTS])
     return [goal_of(*result) for result in results.items()]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--steps", type=int, default=STEPS)
     parser.add_argument("--runs", type=int, default=5)
-    print_goals(asyncio.run(measure(**vars(parser.parse_args()))))
+    print_goals(goals_of(asyncio.run(measure_all(**vars(parser.parse_args())))))

@@ -7,6 +7,7 @@ genai-prices takes longer to import than the rest of start-up together, so commo
 import json
 import re
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -38,8 +39,13 @@ class Listing:
     context_window: int | None
 
 
+@cache
+def _table() -> dict[str, Any]:
+    return dict(json.loads(TABLE.read_bytes()))
+
+
 def look_up(price_list: str, model: str) -> Listing:
-    row = json.loads(TABLE.read_bytes()).get(f"{price_list}:{model}") or library_row(price_list, model)
+    row = _table().get(f"{price_list}:{model}") or library_row(price_list, model)
     return Listing(_price(row["price"]) if "price" in row else None, row.get("context_window"))
 
 

@@ -5,12 +5,13 @@ import logging
 import os
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
 from tackroom.contract.answer import AnswerContract
 from tackroom.core.config import AgentConfig, Limits
 from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.harness import Harness
 from tackroom.core.hooks import Hook, HookConfig
 from tackroom.core.model import Model, ModelBackend, ModelInfo, Prompt
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
 _BYTES_PER_TOKEN = 5
 
 
-@dataclass(frozen=True)
+@frozen
 class Pool:
     """Budgets that sessions share: purses of the ledger, and the requests that this process has in flight on them."""
 
@@ -49,7 +50,7 @@ class Pool:
     flights: set[asyncio.Event] = field(default_factory=set)
 
 
-@dataclass(frozen=True)
+@frozen
 class Recipe:
     """An agent: the settings that go into the journal, and the parts that only this process has.
 
@@ -88,7 +89,7 @@ class Recipe:
 def _unheard(note: str) -> None: ...
 
 
-@dataclass(frozen=True)
+@frozen
 class Watch:
     """How a front end follows a session that it drives.
 
