@@ -112,5 +112,6 @@ def describe_choices() -> str:
             "Choose a model with one of:",
             *(f"  {flag:<24}{meaning}" for flag, meaning in choices),
             f"You can also set `model` in tackroom.yaml, or TACKROOM_MODEL, or one of {keys}.",
+            "In Python, it is the first argument of `Agent`.",
         ]
     )

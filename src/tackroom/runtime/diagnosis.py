@@ -59,7 +59,9 @@ def _text(path: str) -> str:
 def missing(named: str | None, machine: Machine) -> Finding:
     if machine.kernel != "Linux":
         detail = f"bubblewrap needs Linux, and this is {machine.kernel}."
-        return Finding("bubblewrap", False, detail, "Run tackroom in a Linux virtual machine.")
+        return Finding(
+            "bubblewrap", False, detail, "Use `--sandbox docker`, or run tackroom in a Linux virtual machine."
+        )
     if named:
         detail = f"TACKROOM_BWRAP names {named}, which is not a program that can be run."
         return Finding("bubblewrap", False, detail, "Set it to the path of `bwrap`, or unset it.")
