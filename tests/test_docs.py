@@ -90,11 +90,13 @@ def test_every_name_in_the_reference_has_words_about_it():
     assert [name for name, text in entries if not re.sub(r"```.*?```", "", text, flags=re.S).strip()] == []
 
 
-def test_every_file_that_the_page_for_contributors_names_exists():
+def test_every_file_that_the_pages_for_contributors_name_exists():
     named = re.findall(r"`([\w.]+/[\w./-]*)`", (ROOT / "CONTRIBUTING.md").read_text())
+    named += re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
     assert len(named) > 15
     assert [path for path in named if not (ROOT / path).exists() and not (ROOT / "src/tackroom" / path).exists()] == []
 
 
 def test_no_page_installs_tackroom_by_its_bare_name():
-    assert [page.name for page in LINKING if re.search(r"install ['\"]?tackroom[\['\"`]", page.read_text())] == []
+    bare = re.compile(r"install ['\"]?tackroom\b(?!\S* @ )")
+    assert [page.name for page in LINKING if bare.search(page.read_text())] == []
