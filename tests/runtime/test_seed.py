@@ -15,7 +15,7 @@ from tests.support.repos import commit, contents, git, make_repository, write_fi
 
 async def test_uncommitted_work_is_left_out_and_named(workspaces, repository):
     committed = contents(repository)
-    write_files(repository, {"calc.py": "edited", "new/a.txt": "", "docs/__pycache__/a.pyc": ""})
+    write_files(repository, {"calc.py": "edited", "new/a.txt": "", "docs/__pycache__/a.pyc": "", "tackroom.yaml": ""})
     workspace = await workspaces.create(repository)
     assert workspaces.notes == ("Uncommitted work is left out: calc.py, new/. --dirty takes it in.",)
     assert (workspace.base.kind, workspace.base.branch, contents(workspaces.files())) == ("commit", "main", committed)

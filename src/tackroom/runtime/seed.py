@@ -10,6 +10,7 @@ from pathlib import Path
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base
+from tackroom.manifest import FILE_NAME
 from tackroom.runtime import ignores, tree
 from tackroom.runtime.conversion import autocrlf, converter, may_convert
 from tackroom.runtime.git import Git, join, some, split
@@ -103,9 +104,10 @@ def _from_repository(
 
     branch = (head.result() or "").removeprefix("refs/heads/") or None
     work = _worth_taking(store, recipe, status.result(), set(tracked))
-    if work and not dirty:
-        notes.append(f"Uncommitted work is left out: {some(work)}. --dirty takes it in.")
-    elif work:
+    # The manifest is read from the checkout, so it is in force whether it is committed or not.
+    if not dirty and (left := [path for path in work if path != FILE_NAME.encode()]):
+        notes.append(f"Uncommitted work is left out: {some(left)}. --dirty takes it in.")
+    elif dirty and work:
         paths = [path for path in work if not path.endswith(b"/")]
         if nested := [path.rstrip(b"/") for path in work if path.endswith(b"/")]:
             paths += [path for path in _untracked(store, recipe, root) if _under(path, nested)]
