@@ -115,9 +115,9 @@ def _loosened(project: Project, before: Manifest, after: Manifest, *, undone: bo
 
 def _loosened_for(old: AgentConfig, new: AgentConfig) -> list[str]:
     was, now = ({(rule.decision, rule.text) for rule in config.policy.rules} for config in (old, new))
-    lines = [
-        f"allow {text}" for decision, text in sorted(now - was) if decision == "allow" and not text.startswith("net")
-    ]
+    # What a `net` rule opens is among the grants that need trust, and is listed with those.
+    allowed = {rule.text for rule in new.policy.rules if rule.decision == "allow" and rule.tool != "net"}
+    lines = [f"allow {text}" for text in sorted(allowed) if ("allow", text) not in was]
     lines += [
         f"go without the rule: {decision} {text}"
         for decision, text in sorted(was - now)
