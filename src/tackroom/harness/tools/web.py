@@ -22,7 +22,7 @@ async def fetch(context: CallContext, url: str, offset: Annotated[int, Field(ge=
     assert context.fetch, "an agent gets this tool only together with a proxy"
     if not url.lower().startswith(("http://", "https://")):
         raise Unable("The address must start with http:// or https://.")
-    if "@" in url.split("/")[2]:
+    if "@" in re.split("[/?#]", url)[2]:
         raise Unable("The address cannot hold a user name or a password. Use a shell command.")
     try:
         page = await context.fetch(url)
