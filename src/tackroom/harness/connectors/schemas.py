@@ -7,7 +7,7 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
-from jsonschema import Draft202012Validator, SchemaError, validators
+from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
@@ -53,9 +53,11 @@ def for_model(schema: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def check_arguments(schema: Mapping[str, Any], arguments: Mapping[str, Any]) -> None:
-    validator = _without_patterns(_dialect(schema))(schema, registry=Registry())
+    # With its `$schema`, a reference to the top would go back to the validator that matches patterns.
+    own = {key: part for key, part in schema.items() if key != "$schema"}
+    found = _without_patterns(_dialect(schema))(own, registry=Registry()).iter_errors(arguments)
     try:
-        errors = list(islice(validator.iter_errors(arguments), _PROBLEMS_TOLD))
+        errors = list(islice((error for error in found if not _may_rest_on_a_pattern(error, schema)), _PROBLEMS_TOLD))
     except (re.error, RecursionError, Unresolvable):
         # The server has the last word on its own schema.
         return
@@ -73,6 +75,14 @@ def _dialect(schema: Mapping[str, Any]) -> Any:
 def _without_patterns(dialect: Any) -> Any:
     """A pattern is written for JavaScript, and a bad one could hold this process for hours. The server checks it."""
     return validators.extend(dialect, {"pattern": lambda *_: ()})  # type: ignore[no-untyped-call]
+
+
+def _may_rest_on_a_pattern(error: ValidationError, schema: Mapping[str, Any]) -> bool:
+    """With patterns passed over, a value fits more than it should, which `oneOf` and `not` count against it."""
+    if error.context:
+        return any(_may_rest_on_a_pattern(inner, schema) for inner in error.context)
+    parts = (part for part, _ in _parts(schema, 0) if isinstance(part, dict))
+    return error.validator in ("oneOf", "not") and any(isinstance(part.get("pattern"), str) for part in parts)
 
 
 def _parts(value: Any, depth: int) -> Iterator[tuple[Any, int]]:
