@@ -1,5 +1,5 @@
 from tackroom.runtime.project import find_project
-from tackroom.sessions.policies import diff_policy
+from tackroom.sessions.policy_diff import diff_policy
 from tests.support.repos import make_repository
 
 _MANIFEST = """\

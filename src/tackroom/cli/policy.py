@@ -25,7 +25,7 @@ def check(
 ) -> None:
     """The decision on one call, with its rule and where that is written."""
     from tackroom.sessions.configure import Flags, declared, find_manifest
-    from tackroom.sessions.policies import check_call
+    from tackroom.sessions.policy_check import check_call
 
     project = o.project_of(repo)
     flags = Flags(agent=agent, sandbox=sandbox, rules=o.rules_of(allow, ask, deny))
@@ -42,7 +42,7 @@ def diff(
     as_json: o.Json = False,
 ) -> None:
     """What the manifest lets agents do that it did not at a commit."""
-    from tackroom.sessions.policies import diff_policy
+    from tackroom.sessions.policy_diff import diff_policy
 
     found = diff_policy(o.project_of(repo), manifest, revision)
     if as_json:

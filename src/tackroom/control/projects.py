@@ -22,7 +22,7 @@ from tackroom.core.errors import GitError, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.models import PRESETS
 from tackroom.runtime.blocking import off_loop
-from tackroom.runtime.egress.vault import LONGEST, SHORTEST
+from tackroom.runtime.egress.secret_sources import LONGEST, SHORTEST
 from tackroom.sessions.connectors import pins
 from tackroom.sessions.result import timestamp
 

@@ -6,7 +6,6 @@ reservation open. Settling never waits for the guest to read, so one that stalls
 
 import asyncio
 import time
-from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -16,14 +15,13 @@ from aiohttp import web
 from tackroom.core.errors import ModelError
 from tackroom.core.messages import Text, ToolCall
 from tackroom.core.model import Purpose
-from tackroom.core.sizes import PER_IMAGE
 from tackroom.core.tasks import cancel_and_wait
+from tackroom.guests.sizing import Sizer
 from tackroom.journal.events import GuestListed, Replied, RequestFailed, RequestStarted
 from tackroom.journal.fold import Overtaken
 from tackroom.models.wire.foreign import ForeignRequest, Unfit, format_at
 from tackroom.models.wire.relay import Relay
 from tackroom.runtime.egress.reception import body_of
-from tackroom.steps.metering import PREAMBLE, PromptSize
 from tackroom.steps.request import Shape, cost_of, failure_of, in_flight, start_request
 from tackroom.steps.run import Run
 
@@ -31,8 +29,6 @@ PLACEHOLDER_KEY = "tackroom-placeholder-key"
 MAX_BODY, MAX_WAITING, MAX_FAILURES_IN_A_ROW = 32 * 2**20, 32, 20
 # For the usage of a reply whose guest has stopped reading, which is cheaper to know than to assume.
 LINGER_SECONDS = 5.0
-# What a document may come to, where the model's window is not known.
-_LARGEST_WINDOW = 2**20
 _PASSED_BACK = ("content-type", "retry-after", "retry-after-ms", "x-should-retry")
 _STOPPED = "tackroom has stopped this guest's requests."
 
@@ -60,8 +56,7 @@ class Gateway:
         self._turn = asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
         self._reading = 0
-        # Of the latest requests: their pieces, and the tokens that the provider counted for them and their replies.
-        self._counted: deque[tuple[Counter[int], int]] = deque(maxlen=4)
+        self._sizer = Sizer(relay.info.context_window)
         self._failures = 0
         self._active_at = time.monotonic()
         self.failure: str | None = None
@@ -129,9 +124,10 @@ class Gateway:
         async with self._turn:
             if self.hopeless or not await self._admit():
                 return
-            if request.tool_names and self._purpose(request) == "reply" and "tools" not in run.state.guest.listed:
+            purpose = self._purpose(request)
+            if request.tool_names and purpose == "reply" and "tools" not in run.state.guest.listed:
                 await run.journal.append(GuestListed("tools", request.tool_names[:500]))
-            if started := await start_request(run, lambda: self._shape(request), self._purpose(request)):
+            if started := await start_request(run, lambda: self._shape(request), purpose):
                 with in_flight(run):
                     await self._settle(request, headers, answer, started)
 
@@ -156,10 +152,7 @@ class Gateway:
         self._failures = 0
         if not aside:
             self.failure, self.last_words = None, "".join(part.text for part in words) or self.last_words
-        if not reply.usage.estimated:
-            self._counted.append(
-                (Counter(map(hash, request.pieces)), reply.usage.input_tokens + reply.usage.output_tokens)
-            )
+        self._sizer.learn(request, reply.usage)
 
     async def _failed(self, failed: RequestFailed, *, aside: bool = False) -> None:
         self._failures += 1
@@ -174,25 +167,10 @@ class Gateway:
         return "aside" if guest and guest.acp and guest.preset and apart else "reply"
 
     def _shape(self, request: ForeignRequest) -> Shape:
-        """A token has at least one byte. What an earlier request also held is at most what was counted for that.
-
-        A file's bytes say nothing of its tokens. A picture has an allowance, and a PDF or a film may fill the window.
-        """
-        info, sizes = self._relay.info, []
-        for earlier, counted in (*self._counted, (Counter[int](), PREAMBLE)):
-            left, added, media = earlier.copy(), 0, list[str]()
-            for piece, its_media in zip(request.pieces, request.media, strict=True):
-                left[hash(piece)] -= 1
-                if left[hash(piece)] < 0:
-                    added += len(piece)
-                    media += its_media
-            added += PER_IMAGE * sum(kind.startswith("image/") for kind in media)
-            if not all(kind.startswith(("image/", "text/")) for kind in media):
-                added = max(added, (info.context_window or _LARGEST_WINDOW) - counted)
-            sizes.append(PromptSize(counted, added))
+        info = self._relay.info
         # The guest minds the window itself.
         info = replace(info, max_output=min(info.max_output, request.cap or info.max_output), context_window=None)
-        return self._run.model, info, min(sizes, key=lambda size: size.at_most)
+        return self._run.model, info, self._sizer.size_of(request)
 
     async def settled(self, within: float) -> None:
         with suppress(TimeoutError):

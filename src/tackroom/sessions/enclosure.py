@@ -23,7 +23,8 @@ from tackroom.policy.grants import grants_for, policy_for_setup
 from tackroom.policy.net import NetPolicy
 from tackroom.runtime.backends import backend_named
 from tackroom.runtime.egress.door import ProxyDoor
-from tackroom.runtime.egress.vault import LONGEST, Vault
+from tackroom.runtime.egress.secret_sources import LONGEST
+from tackroom.runtime.egress.vault import Vault
 from tackroom.runtime.project import Project
 from tackroom.runtime.workspace import GitWorkspace, create_workspace, discard_workspace, open_workspace
 from tackroom.sessions.lint import doubts

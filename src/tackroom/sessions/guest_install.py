@@ -85,7 +85,7 @@ async def _install(home: Path, guest: GuestConfig, config: AgentConfig, folder: 
 
 def _plan(guest: GuestConfig, empty: Path) -> tuple[list[str], list[str], dict[str, str]]:
     """The indexes are the user's own, asked for in an empty folder so that no project has a say."""
-    from tackroom.sessions.proposals import node_index, python_index
+    from tackroom.sessions.package_indexes import node_index, python_index
 
     commands, hosts, env = list[str](), list[str](), dict[str, str]()
     if guest.npm:

@@ -1,20 +1,13 @@
 """What `init` proposes for a project, from its files and from what its package managers say of themselves."""
 
 import json
-import os
 import re
-import subprocess
-import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
-from urllib.parse import urlsplit
 
-from tackroom.core.hosts import WEB_PORTS, authority
 from tackroom.manifest.template import Proposal
+from tackroom.sessions.package_indexes import go_index, node_index, printed_by, python_index
 from tackroom.sessions.python_needs import python_needs, text_of
-
-# pip knows, though no command of its own says so, where its default index keeps the files.
-_PIP_FILES = "from pip._internal.models.index import PyPI as p; print(p.simple_url, 'https://' + p.file_storage_domain)"
 
 
 def propose(root: Path) -> list[Proposal]:
@@ -43,31 +36,8 @@ def _python(root: Path) -> Proposal | None:
 
 
 def _last_release(root: Path) -> str:
-    found = re.search(r"\d+(\.\d+)+", _said(root, "git", "describe", "--tags", "--abbrev=0"))
+    found = re.search(r"\d+(\.\d+)+", printed_by(root, "git", "describe", "--tags", "--abbrev=0"))
     return found[0] if found else "0.0.0"
-
-
-def python_index(root: Path) -> tuple[tuple[str, ...], str | None]:
-    """The hosts that packages come from, and the index's URL if it is not the default one."""
-    if (found := _index_of_pip(root, "python3"))[0]:
-        return found
-    # uv's environments have no pip, nor has Debian's Python, but a new environment gets one.
-    with tempfile.TemporaryDirectory() as folder:
-        _said(root, "python3", "-I", "-m", "venv", folder)
-        return _index_of_pip(root, f"{folder}/bin/python")
-
-
-def _index_of_pip(root: Path, python: str) -> tuple[tuple[str, ...], str | None]:
-    default, *files = _urls(_said(root, python, "-I", "-c", _PIP_FILES)) or [""]
-    # Its help shows the index that its settings choose.
-    usage = "".join(_said(root, python, "-I", "-m", "pip", "install", "--help").split())
-    index = next(iter(_urls("".join(re.findall(r"Index\(default:?([^)]*)\)", usage)[:1]))), default)
-    return (_hosts([index]), index) if index.rstrip("/") != default.rstrip("/") else (_hosts([default, *files]), None)
-
-
-def node_index(root: Path) -> tuple[tuple[str, ...], str | None]:
-    registry = _urls(_said(root, "npm", "config", "get", "registry"))[:1]
-    return _hosts(registry), next(iter(registry), None)
 
 
 def _node(root: Path) -> Proposal | None:
@@ -116,37 +86,10 @@ def _rust(root: Path) -> Proposal | None:
 def _go(root: Path) -> Proposal | None:
     if not _present(root, "go.mod"):
         return None
-    proxies = _urls(_said(root, "go", "env", "GOPROXY"))
-    env = {"GOPROXY": ",".join(proxies)} if proxies else {}
-    return Proposal("go test ./...", "go mod download", _hosts(proxies), _present(root, "go.mod", "go.sum"), env)
+    hosts, proxies = go_index(root)
+    env = {"GOPROXY": proxies} if proxies else {}
+    return Proposal("go test ./...", "go mod download", hosts, _present(root, "go.mod", "go.sum"), env)
 
 
 def _present(root: Path, *names: str) -> tuple[str, ...]:
     return tuple(name for name in names if (root / name).exists())
-
-
-def _said(root: Path, *command: str) -> str:
-    try:
-        environment = os.environ | {"GOTOOLCHAIN": "local", "npm_config_update_notifier": "false"}
-        done = subprocess.run(
-            command, cwd=root, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=30
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return done.stdout.decode(errors="replace")
-
-
-def _urls(text: str) -> list[str]:
-    """Without any user name or password, since the manifest is committed."""
-    return [re.sub(r"//[^/]*@", "//", url) for url in re.findall(r"https?://[^\s,|]+", text)]
-
-
-def _hosts(urls: Iterable[str]) -> tuple[str, ...]:
-    places = [urlsplit(url) for url in urls]
-    return tuple(
-        dict.fromkeys(
-            authority(place.hostname, None if place.port in WEB_PORTS else place.port)
-            for place in places
-            if place.hostname
-        )
-    )

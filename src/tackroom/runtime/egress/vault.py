@@ -4,21 +4,17 @@ import asyncio
 import base64
 import binascii
 import os
-import signal
-import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from urllib.parse import quote
 
 from tackroom.core.egress import NetRequest, SecretSource
-from tackroom.core.errors import UsageError
 from tackroom.core.hosts import HostPattern, is_loopback
 from tackroom.core.ids import digest
 from tackroom.runtime.egress.scrub import Scrubber
+from tackroom.runtime.egress.secret_sources import value_of
 
-SHORTEST, LONGEST = 4, 16_384
-COMMAND_SECONDS = 60
 _RENEWAL_PAUSE = 10
 
 Headers = list[tuple[bytes, bytes]]
@@ -85,7 +81,7 @@ class Vault:
         async with self._turn:
             value, expires = self._values.get(source.name, ("", 0))
             if time.time() >= expires:
-                value = _checked(source, await _fetch(source, self._variables))
+                value = await value_of(source, self._variables)
                 self.scrubber.learn(value, placeholder(source.name))
                 self._values[source.name] = (value, time.time() + source.ttl)
             return value
@@ -111,57 +107,3 @@ def _filled(header: bytes, mark: bytes, value: bytes) -> bytes:
     if mark not in text:
         return header
     return b"Basic " + base64.b64encode(text.replace(mark, value)) if basic else text.replace(mark, value)
-
-
-async def _fetch(source: SecretSource, variables: Mapping[str, str]) -> bytes:
-    if source.env is not None:
-        if source.env not in variables:
-            raise UsageError(f"The secret {source.name} comes from ${source.env}, which is not set. Set it.")
-        return os.fsencode(variables[source.env])
-    if source.file is not None:
-        try:
-            # Opening a FIFO would hold up every session until something wrote to it.
-            with open(os.open(source.file, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-                return file.read(LONGEST + 1) or b""
-        except OSError as error:
-            raise UsageError(f"The secret {source.name} comes from {source.file}: {error.strerror}.") from None
-    if not os.path.isdir(source.folder):
-        raise UsageError(f"The command of the secret {source.name} runs in {source.folder}, which is gone.")
-    # Its output is taken once it has exited, since a helper that it leaves running may hold the pipe for good.
-    with subprocess.Popen(
-        source.command or "",
-        shell=True,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        cwd=source.folder,
-        start_new_session=True,
-    ) as process:
-        assert process.stdout
-        os.set_blocking(process.stdout.fileno(), False)
-        output, deadline = b"", time.monotonic() + COMMAND_SECONDS
-        try:
-            while True:
-                code = process.poll()
-                output += process.stdout.read(LONGEST + 1) or b""
-                if code == 0 or len(output) > LONGEST:
-                    return output
-                if code is not None or time.monotonic() > deadline:
-                    break
-                await asyncio.sleep(0.01)
-        finally:
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)
-    problem = f"took over {COMMAND_SECONDS} seconds" if code is None else f"ended with exit code {code}"
-    # What it printed may hold the secret, so none of it is shown.
-    raise UsageError(f"The command of the secret {source.name} {problem}. Run it yourself to see why: {source.command}")
-
-
-def _checked(source: SecretSource, data: bytes) -> str:
-    value = data.decode("utf-8-sig", errors="replace").strip()
-    if len(data) > LONGEST or len(value) < SHORTEST or not value.isprintable() or "\ufffd" in value:
-        raise UsageError(
-            f"The secret {source.name} must be one line of {SHORTEST} to {LONGEST:,} characters of UTF-8, since it is "
-            "sent in a header. Check that its source gives the token alone."
-        )
-    return value

@@ -19,7 +19,8 @@ from pydantic import AnyUrl, ValidationError
 
 from tackroom.core.connectors import Connector, OAuth
 from tackroom.runtime.egress.scrub import Scrubber
-from tackroom.runtime.egress.vault import SHORTEST, placeholder
+from tackroom.runtime.egress.secret_sources import SHORTEST
+from tackroom.runtime.egress.vault import placeholder
 from tackroom.runtime.mcp.link import NotCarriedOut
 from tackroom.runtime.mcp.logins import Login
 

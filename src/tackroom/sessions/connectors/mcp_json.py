@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from tackroom.core.errors import UsageError
 from tackroom.core.hosts import authority
 from tackroom.manifest.template import Imported
-from tackroom.sessions.proposals import node_index, python_index
+from tackroom.sessions.package_indexes import node_index, python_index
 
 FILE_NAME = ".mcp.json"
 # No name under .invalid resolves, so a secret goes nowhere until a person has said where.
