@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tackroom.core.errors import UsageError
+from tackroom.core.workspace import Branch
 from tackroom.journal.events import Reviewed
 from tackroom.journal.log import Journal
 from tackroom.journal.state import State
@@ -24,7 +25,7 @@ async def fetch(store: Store, state: State, into: Path | None = None) -> None:
     if store.shelves and (base := state.started.base):
         await store.restore(state, into)
         base = replace(base, root=str(into or base.root))
-        branch = state.published.branch if state.published and not state.reviewed else None
+        branch = None if state.reviewed else branch_of(state)
         if base.kind != "folder" and state.delivers:
             await off_loop(lambda: Publisher(Snapshots.holding(store.home, base), state.id, base).fetch(branch))
 
@@ -34,15 +35,14 @@ async def change_request(store: Store, state: State) -> ChangeRequest:
     if base is None or snapshot is None or (snapshot.tree == base.snapshot.tree and not state.published):
         raise UsageError(f"Session {state.id} has changed no files. See what it did with: tackroom show {state.id}")
     await fetch(store, state)
-    return ChangeRequest(store.home, state.id, base, snapshot, state.published.branch if state.published else None)
+    return ChangeRequest(store.home, state.id, base, snapshot, branch_of(state))
 
 
 async def merge(store: Store, session: str, *, force: bool) -> str:
     async with _reviewing(store, session) as journal:
         _require_own(journal.state)
         request = await _mergeable(store, journal.state, force)
-        published = journal.state.published
-        name = published.branch.name if published and published.branch else ""
+        name = branch.name if (branch := branch_of(journal.state)) else ""
         if not force and await request.has_others_commits():
             raise UsageError(
                 f"{name} has commits that were not checked. Take them too with `git merge {name}`, or only the agent's "
@@ -80,6 +80,16 @@ async def reject(store: Store, session: str, reason: str, by: str | None = None)
         return f"Rejected the change of session {session}.{kept}"
 
 
+def branch_of(state: State) -> Branch | None:
+    return state.published.branch if state.published else None
+
+
+def was_rejected(state: State) -> bool:
+    """By its contract, or by a reviewer."""
+    checked, reviewed = state.checked, state.reviewed
+    return bool((checked and checked.verdict == "rejected") or (reviewed and reviewed.action == "rejected"))
+
+
 def _require_own(state: State) -> None:
     if state.config.served:
         raise UsageError(f"Session {state.id} belongs to a server. Merge it there, or with --server URL.")
@@ -92,8 +102,7 @@ async def _mergeable(store: Store, state: State, force: bool) -> ChangeRequest:
             f"Session {session} has not finished, so its change has not been checked. Go on with: tackroom resume "
             f"{session}, or take the files as they are with: tackroom changes apply {session}"
         )
-    rejected = state.checked and state.checked.verdict == "rejected"
-    if not force and (rejected or (state.reviewed and state.reviewed.action == "rejected")):
+    if not force and was_rejected(state):
         raise UsageError(
             f"The change of session {session} was rejected. To take it all the same: "
             f"tackroom changes merge {session} --force"

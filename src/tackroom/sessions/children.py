@@ -79,10 +79,8 @@ class Subagents:
         config = narrowed(written, parent.config, len(parent.ancestors) + 1)
         own = own or Recipe(config)
         if not config.model and not config.workflow:
-            config, own = (
-                replace(config, model=parent.model, fallback=parent.config.fallback),
-                replace(own, models=recipe.models),
-            )
+            config = replace(config, model=parent.model, fallback=parent.config.fallback)
+            own = replace(own, models=recipe.models)
         # The embedded model takes gigabytes, so the tree shares its process.
         shared = {name: model for name, model in self.run.models.items() if name.partition(":")[0] == "local"}
         own = replace(
@@ -109,8 +107,9 @@ class Subagents:
         if state.stopped is None:
             raise StoreError(f"The subagent's session {child} could not record its end. Check the disk, and resume.")
         status = state.stopped.status
-        starved = result.reason == "budget" and await ledger.left_in(state.shared_purses) <= await ledger.left_in(
-            [child]
+        # Where a budget above it has run out, and not its own, it can go on once that is raised.
+        starved = result.reason == "budget" and (
+            await ledger.left_in(state.shared_purses) <= await ledger.left_in([child])
         )
         failures = (f"{check.name}: {check.output.strip()}" for check in result.checks if check.outcome == "failed")
         return Report(

@@ -19,7 +19,7 @@ from tackroom.journal.store import Store
 from tackroom.loop.next_step import next_step
 from tackroom.sessions.assembly import Recipe, Watch
 from tackroom.sessions.home import current_user
-from tackroom.sessions.queries import current_result, get_result, only_one
+from tackroom.sessions.queries import current_result, find_request, get_result
 from tackroom.sessions.result import Pending, Result, pending_of
 from tackroom.steps.driver import drive
 from tackroom.steps.run import Run
@@ -113,9 +113,8 @@ async def finish_cancelling(journal: Journal) -> None:
 async def answer(store: Store, name: str, reply: Reply, *, owner: tuple[str, str] | None = None) -> Result[Any]:
     """Record an answer, and give its root's result. With `owner`, a project and an agent, no other's is taken."""
     require_types(id=(name, str), by=(reply.by or "", str), text=(reply.text, str))
-    found = await store.index.requests_named(name.strip().lower()) if name.strip() else {}
-    request = only_one(found, f"pending item '{name}'", "tackroom pending")
-    journal = await Journal.open(store, found[request])
+    request, session = await find_request(store, name, "pending item", "tackroom pending")
+    journal = await Journal.open(store, session)
     state, by = journal.state, reply.by or current_user()
     if owner and owner != state.owner:
         raise UsageError(f"{request} belongs to the agent '{state.owner[1]}', not to this one.")
@@ -123,30 +122,38 @@ async def answer(store: Store, name: str, reply: Reply, *, owner: tuple[str, str
     items = {item.id: item for item in pending_of(state)}
     arguments = None
     if item := items.get(request):
-        fitting, advice = _ANSWERS[item.kind]
-        if reply.answer not in fitting:
-            raise UsageError(f"{request} {advice.format(id=request)}")
-        if reply.answer == "answered" and not reply.text.strip():
-            raise UsageError("The answer is empty. Give it in words, or deny the question.")
-        if reply.standing and item.approvers:
-            raise UsageError(
-                f"The rule behind {request} names who must approve, so it is asked each time. Approve it once."
-            )
+        _require_fitting(item, reply)
         arguments = None if reply.edit is None else _edited(state, item, reply.edit)
     # An item that no longer waits is refused by the append, which also settles a race between two answers.
     await journal.append(Answered(request, reply.answer, by, reply.text, arguments, reply.standing))
-    for other in (each for each in items.values() if not each.approvers):
-        if reply.standing and item and other is not item and other.scopes and set(other.scopes) <= set(item.scopes):
+    if item and reply.standing:
+        for other in (other for other in items.values() if _covers(item, other)):
             with suppress(AlreadyAnswered):
                 await journal.append(Answered(other.id, "approved", by, f"covered by {request}"))
     await store.sync()
     return await get_result(store, state.ancestors[0]) if state.ancestors else await current_result(journal)
 
 
+def _require_fitting(item: Pending, reply: Reply) -> None:
+    fitting, advice = _ANSWERS[item.kind]
+    if reply.answer not in fitting:
+        raise UsageError(f"{item.id} {advice.format(id=item.id)}")
+    if reply.answer == "answered" and not reply.text.strip():
+        raise UsageError("The answer is empty. Give it in words, or deny the question.")
+    if reply.standing and item.approvers:
+        raise UsageError(
+            f"The rule behind {item.id} names who must approve, so it is asked each time. Approve it once."
+        )
+
+
+def _covers(item: Pending, other: Pending) -> bool:
+    """Whether a standing approval of `item` also answers `other`. A rule that names its approvers is always asked."""
+    return other is not item and not other.approvers and bool(other.scopes) and set(other.scopes) <= set(item.scopes)
+
+
 async def revoke_standing(store: Store, name: str, by: str | None = None) -> None:
-    found = await store.index.requests_named(name.strip().lower()) if name.strip() else {}
-    request = only_one(found, f"standing approval '{name}'", "tackroom policy standing")
-    journal = await Journal.open(store, found[request])
+    request, session = await find_request(store, name, "standing approval", "tackroom policy standing")
+    journal = await Journal.open(store, session)
     if not (given := journal.state.answers.get(request)) or not given.standing:
         raise UsageError(f"{request} gave no standing approval. List them with: tackroom policy standing")
     await journal.append(Revoked(request, by or current_user()), sync=True)

@@ -52,6 +52,7 @@ def read_login(login: Login | None) -> Mapping[str, bytes]:
         ) from None
     except (ValueError, RecursionError):
         raise UsageError(f"{login.source} is not a login's JSON. Name the guest's own {login.file}.") from None
+    # The guest must not be able to renew the login, so these fields are emptied. Each is KEY or OUTER.KEY.
     for place in login.withheld:
         *outer, last = place.split(".")
         holder = content.get(outer[0]) if outer else content

@@ -13,6 +13,7 @@ from tackroom.journal.database import outlasting
 from tackroom.journal.events import UserSaid
 from tackroom.journal.index import KeyTaken
 from tackroom.journal.log import Journal
+from tackroom.journal.state import State
 from tackroom.journal.store import Pack, Store
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.workspace import seed_for_elsewhere
@@ -101,6 +102,7 @@ async def _place(store: Store, order: Order, pool: str, packs: list[Pack]) -> Or
                 raise KeyTaken
             return str(standing[0][0]) if standing else ""
 
+    # Empty: the order that was in the way has just been carried out, so there is room now.
     while not (body := await store.database.patiently(place)):
         pass
     return order if (standing := orders.order_from(body)).mark == order.mark else standing
@@ -120,9 +122,7 @@ async def _follow(
                 result = await outlasting(partial(current_result, journal))
                 if result.status in ACTIVE:
                     await news()
-                elif not (
-                    watch.attend and journal.state.waiting(journal.state.now) and await watch.attend(journal.state)
-                ):
+                elif not await _attended(watch, journal.state):
                     break
     except asyncio.CancelledError:
         if is_own and watch.cancel_with_task and not (order and await orders.close(store, order)):
@@ -130,3 +130,8 @@ async def _follow(
         raise
     await outlasting(partial(fetch, store, journal.state))
     return result
+
+
+async def _attended(watch: Watch, state: State) -> bool:
+    """Whether a person who is present has answered what the session waits for."""
+    return bool(watch.attend and state.waiting(state.now) and await watch.attend(state))

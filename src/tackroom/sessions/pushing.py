@@ -8,7 +8,7 @@ from tackroom.journal.state import State
 from tackroom.journal.store import Store
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.remote import Remote
-from tackroom.sessions.changes import fetch
+from tackroom.sessions.changes import branch_of, fetch, was_rejected
 from tackroom.sessions.home import current_user
 from tackroom.steps.sealing import subject_of
 
@@ -29,16 +29,14 @@ class Push:
 
 async def plan_push(store: Store, session: str, remote: str | None, *, with_record: bool, force: bool) -> Push:
     state = (await Journal.open(store, session)).state
-    base, branch = state.started.base, state.published.branch if state.published else None
+    base, branch = state.started.base, branch_of(state)
     if base is None or base.kind == "folder" or not state.delivers:
         raise UsageError(
             f"Session {session} has no branch or record of its own in a git repository, so nothing to push."
         )
     if state.status != "finished":
         raise UsageError(f"Session {session} has not finished. Go on with: tackroom resume {session}")
-    rejected = (state.checked and state.checked.verdict == "rejected") or (
-        state.reviewed and state.reviewed.action == "rejected"
-    )
+    rejected = was_rejected(state)
     if not force and branch and (rejected or base.kind == "dirty"):
         why = "was rejected" if rejected else "starts with a commit of your uncommitted work"
         raise UsageError(
@@ -60,7 +58,7 @@ async def push(store: Store, planned: Push, *, with_request: bool) -> Push:
         state, url, error = journal.state, None, None
         assert state.started.base
         remote = Remote.chosen(store.home, state.id, state.started.base, planned.remote)
-        branch = state.published.branch if state.published else None
+        branch = branch_of(state)
         await off_loop(lambda: remote.push(branch, with_record=planned.record is not None))
         if branch and with_request:
             url, error = await off_loop(lambda: remote.open_request(branch, subject_of(state), _description(state)))

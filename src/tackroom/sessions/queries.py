@@ -12,6 +12,10 @@ from tackroom.journal.store import Store
 from tackroom.sessions.result import Pending, Result, pending_of, result_of
 
 
+class Ambiguous(UsageError):
+    """The start of an id fits several."""
+
+
 async def find_session(store: Store, name: str, project: str = "") -> str:
     """A session by a unique prefix of its id, by its branch's name, or by `last`: the project's newest."""
     if name == "last":
@@ -29,11 +33,19 @@ async def find_session(store: Store, name: str, project: str = "") -> str:
     return only_one(found, f"session '{name}'", "tackroom sessions")
 
 
+async def find_request(store: Store, name: str, what: str, listing: str) -> tuple[str, str]:
+    """The id of something that a person was asked, by a unique prefix, and the session that asked it."""
+    prefix = name.strip().lower()
+    found = await store.index.requests_named(prefix) if prefix else {}
+    request = only_one(found, f"{what} '{name}'", listing)
+    return request, found[request]
+
+
 def only_one(found: Collection[str], what: str, listing: str) -> str:
     if not found:
         raise UsageError(f"There is no {what}. List them with: {listing}")
     if len(found) > 1:
-        raise UsageError(f"The {what} could be any of {', '.join(found)}. Type more of the id.")
+        raise Ambiguous(f"The {what} could be any of {', '.join(found)}. Type more of the id.")
     return next(iter(found))
 
 
@@ -63,14 +75,15 @@ async def list_results(
     for session in sessions:
         journal = await Journal.open(store, session)
         results.append(await current_result(journal))
-        undecided += [journal.state] * (results[-1].review == "open")
+        if results[-1].review == "open":
+            undecided.append(journal.state)
     return await _with_merges(results, undecided)
 
 
 async def result_to_show(journal: Journal) -> Result[Any]:
     """As a list has it. That asks git, so code that only drives a session takes `current_result`."""
     result = await current_result(journal)
-    return (await _with_merges([result], [journal.state] * (result.review == "open")))[0]
+    return (await _with_merges([result], [journal.state] if result.review == "open" else []))[0]
 
 
 async def _with_merges(results: list[Result[Any]], undecided: list[State]) -> list[Result[Any]]:
@@ -95,9 +108,7 @@ async def list_pending(
     found: list[Pending] = []
     last_seen = None
     if before is not None:
-        named = await store.index.requests_named(before)
-        before = only_one(named, f"pending item '{before}'", "tackroom pending")
-        last_seen = named[before]
+        before, last_seen = await find_request(store, before, "pending item", "tackroom pending")
     for session in await store.index.asking(project=project, agent=agent, up_to=last_seen):
         state = (await Journal.open(store, session)).state
         items = pending_of(state)

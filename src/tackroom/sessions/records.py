@@ -12,7 +12,7 @@ from tackroom.record.verify import Verified, require_prefix, verify
 from tackroom.runtime.git import Git
 from tackroom.runtime.project import find_project
 from tackroom.runtime.publish import RECORDS
-from tackroom.sessions.queries import find_session, only_one, result_to_show
+from tackroom.sessions.queries import Ambiguous, find_session, only_one, result_to_show
 from tackroom.sessions.result import Result, result_of
 
 FETCH = f"git fetch origin '{RECORDS}*:{RECORDS}*'"
@@ -29,7 +29,7 @@ async def find_record(store: Store, name: str, folder: Path) -> Record:
     try:
         return await from_store(store, await find_session(store, name, _project(name, folder)))
     except UsageError as error:
-        if isinstance(error, NotBegun) or "could be any" in str(error) or not (git := repository_at(folder)):
+        if isinstance(error, NotBegun | Ambiguous) or not (git := repository_at(folder)):
             raise
         prefix, known = name.strip().lower().removeprefix("tackroom/"), sessions_in(git)
         found = known[:1] if name == "last" else [session for session in known if prefix and session.startswith(prefix)]

@@ -88,13 +88,9 @@ async def _replay(
     parent = config_at(record.fold(session=session))
     children = {each.event.child: each.event.agent for each in entries if isinstance(each.event, e.Delegated)}
     for child, agent in children.items():
-        if (
-            child in record.entries
-            and agent in parent.team
-            and not parent.team[agent].workflow
-            and outcome.difference is None
-        ):
-            own = narrowed(parent.team[agent], parent, len(state.ancestors) + 1)
+        member = parent.team.get(agent)
+        if member and not member.workflow and child in record.entries and outcome.difference is None:
+            own = narrowed(member, parent, len(state.ancestors) + 1)
             parts = replace(recipe.team.get(agent) or Recipe(own), project=recipe.project, team=recipe.team)
             await _replay(store, record, child, parts, _always(own), outcome)
 

@@ -67,9 +67,10 @@ class Change:
 
 
 def summaries(home: Path, project: Project, flags: Flags) -> list[Summary]:
-    found, manifest = [], find_manifest(project, flags.manifest)
-    for name, (connector, _) in connectors_in(manifest).items() if manifest else ():
-        assert manifest
+    if (manifest := find_manifest(project, flags.manifest)) is None:
+        return []
+    found = []
+    for name, (connector, _) in connectors_in(manifest).items():
         agents = [agent for agent, keys in manifest.agents.items() if name in keys.harness.connectors]
         kept = pins.pins_of(home, str(project.root), connector)
         count, differing = (len(kept.pinned), kept.differing) if kept else (None, [])
@@ -81,7 +82,7 @@ def summaries(home: Path, project: Project, flags: Flags) -> list[Summary]:
 def trusted_connectors(home: Path, project: Project, flags: Flags, name: str | None) -> list[Used]:
     """The named one, or all that some agent uses. Only those have been shown to the user, so only those may run."""
     manifest = find_manifest(project, flags.manifest)
-    known = connectors_in(manifest) if manifest else {}
+    known = connectors_in(manifest)
     if name is not None and name not in known:
         raise UsageError(f"There is no connector called '{name}'. {did_you_mean(name, known)}")
     if manifest and flags.agent:
@@ -92,6 +93,7 @@ def trusted_connectors(home: Path, project: Project, flags: Flags, name: str | N
         who = f"The agent '{flags.agent}' does not use" if flags.agent else "No agent uses"
         raise UsageError(f"{who} the connector {name}. Add it to `harness.connectors`.")
     if used:
+        # This raises unless the manifest is trusted.
         configure(home, project, replace(flags, agent=used[0][1].name, model=""), lambda _: None)
     return used
 
@@ -159,7 +161,7 @@ def with_login(home: Path, project: Project, flags: Flags, name: str, *, trusted
     if "://" in name:
         return connectors_from_program({"server": {"url": name}}, {})[0]
     manifest = find_manifest(project, flags.manifest)
-    known = connectors_in(manifest) if manifest else {}
+    known = connectors_in(manifest)
     connector = (
         known[name][0] if name in known and not trusted else trusted_connectors(home, project, flags, name)[0][0]
     )

@@ -19,9 +19,11 @@ if TYPE_CHECKING:
     from tackroom.runtime.project import Project
 
 
-def connectors_in(manifest: "Manifest") -> dict[str, tuple[Connector, AgentConfig | None]]:
+def connectors_in(manifest: "Manifest | None") -> dict[str, tuple[Connector, AgentConfig | None]]:
     """Each with the first agent that uses it."""
     found: dict[str, tuple[Connector, AgentConfig | None]] = {}
+    if manifest is None:
+        return found
     for name, keys in manifest.keys.connectors.items():
         user = next((agent for agent, each in manifest.agents.items() if name in each.harness.connectors), None)
         try:

@@ -20,14 +20,18 @@ FILE_NAME = ".mcp.json"
 # No name under .invalid resolves, so a secret goes nowhere until a person has said where.
 UNKNOWN_HOST = "replace-me.invalid"
 _MAX_BYTES = 1 << 20
+# Both match a whole string first, so that nothing inside one is taken for a comment or a comma.
 _COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*")|,(?=\s*[}\]])', re.DOTALL)
+# ${NAME}, ${env:NAME}, ${input:NAME}, ${NAME:-DEFAULT} or $NAME.
 _VARIABLE = re.compile(r"\$\{(?:env:|input:)?([\w.-]+)(?::-([^}]*))?\}|\$([A-Z_][A-Z0-9_]*)", re.ASCII)
 _THE_ROOT = ("workspaceFolder", "workspaceRoot", "CLAUDE_PROJECT_DIR", "PWD")
 _SECRET_NAME = re.compile(
     r"(?i)key|token|secret|passw|pwd|auth|cred|cookie|session|bearer|dsn|(?<![a-z])(pat|pass|pw)(?![a-z])"
 )
+# A short word, a number, a path, or an address with no query and no user.
 _PLAIN = re.compile(r"[A-Za-z_ ,:-]{0,16}\d?|[\d.,:-]{1,10}|[.~]?/[\w./@ -]*|https?://[^?@\s]*")
+# An option such as --user=NAME:PASSWORD.
 _LOGIN = re.compile(r"(?i)--?(?:u|user|username|login)=([^:\s]+:(?!//).+)")
 _SCHEME = re.compile(r"(?i)(bearer|token|basic|api-?key) +")
 _USED = {"type", "transport", "command", "args", "env", "url", "serverUrl", "httpUrl", "headers", "disabled"}
@@ -107,7 +111,7 @@ class _Server:
         path = "/".join(self._word("PATH", piece) for piece in parts.path.split("/"))
         pairs = [piece.partition("=") for piece in parts.query.split("&")]
         query = "&".join(
-            f"{key}={self._value(key, text)}" if is_ else self._word("KEY", key) for key, is_, text in pairs
+            f"{key}={self._value(key, text)}" if equals else self._word("KEY", key) for key, equals, text in pairs
         )
         headers = {key: self._value(key, text) for key, text in _texts(settings, "headers").items()}
         keys: dict[str, object] = {
