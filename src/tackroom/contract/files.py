@@ -45,9 +45,8 @@ async def check_command(
     if result.exit_code == 0:
         return CheckResult(command, "command", "passed", text, 0)
     # Where the shell complains of a file that the agent changed, the fault is the agent's and it can mend it.
-    never_ran = result.exit_code in _NEVER_RAN and not _complained_of(text).intersection(
-        map(posixpath.basename, changed)
-    )
+    names = map(posixpath.basename, changed)
+    never_ran = result.exit_code in _NEVER_RAN and _complained_of(text).isdisjoint(names)
     if module := _NO_MODULE.fullmatch(text.strip()):
         never_ran = not any(module[1] in re.split(r"[/.]", path) for path in changed)
     return CheckResult(command, "command", "could_not_start" if never_ran else "failed", text, result.exit_code)

@@ -40,6 +40,10 @@ def authority(host: str, port: int | None) -> str:
     return (f"[{host}]" if ":" in host else host) + (f":{port}" if port else "")
 
 
+def usual_port(scheme: str) -> int:
+    return 443 if scheme == "https" else 80
+
+
 def same_host(one: str, other: str) -> bool:
     return one == other or (one in LOOPBACK_NAMES and other in LOOPBACK_NAMES)
 

@@ -139,9 +139,8 @@ class Host(AsyncExitStack):
             had_history = bool(state.guest.heard or state.started.history)
             started = replace(started, history="summary" if had_history else "new")
         notes = [greeting.not_loaded] if started.history == "summary" else []
-        notes += (
-            ["its instructions or tools have changed"] if before and before.projection != started.projection else []
-        )
+        if before and before.projection != started.projection:
+            notes.append("its instructions or tools have changed")
         await run.journal.append(replace(started, detail="; ".join(filter(None, notes))))
         return self._link
 
@@ -242,6 +241,7 @@ class Host(AsyncExitStack):
 
     async def _shut_turn(self, linger: float) -> None:
         if (turn := self._turn) and turn.done() and not turn.cancelled():
+            # Otherwise asyncio would log an error that nobody has looked at.
             turn.exception()
         self._turn = None
         if self._projection:

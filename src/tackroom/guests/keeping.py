@@ -21,7 +21,8 @@ BLOCK = 4096
 MAX_FILES, MAX_BYTES = 2000, 64 * 2**20
 
 
-class _TooMuch(Exception): ...
+class _TooMuch(Exception):
+    """The guest's folder is over the limits."""
 
 
 def patch_for(path: str, old: bytes, new: bytes) -> FilePatch:

@@ -60,7 +60,9 @@ class Listener:
     def _has_room(self) -> bool:
         """A guest in a loop must not be able to fill the disk with events."""
         steps = self._ties.run.state.steps
-        self._made, self._step = self._made + 1 if steps == self._step else 1, steps
+        if steps != self._step:
+            self._made, self._step = 0, steps
+        self._made += 1
         return self._made <= MAX_CALLS_PER_STEP
 
     async def session_update(self, session_id: str, update: Any, **_: Any) -> None:

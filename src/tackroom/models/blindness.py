@@ -34,10 +34,8 @@ class Blindness:
         self._stand_ins: dict[int, tuple[Message, Message]] = {}
 
     def as_sent(self, request: ModelRequest) -> ModelRequest:
-        if (
-            not (places := places_of_images(request.messages))
-            or (first := self._first_unseen(request.messages)) is None
-        ):
+        places = places_of_images(request.messages)
+        if not places or (first := self._first_unseen(request.messages)) is None:
             return request
         messages = list(request.messages)
         for place in places:

@@ -53,7 +53,7 @@ def resolve(
 
 
 def formats_of(name: str, providers: Mapping[str, Provider]) -> tuple[WireFormat, ...]:
-    """None for a model that has no server of its own."""
+    """Empty for a model that has no server of its own."""
     provider = name.partition(":")[0]
     if provider in providers:
         return (providers[provider].api,)

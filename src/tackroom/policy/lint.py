@@ -57,11 +57,11 @@ def _command_problem(pattern: str) -> str | None:
     words = shlex.shlex(pattern, posix=False, punctuation_chars=True)
     words.whitespace_split, words.commenters = True, ""
     try:
-        shlex.split(pattern)
+        program = shlex.split(pattern)[0]
         operators = [word for word in words if not word.strip("();<>|&")]
     except ValueError:
         return "a quote in it is not closed"
-    if " " in shlex.split(pattern)[0] or pattern.startswith("command="):
+    if " " in program or pattern.startswith("command="):
         return f"write the command bare, as shell({' '.join(shlex.split(pattern.removeprefix('command=')))})"
     if operators:
         return f"each command of a line is matched by itself, without '{operators[0]}'. Write a rule for each"

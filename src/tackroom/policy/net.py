@@ -50,14 +50,16 @@ class NetRule:
         return (self.rule.pattern is None and self.rule.decision != "allow") or self.place.matches(host, port)
 
     def matches(self, request: NetRequest) -> bool:
-        if not self.covers(request.host, request.port) or not self.inspects:
-            return self.covers(request.host, request.port)
+        if not self.covers(request.host, request.port):
+            return False
+        if not self.inspects:
+            return True
         if request.method == "CONNECT" or self.method not in (None, request.method.upper()):
             return False
-        return self.path is None or _path_matches(request.target, self.path, self.rule.decision != "allow")
+        return self.path is None or _path_matches(request.target, self.path, restricting=self.rule.decision != "allow")
 
 
-def _path_matches(target: str, pattern: str, restricting: bool) -> bool:
+def _path_matches(target: str, pattern: str, *, restricting: bool) -> bool:
     """Servers differ in how they read a path. A rule restricts if any reading matches, and allows only if all do."""
     raw = target.partition("?")[0]
     readings = {raw, unquote(raw), unquote(unquote(raw))}

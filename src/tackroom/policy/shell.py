@@ -8,7 +8,7 @@ wrappers, leading options and `sh -c`. What cannot be read at all is called opaq
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache
@@ -200,7 +200,7 @@ def _hides_a_command(node: Node) -> bool:
 
 
 def _matches(words: tuple[Word, ...], pattern: str) -> bool:
-    text, wanted = _joined(word.text for word in words), _joined(iter(shlex.split(pattern)))
+    text, wanted = _joined(word.text for word in words), _joined(shlex.split(pattern))
     return wildcard_match(text, wanted) or (wanted.endswith(" *") and wildcard_match(text, wanted[:-2]))
 
 
@@ -213,7 +213,7 @@ def _might_match(words: tuple[Word, ...], pattern: str) -> bool:
     return False
 
 
-def _joined(words: Iterator[str]) -> str:
+def _joined(words: Iterable[str]) -> str:
     """A space inside a word must not pass for a space between words."""
     return " ".join(word.replace(" ", "\x1f") for word in words)
 

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from tackroom.core.config import AgentConfig
 from tackroom.core.egress import NetRequest
 from tackroom.core.errors import UsageError, did_you_mean
-from tackroom.core.hosts import canonical_host
+from tackroom.core.hosts import canonical_host, usual_port
 from tackroom.core.tool import Intent, InvalidArguments
 from tackroom.harness.tools import BUILT_IN
 from tackroom.policy.decide import Decision
@@ -59,7 +59,7 @@ def _net_request(arguments: Mapping[str, Any]) -> NetRequest:
     try:
         address = urlsplit(str(arguments.get("url") or f"https://{arguments['host']}"))
         scheme: Literal["http", "https"] = "http" if address.scheme == "http" else "https"
-        port = int(arguments.get("port") or address.port or (80 if scheme == "http" else 443))
+        port = int(arguments.get("port") or address.port or usual_port(scheme))
         method = str(arguments.get("method", "GET")).upper()
         return NetRequest(canonical_host(address.hostname or ""), port, method, scheme, address.path or "/")
     except (KeyError, TypeError, ValueError):

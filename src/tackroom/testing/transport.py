@@ -63,11 +63,8 @@ class _Handler(BaseHTTPRequestHandler):
             return
         response = self.server.respond(self.path, {name.lower(): value for name, value in self.headers.items()}, raw)
         self.send_response(response.status)
-        for name, value in {
-            "Content-Type": response.content_type,
-            "Transfer-Encoding": "chunked",
-            **response.headers,
-        }.items():
+        headers = {"Content-Type": response.content_type, "Transfer-Encoding": "chunked", **response.headers}
+        for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()
         for step in filter(None, response.steps):

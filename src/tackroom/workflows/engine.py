@@ -172,7 +172,7 @@ class Engine:
             if await self._is_settled() and top.is_parked:
                 if main.done() and not main.cancelled() and not isinstance(main.exception(), StepFailed | None):
                     return
-                for id in list(self._unreached)[:1]:
+                if id := next(iter(self._unreached), None):
                     self._mismatch = f"{id} was {_shown(self.run.state.made[id])}, and the code no longer gets to it"
             elif not self._stirred.is_set():
                 await self._wait()

@@ -32,8 +32,19 @@ class LiteLLMModel:
         self._given = {"api_base": model.base_url, "api_key": model.api_key}
         self._secrets = [value for name, value in environ.items() if _SECRET_NAME.search(name) and len(value) >= 8]
         key_source = "the model's api_key" if model.api_key else "the variables that LiteLLM reads for this provider"
-        where = ("the provider's address", "the base URL", model.api_key or "", None, key_source)
-        self._endpoint = Endpoint(self.info, "chat", Dialect(), *where, *HOSTED_DEADLINES)
+        # Nothing is sent to this. It gives the format, the deadlines and the words for errors.
+        self._endpoint = Endpoint(
+            self.info,
+            "chat",
+            Dialect(),
+            url="the provider's address",
+            url_source="the base URL",
+            key=model.api_key or "",
+            key_header=None,
+            key_source=key_source,
+            first_token_timeout=HOSTED_DEADLINES[0],
+            idle_timeout=HOSTED_DEADLINES[1],
+        )
         self._encoder = Encoder(self.info.name, format_of(self._endpoint))
         self._blindness = Blindness(self.info.name)
 
@@ -69,8 +80,9 @@ class LiteLLMModel:
         except Exception as error:  # Each of its providers lets errors of its own through.
             raise self._mapped(error, answering=stream is not None) from None
         finally:
-            with suppress(Exception):
-                await stream.aclose() if stream else None
+            if stream:
+                with suppress(Exception):
+                    await stream.aclose()
         usage = usage_of(whole.get("usage")) if counted else None
         return replace(
             reply, usage=usage or estimate_usage(prompt_size(body, request.messages), reply.parts, request.max_output)

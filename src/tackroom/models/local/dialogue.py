@@ -156,6 +156,7 @@ class ShellStyle:
         return f"{part.name} {part.arguments}"
 
     def read(self, text: str) -> Text | ToolCall:
+        # Under the grammar, only "Done." starts so. It may have been cut short.
         if text.startswith("D"):
             return Text(text)
         return read_rewrite(text) or ToolCall("shell", json.dumps({"command": text.strip()}))

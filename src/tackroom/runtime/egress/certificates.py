@@ -13,7 +13,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from tackroom.core.hosts import LOOPBACK_NAMES
 
-_USES = (
+_FORBIDDEN_USES = (
     "content_commitment",
     "key_encipherment",
     "data_encipherment",
@@ -52,8 +52,12 @@ class Authority:
     ) -> x509.CertificateBuilder:
         """With the key identifiers and usages that strict verifiers, such as Python 3.13's, demand."""
         now, public = datetime.now(UTC), key.public_key()
+        others = dict.fromkeys(_FORBIDDEN_USES, False)
         usage = x509.KeyUsage(
-            digital_signature=True, key_cert_sign=is_authority, crl_sign=is_authority, **dict.fromkeys(_USES, False)
+            digital_signature=True,
+            key_cert_sign=is_authority,
+            crl_sign=is_authority,
+            **others,
         )
         return (
             x509.CertificateBuilder(self._name, subject, public, x509.random_serial_number())

@@ -15,6 +15,7 @@ from tackroom.core.errors import UsageError
 from tackroom.core.hosts import authority
 from tackroom.core.tasks import cancel_and_wait
 from tackroom.runtime.egress.passage import Origin, Passage, Refused
+from tackroom.runtime.egress.scrub import Scrubber
 from tackroom.runtime.egress.streams import CHUNK, Replayed, join
 from tackroom.runtime.egress.wire import Headers, Peer, end_to_end, header, without
 
@@ -82,6 +83,7 @@ class Exchange:
         try:
             target, headers = await origin.vault.fill(secrets, request.target.encode(), self._headers)
         except UsageError as error:
+            # The sandbox reads this, so the advice that quotes the secret's command is cut off.
             raise passage.failed(f"a secret could not be renewed. {str(error).split('. Run it')[0]}") from None
         if link.via is not None:
             target = request.url.removesuffix(request.target).encode() + target
@@ -139,7 +141,7 @@ class Exchange:
         passage.status = reply.status_code
         headers, reason = end_to_end(list(reply.headers.raw_items())), reply.reason
         scrubber = self._origin.vault.scrubber
-        content = _Scrubbed(passage, self._origin, headers) if self._guarded else None
+        content = _Scrubbed(passage, scrubber, headers) if self._guarded else None
         if content:
             resized = () if self._request.method == "HEAD" else (b"content-length", b"content-encoding")
             headers = [(scrubber.data(name), scrubber.data(value)) for name, value in without(headers, *resized)]
@@ -156,12 +158,12 @@ class Exchange:
 class _Scrubbed:
     """A reply's content without secrets. What cannot be read cannot be scrubbed, and is refused."""
 
-    def __init__(self, passage: Passage, origin: Origin, headers: Headers) -> None:
+    def __init__(self, passage: Passage, scrubber: Scrubber, headers: Headers) -> None:
         encoding = (header(headers, b"content-encoding") or b"identity").lower()
         if encoding not in (b"identity", b"gzip", b"deflate"):
             raise passage.failed("its reply is compressed in a way that hides whether it holds a secret")
         self._unpacker = None if encoding == b"identity" else zlib.decompressobj(zlib.MAX_WBITS + 32)
-        self._scrubber = origin.vault.scrubber.stream()
+        self._scrubber = scrubber.stream()
         self._fed = False
 
     def finish(self) -> bytes:

@@ -9,7 +9,7 @@ import h11
 from tackroom.core.egress import Admitted, Body, EgressGate, NetRequest, Refusal, Traffic
 from tackroom.core.errors import UsageError
 from tackroom.core.route import CA_BUNDLE
-from tackroom.runtime.egress.streams import Counter
+from tackroom.runtime.egress.streams import ByteCounter
 from tackroom.runtime.egress.upstream import ForbiddenAddress, Link, Upstream
 from tackroom.runtime.egress.vault import Vault
 
@@ -56,7 +56,7 @@ class Origin:
 class Passage:
     def __init__(self, origin: Origin, request: NetRequest, admitted: Admitted) -> None:
         self._origin, self._request, self._admitted = origin, request, admitted
-        self.counter = Counter()
+        self.counter = ByteCounter()
         self.status: int | None = None
         self.reused = False
 

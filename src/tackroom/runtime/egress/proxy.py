@@ -15,7 +15,7 @@ import h11
 
 from tackroom.core.door import Stream
 from tackroom.core.egress import Body, EgressGate, NetRequest, Refusal
-from tackroom.core.hosts import canonical_host, same_host, split_authority
+from tackroom.core.hosts import canonical_host, same_host, split_authority, usual_port
 from tackroom.runtime.egress.exchange import Exchange
 from tackroom.runtime.egress.passage import Origin, Refused
 from tackroom.runtime.egress.streams import Replayed, TlsStream, join
@@ -69,9 +69,8 @@ class Proxy:
             first = await stream.read()
             stream, secure = Replayed(first, stream), first.startswith(_TLS_HANDSHAKE)
             try:
-                stream = (
-                    await TlsStream(stream, self.authority.context_for(place[0])).shake_hands() if secure else stream
-                )
+                if secure:
+                    stream = await TlsStream(stream, self.authority.context_for(place[0])).shake_hands()
             except ssl.SSLError as error:
                 problem = f"the program did not accept the proxy's certificate, or speak TLS ({error.reason})"
                 await self._gate.refuse(Refusal(NetRequest(*place), problem, "the proxy"), origin.call)
@@ -153,4 +152,4 @@ def _read_request(head: h11.Request, fixed: tuple[Scheme, Place] | None) -> NetR
 
 def _place(text: str, scheme: Scheme) -> Place:
     host, port = split_authority(text)
-    return canonical_host(host), port or (443 if scheme == "https" else 80)
+    return canonical_host(host), port or usual_port(scheme)

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from aiohttp import web
 
 from tackroom.core.door import Stream
-from tackroom.runtime.egress.streams import Counter, SocketStream, join
+from tackroom.runtime.egress.streams import ByteCounter, SocketStream, join
 
 # What a sandbox sends is no reason to write on the user's terminal.
 _QUIET = logging.getLogger("tackroom.reception")
@@ -27,7 +27,7 @@ class Reception:
         await asyncio.get_running_loop().connect_accepted_socket(self._server, far)
         ours = SocketStream(*await asyncio.open_connection(sock=near))
         try:
-            await join(stream, ours, Counter())
+            await join(stream, ours, ByteCounter())
         finally:
             ours.close()
 

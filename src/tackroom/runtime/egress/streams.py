@@ -101,12 +101,12 @@ class TlsStream:
                     await self._inner.write(data)
 
 
-class Counter:
+class ByteCounter:
     def __init__(self) -> None:
         self.sent = self.received = 0
 
 
-async def join(client: Stream, server: Stream, counter: Counter) -> None:
+async def join(client: Stream, server: Stream, counter: ByteCounter) -> None:
     """Copy both ways until both have finished, or one has failed."""
 
     async def upward() -> None:

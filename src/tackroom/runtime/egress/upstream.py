@@ -13,7 +13,7 @@ import h11
 
 from tackroom.core.door import Stream
 from tackroom.core.egress import NetRequest
-from tackroom.core.hosts import authority
+from tackroom.core.hosts import authority, usual_port
 from tackroom.core.route import proxy_for
 from tackroom.runtime.egress.addresses import address_problem
 from tackroom.runtime.egress.bundle import company_certificates
@@ -60,7 +60,8 @@ class Upstream:
                 if not named:
                     with suppress(socket.gaierror):
                         await checked_addresses(request, named)
-                link = await _connect([urlsplit(proxy).hostname or ""], _port_of(proxy))
+                address = urlsplit(proxy)
+                link = await _connect([address.hostname or ""], address.port or usual_port(address.scheme))
             try:
                 if proxy:
                     await self._go_through(proxy, link, request)
@@ -88,10 +89,6 @@ class Upstream:
             status = getattr(reply, "status_code", "nothing")
             raise ConnectionRefusedError(f"the proxy at {address.hostname} answered {status}")
         link.stream = Replayed(peer.http.trailing_data[0], link.stream)
-
-
-def _port_of(proxy: str) -> int:
-    return urlsplit(proxy).port or (443 if proxy.startswith("https:") else 80)
 
 
 async def checked_addresses(request: NetRequest, named: bool) -> list[str]:

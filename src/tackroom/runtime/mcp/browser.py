@@ -6,7 +6,6 @@ from dataclasses import replace
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
-from mcp.client.auth import OAuthFlowError, OAuthRegistrationError, OAuthTokenError
 from mcp.shared.auth import AuthorizationCodeResult
 
 from tackroom.core.connectors import Connector, ConnectorError, OAuth
@@ -16,7 +15,7 @@ from tackroom.runtime.egress.vault import Vault
 from tackroom.runtime.mcp.link import Link, NotCarriedOut
 from tackroom.runtime.mcp.logins import Login
 from tackroom.runtime.mcp.oauth import Attended
-from tackroom.runtime.mcp.remote import Remote, net_request, sign_in_problem
+from tackroom.runtime.mcp.remote import SIGN_IN_FAULTS, Remote, net_request, sign_in_problem
 
 WAIT_SECONDS = 300.0
 _PATH = "/callback"
@@ -89,10 +88,7 @@ async def _insist(connector: Connector, auth: Attended, remote: Remote) -> None:
             outgoing = await flow.asend(httpx2.Response(401, request=request))
             while outgoing is not request:
                 outgoing = await flow.asend(await httpx2.AsyncClient.send(client, outgoing))
-    except (
-        *(NotCarriedOut, OAuthFlowError, OAuthRegistrationError, OAuthTokenError),
-        *(httpx2.HTTPError, TimeoutError),
-    ) as error:
+    except (NotCarriedOut, *SIGN_IN_FAULTS, httpx2.HTTPError, TimeoutError) as error:
         raise ConnectorError(remote.scrub(f"Logging in to {connector.name} failed: {error}")) from None
     finally:
         await flow.aclose()

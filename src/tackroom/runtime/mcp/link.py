@@ -195,6 +195,7 @@ class Link:
                     unusable[tool["name"]] = "its schema has an invalid x-mcp-header"
                 else:
                     tools[tool["name"]] = Definition(str(tool.get("description") or ""), tool.get("inputSchema"))
+            # An empty page counts as a tool, so that a server cannot send pages without end.
             if (count := count + (not connection.listed)) > MAX_TOOLS:
                 raise ConnectorError(f"it lists over {MAX_TOOLS:,} tools")
             if not (cursor := page.next_cursor):

@@ -18,12 +18,13 @@ from tackroom.core import VERSION
 from tackroom.core.connectors import Connector
 from tackroom.core.egress import NetRequest
 from tackroom.core.errors import TackroomError
-from tackroom.core.hosts import canonical_host, is_loopback, same_host
+from tackroom.core.hosts import canonical_host, is_loopback, same_host, usual_port
 from tackroom.core.route import proxy_for
 from tackroom.runtime.egress.upstream import CONNECT_SECONDS, ForbiddenAddress, checked_addresses, verifying_context
 from tackroom.runtime.egress.vault import Vault, with_placeholders
 from tackroom.runtime.mcp.link import MAX_MESSAGE, NotCarriedOut, Unanswered
 
+SIGN_IN_FAULTS = (OAuthFlowError, OAuthRegistrationError, OAuthTokenError)
 _FORM = "application/x-www-form-urlencoded"
 _REPLIES = ("application/json", "text/event-stream")
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, httpx2.PoolTimeout)
@@ -32,7 +33,7 @@ _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, ht
 def net_request(url: str | httpx2.URL, method: str = "POST") -> NetRequest:
     url = httpx2.URL(url)
     scheme: Literal["http", "https"] = "https" if url.scheme == "https" else "http"
-    port = url.port or (443 if scheme == "https" else 80)
+    port = url.port or usual_port(scheme)
     return NetRequest(canonical_host(url.host), port, method, scheme, url.raw_path.decode())
 
 
@@ -63,7 +64,7 @@ class Remote:
         headers.update({name: with_placeholders(text, connector.secrets) for name, text in connector.headers.items()})
         return _Client(
             self._judge,
-            transport=_Way(connector, self._vault),
+            transport=_GuardedTransport(connector, self._vault),
             auth=self._auth,
             headers=headers,
             # A call has a deadline of its own, and a stream of notifications may be silent for good.
@@ -116,7 +117,7 @@ class _Client(httpx2.AsyncClient):
     async def send(self, request: httpx2.Request, **settings: Any) -> httpx2.Response:
         try:
             response = await super().send(request, **settings)
-        except (OAuthFlowError, OAuthRegistrationError, OAuthTokenError) as error:
+        except SIGN_IN_FAULTS as error:
             raise NotCarriedOut(f"signing in failed: {error}") from None
         except _NEVER_SENT as error:
             reason = str(error) or "no answer"
@@ -127,7 +128,7 @@ class _Client(httpx2.AsyncClient):
         return response
 
 
-class _Way(httpx2.AsyncBaseTransport):
+class _GuardedTransport(httpx2.AsyncBaseTransport):
     def __init__(self, connector: Connector, vault: Vault) -> None:
         self._server, self._vault = net_request(with_placeholders(connector.url, connector.secrets)), vault
         self._routes: dict[tuple[str | None, str], httpx2.AsyncHTTPTransport] = {}
@@ -185,9 +186,8 @@ class _Way(httpx2.AsyncBaseTransport):
         target, headers = await self._vault.fill(names, request.url.raw_path, headers)
         content = (await self._vault.fill(names, form, []))[0] or await request.aread()
         url, extensions = request.url.copy_with(raw_path=target), request.extensions
-        return httpx2.Request(
-            place.method, url, headers=headers + echoed, content=content, extensions=extensions
-        ), names
+        filled = httpx2.Request(place.method, url, headers=headers + echoed, content=content, extensions=extensions)
+        return filled, names
 
 
 class _Bounded(httpx2.AsyncByteStream):

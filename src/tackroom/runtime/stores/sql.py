@@ -27,7 +27,7 @@ async def run_sql(query: str, pages: Sequence[str], room: int, *, seconds: float
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,
-        env=_loader_settings(),
+        env=_bare_environment(),
         start_new_session=True,
     )
     request = "\n".join([json.dumps({"query": query, "room": room, "seconds": seconds}), *pages])
@@ -48,6 +48,6 @@ async def run_sql(query: str, pages: Sequence[str], room: int, *, seconds: float
     return SqlOutcome(answer["text"], answer["failed"], dict(answer["pages"]))
 
 
-def _loader_settings() -> dict[str, str]:
+def _bare_environment() -> dict[str, str]:
     """All of the environment that the worker gets: some Pythons cannot start without it."""
     return {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}

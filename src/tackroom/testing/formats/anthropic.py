@@ -86,9 +86,8 @@ def answer(body: Json, reply: ScriptedReply, usage: Usage) -> Answer:
         events.append({"type": "content_block_start", "index": index, "content_block": start})
         events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
         events.append({"type": "content_block_stop", "index": index})
-    reason = {"end": "tool_use" if reply.calls else "end_turn", "length": "max_tokens", "refusal": "refusal"}[
-        reply.stop
-    ]
+    reasons = {"end": "tool_use" if reply.calls else "end_turn", "length": "max_tokens", "refusal": "refusal"}
+    reason = reasons[reply.stop]
     counts = {
         "input_tokens": max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0),
         "cache_read_input_tokens": usage.cached_tokens,

@@ -36,9 +36,8 @@ def read(body: Json) -> list[Turn]:
             raise Rejected("Please use a valid role: user, model.")
         if any(len(part.keys() & _CONTENT) != 1 for part in parts):
             raise Rejected("Each part must have exactly one kind of content.")
-        if sorted(part["functionResponse"]["name"] for part in parts if "functionResponse" in part) != sorted(
-            open_calls
-        ):
+        answered = [part["functionResponse"]["name"] for part in parts if "functionResponse" in part]
+        if sorted(answered) != sorted(open_calls):
             raise Rejected("The function responses of a turn must match the function calls of the turn before it.")
         open_calls = [part["functionCall"]["name"] for part in parts if "functionCall" in part]
         if content["role"] == "model":
