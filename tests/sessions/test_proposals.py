@@ -4,6 +4,7 @@ import venv
 import pytest
 
 from tackroom.sessions import proposals
+from tackroom.sessions.package_indexes import python_index
 from tackroom.sessions.python_needs import python_needs
 from tests.support.repos import git, make_repository, write_files
 
@@ -65,4 +66,4 @@ def test_the_index_is_found_though_the_python_on_path_has_no_pip(tmp_path, monke
     venv.create(tmp_path / "bare", symlinks=True)
     monkeypatch.setenv("PATH", str(tmp_path / "bare/bin"))
     monkeypatch.setenv("PIP_INDEX_URL", "https://packages.example.com/simple")
-    assert proposals.python_index(tmp_path) == (("packages.example.com",), "https://packages.example.com/simple")
+    assert python_index(tmp_path) == (("packages.example.com",), "https://packages.example.com/simple")
