@@ -1,6 +1,7 @@
 """`@workflow`. Where an agent takes a step, its model's far end is scripted."""
 
 import asyncio
+import time
 from dataclasses import dataclass
 from datetime import date
 
@@ -108,18 +109,19 @@ async def test_branches_overlap_and_gather_works_for_plain_steps():
     assert (await flow_of.aresume(waiting.session)).output == ["a", "b", "c", "d"]
 
 
-async def test_a_long_sleep_holds_no_process_and_a_worker_takes_it_up(world, home):
+async def test_a_long_sleep_holds_no_process_and_a_worker_takes_it_up(world, home, monkeypatch):
     @workflow(deps=world)
     async def later(flow: Flow) -> None:
-        await flow.sleep(5.3)
+        await flow.sleep("1h")
         await flow.call(pay, 1)
 
     waiting = await later.arun()
     assert (waiting.status, waiting.reason, await later.awork()) == ("waiting", "timer", [])
     assert "is a timer" in tackroom(home, "approve", waiting.pending[0].id, code=2).err
-    while not (done := await later.awork()):
-        await asyncio.sleep(0.2)
-    assert (done[0].status, world) == ("finished", ["pay 1"])
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() + 3600)
+    (done,) = await later.awork()
+    assert (done.status, world) == ("finished", ["pay 1"])
 
 
 @pytest.mark.parametrize(
