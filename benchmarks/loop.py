@@ -7,7 +7,6 @@ times them, and a run counts only if the server was idle for a good part of that
 
 import argparse
 import asyncio
-import resource
 import sys
 import tempfile
 import time
@@ -20,6 +19,8 @@ from completions import Message, serving, text_of, tool_call
 from goal import Goal, print_goals
 from peers import CLIENTS, start_client
 from report import print_table, spread
+
+from tackroom.runtime.many_files import allow_many_files
 
 STEPS = 200
 SESSIONS, STEPS_EACH = 500, 5
@@ -82,8 +83,7 @@ async def measure_many_sessions(client: str) -> float:
 async def measure_all(steps: int, runs: int) -> dict[str, Samples]:
     """By measure, then by client, a figure for each run."""
     # Some clients open several files for each session, and the usual soft limit is 1,024.
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    allow_many_files()
     for client in CLIENTS:
         await measure_one_session(client, steps=2)  # To install it, and fill the caches of bytecode and files.
     results: dict[str, Samples] = {measure: {client: [] for client in CLIENTS} for measure in MEASURES}

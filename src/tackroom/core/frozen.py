@@ -16,7 +16,7 @@ def frozen(cls: type[_T]) -> type[_T]:
     # Without a docstring, `dataclass` would work out a signature to make one from.
     described, cls.__doc__ = cls.__doc__, "-"
     # Python 3.14.1 cannot give slots to a class that has no `__init__` of its own.
-    cls.__init__ = lambda _: None  # type: ignore[assignment, method-assign, misc]
+    cls.__init__ = lambda _: None  # type: ignore[assignment, method-assign]
     # A subclass must say what its base says.
     made: Any = dataclass(frozen=is_dataclass(cls), slots=True, init=False, eq=False, repr=False)(cls)
     made.__doc__, made.__dataclass_params__.frozen = described, True

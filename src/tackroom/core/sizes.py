@@ -9,7 +9,8 @@ from tackroom.core.tool import ToolSpec
 
 BYTES_PER_TOKEN = 3
 # Providers wrap each message. They scale a picture down, to about 1,600 tokens and at most three times that.
-_PER_MESSAGE, PER_IMAGE = 32, 1600 * BYTES_PER_TOKEN
+_PER_MESSAGE, IMAGE_TOKENS = 32, 1600
+PER_IMAGE = IMAGE_TOKENS * BYTES_PER_TOKEN
 
 
 def text_bytes(text: str) -> int:

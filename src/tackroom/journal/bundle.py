@@ -17,11 +17,10 @@ async def chains_of(store: Store, session: str, through: str | None = None) -> d
     rows = rows[: next((row.seq for row in rows if row.hash == through), None)]
     children, heads = dict[str, str](), dict[str, str]()
     for row in rows:
-        # The kind comes before any text, and no other row need be parsed.
-        if '"kind":"delegated"' in row.body[:80]:
+        if row.is_a("delegated"):
             data = json.loads(row.body)["data"]
             children[data["call"]] = data["child"]
-        elif '"kind":"child_stopped"' in row.body[:80]:
+        elif row.is_a("child_stopped"):
             data = json.loads(row.body)["data"]
             heads[children[data["call"]]] = data["report"]["head"]
     chains = {session: rows} if rows else {}

@@ -41,6 +41,10 @@ class Row:
     hash: str
     blobs: Mapping[str, str]
 
+    def is_a(self, kind: str) -> bool:
+        """The kind comes before any text, so the body need not be parsed to tell."""
+        return f'"kind":"{kind}"' in self.body[:80]
+
 
 @cache
 def _adapter(kind: str, version: int) -> TypeAdapter[Any]:

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 from tackroom.core.messages import AssistantMessage, Message, Part, Text, ToolCall
 from tackroom.core.model import Usage
-
-IMAGE_TOKENS = 1600
+from tackroom.core.sizes import IMAGE_TOKENS
 
 
 def tokens_in(size: int) -> int:

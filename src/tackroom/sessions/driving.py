@@ -22,8 +22,8 @@ from tackroom.sessions.amendments import NO_CHANGES, Changes
 from tackroom.sessions.assembly import Assembly, Recipe, Watch
 from tackroom.sessions.commands import finish_cancelling, require_listening, user_said
 from tackroom.sessions.inputs import require_valid_input
-from tackroom.sessions.lint import lint_contract, lint_rules
 from tackroom.sessions.queries import current_result, follow
+from tackroom.sessions.refitting import recipe_for
 from tackroom.sessions.result import Result, can_move, result_of
 from tackroom.sessions.tracing import traced
 from tackroom.steps.driver import drive
@@ -196,7 +196,7 @@ async def resume(
         from tackroom.sessions import handover
 
         _require_root(journal.state, family)
-        _recipe_for(journal.state, recipe, changes)
+        recipe_for(journal.state, recipe, changes)
         return await handover.resume(journal, watch, said[0] if said else None, changes, recipe)
     async with store.locks.hold(session):
         journal = await Journal.open(store, session)
@@ -212,7 +212,7 @@ async def resume(
         if not said and not judged_anew and _has_nothing_to_do(state, result, watch, changes):
             return result
 
-        recipe = recipe if recipe and family else _recipe_for(state, recipe, changes)
+        recipe = recipe if recipe and family else recipe_for(state, recipe, changes)
         config = recipe.config
         # A model or limit that a person chose on an earlier resume stands until the agent's own setting changes.
         model = config.model if config.model != state.config.model else state.model
@@ -275,54 +275,6 @@ def _has_nothing_to_do(state: State, result: Result[Any], watch: Watch, changes:
     if result.status == "waiting":
         return not can_move(state, result.pending) and watch.attend is None and changes == NO_CHANGES
     return result.status == "finished"
-
-
-def _recipe_for(state: State, recipe: Recipe | None, changes: Changes) -> Recipe:
-    if problem := cannot_drive(state, recipe):
-        raise UsageError(problem)
-    config: AgentConfig = recipe.config if recipe and recipe.live else state.config
-    lint_contract(changes.checks, changes.protect, state.started.project)
-    lint_rules(changes.rules, (), state.started.project, config)
-    rules = tuple(dict.fromkeys(config.policy.rules + changes.rules))
-    config = replace(
-        config,
-        providers={**config.providers, **changes.providers},
-        contract=changes.contract(config.contract),
-        policy=replace(config.policy, rules=rules, above=changes.organisation or config.policy.above),
-    )
-    return replace(recipe, config=config) if recipe else Recipe(config)
-
-
-def cannot_drive(state: State, recipe: Recipe | None) -> str | None:
-    """Why a process with this recipe may not drive the session, if so."""
-    session, config = state.id, state.config
-    kind = "workflow" if config.workflow else "agent"
-    if config.trial and not (recipe and recipe.config.trial):
-        return f"Session {session} tried an acceptance case, and cannot go on without its stand-ins. Run `eval` again."
-    if config.served and not (recipe and recipe.config.served):
-        return f"Session {session} belongs to a server, which goes on with it by itself. Reach it with --server URL."
-    if recipe and recipe.owner != (state.started.project, config.name):
-        return f"Session {session} belongs to the agent '{config.name}' of {state.started.project or 'no repository'}."
-    if config.needs_program and not (recipe and recipe.config.needs_program):
-        return (
-            f"Session {session} needs the Python program that has its {kind} '{config.name}'. There, call "
-            f"{kind}.resume('{session}'), or run: tackroom worker --app MODULE:ATTR"
-        )
-    if recipe and (missing := sorted({*config.functions} - {*recipe.config.functions})):
-        return f"Session {session} uses tools that this agent lacks: {', '.join(missing)}. Give them to the agent."
-    if (
-        recipe
-        and not recipe.live
-        and (lost := {hook.name for hook in config.hooks if not hook.is_command} - {*recipe.hooks})
-    ):
-        return f"Session {session} uses hooks that this agent lacks: {', '.join(sorted(lost))}. Give them to the agent."
-    if recipe and not recipe.live and recipe.config.sandbox != config.sandbox:
-        return f"Session {session} has the sandbox {config.sandbox}, and cannot change it. Start a new one."
-    if recipe and recipe.live and (recipe.config.guest is None) != (config.guest is None):
-        return f"Session {session} was started {'with' if config.guest else 'without'} a guest, unlike this agent."
-    if recipe and recipe.live and (recipe.config.sandbox is None) != (config.sandbox is None):
-        return f"Session {session} was started {'with' if config.sandbox else 'without'} a sandbox, unlike this agent."
-    return None
 
 
 async def _drive(parts: Assembly, journal: Journal, recipe: Recipe, watch: Watch, family: Family | None) -> Result[Any]:

@@ -20,6 +20,7 @@ from tackroom.sessions.assembly import Recipe, Watch
 from tackroom.sessions.configure import current_providers
 from tackroom.sessions.model_names import anchored
 from tackroom.sessions.queries import current_result
+from tackroom.sessions.refitting import cannot_drive
 from tackroom.sessions.result import Result
 
 
@@ -53,7 +54,7 @@ class Line:
         state = (await Journal.open(store, session)).state
         if state.ancestors:
             raise UsageError(f"Session {session} is a subagent's. Use: tackroom chat --resume {state.ancestors[0]}")
-        if problem := driving.cannot_drive(state, None):
+        if problem := cannot_drive(state, None):
             raise UsageError(problem)
         if store.locks.is_held(session):
             raise SessionBusy(f'Session {session} is running elsewhere. Steer it with: tackroom send {session} "..."')

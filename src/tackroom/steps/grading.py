@@ -1,41 +1,19 @@
 """A rubric. Its judge is a child session, so it has the budget, the recovery and the record of any other."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from tackroom.contract.answer import unfenced
 from tackroom.core.checks import CheckResult, verdict_of
 from tackroom.core.sizes import head_of
-from tackroom.core.tool import CallContext, Effect, Handoff, Intent, Tool, ToolResult, ToolSpec
+from tackroom.core.tool import Handoff, Intent, ToolSpec
 from tackroom.journal.events import CallMade
+from tackroom.steps.errand import Errand
 from tackroom.steps.results import room_for_a_result
 from tackroom.steps.run import Run
 
 NAME = "rubric (model-graded)"
-
-
-class _Judge(Tool):
-    @property
-    def spec(self) -> ToolSpec:
-        return ToolSpec("rubric", "", {})
-
-    @property
-    def effect(self) -> Effect:
-        return "child"
-
-    def validate(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
-        return arguments
-
-    async def intent(self, arguments: Mapping[str, Any]) -> Intent:
-        return Intent(handoff=Handoff(arguments["agent"], arguments["task"]))
-
-    async def run(self, arguments: Mapping[str, Any], context: CallContext) -> ToolResult:
-        raise AssertionError("a child session does the work")
-
-
-JUDGE = _Judge()
+JUDGE = Errand(ToolSpec("rubric", "", {}), lambda given: Intent(handoff=Handoff(**given)), "child")
 
 
 async def grade(run: Run) -> None:

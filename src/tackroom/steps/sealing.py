@@ -53,9 +53,7 @@ async def put_record(run: Run) -> None:
 
 def _last_snapshots(chains: Chains) -> list[str]:
     """Each snapshot has the one before it as a parent, so these reach them all."""
-    saved = (
-        next((row for row in reversed(rows) if '"kind":"saved"' in row.body[:80]), None) for rows in chains.values()
-    )
+    saved = (next((row for row in reversed(rows) if row.is_a("saved")), None) for rows in chains.values())
     return [json.loads(row.body)["data"]["snapshot"]["commit"] for row in saved if row]
 
 

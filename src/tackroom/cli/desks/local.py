@@ -114,7 +114,7 @@ class LocalDesk:
         return lambda watch: driving.resume(self._store, session, watch)
 
     async def hindrance(self, session: str) -> str | None:
-        from tackroom.sessions.driving import cannot_drive
+        from tackroom.sessions.refitting import cannot_drive
 
         return cannot_drive((await Journal.open(self._store, session)).state, None)
 

@@ -4,7 +4,6 @@ import inspect
 import json
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import timedelta
 from functools import wraps
 from itertools import count
@@ -15,7 +14,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
-from tackroom.core.tool import CallContext, Effect, Handoff, Intent, Tool, ToolResult, ToolSpec
+from tackroom.core.tool import Handoff, Intent, Tool, ToolSpec
 from tackroom.core.units import parse_duration
 from tackroom.core.validation import describe_errors
 from tackroom.journal.state import PastCall
@@ -25,6 +24,7 @@ from tackroom.sessions.api.threads import invoke
 from tackroom.sessions.inputs import canonical_json
 from tackroom.sessions.queries import get_result
 from tackroom.sessions.result import Result
+from tackroom.steps.errand import Errand
 from tackroom.workflows.awaiting import MustAwait
 from tackroom.workflows.engine import Engine, StepFailed
 
@@ -45,33 +45,6 @@ class Approval:
 
     def __bool__(self) -> bool:
         return self.approved
-
-
-@dataclass(frozen=True)
-class Errand(Tool):
-    """A step that no function carries out, but a person, the clock or a child session."""
-
-    about: ToolSpec
-    intends: Callable[[Mapping[str, Any]], Intent]
-    kind: Effect = "none"
-    validates: Callable[[Mapping[str, Any]], Mapping[str, Any]] = dict
-
-    @property
-    def spec(self) -> ToolSpec:
-        return self.about
-
-    @property
-    def effect(self) -> Effect:
-        return self.kind
-
-    def validate(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
-        return self.validates(arguments)
-
-    async def intent(self, arguments: Mapping[str, Any]) -> Intent:
-        return self.intends(arguments)
-
-    async def run(self, arguments: Mapping[str, Any], context: CallContext) -> ToolResult:
-        return ToolResult("")
 
 
 _ASK = Errand(ToolSpec("ask_user", "", {}), lambda given: Intent(question=given["question"]))

@@ -18,7 +18,7 @@ from tackroom.harness.signature import Signature
 from tackroom.sessions.api.binding import Binding
 from tackroom.sessions.api.contracts import Rubric, named_checks, shape_of, with_input_and_rubric
 from tackroom.sessions.api.desk import Desk
-from tackroom.sessions.api.flow import Errand, Flow
+from tackroom.sessions.api.flow import Flow
 from tackroom.sessions.api.hooks import Hooks, with_hooks
 from tackroom.sessions.api.parts import with_parts
 from tackroom.sessions.api.permissions import Permissions, as_sequence, policy_config
@@ -28,6 +28,7 @@ from tackroom.sessions.assembly import Recipe, Watch
 from tackroom.sessions.inputs import with_input
 from tackroom.sessions.lint import lint_rules
 from tackroom.sessions.result import Result
+from tackroom.steps.errand import Errand
 from tackroom.workflows.engine import Engine
 
 OutputT = TypeVar("OutputT")

@@ -1,0 +1,58 @@
+"""Whether a process may go on with a session, and with which settings."""
+
+from dataclasses import replace
+
+from tackroom.core.config import AgentConfig
+from tackroom.core.errors import UsageError
+from tackroom.journal.state import State
+from tackroom.sessions.amendments import Changes
+from tackroom.sessions.assembly import Recipe
+from tackroom.sessions.lint import lint_contract, lint_rules
+
+
+def recipe_for(state: State, recipe: Recipe | None, changes: Changes) -> Recipe:
+    if problem := cannot_drive(state, recipe):
+        raise UsageError(problem)
+    config: AgentConfig = recipe.config if recipe and recipe.live else state.config
+    lint_contract(changes.checks, changes.protect, state.started.project)
+    lint_rules(changes.rules, (), state.started.project, config)
+    rules = tuple(dict.fromkeys(config.policy.rules + changes.rules))
+    config = replace(
+        config,
+        providers={**config.providers, **changes.providers},
+        contract=changes.contract(config.contract),
+        policy=replace(config.policy, rules=rules, above=changes.organisation or config.policy.above),
+    )
+    return replace(recipe, config=config) if recipe else Recipe(config)
+
+
+def cannot_drive(state: State, recipe: Recipe | None) -> str | None:
+    """Why a process with this recipe may not drive the session, if so."""
+    session, config = state.id, state.config
+    kind = "workflow" if config.workflow else "agent"
+    if config.trial and not (recipe and recipe.config.trial):
+        return f"Session {session} tried an acceptance case, and cannot go on without its stand-ins. Run `eval` again."
+    if config.served and not (recipe and recipe.config.served):
+        return f"Session {session} belongs to a server, which goes on with it by itself. Reach it with --server URL."
+    if recipe and recipe.owner != (state.started.project, config.name):
+        return f"Session {session} belongs to the agent '{config.name}' of {state.started.project or 'no repository'}."
+    if config.needs_program and not (recipe and recipe.config.needs_program):
+        return (
+            f"Session {session} needs the Python program that has its {kind} '{config.name}'. There, call "
+            f"{kind}.resume('{session}'), or run: tackroom worker --app MODULE:ATTR"
+        )
+    if recipe and (missing := sorted({*config.functions} - {*recipe.config.functions})):
+        return f"Session {session} uses tools that this agent lacks: {', '.join(missing)}. Give them to the agent."
+    if (
+        recipe
+        and not recipe.live
+        and (lost := {hook.name for hook in config.hooks if not hook.is_command} - {*recipe.hooks})
+    ):
+        return f"Session {session} uses hooks that this agent lacks: {', '.join(sorted(lost))}. Give them to the agent."
+    if recipe and not recipe.live and recipe.config.sandbox != config.sandbox:
+        return f"Session {session} has the sandbox {config.sandbox}, and cannot change it. Start a new one."
+    if recipe and recipe.live and (recipe.config.guest is None) != (config.guest is None):
+        return f"Session {session} was started {'with' if config.guest else 'without'} a guest, unlike this agent."
+    if recipe and recipe.live and (recipe.config.sandbox is None) != (config.sandbox is None):
+        return f"Session {session} was started {'with' if config.sandbox else 'without'} a sandbox, unlike this agent."
+    return None
