@@ -1,8 +1,9 @@
 import json
+import os
 import shutil
 
 from tackroom.testing import call, say, shell, write_script
-from tests.support.command import tackroom
+from tests.support.command import tackroom, warm
 from tests.support.repos import git, make_repository, write_files
 
 
@@ -31,10 +32,11 @@ def test_a_copied_store_goes_on_with_no_file_of_the_first(postgres, tmp_path, ho
     waiting = tackroom(project, "run", "Go", "--json", env=shared | {"TACKROOM_DATABASE_URL": ""}, code=4).json
 
     def command(*words, code=0):
-        return tackroom(project, *words, env=shared, code=code)
+        return warm(project, *words, code=code)
 
     before = tackroom(project, "sessions", "--json").json
-    copied = command("store", "copy", "--json").json
+    os.environ.update(shared)
+    copied = tackroom(project, "store", "copy", "--json", code=0).json
     assert (copied["rows"]["sessions"], copied["memories"], copied["collections"]) == (3, 1, 1)
     assert "already in use" in command("store", "copy", code=2).err
     shutil.rmtree(home)

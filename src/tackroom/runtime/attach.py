@@ -14,6 +14,7 @@ from collections.abc import Sequence
 
 from tackroom.core.errors import SandboxError, UsageError
 from tackroom.core.sandbox import SandboxRefusal
+from tackroom.core.tasks import cancel_and_wait
 from tackroom.runtime.pipe import Pipe
 from tackroom.runtime.streams import PipeStream
 from tackroom.runtime.supervisor import wire
@@ -45,9 +46,7 @@ async def attach(pipe: Pipe, argv: Sequence[str], stdio: tuple[int, int, int]) -
         except SandboxRefusal as refusal:
             raise SandboxError(f"{argv[0]} cannot be started in the sandbox: {refusal}.") from None
         finally:
-            for pump in pumps:
-                pump.cancel()
-            await asyncio.gather(*pumps, return_exceptions=True)
+            await cancel_and_wait(*pumps)
     code = reply.fields.get("exit_code")
     if not pipe.alive or type(code) is not int or not 0 <= code < 256:
         raise await pipe.abandon("it sent a malformed reply")

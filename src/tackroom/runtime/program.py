@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, suppress
 from typing import Any, Self
 
 from tackroom.core.errors import TackroomError
+from tackroom.core.tasks import cancel_and_wait
 from tackroom.runtime.workspace import GitWorkspace
 
 _KEPT_BYTES, _LINES_SHOWN, _EXIT_SECONDS = 3000, 30, 1.0
@@ -91,9 +92,7 @@ class Program(AsyncExitStack):
             self.keep(data)
 
     async def _kill(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await cancel_and_wait(*self._tasks)
 
 
 def _message(line: bytes) -> dict[str, Any] | None:
