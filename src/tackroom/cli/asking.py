@@ -27,29 +27,31 @@ async def ask_in_place(answer: Answer, state: State, printer: Printer, prompt: P
         printer.console.print(visible(question), style="bold", end="")
         return await _read_line()
 
-    for item in pending_of(state)[:1]:
-        printer.line()
-        print_pending(printer, item)
-        if prompt is None:
-            # What was typed before the question appeared is no answer to it.
-            termios.tcflush(sys.stdin, termios.TCIFLUSH)
-        while True:
-            try:
-                if (reply := await _reply(item, prompt or on_stdin, printer)) is None:
-                    return False
-                await answer(item.id, reply)
-                return True
-            except UsageError as error:
-                printer.line((str(error), "red"))
-            except AlreadyAnswered as error:
-                printer.line(str(error))
-                return item.id in state.answers
-            except (EOFError, asyncio.CancelledError) as error:
-                printer.line()
-                if isinstance(error, EOFError):
-                    return False
-                raise
-    return False
+    if not (items := pending_of(state)):
+        return False
+    item = items[0]
+    printer.line()
+    print_pending(printer, item)
+    if prompt is None:
+        # What was typed before the question appeared is no answer to it.
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    while True:
+        try:
+            if (reply := await _reply(item, prompt or on_stdin, printer)) is None:
+                return False
+            await answer(item.id, reply)
+            return True
+        except UsageError as error:
+            printer.line((str(error), "red"))
+        except AlreadyAnswered as error:
+            printer.line(str(error))
+            return item.id in state.answers
+        except EOFError:
+            printer.line()
+            return False
+        except asyncio.CancelledError:
+            printer.line()
+            raise
 
 
 async def _reply(item: Pending, prompt: Prompt, printer: Printer) -> Reply | None:

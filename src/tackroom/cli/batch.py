@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from tackroom.cli import options as o
+from tackroom.cli.recipes import changes_from, load_app, recipe_from, with_limits
 from tackroom.core.errors import UsageError
 
 
@@ -44,8 +45,6 @@ def batch(
     from dataclasses import replace
 
     from tackroom.cli.batch_view import BatchView
-    from tackroom.cli.running import recipe_from
-    from tackroom.cli.worker import load_app
     from tackroom.core.config import Limits
     from tackroom.core.ids import digest
     from tackroom.evals.batch.plan import Plan
@@ -62,17 +61,13 @@ def batch(
     flags = replace(flags, guest=guest, guest_login=guest_login)
     if app is None:
         recipe = recipe_from(store := o.open_store(), repo, flags, changes, view.note)
-        checks = recipe.config.contract.checks if check else ()
-        changes = replace(
-            changes, model=model and recipe.config.model, checks=checks, protect=flags.protect, rules=rules
-        )
+        changes = changes_from(flags, changes, recipe)
     elif flags != Flags() or repo or len(found := load_app(app)) != 1:
         raise UsageError("--app names one agent or workflow, which brings its own model, project, rules and checks.")
     else:
-        recipe, store = found[0]._binding.recipe, found[0]._binding.store
-        recipe = replace(recipe, config=replace(recipe.config, limits=changes.limits(recipe.config.limits)))
+        recipe, store = with_limits(found[0]._binding.recipe, changes), found[0]._binding.store
     if task is None and recipe.config.contract.input is None:
-        raise UsageError("""There is no task. Give one, as in: --task "Sort this ticket: {text}" """.strip())
+        raise UsageError('There is no task. Give one, as in: --task "Sort this ticket: {text}"')
     if results:
         require_writable(results, file)
     text = DEFAULT_TASK if task is None else o.message_of(task)

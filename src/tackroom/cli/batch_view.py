@@ -12,7 +12,7 @@ from typing import NoReturn
 import typer
 from rich.progress import BarColumn, Progress, TextColumn
 
-from tackroom.cli.output import Printer, error_text, one_line, pasteable, print_json
+from tackroom.cli.output import Printer, error_text, one_line, print_json
 from tackroom.cli.summary import exit_code, standing
 from tackroom.core.errors import SessionBusy, UsageError
 from tackroom.core.units import format_duration, format_usd
@@ -23,14 +23,13 @@ from tackroom.evals.batch.running import Batch, outcome_of
 _FRAME_SECONDS, _LINE_SECONDS, _ROWS_LISTED = 0.2, 10.0, 10
 # The batch exits with the first of these that a row would give.
 _EXIT_CODES = (1, 3, 5, 4, 130)
+_GOOD = {"accepted", "unchecked"}
 
 
 class BatchView:
     def __init__(self, results: Path | None, *, as_json: bool) -> None:
         self._results, self._as_json, self._printer = results, as_json, Printer(stderr=as_json)
-
-    def note(self, text: str) -> None:
-        self._printer.line((f"note: {pasteable(text)}", "yellow"))
+        self.note = self._printer.note
 
     def follow(self, batch: Batch, budget: float | None) -> NoReturn:
         raise typer.Exit(asyncio.run(self._follow(batch, budget)))
@@ -52,29 +51,16 @@ class BatchView:
         return 130 if work.cancelled() else 1 if error else code
 
     async def _show_progress(self, batch: Batch, work: asyncio.Future[None]) -> None:
-        console, progress, began = self._printer.console, batch.progress, time.monotonic()
+        console, began = self._printer.console, time.monotonic()
+        pause = _FRAME_SECONDS if console.is_interactive else _LINE_SECONDS
         columns = BarColumn(), TextColumn("{task.description}", markup=False)
         with Progress(*columns, console=console, transient=True, disable=not console.is_interactive) as bar:
-            task = bar.add_task("", total=progress.total)
-            while not (await asyncio.wait([work], timeout=_FRAME_SECONDS if console.is_interactive else _LINE_SECONDS))[
-                0
-            ]:
-                facts = [
-                    f"{progress.done:,} of {progress.total:,}",
-                    format_usd(await batch.store.ledger.spent_from(batch.purse)),
-                ]
-                if progress.worked:
-                    each = (time.monotonic() - began) / progress.worked
-                    facts.append(f"{format_duration(int(each * (progress.total - progress.done)))} left")
-                facts += [
-                    f"{count:,} {word}"
-                    for word, count in progress.outcomes.items()
-                    if word not in ("accepted", "unchecked")
-                ]
-                facts += [f"slowed to {batch.pace.allowed} at once"] * (batch.pace.allowed < batch.pace.most)
-                bar.update(task, completed=progress.done, description=", ".join(facts))
+            task = bar.add_task("", total=batch.progress.total)
+            while not (await asyncio.wait([work], timeout=pause))[0]:
+                text = await _progress_text(batch, time.monotonic() - began)
+                bar.update(task, completed=batch.progress.done, description=text)
                 if not console.is_interactive:
-                    self._printer.line(", ".join(facts))
+                    self._printer.line(text)
 
     async def _report(self, batch: Batch) -> int:
         printer, outcomes, codes, listed = self._printer, Counter[str](), set[int](), 0
@@ -109,12 +95,22 @@ class BatchView:
             line((f"{progress.stopped} {error_text(progress.error) if progress.error else ''}".strip(), "yellow"))
         if earlier := progress.done - progress.worked:
             line(f"An earlier run gave {plural(earlier, 'result')}. To run every row afresh, give a new --key.")
-        if outcomes.keys() - {"accepted", "unchecked"}:
-            retry = " With --retry it adds the rows that failed or were rejected." * bool(
-                {"failed", "rejected"} & {*outcomes}
-            )
+        if outcomes.keys() - _GOOD:
+            went_wrong = outcomes["failed"] or outcomes["rejected"]
+            retry = " With --retry it adds the rows that failed or were rejected." if went_wrong else ""
             line(f"The same command again does what is left.{retry}")
         if outcomes["waiting"]:
             self._printer.suggest(("pending", "answer the rows that wait"))
         if self._results or not self._as_json:
             line(f"The results are in {self._results}." if self._results else "Add --results FILE to save the results.")
+
+
+async def _progress_text(batch: Batch, seconds: float) -> str:
+    progress, spent = batch.progress, await batch.store.ledger.spent_from(batch.purse)
+    facts = [f"{progress.done:,} of {progress.total:,}", format_usd(spent)]
+    if progress.worked:
+        facts.append(f"{format_duration(int(seconds / progress.worked * (progress.total - progress.done)))} left")
+    facts += [f"{count:,} {word}" for word, count in progress.outcomes.items() if word not in _GOOD]
+    if batch.pace.allowed < batch.pace.most:
+        facts.append(f"slowed to {batch.pace.allowed} at once")
+    return ", ".join(facts)

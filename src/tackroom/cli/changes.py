@@ -9,7 +9,7 @@ import typer
 from tackroom.cli import options as o
 from tackroom.cli.desks import open_desk
 from tackroom.cli.looking import print_sessions
-from tackroom.cli.output import Printer, print_json
+from tackroom.cli.output import Printer, has_terminal, print_json
 from tackroom.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -124,7 +124,6 @@ def merge(
 
 def _reviewed_now(desk: "Desk", session: str) -> str:
     """Somebody else may have revised the change since the user saw it, so only what they have seen is merged."""
-    from tackroom.cli.live import has_terminal
 
     change = o.wait(desk.change(session, as_patch=False))
     if change.commit is None:
@@ -163,7 +162,6 @@ def push(
     as_json: o.Json = False,
 ) -> None:
     """Send the branch and its record to your remote, and open a pull request. Your own hooks apply."""
-    from tackroom.cli.live import has_terminal
     from tackroom.journal.log import Journal
     from tackroom.sessions import pushing
     from tackroom.sessions.records import FETCH

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tackroom.cli import options as o
-from tackroom.cli.output import Printer, pasteable, print_json
+from tackroom.cli.output import Printer, has_terminal, pasteable, print_json
 from tackroom.core.errors import UsageError
 from tackroom.core.words import plural
 
@@ -78,7 +78,7 @@ def tools(
         Printer().line("There are no tools." if found else "No agent uses a connector.")
     for each in found:
         for note in each.notes:
-            aside.line((f"note: {pasteable(note)}", "yellow"))
+            aside.note(note)
         if each.error:
             aside.line(("error: ", "bold red"), pasteable(each.error))
     raise typer.Exit(1 if any(each.error for each in found) else 0)
@@ -106,7 +106,6 @@ def accept(
     as_json: o.Json = False,
 ) -> None:
     """Show a server's changed and new tools, and pin them as they were last seen."""
-    from tackroom.cli.live import has_terminal
     from tackroom.sessions.connectors import commands
 
     home, project, flags = _where(repo, manifest)
@@ -141,7 +140,6 @@ def login(
     as_json: o.Json = False,
 ) -> None:
     """Sign in to a remote server with OAuth. Sessions then use and refresh the token."""
-    from tackroom.cli.live import has_terminal
     from tackroom.sessions.connectors.commands import log_in, with_login
 
     home, project, flags = _where(repo, manifest)

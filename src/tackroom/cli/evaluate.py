@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tackroom.cli import options as o
+from tackroom.cli.recipes import load_app, module_of, recipe_from, with_limits
 from tackroom.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -98,8 +99,6 @@ def _contender(
     chosen: dict[str, Any],
     note: Callable[[str], None],
 ) -> "Contender":
-    from tackroom.cli.running import recipe_from
-    from tackroom.cli.worker import load_app
     from tackroom.evals.cases.contenders import Contender
     from tackroom.sessions.configure import Flags
     from tackroom.sessions.model_names import model_name
@@ -110,9 +109,8 @@ def _contender(
     others = chosen.keys() - {"app", "model"} or repo or replace(flags, model=None) != Flags()
     if others or len(found := load_app(chosen["app"])) != 1:
         raise UsageError("--app names one agent or workflow, which brings its own project, sandbox and rules.")
-    recipe = found[0]._binding.recipe
-    recipe = replace(recipe, config=replace(recipe.config, limits=changes.limits(recipe.config.limits)))
-    module = sys.modules[chosen["app"].partition(":")[0].removesuffix(".py").replace("/", ".")]
+    recipe = with_limits(found[0]._binding.recipe, changes)
+    module = sys.modules[module_of(chosen["app"])]
     model = model_name(chosen["model"], recipe.config) if "model" in chosen else None
     return Contender(label, recipe, model, vars(module))
 
@@ -123,5 +121,5 @@ def _print_case(name: str, repo: Path | None) -> None:
 
     text, notes = o.wait(case_from(*o.locate(name, repo)))
     for note in notes:
-        Printer(stderr=True).line((f"note: {note}", "yellow"))
+        Printer(stderr=True).note(note)
     sys.stdout.buffer.write(text.encode())

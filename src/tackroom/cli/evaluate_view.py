@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NoReturn
 
@@ -23,18 +24,15 @@ _LINES_OF_A_FAILURE = 4
 
 class EvalView:
     def __init__(self, junit: Path | None, html: Path | None, *, as_json: bool) -> None:
-        self._as_json, self._printer, self._noted = as_json, Printer(stderr=as_json), set[str]()
+        self._as_json, self._printer = as_json, Printer(stderr=as_json)
+        # Each contender and each trial would say the same again.
+        self.note = cache(self._printer.note)
         self._files = [(path, write) for path, write in ((junit, as_junit), (html, as_html)) if path]
         for path, _ in self._files:
             if path.is_dir() or not os.access(path if path.exists() else path.resolve().parent, os.W_OK):
                 raise UsageError(f"Cannot write {path}. Name a file in a folder that exists and is yours.")
             if path.suffix in (".yaml", ".yml"):
                 raise UsageError(f"{path} would be overwritten by a report. Name a .xml or .html file.")
-
-    def note(self, text: str) -> None:
-        if text not in self._noted:
-            self._noted.add(text)
-            self._printer.line((f"note: {pasteable(text)}", "yellow"))
 
     def follow(self, evaluation: Evaluation, pass_rate: float) -> NoReturn:
         evaluation.on_trial = lambda trial: self._show(trial, evaluation)

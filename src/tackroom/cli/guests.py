@@ -26,16 +26,12 @@ def guests(
     config = AgentConfig("", sandbox="docker" if image else "bwrap", grants=Grants(image=image))
     for guest in [guest_given(name, "--install") for name in install or ()]:
         o.wait(installed(home, guest, config, printer.line))
-    found = [
-        (guest, (*guest.npm, *guest.pip)[0], folder_of(home, guest, config).is_dir()) for guest in presets().values()
-    ]
+    facts, rows = [], []
+    for guest in presets().values():
+        package, there = (*guest.npm, *guest.pip)[0], folder_of(home, guest, config).is_dir()
+        facts.append({"name": guest.name, "package": package, "speaks": guest.speaks, "installed": there})
+        rows.append((guest.name, ", ".join(guest.speaks), "yes" if there else "no", package))
     if as_json:
-        print_json(
-            [
-                {"name": g.name, "package": package, "speaks": g.speaks, "installed": there}
-                for g, package, there in found
-            ]
-        )
+        print_json(facts)
     else:
-        rows = [(g.name, ", ".join(g.speaks), "yes" if there else "no", package) for g, package, there in found]
         printer.table(("NAME", "SPEAKS", "INSTALLED", "PACKAGE"), rows)

@@ -9,8 +9,7 @@ import typer
 
 from tackroom.cli import options as o
 from tackroom.cli.output import Printer, error_text
-from tackroom.cli.running import recipe_from
-from tackroom.cli.worker import load_app
+from tackroom.cli.recipes import load_app, recipe_from
 from tackroom.core.errors import UsageError
 
 if TYPE_CHECKING:

@@ -1,7 +1,6 @@
 """Following a session while this process, or a server, drives it."""
 
 import asyncio
-import sys
 import time
 from typing import Any, NoReturn
 
@@ -12,7 +11,7 @@ from rich.text import Text
 
 from tackroom.cli.asking import ask_in_place
 from tackroom.cli.desks.desk import Desk, Drive
-from tackroom.cli.output import Printer, one_line, print_json
+from tackroom.cli.output import Printer, has_terminal, one_line, print_json
 from tackroom.cli.summary import exit_code, print_summary
 from tackroom.cli.timeline import Timeline
 from tackroom.core.units import format_duration, format_usd
@@ -23,10 +22,6 @@ from tackroom.record.showing import arguments_of
 from tackroom.sessions.assembly import Watch
 from tackroom.sessions.phrases import call_text
 from tackroom.sessions.result import Result
-
-
-def has_terminal() -> bool:
-    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
 
 
 def activity(event: e.Event, state: State) -> str | None:

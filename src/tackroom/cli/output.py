@@ -19,6 +19,10 @@ Piece = str | tuple[str, str]
 _SUGGESTION = re.compile(r"(?:(?<=: )|(?<=`))tackroom (?=[a-z]+\b)")
 
 
+def has_terminal() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+
+
 def one_line(text: str, width: int) -> str:
     flat = visible(" ".join(text[: width * 4].split()))
     return flat if len(flat) <= width else flat[: width - 3] + "..."
@@ -63,6 +67,9 @@ class Printer:
             except BrokenPipeError:
                 # The reader has left, as `head` does. That is no reason for a session to fail.
                 os.dup2(os.open(os.devnull, os.O_WRONLY), self.console.file.fileno())
+
+    def note(self, text: str) -> None:
+        self.line((f"note: {pasteable(text)}", "yellow"))
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[Piece]]) -> None:
         """In a terminal the last column is cut to fit."""

@@ -154,7 +154,7 @@ def replay(name: Named, manifest: o.ManifestFile = None, repo: o.Repo = None, as
 
     found, printer = o.wait(replay_named(o.open_store(), name, repo or Path(), manifest)), Printer(stderr=as_json)
     for skipped in found.not_compared:
-        printer.line((f"note: {skipped}", "yellow"))
+        printer.note(skipped)
     if difference := found.difference:
         printer.line(("differs: ", "bold red"), difference.place)
         print_diff(printer, difference.diff)

@@ -1,22 +1,14 @@
 """`run` and `resume`."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from tackroom.cli import options as o
 from tackroom.cli.desks import open_desk
+from tackroom.cli.output import has_terminal
 from tackroom.core.errors import UsageError
-from tackroom.manifest import FILE_NAME
-
-if TYPE_CHECKING:
-    from tackroom.journal.store import Store
-    from tackroom.sessions.amendments import Changes
-    from tackroom.sessions.assembly import Recipe
-    from tackroom.sessions.configure import Flags
 
 
 def run(
@@ -47,8 +39,8 @@ def run(
     as_json: o.Json = False,
 ) -> None:
     """Give an agent a task. It works on a private clone in a sandbox, and leaves a branch for review."""
-    from tackroom.cli.desks.desk import Order
-    from tackroom.cli.live import LiveView, has_terminal
+    from tackroom.cli.desks.desk import RunRequest
+    from tackroom.cli.live import LiveView
     from tackroom.sessions import amendments
     from tackroom.sessions.attachments import attached
     from tackroom.sessions.configure import Flags
@@ -66,37 +58,8 @@ def run(
     flags = replace(flags, guest=guest, guest_login=guest_login)
     view = LiveView(desk, as_json=as_json)
     said = attached(text, attach or (), view.timeline.note)
-    order = Order(said, None if given is None else o.input_of(given), flags, changes, key, dirty)
-    view.follow(desk.start(order, view.timeline.note))
-
-
-def recipe_from(
-    store: "Store", repo: Path | None, flags: "Flags", changes: "Changes", note: Callable[[str], None]
-) -> "Recipe":
-    from tackroom.cli.live import has_terminal
-    from tackroom.sessions.assembly import Recipe
-    from tackroom.sessions.configure import configure
-    from tackroom.sessions.model_names import NoModel
-
-    project = o.project_of(repo)
-    if (here := (repo or Path()).resolve()) != project.root:
-        note(f"The project is the whole repository, {project.root}. Commands and checks run there.")
-        if flags.manifest is None and (here / FILE_NAME).exists():
-            raise UsageError(f"{here / FILE_NAME} would be ignored. Name it with --manifest, or move it to the root.")
-    try:
-        config = configure(store.home, project, flags, note)
-    except NoModel:
-        if not has_terminal() or not _wants_local():
-            raise
-        config = configure(store.home, project, replace(flags, model="local"), note)
-    return Recipe(replace(config, limits=changes.limits(config.limits)), project)
-
-
-def _wants_local() -> bool:
-    from tackroom.models import LOCAL_MODELS
-
-    size = LOCAL_MODELS["local"].size
-    return typer.confirm(f"No model is chosen. Use the small embedded one, `local` (a download of {size})?", err=True)
+    asked = RunRequest(said, None if given is None else o.input_of(given), flags, changes, key, dirty)
+    view.follow(desk.start(asked, view.timeline.note))
 
 
 def resume(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tackroom.cli import options as o
-from tackroom.cli.output import Printer, pasteable, print_json
+from tackroom.cli.output import Printer, has_terminal, pasteable, print_json
 from tackroom.core.errors import UsageError
 from tackroom.core.words import plural
 from tackroom.manifest import FILE_NAME
@@ -110,7 +110,6 @@ def trust(
     as_json: o.Json = False,
 ) -> None:
     """Allow what the manifest reaches beyond the sandbox. A grant that is added later must be trusted too."""
-    from tackroom.cli.live import has_terminal
     from tackroom.sessions import trust as trusting
     from tackroom.sessions.home import tackroom_home
 

@@ -2,7 +2,7 @@
 
 import re
 
-from tackroom.cli.output import Piece, Printer, one_line, pasteable
+from tackroom.cli.output import Piece, Printer, one_line
 from tackroom.core.checks import CheckResult
 from tackroom.core.config import NO_SANDBOX
 from tackroom.core.messages import AssistantMessage, own_words
@@ -172,7 +172,7 @@ class Timeline:
                 self._mark(event.action, "cyan", f"by {event.by}", event.text)
 
     def note(self, text: str) -> None:
-        self._printer.line((f"note: {pasteable(text)}", "yellow"))
+        self._printer.note(text)
 
     def _connected(self, event: e.Connected) -> None:
         """An install makes hundreds of requests, so unless all is asked for, each call gets a line for each host."""

@@ -1,21 +1,15 @@
 """`worker`."""
 
-import os
 import signal
-import sys
-from importlib import import_module
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from tackroom.cli import options as o
 from tackroom.cli.output import Printer, print_json
-from tackroom.core.errors import TackroomError, UsageError
+from tackroom.cli.recipes import load_app
+from tackroom.core.errors import UsageError
 from tackroom.core.units import parse_duration
-
-if TYPE_CHECKING:
-    from tackroom.sessions.api.desk import Desk
-
 
 _FLEET = "In a fleet"
 
@@ -77,22 +71,3 @@ def worker(
 
     printer.line(f"Working for {', '.join(agent.name for agent in agents)}.")
     o.wait(work())
-
-
-def load_app(name: str) -> "list[Desk[Any]]":
-    from tackroom.sessions.api.desk import Desk
-
-    module, _, attribute = name.partition(":")
-    if not module or not attribute:
-        raise UsageError(f"--app '{name}' must be MODULE:ATTR, such as service:agent for `agent` in service.py.")
-    sys.path.insert(0, os.getcwd())
-    try:
-        found = getattr(import_module(module.removesuffix(".py").replace("/", ".")), attribute)
-    except TackroomError:
-        raise
-    except Exception as error:
-        raise UsageError(f"--app {name} cannot be loaded from this folder: {type(error).__name__}: {error}") from error
-    agents = list(found) if isinstance(found, list | tuple) else [found]
-    if not agents or not all(isinstance(agent, Desk) for agent in agents):
-        raise UsageError(f"--app {name} is a {type(found).__name__}. Name an Agent or a workflow, or a list of them.")
-    return agents

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tackroom.cli import options as o
-from tackroom.cli.running import recipe_from
+from tackroom.cli.recipes import recipe_from
 from tackroom.core.errors import UsageError
 
 
@@ -51,19 +51,14 @@ def chat(
     changes, rules = Changes(None, o.dollars(budget), max_steps, timeout), o.rules_of(allow, ask, deny)
     checks, protected = tuple(check or ()), tuple(protect or ())
     if resume is None:
-        store, flags = (
-            o.open_store(hand_over=False),
-            Flags(manifest, agent, model, sandbox, checks, protected, rules, trust, image),
-        )
+        store = o.open_store(hand_over=False)
+        flags = Flags(manifest, agent, model, sandbox, checks, protected, rules, trust, image)
         flags = replace(flags, guest=guest, guest_login=guest_login)
         line = Line.new(store, recipe_from(store, repo, flags, changes, Timeline(Printer()).note), dirty=dirty)
     else:
         fixed = {"manifest": manifest, "agent": agent, "sandbox": sandbox, "image": image, "dirty": dirty}
-        for name in (
-            name
-            for name, given in (fixed | {"trust": trust, "guest": guest, "guest-login": guest_login}).items()
-            if given
-        ):
+        fixed |= {"trust": trust, "guest": guest, "guest-login": guest_login}
+        if name := next((name for name, given in fixed.items() if given), None):
             raise UsageError(f"--{name} applies when a session starts, so it cannot go with --resume. Leave one out.")
         changes = replace(changes, checks=checks, protect=protected, rules=rules)
         line = o.wait(Line.resumed(*o.locate(resume, repo), changes, model))

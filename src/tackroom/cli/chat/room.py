@@ -25,7 +25,6 @@ from tackroom.sessions import commands
 from tackroom.sessions.amendments import NO_CHANGES
 from tackroom.sessions.assembly import Watch
 from tackroom.sessions.attachments import attached
-from tackroom.sessions.commands import answer
 from tackroom.sessions.line import Line
 
 _FRAME_SECONDS = 0.1
@@ -80,8 +79,8 @@ class Room:
 
     def attach(self, files: list[Path]) -> None:
         """They are read now, so that a wrong one is heard of at once, and again when the message goes."""
-        for file in filter(Path.is_fifo, files):
-            raise UsageError(f"Cannot attach {file}: it is a pipe. Save it to a file first.")
+        if pipe := next(filter(Path.is_fifo, files), None):
+            raise UsageError(f"Cannot attach {pipe}: it is a pipe. Save it to a file first.")
         attached("A trial.", [*self.files, *files])
         self.files += files
 
@@ -193,7 +192,7 @@ class Room:
         self.view.on_entry(entry, state)
 
     async def _attend(self, state: State) -> bool:
-        return await ask_in_place(partial(answer, self.line.store), state, self.view.printer, self._prompt)
+        return await ask_in_place(partial(commands.answer, self.line.store), state, self.view.printer, self._prompt)
 
     async def _prompt(self, question: str) -> str:
         self._answer = asyncio.get_running_loop().create_future()
@@ -218,20 +217,25 @@ class Room:
         where = ("NO SANDBOX", "bold red") if config.sandbox == NO_SANDBOX else f"sandbox {config.sandbox or 'unused'}"
         self.view.printer.line(("tackroom", "bold"), f" in {line.project or 'no project'}, ", where)
         self.view.printer.line(("Enter sends, Alt+Enter starts a new line, Esc interrupts, Ctrl-D leaves.", "dim"))
-        if line.state is None:
-            return
-        said: list[int] = []
-        await Journal.open(
-            line.store, line.state.id, lambda entry, _: said.extend([entry.seq] * isinstance(entry.event, e.UserSaid))
-        )
-        if len(said) > _MESSAGES_REPLAYED:
-            self.view.printer.suggest((f"show {line.state.id}", "what came before"))
-        first = min(said[-_MESSAGES_REPLAYED:], default=0)
-        await Journal.open(
-            line.store,
-            line.state.id,
-            lambda entry, state: self.view.on_entry(entry, state) if entry.seq >= first else None,
-        )
+        if line.state:
+            await self._replay_latest(line.state.id)
+
+    async def _replay_latest(self, session: str) -> None:
+        messages: list[int] = []
+
+        def find_messages(entry: e.Entry, state: State) -> None:
+            if isinstance(entry.event, e.UserSaid):
+                messages.append(entry.seq)
+
+        def show(entry: e.Entry, state: State) -> None:
+            if entry.seq >= first:
+                self.view.on_entry(entry, state)
+
+        await Journal.open(self.line.store, session, find_messages)
+        if len(messages) > _MESSAGES_REPLAYED:
+            self.view.printer.suggest((f"show {session}", "what came before"))
+        first = min(messages[-_MESSAGES_REPLAYED:], default=0)
+        await Journal.open(self.line.store, session, show)
 
     async def _part(self) -> None:
         if self.line.state:

@@ -23,8 +23,8 @@ Drive = Callable[["Watch"], Coroutine[Any, Any, "Result[Any]"]]
 
 
 @frozen
-class Order:
-    """All that `run` was given. `limits` holds no more than those."""
+class RunRequest:
+    """All that `run` was given. `limits` has only the budget, the steps and the time."""
 
     said: "UserSaid"
     input: Any
@@ -79,7 +79,7 @@ class Desk(Protocol):
 
     async def exported(self, name: str, form: str) -> Iterable[bytes]: ...
 
-    def start(self, order: Order, note: Callable[[str], None]) -> Drive:
+    def start(self, asked: RunRequest, note: Callable[[str], None]) -> Drive:
         """It may prompt, so it is called before anything is drawn."""
 
     def resume(self, session: str, said: "str | UserSaid | None", changes: "Changes") -> Drive: ...

@@ -1,12 +1,12 @@
 """The desk of this machine's store. Each method imports what it needs, so that a list never loads a driver."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tackroom.cli.desks.desk import Change, Drive, Grouping, Order
+from tackroom.cli.desks.desk import Change, Drive, Grouping, RunRequest
 from tackroom.cli.options import open_store, project_of, wait
+from tackroom.cli.recipes import changes_from, recipe_from
 from tackroom.core.errors import UsageError
 from tackroom.journal.events import UserSaid
 from tackroom.journal.ledger import Spend
@@ -74,23 +74,15 @@ class LocalDesk:
 
         return await exported(self._store, await self.record(name), form)
 
-    def start(self, order: Order, note: Callable[[str], None]) -> Drive:
-        from tackroom.cli.running import recipe_from
+    def start(self, asked: RunRequest, note: Callable[[str], None]) -> Drive:
         from tackroom.sessions import driving
         from tackroom.sessions.inputs import with_input
 
-        flags, said = order.flags, with_input(order.said, order.input)
-        recipe = recipe_from(self._store, self._repo, flags, order.limits, note)
-        # Where the key names a session that has begun, the flags reach it as those of `resume` would.
-        changes = replace(
-            order.limits,
-            model=flags.model and recipe.config.model,
-            checks=recipe.config.contract.checks if flags.checks else (),
-            protect=flags.protect,
-            rules=flags.rules,
-        )
+        flags, said = asked.flags, with_input(asked.said, asked.input)
+        recipe = recipe_from(self._store, self._repo, flags, asked.limits, note)
+        changes = changes_from(flags, asked.limits, recipe)
         return lambda watch: driving.run(
-            self._store, recipe, said, watch, key=order.key, dirty=order.dirty, changes=changes
+            self._store, recipe, said, watch, key=asked.key, dirty=asked.dirty, changes=changes
         )
 
     def resume(self, session: str, said: str | UserSaid | None, changes: "Changes") -> Drive:

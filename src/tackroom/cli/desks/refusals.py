@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tackroom.cli.desks.desk import Order
+from tackroom.cli.desks.desk import RunRequest
 from tackroom.core.errors import UsageError
 from tackroom.journal.events import UserSaid
 from tackroom.sessions.amendments import Changes
@@ -18,13 +18,13 @@ def _refuse(flags: Mapping[str, tuple[object, str]]) -> None:
             raise UsageError(f"{flag} does not work on a server. {reason}")
 
 
-def require_servable_order(order: Order) -> None:
-    flags = order.flags
+def require_servable_run(asked: RunRequest) -> None:
+    flags = asked.flags
     allows = any(rule.decision == "allow" for rule in flags.rules)
     _refuse(
         {
             "--allow": (allows, "There, only the manifest grants anything, once an admin has trusted it."),
-            "--dirty": (order.dirty, "It starts from the project's branch, and cannot see your files. Push them."),
+            "--dirty": (asked.dirty, "It starts from the project's branch, and cannot see your files. Push them."),
             "--trust": (flags.trust, "There, an admin trusts a manifest, in the console."),
             "--manifest": (flags.manifest is not None, "It reads the manifest on the project's branch. Push yours."),
             "--sandbox": (flags.sandbox is not None, _IN_THE_MANIFEST),
@@ -33,7 +33,7 @@ def require_servable_order(order: Order) -> None:
             "--guest-login": (flags.guest_login is not None, "Your login stays here. The project's secrets pay there."),
         }
     )
-    require_text_alone(order.said)
+    require_text_alone(asked.said)
 
 
 def require_text_alone(said: UserSaid) -> None:

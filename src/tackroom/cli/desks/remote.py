@@ -10,7 +10,7 @@ from typing import Any
 
 from tackroom.cli.desks import refusals
 from tackroom.cli.desks.client import Client, Unreachable
-from tackroom.cli.desks.desk import Change, Drive, Grouping, Order
+from tackroom.cli.desks.desk import Change, Drive, Grouping, RunRequest
 from tackroom.cli.desks.following import Follower, record_of
 from tackroom.cli.desks.projects import ServedProject, choose_project
 from tackroom.cli.options import wait
@@ -26,11 +26,9 @@ from tackroom.record.record import Record
 from tackroom.sessions.amendments import NO_CHANGES, Changes
 from tackroom.sessions.assembly import Watch
 from tackroom.sessions.commands import Reply, user_said
-from tackroom.sessions.result import Pending, Result
+from tackroom.sessions.result import ACTIVE, Pending, Result
 
 _SHORTEST_COMMIT = 7
-_UNDER_WAY = ("running", "ready", "interrupted")
-
 # Sets a session going. It gives the session's follower, and whether this command is why the session runs.
 _Opening = Callable[[Watch], Coroutine[Any, Any, tuple[Follower, bool]]]
 
@@ -108,13 +106,13 @@ class RemoteDesk:
     async def exported(self, name: str, form: str) -> Iterable[bytes]:
         return [await self._client.download(f"/sessions/{await self.find(name)}/export", {"format": form})]
 
-    def start(self, order: Order, note: Callable[[str], None]) -> Drive:
-        refusals.require_servable_order(order)
-        flags, limits = order.flags, _limits_in(order.limits)
-        project, key = wait(self._project()), uuid.uuid4().hex if order.key is None else order.key
+    def start(self, asked: RunRequest, note: Callable[[str], None]) -> Drive:
+        refusals.require_servable_run(asked)
+        flags, limits = asked.flags, _limits_in(asked.limits)
+        project, key = wait(self._project()), uuid.uuid4().hex if asked.key is None else asked.key
         note(f"It runs on the server, in {project.name}, from the branch {project.branch} as that was pushed.")
         rules = {kind: [rule.text for rule in flags.rules if rule.decision == kind] for kind in ("ask", "deny")}
-        body = {"project": project.name, "agent": flags.agent, "task": order.said.text, "input": order.input}
+        body = {"project": project.name, "agent": flags.agent, "task": asked.said.text, "input": asked.input}
         body |= {"model": flags.model, "checks": flags.checks, "protect": flags.protect, **rules, **limits}
 
         async def begin(watch: Watch) -> tuple[Follower, bool]:
@@ -123,9 +121,9 @@ class RemoteDesk:
             except Unreachable as error:
                 raise Unreachable(f"{error} The session may have begun. Run it again with --key {key}") from None
             result = self._client.parsed(Result[Any], answer)
-            if is_new or order.key is None:
+            if is_new or asked.key is None:
                 return Follower(self._client, result.session, watch), True
-            return await self._go_on(result, watch, None, order.limits if result.status == "paused" else NO_CHANGES)
+            return await self._go_on(result, watch, None, asked.limits if result.status == "paused" else NO_CHANGES)
 
         return self._drive(begin)
 
@@ -155,7 +153,7 @@ class RemoteDesk:
             await self._post(f"/sessions/{session}/resume", **limits)
         if said:
             await self.send(session, said.text)
-        elif not resumes and result.status in _UNDER_WAY:
+        elif not resumes and result.status in ACTIVE:
             watch.on_note(f"Session {session} is under way. Following it; Ctrl-C leaves it running.")
             return follower, False
         return follower, True

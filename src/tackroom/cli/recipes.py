@@ -1,0 +1,90 @@
+"""From a command's flags to the agent that it runs: a project's, or with `--app` a Python program's."""
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from tackroom.cli import options as o
+from tackroom.cli.output import has_terminal
+from tackroom.core.errors import TackroomError, UsageError
+from tackroom.manifest import FILE_NAME
+
+if TYPE_CHECKING:
+    from tackroom.journal.store import Store
+    from tackroom.sessions.amendments import Changes
+    from tackroom.sessions.api.desk import Desk
+    from tackroom.sessions.assembly import Recipe
+    from tackroom.sessions.configure import Flags
+
+
+def recipe_from(
+    store: "Store", repo: Path | None, flags: "Flags", limits: "Changes", note: Callable[[str], None]
+) -> "Recipe":
+    from tackroom.sessions.assembly import Recipe
+    from tackroom.sessions.configure import configure
+    from tackroom.sessions.model_names import NoModel
+
+    project = o.project_of(repo)
+    if (here := (repo or Path()).resolve()) != project.root:
+        note(f"The project is the whole repository, {project.root}. Commands and checks run there.")
+        if flags.manifest is None and (here / FILE_NAME).exists():
+            raise UsageError(f"{here / FILE_NAME} would be ignored. Name it with --manifest, or move it to the root.")
+    try:
+        config = configure(store.home, project, flags, note)
+    except NoModel:
+        if not has_terminal() or not _wants_local():
+            raise
+        config = configure(store.home, project, replace(flags, model="local"), note)
+    return with_limits(Recipe(config, project), limits)
+
+
+def _wants_local() -> bool:
+    from tackroom.models import LOCAL_MODELS
+
+    size = LOCAL_MODELS["local"].size
+    return typer.confirm(f"No model is chosen. Use the small embedded one, `local` (a download of {size})?", err=True)
+
+
+def with_limits(recipe: "Recipe", limits: "Changes") -> "Recipe":
+    return replace(recipe, config=replace(recipe.config, limits=limits.limits(recipe.config.limits)))
+
+
+def changes_from(flags: "Flags", limits: "Changes", recipe: "Recipe") -> "Changes":
+    """Where a key names a session that has begun, the flags reach it as those of `resume` would."""
+    return replace(
+        limits,
+        model=flags.model and recipe.config.model,
+        checks=recipe.config.contract.checks if flags.checks else (),
+        protect=flags.protect,
+        rules=flags.rules,
+    )
+
+
+def load_app(name: str) -> "list[Desk[Any]]":
+    from tackroom.sessions.api.desk import Desk
+
+    module, _, attribute = name.partition(":")
+    if not module or not attribute:
+        raise UsageError(f"--app '{name}' must be MODULE:ATTR, such as service:agent for `agent` in service.py.")
+    sys.path.insert(0, os.getcwd())
+    try:
+        found = getattr(import_module(module_of(name)), attribute)
+    except TackroomError:
+        raise
+    except Exception as error:
+        raise UsageError(f"--app {name} cannot be loaded from this folder: {type(error).__name__}: {error}") from error
+    agents = list(found) if isinstance(found, list | tuple) else [found]
+    if not agents or not all(isinstance(agent, Desk) for agent in agents):
+        raise UsageError(f"--app {name} is a {type(found).__name__}. Name an Agent or a workflow, or a list of them.")
+    return agents
+
+
+def module_of(app: str) -> str:
+    """People also write a module as its file's path."""
+    return app.partition(":")[0].removesuffix(".py").replace("/", ".")
