@@ -13,6 +13,7 @@ from tackroom.core.errors import AlreadyAnswered
 from tackroom.core.words import visible
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
+from tackroom.record.showing import as_text
 from tackroom.sessions.commands import Reply, answer
 from tackroom.sessions.result import Pending, pending_of
 
@@ -56,10 +57,7 @@ def _asked(item: Pending) -> str:
     parts = ["**NO SANDBOX**"] if item.sandbox == NO_SANDBOX else []
     for name, value in item.arguments.items():
         if name not in as_diff:
-            parts += [
-                plain(f"{name}:"),
-                block(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)),
-            ]
+            parts += [plain(f"{name}:"), block(as_text(value))]
     if item.kind == "unknown":
         parts.append(plain(f"It is unknown whether this call took effect. {item.detail}"))
     else:

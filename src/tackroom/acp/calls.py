@@ -15,7 +15,7 @@ from tackroom.record.showing import arguments_of
 from tackroom.sessions.file_texts import texts_between
 from tackroom.sessions.phrases import call_text
 
-_TITLE_CHARACTERS = 200
+_TITLE_CHARACTERS, _PATHS_LISTED = 200, 50
 _KINDS: dict[str, schema.ToolKind] = {
     "shell": "execute",
     "job": "execute",
@@ -60,9 +60,8 @@ async def ended(
             path, after = os.path.join(base.root, file.path), file.after or ""
             shown.append(schema.FileEditToolCallContent(type="diff", path=path, old_text=file.before, new_text=after))
         if left_out:
-            shown.append(
-                content(plain(f"Changed, and not shown: {', '.join(left_out[:50])}" + ", ..." * (len(left_out) > 50)))
-            )
+            more = ", ..." if len(left_out) > _PATHS_LISTED else ""
+            shown.append(content(plain(f"Changed, and not shown: {', '.join(left_out[:_PATHS_LISTED])}{more}")))
     shown += [content(block(event.text))] if event.text.strip() else []
     return schema.ToolCallProgress(
         session_update="tool_call_update",

@@ -17,6 +17,7 @@ from tackroom.core.messages import AssistantMessage, own_words
 from tackroom.core.workspace import Snapshot
 from tackroom.journal import events as e
 from tackroom.journal.state import State
+from tackroom.record.showing import new_results
 from tackroom.sessions.attachments import names_attached
 from tackroom.sessions.phrases import cost_text, why_paused
 from tackroom.sessions.result import Result
@@ -99,8 +100,7 @@ class View:
             case e.GuestListed(what="plan"):
                 self._plan(event.lines)
             case e.Checked():
-                # A judge's word comes after the other checks, which have been shown.
-                for result in [each for each in event.results if each.kind == "rubric"] or event.results:
+                for result in new_results(event):
                     self._check(result)
 
         # The words of a reply come before its calls.

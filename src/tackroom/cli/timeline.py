@@ -10,7 +10,7 @@ from tackroom.core.units import format_duration
 from tackroom.core.words import plural
 from tackroom.journal import events as e
 from tackroom.journal.state import Call, State
-from tackroom.record.showing import arguments_of
+from tackroom.record.showing import arguments_of, new_results, origin_of
 from tackroom.sessions.phrases import call_text
 
 _FAILURE_LINES = 12
@@ -139,8 +139,7 @@ class Timeline:
             case e.CallEnded() if not state.calls[event.call].binding:
                 self._call_ended(event, state.calls[event.call])
             case e.Checked():
-                # A judge's word comes after the other checks, which have been shown.
-                for result in [each for each in event.results if each.kind == "rubric"] or event.results:
+                for result in new_results(event):
                     self.check(result)
             case e.Stopped():
                 self.end_text()
@@ -176,7 +175,7 @@ class Timeline:
 
     def _connected(self, event: e.Connected) -> None:
         """An install makes hundreds of requests, so unless all is asked for, each call gets a line for each host."""
-        place = "/".join(event.url.split("/")[:3])
+        place = origin_of(event.url)
         if self._results or (event.call, place) not in self._reached:
             self._reached.add((event.call, place))
             aside = ", ".join([event.rule, *(f"with {name}" for name in event.secrets)])

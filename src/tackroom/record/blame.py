@@ -6,7 +6,8 @@ from codecs import escape_decode
 
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
-from tackroom.runtime.git import Git, said, split
+from tackroom.record.commits import renames
+from tackroom.runtime.git import Git, said
 
 _HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@", re.MULTILINE)
 
@@ -40,8 +41,7 @@ def across(git: Git, line: Line, tree: str) -> Line | None:
     assert line.commit
     path = line.path
     if git.maybe("cat-file", "-e", f"{tree}:{path}") is None:
-        renames = split(git.run("diff-tree", "-r", "-z", "-M", "--name-status", "--diff-filter=R", line.commit, tree))
-        if (renamed := dict(zip(renames[1::3], renames[2::3], strict=True)).get(os.fsencode(path))) is None:
+        if (renamed := renames(git, line.commit, tree).get(os.fsencode(path))) is None:
             return None
         path = os.fsdecode(renamed)
     options = ("-U0", "--inter-hunk-context=0", "--text", "--no-color", "--no-textconv", "--no-ext-diff")

@@ -37,16 +37,19 @@ def naming(git: Git, session: str, *revisions: str) -> list[Commit]:
     return [commit for commit in found if any(name == session for name, _ in commit.seals)]
 
 
+def renames(git: Git, old: str, new: str) -> dict[bytes, bytes]:
+    """Each renamed file's new path, by its old one."""
+    listing = split(git.run("diff-tree", "-r", "-z", "-M", "--name-status", "--diff-filter=R", old, new))
+    return dict(zip(listing[1::3], listing[2::3], strict=True))
+
+
 def same_change(git: Git, commit: Commit, start: str | None, tree: str) -> bool:
     """Whether the commit adds and removes the lines that lead from `start` to `tree`, wherever those now stand."""
     sealed, made = _lines_by_file(git, start, tree), _lines_by_file(git, commit.parent, commit.id)
     if sealed and sealed != made and start and commit.parent:
-        listing = split(
-            git.run("diff-tree", "-r", "-z", "-M", "--name-status", "--diff-filter=R", start, commit.parent)
-        )
         renamed = {
             b"a/%b b/%b" % (old, old): b"a/%b b/%b" % (new, new)
-            for old, new in zip(listing[1::3], listing[2::3], strict=True)
+            for old, new in renames(git, start, commit.parent).items()
         }
         sealed = sorted((renamed.get(file, file), lines) for file, lines in sealed)
     return sealed is not None and sealed == made

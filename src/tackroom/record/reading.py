@@ -74,7 +74,10 @@ def read(file: IO[bytes], label: str, git: Git | None) -> Record:
             return Record(next(iter(reader.chains)), reader.chains, reader.entries, git)
         whole.update(line + b"\n")
         try:
-            reader.take(line) if number > 1 else _check_format(line)
+            if number == 1:
+                _check_format(line)
+            else:
+                reader.take(line)
         except (BadRecord, codec.Damaged) as error:
             said = error.problem if isinstance(error, codec.Damaged) and "newer" not in error.problem else error
             raise BadRecord(f"{label}:{number}: {said}", error.session, error.seq) from None
@@ -187,8 +190,8 @@ class _Reader:
 
     def check_tree(self) -> None:
         hashes = {session: {row.hash for row in rows} for session, rows in self.chains.items()}
-        for session in (session for session, rows in self.chains.items() if not rows):
-            raise BadRecord(f"Session {session} has no events in the record.", session, 1)
+        if empty := next((session for session, rows in self.chains.items() if not rows), None):
+            raise BadRecord(f"Session {empty} has no events in the record.", empty, 1)
         for session, seq, child, head in self.reported:
             if head not in hashes.get(child, ()):
                 raise BadRecord(

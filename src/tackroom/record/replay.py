@@ -22,6 +22,7 @@ from tackroom.journal.state import Call, State
 from tackroom.policy.net import NetPolicy
 from tackroom.record.files import SnapshotFiles
 from tackroom.record.record import Record
+from tackroom.record.story import approver_in
 from tackroom.steps.authorise import decide_call
 from tackroom.steps.calls import validated
 from tackroom.steps.endings import Ends
@@ -64,6 +65,7 @@ class Today:
     config_at: Callable[[State], AgentConfig]
 
 
+# What was compared, what the record has, and what today gives.
 Compared = tuple[str, str, str] | None
 
 
@@ -96,14 +98,12 @@ class Replay:
                 return await self._prompt(event.prompt)
             case e.Noted() if event.topic != "wrap_up":
                 return "what the model is told", event.text, note_text(self._today.harness, state, event.topic, "")
-            case e.CallDecided() if event.source != "hooks" and not (
-                state.calls[event.call].binding or state.calls[event.call].for_code
-            ):
-                return await self._decision(state.calls[event.call], event)
-            case e.CallEnded(outcome="invalid") if (
-                state.calls[event.call].complete and not state.calls[event.call].for_code
-            ):
-                return await self._decision(state.calls[event.call], event)
+            case e.CallDecided() if event.source != "hooks":
+                call = state.calls[event.call]
+                return None if call.binding or call.for_code else await self._decision(call, event)
+            case e.CallEnded(outcome="invalid"):
+                call = state.calls[event.call]
+                return await self._decision(call, event) if call.complete and not call.for_code else None
             case e.Replied() if state.turn.steps >= self._config.limits.steps:
                 return "the limit on steps", "goes on", f"pauses after {self._config.limits.steps}"
             case e.Connected(connector=None):
@@ -117,8 +117,9 @@ class Replay:
 
     def _files(self) -> SnapshotFiles | None:
         git, snapshot, base = self._record.git, self._state.snapshot, self._state.started.base
-        found = git and snapshot and base and git.maybe("cat-file", "-e", snapshot.tree) is not None
-        return SnapshotFiles(git, snapshot.tree, base.root) if found and git and snapshot and base else None
+        if git and snapshot and base and git.maybe("cat-file", "-e", snapshot.tree) is not None:
+            return SnapshotFiles(git, snapshot.tree, base.root)
+        return None
 
     async def _prompt(self, recorded: Prompt) -> Compared:
         files, skipped = self._files(), self._outcome.not_compared
@@ -170,7 +171,7 @@ class Replay:
 
 def _verdict(decision: str, source: str) -> str:
     """What policy said, before any person did."""
-    return "ask" if ", approved by " in source or ", standing approval by " in source else decision
+    return decision if approver_in(source) is None else "ask"
 
 
 def _request(event: e.Connected) -> NetRequest:

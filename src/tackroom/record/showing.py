@@ -1,10 +1,14 @@
-"""Recorded values, as the exports give them."""
+"""Recorded values, as every view of a journal gives them."""
 
 import json
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from pydantic_core import from_json
+
+from tackroom.core.checks import CheckResult
+from tackroom.journal.events import Checked
 
 
 def shortened(text: str, most: int) -> str:
@@ -28,3 +32,17 @@ def arguments_of(arguments: str) -> dict[str, Any]:
 
 def moment(at: float) -> datetime:
     return datetime.fromtimestamp(at, UTC)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def origin_of(url: str) -> str:
+    """The scheme, the host and the port. A tunnel's address is only the last two, and stays as it is."""
+    return "/".join(url.split("/")[:3])
+
+
+def new_results(checked: Checked) -> Sequence[CheckResult]:
+    """A judge's verdict is a second event, which repeats the checks of the first. Those have been shown."""
+    return [each for each in checked.results if each.kind == "rubric"] or checked.results

@@ -38,18 +38,21 @@ class CallStory:
     @property
     def approver(self) -> str | None:
         """Who let it run, by an answer to this call or by a standing approval."""
-        source = self.decided.source if self.decided else ""
-        for way in (", approved by ", ", standing approval by "):
-            if way in source:
-                return source.partition(way)[2].rpartition(" (")[0]
-        return None
+        return approver_in(self.decided.source) if self.decided else None
+
+
+def approver_in(source: str) -> str | None:
+    """A decision's source ends with who approved, and in brackets with the item that they answered."""
+    for way in (", approved by ", ", standing approval by "):
+        if way in source:
+            return source.partition(way)[2].rpartition(" (")[0]
+    return None
 
 
 @dataclass(slots=True)
 class StepStory:
     number: int
     model: str
-    asked_at: float
     at: float
     reply: e.Replied
     calls: list[CallStory] = field(default_factory=list)
@@ -84,9 +87,7 @@ def story_of(record: Record, session: str = "") -> Story:
                     CallStory(c.id, c.name, c.arguments, state.steps + 1, entry.at)
                     for c in AssistantMessage(event.parts).calls
                 ]
-                steps.append(
-                    StepStory(state.steps + 1, state.last_model or "", state.requested_at, entry.at, event, made)
-                )
+                steps.append(StepStory(state.steps + 1, state.last_model or "", entry.at, event, made))
                 calls.update({call.id: call for call in made})
                 timeline.append(steps[-1])
             case e.CallMade() | e.NetRequested():

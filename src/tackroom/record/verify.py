@@ -52,11 +52,11 @@ def seal_named(record: Record, commit: Commit) -> e.Entry:
     """The latest of the seals that the commit names."""
     seals = {entry.hash: entry for entry in record.entries[record.session] if isinstance(entry.event, e.RecordSealed)}
     heads = [head for session, head in commit.seals if session == record.session]
-    for head in (head for head in heads if head not in seals):
+    if missing := [head for head in heads if head not in seals]:
         raise BadRecord(
-            f"Commit {commit.id[:8]} names the seal {head[:12]}, which the record of session {record.session} does not "
-            "have. The record was rewritten or cut short, the commit's message was changed, or this copy of the record "
-            "is older than the commit.",
+            f"Commit {commit.id[:8]} names the seal {missing[0][:12]}, which the record of session {record.session} "
+            "does not have. The record was rewritten or cut short, the commit's message was changed, or this copy of "
+            "the record is older than the commit.",
             record.session,
         )
     return max((seals[head] for head in heads), key=lambda entry: entry.seq)

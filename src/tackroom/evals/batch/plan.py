@@ -15,6 +15,7 @@ from tackroom.core.ids import digest
 from tackroom.core.messages import own_words
 from tackroom.evals.batch.rows import Columns, Row, folded, read_rows
 from tackroom.journal.events import UserSaid
+from tackroom.record.showing import as_text
 from tackroom.sessions.assembly import Recipe
 from tackroom.sessions.commands import user_said
 from tackroom.sessions.inputs import with_input
@@ -101,8 +102,7 @@ class Plan:
                 raise ValueError(
                     f"it has no '{found[2]}', which the task names. Write {{{found[0]}}} for the text itself"
                 )
-            cell = cells.get(folded(found[2]), "")
-            return cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
+            return as_text(cells.get(folded(found[2]), ""))
 
         own = own_words(self._said.text)
         task = _FIELD.sub(fill, own) + self._said.text[len(own) :]

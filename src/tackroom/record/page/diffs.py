@@ -59,7 +59,8 @@ def _parse(lines: Iterator[bytes | None], headers: dict[bytes, Trees]) -> dict[T
         elif line.startswith(b"diff --git "):
             names = line[len(b"diff --git ") : -1]
             file, in_hunks = FileDiff(_path(names[: len(names) // 2])[2:]), False
-            files += [file] * (len(files) < PAIR_FILES)
+            if len(files) < PAIR_FILES:
+                files.append(file)
         elif in_hunks := in_hunks or line.startswith(b"@@"):
             file.added, file.removed = file.added + (line[:1] == b"+"), file.removed + (line[:1] == b"-")
             if room and len(file.lines) < FILE_LINES:

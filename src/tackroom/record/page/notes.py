@@ -1,6 +1,5 @@
 """What the page says of each call and event. An event that is not named here is passed over."""
 
-import json
 from collections.abc import Mapping
 
 from tackroom.core.checks import CheckResult
@@ -9,7 +8,7 @@ from tackroom.core.units import format_duration, format_usd
 from tackroom.core.words import plural
 from tackroom.journal import events as e
 from tackroom.record.page.view import Note, Pair, Tone
-from tackroom.record.showing import arguments_of
+from tackroom.record.showing import arguments_of, as_text, new_results
 from tackroom.record.story import CallStory
 
 _SUBJECTS = ("command", "url", "pattern", "path", "question", "query", "task", "")
@@ -19,14 +18,11 @@ _ASKS = {"approval": "approval", "question": "an answer", "unknown": "word of it
 
 def subject_of(call: CallStory) -> tuple[str, str]:
     """The argument that says most, and all the others."""
-    texts = {
-        name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        for name, value in arguments_of(call.arguments).items()
-    }
+    texts = {name: as_text(value) for name, value in arguments_of(call.arguments).items()}
     subject = next((texts.pop(name) for name in _SUBJECTS if name in texts), "")
     if call.tool == "net" and "method" in texts:
         subject = f"{texts.pop('method')} {subject}"
-    rest = "\n".join(f"{name}:{chr(10) if chr(10) in text else ' '}{text}" for name, text in texts.items())
+    rest = "\n".join(f"{name}:\n{text}" if "\n" in text else f"{name}: {text}" for name, text in texts.items())
     return (subject, rest) if subject else (rest, "")
 
 
@@ -187,8 +183,7 @@ def _by_runtime(event: e.Event, traffic: Mapping[int, Traffic]) -> list[Note]:
         case e.Saved():
             return [Note("changed", text="outside any call")]
         case e.Checked():
-            # A judge's word comes after the other checks, which have been shown.
-            return [*map(of_check, [each for each in event.results if each.kind == "rubric"] or event.results)]
+            return [*map(of_check, new_results(event))]
         case e.Rechecked():
             return [Note("checked again", text=f"merged with {event.base[:12]}"), *map(of_check, event.results)]
         case e.RecordSealed():

@@ -15,7 +15,7 @@ from tackroom.record.page.plots import plots_of
 from tackroom.record.page.timeline import Rows
 from tackroom.record.page.view import FileDiff, Note, Page, Tag, Tone
 from tackroom.record.record import Record
-from tackroom.record.showing import moment
+from tackroom.record.showing import moment, origin_of
 from tackroom.record.story import Story, story_of
 
 _TAGS: tuple[Tag, ...] = ("changes", "approvals", "refusals", "failures")
@@ -105,7 +105,7 @@ def _facts(record: Record, story: Story) -> dict[str, str]:
 
 def _hosts(record: Record) -> list[Note]:
     reached = Counter(
-        ("/".join(entry.event.url.split("/")[:3]), entry.event.rule)
+        (origin_of(entry.event.url), entry.event.rule)
         for entries in record.entries.values()
         for entry in entries
         if isinstance(entry.event, e.Connected)

@@ -1,5 +1,6 @@
 """Tokens and cost by step, as bars in a box of 100 by 100."""
 
+import math
 from collections.abc import Sequence
 
 from tackroom.core.units import format_usd
@@ -12,13 +13,14 @@ from tackroom.record.story import StepStory, Story
 
 # With more steps than this, a bar stands for several.
 MOST_BARS = 80
+# One bar: its values by name, its title, and the step that it links to.
 _Stack = tuple[dict[str, float], str, int]
 
 
 def plots_of(record: Record, story: Story) -> list[Plot]:
     if len(steps := story.steps) < 2:
         return []
-    size = -(-len(steps) // MOST_BARS)
+    size = math.ceil(len(steps) / MOST_BARS)
     groups = [steps[start : start + size] for start in range(0, len(steps), size)]
     ends = ("step 1", f"step {len(steps):,}")
     tokens = [_tokens(max(group, key=lambda step: step.reply.usage.input_tokens)) for group in groups]
