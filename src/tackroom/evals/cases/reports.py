@@ -1,10 +1,10 @@
 """A report as a file: JUnit XML for a CI system, or one page that needs nothing else."""
 
 import re
-from importlib.resources import files
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from tackroom.core.units import format_duration, format_usd
+from tackroom.core.words import visible
 from tackroom.evals.cases.scores import Report
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -28,9 +28,8 @@ def as_junit(report: Report) -> str:
                 if trial is None:
                     SubElement(test, "skipped", message=report.stopped or "It was not run.")
                 elif trial.failures:
-                    SubElement(test, "failure", message=trial.failures[0].split("\n")[0]).text = "\n".join(
-                        trial.failures
-                    )
+                    failure = SubElement(test, "failure", message=trial.failures[0].split("\n")[0])
+                    failure.text = "\n".join(trial.failures)
                 if trial and trial.result:
                     SubElement(test, "system-out").text = f"tackroom show {trial.result.session}"
     indent(root)
@@ -38,10 +37,8 @@ def as_junit(report: Report) -> str:
 
 
 def as_html(report: Report) -> str:
-    from jinja2 import Environment, StrictUndefined
+    from tackroom.record.page.rendering import environment_of, stylesheet
 
-    jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    jinja = environment_of(__package__, ".", lambda text: visible(text.replace("\r\n", "\n")))
     jinja.filters |= {"usd": format_usd, "duration": format_duration, "digits": "{:,}".format}
-    template = jinja.from_string((files(__package__) / "report.html").read_text("utf-8"))
-    style = (files("tackroom.record") / "page/style.css").read_text("utf-8")
-    return _NOT_IN_XML.sub("\ufffd", template.render(report=report, style=style))
+    return jinja.get_template("report.html").render(report=report, style=stylesheet("style.css")[0])

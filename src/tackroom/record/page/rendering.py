@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
 
@@ -15,24 +16,32 @@ from tackroom.record.showing import shortened
 TEXT_CHARACTERS = 8000
 
 
-def _printable(value: object) -> object:
-    if isinstance(value, str) and not isinstance(value, Markup):
-        return visible(shortened(value, TEXT_CHARACTERS).replace("\r\n", "\n"))
-    return value
+def environment_of(package: str, folder: str, shown: Callable[[str], str] = visible) -> Environment:
+    """For every page that tackroom draws. Each text that is not yet markup goes through `shown`, and is escaped."""
+
+    def printable(value: object) -> object:
+        return shown(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+    environment = Environment(
+        loader=PackageLoader(package, folder),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=printable,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters["plural"] = plural
+    return environment
 
 
 @cache
 def templates() -> Environment:
-    environment = Environment(
-        loader=PackageLoader(__package__, "templates"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=_printable,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["plural"] = plural
-    return environment
+    return environment_of(__package__, "templates", _within_bounds)
+
+
+def _within_bounds(text: str) -> str:
+    return visible(shortened(text, TEXT_CHARACTERS).replace("\r\n", "\n"))
 
 
 def stylesheet(*names: str) -> tuple[Markup, str]:

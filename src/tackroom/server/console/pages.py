@@ -8,12 +8,11 @@ from functools import cache
 from typing import Any
 from urllib.parse import unquote, urlencode
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment
 from markupsafe import Markup, escape
 from starlette.responses import HTMLResponse, Response
 
 from tackroom.control import oversight
-from tackroom.core.words import visible
 from tackroom.record.page import notes, rendering
 from tackroom.runtime.blocking import off_loop
 from tackroom.server.console import assets, wording
@@ -51,10 +50,6 @@ class Refusal:
         return [escape(text) for name in _WRITTEN if (text := self.visit.form.get(name, "")).strip()]
 
 
-def _printable(value: object) -> object:
-    return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
-
-
 def address(path: str, **query: object) -> str:
     given = {name: value for name, value in query.items() if value not in (None, "")}
     return f"{path}?{urlencode(given)}" if given else path
@@ -62,15 +57,7 @@ def address(path: str, **query: object) -> str:
 
 @cache
 def _templates() -> Environment:
-    environment = Environment(
-        loader=PackageLoader(__package__, "templates"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=_printable,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-    )
+    environment = rendering.environment_of(__package__, "templates")
     environment.filters |= wording.FILTERS | {"check_note": notes.of_check}
     draw = rendering.templates().get_template("timeline.html").module
     environment.globals |= {"draw": draw, "asset": assets.address_of, "address": address}

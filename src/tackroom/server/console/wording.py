@@ -11,7 +11,6 @@ from markupsafe import Markup, escape
 from tackroom.control.rights import Caller
 from tackroom.core.messages import own_words
 from tackroom.core.units import format_usd
-from tackroom.core.words import plural
 from tackroom.record.page.view import Tone
 from tackroom.sessions.result import Result
 
@@ -87,6 +86,5 @@ def audits(caller: Caller) -> bool:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    each.__name__: each
-    for each in (exact, as_json, as_text, headline, standing, from_now, usd, plural, administers, audits)
+    each.__name__: each for each in (exact, as_json, as_text, headline, standing, from_now, usd, administers, audits)
 }
