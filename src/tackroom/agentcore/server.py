@@ -16,6 +16,7 @@ from pydantic_core import to_jsonable_python
 
 from tackroom.agentcore.invocations import Invocation, NotFound, carry_out, invocation_of
 from tackroom.core.errors import AlreadyAnswered, SessionBusy, TackroomError, UsageError
+from tackroom.core.hosts import authority
 from tackroom.sessions.api.agent import Agent
 from tackroom.sessions.api.stream import Ended, StreamEvent, streamed
 from tackroom.sessions.assembly import Watch
@@ -50,9 +51,9 @@ async def serve(
             await web.TCPSite(runner, host, port).start()
         except OSError as error:
             raise UsageError(
-                f"Cannot listen on {host}:{port}: {error.strerror}. Choose another host or port."
+                f"Cannot listen on {authority(host, port)}: {error.strerror}. Choose another host or port."
             ) from None
-        on_ready(f"http://{host}:{runner.addresses[0][1]}")
+        on_ready(f"http://{authority(host, runner.addresses[0][1])}")
         await ending.wait()
     finally:
         await runner.cleanup()
@@ -111,9 +112,11 @@ class _Runtime:
                 events.put_nowait(error)
             finally:
                 self._working.discard(task)
-                self._changed_at = self._changed_at if self._working else time.time()
+                if not self._working:
+                    self._changed_at = time.time()
 
-        self._changed_at = self._changed_at if self._working else time.time()
+        if not self._working:
+            self._changed_at = time.time()
         self._working.add(task := asyncio.ensure_future(work()))
         return events
 

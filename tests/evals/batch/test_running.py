@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 
 from tackroom.core.model import Usage
-from tackroom.evals.batch.pace import Pace
+from tackroom.evals.pace import Pace
 from tackroom.journal import events as e
 from tackroom.testing import Status, StrictServer, call, reply, say
 from tests.support.command import TACKROOM, tackroom

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -145,11 +146,10 @@ def _table_rows(file: IO[str], path: Path, columns: Columns, on_note: Callable[[
     delimiter, first, header = layout
     known, top = columns.known, columns.top
     names = [known.get(folded(cell), cell) for cell in header]
-    for name in {name for name in names if name and [*map(folded, names)].count(folded(name)) > 1}:
-        raise UsageError(f"{path}, row {first}: two columns are called '{name}'. Rename one.")
-    if missing := [
-        name for name in (*top.get("required", ()), *columns.named) if folded(name) not in map(folded, names)
-    ]:
+    counts = Counter(map(folded, names))
+    if repeated := next((name for name in names if name and counts[folded(name)] > 1), None):
+        raise UsageError(f"{path}, row {first}: two columns are called '{repeated}'. Rename one.")
+    if missing := [name for name in (*top.get("required", ()), *columns.named) if folded(name) not in counts]:
         hint = f" For the text itself, write {{{{{missing[0]}}}}} in the task." * (missing[0] in columns.named)
         raise UsageError(
             f"{path} has no column '{missing[0]}'. Its header, in row {first}, has: {', '.join(header)}.{hint}"

@@ -4,12 +4,13 @@ import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 from tackroom.core.config import DEFAULT_TOOLS
 from tackroom.core.errors import SessionBusy, TackroomError
-from tackroom.evals.batch.pace import Pace
 from tackroom.evals.batch.plan import Job, Plan
+from tackroom.evals.pace import Pace, hopeless
 from tackroom.journal import events as e
 from tackroom.journal.index import KeyTaken
 from tackroom.journal.state import State
@@ -29,7 +30,6 @@ class Progress:
     total: int
     done: int = 0
     worked: int = 0
-    running: int = 0
     outcomes: Counter[str] = field(default_factory=Counter)
     stopped: str | None = None
     error: TackroomError | None = None
@@ -54,7 +54,7 @@ class Batch:
     def __post_init__(self) -> None:
         self.progress, self.pace = Progress(self.plan.sessions), Pace(self.concurrency)
         self.recipe = replace(_without_idle_sandbox(self.recipe), pool=Pool((self.purse,)))
-        self._noted: set[str] = set()
+        self._note_once = cache(self.on_note)
 
     async def run(self, budget: float | None) -> None:
         """Cancelling it leaves the rows in flight as a crash would, for the next run."""
@@ -99,7 +99,6 @@ class Batch:
     async def _work(self, job: Job, before: Result[Any] | None) -> None:
         store, recipe, progress = self.store, self.recipe, self.progress
         watch = Watch(self._see, on_note=self._note_once, cancel_with_task=False, on_child=self._see)
-        progress.running += 1
         try:
             if before is None:
                 words = self.plan.words_for(job.input)
@@ -112,30 +111,19 @@ class Batch:
             self._count(await self._result_of(job))
         except TackroomError as error:
             # Nothing of a row can keep its session from starting, so the next would fare no better.
-            progress.stopped, progress.error = (
-                progress.stopped or f"Row {job.row} could not start.",
-                progress.error or error,
-            )
+            progress.stopped = progress.stopped or f"Row {job.row} could not start."
+            progress.error = progress.error or error
         else:
             progress.worked += 1
             self._count(result)
-            ledger = store.ledger
-            if result.reason == "budget" and await ledger.left_in([self.purse]) <= await ledger.left_in(
-                [result.session]
-            ):
+            left_in = store.ledger.left_in
+            # Of the row's own budget and the batch's, the one with less left is the one that it met.
+            if result.reason == "budget" and await left_in([self.purse]) <= await left_in([result.session]):
                 progress.stopped = "The next request might not fit in the budget."
-        finally:
-            progress.running -= 1
 
     def _see(self, entry: e.Entry, state: State) -> None:
-        self.pace.see(event := entry.event)
-        if isinstance(event, e.RequestFailed) and event.fault in ("auth", "billing") and not event.fallback:
-            self.progress.stopped = event.error
-
-    def _note_once(self, note: str) -> None:
-        if note not in self._noted:
-            self._noted.add(note)
-            self.on_note(note)
+        self.pace.see(entry.event)
+        self.progress.stopped = hopeless(entry.event) or self.progress.stopped
 
     def _count(self, result: Result[Any] | None) -> None:
         self.progress.done += 1

@@ -49,8 +49,8 @@ def of_calls(expect: Expected, calls: Sequence[CallRecord]) -> Iterator[str]:
             how = f"was called {times} times, not {pattern.times}" if times else "was not called"
             yield f"{_pattern(pattern)} {how}{seen}"
     for pattern in expect.not_called:
-        for call in [call for call in calls if _fits(call, pattern)][:1]:
-            yield f"{pattern.tool} was called: {_call(call)}"
+        if made := next((call for call in calls if _fits(call, pattern)), None):
+            yield f"{pattern.tool} was called: {_call(made)}"
 
 
 def _fits(call: CallRecord, pattern: CallPattern) -> bool:

@@ -41,7 +41,7 @@ class StandIn(Section):
     @model_validator(mode="before")
     @classmethod
     def _empty_is_absent(cls, value: Any) -> Any:
-        """Not so here, since a tool may return null."""
+        """In other sections an empty key counts as left out. Here it stays, since a tool may return null."""
         return value
 
     @model_validator(mode="after")
@@ -102,9 +102,9 @@ class Expected(Section):
     @model_validator(mode="before")
     @classmethod
     def _empty_is_absent(cls, value: Any) -> Any:
-        """Not so here, where it would read as an expectation and never fail."""
-        for key in (key for key, each in value.items() if each is None) if isinstance(value, dict) else ():
-            raise ValueError(f"{key} has no value. Give it one, or remove it")
+        """In other sections an empty key counts as left out. Here it would read as an expectation, and never fail."""
+        if isinstance(value, dict) and (empty := [key for key, each in value.items() if each is None]):
+            raise ValueError(f"{empty[0]} has no value. Give it one, or remove it")
         return value
 
     @model_validator(mode="after")
@@ -149,6 +149,6 @@ class CaseKeys(Section):
         if self.expect.outcome is not None and self.outcome is None:
             raise ValueError("expect.outcome needs `outcome: FUNCTION`, which turns a result into that value")
         for name in self.files or ():
-            for above in (str(each) for each in PurePosixPath(name).parents if str(each) in (self.files or ())):
+            if above := next((each for each in PurePosixPath(name).parents if str(each) in (self.files or ())), None):
                 raise ValueError(f"{above} cannot be a file, and also the folder of {name}")
         return self

@@ -80,7 +80,8 @@ class _File:
         top = self._plain(self._document, ())
         if not isinstance(top, dict):
             raise UsageError(f"{self._path}:1: a file of cases needs `cases:`, with a list of them under it.")
-        for key in (key for key in top if key not in ("defaults", "cases") and not key.startswith("x-")):
+        if unknown := [key for key in top if key not in ("defaults", "cases") and not key.startswith("x-")]:
+            key = unknown[0]
             raise UsageError(f"{self._where([key])}: unknown key '{key}'. {did_you_mean(key, ('cases', 'defaults'))}")
         listed, defaults = top.get("cases"), top.get("defaults") or {}
         if not isinstance(listed, list) or not listed or not isinstance(defaults, dict):
@@ -112,6 +113,7 @@ class _File:
             case date():
                 return value.isoformat()
             case str():
+                # YAML leaves the two halves of an escaped character apart. This joins them.
                 return str(value).encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
             case int():
                 return int(value)

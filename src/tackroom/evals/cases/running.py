@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from tackroom.core.ids import new_session_id
-from tackroom.evals.batch.pace import Pace
 from tackroom.evals.cases.contenders import Contender
 from tackroom.evals.cases.load import Case
 from tackroom.evals.cases.tool_names import require_known_tools
 from tackroom.evals.cases.trial import Bench, Trial
+from tackroom.evals.pace import Pace, hopeless
 from tackroom.journal import events as e
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
@@ -38,7 +38,7 @@ class Evaluation:
     stopped: str | None = None
 
     def __post_init__(self) -> None:
-        self._pace, self._noted, self._pool = Pace(self.concurrency), set[str](), Pool((f"eval-{new_session_id()}",))
+        self._pace, self._pool = Pace(self.concurrency), Pool((f"eval-{new_session_id()}",))
 
     @property
     def planned(self) -> int:
@@ -47,7 +47,7 @@ class Evaluation:
     async def run(self) -> None:
         await self._check()
         await self.store.ledger.open_purse(self._pool.purses[0], self.budget)
-        bench = Bench(self.store, self._pool, self.dirty, self._see, self._note_once, self.progress)
+        bench = Bench(self.store, self._pool, self.dirty, self._see, self._note, self.progress)
         running = set[asyncio.Task[None]]()
         async with asyncio.TaskGroup() as group:
             # In this order, a run that is stopped early has still given each contender the same cases.
@@ -78,11 +78,9 @@ class Evaluation:
         self.on_trial(trial)
 
     def _see(self, entry: e.Entry, state: State) -> None:
-        self._pace.see(event := entry.event)
-        if isinstance(event, e.RequestFailed) and event.fault in ("auth", "billing") and not event.fallback:
-            self.stopped = event.error
+        self._pace.see(entry.event)
+        self.stopped = hopeless(entry.event) or self.stopped
 
-    def _note_once(self, note: str) -> None:
-        if note not in self._noted and _NOT_NEWS not in note:
-            self._noted.add(note)
+    def _note(self, note: str) -> None:
+        if _NOT_NEWS not in note:
             self.on_note(note)

@@ -32,9 +32,8 @@ def require_known_tools(cases: Sequence[Case], contenders: Sequence[Contender]) 
         known.update(config.tools, config.functions, ["skill"] * bool(config.skills))
     for case in cases:
         for name in (*case.keys.tools, *(each.tool for each in case.keys.expect.not_called)):
-            if name.partition(".")[0] not in servers and not any(
-                wildcard_match(each, name) for each in known | servers
-            ):
+            is_remote = name.partition(".")[0] in servers
+            if not is_remote and not any(wildcard_match(each, name) for each in known | servers):
                 raise UsageError(
                     f"{case.where}: no agent has a tool called '{name}'. {did_you_mean(name, known)}{advice}"
                 )

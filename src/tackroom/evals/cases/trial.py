@@ -89,7 +89,7 @@ class Bench:
                 await commands.cancel(store, world.session, "eval")
         calls = (await evidence_of(await Journal.open(store, result.session))).calls
         typed: Result[Any] = Binding(recipe, None).typed(result)
-        return result, [*unmet(expect, result, calls), *world.slips(), *await _of_outcome(contender, case, typed)]
+        return result, [*unmet(expect, result, calls), *world.mistakes(), *await _of_outcome(contender, case, typed)]
 
     async def _drive(self, world: World, work: Coroutine[Any, Any, Result[Any]]) -> Result[Any]:
         """Cutting the driver off leaves its session as a crash would."""

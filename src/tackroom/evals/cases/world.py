@@ -67,7 +67,7 @@ class World:
         as_it_is = isinstance(chosen.returns, str) and context.session not in self._workflows
         return ToolResult(chosen.returns if as_it_is else json.dumps(chosen.returns, ensure_ascii=False))
 
-    def slips(self) -> Iterator[str]:
+    def mistakes(self) -> Iterator[str]:
         """A `not_called` that names an argument which its tool lacks could never fail."""
         for pattern in self._case.expect.not_called:
             fitting = [names for tool, names in self._parameters.items() if wildcard_match(tool, pattern.tool)]

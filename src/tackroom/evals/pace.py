@@ -1,4 +1,4 @@
-"""How many rows run at once. A provider's 429 halves that, and replies win it back one at a time."""
+"""How many sessions run at once. A provider's 429 halves that, and replies win it back one at a time."""
 
 import asyncio
 import time
@@ -6,6 +6,13 @@ import time
 from tackroom.journal import events as e
 
 _LONGEST_HOLD = 300.0
+
+
+def hopeless(event: e.Event) -> str | None:
+    """The provider's error, if every later session would meet it too."""
+    if isinstance(event, e.RequestFailed) and event.fault in ("auth", "billing") and not event.fallback:
+        return event.error
+    return None
 
 
 class Pace:
