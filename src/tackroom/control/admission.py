@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from tackroom.control.directory import all_projects, caller_named, why_stopped
+from tackroom.control.encryption import variables_of
 from tackroom.control.errors import Blocked
 from tackroom.control.manifests import models_of
 from tackroom.control.organisation import Budget, Organisation
 from tackroom.control.plane import Plane
 from tackroom.control.rights import OWN_TOKEN, scopes_used, secrets_of
-from tackroom.control.sealed import variables_of
 from tackroom.core.config import AgentConfig, Served
 from tackroom.core.errors import UsageError
 from tackroom.core.model import Model

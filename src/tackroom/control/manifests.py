@@ -1,24 +1,20 @@
-"""What a project's manifest offers on a server, where it may name nothing of the server's own."""
+"""What a project's manifest offers on a server: its agents, its triggers, and the grants that they need."""
 
 import json
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import field, replace
-from pathlib import Path
+from dataclasses import field
 
-from tackroom.contract.schemas import slow_part_of
-from tackroom.core.config import NO_SANDBOX, AgentConfig
+from tackroom.control.confinement import not_servable, require_confined
+from tackroom.core.config import AgentConfig
 from tackroom.core.errors import TackroomError, UsageError, did_you_mean
 from tackroom.core.frozen import frozen
 from tackroom.manifest import FILE_NAME
 from tackroom.manifest.load import Manifest
 from tackroom.manifest.triggers import TriggerKeys
-from tackroom.models import LOCAL_MODELS, PRESETS
 from tackroom.runtime.project import Project
 from tackroom.sessions.configure import Flags, declared, find_manifest, with_files
-from tackroom.sessions.connectors.grants import own_config
-from tackroom.sessions.model_names import path_in
 from tackroom.sessions.trust import grants_of, is_tracked_ground
 
 
@@ -102,7 +98,7 @@ def _offer_of(project: Project, manifest: Manifest, commit: str) -> Offer:
         try:
             for member in (name, *config.team):
                 if (path := manifest.instructions_path(member)) and not is_tracked_ground(path, root):
-                    raise UsageError(_cannot("an instructions_file outside the repository", "Commit the file."))
+                    raise not_servable("an instructions_file outside the repository", "Commit the file.")
                 files[name] += [str(path.relative_to(root))] if path else []
             require_confined(config, root)
             agents[name] = with_files(config, manifest)
@@ -123,52 +119,3 @@ def _prices(manifest: Manifest) -> Iterator[str]:
         if provider.price:
             rates = ", ".join(f"{kind} {usd:g}" for kind, usd in provider.price if usd is not None)
             yield f"provider {name}: count its cost in USD per million tokens as {rates}"
-
-
-def require_confined(config: AgentConfig, root: Path) -> None:
-    for agent in (config, *config.team.values()):
-        for what, fix in _reaches_into_the_server(agent, root):
-            raise UsageError(_cannot(what, fix))
-
-
-def _cannot(what: str, fix: str) -> str:
-    return f"On a server, an agent cannot have {what}. {fix}"
-
-
-def _reaches_into_the_server(agent: AgentConfig, root: Path) -> Iterator[tuple[str, str]]:
-    for part in (agent, *(own_config(connector, agent) for connector in agent.connectors)):
-        if part.sandbox == NO_SANDBOX:
-            yield "`sandbox: none`", "Use bwrap or docker."
-        if part.grants.mounts:
-            yield "mounts", "Commit those files, or fetch them in `setup`."
-        for secret in (secret for secret in part.secrets if secret.env is None):
-            yield f"the secret {secret.name} from a file or a command", "Store it, and name it with `env`."
-    for connector in agent.connectors:
-        if connector.oauth and connector.oauth.grant == "authorization_code":
-            yield f"a person's login for {connector.name}", "Use client_credentials, or a header with a secret."
-    if agent.guest and agent.guest.granted_login:
-        yield "a guest's login", "Store a key for its model."
-    for schema in filter(None, (agent.contract.input, agent.contract.output)):
-        if slow := slow_part_of(schema):
-            yield f"a schema with {slow}, which could hold up the server for minutes", "Use a plain `pattern`."
-    if agent.functions:
-        yield "a Python program's tools", "Give them to it as a connector."
-    for model in filter(None, (agent.model, *agent.fallback)):
-        provider, path = model.partition(":")[0], path_in(model, root)
-        if provider in agent.providers and provider in (*PRESETS, "local", "scripted"):
-            yield f"a provider that is named as the built-in {provider} is", "Rename it."
-        if provider == "scripted" and not (path and is_tracked_ground(path, root)):
-            yield "a script from outside the repository", "Commit the file."
-        has_no_address = provider in PRESETS and (PRESETS[provider].self_hosted or not PRESETS[provider].base_url)
-        if (
-            (provider in ("litellm", "local") or has_no_address)
-            and provider not in agent.providers
-            and model not in LOCAL_MODELS
-        ):
-            yield f"the model {model}, which would use the server's environment", "Name it under `providers`."
-
-
-def anchored_in(config: AgentConfig, model: str, root: Path) -> AgentConfig:
-    """With a model that the caller chose, which is held to what the manifest's own are."""
-    require_confined(config := replace(config, model=model), root)
-    return replace(config, model=f"scripted:{path_in(model, root)}") if model.startswith("scripted:") else config

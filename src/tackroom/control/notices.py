@@ -9,9 +9,9 @@ from standardwebhooks.webhooks import Webhook
 
 from tackroom.control.admission import served_of
 from tackroom.control.directory import all_projects
+from tackroom.control.encryption import variables_of
 from tackroom.control.plane import Plane, log
-from tackroom.control.projects import signing_key_of
-from tackroom.control.sealed import variables_of
+from tackroom.control.secrets import signing_key_of
 from tackroom.core.errors import TackroomError
 from tackroom.core.notify import is_webhook_address
 from tackroom.journal.events import Notified

@@ -6,14 +6,15 @@ from typing import Any
 
 from tackroom.control import roster
 from tackroom.control.admission import admit
+from tackroom.control.confinement import with_chosen_model
 from tackroom.control.directory import checkout_of, project_for
+from tackroom.control.encryption import variables_of
 from tackroom.control.errors import Blocked, Conflict
-from tackroom.control.manifests import Offer, anchored_in
+from tackroom.control.manifests import Offer
 from tackroom.control.plane import Plane
 from tackroom.control.results import result_for
 from tackroom.control.rights import Caller, scope_of, scopes_used
 from tackroom.control.roster import Ticket, Todo
-from tackroom.control.sealed import variables_of
 from tackroom.core.config import AgentConfig, Served
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
@@ -123,7 +124,7 @@ async def _configured(
 ) -> AgentConfig:
     if model := options.model or (None if config.model else await _implied_model(plane, config, served.project)):
         check_model_name(model := model.strip(), config.providers)
-        config = anchored_in(config, model, project.root)
+        config = with_chosen_model(config, model, project.root)
     source = f"asked for by {served.starter}"
     rules = (
         *(Rule("deny", text, source) for text in options.deny),

@@ -16,11 +16,11 @@ from standardwebhooks.webhooks import Webhook, WebhookVerificationError
 
 from tackroom.control import starting
 from tackroom.control.directory import ServedProject, all_projects, caller_named, checkout_of
+from tackroom.control.encryption import variables_of
 from tackroom.control.errors import Blocked, Unauthenticated
 from tackroom.control.manifests import Offer, trigger_grant
 from tackroom.control.plane import Plane, log
 from tackroom.control.rights import scope_of
-from tackroom.control.sealed import variables_of
 from tackroom.core.errors import GitError, TackroomError
 from tackroom.core.ids import digest
 from tackroom.manifest.triggers import TriggerKeys

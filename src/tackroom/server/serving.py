@@ -13,9 +13,9 @@ from urllib.parse import urlsplit
 import uvicorn
 
 from tackroom.control import tokens
+from tackroom.control.chores import running
 from tackroom.control.keys import Keys
 from tackroom.control.plane import Plane, log
-from tackroom.control.running import running
 from tackroom.control.scheduler import drain
 from tackroom.core.errors import UsageError
 from tackroom.core.hosts import authority

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter
 from pydantic import Field
 
-from tackroom.control import projects
+from tackroom.control import projects, secrets
 from tackroom.control.paging import Paged
 from tackroom.server.api.bodies import Before, Body, Limit, Remark, Word
 from tackroom.server.site import ThePlane, Who
@@ -65,22 +65,22 @@ async def trust_project(plane: ThePlane, caller: Who, project: str, body: Trust)
 @router.get("/{project}/secrets")
 async def list_secrets(
     plane: ThePlane, caller: Who, project: str, limit: Limit = 50, before: Before = None
-) -> Paged[projects.Secret]:
+) -> Paged[secrets.Secret]:
     """No route gives a value."""
-    return await projects.secrets(plane, caller, project, limit, before)
+    return await secrets.listed(plane, caller, project, limit, before)
 
 
 @router.put("/{project}/secrets/{secret}")
-async def put_secret(plane: ThePlane, caller: Who, project: str, secret: str, body: SecretValue) -> projects.Secret:
-    return await projects.put_secret(plane, caller, project, secret, body.value)
+async def put_secret(plane: ThePlane, caller: Who, project: str, secret: str, body: SecretValue) -> secrets.Secret:
+    return await secrets.put(plane, caller, project, secret, body.value)
 
 
 @router.delete("/{project}/secrets/{secret}", status_code=204)
 async def delete_secret(plane: ThePlane, caller: Who, project: str, secret: str) -> None:
-    await projects.delete_secret(plane, caller, project, secret)
+    await secrets.delete(plane, caller, project, secret)
 
 
 @router.get("/{project}/signing-key")
 async def get_signing_key(plane: ThePlane, caller: Who, project: str) -> dict[str, str]:
     """What a receiver checks the project's `notify` messages with."""
-    return {"key": await projects.signing_key(plane, caller, project)}
+    return {"key": await secrets.signing_key(plane, caller, project)}

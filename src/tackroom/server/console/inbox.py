@@ -5,7 +5,7 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from tackroom.control import inbox, projects, sessions
+from tackroom.control import inbox, projects, secrets, sessions
 from tackroom.control.rights import scope_of
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
@@ -45,7 +45,7 @@ async def show_inbox(visit: Visiting, before: str | None = None) -> Response:
 
 async def _first_steps(visit: Visit) -> FirstSteps:
     for project in (await projects.listed(visit.plane, visit.caller, 1, None)).items:
-        stored = await projects.secrets(visit.plane, visit.caller, project.name, ALL, None)
+        stored = await secrets.listed(visit.plane, visit.caller, project.name, ALL, None)
         return FirstSteps(project, bool(stored.items))
     return FirstSteps(None, False)
 

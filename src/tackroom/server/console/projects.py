@@ -4,7 +4,7 @@ from functools import partial
 
 from fastapi import APIRouter, Response
 
-from tackroom.control import projects
+from tackroom.control import projects, secrets
 from tackroom.control.errors import Conflict
 from tackroom.core.errors import GitError, UsageError
 from tackroom.core.ids import digest
@@ -63,7 +63,7 @@ async def _project_page(visit: Visit, name: str, signing_key: str | None = None)
         project=project,
         agents=await agents_of(visit, project),
         sentences=_sentences(project),
-        secrets=(await projects.secrets(visit.plane, visit.caller, name, ALL, None)).items,
+        secrets=(await secrets.listed(visit.plane, visit.caller, name, ALL, None)).items,
         signing_key=signing_key,
     )
 
@@ -102,14 +102,14 @@ async def trust(visit: Visiting, project: str) -> Response:
 async def store_secret(visit: Visiting, project: str) -> Response:
     visit.form_page = partial(show_project, visit, project)
     given = read(NamedSecret, visit.form)
-    stored = await projects.put_secret(visit.plane, visit.caller, project, given.name.strip(), given.value)
+    stored = await secrets.put(visit.plane, visit.caller, project, given.name.strip(), given.value)
     return visit.go_to(f"/projects/{project}#secrets", f"Stored {stored.name}.")
 
 
 @router.post("/{project}/secrets/{secret}/delete")
 async def delete_secret(visit: Visiting, project: str, secret: str) -> Response:
     visit.form_page = partial(show_project, visit, project)
-    await projects.delete_secret(visit.plane, visit.caller, project, secret)
+    await secrets.delete(visit.plane, visit.caller, project, secret)
     return visit.go_to(f"/projects/{project}#secrets", f"Deleted {secret}.")
 
 
@@ -117,7 +117,7 @@ async def delete_secret(visit: Visiting, project: str, secret: str) -> Response:
 async def show_signing_key(visit: Visiting, project: str) -> Response:
     """A form and no link, since the audit hears of each reading."""
     visit.form_page = partial(show_project, visit, project)
-    return await _project_page(visit, project, await projects.signing_key(visit.plane, visit.caller, project))
+    return await _project_page(visit, project, await secrets.signing_key(visit.plane, visit.caller, project))
 
 
 @router.post("/{project}/remove")

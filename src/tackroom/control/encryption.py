@@ -12,7 +12,7 @@ from tackroom.core.errors import UsageError
 _NONCE_BYTES = 12
 
 
-def seal(plane: Plane, project: str, name: str, value: str) -> bytes:
+def encrypt(plane: Plane, project: str, name: str, value: str) -> bytes:
     nonce = os.urandom(_NONCE_BYTES)
     return nonce + AESGCM(plane.keys.derived("secrets")).encrypt(nonce, value.encode(), f"{project}/{name}".encode())
 
