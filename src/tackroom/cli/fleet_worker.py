@@ -12,6 +12,7 @@ from tackroom.cli.output import Printer, print_json
 from tackroom.control.driving import drive_for_a_fleet
 from tackroom.control.keys import Keys
 from tackroom.control.plane import Plane
+from tackroom.control.roster import is_served
 from tackroom.runtime.many_files import allow_many_files
 from tackroom.sessions.api.desk import Desk
 from tackroom.sessions.opening import require_fleet_extra
@@ -38,7 +39,7 @@ def work_for_fleet(
     plane = Plane(store, Keys.of(store), "", in_a_fleet=True)
 
     async def drive(session: str, is_last_try: bool) -> None:
-        if not store.database.query("SELECT 1 FROM served WHERE id = ? AND pruned = 0", (session,)):
+        if not await is_served(plane, session):
             await take_up(store, session, programs, worker.leaving.is_set, is_last_try)
         else:
             await drive_for_a_fleet(plane, session, worker.leaving.is_set)

@@ -48,7 +48,7 @@ async def admit(plane: Plane, config: AgentConfig, session: str = "") -> dict[st
 
 def _require_allowed(organisation: Organisation, config: AgentConfig) -> None:
     keys, label, models = organisation.keys, organisation.label, models_of(config)
-    for model in (model for model in models if not organisation.allows_model(model)):
+    if model := next((model for model in models if not organisation.allows_model(model)), None):
         raise UsageError(
             f"The model {model} is not allowed by {label}, which lists: {', '.join(keys.models) or 'none'}."
         )
@@ -60,14 +60,14 @@ def _require_allowed(organisation: Organisation, config: AgentConfig) -> None:
         providers = filter(None, (config.providers.get(model.partition(":")[0]) for model in models))
         urls = [*(each.base_url for each in providers), *(each.url for each in config.connectors)]
         urls += [webhook.url or "" for webhook in config.notify]
-        for url in (url for url in urls if url and not organisation.allows_address(url)):
+        if url := next((url for url in urls if url and not organisation.allows_address(url)), None):
             raise UsageError(f"{url} is not allowed by {label}. It needs an `allow` rule for that host there.")
 
 
 def _require_keys(config: AgentConfig, variables: Mapping[str, str]) -> None:
     project = served_of(config).project
-    for name in {*secrets_of(config).values()} - {*variables, OWN_TOKEN}:
-        raise UsageError(f"The project {project} has no secret {name}. One of its admins can store it.")
+    if missing := {*secrets_of(config).values()} - {*variables, OWN_TOKEN}:
+        raise UsageError(f"The project {project} has no secret {min(missing)}. One of its admins can store it.")
     for model in (model for model in models_of(config) if formats_of(model, config.providers)):
         try:
             resolve(Model(model), config.providers, variables)

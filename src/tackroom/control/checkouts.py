@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import signal
 import subprocess
 import time
 from dataclasses import dataclass, field
@@ -37,13 +38,13 @@ def checked_source(source: str) -> str:
     return source
 
 
-def _reaching(git: Git, source: str, *arguments: str) -> str:
-    """With the server's own git settings, which is how it gets its credentials."""
+def _with_source(git: Git, source: str, *arguments: str) -> str:
+    """Run a git command that talks to the source. It has the server's own git settings and credentials."""
     with git.spawn(*arguments) as process:
         try:
             output, errors = process.communicate(timeout=REMOTE_SECONDS)
         except subprocess.TimeoutExpired:
-            os.killpg(process.pid, 9)
+            os.killpg(process.pid, signal.SIGKILL)
             raise GitError(f"{source} did not answer in {REMOTE_SECONDS} seconds. Try again.") from None
     if process.returncode:
         raise GitError(f"`git {arguments[0]}` failed for {source}: {said(errors)}")
@@ -54,7 +55,7 @@ def branch_at(home: Path, source: str, wanted: str | None) -> tuple[str, str]:
     """The branch, by default the source's own, and the kind of hash that it uses."""
     name = f"refs/heads/{wanted}" if wanted else "HEAD"
     try:
-        listed = _reaching(Git.users(home), source, "ls-remote", "--symref", "--", source, name)
+        listed = _with_source(Git.users(home), source, "ls-remote", "--symref", "--", source, name)
     except GitError as error:
         raise UsageError(f"{error}\nIt must be a git repository that the server may read.") from None
     tip = re.search(rf"^(\w+)\t{re.escape(name)}$", listed, re.MULTILINE)
@@ -118,7 +119,7 @@ class Checkout:
             for name in ("index", "HEAD", _FETCHED, f"refs/heads/{self.branch}"):
                 (self.root / f".git/{name}.lock").unlink(missing_ok=True)
         wanted = f"+refs/heads/{self.branch}:{_FETCHED}"
-        _reaching(
+        _with_source(
             git, self.source, "fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--", self.source, wanted
         )
         commit = git.text("rev-parse", _FETCHED)
@@ -131,4 +132,4 @@ class Checkout:
         """Never by force, so a branch that has moved meanwhile is left as it is."""
         into = [_INTO_A_FOLDER] if self.source.startswith(("/", "file://")) else []
         refs = [f"{commit}:refs/heads/{self.branch}", *([f"{also}:{also}"] if also else [])]
-        await off_loop(lambda: _reaching(self.git, self.source, "push", "--atomic", *into, "--", self.source, *refs))
+        await off_loop(lambda: _with_source(self.git, self.source, "push", "--atomic", *into, "--", self.source, *refs))

@@ -21,7 +21,8 @@ Chore = Callable[[Plane], Awaitable[None]]
 async def running(plane: Plane, policy: Path | None) -> AsyncIterator[None]:
     """With no file, the policy that was last adopted holds."""
     organisation, loop = read_organisation(policy) if policy else None, asyncio.get_running_loop()
-    plane.keys.derived("a start that fails without the key")
+    # A server that lacks its key must fail now, and not at its first secret.
+    plane.keys.derived("a trial")
     # Every session's git work has a thread, so that a request never waits behind them.
     loop.set_default_executor(ThreadPoolExecutor(plane.concurrency + 16))
     chores: list[Chore] = [triggers.keep_fetching, triggers.keep_time, notices.keep_sending]

@@ -31,12 +31,12 @@ async def require_may_direct(plane: Plane, caller: Caller, ticket: Ticket, confi
 async def require_its_rights(plane: Plane, caller: Caller, ticket: Ticket, config: AgentConfig, *roles: Role) -> None:
     """One of the roles on each of its connectors and secrets, and all that it may do on this server."""
     for scope in scopes_used(ticket.project, config):
-        if not any(caller.may(role, scope) for role in roles):
-            caller.require(roles[0], scope, ticket.id)
+        caller.require_any(roles, scope, ticket.id)
     await require_its_roles(plane, caller, ticket, config)
 
 
 async def require_its_roles(plane: Plane, caller: Caller, ticket: Ticket, config: AgentConfig) -> None:
+    """A session with a token of this server can use its own roles, and so could whoever tells it what to do."""
     if OWN_TOKEN not in secrets_of(config).values():
         return
     agent = await caller_named(plane, f"agent:{ticket.project}/{config.name}", served_of(config).starter)

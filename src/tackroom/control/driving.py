@@ -97,7 +97,7 @@ def _keep_promise(plane: Plane, ticket: Ticket) -> None:
 async def _recipe(plane: Plane, ticket: Ticket, own: AgentConfig, state: State | None) -> Recipe:
     served, drive = served_of(own), plane.drives[ticket.id]
     recall_policy(plane)
-    drive.config = config = replace(own, policy=replace(own.policy, above=plane.organisation.policy))
+    drive.config = config = plane.organisation.governing(own)
     drive.variables |= await admit(plane, config, ticket.id)
     checkout = checkout_of(plane, (await all_projects(plane, served.project))[0])
     if state is None:

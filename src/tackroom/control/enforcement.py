@@ -15,7 +15,6 @@ from tackroom.journal.log import Journal
 
 # A driver of this process that has not stopped by then is cancelled.
 _STOP_SECONDS = 10
-_RUNNING = "SELECT id FROM sessions JOIN served USING (id) WHERE status IN ('running', 'ready')"
 
 
 async def enforce(plane: Plane) -> None:
@@ -26,10 +25,8 @@ async def enforce(plane: Plane) -> None:
         if drive.state is None and drive.config and await objection(plane, session, drive.config):
             drive.task.cancel()
             stopping.append(_has_stopped(plane, session, None))
-    for (session,) in plane.query(_RUNNING):
+    for session, _ in await roster.being_driven(plane):
         own = plane.drives.get(session)
-        if not plane.store.locks.is_held(session):
-            continue
         state = own.state if own and own.state else (await Journal.open(plane.store, session)).state
         if state.status == "running" and (halt := await halt_for(plane, session, state.config)):
             await (journal := await Journal.open(plane.store, session)).append(halt)

@@ -4,14 +4,12 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import field
 
-from tackroom.control import costs
+from tackroom.control import costs, roster
 from tackroom.control.directory import all_projects, why_stopped
 from tackroom.control.plane import Plane
 from tackroom.control.rights import EVERYTHING, Caller
 from tackroom.control.scheduler import due
 from tackroom.core.frozen import frozen
-
-_BEGUN = "SELECT id, served.project FROM sessions JOIN served USING (id) WHERE status IN ('running', 'ready')"
 
 
 @frozen
@@ -34,12 +32,15 @@ async def figures(plane: Plane, caller: Caller) -> Figures:
     waiting = "SELECT served.project, COUNT(*) FROM sessions JOIN served USING (id) WHERE status = 'waiting' GROUP BY 1"
     spent = await costs.report(plane, caller, "project", "", None, 2**31, None)
     return Figures(
-        {**none, **Counter(project for session, project in plane.query(_BEGUN) if plane.store.locks.is_held(session))},
-        {**none, **Counter(project for session, project in await due(plane) if not plane.store.locks.is_held(session))},
-        none | dict(plane.query(waiting)),
-        {spend.group: spend.cost_usd for spend in spent.items if spend.cost_usd is not None},
-        plane.query("SELECT COUNT(*) FROM notices")[0][0],
-        plane.query("SELECT COALESCE(MAX(seq), 0) FROM audit")[0][0],
-        await why_stopped(plane) is not None,
-        plane.policy_problem is not None,
+        running={**none, **Counter(project for _, project in await roster.being_driven(plane))},
+        queued={
+            **none,
+            **Counter(project for session, project in await due(plane) if not plane.store.locks.is_held(session)),
+        },
+        waiting=none | dict(plane.query(waiting)),
+        spent={spend.group: spend.cost_usd for spend in spent.items if spend.cost_usd is not None},
+        unsent=plane.query("SELECT COUNT(*) FROM notices")[0][0],
+        audited=plane.query("SELECT COALESCE(MAX(seq), 0) FROM audit")[0][0],
+        stopped=await why_stopped(plane) is not None,
+        policy_broken=plane.policy_problem is not None,
     )

@@ -40,6 +40,7 @@ async def listed(
 ) -> Paged[Item]:
     """Newest session first. It has what the caller may view, and what they may answer."""
     where, visible = roster.visible_to(caller)
+    # An approver of a connector or a secret may answer in sessions that they cannot view.
     in_part = sorted({project_of(at) for _, at in caller.grants if caller.may("approver", at) and "/agent/" not in at})
     where = f"({where} OR project IN ({', '.join('?' * len(in_part)) or 'NULL'}))"
     where += f" AND project = COALESCE(?, project) AND number < ? AND {_ASKING}"
@@ -131,11 +132,10 @@ async def answer(plane: Plane, caller: Caller, name: str, reply: commands.Reply)
         caller.require("approver", ticket.scope, item.session)
     if reply.edit is not None or reply.text.strip():
         config = (await Journal.open(plane.store, ticket.id)).state.config
-        await (
-            require_its_roles(plane, caller, ticket, config)
-            if reply.edit is None
-            else require_its_rights(plane, caller, ticket, config, "approver", "operator")
-        )
+        if reply.edit is None:
+            await require_its_roles(plane, caller, ticket, config)
+        else:
+            await require_its_rights(plane, caller, ticket, config, "approver", "operator")
     await commands.answer(plane.store, request, replace(reply, by=caller.id))
     result = await stirred(plane, ticket)
     return result if caller.may("viewer", ticket.scope) else None

@@ -1,7 +1,6 @@
 """Merging a served change into its project's branch: exactly the commit that was reviewed, and only checked files."""
 
 import asyncio
-from dataclasses import replace
 from typing import Any
 
 from tackroom.control.admission import admit
@@ -61,7 +60,7 @@ async def _require_mergeable(plane: Plane, caller: Caller, ticket: Ticket, commi
 
 async def _rechecked(plane: Plane, ticket: Ticket, journal: Journal, checkout: Checkout) -> Rechecked | None:
     """The checks have the session's sandbox and secrets, so they run only while it is allowed those."""
-    config = replace(journal.state.config, policy=replace(journal.state.config.policy, above=plane.organisation.policy))
+    config = plane.organisation.governing(journal.state.config)
     variables = await admit(plane, config, ticket.id) | {OWN_TOKEN: "none while merging"}
     plane.rechecks[task := asyncio.create_task(recheck(journal, checkout.project, config, variables))] = config
     try:
@@ -97,10 +96,9 @@ async def _push(
         if trial.returncode:
             raise blocked(f"The change conflicts with {branch} in {some(conflicts)}. Start a new session.")
         touched = split(git.run("diff-tree", "-r", "-z", "--name-only", "--no-renames", tip, tree.decode()))
-        if caller.is_agent and (
-            own := sorted(steering_among(map(shown, touched), [state.config, *offer.agents.values()], offer))
-        ):
-            raise blocked(f"The change touches {', '.join(own)}, so a person must merge it.")
+        agents = [state.config, *offer.agents.values()]
+        if caller.is_agent and (steering := sorted(steering_among(map(shown, touched), agents, offer))):
+            raise blocked(f"The change touches {', '.join(steering)}, so a person must merge it.")
         return tree.decode()
 
     tree = await off_loop(merged_tree)
@@ -115,7 +113,7 @@ async def _push(
 
     # The checks may have taken minutes.
     await _require_mergeable(plane, caller, ticket, commit)
-    (await caller_named(plane, caller.id, caller.behind.id if caller.behind else None)).require("merger", ticket.scope)
+    (await caller_named(plane, caller.id, caller.behind_id)).require("merger", ticket.scope)
     subject = subject_of(state) if state.record == "full" else f"session {ticket.id}"
     message = f"Merge: {''.join(filter(str.isprintable, subject))}\n\nTackroom-Merged-By: {caller.id}\n".encode()
     made = await off_loop(lambda: git.text("commit-tree", tree, "-p", tip, "-p", commit, data=message))

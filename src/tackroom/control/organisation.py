@@ -105,6 +105,10 @@ class Organisation:
 
         return [Budget(payer, "day", amount("day")), Budget(payer, "month", amount("month"))]
 
+    def governing(self, config: AgentConfig) -> AgentConfig:
+        """The agent, with these rules above its own."""
+        return replace(config, policy=replace(config.policy, above=self.policy))
+
     def allows_model(self, name: str) -> bool:
         return any(fnmatchcase(name, pattern) for pattern in self.keys.models)
 

@@ -15,6 +15,7 @@ from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 
 POLL_SECONDS = 0.25
+_SET_SWITCH = "INSERT INTO switches VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
 
 
 @frozen
@@ -37,8 +38,7 @@ async def stop_everything(plane: Plane, caller: Caller, reason: str) -> Status:
     caller.require("admin", EVERYTHING)
     why = f"{caller.id} has stopped all sessions. {reason}".strip()
     async with plane.deed(caller.id, "server.stopped", reason=reason) as transaction:
-        sql = "INSERT INTO switches VALUES ('stopped', ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
-        transaction.execute(sql, (why,))
+        transaction.execute(_SET_SWITCH, ("stopped", why))
     await enforce(plane)
     return await status(plane, caller)
 
@@ -57,8 +57,7 @@ async def adopt(plane: Plane, organisation: Organisation) -> None:
     if _stored(plane) != (organisation.label, organisation.source):
         shown = organisation.keys.model_dump(exclude_defaults=True)
         async with plane.deed("tackroom", "policy.changed", policy=shown) as transaction:
-            sql = "INSERT INTO switches VALUES ('policy', ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
-            transaction.execute(sql, (json.dumps([organisation.label, organisation.source.hex()]),))
+            transaction.execute(_SET_SWITCH, ("policy", json.dumps([organisation.label, organisation.source.hex()])))
     await enforce(plane)
 
 

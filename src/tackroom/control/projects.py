@@ -19,6 +19,8 @@ from tackroom.core.frozen import frozen
 from tackroom.runtime.blocking import off_loop
 from tackroom.sessions.connectors import pins
 
+_CONNECTOR_GRANT = re.compile(r"agent \S+: use the connector (\S+) ")
+
 
 @frozen
 class Trigger:
@@ -78,7 +80,11 @@ async def get(plane: Plane, caller: Caller, name: str, *, fetch: bool = False) -
 
 def _shown(plane: Plane, caller: Caller, project: ServedProject) -> Project:
     checkout, name = checkout_of(plane, project), project.name
-    offer, whole = checkout.offer or Offer(""), caller.may("viewer", name)
+    offer = checkout.offer or Offer("")
+    facts = name, project.source, project.branch, offer.commit or None, checkout.problem or offer.problem
+    if not caller.may("viewer", name):
+        # Grants and triggers tell of every agent, and the caller's role is on one part of the project.
+        return Project(*facts, [], [], [])
     triggers = [
         Trigger(
             key,
@@ -91,17 +97,7 @@ def _shown(plane: Plane, caller: Caller, project: ServedProject) -> Project:
         for key, each in offer.triggers.items()
     ]
     untrusted = [grant for grant in offer.grants if grant not in project.trusted]
-    problem = checkout.problem or offer.problem
-    return Project(
-        name,
-        project.source,
-        project.branch,
-        offer.commit or None,
-        problem,
-        [*project.trusted] * whole,
-        untrusted * whole,
-        triggers * whole,
-    )
+    return Project(*facts, list(project.trusted), untrusted, triggers)
 
 
 async def agents(plane: Plane, caller: Caller, name: str, limit: int, before: str | None) -> Paged[Agent]:
@@ -158,6 +154,7 @@ async def remove(plane: Plane, caller: Caller, name: str) -> None:
     async with plane.deed(caller.id, "project.removed", name) as transaction:
         transaction.execute("UPDATE projects SET removed = 1 WHERE name = ?", (name,))
         transaction.execute("DELETE FROM secrets WHERE project = ?", (name,))
+        # `0` is the character after `/`, so the range holds every part of the project.
         transaction.execute(
             "DELETE FROM grants WHERE scope = ? OR (scope > ? AND scope < ?)", (name, f"{name}/", f"{name}0")
         )
@@ -169,17 +166,15 @@ async def trust(plane: Plane, caller: Caller, name: str, grants: Sequence[str]) 
     project = await project_for(plane, caller, name)
     caller.require("admin", name)
     offered = (await checkout_of(plane, project).known()).grants
-    for unknown in (grant for grant in grants if grant not in (*offered, *project.trusted)):
-        raise Conflict(f"The manifest does not ask for this, so it may have changed. Look at it again: {unknown}")
+    if unknown := [grant for grant in grants if grant not in (*offered, *project.trusted)]:
+        raise Conflict(f"The manifest does not ask for this, so it may have changed. Look at it again: {unknown[0]}")
     added, removed = sorted({*grants} - {*project.trusted}), sorted({*project.trusted} - {*grants})
     async with plane.deed(caller.id, "project.trusted", name, added=added, removed=removed) as transaction:
         transaction.execute(
             "UPDATE projects SET trusted = ? WHERE name = ?", (json.dumps([*dict.fromkeys(grants)]), name)
         )
     # The next session pins its tools anew, which is how an admin accepts that they have changed.
-    for connector in {
-        found for grant in removed for found in re.findall(r"^agent \S+: use the connector (\S+) ", grant)
-    }:
+    for connector in {found[1] for found in map(_CONNECTOR_GRANT.match, removed) if found}:
         pins.forget(plane.store.home, str(checkout_of(plane, project).root), connector)
     await enforce(plane)
     return await get(plane, caller, name)

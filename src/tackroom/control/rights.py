@@ -5,6 +5,7 @@ A grant gives a principal a role in a scope. Scopes nest: `*`, then a project su
 """
 
 import re
+from collections.abc import Sequence
 from typing import Literal
 
 from tackroom.control.errors import Refused
@@ -64,9 +65,13 @@ class Caller:
         return self.id.startswith("agent:")
 
     @property
+    def behind_id(self) -> str | None:
+        return self.behind.id if self.behind else None
+
+    @property
     def answerable(self) -> str:
         """Whose rights and budget a session that this caller starts has."""
-        return self.behind.id if self.behind else self.id
+        return self.behind_id or self.id
 
     def may(self, role: Role, scope: str) -> bool:
         """Every role includes the viewer's, and an admin has them all."""
@@ -82,6 +87,11 @@ class Caller:
             raise Refused(
                 f"{lacking} lacks the role {role} on {where}. Ask an admin for it.", project_of(scope), session
             )
+
+    def require_any(self, roles: Sequence[Role], scope: str, session: str = "") -> None:
+        """A refusal names the first."""
+        if not any(self.may(role, scope) for role in roles):
+            self.require(roles[0], scope, session)
 
     def require_no_agent(self, deed: str, project: str = "", session: str = "") -> None:
         if self.is_agent:

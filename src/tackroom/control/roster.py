@@ -1,4 +1,8 @@
-"""The table of served sessions, and what the scheduler has promised to do for each."""
+"""The table of served sessions, and what the scheduler has promised to do for each.
+
+A promise is a column of the session's own row, so it can be held while a right is missing, on either database. It is
+not one of `sessions/orders.py`: an order brings a command's own commit to a fleet, and that command waits for its fate.
+"""
 
 import os
 from collections.abc import Sequence
@@ -93,8 +97,9 @@ def visible_to(caller: Caller, project: str | None = None) -> tuple[str, list[st
     scopes = caller.visible
     clauses, parameters = ["1 = 1" if EVERYTHING in scopes else "1 = 0"], list[str]()
     for name, *part in (scope.split("/") for scope in sorted(scopes) if EVERYTHING not in scopes):
-        if part[:1] in ([], ["agent"]):
-            clauses.append("served.project = ?" + " AND served.agent = ?" * bool(part))
+        # A role on a connector or a secret shows no session.
+        if not part or part[0] == "agent":
+            clauses.append("served.project = ? AND served.agent = ?" if part else "served.project = ?")
             parameters += [name, *part[1:]]
     only = "" if project is None else " AND served.project = ?"
     return f"({' OR '.join(clauses)}){only}", parameters + ([] if project is None else [project])
@@ -120,6 +125,16 @@ async def find_ticket(plane: Plane, caller: Caller, name: str) -> tuple[Ticket, 
             f"The session '{name}' could be any of {', '.join(each.id for each in found)}. Give more of it."
         )
     return found[0], session
+
+
+async def is_served(plane: Plane, session: str) -> bool:
+    return bool(await tickets(plane, "id = ?", (session,)))
+
+
+async def being_driven(plane: Plane) -> list[tuple[str, str]]:
+    """Each session that has a driver, here or on a worker, with its project."""
+    sql = "SELECT id, served.project FROM sessions JOIN served USING (id) WHERE status IN ('running', 'ready')"
+    return [(session, project) for session, project in plane.query(sql) if plane.store.locks.is_held(session)]
 
 
 async def has_begun(plane: Plane, session: str) -> bool:

@@ -71,8 +71,7 @@ async def require_begun(plane: Plane, session: str) -> None:
 async def commanded(plane: Plane, caller: Caller, name: str, *roles: Role) -> Ticket:
     """The session, if the caller has one of the roles on it."""
     ticket, session = await roster.find_ticket(plane, caller, name)
-    if not any(caller.may(role, ticket.scope) for role in roles):
-        caller.require(roles[0], ticket.scope, session)
+    caller.require_any(roles, ticket.scope, session)
     if ticket.id == caller.session:
         raise Refused("An agent cannot act on its own session. A person must.", ticket.project, session)
     if session != ticket.id:

@@ -94,10 +94,11 @@ async def start(
     if earlier := await roster.tickets(plane, *keyed):
         return await _repeated(plane, earlier[0], earlier[0].request if by_trigger else request), False
     await admit(plane, config)
+    # `|| ''` keeps the database off the project's index, through which it would read all of its past sessions.
     queued = "SELECT COUNT(*) FROM served WHERE todo IS NOT NULL AND held IS NULL AND project || '' = ?"
     if plane.query(queued, (project,))[0][0] >= MOST_QUEUED:
         raise Blocked(f"{MOST_QUEUED:,} sessions of {project} wait to begin, which is the limit. Try later.", project)
-    session, behind = new_session_id(), caller.behind.id if caller.behind else None
+    session, behind = new_session_id(), caller.behind_id
     shown = {"agent": config.name, "model": config.model, "task": said.text, "key": key, "behind": behind}
     row = (session, project, config.name, caller.answerable, key, request, time.time(), config.pool)
     try:
@@ -148,7 +149,7 @@ async def _configured(
 
 def _require_no_side_door(plane: Plane, config: AgentConfig, offer: Offer, options: Options, project: str) -> None:
     """A check runs unasked, and instructions are read by no tool. Neither may do what a rule keeps the agent from."""
-    governed = replace(config, policy=replace(config.policy, above=plane.organisation.policy))
+    governed = plane.organisation.governing(config)
     for check in options.checks:
         decided = decide_call(governed, "shell", {"command": check}, Intent(command=check), "/", {})
         if decided.decision != "allow" or not ("shell" in config.tools or config.guest):
@@ -156,9 +157,8 @@ def _require_no_side_door(plane: Plane, config: AgentConfig, offer: Offer, optio
                 f"The agent may not run `{check}` unasked, so it cannot be added as a check. Put it in the manifest.",
                 project,
             )
-    for path in (
-        path for path in offer.instructions.get(config.name, ()) if hidden_from_search(plane.organisation.policy, path)
-    ):
+    instructions = offer.instructions.get(config.name, ())
+    if path := next((path for path in instructions if hidden_from_search(plane.organisation.policy, path)), None):
         raise Blocked(
             f"{plane.organisation.label} keeps agents from reading {path}, so it cannot be their instructions.", project
         )

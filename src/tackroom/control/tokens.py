@@ -65,24 +65,15 @@ async def issue(
     behind: str | None = None,
     line: str | None = None,
 ) -> Token:
+    """`line` holds the ids of the tokens that this one descends from. Revoking any of them revokes it too."""
     now, token, secret = time.time(), f"t{os.urandom(6).hex()}", PREFIX + secrets.token_urlsafe(32)
     made = Token(token, kind, principal, name, timestamp(now), timestamp(now + seconds), secret)
+    line = f"{line or ''} {token}"
     action = "signed_in" if kind == "browser" else "token.issued"
     shown = {"token": token, "kind": kind, "principal": principal, "name": name, "expires": made.expires}
     async with plane.deed(by, action, "", session or "", **shown) as transaction:
         transaction.execute("DELETE FROM tokens WHERE expires <= ?", (now,))
-        row = (
-            token,
-            digest(secret),
-            kind,
-            principal,
-            name,
-            now,
-            now + seconds,
-            session,
-            behind,
-            f"{line or ''} {token}",
-        )
+        row = (token, digest(secret), kind, principal, name, now, now + seconds, session, behind, line)
         transaction.execute("INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
     return made
 
@@ -98,7 +89,7 @@ async def create(plane: Plane, caller: Caller, principal: str | None, name: str,
     sql = "SELECT COUNT(*) FROM tokens WHERE principal = ? AND kind = 'api' AND expires > ?"
     if plane.query(sql, (principal, time.time()))[0][0] >= TOKENS_EACH:
         raise Refused(f"{principal} has {TOKENS_EACH} tokens, which is the limit. Revoke some.")
-    # Or a stolen token could outlive its own revocation and expiry.
+    # A token that is made with another ends with it. Otherwise a stolen one could outlive its revocation and expiry.
     sql = "SELECT line, expires FROM tokens WHERE id = ? AND principal = ?"
     line, expires = next(iter(plane.query(sql, (caller.token, principal))), (None, math.inf))
     if line and line.count(" ") >= _LONGEST_LINE:

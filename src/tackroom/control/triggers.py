@@ -119,7 +119,7 @@ async def deliver(
     if not trigger or not secret or (delivery := _delivery_id(secret, headers, body)) is None:
         raise Unauthenticated(
             "The signature is wrong or too old, or no manifest that can be read has this webhook.",
-            project * bool(found),
+            project if found else "",
         )
     payload, event = _payload(headers, body), headers.get("x-github-event")
     kinds = {event, f"{event}.{payload.get('action')}" if isinstance(payload, dict) else event}

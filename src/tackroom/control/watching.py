@@ -65,7 +65,9 @@ async def follow(
                 for entry in entries:
                     yield entry
                 after, rested, length = entries[-1].seq, False, length + len(entries)
-            if length != (length := await plane.store.index.length_of_tree(ticket.id)):
+            # Whatever the tree has grown by beyond those entries is another session's.
+            explained, length = length, await plane.store.index.length_of_tree(ticket.id)
+            if length != explained:
                 yield Stir()
             text = drive.text if drive and running else ""
             if more := text.removeprefix(told):

@@ -110,9 +110,8 @@ def _pages(read: Callable[[str, list[Any]], list[Any]], table: str) -> Iterator[
     order = ", ".join(str(column + 1) for column in range(width))
     while True:
         after = f"WHERE ({key}) > ({', '.join('?' * width)})" if last else ""
-        if not (
-            page := read(f"SELECT {key}, {table}.* FROM {table} {after} ORDER BY {order} LIMIT {_AT_A_TIME}", last)
-        ):
+        sql = f"SELECT {key}, {table}.* FROM {table} {after} ORDER BY {order} LIMIT {_AT_A_TIME}"
+        if not (page := read(sql, last)):
             return
         last = list(page[-1][:width])
         yield [row[width:] for row in page]

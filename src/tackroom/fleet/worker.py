@@ -58,6 +58,7 @@ class Worker:
                 task.result()
 
     async def _drain(self, seconds: float) -> None:
+        """What has not ended in time is cancelled, and then waited for."""
         for patience in (seconds, None):
             if stretches := list(self._driving.values()):
                 for late in (await asyncio.wait(stretches, timeout=patience))[1]:
@@ -79,6 +80,7 @@ class Worker:
 
     @activity.defn(name=workflows.DRIVE)
     async def _drive(self, session: str) -> float | None:
+        """After how many seconds to look at the session again. None: only when it is woken."""
         if not (task := await self._stretch_for(session)):
             return _LOOK_AGAIN_SECONDS
         # If Temporal gives this attempt up, the stretch goes on, and its epoch says whether it may.

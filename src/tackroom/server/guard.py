@@ -17,7 +17,7 @@ from tackroom.core.errors import StoreError
 from tackroom.core.hosts import LOOPBACK_NAMES
 from tackroom.server.problems import Problem, problem_of
 from tackroom.server.settings import ANONYMOUS_BODY_BYTES, BODY_BYTES, BODY_SECONDS
-from tackroom.server.site import COOKIE, Credential, Site, caller_of, site_of
+from tackroom.server.site import COOKIE, Credential, Site, caller_of, require_caller, site_of
 
 HEALTH = ("/healthz", "/readyz")
 _READING = ("GET", "HEAD")
@@ -82,9 +82,9 @@ class Guard:
         try:
             await self._identify(request, is_api := path.startswith("/v1/"))
         finally:
-            self._site.rates.take(_rate_key(request))
-        if is_api and caller_of(request) is None:
-            raise Problem("unauthenticated", "Send a token, as `Authorization: Bearer TOKEN`. The console makes them.")
+            self._site.rates.take(_who_sent(request))
+        if is_api:
+            await require_caller(request)
         body = await _body(request, BODY_BYTES if caller_of(request) else ANONYMOUS_BODY_BYTES)
         if body and (is_api or path == "/sign-in/token"):
             _require_json(request, body)
@@ -125,7 +125,7 @@ class Guard:
                 "status": status,
                 "ms": round(seconds * 1000),
             }
-            log.info("request", extra={"facts": facts | {"caller": _rate_key(request)}})
+            log.info("request", extra={"facts": facts | {"caller": _who_sent(request)}})
 
 
 async def reported(request: Request, error: Exception) -> Problem:
@@ -133,9 +133,9 @@ async def reported(request: Request, error: Exception) -> Problem:
     site, problem, line = site_of(request), problem_of(error), f"{request.method} {request.scope['path']}"
     if isinstance(error, Refused):
         if caller_of(request) is None:
-            site.rates.charge(_rate_key(request), _REFUSAL_WEIGHT)
+            site.rates.charge(_who_sent(request), _REFUSAL_WEIGHT)
         try:
-            await audit.refusal(site.plane, _rate_key(request), error, line)
+            await audit.refusal(site.plane, _who_sent(request), error, line)
         except StoreError as failure:
             log.error("a refusal is missing from the audit: %s", failure)
     elif problem.status >= 500 and problem is not error:
@@ -143,7 +143,8 @@ async def reported(request: Request, error: Exception) -> Problem:
     return problem
 
 
-def _rate_key(request: Request) -> str:
+def _who_sent(request: Request) -> str:
+    """As the rate limit, the log and the audit name them."""
     caller = caller_of(request)
     return caller.id if caller else f"address:{request.client.host if request.client else 'unknown'}"
 

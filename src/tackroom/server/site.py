@@ -57,11 +57,11 @@ async def _plane(request: Request) -> Plane:
     return site_of(request).plane
 
 
-async def _caller(request: Request) -> Caller:
+async def require_caller(request: Request) -> Caller:
     if (caller := caller_of(request)) is None:
         raise Problem("unauthenticated", "Send a token, as `Authorization: Bearer TOKEN`. The console makes them.")
     return caller
 
 
 ThePlane = Annotated[Plane, Depends(_plane)]
-Who = Annotated[Caller, Depends(_caller)]
+Who = Annotated[Caller, Depends(require_caller)]

@@ -49,7 +49,7 @@ class Invitation(Body):
 @router.get("/me")
 async def me(caller: Who) -> Me:
     roles = [{"role": role, "scope": scope} for role, scope in sorted(caller.grants)]
-    return Me(caller.id, caller.groups, roles, caller.behind.id if caller.behind else None)
+    return Me(caller.id, caller.groups, roles, caller.behind_id)
 
 
 @router.get("/principals")

@@ -48,6 +48,10 @@ class GivenAnswer(Body):
     edit: dict[str, Any] | None = Field(default=None, description="Arguments to change before an approved call runs.")
     always: bool = Field(default=False, description="Also approve what the same rule asks later in this session.")
 
+    @property
+    def reply(self) -> Reply:
+        return Reply(self.answer, self.text, self.edit, "session" if self.always else None)
+
 
 @router.post("/sessions", status_code=201, responses={200: {"model": Result[Any], "description": "The key's session."}})
 async def start_session(
@@ -147,5 +151,4 @@ async def list_pending(
 @router.post("/pending/{item}/answer")
 async def answer_pending(plane: ThePlane, caller: Who, item: str, body: GivenAnswer) -> Result[Any] | None:
     """Gives the session, or null to an approver who may not view it."""
-    reply = Reply(body.answer, body.text, body.edit, "session" if body.always else None)
-    return await inbox.answer(plane, caller, item, reply)
+    return await inbox.answer(plane, caller, item, body.reply)

@@ -6,7 +6,7 @@ from typing import Literal
 from fastapi import APIRouter, Response
 from pydantic import Field
 
-from tackroom.control import costs, projects
+from tackroom.control import costs
 from tackroom.core.frozen import frozen
 from tackroom.journal.ledger import Spend, day_of
 from tackroom.server.api.bodies import Body, Word
@@ -63,5 +63,5 @@ async def show_cost(visit: Visiting) -> Response:
         days=_bars([daily.get(day, Spend(day, 0, 0, 0, 0, 0)) for day in days], asked.unit),
         rankings=rankings,
         budgets=(await costs.allowances(plane, caller, ALL, None)).items,
-        projects=[each.name for each in (await projects.listed(plane, caller, ALL, None)).items],
+        projects=[each.name for each in await visit.visible_projects()],
     )

@@ -14,7 +14,6 @@ from tackroom.server.console.fields import ALL, PAGE_SIZE, json_in, read
 from tackroom.server.console.pages import page
 from tackroom.server.console.sessions import show_session
 from tackroom.server.console.visits import Visit, Visiting
-from tackroom.sessions.commands import Reply
 
 router = APIRouter()
 _CHANGES_SHOWN = 20
@@ -56,8 +55,7 @@ async def answer(visit: Visiting, item: str) -> Response:
     session = visit.form.get("session")
     visit.form_page = partial(show_session, visit, session) if session else partial(show_inbox, visit)
     given = read(GivenAnswer, visit.form, edit=_edit(visit) if "arguments" in visit.form else None)
-    reply = Reply(given.answer, given.text, given.edit, "session" if given.always else None)
-    result = await inbox.answer(visit.plane, visit.caller, item, reply)
+    result = await inbox.answer(visit.plane, visit.caller, item, given.reply)
     back = f"/sessions/{result.session}#now" if session and result else "/"
     return visit.go_to(back, _NOTICES.get(given.answer, "Settled."))
 

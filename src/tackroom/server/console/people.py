@@ -5,7 +5,7 @@ from typing import get_args
 
 from fastapi import APIRouter, Response
 
-from tackroom.control import people, projects, tokens
+from tackroom.control import people, tokens
 from tackroom.control.rights import Role
 from tackroom.server.api.people import Invitation, NewGrant, SavedPrincipal
 from tackroom.server.console.fields import ALL, PAGE_SIZE, read
@@ -22,7 +22,7 @@ async def _people_page(visit: Visit, link: tokens.Token | None = None) -> Respon
     grants = dict[str, list[people.Grant]]()
     for grant in sorted((await people.grants(plane, caller, ALL, None)).items, key=lambda it: (it.scope, it.role)):
         grants.setdefault(grant.principal, []).append(grant)
-    scopes = ["*", *(each.name for each in (await projects.listed(plane, caller, ALL, None)).items)]
+    scopes = ["*", *(each.name for each in await visit.visible_projects())]
     return await page(
         visit,
         "people.html",

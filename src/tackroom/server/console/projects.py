@@ -47,9 +47,9 @@ async def list_projects(visit: Visiting, before: str | None = None) -> Response:
 async def add_project(visit: Visiting) -> Response:
     visit.form_page = partial(list_projects, visit)
     given = read(NamedSource, visit.form)
-    name, known = given.name.strip(), await projects.listed(visit.plane, visit.caller, ALL, None)
+    name = given.name.strip()
     # Saving would point the other at this source, with all its secrets.
-    if any(each.name == name for each in known.items):
+    if any(each.name == name for each in await visit.visible_projects()):
         raise Conflict(f"There is a project called {name} already. Choose another name.")
     await projects.put(visit.plane, visit.caller, name, given.source, given.branch and given.branch.strip())
     return visit.go_to(f"/projects/{name}", "Added.")

@@ -5,11 +5,11 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from tackroom.control import inbox, projects, roster, sessions
+from tackroom.control import inbox, roster, sessions
 from tackroom.record.page.overview import page_of
 from tackroom.runtime.blocking import off_loop
 from tackroom.server.api.bodies import Body, WithLimits, Word
-from tackroom.server.console.fields import ALL, PAGE_SIZE, read
+from tackroom.server.console.fields import PAGE_SIZE, read
 from tackroom.server.console.pages import fragment, page
 from tackroom.server.console.visits import Visit, Visiting
 
@@ -28,7 +28,7 @@ async def listing(visit: Visit, template: str, otherwise: sessions.Only | None =
     found = await sessions.listed(
         plane, caller, PAGE_SIZE, asked.before, project=asked.project, agent=asked.agent, only=asked.only or otherwise
     )
-    every = (await projects.listed(plane, caller, ALL, None)).items
+    every = await visit.visible_projects()
     return await page(visit, template, found=found, asked=asked, projects=[each.name for each in every])
 
 

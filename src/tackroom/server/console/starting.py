@@ -7,7 +7,7 @@ from fastapi import APIRouter, Response
 
 from tackroom.control import projects, starting
 from tackroom.server.api.sessions import NewSession
-from tackroom.server.console.fields import ALL, json_in, read
+from tackroom.server.console.fields import json_in, read
 from tackroom.server.console.pages import page
 from tackroom.server.console.projects import agents_of
 from tackroom.server.console.visits import Visiting
@@ -17,7 +17,7 @@ router = APIRouter()
 
 @router.get("/start")
 async def show_start(visit: Visiting, project: str | None = None, agent: str | None = None) -> Response:
-    every = (await projects.listed(visit.plane, visit.caller, ALL, None)).items
+    every = await visit.visible_projects()
     name = project or (every[0].name if every else None)
     chosen = await projects.get(visit.plane, visit.caller, name) if name else None
     agents = await agents_of(visit, chosen) if chosen else []

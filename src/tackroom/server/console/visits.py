@@ -10,10 +10,11 @@ from fastapi import Depends, Request
 from starlette.datastructures import ImmutableMultiDict
 from starlette.responses import RedirectResponse, Response
 
+from tackroom.control import projects
 from tackroom.control.errors import Refused
 from tackroom.control.plane import Plane
 from tackroom.control.rights import Caller
-from tackroom.server.console.fields import Fields, fields_in
+from tackroom.server.console.fields import ALL, Fields, fields_in
 from tackroom.server.problems import Problem
 from tackroom.server.site import COOKIE, caller_of, site_of
 
@@ -43,6 +44,9 @@ class Visit:
         if (caller := caller_of(self.request)) is None:
             raise Problem("unauthenticated", "You are not signed in, or your sign-in has run out. Nothing was done.")
         return caller
+
+    async def visible_projects(self) -> list[projects.Project]:
+        return (await projects.listed(self.plane, self.caller, ALL, None)).items
 
     @property
     def query(self) -> Fields:
