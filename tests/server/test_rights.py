@@ -75,6 +75,28 @@ def test_an_agent_has_only_the_secrets_that_its_starter_may_use_and_their_approv
     ada.start(project)
 
 
+@pytest.mark.parametrize("while_it", ["waits", "runs"])
+def test_a_standing_approval_ends_with_its_approvers_role(server, while_it):
+    pause = shell("touch BEGUN; until [ -e GO ]; do sleep 0.05; done") if while_it == "runs" else WRITES[0]
+    script = shell("echo one"), shell("echo two"), pause, shell("echo three"), say("Done.")
+    project = server.project(*script, agent={"permissions": {"ask": ["shell(echo *)", "write"]}})
+    ada, session = server.person(("approver", project.name)), server.admin.start(project)
+    ada.approve(server.admin.at_rest(session), always=True)
+
+    if while_it == "runs":
+        files = server.home / "work/sessions" / session / "files"
+        eventually((files / "BEGUN").exists, "the long command")
+        server.revoke(ada, "approver")
+        (files / "GO").touch()
+    else:
+        waiting = server.admin.at_rest(session)
+        server.revoke(ada, "approver")
+        server.admin.approve(waiting)
+
+    assert [item["arguments"] for item in server.admin.at_rest(session)["pending"]] == [{"command": "echo three"}]
+    assert [entry["actor"] for entry in server.admin.audit(session=session, action="answer.revoked")] == ["tackroom"]
+
+
 def test_a_rule_names_who_must_approve_and_no_edit_or_standing_approval_gets_round_it(server):
     asks = ["shell", {"rule": "shell(echo release *)", "by": "group:Release"}]
     script = shell("echo one"), shell("echo release 2"), say("Done.")

@@ -5,12 +5,13 @@ from contextlib import suppress
 
 from tackroom.control import roster
 from tackroom.control.admission import admit, open_purses, served_of
+from tackroom.control.directory import caller_named
 from tackroom.control.errors import Refused
 from tackroom.control.plane import Plane
 from tackroom.control.rights import OWN_TOKEN
 from tackroom.control.roster import HELD_FOR_A_RIGHT, Todo
 from tackroom.core.config import AgentConfig
-from tackroom.journal.events import Halted
+from tackroom.journal.events import Halted, Revoked
 from tackroom.journal.log import Journal
 
 # A driver of this process that has not stopped by then is cancelled.
@@ -65,9 +66,22 @@ async def _has_stopped(plane: Plane, session: str, journal: Journal | None) -> N
 
 async def halt_for(plane: Plane, session: str, config: AgentConfig) -> Halted | None:
     """What must stop the session, if anything. One that has lost a right goes on as soon as it is let in again."""
+    await _withdraw_lapsed_approvals(plane, session)
     if (halt := await objection(plane, session, config)) and halt.cause == "revoked":
         await roster.promise(plane, session, Todo())
     return halt
+
+
+async def _withdraw_lapsed_approvals(plane: Plane, root: str) -> None:
+    """A standing approval answers for its approver again and again, so it ends when they may no longer answer."""
+    ticket = await roster.ticket_of(plane, root)
+    for (session,) in plane.query(
+        "SELECT DISTINCT session FROM requests WHERE open = 0 AND served = ?", (ticket.number,)
+    ):
+        journal = await Journal.open(plane.store, session)
+        for item, approver in {given.id: given.by for given in journal.state.standing.values()}.items():
+            if not (await caller_named(plane, approver)).may("approver", ticket.scope):
+                await journal.append(Revoked(item, "tackroom"))
 
 
 async def objection(plane: Plane, session: str, config: AgentConfig) -> Halted | None:
