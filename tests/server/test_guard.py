@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from tackroom.testing import call, reply, say
+from tests.server.console.visitors import Visitor, alert_in
 from tests.support.command import eventually
 from tests.support.serving import Client, running_server
 
@@ -81,6 +82,22 @@ def test_a_caller_over_the_rate_is_refused_and_others_are_not(strict):
     served, refusal = next((count, answer) for count, answer in enumerate(answers) if answer.status_code == 429)
     assert (served >= 100, refusal.headers["retry-after"]) == (True, "1")
     strict.admin.get("/me")
+
+
+def test_a_browser_that_is_turned_away_gets_a_page_and_the_api_still_gets_json(strict):
+    ada, browser = Visitor(strict, strict.person().principal).http, {"Accept": "text/html,*/*;q=0.8"}
+    elsewhere = browser | {"Host": "other.example.com"}
+    refused = {
+        (400, "--allow-host"): ada.get("/", headers=elsewhere),
+        (413, "8 MiB"): ada.post("/start", headers=browser, content=b" " * (8 * 2**20 + 1)),
+    }
+    answers = (ada.get("/static/icon.svg", headers=browser) for _ in range(100_000))
+    refused[429, "10 requests a second"] = last = next(answer for answer in answers if answer.status_code != 200)
+    for (status, said), answer in refused.items():
+        assert (answer.status_code, said in alert_in(answer), "csrf" in answer.text) == (status, True, False)
+        assert "frame-ancestors 'none'" in answer.headers["content-security-policy"]
+    assert last.headers["retry-after"] == "1"
+    assert ada.get("/v1/me", headers=elsewhere).json()["error"]["code"] == "invalid"
 
 
 def test_readers_who_read_nothing_stall_nobody_and_count_against_their_own_limit(strict):

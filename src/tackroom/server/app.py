@@ -8,10 +8,8 @@ from starlette.responses import Response
 from tackroom.core import VERSION
 from tackroom.core.errors import TackroomError
 from tackroom.server import api, console, outside
-from tackroom.server.guard import HEALTH, reported
+from tackroom.server.guard import NO_PAGES, reported
 from tackroom.server.problems import Problem
-
-_NO_PAGES = ("/v1/", "/hooks/", "/metrics", "/sign-in/token", *HEALTH)
 
 
 def routes() -> FastAPI:
@@ -27,7 +25,7 @@ def routes() -> FastAPI:
 async def _answer(request: Request, error: Exception) -> Response:
     problem = await reported(request, error)
     response = (
-        problem.response() if request.url.path.startswith(_NO_PAGES) else await console.problem_page(request, problem)
+        problem.response() if request.url.path.startswith(NO_PAGES) else await console.problem_page(request, problem)
     )
     response.headers.update(error.headers or {} if isinstance(error, HTTPException) else {})
     return response

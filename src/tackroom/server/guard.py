@@ -15,11 +15,14 @@ from tackroom.control.errors import Refused, Unauthenticated
 from tackroom.control.plane import log
 from tackroom.core.errors import StoreError
 from tackroom.core.hosts import LOOPBACK_NAMES
+from tackroom.server.console.pages import bare_page
 from tackroom.server.problems import Problem, problem_of
 from tackroom.server.settings import ANONYMOUS_BODY_BYTES, BODY_BYTES, BODY_SECONDS
 from tackroom.server.site import COOKIE, Credential, Site, caller_of, require_caller, site_of
 
 HEALTH = ("/healthz", "/readyz")
+# Under these an error is JSON, whoever asks.
+NO_PAGES = ("/v1/", "/hooks/", "/metrics", "/sign-in/token", *HEALTH)
 _READING = ("GET", "HEAD")
 _METHODS = (*_READING, "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 # A stranger's refusal counts as this many more requests, since it takes room in the audit for good.
@@ -70,7 +73,8 @@ class Guard:
         except Exception as error:
             problem = await reported(request, error)
             if not answered:
-                await problem.response()(scope, receive, answer)
+                response = bare_page(problem) if _wants_a_page(request) else problem.response()
+                await response(scope, receive, answer)
 
     async def _admit(self, request: Request) -> bytes:
         """Gives the body."""
@@ -141,6 +145,10 @@ async def reported(request: Request, error: Exception) -> Problem:
     elif problem.status >= 500 and problem is not error:
         log.error("%s failed", line, exc_info=error)
     return problem
+
+
+def _wants_a_page(request: Request) -> bool:
+    return "text/html" in request.headers.get("accept", "") and not request.scope["path"].startswith(NO_PAGES)
 
 
 def _who_sent(request: Request) -> str:

@@ -61,9 +61,12 @@ class Problem(Exception):
     def status(self) -> int:
         return STATUSES[self.code]
 
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"unauthenticated": {"WWW-Authenticate": "Bearer"}, "too_many": {"Retry-After": "1"}}.get(self.code, {})
+
     def response(self) -> JSONResponse:
-        headers = {"unauthenticated": {"WWW-Authenticate": "Bearer"}, "too_many": {"Retry-After": "1"}}.get(self.code)
-        return JSONResponse({"error": asdict(self)}, self.status, headers)
+        return JSONResponse({"error": asdict(self)}, self.status, self.headers)
 
 
 @frozen

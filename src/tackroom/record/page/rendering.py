@@ -44,6 +44,7 @@ def _within_bounds(text: str) -> str:
     return visible(shortened(text, TEXT_CHARACTERS).replace("\r\n", "\n"))
 
 
+@cache
 def stylesheet(*names: str) -> tuple[Markup, str]:
     """The style to put in a page, and a content security policy that allows that style and nothing else."""
     style = "".join(files(__package__).joinpath(name).read_text(encoding="utf-8") for name in names)

@@ -17,6 +17,7 @@ from tackroom.record.page import notes, rendering
 from tackroom.runtime.blocking import off_loop
 from tackroom.server.console import assets, wording
 from tackroom.server.console.visits import NOTICE_COOKIE, Visit
+from tackroom.server.problems import Problem
 from tackroom.server.site import caller_of
 
 # What a person wrote, and would have to write again. A secret's value is never sent back.
@@ -62,6 +63,14 @@ def _templates() -> Environment:
     draw = rendering.templates().get_template("timeline.html").module
     environment.globals |= {"draw": draw, "asset": assets.address_of, "address": address}
     return environment
+
+
+def bare_page(problem: Problem) -> Response:
+    """For a request that the guard turned away. It may be another site's, so this holds nothing of the caller's."""
+    style, policy = rendering.stylesheet("style.css")
+    text = _templates().get_template("turned_away.html").render(message=problem.message, style=style)
+    headers = problem.headers | {"Content-Security-Policy": f"{policy}; frame-ancestors 'none'"}
+    return HTMLResponse(text, problem.status, headers)
 
 
 async def fragment(visit: Visit, template: str, /, **values: Any) -> Response:
