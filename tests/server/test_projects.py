@@ -195,3 +195,10 @@ def test_the_files_that_steer_or_judge_an_agent_are_told_from_its_work():
     }
     offer = Offer("", instructions={"coder": ["told.md"]})
     assert steering_among([*steering, "src/shop.py", "tests/test_shop.py"], [config], offer) == steering
+
+
+def test_an_error_names_a_projects_file_and_not_where_the_server_keeps_it(server):
+    project = server.project(agent={"harness": {"instructions_file": "notes"}}, files={"notes/a.md": "A folder."})
+    (agent,) = server.admin.get(f"/projects/{project.name}/agents")["items"]
+    for said in (agent["problem"], server.admin.post("/sessions", 400, project=project.name, task="Do it")):
+        assert f" {project.name}/notes" in said and str(server.home) not in said

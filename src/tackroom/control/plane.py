@@ -90,6 +90,12 @@ class Plane:
         async with self.deed(actor, action, project, session, **detail):
             pass
 
+    def without_own_paths(self, text: str) -> str:
+        """Where the server keeps its files is no business of a caller's. A project's are named from its name on."""
+        for home in (self.store.home.resolve(), self.store.home.absolute()):
+            text = text.replace(f"{home}/projects/", "").replace(f"{home}/", "TACKROOM_HOME/")
+        return text
+
     def pulse(self, session: str) -> None:
         """With no session, every watcher looks again."""
         for watchers in [self.watchers.get(session, set())] if session else self.watchers.values():

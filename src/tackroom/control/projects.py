@@ -81,7 +81,8 @@ async def get(plane: Plane, caller: Caller, name: str, *, fetch: bool = False) -
 def _shown(plane: Plane, caller: Caller, project: ServedProject) -> Project:
     checkout, name = checkout_of(plane, project), project.name
     offer = checkout.offer or Offer("")
-    facts = name, project.source, project.branch, offer.commit or None, checkout.problem or offer.problem
+    problem = plane.without_own_paths(checkout.problem or offer.problem or "")
+    facts = name, project.source, project.branch, offer.commit or None, problem or None
     if not caller.may("viewer", name):
         # Grants and triggers tell of every agent, and the caller's role is on one part of the project.
         return Project(*facts, [], [], [])
@@ -103,7 +104,10 @@ def _shown(plane: Plane, caller: Caller, project: ServedProject) -> Project:
 async def agents(plane: Plane, caller: Caller, name: str, limit: int, before: str | None) -> Paged[Agent]:
     project = await project_for(plane, caller, name)
     offer = await checkout_of(plane, project).known()
-    found = [Agent(agent, agent == offer.default, problem) for agent, problem in offer.problems.items()]
+    found = [
+        Agent(agent, agent == offer.default, plane.without_own_paths(problem))
+        for agent, problem in offer.problems.items()
+    ]
     for agent, config in offer.agents.items():
         trusted = set(offer.grants_for(config)) <= set(project.trusted)
         found.append(

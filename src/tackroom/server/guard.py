@@ -144,7 +144,7 @@ async def reported(request: Request, error: Exception) -> Problem:
             log.error("a refusal is missing from the audit: %s", failure)
     elif problem.status >= 500 and problem is not error:
         log.error("%s failed", line, exc_info=error)
-    return problem
+    return Problem(problem.code, site.plane.without_own_paths(problem.message))
 
 
 def _wants_a_page(request: Request) -> bool:
