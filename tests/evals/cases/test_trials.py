@@ -216,6 +216,12 @@ def test_models_stand_side_by_side_in_every_report(shop, monkeypatch):
     assert "50% (15% to 85%)" in page and "&lt;script&gt;" in page and "<script>" not in page and "<b>one" not in page
 
 
+def test_the_page_spells_out_marks_that_would_reorder_a_failure(shop):
+    shop('cases: [{name: a, task: Go., script: ["so\\u202e"], expect: {output: other}}]', "--html", "r.html")
+    page = Path("r.html").read_text()
+    assert "so\\u202e" in page and "\u202e" not in page
+
+
 def test_one_budget_covers_all_trials_and_those_that_it_stops_are_not_failures(shop, tmp_path):
     model = write_script(tmp_path / "m.json", [reply(text="Hi", usage=Usage(1, 1000))], price=Price(0, 100))
     code, report = shop(
