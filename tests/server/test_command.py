@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import signal
 import socket
 
@@ -20,6 +21,8 @@ from tests.support.serving import running_server
 
 ASKS = {"permissions": {"ask": ["shell(echo *)"]}}
 NAME = "tackroom.example.com"
+# A suggestion has the short name where that leads to this very program.
+OWN = "tackroom" if shutil.which("tackroom") == TACKROOM else TACKROOM
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +37,7 @@ def sign_in(client):
 
 def suggested(text, command):
     """The words of the one suggestion for this command, as a shell would read them."""
-    (line,) = re.findall(rf"{re.escape(TACKROOM)} (.*\b{command} .*)", text)
+    (line,) = re.findall(rf"{re.escape(OWN)} (.*\b{command} .*)", text)
     return shlex.split(line, comments=True)
 
 
@@ -103,7 +106,7 @@ def test_a_pause_goes_on_and_an_answer_is_for_whoever_the_rule_names(server, tmp
     (item,) = tackroom(tmp_path, *suggested(paused.out, "resume"), "--json", code=4).json["pending"]
     assert tackroom(tmp_path, "pending", "--json").json == [item]
     listed = tackroom(tmp_path, "pending").out
-    assert "must be approved by person:grace" in listed and TACKROOM not in listed
+    assert "must be approved by person:grace" in listed and f"{OWN} approve" not in listed
     assert "must be answered by person:grace" in tackroom(tmp_path, "approve", item["id"], code=2).err
     tackroom(tmp_path, "deny", item["id"][:7], "--reason", "Not now", env={"TACKROOM_TOKEN": grace.token}, code=0)
     assert tackroom(tmp_path, "resume", "last", "--json", code=5).json["denied"][0]["tool"] == "shell"
