@@ -1,7 +1,4 @@
-"""The surface that only shows when commands run: their exit codes, and the shape of what `--json` prints.
-
-Left out, since each needs a service or never ends: `store`, `connectors login` and `logout`, `worker` and `serve`.
-"""
+"""The surface that only shows when commands run: their exit codes, and the shape of what `--json` prints."""
 
 import json
 import os
@@ -16,6 +13,12 @@ from tests.support.command import warm, workspace_has
 from tests.support.connectors import list_tools, small_server
 from tests.support.repos import git, make_repository, set_identity, write_files
 
+NOT_RUN = {
+    # Each needs a service, or never ends.
+    *("store copy", "store upgrade", "connectors login", "connectors logout", "worker", "serve"),
+    # Each prints the result object, which `approve`, `changes merge`, `resume` and `show` pin.
+    *("deny", "answer", "settle", "changes apply", "changes reject", "changes revise", "demo"),
+}
 _TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "number", float: "number"}
 # The keys of these are data: a tool's arguments, sessions' ids, a JSON Schema. An event's data has a pin of its own.
 _OPAQUE = ("arguments", "kept", "parameters", "data")
@@ -26,7 +29,7 @@ def shape(name, value, found):
     if isinstance(value, list):
         for item in value:
             shape(f"{name} []", item, found)
-    elif isinstance(value, dict) and not name.endswith(_OPAQUE):
+    elif isinstance(value, dict) and name.rpartition(" ")[2] not in _OPAQUE:
         is_result = value.keys() >= RESULT_FIELDS
         found[name] |= {"a result"} if is_result else set()
         for key, item in value.items():

@@ -18,6 +18,8 @@ def assert_kept(name, now):
     assert len(pinned) > 100
     broken = breaks(pinned, now)
     assert not broken, "\n".join(["This breaks programs that were written against a release:", *broken])
+    # What is released without a pin could go again unnoticed.
+    assert not now.keys() - pinned.keys(), "These are newly public. Pin them with scripts/update-pins."
 
 
 @pytest.mark.parametrize("name", declared.SURFACES)
@@ -27,6 +29,12 @@ def test_all_that_was_declared_still_is(name):
 
 def test_commands_still_exit_and_print_as_they_did(tmp_path):
     assert_kept("printed", printed.printed(tmp_path))
+
+
+def test_each_command_that_prints_json_is_run_for_its_pin_or_left_out_for_a_reason():
+    flags = [name.removeprefix("tackroom ") for name in declared.commands() if name.endswith(" --json")]
+    run = {name.partition(",")[0] for name, traits in read_pin("printed").items() if "exits" in " ".join(traits)}
+    assert {flag.removesuffix(" --json") for flag in flags} - run == printed.NOT_RUN
 
 
 @pytest.mark.parametrize(
