@@ -2,7 +2,6 @@
 
 import pytest
 
-from tackroom.server.app import routes
 from tackroom.testing import call, say, shell
 from tests.support.serving import Client, running_server
 
@@ -67,10 +66,7 @@ ROUTES = {
     "GET /metrics": (AUDITORS, 200, None),
 }
 WITHOUT_A_TOKEN = {"GET /healthz", "GET /readyz", "POST /sign-in/token", "POST /hooks/{project}/{trigger}"}
-SERVED = [f"{method.upper()} {path}" for path, methods in routes().openapi()["paths"].items() for method in methods]
-IN_TURN = sorted(
-    {*SERVED, *ROUTES} - WITHOUT_A_TOKEN, key=lambda route: (route == "DELETE /v1/projects/{project}", route)
-)
+IN_TURN = sorted(ROUTES, key=lambda route: (route == "DELETE /v1/projects/{project}", route))
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +93,9 @@ def fresh_names(admin, route):
 
 def test_every_route_with_every_role_and_with_none(world):
     server, callers, names = world
-    assert set(SERVED) - WITHOUT_A_TOKEN == set(ROUTES) - {"GET /metrics"}
+    paths = server.http.get(f"{server.url}/openapi.json").json()["paths"]
+    served = {f"{method.upper()} {path}" for path, methods in paths.items() for method in methods}
+    assert served - WITHOUT_A_TOKEN == set(ROUTES) - {"GET /metrics"}
     wrong = []
     for route in IN_TURN:
         (method, path), (allowed, status, body) = route.split(), ROUTES[route]

@@ -4,9 +4,7 @@ import socket
 from types import SimpleNamespace
 
 import pytest
-from fastapi import FastAPI
 
-from tackroom.server import console
 from tackroom.testing import call, reply, say, shell
 from tests.server.console.visitors import Visitor, alert_in
 from tests.support.serving import running_server
@@ -62,14 +60,6 @@ EXPECTED = {
     "POST /server/stop": "SFFFFFFF.",
     "POST /server/resume": "SFFFFFFF.",
 }
-
-
-def routes():
-    (app := FastAPI()).include_router(console.router)
-    return [f"{method.upper()} {path}" for path, methods in app.openapi()["paths"].items() for method in methods]
-
-
-ROUTES = routes()
 
 
 @pytest.fixture(scope="module")
@@ -156,10 +146,16 @@ def letter_for(route, answer):
 
 
 def test_the_table_has_exactly_the_routes():
-    assert sorted(EXPECTED) == sorted(ROUTES)
+    from fastapi import FastAPI
+
+    from tackroom.server import console
+
+    (app := FastAPI()).include_router(console.router)
+    served = [f"{method.upper()} {path}" for path, methods in app.openapi()["paths"].items() for method in methods]
+    assert sorted(EXPECTED) == sorted(served)
 
 
-@pytest.mark.parametrize("route", [route for route in ROUTES if "{" in route and "static" not in route])
+@pytest.mark.parametrize("route", [route for route in EXPECTED if "{" in route and "static" not in route])
 def test_another_projects_id_is_answered_like_a_missing_one(world, route):
     stranger = world.visitors[CALLERS.index("admin of another project")]
     ids, fields = request_for(world, route, stranger)
@@ -175,7 +171,7 @@ def test_a_provider_that_is_down_is_named_on_the_sign_in_page(world):
 
 def test_no_form_is_taken_without_its_own_token(world):
     admin, root, another = world.server.admin, world.visitors[-1], world.visitors[-2]
-    for route in (route for route in ROUTES if route.startswith("POST")):
+    for route in (route for route in EXPECTED if route.startswith("POST")):
         ids, fields = request_for(world, route, another)
         path, last = route.format(**ids).split()[1], admin.get("/audit", limit=1)["items"][0]["seq"]
         answers = [root.http.post(path, data=fields | token) for token in ({}, {"csrf": another.csrf}, {"csrf": "é"})]
@@ -183,7 +179,7 @@ def test_no_form_is_taken_without_its_own_token(world):
         assert ([each.status_code for each in answers], deeds) == ([403] * 3, ["refused.request"] * 3), route
 
 
-@pytest.mark.parametrize("route", sorted(ROUTES, key=lambda route: "/pending/" in route))
+@pytest.mark.parametrize("route", sorted(EXPECTED, key=lambda route: "/pending/" in route))
 def test_a_route_serves_only_those_with_the_role(world, route):
     letters = ""
     for visitor in world.visitors:
