@@ -1,7 +1,6 @@
 """The keys of a connector."""
 
 import re
-import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -16,16 +15,12 @@ from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.hosts import HostPattern, authority, canonical_host, is_loopback
 from tackroom.core.validation import describe_errors
 from tackroom.manifest.runtime import Hosts, RuntimeKeys, SecretKeys, Text, Variable, secrets_from_program
-from tackroom.manifest.values import Duration, Lines, Section, whole
+from tackroom.manifest.values import Duration, Lines, Section, as_words, whole
 
 _DEFAULT = Connector("")
 _FOR_A_URL = {"transport", "headers", "oauth"}
 _FOR_A_COMMAND = {*RuntimeKeys.model_fields, "net"} - {"secrets"}
 _CREDENTIAL_HEADER = re.compile(r"(?i)(proxy-)?authorization|cookie|.*(api-?key|token|secret)")
-
-
-def _words(value: Any) -> Any:
-    return shlex.split(value) if isinstance(value, str) else value
 
 
 def _url(text: str) -> str:
@@ -93,7 +88,7 @@ class OAuthKeys(Section):
 class ConnectorKeys(RuntimeKeys):
     """The keys of an agent's `runtime` here shape the server's own sandbox."""
 
-    command: Annotated[list[Text], BeforeValidator(_words, json_schema_input_type=list[str | int] | str)] = Field(
+    command: Annotated[list[Text], BeforeValidator(as_words, json_schema_input_type=list[str | int] | str)] = Field(
         default=[], description="Starts a server that speaks on stdio. No shell reads it."
     )
     net: Hosts = Field(default=[], description="The hosts that the command may reach.")
@@ -117,7 +112,7 @@ class ConnectorKeys(RuntimeKeys):
     def _one_kind(self) -> Self:
         if bool(self.command and self.command[0]) == bool(self.url):
             raise ValueError("give exactly one of `command` and `url`")
-        for key in sorted(self.model_fields_set & (_FOR_A_COMMAND if self.url else _FOR_A_URL)):
+        if key := min(self.model_fields_set & (_FOR_A_COMMAND if self.url else _FOR_A_URL), default=None):
             raise ValueError(f"`{key}` is for a connector with a `{'command' if self.url else 'url'}`. Take it out")
         if self.sandbox == NO_SANDBOX:
             raise ValueError("a server always runs in a sandbox. To use one that runs outside, give its `url`")
@@ -142,7 +137,7 @@ class ConnectorKeys(RuntimeKeys):
         # In a command, any other ${NAME} may be for a shell that it starts.
         named += [each for word in self.command for each in REFERENCE.findall(word) if each in secrets]
         named += [oauth.client_secret] if oauth and oauth.client_secret else []
-        for missing in (each for each in named if each not in secrets):
+        if (missing := next((each for each in named if each not in secrets), None)) is not None:
             shown = "`client_secret` must be the name of a secret, and there is none called that"
             shown = shown if oauth and missing == oauth.client_secret else f"there is no secret called '{missing}'"
             raise UsageError(f"{shown}. Declare it under the top-level `secrets`. {did_you_mean(missing, secrets)}")

@@ -1,6 +1,5 @@
 """`harness.guest`: a preset by its name, or any other ACP agent or command."""
 
-import shlex
 import tomllib
 from dataclasses import replace
 from functools import cache
@@ -13,7 +12,7 @@ from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.guest import GuestConfig
 from tackroom.core.model import WireFormat
 from tackroom.core.validation import describe_errors
-from tackroom.manifest.values import Duration, Line, Lines, Section, as_list
+from tackroom.manifest.values import Duration, Line, Lines, Section, as_list, as_words
 
 
 @cache
@@ -32,7 +31,7 @@ def _preset(name: str) -> str:
 def _words(value: Any) -> Any:
     if isinstance(value, list):
         return [str(word) if type(word) in (int, float) else word for word in value]
-    return shlex.split(value) if isinstance(value, str) else value
+    return as_words(value)
 
 
 class GuestKeys(Section):

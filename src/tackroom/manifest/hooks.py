@@ -5,7 +5,7 @@ from typing import Annotated, Any, get_args
 from pydantic import BeforeValidator, Field
 
 from tackroom.core.hooks import HookConfig, HookPoint
-from tackroom.manifest.values import Duration, Line, Lines, Section
+from tackroom.manifest.values import Duration, Line, Lines, Section, short_for
 
 
 class HookKeys(Section):
@@ -15,8 +15,7 @@ class HookKeys(Section):
 
 
 def _as_hooks(value: Any) -> Any:
-    items = value if isinstance(value, list) else [value]
-    return [{"run": item} if isinstance(item, str) else item for item in items]
+    return list(map(short_for("run"), value if isinstance(value, list) else [value]))
 
 
 _Hooks = Annotated[

@@ -26,6 +26,7 @@ from tackroom.manifest.notify import Notify
 from tackroom.manifest.runtime import RuntimeKeys, SecretKeys, Variable
 from tackroom.manifest.triggers import TriggerKeys
 from tackroom.manifest.values import (
+    ONE_OR_A_LIST,
     Count,
     Dollars,
     Duration,
@@ -36,6 +37,7 @@ from tackroom.manifest.values import (
     Section,
     as_list,
     one_or_more,
+    short_for,
     whole,
 )
 
@@ -113,10 +115,9 @@ def _principal(name: str) -> str:
 
 class AskKeys(Section):
     rule: Line = Field(description="The calls that wait for approval.")
-    by: Annotated[
-        list[Annotated[str, AfterValidator(_principal)]],
-        BeforeValidator(as_list, json_schema_input_type=list[str] | str),
-    ] = Field(default=[], description="On a server, only one of these may approve, such as group:release.")
+    by: Annotated[list[Annotated[str, AfterValidator(_principal)]], ONE_OR_A_LIST] = Field(
+        default=[], description="On a server, only one of these may approve, such as group:release."
+    )
 
 
 Ask = Annotated[
@@ -175,10 +176,9 @@ class RubricKeys(Section):
 class ContractKeys(Section):
     input: Schema | None = Field(default=None, description="A JSON Schema. An input that does not fit starts nothing.")
     output: Schema | None = Field(default=None, description="A JSON Schema, which the answer must fit.")
-    rubric: Annotated[
-        RubricKeys | None,
-        BeforeValidator(lambda given: {"criteria": given} if isinstance(given, str) else given, RubricKeys | str),
-    ] = Field(default=None, description="Judged by a model, for what no command can check.")
+    rubric: Annotated[RubricKeys | None, BeforeValidator(short_for("criteria"), RubricKeys | str)] = Field(
+        default=None, description="Judged by a model, for what no command can check."
+    )
     checks: Lines = Field(default=[], description="Commands that must pass, in a fresh sandbox.")
     protect: Globs = Field(default=[], description="Paths that must not change, written as in .gitignore.")
     revisions: Annotated[int, Field(ge=0), BeforeValidator(whole)] = Field(

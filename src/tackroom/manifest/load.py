@@ -125,9 +125,9 @@ class Manifest:
             subagents=tuple(dict.fromkeys(harness.subagents)),
             fallback=tuple(agent.fallback),
             providers=self.providers,
-            instructions=agent.harness.instructions or "",
-            tools=tuple(dict.fromkeys(agent.harness.tools)),
-            functions=tuple(agent.harness.functions),
+            instructions=harness.instructions or "",
+            tools=tuple(dict.fromkeys(harness.tools)),
+            functions=tuple(harness.functions),
             sandbox=agent.runtime.kind,
             grants=agent.runtime.grants(self.path.parent),
             secrets=tuple(self.keys.secrets[each].source(each, self.path.parent) for each in agent.runtime.secrets),
@@ -194,8 +194,14 @@ def keys_of(document: Any, top: type[Keys], label: str) -> Keys:
 
 def parse_manifest(data: bytes, path: Path, label: str) -> Manifest:
     document = parse_yaml(data, label)
-    keys = keys_of(document, ManifestKeys, label)
-    manifest = Manifest(path, label, keys, document)
+    manifest = Manifest(path, label, keys_of(document, ManifestKeys, label), document)
+    _check_references(manifest)
+    return manifest
+
+
+def _check_references(manifest: Manifest) -> None:
+    """Each name of an agent, a secret or a connector must be one that the file declares."""
+    keys = manifest.keys
     for name, trigger in keys.triggers.items():
         try:
             manifest.choose(trigger.agent)
@@ -215,12 +221,11 @@ def parse_manifest(data: bytes, path: Path, label: str) -> Manifest:
             ("harness", "subagents", "agents"),
         ):
             known = getattr(keys, top)
-            for missing in (each for each in getattr(getattr(agent, section), key) if each not in known):
+            if missing := next((each for each in getattr(getattr(agent, section), key) if each not in known), None):
                 where, hint = manifest.where("agents", name, section, key), did_you_mean(missing, known)
                 raise UsageError(
                     f"{where}: there is no {top[:-1]} called '{missing}' under the top-level `{top}`. {hint}"
                 )
-    return manifest
 
 
 def parse_yaml(data: bytes, label: str) -> Any:

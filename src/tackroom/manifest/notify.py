@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, Valida
 from tackroom.core.errors import UsageError
 from tackroom.core.notify import Occasion, Webhook, WebhookFormat, is_webhook_address
 from tackroom.core.validation import describe_errors
-from tackroom.manifest.values import Section, as_list
+from tackroom.manifest.values import Section, as_list, short_for
 
 
 def _address(url: str) -> str:
@@ -50,8 +50,7 @@ class NotifyKeys(Section):
 
 
 def _as_webhooks(value: Any) -> Any:
-    items = value if isinstance(value, list | tuple) else [value]
-    return [{"url": item} if isinstance(item, str) else item for item in items]
+    return list(map(short_for("url"), value if isinstance(value, list | tuple) else [value]))
 
 
 Notify = Annotated[

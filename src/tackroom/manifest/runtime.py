@@ -14,7 +14,7 @@ from tackroom.core.grants import Grants, Mount, Resources, SetupStep
 from tackroom.core.hosts import HostPattern
 from tackroom.core.units import parse_size
 from tackroom.core.validation import describe_errors
-from tackroom.manifest.values import Count, Duration, Globs, Line, Lines, Section, as_list, one_or_more
+from tackroom.manifest.values import ONE_OR_A_LIST, Count, Duration, Globs, Line, Lines, Section, one_or_more, short_for
 
 
 def _host(text: str) -> str:
@@ -40,10 +40,6 @@ def _text(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool) else str(value) if type(value) is int else value
 
 
-def _step(value: Any) -> Any:
-    return {"run": value} if isinstance(value, str) else value
-
-
 def _mount(value: Any) -> Any:
     if not isinstance(value, str):
         return value
@@ -56,8 +52,7 @@ def _mount(value: Any) -> Any:
 
 Variable = Annotated[str, AfterValidator(_variable)]
 Size = Annotated[int, BeforeValidator(parse_size, json_schema_input_type=str | int)]
-_ONE_OR_A_LIST = BeforeValidator(as_list, json_schema_input_type=list[str] | str)
-Hosts = Annotated[list[Annotated[str, AfterValidator(_host)]], _ONE_OR_A_LIST]
+Hosts = Annotated[list[Annotated[str, AfterValidator(_host)]], ONE_OR_A_LIST]
 Text = Annotated[str, BeforeValidator(_text, json_schema_input_type=str | int | bool)]
 
 
@@ -68,7 +63,7 @@ class SecretKeys(Section):
     ttl: Duration = Field(
         default=SecretSource("", ()).ttl, description="How long a value is used before it is read anew."
     )
-    hosts: Annotated[list[Annotated[str, AfterValidator(_secret_host)]], Field(min_length=1), _ONE_OR_A_LIST] = Field(
+    hosts: Annotated[list[Annotated[str, AfterValidator(_secret_host)]], Field(min_length=1), ONE_OR_A_LIST] = Field(
         description="The only hosts that it is sent to."
     )
 
@@ -102,7 +97,7 @@ class MountKeys(Section):
         return self
 
 
-Step = Annotated[StepKeys, BeforeValidator(_step, json_schema_input_type=StepKeys | str)]
+Step = Annotated[StepKeys, BeforeValidator(short_for("run"), json_schema_input_type=StepKeys | str)]
 AnyMount = Annotated[MountKeys, BeforeValidator(_mount, json_schema_input_type=MountKeys | str)]
 
 

@@ -1,5 +1,7 @@
 """The kinds of value that a manifest holds, as people type them."""
 
+import shlex
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -15,6 +17,15 @@ def as_list(value: Any) -> Any:
 
 def one_or_more(value: Any) -> Any:
     return [value] if isinstance(value, str | dict) else value
+
+
+def as_words(value: Any) -> Any:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+def short_for(key: str) -> Callable[[Any], Any]:
+    """Text in a section's place stands for the section with this key alone."""
+    return lambda value: {key: value} if isinstance(value, str) else value
 
 
 def _seconds(value: Any) -> float:
@@ -42,14 +53,13 @@ def _glob(pattern: str) -> str:
     return pattern
 
 
+ONE_OR_A_LIST = BeforeValidator(as_list, json_schema_input_type=list[str] | str)
 Line = Annotated[str, Field(pattern=r"\S")]
-Lines = Annotated[list[Line], BeforeValidator(as_list, json_schema_input_type=list[str] | str)]
+Lines = Annotated[list[Line], ONE_OR_A_LIST]
 Duration = Annotated[float, BeforeValidator(_seconds, json_schema_input_type=str | float)]
 Dollars = Annotated[float, Field(ge=0), BeforeValidator(_dollars, json_schema_input_type=float | str)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(whole)]
-Globs = Annotated[
-    list[Annotated[str, AfterValidator(_glob)]], BeforeValidator(as_list, json_schema_input_type=list[str] | str)
-]
+Globs = Annotated[list[Annotated[str, AfterValidator(_glob)]], ONE_OR_A_LIST]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.-]*$")]
 
 
