@@ -1,6 +1,7 @@
 """What must work on a release's store. test_releases.py unpacks one at PLACE, and runs these there, in order."""
 
 import json
+import os
 import runpy
 
 import pytest
@@ -98,7 +99,7 @@ def test_an_unknown_outcome_is_settled(program):
 
 
 def test_a_server_has_its_roles_secrets_and_audit_and_goes_on():
-    with running_server(PLACE, claimed=False) as server:
+    with running_server(PLACE, env=dict(os.environ), claimed=False) as server:
         server.link = ask("serve", "--admin-link", "--url", server.url)["admin_link"]
         server.claim()
         admin, session = server.admin, THEN["served"]["session"]

@@ -1,15 +1,19 @@
 """What each release stored still opens. `scripts/make-fixtures` made these, and they never change."""
 
+import lzma
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from tackroom import __version__
-from tests.compatibility.stored.place import RELEASES, run_in_place
+from tests.compatibility.stored.place import HOME, RELEASES, run_in_place
 from tests.support.command import warm
+from tests.support.engines import program
 from tests.support.repos import git, make_repository
 
+GOING_ON = ("-m", "pytest", "-q", "--noconftest", "-p", "no:cacheprovider", Path(__file__).with_name("going_on.py"))
 each_release = pytest.mark.parametrize("release", sorted(RELEASES.iterdir()), ids=lambda path: path.name)
 
 
@@ -17,12 +21,27 @@ def test_this_version_has_left_its_fixtures():
     assert (RELEASES / __version__).is_dir(), "run scripts/make-fixtures"
 
 
-@each_release
-def test_a_store_opens_and_its_sessions_go_on(release, tmp_path):
+@pytest.fixture
+def unpacked(release, tmp_path):
     subprocess.run(["tar", "--no-same-owner", "-xJf", release / "store.tar.xz", "-C", tmp_path], check=True)
-    tests = Path(__file__).with_name("going_on.py")
-    done = run_in_place(tmp_path, "-m", "pytest", "-q", "--noconftest", "-p", "no:cacheprovider", tests)
+    return tmp_path
+
+
+@each_release
+def test_a_store_opens_and_its_sessions_go_on(unpacked):
+    done = run_in_place(unpacked, *GOING_ON)
     assert done.returncode == 0, done.stdout
+
+
+@each_release
+def test_a_database_is_upgraded_and_its_sessions_go_on(release, unpacked, postgres):
+    url, dump = postgres.new_database(), lzma.decompress((release / "database.sql.xz").read_bytes())
+    subprocess.run([program("psql"), "--quiet", "--set=ON_ERROR_STOP=1", url], input=dump, check=True)
+    for in_the_database in ("journal", "memory", "knowledge"):
+        shutil.rmtree(unpacked / HOME.name / in_the_database)
+    for arguments in (("-m", "tackroom", "store", "upgrade"), GOING_ON):
+        done = run_in_place(unpacked, *arguments, database=url)
+        assert done.returncode == 0, done.stdout
 
 
 @each_release
