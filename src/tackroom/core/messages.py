@@ -1,5 +1,6 @@
 """A conversation, in no provider's format."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from tackroom.core.frozen import frozen
@@ -80,6 +81,15 @@ Message = UserMessage | AssistantMessage | ToolMessage
 
 # What a person attaches follows their own words, in the same text.
 ATTACHMENT = "\n\n<attached name="
+
+
+def common_start(known: list[Message], messages: Sequence[Message]) -> int:
+    """How many of the first messages are the known ones."""
+    # A request nearly always extends the last, and two lists of the same objects compare at almost no cost.
+    if known == list(messages[: len(known)]):
+        return len(known)
+    pairs = enumerate(zip(known, messages, strict=False))
+    return next((at for at, (old, new) in pairs if old is not new), len(messages))
 
 
 def own_words(text: str) -> str:

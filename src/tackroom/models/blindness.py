@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from tackroom.core.errors import ModelError
-from tackroom.core.messages import AssistantMessage, Message, Sealed, ToolMessage, UserMessage
+from tackroom.core.messages import AssistantMessage, Message, Sealed, ToolMessage, UserMessage, common_start
 from tackroom.core.model import ModelRequest, Reply
 
 M = TypeVar("M", bound=UserMessage | ToolMessage)
@@ -30,15 +30,18 @@ class Blindness:
     def __init__(self, model: str) -> None:
         self._model, self._origin = model, f"{model}#images"
         self._trying: int | None = None
-        # By place. A backend encodes a message again unless it is the same object as last time.
+        # By place. A backend knows the messages of its last request quickest where they are the same objects.
         self._stand_ins: dict[int, tuple[Message, Message]] = {}
+        self._imageless: list[Message] = []
 
     def as_sent(self, request: ModelRequest) -> ModelRequest:
-        places = places_of_images(request.messages)
-        if not places or (first := self._first_unseen(request.messages)) is None:
-            return request
         messages = list(request.messages)
-        for place in places:
+        if not places_of_images(messages[common_start(self._imageless, messages) :]):
+            self._imageless = messages
+            return request
+        if (first := self._first_unseen(messages)) is None:
+            return request
+        for place in places_of_images(messages):
             message = messages[place]
             if place >= first and not isinstance(message, AssistantMessage):
                 if self._stand_ins.get(place, (None,))[0] is not message:

@@ -152,7 +152,7 @@ async def test_a_message_is_encoded_once_until_another_takes_its_place(api):
             await talk.ask()
             object.__setattr__(talk.messages[0], "text", "second")
             await talk.ask()
-            talk.messages[0] = replace(talk.messages[0])
+            talk.messages[0] = replace(talk.messages[0], text="second, and changed")
             await talk.ask()
     assert [b"second" in request.raw for request in server.requests] == [False, False, True]
 

@@ -3,7 +3,7 @@
 from typing import assert_never
 
 from tackroom.core.errors import ModelError, UsageError
-from tackroom.core.messages import Message
+from tackroom.core.messages import Message, common_start
 from tackroom.core.model import ModelRequest, Prompt
 from tackroom.models.endpoint import Endpoint
 from tackroom.models.presets import GUESTS_ONLY
@@ -25,11 +25,7 @@ class Encoder:
             raise ModelError(f"{self._model}: a request needs at least one message.", "request")
         if self._head is None or self._head[:2] != (request.prompt, request.session):
             self._head = (request.prompt, request.session, self._format.head(request.prompt, request.session))
-        kept = 0
-        for known, message in zip(self._messages, request.messages, strict=False):
-            if known is not message:
-                break
-            kept += 1
+        kept = common_start(self._messages, request.messages)
         del self._messages[kept:], self._pieces[kept:]
         for message in request.messages[kept:]:
             self._pieces.append(self._format.piece(message, self._messages))
