@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from tackroom.testing import call, say, shell
-from tests.support.command import TACKROOM, eventually
+from tests.support.command import TACKROOM, eventually, tackroom
 from tests.support.repos import git
 from tests.support.servers import serving
 from tests.support.serving import Client
@@ -95,6 +95,15 @@ def test_a_standing_approval_ends_with_its_approvers_role(server, while_it):
 
     assert [item["arguments"] for item in server.admin.at_rest(session)["pending"]] == [{"command": "echo three"}]
     assert [entry["actor"] for entry in server.admin.audit(session=session, action="answer.revoked")] == ["tackroom"]
+
+
+@pytest.mark.parametrize("flag", ["--always", "--always=project"])
+def test_the_servers_own_terminal_gives_no_standing_approval(server, flag):
+    project = server.project(shell("echo one"), say("Done."), agent={"permissions": {"ask": "shell"}})
+    waiting, there = server.admin.run(project), {"TACKROOM_HOME": str(server.home)}
+    refused = tackroom(server.folder, "approve", waiting["pending"][0]["id"], flag, env=there, code=2)
+    assert "Give it with --server" in refused.err
+    assert len(server.admin.at_rest(waiting["session"])["pending"]) == 1
 
 
 def test_a_rule_names_who_must_approve_and_no_edit_or_standing_approval_gets_round_it(server):

@@ -136,6 +136,6 @@ async def answer(plane: Plane, caller: Caller, name: str, reply: commands.Reply)
             await require_its_roles(plane, caller, ticket, config)
         else:
             await require_its_rights(plane, caller, ticket, config, "approver", "operator")
-    await commands.answer(plane.store, request, replace(reply, by=caller.id))
+    await commands.answer(plane.store, request, replace(reply, by=caller.id), signed_in=True)
     result = await stirred(plane, ticket)
     return result if caller.may("viewer", ticket.scope) else None

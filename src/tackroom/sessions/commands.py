@@ -52,7 +52,12 @@ class Reply:
 def user_said(text: str | UserSaid) -> UserSaid:
     if isinstance(text, UserSaid):
         return text
-    if not isinstance(text, str) or not text.strip():
+    if not isinstance(text, str):
+        raise UsageError(
+            f"A task or message is a str, not a {type(text).__name__}. Give data as input=, and earlier messages as "
+            "agent.session(history=...)."
+        )
+    if not text.strip():
         raise UsageError("The message is empty. Say in words what the agent should do.")
     if len(text) > MESSAGE_CHARACTERS:
         raise UsageError(f"The message is over {MESSAGE_CHARACTERS:,} characters. Put it in a file, and name the file.")
@@ -110,14 +115,24 @@ async def finish_cancelling(journal: Journal) -> None:
         await drive(run, next_step)
 
 
-async def answer(store: Store, name: str, reply: Reply, *, owner: tuple[str, str] | None = None) -> Result[Any]:
-    """Record an answer, and give its root's result. With `owner`, a project and an agent, no other's is taken."""
+async def answer(
+    store: Store, name: str, reply: Reply, *, owner: tuple[str, str] | None = None, signed_in: bool = False
+) -> Result[Any]:
+    """Record an answer, and give its root's result. With `owner`, a project and an agent, no other's is taken.
+
+    `signed_in`: a server has checked who answers.
+    """
     require_types(id=(name, str), by=(reply.by or "", str), text=(reply.text, str))
     request, session = await find_request(store, name, "pending item", "tackroom pending")
     journal = await Journal.open(store, session)
     state, by = journal.state, reply.by or current_user()
     if owner and owner != state.owner:
         raise UsageError(f"{request} belongs to the agent '{state.owner[1]}', not to this one.")
+    if reply.standing and state.config.served and not signed_in:
+        raise UsageError(
+            "On a server, a standing approval lasts while its approver has the role, so it must come from somebody "
+            "who is signed in. Give it with --server, or approve this call alone."
+        )
 
     items = {item.id: item for item in pending_of(state)}
     arguments = None

@@ -93,6 +93,11 @@ def test_a_mistake_is_an_error_when_the_agent_is_made(settings, advice):
         Agent(**{"model": "local:tiny"} | settings)
 
 
+def test_a_list_of_messages_in_the_tasks_place_is_told_where_it_belongs():
+    with pytest.raises(UsageError, match=r"not a list.*session\(history="):
+        scripted(say("Hi."))[0].run([{"role": "user", "content": "Hi"}])
+
+
 def test_a_decorated_method_is_a_tool_and_still_a_method():
     class Shop:
         @tool(read_only=True)
