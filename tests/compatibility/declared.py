@@ -1,15 +1,19 @@
-"""The surfaces that can be read from the code: Python, commands, routes, files' keys and events."""
+"""The surfaces that can be read from the code: Python, commands, routes, files' keys, events and operations."""
 
+import asyncio
 import dataclasses
 import dis
 import inspect
 import json
+import re
 from collections import defaultdict
+from pathlib import Path
 from typing import get_args
 
 from pydantic import TypeAdapter
 
-from tackroom import Result
+import tackroom
+from tackroom import Agent, Result
 from tests.compatibility.pinning import REQUIRED
 from tests.support import surface
 
@@ -180,4 +184,35 @@ def events():
     return found
 
 
-SURFACES = {"python": python, "commands": commands, "routes": routes, "keys": keys, "events": events}
+def operations():
+    """What a deployment relies on: variables, metrics, the kinds of message in a stream, and a webhook's fields."""
+    from tackroom.fleet import metrics as of_a_worker
+    from tackroom.server import metrics as of_a_server
+    from tackroom.sessions.notices import notice
+    from tackroom.testing import ScriptedModel, say
+
+    source = "".join(path.read_text() for path in Path(tackroom.__file__).parent.rglob("*.py"))
+    # As a whole string or in an assignment, since a message may go on naming one that is gone.
+    variables = set(re.findall(r'(?:"|export )(TACKROOM_[A-Z_]*[A-Z])["=]', source)) - {"TACKROOM_COMMAND"}
+    found = {f"variable {name}": set() for name in variables}
+    for registry in (of_a_server.Metrics().registry, of_a_worker.Metrics(lambda: 0)._registry):
+        found |= {f"metric {each.name}": {each.type} for each in registry.collect() if "tackroom" in each.name}
+    result = Agent(ScriptedModel([say("Done.")]), store=":memory:").run("Go")
+    found |= {f"webhook {name}": set() for name in json.loads(notice(result, "json", "https://example.com").body)}
+    return found | {f"stream {kind}": set() for kind in asyncio.run(_kinds_in_a_stream(result))}
+
+
+async def _kinds_in_a_stream(result):
+    from tackroom.control.watching import Rest, Stir, Text
+    from tackroom.journal.events import Entry, UserSaid
+    from tackroom.server.streams import as_events
+
+    async def news():
+        for item in (Entry(1, 0, UserSaid("Go"), ""), Text("Done."), Stir(), Rest(result)):
+            yield item
+
+    sent = b"".join([message async for message in as_events(news(), stay=False)])
+    return re.findall(r"(?m)^event: (\w+)", sent.decode())
+
+
+SURFACES = {each.__name__: each for each in (python, commands, routes, keys, events, operations)}

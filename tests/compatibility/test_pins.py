@@ -15,7 +15,7 @@ from tests.compatibility.pinning import breaks, extended, read_pin
 
 def assert_kept(name, now):
     pinned = read_pin(name)
-    assert len(pinned) > 100
+    assert len(pinned) > 30
     broken = breaks(pinned, now)
     assert not broken, "\n".join(["This breaks programs that were written against a release:", *broken])
     # What is released without a pin could go again unnoticed.
