@@ -51,7 +51,7 @@ def refund(order: str, amount: float, call: Call[Payments]) -> str:
 
 payments = Payments(os.environ.get("PAYMENTS_DB", "payments.sqlite"))
 agent = Agent(
-    name="support",
+    name="refunds",
     instructions="Handle the customer's ticket. Refund an order only if it arrived damaged.",
     tools=[refund],
     deps=payments,

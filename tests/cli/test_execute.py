@@ -16,6 +16,11 @@ def test_exec_passes_on_stdio_and_the_exit_code_and_leaves_nothing(project, home
     tackroom(project, "exec", "--", "no-such-program", code=127)
 
 
+def test_the_inner_commands_json_flag_is_not_taken_for_ours(project):
+    (project / "tackroom.yaml").write_text("version: 1\nagnets: {}\n")
+    assert tackroom(project, "exec", "--", "echo", "--json", code=2).out == ""
+
+
 def test_exec_has_the_agents_grants_and_says_what_was_refused(project):
     with serving() as server:
         rules = f"{{allow: ['net({server.place})'], deny: [read(a.txt)]}}"

@@ -8,6 +8,7 @@ import shutil
 import sys
 from collections.abc import Sequence
 from functools import cache
+from itertools import takewhile
 from typing import Any
 
 from tackroom.cli.address import server_words
@@ -110,6 +111,7 @@ def report_error(error: Exception) -> int:
     """Print an error with no traceback, and give the exit code."""
     message = error_text(error)
     Printer(stderr=True).line(("error: ", "bold red"), message)
-    if "--json" in sys.argv:
+    # What follows `--` is another program's.
+    if "--json" in takewhile(lambda word: word != "--", sys.argv):
         print_json({"error": visible(message)})
     return 2 if isinstance(error, UsageError | SessionBusy | AlreadyAnswered) else 1

@@ -69,6 +69,7 @@ def standing(
     store = o.open_store()
     if revoke is not None:
         o.wait(revoke_standing(store, revoke))
+        Printer(stderr=as_json).line(f"Revoked {revoke}.")
     approvals = o.wait(store.index.standing())
     if as_json:
         print_json(approvals)
