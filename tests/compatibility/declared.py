@@ -197,7 +197,7 @@ def operations():
     found = {f"variable {name}": set() for name in variables}
     for registry in (of_a_server.Metrics().registry, of_a_worker.Metrics(lambda: 0)._registry):
         found |= {f"metric {each.name}": {each.type} for each in registry.collect() if "tackroom" in each.name}
-    result = Agent(ScriptedModel([say("Done.")]), store=":memory:").run("Go")
+    result = Agent(ScriptedModel([say("Done.")]), store="memory").run("Go")
     found |= {f"webhook {name}": set() for name in json.loads(notice(result, "json", "https://example.com").body)}
     return found | {f"stream {kind}": set() for kind in asyncio.run(_kinds_in_a_stream(result))}
 

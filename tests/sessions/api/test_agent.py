@@ -98,6 +98,13 @@ def test_a_list_of_messages_in_the_tasks_place_is_told_where_it_belongs():
         scripted(say("Hi."))[0].run([{"role": "user", "content": "Hi"}])
 
 
+@pytest.mark.parametrize("store", ["memory", ":memory:"])
+def test_a_store_in_memory_makes_no_folder(store, tmp_path, monkeypatch, home):
+    monkeypatch.chdir(tmp_path)
+    assert scripted(say("Hi."), store=store)[0].run("Go").answer == "Hi."
+    assert not list(tmp_path.iterdir()) and not (home / "journal").exists()
+
+
 def test_a_decorated_method_is_a_tool_and_still_a_method():
     class Shop:
         @tool(read_only=True)

@@ -29,7 +29,8 @@ from tackroom.sessions.queries import find_session
 from tackroom.sessions.result import Result
 
 OutputT = TypeVar("OutputT")
-MEMORY = "memory"
+# The second is how SQLite spells it, and nobody means a folder by that.
+IN_MEMORY = ("memory", ":memory:")
 
 
 def url_of(store: str | os.PathLike[str] | None) -> str | None:
@@ -37,13 +38,13 @@ def url_of(store: str | os.PathLike[str] | None) -> str | None:
 
 
 def home_of(store: str | os.PathLike[str] | None) -> Path:
-    return tackroom_home() if store in (None, MEMORY) or url_of(store) else Path(store or ".").expanduser().resolve()
+    return tackroom_home() if store in (None, *IN_MEMORY) or url_of(store) else Path(store or ".").expanduser().resolve()
 
 
 class Binding(Generic[OutputT]):
     def __init__(self, recipe: Recipe, store: str | os.PathLike[str] | None) -> None:
         self.recipe = recipe
-        self._home = None if store == MEMORY else home_of(store)
+        self._home = None if store in IN_MEMORY else home_of(store)
         self._url = checked_url(url) if (url := url_of(store)) else None
         if self._url and recipe.config.pool == "default":
             # As on one machine, only a worker that was given the program takes its sessions from it.
