@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import select
 import shutil
 import subprocess
 import sys
@@ -23,6 +22,7 @@ from tackroom.models.local.backend import just_succeeded
 from tests.models.local.measure import attempt
 from tests.models.local.test_dialogue import MOVE
 from tests.models.talk import SHELL, Talk
+from tests.support.command import eventually
 from tests.support.environment import require
 from tests.support.pictures import image
 
@@ -135,6 +135,13 @@ asyncio.run(backend.ask(request, lambda text: print("text", flush=True)))
 """
 
 
+def has_ended(pid):
+    try:
+        return "State:\tZ" in Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return True
+
+
 async def test_a_cached_model_loads_offline_and_its_process_dies_with_its_parent():
     async with Talk(TINY, prompt=PLAIN) as talk:
         await talk.ask(max_output=1)
@@ -143,10 +150,8 @@ async def test_a_cached_model_loads_offline_and_its_process_dies_with_its_parent
     with subprocess.Popen([sys.executable, "-c", HOLD], env=offline, **pipes) as parent:
         assert parent.stdout.readline() == b"text\n"
         (child,) = " ".join(file.read_text() for file in Path(f"/proc/{parent.pid}/task").glob("*/children")).split()
-        handle = os.pidfd_open(int(child))
         parent.kill()
-        assert select.select([handle], [], [], 60)[0] == [handle]
-        os.close(handle)
+        eventually(lambda: has_ended(child), "the end of the model's process")
         assert parent.stderr.read() == b""
 
 
