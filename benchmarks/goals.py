@@ -1,4 +1,4 @@
-"""Every figure that has a goal, and the crash comparison, as Markdown. On two cores it takes about half an hour."""
+"""Every figure that has a goal, and the crash comparison, as Markdown. On two cores it takes about 20 minutes."""
 
 import argparse
 import asyncio
