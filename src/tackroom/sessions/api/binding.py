@@ -38,7 +38,9 @@ def url_of(store: str | os.PathLike[str] | None) -> str | None:
 
 
 def home_of(store: str | os.PathLike[str] | None) -> Path:
-    return tackroom_home() if store in (None, *IN_MEMORY) or url_of(store) else Path(store or ".").expanduser().resolve()
+    if store is None or store in IN_MEMORY or url_of(store):
+        return tackroom_home()
+    return Path(store).expanduser().resolve()
 
 
 class Binding(Generic[OutputT]):
