@@ -46,8 +46,8 @@ def verified(store, folder, session):
     return blocking(verify_named(store, session, folder))
 
 
-def test_verify_why_show_and_export_work_in_a_fresh_clone_with_an_empty_home(tmp_path, home):
-    project, _, result = worked_on(tmp_path / "project", home)
+def test_verify_why_show_and_export_work_on_a_full_record_in_a_fresh_clone_with_an_empty_home(tmp_path, home):
+    project, _, result = worked_on(tmp_path / "project", home, record="full")
     remote, session = with_remote(project), result.session
     gh = f"#!/bin/sh\nprintf '%s\\n' \"$@\" > {tmp_path}/asked; echo https://forge.example.com/o/r/pull/7\n"
     path = {"PATH": f"{write_files(tmp_path / 'bin', {'gh': gh})}:{os.environ['PATH']}"}
@@ -61,7 +61,7 @@ def test_verify_why_show_and_export_work_in_a_fresh_clone_with_an_empty_home(tmp
         return tackroom(clone, *words, env=elsewhere, code=code)
 
     checked = run("verify", session[:5], "--json").json
-    assert (checked["verified"], checked["children"], checked["snapshots"], len(checked["commits"])) == (True, 1, 4, 1)
+    assert (checked["verified"], checked["children"], checked["snapshots"], len(checked["commits"])) == (True, 1, 0, 1)
     answer = run("why", "calc.py:13").out
     for fact in (
         "A limit is needed.",
@@ -104,7 +104,7 @@ def test_show_and_the_lists_agree_on_a_change_that_was_merged_with_git(tmp_path,
 
 
 def test_why_follows_a_line_through_a_rebase_a_squash_and_a_rename(tmp_path, home):
-    project, _, result = worked_on(tmp_path / "project", home)
+    project, _, result = worked_on(tmp_path / "project", home, record="full")
     store = Store(tmp_path / "empty")
     git(project, "mv", "calc.py", "sums.py")
     commit(project, {"sums.py": "# A header\n# of two lines\n" + CODE})
@@ -160,28 +160,75 @@ def test_a_record_that_was_rewritten_whole_fails_against_its_commit(tmp_path, ho
         verified(Store(home), project, result.session)
 
 
-@pytest.mark.parametrize("mode", ["digests", "local"])
-def test_content_can_stay_behind(tmp_path, home, mode):
-    project, _, result = worked_on(tmp_path / "project", home, record=mode)
+@pytest.mark.parametrize("settings", [{}, {"record": "local"}], ids=["default", "local"])
+def test_content_stays_behind_and_why_still_names_who_allowed_what(tmp_path, home, settings):
+    project, _, result = worked_on(tmp_path / "project", home, **settings)
     remote, store = with_remote(project), Store(home)
     planned = blocking(plan_push(store, result.session, None, with_record=True, force=False))
     blocking(push(store, planned, with_request=False))
     everything = git(remote, "cat-file", "--batch-all-objects", "--batch")
-    content = ("secret plan", "limit is needed", "seq 3000", "2998\n2999", "2998\\n2999", "All done")
+    content = ("secret plan", "limit is needed", "seq 3000", "2998\n2999", "2998\\n2999", "All done", str(project))
     assert not [text for text in content if text in everything]
     assert "secret plan" in repr(blocking(find_record(store, result.session, project)).entries)
     assert verified(store, project, result.session).content
-    if mode == "local":
+    if settings:
         assert not git(remote, "for-each-ref", RECORDS)
         return
     clone, empty = cloned(remote, result.branch), Store(tmp_path / "empty")
     assert verified(empty, clone, result.session).commits and not verified(empty, clone, result.session).content
-    found = ask_why(empty, clone, "calc.py", 13)
-    assert found.ambiguous and [(each.tool, each.approver) for each in found.calls] == [
-        ("edit", None),
-        ("shell", "ops"),
+    found = [ask_why(empty, clone, path, line) for path, line in (("calc.py", 4), ("calc.py", 13), ("NOTES", 1))]
+    assert [[(call.agent, call.tool, call.approver) for call in each.calls] for each in found] == [
+        [("agent", "edit", None)],
+        [("agent", "shell", "ops")],
+        [("helper", "write", None)],
     ]
-    assert "[left out]" in tackroom(clone, "show", result.session, env={"TACKROOM_HOME": str(empty.home)}, code=0).out
+    assert not any(each.ambiguous for each in found)
+    assert found[1].cost_usd == pytest.approx(result.usage.cost_usd)
+    elsewhere = {"TACKROOM_HOME": str(empty.home)}
+    answer = tackroom(clone, "why", "calc.py:13", env=elsewhere, code=0).out
+    for fact in ("step 2: shell", "shell(seq *)", "approver   ops", "passed: python3 calc.py", "for the session"):
+        assert fact in answer
+    assert "[left out]" in tackroom(clone, "show", result.session, env=elsewhere, code=0).out
+    for form in ("html", "atif", "jsonl"):
+        tackroom(clone, "export", result.session, "--format", form, env=elsewhere, code=0)
+
+
+def test_a_squash_is_traced_and_verified_in_a_clone_that_never_had_the_agents_commit(tmp_path, home):
+    project, _, result = worked_on(tmp_path / "project", home)
+    commit(project, {"calc.py": "# A header\n" + CODE})
+    git(project, "merge", "-q", "--squash", result.branch)
+    git(project, "commit", "-q", "--no-edit")
+    remote = with_remote(project)
+    git(project, "push", "-q", "origin", f"{RECORDS}/{result.session}")
+    clone = cloned(remote, "main")
+    empty = Store(tmp_path / "empty")
+    assert git(project, "rev-parse", result.branch) not in git(clone, "rev-list", "--all")
+    assert verified(empty, clone, result.session).moved == [git(clone, "rev-parse", "HEAD")]
+    assert [ask_why(empty, clone, "calc.py", line).calls[0].tool for line in (5, 14)] == ["edit", "shell"]
+
+    write_files(clone, {"NOTES": "Written by a child.\nSlipped in.\n"})
+    git(clone, "commit", "-qa", "--amend", "--no-edit")
+    assert [ask_why(empty, clone, "NOTES", line).written_by for line in (1, 2)] == ["agent", "person"]
+    with pytest.raises(BadRecord, match="does not hold the change that it sealed"):
+        verified(empty, clone, result.session)
+
+
+def test_equal_lines_of_two_calls_are_told_apart_after_a_rebase_and_a_large_change_is_mapped_by_file(tmp_path, home):
+    project = make_repository(tmp_path / "project", {"a.txt": "start\n" * 20})
+    replies = (
+        shell("printf 'one\\nend\\n' >> a.txt; mkdir many; for n in $(seq 310); do echo $n > many/$n; done"),
+        shell("printf 'two\\nend\\n' >> a.txt"),
+        say("Done."),
+    )
+    result = scripted(*replies, repo=project)[0].run("Add")
+    commit(project, {"a.txt": "header\n" + "start\n" * 20})
+    git(project, "rebase", "-q", "main", result.branch)
+    found = [ask_why(Store(home), project, *place) for place in (("a.txt", 23), ("a.txt", 25), ("many/99", 1))]
+    assert [([call.step for call in each.calls], each.ambiguous) for each in found] == [
+        ([1], False),
+        ([2], False),
+        ([1], False),
+    ]
 
 
 def test_a_line_of_a_crlf_checkout_written_beside_a_job_is_found_and_called_ambiguous(tmp_path, home):

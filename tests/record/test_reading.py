@@ -86,7 +86,10 @@ def lines(data, *order):
         ),
         (lambda d: d.replace(b'record":1', b'record":2'), "has format 2, * Upgrade tackroom"),
         (lambda d: forged(d, lambda v: v | {"v": 9} if v.get("seq") == 2 else v), "Event 2 * newer tackroom. Upgrade"),
-        (lambda d: forged(d.replace(b'"text":"Help"', b'"text":"Harm"')), "vouches for its child * missing or changed"),
+        (
+            lambda d: forged(d, lambda v: v | {"at": 1.0} if '"lineage": {' in json.dumps(v) else v),
+            "vouches for its child * missing or changed",
+        ),
         (lambda d: forged(d.replace(b'"call":"call00001"', b'"call":"none"')), "Event 5 * no event that can follow"),
         (lambda d: forged(d, lambda v: v | {"at": 1e300} if "at" in v else v), "Event 1 * no event that can follow"),
         (

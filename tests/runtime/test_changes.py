@@ -145,7 +145,7 @@ async def test_merging_is_the_users_own_action_and_takes_only_the_published_comm
     plant_hooks(repository, tmp_path / "log")
     merged = await request.merge()
     assert "post-merge" in (tmp_path / "log").read_text()
-    assert git(repository, "log", "-1", "--format=%H %an %P") == f"{merged} Dev {mine} {published}"
+    assert git(repository, "log", "-1", "--format=%H %an %P") == f"{merged.head} Dev {mine} {published}"
     assert (contents(repository), await request.is_merged(), await request.merge()) == (before | EDITED, True, merged)
 
 
@@ -163,12 +163,12 @@ def conflicting_commit(repository):
 def overlapping_edit(repository):
     write_files(repository, {"calc.py": "VALUE = 3\n"})
     git(repository, "config", "merge.autoStash", "true")
-    return "uncommitted work in files that the change touches: calc.py"
+    return "uncommitted, untracked or ignored files: calc.py"
 
 
 def ignored_file_in_the_way(repository):
     write_files(repository, {"new.txt": "precious", ".git/info/exclude": "new.txt\n"})
-    return "uncommitted work in files that the change touches: new.txt"
+    return "uncommitted, untracked or ignored files: new.txt"
 
 
 def rewritten_base(repository):
@@ -206,7 +206,7 @@ async def test_applying_is_all_or_nothing(propose, workspaces, repository, is_re
     request = await propose(repository, f"{EDIT}; {more}")
     write_files(repository, {"calc.py": "VALUE = 3\n"})
     before = contents(repository)
-    with pytest.raises(GitError, match=r"(?s)nothing was changed.*calc\.py"):
+    with pytest.raises(GitError, match=r"(?s)calc\.py.*Nothing was changed"):
         await request.apply()
     assert contents(repository) == before
     write_files(repository, {"calc.py": "VALUE = 1\n"})

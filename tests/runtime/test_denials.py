@@ -36,7 +36,7 @@ async def test_an_unreadable_path_is_out_of_reach_by_every_route_and_the_change_
     snapshot = await step(workspace, "echo more >> calc.py; mkdir secrets; echo mine | tee secrets/{token,new}")
     async with workspace.fresh(snapshot) as fresh:
         assert await sh(fresh, EVERY_ROUTE) == "made-up-dependency\nmade-up-source\n"
-    assert workspace.take_put_back() == ("secrets/new", "secrets/token")
+    assert workspace.take_undelivered().put_back.get("policy", ()) == ("secrets/new", "secrets/token")
     branch = await workspace.publish(snapshot, "Edit", None)
     assert git(guarded, "diff", "--name-only", "HEAD", branch.commit) == "calc.py"
 
@@ -48,7 +48,10 @@ async def test_without_a_denial_those_routes_do_find_it(workspaces, guarded):
 async def test_a_file_cannot_displace_a_folder_that_it_cannot_see(workspaces, guarded):
     workspace = await workspaces.create(guarded, grants=UNREADABLE)
     await sh(workspace, "echo mine > secrets")
-    assert (await workspace.snapshot("displace"), workspace.take_put_back()) == (None, ("secrets",))
+    assert (await workspace.snapshot("displace"), workspace.take_undelivered().put_back.get("policy", ())) == (
+        None,
+        ("secrets",),
+    )
 
 
 async def test_uncommitted_work_plain_folders_and_linked_dependencies_are_covered(workspaces, guarded, tmp_path):
@@ -94,9 +97,9 @@ async def test_an_uneditable_path_is_put_back_however_it_was_changed(workspaces,
     before = contents(workspaces.files(), skip=(".git", "x.key"))
     await sh(workspace, f"{command}; echo allowed > new")
     assert (await workspace.snapshot("edit"))[1] == ("new",)
-    assert (workspace.take_put_back(), workspace.take_put_back()) == (put_back, ())
+    assert (workspace.take_undelivered().put_back, workspace.take_undelivered().put_back) == ({"policy": put_back}, {})
     assert contents(workspaces.files(), skip=(".git", "x.key")) == before | {"new": b"allowed\n"}
-    assert (await workspace.snapshot("nothing"), workspace.take_put_back()) == (None, ())
+    assert (await workspace.snapshot("nothing"), workspace.take_undelivered().put_back.get("policy", ())) == (None, ())
 
 
 async def test_putting_back_follows_no_link_out_of_the_workspace(workspaces, guarded, tmp_path):

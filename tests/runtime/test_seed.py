@@ -81,12 +81,12 @@ async def test_a_store_inside_the_project_is_never_copied_or_visible(workspaces,
 async def test_absent_submodules_and_lfs_files_are_reported_and_kept_on_the_branch(workspaces, repository, tmp_path):
     library = make_repository(tmp_path / "library", {"lib.py": ""})
     git(repository, "-c", "protocol.file.allow=always", "submodule", "add", "-q", library, "vendor/lib")
-    commit(repository, {".gitattributes": "*.psd filter=lfs -text\n", "logo.psd": "version pointer\n"})
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n"
+    commit(repository, {".gitattributes": "*.psd filter=lfs -text\n", "logo.psd": pointer})
     workspace = await workspaces.create(repository)
-    assert workspaces.notes == (
-        "Submodules are empty folders in the sandbox, and cannot be changed: vendor/lib.",
-        "The sandbox has only pointers or stored forms for LFS and filtered files: logo.psd.",
-    )
+    submodules, pointers = workspaces.notes
+    assert submodules == "Submodules are empty folders in the sandbox, and cannot be changed: vendor/lib."
+    assert "only the LFS pointer or the stored form of these, and cannot edit them: logo.psd." in pointers
     assert await sh(workspace, "git status --short") == ""
     branch = await workspace.publish(await step(workspace, "touch new vendor/lib/lost"), "Add", None)
     assert git(repository, "diff", "--name-status", "main", branch.name) == "A\tnew"

@@ -91,7 +91,7 @@ class View:
             case e.RequestFailed() if event.retry_in is not None or event.fallback:
                 next_try = f"goes to {event.fallback}" if event.fallback else "is tried again"
                 self.note(f"The request failed, and {next_try}: {event.error}")
-            case e.Warned():
+            case e.Warned() if event.text:
                 self.note(event.text)
             case e.NetRefused(refusal) if refusal.rule != e.WAITING_FOR_APPROVAL:
                 self.note(f"The network was refused: {refusal.request.method} {refusal.request.url} ({refusal.rule})")

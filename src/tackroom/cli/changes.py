@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tackroom.cli.desks.desk import Change, Desk
 
 app = typer.Typer(help="Review change requests. Each has its session's id.", no_args_is_help=True)
+_COMMITS_LISTED = 10
 
 
 @app.command("list")
@@ -88,11 +89,12 @@ def checkout(
     as_json: o.Json = False,
 ) -> None:
     """Make a worktree to try the change in, and print its path."""
+    from tackroom.cli.reviewing import to_the_end
     from tackroom.journal.log import Journal
     from tackroom.sessions.changes import change_request
 
     store, found = o.locate(session, repo)
-    path = o.wait(o.wait(change_request(store, o.wait(Journal.open(store, found)).state)).checkout(folder))
+    path = to_the_end(o.wait(change_request(store, o.wait(Journal.open(store, found)).state)).checkout(folder))
     Printer(stderr=True).line(("What you run there is the agent's code, outside any sandbox.", "dim"))
     if as_json:
         print_json({"session": found, "path": str(path)})
@@ -109,17 +111,24 @@ def merge(
     force: Annotated[
         bool, typer.Option("--force", help="Merge it although it was rejected, or its branch has moved.")
     ] = False,
+    hooks: Annotated[
+        bool | None,
+        typer.Option("--hooks/--no-hooks", help="Run, or skip, those of your git hooks that the change touches."),
+    ] = None,
     repo: o.Repo = None,
     project: o.ProjectName = None,
     server: o.Server = None,
     as_json: o.Json = False,
 ) -> None:
     """Merge the branch into the one that you are on, with your own hooks and signing. A server merges into its own."""
+    from tackroom.cli.reviewing import to_the_end
+
     desk = open_desk(server, repo, project)
     found = o.wait(desk.find(session))
     if desk.is_server and commit is None and not force:
         commit = _reviewed_now(desk, found)
-    _done(desk, found, o.wait(desk.merge(found, commit, force=force)), as_json)
+    wait = o.wait if desk.is_server else to_the_end
+    _done(desk, found, wait(desk.merge(found, commit, force=force, run_hooks=hooks)), as_json)
 
 
 def _reviewed_now(desk: "Desk", session: str) -> str:
@@ -143,11 +152,12 @@ def _reviewed_now(desk: "Desk", session: str) -> str:
 @app.command()
 def apply(session: o.Session, repo: o.Repo = None, as_json: o.Json = False) -> None:
     """Put the diff in your working tree, uncommitted."""
+    from tackroom.cli.reviewing import to_the_end
     from tackroom.sessions import changes
 
     store, found = o.locate(session, repo)
-    o.wait(changes.apply(store, found))
-    _done(open_desk(None, repo), found, "Applied to your working tree.", as_json)
+    said = to_the_end(changes.apply(store, found))
+    _done(open_desk(None, repo), found, said, as_json)
 
 
 @app.command()
@@ -157,7 +167,7 @@ def push(
     record: Annotated[bool, typer.Option(help="Send the record too, unless the manifest keeps it local.")] = True,
     pr: Annotated[bool, typer.Option(help="Open a pull request, if you have gh or glab.")] = True,
     force: Annotated[bool, typer.Option("--force", help="Push a change that was rejected, or began --dirty.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before sending the record.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before sending a full record.")] = False,
     repo: o.Repo = None,
     as_json: o.Json = False,
 ) -> None:
@@ -168,9 +178,10 @@ def push(
 
     (store, found), printer = o.locate(session, repo), Printer(stderr=as_json)
     planned = o.wait(pushing.plan_push(store, found, remote, with_record=record, force=force))
-    if planned.record and o.wait(Journal.open(store, found)).state.record == "full":
+    state = o.wait(Journal.open(store, found)).state
+    if planned.record and state.record == "full":
         warning = (
-            "The record holds the session's prompts, command output and every version of its files. All who can read "
+            "The record holds the session's prompts, calls and command output. All who can read "
             f"{planned.remote} will be able to read them. --no-record sends the branch alone."
         )
         printer.line((warning, "yellow"))
@@ -178,6 +189,14 @@ def push(
             typer.confirm("Push the record too?", abort=True, err=True)
     done = o.wait(pushing.push(store, planned, with_request=pr))
     printer.line(f"Pushed {' and '.join(filter(None, (done.branch, done.record)))} to {done.remote}.")
+    for commit in done.commits[:_COMMITS_LISTED]:
+        printer.line(f"  {commit}")
+    if len(done.commits) > _COMMITS_LISTED:
+        printer.line(f"  and {len(done.commits) - _COMMITS_LISTED} more commits")
+    if state.published and state.published.branch and done.commit != state.published.branch.commit:
+        printer.line(("You have changed the branch since the agent's commit was checked.", "yellow"))
+    if record and not done.record:
+        printer.line(("The session's record is local, so it stays here.", "dim"))
     if done.record:
         printer.line((f"A reviewer gets records with: {FETCH}", "dim"))
     if done.request_url or done.request_error:
@@ -212,9 +231,12 @@ def reject(
     as_json: o.Json = False,
 ) -> None:
     """Delete the branch. The session and its files stay in the journal."""
+    from tackroom.cli.reviewing import to_the_end
+
     desk = open_desk(server, repo, project)
     found = o.wait(desk.find(session))
-    _done(desk, found, o.wait(desk.reject(found, reason)), as_json)
+    wait = o.wait if desk.is_server else to_the_end
+    _done(desk, found, wait(desk.reject(found, reason)), as_json)
 
 
 def _done(desk: "Desk", session: str, said: str, as_json: bool) -> None:

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Coroutine
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -22,14 +23,16 @@ _STDIN_BYTES = 16 * 2**20
 
 
 def _complete_session(incomplete: str) -> list[str]:
-    newest = [] if chosen_server() else wait(open_store().index.newest(project=None, before=None, limit=50))
+    newest = (
+        [] if chosen_server() else wait(open_store(recover=False).index.newest(project=None, before=None, limit=50))
+    )
     return [name for name in ("last", *newest) if name.startswith(incomplete)]
 
 
 def _complete_pending(incomplete: str) -> list[str]:
     from tackroom.sessions.queries import list_pending
 
-    items = [] if chosen_server() else wait(list_pending(open_store()))
+    items = [] if chosen_server() else wait(list_pending(open_store(recover=False)))
     return [item.id for item in items if item.id.startswith(incomplete)]
 
 
@@ -90,9 +93,11 @@ def wait(work: Coroutine[Any, Any, T]) -> T:
     return asyncio.run(work)
 
 
-def open_store(*, hand_over: bool = True) -> "Store":
+def open_store(*, hand_over: bool = True, recover: bool = True) -> "Store":
+    """With `recover`, whatever a killed command has left half done in a project is first finished or undone."""
     from tackroom.sessions import opening
     from tackroom.sessions.home import tackroom_home
+    from tackroom.sessions.recovery import has_unfinished_reviews, recover_reviews
 
     in_a_fleet = opening.temporal_address()
     store = opening.open_store(tackroom_home(), opening.database_url())
@@ -100,6 +105,10 @@ def open_store(*, hand_over: bool = True) -> "Store":
         from tackroom.fleet.lookout import Lookout
 
         store.hand_over = Lookout()
+    if recover and has_unfinished_reviews(store):
+        from tackroom.cli.output import Printer
+
+        wait(recover_reviews(store, Printer(stderr=True).note))
     return store
 
 
@@ -118,11 +127,34 @@ def project_of(repo: Path | None) -> "Project":
 
 
 def locate(name: str, repo: Path | None) -> tuple["Store", str]:
-    """The store, and the full id of a session. Only `last` depends on where the command is typed."""
+    """The store, and the full id of a session."""
+    store = open_store()
+    return store, wait(find_here(store, name, repo))
+
+
+async def find_here(store: "Store", name: str, repo: Path | None) -> str:
+    """Where the command is typed decides what `last` means, and tells where a project that has moved is now."""
     from tackroom.sessions.queries import find_session
 
-    store = open_store()
-    return store, wait(find_session(store, name, str(project_of(repo).root) if name == "last" else ""))
+    if name == "last":
+        return await find_session(store, name, await project_here(store, repo))
+    session = await find_session(store, name)
+    project = await store.index.project_of(session)
+    if project and (repo or not Path.cwd().is_relative_to(project)):
+        from tackroom.sessions.moves import follow_session
+
+        # A session can be named from anywhere, also from where there is no project.
+        with suppress(UsageError):
+            await follow_session(store, session, project_of(repo).root, named=repo is not None)
+    return session
+
+
+async def project_here(store: "Store", repo: Path | None) -> str:
+    from tackroom.sessions.moves import follow_checkout
+
+    root = project_of(repo).root
+    await follow_checkout(store, root)
+    return str(root)
 
 
 def rules_of(allow: list[str] | None, ask: list[str] | None, deny: list[str] | None) -> tuple["Rule", ...]:

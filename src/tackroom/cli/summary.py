@@ -57,6 +57,8 @@ def print_summary(
         printer.line("Branch ", (result.branch, "bold"))
     elif result.status == "finished" and result.sandbox and not result.changed_files:
         printer.line("No files changed.")
+    for warning in result.warnings:
+        printer.line((warning, "yellow"))
     _print_refusals(printer, result, served=state.config.served is not None)
     if elsewhere:
         return

@@ -104,7 +104,7 @@ class Timeline:
                 self._mark("context", "dim", f"summarised {plural(event.through, 'message')}")
                 if self._results:
                     self._indented(event.text.split("\n"))
-            case e.Warned():
+            case e.Warned() if event.text:
                 self.note(event.text)
             case e.Hooked() if event.outcome != "passed" and event.call:
                 self._mark(

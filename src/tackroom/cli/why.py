@@ -6,6 +6,7 @@ from pydantic_core import to_jsonable_python
 
 from tackroom.cli.output import Printer, one_line
 from tackroom.core.units import format_usd
+from tackroom.journal.codec import LEFT_OUT
 from tackroom.record.showing import arguments_of
 from tackroom.record.why import Why, Writer
 from tackroom.sessions.phrases import call_text
@@ -46,9 +47,12 @@ def print_why(printer: Printer, found: Why) -> None:
 def _print_call(printer: Printer, call: Writer, found: Why) -> None:
     below = f", a subagent of {found.session}" if call.session != found.session else ""
     _row(printer, "session", f"{call.session}{below}, agent {call.agent}, model {call.model}")
-    _row(printer, "asked", call.request)
-    _row(printer, "model said", call.words or "(nothing)")
-    _row(printer, "call", f"step {call.step}: {call_text(call.tool, arguments_of(call.arguments))}")
+    if call.arguments == LEFT_OUT:
+        _row(printer, "call", f"step {call.step}: {call.tool} (this record has no prompts or arguments)")
+    else:
+        _row(printer, "asked", call.request)
+        _row(printer, "model said", call.words or "(nothing)")
+        _row(printer, "call", f"step {call.step}: {call_text(call.tool, arguments_of(call.arguments))}")
     _row(printer, "rule", f"{call.rule} ({call.source})" if call.rule else "none: the guest did not ask")
     _row(printer, "approver", call.approver or "nobody was asked")
     requests = [f"{each.method} {each.url} ({each.rule})" for each in call.network] + call.refused

@@ -11,10 +11,14 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from tackroom.control.manifests import Offer, read_offer
+from tackroom.control.source_checkout import directory_of, guarding_files
 from tackroom.core.errors import GitError, UsageError
 from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.filters import WITHOUT_LFS
 from tackroom.runtime.git import EMAIL, NAME, Git, said
 from tackroom.runtime.project import Project
+from tackroom.runtime.publish import RECORDS, record_refspec
+from tackroom.runtime.review.undo_log import UndoLog
 
 REMOTE_SECONDS = 600
 _FETCHED = "refs/tackroom/source"
@@ -116,8 +120,10 @@ class Checkout:
             )
         if self.offer is None:
             # Only this server writes here, so a lock from before it started is a killed git's.
-            for name in ("index", "HEAD", _FETCHED, f"refs/heads/{self.branch}"):
+            for name in ("index", "config", "HEAD", _FETCHED, f"refs/heads/{self.branch}"):
                 (self.root / f".git/{name}.lock").unlink(missing_ok=True)
+            for key, value in WITHOUT_LFS.items():
+                git.run("config", key, value)
         wanted = f"+refs/heads/{self.branch}:{_FETCHED}"
         _with_source(
             git, self.source, "fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--", self.source, wanted
@@ -128,8 +134,15 @@ class Checkout:
         git.run("checkout", "--quiet", "--force", "-B", self.branch, commit)
         return read_offer(self.project, commit)
 
-    async def push(self, commit: str, also: str | None) -> None:
-        """Never by force, so a branch that has moved meanwhile is left as it is."""
-        into = [_INTO_A_FOLDER] if self.source.startswith(("/", "file://")) else []
-        refs = [f"{commit}:refs/heads/{self.branch}", *([f"{also}:{also}"] if also else [])]
-        await off_loop(lambda: _with_source(self.git, self.source, "push", "--atomic", *into, "--", self.source, *refs))
+    async def push(self, log: UndoLog, commit: str, *, with_record: bool) -> None:
+        """The branch is never forced, so one that has moved meanwhile is left as it is."""
+        into = [_INTO_A_FOLDER] if directory_of(self.source) else []
+        refs = [f"{commit}:refs/heads/{self.branch}"]
+        if with_record:
+            refs.append(record_refspec(log.session, RECORDS + log.session))
+
+        def send() -> None:
+            with guarding_files(log, self.source, self.branch, self.root, commit):
+                _with_source(self.git, self.source, "push", "--atomic", *into, "--", self.source, *refs)
+
+        await off_loop(send)

@@ -1,6 +1,7 @@
 """Merging a served change into its project's branch: exactly the commit that was reviewed, and only checked files."""
 
 import asyncio
+import logging
 from typing import Any
 
 from tackroom.control.admission import admit
@@ -13,15 +14,15 @@ from tackroom.control.review import commit_of, journal_with_a_change
 from tackroom.control.rights import OWN_TOKEN, Caller
 from tackroom.control.roster import Ticket
 from tackroom.control.sessions import commanded, stirred
-from tackroom.journal.events import Rechecked, Reviewed
+from tackroom.journal.events import Rechecked
 from tackroom.journal.log import Journal
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.git import shown, some, split
-from tackroom.runtime.publish import RECORDS
+from tackroom.runtime.review.undo_log import UndoLog
 from tackroom.sessions import changes
 from tackroom.sessions.rechecking import recheck
+from tackroom.sessions.recovery import record_review, recover_reviews
 from tackroom.sessions.result import Result
-from tackroom.steps.sealing import subject_of
 
 
 async def merge(plane: Plane, caller: Caller, name: str, commit: str) -> Result[Any]:
@@ -30,13 +31,14 @@ async def merge(plane: Plane, caller: Caller, name: str, commit: str) -> Result[
     await _require_mergeable(plane, caller, ticket, commit)
     async with checkout.merging, plane.store.locks.hold(ticket.id):
         journal = await _require_mergeable(plane, caller, ticket, commit)
+        await recover_reviews(plane.store, logging.getLogger("tackroom").warning)
         offer, git = await checkout.fresh(), checkout.git
         await changes.fetch(plane.store, journal.state, checkout.root)
         if not (journal.state.reviewed and journal.state.reviewed.action == "merged"):
             # It is there already if someone merged it with git, or a crash came between the push and this record.
             there = await off_loop(lambda: git.is_ancestor(commit, offer.commit))
             made = None if there else await _push(plane, caller, ticket, journal, checkout, offer, commit)
-            await changes.close(journal, Reviewed("merged", caller.id, commit=made))
+            await record_review(journal, changes.review_of(journal.state, "merged", caller.id), made)
     return await stirred(plane, ticket)
 
 
@@ -114,8 +116,8 @@ async def _push(
     # The checks may have taken minutes.
     await _require_mergeable(plane, caller, ticket, commit)
     (await caller_named(plane, caller.id, caller.behind_id)).require("merger", ticket.scope)
-    subject = subject_of(state) if state.record == "full" else f"session {ticket.id}"
+    subject = await off_loop(lambda: git.subject_of(commit))
     message = f"Merge: {''.join(filter(str.isprintable, subject))}\n\nTackroom-Merged-By: {caller.id}\n".encode()
     made = await off_loop(lambda: git.text("commit-tree", tree, "-p", tip, "-p", commit, data=message))
-    await checkout.push(made, None if state.record == "local" else RECORDS + ticket.id)
+    await checkout.push(UndoLog(plane.store.home, ticket.id), made, with_record=state.record != "local")
     return made

@@ -67,6 +67,7 @@ class Report:
     head: str | None = None
     origin: Snapshot | None = None
     snapshot: Snapshot | None = None
+    warnings: tuple[str, ...] = ()
 
 
 class Children(Protocol):

@@ -165,7 +165,7 @@ class AgentConfig:
     notify: tuple[Webhook, ...] = ()
     subagents: tuple[str, ...] = ()
     team: "dict[str, AgentConfig]" = field(default_factory=dict)
-    record: RecordMode = "full"
+    record: RecordMode = "digests"
     # Code picks its steps, and it has no model.
     workflow: bool = False
     guest: GuestConfig | None = None

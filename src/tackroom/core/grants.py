@@ -52,7 +52,10 @@ class SetupRun:
 
 @frozen
 class Grants:
-    """`unreadable` and `uneditable` are patterns, as in .gitignore. `oci_runtime` is such as `runsc`, for gVisor."""
+    """`unreadable` and `uneditable` are patterns, as in .gitignore. `oci_runtime` is such as `runsc`, for gVisor.
+
+    `filters` names the git filters whose files the sandbox gets decoded.
+    """
 
     unreadable: tuple[str, ...] = ()
     uneditable: tuple[str, ...] = ()
@@ -62,6 +65,7 @@ class Grants:
     setup: tuple[SetupStep, ...] = ()
     image: str | None = None
     oci_runtime: str | None = None
+    filters: tuple[str, ...] = ()
 
 
 @frozen

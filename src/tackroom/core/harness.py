@@ -33,6 +33,10 @@ CallTopic = Literal[
     "settled_failed",
     "files_undone",
     "put_back",
+    "put_back_stored_form",
+    "put_back_no_filter",
+    "ignored",
+    "large_change",
     "net_trouble",
     "net_approved",
     "net_answer",
@@ -46,7 +50,7 @@ CallTopic = Literal[
 ]
 
 # What is said between two replies.
-NoteTopic = Literal["empty", "cut_off", "refused", "rejected", "repeating", "wrap_up", "jobs_ended"]
+NoteTopic = Literal["empty", "cut_off", "refused", "rejected", "repeating", "wrap_up", "jobs_ended", "moved"]
 
 # Why a result was rejected, by the kind of check.
 CheckTopic = Literal[

@@ -1,12 +1,15 @@
 """A session's private copy of a project, and the change that comes of it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Literal, Protocol
 
 from tackroom.core.frozen import frozen
 from tackroom.core.grants import SetupStep
 from tackroom.core.sandbox import CommandResult, SandboxHandle
+
+# In TACKROOM_HOME: an entry for each merge, apply, checkout or reject that is under way or was cut off.
+UNDO_LOG = "journal/undo"
 
 
 @frozen
@@ -22,7 +25,9 @@ class Base:
     """Where a session's files came from: `commit` alone, `commit` and uncommitted work, or a plain folder.
 
     `commit` is None in a folder, and in a repository with no commits. `branch` is None when HEAD was detached.
-    Repositories at one path share no objects unless they have one `family`.
+    Repositories at one path share no objects unless they have one `family`. `checkout` is an id of the repository's
+    .git and `origin` a digest of its remote's address, by which it is known again. If it has moved, it began at
+    `first_root`.
     """
 
     root: str
@@ -31,6 +36,14 @@ class Base:
     commit: str | None = None
     branch: str | None = None
     family: str = ""
+    checkout: str = ""
+    origin: str = ""
+    first_root: str = ""
+
+    @property
+    def stored_under(self) -> str:
+        """The path that its snapshots are filed under, which never changes."""
+        return self.first_root or self.root
 
 
 @frozen
@@ -67,6 +80,63 @@ class Conflict:
     paths: tuple[str, ...]
 
 
+# A denial; an edit to an LFS pointer or to ciphertext; a path whose git filter is not set up on this machine.
+PutBackReason = Literal["policy", "stored_form", "no_filter"]
+
+
+@frozen
+class Undelivered:
+    """What the agent has done to the files that is no part of its change."""
+
+    put_back: Mapping[PutBackReason, tuple[str, ...]]
+    ignored: tuple[str, ...]
+
+
+@frozen
+class LineRun:
+    """Lines from `start` on that one snapshot brought, with six hex digits of a digest for each.
+
+    It is not `exact` where a call that was cancelled may have written them just before that snapshot.
+    """
+
+    start: int
+    snapshot: str
+    digests: str
+    exact: bool = True
+
+
+@frozen
+class FileOrigin:
+    """A delivered file, and the snapshots that changed it. `runs` is None where it is not mapped by line."""
+
+    path: str
+    blob: str
+    snapshots: tuple[str, ...]
+    runs: tuple[LineRun, ...] | None = None
+
+
+@frozen
+class Delivery:
+    """The tree that goes on the branch, and where its lines came from.
+
+    `digests` are of the lines that it adds and removes: since the branch's last commit, and since the start.
+    """
+
+    tree: str
+    origins: tuple[FileOrigin, ...]
+    digests: tuple[str, ...]
+
+
+@frozen
+class Review:
+    """What a person has done with the change whose snapshot had `tree`."""
+
+    action: Literal["merged", "applied", "rejected"]
+    by: str
+    text: str
+    tree: str
+
+
 class Workspace(Protocol):
     @property
     def sandbox(self) -> SandboxHandle:
@@ -79,8 +149,18 @@ class Workspace(Protocol):
     async def snapshot(self, label: str) -> tuple[Snapshot, tuple[str, ...]] | None:
         """Save the files durably. Gives the paths that differ from the snapshot before, or None if none does."""
 
-    def take_put_back(self) -> tuple[str, ...]:
-        """The denied paths that snapshots have found changed and put back, since this was last called."""
+    def take_undelivered(self, written: Collection[str] = ()) -> Undelivered:
+        """What snapshots have put back since this was last called, and what the last one left out.
+
+        `written` are the paths that file tools were aimed at, from the root.
+        """
+
+    @property
+    def bytes_saved(self) -> int:
+        """How much content this object's snapshots have taken in."""
+
+    async def additions(self, snapshot: Snapshot, since: Snapshot) -> tuple[int, int]:
+        """How many files are new, and their size in bytes."""
 
     async def restore(self, snapshot: Snapshot) -> None:
         """End the sandbox and make the files exactly as they were, from nothing if need be."""
@@ -96,11 +176,14 @@ class Workspace(Protocol):
     async def merged(self, ours: Snapshot, theirs: Snapshot, origin: Snapshot) -> Snapshot | Conflict:
         """A durable snapshot with what both have changed since `origin`. The files are left alone."""
 
-    async def branch_tree(self, snapshot: Snapshot) -> str | None:
-        """The tree that `publish` will commit. None where there is no repository."""
+    async def delivery(self, snapshot: Snapshot, previous: Branch | None, saved: Collection[str]) -> Delivery | None:
+        """What `publish` will commit. `saved` are the snapshots in the journal. None where there is no repository."""
 
-    async def put_record(self, content: bytes, reaches: Sequence[str]) -> str:
-        """Commit it to the session's record ref in the user's repository, with those commits as parents."""
+    async def encrypted_among(self, snapshot: Snapshot, paths: Collection[str]) -> tuple[str, ...]:
+        """Those of these paths, and of the files that were decoded for the agent, that a git filter may encrypt."""
+
+    async def put_record(self, record: bytes, *, has_content: bool) -> str:
+        """Commit it to the session's record ref in the user's repository."""
 
     async def publish(self, snapshot: Snapshot, message: str, previous: Branch | None) -> Branch | None:
         """Put the snapshot on the session's branch in the user's repository. None where there is no repository.

@@ -14,8 +14,8 @@ from contextlib import suppress
 from tackroom.core.guest import FilePatch
 from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
 from tackroom.journal.events import Event, GuestSaved, Warned
-from tackroom.steps.recording import save_files
 from tackroom.steps.run import Run
+from tackroom.steps.saving import save_files
 
 BLOCK = 4096
 MAX_FILES, MAX_BYTES = 2000, 64 * 2**20

@@ -50,7 +50,7 @@ class Briefing:
                 map(str, self.approved)
             ),
             "These files hold your changes so far:": ", ".join(self.changed[:_FILES_TOLD]),
-            "Policy forbids changing these, so they were put back as they were:": ", ".join(
+            "Policy or a git filter forbids changing these, so they were put back as they were:": ", ".join(
                 self.put_back[:_FILES_TOLD]
             ),
         }

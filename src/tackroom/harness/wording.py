@@ -29,6 +29,13 @@ WORDING: dict[Topic, str] = {
     "settled_failed": "This call was interrupted. A person confirms that it did not take effect. {note}",
     "files_undone": "{result}\nThe project's files are as they were before it.",
     "put_back": "{result}\n[Policy forbids changing these, so they were put back as they were: {paths}]",
+    "put_back_stored_form": "{result}\n[You have only a Git LFS pointer, or the encrypted or encoded form, of these. "
+    "An edit would corrupt them, so they were put back as they were: {paths}. Tell the user if the task needs them.]",
+    "put_back_no_filter": "{result}\n[These must go through a git filter that is not set up here, so they were put "
+    "back as they were: {paths}. Tell the user if the task needs them.]",
+    "ignored": "{result}\n[Not part of your change, because git ignores them or they lie in a submodule: {paths}. If "
+    "an ignored one should be, run `git add --force` on it.]",
+    "large_change": "{result}\n[{size} If that is not meant for the repository, delete it or name it in .gitignore.]",
     "net_trouble": "{result}\n[{trouble}]",
     "net_approved": "A person approved it. Send exactly the same request again: it will go through once.",
     "net_answer": "About the network request {request}: {result}",
@@ -47,6 +54,7 @@ WORDING: dict[Topic, str] = {
     "in your way.",
     "wrap_up": "Little is left of this session's {limit}. Finish the most important part now, and give your answer.",
     "jobs_ended": "The sandbox was restarted, so your background jobs have ended. Start again any that you need.",
+    "moved": "The project's directory has moved, so its absolute path is not what it was. Use paths from its root.",
     "failed_command": "The check `{name}` failed with exit code {exit_code}:\n{output}",
     "failed_protect": "You changed files under `{name}`, which is protected. Put them back as they were:\n{output}",
     "failed_output": "Your answer must be JSON alone, and fit the schema: {output}",

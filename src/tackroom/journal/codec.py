@@ -20,6 +20,7 @@ from tackroom.core.errors import StoreError
 from tackroom.core.frozen import frozen
 from tackroom.core.ids import digest
 from tackroom.journal.events import KINDS, Entry, Event
+from tackroom.journal.privacy import is_fact
 
 BLOB_ABOVE = 8192
 # Secrets are taken out of the fields that hold words from outside. Settings must never change, and a reply is the
@@ -27,11 +28,12 @@ BLOB_ABOVE = 8192
 _FREE_TEXT = {"arguments", "detail", "error", "input", "instructions", "output", "target", "text", "url", "whole"}
 _FREE_TEXT |= {"lines"}
 _VERBATIM = {"config", "keeps", "parts"}
-_CONTENT = _FREE_TEXT | {"allow", "data", "description", "env", "keeps", "key", "payload", "scopes", "system", "task"}
 SALT_CHARACTERS = 32
 LEFT_OUT = "[left out]"
 _KIND_OF = {cls: kind for kind, cls in KINDS.items()}
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+Place = list[str | int]
 
 
 @frozen
@@ -45,6 +47,10 @@ class Row:
         """The kind comes before any text, so the body need not be parsed to tell."""
         return f'"kind":"{kind}"' in self.body[:80]
 
+    @property
+    def is_salted(self) -> bool:
+        return bool(json.loads(self.body).get("salted"))
+
 
 @cache
 def _adapter(kind: str, version: int) -> TypeAdapter[Any]:
@@ -56,16 +62,14 @@ def _storable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _lift_blobs(value: Any, place: list[str | int], found: list[tuple[list[str | int], str]], salted: bool) -> Any:
-    if isinstance(value, str) and (
-        value.strip() and not _CONTENT.isdisjoint(place) if salted else len(value) > BLOB_ABOVE
-    ):
-        found.append((place, (os.urandom(SALT_CHARACTERS // 2).hex() if salted else "") + _storable(value)))
+def _lift_blobs(value: Any, place: Place, found: list[tuple[Place, str]], is_blob: Callable[[Place, str], bool]) -> Any:
+    if isinstance(value, str) and is_blob(place, value):
+        found.append((place, _storable(value)))
         return None
     if isinstance(value, dict):
-        return {key: _lift_blobs(item, [*place, key], found, salted) for key, item in value.items()}
+        return {key: _lift_blobs(item, [*place, key], found, is_blob) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_lift_blobs(item, [*place, index], found, salted) for index, item in enumerate(value)]
+        return [_lift_blobs(item, [*place, index], found, is_blob) for index, item in enumerate(value)]
     return value
 
 
@@ -91,12 +95,20 @@ def encode(
     if redact:
         envelope["data"] = _redacted(envelope["data"], redact)
     body = _to_json(envelope)
-    found: list[tuple[list[str | int], str]] = []
+    found: list[tuple[Place, str]] = []
+
+    def is_blob(place: Place, text: str) -> bool:
+        return bool(text) and not is_fact(envelope["kind"], place) if salted else len(text) > BLOB_ABOVE
+
     if salted or len(body) > BLOB_ABOVE:
-        envelope["data"] = _lift_blobs(envelope["data"], [], found, salted)
-        envelope |= {"salted": True} if salted else {}
-        if found:
-            body = _to_json(envelope | {"blobs": [[place, digest(text)] for place, text in found]})
+        envelope["data"] = _lift_blobs(envelope["data"], [], found, is_blob)
+    if salted:
+        envelope["salted"] = True
+        found = [(place, os.urandom(SALT_CHARACTERS // 2).hex() + text) for place, text in found]
+    if found:
+        envelope["blobs"] = [[place, digest(text)] for place, text in found]
+    if salted or found:
+        body = _to_json(envelope)
     body = _storable(body)
     return Row(seq, body, digest(f"{previous}\n{body}"), {digest(text): text for _, text in found})
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 from tackroom.core.checks import Acceptance, CheckResult
 from tackroom.core.children import Lineage, Report
-from tackroom.core.config import AgentConfig, Limits
+from tackroom.core.config import AgentConfig, Limits, RecordMode
 from tackroom.core.egress import Refusal, Traffic
 from tackroom.core.errors import ModelFault
 from tackroom.core.frozen import frozen
@@ -21,7 +21,7 @@ from tackroom.core.messages import Image, Message, Part, ToolCall
 from tackroom.core.model import Prompt, Purpose, Stop, Usage
 from tackroom.core.rules import Approvers, Verdict
 from tackroom.core.tool import ToolSpec
-from tackroom.core.workspace import Base, Branch, FileChange, Snapshot
+from tackroom.core.workspace import Base, Branch, FileChange, FileOrigin, PutBackReason, Snapshot
 
 Ending = Literal["finished", "failed", "waiting", "paused", "cancelled"]
 HaltCause = Literal["cancel", "time", "budget", "context", "revoked"]
@@ -151,10 +151,11 @@ class Offered:
 
 @frozen
 class Warned:
-    """For people. The model is not told."""
+    """For people. It replaces the last warning on its topic, and with no `text` withdraws that."""
 
-    topic: Literal["truncation", "record", "guest"]
+    topic: Literal["truncation", "record", "guest", "ignored", "filtered", "size"]
     text: str
+    paths: tuple[str, ...] = ()
 
 
 @frozen
@@ -358,10 +359,20 @@ class NetRequested:
 
 @frozen
 class PutBack:
-    """These paths were changed against an `edit` denial, and are as they were."""
+    """These paths were changed against an `edit` denial, or past what their git filter allows, and are as they were."""
 
     paths: tuple[str, ...]
     call: str | None
+    reason: PutBackReason = "policy"
+
+
+@frozen
+class Moved:
+    """The project is now at `root`. The other fields are those of a `Base`."""
+
+    root: str
+    checkout: str
+    origin: str
 
 
 @frozen
@@ -398,10 +409,17 @@ class Checked:
 
 @frozen
 class RecordSealed:
-    """The work is done and judged. The branch's commit has `tree`, and names this event's hash."""
+    """The work is done and judged. The branch's commit has `tree`, and names this event's hash.
+
+    `record` is what the record of this work holds, which may be less than the settings ask for. `origins` and `digests`
+    are those of a `Delivery`.
+    """
 
     tree: str | None = None
     files: tuple[FileChange, ...] = ()
+    record: RecordMode | None = None
+    origins: tuple[FileOrigin, ...] | None = None
+    digests: tuple[str, ...] = ()
 
 
 @frozen
@@ -536,6 +554,7 @@ Event = (
     | NetRefused
     | NetRequested
     | PutBack
+    | Moved
     | Saved
     | CallEnded
     | Checked
@@ -586,6 +605,7 @@ KINDS: dict[tuple[str, int], type[Event]] = {
     ("net_refused", 1): NetRefused,
     ("net_requested", 1): NetRequested,
     ("put_back", 1): PutBack,
+    ("moved", 1): Moved,
     ("saved", 1): Saved,
     ("call_ended", 1): CallEnded,
     ("checked", 1): Checked,

@@ -1,6 +1,7 @@
 """The fold: what each event does to a session's state, and which events a state refuses."""
 
 import json
+from dataclasses import replace
 from typing import assert_never
 
 from tackroom.core.children import Totals
@@ -26,6 +27,7 @@ _OFF_THE_CLOCK = (
     e.Notified,
     e.Pushed,
     e.Forked,
+    e.Moved,
 )
 
 
@@ -100,7 +102,7 @@ def apply(state: State, entry: e.Entry) -> None:
                 state.assignment, state.assignment_is_sealed = own_words(event.text), False
             state.input, state.comments = event.input or state.input, [] if event.revises else state.comments
             state.latest_request, state.turn, state.last_checked = event.text, Turn(), None
-            state.owed = [topic for topic in state.owed if topic == "jobs_ended"]
+            state.owed = [topic for topic in state.owed if topic in ("jobs_ended", "moved")]
             state.inbox.append(UserMessage(event.text, images=event.images))
             _wake(state)
         case e.Noted():
@@ -128,6 +130,11 @@ def apply(state: State, entry: e.Entry) -> None:
             rewriting.set_prompt(state, state.own_prompt)
         case e.Warned():
             state.warned[event.topic] = event.text
+            state.warned_paths[event.topic] = event.paths
+            if not event.text:
+                del state.warned[event.topic]
+        case e.Moved():
+            _moved(state, event)
         case e.CallMade():
             call = state.calls[event.id] = Call(event.id, event.tool, event.arguments, True, unasked=True)
             call.for_code, call.guest = event.for_code, event.guest
@@ -196,6 +203,8 @@ def apply(state: State, entry: e.Entry) -> None:
             state.seal = state.judging = None
         case e.RecordSealed():
             state.seal, state.recorded, state.assignment_is_sealed = entry.hash, False, True
+            # A seal that names no mode left out content only if the session began so, and took all else along.
+            state.record = event.record or ("digests" if state.started.config.record == "digests" else "local")
         case e.Recorded():
             state.recorded = True
         case e.Forked():
@@ -258,6 +267,17 @@ def _resumed(state: State, event: e.Resumed) -> None:
     if state.has_jobs:
         state.owed.append("jobs_ended")
     state.status, state.stopped, state.fallback, state.refusal, state.has_jobs = "running", None, None, None, False
+
+
+def _moved(state: State, event: e.Moved) -> None:
+    base = state.started.base
+    if base and base.root != event.root and "moved" not in state.owed:
+        state.owed.append("moved")
+    if base:
+        base = replace(
+            base, root=event.root, checkout=event.checkout, origin=event.origin, first_root=base.stored_under
+        )
+    state.started = replace(state.started, project=event.root, base=base)
 
 
 def _forked(state: State, event: e.Forked, at: float) -> None:

@@ -86,6 +86,14 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
             transaction.execute(sql, (isinstance(event, e.Published), state.id))
         case e.Halted(cause="cancel") if state.config.served:
             transaction.execute("UPDATE served SET todo = NULL, held = NULL WHERE id = ?", (state.id,))
+        case e.Moved():
+            # A session that has begun at the new path under the same key keeps that key.
+            rival = "SELECT 1 FROM sessions WHERE project = ? AND agent = ? AND key = ? AND id <> ?"
+            key = f"CASE WHEN EXISTS ({rival}) THEN NULL ELSE key END"
+            transaction.execute(
+                f"UPDATE sessions SET project = ?, key = {key} WHERE id = ?",
+                (event.root, event.root, state.config.name, state.started.key, state.id, state.id),
+            )
         case e.Revoked():
             transaction.execute("DELETE FROM standing_approvals WHERE request = ?", (event.id,))
         case e.Answered():
@@ -124,6 +132,10 @@ class Index:
 
     async def tree(self, root: str) -> list[str]:
         return await self._column("SELECT id FROM sessions WHERE id = ? OR root = ? ORDER BY number", root, root)
+
+    async def project_of(self, session: str) -> str | None:
+        found = await self._column("SELECT project FROM sessions WHERE id = ?", session)
+        return found[0] if found else None
 
     async def session_with_key(self, project: str, agent: str, key: str) -> str | None:
         found = await self._column(

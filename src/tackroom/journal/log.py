@@ -58,7 +58,7 @@ class Journal:
         started, rows, previous = entries[0].event, list[codec.Row](), session
         assert isinstance(started, Started)
         for seq, (at, event) in enumerate([*((each.at, each.event) for each in entries), (_now(), last)], start=1):
-            rows.append(codec.encode(event, seq, at, previous, salted=started.config.record == "digests"))
+            rows.append(codec.encode(event, seq, at, previous, salted=_may_travel(started)))
             previous = rows[-1].hash
         journal = cls.of(store, session, rows)
         await store.insert(journal.state, rows)
@@ -117,6 +117,11 @@ class Journal:
             self.head = entry
 
 
+def _may_travel(started: Started) -> bool:
+    """Whether its events may be in a repository's record. Their content is then kept apart, whatever `record` says."""
+    return started.lineage is not None or (started.base is not None and started.base.kind != "folder")
+
+
 def _now() -> float:
     return round(time.time(), 3)
 
@@ -126,7 +131,7 @@ def _chain(
 ) -> list[tuple[codec.Row, Entry]]:
     batch = []
     for place, event in enumerate(events, start=seq + 1):
-        row = codec.encode(event, place, at, previous, redact, started.config.record == "digests")
+        row = codec.encode(event, place, at, previous, redact, _may_travel(started))
         batch.append((row, codec.decode(row, session, previous)))
         previous = row.hash
     return batch

@@ -195,6 +195,7 @@ class State:
     # Some result is no longer whole in `messages`.
     shortened: bool = False
     warned: dict[str, str] = field(default_factory=dict)
+    warned_paths: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     request: RequestStarted | None = None
     requested_at: float = 0.0
@@ -225,6 +226,8 @@ class State:
     # The hash of the event that sealed the present answer, and whether the record in git has been brought up to it.
     seal: str | None = None
     recorded: bool = False
+    # What the record of the latest seal holds. One that is `local` never leaves the machine.
+    record: RecordMode = "local"
     forked: Forked | None = None
     published: Published | None = None
     # Those that no revision has carried yet.
@@ -264,12 +267,6 @@ class State:
     @property
     def shared_purses(self) -> tuple[str, ...]:
         return self.ancestors + self.purses
-
-    @property
-    def record(self) -> RecordMode:
-        """Content can be left out only if it was kept apart from the start. Otherwise the record must stay here."""
-        first, now = self.started.config.record, self.config.record
-        return first if now in (first, "full") else "local"
 
     @property
     def tree_totals(self) -> Totals:

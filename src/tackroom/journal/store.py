@@ -21,6 +21,7 @@ from tackroom.journal.sqlite import Sqlite
 from tackroom.journal.state import State
 
 _TIME = re.compile(r'"at":(\d+(?:\.\d+)?)')
+_BLOBS_IN_A_QUERY = 500
 
 
 @frozen
@@ -75,13 +76,21 @@ class Store:
         def rows() -> list[Row]:
             sql = "SELECT seq, body, hash FROM events WHERE session = ? AND seq > ? ORDER BY seq LIMIT ?"
             found = self.database.query(sql, (session, after, limit))
-            return [Row(seq, body, hash.hex(), self._blobs(body)) for seq, body, hash in found]
+            named = [blob_names(body) for _, body, _ in found]
+            blobs = self._blobs([name for names in named for name in names])
+            return [
+                Row(seq, body, hash.hex(), {name: blobs[name] for name in names if name in blobs})
+                for (seq, body, hash), names in zip(found, named, strict=True)
+            ]
 
         return await self.database.patiently(rows)
 
-    def _blobs(self, body: str) -> dict[str, str]:
-        sql = "SELECT digest, content FROM blobs WHERE digest = ?"
-        found = (row for wanted in blob_names(body) for row in self.database.query(sql, (wanted,)))
+    def _blobs(self, names: list[str]) -> dict[str, str]:
+        found = []
+        for start in range(0, len(names), _BLOBS_IN_A_QUERY):
+            wanted = names[start : start + _BLOBS_IN_A_QUERY]
+            sql = f"SELECT digest, content FROM blobs WHERE digest IN ({', '.join('?' * len(wanted))})"
+            found += self.database.query(sql, wanted)
         return {name: content.decode(errors="replace") for name, content in found if isinstance(content, bytes)}
 
     async def append(self, state: State, batch: Sequence[tuple[Row, Entry]]) -> bool:

@@ -197,7 +197,7 @@ class AgentKeys(Section):
     limits: LimitKeys = LimitKeys()
     contract: ContractKeys = ContractKeys()
     pool: Name = Field(default="default", description="In a fleet: the workers that run it, by their --pool.")
-    record: RecordMode = Field(default="full", description="`digests` leaves out its content. `local` is never pushed.")
+    record: RecordMode = Field(default="digests", description="`full` has content too. `local` is never pushed.")
 
 
 class ManifestKeys(Section):

@@ -1,9 +1,12 @@
 """The commits that name a record, and whether one holds the change that was sealed."""
 
 import re
+from collections.abc import Collection
 
 from tackroom.core.frozen import frozen
-from tackroom.runtime.git import Git, split
+from tackroom.journal.events import RecordSealed
+from tackroom.runtime.fingerprints import change_digest, changes_by_file
+from tackroom.runtime.git import Git, shown, split
 
 # A squash may indent the trailers, and join those of several commits.
 _TRAILERS = re.compile(r"^[ \t]*Tackroom-Session: ([0-9a-z]{1,32})\s+Tackroom-Record: (\S*)", re.MULTILINE)
@@ -43,27 +46,18 @@ def renames(git: Git, old: str, new: str) -> dict[bytes, bytes]:
     return dict(zip(listing[1::3], listing[2::3], strict=True))
 
 
-def same_change(git: Git, commit: Commit, start: str | None, tree: str) -> bool:
-    """Whether the commit adds and removes the lines that lead from `start` to `tree`, wherever those now stand."""
-    sealed, made = _lines_by_file(git, start, tree), _lines_by_file(git, commit.parent, commit.id)
-    if sealed and sealed != made and start and commit.parent:
-        renamed = {
-            b"a/%b b/%b" % (old, old): b"a/%b b/%b" % (new, new)
-            for old, new in renames(git, start, commit.parent).items()
-        }
-        sealed = sorted((renamed.get(file, file), lines) for file, lines in sealed)
-    return sealed is not None and sealed == made
+def renamed_under(git: Git, commit: Commit, start: str | None) -> dict[bytes, bytes]:
+    """For the files renamed between `start` and what the commit now lies on: each old path, by its new one."""
+    if not start or not commit.parent or not git.commit(start):
+        return {}
+    return {new: old for old, new in renames(git, start, commit.parent).items()}
 
 
-def _lines_by_file(git: Git, old: str | None, new: str) -> list[tuple[bytes, list[bytes]]] | None:
-    """None: git lacks one side."""
-    old = old or git.text("hash-object", "-t", "tree", "--stdin")
-    options = ("-r", "-p", "-U0", "--binary", "--no-textconv", "--no-ext-diff")
-    done = git.configured({"core.quotePath": "false"}).attempt("diff-tree", *options, old, new)
-    files = []
-    for section in (b"\n" + done.stdout.removesuffix(b"\n")).split(b"\ndiff --git ")[1:]:
-        header, *hunks = section.split(b"\n@@ ")
-        file, *facts = header.split(b"\n")
-        facts = [fact for fact in facts if not fact.startswith((b"index ", b"--- ", b"+++ "))]
-        files.append((file, facts + [line for hunk in hunks for line in hunk.split(b"\n")[1:]]))
-    return None if done.returncode else sorted(files)
+def makes_change(git: Git, commit: Commit, seal: RecordSealed, digests: Collection[str], start: str | None) -> bool:
+    """Whether the commit adds and removes the lines that have one of these digests, wherever those lines now stand."""
+    made = changes_by_file(git, commit.parent, commit.id) or {}
+    if change_digest(made) in digests:
+        return True
+    own = {file.path for file in seal.files}
+    renamed = {new: old for new, old in renamed_under(git, commit, start).items() if shown(new) not in own}
+    return change_digest({renamed.get(path, path): digest for path, digest in made.items()}) in digests

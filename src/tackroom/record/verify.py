@@ -4,8 +4,9 @@ from dataclasses import field
 
 from tackroom.core.frozen import frozen
 from tackroom.journal import events as e
-from tackroom.record.commits import Commit, naming, same_change
+from tackroom.record.commits import Commit, makes_change, naming
 from tackroom.record.record import BadRecord, Record
+from tackroom.runtime.fingerprints import change_digest, changes_by_file
 from tackroom.runtime.git import Git
 from tackroom.runtime.publish import RECORDS
 
@@ -40,7 +41,7 @@ def verify(record: Record, repository: Git | None, *, with_snapshots: bool) -> V
         len(record.entries) - 1,
         len({name for rows in record.chains.values() for row in rows for name in row.blobs}),
         record.has_content,
-        _check_snapshots(record, record.git) if record.git and with_snapshots and record.has_content else 0,
+        _check_snapshots(record, record.git) if record.git and with_snapshots and _has_snapshots(record) else 0,
         vouched,
         sum(isinstance(entry.event, e.Replied) for entry in entries[vouched:]),
         [commit.id for commit in found],
@@ -65,19 +66,35 @@ def seal_named(record: Record, commit: Commit) -> e.Entry:
 def _moved(record: Record, git: Git, commit: Commit, seal: e.Entry) -> bool:
     """A rebase or a squash gives another tree, but must add and remove the same lines."""
     assert isinstance(seal.event, e.RecordSealed)
-    tree, base, ref = seal.event.tree, record.started.base, RECORDS + record.session
+    tree = seal.event.tree
+    start = record.started.base.commit if record.started.base else None
     if commit.tree == tree:
         return False
-    originals = naming(git, record.session, ref) if git.commit(ref) else []
-    starts = [*(each.parent for each in originals if each.tree == tree), base.commit if base else None]
-    if tree and any(same_change(git, commit, start, tree) for start in starts):
+    if tree and makes_change(
+        git, commit, seal.event, seal.event.digests or _digests_of(record, git, tree, start), start
+    ):
         return True
     raise BadRecord(
         f"Commit {commit.id[:8]} names event {seal.seq} of session {record.session}, but does not hold the change that "
-        f"it sealed. Someone has edited the commit. Compare: git diff {(tree or '')[:12]} {commit.id[:12]}",
+        f"it sealed. Someone has edited the commit. Where the session ran, compare it with: tackroom changes show "
+        f"{record.session}",
         record.session,
         seal.seq,
     )
+
+
+def _digests_of(record: Record, git: Git, tree: str, start: str | None) -> list[str]:
+    """For a seal that has none. Its record then has the branch's commit as a parent."""
+    ref = RECORDS + record.session
+    originals = naming(git, record.session, ref) if git.commit(ref) else []
+    starts = [*(each.parent for each in originals if each.tree == tree), start]
+    return [change_digest(by_file) for each in starts if (by_file := changes_by_file(git, each, tree)) is not None]
+
+
+def _has_snapshots(record: Record) -> bool:
+    """They stay with the journal. Only a record whose seals name no mode took them along, with its content."""
+    seals = [entry.event for entry in record.entries[record.session] if isinstance(entry.event, e.RecordSealed)]
+    return record.live or (record.has_content and all(seal.record is None for seal in seals))
 
 
 def _check_snapshots(record: Record, git: Git) -> int:

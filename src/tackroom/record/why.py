@@ -1,6 +1,5 @@
-"""Why a line is there: from its commit to the record, and through the snapshots to the call that wrote it."""
+"""Why a line is there: from its commit to the record, and through the record's map to the call that wrote it."""
 
-import os
 from collections.abc import Awaitable, Callable
 from dataclasses import field, replace
 from typing import Literal
@@ -8,12 +7,13 @@ from typing import Literal
 from tackroom.core.checks import Acceptance, CheckResult
 from tackroom.core.frozen import frozen
 from tackroom.journal import events as e
-from tackroom.record.blame import Line, across, blame
+from tackroom.record.blame import Line, blame
 from tackroom.record.commits import Commit, commits
+from tackroom.record.origin import origin_of
 from tackroom.record.record import Record
 from tackroom.record.story import CallStory, Story, story_of
 from tackroom.record.verify import seal_named
-from tackroom.runtime.git import Git, shown
+from tackroom.runtime.git import Git
 
 
 @frozen
@@ -90,43 +90,28 @@ def _trace(git: Git, record: Record, commit: Commit, line: Line, found: Why) -> 
     found = replace(found, written_by="agent", session=record.session, cost_usd=state.tree_totals.usd)
     found = replace(found, verdict=checked.verdict, checks=list(checked.results)) if checked else found
     stories = [root, *(story_of(record, child) for child in list(record.entries)[1:])]
-    if not git.commit(state.snapshot.commit):
-        return _by_path(stories, across(git, line, seal.event.tree or commit.tree), found)
-    if (there := across(git, line, state.snapshot.tree)) is None:
+    saved = [entry.event for each in record.entries.values() for entry in each if isinstance(entry.event, e.Saved)]
+    origin = origin_of(git, commit, line, seal.event, state.started.base, state.snapshot, saved)
+    if origin is None:
         return None
-    written = blame(git, there.path, there.number, state.snapshot.commit).commit
-    assert written
-    if git.is_ancestor(written, state.started.base.snapshot.commit):
-        return None
-    savers = {c.files[1].snapshot.commit: (story, c) for story in stories for c in story.calls.values() if c.files}
-    # A call that was cancelled may have left a snapshot that the journal names only by its successor.
-    later = git.text("rev-list", "--reverse", "--ancestry-path", f"{written}..{state.snapshot.commit}").split()
-    named = {
-        entry.event.snapshot.commit
-        for each in record.entries.values()
-        for entry in each
-        if isinstance(entry.event, e.Saved)
-    }
-    saved = next(name for name in (written, *later) if name in named)
-    if saved not in savers:
-        return replace(found, ambiguous=True, note="A background job or a hook wrote this line, between two calls.")
-    story, call = savers[saved]
-    note = "A background job ran beside this call, and may have written the line." * call.beside_a_job
-    return replace(found, calls=[_writer(story, call)], ambiguous=call.beside_a_job or saved != written, note=note)
-
-
-def _by_path(stories: list[Story], line: Line | None, found: Why) -> Why | None:
-    if line is None:
-        return None
-    path = shown(os.fsencode(line.path))
-    calls = [
-        _writer(story, call)
+    # A subagent's own call wrote the line, and not the call that delegated to it.
+    writers = [
+        (story, call)
         for story in stories
         for call in story.calls.values()
-        if call.files and path in call.files[1].paths and not call.child
+        if call.files and call.files[1].snapshot.commit in origin.snapshots and not (origin.by_file and call.child)
     ]
-    note = "This record has no snapshots, so it tells only which calls changed the file." * (len(calls) != 1)
-    return replace(found, calls=calls, ambiguous=len(calls) != 1, note=note)
+    beside_a_job = any(call.beside_a_job for _, call in writers)
+    if not writers:
+        note = "A background job or a hook wrote this line, between two calls."
+    elif len(writers) > 1:
+        note = "The record tells only that one of these calls wrote the line."
+    elif beside_a_job:
+        note = "A background job ran beside this call, and may have written the line."
+    else:
+        note = ""
+    calls = [_writer(story, call) for story, call in writers]
+    return replace(found, calls=calls, ambiguous=len(calls) != 1 or beside_a_job or not origin.exact, note=note)
 
 
 def _writer(story: Story, call: CallStory) -> Writer:

@@ -9,12 +9,13 @@ from tackroom.core.errors import GitError
 T = TypeVar("T")
 
 
-async def off_loop(work: Callable[[], T]) -> T:
+async def off_loop(work: Callable[[], T], on_cancel: Callable[[], None] = lambda: None) -> T:
     """Run `work` in a thread. A thread cannot be stopped, so a cancel waits for it: what follows never overlaps it."""
     running = asyncio.get_running_loop().run_in_executor(None, work)
     try:
         return await asyncio.shield(running)
     except asyncio.CancelledError:
+        on_cancel()
         await asyncio.gather(running, return_exceptions=True)
         raise
     except OSError as error:

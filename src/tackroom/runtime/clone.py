@@ -11,10 +11,11 @@ from pathlib import Path
 from tackroom.core.workspace import Base
 from tackroom.runtime import tree
 from tackroom.runtime.denials import Patterns
-from tackroom.runtime.git import Git
+from tackroom.runtime.git import Git, join
 from tackroom.runtime.recipe import Recipe
 from tackroom.runtime.store import Store, leave_out, skeleton
 
+_NOTE = "git-hides"
 _CONFIG = """\
 [core]
 bare = false
@@ -39,7 +40,7 @@ def ensure_clone(files: Path, store: Store, base: Base, recipe: Recipe, history:
         _make_folders(files, submodule)
     alternates = os.fsencode(history) + b"\n" if history else None
     # A clone that was made while other paths were hidden may hold what is hidden now. The note is out of its reach.
-    note, hiding = files.with_name("git-hides"), json.dumps(sorted(hidden.patterns))
+    note, hiding = files.with_name(_NOTE), json.dumps(sorted(hidden.patterns))
     hid = note.read_text() if note.exists() else "[]"
     if hid == hiding and tree.read_small(files, b".git/objects/info/alternates") == alternates and _has_head(files):
         tree.delete(files, b".git/index.lock")
@@ -56,6 +57,10 @@ def ensure_clone(files: Path, store: Store, base: Base, recipe: Recipe, history:
         Git.private(store.history).using(GIT_INDEX_FILE=draft / "index").run("read-tree", commit)
         if (store.history / "shallow").exists():
             shutil.copyfile(store.history / "shallow", draft / "shallow")
+    if smudged := [path for path in map(os.fsencode, recipe.smudged) if not hidden.match(path)]:
+        # The agent's git has no filter, so it would call these modified, and `git stash` would bring back the pointers.
+        git = Git.private(store.history).on(draft / "hooks", draft / "index")
+        git.run("update-index", "--skip-worktree", "-z", "--stdin", data=join(smudged))
     if alternates:
         (draft / "objects/info/alternates").write_bytes(alternates)
     (draft / "HEAD").write_bytes(os.fsencode(f"ref: refs/heads/{base.branch}\n" if base.branch else f"{commit}\n"))
@@ -66,8 +71,16 @@ def ensure_clone(files: Path, store: Store, base: Base, recipe: Recipe, history:
     files.chmod(0o755)
     tree.remove(files / ".git")
     draft.rename(files / ".git")
-    if hid != hiding:
-        note.write_text(hiding)
+    note.write_text(hiding)
+
+
+def is_untouched(files: Path) -> bool:
+    """Whether no file of the .git folder has been written since it was made, so that making it again loses nothing."""
+    note = files.with_name(_NOTE)
+    if not note.exists() or not tree.is_directory(files, b".git"):
+        return False
+    made = note.stat().st_mtime_ns
+    return all((files / os.fsdecode(path)).lstat().st_ctime_ns <= made for path in tree.files_under(files, b".git"))
 
 
 def _made_up_commit(draft: Path, store: Store, commit: str, hidden: Patterns) -> str:

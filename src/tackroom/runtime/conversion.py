@@ -2,39 +2,129 @@
 
 Snapshots hold the first kind and branches the second. Conversions that are built into git run in a throwaway repository
 that has the user's attributes and no filter. A filter is a program, perhaps one in the project, so it runs only in the
-user's own checkout, by that checkout's attributes.
+user's own checkout.
 """
 
 import contextlib
-from collections.abc import Iterator
+import os
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from tackroom.core.frozen import frozen
-from tackroom.runtime.git import Git, join, split
+from tackroom.core.workspace import Base
+from tackroom.runtime import filters, tree
+from tackroom.runtime.filters import LFS, StoredForms, filters_of
+from tackroom.runtime.git import Blob, Git, join
 from tackroom.runtime.project import Preferences
 from tackroom.runtime.store import DURABLE, Store, skeleton
+
+# Every session copies them, so this bounds the time to start. The smallest files come first.
+MAX_LFS_BYTES = 512 << 20
+
+
+@frozen
+class CheckedOut:
+    """Filtered files: those that the sandbox has in their working form, and those that it has as they are stored."""
+
+    smudged: list[bytes]
+    stored: list[bytes]
 
 
 @frozen
 class Converter:
     store: Store
     user: Git
-    settings: dict[str, str]
+    preferences: Preferences
     _plain: Git
     _scratch: Path
 
-    def check_out(self, commit: str, paths: list[bytes], files: Path) -> list[bytes]:
-        """Rewrite those of a commit's files that a checkout would convert. Gives the ones that have a filter."""
+    def check_out(self, commit: str, paths: list[bytes], files: Path, granted: Collection[str]) -> CheckedOut:
+        """Rewrite those of a commit's files that a checkout would convert. Of filters, only the `granted` run."""
+        settings = self.preferences.settings
         git = self._plain.on(files, self._scratch / "index")
         git.run("read-tree", commit)
-        found = _attributes(git, paths, "eol", "ident", "working-tree-encoding", "filter")
-        converted = {path for path, name, value in found if name != b"filter" and value != b"lf"}
-        if rewritten := paths if _all_get_crlf(self.settings) else sorted(converted):
+        found = filters.attributes_of(git, paths, "eol", "ident", "working-tree-encoding")
+        converted = {path for path, _, value in found if value != b"lf"}
+        if rewritten := paths if _all_get_crlf(settings) else sorted(converted):
             git.run("checkout-index", "--force", "-z", "--stdin", data=join(rewritten))
-        smudged = {b"lfs"} | {name.encode() for name in filters(self.settings, "smudge")}
-        return [path for path, name, value in found if name == b"filter" and value in smudged]
 
-    def add(self, onto: str | None, old: str, new: str) -> str:
+        encoded = self._encoded(commit)
+        pointers = {path: blob for path, (blob, name) in encoded.items() if name == LFS}
+        smudged = self._copy_lfs_objects(pointers, files)
+        runnable = filters.names_of_filters(settings, "smudge").intersection(granted) - {LFS}
+        for path, (blob, name) in encoded.items():
+            if name in runnable:
+                smudge = ("cat-file", "--filters", f"--path={os.fsdecode(path)}", blob.id.decode())
+                (files / os.fsdecode(path)).write_bytes(self._through(name).run(*smudge))
+                smudged.append(path)
+        return CheckedOut(smudged, sorted(encoded.keys() - set(smudged)))
+
+    def _copy_lfs_objects(self, pointers: dict[bytes, Blob], files: Path) -> list[bytes]:
+        """They are read from disk. `git lfs` would download what is missing, with the user's credentials."""
+        if not pointers:
+            return []
+        common = self.user.folder / self.user.text("rev-parse", "--git-common-dir")
+        objects = common / self.preferences.settings.get("lfs.storage", "lfs") / "objects"
+        contents = self.store.git.blobs(blob.id for blob in pointers.values())
+        present = []
+        for path, blob in pointers.items():
+            if target := filters.pointed_at(contents[blob.id]):
+                oid, size = target
+                source = objects / oid[:2] / oid[2:4] / oid
+                if source.is_file() and source.stat().st_size == size:
+                    present.append((size, path, source))
+        copied = []
+        room = MAX_LFS_BYTES
+        for size, path, source in sorted(present):
+            room -= size
+            if room >= 0:
+                with source.open("rb") as content:
+                    tree.put(files, path, tree.Entry(pointers[path].mode, size, content))
+                copied.append(path)
+        return copied
+
+    def filters_in(self, revision: str, paths: Collection[bytes]) -> dict[bytes, str]:
+        """By the attributes of a commit or a tree, and the user's own."""
+        with self.store.scratch() as scratch:
+            git = self._plain.on(scratch, scratch / "index")
+            git.run("read-tree", revision)
+            return filters_of(git, paths)
+
+    def _encoded(self, commit: str) -> dict[bytes, tuple[Blob, str]]:
+        """The files of a commit that a filter has encoded, with the blob and the filter of each."""
+        files = {path: blob for path, blob in self.store.blobs(commit).items() if blob.mode in tree.REGULAR}
+        settings = self.preferences.settings
+        named = self.filters_in(commit, files)
+        opaque = {name for name in set(named.values()) if not filters.has_one_form(settings, name)}
+        encoded = {path: (files[path], name) for path, name in named.items() if name in opaque}
+        sizes = self.store.git.sizes(blob.id for blob, _ in encoded.values())
+        # A file that was committed before LFS tracked its path is no pointer, and no filter encodes an empty file.
+        maybe_pointers = [
+            blob.id for blob, name in encoded.values() if name == LFS and sizes[blob.id] <= filters.MAX_POINTER_BYTES
+        ]
+        pointers = {id for id, content in self.store.git.blobs(maybe_pointers).items() if filters.is_pointer(content)}
+        return {
+            path: (blob, name)
+            for path, (blob, name) in encoded.items()
+            if (blob.id in pointers if name == LFS else sizes[blob.id] > 0)
+        }
+
+    def stored_forms(self, base: Base) -> StoredForms:
+        encoded = self._encoded(base.commit) if base.commit else {}
+        given = self.store.blobs(base.snapshot.tree) if encoded else {}
+        return StoredForms(
+            {blob.id: name for blob, name in encoded.values()},
+            frozenset(path for path, (blob, _) in encoded.items() if given.get(path) == blob),
+        )
+
+    def filters_for_delivery(self, base: Base, new: str, paths: Collection[bytes]) -> dict[bytes, str]:
+        """The change's own attributes decide. But dropping an attribute does not switch encryption off."""
+        if not paths:
+            return {}
+        earlier = filters_of(self.user, paths) | self.filters_in(base.snapshot.tree, paths)
+        return {path: name for path, name in earlier.items() if name != LFS} | self.filters_in(new, paths)
+
+    def add(self, base: Base, onto: str | None, old: str, new: str) -> str:
         """The tree that `git add` gives on top of `onto`, for the paths that differ between two snapshots."""
         with self.store.scratch() as scratch:
             files = scratch / "files"
@@ -47,20 +137,33 @@ class Converter:
             git.run("read-tree", onto or "--empty")
             git.run("update-index", "--force-remove", "-z", "--stdin", data=join(self.store.differing(old, new, "D")))
             git.run("update-index", "--add", "--replace", "-z", "--stdin", data=join(written))
-            if cleaners := {name.encode() for name in filters(self.settings, "clean")}:
-                filtered = [path for path, _, value in _attributes(self.user, written, "filter") if value in cleaners]
-                git.run("update-index", "-z", "--index-info", data=join(self._cleaned(files, filtered)))
+            cleaners = filters.names_of_filters(self.preferences.settings, "clean")
+            named = self.filters_for_delivery(base, new, written) if cleaners else {}
+            if filtered := {path: name for path, name in named.items() if name in cleaners}:
+                git.run("update-index", "-z", "--index-info", data=join(self._cleaned(base, new, files, filtered)))
             return git.text("write-tree")
 
-    def _cleaned(self, files: Path, paths: list[bytes]) -> Iterator[bytes]:
-        for path in paths:
-            name = path.decode(errors="surrogateescape")
-            if not (files / name).is_symlink():
-                user = self.user.configured({"core.safecrlf": "false"})
-                blob = user.text("hash-object", "-w", "--stdin", f"--path={name}", data=(files / name).read_bytes())
-                self.store.git.run("hash-object", "-w", "--stdin", data=user.run("cat-file", "blob", blob))
-                mode = b"100755" if (files / name).stat().st_mode & 0o100 else b"100644"
-                yield b"%s %s\t%s" % (mode, blob.encode(), path)
+    def _cleaned(self, base: Base, new: str, files: Path, filtered: dict[bytes, str]) -> Iterator[bytes]:
+        stored = self.stored_forms(base)
+        blobs = self.store.blobs(new)
+        for path, name in filtered.items():
+            blob = blobs[path]
+            if blob.mode in tree.REGULAR and not stored.holds(blob):
+                content = (files / os.fsdecode(path)).read_bytes()
+                clean = ("hash-object", "-w", "--stdin", f"--path={os.fsdecode(path)}")
+                cleaned = self._through(name).text(*clean, data=content)
+                self.store.git.run("hash-object", "-w", "--stdin", data=self.user.run("cat-file", "blob", cleaned))
+                blob = Blob(blob.mode, cleaned.encode())
+            yield b"%s %s\t%s" % (blob.mode, blob.id, path)
+
+    def _through(self, name: str) -> Git:
+        """git in the user's checkout, with this filter for every path that the checkout gives no other."""
+        attributes = self._scratch / "filter-attributes"
+        attributes.write_bytes(self.preferences.attributes + os.fsencode(f"* filter={name}\n"))
+        # Unless a filter is required, git goes on without it when it fails, and would store the plaintext.
+        return self.user.configured(
+            {"core.attributesFile": attributes, "core.safecrlf": "false", f"filter.{name}.required": "true"}
+        )
 
 
 @contextlib.contextmanager
@@ -73,13 +176,21 @@ def converter(store: Store, user: Git, preferences: Preferences) -> Iterator[Con
         endings = {"core.autocrlf": autocrlf(settings), "core.eol": settings.get("core.eol", "native")}
         plain = Git.private(scratch / "git").using(GIT_OBJECT_DIRECTORY=store.snapshots / "objects")
         plain = plain.configured({**DURABLE, **endings, "core.attributesFile": scratch / "attributes"})
-        yield Converter(store, user, settings, plain, scratch)
+        yield Converter(store, user, preferences, plain, scratch)
 
 
 def may_convert(preferences: Preferences, paths: list[bytes]) -> bool:
     """Whether a checkout of these paths can differ from what is stored."""
     has_attributes = preferences.attributes or preferences.info_attributes
     return bool(has_attributes or _all_get_crlf(preferences.settings)) or b".gitattributes\0" in join(paths)
+
+
+def may_filter(store: Store, preferences: Preferences, top: str) -> bool:
+    """Whether any attribute of the user's or of this tree's names a filter."""
+    if b"filter=" in preferences.attributes + preferences.info_attributes:
+        return True
+    found = store.git.attempt("grep", "--quiet", "--fixed-strings", "filter=", top, "--", ":(glob)**/.gitattributes")
+    return found.returncode != 1
 
 
 def _all_get_crlf(settings: dict[str, str]) -> bool:
@@ -89,16 +200,3 @@ def _all_get_crlf(settings: dict[str, str]) -> bool:
 def autocrlf(settings: dict[str, str]) -> str:
     value = settings.get("core.autocrlf", "").lower()
     return "true" if value in ("true", "yes", "on", "1") else "input" if value == "input" else "false"
-
-
-def filters(settings: dict[str, str], direction: str) -> set[str]:
-    """The names of the user's filters that work in this direction."""
-    keys = (key.removeprefix("filter.").rpartition(".") for key in settings if key.startswith("filter."))
-    return {name for name, _, kind in keys if kind in (direction, "process")}
-
-
-def _attributes(git: Git, paths: list[bytes], *names: str) -> list[tuple[bytes, bytes, bytes]]:
-    """Path, name and value, for each of these attributes that is set."""
-    records = split(git.run("check-attr", "-z", "--stdin", *names, data=join(paths)))
-    triples = zip(records[::3], records[1::3], records[2::3], strict=True)
-    return [triple for triple in triples if triple[2] not in (b"unspecified", b"unset")]

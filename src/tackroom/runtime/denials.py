@@ -91,13 +91,15 @@ class Denials:
     def of(cls, grants: Grants) -> "Denials":
         return cls(Patterns(tuple(grants.unreadable)), Patterns((*grants.unreadable, *grants.uneditable)))
 
-    def refused(self, changed: Iterable[bytes], links: Iterable[bytes], absent: Iterable[bytes]) -> set[bytes]:
-        """Those of the changed paths that must be put back. `absent` are the hidden paths of the last snapshot.
+    def refused(
+        self, changed: Iterable[bytes], links: Iterable[bytes], absent: Iterable[bytes], also: Iterable[bytes] = ()
+    ) -> set[bytes]:
+        """The changed paths that must be put back, with `also`. `absent` are the hidden paths of the last snapshot.
 
         A tree cannot hold a file and a folder of one name, so whatever would displace a frozen path is refused too.
         """
         paths = set(changed)
-        refused = {path for path in paths if self.frozen.match(path)}
+        refused = {path for path in paths if self.frozen.match(path)}.union(also)
         refused |= {path for path in links if self.frozen.lead_through(path)}
         kept = refused.union(absent)
         above = {folder for path in kept for folder in tree.parents(path)}

@@ -5,7 +5,9 @@ in a work tree can name a program for it to run. `Git.users` is for the user's r
 is never pointed at a folder that a sandbox wrote.
 """
 
+import io
 import os
+import re
 import subprocess
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -25,6 +27,12 @@ _AIMING = {
 }
 _NO_PROGRAMS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
 _NO_UPKEEP = ("-c", "gc.auto=0", "-c", "maintenance.auto=false")
+
+
+@frozen
+class Blob:
+    mode: bytes
+    id: bytes
 
 
 @frozen
@@ -115,6 +123,30 @@ class Git:
         lines = self.text("cat-file", "--batch-check=%(objectname)", data=asked).split("\n")
         return [None if " " in line else line for line in lines]
 
+    def sizes(self, ids: Iterable[bytes]) -> dict[bytes, int]:
+        """Of each of these objects that exists."""
+        asked = b"".join(id + b"\n" for id in set(ids))
+        lines = self.run("cat-file", "--batch-check=%(objectname) %(objectsize)", data=asked) if asked else b""
+        return {id: int(size) for id, size in map(bytes.split, lines.splitlines()) if size.isdigit()}
+
+    def blobs(self, ids: Iterable[bytes]) -> dict[bytes, bytes]:
+        """The content of each, all in memory."""
+        asked = b"".join(id + b"\n" for id in set(ids))
+        output = io.BytesIO(self.run("cat-file", "--batch", data=asked) if asked else b"")
+        contents = {}
+        while header := output.readline().split():
+            if len(header) != 3:
+                raise self.failed("cat-file", b" ".join(header))
+            contents[header[0]] = output.read(int(header[2]) + 1)[:-1]
+        return contents
+
+    def path_of(self, name: str) -> Path:
+        """Where git keeps this, such as `hooks`, whatever the settings and the kind of worktree."""
+        return self.folder / self.text("rev-parse", "--git-path", name)
+
+    def subject_of(self, commit: str) -> str:
+        return shown(self.run("rev-list", "-1", "--no-commit-header", "--format=%s", commit)).strip()
+
     def is_ancestor(self, older: str, newer: str) -> bool:
         return self.maybe("merge-base", "--is-ancestor", older, newer) is not None
 
@@ -132,6 +164,11 @@ def split(listing: bytes) -> list[bytes]:
 
 def join(records: Iterable[bytes]) -> bytes:
     return b"".join(record + b"\0" for record in records)
+
+
+def quoted(path: bytes) -> bytes:
+    """For the commands that take a path on a line of its own."""
+    return b'"%s"' % re.sub(rb'["\\\n\r]', lambda found: b"\\%03o" % found[0][0], path)
 
 
 def shown(path: bytes) -> str:

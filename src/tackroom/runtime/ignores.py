@@ -2,18 +2,60 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 _DEPENDENCIES = (b".venv", b"venv", b"node_modules")
 
 # What running a project leaves behind. These rank lowest, so a .gitignore can take any of them back.
-_LEFTOVERS = (
-    *(b"__pycache__/", b"*.pyc", b".pytest_cache/", b".mypy_cache/", b".ruff_cache/", b".hypothesis/", b".tox/"),
-    *(b".nox/", b".coverage", b"*.egg-info/", b".DS_Store", b".tackroom-draft-*", b".venv", b"node_modules"),
-    # Below the root, `venv` may be a package of source, so only what a virtual environment holds is left out.
-    *(b"/venv", *(b"**/venv/" + part for part in (b"bin", b"include", b"lib", b"lib64", b"share", b"pyvenv.cfg"))),
+_CACHES = (
+    *(b"__pycache__/", b"*.pyc", b".pytest_cache/", b".mypy_cache/", b".ruff_cache/", b".hypothesis/"),
+    *(b".DS_Store", b".tackroom-draft-*"),
 )
+_ANYWHERE = (*_CACHES, b".tox/", b".nox/", b".coverage", b"*.egg-info/", b".venv", b"node_modules")
+_IN_AN_ENVIRONMENT = (b"bin", b"include", b"lib", b"lib64", b"share", b"pyvenv.cfg")
+_LEFTOVERS = (
+    *_ANYWHERE,
+    # Below the root, `venv` may be a package of source, so only what a virtual environment holds is left out.
+    *(b"/venv", *(b"**/venv/" + part for part in _IN_AN_ENVIRONMENT)),
+)
+# A directory with one of these was made by a tool, whatever it is called: a virtual environment, conda's, or a cache.
+_MARKS = (b"/pyvenv.cfg", b"/conda-meta/history", b"/CACHEDIR.TAG")
+
+
+def is_cache(path: bytes) -> bool:
+    """Whether it is remade, with no network and at little cost, by whatever needs it."""
+    return _has_part(path, _CACHES)
+
+
+def is_leftover(path: bytes) -> bool:
+    """Whether it is a cache or a dependency, which nobody expects in a change."""
+    return _has_part(path, (*_ANYWHERE, b"venv"))
+
+
+def _has_part(path: bytes, patterns: Iterable[bytes]) -> bool:
+    return any(fnmatchcase(part, pattern.rstrip(b"/")) for pattern in patterns for part in path.split(b"/"))
+
+
+def marked_directories(untracked: Iterable[bytes]) -> set[bytes]:
+    """The directories that these files mark as made by a tool. The root is the empty path."""
+    rooted = (b"/" + path for path in untracked)
+    return {
+        path.removesuffix(mark)[1:]
+        for path in rooted
+        if path.endswith(_MARKS)
+        for mark in _MARKS
+        if path.endswith(mark)
+    }
+
+
+def generated_paths(directory: bytes, tracked: Collection[bytes]) -> list[bytes]:
+    """What to leave out of a marked directory. Where it is also a source directory, that is its environment alone."""
+    source = _folders(tracked) | set(tracked)
+    if directory not in source:
+        return [directory]
+    return [path for part in _IN_AN_ENVIRONMENT if (path := os.path.join(directory, part)) not in source]
 
 
 def literal(path: bytes) -> bytes:

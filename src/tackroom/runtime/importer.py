@@ -1,15 +1,13 @@
 """Writing one commit with `git fast-import`, which is handed bytes and so never opens a file of the work tree."""
 
 import contextlib
-import re
 import shutil
 import subprocess
 from types import TracebackType
 from typing import IO
 
 from tackroom.core.workspace import Snapshot
-from tackroom.runtime.git import EMAIL, NAME, Git
-from tackroom.runtime.scan import Blob
+from tackroom.runtime.git import EMAIL, NAME, Blob, Git, quoted
 
 
 class Importer:
@@ -45,8 +43,8 @@ class Importer:
         text = message.encode(errors="replace").replace(b"\0", b" ") + b"\n"
         lines = [f"commit {ref}\nmark :1\ncommitter {NAME} <{EMAIL}> now\ndata {len(text)}".encode(), text]
         lines += [b"from " + parent.encode()] if parent else []
-        lines += [b"D " + _quoted(path) for path, blob in entries.items() if blob is None]
-        lines += [b"M %s %s %s" % (blob.mode, blob.id, _quoted(path)) for path, blob in entries.items() if blob]
+        lines += [b"D " + quoted(path) for path, blob in entries.items() if blob is None]
+        lines += [b"M %s %s %s" % (blob.mode, blob.id, quoted(path)) for path, blob in entries.items() if blob]
         with contextlib.suppress(BrokenPipeError):
             self._stream.write(b"\n".join(lines) + b"\n\n")
         assert self._process
@@ -55,7 +53,3 @@ class Importer:
             raise self._git.failed("fast-import", errors)
         commit, _mode, _kind, tree, *_ = said.decode().split()
         return Snapshot(commit, tree)
-
-
-def _quoted(path: bytes) -> bytes:
-    return b'"%s"' % re.sub(rb'["\\\n]', lambda found: b"\\%03o" % found[0][0], path)

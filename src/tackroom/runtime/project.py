@@ -5,6 +5,7 @@ import re
 import shlex
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
@@ -31,7 +32,7 @@ def with_family(project: Project) -> Project:
         return project
     config = settings(git)
     origin = config.get("remote.origin.url") or git.text("rev-list", "--first-parent", "--max-parents=0", head)
-    cut = head.encode() if is_partial(config) else _content(git.folder / git.text("rev-parse", "--git-path", "shallow"))
+    cut = head.encode() if is_partial(config) else _content(git.path_of("shallow"))
     # A remote's address may hold a token, which changes.
     return replace(project, family=f"{digest(re.sub('//[^/]*@', '//', origin))[:12]} {digest(cut)[:12]}")
 
@@ -72,10 +73,10 @@ def find_project(folder: Path) -> Project:
     return Project(folder, is_repository=False)
 
 
-def uncommitted(git: Git, *, each_file: bool = True) -> list[bytes]:
+def uncommitted(git: Git, *, untracked: Literal["all", "normal", "no"] = "all") -> list[bytes]:
     """The paths that differ from HEAD or are untracked. A folder that stands for all its files ends in a slash."""
-    untracked = f"--untracked-files={'all' if each_file else 'normal'}"
-    listing = git.run("status", "--porcelain", "-z", "--no-renames", "--ignore-submodules=all", untracked)
+    options = ("--porcelain", "-z", "--no-renames", "--ignore-submodules=all", f"--untracked-files={untracked}")
+    listing = git.run("status", *options)
     return list(dict.fromkeys(line[3:] for line in split(listing)))
 
 
@@ -105,7 +106,7 @@ class Preferences:
 
     @classmethod
     def of_repository(cls, git: Git) -> "Preferences":
-        own, info = cls.of_user(git), git.folder / git.text("rev-parse", "--git-path", "info")
+        own, info = cls.of_user(git), git.path_of("info")
         return cls(own.settings, own.ignore + _content(info / "exclude"), own.attributes, _content(info / "attributes"))
 
 

@@ -5,19 +5,24 @@ is signed, and no identity is needed. They are dated by their snapshots, which m
 """
 
 import itertools
-from collections.abc import Sequence
+import os
+from collections.abc import Collection
 from pathlib import Path
 
 from tackroom.core.errors import GitError
 from tackroom.core.frozen import frozen
-from tackroom.core.workspace import Base, Branch, Snapshot, branch_name
-from tackroom.runtime import packs
+from tackroom.core.workspace import Base, Branch, Delivery, Snapshot, branch_name
+from tackroom.runtime import authorship, packs
 from tackroom.runtime.conversion import converter
-from tackroom.runtime.git import Git, said
+from tackroom.runtime.filters import WITHOUT_LFS
+from tackroom.runtime.fingerprints import change_digest, changes_by_file
+from tackroom.runtime.git import Git, said, split
+from tackroom.runtime.identity import is_repository_of, repository_of
 from tackroom.runtime.project import Preferences
 from tackroom.runtime.store import DURABLE, Store
 
 RECORDS, RECORD_FILE = "refs/tackroom/records/", "record.jsonl"
+_WITHOUT_CONTENT = "Its content is left out."
 
 
 @frozen
@@ -31,14 +36,10 @@ class Publisher:
 
     @property
     def user(self) -> Git:
-        """git in the user's checkout. Were that no longer a repository, git would find one in a folder above."""
+        """git in the user's checkout, once that is known to be the session's repository."""
         if self.away is not None:
-            return Git.users(self.store.stand_in()).configured({"core.autocrlf": self.away})
-        root = Path(self.base.root)
-        git = Git.users(root)
-        if git.maybe("rev-parse", "--show-toplevel") != str(root):
-            raise GitError(f"{root} is no longer a git repository. If it was moved, put it back there.")
-        return git
+            return Git.users(self.store.stand_in()).configured({"core.autocrlf": self.away, **WITHOUT_LFS})
+        return repository_of(self.store, self.base)
 
     def publish(
         self,
@@ -74,21 +75,28 @@ class Publisher:
         base, start = self.base.snapshot, self.base.commit
         with converter(self.store, self.user, Preferences.of_repository(self.user)) as convert:
             if self.base.kind == "dirty":
-                tree = convert.add(start, f"{base.commit}^", base.commit)
+                tree = convert.add(self.base, start, f"{base.commit}^", base.commit)
                 start = self._commit(tree, start, "Uncommitted work from before the session", base)
-            return start, convert.add(start, base.commit, snapshot.commit)
+            return start, convert.add(self.base, start, base.commit, snapshot.commit)
 
-    def put_record(self, content: bytes, reaches: Sequence[str]) -> str:
-        """The last record is a parent of the next, so that pushing one never takes force."""
+    def delivery(
+        self, snapshot: Snapshot, start: str | None, tree: str, previous: Branch | None, saved: Collection[str]
+    ) -> Delivery:
+        """`start` and `tree` are what `normalised` gave."""
+        starts = dict.fromkeys((previous.commit if previous else start, start, self.base.commit))
+        digests = tuple(change_digest(changes_by_file(self.store.git, each, tree) or {}) for each in starts)
+        return Delivery(tree, authorship.origins(self.store, self.base.snapshot, snapshot, tree, saved), digests)
+
+    def put_record(self, record: bytes, *, has_content: bool) -> str:
+        """Its only parent is the session's last record, so that pushing it can publish no file and no other commit."""
         git, user, own = self.store.git, self.user, self.store.ref(self.session, "record")
-        blob = git.text("hash-object", "-w", "--stdin", data=content)
+        blob = git.text("hash-object", "-w", "--stdin", data=record)
         tree = git.text("mktree", data=f"100644 blob {blob}\t{RECORD_FILE}\n".encode())
         earlier = git.commit(own)
-        # An agent that a workflow ran may have worked in another project, whose snapshots are not here.
-        known = git.text("cat-file", "--batch-check=%(objectname)", data="\n".join(reaches).encode()).split("\n")
-        ours = [commit for commit in reaches if commit in known]
-        parents = [word for parent in dict.fromkeys(filter(None, (earlier, *ours))) for word in ("-p", parent)]
-        commit = git.text("commit-tree", *parents, "-m", f"The record of session {self.session}", tree)
+        # What is now to be left out must not leave by way of the parent.
+        follows = earlier and (has_content or _WITHOUT_CONTENT in git.text("log", "-1", "--format=%b", earlier))
+        message = f"The record of session {self.session}\n" + ("" if has_content else f"\n{_WITHOUT_CONTENT}\n")
+        commit = git.text("commit-tree", *(("-p", earlier) if earlier and follows else ()), tree, data=message.encode())
         git.run("update-ref", own, commit)
         self.deliver(commit, earlier if earlier and user.commit(RECORDS + self.session) == earlier else None)
         user.configured(DURABLE).run("update-ref", RECORDS + self.session, commit)
@@ -107,7 +115,7 @@ class Publisher:
     def fetch(self, branch: Branch | None) -> None:
         """Bring in what was published away from here. A branch that the user has added to or is on is left to them."""
         root, base = Path(self.base.root), self.base.commit
-        if not (root / ".git").exists() or (base and not Git.users(root).commit(base)):
+        if not is_repository_of(self.store, self.base, root) or (base and not Git.users(root).commit(base)):
             return
         user, record = self.user.configured(DURABLE), self.store.git.commit(self.store.ref(self.session, "record"))
         if branch:
@@ -120,7 +128,7 @@ class Publisher:
         ref = f"refs/heads/{branch.name}"
         if (tip := user.commit(ref)) == branch.commit:
             return
-        if not tip or (self.is_ours(tip) and branch.name not in checked_out(user)):
+        if not tip or (self.is_ours(tip) and branch.name not in worktrees_by_branch(user)):
             self.deliver(branch.commit)
             user.run("update-ref", "-m", "tackroom: fetch", ref, branch.commit, tip or "")
 
@@ -129,7 +137,7 @@ class Publisher:
 
     def _free_branch(self, user: Git, previous: Branch | None, tree: str) -> tuple[str, str | None]:
         """A branch that may be written, and its tip. One that the user has added to or is on is left to the user."""
-        in_use = checked_out(user)
+        in_use = worktrees_by_branch(user)
         first = branch_name(self.session)
         names = itertools.chain([previous.name if previous else first], (f"{first}-{n}" for n in itertools.count(2)))
         while True:
@@ -145,7 +153,17 @@ class Publisher:
         return git.text("commit-tree", tree, *(("-p", parent) if parent else ()), data=text)
 
 
-def checked_out(user: Git) -> set[str]:
+def record_refspec(session: str, commit: str) -> str:
+    """A record that now leaves out content does not descend from one that had it, so this ref is pushed by force."""
+    return f"+{commit}:{RECORDS}{session}"
+
+
+def worktrees_by_branch(user: Git) -> dict[str, Path]:
     """The branches that any worktree of the repository is on."""
-    lines = user.text("worktree", "list", "--porcelain").splitlines()
-    return {line.removeprefix("branch refs/heads/") for line in lines if line.startswith("branch ")}
+    worktrees = {}
+    for line in map(os.fsdecode, split(user.run("worktree", "list", "--porcelain", "-z"))):
+        if line.startswith("worktree "):
+            root = Path(line.removeprefix("worktree "))
+        elif line.startswith("branch refs/heads/"):
+            worktrees[line.removeprefix("branch refs/heads/")] = root
+    return worktrees

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from tackroom.runtime import tree
-from tackroom.runtime.scan import Blob
+from tackroom.runtime.git import Blob
 from tackroom.runtime.store import Store
 
 

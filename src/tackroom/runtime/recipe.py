@@ -7,6 +7,7 @@ has become of the user's settings since.
 import json
 import os
 from dataclasses import asdict
+from typing import Any
 
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Snapshot
@@ -15,12 +16,17 @@ from tackroom.runtime.store import Store
 
 @frozen
 class Recipe:
-    """`ignore` ranks below .gitignore files. `excluded` paths are in no snapshot, whatever those say."""
+    """`ignore` ranks below .gitignore files. `excluded` paths are in no snapshot, whatever those say.
+
+    `smudged` files are in their working form, and not as the commit has them. Without `may_filter`, none has a filter.
+    """
 
     ignore: str
     excluded: tuple[str, ...] = ()
     submodules: tuple[str, ...] = ()
     autocrlf: str = "false"
+    smudged: tuple[str, ...] = ()
+    may_filter: bool = True
 
     def as_message(self, subject: str) -> str:
         return f"{subject}\n\n{json.dumps(asdict(self))}"
@@ -28,7 +34,8 @@ class Recipe:
     @classmethod
     def of(cls, store: Store, base: Snapshot) -> "Recipe":
         fields = json.loads(store.git.run("cat-file", "commit", base.commit).splitlines()[-1])
-        return cls(fields["ignore"], tuple(fields["excluded"]), tuple(fields["submodules"]), fields["autocrlf"])
+        lists: dict[str, Any] = {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
+        return cls(**fields | lists)
 
     @property
     def never(self) -> list[bytes]:

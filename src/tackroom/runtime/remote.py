@@ -9,7 +9,8 @@ from tackroom.core.errors import GitError, UsageError, did_you_mean
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base, Branch
 from tackroom.runtime.git import Git, said
-from tackroom.runtime.publish import RECORDS, Publisher
+from tackroom.runtime.outgoing import Outgoing, outgoing
+from tackroom.runtime.publish import RECORDS, Publisher, record_refspec
 from tackroom.runtime.store import Store
 
 _REQUEST_SECONDS = 120
@@ -39,24 +40,37 @@ class Remote:
     def record_ref(self) -> str:
         return RECORDS + self.publisher.session
 
+    def outgoing(self, published: Branch, *, even_if_deleted: bool) -> Outgoing:
+        """The branch as the user has it, with any commits of their own."""
+        user = self.publisher.user
+        tip = user.commit(f"refs/heads/{published.name}")
+        if tip is None and not even_if_deleted:
+            raise UsageError(
+                f"You have deleted {published.name}. To push it as the agent left it: "
+                f"tackroom changes push {self.publisher.session} --force"
+            )
+        if tip is None:
+            self.publisher.deliver(published.commit)
+        return outgoing(user, self.publisher.base, Branch(published.name, tip or published.commit), self.name)
+
     def push(self, branch: Branch | None, *, with_record: bool) -> None:
-        """Both arrive, or neither. They come from the store, so refs that were deleted here do not matter."""
+        """Both arrive, or neither."""
         publisher, store = self.publisher, self.publisher.store
-        sent = {f"refs/heads/{branch.name}": branch.commit} if branch else {}
+        wanted = [f"{branch.commit}:refs/heads/{branch.name}"] if branch else []
         if with_record and (record := store.git.commit(store.ref(publisher.session, "record"))):
-            sent[self.record_ref] = record
-        for commit in (commit for commit in sent.values() if not publisher.user.commit(commit)):
-            publisher.deliver(commit)
-        wanted = [f"{commit}:{ref}" for ref, commit in sent.items()]
-        done = Git.as_user(Path(publisher.base.root)).attempt(
-            "push", "--atomic", "--no-follow-tags", "--", self.name, *wanted
-        )
+            if not publisher.user.commit(record):
+                publisher.deliver(record)
+            wanted.append(record_refspec(publisher.session, record))
+        options = ("--atomic", "--no-follow-tags", "--recurse-submodules=no")
+        done = Git.as_user(publisher.user.folder).attempt("push", *options, "--", self.name, *wanted)
         if done.returncode:
             raise GitError(f"git did not push to {self.name}, and nothing was sent:\n{said(done.stdout + done.stderr)}")
 
-    def open_request(self, branch: Branch, title: str, description: str) -> tuple[str | None, str | None]:
+    def open_request(self, branch: Branch, description: str) -> tuple[str | None, str | None]:
         """The pull request's address, or why there is none. Neither, where the user has no program for it."""
         base = self.publisher.base
+        # The title says no more than the branch does.
+        title = self.publisher.user.subject_of(branch.commit)
         commands = {
             "gh": ["pr", "create", f"--head={branch.name}", f"--title={title}", f"--body={description}"],
             "glab": [

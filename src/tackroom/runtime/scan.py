@@ -11,9 +11,8 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from tackroom.core.frozen import frozen
-from tackroom.runtime import tree
-from tackroom.runtime.git import Git, join, split
+from tackroom.runtime import ignores, tree
+from tackroom.runtime.git import Blob, Git, join, split
 from tackroom.runtime.ignores import literal
 from tackroom.runtime.recipe import Recipe
 
@@ -21,12 +20,6 @@ from tackroom.runtime.recipe import Recipe
 _PATIENCE = (3.0, 15.0, 120.0, 600.0)
 _COUNTING_SECONDS = 10.0
 _PLACEHOLDER = b".tackroom-placeholder"
-
-
-@frozen
-class Blob:
-    mode: bytes
-    id: bytes
 
 
 class TooMany(Exception):
@@ -38,6 +31,12 @@ class Scanner:
 
     def __init__(self, git: Git, recipe: Recipe, patterns: Path, id_length: int, *, ours: bool = True) -> None:
         patterns.write_bytes(os.fsencode(recipe.ignore))
+        self._patterns = patterns
+        self._marked: set[bytes] = set()
+        # What `suspects` last found to be ignored. A directory that stands for all its files ends in a slash.
+        self.ignored: set[bytes] = set()
+        # Paths that `pyvenv.cfg` or the like gave away. The agent's own git does not ignore them.
+        self.generated: set[bytes] = set()
         self._git = git
         self._ours = ours
         self._id_length = id_length
@@ -54,7 +53,11 @@ class Scanner:
 
     def suspects(self) -> dict[bytes, Blob | None]:
         """Tracked paths whose status has changed, with what the index holds; and untracked ones, with None."""
-        differing, others = self._read(("diff-files", "-z", "--raw"), ("ls-files", "-zo", *self._rules))
+        ignoring = ("ls-files", "-zoi", "--directory", *self._rules)
+        differing, others, ignored = self._read(
+            ("diff-files", "-z", "--raw"), ("ls-files", "-zo", *self._rules), ignoring
+        )
+        marked = len(self._marked)
         records = split(differing)
         tracked, untracked = {}, split(others)
         for status, path in zip(records[::2], records[1::2], strict=True):
@@ -62,12 +65,31 @@ class Scanner:
             tracked[path] = Blob(mode, blob)
             if mode_now == b"160000":
                 untracked.append(path + b"/")
-        return dict.fromkeys(self._entering_repositories(untracked)) | tracked
+        untracked = self._without_generated(self._entering_repositories(untracked))
+        if len(self._marked) != marked:
+            (ignored,) = self._read(ignoring)
+        # git also lists a directory whose files all happen to be ignored, beside those files.
+        self.ignored = set(split(ignored))
+        self.ignored -= {parent + b"/" for path in self.ignored for parent in tree.parents(path.rstrip(b"/"))}
+        return dict.fromkeys(untracked) | tracked
 
     def differing(self) -> list[bytes]:
         return split(self._read(("diff-files", "-z", "--name-only"))[0])
 
     def untracked(self, limit: int | None = None) -> list[bytes]:
+        return self._without_generated(self._entering_repositories(self._others(limit), limit), limit)
+
+    def _without_generated(self, untracked: list[bytes], limit: int | None = None) -> list[bytes]:
+        """Ignore each newly found virtual environment or cache from now on, at the rank of the other leftovers."""
+        marked = ignores.marked_directories(untracked) - self._marked
+        if not marked:
+            return untracked
+        self._marked |= marked
+        tracked = split(self._read(("ls-files", "-z"))[0])
+        paths = [path for directory in marked for path in ignores.generated_paths(directory, tracked)]
+        self.generated.update(paths)
+        with self._patterns.open("ab") as file:
+            file.writelines(b"\n" + literal(path) for path in paths)
         return self._entering_repositories(self._others(limit), limit)
 
     def tracked_but_ignored(self) -> list[bytes]:

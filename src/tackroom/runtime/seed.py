@@ -5,14 +5,18 @@ import shutil
 import stat
 from collections.abc import Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
+from tackroom.core.grants import Grants
 from tackroom.core.workspace import Base
 from tackroom.manifest import FILE_NAME
-from tackroom.runtime import ignores, tree
+from tackroom.runtime import identity, ignores, tree
 from tackroom.runtime.conversion import autocrlf, converter, may_convert
+from tackroom.runtime.denials import Denials
+from tackroom.runtime.filters import LFS, filters_of, has_one_form
 from tackroom.runtime.git import Git, join, some, split
 from tackroom.runtime.project import Preferences, Project, is_partial, uncommitted
 from tackroom.runtime.recipe import Recipe
@@ -35,14 +39,14 @@ class Seeded:
     paths: list[bytes] | None = None
 
 
-def seed(home: Path, session: str, folder: Path, project: Project, *, dirty: bool) -> Seeded:
+def seed(home: Path, session: str, folder: Path, project: Project, *, dirty: bool, grants: Grants) -> Seeded:
     """Fill a new workspace's folder."""
     if home == project.root:
         raise UsageError(f"TACKROOM_HOME is the project itself, {home}. Set it to a folder of its own.")
     excluded = (str(home.relative_to(project.root)),) if home.is_relative_to(project.root) else ()
     if project.is_repository:
         with ThreadPoolExecutor() as aside:
-            return _from_repository(home, session, folder, project, excluded, dirty, aside)
+            return _from_repository(home, session, folder, project, excluded, dirty, grants, aside)
     store = Store.of(home, project.root, "sha1")
     store.create()
     own = Preferences.of_user(Git.users(project.root)).ignore
@@ -55,7 +59,14 @@ def seed(home: Path, session: str, folder: Path, project: Project, *, dirty: boo
 
 
 def _from_repository(
-    home: Path, session: str, folder: Path, project: Project, excluded: tuple[str, ...], dirty: bool, aside: Executor
+    home: Path,
+    session: str,
+    folder: Path,
+    project: Project,
+    excluded: tuple[str, ...],
+    dirty: bool,
+    grants: Grants,
+    aside: Executor,
 ) -> Seeded:
     """Most of the time goes into waiting for git, so what nothing else depends on is asked `aside`."""
     root, user = project.root, Git.users(project.root)
@@ -64,7 +75,8 @@ def _from_repository(
     config = preferences.settings
     commit, in_the_way = heads.result()
     head = aside.submit(user.maybe, "symbolic-ref", "--quiet", "HEAD")
-    status = aside.submit(uncommitted, user, each_file=dirty)
+    status = aside.submit(uncommitted, user, untracked="all" if dirty else "normal")
+    checkout = aside.submit(_identify, home, root)
     if in_the_way:
         raise UsageError("Git cannot hold tackroom/ID beside your branch `tackroom`. Rename it with `git branch -m`.")
     store = Store.of(home, root, config.get("extensions.objectformat", "sha1"), project.family)
@@ -80,29 +92,45 @@ def _from_repository(
     entries = [entry.split(b"\t", 1) for entry in split(store.git.run("ls-tree", "-rz", commit))] if commit else []
     submodules = [path for kind, path in entries if kind.startswith(b"160000")]
     tracked = [path for kind, path in entries if not kind.startswith(b"160000")]
-    ignore = ignores.default_patterns(tracked) + preferences.ignore
-    recipe = Recipe(os.fsdecode(ignore), excluded, tuple(map(os.fsdecode, submodules)), autocrlf(config))
+    kept = [path for path in tracked if not _under(path, map(os.fsencode, excluded))] if excluded else tracked
+    converts = may_convert(preferences, kept)
+    recipe = Recipe(
+        ignore=os.fsdecode(ignores.default_patterns(tracked) + preferences.ignore),
+        excluded=excluded,
+        submodules=tuple(map(os.fsdecode, submodules)),
+        autocrlf=autocrlf(config),
+        may_filter=converts or dirty,
+    )
     if submodules:
         notes.append(f"Submodules are empty folders in the sandbox, and cannot be changed: {some(submodules)}.")
 
     tracker = Tracker(store, session, folder, recipe, None)
-    message = recipe.as_message("The checkout")
-    kept = [path for path in tracked if not _under(path, recipe.never)] if excluded else tracked
     if commit:
         top = _without(store, commit, recipe.never, [path for _, path in entries]) if recipe.never else top
-        clean = tracker.begin(top, message)
-        if may_convert(preferences, kept):
+        clean = tracker.begin(top, recipe.as_message("The checkout"))
+        if converts:
             with converter(store, user, preferences) as convert:
-                filtered = convert.check_out(commit, kept, tracker.files)
-            if filtered:
+                filtered = convert.check_out(commit, kept, tracker.files, grants.filters)
+            recipe = replace(recipe, smudged=tuple(map(os.fsdecode, filtered.smudged)))
+            if filtered.stored:
                 notes.append(
-                    f"The sandbox has only pointers or stored forms for LFS and filtered files: {some(filtered)}."
+                    f"The agent has only the LFS pointer or the stored form of these, and cannot edit them: "
+                    f"{some(filtered.stored)}. `git lfs pull` fetches LFS files, and `runtime.filters` grants others."
                 )
-            clean = tracker.save(message, always=True)
+            clean = tracker.save(recipe.as_message("The checkout"), always=True)
     else:
-        clean = tracker.save(message)
+        clean = tracker.save(recipe.as_message("The checkout"))
 
-    branch = (head.result() or "").removeprefix("refs/heads/") or None
+    base = Base(
+        root=str(root),
+        kind="commit",
+        snapshot=clean,
+        commit=commit,
+        branch=(head.result() or "").removeprefix("refs/heads/") or None,
+        family=project.family,
+        checkout=checkout.result(),
+        origin=identity.origin_of(config),
+    )
     work = _worth_taking(store, recipe, status.result(), set(tracked))
     # The manifest is read from the checkout, so it is in force whether it is committed or not.
     if not dirty and (left := [path for path in work if path != FILE_NAME.encode()]):
@@ -111,12 +139,33 @@ def _from_repository(
         paths = [path for path in work if not path.endswith(b"/")]
         if nested := [path.rstrip(b"/") for path in work if path.endswith(b"/")]:
             paths += [path for path in _untracked(store, recipe, root) if _under(path, nested)]
+        if private := _private_among(user, config, paths, grants):
+            notes.append(f"Uncommitted work in denied or encrypted files is left out: {some(private)}.")
+        paths = [path for path in paths if path not in private]
         notes += _copy(root, paths, tracker.files, executable_bit=config.get("core.filemode") != "false")
         snapshot = tracker.save(recipe.as_message("Uncommitted work"), also=paths)
         if snapshot.tree != clean.tree:
-            notes.append(f"Uncommitted work is taken in: {some(work)}.")
-            return Seeded(Base(str(root), "dirty", snapshot, commit, branch, project.family), tuple(notes), recipe)
-    return Seeded(Base(str(root), "commit", clean, commit, branch, project.family), tuple(notes), recipe, kept)
+            notes.append(f"Uncommitted work is taken in: {some(set(work) - private)}.")
+            return Seeded(replace(base, kind="dirty", snapshot=snapshot), tuple(notes), recipe)
+    return Seeded(base, tuple(notes), recipe, kept)
+
+
+def _identify(home: Path, root: Path) -> str:
+    checkout = identity.checkout_id(root)
+    if checkout and identity.last_seen_at(home, checkout) is None:
+        identity.note_place(home, checkout, root)
+    return checkout
+
+
+def _private_among(user: Git, config: dict[str, str], paths: list[bytes], grants: Grants) -> set[bytes]:
+    """What the agent may not read is not taken in, so that it can reach neither the branch nor the record."""
+    hidden = Denials.of(grants).hidden
+    decoded = {
+        path
+        for path, name in filters_of(user, paths).items()
+        if name not in (LFS, *grants.filters) and not has_one_form(config, name)
+    }
+    return decoded.union(filter(hidden.match, paths))
 
 
 def _under(path: bytes, folders: Iterable[bytes]) -> bool:
@@ -135,7 +184,9 @@ def _without(store: Store, commit: str, never: list[bytes], paths: list[bytes]) 
 
 def _worth_taking(store: Store, recipe: Recipe, paths: list[bytes], tracked: set[bytes]) -> list[bytes]:
     """Uncommitted paths, less caches, dependency folders and tackroom's own state."""
-    paths = [path for path in paths if not _under(path, recipe.never)]
+    marked = ignores.marked_directories(path for path in paths if path not in tracked)
+    never = [*recipe.never, *(path for directory in marked for path in ignores.generated_paths(directory, tracked))]
+    paths = [path for path in paths if not _under(path, never)]
     if not (others := [path for path in paths if path not in tracked]):
         return paths
     with store.scratch() as scratch:

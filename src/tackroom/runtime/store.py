@@ -11,7 +11,7 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from tackroom.core.errors import GitError, UsageError
@@ -19,7 +19,7 @@ from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base, FileChange, Snapshot
 from tackroom.runtime import tree
 from tackroom.runtime.denials import Patterns
-from tackroom.runtime.git import Git, join, shown, split
+from tackroom.runtime.git import Blob, Git, join, shown, split
 
 # Outranks every .gitattributes, so that bytes go in and come out unchanged.
 _RAW = "* -text -eol -crlf -filter -ident -working-tree-encoding\n"
@@ -80,7 +80,8 @@ class Store:
 
     @classmethod
     def of_base(cls, home: Path, base: Base) -> "Store":
-        return cls.of(home, Path(base.root), "sha1" if len(base.snapshot.commit) == 40 else "sha256", base.family)
+        algorithm = "sha1" if len(base.snapshot.commit) == 40 else "sha256"
+        return cls.of(home, Path(base.stored_under), algorithm, base.family)
 
     @classmethod
     def holding(cls, home: Path, base: Base) -> "Store":
@@ -176,6 +177,23 @@ class Store:
         """Each path, with its mode and its content's id."""
         records = (record.split(b"\t", 1) for record in split(self.git.run("ls-tree", "-r", "-z", snapshot.tree)))
         return {path: blob for blob, path in records}
+
+    def blobs(self, revision: str, only: Collection[bytes] | None = None) -> dict[bytes, Blob]:
+        wanted = None if only is None else set(only)
+        blobs = {}
+        for record in split(self.git.run("ls-tree", "-r", "-z", revision)):
+            facts, path = record.split(b"\t", 1)
+            if wanted is None or path in wanted:
+                mode, _, id = facts.split()
+                blobs[path] = Blob(mode, id)
+        return blobs
+
+    def additions(self, old: str, new: str) -> tuple[int, int]:
+        """How many files are new, and their size in bytes."""
+        records = split(self.git.run("diff-tree", "-r", "-z", "--raw", "--diff-filter=A", old, new))
+        ids = [facts.split()[3] for facts in records[::2]]
+        sizes = self.git.sizes(ids)
+        return len(ids), sum(sizes[id] for id in ids)
 
     def differing(self, old: str, new: str, kinds: str = "ADMT") -> list[bytes]:
         if old == new:

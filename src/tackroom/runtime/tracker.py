@@ -11,19 +11,20 @@ becomes of its file. Hidden paths are in snapshots alone: the index and the fold
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tackroom.core.errors import GitError
-from tackroom.core.workspace import Snapshot
-from tackroom.runtime import tree
+from tackroom.core.workspace import PutBackReason, Snapshot
+from tackroom.runtime import idle, left_out, tree
+from tackroom.runtime.agent_index import AgentIndex
 from tackroom.runtime.denials import Denials
-from tackroom.runtime.git import join, shown
+from tackroom.runtime.git import Blob, join, shown
 from tackroom.runtime.importer import Importer
 from tackroom.runtime.put_back import put_back
 from tackroom.runtime.recipe import Recipe
-from tackroom.runtime.scan import Blob, Scanner
+from tackroom.runtime.scan import Scanner
 from tackroom.runtime.store import Store, leave_out, sync
 
 MAX_SNAPSHOT_BYTES = 2 << 30
@@ -31,6 +32,10 @@ MAX_SNAPSHOT_BYTES = 2 << 30
 # Reading unchanged files again is cheaper than rewriting the index, up to about this much. A file counts for 16 KiB.
 _WORTH_A_REFRESH = 1 << 20
 _PARALLEL = {"checkout.workers": "0"}
+
+Blobs = Mapping[bytes, Blob | None]
+# Given the workspace's files, and the changed paths before and after, it says which must be put back.
+Guard = Callable[[Path, Blobs, Blobs], dict[bytes, PutBackReason]]
 
 
 class Tracker:
@@ -44,6 +49,7 @@ class Tracker:
         recipe: Recipe,
         base: Snapshot | None,
         denials: Denials | None = None,
+        guard: Guard | None = None,
     ) -> None:
         self.files = folder / "files"
         self.files.mkdir(parents=True, exist_ok=True)
@@ -59,11 +65,25 @@ class Tracker:
         self._deleted: list[bytes] = []
         self._denials = denials or Denials()
         self._absent: list[bytes] = []
-        self.refused: list[bytes] = []
+        self._guard = guard
+        self._agent_index = AgentIndex(self.files, store.id_length, lambda: store.paths(base) if base else ())
+        self._never = recipe.never
+        self._excluded: list[bytes] = []
+        self._invalid: set[bytes] = set()
+        self.refused: list[tuple[bytes, PutBackReason]] = []
+        self.bytes_saved = 0
 
     def exclude(self, paths: Iterable[str]) -> None:
         """Keep these untracked paths out of snapshots, and leave them alone in a restore."""
-        self._scanner.exclude(map(os.fsencode, paths))
+        self._excluded = list(map(os.fsencode, paths))
+        self._scanner.exclude(self._excluded)
+
+    def left_out(self, written: Iterable[bytes]) -> list[bytes]:
+        """What the last save found and did not take. `written` are the paths that file tools were aimed at."""
+        made_by_setup = {name for path in self._excluded for name in (path, path + b"/")}
+        ignored = self._scanner.ignored | self._invalid | {b".git/"}
+        covered = [path for path in written if left_out.is_covered(path, ignored)]
+        return left_out.worth_naming(self.files, self._scanner.ignored - made_by_setup | self._invalid, covered)
 
     def begin(self, top: str, message: str) -> Snapshot:
         """Fill the empty folder with a tree. Its snapshot has no parent: a user's history is not a session's."""
@@ -93,7 +113,8 @@ class Tracker:
         self._index_is_current = False
         with Importer(self._store.git) as importer:
             entries, wasted = self._allowed_changes(also, importer)
-            for path in self._scanner.record(entries) if entries else ():
+            self._invalid = self._scanner.record(entries) if entries else set()
+            for path in self._invalid:
                 del entries[path]
             if any(os.path.basename(path) == b".gitignore" for path in entries):
                 entries |= self._drop_newly_ignored()
@@ -110,20 +131,39 @@ class Tracker:
 
     def _allowed_changes(self, also: Iterable[bytes], importer: Importer) -> tuple[dict[bytes, Blob | None], int]:
         for _ in range(3):
+            found = self._scanner.suspects()
             # A file of the base stays tracked when it comes back, even if a pattern ignores it.
-            suspects = dict.fromkeys([*self._deleted, *also]) | self._scanner.suspects()
+            suspects = dict.fromkeys([*self._deleted, *also, *self._force_added()]) | found
             entries, wasted = self._read(suspects, importer)
-            if not self._denials.frozen:
-                break
-            links = [path for path, blob in entries.items() if blob and blob.mode == tree.LINK]
-            refused = self._denials.refused(entries, links, self._absent)
+            refused = self._refused(suspects, entries)
             put_back(self._store, self.files, {path: suspects[path] for path in refused})
-            self.refused += sorted(refused)
+            self.refused += sorted(refused.items())
             entries = {path: blob for path, blob in entries.items() if path not in refused}
             # With a .gitignore put back, other files count.
             if all(os.path.basename(path) != b".gitignore" for path in refused):
                 break
         return entries, wasted
+
+    def _refused(self, before: Blobs, entries: Blobs) -> dict[bytes, PutBackReason]:
+        refused = self._guard(self.files, before, entries) if self._guard else {}
+        if self._denials.frozen or refused:
+            links = [path for path, blob in entries.items() if blob and blob.mode == tree.LINK]
+            denied = self._denials.refused(entries, links, self._absent, refused)
+            refused |= {path: "policy" for path in denied if path not in refused or self._denials.frozen.match(path)}
+        return refused
+
+    def _force_added(self) -> list[bytes]:
+        """The ignored files that the agent has staged in its own git, as `git add --force` does."""
+        unstageable = {
+            name for path in (*self._never, *self._excluded, *self._scanner.generated) for name in (path, path + b"/")
+        }
+        if not (ignored := self._scanner.ignored - unstageable):
+            return []
+        return [
+            path
+            for path in self._agent_index.added()
+            if left_out.is_covered(path, ignored) and not left_out.is_covered(path, unstageable)
+        ]
 
     def _read(self, suspects: dict[bytes, Blob | None], importer: Importer) -> tuple[dict[bytes, Blob | None], int]:
         """Store what differs. Gives those entries, and the cost of reading the suspects that had not changed."""
@@ -157,6 +197,7 @@ class Tracker:
                     importer.blob(copy, size)
                     entries[path] = blob
                     room -= size
+                    self.bytes_saved += size
         return entries, wasted
 
     def _open(self, path: bytes) -> tree.Entry | None:
@@ -172,9 +213,12 @@ class Tracker:
             return {}
         added = set(self._store.differing(self.base.tree, self.current.tree, "A"))
         added = {path for path in added if not self._denials.frozen.match(path)}
+        # As in git, ignoring a file does not untrack it once it is staged.
+        added -= self._agent_index.added()
         dropped: dict[bytes, Blob | None] = dict.fromkeys(added.intersection(self._scanner.tracked_but_ignored()))
         if dropped:
             self._scanner.record(dropped)
+            self._scanner.ignored.update(dropped)
         return dropped
 
     def restore(self, snapshot: Snapshot) -> None:
@@ -189,6 +233,8 @@ class Tracker:
             tree.loosen(self.files)
             self._reset()
         self._denials.hidden.purge(self.files)
+        if idle.take_up(self._folder, snapshot):
+            self._scanner.refresh()
 
     def _unlock(self) -> None:
         for left_by_a_crash in (self._folder / "index.lock", self._store.snapshots / f"{self._ref}.lock"):

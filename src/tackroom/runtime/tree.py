@@ -11,13 +11,14 @@ import os
 import shutil
 import stat
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
 from tackroom.core.frozen import frozen
 
 FILE, PROGRAM, LINK = b"100644", b"100755", b"120000"
+REGULAR = (FILE, PROGRAM)
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.EINVAL, errno.ENAMETOOLONG)
@@ -51,6 +52,11 @@ def parents(path: bytes) -> Iterator[bytes]:
         yield path
 
 
+def is_plain(path: bytes) -> bool:
+    """Whether a path from a sandbox is spelled as git spells them, so that it cannot lead out of the root."""
+    return all(part not in (b"", b".", b"..") for part in path.split(b"/"))
+
+
 def open_entry(root: Path, path: bytes) -> Entry | None:
     """None for what git cannot hold: a missing path, a folder, a FIFO, a socket. The caller closes the content."""
     try:
@@ -71,6 +77,41 @@ def open_entry(root: Path, path: bytes) -> Entry | None:
         os.close(descriptor)
         return None
     return Entry(PROGRAM if status.st_mode & stat.S_IXUSR else FILE, status.st_size, open(descriptor, "rb"))
+
+
+def mode_of(root: Path, path: bytes) -> int | None:
+    """None for a path that is not there, or that lies behind a link."""
+    try:
+        with _parent(root, path) as (folder, name):
+            return os.lstat(name, dir_fd=folder).st_mode
+    except OSError as error:
+        if error.errno in _ABSENT:
+            return None
+        raise
+
+
+def is_file(root: Path, path: bytes) -> bool:
+    """Whether it is what git can hold: a regular file or a link."""
+    mode = mode_of(root, path) or 0
+    return stat.S_ISREG(mode) or stat.S_ISLNK(mode)
+
+
+def is_directory(root: Path, path: bytes) -> bool:
+    return stat.S_ISDIR(mode_of(root, path) or 0)
+
+
+def files_under(root: Path, directory: bytes) -> Iterator[bytes]:
+    """All that is no directory, at any depth. It gives nothing of what cannot be read."""
+    with contextlib.suppress(OSError, RecursionError), _parent(root, directory) as (folder, name):
+        for inner, _, names, _ in os.fwalk(name, dir_fd=folder):
+            yield from (os.path.join(os.path.dirname(directory), inner, each) for each in names)
+
+
+def remove_if_empty(root: Path, directories: Iterable[bytes]) -> None:
+    """The innermost go first, which may leave those above them empty."""
+    for directory in sorted(directories, reverse=True):
+        with contextlib.suppress(OSError), _parent(root, directory) as (folder, name):
+            os.rmdir(name, dir_fd=folder)
 
 
 def read_small(root: Path, path: bytes) -> bytes | None:

@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import json
+import os
 import uuid
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -13,12 +14,24 @@ from tackroom.core.backend import SandboxBackend, SandboxSpec
 from tackroom.core.door import Door
 from tackroom.core.grants import Enforcement, Grants, Mount, SetupStep
 from tackroom.core.sandbox import SandboxHandle
-from tackroom.core.workspace import Base, Branch, Conflict, FileChange, SetupResult, Snapshot
-from tackroom.runtime import mounts, tree
+from tackroom.core.workspace import (
+    Base,
+    Branch,
+    Conflict,
+    Delivery,
+    FileChange,
+    PutBackReason,
+    SetupResult,
+    Snapshot,
+    Undelivered,
+)
+from tackroom.runtime import idle, mounts, packs, tree
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.clone import ensure_clone
 from tackroom.runtime.denials import Denials
+from tackroom.runtime.filter_guard import FilterGuard
 from tackroom.runtime.git import shown
+from tackroom.runtime.identity import repository_of
 from tackroom.runtime.ignores import find_dependencies
 from tackroom.runtime.merging import merged
 from tackroom.runtime.project import Project
@@ -67,7 +80,9 @@ class GitWorkspace:
         self._normalised: dict[Snapshot, tuple[str | None, str]] = {}
         self._recipe = seeded.recipe if seeded else Recipe.of(self._store, base.snapshot)
         self._publisher = Publisher(self._store, session, base, self._recipe.autocrlf if away else None)
-        self._tracker = Tracker(self._store, session, self._folder, self._recipe, base.snapshot, self._denials)
+        self._filters = FilterGuard(self._publisher) if base.kind != "folder" and self._recipe.may_filter else None
+        guard = self._filters.refused if self._filters else None
+        self._tracker = Tracker(self._store, session, self._folder, self._recipe, base.snapshot, self._denials, guard)
         if grants.setup:
             with contextlib.suppress(FileNotFoundError, ValueError):
                 self._tracker.exclude(json.loads((self._folder / "made.json").read_bytes()))
@@ -163,9 +178,20 @@ class GitWorkspace:
                     await self._sandbox.close()
             return result
 
-    def take_put_back(self) -> tuple[str, ...]:
-        paths, self._taken = self._tracker.refused[self._taken :], len(self._tracker.refused)
-        return tuple(map(shown, sorted(set(paths))))
+    def take_undelivered(self, written: Collection[str] = ()) -> Undelivered:
+        put_back: dict[PutBackReason, list[str]] = {}
+        for path, reason in sorted(set(self._tracker.refused[self._taken :])):
+            put_back.setdefault(reason, []).append(shown(path))
+        self._taken = len(self._tracker.refused)
+        ignored = self._tracker.left_out(path.encode(errors="replace") for path in written)
+        return Undelivered({reason: tuple(paths) for reason, paths in put_back.items()}, tuple(map(shown, ignored)))
+
+    @property
+    def bytes_saved(self) -> int:
+        return self._tracker.bytes_saved
+
+    async def additions(self, snapshot: Snapshot, since: Snapshot) -> tuple[int, int]:
+        return await off_loop(lambda: self._store.additions(since.tree, snapshot.tree))
 
     async def restore(self, snapshot: Snapshot) -> None:
         async with self._writing:
@@ -202,17 +228,34 @@ class GitWorkspace:
         return await self._storing(lambda: self._publisher.publish(snapshot, message, previous, normalised))
 
     async def branch_tree(self, snapshot: Snapshot) -> str | None:
-        def normalise() -> str:
-            start, tree = found = self._publisher.normalised(snapshot)
-            # What is made here has no ref until it is published.
-            self._store.git.run("update-ref", self._store.ref(self._session, "tree"), tree)
-            self._normalised = {snapshot: found} if start == self.base.commit else {}
-            return tree
+        """The tree that `publish` would commit. None where there is no repository."""
+        return None if self.base.kind == "folder" else (await self._storing(lambda: self._normalise(snapshot)))[1]
 
-        return None if self.base.kind == "folder" else await self._storing(normalise)
+    async def delivery(self, snapshot: Snapshot, previous: Branch | None, saved: Collection[str]) -> Delivery | None:
+        if self.base.kind == "folder":
+            return None
+        return await self._storing(
+            lambda: self._publisher.delivery(snapshot, *self._normalise(snapshot), previous, saved)
+        )
 
-    async def put_record(self, content: bytes, reaches: Sequence[str]) -> str:
-        return await self._storing(lambda: self._publisher.put_record(content, reaches))
+    def _normalise(self, snapshot: Snapshot) -> tuple[str | None, str]:
+        """It is kept for `publish`, since a filter that encrypts need not give the same bytes twice."""
+        start, tree = self._publisher.normalised(snapshot)
+        # What is made here has no ref until it is published.
+        held = {self._store.ref(self._session, "tree"): tree, self._store.ref(self._session, "start"): start}
+        packs.point(self._store.git, {ref: target for ref, target in held.items() if target})
+        self._normalised = {snapshot: (start, tree)}
+        return start, tree
+
+    async def encrypted_among(self, snapshot: Snapshot, paths: Collection[str]) -> tuple[str, ...]:
+        if self.base.kind == "folder":
+            return ()
+        asked = {*(path.encode(errors="replace") for path in paths), *map(os.fsencode, self._recipe.smudged)}
+        found = await off_loop(lambda: FilterGuard(self._publisher).encrypted_among(snapshot, asked))
+        return tuple(map(shown, found))
+
+    async def put_record(self, record: bytes, *, has_content: bool) -> str:
+        return await self._storing(lambda: self._publisher.put_record(record, has_content=has_content))
 
     async def _storing(self, work: Callable[[], T]) -> T:
         def held() -> T:
@@ -224,6 +267,10 @@ class GitWorkspace:
     async def close(self) -> None:
         for sandbox in (self._sandbox, *self._checks):
             await sandbox.close()
+
+    async def put_away(self) -> None:
+        """Once it is closed, delete all that can be made again."""
+        await put_away_workspace(self._home, self._session, self.base, self._last)
 
     def _aside(self, spec: SandboxSpec, door: Door | None) -> Sandbox:
         """A sandbox beside the session's own, whose time counts and which ends with it."""
@@ -259,7 +306,7 @@ async def create_workspace(
         tree.remove(folder)
         try:
             with objects_held(real):
-                seeded = seed(real, session, folder, project, dirty=dirty)
+                seeded = seed(real, session, folder, project, dirty=dirty, grants=grants)
             base = seeded.base
             workspace = GitWorkspace(real, session, base, base.snapshot, backend, grants, door, away, seeded=seeded)
             return workspace, seeded.notes
@@ -271,14 +318,14 @@ async def create_workspace(
 
 
 async def seed_for_elsewhere(
-    home: Path, session: str, project: Project, *, dirty: bool
+    home: Path, session: str, project: Project, *, dirty: bool, grants: Grants
 ) -> tuple[Base, tuple[str, ...]]:
     """Only the first snapshot, for a session that another machine is to begin."""
 
     def take() -> tuple[Base, tuple[str, ...]]:
         try:
             with objects_held(home.resolve()):
-                seeded = seed(home.resolve(), session, _folder(home, session), project, dirty=dirty)
+                seeded = seed(home.resolve(), session, _folder(home, session), project, dirty=dirty, grants=grants)
             return seeded.base, seeded.notes
         finally:
             tree.remove(_folder(home, session))
@@ -297,8 +344,20 @@ async def open_workspace(
     door: Door | None = None,
     away: bool = False,
 ) -> GitWorkspace:
-    """A session's workspace with its files exactly at `snapshot`. It needs nothing but `journal/`."""
-    return await off_loop(lambda: GitWorkspace(home.resolve(), session, base, snapshot, backend, grants, door, away))
+    """A session's workspace with its files exactly at `snapshot`. They need nothing but `journal/`."""
+
+    def open() -> GitWorkspace:
+        # A change that could not be delivered is found out before anything is spent on it.
+        if base.kind != "folder" and not away:
+            repository_of(Store.holding(home, base), base)
+        return GitWorkspace(home.resolve(), session, base, snapshot, backend, grants, door, away)
+
+    return await off_loop(open)
+
+
+async def put_away_workspace(home: Path, session: str, base: Base, snapshot: Snapshot) -> None:
+    """Delete all of a closed workspace that `snapshot` can give back."""
+    await off_loop(lambda: idle.put_away(Store.of_base(home, base), _folder(home, session), snapshot))
 
 
 async def keep_commits(home: Path, session: str, base: Base, commits: dict[str, str]) -> None:

@@ -95,7 +95,8 @@ class Watch:
 
     With `cancel_with_task`, cancelling the driving task cancels the session. Otherwise it is left interrupted.
     `on_child` gets the entries of its children, and theirs. Once `leaving` is true, the driver cancels itself
-    between two steps, where that loses nothing.
+    between two steps, where that loses nothing. A front end that `keeps_files` expects the next message at once, and
+    puts the workspace away itself.
     """
 
     on_entry: Listener | None = None
@@ -107,6 +108,7 @@ class Watch:
     on_child: Listener | None = None
     on_thought: Callable[[str], None] | None = None
     leaving: Callable[[], bool] = lambda: False
+    keeps_files: bool = False
 
 
 class Assembly(AsyncExitStack):
@@ -115,6 +117,8 @@ class Assembly(AsyncExitStack):
     def __init__(self, store: Store, recipe: Recipe, watch: Watch) -> None:
         super().__init__()
         self._store, self._recipe, self._watch = store, recipe, watch
+        # That a file, a skill or a tool is left out must be heard of, also by a program with no terminal.
+        self._tell = logging.getLogger("tackroom").warning if watch.on_note is _unheard else watch.on_note
         self.harness: Harness = Bare()
         self.models: dict[str, ModelBackend] = {}
         self.enclosure: Enclosure | None = None
@@ -128,16 +132,14 @@ class Assembly(AsyncExitStack):
             from tackroom.steps import network
 
             self._gate = network.SessionGate(with_login_hosts(recipe.config))
-            self.enclosure = enclosure.Enclosure(store.home, recipe.config, self._gate, watch.on_note, recipe.variables)
+            self.enclosure = enclosure.Enclosure(store.home, recipe.config, self._gate, self._tell, recipe.variables)
             self.enclosure.away = recipe.away
-            self.push_async_callback(self.enclosure.close)
+            self.push_async_callback(self.enclosure.close, keep_files=watch.keeps_files)
 
     async def equip(self, session: str, project: str, identity: str = "") -> None:
         """Make the harness and the hooks, once the workspace is there."""
         recipe, config = self._recipe, self._recipe.config
         base = self.enclosure.workspace.base if self.enclosure and self.enclosure.workspace else None
-        # That a skill or a tool is left out must be heard of, also by a program with no terminal.
-        tell = logging.getLogger("tackroom").warning if self._watch.on_note is _unheard else self._watch.on_note
         ground = Ground(
             self._store.home,
             session,
@@ -145,7 +147,7 @@ class Assembly(AsyncExitStack):
             config,
             self,
             lambda: self._journal,
-            tell,
+            self._tell,
             recipe.variables,
             self._store.shared,
             base,

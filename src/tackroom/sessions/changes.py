@@ -4,20 +4,21 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
-from tackroom.core.errors import UsageError
-from tackroom.core.workspace import Branch
-from tackroom.journal.events import Reviewed
+from tackroom.core.errors import StoreError, UsageError
+from tackroom.core.workspace import Branch, Review
 from tackroom.journal.log import Journal
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.changes import ChangeRequest
 from tackroom.runtime.publish import Publisher
+from tackroom.runtime.review.undo_log import UndoLog
 from tackroom.runtime.store import Store as Snapshots
-from tackroom.runtime.workspace import release_workspace
 from tackroom.sessions.home import current_user
 from tackroom.sessions.merged import merged_among
+from tackroom.sessions.recovery import record_review
 
 
 async def fetch(store: Store, state: State, into: Path | None = None) -> None:
@@ -38,7 +39,8 @@ async def change_request(store: Store, state: State) -> ChangeRequest:
     return ChangeRequest(store.home, state.id, base, snapshot, branch_of(state))
 
 
-async def merge(store: Store, session: str, *, force: bool) -> str:
+async def merge(store: Store, session: str, *, force: bool, run_hooks: bool | None = None) -> str:
+    """`run_hooks` is the user's word on the hooks that the change touches, if they have given it."""
     async with _reviewing(store, session) as journal:
         _require_own(journal.state)
         request = await _mergeable(store, journal.state, force)
@@ -48,12 +50,15 @@ async def merge(store: Store, session: str, *, force: bool) -> str:
                 f"{name} has commits that were not checked. Take them too with `git merge {name}`, or only the agent's "
                 f"with: tackroom changes merge {session} --force"
             )
-        said = f"Merged {name}. HEAD is now {(await request.merge())[:8]}."
-        await close(journal, Reviewed("merged", current_user()))
-        return said
+        review = review_of(journal.state, "merged", current_user())
+        merged = await request.merge(review, run_hooks=run_hooks)
+        said = f"Merged {name}. HEAD is now {merged.head[:8]}."
+        if merged.skipped_hooks:
+            said += f" The change touches these hooks, so they did not run: {', '.join(merged.skipped_hooks)}."
+        return await _recorded(journal, review, said)
 
 
-async def apply(store: Store, session: str) -> None:
+async def apply(store: Store, session: str) -> str:
     """The diff lands in the working tree, uncommitted, where the user can judge it. So any verdict will do."""
     async with _reviewing(store, session) as journal:
         _require_own(journal.state)
@@ -62,8 +67,9 @@ async def apply(store: Store, session: str) -> None:
             raise UsageError(
                 f"Session {session} has no project. Get its files with: tackroom changes checkout {session}"
             )
-        await request.apply(journal.state.taken)
-        await close(journal, Reviewed("applied", current_user()))
+        review = review_of(journal.state, "applied", current_user())
+        await request.apply(journal.state.taken, review)
+        return await _recorded(journal, review, "Applied to your working tree.")
 
 
 async def reject(store: Store, session: str, reason: str, by: str | None = None) -> str:
@@ -72,12 +78,31 @@ async def reject(store: Store, session: str, reason: str, by: str | None = None)
         merged = journal.state.reviewed and journal.state.reviewed.commit
         if merged or await request.is_merged() or session in await off_loop(lambda: merged_among([journal.state])):
             raise UsageError(f"The change of session {session} is already merged. Undo it with git revert.")
-        # A server's clone is nobody's checkout, and may be on another machine.
-        if not journal.state.config.served:
-            await request.reject()
-        await close(journal, Reviewed("rejected", by or current_user(), reason))
+        review = review_of(journal.state, "rejected", by or current_user(), reason)
         kept = " What you applied or merged of it stays in your files." if journal.state.taken else ""
-        return f"Rejected the change of session {session}.{kept}"
+        said = f"Rejected the change of session {session}.{kept}"
+        # A server's clone is nobody's checkout, and may be on another machine.
+        if journal.state.config.served:
+            await record_review(journal, review)
+            return said
+        await request.reject(review)
+        return await _recorded(journal, review, said)
+
+
+def review_of(state: State, action: Literal["merged", "applied", "rejected"], by: str, text: str = "") -> Review:
+    assert state.snapshot
+    return Review(action, by, text, state.snapshot.tree)
+
+
+async def _recorded(journal: Journal, review: Review, said: str) -> str:
+    """The project has changed by now, so a journal that cannot say so must not pass for the command's failure."""
+    try:
+        await record_review(journal, review)
+    except StoreError as error:
+        if not UndoLog(journal.store.home, journal.state.id).has_completed:
+            raise
+        return f"{said}\nThe journal could not be written, so the next command will record that. {error}"
+    return said
 
 
 def branch_of(state: State) -> Branch | None:
@@ -115,8 +140,3 @@ async def _reviewing(store: Store, session: str) -> AsyncIterator[Journal]:
     """No driver may move the change while it is being decided on."""
     async with store.locks.hold(session):
         yield await Journal.open(store, session)
-
-
-async def close(journal: Journal, reviewed: Reviewed) -> None:
-    await journal.append(reviewed, sync=True)
-    await release_workspace(journal.store.home, journal.state.id)

@@ -123,6 +123,7 @@ class Subagents:
             journal.head.hash,
             state.origin,
             state.snapshot,
+            tuple(result.warnings),
         )
 
 

@@ -23,6 +23,7 @@ from tackroom.sessions.assembly import Assembly, Recipe, Watch
 from tackroom.sessions.commands import finish_cancelling, require_listening, user_said
 from tackroom.sessions.inputs import require_valid_input
 from tackroom.sessions.queries import current_result, follow
+from tackroom.sessions.recovery import recover_reviews
 from tackroom.sessions.refitting import recipe_for
 from tackroom.sessions.result import Result, can_move, result_of
 from tackroom.sessions.tracing import traced
@@ -93,10 +94,23 @@ async def find_keyed(store: Store, recipe: Recipe, key: str | None) -> str | Non
     if key is None:
         return None
     require_valid_key(key)
+    await follow_project(store, recipe)
     session = await store.index.session_with_key(*recipe.owner, key)
     if session and not await store.index.sessions_named(session):
         raise UsageError(f"The key '{key}' names session {session}, which was pruned. To run it again, use a new key.")
     return session
+
+
+async def follow_project(store: Store, recipe: Recipe, session: str | None = None) -> None:
+    """If the agent's project has moved, its sessions come along."""
+    if recipe.project and not recipe.away:
+        from tackroom.sessions import moves
+
+        root = recipe.project.root
+        if session is None:
+            await moves.follow_checkout(store, root)
+        elif await store.index.project_of(session) != str(root):
+            await moves.follow_session(store, session, root, named=True)
 
 
 async def start(
@@ -114,6 +128,9 @@ async def start(
 ) -> Result[Any]:
     said, session, config = user_said(task), family.session if family else session or new_session_id(), recipe.config
     require_valid_input(recipe, said.input)
+    if recipe.project and not family:
+        # The session must not start from files that a killed merge has left half written.
+        await recover_reviews(store, watch.on_note)
     if store.shared and (own := recipe.project) and not given and not config.served:
         from tackroom.runtime.blocking import off_loop
         from tackroom.runtime.project import with_family

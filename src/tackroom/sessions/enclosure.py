@@ -92,9 +92,11 @@ class Enclosure:
             )
             await self._start(self.workspace)
 
-    async def close(self) -> None:
+    async def close(self, *, keep_files: bool = False) -> None:
         if self.workspace:
             await self.workspace.close()
+            if not keep_files:
+                await self.workspace.put_away()
 
     async def discard(self, session: str) -> None:
         if self.workspace:

@@ -15,6 +15,7 @@ from tackroom.journal.index import KeyTaken
 from tackroom.journal.log import Journal
 from tackroom.journal.state import State
 from tackroom.journal.store import Pack, Store
+from tackroom.policy.grants import grants_for
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.workspace import seed_for_elsewhere
 from tackroom.sessions import commands, orders
@@ -41,7 +42,9 @@ async def start(
     await _look_for_workers(store, recipe.config.pool, watch)
     base, packs = None, []
     if recipe.config.sandbox and recipe.project:
-        base, notes = await seed_for_elsewhere(store.home, session, recipe.project, dirty=dirty)
+        base, notes = await seed_for_elsewhere(
+            store.home, session, recipe.project, dirty=dirty, grants=grants_for(recipe.config)
+        )
         shelves, seeded = Shelves(store.home, store.database), base
         packs = await off_loop(lambda: shelves.packs_of(session, session, seeded, [("base", seeded.snapshot.commit)]))
         for note in notes:

@@ -18,6 +18,7 @@ from tackroom.sessions import amendments, driving, forking
 from tackroom.sessions.api.recipes import project_at
 from tackroom.sessions.assembly import Recipe, Watch
 from tackroom.sessions.configure import current_providers
+from tackroom.sessions.idle import put_away
 from tackroom.sessions.model_names import anchored
 from tackroom.sessions.queries import current_result
 from tackroom.sessions.refitting import cannot_drive
@@ -100,12 +101,18 @@ class Line:
         """The line moves to a fork from before the last message, or before the first back to having no session."""
         state = (await self.look())[0]
         fork = await forking.undo(self.store, state.id)
+        await self.close()
         if fork is None:
             self.recipe = Recipe(
                 replace(state.config, model=state.model, limits=forking.limits_left(state)), project_at(self.project)
             )
             self.dirty = state.started.base is not None and state.started.base.kind == "dirty"
         self.state, self.promised = fork.state if fork else None, None
+
+    async def close(self) -> None:
+        """For a front end that has kept the session's files between its messages."""
+        if self.state:
+            await put_away(self.store, self.state.id)
 
     async def look(self) -> tuple[State, Result[Any]]:
         """The session as its journal has it now, since other processes may have added to it."""

@@ -1,6 +1,7 @@
 """Deleting old sessions from this machine. Their records in repositories, their keys and their cost stay."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from tackroom.core.errors import SessionBusy, TackroomError, UsageError
@@ -13,6 +14,7 @@ from tackroom.runtime import upkeep
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.workspace import release_workspace
 from tackroom.sessions.guest_install import drop_unused
+from tackroom.sessions.idle import put_away
 from tackroom.sessions.merged import merged_among
 from tackroom.sessions.queries import current_result
 
@@ -41,6 +43,8 @@ async def prune(store: Store, *, older_than: float | None, max_size: int | None,
         raise UsageError("A size is of this machine's folder, and the sessions are in a database. Use --older-than.")
     began, size = time.time(), await off_loop(lambda: upkeep.size_of_store(store.home))
     done, bases = Pruned(dry_run, size, size), dict[str, Base]()
+    if not dry_run:
+        done.size_after = await _put_away_idle(store)
     roots = await store.index.newest(project=None, before=None, limit=_ALL)
     last_used = await store.last_used(roots)
     # A fork's record holds the children of the session that it was made from.
@@ -59,7 +63,7 @@ async def prune(store: Store, *, older_than: float | None, max_size: int | None,
                 done.removed.append(session)
                 done.size_after -= await _size_of(store, session, family)
                 if base := journal.state.started.base:
-                    bases[base.root + base.family] = base
+                    bases[base.stored_under + base.family] = base
                 if not dry_run:
                     await _remove(store, family, base)
         except SessionBusy:
@@ -76,6 +80,14 @@ async def prune(store: Store, *, older_than: float | None, max_size: int | None,
         sizes = await drop_unused(store.home, before=began - older_than, dry_run=dry_run)
         done.guests, done.guests_size = len(sizes), sum(sizes)
     return done
+
+
+async def _put_away_idle(store: Store) -> int:
+    """This loses nothing, so it comes before any session goes. Gives the store's size afterwards."""
+    for folder in list(store.home.glob("work/sessions/*")):
+        with suppress(TackroomError):
+            await put_away(store, folder.name)
+    return await off_loop(lambda: upkeep.size_of_store(store.home))
 
 
 async def _why_kept(journal: Journal, has_heirs: bool) -> str | None:

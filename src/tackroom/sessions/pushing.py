@@ -1,23 +1,32 @@
 """Sending a change and its record to a remote."""
 
+from dataclasses import replace
+
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
+from tackroom.core.workspace import Base, Branch
 from tackroom.journal.events import Pushed
 from tackroom.journal.log import Journal
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
+from tackroom.policy.grants import grants_for
 from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.denials import Denials
+from tackroom.runtime.git import some
 from tackroom.runtime.remote import Remote
+from tackroom.runtime.store import Store as Snapshots
 from tackroom.sessions.changes import branch_of, fetch, was_rejected
 from tackroom.sessions.home import current_user
-from tackroom.steps.sealing import subject_of
 
 _ANSWER_CHARACTERS = 20_000
 
 
 @frozen
 class Push:
-    """`request_error` says why no pull request was opened, where one was tried."""
+    """`commit` is the branch's tip, and `commits` are all that the remote lacks, each with its subject.
+
+    `request_error` says why no pull request was opened, where one was tried.
+    """
 
     session: str
     remote: str
@@ -25,6 +34,8 @@ class Push:
     record: str | None
     request_url: str | None = None
     request_error: str | None = None
+    commit: str | None = None
+    commits: tuple[str, ...] = ()
 
 
 async def plan_push(store: Store, session: str, remote: str | None, *, with_record: bool, force: bool) -> Push:
@@ -45,25 +56,44 @@ async def plan_push(store: Store, session: str, remote: str | None, *, with_reco
     await fetch(store, state)
     target = Remote.chosen(store.home, session, base, remote)
     record = target.record_ref if with_record and state.record != "local" else None
-    if not branch and not record:
-        raise UsageError(
-            f"Session {session} changed no files and its record is to stay here, so there is nothing to push."
-        )
-    return Push(session, target.name, branch.name if branch else None, record)
+    if branch is None:
+        if record is None:
+            raise UsageError(
+                f"Session {session} changed no files and its record is to stay here, so there is nothing to push."
+            )
+        return Push(session, target.name, None, record)
+    _require_no_denied_work(target.publisher.store, state, base)
+    going = await off_loop(lambda: target.outgoing(branch, even_if_deleted=force))
+    return Push(session, target.name, branch.name, record, commit=going.branch.commit, commits=going.commits)
+
+
+def _require_no_denied_work(snapshots: Snapshots, state: State, base: Base) -> None:
+    """A denial that came after the start did not keep its files out of the commit of uncommitted work."""
+    if base.kind == "dirty":
+        hidden = Denials.of(grants_for(state.config)).hidden
+        taken_in = snapshots.differing(f"{base.snapshot.commit}^", base.snapshot.commit, "AMT")
+        if denied := list(filter(hidden.match, taken_in)):
+            raise UsageError(
+                f"The branch has your uncommitted {some(denied)}, which a rule denies reading, so it is not pushed. "
+                f"Take the change with: tackroom changes apply {state.id}"
+            )
 
 
 async def push(store: Store, planned: Push, *, with_request: bool) -> Push:
+    """It sends the very commit that was planned, whatever has become of the branch since."""
     async with store.locks.hold(planned.session):
         journal = await Journal.open(store, planned.session)
-        state, url, error = journal.state, None, None
+        state = journal.state
         assert state.started.base
         remote = Remote.chosen(store.home, state.id, state.started.base, planned.remote)
-        branch = branch_of(state)
-        await off_loop(lambda: remote.push(branch, with_record=planned.record is not None))
+        branch = Branch(planned.branch, planned.commit) if planned.branch and planned.commit else None
+        done = replace(planned, record=None) if state.record == "local" else planned
+        await off_loop(lambda: remote.push(branch, with_record=done.record is not None))
         if branch and with_request:
-            url, error = await off_loop(lambda: remote.open_request(branch, subject_of(state), _description(state)))
-        await journal.append(Pushed(remote.name, current_user(), planned.record is not None, url), sync=True)
-    return Push(planned.session, remote.name, planned.branch, planned.record, url, error)
+            url, error = await off_loop(lambda: remote.open_request(branch, _description(state)))
+            done = replace(done, request_url=url, request_error=error)
+        await journal.append(Pushed(remote.name, current_user(), done.record is not None, done.request_url), sync=True)
+    return done
 
 
 def _description(state: State) -> str:

@@ -12,6 +12,7 @@ from tackroom.record.verify import Verified, require_prefix, verify
 from tackroom.runtime.git import Git
 from tackroom.runtime.project import find_project
 from tackroom.runtime.publish import RECORDS
+from tackroom.sessions.moves import follow_checkout
 from tackroom.sessions.queries import Ambiguous, find_session, only_one, result_to_show
 from tackroom.sessions.result import Result, result_of
 
@@ -27,7 +28,7 @@ async def find_record(store: Store, name: str, folder: Path) -> Record:
     if _is_file(name):
         return from_file(Path(name), repository_at(folder))
     try:
-        return await from_store(store, await find_session(store, name, _project(name, folder)))
+        return await from_store(store, await find_session(store, name, await _project(store, name, folder)))
     except UsageError as error:
         if isinstance(error, NotBegun | Ambiguous) or not (git := repository_at(folder)):
             raise
@@ -43,8 +44,12 @@ def _is_file(name: str) -> bool:
     return Path(name).is_file() or "." in name or "/" in name.removeprefix("tackroom/")
 
 
-def _project(name: str, folder: Path) -> str:
-    return str(find_project(folder).root) if name == "last" else ""
+async def _project(store: Store, name: str, folder: Path) -> str:
+    if name != "last":
+        return ""
+    root = find_project(folder).root
+    await follow_checkout(store, root)
+    return str(root)
 
 
 async def result_in(store: Store, record: Record) -> Result[Any]:
@@ -61,7 +66,7 @@ async def verify_named(store: Store, name: str, folder: Path) -> Verified:
     if not journal and session in await store.index.sessions_named(session):
         require_prefix(record, await from_store(store, session), name)
     if journal and journal.started.base and not (git and git.commit(RECORDS + session)):
-        git = repository_at(Path(journal.started.base.root))
+        git = repository_at(Path(await store.index.project_of(session) or ""))
     if journal and git and git.commit(RECORDS + session):
         require_prefix(copy := from_repository(git, session), journal, RECORDS + session)
         verify(copy, git, with_snapshots=True)

@@ -42,7 +42,7 @@ async def replay_named(
             f"tackroom.testing.assert_replays('{record.session}', agent)."
         )
     if recipe is None:
-        here = Path(record.started.project) if record.live and folder == Path() else folder
+        here = Path(record.fold().started.project) if record.live and folder == Path() else folder
         flags = Flags(manifest, config.name, model="", sandbox=config.sandbox)
         recipe = Recipe(configure(store.home, find_project(here), flags, lambda _: None))
     outcome = Replayed(record.session)

@@ -157,9 +157,14 @@ def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> R
         forked_from=state.forked.session if state.forked else None,
         plan=state.kept.get("plan") or "\n".join(state.guest.listed.get("plan", ())) or None,
         guest=state.config.guest.name if state.config.guest else None,
-        warnings=list(state.warned.values()),
+        warnings=_warnings(state),
         started_by=state.config.served.starter if state.config.served else None,
     )
+
+
+def _warnings(state: State) -> list[str]:
+    of_children = (text for report in state.children.values() if report for text in report.warnings)
+    return list(dict.fromkeys((*state.warned.values(), *(f"In a subagent: {text}" for text in of_children))))
 
 
 def _status(state: State, pending: list[Pending], driven: bool) -> Status:

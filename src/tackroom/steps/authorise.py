@@ -30,7 +30,7 @@ def call_context(run: Run, call: Call) -> CallContext:
     sandbox, fetch = run.workspace.sandbox if run.workspace else None, run.fetch
 
     def hidden(path: str) -> bool:
-        return hidden_from_search(run.state.config.policy, _from_root(sandbox.root if sandbox else "/", path))
+        return hidden_from_search(run.state.config.policy, from_root(sandbox.root if sandbox else "/", path))
 
     return CallContext(
         run.state.id,
@@ -88,7 +88,7 @@ def decide_call(
     config: AgentConfig, tool: str, arguments: Mapping[str, Any], intent: Intent, root: str, links: Mapping[str, str]
 ) -> Decision:
     def locate(path: str) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(_from_root(root, name) for name in (path, links.get(path, path))))
+        return tuple(dict.fromkeys(from_root(root, name) for name in (path, links.get(path, path))))
 
     # Rules see the values that the tool will get, so no other spelling of an argument can slip past them.
     plain = to_jsonable_python(arguments, fallback=str) if config.policy.all_rules else {}
@@ -140,7 +140,7 @@ async def _follow_links(config: AgentConfig, intent: Intent, sandbox: SandboxHan
     return {path: result.output.head.removesuffix("\n")}
 
 
-def _from_root(root: str, path: str) -> str:
+def from_root(root: str, path: str) -> str:
     """Relative to the project's root where it lies within it, and absolute elsewhere."""
     absolute = "/" + posixpath.normpath(posixpath.join(root, path)).lstrip("/")
     relative = posixpath.relpath(absolute, root)

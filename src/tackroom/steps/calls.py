@@ -15,7 +15,7 @@ from tackroom.core.harness import Harness
 from tackroom.core.tool import CallContext, Effect, InvalidArguments, OutcomeUnknown, Tool, ToolResult
 from tackroom.journal.events import CallDecided, CallStarted, Recovery
 from tackroom.journal.state import Call, State
-from tackroom.steps.authorise import authorise, call_context
+from tackroom.steps.authorise import authorise, call_context, from_root
 from tackroom.steps.children import delegate
 from tackroom.steps.endings import Ends, concluded, end, leave_unknown
 from tackroom.steps.grading import JUDGE
@@ -109,7 +109,8 @@ async def _act(
     try:
         await write_results(run, call)
         result = await _result(run, tool, arguments, context)
-        await _uninterrupted(record(run, call, result))
+        written = None if result.failed else await _written_by(tool, arguments, context)
+        await _uninterrupted(record(run, call, result, written=written))
     except OutcomeUnknown as error:
         await leave_unknown(run, call, str(error))
     except SandboxError as error:
@@ -120,6 +121,13 @@ async def _act(
             await leave_unknown(run, call, str(error))
             return
         raise Ends("failed", "sandbox_died", problem=str(error)) from None
+
+
+async def _written_by(tool: Tool, arguments: Mapping[str, Any], context: CallContext) -> str | None:
+    if tool.effect != "workspace" or context.sandbox is None:
+        return None
+    path = (await tool.intent(arguments)).writes
+    return from_root(context.sandbox.root, path) if path else None
 
 
 async def _result(run: Run, tool: Tool, arguments: Mapping[str, Any], context: CallContext) -> ToolResult:

@@ -10,8 +10,9 @@ from tackroom.core.tool import Handoff, ToolResult
 from tackroom.core.workspace import Conflict
 from tackroom.journal.events import ChildStopped, Delegated, Event, Noted, Saved
 from tackroom.journal.state import Call
-from tackroom.steps.recording import record, save_files
+from tackroom.steps.recording import record
 from tackroom.steps.run import Run
+from tackroom.steps.saving import save_files
 
 _PATHS_NAMED = 50
 

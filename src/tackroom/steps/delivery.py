@@ -13,8 +13,8 @@ from tackroom.core.workspace import Snapshot, Workspace
 from tackroom.journal.events import Checked
 from tackroom.steps.evidence import evidence_of
 from tackroom.steps.hooks import run_hooks
-from tackroom.steps.recording import save_files
 from tackroom.steps.run import Run
+from tackroom.steps.saving import save_files
 
 
 async def evaluate(run: Run) -> None:

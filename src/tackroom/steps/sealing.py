@@ -3,33 +3,53 @@
 import json
 import re
 import textwrap
+from dataclasses import replace
 
 from tackroom.core.errors import GitError
 from tackroom.core.workspace import Branch, branch_name
 from tackroom.journal.bundle import Chains, chains_of, lines_of
 from tackroom.journal.events import Published, Recorded, RecordSealed, Warned
 from tackroom.journal.state import State
+from tackroom.steps.record_mode import record_mode
 from tackroom.steps.run import Run
 
 _SUBJECT_WIDTH, _BODY_CHARACTERS = 72, 4000
 
 
 async def seal(run: Run) -> None:
-    state, workspace, sealed = run.state, run.workspace, RecordSealed()
-    if workspace and state.snapshot and state.origin and (state.published or state.snapshot.tree != state.origin.tree):
-        sealed = RecordSealed(await workspace.branch_tree(state.snapshot), await workspace.changes(state.snapshot))
+    state, workspace, base = run.state, run.workspace, run.state.started.base
+    if not (workspace and state.snapshot and state.origin and base):
+        await run.journal.append(RecordSealed())
+        return
+    chains = await chains_of(run.journal.store, state.id)
+    mode, warnings = await record_mode(run, chains)
+    sealed = RecordSealed(record=mode)
+    if state.published or state.snapshot.tree != state.origin.tree:
+        sealed = replace(sealed, files=await workspace.changes(state.snapshot))
+        if delivery := await workspace.delivery(state.snapshot, _previous(state), _snapshots(chains)):
+            sealed = replace(sealed, tree=delivery.tree, origins=delivery.origins, digests=delivery.digests)
     # On disk before a commit names it.
-    await run.journal.append(sealed, sync=sealed.tree is not None)
+    await run.journal.append(*warnings, sealed, sync=sealed.tree is not None)
+
+
+def _previous(state: State) -> Branch | None:
+    if state.published and state.published.branch:
+        return state.published.branch
+    if state.forked and state.forked.merged:
+        # Begun anew from the base, the change would conflict with its own part that is already merged.
+        return Branch(branch_name(state.id), state.forked.merged.commit)
+    return None
+
+
+def _snapshots(chains: Chains) -> set[str]:
+    saved = (row for rows in chains.values() for row in rows if row.is_a("saved"))
+    return {json.loads(row.body)["data"]["snapshot"]["commit"] for row in saved}
 
 
 async def publish(run: Run) -> None:
     state = run.state
     assert run.workspace and state.snapshot
-    previous = state.published.branch if state.published else None
-    if previous is None and state.forked and state.forked.merged:
-        # Begun anew from the base, the change would conflict with its own part that is already merged.
-        previous = Branch(branch_name(state.id), state.forked.merged.commit)
-    branch = await run.workspace.publish(state.snapshot, _commit_message(state), previous)
+    branch = await run.workspace.publish(state.snapshot, _commit_message(state), _previous(state))
     await run.journal.append(Published(state.snapshot.tree, branch))
 
 
@@ -37,24 +57,18 @@ async def put_record(run: Run) -> None:
     state, journal = run.state, run.journal
     assert run.workspace
     await journal.store.sync()
-    chains, full = await chains_of(journal.store, state.id, state.seal), state.started.config.record != "digests"
-    branch = state.published.branch if state.published else None
-    reaches = [*([branch.commit] if branch else []), *(_last_snapshots(chains) if full else [])]
+    chains = await chains_of(journal.store, state.id, state.seal)
+    has_content = state.record != "digests"
     try:
-        commit = await run.workspace.put_record(b"".join(lines_of(chains, content=full)), reaches)
+        record = b"".join(lines_of(chains, content=has_content))
+        commit = await run.workspace.put_record(record, has_content=has_content)
     except GitError as error:
-        if branch:
+        if state.published and state.published.branch:
             raise
         # An agent that only reads can work on a repository that the user cannot write to.
         await journal.append(Warned("record", f"The record is not in the repository: {error}"), Recorded(None))
     else:
         await journal.append(Recorded(commit))
-
-
-def _last_snapshots(chains: Chains) -> list[str]:
-    """Each snapshot has the one before it as a parent, so these reach them all."""
-    saved = (next((row for row in reversed(rows) if row.is_a("saved")), None) for rows in chains.values())
-    return [json.loads(row.body)["data"]["snapshot"]["commit"] for row in saved if row]
 
 
 def subject_of(state: State) -> str:

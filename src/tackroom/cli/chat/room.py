@@ -41,7 +41,12 @@ class Room:
         self.view: View = View(self.screen.printer)
         view = self.view
         self.watch = Watch(
-            self._on_entry, view.on_text, view.timeline.note, self._attend, on_child=view.timeline.on_child
+            self._on_entry,
+            view.on_text,
+            view.timeline.note,
+            self._attend,
+            on_child=view.timeline.on_child,
+            keeps_files=True,
         )
         self.job: asyncio.Task[None] | None = None
         # Set once the job's message is in the journal. Until then no later one may be sent, and it is not lost.
@@ -69,6 +74,7 @@ class Room:
                 self._interrupt()
                 await asyncio.wait([self.job])
                 self.view.end()
+            await self.line.close()
             if not shown.done():
                 self.screen.app.exit()
             # The terminal has gone away, and there is nobody to tell.

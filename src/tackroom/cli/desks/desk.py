@@ -100,7 +100,7 @@ class Desk(Protocol):
 
     async def change(self, session: str, *, as_patch: bool) -> Change: ...
 
-    async def merge(self, session: str, commit: str | None, *, force: bool) -> str:
+    async def merge(self, session: str, commit: str | None, *, force: bool, run_hooks: bool | None) -> str:
         """Gives the words to confirm it with, as `reject` does."""
 
     async def reject(self, session: str, reason: str) -> str: ...

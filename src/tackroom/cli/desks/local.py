@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tackroom.cli.desks.desk import Change, Drive, Grouping, RunRequest
-from tackroom.cli.options import open_store, project_of, wait
+from tackroom.cli.options import find_here, open_store, project_here, wait
 from tackroom.cli.recipes import changes_from, recipe_from
 from tackroom.core.errors import UsageError
 from tackroom.journal.events import UserSaid
@@ -27,26 +27,26 @@ class LocalDesk:
     def __init__(self, repo: Path | None) -> None:
         self._store, self._repo = open_store(), repo
 
-    def _only(self) -> str | None:
-        return str(project_of(self._repo).root) if self._repo else None
+    async def _only(self) -> str | None:
+        return await project_here(self._store, self._repo) if self._repo else None
 
     async def find(self, name: str) -> str:
-        return await queries.find_session(self._store, name, str(project_of(self._repo).root) if name == "last" else "")
+        return await find_here(self._store, name, self._repo)
 
     async def results(self, limit: int, before: str | None, *, with_changes: bool) -> list[Result[Any]]:
-        only, last = self._only(), await self.find(before) if before else None
+        only, last = await self._only(), await self.find(before) if before else None
         return await queries.list_results(
             self._store, project=only, limit=limit, before=last, with_changes=with_changes
         )
 
     async def pending(self, limit: int, before: str | None) -> list[tuple[Pending, str | None]]:
-        items = await queries.list_pending(self._store, project=self._only(), limit=limit, before=before)
+        items = await queries.list_pending(self._store, project=await self._only(), limit=limit, before=before)
         return [(item, None) for item in items]
 
     async def spends(self, by: Grouping, since: str) -> list[Spend]:
         if by == "project" or by == "person":
             raise UsageError(f"Only a server totals by {by}. Add --server URL, or use session, agent, model or day.")
-        return await self._store.ledger.report(by, project=self._only(), since=since)
+        return await self._store.ledger.report(by, project=await self._only(), since=since)
 
     async def result(self, name: str) -> Result[Any]:
         return (await self.story(name))[0]
@@ -132,12 +132,12 @@ class LocalDesk:
         result, request = await queries.result_to_show(journal), await change_request(self._store, journal.state)
         return Change(result, journal.state, await request.files(), await request.diff(binary=as_patch))
 
-    async def merge(self, session: str, commit: str | None, *, force: bool) -> str:
+    async def merge(self, session: str, commit: str | None, *, force: bool, run_hooks: bool | None) -> str:
         from tackroom.sessions import changes
 
         if commit is not None:
             raise UsageError("--commit names the change that you reviewed on a server. Add --server URL, or drop it.")
-        return await changes.merge(self._store, session, force=force)
+        return await changes.merge(self._store, session, force=force, run_hooks=run_hooks)
 
     async def reject(self, session: str, reason: str) -> str:
         from tackroom.sessions import changes

@@ -240,8 +240,10 @@ class RemoteDesk:
         state = (await self.record(session)).fold()
         return Change(served.session, state, served.files, served.diff.encode(), served.commit, served.diff_is_whole)
 
-    async def merge(self, session: str, commit: str | None, *, force: bool) -> str:
+    async def merge(self, session: str, commit: str | None, *, force: bool, run_hooks: bool | None) -> str:
         refusals.require_unforced(force)
+        if run_hooks is not None:
+            raise UsageError("--hooks and --no-hooks are about your own hooks, and a server runs none. Leave it out.")
         commit = (commit or "").strip().lower()
         if not re.fullmatch(rf"[0-9a-f]{{{_SHORTEST_COMMIT},64}}", commit):
             raise UsageError(

@@ -132,7 +132,7 @@ def _by_harness(event: e.Event) -> Note | None:
             return (
                 Note("revise", "warn", body=event.text) if event.topic == "rejected" else Note("note", text=event.text)
             )
-        case e.Warned():
+        case e.Warned() if event.text:
             return Note("warning", "warn", event.text)
         case e.RequestFailed():
             then = f"now with {event.fallback}" if event.fallback else "" if event.retry_in is None else "tried again"

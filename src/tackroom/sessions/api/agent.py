@@ -97,7 +97,7 @@ class Agent(Desk[OutputT]):
         notify: Webhooks that hear when a session waits or ends, with the keys that they have in a manifest.
         harness: A `Harness` of your own, in place of the built-in prompt and tools.
         guest: Somebody else's agent to run in the sandbox: a preset's name, or the keys that it has in a manifest.
-        record: "full"; "digests", to leave the content out of the record in git; or "local", never to push it.
+        record: "digests", for a record in git with no content; "full", with it; or "local", never to push it.
         store: A folder, a PostgreSQL address, or "memory". By default, the store of the `tackroom` command.
     """
 

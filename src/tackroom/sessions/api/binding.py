@@ -65,7 +65,10 @@ class Binding(Generic[OutputT]):
 
     async def find(self, name: str) -> str:
         require_types(session=(name, str))
-        return await find_session(self.store, name, self.recipe.owner[0])
+        await driving.follow_project(self.store, self.recipe)
+        session = await find_session(self.store, name, self.recipe.owner[0])
+        await driving.follow_project(self.store, self.recipe, session)
+        return session
 
     async def run(self, task: str | UserSaid, key: str | None, watch: Watch) -> Result[OutputT]:
         return self.typed(await driving.run(self.store, self.recipe, task, watch, key=key))
@@ -103,6 +106,7 @@ class Binding(Generic[OutputT]):
         return self.typed(await driving.resume(self.store, session, watch, message, recipe=recipe, changes=changes))
 
     async def answer(self, id: str, reply: commands.Reply) -> Result[OutputT]:
+        await driving.follow_project(self.store, self.recipe)
         return self.typed(await commands.answer(self.store, id, reply, owner=self.recipe.owner))
 
     def typed(self, result: Result[Any]) -> Result[OutputT]:

@@ -57,7 +57,7 @@ def recipe_of(
     notify: Any = None,
     harness: Harness | None = None,
     guest: str | Settings | None = None,
-    record: RecordMode = "full",
+    record: RecordMode = "digests",
 ) -> Recipe:
     if record not in get_args(RecordMode):
         raise UsageError(f"record cannot be {record!r}. Use 'full', 'digests' or 'local'.")

@@ -5,7 +5,7 @@ from typing import Any, Generic, Literal, TypeVar, get_args
 
 from tackroom.core.errors import UsageError
 from tackroom.journal.events import Standing
-from tackroom.sessions import commands, queries
+from tackroom.sessions import commands, driving, queries
 from tackroom.sessions.api.binding import Binding
 from tackroom.sessions.api.threads import blocking
 from tackroom.sessions.commands import Reply
@@ -35,6 +35,7 @@ class Desk(Generic[OutputT]):
 
     async def apending(self) -> list[Pending]:
         """All that waits for a person, in this agent's sessions."""
+        await driving.follow_project(self._binding.store, self._binding.recipe)
         project, name = self._binding.recipe.owner
         return await queries.list_pending(self._binding.store, project=project, agent=name)
 
@@ -106,6 +107,7 @@ class Desk(Generic[OutputT]):
             if on_result:
                 on_result(typed)
 
+        await driving.follow_project(binding.store, binding.recipe)
         await work(binding.store, binding.recipe, deliver, forever=forever, concurrency=concurrency)
         return results
 

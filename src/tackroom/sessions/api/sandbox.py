@@ -118,7 +118,7 @@ class Sandbox:
         """An `edit` denial is enforced at a snapshot, which costs too much to take where there is none."""
         if any(rule.tool == "edit" for rule in self._config.policy.rules):
             await self._save()
-        return self._alone.workspace.take_put_back()
+        return tuple(path for paths in self._alone.workspace.take_undelivered().put_back.values() for path in paths)
 
     def run(self, command: str, *, timeout: float | str = 120) -> Completed:
         return self._portal.wait(self.arun(command, timeout=timeout))

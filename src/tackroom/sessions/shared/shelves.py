@@ -102,11 +102,11 @@ class Shelves:
 
 def _shelf_of(root: str, base: Base) -> str:
     """A workflow's agents may work in several projects."""
-    return f"{root} {base.family} {base.root}"
+    return f"{root} {base.family} {base.stored_under}"
 
 
 def _history_of(base: Base) -> str:
-    return f"history {len(base.snapshot.commit)} {base.family} {base.root}"
+    return f"history {len(base.snapshot.commit)} {base.family} {base.stored_under}"
 
 
 def named_by(state: State, event: e.Event) -> list[tuple[str, str]]:

@@ -1,0 +1,94 @@
+"""Which of an event's strings may leave the machine in a record that has no content.
+
+They are the facts: who allowed what, under which rule, with which outcome, and the names of what is on the branch.
+Every other string is content, so a new field is private until it is listed here.
+"""
+
+from collections.abc import Sequence
+
+# By an event's kind, or by the key that an object lies under: its keys that hold facts. A list has its own key.
+_FACTS: dict[str, str] = {
+    # Identifiers and decisions, in the events themselves.
+    "started": "writers",
+    "resumed": "model",
+    "user_said": "by",
+    "noted": "topic",
+    "request_started": "model purpose",
+    "request_failed": "fallback fault",
+    "replied": "stop",
+    "warned": "topic",
+    "call_made": "id tool guest",
+    "withdrawn": "id",
+    "guest_started": "name history",
+    "guest_listed": "what",
+    "routed": "call tool",
+    "hooked": "point name call outcome",
+    "delegated": "call child agent",
+    "child_stopped": "call",
+    "call_decided": "call decision rule source",
+    "asked": "id call kind approvers",
+    "answered": "id answer by standing",
+    "revoked": "id by",
+    "call_started": "call recovery",
+    "connected": "method rule source call approval connector secrets",
+    "net_refused": "call",
+    "net_requested": "id call",
+    "put_back": "call reason",
+    "saved": "call",
+    "call_ended": "call outcome",
+    "checked": "verdict tree",
+    "sealed": "tree record digests",
+    "recorded": "commit",
+    "forked": "session head model",
+    "pushed": "by",
+    "published": "tree",
+    "halted": "cause",
+    "stopped": "status reason",
+    "commented": "by",
+    "rechecked": "base tree",
+    "reviewed": "action by commit",
+    # The objects in them.
+    **dict.fromkeys(("snapshot", "origin", "taken"), "commit tree"),
+    **dict.fromkeys(("branch", "merged"), "name commit"),
+    **dict.fromkeys(("parts", "for_guest"), "type name id"),
+    **dict.fromkeys(("policy", "above"), "default default_source on_unknown network network_source"),
+    "base": "kind commit",
+    "lineage": "ancestors call owner",
+    "history": "source call_id",
+    "images": "media_type",
+    "report": "status reason verdict head",
+    "refusal": "rule source",
+    "request": "method scheme",
+    "results": "name kind outcome",
+    "enforced": "name value by",
+    "files": "status",
+    "origins": "path blob snapshots",
+    "runs": "snapshot digests",
+    "tool": "name",
+    "tools": "name",
+    # Of the settings: what names the agent, its rules, and the words that only choose among fixed ones.
+    "config": "name model fallback tools functions sandbox subagents record pool",
+    "rules": "decision text source by",
+    "contract": "checks protect functions",
+    "served": "project starter",
+    "guest": "name speaks",
+    "hooks": "point",
+    "notify": "format when",
+    "connectors": "name transport",
+    "oauth": "grant",
+    "providers": "api",
+}
+_KEYS = {holder: frozenset(keys.split()) for holder, keys in _FACTS.items()}
+# The user chooses the keys under these, so one of them might pass for a fact's.
+_OPEN = frozenset(("env", "headers", "input", "keeps", "output", "parameters"))
+
+
+def is_fact(kind: str, place: Sequence[str | int]) -> bool:
+    """`place` leads from an event's data to the string."""
+    keys = [kind, *(step for step in place if isinstance(step, str))]
+    if keys == ["sealed", "files", "path"]:
+        return True
+    # Each agent of a team has settings of its own, and each provider, under a name that the user gives it.
+    if keys[-3:-2] in (["team"], ["providers"]):
+        return keys[-1] in _KEYS["config" if keys[-3] == "team" else "providers"]
+    return keys[-1] in _KEYS.get(keys[-2], ()) and _OPEN.isdisjoint(keys)

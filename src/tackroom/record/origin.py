@@ -1,0 +1,94 @@
+"""Which of a session's snapshots brought a line that its commit holds."""
+
+import os
+from collections.abc import Iterable
+
+from tackroom.core.frozen import frozen
+from tackroom.core.workspace import Base, FileOrigin, LineRun, Snapshot
+from tackroom.journal import events as e
+from tackroom.record.blame import Line, across, blame
+from tackroom.record.commits import Commit, renamed_under
+from tackroom.runtime.fingerprints import line_digest
+from tackroom.runtime.git import Git, shown
+
+_DIGITS = len(line_digest(b""))
+# How many lines on each side tell equal lines apart.
+_CONTEXT = 5
+
+
+@frozen
+class Origin:
+    """The snapshots that may have brought the line. `by_file`: all that is known is that they changed its file."""
+
+    snapshots: tuple[str, ...]
+    exact: bool = True
+    by_file: bool = False
+
+
+def origin_of(
+    git: Git, commit: Commit, line: Line, seal: e.RecordSealed, base: Base, last: Snapshot, saved: list[e.Saved]
+) -> Origin | None:
+    """None: the sealed change does not have the line. `last` is the snapshot that was sealed."""
+    if seal.origins is not None:
+        return _from_map(git, commit, line, seal, base)
+    # A record from before there were maps has the snapshots themselves, or else only the paths that each changed.
+    if git.commit(last.commit):
+        return _from_snapshots(git, line, base, last, {each.snapshot.commit for each in saved})
+    there = across(git, line, seal.tree or commit.tree)
+    if there is None:
+        return None
+    path = shown(os.fsencode(there.path))
+    return Origin(tuple(each.snapshot.commit for each in saved if path in each.paths), by_file=True)
+
+
+def _from_map(git: Git, commit: Commit, line: Line, seal: e.RecordSealed, base: Base) -> Origin | None:
+    files = {file.path: file for file in seal.origins or ()}
+    path = os.fsencode(line.path)
+    if shown(path) not in files:
+        path = renamed_under(git, commit, base.commit).get(path, path)
+    file = files.get(shown(path))
+    if file is None:
+        return None
+    blob = git.text("rev-parse", f"{commit.id}:{line.path}")
+    if file.runs is None:
+        return Origin(file.snapshots, exact=blob == file.blob, by_file=True)
+    mapped = dict(_mapped_lines(file))
+    if blob == file.blob:
+        numbers = [line.number] if line.number in mapped else []
+    else:
+        numbers = _best_matches(git.run("cat-file", "blob", blob).split(b"\n"), line.number, mapped)
+    runs = [mapped[number][1] for number in numbers]
+    return Origin(tuple(dict.fromkeys(run.snapshot for run in runs)), all(run.exact for run in runs)) if runs else None
+
+
+def _mapped_lines(file: FileOrigin) -> Iterable[tuple[int, tuple[str, LineRun]]]:
+    for run in file.runs or ():
+        for offset in range(len(run.digests) // _DIGITS):
+            yield run.start + offset, (run.digests[offset * _DIGITS : (offset + 1) * _DIGITS], run)
+
+
+def _best_matches(lines: list[bytes], number: int, mapped: dict[int, tuple[str, LineRun]]) -> list[int]:
+    """A rebase has moved the line. Of the agent's lines that are like it, it is the one with the same neighbours."""
+    nearby = range(max(number - _CONTEXT, 1), min(number + _CONTEXT, len(lines)) + 1)
+    around = {each - number: line_digest(lines[each - 1]) for each in nearby}
+    digests = {each: digest for each, (digest, _) in mapped.items()}
+    scores = {
+        candidate: sum(digests.get(candidate + offset) == digest for offset, digest in around.items())
+        for candidate in digests
+        if digests[candidate] == around[0]
+    }
+    best = max(scores.values(), default=0)
+    return [candidate for candidate, score in scores.items() if score == best]
+
+
+def _from_snapshots(git: Git, line: Line, base: Base, last: Snapshot, journalled: set[str]) -> Origin | None:
+    if (there := across(git, line, last.tree)) is None:
+        return None
+    written = blame(git, there.path, there.number, last.commit).commit
+    assert written
+    if git.is_ancestor(written, base.snapshot.commit):
+        return None
+    # A call that was cancelled may have left a snapshot that the journal names only by its successor.
+    later = git.text("rev-list", "--reverse", "--ancestry-path", f"{written}..{last.commit}").split()
+    saved = next(name for name in (written, *later) if name in journalled)
+    return Origin((saved,), exact=saved == written)

@@ -1,0 +1,132 @@
+"""Patching the user's working tree.
+
+git patches copies of the files, in an index of our own. Only when all of the results are on disk are they renamed into
+place, so no file of the user's is ever half written.
+"""
+
+import os
+import shutil
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+
+from tackroom.core.errors import GitError
+from tackroom.core.frozen import frozen
+from tackroom.runtime import tree
+from tackroom.runtime.git import Git, join, said, some, split
+from tackroom.runtime.review import obstacles
+from tackroom.runtime.review.backups import Backups, new_backup_directory
+from tackroom.runtime.review.undo_log import Settled, UndoLog, locked
+from tackroom.runtime.store import sync
+
+_APPLY = ("apply", "--cached", "--whitespace=nowarn", "--no-ignore-whitespace")
+_SETTINGS = {"core.fileMode": "true", "core.symlinks": "true", "core.safecrlf": "false", "core.splitIndex": "false"}
+
+
+@frozen
+class Patch:
+    """`git` converts the working tree's files to the form that `content` was made from, and back."""
+
+    git: Git
+    content: bytes
+    paths: list[bytes]
+
+
+@frozen
+class Apply:
+    """It has no point of no return: until it is marked as done, it is undone."""
+
+    root: str
+    backup_directory: str
+
+    @property
+    def backups(self) -> Backups:
+        return Backups(Path(self.root), Path(self.backup_directory))
+
+    def settle(self, *, after_a_kill: bool) -> Settled:
+        return Settled(False, tuple(self.backups.restore(after_a_kill=after_a_kill)))
+
+    def clean_up(self) -> None:
+        self.backups.discard()
+
+
+def apply(log: UndoLog, root: Path, patches: Iterable[Patch]) -> None:
+    """Put in the first of these patches that fits. They are all the same change."""
+    operation = Apply(str(root), new_backup_directory(root))
+    backups = operation.backups
+    with locked(log.home, root), log.all_or_nothing(operation):
+        backups.create()
+        git, paths = _patch_copies(root, patches, backups.directory, log.session)
+        written = split(git.run("ls-files", "-z"))
+        removed = set(paths).difference(written)
+        added = [path for path in written if not tree.is_file(root, path)]
+        if in_the_way := obstacles.untracked_in_the_way(root, added, removed):
+            raise GitError(
+                f"The change would overwrite or remove files that it does not show: {some(in_the_way)}. "
+                "Move them, then apply again."
+            )
+        git.run("checkout-index", "--all", f"--prefix={backups.staged}/")
+        for path in obstacles.regular_files(backups.staged, written):
+            _finish_file(root, backups.staged, path)
+        backups.take(set(paths))
+        _swap(root, backups.staged, written, removed)
+
+
+def _patch_copies(root: Path, patches: Iterable[Patch], scratch: Path, session: str) -> tuple[Git, list[bytes]]:
+    """Gives git on an index that holds the patched files and nothing else, and the paths that the patch names."""
+    problem = ""
+    is_already_in = False
+    (scratch / "objects").mkdir()
+    for number, patch in enumerate(patches):
+        git = patch.git.on(root, scratch / f"index-{number}").using(GIT_OBJECT_DIRECTORY=scratch / "objects")
+        git = git.configured(_SETTINGS)
+        present = [path for path in patch.paths if tree.is_file(root, path)]
+        git.run("update-index", "--add", "-z", "--stdin", data=join(present))
+        if lost := obstacles.lost_in_filtering(git, _blobs(git)):
+            problem = f"{some(lost)} hold more than their git filter stores."
+            continue
+        done = git.attempt(*_APPLY, data=patch.content)
+        if done.returncode == 0:
+            return git, patch.paths
+        problem = said(done.stderr)
+        is_already_in |= git.attempt(*_APPLY, "--check", "--reverse", data=patch.content).returncode == 0
+    if is_already_in:
+        raise GitError(f"The change is already in {root}.")
+    raise GitError(
+        f"The change could not be put into the files as they are now:\n{problem}\n"
+        f"Undo or move your edits there, or take what you need from `tackroom changes checkout {session}`."
+    )
+
+
+def _blobs(git: Git) -> dict[bytes, str]:
+    records = (record.split(b"\t", 1) for record in split(git.run("ls-files", "-z", "--stage")))
+    return {path: facts.split()[1].decode() for facts, path in records}
+
+
+def _finish_file(root: Path, staged: Path, path: bytes) -> None:
+    """git makes each file anew, which would open a private one to all, and leaves it to be written back some time."""
+    new = staged / os.fsdecode(path)
+    old_mode = tree.mode_of(root, path) or 0
+    if stat.S_ISREG(old_mode):
+        kept = stat.S_IMODE(old_mode) & 0o666
+        # Of a program, whoever may read it may run it.
+        runnable = (kept & 0o444) >> 2 if new.stat().st_mode & stat.S_IXUSR else 0
+        new.chmod(kept | runnable)
+    sync(new)
+
+
+def _swap(root: Path, staged: Path, written: list[bytes], removed: set[bytes]) -> None:
+    for path in removed:
+        if tree.is_file(root, path):
+            (root / os.fsdecode(path)).unlink()
+    for path in written:
+        target = root / os.fsdecode(path)
+        if tree.is_directory(root, path):
+            # Unlike a recursive delete, this fails if a file has appeared there meanwhile.
+            for directory, _, _ in os.walk(target, topdown=False):
+                os.rmdir(directory)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # Across file systems the move is a copy, which must not write into the file that the backup shares.
+        target.unlink(missing_ok=True)
+        shutil.move(staged / os.fsdecode(path), target)
+    tree.remove_if_empty(root, {parent for path in removed for parent in tree.parents(path)})

@@ -1,0 +1,201 @@
+"""Keeping the files that a command is about to replace, and putting them back.
+
+A backup is a hard link in a directory at the top of the working tree. Both git and tackroom replace a file by making a
+new one, so the link keeps the old bytes. Putting it back is a rename, which works on a full disk.
+
+Beside the backups, under `staged`, lies what each file is meant to become. That tells the command's own writes, whole
+or cut short, from what a person has written since, which is never thrown away.
+"""
+
+import hashlib
+import json
+import os
+import secrets
+import shutil
+import stat
+from collections.abc import Collection
+from pathlib import Path
+from typing import TypedDict
+
+from tackroom.core.frozen import frozen
+from tackroom.runtime import tree
+from tackroom.runtime.git import some
+from tackroom.runtime.store import sync
+
+_CHUNK = 1 << 20
+
+
+class _File(TypedDict):
+    path: str
+    existed: bool
+    # Whether the command is meant to change it. git also rewrites uncommitted files while it gives up on a merge.
+    changing: bool
+    staged_digest: str | None
+
+
+class _Plan(TypedDict):
+    files: list[_File]
+    # Each directory on the way to those files, with its mode, or None if it did not exist.
+    directories: dict[str, int | None]
+
+
+def new_backup_directory(root: Path) -> str:
+    return str(root / f".tackroom-undo-{secrets.token_hex(6)}")
+
+
+@frozen
+class Backups:
+    root: Path
+    directory: Path
+
+    @property
+    def staged(self) -> Path:
+        return self.directory / "staged"
+
+    def create(self) -> None:
+        self.directory.mkdir(mode=0o700)
+        # Hooks and editors must not take it for part of the project.
+        (self.directory / ".gitignore").write_text("*\n")
+        self.staged.mkdir()
+        (self.directory / "old").mkdir()
+
+    def take(self, changing: Collection[bytes], bystanders: Collection[bytes] = ()) -> None:
+        """Call it once the new files are staged. Nothing in the working tree may change until it returns."""
+        plan = _Plan(files=[], directories={})
+        for number, path in enumerate(sorted({*changing, *bystanders})):
+            existed = tree.is_file(self.root, path)
+            if existed:
+                link_or_copy(self.root / os.fsdecode(path), self._backup(number))
+            digest = _digest(self.staged, path)
+            plan["files"].append(
+                _File(path=os.fsdecode(path), existed=existed, changing=path in changing, staged_digest=digest)
+            )
+            for place in (path, *tree.parents(path)):
+                mode = tree.mode_of(self.root, place) or 0
+                plan["directories"][os.fsdecode(place)] = stat.S_IMODE(mode) if stat.S_ISDIR(mode) else None
+        draft = self.directory / "plan.new"
+        draft.write_text(json.dumps(plan))
+        sync(draft)
+        sync(self.directory / "old")
+        draft.rename(self.directory / "plan.json")
+        sync(self.directory)
+
+    @property
+    def is_taken(self) -> bool:
+        return (self.directory / "plan.json").exists()
+
+    def changing(self) -> list[bytes]:
+        return [os.fsencode(file["path"]) for file in self._plan()["files"] if file["changing"]]
+
+    def restore(self, *, after_a_kill: bool) -> list[str]:
+        """Put every file back, and give what the user must be told. It may be cut off and run again.
+
+        After a kill, a file that somebody else has written holds the user's later work, and stays. Before one, it is
+        most likely a hook's doing, and is moved aside.
+        """
+        if not self.is_taken:
+            return []
+        plan = self._plan()
+        left = set[bytes]()
+        moved = set[bytes]()
+        to_restore: list[tuple[Path, bytes]] = []
+        for number, file in enumerate(plan["files"]):
+            path = os.fsencode(file["path"])
+            backup = self._backup(number)
+            if file["existed"] and self._is_in_place(backup, path):
+                continue
+            if not tree.is_file(self.root, path):
+                pass
+            elif self._is_own_write(file, backup):
+                (self.root / file["path"]).unlink()
+            elif after_a_kill or not file["changing"]:
+                left.add(path)
+                continue
+            else:
+                self._keep(self.root / file["path"], path)
+                moved.add(path)
+            if file["existed"]:
+                to_restore.append((backup, path))
+        self._restore_directories(plan["directories"])
+        for backup, path in to_restore:
+            if tree.is_vacant(self.root, path):
+                shutil.move(backup, self.root / os.fsdecode(path))
+            else:
+                self._keep(backup, path)
+                moved.add(path)
+        notes = [f"Written by something else meanwhile, and left as they are: {some(left)}."] if left else []
+        if moved:
+            notes.append(f"Other versions of {some(moved)} are in {self._kept}. Delete that when you have looked.")
+        return notes
+
+    def discard(self) -> None:
+        """Delete the backups. Whatever was moved aside stays."""
+        if not self._kept.exists():
+            tree.remove(self.directory)
+            return
+        (self.directory / "plan.json").unlink(missing_ok=True)
+        for entry in self.directory.iterdir():
+            if entry.name not in (self._kept.name, ".gitignore"):
+                tree.remove(entry)
+
+    @property
+    def _kept(self) -> Path:
+        return self.directory / "kept"
+
+    def _plan(self) -> _Plan:
+        plan: _Plan = json.loads((self.directory / "plan.json").read_bytes())
+        return plan
+
+    def _backup(self, number: int) -> Path:
+        return self.directory / "old" / str(number)
+
+    def _is_in_place(self, backup: Path, path: bytes) -> bool:
+        """Whether the file was never replaced, or an earlier attempt has put it back."""
+        if not os.path.lexists(backup):
+            return True
+        return tree.is_file(self.root, path) and os.path.samestat(
+            backup.lstat(), (self.root / os.fsdecode(path)).lstat()
+        )
+
+    def _is_own_write(self, file: _File, backup: Path) -> bool:
+        path = os.fsencode(file["path"])
+        digest = _digest(self.root, path)
+        if digest in (file["staged_digest"], _digest(backup.parent, os.fsencode(backup.name))):
+            return True
+        # A write that a full disk or a kill cut short has left the start of the new content.
+        size = (self.root / file["path"]).lstat().st_size
+        return digest == _digest(self.staged, path, size)
+
+    def _keep(self, source: Path, path: bytes) -> None:
+        target = self._kept / os.fsdecode(path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(source, target)
+
+    def _restore_directories(self, directories: dict[str, int | None]) -> None:
+        tree.remove_if_empty(self.root, (os.fsencode(name) for name, mode in directories.items() if mode is None))
+        for name, mode in sorted(directories.items()):
+            if mode is not None and tree.is_vacant(self.root, os.fsencode(name)):
+                (self.root / name).mkdir()
+                (self.root / name).chmod(mode)
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except OSError:
+        # The file is on another file system, or on one with no hard links.
+        shutil.copy2(source, target, follow_symlinks=False)
+
+
+def _digest(root: Path, path: bytes, size: int | None = None) -> str | None:
+    """Of a file's content or a link's target, or of their first `size` bytes. None if there is neither."""
+    entry = tree.open_entry(root, path)
+    if entry is None:
+        return None
+    digest = hashlib.sha256()
+    remaining = entry.size if size is None else size
+    with entry.content:
+        while chunk := entry.content.read(min(_CHUNK, remaining)):
+            digest.update(chunk)
+            remaining -= len(chunk)
+    return digest.hexdigest()

@@ -1,0 +1,177 @@
+"""Letting git move a checked-out branch, with its files, so that it completes or leaves no trace.
+
+git itself does neither on a full disk or under a signal. It stops with some files written and one cut short, and while
+it gives up on a merge it resets and reapplies the user's uncommitted edits.
+"""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from tackroom.core.errors import GitError
+from tackroom.core.frozen import frozen
+from tackroom.runtime import project
+from tackroom.runtime.git import Git, join, some, split
+from tackroom.runtime.review import obstacles
+from tackroom.runtime.review.backups import Backups, link_or_copy, new_backup_directory
+from tackroom.runtime.review.git_processes import remove_stale_locks, wait_for_git
+from tackroom.runtime.review.undo_log import Settled, UndoLog
+
+_UNFINISHED = {
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "rebase-merge": "rebase",
+    "rebase-apply": "rebase",
+}
+_MERGE_STATE = ("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "MERGE_RR", "AUTO_MERGE")
+_RESTORED = ("index", "ORIG_HEAD")
+
+
+@frozen
+class BranchMove:
+    """HEAD was at `head`, on `branch`, and is to take in `commit`. The ref's move is the point of no return."""
+
+    root: str
+    backup_directory: str
+    git_dir: str
+    branch: str | None
+    head: str | None
+    commit: str
+
+    @property
+    def backups(self) -> Backups:
+        return Backups(Path(self.root), Path(self.backup_directory))
+
+    def settle(self, *, after_a_kill: bool) -> Settled:
+        if not self.backups.is_taken:
+            return Settled(False)
+        user = Git.users(Path(self.root))
+        if after_a_kill:
+            wait_for_git(self.commit)
+            remove_stale_locks(Path(self.root), self._locks(user))
+        completed = user.is_ancestor(self.commit, self.branch or "HEAD")
+        notes: list[str] = []
+        if completed:
+            pass
+        elif (_branch_of(user), user.commit("HEAD")) != (self.branch, self.head):
+            # The user has gone on from there. The old files would undo their work, and not the merge.
+            return Settled(False, ("HEAD has moved since, so the files were left as they are.",))
+        else:
+            notes = self.backups.restore(after_a_kill=after_a_kill)
+            self._restore_index(user, after_a_kill)
+        self._forget_merge(user)
+        return Settled(completed, tuple(notes))
+
+    def clean_up(self) -> None:
+        self.backups.discard()
+
+    def _locks(self, user: Git) -> list[Path]:
+        names = ("index", "HEAD", "ORIG_HEAD", "AUTO_MERGE", self.branch or "HEAD")
+        return [user.path_of(f"{name}.lock") for name in names]
+
+    def _restore_index(self, user: Git, after_a_kill: bool) -> None:
+        for name in _RESTORED:
+            place = Path(self.git_dir, name)
+            backup = self.backups.directory / name
+            if name == "index" and after_a_kill and self.head:
+                # The user may have staged other files since.
+                paths = join(self.backups.changing())
+                reset = ("reset", "--quiet", "--no-refresh", "--pathspec-from-file=-", "--pathspec-file-nul", self.head)
+                if paths:
+                    user.using(GIT_LITERAL_PATHSPECS="1").run(*reset, data=paths)
+            elif backup.exists():
+                shutil.move(backup, place)
+            elif (self.backups.directory / f"no-{name}").exists():
+                place.unlink(missing_ok=True)
+
+    def _forget_merge(self, user: Git) -> None:
+        if user.commit("MERGE_HEAD") in (None, self.commit):
+            for name in _MERGE_STATE:
+                Path(self.git_dir, name).unlink(missing_ok=True)
+
+
+@frozen
+class TreeChange:
+    """What differs between HEAD and `tree`. `before` has the blob of each path that HEAD holds."""
+
+    tree: str
+    paths: set[bytes]
+    removed: set[bytes]
+    before: dict[bytes, str]
+
+
+def change_from_head(user: Git, tree: str) -> TreeChange:
+    start = user.commit("HEAD") or user.text("hash-object", "-t", "tree", "--stdin")
+    records = split(user.run("diff-tree", "-r", "-z", "--raw", "--no-renames", start, tree))
+    change = TreeChange(tree, set(), set(), {})
+    for facts, path in zip(records[::2], records[1::2], strict=True):
+        _, _, blob, _, status = facts.split()
+        change.paths.add(path)
+        if status != b"A":
+            change.before[path] = blob.decode()
+        if status == b"D":
+            change.removed.add(path)
+    return change
+
+
+def require_nothing_under_way(user: Git) -> None:
+    git_dir = Path(user.text("rev-parse", "--absolute-git-dir"))
+    for mark, action in _UNFINISHED.items():
+        if (git_dir / mark).exists():
+            raise GitError(f"A {action} is under way in {user.folder}. Finish it, or run `git {action} --abort`.")
+
+
+def require_nothing_lost(user: Git, change: TreeChange) -> None:
+    in_the_way = change.paths.intersection(project.uncommitted(user))
+    in_the_way |= obstacles.edited(user, change.before)
+    in_the_way |= obstacles.untracked_in_the_way(user.folder, change.paths - change.before.keys(), change.removed)
+    if in_the_way:
+        raise GitError(
+            f"The change would overwrite or remove uncommitted, untracked or ignored files: {some(in_the_way)}. "
+            "Nothing was changed. Commit, stash or move them, then merge again."
+        )
+    if lost := obstacles.lost_in_filtering(user, change.before):
+        raise GitError(
+            f"The change would overwrite files that hold more than their git filter stores: {some(lost)}. Nothing was "
+            "changed. Copy what you need of them, delete them, `git restore` them, then merge again."
+        )
+
+
+@contextlib.contextmanager
+def moving_branch(log: UndoLog, user: Git, commit: str, change: TreeChange) -> Iterator[BranchMove]:
+    """The block runs the git command that takes `commit` into HEAD, and raises if that fails."""
+    move = BranchMove(
+        root=str(user.folder),
+        backup_directory=new_backup_directory(user.folder),
+        git_dir=user.text("rev-parse", "--absolute-git-dir"),
+        branch=_branch_of(user),
+        head=user.commit("HEAD"),
+        commit=commit,
+    )
+    with log.all_or_nothing(move):
+        _back_up(user, move, change)
+        yield move
+
+
+def _back_up(user: Git, move: BranchMove, change: TreeChange) -> None:
+    backups = move.backups
+    backups.create()
+    uncommitted = set(project.uncommitted(user, untracked="no"))
+    # Writing the new files once beforehand also finds a full disk or a failing filter while that costs nothing.
+    staging = user.using(GIT_INDEX_FILE=backups.directory / "staging-index").configured({"core.splitIndex": "false"})
+    staging.run("read-tree", change.tree)
+    wanted = (change.paths | uncommitted).intersection(split(staging.run("ls-files", "-z")))
+    staging.run("checkout-index", f"--prefix={backups.staged}/", "-z", "--stdin", data=join(wanted))
+    for name in _RESTORED:
+        if os.path.exists(source := Path(move.git_dir, name)):
+            link_or_copy(source, backups.directory / name)
+        else:
+            (backups.directory / f"no-{name}").touch()
+    backups.take(change.paths, uncommitted)
+
+
+def _branch_of(user: Git) -> str | None:
+    return user.maybe("symbolic-ref", "--quiet", "HEAD")

@@ -1,0 +1,71 @@
+"""Making a directory to try a change in. It is filled under another name, so that it appears whole or not at all."""
+
+import contextlib
+import os
+import secrets
+from pathlib import Path
+
+from tackroom.core.frozen import frozen
+from tackroom.core.workspace import Snapshot
+from tackroom.runtime import project, tree
+from tackroom.runtime.filters import LFS, names_of_filters
+from tackroom.runtime.git import Git
+from tackroom.runtime.review.git_processes import wait_for_git
+from tackroom.runtime.review.undo_log import Settled, UndoLog, locked
+from tackroom.runtime.store import Store
+
+
+@frozen
+class Checkout:
+    """`root` is the repository, or with no `commit` any directory that stays. The rename is the point of no return."""
+
+    root: str
+    target: str
+    draft: str
+    commit: str | None
+
+    def settle(self, *, after_a_kill: bool) -> Settled:
+        if self.commit is None:
+            return Settled(False)
+        if after_a_kill:
+            wait_for_git(self.commit)
+        user = Git.users(Path(self.root))
+        # git names a worktree's own directory in .git after the draft, which makes that unique.
+        registration = user.path_of("worktrees") / Path(self.draft).name
+        link = tree.read_small(Path(self.target), b".git") or b""
+        if os.fsencode(registration.name) in link:
+            user.run("worktree", "repair", self.target)
+            return Settled(True)
+        tree.remove(registration)
+        with contextlib.suppress(OSError):
+            registration.parent.rmdir()
+        return Settled(False)
+
+    def clean_up(self) -> None:
+        tree.remove(Path(self.draft))
+
+
+def check_out_commit(log: UndoLog, user: Git, commit: str, target: Path) -> None:
+    # In the new worktree, a filter that is a script of the project would be the agent's version of it.
+    names = names_of_filters(project.settings(user), "smudge") - {LFS}
+    off = {f"filter.{name}.{key}": "" for name in names for key in ("clean", "smudge", "process", "required")}
+    operation = _plan(user.folder, target, commit)
+    with locked(log.home, user.folder), log.all_or_nothing(operation):
+        # A worktree that was deleted by hand is still registered at its path.
+        if not target.exists():
+            user.attempt("worktree", "remove", str(target))
+        user.configured(off).run("worktree", "add", "--detach", operation.draft, commit)
+        Path(operation.draft).rename(target)
+        user.run("worktree", "repair", str(target))
+
+
+def check_out_files(log: UndoLog, store: Store, snapshot: Snapshot, target: Path) -> None:
+    operation = _plan(store.folder, target, None)
+    with locked(log.home, store.folder), log.all_or_nothing(operation):
+        store.export(snapshot, Path(operation.draft))
+        Path(operation.draft).rename(target)
+
+
+def _plan(root: Path, target: Path, commit: str | None) -> Checkout:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return Checkout(str(root), str(target), str(target.parent / f"tackroom-{secrets.token_hex(6)}"), commit)

@@ -1,0 +1,128 @@
+"""Which of the user's git hooks would run code that a change has written.
+
+A hook runs on the host, as the user, once the merged files are in place. It is the agent's if the change touches the
+hook itself, a link on the way to it, or any file that it names, directly or through another such file. Naming is judged
+by words alone and errs towards yes, which costs the user one flag.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+from tackroom.runtime import project, tree
+from tackroom.runtime.git import Git
+
+# These programs read their instructions from files that a hook need not name.
+_READ_BY = {
+    **dict.fromkeys(("npm", "npx", "pnpm", "yarn", "bun"), ("package.json", ".npmrc")),
+    "make": ("Makefile", "GNUmakefile", "makefile"),
+    "just": ("justfile", "Justfile"),
+    "bundle": ("Gemfile",),
+    "pre-commit": (".pre-commit-config.yaml",),
+    "pre_commit": (".pre-commit-config.yaml",),
+    "overcommit": (".overcommit.yml", ".git-hooks"),
+    "lefthook": (
+        ".lefthook",
+        *(
+            f"{name}.{suffix}"
+            for name in ("lefthook", ".lefthook", ".config/lefthook", "lefthook-local")
+            for suffix in ("yml", "yaml", "toml", "json")
+        ),
+    ),
+}
+_COMMAND_SETTING = re.compile(r"filter\..*\.(clean|smudge|process)|core\.fsmonitor|gpg\.(.*\.)?program")
+_WORD = re.compile(r"[\w.@+/-]+")
+_COMMENT = re.compile(r"^\s*#(?!!).*", re.MULTILINE)
+_PROSE = (".md", ".rst", ".txt", ".lock")
+_MAX_BYTES = 256 << 10
+_MAX_LINKS = 40
+
+
+def touched_hooks(user: Git, names: Iterable[str], changed: Collection[bytes]) -> list[str]:
+    """Those of these hooks that the change adds, or whose code it changes."""
+    directory = user.path_of("hooks")
+    touched = []
+    for name in names:
+        starts = [directory / name]
+        # Husky's hooks are stubs in `_`, and each runs the script of its name one directory up.
+        if directory.name == "_":
+            starts.append(directory.parent / name)
+        if _touches(user.folder, changed, starts):
+            touched.append(name)
+    return touched
+
+
+def touched_settings(user: Git, changed: Collection[bytes]) -> list[str]:
+    """The settings, such as a filter's, that name a command whose code the change changes."""
+    root = user.folder
+    commands = {key: value for key, value in project.settings(user).items() if _COMMAND_SETTING.fullmatch(key)}
+    return [key for key, command in commands.items() if _touches(root, changed, _named_in(command, root, root))]
+
+
+def without_hooks(user: Git, names: Iterable[str], skipped: Collection[str], scratch: Path) -> Path:
+    """A hooks directory that runs the user's own, but for the skipped. Each still sees its own path as `$0`."""
+    scratch.mkdir()
+    directory = user.path_of("hooks")
+    for name in names:
+        if name not in skipped and os.access(directory / name, os.X_OK):
+            (scratch / name).write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.quote(str(directory / name))} "$@"\n'))
+            (scratch / name).chmod(0o700)
+    return scratch
+
+
+def _touches(root: Path, changed: Collection[bytes], starts: Iterable[Path]) -> bool:
+    files = {root / os.fsdecode(path) for path in changed}
+    directories = {root / os.fsdecode(parent) for path in changed for parent in tree.parents(path)}
+    # A hook may run all that is in a directory of hooks. Any other directory that it names is only its input.
+    files |= {each for each in directories if each.name.endswith(".d") or "hook" in each.name}
+    pending = list(starts)
+    seen = set[Path]()
+    while pending:
+        *on_the_way, target = _resolution(pending.pop())
+        if target in files or any(place in files and place not in directories for place in on_the_way):
+            return True
+        if target not in seen:
+            seen.add(target)
+            pending += _named_by(target, root)
+    return False
+
+
+def _resolution(path: Path) -> list[Path]:
+    """Every place that opening the path goes through, links among them. The last is where it leads."""
+    here = Path("/")
+    visited = [here]
+    remaining = list(path.parts)
+    links = 0
+    while remaining:
+        step = Path(os.path.normpath(here / remaining.pop(0)))
+        visited.append(step)
+        if os.path.islink(step) and links < _MAX_LINKS:
+            links += 1
+            remaining[:0] = step.readlink().parts
+        else:
+            here = step
+    return visited
+
+
+def _named_by(file: Path, root: Path) -> Iterator[Path]:
+    if file.suffix in _PROSE or not os.path.isfile(file) or not os.access(file, os.R_OK):
+        return
+    with file.open("rb") as opened:
+        content = opened.read(_MAX_BYTES)
+    if b"\0" not in content:
+        yield from _named_in(_COMMENT.sub("", os.fsdecode(content)), file.parent, root)
+
+
+def _named_in(text: str, beside: Path, root: Path) -> Iterator[Path]:
+    for word in set(_WORD.findall(text)):
+        parts = word.split("/")
+        yield from (root / name for name in _READ_BY.get(parts[-1], ()))
+        if word.startswith("/") and Path(word).is_relative_to(root):
+            yield Path(word)
+        # The start of a path is often a variable, so each of its endings may be what it means.
+        for start in range(len(parts)):
+            if (ending := "/".join(parts[start:])) and not ending.startswith("/"):
+                yield root / ending
+                yield beside / ending

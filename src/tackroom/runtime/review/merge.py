@@ -1,0 +1,103 @@
+"""Merging a change into the user's checkout, with their own `git merge`: their hooks, identity and signing apply."""
+
+import subprocess
+import threading
+
+from tackroom.core.errors import GitError, UsageError
+from tackroom.core.frozen import frozen
+from tackroom.core.workspace import Branch
+from tackroom.runtime.git import Git, said, some, split
+from tackroom.runtime.review import hooks
+from tackroom.runtime.review.branch_move import (
+    TreeChange,
+    change_from_head,
+    moving_branch,
+    require_nothing_lost,
+    require_nothing_under_way,
+)
+from tackroom.runtime.review.undo_log import UndoLog, locked
+
+# The hooks that can refuse a merge: any merge, and one that makes a commit. Then those that cannot.
+_GUARDS = ("reference-transaction",)
+_COMMIT_GUARDS = ("pre-merge-commit", "prepare-commit-msg", "commit-msg")
+_FOLLOWERS = ("post-merge", "post-index-change", "pre-auto-gc")
+_HOOKS = (*_GUARDS, *_COMMIT_GUARDS, *_FOLLOWERS)
+_POLL_SECONDS = 0.1
+
+
+@frozen
+class Merged:
+    """`skipped_hooks` did not run, because the change touches them."""
+
+    head: str
+    skipped_hooks: tuple[str, ...] = ()
+
+
+def merge(log: UndoLog, user: Git, branch: Branch, run_hooks: bool | None, stop: threading.Event) -> Merged:
+    """`run_hooks` is the user's word on the hooks that the change touches, if they have given it."""
+    with locked(log.home, user.folder):
+        require_nothing_under_way(user)
+        fast_forward = not user.commit("HEAD") or user.is_ancestor("HEAD", branch.commit)
+        change = change_from_head(user, branch.commit if fast_forward else _merged_tree(user, branch))
+        require_nothing_lost(user, change)
+        skipped = [] if run_hooks else _hooks_to_skip(user, change, log.session, fast_forward, run_hooks is False)
+        with moving_branch(log, user, branch.commit, change) as move:
+            git = Git.as_user(user.folder)
+            if skipped:
+                directory = hooks.without_hooks(user, _HOOKS, skipped, move.backups.directory / "hooks")
+                git = git.configured({"core.hooksPath": directory})
+            _run_merge(git, branch, stop)
+        return Merged(user.text("rev-parse", "HEAD"), tuple(skipped))
+
+
+def _merged_tree(user: Git, branch: Branch) -> str:
+    trial = user.attempt("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", "HEAD", branch.commit)
+    if trial.returncode not in (0, 1) or not trial.stdout:
+        raise GitError(f"git cannot try the merge, which takes git 2.38. Nothing was changed:\n{said(trial.stderr)}")
+    tree, *conflicts = split(trial.stdout)
+    if trial.returncode:
+        raise GitError(
+            f"The change conflicts with your commits in {some(conflicts)}. Nothing was changed. "
+            f"Run `git merge {branch.name}` to resolve it by hand."
+        )
+    return tree.decode()
+
+
+def _hooks_to_skip(user: Git, change: TreeChange, session: str, fast_forward: bool, may_skip_guards: bool) -> list[str]:
+    """Skipping a hook that guards the merge is the user's choice as much as running the agent's version of it."""
+    command = f"tackroom changes merge {session}"
+    if settings := hooks.touched_settings(user, change.paths):
+        raise UsageError(
+            f"The change touches the program that your git setting {settings[0]} names, and git would run the agent's "
+            f"version on this machine. Nothing was changed. Read the change, then run: {command} --hooks"
+        )
+    touched = hooks.touched_hooks(user, _HOOKS, change.paths)
+    guards = _GUARDS if fast_forward else (*_GUARDS, *_COMMIT_GUARDS)
+    if not may_skip_guards and (touched_guards := [name for name in touched if name in guards]):
+        raise UsageError(
+            f"The change touches your {touched_guards[0]} hook, or a file that it names, so the hook would run the "
+            f"agent's code on this machine. Nothing was changed. Read the change, then run `{command} --hooks` to let "
+            f"it, or `{command} --no-hooks` to merge without it."
+        )
+    return touched
+
+
+def _run_merge(git: Git, branch: Branch, stop: threading.Event) -> None:
+    options = ("--no-edit", "--no-autostash", "--no-squash", "--commit", "--no-overwrite-ignore")
+    message = f"Merge branch '{branch.name}'"
+    with git.spawn("merge", *options, "-m", message, branch.commit, stdin=subprocess.DEVNULL) as process:
+        while True:
+            has_ended = process.poll() is not None
+            try:
+                output, errors = process.communicate(timeout=_POLL_SECONDS)
+                break
+            except subprocess.TimeoutExpired as waiting:
+                # What a hook has left running keeps the pipes open after git has ended.
+                if has_ended:
+                    output = waiting.stdout or b""
+                    errors = waiting.stderr or b""
+                    break
+                if stop.is_set():
+                    process.terminate()
+    if process.returncode:
+        raise GitError(f"git did not merge:\n{said(output + errors) or 'It was stopped.'}")

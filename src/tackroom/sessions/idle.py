@@ -1,0 +1,17 @@
+"""Freeing the checkout of a session whose driver did not: it was killed, or kept the files for the next message."""
+
+from contextlib import suppress
+
+from tackroom.core.errors import SessionBusy
+from tackroom.journal.log import Journal
+from tackroom.journal.store import Store
+from tackroom.runtime.workspace import put_away_workspace
+
+
+async def put_away(store: Store, session: str) -> None:
+    """A session that is running keeps its files."""
+    with suppress(SessionBusy):
+        async with store.locks.hold(session):
+            state = (await Journal.open(store, session)).state
+            if state.started.base and state.snapshot:
+                await put_away_workspace(store.home, session, state.started.base, state.snapshot)

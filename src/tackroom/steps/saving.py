@@ -1,0 +1,86 @@
+"""Taking a snapshot, and saying what of the agent's work is not in it: to the model at once, and to the user."""
+
+from collections.abc import Collection, Sequence
+
+from tackroom.core.harness import CallTopic
+from tackroom.core.words import plural
+from tackroom.core.workspace import PutBackReason, Snapshot, Undelivered
+from tackroom.journal.events import Event, PutBack, Saved, Warned
+from tackroom.steps.run import Run
+
+# An addition of this size is more often a download or a build than anybody's work.
+LARGE_FILES, LARGE_BYTES = 1000, 20 << 20
+_PATHS_TOLD, _PATHS_RECORDED = 10, 100
+_PUT_BACK: dict[PutBackReason, CallTopic] = {
+    "policy": "put_back",
+    "stored_form": "put_back_stored_form",
+    "no_filter": "put_back_no_filter",
+}
+
+
+async def save_files(run: Run, call: str | None, written: str | None = None) -> list[Event]:
+    """Take a snapshot, and give the events that it calls for. `written` is the path that a file tool was aimed at."""
+    workspace = run.workspace
+    assert workspace
+    bytes_before = workspace.bytes_saved
+    saved = await workspace.snapshot(call or "answer")
+    known = run.state.warned_paths.get("ignored", ())
+    undelivered = workspace.take_undelivered([*filter(None, [written]), *(path for path in known if path[-1] != "/")])
+
+    events: list[Event] = [Saved(*saved, call)] if saved else []
+    events += [PutBack(paths[:_PATHS_RECORDED], call, reason) for reason, paths in undelivered.put_back.items()]
+    events += _about_paths(run, undelivered)
+    is_large_step = saved and (len(saved[1]) >= LARGE_FILES or workspace.bytes_saved - bytes_before >= LARGE_BYTES)
+    # Many small steps may add up, which is looked at when the agent has answered.
+    if is_large_step or (saved and "size" in run.state.warned) or (call is None and run.state.answer is not None):
+        events += await _about_size(run, saved[0] if saved else run.state.snapshot)
+    return events
+
+
+def _about_paths(run: Run, undelivered: Undelivered) -> list[Warned]:
+    known = run.state.warned_paths
+    warnings = []
+    if set(undelivered.ignored) != set(known.get("ignored", ())):
+        text = (
+            f"Not in the change, because git ignores them or they lie in a submodule: {_listed(undelivered.ignored)}."
+        )
+        warnings.append(Warned("ignored", text if undelivered.ignored else "", undelivered.ignored))
+    refused = [path for reason, paths in undelivered.put_back.items() if reason != "policy" for path in paths]
+    if not set(refused) <= set(known.get("filtered", ())):
+        paths = tuple(dict.fromkeys((*known.get("filtered", ()), *refused)))[:_PATHS_RECORDED]
+        text = (
+            f"Edits to these were refused, because they could not go through their git filter: {_listed(paths)}. "
+            "Fetch LFS files with `git lfs pull`; set any other filter up, and grant it in `runtime.filters`."
+        )
+        warnings.append(Warned("filtered", text, paths))
+    return warnings
+
+
+async def _about_size(run: Run, snapshot: Snapshot | None) -> list[Warned]:
+    origin = run.state.origin
+    assert run.workspace and origin and snapshot
+    files, size = await run.workspace.additions(snapshot, origin) if snapshot.tree != origin.tree else (0, 0)
+    is_large = files >= LARGE_FILES or size >= LARGE_BYTES
+    text = f"The change is very large: it adds {plural(files, 'file')}, of {size / 2**20:,.0f} MiB." if is_large else ""
+    return [Warned("size", text)] if text != run.state.warned.get("size", "") else []
+
+
+def with_news(run: Run, text: str, events: Sequence[Event], written: str | None) -> str:
+    """A call's result, and what the model must hear of these events, which are not yet in the journal."""
+    word = run.harness.word
+    ignored = known = run.state.warned_paths.get("ignored", ())
+    for event in events:
+        if isinstance(event, PutBack):
+            text = word(_PUT_BACK[event.reason], result=text, paths=_listed(event.paths))
+        elif isinstance(event, Warned) and event.topic == "ignored":
+            ignored = event.paths
+        elif isinstance(event, Warned) and event.topic == "size" and event.text and "size" not in run.state.warned:
+            text = word("large_change", result=text, size=event.text)
+    if news := [path for path in ignored if path not in known or path == written]:
+        text = word("ignored", result=text, paths=_listed(news))
+    return text
+
+
+def _listed(paths: Collection[str]) -> str:
+    more = len(paths) - _PATHS_TOLD
+    return ", ".join(list(paths)[:_PATHS_TOLD]) + (" and more" if more > 0 else "")
