@@ -15,4 +15,4 @@ def test_other_markup_is_left_as_it_is():
 
 def test_what_does_not_fit_is_left_out_and_the_marker_still_closes():
     marked = as_data("Found.", [("a", "語" * 900), ("b", "second")], 500)
-    assert len(marked.encode()) <= 500 and marked.endswith("語 [cut]\n</quoted-data>")
+    assert len(marked.encode()) <= 500 and "語 [cut]\n</quoted-data>\n[More was found than is shown." in marked

@@ -4,7 +4,6 @@ from hypothesis import strategies as st
 
 from tackroom.harness.tools.base import Unable
 from tackroom.harness.tools.replace import replace_text
-from tackroom.harness.tools.syntax import syntax_warning
 
 
 def replaced(data, old, new, everywhere=False):
@@ -39,6 +38,9 @@ def test_bytes_outside_the_span_never_change(before, after, new):
     [
         (b"caf\xe9 = 1\n", "1", "é", "not UTF-8"),
         ("a = 1\n".encode("utf-16"), "a", "b", "not UTF-8"),
+        ("表示".encode("utf-16"), "h", "b", "not UTF-8"),
+        ("print('表')".encode("shift_jis"), "\\", "/", "at line 1 `old` may begin in the middle of a character"),
+        (b"name\n", "name", "Gr\ufffd\ufffde", "U\\+FFFD"),
         (b"a\n", "", "b", "`old` is empty"),
         (b"a\n", "a", "a", "are the same"),
         (b"x\ny\nx\n", "x", "z", "2 times in f, at lines 1, 3"),
@@ -56,14 +58,34 @@ def test_all_replaces_every_occurrence():
 
 
 @pytest.mark.parametrize(
-    ("path", "good", "bad"),
+    ("text", "old", "present", "given"),
     [
-        ("a.py", b"x = 1", b"x = ("),
-        ("a.json", b"{}", b"{,}"),
-        ("a.toml", b"x = 1", b"x ="),
-        ("a.yml", b"x: !t 1", b"x: ["),
+        ("price = 5\u00a0EUR", "price = 5 EUR", "U+00A0 NO-BREAK SPACE", "U+0020 SPACE"),
+        ("price = 5 EUR", "5\u202fEUR", "U+0020 SPACE", "U+202F NARROW NO-BREAK SPACE"),
+        ("user\u200bname = 1", "username = 1", "U+200B ZERO WIDTH SPACE", "nothing"),
+        ("it\u2019s here", "it's", "U+2019 RIGHT SINGLE QUOTATION MARK", "U+0027 APOSTROPHE"),
+        ("pages 1\u20132", "pages 1-2", "U+2013 EN DASH", "U+002D HYPHEN-MINUS"),
+        ("\treturn total", "    return total", "U+0009 TAB", "U+0020 SPACE (4 times)"),
+        ("a = 1 \nb = 2", "a = 1\nb = 2", "U+0020 SPACE", "nothing"),
+        ("a = 1\nb = 2", "a = 1\r\nb = 2", "nothing", "U+000D CARRIAGE RETURN"),
+        ("p\u0430ssword = 1", "password = 1", "U+0430 CYRILLIC SMALL LETTER A", "U+0061 LATIN SMALL LETTER A"),
+        (
+            "cafe\u0301 noir",
+            "caf\u00e9",
+            "U+0065 LATIN SMALL LETTER E + U+0301 COMBINING ACUTE ACCENT",
+            "U+00E9 LATIN SMALL LETTER E WITH ACUTE",
+        ),
+        ("word " * 150 + "5\u00a0km" + " word" * 50, "5 km", "U+00A0 NO-BREAK SPACE", "U+0020 SPACE"),
     ],
 )
-def test_broken_syntax_is_reported_only_where_the_edit_broke_it(path, good, bad):
-    assert "syntax error" in syntax_warning(path, good, bad) == syntax_warning(path, None, bad)
-    assert syntax_warning(path, bad, good) == syntax_warning(path, bad, bad + b"\n") == ""
+def test_a_miss_names_the_character_that_looks_the_same(text, old, present, given):
+    with pytest.raises(Unable) as miss:
+        replaced(f"# top\n{text}\n".encode(), old, "new")
+    named = [line for line in str(miss.value).splitlines() if line.startswith("Line ")]
+    assert named == [f"Line 2 has {present} where `old` has {given}."]
+
+
+def test_a_difference_that_is_plain_to_see_is_not_spelled_out():
+    with pytest.raises(Unable) as miss:
+        replaced(b"    return total + 1\n", "return totl + 1", "new")
+    assert str(miss.value).endswith("spaces and tabs:\n1\t    return total + 1")

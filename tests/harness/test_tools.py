@@ -1,25 +1,15 @@
 """The built-in tools, as the model sees them, in a real sandbox."""
 
+import io
 import re
 
 import pytest
+from PIL import Image
 
 from tackroom import Agent, UsageError
 from tackroom.testing import ScriptedModel, call, reply, say, shell
 from tests.support.repos import git, make_repository
-from tests.support.sessions import notes, results, scripted
-
-
-@pytest.fixture
-def play(tmp_path):
-    def playing(files, *replies, **settings):
-        project = make_repository(tmp_path / "project", files)
-        agent, model = scripted(*replies, say("Done."), repo=project, **settings)
-        playing.result, playing.model, playing.project = agent.run("Go"), model, project
-        assert playing.result.status == "finished", playing.result
-        return results(model)
-
-    return playing
+from tests.support.sessions import notes, scripted
 
 
 def test_read_gives_numbered_bounded_views(play):
@@ -36,10 +26,64 @@ def test_read_gives_numbered_bounded_views(play):
         "a.txt has only 700 lines.",
         "e/\nempty",
         "[empty file]",
-        f"1\t{'x' * 500} [400 more characters]",
+        f"1\t{'x' * 500} [400 more characters]\n"
+        "[Lines are cut at 500 characters. search or a shell command shows the rest.]",
         "b is not UTF-8 text (2 bytes). Inspect or convert it with a shell command.",
         "There is no file nope. Paths start at the project's root; read a folder to list it.",
     ]
+
+
+def test_a_long_folder_is_read_in_parts(play):
+    files = {f"d/{number:03}": "" for number in range(302)}
+    first, rest = play(files, reply(call("read", path="d"), call("read", path="d", offset=301)))
+    assert first.endswith("\n299\n[Entries 1-300 of 302. Go on with offset=301.]")
+    assert rest == "300\n301"
+
+
+def test_read_says_what_an_image_does_not_show(play):
+    film = io.BytesIO()
+    frames = [Image.new("RGB", (2000, 10), colour) for colour in ("red", "blue")]
+    frames[0].save(film, "GIF", save_all=True, append_images=frames[1:])
+    assert play({"a.gif": film.getvalue()}, call("read", path="a.gif")) == [
+        "The image a.gif. It has 2000x10 pixels, and is shown smaller. Only its first frame is shown."
+    ]
+
+
+def test_search_names_all_that_it_passed_over(play):
+    files = {
+        ".gitignore": "out/\n*.log\n",
+        "a.txt": "Größe\n",
+        "gone.txt": "Größe\n",
+        "old.txt": "Größe\n".encode("cp1252"),
+        "wide.txt": "Größe\n".encode("utf-16"),
+    }
+    made = """mkdir out shut; for f in out/a shut/a {1..7}.log locked.txt; do cp a.txt $f; done; rm gone.txt
+        chmod 0 shut locked.txt; ln -s a.txt link; truncate -s 17M big.log; git add -f big.log"""
+    searches = [{}, {"glob": "a.*"}, {"path": "out"}, {"path": "big.log"}]
+    calls = reply(shell(made), *(call("search", pattern="Größe", **each) for each in searches))
+    _, everywhere, by_glob, ignored, large, _ = play(files, calls, shell("chmod 700 shut locked.txt"))
+    assert everywhere.splitlines() == [
+        "a.txt:1:Größe",
+        "[Ignored, so not searched unless given as path: 1.log, 2.log, 3.log, 4.log, 5.log, 3 more]",
+        "[Binary or UTF-16, so not searched: wide.txt]",
+        "[Not UTF-8, so only ASCII text could match: old.txt]",
+        "[Over 16 MiB, so not searched: big.log]",
+        "[Unreadable, so not searched: shut/, locked.txt]",
+        "[Links, so not searched unless given as path: link]",
+    ]
+    assert by_glob.splitlines()[1:] == [
+        "[Ignored, so not searched unless given as path: out/]",
+        "[Unreadable, so not searched: shut/]",
+    ]
+    assert ignored == "out/a:1:Größe"
+    assert large == "No matches.\n[Over 16 MiB, so not searched: big.log]"
+
+
+def test_search_tells_nothing_of_what_a_hidden_file_holds(play):
+    files = {"hr/pay.txt": "4000\n", "hr/photo.bin": b"\0", "a.txt": "text\n"}
+    calls = reply(call("search", pattern="4000"), call("search", pattern="5000"))
+    right, wrong = play(files, calls, permissions={"ask": ["read(hr/**)"]})
+    assert right == wrong == "No matches.\n[Not searched: any file that a rule denies or asks about reading.]"
 
 
 def test_two_edits_in_one_reply_land_in_order_and_keep_the_mode(play):
@@ -69,7 +113,7 @@ def test_odd_bytes_timeouts_and_failures_are_results(play):
         shell(r"printf 'a\0b\377'"), shell("echo begun; sleep 300", timeout=1), shell("exit 3", timeout=None)
     )
     assert play({"a": ""}, commands) == [
-        "a\0b\ufffd\n[exit code 0]",
+        "a\0b\ufffd\n[\ufffd may stand for bytes that are not UTF-8.]\n[exit code 0]",
         "begun\n[stopped after 1 seconds; give it a longer timeout, or run it in the background]",
         "[exit code 3]",
     ]
@@ -101,7 +145,11 @@ def test_a_read_denial_holds_through_search_and_symlinks(play):
     files = {"secrets/key": "token one\n", "open.txt": "token two\n"}
     calls = (shell("ln -s secrets/key alias"), call("search", pattern="token"), call("read", path="alias"))
     _, found, read = play(files, *calls, permissions={"deny": ["read(secrets/**)"]})
-    assert found == "open.txt:1:token two"
+    assert found.splitlines() == [
+        "open.txt:1:token two",
+        "[Links, so not searched unless given as path: alias]",
+        "[Not searched: any file that a rule denies or asks about reading.]",
+    ]
     assert read.startswith("Denied by the rule `read(secrets/**)`")
 
 

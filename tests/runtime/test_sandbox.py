@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from tackroom.core.backend import SandboxSpec
-from tackroom.core.sandbox import CommandResult, Match, Output, SandboxRefusal, SearchResult
+from tackroom.core.sandbox import CommandResult, Match, Output, SandboxRefusal, SearchResult, Skipped
 from tackroom.runtime.backends import backend_named
 from tackroom.runtime.sandbox import Sandbox
 from tackroom.runtime.supervisor.main import MAX_JOBS
@@ -212,7 +212,8 @@ async def test_search_skips_binary_and_ignored_files_and_enters_nested_repositor
     first, second = Match("a.py", 2, "needle"), Match("lib/b.ts", 1, "needle")
 
     async def search(path=".", glob=None, limit=10):
-        return await sandbox.search("ne+dle$", path=path, glob=glob, limit=limit)
+        found = await sandbox.search("ne+dle$", path=path, glob=glob, limit=limit)
+        return SearchResult(found.matches, found.truncated)
 
     assert await search() == await search(limit=2) == await search(glob="*.{py,ts}") == SearchResult((first, second))
     assert await search(limit=1) == SearchResult((first,), truncated=True)
@@ -220,6 +221,15 @@ async def test_search_skips_binary_and_ignored_files_and_enters_nested_repositor
     assert await search("out") == await search("out/c") == SearchResult((Match("out/c", 1, "needle"),))
     assert await refusal(search("missing")) == "ENOENT"
     assert await refusal(sandbox.search("(", path=".", glob=None, limit=1)) == "EINVAL"
+
+
+async def test_search_enters_a_submodule_and_counts_what_it_skips(sandbox, files):
+    write_files(files, {"lib/a.txt": "needle", **{f"{number:02}.bin": b"\0" for number in range(25)}})
+    commit = "git -C lib add . && git -C lib -c user.name=A -c user.email=a@example.com commit -qm one"
+    await sh(sandbox, f"git init -q . && git init -q lib && {commit} && git add lib")
+    found = await sandbox.search("needle", path=".", glob=None, limit=10)
+    assert found.matches == (Match("lib/a.txt", 1, "needle"),)
+    assert found.skipped == (Skipped("binary", 25, tuple(f"{number:02}.bin" for number in range(20))),)
 
 
 async def test_a_catastrophic_pattern_is_stopped_and_holds_up_nothing(sandbox, files):

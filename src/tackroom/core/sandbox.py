@@ -38,10 +38,28 @@ class Match:
     text: str
 
 
+SkipReason = Literal["ignored", "binary", "not_utf8", "too_large", "unreadable", "link"]
+
+
+@frozen
+class Skipped:
+    """How many files or folders a search passed over for one reason, and the first of them.
+
+    A folder's path ends in a slash. A file that is `not_utf8` was searched, but only its ASCII text could match.
+    """
+
+    reason: SkipReason
+    count: int
+    paths: tuple[str, ...]
+
+
 @frozen
 class SearchResult:
+    """It is `truncated` if it stopped early, at its limit on matches or on time."""
+
     matches: tuple[Match, ...]
     truncated: bool = False
+    skipped: tuple[Skipped, ...] = ()
 
 
 class SandboxRefusal(Exception):
@@ -86,4 +104,4 @@ class SandboxHandle(Protocol):
         """A folder's sorted entries, with a slash after those that are folders."""
 
     async def search(self, pattern: str, *, path: str, glob: str | None, limit: int) -> SearchResult:
-        """Lines that match a regular expression, in text files that git does not ignore."""
+        """Lines that match a regular expression, in text files that git does not ignore, and what was passed over."""

@@ -87,7 +87,8 @@ class CallContext:
 
     A tool that reads files which its arguments do not name must leave out those that are `hidden`. A result of
     more than `room` bytes reaches the model as a preview. A call is `unasked` when the harness made it, and then an
-    empty result tells the model nothing. `result_of` gives the whole result of an earlier call.
+    empty result tells the model nothing. `result_of` gives the whole result of an earlier call. `hides_files`
+    says whether any rule makes files `hidden`.
     """
 
     session: str
@@ -99,6 +100,7 @@ class CallContext:
     room: int = 100_000
     unasked: bool = False
     result_of: Callable[[str], str | None] = lambda _: None
+    hides_files: bool = False
 
 
 class InvalidArguments(ValueError):

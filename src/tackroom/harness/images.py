@@ -52,6 +52,23 @@ def image_of(data: bytes) -> Image:
         raise ValueError(f"it is a damaged image ({error})") from None
 
 
+def left_out_of(image: Image, data: bytes) -> list[str]:
+    """What the `image` that was made of `data` does not show, in sentences for the model."""
+    from PIL import Image as Pillow
+
+    notes = []
+    with (
+        warnings.catch_warnings(action="ignore"),
+        Pillow.open(io.BytesIO(_without_damaged_notes(data)), formats=list(_TYPES)) as original,
+        Pillow.open(io.BytesIO(base64.b64decode(image.data)), formats=list(_TYPES)) as sent,
+    ):
+        if max(sent.size) < max(original.size):
+            notes.append(f"It has {original.width}x{original.height} pixels, and is shown smaller.")
+        if getattr(original, "is_animated", False):
+            notes.append("Only its first frame is shown.")
+    return notes
+
+
 def _fit_to_send(picture: "Picture", data: bytes) -> Image:
     from PIL import Image as Pillow
     from PIL import ImageOps

@@ -107,6 +107,17 @@ async def test_search_takes_a_pattern_a_glob_and_a_limit(container, tmp_path):
             await container.search(pattern, path=path, glob=None, limit=5)
 
 
+async def test_search_says_what_it_passed_over(container, tmp_path):
+    write_files(tmp_path / "app", {"a.txt": "id\n", "b.bin": b"id\0", "empty": "", "node_modules/c.js": "id\n"})
+    (tmp_path / "app/link").symlink_to("a.txt")
+    found = await container.search("id", path=".", glob=None, limit=5)
+    assert {each.reason: each.paths for each in found.skipped} == {
+        "ignored": ("node_modules/",),
+        "binary": ("b.bin",),
+        "link": ("link",),
+    }
+
+
 def test_models_are_named_as_harbor_names_them():
     names = ["anthropic/a", "openrouter/b/c:free", "mistral/d", "local:owner/e", "local"]
     assert [*map(model_of, names)] == ["anthropic:a", "openrouter:b/c:free", "litellm:mistral/d", *names[3:]]

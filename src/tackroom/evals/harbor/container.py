@@ -13,9 +13,10 @@ from base64 import b64decode, b64encode
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from shlex import quote
+from typing import get_args
 
 from tackroom.core.globs import glob_matcher
-from tackroom.core.sandbox import CommandResult, Match, Output, SandboxRefusal, SearchResult
+from tackroom.core.sandbox import CommandResult, Match, Output, SandboxRefusal, SearchResult, Skipped, SkipReason
 
 Execute = Callable[[str], Awaitable[str]]
 
@@ -150,7 +151,27 @@ class Container:
         found = re.findall(r"^(?:\./)?([^\0\n]*)\0(\d+):(.*)$", text, re.MULTILINE)
         matches = [Match(name, int(number), line) for name, number, line in found if fits(name)]
         matches.sort(key=lambda match: (match.path, match.line))
-        return SearchResult(tuple(matches[:limit]), len(matches) > limit or text.endswith("unfinished\n"))
+        truncated = len(matches) > limit or text.endswith("unfinished\n")
+        return SearchResult(tuple(matches[:limit]), truncated, await self._passed_over(place, fits))
+
+    async def _passed_over(self, place: str, fits: Callable[[str], bool]) -> tuple[Skipped, ...]:
+        """What grep leaves out without a word. It finds no line in a binary file, and none in an empty one."""
+        names = " -o ".join(f"-name {name}" for name in _SKIPPED if name != ".git")
+        script = f"""timeout {_SEARCH_SECONDS} find -H {place} -name .git -prune \\
+            -o ! -samefile {place} -type d \\( {names} \\) -printf 'ignored %p/\\0' -prune \\
+            -o -type l -printf 'link %p\\0' -o ! -readable -printf 'unreadable %p\\0' -prune \\
+            -o -type f -size +0 -exec bash -c 'grep -LIZ "" "$@" | sed -z "s/^/binary /"' - {{}} + 2>/dev/null; true"""
+        found: dict[str, list[str]] = {}
+        for entry in (await self._ask(script)).decode(errors="replace").split("\0")[:-1]:
+            reason, _, name = entry.partition(" ")
+            name = name.removeprefix("./")
+            if name.endswith("/") or fits(name):
+                found.setdefault(reason, []).append(name)
+        return tuple(
+            Skipped(reason, len(found[reason]), tuple(sorted(found[reason])))
+            for reason in get_args(SkipReason)
+            if reason in found
+        )
 
 
 def _regular(path: str) -> str:

@@ -85,11 +85,11 @@ def split_lines(data: bytes) -> list[str]:
 
 
 def numbered(lines: list[str], first: int, room: int = RESULT_BYTES) -> list[str]:
-    """As many of the lines as fit in one result, each after its number."""
-    shown = []
+    """As many of the lines as fit in one result, each after its number. The first always does."""
+    shown: list[str] = []
     for number, line in enumerate(lines, start=first):
         row = f"{number}\t{clipped(line)}"
-        if (room := room - len(row.encode()) - 1) < 0:
+        if (room := room - len(row.encode()) - 1) < 0 and shown:
             break
         shown.append(row)
     return shown

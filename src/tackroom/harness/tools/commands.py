@@ -7,6 +7,7 @@ from pydantic import Field
 from tackroom.core.sandbox import CommandResult
 from tackroom.core.tool import CallContext, Intent, ToolResult
 from tackroom.harness.tools.base import BuiltIn, room_in, sandbox_of
+from tackroom.harness.tools.encoding import REPLACEMENT
 
 JOB_WAIT_SECONDS = 60
 _LIMITS = {
@@ -54,6 +55,8 @@ def _report(result: CommandResult, without_exit_code: str) -> str:
             f" The first {output.saved_bytes} bytes are in {output.saved}: read or search it." if output.saved else ""
         )
         text += f"\n[{output.omitted} bytes left out.{rest}]\n{output.tail}"
+    if REPLACEMENT in text:
+        text = text.removesuffix("\n") + f"\n[{REPLACEMENT} may stand for bytes that are not UTF-8.]"
     ending = without_exit_code if result.exit_code is None else f"exit code {result.exit_code}"
     ending = _LIMITS[result.limit] + f"; {ending}" if result.limit else ending
     return f"{text}[{ending}]" if not text or text.endswith("\n") else f"{text}\n[{ending}]"

@@ -38,12 +38,13 @@ class Remembering(Capability):
 
     async def recall(self, context: CallContext, query: str = "") -> ToolResult:
         """Find what you have saved, by its words. With no query, the newest."""
-        found = [*await self._memories.matching(query, _RECALLED)]
+        # One more than is shown tells whether there are more.
+        found = [*await self._memories.matching(query, _RECALLED + 1)]
         # A preference such as "answer in French" bears on every task, and shares no word with it.
         if context.unasked or not query.strip():
-            found = [*dict.fromkeys([*found, *await self._memories.newest(_RECALLED)])][:_RECALLED]
+            found = [*dict.fromkeys([*found, *await self._memories.newest(_RECALLED + 1)])]
         if not found:
             return ToolResult("" if context.unasked else "No memory matches.")
-        items = ((f"session {memory.session}, {memory.written[:10]}", memory.text) for memory in found)
+        items = ((f"session {memory.session}, {memory.written[:10]}", memory.text) for memory in found[:_RECALLED])
         room = min(context.room // 2, _OPENING_BYTES) if context.unasked else room_in(context)
-        return ToolResult(as_data("From your memory.", items, room))
+        return ToolResult(as_data("From your memory.", items, room, more=len(found) > _RECALLED))

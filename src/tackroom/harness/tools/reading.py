@@ -5,9 +5,9 @@ from typing import Annotated
 from pydantic import Field
 
 from tackroom.core.harness import RESULTS_FOLDER
-from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
+from tackroom.core.sandbox import SandboxHandle, SandboxRefusal, Skipped, SkipReason
 from tackroom.core.tool import CallContext, Intent, ToolResult
-from tackroom.harness.images import MAX_FILE_BYTES, SUFFIXES, image_of
+from tackroom.harness.images import MAX_FILE_BYTES, SUFFIXES, image_of, left_out_of
 from tackroom.harness.tools.base import (
     FILE_BYTES,
     LINE_CHARACTERS,
@@ -19,9 +19,19 @@ from tackroom.harness.tools.base import (
     sandbox_of,
     split_lines,
 )
+from tackroom.harness.tools.encoding import REPLACEMENT, USE_ICONV, is_binary, is_utf8
 
 MAX_ENTRIES = 300
 MAX_MATCHES = 100
+_SKIPPED_NAMED = 5
+_SKIPPED: dict[SkipReason, str] = {
+    "ignored": "Ignored, so not searched unless given as path",
+    "link": "Links, so not searched unless given as path",
+    "binary": "Binary or UTF-16, so not searched",
+    "too_large": f"Over {FILE_BYTES // 2**20} MiB, so not searched",
+    "unreadable": "Unreadable, so not searched",
+    "not_utf8": "Not UTF-8, so only ASCII text could match",
+}
 
 
 async def read(
@@ -34,34 +44,62 @@ async def read(
         limit: How many lines.
     """
     sandbox = sandbox_of(context)
+    first = max(offset, 1)
     named_as_image = path.lower().endswith(SUFFIXES)
     try:
         data = await read_file(sandbox, path, image=named_as_image)
     except SandboxRefusal as refusal:
         if refusal.code != "EISDIR":
             raise
-        entries = await sandbox.list(path)
-        more = [f"[{len(entries) - MAX_ENTRIES} more entries]"] if len(entries) > MAX_ENTRIES else []
-        return ToolResult("\n".join([*entries[:MAX_ENTRIES], *more]) or "[empty folder]")
-    if named_as_image or b"\0" in data:
+        return ToolResult(_entries(path, await sandbox.list(path), first, limit))
+    if named_as_image or is_binary(data):
         try:
-            return ToolResult(f"The image {path}.", images=(image_of(data),))
+            image = image_of(data)
         except ValueError as error:
             what = f"cannot be shown, as {error}" if named_as_image else "is not UTF-8 text"
             raise Unable(f"{path} {what} ({len(data)} bytes). Inspect or convert it with a shell command.") from None
-    lines, first = split_lines(data), max(offset, 1)
+        return ToolResult(" ".join([f"The image {path}.", *left_out_of(image, data)]), images=(image,))
+    return ToolResult(_lines(path, data, first, limit, room_in(context)))
+
+
+def _entries(path: str, entries: tuple[str, ...], first: int, limit: int) -> str:
+    if not entries:
+        return "[empty folder]"
+    if first > len(entries):
+        raise Unable(f"{path} has only {len(entries)} entries.")
+    shown = entries[first - 1 : first - 1 + min(limit, MAX_ENTRIES)]
+    last = first + len(shown) - 1
+    notes = []
+    if any(REPLACEMENT in name for name in shown):
+        notes.append(f"[{REPLACEMENT} in a name stands for bytes that are not UTF-8. Reach it with a shell pattern.]")
+    if last < len(entries):
+        notes.append(f"[Entries {first}-{last} of {len(entries)}. Go on with offset={last + 1}.]")
+    return "\n".join([*shown, *notes])
+
+
+def _lines(path: str, data: bytes, first: int, limit: int, room: int) -> str:
+    lines = split_lines(data)
     if path.startswith(RESULTS_FOLDER):
         # A result may be one long line of JSON, and there is no other copy of it to look at.
         step = LINE_CHARACTERS
         lines = [line[at : at + step] for line in lines for at in range(0, len(line) or 1, step)]
     if not lines:
-        return ToolResult("[empty file]")
+        return "[empty file]"
     if first > len(lines):
         raise Unable(f"{path} has only {len(lines)} lines.")
-    shown = numbered(lines[first - 1 : first - 1 + limit], first, room_in(context))
-    if (last := first + len(shown) - 1) < len(lines):
-        shown.append(f"[Lines {first}-{last} of {len(lines)}. Go on with offset={last + 1}.]")
-    return ToolResult("\n".join(shown))
+    shown = numbered(lines[first - 1 : first - 1 + limit], first, room)
+    last = first + len(shown) - 1
+    notes = []
+    if not is_utf8(data):
+        notes.append(
+            f"[{path} is not UTF-8: {REPLACEMENT} stands for bytes that cannot be shown. edit can change its ASCII "
+            f"text and keeps the rest, and write is refused. For other text: {USE_ICONV}]"
+        )
+    if any(len(line) > LINE_CHARACTERS for line in lines[first - 1 : last]):
+        notes.append(f"[Lines are cut at {LINE_CHARACTERS} characters. search or a shell command shows the rest.]")
+    if last < len(lines):
+        notes.append(f"[Lines {first}-{last} of {len(lines)}. Go on with offset={last + 1}.]")
+    return "\n".join([*shown, *notes])
 
 
 async def read_file(sandbox: SandboxHandle, path: str, *, image: bool = False) -> bytes:
@@ -83,16 +121,41 @@ async def search(context: CallContext, pattern: str, path: str = ".", glob: str 
         glob: Only files like this, such as *.py
     """
     found = await sandbox_of(context).search(pattern, path=path, glob=glob, limit=MAX_MATCHES)
-    rows, room, truncated = [], room_in(context), found.truncated
-    for match in (match for match in found.matches if not context.hidden(match.path)):
+    rows = []
+    room = room_in(context)
+    truncated = found.truncated
+    for match in found.matches:
+        if context.hidden(match.path):
+            continue
         row = f"{match.path}:{match.line}:{clipped(match.text)}"
-        if (room := room - len(row.encode(errors="replace"))) < 0:
+        room -= len(row.encode(errors="replace"))
+        if room < 0:
             truncated = True
             break
         rows.append(row)
-    if truncated:
+    if found.truncated and len(found.matches) < MAX_MATCHES:
+        rows.append("[The search was stopped before its end. Simplify the pattern, or narrow the path or the glob.]")
+    elif truncated:
         rows.append("[There may be more. Narrow the pattern, the path or the glob.]")
-    return ToolResult("\n".join(rows) or "No matches.")
+    elif not rows:
+        rows.append("No matches.")
+    for skipped in found.skipped:
+        rows += _passed_over(skipped, context)
+    # It is said whether or not such a file matched, or the note itself would tell what the file holds.
+    if context.hides_files:
+        rows.append("[Not searched: any file that a rule denies or asks about reading.]")
+    return ToolResult("\n".join(rows))
+
+
+def _passed_over(skipped: Skipped, context: CallContext) -> list[str]:
+    visible = [path for path in skipped.paths if not context.hidden(path)]
+    count = skipped.count - (len(skipped.paths) - len(visible))
+    if count <= 0:
+        return []
+    names = [clipped(path) for path in visible[:_SKIPPED_NAMED]]
+    if count > len(names):
+        names.append(f"{count - len(names):,} more")
+    return [f"[{_SKIPPED[skipped.reason]}: {', '.join(names)}]"]
 
 
 READ = BuiltIn(read, "none", lambda arguments: Intent(reads=arguments["path"]))

@@ -1,50 +1,145 @@
-"""Telling the model at once that it broke a file's syntax. Files are only parsed, never run."""
+"""Telling the model at once that it broke a file's syntax. Files are only parsed, never run.
 
-import ast
-import json
-import posixpath
-import tomllib
-import warnings
+A false alarm sends the model off to mend what is right. So nothing is said of a template, or of a file that did not
+parse before, which may be in a dialect that the parser does not know.
+"""
+
+import re
+import shlex
+import sys
+import time
 from collections.abc import Callable
 
-# Parsing holds up the event loop, so larger files go unchecked.
-_LARGEST = 256 * 1024
+from tackroom.core.frozen import frozen
+from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
+from tackroom.harness.tools import parsers
+from tackroom.harness.tools.formats import Format, format_of
+from tackroom.harness.tools.parsers import Unchecked
+
+# Parsing holds up the event loop, so each parser gets only as much as it reads quickly.
+_FAST = 2 * 2**20
+_SLOW = 256 * 1024
+_SLOWEST = 32 * 1024
+_BASH_SECONDS = 10
+_YAML_SECONDS = 3
+
+# Of Jinja, Go, Mustache and ERB: a line that steers the template, and a place for a value, as envsubst has it too.
+_DIRECTIVE = re.compile(rb"^[ \t]*(?:\{%|<%|\{\{[-#/]|\{\{ *(?:if|range|with|define|include|template)\b)", re.MULTILINE)
+_PLACEHOLDER = re.compile(rb"(?<!\$)\{\{[- ]*+[\w.$][^{}\n]*+\}\}|<%=[^<%\n]*+%>|\$\{[\w.:-]++\}|@[A-Z][A-Z0-9_]*+@")
 
 
-def _parse_python(data: bytes) -> object:
-    with warnings.catch_warnings(action="ignore"):
-        return ast.parse(data, "file")
-
-
-def _parse_yaml(data: bytes) -> object:
+def _parse_yaml(data: bytes) -> None:
     from ruamel.yaml import YAML
 
-    return list(YAML(typ="safe").parse(data))
+    # Nested brackets make it hundreds of times slower, so a limit on size alone does not bound its time.
+    deadline = time.monotonic() + _YAML_SECONDS
+    for _ in YAML(typ="safe").parse(data):
+        if time.monotonic() > deadline:
+            raise Unchecked("parsing it takes too long")
 
 
-_PARSERS: dict[str, tuple[str, Callable[[bytes], object]]] = {
-    ".py": ("Python", _parse_python),
-    ".json": ("JSON", json.loads),
-    ".toml": ("TOML", lambda data: tomllib.loads(data.decode("utf-8-sig"))),
-    ".yaml": ("YAML", _parse_yaml),
-    ".yml": ("YAML", _parse_yaml),
+def _parse_rc(data: bytes) -> None:
+    """Linters and the like take either JSON or YAML in a file with no suffix."""
+    try:
+        parsers.parse_jsonc(data)
+    except ValueError:
+        _parse_yaml(data)
+
+
+@frozen
+class _Syntax:
+    """`parse` raises for a broken file. It is None for shell, which the sandbox's own bash judges."""
+
+    name: str
+    parse: Callable[[bytes], object] | None
+    largest: int
+
+
+_SYNTAXES: dict[Format, _Syntax] = {
+    "python": _Syntax("a Python", parsers.parse_python, _SLOW),
+    "shell": _Syntax("a shell", None, _SLOW),
+    "json": _Syntax("a JSON", parsers.parse_json, _FAST),
+    "jsonc": _Syntax("a JSON", parsers.parse_jsonc, _FAST),
+    "jsonl": _Syntax("a JSON Lines", parsers.parse_json_lines, _FAST),
+    "notebook": _Syntax("a notebook", parsers.parse_notebook, _FAST),
+    "toml": _Syntax("a TOML", parsers.parse_toml, _SLOW),
+    "yaml": _Syntax("a YAML", _parse_yaml, _SLOW),
+    "rc": _Syntax("a JSON or YAML", _parse_rc, _SLOW),
+    "xml": _Syntax("an XML", parsers.parse_xml, _FAST),
+    "python-ini": _Syntax("an INI", parsers.parse_python_ini, _SLOWEST),
+    "ini": _Syntax("an INI", parsers.parse_ini, _SLOWEST),
+    "csv": _Syntax("a CSV", parsers.parse_csv, _FAST),
+    "tsv": _Syntax("a TSV", parsers.parse_tsv, _FAST),
 }
 
 
-def syntax_warning(path: str, before: bytes | None, after: bytes) -> str:
-    """Nothing is said of a file that did not parse before: it may be a template, or in a newer dialect."""
-    language, parse = _PARSERS.get(posixpath.splitext(path)[1].lower(), ("", None))
-    if parse is None or max(len(after), len(before or b"")) > _LARGEST:
+async def syntax_warning(sandbox: SandboxHandle, path: str, before: bytes | None, after: bytes) -> str:
+    """A line to add to the result of the call that made `after` of `before`, or nothing."""
+    kind = format_of(path, after)
+    # Programs keep all manner of things under .ini and .cfg, so only an earlier version can show that this is INI.
+    if kind is None or (kind == "ini" and not before):
         return ""
-    problem = _problem(parse, after)
-    if problem is None or (before and _problem(parse, before)):
-        return ""
-    return f"\nWarning: {path} now has a {language} syntax error: {problem}"
-
-
-def _problem(parse: Callable[[bytes], object], data: bytes) -> str | None:
+    # Many programs allow comments in a .json file, and one that has them is taken to be for such a program.
+    if kind == "json" and parsers.has_comments((before or after)[:_FAST]):
+        kind = "jsonc"
+    syntax = _SYNTAXES[kind]
     try:
-        parse(data)
-    except Exception as error:
-        return " ".join(str(error).split())[:300] or type(error).__name__
+        problem = await _problem(sandbox, syntax, after)
+        if problem is None or await _is_template(sandbox, kind, after):
+            return ""
+        if before and await _problem(sandbox, syntax, before) and not await _fills_in(sandbox, kind, before):
+            return ""
+    except Unchecked as reason:
+        return f"\nIts syntax was not checked, as {reason}."
+    if kind == "python":
+        problem += f". That is by the grammar of Python {sys.version_info.major}.{sys.version_info.minor}"
+    return f"\nWarning: {path} now has {syntax.name} syntax error: {problem}"
+
+
+async def _is_template(sandbox: SandboxHandle, kind: Format, data: bytes) -> bool:
+    return bool(_DIRECTIVE.search(data)) or await _fills_in(sandbox, kind, data)
+
+
+async def _fills_in(sandbox: SandboxHandle, kind: Format, data: bytes) -> bool:
+    """Whether it has placeholders, and parses with a value in each."""
+    # In shell, ${NAME} is the language itself.
+    if kind == "shell":
+        return False
+    value = b"name" if kind == "python" else b"0"
+    filled, count = _PLACEHOLDER.subn(value, data)
+    return count > 0 and await _problem(sandbox, _SYNTAXES[kind], filled) is None
+
+
+async def _problem(sandbox: SandboxHandle, syntax: _Syntax, data: bytes) -> str | None:
+    if len(data) > syntax.largest:
+        raise Unchecked(f"it is over {syntax.largest // 1024:,} KiB")
+    if syntax.parse is None:
+        return await _shell_problem(sandbox, data)
+    try:
+        syntax.parse(data)
+    except Unchecked:
+        raise
+    except (RecursionError, MemoryError):
+        raise Unchecked("it is nested too deeply") from None
+    except Exception as error:  # What a parser raises for a broken file is of no one type.
+        return _one_line(str(error)) or type(error).__name__
     return None
+
+
+async def _shell_problem(sandbox: SandboxHandle, data: bytes) -> str | None:
+    """Other parsers of shell refuse many scripts that bash takes. With -n, bash reads the script and runs nothing."""
+    script = shlex.quote(data.decode(errors="replace"))
+    try:
+        result = await sandbox.run(f"printf %s {script} | bash -n -O extglob", timeout=_BASH_SECONDS, keep=2000)
+    except SandboxRefusal:
+        raise Unchecked("bash could not be started") from None
+    # A here-document that is never closed draws only a warning, though it swallows the rest of the script.
+    if result.exit_code == 2 or "here-document" in result.output.head:
+        return _one_line(result.output.head.replace("bash: ", ""))
+    if result.exit_code != 0:
+        raise Unchecked("bash did not finish reading it")
+    return None
+
+
+def _one_line(message: str) -> str:
+    return " ".join(message.split())[:300]

@@ -1,11 +1,13 @@
 """`write` and `edit`."""
 
 import difflib
+from collections.abc import Callable
 
 from tackroom.core.ids import digest
 from tackroom.core.sandbox import SandboxRefusal
 from tackroom.core.tool import CallContext, Intent, Preview, ToolResult
-from tackroom.harness.tools.base import BuiltIn, Unable, numbered, sandbox_of, split_lines
+from tackroom.harness.tools.base import FILE_BYTES, BuiltIn, Unable, numbered, sandbox_of, split_lines
+from tackroom.harness.tools.encoding import whole_file
 from tackroom.harness.tools.reading import read_file
 from tackroom.harness.tools.replace import replace_text
 from tackroom.harness.tools.syntax import syntax_warning
@@ -16,10 +18,13 @@ _LINES_ECHOED = 20
 
 async def write(context: CallContext, path: str, content: str) -> ToolResult:
     """Create a file, or replace all of one. To change a part, use edit."""
-    before, after = await _present(context, path), content.encode()
-    await sandbox_of(context).write(path, after)
+    sandbox = sandbox_of(context)
+    before = await _present(context, path)
+    after, notes = whole_file(path, before or b"", content)
+    await sandbox.write(path, after)
     verb = "Created" if before is None else "Replaced"
-    return ToolResult(f"{verb} {path} ({len(split_lines(after))} lines).{syntax_warning(path, before, after)}")
+    said = " ".join([f"{verb} {path} ({len(split_lines(after))} lines).", *notes])
+    return ToolResult(said + await syntax_warning(sandbox, path, before, after))
 
 
 async def edit(context: CallContext, path: str, old: str, new: str, all: bool = False) -> ToolResult:
@@ -38,31 +43,46 @@ async def edit(context: CallContext, path: str, old: str, new: str, all: bool = 
         first = max(places[0] - _LINES_AROUND, 1)
         last = min(places[0] + new.count("\n") + _LINES_AROUND, first + _LINES_ECHOED)
         said = "\n".join([f"Edited {path}:", *numbered(split_lines(after)[first - 1 : last], first)])
-    return ToolResult(said + syntax_warning(path, before, after))
+    return ToolResult(said + await syntax_warning(sandbox_of(context), path, before, after))
 
 
 async def _present(context: CallContext, path: str) -> bytes | None:
+    """None if there is no such file. One that cannot be read is not replaced, as nobody could see what is lost."""
     try:
         return await read_file(sandbox_of(context), path)
     except SandboxRefusal as refusal:
-        return b"" if refusal.code == "EFBIG" else None
+        if refusal.code == "ENOENT":
+            return None
+        if refusal.code == "EFBIG":
+            raise Unable(
+                f"{path} is over {FILE_BYTES // 2**20} MiB, which is too large to replace unseen. Nothing was changed. "
+                "Change it with a shell command. To discard it, delete it first."
+            ) from None
+        raise
 
 
 async def _preview_write(context: CallContext, path: str, content: str) -> Preview:
-    return _preview(path, await _present(context, path), content.encode())
+    return await _preview(context, path, lambda before: whole_file(path, before, content)[0])
 
 
 async def _preview_edit(context: CallContext, path: str, old: str, new: str, all: bool) -> Preview:
-    before = await _present(context, path)
+    return await _preview(context, path, lambda before: replace_text(path, before, old, new, everywhere=all)[0])
+
+
+async def _preview(context: CallContext, path: str, change: Callable[[bytes], bytes]) -> Preview:
+    """A call that will be refused changes nothing, so its diff is empty."""
     try:
-        return _preview(path, before, replace_text(path, before or b"", old, new, everywhere=all)[0])
+        before = await _present(context, path)
+    except (Unable, SandboxRefusal):
+        return Preview("", "unreadable")
+    target = "absent" if before is None else digest(before)
+    before = before or b""
+    try:
+        after = change(before)
     except Unable:
-        return _preview(path, before, before or b"")
-
-
-def _preview(path: str, before: bytes | None, after: bytes) -> Preview:
-    lines = difflib.unified_diff(split_lines(before or b""), split_lines(after), path, path, lineterm="")
-    return Preview("\n".join(lines), "absent" if before is None else digest(before))
+        after = before
+    lines = difflib.unified_diff(split_lines(before), split_lines(after), path, path, lineterm="")
+    return Preview("\n".join(lines), target)
 
 
 WRITE = BuiltIn(write, "workspace", lambda arguments: Intent(writes=arguments["path"]), _preview_write)

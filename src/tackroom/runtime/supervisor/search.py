@@ -1,11 +1,13 @@
 """Searching files. It runs in a process of its own, because nothing but a kill interrupts a regular expression.
 
-It prints a line of JSON for each match as it goes, so that a search that is cut short keeps what it found.
+It prints a line of JSON for each match as it goes, so that a search that is cut short keeps what it found. The
+last line says what it passed over.
 """
 
 from __future__ import annotations
 
 import errno
+import itertools
 import json
 import os
 import re
@@ -14,14 +16,32 @@ from . import files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
+    from typing import Any
 
 MAX_FILE = 16 << 20
 MAX_LINE = 400
+MAX_SKIPPED_NAMED = 20
+
+
+class _Skipped:
+    """For each reason, a count and the first few paths. A file that the glob leaves out was not asked for."""
+
+    def __init__(self, fits: Callable[[str], bool]) -> None:
+        self._fits = fits
+        self.reasons: dict[str, dict[str, Any]] = {}
+
+    def add(self, reason: str, path: str) -> None:
+        if not (os.path.isdir(path) or self._fits(path)):
+            return
+        entry = self.reasons.setdefault(reason, {"count": 0, "paths": []})
+        entry["count"] += 1
+        if len(entry["paths"]) < MAX_SKIPPED_NAMED:
+            entry["paths"].append(path)
 
 
 def search(pattern: str, path: str, glob: str | None, limit: int, ignore: str, environment: dict[str, str]) -> None:
-    """Print up to `limit` + 1 matches as lists, or a refusal as an object. The current folder is the root."""
+    """Print up to `limit` + 1 matches as lists. A refusal is an object. The current folder is the root."""
     try:
         wanted = re.compile(pattern)
         named = _glob(glob) if glob else None
@@ -30,29 +50,42 @@ def search(pattern: str, path: str, glob: str | None, limit: int, ignore: str, e
         return _print({"error": "EINVAL", "message": f"Not a valid pattern: {error}"})
     except OSError as error:
         return _print({"error": errno.errorcode.get(error.errno or 0, "EIO"), "message": f"{path}: {error.strerror}"})
-    for name in _candidates(path, ignore, environment):
-        if named and not (named.fullmatch(name) or named.fullmatch(os.path.relpath(name, path))):
-            continue
-        for number, text in _matches(name, wanted):
-            _print([name, number, text])
-            limit -= 1
-            if limit < 0:
-                return None
-    return None
+
+    def fits(name: str) -> bool:
+        return not named or bool(named.fullmatch(name) or named.fullmatch(os.path.relpath(name, path)))
+
+    skipped = _Skipped(fits)
+    names = filter(fits, _candidates(path, ignore, environment, skipped))
+    matches = (match for name in names for match in _matches(name, wanted, skipped))
+    for match in itertools.islice(matches, limit + 1):
+        _print(match)
+    return _print({"skipped": skipped.reasons})
 
 
 def _print(value: object) -> None:
     os.write(1, json.dumps(value).encode() + b"\n")
 
 
-def _matches(name: str, wanted: re.Pattern[str]) -> Iterator[tuple[int, str]]:
+def _text(name: str, skipped: _Skipped) -> str:
     try:
         data = files.read(name, MAX_FILE)
-    except OSError:
-        return
-    if not data or b"\0" in data[:8000]:
-        return
-    lines = data.decode("utf-8-sig", "replace").replace("\r\n", "\n").split("\n")
+    except OSError as error:
+        # Git also lists tracked files that have since been deleted.
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR):
+            skipped.add("too_large" if error.errno == errno.EFBIG else "unreadable", name)
+        return ""
+    if b"\0" in data[:8000]:
+        skipped.add("binary", name)
+        return ""
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        skipped.add("not_utf8", name)
+        return data.decode("utf-8-sig", "replace")
+
+
+def _matches(name: str, wanted: re.Pattern[str], skipped: _Skipped) -> Iterator[tuple[str, int, str]]:
+    lines = _text(name, skipped).replace("\r\n", "\n").split("\n")
     # Most files have no match, and this finds that out without a step of Python for each line.
     if not any(map(wanted.search, lines)):
         return
@@ -61,7 +94,7 @@ def _matches(name: str, wanted: re.Pattern[str]) -> Iterator[tuple[int, str]]:
         if found:
             start = max(0, found.start() - MAX_LINE // 4) if len(line) > MAX_LINE else 0
             end = start + MAX_LINE
-            yield number, "…" * (start > 0) + line[start:end] + "…" * (end < len(line))
+            yield name, number, "…" * (start > 0) + line[start:end] + "…" * (end < len(line))
 
 
 def _glob(glob: str) -> re.Pattern[str]:
@@ -76,33 +109,70 @@ def _glob(glob: str) -> re.Pattern[str]:
     return re.compile("".join(parts), re.DOTALL)
 
 
-def _candidates(path: str, ignore: str, environment: dict[str, str]) -> list[str]:
+def _candidates(path: str, ignore: str, environment: dict[str, str], skipped: _Skipped) -> list[str]:
     """A file or an ignored folder that is asked for by name is searched all the same."""
     place = os.path.relpath(os.path.realpath(path))
     inside = place.split("/")[0] != ".."
     if not os.path.isdir(path):
         return [place if inside else path]
-    names = _unignored(place, ignore, environment) if inside else []
-    return sorted(name for name in set(names or _walk(place if inside else path)) if not os.path.islink(name))
+    listing = _Listing()
+    if inside:
+        listing = _ask_git(place, ignore, environment)
+    if not listing.files:
+        listing = _walk(place if inside else path)
+    for name in sorted(listing.ignored, key=lambda name: (name.rstrip("/").count("/"), name)):
+        skipped.add("ignored", name)
+    for name in sorted(listing.unreadable):
+        skipped.add("unreadable", name)
+    names = []
+    for name in sorted(listing.files):
+        if os.path.islink(name):
+            skipped.add("link", name)
+        else:
+            names.append(name)
+    return names
 
 
-def _unignored(folder: str, ignore: str, environment: dict[str, str]) -> list[str]:
+class _Listing:
+    """A folder's path ends in a slash. Links count as `files`."""
+
+    def __init__(self) -> None:
+        self.files: set[str] = set()
+        self.ignored: set[str] = set()
+        self.unreadable: set[str] = set()
+
+
+def _ask_git(folder: str, ignore: str, environment: dict[str, str]) -> _Listing:
     import subprocess
     import tempfile
 
-    def listed(top: str, under: str) -> Iterator[str]:
+    listing = _Listing()
+    # In English, since a warning is the only word of a folder that git could not open.
+    environment = {**environment, "LC_ALL": "C"}
+
+    def ls_files(top: str, under: str, *flags: str) -> list[str]:
         command = ["git", "--literal-pathspecs", "-c", "core.fsmonitor=false", "--work-tree=."]
-        listing = ["ls-files", "-zco", "--exclude-standard", f"--exclude-from={spare}/ignore", "--", under]
+        asked = ["ls-files", "-z", *flags, "--exclude-standard", f"--exclude-from={spare}/ignore", "--", under]
         # The agent's repository knows which ignored files are tracked. The spare one serves where that is unusable.
         for git_dir in (".git", spare):
             done = subprocess.run(
-                [*command, f"--git-dir={git_dir}", *listing], cwd=top, env=environment, capture_output=True
+                [*command, f"--git-dir={git_dir}", *asked], cwd=top, env=environment, capture_output=True
             )
             if done.returncode == 0:
                 break
-        for name in os.fsdecode(done.stdout).split("\0")[:-1]:
-            whole = os.path.normpath(os.path.join(top, name))
-            yield from listed(whole, ".") if name.endswith("/") else [whole]
+        for name in re.findall(r"could not open directory '(.+)'", os.fsdecode(done.stderr)):
+            listing.unreadable.add(_joined(top, name))
+        return [_joined(top, name) for name in os.fsdecode(done.stdout).split("\0")[:-1]]
+
+    def add_repository(top: str, under: str) -> None:
+        listing.ignored.update(ls_files(top, under, "--others", "--ignored", "--directory"))
+        for name in ls_files(top, under, "--cached", "--others"):
+            # A nested repository or a submodule, whose files only its own git lists.
+            is_repository = os.path.lexists(os.path.join(name, ".git")) and not os.path.islink(name)
+            if is_repository and os.path.normpath(name) != os.path.normpath(top):
+                add_repository(name, ".")
+            else:
+                listing.files.add(name)
 
     try:
         with tempfile.TemporaryDirectory() as spare:
@@ -110,13 +180,21 @@ def _unignored(folder: str, ignore: str, environment: dict[str, str]) -> list[st
                 os.mkdir(os.path.join(spare, name))
             files.write(os.path.join(spare, "HEAD"), b"ref: refs/heads/main\n")
             files.write(os.path.join(spare, "ignore"), os.fsencode(ignore))
-            return list(listed(".", folder))
+            add_repository(".", folder)
     except OSError:
-        return []
+        return _Listing()
+    return listing
 
 
-def _walk(top: str) -> Iterator[str]:
-    for folder, folders, names in os.walk(top):
+def _joined(folder: str, name: str) -> str:
+    path = os.path.normpath(os.path.join(folder, name))
+    return path + "/" if name.endswith("/") else path
+
+
+def _walk(top: str) -> _Listing:
+    listing = _Listing()
+    for folder, folders, names in os.walk(top, onerror=lambda error: listing.unreadable.add(f"{error.filename}/")):
         folders[:] = [name for name in folders if name != ".git"]
-        for name in names:
-            yield os.path.normpath(os.path.join(folder, name))
+        links = [name for name in folders if os.path.islink(os.path.join(folder, name))]
+        listing.files.update(_joined(folder, name) for name in (*names, *links))
+    return listing

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 from tackroom.core.errors import UsageError
 from tackroom.core.hosts import authority
+from tackroom.core.jsonc import plain_json
 from tackroom.manifest.template import Imported
 from tackroom.sessions.package_indexes import node_index, python_index
 
@@ -20,9 +21,6 @@ FILE_NAME = ".mcp.json"
 # No name under .invalid resolves, so a secret goes nowhere until a person has said where.
 UNKNOWN_HOST = "replace-me.invalid"
 _MAX_BYTES = 1 << 20
-# Both match a whole string first, so that nothing inside one is taken for a comment or a comma.
-_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
-_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*")|,(?=\s*[}\]])', re.DOTALL)
 # ${NAME}, ${env:NAME}, ${input:NAME}, ${NAME:-DEFAULT} or $NAME.
 _VARIABLE = re.compile(r"\$\{(?:env:|input:)?([\w.-]+)(?::-([^}]*))?\}|\$([A-Z_][A-Z0-9_]*)", re.ASCII)
 _THE_ROOT = ("workspaceFolder", "workspaceRoot", "CLAUDE_PROJECT_DIR", "PWD")
@@ -60,10 +58,7 @@ def _servers(path: Path) -> dict[str, Any]:
     if path.stat().st_size > _MAX_BYTES:
         raise ValueError("it has over 1 MiB")
     data = path.read_bytes()
-    text = data.decode(json.detect_encoding(data))
-    # Editors allow comments and a comma after the last item. Line breaks stay, so that an error names the right line.
-    for ignored in (_COMMENT, _LAST_COMMA):
-        text = ignored.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
+    text = plain_json(data.decode(json.detect_encoding(data)))
     whole = json.loads(text if text.strip() else "{}")
     servers = whole.get("mcpServers", whole.get("servers", whole)) if isinstance(whole, dict) else None
     if not isinstance(servers, dict):
