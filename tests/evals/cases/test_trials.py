@@ -246,6 +246,15 @@ def test_a_case_made_from_a_session_passes_after_the_project_has_moved_on(evalua
     assert failures(evaluate(cases.replace("new: good", "new: poor"))[1])["Fix it"]
 
 
+def test_a_case_made_from_a_session_holds_no_file_that_the_agent_was_denied(evaluate):
+    project = make_repository(Path.cwd(), {"a.txt": "open\n"})
+    (project / ".env").write_text("PASSWORD=made-up-value\n")
+    tackroom(project, "run", "Look", "--dirty", "--deny", "read(.env)", *script(project, say("Done.")), code=0)
+    cases = tackroom(project, "eval", "--from-session", "last", code=0).out
+    assert "a.txt" in cases and "made-up-value" not in cases
+    assert evaluate(cases)[0] == 0
+
+
 def test_a_case_made_from_a_session_repeats_none_of_its_effects(shop, tmp_path):
     replies = [call("look_up", order="007"), call("refund", order="007", amount=250), say("Done.")]
     model = write_script(tmp_path / "m.json", replies)

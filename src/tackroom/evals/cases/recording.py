@@ -16,8 +16,10 @@ from tackroom.core.workspace import Base
 from tackroom.journal import events as e
 from tackroom.journal.state import PastCall, State
 from tackroom.journal.store import Store
+from tackroom.policy.grants import grants_for
 from tackroom.record.record import from_store
 from tackroom.record.showing import arguments_of
+from tackroom.runtime.denials import Denials, Patterns
 from tackroom.runtime.store import Store as Snapshots
 from tackroom.sessions.inputs import DEFAULT_TASK
 from tackroom.sessions.queries import get_result
@@ -40,7 +42,9 @@ async def case_from(store: Store, session: str) -> tuple[str, list[str]]:
     state = record.fold(tape.see, tape.see)
     task = (state.task or "").removesuffix(f"\n\nInput:\n{state.input}")
     own_task = task != DEFAULT_TASK and not state.config.workflow
-    files = _files(store, state.started.base) if state.started.base else None
+    # A snapshot also holds what the agent may not read, and a case is made to be committed.
+    hidden = Denials.of(grants_for(state.config)).hidden
+    files = _files(store, state.started.base, hidden) if state.started.base else None
     if state.started.base and files is None:
         notes.append("The project is too large to go into the case, or is not all text. The case runs on your HEAD.")
     ran = [(each, call) for each in tape.states.values() for call in each.past.values()]
@@ -119,12 +123,12 @@ def _stand_ins(tape: _Tape, ran: list[tuple[State, PastCall]]) -> dict[str, list
     return {name: tools[name] or never for name in sorted(tools, key=lambda name: not tools[name])}
 
 
-def _files(store: Store, base: Base) -> dict[str, str] | None:
+def _files(store: Store, base: Base, hidden: Patterns) -> dict[str, str] | None:
     snapshots = Snapshots.holding(store.home, base)
     if len(snapshots.paths(base.snapshot)) > MAX_FILES:
         return None
     with tempfile.TemporaryDirectory() as name, suppress(UnicodeDecodeError):
-        snapshots.export(base.snapshot, folder := Path(name))
+        snapshots.export(base.snapshot, folder := Path(name), hidden)
         paths = sorted(path for path in folder.rglob("*") if path.is_symlink() or path.is_file())
         if not any(map(Path.is_symlink, paths)) and sum(path.stat().st_size for path in paths) <= MAX_FILE_BYTES:
             return {str(path.relative_to(folder)): path.read_bytes().decode() for path in paths}
