@@ -148,6 +148,22 @@ def test_a_mistake_in_a_connector_is_named_with_its_line(ask, tmp_path, keys, ex
         ask("validate")
 
 
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("db-server -u ann -p hunter", "db-server -u ann -p ${DB_PASSWORD}"),
+        ("db-server -pHunter2 -k open", "db-server -p${DB_PASSWORD} -k ${DB_PASSWORD_2}"),
+        ("npx -y -p db-tools db-server -p hunter", "npx -y -p db-tools db-server -p ${DB_PASSWORD}"),
+        ("db-server -p 5432 -t stdio -w ./data -port 1", "db-server -p 5432 -t stdio -w ./data -port 1"),
+    ],
+)
+def test_init_copies_no_plain_password_after_a_short_flag(tmp_path, command, expected):
+    from tackroom.sessions.connectors.mcp_json import import_servers
+
+    (tmp_path / ".mcp.json").write_text(json.dumps({"db": {"command": command}}))
+    assert " ".join(import_servers(tmp_path).connectors["db"]["command"]) == expected
+
+
 def test_init_knows_a_login_among_the_arguments_and_sse_by_its_address(tmp_path):
     from tackroom.sessions.connectors.mcp_json import import_servers
 

@@ -31,6 +31,12 @@ _SECRET_NAME = re.compile(
 _PLAIN = re.compile(r"[A-Za-z_ ,:-]{0,16}\d?|[\d.,:-]{1,10}|[.~]?/[\w./@ -]*|https?://[^?@\s]*")
 # An option such as --user=NAME:PASSWORD.
 _LOGIN = re.compile(r"(?i)--?(?:u|user|username|login)=([^:\s]+:(?!//).+)")
+# One letter may stand for a password, key, token, secret or auth. MySQL's -p has its value attached.
+_SHORT_FLAG = re.compile(r"(?i)-[pktsaw]")
+_ATTACHED = re.compile(r"-p(?![a-z-]+(?:=|$))(.+)")
+# What those flags otherwise take: a port, a version, a transport, a path or an address.
+_NO_PASSWORD = re.compile(r"\d{1,5}|\d\.[\d.]+|stdio|sse|(streamable-)?http|\.|[.~]?/[\w./@ -]*|https?://[^?@\s]*|-.*")
+_LAUNCHERS = re.compile(r"npx|pnpx|bunx|uvx|uv|pipx|node|python[\d.]*")
 _SCHEME = re.compile(r"(?i)(bearer|token|basic|api-?key) +")
 _USED = {"type", "transport", "command", "args", "env", "url", "serverUrl", "httpUrl", "headers", "disabled"}
 
@@ -127,7 +133,13 @@ class _Server:
         if not words or (program := Path(words[0]).name) in ("docker", "podman"):
             raise ValueError("a sandbox cannot start a container. Give a connector its `image` and `command` instead")
         env = {key: self._value(key, text, own_name=True) for key, text in _texts(settings, "env").items()}
-        made = [self._argument(before, word) for before, word in zip(["", *words], words, strict=False)]
+        made = []
+        # A launcher's own flags, such as the -p of npx, end with the first word that names what it runs.
+        launching = bool(_LAUNCHERS.fullmatch(program))
+        for before, word in zip(["", *words], words, strict=False):
+            made.append(self._argument(before, word, launching=launching))
+            if before and not word.startswith("-") and word not in ("run", "tool"):
+                launching = False
         net: tuple[str, ...] = ()
         if program in ("npx", "pnpx", "bunx"):
             net, index = node_index(self._root)
@@ -141,10 +153,14 @@ class _Server:
             self._notes.append(f"{self._name} runs in a sandbox, and sees {outside[0]} only if it is in its `mounts`.")
         return {"command": made, "env": env, "net": list(net)}
 
-    def _argument(self, before: str, word: str) -> str:
+    def _argument(self, before: str, word: str, *, launching: bool) -> str:
         word = re.sub(rf"^{re.escape(str(self._root))}(?=/|$)", ".", word)
         if before.startswith("-") and "=" not in before and _SECRET_NAME.search(before) and not word.startswith("-"):
             return self._value(before, word)
+        if not launching and _SHORT_FLAG.fullmatch(before) and not _NO_PASSWORD.fullmatch(word):
+            return self._value("password", word)
+        if not launching and (attached := _ATTACHED.fullmatch(word)) and not _NO_PASSWORD.fullmatch(attached[1]):
+            return "-p" + self._value("password", attached[1])
         if login := _LOGIN.fullmatch(word if word.startswith("-") or "=" in before else f"{before}={word}"):
             return word.removesuffix(login[1]) + self._value("password", login[1])
         if (named := re.fullmatch(r"([\w-]+)(=|: *)(?!//)(.+)", word, re.DOTALL)) and _SECRET_NAME.search(named[1]):
