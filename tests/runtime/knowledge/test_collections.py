@@ -46,7 +46,7 @@ def test_an_update_follows_changed_deleted_and_renamed_files(home, docs, find):
 
 
 @pytest.mark.parametrize("make", [write_files, make_repository])
-def test_ignored_files_stay_out_and_unfit_ones_are_named(home, docs, tmp_path, find, make):
+def test_ignored_and_unfit_files_stay_out_and_are_named(home, docs, tmp_path, find, make):
     make(docs, {".gitignore": "*.log\r\nbuild/\r\n", "sub/.gitignore": "!kept.log\n", "a.md": "\ufeffword"})
     out = {"a.log": "word", "build/b.md": "word", "node_modules/c.md": "word", "sub/kept.log": "word"}
     unfit = {"logo.png": b"word\0", "old.txt": b"word caf\xe9", "big.txt": "word " * 900_000, ".env": "A=word"}
@@ -59,7 +59,7 @@ def test_ignored_files_stay_out_and_unfit_ones_are_named(home, docs, tmp_path, f
     (docs / os.fsdecode(b"\xff.md")).write_text("word")
     os.mkfifo(docs / "pipe")
     skipped = {Path(path).name for path in add(home, "docs", [docs]).contents.skipped}
-    assert skipped == {*unfit, "folder", "file.md", "\\xff.md"}
+    assert skipped == {*unfit, "a.log", "build", "folder", "file.md", "\\xff.md"}
     assert sorted(find("word")) == ["a.md:1", "nested/n.md:1", "sub/kept.log:1"]
 
 
@@ -68,8 +68,11 @@ def test_a_named_folder_is_indexed_though_ignored_and_a_tracked_one_that_became_
     write_files(docs, {"made/m.md": "word", "other/x.log": "word"})
     (docs / "sub").rename(docs.with_name("moved"))
     (docs / "sub").symlink_to(docs.with_name("moved"))
-    add(home, "docs", [docs, docs / "made", docs / "other"])
+    skipped = add(home, "docs", [docs, docs / "made", docs / "other"]).contents.skipped
     assert sorted(find("word")) == ["made/m.md:1", "other/b.md:1"]
+    assert {Path(path).name for path in skipped} == {"sub", "x.log"}
+    add(home, "docs", [docs / "other/x.log"])
+    assert "other/x.log:1" in find("word")
 
 
 def test_a_folder_that_is_gone_keeps_its_passages_until_it_is_removed(home, docs, find):

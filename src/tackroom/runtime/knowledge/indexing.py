@@ -17,7 +17,7 @@ from tackroom.core.ids import digest
 from tackroom.runtime.git import shown
 from tackroom.runtime.knowledge.collection import PLACE_BITS, Collection, find_collection, find_or_name, writing
 from tackroom.runtime.knowledge.cutting import cut
-from tackroom.runtime.knowledge.sources import Source, Unfit, find_sources, read_text, repository_of
+from tackroom.runtime.knowledge.sources import IGNORED, Source, Unfit, find_sources, read_text, repository_of
 from tackroom.runtime.stores.files import explained
 from tackroom.runtime.stores.words import indexable
 
@@ -81,8 +81,7 @@ def add(
 
             model = pinned(model or DEFAULT_MODEL)
         model = model or before.model
-        # Outer folders come last, so a file is indexed under the fullest of its names.
-        sources = {each.path: (place, each) for place in reversed(places) for each in find_sources(place, home)}
+        sources = _sources(places, home)
         stale = [pair for pair in sources.values() if before.is_behind(pair[1])]
         stale = stale if model == before.model else [*sources.values()]
         gone = before.stamps.keys() - sources.keys()
@@ -126,6 +125,19 @@ def remove(home: Path, name: str, folders: Sequence[Path] = ()) -> Update:
                 if not f"{path}/".startswith(staying):
                     writer.drop(path)
             return Update(collection, writer.finish(merge=True), **writer.counts)
+
+
+def _sources(places: Sequence[Path], home: Path) -> dict[str, tuple[Path, Source]]:
+    """Each file by its path, with the place that it was found in."""
+    sources: dict[str, tuple[Path, Source]] = {}
+    named = {str(place) for place in places}
+    # Outer folders come last, so a file is indexed under the fullest of its names.
+    for place in reversed(places):
+        for source in find_sources(place, home):
+            # What was added by name is wanted, though a folder around it ignores it.
+            if source.problem != IGNORED or not (source.path in named or source.path in sources):
+                sources[source.path] = (place, source)
+    return sources
 
 
 class _Writer:

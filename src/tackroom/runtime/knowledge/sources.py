@@ -11,7 +11,9 @@ from tackroom.core.frozen import frozen
 from tackroom.runtime.git import Git, shown, split
 
 MAX_FILE_BYTES = 4 * 2**20
-_LEFTOVERS = tuple(f"--exclude={name}" for name in ("node_modules/", ".venv/", "__pycache__/", ".DS_Store"))
+IGNORED = "git ignores it, so it is indexed only if you add it by name"
+# Nobody means these for documents, and naming each would bury the skips that matter.
+_LEFTOVERS = ("node_modules/", ".venv/", "__pycache__/", ".DS_Store")
 _SECRET = re.compile(
     r"\.env([._-](?!example$|sample$|template$).+)?|.+\.(pem|key|ppk|env|tfvars|tfstate(\.backup)?)"
     r"|id_(rsa|dsa|ecdsa|ed25519)(_[^.]+)?|\.(netrc|envrc|npmrc|pypirc|pgpass|htpasswd|git-credentials)"
@@ -43,7 +45,8 @@ def find_sources(place: Path, home: Path) -> Iterator[Source]:
     if not place.is_dir():
         yield _source(place, place.lstat())
         return
-    names, unreadable = _listing(place)
+    names, ignored, unreadable = _listing(place)
+    yield from (Source(shown(bytes(place / name)), problem=IGNORED) for name in ignored)
     yield from (Source(shown(bytes(folder)), problem="the folder cannot be read") for folder in unreadable)
     real: dict[Path, bool] = {}
     for path in (place / name for name in names):
@@ -90,16 +93,24 @@ def _source(path: Path, status: os.stat_result) -> Source:
     return Source(name, stamp, next((problem for problem, has in problems.items() if has), None))
 
 
-def _listing(folder: Path) -> tuple[list[str], list[Path]]:
-    """The files that are not ignored, and the folders that git could not open."""
-    git, listing = Git.users(folder), ("ls-files", "-z", "--cached", "--others", "--exclude-standard", *_LEFTOVERS)
-    done, top = git.attempt(*listing), repository_of(folder) or folder
+def _listing(folder: Path) -> tuple[list[str], list[str], list[Path]]:
+    """The files that are not ignored, the files and folders that are, and the folders that git could not open."""
+    others = ("ls-files", "-z", "--others", "--exclude-standard", *(f"--exclude={name}" for name in _LEFTOVERS))
+    git = Git.users(folder)
+    top = repository_of(folder) or folder
+    done = git.attempt(*others, "--cached")
     # A folder that a person names is wanted, even if the repository around it ignores it.
     if done.returncode or not done.stdout.strip(b"./\0"):
         with tempfile.TemporaryDirectory(prefix="tackroom-") as empty:
             Git.private(Path(empty)).run("init", "--quiet", "--bare", "--template=")
-            done, top = Git.private(Path(empty)).on(folder, Path(empty, "index")).attempt(*listing), folder
+            spare = Git.private(Path(empty)).on(folder, Path(empty, "index"))
+            top = folder
+            done = spare.attempt(*others, "--cached")
+            passed_over = spare.attempt(*others, "--ignored", "--directory")
         if done.returncode:
             raise git.failed("ls-files", done.stderr)
+    else:
+        passed_over = git.attempt(*others, "--ignored", "--directory")
+    ignored = [name for name in map(os.fsdecode, split(passed_over.stdout)) if not name.endswith(_LEFTOVERS)]
     unreadable = [top / os.fsdecode(name) for name in re.findall(rb"could not open directory '(.+)'", done.stderr)]
-    return sorted(set(map(os.fsdecode, split(done.stdout)))), unreadable
+    return sorted(set(map(os.fsdecode, split(done.stdout)))), ignored, unreadable
