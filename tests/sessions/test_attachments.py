@@ -40,6 +40,13 @@ def test_an_image_is_known_by_its_content_and_a_false_one_becomes_a_note(tmp_pat
     assert notes == [f"{files[1]} is left out: it is not a PNG, JPEG, GIF or WebP image."]
 
 
+def test_a_program_hears_of_an_image_that_is_left_out(tmp_path, caplog):
+    agent, _ = scripted(say("Hi"))
+    page = saved(tmp_path, "page.png", b"<html>")
+    agent.run("Look.", attach=[page])
+    assert caplog.messages == [f"{page} is left out: it is not a PNG, JPEG, GIF or WebP image."]
+
+
 def test_what_cannot_be_attached_is_an_error_before_anything_is_spent(tmp_path):
     agent, model = scripted(say("Hi"))
     for files, why in [

@@ -29,8 +29,14 @@ MAX_FILES = 20
 MAX_TEXT_BYTES = 2**20
 
 
-def attached(text: str, files: Attachments, on_note: Callable[[str], None] = lambda _: None) -> UserSaid:
-    """An image that no provider would take becomes a note, to the model and to `on_note`."""
+def _log(note: str) -> None:
+    import logging
+
+    logging.getLogger("tackroom").warning("%s", note)
+
+
+def attached(text: str, files: Attachments, on_note: Callable[[str], None] = _log) -> UserSaid:
+    """An image that no provider would take becomes a note, to the model and to `on_note` or else the log."""
     said = user_said(text)
     files = [files] if isinstance(files, str | os.PathLike) else list(files or ())
     if len(files) > MAX_FILES:

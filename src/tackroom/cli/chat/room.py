@@ -81,7 +81,7 @@ class Room:
         """They are read now, so that a wrong one is heard of at once, and again when the message goes."""
         if pipe := next(filter(Path.is_fifo, files), None):
             raise UsageError(f"Cannot attach {pipe}: it is a pipe. Save it to a file first.")
-        attached("A trial.", [*self.files, *files])
+        attached("A trial.", [*self.files, *files], on_note=lambda _: None)
         self.files += files
 
     def drive(self, said: e.UserSaid | None) -> None:
