@@ -32,6 +32,11 @@ def test_a_command_gets_the_task_as_text_and_runs_again_with_what_failed(tmp_pat
     assert (result.verdict, result.changed_files) == ("accepted", ["calc.py"]) and task in result.answer
 
 
+def test_an_answer_that_is_too_long_says_that_its_start_is_left_out(tmp_path, server):
+    answer = hosting(tmp_path, server, {"command": ["seq", "200000"]}).run("Go").answer
+    assert answer.startswith("[The first 240319 bytes are left out.]\n") and answer.endswith("\n200000")
+
+
 def test_a_command_that_fails_ends_the_session_with_its_words_and_keeps_its_changes(tmp_path, server):
     result = hosting(tmp_path, server, {"command": ["sh", "-c", f"{FIX}; echo out; echo err >&2; exit 3"]}).run("Go")
     assert (result.status, result.changed_files) == ("failed", ["calc.py"])

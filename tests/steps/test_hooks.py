@@ -102,3 +102,10 @@ agents:
 def test_a_hook_that_could_never_run_is_refused(hooks, said):
     with pytest.raises(UsageError, match=said):
         scripted(hooks=hooks)
+
+
+def test_a_long_output_of_a_hook_says_where_its_middle_is_left_out():
+    agent, model = scripted(shell("true"), say("Done."), sandbox="bwrap", hooks={"after_call": "seq 10000"})
+    agent.run("Go")
+    (said,) = results(model)
+    assert " bytes left out.]\n" in said and said.endswith("\n10000]")

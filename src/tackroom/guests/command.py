@@ -35,13 +35,17 @@ class CommandLink:
         # On disk before it starts, as for any call that may have an effect.
         await ties.run.journal.store.sync()
         printed = bytearray()
+        size = 0
         async with ties.program(task, whole) as program:
             program.end_input()
             while data := await program.stdout.read(1 << 16):
                 printed += data
+                size += len(data)
                 del printed[:-ANSWER_BYTES]
             await program.exited(None)
         text = printed.decode(errors="replace").strip()
+        if size > len(printed):
+            text = f"[The first {size - len(printed)} bytes are left out.]\n{text}"
         if program.exit_code is None:
             raise GuestError(f"The guest {name} did not finish. {program.troubles()}")
         if program.exit_code:

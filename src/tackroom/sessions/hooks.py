@@ -13,6 +13,9 @@ from tackroom.core.sandbox import SandboxHandle
 from tackroom.core.workspace import Snapshot, Workspace
 from tackroom.steps.hooks import TEXT_CHARACTERS
 
+# It leaves room for the line that says what was left out.
+_OUTPUT_BYTES = TEXT_CHARACTERS - 100
+
 
 class CommandHooks:
     """A guard that the agent could edit would be none. So `before_call` has a sandbox of its own, with the files that
@@ -30,8 +33,10 @@ class CommandHooks:
         sandbox = self._guards if config.point == "before_call" else self._workspace.sandbox
         assert sandbox
         script = f"printf '%s\\n' {shlex.quote(to_json(event).decode())} | bash -c {shlex.quote(config.name)}"
-        result = await sandbox.run(script, timeout=config.timeout, keep=TEXT_CHARACTERS)
-        said = (result.output.head + result.output.tail).strip()
+        result = await sandbox.run(script, timeout=config.timeout, keep=_OUTPUT_BYTES)
+        output = result.output
+        gap = f"\n[{output.omitted} bytes left out.]\n" if output.omitted else ""
+        said = (output.head + gap + output.tail).strip()
         if result.exit_code is None:
             raise TimeoutError
         return Veto(said or f"It ended with exit code {result.exit_code}.") if result.exit_code else said
