@@ -9,7 +9,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from tackroom import OutcomeUnknown
 from tackroom.agentcore import application
-from tackroom.agentcore.server import MAX_BODY_BYTES, SESSION_HEADER
+from tackroom.agentcore.server import MAX_BODY_BYTES, SESSION_HEADER, serve
 from tackroom.testing import call, say
 from tests.support.command import script, start
 from tests.support.sessions import results, scripted
@@ -160,3 +160,18 @@ async def test_a_denial_an_answer_and_a_settlement_each_reach_the_model_and_fit_
             _, result = await invoke(client, right | item)
     denied, answered, _ = results(model)
     assert (result["answer"], answered) == ("Done", "Green") and "Too much" in denied
+
+
+async def test_on_loopback_a_page_of_another_site_starts_nothing():
+    agent, model = scripted(say("Hello"))
+    address = asyncio.get_running_loop().create_future()
+    server = asyncio.create_task(serve(agent, port=0, on_ready=address.set_result))
+    try:
+        async with aiohttp.ClientSession(await address) as client:
+            status, _ = await invoke(client, {"prompt": "Hi"}, headers={"Origin": "http://site.example:8080"})
+            assert (status, model.requests) == (403, [])
+            status, _ = await invoke(client, {"prompt": "Hi"}, headers={"Origin": "http://localhost:3000"})
+            assert status == 200
+    finally:
+        server.cancel()
+        await asyncio.gather(server, return_exceptions=True)

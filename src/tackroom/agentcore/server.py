@@ -12,11 +12,12 @@ from dataclasses import replace
 from typing import Any
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 from pydantic_core import to_jsonable_python
 
 from tackroom.agentcore.invocations import Invocation, NotFound, carry_out, invocation_of
 from tackroom.core.errors import AlreadyAnswered, SessionBusy, TackroomError, UsageError
-from tackroom.core.hosts import authority
+from tackroom.core.hosts import authority, is_loopback
 from tackroom.sessions.api.agent import Agent
 from tackroom.sessions.api.stream import Ended, StreamEvent, streamed
 from tackroom.sessions.assembly import Watch
@@ -25,6 +26,7 @@ from tackroom.sessions.result import Result
 SESSION_HEADER = "X-Amzn-Bedrock-AgentCore-Runtime-Session-Id"
 MAX_BODY_BYTES = 4 * 2**20
 _KEEP_ALIVE_SECONDS = 15.0
+_LOCAL_ORIGIN = re.compile(r"https?://(localhost|127(\.\d+){3}|\[::1\])(:\d+)?")
 _STATUSES = {UsageError: 400, NotFound: 404, SessionBusy: 409, AlreadyAnswered: 409}
 
 # It ends with `Ended`, or with an error.
@@ -43,7 +45,11 @@ async def serve(
     agent: Agent[Any], host: str = "127.0.0.1", port: int = 8080, on_ready: Callable[[str], None] = lambda _: None
 ) -> None:
     """Until SIGTERM. `on_ready` gets the address."""
-    runner, ending = web.AppRunner(application(agent), access_log=None), asyncio.Event()
+    app = application(agent)
+    if is_loopback(host):
+        app.middlewares.append(_refuse_other_sites)
+    runner = web.AppRunner(app, access_log=None)
+    ending = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, ending.set)
     await runner.setup()
     try:
@@ -57,6 +63,16 @@ async def serve(
         await ending.wait()
     finally:
         await runner.cleanup()
+
+
+@web.middleware
+async def _refuse_other_sites(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """A site can point its own name at 127.0.0.1, and its page could then approve calls. Browsers name it in Origin."""
+    origin = request.headers.get("Origin")
+    if origin is not None and not _LOCAL_ORIGIN.fullmatch(origin):
+        error = "This server asks for no credentials, so no other site's page may call it. Call it from a program."
+        return web.json_response({"error": error}, status=403)
+    return await handler(request)
 
 
 class _Runtime:
