@@ -8,6 +8,8 @@ import pytest
 
 from tackroom.core.backend import SandboxSpec
 from tackroom.core.sandbox import CommandResult, Match, Output, SandboxRefusal, SearchResult, Skipped
+from tackroom.core.tool import CallContext
+from tackroom.harness.tools.reading import SEARCH
 from tackroom.runtime.backends import backend_named
 from tackroom.runtime.sandbox import Sandbox
 from tackroom.runtime.supervisor.main import MAX_JOBS
@@ -236,3 +238,10 @@ async def test_a_catastrophic_pattern_is_stopped_and_holds_up_nothing(sandbox, f
     write_files(files, {"a.txt": "a" * 80 + "b"})
     search = asyncio.create_task(refusal(sandbox.search("(a+)+$", path=".", glob=None, limit=1)))
     assert (await sh(sandbox, "echo alive"), await search) == ("alive\n", "ETIMEDOUT")
+
+
+async def test_the_model_is_told_when_a_search_ran_out_of_time_after_some_matches(sandbox, files):
+    write_files(files, {"a.txt": "a", "b.txt": "a" * 80 + "b"})
+    context = CallContext("session", "key", sandbox, hidden=lambda _: False)
+    found = await SEARCH.run({"pattern": "(a+)+$", "path": "."}, context)
+    assert found.text.startswith("a.txt:1:a\n[The search was stopped before its end.")

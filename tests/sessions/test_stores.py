@@ -33,6 +33,15 @@ def test_rules_know_the_arguments_that_these_tools_have(home, tmp_path):
     assert notes(model) == []
 
 
+@pytest.mark.parametrize(("count", "is_told"), [(10, False), (11, True)])
+def test_recall_says_when_there_is_more_than_it_shows(count, is_told):
+    facts = [call("remember", text=f"Fact {number}.") for number in range(count)]
+    _, model = run(*facts, call("recall", query="fact"), memory=True, name="clerk")
+    recalled = results(model)[-1]
+    assert recalled.count("</quoted-data>") == 10
+    assert ("[More was found than is shown." in recalled) == is_told
+
+
 def test_a_later_session_of_the_same_agent_and_project_is_reminded(home, tmp_path):
     facts = ["Invoices go out on Fridays.", *(f"Fact {number}." for number in range(11)), "Answer in French."]
     first, _ = run(*(call("remember", text=fact) for fact in facts), memory=True, name="clerk")

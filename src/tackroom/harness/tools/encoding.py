@@ -55,7 +55,7 @@ def whole_file(path: str, before: bytes, content: str) -> tuple[bytes, list[str]
     _refuse_cut_lines(path, before, content)
 
     after = content.encode()
-    notes = []
+    notes: list[str] = []
     if not after:
         return after, notes
     # Models write a bare line feed whatever the file has. One that writes CRLF has chosen its line endings.
