@@ -1,4 +1,4 @@
-"""What a release made public stays. `scripts/update-pins` adds to the pins, and nothing takes from them."""
+"""What a release made public stays. `scripts/update-pins` only adds: a break is made by hand, beside its changelog."""
 
 from collections import defaultdict
 from dataclasses import make_dataclass

@@ -6,13 +6,13 @@ import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from types import NoneType
-from typing import Any
+from typing import Any, get_args
 
 from tackroom.core.backend import SandboxBackend, SandboxSpec
 from tackroom.core.door import Door
 from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Enforcement
-from tackroom.core.sandbox import CommandResult, Match, Output, SandboxRefusal, SearchResult
+from tackroom.core.sandbox import CommandResult, Match, Output, SandboxRefusal, SearchResult, Skipped, SkipReason
 from tackroom.runtime import limits, mounts
 from tackroom.runtime.attach import attach
 from tackroom.runtime.blocking import off_loop
@@ -176,7 +176,8 @@ class Sandbox:
             raise SandboxRefusal("ETIMEDOUT", f"The search was stopped after {seconds:g} seconds. {advice}")
         if not matches and not complete:
             raise SandboxRefusal("EIO", f"The search failed. {reply.payload[:500].decode(errors='replace')}".strip())
-        return SearchResult(matches[:limit], truncated=len(matches) > limit or not complete)
+        truncated = len(matches) > limit or not complete
+        return SearchResult(matches[:limit], truncated, _skipped(reply.payload))
 
     async def _call(self, fields: dict[str, Any], payload: bytes = b"", *, limit: int = 0) -> tuple[Pipe, Reply]:
         if len(fields.get("path", "")) > _MAX_PATH:
@@ -227,3 +228,18 @@ def _matches(payload: bytes, limit: int) -> tuple[Match, ...]:
             case {"error": str(code), "message": str(message)}:
                 raise SandboxRefusal(printable(code, 32), printable(message, 2000))
     return tuple(matches)
+
+
+def _skipped(payload: bytes) -> tuple[Skipped, ...]:
+    """From a search's last line, which one that was killed does not have."""
+    try:
+        reasons = dict(json.loads(payload.rstrip().rpartition(b"\n")[2])["skipped"])
+    except (ValueError, RecursionError, TypeError, KeyError):
+        return ()
+    skipped = []
+    for reason in get_args(SkipReason):
+        match reasons.get(reason):
+            case {"count": int(count), "paths": list(paths)}:
+                named = tuple(printable(path, _MAX_PATH) for path in paths[:MAX_MATCHES])
+                skipped.append(Skipped(reason, count, named))
+    return tuple(skipped)

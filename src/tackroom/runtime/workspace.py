@@ -218,7 +218,7 @@ class GitWorkspace:
 
     async def patch(self, snapshot: Snapshot, since: Snapshot) -> str:
         patch = await off_loop(lambda: self._store.patch(since.tree, snapshot.tree, binary=False))
-        return patch.decode(errors="replace")
+        return shown(patch)
 
     async def merged(self, ours: Snapshot, theirs: Snapshot, origin: Snapshot) -> Snapshot | Conflict:
         return await self._storing(lambda: merged(self._store, self._session, ours, theirs, origin))

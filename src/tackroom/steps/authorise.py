@@ -32,6 +32,8 @@ def call_context(run: Run, call: Call) -> CallContext:
     def hidden(path: str) -> bool:
         return hidden_from_search(run.state.config.policy, from_root(sandbox.root if sandbox else "/", path))
 
+    rules = run.state.config.policy.all_rules
+    hides_files = any(rule.tool == "read" and rule.pattern and rule.decision != "allow" for rule in rules)
     return CallContext(
         run.state.id,
         run.state.operation_key(call),
@@ -42,6 +44,7 @@ def call_context(run: Run, call: Call) -> CallContext:
         room_for_a_result(run),
         call.unasked and not call.guest,
         partial(result_of, run.state),
+        hides_files,
     )
 
 
