@@ -85,10 +85,13 @@ _OPEN = frozenset(("env", "headers", "input", "keeps", "output", "parameters"))
 
 def is_fact(kind: str, place: Sequence[str | int]) -> bool:
     """`place` leads from an event's data to the string."""
-    keys = [kind, *(step for step in place if isinstance(step, str))]
+    keys = [kind]
+    steps = (step for step in place if isinstance(step, str))
+    for step in steps:
+        keys.append("config" if step == "team" else step)
+        # Each agent of a team, and each provider, lies under a name that the user gives it.
+        if step in ("team", "providers"):
+            next(steps, None)
     if keys == ["sealed", "files", "path"]:
         return True
-    # Each agent of a team has settings of its own, and each provider, under a name that the user gives it.
-    if keys[-3:-2] in (["team"], ["providers"]):
-        return keys[-1] in _KEYS["config" if keys[-3] == "team" else "providers"]
     return keys[-1] in _KEYS.get(keys[-2], ()) and _OPEN.isdisjoint(keys)

@@ -110,7 +110,6 @@ class Backups:
                 (self.root / file["path"]).unlink()
             elif after_a_kill or not file["changing"]:
                 left.add(path)
-                continue
             else:
                 self._keep(self.root / file["path"], path)
                 moved.add(path)
@@ -118,6 +117,7 @@ class Backups:
                 to_restore.append((backup, path))
         self._restore_directories(plan["directories"])
         for backup, path in to_restore:
+            # Where something else now stands, the backup may be the only copy of an uncommitted edit.
             if tree.is_vacant(self.root, path):
                 shutil.move(backup, self.root / os.fsdecode(path))
             else:
@@ -160,11 +160,10 @@ class Backups:
     def _is_own_write(self, file: _File, backup: Path) -> bool:
         path = os.fsencode(file["path"])
         digest = _digest(self.root, path)
-        if digest in (file["staged_digest"], _digest(backup.parent, os.fsencode(backup.name))):
-            return True
-        # A write that a full disk or a kill cut short has left the start of the new content.
+        # A write that a full disk or a kill cut short has left the start of the new content, or of the old.
         size = (self.root / file["path"]).lstat().st_size
-        return digest == _digest(self.staged, path, size)
+        starts = (_digest(self.staged, path, size), _digest(backup.parent, os.fsencode(backup.name), size))
+        return digest in (file["staged_digest"], *starts)
 
     def _keep(self, source: Path, path: bytes) -> None:
         target = self._kept / os.fsdecode(path)

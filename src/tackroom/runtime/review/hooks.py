@@ -42,7 +42,7 @@ _MAX_LINKS = 40
 
 def touched_hooks(user: Git, names: Iterable[str], changed: Collection[bytes]) -> list[str]:
     """Those of these hooks that the change adds, or whose code it changes."""
-    directory = user.path_of("hooks")
+    directory = _hooks_directory(user)
     touched = []
     for name in names:
         starts = [directory / name]
@@ -57,19 +57,26 @@ def touched_hooks(user: Git, names: Iterable[str], changed: Collection[bytes]) -
 def touched_settings(user: Git, changed: Collection[bytes]) -> list[str]:
     """The settings, such as a filter's, that name a command whose code the change changes."""
     root = user.folder
-    commands = {key: value for key, value in project.settings(user).items() if _COMMAND_SETTING.fullmatch(key)}
+    commands = {
+        key: value for key, value in project.settings(Git.as_user(root)).items() if _COMMAND_SETTING.fullmatch(key)
+    }
     return [key for key, command in commands.items() if _touches(root, changed, _named_in(command, root, root))]
 
 
 def without_hooks(user: Git, names: Iterable[str], skipped: Collection[str], scratch: Path) -> Path:
     """A hooks directory that runs the user's own, but for the skipped. Each still sees its own path as `$0`."""
     scratch.mkdir()
-    directory = user.path_of("hooks")
+    directory = _hooks_directory(user)
     for name in names:
         if name not in skipped and os.access(directory / name, os.X_OK):
             (scratch / name).write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.quote(str(directory / name))} "$@"\n'))
             (scratch / name).chmod(0o700)
     return scratch
+
+
+def _hooks_directory(user: Git) -> Path:
+    """tackroom's own calls of git switch hooks off, so this one is made as the user's."""
+    return Git.as_user(user.folder).path_of("hooks")
 
 
 def _touches(root: Path, changed: Collection[bytes], starts: Iterable[Path]) -> bool:
