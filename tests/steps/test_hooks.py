@@ -109,3 +109,14 @@ def test_a_long_output_of_a_hook_says_where_its_middle_is_left_out():
     agent.run("Go")
     (said,) = results(model)
     assert " bytes left out.]\n" in said and said.endswith("\n10000]")
+
+
+@pytest.mark.parametrize("kind", [str, Veto])
+def test_a_functions_long_text_keeps_its_end_and_says_how_much_is_left_out(home, pay, kind):
+    text = "Start " + "~" * 20_000 + " end."
+    hooks = {"after_call": lambda _: kind(text)}
+    agent, model = scripted(call("pay", amount=5), say("Done."), tools=[pay], hooks=hooks)
+    (hooked,) = events(home, agent.run("Pay").session, e.Hooked)
+    head, mark, tail = hooked.text.split("\n")
+    assert head.startswith("Start ") and tail.endswith(" end.") and len(hooked.text) <= 8000
+    assert mark == f"[{len(text) - len(head) - len(tail)} characters left out.]" and mark in results(model)[0]

@@ -11,10 +11,7 @@ from tackroom.core.config import AgentConfig
 from tackroom.core.hooks import Hook, HookConfig, HookEvent, Veto
 from tackroom.core.sandbox import SandboxHandle
 from tackroom.core.workspace import Snapshot, Workspace
-from tackroom.steps.hooks import TEXT_CHARACTERS
-
-# It leaves room for the line that says what was left out.
-_OUTPUT_BYTES = TEXT_CHARACTERS - 100
+from tackroom.steps.hooks import KEPT_CHARACTERS
 
 
 class CommandHooks:
@@ -33,7 +30,7 @@ class CommandHooks:
         sandbox = self._guards if config.point == "before_call" else self._workspace.sandbox
         assert sandbox
         script = f"printf '%s\\n' {shlex.quote(to_json(event).decode())} | bash -c {shlex.quote(config.name)}"
-        result = await sandbox.run(script, timeout=config.timeout, keep=_OUTPUT_BYTES)
+        result = await sandbox.run(script, timeout=config.timeout, keep=KEPT_CHARACTERS)
         output = result.output
         gap = f"\n[{output.omitted} bytes left out.]\n" if output.omitted else ""
         said = (output.head + gap + output.tail).strip()

@@ -14,6 +14,8 @@ from tackroom.policy.wildcards import wildcard_match
 from tackroom.steps.run import Run
 
 TEXT_CHARACTERS = 8000
+# How much of a longer text is kept. It leaves room for the line that says what was left out.
+KEPT_CHARACTERS = TEXT_CHARACTERS - 100
 
 
 async def run_hooks(
@@ -43,7 +45,15 @@ async def _outcome(config: HookConfig, hook: Hook, event: HookEvent, call: str |
     except Exception as error:
         why = f"{type(error).__name__}: {error}"
         why = f"it took over {format_duration(config.timeout)}" if isinstance(error, TimeoutError) else why
-        return Hooked(config.point, config.name, call, "failed", f"The hook failed: {why}"[:TEXT_CHARACTERS])
+        return Hooked(config.point, config.name, call, "failed", _shortened(f"The hook failed: {why}"))
     if isinstance(said, Veto):
-        return Hooked(config.point, config.name, call, "vetoed", str(said.reason)[:TEXT_CHARACTERS])
-    return Hooked(config.point, config.name, call, "passed", (said or "").strip()[:TEXT_CHARACTERS])
+        return Hooked(config.point, config.name, call, "vetoed", _shortened(str(said.reason)))
+    return Hooked(config.point, config.name, call, "passed", _shortened((said or "").strip()))
+
+
+def _shortened(text: str) -> str:
+    """A long text loses its middle, as a command's output does, since a conclusion tends to come last."""
+    if len(text) <= TEXT_CHARACTERS:
+        return text
+    half = KEPT_CHARACTERS // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half} characters left out.]\n{text[-half:]}"
