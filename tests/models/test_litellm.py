@@ -106,6 +106,15 @@ async def test_a_reply_that_was_cut_or_refused_says_so(api, stop):
             assert (await talk.ask()).stop == stop
 
 
+@pytest.mark.parametrize("provider", ["openai", "hosted_vllm", "deepseek"])
+async def test_a_refusal_in_words_is_a_refusal_with_those_words(provider):
+    words = "I cannot help with that request."
+    with StrictServer([reply(text=words, stop="refusal")]) as server:
+        async with Talk(Model(f"litellm:{provider}/scripted", server.base_url("chat"), api_key=server.key)) as talk:
+            made = await talk.ask()
+    assert (made.stop, made.parts, "".join(talk.shown)) == ("refusal", (Text(words),), words)
+
+
 async def test_a_request_can_be_cancelled():
     with StrictServer([say("Slow")], faults={1: Stall(midway=True)}) as server:
         async with Talk(through(server, "chat")) as talk:

@@ -15,6 +15,7 @@ from tackroom.models.blindness import Blindness
 from tackroom.models.endpoint import HOSTED_DEADLINES, Endpoint
 from tackroom.models.estimate import estimate_usage, prompt_size
 from tackroom.models.litellm.library import describe, library
+from tackroom.models.litellm.refusals import RefusalReader
 from tackroom.models.presets import Dialect
 from tackroom.models.wire import faults
 from tackroom.models.wire.body import Encoder, format_of
@@ -62,6 +63,7 @@ class LiteLLMModel:
         try:
             async with asyncio.timeout(endpoint.first_token_timeout) as deadline:
                 stream = await litellm.acompletion(**json.loads(body), **self._given, **settings)
+                refusal = RefusalReader(stream)
                 async for chunk in stream:
                     deadline.reschedule(asyncio.get_running_loop().time() + endpoint.idle_timeout)
                     chunks.append(chunk)
@@ -73,6 +75,8 @@ class LiteLLMModel:
             whole = litellm.stream_chunk_builder(chunks).model_dump(exclude_none=True)
             counted = any(getattr(chunk, "usage", None) for chunk in stream.chunks)
             reply = self._reply(whole["choices"][0])
+            if refusal.was_seen:
+                reply = replace(reply, stop="refusal")
         except ModelError:
             raise
         except TimeoutError:
