@@ -167,7 +167,7 @@ def test_the_agents_tools_reach_a_guest_over_mcp_and_pass_the_pipeline(tmp_path,
 
     plan = [["mcp"], ["say", "{mcp}"], ["mcp", "remember", {"text": "Tabs"}], ["mcp", "refund", {"order": "7"}]]
     connectors = {"tickets": small_server(tmp_path / "server", "search")}
-    agent = hosting(tmp_path, server, planned(*plan), tools=[refund], memory=True, connectors=connectors)
+    agent = hosting(tmp_path, server, planned(*plan), tools=[refund], memory=True, name="clerk", connectors=connectors)
     listed = agent.run("Go")
     assert all(f"'{name}'" in listed.answer for name in ("refund", "remember", "recall")) and "search" in listed.answer
     assert "'shell'" not in listed.answer

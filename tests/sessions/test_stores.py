@@ -55,9 +55,21 @@ def test_a_later_session_of_the_same_agent_and_project_is_reminded(home, tmp_pat
     assert notes(run(memory=True, name="clerk", repo=write_files(tmp_path / "project", {"a": ""}))[1]) == []
 
 
+@pytest.mark.parametrize("settings", [{"memory": True}, {"tools": ["recall"]}, {"memory": True, "sandbox": "bwrap"}])
+def test_memory_needs_a_name_or_a_repository_so_that_unrelated_programs_share_none(settings):
+    with pytest.raises(UsageError, match="needs a name="):
+        scripted(**settings)
+
+
+def test_what_unnamed_agents_remembered_is_reached_by_the_default_name(home):
+    MemoryStore(home).add("Answer in French.", project="", agent="agent", session="earlier", key="one")
+    assert "Answer in French." in notes(run(memory=True, name="agent")[1])[0]
+
+
 def test_remembering_can_ask_and_a_session_outlives_the_memory_folder(home):
-    run(call("remember", text="Old."), memory=True)
-    agent, _ = scripted(call("remember", text="New."), say("Done."), memory=True, permissions={"ask": ["remember"]})
+    run(call("remember", text="Old."), memory=True, name="clerk")
+    rules = {"ask": ["remember"]}
+    agent, _ = scripted(call("remember", text="New."), say("Done."), memory=True, name="clerk", permissions=rules)
     waiting = agent.run("Go")
     assert waiting.status == "waiting" and [memory.text for memory in MemoryStore(home).newest()] == ["Old."]
     shutil.rmtree(home / "memory")

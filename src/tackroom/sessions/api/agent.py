@@ -91,7 +91,7 @@ class Agent(Desk[OutputT]):
         connectors: MCP servers by name, each with the keys that it has in a manifest.
         subagents: Agents that it may delegate to. It knows each by its `name` and `description`.
         skills: Folders of the repository that hold skills. By default, .agents/skills.
-        memory: Whether it remembers from one session to the next.
+        memory: Whether it remembers from one session to the next. It needs a `name` or a `repo`.
         knowledge: Collections that `tackroom knowledge add` has made.
         hooks: Functions and commands, under "before_call", "after_call" and "before_stop".
         notify: Webhooks that hear when a session waits or ends, with the keys that they have in a manifest.
