@@ -33,6 +33,19 @@ def test_grants_take_effect_only_once_an_admin_has_trusted_those_very_words(serv
     assert "tackroom.yaml:2: unknown key 'agnets'" in admin.post("/sessions", 400, **start)
 
 
+def test_only_an_admin_of_the_server_can_trust_a_project_with_a_knowledge_collection(server):
+    agent = {"harness": {"knowledge": ["payroll"]}, "permissions": {"allow": ["net(a.example.com)"]}}
+    project = server.project(say("Done."), agent=agent, trusted=False)
+    path, own_admin = f"/projects/{project.name}", server.person(("admin", project.name))
+    host, collection = own_admin.get(path)["untrusted"]
+    assert "Only an admin of the whole server" in own_admin.put(f"{path}/trust", 403, grants=[host, collection])
+    assert collection in own_admin.post("/sessions", 409, project=project.name, task="Go")
+
+    server.admin.put(f"{path}/trust", grants=[collection])
+    assert own_admin.put(f"{path}/trust", grants=[host, collection])["untrusted"] == []
+    assert own_admin.put(f"{path}/trust", grants=[host])["untrusted"] == [collection]
+
+
 def test_a_key_comes_from_the_projects_secrets_and_never_from_the_servers_environment(server):
     with StrictServer([say("Done.")]) as model:
         lab = {"base_url": model.base_url("chat"), "key_env": "HOME", "price": {"input": 1, "output": 2}}

@@ -9,7 +9,7 @@ from typing import Any
 from tackroom.control.checkouts import branch_at, checked_source
 from tackroom.control.directory import ServedProject, all_projects, checkout_of, project_for
 from tackroom.control.enforcement import enforce
-from tackroom.control.errors import Conflict
+from tackroom.control.errors import Conflict, Refused
 from tackroom.control.manifests import Offer
 from tackroom.control.paging import Paged, by_name
 from tackroom.control.plane import Plane
@@ -18,6 +18,7 @@ from tackroom.core.errors import GitError, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.runtime.blocking import off_loop
 from tackroom.sessions.connectors import pins
+from tackroom.sessions.trust import READ_KNOWLEDGE
 
 _CONNECTOR_GRANT = re.compile(r"agent \S+: use the connector (\S+) ")
 
@@ -173,6 +174,7 @@ async def trust(plane: Plane, caller: Caller, name: str, grants: Sequence[str]) 
     if unknown := [grant for grant in grants if grant not in (*offered, *project.trusted)]:
         raise Conflict(f"The manifest does not ask for this, so it may have changed. Look at it again: {unknown[0]}")
     added, removed = sorted({*grants} - {*project.trusted}), sorted({*project.trusted} - {*grants})
+    _require_may_add(caller, name, added)
     async with plane.deed(caller.id, "project.trusted", name, added=added, removed=removed) as transaction:
         transaction.execute(
             "UPDATE projects SET trusted = ? WHERE name = ?", (json.dumps([*dict.fromkeys(grants)]), name)
@@ -182,3 +184,14 @@ async def trust(plane: Plane, caller: Caller, name: str, grants: Sequence[str]) 
         pins.forget(plane.store.home, str(checkout_of(plane, project).root), connector)
     await enforce(plane)
     return await get(plane, caller, name)
+
+
+def _require_may_add(caller: Caller, project: str, grants: Sequence[str]) -> None:
+    """Knowledge collections belong to the server, so a project's admin cannot give their own project one."""
+    for grant in grants:
+        if f": {READ_KNOWLEDGE} " in grant and not caller.may("admin", EVERYTHING):
+            raise Refused(
+                "Only an admin of the whole server can trust a project with a knowledge collection. "
+                f"Leave this out, and ask one of them: {grant}",
+                project,
+            )

@@ -11,6 +11,7 @@ from tackroom.manifest.load import Manifest
 from tackroom.sessions.model_names import path_in
 
 UNASKED = "call without asking"
+READ_KNOWLEDGE = "read the knowledge collection"
 VERSION = 1
 
 
@@ -52,7 +53,7 @@ def _runtime_reach(config: AgentConfig, chosen: str | None) -> list[str]:
     if guest and not guest.preset:
         reaches += [f"for its guest, install the package {package}" for package in (*guest.npm, *guest.pip)]
     reaches += [webhook.reach() for webhook in config.notify]
-    reaches += [f"read the knowledge collection {name}" for name in config.knowledge]
+    reaches += [f"{READ_KNOWLEDGE} {name}" for name in config.knowledge]
     reaches += [f"use the image {grants.image}"] if grants.image else []
     reaches += [f"use the container runtime {grants.oci_runtime}"] if grants.oci_runtime else []
     if config.sandbox not in ("bwrap", "docker"):
