@@ -71,6 +71,30 @@ def test_ntfy_gets_others_words_in_no_header_and_on_no_line_of_their_own():
     assert "tackroom approve other" not in lines and f"tackroom approve {result.pending[0].id} --resume" in lines
 
 
+@pytest.mark.parametrize("failure", [(503, {}, b""), (429, {}, b""), None])
+def test_a_passing_failure_is_outlasted_and_the_repeat_has_the_same_id(home, failure):
+    answers = iter([failure, (200, {}, b"")])
+    with serving(lambda *_: next(answers)) as hook:
+        result = scripted(say("Hi."), notify=hook.url)[0].run("Go")
+    first, second = hook.seen
+    assert (first.body, first.headers["webhook-id"]) == (second.body, second.headers["webhook-id"])
+    assert events(home, result.session, Notified) == [Notified(hook.place)]
+
+
+def test_a_session_can_go_on_while_its_notification_is_still_being_sent():
+    def approve_at_once(seen, _):
+        waiting = json.loads(seen.body)["result"]
+        agent.approve(waiting["pending"][0]["id"])
+        resumed.append(agent.resume(waiting["session"]).answer)
+        return 200, {}, b""
+
+    resumed = []
+    with serving(approve_at_once) as hook:
+        agent = waiting_agent({"url": hook.url, "when": "waits"})
+        agent.run("Ticket 7")
+    assert resumed == ["Refunded."]
+
+
 def test_dead_hooks_change_nothing_and_a_secret_address_is_in_no_file(home):
     released = threading.Event()
     with serving() as closed:
@@ -99,6 +123,7 @@ def test_dead_hooks_change_nothing_and_a_secret_address_is_in_no_file(home):
         "not set",
     ]
     assert all(cause in event.error for cause, event in zip(causes, others, strict=True)), others
+    assert [len(hook.seen) for hook in (refusing, moved, silent)] == [1, 1, 3]
     stored = b"".join(file.read_bytes() for file in home.rglob("*") if file.is_file())
     assert b"$GOOD" in stored and b"s3cr3t" not in stored
 

@@ -17,7 +17,7 @@ from tackroom.core.notify import is_webhook_address
 from tackroom.journal.events import Notified
 from tackroom.journal.log import Journal
 from tackroom.sessions.notices import notice
-from tackroom.sessions.notify import problem_posting
+from tackroom.sessions.notify import post_once
 from tackroom.sessions.queries import get_result
 from tackroom.sessions.result import result_of
 
@@ -75,5 +75,5 @@ async def _post(plane: Plane, session: str, seq: int, place: int) -> Notified:
     url = webhook.url or variables.get(webhook.url_env or "", "")
     if is_webhook_address(url) and not plane.organisation.allows_address(url):
         return Notified(webhook.target, f"its address is not allowed by {plane.organisation.label}.")
-    problem = await problem_posting(webhook, replace(sent, headers=sent.headers | signed), variables, ANSWER_SECONDS)
-    return Notified(webhook.target, problem)
+    failure = await post_once(webhook, replace(sent, headers=sent.headers | signed), variables, ANSWER_SECONDS)
+    return Notified(webhook.target, failure.why if failure else None)

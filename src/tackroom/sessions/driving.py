@@ -189,7 +189,9 @@ async def start(
             if parts.enclosure:
                 await parts.enclosure.discard(session)
             raise
-        return await _drive(parts, journal, recipe, watch, family)
+        result = await _drive(parts, journal, recipe, watch, family)
+    await _notify(journal, result)
+    return result
 
 
 async def resume(
@@ -257,7 +259,9 @@ async def resume(
             )
             journal.listener, journal.redact = watch.on_entry, parts.redact
             await journal.append(resumed, *parts.readiness, *said)
-            return await _drive(parts, journal, recipe, watch, family)
+            result = await _drive(parts, journal, recipe, watch, family)
+    await _notify(journal, result)
+    return result
 
 
 def _is_for_workers(store: Store, config: AgentConfig, family: Family | None) -> bool:
@@ -312,13 +316,18 @@ async def _drive(parts: Assembly, journal: Journal, recipe: Recipe, watch: Watch
     except StoreError as error:
         # Not even the failure could be recorded. The journal says `interrupted`, and resumes once there is room.
         return replace(result_of(run.state, driven=False), status="failed", error=str(error))
-    result = await current_result(run.journal, ours=True)
+    return await current_result(run.journal, ours=True)
+
+
+async def _notify(journal: Journal, result: Result[Any]) -> None:
+    """Call it with the session's lock released, so that a slow webhook keeps nobody from resuming the session."""
+    config = journal.state.config
+    stop_is_recorded = journal.state.status != "running"
     # A server's notices wait in the store, and it sends them.
-    if recipe.config.notify and not recipe.config.served:
+    if config.notify and stop_is_recorded and not config.served:
         from tackroom.sessions.notify import notify
 
-        await notify(run.journal, result)
-    return result
+        await notify(journal, result)
 
 
 async def _drive_or_cancel(run: Run, picker: Picker, watch: Watch) -> None:

@@ -1,15 +1,17 @@
-"""Telling webhooks that a session waits or has ended. Each gets one attempt, and none can change the result."""
+"""Telling webhooks that a session waits or has ended. None of them can change the result."""
 
 import asyncio
 import io
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import aiohttp
 
 from tackroom.core.errors import StoreError, UsageError
+from tackroom.core.frozen import frozen
 from tackroom.core.notify import Webhook, is_webhook_address, occasion_of
 from tackroom.core.route import proxy_for
 from tackroom.journal.events import Notified
@@ -18,32 +20,59 @@ from tackroom.models.wire.route import trust_for
 from tackroom.sessions.notices import Notice, notice
 from tackroom.sessions.result import Result
 
-# For all webhooks together, since they are posted to at once. The session's lock is held meanwhile.
-WAIT_SECONDS = 3.0
+ANSWER_SECONDS = 3.0
+# The pauses between attempts. They are short, since a command does not exit until its webhooks are done with.
+RETRY_SECONDS = (1, 4)
+
+
+@frozen
+class Failure:
+    """`why` never quotes an error or a reply, either of which may hold the address."""
+
+    why: str
+    is_transient: bool = False
 
 
 async def notify(journal: Journal, result: Result[Any]) -> None:
-    webhooks = [webhook for webhook in journal.state.config.notify if occasion_of(result.status) in webhook.when]
-    posts = (problem_posting(webhook, notice(result, webhook.format), os.environ, WAIT_SECONDS) for webhook in webhooks)
-    if errors := await asyncio.gather(*posts):
+    stop = f"{result.session}-{journal.head.seq}"
+    posts = [
+        _deliver(webhook, notice(result, webhook.format), f"{stop}-{place}")
+        for place, webhook in enumerate(journal.state.config.notify)
+        if occasion_of(result.status) in webhook.when
+    ]
+    if outcomes := await asyncio.gather(*posts):
         with suppress(StoreError):
-            await journal.append(*(Notified(hook.target, error) for hook, error in zip(webhooks, errors, strict=True)))
+            await journal.append(*outcomes)
 
 
-async def problem_posting(webhook: Webhook, sent: Notice, variables: Mapping[str, str], seconds: float) -> str | None:
-    """It never quotes an error or a reply, either of which may hold the address."""
+async def _deliver(webhook: Webhook, sent: Notice, message_id: str) -> Notified:
+    # An attempt that got no answer may have arrived. The id lets the receiver tell a repeat.
+    sent = replace(sent, headers=sent.headers | {"webhook-id": message_id})
+    failure = await post_once(webhook, sent, os.environ, ANSWER_SECONDS)
+    for pause in RETRY_SECONDS:
+        if failure is None or not failure.is_transient:
+            break
+        await asyncio.sleep(pause)
+        failure = await post_once(webhook, sent, os.environ, ANSWER_SECONDS)
+    return Notified(webhook.target, failure.why if failure else None)
+
+
+async def post_once(webhook: Webhook, sent: Notice, variables: Mapping[str, str], seconds: float) -> Failure | None:
     try:
         async with asyncio.timeout(seconds):
             status = await _post(webhook, sent, variables)
     except UsageError as error:
-        return str(error)
+        return Failure(str(error))
     except TimeoutError:
-        return f"it did not answer in {seconds:g} s."
+        return Failure(f"it did not answer in {seconds:g} s.", is_transient=True)
     except aiohttp.ClientConnectorCertificateError:
-        return "its certificate is not trusted. If it is your company's, set TACKROOM_CA_BUNDLE."
+        return Failure("its certificate is not trusted. If it is your company's, set TACKROOM_CA_BUNDLE.")
     except Exception as error:
-        return f"it cannot be reached ({type(error).__name__}). Check the address."
-    return None if 200 <= status < 300 else f"it answered HTTP {status}. Check the address and `format`."
+        return Failure(f"it cannot be reached ({type(error).__name__}). Check the address.", is_transient=True)
+    if 200 <= status < 300:
+        return None
+    is_transient = status in (408, 429) or status >= 500
+    return Failure(f"it answered HTTP {status}. Check the address and `format`.", is_transient)
 
 
 async def _post(webhook: Webhook, sent: Notice, variables: Mapping[str, str]) -> int:
