@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,8 @@ from tackroom.core.tool import Tool
 from tackroom.core.workspace import Base, Snapshot, Workspace
 from tackroom.harness.base import Harness as Bare
 from tackroom.harness.standard import StandardHarness
-from tackroom.journal.events import Halted, SandboxReady
+from tackroom.journal.events import Event, Halted, SandboxReady
+from tackroom.journal.fold import Overtaken
 from tackroom.journal.log import Journal, Listener, Redact
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
@@ -125,6 +126,7 @@ class Assembly(AsyncExitStack):
         self._gate: SessionGate | None = None
         self._relay: Relay | None = None
         self._journal: Journal | None = None
+        self._early_events: list[Event] = []
         self._hooks: Sequence[tuple[HookConfig, Hook]] = ()
         if recipe.config.sandbox is not None or "fetch" in recipe.config.tools:
             from tackroom.policy.grants import with_login_hosts
@@ -152,6 +154,7 @@ class Assembly(AsyncExitStack):
             self._store.shared,
             base,
             identity,
+            self._early_events,
         )
         self.harness = recipe.harness or StandardHarness(config, recipe.tools, await open_capabilities(ground))
         if config.hooks:
@@ -239,9 +242,13 @@ class Assembly(AsyncExitStack):
                 )
         return prompt
 
-    def run(self, journal: Journal) -> Run:
+    async def run(self, journal: Journal) -> Run:
         watch, contract = self._watch, self._recipe.answer_contract
         self._journal = journal
+        if self._early_events:
+            # A session that has just been told to stop takes no more requests into its journal.
+            with suppress(Overtaken):
+                await journal.append(*self._early_events)
         if self._gate:
             self._gate.journal = journal
         fetch = self.enclosure.fetch if self.enclosure else None

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
+from dataclasses import field
 from pathlib import Path
 
 from tackroom.core.config import AgentConfig
@@ -10,6 +11,7 @@ from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base
 from tackroom.harness.capability import Capability
 from tackroom.journal.database import Database
+from tackroom.journal.events import Event
 from tackroom.journal.log import Journal
 
 
@@ -17,7 +19,8 @@ from tackroom.journal.log import Journal
 class Ground:
     """What a capability is built on. What it opens, it leaves to `stack` to close.
 
-    `project` is the project's root, or empty. A new session has no journal until its prompt is known.
+    `project` is the project's root, or empty. A new session has no journal until its prompt is known. What happens
+    before there is one goes in `early_events`, which are appended before the first step.
     """
 
     home: Path
@@ -32,6 +35,7 @@ class Ground:
     shared: Database | None
     base: Base | None = None
     identity: str = ""
+    early_events: list[Event] = field(default_factory=list)
 
 
 async def open_capabilities(ground: Ground) -> list[Capability]:

@@ -22,7 +22,7 @@ async def compact(store: Store, session: str, watch: Watch) -> tuple[int, int]:
             parts.open_models(state.model, state.limits)
             journal.listener = watch.on_entry
             try:
-                await compaction.compact(parts.run(journal), wholly=True)
+                await compaction.compact(await parts.run(journal), wholly=True)
             except TooLong as error:
                 raise UsageError(f"{error} State the model's true `context_window`.") from None
             await store.sync()

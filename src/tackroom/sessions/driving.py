@@ -299,7 +299,7 @@ def _has_nothing_to_do(state: State, result: Result[Any], watch: Watch, changes:
 
 
 async def _drive(parts: Assembly, journal: Journal, recipe: Recipe, watch: Watch, family: Family | None) -> Result[Any]:
-    run = parts.run(journal)
+    run = await parts.run(journal)
     run.on_thought, run.leaving = watch.on_thought, family.parent.leaving if family else watch.leaving
     run.flights = family.parent.flights if family else recipe.pool.flights if recipe.pool else run.flights
     run.wrap = family.parent.wrap if family else recipe.wrap

@@ -13,7 +13,7 @@ from tackroom import Agent
 from tackroom.core.connectors import ConnectorError
 from tackroom.core.messages import ToolMessage
 from tackroom.harness.connectors.names import name_for_model
-from tackroom.journal.events import CallEnded, CallStarted, Connected, NetRefused
+from tackroom.journal.events import CallEnded, CallStarted, Connected, NetRefused, SandboxReady
 from tackroom.testing import StrictServer, call, reply, say, shell
 from tests.support.connectors import SERVER, list_tools, small_server, tool
 from tests.support.repos import make_repository
@@ -176,6 +176,31 @@ def test_a_server_sees_the_base_files_and_only_its_own_secrets_and_hosts(tmp_pat
     assert [type(each) for each in recorded if isinstance(each, Connected | NetRefused)] == [Connected, NetRefused]
     (reached,) = (each for each in recorded if isinstance(each, Connected))
     assert (reached.url, reached.secrets, reached.connector) == (f"{own.url}/", ("TOKEN",), "t") and reached.call
+
+
+def test_what_a_server_reaches_as_it_starts_is_journalled_at_a_start_and_at_a_resume(tmp_path, home):
+    with serving() as listed, serving() as unlisted:
+        server = small_server(tmp_path / "s", "search", net=listed.place)
+        gets = f"import server; server.get('{listed.url}/hello', {{}}); server.get('{unlisted.url}/', {{}})"
+        server["command"] = ["python3", "-c", f"import sys; sys.path.append('/srv/mcp'); {gets}; server.main()"]
+        server["command"].append("/srv/mcp/tools.json")
+        agent, _ = scripted(call("t__search"), say("Done."), connectors={"t": server})
+        waiting = agent.run("Go")
+        agent.approve(waiting.pending[0].id)
+        assert agent.resume(waiting.session).output == "Done."
+    reached = [(each.url, each.connector) for each in events(home, waiting.session, Connected)]
+    refused = [each.refusal.request.host_pattern for each in events(home, waiting.session, NetRefused)]
+    assert reached == [(listed.place, "t")] * 2 and len(listed.seen) == 2
+    assert refused == [unlisted.place] * 2 and not unlisted.seen
+
+
+def test_the_hosts_that_a_servers_setup_reached_are_journalled(tmp_path, home):
+    with serving() as index:
+        fetch = f"python3 -c 'import urllib.request; urllib.request.urlopen(\"{index.url}\")'"
+        server = small_server(tmp_path / "s", "search", setup={"run": fetch, "net": [index.place]})
+        result = scripted(say("Done."), connectors={"t": server})[0].run("Go")
+    (ready,) = events(home, result.session, SandboxReady)
+    assert [(step.command, step.reached) for step in ready.setup] == [(fetch, (index.place,))]
 
 
 def test_after_a_resume_a_server_still_sees_the_base_and_its_setup(tmp_path):

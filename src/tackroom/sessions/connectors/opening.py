@@ -23,7 +23,14 @@ _NAMED_IN_A_NOTE = 8
 async def open_connectors(ground: Ground) -> Capability:
     config, tell = ground.config, ground.on_note
     site = Site(
-        ground.home, ground.session, ground.project, ground.base, ground.on_note, ground.journal, ground.variables
+        ground.home,
+        ground.session,
+        ground.project,
+        ground.base,
+        ground.on_note,
+        ground.journal,
+        ground.variables,
+        ground.early_events,
     )
     links = await open_servers(site, [(connector, config) for connector in config.connectors], ground.stack)
     catalogues, taken = [], {*config.functions}

@@ -15,7 +15,7 @@ from tackroom.core.errors import SandboxError
 from tackroom.core.frozen import frozen
 from tackroom.core.ids import digest
 from tackroom.core.workspace import Base
-from tackroom.journal.events import Connected, NetRefused
+from tackroom.journal.events import Connected, Event, NetRefused, SandboxReady
 from tackroom.journal.fold import Overtaken
 from tackroom.journal.log import Journal
 from tackroom.policy.decide import Decision
@@ -42,10 +42,18 @@ class Site:
     on_note: Callable[[str], None]
     journal: Callable[[], Journal | None] = lambda: None
     variables: Mapping[str, str] = field(default_factory=lambda: os.environ)
+    early_events: list[Event] = field(default_factory=list)
+
+    async def record(self, event: Event) -> None:
+        """Servers start before the session's journal is open, so their first events wait for it."""
+        if journal := self.journal():
+            await journal.append(event)
+        else:
+            self.early_events.append(event)
 
 
 class _ServersGate(NetPolicy):
-    """What a server reaches and what it is refused are events, once the session has a journal."""
+    """What a server reaches and what it is refused are events of the session."""
 
     def __init__(self, config: AgentConfig, site: Site) -> None:
         super().__init__(config.policy)
@@ -55,17 +63,22 @@ class _ServersGate(NetPolicy):
     async def admit(
         self, request: NetRequest, body: Body, secrets: tuple[str, ...], call: str | None
     ) -> Admitted | Refusal:
-        verdict, journal = await super().admit(request, body, secrets, call), self._site.journal()
-        if isinstance(verdict, Refusal) or journal is None:
+        verdict = await super().admit(request, body, secrets, call)
+        if isinstance(verdict, Refusal):
             return verdict
-        state, rule = journal.state, self.decide(request).rule
-        self._admitted[state.steps] += 1
-        if self._admitted[state.steps] > MAX_REQUESTS_PER_STEP:
+        step = 0
+        own: list[str] = []
+        if journal := self._site.journal():
+            step = journal.state.steps
+            calls = journal.state.open_calls
+            own = [c.id for c in calls if c.phase == "started" and c.tool.startswith(f"{self._name}.")]
+        self._admitted[step] += 1
+        if self._admitted[step] > MAX_REQUESTS_PER_STEP:
             return Refusal(request, f"over {MAX_REQUESTS_PER_STEP:,} in one step", "the proxy")
-        own = [c.id for c in state.open_calls if c.phase == "started" and c.tool.startswith(f"{self._name}.")]
+        rule = self.decide(request).rule
         event = Connected(0, request.method, request.url, rule, f"connector {self._name}", next(iter(own), None))
         try:
-            await journal.append(replace(event, ambiguous=len(own) > 1, secrets=secrets, connector=self._name))
+            await self._site.record(replace(event, ambiguous=len(own) > 1, secrets=secrets, connector=self._name))
         except Overtaken:
             return Refusal(request, "the session is stopping", "the proxy")
         return verdict
@@ -79,9 +92,9 @@ class _ServersGate(NetPolicy):
     async def refuse(self, refusal: Refusal, call: str | None) -> None:
         new = refusal not in self.refusals and len(self.refusals) < MAX_REFUSALS
         await super().refuse(refusal, call)
-        if new and (journal := self._site.journal()):
+        if new:
             with suppress(Overtaken):
-                await journal.append(NetRefused(refusal, None))
+                await self._site.record(NetRefused(refusal, None))
 
 
 async def open_server(site: Site, connector: Connector, agent: AgentConfig, stack: AsyncExitStack) -> Link:
@@ -139,6 +152,8 @@ async def _program(site: Site, connector: Connector, agent: AgentConfig, stack: 
     except SandboxError as error:
         raise ConnectorError(f"The connector {connector.name} did not start. {error}") from None
     assert enclosure.workspace
+    if enclosure.setup:
+        await site.record(SandboxReady(enclosure.workspace.enforced, enclosure.setup))
 
     def hints() -> list[str]:
         sees = "the project's committed files and its `mounts`" if site.project else "its `mounts`"
