@@ -124,7 +124,15 @@ class Agent(Desk[OutputT]):
         if not all(isinstance(child, Agent) for child in children):
             raise UsageError("Each of `subagents` must be an Agent.")
         recipes = [child._binding.recipe for child in children]
-        self._binding = Binding[OutputT](recipe_of(model, output=output, subagents=recipes, **given), store)
+        recipe = recipe_of(model, output=output, subagents=recipes, **given)
+        has_memory = "remember" in recipe.config.tools or "recall" in recipe.config.tools
+        # Memories are filed by project and name. With neither, all of a user's programs would share them.
+        if has_memory and recipe.project is None and "name" not in given:
+            raise UsageError(
+                "An agent with memory and no repo= needs a name=, which says whose memories it reads. Choose one that "
+                f'no other program uses. What unnamed agents have remembered is under name="{recipe.config.name}".'
+            )
+        self._binding = Binding[OutputT](recipe, store)
 
     @overload
     @classmethod

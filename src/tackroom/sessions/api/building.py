@@ -26,8 +26,6 @@ from tackroom.sessions.assembly import Recipe
 from tackroom.sessions.lint import lint_guest
 from tackroom.sessions.model_names import default_model
 
-DEFAULT_NAME = "agent"
-
 
 def recipe_of(
     model: AnyModel | None,
@@ -35,7 +33,7 @@ def recipe_of(
     output: Any = None,
     input: Any = None,
     rubric: str | Rubric | None = None,
-    name: str | None = None,
+    name: str = "agent",
     description: str = "",
     instructions: str = "",
     tools: Sequence[AnyTool] = (),
@@ -63,9 +61,6 @@ def recipe_of(
 ) -> Recipe:
     if record not in get_args(RecordMode):
         raise UsageError(f"record cannot be {record!r}. Use 'full', 'digests' or 'local'.")
-    is_named = name is not None
-    if name is None:
-        name = DEFAULT_NAME
     require_types(
         name=(name, str),
         description=(description, str),
@@ -102,17 +97,6 @@ def recipe_of(
         replaced = {"instructions": instructions, "tools": tools, "connectors": connectors, "subagents": subagents}
         recipe = with_harness(recipe, harness, replaced | {"memory": memory, "knowledge": knowledge})
     recipe = with_hooks(with_program(recipe, tools, deps, output, checks, memory), hooks)
-    if not is_named and repo is None:
-        _require_no_memory(recipe.config)
     if guest is not None:
         lint_guest(recipe.config, recipe.config.model)
     return with_input_and_rubric(recipe, input, rubric)
-
-
-def _require_no_memory(config: AgentConfig) -> None:
-    """Memories are filed by project and name. With neither, all of a user's programs would share them."""
-    if "remember" in config.tools or "recall" in config.tools:
-        raise UsageError(
-            "An agent with memory and no repo= needs a name=, which says whose memories it reads. Choose one that no "
-            f'other program uses. What agents with no name have remembered is under name="{DEFAULT_NAME}".'
-        )
