@@ -31,6 +31,15 @@ def write_manifest(tmp_path, keys, **permissions):
     write_files(tmp_path / "repo", {"tackroom.yaml": json.dumps(manifest)})
 
 
+def test_a_mistyped_denial_fails_validate_and_the_list_of_tools_still_shows_the_right_name(ask, tmp_path):
+    write_manifest(tmp_path, small_server(tmp_path / "s", "close"), deny=["t.clsoe"])
+    ask("trust", "--yes")
+    with pytest.raises(UsageError, match=r"tackroom.yaml:1: the rule 't.clsoe' can never match"):
+        ask("validate")
+    (found,) = ask("connectors", "tools", code=1)
+    assert "can never match" in found["error"] and [each["name"] for each in found["tools"]] == ["t.close"]
+
+
 def test_trust_pins_and_a_change_asks_until_it_has_been_shown_and_accepted(ask, tmp_path):
     write_manifest(tmp_path, small_server(tmp_path / "s", "search", "close"), allow=["t.search", "t.serach"])
     with pytest.raises(UsageError, match=r"(?s)not trusted it to.*running in a sandbox.*call without asking t\.search"):

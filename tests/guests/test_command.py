@@ -136,9 +136,9 @@ def test_a_made_up_login_reaches_only_the_guest_that_it_is_granted_to_without_it
     ("guest", "idle"),
     [({"command": ["true"]}, "deny shell(rm *), ask edit(a.py)"), ("codex", "ask edit(a.py)"), ("opencode", None)],
 )
-def test_rules_that_a_guest_will_never_ask_about_are_named(tmp_path, server, guest, idle):
+def test_rules_that_a_guest_will_never_ask_about_are_refused(tmp_path, server, guest, idle):
     rules = {"deny": ["shell(rm *)", "edit(secret.txt)"], "ask": ["edit(a.py)"]}
     agent = {"model": "openai:gpt-5", "harness": {"guest": guest}, "permissions": rules}
-    done = tackroom(with_manifest(tmp_path, server, agent), "validate", code=0)
+    done = tackroom(with_manifest(tmp_path, server, agent), "validate", code=2 if idle else 0)
     said = " ".join((done.out + done.err).split())
-    assert f"do not count on {idle}." in said if idle else "do not count on" not in said
+    assert (f"nothing can enforce {idle}." if idle else "is valid") in said

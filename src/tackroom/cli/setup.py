@@ -148,10 +148,12 @@ def _settle_pins(project: "Project", manifest: "Manifest", printer: Printer, *, 
         from tackroom.sessions.connectors.commands import survey
 
         for each in o.wait(survey(home, project, unpinned, lambda text: printer.line((text, "dim")))):
-            if each.error:
+            if each.error and not each.revision:
                 printer.line((f"note: {each.name} will be pinned at its first use. {pasteable(each.error)}", "yellow"))
             else:
                 printer.line(f"Pinned {plural(len(each.tools), 'tool')} of {each.name}.")
+                if each.error:
+                    printer.line(("error: ", "bold red"), pasteable(each.error))
             for note in each.notes:
                 printer.line((f"note: {pasteable(note)}", "yellow"))
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 from tackroom.contract.schemas import schema_problem
-from tackroom.core.config import CAPABILITY_TOOLS, NO_SANDBOX, AgentConfig, ContractConfig
+from tackroom.core.config import CAPABILITY_TOOLS, NO_SANDBOX, AgentConfig, ContractConfig, PolicyConfig
 from tackroom.core.errors import UsageError
 from tackroom.core.globs import glob_problem
 from tackroom.core.grants import Resources
-from tackroom.core.guest import GUEST_TOOL
+from tackroom.core.guest import GUEST_TOOL, GuestConfig
 from tackroom.core.hosts import HostPattern
 from tackroom.core.rules import Rule
 from tackroom.core.tool import Tool
@@ -92,6 +92,7 @@ def lint_guest(config: AgentConfig, model: str) -> None:
         raise UsageError("Only a sandbox binds a guest, so it cannot run without one. Use bwrap or docker.")
     for key in (key for key in ("subagents", "fallback", "harness") if getattr(config, key)):
         raise UsageError(f"A guest runs its own loop on one model, so it cannot have `{key}`. Leave that out.")
+    _require_rules_bind(guest, config.policy)
     if model and not (set(formats) & set(guest.speaks or formats)):
         fitting = [f"{name}:" for name in PRESETS if set(formats_of(name, {})) & set(guest.speaks or ["chat"])]
         problem = f"speaks {' and '.join(formats)}" if formats else "has no server that a guest could reach"
@@ -113,25 +114,37 @@ def doubts(config: AgentConfig) -> list[str]:
         for host in secret.hosts
         if not network.opens(HostPattern.parse(host)) and HostPattern.parse(host) not in for_setup
     ]
-    return [*network.surprises(), *unreachable, *losses(config), *_about_a_login(config), *_never_asked(config)]
+    return [*network.surprises(), *unreachable, *losses(config), *_about_a_login(config), *_about_the_default(config)]
 
 
-def _never_asked(config: AgentConfig) -> list[str]:
-    """Rules that apply only when a guest asks, where this guest is known not to."""
-    if (guest := config.guest) is None or (guest.acp and guest.asks_before_edits):
+def _require_rules_bind(guest: GuestConfig, policy: PolicyConfig) -> None:
+    """Most rules on a guest's own tools apply only when it asks. Where it is known not to, they protect nothing."""
+    if guest.acp and guest.asks_before_edits:
+        return
+    if guest.acp:
+        how = "does not ask before its own edits"
+        unasked = {"ask": ["edit", "write"]}
+    else:
+        how = "is a plain command and never asks"
+        # A denied path is missing here because it binds every program.
+        unasked = {"ask": ["edit", "write", "read", "shell", GUEST_TOOL], "deny": ["shell", GUEST_TOOL]}
+    idle = [f"{rule.decision} {rule.text}" for rule in policy.rules if rule.tool in unasked.get(rule.decision, ())]
+    if not guest.acp and policy.default in ("ask", "deny"):
+        idle.append(f"default: {policy.default}")
+    if idle:
+        raise UsageError(
+            f"The guest {guest.name} {how}, so nothing can enforce {', '.join(idle)}. Leave that out, or use a guest "
+            "that asks. Denials of read(...) and edit(...), and net rules, bind every guest."
+        )
+
+
+def _about_the_default(config: AgentConfig) -> list[str]:
+    guest = config.guest
+    if guest is None or guest.asks_before_edits or config.policy.default not in ("ask", "deny"):
         return []
-    about = ("edit", "write") if guest.acp else ("edit", "write", "read", "shell", GUEST_TOOL)
-    # A denied path binds every program.
-    idle = [
-        f"{rule.decision} {rule.text}"
-        for rule in config.policy.rules
-        if rule.tool in about
-        and (rule.decision == "ask" or (rule.decision == "deny" and rule.tool in ("shell", GUEST_TOOL)))
+    return [
+        f"{guest.name} does not ask before its own edits, so default: {config.policy.default} covers only commands."
     ]
-    idle += [f"default: {config.policy.default}"] if config.policy.default in ("ask", "deny") else []
-    how = "does not ask before its own edits" if guest.acp else "is a plain command and never asks"
-    advice = "Denials of read(...) and edit(...), and net rules, do bind it."
-    return [f"{guest.name} {how}, so do not count on {', '.join(idle)}. {advice}"] if idle else []
 
 
 def _about_a_login(config: AgentConfig) -> list[str]:

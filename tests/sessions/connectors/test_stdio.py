@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from tackroom import Agent
+from tackroom import Agent, Hook, UsageError
 from tackroom.core.connectors import ConnectorError
 from tackroom.core.messages import ToolMessage
 from tackroom.harness.connectors.names import name_for_model
@@ -75,7 +75,7 @@ def test_one_odd_schema_costs_one_tool_and_mistaken_rules_are_pointed_out(tmp_pa
     ]
     good = tool("search", inputSchema={"properties": {"q": {"type": "string"}}, "required": ["q"]})
     server = small_server(tmp_path / "s", good, "hidden", *odd, tools=["[!h]*", "#*"], idempotent="serch")
-    rules = {"allow": ["t.search"], "deny": ["t.serach", "t.search(query=x)"]}
+    rules = {"allow": ["t.search", "t.serach", "t.search(query=x)"]}
     replies = [reply(call("t__search", q=1), call("t__search", q="x"), call("t.hidden")), say("Done.")]
     agent, model = scripted(*replies, connectors={"t": server}, permissions=rules)
     with caplog.at_level("INFO"):
@@ -94,6 +94,38 @@ def test_one_odd_schema_costs_one_tool_and_mistaken_rules_are_pointed_out(tmp_pa
     }
     assert "'t.serach' matches nothing: the server has no such tool. Did you mean 't.search'?" in caplog.text
     assert "t.search has no argument 'query'" in caplog.text and "no tool 'serch'" in caplog.text
+
+
+INVITE = tool("invite", inputSchema={"properties": {"to": {"type": "string"}}})
+SEARCH = tool("search", inputSchema={"properties": {"query": {"type": "string"}}})
+
+
+@pytest.mark.parametrize(
+    ("settings", "why"),
+    [
+        ({"permissions": ALLOW | {"deny": ["t.invite(too=*@example.org)"]}}, "no argument 'too'. Did you mean 'to'"),
+        ({"permissions": ALLOW | {"ask": ["t.*(too=*@example.org)"]}}, "no argument 'too'"),
+        ({"permissions": ALLOW | {"deny": ["t.*(to=a, query=b)"]}}, "no one tool has all"),
+        ({"permissions": ALLOW | {"deny": ["t.invte"]}}, "no such tool. Did you mean 't.invite'"),
+        ({"permissions": ALLOW, "hooks": {"before_call": Hook(print, tools="t.invte")}}, "the hook .* no such tool"),
+    ],
+)
+def test_a_restriction_that_fits_none_of_a_servers_tools_is_refused_before_any_spend(tmp_path, home, settings, why):
+    server = small_server(tmp_path / "s", INVITE, SEARCH, optional=True)
+    agent, model = scripted(call("t__invite", to="a@example.org"), say("Done."), connectors={"t": server}, **settings)
+    with pytest.raises(UsageError, match=why):
+        agent.run("Go")
+    assert not model.requests and not list(home.glob("work/sessions/*"))
+
+
+def test_a_restriction_may_name_a_tool_that_was_dropped_and_an_argument_that_a_schema_leaves_open(tmp_path):
+    loose = tool("request", inputSchema={"properties": {"path": {}}, "additionalProperties": True})
+    rules = ALLOW | {"deny": ["t.invite(to=*@example.org)", "t.request(method=DELETE)"]}
+    settings = {"connectors": {"t": small_server(tmp_path / "s", INVITE, loose)}, "permissions": rules}
+    scripted(say("Pinned."), **settings)[0].run("Go")
+    list_tools(tmp_path / "s", loose)
+    result = scripted(call("t__request", method="DELETE"), say("Done."), **settings)[0].run("Go")
+    assert [denied.rule for denied in result.denied] == ["t.request(method=DELETE)"]
 
 
 @pytest.mark.parametrize(
@@ -179,19 +211,20 @@ def test_a_server_sees_the_base_files_and_only_its_own_secrets_and_hosts(tmp_pat
 
 
 def test_what_a_server_reaches_as_it_starts_is_journalled_at_a_start_and_at_a_resume(tmp_path, home):
-    with serving() as listed, serving() as unlisted:
-        server = small_server(tmp_path / "s", "search", net=listed.place)
-        gets = f"import server; server.get('{listed.url}/hello', {{}}); server.get('{unlisted.url}/', {{}})"
-        server["command"] = ["python3", "-c", f"import sys; sys.path.append('/srv/mcp'); {gets}; server.main()"]
-        server["command"].append("/srv/mcp/tools.json")
-        agent, _ = scripted(call("t__search"), say("Done."), connectors={"t": server})
+    with serving() as api:
+        server = small_server(tmp_path / "s", "search", net=api.place)
+        gets = f"server.get('{api.url}/hello', {{}}); server.get('{api.url}/private', {{}})"
+        program = f"import sys; sys.path.append('/srv/mcp'); import server; {gets}; server.main()"
+        server["command"] = ["python3", "-c", program, "/srv/mcp/tools.json"]
+        rules = {"deny": [f"net(GET {api.place}/private)"]}
+        agent, _ = scripted(call("t__search"), say("Done."), connectors={"t": server}, permissions=rules)
         waiting = agent.run("Go")
         agent.approve(waiting.pending[0].id)
         assert agent.resume(waiting.session).output == "Done."
     reached = [(each.url, each.connector) for each in events(home, waiting.session, Connected)]
-    refused = [each.refusal.request.host_pattern for each in events(home, waiting.session, NetRefused)]
-    assert reached == [(listed.place, "t")] * 2 and len(listed.seen) == 2
-    assert refused == [unlisted.place] * 2 and not unlisted.seen
+    refused = [each.refusal.request.url for each in events(home, waiting.session, NetRefused)]
+    assert [seen.path for seen in api.seen] == ["/hello"] * 2
+    assert (reached, refused) == ([(f"{api.url}/hello", "t")] * 2, [f"{api.url}/private"] * 2)
 
 
 def test_the_hosts_that_a_servers_setup_reached_are_journalled(tmp_path, home):

@@ -100,7 +100,9 @@ def trusted_connectors(home: Path, project: Project, flags: Flags, name: str | N
 
 async def survey(home: Path, project: Project, wanted: Sequence[Used], on_note: Callable[[str], None]) -> list[Survey]:
     """Start each server, list its tools and end it. Tools that were never pinned are pinned now."""
-    from tackroom.sessions.connectors.opening import catalogue, open_servers, remarks
+    from tackroom.harness.connectors.tools import catalogue_of
+    from tackroom.sessions.connectors.lint import check_restrictions
+    from tackroom.sessions.connectors.opening import open_servers, pinned_tools, remarks
     from tackroom.sessions.connectors.servers import Site
 
     site, found = Site(home, f"alone-{new_session_id()}", str(project.root), None, on_note), []
@@ -109,9 +111,17 @@ async def survey(home: Path, project: Project, wanted: Sequence[Used], on_note: 
             if isinstance(link, Exception):
                 found.append(Survey(connector.name, str(link)))
                 continue
-            listed = catalogue(site, connector, link, {*agent.functions})
+            pinned = pinned_tools(site, connector)
+            listed = catalogue_of(connector, link, pinned, {*agent.functions})
             tools = tuple(_report(tool, agent, project) for tool in listed.tools)
-            found.append(Survey(connector.name, None, link.revision, tools, tuple(remarks(listed, link, agent))))
+            notes = tuple(remarks(listed, link, agent, pinned))
+            # The tools are listed in spite of a wrong rule, since the list is what a person corrects it by.
+            problem = None
+            try:
+                check_restrictions(connector, agent, link.listing, pinned)
+            except UsageError as error:
+                problem = str(error)
+            found.append(Survey(connector.name, problem, link.revision, tools, notes))
     return found
 
 

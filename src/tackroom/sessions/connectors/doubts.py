@@ -1,18 +1,18 @@
 """Settings of connectors that are valid, and probably not what was meant. Nothing here starts a server."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tackroom.core.config import AgentConfig
 from tackroom.core.connectors import Connector, Listing
-from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.errors import UsageError
 from tackroom.core.hosts import HostPattern
 from tackroom.policy.net import NetPolicy
-from tackroom.policy.wildcards import wildcard_match
 from tackroom.sessions.connectors.grants import own_config
-from tackroom.sessions.connectors.pins import pins_of
+from tackroom.sessions.connectors.lint import check_restrictions, hint, mismatches
+from tackroom.sessions.connectors.pins import Definitions, pins_of
 
 if TYPE_CHECKING:
     from tackroom.manifest.load import Manifest
@@ -35,6 +35,7 @@ def connectors_in(manifest: "Manifest | None") -> dict[str, tuple[Connector, Age
 
 
 def manifest_doubts(home: Path, project: "Project", manifest: "Manifest") -> list[str]:
+    """It goes by the tools that were last seen, and raises for a restriction that fits none of them."""
     found = [
         f"No agent uses the connector {name}. Add it to an agent's `harness.connectors`."
         for name, (_, agent) in connectors_in(manifest).items()
@@ -42,12 +43,17 @@ def manifest_doubts(home: Path, project: "Project", manifest: "Manifest") -> lis
     ]
     for agent in map(manifest.config, manifest.agents):
         for connector in agent.connectors:
-            pins = pins_of(home, str(project.root), connector)
-            found += doubts_about(connector, agent, Listing(pins.seen) if pins else None)
+            if pins := pins_of(home, str(project.root), connector):
+                check_restrictions(connector, agent, Listing(pins.seen), pins.pinned)
+                found += doubts_about(connector, agent, Listing(pins.seen), pins.pinned)
+            else:
+                found += doubts_about(connector, agent, None, {})
     return list(dict.fromkeys(found))
 
 
-def doubts_about(connector: Connector, agent: AgentConfig, listing: Listing | None) -> Iterator[str]:
+def doubts_about(
+    connector: Connector, agent: AgentConfig, listing: Listing | None, pinned: Definitions
+) -> Iterator[str]:
     name, network = connector.name, NetPolicy(own_config(connector, agent).policy)
     for_setup = {host for step in connector.grants.setup for host in step.net}
     for secret in connector.secrets if connector.command else ():
@@ -60,24 +66,7 @@ def doubts_about(connector: Connector, agent: AgentConfig, listing: Listing | No
     for key, patterns in (("tools", connector.tools), ("idempotent", connector.idempotent)):
         for pattern in patterns:
             if pattern != "*" and not any(fnmatchcase(tool, pattern) for tool in served):
-                yield f"The connector {name} has no tool '{pattern}', which its `{key}` names. {_hint(pattern, served)}"
-    yield from _idle_rules(connector, listing, agent)
-
-
-def _idle_rules(connector: Connector, listing: Listing, agent: AgentConfig) -> Iterator[str]:
-    tools = {f"{connector.name}.{name}": each.schema for name, each in listing.tools.items()}
-    for rule in (rule for rule in agent.policy.rules if rule.tool.startswith(f"{connector.name}.")):
-        schemas = [schema for name, schema in tools.items() if wildcard_match(name, rule.tool)]
-        never = f"{rule.source}: the rule '{rule.text}' matches nothing:"
-        if not schemas:
-            yield f"{never} the server has no such tool. {_hint(rule.tool, list(tools))}"
-        known = [each.get("properties") if isinstance(each, dict) else None for each in schemas]
-        if schemas and rule.pattern and all(isinstance(each, dict) for each in known):
-            arguments = [argument for each in known for argument in each or ()]
-            for argument in sorted(rule.named_patterns.keys() - {*arguments}):
-                yield f"{never} {rule.tool} has no argument '{argument}'. {_hint(argument, arguments)}"
-
-
-def _hint(word: str, known: Sequence[str]) -> str:
-    hint = did_you_mean(word, known)
-    return hint if len(hint) < 300 else "To see what it has: tackroom connectors tools"
+                yield f"The connector {name} has no tool '{pattern}', which its `{key}` names. {hint(pattern, served)}"
+    for mismatch in mismatches(connector, agent, listing, pinned):
+        if not mismatch.is_error:
+            yield f"{mismatch.rule.source}: the rule '{mismatch.rule.text}' matches nothing: {mismatch.problem}"

@@ -14,7 +14,8 @@ from tackroom.policy.wildcards import wildcard_match
 from tackroom.runtime.mcp.link import Link
 from tackroom.sessions.capabilities import Ground
 from tackroom.sessions.connectors.doubts import doubts_about
-from tackroom.sessions.connectors.pins import pins_of
+from tackroom.sessions.connectors.lint import check_restrictions
+from tackroom.sessions.connectors.pins import Definitions, pins_of
 from tackroom.sessions.connectors.servers import Site, open_server
 
 _NAMED_IN_A_NOTE = 8
@@ -36,8 +37,10 @@ async def open_connectors(ground: Ground) -> Capability:
     catalogues, taken = [], {*config.functions}
     for connector, link in zip(config.connectors, links, strict=True):
         if isinstance(link, Link):
-            catalogues.append(catalogue(site, connector, link, taken))
-            for remark in remarks(catalogues[-1], link, config):
+            pinned = pinned_tools(site, connector)
+            check_restrictions(connector, config, link.listing, pinned)
+            catalogues.append(catalogue_of(connector, link, pinned, taken))
+            for remark in remarks(catalogues[-1], link, config, pinned):
                 tell(remark)
         elif connector.optional and not isinstance(link, StoreError):
             tell(f"{link}\nIt is optional, so the session goes on without it.")
@@ -65,12 +68,12 @@ async def open_servers(
     return [task.result() for task in tasks]
 
 
-def catalogue(site: Site, connector: Connector, link: Link, taken: set[str]) -> Catalogue:
+def pinned_tools(site: Site, connector: Connector) -> Definitions:
     pins = pins_of(site.home, site.project, connector)
-    return catalogue_of(connector, link, pins.pinned if pins else {}, taken)
+    return pins.pinned if pins else {}
 
 
-def remarks(found: Catalogue, link: Link, agent: AgentConfig) -> Iterator[str]:
+def remarks(found: Catalogue, link: Link, agent: AgentConfig, pinned: Definitions) -> Iterator[str]:
     """What a person should know of a server's tools before a model uses them."""
     connector, name = found.connector, found.connector.name
     for tool, why in found.left_out.items():
@@ -81,4 +84,4 @@ def remarks(found: Catalogue, link: Link, agent: AgentConfig) -> Iterator[str]:
             f"Changed or new since {name} was trusted: {listed}. The model is not shown that, and each call asks. "
             f"To see it and accept it: tackroom connectors accept {name}"
         )
-    yield from doubts_about(connector, agent, link.listing)
+    yield from doubts_about(connector, agent, link.listing, pinned)
