@@ -23,6 +23,7 @@ from tackroom.sessions.model_names import anchored
 from tackroom.sessions.queries import current_result
 from tackroom.sessions.refitting import cannot_drive
 from tackroom.sessions.result import Result
+from tackroom.sessions.taking_back import has_change, was_taken
 
 
 def with_model(changes: amendments.Changes, model: str, store: Store, root: str | None) -> amendments.Changes:
@@ -36,6 +37,9 @@ class Line:
     """`changes` are what the person has asked for since the session was last driven.
 
     `promised` is the id that the session is to get, for a front end that must name it before it exists.
+
+    `to_take_back` is set from an undo that leaves no change until the next message. It is the session whose undone
+    change is still in the user's files.
     """
 
     store: Store
@@ -45,6 +49,7 @@ class Line:
     dirty: bool = False
     state: State | None = None
     promised: str | None = None
+    to_take_back: str | None = None
 
     @classmethod
     def new(cls, store: Store, recipe: Recipe, *, dirty: bool) -> Self:
@@ -88,6 +93,7 @@ class Line:
         self.changes = changes
 
     async def drive(self, said: UserSaid | None, watch: Watch) -> None:
+        self.to_take_back = None
         if self.state:
             await driving.resume(self.store, self.state.id, watch, said, changes=self.changes)
             return
@@ -108,6 +114,9 @@ class Line:
             )
             self.dirty = state.started.base is not None and state.started.base.kind == "dirty"
         self.state, self.promised = fork.state if fork else None, None
+        self.to_take_back = None
+        if was_taken(state) and not (fork and has_change(fork.state)):
+            self.to_take_back = fork.state.id if fork else state.id
 
     async def close(self) -> None:
         """For a front end that has kept the session's files between its messages."""

@@ -4,12 +4,13 @@ import os
 from contextlib import contextmanager
 
 import pexpect
+import pytest
 
 from tackroom.journal.events import Answered, Stopped, Summarised, UserSaid
 from tackroom.testing import call, say, shell, write_script
-from tests.support.command import TACKROOM, script, tackroom, workspace_has
+from tests.support.command import TACKROOM, eventually, script, tackroom, workspace_has
 from tests.support.pictures import image, picture
-from tests.support.repos import commit
+from tests.support.repos import commit, git
 from tests.support.sessions import events
 
 ESC, CTRL_C, CTRL_D, CTRL_R = "\x1b", "\x03", "\x04", "\x12"
@@ -108,6 +109,28 @@ def test_a_chat_is_resumed_with_its_question_its_history_and_another_model(proje
         assert person.leaves() != session
     assert [said.text for said in events(home, session, UserSaid)] == ["Paint it", "Paint it"]
     assert [answer.text for answer in events(home, session, Answered)] == ["blue"]
+
+
+@pytest.mark.parametrize(("take", "said"), [("/merge", "Merged tackroom/"), ("/apply", "Applied to")])
+@pytest.mark.parametrize("is_first", [True, False])
+def test_apply_takes_out_a_change_that_was_taken_and_then_wholly_undone(project, take, said, is_first):
+    greeting = [] if is_first else [say("Good morning.")]
+    model = script(project, *greeting, shell("echo two >> a.txt; echo new > b.txt"), say("Done."))
+    with chatting(project, *model) as person:
+        if not is_first:
+            person.types("Hello\r", "Good morning.")
+            eventually(lambda: "finished" in tackroom(project, "sessions", "--json").out, "the first answer")
+        person.types("Change it\r", "/merge takes it")
+        person.types(f"{take}\r", said)
+        (project / "mine.txt").write_text("mine\n")
+        head = git(project, "rev-parse", "HEAD")
+        person.types("/undo\r", "is still in your own files", "type /apply")
+        assert (project / "a.txt").read_text() == "one\ntwo\n"
+        person.types("/apply\r", "Took the undone change out")
+        person.types(CTRL_D)
+        person.child.expect(pexpect.EOF)
+    assert (project / "a.txt").read_text() == "one\n" and not (project / "b.txt").exists()
+    assert (project / "mine.txt").read_text() == "mine\n" and git(project, "rev-parse", "HEAD") == head
 
 
 def test_without_a_terminal_it_says_to_use_run(project):

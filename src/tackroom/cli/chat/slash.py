@@ -21,6 +21,7 @@ from tackroom.core.messages import own_words
 from tackroom.core.units import format_usd
 from tackroom.sessions import changes
 from tackroom.sessions.phrases import cost_text
+from tackroom.sessions.taking_back import take_back, was_taken
 
 if TYPE_CHECKING:
     from tackroom.cli.chat.room import Room
@@ -119,13 +120,17 @@ async def _undo(room: "Room", _: str) -> None:
     before = (await room.line.look())[0]
     await room.line.undo()
     said = one_line(own_words(before.latest_request), 60)
-    room.view.printer.line(f'The conversation and the files are as they were before "{said}".')
+    room.view.printer.line(f'The conversation and the agent\'s files are as they were before "{said}".')
     cost = f" It cost {format_usd(spent)}, and /cost starts anew." if (spent := before.tree_totals.usd) else ""
     left = "" if (budget := room.line.limits.budget) is None else f" {format_usd(budget)} of the budget is left."
     room.view.printer.line((f"Session {before.id} keeps what was undone.{cost}{left}", "dim"))
-    if before.taken:
-        until = ", until you merge or apply again" * bool(room.line.state)
-        room.view.printer.line((f"What you merged or applied stays in your own files{until}.", "dim"))
+    if room.line.to_take_back:
+        advice = "To take it out, type /apply before your next message."
+        room.view.printer.line((f"What you merged or applied is still in your own files. {advice}", "yellow"))
+    elif was_taken(before):
+        room.view.printer.line(
+            ("What you merged or applied stays in your own files, until you merge or apply again.", "dim")
+        )
 
 
 async def _merge(room: "Room", flag: str) -> None:
@@ -140,6 +145,13 @@ async def _merge(room: "Room", flag: str) -> None:
 
 
 async def _apply(room: "Room", _: str) -> None:
+    if room.line.to_take_back:
+        await take_back(room.line.store, room.line.to_take_back)
+        room.line.to_take_back = None
+        room.view.printer.line(
+            "Took the undone change out of your working tree. If you had merged it, commit this now."
+        )
+        return
     await changes.apply(room.line.store, (await room.line.look())[0].id)
     room.view.printer.line("Applied to your working tree.")
 
