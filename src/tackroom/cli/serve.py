@@ -44,6 +44,10 @@ def serve(
     oidc_scopes: Annotated[
         str, typer.Option(metavar="TEXT", help="What to ask the provider for.", rich_help_panel=_OIDC)
     ] = _USUAL_OIDC.scopes,
+    oidc_max_age: Annotated[
+        str,
+        typer.Option(metavar="30d", help="How long groups and tokens last after a sign-in.", rich_help_panel=_OIDC),
+    ] = "30d",
     admin_link: Annotated[bool, typer.Option("--admin-link", help="Only print a new link for the admin.")] = False,
     as_json: o.Json = False,
 ) -> None:
@@ -58,7 +62,7 @@ def serve(
         Oidc(oidc_issuer, oidc_client_id, secret, oidc_groups, oidc_scopes) if oidc_issuer and oidc_client_id else None
     )
     limits = (concurrency, parse_duration(drain), rate, streams)
-    settings = Settings(host, port, url, tuple(allow_host or ()), policy, *limits, oidc)
+    settings = Settings(host, port, url, tuple(allow_host or ()), policy, *limits, oidc, parse_duration(oidc_max_age))
 
     def announce(address: str, link: str | None) -> None:
         if as_json:

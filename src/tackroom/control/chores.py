@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 
-from tackroom.control import notices, oversight, triggers
+from tackroom.control import notices, oidc_expiry, oversight, triggers
 from tackroom.control.organisation import read_organisation
 from tackroom.control.plane import Plane, log
 from tackroom.control.scheduler import drain, schedule
@@ -18,7 +18,7 @@ Chore = Callable[[Plane], Awaitable[None]]
 
 
 @asynccontextmanager
-async def running(plane: Plane, policy: Path | None) -> AsyncIterator[None]:
+async def running(plane: Plane, policy: Path | None, oidc_max_age: float) -> AsyncIterator[None]:
     """With no file, the policy that was last adopted holds."""
     organisation, loop = read_organisation(policy) if policy else None, asyncio.get_running_loop()
     # A server that lacks its key must fail now, and not at its first secret.
@@ -26,6 +26,7 @@ async def running(plane: Plane, policy: Path | None) -> AsyncIterator[None]:
     # Every session's git work has a thread, so that a request never waits behind them.
     loop.set_default_executor(ThreadPoolExecutor(plane.concurrency + 16))
     chores: list[Chore] = [triggers.keep_fetching, triggers.keep_time, notices.keep_sending]
+    chores.append(partial(oidc_expiry.keep_expiring, max_age=oidc_max_age))
     chores += [partial(oversight.follow_policy, path=policy)] if policy else []
     async with AsyncExitStack() as stack:
         if plane.store.hand_over:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from tackroom.control import tokens
+from tackroom.control import oidc_expiry, tokens
 from tackroom.control.directory import project_for
 from tackroom.control.enforcement import enforce
 from tackroom.control.errors import Conflict, Hidden, NotFound, Refused, Unauthenticated
@@ -151,6 +151,9 @@ async def sign_in_with_oidc(plane: Plane, subject: str, email: str | None, group
         raise Unauthenticated(f"{person} is somebody else's account here. Ask an admin.")
     if taken and taken[0][1]:
         raise Unauthenticated(f"{person} is disabled. Ask an admin.")
+    # First, so that the groups and the token that follow cannot be taken for an earlier sign-in's.
+    with plane.store.database.transaction() as transaction:
+        oidc_expiry.record_sign_in(transaction, person)
     teams = sorted({_as_name("group", group) for group in groups if group.strip()})
     if not known or teams != (await _principals(plane, person))[0].oidc_groups:
         async with plane.deed(person, "principal.saved", principal=person, oidc_groups=teams) as transaction:

@@ -75,7 +75,7 @@ async def serve(store: Store, settings: Settings, on_ready: Callable[[str, str |
 
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, on_signal)
-        async with running(plane, settings.policy):
+        async with running(plane, settings.policy, settings.oidc_max_age):
             on_ready(url, await tokens.admin_link(plane, current_user(), again=False))
             answering = asyncio.create_task(server.serve([listener]))
             answering.add_done_callback(lambda _: leave.set())

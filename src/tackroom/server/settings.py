@@ -36,3 +36,5 @@ class Settings:
     rate: int = 50
     streams: int = 50
     oidc: Oidc | None = None
+    # In seconds. It holds with no `oidc` too, for those who signed in while there was a provider.
+    oidc_max_age: float = 30 * 86_400.0
