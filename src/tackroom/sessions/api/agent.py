@@ -91,7 +91,7 @@ class Agent(Desk[OutputT]):
         connectors: MCP servers by name, each with the keys that it has in a manifest.
         subagents: Agents that it may delegate to. It knows each by its `name` and `description`.
         skills: Folders of the repository that hold skills. By default, .agents/skills.
-        memory: Whether it remembers from one session to the next.
+        memory: Whether it remembers from one session to the next. It needs a `name` or a `repo`.
         knowledge: Collections that `tackroom knowledge add` has made.
         hooks: Functions and commands, under "before_call", "after_call" and "before_stop".
         notify: Webhooks that hear when a session waits or ends, with the keys that they have in a manifest.
@@ -124,7 +124,15 @@ class Agent(Desk[OutputT]):
         if not all(isinstance(child, Agent) for child in children):
             raise UsageError("Each of `subagents` must be an Agent.")
         recipes = [child._binding.recipe for child in children]
-        self._binding = Binding[OutputT](recipe_of(model, output=output, subagents=recipes, **given), store)
+        recipe = recipe_of(model, output=output, subagents=recipes, **given)
+        has_memory = "remember" in recipe.config.tools or "recall" in recipe.config.tools
+        # Memories are filed by project and name. With neither, all of a user's programs would share them.
+        if has_memory and recipe.project is None and "name" not in given:
+            raise UsageError(
+                "An agent with memory and no repo= needs a name=, which says whose memories it reads. Choose one that "
+                f'no other program uses. What unnamed agents have remembered is under name="{recipe.config.name}".'
+            )
+        self._binding = Binding[OutputT](recipe, store)
 
     @overload
     @classmethod
