@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
 from tackroom import Agent, UsageError
+from tackroom.control.organisation import parse_organisation
 from tackroom.core.egress import NetRequest
 from tackroom.core.hosts import canonical_host
 from tackroom.policy.net import NetPolicy, rules_allowing
@@ -119,9 +122,38 @@ def test_a_pattern_with_an_escape_in_it_still_restricts():
     assert policy(allow=["api.example.com"], deny=["api.example.com/p/g%2Fp/**"]).denies(get("/p/%67%2Fp/x"))
 
 
-def test_a_restriction_that_leaves_an_allowed_port_open_is_pointed_out():
-    (surprise,) = policy(allow=["localhost:5000", "example.com"], deny=["*"]).surprises()
-    assert "does not hold for localhost:5000" in surprise
+def on_port(gate, port, host="example.com"):
+    return gate.decide(NetRequest(host, port)).decision
+
+
+@pytest.mark.parametrize("denied", ["example.com", "*.com", "*"])
+def test_a_denial_with_no_port_covers_every_port(denied):
+    assert on_port(policy(allow=["example.com:8443"], deny=[denied]), 8443) == "deny"
+    assert on_port(policy(network="ask", deny=[denied]), 8443) == "deny"
+    assert on_port(policy(allow=["example.com:8443"], deny=[f"{denied}:443"]), 8443) == "allow"
+
+
+def test_a_denied_method_with_no_port_is_looked_for_on_every_open_port():
+    gate = policy(allow=["example.com:8443"], deny=["DELETE example.com"])
+    assert (gate.inspects("example.com", 8443), gate.inspects("example.com", 22)) == (True, False)
+    denied = [gate.denies(NetRequest("example.com", 8443, method, "https", "/")) for method in ("DELETE", "GET")]
+    assert denied == [True, False]
+
+
+def test_an_ask_with_no_port_restricts_every_port_and_opens_only_the_webs():
+    gate = policy(allow=["example.com:8443"], ask=["example.com"])
+    assert [on_port(gate, port) for port in (443, 8443, 22)] == ["ask", "ask", "deny"]
+    private = policy(network="ask", ask=["10.0.0.1"])
+    assert [on_port(private, port, "10.0.0.1") for port in (443, 22)] == ["ask", "deny"]
+    assert not policy(allow=["*:22"], ask=["10.0.0.1"]).names(NetRequest("10.0.0.1", 22))
+
+
+@pytest.mark.parametrize("decision", ["deny", "ask"])
+def test_an_organisations_rule_with_no_port_covers_the_port_that_a_project_opens(decision):
+    source = f"version: 1\npermissions: {{{decision}: ['net(example.com)']}}".encode()
+    own = policy_config({"allow": ["net(example.com:8443)"]})
+    gate = NetPolicy(replace(own, above=parse_organisation(source, "policy.yaml").policy))
+    assert [on_port(gate, port) for port in (8443, 22)] == [decision, "deny"]
 
 
 def test_nobody_is_asked_about_a_private_address_that_no_approval_could_open():

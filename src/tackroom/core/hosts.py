@@ -91,4 +91,9 @@ class HostPattern:
         return (self.port,) if self.port else WEB_PORTS
 
     def matches(self, host: str, port: int) -> bool:
-        return port in self.ports and (same_host(host, self.host) if self.exact else host.endswith(self.host[1:]))
+        return port in self.ports and self.matches_host(host)
+
+    def matches_host(self, host: str) -> bool:
+        if self.exact:
+            return same_host(host, self.host)
+        return host.endswith(self.host[1:])

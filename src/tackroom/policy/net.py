@@ -9,7 +9,7 @@ from tackroom.core.config import PolicyConfig
 from tackroom.core.egress import Admitted, Body, NetRequest, Refusal, Traffic
 from tackroom.core.errors import did_you_mean
 from tackroom.core.frozen import frozen
-from tackroom.core.hosts import LOOPBACK_NAMES, HostPattern, authority, is_private_address
+from tackroom.core.hosts import LOOPBACK_NAMES, HostPattern, is_private_address
 from tackroom.core.rules import Rule
 from tackroom.policy.decide import STRICTEST_FIRST, Decision, approvers_of, strictest_of
 from tackroom.policy.wildcards import wildcard_match
@@ -46,8 +46,20 @@ class NetRule:
         return self.method is not None or self.path is not None
 
     def covers(self, host: str, port: int) -> bool:
-        # A bare `net` that restricts is meant for everything.
-        return (self.rule.pattern is None and self.rule.decision != "allow") or self.place.matches(host, port)
+        """With no port, a rule that restricts holds for every port, and one that allows for 80 and 443."""
+        if self.rule.decision != "allow" and self.place.port is None:
+            return self.place.matches_host(host)
+        return self.place.matches(host, port)
+
+    def opens(self, host: str, port: int) -> bool:
+        """Whether this rule alone can let a request through.
+
+        An `ask` can, with an approval. It opens only the ports that an `allow` would, so that asking about a web site
+        does not put its other services within reach. A bare `net` asks about everything.
+        """
+        if self.rule.decision == "ask" and self.rule.pattern is None:
+            return True
+        return self.rule.decision != "deny" and self.place.matches(host, port)
 
     def matches(self, request: NetRequest) -> bool:
         if not self.covers(request.host, request.port):
@@ -107,14 +119,13 @@ class NetPolicy:
 
     def inspects(self, host: str, port: int) -> bool:
         """A host that nothing opens is refused before any TLS, whatever else is said of it."""
-        opened = self._policy.network != "deny" or any(rule.covers(host, port) for rule in self._opening)
+        opened = self._policy.network != "deny" or any(rule.opens(host, port) for rule in self._opening)
         own = any(rule.inspects and rule.covers(host, port) for rule in self._rules)
         return opened and (own or bool(self._above and self._above.inspects(host, port)))
 
     def names(self, request: NetRequest) -> bool:
-        named = self._policy.network == "allow" or any(
-            rule.place.exact and rule.matches(request) for rule in self._opening
-        )
+        opening = (rule for rule in self._opening if rule.opens(request.host, request.port))
+        named = self._policy.network == "allow" or any(rule.place.exact and rule.matches(request) for rule in opening)
         return named and (self._above is None or self._above.names(request))
 
     def decide(self, request: NetRequest) -> Decision:
@@ -122,9 +133,18 @@ class NetPolicy:
         return strictest_of([own, self._above.decide(request)]) if self._above else own
 
     def _decide(self, request: NetRequest) -> Decision:
-        matching = [rule.rule for rule in self._rules if rule.matches(request)]
-        if rule := min(matching, key=lambda rule: STRICTEST_FIRST.index(rule.decision), default=None):
-            return Decision(rule.decision, rule.text, rule.source, request.url, (rule.text,), approvers_of(matching))
+        matching = [rule for rule in self._rules if rule.matches(request)]
+        if not matching:
+            return self._unlisted(request)
+        rules = [each.rule for each in matching]
+        rule = min(rules, key=lambda rule: STRICTEST_FIRST.index(rule.decision))
+        decision = Decision(rule.decision, rule.text, rule.source, request.url, (rule.text,), approvers_of(rules))
+        if any(each.opens(request.host, request.port) for each in matching):
+            return decision
+        # These rules only restrict, so the request is at least as restricted as it would be without them.
+        return strictest_of([decision, self._unlisted(request)])
+
+    def _unlisted(self, request: NetRequest) -> Decision:
         policy, scope = self._policy, f"net({request.host_pattern})"
         if policy.network == "ask" and is_private_address(request.host):
             # No approval could open it, so nobody is asked.
@@ -163,19 +183,8 @@ class NetPolicy:
     def troubles(self) -> list[str]:
         return list(dict.fromkeys([*map(str, self.refusals), *self.failures]))
 
-    def surprises(self) -> list[str]:
-        """Where a restriction with no port, which means 80 and 443, leaves another port of its host open."""
-        return [
-            f"{rule.rule.decision} {rule.rule.text} ({rule.rule.source}) is for ports 80 and 443, so it does not "
-            f"hold for {authority(opened.place.host, opened.place.port)}. Give it that port too."
-            for rule in self._rules
-            for opened in self._opening
-            if rule.rule.decision != "allow" and rule.place.port is None and opened.rule.decision == "allow"
-            if rule.covers(opened.place.host, 443) and not rule.covers(opened.place.host, opened.place.ports[0])
-        ]
-
     def opens(self, place: HostPattern) -> bool:
-        listed = any(rule.covers(place.host, port) for rule in self._opening for port in place.ports)
+        listed = any(rule.opens(place.host, port) for rule in self._opening for port in place.ports)
         return listed or not place.exact or self._policy.network == "ask"
 
 

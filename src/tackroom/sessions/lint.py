@@ -113,7 +113,7 @@ def doubts(config: AgentConfig) -> list[str]:
         for host in secret.hosts
         if not network.opens(HostPattern.parse(host)) and HostPattern.parse(host) not in for_setup
     ]
-    return [*network.surprises(), *unreachable, *losses(config), *_about_a_login(config), *_never_asked(config)]
+    return [*unreachable, *losses(config), *_about_a_login(config), *_never_asked(config)]
 
 
 def _never_asked(config: AgentConfig) -> list[str]:
