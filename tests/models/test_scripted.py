@@ -73,7 +73,7 @@ async def test_requests_are_recorded_as_they_were_and_the_end_of_the_script_is_f
         ("s.yaml", None, "No such file"),
         ("s.yaml", b"", "no list of replies"),
         ("s.yaml", b"- caf\xe9", "byte 5 is not UTF-8"),
-        ("s.yaml", b"- ok\n- say: a: b", "s.yaml:2: the script is not valid YAML"),
+        ("s.yaml", b"- ok\n- say: a: b", "s.yaml:2: this is not YAML"),
         ("s.json", b'["ok",\n oops]', "s.json:2: the script is not valid JSON"),
         ("s.yaml", b"replys: []", "Did you mean 'replies'?"),
         ("s.yaml", b"- ok\n- shel: ls", "reply 2: there is no key called 'shel'. Did you mean 'shell'?"),

@@ -12,9 +12,10 @@ from tackroom.core.connectors import Connector
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.guest import GuestConfig
+from tackroom.core.yaml_reader import parse_yaml
 from tackroom.journal.ledger import Renewal
 from tackroom.manifest.keys import RuleKeys, Version
-from tackroom.manifest.load import keys_of, parse_yaml, read_bounded
+from tackroom.manifest.load import keys_of, read_bounded
 from tackroom.manifest.problems import line_of
 from tackroom.manifest.values import Dollars, Line, Section, as_list
 from tackroom.models import LOCAL_MODELS

@@ -7,6 +7,8 @@ So each top-level key is taken by itself, and a value that is neither quoted nor
 import re
 from contextlib import suppress
 
+from tackroom.core.errors import UsageError
+
 _FENCED = re.compile(r"\s*+---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
 _KEY = re.compile(r"^[\"']?([\w-]+)[\"']?[ \t]*:", re.MULTILINE)
 
@@ -24,10 +26,9 @@ def split_front_matter(text: str, wanted: tuple[str, ...]) -> tuple[dict[str, st
 def _text_of(value: str) -> str:
     value = re.sub(r"(?m)^#.*", "", value)
     if value.lstrip().startswith(("'", '"', "|", ">")):
-        from ruamel.yaml import YAML
-        from ruamel.yaml.error import YAMLError
+        from tackroom.core.yaml_reader import parse_yaml
 
-        with suppress(YAMLError, RecursionError):
-            if isinstance(parsed := YAML(typ="safe").load(f"key: {value}")["key"], str):
+        with suppress(UsageError):
+            if isinstance(parsed := parse_yaml(f"key: {value}", "front matter", with_lines=False)["key"], str):
                 value = parsed
     return " ".join(value.split())

@@ -1,16 +1,11 @@
 """Reading a manifest into agents' settings."""
 
-import warnings
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
-from ruamel.yaml import YAML
-from ruamel.yaml.composer import MaxDepthExceededError
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.reader import ReaderError
 
 from tackroom.core.config import (
     AgentConfig,
@@ -25,12 +20,14 @@ from tackroom.core.connectors import Connector
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.frozen import frozen
 from tackroom.core.model import Price, Provider
+from tackroom.core.yaml_reader import parse_yaml
 from tackroom.manifest.keys import AgentKeys, ManifestKeys, ProviderKeys
 from tackroom.manifest.problems import describe, line_of
 from tackroom.manifest.values import Section
 
 MAX_BYTES = 256 * 1024
-MAX_DEPTH = 40
+# A contract's schemas are slow to check, so a manifest's aliases may stand for less than those of other files.
+MAX_ALIASED = 20_000
 _PROBLEMS_SHOWN = 10
 _PLAIN_JUDGE = AgentConfig("", tools=("read", "search"), sandbox="bwrap")
 Keys = TypeVar("Keys", bound=Section)
@@ -193,7 +190,7 @@ def keys_of(document: Any, top: type[Keys], label: str) -> Keys:
 
 
 def parse_manifest(data: bytes, path: Path, label: str) -> Manifest:
-    document = parse_yaml(data, label)
+    document = parse_yaml(data, label, max_aliased=MAX_ALIASED)
     manifest = Manifest(path, label, keys_of(document, ManifestKeys, label), document)
     _check_references(manifest)
     return manifest
@@ -226,31 +223,6 @@ def _check_references(manifest: Manifest) -> None:
                 raise UsageError(
                     f"{where}: there is no {top[:-1]} called '{missing}' under the top-level `{top}`. {hint}"
                 )
-
-
-def parse_yaml(data: bytes, label: str) -> Any:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            reader = YAML()
-            reader.max_depth = MAX_DEPTH
-            return reader.load(data)
-    except MaxDepthExceededError:
-        raise UsageError(f"{label} is nested more than {MAX_DEPTH} deep, which is the limit.") from None
-    except MarkedYAMLError as error:
-        mark, problem = error.problem_mark or error.context_mark, str(error.problem or error.context)
-        if "\\t" in problem:
-            advice = "Indent with spaces, not tabs."
-        elif "\xa0".encode() in data:
-            advice = "The file has no-break spaces, as text from a web page does. Type ordinary ones in their place."
-        elif "duplicate key" in problem:
-            problem, advice = problem.split(" with value")[0], "Join the two into one."
-        else:
-            advice = "Check the indentation, and put quotes around text that holds a colon or starts with a symbol."
-        raise UsageError(f"{label}:{mark.line + 1 if mark else 1}: this is not YAML: {problem}. {advice}") from None
-    except ReaderError:
-        raise UsageError(f"{label} is not plain UTF-8 text. Save it as UTF-8.") from None
-    except (YAMLError, ValueError, TypeError) as error:
-        raise UsageError(f"{label} has a value that YAML cannot read: {error}. Put it in quotes.") from None
 
 
 def _provider(keys: ProviderKeys) -> Provider:

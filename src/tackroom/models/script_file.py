@@ -48,16 +48,12 @@ def _read(path: Path) -> object:
             return json.loads(text)
         except json.JSONDecodeError as error:
             raise UsageError(f"{path}:{error.lineno}: the script is not valid JSON: {error.msg}.") from None
+        except RecursionError:
+            raise UsageError(f"{path}: the script is nested too deep to read. Flatten it.") from None
 
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
+    from tackroom.core.yaml_reader import parse_yaml
 
-    try:
-        return YAML(typ="safe").load(text)
-    except (YAMLError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{path}:{mark.line + 1}" if mark else path
-        raise UsageError(f"{place}: the script is not valid YAML: {getattr(error, 'problem', error)}.") from None
+    return parse_yaml(text, str(path), with_lines=False)
 
 
 def reply_of(entry: object, where: str) -> ScriptedReply:

@@ -45,7 +45,7 @@ def test_a_mistake_is_named_by_its_line(tmp_path, text, message):
 
 def test_aliases_cannot_make_a_small_file_huge(tmp_path):
     levels = "".join(f"x-{n + 1}: &a{n + 1} [{f'*a{n}, ' * 10}]\n" for n in range(12))
-    with pytest.raises(UsageError, match="too large or too deep"):
+    with pytest.raises(UsageError, match="too large: its aliases"):
         load(tmp_path, f"x-0: &a0 x\n{levels}{CASE}")
 
 

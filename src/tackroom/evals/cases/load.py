@@ -4,7 +4,6 @@ import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
-from itertools import count
 from pathlib import Path
 from typing import Any, get_args
 
@@ -13,9 +12,10 @@ from ruamel.yaml.scalarbool import ScalarBoolean
 
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.frozen import frozen
+from tackroom.core.yaml_reader import parse_yaml
 from tackroom.evals.cases.keys import CaseKeys, Expected
 from tackroom.manifest import FILE_NAME
-from tackroom.manifest.load import parse_yaml, read_bounded
+from tackroom.manifest.load import read_bounded
 from tackroom.manifest.problems import Place, describe, line_of
 from tackroom.manifest.values import Section
 from tackroom.models.script_file import reply_of
@@ -23,8 +23,6 @@ from tackroom.models.scripted import ScriptedReply
 from tackroom.policy.wildcards import wildcard_match
 
 ANY_AGENT = "*"
-# An alias is small to write, and may stand for very much.
-MAX_VALUES = 200_000
 _PROBLEMS_SHOWN = 10
 
 
@@ -70,7 +68,8 @@ def _files(path: Path) -> list[Path]:
 
 class _File:
     def __init__(self, path: Path) -> None:
-        self._path, self._values, self._data = path, count(), read_bounded(path)
+        self._path = path
+        self._data = read_bounded(path)
         self._document = parse_yaml(self._data, str(path))
 
     def _where(self, place: Place) -> str:
@@ -99,8 +98,6 @@ class _File:
 
     def _plain(self, value: Any, place: Place) -> Any:
         """As JSON has it. What YAML would make a date, or a number without its leading zeros, stays text."""
-        if next(self._values) > MAX_VALUES or len(place) > 100:
-            raise UsageError(f"{self._path} is too large or too deep once its aliases are filled in. Split it.")
         match value:
             case dict():
                 return {str(self._plain(key, place)): self._plain(value[key], (*place, key)) for key in value}
