@@ -1,8 +1,10 @@
 """A real PostgreSQL, a real Temporal and real workers, all on loopback."""
 
+import glob
 import itertools
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -16,7 +18,14 @@ import psycopg
 from tests.support.command import TACKROOM, eventually
 from tests.support.environment import clean_environment, require
 
-_PROGRAMS = f"/var/tmp/tackroom-engines-{os.getuid()}/bin:{os.environ['PATH']}"
+# TACKROOM_TEST_POSTGRES names the folder of another version's programs. Debian keeps its own off PATH.
+_FOLDERS = (
+    os.environ.get("TACKROOM_TEST_POSTGRES"),
+    f"/var/tmp/tackroom-engines-{os.getuid()}/bin",
+    os.environ["PATH"],
+    *sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True),
+)
+_PROGRAMS = os.pathsep.join(filter(None, _FOLDERS))
 _NUMBERS = itertools.count(1)
 
 
@@ -67,6 +76,19 @@ def sql(url, statement):
     with psycopg.connect(url, autocommit=True) as connection:
         rows = connection.execute(statement)
         return rows.fetchall() if rows.description else []
+
+
+def restore(url, dump):
+    """Load what `pg_dump` wrote, on any version of PostgreSQL.
+
+    A dump opens by setting each option that its own version knows, and guards itself with commands that only a recent
+    `psql` has. Neither is data, so what this server lacks is left out.
+    """
+    known = {name.lower().encode() for (name,) in sql(url, "SELECT name FROM pg_settings")}
+    opening, create, rest = dump.partition(b"\nCREATE ")
+    opening = re.sub(rb"(?m)^SET (\w+) = .*;$", lambda line: line[0] if line[1] in known else b"", opening)
+    script = re.sub(rb"(?m)^\\(un)?restrict \w+$", b"", opening + create + rest)
+    subprocess.run([program("psql"), "--quiet", "--set=ON_ERROR_STOP=1", url], input=script, check=True)
 
 
 @contextmanager

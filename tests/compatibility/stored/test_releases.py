@@ -10,7 +10,7 @@ import pytest
 from tackroom import __version__
 from tests.compatibility.stored.place import HOME, RELEASES, run_in_place
 from tests.support.command import warm
-from tests.support.engines import program
+from tests.support.engines import restore
 from tests.support.repos import git, make_repository
 
 GOING_ON = ("-m", "pytest", "-q", "--noconftest", "-p", "no:cacheprovider", Path(__file__).with_name("going_on.py"))
@@ -35,8 +35,8 @@ def test_a_store_opens_and_its_sessions_go_on(unpacked):
 
 @each_release
 def test_a_database_is_upgraded_and_its_sessions_go_on(release, unpacked, postgres):
-    url, dump = postgres.new_database(), lzma.decompress((release / "database.sql.xz").read_bytes())
-    subprocess.run([program("psql"), "--quiet", "--set=ON_ERROR_STOP=1", url], input=dump, check=True)
+    url = postgres.new_database()
+    restore(url, lzma.decompress((release / "database.sql.xz").read_bytes()))
     for in_the_database in ("journal", "memory", "knowledge"):
         shutil.rmtree(unpacked / HOME.name / in_the_database)
     for arguments in (("-m", "tackroom", "store", "upgrade"), GOING_ON):
