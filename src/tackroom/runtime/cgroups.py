@@ -89,7 +89,7 @@ class Groups:
             # Nobody may find the new group between its making and its locking.
             with _locked(parent.folder, fcntl.LOCK_EX):
                 _remove_abandoned(parent.folder)
-                folder.mkdir()
+                folder.mkdir(mode=0o755)
                 self._locks[folder] = os.open(folder, os.O_RDONLY)
                 fcntl.flock(self._locks[folder], fcntl.LOCK_EX)
         for index, (name, value) in enumerate(settings(limit, parent.version, resources)):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tackroom.core.errors import StoreError
+from tackroom.runtime.private_home import make_private
 
 VERSION = 1
 
@@ -27,10 +28,9 @@ def read_private(path: Path, fix: str) -> dict[str, Any] | None:
 
 
 def write_private(home: Path, path: Path, content: dict[str, Any]) -> None:
+    make_private(home)
     try:
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for folder in reversed(path.relative_to(home).parents):
-            (home / folder).mkdir(mode=0o700, exist_ok=True)
+        path.parent.mkdir(mode=0o700, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=path.parent, suffix=".new", delete=False) as file:
             json.dump({**content, "version": VERSION}, file)
             file.flush()

@@ -27,7 +27,8 @@ async def diagnose(home: Path, folder: Path, flags: Flags) -> list[Finding]:
 
     async def store() -> str:
         open_store(home, url := database_url()).close()
-        return f"PostgreSQL, with working files in {home}" if url else str(home)
+        folder = f"{home}, in folders that are closed to other users"
+        return f"PostgreSQL, with working files in {folder}" if url else folder
 
     async def project() -> str:
         found = find_project(folder)

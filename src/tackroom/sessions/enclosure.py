@@ -25,6 +25,7 @@ from tackroom.runtime.backends import backend_named
 from tackroom.runtime.egress.door import ProxyDoor
 from tackroom.runtime.egress.secret_sources import LONGEST
 from tackroom.runtime.egress.vault import Vault
+from tackroom.runtime.private_home import make_private
 from tackroom.runtime.project import Project
 from tackroom.runtime.workspace import GitWorkspace, create_workspace, discard_workspace, open_workspace
 from tackroom.sessions.lint import doubts
@@ -67,10 +68,10 @@ class Enclosure:
         await self._vault.load()
         if self._config.sandbox is None:
             return None
+        make_private(self._home)
         backend, door = backend_named(self._config.sandbox), self.door if self._confined else None
         if project is None:
             # Always the same folder, so that such workspaces share one store of snapshots and one cache of setup.
-            self._home.mkdir(mode=0o700, parents=True, exist_ok=True)
             (empty := self._home.resolve() / "work/project").mkdir(parents=True, exist_ok=True)
             project = Project(empty, is_repository=False)
         self.workspace, notes = await create_workspace(
@@ -86,6 +87,7 @@ class Enclosure:
     async def reopen(self, session: str, base: Base | None, snapshot: Snapshot | None) -> None:
         await self._vault.load()
         if self._config.sandbox and base and snapshot:
+            make_private(self._home)
             backend, door = backend_named(self._config.sandbox), self.door if self._confined else None
             self.workspace = await open_workspace(
                 self._home, session, base, snapshot, backend, grants=self._grants, door=door, away=self.away

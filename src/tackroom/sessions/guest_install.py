@@ -16,6 +16,7 @@ from tackroom.core.rules import Rule
 from tackroom.core.sandbox import SandboxHandle
 from tackroom.runtime import tree
 from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.private_home import make_private
 from tackroom.runtime.setup_cache import claimed, key_of
 from tackroom.runtime.upkeep import size_of
 
@@ -30,7 +31,7 @@ def folder_of(home: Path, guest: GuestConfig, config: AgentConfig) -> Path:
 
 async def installed(home: Path, guest: GuestConfig, config: AgentConfig, on_note: Callable[[str], None]) -> CacheMount:
     """It appears by one rename and never changes, so any number of sessions can share it."""
-    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    make_private(home)
     async with claimed(folder := folder_of(home, guest, config)):
         if not folder.is_dir():
             on_note(f"Installing {', '.join((*guest.npm, *guest.pip))}. This happens once.")

@@ -6,6 +6,7 @@ from pathlib import Path
 from tackroom.core.errors import UsageError
 from tackroom.core.extras import require
 from tackroom.journal.store import Store
+from tackroom.runtime.private_home import make_private
 
 DATABASE_URL, TEMPORAL_ADDRESS = "TACKROOM_DATABASE_URL", "TACKROOM_TEMPORAL_ADDRESS"
 
@@ -32,6 +33,7 @@ def require_fleet_extra(*modules: str) -> None:
 
 def open_store(home: Path, url: str | None, *, upgrade: bool = False) -> Store:
     """With a database, `home` holds only what can be made again from it."""
+    make_private(home)
     if url is None:
         return Store(home)
     require_fleet_extra("psycopg", "psycopg_pool")

@@ -8,6 +8,7 @@ from tackroom.core.connectors import Connector
 from tackroom.core.errors import StoreError
 from tackroom.core.ids import digest
 from tackroom.manifest.load import Manifest
+from tackroom.runtime.private_home import make_private
 from tackroom.sessions.model_names import path_in
 
 UNASKED = "call without asking"
@@ -106,9 +107,8 @@ def untrusted(home: Path, manifest: Manifest, grants: list[str]) -> list[str]:
 def trust(home: Path, manifest: Manifest, grants: list[str]) -> None:
     """Replace what was trusted for this file. An empty list takes all trust back."""
     record = _record(home, manifest)
+    make_private(home)
     try:
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        record.parent.mkdir(mode=0o700, exist_ok=True)
         record.write_text(json.dumps({"version": VERSION, "manifest": str(manifest.path), "grants": grants}, indent=2))
     except OSError as error:
         raise StoreError(f"Cannot write {record}: {error.strerror}. Check TACKROOM_HOME and its disk.") from error

@@ -36,7 +36,6 @@ class Room:
         self.line = line
         self.files: list[Path] = []
         history = line.store.home / "chat" / f"{digest(line.project)[:16]}.history"
-        history.parent.mkdir(mode=0o700, exist_ok=True)
         self.screen = Screen(history, Wiring(lambda: self.view.live(), self._footer, self._interrupt, slash.Words()))
         self.view: View = View(self.screen.printer)
         view = self.view

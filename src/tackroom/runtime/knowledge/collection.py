@@ -17,7 +17,8 @@ import apsw
 
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.frozen import frozen
-from tackroom.runtime.stores.files import explained, make_private_folder, require_version
+from tackroom.runtime.private_home import make_private
+from tackroom.runtime.stores.files import explained, require_version
 from tackroom.runtime.stores.words import TOKENIZER
 
 KEY_VARIABLE, SHORTEST_KEY = "TACKROOM_KNOWLEDGE_KEY", 16
@@ -144,7 +145,7 @@ def writing(home: Path, name: str) -> Iterator[None]:
     """Writers of one collection take turns."""
     path = home / "knowledge" / f".{_checked(name)}.lock"
     with explained(path):
-        make_private_folder(path.parent)
+        make_private(home)
         lock = path.open("w")
     with lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

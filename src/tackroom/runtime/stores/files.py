@@ -1,4 +1,4 @@
-"""What the files of memory and of knowledge have in common: a private folder, a version, and errors in plain words."""
+"""What the files of memory and of knowledge have in common: a version, and errors in plain words."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,12 +7,6 @@ from pathlib import Path
 import apsw
 
 from tackroom.core.errors import StoreError
-
-
-def make_private_folder(folder: Path) -> None:
-    """`folder` lies right in TACKROOM_HOME, which may be new too."""
-    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder.mkdir(mode=0o700, exist_ok=True)
 
 
 def require_version(connection: apsw.Connection, path: Path, version: int) -> None:

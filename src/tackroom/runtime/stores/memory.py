@@ -17,7 +17,8 @@ from tackroom.core.frozen import frozen
 from tackroom.core.ids import child_id
 from tackroom.core.stores import MEMORY_CHARACTERS, Memory
 from tackroom.runtime.blocking import off_loop
-from tackroom.runtime.stores.files import explained, make_private_folder, require_version
+from tackroom.runtime.private_home import make_private
+from tackroom.runtime.stores.files import explained, require_version
 from tackroom.runtime.stores.words import TOKENIZER, any_of, indexable, query_words
 
 T = TypeVar("T")
@@ -62,6 +63,7 @@ class AnyMemoryStore(Protocol):
 
 class MemoryStore:
     def __init__(self, home: Path) -> None:
+        self._home = home
         self._path = home / "memory" / "memory.sqlite"
 
     def add(self, text: str, project: str, agent: str, session: str, key: str) -> None:
@@ -138,7 +140,7 @@ class MemoryStore:
     def _open(self, *, write: bool = False) -> Iterator[apsw.Connection]:
         with explained(self._path):
             if write:
-                make_private_folder(self._path.parent)
+                make_private(self._home)
             with closing(apsw.Connection(str(self._path) if write or self._path.exists() else ":memory:")) as db:
                 db.set_busy_timeout(60_000)
                 db.pragma("secure_delete", 1)
