@@ -52,6 +52,22 @@ async def limited(home, project, backend):
     return seen
 
 
+async def by_default(home, project, backend):
+    """This user has no control group, so memory has no default, and the start goes on without."""
+    workspace, _ = await create_workspace(home, "s5", project, backend, dirty=False)
+    printed = (await workspace.sandbox.run("ulimit -d; ulimit -u", timeout=60, keep=99)).output.head
+    data, processes = printed.split()
+    enforced = {each.name: each.value for each in workspace.enforced}
+    await workspace.close()
+    await release_workspace(home, "s5")
+    told = {found.name: found.detail for found in await backend.diagnose()}
+    return {
+        "data": data,
+        "processes": enforced["processes"] == f"{int(processes) - 3} (default)",
+        "memory": ["memory" in enforced, told["memory limit"].partition(",")[0]],
+    }
+
+
 async def granted(home, project, backend):
     step = SetupStep("mkdir out; echo made > out/a; echo home > ~/b; chmod 0 out")
     grants = Grants(unreadable=("pyvenv.cfg",), setup=(step,))
@@ -92,7 +108,7 @@ async def main():
         seen["planted"] = (
             await fresh.run("test -e .venv/planted; a=$?; chmod 0 shut; exit $a", timeout=60, keep=9)
         ).exit_code == 0
-    for part in (limited, granted, refusal):
+    for part in (limited, by_default, granted, refusal):
         seen[part.__name__] = await part(home, find_project(repository), backend)
     branch = await workspace.publish(snapshot, "Edit", None)
     await workspace.close()

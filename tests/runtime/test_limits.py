@@ -61,12 +61,12 @@ async def test_a_burst_of_processes_is_stopped_and_the_next_command_has_room(lim
 
 
 async def test_the_cpu_limit_throttles_and_the_groups_go_with_the_sandbox(limited):
-    workspace, sleep = await limited(cpus=0.5, memory=256 * MIB, disk=1 << 30), unique_sleep()
+    workspace, sleep = await limited(cpus=0.5, memory=256 * MIB, processes=50, disk=1 << 30), unique_sleep()
     await workspace.sandbox.start_job(sleep)
     await until(lambda: running(sleep))
     places = groups_of(sleep)
     assert [(found.name, found.value) for found in workspace.enforced] == [
-        *(("memory", "256 MiB"), ("cpus", "0.5"), ("seccomp", "on"), ("user namespaces", "off")),
+        *(("memory", "256 MiB"), ("processes", "50"), ("cpus", "0.5"), ("seccomp", "on"), ("user namespaces", "off")),
         *(("disk", "1 GiB"), ("output", "16 MiB of each command")),
     ]
     quota = places["cpus"].folder / ("cpu.max" if places["cpus"].version == 2 else "cpu.cfs_quota_us")
@@ -138,8 +138,9 @@ async def test_a_limit_that_no_command_could_live_with_stops_the_start(workspace
         await workspace.start()
 
 
-async def test_with_no_limit_the_guards_are_still_in_force(workspaces, repository):
-    workspace = await workspaces.create(repository)
+async def test_with_every_limit_lifted_the_guards_are_still_in_force(workspaces, repository):
+    lifted = Resources(lifted=("memory", "processes", "disk"))
+    workspace = await workspaces.create(repository, grants=Grants(resources=lifted))
     await workspace.start()
     assert workspace.enforced == (
         Enforcement("seccomp", "on", "bwrap"),

@@ -42,6 +42,7 @@ def test_a_session_works_without_roots_rights_on_the_systems_python():
     assert json.loads(done.stdout) == {
         "is_root": False,
         "healthy": True,
+        "by_default": {"data": "unlimited", "processes": True, "memory": [False, "No default is in force"]},
         "granted": "made\nhome\nhidden\n",
         "refusal": "The `cpus` limit cannot be enforced",
         "limited": {"memory": True, "processes": True, "low port": "hello", "nesting": "refused", "after": "alive"},

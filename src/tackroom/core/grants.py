@@ -21,12 +21,16 @@ class CacheMount(Mount):
 
 @frozen
 class Resources:
-    """Sizes are in bytes. A limit that is set must be enforced, or the sandbox does not start."""
+    """Sizes are in bytes. A limit that is set must be enforced, or the sandbox does not start.
+
+    One that is None has the backend's default, where that can be enforced, unless `lifted` names it.
+    """
 
     memory: int | None = None
     processes: int | None = None
     cpus: float | None = None
     disk: int | None = None
+    lifted: tuple[str, ...] = ()
 
 
 @frozen

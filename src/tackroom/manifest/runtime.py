@@ -4,9 +4,18 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from tackroom.core.egress import SecretSource
 from tackroom.core.errors import UsageError
@@ -15,6 +24,8 @@ from tackroom.core.hosts import HostPattern
 from tackroom.core.units import parse_size
 from tackroom.core.validation import describe_errors
 from tackroom.manifest.values import ONE_OR_A_LIST, Count, Duration, Globs, Line, Lines, Section, one_or_more, short_for
+
+UNLIMITED = "unlimited"
 
 
 def _host(text: str) -> str:
@@ -50,8 +61,22 @@ def _mount(value: Any) -> Any:
     return {"source": source, "target": rest[0] if rest else None, "writable": mode == "rw"}
 
 
+def _size_limit(value: Any) -> Any:
+    return value if value == UNLIMITED else parse_size(value)
+
+
+def _count_limit(value: Any, _: ValidatorFunctionWrapHandler) -> Any:
+    """Checked as a plain count, so that a mistake gets one error and not one for each side of the union."""
+    return value if value == UNLIMITED else TypeAdapter(Count).validate_python(value)
+
+
+def _number(limit: int | str | None) -> int | None:
+    return limit if isinstance(limit, int) else None
+
+
 Variable = Annotated[str, AfterValidator(_variable)]
-Size = Annotated[int, BeforeValidator(parse_size, json_schema_input_type=str | int)]
+SizeLimit = Annotated[int | Literal["unlimited"], BeforeValidator(_size_limit, json_schema_input_type=str | int)]
+CountLimit = Annotated[Count | Literal["unlimited"], WrapValidator(_count_limit)]
 Hosts = Annotated[list[Annotated[str, AfterValidator(_host)]], ONE_OR_A_LIST]
 Text = Annotated[str, BeforeValidator(_text, json_schema_input_type=str | int | bool)]
 
@@ -122,16 +147,32 @@ class RuntimeKeys(Section):
         default=[], description="What else of the host it sees, each as SOURCE, SOURCE:TARGET or SOURCE:TARGET:rw."
     )
     env: dict[Variable, Text] = Field(default={}, description="Variables for its commands.")
-    memory: Size | None = Field(default=None, description="Such as 2GiB.")
-    disk: Size | None = Field(default=None, description="How much it may write, such as 10GiB.")
+    memory: SizeLimit | None = Field(
+        default=None, description="Such as 2GiB, or unlimited. By default three quarters of the machine's."
+    )
+    disk: SizeLimit | None = Field(
+        default=None,
+        description="How much it may write, such as 10GiB, or unlimited. By default it may not fill the disk.",
+    )
     cpus: Annotated[float, Field(ge=0.01)] | None = Field(
         default=None, description="How many processors' time it may use."
     )
-    processes: Count | None = Field(default=None, description="At once, with their threads.")
+    processes: CountLimit | None = Field(
+        default=None, description="At once, with their threads, or unlimited. By default 4096, or 256 for each CPU."
+    )
 
     @property
     def kind(self) -> str:
         return self.sandbox or ("docker" if self.image else "bwrap")
+
+    def _resources(self) -> Resources:
+        return Resources(
+            memory=_number(self.memory),
+            processes=_number(self.processes),
+            cpus=self.cpus,
+            disk=_number(self.disk),
+            lifted=tuple(name for name in ("memory", "processes", "disk") if getattr(self, name) == UNLIMITED),
+        )
 
     def grants(self, folder: Path) -> Grants:
         """Relative paths start at `folder`. Links are followed now, so that what is trusted is what gets mounted."""
@@ -139,7 +180,7 @@ class RuntimeKeys(Section):
         return Grants(
             mounts=tuple(Mount(source, os.path.normpath(m.target or source), m.writable) for source, m in sources),
             env=dict(self.env),
-            resources=Resources(self.memory, self.processes, self.cpus, self.disk),
+            resources=self._resources(),
             setup=tuple(SetupStep(step.run, tuple(step.net), tuple(step.inputs), step.timeout) for step in self.setup),
             image=self.image,
             oci_runtime=self.oci_runtime,

@@ -17,7 +17,7 @@ from tackroom.core.grants import Enforcement
 from tackroom.runtime import diagnosis, limits, seccomp, tree
 from tackroom.runtime.diagnosis import Machine
 from tackroom.runtime.environment import command_environment, own_python
-from tackroom.runtime.layout import HISTORY, home_folder, layout
+from tackroom.runtime.layout import HISTORY, home_folder, layout, remove_scratch
 from tackroom.runtime.process import launch
 from tackroom.runtime.toolchains import within
 
@@ -61,7 +61,13 @@ class Bubblewrap:
                 command = [*held.outer, *_command(program, spec, [*guards.options, *files], held.inner), *arguments]
                 environment = command_environment(spec, self.root(spec), home_folder())
                 return await launch(
-                    command, environment, explain, limits=held, guards=guards.enforced, inherited=guards.descriptors
+                    command,
+                    environment,
+                    explain,
+                    limits=held,
+                    guards=guards.enforced,
+                    inherited=guards.descriptors,
+                    clean_up=functools.partial(remove_scratch, spec),
                 )
         except OSError as error:
             raise SandboxError(explain(str(error))) from None

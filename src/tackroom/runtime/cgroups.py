@@ -5,11 +5,11 @@ the next to make a group removes it.
 """
 
 import contextlib
+import errno
 import fcntl
 import os
 import time
 import uuid
-from collections.abc import Iterator
 from pathlib import Path
 
 from tackroom.core.frozen import frozen
@@ -17,6 +17,7 @@ from tackroom.core.grants import Resources
 
 CONTROLLERS = {"memory": "memory", "processes": "pids", "cpus": "cpu"}
 _PERIOD = 100_000
+_ATTEMPTS = 100
 _PREFIX = "tackroom-sandbox-"
 
 
@@ -52,8 +53,22 @@ def is_ours_to_divide(limit: str, place: Place) -> bool:
     return handed_down and os.access(place.folder, os.W_OK)
 
 
+def ceilings(limit: str, own: dict[str, Place]) -> list[int]:
+    """What a process's group, and each group above it, allows of `memory` or `processes`."""
+    if limit not in own:
+        return []
+    place = own[limit]
+    name, _ = settings(limit, place.version, Resources())[0]
+    return [number for folder in (place.folder, *place.folder.parents) for number in numbers_in(folder / name)]
+
+
+def numbers_in(path: Path) -> list[int]:
+    """Empty for a file that is missing, or that says `max`."""
+    return [int(word) for word in _text(path).split() if word.isdigit()]
+
+
 def settings(limit: str, version: int, resources: Resources) -> list[tuple[str, str]]:
-    """Files and their values, in order. Any but the first is missing where the kernel does not count swap."""
+    """Files and their values, in order. Any but the first forbids swap, and is missing where that is not counted."""
     if limit == "processes":
         return [("pids.max", str(resources.processes))]
     if limit == "memory":
@@ -80,20 +95,21 @@ class Groups:
         self._locks: dict[Path, int] = {}
 
     @property
-    def folders(self) -> list[Path]:
-        return list(self._locks)
+    def entrances(self) -> list[Path]:
+        """The files to which a process with one thread writes 0, to join the groups.
 
-    def add(self, limit: str, parent: Place, resources: Resources) -> None:
+        Moving a whole process takes a lock of the whole machine's, and many milliseconds. v1 can move a thread without.
+        """
+        names = {1: "tasks", 2: "cgroup.procs"}
+        return list(dict.fromkeys(place.folder / names[place.version] for place in self.places.values()))
+
+    def add(self, limit: str, parent: Place, resources: Resources, *, may_swap: bool) -> None:
         folder = parent.folder / self._name
         if folder not in self._locks:
-            # Nobody may find the new group between its making and its locking.
-            with _locked(parent.folder, fcntl.LOCK_EX):
-                _remove_abandoned(parent.folder)
-                folder.mkdir(mode=0o755)
-                self._locks[folder] = os.open(folder, os.O_RDONLY)
-                fcntl.flock(self._locks[folder], fcntl.LOCK_EX)
+            _remove_abandoned(parent.folder)
+            self._locks[folder] = _make_locked(folder)
         for index, (name, value) in enumerate(settings(limit, parent.version, resources)):
-            if not index or (folder / name).exists():
+            if not index or (not may_swap and (folder / name).exists()):
                 (folder / name).write_text(value)
         self.places[limit] = Place(folder, parent.version)
 
@@ -110,20 +126,41 @@ class Groups:
             os.close(lock)
 
 
-@contextlib.contextmanager
-def _locked(folder: Path, how: int) -> Iterator[None]:
+def _make_locked(folder: Path) -> int:
+    """Gives the descriptor that holds the lock.
+
+    Between its making and its locking, another tackroom may take the group for abandoned and remove it. It is then made
+    again. A lock on the parent would prevent that, but whoever held it could hold up every sandbox of the machine.
+    """
+    for _ in range(_ATTEMPTS):
+        folder.mkdir(mode=0o755, exist_ok=True)
+        with contextlib.suppress(FileNotFoundError, BlockingIOError):
+            descriptor = _lock(folder)
+            if folder.exists():
+                return descriptor
+            os.close(descriptor)
+        time.sleep(0.002)
+    raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))
+
+
+def _lock(folder: Path) -> int:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, how)
-        yield
-    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
         os.close(descriptor)
+        raise
+    return descriptor
 
 
 def _remove_abandoned(parent: Path) -> None:
     for folder in parent.glob(f"{_PREFIX}*"):
-        with contextlib.suppress(OSError), _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
-            folder.rmdir()
+        with contextlib.suppress(OSError):
+            descriptor = _lock(folder)
+            try:
+                folder.rmdir()
+            finally:
+                os.close(descriptor)
 
 
 def _text(path: Path) -> str:

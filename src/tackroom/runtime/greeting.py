@@ -7,6 +7,7 @@ from typing import Any
 
 from tackroom.core.backend import SandboxBackend, SandboxSpec
 from tackroom.core.door import DOOR_FOLDER, Door
+from tackroom.runtime import default_limits
 
 
 def greeting(
@@ -20,10 +21,9 @@ def greeting(
         "environment": {**given, **spec.grants.env, **(door.environment if door else {})},
         "ignore": ignore,
         "ports": spec.door_ports or (),
-        "expendable": resources.memory is not None,
         # A mount may hold a larger file that the agent is meant to add to.
         "largest_file": None if any(mount.writable for mount in spec.grants.mounts) else resources.disk,
-        "disk": resources.disk and _disk(backend, spec, given),
+        "disk": None if "disk" in resources.lifted else _disk(backend, spec, given),
     }
 
 
@@ -32,6 +32,9 @@ def _disk(backend: SandboxBackend, spec: SandboxSpec, given: Mapping[str, str]) 
     temporary = [given["TMPDIR"]] if "TMPDIR" in given else ["/tmp", "/var/tmp", "/dev/shm", DOOR_FOLDER]
     return {
         "limit": spec.grants.resources.disk,
+        "reserve_share": default_limits.RESERVE_SHARE,
+        "largest_reserve": default_limits.LARGEST_RESERVE,
+        "allowance": default_limits.ALLOWANCE,
         "places": list(dict.fromkeys([backend.root(spec), given.get("HOME", "/tmp"), *temporary])),
         "foreign": [os.path.normpath(mount.target) for mount in spec.grants.mounts],
         "since": _first_start(spec) if backend.shows_host else None,

@@ -41,19 +41,24 @@ def layout(spec: SandboxSpec) -> list[str]:
     """bubblewrap's options. No process of an earlier sandbox with this `state` may be alive."""
     home = home_folder()
     mounts.check_targets(spec, (*_TEMPORARY, home))
-    tree.remove(spec.state / "scratch")
+    remove_scratch(spec)
     wanted = [*_scratch_mounts(spec, home), *_host_mounts(spec, home), *_granted_mounts(spec), *_project_mounts(spec)]
     if filled := spec.home or _home_layer(spec):
         _refuse_links(filled, [mount.target.relative_to(home) for mount in wanted if within(mount.target, [home])])
     # A folder is mounted before those inside it. Of two with one target, the later one shows.
     wanted.sort(key=lambda mount: len(mount.target.parts))
     options = [str(word) for mount in wanted for word in (*mount.options, mount.target)]
-    return [*options, *(("--remount-ro", "/dev") if _is_metered(spec) else ()), "--remount-ro", "/"]
+    return [*options, "--remount-ro", "/dev", "--remount-ro", "/"]
 
 
-def _is_metered(spec: SandboxSpec) -> bool:
-    """Files in memory would count against a memory limit, and no kill would free them. So they go to disk."""
-    return bool(spec.grants.resources.memory or spec.grants.resources.disk)
+def remove_scratch(spec: SandboxSpec) -> None:
+    """Delete the temporary folders of a sandbox that has ended."""
+    tree.remove(spec.state / "scratch")
+
+
+def _empty(spec: SandboxSpec, target: Path) -> _Mount:
+    """An empty, writable folder. It is on disk: files in memory would take the host's, and no kill would free them."""
+    return _Mount(target, ("--bind", _own_folder(spec.state / "scratch", target)))
 
 
 def _home_layer(spec: SandboxSpec) -> Path | None:
@@ -76,11 +81,10 @@ def _overlay(target: Path, sources: list[Path], layer: Path) -> _Mount:
 
 def _scratch_mounts(spec: SandboxSpec, home: Path) -> Iterator[_Mount]:
     scratch = spec.state / "scratch"
-    empty = [*_TEMPORARY, *([Path(DOOR_FOLDER)] if spec.door_ports is not None else ())]
-    empty += [Path("/dev/shm")] if _is_metered(spec) else []
+    empty = [*_TEMPORARY, Path("/dev/shm"), *([Path(DOOR_FOLDER)] if spec.door_ports is not None else ())]
     empty += [] if spec.home or _home_layer(spec) else [home]
     for folder in dict.fromkeys(empty):
-        yield _Mount(folder, ("--bind", _own_folder(scratch, folder)) if _is_metered(spec) else ("--tmpfs",))
+        yield _empty(spec, folder)
     if spec.home:
         yield _Mount(home, ("--bind", spec.home))
     elif source := _home_layer(spec):
@@ -113,12 +117,12 @@ def _host_mounts(spec: SandboxSpec, home: Path) -> Iterator[_Mount]:
     toolchains = find_toolchains(spec, home)
     yield from (_Mount(folder, ("--ro-bind", folder)) for folder in toolchains.folders)
     for path in toolchains.masked:
-        yield _Mount(path, ("--tmpfs",) if path.is_dir() else ("--ro-bind", etc / "empty"))
+        yield _empty(spec, path) if path.is_dir() else _Mount(path, ("--ro-bind", etc / "empty"))
     for folder in (*SYSTEM, *toolchains.folders):
         real = folder.resolve()
         for secret in (*spec.hidden, home.resolve()):
             if within(secret, [real]) and not within(secret, [spec.project]) and not folder.is_symlink():
-                yield _Mount(folder / secret.relative_to(real), ("--tmpfs",))
+                yield _empty(spec, folder / secret.relative_to(real))
 
 
 def _granted_mounts(spec: SandboxSpec) -> Iterator[_Mount]:
@@ -126,7 +130,7 @@ def _granted_mounts(spec: SandboxSpec) -> Iterator[_Mount]:
         source, target = Path(mount.source).resolve(), Path(os.path.normpath(mount.target))
         yield _Mount(target, ("--bind" if mount.writable else "--ro-bind", source))
         for inside in (secret.relative_to(source) for secret in spec.hidden if secret.is_relative_to(source)):
-            yield _Mount(target / inside, ("--tmpfs",))
+            yield _empty(spec, target / inside)
             # A mount point cannot be renamed, so the secret is still under its cover at the next start.
             for folder in inside.parents[:-1] if mount.writable else ():
                 yield _Mount(target / folder, ("--bind", source / folder))

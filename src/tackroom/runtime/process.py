@@ -8,8 +8,10 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO
 
+from tackroom.core.errors import TackroomError
 from tackroom.core.frozen import frozen
 from tackroom.core.grants import Enforcement
+from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.limits import Limits
 
 _EXIT_SECONDS = 10
@@ -26,6 +28,7 @@ class LocalConnection:
     _last_words: bytearray
     _explain: Callable[[str], str]
     _limits: Limits | None
+    _clean_up: Callable[[], None] | None
 
     async def breaches(self) -> Mapping[str, int]:
         return self._limits.breaches(self._process.pid) if self._limits else {}
@@ -49,12 +52,17 @@ class LocalConnection:
         self._writer.transport.abort()
         if self._process.poll() is None:
             await asyncio.to_thread(self._wait)
-        if self._limits and self._limits.enforced:
+        if self._limits:
             await asyncio.to_thread(self._limits.release)
+        # This part runs once, since a later sandbox may use the same folders.
         if not self._errors.closed:
             with self._errors:
                 self._errors.seek(0)
                 self._last_words.extend(self._errors.read(4000))
+            if self._clean_up:
+                # What cannot be removed now is removed at the next start.
+                with contextlib.suppress(TackroomError):
+                    await off_loop(self._clean_up)
 
     def _wait(self) -> None:
         try:
@@ -75,10 +83,11 @@ async def launch(
     limits: Limits | None = None,
     guards: Sequence[Enforcement] = (),
     inherited: Sequence[int] = (),
+    clean_up: Callable[[], None] | None = None,
 ) -> LocalConnection:
     """`environment` is for commands. `explain` turns what a failed start printed into its cause and fix.
 
-    `command` already applies `limits` and `guards`. The connection releases the limits when it is closed.
+    `command` already applies `limits` and `guards`. Closing the connection releases the limits, and calls `clean_up`.
     """
     # Unlike a pipe, a socket cannot be opened again through /proc.
     ours, theirs = socket.socketpair()
@@ -95,4 +104,6 @@ async def launch(
         )
         undo.pop_all()
     enforced = (*(limits.enforced if limits else ()), *guards)
-    return LocalConnection(environment, enforced, process, reader, writer, errors, bytearray(), explain, limits)
+    return LocalConnection(
+        environment, enforced, process, reader, writer, errors, bytearray(), explain, limits, clean_up
+    )

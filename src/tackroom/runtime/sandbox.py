@@ -11,9 +11,9 @@ from typing import Any
 from tackroom.core.backend import SandboxBackend, SandboxSpec
 from tackroom.core.door import Door
 from tackroom.core.errors import SandboxError
-from tackroom.core.grants import Enforcement
+from tackroom.core.grants import Enforcement, Resources
 from tackroom.core.sandbox import CommandResult, Match, Output, SandboxRefusal, SearchResult
-from tackroom.runtime import limits, mounts
+from tackroom.runtime import default_limits, limits, mounts
 from tackroom.runtime.attach import attach
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.breaches import Breach, Breaches
@@ -84,11 +84,10 @@ class Sandbox:
         if self._prepare:
             await self._prepare()
         self._pipe = await Pipe.open(self._backend, self.spec, self._ignore, self._door)
-        self._breaches = Breaches(self._pipe) if resources.memory or resources.processes else None
-        disk = (
-            [Enforcement("disk", limits.amount("disk", resources.disk), "supervisor, polled")] if resources.disk else []
-        )
-        self.enforced = (*self._pipe.connection.enforced, *disk, _OUTPUT_CAP)
+        enforced = self._pipe.connection.enforced
+        counted = any(each.name in ("memory", "processes") for each in enforced)
+        self._breaches = Breaches(self._pipe) if counted else None
+        self.enforced = (*enforced, *_disk_limit(resources), _OUTPUT_CAP)
 
     async def close(self) -> None:
         async with self._turn:
@@ -183,6 +182,13 @@ class Sandbox:
             raise SandboxRefusal("ENAMETOOLONG", f"A path may have {_MAX_PATH:,} characters at most")
         pipe = await self.start()
         return pipe, await pipe.answer(await pipe.ask(fields, payload, limit=limit), fields.get("seconds", 0))
+
+
+def _disk_limit(resources: Resources) -> tuple[Enforcement, ...]:
+    if "disk" in resources.lifted:
+        return ()
+    value = limits.amount("disk", resources.disk) if resources.disk else f"{default_limits.DISK} (default)"
+    return (Enforcement("disk", value, "supervisor, polled"),)
 
 
 def _require_variables(variables: dict[str, str]) -> None:

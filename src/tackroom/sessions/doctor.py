@@ -15,6 +15,7 @@ from tackroom.models import open_model
 from tackroom.runtime.backends import backend_named
 from tackroom.runtime.egress.bundle import company_certificates
 from tackroom.runtime.egress.vault import Vault
+from tackroom.runtime.limits import amount
 from tackroom.runtime.project import find_project
 from tackroom.sessions.configure import Flags, configure, declared, find_manifest
 from tackroom.sessions.lint import doubts
@@ -57,7 +58,22 @@ async def diagnose(home: Path, folder: Path, flags: Flags) -> list[Finding]:
         findings.append(await _attempt(name, check))
         if not findings[-1].ok:
             return findings
-    return findings + await _connectors(home, folder, flags)
+    return findings + _own_limits(folder, flags) + await _connectors(home, folder, flags)
+
+
+def _own_limits(folder: Path, flags: Flags) -> list[Finding]:
+    """The backend has told of its defaults, and the agent may have others."""
+    project = find_project(folder)
+    resources = declared(project, find_manifest(project, flags.manifest), flags).grants.resources
+    own = []
+    for limit in ("memory", "processes", "cpus", "disk"):
+        if limit in resources.lifted:
+            own.append(f"{limit}: unlimited")
+        elif (value := getattr(resources, limit)) is not None:
+            own.append(f"{limit}: {amount(limit, value)}")
+    if not own:
+        return []
+    return [Finding("agent's limits", True, f"The manifest goes over the defaults with {', '.join(own)}.")]
 
 
 async def _connectors(home: Path, folder: Path, flags: Flags) -> list[Finding]:

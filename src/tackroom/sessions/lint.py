@@ -64,7 +64,8 @@ def lint_runtime(config: AgentConfig) -> None:
         from tackroom.runtime.backends import backend_named
 
         backend_named(config.sandbox)
-    confined = {"mounts": grants.mounts, "memory, processes, cpus or disk": grants.resources != Resources()}
+    sets_a_limit = grants.resources != Resources(lifted=grants.resources.lifted)
+    confined = {"mounts": grants.mounts, "memory, processes, cpus or disk": sets_a_limit}
     confined |= {"secrets": config.secrets and "fetch" not in config.tools}
     if config.sandbox is None:
         confined |= {"setup, env or image": grants.setup or grants.env or grants.image}

@@ -1,7 +1,6 @@
 """What a change to a manifest newly grants, and what it takes back."""
 
 import math
-from dataclasses import asdict
 from pathlib import Path
 
 from tackroom.core.config import AgentConfig, Limits
@@ -68,7 +67,8 @@ def _loosened_for(old: AgentConfig, new: AgentConfig) -> list[str]:
         lines.append(f"default to {defaults[1]} rather than {defaults[0]}")
     if (old.policy.network, new.policy.network) == ("deny", "ask"):
         lines.append("ask about hosts that no rule names, rather than be denied them")
-    for limit, was_set in asdict(old.grants.resources).items():
+    for limit in ("memory", "processes", "cpus", "disk"):
+        was_set = getattr(old.grants.resources, limit)
         if was_set is not None and (getattr(new.grants.resources, limit) or math.inf) > was_set:
             lines.append(f"use more {limit}")
     lines += [f"use the tool {tool}" for tool in new.tools if tool not in old.tools]

@@ -6,8 +6,11 @@ from pathlib import Path
 from tackroom.core.config import NO_SANDBOX, AgentConfig
 from tackroom.core.connectors import Connector
 from tackroom.core.errors import StoreError
+from tackroom.core.grants import Resources
 from tackroom.core.ids import digest
 from tackroom.manifest.load import Manifest
+from tackroom.runtime import default_limits
+from tackroom.runtime.limits import amount
 from tackroom.runtime.private_home import make_private
 from tackroom.sessions.model_names import path_in
 
@@ -47,6 +50,7 @@ def _runtime_reach(config: AgentConfig, chosen: str | None) -> list[str]:
         f"{'read and write' if m.writable else 'read'} {m.source}, mounted at {m.target}" for m in grants.mounts
     ]
     reaches += [f"set {name} to {json.dumps(value, ensure_ascii=False)}" for name, value in grants.env.items()]
+    reaches += _beyond_the_defaults(grants.resources)
     reaches += [reach for connector in config.connectors for reach in _connector_reach(connector, config)]
     if (guest := config.guest) and (login := guest.granted_login):
         reaches.append(f"let the guest {guest.name} read the login {login.source}, and reach {', '.join(login.hosts)}")
@@ -65,6 +69,17 @@ def _runtime_reach(config: AgentConfig, chosen: str | None) -> list[str]:
         reaches += [f"with no sandbox, run the hook: {hook.name}" for hook in config.hooks]
         reaches += [f"with no sandbox, run the setup step: {step.run}" for step in grants.setup]
     return list(dict.fromkeys(reaches))
+
+
+def _beyond_the_defaults(resources: Resources) -> list[str]:
+    """The default limits protect this machine, so a repository cannot waive them by itself."""
+    reaches = [f"run with no limit on {limit}" for limit in resources.lifted]
+    defaults = default_limits.for_this_machine()
+    for limit in ("memory", "processes"):
+        asked = getattr(resources, limit)
+        if asked is not None and asked > getattr(defaults, limit):
+            reaches.append(f"raise the limit on {limit} to {amount(limit, asked)}")
+    return reaches
 
 
 def _connector_reach(connector: Connector, agent: AgentConfig) -> list[str]:

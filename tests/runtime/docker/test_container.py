@@ -39,7 +39,8 @@ async def test_the_container_is_locked_down_and_goes_with_its_volume(rig, engine
     host = settings["HostConfig"]
     assert (host["NetworkMode"], host["LogConfig"]["Type"], host["ReadonlyRootfs"]) == ("none", "none", True)
     assert not [entry for entry in settings["Config"]["Env"] if "example.com" in entry]
-    assert connection.enforced == (
+    assert [each.name for each in connection.enforced[:2]] == ["memory", "processes"]
+    assert connection.enforced[2:] == (
         Enforcement("capabilities", "none", engine.name),
         Enforcement("seccomp", "on", engine.name),
         Enforcement("user namespaces", "off", "seccomp"),
@@ -186,4 +187,4 @@ async def test_a_grant_that_cannot_be_met_is_an_error_with_its_fix(rig, grant, m
 def test_a_mount_that_holds_the_engines_socket_is_refused(tmp_path):
     spec = SandboxSpec(tmp_path, tmp_path, tmp_path, grants=Grants(mounts=(Mount(str(tmp_path), "/mnt/run"),)))
     with pytest.raises(SandboxError, match="holds the engine's socket"):
-        container_settings(spec, Image("a", "a", "amd64", "", {}), "", _WAIT, tmp_path / "run/engine.sock")
+        container_settings(spec, Image("a", "a", "amd64", "", {}), "", _WAIT, tmp_path / "run/engine.sock", Resources())

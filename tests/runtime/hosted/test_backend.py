@@ -172,7 +172,7 @@ async def test_a_deletion_that_fails_is_told_and_hides_no_other_error(service, r
 
 async def test_a_refused_key_is_named_and_never_shown(service, rig):
     variable = f"{service.name.upper()}_API_KEY"
-    assert [finding.ok for finding in await rig.backend.diagnose()] == [True]
+    assert [finding.ok for finding in await rig.backend.diagnose()] == [True] * 3
     service.refusing |= {"create": 401, "list": 401}
     with pytest.raises(SandboxError, match=rf"did not make a sandbox.*not for \${variable}.*\nCheck {variable}"):
         await rig.sandbox()

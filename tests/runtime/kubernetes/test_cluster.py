@@ -93,4 +93,4 @@ async def test_a_token_that_has_expired_is_read_again(rig, tmp_path):
 
     with serving(respond) as server:
         configure(tmp_path, server.url)
-        assert [finding.ok for finding in await rig.backend.diagnose()] == [True, True]
+        assert [finding.ok for finding in await rig.backend.diagnose()] == [True] * 5

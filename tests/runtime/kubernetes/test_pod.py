@@ -48,8 +48,8 @@ async def test_a_pod_has_no_identity_no_network_and_no_log_and_goes_when_closed(
         connect = f"timeout 1 bash -c 'echo >/dev/tcp/{node}/{listener.getsockname()[1]}'"
         assert (await attempt(sandbox, connect)).exit_code == 124
     assert set(sandbox.enforced) >= {
-        Enforcement("memory", "4 GiB", "Kubernetes"),
-        Enforcement("cpus", "2", "Kubernetes"),
+        Enforcement("memory", "4 GiB (default)", "Kubernetes"),
+        Enforcement("cpus", "2 (default)", "Kubernetes"),
         Enforcement("seccomp", "on", "Kubernetes"),
         Enforcement("network", "none", "NetworkPolicy, checked from inside"),
     }

@@ -45,6 +45,7 @@ def test_a_limit_that_is_asked_for_is_reserved_and_the_others_have_defaults(rig)
         "limits": {"memory": "1073741824", "cpu": "2000m"},
         "requests": {"memory": "1073741824", "cpu": "100m"},
     }
+    assert resources(lifted=("memory",)) == {"limits": {"cpu": "2000m"}, "requests": {"memory": "256Mi", "cpu": "100m"}}
     assert resources(cpus=1.001) == {
         "limits": {"memory": "4294967296", "cpu": "1001m"},
         "requests": {"memory": "256Mi", "cpu": "1001m"},

@@ -95,11 +95,10 @@ class Mirror:
         return await self._call({"op": "facts"})
 
     async def breaches(self) -> dict[str, int]:
-        limited = [name for name in ("memory", "processes") if getattr(self._spec.grants.resources, name) is not None]
         # Out of memory or processes, a container may be in no state to say. The counts only grow, so the last stand.
         with contextlib.suppress(SandboxError):
-            counts = await self._call({"op": "breaches"}) if limited else {}
-            self._breaches |= {name: counts[name] for name in limited if type(counts.get(name)) is int}
+            counts = await self._call({"op": "breaches"})
+            self._breaches |= {name: counts[name] for name in ("memory", "processes") if type(counts.get(name)) is int}
         return dict(self._breaches)
 
     async def close(self) -> None:

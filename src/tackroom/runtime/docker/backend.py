@@ -7,6 +7,8 @@ from tackroom.core.errors import SandboxError
 from tackroom.core.extras import require
 from tackroom.runtime.container.backend import ContainerBackend, finding_of
 from tackroom.runtime.container.image import require_image
+from tackroom.runtime.default_limits import DISK_FINDING
+from tackroom.runtime.limits import amount
 
 _LIMITS = {"memory": "MemoryLimit", "processes": "PidsLimit", "cpus": "CpuCfsQuota"}
 
@@ -40,6 +42,7 @@ async def _findings() -> tuple[Finding, ...]:
     engine = await Engine.connect()
     try:
         details = await engine.details()
+        defaults = await engine.default_limits()
     except FAULTS as error:
         raise unreachable(engine.address, said(error)) from None
     finally:
@@ -56,4 +59,14 @@ async def _findings() -> tuple[Finding, ...]:
         if filtered
         else Finding("container seccomp", False, "The engine applies no profile.", "Give it back its default one."),
         Finding("container limits", True, f"The engine offers: {limits}. Each is checked when a sandbox starts."),
+        _default_finding("memory", defaults.memory),
+        _default_finding("processes", defaults.processes),
+        DISK_FINDING,
     )
+
+
+def _default_finding(limit: str, value: int | None) -> Finding:
+    detail = "No default is in force: the engine does not offer this limit."
+    if value is not None:
+        detail = f"Asked of the engine: {amount(limit, value)} (default)."
+    return Finding(f"{limit} limit", True, detail)

@@ -9,6 +9,7 @@ from aiodocker.containers import DockerContainer
 
 from tackroom.core.backend import SandboxSpec
 from tackroom.core.errors import SandboxError
+from tackroom.core.grants import Resources
 from tackroom.runtime.container.channel import Channel
 from tackroom.runtime.container.connection import ANSWER_SECONDS, ContainerConnection, guarded
 from tackroom.runtime.container.image import image_environment, python_fault
@@ -30,10 +31,23 @@ class Container(ContainerConnection):
 
     @classmethod
     async def start(cls, spec: SandboxSpec, image: str, arguments: Sequence[str]) -> "Container":
+        try:
+            return await cls._attempt(spec, image, arguments, with_defaults=True)
+        except SandboxError as error:
+            # A rootless engine may offer a limit whose controller it was not given. A default must not stop the start.
+            if "cannot start the sandbox" not in str(error) or "cgroup" not in str(error):
+                raise
+        return await cls._attempt(spec, image, arguments, with_defaults=False)
+
+    @classmethod
+    async def _attempt(
+        cls, spec: SandboxSpec, image: str, arguments: Sequence[str], *, with_defaults: bool
+    ) -> "Container":
         engine = await Engine.connect()
         try:
             if spec.grants.oci_runtime:
                 await engine.require_runtime(spec.grants.oci_runtime)
+            defaults = await engine.default_limits() if with_defaults else Resources()
             container = cls(engine, spec, await engine.image(image))
         except BaseException as error:
             await engine.client.close()
@@ -41,7 +55,7 @@ class Container(ContainerConnection):
                 raise unreachable(engine.address, said(error)) from None
             raise
         try:
-            await container._start(arguments)
+            await container._start(arguments, defaults)
         except BaseException as error:
             await container.close()
             if isinstance(error, (EOFError, *FAULTS)):
@@ -49,12 +63,12 @@ class Container(ContainerConnection):
             raise
         return container
 
-    async def _start(self, arguments: Sequence[str]) -> None:
+    async def _start(self, arguments: Sequence[str], defaults: Resources) -> None:
         engine, image = self._engine, self._image
         await engine.sweep()
         user = await self._user(image)
         command = (*PYTHON_FLAGS, *guarded(image.seccomp, arguments))
-        settings = container_settings(self._spec, image, user, command, engine.socket)
+        settings = container_settings(self._spec, image, user, command, engine.socket, defaults)
         # The engine goes on making it whether or not we wait, and only its answer says what there is to remove.
         self._making = asyncio.create_task(engine.client.containers.create(settings))
         made = await asyncio.shield(self._making)
@@ -64,7 +78,7 @@ class Container(ContainerConnection):
         if user.partition(":")[0] not in ("", "0", "root"):
             await self._open_the_volume()
         seen = await mirror.facts()
-        self.enforced = in_force(self._spec.grants, engine.name, seen, made["HostConfig"])
+        self.enforced = in_force(self._spec.grants, engine.name, seen, made["HostConfig"], defaults)
         await mirror.push()
 
     async def _user(self, image: Image) -> str:

@@ -15,6 +15,8 @@ import aiohttp
 
 from tackroom.core.errors import SandboxError
 from tackroom.core.frozen import frozen
+from tackroom.core.grants import Resources
+from tackroom.runtime.default_limits import for_machine
 from tackroom.runtime.docker.address import engine_address, unreachable, usual_sockets
 from tackroom.runtime.docker.settings import LABEL, Image
 
@@ -25,6 +27,7 @@ _REMOVAL_SECONDS = 30
 _ABANDONED_SECONDS = 600
 # The name becomes part of a URL.
 _REFERENCE = re.compile(r"(?!.*\.\.)\w[\w.:@/-]*", re.ASCII)
+_DEFAULTS: dict[str, Resources] = {}
 
 
 def said(error: BaseException) -> str:
@@ -64,6 +67,17 @@ class Engine:
 
     async def details(self) -> Mapping[str, Any]:
         return await self.client.system.info()
+
+    async def default_limits(self) -> Resources:
+        """Those that suit the engine's machine, and that it offers. Podman is slow to say, so it is asked once."""
+        if self.address not in _DEFAULTS:
+            details = await self.details()
+            suitable = for_machine(details.get("MemTotal") or 0, details.get("NCPU") or 1)
+            _DEFAULTS[self.address] = Resources(
+                memory=suitable.memory if details.get("MemoryLimit") else None,
+                processes=suitable.processes if details.get("PidsLimit") else None,
+            )
+        return _DEFAULTS[self.address]
 
     async def rootless(self) -> bool:
         return "name=rootless" in ((await self.details()).get("SecurityOptions") or ())

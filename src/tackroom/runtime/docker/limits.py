@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tackroom.core.grants import Enforcement, Grants
+from tackroom.core.grants import Enforcement, Grants, Resources
 from tackroom.runtime.container.limits import CPU_PERIOD, confirmed
 
 _FIX = (
@@ -12,10 +12,12 @@ _FIX = (
 )
 
 
-def in_force(grants: Grants, engine: str, seen: Mapping[str, Any], kept: Mapping[str, Any]) -> tuple[Enforcement, ...]:
+def in_force(
+    grants: Grants, engine: str, seen: Mapping[str, Any], kept: Mapping[str, Any], defaults: Resources
+) -> tuple[Enforcement, ...]:
     """`kept` is the engine's own record of the container's settings.
 
     It cannot vouch for processes: the host would count the runtime's threads, and not those of the sandbox.
     """
     vouched = {"memory": kept.get("Memory") or 0, "cpus": (kept.get("CpuQuota") or 0) / CPU_PERIOD}
-    return confirmed(grants, engine, seen, vouched, _FIX)
+    return confirmed(grants, engine, seen, vouched, _FIX, defaults)

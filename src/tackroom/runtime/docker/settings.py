@@ -9,7 +9,7 @@ from tackroom.core.backend import SandboxSpec
 from tackroom.core.errors import SandboxError
 from tackroom.core.frozen import frozen
 from tackroom.core.grants import Mount, Resources
-from tackroom.runtime import seccomp
+from tackroom.runtime import default_limits, seccomp
 from tackroom.runtime.container.layout import IN_MEMORY, PATH, VOLUME
 from tackroom.runtime.container.limits import CPU_PERIOD, OWN_PROCESSES
 
@@ -37,7 +37,7 @@ class Image:
 
 
 def container_settings(
-    spec: SandboxSpec, image: Image, user: str, command: Sequence[str], socket: Path | None
+    spec: SandboxSpec, image: Image, user: str, command: Sequence[str], socket: Path | None, defaults: Resources
 ) -> dict[str, Any]:
     """`socket` is the engine's, and None for an engine on another computer."""
     # Podman hands its own proxy variables to a container that does not set them.
@@ -74,15 +74,22 @@ def container_settings(
             "LogConfig": {"Type": "none"},
             "Mounts": [_bind(mount, spec.hidden, socket) for mount in spec.grants.mounts],
             "Runtime": spec.grants.oci_runtime or "",
-            **_limits(spec.grants.resources),
+            **_limits(spec.grants.resources, defaults),
         },
     }
 
 
-def _limits(resources: Resources) -> dict[str, int]:
+def _limits(asked: Resources, defaults: Resources) -> dict[str, int]:
+    resources = default_limits.filled(asked, defaults)
     limits: dict[str, int] = {}
     if resources.memory is not None:
-        limits |= {"Memory": resources.memory, "MemorySwap": resources.memory}
+        limits |= {"Memory": resources.memory}
+    # A small machine may need its swap for a large build, so a default leaves that to the engine.
+    if asked.memory is not None:
+        limits |= {"MemorySwap": asked.memory}
+    # Podman has a default of its own.
+    if "processes" in asked.lifted:
+        limits |= {"PidsLimit": -1}
     if resources.processes is not None:
         limits |= {"PidsLimit": resources.processes + OWN_PROCESSES}
     if resources.cpus is not None:

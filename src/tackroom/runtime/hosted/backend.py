@@ -6,6 +6,7 @@ from typing import ClassVar
 from tackroom.core.backend import Connection, Finding, SandboxSpec
 from tackroom.core.errors import SandboxError
 from tackroom.runtime.container.backend import ContainerBackend, finding_of
+from tackroom.runtime.default_limits import DISK_FINDING
 from tackroom.runtime.hosted.machine import order_for
 from tackroom.runtime.hosted.rental import Rental
 from tackroom.runtime.hosted.vendor import Vendor
@@ -33,7 +34,11 @@ class Hosted(ContainerBackend):
                     await machine.close()
         except SandboxError as error:
             return (finding_of(title, error),)
-        return (Finding(title, True, "It takes the key. No sandbox was started, since that costs money."),)
+        return (
+            Finding(title, True, "It takes the key. No sandbox was started, since that costs money."),
+            Finding("limits", True, "Only the machine's size bounds memory and processes."),
+            DISK_FINDING,
+        )
 
 
 class E2b(Hosted):

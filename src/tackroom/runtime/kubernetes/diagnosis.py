@@ -1,7 +1,10 @@
 """What `doctor` can learn of a cluster without making a pod."""
 
 from tackroom.core.backend import Finding
+from tackroom.runtime.default_limits import DISK_FINDING
 from tackroom.runtime.kubernetes.cluster import POLICIES, Cluster
+from tackroom.runtime.kubernetes.settings import DEFAULTS
+from tackroom.runtime.limits import amount
 
 RIGHTS = {
     ("", "pods"): ("create", "get", "list", "delete"),
@@ -22,4 +25,7 @@ async def findings(cluster: Cluster) -> tuple[Finding, ...]:
         Finding("cluster rights", False, f"Missing: {', '.join(missing)}.", "Bind the Role in docs/kubernetes.md.")
         if missing
         else Finding("cluster rights", True, "All are there. The network and the limits are checked in each pod."),
+        Finding("memory limit", True, f"Asked of the cluster: {amount('memory', DEFAULTS.memory or 0)} (default)."),
+        Finding("processes limit", True, "No default is in force: only the kubelet's `podPidsLimit` bounds a pod."),
+        DISK_FINDING,
     )

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tackroom.core.backend import SandboxSpec
 from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Enforcement
-from tackroom.runtime import seccomp
+from tackroom.runtime import default_limits, seccomp
 from tackroom.runtime.container.channel import Channel
 from tackroom.runtime.container.connection import ANSWER_SECONDS, ContainerConnection, guarded
 from tackroom.runtime.container.image import python_fault
@@ -21,7 +21,7 @@ from tackroom.runtime.kubernetes.cluster import PODS, POLICIES, Cluster, Refused
 from tackroom.runtime.kubernetes.isolation import deny_all, listening, prove_shut
 from tackroom.runtime.kubernetes.policies import opening
 from tackroom.runtime.kubernetes.removal import remove
-from tackroom.runtime.kubernetes.settings import Object, command_environment, limited, require_unchanged
+from tackroom.runtime.kubernetes.settings import DEFAULTS, Object, command_environment, require_unchanged
 
 _MAX_REPLY = 1 << 20
 _LIMIT_FIX = "Use nodes whose kubelet enforces it. For `cpus`, it needs `cpuCFSQuota: true`."
@@ -73,10 +73,11 @@ class Pod(ContainerConnection):
         program = seccomp.program(str(surroundings.get("machine"))) or b""
         await self._tell({"become": [*PYTHON_FLAGS, *guarded(program, arguments)]})
         mirror = await self._meet_the_guard(program)
-        grants = limited(self._spec.grants)
-        vouched = {"memory": grants.resources.memory or 0, "cpus": grants.resources.cpus or 0}
+        grants = self._spec.grants
+        held = default_limits.filled(grants.resources, DEFAULTS)
+        vouched = {"memory": held.memory or 0, "cpus": held.cpus or 0}
         seen = await mirror.facts()
-        self.enforced = (*confirmed(grants, "Kubernetes", seen, vouched, _LIMIT_FIX), _NETWORK)
+        self.enforced = (*confirmed(grants, "Kubernetes", seen, vouched, _LIMIT_FIX, DEFAULTS), _NETWORK)
         await mirror.push()
 
     async def _tell(self, request: Object) -> None:

@@ -5,12 +5,12 @@ import math
 import re
 import uuid
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from tackroom.core.backend import SandboxSpec
 from tackroom.core.errors import SandboxError
-from tackroom.core.grants import Grants
+from tackroom.core.grants import Grants, Resources
+from tackroom.runtime import default_limits
 from tackroom.runtime.container.image import image_environment, require_image
 from tackroom.runtime.container.layout import IN_MEMORY, PYTHON_FLAGS, VOLUME
 from tackroom.runtime.container.mirror import source
@@ -21,17 +21,10 @@ SANDBOX, SESSION, DRIVER = "tackroom/sandbox", "tackroom/session", "tackroom/dri
 CONTAINER = "sandbox"
 
 _NOBODY = 65534
-# A node is shared, so a pod is never without limits. Most of its life it idles, so by default it reserves little.
-_DEFAULT_MEMORY, _DEFAULT_CPUS = 4 << 30, 2.0
+# A node is shared, so a pod has limits by default. Most of its life it idles, so by default it reserves little.
+DEFAULTS = Resources(memory=4 << 30, cpus=2.0)
 _IDLE = {"memory": "256Mi", "cpu": "100m"}
 _NEVER = ("hostNetwork", "hostPID", "hostIPC", "shareProcessNamespace", "initContainers")
-
-
-def limited(grants: Grants) -> Grants:
-    asked = grants.resources
-    return replace(
-        grants, resources=replace(asked, memory=asked.memory or _DEFAULT_MEMORY, cpus=asked.cpus or _DEFAULT_CPUS)
-    )
 
 
 def session_label(session: str) -> str:
@@ -105,10 +98,13 @@ def _require_possible(grants: Grants) -> None:
 
 
 def _resources(grants: Grants) -> Object:
-    held = limited(grants).resources
+    held = default_limits.filled(grants.resources, DEFAULTS)
     limits = {"memory": str(held.memory), "cpu": f"{math.floor(round((held.cpus or 0) * 1000, 6))}m"}
     asked = {"memory": grants.resources.memory, "cpu": grants.resources.cpus}
-    return {"limits": limits, "requests": {name: limits[name] if asked[name] else _IDLE[name] for name in limits}}
+    requests = {name: limits[name] if asked[name] else _IDLE[name] for name in limits}
+    if held.memory is None:
+        del limits["memory"]
+    return {"limits": limits, "requests": requests}
 
 
 def require_unchanged(sent: Object, made: Object) -> None:

@@ -27,8 +27,8 @@ _prctl = ctypes.CDLL(None, use_errno=True).prctl if _LINUX else None
 # The command comes on a descriptor, so that it may be of any length and `pkill -f` does not match its own shell. The
 # last `exit` keeps bash from replacing itself with the command, so that it stays to reap orphans.
 _SHELL = 'IFS= read -rd "" -u3 _command; exec 3<&-; eval "$_command"; exit'
-# Out of memory, the kernel then kills any command before the supervisor. The file is shut to a process that is not
-# dumpable, so it is written after the exec.
+# Out of memory, the kernel then kills any command before the supervisor, or any of the user's own programs. The file is
+# shut to a process that is not dumpable, so it is written after the exec.
 _EXPENDABLE = "{ echo 1000 > /proc/self/oom_score_adj; } 2>/dev/null; "
 
 
@@ -49,7 +49,6 @@ class Launcher:
     def __init__(self, root: str, environment: dict[str, str], limits: dict[str, Any], running: Container[int]) -> None:
         self._root = root
         self._environment = environment
-        self._expendable: bool = limits["expendable"] and _LINUX
         self._largest_file: int | None = limits["largest_file"]
         self._running = running
         # Python ignores these, and a program would inherit that. A handler ends with the exec, at no cost to a fork.
@@ -88,9 +87,15 @@ class Launcher:
         os.set_blocking(source, False)
         return pid, source
 
-    def _become(self, argv: list[str]) -> None:
+    def _become(self, bash: str, argv: list[str]) -> None:
         """Replace this process, or end it with the code that a shell would give."""
         self._enter()
+        folders = [""] if "/" in argv[0] else os.get_exec_path(self._environment)
+        places = [os.path.join(folder, argv[0]) for folder in folders]
+        # A program that cannot run is tried as it is, so that the error is ours and not the shell's.
+        if any(os.path.isfile(place) and os.access(place, os.X_OK) for place in places):
+            # With -p, bash reads no start-up file and takes no functions from its variables.
+            argv = [bash, "--norc", "-p", "-c", _EXPENDABLE + 'exec -- "$@"', "tackroom", *argv]
         try:
             os.execvpe(argv[0], argv, {**self._environment, "PWD": self._root})
         except OSError as error:
@@ -105,9 +110,7 @@ class Launcher:
             os.dup2(script, 3)
             os.set_inheritable(3, True)
             self._enter()
-            os.execve(
-                bash, ["bash", "--norc", "-c", (_EXPENDABLE if self._expendable else "") + _SHELL], self._environment
-            )
+            os.execve(bash, ["bash", "--norc", "-c", _EXPENDABLE + _SHELL], self._environment)
 
         try:
             with open(script, "wb", closefd=False) as file:
@@ -118,8 +121,7 @@ class Launcher:
             os.close(script)
 
     def program(self, bash: str, argv: list[str], stdio: Sequence[int]) -> int:
-        wrapper = [bash, "--norc", "-c", _EXPENDABLE + 'exec -- "$@"', "tackroom"] if self._expendable else []
-        return self.fork(lambda: self._become([*wrapper, *argv]), stdio)
+        return self.fork(lambda: self._become(bash, argv), stdio)
 
     def _fork(self) -> int:
         for _ in range(20):
@@ -192,6 +194,17 @@ def end_orphans(running: Container[int]) -> list[int]:
     orphans = [pid for pid, parent, _ in _table() if parent == own and pid not in running]
     _end(set(orphans), None)
     return orphans
+
+
+def descendants() -> set[int]:
+    """All that the supervisor has started, directly or not."""
+    table = _table()
+    found: set[int] = set()
+    generation = {os.getpid()}
+    while generation:
+        generation = {pid for pid, parent, _ in table if parent in generation} - found
+        found |= generation
+    return found
 
 
 def _signal(pid: int, number: int) -> None:
