@@ -67,6 +67,7 @@ def test_a_provider_needs_trust_and_a_changed_one_needs_it_again(project):
         ("{runtime: {setup: [{run: make, net: [b.example.com]}]}}", (), "during setup, reach b.example.com"),
         ("{runtime: {mounts: ['/srv:/data:rw']}}", (), "read and write /srv, mounted at /data"),
         ("{runtime: {env: {CI: true}}}", (), 'set CI to "true"'),
+        ("{runtime: {filters: [git-crypt]}}", (), "read what the git filter git-crypt encrypts"),
         ("{runtime: {image: tools}}", (), "use the image tools"),
         ("{runtime: {secrets: [T]}}", (), 'on this machine the command "touch ran"'),
         ("{runtime: {sandbox: none}}", (), "run with no sandbox"),

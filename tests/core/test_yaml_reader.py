@@ -74,5 +74,5 @@ def test_each_command_refuses_nested_aliases(tmp_path, name, text, words):
 def test_no_other_module_reads_yaml():
     root = Path(tackroom.__file__).parent
     users = {str(path.relative_to(root)) for path in root.rglob("*.py") if "YAML(" in path.read_text()}
-    # The first only writes YAML, and the second builds no values.
-    assert users - {"evals/cases/recording.py", "harness/tools/syntax.py"} == {"core/yaml_reader.py"}
+    # That one only writes YAML.
+    assert users - {"evals/cases/recording.py"} == {"core/yaml_reader.py"}

@@ -151,7 +151,7 @@ def test_what_is_no_manifest_is_refused_by_name(data):
 
 
 def test_the_shipped_schema_is_current_and_agrees_with_the_reader():
-    assert SCHEMA_FILE.read_text() == json_schema(), "write tackroom.manifest.template.json_schema() to schema.json"
+    assert SCHEMA_FILE.read_text() == json_schema(), "run scripts/update-reference"
     validator = jsonschema.Draft202012Validator(YAML(typ="safe").load(json_schema()))
     for text in (FULL, starter(["pytest -q"])):
         validator.validate(YAML(typ="safe").load(text))

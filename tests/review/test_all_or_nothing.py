@@ -191,7 +191,7 @@ def test_a_hook_that_fails_undoes_the_merge(project, name):
 
 
 def test_what_a_failing_hook_wrote_is_kept_aside(project):
-    hook(project, "pre-merge-commit", "echo formatted >> a.txt; git add a.txt; exit 1")
+    hook(project, "pre-merge-commit", "for f in a.*; do echo formatted >> $f; git add $f; done; exit 1")
     before = git(project, "status", "-s")
     assert "Other versions of a.txt are in" in warm(project, "changes", "merge", "last", code=1).err
     (kept,) = project.glob(".tackroom-undo-*/kept/a.txt")

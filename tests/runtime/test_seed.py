@@ -92,6 +92,21 @@ async def test_absent_submodules_and_lfs_files_are_reported_and_kept_on_the_bran
     assert git(repository, "diff", "--name-status", "main", branch.name) == "A\tnew"
 
 
+async def test_a_sandbox_has_no_commit_that_only_another_session_began_at(workspaces, repository):
+    everything = "git fsck >&2 && git cat-file --batch-all-objects --batch | grep -ao 'made-up-[a-z]*' | sort -u"
+    first = await workspaces.create(repository)
+    commit(repository, {"key": "made-up-secret\n"})
+    assert "made-up-secret" in await sh(await workspaces.create(repository), everything)
+    write_files(repository, {"key": "made-up-harmless\n"})
+    git(repository, "commit", "-qa", "--amend", "--no-edit")
+    amended = await workspaces.create(repository)
+    git(repository, "checkout", "-q", "--orphan", "other")
+    commit(repository, {"key": "made-up-other\n"})
+    unrelated = await workspaces.create(repository)
+    seen = [(await sh(workspace, everything)).split() for workspace in (first, amended, unrelated)]
+    assert seen == [[], ["made-up-harmless"], ["made-up-other"]]
+
+
 def unborn(repository, place):
     return make_repository(place)
 

@@ -69,6 +69,7 @@ def test_a_served_manifest_can_name_nothing_of_the_servers_own(server, tmp_path)
         "file": ({"runtime": {"secrets": ["FILE"]}}, "from a file or a command"),
         "command": ({"runtime": {"secrets": ["COMMAND"]}}, "from a file or a command"),
         "mount": ({"runtime": {"mounts": [str(tmp_path)]}}, "mounts"),
+        "filter": ({"runtime": {"filters": ["git-crypt"]}}, "filters"),
         "bare": ({"runtime": {"sandbox": "none"}}, "sandbox: none"),
         "instructed": ({"harness": {"instructions_file": str(private)}}, "outside the repository"),
         "config": ({"harness": {"instructions_file": ".git/config"}}, "outside the repository"),

@@ -30,6 +30,8 @@ def _reaches_into_the_server(agent: AgentConfig, root: Path) -> Iterator[tuple[s
             yield "`sandbox: none`", "Use bwrap or docker."
         if part.grants.mounts:
             yield "mounts", "Commit those files, or fetch them in `setup`."
+        if part.grants.filters:
+            yield "`filters`, which would run the server's own git settings", "Give it what it needs as a secret."
         for secret in (secret for secret in part.secrets if secret.env is None):
             yield f"the secret {secret.name} from a file or a command", "Store it, and name it with `env`."
     for connector in agent.connectors:

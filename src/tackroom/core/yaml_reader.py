@@ -54,10 +54,10 @@ def parse_yaml(
         raise UsageError(f"{label} has a value that YAML cannot read: {error}. Put it in quotes.") from None
 
 
-def check_yaml_syntax(source: bytes) -> None:
+def check_yaml_syntax(source: bytes) -> bool:
     """Raise the library's error for a fault of syntax. This suits any program's YAML, with any tags and documents.
 
-    No value is built and no alias is followed. Deep nesting is slow to scan, so the check ends where that begins.
+    No value is built and no alias is followed. Deep nesting is slow to scan, so the check gives up there: False.
     """
     depth = 0
     for event in YAML(typ="safe", pure=True).parse(source):
@@ -66,7 +66,8 @@ def check_yaml_syntax(source: bytes) -> None:
         elif isinstance(event, CollectionEndEvent):
             depth -= 1
         if depth > MAX_EXPANDED_DEPTH:
-            return
+            return False
+    return True
 
 
 @frozen

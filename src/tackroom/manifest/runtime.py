@@ -147,6 +147,7 @@ class RuntimeKeys(Section):
         default=[], description="What else of the host it sees, each as SOURCE, SOURCE:TARGET or SOURCE:TARGET:rw."
     )
     env: dict[Variable, Text] = Field(default={}, description="Variables for its commands.")
+    filters: Lines = Field(default=[], description="Git filters, such as git-crypt, whose files it gets decoded.")
     memory: SizeLimit | None = Field(
         default=None, description="Such as 2GiB, or unlimited. By default three quarters of the machine's."
     )
@@ -184,6 +185,7 @@ class RuntimeKeys(Section):
             setup=tuple(SetupStep(step.run, tuple(step.net), tuple(step.inputs), step.timeout) for step in self.setup),
             image=self.image,
             oci_runtime=self.oci_runtime,
+            filters=tuple(self.filters),
         )
 
 

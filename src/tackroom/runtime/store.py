@@ -1,8 +1,8 @@
 """Where a project's snapshots are kept, out of every sandbox's reach.
 
 A project has two bare repositories, shared by its sessions so that each object is stored once. `history.git` holds
-copies of the user's commits, so a session outlives whatever happens to the user's repository; its objects alone are
-shown to sandboxes. `snapshots.git` holds what agents made, and borrows from the first.
+copies of the user's commits, so a session outlives whatever happens to the user's repository; sandboxes are shown
+only views of it. `snapshots.git` holds what agents made, and borrows from the first.
 """
 
 import contextlib

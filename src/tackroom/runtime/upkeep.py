@@ -11,12 +11,14 @@ from tackroom.runtime.store import Store, objects_held
 
 
 def size_of(folder: Path) -> int:
-    size = 0
+    """A file with several names counts once."""
+    sizes = {}
     for top, _, names in os.walk(folder):
         for name in names:
             with contextlib.suppress(OSError):
-                size += os.lstat(os.path.join(top, name)).st_size
-    return size
+                status = os.lstat(os.path.join(top, name))
+                sizes[status.st_dev, status.st_ino] = status.st_size
+    return sum(sizes.values())
 
 
 def size_of_store(home: Path) -> int:

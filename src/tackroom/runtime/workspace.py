@@ -31,6 +31,7 @@ from tackroom.runtime.clone import ensure_clone
 from tackroom.runtime.denials import Denials
 from tackroom.runtime.filter_guard import FilterGuard
 from tackroom.runtime.git import shown
+from tackroom.runtime.history_views import history_view
 from tackroom.runtime.identity import repository_of
 from tackroom.runtime.ignores import find_dependencies
 from tackroom.runtime.merging import merged
@@ -99,7 +100,7 @@ class GitWorkspace:
             files=self._tracker.files,
             state=self._folder / "state",
             dependencies=dependencies,
-            history=None if base.kind == "folder" or self._denials.hidden else self._store.history / "objects",
+            history=None if base.kind == "folder" or self._denials.hidden else history_view(self._store, base.commit),
             hidden=(home,),
             grants=grants,
             session=session,

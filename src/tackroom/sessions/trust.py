@@ -51,6 +51,7 @@ def _runtime_reach(config: AgentConfig, chosen: str | None) -> list[str]:
         f"{'read and write' if m.writable else 'read'} {m.source}, mounted at {m.target}" for m in grants.mounts
     ]
     reaches += [f"set {name} to {json.dumps(value, ensure_ascii=False)}" for name, value in grants.env.items()]
+    reaches += [f"read what the git filter {name} encrypts or encodes" for name in grants.filters]
     reaches += _beyond_the_defaults(grants.resources)
     reaches += [reach for connector in config.connectors for reach in _connector_reach(connector, config)]
     if (guest := config.guest) and (login := guest.granted_login):

@@ -7,7 +7,6 @@ parse before, which may be in a dialect that the parser does not know.
 import re
 import shlex
 import sys
-import time
 from collections.abc import Callable
 
 from tackroom.core.frozen import frozen
@@ -21,7 +20,6 @@ _FAST = 2 * 2**20
 _SLOW = 256 * 1024
 _SLOWEST = 32 * 1024
 _BASH_SECONDS = 10
-_YAML_SECONDS = 3
 
 # Of Jinja, Go, Mustache and ERB: a line that steers the template, and a place for a value, as envsubst has it too.
 _DIRECTIVE = re.compile(rb"^[ \t]*(?:\{%|<%|\{\{[-#/]|\{\{ *(?:if|range|with|define|include|template)\b)", re.MULTILINE)
@@ -29,13 +27,10 @@ _PLACEHOLDER = re.compile(rb"(?<!\$)\{\{[- ]*+[\w.$][^{}\n]*+\}\}|<%=[^<%\n]*+%>
 
 
 def _parse_yaml(data: bytes) -> None:
-    from ruamel.yaml import YAML
+    from tackroom.core.yaml_reader import check_yaml_syntax
 
-    # Nested brackets make it hundreds of times slower, so a limit on size alone does not bound its time.
-    deadline = time.monotonic() + _YAML_SECONDS
-    for _ in YAML(typ="safe").parse(data):
-        if time.monotonic() > deadline:
-            raise Unchecked("parsing it takes too long")
+    if not check_yaml_syntax(data):
+        raise Unchecked("it is nested too deeply")
 
 
 def _parse_rc(data: bytes) -> None:
