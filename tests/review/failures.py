@@ -18,7 +18,7 @@ def run(project, *words, signal=None, at=0, without=()):
     """Run a command in a process group of its own, which gets `signal` just before its effect number `at`.
 
     Effects are processes and changes to directories, counted from the command's entry in the undo log. Gives how it
-    ended, and how many effects it had. `without` names the guards to take out.
+    ended, and its effects, each with its target's name. `without` names the guards to take out.
     """
     with tempfile.TemporaryDirectory() as scratch:
         arguments = (project, dict(os.environ), [TACKROOM, *map(str, words)], scratch, signal, at, without)
@@ -27,7 +27,7 @@ def run(project, *words, signal=None, at=0, without=()):
         process.join()
         out, err, effects = (Path(scratch, name).read_text(errors="replace") for name in ("out", "err", "effects"))
     assert "Traceback" not in err and "has a bug" not in err, err
-    return Done(process.exitcode, out, err), len(effects)
+    return Done(process.exitcode, out, err), effects.splitlines()
 
 
 def take_out(guard, patch=setattr):
@@ -55,7 +55,7 @@ def _be_the_command(project, environment, command, scratch, signal, at, without)
     def count(event, arguments):
         if event in _EFFECTS and (effects or (event == "os.rename" and "journal/undo" in str(arguments[1]))):
             effects.append(event)
-            os.write(tally, b".")
+            os.write(tally, f"{event} {arguments[1]!r}\n".encode())
             if signal and len(effects) == at:
                 os.killpg(0, signal)
 

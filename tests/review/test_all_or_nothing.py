@@ -113,7 +113,7 @@ def test_a_kill_at_any_moment_is_finished_or_undone_by_the_next_command(project,
     _, effects = failures.run(project, *words)
     complete = (contents(project.parent), review_of(project), git(project, "branch"), git(project, "status", "-s"))
     outcomes = set()
-    for moment in range(1, effects + 1):
+    for moment in range(1, len(effects) + 1):
         rewind()
         assert failures.run(project, *words, signal=signal.SIGKILL, at=moment)[0].code == -signal.SIGKILL
         review = review_of(project)

@@ -25,7 +25,7 @@ from tests.support.filters import use_base64, use_git_crypt, use_lfs
 from tests.support.repos import commit, contents, git, write_files
 from tests.support.sessions import scripted
 
-SEEDS = range(int(os.environ.get("TACKROOM_TEST_SEEDS", "10")))
+SEEDS = range(int(os.environ.get("TACKROOM_TEST_SEEDS", "12")))
 COMMANDS = ("merge", "apply", "checkout", "reject")
 # Few names, so that the agent's files and the user's often meet, also as a file and a directory.
 PATHS = ("a.txt", "b.txt", "src/c.txt", "src/d e.txt", "src/deep/f.txt", "data/raw.csv", "x.log", "vault/key", "t.tsv")
@@ -85,9 +85,9 @@ def generated_project(tmp_path, chance, seed):
 
 def make_dirty(scene):
     chance = scene.chance
-    for path in chance.sample((*PLACES, "kept.txt", "notes/todo.txt"), chance.randint(1, 3)):
+    for path in (*chance.sample(("kept.txt", "notes/todo.txt"), chance.randint(1, 2)), chance.choice(PLACES)):
         scene.put(path, f"{scene.line('uncommitted', path)}\n")
-    if chance.random() < 0.3:
+    if chance.random() < 0.2:
         write_files(scene.project, {"staged.txt": f"{scene.line('uncommitted')}\n"})
         git(scene.project, "add", "staged.txt")
 
@@ -107,14 +107,14 @@ def agents_step(scene):
     )
 
 
-def run_agent(scene, home):
+def run_agent(scene, home, dirty, record):
     chance = scene.chance
-    dirty, record = chance.random() < 0.3, chance.choice(("digests", "digests", "full"))
     write_files(scene.project, {".env": f"{scene.secret('denied')}\n"})
     if dirty:
         make_dirty(scene)
     told = scene.secret if record == "digests" else scene.line
-    steps = [agents_step(scene) for _ in range(chance.randint(2, 5))]
+    steps = [agents_step(scene) for _ in range(chance.randint(1, 3))]
+    steps += [f"echo {scene.line('agent', path)} >> {path}" for path in ("vault/key", "t.tsv") if chance.random() < 0.7]
     steps += [f"echo {told('scratch')} | tee scratch; grep -r -e . . --exclude-dir=.git | head -c 9000", "rm scratch"]
     steps += [f"echo {scene.line('agent', 'vault/new')} > vault/new", "touch always"]
     agent, _ = scripted(
@@ -130,7 +130,6 @@ def run_agent(scene, home):
     result = blocking(driving.start(binding.store, binding.recipe, task, Watch(), dirty=dirty))
     binding.store.close()
     assert result.status == "finished", result.error
-    return dirty
 
 
 def assert_nothing_lost(before, project, patch):
@@ -155,19 +154,31 @@ def assert_whole(project, patch):
     assert [line for line in re.findall(r"^\+(agent-\d+)", patch, re.MULTILINE) if line.encode() not in there] == []
 
 
-def failing(scene, words, effects, without):
-    """Run the command under a failure of some kind."""
+def failing(scene, words, kind, effects, without):
+    """Run the command under a failure. `effects` are those that it had without one."""
     chance, project = scene.chance, scene.project
-    kind = chance.choice(("kill", "signal", "disk", "hook") if "merge" in words else ("kill", "signal", "disk"))
-    if kind == "disk" and not without:
-        return failures.run_on_a_full_disk(project, *words, free_kib=chance.choice((0, 16, 64, 200, 260)))
+    if kind == "disk":
+        return failures.run_on_a_full_disk(project, *words, free_kib=chance.choice((0, 32, 64, 100, 200, 260, 400)))
     if kind == "hook":
-        name = chance.choice(("pre-merge-commit", "commit-msg", "post-merge"))
         body = chance.choice(("exit 1", "kill -INT 0; sleep 60", "kill -KILL 0"))
-        write_files(project, {f".git/hooks/{name}": f"#!/bin/sh\n{body}\n"})
+        hooks = dict.fromkeys(chance.sample(("pre-merge-commit", "commit-msg", "post-merge"), 1), body)
+        # A fast-forward runs only this one before the branch moves.
+        hooks["reference-transaction"] = f'if [ "$1" = prepared ] && grep -q refs/heads/main; then {body}; fi'
+        write_files(project, {f".git/hooks/{name}": f"#!/bin/sh\n{text}\n" for name, text in hooks.items()})
         return failures.run(project, *words, without=without)[0]
+    moments = range(1, len(effects) + 1)
+    backed_up, done = ([at for at in moments if mark in effects[at - 1]] for mark in ("plan.json", ".done"))
+    if kind == "kill while files change" and backed_up and done:
+        moments = range(backed_up[0] + 1, done[0] + 1)
     number = chance.choice((signal.SIGINT, signal.SIGTERM)) if kind == "signal" else signal.SIGKILL
-    return failures.run(project, *words, signal=number, at=chance.randint(1, effects), without=without)[0]
+    return failures.run(project, *words, signal=number, at=chance.choice(moments), without=without)[0]
+
+
+def kinds_of_failure(chance, command):
+    anywhere = chance.choice(("kill", "signal"))
+    if command in ("checkout", "reject"):
+        return [chance.choice((anywhere, "disk"))]
+    return ["hook" if command == "merge" else "kill while files change", anywhere, "disk"]
 
 
 def check_review_commands(scene, tmp_path, home, without):
@@ -176,13 +187,16 @@ def check_review_commands(scene, tmp_path, home, without):
     before, rewind = state_of(project), failures.Rewind(tmp_path, project.parent, home)
     for command in COMMANDS:
         words = ("changes", command, "last", *([project.with_name("trial")] if command == "checkout" else []))
-        effects = 0
-        for with_failure in (False, True):
+        effects = []
+        for kind in (None, *kinds_of_failure(scene.chance, command)):
+            # A command that is refused outright has no moment at which to fail.
+            if kind and not effects:
+                break
             rewind()
-            if not with_failure:
+            if kind is None:
                 done, effects = failures.run(project, *words, without=without)
-            elif effects:
-                done = failing(scene, words, effects, without)
+            else:
+                done = failing(scene, words, kind, effects, without)
             failures.run(project, "sessions", without=without)
             review = warm(project, "show", "last", "--json").json["review"]
             if review == "open" and not project.with_name("trial").exists():
@@ -208,7 +222,9 @@ def check_push(scene, dirty, without):
 def play(seed, tmp_path, home, without=()):
     chance = random.Random(seed)
     scene = generated_project(tmp_path, chance, seed)
-    dirty = run_agent(scene, home)
+    # These take turns with periods of 3, 4 and 5, so that a few seeds cover their combinations.
+    dirty = seed % 5 == 4
+    run_agent(scene, home, dirty, "full" if seed % 3 == 2 else "digests")
     if chance.random() < 0.6:
         commit(scene.project, {"later.txt": scene.text("later.txt")})
     make_dirty(scene)
@@ -221,19 +237,26 @@ def test_nothing_is_lost_and_nothing_leaks(seed, tmp_path, home):
     play(seed, tmp_path, home)
 
 
-@pytest.mark.parametrize(
-    ("guard", "seed", "complaint"),
-    [
-        (("tackroom.runtime.review.obstacles.untracked_in_the_way", set()), 0, "has changed|left a trace"),
-        (("tackroom.runtime.review.backups.Backups.restore", []), 0, "left a trace"),
-        (("tackroom.runtime.filters.refusals", {}), 0, "has lost"),
-        (("tackroom.journal.codec.is_fact", True), 0, "private values were pushed"),
-        (("tackroom.runtime.seed._private_among", set()), 0, "pushed|denies reading"),
-        (("tackroom.runtime.filter_guard.FilterGuard.encrypted_among", []), 0, "private values were pushed"),
-    ],
-    ids=["in the way", "undoing", "stored forms", "content", "denied work", "full record"],
-)
-def test_the_property_fails_with_a_guard_taken_out(guard, seed, complaint, tmp_path, home, monkeypatch):
-    failures.take_out(guard, monkeypatch.setattr)
+LEAKED = "private values were pushed"
+GUARDS = {
+    "files in the way": ({"runtime.review.obstacles.untracked_in_the_way": set()}, 10, "is not in the diff"),
+    "undoing": ({"runtime.review.backups.Backups.restore": []}, 0, "left a trace"),
+    "stored forms": ({"runtime.filters.refusals": {}}, 0, "has lost"),
+    "content": ({"journal.codec.is_fact": True}, 0, LEAKED),
+    "denied work": (
+        {"runtime.seed._private_among": set(), "sessions.pushing._require_no_denied_work": None},
+        4,
+        LEAKED,
+    ),
+    "a full record": ({"runtime.filter_guard.FilterGuard.encrypted_among": []}, 8, LEAKED),
+}
+
+
+@pytest.mark.parametrize("name", GUARDS)
+def test_the_property_fails_with_a_guard_taken_out(name, tmp_path, home, monkeypatch):
+    functions, seed, complaint = GUARDS[name]
+    without = [(f"tackroom.{function}", value) for function, value in functions.items()]
+    for guard in without:
+        failures.take_out(guard, monkeypatch.setattr)
     with pytest.raises(AssertionError, match=complaint):
-        play(seed, tmp_path, home, without=[guard])
+        play(seed, tmp_path, home, without)
