@@ -5,8 +5,10 @@ import typing
 
 import pytest
 
+from tackroom.core.config import AgentConfig, ContractConfig
+from tackroom.core.grants import Grants
 from tackroom.journal import codec
-from tackroom.journal.events import KINDS
+from tackroom.journal.events import KINDS, CallEnded, Resumed
 from tackroom.journal.privacy import is_fact
 
 
@@ -42,10 +44,15 @@ def test_no_field_that_holds_words_or_a_location_is_a_fact():
     assert facts == {("rules", "text"), ("served", "project")}
 
 
-@pytest.mark.parametrize("holder", ["env", "headers", "parameters", "output", "input"])
-def test_a_key_that_the_user_chose_does_not_pass_for_a_fact(holder):
-    for inner in (["name"], ["config", "name"], ["team", "a", "name"], ["providers", "a", "api"]):
-        assert not is_fact("started", ["config", holder, *inner])
+def test_the_keys_that_a_user_or_a_model_chose_are_content_and_come_back_whole():
+    member = AgentConfig("m", grants=Grants(env={"PRIVATE_NAME": "1"}))
+    config = AgentConfig("m", contract=ContractConfig(output={"PRIVATE_PROPERTY": 4711}), team={"input": member})
+    for event in (Resumed(config), CallEnded("call", "succeeded", "", keeps={"shown:PRIVATE/AGENTS.md": ""})):
+        row = codec.encode(event, 2, 0.0, "previous", salted=True)
+        assert "PRIVATE" not in row.body and ":4711" not in row.body
+        assert codec.decode(row, "s", "previous").event == event
+        bare = codec.decode(dataclasses.replace(row, blobs={}), "s", "previous", may_lack_content=True)
+        assert type(bare.event) is type(event)
 
 
 def test_a_short_text_cannot_be_guessed_from_its_digest():

@@ -50,10 +50,9 @@ def clone_of(project):
     return clone
 
 
-def test_a_reviewer_with_only_a_clone_gets_the_verdict_the_approver_and_each_steps_diff(tmp_path, home, visit):
+def test_a_page_from_where_the_session_ran_has_the_verdict_the_approver_and_each_steps_diff(tmp_path, home, visit):
     project, _, result = worked_on(tmp_path / "project", home)
-    empty = {"TACKROOM_HOME": str(tmp_path / "empty")}
-    done = tackroom(clone_of(project), "export", result.session, "--format", "html", env=empty, code=0)
+    done = tackroom(project, "export", result.session, "--format", "html", code=0)
     (file := tmp_path / "page.html").write_text(done.out)
     page = (seen := visit(file)).page
     assert page.inner_text("main > :first-child h1") == "Accepted"

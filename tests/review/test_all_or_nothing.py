@@ -199,6 +199,31 @@ def test_what_a_failing_hook_wrote_is_kept_aside(project):
     assert git(project, "status", "-s") == before
 
 
+def test_an_uncommitted_edit_that_a_failing_hook_writes_over_comes_back(project):
+    hook(project, "pre-merge-commit", "echo formatted > notes.txt; exit 1")
+    assert "Other versions of notes.txt" in warm(project, "changes", "merge", "last", code=1).err
+    assert (project / "notes.txt").read_text() == "uncommitted\n"
+
+
+def test_a_file_that_is_saved_while_a_change_is_applied_is_not_overwritten(tmp_path):
+    project = project_with(tmp_path, FILES)
+    use_filter(project, "*.slow", "slow", "cat", "cat")
+    commit(project, {"README": ""})
+    changed(project, "echo agent >> a.txt; echo new > new.slow")
+    git(project, "config", "filter.slow.smudge", "sed -i 1s/.*/saved/ a.txt; cat")
+    assert "a.txt changed while" in warm(project, "changes", "apply", "last", code=1).err
+    assert git(project, "status", "-s") == " M a.txt" and (project / "a.txt").read_text().startswith("saved")
+
+
+def test_a_killed_merge_that_the_user_has_committed_over_is_not_called_undone(project):
+    hook(project, "pre-merge-commit", "kill -KILL 0")
+    failures.run(project, "changes", "merge", "last")
+    git(project, "commit", "-qm", "Mine")
+    before = contents(project, skip=(".git", *(path.name for path in project.glob(".tackroom-undo-*"))))
+    note = tackroom(project, "sessions", code=0).err
+    assert "can no longer be undone" in note and "a.txt" in note and contents(project) == before
+
+
 def test_a_servers_merge_spares_the_ignored_files_and_the_hooks_of_a_checkout(server, tmp_path):
     source = project_with(tmp_path, FILES)
     change = (

@@ -85,6 +85,46 @@ def test_in_a_locked_repository_no_plaintext_can_be_added(tmp_path):
     assert result.branch is None and "secrets/api.key" in result.warnings[0]
 
 
+@pytest.mark.parametrize("command", ["merge", "apply"])
+def test_an_encrypted_directory_moves_with_its_attributes_and_never_loses_them(tmp_path, command):
+    project = with_secrets(tmp_path, use_git_crypt)
+    rename = "sed -i s,^secrets/,vault/, .gitattributes"
+    result, model = changed(project, rename, "rm .gitattributes", "git mv secrets vault")
+    assert result.branch is None and all("put back" in told for told in results(model))
+    changed(project, f"git mv secrets vault; {rename}")
+    warm(project, "changes", command, "last")
+    git(project, "add", "--all")
+    assert (project / "vault/db.env").read_text() == "PASSWORD=made-up-1\n" and b"made-up" not in all_objects(project)
+
+
+def test_a_path_that_the_change_itself_marks_as_encrypted_is_never_delivered_in_the_clear(tmp_path):
+    project = project_with(tmp_path, {"README": ""})
+    mark, write = "echo 'prod.env filter=git-crypt' > .gitattributes", "echo made-up-key > prod.env"
+    assert changed(project, f"{mark}; {write}")[0].changed_files == [".gitattributes"]
+    result, _ = changed(project, write, mark)
+    assert result.status == "failed" and "git-crypt, which is not set up" in result.error
+    assert b"made-up-key" not in all_objects(project)
+
+
+def test_a_full_record_has_no_key_that_was_written_under_a_filter_and_never_saved(tmp_path):
+    project = with_secrets(tmp_path, use_git_crypt)
+    changed(project, "echo made-up-key > secrets/draft; rm secrets/draft; touch other", record="full")
+    assert b"made-up-key" not in all_objects(project)
+
+
+def test_the_agents_own_git_works_on_lfs_files(tmp_path):
+    project = with_lfs(tmp_path)
+    commit(project, {"old.csv": "1,old\n"})
+    steps = (
+        "echo x >> rows.csv; git status -s; git checkout -- rows.csv; git rm -q old.csv; git status -s; wc -l rows.csv"
+    )
+    result, model = changed(project, steps, "git mv rows.csv moved.csv; git stash -q; git stash pop -q; git status -s")
+    assert results(model)[0].splitlines()[:3] == [" M rows.csv", "D  old.csv", "100000 rows.csv"]
+    assert (result.changed_files, result.warnings) == (["moved.csv", "old.csv", "rows.csv"], [])
+    warm(project, "changes", "merge", "last")
+    assert (project / "moved.csv").read_text() == ROWS
+
+
 def test_a_filter_that_fails_delivers_no_plaintext(tmp_path):
     project = project_with(tmp_path, {"README": ""})
     use_filter(project, "*.key", "broken", "false", "rot13")

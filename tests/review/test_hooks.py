@@ -1,7 +1,11 @@
 """No code of the agent's runs on the host because a merge ran a hook."""
 
+from pathlib import Path
+
 import pytest
 
+from tackroom.runtime.git import Git
+from tackroom.runtime.review.hooks import touched_hooks
 from tests.review.scenes import changed, project_with, state_of
 from tests.support.command import tackroom, warm
 from tests.support.filters import use_filter
@@ -65,7 +69,10 @@ def test_a_guard_that_the_change_touches_is_neither_run_nor_skipped_unasked(tmp_
     write_files(project, {".git/hooks/commit-msg": '#!/bin/sh\necho "Seen-by: $(basename "$0")" >> "$1"\n'})
     plant(project, path, tmp_path / "ran")
     before = state_of(project)
-    assert "touches your pre-merge-commit hook" in warm(project, "changes", "merge", "last", code=2).err
+    assert (
+        "touches scripts/lint, which your pre-merge-commit hook"
+        in warm(project, "changes", "merge", "last", code=2).err
+    )
     assert state_of(project) == before and not (tmp_path / "ran").exists()
     tackroom(project, "changes", "merge", "last", flag, code=0)
     assert (tmp_path / "ran").exists() == runs
@@ -79,6 +86,41 @@ def test_a_hook_that_runs_a_package_manager_is_touched_by_its_manifest(tmp_path)
         changed(project, change)
         warm(project, "changes", "merge", "last")
         assert len((tmp_path / "log").read_text().splitlines()) == ran
+
+
+@pytest.mark.parametrize(
+    ("command", "path", "is_touched"),
+    [
+        ("python3 -m tools.sync", "tools/sync.py", True),
+        ("python3 tools/sync.py", "tools/helper.py", True),
+        ("python3 tools/sync.py", "shop/rules.py", True),
+        ("python3 tools/sync.py", "shop/cart.py", False),
+        ("npm run lint", "scripts/lib/index.js", True),
+        ("npm run lint", "src/index.js", False),
+        ("npx commitlint", "scripts/lint.js", False),
+        ("pre-commit run", "scripts/lint.js", True),
+        ("pre-commit run", "pyproject.toml", False),
+    ],
+)
+def test_a_hook_is_touched_by_the_code_that_it_reaches_and_by_no_other(tmp_path, command, path, is_touched):
+    files = {
+        "tools/sync.py": "import helper\nfrom shop import rules\n",
+        "package.json": '{"main": "src/index.js", "scripts": {"lint": "node scripts/lint.js"}}',
+        "scripts/lint.js": "require('./lib')\n",
+        ".pre-commit-config.yaml": "hooks:\n- entry: scripts/lint.js\n  args: [--config, pyproject.toml]\n",
+    }
+    project = project_with(tmp_path, files)
+    write_files(project, {".git/hooks/commit-msg": f"#!/bin/sh\n{command}\n"})
+    expected = {"commit-msg": Path(path)} if is_touched else {}
+    assert touched_hooks(Git.users(project), ["commit-msg"], [path.encode()]) == expected
+
+
+@pytest.mark.parametrize("setting", [("merge.ff", "no"), ("branch.main.mergeOptions", "--no-ff")])
+def test_a_guard_is_not_skipped_where_every_merge_makes_a_commit(tmp_path, setting):
+    project = project_with(tmp_path, {"a": ""})
+    git(project, "config", *setting)
+    changed(project, f"echo '# more' >> {in_hooks_path(project, 'pre-merge-commit')}")
+    assert "pre-merge-commit" in warm(project, "changes", "merge", "last", code=2).err
 
 
 def test_a_filter_whose_script_the_change_touches_stops_the_merge(tmp_path):

@@ -56,6 +56,12 @@ def test_a_forced_add_is_delivered_and_the_warning_is_withdrawn(tmp_path, versio
     assert git(project, "show", f"{result.branch}:migration.sql") == "1"
 
 
+def test_a_file_that_is_made_and_force_added_at_once_is_not_called_left_out(tmp_path):
+    project = project_with(tmp_path, FILES)
+    result, model = changed(project, "mkdir lib; touch a.sql lib/a.ts; git add -f a.sql lib/a.ts")
+    assert delivered(project, result) == ["a.sql", "lib/a.ts"] and "Not part" not in results(model)[0]
+
+
 def test_a_damaged_index_forces_nothing(tmp_path):
     project = project_with(tmp_path, FILES)
     result, _ = changed(project, "touch a.sql b; git add -f a.sql; head -c 100 .git/index > i; mv i .git/index")

@@ -89,6 +89,16 @@ def test_what_cannot_be_made_again_outlasts_a_wait(project, home):
     )
 
 
+def test_prune_frees_the_views_of_history_and_a_session_that_stays_gets_its_own_again(project, home):
+    changed(project, "true")
+    agent, model = scripted(shell("touch a"), say("Done."), shell("git log --format=%s"), say("Done."), repo=project)
+    kept = agent.run("Add")
+    warm(project, "prune", "--older-than", "0")
+    assert not list(home.glob("journal/snapshots/*/views"))
+    agent.resume(kept.session, "Look")
+    assert results(model)[-1].startswith("Start")
+
+
 def test_prune_frees_the_checkout_of_a_killed_session_which_then_goes_on(project, home):
     model = script(project, shell("touch a"), shell("touch begun; sleep 60"), say("Done."))
     with start(project, "run", "Add", *model) as running:

@@ -17,7 +17,7 @@ import pytest
 from tackroom.sessions import driving
 from tackroom.sessions.api.threads import blocking
 from tackroom.sessions.assembly import Watch
-from tackroom.testing import say, shell
+from tackroom.testing import call, say, shell
 from tests.review import failures
 from tests.review.scenes import add_remote, all_objects, project_with, state_of
 from tests.support.command import warm
@@ -115,9 +115,12 @@ def run_agent(scene, home, dirty, record):
     told = scene.secret if record == "digests" else scene.line
     steps = [agents_step(scene) for _ in range(chance.randint(1, 3))]
     steps += [f"echo {scene.line('agent', path)} >> {path}" for path in ("vault/key", "t.tsv") if chance.random() < 0.7]
+    scratch = call("write", path=f"{told('directory')}/notes", content=told("written"))
     steps += [f"echo {told('scratch')} | tee scratch; grep -r -e . . --exclude-dir=.git | head -c 9000", "rm scratch"]
     steps += [f"echo {scene.line('agent', 'vault/new')} > vault/new", "touch always"]
     agent, _ = scripted(
+        scratch,
+        shell("rm -r directory-*"),
         *map(shell, steps),
         say(told("answer")),
         repo=scene.project,
@@ -248,7 +251,7 @@ GUARDS = {
         4,
         LEAKED,
     ),
-    "a full record": ({"runtime.filter_guard.FilterGuard.encrypted_among": []}, 8, LEAKED),
+    "a full record": ({"runtime.filter_guard.FilterGuard.encrypting": []}, 8, LEAKED),
 }
 
 

@@ -137,6 +137,54 @@ def test_the_branch_is_pushed_as_the_user_has_it(project):
     assert "You have deleted" in warm(project, "changes", "push", "last", code=2).err
 
 
+def test_an_agents_commit_that_the_user_has_amended_is_not_published_under_a_follow_up(project):
+    remote = add_remote(project)
+    replies = shell("echo PRIVATE-token > config"), say("Done."), shell("touch other"), say("Done.")
+    agent, _ = scripted(*replies, repo=project)
+    first = agent.run("Configure")
+    git(project, "checkout", "-q", first.branch)
+    write_files(project, {"config": "put right\n"})
+    git(project, "commit", "-qa", "--amend", "--no-edit")
+    git(project, "checkout", "-q", "main")
+    agent.resume(first.session, "Add another")
+    refusal = warm(project, "changes", "push", "last", code=2).err
+    git(project, *refusal.split("`")[1].split()[1:])
+    warm(project, "changes", "push", "last")
+    assert leaked(remote) == []
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_of_a_change_that_was_merged_and_then_amended_only_the_record_is_pushed(project, by_hand):
+    remote = add_remote(project)
+    result, _ = changed(project, "echo PRIVATE-token > config")
+    git(project, "merge", "-q", result.branch) if by_hand else warm(project, "changes", "merge", "last")
+    write_files(project, {"config": "put right\n"})
+    git(project, "commit", "-qa", "--amend", "--no-edit")
+    pushed = warm(project, "changes", "push", "last", "--json").json
+    assert (pushed["branch"], leaked(remote)) == (None, []) and git(remote, "rev-parse", pushed["record"])
+
+
+def test_what_the_remote_has_is_asked_and_not_remembered(project):
+    remote = add_remote(project)
+    git(project, "checkout", "-q", "-b", "feature")
+    commit(project, {"config": "PRIVATE-token\n"})
+    git(project, "push", "-q", "origin", "feature")
+    changed(project, "touch a")
+    git(remote, "branch", "-D", "feature")
+    git(project, "reset", "-q", "--hard", "main")
+    assert "feature no longer has" in warm(project, "changes", "push", "last", code=2).err
+
+
+def test_a_branch_that_was_rewritten_after_its_push_is_refused_with_the_command_that_sends_it(project):
+    add_remote(project)
+    result, _ = changed(project, "touch a")
+    warm(project, "changes", "push", "last")
+    git(project, "checkout", "-q", result.branch)
+    git(project, "commit", "-q", "--amend", "-m", "Reworded")
+    git(project, *warm(project, "changes", "push", "last", code=2).err.split("`")[1].split()[1:])
+    warm(project, "changes", "push", "last")
+
+
 def test_a_session_that_changed_nothing_publishes_no_commit_of_the_users(project):
     remote = add_remote(project)
     commit(project, {"unpushed": "PRIVATE-work\n"})

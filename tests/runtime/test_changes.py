@@ -61,6 +61,7 @@ async def test_nothing_that_the_agent_plants_runs_on_the_host(workspaces, reposi
     commit(repository, {"tidy": "#!/bin/sh\ntr a-z A-Z\n", ".gitattributes": "*.up filter=tidy\n"})
     for direction in ("clean", "smudge"):
         git(repository, "config", f"filter.tidy.{direction}", "./tidy")
+    git(repository, "config", "filter.own.clean", "cat")
     workspace = await workspaces.create(repository)
     script = f"#!/bin/sh\ntouch {tmp_path}/ran\ncat\n"
     await workspace.sandbox.write("tidy", script.encode())

@@ -107,6 +107,17 @@ async def test_a_sandbox_has_no_commit_that_only_another_session_began_at(worksp
     assert seen == [[], ["made-up-harmless"], ["made-up-other"]]
 
 
+async def test_a_sparse_partial_clone_is_refused_with_the_fix(workspaces, repository, tmp_path):
+    git(repository, "config", "uploadpack.allowFilter", "true")
+    git(
+        repository, "clone", "-q", "--filter=blob:none", "--sparse", f"file://{repository}", clone := tmp_path / "clone"
+    )
+    with pytest.raises(UsageError, match="git sparse-checkout disable"):
+        await workspaces.create(clone)
+    git(clone, "sparse-checkout", "disable")
+    assert await sh(await workspaces.create(clone), "ls docs") == "notes.txt\n"
+
+
 def unborn(repository, place):
     return make_repository(place)
 

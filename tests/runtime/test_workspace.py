@@ -12,6 +12,7 @@ from tackroom.core.workspace import FileChange
 from tackroom.runtime.backends import backend_named
 from tackroom.runtime.project import find_project
 from tackroom.runtime.tracker import MAX_SNAPSHOT_BYTES
+from tackroom.runtime.upkeep import size_of
 from tackroom.runtime.workspace import create_workspace, discard_workspace, release_workspace
 from tests.runtime.helpers import sh, step
 from tests.support.repos import commit, contents, git, make_repository, write_files
@@ -213,7 +214,7 @@ async def test_sessions_that_begin_at_once_share_one_copy_of_the_project(workspa
     commit(repository, {"large.bin": os.urandom(2_000_000)})
     made = await asyncio.gather(*(workspaces.create(repository) for _ in range(4)))
     await asyncio.gather(*(step(workspace, f"echo {number} > new") for number, workspace in enumerate(made)))
-    assert 2_000_000 < sum(path.lstat().st_size for path in home.glob("journal/**/*") if path.is_file()) < 2_200_000
+    assert 2_000_000 < size_of(home / "journal") < 2_200_000
 
 
 async def test_a_session_that_never_began_can_be_made_again(workspaces, repository, home):

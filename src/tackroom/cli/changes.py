@@ -193,7 +193,10 @@ def push(
         printer.line(f"  {commit}")
     if len(done.commits) > _COMMITS_LISTED:
         printer.line(f"  and {len(done.commits) - _COMMITS_LISTED} more commits")
-    if state.published and state.published.branch and done.commit != state.published.branch.commit:
+    published = state.published.branch if state.published else None
+    if published and not done.branch:
+        printer.line("You have merged the change and rewritten it since, so push your own branch in its place.")
+    elif published and done.commit != published.commit:
         printer.line(("You have changed the branch since the agent's commit was checked.", "yellow"))
     if record and not done.record:
         printer.line(("The session's record is local, so it stays here.", "dim"))

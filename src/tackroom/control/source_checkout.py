@@ -52,7 +52,7 @@ def guarding_files(log: UndoLog, source: str, branch: str, clone: Path, commit: 
         user.configured({"protocol.file.allow": "always", "protocol.version": "2"}).run(*fetch, str(clone), commit)
         change = change_from_head(user, commit)
         require_nothing_lost(user, change)
-        if touched := hooks.touched_hooks(user, _HOOKS, change.paths) + hooks.touched_settings(user, change.paths):
+        if touched := [*hooks.touched_hooks(user, _HOOKS, change.paths), *hooks.touched_settings(user, change.paths)]:
             raise GitError(
                 f"The change touches what {touched[0]} runs in {root}, so merging it would run the agent's code on the "
                 "server. Nothing was changed. Merge it with git, once you have read it."

@@ -35,6 +35,7 @@ CallTopic = Literal[
     "put_back",
     "put_back_stored_form",
     "put_back_no_filter",
+    "put_back_attributes",
     "ignored",
     "large_change",
     "net_trouble",

@@ -80,8 +80,13 @@ class Conflict:
     paths: tuple[str, ...]
 
 
-# A denial; an edit to an LFS pointer or to ciphertext; a path whose git filter is not set up on this machine.
-PutBackReason = Literal["policy", "stored_form", "no_filter"]
+# A denial; an edit to an LFS pointer or to ciphertext; a path whose git filter is not set up on this machine;
+# attributes that would take an encoded file's filter away.
+PutBackReason = Literal["policy", "stored_form", "no_filter", "attributes"]
+FILTER_ADVICE = (
+    "Fetch LFS files with `git lfs pull`. Set any other filter up and, if it decodes, grant it in `runtime.filters`. "
+    "For one that need not run, such as nbstripout: `git config filter.NAME.clean cat`."
+)
 
 
 @frozen
@@ -179,8 +184,8 @@ class Workspace(Protocol):
     async def delivery(self, snapshot: Snapshot, previous: Branch | None, saved: Collection[str]) -> Delivery | None:
         """What `publish` will commit. `saved` are the snapshots in the journal. None where there is no repository."""
 
-    async def encrypted_among(self, snapshot: Snapshot, paths: Collection[str]) -> tuple[str, ...]:
-        """Those of these paths, and of the files that were decoded for the agent, that a git filter may encrypt."""
+    async def encrypting_filters(self, snapshot: Snapshot) -> list[str]:
+        """The names of the project's git filters that may be there to keep content out of git."""
 
     async def put_record(self, record: bytes, *, has_content: bool) -> str:
         """Commit it to the session's record ref in the user's repository."""

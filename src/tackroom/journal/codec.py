@@ -8,10 +8,11 @@ Where a record may travel without its content, all content is kept as blobs, eac
 a short text can be guessed from its digest.
 """
 
+import hmac
 import json
 import os
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -20,7 +21,7 @@ from tackroom.core.errors import StoreError
 from tackroom.core.frozen import frozen
 from tackroom.core.ids import digest
 from tackroom.journal.events import KINDS, Entry, Event
-from tackroom.journal.privacy import is_fact
+from tackroom.journal.privacy import is_fact, is_private_object
 
 BLOB_ABOVE = 8192
 # Secrets are taken out of the fields that hold words from outside. Settings must never change, and a reply is the
@@ -62,15 +63,38 @@ def _storable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _lift_blobs(value: Any, place: Place, found: list[tuple[Place, str]], is_blob: Callable[[Place, str], bool]) -> Any:
-    if isinstance(value, str) and is_blob(place, value):
-        found.append((place, _storable(value)))
+def _lift_blobs(value: Any, place: Place, found: list[tuple[Place, Any]], is_blob: Callable[[Place, Any], bool]) -> Any:
+    if is_blob(place, value):
+        found.append((place, value))
         return None
     if isinstance(value, dict):
         return {key: _lift_blobs(item, [*place, key], found, is_blob) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_lift_blobs(item, [*place, index], found, is_blob) for index, item in enumerate(value)]
     return value
+
+
+def _is_long(_: Place, value: Any) -> bool:
+    return isinstance(value, str) and len(value) > BLOB_ABOVE
+
+
+def _is_content(kind: str, place: Place, value: Any) -> bool:
+    if isinstance(value, dict):
+        return bool(value) and is_private_object(kind, place)
+    return isinstance(value, str) and bool(value) and not is_fact(kind, place)
+
+
+def salt_key_of(first: Row) -> str:
+    """A session's own secret, which stays wherever its content does: a salt of its first event."""
+    names = blob_names(first.body)
+    return first.blobs.get(names[0], "")[:SALT_CHARACTERS] if names and first.is_salted else ""
+
+
+def _salt(text: str, key: str) -> str:
+    """A long text has the same salt throughout a session, so that it is still stored once."""
+    if key and len(text) > BLOB_ABOVE:
+        return hmac.new(key.encode(), text.encode(), "sha256").hexdigest()[:SALT_CHARACTERS]
+    return os.urandom(SALT_CHARACTERS // 2).hex()
 
 
 def _envelope(seq: int, at: float, event: Event) -> dict[str, Any]:
@@ -89,22 +113,28 @@ def _redacted(value: Any, redact: Callable[[str], str], key: str = "") -> Any:
 
 
 def encode(
-    event: Event, seq: int, at: float, previous: str, redact: Callable[[str], str] | None = None, salted: bool = False
+    event: Event,
+    seq: int,
+    at: float,
+    previous: str,
+    redact: Callable[[str], str] | None = None,
+    salted: bool = False,
+    salt_key: str = "",
 ) -> Row:
     envelope = _envelope(seq, at, event)
     if redact:
         envelope["data"] = _redacted(envelope["data"], redact)
     body = _to_json(envelope)
-    found: list[tuple[Place, str]] = []
-
-    def is_blob(place: Place, text: str) -> bool:
-        return bool(text) and not is_fact(envelope["kind"], place) if salted else len(text) > BLOB_ABOVE
-
+    lifted: list[tuple[Place, Any]] = []
     if salted or len(body) > BLOB_ABOVE:
-        envelope["data"] = _lift_blobs(envelope["data"], [], found, is_blob)
+        is_blob = partial(_is_content, envelope["kind"]) if salted else _is_long
+        envelope["data"] = _lift_blobs(envelope["data"], [], lifted, is_blob)
+    found = [(place, _storable(value if isinstance(value, str) else _to_json(value))) for place, value in lifted]
     if salted:
         envelope["salted"] = True
-        found = [(place, os.urandom(SALT_CHARACTERS // 2).hex() + text) for place, text in found]
+        found = [(place, _salt(text, salt_key) + text) for place, text in found]
+    if objects := [place for place, value in lifted if isinstance(value, dict)]:
+        envelope["objects"] = objects
     if found:
         envelope["blobs"] = [[place, digest(text)] for place, text in found]
     if salted or found:
@@ -128,8 +158,12 @@ def decode(row: Row, session: str, previous: str, *, may_lack_content: bool = Fa
         raise Damaged(session, row.seq, "does not match its hash")
     envelope = json.loads(row.body)
     salt = SALT_CHARACTERS if envelope.get("salted") else 0
+    objects = set(map(tuple, envelope.get("objects", ())))
     for (*parents, last), name in envelope.get("blobs", ()):
-        if name not in row.blobs and salt and may_lack_content:
+        is_object = (*parents, last) in objects
+        if name not in row.blobs and salt and may_lack_content and is_object:
+            text = "{}"
+        elif name not in row.blobs and salt and may_lack_content:
             # These are read as JSON.
             text = json.dumps(LEFT_OUT) if not parents and last in ("input", "output") else LEFT_OUT
         elif digest(row.blobs.get(name, "")) == name:
@@ -139,7 +173,7 @@ def decode(row: Row, session: str, previous: str, *, may_lack_content: bool = Fa
         holder = envelope["data"]
         for step in parents:
             holder = holder[step]
-        holder[last] = text
+        holder[last] = json.loads(text) if is_object else text
     try:
         event = _adapter(envelope["kind"], envelope["v"]).validate_python(envelope["data"])
     except (KeyError, ValidationError):

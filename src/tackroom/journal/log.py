@@ -22,8 +22,10 @@ Redact = Callable[[str], str] | None
 
 
 class Journal:
-    def __init__(self, store: Store, session: str, first: Entry, listener: Listener | None) -> None:
+    def __init__(self, store: Store, session: str, row: codec.Row, listener: Listener | None) -> None:
+        first = codec.decode(row, session, session)
         self.store = store
+        self._salt_key = codec.salt_key_of(row)
         self.state = fold.begin(session, first)
         self.listener = listener
         # Requests are made from what is stored, so what this takes out reaches no model either.
@@ -46,7 +48,7 @@ class Journal:
         batch = _chain(session, (started, *rest), 0, session, _now(), redact, started)
         if not await store.append(fold.begin(session, batch[0][1]), batch):
             raise StoreError(f"There is already a session {session}. Run the command again.")
-        journal = cls(store, session, batch[0][1], listener)
+        journal = cls(store, session, batch[0][0], listener)
         journal.redact = redact
         for _, entry in batch[1:]:
             journal._take(entry)
@@ -72,7 +74,7 @@ class Journal:
     def of(cls, store: Store, session: str, rows: Sequence[codec.Row], listener: Listener | None = None) -> Self:
         if not rows:
             raise StoreError(f"Session {session} has no events: it was pruned, or the journal is damaged.")
-        journal = cls(store, session, codec.decode(rows[0], session, session), listener)
+        journal = cls(store, session, rows[0], listener)
         for row in rows[1:]:
             journal._take(codec.decode(row, session, journal.head.hash))
         return journal
@@ -91,7 +93,14 @@ class Journal:
                 now = _now()
                 fold.check(self.state, events, now)
                 batch = _chain(
-                    self.state.id, events, self.head.seq, self.head.hash, now, self.redact, self.state.started
+                    self.state.id,
+                    events,
+                    self.head.seq,
+                    self.head.hash,
+                    now,
+                    self.redact,
+                    self.state.started,
+                    self._salt_key,
                 )
                 if await self.store.append(self.state, batch):
                     break
@@ -127,11 +136,18 @@ def _now() -> float:
 
 
 def _chain(
-    session: str, events: tuple[Event, ...], seq: int, previous: str, at: float, redact: Redact, started: Started
+    session: str,
+    events: tuple[Event, ...],
+    seq: int,
+    previous: str,
+    at: float,
+    redact: Redact,
+    started: Started,
+    salt_key: str = "",
 ) -> list[tuple[codec.Row, Entry]]:
     batch = []
     for place, event in enumerate(events, start=seq + 1):
-        row = codec.encode(event, place, at, previous, redact, _may_travel(started))
+        row = codec.encode(event, place, at, previous, redact, _may_travel(started), salt_key)
         batch.append((row, codec.decode(row, session, previous)))
         previous = row.hash
     return batch

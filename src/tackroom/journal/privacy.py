@@ -79,12 +79,22 @@ _FACTS: dict[str, str] = {
     "providers": "api",
 }
 _KEYS = {holder: frozenset(keys.split()) for holder, keys in _FACTS.items()}
-# The user chooses the keys under these, so one of them might pass for a fact's.
-_OPEN = frozenset(("env", "headers", "input", "keeps", "output", "parameters"))
+# The keys of these objects are a user's or a model's, such as paths and names in a schema, and so are content too.
+_OPEN = frozenset(("env", "files", "headers", "input", "keeps", "output", "parameters"))
 
 
 def is_fact(kind: str, place: Sequence[str | int]) -> bool:
-    """`place` leads from an event's data to the string."""
+    """`place` leads from an event's data to a string."""
+    keys = _keys(kind, place)
+    return keys == ["sealed", "files", "path"] or keys[-1] in _KEYS.get(keys[-2], ())
+
+
+def is_private_object(kind: str, place: Sequence[str | int]) -> bool:
+    """Whether the object at this place is content as a whole. An item of a list never is."""
+    return bool(place) and isinstance(place[-1], str) and _keys(kind, place)[-1] in _OPEN
+
+
+def _keys(kind: str, place: Sequence[str | int]) -> list[str]:
     keys = [kind]
     steps = (step for step in place if isinstance(step, str))
     for step in steps:
@@ -92,6 +102,4 @@ def is_fact(kind: str, place: Sequence[str | int]) -> bool:
         # Each agent of a team, and each provider, lies under a name that the user gives it.
         if step in ("team", "providers"):
             next(steps, None)
-    if keys == ["sealed", "files", "path"]:
-        return True
-    return keys[-1] in _KEYS.get(keys[-2], ()) and _OPEN.isdisjoint(keys)
+    return keys

@@ -164,7 +164,16 @@ class _Reader:
             if not 0 <= entry.at < _LAST_DATE or not all(map(_OBJECT.fullmatch, _objects(entry.event))):
                 raise ValueError
             self._fold(session, entry)
-        except (AssertionError, AttributeError, ArithmeticError, LookupError, StopIteration, TypeError, ValueError):
+        except (
+            AssertionError,
+            AttributeError,
+            ArithmeticError,
+            LookupError,
+            RecursionError,
+            StopIteration,
+            TypeError,
+            ValueError,
+        ):
             raise self._wrong("has the right hash, but is no event that can follow the one before") from None
         self.rows.append(row)
         self.entries.setdefault(session, []).append(entry)

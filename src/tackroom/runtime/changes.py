@@ -121,10 +121,14 @@ class ChangeRequest:
         starts = [start for start in starts if start.tree != self._snapshot.tree]
         if not starts:
             raise UsageError("The session changed no files, so there is nothing to apply.")
-        user = None if self._base.kind == "folder" else self._publisher.user
         if not self._root.is_dir():
             raise UsageError(f"{self._root} is gone. If the project has moved, name its new place with --repo.")
-        apply(log, self._root, (patch for start in starts for patch in self._patches(start, user)))
+        with self._store.scratch() as scratch:
+            user = None
+            if self._base.kind != "folder":
+                written = {path for start in starts for path in self._store.differing(start.tree, self._snapshot.tree)}
+                user = self._publisher.user_for(self._snapshot, written, scratch)
+            apply(log, self._root, (patch for start in starts for patch in self._patches(start, user)))
 
     def _patches(self, start: Snapshot, user: Git | None) -> Iterator[Patch]:
         """Exact bytes come first. They fail where the checkout's line endings or filters are not the workspace's."""

@@ -11,7 +11,8 @@ from pathlib import Path
 from tackroom.core.workspace import Base
 from tackroom.runtime import tree
 from tackroom.runtime.denials import Patterns
-from tackroom.runtime.git import Git, join
+from tackroom.runtime.filters import LFS
+from tackroom.runtime.git import Git
 from tackroom.runtime.recipe import Recipe
 from tackroom.runtime.store import Store, leave_out, skeleton
 
@@ -26,6 +27,13 @@ name = tackroom agent
 email = agent@localhost
 [gc]
 auto = 0
+"""
+# A filter that swaps each form of a file that the session began with for its other form, and passes all else through.
+_SWAP = """\
+file=$(mktemp) && cat > "$file" || exit
+other=".git/$1/$(git hash-object --no-filters "$file")"
+{ test -f "$other" && git cat-file blob "$(cat "$other")" 2>/dev/null; } || cat "$file"
+rm -f "$file"
 """
 
 
@@ -57,10 +65,8 @@ def ensure_clone(files: Path, store: Store, base: Base, recipe: Recipe, history:
         Git.private(store.history).using(GIT_INDEX_FILE=draft / "index").run("read-tree", commit)
         if (store.history / "shallow").exists():
             shutil.copyfile(store.history / "shallow", draft / "shallow")
-    if smudged := [path for path in map(os.fsencode, recipe.smudged) if not hidden.match(path)]:
-        # The agent's git has no filter, so it would call these modified, and `git stash` would bring back the pointers.
-        git = Git.private(store.history).on(draft / "hooks", draft / "index")
-        git.run("update-index", "--skip-worktree", "-z", "--stdin", data=join(smudged))
+    if commit and recipe.smudged:
+        _stand_in_for_filters(draft, store, base, recipe, hidden)
     if alternates:
         (draft / "objects/info/alternates").write_bytes(alternates)
     (draft / "HEAD").write_bytes(os.fsencode(f"ref: refs/heads/{base.branch}\n" if base.branch else f"{commit}\n"))
@@ -72,6 +78,22 @@ def ensure_clone(files: Path, store: Store, base: Base, recipe: Recipe, history:
     tree.remove(files / ".git")
     draft.rename(files / ".git")
     note.write_text(hiding)
+
+
+def _stand_in_for_filters(draft: Path, store: Store, base: Base, recipe: Recipe, hidden: Patterns) -> None:
+    """The agent's git has none of the user's filters, and would call every file in its working form modified."""
+    assert base.commit
+    paths = [path for path in recipe.smudged_paths if not hidden.match(path)]
+    stored = store.blobs(base.commit, paths)
+    for direction in ("clean", "smudge"):
+        (draft / direction).mkdir()
+    for path, working in store.blobs(base.snapshot.tree, paths).items():
+        (draft / "clean" / working.id.decode()).write_bytes(stored[path].id)
+        (draft / "smudge" / stored[path].id.decode()).write_bytes(working.id)
+    (draft / "swap").write_text(_SWAP)
+    with (draft / "config").open("a") as config:
+        for name in dict.fromkeys((LFS, *recipe.filters)):
+            config.write(f"[filter {json.dumps(name)}]\nclean = sh .git/swap clean\nsmudge = sh .git/swap smudge\n")
 
 
 def is_untouched(files: Path) -> bool:

@@ -6,15 +6,18 @@ user's own checkout.
 """
 
 import contextlib
+import io
 import os
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
+from tackroom.core.errors import GitError
 from tackroom.core.frozen import frozen
-from tackroom.core.workspace import Base
+from tackroom.core.workspace import FILTER_ADVICE, Base
 from tackroom.runtime import filters, tree
 from tackroom.runtime.filters import LFS, StoredForms, filters_of
-from tackroom.runtime.git import Blob, Git, join
+from tackroom.runtime.git import Blob, Git, join, shown
 from tackroom.runtime.project import Preferences
 from tackroom.runtime.store import DURABLE, Store, skeleton
 
@@ -83,10 +86,15 @@ class Converter:
                 copied.append(path)
         return copied
 
-    def filters_in(self, revision: str, paths: Collection[bytes]) -> dict[bytes, str]:
-        """By the attributes of a commit or a tree, and the user's own."""
+    def filters_in(
+        self, revision: str, paths: Collection[bytes], edited: Mapping[bytes, bytes] | None = None
+    ) -> dict[bytes, str]:
+        """By the attributes of a commit or a tree, and the user's own. `edited` attribute files go over the tree's."""
         with self.store.scratch() as scratch:
-            git = self._plain.on(scratch, scratch / "index")
+            (scratch / "files").mkdir()
+            for path, content in (edited or {}).items():
+                tree.put(scratch / "files", path, tree.Entry(tree.FILE, len(content), io.BytesIO(content)))
+            git = self._plain.on(scratch / "files", scratch / "index")
             git.run("read-tree", revision)
             return filters_of(git, paths)
 
@@ -111,17 +119,18 @@ class Converter:
 
     def stored_forms(self, base: Base) -> StoredForms:
         encoded = self._encoded(base.commit) if base.commit else {}
-        given = self.store.blobs(base.snapshot.tree) if encoded else {}
         return StoredForms(
             {blob.id: name for blob, name in encoded.values()},
-            frozenset(path for path, (blob, _) in encoded.items() if given.get(path) == blob),
+            {path: name for path, (_, name) in encoded.items()},
+            self.store.blobs(base.snapshot.tree, encoded) if encoded else {},
         )
 
-    def filters_for_delivery(self, base: Base, new: str, paths: Collection[bytes]) -> dict[bytes, str]:
+    def _filters_for_delivery(self, base: Base, new: str, paths: Collection[bytes]) -> dict[bytes, str]:
         """The change's own attributes decide. But dropping an attribute does not switch encryption off."""
-        if not paths:
+        earlier = filters_of(self.user, paths)
+        if not earlier and not filters_named(self.store, self.preferences, base.snapshot.tree, new):
             return {}
-        earlier = filters_of(self.user, paths) | self.filters_in(base.snapshot.tree, paths)
+        earlier |= self.filters_in(base.snapshot.tree, paths)
         return {path: name for path, name in earlier.items() if name != LFS} | self.filters_in(new, paths)
 
     def add(self, base: Base, onto: str | None, old: str, new: str) -> str:
@@ -137,18 +146,22 @@ class Converter:
             git.run("read-tree", onto or "--empty")
             git.run("update-index", "--force-remove", "-z", "--stdin", data=join(self.store.differing(old, new, "D")))
             git.run("update-index", "--add", "--replace", "-z", "--stdin", data=join(written))
-            cleaners = filters.names_of_filters(self.preferences.settings, "clean")
-            named = self.filters_for_delivery(base, new, written) if cleaners else {}
-            if filtered := {path: name for path, name in named.items() if name in cleaners}:
+            if filtered := self._filters_for_delivery(base, new, written):
                 git.run("update-index", "-z", "--index-info", data=join(self._cleaned(base, new, files, filtered)))
             return git.text("write-tree")
 
     def _cleaned(self, base: Base, new: str, files: Path, filtered: dict[bytes, str]) -> Iterator[bytes]:
         stored = self.stored_forms(base)
         blobs = self.store.blobs(new)
+        cleaners = filters.names_of_filters(self.preferences.settings, "clean")
         for path, name in filtered.items():
             blob = blobs[path]
             if blob.mode in tree.REGULAR and not stored.holds(blob):
+                if name not in cleaners:
+                    raise GitError(
+                        f"{shown(path)} must go through the git filter {name}, which is not set up here, so the change "
+                        f"is not on a branch yet. {FILTER_ADVICE} Then resume the session."
+                    )
                 content = (files / os.fsdecode(path)).read_bytes()
                 clean = ("hash-object", "-w", "--stdin", f"--path={os.fsdecode(path)}")
                 cleaned = self._through(name).text(*clean, data=content)
@@ -185,12 +198,16 @@ def may_convert(preferences: Preferences, paths: list[bytes]) -> bool:
     return bool(has_attributes or _all_get_crlf(preferences.settings)) or b".gitattributes\0" in join(paths)
 
 
-def may_filter(store: Store, preferences: Preferences, top: str) -> bool:
-    """Whether any attribute of the user's or of this tree's names a filter."""
-    if b"filter=" in preferences.attributes + preferences.info_attributes:
-        return True
-    found = store.git.attempt("grep", "--quiet", "--fixed-strings", "filter=", top, "--", ":(glob)**/.gitattributes")
-    return found.returncode != 1
+def filters_named(store: Store, preferences: Preferences, *trees: str) -> set[str]:
+    """The filters that any attribute names, of the user's or in these trees."""
+    found = store.git.attempt(
+        "grep", "-h", "--text", "--fixed-strings", "filter=", *trees, "--", ":(glob)**/.gitattributes"
+    )
+    if found.returncode > 1:
+        raise store.git.failed("grep", found.stderr)
+    lines = (preferences.attributes + preferences.info_attributes + found.stdout).split(b"\n")
+    rules = b"\n".join(line for line in lines if not line.lstrip().startswith(b"#"))
+    return set(map(os.fsdecode, re.findall(rb"\sfilter=(\S+)", rules)))
 
 
 def _all_get_crlf(settings: dict[str, str]) -> bool:

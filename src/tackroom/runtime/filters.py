@@ -63,13 +63,21 @@ def pointed_at(pointer: bytes) -> tuple[str, int] | None:
 
 @frozen
 class StoredForms:
-    """A commit's blobs that a filter has encoded, with that filter; and the paths at which the sandbox got them so."""
+    """A commit's files that a filter has encoded: that filter by blob and by path, and what the sandbox got of each."""
 
     filter_of_blob: dict[bytes, str]
-    paths: frozenset[bytes]
+    filter_of_path: dict[bytes, str]
+    given: dict[bytes, Blob]
 
     def holds(self, blob: Blob | None) -> bool:
         return blob is not None and blob.id in self.filter_of_blob
+
+    def filter_needed(self, path: bytes, blob: Blob) -> str | None:
+        """The filter that a file must keep. A file may leave LFS, once it is written anew."""
+        if self.holds(blob):
+            return self.filter_of_blob[blob.id]
+        name = self.filter_of_path.get(path)
+        return None if name == LFS and blob != self.given.get(path) else name
 
 
 @frozen
@@ -91,7 +99,7 @@ def refusals(edits: Mapping[bytes, Edit], stored: StoredForms, cleaners: Collect
         if stored.holds(edit.after):
             if stored.filter_of_blob[edit.after.id] != edit.filter:
                 refused[path] = "stored_form"
-        elif stored.holds(edit.before) or path in stored.paths or edit.is_pointer:
+        elif stored.holds(edit.before) or stored.holds(stored.given.get(path)) or edit.is_pointer:
             refused[path] = "stored_form"
         elif edit.filter and edit.filter not in cleaners:
             refused[path] = "no_filter"

@@ -7,8 +7,10 @@ an earlier commit's directory, with one more for what is new.
 
 import os
 import shutil
+from collections.abc import Collection
 from pathlib import Path
 
+from tackroom.core.ids import digest
 from tackroom.runtime import tree
 from tackroom.runtime.git import Git
 from tackroom.runtime.store import DURABLE, Store
@@ -17,9 +19,11 @@ from tackroom.runtime.store import DURABLE, Store
 _CANDIDATES = 20
 
 
-def history_view(store: Store, commit: str | None) -> Path:
-    """An objects directory, which is made if need be."""
-    view = store.folder / "views" / (commit or "empty")
+def history_view(store: Store, commit: str | None, working_forms: Collection[bytes] = ()) -> Path:
+    """An objects directory, which is made if need be. `working_forms` are blobs of the snapshots that it also has."""
+    blobs = b"".join(blob + b"\n" for blob in sorted(working_forms))
+    plain = history_view(store, commit) if blobs else None
+    view = store.folder / "views" / (f"{commit}-{digest(blobs)[:16]}" if blobs else commit or "empty")
     if view.is_dir():
         return view
     with store.locked():
@@ -27,10 +31,19 @@ def history_view(store: Store, commit: str | None) -> Path:
             draft = view.with_name(".draft")
             tree.remove(draft)
             (draft / "pack").mkdir(parents=True)
-            if commit:
+            if plain:
+                _link(plain / "pack", draft / "pack")
+                store.git.run("pack-objects", "-q", "--window=0", str(draft / "pack/pack"), data=blobs)
+            elif commit:
                 _fill(store, draft / "pack", commit)
             draft.rename(view)
     return view
+
+
+def drop_views(store: Store) -> None:
+    """No sandbox may be running. Each is made again when it is next wanted."""
+    with store.locked():
+        tree.remove(store.folder / "views")
 
 
 def _fill(store: Store, packs: Path, commit: str) -> None:

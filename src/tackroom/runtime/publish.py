@@ -16,8 +16,9 @@ from tackroom.runtime import authorship, packs
 from tackroom.runtime.conversion import converter
 from tackroom.runtime.filters import WITHOUT_LFS
 from tackroom.runtime.fingerprints import change_digest, changes_by_file
-from tackroom.runtime.git import Git, said, split
+from tackroom.runtime.git import Git, quoted, said, split
 from tackroom.runtime.identity import is_repository_of, repository_of
+from tackroom.runtime.ignores import literal
 from tackroom.runtime.project import Preferences
 from tackroom.runtime.store import DURABLE, Store
 
@@ -78,6 +79,16 @@ class Publisher:
                 tree = convert.add(self.base, start, f"{base.commit}^", base.commit)
                 start = self._commit(tree, start, "Uncommitted work from before the session", base)
             return start, convert.add(self.base, start, base.commit, snapshot.commit)
+
+    def user_for(self, snapshot: Snapshot, paths: Collection[bytes], scratch: Path) -> Git:
+        """git in the user's checkout, which also knows the filters that the snapshot's attributes give these paths."""
+        user = self.user
+        preferences = Preferences.of_repository(user)
+        with converter(self.store, user, preferences) as convert:
+            named = convert.filters_in(snapshot.tree, paths)
+        rules = (b"%s filter=%s\n" % (quoted(literal(path)), os.fsencode(name)) for path, name in named.items())
+        (scratch / "attributes").write_bytes(preferences.attributes + b"".join(rules))
+        return user.configured({"core.attributesFile": scratch / "attributes"})
 
     def delivery(
         self, snapshot: Snapshot, start: str | None, tree: str, previous: Branch | None, saved: Collection[str]

@@ -18,7 +18,8 @@ from tackroom.runtime.store import Store
 class Recipe:
     """`ignore` ranks below .gitignore files. `excluded` paths are in no snapshot, whatever those say.
 
-    `smudged` files are in their working form, and not as the commit has them. Without `may_filter`, none has a filter.
+    `smudged` files are in their working form, which LFS or one of the granted `filters` gave them. Without
+    `may_filter`, no path has a filter.
     """
 
     ignore: str
@@ -26,6 +27,7 @@ class Recipe:
     submodules: tuple[str, ...] = ()
     autocrlf: str = "false"
     smudged: tuple[str, ...] = ()
+    filters: tuple[str, ...] = ()
     may_filter: bool = True
 
     def as_message(self, subject: str) -> str:
@@ -36,6 +38,10 @@ class Recipe:
         fields = json.loads(store.git.run("cat-file", "commit", base.commit).splitlines()[-1])
         lists: dict[str, Any] = {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
         return cls(**fields | lists)
+
+    @property
+    def smudged_paths(self) -> list[bytes]:
+        return list(map(os.fsencode, self.smudged))
 
     @property
     def never(self) -> list[bytes]:

@@ -3,13 +3,14 @@
 import re
 import shutil
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from tackroom.core.errors import GitError, UsageError, did_you_mean
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base, Branch
 from tackroom.runtime.git import Git, said
-from tackroom.runtime.outgoing import Outgoing, outgoing
+from tackroom.runtime.outgoing import Offered, Outgoing, outgoing
 from tackroom.runtime.publish import RECORDS, Publisher, record_refspec
 from tackroom.runtime.store import Store
 
@@ -40,8 +41,9 @@ class Remote:
     def record_ref(self) -> str:
         return RECORDS + self.publisher.session
 
-    def outgoing(self, published: Branch, *, even_if_deleted: bool) -> Outgoing:
-        """The branch as the user has it, with any commits of their own."""
+    def outgoing(self, offered: Sequence[Offered], *, even_if_deleted: bool) -> Outgoing | None:
+        """The session's latest branch as the user has it, with any commits of their own."""
+        published = offered[-1].branch
         user = self.publisher.user
         tip = user.commit(f"refs/heads/{published.name}")
         if tip is None and not even_if_deleted:
@@ -51,7 +53,7 @@ class Remote:
             )
         if tip is None:
             self.publisher.deliver(published.commit)
-        return outgoing(user, self.publisher.base, Branch(published.name, tip or published.commit), self.name)
+        return outgoing(user, self.publisher.base, Branch(published.name, tip or published.commit), offered, self.name)
 
     def push(self, branch: Branch | None, *, with_record: bool) -> None:
         """Both arrive, or neither."""

@@ -19,6 +19,7 @@ from tackroom.runtime.recipe import Recipe
 # Each attempt has longer, since a slow scan may be a git that waits on a FIFO or just a large tree on a cold disk.
 _PATIENCE = (3.0, 15.0, 120.0, 600.0)
 _COUNTING_SECONDS = 10.0
+_IGNORED = ("ls-files", "-zoi", "--directory")
 _PLACEHOLDER = b".tackroom-placeholder"
 
 
@@ -53,7 +54,7 @@ class Scanner:
 
     def suspects(self) -> dict[bytes, Blob | None]:
         """Tracked paths whose status has changed, with what the index holds; and untracked ones, with None."""
-        ignoring = ("ls-files", "-zoi", "--directory", *self._rules)
+        ignoring = (*_IGNORED, *self._rules)
         differing, others, ignored = self._read(
             ("diff-files", "-z", "--raw"), ("ls-files", "-zo", *self._rules), ignoring
         )
@@ -66,12 +67,20 @@ class Scanner:
             if mode_now == b"160000":
                 untracked.append(path + b"/")
         untracked = self._without_generated(self._entering_repositories(untracked))
-        if len(self._marked) != marked:
-            (ignored,) = self._read(ignoring)
-        # git also lists a directory whose files all happen to be ignored, beside those files.
-        self.ignored = set(split(ignored))
-        self.ignored -= {parent + b"/" for path in self.ignored for parent in tree.parents(path.rstrip(b"/"))}
+        if len(self._marked) == marked:
+            self._take_ignored(ignored)
+        else:
+            self.list_ignored()
         return dict.fromkeys(untracked) | tracked
+
+    def list_ignored(self) -> None:
+        """Bring `ignored` up to date, after a change to the index or to the rules."""
+        self._take_ignored(self._read((*_IGNORED, *self._rules))[0])
+
+    def _take_ignored(self, listing: bytes) -> None:
+        # git also lists a directory whose files all happen to be ignored, beside those files.
+        paths = set(split(listing))
+        self.ignored = paths - {parent + b"/" for path in paths for parent in tree.parents(path.rstrip(b"/"))}
 
     def differing(self) -> list[bytes]:
         return split(self._read(("diff-files", "-z", "--name-only"))[0])

@@ -11,12 +11,12 @@ from pathlib import Path
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.grants import Grants
-from tackroom.core.workspace import Base
+from tackroom.core.workspace import FILTER_ADVICE, Base
 from tackroom.manifest import FILE_NAME
 from tackroom.runtime import identity, ignores, tree
 from tackroom.runtime.conversion import autocrlf, converter, may_convert
 from tackroom.runtime.denials import Denials
-from tackroom.runtime.filters import LFS, filters_of, has_one_form
+from tackroom.runtime.filters import LFS, filters_of, has_one_form, names_of_filters
 from tackroom.runtime.git import Git, join, some, split
 from tackroom.runtime.project import Preferences, Project, is_partial, uncommitted
 from tackroom.runtime.recipe import Recipe
@@ -84,6 +84,11 @@ def _from_repository(
     notes = []
     if commit:
         partial = is_partial(config)
+        if partial and config.get("core.sparsecheckout") == "true" and _lacks_files(user, commit):
+            raise UsageError(
+                "This partial clone lacks the files outside its sparse checkout, and the agent gets all of them. "
+                "Fetch them with `git sparse-checkout disable`."
+            )
         top = store.take_history(user, commit, shallow=partial)
         notes += ["This is a partial clone, so the agent sees no history before HEAD."] if partial else []
     else:
@@ -111,11 +116,11 @@ def _from_repository(
         if converts:
             with converter(store, user, preferences) as convert:
                 filtered = convert.check_out(commit, kept, tracker.files, grants.filters)
-            recipe = replace(recipe, smudged=tuple(map(os.fsdecode, filtered.smudged)))
+            recipe = replace(recipe, smudged=tuple(map(os.fsdecode, filtered.smudged)), filters=grants.filters)
             if filtered.stored:
                 notes.append(
                     f"The agent has only the LFS pointer or the stored form of these, and cannot edit them: "
-                    f"{some(filtered.stored)}. `git lfs pull` fetches LFS files, and `runtime.filters` grants others."
+                    f"{some(filtered.stored)}. {FILTER_ADVICE}"
                 )
             clean = tracker.save(recipe.as_message("The checkout"), always=True)
     else:
@@ -150,6 +155,10 @@ def _from_repository(
     return Seeded(base, tuple(notes), recipe, kept)
 
 
+def _lacks_files(user: Git, commit: str) -> bool:
+    return b"\n?" in user.run("rev-list", "-1", "--objects", "--missing=print", commit)
+
+
 def _identify(home: Path, root: Path) -> str:
     checkout = identity.checkout_id(root)
     if checkout and identity.last_seen_at(home, checkout) is None:
@@ -160,10 +169,11 @@ def _identify(home: Path, root: Path) -> str:
 def _private_among(user: Git, config: dict[str, str], paths: list[bytes], grants: Grants) -> set[bytes]:
     """What the agent may not read is not taken in, so that it can reach neither the branch nor the record."""
     hidden = Denials.of(grants).hidden
+    cleaners = names_of_filters(config, "clean")
     decoded = {
         path
         for path, name in filters_of(user, paths).items()
-        if name not in (LFS, *grants.filters) and not has_one_form(config, name)
+        if not has_one_form(config, name) and (name not in (LFS, *grants.filters) or name not in cleaners)
     }
     return decoded.union(filter(hidden.match, paths))
 

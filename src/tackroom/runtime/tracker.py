@@ -34,8 +34,8 @@ _WORTH_A_REFRESH = 1 << 20
 _PARALLEL = {"checkout.workers": "0"}
 
 Blobs = Mapping[bytes, Blob | None]
-# Given the workspace's files, and the changed paths before and after, it says which must be put back.
-Guard = Callable[[Path, Blobs, Blobs], dict[bytes, PutBackReason]]
+# Given the files, the last snapshot, and the changed paths before and after, it says which must be put back.
+Guard = Callable[[Path, Snapshot, Blobs, Blobs], dict[bytes, PutBackReason]]
 
 
 class Tracker:
@@ -118,6 +118,8 @@ class Tracker:
                 del entries[path]
             if any(os.path.basename(path) == b".gitignore" for path in entries):
                 entries |= self._drop_newly_ignored()
+            if any(left_out.is_covered(path, self._scanner.ignored) for path in entries):
+                self._scanner.list_ignored()
             if entries or always or not self.current:
                 saved = importer.commit(self._ref, self.current.commit if self.current else None, message, entries)
                 sync((self._store.snapshots / self._ref).parent)
@@ -145,7 +147,7 @@ class Tracker:
         return entries, wasted
 
     def _refused(self, before: Blobs, entries: Blobs) -> dict[bytes, PutBackReason]:
-        refused = self._guard(self.files, before, entries) if self._guard else {}
+        refused = self._guard(self.files, self.current, before, entries) if self._guard and self.current else {}
         if self._denials.frozen or refused:
             links = [path for path, blob in entries.items() if blob and blob.mode == tree.LINK]
             denied = self._denials.refused(entries, links, self._absent, refused)
@@ -218,7 +220,7 @@ class Tracker:
         dropped: dict[bytes, Blob | None] = dict.fromkeys(added.intersection(self._scanner.tracked_but_ignored()))
         if dropped:
             self._scanner.record(dropped)
-            self._scanner.ignored.update(dropped)
+            self._scanner.list_ignored()
         return dropped
 
     def restore(self, snapshot: Snapshot) -> None:

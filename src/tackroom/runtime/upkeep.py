@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tackroom.core.workspace import Base
 from tackroom.runtime import tree
+from tackroom.runtime.history_views import drop_views
 from tackroom.runtime.store import Store, objects_held
 
 
@@ -33,11 +34,14 @@ def drop_snapshots(home: Path, base: Base, sessions: Sequence[str]) -> None:
         store.git.run("update-ref", "--stdin", data=refs)
 
 
-def collect(home: Path, bases: Sequence[Base]) -> None:
+def collect(home: Path, bases: Sequence[Base], *, is_idle: bool) -> None:
+    """`is_idle`: no workspace is open, so no sandbox has a view of the history mounted."""
     with objects_held(home, alone=True):
         for store in (store for base in bases if (store := Store.of_base(home, base)).folder.is_dir()):
             if store.git.run("for-each-ref", "--count=1"):
                 store.git.run("repack", "-a", "-d", "-l", "-q", "--no-write-bitmap-index")
                 store.git.run("prune", "--expire=now")
+                if is_idle:
+                    drop_views(store)
             else:
                 tree.remove(store.folder)

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import os
 import uuid
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from dataclasses import replace
@@ -81,7 +80,9 @@ class GitWorkspace:
         self._normalised: dict[Snapshot, tuple[str | None, str]] = {}
         self._recipe = seeded.recipe if seeded else Recipe.of(self._store, base.snapshot)
         self._publisher = Publisher(self._store, session, base, self._recipe.autocrlf if away else None)
-        self._filters = FilterGuard(self._publisher) if base.kind != "folder" and self._recipe.may_filter else None
+        self._filters = (
+            None if base.kind == "folder" else FilterGuard(self._publisher, may_filter=self._recipe.may_filter)
+        )
         guard = self._filters.refused if self._filters else None
         self._tracker = Tracker(self._store, session, self._folder, self._recipe, base.snapshot, self._denials, guard)
         if grants.setup:
@@ -100,13 +101,17 @@ class GitWorkspace:
             files=self._tracker.files,
             state=self._folder / "state",
             dependencies=dependencies,
-            history=None if base.kind == "folder" or self._denials.hidden else history_view(self._store, base.commit),
+            history=None if base.kind == "folder" or self._denials.hidden else self._history(),
             hidden=(home,),
             grants=grants,
             session=session,
         )
         self._sandbox = self._sandbox_for(self._spec, door)
         self._checks: list[Sandbox] = []
+
+    def _history(self) -> Path:
+        working = self._store.blobs(self.base.snapshot.tree, self._recipe.smudged_paths) if self._recipe.smudged else {}
+        return history_view(self._store, self.base.commit, {blob.id for blob in working.values()})
 
     @property
     def sandbox(self) -> SandboxHandle:
@@ -248,12 +253,9 @@ class GitWorkspace:
         self._normalised = {snapshot: (start, tree)}
         return start, tree
 
-    async def encrypted_among(self, snapshot: Snapshot, paths: Collection[str]) -> tuple[str, ...]:
-        if self.base.kind == "folder":
-            return ()
-        asked = {*(path.encode(errors="replace") for path in paths), *map(os.fsencode, self._recipe.smudged)}
-        found = await off_loop(lambda: FilterGuard(self._publisher).encrypted_among(snapshot, asked))
-        return tuple(map(shown, found))
+    async def encrypting_filters(self, snapshot: Snapshot) -> list[str]:
+        guard = self._filters
+        return await off_loop(lambda: guard.encrypting(snapshot)) if guard else []
 
     async def put_record(self, record: bytes, *, has_content: bool) -> str:
         return await self._storing(lambda: self._publisher.put_record(record, has_content=has_content))

@@ -72,7 +72,8 @@ async def prune(store: Store, *, older_than: float | None, max_size: int | None,
             done.kept[session] = f"it cannot be read: {error}"
     if done.removed and not dry_run:
         await store.drop_unused_blobs()
-        await off_loop(lambda: upkeep.collect(store.home, list(bases.values())))
+        is_idle = not any(store.home.glob("work/sessions/*/index"))
+        await off_loop(lambda: upkeep.collect(store.home, list(bases.values()), is_idle=is_idle))
         done.size_after = await off_loop(lambda: upkeep.size_of_store(store.home))
     done.size_after = max(done.size_after, 0)
     # A running session may have any guest mounted. One that starts from now on marks its guest as used.

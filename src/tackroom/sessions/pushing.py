@@ -5,7 +5,7 @@ from dataclasses import replace
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base, Branch
-from tackroom.journal.events import Pushed
+from tackroom.journal.events import Entry, Forked, Published, Pushed, Reviewed
 from tackroom.journal.log import Journal
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
@@ -13,10 +13,12 @@ from tackroom.policy.grants import grants_for
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.denials import Denials
 from tackroom.runtime.git import some
+from tackroom.runtime.outgoing import Offered
 from tackroom.runtime.remote import Remote
 from tackroom.runtime.store import Store as Snapshots
 from tackroom.sessions.changes import branch_of, fetch, was_rejected
 from tackroom.sessions.home import current_user
+from tackroom.sessions.merged import merged_among
 
 _ANSWER_CHARACTERS = 20_000
 
@@ -39,7 +41,7 @@ class Push:
 
 
 async def plan_push(store: Store, session: str, remote: str | None, *, with_record: bool, force: bool) -> Push:
-    state = (await Journal.open(store, session)).state
+    state, offered = await _offers(store, session)
     base, branch = state.started.base, branch_of(state)
     if base is None or base.kind == "folder" or not state.delivers:
         raise UsageError(
@@ -56,15 +58,34 @@ async def plan_push(store: Store, session: str, remote: str | None, *, with_reco
     await fetch(store, state)
     target = Remote.chosen(store.home, session, base, remote)
     record = target.record_ref if with_record and state.record != "local" else None
-    if branch is None:
-        if record is None:
-            raise UsageError(
-                f"Session {session} changed no files and its record is to stay here, so there is nothing to push."
-            )
-        return Push(session, target.name, None, record)
-    _require_no_denied_work(target.publisher.store, state, base)
-    going = await off_loop(lambda: target.outgoing(branch, even_if_deleted=force))
-    return Push(session, target.name, branch.name, record, commit=going.branch.commit, commits=going.commits)
+    going = None
+    if branch:
+        _require_no_denied_work(target.publisher.store, state, base)
+        if session in await off_loop(lambda: merged_among([state])):
+            offered[-1] = replace(offered[-1], is_merged=True)
+        going = await off_loop(lambda: target.outgoing(offered, even_if_deleted=force))
+    if going:
+        return Push(session, target.name, going.branch.name, record, commit=going.branch.commit, commits=going.commits)
+    if record is None:
+        why = "was merged and rewritten" if branch else "changed no files"
+        raise UsageError(f"Session {session} {why} and its record is to stay here, so there is nothing to push.")
+    return Push(session, target.name, None, record)
+
+
+async def _offers(store: Store, session: str) -> tuple[State, list[Offered]]:
+    """The session's state, and each commit that it has published, oldest first."""
+    offered: list[Offered] = []
+
+    def take(entry: Entry, _: State) -> None:
+        match entry.event:
+            case Published(branch=Branch() as branch):
+                offered.append(Offered(branch, is_merged=False))
+            case Forked(merged=Branch() as branch):
+                offered.append(Offered(branch, is_merged=True))
+            case Reviewed(action="merged") if offered:
+                offered[-1] = replace(offered[-1], is_merged=True)
+
+    return (await Journal.open(store, session, take)).state, offered
 
 
 def _require_no_denied_work(snapshots: Snapshots, state: State, base: Base) -> None:

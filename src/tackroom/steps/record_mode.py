@@ -5,9 +5,8 @@ to that afterwards. So where it may quote what must not leave the machine, the r
 """
 
 from tackroom.core.config import RecordMode
-from tackroom.journal import codec
 from tackroom.journal.bundle import Chains
-from tackroom.journal.events import Event, PutBack, Saved, Warned
+from tackroom.journal.events import Warned
 from tackroom.policy.grants import grants_for
 from tackroom.steps.run import Run
 
@@ -23,29 +22,19 @@ async def record_mode(run: Run, chains: Chains) -> tuple[RecordMode, list[Warned
     # Content can be left out only if it was kept apart from the start.
     if not all(rows[0].is_salted for rows in chains.values()):
         return "local", []
-    if mode == "full" and (reason := await _why_not_full(run, chains)):
+    if mode == "full" and (reason := await _why_not_full(run)):
         text = f"The record has digests in place of its content, since that may quote {reason}."
         return "digests", [] if state.warned.get("record") == text else [Warned("record", text)]
     return mode, []
 
 
-async def _why_not_full(run: Run, chains: Chains) -> str | None:
+async def _why_not_full(run: Run) -> str | None:
     state = run.state
     assert run.workspace and state.snapshot and state.started.base
     if state.started.base.kind == "dirty":
         return "your uncommitted work"
     if not set(grants_for(state.config).unreadable) <= set(grants_for(state.started.config).unreadable):
         return "files that were denied only after the session began"
-    written = {path for event in _file_events(chains) if isinstance(event, Saved | PutBack) for path in event.paths}
-    if encrypted := await run.workspace.encrypted_among(state.snapshot, written):
-        return f"files that a git filter keeps out of git, such as {encrypted[0]}"
+    if names := await run.workspace.encrypting_filters(state.snapshot):
+        return f"files that the git filter {names[0]} keeps out of git"
     return None
-
-
-def _file_events(chains: Chains) -> list[Event]:
-    return [
-        codec.decode(row, session, rows[row.seq - 2].hash).event
-        for session, rows in chains.items()
-        for row in rows
-        if row.is_a("saved") or row.is_a("put_back")
-    ]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from tackroom.core.harness import CallTopic
 from tackroom.core.words import plural
-from tackroom.core.workspace import PutBackReason, Snapshot, Undelivered
+from tackroom.core.workspace import FILTER_ADVICE, PutBackReason, Snapshot, Undelivered
 from tackroom.journal.events import Event, PutBack, Saved, Warned
 from tackroom.steps.run import Run
 
@@ -15,6 +15,7 @@ _PUT_BACK: dict[PutBackReason, CallTopic] = {
     "policy": "put_back",
     "stored_form": "put_back_stored_form",
     "no_filter": "put_back_no_filter",
+    "attributes": "put_back_attributes",
 }
 
 
@@ -48,10 +49,7 @@ def _about_paths(run: Run, undelivered: Undelivered) -> list[Warned]:
     refused = [path for reason, paths in undelivered.put_back.items() if reason != "policy" for path in paths]
     if not set(refused) <= set(known.get("filtered", ())):
         paths = tuple(dict.fromkeys((*known.get("filtered", ()), *refused)))[:_PATHS_RECORDED]
-        text = (
-            f"Edits to these were refused, because they could not go through their git filter: {_listed(paths)}. "
-            "Fetch LFS files with `git lfs pull`; set any other filter up, and grant it in `runtime.filters`."
-        )
+        text = f"Edits that could not go through their git filter were refused: {_listed(paths)}. {FILTER_ADVICE}"
         warnings.append(Warned("filtered", text, paths))
     return warnings
 

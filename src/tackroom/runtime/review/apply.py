@@ -21,6 +21,7 @@ from tackroom.runtime.store import sync
 
 _APPLY = ("apply", "--cached", "--whitespace=nowarn", "--no-ignore-whitespace")
 _SETTINGS = {"core.fileMode": "true", "core.symlinks": "true", "core.safecrlf": "false", "core.splitIndex": "false"}
+Stamps = dict[bytes, tuple[int, int, int] | None]
 
 
 @frozen
@@ -56,7 +57,7 @@ def apply(log: UndoLog, root: Path, patches: Iterable[Patch]) -> None:
     backups = operation.backups
     with locked(log.home, root), log.all_or_nothing(operation):
         backups.create()
-        git, paths = _patch_copies(root, patches, backups.directory, log.session)
+        git, paths, stamps = _patch_copies(root, patches, backups.directory, log.session)
         written = split(git.run("ls-files", "-z"))
         removed = set(paths).difference(written)
         added = [path for path in written if not tree.is_file(root, path)]
@@ -69,33 +70,48 @@ def apply(log: UndoLog, root: Path, patches: Iterable[Patch]) -> None:
         for path in obstacles.regular_files(backups.staged, written):
             _finish_file(root, backups.staged, path)
         backups.take(set(paths))
+        if saved := [path for path, stamp in _stamps(root, paths).items() if stamp != stamps[path]]:
+            backups.discard()
+            raise GitError(f"{some(saved)} changed while the patch was being made. Apply again.")
         _swap(root, backups.staged, written, removed)
 
 
-def _patch_copies(root: Path, patches: Iterable[Patch], scratch: Path, session: str) -> tuple[Git, list[bytes]]:
-    """Gives git on an index that holds the patched files and nothing else, and the paths that the patch names."""
+def _patch_copies(root: Path, patches: Iterable[Patch], scratch: Path, session: str) -> tuple[Git, list[bytes], Stamps]:
+    """Gives git on an index that holds the patched files and nothing else, their paths, and how they were."""
     problem = ""
     is_already_in = False
     (scratch / "objects").mkdir()
     for number, patch in enumerate(patches):
         git = patch.git.on(root, scratch / f"index-{number}").using(GIT_OBJECT_DIRECTORY=scratch / "objects")
         git = git.configured(_SETTINGS)
-        present = [path for path in patch.paths if tree.is_file(root, path)]
+        stamps = _stamps(root, patch.paths)
+        present = [path for path, stamp in stamps.items() if stamp]
         git.run("update-index", "--add", "-z", "--stdin", data=join(present))
         if lost := obstacles.lost_in_filtering(git, _blobs(git)):
             problem = f"{some(lost)} hold more than their git filter stores."
             continue
         done = git.attempt(*_APPLY, data=patch.content)
         if done.returncode == 0:
-            return git, patch.paths
+            return git, patch.paths, stamps
         problem = said(done.stderr)
         is_already_in |= git.attempt(*_APPLY, "--check", "--reverse", data=patch.content).returncode == 0
     if is_already_in:
         raise GitError(f"The change is already in {root}.")
     raise GitError(
         f"The change could not be put into the files as they are now:\n{problem}\n"
-        f"Undo or move your edits there, or take what you need from `tackroom changes checkout {session}`."
+        f"Undo or move your edits there. Where commits have moved the files, try `tackroom changes merge "
+        f"{session}`. Or take what you need from `tackroom changes checkout {session}`."
     )
+
+
+def _stamps(root: Path, paths: list[bytes]) -> Stamps:
+    """What tells that a file has been saved. None where there is no file."""
+    stamps: Stamps = dict.fromkeys(paths)
+    for path in paths:
+        if tree.is_file(root, path):
+            status = (root / os.fsdecode(path)).lstat()
+            stamps[path] = (status.st_ino, status.st_size, status.st_mtime_ns)
+    return stamps
 
 
 def _blobs(git: Git) -> dict[bytes, str]:

@@ -64,8 +64,11 @@ class Backups:
         plan = _Plan(files=[], directories={})
         for number, path in enumerate(sorted({*changing, *bystanders})):
             existed = tree.is_file(self.root, path)
-            if existed:
+            if existed and path in changing:
                 link_or_copy(self.root / os.fsdecode(path), self._backup(number))
+            elif existed:
+                # A hook may write into this one, which would change a link's bytes too.
+                shutil.copy2(self.root / os.fsdecode(path), self._backup(number), follow_symlinks=False)
             digest = _digest(self.staged, path)
             plan["files"].append(
                 _File(path=os.fsdecode(path), existed=existed, changing=path in changing, staged_digest=digest)
@@ -108,7 +111,7 @@ class Backups:
                 pass
             elif self._is_own_write(file, backup):
                 (self.root / file["path"]).unlink()
-            elif after_a_kill or not file["changing"]:
+            elif after_a_kill:
                 left.add(path)
             else:
                 self._keep(self.root / file["path"], path)
@@ -127,6 +130,16 @@ class Backups:
         if moved:
             notes.append(f"Other versions of {some(moved)} are in {self._kept}. Delete that when you have looked.")
         return notes
+
+    def give_up(self) -> list[str]:
+        """Keep the uncommitted files that differ from their backups, and give what the user must be told."""
+        kept = []
+        for number, file in enumerate(self._plan()["files"]):
+            path = os.fsencode(file["path"])
+            if not file["changing"] and not self._is_in_place(self._backup(number), path):
+                self._keep(self._backup(number), path)
+                kept.append(path)
+        return [f"Earlier versions of {some(kept)} are in {self._kept}."] if kept else []
 
     def discard(self) -> None:
         """Delete the backups. Whatever was moved aside stays."""
@@ -153,8 +166,14 @@ class Backups:
         """Whether the file was never replaced, or an earlier attempt has put it back."""
         if not os.path.lexists(backup):
             return True
-        return tree.is_file(self.root, path) and os.path.samestat(
-            backup.lstat(), (self.root / os.fsdecode(path)).lstat()
+        if not tree.is_file(self.root, path):
+            return False
+        old = backup.lstat()
+        now = (self.root / os.fsdecode(path)).lstat()
+        if os.path.samestat(old, now):
+            return True
+        return old.st_mode == now.st_mode and _digest(self.root, path) == _digest(
+            backup.parent, os.fsencode(backup.name)
         )
 
     def _is_own_write(self, file: _File, backup: Path) -> bool:

@@ -58,7 +58,8 @@ class BranchMove:
             pass
         elif (_branch_of(user), user.commit("HEAD")) != (self.branch, self.head):
             # The user has gone on from there. The old files would undo their work, and not the merge.
-            return Settled(False, ("HEAD has moved since, so the files were left as they are.",))
+            advice = f"HEAD has moved since, so see whether you have committed its {some(self.backups.changing())}."
+            return Settled(False, (advice, *self.backups.give_up()), abandoned=True)
         else:
             notes = self.backups.restore(after_a_kill=after_a_kill)
             self._restore_index(user, after_a_kill)

@@ -9,15 +9,20 @@ from pathlib import Path
 from tackroom.core.errors import GitError
 
 _WAIT_SECONDS = 5
+_WRITERS = frozenset((b"merge", b"push", b"read-tree", b"worktree", b"update-ref"))
 
 
 def wait_for_git(commit: str) -> None:
     """git outlives a tackroom that alone was killed, and may yet complete. It has the commit among its arguments."""
     deadline = time.monotonic() + _WAIT_SECONDS
-    while running := [process for process, arguments, _ in _running() if commit.encode() in arguments]:
+    while running := [process for process, arguments, _ in _running() if _is_ours(arguments, commit)]:
         if time.monotonic() > deadline:
             raise GitError(f"git is still at work on it, as process {running[0]}. Let it end, or stop it.")
         time.sleep(0.05)
+
+
+def _is_ours(arguments: bytes, commit: str) -> bool:
+    return commit.encode() in arguments and not _WRITERS.isdisjoint(arguments.split(b"\0"))
 
 
 def remove_stale_locks(root: Path, locks: Iterable[Path]) -> None:

@@ -1,10 +1,11 @@
 """Which of the user's git hooks would run code that a change has written.
 
 A hook runs on the host, as the user, once the merged files are in place. It is the agent's if the change touches the
-hook itself, a link on the way to it, or any file that it names, directly or through another such file. Naming is judged
-by words alone and errs towards yes, which costs the user one flag.
+hook itself, a link on the way to it, or any file that it names or imports, directly or through another such file.
+Naming is judged by words alone and errs towards yes, which costs the user one flag.
 """
 
+import json
 import os
 import re
 import shlex
@@ -14,9 +15,10 @@ from pathlib import Path
 from tackroom.runtime import project, tree
 from tackroom.runtime.git import Git
 
+_PACKAGE_MANAGERS = ("npm", "npx", "pnpm", "yarn", "bun")
 # These programs read their instructions from files that a hook need not name.
 _READ_BY = {
-    **dict.fromkeys(("npm", "npx", "pnpm", "yarn", "bun"), ("package.json", ".npmrc")),
+    **dict.fromkeys(_PACKAGE_MANAGERS, ("package.json", ".npmrc")),
     "make": ("Makefile", "GNUmakefile", "makefile"),
     "just": ("justfile", "Justfile"),
     "bundle": ("Gemfile",),
@@ -36,21 +38,31 @@ _COMMAND_SETTING = re.compile(r"filter\..*\.(clean|smudge|process)|core\.fsmonit
 _WORD = re.compile(r"[\w.@+/-]+")
 _COMMENT = re.compile(r"^\s*#(?!!).*", re.MULTILINE)
 _PROSE = (".md", ".rst", ".txt", ".lock")
+_MODULE_ENDINGS = (
+    ".py",
+    "/__init__.py",
+    "/__main__.py",
+    *(f"{part}.{suffix}" for part in ("", "/index") for suffix in ("js", "mjs", "cjs", "ts")),
+    ".rb",
+)
+_IMPORTING = re.compile(r"^.*(?:\b(?:import|from|require|require_relative|node)\b|\s-m\s).*$", re.MULTILINE)
+_ENTRY = re.compile(r"\bentry\b.*(?:[>|]-?\n.*)?")
+_INSTALLING = ("preinstall", "install", "postinstall", "prepare")
 _MAX_BYTES = 256 << 10
 _MAX_LINKS = 40
 
 
-def touched_hooks(user: Git, names: Iterable[str], changed: Collection[bytes]) -> list[str]:
-    """Those of these hooks that the change adds, or whose code it changes."""
+def touched_hooks(user: Git, names: Iterable[str], changed: Collection[bytes]) -> dict[str, Path]:
+    """Those of these hooks that the change adds, or whose code it changes, each with a path that makes it so."""
     directory = _hooks_directory(user)
-    touched = []
+    touched = {}
     for name in names:
         starts = [directory / name]
         # Husky's hooks are stubs in `_`, and each runs the script of its name one directory up.
         if directory.name == "_":
             starts.append(directory.parent / name)
-        if _touches(user.folder, changed, starts):
-            touched.append(name)
+        if found := _touches(user.folder, changed, starts):
+            touched[name] = found.relative_to(user.folder)
     return touched
 
 
@@ -79,7 +91,7 @@ def _hooks_directory(user: Git) -> Path:
     return Git.as_user(user.folder).path_of("hooks")
 
 
-def _touches(root: Path, changed: Collection[bytes], starts: Iterable[Path]) -> bool:
+def _touches(root: Path, changed: Collection[bytes], starts: Iterable[Path]) -> Path | None:
     files = {root / os.fsdecode(path) for path in changed}
     directories = {root / os.fsdecode(parent) for path in changed for parent in tree.parents(path)}
     # A hook may run all that is in a directory of hooks. Any other directory that it names is only its input.
@@ -88,12 +100,13 @@ def _touches(root: Path, changed: Collection[bytes], starts: Iterable[Path]) -> 
     seen = set[Path]()
     while pending:
         *on_the_way, target = _resolution(pending.pop())
-        if target in files or any(place in files and place not in directories for place in on_the_way):
-            return True
+        for place in (*(place for place in on_the_way if place not in directories), target):
+            if place in files:
+                return place
         if target not in seen:
             seen.add(target)
             pending += _named_by(target, root)
-    return False
+    return None
 
 
 def _resolution(path: Path) -> list[Path]:
@@ -114,16 +127,29 @@ def _resolution(path: Path) -> list[Path]:
 
 
 def _named_by(file: Path, root: Path) -> Iterator[Path]:
-    if file.suffix in _PROSE or not os.path.isfile(file) or not os.access(file, os.R_OK):
+    # Of package.json, only the scripts that a hook calls are followed, which `_named_in` does.
+    if file.suffix in _PROSE or file.name == "package.json":
         return
+    text = _COMMENT.sub("", _text_of(file))
+    if file.name == ".pre-commit-config.yaml":
+        text = "\n".join(_ENTRY.findall(text))
+    yield from _named_in(text, file.parent, root)
+
+
+def _text_of(file: Path) -> str:
+    if not os.path.isfile(file) or not os.access(file, os.R_OK):
+        return ""
     with file.open("rb") as opened:
         content = opened.read(_MAX_BYTES)
-    if b"\0" not in content:
-        yield from _named_in(_COMMENT.sub("", os.fsdecode(content)), file.parent, root)
+    return "" if b"\0" in content else os.fsdecode(content)
 
 
 def _named_in(text: str, beside: Path, root: Path) -> Iterator[Path]:
-    for word in set(_WORD.findall(text)):
+    text = _with_package_scripts(text, root)
+    words = set(_WORD.findall(text))
+    for line in _IMPORTING.findall(text):
+        words.update(_module_files(_WORD.findall(line)))
+    for word in words:
         parts = word.split("/")
         yield from (root / name for name in _READ_BY.get(parts[-1], ()))
         if word.startswith("/") and Path(word).is_relative_to(root):
@@ -133,3 +159,31 @@ def _named_in(text: str, beside: Path, root: Path) -> Iterator[Path]:
             if (ending := "/".join(parts[start:])) and not ending.startswith("/"):
                 yield root / ending
                 yield beside / ending
+
+
+def _module_files(words: list[str]) -> Iterator[str]:
+    """The files that a line with an import may mean, as `from tools import sync` may mean tools/sync.py."""
+    package = words[1] if words[:1] == ["from"] and words[1:] else ""
+    for word in (*words, *(f"{package}.{word}" for word in words if package)):
+        parts = [word] if "/" in word else word.strip(".").split(".")
+        for length in range(1, len(parts) + 1):
+            yield from ("/".join(parts[:length]) + ending for ending in _MODULE_ENDINGS)
+
+
+def _with_package_scripts(text: str, root: Path) -> str:
+    """The text, and the scripts of package.json that it calls by way of npm or its kin."""
+    words = set(_WORD.findall(text))
+    if words.isdisjoint(_PACKAGE_MANAGERS):
+        return text
+    try:
+        scripts = {
+            name: str(command) for name, command in json.loads(_text_of(root / "package.json"))["scripts"].items()
+        }
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return text
+    if not words.isdisjoint(("install", "i", "ci", "yarn")):
+        words.update(_INSTALLING)
+    while called := [name for name in scripts if {name, name.removeprefix("pre"), name.removeprefix("post")} & words]:
+        text = "\n".join([text, *map(scripts.pop, called)])
+        words.update(_WORD.findall(text))
+    return text

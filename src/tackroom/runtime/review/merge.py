@@ -40,7 +40,8 @@ def merge(log: UndoLog, user: Git, branch: Branch, run_hooks: bool | None, stop:
         fast_forward = not user.commit("HEAD") or user.is_ancestor("HEAD", branch.commit)
         change = change_from_head(user, branch.commit if fast_forward else _merged_tree(user, branch))
         require_nothing_lost(user, change)
-        skipped = [] if run_hooks else _hooks_to_skip(user, change, log.session, fast_forward, run_hooks is False)
+        makes_commit = not fast_forward or _never_fast_forwards(user)
+        skipped = [] if run_hooks else _hooks_to_skip(user, change, log.session, makes_commit, run_hooks is False)
         with moving_branch(log, user, branch.commit, change) as move:
             git = Git.as_user(user.folder)
             if skipped:
@@ -48,6 +49,12 @@ def merge(log: UndoLog, user: Git, branch: Branch, run_hooks: bool | None, stop:
                 git = git.configured({"core.hooksPath": directory})
             _run_merge(git, branch, stop)
         return Merged(user.text("rev-parse", "HEAD"), tuple(skipped))
+
+
+def _never_fast_forwards(user: Git) -> bool:
+    branch = user.maybe("symbolic-ref", "--quiet", "--short", "HEAD")
+    options = user.maybe("config", f"branch.{branch}.mergeOptions") or ""
+    return "--no-ff" in options or user.maybe("config", "--type=bool", "merge.ff") == "false"
 
 
 def _merged_tree(user: Git, branch: Branch) -> str:
@@ -63,7 +70,7 @@ def _merged_tree(user: Git, branch: Branch) -> str:
     return tree.decode()
 
 
-def _hooks_to_skip(user: Git, change: TreeChange, session: str, fast_forward: bool, may_skip_guards: bool) -> list[str]:
+def _hooks_to_skip(user: Git, change: TreeChange, session: str, makes_commit: bool, may_skip_guards: bool) -> list[str]:
     """Skipping a hook that guards the merge is the user's choice as much as running the agent's version of it."""
     command = f"tackroom changes merge {session}"
     if settings := hooks.touched_settings(user, change.paths):
@@ -72,14 +79,14 @@ def _hooks_to_skip(user: Git, change: TreeChange, session: str, fast_forward: bo
             f"version on this machine. Nothing was changed. Read the change, then run: {command} --hooks"
         )
     touched = hooks.touched_hooks(user, _HOOKS, change.paths)
-    guards = _GUARDS if fast_forward else (*_GUARDS, *_COMMIT_GUARDS)
+    guards = (*_GUARDS, *_COMMIT_GUARDS) if makes_commit else _GUARDS
     if not may_skip_guards and (touched_guards := [name for name in touched if name in guards]):
         raise UsageError(
-            f"The change touches your {touched_guards[0]} hook, or a file that it names, so the hook would run the "
-            f"agent's code on this machine. Nothing was changed. Read the change, then run `{command} --hooks` to let "
-            f"it, or `{command} --no-hooks` to merge without it."
+            f"The change touches {touched[touched_guards[0]]}, which your {touched_guards[0]} hook may run or read on "
+            f"this machine. Nothing was changed. Read the change, then run `{command} --hooks` to let it, or "
+            f"`{command} --no-hooks` to merge without that hook."
         )
-    return touched
+    return list(touched)
 
 
 def _run_merge(git: Git, branch: Branch, stop: threading.Event) -> None:

@@ -52,5 +52,5 @@ def _recover(entry: Path) -> Recovered | None:
         review = Review(**content["review"]) if settled.completed and content["review"] else None
         if review is None:
             entry.unlink()
-    ending = "It is now complete." if settled.completed else "It is now undone."
+    ending = settled.outcome if settled.completed or settled.abandoned else "It is now undone."
     return Recovered(session, " ".join([f"{opening}. {ending}", *settled.notes]), review)

@@ -25,10 +25,17 @@ _WAIT_SECONDS = 30
 
 @frozen
 class Settled:
-    """Whether the command has completed or was undone, and what else the user must be told."""
+    """Whether the command has completed, and what else the user must be told. If not, it is undone or `abandoned`."""
 
     completed: bool
     notes: tuple[str, ...] = ()
+    abandoned: bool = False
+
+    @property
+    def outcome(self) -> str:
+        if self.completed:
+            return "It is now complete."
+        return "It can no longer be undone." if self.abandoned else "Nothing was changed."
 
 
 class Operation(Protocol):
@@ -73,7 +80,7 @@ class UndoLog:
             if not settled.completed:
                 operation.clean_up()
                 entry.unlink()
-                raise GitError("\n".join([str(error), " ".join(["Nothing was changed.", *settled.notes])])) from None
+                raise GitError("\n".join([str(error), " ".join([settled.outcome, *settled.notes])])) from None
             entry = mark_done(entry)
         operation.clean_up()
         if self.review is None:
