@@ -1,6 +1,6 @@
 """How `why` and `verify` grow with a session's steps, as whole commands in a clone that has only the refs.
 
-The model's far end is scripted. Every step adds a line to one file, so `why` must blame through each snapshot.
+The model's far end is scripted. Every step adds a line to one file, so the record's map names each snapshot.
 """
 
 import os
