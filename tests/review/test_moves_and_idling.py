@@ -71,6 +71,13 @@ def test_a_finished_session_keeps_no_checkout(project, home, step):
     assert "git" in step or os.listdir(home / "work/sessions") == []
 
 
+def test_a_batch_that_changes_nothing_keeps_one_copy_of_the_project(project, tmp_path, home):
+    (rows := tmp_path / "rows.csv").write_text("n\n" + "".join(f"{n}\n" for n in range(12)))
+    model = script(project, shell("cat app.py"), say("Done."))
+    tackroom(project, "batch", rows, "--task", "Look at {n}", "--results", tmp_path / "out.jsonl", *model, code=0)
+    assert os.listdir(home / "work/sessions") == [] and 1 << 20 < size_of(home) < 6 << 20
+
+
 def test_what_cannot_be_made_again_outlasts_a_wait(project, home):
     (project / "node_modules").mkdir()
     look = "stat -c '%a %y' app.py; git log --format=%s; git remote; ls build node_modules; ls -d empty"

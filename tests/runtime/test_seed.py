@@ -10,6 +10,7 @@ from tackroom.core.errors import UsageError
 from tackroom.core.workspace import FileChange
 from tackroom.runtime.seed import MAX_BYTES, MAX_FILES
 from tests.runtime.helpers import sh, step
+from tests.support.filters import use_base64
 from tests.support.repos import commit, contents, git, make_repository, write_files
 
 
@@ -116,6 +117,15 @@ async def test_a_sparse_partial_clone_is_refused_with_the_fix(workspaces, reposi
         await workspaces.create(clone)
     git(clone, "sparse-checkout", "disable")
     assert await sh(await workspaces.create(clone), "ls docs") == "notes.txt\n"
+
+
+async def test_a_worker_refuses_an_edit_under_a_filter_that_only_the_users_machine_has(workspaces, repository):
+    use_base64(repository, "*.key")
+    commit(repository, {"README": ""})
+    workspace = await workspaces.create(repository, away=True)
+    await sh(workspace, "echo made-up > new.key")
+    assert await workspace.snapshot("add") is None
+    assert workspace.take_undelivered().put_back == {"no_filter": ("new.key",)}
 
 
 def unborn(repository, place):

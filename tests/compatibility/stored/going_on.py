@@ -53,6 +53,17 @@ def test_a_finished_session_is_shown_verified_and_followed_up():
     assert ask("resume", session, "Is there more?")["answer"] == "Nothing more."
 
 
+def test_a_record_whose_content_cannot_be_left_out_stays_here_when_its_branch_is_pushed(tmp_path):
+    git(tmp_path, "init", "-q", "--bare")
+    git(PROJECT, "remote", "add", "trial", tmp_path)
+    pushed = ask("changes", "push", THEN["finished"]["session"], "--remote", "trial", "--no-pr")
+    git(PROJECT, "remote", "remove", "trial")
+    assert (pushed["record"], git(tmp_path, "branch", "--format=%(refname:short)")) == (
+        None,
+        THEN["finished"]["branch"],
+    )
+
+
 def test_a_waiting_session_goes_on_with_its_files_tables_and_knowledge():
     result = approved_and_resumed("waiting")
     assert (result["verdict"], result["changed_files"]) == ("accepted", ["LOG", "PRICES"])
