@@ -73,6 +73,13 @@ def test_an_edit_that_git_status_does_not_show_is_spared(project, mark):
     assert (project / "a.txt").read_text() == "local settings\n"
 
 
+def test_a_merge_commit_is_not_begun_over_staged_work(project):
+    git(project, "add", "notes.txt")
+    before = state_of(project)
+    done, effects = failures.run(project, "changes", "merge", "last")
+    assert "staged changes" in done.err and (effects, state_of(project)) == ([], before)
+
+
 def test_what_a_filter_strips_is_not_lost_with_the_file(tmp_path):
     project = project_with(tmp_path, FILES)
     use_filter(project, "*.nb", "strip", "grep -v ^output", "cat")

@@ -23,6 +23,7 @@ from tackroom.runtime.git import some
 from tackroom.runtime.store import sync
 
 _CHUNK = 1 << 20
+_MAX_TEXT_BYTES = 16 << 20
 
 
 class _File(TypedDict):
@@ -182,7 +183,12 @@ class Backups:
         # A write that a full disk or a kill cut short has left the start of the new content, or of the old.
         size = (self.root / file["path"]).lstat().st_size
         starts = (_digest(self.staged, path, size), _digest(backup.parent, os.fsencode(backup.name), size))
-        return digest in (file["staged_digest"], *starts)
+        if digest in (file["staged_digest"], *starts):
+            return True
+        # When git puts an uncommitted edit back, it gives it the line endings of a checkout.
+        old = _without_carriage_returns(backup)
+        now = _without_carriage_returns(self.root / file["path"])
+        return old is not None and now is not None and old.startswith(now)
 
     def _keep(self, source: Path, path: bytes) -> None:
         target = self._kept / os.fsdecode(path)
@@ -203,6 +209,13 @@ def link_or_copy(source: Path, target: Path) -> None:
     except OSError:
         # The file is on another file system, or on one with no hard links.
         shutil.copy2(source, target, follow_symlinks=False)
+
+
+def _without_carriage_returns(file: Path) -> bytes | None:
+    """None for all but a regular file of a size that text has."""
+    if file.is_symlink() or not file.is_file() or file.stat().st_size > _MAX_TEXT_BYTES:
+        return None
+    return file.read_bytes().replace(b"\r", b"")
 
 
 def _digest(root: Path, path: bytes, size: int | None = None) -> str | None:

@@ -41,6 +41,8 @@ def merge(log: UndoLog, user: Git, branch: Branch, run_hooks: bool | None, stop:
         change = change_from_head(user, branch.commit if fast_forward else _merged_tree(user, branch))
         require_nothing_lost(user, change)
         makes_commit = not fast_forward or _never_fast_forwards(user)
+        if makes_commit:
+            _require_nothing_staged(user)
         skipped = [] if run_hooks else _hooks_to_skip(user, change, log.session, makes_commit, run_hooks is False)
         with moving_branch(log, user, branch.commit, change) as move:
             git = Git.as_user(user.folder)
@@ -49,6 +51,16 @@ def merge(log: UndoLog, user: Git, branch: Branch, run_hooks: bool | None, stop:
                 git = git.configured({"core.hooksPath": directory})
             _run_merge(git, branch, stop)
         return Merged(user.text("rev-parse", "HEAD"), tuple(skipped))
+
+
+def _require_nothing_staged(user: Git) -> None:
+    """git would refuse too, but only after it had reset the index, and a kill then would lose what was staged."""
+    staged = split(user.run("diff-index", "--cached", "--name-only", "-z", "HEAD")) if user.commit("HEAD") else []
+    if staged:
+        raise GitError(
+            f"You have staged changes, which would become part of the merge commit: {some(staged)}. Nothing was "
+            "changed. Commit or unstage them, then merge again."
+        )
 
 
 def _never_fast_forwards(user: Git) -> bool:
