@@ -3,11 +3,13 @@
 import atexit
 import multiprocessing
 import os
+import re
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["tests.support.warmth"])
@@ -19,7 +21,7 @@ def run_command(command, folder, environment, stdin):
     """As `subprocess.run` with `capture_output`, for the tackroom command."""
     (its_in, our_in), (our_out, its_out), (our_err, its_err) = (PROCESSES.Pipe(duplex=False) for _ in range(3))
     streams = its_in, its_out, its_err
-    process = PROCESSES.Process(target=_be_the_command, args=(command, folder, environment, streams))
+    process = PROCESSES.Process(target=_be_the_command, args=(command, folder, environment, _umask(), streams))
     process.start()
     for stream in streams:
         stream.close()
@@ -33,6 +35,11 @@ def run_command(command, folder, environment, stdin):
     return subprocess.CompletedProcess(command, process.exitcode, out, err)
 
 
+def _umask():
+    """A fork would have that of the test which happened to start the fork server."""
+    return int(re.search(r"^Umask:\s*(\d+)", Path("/proc/self/status").read_text(), re.MULTILINE)[1], 8)
+
+
 def _write_all(pipe, data):
     with pipe, suppress(BrokenPipeError), open(pipe.fileno(), "wb", closefd=False) as file:
         file.write(data)
@@ -43,7 +50,7 @@ def _read_all(pipe):
         return file.read()
 
 
-def _be_the_command(command, folder, environment, streams):
+def _be_the_command(command, folder, environment, umask, streams):
     from tackroom.cli import main
 
     sys.stdin.close()
@@ -56,6 +63,7 @@ def _be_the_command(command, folder, environment, streams):
         os.fdopen(2, "w", 1, encoding="utf-8", errors="backslashreplace", closefd=False),
     )
     os.chdir(folder)
+    os.umask(umask)
     os.environ.clear()
     os.environ.update(environment)
     sys.argv, sys.path[0] = command, os.path.dirname(command[0])
