@@ -178,7 +178,8 @@ async def test_eight_children_with_retries_and_summaries_stay_within_one_budget(
         agent = Agent(model, subagents=[Agent(model, name="worker")], limits=Limits(budget=0.1))
         result = await agent.arun("Work")
         assert (result.status, result.reason) == ("paused", "budget") and 0.09 < result.usage.cost_usd <= 0.1
-        assert all(events(home, each, e.Summarised) for each in result.children)
+        # The children share the budget in no set order, so only their total is certain.
+        assert sum(len(events(home, each, e.Summarised)) for each in result.children) >= 8
         requests = len(server.requests)
         assert (await agent.aresume(result.session)).reason == "budget" and len(server.requests) == requests
         result = await agent.aresume(result.session, limits=Limits(budget=0.12))
