@@ -108,7 +108,11 @@ class RubricConfig:
 
 @frozen
 class ContractConfig:
-    """`input` and `output` are JSON Schemas. `functions` names the checks that a Python program supplies."""
+    """`input` and `output` are JSON Schemas. `functions` names the checks that a Python program supplies.
+
+    `tests` are paths that count as tests beside the usual layouts. `may_change` are tests that the task is meant to
+    change, so their originals do not count.
+    """
 
     checks: tuple[str, ...] = ()
     protect: tuple[str, ...] = ()
@@ -118,6 +122,8 @@ class ContractConfig:
     functions: tuple[str, ...] = ()
     input: dict[str, Any] | None = None
     rubric: RubricConfig | None = None
+    tests: tuple[str, ...] = ()
+    may_change: tuple[str, ...] = ()
 
 
 @frozen

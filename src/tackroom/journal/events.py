@@ -19,6 +19,7 @@ from tackroom.core.harness import NoteTopic
 from tackroom.core.hooks import HookPoint
 from tackroom.core.messages import Image, Message, Part, ToolCall
 from tackroom.core.model import Prompt, Purpose, Stop, Usage
+from tackroom.core.proof import Proof
 from tackroom.core.rules import Approvers, Verdict
 from tackroom.core.tool import ToolSpec
 from tackroom.core.workspace import Base, Branch, FileChange, FileOrigin, PutBackReason, Snapshot
@@ -399,12 +400,17 @@ class CallEnded:
 
 @frozen
 class Checked:
-    """`tree` names the files that were judged. `output` is the typed answer, as JSON. No verdict: a check is broken."""
+    """`tree` names the files that were judged. `output` is the typed answer, as JSON. No verdict: a check is broken.
+
+    One that is `carried_over` ends a turn that changed nothing, and repeats what was last said of the same files.
+    """
 
     verdict: Acceptance | None
     results: tuple[CheckResult, ...]
     tree: str | None = None
     output: str | None = None
+    proof: Proof | None = None
+    carried_over: bool = False
 
 
 @frozen

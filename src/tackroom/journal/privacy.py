@@ -60,6 +60,8 @@ _FACTS: dict[str, str] = {
     "refusal": "rule source",
     "request": "method scheme",
     "results": "name kind outcome",
+    "proof": "original_tests new_tests test_edits",
+    "checks": "name at_base with_change",
     "enforced": "name value by",
     "files": "status",
     "origins": "path blob snapshots",
@@ -69,7 +71,7 @@ _FACTS: dict[str, str] = {
     # Of the settings: what names the agent, its rules, and the words that only choose among fixed ones.
     "config": "name model fallback tools functions sandbox subagents record pool",
     "rules": "decision text source by",
-    "contract": "checks protect functions",
+    "contract": "checks protect functions tests may_change",
     "served": "project starter",
     "guest": "name speaks",
     "hooks": "point",

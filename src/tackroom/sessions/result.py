@@ -11,6 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from tackroom.core.checks import Acceptance, CheckResult
 from tackroom.core.frozen import frozen
+from tackroom.core.proof import Proof
 from tackroom.core.rules import Approvers
 from tackroom.journal.events import Asked, PendingKind
 from tackroom.journal.state import Call, State
@@ -101,6 +102,7 @@ class Result(Generic[OutputT]):
     warnings: list[str] = field(default_factory=list)
     guest: str | None = None
     started_by: str | None = None
+    proof: Proof | None = None
 
     def to_json(self) -> dict[str, Any]:
         plain: dict[str, Any] = to_jsonable_python(self)
@@ -159,6 +161,7 @@ def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> R
         guest=state.config.guest.name if state.config.guest else None,
         warnings=_warnings(state),
         started_by=state.config.served.starter if state.config.served else None,
+        proof=state.last_checked.proof if state.last_checked else None,
     )
 
 
