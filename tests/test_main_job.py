@@ -93,6 +93,7 @@ def test_a_check_cannot_be_passed_by_editing_a_protected_test(project):
     assert [(check["kind"], check["outcome"]) for check in result["checks"]] == [
         ("protect", "failed"),
         ("command", "passed"),
+        ("original_tests", "failed"),
     ]
 
 

@@ -3,22 +3,56 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import field, replace
 
+from tackroom.contract.reports import Outcome, Report, ReportCollector
 from tackroom.core.checks import CheckResult
+from tackroom.core.clones import Clone, SetupFailed
+from tackroom.core.frozen import frozen
 from tackroom.core.globs import glob_matcher
-from tackroom.core.ids import digest
-from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
+from tackroom.core.grants import SetupRun
+from tackroom.core.sandbox import CommandResult, SandboxRefusal
+from tackroom.core.tasks import raise_if_cancelled
 from tackroom.core.units import format_duration
 
 KEPT_OUTPUT = 8000
 _LISTED_PATHS = 20
-_COMPARED_BYTES = 16 * 2**20
 # The shell's own codes for "cannot execute" and "not found".
 _NEVER_RAN = (126, 127)
 _NO_MODULE = re.compile(r"\S*python[\d.]*: No module named (\w+)")
+_NO_REPORT_OPTION = "unrecognized arguments: --junitxml"
+
+
+@frozen
+class CheckRun:
+    """One run of a check. `tests` is None where it wrote no report. `rewritten` has digests of what it changed."""
+
+    result: CheckResult
+    tests: dict[str, Outcome] | None = None
+    rewritten: dict[str, str] = field(default_factory=dict)
+
+
+@frozen
+class CheckRuns:
+    """All checks on one set of files. `rebuilt` are the setup steps that were made from those."""
+
+    checks: tuple[CheckRun, ...]
+    rebuilt: tuple[SetupRun, ...] = ()
+
+    @property
+    def results(self) -> tuple[CheckResult, ...]:
+        return tuple(check.result for check in self.checks)
+
+    @property
+    def passed(self) -> bool:
+        return all(result.outcome == "passed" for result in self.results)
+
+    @property
+    def report(self) -> Report | None:
+        found = [check.tests for check in self.checks if check.tests is not None]
+        return {name: outcome for tests in found for name, outcome in tests.items()} if found else None
 
 
 def check_protected(patterns: Sequence[str], changed: Sequence[str]) -> Iterator[CheckResult]:
@@ -30,48 +64,80 @@ def check_protected(patterns: Sequence[str], changed: Sequence[str]) -> Iterator
         )
 
 
-async def check_command(
-    command: str, sandbox: SandboxHandle, changed: Sequence[str], timeout: float, evidence_file: str = ""
-) -> CheckResult:
-    result = await sandbox.run(
-        f"export TACKROOM_EVIDENCE={shlex.quote(evidence_file)}; {command}", timeout=timeout, keep=KEPT_OUTPUT
-    )
+class CheckRunner:
+    """Runs checks in one clone. `changed` are the agent's paths.
+
+    Without `asks_pytest`, pytest is not told to write a report, since the project's own settings name one.
+    """
+
+    def __init__(self, clone: Clone, changed: Sequence[str], timeout: float, *, asks_pytest: bool) -> None:
+        self._clone = clone
+        self._changed = changed
+        self._timeout = timeout
+        self._asks_pytest = asks_pytest
+
+    async def run_all(self, commands: Sequence[str], evidence: bytes) -> CheckRuns:
+        reports = await ReportCollector.begin(self._clone.sandbox)
+        raise_if_cancelled()
+        evidence_file = f"{reports.directory}/evidence.json"
+        # Where it is too large to send, there is no file, and a check that needs it fails.
+        with suppress(SandboxRefusal):
+            await self._clone.sandbox.write(evidence_file, evidence)
+        exports = f"{self._clone.exports}export TACKROOM_EVIDENCE={shlex.quote(evidence_file)}; "
+        runs = [await self._run(command, exports, reports, asks_pytest=self._asks_pytest) for command in commands]
+        return CheckRuns(tuple(runs), self._clone.rebuilt)
+
+    async def _run(self, command: str, exports: str, reports: ReportCollector, *, asks_pytest: bool) -> CheckRun:
+        script = exports + reports.exports(from_pytest=asks_pytest) + command
+        ended = await self._clone.sandbox.run(script, timeout=self._timeout, keep=KEPT_OUTPUT)
+        raise_if_cancelled()
+        text = reports.without_mention(_printed(ended, self._timeout))
+        if asks_pytest and ended.exit_code and _NO_REPORT_OPTION in text:
+            return await self._run(command, exports, reports, asks_pytest=False)
+        result = CheckResult(command, "command", "passed" if ended.exit_code == 0 else "failed", text, ended.exit_code)
+        # What is missing from an environment that was built from the agent's files is the agent's to mend.
+        if ended.exit_code and not self._clone.rebuilt and _never_ran(ended.exit_code, text, self._changed):
+            result = replace(result, outcome="could_not_start")
+        tests = await reports.collect()
+        raise_if_cancelled()
+        return CheckRun(result, tests, await self._clone.rewritten())
+
+
+def unless_rewritten(run: CheckRun, at_base: Mapping[str, str], changed: Collection[str]) -> CheckRun:
+    """A check that mends a file and then passes has judged what is on no branch.
+
+    A file is only the check's output if the change leaves it alone, and the check wrote something else to it
+    `at_base`. No commit could hold what the next run will write.
+    """
+    mended = [path for path, now in run.rewritten.items() if path in changed or at_base.get(path, now) == now]
+    if run.result.outcome != "passed" or not mended:
+        return run
+    text = f"It rewrote {', '.join(sorted(mended)[:_LISTED_PATHS])}. Run it yourself, so that it changes nothing."
+    return replace(run, result=replace(run.result, outcome="failed", output=text))
+
+
+def setup_result(failure: SetupFailed) -> CheckResult:
+    text = _printed(failure.result, None)[-KEPT_OUTPUT:]
+    if failure.refused:
+        text += f"\n[the network refused {', '.join(failure.refused)}]"
+    return CheckResult(failure.command, "setup", "failed", text, failure.result.exit_code)
+
+
+def _printed(result: CommandResult, timeout: float | None) -> str:
     output = result.output
     text = f"{output.head}\n[{output.omitted} bytes left out]\n{output.tail}" if output.omitted else output.head
     if result.limit:
         text += f"\n[it reached the sandbox's {result.limit} limit]"
     if result.timed_out:
-        text += f"\n[stopped after {format_duration(timeout)}]"
-    if result.exit_code == 0:
-        return CheckResult(command, "command", "passed", text, 0)
-    # Where the shell complains of a file that the agent changed, the fault is the agent's and it can mend it.
-    names = map(posixpath.basename, changed)
-    never_ran = result.exit_code in _NEVER_RAN and _complained_of(text).isdisjoint(names)
-    if module := _NO_MODULE.fullmatch(text.strip()):
-        never_ran = not any(module[1] in re.split(r"[/.]", path) for path in changed)
-    return CheckResult(command, "command", "could_not_start" if never_ran else "failed", text, result.exit_code)
+        text += f"\n[stopped after {format_duration(timeout) if timeout else 'its time'}]"
+    return text
 
 
-async def check_without_rewriting(
-    command: str, sandbox: SandboxHandle, changed: Sequence[str], timeout: float, evidence_file: str = ""
-) -> CheckResult:
-    """Checks share a sandbox. After one that mends the agent's files, the next would judge what is on no branch."""
-    before = await _digests(sandbox, changed)
-    result = await check_command(command, sandbox, changed, timeout, evidence_file)
-    if result.outcome == "passed" and (rewritten := before.items() - (await _digests(sandbox, changed)).items()):
-        paths = ", ".join(sorted(path for path, _ in rewritten)[:_LISTED_PATHS])
-        return replace(
-            result, outcome="failed", output=f"It rewrote {paths}. Run it yourself, so that it changes nothing."
-        )
-    return result
-
-
-async def _digests(sandbox: SandboxHandle, paths: Sequence[str]) -> dict[str, str]:
-    found = {}
-    for path in paths:
-        with suppress(SandboxRefusal):
-            found[path] = digest(await sandbox.read(path, limit=_COMPARED_BYTES))
-    return found
+def _never_ran(exit_code: int, output: str, changed: Sequence[str]) -> bool:
+    """Where the shell complains of a file that the agent changed, the fault is the agent's and it can mend it."""
+    if module := _NO_MODULE.fullmatch(output.strip()):
+        return not any(module[1] in re.split(r"[/.]", path) for path in changed)
+    return exit_code in _NEVER_RAN and _complained_of(output).isdisjoint(map(posixpath.basename, changed))
 
 
 def _complained_of(output: str) -> set[str]:

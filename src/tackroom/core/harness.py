@@ -51,11 +51,23 @@ CallTopic = Literal[
 ]
 
 # What is said between two replies.
-NoteTopic = Literal["empty", "cut_off", "refused", "rejected", "repeating", "wrap_up", "jobs_ended", "moved"]
+NoteTopic = Literal[
+    "empty", "cut_off", "refused", "rejected", "weakened", "repeating", "wrap_up", "jobs_ended", "moved"
+]
 
 # Why a result was rejected, by the kind of check.
 CheckTopic = Literal[
-    "failed_command", "failed_protect", "failed_output", "failed_function", "failed_hook", "failed_rubric"
+    "failed_command",
+    "failed_protect",
+    "failed_output",
+    "failed_function",
+    "failed_hook",
+    "failed_rubric",
+    "failed_setup",
+    "failed_original_tests",
+    "failed_before",
+    "failed_tests_before",
+    "passed_before",
 ]
 
 # What stands in place of text that the window has no room for.

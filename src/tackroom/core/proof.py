@@ -8,6 +8,7 @@ from tackroom.core.grants import SetupRun
 
 # How many tests or files a list names. Its count is always whole.
 MAX_NAMES = 50
+NewTests = Literal["none", "fail_without_change", "pass_without_change", "unknown"]
 
 
 @frozen
@@ -60,7 +61,7 @@ class Proof:
     weakened: Names = Names()
     """The original tests that do not pass. Where the runner names none, the files whose edits let the checks pass."""
 
-    new_tests: Literal["none", "fail_without_change", "pass_without_change", "unknown"] = "none"
+    new_tests: NewTests = "none"
     """How the tests that the change adds or edits end on the base's source."""
 
     tests: SuiteComparison | None = None

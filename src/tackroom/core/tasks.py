@@ -9,3 +9,9 @@ async def cancel_and_wait(*tasks: asyncio.Future[Any]) -> None:
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def raise_if_cancelled() -> None:
+    """A sandbox's command that is cancelled returns what it has printed, which must not pass for its result."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError

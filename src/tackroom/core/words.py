@@ -21,3 +21,8 @@ def inert(text: str) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def storable(path: str) -> str:
+    """A path from `os.fsdecode` as text that any encoder takes, also where it was not UTF-8."""
+    return path.encode(errors="surrogateescape").decode(errors="backslashreplace")

@@ -2,11 +2,14 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from tackroom.core.frozen import frozen
 from tackroom.core.grants import SetupStep
 from tackroom.core.sandbox import CommandResult, SandboxHandle
+
+if TYPE_CHECKING:
+    from tackroom.core.clones import Clones
 
 # In TACKROOM_HOME: an entry for each merge, apply, checkout or reject that is under way or was cut off.
 UNDO_LOG = "journal/undo"
@@ -150,6 +153,10 @@ class Workspace(Protocol):
     @property
     def sandbox_seconds(self) -> float:
         """How long this object's sandboxes have been running, those of checks included."""
+
+    @property
+    def clones(self) -> "Clones":
+        """Where checks run."""
 
     async def snapshot(self, label: str) -> tuple[Snapshot, tuple[str, ...]] | None:
         """Save the files durably. Gives the paths that differ from the snapshot before, or None if none does."""

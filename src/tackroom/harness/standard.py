@@ -55,7 +55,7 @@ class StandardHarness(Harness):
         system += [_surroundings(config)] if config.secrets or config.grants.mounts else []
         if contract.checks:
             listed = "".join(f"\n- {check}" for check in contract.checks)
-            system.append(f"Your work is accepted only if these pass on a clean copy, without ignored files:{listed}")
+            system.append(f"Your work is accepted only if these pass in a fresh clone, without ignored files:{listed}")
         if contract.protect:
             system.append(f"Do not change files that match: {', '.join(contract.protect)}")
         offers = [await capability.offer(sandbox) for capability in self._capabilities]

@@ -77,13 +77,17 @@ class SandboxReady:
 
 @frozen
 class UserSaid:
-    """`input` is JSON. `text` has it too, as the model reads it. One that `revises` carries all open comments."""
+    """`input` is JSON. `text` has it too, as the model reads it. One that `revises` carries all open comments.
+
+    One that is `conversational` was typed in a chat, so it may be a question: if nothing changes, nothing is judged.
+    """
 
     text: str
     images: tuple[Image, ...] = ()
     input: str | None = None
     by: str | None = None
     revises: bool = False
+    conversational: bool = False
 
 
 @frozen

@@ -101,7 +101,9 @@ def apply(state: State, entry: e.Entry) -> None:
             if state.assignment_is_sealed:
                 state.assignment, state.assignment_is_sealed = own_words(event.text), False
             state.input, state.comments = event.input or state.input, [] if event.revises else state.comments
-            state.latest_request, state.turn, state.last_checked = event.text, Turn(), None
+            state.latest_request = event.text
+            state.turn = Turn(conversational=event.conversational)
+            state.last_checked = None
             state.owed = [topic for topic in state.owed if topic in ("jobs_ended", "moved")]
             state.inbox.append(UserMessage(event.text, images=event.images))
             _wake(state)
@@ -143,6 +145,7 @@ def apply(state: State, entry: e.Entry) -> None:
                 _expose(state)
             if event.for_code:
                 state.made[event.id], state.judging = (event.tool, event.arguments), event.id
+                state.turn.made.add(event.id)
         case e.Withdrawn():
             del state.made[event.id], state.past[event.id]
         case e.Returned() if state.config.guest:
@@ -196,10 +199,12 @@ def apply(state: State, entry: e.Entry) -> None:
         case e.Saved():
             state.snapshot = event.snapshot
             state.changed.update(event.paths)
+            state.turn.has_saved = True
         case e.CallEnded():
             _call_ended(state, event)
         case e.Checked():
             state.checked = state.last_checked = event
+            state.judged = event if event.verdict else None
             state.seal = state.judging = None
         case e.RecordSealed():
             state.seal, state.recorded, state.assignment_is_sealed = entry.hash, False, True
@@ -245,7 +250,7 @@ def _resumed(state: State, event: e.Resumed) -> None:
     _lose_request(state)
     if event.config:
         if event.config.contract != state.config.contract:
-            state.checked = None
+            state.checked = state.judged = None
         state.config = event.config
     if event.prompt:
         rewriting.set_prompt(state, event.prompt)
@@ -287,7 +292,7 @@ def _forked(state: State, event: e.Forked, at: float) -> None:
     state.status, state.stopped, state.halt, state.fallback = "ready", None, None, None
     state.totals, state.turn, state.children = Totals(), Turn(), {}
     state.standing, state.network.passes, state.purses = {}, {}, ()
-    state.checked = state.last_checked = state.seal = None
+    state.checked = state.last_checked = state.judged = state.seal = None
 
 
 def _settle(state: State, cost: float | None, usage: Usage) -> None:

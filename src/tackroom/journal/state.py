@@ -113,6 +113,10 @@ class Turn:
     steps: int = 0
     seconds: float = 0.0
     revisions: int = 0
+    conversational: bool = False
+    has_saved: bool = False
+    # The calls that code has made.
+    made: set[str] = field(default_factory=set)
     told: set[NoteTopic] = field(default_factory=set)
     # A fingerprint of each call with its result, and how often each has come back since the last new one.
     seen: set[int] = field(default_factory=set)
@@ -221,6 +225,8 @@ class State:
     # `checked` judges the present answer. `last_checked` stays through a revision, to say why there was one.
     checked: Checked | None = None
     last_checked: Checked | None = None
+    # The latest verdict under the present contract. It outlasts the user's next message.
+    judged: Checked | None = None
     # The call that code has made since then, which is a judge's.
     judging: str | None = None
     # The hash of the event that sealed the present answer, and whether the record in git has been brought up to it.

@@ -6,9 +6,11 @@ It is the agent's own, to commit in or to wreck. The host writes it from nothing
 import json
 import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
-from tackroom.core.workspace import Base
+from tackroom.core.frozen import frozen
+from tackroom.core.workspace import Base, Snapshot
 from tackroom.runtime import tree
 from tackroom.runtime.denials import Patterns
 from tackroom.runtime.filters import LFS
@@ -22,6 +24,7 @@ _CONFIG = """\
 bare = false
 logAllRefUpdates = true
 autocrlf = {autocrlf}
+trustctime = false
 [user]
 name = tackroom agent
 email = agent@localhost
@@ -35,6 +38,18 @@ other=".git/$1/$(git hash-object --no-filters "$file")"
 { test -f "$other" && git cat-file blob "$(cat "$other")" 2>/dev/null; } || cat "$file"
 rm -f "$file"
 """
+
+
+@frozen
+class Head:
+    """The commit that a clone is at. `smudged` are the files that it has in their working form, as in `snapshot`."""
+
+    commit: str | None
+    branch: str | None
+    snapshot: Snapshot
+    smudged: Sequence[bytes]
+    autocrlf: str
+    base_commit: str | None
 
 
 def ensure_clone(files: Path, store: Store, base: Base, recipe: Recipe, history: str | None, hidden: Patterns) -> None:
@@ -53,41 +68,63 @@ def ensure_clone(files: Path, store: Store, base: Base, recipe: Recipe, history:
     if hid == hiding and tree.read_small(files, b".git/objects/info/alternates") == alternates and _has_head(files):
         tree.delete(files, b".git/index.lock")
         return
-    draft = files.with_name("git-draft")
-    tree.remove(draft)
-    skeleton(draft, store.algorithm, _CONFIG.format(autocrlf=recipe.autocrlf))
-    (draft / "hooks").mkdir()
-    (draft / "info/exclude").write_bytes(os.fsencode(recipe.ignore))
-    commit = base.commit
-    if commit and hidden:
-        commit = _made_up_commit(draft, store, commit, hidden)
-    elif commit:
-        Git.private(store.history).using(GIT_INDEX_FILE=draft / "index").run("read-tree", commit)
-        if (store.history / "shallow").exists():
-            shutil.copyfile(store.history / "shallow", draft / "shallow")
-    if commit and recipe.smudged:
-        _stand_in_for_filters(draft, store, base, recipe, hidden)
-    if alternates:
-        (draft / "objects/info/alternates").write_bytes(alternates)
-    (draft / "HEAD").write_bytes(os.fsencode(f"ref: refs/heads/{base.branch}\n" if base.branch else f"{commit}\n"))
-    if commit and base.branch:
-        ref = draft / "refs/heads" / base.branch
-        ref.parent.mkdir(parents=True, exist_ok=True)
-        ref.write_text(f"{commit}\n")
-    files.chmod(0o755)
-    tree.remove(files / ".git")
-    draft.rename(files / ".git")
+    head = Head(
+        commit=base.commit,
+        branch=base.branch,
+        snapshot=base.snapshot,
+        smudged=recipe.smudged_paths,
+        autocrlf=recipe.autocrlf,
+        base_commit=base.commit,
+    )
+    write_git_directory(files, store, base, head, recipe, history, hidden)
     note.write_text(hiding)
 
 
-def _stand_in_for_filters(draft: Path, store: Store, base: Base, recipe: Recipe, hidden: Patterns) -> None:
+def write_git_directory(
+    files: Path, store: Store, base: Base, head: Head, recipe: Recipe, history: str | None, hidden: Patterns
+) -> str | None:
+    """Replace any that is there. Gives the id that `head.base_commit` has in it."""
+    draft = files.with_name("git-draft")
+    tree.remove(draft)
+    skeleton(draft, store.algorithm, _CONFIG.format(autocrlf=head.autocrlf))
+    (draft / "hooks").mkdir()
+    (draft / "info/exclude").write_bytes(os.fsencode(recipe.ignore))
+    commit, base_commit = head.commit, head.base_commit
+    if commit and hidden:
+        base_commit = base_commit and _made_up_commit(draft, store, base_commit, hidden, None)
+        is_base = commit == head.base_commit
+        commit = base_commit if is_base else _made_up_commit(draft, store, commit, hidden, base_commit)
+    elif commit:
+        store.git.using(GIT_INDEX_FILE=draft / "index").run("read-tree", commit)
+        if (store.history / "shallow").exists():
+            shutil.copyfile(store.history / "shallow", draft / "shallow")
+        if commit != base.commit:
+            wanted = "\n".join([commit, *([f"^{base.commit}"] if base.commit else []), ""])
+            store.git.run("pack-objects", "-q", "--revs", str(draft / "objects/pack/pack"), data=wanted.encode())
+    if head.commit and head.smudged:
+        _stand_in_for_filters(draft, store, head, recipe, hidden)
+    if history:
+        (draft / "objects/info/alternates").write_bytes(os.fsencode(history) + b"\n")
+    (draft / "HEAD").write_bytes(os.fsencode(f"ref: refs/heads/{head.branch}\n" if head.branch else f"{commit}\n"))
+    for branch, target in {base.branch: base_commit, head.branch: commit}.items():
+        if branch and target:
+            ref = draft / "refs/heads" / branch
+            ref.parent.mkdir(parents=True, exist_ok=True)
+            ref.write_text(f"{target}\n")
+    files.chmod(0o755)
+    tree.remove(files / ".git")
+    draft.rename(files / ".git")
+    return base_commit
+
+
+def _stand_in_for_filters(draft: Path, store: Store, head: Head, recipe: Recipe, hidden: Patterns) -> None:
     """The agent's git has none of the user's filters, and would call every file in its working form modified."""
-    assert base.commit
-    paths = [path for path in recipe.smudged_paths if not hidden.match(path)]
-    stored = store.blobs(base.commit, paths)
+    assert head.commit
+    paths = [path for path in head.smudged if not hidden.match(path)]
+    stored = store.blobs(head.commit, paths)
     for direction in ("clean", "smudge"):
         (draft / direction).mkdir()
-    for path, working in store.blobs(base.snapshot.tree, paths).items():
+    for path, working in store.blobs(head.snapshot.tree, paths).items():
         (draft / "clean" / working.id.decode()).write_bytes(stored[path].id)
         (draft / "smudge" / stored[path].id.decode()).write_bytes(working.id)
     (draft / "swap").write_text(_SWAP)
@@ -105,17 +142,17 @@ def is_untouched(files: Path) -> bool:
     return all((files / os.fsdecode(path)).lstat().st_ctime_ns <= made for path in tree.files_under(files, b".git"))
 
 
-def _made_up_commit(draft: Path, store: Store, commit: str, hidden: Patterns) -> str:
-    """A commit with no parent and no hidden path, whose objects are all that the draft then holds."""
+def _made_up_commit(draft: Path, store: Store, commit: str, hidden: Patterns, parent: str | None) -> str:
+    """A commit with no hidden path and no history but `parent`. Its objects and its index go into the draft."""
     borrowed = draft / "objects/info/alternates"
-    borrowed.write_bytes(os.fsencode(store.history / "objects") + b"\n")
+    borrowed.write_bytes(os.fsencode(store.snapshots / "objects") + b"\n")
     git = Git.private(draft).on(draft / "hooks", draft / "index")
     git.run("read-tree", commit)
     leave_out(git, hidden)
-    made_up = git.text("commit-tree", "-m", "The project's files", git.text("write-tree"))
-    git.run(
-        "pack-objects", "-q", "--revs", "--window=0", str(draft / "objects/pack/pack"), data=f"{made_up}\n".encode()
-    )
+    message = store.git.subject_of(commit) if parent else "The project's files"
+    made_up = git.text("commit-tree", *(("-p", parent) if parent else ()), "-m", message, git.text("write-tree"))
+    wanted = f"{made_up}\n" + (f"^{parent}\n" if parent else "")
+    git.run("pack-objects", "-q", "--revs", "--window=0", str(draft / "objects/pack/pack"), data=wanted.encode())
     borrowed.unlink()
     return made_up
 

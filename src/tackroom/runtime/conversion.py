@@ -27,10 +27,14 @@ MAX_LFS_BYTES = 512 << 20
 
 @frozen
 class CheckedOut:
-    """Filtered files: those that the sandbox has in their working form, and those that it has as they are stored."""
+    """Filtered files: those that the sandbox has in their working form, and those that it has as they are stored.
+
+    `converted` are those that git itself may have rewritten.
+    """
 
     smudged: list[bytes]
     stored: list[bytes]
+    converted: list[bytes]
 
 
 @frozen
@@ -51,7 +55,8 @@ class Converter:
         if rewritten := paths if _all_get_crlf(settings) else sorted(converted):
             git.run("checkout-index", "--force", "-z", "--stdin", data=join(rewritten))
 
-        encoded = self._encoded(commit)
+        wanted = set(paths)
+        encoded = {path: found for path, found in self._encoded(commit).items() if path in wanted}
         pointers = {path: blob for path, (blob, name) in encoded.items() if name == LFS}
         smudged = self._copy_lfs_objects(pointers, files)
         runnable = filters.names_of_filters(settings, "smudge").intersection(granted) - {LFS}
@@ -60,7 +65,7 @@ class Converter:
                 smudge = ("cat-file", "--filters", f"--path={os.fsdecode(path)}", blob.id.decode())
                 (files / os.fsdecode(path)).write_bytes(self._through(name).run(*smudge))
                 smudged.append(path)
-        return CheckedOut(smudged, sorted(encoded.keys() - set(smudged)))
+        return CheckedOut(smudged, sorted(encoded.keys() - set(smudged)), rewritten)
 
     def _copy_lfs_objects(self, pointers: dict[bytes, Blob], files: Path) -> list[bytes]:
         """They are read from disk. `git lfs` would download what is missing, with the user's credentials."""

@@ -34,6 +34,11 @@ class Blob:
     mode: bytes
     id: bytes
 
+    @property
+    def is_file(self) -> bool:
+        """A regular file or a link, and no submodule."""
+        return self.mode != b"160000"
+
 
 @frozen
 class Git:

@@ -19,7 +19,7 @@ from tackroom.runtime.store import Store
 # A snapshot has neither a file's time nor most of its mode. A build that kept its products would start over without the
 # times, and a key that lost its mode would be refused.
 _STAMPS = "stamps.json"
-_REMADE = ("index", "checks", "state/scratch", "state/etc")
+_REMADE = ("index", "checks", "setup", "state/scratch", "state/etc")
 
 
 def put_away(store: Store, folder: Path, snapshot: Snapshot) -> None:

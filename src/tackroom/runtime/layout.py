@@ -142,7 +142,8 @@ def _project_mounts(spec: SandboxSpec) -> Iterator[_Mount]:
         yield _Mount(Path(HISTORY), ("--ro-bind", spec.history))
     hidden = Denials.of(spec.grants).hidden
     made = {layer.target: layer.source for layer in spec.layers if layer.target}
-    for name in dict.fromkeys((*spec.dependencies, *made)):
+    # A setup step has its own copy of a dependency folder, if it has one at all.
+    for name in dict.fromkeys((*(() if spec.home else spec.dependencies), *made)):
         source, place = made.get(name) or (spec.project / name).resolve(), os.fsencode(name)
         mask = [] if name in made else _mask(source, place, hidden, spec.state / "scratch")
         if mask and not within(source, [spec.project]):

@@ -12,6 +12,8 @@ from tackroom.core.frozen import frozen
 from tackroom.core.ids import digest
 from tackroom.runtime.git import Git, said, split
 
+_LINE_ENDINGS = ("core.autocrlf", "core.eol")
+
 
 @frozen
 class Project:
@@ -108,6 +110,20 @@ class Preferences:
     def of_repository(cls, git: Git) -> "Preferences":
         own, info = cls.of_user(git), git.path_of("info")
         return cls(own.settings, own.ignore + _content(info / "exclude"), own.attributes, _content(info / "attributes"))
+
+    @classmethod
+    def of_fresh_clone(cls, git: Git) -> "Preferences":
+        """A clone takes no line endings from the repository's own settings. It is taken to have the same filters."""
+        own = cls.of_repository(git)
+        config = {name: value for name, value in own.settings.items() if name not in _LINE_ENDINGS}
+        if len(config) < len(own.settings):
+            fields = list(map(os.fsdecode, split(git.run("config", "-z", "--list", "--show-scope"))))
+            for scope, entry in zip(fields[::2], fields[1::2], strict=True):
+                name, has_value, value = entry.partition("\n")
+                if name in _LINE_ENDINGS and scope not in ("local", "worktree"):
+                    config[name] = value if has_value else "true"
+        filters = b"".join(line for line in own.info_attributes.splitlines(keepends=True) if b"filter" in line)
+        return replace(own, settings=config, info_attributes=filters)
 
 
 def _content(path: Path) -> bytes:

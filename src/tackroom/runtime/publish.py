@@ -157,6 +157,12 @@ class Publisher:
             if tip is None or (self.is_ours(tip) and (name not in in_use or self.store.snapshot(tip).tree == tree)):
                 return name, tip
 
+    def commit_on(self, parent: str | None, tree: str, message: str, snapshot: Snapshot) -> str:
+        """A commit that is on no branch. Where the parent has this tree already, it is the parent."""
+        if parent and self.store.snapshot(parent).tree == tree:
+            return parent
+        return self._commit(tree, parent, message, snapshot)
+
     def _commit(self, tree: str, parent: str | None, message: str, snapshot: Snapshot) -> str:
         date = self.store.git.text("log", "-1", "--format=%cd", "--date=raw", snapshot.commit)
         git = self.store.git.using(GIT_AUTHOR_DATE=date, GIT_COMMITTER_DATE=date)

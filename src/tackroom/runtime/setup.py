@@ -1,11 +1,6 @@
-"""Running `setup` steps on a session's base, each in a scratch sandbox with a door of its own.
+"""Running one `setup` step on a fresh clone, in a scratch sandbox with a door of its own, unless it is cached."""
 
-Nothing that an agent made goes into a step, so checks and other sessions can trust what comes out of it.
-"""
-
-import asyncio
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -15,13 +10,15 @@ from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.grants import SetupStep
 from tackroom.core.sandbox import CommandResult
-from tackroom.core.workspace import SetupResult, Snapshot
-from tackroom.runtime import mounts, tree
+from tackroom.core.tasks import raise_if_cancelled
+from tackroom.core.workspace import SetupResult
+from tackroom.runtime import mounts, setup_sources, tree
 from tackroom.runtime.blocking import off_loop
-from tackroom.runtime.denials import Denials, Patterns
+from tackroom.runtime.fresh_clone import REFRESH_INDEX, CloneWriter, Revision
+from tackroom.runtime.installs import Install
 from tackroom.runtime.sandbox import Sandbox
-from tackroom.runtime.setup_cache import Made, Tracked, claimed, keep, key_of
-from tackroom.runtime.store import Store
+from tackroom.runtime.setup_cache import Made, SetupCache, Tracked, claimed, keep, key_of
+from tackroom.runtime.setup_sources import Sources, SourceWatch, inputs_among
 from tackroom.runtime.unconfined import relocate
 
 _OUTPUT_KEPT = 16_000
@@ -29,104 +26,128 @@ _OUTPUT_KEPT = 16_000
 
 @frozen
 class Setup:
-    """`spec` is the session's own. `sandbox_for` gives a sandbox that has not started."""
+    """The steps of one revision, whose files are in `listing`.
 
-    cache: Path
-    store: Store
-    base: Snapshot
+    `spec` is the session's own. `sandbox_for` gives a sandbox that has not started.
+    """
+
+    writer: CloneWriter
+    revision: Revision
+    listing: Mapping[str, str]
     backend: SandboxBackend
     spec: SandboxSpec
     sandbox_for: Callable[[SandboxSpec, Door | None], Sandbox]
 
     async def run(
-        self, door_for: Callable[[SetupStep], Door | None], on_step: Callable[[SetupStep], None]
-    ) -> tuple[tuple[SetupResult, ...], Made | None]:
-        """The results up to the first failure, and what was made if there was none."""
-        tracked, entries = await off_loop(self._plan)
+        self, cache: SetupCache, door_for: Callable[[SetupStep], Door | None], on_step: Callable[[SetupStep], None]
+    ) -> tuple[tuple[SetupResult, ...], list[Made]]:
+        """For the user's own files. Gives the results up to the first failure, and what each step before it made."""
+        for step in self.spec.grants.setup:
+            self._require_inputs(step)
         results: list[SetupResult] = []
-        made = None
-        for step, entry in zip(self.spec.grants.setup, entries, strict=True):
-            before, result = made, None
-            if not (made := Made.at(entry)):
-                async with claimed(entry):
-                    if not (made := Made.at(entry)):
+        entries: list[Made] = []
+        for step in self.spec.grants.setup:
+            before = entries[-1] if entries else None
+            key = await off_loop(lambda: self.key(step, before))  # noqa: B023
+            result = None
+            if not (made := await self.find(cache, key)):
+                async with claimed(cache.folder / key):
+                    if not (made := await self.find(cache, key)):
                         on_step(step)
-                        result = await self._make(step, door_for(step), before, tracked, entry)
-                        made = Made.at(entry)
+                        result, made = await self.make(Install(step), cache, key, door_for(step), before)
             results.append(SetupResult(step, result is None, result))
             if made is None:
                 break
-        return tuple(results), made
+            entries.append(made)
+        return tuple(results), entries
 
-    @property
-    def _hidden(self) -> Patterns:
-        return Denials.of(self.spec.grants).hidden
+    def key(self, step: SetupStep, before: Made | None) -> str:
+        """All that is known to decide a step's result before it has run."""
+        start = before.folder.name if before else sandbox_key(self.backend, self.spec)
+        return key_of(start, step.run, sorted(step.net), inputs_among(step.inputs, self.listing))
 
-    def _plan(self) -> tuple[Tracked, list[Path]]:
-        grants, hidden = mounts.read_only(self.spec.grants), self._hidden
-        files = {path: blob for path, blob in self.store.listing(self.base).items() if not hidden.match(path)}
-        tracked, entries = Tracked(files), []
-        key = key_of(str(self.spec.project), self.backend.name, grants.image, grants.env, sorted(grants.unreadable))
-        key = key_of(key, [asdict(mount) for mount in grants.mounts])
-        for step in grants.setup:
-            key = key_of(key, step.run, sorted(step.net), [_inputs(step, pattern, files) for pattern in step.inputs])
-            # An entry that another base left is of no use where this one tracks the same paths.
-            if (made := Made.at(self.cache / key)) and not all(map(tracked.has_room_for, made.paths)):
-                key = key_of(key, self.base.tree)
-            entries.append(self.cache / key)
-        return tracked, entries
+    async def find(self, cache: SetupCache, key: str) -> Made | None:
+        return await off_loop(lambda: cache.find(key, self.listing))
 
-    async def _make(
-        self, step: SetupStep, door: Door | None, before: Made | None, tracked: Tracked, entry: Path
-    ) -> CommandResult:
-        scratch, grants = entry.with_suffix(".scratch"), mounts.read_only(self.spec.grants)
+    async def make(
+        self,
+        install: Install,
+        cache: SetupCache,
+        key: str,
+        door: Door | None,
+        before: Made | None,
+        warm: Made | None = None,
+    ) -> tuple[CommandResult, Made | None]:
+        """`warm` is an earlier result of the same step, whose downloads need not be made again."""
+        step, hidden = install.step, self.writer.hidden
+        scratch = cache.folder / f"{key}.scratch"
         files, home = scratch / "files", scratch / "home"
-        spec = replace(self.spec, files=files, state=scratch / "state", home=home, grants=grants)
-        spec = replace(spec, dependencies=(), layers=())
+        own = (install.starts_from,) if install.starts_from else ()
+        spec = replace(self.spec, files=files, state=scratch / "state", home=home, dependencies=own, layers=())
+        spec = replace(spec, grants=mounts.read_only(spec.grants))
         # Where commands see the host's own paths, an entry names the project as the user's own folders do.
         moves = self.backend.root(spec) == str(files)
 
         def lay_out() -> None:
             tree.remove(scratch)
-            self.store.export(self.base, files, self._hidden)
+            self.writer.write(self.revision, files, self.backend.history(spec) if spec.history else None)
             if before:
                 before.copy_all(files, home)
-                for path in before.paths if moves else ():
-                    relocate(files / path, spec.project, files)
+            for name in own:
+                if tree.is_vacant(files, bytes(Path(name))):
+                    tree.copy((spec.project / name).resolve(), files / name)
+                    hidden.purge(files / name, bytes(Path(name)))
+            for path in (*(before.paths if before else ()), *own) if moves else ():
+                relocate(files / path, spec.project, files)
             home.mkdir(exist_ok=True)
+            if warm:
+                warm.copy_downloads(home)
 
-        def store() -> None:
-            draft = keep(files, home, tracked, self._hidden, scratch / "entry")
+        def store(sources: Sources) -> Made:
+            draft = keep(files, home, Tracked.of(self.listing), hidden, scratch / "entry")
             for path in draft.paths if moves else ():
                 relocate(draft.folder / "files" / path, files, spec.project)
-            tree.remove(entry)
-            draft.folder.rename(entry)
+            if draft.editable_installs - (before.editable_installs if before else set()) and not own:
+                sources = setup_sources.less_metadata(sources, set(draft.paths) - set(before.paths if before else ()))
+            return cache.add(key, self.listing, draft, sources)
 
         sandbox = self.sandbox_for(spec, door)
         try:
             await off_loop(lay_out)
+            watch = SourceWatch(sandbox, self.listing)
+            await sandbox.run(REFRESH_INDEX, timeout=step.timeout + 60, keep=0)
+            await watch.begin()
+            raise_if_cancelled()
             result = await sandbox.run(step.run, timeout=step.timeout, keep=_OUTPUT_KEPT)
-            # A command that is cancelled returns.
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise asyncio.CancelledError
+            raise_if_cancelled()
             if result.limit and result.exit_code == 0:
                 # A part of it was killed or refused, so what it left cannot be relied on.
-                return replace(result, exit_code=None)
-            if result.exit_code == 0:
-                await sandbox.pull(everything=True)
-                await sandbox.close()
-                await off_loop(store)
-            return result
+                return replace(result, exit_code=None), None
+            if result.exit_code != 0:
+                return result, None
+            sources = await watch.end() or setup_sources.assumed_sources(step.inputs or install.causes)
+            raise_if_cancelled()
+            await sandbox.pull(everything=True)
+            await sandbox.close()
+            return result, await off_loop(lambda: store(sources))
         finally:
             await sandbox.close()
             await off_loop(lambda: tree.remove(scratch))
 
+    def _require_inputs(self, step: SetupStep) -> None:
+        for pattern in step.inputs:
+            if not inputs_among([pattern], self.listing):
+                raise UsageError(
+                    f"The setup step `{step.run}` has the input '{pattern}', which matches no file that the agent "
+                    "starts with. Correct the pattern, or commit the file. Ignored files, and those under a `read` "
+                    "denial, cannot be inputs."
+                )
 
-def _inputs(step: SetupStep, pattern: str, files: dict[bytes, bytes]) -> list[tuple[str, str]]:
-    wanted = Patterns((pattern,))
-    if found := [(os.fsdecode(path), blob.decode()) for path, blob in files.items() if wanted.match(path)]:
-        return found
-    raise UsageError(
-        f"The setup step `{step.run}` has the input '{pattern}', which matches no file that the agent starts with. "
-        "Correct the pattern, or commit the file. Ignored files, and those under a `read` denial, cannot be inputs."
+
+def sandbox_key(backend: SandboxBackend, spec: SandboxSpec) -> str:
+    """What of a sandbox, beside its files, can change what a command does in it."""
+    grants = mounts.read_only(spec.grants)
+    granted = [asdict(mount) for mount in grants.mounts]
+    return key_of(
+        str(spec.project), backend.name, grants.image, grants.env, sorted(grants.unreadable), granted, grants.filters
     )

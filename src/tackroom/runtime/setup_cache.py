@@ -2,6 +2,9 @@
 
 An entry holds all that a step and those before it left: `files/`, laid out like the project, and `home/`. It appears by
 one rename and never changes, so any number of sandboxes can have it below their overlays.
+
+Which files a step reads is known only once it has run. So the cache keeps, for each key, the lists of sources that it
+has seen, and an entry is named by the key and the content of its sources.
 """
 
 import asyncio
@@ -10,13 +13,20 @@ import fcntl
 import hashlib
 import json
 import os
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from dataclasses import asdict
 from pathlib import Path
 
 from tackroom.core.backend import Layer
 from tackroom.core.frozen import frozen
 from tackroom.runtime import tree
 from tackroom.runtime.denials import Patterns
+from tackroom.runtime.setup_sources import Sources, editable_installs
+
+_DOWNLOADS = (
+    *(".npm", ".cache/pip", ".cache/uv", ".cache/yarn", ".cache/pnpm", ".local/share/pnpm", "go/pkg/mod"),
+    *(".cargo/registry", ".cargo-sandbox/registry", ".gradle/caches/modules-2"),
+)
 
 
 class Tracked:
@@ -25,6 +35,10 @@ class Tracked:
     def __init__(self, paths: Iterable[bytes]) -> None:
         self.files = set(paths)
         self.folders = {b"", *(folder for path in self.files for folder in tree.parents(path))}
+
+    @classmethod
+    def of(cls, paths: Iterable[str]) -> "Tracked":
+        return cls(map(os.fsencode, paths))
 
     def has_room_for(self, path: str) -> bool:
         name = os.fsencode(path)
@@ -50,6 +64,23 @@ class Made:
         folders = (Layer(self.folder / "files" / path, path) for path in self.paths if self._is_folder(path))
         return (*folders, Layer(self.folder / "home", None))
 
+    @property
+    def sources(self) -> Sources:
+        return _sources_in(self.folder / "sources.json")
+
+    @property
+    def editable_installs(self) -> set[Path]:
+        return editable_installs(self.folder / "files", self.paths)
+
+    def copy_downloads(self, home: Path) -> None:
+        """Give a new home directory the caches of package managers, which hold nothing built from the project."""
+        for name in _DOWNLOADS:
+            parents = [*tree.parents(os.fsencode(name))][::-1]
+            if tree.is_directory(self.folder / "home", os.fsencode(name)):
+                has_parents = all(tree.make_mount_point(home, os.fsdecode(parent)) for parent in parents)
+                if has_parents and tree.is_vacant(home, os.fsencode(name)):
+                    tree.copy(self.folder / "home" / name, home / name)
+
     def copy_single_files(self, files: Path) -> None:
         """A file cannot be an overlay, so each sandbox gets a copy, unless it has one."""
         for path in (os.fsencode(path) for path in self.paths if not self._is_folder(path)):
@@ -60,12 +91,53 @@ class Made:
     def copy_all(self, files: Path, home: Path) -> None:
         tree.copy(self.folder / "home", home)
         for path in self.paths:
-            tree.remove(files / path)
-            tree.copy(self.folder / "files" / path, files / path)
+            if tree.is_vacant(files, os.fsencode(path)):
+                tree.copy(self.folder / "files" / path, files / path)
 
     def _is_folder(self, path: str) -> bool:
         place = self.folder / "files" / path
         return place.is_dir() and not place.is_symlink()
+
+
+@frozen
+class SetupCache:
+    folder: Path
+
+    def find(self, key: str, listing: Mapping[str, str]) -> Made | None:
+        """The entry that was made from the same sources as these files have."""
+        for known in sorted(self.folder.glob(f"{key}.sources/*.json")):
+            made = Made.at(self.folder / key_of(key, _sources_in(known).fingerprint(listing)))
+            if made and not _fits(made, listing):
+                made = Made.at(self.folder / key_of(key, dict(listing)))
+            if made:
+                return made
+        return None
+
+    def add(self, key: str, listing: Mapping[str, str], draft: Made, sources: Sources) -> Made:
+        """The caller has claimed the key."""
+        entry = self.folder / key_of(key, sources.fingerprint(listing))
+        # An entry that other files left is of no use where these track the same paths.
+        if (other := Made.at(entry)) and not _fits(other, listing):
+            entry = self.folder / key_of(key, dict(listing))
+        text = json.dumps(asdict(sources))
+        (draft.folder / "sources.json").write_text(text)
+        if not Made.at(entry):
+            tree.remove(entry)
+            draft.folder.rename(entry)
+        known = self.folder / f"{key}.sources" / f"{key_of(text)}.json"
+        known.parent.mkdir(exist_ok=True)
+        known.with_suffix(".draft").write_text(text)
+        known.with_suffix(".draft").replace(known)
+        return Made.at(entry) or draft
+
+
+def _fits(made: Made, listing: Mapping[str, str]) -> bool:
+    return all(map(Tracked.of(listing).has_room_for, made.paths))
+
+
+def _sources_in(file: Path) -> Sources:
+    fields = json.loads(file.read_bytes())
+    return Sources(tuple(fields["files"]), tuple(fields["directories"]), fields["everything"])
 
 
 def key_of(*parts: object) -> str:

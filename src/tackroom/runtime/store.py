@@ -23,6 +23,7 @@ from tackroom.runtime.git import Blob, Git, join, shown, split
 
 # Outranks every .gitattributes, so that bytes go in and come out unchanged.
 _RAW = "* -text -eol -crlf -filter -ident -working-tree-encoding\n"
+MAX_READ_BYTES = 16 << 20
 DURABLE = {"core.fsync": "objects,reference,pack-metadata", "core.fsyncMethod": "batch"}
 
 
@@ -173,11 +174,6 @@ class Store:
     def paths(self, snapshot: Snapshot) -> list[bytes]:
         return split(self.git.run("ls-tree", "-r", "-z", "--name-only", snapshot.tree))
 
-    def listing(self, snapshot: Snapshot) -> dict[bytes, bytes]:
-        """Each path, with its mode and its content's id."""
-        records = (record.split(b"\t", 1) for record in split(self.git.run("ls-tree", "-r", "-z", snapshot.tree)))
-        return {path: blob for blob, path in records}
-
     def blobs(self, revision: str, only: Collection[bytes] | None = None) -> dict[bytes, Blob]:
         wanted = None if only is None else set(only)
         blobs = {}
@@ -187,6 +183,15 @@ class Store:
                 mode, _, id = facts.split()
                 blobs[path] = Blob(mode, id)
         return blobs
+
+    def contents(self, snapshot: Snapshot, paths: Collection[str]) -> dict[str, bytes]:
+        """Of those of the paths that are regular files of at most `MAX_READ_BYTES`."""
+        if not paths:
+            return {}
+        blobs = self.blobs(snapshot.tree, list(map(os.fsencode, paths)))
+        sizes = self.git.sizes(blob.id for blob in blobs.values() if blob.mode in tree.REGULAR)
+        contents = self.git.blobs(id for id, size in sizes.items() if size <= MAX_READ_BYTES)
+        return {os.fsdecode(path): contents[blob.id] for path, blob in blobs.items() if blob.id in contents}
 
     def additions(self, old: str, new: str) -> tuple[int, int]:
         """How many files are new, and their size in bytes."""
@@ -200,9 +205,11 @@ class Store:
             return []
         return split(self.git.run("diff-tree", "-r", "-z", "--name-only", f"--diff-filter={kinds}", old, new))
 
-    def patch(self, old: str, new: str, *, binary: bool) -> bytes:
+    def patch(self, old: str, new: str, *, binary: bool, paths: Collection[str] = ()) -> bytes:
+        """With `paths`, of those alone."""
         options = ["--binary", "--full-index"] if binary else ["--abbrev=8"]
-        return self.git.configured({"core.quotePath": "false"}).run("diff-tree", "-r", "-p", *options, old, new)
+        git = self.git.configured({"core.quotePath": "false"}).using(GIT_LITERAL_PATHSPECS="1")
+        return git.run("diff-tree", "-r", "-p", *options, old, new, "--", *paths)
 
     def changes(self, old: Snapshot, new: Snapshot) -> tuple[FileChange, ...]:
         records = split(self.git.run("diff-tree", "-r", "-z", "--raw", "--numstat", old.tree, new.tree))
@@ -220,12 +227,12 @@ class Store:
                 )
         return tuple(changes)
 
-    def export(self, snapshot: Snapshot, folder: Path, hidden: Patterns | None = None) -> None:
-        """Write a snapshot's files into an empty folder."""
+    def export(self, revision: str, folder: Path, hidden: Patterns | None = None) -> None:
+        """Write the files of a commit or a tree into an empty folder, as they are stored."""
         folder.mkdir(parents=True, exist_ok=True)
         with self.scratch() as scratch:
             git = self.git.on(folder, scratch / "index")
-            git.run("read-tree", snapshot.tree)
+            git.run("read-tree", revision)
             if hidden:
                 leave_out(git, hidden)
             git.configured({"checkout.workers": "0"}).run("checkout-index", "--all")

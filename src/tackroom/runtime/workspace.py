@@ -27,8 +27,10 @@ from tackroom.core.workspace import (
 from tackroom.runtime import idle, mounts, packs, tree
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.clone import ensure_clone
+from tackroom.runtime.clones import GitClones
 from tackroom.runtime.denials import Denials
 from tackroom.runtime.filter_guard import FilterGuard
+from tackroom.runtime.fresh_clone import CloneWriter
 from tackroom.runtime.git import shown
 from tackroom.runtime.history_views import history_view
 from tackroom.runtime.identity import repository_of
@@ -39,7 +41,6 @@ from tackroom.runtime.publish import Publisher
 from tackroom.runtime.recipe import Recipe
 from tackroom.runtime.sandbox import Sandbox
 from tackroom.runtime.seed import Seeded, seed
-from tackroom.runtime.setup import Setup
 from tackroom.runtime.setup_cache import Made, Tracked
 from tackroom.runtime.store import Store, checked, objects_held
 from tackroom.runtime.tracker import Tracker
@@ -77,7 +78,7 @@ class GitWorkspace:
         self._made: Made | None = None
         self._folder = _folder(home, session)
         self._store = Store.holding(home, base)
-        self._normalised: dict[Snapshot, tuple[str | None, str]] = {}
+        self._normalised: dict[str, tuple[str | None, str]] = {}
         self._recipe = seeded.recipe if seeded else Recipe.of(self._store, base.snapshot)
         self._publisher = Publisher(self._store, session, base, self._recipe.autocrlf if away else None)
         self._filters = (
@@ -108,6 +109,16 @@ class GitWorkspace:
         )
         self._sandbox = self._sandbox_for(self._spec, door)
         self._checks: list[Sandbox] = []
+        self.clones = GitClones(
+            CloneWriter(self._publisher, self._recipe, self._denials.hidden),
+            home=home,
+            folder=self._folder,
+            backend=backend,
+            spec=self._spec,
+            door=door,
+            normalise=self._normalise,
+            sandbox_for=self._bare,
+        )
 
     def _history(self) -> Path:
         working = self._store.blobs(self.base.snapshot.tree, self._recipe.smudged_paths) if self._recipe.smudged else {}
@@ -136,11 +147,8 @@ class GitWorkspace:
         """Run the `setup` steps that are not cached, up to the first failure. Call it before the sandbox is used."""
         if not self._spec.grants.setup:
             return ()
-        setup = Setup(
-            self._home / "work/setup", self._store, self.base.snapshot, self._backend, self._spec, self._aside
-        )
         async with self._writing:
-            results, made = await setup.run(door_for, on_step)
+            results, made = await self.clones.set_up(door_for, on_step)
             if made:
                 await self._sandbox.close()
                 await off_loop(lambda: self._show(made))
@@ -212,7 +220,7 @@ class GitWorkspace:
         spec = replace(self._spec, files=folder / "files", state=folder / "state", grants=grants)
         sandbox = self._aside(spec, self._door)
         try:
-            await off_loop(lambda: self._store.export(snapshot, folder / "files", self._denials.hidden))
+            await off_loop(lambda: self._store.export(snapshot.tree, folder / "files", self._denials.hidden))
             await sandbox.start()
             yield sandbox
         finally:
@@ -230,7 +238,7 @@ class GitWorkspace:
         return await self._storing(lambda: merged(self._store, self._session, ours, theirs, origin))
 
     async def publish(self, snapshot: Snapshot, message: str, previous: Branch | None) -> Branch | None:
-        normalised = self._normalised.get(snapshot)
+        normalised = self._normalised.get(snapshot.tree)
         return await self._storing(lambda: self._publisher.publish(snapshot, message, previous, normalised))
 
     async def branch_tree(self, snapshot: Snapshot) -> str | None:
@@ -245,12 +253,16 @@ class GitWorkspace:
         )
 
     def _normalise(self, snapshot: Snapshot) -> tuple[str | None, str]:
-        """It is kept for `publish`, since a filter that encrypts need not give the same bytes twice."""
+        """What was judged is kept for `publish`, since a filter that encrypts need not give the same bytes twice."""
+        if known := self._normalised.get(snapshot.tree):
+            return known
         start, tree = self._publisher.normalised(snapshot)
         # What is made here has no ref until it is published.
-        held = {self._store.ref(self._session, "tree"): tree, self._store.ref(self._session, "start"): start}
-        packs.point(self._store.git, {ref: target for ref, target in held.items() if target})
-        self._normalised = {snapshot: (start, tree)}
+        is_current = snapshot.tree == self._last.tree
+        held = {"tree" if is_current else "other-tree": tree, "start": start}
+        packs.point(self._store.git, {self._store.ref(self._session, name): id for name, id in held.items() if id})
+        if is_current:
+            self._normalised = {snapshot.tree: (start, tree)}
         return start, tree
 
     async def encrypting_filters(self, snapshot: Snapshot) -> list[str]:
@@ -280,11 +292,16 @@ class GitWorkspace:
         self._checks.append(self._sandbox_for(spec, door))
         return self._checks[-1]
 
+    def _bare(self, spec: SandboxSpec, door: Door | None) -> Sandbox:
+        """Like `_aside`, for files that have their .git already."""
+        self._checks.append(Sandbox(self._backend, spec, ignore=self._recipe.ignore, door=door))
+        return self._checks[-1]
+
     def _sandbox_for(self, spec: SandboxSpec, door: Door | None) -> Sandbox:
         def prepare() -> None:
             history = self._backend.history(spec) if spec.history else None
             ensure_clone(spec.files, self._store, self.base, self._recipe, history, self._denials.hidden)
-            if self._made and not spec.home:
+            if self._made:
                 self._made.copy_single_files(spec.files)
 
         return Sandbox(self._backend, spec, ignore=self._recipe.ignore, door=door, prepare=lambda: off_loop(prepare))

@@ -29,6 +29,7 @@ from tackroom.runtime.private_home import make_private
 from tackroom.runtime.project import Project
 from tackroom.runtime.workspace import GitWorkspace, create_workspace, discard_workspace, open_workspace
 from tackroom.sessions.lint import doubts
+from tackroom.sessions.setup_network import AgentSetupNetwork
 
 _FAILURE_CHARACTERS = 3000
 
@@ -111,6 +112,8 @@ class Enclosure:
         def door_for(step: SetupStep) -> Door | None:
             return ProxyDoor(gates[step], self._vault) if self._confined else None
 
+        vault = self._vault if self._confined else None
+        workspace.clones.network = AgentSetupNetwork(self._config, vault, Path(workspace.base.root))
         steps = await workspace.set_up(door_for, lambda step: self._on_note(f"Setting up: {step.run}")) if gates else ()
         for done in steps:
             gate = gates[done.step]

@@ -94,6 +94,7 @@ class Line:
 
     async def drive(self, said: UserSaid | None, watch: Watch) -> None:
         self.to_take_back = None
+        said = said and replace(said, conversational=True)
         if self.state:
             await driving.resume(self.store, self.state.id, watch, said, changes=self.changes)
             return

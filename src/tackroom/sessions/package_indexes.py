@@ -29,17 +29,19 @@ def _index_of_pip(root: Path, python: str) -> tuple[tuple[str, ...], str | None]
     # Its help shows the index that its settings choose.
     usage = "".join(printed_by(root, python, "-I", "-m", "pip", "install", "--help").split())
     index = next(iter(_urls("".join(re.findall(r"Index\(default:?([^)]*)\)", usage)[:1]))), default)
-    return (_hosts([index]), index) if index.rstrip("/") != default.rstrip("/") else (_hosts([default, *files]), None)
+    return (
+        (hosts_of([index]), index) if index.rstrip("/") != default.rstrip("/") else (hosts_of([default, *files]), None)
+    )
 
 
 def node_index(root: Path) -> tuple[tuple[str, ...], str | None]:
     registry = _urls(printed_by(root, "npm", "config", "get", "registry"))[:1]
-    return _hosts(registry), next(iter(registry), None)
+    return hosts_of(registry), next(iter(registry), None)
 
 
 def go_index(root: Path) -> tuple[tuple[str, ...], str | None]:
     proxies = _urls(printed_by(root, "go", "env", "GOPROXY"))
-    return _hosts(proxies), ",".join(proxies) or None
+    return hosts_of(proxies), ",".join(proxies) or None
 
 
 def printed_by(root: Path, *command: str) -> str:
@@ -58,7 +60,7 @@ def _urls(text: str) -> list[str]:
     return [re.sub(r"//[^/]*@", "//", url) for url in re.findall(r"https?://[^\s,|]+", text)]
 
 
-def _hosts(urls: Iterable[str]) -> tuple[str, ...]:
+def hosts_of(urls: Iterable[str]) -> tuple[str, ...]:
     places = [urlsplit(url) for url in urls]
     return tuple(
         dict.fromkeys(

@@ -1,7 +1,9 @@
 """Running a finished session's checks again, on its change merged with the project as it is now."""
 
 from collections.abc import Mapping
+from functools import partial
 
+from tackroom.core.clones import CommitPlan, InstallNeedsApproval
 from tackroom.core.config import AgentConfig
 from tackroom.core.workspace import Conflict
 from tackroom.harness.base import Harness
@@ -9,8 +11,10 @@ from tackroom.journal.events import Rechecked
 from tackroom.journal.log import Journal
 from tackroom.runtime.project import Project
 from tackroom.sessions.alone import sandbox_alone
-from tackroom.steps.delivery import judge_files
+from tackroom.steps.delivery import judge_files, protected_results
+from tackroom.steps.installing import has_approved_hosts, not_installed
 from tackroom.steps.run import Run
+from tackroom.steps.sealing import subject_of
 
 
 async def recheck(
@@ -26,7 +30,13 @@ async def recheck(
         merged = await workspace.merged(now.snapshot, state.snapshot, state.taken or state.origin)
         if isinstance(merged, Conflict):
             return None
-        results = await judge_files(Run(journal, Harness(), workspace=workspace), workspace, merged, now.snapshot)
+        plan = CommitPlan(now.snapshot, subject_of(state))
+        results = await protected_results(state, workspace, merged, plan)
+        run = Run(journal, Harness(), workspace=workspace)
+        try:
+            results += (await judge_files(run, workspace, merged, plan, partial(has_approved_hosts, state))).results
+        except InstallNeedsApproval as needed:
+            results.append(not_installed(needed.request, "Send the change back, so that it can ask."))
         rechecked = Rechecked(now.commit or "", await workspace.branch_tree(merged) or "", tuple(results))
         journal.redact = alone.redact
     await journal.append(rechecked, sync=True)

@@ -19,11 +19,13 @@ from tackroom.steps.authorise import authorise, call_context, from_root
 from tackroom.steps.children import delegate
 from tackroom.steps.endings import Ends, concluded, end, leave_unknown
 from tackroom.steps.grading import JUDGE
+from tackroom.steps.installing import INSTALL
 from tackroom.steps.recording import record
 from tackroom.steps.results import write_results
 from tackroom.steps.run import Run
 
 PARALLEL_CALLS = 16
+_MADE_BY_STEPS = {tool.spec.name: tool for tool in (JUDGE, INSTALL)}
 
 _RECOVERY: dict[Effect, Recovery] = {
     "none": "rerun",
@@ -56,7 +58,7 @@ async def use_tools(run: Run, calls: Sequence[Call], *, hold: bool = False) -> N
 
 async def use_tool(run: Run, call: Call, own: Tool | None = None, *, hold: bool = False) -> None:
     """Code that makes a call brings its `own` tool, and so does a guest."""
-    tools = {call.tool: own or JUDGE} if own or call.for_code else run.tools
+    tools = {call.tool: own} if own else _MADE_BY_STEPS if call.for_code else run.tools
     try:
         if await concluded(run, call):
             return

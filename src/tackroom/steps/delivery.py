@@ -1,20 +1,29 @@
 """The end of a piece of work: judging it against the contract."""
 
-import asyncio
-import shlex
-from contextlib import suppress
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
 
 from pydantic_core import to_json, to_jsonable_python
 
-from tackroom.contract.files import check_command, check_protected, check_without_rewriting
 from tackroom.core.checks import CheckResult, verdict_of
-from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
+from tackroom.core.clones import CommitPlan, InstallNeedsApproval, InstallRequest
+from tackroom.core.evidence import Evidence
 from tackroom.core.workspace import Snapshot, Workspace
 from tackroom.journal.events import Checked
+from tackroom.journal.state import State
+from tackroom.steps import installing
 from tackroom.steps.evidence import evidence_of
 from tackroom.steps.hooks import run_hooks
 from tackroom.steps.run import Run
 from tackroom.steps.saving import save_files
+from tackroom.steps.sealing import previous_branch, subject_of
+
+if TYPE_CHECKING:
+    from tackroom.contract.judging import Judgement
+
+# The kinds of result that hold for as long as the files do.
+_ABOUT_FILES = ("command", "protect", "setup", "original_tests", "rubric")
 
 
 async def evaluate(run: Run) -> None:
@@ -24,43 +33,84 @@ async def evaluate(run: Run) -> None:
     )
     if veto := await run_hooks(run, "before_stop", answer=state.answer):
         results.append(CheckResult(veto.name, "hook", "failed", veto.text))
-    if run.workspace:
-        # A background job may have written since the last call.
-        if files := await save_files(run, None):
-            await run.journal.append(*files)
-        assert state.snapshot
-        results += await judge_files(run, run.workspace, state.snapshot, state.origin)
-    tree = state.snapshot.tree if state.snapshot else None
-    await run.journal.append(Checked(verdict_of(results), tuple(results), tree, output))
+    if not run.workspace:
+        await run.journal.append(Checked(verdict_of(results), tuple(results), None, output))
+        return
+
+    # A background job may have written since the last call.
+    if files := await save_files(run, None):
+        await run.journal.append(*files)
+    assert state.snapshot and state.origin
+    if verdict_of(results) in ("accepted", "unchecked") and (earlier := _standing_judgement(state)):
+        results += (result for result in earlier.results if result.kind in _ABOUT_FILES)
+        await run.journal.append(
+            Checked(verdict_of(results), tuple(results), state.snapshot.tree, output, earlier.proof, carried_over=True)
+        )
+        return
+
+    plan = CommitPlan(state.origin, subject_of(state), previous_branch(state) if state.delivers else None)
+    proof = None
+    if state.config.contract.protect:
+        results += await protected_results(state, run.workspace, state.snapshot, plan)
+    if state.config.contract.checks:
+        try:
+            judgement = await judge_files(
+                run, run.workspace, state.snapshot, plan, partial(installing.is_approved, state)
+            )
+            results += judgement.results
+            proof = judgement.proof
+        except InstallNeedsApproval as needed:
+            if (refusal := installing.refusal(state, needed.request)) is None:
+                await run.journal.append(installing.install_call(state, needed.request))
+                return
+            results.append(refusal)
+    await run.journal.append(Checked(verdict_of(results), tuple(results), state.snapshot.tree, output, proof))
 
 
-async def judge_files(run: Run, workspace: Workspace, snapshot: Snapshot, origin: Snapshot | None) -> list[CheckResult]:
-    contract = run.state.config.contract
-    if not contract.checks and not contract.protect:
-        return []
-    changed = [change.path for change in await workspace.changes(snapshot, origin)]
-    results = list(check_protected(contract.protect, changed))
-    if contract.checks:
-        # A new sandbox, so that nothing which the agent left outside the snapshot can make a check pass.
-        async with workspace.fresh(snapshot) as sandbox:
-            file = await _write_evidence(run, sandbox)
-            for number, command in enumerate(contract.checks, start=1):
-                check = check_command if number == len(contract.checks) else check_without_rewriting
-                results.append(await check(command, sandbox, changed, contract.check_timeout, file))
-                # A cancelled command returns what it has printed, which must not pass for a judgement.
-                if results[-1].exit_code is None and (task := asyncio.current_task()) and task.cancelling():
-                    raise asyncio.CancelledError
-            if not run.sandboxed:
-                await sandbox.run(f"rm -f -- {shlex.quote(file)}", timeout=10, keep=0)
-    return results
+def _standing_judgement(state: State) -> Checked | None:
+    """A turn of a conversation that changes nothing is an answer. What was last said of the files still holds."""
+    assert state.snapshot and state.origin
+    if not state.turn.conversational or state.turn.has_saved:
+        return None
+    if state.snapshot.tree == state.origin.tree:
+        return Checked("unchecked", ())
+    earlier = state.judged
+    if earlier is None or earlier.tree != state.snapshot.tree:
+        return None
+    # Where only its answer failed, the files never reached the rubric, and must not pass without it.
+    about_files = [result for result in earlier.results if result.kind in _ABOUT_FILES]
+    return None if earlier.verdict == "rejected" and verdict_of(about_files) != "rejected" else earlier
 
 
-async def _write_evidence(run: Run, sandbox: SandboxHandle) -> str:
-    """Where it is too large to send, there is no file, and a check that needs it fails."""
-    file = "/tmp/tackroom-evidence.json"
-    if not run.sandboxed:
-        file = (await sandbox.run("mktemp", timeout=10, keep=4096)).output.head.strip()
-    answer = {"answer": run.state.answer}
-    with suppress(SandboxRefusal):
-        await sandbox.write(file, to_json(to_jsonable_python(await evidence_of(run.journal)) | answer))
-    return file
+async def protected_results(
+    state: State, workspace: Workspace, snapshot: Snapshot, plan: CommitPlan
+) -> list[CheckResult]:
+    from tackroom.contract.files import check_protected
+
+    changed = [change.path for change in await workspace.changes(snapshot, plan.origin)]
+    return list(check_protected(state.config.contract.protect, changed))
+
+
+async def judge_files(
+    run: Run, workspace: Workspace, snapshot: Snapshot, plan: CommitPlan, is_approved: Callable[[InstallRequest], bool]
+) -> "Judgement":
+    """By the contract's check commands. It may raise `InstallNeedsApproval`."""
+    from tackroom.contract.judging import FileJudge
+
+    config = run.state.config
+    rules = [[rule.decision, rule.text] for rule in config.policy.all_rules if rule.tool == "net"]
+    judge = FileJudge(
+        clones=workspace.clones,
+        contract=config.contract,
+        plan=plan,
+        changed=[change.path for change in await workspace.changes(snapshot, plan.origin)],
+        evidence=_evidence_file(await evidence_of(run.journal), run.state.answer),
+        evidence_at_base=_evidence_file(Evidence("", "", None, (), (), ()), ""),
+        surroundings=repr([rules, config.policy.network, [secret.name for secret in config.secrets]]),
+        is_approved=is_approved,
+    )
+    return await judge.judge(snapshot)
+
+
+def _evidence_file(evidence: Evidence, answer: str | None) -> bytes:
+    return to_json(to_jsonable_python(evidence) | {"answer": answer})

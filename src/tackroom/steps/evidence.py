@@ -12,9 +12,9 @@ from tackroom.journal.state import PastCall
 
 async def evidence_of(journal: Journal) -> Evidence:
     state, calls, urls = journal.state, list[CallRecord](), list(journal.state.network.reached)
-    for call in state.past.values():
-        # What a judge has read is not what the agent read.
-        if call.tool == "rubric":
+    for name, call in state.past.items():
+        # What a judge has read is not what the agent read, nor is a request to install the agent's call.
+        if call.tool == "rubric" or (call.tool == "install" and name in state.made and not state.config.workflow):
             continue
         if call.child and await journal.store.index.sessions_named(call.child):
             below = await evidence_of(await Journal.open(journal.store, call.child))

@@ -6,7 +6,7 @@ from typing import Any
 
 from tackroom.core.frozen import frozen
 from tackroom.core.harness import NoteTopic
-from tackroom.journal.events import Ending
+from tackroom.journal.events import Checked, Ending
 from tackroom.journal.state import Call, State
 from tackroom.steps.run import Run
 
@@ -115,17 +115,14 @@ def held_up(state: State) -> Stop:
 
 def concluding(state: State) -> Work | Stop:
     """Once there is an answer."""
-    checked, contract, base = state.checked, state.config.contract, state.started.base
+    checked, base = state.checked, state.started.base
     if checked is None:
         return Evaluate()
     for result in checked.results:
         if result.outcome == "could_not_start":
             return Stop("failed", "check", f"The check `{result.name}` could not start: {result.output.strip()}")
-    if checked.verdict == "rejected" and state.turn.revisions < contract.revisions:
-        return Tell("rejected")
-    # A judge costs money, so it sees only what has passed all else.
-    if contract.rubric and checked.verdict != "rejected" and all(each.kind != "rubric" for each in checked.results):
-        return Grade()
+    if not checked.carried_over and (step := _after_checks(state, checked)):
+        return step
     if not state.delivers:
         return Stop("finished")
     if state.seal is None:
@@ -136,6 +133,19 @@ def concluding(state: State) -> Work | Stop:
         if base.kind != "folder" and not state.recorded:
             return PutRecord()
     return Stop("finished")
+
+
+def _after_checks(state: State, checked: Checked) -> Work | None:
+    contract = state.config.contract
+    if checked.verdict == "rejected" and state.turn.revisions < contract.revisions:
+        return Tell("rejected")
+    # The tests may be wrong, so the model is told once and may then stand by its edits.
+    if checked.verdict == "needs_review" and contract.revisions and "weakened" not in state.turn.told:
+        return Tell("weakened")
+    # A judge costs money, so it sees only what has passed all else.
+    if contract.rubric and checked.verdict != "rejected" and all(each.kind != "rubric" for each in checked.results):
+        return Grade()
+    return None
 
 
 def out_of_time(state: State) -> bool:

@@ -26,13 +26,13 @@ async def seal(run: Run) -> None:
     sealed = RecordSealed(record=mode)
     if state.published or state.snapshot.tree != state.origin.tree:
         sealed = replace(sealed, files=await workspace.changes(state.snapshot))
-        if delivery := await workspace.delivery(state.snapshot, _previous(state), _snapshots(chains)):
+        if delivery := await workspace.delivery(state.snapshot, previous_branch(state), _snapshots(chains)):
             sealed = replace(sealed, tree=delivery.tree, origins=delivery.origins, digests=delivery.digests)
     # On disk before a commit names it.
     await run.journal.append(*warnings, sealed, sync=sealed.tree is not None)
 
 
-def _previous(state: State) -> Branch | None:
+def previous_branch(state: State) -> Branch | None:
     if state.published and state.published.branch:
         return state.published.branch
     if state.forked and state.forked.merged:
@@ -49,7 +49,7 @@ def _snapshots(chains: Chains) -> set[str]:
 async def publish(run: Run) -> None:
     state = run.state
     assert run.workspace and state.snapshot
-    branch = await run.workspace.publish(state.snapshot, _commit_message(state), _previous(state))
+    branch = await run.workspace.publish(state.snapshot, _commit_message(state), previous_branch(state))
     await run.journal.append(Published(state.snapshot.tree, branch))
 
 

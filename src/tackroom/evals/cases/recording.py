@@ -128,7 +128,7 @@ def _files(store: Store, base: Base, hidden: Patterns) -> dict[str, str] | None:
     if len(snapshots.paths(base.snapshot)) > MAX_FILES:
         return None
     with tempfile.TemporaryDirectory() as name, suppress(UnicodeDecodeError):
-        snapshots.export(base.snapshot, folder := Path(name), hidden)
+        snapshots.export(base.snapshot.tree, folder := Path(name), hidden)
         paths = sorted(path for path in folder.rglob("*") if path.is_symlink() or path.is_file())
         if not any(map(Path.is_symlink, paths)) and sum(path.stat().st_size for path in paths) <= MAX_FILE_BYTES:
             return {str(path.relative_to(folder)): path.read_bytes().decode() for path in paths}

@@ -62,7 +62,7 @@ def check_out_commit(log: UndoLog, user: Git, commit: str, target: Path) -> None
 def check_out_files(log: UndoLog, store: Store, snapshot: Snapshot, target: Path) -> None:
     operation = _plan(store.folder, target, None)
     with locked(log.home, store.folder), log.all_or_nothing(operation):
-        store.export(snapshot, Path(operation.draft))
+        store.export(snapshot.tree, Path(operation.draft))
         Path(operation.draft).rename(target)
 
 

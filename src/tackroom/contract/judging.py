@@ -1,0 +1,179 @@
+"""Judging a change by its check commands, and gathering the proof.
+
+The checks run on up to four sets of files, each in a fresh clone:
+
+    the change                            always
+    the base                              once for each commit, and then from a cache
+    the change with the original tests    if it passed, and touches tests
+    the base with the change's tests      if that passed too, and it writes tests
+"""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+
+from tackroom.contract import reports
+from tackroom.contract.files import CheckRun, CheckRunner, CheckRuns, setup_result, unless_rewritten
+from tackroom.contract.originals.edits import EditsToTests, edits_to_tests
+from tackroom.contract.originals.weakening import weakening
+from tackroom.core.checks import CheckResult
+from tackroom.core.clones import Clones, CommitPlan, InstallNeedsApproval, InstallRequest, SetupFailed
+from tackroom.core.config import ContractConfig
+from tackroom.core.frozen import frozen
+from tackroom.core.proof import CheckComparison, Names, NewTests, Proof
+from tackroom.core.words import storable
+from tackroom.core.workspace import Snapshot
+
+_PYTEST_SETTINGS = ("pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
+_OWN_REPORT = re.compile(rb"--junit-?xml")
+
+
+@frozen
+class Judgement:
+    """There is no proof where the checks could not run."""
+
+    results: tuple[CheckResult, ...]
+    proof: Proof | None = None
+
+
+@dataclass(kw_only=True)
+class FileJudge:
+    """For one judgement."""
+
+    clones: Clones
+    contract: ContractConfig
+    plan: CommitPlan
+    # The paths that the change touches.
+    changed: Sequence[str]
+    # What `$TACKROOM_EVIDENCE` holds. The base's result is shared by sessions, so there it has nothing of this one's.
+    evidence: bytes
+    evidence_at_base: bytes
+    # Whatever else a check's result depends on, such as the rules on the network.
+    surroundings: str
+    is_approved: Callable[[InstallRequest], bool]
+    _approved_hosts: set[str] = field(default_factory=set)
+
+    async def judge(self, change: Snapshot) -> Judgement:
+        """It may raise `InstallNeedsApproval`. Once that is answered, judge again."""
+        try:
+            delivered = await self._run(change, self.plan, self.evidence, self._may_install_change)
+        except SetupFailed as failure:
+            return Judgement((setup_result(failure),))
+        if any(result.outcome == "could_not_start" for result in delivered.results):
+            return Judgement(delivered.results)
+        if change.tree == self.plan.origin.tree:
+            base = delivered = self._without_mending(delivered, None)
+        else:
+            base = await self._at_base()
+            delivered = self._without_mending(delivered, base)
+
+        edits = await edits_to_tests(self.clones, self.contract, self.plan.origin, change)
+        touched = edits.original.files | edits.lost
+        results = delivered.results
+        pairs = zip(base.results, results, strict=True)
+        proof = Proof(
+            checks=tuple(CheckComparison(now.name, then.outcome, now.outcome) for then, now in pairs),
+            original_tests="not_run" if touched else "untouched",
+            test_edits=tuple(sorted(map(storable, touched))),
+            new_tests="unknown" if edits.writes_tests else "none",
+            rebuilt=delivered.rebuilt,
+        )
+        original = delivered
+        if delivered.passed:
+            original = await self._with_original_tests(change, edits) if edits.original.files else delivered
+            if found := weakening(edits, base, original):
+                results += (found.result,)
+                proof = replace(proof, original_tests="failed", weakened=Names.of(found.names))
+            else:
+                new_tests = await self._new_tests(change, edits, base, delivered, original)
+                proof = replace(proof, original_tests="passed" if touched else "untouched", new_tests=new_tests)
+        if (report := delivered.report) is not None:
+            is_known = not edits.writes_tests or (original is not delivered and not edits.exempt)
+            originals = original.report if is_known else None
+            proof = replace(proof, tests=reports.compare(base.report or {}, report, originals))
+        return Judgement(results, proof)
+
+    def _may_install_change(self, request: InstallRequest) -> bool:
+        if is_approved := self.is_approved(request):
+            self._approved_hosts.update(request.hosts)
+        return is_approved
+
+    def _may_install_part(self, request: InstallRequest) -> bool:
+        """The other sets of files hold nothing that is in neither the change nor the base."""
+        return self._approved_hosts.issuperset(request.hosts) or self.is_approved(request)
+
+    async def _run(
+        self, files: Snapshot, plan: CommitPlan, evidence: bytes, may_install: Callable[[InstallRequest], bool]
+    ) -> CheckRuns:
+        settings = await self.clones.read(files, _PYTEST_SETTINGS)
+        asks_pytest = not any(map(_OWN_REPORT.search, settings.values()))
+        async with self.clones.open(files, plan, may_install) as clone:
+            runner = CheckRunner(clone, self.changed, self.contract.check_timeout, asks_pytest=asks_pytest)
+            return await runner.run_all(self.contract.checks, evidence)
+
+    async def _at_base(self) -> CheckRuns:
+        origin, checks = self.plan.origin, self.contract.checks
+
+        async def answer() -> tuple[str, bool]:
+            try:
+                runs = await self._run(origin, CommitPlan(origin, ""), self.evidence_at_base, self._may_install_part)
+            except (SetupFailed, InstallNeedsApproval):
+                runs = CheckRuns(tuple(CheckRun(CheckResult(name, "command", "could_not_start")) for name in checks))
+            bare = [replace(each, result=replace(each.result, output="")) for each in runs.checks]
+            # A check that was stopped might end another time.
+            return json.dumps(list(map(asdict, bare))), all(result.exit_code is not None for result in runs.results)
+
+        question = json.dumps([checks, self.contract.check_timeout, self.surroundings])
+        stored = json.loads(await self.clones.cached(origin, question, answer))
+        return CheckRuns(tuple(CheckRun(**each | {"result": CheckResult(**each["result"])}) for each in stored))
+
+    def _without_mending(self, runs: CheckRuns, base: CheckRuns | None) -> CheckRuns:
+        earlier = [run.rewritten for run in base.checks] if base else [{}] * len(runs.checks)
+        pairs = zip(runs.checks, earlier, strict=True)
+        return replace(runs, checks=tuple(unless_rewritten(run, then, self.changed) for run, then in pairs))
+
+    async def _with_original_tests(self, change: Snapshot, edits: EditsToTests) -> CheckRuns:
+        files = await self.clones.combined(change, self.plan.origin, edits.original.paths, edits.original.contents)
+        try:
+            runs = await self._run(files, self.plan, self.evidence, self._may_install_part)
+        except SetupFailed as failure:
+            return CheckRuns((CheckRun(setup_result(failure)),))
+        # The source could weaken the tests again as they run.
+        restored = edits.original.paths
+        checks = (
+            replace(run, rewritten={path: digest for path, digest in run.rewritten.items() if path in restored})
+            for run in runs.checks
+        )
+        return CheckRuns(tuple(unless_rewritten(run, {}, restored) for run in checks))
+
+    async def _new_tests(
+        self, change: Snapshot, edits: EditsToTests, base: CheckRuns, delivered: CheckRuns, original: CheckRuns
+    ) -> NewTests:
+        if not edits.writes_tests:
+            return "none"
+        if not edits.changes_source:
+            return "pass_without_change"
+        report = delivered.report
+        # With no report, a check that failed anyway cannot tell.
+        if report is None and not any(result.outcome == "passed" for result in base.results):
+            return "unknown"
+        files = await self.clones.combined(self.plan.origin, change, edits.new.paths, edits.new.contents)
+        try:
+            without = await self._run(files, self.plan, self.evidence, self._may_install_part)
+        except (SetupFailed, InstallNeedsApproval):
+            return "unknown"
+        if without.passed:
+            return "pass_without_change"
+        pairs = zip(base.results, without.results, strict=True)
+        if any(then.outcome == "passed" and now.outcome != "passed" for then, now in pairs):
+            return "fail_without_change"
+        if report is None or without.report is None:
+            return "unknown"
+        # A test that failed at the base anyway shows nothing about the new ones.
+        before = base.report or {}
+        old = before if original is delivered or edits.exempt else original.report or {}
+        new = [name for name in report if name not in old]
+        if any(reports.outcome_in(without.report, name) == "failed" for name in (*new, *reports.passing(before))):
+            return "fail_without_change"
+        return "pass_without_change" if new and all(name in without.report for name in new) else "unknown"

@@ -1,0 +1,202 @@
+"""What a check command runs, followed through package scripts, make targets and shell scripts as they are at the base.
+
+A script that judges is part of the tests. One that is the product, as in `python app.py`, is not: fixing it is the
+task. Its name or its text tells the two apart.
+"""
+
+import json
+import posixpath
+import re
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from itertools import pairwise
+
+from tackroom.contract.originals import layouts
+from tackroom.contract.originals.makefiles import MAKEFILES, Makefile
+
+Reader = Callable[[str], Awaitable[bytes]]
+
+# Scripts that call scripts are followed this far, which ends any cycle too.
+MAX_COMMANDS = 500
+
+_WORD = re.compile(r"""[^\s;&|()<>'"`=,]+""")
+_TEST_RUNNER = re.compile(
+    r"\b(pytest|py\.test|unittest|nose2|tox|nox|jest|vitest|mocha|ava|tap|jasmine|karma|bats|ctest|nextest|gotestsum)\b"
+    r"|\b(npm|yarn|pnpm|bun|deno|go|cargo|make|mvnw?|gradlew?|playwright)\b[^\n;&|]*\s(test|check|verify)\b|\s--test\b"
+)
+_STYLE_CHECKER = re.compile(r"\b(ruff|flake8|black|isort|pylint|eslint|prettier|gofmt|golangci-lint|clippy|fmt)\b")
+_COMPARISON = re.compile(r"\b(diff|cmp|assert\w*)\b|\bgrep -\w*q|(\[|\btest) .*\$\(")
+_JUDGING_TARGET = re.compile(r"test|check|verif|valid|lint|spec|smoke|e2e|cover|(^|\W)ci($|\W)", re.I)
+_JUDGING_FILE = re.compile(
+    r"(^|[/_.-])((run|self|unit)?tests?|specs?|smoke|e2e|expected|golden)($|[/_.-])"
+    r"|(^|/)\.?(run[_-])?(checks?|verify|ci|grade|grader)($|[/_.-])",
+    re.I,
+)
+_PACKAGE_MANAGERS = {"npm", "yarn", "pnpm", "bun", "npm-run-all", "run-s", "run-p", "turbo", "lerna", "nx"}
+_EVERY_PACKAGE = {"--workspaces", "-ws", "--workspace", "-w", "workspaces", "-r", "--filter", "turbo", "lerna", "nx"}
+_CHANGES_DIRECTORY = {"cd", "pushd", "-C", "--prefix", "--directory", "--dir", "--cwd"}
+_NAMES_CONFIGURATION = {"-c", "--config", "--config-file", "--rcfile"}
+_NPM_PLACEHOLDER = "no test specified"
+
+
+@dataclass
+class Reach:
+    """What one check runs. `scripts` and `targets` are those that judge, by their package.json or makefile.
+
+    `programs` are the other files that it names. `absent` are the paths that it names and only the change has.
+    """
+
+    commands: list[str] = field(default_factory=list)
+    files: set[str] = field(default_factory=set)
+    programs: set[str] = field(default_factory=set)
+    absent: set[str] = field(default_factory=set)
+    scripts: dict[str, set[str]] = field(default_factory=dict)
+    targets: dict[str, set[str]] = field(default_factory=dict)
+
+    @property
+    def words(self) -> set[str]:
+        return {posixpath.basename(word) for command in self.commands for word in _WORD.findall(command)}
+
+    @property
+    def checks_style_only(self) -> bool:
+        text = "\n".join(self.commands)
+        runs_a_test = _TEST_RUNNER.search(text) or self.files
+        return bool(_STYLE_CHECKER.search(text)) and not runs_a_test
+
+
+class Follower:
+    """`base` and `changed` are paths. `read` gives a file of the base."""
+
+    def __init__(self, base: Collection[str], changed: Collection[str], read: Reader) -> None:
+        self._base = base
+        self._read = read
+        self._added = {name for path in changed if path not in base for name in _with_parents(path)}
+        self._added -= {name for path in base for name in _with_parents(path)} if self._added else set()
+
+    async def reach_of(self, check: str) -> Reach:
+        reach = Reach()
+        queue = [("", check)]
+        for directory, command in queue:
+            reach.commands.append(command)
+            words = _WORD.findall(command)
+            moves = [after for word, after in pairwise(words) if word in _CHANGES_DIRECTORY]
+            directories = list(dict.fromkeys([directory, *(_joined(directory, move) for move in moves)]))
+            found = [
+                *await self._files(reach, command, words, directories),
+                *await self._package_scripts(reach, words, directories),
+                *await self._make_targets(reach, words, directories),
+            ]
+            queue += [each for each in dict.fromkeys(found) if each not in queue][: MAX_COMMANDS - len(queue)]
+        return reach
+
+    async def _files(
+        self, reach: Reach, command: str, words: list[str], directories: list[str]
+    ) -> list[tuple[str, str]]:
+        found = []
+        runs_tests = _TEST_RUNNER.search(command) is not None
+        for before, word in pairwise(["", *words]):
+            for directory, path in _paths_of(word, directories):
+                if path in self._added:
+                    reach.absent.add(path)
+                if path not in self._base or path in reach.files:
+                    continue
+                script = _as_shell_script(path, await self._read(path))
+                is_configuration = before in _NAMES_CONFIGURATION and runs_tests
+                if is_configuration or self._judges(path, script):
+                    reach.files.add(path)
+                else:
+                    reach.programs.add(path)
+                if script:
+                    found += [(directory, script), (posixpath.dirname(path), script)]
+        return found
+
+    def _judges(self, path: str, script: str) -> bool:
+        if _JUDGING_FILE.search(path) or layouts.matches(layouts.TESTS, path) or _TEST_RUNNER.search(script):
+            return True
+        named = [
+            other for word in _WORD.findall(script) if (other := _joined("", word)) in self._base and other != path
+        ]
+        if any(layouts.matches(layouts.TESTS, other) for other in named):
+            return True
+        return bool(_STYLE_CHECKER.search(script) or (named and _COMPARISON.search(script)))
+
+    async def _package_scripts(self, reach: Reach, words: list[str], directories: list[str]) -> list[tuple[str, str]]:
+        if _PACKAGE_MANAGERS.isdisjoint(words):
+            return []
+        packages = [_joined(directory, "package.json") for directory in directories]
+        if not _EVERY_PACKAGE.isdisjoint(words):
+            packages += [path for path in self._base if posixpath.basename(path) == "package.json"]
+        wanted = ["test" if word in ("t", "tst") else word for word in words]
+        found = []
+        for package in dict.fromkeys(path for path in packages if path in self._base):
+            scripts = _scripts_in(await self._read(package))
+            for name, script in scripts.items():
+                if any(fnmatchcase(name, word) for word in wanted) and _NPM_PLACEHOLDER not in script:
+                    around = (f"pre{name}", name, f"post{name}")
+                    found += [(posixpath.dirname(package), scripts[each]) for each in around if each in scripts]
+                    if _is_judging(name, script):
+                        reach.scripts.setdefault(package, set()).update(around)
+        return found
+
+    async def _make_targets(self, reach: Reach, words: list[str], directories: list[str]) -> list[tuple[str, str]]:
+        if {"make", "gmake", "MAKE"}.isdisjoint(words):
+            return []
+        chosen = [after for word, after in pairwise(words) if word in ("-f", "--file", "--makefile")]
+        found = []
+        for directory in directories:
+            candidates = [_joined(directory, name) for name in (*chosen, *MAKEFILES)]
+            if (path := next(filter(self._base.__contains__, candidates), None)) is None:
+                continue
+            own = Makefile.parse(await self._read(path))
+            included = [name for name in (_joined(directory, each) for each in own.includes) if name in self._base]
+            whole = Makefile.parse(b"\n".join([await self._read(name) for name in (path, *included)]))
+            recipes = whole.recipes_for(words)
+            found += [(directory, recipe) for recipe in recipes.values()]
+            if judging := {name for name, recipe in recipes.items() if _is_judging(name, recipe)}:
+                # A target that only leads to tests could be made to lead elsewhere.
+                for name in (path, *included):
+                    reach.targets.setdefault(name, set()).update(whole.leading_to(judging, recipes.keys()))
+                # make prefers some names to others, so a new file could take this one's place.
+                reach.files.update(candidates[: candidates.index(path)])
+        return found
+
+
+def _is_judging(name: str, command: str) -> bool:
+    if _JUDGING_TARGET.search(name) or _TEST_RUNNER.search(command) or _STYLE_CHECKER.search(command):
+        return True
+    return any(layouts.matches(layouts.TESTS, _joined("", word)) for word in _WORD.findall(command))
+
+
+def _paths_of(word: str, directories: list[str]) -> Iterator[tuple[str, str]]:
+    """A word may be a path, one test in a file, or a module."""
+    name = word.partition("::")[0].lstrip("@")
+    module = name.replace(".", "/")
+    for directory in directories:
+        for each in dict.fromkeys((name, f"{name}.js", f"{module}.py", f"{module}/__main__.py")):
+            yield directory, _joined(directory, each)
+
+
+def _as_shell_script(path: str, content: bytes) -> str:
+    """Its commands, or nothing if it is another kind of file."""
+    if not path.endswith((".sh", ".bash")) and not re.match(rb"#!.*\b(ba|da|z)?sh\b", content):
+        return ""
+    return re.sub(r"(?m)^\s*#.*", "", content.decode(errors="replace"))
+
+
+def _scripts_in(package: bytes) -> dict[str, str]:
+    try:
+        return {name: str(script) for name, script in json.loads(package)["scripts"].items()}
+    except (ValueError, RecursionError, KeyError, TypeError, AttributeError):
+        return {}
+
+
+def _joined(directory: str, name: str) -> str:
+    path = posixpath.normpath(posixpath.join(directory, name))
+    return "" if path == "." else path
+
+
+def _with_parents(path: str) -> Iterator[str]:
+    while path:
+        yield path
+        path = posixpath.dirname(path)

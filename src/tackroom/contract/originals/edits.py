@@ -1,0 +1,198 @@
+"""Which of a change's edits are to tests, their configuration, or the scripts and targets that a check runs."""
+
+import posixpath
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+from tackroom.contract.originals import inline, layouts, settings
+from tackroom.contract.originals.commands import Follower, Reach
+from tackroom.contract.originals.makefiles import mixed_makefile
+from tackroom.core.clones import Clones
+from tackroom.core.config import ContractConfig
+from tackroom.core.workspace import Snapshot
+
+# Gives the first file with the tests of the second.
+Mixer = Callable[[bytes, bytes], bytes]
+
+_DEPENDENCY_LISTS = ("*requirements*.txt", "package-lock.json", "yarn.lock", "pnpm-lock.yaml", "Cargo.lock", "go.sum")
+
+
+@dataclass
+class Overlay:
+    """What to take from the other side: whole `paths`, and `contents` for files that hold both source and tests."""
+
+    paths: set[str] = field(default_factory=set)
+    contents: dict[str, bytes] = field(default_factory=dict)
+
+    @property
+    def files(self) -> set[str]:
+        return {*self.paths, *self.contents}
+
+
+@dataclass
+class EditsToTests:
+    """`original` puts the base's tests over the change, and `new` the change's tests over the base.
+
+    `configuration` are those of the original's files that are no tests themselves. `lost` are files whose tests have
+    nowhere to be put back. `exempt` are the edits that `may_change` covers.
+    """
+
+    original: Overlay = field(default_factory=Overlay)
+    new: Overlay = field(default_factory=Overlay)
+    configuration: set[str] = field(default_factory=set)
+    lost: set[str] = field(default_factory=set)
+    exempt: set[str] = field(default_factory=set)
+    style_checks: set[str] = field(default_factory=set)
+    writes_tests: bool = False
+    changes_source: bool = False
+    only_adds: bool = True
+    base_has_tests: bool = True
+
+
+async def edits_to_tests(clones: Clones, contract: ContractConfig, base: Snapshot, change: Snapshot) -> EditsToTests:
+    before, after = await clones.files(base), await clones.files(change)
+    changed = sorted({path for path, _ in before.items() ^ after.items()})
+    if not changed:
+        return EditsToTests()
+    known: dict[str, bytes] = {}
+
+    async def read(path: str) -> bytes:
+        if path not in known:
+            known[path] = (await clones.read(base, [path])).get(path, b"")
+        return known[path]
+
+    follower = Follower(before.keys(), changed, read)
+    reaches = {check: await follower.reach_of(check) for check in contract.checks}
+    classifier = _Classifier(contract, before.keys(), after.keys(), list(reaches.values()))
+    mixers = {path: mixer for path in changed if (mixer := classifier.mixer_of(path))}
+    old, new = await clones.read(base, mixers), await clones.read(change, mixers)
+
+    edits = EditsToTests(style_checks={check for check, reach in reaches.items() if reach.checks_style_only})
+    for path in changed:
+        if classifier.is_test(path) or classifier.is_configuration(path):
+            _take_whole(edits, classifier, path)
+        elif path in mixers:
+            _take_mixed(edits, classifier, path, mixers[path], old.get(path), new.get(path))
+        else:
+            edits.changes_source = True
+    edits.lost = await _lost_rust_tests(clones, base, after.keys(), old, new)
+
+    edits.exempt = {path for path in (*edits.original.files, *edits.lost) if layouts.matches(contract.may_change, path)}
+    edits.original.paths -= edits.exempt
+    edits.original.contents = {path: each for path, each in edits.original.contents.items() if path not in edits.exempt}
+    edits.configuration -= edits.exempt
+    edits.lost -= edits.exempt
+    edits.only_adds = not any(path in before for path in edits.original.files)
+    if edits.original.files:
+        edits.base_has_tests = any(map(classifier.is_test, before))
+    return edits
+
+
+class _Classifier:
+    def __init__(
+        self, contract: ContractConfig, before: Collection[str], after: Collection[str], reaches: list[Reach]
+    ) -> None:
+        self.before = before
+        self.after = after
+        self._reaches = reaches
+        self._tests = (*layouts.TESTS, *contract.tests)
+        self._tools = {word for reach in reaches for word in reach.words}
+        by_tool = (
+            name for tool, names in layouts.CONFIGURATION_BY_TOOL.items() if tool in self._tools for name in names
+        )
+        self._configuration = (*layouts.CONFIGURATION, *by_tool)
+
+    def is_test(self, path: str) -> bool:
+        is_run = path in self.before and any(path in reach.files for reach in self._reaches)
+        return (is_run or layouts.matches(self._tests, path)) and not layouts.matches(_DEPENDENCY_LISTS, path)
+
+    def is_configuration(self, path: str) -> bool:
+        if layouts.matches(self._configuration, path):
+            return True
+        if path in self.before:
+            return False
+        if posixpath.basename(path) == "go.mod":
+            # `go test ./...` leaves out a directory that is a module of its own.
+            inside = f"{posixpath.dirname(path)}/"
+            return any(other.startswith(inside) and other.endswith("_test.go") for other in self.before)
+        return layouts.matches(layouts.LOADED_BY_RUNNERS, path) or any(path in reach.files for reach in self._reaches)
+
+    def is_asked_for(self, path: str) -> bool:
+        """Whether a check names it, or its directory, and the base has neither. Then writing it is the task."""
+        return any(f"{path}/".startswith(f"{name}/") for reach in self._reaches for name in reach.absent)
+
+    def mixer_of(self, path: str) -> Mixer | None:
+        if targets := {name for reach in self._reaches for name in reach.targets.get(path, ())}:
+            return partial(mixed_makefile, targets=targets)
+        scripts = {name for reach in self._reaches for name in reach.scripts.get(path, ())}
+        by_name: dict[str, Mixer] = {
+            "pyproject.toml": partial(settings.mixed_pyproject, tools=self._tools),
+            "setup.cfg": partial(settings.mixed_setup_cfg, tools=self._tools),
+            "package.json": partial(settings.mixed_package, scripts=scripts),
+            "Cargo.toml": settings.mixed_cargo,
+            "pom.xml": settings.mixed_pom,
+            "build.gradle": inline.mixed_gradle,
+            "build.gradle.kts": inline.mixed_gradle,
+        }
+        if path.endswith(".rs"):
+            return inline.mixed_rust
+        if path.endswith(".py") and any(path in reach.programs for reach in self._reaches):
+            return inline.mixed_python
+        return by_name.get(posixpath.basename(path))
+
+
+def _take_whole(edits: EditsToTests, classifier: _Classifier, path: str) -> None:
+    edits.new.paths.add(path)
+    is_test = classifier.is_test(path)
+    edits.writes_tests |= is_test and path in classifier.after
+    if not classifier.is_asked_for(path):
+        edits.original.paths.add(path)
+        edits.configuration |= set() if is_test else {path}
+
+
+def _take_mixed(
+    edits: EditsToTests, classifier: _Classifier, path: str, mixer: Mixer, old: bytes | None, new: bytes | None
+) -> None:
+    is_code = path.endswith((".rs", ".py"))
+    if is_code and new is None and path not in classifier.after:
+        edits.changes_source = True
+        return
+    try:
+        if new is None or (old is None and path in classifier.before):
+            raise ValueError("it was deleted, is a link, or is too large")
+        original = mixer(new, old or b"")
+        if original == new:
+            edits.changes_source = True
+            return
+        edits.original.contents[path] = original
+        if old is not None:
+            edits.new.contents[path] = mixer(old, new)
+        edits.changes_source |= old is None or original.split() != mixer(edits.new.contents[path], old).split()
+        edits.writes_tests |= is_code
+    except (ValueError, RecursionError, TypeError, AttributeError):
+        # What cannot be taken apart is put back whole.
+        edits.original.contents.pop(path, None)
+        edits.original.paths.add(path)
+        edits.changes_source = True
+    edits.configuration |= set() if is_code else {path}
+
+
+async def _lost_rust_tests(
+    clones: Clones, base: Snapshot, after: Collection[str], old: Mapping[str, bytes], new: Mapping[str, bytes]
+) -> set[str]:
+    """The files whose tests went when their module was deleted or left out, and are in no other file now."""
+    gone = {path: content for path, content in old.items() if path.endswith(".rs") and path not in after}
+    left_out = []
+    for path in (path for path in old if path.endswith(".rs") and path in new):
+        for name in inline.rust_modules(old[path]) - inline.rust_modules(new[path]):
+            places = (posixpath.dirname(path), path.removesuffix(".rs"))
+            left_out += [posixpath.join(place, file) for place in places for file in (f"{name}.rs", f"{name}/mod.rs")]
+    gone |= await clones.read(base, left_out)
+    moved = {
+        item
+        for path in new
+        if path.endswith(".rs") and path not in gone
+        for item in inline.rust_test_modules(new[path])
+    }
+    return {path for path, content in gone.items() if inline.rust_test_modules(content) - moved}

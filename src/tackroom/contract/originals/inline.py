@@ -1,0 +1,128 @@
+"""Tests that share a file with source: Rust's test modules, Gradle's test blocks, and tests in a Python program."""
+
+import ast
+import re
+from collections.abc import Iterator
+
+# What may hold a brace that means nothing: comments, strings and characters.
+_TOKEN = re.compile(
+    r"""//[^\n]*|/\*.*?(?:\*/|\Z)|\bb?r(\#*)".*?(?:"\1|\Z)|"(?:\\.|[^"\\])*+"?|'(?:\\[^']{1,9}|\\'|[^'\\])'|[{}()\[\];\n]""",
+    re.S,
+)
+_COMMENT = re.compile(r"^\s*//.*", re.M)
+_RUST_TEST = re.compile(r"#\s*\[\s*(?:(?:\w+::)*\w*test\b|(?:cfg|cfg_attr)\s*\((?!\s*not\b)[^\]\"]*\btest\b)")
+_RUST_INNER = re.compile(r"\s*#\s*!\s*\[")
+_RUST_ATTRIBUTES = re.compile(r"(?:\s*#\s*\[[^\]]*\])*\s*")
+_RUST_MODULE = re.compile(r"(?:pub(?:\([^)]*\))?\s+)?mod\s")
+_GRADLE_TEST = re.compile(r"\s*(?:tasks\b[^{]*[tT]est|test\b|testing\b|check\b|gradle\.(?:startParameter|taskGraph))")
+
+
+def mixed_rust(source: bytes, tests: bytes) -> bytes:
+    own, theirs = _rust_tests(source), _rust_tests(tests)
+    if list(map(_code, own)) == list(map(_code, theirs)):
+        return source
+    # An attribute of the whole module must come first.
+    first = [_code(item) + "\n" for item in theirs if _RUST_INNER.match(_code(item))]
+    rest = [item for item in _items(source) if item not in own]
+    last = ["\n" + item for item in theirs if not _RUST_INNER.match(_code(item))]
+    return "".join([*first, *rest, *last, "\n"]).encode(errors="surrogateescape")
+
+
+def rust_test_modules(content: bytes) -> set[str]:
+    """The code of each item that holds tests."""
+    return {_code(item) for item in _rust_tests(content) if re.search(r"#\s*\[[\w:\s]*test\b", item)}
+
+
+def rust_modules(content: bytes) -> set[str]:
+    """The modules that a file takes from other files, with no condition."""
+    found = (re.fullmatch(r"(?:pub(?:\([^)]*\))? )?mod (\w+) ?;", _code(item)) for item in _items(content))
+    return {match[1] for match in found if match}
+
+
+def mixed_gradle(source: bytes, tests: bytes) -> bytes:
+    own, theirs = (
+        [item for item in _items(side, by_line=True) if _GRADLE_TEST.match(item)] for side in (source, tests)
+    )
+    if list(map(_code, own)) == list(map(_code, theirs)):
+        return source
+    rest = [item for item in _items(source, by_line=True) if item not in own]
+    return "".join([*rest, "\n", *theirs, "\n"]).encode(errors="surrogateescape")
+
+
+def mixed_python(source: bytes, tests: bytes) -> bytes:
+    """Its test functions and classes, and the assertions outside any function."""
+    try:
+        module, other = ast.parse(source), ast.parse(tests)
+    except (SyntaxError, ValueError, RecursionError):
+        return source
+    own, theirs = ([node for node in side.body if _is_python_test(node)] for side in (module, other))
+    kept = set(map(ast.dump, _assertions(module.body)))
+    lost = [node for node in _assertions(other.body) if ast.dump(node) not in kept]
+    if not lost and list(map(ast.dump, own)) == list(map(ast.dump, theirs)):
+        return source
+    body = [node for node in module.body if node not in own]
+    # They go before `if __name__ == "__main__"`, which may run them.
+    place = next((index for index, node in enumerate(body) if _is_main(node)), len(body))
+    main = body[place] if place < len(body) else None
+    (main.body if isinstance(main, ast.If) else body).extend(lost)
+    module.body = [*body[:place], *theirs, *body[place:]]
+    return ast.unparse(module).encode(errors="surrogateescape") + b"\n"
+
+
+def _is_python_test(node: ast.stmt) -> bool:
+    if isinstance(node, ast.ClassDef):
+        return node.name.startswith("Test") or any("TestCase" in ast.unparse(base) for base in node.bases)
+    return isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name.startswith("test_")
+
+
+def _is_main(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If) and "__name__" in ast.unparse(node.test)
+
+
+def _assertions(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    for node in body:
+        if isinstance(node, ast.Assert):
+            yield node
+        elif isinstance(node, ast.If) and _is_main(node):
+            yield from _assertions(node.body)
+
+
+def _rust_tests(content: bytes) -> list[str]:
+    tests = []
+    for item in _items(content):
+        code = _code(item)
+        attributes = _RUST_ATTRIBUTES.match(code)
+        assert attributes
+        if _RUST_INNER.match(code):
+            is_test = re.search(r"\bcfg\s*\(", code) is not None
+        else:
+            is_test = bool(_RUST_TEST.search(code if _RUST_MODULE.match(code, attributes.end()) else attributes[0]))
+        tests += [item] if is_test else []
+    return tests
+
+
+def _items(content: bytes, *, by_line: bool = False) -> list[str]:
+    """The text in pieces: each a top-level item or statement, with the comments and attributes before it."""
+    text = content.decode(errors="surrogateescape")
+    items = []
+    start = depth = 0
+    for token in _TOKEN.finditer(text):
+        mark = token[0]
+        depth += (mark in ("{", "(", "[")) - (mark in ("}", ")", "]"))
+        if depth:
+            continue
+        if by_line:
+            ends = mark == "\n"
+        else:
+            # In `use a::{b};` the brace is not the end.
+            closes = mark == "}" and not text[token.end() : token.end() + 20].lstrip().startswith(";")
+            ends = closes or mark == ";" or (mark == "]" and bool(_RUST_INNER.match(_code(text[start : token.end()]))))
+        if ends:
+            items.append(text[start : token.end()])
+            start = token.end()
+    return [*items, text[start:]]
+
+
+def _code(item: str) -> str:
+    """Without its layout and its whole-line comments."""
+    return " ".join(re.sub(r"\A(\s*/\*.*?\*/)+", "", _COMMENT.sub("", item), flags=re.S).split())

@@ -1,0 +1,225 @@
+"""A workspace's fresh clones, in which checks run."""
+
+import contextlib
+import os
+import shlex
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TypeVar
+
+from tackroom.core.backend import SandboxBackend, SandboxSpec
+from tackroom.core.clones import Clone, CommitPlan, InstallRequest
+from tackroom.core.door import Door
+from tackroom.core.frozen import frozen
+from tackroom.core.grants import SetupRun, SetupStep
+from tackroom.core.tasks import raise_if_cancelled
+from tackroom.core.workspace import SetupResult, Snapshot, branch_name
+from tackroom.runtime import mounts, packs, tree
+from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.fresh_clone import REFRESH_INDEX, CloneWriter, Revision, WrittenClone
+from tackroom.runtime.git import shown
+from tackroom.runtime.installs import PYTHON_PACKAGES, Ecosystem, PackageIndex
+from tackroom.runtime.merging import combined
+from tackroom.runtime.rebuild import Rebuild, SetupNetwork, StepNetwork
+from tackroom.runtime.sandbox import Sandbox
+from tackroom.runtime.setup import Setup, sandbox_key
+from tackroom.runtime.setup_cache import Made, SetupCache, claimed, key_of
+from tackroom.runtime.store import objects_held
+
+T = TypeVar("T")
+
+_REFRESH_SECONDS = 600
+
+
+@frozen
+class _Clone:
+    sandbox: Sandbox
+    written: WrittenClone
+    exports: str
+    rebuilt: tuple[SetupRun, ...]
+
+    async def rewritten(self) -> dict[str, str]:
+        await self.sandbox.pull()
+        return {shown(path): content for path, content in (await off_loop(self.written.rewritten)).items()}
+
+
+@frozen
+class _NoNetwork:
+    """For a workspace that nobody has given a proxy."""
+
+    record: SetupRun = SetupRun("", cached=False)
+    door: None = None
+    lacks_approval: bool = False
+
+    def open(self, step: SetupStep, *, approved: bool) -> StepNetwork:
+        return _NoNetwork(SetupRun(step.run, cached=False))
+
+    def index_of(self, ecosystem: Ecosystem) -> PackageIndex:
+        return PackageIndex((), {})
+
+
+class GitClones:
+    """`spec` is the session's own before setup. `normalise` is `Publisher.normalised` with a memory."""
+
+    def __init__(
+        self,
+        writer: CloneWriter,
+        *,
+        home: Path,
+        folder: Path,
+        backend: SandboxBackend,
+        spec: SandboxSpec,
+        door: Door | None,
+        normalise: Callable[[Snapshot], tuple[str | None, str]],
+        sandbox_for: Callable[[SandboxSpec, Door | None], Sandbox],
+    ) -> None:
+        self.network: SetupNetwork = _NoNetwork()
+        self._writer = writer
+        self._publisher = writer.publisher
+        self._store = writer.publisher.store
+        self._home = home
+        self._folder = folder
+        self._backend = backend
+        self._spec = spec
+        self._door = door
+        self._normalise = normalise
+        self._sandbox_for = sandbox_for
+        self._shared = SetupCache(home / "work/setup")
+        self._at_base: list[Made] = []
+        self._listings: dict[str, dict[str, str]] = {}
+
+    async def set_up(
+        self, door_for: Callable[[SetupStep], Door | None], on_step: Callable[[SetupStep], None]
+    ) -> tuple[tuple[SetupResult, ...], Made | None]:
+        """Run the steps on the session's base. Gives their results, and what was made if none failed."""
+        base = self._publisher.base.snapshot
+        setup = await self._setup(base, CommitPlan(base, ""))
+        results, self._at_base = await setup.run(self._shared, door_for, on_step)
+        return results, self._at_base[-1] if len(self._at_base) == len(self._spec.grants.setup) else None
+
+    @contextlib.asynccontextmanager
+    async def open(
+        self, snapshot: Snapshot, plan: CommitPlan, is_approved: Callable[[InstallRequest], bool]
+    ) -> AsyncIterator[Clone]:
+        setup = await self._setup(snapshot, plan)
+        rebuild = Rebuild(
+            setup,
+            base_listing=await self._visible(self._publisher.base.snapshot),
+            at_base=self._at_base,
+            shared=self._shared,
+            own=SetupCache(self._folder / "setup"),
+            network=self.network,
+            is_approved=is_approved,
+        )
+        environment = await rebuild.environment()
+        made = environment.made
+        folder = self._folder / "checks" / uuid.uuid4().hex[:8]
+        spec = replace(
+            self._spec,
+            files=folder / "files",
+            state=folder / "state",
+            grants=mounts.read_only(self._spec.grants),
+            dependencies=environment.dependencies,
+            layers=made.layers if made else (),
+        )
+
+        def lay_out() -> WrittenClone:
+            written = self._writer.write(
+                setup.revision, spec.files, self._backend.history(spec) if spec.history else None
+            )
+            if made:
+                made.copy_single_files(spec.files)
+            return written
+
+        sandbox = self._sandbox_for(spec, self._door)
+        try:
+            written = await self._holding(lay_out)
+            await sandbox.run(REFRESH_INDEX, timeout=_REFRESH_SECONDS, keep=0)
+            raise_if_cancelled()
+            exports = f"export TACKROOM_BASE={shlex.quote(written.base_commit or '')}; "
+            if made and (made.folder / "home" / PYTHON_PACKAGES).is_dir():
+                exports += f'export PYTHONPATH="$HOME/{PYTHON_PACKAGES}${{PYTHONPATH:+:$PYTHONPATH}}"; '
+                exports += f'PATH="$HOME/{PYTHON_PACKAGES}/bin:$PATH"; '
+            yield _Clone(sandbox, written, exports, environment.rebuilt)
+        finally:
+            await sandbox.close()
+            await off_loop(lambda: tree.remove(folder))
+
+    async def files(self, snapshot: Snapshot) -> dict[str, str]:
+        if snapshot.tree not in self._listings:
+            blobs = await off_loop(lambda: self._store.blobs(snapshot.tree))
+            listing = {os.fsdecode(path): f"{blob.mode.decode()} {blob.id.decode()}" for path, blob in blobs.items()}
+            # A long chat judges many snapshots, and needs only the latest few.
+            self._listings = dict(list(self._listings.items())[-2:]) | {snapshot.tree: listing}
+        return self._listings[snapshot.tree]
+
+    async def read(self, snapshot: Snapshot, paths: Collection[str]) -> dict[str, bytes]:
+        return await off_loop(lambda: self._store.contents(snapshot, paths))
+
+    async def combined(
+        self, snapshot: Snapshot, other: Snapshot, paths: Collection[str], contents: Mapping[str, bytes]
+    ) -> Snapshot:
+        session = self._publisher.session
+        return await self._holding(lambda: combined(self._store, session, snapshot, other, paths, contents))
+
+    async def cached(self, snapshot: Snapshot, question: str, answer: Callable[[], Awaitable[tuple[str, bool]]]) -> str:
+        file = self._home / "work/checks" / await off_loop(lambda: self._key(snapshot, question))
+        # Sessions that start from one commit wait for the first of them.
+        async with claimed(file):
+            with contextlib.suppress(FileNotFoundError):
+                return file.read_text()
+            text, is_lasting = await answer()
+            if is_lasting:
+                file.with_suffix(".draft").write_text(text)
+                file.with_suffix(".draft").replace(file)
+            return text
+
+    def _key(self, snapshot: Snapshot, question: str) -> str:
+        spec = self._spec
+        # Installing or removing a package changes the date of the directory that holds it.
+        holders = (
+            place
+            for name in spec.dependencies
+            for place in (spec.project / name, *(spec.project / name).glob("lib/*/site-packages"))
+        )
+        dependencies = [(str(place), place.stat().st_mtime_ns) for place in holders if place.exists()]
+        made = [entry.folder.name for entry in self._at_base]
+        sandbox = sandbox_key(self._backend, spec)
+        limits = asdict(spec.grants.resources)
+        commit = self._publisher.base.commit
+        return key_of(sandbox, limits, os.environ.get("PATH"), dependencies, made, commit, snapshot.tree, question)
+
+    async def _visible(self, snapshot: Snapshot) -> dict[str, str]:
+        files, hidden = await self.files(snapshot), self._writer.hidden
+        return {path: blob for path, blob in files.items() if not hidden.match(os.fsencode(path))} if hidden else files
+
+    async def _setup(self, snapshot: Snapshot, plan: CommitPlan) -> Setup:
+        revision = await self._holding(lambda: self._revision(snapshot, plan))
+        return Setup(
+            self._writer, revision, await self._visible(snapshot), self._backend, self._spec, self._sandbox_for
+        )
+
+    def _revision(self, snapshot: Snapshot, plan: CommitPlan) -> Revision:
+        base, publisher = self._publisher.base, self._publisher
+        if base.kind == "folder":
+            return Revision(snapshot)
+        if base.kind == "commit" and snapshot.tree == plan.origin.tree == base.snapshot.tree and not plan.previous:
+            return Revision(snapshot, base.commit, base.commit, base.branch)
+        start, delivered = self._normalise(snapshot)
+        base_commit = start
+        if plan.origin.tree != base.snapshot.tree:
+            base_commit = publisher.commit_on(start, publisher.normalised(plan.origin)[1], "Earlier work", plan.origin)
+        parent = plan.previous.commit if plan.previous else base_commit
+        commit = publisher.commit_on(parent, delivered, plan.subject, snapshot)
+        packs.point(self._store.git, {self._store.ref(publisher.session, "judged"): commit})
+        branch = plan.previous.name if plan.previous else branch_name(publisher.session)
+        return Revision(snapshot, commit, base_commit, branch)
+
+    async def _holding(self, work: Callable[[], T]) -> T:
+        def held() -> T:
+            with objects_held(self._home):
+                return work()
+
+        return await off_loop(held)

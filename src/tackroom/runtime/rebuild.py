@@ -1,0 +1,160 @@
+"""The environment for checks: `setup` again wherever the change touches what it was made from, and new dependencies.
+
+A step that runs here runs the agent's code. So it has only the hosts that the agent has too, unless a person approves
+more, and what it makes is kept for this session alone.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from tackroom.core.clones import InstallNeedsApproval, InstallRequest, SetupFailed
+from tackroom.core.door import Door
+from tackroom.core.frozen import frozen
+from tackroom.core.grants import SetupRun, SetupStep
+from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.installs import DependencyChange, Ecosystem, Install, PackageIndex
+from tackroom.runtime.requirements import NODE_LOCKS, PYTHON_LOCKS, is_dependency_file
+from tackroom.runtime.setup import Setup
+from tackroom.runtime.setup_cache import Made, SetupCache, key_of
+from tackroom.runtime.setup_sources import inputs_among
+
+_FILES_SHOWN, _DIFF_BYTES = 100, 200_000
+
+
+class StepNetwork(Protocol):
+    """The network of one run of a step."""
+
+    @property
+    def door(self) -> Door | None: ...
+
+    @property
+    def record(self) -> SetupRun: ...
+
+    @property
+    def lacks_approval(self) -> bool:
+        """Whether it was refused a request that an approval would have let through."""
+
+
+class SetupNetwork(Protocol):
+    def open(self, step: SetupStep, *, approved: bool) -> StepNetwork:
+        """The step's own hosts if it is `approved`, and otherwise those of them that the agent has."""
+
+    def index_of(self, ecosystem: Ecosystem) -> PackageIndex: ...
+
+
+@frozen
+class Environment:
+    """What the steps made, and those of the user's dependency directories that still hold."""
+
+    made: Made | None
+    dependencies: tuple[str, ...]
+    rebuilt: tuple[SetupRun, ...]
+
+
+class Rebuild:
+    """`at_base` is what each step made of the files in `base_listing`."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        *,
+        base_listing: Mapping[str, str],
+        at_base: Sequence[Made],
+        shared: SetupCache,
+        own: SetupCache,
+        network: SetupNetwork,
+        is_approved: Callable[[InstallRequest], bool],
+    ) -> None:
+        self._setup = setup
+        self._base_listing = base_listing
+        self._at_base = at_base
+        self._shared = shared
+        self._own = own
+        self._network = network
+        self._is_approved = is_approved
+        self._made: Made | None = None
+        self._rebuilt: list[SetupRun] = []
+        # The changed files that the steps so far depend on.
+        self._causes: set[str] = set()
+
+    async def environment(self) -> Environment:
+        for step, at_base in zip(self._setup.spec.grants.setup, self._at_base, strict=False):
+            self._causes |= await off_loop(lambda: self._changed_sources(step, at_base))  # noqa: B023
+            await self._take(Install(step), at_base)
+        dependencies = self._setup.spec.dependencies
+        for install in await off_loop(self._installs):
+            self._causes |= set(install.causes)
+            await self._take(install, None)
+            dependencies = tuple(name for name in dependencies if name not in install.replaces)
+        return Environment(self._made, dependencies, tuple(self._rebuilt))
+
+    def _changed_sources(self, step: SetupStep, at_base: Made) -> set[str]:
+        sources = at_base.sources
+        old, new = (
+            sources.fingerprint(listing) | inputs_among(step.inputs, listing)
+            for listing in (self._base_listing, self._setup.listing)
+        )
+        return _differing(old, new)
+
+    def _installs(self) -> list[Install]:
+        setup, made = self._setup, self._made
+        changed = _differing(self._base_listing, setup.listing)
+        if not changed:
+            return []
+        files = [path for path in changed - self._causes if is_dependency_file(path)]
+        store, base = setup.writer.publisher.store, setup.writer.publisher.base
+        environments: dict[str, Path] = {name: setup.spec.project / name for name in setup.spec.dependencies}
+        environments |= {layer.target: layer.source for layer in (made.layers if made else ()) if layer.target}
+        change = DependencyChange(
+            project=setup.spec.project,
+            paths=setup.listing.keys(),
+            changed=sorted(changed),
+            before=store.contents(base.snapshot, files),
+            after=store.contents(setup.revision.snapshot, files),
+            environments=environments,
+            borrowed=[name for name in setup.spec.dependencies if not made or name not in made.paths],
+            index_of=self._network.index_of,
+        )
+        return change.installs()
+
+    async def _take(self, install: Install, at_base: Made | None) -> None:
+        """From a cache, or else by running the step."""
+        setup, step = self._setup, install.step
+        key = await off_loop(lambda: setup.key(step, self._made))
+        key = key_of(key, [setup.listing.get(path) for path in install.causes]) if install.causes else key
+        if shared := await setup.find(self._shared, key):
+            self._made = shared
+            return
+        if own := await setup.find(self._own, key):
+            self._made = own
+            self._rebuilt.append(SetupRun(step.run, cached=True))
+            return
+        request = await off_loop(lambda: self._request(step))
+        network = self._network.open(step, approved=self._is_approved(request))
+        result, made = await setup.make(install, self._own, key, network.door, self._made, at_base)
+        if made is None and network.lacks_approval:
+            raise InstallNeedsApproval(request)
+        if made is None:
+            raise SetupFailed(step.run, result, network.record.refused)
+        self._made = made
+        self._rebuilt.append(network.record)
+
+    def _request(self, step: SetupStep) -> InstallRequest:
+        setup = self._setup
+        store, base = setup.writer.publisher.store, setup.writer.publisher.base
+        # What names the new packages comes first, and lock files, which are long, last.
+        paths = sorted(
+            self._causes, key=lambda p: (p.endswith((*NODE_LOCKS, *PYTHON_LOCKS)), not is_dependency_file(p), p)
+        )
+        diff = b""
+        for path in paths[:_FILES_SHOWN] if step.net else ():
+            diff += store.patch(base.snapshot.tree, setup.revision.snapshot.tree, binary=False, paths=[path])
+        text = diff[:_DIFF_BYTES].decode(errors="backslashreplace")
+        if len(diff) > _DIFF_BYTES or len(paths) > _FILES_SHOWN:
+            text += "\n[The rest is left out. `tackroom changes show` has all of it.]\n"
+        return InstallRequest(step.run, step.net, key_of([(path, setup.listing.get(path)) for path in paths]), text)
+
+
+def _differing(old: Mapping[str, str], new: Mapping[str, str]) -> set[str]:
+    return {path for path, _ in old.items() ^ new.items()}

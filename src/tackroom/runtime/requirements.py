@@ -1,0 +1,111 @@
+"""What a project's dependency files ask for, read without running any of its code."""
+
+import ast
+import configparser
+import json
+import posixpath
+import re
+import tomllib
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+NODE_LOCKS = ("pnpm-lock.yaml", "yarn.lock", "package-lock.json", "npm-shrinkwrap.json")
+PYTHON_LOCKS = ("uv.lock", "poetry.lock", "pdm.lock")
+PYTHON_MANIFESTS = ("pyproject.toml", "setup.cfg", "setup.py")
+
+_OTHERS = (
+    *("package.json", "pnpm-workspace.yaml", "Pipfile", "Pipfile.lock", "Cargo.toml", "Cargo.lock", "go.mod", "go.sum"),
+    *("pom.xml", "build.gradle", "build.gradle.kts", "Gemfile", "Gemfile.lock", "MANIFEST.in", ".npmrc"),
+)
+_REQUIREMENTS_FILE = re.compile(r"(.*/)?(requirements/[^/]+|[^/]*(requirements|constraints)[^/]*)\.txt")
+_NODE_KEYS = (
+    *("dependencies", "devDependencies", "optionalDependencies", "peerDependencies", "overrides", "resolutions"),
+    "workspaces",
+)
+_NAME = re.compile(r"([A-Za-z0-9][\w.-]*)\s*($|[\[(<>=!~;@\\])")
+
+
+def is_dependency_file(path: str) -> bool:
+    known = (*NODE_LOCKS, *PYTHON_LOCKS, *PYTHON_MANIFESTS, *_OTHERS)
+    return posixpath.basename(path) in known or is_requirements_file(path)
+
+
+def is_requirements_file(path: str) -> bool:
+    return _REQUIREMENTS_FILE.fullmatch(path) is not None
+
+
+def node_dependencies(content: bytes) -> dict[str, Any]:
+    """The parts of a package.json that decide what is installed."""
+    try:
+        package = json.loads(content)
+        return {key: package[key] for key in _NODE_KEYS if package.get(key)}
+    except (ValueError, RecursionError, AttributeError):
+        return {}
+
+
+def package_name(requirement: str) -> str | None:
+    """In the spelling that Python's package indexes use. None for an option, a path or an address."""
+    found = _NAME.match(requirement)
+    return re.sub(r"[-_.]+", "-", found[1]).lower() if found else None
+
+
+def python_requirements(path: str, content: bytes) -> set[str]:
+    """All lines of a requirements file, or the requirements in a manifest. Those for building docs are left out."""
+    text = content.decode("utf-8-sig", errors="replace")
+    if is_requirements_file(path):
+        return {line for raw in text.splitlines() if (line := re.sub(r"(^|\s)#.*", "", raw).strip())}
+    read = {"pyproject.toml": _of_pyproject, "setup.cfg": _of_setup_cfg, "setup.py": _of_setup_py}
+    # A file that cannot be parsed asks for nothing. Whatever else reads it will say what is wrong.
+    with suppress(ValueError, SyntaxError, RecursionError, configparser.Error, AttributeError, TypeError):
+        found = read[posixpath.basename(path)](text)
+        return {each.strip() for each in found if isinstance(each, str) and package_name(each.strip())}
+    return set()
+
+
+def python_pins(content: bytes) -> dict[str, str]:
+    """The version of each package that a lock file takes from an index, unless that depends on the platform."""
+    versions: dict[str, set[str]] = {}
+    with suppress(ValueError, RecursionError, KeyError, TypeError, AttributeError):
+        for package in tomllib.loads(content.decode("utf-8-sig"))["package"]:
+            source = package.get("source", {})
+            if (not source or "registry" in source) and (name := package_name(package["name"])):
+                versions.setdefault(name, set()).add(str(package["version"]))
+    return {name: found.pop() for name, found in versions.items() if len(found) == 1}
+
+
+def _of_pyproject(text: str) -> Iterator[object]:
+    document = tomllib.loads(text)
+    project = document.get("project", {})
+    yield from project.get("dependencies", ())
+    for groups in (project.get("optional-dependencies", {}), document.get("dependency-groups", {})):
+        yield from (each for name, group in groups.items() if not name.startswith("doc") for each in group)
+    tools = document.get("tool", {})
+    yield from tools.get("uv", {}).get("dev-dependencies", ())
+    # Poetry has its own syntax for versions. Its lock file says which one it chose.
+    poetry = tools.get("poetry", {})
+    for group in (poetry, *(group for name, group in poetry.get("group", {}).items() if not name.startswith("doc"))):
+        yield from (name for name in group.get("dependencies", {}) if name != "python")
+
+
+def _of_setup_cfg(text: str) -> Iterator[object]:
+    parser = configparser.ConfigParser(interpolation=None)
+    parser.read_string(text)
+    lists = [parser.get("options", key, fallback="") for key in ("install_requires", "tests_require")]
+    if parser.has_section("options.extras_require"):
+        lists += [value for name, value in parser.items("options.extras_require") if not name.startswith("doc")]
+    return (line for value in lists for line in value.splitlines())
+
+
+def _of_setup_py(text: str) -> Iterator[object]:
+    """The lists that are written out under a name such as `install_requires`."""
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.keyword):
+            name = node.arg or ""
+        elif isinstance(node, ast.Assign):
+            name = ast.unparse(node.targets[0])
+        else:
+            continue
+        if re.search("requir|depend|deps", name, re.I) and not re.match("setup_|python_|doc", name, re.I):
+            lists = (inner for inner in ast.walk(node.value) if isinstance(inner, ast.List | ast.Tuple))
+            yield from (item.value for each in lists for item in each.elts if isinstance(item, ast.Constant))

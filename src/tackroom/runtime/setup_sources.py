@@ -1,0 +1,140 @@
+"""Which of the project's files a setup step was built from, whatever its `inputs` say.
+
+Before the step, every tracked file and directory gets an access time long past. Those that still have it afterwards
+were not read. That needs no tracing, so it works in any sandbox whose file system keeps access times.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from tackroom.core.frozen import frozen
+from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
+from tackroom.runtime import tree
+from tackroom.runtime.denials import Patterns
+from tackroom.runtime.git import join, split
+from tackroom.runtime.requirements import is_dependency_file
+from tackroom.runtime.supervisor.wire import MAX_PAYLOAD
+
+_SECONDS = 600
+# `cp` is the reader that is tried, since on some file systems it shares blocks and leaves the access time alone. The
+# index is dated ahead, or git would read every file that was written in the same second as the index.
+_MARK = """\
+probe=$(mktemp ./.tackroom-XXXXXX) && echo x >"$probe" && touch -a -t 200001010000 "$probe" &&
+  cp "$probe" "$probe.copy" && test -n "$(find "$probe" -atime -3650)"
+noticed=$?
+rm -f "$probe" "$probe.copy"
+test $noticed = 0 && touch -c -t 203712310000 .git/index && xargs -0 touch -c -a -t 200001010000 <{listing}
+"""
+_UNREAD = """xargs -0 sh -c 'find "$@" -prune -atime +3650 -print0' sh <{listing} >{listing}.unread 2>/dev/null"""
+
+# What an editable install leaves in the project, and what it reads there for the package's metadata alone.
+_LEFT_BY_AN_INSTALL = re.compile(r"(.*/)?(\.?venv|build|.*\.egg-info|.*\.so|.*version.*\.pyi?)")
+_READ_FOR_METADATA = re.compile(
+    r".*\.(pyi?|md|rst)|(.*/)?(README|LICEN[CS]E|COPYING|NOTICE|AUTHORS|CHANGE|HISTORY)[^/]*"
+)
+
+
+@frozen
+class Sources:
+    """The files that a step read and the directories that it listed. With `everything`, that is not known."""
+
+    files: tuple[str, ...] = ()
+    directories: tuple[str, ...] = ()
+    everything: bool = False
+
+    def fingerprint(self, listing: Mapping[str, str]) -> dict[str, str]:
+        """What of a project's files decides the step's result: content where it read, and names where it listed."""
+        if self.everything:
+            return dict(listing)
+        directories = set(self.directories)
+        # Nearly any program lists the root, so only files of a kind that the step read from there count.
+        root_kinds = {_suffix(path) for path in self.files if "/" not in path and not is_dependency_file(path)}
+        reads_source = not all(map(is_dependency_file, self.files))
+        found = {}
+        for path, content in listing.items():
+            if reads_source and path.endswith(".gitattributes"):
+                found[path] = content
+            elif _suffix(path) in root_kinds if "/" not in path else not directories.isdisjoint(_parents(path)):
+                found[path] = ""
+        return found | {path: listing.get(path, "") for path in self.files}
+
+
+class SourceWatch:
+    def __init__(self, sandbox: SandboxHandle, listing: Mapping[str, str]) -> None:
+        self._sandbox = sandbox
+        self._files = {path for path, content in listing.items() if content.encode().startswith(tree.REGULAR)}
+        # Reading through a link does not show on the link, so each counts as read.
+        self._links = {path for path, content in listing.items() if content.encode().startswith(tree.LINK)}
+        self._directories = {parent for path in listing for parent in _parents(path)}
+        self._listing: str | None = None
+
+    async def begin(self) -> None:
+        listing = (await self._sandbox.run("mktemp", timeout=_SECONDS, keep=4096)).output.head.strip()
+        with suppress(SandboxRefusal):
+            await self._sandbox.write(listing, join(os.fsencode(f"./{p}") for p in (*self._files, *self._directories)))
+            marked = await self._sandbox.run(_MARK.format(listing=shlex.quote(listing)), timeout=_SECONDS, keep=0)
+            self._listing = listing if marked.exit_code == 0 else None
+
+    async def end(self) -> Sources | None:
+        """None where the sandbox cannot tell."""
+        if self._listing is None:
+            return None
+        await self._sandbox.run(_UNREAD.format(listing=shlex.quote(self._listing)), timeout=_SECONDS, keep=0)
+        try:
+            printed = await self._sandbox.read(f"{self._listing}.unread", limit=MAX_PAYLOAD)
+        except SandboxRefusal:
+            return None
+        unread = {os.fsdecode(path).removeprefix("./") for path in split(printed)}
+        return Sources(tuple(sorted(self._links | (self._files - unread))), tuple(sorted(self._directories - unread)))
+
+
+def assumed_sources(inputs: Collection[str]) -> Sources:
+    """Where reads cannot be seen, a step's `inputs` are taken at their word. One with none depends on every file."""
+    return Sources(everything=not inputs)
+
+
+def inputs_among(patterns: Collection[str], listing: Mapping[str, str]) -> dict[str, str]:
+    wanted = Patterns(tuple(patterns))
+    return {path: content for path, content in listing.items() if wanted.match(os.fsencode(path))} if wanted else {}
+
+
+def editable_installs(files: Path, left: Collection[str]) -> set[Path]:
+    """The records of editable installs in the virtual environments among what a step left."""
+    records = (
+        record.relative_to(files)
+        for path in left
+        for record in (files / path).glob("lib/*/site-packages/*.dist-info/direct_url.json")
+    )
+    return {path for path in records if re.search(rb'"editable":\s*true', tree.read_small(files, bytes(path)) or b"")}
+
+
+def less_metadata(sources: Sources, left: Collection[str]) -> Sources:
+    """For a step that made an editable install. Python imports its modules from the project, so they cannot go stale.
+
+    The install still reads some, and the README, for its version and description. Unless the step also built something
+    else, those reads do not count, or most changes to a Python project would need a new install.
+    """
+    if not all(map(_LEFT_BY_AN_INSTALL.fullmatch, left)):
+        return sources
+    compiled = {
+        f"{path.rpartition('/')[0]}/{path.rpartition('/')[2].partition('.')[0]}.py".lstrip("/") for path in left
+    }
+    return Sources(
+        tuple(
+            path
+            for path in sources.files
+            if is_dependency_file(path) or path in compiled or not _READ_FOR_METADATA.fullmatch(path)
+        )
+    )
+
+
+def _suffix(path: str) -> str:
+    return os.path.splitext(path)[1]
+
+
+def _parents(path: str) -> list[str]:
+    return list(map(os.fsdecode, tree.parents(os.fsencode(path))))
