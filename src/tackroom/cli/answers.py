@@ -182,7 +182,7 @@ def _confirm(desk: "Desk", said: str, result: "Result[Any]", resume: bool, as_js
         elif resume:
             from tackroom.cli.live import LiveView
 
-            LiveView(desk, as_json=as_json).follow(desk.after_answer(session))
+            LiveView(desk, as_json=as_json, read_only=result.read_only).follow(desk.after_answer(session))
         elif result.pending:
             printer.suggest(("pending", "see what waits"))
         else:

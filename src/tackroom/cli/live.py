@@ -1,6 +1,7 @@
 """Following a session while this process, or a server, drives it."""
 
 import asyncio
+import sys
 import time
 from typing import Any, NoReturn
 
@@ -31,6 +32,10 @@ def activity(event: e.Event, state: State) -> str | None:
             return "summarising" if event.purpose == "summary" else "waiting for the model"
         case e.RequestFailed():
             return "waiting to try again"
+        case e.CallStarted() if state.config.attempts:
+            return "waiting for the attempts"
+        case e.Chosen():
+            return "delivering"
         case e.CallStarted():
             call = state.calls[event.call]
             return call_text(call.tool, arguments_of(call.arguments))
@@ -42,13 +47,16 @@ def activity(event: e.Event, state: State) -> str | None:
 class LiveView:
     """The timeline, and in a terminal one line below it that says what is going on, for how long and at what cost."""
 
-    def __init__(self, desk: Desk, *, as_json: bool) -> None:
+    def __init__(self, desk: Desk, *, as_json: bool, read_only: bool = False) -> None:
         self._desk, self._as_json = desk, as_json
-        self.printer = Printer(stderr=as_json)
+        # A terminal has shown the answer as it came. A pipe or a file gets it alone.
+        self._answer_alone = read_only and not as_json and not sys.stdout.isatty()
+        self.printer = Printer(stderr=as_json or self._answer_alone)
         self.timeline = Timeline(self.printer)
         self._began = time.monotonic()
         self._session: str | None = None
         self._state: State | None = None
+        self._attempts: dict[str, State] = {}
         self._doing, self._has_replied = "starting", False
         self._live = Live(get_renderable=self._status, console=self.printer.console, transient=True)
 
@@ -56,9 +64,7 @@ class LiveView:
         """Drive, print how it ended, and exit with its code. Ctrl-C cancels the session."""
         attend = self._attend if has_terminal() and self.printer.console.is_terminal else None
         timeline = self.timeline
-        watch = Watch(
-            self._on_entry, timeline.on_text, timeline.note, attend, progress=True, on_child=timeline.on_child
-        )
+        watch = Watch(self._on_entry, timeline.on_text, timeline.note, attend, progress=True, on_child=self._on_child)
 
         async def until_stopped() -> Result[Any] | None:
             try:
@@ -81,6 +87,8 @@ class LiveView:
         print_summary(self.printer, shown, state)
         if self._as_json:
             print_json(shown)
+        elif self._answer_alone and shown.answer is not None:
+            Printer().line(shown.answer)
         raise typer.Exit(exit_code(result) if result else 130)
 
     def _on_entry(self, entry: e.Entry, state: State) -> None:
@@ -96,8 +104,21 @@ class LiveView:
                 self._show()
         self.timeline.on_entry(entry, state)
 
+    def _on_child(self, entry: e.Entry, state: State) -> None:
+        if state.depth == 0:
+            self._attempts = {**self._attempts, state.id: state}
+        self.timeline.on_child(entry, state)
+
+    def _spent(self, state: State) -> float | None:
+        """The root of several attempts hears what one has cost only when that stops."""
+        if not state.config.attempts:
+            return state.totals.usd
+        totals = {child: report.totals for child, report in list(state.children.items()) if report and report.totals}
+        totals |= {child: attempt.totals for child, attempt in self._attempts.items()}
+        return sum(totals.values(), state.totals).usd
+
     def _status(self) -> Group:
-        cost = f", {format_usd(self._state.totals.usd)}" if self._state else ""
+        cost = f", {format_usd(self._spent(self._state))}" if self._state else ""
         line = f"  {format_duration(int(time.monotonic() - self._began))}{cost}, {self._doing}"
         status = Text(one_line(line, max(self.printer.console.width - 1, 10)), "dim")
         partial = self.timeline.unfinished_line

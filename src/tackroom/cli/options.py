@@ -55,6 +55,20 @@ ModelName = Annotated[
 Guest = Annotated[
     str | None, typer.Option("--guest", metavar="NAME", help="Run another agent, such as codex, in the sandbox.")
 ]
+ModelNames = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--model",
+        metavar="PROVIDER:NAME",
+        help="Such as anthropic:NAME, openai:NAME or local. Repeat it for --attempts.",
+    ),
+]
+Guests = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--guest", metavar="NAME", help="Run another agent, such as codex, in the sandbox. Repeat it for --attempts."
+    ),
+]
 GuestLogin = Annotated[Path | None, typer.Option(metavar="FILE", help="Let that guest sign in with your plan's login.")]
 SandboxKind = Annotated[
     str | None,

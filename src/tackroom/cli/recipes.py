@@ -16,6 +16,7 @@ from tackroom.core.errors import TackroomError, UsageError
 from tackroom.manifest import FILE_NAME
 
 if TYPE_CHECKING:
+    from tackroom.cli.desks.desk import RunRequest
     from tackroom.journal.store import Store
     from tackroom.sessions.amendments import Changes
     from tackroom.sessions.api.desk import Desk
@@ -44,6 +45,25 @@ def recipe_from(
     return with_limits(Recipe(config, project), limits)
 
 
+def for_one_run(store: "Store", recipe: "Recipe", asked: "RunRequest", note: Callable[[str], None]) -> "Recipe":
+    """With --read-only and --attempts. Each attempt's model and guest are what its flags would give a run alone."""
+    from tackroom.core.attempts import Attempt
+    from tackroom.sessions.attempts import with_attempts
+    from tackroom.sessions.configure import configure
+    from tackroom.sessions.read_only import as_read_only
+
+    assert recipe.project
+    config = as_read_only(recipe.config) if asked.read_only else recipe.config
+    if asked.attempts:
+        made = {asked.attempts[0]: Attempt(config.model, config.guest)}
+        for model, guest in asked.attempts:
+            if (model, guest) not in made:
+                alone = configure(store.home, recipe.project, replace(asked.flags, model=model, guest=guest), note)
+                made[model, guest] = Attempt(alone.model, alone.guest)
+        config = with_attempts(config, [made[pair] for pair in asked.attempts])
+    return replace(recipe, config=config)
+
+
 def _wants_local() -> bool:
     from tackroom.models import LOCAL_MODELS
 
@@ -59,7 +79,8 @@ def changes_from(flags: "Flags", limits: "Changes", recipe: "Recipe") -> "Change
     """Where a key names a session that has begun, the flags reach it as those of `resume` would."""
     return replace(
         limits,
-        model=flags.model and recipe.config.model,
+        # Each of several attempts keeps its own model.
+        model=None if recipe.config.attempts else flags.model and recipe.config.model,
         checks=recipe.config.contract.checks if flags.checks else (),
         protect=flags.protect,
         rules=flags.rules,

@@ -17,11 +17,15 @@ def run(
     check: o.Check = None,
     protect: o.Protect = None,
     attach: o.Attach = None,
-    model: o.ModelName = None,
+    attempts: Annotated[
+        int | None, typer.Option(metavar="N", help="Try N times side by side, under one budget, and keep the best.")
+    ] = None,
+    read_only: Annotated[bool, typer.Option("--read-only", help="Ask a question. No file is changed.")] = False,
+    models: o.ModelNames = None,
     repo: o.Repo = None,
     manifest: o.ManifestFile = None,
     agent: o.AgentName = None,
-    guest: o.Guest = None,
+    guests: o.Guests = None,
     guest_login: o.GuestLogin = None,
     budget: o.Budget = None,
     max_steps: o.MaxSteps = None,
@@ -43,9 +47,17 @@ def run(
     from tackroom.cli.live import LiveView
     from tackroom.sessions import amendments
     from tackroom.sessions.attachments import attached
+    from tackroom.sessions.attempts import paired
     from tackroom.sessions.configure import Flags
     from tackroom.sessions.inputs import DEFAULT_TASK
+    from tackroom.sessions.read_only import require_no_file_checks
 
+    pairs = paired(attempts, models or (), guests or ())
+    model, guest = pairs[0]
+    if guest_login and len(set(guests or ())) > 1:
+        raise UsageError("--guest-login is one guest's login, and there are several guests. Give each a model's key.")
+    if read_only:
+        require_no_file_checks(check, protect)
     desk = open_desk(server, repo, project)
     if task is None and given is not None:
         task = DEFAULT_TASK
@@ -56,9 +68,10 @@ def run(
     rules = o.rules_of(allow, ask, deny)
     flags = Flags(manifest, agent, model, sandbox, tuple(check or ()), tuple(protect or ()), rules, trust, image)
     flags = replace(flags, guest=guest, guest_login=guest_login)
-    view = LiveView(desk, as_json=as_json)
+    view = LiveView(desk, as_json=as_json, read_only=read_only)
     said = attached(text, attach or (), view.timeline.note)
     asked = RunRequest(said, None if given is None else o.input_of(given), flags, changes, key, dirty)
+    asked = replace(asked, attempts=tuple(pairs) if len(pairs) > 1 else (), read_only=read_only)
     view.follow(desk.start(asked, view.timeline.note))
 
 
@@ -92,6 +105,7 @@ def resume(
             f'--attach goes with a message. Give one: tackroom resume {session} "Look at this" --attach ...'
         )
     changes = Changes(model, o.dollars(budget), max_steps, timeout, tuple(check or ()), o.rules_of(allow, ask, deny))
-    found, view = o.wait(desk.find(session)), LiveView(desk, as_json=as_json)
+    found = o.wait(desk.find(session))
+    view = LiveView(desk, as_json=as_json, read_only=o.wait(desk.is_read_only(found)))
     said = None if message is None else attached(o.message_of(message), attach or (), view.timeline.note)
     view.follow(desk.resume(found, said, changes))

@@ -4,6 +4,7 @@ import json
 import shlex
 from typing import Any
 
+from tackroom.cli.attempts import print_attempts
 from tackroom.cli.output import Piece, Printer, one_line, pasteable
 from tackroom.core.config import NO_SANDBOX
 from tackroom.core.units import format_duration
@@ -50,12 +51,13 @@ def print_summary(
     printer.line((text, f"bold {style}"), (f"  ({', '.join(facts + labels)})", "dim"))
     if explanation := _explanation(result, why_paused(result, state)):
         printer.line(explanation)
+    print_attempts(printer, result.attempts)
     print_diffstat(printer, state.files)
     if result.review and result.review != "open":
         printer.line(f"The change was {result.review}.")
     elif result.branch:
         printer.line("Branch ", (result.branch, "bold"))
-    elif result.status == "finished" and result.sandbox and not result.changed_files:
+    elif result.status == "finished" and result.sandbox and not result.changed_files and not result.read_only:
         printer.line("No files changed.")
     for warning in result.warnings:
         printer.line((warning, "yellow"))
@@ -161,7 +163,12 @@ def _next_commands(result: Result[Any], state: State, commit: str | None) -> lis
     if state.config.trial and not state.ancestors:
         return [(f"events {session}", "all that this trial of a case did")]
     if not state.delivers:
-        return [(f"show {state.ancestors[0]}", "the session that this subagent works for")]
+        return [
+            (
+                f"show {state.ancestors[0]}",
+                f"the session that this {'subagent' if state.depth else 'attempt'} works for",
+            )
+        ]
     commands = []
     if result.review == "open" and commit is None:
         commands.append((f"changes show {session}", "read the diff"))

@@ -28,11 +28,14 @@ _MARKS: dict[e.Outcome, tuple[str, str]] = {
 def describe_setting(state: State) -> list[Piece]:
     sandbox = state.config.sandbox
     where: Piece = (", NO SANDBOX", "bold red") if sandbox == NO_SANDBOX else f", sandbox {sandbox}" if sandbox else ""
+    if state.config.attempts:
+        return [(f"session {state.id}", "bold"), f", {len(state.config.attempts)} attempts", where]
     return [
         (f"session {state.id}", "bold"),
         f", workflow {state.config.name}" if state.config.workflow else f", model {state.model}",
         f", guest {state.config.guest.name}" if state.config.guest else "",
         where,
+        ", read-only" if state.config.read_only else "",
     ]
 
 
@@ -56,7 +59,8 @@ class Timeline:
     def on_child(self, entry: e.Entry, state: State) -> None:
         """Children run side by side, so each of their lines says whose it is."""
         if state.id not in self._children:
-            margin = f"{'  |' * len(state.ancestors)} {state.config.name} {state.id[:4]} "
+            name = f"{state.config.name} {state.id[:4]}" if state.depth else f"attempt {state.attempt}"
+            margin = f"{'  |' * len(state.ancestors)} {name} "
             self._children[state.id] = Timeline(_Margin(self._printer, margin), results=self._results)
         self._children[state.id].on_entry(entry, state)
 
@@ -136,6 +140,9 @@ class Timeline:
                 self._mark("refused", "yellow", f"net {refusal.request.method} {refusal.request.url}", refusal.rule)
             case e.PutBack():
                 self._mark("put back", "yellow", ", ".join(event.paths))
+            case e.CallEnded() if state.config.attempts:
+                ending = "stopped" if event.outcome == "cancelled" else event.text
+                self._mark("ended", "dim", self._call(state.calls[event.call]), ending)
             case e.CallEnded() if not state.calls[event.call].binding:
                 self._call_ended(event, state.calls[event.call])
             case e.Checked():
@@ -150,6 +157,11 @@ class Timeline:
                 self._indented(list(event.lines))
             case e.GuestListed() if self._results:
                 self._indented([f"its own {event.what}: {', '.join(event.lines)}"])
+            case e.Chosen():
+                self._mark("chosen", "cyan", f"attempt {event.attempt}")
+            case e.Returned() if state.config.attempts:
+                self.on_text(event.text)
+                self.end_text()
             case e.Returned() if state.config.guest:
                 self.end_text()
                 if not self._said.strip().endswith(event.text[-200:]):

@@ -51,7 +51,8 @@ class Offer:
 
 
 def models_of(config: AgentConfig) -> list[str]:
-    return [model for agent in (config, *config.team.values()) for model in (agent.model, *agent.fallback) if model]
+    models = [model for agent in (config, *config.team.values()) for model in (agent.model, *agent.fallback) if model]
+    return models + [attempt.model for attempt in config.attempts]
 
 
 def steering_among(paths: Iterable[str], agents: Sequence[AgentConfig], offer: Offer) -> set[str]:

@@ -1,5 +1,6 @@
 """Asking for a session. It is checked and written down at once, and begins when the scheduler has room."""
 
+import json
 import time
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,7 @@ from tackroom.control.plane import Plane
 from tackroom.control.results import result_for
 from tackroom.control.rights import Caller, scope_of, scopes_used
 from tackroom.control.roster import Ticket, Todo
+from tackroom.core.attempts import Attempt
 from tackroom.core.config import AgentConfig, Served
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
@@ -27,8 +29,10 @@ from tackroom.policy.decide import hidden_from_search
 from tackroom.runtime.project import Project
 from tackroom.sessions import amendments, driving
 from tackroom.sessions.assembly import Recipe
+from tackroom.sessions.attempts import paired, with_attempts
 from tackroom.sessions.inputs import require_valid_input, with_input
 from tackroom.sessions.lint import lint_contract, lint_guest, lint_rules, lint_runtime
+from tackroom.sessions.read_only import as_read_only, require_no_file_checks
 from tackroom.sessions.result import Result
 from tackroom.steps.authorise import decide_call
 
@@ -50,6 +54,9 @@ class Options:
     protect: tuple[str, ...] = ()
     ask: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
+    attempts: int | None = None
+    models: tuple[str, ...] = ()
+    read_only: bool = False
 
 
 _NO_OPTIONS = Options()
@@ -81,7 +88,7 @@ async def start(
     for scope in scopes_used(project, config):
         caller.require("operator", scope)
     config = await _configured(plane, config, offer, checkout.project, options, Served(project, caller.answerable))
-    recipe, request = Recipe(config, checkout.project), digest(said.text.strip())
+    recipe, request = Recipe(config, checkout.project), _request_digest(said.text, config)
     require_valid_input(recipe, said.input)
     driving.require_valid_key(key)
     if key and key.startswith(("cron ", "webhook ")) and not by_trigger:
@@ -112,6 +119,13 @@ async def start(
     return await result_for(plane, await roster.ticket_of(plane, session)), True
 
 
+def _request_digest(task: str, config: AgentConfig) -> str:
+    """A question, or another number of attempts, is another request under a key."""
+    if config.read_only or config.attempts:
+        return digest(json.dumps([digest(task.strip()), config.read_only, len(config.attempts)]))
+    return digest(task.strip())
+
+
 async def _repeated(plane: Plane, ticket: Ticket, request: str) -> Result[Any]:
     if ticket.request != request:
         raise Conflict(f"The key '{ticket.key}' names session {ticket.id}, which has another task. Use a new key.")
@@ -123,9 +137,10 @@ async def _repeated(plane: Plane, ticket: Ticket, request: str) -> Result[Any]:
 async def _configured(
     plane: Plane, config: AgentConfig, offer: Offer, project: Project, options: Options, served: Served
 ) -> AgentConfig:
-    if model := options.model or (None if config.model else await _implied_model(plane, config, served.project)):
-        check_model_name(model := model.strip(), config.providers)
-        config = with_chosen_model(config, model, project.root)
+    if options.read_only:
+        require_no_file_checks(options.checks, options.protect)
+        config = as_read_only(config)
+    config = await _with_models(plane, config, project, options, served.project)
     source = f"asked for by {served.starter}"
     rules = (
         *(Rule("deny", text, source) for text in options.deny),
@@ -145,6 +160,23 @@ async def _configured(
         policy=replace(config.policy, rules=config.policy.rules + rules),
         served=replace(served, trusted=offer.grants_for(config)),
     )
+
+
+async def _with_models(plane: Plane, config: AgentConfig, project: Project, options: Options, name: str) -> AgentConfig:
+    """With the model of each attempt. Most sessions make one."""
+    if options.model and options.models:
+        raise UsageError("`models` takes the place of `model`. Give one of them.")
+    models = [options.model] if options.model else options.models
+    if not models and not config.model:
+        models = [await _implied_model(plane, config, name)]
+    attempts = []
+    for model, _ in paired(options.attempts, models, ()):
+        alone = config
+        if model:
+            check_model_name(model.strip(), config.providers)
+            alone = with_chosen_model(config, model.strip(), project.root)
+        attempts.append(Attempt(alone.model, alone.guest))
+    return with_attempts(replace(config, model=attempts[0].model), attempts)
 
 
 def _require_no_side_door(plane: Plane, config: AgentConfig, offer: Offer, options: Options, project: str) -> None:

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from tackroom.core.attempts import DiffSize
 from tackroom.core.checks import Acceptance
 from tackroom.core.frozen import frozen
+from tackroom.core.proof import Proof
 from tackroom.core.tool import Handoff
 from tackroom.core.workspace import Snapshot
 
@@ -18,13 +20,15 @@ MAX_TREE_DEPTH = 12
 class Lineage:
     """Where a child comes from. `ancestors` starts with the tree's root, whose agent is the `owner`.
 
-    With an `origin`, it starts from its parent's files, and its change goes back there.
+    With an `origin`, it starts from its parent's files, and its change goes back there. Where the root makes several
+    attempts, `attempt` is the number of the one that this session is, or works for.
     """
 
     ancestors: tuple[str, ...]
     call: str
     owner: str
     origin: Snapshot | None = None
+    attempt: int | None = None
 
 
 @dataclass(slots=True)
@@ -68,6 +72,9 @@ class Report:
     origin: Snapshot | None = None
     snapshot: Snapshot | None = None
     warnings: tuple[str, ...] = ()
+    steps: int = 0
+    diff: DiffSize = DiffSize()
+    proof: Proof | None = None
 
 
 class Children(Protocol):

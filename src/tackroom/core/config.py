@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from tackroom.core.attempts import Attempt
 from tackroom.core.connectors import Connector
 from tackroom.core.egress import SecretSource
 from tackroom.core.errors import UsageError, require_types
@@ -179,11 +180,20 @@ class AgentConfig:
     trial: bool = False
     served: Served | None = None
     pool: str = "default"
+    # With any, each is a child session that does the task, and this session delivers the best of them.
+    attempts: tuple[Attempt, ...] = ()
+    # It answers a question, and nothing that it writes is kept.
+    read_only: bool = False
 
     @property
     def workers(self) -> str:
         """Which of a fleet's workers can drive it: those that have its program, if it needs one. None has a trial's."""
         return "" if self.trial else f"agent/{self.name}" if self.needs_program else self.pool
+
+
+def attempt_config(root: AgentConfig, attempt: Attempt) -> AgentConfig:
+    """The agent as it would run alone, with this attempt's model and guest."""
+    return replace(root, model=attempt.model, guest=attempt.guest, attempts=())
 
 
 def with_implied_tools(config: AgentConfig, *, memory: bool) -> AgentConfig:

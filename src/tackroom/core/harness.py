@@ -33,6 +33,7 @@ CallTopic = Literal[
     "settled_failed",
     "files_undone",
     "put_back",
+    "put_back_read_only",
     "put_back_stored_form",
     "put_back_no_filter",
     "put_back_attributes",

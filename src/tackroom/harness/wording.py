@@ -29,6 +29,7 @@ WORDING: dict[Topic, str] = {
     "settled_failed": "This call was interrupted. A person confirms that it did not take effect. {note}",
     "files_undone": "{result}\nThe project's files are as they were before it.",
     "put_back": "{result}\n[Policy forbids changing these, so they were put back as they were: {paths}]",
+    "put_back_read_only": "{result}\n[This session is read-only, so these were put back as they were: {paths}]",
     "put_back_stored_form": "{result}\n[You have only a Git LFS pointer, or the encrypted or encoded form, of these. "
     "An edit would corrupt them, so they were put back as they were: {paths}. Tell the user if the task needs them.]",
     "put_back_no_filter": "{result}\n[These must go through a git filter that is not set up here, so they were put "

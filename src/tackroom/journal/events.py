@@ -77,13 +77,17 @@ class SandboxReady:
 
 @frozen
 class UserSaid:
-    """`input` is JSON. `text` has it too, as the model reads it. One that `revises` carries all open comments."""
+    """`input` is JSON. `text` has it too, as the model reads it. One that `revises` carries all open comments.
+
+    One that is `relayed` was sent to the root of this attempt.
+    """
 
     text: str
     images: tuple[Image, ...] = ()
     input: str | None = None
     by: str | None = None
     revises: bool = False
+    relayed: bool = False
 
 
 @frozen
@@ -183,7 +187,7 @@ class Withdrawn:
 
 @frozen
 class Returned:
-    """A workflow's answer, or a guest's."""
+    """The answer of a workflow, of a guest, or of the attempt that was chosen."""
 
     text: str
 
@@ -256,6 +260,13 @@ class Delegated:
 class ChildStopped:
     call: str
     report: Report
+
+
+@frozen
+class Chosen:
+    """This attempt is the best, and the only one that goes on. Those that still wait are stopped."""
+
+    attempt: int
 
 
 @frozen
@@ -549,6 +560,7 @@ Event = (
     | Hooked
     | Delegated
     | ChildStopped
+    | Chosen
     | CallDecided
     | Asked
     | Answered
@@ -600,6 +612,7 @@ KINDS: dict[tuple[str, int], type[Event]] = {
     ("hooked", 1): Hooked,
     ("delegated", 1): Delegated,
     ("child_stopped", 1): ChildStopped,
+    ("chosen", 1): Chosen,
     ("call_decided", 1): CallDecided,
     ("asked", 1): Asked,
     ("answered", 1): Answered,

@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from typing import assert_never
 
+from tackroom.core.attempts import attempt_session
 from tackroom.core.children import Totals
 from tackroom.core.errors import AlreadyAnswered
 from tackroom.core.messages import AssistantMessage, ToolMessage, UserMessage, own_words
@@ -98,6 +99,7 @@ def apply(state: State, entry: e.Entry) -> None:
             _resumed(state, event)
         case e.UserSaid():
             state.task = event.text if state.task is None else state.task
+            state.said.append(event)
             if state.assignment_is_sealed:
                 state.assignment, state.assignment_is_sealed = own_words(event.text), False
             state.input, state.comments = event.input or state.input, [] if event.revises else state.comments
@@ -145,7 +147,7 @@ def apply(state: State, entry: e.Entry) -> None:
                 state.made[event.id], state.judging = (event.tool, event.arguments), event.id
         case e.Withdrawn():
             del state.made[event.id], state.past[event.id]
-        case e.Returned() if state.config.guest:
+        case e.Returned() if state.config.guest and not state.config.attempts:
             guest.returned(state, event)
         case e.Returned():
             state.answer = event.text
@@ -165,6 +167,8 @@ def apply(state: State, entry: e.Entry) -> None:
             call = state.calls[event.call]
             assert call.child
             call.report = state.children[call.child] = event.report
+        case e.Chosen():
+            _chosen(state, event)
         case e.CallDecided():
             call = state.calls[event.call]
             call.phase, call.decided = "decided", event
@@ -267,6 +271,14 @@ def _resumed(state: State, event: e.Resumed) -> None:
     if state.has_jobs:
         state.owed.append("jobs_ended")
     state.status, state.stopped, state.fallback, state.refusal, state.has_jobs = "running", None, None, None, False
+
+
+def _chosen(state: State, event: e.Chosen) -> None:
+    state.winner = event.attempt
+    held = {call.child: call.report for call in state.open_calls}
+    for number in range(1, len(state.config.attempts) + 1):
+        if report := held.get(attempt_session(state.id, number)):
+            state.stopped_attempts[number] = report.reason
 
 
 def _moved(state: State, event: e.Moved) -> None:

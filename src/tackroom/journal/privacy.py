@@ -73,6 +73,7 @@ _FACTS: dict[str, str] = {
     "rules": "decision text source by",
     "contract": "checks protect functions tests may_change",
     "served": "project starter",
+    "attempts": "model",
     "guest": "name speaks",
     "hooks": "point",
     "notify": "format when",

@@ -32,6 +32,7 @@ from tackroom.journal.events import (
     Reviewed,
     Started,
     Stopped,
+    UserSaid,
 )
 
 Phase = Literal["requested", "decided", "waiting", "answered", "started", "ended"]
@@ -174,6 +175,7 @@ class State:
     # request or a call is in flight wait in `inbox`, so that they never part a call from its result.
     task: str | None = None
     latest_request: str = ""
+    said: list[UserSaid] = field(default_factory=list)
     # The first message since the last seal, without its attachments. Later ones only steer the same piece of work.
     assignment: str = ""
     assignment_is_sealed: bool = True
@@ -207,6 +209,9 @@ class State:
     totals: Totals = field(default_factory=Totals)
     # Each child's latest report.
     children: dict[str, Report | None] = field(default_factory=dict)
+    # The number of the attempt that was chosen, and what each one that was stopped for it had been waiting for.
+    winner: int | None = None
+    stopped_attempts: dict[int, str | None] = field(default_factory=dict)
 
     answers: dict[str, Answered] = field(default_factory=dict)
     standing: dict[tuple[str, str], Answered] = field(default_factory=dict)
@@ -241,6 +246,16 @@ class State:
     @property
     def ancestors(self) -> tuple[str, ...]:
         return self.started.lineage.ancestors if self.started.lineage else ()
+
+    @property
+    def attempt(self) -> int | None:
+        """The number of the attempt that this session is, or works for."""
+        return self.started.lineage.attempt if self.started.lineage else None
+
+    @property
+    def depth(self) -> int:
+        """How far below the user's agent it is. An attempt is that agent itself."""
+        return len(self.ancestors) - (self.attempt is not None)
 
     @property
     def owner(self) -> tuple[str, str]:

@@ -12,7 +12,9 @@ def grants_for(config: AgentConfig) -> Grants:
         rules = config.policy.all_rules
         return tuple(rule.pattern or "*" for rule in rules if rule.decision == "deny" and rule.tool == tool)
 
-    return replace(config.grants, unreadable=denied("read"), uneditable=denied("edit"))
+    # It is no `edit` rule, which would also refuse a command that sends its output to a file in /tmp.
+    uneditable = ("*",) if config.read_only else denied("edit")
+    return replace(config.grants, unreadable=denied("read"), uneditable=uneditable)
 
 
 def policy_for_setup(policy: PolicyConfig, step: SetupStep) -> PolicyConfig:

@@ -90,6 +90,9 @@ def _trace(git: Git, record: Record, commit: Commit, line: Line, found: Why) -> 
     found = replace(found, written_by="agent", session=record.session, cost_usd=state.tree_totals.usd)
     found = replace(found, verdict=checked.verdict, checks=list(checked.results)) if checked else found
     stories = [root, *(story_of(record, child) for child in list(record.entries)[1:])]
+    if state.winner:
+        # The root only took the files over, and an attempt that lost may have saved the very same ones.
+        stories = [story for story in stories if story.state.attempt == state.winner]
     saved = [entry.event for each in record.entries.values() for entry in each if isinstance(entry.event, e.Saved)]
     origin = origin_of(git, commit, line, seal.event, state.started.base, state.snapshot, saved)
     if origin is None:

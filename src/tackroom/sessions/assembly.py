@@ -9,7 +9,7 @@ from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
 from tackroom.contract.answer import AnswerContract
-from tackroom.core.config import AgentConfig, Limits
+from tackroom.core.config import AgentConfig, Limits, attempt_config
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.harness import Harness
@@ -141,6 +141,9 @@ class Assembly(AsyncExitStack):
     async def equip(self, session: str, project: str, identity: str = "") -> None:
         """Make the harness and the hooks, once the workspace is there."""
         recipe, config = self._recipe, self._recipe.config
+        if config.attempts:
+            # The attempts have the tools and the hooks. Their root makes no call of its own.
+            return
         base = self.enclosure.workspace.base if self.enclosure and self.enclosure.workspace else None
         ground = Ground(
             self._store.home,
@@ -164,7 +167,9 @@ class Assembly(AsyncExitStack):
 
     def open_models(self, first: str, limits: Limits, *, under_a_budget: bool = False) -> None:
         recipe, budgeted = self._recipe, limits.budget is not None or under_a_budget
-        if recipe.config.guest:
+        if recipe.config.attempts:
+            self._open_for_attempts(budgeted)
+        elif recipe.config.guest:
             self._relay = self._open_relay(first, recipe, recipe.config, budgeted)
         else:
             for name in filter(None, dict.fromkeys((first, *recipe.config.fallback))):
@@ -176,6 +181,17 @@ class Assembly(AsyncExitStack):
                     self._open_relay(name, recipe.team.get(member, recipe), config, budgeted)
                 else:
                     self._open_model(name, recipe.team.get(member, recipe), budgeted)
+
+    def _open_for_attempts(self, budgeted: bool) -> None:
+        """So that one attempt's missing key or price is found before another spends."""
+        recipe = self._recipe
+        for attempt in recipe.config.attempts:
+            if attempt.guest:
+                self._open_relay(attempt.model, recipe, attempt_config(recipe.config, attempt), budgeted)
+                continue
+            for name in (attempt.model, *recipe.config.fallback):
+                if name not in self.models:
+                    self.models[name] = self._open_model(name, recipe, budgeted)
 
     def _open_model(self, name: str, recipe: Recipe, budgeted: bool) -> ModelBackend:
         given = recipe.models.get(name, Model(name))
@@ -195,7 +211,11 @@ class Assembly(AsyncExitStack):
         return relay
 
     async def picker(self, run: Run) -> Picker:
-        """Who picks the steps: code, a guest, or the model."""
+        """Who picks the steps: code, a guest, the model, or the rules for several attempts."""
+        if run.state.config.attempts:
+            from tackroom.steps.attempts import AttemptPicker
+
+            return AttemptPicker()
         if self._recipe.code:
             from tackroom.workflows.next_step import CodePicker
 

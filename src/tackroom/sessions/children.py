@@ -4,10 +4,11 @@ import asyncio
 import json
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
 
+from tackroom.core.attempts import DiffSize
 from tackroom.core.children import MAX_TREE_DEPTH, Lineage, Report
 from tackroom.core.errors import SessionBusy, StoreError, TackroomError, UsageError
+from tackroom.core.model import ModelBackend
 from tackroom.core.tool import Handoff
 from tackroom.journal.events import UserSaid
 from tackroom.journal.log import Journal
@@ -18,7 +19,6 @@ from tackroom.sessions.assembly import Recipe, Watch
 from tackroom.sessions.inputs import from_task, with_input
 from tackroom.sessions.narrowing import narrowed
 from tackroom.sessions.queries import current_result, get_result
-from tackroom.sessions.result import Result
 from tackroom.steps.run import Run
 
 _BUSY_PAUSE = 0.1
@@ -38,22 +38,21 @@ class Subagents:
         return self.run.journal.store
 
     async def drive(self, child: str, call: str, handoff: Handoff) -> Report:
-        parent = self.run.state
-        lineage = Lineage((*parent.ancestors, parent.id), call, parent.owner[1], parent.snapshot)
-        recipe, family = self._recipe_for(handoff.agent), driving.Family(child, lineage, self.run)
+        lineage = self._lineage(child, call)
+        recipe = self._recipe_for(child, handoff.agent)
+        family = driving.Family(child, lineage, self.run)
         attend = self._attend if self.watch.attend else None
         watch = Watch(self.watch.on_child, attend=attend, cancel_with_task=False, on_child=self.watch.on_child)
-        # Code asks again only for a step that it wants tried again.
-        again = parent.calls[call].for_code
         try:
-            if len(lineage.ancestors) > MAX_TREE_DEPTH:
+            if self.run.state.depth >= MAX_TREE_DEPTH:
                 raise UsageError(f"Sessions may nest {MAX_TREE_DEPTH} deep, and no further.")
             while True:
                 # Someone who cancels the child holds its lock for a moment.
                 with suppress(SessionBusy):
                     if not await self._store.index.sessions_named(child):
-                        await driving.start(self._store, recipe, _first_words(handoff, recipe), watch, family=family)
-                    elif _can_go_on(await get_result(self._store, child), again):
+                        said = self._first_words(handoff, recipe)
+                        await driving.start(self._store, recipe, said, watch, family=family)
+                    elif await self._can_go_on(child, call):
                         await driving.resume(self._store, child, watch, recipe=recipe, family=family)
                     return await self._report(child)
                 await asyncio.sleep(_BUSY_PAUSE)
@@ -71,23 +70,41 @@ class Subagents:
         await commands.cancel(self._store, child, "its parent")
         return await self._report(child)
 
-    def _recipe_for(self, agent: str) -> Recipe:
+    def _lineage(self, child: str, call: str) -> Lineage:
+        parent = self.run.state
+        return Lineage((*parent.ancestors, parent.id), call, parent.owner[1], parent.snapshot, parent.attempt)
+
+    def _first_words(self, handoff: Handoff, recipe: Recipe) -> UserSaid:
+        if handoff.input is not None:
+            return with_input(handoff.task or None, json.loads(handoff.input))
+        return from_task(handoff.task) if recipe.config.contract.input else commands.user_said(handoff.task)
+
+    async def _can_go_on(self, child: str, call: str) -> bool:
+        result = await get_result(self._store, child)
+        if result.status in ("failed", "paused"):
+            # Code asks again only for a step that it wants tried again.
+            return self.run.state.calls[call].for_code or result.reason == "budget"
+        return result.status in ("interrupted", "ready", "waiting", "running")
+
+    def _shared_models(self) -> dict[str, ModelBackend]:
+        """The embedded model takes gigabytes, so the tree shares its process."""
+        return {name: model for name, model in self.run.models.items() if name.partition(":")[0] == "local"}
+
+    def _recipe_for(self, child: str, agent: str) -> Recipe:
         """Made afresh each time, so that a right which the parent has lost since is lost to the child too."""
         parent, recipe = self.run.state, self.recipe
         own = self.hired.get(agent) or recipe.team.get(agent)
         written = own.config if own and agent in self.hired else parent.config.team[agent]
-        config = narrowed(written, parent.config, len(parent.ancestors) + 1)
+        config = narrowed(written, parent.config, parent.depth + 1)
         own = own or Recipe(config)
         if not config.model and not config.workflow:
             config = replace(config, model=parent.model, fallback=parent.config.fallback)
             own = replace(own, models=recipe.models)
-        # The embedded model takes gigabytes, so the tree shares its process.
-        shared = {name: model for name, model in self.run.models.items() if name.partition(":")[0] == "local"}
         own = replace(
             own,
             config=config,
             live=True,
-            models={**shared, **own.models},
+            models={**self._shared_models(), **own.models},
             hooks={**recipe.hooks, **own.hooks},
             team={**recipe.team, **own.team},
             recast=recipe.recast,
@@ -124,16 +141,12 @@ class Subagents:
             state.origin,
             state.snapshot,
             tuple(result.warnings),
+            state.steps,
+            _diff_size(state),
+            result.proof,
         )
 
 
-def _first_words(handoff: Handoff, recipe: Recipe) -> UserSaid:
-    if handoff.input is not None:
-        return with_input(handoff.task or None, json.loads(handoff.input))
-    return from_task(handoff.task) if recipe.config.contract.input else commands.user_said(handoff.task)
-
-
-def _can_go_on(result: Result[Any], again: bool) -> bool:
-    if result.status in ("failed", "paused"):
-        return again or result.reason == "budget"
-    return result.status in ("interrupted", "ready", "waiting", "running")
+def _diff_size(state: State) -> DiffSize:
+    files = state.files
+    return DiffSize(len(files), sum(file.added or 0 for file in files), sum(file.removed or 0 for file in files))

@@ -24,7 +24,7 @@ from tackroom.sessions.commands import finish_cancelling, require_listening, use
 from tackroom.sessions.inputs import require_valid_input
 from tackroom.sessions.queries import current_result, follow
 from tackroom.sessions.recovery import recover_reviews
-from tackroom.sessions.refitting import recipe_for
+from tackroom.sessions.refitting import recipe_for, require_same_kind
 from tackroom.sessions.result import Result, can_move, result_of
 from tackroom.sessions.tracing import traced
 from tackroom.steps.driver import drive
@@ -71,10 +71,12 @@ async def run(
         except KeyTaken:
             session = await find_keyed(store, recipe, key)
     assert session
-    if (await Journal.open(store, session)).state.started.task != _digest_of(user_said(task)):
+    started = (await Journal.open(store, session)).state.started
+    if started.task != _digest_of(user_said(task)):
         raise UsageError(
             f"The key '{key}' names session {session}, which has another task. Use a new key for this one."
         )
+    require_same_kind(started.config, recipe.config, f"The key '{key}' names session {session}")
     while True:
         with suppress(SessionBusy):
             return await resume(store, session, watch, recipe=recipe, changes=changes)
@@ -227,7 +229,8 @@ async def resume(
         result = await current_result(journal, ours=True)
         if due_only and result.status not in ("ready", "interrupted"):
             return result
-        judged_anew = changes.contract(state.config.contract) != state.config.contract
+        contract = recipe.config.contract if recipe and family else changes.contract(state.config.contract)
+        judged_anew = contract != state.config.contract
         if not said and not judged_anew and _has_nothing_to_do(state, result, watch, changes):
             return result
 
@@ -272,7 +275,8 @@ def _is_for_workers(store: Store, config: AgentConfig, family: Family | None) ->
 def _require_root(state: State, family: Family | None) -> None:
     if state.ancestors and not family:
         root = state.ancestors[0]
-        raise UsageError(f"Session {state.id} is a subagent's, and goes on with its root: tackroom resume {root}")
+        what = "a subagent's" if state.depth else "an attempt"
+        raise UsageError(f"Session {state.id} is {what}, and goes on with its root: tackroom resume {root}")
 
 
 def _purses(recipe: Recipe, family: Family | None, before: tuple[str, ...]) -> tuple[str, ...]:
@@ -306,7 +310,11 @@ async def _drive(parts: Assembly, journal: Journal, recipe: Recipe, watch: Watch
     picker = await parts.picker(run)
     if recipe.objection and (halt := await recipe.objection()):
         await journal.append(halt)
-    if recipe.config.team or recipe.code or run.state.children:
+    if recipe.config.attempts:
+        from tackroom.sessions.attempt_children import AttemptChildren
+
+        run.children = AttemptChildren(run, recipe, watch)
+    elif recipe.config.team or recipe.code or run.state.children:
         from tackroom.sessions.children import Subagents
 
         run.children = Subagents(run, recipe, watch)

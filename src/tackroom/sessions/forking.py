@@ -19,6 +19,7 @@ _LEFT_BEHIND = (e.RecordSealed, e.Recorded, e.Published, e.Pushed, e.Commented, 
 async def fork(store: Store, session: str, step: int | None, model: str | None = None) -> Journal:
     """With no step, the last whole one."""
     entries, ends, state = await _steps(store, session)
+    _require_one_attempt(state)
     if state.ancestors:
         raise UsageError(f"Session {session} is a subagent's. Fork its root: tackroom fork {state.ancestors[0]}")
     if state.config.workflow:
@@ -63,6 +64,7 @@ async def undo(store: Store, session: str) -> Journal | None:
         entries.append(entry)
 
     state = (await Journal.open(store, session, take)).state
+    _require_one_attempt(state)
     if len(marks) < 2:
         return None
     end, step, said = marks[-1]
@@ -72,6 +74,15 @@ async def undo(store: Store, session: str) -> Journal | None:
     return await _copy(
         store, kept, e.Forked(session, step, head, state.model, state.config, limits, state.taken, merged)
     )
+
+
+def _require_one_attempt(state: State) -> None:
+    if state.config.attempts or state.attempt:
+        root = (*state.ancestors, state.id)[0]
+        raise UsageError(
+            f"Session {root} made several attempts, so it has no one conversation to go back in. Go on with the "
+            f'chosen one: tackroom resume {root} "what to change"'
+        )
 
 
 def limits_left(state: State) -> Limits:

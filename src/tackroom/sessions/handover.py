@@ -24,6 +24,7 @@ from tackroom.sessions.assembly import Recipe, Watch
 from tackroom.sessions.changes import fetch
 from tackroom.sessions.orders import Beginning, Order
 from tackroom.sessions.queries import current_result
+from tackroom.sessions.refitting import require_same_kind
 from tackroom.sessions.result import ACTIVE, Result
 from tackroom.sessions.shared.shelves import Shelves
 
@@ -56,6 +57,8 @@ async def start(
     standing = await _place(store, order, recipe.config.pool, packs)
     if standing.said != said:
         raise UsageError(f"The key '{key}' names session {standing.session}, which has another task. Use a new key.")
+    if standing.beginning:
+        require_same_kind(standing.beginning.config, recipe.config, f"The key '{key}' names session {standing.session}")
     # A batch has one line for all its rows.
     if not recipe.pool:
         watch.on_note(f"Handed session {standing.session} to the pool {recipe.config.pool}.")

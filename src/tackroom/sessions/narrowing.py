@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from tackroom.core.children import MAX_DEPTH
 from tackroom.core.config import DEFAULT_TOOLS, AgentConfig
+from tackroom.sessions.read_only import as_read_only
 
 T = TypeVar("T")
 
@@ -20,7 +21,8 @@ def tools_passed_on(parent: AgentConfig) -> set[str]:
 
 def narrowed(own: AgentConfig, parent: AgentConfig, depth: int) -> AgentConfig:
     """It works in its parent's kind of sandbox, under the rules and the hooks on calls of them both."""
-
+    if parent.read_only:
+        own = as_read_only(own)
     if parent.workflow or own.workflow:
         return _under_code(own, parent)
 

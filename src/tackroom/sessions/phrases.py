@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from tackroom.core.attempts import AttemptResult
 from tackroom.core.units import format_duration, format_usd
 from tackroom.core.words import plural
 from tackroom.journal.state import State
@@ -14,6 +15,8 @@ def call_text(tool: str, arguments: dict[str, Any]) -> str:
         return f"net {arguments.get('method')} {arguments.get('url')}"
     if tool == "plan":
         return tool
+    if tool == "attempt" and "number" in arguments:
+        return f"{tool} {arguments['number']}"
     if tool in ("delegate", "rubric"):
         return f"{tool} to {arguments.get('agent')}: {arguments.get('task') or arguments.get('input')}"
     if tool in ("skill", "remember") and len(arguments) == 1:
@@ -29,6 +32,36 @@ def call_text(tool: str, arguments: dict[str, Any]) -> str:
 def cost_text(result: Result[Any]) -> str:
     usage = result.usage
     return f"{'about ' if usage.estimated and usage.cost_usd else ''}{format_usd(usage.cost_usd)}"
+
+
+def attempt_ending(attempt: AttemptResult) -> str:
+    if attempt.status == "stopped":
+        return "stopped, out of budget" if attempt.reason == "budget" else "stopped while it waited"
+    return attempt.verdict or ", ".join(filter(None, (attempt.status, attempt.reason)))
+
+
+def attempt_proof(attempt: AttemptResult) -> str:
+    """The parts of the proof by which attempts are ranked."""
+    proof = attempt.proof
+    if proof is None:
+        return "-"
+    passing, minus_lost, fixed, has_new_tests = proof.strength
+    parts = {
+        f"{passing} of {plural(len(proof.checks), 'check')}": True,
+        f"{plural(-minus_lost, 'test')} lost": minus_lost,
+        f"{fixed} fixed": fixed,
+        "new tests": has_new_tests,
+    }
+    return ", ".join(text for text, holds in parts.items() if holds)
+
+
+def attempt_diff(attempt: AttemptResult) -> str:
+    diff = attempt.diff
+    return f"{plural(diff.files, 'file')} +{diff.added} -{diff.removed}" if diff.files else "none"
+
+
+def attempt_agent(attempt: AttemptResult) -> str:
+    return f"{attempt.guest} on {attempt.model}" if attempt.guest else attempt.model
 
 
 def why_paused(result: Result[Any], state: State) -> str | None:

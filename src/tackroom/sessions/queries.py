@@ -60,7 +60,11 @@ async def current_result(journal: Journal, *, ours: bool = False) -> Result[Any]
         call.child for call in state.open_calls if call.child and await journal.store.index.sessions_named(call.child)
     ]
     below = [item for child in begun for item in (await get_result(journal.store, child)).pending]
-    return result_of(state, driven=driven or (not ours and locks.is_held(state.id)), below=below)
+    result = result_of(state, driven=driven or (not ours and locks.is_held(state.id)), below=below)
+    if state.winner:
+        chosen = await get_result(journal.store, result.attempts[state.winner - 1].session)
+        return replace(result, denied=chosen.denied, plan=chosen.plan)
+    return result
 
 
 async def get_result(store: Store, session: str) -> Result[Any]:

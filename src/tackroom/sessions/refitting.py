@@ -4,10 +4,13 @@ from dataclasses import replace
 
 from tackroom.core.config import AgentConfig
 from tackroom.core.errors import UsageError
+from tackroom.core.words import plural
 from tackroom.journal.state import State
 from tackroom.sessions.amendments import Changes
 from tackroom.sessions.assembly import Recipe
+from tackroom.sessions.attempts import attempts_on_resume
 from tackroom.sessions.lint import lint_contract, lint_rules
+from tackroom.sessions.read_only import as_read_only, require_no_file_checks
 
 
 def recipe_for(state: State, recipe: Recipe | None, changes: Changes) -> Recipe:
@@ -23,7 +26,21 @@ def recipe_for(state: State, recipe: Recipe | None, changes: Changes) -> Recipe:
         contract=changes.contract(config.contract),
         policy=replace(config.policy, rules=rules, above=changes.organisation or config.policy.above),
     )
+    # These belong to the session, so a program's agent, which knows nothing of them, does not replace them.
+    config = replace(config, attempts=attempts_on_resume(state, config, changes.model))
+    if state.config.read_only:
+        require_no_file_checks(changes.checks, changes.protect)
+        config = as_read_only(config)
     return replace(recipe, config=config) if recipe else Recipe(config)
+
+
+def require_same_kind(begun: AgentConfig, asked: AgentConfig, naming: str) -> None:
+    """For a key that is used again. Above all, a question must not resume a session that writes."""
+    if begun.read_only != asked.read_only:
+        raise UsageError(f"{naming}, which is {'' if begun.read_only else 'not '}read-only. Use a new key.")
+    if len(begun.attempts) != len(asked.attempts):
+        made = plural(len(begun.attempts) or 1, "attempt")
+        raise UsageError(f"{naming}, which makes {made}. Ask for as many, or use a new key.")
 
 
 def cannot_drive(state: State, recipe: Recipe | None) -> str | None:

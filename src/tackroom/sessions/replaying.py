@@ -10,6 +10,7 @@ from tackroom.core.errors import UsageError
 from tackroom.harness.standard import StandardHarness
 from tackroom.journal import events as e
 from tackroom.journal import fold
+from tackroom.journal.attempts import attempts_of
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
 from tackroom.record.record import Record
@@ -19,6 +20,7 @@ from tackroom.sessions.assembly import Recipe
 from tackroom.sessions.capabilities import Ground, open_capabilities
 from tackroom.sessions.configure import Flags, configure
 from tackroom.sessions.narrowing import narrowed
+from tackroom.sessions.read_only import as_read_only
 from tackroom.sessions.records import find_record
 
 _FLAGS = ("--allow", "--ask", "--deny")
@@ -34,7 +36,7 @@ async def replay_named(
         raise UsageError(f"Session {record.session} has its content left out. Replay it where it ran.")
     if config.workflow:
         raise UsageError(f"Session {record.session} is a workflow's. Replay the sessions of the agents that it ran.")
-    if config.guest:
+    if config.guest or any(attempt.guest for attempt in config.attempts):
         raise UsageError(f"Session {record.session} is a guest's, whose requests tackroom did not make.")
     if recipe is None and any(each.functions or each.harness for each in (config, *config.team.values())):
         raise UsageError(
@@ -46,7 +48,11 @@ async def replay_named(
         flags = Flags(manifest, config.name, model="", sandbox=config.sandbox)
         recipe = Recipe(configure(store.home, find_project(here), flags, lambda _: None))
     outcome = Replayed(record.session)
-    await _replay(store, record, record.session, recipe, lambda state: _with_flags(recipe, state), outcome)
+    # The root of several attempts asks no model, so it is they that are replayed.
+    attempts = [attempt.session for attempt in attempts_of(record.fold())]
+    for session in attempts or [record.session]:
+        if session in record.entries and outcome.difference is None:
+            await _replay(store, record, session, recipe, lambda state: _with_flags(recipe, state), outcome)
     return outcome
 
 
@@ -55,6 +61,7 @@ def _with_flags(recipe: Recipe, state: State) -> AgentConfig:
     config, then = recipe.config, state.config
     rules = tuple(rule for rule in then.policy.rules if rule.source in _FLAGS)
     config = replace(config, policy=replace(config.policy, rules=config.policy.rules + rules))
+    config = as_read_only(config) if then.read_only else config
     if recipe.live:
         return config if state.limits == then.limits else replace(config, limits=state.limits)
     return replace(config, contract=then.contract, limits=state.limits)
@@ -90,7 +97,7 @@ async def _replay(
     for child, agent in children.items():
         member = parent.team.get(agent)
         if member and not member.workflow and child in record.entries and outcome.difference is None:
-            own = narrowed(member, parent, len(state.ancestors) + 1)
+            own = narrowed(member, parent, state.depth + 1)
             parts = replace(recipe.team.get(agent) or Recipe(own), project=recipe.project, team=recipe.team)
             await _replay(store, record, child, parts, _always(own), outcome)
 

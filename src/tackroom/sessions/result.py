@@ -3,16 +3,18 @@
 import json
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Generic, Literal, TypeVar
 
 from pydantic_core import to_jsonable_python
 
+from tackroom.core.attempts import AttemptResult
 from tackroom.core.checks import Acceptance, CheckResult
 from tackroom.core.frozen import frozen
 from tackroom.core.proof import Proof
 from tackroom.core.rules import Approvers
+from tackroom.journal.attempts import attempts_of
 from tackroom.journal.events import Asked, PendingKind
 from tackroom.journal.state import Call, State
 from tackroom.record.showing import arguments_of
@@ -103,6 +105,8 @@ class Result(Generic[OutputT]):
     guest: str | None = None
     started_by: str | None = None
     proof: Proof | None = None
+    attempts: list[AttemptResult] = field(default_factory=list)
+    read_only: bool = False
 
     def to_json(self) -> dict[str, Any]:
         plain: dict[str, Any] = to_jsonable_python(self)
@@ -121,7 +125,7 @@ def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> R
         output = json.loads(checked.output) if checked and checked.output else None
     totals = state.tree_totals
     reviewable = (state.changed or state.published) and state.delivers
-    return Result(
+    result: Result[Any] = Result(
         session=state.id,
         status=status,
         reason=pending[0].kind if status == "waiting" else stopped.reason if stopped else None,
@@ -162,7 +166,22 @@ def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> R
         warnings=_warnings(state),
         started_by=state.config.served.starter if state.config.served else None,
         proof=state.last_checked.proof if state.last_checked else None,
+        read_only=state.config.read_only,
     )
+    return _with_attempts(result, state, driven) if state.config.attempts else result
+
+
+def _with_attempts(result: Result[Any], state: State, driven: bool) -> Result[Any]:
+    """The steps, like the cost, are those of all attempts. The rest is the chosen one's."""
+    attempts = attempts_of(state, driven=driven)
+    steps = sum(attempt.steps for attempt in attempts)
+    result = replace(result, attempts=attempts, steps=steps, warnings=list(state.warned.values()))
+    if state.winner is None:
+        return replace(result, model=attempts[0].model)
+    winner = attempts[state.winner - 1]
+    report = state.children[winner.session]
+    warnings = [*result.warnings, *(report.warnings if report else ())]
+    return replace(result, model=winner.model, guest=winner.guest, warnings=warnings)
 
 
 def _warnings(state: State) -> list[str]:
@@ -174,7 +193,7 @@ def _status(state: State, pending: list[Pending], driven: bool) -> Status:
     if state.status == "running":
         return "running" if driven else "interrupted"
     # What it waited for has expired, so it can go on.
-    moves = not pending or (state.config.workflow and can_move(state, pending))
+    moves = not pending or ((state.config.workflow or state.config.attempts) and can_move(state, pending))
     return "ready" if state.status == "waiting" and moves else state.status
 
 

@@ -19,7 +19,7 @@ _PATHS_NAMED = 50
 
 async def delegate(run: Run, call: Call, handoff: Handoff) -> None:
     assert run.children
-    child = child_id(run.state.operation_key(call))
+    child = call.child or child_id(run.state.operation_key(call))
     await run.journal.append(Delegated(call.id, child, handoff.agent))
     report = await run.children.drive(child, call.id, handoff)
     await run.journal.append(ChildStopped(call.id, report))

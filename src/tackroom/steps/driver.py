@@ -81,6 +81,8 @@ async def _work(run: Run, step: Work) -> None:
             await abandon(run, calls)
         case Tell(topic, limit):
             await tell(run, topic, limit)
+        case Perform(work, timed=False):
+            await _until(run, work(run), lambda: run.state.halt is not None)
         case Perform(work):
             await _interruptible(run, work(run))
         case Grade():

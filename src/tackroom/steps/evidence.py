@@ -5,12 +5,16 @@ from contextlib import suppress
 
 from pydantic_core import from_json
 
+from tackroom.core.attempts import attempt_session
 from tackroom.core.evidence import CallRecord, Evidence
 from tackroom.journal.log import Journal
 from tackroom.journal.state import PastCall
 
 
 async def evidence_of(journal: Journal) -> Evidence:
+    if winner := journal.state.winner:
+        # What another attempt did vouches for nothing in this change.
+        return await evidence_of(await Journal.open(journal.store, attempt_session(journal.state.id, winner)))
     state, calls, urls = journal.state, list[CallRecord](), list(journal.state.network.reached)
     for call in state.past.values():
         # What a judge has read is not what the agent read.

@@ -70,9 +70,10 @@ class Stop:
 
 @frozen
 class Perform:
-    """Work of the picker's own. A cancel or the time limit interrupts it."""
+    """Work of the picker's own. A cancel interrupts it and, if it is `timed`, so does the time limit."""
 
     work: Callable[[Run], Coroutine[Any, Any, None]]
+    timed: bool = True
 
 
 Work = AskModel | UseTools | Gather | Abandon | Tell | Evaluate | Grade | Seal | Publish | PutRecord | Perform
@@ -115,7 +116,7 @@ def held_up(state: State) -> Stop:
 
 def concluding(state: State) -> Work | Stop:
     """Once there is an answer."""
-    checked, contract, base = state.checked, state.config.contract, state.started.base
+    checked, contract = state.checked, state.config.contract
     if checked is None:
         return Evaluate()
     for result in checked.results:
@@ -126,6 +127,12 @@ def concluding(state: State) -> Work | Stop:
     # A judge costs money, so it sees only what has passed all else.
     if contract.rubric and checked.verdict != "rejected" and all(each.kind != "rubric" for each in checked.results):
         return Grade()
+    return delivering(state)
+
+
+def delivering(state: State) -> Work | Stop:
+    """Once the verdict stands."""
+    base = state.started.base
     if not state.delivers:
         return Stop("finished")
     if state.seal is None:

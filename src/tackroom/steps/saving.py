@@ -30,7 +30,8 @@ async def save_files(run: Run, call: str | None, written: str | None = None) -> 
 
     events: list[Event] = [Saved(*saved, call)] if saved else []
     events += [PutBack(paths[:_PATHS_RECORDED], call, reason) for reason, paths in undelivered.put_back.items()]
-    events += _about_paths(run, undelivered)
+    # A read-only session has no change that these could be missing from.
+    events += [] if run.state.config.read_only else _about_paths(run, undelivered)
     is_large_step = saved and (len(saved[1]) >= LARGE_FILES or workspace.bytes_saved - bytes_before >= LARGE_BYTES)
     # Many small steps may add up, which is looked at when the agent has answered.
     if is_large_step or (saved and "size" in run.state.warned) or (call is None and run.state.answer is not None):
@@ -69,7 +70,8 @@ def with_news(run: Run, text: str, events: Sequence[Event], written: str | None)
     ignored = known = run.state.warned_paths.get("ignored", ())
     for event in events:
         if isinstance(event, PutBack):
-            text = word(_PUT_BACK[event.reason], result=text, paths=_listed(event.paths))
+            topic = "put_back_read_only" if run.state.config.read_only else _PUT_BACK[event.reason]
+            text = word(topic, result=text, paths=_listed(event.paths))
         elif isinstance(event, Warned) and event.topic == "ignored":
             ignored = event.paths
         elif isinstance(event, Warned) and event.topic == "size" and event.text and "size" not in run.state.warned:

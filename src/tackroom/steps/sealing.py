@@ -85,5 +85,6 @@ def _commit_message(state: State) -> str:
     # Nor may a model's words pass for a trailer.
     words = re.sub(r"(?i)Tackroom-(?=\w+:)", "Tackroom ", words)
     verdict = state.checked.verdict if state.checked else None
-    trailers = {"Session": state.id, "Record": state.seal, "Model": state.last_model, "Verdict": verdict}
+    model = state.config.attempts[state.winner - 1].model if state.winner else state.last_model
+    trailers = {"Session": state.id, "Record": state.seal, "Model": model, "Verdict": verdict}
     return words + "\n\n" + "".join(f"Tackroom-{name}: {value}\n" for name, value in trailers.items())

@@ -24,7 +24,10 @@ Drive = Callable[["Watch"], Coroutine[Any, Any, "Result[Any]"]]
 
 @frozen
 class RunRequest:
-    """All that `run` was given. `limits` has only the budget, the steps and the time."""
+    """All that `run` was given. `limits` has only the budget, the steps and the time.
+
+    `attempts` has each attempt's model and guest, if there are several. `flags` then has those of the first.
+    """
 
     said: "UserSaid"
     input: Any
@@ -32,6 +35,8 @@ class RunRequest:
     limits: "Changes"
     key: str | None
     dirty: bool
+    attempts: tuple[tuple[str | None, str | None], ...] = ()
+    read_only: bool = False
 
 
 @frozen
@@ -74,6 +79,8 @@ class Desk(Protocol):
 
     async def standing(self, session: str, known: "Result[Any] | None") -> "tuple[Result[Any], State | None]":
         """For the summary, after a `Drive`."""
+
+    async def is_read_only(self, session: str) -> bool: ...
 
     async def follow(self, session: str, listener: "Listener") -> None: ...
 

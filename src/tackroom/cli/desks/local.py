@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from tackroom.cli.desks.desk import Change, Drive, Grouping, RunRequest
 from tackroom.cli.options import find_here, open_store, project_here, wait
-from tackroom.cli.recipes import changes_from, recipe_from
+from tackroom.cli.recipes import changes_from, for_one_run, recipe_from
 from tackroom.core.errors import UsageError
 from tackroom.journal.events import UserSaid
 from tackroom.journal.ledger import Spend
@@ -66,6 +66,11 @@ class LocalDesk:
         journal = await Journal.open(self._store, session)
         return known or await queries.current_result(journal), journal.state
 
+    async def is_read_only(self, session: str) -> bool:
+        """That never changes, so only the first event is folded."""
+        rows = await self._store.read(session)
+        return Journal.of(self._store, session, rows[:1]).state.config.read_only
+
     async def follow(self, session: str, listener: Listener) -> None:
         await queries.follow(self._store, session, listener)
 
@@ -80,6 +85,7 @@ class LocalDesk:
 
         flags, said = asked.flags, with_input(asked.said, asked.input)
         recipe = recipe_from(self._store, self._repo, flags, asked.limits, note)
+        recipe = for_one_run(self._store, recipe, asked, note)
         changes = changes_from(flags, asked.limits, recipe)
         return lambda watch: driving.run(
             self._store, recipe, said, watch, key=asked.key, dirty=asked.dirty, changes=changes

@@ -100,6 +100,9 @@ class RemoteDesk:
     async def standing(self, session: str, known: Result[Any] | None) -> tuple[Result[Any], State | None]:
         return known or await self.result(session), self._follower.state if self._follower else None
 
+    async def is_read_only(self, session: str) -> bool:
+        return (await self.result(session)).read_only
+
     async def follow(self, session: str, listener: Listener) -> None:
         await Follower(self._client, session, Watch(listener, on_note=self._client.note)).until_rest()
 
@@ -114,6 +117,12 @@ class RemoteDesk:
         rules = {kind: [rule.text for rule in flags.rules if rule.decision == kind] for kind in ("ask", "deny")}
         body = {"project": project.name, "agent": flags.agent, "task": asked.said.text, "input": asked.input}
         body |= {"model": flags.model, "checks": flags.checks, "protect": flags.protect, **rules, **limits}
+        # Only what is asked for is sent, so that a server of an earlier release takes the rest.
+        if asked.attempts:
+            models = [model for model, _ in asked.attempts if model]
+            body |= {"attempts": len(asked.attempts), "model": None, "models": models}
+        if asked.read_only:
+            body |= {"read_only": True}
 
         async def begin(watch: Watch) -> tuple[Follower, bool]:
             try:

@@ -146,6 +146,8 @@ def _by_harness(event: e.Event) -> Note | None:
             return _hooked(event)
         case e.Revoked():
             return Note("revoked", "warn", f"by {event.by}", aside=event.id, tag="approvals")
+        case e.Chosen():
+            return Note("chosen", "good", f"attempt {event.attempt}")
         case e.Returned():
             return Note("returned", "good", body=event.text)
         case e.Forked():

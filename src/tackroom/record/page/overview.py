@@ -8,6 +8,7 @@ from tackroom.core.messages import own_words
 from tackroom.core.units import format_duration, format_usd
 from tackroom.core.words import plural
 from tackroom.journal import events as e
+from tackroom.journal.attempts import attempts_of
 from tackroom.journal.state import State
 from tackroom.record.page import notes
 from tackroom.record.page.diffs import diffs_of
@@ -89,11 +90,14 @@ def _facts(record: Record, story: Story) -> dict[str, str]:
         if not isinstance(entry.event, e.Pushed | e.Commented | e.Rechecked | e.Reviewed)
     )
     cost = "unknown" if totals.usd is None else "about " * totals.estimated + format_usd(totals.usd)
+    attempts = attempts_of(state)
+    steps = state.steps + sum(attempt.steps for attempt in attempts)
+    models = [step.model for step in story.steps] + [attempt.model for attempt in attempts]
     facts = {
         "Workflow" if state.config.workflow else "Agent": state.config.name,
-        "Model": ", ".join(dict.fromkeys(step.model for step in story.steps)) or state.model,
+        "Model": ", ".join(dict.fromkeys(models)) or state.model,
         "Sandbox": state.config.sandbox or "",
-        "Steps": f"{len(state.made) if state.config.workflow else state.steps:,}",
+        "Steps": f"{len(state.made) if state.config.workflow else steps:,}",
         "Tokens": f"{totals.input_tokens + totals.output_tokens:,}",
         "Cost": cost,
         "Began": f"{moment(state.created):%Y-%m-%d %H:%M} UTC",

@@ -1,5 +1,6 @@
 """Sessions, their events, and what they wait for."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -8,6 +9,7 @@ from pydantic import Field
 
 from tackroom.control import inbox, roster, sessions, starting, watching
 from tackroom.control.paging import Paged
+from tackroom.core.attempts import MAX_ATTEMPTS
 from tackroom.core.errors import UsageError
 from tackroom.journal.events import Answer
 from tackroom.server.api.bodies import Before, Body, Limit, Remark, WithLimits, Word, Words
@@ -34,6 +36,17 @@ class NewSession(WithLimits):
     protect: Words = ()
     ask: Words = ()
     deny: Words = ()
+    attempts: int | None = Field(
+        default=None,
+        ge=1,
+        le=MAX_ATTEMPTS,
+        strict=True,
+        description="Try this many times side by side, and keep the best.",
+    )
+    models: tuple[Annotated[Word, Field(max_length=200)], ...] = Field(
+        default=(), max_length=MAX_ATTEMPTS, description="In place of `model`: the attempts take these in turn."
+    )
+    read_only: bool = Field(default=False, description="Ask a question. No file is changed.")
 
 
 class Message(Body):
@@ -66,6 +79,7 @@ async def start_session(
         raise UsageError("`key` and the Idempotency-Key header differ. Give one of them.")
     limits, added = (body.budget, body.steps, body.time), (body.checks, body.protect, body.ask, body.deny)
     options, key = starting.Options(body.model, *limits, *added), body.key or idempotency_key
+    options = replace(options, attempts=body.attempts, models=body.models, read_only=body.read_only)
     result, is_new = await starting.start(
         plane, caller, body.project, body.agent, body.task, input=body.input, key=key, options=options
     )

@@ -23,6 +23,7 @@ from tackroom.sessions.api.recipes import (
     AnyTool,
     Settings,
 )
+from tackroom.sessions.api.run_options import RunOptions, with_run_options
 from tackroom.sessions.api.stream import StreamEvent, streamed
 from tackroom.sessions.api.threads import blocking, blocking_iterator
 from tackroom.sessions.assembly import Watch
@@ -156,28 +157,57 @@ class Agent(Desk[OutputT]):
         return agent
 
     async def arun(
-        self, task: str | None = None, *, input: object = None, key: str | None = None, attach: Attachments = ()
+        self,
+        task: str | None = None,
+        *,
+        input: object = None,
+        key: str | None = None,
+        attach: Attachments = (),
+        **options: Unpack[RunOptions],
     ) -> Result[OutputT]:
         """Drive a new session until it ends or waits. Cancelling this cancels the session.
 
         A `key` names one session: asking again resumes it, follows it if it is running, or gives its result.
+
+        `attempts` tries the task that many times side by side, under one budget, and keeps the best. The attempts take
+        the names in `models` and in `guests` in turn. `read_only` asks a question, and nothing that is written is kept.
         """
-        return await self._binding.run(_first_words(task, input, attach), key, Watch())
+        recipe = with_run_options(self._binding.recipe, options)
+        return await self._binding.run(_first_words(task, input, attach), key, Watch(), recipe=recipe)
 
     def run(
-        self, task: str | None = None, *, input: object = None, key: str | None = None, attach: Attachments = ()
+        self,
+        task: str | None = None,
+        *,
+        input: object = None,
+        key: str | None = None,
+        attach: Attachments = (),
+        **options: Unpack[RunOptions],
     ) -> Result[OutputT]:
-        return blocking(self.arun(task, input=input, key=key, attach=attach))
+        return blocking(self.arun(task, input=input, key=key, attach=attach, **options))
 
     def astream(
-        self, task: str | None = None, *, input: object = None, key: str | None = None, attach: Attachments = ()
+        self,
+        task: str | None = None,
+        *,
+        input: object = None,
+        key: str | None = None,
+        attach: Attachments = (),
+        **options: Unpack[RunOptions],
     ) -> AsyncGenerator[StreamEvent[OutputT], None]:
-        return streamed(partial(self._binding.run, _first_words(task, input, attach), key))
+        recipe = with_run_options(self._binding.recipe, options)
+        return streamed(partial(self._binding.run, _first_words(task, input, attach), key, recipe=recipe))
 
     def stream(
-        self, task: str | None = None, *, input: object = None, key: str | None = None, attach: Attachments = ()
+        self,
+        task: str | None = None,
+        *,
+        input: object = None,
+        key: str | None = None,
+        attach: Attachments = (),
+        **options: Unpack[RunOptions],
     ) -> Iterator[StreamEvent[OutputT]]:
-        return blocking_iterator(self.astream(task, input=input, key=key, attach=attach))
+        return blocking_iterator(self.astream(task, input=input, key=key, attach=attach, **options))
 
     async def aresume(
         self, session: str, message: str | None = None, *, limits: Limits | None = None, model: AnyModel | None = None

@@ -70,8 +70,11 @@ class Binding(Generic[OutputT]):
         await driving.follow_project(self.store, self.recipe, session)
         return session
 
-    async def run(self, task: str | UserSaid, key: str | None, watch: Watch) -> Result[OutputT]:
-        return self.typed(await driving.run(self.store, self.recipe, task, watch, key=key))
+    async def run(
+        self, task: str | UserSaid, key: str | None, watch: Watch, *, recipe: Recipe | None = None
+    ) -> Result[OutputT]:
+        """`recipe` is the agent's own, with what holds for this run alone."""
+        return self.typed(await driving.run(self.store, recipe or self.recipe, task, watch, key=key))
 
     async def converse(
         self, key: str, message: UserSaid, watch: Watch, history: tuple[Message, ...] = ()

@@ -1,0 +1,74 @@
+"""Several attempts at one task: what each one runs with, how it ended, and which is best."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from tackroom.core.checks import Acceptance
+from tackroom.core.frozen import frozen
+from tackroom.core.guest import GuestConfig
+from tackroom.core.ids import child_id
+from tackroom.core.proof import Proof
+
+# Each attempt has a sandbox and a copy of the project, all at the same time.
+MAX_ATTEMPTS = 8
+_WORST_FIRST: tuple[Acceptance, ...] = ("rejected", "needs_review", "unchecked", "accepted")
+
+
+@frozen
+class Attempt:
+    """All in which one attempt's settings may differ from the agent's."""
+
+    model: str
+    guest: GuestConfig | None = None
+
+
+@frozen
+class DiffSize:
+    """How large a change is. `added` and `removed` count lines, and a binary file has none."""
+
+    files: int = 0
+    added: int = 0
+    removed: int = 0
+
+
+@frozen
+class AttemptResult:
+    """How one attempt stands. It is `stopped` if another was chosen while it waited for a person or for more budget."""
+
+    number: int
+    session: str
+    model: str
+    guest: str | None
+    status: Literal["running", "interrupted", "finished", "failed", "waiting", "paused", "cancelled", "stopped"]
+    reason: str | None = None
+    verdict: Acceptance | None = None
+    proof: Proof | None = None
+    diff: DiffSize = DiffSize()
+    steps: int = 0
+    cost_usd: float | None = 0.0
+    error: str | None = None
+    chosen: bool = False
+
+
+def attempt_session(root: str, number: int) -> str:
+    """An attempt keeps its session through every resume and follow-up. Numbers start at 1."""
+    return child_id(f"{root}-attempt{number}")
+
+
+def best_of(attempts: Sequence[AttemptResult]) -> AttemptResult | None:
+    """None: no attempt has finished."""
+    return max((attempt for attempt in attempts if attempt.verdict), key=_rank, default=None)
+
+
+def _rank(attempt: AttemptResult) -> tuple[int, tuple[int, ...], bool, int, int, int]:
+    assert attempt.verdict
+    diff = attempt.diff
+    return (
+        _WORST_FIRST.index(attempt.verdict),
+        attempt.proof.strength if attempt.proof else (),
+        # Where the checks cannot tell them apart, giving up would otherwise be the smallest diff, and always win.
+        diff.files > 0,
+        -(diff.added + diff.removed),
+        -diff.files,
+        -attempt.number,
+    )
