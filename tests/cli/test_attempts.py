@@ -2,13 +2,14 @@
 
 import signal
 
+import pexpect
 import pytest
 
 from tackroom import Price
 from tackroom.core.model import Usage
 from tackroom.journal import events as e
 from tackroom.testing import reply, say, shell, write_script
-from tests.support.command import eventually, start, tackroom, workspace_has
+from tests.support.command import TACKROOM, eventually, start, tackroom, workspace_has
 from tests.support.repos import git
 from tests.support.sessions import events
 
@@ -66,6 +67,7 @@ def test_the_best_attempt_becomes_the_one_change_with_its_record(project, home):
     assert "several attempts" in tackroom(project, "fork", session, code=2).err
     assert f"resume {session}" in tackroom(project, "resume", winner["session"], code=2).err
     tackroom(project, "replay", session, code=0)
+    assert "say: Small." in tackroom(project, "eval", "--from-session", session, code=0).out
     assert "attempt 3" in tackroom(project, "export", session, "--format", "html", code=0).out
 
     tackroom(project, "changes", "merge", session, code=0)
@@ -151,6 +153,21 @@ def test_with_none_accepted_the_session_waits_for_the_person(project):
     (item,) = (item for item in waiting["pending"] if item["session"] == waiting["attempts"][2]["session"])
     result = tackroom(project, "approve", item["id"], "--resume", "--json", code=0).json
     assert (result["session"], endings(result)) == (waiting["session"], ["rejected", "stopped", "accepted"])
+
+
+def test_in_a_terminal_the_others_lines_wait_until_the_person_has_answered(project, home):
+    flags = attempts(project, ASKING, (blocked("slow"), *LARGE))
+    terminal = pexpect.spawn(TACKROOM, ["run", "Fix it", *map(str, flags), *ASK], cwd=project, encoding="utf-8")
+    terminal.expect("Allow it", timeout=60)
+    workspace_has(home, "slow")[0].with_name("go").touch()
+    session = tackroom(project, "sessions", "--json").json[0]["session"]
+    eventually(lambda: events(home, session, e.CallEnded), "the second attempt's end")
+    terminal.sendline("yes")
+    terminal.expect("yes\r\n", timeout=60)
+    assert "Large." not in terminal.before
+    terminal.expect(r"Large\..*1 chosen", timeout=60)
+    terminal.expect(pexpect.EOF, timeout=60)
+    assert terminal.wait() == 0
 
 
 def test_an_attempt_that_is_cancelled_by_itself_stays_out(project):

@@ -1,6 +1,5 @@
 """A session with several attempts, killed after each write to its root's journal. The models are scripted."""
 
-import itertools
 import signal
 import subprocess
 import sys
@@ -15,14 +14,17 @@ from tests.support.sessions import events
 PROGRAM = """
 import os, signal, sys
 from tackroom import Agent
+from tackroom.journal import events as e
 from tackroom.journal.store import Store
 
 append = Store.append
 
 async def append_and_die(store, state, batch):
     stored = await append(store, state, batch)
-    kind = type(batch[0][1].event).__name__
-    if stored and not state.ancestors and kind not in ("Resumed", "Delegated"):
+    event = batch[0][1].event
+    still_waits = isinstance(event, e.ChildStopped) and event.report.holds
+    at_every_resume = still_waits or isinstance(event, e.Resumed | e.Delegated)
+    if stored and not state.ancestors and not at_every_resume:
         os.kill(os.getpid(), signal.SIGKILL)
     return stored
 
@@ -44,11 +46,11 @@ def test_killed_after_every_step_of_the_root_it_delivers_what_it_would_have(tmp_
     agent = Agent(models[0], repo=repo)
 
     def run_to_the_end():
-        for kills in itertools.count():
-            code = subprocess.run([sys.executable, "-c", PROGRAM, repo, *models]).returncode
-            if code == 0:
-                return kills
+        kills = 0
+        while code := subprocess.run([sys.executable, "-c", PROGRAM, repo, *models]).returncode:
+            kills += 1
             assert code == -signal.SIGKILL and kills < 50
+        return kills
 
     assert run_to_the_end() > 10
     result = agent.get("last")

@@ -3,6 +3,8 @@
 import asyncio
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import typer
@@ -12,7 +14,7 @@ from rich.text import Text
 
 from tackroom.cli.asking import ask_in_place
 from tackroom.cli.desks.desk import Desk, Drive
-from tackroom.cli.output import Printer, has_terminal, one_line, print_json
+from tackroom.cli.output import Piece, Printer, has_terminal, one_line, print_json
 from tackroom.cli.summary import exit_code, print_summary
 from tackroom.cli.timeline import Timeline
 from tackroom.core.units import format_duration, format_usd
@@ -44,6 +46,31 @@ def activity(event: e.Event, state: State) -> str | None:
     return None
 
 
+class _HoldingPrinter(Printer):
+    """Keeps lines back while a person is asked something, since other attempts and subagents work on meanwhile."""
+
+    def __init__(self, printer: Printer) -> None:
+        self.console = printer.console
+        self._held: list[tuple[Piece, ...]] | None = None
+
+    def line(self, *pieces: Piece) -> None:
+        if self._held is None:
+            super().line(*pieces)
+        else:
+            self._held.append(pieces)
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        held: list[tuple[Piece, ...]] = []
+        self._held = held
+        try:
+            yield
+        finally:
+            self._held = None
+            for pieces in held:
+                self.line(*pieces)
+
+
 class LiveView:
     """The timeline, and in a terminal one line below it that says what is going on, for how long and at what cost."""
 
@@ -52,7 +79,8 @@ class LiveView:
         # A terminal has shown the answer as it came. A pipe or a file gets it alone.
         self._answer_alone = read_only and not as_json and not sys.stdout.isatty()
         self.printer = Printer(stderr=as_json or self._answer_alone)
-        self.timeline = Timeline(self.printer)
+        self._lines = _HoldingPrinter(self.printer)
+        self.timeline = Timeline(self._lines)
         self._began = time.monotonic()
         self._session: str | None = None
         self._state: State | None = None
@@ -131,6 +159,7 @@ class LiveView:
     async def _attend(self, state: State) -> bool:
         self._live.stop()
         try:
-            return await ask_in_place(self._desk.answer, state, self.printer)
+            with self._lines.holding():
+                return await ask_in_place(self._desk.answer, state, self.printer)
         finally:
             self._show()

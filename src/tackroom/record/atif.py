@@ -46,7 +46,7 @@ def _trajectory(record: Record, session: str) -> Json:
         agent=_present(
             name="tackroom",
             version=VERSION,
-            model_name=state.model or None,
+            model_name=None if state.config.attempts else state.model or None,
             tool_definitions=tools or None,
             extra=_present(agent=state.config.name, sandbox=state.config.sandbox),
         ),

@@ -16,6 +16,8 @@ async def compact(store: Store, session: str, watch: Watch) -> tuple[int, int]:
         state, before = journal.state, messages_bytes(journal.state.messages)
         if state.config.guest:
             raise UsageError(f"Session {session} is a guest's, which keeps and shortens its own conversation.")
+        if state.config.attempts:
+            raise UsageError(f"Session {session} made several attempts, each of which shortens its own conversation.")
         if state.calls or state.halt or state.status == "running":
             raise UsageError(f"Session {session} is in the middle of a step. Let it finish that first.")
         async with Assembly(store, Recipe(state.config), watch) as parts:

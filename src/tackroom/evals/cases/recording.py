@@ -36,6 +36,13 @@ async def case_from(store: Store, session: str) -> tuple[str, list[str]]:
     record, result = await from_store(store, session), await get_result(store, session)
     if result.status not in ("finished", "failed", "waiting", "paused"):
         raise UsageError(f"Session {session} is {result.status}. A case is made from one that has come to an end.")
+    if result.attempts:
+        chosen = next((attempt for attempt in result.attempts if attempt.chosen), None)
+        if chosen is None:
+            raise UsageError(
+                f"Session {session} has chosen none of its attempts. Name one, from: tackroom show {session}"
+            )
+        return await case_from(store, chosen.session)
     if sum(isinstance(entry.event, e.UserSaid) for entry in record.entries[session]) > 1:
         raise UsageError(f"Session {session} had several messages, and a case has one task. Choose another session.")
     tape, notes = _Tape(), list[str]()
