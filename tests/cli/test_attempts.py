@@ -45,7 +45,7 @@ def chosen(result):
 
 def blocked(marker):
     """A command that runs until the test makes the file `go` in its workspace."""
-    return shell(f"touch {marker}; until [ -e go ]; do sleep 0.05; done; rm {marker} go")
+    return shell(f": > {marker}; until [ -e go ]; do sleep 0.05; done; rm {marker} go")
 
 
 def test_the_best_attempt_becomes_the_one_change_with_its_record(project, home):

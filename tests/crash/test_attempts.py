@@ -22,8 +22,8 @@ append = Store.append
 async def append_and_die(store, state, batch):
     stored = await append(store, state, batch)
     event = batch[0][1].event
-    still_waits = isinstance(event, e.ChildStopped) and event.report.holds
-    at_every_resume = still_waits or isinstance(event, e.Resumed | e.Delegated)
+    asked_again = isinstance(event, e.ChildStopped) and event.report == state.children[state.calls[event.call].child]
+    at_every_resume = asked_again or isinstance(event, e.Resumed | e.Delegated)
     if stored and not state.ancestors and not at_every_resume:
         os.kill(os.getpid(), signal.SIGKILL)
     return stored

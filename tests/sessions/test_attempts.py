@@ -154,11 +154,6 @@ def test_wrong_options_are_refused(options, advice):
         scripted(say("Done."))[0].run("Go", **options)
 
 
-def test_a_misspelt_option_is_named():
-    with pytest.raises(TypeError, match="Did you mean 'attempts'"):
-        scripted(say("Done."))[0].run("Go", atempts=2)
-
-
 def test_in_a_shared_store_a_machine_with_an_empty_disk_goes_on_with_the_chosen_attempt(tmp_path, postgres):
     url, repo = postgres.new_database(), project(tmp_path)
     models = scripts(tmp_path, [say("No.")] * 3, [shell(FIX), say("Fixed."), shell("touch more"), say("More.")])

@@ -23,7 +23,7 @@ from tackroom.sessions.api.recipes import (
     AnyTool,
     Settings,
 )
-from tackroom.sessions.api.run_options import RunOptions, with_run_options
+from tackroom.sessions.api.run_options import with_run_options
 from tackroom.sessions.api.stream import StreamEvent, streamed
 from tackroom.sessions.api.threads import blocking, blocking_iterator
 from tackroom.sessions.assembly import Watch
@@ -163,7 +163,10 @@ class Agent(Desk[OutputT]):
         input: object = None,
         key: str | None = None,
         attach: Attachments = (),
-        **options: Unpack[RunOptions],
+        attempts: int = 1,
+        models: Sequence[str] = (),
+        guests: Sequence[str] = (),
+        read_only: bool = False,
     ) -> Result[OutputT]:
         """Drive a new session until it ends or waits. Cancelling this cancels the session.
 
@@ -172,7 +175,7 @@ class Agent(Desk[OutputT]):
         `attempts` tries the task that many times side by side, under one budget, and keeps the best. The attempts take
         the names in `models` and in `guests` in turn. `read_only` asks a question, and nothing that is written is kept.
         """
-        recipe = with_run_options(self._binding.recipe, options)
+        recipe = with_run_options(self._binding.recipe, attempts, models, guests, read_only)
         return await self._binding.run(_first_words(task, input, attach), key, Watch(), recipe=recipe)
 
     def run(
@@ -182,9 +185,23 @@ class Agent(Desk[OutputT]):
         input: object = None,
         key: str | None = None,
         attach: Attachments = (),
-        **options: Unpack[RunOptions],
+        attempts: int = 1,
+        models: Sequence[str] = (),
+        guests: Sequence[str] = (),
+        read_only: bool = False,
     ) -> Result[OutputT]:
-        return blocking(self.arun(task, input=input, key=key, attach=attach, **options))
+        return blocking(
+            self.arun(
+                task,
+                input=input,
+                key=key,
+                attach=attach,
+                attempts=attempts,
+                models=models,
+                guests=guests,
+                read_only=read_only,
+            )
+        )
 
     def astream(
         self,
@@ -193,9 +210,12 @@ class Agent(Desk[OutputT]):
         input: object = None,
         key: str | None = None,
         attach: Attachments = (),
-        **options: Unpack[RunOptions],
+        attempts: int = 1,
+        models: Sequence[str] = (),
+        guests: Sequence[str] = (),
+        read_only: bool = False,
     ) -> AsyncGenerator[StreamEvent[OutputT], None]:
-        recipe = with_run_options(self._binding.recipe, options)
+        recipe = with_run_options(self._binding.recipe, attempts, models, guests, read_only)
         return streamed(partial(self._binding.run, _first_words(task, input, attach), key, recipe=recipe))
 
     def stream(
@@ -205,9 +225,23 @@ class Agent(Desk[OutputT]):
         input: object = None,
         key: str | None = None,
         attach: Attachments = (),
-        **options: Unpack[RunOptions],
+        attempts: int = 1,
+        models: Sequence[str] = (),
+        guests: Sequence[str] = (),
+        read_only: bool = False,
     ) -> Iterator[StreamEvent[OutputT]]:
-        return blocking_iterator(self.astream(task, input=input, key=key, attach=attach, **options))
+        return blocking_iterator(
+            self.astream(
+                task,
+                input=input,
+                key=key,
+                attach=attach,
+                attempts=attempts,
+                models=models,
+                guests=guests,
+                read_only=read_only,
+            )
+        )
 
     async def aresume(
         self, session: str, message: str | None = None, *, limits: Limits | None = None, model: AnyModel | None = None

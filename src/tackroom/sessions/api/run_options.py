@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypedDict
 
 from tackroom.core.attempts import Attempt
 from tackroom.core.config import AgentConfig
-from tackroom.core.errors import UsageError, did_you_mean, require_types
+from tackroom.core.errors import UsageError, require_types
 from tackroom.core.guest import GuestConfig
 from tackroom.sessions.assembly import Recipe
 from tackroom.sessions.attempts import paired, with_attempts
@@ -14,22 +13,13 @@ from tackroom.sessions.model_names import model_name
 from tackroom.sessions.read_only import as_read_only
 
 
-class RunOptions(TypedDict, total=False):
-    attempts: int
-    models: Sequence[str]
-    guests: Sequence[str]
-    read_only: bool
-
-
-def with_run_options(recipe: Recipe, options: RunOptions) -> Recipe:
-    for name in options.keys() - RunOptions.__optional_keys__:
-        raise TypeError(f"A run has no argument '{name}'. {did_you_mean(name, RunOptions.__optional_keys__)}")
-    read_only = options.get("read_only", False)
+def with_run_options(
+    recipe: Recipe, count: int, models: Sequence[str], guests: Sequence[str], read_only: bool
+) -> Recipe:
     require_types(read_only=(read_only, bool))
+    _require_names(models=models, guests=guests)
     config = as_read_only(recipe.config) if read_only else recipe.config
-    models = _names("models", options.get("models", ()))
-    guests = _names("guests", options.get("guests", ()))
-    pairs = paired(options.get("attempts"), models, guests)
+    pairs = paired(count, models, guests)
     if len(pairs) == 1 and (models or guests):
         raise UsageError("models= and guests= are for several attempts. Add attempts=, or set them on the Agent.")
     attempts = [
@@ -39,11 +29,11 @@ def with_run_options(recipe: Recipe, options: RunOptions) -> Recipe:
     return replace(recipe, config=with_attempts(config, attempts))
 
 
-def _names(argument: str, given: Sequence[str]) -> Sequence[str]:
+def _require_names(**arguments: Sequence[str]) -> None:
     """Any process may have to go on with an attempt, and only a name means the same in all of them."""
-    if not isinstance(given, list | tuple) or not all(isinstance(name, str) for name in given):
-        raise UsageError(f"{argument}= takes a list of names. Give any other setting to the Agent itself.")
-    return given
+    for argument, given in arguments.items():
+        if not isinstance(given, list | tuple) or not all(isinstance(name, str) for name in given):
+            raise UsageError(f"{argument}= takes a list of names. Give any other setting to the Agent itself.")
 
 
 def _guest(config: AgentConfig, name: str | None) -> GuestConfig | None:
