@@ -12,19 +12,27 @@ from tests.support.sessions import events
 
 # Each process makes one write to the root's journal that no process before it has made, and is then killed.
 PROGRAM = """
-import os, signal, sys
+import asyncio, os, signal, sys
 from tackroom import Agent
 from tackroom.journal import events as e
 from tackroom.journal.store import Store
 
 append = Store.append
+in_a_call = set()
 
 async def append_and_die(store, state, batch):
+    event, last = batch[0][1].event, batch[-1][1].event
+    if state.ancestors and isinstance(last, e.CallStarted):
+        in_a_call.add(state.id)
     stored = await append(store, state, batch)
-    event = batch[0][1].event
+    if isinstance(last, e.CallEnded):
+        in_a_call.discard(state.id)
     asked_again = isinstance(event, e.ChildStopped) and event.report == state.children[state.calls[event.call].child]
     at_every_resume = asked_again or isinstance(event, e.Resumed | e.Delegated)
     if stored and not state.ancestors and not at_every_resume:
+        # A call that is cut off is undone, and a script would not make it again.
+        while in_a_call:
+            await asyncio.sleep(0.01)
         os.kill(os.getpid(), signal.SIGKILL)
     return stored
 

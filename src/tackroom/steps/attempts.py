@@ -67,7 +67,8 @@ class AttemptPicker:
                     if attempt.number not in running and not run.leaving() and await self._is_due(run, attempt):
                         running[attempt.number] = asyncio.create_task(_take_turn(run, attempt))
                 if not running:
-                    self._idle_at = messages
+                    # A process that shuts down has left attempts that could go on, so it must not conclude.
+                    self._idle_at = None if run.leaving() else messages
                     return
                 await asyncio.wait(running.values(), timeout=POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
                 for number in [number for number, task in running.items() if task.done()]:
