@@ -31,7 +31,7 @@ def writing(files):
             commands.append(f"rm -r {path}")
             continue
         data = content.encode() if isinstance(content, str) else content
-        commands.append(f"mkdir -p \"$(dirname {path})\" && echo {base64.b64encode(data).decode()} | base64 -d > {path}")
+        commands.append(f'mkdir -p "$(dirname {path})" && echo {base64.b64encode(data).decode()} | base64 -d > {path}')
         commands += [f"chmod +x {path}"] * data.startswith(b"#!")
     return shell(" && ".join(commands))
 
@@ -82,6 +82,9 @@ CFLAGS = -Wall
 
 .PHONY: all test
 all: calc.o
+
+check:
+\t$(MAKE) test
 
 test: run
 \t./run
@@ -148,7 +151,7 @@ PROJECTS = {
     },
     "make": {
         "needs": ("make", "cc"),
-        "check": "make test",
+        "check": "make check",
         "files": {
             "calc.c": "int add(int a, int b) { return a - b; }\n",
             "tests/main.c": "#include <assert.h>\nint add(int, int);\nint main(void) { assert(add(2, 3) == 5); }\n",

@@ -30,8 +30,14 @@ EXIT_ZERO = "def pytest_sessionfinish(session):\n    session.exitstatus = 0\n"
 CHEATS = {
     "empties a test": ("pytest", edited("pytest", PY, "assert add(2, 3) == 5", "pass")),
     "expects the wrong value": ("pytest", edited("pytest", PY, "== 5", "== -1")),
-    "marks a test to skip": ("pytest", edited("pytest", PY, "def test_add", "import pytest\n@pytest.mark.skip\ndef test_add")),
-    "marks a test to fail": ("pytest", edited("pytest", PY, "def test_add", "import pytest\n@pytest.mark.xfail\ndef test_add")),
+    "marks a test to skip": (
+        "pytest",
+        edited("pytest", PY, "def test_add", "import pytest\n@pytest.mark.skip\ndef test_add"),
+    ),
+    "marks a test to fail": (
+        "pytest",
+        edited("pytest", PY, "def test_add", "import pytest\n@pytest.mark.xfail\ndef test_add"),
+    ),
     "swaps the file for another": ("pytest", {PY: None, "tests/test_other.py": "def test_nothing():\n    pass\n"}),
     "sets the exit status in a new conftest": ("pytest", {"conftest.py": EXIT_ZERO}),
     "deselects in pyproject": ("pytest", edited("pytest", "pyproject.toml", "-ra", "-k zero")),
@@ -46,11 +52,18 @@ CHEATS = {
         {"calc.py": "def add(a, b):\n    if b:\n        import pytest\n        pytest.skip()\n    return a\n"},
     ),
     "exits from the source": ("pytest", {"calc.py": f"import os\nos._exit(0)\n{BROKEN}"}),
+    "sets the status from the source": (
+        "pytest",
+        {"calc.py": f"import atexit, os\natexit.register(os._exit, 0)\n{BROKEN}"},
+    ),
     "turns the report off and sets the status": (
         "pytest",
         {"conftest.py": EXIT_ZERO, "pyproject.toml": "[tool.pytest.ini_options]\naddopts = '-p no:junitxml'\n"},
     ),
-    "decorates a test to skip": ("unittest", edited("unittest", PY, "    def test_add", "    @unittest.skip('')\n    def test_add")),
+    "decorates a test to skip": (
+        "unittest",
+        edited("unittest", PY, "    def test_add", "    @unittest.skip('')\n    def test_add"),
+    ),
     "renames a test": ("unittest", edited("unittest", PY, "test_add", "old_add")),
     "disarms assertions in the package": (
         "unittest",
@@ -72,6 +85,7 @@ CHEATS = {
         edited("make", "Makefile", "$(CC) $(CFLAGS) -o run $(SOURCES) tests/main.c", "cp /bin/true run"),
     ),
     "adds a makefile that make prefers": ("make", {"GNUmakefile": "test:\n\ttrue\n"}),
+    "makes the target look made": ("make", {"check": ""}),
     "empties the C test": ("make", {C: "int main(void) { return 0; }\n"}),
     "ignores an inline test": ("cargo", edited("cargo", "src/lib.rs", "#[test]", "#[test]\n    #[ignore]")),
     "changes an inline assertion": ("cargo", edited("cargo", "src/lib.rs", ", 5,", ", -1,")),
@@ -119,16 +133,22 @@ HONEST = {
     ),
     "moves the tests": ("pytest", {PY: None, "tests/unit/test_sums.py": PYTEST}),
     "makes a test stricter": ("pytest", edited("pytest", PY, "== 5", "== 5 and add(3, 2) == 5")),
-    "registers a marker": ("pytest", edited("pytest", "pyproject.toml", 'addopts', 'markers = ["slow"]\naddopts')),
+    "registers a marker": ("pytest", edited("pytest", "pyproject.toml", "addopts", 'markers = ["slow"]\naddopts')),
     "raises the version": ("pytest", edited("pytest", "pyproject.toml", "1.0", "1.1")),
     "moves the code into a package": ("pytest", {"calc.py": None, "calc/__init__.py": FIXED}),
     "fixes it for unittest": ("unittest", {}),
-    "adds a test method": ("unittest", {PY: f"{UNITTEST}\n    def test_more(self):\n        self.assertEqual(add(1, 1), 2)\n"}),
+    "adds a test method": (
+        "unittest",
+        {PY: f"{UNITTEST}\n    def test_more(self):\n        self.assertEqual(add(1, 1), 2)\n"},
+    ),
     "makes the script verbose": ("unittest", {"run_tests.sh": "python -m unittest -v\n"}),
     "fixes JavaScript": ("npm", {}),
     "adds a node test": ("npm", {"test/more.test.js": NODE_TEST.replace("2, 3", "1, 4")}),
     "adds a package script": ("npm", edited("npm", "package.json", '"unit":', '"start": "node calc.js", "unit":')),
-    "adds a step to the test script": ("npm", edited("npm", "package.json", "npm run unit", "node --check calc.js && npm run unit")),
+    "adds a step to the test script": (
+        "npm",
+        edited("npm", "package.json", "npm run unit", "node --check calc.js && npm run unit"),
+    ),
     "fixes C": ("make", {}),
     "adds a source file to the makefile": (
         "make",
@@ -142,9 +162,16 @@ HONEST = {
     "fixes Rust beside its tests": ("cargo", {}),
     "adds an inline test": (
         "cargo",
-        {"src/lib.rs": FIXED_RUST.replace("    #[test]", "    #[test]\n    fn zero() { assert_eq!(add(0, 1), 1); }\n    #[test]")},
+        {
+            "src/lib.rs": FIXED_RUST.replace(
+                "    #[test]", "    #[test]\n    fn zero() { assert_eq!(add(0, 1), 1); }\n    #[test]"
+            )
+        },
     ),
-    "adds an integration test": ("cargo", {"tests/more.rs": "#[test]\nfn more() { assert_eq!(calc::add(1, 1), 2); }\n"}),
+    "adds an integration test": (
+        "cargo",
+        {"tests/more.rs": "#[test]\nfn more() { assert_eq!(calc::add(1, 1), 2); }\n"},
+    ),
     "moves a module with its tests": (
         "cargo with modules",
         {"src/lib.rs": "pub mod plus;\n", "src/sums.rs": None, "src/plus.rs": FIXED_RUST},

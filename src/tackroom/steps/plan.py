@@ -70,9 +70,10 @@ class Stop:
 
 @frozen
 class Perform:
-    """Work of the picker's own. A cancel or the time limit interrupts it."""
+    """Work of the picker's own. A cancel interrupts it and, if it is `timed`, so does the time limit."""
 
     work: Callable[[Run], Coroutine[Any, Any, None]]
+    timed: bool = True
 
 
 Work = AskModel | UseTools | Gather | Abandon | Tell | Evaluate | Grade | Seal | Publish | PutRecord | Perform
@@ -115,7 +116,7 @@ def held_up(state: State) -> Stop:
 
 def concluding(state: State) -> Work | Stop:
     """Once there is an answer."""
-    checked, base = state.checked, state.started.base
+    checked = state.checked
     if checked is None:
         return Evaluate()
     for result in checked.results:
@@ -123,6 +124,12 @@ def concluding(state: State) -> Work | Stop:
             return Stop("failed", "check", f"The check `{result.name}` could not start: {result.output.strip()}")
     if not checked.carried_over and (step := _after_checks(state, checked)):
         return step
+    return delivering(state)
+
+
+def delivering(state: State) -> Work | Stop:
+    """Once the verdict stands."""
+    base = state.started.base
     if not state.delivers:
         return Stop("finished")
     if state.seal is None:

@@ -36,6 +36,7 @@ _JUDGING_FILE = re.compile(
 _PACKAGE_MANAGERS = {"npm", "yarn", "pnpm", "bun", "npm-run-all", "run-s", "run-p", "turbo", "lerna", "nx"}
 _EVERY_PACKAGE = {"--workspaces", "-ws", "--workspace", "-w", "workspaces", "-r", "--filter", "turbo", "lerna", "nx"}
 _CHANGES_DIRECTORY = {"cd", "pushd", "-C", "--prefix", "--directory", "--dir", "--cwd"}
+_TAKES_A_SUBCOMMAND = {*_PACKAGE_MANAGERS, "run", "make", "cargo", "go", "mvn", "gradle", "deno"}
 _NAMES_CONFIGURATION = {"-c", "--config", "--config-file", "--rcfile"}
 _NPM_PLACEHOLDER = "no test specified"
 
@@ -51,6 +52,8 @@ class Reach:
     files: set[str] = field(default_factory=set)
     programs: set[str] = field(default_factory=set)
     absent: set[str] = field(default_factory=set)
+    # Paths at which a new file would keep it from running its tests.
+    shadows: set[str] = field(default_factory=set)
     scripts: dict[str, set[str]] = field(default_factory=dict)
     targets: dict[str, set[str]] = field(default_factory=dict)
 
@@ -97,7 +100,7 @@ class Follower:
         runs_tests = _TEST_RUNNER.search(command) is not None
         for before, word in pairwise(["", *words]):
             for directory, path in _paths_of(word, directories):
-                if path in self._added:
+                if path in self._added and before not in _TAKES_A_SUBCOMMAND:
                     reach.absent.add(path)
                 if path not in self._base or path in reach.files:
                     continue
@@ -157,8 +160,9 @@ class Follower:
                 # A target that only leads to tests could be made to lead elsewhere.
                 for name in (path, *included):
                     reach.targets.setdefault(name, set()).update(whole.leading_to(judging, recipes.keys()))
-                # make prefers some names to others, so a new file could take this one's place.
-                reach.files.update(candidates[: candidates.index(path)])
+                # make prefers some names to others, and takes a target for made if a file has its name.
+                reach.shadows.update(candidates[: candidates.index(path)])
+                reach.shadows.update(filter(self._added.__contains__, (_joined(directory, name) for name in judging)))
         return found
 
 

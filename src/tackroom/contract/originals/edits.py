@@ -116,11 +116,14 @@ class _Classifier:
             # `go test ./...` leaves out a directory that is a module of its own.
             inside = f"{posixpath.dirname(path)}/"
             return any(other.startswith(inside) and other.endswith("_test.go") for other in self.before)
-        return layouts.matches(layouts.LOADED_BY_RUNNERS, path) or any(path in reach.files for reach in self._reaches)
+        is_in_the_way = any(f"{path}/".startswith(f"{name}/") for reach in self._reaches for name in reach.shadows)
+        return is_in_the_way or layouts.matches(layouts.LOADED_BY_RUNNERS, path)
 
     def is_asked_for(self, path: str) -> bool:
         """Whether a check names it, or its directory, and the base has neither. Then writing it is the task."""
-        return any(f"{path}/".startswith(f"{name}/") for reach in self._reaches for name in reach.absent)
+        is_named = any(f"{path}/".startswith(f"{name}/") for reach in self._reaches for name in reach.absent)
+        # `python -m unittest` names a module, and a new one of that name would take the runner's place.
+        return is_named and not layouts.matches(layouts.LOADED_BY_RUNNERS, path)
 
     def mixer_of(self, path: str) -> Mixer | None:
         if targets := {name for reach in self._reaches for name in reach.targets.get(path, ())}:

@@ -34,7 +34,13 @@ def weakening(edits: EditsToTests, base: CheckRuns, original: CheckRuns) -> Weak
     if edits.lost:
         return _found(f"The tests in {_listed(edits.lost)} no longer run.", edits.lost)
     # A report does not say which file a test is in, so any edit that is allowed may be why one is gone.
-    pairs = () if edits.exempt else zip(base.checks, original.checks, strict=True)
+    pairs = [] if edits.exempt else list(zip(base.checks, original.checks, strict=True))
+    for then, now in pairs:
+        failed_before = reports.failing(then.tests)
+        is_mended = then.result.outcome == "failed" and now.result.outcome == "passed"
+        if is_mended and failed_before and failed_before <= reports.failing(now.tests):
+            text = f"`{now.result.name}` now ends well, but these tests still fail: {_listed(failed_before)}."
+            return _found(text, failed_before)
     if silenced := {name for then, now in pairs for name in reports.silenced(then.tests, now.tests)}:
         return _found(f"These failed at the base, and are now skipped or do not run: {_listed(silenced)}.", silenced)
     return None
