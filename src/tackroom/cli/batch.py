@@ -21,6 +21,7 @@ def batch(
     app: Annotated[str | None, typer.Option(metavar="MODULE:ATTR", help="A Python agent or workflow.")] = None,
     check: o.Check = None,
     protect: o.Protect = None,
+    may_change: o.MayChange = None,
     attach: o.Attach = None,
     model: o.ModelName = None,
     repo: o.Repo = None,
@@ -58,7 +59,7 @@ def batch(
     view, total = BatchView(results, as_json=as_json), Limits(o.dollars(budget)).budget
     rules, changes = o.rules_of(allow, ask, deny), Changes(None, o.dollars(budget_each), max_steps, timeout)
     flags = Flags(manifest, agent, model, sandbox, tuple(check or ()), tuple(protect or ()), rules, trust, image)
-    flags = replace(flags, guest=guest, guest_login=guest_login)
+    flags = replace(flags, guest=guest, guest_login=guest_login, may_change=tuple(may_change or ()))
     if app is None:
         recipe = recipe_from(store := o.open_store(), repo, flags, changes, view.note)
         changes = changes_from(flags, changes, recipe)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 def acp(
     check: o.Check = None,
     protect: o.Protect = None,
+    may_change: o.MayChange = None,
     model: o.ModelName = None,
     manifest: o.ManifestFile = None,
     agent: o.AgentName = None,
@@ -42,13 +43,14 @@ def acp(
 
     limits, rules = Changes(None, o.dollars(budget), max_steps, timeout), o.rules_of(allow, ask, deny)
     flags = Flags(manifest, agent, model, sandbox, tuple(check or ()), tuple(protect or ()), rules, False, image)
-    flags = replace(flags, guest=guest, guest_login=guest_login)
+    flags = replace(flags, guest=guest, guest_login=guest_login, may_change=tuple(may_change or ()))
     store = o.open_store(hand_over=False)
 
     def recipe_at(folder: Path, note: Callable[[str], None]) -> "Recipe":
         return recipe_from(store, folder, flags, limits, note)
 
-    o.wait(serve(Settings(store, recipe_at, dirty, Changes(rules=rules, protect=flags.protect), error_text)))
+    added = Changes(rules=rules, protect=flags.protect, may_change=flags.may_change)
+    o.wait(serve(Settings(store, recipe_at, dirty, added, error_text)))
 
 
 def agentcore(

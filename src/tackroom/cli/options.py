@@ -69,6 +69,9 @@ Check = Annotated[
 Protect = Annotated[
     list[str] | None, typer.Option(metavar="GLOB", help="A change to these paths is rejected. Repeatable.")
 ]
+MayChange = Annotated[
+    list[str] | None, typer.Option(metavar="GLOB", help="Tests that the task is meant to change. Repeatable.")
+]
 Attach = Annotated[
     list[Path] | None, typer.Option(metavar="FILE", help="An image or a text file to go with the message. Repeatable.")
 ]

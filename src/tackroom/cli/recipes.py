@@ -62,6 +62,7 @@ def changes_from(flags: "Flags", limits: "Changes", recipe: "Recipe") -> "Change
         model=flags.model and recipe.config.model,
         checks=recipe.config.contract.checks if flags.checks else (),
         protect=flags.protect,
+        may_change=flags.may_change,
         rules=flags.rules,
     )
 

@@ -16,6 +16,7 @@ def run(
     given: Annotated[str | None, typer.Option("--input", metavar="JSON|@FILE", help="`@-` is stdin.")] = None,
     check: o.Check = None,
     protect: o.Protect = None,
+    may_change: o.MayChange = None,
     attach: o.Attach = None,
     model: o.ModelName = None,
     repo: o.Repo = None,
@@ -55,7 +56,7 @@ def run(
     changes = amendments.Changes(None, o.dollars(budget), max_steps, timeout)
     rules = o.rules_of(allow, ask, deny)
     flags = Flags(manifest, agent, model, sandbox, tuple(check or ()), tuple(protect or ()), rules, trust, image)
-    flags = replace(flags, guest=guest, guest_login=guest_login)
+    flags = replace(flags, guest=guest, guest_login=guest_login, may_change=tuple(may_change or ()))
     view = LiveView(desk, as_json=as_json)
     said = attached(text, attach or (), view.timeline.note)
     asked = RunRequest(said, None if given is None else o.input_of(given), flags, changes, key, dirty)
@@ -73,6 +74,7 @@ def resume(
     check: Annotated[
         list[str] | None, typer.Option(metavar="CMD", help="Replaces the session's checks. Repeatable.")
     ] = None,
+    may_change: o.MayChange = None,
     allow: o.Allow = None,
     ask: o.Ask = None,
     deny: o.Deny = None,
@@ -92,6 +94,7 @@ def resume(
             f'--attach goes with a message. Give one: tackroom resume {session} "Look at this" --attach ...'
         )
     changes = Changes(model, o.dollars(budget), max_steps, timeout, tuple(check or ()), o.rules_of(allow, ask, deny))
+    changes = replace(changes, may_change=tuple(may_change or ()))
     found, view = o.wait(desk.find(session)), LiveView(desk, as_json=as_json)
     said = None if message is None else attached(o.message_of(message), attach or (), view.timeline.note)
     view.follow(desk.resume(found, said, changes))

@@ -181,6 +181,8 @@ class ContractKeys(Section):
     )
     checks: Lines = Field(default=[], description="Commands that must pass, in a fresh sandbox.")
     protect: Globs = Field(default=[], description="Paths that must not change, written as in .gitignore.")
+    may_change: Globs = Field(default=[], description="Tests that the task is meant to change.")
+    tests: Globs = Field(default=[], description="Paths that count as tests beside the usual layouts.")
     revisions: Annotated[int, Field(ge=0), BeforeValidator(whole)] = Field(
         default=ContractConfig().revisions, description="How often a rejected result goes back to the model."
     )

@@ -148,6 +148,8 @@ class Manifest:
                 contract.output,
                 input=contract.input,
                 rubric=RubricConfig(contract.rubric.criteria, _judge_of(name)) if contract.rubric else None,
+                tests=tuple(contract.tests),
+                may_change=tuple(contract.may_change),
             ),
         )
 

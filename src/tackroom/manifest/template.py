@@ -32,6 +32,8 @@ agents:
       # Commands that must pass, on a clean copy, for a change to be accepted.
       checks: {checks}
       # protect: ["tests/**"]
+      # A change that passes only by editing tests needs review. Name those that tasks are meant to change.
+      # may_change: ["tests/snapshots/**"]
       revisions: 2
 """
 

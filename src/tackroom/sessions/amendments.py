@@ -12,7 +12,7 @@ from tackroom.core.rules import Rule
 
 @frozen
 class Changes:
-    """What a person may change when a session goes on. `checks` replace the old; `protect` and `rules` add."""
+    """What a person may change when a session goes on. `checks` replace the old; the other lists add."""
 
     model: str | None = None
     budget: float | None = None
@@ -23,6 +23,7 @@ class Changes:
     protect: tuple[str, ...] = ()
     providers: Mapping[str, Provider] = field(default_factory=dict)
     organisation: PolicyConfig | None = None
+    may_change: tuple[str, ...] = ()
 
     def limits(self, before: Limits) -> Limits:
         given = {"budget": self.budget, "steps": self.steps, "time": self.time}
@@ -31,7 +32,8 @@ class Changes:
 
     def contract(self, before: ContractConfig) -> ContractConfig:
         protect = tuple(dict.fromkeys(before.protect + self.protect))
-        return replace(before, checks=self.checks or before.checks, protect=protect)
+        may_change = tuple(dict.fromkeys(before.may_change + self.may_change))
+        return replace(before, checks=self.checks or before.checks, protect=protect, may_change=may_change)
 
 
 NO_CHANGES = Changes()

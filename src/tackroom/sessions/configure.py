@@ -17,7 +17,15 @@ from tackroom.core.tool import Tool
 from tackroom.manifest import FILE_NAME
 from tackroom.models import check_model_name
 from tackroom.runtime.project import Project
-from tackroom.sessions.lint import lint_contract, lint_guest, lint_hooks, lint_rules, lint_runtime, lint_schemas
+from tackroom.sessions.lint import (
+    lint_contract,
+    lint_guest,
+    lint_hooks,
+    lint_rules,
+    lint_runtime,
+    lint_schemas,
+    lint_test_paths,
+)
 from tackroom.sessions.model_names import anchored, default_model
 
 if TYPE_CHECKING:
@@ -29,7 +37,7 @@ NO_GUEST = "none"
 
 @frozen
 class Flags:
-    """Rules, checks and protected paths add to the manifest's. The rest replace its own."""
+    """Rules, checks, protected paths and `may_change` add to the manifest's. The rest replace its own."""
 
     manifest: Path | None = None
     agent: str | None = None
@@ -44,6 +52,7 @@ class Flags:
     functions: Sequence[Tool] = ()
     guest: str | None = None
     guest_login: Path | None = None
+    may_change: tuple[str, ...] = ()
 
 
 def find_manifest(project: Project, chosen: Path | None, functions: Sequence[Tool] = ()) -> "Manifest | None":
@@ -66,6 +75,7 @@ def find_manifest(project: Project, chosen: Path | None, functions: Sequence[Too
             ("contract", partial(lint_schemas, config.contract)),
             ("harness", partial(lint_hooks, config, functions)),
             ("contract", partial(lint_contract, (), config.contract.protect, root)),
+            ("contract", partial(lint_test_paths, config.contract.tests + config.contract.may_change, root)),
         ):
             try:
                 lint()
@@ -93,6 +103,7 @@ def declared(project: Project, manifest: "Manifest | None", flags: Flags) -> Age
     sandbox = flags.sandbox or ("docker" if flags.image and config.sandbox == "bwrap" else config.sandbox)
     lint_rules(flags.rules, (), str(project.root), config)
     lint_contract(flags.checks, flags.protect, str(project.root))
+    lint_test_paths(flags.may_change, str(project.root))
     contract = config.contract
     return replace(
         config,
@@ -103,6 +114,7 @@ def declared(project: Project, manifest: "Manifest | None", flags: Flags) -> Age
             contract,
             checks=tuple(dict.fromkeys(contract.checks + flags.checks)),
             protect=tuple(dict.fromkeys(contract.protect + flags.protect)),
+            may_change=tuple(dict.fromkeys(contract.may_change + flags.may_change)),
         ),
     )
 

@@ -51,6 +51,13 @@ def lint_contract(checks: Sequence[str], protect: Sequence[str], root: str) -> N
             raise UsageError(f"The protected path '{pattern}' can never match: {problem}.")
 
 
+def lint_test_paths(patterns: Sequence[str], root: str) -> None:
+    """For a contract's `tests` and `may_change`."""
+    for pattern in patterns:
+        if problem := glob_problem(pattern, root):
+            raise UsageError(f"The test path '{pattern}' can never match: {problem}.")
+
+
 def lint_schemas(contract: ContractConfig) -> None:
     for name, schema in (("input", contract.input), ("output", contract.output)):
         if schema is not None and (problem := schema_problem(schema)):

@@ -74,6 +74,8 @@ def _loosened_for(old: AgentConfig, new: AgentConfig) -> list[str]:
     lines += [f"use the tool {tool}" for tool in new.tools if tool not in old.tools]
     lines += [f"go without the check: {check}" for check in old.contract.checks if check not in new.contract.checks]
     lines += [f"change {glob}" for glob in old.contract.protect if glob not in new.contract.protect]
+    lines += [f"weaken the tests {glob}" for glob in new.contract.may_change if glob not in old.contract.may_change]
+    lines += [f"no longer count {glob} as tests" for glob in old.contract.tests if glob not in new.contract.tests]
     lines += _raised_limits(old.limits, new.limits)
     if new.policy.approval_expiry > old.policy.approval_expiry:
         lines.append(f"keep approvals valid for {format_duration(new.policy.approval_expiry)}")

@@ -7,7 +7,7 @@ from tackroom.core.errors import UsageError
 from tackroom.journal.state import State
 from tackroom.sessions.amendments import Changes
 from tackroom.sessions.assembly import Recipe
-from tackroom.sessions.lint import lint_contract, lint_rules
+from tackroom.sessions.lint import lint_contract, lint_rules, lint_test_paths
 
 
 def recipe_for(state: State, recipe: Recipe | None, changes: Changes) -> Recipe:
@@ -15,6 +15,7 @@ def recipe_for(state: State, recipe: Recipe | None, changes: Changes) -> Recipe:
         raise UsageError(problem)
     config: AgentConfig = recipe.config if recipe and recipe.live else state.config
     lint_contract(changes.checks, changes.protect, state.started.project)
+    lint_test_paths(changes.may_change, state.started.project)
     lint_rules(changes.rules, (), state.started.project, config)
     rules = tuple(dict.fromkeys(config.policy.rules + changes.rules))
     config = replace(

@@ -17,6 +17,7 @@ def chat(
     resume: Annotated[str | None, typer.Option(metavar="ID", help="Go on with this session, or `last`.")] = None,
     check: o.Check = None,
     protect: o.Protect = None,
+    may_change: o.MayChange = None,
     attach: o.Attach = None,
     model: o.ModelName = None,
     repo: o.Repo = None,
@@ -53,13 +54,13 @@ def chat(
     if resume is None:
         store = o.open_store(hand_over=False)
         flags = Flags(manifest, agent, model, sandbox, checks, protected, rules, trust, image)
-        flags = replace(flags, guest=guest, guest_login=guest_login)
+        flags = replace(flags, guest=guest, guest_login=guest_login, may_change=tuple(may_change or ()))
         line = Line.new(store, recipe_from(store, repo, flags, changes, Timeline(Printer()).note), dirty=dirty)
     else:
         fixed = {"manifest": manifest, "agent": agent, "sandbox": sandbox, "image": image, "dirty": dirty}
         fixed |= {"trust": trust, "guest": guest, "guest-login": guest_login}
         if name := next((name for name, given in fixed.items() if given), None):
             raise UsageError(f"--{name} applies when a session starts, so it cannot go with --resume. Leave one out.")
-        changes = replace(changes, checks=checks, protect=protected, rules=rules)
+        changes = replace(changes, checks=checks, protect=protected, rules=rules, may_change=tuple(may_change or ()))
         line = o.wait(Line.resumed(*o.locate(resume, repo), changes, model))
     o.wait(Room(line).open(message, attach or []))

@@ -27,6 +27,7 @@ def require_servable_run(asked: RunRequest) -> None:
             "--dirty": (asked.dirty, "It starts from the project's branch, and cannot see your files. Push them."),
             "--trust": (flags.trust, "There, an admin trusts a manifest, in the console."),
             "--manifest": (flags.manifest is not None, "It reads the manifest on the project's branch. Push yours."),
+            "--may-change": (flags.may_change, _IN_THE_MANIFEST),
             "--sandbox": (flags.sandbox is not None, _IN_THE_MANIFEST),
             "--image": (flags.image is not None, _IN_THE_MANIFEST),
             "--guest": (flags.guest is not None, _IN_THE_MANIFEST),
@@ -43,6 +44,7 @@ def require_text_alone(said: UserSaid) -> None:
 def require_servable_changes(changes: Changes) -> None:
     rules = {rule.source: (True, _FIXED) for rule in changes.rules}
     _refuse({"--model": (changes.model is not None, _FIXED), "--check": (changes.checks, _FIXED), **rules})
+    _refuse({"--may-change": (changes.may_change, _IN_THE_MANIFEST)})
 
 
 def require_servable_reply(reply: Reply) -> None:

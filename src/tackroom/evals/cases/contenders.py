@@ -65,6 +65,7 @@ class Contender:
             keys.limits.time,
             checks=tuple(dict.fromkeys((*config.contract.checks, *keys.checks))),
             protect=tuple(keys.protect),
+            may_change=tuple(keys.may_change),
         )
         config = replace(config, contract=changes.contract(config.contract), limits=changes.limits(config.limits))
 

@@ -130,6 +130,7 @@ class CaseKeys(Section):
     folder: Line | None = None
     checks: Lines = Field(default_factory=list)
     protect: Globs = Field(default_factory=list)
+    may_change: Globs = Field(default_factory=list)
     limits: CaseLimits = CaseLimits()
     tools: dict[str, Annotated[list[StandIn], Field(min_length=1), BeforeValidator(_listed)]] = Field(
         default_factory=dict

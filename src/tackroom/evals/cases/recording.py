@@ -55,6 +55,7 @@ async def case_from(store: Store, session: str) -> tuple[str, list[str]]:
         "files": files,
         "checks": list(state.config.contract.checks),
         "protect": list(state.config.contract.protect),
+        "may_change": list(state.config.contract.may_change),
         "tools": _stand_ins(tape, ran),
         "answers": tape.answers,
         "script": tape.scripts.get(state.config.name) if len(tape.states) == 1 else tape.scripts,

@@ -44,6 +44,8 @@ class AgentSettings(TypedDict, total=False):
     rubric: str | Rubric | None
     checks: Sequence[AnyCheck]
     protect: Sequence[str]
+    may_change: Sequence[str]
+    tests: Sequence[str]
     revisions: int
     limits: Limits | None
     permissions: Permissions | Mapping[str, Any] | None
@@ -80,6 +82,8 @@ class Agent(Desk[OutputT]):
         checks: Functions of the output, or of the output and the `Evidence`; and commands to run on the changed files.
         rubric: What a model is to judge, where no check can.
         protect: Paths that must not change, written as in .gitignore.
+        may_change: Tests that the task is meant to change, written the same way.
+        tests: Paths that count as tests beside the usual layouts.
         revisions: How often a rejected result goes back to the model.
         limits: On cost, steps and time. By default, those of `Limits()`.
         permissions: Rules that allow, ask about or deny calls.

@@ -40,6 +40,8 @@ def recipe_of(
     deps: object = None,
     checks: Sequence[AnyCheck] = (),
     protect: Sequence[str] = (),
+    may_change: Sequence[str] = (),
+    tests: Sequence[str] = (),
     revisions: int = 2,
     limits: Limits | None = None,
     permissions: Permissions | Mapping[str, Any] | None = None,
@@ -78,7 +80,12 @@ def recipe_of(
         record=record,
         policy=policy_config(permissions),
         limits=limits or Limits(),
-        contract=ContractConfig(protect=tuple(as_sequence(protect)), revisions=revisions),
+        contract=ContractConfig(
+            protect=tuple(as_sequence(protect)),
+            revisions=revisions,
+            tests=tuple(as_sequence(tests)),
+            may_change=tuple(as_sequence(may_change)),
+        ),
     )
     config = with_runtime(config, runtime, secrets)
     if guest is not None:

@@ -19,7 +19,7 @@ from tackroom.sessions.api.desk import Desk
 from tackroom.sessions.api.functions import FunctionTool
 from tackroom.sessions.api.permissions import as_sequence
 from tackroom.sessions.assembly import Recipe
-from tackroom.sessions.lint import lint_contract, lint_rules, lint_runtime
+from tackroom.sessions.lint import lint_contract, lint_rules, lint_runtime, lint_test_paths
 from tackroom.sessions.model_names import model_name
 
 if TYPE_CHECKING:
@@ -85,7 +85,11 @@ def with_program(
     _check_tools(built_in, own, config)
     if config.sandbox is None and (commands or config.contract.protect):
         raise UsageError("Check commands and protected paths judge files. Give the agent a repo=, or a sandbox=.")
+    test_paths = config.contract.tests + config.contract.may_change
+    if config.sandbox is None and test_paths:
+        raise UsageError("tests= and may_change= name files. Give the agent a repo=, or a sandbox=.")
     lint_contract(commands, config.contract.protect, recipe.owner[0])
+    lint_test_paths(test_paths, recipe.owner[0])
     lint_rules(config.policy.rules, recipe.harness.tools if recipe.harness else own, recipe.owner[0], config)
     if config.policy.default not in (None, "allow") and config.sandbox is None:
         raise UsageError(
