@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from acp import schema
 
 from tackroom.acp.markdown import block, plain
+from tackroom.acp.view import grounds_of
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.frozen import frozen
 from tackroom.core.units import format_usd
@@ -59,9 +60,13 @@ async def _diff(thread: "Thread", _: str) -> None:
         thread.view.say("No files have changed.")
         return
     diff = (await (await changes.change_request(thread.line.store, state)).diff()).decode(errors="replace")
+    _show_diff(thread, state.id, diff)
+
+
+def _show_diff(thread: "Thread", session: str, diff: str) -> None:
     thread.view.say(block(diff[:_DIFF_CHARACTERS], "diff"))
     if len(diff) > _DIFF_CHARACTERS:
-        thread.view.note(f"That is only its start. For all of it, run: tackroom changes show {state.id}")
+        thread.view.note(f"That is only its start. For all of it, run: tackroom changes show {session}")
 
 
 async def _apply(thread: "Thread", _: str) -> None:
@@ -72,8 +77,15 @@ async def _apply(thread: "Thread", _: str) -> None:
 async def _merge(thread: "Thread", flag: str) -> None:
     if flag not in ("", "--force"):
         raise UsageError("/merge takes nothing after it but --force.")
-    state = (await thread.line.look())[0]
-    thread.view.say(plain(await changes.merge(thread.line.store, state.id, force=bool(flag))))
+    state, result = await thread.line.look()
+    edits = None if flag else await changes.edits_to_accept(thread.line.store, state)
+    if edits is None:
+        thread.view.say(plain(await changes.merge(thread.line.store, state.id, force=bool(flag))))
+        return
+    # It is no request for permission, since an editor can be set to grant all of those unseen.
+    thread.view.say("The change's edits to the tests:")
+    _show_diff(thread, state.id, edits.diff)
+    thread.view.say(*grounds_of(result), "Nothing was merged. /merge --force accepts these edits, and merges.")
 
 
 async def _cost(thread: "Thread", _: str) -> None:

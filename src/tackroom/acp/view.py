@@ -17,9 +17,10 @@ from tackroom.core.messages import AssistantMessage, own_words
 from tackroom.core.workspace import Snapshot
 from tackroom.journal import events as e
 from tackroom.journal.state import State
+from tackroom.record.proof import NEEDS_REVIEW, proof_lines
 from tackroom.record.showing import new_results
 from tackroom.sessions.attachments import names_attached
-from tackroom.sessions.phrases import cost_text, why_paused
+from tackroom.sessions.phrases import cost_text, standing_text, why_paused
 from tackroom.sessions.result import Result
 
 _FAILURE_LINES, _FILES_LISTED = 12, 30
@@ -167,13 +168,23 @@ class View:
         """After a plain answer that changed nothing there is nothing to add."""
         if result.reason == "question":
             self.say(*([] if self.replaying else [result.pending[0].detail]), "*Your next message is the answer.*")
+        elif result.verdict and state.checked and state.checked.carried_over and not self.replaying:
+            return
         elif result.verdict != "unchecked" or result.changed_files:
-            standing = ", ".join(filter(None, (result.status, result.verdict or result.reason))).capitalize()
+            standing = standing_text(result).capitalize()
             self.say(f"**{standing}** (session {result.session}, {cost_text(result)} so far)", *_outcome(result, state))
+
+
+def grounds_of(result: Result[Any]) -> list[str]:
+    """Paragraphs that say why the verdict is what it is."""
+    said = [plain(NEEDS_REVIEW)] if result.verdict == "needs_review" else []
+    lines = proof_lines(result.proof if result.verdict else None)
+    return [*said, block("\n".join(map(str, lines)))] if lines else said
 
 
 def _outcome(result: Result[Any], state: State) -> list[str]:
     said = [plain(why)] if (why := result.error or why_paused(result, state)) else []
+    said += grounds_of(result)
     if files := result.changed_files:
         more = f" and {len(files) - _FILES_LISTED} more" if len(files) > _FILES_LISTED else ""
         branch = f" on the branch {result.branch}" if result.branch else ""
@@ -186,7 +197,10 @@ def _outcome(result: Result[Any], state: State) -> list[str]:
         )
     elif result.review == "open":
         mergeable = state.started.base and state.started.base.kind == "commit" and result.verdict != "rejected"
-        ways = "/apply puts it in your files, and /merge merges it" if mergeable else "and /apply puts it in your files"
+        merging = "shows its edits to the tests" if result.verdict == "needs_review" else "merges it"
+        ways = (
+            f"/apply puts it in your files, and /merge {merging}" if mergeable else "and /apply puts it in your files"
+        )
         said.append(f"The change is not in your own files yet. /diff shows it, {ways}.")
     elif result.review:
         said.append(f"The change was {result.review}.")

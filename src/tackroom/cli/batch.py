@@ -17,7 +17,9 @@ def batch(
     concurrency: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Rows at once.")] = 4,
     budget: Annotated[str | None, typer.Option(metavar="USD", help="For all rows, over all runs.")] = None,
     budget_each: Annotated[str | None, typer.Option(metavar="USD", help="For each row.")] = None,
-    retry: Annotated[bool, typer.Option("--retry", help="Also go on with rows that failed or were rejected.")] = False,
+    retry: Annotated[
+        bool, typer.Option("--retry", help="Also go on with rows that failed or were not accepted.")
+    ] = False,
     app: Annotated[str | None, typer.Option(metavar="MODULE:ATTR", help="A Python agent or workflow.")] = None,
     check: o.Check = None,
     protect: o.Protect = None,

@@ -96,9 +96,11 @@ class BatchView:
         if earlier := progress.done - progress.worked:
             line(f"An earlier run gave {plural(earlier, 'result')}. To run every row afresh, give a new --key.")
         if outcomes.keys() - _GOOD:
-            went_wrong = outcomes["failed"] or outcomes["rejected"]
-            retry = " With --retry it adds the rows that failed or were rejected." if went_wrong else ""
+            went_wrong = outcomes["failed"] or outcomes["rejected"] or outcomes["needs review"]
+            retry = " With --retry it adds the rows that failed or were not accepted." if went_wrong else ""
             line(f"The same command again does what is left.{retry}")
+        if outcomes["needs review"]:
+            self._printer.suggest(("changes list", "find the changes that need review"))
         if outcomes["waiting"]:
             self._printer.suggest(("pending", "answer the rows that wait"))
         if self._results or not self._as_json:

@@ -14,6 +14,7 @@ from tackroom.core.errors import UsageError
 
 if TYPE_CHECKING:
     from tackroom.cli.desks.desk import Change, Desk
+    from tackroom.sessions.edited_tests import EditedTests
 
 app = typer.Typer(help="Review change requests. Each has its session's id.", no_args_is_help=True)
 _COMMITS_LISTED = 10
@@ -109,7 +110,7 @@ def merge(
         str | None, typer.Option(metavar="SHA", help="On a server, the commit that you reviewed in `changes show`.")
     ] = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Merge it although it was rejected, or its branch has moved.")
+        bool, typer.Option("--force", help="Merge it although it needs review, was rejected, or its branch has moved.")
     ] = False,
     hooks: Annotated[
         bool | None,
@@ -127,8 +128,19 @@ def merge(
     found = o.wait(desk.find(session))
     if desk.is_server and commit is None and not force:
         commit = _reviewed_now(desk, found)
+    accepted = None if force else _accepted_now(desk, found, "merge")
     wait = o.wait if desk.is_server else to_the_end
-    _done(desk, found, wait(desk.merge(found, commit, force=force, run_hooks=hooks)), as_json)
+    _done(desk, found, wait(desk.merge(found, commit, force=force, run_hooks=hooks, accepted=accepted)), as_json)
+
+
+def _accepted_now(desk: "Desk", session: str, deed: str) -> "EditedTests | None":
+    """Ask about a change that needs review. With no terminal nobody is asked, and the command then refuses it."""
+    from tackroom.cli.edited_tests import confirm_edited_tests
+
+    edits = o.wait(desk.edits_to_accept(session)) if has_terminal() else None
+    if edits:
+        confirm_edited_tests(o.wait(desk.result(session)), edits, deed)
+    return edits
 
 
 def _reviewed_now(desk: "Desk", session: str) -> str:
@@ -140,12 +152,15 @@ def _reviewed_now(desk: "Desk", session: str) -> str:
     if "rejected" in (change.result.verdict, change.result.review):
         raise UsageError(f'This change was rejected. Send it back with: tackroom changes revise {session} "what to do"')
     if not has_terminal():
+        accepting = " --force  # accepts its edits to the tests" if change.result.verdict == "needs_review" else ""
         raise UsageError(
             f"A server merges only the commit that you name. Read it with: tackroom changes show {session}\n"
-            f"Then merge it with: tackroom changes merge {session} --commit {change.commit}"
+            f"Then merge it with: tackroom changes merge {session} --commit {change.commit}{accepting}"
         )
     _print_change(Printer(stderr=True), change, suggest=False)
-    typer.confirm(f"Merge commit {change.commit[:8]} into {change.result.project}?", abort=True, err=True)
+    # One that needs review gets its own question next.
+    if (change.result.verdict, change.result.review) != ("needs_review", "open"):
+        typer.confirm(f"Merge commit {change.commit[:8]} into {change.result.project}?", abort=True, err=True)
     return change.commit
 
 
@@ -166,7 +181,9 @@ def push(
     remote: Annotated[str | None, typer.Option(metavar="NAME", help="By default, where `git push` would go.")] = None,
     record: Annotated[bool, typer.Option(help="Send the record too, unless the manifest keeps it local.")] = True,
     pr: Annotated[bool, typer.Option(help="Open a pull request, if you have gh or glab.")] = True,
-    force: Annotated[bool, typer.Option("--force", help="Push a change that was rejected, or began --dirty.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Push a change that needs review, was rejected, or began --dirty.")
+    ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before sending a full record.")] = False,
     repo: o.Repo = None,
     as_json: o.Json = False,
@@ -177,7 +194,8 @@ def push(
     from tackroom.sessions.records import FETCH
 
     (store, found), printer = o.locate(session, repo), Printer(stderr=as_json)
-    planned = o.wait(pushing.plan_push(store, found, remote, with_record=record, force=force))
+    accepted = None if force else _accepted_now(open_desk(None, repo), found, "push")
+    planned = o.wait(pushing.plan_push(store, found, remote, with_record=record, force=force, accepted=accepted))
     state = o.wait(Journal.open(store, found)).state
     if planned.record and state.record == "full":
         warning = (

@@ -1,33 +1,37 @@
 """How a session stands, and what to type next."""
 
 import json
+import re
 import shlex
 from typing import Any
 
 from tackroom.cli.output import Piece, Printer, one_line, pasteable
+from tackroom.cli.proof import print_proof
 from tackroom.core.config import NO_SANDBOX
 from tackroom.core.units import format_duration
 from tackroom.core.words import plural
 from tackroom.core.workspace import FileChange
 from tackroom.journal.state import State
-from tackroom.sessions.phrases import cost_text, why_paused
+from tackroom.record.proof import NEEDS_REVIEW
+from tackroom.sessions.phrases import cost_text, standing_text, why_paused
 from tackroom.sessions.result import Pending, Result
 
 _FILES_LISTED, _REFUSALS_LISTED = 30, 15
 # Too many for an agent to make another commit that begins the same.
 _COMMIT_DIGITS = 20
+_TESTS_SUGGESTED = 2
+_PLAIN_PATH = re.compile(r"\w[\w./-]*", re.ASCII)
 _EXIT_CODES = {"finished": 0, "failed": 1, "waiting": 4, "ready": 4, "paused": 5, "cancelled": 130}
 _STYLES = {"accepted": "green", "unchecked": "green", "rejected": "red", "failed": "red", "running": "cyan"}
 
 
 def exit_code(result: Result[Any]) -> int:
-    return 3 if result.verdict == "rejected" else _EXIT_CODES.get(result.status, 1)
+    return 3 if result.verdict in ("rejected", "needs_review") else _EXIT_CODES.get(result.status, 1)
 
 
 def standing(result: Result[Any]) -> tuple[str, str]:
     """Status and verdict in a few words, with their style."""
-    detail = result.verdict or result.reason
-    return f"{result.status}{f', {detail}' if detail else ''}", _STYLES.get(result.verdict or result.status, "yellow")
+    return standing_text(result), _STYLES.get(result.verdict or result.status, "yellow")
 
 
 def print_summary(
@@ -50,6 +54,7 @@ def print_summary(
     printer.line((text, f"bold {style}"), (f"  ({', '.join(facts + labels)})", "dim"))
     if explanation := _explanation(result, why_paused(result, state)):
         printer.line(explanation)
+    print_verdict(printer, result)
     print_diffstat(printer, state.files)
     if result.review and result.review != "open":
         printer.line(f"The change was {result.review}.")
@@ -69,6 +74,15 @@ def print_summary(
     if commands := _next_commands(result, state, commit):
         printer.line()
         printer.suggest(*commands)
+
+
+def print_verdict(printer: Printer, result: Result[Any]) -> None:
+    """Its grounds. A session that has not finished may hold the proof of files that it has changed since."""
+    if result.verdict == "needs_review":
+        printer.line(NEEDS_REVIEW)
+    if result.verdict and result.proof:
+        print_proof(printer, result.proof)
+        printer.line()
 
 
 def _print_not_begun(printer: Printer, result: Result[Any]) -> None:
@@ -156,6 +170,25 @@ def answer_commands(item: Pending) -> list[tuple[str, str]]:
     return [(f"settle {item.id} --as {outcome} --resume", purpose) for outcome, purpose in purposes.items()]
 
 
+def _ways_to_accept(result: Result[Any], state: State, commit: str | None) -> list[tuple[str, str]]:
+    """For a change that needs review."""
+    session = result.session
+    base = state.started.base
+    if base and base.kind == "commit":
+        named = f" --commit {commit[:_COMMIT_DIGITS]}" if commit else ""
+        commands = [(f"changes merge {session}{named}", "see its edits to the tests, and decide")]
+    else:
+        commands = [(f"changes apply {session}", "put it in your files, with its edits to the tests")]
+    if not state.config.served and not state.config.needs_program:
+        added = {file.path for file in state.files if file.status == "added"}
+        edited = [path for path in (result.proof.test_edits if result.proof else ()) if path not in added]
+        # The agent may have chosen these names, and one such as ** would excuse every test.
+        are_plain = 0 < len(edited) <= _TESTS_SUGGESTED and all(map(_PLAIN_PATH.fullmatch, edited))
+        flags = "".join(f" --may-change {path}" for path in (edited if are_plain else ["GLOB"]))
+        commands.append((f"resume {session}{flags}", "if the task was to change those tests"))
+    return commands
+
+
 def _next_commands(result: Result[Any], state: State, commit: str | None) -> list[tuple[str, str]]:
     session, limits, base, served = result.session, state.limits, state.started.base, state.config.served
     if state.config.trial and not state.ancestors:
@@ -166,7 +199,9 @@ def _next_commands(result: Result[Any], state: State, commit: str | None) -> lis
     if result.review == "open" and commit is None:
         commands.append((f"changes show {session}", "read the diff"))
     if result.status == "finished" and result.review == "open" and base:
-        if result.verdict != "rejected" and commit:
+        if result.verdict == "needs_review":
+            commands += _ways_to_accept(result, state, commit)
+        elif result.verdict != "rejected" and commit:
             commands.append((f"changes merge {session} --commit {commit[:_COMMIT_DIGITS]}", "merge what you have read"))
         elif result.verdict != "rejected" and not served:
             landing = ("merge", "merge the branch") if base.kind == "commit" else ("apply", "put it in your files")

@@ -114,6 +114,8 @@ class Timeline:
                 self._mark("hook", "dim", event.name, event.text)
             case e.Notified() if event.error:
                 self.note(f"{event.target} was not notified: {event.error}")
+            case e.Noted(topic="weakened"):
+                self._mark("revise", "yellow", "the original tests must pass")
             case e.Noted() if event.topic != "rejected":
                 self._mark("note", "dim", event.text)
             case e.Noted():
@@ -201,7 +203,7 @@ class Timeline:
 
     def check(self, result: CheckResult) -> None:
         look = {"passed": ("passed", "green"), "failed": ("failed", "red"), "could_not_start": ("broken", "red")}
-        kind = result.kind if result.kind in ("protect", "hook") else "check"
+        kind = result.kind if result.kind in ("protect", "hook", "setup") else "check"
         self._mark(*look[result.outcome], f"{kind} {result.name}")
         if result.outcome == "failed" and result.output.strip():
             self._indented(result.output.strip().split("\n")[-_FAILURE_LINES:])

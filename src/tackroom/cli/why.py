@@ -7,7 +7,7 @@ from pydantic_core import to_jsonable_python
 from tackroom.cli.output import Printer, one_line
 from tackroom.core.units import format_usd
 from tackroom.journal.codec import LEFT_OUT
-from tackroom.record.showing import arguments_of
+from tackroom.record.showing import arguments_of, verdict_text
 from tackroom.record.why import Why, Writer
 from tackroom.sessions.phrases import call_text
 
@@ -33,7 +33,7 @@ def print_why(printer: Printer, found: Why) -> None:
     for call in found.calls:
         _print_call(printer, call, found)
     if found.session:
-        _row(printer, "verdict", found.verdict or "none")
+        _row(printer, "verdict", verdict_text(found.verdict or "none"))
         for check in found.checks:
             _row(printer, "check", f"{check.outcome}: {check.name}")
         steps = [

@@ -16,33 +16,46 @@ from tackroom.control.roster import Ticket
 from tackroom.control.sessions import commanded, stirred
 from tackroom.journal.events import Rechecked
 from tackroom.journal.log import Journal
+from tackroom.record.proof import NEEDS_REVIEW
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.git import shown, some, split
 from tackroom.runtime.review.undo_log import UndoLog
 from tackroom.sessions import changes
+from tackroom.sessions.edited_tests import ACCEPTED_EDITS, needs_review
 from tackroom.sessions.rechecking import recheck
 from tackroom.sessions.recovery import record_review, recover_reviews
 from tackroom.sessions.result import Result
 
+_HOW_TO_ACCEPT = (
+    "A person must read those edits and accept them: on the change's page, with `changes merge`, or with "
+    "`accept_test_edits` in the API."
+)
 
-async def merge(plane: Plane, caller: Caller, name: str, commit: str) -> Result[Any]:
+
+async def merge(
+    plane: Plane, caller: Caller, name: str, commit: str, *, accept_test_edits: bool = False
+) -> Result[Any]:
+    """A change that needs review is merged only with `accept_test_edits`, which counts for nothing from an agent."""
     ticket = await commanded(plane, caller, name, "merger")
     checkout = checkout_of(plane, await project_for(plane, caller, ticket.project))
-    await _require_mergeable(plane, caller, ticket, commit)
+    state = (await _require_mergeable(plane, caller, ticket, commit, accept_test_edits)).state
+    # Nobody can have accepted edits that have not yet been put to them.
+    accepted = accept_test_edits and needs_review(state) and not caller.is_agent
     async with checkout.merging, plane.store.locks.hold(ticket.id):
-        journal = await _require_mergeable(plane, caller, ticket, commit)
+        journal = await _require_mergeable(plane, caller, ticket, commit, accepted)
         await recover_reviews(plane.store, logging.getLogger("tackroom").warning)
         offer, git = await checkout.fresh(), checkout.git
         await changes.fetch(plane.store, journal.state, checkout.root)
         if not (journal.state.reviewed and journal.state.reviewed.action == "merged"):
             # It is there already if someone merged it with git, or a crash came between the push and this record.
             there = await off_loop(lambda: git.is_ancestor(commit, offer.commit))
-            made = None if there else await _push(plane, caller, ticket, journal, checkout, offer, commit)
-            await record_review(journal, changes.review_of(journal.state, "merged", caller.id), made)
+            made = None if there else await _push(plane, caller, ticket, journal, checkout, offer, commit, accepted)
+            review = changes.review_of(journal.state, "merged", caller.id, ACCEPTED_EDITS if accepted else "")
+            await record_review(journal, review, made)
     return await stirred(plane, ticket)
 
 
-async def _require_mergeable(plane: Plane, caller: Caller, ticket: Ticket, commit: str) -> Journal:
+async def _require_mergeable(plane: Plane, caller: Caller, ticket: Ticket, commit: str, accepted: bool) -> Journal:
     journal = await journal_with_a_change(plane, ticket)
     state, verdict = journal.state, journal.state.checked and journal.state.checked.verdict
     if stopped := await why_stopped(plane):
@@ -55,6 +68,8 @@ async def _require_mergeable(plane: Plane, caller: Caller, ticket: Ticket, commi
         problem = "These very files were rejected. Only a revision that changes them can be merged."
     elif caller.is_agent and verdict != "accepted":
         problem = "An agent may merge only a change that its contract accepted. A person must merge this one."
+    elif verdict == "needs_review" and needs_review(state) and not accepted:
+        problem = f"This change needs review. {NEEDS_REVIEW} {_HOW_TO_ACCEPT}"
     else:
         return journal
     raise Blocked(problem, ticket.project, ticket.id)
@@ -79,7 +94,14 @@ async def _rechecked(plane: Plane, ticket: Ticket, journal: Journal, checkout: C
 
 
 async def _push(
-    plane: Plane, caller: Caller, ticket: Ticket, journal: Journal, checkout: Checkout, offer: Offer, commit: str
+    plane: Plane,
+    caller: Caller,
+    ticket: Ticket,
+    journal: Journal,
+    checkout: Checkout,
+    offer: Offer,
+    commit: str,
+    accepted: bool,
 ) -> str:
     state, git, tip, branch = journal.state, checkout.git, offer.commit, checkout.branch
     assert state.started.base and state.started.base.commit
@@ -110,11 +132,16 @@ async def _push(
             raise blocked(
                 f"{branch} moved while the checks ran, or they did not see the files that git merges. Try again."
             )
-        if failed := [result.name for result in again.results if result.outcome != "passed"]:
-            raise blocked(f"{branch} has moved, and with the change on top of it `{failed[0]}` fails.")
+        failed = [result for result in again.results if result.outcome != "passed"]
+        if broken := [each.name for each in failed if (each.kind, each.outcome) != ("original_tests", "failed")]:
+            raise blocked(f"{branch} has moved, and with the change on top of it `{broken[0]}` fails.")
+        if failed and not accepted:
+            raise blocked(
+                f"{branch} has moved, and its tests fail without the change's edits to them. {_HOW_TO_ACCEPT}"
+            )
 
     # The checks may have taken minutes.
-    await _require_mergeable(plane, caller, ticket, commit)
+    await _require_mergeable(plane, caller, ticket, commit, accepted)
     (await caller_named(plane, caller.id, caller.behind_id)).require("merger", ticket.scope)
     subject = await off_loop(lambda: git.subject_of(commit))
     message = f"Merge: {''.join(filter(str.isprintable, subject))}\n\nTackroom-Merged-By: {caller.id}\n".encode()

@@ -18,7 +18,9 @@ from tackroom.core.workspace import FileChange
 from tackroom.journal.events import Commented, Rechecked
 from tackroom.journal.log import Journal
 from tackroom.journal.state import State
+from tackroom.runtime.blocking import off_loop
 from tackroom.sessions import changes, commands
+from tackroom.sessions.edited_tests import EditedTests, edited_tests
 from tackroom.sessions.result import Result
 
 DIFF_BYTES = 4 * 2**20
@@ -28,7 +30,10 @@ _LETTING_GO_SECONDS = 5
 
 @frozen
 class Change:
-    """A merge must name `commit`, which is there once the session has finished. `comments` await a revision."""
+    """A merge must name `commit`, which is there once the session has finished. `comments` await a revision.
+
+    Where there are `edited_tests`, the change needs review, and a merge must accept them.
+    """
 
     session: Result[Any]
     commit: str | None
@@ -37,6 +42,7 @@ class Change:
     diff_is_whole: bool
     comments: list[Commented]
     rechecked: Rechecked | None
+    edited_tests: EditedTests | None = None
 
 
 def commit_of(state: State) -> str | None:
@@ -62,7 +68,13 @@ async def get(plane: Plane, caller: Caller, name: str) -> Change:
     result, request = await result_for(plane, ticket), await changes.change_request(plane.store, state)
     files, diff = await request.files(), await request.diff()
     shown = diff[:DIFF_BYTES].decode(errors="replace")
-    return Change(result, commit_of(state), files, shown, len(diff) <= DIFF_BYTES, state.comments, state.rechecked)
+    # They have a limit of their own, so that a large file before them cannot push them out of sight.
+    edits = None if changes.was_rejected(state) else await off_loop(lambda: edited_tests(state, files, diff))
+    if edits and len(encoded := edits.diff.encode()) > DIFF_BYTES:
+        edits = replace(edits, diff=encoded[:DIFF_BYTES].decode(errors="replace"), diff_is_whole=False)
+    return Change(
+        result, commit_of(state), files, shown, len(diff) <= DIFF_BYTES, state.comments, state.rechecked, edits
+    )
 
 
 async def comment(plane: Plane, caller: Caller, name: str, text: str, path: str | None, line: int | None) -> Commented:

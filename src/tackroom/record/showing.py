@@ -43,6 +43,15 @@ def origin_of(url: str) -> str:
     return "/".join(url.split("/")[:3])
 
 
+def verdict_text(verdict: str) -> str:
+    return verdict.replace("_", " ")
+
+
 def new_results(checked: Checked) -> Sequence[CheckResult]:
-    """A judge's verdict is a second event, which repeats the checks of the first. Those have been shown."""
+    """A judge's verdict is a second event, which repeats the checks of the first. Those have been shown.
+
+    For a verdict that is carried over from an earlier turn, no check has run.
+    """
+    if checked.carried_over:
+        return ()
     return [each for each in checked.results if each.kind == "rubric"] or checked.results

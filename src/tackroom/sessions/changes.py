@@ -11,11 +11,13 @@ from tackroom.core.workspace import Branch, Review
 from tackroom.journal.log import Journal
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
+from tackroom.record.proof import NEEDS_REVIEW
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.changes import ChangeRequest
 from tackroom.runtime.publish import Publisher
 from tackroom.runtime.review.undo_log import UndoLog
 from tackroom.runtime.store import Store as Snapshots
+from tackroom.sessions.edited_tests import ACCEPTED_EDITS, EditedTests, edited_tests, needs_review
 from tackroom.sessions.home import current_user
 from tackroom.sessions.merged import merged_among
 from tackroom.sessions.recovery import record_review
@@ -39,18 +41,51 @@ async def change_request(store: Store, state: State) -> ChangeRequest:
     return ChangeRequest(store.home, state.id, base, snapshot, branch_of(state))
 
 
-async def merge(store: Store, session: str, *, force: bool, run_hooks: bool | None = None) -> str:
-    """`run_hooks` is the user's word on the hooks that the change touches, if they have given it."""
+async def edits_to_accept(store: Store, state: State) -> EditedTests | None:
+    """What to show a person before they merge or push. None where a yes is not needed, or would not be enough."""
+    if not needs_review(state) or was_rejected(state):
+        return None
+    request = await change_request(store, state)
+    return edited_tests(state, await request.files(), await request.diff())
+
+
+def require_accepted(state: State, accepted: EditedTests | None, command: str) -> None:
+    """`accepted` is what a person was shown, and said yes to. `command` is "merge" or "push"."""
+    if not needs_review(state):
+        return
+    if accepted is None:
+        raise UsageError(
+            f"The change of session {state.id} needs review. {NEEDS_REVIEW} Read those edits with: tackroom changes "
+            f"show {state.id}\nTo accept them: tackroom changes {command} {state.id} --force"
+        )
+    if state.snapshot is None or accepted.tree != state.snapshot.tree:
+        raise UsageError(
+            "The change was revised after you were shown its edits to the tests. To see them as they are now: "
+            f"tackroom changes {command} {state.id}"
+        )
+
+
+async def merge(
+    store: Store, session: str, *, force: bool, run_hooks: bool | None = None, accepted: EditedTests | None = None
+) -> str:
+    """`run_hooks` is the user's word on the hooks that the change touches, if they have given it.
+
+    A change that needs review takes `force`, or its edits to the tests as a person has `accepted` them.
+    """
     async with _reviewing(store, session) as journal:
         _require_own(journal.state)
         request = await _mergeable(store, journal.state, force)
+        if not force:
+            require_accepted(journal.state, accepted, "merge")
         name = branch.name if (branch := branch_of(journal.state)) else ""
         if not force and await request.has_others_commits():
             raise UsageError(
                 f"{name} has commits that were not checked. Take them too with `git merge {name}`, or only the agent's "
                 f"with: tackroom changes merge {session} --force"
             )
-        review = review_of(journal.state, "merged", current_user())
+        review = review_of(
+            journal.state, "merged", current_user(), ACCEPTED_EDITS if needs_review(journal.state) else ""
+        )
         merged = await request.merge(review, run_hooks=run_hooks)
         said = f"Merged {name}. HEAD is now {merged.head[:8]}."
         if merged.skipped_hooks:

@@ -8,6 +8,8 @@ from tackroom.core.messages import own_words
 from tackroom.core.notify import WebhookFormat, occasion_of
 from tackroom.core.sizes import head_of, text_bytes
 from tackroom.core.units import format_usd
+from tackroom.record.proof import NEEDS_REVIEW
+from tackroom.sessions.phrases import standing_text
 from tackroom.sessions.result import Pending, Result
 
 VERSION = 1
@@ -23,8 +25,7 @@ class Notice:
 
 def notice(result: Result[Any], format: WebhookFormat, link: str | None = None) -> Notice:
     """A `link` to the session in a console takes the place of the commands."""
-    detail = result.verdict or result.reason
-    title = f"tackroom session {result.session}: {result.status}{f', {detail}' if detail else ''}"
+    title = f"tackroom session {result.session}: {standing_text(result)}"
     story, commands = _story(result), [] if link else _commands(result)
     occasion, ways = occasion_of(result.status), [link] if link else commands
     match format:
@@ -57,6 +58,8 @@ def _story(result: Result[Any]) -> str:
         lines.append(f"{len(result.pending) - _ITEMS_SHOWN} more wait.")
     if result.error or result.answer:
         lines.append(f"Error: {_quoted(result.error)}" if result.error else f"Answer: {_quoted(result.answer or '')}")
+    if result.verdict == "needs_review":
+        lines.append(NEEDS_REVIEW)
     facts = f"Agent: {_quoted(result.agent)[:80]}. Steps: {result.steps}. Files changed: {len(result.changed_files)}."
     return "\n".join([*lines, f"{facts} Cost: {format_usd(result.usage.cost_usd)}."])
 

@@ -6,7 +6,14 @@ from typing import Any
 from tackroom.core.units import format_duration, format_usd
 from tackroom.core.words import plural
 from tackroom.journal.state import State
+from tackroom.record.showing import verdict_text
 from tackroom.sessions.result import Result
+
+
+def standing_text(result: Result[Any]) -> str:
+    """Status and verdict in a few words, such as "finished, needs review"."""
+    detail = verdict_text(result.verdict) if result.verdict else result.reason
+    return f"{result.status}, {detail}" if detail else result.status
 
 
 def call_text(tool: str, arguments: dict[str, Any]) -> str:

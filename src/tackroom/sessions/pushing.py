@@ -10,13 +10,16 @@ from tackroom.journal.log import Journal
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
 from tackroom.policy.grants import grants_for
+from tackroom.record.proof import NEEDS_REVIEW, proof_lines
+from tackroom.record.showing import verdict_text
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.denials import Denials
 from tackroom.runtime.git import some
 from tackroom.runtime.outgoing import Offered
 from tackroom.runtime.remote import Remote
 from tackroom.runtime.store import Store as Snapshots
-from tackroom.sessions.changes import branch_of, fetch, was_rejected
+from tackroom.sessions.changes import branch_of, fetch, require_accepted, was_rejected
+from tackroom.sessions.edited_tests import EditedTests
 from tackroom.sessions.home import current_user
 from tackroom.sessions.merged import merged_among
 
@@ -40,7 +43,16 @@ class Push:
     commits: tuple[str, ...] = ()
 
 
-async def plan_push(store: Store, session: str, remote: str | None, *, with_record: bool, force: bool) -> Push:
+async def plan_push(
+    store: Store,
+    session: str,
+    remote: str | None,
+    *,
+    with_record: bool,
+    force: bool,
+    accepted: EditedTests | None = None,
+) -> Push:
+    """A change that needs review takes `force`, or its edits to the tests as a person has `accepted` them."""
     state, offered = await _offers(store, session)
     base, branch = state.started.base, branch_of(state)
     if base is None or base.kind == "folder" or not state.delivers:
@@ -55,6 +67,8 @@ async def plan_push(store: Store, session: str, remote: str | None, *, with_reco
         raise UsageError(
             f"The change of session {session} {why}. To push it all the same: tackroom changes push {session} --force"
         )
+    if not force and branch:
+        require_accepted(state, accepted, "push")
     await fetch(store, state)
     target = Remote.chosen(store.home, session, base, remote)
     record = target.record_ref if with_record and state.record != "local" else None
@@ -118,11 +132,15 @@ async def push(store: Store, planned: Push, *, with_request: bool) -> Push:
 
 
 def _description(state: State) -> str:
-    """Indented, the model's words are code: they mention nobody, close no issue and run no quick action."""
+    """Indented, the model's words and test names are code: they mention nobody, close no issue and run no action."""
     checked = state.checked
     facts = [f"{check.outcome}: {check.name}" for check in checked.results] if checked else []
     said = (state.answer or "")[:_ANSWER_CHARACTERS] if state.record == "full" else ""
-    quoted = ["\n".join(f"    {line}" for line in text.splitlines()) for text in (said, "\n".join(facts))]
-    verdict = checked.verdict if checked else None
+    proof = proof_lines(checked.proof if checked else None, with_content=state.record == "full")
+    texts = (said, "\n".join(facts), "\n".join(map(str, proof)))
+    quoted = ["\n".join(f"    {line}" for line in text.splitlines()) for text in texts]
+    verdict = verdict_text(checked.verdict) if checked and checked.verdict else None
     opening = f"An agent made this change in tackroom session `{state.id}`. Its verdict is **{verdict}**."
+    if checked and checked.verdict == "needs_review":
+        opening += f" {NEEDS_REVIEW}"
     return "\n\n".join(filter(None, [opening, *quoted, f"Check its record with `tackroom verify {state.id}`."])) + "\n"

@@ -38,15 +38,17 @@ async def gather(run: Run, call: Call) -> None:
     report, word = call.report, run.harness.word
     assert report
     text, files = report.text, list[Event]()
+    # Only a person can accept weakened tests, so a parent treats those as it does failed checks.
+    fell_short = report.verdict in ("rejected", "needs_review")
     if report.status != "finished":
         text = word("child_stopped", status=", ".join(filter(None, (report.status, report.reason))), why=report.text)
     elif call.for_code:
         # Code reads the verdict for itself. Nothing that a judge changes comes back.
         await record(run, call, ToolResult(text))
         return
-    elif report.verdict == "rejected":
+    elif fell_short:
         text = word("child_rejected", result=text, why=report.detail)
-    succeeded = report.status == "finished" and report.verdict != "rejected"
+    succeeded = report.status == "finished" and not fell_short
     if (
         run.workspace
         and not call.for_code

@@ -1,7 +1,7 @@
 """The chat's loop. One task takes what is typed, in order, while at most one job drives the session."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -52,6 +52,8 @@ class Room:
         self._begun = asyncio.Event()
         self._opening: tuple[e.UserSaid, list[Path]] | None = None
         self._answer: asyncio.Future[str] | None = None
+        # A slash command's question, and what a yes to it does.
+        self._confirming: tuple[str, Callable[[], Awaitable[None]]] | None = None
 
     async def open(self, message: str | None, files: list[Path]) -> None:
         await self.line.check_model(self.line.changes)
@@ -97,6 +99,11 @@ class Room:
         self._begun.clear()
         self.job = asyncio.ensure_future(work)
 
+    def confirm(self, question: str, on_yes: Callable[[], Awaitable[None]]) -> None:
+        """Whatever is typed next ends the question, and only a yes that was typed under it counts."""
+        self._confirming = (question, on_yes)
+        self.screen.ask(question)
+
     async def comes_to_rest(self) -> bool:
         """A job that has its answer, or was told to stop, is waited for: to the person it already looks done."""
         while self.job and not self.job.done():
@@ -134,7 +141,24 @@ class Room:
     def _complain(self, error: Exception) -> None:
         self.view.error(slash.in_chat_terms(error_text(error)))
 
+    async def _answers_confirmation(self, typed: Typed) -> bool:
+        if self._confirming is None:
+            return False
+        question, on_yes = self._confirming
+        is_answer = typed.answers == self.screen.question_number and not slash.is_command(typed.text, known_only=True)
+        self._confirming = None
+        self.screen.ask("")
+        if is_answer:
+            self.view.printer.line((question, "dim"), typed.text.strip())
+        if is_answer and typed.text.strip().lower() in ("y", "yes"):
+            await on_yes()
+        else:
+            self.view.printer.line("Nothing was done.")
+        return is_answer
+
     async def _take(self, typed: Typed) -> None:
+        if await self._answers_confirmation(typed):
+            return
         if slash.is_command(typed.text, known_only=typed.answers is not None):
             self.view.typed(typed.text.strip())
             await slash.carry_out(self, typed.text)

@@ -12,6 +12,7 @@ from prompt_toolkit.application import in_terminal
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
 from prompt_toolkit.document import Document
 
+from tackroom.cli.edited_tests import print_edited_tests
 from tackroom.cli.options import dollars
 from tackroom.cli.output import one_line, own_command
 from tackroom.cli.summary import print_diff, print_diffstat
@@ -136,12 +137,21 @@ async def _undo(room: "Room", _: str) -> None:
 async def _merge(room: "Room", flag: str) -> None:
     if flag not in ("", "--force"):
         raise UsageError("/merge takes nothing after it but --force.")
-    state = (await room.line.look())[0]
-    # The person's own git hooks and signing may want the terminal.
-    room.screen.print_now()
-    async with in_terminal():
-        said = await changes.merge(room.line.store, state.id, force=bool(flag))
-    room.view.printer.line(said)
+    state, result = await room.line.look()
+    edits = None if flag else await changes.edits_to_accept(room.line.store, state)
+
+    async def merge() -> None:
+        # The person's own git hooks and signing may want the terminal.
+        room.screen.print_now()
+        async with in_terminal():
+            said = await changes.merge(room.line.store, state.id, force=bool(flag), accepted=edits)
+        room.view.printer.line(said)
+
+    if edits:
+        print_edited_tests(room.view.printer, result, edits)
+        room.confirm("Accept these edits to the tests, and merge? [y/N]: ", merge)
+    else:
+        await merge()
 
 
 async def _apply(room: "Room", _: str) -> None:

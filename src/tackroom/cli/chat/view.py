@@ -10,7 +10,7 @@ from rich.cells import chop_cells
 from tackroom.cli.chat.markdown import MarkdownStream
 from tackroom.cli.live import activity
 from tackroom.cli.output import Printer, one_line, pasteable
-from tackroom.cli.summary import print_diffstat, standing
+from tackroom.cli.summary import print_diffstat, print_verdict, standing
 from tackroom.cli.timeline import Timeline
 from tackroom.core.messages import AssistantMessage, own_words
 from tackroom.core.units import format_duration
@@ -101,20 +101,24 @@ class View:
     def stopped(self, result: Result[Any], state: State) -> None:
         """After a plain answer there is nothing to add."""
         line, (text, style) = self.printer.line, standing(result)
-        if result.verdict == "unchecked" and not self._has_saved:
+        carried_over = result.verdict and state.checked and state.checked.carried_over
+        if carried_over or (result.verdict == "unchecked" and not self._has_saved):
             return
         facts = f"  (so far: {plural(result.steps, 'step')}, {cost_text(result)})"
         line()
         line(("interrupted" if result.status == "cancelled" else text, style), (facts, "dim"))
         if result.error:
             self.error(pasteable(result.error))
+        print_verdict(self.printer, result)
         if self._has_saved and state.files:
             print_diffstat(self.printer, state.files)
         if advice := _WAYS_ON.get(result.reason or "") or _WAYS_ON.get(result.status):
             line((advice, "dim"))
         elif self._has_saved and state.files:
             landing = "/merge" if state.started.base and state.started.base.kind == "commit" else "/apply"
-            line((f"Your own files are as they were. /diff shows the change, and {landing} takes it.", "dim"))
+            asks = landing == "/merge" and result.verdict == "needs_review"
+            deed = "asks you about its edits to the tests" if asks else "takes it"
+            line((f"Your own files are as they were. /diff shows the change, and {landing} {deed}.", "dim"))
 
     def live(self) -> StyleAndTextTuples:
         """The end of the block that the model is writing, and what is going on."""

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tackroom.sessions.assembly import Watch
     from tackroom.sessions.commands import Reply
     from tackroom.sessions.configure import Flags
+    from tackroom.sessions.edited_tests import EditedTests
     from tackroom.sessions.result import Pending, Result
 
 Grouping = Literal["session", "agent", "model", "day", "project", "person"]
@@ -100,7 +101,12 @@ class Desk(Protocol):
 
     async def change(self, session: str, *, as_patch: bool) -> Change: ...
 
-    async def merge(self, session: str, commit: str | None, *, force: bool, run_hooks: bool | None) -> str:
+    async def edits_to_accept(self, session: str) -> "EditedTests | None":
+        """What a person must be shown before a merge, if anything."""
+
+    async def merge(
+        self, session: str, commit: str | None, *, force: bool, run_hooks: bool | None, accepted: "EditedTests | None"
+    ) -> str:
         """Gives the words to confirm it with, as `reject` does."""
 
     async def reject(self, session: str, reason: str) -> str: ...

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tackroom.record.record import Record
     from tackroom.sessions.amendments import Changes
     from tackroom.sessions.commands import Reply
+    from tackroom.sessions.edited_tests import EditedTests
 
 
 class LocalDesk:
@@ -132,12 +133,19 @@ class LocalDesk:
         result, request = await queries.result_to_show(journal), await change_request(self._store, journal.state)
         return Change(result, journal.state, await request.files(), await request.diff(binary=as_patch))
 
-    async def merge(self, session: str, commit: str | None, *, force: bool, run_hooks: bool | None) -> str:
+    async def edits_to_accept(self, session: str) -> "EditedTests | None":
+        from tackroom.sessions import changes
+
+        return await changes.edits_to_accept(self._store, (await Journal.open(self._store, session)).state)
+
+    async def merge(
+        self, session: str, commit: str | None, *, force: bool, run_hooks: bool | None, accepted: "EditedTests | None"
+    ) -> str:
         from tackroom.sessions import changes
 
         if commit is not None:
             raise UsageError("--commit names the change that you reviewed on a server. Add --server URL, or drop it.")
-        return await changes.merge(self._store, session, force=force, run_hooks=run_hooks)
+        return await changes.merge(self._store, session, force=force, run_hooks=run_hooks, accepted=accepted)
 
     async def reject(self, session: str, reason: str) -> str:
         from tackroom.sessions import changes

@@ -26,6 +26,7 @@ from tackroom.record.record import Record
 from tackroom.sessions.amendments import NO_CHANGES, Changes
 from tackroom.sessions.assembly import Watch
 from tackroom.sessions.commands import Reply, user_said
+from tackroom.sessions.edited_tests import EditedTests
 from tackroom.sessions.result import ACTIVE, Pending, Result
 
 _SHORTEST_COMMIT = 7
@@ -40,6 +41,7 @@ class _ServedChange:
     files: tuple[FileChange, ...]
     diff: str
     diff_is_whole: bool
+    edited_tests: EditedTests | None = None
 
 
 class RemoteDesk:
@@ -240,8 +242,15 @@ class RemoteDesk:
         state = (await self.record(session)).fold()
         return Change(served.session, state, served.files, served.diff.encode(), served.commit, served.diff_is_whole)
 
-    async def merge(self, session: str, commit: str | None, *, force: bool, run_hooks: bool | None) -> str:
-        refusals.require_unforced(force)
+    async def edits_to_accept(self, session: str) -> EditedTests | None:
+        return self._client.parsed(_ServedChange, await self._client.get(f"/changes/{session}")).edited_tests
+
+    async def merge(
+        self, session: str, commit: str | None, *, force: bool, run_hooks: bool | None, accepted: EditedTests | None
+    ) -> str:
+        served = self._client.parsed(_ServedChange, await self._client.get(f"/changes/{session}"))
+        if served.edited_tests is None:
+            refusals.require_unforced(force)
         if run_hooks is not None:
             raise UsageError("--hooks and --no-hooks are about your own hooks, and a server runs none. Leave it out.")
         commit = (commit or "").strip().lower()
@@ -250,9 +259,16 @@ class RemoteDesk:
                 f"--commit takes {_SHORTEST_COMMIT} or more digits of the commit that you reviewed. It is in: "
                 f"tackroom changes show {session}"
             )
-        current = self._client.parsed(_ServedChange, await self._client.get(f"/changes/{session}")).commit or ""
+        current = served.commit or ""
         commit = current if current.startswith(commit) else commit
-        result = await self._post(f"/changes/{session}/merge", commit=commit)
+        if served.edited_tests and not force and accepted != served.edited_tests:
+            raise UsageError(
+                f"The change needs review. Read its edits to the tests with: tackroom changes show {session}\n"
+                f"To accept them: tackroom changes merge {session} --commit {commit} --force"
+            )
+        # The field is left out where it is not needed, since an older server refuses one that it does not know.
+        accepting = {"accept_test_edits": True} if served.edited_tests else {}
+        result = await self._post(f"/changes/{session}/merge", commit=commit, **accepting)
         return f"Merged commit {commit[:8]} into {result.project}. Get it with `git pull`."
 
     async def reject(self, session: str, reason: str) -> str:

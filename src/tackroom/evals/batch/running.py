@@ -15,12 +15,14 @@ from tackroom.journal import events as e
 from tackroom.journal.index import KeyTaken
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
+from tackroom.record.showing import verdict_text
 from tackroom.sessions import amendments, driving
 from tackroom.sessions.assembly import Pool, Recipe, Watch
 from tackroom.sessions.queries import get_result
 from tackroom.sessions.result import Result
 
 _AGAIN = "Your last result was not accepted. Try again.\n\n{reasons}"
+_NOT_ACCEPTED = ("rejected", "needs_review")
 
 
 @dataclass(slots=True)
@@ -36,7 +38,7 @@ class Progress:
 
 
 def outcome_of(result: Result[Any] | None) -> str:
-    return "not started" if result is None else result.verdict or result.status
+    return "not started" if result is None else verdict_text(result.verdict or result.status)
 
 
 @dataclass
@@ -93,7 +95,7 @@ class Batch:
         if result.status in ("interrupted", "ready") or result.reason in ("budget", "steps", "time"):
             return True
         # A workflow that is run again comes to the same answer.
-        rejected = result.verdict == "rejected" and not self.recipe.config.workflow
+        rejected = result.verdict in _NOT_ACCEPTED and not self.recipe.config.workflow
         return self.retry and (rejected or result.status in ("failed", "paused", "cancelled"))
 
     async def _work(self, job: Job, before: Result[Any] | None) -> None:
@@ -105,7 +107,7 @@ class Batch:
                 result = await driving.start(store, recipe, words, watch, key=job.key, dirty=self.dirty)
             else:
                 reasons = "\n".join(f"{each.name}: {each.output}" for each in before.checks if each.outcome == "failed")
-                again = _AGAIN.format(reasons=reasons) if before.verdict == "rejected" else None
+                again = _AGAIN.format(reasons=reasons) if before.verdict in _NOT_ACCEPTED else None
                 result = await driving.resume(store, before.session, watch, again, recipe=recipe, changes=self.changes)
         except (KeyTaken, SessionBusy):
             self._count(await self._result_of(job))

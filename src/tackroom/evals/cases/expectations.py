@@ -10,6 +10,7 @@ from tackroom.policy.wildcards import wildcard_match
 from tackroom.sessions.result import Result
 
 _NEVER_RAN = ("denied", "invalid", "cancelled")
+_FINE_BY_DEFAULT = ("accepted", "unchecked", None)
 
 
 def unmet(expect: Expected, result: Result[Any], calls: Sequence[CallRecord]) -> list[str]:
@@ -22,7 +23,7 @@ def _of_result(expect: Expected, result: Result[Any]) -> Iterator[str | None]:
         waits = "; ".join(f"{item.kind} of {item.tool} {shown(item.arguments)}" for item in result.pending)
         why = waits or result.error or result.reason
         yield f"status is {result.status}, not {expect.status}{f': {why}' if why else ''}"
-    elif result.verdict != (expect.verdict or result.verdict) or (result.verdict == "rejected" and not expect.verdict):
+    elif result.verdict not in ((expect.verdict,) if expect.verdict else _FINE_BY_DEFAULT):
         reasons = "".join(f"\n{check.name}: {check.output.strip()[-1000:]}" for check in failed)
         yield f"verdict is {result.verdict}{f', not {expect.verdict}' if expect.verdict else ''}{reasons}"
     if result.status == "finished" and expect.output is not None:

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 
 from tackroom.core.checks import CheckResult
 from tackroom.core.egress import Refusal, Traffic
+from tackroom.core.proof import Proof
 from tackroom.core.units import format_duration, format_usd
 from tackroom.core.words import plural
 from tackroom.journal import events as e
 from tackroom.record.page.view import Note, Pair, Tone
+from tackroom.record.proof import proof_lines
 from tackroom.record.showing import arguments_of, as_text, new_results
 from tackroom.record.story import CallStory
 
@@ -111,11 +113,22 @@ def _put_back(paths: tuple[str, ...]) -> Note:
 
 
 def of_check(result: CheckResult) -> Note:
-    aside = f"exit {result.exit_code}" if result.exit_code else "" if result.kind == "command" else result.kind
+    aside = (
+        f"exit {result.exit_code}"
+        if result.exit_code
+        else ""
+        if result.kind in ("command", "original_tests")
+        else result.kind
+    )
     if result.outcome == "passed":
         return Note("passed", "good", code=result.name, aside=aside, body=result.output)
     word = "failed" if result.outcome == "failed" else "broken"
     return Note(word, "bad", code=result.name, aside=aside, body=result.output, tag="failures")
+
+
+def of_proof(proof: Proof | None, *, with_content: bool = True) -> list[Note]:
+    lines = proof_lines(proof, with_content=with_content)
+    return [Note(line.topic, line.tone, line.text, line.names) for line in lines]
 
 
 def of_event(event: e.Event, traffic: Mapping[int, Traffic]) -> Pair:
@@ -128,10 +141,10 @@ def _by_harness(event: e.Event) -> Note | None:
             return Note("prompt", aside=", ".join(tool.name for tool in event.prompt.tools), body=system)
         case e.Resumed():
             return Note("resumed", text=f"now with {event.model}" if event.model else "")
+        case e.Noted(topic="rejected" | "weakened"):
+            return Note("revise", "warn", body=event.text)
         case e.Noted():
-            return (
-                Note("revise", "warn", body=event.text) if event.topic == "rejected" else Note("note", text=event.text)
-            )
+            return Note("note", text=event.text)
         case e.Warned() if event.text:
             return Note("warning", "warn", event.text)
         case e.RequestFailed():

@@ -14,6 +14,7 @@ from tackroom.record.page.diffs import diffs_of
 from tackroom.record.page.plots import plots_of
 from tackroom.record.page.timeline import Rows
 from tackroom.record.page.view import FileDiff, Note, Page, Tag, Tone
+from tackroom.record.proof import NEEDS_REVIEW
 from tackroom.record.record import Record
 from tackroom.record.showing import moment, origin_of
 from tackroom.record.story import Story, story_of
@@ -32,6 +33,7 @@ def page_of(record: Record, status: str) -> Page:
     story, rows = story_of(record), Rows(record)
     state, timeline = story.state, rows.timeline(story)
     checks = state.last_checked.results if state.last_checked else ()
+    proof = state.checked.proof if state.checked and status == "finished" else None
     lists = {
         "Checks": [notes.of_check(result) for result in checks],
         "Approvals": rows.tagged.get("approvals", []),
@@ -53,6 +55,7 @@ def page_of(record: Record, status: str) -> Page:
         plots=plots_of(record, story),
         timeline=timeline,
         tags={tag: counts[tag] for tag in _TAGS if counts[tag]},
+        proof=notes.of_proof(proof, with_content=record.has_content),
     )
 
 
@@ -62,6 +65,8 @@ def _verdict(state: State, status: str) -> tuple[str, Tone, str]:
         passed = sum(result.outcome == "passed" for result in checked.results)
         because = f"{passed} of {plural(len(checked.results), 'check')} passed."
         return checked.verdict.capitalize(), "good" if checked.verdict == "accepted" else "bad", because
+    if status == "finished" and checked and checked.verdict == "needs_review":
+        return "Needs review", "warn", NEEDS_REVIEW
     if status == "finished":
         return "Finished, unchecked", "info", "No check has judged the result."
     if status == "failed":

@@ -9,7 +9,7 @@ from tackroom.record.page import notes
 from tackroom.record.page.diffs import PAIR_FILES, Trees, diffs_of
 from tackroom.record.page.view import FileDiff, Note, Pair, Row, Tag, Timeline
 from tackroom.record.record import Record
-from tackroom.record.showing import moment
+from tackroom.record.showing import moment, verdict_text
 from tackroom.record.story import CallStory, StepStory, Story, story_of
 
 
@@ -67,7 +67,11 @@ class Rows:
                 if isinstance(item.event, e.Saved):
                     self._change(row, pair, before[item.seq], item.event)
         verdict = state.checked.verdict if state.checked and state.status == "finished" else None
-        facts = [verdict or state.status, plural(state.steps, "step"), format_usd(state.tree_totals.usd)]
+        facts = [
+            verdict_text(verdict) if verdict else state.status,
+            plural(state.steps, "step"),
+            format_usd(state.tree_totals.usd),
+        ]
         return Timeline(state.config.name, ", ".join(facts), rows)
 
     def _add_call(self, row: Row, call: CallStory, story: Story) -> None:

@@ -105,3 +105,4 @@ class Page:
     plots: list[Plot]
     timeline: Timeline
     tags: dict[Tag, int]
+    proof: list[Note]

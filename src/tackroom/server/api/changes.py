@@ -27,6 +27,9 @@ class Revision(Body):
 
 class Merge(Body):
     commit: Word = Field(description="The `commit` of the change as you reviewed it.")
+    accept_test_edits: bool = Field(
+        default=False, description="For a change that needs review: a person has read its `edited_tests`, and accepts."
+    )
 
 
 class Rejection(Body):
@@ -60,7 +63,7 @@ async def revise_change(plane: ThePlane, caller: Who, session: str, body: Revisi
 @router.post("/{session}/merge")
 async def merge_change(plane: ThePlane, caller: Who, session: str, body: Merge) -> Result[Any]:
     """Where the branch has moved, the checks run again first, so this can take as long as they do."""
-    return await merging.merge(plane, caller, session, body.commit)
+    return await merging.merge(plane, caller, session, body.commit, accept_test_edits=body.accept_test_edits)
 
 
 @router.post("/{session}/reject")

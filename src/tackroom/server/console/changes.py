@@ -77,7 +77,10 @@ async def revise(visit: Visiting, session: str) -> Response:
 @router.post("/{session}/merge")
 async def merge(visit: Visiting, session: str) -> Response:
     visit.form_page = partial(show_change, visit, session)
-    result = await merging.merge(visit.plane, visit.caller, session, read(Merge, visit.form).commit)
+    given = read(Merge, visit.form)
+    result = await merging.merge(
+        visit.plane, visit.caller, session, given.commit, accept_test_edits=given.accept_test_edits
+    )
     return visit.go_to(f"/changes/{result.session}", "Merged.")
 
 

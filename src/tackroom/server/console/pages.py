@@ -59,7 +59,7 @@ def address(path: str, **query: object) -> str:
 @cache
 def _templates() -> Environment:
     environment = rendering.environment_of(__package__, "templates")
-    environment.filters |= wording.FILTERS | {"check_note": notes.of_check}
+    environment.filters |= wording.FILTERS | {"check_note": notes.of_check, "proof_notes": notes.of_proof}
     draw = rendering.templates().get_template("timeline.html").module
     environment.globals |= {"draw": draw, "asset": assets.address_of, "address": address}
     return environment

@@ -1,13 +1,13 @@
 """A change's patch as files of numbered lines."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
 from typing import Literal
 
 from tackroom.control.review import Change
 from tackroom.core.frozen import frozen
+from tackroom.core.patches import sections_of
 from tackroom.core.workspace import FileChange
 
 # Of a page with all files, and of a page with one.
@@ -34,15 +34,22 @@ class Patch:
     lines: list[Line] = field(default_factory=list)
     left_out: int = 0
     cut: bool = False
+    needs_review: bool = False
 
 
 def patches_of(change: Change, only: int | None) -> list[Patch]:
-    """git lists the files in the order of the patch, so no name has to be read out of it."""
-    sections, room, found = _sections(change.diff), PAGE_LINES if only is None else FILE_LINES, []
-    for number, (file, section) in enumerate(zip_longest(change.files, sections[: len(change.files)])):
+    """Edits to tests that need review come first, so that other files cannot use up the page's room."""
+    sections = _by_path([file.path for file in change.files], change.diff, change.diff_is_whole)
+    edits = change.edited_tests
+    edited = _by_path(edits.paths, edits.diff, edits.diff_is_whole) if edits else {}
+    sections |= edited
+    room = PAGE_LINES if only is None else FILE_LINES
+    found = []
+    for number, file in sorted(enumerate(change.files), key=lambda each: each[1].path not in edited):
         if only in (None, number):
-            found.append(patch := Patch(number, file, cut=not change.diff_is_whole and number >= len(sections) - 1))
-            for line in _numbered(section or []):
+            section, cut = sections[file.path]
+            found.append(patch := Patch(number, file, cut=cut, needs_review=file.path in edited))
+            for line in _numbered(section):
                 if len(patch.lines) < room:
                     patch.lines.append(line)
                 else:
@@ -51,18 +58,13 @@ def patches_of(change: Change, only: int | None) -> list[Patch]:
     return found
 
 
-def _sections(diff: str) -> list[list[str]]:
-    """A line of content starts with a sign or a space, so none can pass for a header.
-
-    A file that became a link, or the reverse, has the same header twice.
-    """
-    sections: list[list[str]] = []
-    for line in diff.removesuffix("\n").split("\n"):
-        if line.startswith("diff --git ") and not (sections and sections[-1][0] == line):
-            sections.append([])
-        if sections:
-            sections[-1].append(line)
-    return sections
+def _by_path(paths: Sequence[str], diff: str, is_whole: bool) -> dict[str, tuple[list[str], bool]]:
+    """Each file's lines, and whether they are cut. git lists the files in the order of the patch."""
+    sections = sections_of(diff)
+    return {
+        path: (sections[number] if number < len(sections) else [], not is_whole and number >= len(sections) - 1)
+        for number, path in enumerate(paths)
+    }
 
 
 def _numbered(section: list[str]) -> Iterator[Line]:

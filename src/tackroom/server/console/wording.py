@@ -22,6 +22,7 @@ _STANDINGS: dict[str, tuple[str, Tone]] = {
     "interrupted": ("queued", "info"),
     "running": ("running", "info"),
     "accepted": ("accepted", "good"),
+    "needs_review": ("needs review", "warn"),
     "rejected": ("failed its checks", "bad"),
     "unchecked": ("finished", "quiet"),
     "finished": ("finished", "quiet"),

@@ -1,0 +1,93 @@
+"""A proof in a few lines. The terminal, the pages, an editor and a pull request all show these.
+
+The names of tests come from reports that the agent's code can write. They are plain text here, each on one line, and
+every view must still escape them in its own way.
+"""
+
+from tackroom.core.checks import CheckOutcome
+from tackroom.core.frozen import frozen
+from tackroom.core.proof import CheckComparison, Names, Proof, SuiteComparison
+from tackroom.core.words import plural, visible
+from tackroom.record.page.view import Tone
+
+NEEDS_REVIEW = "The checks pass only with the change's edits to the tests. With the tests as they were, they fail."
+_NAMES_LISTED = 5
+_NAME_CHARACTERS = 160
+_AT_BASE: dict[CheckOutcome, str] = {"passed": "passed", "failed": "failed", "could_not_start": "could not start"}
+_WITH_CHANGE: dict[CheckOutcome, str] = {"passed": "passes", "failed": "fails", "could_not_start": "cannot start"}
+_ORIGINAL_TESTS: dict[str, tuple[str, Tone]] = {
+    "passed": ("pass with the change", "good"),
+    "failed": ("fail with the change", "bad"),
+}
+_NEW_TESTS: dict[str, tuple[str, Tone]] = {
+    "fail_without_change": ("fail without the change", "good"),
+    "pass_without_change": ("pass without the change too", "warn"),
+    "unknown": ("could not be run without the change", "quiet"),
+}
+
+
+@frozen
+class ProofLine:
+    """One fact. `names` lists the commands, tests or files that `text` is about."""
+
+    topic: str
+    text: str
+    tone: Tone
+    names: str = ""
+
+    @property
+    def statement(self) -> str:
+        return f"{self.text}: {self.names}" if self.names else self.text
+
+    def __str__(self) -> str:
+        return f"{self.topic:<16} {self.statement}"
+
+
+def proof_lines(proof: Proof | None, *, with_content: bool = True) -> list[ProofLine]:
+    """Nothing is said of what is empty.
+
+    Without content it has only what a record of digests has: counts, check commands and the paths of edited tests.
+    """
+    if proof is None:
+        return []
+
+    def counted(topic: str, noun: str, tone: Tone, found: Names) -> list[ProofLine]:
+        names = _listed(found) if with_content else ""
+        return [ProofLine(topic, plural(found.count, noun), tone, names)] if found.count else []
+
+    lines = [_check_line(check) for check in proof.checks]
+    if proof.original_tests in _ORIGINAL_TESTS:
+        lines.append(ProofLine("original tests", *_ORIGINAL_TESTS[proof.original_tests]))
+    weakened_files = set(proof.weakened.names) <= set(proof.test_edits)
+    lines += counted("weakened", "file" if weakened_files else "test", "bad", proof.weakened)
+    if edits := proof.test_edits:
+        lines.append(ProofLine("test edits", plural(len(edits), "file"), "quiet", _listed(Names(len(edits), edits))))
+    if proof.new_tests in _NEW_TESTS:
+        lines.append(ProofLine("new tests", *_NEW_TESTS[proof.new_tests]))
+    suite = proof.tests or SuiteComparison()
+    lines += counted("fixed", "test", "good", suite.fixed)
+    lines += counted("broken", "test", "bad", suite.broken)
+    lines += counted("removed", "test", "warn", suite.removed)
+    lines += counted("newly skipped", "test", "warn", suite.newly_skipped)
+    lines += counted("already failing", "test", "quiet", suite.already_failing)
+    if commands := tuple(step.command for step in proof.rebuilt):
+        names = _listed(Names(len(commands), commands)) if with_content else ""
+        lines.append(ProofLine("setup", f"{plural(len(commands), 'step')} made from the change's files", "info", names))
+    return lines
+
+
+def _check_line(check: CheckComparison) -> ProofLine:
+    text = f"{_AT_BASE[check.at_base]} at the base, {_WITH_CHANGE[check.with_change]} with the change"
+    return ProofLine("check", text, "good" if check.with_change == "passed" else "bad", _one_line(check.name))
+
+
+def _listed(found: Names) -> str:
+    shown = [_one_line(name) for name in found.names[:_NAMES_LISTED]]
+    rest = found.count - len(shown)
+    return ", ".join(shown) + (f" and {rest:,} more" if shown and rest else "")
+
+
+def _one_line(name: str) -> str:
+    """So that a name cannot pose as another line of the proof."""
+    flat = visible(name).replace("\n", "\\n").replace("\t", "\\t")
+    return flat if len(flat) <= _NAME_CHARACTERS else f"{flat[: _NAME_CHARACTERS - 3]}..."
