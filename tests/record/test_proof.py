@@ -32,7 +32,7 @@ def words(proof, **options):
 def test_each_fact_has_one_line():
     assert words(WHOLE) == [
         "check            failed at the base, passes with the change: pytest -q",
-        "original tests   fail with the change",
+        "original tests   do not all pass with the change",
         "weakened         1 test: a::PRIVATE_weak",
         "test edits       1 file: tests/test_a.py",
         "new tests        pass without the change too",
@@ -48,6 +48,12 @@ def test_each_fact_has_one_line():
 def test_nothing_is_said_of_what_is_empty():
     assert words(None) == words(Proof()) == []
     assert [line.topic for line in proof_lines(Proof(checks=(FIXED,), tests=SuiteComparison(total=3)))] == ["check"]
+
+
+def test_new_tests_that_were_never_tried_are_mentioned_only_where_all_else_passed():
+    unknown = Proof(checks=(FIXED,), new_tests="unknown")
+    assert words(unknown)[-1] == "new tests        are not known to fail without the change"
+    assert "new tests" not in "".join(words(replace(unknown, original_tests="failed")))
 
 
 def test_without_content_there_are_counts_and_paths_but_no_names():

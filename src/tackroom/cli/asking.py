@@ -14,6 +14,7 @@ from tackroom.core.errors import AlreadyAnswered, UsageError
 from tackroom.core.words import visible
 from tackroom.journal.state import State
 from tackroom.sessions.commands import Reply
+from tackroom.sessions.phrases import is_install
 from tackroom.sessions.result import Pending, pending_of
 
 Prompt = Callable[[str], Coroutine[Any, Any, str]]
@@ -65,7 +66,7 @@ async def _reply(item: Pending, prompt: Prompt, printer: Printer) -> Reply | Non
     standing = () if item.approvers else ("always",)
     if standing:
         printer.line((f"    `always` covers {', '.join(item.scopes)} for this session.", "dim"))
-    editing = () if item.tool == "net" else ("edit",)
+    editing = () if item.tool == "net" or is_install(item) else ("edit",)
     match await _choose(prompt, "Allow it?", ("yes", "no", *standing, *editing, "later")):
         case "yes":
             return Reply("approved")

@@ -13,7 +13,7 @@ from tackroom.core.words import plural
 from tackroom.core.workspace import FileChange
 from tackroom.journal.state import State
 from tackroom.record.proof import NEEDS_REVIEW
-from tackroom.sessions.phrases import cost_text, standing_text, why_paused
+from tackroom.sessions.phrases import cost_text, is_install, standing_text, why_paused
 from tackroom.sessions.result import Pending, Result
 
 _FILES_LISTED, _REFUSALS_LISTED = 30, 15
@@ -144,6 +144,8 @@ def print_pending(printer: Printer, item: Pending) -> None:
     }[item.kind]
     warning: Piece = ("  NO SANDBOX", "bold red") if item.sandbox == NO_SANDBOX else ""
     printer.line((f"{item.id}  ", "bold"), (headline, "bold yellow"), (f"  (session {item.session})", "dim"), warning)
+    if is_install(item):
+        printer.line("    The checks need this command, with these hosts, on files that the agent has changed.")
     shown_as_diff = ("content", "old", "new") if item.kind == "approval" and item.detail else ()
     for name, value in item.arguments.items():
         if name not in shown_as_diff:
@@ -179,11 +181,11 @@ def _ways_to_accept(result: Result[Any], state: State, commit: str | None) -> li
         commands = [(f"changes merge {session}{named}", "see its edits to the tests, and decide")]
     else:
         commands = [(f"changes apply {session}", "put it in your files, with its edits to the tests")]
-    if not state.config.served and not state.config.needs_program:
+    if result.proof and result.proof.test_edits and not state.config.served and not state.config.needs_program:
         added = {file.path for file in state.files if file.status == "added"}
-        edited = [path for path in (result.proof.test_edits if result.proof else ()) if path not in added]
+        edited = [path for path in result.proof.test_edits if path not in added] or result.proof.test_edits
         # The agent may have chosen these names, and one such as ** would excuse every test.
-        are_plain = 0 < len(edited) <= _TESTS_SUGGESTED and all(map(_PLAIN_PATH.fullmatch, edited))
+        are_plain = len(edited) <= _TESTS_SUGGESTED and all(map(_PLAIN_PATH.fullmatch, edited))
         flags = "".join(f" --may-change {path}" for path in (edited if are_plain else ["GLOB"]))
         commands.append((f"resume {session}{flags}", "if the task was to change those tests"))
     return commands

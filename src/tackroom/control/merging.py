@@ -27,7 +27,7 @@ from tackroom.sessions.recovery import record_review, recover_reviews
 from tackroom.sessions.result import Result
 
 _HOW_TO_ACCEPT = (
-    "A person must read those edits and accept them: on the change's page, with `changes merge`, or with "
+    "A person must read its edits to the tests and accept them: on the change's page, with `changes merge`, or with "
     "`accept_test_edits` in the API."
 )
 
@@ -136,9 +136,7 @@ async def _push(
         if broken := [each.name for each in failed if (each.kind, each.outcome) != ("original_tests", "failed")]:
             raise blocked(f"{branch} has moved, and with the change on top of it `{broken[0]}` fails.")
         if failed and not accepted:
-            raise blocked(
-                f"{branch} has moved, and its tests fail without the change's edits to them. {_HOW_TO_ACCEPT}"
-            )
+            raise blocked(f"{branch} has moved, and the change weakens the tests that it has now. {_HOW_TO_ACCEPT}")
 
     # The checks may have taken minutes.
     await _require_mergeable(plane, caller, ticket, commit, accepted)

@@ -10,19 +10,19 @@ from tackroom.core.proof import CheckComparison, Names, Proof, SuiteComparison
 from tackroom.core.words import plural, visible
 from tackroom.record.page.view import Tone
 
-NEEDS_REVIEW = "The checks pass only with the change's edits to the tests. With the tests as they were, they fail."
+NEEDS_REVIEW = "The checks pass, but the change weakens the tests: some of the originals fail, or no longer run."
 _NAMES_LISTED = 5
 _NAME_CHARACTERS = 160
 _AT_BASE: dict[CheckOutcome, str] = {"passed": "passed", "failed": "failed", "could_not_start": "could not start"}
 _WITH_CHANGE: dict[CheckOutcome, str] = {"passed": "passes", "failed": "fails", "could_not_start": "cannot start"}
 _ORIGINAL_TESTS: dict[str, tuple[str, Tone]] = {
     "passed": ("pass with the change", "good"),
-    "failed": ("fail with the change", "bad"),
+    "failed": ("do not all pass with the change", "bad"),
 }
 _NEW_TESTS: dict[str, tuple[str, Tone]] = {
     "fail_without_change": ("fail without the change", "good"),
     "pass_without_change": ("pass without the change too", "warn"),
-    "unknown": ("could not be run without the change", "quiet"),
+    "unknown": ("are not known to fail without the change", "quiet"),
 }
 
 
@@ -62,7 +62,9 @@ def proof_lines(proof: Proof | None, *, with_content: bool = True) -> list[Proof
     lines += counted("weakened", "file" if weakened_files else "test", "bad", proof.weakened)
     if edits := proof.test_edits:
         lines.append(ProofLine("test edits", plural(len(edits), "file"), "quiet", _listed(Names(len(edits), edits))))
-    if proof.new_tests in _NEW_TESTS:
+    # They are tried only once all else has passed.
+    all_passed = proof.original_tests != "failed" and all(check.with_change == "passed" for check in proof.checks)
+    if proof.new_tests in _NEW_TESTS and (all_passed or proof.new_tests != "unknown"):
         lines.append(ProofLine("new tests", *_NEW_TESTS[proof.new_tests]))
     suite = proof.tests or SuiteComparison()
     lines += counted("fixed", "test", "good", suite.fixed)

@@ -55,8 +55,8 @@ def require_accepted(state: State, accepted: EditedTests | None, command: str) -
         return
     if accepted is None:
         raise UsageError(
-            f"The change of session {state.id} needs review. {NEEDS_REVIEW} Read those edits with: tackroom changes "
-            f"show {state.id}\nTo accept them: tackroom changes {command} {state.id} --force"
+            f"The change of session {state.id} needs review. {NEEDS_REVIEW} Read it with: tackroom changes "
+            f"show {state.id}\nTo accept its edits to the tests: tackroom changes {command} {state.id} --force"
         )
     if state.snapshot is None or accepted.tree != state.snapshot.tree:
         raise UsageError(

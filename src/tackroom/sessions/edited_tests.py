@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tackroom.core.checks import CheckResult
 from tackroom.core.frozen import frozen
 from tackroom.core.patches import diff_of
 from tackroom.core.workspace import FileChange
@@ -13,11 +14,15 @@ ACCEPTED_EDITS = "accepting its edits to the tests"
 
 @frozen
 class EditedTests:
-    """`tree` names the files that were shown, so that a yes does not hold for a later revision."""
+    """`tree` names the files that were shown, so that a yes does not hold for a later revision.
+
+    `why` is what the run with the original tests said.
+    """
 
     tree: str
     paths: tuple[str, ...]
     diff: str
+    why: str
     diff_is_whole: bool = True
 
 
@@ -30,9 +35,12 @@ def needs_review(state: State) -> bool:
         return False
     if state.status != "finished" or state.checked is None or state.checked.verdict == "rejected":
         return False
-    again = state.rechecked.results if state.rechecked else ()
-    failed_again = any(result.kind == "original_tests" and result.outcome == "failed" for result in again)
-    return state.checked.verdict == "needs_review" or failed_again
+    return state.checked.verdict == "needs_review" or _weakening(state) is not None
+
+
+def _weakening(state: State) -> CheckResult | None:
+    results = (*(state.checked.results if state.checked else ()), *(state.rechecked.results if state.rechecked else ()))
+    return next((each for each in results if each.kind == "original_tests" and each.outcome == "failed"), None)
 
 
 def edited_tests(state: State, files: Sequence[FileChange], diff: bytes) -> EditedTests | None:
@@ -42,6 +50,8 @@ def edited_tests(state: State, files: Sequence[FileChange], diff: bytes) -> Edit
     assert state.checked and state.snapshot
     named = set(state.checked.proof.test_edits if state.checked.proof else ())
     changed = tuple(file.path for file in files)
-    # Where the proof names none of the files, nothing may be left out.
+    # Source can silence a test too. Where the proof names no file, nothing may be left out.
     paths = tuple(path for path in changed if path in named) or changed
-    return EditedTests(state.snapshot.tree, paths, diff_of(set(paths), files, diff.decode(errors="replace")))
+    shown = diff_of(set(paths), files, diff.decode(errors="replace"))
+    weakening = _weakening(state)
+    return EditedTests(state.snapshot.tree, paths, shown, weakening.output if weakening else "")

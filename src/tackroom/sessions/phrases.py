@@ -7,7 +7,7 @@ from tackroom.core.units import format_duration, format_usd
 from tackroom.core.words import plural
 from tackroom.journal.state import State
 from tackroom.record.showing import verdict_text
-from tackroom.sessions.result import Result
+from tackroom.sessions.result import Pending, Result
 
 
 def standing_text(result: Result[Any]) -> str:
@@ -31,6 +31,11 @@ def call_text(tool: str, arguments: dict[str, Any]) -> str:
         if isinstance(arguments.get(name), str) and "." not in tool:
             return f"{tool} {arguments[name]}"
     return f"{tool} {json.dumps(arguments, ensure_ascii=False)}"
+
+
+def is_install(item: Pending) -> bool:
+    """Whether it asks to run a setup step on the agent's files. A program's own tool may have the same name."""
+    return item.tool == "install" and item.arguments.keys() == {"command", "hosts", "files", "content"}
 
 
 def cost_text(result: Result[Any]) -> str:

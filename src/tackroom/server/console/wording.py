@@ -12,6 +12,7 @@ from tackroom.control.rights import Caller
 from tackroom.core.messages import own_words
 from tackroom.core.units import format_usd
 from tackroom.record.page.view import Tone
+from tackroom.sessions.phrases import is_install
 from tackroom.sessions.result import Result
 
 _NOT_ASCII = re.compile(r"[^\n\t -~]")
@@ -87,5 +88,6 @@ def audits(caller: Caller) -> bool:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    each.__name__: each for each in (exact, as_json, as_text, headline, standing, from_now, usd, administers, audits)
+    each.__name__: each
+    for each in (exact, as_json, as_text, headline, standing, from_now, usd, administers, audits, is_install)
 }
