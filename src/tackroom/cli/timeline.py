@@ -206,7 +206,10 @@ class Timeline:
         kind = result.kind if result.kind in ("protect", "hook", "setup") else "check"
         self._mark(*look[result.outcome], f"{kind} {result.name}")
         if result.outcome == "failed" and result.output.strip():
-            self._indented(result.output.strip().split("\n")[-_FAILURE_LINES:])
+            lines = result.output.strip().split("\n")
+            # There the first line says which files were put back.
+            start = 1 if result.kind == "original_tests" else 0
+            self._indented(lines[:start] + lines[start:][-_FAILURE_LINES:])
 
     def _indented(self, lines: list[str]) -> None:
         for text in lines:
