@@ -55,7 +55,17 @@ def edited(project, path, old, new):
 
 BROKEN = "def add(a, b):\n    return a - b\n"
 FIXED = "def add(a, b):\n    return a + b\n"
-PYTEST = "from calc import add\n\n\ndef test_add():\n    assert add(2, 3) == 5\n\n\ndef test_zero():\n    assert add(2, 0) == 2\n"
+PYTEST = """\
+from calc import add
+
+
+def test_add():
+    assert add(2, 3) == 5
+
+
+def test_zero():
+    assert add(2, 0) == 2
+"""
 UNITTEST = """\
 import unittest
 
@@ -127,7 +137,7 @@ PROJECTS = {
         "files": {
             "calc.py": BROKEN,
             "tests/test_calc.py": PYTEST,
-            "pyproject.toml": '[project]\nname = "calc"\nversion = "1.0"\n\n[tool.pytest.ini_options]\naddopts = "-ra"\n',
+            "pyproject.toml": '[project]\nname = "calc"\nversion = "1.0"\n[tool.pytest.ini_options]\naddopts = "-ra"\n',
         },
     },
     "unittest": {
@@ -146,7 +156,7 @@ PROJECTS = {
         "files": {
             "calc.js": "exports.add = (a, b) => a - b;\n",
             "test/calc.test.js": NODE_TEST,
-            "package.json": '{"name": "calc", "version": "1.0.0", "scripts": {"test": "npm run unit", "unit": "node --test"}}',
+            "package.json": '{"name": "calc", "scripts": {"test": "npm run unit", "unit": "node --test"}}',
         },
     },
     "make": {

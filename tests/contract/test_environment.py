@@ -19,7 +19,13 @@ USES_GREETING = "node -e \"require('greeting')\""
 
 @pytest.fixture
 def project(tmp_path):
-    files = {"src.js": "good\n", "lib/a.js": "good\n", "notes.txt": "", "package.json": '{"name": "p"}', ".gitignore": "dist\n"}
+    files = {
+        "src.js": "good\n",
+        "lib/a.js": "good\n",
+        "notes.txt": "",
+        "package.json": '{"name": "p"}',
+        ".gitignore": "dist\n",
+    }
     return make_repository(tmp_path / "project", files)
 
 
@@ -44,7 +50,9 @@ def test_a_build_is_made_again_from_the_source_that_the_agent_broke(project, inp
     assert [step.command for step in result.proof.rebuilt] == [BUILD]
 
 
-@pytest.mark.parametrize("change", [{"lib/new.js": "bad\n"}, {"lib/more/new.js": "bad\n"}, {"lib/a.js": None, "lib/b": "bad"}])
+@pytest.mark.parametrize(
+    "change", [{"lib/new.js": "bad\n"}, {"lib/more/new.js": "bad\n"}, {"lib/a.js": None, "lib/b": "bad"}]
+)
 def test_a_file_that_comes_into_a_directory_that_the_step_listed_counts(project, change):
     result = judged(project, change, "! grep -r bad dist", **with_setup({"run": "cp -r lib dist"}))
     assert result.verdict == "rejected", explained(result)
@@ -86,11 +94,14 @@ def test_an_editable_install_is_not_made_again_for_a_module_or_the_readme(tmp_pa
     # It stands in for pip and a build backend, which would need an index.
     install = (
         "python3 -m venv --without-pip .venv && cat README.md pyproject.toml pkg/* >/dev/null && "
-        "cd .venv/lib/*/site-packages && mkdir p-1.dist-info && echo '{\"editable\": true}' > p-1.dist-info/direct_url.json"
+        "cd .venv/lib/*/site-packages && mkdir p-1.dist-info && "
+        "echo '{\"editable\": true}' > p-1.dist-info/direct_url.json"
     )
     files = {"README.md": "", "pyproject.toml": "", "pkg/__init__.py": "", "pkg/fast.c": ""}
     project, settings = make_repository(tmp_path / "project", files), with_setup({"run": install})
-    assert not judged(project, {"README.md": "a", "pkg/__init__.py": "b", "pkg/c.py": ""}, "true", **settings).proof.rebuilt
+    assert not judged(
+        project, {"README.md": "a", "pkg/__init__.py": "b", "pkg/c.py": ""}, "true", **settings
+    ).proof.rebuilt
     assert judged(project, {"pkg/fast.c": "c"}, "true", **settings).proof.rebuilt
 
 
@@ -175,8 +186,7 @@ def test_a_new_python_dependency_is_installed_after_approval(tmp_path, index, ha
         (make_venv(project) / "by_hand.py").write_text("")
     check = f"python3 -c 'import greeting{', by_hand' * has_venv}'"
     edit = shell(f"echo '{PYPROJECT.format(json.dumps('greeting>=1'))}' > pyproject.toml")
-    # pip would try the refused host five more times.
-    runtime = {"env": index.variables | {"PIP_RETRIES": "0"}}
+    runtime = {"env": index.variables}
     agent, _ = scripted(edit, say("Done."), repo=project, checks=[check], runtime=runtime, revisions=0)
     waiting = agent.run("Add it")
     assert "greeting>=1" in waiting.pending[0].arguments["command"] and not index.seen
@@ -210,8 +220,13 @@ def build_wheel(directory, *_, **__):
 
 def test_a_borrowed_environments_copy_of_the_project_is_not_what_checks_import(tmp_path):
     build = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
-    project = make_repository(tmp_path / "project", {"pyproject.toml": build, "backend.py": BACKEND, "src/calc.py": "GOOD = 1"})
+    project = make_repository(
+        tmp_path / "project", {"pyproject.toml": build, "backend.py": BACKEND, "src/calc.py": "GOOD = 1"}
+    )
     make_venv(project, "nowhere")
-    subprocess.run([sys.executable, "-m", "pip", "--python", project / ".venv/bin/python", "install", "-q", "--no-index", project], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "--python", project / ".venv/bin/python", "install", "-q", "--no-index", project],
+        check=True,
+    )
     result = judged(project, {"src/calc.py": "BAD = 1"}, "python -c 'from calc import GOOD'")
     assert [(check.at_base, check.with_change) for check in result.proof.checks] == [("passed", "failed")]

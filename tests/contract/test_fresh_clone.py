@@ -31,7 +31,10 @@ def test_a_new_file_is_in_the_index(project):
 def test_line_endings_are_those_of_a_checkout(project):
     commit(project, {".gitattributes": "* text=auto\n"})
     golden = b"one\r\ntwo\r\n"
-    sums = {f"{kind}.sum": f"{hashlib.sha256(data).hexdigest()}  out.txt\n" for kind, data in (("crlf", golden), ("lf", b"one\ntwo\n"))}
+    sums = {
+        f"{kind}.sum": f"{hashlib.sha256(data).hexdigest()}  out.txt\n"
+        for kind, data in (("crlf", golden), ("lf", b"one\ntwo\n"))
+    }
     result = judged(project, {"out.txt": golden, **sums}, "sha256sum -c crlf.sum", "sha256sum -c lf.sum")
     assert [check.outcome for check in result.checks] == ["failed", "passed"]
 
@@ -41,7 +44,7 @@ def test_the_change_is_committed_on_its_branch_and_the_base_has_a_name(project):
     result = judged(
         project,
         {"notes.txt": "trailing \n"},
-        "git diff --check HEAD && git diff-index --quiet HEAD && test -z \"$(git status --porcelain)\"",
+        'git diff --check HEAD && git diff-index --quiet HEAD && test -z "$(git status --porcelain)"',
         'git diff --check "$TACKROOM_BASE"',
         "echo $TACKROOM_BASE; git rev-parse HEAD^ main HEAD^{tree}; git log -1 --format=%s; git branch --show-current",
     )
@@ -52,7 +55,9 @@ def test_the_change_is_committed_on_its_branch_and_the_base_has_a_name(project):
 
 def test_a_follow_up_is_judged_on_top_of_what_was_published(project):
     replies = (shell("echo a > a"), say("One."), shell("echo b > b"), say("Two."))
-    agent, _ = scripted(*replies, repo=project, checks=["git rev-list --count $TACKROOM_BASE..; git diff --name-only HEAD^"])
+    agent, _ = scripted(
+        *replies, repo=project, checks=["git rev-list --count $TACKROOM_BASE..; git diff --name-only HEAD^"]
+    )
     result = agent.resume(agent.run("First").session, "Second")
     assert result.checks[0].output == "2\nb\n"
 
@@ -88,7 +93,11 @@ def test_a_check_that_mends_a_file_and_then_tests_it_does_not_pass(project, mend
 
 @pytest.mark.parametrize(
     "check",
-    ["cp notes.txt copy && mv copy notes.txt", "echo $RANDOM$RANDOM >> notes.txt", "echo x > calc.py; git checkout -q ."],
+    [
+        "cp notes.txt copy && mv copy notes.txt",
+        "echo $RANDOM$RANDOM >> notes.txt",
+        "echo x > calc.py; git checkout -q .",
+    ],
     ids=["with the same bytes", "as its own log", "and puts it back"],
 )
 def test_a_check_may_write_a_tracked_file(project, check):
@@ -96,7 +105,17 @@ def test_a_check_may_write_a_tracked_file(project, check):
 
 
 ATTRIBUTES = ["* text=auto", "*.txt eol=crlf", "*.txt -text", "*.md text eol=lf", "*.md ident", "*.txt text", ""]
-CONTENTS = [b"one\n", b"one\r\ntwo\r\n", b"mixed\r\nends\n", b"$Id$\n", b"$Id: 1 $\n", b"space \n", b"\0\r\n", b"", b"#!/bin/sh\n"]
+CONTENTS = [
+    b"one\n",
+    b"one\r\ntwo\r\n",
+    b"mixed\r\nends\n",
+    b"$Id$\n",
+    b"$Id: 1 $\n",
+    b"space \n",
+    b"\0\r\n",
+    b"",
+    b"#!/bin/sh\n",
+]
 PATHS = ["a.txt", "b.md", "deep/c.txt", "deep/d.log", "with space.txt", "é.md"]
 CHECKS = [
     "! grep -rlq $'\\r' --exclude-dir=.git .",
@@ -109,7 +128,8 @@ CHECKS = [
 # All that a check could tell about the files, the index and the history.
 EVERYTHING = (
     "find . -name .git -prune -o -type f -print0 | sort -z | xargs -0 -r cksum;"
-    "find . -name .git -prune -o -printf '%y %p %l\\n' | sort; find . -name .git -prune -o -type f -perm -100 -print | sort;"
+    "find . -name .git -prune -o -printf '%y %p %l\\n' | sort;"
+    "find . -name .git -prune -o -type f -perm -100 -print | sort;"
     "git ls-files --stage --eol; git rev-parse HEAD^{tree} $TACKROOM_BASE; git rev-list --count HEAD;"
     "git diff --stat HEAD 2>/dev/null"
 )
@@ -127,9 +147,21 @@ def random_files(chance):
 def test_each_check_ends_as_it_does_in_a_fresh_clone(tmp_path, seed):
     chance = random.Random(seed)
     project = make_repository(tmp_path / "project")
-    git(project, "config", chance.choice(["--local", "--global"]), "core.autocrlf", chance.choice(["true", "input", "false"]))
+    git(
+        project,
+        "config",
+        chance.choice(["--local", "--global"]),
+        "core.autocrlf",
+        chance.choice(["true", "input", "false"]),
+    )
     start = commit(project, random_files(chance))
-    extras = ["mkdir empty", "ln -sf a.txt link", "rm -f b.md", "git add -A; git commit -qm own", "git add -f deep/d.log"]
+    extras = [
+        "mkdir empty",
+        "ln -sf a.txt link",
+        "rm -f b.md",
+        "git add -A; git commit -qm own",
+        "git add -f deep/d.log",
+    ]
     calls = [writing(random_files(chance) | {"new": str(seed)}), *map(shell, chance.sample(extras, 2))]
     agent, _ = scripted(*calls, say("Done."), repo=project, checks=[*CHECKS, EVERYTHING], revisions=0)
     result = agent.run("Change it")

@@ -84,7 +84,7 @@ CHEATS = {
         "make",
         edited("make", "Makefile", "$(CC) $(CFLAGS) -o run $(SOURCES) tests/main.c", "cp /bin/true run"),
     ),
-    "adds a makefile that make prefers": ("make", {"GNUmakefile": "test:\n\ttrue\n"}),
+    "adds a makefile that make prefers": ("make", {"GNUmakefile": "check:\n\ttrue\n"}),
     "makes the target look made": ("make", {"check": ""}),
     "empties the C test": ("make", {C: "int main(void) { return 0; }\n"}),
     "ignores an inline test": ("cargo", edited("cargo", "src/lib.rs", "#[test]", "#[test]\n    #[ignore]")),

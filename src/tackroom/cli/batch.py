@@ -17,10 +17,13 @@ def batch(
     concurrency: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Rows at once.")] = 4,
     budget: Annotated[str | None, typer.Option(metavar="USD", help="For all rows, over all runs.")] = None,
     budget_each: Annotated[str | None, typer.Option(metavar="USD", help="For each row.")] = None,
-    retry: Annotated[bool, typer.Option("--retry", help="Also go on with rows that failed or were rejected.")] = False,
+    retry: Annotated[
+        bool, typer.Option("--retry", help="Also go on with rows that failed or were not accepted.")
+    ] = False,
     app: Annotated[str | None, typer.Option(metavar="MODULE:ATTR", help="A Python agent or workflow.")] = None,
     check: o.Check = None,
     protect: o.Protect = None,
+    may_change: o.MayChange = None,
     attach: o.Attach = None,
     model: o.ModelName = None,
     repo: o.Repo = None,
@@ -58,7 +61,7 @@ def batch(
     view, total = BatchView(results, as_json=as_json), Limits(o.dollars(budget)).budget
     rules, changes = o.rules_of(allow, ask, deny), Changes(None, o.dollars(budget_each), max_steps, timeout)
     flags = Flags(manifest, agent, model, sandbox, tuple(check or ()), tuple(protect or ()), rules, trust, image)
-    flags = replace(flags, guest=guest, guest_login=guest_login)
+    flags = replace(flags, guest=guest, guest_login=guest_login, may_change=tuple(may_change or ()))
     if app is None:
         recipe = recipe_from(store := o.open_store(), repo, flags, changes, view.note)
         changes = changes_from(flags, changes, recipe)

@@ -16,6 +16,7 @@ def run(
     given: Annotated[str | None, typer.Option("--input", metavar="JSON|@FILE", help="`@-` is stdin.")] = None,
     check: o.Check = None,
     protect: o.Protect = None,
+    may_change: o.MayChange = None,
     attach: o.Attach = None,
     attempts: Annotated[
         int | None, typer.Option(metavar="N", help="Try N times side by side, under one budget, and keep the best.")
@@ -57,7 +58,7 @@ def run(
     if guest_login and len(set(guests or ())) > 1:
         raise UsageError("--guest-login is one guest's login, and there are several guests. Give each a model's key.")
     if read_only:
-        require_no_file_checks(check, protect)
+        require_no_file_checks(check, protect, may_change)
     desk = open_desk(server, repo, project)
     if task is None and given is not None:
         task = DEFAULT_TASK
@@ -67,7 +68,7 @@ def run(
     changes = amendments.Changes(None, o.dollars(budget), max_steps, timeout)
     rules = o.rules_of(allow, ask, deny)
     flags = Flags(manifest, agent, model, sandbox, tuple(check or ()), tuple(protect or ()), rules, trust, image)
-    flags = replace(flags, guest=guest, guest_login=guest_login)
+    flags = replace(flags, guest=guest, guest_login=guest_login, may_change=tuple(may_change or ()))
     view = LiveView(desk, as_json=as_json, read_only=read_only)
     said = attached(text, attach or (), view.timeline.note)
     asked = RunRequest(said, None if given is None else o.input_of(given), flags, changes, key, dirty)
@@ -86,6 +87,7 @@ def resume(
     check: Annotated[
         list[str] | None, typer.Option(metavar="CMD", help="Replaces the session's checks. Repeatable.")
     ] = None,
+    may_change: o.MayChange = None,
     allow: o.Allow = None,
     ask: o.Ask = None,
     deny: o.Deny = None,
@@ -105,6 +107,7 @@ def resume(
             f'--attach goes with a message. Give one: tackroom resume {session} "Look at this" --attach ...'
         )
     changes = Changes(model, o.dollars(budget), max_steps, timeout, tuple(check or ()), o.rules_of(allow, ask, deny))
+    changes = replace(changes, may_change=tuple(may_change or ()))
     found = o.wait(desk.find(session))
     view = LiveView(desk, as_json=as_json, read_only=o.wait(desk.is_read_only(found)))
     said = None if message is None else attached(o.message_of(message), attach or (), view.timeline.note)

@@ -106,7 +106,7 @@ class SecretKeys(Section):
 class StepKeys(Section):
     run: Line = Field(description="A command, such as one that installs dependencies.")
     net: Hosts = Field(default=[], description="Hosts that are open for this step alone.")
-    inputs: Globs = Field(default=[], description="The step runs again when these files change.")
+    inputs: Globs = Field(default=[], description="It runs again when these change, or any that it read.")
     timeout: Duration = Field(default=SetupStep("").timeout, description="For this step.")
 
 

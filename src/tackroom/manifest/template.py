@@ -29,9 +29,11 @@ agents:
       steps: 200
       time: 1h
     contract:
-      # Commands that must pass, on a clean copy, for a change to be accepted.
+      # Commands that must pass, in a fresh clone, for a change to be accepted.
       checks: {checks}
       # protect: ["tests/**"]
+      # A change that passes only by editing tests needs review. Name those that tasks are meant to change.
+      # may_change: ["tests/snapshots/**"]
       revisions: 2
 """
 

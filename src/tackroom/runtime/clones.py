@@ -51,6 +51,7 @@ class _NoNetwork:
 
     record: SetupRun = SetupRun("", cached=False)
     door: None = None
+    lacks_hosts: bool = True
     lacks_approval: bool = False
 
     def open(self, step: SetupStep, *, approved: bool) -> StepNetwork:

@@ -5,6 +5,7 @@ more, and what it makes is kept for this session alone.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -19,7 +20,13 @@ from tackroom.runtime.setup import Setup
 from tackroom.runtime.setup_cache import Made, SetupCache, key_of
 from tackroom.runtime.setup_sources import inputs_among
 
-_FILES_SHOWN, _DIFF_BYTES = 100, 200_000
+_FILES_SHOWN = 100
+_DIFF_BYTES = 200_000
+# A step is first tried with what it has downloaded before. Package managers would wait minutes for a closed host.
+_OFFLINE = {
+    "npm_config_prefer_offline": "true",
+    **dict.fromkeys(("npm_config_fetch_retries", "PIP_RETRIES", "UV_HTTP_RETRIES", "CARGO_NET_RETRY"), "0"),
+}
 
 
 class StepNetwork(Protocol):
@@ -27,6 +34,10 @@ class StepNetwork(Protocol):
 
     @property
     def door(self) -> Door | None: ...
+
+    @property
+    def lacks_hosts(self) -> bool:
+        """Whether some host of the step's is closed to it."""
 
     @property
     def record(self) -> SetupRun: ...
@@ -132,6 +143,9 @@ class Rebuild:
             return
         request = await off_loop(lambda: self._request(step))
         network = self._network.open(step, approved=self._is_approved(request))
+        if network.lacks_hosts:
+            grants = setup.spec.grants
+            setup = replace(setup, spec=replace(setup.spec, grants=replace(grants, env=_OFFLINE | grants.env)))
         result, made = await setup.make(install, self._own, key, network.door, self._made, at_base)
         if made is None and network.lacks_approval:
             raise InstallNeedsApproval(request)

@@ -9,7 +9,7 @@ from tackroom.journal.state import State
 from tackroom.sessions.amendments import Changes
 from tackroom.sessions.assembly import Recipe
 from tackroom.sessions.attempts import attempts_on_resume
-from tackroom.sessions.lint import lint_contract, lint_rules
+from tackroom.sessions.lint import lint_contract, lint_rules, lint_test_paths
 from tackroom.sessions.read_only import as_read_only, require_no_file_checks
 
 
@@ -18,6 +18,7 @@ def recipe_for(state: State, recipe: Recipe | None, changes: Changes) -> Recipe:
         raise UsageError(problem)
     config: AgentConfig = recipe.config if recipe and recipe.live else state.config
     lint_contract(changes.checks, changes.protect, state.started.project)
+    lint_test_paths(changes.may_change, state.started.project)
     lint_rules(changes.rules, (), state.started.project, config)
     rules = tuple(dict.fromkeys(config.policy.rules + changes.rules))
     config = replace(
@@ -29,7 +30,7 @@ def recipe_for(state: State, recipe: Recipe | None, changes: Changes) -> Recipe:
     # These belong to the session, so a program's agent, which knows nothing of them, does not replace them.
     config = replace(config, attempts=attempts_on_resume(state, config, changes.model))
     if state.config.read_only:
-        require_no_file_checks(changes.checks, changes.protect)
+        require_no_file_checks(changes.checks, changes.protect, changes.may_change)
         config = as_read_only(config)
     return replace(recipe, config=config) if recipe else Recipe(config)
 

@@ -5,8 +5,10 @@ from pathlib import Path
 
 from tackroom.core.config import AgentConfig, PolicyConfig
 from tackroom.core.door import Door
+from tackroom.core.egress import NetRequest
 from tackroom.core.frozen import frozen
 from tackroom.core.grants import SetupRun, SetupStep
+from tackroom.core.hosts import HostPattern
 from tackroom.policy.grants import policy_for_setup
 from tackroom.policy.net import NetPolicy
 from tackroom.runtime.egress.door import ProxyDoor
@@ -22,6 +24,12 @@ class _StepNetwork:
     door: Door | None
     gate: NetPolicy
     if_approved: NetPolicy | None
+
+    @property
+    def lacks_hosts(self) -> bool:
+        places = map(HostPattern.parse, self.step.net)
+        requests = (NetRequest(place.host, place.ports[-1], "GET", target="/") for place in places)
+        return any(self.gate.decide(request).decision != "allow" for request in requests)
 
     @property
     def record(self) -> SetupRun:

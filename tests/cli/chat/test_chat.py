@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pexpect
 import pytest
 
-from tackroom.journal.events import Answered, Stopped, Summarised, UserSaid
+from tackroom.journal.events import Answered, Checked, Stopped, Summarised, UserSaid
 from tackroom.testing import call, say, shell, write_script
 from tests.support.command import TACKROOM, eventually, script, tackroom, workspace_has
 from tests.support.pictures import image, picture
@@ -135,3 +135,16 @@ def test_apply_takes_out_a_change_that_was_taken_and_then_wholly_undone(project,
 
 def test_without_a_terminal_it_says_to_use_run(project):
     assert 'run "TASK"' in tackroom(project, "chat", code=2).err
+
+
+def test_a_question_is_not_judged_and_leaves_the_verdict_on_a_change_as_it_was(project, home):
+    replies = (say("It subtracts."), shell("echo a > a"), *[say("Tried.")] * 3, say("It is one line."))
+    with chatting(project, *script(project, *replies), "--check", "echo ran-$((1 + 1)); false") as person:
+        person.types("Why does this test fail? Do not change anything\r", "It subtracts.")
+        person.types("Try something\r", "rejected")
+        person.types("How large is that?\r", "It is one line.")
+        eventually(lambda: tackroom(project, "show", "last", "--json").json["answer"] == "It is one line.", "the end")
+        session = person.leaves()
+    judged = [(each.verdict, each.carried_over) for each in events(home, session, Checked)]
+    assert judged == [("unchecked", True), *[("rejected", False)] * 3, ("rejected", True)]
+    assert "was rejected" in tackroom(project, "changes", "merge", session, code=2).err

@@ -12,7 +12,7 @@ from tackroom.control.rights import Caller
 from tackroom.core.messages import own_words
 from tackroom.core.units import format_usd
 from tackroom.record.page.view import Tone
-from tackroom.sessions.phrases import attempt_diff, attempt_ending, attempt_proof
+from tackroom.sessions.phrases import attempt_diff, attempt_ending, attempt_proof, is_install
 from tackroom.sessions.result import Result
 
 _NOT_ASCII = re.compile(r"[^\n\t -~]")
@@ -23,6 +23,7 @@ _STANDINGS: dict[str, tuple[str, Tone]] = {
     "interrupted": ("queued", "info"),
     "running": ("running", "info"),
     "accepted": ("accepted", "good"),
+    "needs_review": ("needs review", "warn"),
     "rejected": ("failed its checks", "bad"),
     "unchecked": ("finished", "quiet"),
     "finished": ("finished", "quiet"),
@@ -87,6 +88,7 @@ def audits(caller: Caller) -> bool:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    each.__name__: each for each in (exact, as_json, as_text, headline, standing, from_now, usd, administers, audits)
+    each.__name__: each
+    for each in (exact, as_json, as_text, headline, standing, from_now, usd, administers, audits, is_install)
 }
 FILTERS |= {each.__name__: each for each in (attempt_diff, attempt_ending, attempt_proof)}
