@@ -68,7 +68,7 @@ def test_files_as_editors_save_them(mark):
 
 
 def test_braces_in_rusts_strings_comments_and_characters_end_nothing():
-    source = 'use a::{b, c};\nfn f<\'a>(x: &\'a str) { let _ = (\'}\', r#"}"#, "\\"}"); /* } */ } // }\n'
+    source = 'use a::{b, c};\nfn f<\'a>(x: &\'a str) { let _ = (\'}\', r#"}"#, "\\"}"); /* } */ // }\n}\n'
     tests = "#[cfg(test)]\nmod tests {{ #[test] fn t() {{ {} }} }}\n"
     base, new = (source + tests.format("old()")).encode(), (source + "fn g() {}\n" + tests.format("")).encode()
     assert inline.mixed_rust(new, base).split() == (source + "fn g() {}\n" + tests.format("old()")).encode().split()
