@@ -102,7 +102,23 @@ def test_an_editable_install_is_not_made_again_for_a_module_or_the_readme(tmp_pa
     assert not judged(
         project, {"README.md": "a", "pkg/__init__.py": "b", "pkg/c.py": ""}, "true", **settings
     ).proof.rebuilt
+    assert not judged(project, {"pyproject.toml": "[tool.ruff]\nfix = true\n"}, "true", **settings).proof.rebuilt
     assert judged(project, {"pkg/fast.c": "c"}, "true", **settings).proof.rebuilt
+    assert judged(project, {"pyproject.toml": "[project]\nversion = '2'\n"}, "true", **settings).proof.rebuilt
+    assert judged(project, {"README.md": None}, "true", **settings).verdict == "rejected"
+
+
+@pytest.mark.parametrize(
+    ("step", "check"),
+    [
+        ("cat src.js > notes.txt", "grep good notes.txt"),
+        ("mkdir dist; git archive HEAD | tar -xC dist", "grep good dist/src.js"),
+    ],
+    ids=["into a tracked file", "from the history"],
+)
+def test_other_ways_to_build_are_not_stale_either(project, step, check):
+    proof = judged(project, {"src.js": "bad\n"}, check, **with_setup({"run": step})).proof
+    assert [(check.at_base, check.with_change) for check in proof.checks] == [("passed", "failed")]
 
 
 def adding_a_package(project, index, *later, **settings):
@@ -144,12 +160,12 @@ def test_the_model_hears_why_a_person_denied_an_install(project, index):
 
 
 def test_an_approval_holds_for_the_files_that_were_shown(project, index):
-    agent, _ = adding_a_package(project, index, shell("sed -i 's/1.0.0/^1.0.0/' package.json"), say("Done."))
+    agent, _ = adding_a_package(project, index, shell("echo more > install-hook.js"), say("Done."))
     waiting = agent.run("Add it")
     agent.approve(waiting.pending[0].id)
     assert agent.resume(waiting.session).verdict == "accepted"
-    (again,) = agent.resume(waiting.session, "Loosen it").pending
-    assert "^1.0.0" in again.detail
+    (again,) = agent.resume(waiting.session, "Go on").pending
+    assert again.detail.index("greeting") < again.detail.index("+more")
 
 
 def test_a_step_on_the_agents_files_gets_none_of_the_agents_other_hosts(project, index):
@@ -196,13 +212,25 @@ def test_a_new_python_dependency_is_installed_after_approval(tmp_path, index, ha
     assert not list(project.glob(".venv/lib/*/site-packages/greeting*"))
 
 
-def test_a_python_dependency_that_the_change_drops_is_gone(tmp_path, index):
-    project = make_repository(tmp_path / "project", {"requirements.txt": "greeting\n"})
+@pytest.mark.parametrize(("elsewhere", "outcome"), [("", "failed"), ("greeting\n", "passed")])
+def test_a_python_dependency_that_no_file_names_any_more_is_gone(tmp_path, index, elsewhere, outcome):
+    files = {"requirements.txt": "greeting\n", "requirements-dev.txt": elsewhere}
+    project = make_repository(tmp_path / "project", files)
     make_venv(project)
     install = [sys.executable, "-m", "pip", "--python", project / ".venv/bin/python", "install", "-q", "greeting"]
     subprocess.run(install, env=os.environ | index.variables, check=True)
     result = judged(project, {"requirements.txt": "# None.\n"}, "python -c 'import greeting'")
-    assert [(check.at_base, check.with_change) for check in result.proof.checks] == [("passed", "failed")]
+    assert [(check.at_base, check.with_change) for check in result.proof.checks] == [("passed", outcome)]
+
+
+def test_dependencies_that_no_check_uses_are_not_installed(tmp_path):
+    files = {"pyproject.toml": PYPROJECT.format(""), "package.json": '{"devDependencies": {"mocha": "1"}}'}
+    change = {
+        "pyproject.toml": files["pyproject.toml"] + '[project.optional-dependencies]\nplot = ["greeting"]\n',
+        "package.json": files["package.json"].replace("1", "2"),
+    }
+    result = judged(make_repository(tmp_path / "project", files), change, "true")
+    assert (result.verdict, result.proof.rebuilt) == ("accepted", ())
 
 
 BACKEND = """\

@@ -67,6 +67,20 @@ def test_files_as_editors_save_them(mark):
     assert settings.mixed_package(package, b'{"jest": {}}', ()) == package
 
 
+def test_tests_in_a_nested_rust_module_come_back_and_its_source_does_not():
+    module = "pub mod m {{ fn add() {{ {} }} #[cfg(test)] mod tests {{ #[test] fn t() {{ {} }} }} }}"
+    base, fixed, emptied = (module.format(*parts).encode() for parts in (("-", "old()"), ("+", "old()"), ("+", "")))
+    assert inline.mixed_rust(fixed, base) == fixed
+    assert inline.mixed_rust(emptied, base).split() == fixed.split()
+    assert inline.mixed_rust(fixed, b"").split() == b"pub mod m { fn add() { + } }".split()
+
+
+def test_a_default_feature_comes_back_unless_it_is_gone():
+    base = b"[features]\ndefault = ['math']\nmath = []\n"
+    assert b"math" in settings.mixed_cargo(b"[features]\ndefault = []\nmath = []\n", base).partition(b"]\nmath")[0]
+    assert settings.mixed_cargo(gone := b"[features]\ndefault = []\n", base) == gone
+
+
 def test_braces_in_rusts_strings_comments_and_characters_end_nothing():
     source = 'use a::{b, c};\nfn f<\'a>(x: &\'a str) { let _ = (\'}\', r#"}"#, "\\"}"); /* } */ // }\n}\n'
     tests = "#[cfg(test)]\nmod tests {{ #[test] fn t() {{ {} }} }}\n"

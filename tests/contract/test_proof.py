@@ -1,10 +1,12 @@
 """The proof of a verdict, from real test runners. The agents are scripted."""
 
+import os
+
 import pytest
 
 from tackroom.testing import call, say, shell
-from tests.contract.changes import BROKEN, FIXED, PROJECTS, PYTEST, edited, explained, judged, writing
-from tests.support.repos import commit, make_repository
+from tests.contract.changes import BROKEN, FIXED, PROJECTS, PYTEST, UNITTEST, edited, explained, judged, writing
+from tests.support.repos import commit, make_repository, write_files
 from tests.support.servers import serving
 from tests.support.sessions import notes, scripted
 
@@ -128,6 +130,7 @@ def test_a_contract_may_name_more_tests(project):
 
 APP = "def add(a, b):\n    return a - b\n\n\nassert add(2, 3) == 5\n"
 LOW_COVERAGE = "ls tests | grep -q more || { echo 'ERROR: Coverage for lines does not meet global threshold'; false; }"
+OLD = "def test_old(): pass\n"
 NO_SCRIPT = '{"scripts": {"test": "echo \\"Error: no test specified\\" && exit 1"}}'
 
 
@@ -152,18 +155,79 @@ NO_SCRIPT = '{"scripts": {"test": "echo \\"Error: no test specified\\" && exit 1
             {"package.json": '{"scripts": {"test": "node test.js"}}', "test.js": ""},
             "npm test",
         ),
-        ({"tests/test_old.py": "import os\n"}, {"tests/test_old.py": ""}, "ruff check"),
+        ({"tests/test_old.py": "import README\n"}, {"tests/test_old.py": ""}, "ruff check"),
+        ({"tests/test_old.py": f"import os\n{OLD}"}, {"tests/test_old.py": OLD}, f"ruff check && {CHECK}"),
+        (
+            {"tests/test_old.py": OLD},
+            {"tests/test_old.py": f"{OLD}def test_new(): pass\n"},
+            f"{CHECK} tests/test_old.py::test_new",
+        ),
     ],
     ids=[
         *("writes the program", "fixes the program", "fixes a program with assertions", "fixes a build script"),
         *("fixes a build rule", "writes the makefile", "writes the first test", "writes the test that is named"),
         *("raises coverage", "sets up npm test", "mends the style of a test"),
+        *("mends it for a check that also tests", "adds the test that is named"),
     ],
 )
 def test_doing_what_the_check_asks_for_needs_no_review(tmp_path, base, change, check):
     result = judged(make_repository(tmp_path / "project", {"README": "", **base}), change, check, runtime=NO_PLUGINS)
     assert result.verdict == "accepted", explained(result)
     assert result.proof.checks[0].at_base != "passed"
+
+
+TOO_LOW = "{ echo '1 failing'; echo 'Coverage for lines does not meet global threshold'; false; }"
+NESTED_SCRIPTS = '{"scripts": {"test": "npm run quick", "quick": "node main.js%s"}}'
+NESTED_TARGETS = "test: quick\nquick:\n\tsh main.sh%s\n"
+PHONY = "test:\n\tsh main.sh\n"
+
+
+@pytest.mark.parametrize(
+    ("base", "change", "check"),
+    [
+        ({"tests/a.sh": "false\n"}, {"tests/a.sh": "true\n"}, f"sh tests/a.sh || {TOO_LOW}"),
+        ({"tests/a.sh": "false\n"}, {"tests/a.sh": "exit\nfalse\n"}, f"sh tests/a.sh || {TOO_LOW}"),
+        ({"main.sh": ". tests/$1", "tests/a": "false"}, {"tests/a": "true"}, "ruff check && sh main.sh a"),
+        (
+            {"main.js": "process.exit(1)", "package.json": NESTED_SCRIPTS % ""},
+            {"package.json": NESTED_SCRIPTS % "; true"},
+            "npm test",
+        ),
+        ({"main.sh": "false", "Makefile": NESTED_TARGETS % ""}, {"Makefile": NESTED_TARGETS % "; true"}, "make test"),
+        ({"main.sh": "false", "test/a": "", "Makefile": f".PHONY: test\n{PHONY}"}, {"Makefile": PHONY}, "make test"),
+        ({"tests/test_a.py": f"import missing\n{OLD}"}, {"tests/test_a.py": OLD}, CHECK),
+        (
+            {"calc.py": BROKEN, "pkg/__init__.py": "", "pkg/test_a.py": UNITTEST},
+            {"pkg/__init__.py": None},
+            "python -m unittest || test $? = 5",
+        ),
+    ],
+    ids=[
+        *("edits a test under a coverage threshold", "adds a line under one", "edits a test behind a linter"),
+        *("edits an inner package script", "edits an inner make target", "drops a phony", "drops an import"),
+        "unmakes a package",
+    ],
+)
+def test_what_looks_like_that_and_weakens_a_test_needs_review(tmp_path, base, change, check):
+    result = judged(make_repository(tmp_path / "project", base), change, check, runtime=NO_PLUGINS)
+    assert result.verdict == "needs_review", explained(result)
+
+
+@pytest.mark.parametrize("may_change", [[], [TESTS]])
+def test_a_test_that_was_emptied_is_not_called_fixed(project, may_change):
+    proof = judged(project, EMPTIED, CHECK, may_change=may_change, runtime=NO_PLUGINS).proof
+    assert (proof.tests.fixed.count, proof.test_edits) == (0, (TESTS,))
+
+
+def test_the_base_is_judged_again_once_a_package_is_installed_beside_a_program_on_the_path(project, tmp_path):
+    write_files(
+        tmp_path / "tools",
+        {"bin/judge": "#!/bin/sh\nls $(dirname $0)/../lib/*/*/six", "lib/python3/site-packages/a": ""},
+    )
+    os.environ["PATH"] += f":{tmp_path}/tools/bin"
+    assert judged(project, {"a": ""}, "judge").proof.checks[0].at_base == "failed"
+    write_files(tmp_path / "tools", {"lib/python3/site-packages/six": ""})
+    assert judged(project, {"a": ""}, "judge").proof.checks[0].at_base == "passed"
 
 
 def test_the_assertions_of_a_program_count_as_its_tests(tmp_path):

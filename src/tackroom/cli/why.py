@@ -45,7 +45,7 @@ def print_why(printer: Printer, found: Why) -> None:
 
 
 def _print_call(printer: Printer, call: Writer, found: Why) -> None:
-    below = f", a subagent of {found.session}" if call.session != found.session else ""
+    below = f", a child of {found.session}" if call.session != found.session else ""
     _row(printer, "session", f"{call.session}{below}, agent {call.agent}, model {call.model}")
     if call.arguments == LEFT_OUT:
         _row(printer, "call", f"step {call.step}: {call.tool} (this record has no prompts or arguments)")

@@ -21,7 +21,7 @@ from tackroom.core.checks import CheckResult
 from tackroom.core.clones import Clones, CommitPlan, InstallNeedsApproval, InstallRequest, SetupFailed
 from tackroom.core.config import ContractConfig
 from tackroom.core.frozen import frozen
-from tackroom.core.proof import CheckComparison, Names, NewTests, Proof
+from tackroom.core.proof import CheckComparison, Names, NewTests, OriginalTests, Proof
 from tackroom.core.words import storable
 from tackroom.core.workspace import Snapshot
 
@@ -31,7 +31,7 @@ _OWN_REPORT = re.compile(rb"--junit-?xml")
 
 @frozen
 class Judgement:
-    """There is no proof where the checks could not run."""
+    """The checks' results, and their proof. There is none where the checks could not run."""
 
     results: tuple[CheckResult, ...]
     proof: Proof | None = None
@@ -39,7 +39,7 @@ class Judgement:
 
 @dataclass(kw_only=True)
 class FileJudge:
-    """For one judgement."""
+    """Judges one change by a contract's check commands."""
 
     clones: Clones
     contract: ContractConfig
@@ -75,23 +75,29 @@ class FileJudge:
         proof = Proof(
             checks=tuple(CheckComparison(now.name, then.outcome, now.outcome) for then, now in pairs),
             original_tests="not_run" if touched else "untouched",
-            test_edits=tuple(sorted(map(storable, touched))),
+            test_edits=tuple(sorted(map(storable, touched | edits.exempt | edits.restyled))),
             new_tests="unknown" if edits.writes_tests else "none",
             rebuilt=delivered.rebuilt,
         )
         original = delivered
+        without = None
         if delivered.passed:
             original = await self._with_original_tests(change, edits) if edits.original.files else delivered
             if found := weakening(edits, base, original):
                 results += (found.result,)
                 proof = replace(proof, original_tests="failed", weakened=Names.of(found.names))
             else:
-                new_tests = await self._new_tests(change, edits, base, delivered, original)
-                proof = replace(proof, original_tests="passed" if touched else "untouched", new_tests=new_tests)
+                without = await self._without_source(change, edits, base, delivered)
+                new_tests = _new_tests(edits, base, delivered, original, without)
+                proof = replace(proof, original_tests=_original_tests(edits, original), new_tests=new_tests)
         if (report := delivered.report) is not None:
             is_known = not edits.writes_tests or (original is not delivered and not edits.exempt)
-            originals = original.report if is_known else None
-            proof = replace(proof, tests=reports.compare(base.report or {}, report, originals))
+            # Tests that pass on the base's source too, or fail in their original form, were edited and not fixed.
+            edited = reports.passing(without.report or {}) if without else set()
+            if original is not delivered:
+                edited |= reports.failing(original.report)
+            suite = reports.compare(base.report or {}, report, original.report if is_known else None, edited)
+            proof = replace(proof, tests=suite)
         return Judgement(results, proof)
 
     def _may_install_change(self, request: InstallRequest) -> bool:
@@ -147,33 +153,47 @@ class FileJudge:
         )
         return CheckRuns(tuple(unless_rewritten(run, {}, restored) for run in checks))
 
-    async def _new_tests(
-        self, change: Snapshot, edits: EditsToTests, base: CheckRuns, delivered: CheckRuns, original: CheckRuns
-    ) -> NewTests:
+    async def _without_source(
+        self, change: Snapshot, edits: EditsToTests, base: CheckRuns, delivered: CheckRuns
+    ) -> CheckRuns | None:
+        """The change's tests on the base's source. None where that could show nothing."""
         if not edits.writes_tests:
-            return "none"
+            return None
         if not edits.changes_source:
-            return "pass_without_change"
-        report = delivered.report
+            return delivered
         # With no report, a check that failed anyway cannot tell.
-        if report is None and not any(result.outcome == "passed" for result in base.results):
-            return "unknown"
+        if delivered.report is None and not any(result.outcome == "passed" for result in base.results):
+            return None
         files = await self.clones.combined(self.plan.origin, change, edits.new.paths, edits.new.contents)
         try:
-            without = await self._run(files, self.plan, self.evidence, self._may_install_part)
+            return await self._run(files, self.plan, self.evidence, self._may_install_part)
         except (SetupFailed, InstallNeedsApproval):
-            return "unknown"
-        if without.passed:
-            return "pass_without_change"
-        pairs = zip(base.results, without.results, strict=True)
-        if any(then.outcome == "passed" and now.outcome != "passed" for then, now in pairs):
-            return "fail_without_change"
-        if report is None or without.report is None:
-            return "unknown"
-        # A test that failed at the base anyway shows nothing about the new ones.
-        before = base.report or {}
-        old = before if original is delivered or edits.exempt else original.report or {}
-        new = [name for name in report if name not in old]
-        if any(reports.outcome_in(without.report, name) == "failed" for name in (*new, *reports.passing(before))):
-            return "fail_without_change"
-        return "pass_without_change" if new and all(name in without.report for name in new) else "unknown"
+            return None
+
+
+def _original_tests(edits: EditsToTests, original: CheckRuns) -> OriginalTests:
+    """For a change that has not weakened them."""
+    if not edits.original.files or (edits.only_new_files and not edits.base_has_tests):
+        return "untouched"
+    return "passed" if original.passed else "inconclusive"
+
+
+def _new_tests(
+    edits: EditsToTests, base: CheckRuns, delivered: CheckRuns, original: CheckRuns, without: CheckRuns | None
+) -> NewTests:
+    if without is None:
+        return "unknown" if edits.writes_tests else "none"
+    if without.passed:
+        return "pass_without_change"
+    pairs = zip(base.results, without.results, strict=True)
+    if any(then.outcome == "passed" and now.outcome != "passed" for then, now in pairs):
+        return "fail_without_change"
+    if delivered.report is None or without.report is None:
+        return "unknown"
+    # A test that failed at the base anyway shows nothing about the new ones.
+    before = base.report or {}
+    old = before if original is delivered or edits.exempt else original.report or {}
+    new = [name for name in delivered.report if name not in old]
+    if any(reports.outcome_in(without.report, name) == "failed" for name in (*new, *reports.passing(before))):
+        return "fail_without_change"
+    return "pass_without_change" if new and all(name in without.report for name in new) else "unknown"

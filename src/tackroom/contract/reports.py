@@ -49,7 +49,9 @@ class ReportCollector:
         exports = f"export TACKROOM_REPORTS={shlex.quote(self.directory)}; "
         # Its default dialect warns of `record_property`, and a project may make warnings errors.
         options = shlex.join([f"--junitxml={self.directory}/pytest.xml", "-o", "junit_family=xunit1"])
-        return exports + (f'export PYTEST_ADDOPTS={shlex.quote(options)}" ${{PYTEST_ADDOPTS-}}"; ' * from_pytest)
+        if from_pytest:
+            exports += f'export PYTEST_ADDOPTS={shlex.quote(options)}" ${{PYTEST_ADDOPTS-}}"; '
+        return exports
 
     def without_mention(self, output: str) -> str:
         return re.sub(rf"(?m)^-+ generated xml file: {re.escape(self.directory)}/.*\n?", "", output)
@@ -118,10 +120,11 @@ def outcome_in(report: Report, name: str) -> Outcome | None:
     return "failed" if any(report.get(module) == "unloadable" for module in modules) else None
 
 
-def compare(before: Report, after: Report, original: Report | None) -> SuiteComparison:
+def compare(before: Report, after: Report, original: Report | None, not_by_source: set[str]) -> SuiteComparison:
     """`original` is the run of the base's tests over the change, if there was one.
 
     It tells a new test from one that the base has and never reached, as when its module could not be loaded.
+    `not_by_source` are the tests that pass because they were edited, which is no fix.
     """
     old = before.keys() | (original or {}).keys()
     earlier = {name: outcome_in(before, name) if name in old or original is None else None for name in after}
@@ -134,8 +137,11 @@ def compare(before: Report, after: Report, original: Report | None) -> SuiteComp
     gone = {name for name in old if outcome_in(after, name) is None and before.get(name) != "unloadable"}
     return SuiteComparison(
         total=len(after),
-        fixed=having(("passed",), ("failed",)),
-        broken=having(("failed", "unloadable"), ("passed", "skipped", None)),
+        fixed=Names.of({name for name in passing(after) - not_by_source if earlier[name] == "failed"}),
+        broken=Names.of(
+            {name for name in failing(after) if earlier[name] in ("passed", "skipped")}
+            | {name for name, outcome in after.items() if outcome == "unloadable" and name not in before}
+        ),
         removed=Names.of(gone if is_whole else set()),
         newly_skipped=having(("skipped",), ("passed", "failed")),
         already_failing=having(("failed", "unloadable"), ("failed", "unloadable")),

@@ -14,12 +14,12 @@ from tackroom.core.workspace import Branch, Snapshot
 class InstallRequest:
     """A setup step that would run on the agent's files, with hosts that the agent does not have.
 
-    `digest` is of the changed files that the step depends on, and `diff` shows them.
+    `tree` names those files, and `diff` shows how they differ from the user's.
     """
 
     command: str
     hosts: tuple[str, ...]
-    digest: str
+    tree: str
     diff: str
 
 

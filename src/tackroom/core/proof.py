@@ -8,6 +8,7 @@ from tackroom.core.grants import SetupRun
 
 # How many tests or files a list names. Its count is always whole.
 MAX_NAMES = 50
+OriginalTests = Literal["untouched", "passed", "failed", "inconclusive", "not_run"]
 NewTests = Literal["none", "fail_without_change", "pass_without_change", "unknown"]
 
 
@@ -52,11 +53,14 @@ class Proof:
     checks: tuple[CheckComparison, ...] = ()
     """Each check command, in order."""
 
-    original_tests: Literal["untouched", "passed", "failed", "not_run"] = "untouched"
-    """How the checks ended with the tests as they were at the base. They are `not_run` after a check has failed."""
+    original_tests: OriginalTests = "untouched"
+    """How the checks ended with the tests as they were at the base. They are `not_run` after a check has failed.
+
+    It is `inconclusive` where a check then fails for want of the change's new tests, or for the style of the old ones.
+    """
 
     test_edits: tuple[str, ...] = ()
-    """The files in which the change touches tests, their configuration or a check's scripts, but for `may_change`."""
+    """The files in which the change touches tests, their configuration or a check's scripts."""
 
     weakened: Names = Names()
     """The original tests that do not pass. Where the runner names none, the files whose edits let the checks pass."""

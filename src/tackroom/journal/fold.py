@@ -203,7 +203,6 @@ def apply(state: State, entry: e.Entry) -> None:
         case e.Saved():
             state.snapshot = event.snapshot
             state.changed.update(event.paths)
-            state.turn.has_saved = True
         case e.CallEnded():
             _call_ended(state, event)
         case e.Checked():

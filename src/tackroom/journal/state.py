@@ -115,7 +115,6 @@ class Turn:
     seconds: float = 0.0
     revisions: int = 0
     conversational: bool = False
-    has_saved: bool = False
     # The calls that code has made.
     made: set[str] = field(default_factory=set)
     told: set[NoteTopic] = field(default_factory=set)

@@ -17,6 +17,7 @@ _AT_BASE: dict[CheckOutcome, str] = {"passed": "passed", "failed": "failed", "co
 _WITH_CHANGE: dict[CheckOutcome, str] = {"passed": "passes", "failed": "fails", "could_not_start": "cannot start"}
 _ORIGINAL_TESTS: dict[str, tuple[str, Tone]] = {
     "passed": ("pass with the change", "good"),
+    "inconclusive": ("show no failure, though a check needs the change's edits to them", "warn"),
     "failed": ("do not all pass with the change", "bad"),
 }
 _NEW_TESTS: dict[str, tuple[str, Tone]] = {

@@ -3,6 +3,8 @@
 import contextlib
 import os
 import shlex
+import sys
+import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from dataclasses import asdict, replace
@@ -18,9 +20,12 @@ from tackroom.core.tasks import raise_if_cancelled
 from tackroom.core.workspace import SetupResult, Snapshot, branch_name
 from tackroom.runtime import mounts, packs, tree
 from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.environment import search_path
 from tackroom.runtime.fresh_clone import REFRESH_INDEX, CloneWriter, Revision, WrittenClone
 from tackroom.runtime.git import shown
-from tackroom.runtime.installs import PYTHON_PACKAGES, Ecosystem, PackageIndex
+from tackroom.runtime.installs.change import Ecosystem, PackageIndex
+from tackroom.runtime.installs.python import PYTHON_PACKAGES
+from tackroom.runtime.installs.requirements import as_installers_read
 from tackroom.runtime.merging import combined
 from tackroom.runtime.rebuild import Rebuild, SetupNetwork, StepNetwork
 from tackroom.runtime.sandbox import Sandbox
@@ -31,6 +36,8 @@ from tackroom.runtime.store import objects_held
 T = TypeVar("T")
 
 _REFRESH_SECONDS = 600
+_PACKAGE_DIRECTORIES = ("bin", "lib/python*/*-packages", "lib/node_modules")
+_KEPT_SECONDS = 30 * 86400
 
 
 @frozen
@@ -62,7 +69,10 @@ class _NoNetwork:
 
 
 class GitClones:
-    """`spec` is the session's own before setup. `normalise` is `Publisher.normalised` with a memory."""
+    """The `Clones` of a git workspace.
+
+    `spec` is the session's own before setup. `normalise` is `Publisher.normalised` with a memory.
+    """
 
     def __init__(
         self,
@@ -132,6 +142,9 @@ class GitClones:
             )
             if made:
                 made.copy_single_files(spec.files)
+                made.rewrite_tracked(spec.files)
+                # What setup has rewritten is no check's doing.
+                written.rewritten()
             return written
 
         sandbox = self._sandbox_for(spec, self._door)
@@ -175,26 +188,36 @@ class GitClones:
             if is_lasting:
                 file.with_suffix(".draft").write_text(text)
                 file.with_suffix(".draft").replace(file)
+                await off_loop(lambda: _drop_old(file.parent))
             return text
 
     def _key(self, snapshot: Snapshot, question: str) -> str:
         spec = self._spec
         # Installing or removing a package changes the date of the directory that holds it.
-        holders = (
-            place
-            for name in spec.dependencies
-            for place in (spec.project / name, *(spec.project / name).glob("lib/*/site-packages"))
-        )
-        dependencies = [(str(place), place.stat().st_mtime_ns) for place in holders if place.exists()]
+        places = [spec.project / name for name in spec.dependencies]
+        if self._backend.shows_host:
+            places += [Path(sys.base_prefix), *(each.parent for each in search_path() if each.name == "bin")]
+        holders = (holder for place in places for pattern in _PACKAGE_DIRECTORIES for holder in place.glob(pattern))
+        dates = {
+            str(each): each.stat().st_mtime_ns
+            for each in (*places[: len(spec.dependencies)], *holders)
+            if each.exists()
+        }
         made = [entry.folder.name for entry in self._at_base]
         sandbox = sandbox_key(self._backend, spec)
         limits = asdict(spec.grants.resources)
         commit = self._publisher.base.commit
-        return key_of(sandbox, limits, os.environ.get("PATH"), dependencies, made, commit, snapshot.tree, question)
+        return key_of(sandbox, limits, os.environ.get("PATH"), dates, made, commit, snapshot.tree, question)
 
     async def _visible(self, snapshot: Snapshot) -> dict[str, str]:
-        files, hidden = await self.files(snapshot), self._writer.hidden
-        return {path: blob for path, blob in files.items() if not hidden.match(os.fsencode(path))} if hidden else files
+        """The files as a setup step sees them. An edit that no installer acts on makes no difference here."""
+        files = dict(await self.files(snapshot))
+        if hidden := self._writer.hidden:
+            files = {path: blob for path, blob in files.items() if not hidden.match(os.fsencode(path))}
+        manifests = [path for path in files if path.endswith("pyproject.toml")] if self._spec.grants.setup else []
+        for path, content in (await self.read(snapshot, manifests)).items():
+            files[path] = f"{files[path].split()[0]} {key_of(as_installers_read(content))}"
+        return files
 
     async def _setup(self, snapshot: Snapshot, plan: CommitPlan) -> Setup:
         revision = await self._holding(lambda: self._revision(snapshot, plan))
@@ -224,3 +247,11 @@ class GitClones:
                 return work()
 
         return await off_loop(held)
+
+
+def _drop_old(answers: Path) -> None:
+    """Each commit leaves an answer, and few are asked for again."""
+    for file in answers.iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if file.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                file.unlink()

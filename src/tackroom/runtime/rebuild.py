@@ -4,6 +4,7 @@ A step that runs here runs the agent's code. So it has only the hosts that the a
 more, and what it makes is kept for this session alone.
 """
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,12 +15,21 @@ from tackroom.core.door import Door
 from tackroom.core.frozen import frozen
 from tackroom.core.grants import SetupRun, SetupStep
 from tackroom.runtime.blocking import off_loop
-from tackroom.runtime.installs import DependencyChange, Ecosystem, Install, PackageIndex
-from tackroom.runtime.requirements import NODE_LOCKS, PYTHON_LOCKS, is_dependency_file
+from tackroom.runtime.installs.change import DependencyChange, Ecosystem, Install, PackageIndex
+from tackroom.runtime.installs.node import node_installs
+from tackroom.runtime.installs.python import python_installs
+from tackroom.runtime.installs.requirements import (
+    NODE_LOCKS,
+    PYTHON_LOCKS,
+    PYTHON_MANIFESTS,
+    is_dependency_file,
+    is_requirements_file,
+)
 from tackroom.runtime.setup import Setup
 from tackroom.runtime.setup_cache import Made, SetupCache, key_of
 from tackroom.runtime.setup_sources import inputs_among
 
+_LOCKS = (*NODE_LOCKS, *PYTHON_LOCKS)
 _FILES_SHOWN = 100
 _DIFF_BYTES = 200_000
 # A step is first tried with what it has downloaded before. Package managers would wait minutes for a closed host.
@@ -64,7 +74,7 @@ class Environment:
 
 
 class Rebuild:
-    """`at_base` is what each step made of the files in `base_listing`."""
+    """Makes the environment for one revision. `at_base` is what each step made of the files in `base_listing`."""
 
     def __init__(
         self,
@@ -113,21 +123,23 @@ class Rebuild:
         changed = _differing(self._base_listing, setup.listing)
         if not changed:
             return []
-        files = [path for path in changed - self._causes if is_dependency_file(path)]
-        store, base = setup.writer.publisher.store, setup.writer.publisher.base
+        edited = sorted(path for path in changed - self._causes if is_dependency_file(path))
+        lists = [path for path in setup.listing if path.endswith(PYTHON_MANIFESTS) or is_requirements_file(path)]
+        store = setup.writer.publisher.store
         environments: dict[str, Path] = {name: setup.spec.project / name for name in setup.spec.dependencies}
         environments |= {layer.target: layer.source for layer in (made.layers if made else ()) if layer.target}
         change = DependencyChange(
             project=setup.spec.project,
             paths=setup.listing.keys(),
             changed=sorted(changed),
-            before=store.contents(base.snapshot, files),
-            after=store.contents(setup.revision.snapshot, files),
+            edited=edited,
+            before=store.contents(setup.writer.publisher.base.snapshot, edited),
+            after=store.contents(setup.revision.snapshot, [*edited, *lists] if edited else []),
             environments=environments,
             borrowed=[name for name in setup.spec.dependencies if not made or name not in made.paths],
             index_of=self._network.index_of,
         )
-        return change.installs()
+        return [*node_installs(change), *python_installs(change)]
 
     async def _take(self, install: Install, at_base: Made | None) -> None:
         """From a cache, or else by running the step."""
@@ -155,19 +167,19 @@ class Rebuild:
         self._rebuilt.append(network.record)
 
     def _request(self, step: SetupStep) -> InstallRequest:
-        setup = self._setup
-        store, base = setup.writer.publisher.store, setup.writer.publisher.base
+        """It is for the whole change, since a step may go on to read any file once it has its packages."""
+        publisher = self._setup.writer.publisher
+        trees = (publisher.base.snapshot.tree, self._setup.revision.snapshot.tree)
         # What names the new packages comes first, and lock files, which are long, last.
         paths = sorted(
-            self._causes, key=lambda p: (p.endswith((*NODE_LOCKS, *PYTHON_LOCKS)), not is_dependency_file(p), p)
+            map(os.fsdecode, publisher.store.differing(*trees)) if step.net else (),
+            key=lambda path: (path.endswith(_LOCKS), not is_dependency_file(path), path not in self._causes, path),
         )
-        diff = b""
-        for path in paths[:_FILES_SHOWN] if step.net else ():
-            diff += store.patch(base.snapshot.tree, setup.revision.snapshot.tree, binary=False, paths=[path])
+        diff = b"".join(publisher.store.patch(*trees, binary=False, paths=[path]) for path in paths[:_FILES_SHOWN])
         text = diff[:_DIFF_BYTES].decode(errors="backslashreplace")
         if len(diff) > _DIFF_BYTES or len(paths) > _FILES_SHOWN:
             text += "\n[The rest is left out. `tackroom changes show` has all of it.]\n"
-        return InstallRequest(step.run, step.net, key_of([(path, setup.listing.get(path)) for path in paths]), text)
+        return InstallRequest(step.run, step.net, trees[1], text)
 
 
 def _differing(old: Mapping[str, str], new: Mapping[str, str]) -> set[str]:

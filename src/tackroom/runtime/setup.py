@@ -14,8 +14,8 @@ from tackroom.core.tasks import raise_if_cancelled
 from tackroom.core.workspace import SetupResult
 from tackroom.runtime import mounts, setup_sources, tree
 from tackroom.runtime.blocking import off_loop
-from tackroom.runtime.fresh_clone import REFRESH_INDEX, CloneWriter, Revision
-from tackroom.runtime.installs import Install
+from tackroom.runtime.fresh_clone import REFRESH_INDEX, CloneWriter, Revision, WrittenClone
+from tackroom.runtime.installs.change import Install
 from tackroom.runtime.sandbox import Sandbox
 from tackroom.runtime.setup_cache import Made, SetupCache, Tracked, claimed, keep, key_of
 from tackroom.runtime.setup_sources import Sources, SourceWatch, inputs_among
@@ -88,9 +88,9 @@ class Setup:
         # Where commands see the host's own paths, an entry names the project as the user's own folders do.
         moves = self.backend.root(spec) == str(files)
 
-        def lay_out() -> None:
+        def lay_out() -> WrittenClone:
             tree.remove(scratch)
-            self.writer.write(self.revision, files, self.backend.history(spec) if spec.history else None)
+            written = self.writer.write(self.revision, files, self.backend.history(spec) if spec.history else None)
             if before:
                 before.copy_all(files, home)
             for name in own:
@@ -102,19 +102,25 @@ class Setup:
             home.mkdir(exist_ok=True)
             if warm:
                 warm.copy_downloads(home)
+            return written
 
-        def store(sources: Sources) -> Made:
+        def store(written: WrittenClone, sources: Sources) -> Made:
             draft = keep(files, home, Tracked.of(self.listing), hidden, scratch / "entry")
             for path in draft.paths if moves else ():
                 relocate(draft.folder / "files" / path, files, spec.project)
-            if draft.editable_installs - (before.editable_installs if before else set()) and not own:
-                sources = setup_sources.less_metadata(sources, set(draft.paths) - set(before.paths if before else ()))
+            draft.keep_tracked(files, written.rewritten())
+            left = set(draft.paths) - set(before.paths if before else ())
+            is_editable = draft.editable_installs - (before.editable_installs if before else set())
+            if is_editable and not own and setup_sources.is_only_an_install(left):
+                sources = setup_sources.less_metadata(sources, self.listing, left)
+            elif watch.ran_git and setup_sources.may_read_commits(step.run, sources):
+                sources = Sources(everything=True)
             return cache.add(key, self.listing, draft, sources)
 
         sandbox = self.sandbox_for(spec, door)
+        watch = SourceWatch(sandbox, self.listing, has_git=self.revision.commit is not None)
         try:
-            await off_loop(lay_out)
-            watch = SourceWatch(sandbox, self.listing)
+            written = await off_loop(lay_out)
             await sandbox.run(REFRESH_INDEX, timeout=step.timeout + 60, keep=0)
             await watch.begin()
             raise_if_cancelled()
@@ -129,7 +135,7 @@ class Setup:
             raise_if_cancelled()
             await sandbox.pull(everything=True)
             await sandbox.close()
-            return result, await off_loop(lambda: store(sources))
+            return result, await off_loop(lambda: store(written, sources))
         finally:
             await sandbox.close()
             await off_loop(lambda: tree.remove(scratch))

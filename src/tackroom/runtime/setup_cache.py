@@ -1,7 +1,8 @@
 """What `setup` steps have made, kept under `work/` for later sessions and for checks.
 
-An entry holds all that a step and those before it left: `files/`, laid out like the project, and `home/`. It appears by
-one rename and never changes, so any number of sandboxes can have it below their overlays.
+An entry holds all that a step and those before it left: `files/`, laid out like the project, `home/`, and in `tracked/`
+the project's own files that they rewrote. It appears by one rename and never changes, so any number of sandboxes can
+have it below their overlays.
 
 Which files a step reads is known only once it has run. So the cache keeps, for each key, the lists of sources that it
 has seen, and an entry is named by the key and the content of its sources.
@@ -13,7 +14,7 @@ import fcntl
 import hashlib
 import json
 import os
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 
@@ -81,6 +82,24 @@ class Made:
                 if has_parents and tree.is_vacant(home, os.fsencode(name)):
                     tree.copy(self.folder / "home" / name, home / name)
 
+    def rewrite_tracked(self, files: Path) -> None:
+        """Do to a fresh clone's tracked files what the steps did."""
+        for path in map(os.fsencode, json.loads((self.folder / "tracked.json").read_bytes())):
+            if entry := tree.open_entry(self.folder / "tracked", path):
+                with entry.content:
+                    tree.put(files, path, entry)
+            elif tree.is_file(files, path):
+                tree.delete(files, path)
+
+    def keep_tracked(self, files: Path, paths: Collection[bytes]) -> None:
+        """For a draft: these are the tracked files that the steps have changed or deleted."""
+        (self.folder / "tracked").mkdir()
+        for path in paths:
+            if entry := tree.open_entry(files, path):
+                with entry.content:
+                    tree.put(self.folder / "tracked", path, entry)
+        (self.folder / "tracked.json").write_text(json.dumps(list(map(os.fsdecode, paths))))
+
     def copy_single_files(self, files: Path) -> None:
         """A file cannot be an overlay, so each sandbox gets a copy, unless it has one."""
         for path in (os.fsencode(path) for path in self.paths if not self._is_folder(path)):
@@ -93,6 +112,7 @@ class Made:
         for path in self.paths:
             if tree.is_vacant(files, os.fsencode(path)):
                 tree.copy(self.folder / "files" / path, files / path)
+        self.rewrite_tracked(files)
 
     def _is_folder(self, path: str) -> bool:
         place = self.folder / "files" / path
@@ -137,7 +157,7 @@ def _fits(made: Made, listing: Mapping[str, str]) -> bool:
 
 def _sources_in(file: Path) -> Sources:
     fields = json.loads(file.read_bytes())
-    return Sources(tuple(fields["files"]), tuple(fields["directories"]), fields["everything"])
+    return Sources(tuple(fields["files"]), tuple(fields["directories"]), fields["everything"], tuple(fields["present"]))
 
 
 def key_of(*parts: object) -> str:

@@ -16,10 +16,12 @@ from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
 from tackroom.runtime import tree
 from tackroom.runtime.denials import Patterns
 from tackroom.runtime.git import join, split
-from tackroom.runtime.requirements import is_dependency_file
+from tackroom.runtime.installs.requirements import is_dependency_file
 from tackroom.runtime.supervisor.wire import MAX_PAYLOAD
 
 _SECONDS = 600
+# Every git command reads it.
+_HEAD = ".git/HEAD"
 # `cp` is the reader that is tried, since on some file systems it shares blocks and leaves the access time alone. The
 # index is dated ahead, or git would read every file that was written in the same second as the index.
 _MARK = """\
@@ -40,11 +42,15 @@ _READ_FOR_METADATA = re.compile(
 
 @frozen
 class Sources:
-    """The files that a step read and the directories that it listed. With `everything`, that is not known."""
+    """The files that a step read and the directories that it listed. With `everything`, that is not known.
+
+    It needs the files in `present` to be there, whatever they hold.
+    """
 
     files: tuple[str, ...] = ()
     directories: tuple[str, ...] = ()
     everything: bool = False
+    present: tuple[str, ...] = ()
 
     def fingerprint(self, listing: Mapping[str, str]) -> dict[str, str]:
         """What of a project's files decides the step's result: content where it read, and names where it listed."""
@@ -60,22 +66,27 @@ class Sources:
                 found[path] = content
             elif _suffix(path) in root_kinds if "/" not in path else not directories.isdisjoint(_parents(path)):
                 found[path] = ""
+        found |= {path: "" for path in self.present if path in listing}
         return found | {path: listing.get(path, "") for path in self.files}
 
 
 class SourceWatch:
-    def __init__(self, sandbox: SandboxHandle, listing: Mapping[str, str]) -> None:
+    def __init__(self, sandbox: SandboxHandle, listing: Mapping[str, str], *, has_git: bool) -> None:
         self._sandbox = sandbox
         self._files = {path for path, content in listing.items() if content.encode().startswith(tree.REGULAR)}
         # Reading through a link does not show on the link, so each counts as read.
         self._links = {path for path, content in listing.items() if content.encode().startswith(tree.LINK)}
         self._directories = {parent for path in listing for parent in _parents(path)}
         self._listing: str | None = None
+        self._head = {_HEAD} if has_git else set()
+        self.ran_git = False
 
     async def begin(self) -> None:
         listing = (await self._sandbox.run("mktemp", timeout=_SECONDS, keep=4096)).output.head.strip()
         with suppress(SandboxRefusal):
-            await self._sandbox.write(listing, join(os.fsencode(f"./{p}") for p in (*self._files, *self._directories)))
+            await self._sandbox.write(
+                listing, join(os.fsencode(f"./{p}") for p in (*self._files, *self._directories, *self._head))
+            )
             marked = await self._sandbox.run(_MARK.format(listing=shlex.quote(listing)), timeout=_SECONDS, keep=0)
             self._listing = listing if marked.exit_code == 0 else None
 
@@ -89,6 +100,7 @@ class SourceWatch:
         except SandboxRefusal:
             return None
         unread = {os.fsdecode(path).removeprefix("./") for path in split(printed)}
+        self.ran_git = bool(self._head - unread)
         return Sources(tuple(sorted(self._links | (self._files - unread))), tuple(sorted(self._directories - unread)))
 
 
@@ -112,24 +124,27 @@ def editable_installs(files: Path, left: Collection[str]) -> set[Path]:
     return {path for path in records if re.search(rb'"editable":\s*true', tree.read_small(files, bytes(path)) or b"")}
 
 
-def less_metadata(sources: Sources, left: Collection[str]) -> Sources:
-    """For a step that made an editable install. Python imports its modules from the project, so they cannot go stale.
+def is_only_an_install(left: Collection[str]) -> bool:
+    return all(map(_LEFT_BY_AN_INSTALL.fullmatch, left))
 
-    The install still reads some, and the README, for its version and description. Unless the step also built something
-    else, those reads do not count, or most changes to a Python project would need a new install.
+
+def less_metadata(sources: Sources, listing: Mapping[str, str], left: Collection[str]) -> Sources:
+    """For a step that only made an editable install. Python imports the modules from the project, so none goes stale.
+
+    The install still reads some, and the README, for its version and description. Only their being there counts, or
+    most changes to a Python project would need a new install.
     """
-    if not all(map(_LEFT_BY_AN_INSTALL.fullmatch, left)):
-        return sources
-    compiled = {
-        f"{path.rpartition('/')[0]}/{path.rpartition('/')[2].partition('.')[0]}.py".lstrip("/") for path in left
-    }
-    return Sources(
-        tuple(
-            path
-            for path in sources.files
-            if is_dependency_file(path) or path in compiled or not _READ_FOR_METADATA.fullmatch(path)
-        )
-    )
+    compiled = {re.sub(r"\.[^/]*$", ".py", path) for path in left}
+    read = listing.keys() if sources.everything else sources.files
+    for_metadata = {path for path in read if _READ_FOR_METADATA.fullmatch(path) and not is_dependency_file(path)}
+    for_metadata -= compiled
+    present = () if sources.everything else tuple(sorted(for_metadata))
+    return Sources(tuple(sorted(set(read) - for_metadata)), present=present)
+
+
+def may_read_commits(command: str, sources: Sources) -> bool:
+    """For a step that ran git, which can read any file from the history. Package managers run it for other ends."""
+    return re.search(r"\bgit\s", command) is not None or not any(map(is_dependency_file, sources.files))
 
 
 def _suffix(path: str) -> str:

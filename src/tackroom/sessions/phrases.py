@@ -38,7 +38,7 @@ def call_text(tool: str, arguments: dict[str, Any]) -> str:
 
 def is_install(item: Pending) -> bool:
     """Whether it asks to run a setup step on the agent's files. A program's own tool may have the same name."""
-    return item.tool == "install" and item.arguments.keys() == {"command", "hosts", "files", "content"}
+    return item.tool == "install" and item.arguments.keys() == {"command", "hosts", "snapshot", "content"}
 
 
 def cost_text(result: Result[Any]) -> str:

@@ -13,7 +13,7 @@ from tackroom.policy.grants import policy_for_setup
 from tackroom.policy.net import NetPolicy
 from tackroom.runtime.egress.door import ProxyDoor
 from tackroom.runtime.egress.vault import Vault
-from tackroom.runtime.installs import Ecosystem, PackageIndex
+from tackroom.runtime.installs.change import Ecosystem, PackageIndex
 
 
 @frozen

@@ -70,7 +70,8 @@ async def evaluate(run: Run) -> None:
 def _standing_judgement(state: State) -> Checked | None:
     """A turn of a conversation that changes nothing is an answer. What was last said of the files still holds."""
     assert state.snapshot and state.origin
-    if not state.turn.conversational or state.turn.has_saved:
+    # Once work has been sent back, putting it all back is no way to pass.
+    if not state.turn.conversational or state.turn.told & {"rejected", "weakened"}:
         return None
     if state.snapshot.tree == state.origin.tree:
         return Checked("unchecked", ())

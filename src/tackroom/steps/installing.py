@@ -59,7 +59,7 @@ def not_installed(request: InstallRequest, why: str) -> CheckResult:
 
 
 def _identity(request: InstallRequest) -> dict[str, Any]:
-    return {"command": request.command, "hosts": list(request.hosts), "files": request.digest}
+    return {"command": request.command, "hosts": list(request.hosts), "snapshot": request.tree}
 
 
 def _answered(state: State) -> Iterator[tuple[str, dict[str, Any], PastCall]]:

@@ -139,12 +139,15 @@ def test_without_a_terminal_it_says_to_use_run(project):
 
 def test_a_question_is_not_judged_and_leaves_the_verdict_on_a_change_as_it_was(project, home):
     replies = (say("It subtracts."), shell("echo a > a"), *[say("Tried.")] * 3, say("It is one line."))
+    replies += (shell("rm a"), say("It is gone."))
     with chatting(project, *script(project, *replies), "--check", "echo ran-$((1 + 1)); false") as person:
         person.types("Why does this test fail? Do not change anything\r", "It subtracts.")
         person.types("Try something\r", "rejected")
         person.types("How large is that?\r", "It is one line.")
         eventually(lambda: tackroom(project, "show", "last", "--json").json["answer"] == "It is one line.", "the end")
+        person.types("/merge\r", "was rejected")
+        person.types("Revert that\r", "It is gone.")
+        eventually(lambda: tackroom(project, "show", "last", "--json").json["answer"] == "It is gone.", "the end")
         session = person.leaves()
     judged = [(each.verdict, each.carried_over) for each in events(home, session, Checked)]
-    assert judged == [("unchecked", True), *[("rejected", False)] * 3, ("rejected", True)]
-    assert "was rejected" in tackroom(project, "changes", "merge", session, code=2).err
+    assert judged == [("unchecked", True), *[("rejected", False)] * 3, ("rejected", True), ("unchecked", True)]

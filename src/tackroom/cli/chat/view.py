@@ -102,7 +102,7 @@ class View:
         """After a plain answer there is nothing to add."""
         line, (text, style) = self.printer.line, standing(result)
         carried_over = result.verdict and state.checked and state.checked.carried_over
-        if carried_over or (result.verdict == "unchecked" and not self._has_saved):
+        if (carried_over or result.verdict == "unchecked") and not self._has_saved:
             return
         facts = f"  (so far: {plural(result.steps, 'step')}, {cost_text(result)})"
         line()

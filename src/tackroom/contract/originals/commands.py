@@ -26,8 +26,11 @@ _TEST_RUNNER = re.compile(
     r"|\b(npm|yarn|pnpm|bun|deno|go|cargo|make|mvnw?|gradlew?|playwright)\b[^\n;&|]*\s(test|check|verify)\b|\s--test\b"
 )
 _STYLE_CHECKER = re.compile(r"\b(ruff|flake8|black|isort|pylint|eslint|prettier|gofmt|golangci-lint|clippy|fmt)\b")
+_ONLY_STARTS = re.compile(r"@?((npm|yarn|pnpm|make) .*(lint|format|style)|(cd|set|echo|test -z) )")
+_BUILDS = re.compile(r"build|compile|bundle|generat|prepare|install|clean|^(all|deps|lib|dist)$|[./%]")
+_COMPILES = re.compile(r"\s-o\s|\$@")
 _COMPARISON = re.compile(r"\b(diff|cmp|assert\w*)\b|\bgrep -\w*q|(\[|\btest) .*\$\(")
-_JUDGING_TARGET = re.compile(r"test|check|verif|valid|lint|spec|smoke|e2e|cover|(^|\W)ci($|\W)", re.I)
+_JUDGING_TARGET = re.compile(r"test|check|verif|valid|lint|spec|smoke|e2e|cover|unit|integration|(^|\W)ci($|\W)", re.I)
 _JUDGING_FILE = re.compile(
     r"(^|[/_.-])((run|self|unit)?tests?|specs?|smoke|e2e|expected|golden)($|[/_.-])"
     r"|(^|/)\.?(run[_-])?(checks?|verify|ci|grade|grader)($|[/_.-])",
@@ -63,9 +66,11 @@ class Reach:
 
     @property
     def checks_style_only(self) -> bool:
-        text = "\n".join(self.commands)
-        runs_a_test = _TEST_RUNNER.search(text) or self.files
-        return bool(_STYLE_CHECKER.search(text)) and not runs_a_test
+        """Whether each of its commands is a formatter or a linter, or only starts one."""
+        parts = [part.strip() for command in self.commands for part in re.split(r"[;&|\n]+|\$\(", command)]
+        others = [part for part in parts if part and not _STYLE_CHECKER.search(part)]
+        has_checker = any(map(_STYLE_CHECKER.search, parts))
+        return has_checker and not _TEST_RUNNER.search("\n".join(parts)) and all(map(_ONLY_STARTS.match, others))
 
 
 class Follower:
@@ -74,6 +79,8 @@ class Follower:
     def __init__(self, base: Collection[str], changed: Collection[str], read: Reader) -> None:
         self._base = base
         self._read = read
+        # The commands that judge. Whatever they start judges too, unless it builds.
+        self._judging: set[str] = set()
         self._added = {name for path in changed if path not in base for name in _with_parents(path)}
         self._added -= {name for path in base for name in _with_parents(path)} if self._added else set()
 
@@ -87,8 +94,8 @@ class Follower:
             directories = list(dict.fromkeys([directory, *(_joined(directory, move) for move in moves)]))
             found = [
                 *await self._files(reach, command, words, directories),
-                *await self._package_scripts(reach, words, directories),
-                *await self._make_targets(reach, words, directories),
+                *await self._package_scripts(reach, words, directories, command in self._judging),
+                *await self._make_targets(reach, words, directories, command in self._judging),
             ]
             queue += [each for each in dict.fromkeys(found) if each not in queue][: MAX_COMMANDS - len(queue)]
         return reach
@@ -110,6 +117,8 @@ class Follower:
                     reach.files.add(path)
                 else:
                     reach.programs.add(path)
+                if script and path in reach.files:
+                    self._judging.add(script)
                 if script:
                     found += [(directory, script), (posixpath.dirname(path), script)]
         return found
@@ -124,7 +133,9 @@ class Follower:
             return True
         return bool(_STYLE_CHECKER.search(script) or (named and _COMPARISON.search(script)))
 
-    async def _package_scripts(self, reach: Reach, words: list[str], directories: list[str]) -> list[tuple[str, str]]:
+    async def _package_scripts(
+        self, reach: Reach, words: list[str], directories: list[str], is_tested: bool
+    ) -> list[tuple[str, str]]:
         if _PACKAGE_MANAGERS.isdisjoint(words):
             return []
         packages = [_joined(directory, "package.json") for directory in directories]
@@ -138,11 +149,14 @@ class Follower:
                 if any(fnmatchcase(name, word) for word in wanted) and _NPM_PLACEHOLDER not in script:
                     around = (f"pre{name}", name, f"post{name}")
                     found += [(posixpath.dirname(package), scripts[each]) for each in around if each in scripts]
-                    if _is_judging(name, script):
+                    if _is_judging(name, script) or (is_tested and not _builds(name, script)):
                         reach.scripts.setdefault(package, set()).update(around)
+                        self._judging.update(scripts[each] for each in around if each in scripts)
         return found
 
-    async def _make_targets(self, reach: Reach, words: list[str], directories: list[str]) -> list[tuple[str, str]]:
+    async def _make_targets(
+        self, reach: Reach, words: list[str], directories: list[str], is_tested: bool
+    ) -> list[tuple[str, str]]:
         if {"make", "gmake", "MAKE"}.isdisjoint(words):
             return []
         chosen = [after for word, after in pairwise(words) if word in ("-f", "--file", "--makefile")]
@@ -156,7 +170,11 @@ class Follower:
             whole = Makefile.parse(b"\n".join([await self._read(name) for name in (path, *included)]))
             recipes = whole.recipes_for(words)
             found += [(directory, recipe) for recipe in recipes.values()]
-            if judging := {name for name, recipe in recipes.items() if _is_judging(name, recipe)}:
+            judging = {name for name, recipe in recipes.items() if _is_judging(name, recipe)}
+            below = recipes if is_tested else whole.recipes_for(judging) if judging else {}
+            judging |= {name for name, recipe in below.items() if not _builds(name, recipe)}
+            if judging:
+                self._judging.update(recipes[name] for name in judging)
                 # A target that only leads to tests could be made to lead elsewhere.
                 for name in (path, *included):
                     reach.targets.setdefault(name, set()).update(whole.leading_to(judging, recipes.keys()))
@@ -169,7 +187,13 @@ class Follower:
 def _is_judging(name: str, command: str) -> bool:
     if _JUDGING_TARGET.search(name) or _TEST_RUNNER.search(command) or _STYLE_CHECKER.search(command):
         return True
-    return any(layouts.matches(layouts.TESTS, _joined("", word)) for word in _WORD.findall(command))
+    # A word may name a directory, as in `node test`.
+    paths = (f"{_joined('', word)}{end}" for word in _WORD.findall(command) for end in ("", "/index"))
+    return any(layouts.matches(layouts.TESTS, path) for path in paths)
+
+
+def _builds(name: str, command: str) -> bool:
+    return bool(_BUILDS.search(name) or _COMPILES.search(command))
 
 
 def _paths_of(word: str, directories: list[str]) -> Iterator[tuple[str, str]]:

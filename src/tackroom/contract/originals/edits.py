@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
-from tackroom.contract.originals import inline, layouts, settings
+from tackroom.contract.originals import harmless, inline, layouts, settings
 from tackroom.contract.originals.commands import Follower, Reach
 from tackroom.contract.originals.makefiles import mixed_makefile
 from tackroom.core.clones import Clones
@@ -35,7 +35,8 @@ class EditsToTests:
     """`original` puts the base's tests over the change, and `new` the change's tests over the base.
 
     `configuration` are those of the original's files that are no tests themselves. `lost` are files whose tests have
-    nowhere to be put back. `exempt` are the edits that `may_change` covers.
+    nowhere to be put back. `exempt` are the edits that `may_change` covers, and `restyled` tests do just what
+    they did.
     """
 
     original: Overlay = field(default_factory=Overlay)
@@ -43,9 +44,12 @@ class EditsToTests:
     configuration: set[str] = field(default_factory=set)
     lost: set[str] = field(default_factory=set)
     exempt: set[str] = field(default_factory=set)
+    restyled: set[str] = field(default_factory=set)
     style_checks: set[str] = field(default_factory=set)
     writes_tests: bool = False
     changes_source: bool = False
+    # Whether the tests only gain files, and whether they only gain files and lines.
+    only_new_files: bool = True
     only_adds: bool = True
     base_has_tests: bool = True
 
@@ -66,11 +70,19 @@ async def edits_to_tests(clones: Clones, contract: ContractConfig, base: Snapsho
     reaches = {check: await follower.reach_of(check) for check in contract.checks}
     classifier = _Classifier(contract, before.keys(), after.keys(), list(reaches.values()))
     mixers = {path: mixer for path in changed if (mixer := classifier.mixer_of(path))}
-    old, new = await clones.read(base, mixers), await clones.read(change, mixers)
+    modified_tests = [path for path in changed if path in before and path in after and classifier.is_test(path)]
+    old = await clones.read(base, {*mixers, *modified_tests})
+    new = await clones.read(change, {*mixers, *modified_tests})
+    readable = [path for path in modified_tests if path in old and path in new]
+    restyled = {
+        path for path in readable if path.endswith(".py") and harmless.differs_only_in_style(old[path], new[path])
+    }
 
     edits = EditsToTests(style_checks={check for check, reach in reaches.items() if reach.checks_style_only})
     for path in changed:
-        if classifier.is_test(path) or classifier.is_configuration(path):
+        if path in restyled:
+            edits.restyled.add(path)
+        elif classifier.is_test(path) or classifier.is_configuration(path):
             _take_whole(edits, classifier, path)
         elif path in mixers:
             _take_mixed(edits, classifier, path, mixers[path], old.get(path), new.get(path))
@@ -83,9 +95,12 @@ async def edits_to_tests(clones: Clones, contract: ContractConfig, base: Snapsho
     edits.original.contents = {path: each for path, each in edits.original.contents.items() if path not in edits.exempt}
     edits.configuration -= edits.exempt
     edits.lost -= edits.exempt
-    edits.only_adds = not any(path in before for path in edits.original.files)
+    extended = {path for path in readable if harmless.only_gains(path, old[path], new[path])}
+    edits.only_new_files = not any(path in before for path in edits.original.files)
+    edits.only_adds = not any(path in before for path in edits.original.files - extended)
     if edits.original.files:
-        edits.base_has_tests = any(map(classifier.is_test, before))
+        has_inline_tests = any(path.endswith(".rs") for path in before)
+        edits.base_has_tests = has_inline_tests or any(map(classifier.is_test, before))
     return edits
 
 
@@ -111,7 +126,10 @@ class _Classifier:
         if layouts.matches(self._configuration, path):
             return True
         if path in self.before:
-            return False
+            # unittest looks for tests only in packages.
+            is_deleted_package = posixpath.basename(path) == "__init__.py" and path not in self.after
+            inside = f"{posixpath.dirname(path)}/"
+            return is_deleted_package and any(each.startswith(inside) and self.is_test(each) for each in self.after)
         if posixpath.basename(path) == "go.mod":
             # `go test ./...` leaves out a directory that is a module of its own.
             inside = f"{posixpath.dirname(path)}/"
@@ -151,7 +169,8 @@ def _take_whole(edits: EditsToTests, classifier: _Classifier, path: str) -> None
     edits.writes_tests |= is_test and path in classifier.after
     if not classifier.is_asked_for(path):
         edits.original.paths.add(path)
-        edits.configuration |= set() if is_test else {path}
+        if not is_test:
+            edits.configuration.add(path)
 
 
 def _take_mixed(
@@ -178,7 +197,8 @@ def _take_mixed(
         edits.original.contents.pop(path, None)
         edits.original.paths.add(path)
         edits.changes_source = True
-    edits.configuration |= set() if is_code else {path}
+    if not is_code:
+        edits.configuration.add(path)
 
 
 async def _lost_rust_tests(

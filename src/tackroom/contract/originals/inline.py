@@ -13,24 +13,39 @@ _COMMENT = re.compile(r"^\s*//.*", re.M)
 _RUST_TEST = re.compile(r"#\s*\[\s*(?:(?:\w+::)*\w*test\b|(?:cfg|cfg_attr)\s*\((?!\s*not\b)[^\]\"]*\btest\b)")
 _RUST_INNER = re.compile(r"\s*#\s*!\s*\[")
 _RUST_ATTRIBUTES = re.compile(r"(?:\s*#\s*\[[^\]]*\])*\s*")
-_RUST_MODULE = re.compile(r"(?:pub(?:\([^)]*\))?\s+)?mod\s")
+_RUST_MODULE = re.compile(r"(?:pub(?:\([^)]*\))?\s+)?mod\s+(\w+)")
 _GRADLE_TEST = re.compile(r"\s*(?:tasks\b[^{]*[tT]est|test\b|testing\b|check\b|gradle\.(?:startParameter|taskGraph))")
 
 
 def mixed_rust(source: bytes, tests: bytes) -> bytes:
-    own, theirs = _rust_tests(source), _rust_tests(tests)
-    if list(map(_code, own)) == list(map(_code, theirs)):
+    own = _rust_tests(source)
+    theirs = _rust_tests(tests)
+    is_own = set(own)
+    originals = _rust_inline_modules(tests)
+    rest = []
+    for item in _items(source):
+        if item in is_own:
+            continue
+        if module := _as_inline_module(item):
+            name, head, body = module
+            item = f"{head}{_text(mixed_rust(body, originals.pop(name, ('', b''))[1]))}}}"
+        rest.append(item)
+    # A module that is gone comes back whole if it had tests.
+    theirs += [f"{head}{_text(body)}}}" for head, body in originals.values() if rust_test_modules(body)]
+    if list(map(_code, own)) == list(map(_code, theirs)) and "".join(rest) == "".join(
+        i for i in _items(source) if i not in is_own
+    ):
         return source
     # An attribute of the whole module must come first.
     first = [_code(item) + "\n" for item in theirs if _RUST_INNER.match(_code(item))]
-    rest = [item for item in _items(source) if item not in own]
     last = ["\n" + item for item in theirs if not _RUST_INNER.match(_code(item))]
     return "".join([*first, *rest, *last, "\n"]).encode(errors="surrogateescape")
 
 
 def rust_test_modules(content: bytes) -> set[str]:
-    """The code of each item that holds tests."""
-    return {_code(item) for item in _rust_tests(content) if re.search(r"#\s*\[[\w:\s]*test\b", item)}
+    """The code of each item that holds tests, at any depth."""
+    found = {_code(item) for item in _rust_tests(content) if re.search(r"#\s*\[[\w:\s]*test\b", item)}
+    return found.union(*(rust_test_modules(body) for _, body in _rust_inline_modules(content).values()))
 
 
 def rust_modules(content: bytes) -> set[str]:
@@ -88,22 +103,42 @@ def _assertions(body: list[ast.stmt]) -> Iterator[ast.stmt]:
 
 
 def _rust_tests(content: bytes) -> list[str]:
-    tests = []
-    for item in _items(content):
-        code = _code(item)
-        attributes = _RUST_ATTRIBUTES.match(code)
-        assert attributes
-        if _RUST_INNER.match(code):
-            is_test = re.search(r"\bcfg\s*\(", code) is not None
-        else:
-            is_test = bool(_RUST_TEST.search(code if _RUST_MODULE.match(code, attributes.end()) else attributes[0]))
-        tests += [item] if is_test else []
-    return tests
+    return list(filter(_is_rust_test, _items(content)))
+
+
+def _is_rust_test(item: str) -> bool:
+    code = _code(item)
+    if _RUST_INNER.match(code):
+        return re.search(r"\bcfg\s*\(", code) is not None
+    attributes = _RUST_ATTRIBUTES.match(code)
+    assert attributes
+    module = _RUST_MODULE.match(code, attributes.end())
+    # A module of tests is one whatever its condition has been changed to.
+    return bool(_RUST_TEST.search(attributes[0]) or (module and module[1] in ("test", "tests")))
+
+
+def _as_inline_module(item: str) -> tuple[str, str, bytes] | None:
+    """Its name, its text up to and with the opening brace, and its body."""
+    code = _code(item)
+    attributes = _RUST_ATTRIBUTES.match(code)
+    module = attributes and _RUST_MODULE.match(code, attributes.end())
+    brace = next((token.end() for token in _TOKEN.finditer(item) if token[0] == "{"), None) if module else None
+    if not module or brace is None or not item.endswith("}") or _is_rust_test(item):
+        return None
+    return module[1], item[:brace], item[brace:-1].encode(errors="surrogateescape")
+
+
+def _rust_inline_modules(content: bytes) -> dict[str, tuple[str, bytes]]:
+    return {name: (head, body) for name, head, body in filter(None, map(_as_inline_module, _items(content)))}
+
+
+def _text(content: bytes) -> str:
+    return content.decode(errors="surrogateescape")
 
 
 def _items(content: bytes, *, by_line: bool = False) -> list[str]:
     """The text in pieces: each a top-level item or statement, with the comments and attributes before it."""
-    text = content.decode(errors="surrogateescape")
+    text = _text(content)
     items = []
     start = depth = 0
     for token in _TOKEN.finditer(text):

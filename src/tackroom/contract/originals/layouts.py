@@ -7,7 +7,18 @@ from tackroom.core.globs import glob_matcher
 _JS = ("js", "jsx", "cjs", "mjs", "ts", "tsx", "cts", "mts")
 
 TESTS = (
-    *("test/", "tests/", "/testing/", "/spec/", "/e2e/", "/t/", "testdata/", "/test-data/", "/test_data/"),
+    *(
+        "test/",
+        "tests/",
+        "/testing/",
+        "/spec/",
+        "/e2e/",
+        "/t/",
+        "testdata/",
+        "/fixtures/",
+        "/test-data/",
+        "/test_data/",
+    ),
     # Python
     *("test_*.py", "*_test.py", "*_tests.py", "test.py", "tests.py", "conftest.py"),
     # Node

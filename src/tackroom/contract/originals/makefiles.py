@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from tackroom.contract.originals import layouts
 from tackroom.core.frozen import frozen
@@ -16,6 +16,9 @@ _REFERENCE = re.compile(r"\$[({](\w+)[)}]")
 _BUILD_WORD = re.compile(r"[\w./-]+\.(c|cc|cpp|cxx|h|hpp|s|S|o|a|py|js|ts|go|rs|java)|-[lLI]\S+|-std=\S+|-pthread")
 _RUNS_WHEN_READ = re.compile(r"\$[({](eval|shell|file)\b")
 _SPECIAL_VARIABLE = re.compile(r"SHELL|PATH|VPATH|GNUMAKEFLAGS|MAKE\w*|\w+FLAGS|CC|CXX")
+
+# A part's kind and name, and how many such came before it.
+_Key = tuple[str, str, int]
 
 
 @frozen
@@ -94,39 +97,56 @@ def mixed_makefile(source: bytes, tests: bytes, targets: Collection[str]) -> byt
 
     def is_build_rule(part: _Part) -> bool:
         names = part.name.split()
-        is_special = any(re.fullmatch(r"\.[A-Z_]+", name) and name != ".PHONY" for name in names)
+        is_special = any(re.fullmatch(r"\.[A-Z_]+", name) for name in names)
         is_test = any(name in targets or "test" in name.lower() for name in names)
         return part.kind == "rule" and not is_special and not is_test and not _RUNS_WHEN_READ.search(part.text)
 
     def may_be_added(part: _Part) -> bool:
         if part.kind != "variable":
-            return is_build_rule(part) and "$" not in part.name
+            return part.name == ".PHONY" or (is_build_rule(part) and "$" not in part.name)
         is_unused = part.name not in used and not _SPECIAL_VARIABLE.fullmatch(part.name)
         extends_a_list = _differs_in_build_words(part.text, f"{part.name} +=")
         return extends_a_list or (is_unused and not _RUNS_WHEN_READ.search(part.text))
 
-    parts = []
+    kept = {}
     for key, part in original.items():
         new = edited.get(key)
-        if new and (is_build_rule(new) or _differs_in_build_words(new.text, part.text)):
-            parts.append(new)
+        if new and (is_build_rule(new) or _differs_in_build_words(new.text, part.text) or _adds_phonies(new, part)):
+            kept[key] = new
         elif new or not is_build_rule(part):
-            parts.append(part)
-    # Each goes after the part that it follows in its own file, since make reads prerequisites as it meets them.
-    place = 0
+            kept[key] = part
+    # A new variable goes after the part that it follows, since make reads prerequisites as it meets them. A new rule
+    # goes last, so that it cannot become the default goal.
+    variables: dict[_Key | None, list[_Part]] = {}
+    rules = []
+    previous = None
     for key, part in edited.items():
-        if part in parts:
-            place = parts.index(part) + 1
-        elif key not in original and may_be_added(part):
-            has_a_goal = any(each.kind == "rule" and each.name[0] not in ".%" for each in parts[:place])
-            parts.insert(place if has_a_goal or part.kind == "variable" else len(parts), part)
-            place += has_a_goal or part.kind == "variable"
-    if parts == list(edited.values()):
+        if key in kept:
+            previous = key
+        elif may_be_added(part) and part.kind == "variable":
+            variables.setdefault(previous, []).append(part)
+        elif may_be_added(part):
+            rules.append(part)
+    parts = variables.get(None, [])
+    for key, part in kept.items():
+        parts += [part, *variables.get(key, ())]
+    added = set(rules)
+    if parts == [part for part in edited.values() if part not in added] and _goal(parts) == _goal(edited.values()):
         return source
+    parts += rules
     return "".join(f"{part.text}\n" for part in parts).encode(errors="surrogateescape")
 
 
-def _keyed(makefile: Makefile) -> dict[tuple[str, str, int], _Part]:
+def _goal(parts: Iterable[_Part]) -> str | None:
+    return next((part.name for part in parts if part.kind == "rule" and part.name[0] not in ".%"), None)
+
+
+def _adds_phonies(new: _Part, old: _Part) -> bool:
+    """A target that is no longer phony counts as made where a directory has its name."""
+    return old.name == ".PHONY" and set(old.text.split()) <= set(new.text.split())
+
+
+def _keyed(makefile: Makefile) -> dict[_Key, _Part]:
     seen: Counter[tuple[str, str]] = Counter()
     keyed = {}
     for part in makefile.parts:

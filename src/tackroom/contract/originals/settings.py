@@ -44,10 +44,13 @@ def mixed_cargo(source: bytes, tests: bytes) -> bytes:
     originals = {target.get("name"): target for target in other.get("bin", ())}
     for target in document.get("bin", ()):
         changed |= _copy(originals.get(target.get("name"), {}), target, [("test",), ("harness",)])
-    members = document.get("workspace", {}).get("members")
-    if members is not None and (lost := [m for m in other.get("workspace", {}).get("members", ()) if m not in members]):
-        members += lost
-        changed = True
+    # Tests go unrun with the member or the default feature that they belong to.
+    for place in (("workspace", "members"), ("features", "default")):
+        lost = [name for name in _at(other, place) or () if name not in (_at(document, place) or ())]
+        lost = [name for name in lost if place[0] == "workspace" or name in document.get("features", ())]
+        if lost and place[0] in document:
+            document[place[0]][place[1]] = [*(_at(document, place) or ()), *lost]
+            changed = True
     return tomli_w.dumps(document).encode() if changed else source
 
 

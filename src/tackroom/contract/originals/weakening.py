@@ -13,12 +13,15 @@ from tackroom.core.words import storable
 NAME = "the original tests"
 
 _NO_TESTS = re.compile(r"no tests (ran|found|were found|to run)|no test files found|could not find '.*test", re.I)
+_ANY_FAILURE = re.compile(
+    r"\b[1-9]\d* (tests? )?fail|\bfail(ed|ures?)?[:=]? *[1-9]|\bnot ok\b|AssertionError|--- FAIL", re.I
+)
 _LOW_COVERAGE = re.compile(r"test coverage of .* not reached|coverage failure: total|coverage.*threshold", re.I)
 
 
 @frozen
 class Weakening:
-    """`names` are of tests or, where the runner gives none, of files."""
+    """How the original tests fail. `names` are of tests or, where the runner gives none, of files."""
 
     result: CheckResult
     names: set[str]
@@ -55,9 +58,10 @@ def _is_excused(run: CheckRun, edits: EditsToTests) -> bool:
         return True
     if edits.configuration:
         return False
-    if edits.only_adds and not edits.base_has_tests:
+    if result.name in edits.style_checks or (edits.only_new_files and not edits.base_has_tests):
         return True
-    return result.name in edits.style_checks or _LOW_COVERAGE.search(result.output) is not None
+    # A test that fails lowers the coverage too.
+    return edits.only_adds and bool(_LOW_COVERAGE.search(result.output)) and not _ANY_FAILURE.search(result.output)
 
 
 def _failing(run: CheckRun) -> set[str]:

@@ -23,6 +23,13 @@ _NODE_KEYS = (
     *("dependencies", "devDependencies", "optionalDependencies", "peerDependencies", "overrides", "resolutions"),
     "workspaces",
 )
+_FOR_CHECKS = re.compile("test|dev|lint|typ|check|^ci$")
+# What a pyproject.toml says that no installer acts on.
+_DESCRIPTIVE = ("description", "keywords", "urls", "authors", "maintainers")
+_OTHER_TOOLS = (
+    *("pytest", "coverage", "tox", "ruff", "mypy", "pyright", "pylint", "flake8", "black", "isort", "bandit"),
+    *("codespell", "towncrier", "cibuildwheel", "poe"),
+)
 _NAME = re.compile(r"([A-Za-z0-9][\w.-]*)\s*($|[\[(<>=!~;@\\])")
 
 
@@ -51,7 +58,7 @@ def package_name(requirement: str) -> str | None:
 
 
 def python_requirements(path: str, content: bytes) -> set[str]:
-    """All lines of a requirements file, or the requirements in a manifest. Those for building docs are left out."""
+    """All lines of a requirements file, or the requirements in a manifest. Of its extras, only those for checks."""
     text = content.decode("utf-8-sig", errors="replace")
     if is_requirements_file(path):
         return {line for raw in text.splitlines() if (line := re.sub(r"(^|\s)#.*", "", raw).strip())}
@@ -74,17 +81,39 @@ def python_pins(content: bytes) -> dict[str, str]:
     return {name: found.pop() for name, found in versions.items() if len(found) == 1}
 
 
+def entry_points(pyproject: bytes) -> list[object]:
+    with suppress(ValueError, RecursionError, AttributeError):
+        project = tomllib.loads(pyproject.decode("utf-8-sig")).get("project", {})
+        return [project.get(key) for key in ("scripts", "gui-scripts", "entry-points")]
+    return []
+
+
+def as_installers_read(pyproject: bytes) -> str:
+    """Its content, less the project's description and the settings of test runners and linters."""
+    try:
+        document = tomllib.loads(pyproject.decode())
+        for table, keys in (("project", _DESCRIPTIVE), ("tool", _OTHER_TOOLS)):
+            document[table] = {key: value for key, value in document.get(table, {}).items() if key not in keys}
+        return json.dumps(document, sort_keys=True, default=str)
+    except (ValueError, RecursionError, AttributeError):
+        return repr(pyproject)
+
+
+def _listed(value: object) -> list[object]:
+    return value if isinstance(value, list) else []
+
+
 def _of_pyproject(text: str) -> Iterator[object]:
     document = tomllib.loads(text)
     project = document.get("project", {})
-    yield from project.get("dependencies", ())
+    yield from _listed(project.get("dependencies"))
     for groups in (project.get("optional-dependencies", {}), document.get("dependency-groups", {})):
-        yield from (each for name, group in groups.items() if not name.startswith("doc") for each in group)
+        yield from (each for name, group in groups.items() if _FOR_CHECKS.search(name) for each in _listed(group))
     tools = document.get("tool", {})
-    yield from tools.get("uv", {}).get("dev-dependencies", ())
+    yield from _listed(tools.get("uv", {}).get("dev-dependencies"))
     # Poetry has its own syntax for versions. Its lock file says which one it chose.
     poetry = tools.get("poetry", {})
-    for group in (poetry, *(group for name, group in poetry.get("group", {}).items() if not name.startswith("doc"))):
+    for group in (poetry, *(group for name, group in poetry.get("group", {}).items() if _FOR_CHECKS.search(name))):
         yield from (name for name in group.get("dependencies", {}) if name != "python")
 
 
@@ -93,7 +122,7 @@ def _of_setup_cfg(text: str) -> Iterator[object]:
     parser.read_string(text)
     lists = [parser.get("options", key, fallback="") for key in ("install_requires", "tests_require")]
     if parser.has_section("options.extras_require"):
-        lists += [value for name, value in parser.items("options.extras_require") if not name.startswith("doc")]
+        lists += [value for name, value in parser.items("options.extras_require") if _FOR_CHECKS.search(name)]
     return (line for value in lists for line in value.splitlines())
 
 

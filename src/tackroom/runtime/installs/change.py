@@ -1,0 +1,65 @@
+"""What the installers of each language are given, and what they give back."""
+
+import shlex
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Literal
+
+from tackroom.core.frozen import frozen
+from tackroom.core.grants import SetupStep
+
+Ecosystem = Literal["node", "python"]
+
+
+@frozen
+class PackageIndex:
+    """Where the user's own package manager gets its packages. `variables` point a sandbox's at the same place."""
+
+    hosts: tuple[str, ...]
+    variables: Mapping[str, str]
+
+
+@frozen
+class Install:
+    """A step, and the changed files that call for it.
+
+    It `starts_from` a copy of that one of the user's dependency directories, and the others that it `replaces` are
+    not shown.
+    """
+
+    step: SetupStep
+    causes: tuple[str, ...] = ()
+    starts_from: str | None = None
+    replaces: tuple[str, ...] = ()
+
+
+@frozen
+class DependencyChange:
+    """A change to a project, as far as its dependencies go. Paths are from the project's root."""
+
+    project: Path
+    # All of the change's files, and those that differ from the base.
+    paths: Collection[str]
+    changed: Collection[str]
+    # The changed dependency files that no setup step reads, with their content at the base.
+    edited: Collection[str]
+    before: Mapping[str, bytes]
+    # Those, and every other list of Python requirements, as the change has them.
+    after: Mapping[str, bytes]
+    # Where on the host each dependency directory is, and which of them are the user's own.
+    environments: Mapping[str, Path]
+    borrowed: Collection[str]
+    index_of: Callable[[Ecosystem], PackageIndex]
+
+    def step(self, ecosystem: Ecosystem, directory: str, commands: list[str]) -> SetupStep:
+        index = self.index_of(ecosystem)
+        start = [f"export {name}={shlex.quote(value)}" for name, value in index.variables.items()]
+        if directory:
+            start.append(f"cd {shlex.quote(f'./{directory}')}")
+        return SetupStep(" && ".join([*start, *commands]), index.hosts)
+
+
+def ancestors(directory: str) -> list[str]:
+    """The directory itself first, and the root last."""
+    parts = directory.split("/") if directory else []
+    return ["/".join(parts[:depth]) for depth in range(len(parts), -1, -1)]

@@ -1,0 +1,187 @@
+"""pip commands that bring a Python environment up to date with the change."""
+
+import json
+import posixpath
+import re
+import shlex
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote
+
+from tackroom.runtime import tree
+from tackroom.runtime.installs import requirements
+from tackroom.runtime.installs.change import DependencyChange, Install, ancestors
+from tackroom.runtime.installs.requirements import PYTHON_LOCKS, PYTHON_MANIFESTS, package_name
+
+# In the sandbox's home directory: the new packages of a project that has no virtual environment.
+PYTHON_PACKAGES = ".tackroom-python"
+
+_NOT_FOR_CHECKS = ("doc", "example", "benchmark")
+_REQUIRES = re.compile(r"^Requires-Dist: *((?:(?!extra *==).)*)$", re.M)
+_METADATA_BYTES = 1 << 20
+
+
+@dataclass
+class _Wanted:
+    """What the edited files ask of pip, and the files that ask for anything."""
+
+    arguments: list[str] = field(default_factory=list)
+    pins: dict[str, str] = field(default_factory=dict)
+    dropped: set[str] = field(default_factory=set)
+    causes: list[str] = field(default_factory=list)
+
+
+def python_installs(change: DependencyChange) -> Iterator[Install]:
+    environments: dict[str, str | None] = {"": None}
+    for name, place in change.environments.items():
+        if (place / "pyvenv.cfg").is_file():
+            environments[posixpath.dirname(name)] = name
+
+    def belongs_to(path: str, directory: str) -> bool:
+        nearest = next(each for each in ancestors(posixpath.dirname(path)) if each in environments)
+        return nearest == directory and _is_for_checks(posixpath.relpath(path, directory or "."))
+
+    for directory, environment in environments.items():
+        paths = sorted(path for path in {*change.edited, *change.after} if belongs_to(path, directory))
+        install = _into(environment, change, paths) if environment else _without_environment(change, paths)
+        if install:
+            yield install
+
+
+def _without_environment(change: DependencyChange, paths: list[str]) -> Install | None:
+    wanted = _wanted(change, "", paths, ())
+    if not wanted.arguments:
+        return None
+    commands, arguments = _with_pins(wanted)
+    # The interpreter on PATH is not ours to change, and may have all that is asked for already.
+    pip = "python3 -m pip install --quiet"
+    satisfied = f"{pip} --no-index --dry-run --break-system-packages {arguments} >/dev/null 2>&1"
+    commands.append(f"{{ {satisfied} || {pip} --target ~/{PYTHON_PACKAGES} {arguments}; }}")
+    return Install(change.step("python", "", commands), tuple(wanted.causes))
+
+
+def _into(environment: str, change: DependencyChange, paths: list[str]) -> Install | None:
+    directory, name = posixpath.split(environment)
+    python = f"{name}/bin/python"
+    pip = f"{python} -m pip --quiet"
+    installed = _installed(change.environments[environment])
+    wanted = _wanted(change, directory, paths, installed)
+    commands, arguments = _with_pins(wanted)
+    if unneeded := _unneeded(wanted.dropped, installed):
+        commands.append(f"{pip} uninstall --yes {shlex.join(unneeded)}")
+    if wanted.arguments:
+        commands.append(f"{pip} install {arguments}")
+
+    is_borrowed = environment in change.borrowed
+    # A setup step that installed the project has run again already, since it read these files.
+    for source, is_editable in _own_installs(change.project, installed.values()) if is_borrowed else ():
+        if stale := _outdating(change, source, is_editable=is_editable):
+            place = shlex.quote(f"./{posixpath.relpath(source or '.', directory or '.')}")
+            again = f"{pip} install --no-deps --force-reinstall {'-e ' if is_editable else ''}{place}"
+            commands.append(f"{{ {again} --no-build-isolation || {again}; }}")
+            wanted.causes += stale
+    if not commands:
+        return None
+    if "pip" not in installed:
+        commands.insert(0, f"{python} -m ensurepip >/dev/null")
+    causes = tuple(dict.fromkeys(wanted.causes))
+    return Install(change.step("python", directory, commands), causes, environment if is_borrowed else None)
+
+
+def _wanted(change: DependencyChange, directory: str, paths: list[str], installed: Collection[str]) -> _Wanted:
+    wanted = _Wanted()
+    still_named: set[str] = set()
+    for path in paths:
+        before = change.before.get(path, b"")
+        after = change.after.get(path, b"")
+        if posixpath.basename(path) in PYTHON_LOCKS:
+            pins = dict(requirements.python_pins(after).items() - requirements.python_pins(before).items())
+            wanted.pins |= pins
+            wanted.arguments += sorted(name for name in pins if name in installed)
+            wanted.causes.append(path)
+            continue
+        new = requirements.python_requirements(path, after)
+        still_named |= _names(new)
+        old = requirements.python_requirements(path, before) if path in change.edited else new
+        if old != new:
+            wanted.causes.append(path)
+            wanted.dropped |= _names(old)
+            wanted.arguments += _arguments_for(posixpath.relpath(path, directory or "."), new - old, installed)
+    wanted.dropped -= still_named
+    return wanted
+
+
+def _arguments_for(path: str, added: set[str], installed: Collection[str]) -> list[str]:
+    if not added or not requirements.is_requirements_file(path):
+        return sorted(added)
+    if "constraints" not in posixpath.basename(path):
+        return ["-r", f"./{path}"]
+    moved = sorted(name for name in _names(added) if name in installed)
+    return ["-c", f"./{path}", *moved] if moved else []
+
+
+def _with_pins(wanted: _Wanted) -> tuple[list[str], str]:
+    """The commands that must come first, and pip's arguments."""
+    arguments = shlex.join(wanted.arguments)
+    if not (wanted.pins and arguments):
+        return [], arguments
+    pins = shlex.join(f"{name}=={version}" for name, version in sorted(wanted.pins.items()))
+    return [f"printf '%s\\n' {pins} > ~/.tackroom-pins"], f"{arguments} -c ~/.tackroom-pins"
+
+
+def _unneeded(dropped: set[str], installed: dict[str, Path]) -> list[str]:
+    """Those of the dropped packages that no other needs. The project's own record is as old as its last install."""
+    unneeded = dropped & installed.keys()
+    if not unneeded:
+        return []
+    needs = {name: _requirements_of(record) for name, record in installed.items()}
+    while needed := {each for name in needs.keys() - unneeded for each in needs[name] & unneeded}:
+        unneeded -= needed
+    return sorted(unneeded)
+
+
+def _requirements_of(record: Path) -> set[str]:
+    if b"dir_info" in (tree.read_small(record, b"direct_url.json") or b""):
+        return set()
+    if (entry := tree.open_entry(record, b"METADATA")) is None:
+        return set()
+    with entry.content:
+        return _names(_REQUIRES.findall(entry.content.read(_METADATA_BYTES).decode(errors="replace")))
+
+
+def _own_installs(project: Path, records: Collection[Path]) -> Iterator[tuple[str, bool]]:
+    """The project's directories that are installed, and whether each is editable."""
+    for record in records:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            origin = json.loads((record / "direct_url.json").read_bytes())
+            source = Path(unquote(origin["url"].removeprefix("file://"))).relative_to(project)
+            yield "/".join(source.parts), bool(origin["dir_info"].get("editable"))
+
+
+def _outdating(change: DependencyChange, source: str, *, is_editable: bool) -> list[str]:
+    """The changed files that an install of this directory has a copy of. An editable one copies its entry points."""
+    if not is_editable:
+        return [path for path in change.changed if source in ancestors(posixpath.dirname(path))]
+    path = posixpath.join(source, "pyproject.toml")
+    old = requirements.entry_points(change.before.get(path, b""))
+    new = requirements.entry_points(change.after.get(path, b""))
+    return [path] if path in change.edited and old != new else []
+
+
+def _is_for_checks(path: str) -> bool:
+    """`path` is from the directory of the environment."""
+    if path in (*PYTHON_MANIFESTS, *PYTHON_LOCKS):
+        return True
+    is_usual = posixpath.dirname(path) in ("", "requirements", "test", "tests")
+    return requirements.is_requirements_file(path) and is_usual and not any(word in path for word in _NOT_FOR_CHECKS)
+
+
+def _installed(environment: Path) -> dict[str, Path]:
+    records = (record for record in environment.glob("lib/*/site-packages/*.dist-info") if not record.is_symlink())
+    return {name: record for record in records if (name := package_name(record.name.partition("-")[0]))}
+
+
+def _names(lines: Collection[str]) -> set[str]:
+    return set(filter(None, map(package_name, lines)))
