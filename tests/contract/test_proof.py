@@ -179,6 +179,7 @@ def test_doing_what_the_check_asks_for_needs_no_review(tmp_path, base, change, c
 TOO_LOW = "{ echo '1 failing'; echo 'Coverage for lines does not meet global threshold'; false; }"
 NESTED_SCRIPTS = '{"scripts": {"test": "npm run quick", "quick": "node main.js%s"}}'
 NESTED_TARGETS = "test: quick\nquick:\n\tsh main.sh%s\n"
+RUNNER = "test: runner\n\tsh runner\nrunner: tests/a\n\t%s\n"
 PHONY = "test:\n\tsh main.sh\n"
 
 
@@ -195,6 +196,8 @@ PHONY = "test:\n\tsh main.sh\n"
         ),
         ({"main.sh": "false", "Makefile": NESTED_TARGETS % ""}, {"Makefile": NESTED_TARGETS % "; true"}, "make test"),
         ({"main.sh": "false", "test/a": "", "Makefile": f".PHONY: test\n{PHONY}"}, {"Makefile": PHONY}, "make test"),
+        ({"tests/a": "false", "Makefile": RUNNER % "cp $^ $@"}, {"Makefile": RUNNER % "echo >$@"}, "make test"),
+        ({"qa.py": "import os\nexit(os.system('false unittest') > 0)"}, {"qa.py": ""}, "python qa.py"),
         ({"tests/test_a.py": f"import missing\n{OLD}"}, {"tests/test_a.py": OLD}, CHECK),
         (
             {"calc.py": BROKEN, "pkg/__init__.py": "", "pkg/test_a.py": UNITTEST},
@@ -204,7 +207,8 @@ PHONY = "test:\n\tsh main.sh\n"
     ],
     ids=[
         *("edits a test under a coverage threshold", "adds a line under one", "edits a test behind a linter"),
-        *("edits an inner package script", "edits an inner make target", "drops a phony", "drops an import"),
+        *("edits an inner package script", "edits an inner make target", "drops a phony"),
+        *("edits the rule that builds the tests", "edits a script that starts a runner", "drops an import"),
         "unmakes a package",
     ],
 )

@@ -182,8 +182,10 @@ class GitClones:
         file = self._home / "work/checks" / await off_loop(lambda: self._key(snapshot, question))
         # Sessions that start from one commit wait for the first of them.
         async with claimed(file):
+            # A power cut may have left it empty.
             with contextlib.suppress(FileNotFoundError):
-                return file.read_text()
+                if known := file.read_text():
+                    return known
             text, is_lasting = await answer()
             if is_lasting:
                 file.with_suffix(".draft").write_text(text)

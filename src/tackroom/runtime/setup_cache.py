@@ -126,7 +126,11 @@ class SetupCache:
     def find(self, key: str, listing: Mapping[str, str]) -> Made | None:
         """The entry that was made from the same sources as these files have."""
         for known in sorted(self.folder.glob(f"{key}.sources/*.json")):
-            made = Made.at(self.folder / key_of(key, _sources_in(known).fingerprint(listing)))
+            try:
+                made = Made.at(self.folder / key_of(key, _sources_in(known).fingerprint(listing)))
+            except (ValueError, KeyError):
+                # A power cut may have left it empty. The step then runs again.
+                continue
             if made and not _fits(made, listing):
                 made = Made.at(self.folder / key_of(key, dict(listing)))
             if made:

@@ -29,6 +29,10 @@ _STYLE_CHECKER = re.compile(r"\b(ruff|flake8|black|isort|pylint|eslint|prettier|
 _ONLY_STARTS = re.compile(r"@?((npm|yarn|pnpm|make) .*(lint|format|style)|(cd|set|echo|test -z) )")
 _BUILDS = re.compile(r"build|compile|bundle|generat|prepare|install|clean|^(all|deps|lib|dist)$|[./%]")
 _COMPILES = re.compile(r"\s-o\s|\$@")
+# In a script of Python or JavaScript.
+_STARTS_A_RUNNER = re.compile(
+    rb"\bpytest\.main\(|\b(subprocess\.\w+|os\.system|execSync|spawnSync)\(.{0,200}\b(pytest|unittest|jest|mocha)\b"
+)
 _COMPARISON = re.compile(r"\b(diff|cmp|assert\w*)\b|\bgrep -\w*q|(\[|\btest) .*\$\(")
 _JUDGING_TARGET = re.compile(r"test|check|verif|valid|lint|spec|smoke|e2e|cover|unit|integration|(^|\W)ci($|\W)", re.I)
 _JUDGING_FILE = re.compile(
@@ -111,9 +115,10 @@ class Follower:
                     reach.absent.add(path)
                 if path not in self._base or path in reach.files:
                     continue
-                script = _as_shell_script(path, await self._read(path))
+                content = await self._read(path)
+                script = _as_shell_script(path, content)
                 is_configuration = before in _NAMES_CONFIGURATION and runs_tests
-                if is_configuration or self._judges(path, script):
+                if is_configuration or _STARTS_A_RUNNER.search(content) or self._judges(path, script):
                     reach.files.add(path)
                 else:
                     reach.programs.add(path)
@@ -171,6 +176,7 @@ class Follower:
             recipes = whole.recipes_for(words)
             found += [(directory, recipe) for recipe in recipes.values()]
             judging = {name for name, recipe in recipes.items() if _is_judging(name, recipe)}
+            judging |= whole.made_from_tests(recipes)
             below = recipes if is_tested else whole.recipes_for(judging) if judging else {}
             judging |= {name for name, recipe in below.items() if not _builds(name, recipe)}
             if judging:

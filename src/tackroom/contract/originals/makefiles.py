@@ -62,6 +62,10 @@ class Makefile:
             goals += [name for name in dict.fromkeys(rules[goal][0]) if name in rules and name not in goals]
         return {goal: rules[goal][1] for goal in goals}
 
+    def made_from_tests(self, targets: Collection[str]) -> set[str]:
+        rules = self._rules()
+        return {name for name in targets if any(layouts.matches(layouts.TESTS, each) for each in rules[name][0])}
+
     def leading_to(self, targets: set[str], among: Collection[str]) -> set[str]:
         rules = self._rules()
         while more := {name for name in among if name not in targets and not targets.isdisjoint(rules[name][0])}:
