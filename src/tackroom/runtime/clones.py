@@ -9,7 +9,6 @@ import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TypeVar
 
 from tackroom.core.backend import SandboxBackend, SandboxSpec
 from tackroom.core.clones import Clone, CommitPlan, InstallRequest
@@ -31,9 +30,7 @@ from tackroom.runtime.rebuild import Rebuild, SetupNetwork, StepNetwork
 from tackroom.runtime.sandbox import Sandbox
 from tackroom.runtime.setup import Setup, sandbox_key
 from tackroom.runtime.setup_cache import Made, SetupCache, claimed, key_of
-from tackroom.runtime.store import objects_held
-
-T = TypeVar("T")
+from tackroom.runtime.store import holding_objects
 
 _REFRESH_SECONDS = 600
 _PACKAGE_DIRECTORIES = ("bin", "lib/python*/*-packages", "lib/node_modules")
@@ -83,10 +80,11 @@ class GitClones:
         backend: SandboxBackend,
         spec: SandboxSpec,
         door: Door | None,
+        network: SetupNetwork | None,
         normalise: Callable[[Snapshot], tuple[str | None, str]],
         sandbox_for: Callable[[SandboxSpec, Door | None], Sandbox],
     ) -> None:
-        self.network: SetupNetwork = _NoNetwork()
+        self._network = network or _NoNetwork()
         self._writer = writer
         self._publisher = writer.publisher
         self._store = writer.publisher.store
@@ -121,7 +119,7 @@ class GitClones:
             at_base=self._at_base,
             shared=self._shared,
             own=SetupCache(self._folder / "setup"),
-            network=self.network,
+            network=self._network,
             is_approved=is_approved,
         )
         environment = await rebuild.environment()
@@ -149,7 +147,7 @@ class GitClones:
 
         sandbox = self._sandbox_for(spec, self._door)
         try:
-            written = await self._holding(lay_out)
+            written = await holding_objects(self._home, lay_out)
             await sandbox.run(REFRESH_INDEX, timeout=_REFRESH_SECONDS, keep=0)
             raise_if_cancelled()
             exports = f"export TACKROOM_BASE={shlex.quote(written.base_commit or '')}; "
@@ -176,7 +174,9 @@ class GitClones:
         self, snapshot: Snapshot, other: Snapshot, paths: Collection[str], contents: Mapping[str, bytes]
     ) -> Snapshot:
         session = self._publisher.session
-        return await self._holding(lambda: combined(self._store, session, snapshot, other, paths, contents))
+        return await holding_objects(
+            self._home, lambda: combined(self._store, session, snapshot, other, paths, contents)
+        )
 
     async def cached(self, snapshot: Snapshot, question: str, answer: Callable[[], Awaitable[tuple[str, bool]]]) -> str:
         file = self._home / "work/checks" / await off_loop(lambda: self._key(snapshot, question))
@@ -222,7 +222,7 @@ class GitClones:
         return files
 
     async def _setup(self, snapshot: Snapshot, plan: CommitPlan) -> Setup:
-        revision = await self._holding(lambda: self._revision(snapshot, plan))
+        revision = await holding_objects(self._home, lambda: self._revision(snapshot, plan))
         return Setup(
             self._writer, revision, await self._visible(snapshot), self._backend, self._spec, self._sandbox_for
         )
@@ -242,13 +242,6 @@ class GitClones:
         packs.point(self._store.git, {self._store.ref(publisher.session, "judged"): commit})
         branch = plan.previous.name if plan.previous else branch_name(publisher.session)
         return Revision(snapshot, commit, base_commit, branch)
-
-    async def _holding(self, work: Callable[[], T]) -> T:
-        def held() -> T:
-            with objects_held(self._home):
-                return work()
-
-        return await off_loop(held)
 
 
 def _drop_old(answers: Path) -> None:

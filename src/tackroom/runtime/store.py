@@ -11,15 +11,19 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from tackroom.core.errors import GitError, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base, FileChange, Snapshot
 from tackroom.runtime import tree
+from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.denials import Patterns
 from tackroom.runtime.git import Blob, Git, join, shown, split
+
+T = TypeVar("T")
 
 # Outranks every .gitattributes, so that bytes go in and come out unchanged.
 _RAW = "* -text -eol -crlf -filter -ident -working-tree-encoding\n"
@@ -59,6 +63,16 @@ def objects_held(home: Path, *, alone: bool = False) -> Iterator[None]:
     with (home / "journal/snapshots.lock").open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
         yield
+
+
+async def holding_objects(home: Path, work: Callable[[], T]) -> T:
+    """Do work that writes objects, off the event loop and safe from pruning."""
+
+    def held() -> T:
+        with objects_held(home):
+            return work()
+
+    return await off_loop(held)
 
 
 def sync(path: Path) -> None:

@@ -6,8 +6,9 @@ import json
 import uuid
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING
 
 from tackroom.core.backend import SandboxBackend, SandboxSpec
 from tackroom.core.door import Door
@@ -27,10 +28,8 @@ from tackroom.core.workspace import (
 from tackroom.runtime import idle, mounts, packs, tree
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.clone import ensure_clone
-from tackroom.runtime.clones import GitClones
 from tackroom.runtime.denials import Denials
 from tackroom.runtime.filter_guard import FilterGuard
-from tackroom.runtime.fresh_clone import CloneWriter
 from tackroom.runtime.git import shown
 from tackroom.runtime.history_views import history_view
 from tackroom.runtime.identity import repository_of
@@ -41,12 +40,15 @@ from tackroom.runtime.publish import Publisher
 from tackroom.runtime.recipe import Recipe
 from tackroom.runtime.sandbox import Sandbox
 from tackroom.runtime.seed import Seeded, seed
-from tackroom.runtime.setup_cache import Made, Tracked
-from tackroom.runtime.store import Store, checked, objects_held
+from tackroom.runtime.store import Store, checked, holding_objects, objects_held
 from tackroom.runtime.tracker import Tracker
 
+if TYPE_CHECKING:
+    from tackroom.runtime.clones import GitClones
+    from tackroom.runtime.rebuild import SetupNetwork
+    from tackroom.runtime.setup_cache import Made
+
 _NO_GRANTS = Grants()
-T = TypeVar("T")
 
 
 class GitWorkspace:
@@ -109,13 +111,24 @@ class GitWorkspace:
         )
         self._sandbox = self._sandbox_for(self._spec, door)
         self._checks: list[Sandbox] = []
-        self.clones = GitClones(
+        self._spec_before_setup = self._spec
+        # For setup steps that run on the agent's files. With none, they have no network.
+        self.setup_network: SetupNetwork | None = None
+
+    @cached_property
+    def clones(self) -> "GitClones":
+        # Its imports take 10 ms, which a sandbox with no setup and no checks need not pay.
+        from tackroom.runtime.clones import GitClones
+        from tackroom.runtime.fresh_clone import CloneWriter
+
+        return GitClones(
             CloneWriter(self._publisher, self._recipe, self._denials.hidden),
-            home=home,
+            home=self._home,
             folder=self._folder,
-            backend=backend,
-            spec=self._spec,
-            door=door,
+            backend=self._backend,
+            spec=self._spec_before_setup,
+            door=self._door,
+            network=self.setup_network,
             normalise=self._normalise,
             sandbox_for=self._bare,
         )
@@ -154,7 +167,9 @@ class GitWorkspace:
                 await off_loop(lambda: self._show(made))
         return results
 
-    def _show(self, made: Made) -> None:
+    def _show(self, made: "Made") -> None:
+        from tackroom.runtime.setup_cache import Tracked
+
         # What the agent has put at one of these paths is part of its change, and must not be covered.
         tracked = Tracked(self._store.paths(self._last))
         self._made = replace(made, paths=tuple(filter(tracked.has_room_for, made.paths)))
@@ -184,7 +199,7 @@ class GitWorkspace:
             await self._sandbox.pull()
             refused = len(self._tracker.refused)
             try:
-                if result := await self._storing(save):
+                if result := await holding_objects(self._home, save):
                     self._last = result[0]
             finally:
                 # A container has its own copy of the files, and gets the host's when it starts.
@@ -235,21 +250,27 @@ class GitWorkspace:
         return shown(patch)
 
     async def merged(self, ours: Snapshot, theirs: Snapshot, origin: Snapshot) -> Snapshot | Conflict:
-        return await self._storing(lambda: merged(self._store, self._session, ours, theirs, origin))
+        return await holding_objects(self._home, lambda: merged(self._store, self._session, ours, theirs, origin))
 
     async def publish(self, snapshot: Snapshot, message: str, previous: Branch | None) -> Branch | None:
         normalised = self._normalised.get(snapshot.tree)
-        return await self._storing(lambda: self._publisher.publish(snapshot, message, previous, normalised))
+        return await holding_objects(
+            self._home, lambda: self._publisher.publish(snapshot, message, previous, normalised)
+        )
 
     async def branch_tree(self, snapshot: Snapshot) -> str | None:
         """The tree that `publish` would commit. None where there is no repository."""
-        return None if self.base.kind == "folder" else (await self._storing(lambda: self._normalise(snapshot)))[1]
+        return (
+            None
+            if self.base.kind == "folder"
+            else (await holding_objects(self._home, lambda: self._normalise(snapshot)))[1]
+        )
 
     async def delivery(self, snapshot: Snapshot, previous: Branch | None, saved: Collection[str]) -> Delivery | None:
         if self.base.kind == "folder":
             return None
-        return await self._storing(
-            lambda: self._publisher.delivery(snapshot, *self._normalise(snapshot), previous, saved)
+        return await holding_objects(
+            self._home, lambda: self._publisher.delivery(snapshot, *self._normalise(snapshot), previous, saved)
         )
 
     def _normalise(self, snapshot: Snapshot) -> tuple[str | None, str]:
@@ -270,14 +291,7 @@ class GitWorkspace:
         return await off_loop(lambda: guard.encrypting(snapshot)) if guard else []
 
     async def put_record(self, record: bytes, *, has_content: bool) -> str:
-        return await self._storing(lambda: self._publisher.put_record(record, has_content=has_content))
-
-    async def _storing(self, work: Callable[[], T]) -> T:
-        def held() -> T:
-            with objects_held(self._home):
-                return work()
-
-        return await off_loop(held)
+        return await holding_objects(self._home, lambda: self._publisher.put_record(record, has_content=has_content))
 
     async def close(self) -> None:
         for sandbox in (self._sandbox, *self._checks):

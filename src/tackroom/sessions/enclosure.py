@@ -113,7 +113,7 @@ class Enclosure:
             return ProxyDoor(gates[step], self._vault) if self._confined else None
 
         vault = self._vault if self._confined else None
-        workspace.clones.network = AgentSetupNetwork(self._config, vault, Path(workspace.base.root))
+        workspace.setup_network = AgentSetupNetwork(self._config, vault, Path(workspace.base.root))
         steps = await workspace.set_up(door_for, lambda step: self._on_note(f"Setting up: {step.run}")) if gates else ()
         for done in steps:
             gate = gates[done.step]
