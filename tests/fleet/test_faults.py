@@ -136,9 +136,26 @@ def test_sigterm_lets_the_call_end_and_hands_the_session_on(fleet, tmp_path):
     assert (other.folder / "tackroom/journal/snapshots").exists()
 
 
-def attempts(fleet, session):
-    described = fleet.temporal.ask("workflow", "describe", "--workflow-id", f"tackroom/{session}") or {}
-    return [each["attempt"] for each in described.get("pendingActivities", ())] if described else [1]
+def latest_attempt(fleet, session):
+    """The activity's id, the attempt's number and whether a worker has it. Each activity counts from 1 again."""
+
+    def pending():
+        described = fleet.temporal.ask("workflow", "describe", "--workflow-id", f"tackroom/{session}") or {}
+        return described.get("pendingActivities")
+
+    (activity,) = eventually(pending, "a pending activity")
+    return activity["activityId"], activity["attempt"], activity["state"] == "PENDING_ACTIVITY_STATE_STARTED"
+
+
+def restart_temporal_so_that_it_retries(fleet, session, first):
+    # A heartbeat that arrives before Temporal's own timer fires would keep the first attempt alive.
+    for worker in fleet.workers:
+        worker.send_signal(signal.SIGSTOP)
+    fleet.temporal.start()
+    eventually(lambda: latest_attempt(fleet, session) != first, "Temporal giving the first attempt up")
+    for worker in fleet.workers:
+        worker.send_signal(signal.SIGCONT)
+    eventually(lambda: latest_attempt(fleet, session)[2], "a worker taking the next attempt")
 
 
 def test_a_session_whose_workflow_is_lost_goes_on(fleet, tmp_path):
@@ -159,6 +176,7 @@ def test_an_engine_is_killed_and_starts_again(tmp_path, engine):
             waiting = case.command(
                 "run", "Pay", *script(tmp_path / "other", say("Done."), say("Heard.")), "--json"
             ).json
+            first = latest_attempt(fleet, case.session)
             getattr(fleet, engine).stop()
             if engine == "postgres":
                 case.release.set()
@@ -166,9 +184,10 @@ def test_an_engine_is_killed_and_starts_again(tmp_path, engine):
                 case.command("send", waiting["session"], "A message that only the database has heard of")
             # Longer than it takes to give a worker up, or to wait for a connection.
             time.sleep(12)
-            getattr(fleet, engine).start()
-            if engine == "temporal":
-                eventually(lambda: attempts(fleet, case.session) != [1], "Temporal giving the first attempt up")
+            if engine == "postgres":
+                fleet.postgres.start()
+            else:
+                restart_temporal_so_that_it_retries(fleet, case.session, first)
                 case.release.set()
             case.keeps_its_promises(["/first", "/held", "/last"], ["before", "during", "after"])
             if engine == "temporal":
