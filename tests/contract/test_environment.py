@@ -7,9 +7,10 @@ import sys
 
 import pytest
 
+from tackroom.runtime.installs.requirements import as_installers_read
 from tackroom.testing import say, shell
 from tests.contract.changes import explained, judged, require_programs
-from tests.support.repos import commit, contents, make_repository, make_venv
+from tests.support.repos import commit, contents, make_repository, make_venv, write_files
 from tests.support.servers import packages, serving
 from tests.support.sessions import notes, scripted
 
@@ -56,6 +57,13 @@ def test_a_build_is_made_again_from_the_source_that_the_agent_broke(project, inp
 def test_a_file_that_comes_into_a_directory_that_the_step_listed_counts(project, change):
     result = judged(project, change, "! grep -r bad dist", **with_setup({"run": "cp -r lib dist"}))
     assert result.verdict == "rejected", explained(result)
+
+
+@pytest.mark.parametrize(("path", "verdict"), [("new/deep/b.js", "rejected"), ("new/b.md", "accepted")])
+def test_a_new_top_level_directory_counts_by_the_kinds_of_file_that_the_step_read(project, path, verdict):
+    step = {"run": "mkdir dist && cat $(find . -name '*.js') > dist/all"}
+    result = judged(project, {path: "bad\n"}, "! grep bad dist/all", **with_setup(step))
+    assert (result.verdict, bool(result.proof.rebuilt)) == (verdict, verdict == "rejected")
 
 
 def test_a_change_to_other_files_hits_the_cache_in_this_session_and_the_next(project):
@@ -105,6 +113,8 @@ def test_an_editable_install_is_not_made_again_for_a_module_or_the_readme(tmp_pa
     assert not judged(project, {"pyproject.toml": "[tool.ruff]\nfix = true\n"}, "true", **settings).proof.rebuilt
     assert judged(project, {"pkg/fast.c": "c"}, "true", **settings).proof.rebuilt
     assert judged(project, {"pyproject.toml": "[project]\nversion = '2'\n"}, "true", **settings).proof.rebuilt
+    assert judged(project, {"helpers/__init__.py": ""}, "true", **settings).proof.rebuilt
+    assert not judged(project, {"tests/test_a.py": "", "tool.py": ""}, "true", **settings).proof.rebuilt
     assert judged(project, {"README.md": None}, "true", **settings).verdict == "rejected"
 
 
@@ -221,6 +231,61 @@ def test_a_python_dependency_that_no_file_names_any_more_is_gone(tmp_path, index
     subprocess.run(install, env=os.environ | index.variables, check=True)
     result = judged(project, {"requirements.txt": "# None.\n"}, "python -c 'import greeting'")
     assert [(check.at_base, check.with_change) for check in result.proof.checks] == [("passed", outcome)]
+
+
+def add_package(site, name, *requirements, requested=False):
+    lines = "".join(f"Requires-Dist: {each}\n" for each in requirements)
+    record = f"{name}-1.dist-info"
+    files = {f"{name}.py": "", f"{record}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n{lines}"}
+    if requested:
+        files[f"{record}/REQUESTED"] = ""
+    write_files(site, files | {f"{record}/RECORD": "".join(f"{path},,\n" for path in (*files, f"{record}/RECORD"))})
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"requirements.txt": "top\n"},
+        {"requirements.txt": "-r deps/all.in\n", "deps/all.in": "-r base.txt", "deps/base.txt": "top"},
+    ],
+    ids=["named", "included"],
+)
+def test_what_came_with_a_dropped_package_goes_with_it_unless_it_has_another_reason(tmp_path, files):
+    project = make_repository(tmp_path / "project", files | {"requirements-dev.txt": "other\nnamed\n"})
+    site = make_venv(project)
+    add_package(site, "top", "inner", "shared", "optional", "named", "by_hand", requested=True)
+    add_package(site, "other", "shared", "optional; extra == 'fast'", requested=True)
+    add_package(site, "by_hand", requested=True)
+    add_package(site, "inner", "innermost")
+    for name in ("innermost", "shared", "optional", "named"):
+        add_package(site, name)
+    result = judged(project, {[*files][-1]: ""}, "cd .venv/lib/*/site-packages && echo *.py")
+    assert result.checks[0].output.split() == ["by_hand.py", "named.py", "optional.py", "other.py", "shared.py"]
+
+
+def test_requirements_that_move_to_an_included_file_need_no_install(tmp_path):
+    others = "-r ../outside.txt\n-r /etc/absent.txt\n-r https://example.com/a.txt\n-r missing.txt\n"
+    project = make_repository(tmp_path / "project", {"requirements.txt": f"top\n{others}"})
+    add_package(make_venv(project), "top")
+    change = {"requirements.txt": f"-r base.txt\n{others}", "base.txt": "\ufefftop\r\n-r base.txt\r\n"}
+    result = judged(project, change, "python -c 'import top'")
+    assert (result.verdict, result.proof.rebuilt) == ("accepted", ())
+
+
+@pytest.mark.parametrize(
+    ("line", "matters"),
+    [
+        ('authors = [{name = "Ada", email = "ada@example.com"}]', False),
+        ('description = "Sums"\nkeywords = ["a"]\nurls = {Home = "https://example.com"}', False),
+        ('authors = ["Ada <ada@example.com>"]', True),
+        ('maintainers = [{email = "none"}]', True),
+        ('keywords = "a, b"', True),
+        ('description = "Two\\nlines"', True),
+    ],
+)
+def test_a_projects_description_matters_to_an_installer_only_where_it_is_malformed(line, matters):
+    base = PYPROJECT.format("")
+    assert (as_installers_read(f"{base}{line}".encode()) != as_installers_read(base.encode())) == matters
 
 
 def test_dependencies_that_no_check_uses_are_not_installed(tmp_path):

@@ -195,15 +195,12 @@ class GitClones:
 
     def _key(self, snapshot: Snapshot, question: str) -> str:
         spec = self._spec
-        # Installing or removing a package changes the date of the directory that holds it.
         places = [spec.project / name for name in spec.dependencies]
         if self._backend.shows_host:
             places += [Path(sys.base_prefix), *(each.parent for each in search_path() if each.name == "bin")]
         holders = (holder for place in places for pattern in _PACKAGE_DIRECTORIES for holder in place.glob(pattern))
         dates = {
-            str(each): each.stat().st_mtime_ns
-            for each in (*places[: len(spec.dependencies)], *holders)
-            if each.exists()
+            str(each): _installed_in(each) for each in (*places[: len(spec.dependencies)], *holders) if each.exists()
         }
         made = [entry.folder.name for entry in self._at_base]
         sandbox = sandbox_key(self._backend, spec)
@@ -242,6 +239,15 @@ class GitClones:
         packs.point(self._store.git, {self._store.ref(publisher.session, "judged"): commit})
         branch = plan.previous.name if plan.previous else branch_name(publisher.session)
         return Revision(snapshot, commit, base_commit, branch)
+
+
+def _installed_in(directory: Path) -> object:
+    """A value that changes when a package is installed there or removed."""
+    if not directory.name.endswith("-packages"):
+        return directory.stat().st_mtime_ns
+    # Here the directory's own date also moves when Python first compiles a module.
+    names = sorted(entry.name for entry in directory.glob("*") if entry.name != "__pycache__")
+    return names, max((record.lstat().st_mtime_ns for record in directory.glob("*.dist-info")), default=0)
 
 
 def _drop_old(answers: Path) -> None:

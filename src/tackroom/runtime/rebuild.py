@@ -7,6 +7,7 @@ more, and what it makes is kept for this session alone.
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Protocol
 
@@ -14,16 +15,19 @@ from tackroom.core.clones import InstallNeedsApproval, InstallRequest, SetupFail
 from tackroom.core.door import Door
 from tackroom.core.frozen import frozen
 from tackroom.core.grants import SetupRun, SetupStep
+from tackroom.core.workspace import Snapshot
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.installs.change import DependencyChange, Ecosystem, Install, PackageIndex
 from tackroom.runtime.installs.node import node_installs
 from tackroom.runtime.installs.python import python_installs
 from tackroom.runtime.installs.requirements import (
+    INCLUDABLE,
     NODE_LOCKS,
     PYTHON_LOCKS,
     PYTHON_MANIFESTS,
     is_dependency_file,
     is_requirements_file,
+    with_includes,
 )
 from tackroom.runtime.setup import Setup
 from tackroom.runtime.setup_cache import Made, SetupCache, key_of
@@ -125,21 +129,47 @@ class Rebuild:
             return []
         edited = sorted(path for path in changed - self._causes if is_dependency_file(path))
         lists = [path for path in setup.listing if path.endswith(PYTHON_MANIFESTS) or is_requirements_file(path)]
-        store = setup.writer.publisher.store
+        before, after = self._contents(edited, lists, changed - self._causes)
         environments: dict[str, Path] = {name: setup.spec.project / name for name in setup.spec.dependencies}
         environments |= {layer.target: layer.source for layer in (made.layers if made else ()) if layer.target}
         change = DependencyChange(
             project=setup.spec.project,
             paths=setup.listing.keys(),
             changed=sorted(changed),
-            edited=edited,
-            before=store.contents(setup.writer.publisher.base.snapshot, edited),
-            after=store.contents(setup.revision.snapshot, [*edited, *lists] if edited else []),
+            edited=sorted({*edited, *(path for path in before if before[path] != after.get(path))}),
+            before=before,
+            after=after,
             environments=environments,
             borrowed=[name for name in setup.spec.dependencies if not made or name not in made.paths],
             index_of=self._network.index_of,
         )
-        return [*node_installs(change), *python_installs(change)]
+        # A requirements file may take in any of these, so each is part of an install's key.
+        included = [path for path in sorted(changed) if path.endswith(INCLUDABLE) and not is_dependency_file(path)]
+        for_python = [replace(each, causes=(*each.causes, *included)) for each in python_installs(change)]
+        return [*node_installs(change), *for_python]
+
+    def _contents(
+        self, edited: list[str], lists: list[str], changed: set[str]
+    ) -> tuple[dict[str, bytes], dict[str, bytes]]:
+        """The dependency files that may differ, as the base has them, and all of them as the change has them."""
+        publisher = self._setup.writer.publisher
+        includers = []
+        if any(path.endswith(INCLUDABLE) for path in changed):
+            includers = [path for path in lists if is_requirements_file(path) and path not in self._causes]
+        if not edited and not includers:
+            return {}, {}
+
+        def contents(snapshot: Snapshot, paths: list[str]) -> dict[str, bytes]:
+            found = publisher.store.contents(snapshot, paths)
+
+            @cache
+            def read(path: str) -> bytes:
+                return found[path] if path in found else publisher.store.contents(snapshot, [path]).get(path, b"")
+
+            return found | {path: with_includes(path, read) for path in found if is_requirements_file(path)}
+
+        before = contents(publisher.base.snapshot, [*edited, *includers])
+        return before, contents(self._setup.revision.snapshot, [*edited, *lists])
 
     async def _take(self, install: Install, at_base: Made | None) -> None:
         """From a cache, or else by running the step."""

@@ -161,7 +161,8 @@ def _fits(made: Made, listing: Mapping[str, str]) -> bool:
 
 def _sources_in(file: Path) -> Sources:
     fields = json.loads(file.read_bytes())
-    return Sources(tuple(fields["files"]), tuple(fields["directories"]), fields["everything"], tuple(fields["present"]))
+    lists = {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
+    return Sources(**fields | lists)
 
 
 def key_of(*parts: object) -> str:

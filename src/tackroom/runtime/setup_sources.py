@@ -16,6 +16,7 @@ from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
 from tackroom.runtime import tree
 from tackroom.runtime.denials import Patterns
 from tackroom.runtime.git import join, split
+from tackroom.runtime.installs.discovery import discovered_packages
 from tackroom.runtime.installs.requirements import is_dependency_file
 from tackroom.runtime.supervisor.wire import MAX_PAYLOAD
 
@@ -44,28 +45,43 @@ _READ_FOR_METADATA = re.compile(
 class Sources:
     """The files that a step read and the directories that it listed. With `everything`, that is not known.
 
-    It needs the files in `present` to be there, whatever they hold.
+    It needs the files in `present` to be there, whatever they hold. `top_level` are the directories that the root had
+    when it ran. With `finds_packages`, it depends on which Python packages the root has.
     """
 
     files: tuple[str, ...] = ()
     directories: tuple[str, ...] = ()
     everything: bool = False
     present: tuple[str, ...] = ()
+    top_level: tuple[str, ...] = ()
+    finds_packages: bool = False
 
     def fingerprint(self, listing: Mapping[str, str]) -> dict[str, str]:
         """What of a project's files decides the step's result: content where it read, and names where it listed."""
         if self.everything:
             return dict(listing)
         directories = set(self.directories)
-        # Nearly any program lists the root, so only files of a kind that the step read from there count.
-        root_kinds = {_suffix(path) for path in self.files if "/" not in path and not is_dependency_file(path)}
-        reads_source = not all(map(is_dependency_file, self.files))
+        top_level = set(self.top_level)
+        source_files = [path for path in self.files if not is_dependency_file(path)]
+        kinds = set(map(_suffix, source_files))
+        root_kinds = {_suffix(path) for path in source_files if "/" not in path}
+
+        def is_listed(path: str) -> bool:
+            # Nearly any program lists the root, so what is new there counts only if the step read its kind of file.
+            if "/" not in path:
+                return _suffix(path) in root_kinds
+            if path.partition("/")[0] not in top_level:
+                return _suffix(path) in kinds
+            return not directories.isdisjoint(_parents(path))
+
         found = {}
         for path, content in listing.items():
-            if reads_source and path.endswith(".gitattributes"):
+            if source_files and path.endswith(".gitattributes"):
                 found[path] = content
-            elif _suffix(path) in root_kinds if "/" not in path else not directories.isdisjoint(_parents(path)):
+            elif is_listed(path):
                 found[path] = ""
+        if self.finds_packages:
+            found |= dict.fromkeys(discovered_packages(listing), "")
         found |= {path: "" for path in self.present if path in listing}
         return found | {path: listing.get(path, "") for path in self.files}
 
@@ -77,6 +93,7 @@ class SourceWatch:
         # Reading through a link does not show on the link, so each counts as read.
         self._links = {path for path, content in listing.items() if content.encode().startswith(tree.LINK)}
         self._directories = {parent for path in listing for parent in _parents(path)}
+        self._top_level = _top_level(listing)
         self._listing: str | None = None
         self._head = {_HEAD} if has_git else set()
         self.ran_git = False
@@ -101,7 +118,11 @@ class SourceWatch:
             return None
         unread = {os.fsdecode(path).removeprefix("./") for path in split(printed)}
         self.ran_git = bool(self._head - unread)
-        return Sources(tuple(sorted(self._links | (self._files - unread))), tuple(sorted(self._directories - unread)))
+        return Sources(
+            files=tuple(sorted(self._links | (self._files - unread))),
+            directories=tuple(sorted(self._directories - unread)),
+            top_level=self._top_level,
+        )
 
 
 def assumed_sources(inputs: Collection[str]) -> Sources:
@@ -139,12 +160,17 @@ def less_metadata(sources: Sources, listing: Mapping[str, str], left: Collection
     for_metadata = {path for path in read if _READ_FOR_METADATA.fullmatch(path) and not is_dependency_file(path)}
     for_metadata -= compiled
     present = () if sources.everything else tuple(sorted(for_metadata))
-    return Sources(tuple(sorted(set(read) - for_metadata)), present=present)
+    files = tuple(sorted(set(read) - for_metadata))
+    return Sources(files=files, present=present, top_level=_top_level(listing), finds_packages=True)
 
 
 def may_read_commits(command: str, sources: Sources) -> bool:
     """For a step that ran git, which can read any file from the history. Package managers run it for other ends."""
     return re.search(r"\bgit\s", command) is not None or not any(map(is_dependency_file, sources.files))
+
+
+def _top_level(listing: Collection[str]) -> tuple[str, ...]:
+    return tuple(sorted({path.partition("/")[0] for path in listing if "/" in path}))
 
 
 def _suffix(path: str) -> str:

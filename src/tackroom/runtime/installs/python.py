@@ -19,7 +19,9 @@ from tackroom.runtime.installs.requirements import PYTHON_LOCKS, PYTHON_MANIFEST
 PYTHON_PACKAGES = ".tackroom-python"
 
 _NOT_FOR_CHECKS = ("doc", "example", "benchmark")
-_REQUIRES = re.compile(r"^Requires-Dist: *((?:(?!extra *==).)*)$", re.M)
+_REQUIRES = re.compile(r"^Requires-Dist: *(.*)$", re.M)
+_FOR_AN_EXTRA = re.compile(r"extra *==")
+_INSTALLERS = {"pip", "setuptools", "wheel"}
 _METADATA_BYTES = 1 << 20
 
 
@@ -30,6 +32,7 @@ class _Wanted:
     arguments: list[str] = field(default_factory=list)
     pins: dict[str, str] = field(default_factory=dict)
     dropped: set[str] = field(default_factory=set)
+    named: set[str] = field(default_factory=set)
     causes: list[str] = field(default_factory=list)
 
 
@@ -69,7 +72,7 @@ def _into(environment: str, change: DependencyChange, paths: list[str]) -> Insta
     installed = _installed(change.environments[environment])
     wanted = _wanted(change, directory, paths, installed)
     commands, arguments = _with_pins(wanted)
-    if unneeded := _unneeded(wanted.dropped, installed):
+    if unneeded := _unneeded(wanted, installed):
         commands.append(f"{pip} uninstall --yes {shlex.join(unneeded)}")
     if wanted.arguments:
         commands.append(f"{pip} install {arguments}")
@@ -92,7 +95,6 @@ def _into(environment: str, change: DependencyChange, paths: list[str]) -> Insta
 
 def _wanted(change: DependencyChange, directory: str, paths: list[str], installed: Collection[str]) -> _Wanted:
     wanted = _Wanted()
-    still_named: set[str] = set()
     for path in paths:
         before = change.before.get(path, b"")
         after = change.after.get(path, b"")
@@ -103,13 +105,13 @@ def _wanted(change: DependencyChange, directory: str, paths: list[str], installe
             wanted.causes.append(path)
             continue
         new = requirements.python_requirements(path, after)
-        still_named |= _names(new)
+        wanted.named |= _names(new)
         old = requirements.python_requirements(path, before) if path in change.edited else new
         if old != new:
             wanted.causes.append(path)
             wanted.dropped |= _names(old)
             wanted.arguments += _arguments_for(posixpath.relpath(path, directory or "."), new - old, installed)
-    wanted.dropped -= still_named
+    wanted.dropped -= wanted.named
     return wanted
 
 
@@ -131,24 +133,34 @@ def _with_pins(wanted: _Wanted) -> tuple[list[str], str]:
     return [f"printf '%s\\n' {pins} > ~/.tackroom-pins"], f"{arguments} -c ~/.tackroom-pins"
 
 
-def _unneeded(dropped: set[str], installed: dict[str, Path]) -> list[str]:
-    """Those of the dropped packages that no other needs. The project's own record is as old as its last install."""
-    unneeded = dropped & installed.keys()
-    if not unneeded:
+def _unneeded(wanted: _Wanted, installed: dict[str, Path]) -> list[str]:
+    """The dropped packages and those that came with them, where no other needs them."""
+    dropped = wanted.dropped & installed.keys()
+    if not dropped:
         return []
-    needs = {name: _requirements_of(record) for name, record in installed.items()}
-    while needed := {each for name in needs.keys() - unneeded for each in needs[name] & unneeded}:
+    lines = {name: _requirements_of(record) for name, record in installed.items()}
+    needs = {name: _names([line for line in lines[name] if not _FOR_AN_EXTRA.search(line)]) for name in lines}
+    # An installer marks what it was asked for by name.
+    requested = {name for name, record in installed.items() if (record / "REQUESTED").exists()}
+    dependencies = installed.keys() - requested - wanted.named - _INSTALLERS
+    unneeded = set(dropped)
+    while more := {each for name in unneeded for each in needs[name] & dependencies} - unneeded:
+        unneeded |= more
+    # Which extras are in use is not recorded, so a package that nobody dropped stays if an extra may need it.
+    keeps = {name: needs[name] | (_names(lines[name]) - dropped) for name in lines}
+    while needed := {each for name in keeps.keys() - unneeded for each in keeps[name] & unneeded}:
         unneeded -= needed
     return sorted(unneeded)
 
 
-def _requirements_of(record: Path) -> set[str]:
+def _requirements_of(record: Path) -> list[str]:
+    """None for the project itself, whose record is as old as its last install."""
     if b"dir_info" in (tree.read_small(record, b"direct_url.json") or b""):
-        return set()
+        return []
     if (entry := tree.open_entry(record, b"METADATA")) is None:
-        return set()
+        return []
     with entry.content:
-        return _names(_REQUIRES.findall(entry.content.read(_METADATA_BYTES).decode(errors="replace")))
+        return _REQUIRES.findall(entry.content.read(_METADATA_BYTES).decode(errors="replace"))
 
 
 def _own_installs(project: Path, records: Collection[Path]) -> Iterator[tuple[str, bool]]:

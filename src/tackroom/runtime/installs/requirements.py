@@ -6,13 +6,15 @@ import json
 import posixpath
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 NODE_LOCKS = ("pnpm-lock.yaml", "yarn.lock", "package-lock.json", "npm-shrinkwrap.json")
 PYTHON_LOCKS = ("uv.lock", "poetry.lock", "pdm.lock")
 PYTHON_MANIFESTS = ("pyproject.toml", "setup.cfg", "setup.py")
+# How the name of a file ends that a requirements file takes in.
+INCLUDABLE = (".txt", ".in", ".pip", ".lock")
 
 _OTHERS = (
     *("package.json", "pnpm-workspace.yaml", "Pipfile", "Pipfile.lock", "Cargo.toml", "Cargo.lock", "go.mod", "go.sum"),
@@ -24,12 +26,13 @@ _NODE_KEYS = (
     "workspaces",
 )
 _FOR_CHECKS = re.compile("test|dev|lint|typ|check|^ci$")
-# What a pyproject.toml says that no installer acts on.
-_DESCRIPTIVE = ("description", "keywords", "urls", "authors", "maintainers")
+# The tables of a pyproject.toml that no installer acts on.
 _OTHER_TOOLS = (
     *("pytest", "coverage", "tox", "ruff", "mypy", "pyright", "pylint", "flake8", "black", "isort", "bandit"),
     *("codespell", "towncrier", "cibuildwheel", "poe"),
 )
+_INCLUDE = re.compile(r"\s*(?:-r|--requirement)[\s=]*(\S+)")
+_MAX_INCLUDES = 100
 _NAME = re.compile(r"([A-Za-z0-9][\w.-]*)\s*($|[\[(<>=!~;@\\])")
 
 
@@ -70,6 +73,31 @@ def python_requirements(path: str, content: bytes) -> set[str]:
     return set()
 
 
+def with_includes(path: str, read: Callable[[str], bytes]) -> bytes:
+    """A requirements file, with the lines of what it takes in by `-r` under names that are not known as such."""
+    seen = {path}
+
+    def lines_of(name: str) -> Iterator[str]:
+        for line in read(name).decode("utf-8-sig", errors="replace").splitlines():
+            other = _included_by(line, name)
+            if other is None or is_requirements_file(other) or len(seen) > _MAX_INCLUDES or not read(other):
+                yield line
+            elif other not in seen:
+                seen.add(other)
+                yield from lines_of(other)
+
+    return "\n".join(lines_of(path)).encode()
+
+
+def _included_by(line: str, path: str) -> str | None:
+    """The project's file that a line of this requirements file takes in."""
+    if not (include := _INCLUDE.match(line)):
+        return None
+    other = posixpath.normpath(posixpath.join(posixpath.dirname(path), include[1]))
+    is_inside = not other.startswith(("/", "..")) and other.isprintable()
+    return other if is_inside and other.endswith(INCLUDABLE) else None
+
+
 def python_pins(content: bytes) -> dict[str, str]:
     """The version of each package that a lock file takes from an index, unless that depends on the platform."""
     versions: dict[str, set[str]] = {}
@@ -92,11 +120,36 @@ def as_installers_read(pyproject: bytes) -> str:
     """Its content, less the project's description and the settings of test runners and linters."""
     try:
         document = tomllib.loads(pyproject.decode())
-        for table, keys in (("project", _DESCRIPTIVE), ("tool", _OTHER_TOOLS)):
-            document[table] = {key: value for key, value in document.get(table, {}).items() if key not in keys}
+        project = document.get("project", {})
+        dynamic = _listed(project.get("dynamic"))
+        document["project"] = {
+            key: value for key, value in project.items() if key in dynamic or not _only_describes(key, value)
+        }
+        document["tool"] = {key: value for key, value in document.get("tool", {}).items() if key not in _OTHER_TOOLS}
         return json.dumps(document, sort_keys=True, default=str)
     except (ValueError, RecursionError, AttributeError):
         return repr(pyproject)
+
+
+def _only_describes(key: str, value: object) -> bool:
+    """Whether it is descriptive and well formed. Build backends refuse one that is not."""
+    match key, value:
+        case "description", str(text):
+            return "\n" not in text
+        case "keywords", list(words):
+            return all(isinstance(word, str) for word in words)
+        case "urls", dict(links):
+            return all(re.fullmatch(r"https?://[^/\s]+\S*", str(link)) for link in links.values())
+        case "authors" | "maintainers", list(people):
+            return all(map(_is_person, people))
+    return False
+
+
+def _is_person(person: object) -> bool:
+    if not isinstance(person, dict) or not person or not person.keys() <= {"name", "email"}:
+        return False
+    has_address = "email" not in person or re.fullmatch(r"[\w.+-]+@[\w.-]+", str(person["email"])) is not None
+    return has_address and isinstance(person.get("name", ""), str)
 
 
 def _listed(value: object) -> list[object]:
