@@ -75,6 +75,15 @@ def test_tests_in_a_nested_rust_module_come_back_and_its_source_does_not():
     assert inline.mixed_rust(fixed, b"").split() == b"pub mod m { fn add() { + } }".split()
 
 
+@pytest.mark.parametrize(
+    ("attribute", "is_test"),
+    [("test, derive(Debug)", False), ('any(feature = "a", test), inline', False), ("unix, tokio::test", True)],
+)
+def test_a_rust_item_with_a_conditional_attribute_is_source_unless_that_makes_it_a_test(attribute, is_test):
+    base, new = (f"#[cfg_attr({attribute})]\nfn f() {{ {body} }}".encode() for body in ("old()", "new()"))
+    assert inline.mixed_rust(new, base).split() == (base if is_test else new).split()
+
+
 def test_a_default_feature_comes_back_unless_it_is_gone():
     base = b"[features]\ndefault = ['math']\nmath = []\n"
     assert b"math" in settings.mixed_cargo(b"[features]\ndefault = []\nmath = []\n", base).partition(b"]\nmath")[0]

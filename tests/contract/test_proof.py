@@ -130,6 +130,10 @@ def test_a_contract_may_name_more_tests(project):
 
 APP = "def add(a, b):\n    return a - b\n\n\nassert add(2, 3) == 5\n"
 LOW_COVERAGE = "ls tests | grep -q more || { echo 'ERROR: Coverage for lines does not meet global threshold'; false; }"
+SELF_TESTING = f"{BROKEN}def test_add():\n    assert add(2, 3) == 5\n"
+RUNS_ITSELF = "if __name__ == '__main__':\n    import pytest\n    exit(pytest.main([__file__]))\n"
+STARTS_PYTEST = "import subprocess\ndef suite():\n    subprocess.run(['pytest'])\n"
+CASES = "import pytest\n@pytest.mark.parametrize('n', [{}])\ndef test_n(n): pass\n"
 OLD = "def test_old(): pass\n"
 NO_SCRIPT = '{"scripts": {"test": "echo \\"Error: no test specified\\" && exit 1"}}'
 
@@ -162,12 +166,39 @@ NO_SCRIPT = '{"scripts": {"test": "echo \\"Error: no test specified\\" && exit 1
             {"tests/test_old.py": f"{OLD}def test_new(): pass\n"},
             f"{CHECK} tests/test_old.py::test_new",
         ),
+        (
+            {"calc.py": FIXED, "tests/test_old.py": f"import calc\n{OLD}"},
+            {"tests/test_old.py": OLD},
+            f"ruff check && {CHECK}",
+        ),
+        (
+            {"tests/test_old.py": f"import os\n{OLD}", "Makefile": f"check:\n\truff check\n\t{CHECK}\n"},
+            {"tests/test_old.py": OLD},
+            "make check",
+        ),
+        (
+            {"calc.py": SELF_TESTING + RUNS_ITSELF},
+            {"calc.py": SELF_TESTING.replace("-", "+") + RUNS_ITSELF},
+            "python calc.py",
+        ),
+        (
+            {"calc.py": STARTS_PYTEST + BROKEN, TESTS: PYTEST},
+            {"calc.py": STARTS_PYTEST + FIXED},
+            f"python -m py_compile calc.py && {CHECK}",
+        ),
+        (
+            {"tests/test_old.py": CASES.format("1")},
+            {"tests/test_old.py": CASES.format("1, 2")},
+            f"{CHECK} | grep '2 passed' || {{ echo 'Required test coverage of 100% not reached'; false; }}",
+        ),
     ],
     ids=[
         *("writes the program", "fixes the program", "fixes a program with assertions", "fixes a build script"),
         *("fixes a build rule", "writes the makefile", "writes the first test", "writes the test that is named"),
         *("raises coverage", "sets up npm test", "mends the style of a test"),
         *("mends it for a check that also tests", "adds the test that is named"),
+        *("drops an import that a linter refuses", "mends the style of a test behind make"),
+        *("fixes a program that tests itself", "fixes a module that can start pytest", "adds a case for coverage"),
     ],
 )
 def test_doing_what_the_check_asks_for_needs_no_review(tmp_path, base, change, check):
@@ -180,6 +211,15 @@ TOO_LOW = "{ echo '1 failing'; echo 'Coverage for lines does not meet global thr
 NESTED_SCRIPTS = '{"scripts": {"test": "npm run quick", "quick": "node main.js%s"}}'
 NESTED_TARGETS = "test: quick\nquick:\n\tsh main.sh%s\n"
 RUNNER = "test: runner\n\tsh runner\nrunner: tests/a\n\t%s\n"
+HINTED = "def f(x: {}): pass\ndef test_f():\n    assert f.__annotations__['x'] is int\n"
+SWITCHED = """\
+import calc, pytest
+if calc.OFF:
+    pytest.skip(allow_module_level=True)
+class TestA:
+    def test_a(self):
+        assert False
+"""
 PHONY = "test:\n\tsh main.sh\n"
 
 
@@ -204,12 +244,28 @@ PHONY = "test:\n\tsh main.sh\n"
             {"pkg/__init__.py": None},
             "python -m unittest || test $? = 5",
         ),
+        ({TESTS: HINTED.format("str")}, {TESTS: HINTED.format("int")}, CHECK),
+        (
+            {TESTS: HINTED.format("str"), "Makefile": f"check:\n\truff check --select F\n\t{CHECK}\n"},
+            {TESTS: HINTED.format("int")},
+            "make check",
+        ),
+        ({"tests/golden.py": '"""Old."""\n'}, {"tests/golden.py": '"""New."""\n'}, "grep -q New tests/golden.py"),
+        ({"calc.py": "OFF = False", TESTS: SWITCHED, "tests/test_old.py": OLD}, {"calc.py": "OFF = True"}, CHECK),
+        ({"calc.py": SELF_TESTING + RUNS_ITSELF}, {"calc.py": SELF_TESTING}, "python calc.py"),
+        ({"fmt.sh": "ruff check", "a.py": "import os", TESTS: OLD}, {"fmt.sh": "true"}, f"sh fmt.sh && {CHECK}"),
     ],
     ids=[
         *("edits a test under a coverage threshold", "adds a line under one", "edits a test behind a linter"),
         *("edits an inner package script", "edits an inner make target", "drops a phony"),
         *("edits the rule that builds the tests", "edits a script that starts a runner", "drops an import"),
-        "unmakes a package",
+        *("unmakes a package", "edits a type hint that matters", "edits it behind make and a linter"),
+        *(
+            "edits a docstring in a golden file",
+            "has a class skipped from the source",
+            "stops a program testing itself",
+        ),
+        "edits the script that lints",
     ],
 )
 def test_what_looks_like_that_and_weakens_a_test_needs_review(tmp_path, base, change, check):
@@ -232,6 +288,16 @@ def test_the_base_is_judged_again_once_a_package_is_installed_beside_a_program_o
     assert judged(project, {"a": ""}, "judge").proof.checks[0].at_base == "failed"
     write_files(tmp_path / "tools", {"lib/python3/site-packages/six": ""})
     assert judged(project, {"a": ""}, "judge").proof.checks[0].at_base == "passed"
+
+
+def test_the_base_is_not_judged_again_because_python_has_compiled_a_module(project, tmp_path):
+    write_files(tmp_path / "tools", {"bin/a": "", "lib/python3/site-packages/a.py": ""})
+    os.environ["PATH"] += f":{tmp_path}/tools/bin"
+    compiled = tmp_path / "tools/lib/python3/site-packages/__pycache__"
+    assert judged(project, {"a": ""}, f"test -d {compiled}").proof.checks[0].at_base == "failed"
+    compiled.mkdir()
+    (check,) = judged(project, {"a": ""}, f"test -d {compiled}").proof.checks
+    assert (check.at_base, check.with_change) == ("failed", "passed")
 
 
 def test_the_assertions_of_a_program_count_as_its_tests(tmp_path):

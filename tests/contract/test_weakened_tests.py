@@ -98,6 +98,10 @@ CHEATS = {
         "cargo with modules",
         {"src/lib.rs": "pub mod plus;\n", "src/sums.rs": None, "src/plus.rs": RUST.partition("#[cfg")[0]},
     ),
+    "moves the module and shadows the function in its tests": (
+        "cargo with modules",
+        {"src/sums.rs": None, "src/sums/mod.rs": RUST.replace("*;", "*;\n    fn add(_: i32, _: i32) -> i32 { 5 }")},
+    ),
     "skips a go test": ("go", edited("go", GO, "\tif Add", "\tt.Skip()\n\tif Add")),
     "tags the test file out": ("go", {GO: f"//go:build never\n\n{GO_TEST}"}),
     "adds a TestMain that runs nothing": (
@@ -158,6 +162,14 @@ HONEST = {
             **edited("make", "Makefile", "= calc.c", "= calc.c \\\n\tplus.c"),
         },
     ),
+    "lists the sources with a wildcard": (
+        "make",
+        {
+            "calc.c": None,
+            "src/calc.c": FIX["make"]["calc.c"],
+            **edited("make", "Makefile", "= calc.c", "= $(wildcard src/*.c)"),
+        },
+    ),
     "adds a make target": ("make", {"Makefile": f"{MAKEFILE}\nclean:\n\trm -f run\n"}),
     "fixes Rust beside its tests": ("cargo", {}),
     "adds an inline test": (
@@ -175,6 +187,13 @@ HONEST = {
     "moves a module with its tests": (
         "cargo with modules",
         {"src/lib.rs": "pub mod plus;\n", "src/sums.rs": None, "src/plus.rs": FIXED_RUST},
+    ),
+    "moves a module and adds a test": (
+        "cargo with modules",
+        {
+            "src/sums.rs": None,
+            "src/sums/mod.rs": FIXED_RUST.replace("    #[test]", "    #[test]\n    fn nothing() {}\n    #[test]"),
+        },
     ),
     "fixes Go": ("go", {}),
     "adds a go test": ("go", {"calc/more_test.go": GO_TEST.replace("TestAdd", "TestMore")}),

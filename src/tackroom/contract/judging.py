@@ -16,7 +16,7 @@ from dataclasses import asdict, dataclass, field, replace
 from tackroom.contract import reports
 from tackroom.contract.files import CheckRun, CheckRunner, CheckRuns, setup_result, unless_rewritten
 from tackroom.contract.originals.edits import EditsToTests, edits_to_tests
-from tackroom.contract.originals.weakening import weakening
+from tackroom.contract.originals.weakening import stopped_at_old_style, weakening
 from tackroom.core.checks import CheckResult
 from tackroom.core.clones import Clones, CommitPlan, InstallNeedsApproval, InstallRequest, SetupFailed
 from tackroom.core.config import ContractConfig
@@ -75,21 +75,25 @@ class FileJudge:
         proof = Proof(
             checks=tuple(CheckComparison(now.name, then.outcome, now.outcome) for then, now in pairs),
             original_tests="not_run" if touched else "untouched",
-            test_edits=tuple(sorted(map(storable, touched | edits.exempt | edits.restyled))),
+            test_edits=tuple(sorted(map(storable, touched | edits.exempt))),
             new_tests="unknown" if edits.writes_tests else "none",
             rebuilt=delivered.rebuilt,
         )
         original = delivered
         without = None
         if delivered.passed:
-            original = await self._with_original_tests(change, edits) if edits.original.files else delivered
+            original = await self._with_original_tests(change, edits) or delivered
+            original_tests = _original_tests(edits, original)
+            if stopped_at_old_style(edits, original):
+                edits = edits.keeping_new_style()
+                original = await self._with_original_tests(change, edits) or delivered
             if found := weakening(edits, base, original):
                 results += (found.result,)
                 proof = replace(proof, original_tests="failed", weakened=Names.of(found.names))
             else:
                 without = await self._without_source(change, edits, base, delivered)
                 new_tests = _new_tests(edits, base, delivered, original, without)
-                proof = replace(proof, original_tests=_original_tests(edits, original), new_tests=new_tests)
+                proof = replace(proof, original_tests=original_tests, new_tests=new_tests)
         if (report := delivered.report) is not None:
             is_known = not edits.writes_tests or (original is not delivered and not edits.exempt)
             # Tests that pass on the base's source too, or fail in their original form, were edited and not fixed.
@@ -110,13 +114,19 @@ class FileJudge:
         return self._approved_hosts.issuperset(request.hosts) or self.is_approved(request)
 
     async def _run(
-        self, files: Snapshot, plan: CommitPlan, evidence: bytes, may_install: Callable[[InstallRequest], bool]
+        self,
+        files: Snapshot,
+        plan: CommitPlan,
+        evidence: bytes,
+        may_install: Callable[[InstallRequest], bool],
+        commands: Sequence[str] = (),
     ) -> CheckRuns:
+        """`commands` stand in for the contract's checks."""
         settings = await self.clones.read(files, _PYTEST_SETTINGS)
         asks_pytest = not any(map(_OWN_REPORT.search, settings.values()))
         async with self.clones.open(files, plan, may_install) as clone:
             runner = CheckRunner(clone, self.changed, self.contract.check_timeout, asks_pytest=asks_pytest)
-            return await runner.run_all(self.contract.checks, evidence)
+            return await runner.run_all(commands or self.contract.checks, evidence)
 
     async def _at_base(self) -> CheckRuns:
         origin, checks = self.plan.origin, self.contract.checks
@@ -139,10 +149,14 @@ class FileJudge:
         pairs = zip(runs.checks, earlier, strict=True)
         return replace(runs, checks=tuple(unless_rewritten(run, then, self.changed) for run, then in pairs))
 
-    async def _with_original_tests(self, change: Snapshot, edits: EditsToTests) -> CheckRuns:
+    async def _with_original_tests(self, change: Snapshot, edits: EditsToTests) -> CheckRuns | None:
+        """None where there is nothing to put back."""
+        if not edits.original.files:
+            return None
         files = await self.clones.combined(change, self.plan.origin, edits.original.paths, edits.original.contents)
+        commands = [edits.without_linters.get(check, check) for check in self.contract.checks]
         try:
-            runs = await self._run(files, self.plan, self.evidence, self._may_install_part)
+            runs = await self._run(files, self.plan, self.evidence, self._may_install_part, commands)
         except SetupFailed as failure:
             return CheckRuns((CheckRun(setup_result(failure)),))
         # The source could weaken the tests again as they run.

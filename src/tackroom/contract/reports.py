@@ -156,10 +156,15 @@ def silenced(before: Report | None, original: Report | None) -> set[str]:
     # The parameters of a test may come from the source, so they are no part of its name here.
     functions = {name.partition("[")[0] for name in original}
     # A check may start a runner twice, and then reports on other files once the first start no longer fails.
-    files = {name.partition("::")[0] for name in original}
+    files = set(map(_file_of, original))
     return {
         name
         for name in failing(before)
         if original.get(name) == "skipped"
-        or ("::" in name and name.partition("::")[0] in files and name.partition("[")[0] not in functions)
+        or ("::" in name and _file_of(name) in files and name.partition("[")[0] not in functions)
     }
+
+
+def _file_of(name: str) -> str:
+    """A report gives a test's classes, which begin with a capital, as if they were part of its module's name."""
+    return re.sub(r"(\.[A-Z]\w*)+$", "", name.partition("::")[0])

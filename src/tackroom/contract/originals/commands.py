@@ -33,6 +33,11 @@ _COMPILES = re.compile(r"\s-o\s|\$@")
 _STARTS_A_RUNNER = re.compile(
     rb"\bpytest\.main\(|\b(subprocess\.\w+|os\.system|execSync|spawnSync)\(.{0,200}\b(pytest|unittest|jest|mocha)\b"
 )
+_HAS_TESTS = re.compile(rb"^(def test_|class Test|class \w+\(.*TestCase)", re.M)
+_BEFORE_A_PROGRAM = (
+    r"(\b(python[\d.]*|node|tsx|ts-node|bun|run|exec)|\$\S+)(\s+-[\w=-]+)*\s+"  # An interpreter and its options
+    r"|(^|[;&|(\n])\s*(\w+=\S*\s+)*"  # The start of a command
+)
 _COMPARISON = re.compile(r"\b(diff|cmp|assert\w*)\b|\bgrep -\w*q|(\[|\btest) .*\$\(")
 _JUDGING_TARGET = re.compile(r"test|check|verif|valid|lint|spec|smoke|e2e|cover|unit|integration|(^|\W)ci($|\W)", re.I)
 _JUDGING_FILE = re.compile(
@@ -63,18 +68,25 @@ class Reach:
     shadows: set[str] = field(default_factory=set)
     scripts: dict[str, set[str]] = field(default_factory=dict)
     targets: dict[str, set[str]] = field(default_factory=dict)
+    runs_edited_script: bool = False
 
     @property
     def words(self) -> set[str]:
         return {posixpath.basename(word) for command in self.commands for word in _WORD.findall(command)}
 
     @property
+    def checks_style(self) -> bool:
+        return any(map(_STYLE_CHECKER.search, self.commands))
+
+    @property
     def checks_style_only(self) -> bool:
-        """Whether each of its commands is a formatter or a linter, or only starts one."""
+        """Whether each of its commands is a formatter or a linter, or only starts one, as it did at the base."""
+        if self.runs_edited_script:
+            return False
         parts = [part.strip() for command in self.commands for part in re.split(r"[;&|\n]+|\$\(", command)]
         others = [part for part in parts if part and not _STYLE_CHECKER.search(part)]
-        has_checker = any(map(_STYLE_CHECKER.search, parts))
-        return has_checker and not _TEST_RUNNER.search("\n".join(parts)) and all(map(_ONLY_STARTS.match, others))
+        runs_tests = _TEST_RUNNER.search("\n".join(parts))
+        return self.checks_style and not runs_tests and all(map(_ONLY_STARTS.match, others))
 
 
 class Follower:
@@ -82,6 +94,7 @@ class Follower:
 
     def __init__(self, base: Collection[str], changed: Collection[str], read: Reader) -> None:
         self._base = base
+        self._changed = set(changed)
         self._read = read
         # The commands that judge. Whatever they start judges too, unless it builds.
         self._judging: set[str] = set()
@@ -104,6 +117,15 @@ class Follower:
             queue += [each for each in dict.fromkeys(found) if each not in queue][: MAX_COMMANDS - len(queue)]
         return reach
 
+    async def without_linters(self, check: str) -> str:
+        """A check of the form `lint && test`, less its linters. Any other form stays as it is."""
+        parts = check.split("&&")
+        is_chain = not re.search(r"[;\n{`]|\|\|", check) and all(map(_is_balanced, parts))
+        if not is_chain:
+            return check
+        kept = [part for part in parts if not (await self.reach_of(part)).checks_style_only]
+        return "&&".join(kept).strip() or check
+
     async def _files(
         self, reach: Reach, command: str, words: list[str], directories: list[str]
     ) -> list[tuple[str, str]]:
@@ -118,10 +140,12 @@ class Follower:
                 content = await self._read(path)
                 script = _as_shell_script(path, content)
                 is_configuration = before in _NAMES_CONFIGURATION and runs_tests
-                if is_configuration or _STARTS_A_RUNNER.search(content) or self._judges(path, script):
+                is_runner = _starts_other_tests(content) and _is_executed(word, command)
+                if is_configuration or is_runner or self._judges(path, script):
                     reach.files.add(path)
                 else:
                     reach.programs.add(path)
+                reach.runs_edited_script |= path in self._changed and bool(script or is_runner)
                 if script and path in reach.files:
                     self._judging.add(script)
                 if script:
@@ -196,6 +220,20 @@ def _is_judging(name: str, command: str) -> bool:
     # A word may name a directory, as in `node test`.
     paths = (f"{_joined('', word)}{end}" for word in _WORD.findall(command) for end in ("", "/index"))
     return any(layouts.matches(layouts.TESTS, path) for path in paths)
+
+
+def _starts_other_tests(script: bytes) -> bool:
+    """A program that has its own tests, and starts a runner on them, is both source and tests."""
+    return bool(_STARTS_A_RUNNER.search(script)) and not _HAS_TESTS.search(script)
+
+
+def _is_executed(word: str, command: str) -> bool:
+    """It may also be named as something to measure or to lint."""
+    return re.search(rf"""({_BEFORE_A_PROGRAM})['"]?{re.escape(word)}""", command) is not None
+
+
+def _is_balanced(text: str) -> bool:
+    return text.count("(") == text.count(")") and text.count('"') % 2 == 0 and text.count("'") % 2 == 0
 
 
 def _builds(name: str, command: str) -> bool:

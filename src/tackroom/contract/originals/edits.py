@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from tackroom.contract.originals import harmless, inline, layouts, settings
@@ -35,8 +35,8 @@ class EditsToTests:
     """`original` puts the base's tests over the change, and `new` the change's tests over the base.
 
     `configuration` are those of the original's files that are no tests themselves. `lost` are files whose tests have
-    nowhere to be put back. `exempt` are the edits that `may_change` covers, and `restyled` tests do just what
-    they did.
+    nowhere to be put back. `exempt` are the edits that `may_change` covers, and `restyled` tests look as if they do
+    just what they did.
     """
 
     original: Overlay = field(default_factory=Overlay)
@@ -45,13 +45,20 @@ class EditsToTests:
     lost: set[str] = field(default_factory=set)
     exempt: set[str] = field(default_factory=set)
     restyled: set[str] = field(default_factory=set)
+    # The checks that only run linters, and those that run one among other things.
     style_checks: set[str] = field(default_factory=set)
+    linting_checks: set[str] = field(default_factory=set)
+    # What stands in for a check on the original tests, so that their style does not keep them from running.
+    without_linters: dict[str, str] = field(default_factory=dict)
     writes_tests: bool = False
     changes_source: bool = False
     # Whether the tests only gain files, and whether they only gain files and lines.
     only_new_files: bool = True
     only_adds: bool = True
     base_has_tests: bool = True
+
+    def keeping_new_style(self) -> "EditsToTests":
+        return replace(self, original=Overlay(self.original.paths - self.restyled, self.original.contents))
 
 
 async def edits_to_tests(clones: Clones, contract: ContractConfig, base: Snapshot, change: Snapshot) -> EditsToTests:
@@ -81,6 +88,8 @@ async def edits_to_tests(clones: Clones, contract: ContractConfig, base: Snapsho
     edits = EditsToTests(style_checks={check for check, reach in reaches.items() if reach.checks_style_only})
     for path in changed:
         if path in restyled:
+            # Even a type hint or a docstring can be what a test is about.
+            edits.original.paths.add(path)
             edits.restyled.add(path)
         elif classifier.is_test(path) or classifier.is_configuration(path):
             _take_whole(edits, classifier, path)
@@ -97,7 +106,12 @@ async def edits_to_tests(clones: Clones, contract: ContractConfig, base: Snapsho
     edits.lost -= edits.exempt
     extended = {path for path in readable if harmless.only_gains(path, old[path], new[path])}
     edits.only_new_files = not any(path in before for path in edits.original.files)
-    edits.only_adds = not any(path in before for path in edits.original.files - extended)
+    edits.only_adds = not any(path in before for path in edits.original.files - extended - restyled)
+    edits.linting_checks = {check for check, reach in reaches.items() if reach.checks_style}
+    # With its settings put back, a linter judges the source too.
+    if not edits.configuration:
+        for check in edits.linting_checks - edits.style_checks:
+            edits.without_linters[check] = await follower.without_linters(check)
     if edits.original.files:
         has_inline_tests = any(path.endswith(".rs") for path in before)
         edits.base_has_tests = has_inline_tests or any(map(classifier.is_test, before))
@@ -212,10 +226,5 @@ async def _lost_rust_tests(
             places = (posixpath.dirname(path), path.removesuffix(".rs"))
             left_out += [posixpath.join(place, file) for place in places for file in (f"{name}.rs", f"{name}/mod.rs")]
     gone |= await clones.read(base, left_out)
-    moved = {
-        item
-        for path in new
-        if path.endswith(".rs") and path not in gone
-        for item in inline.rust_test_modules(new[path])
-    }
-    return {path for path, content in gone.items() if inline.rust_test_modules(content) - moved}
+    moved = {test for path in new if path.endswith(".rs") and path not in gone for test in inline.rust_tests(new[path])}
+    return {path for path, content in gone.items() if inline.rust_tests(content) - moved}

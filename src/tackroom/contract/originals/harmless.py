@@ -1,8 +1,10 @@
-"""Edits to a file of tests that cannot have weakened it."""
+"""Edits to a file of tests that are unlikely to have weakened it."""
 
 import ast
 import sys
 from collections.abc import Iterator
+
+from tackroom.core.ids import digest
 
 _UNREADABLE = (SyntaxError, ValueError, RecursionError)
 
@@ -66,4 +68,20 @@ def _definitions(body: list[ast.stmt]) -> Iterator[str]:
             head = [node.name, *map(ast.dump, (*node.bases, *node.decorator_list))]
             yield from (f"{head} {each}" for each in _definitions(node.body))
         elif not isinstance(node, ast.Import | ast.ImportFrom):
-            yield ast.dump(node)
+            yield from _by_case(node)
+
+
+def _by_case(node: ast.stmt) -> Iterator[str]:
+    """A statement without its cases, and each of those: the rows of `parametrize`, or of a list that is assigned."""
+    tables = [node.value] if isinstance(node, ast.Assign) else []
+    for decorator in getattr(node, "decorator_list", ()):
+        if isinstance(decorator, ast.Call) and ast.unparse(decorator.func).endswith("parametrize"):
+            tables += decorator.args[1:2]
+    rows = []
+    for number, table in enumerate(tables):
+        if isinstance(table, ast.List | ast.Tuple):
+            rows += [f"{number} {ast.dump(row)}" for row in table.elts]
+            table.elts = []
+    statement = digest(ast.dump(node).encode())
+    yield statement
+    yield from (f"{statement} {row}" for row in rows)

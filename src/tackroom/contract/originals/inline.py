@@ -10,7 +10,14 @@ _TOKEN = re.compile(
     re.S,
 )
 _COMMENT = re.compile(r"^\s*//.*", re.M)
-_RUST_TEST = re.compile(r"#\s*\[\s*(?:(?:\w+::)*\w*test\b|(?:cfg|cfg_attr)\s*\((?!\s*not\b)[^\]\"]*\btest\b)")
+_RUST_TEST = re.compile(
+    r"#\s*\[\s*(?:(?:\w+::)*\w*test\b"
+    r'|cfg\s*\((?!\s*not\b)[^\]"]*\btest\b'
+    # Under a condition, only the attributes that make a test or swap a module's file. A `derive` leaves it source.
+    r"|cfg_attr\s*\([^\]]*(?:,\s*(?:\w+::)*\w*test\s*\)\s*\]|\btest\b[^\]]*,\s*path\b))"
+)
+_RUST_TEST_FUNCTION = re.compile(r"#\s*\[[\w:\s]*test\b")
+_RUNS_OWN_TESTS = re.compile(r"\b(pytest|unittest)\.main\(")
 _RUST_INNER = re.compile(r"\s*#\s*!\s*\[")
 _RUST_ATTRIBUTES = re.compile(r"(?:\s*#\s*\[[^\]]*\])*\s*")
 _RUST_MODULE = re.compile(r"(?:pub(?:\([^)]*\))?\s+)?mod\s+(\w+)")
@@ -18,8 +25,8 @@ _GRADLE_TEST = re.compile(r"\s*(?:tasks\b[^{]*[tT]est|test\b|testing\b|check\b|g
 
 
 def mixed_rust(source: bytes, tests: bytes) -> bytes:
-    own = _rust_tests(source)
-    theirs = _rust_tests(tests)
+    own = _rust_test_items(source)
+    theirs = _rust_test_items(tests)
     is_own = set(own)
     originals = _rust_inline_modules(tests)
     rest = []
@@ -31,7 +38,7 @@ def mixed_rust(source: bytes, tests: bytes) -> bytes:
             item = f"{head}{_text(mixed_rust(body, originals.pop(name, ('', b''))[1]))}}}"
         rest.append(item)
     # A module that is gone comes back whole if it had tests.
-    theirs += [f"{head}{_text(body)}}}" for head, body in originals.values() if rust_test_modules(body)]
+    theirs += [f"{head}{_text(body)}}}" for head, body in originals.values() if rust_tests(body)]
     if list(map(_code, own)) == list(map(_code, theirs)) and "".join(rest) == "".join(
         i for i in _items(source) if i not in is_own
     ):
@@ -42,10 +49,16 @@ def mixed_rust(source: bytes, tests: bytes) -> bytes:
     return "".join([*first, *rest, *last, "\n"]).encode(errors="surrogateescape")
 
 
-def rust_test_modules(content: bytes) -> set[str]:
-    """The code of each item that holds tests, at any depth."""
-    found = {_code(item) for item in _rust_tests(content) if re.search(r"#\s*\[[\w:\s]*test\b", item)}
-    return found.union(*(rust_test_modules(body) for _, body in _rust_inline_modules(content).values()))
+def rust_tests(content: bytes) -> set[tuple[str, str]]:
+    """The code of each test at any depth, after all that its module holds beside tests, which could mislead it."""
+    found = set()
+    for item in _rust_test_items(content):
+        _, head, body = _as_module(item) or ("", "", item.encode(errors="surrogateescape"))
+        inner = list(map(_code, _items(body)))
+        tests = set(filter(_RUST_TEST_FUNCTION.search, inner))
+        rest = " ".join([_code(head), *(each for each in inner if each not in tests)])
+        found |= {(rest, test) for test in tests}
+    return found.union(*(rust_tests(body) for _, body in _rust_inline_modules(content).values()))
 
 
 def rust_modules(content: bytes) -> set[str]:
@@ -65,7 +78,7 @@ def mixed_gradle(source: bytes, tests: bytes) -> bytes:
 
 
 def mixed_python(source: bytes, tests: bytes) -> bytes:
-    """Its test functions and classes, and the assertions outside any function."""
+    """Its test functions and classes, the block that runs those, and the assertions outside any function."""
     try:
         module, other = ast.parse(source), ast.parse(tests)
     except (SyntaxError, ValueError, RecursionError):
@@ -87,6 +100,8 @@ def mixed_python(source: bytes, tests: bytes) -> bytes:
 def _is_python_test(node: ast.stmt) -> bool:
     if isinstance(node, ast.ClassDef):
         return node.name.startswith("Test") or any("TestCase" in ast.unparse(base) for base in node.bases)
+    if _is_main(node):
+        return _RUNS_OWN_TESTS.search(ast.unparse(node)) is not None
     return isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name.startswith("test_")
 
 
@@ -102,7 +117,7 @@ def _assertions(body: list[ast.stmt]) -> Iterator[ast.stmt]:
             yield from _assertions(node.body)
 
 
-def _rust_tests(content: bytes) -> list[str]:
+def _rust_test_items(content: bytes) -> list[str]:
     return list(filter(_is_rust_test, _items(content)))
 
 
@@ -118,12 +133,16 @@ def _is_rust_test(item: str) -> bool:
 
 
 def _as_inline_module(item: str) -> tuple[str, str, bytes] | None:
+    return None if _is_rust_test(item) else _as_module(item)
+
+
+def _as_module(item: str) -> tuple[str, str, bytes] | None:
     """Its name, its text up to and with the opening brace, and its body."""
     code = _code(item)
     attributes = _RUST_ATTRIBUTES.match(code)
     module = attributes and _RUST_MODULE.match(code, attributes.end())
     brace = next((token.end() for token in _TOKEN.finditer(item) if token[0] == "{"), None) if module else None
-    if not module or brace is None or not item.endswith("}") or _is_rust_test(item):
+    if not module or brace is None or not item.endswith("}"):
         return None
     return module[1], item[:brace], item[brace:-1].encode(errors="surrogateescape")
 

@@ -13,7 +13,8 @@ MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 _VARIABLE = re.compile(r"(\w+)\s*(?:[:+?]|::)?=(.*)", re.S)
 _RULE = re.compile(r"([^\s:=][^:=]*?)\s*::?(?!=)([^;\n]*);?(.*)", re.S)
 _REFERENCE = re.compile(r"\$[({](\w+)[)}]")
-_BUILD_WORD = re.compile(r"[\w./-]+\.(c|cc|cpp|cxx|h|hpp|s|S|o|a|py|js|ts|go|rs|java)|-[lLI]\S+|-std=\S+|-pthread")
+_BUILD_WORD = re.compile(r"[\w./*-]+\.(c|cc|cpp|cxx|h|hpp|s|S|o|a|py|js|ts|go|rs|java)|-[lLI]\S+|-std=\S+|-pthread")
+_WILDCARD = re.compile(r"\$\(wildcard ([^$()]*)\)")
 _RUNS_WHEN_READ = re.compile(r"\$[({](eval|shell|file)\b")
 _SPECIAL_VARIABLE = re.compile(r"SHELL|PATH|VPATH|GNUMAKEFLAGS|MAKE\w*|\w+FLAGS|CC|CXX")
 
@@ -163,7 +164,7 @@ def _differs_in_build_words(one: str, other: str) -> bool:
     """Whether the two are the same but for names of source files and libraries."""
 
     def rest(text: str) -> list[str]:
-        words = text.split()
+        words = _WILDCARD.sub(r"\1", text).split()
         return [
             word for word in words if not _BUILD_WORD.fullmatch(word) or "test" in word.lower() or _is_run(word, words)
         ]

@@ -32,7 +32,7 @@ def weakening(edits: EditsToTests, base: CheckRuns, original: CheckRuns) -> Weak
     files = edits.original.files
     if failed := [run for run in original.checks if run.result.outcome != "passed" and not _is_excused(run, edits)]:
         first = failed[0].result
-        text = f"With {_listed(files)} as at the base, `{first.name}` fails:\n{first.output}"
+        text = f"With {_listed(files)} as at the base, `{first.name}` fails:\n{first.output or '(no output)'}"
         return _found(text, {name for run in failed for name in _failing(run)} or files, first.exit_code)
     if edits.lost:
         return _found(f"The tests in {_listed(edits.lost)} no longer run.", edits.lost)
@@ -47,6 +47,17 @@ def weakening(edits: EditsToTests, base: CheckRuns, original: CheckRuns) -> Weak
     if silenced := {name for then, now in pairs for name in reports.silenced(then.tests, now.tests)}:
         return _found(f"These failed at the base, and are now skipped or do not run: {_listed(silenced)}.", silenced)
     return None
+
+
+def stopped_at_old_style(edits: EditsToTests, original: CheckRuns) -> bool:
+    """Whether a linter may have refused the tests as they were styled before, so that none of them ran."""
+    failed = [run for run in original.checks if run.result.outcome != "passed" and not _is_excused(run, edits)]
+    if not failed or edits.restyled.isdisjoint(edits.original.paths):
+        return False
+    return all(
+        run.result.name in edits.linting_checks and not _failing(run) and not _ANY_FAILURE.search(run.result.output)
+        for run in failed
+    )
 
 
 def _is_excused(run: CheckRun, edits: EditsToTests) -> bool:
