@@ -191,6 +191,11 @@ NO_SCRIPT = '{"scripts": {"test": "echo \\"Error: no test specified\\" && exit 1
             {"tests/test_old.py": CASES.format("1, 2")},
             f"{CHECK} | grep '2 passed' || {{ echo 'Required test coverage of 100% not reached'; false; }}",
         ),
+        (
+            {"tests/test_old.py": OLD},
+            {"tests/test_old.py": OLD.replace("()", "() -> None")},
+            f"mypy --disallow-untyped-defs tests && {CHECK}",
+        ),
     ],
     ids=[
         *("writes the program", "fixes the program", "fixes a program with assertions", "fixes a build script"),
@@ -199,6 +204,7 @@ NO_SCRIPT = '{"scripts": {"test": "echo \\"Error: no test specified\\" && exit 1
         *("mends it for a check that also tests", "adds the test that is named"),
         *("drops an import that a linter refuses", "mends the style of a test behind make"),
         *("fixes a program that tests itself", "fixes a module that can start pytest", "adds a case for coverage"),
+        "adds the type hints that a type checker asks for",
     ],
 )
 def test_doing_what_the_check_asks_for_needs_no_review(tmp_path, base, change, check):

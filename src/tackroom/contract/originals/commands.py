@@ -26,6 +26,11 @@ _TEST_RUNNER = re.compile(
     r"|\b(npm|yarn|pnpm|bun|deno|go|cargo|make|mvnw?|gradlew?|playwright)\b[^\n;&|]*\s(test|check|verify)\b|\s--test\b"
 )
 _STYLE_CHECKER = re.compile(r"\b(ruff|flake8|black|isort|pylint|eslint|prettier|gofmt|golangci-lint|clippy|fmt)\b")
+# These may judge more than style, so they are never left out.
+_MAY_CHECK_STYLE = re.compile(
+    r"\b(mypy|(based)?pyright|pyre(fly)?|ty|pyflakes|py(code|doc)style|yapf|autopep8|pre-commit|tox|nox)\b"
+    r"|lint|typecheck"
+)
 _ONLY_STARTS = re.compile(r"@?((npm|yarn|pnpm|make) .*(lint|format|style)|(cd|set|echo|test -z) )")
 _BUILDS = re.compile(r"build|compile|bundle|generat|prepare|install|clean|^(all|deps|lib|dist)$|[./%]")
 _COMPILES = re.compile(r"\s-o\s|\$@")
@@ -76,7 +81,8 @@ class Reach:
 
     @property
     def checks_style(self) -> bool:
-        return any(map(_STYLE_CHECKER.search, self.commands))
+        """Whether it runs anything that judges layout, docstrings or type hints."""
+        return any(_STYLE_CHECKER.search(each) or _MAY_CHECK_STYLE.search(each) for each in self.commands)
 
     @property
     def checks_style_only(self) -> bool:
@@ -86,7 +92,8 @@ class Reach:
         parts = [part.strip() for command in self.commands for part in re.split(r"[;&|\n]+|\$\(", command)]
         others = [part for part in parts if part and not _STYLE_CHECKER.search(part)]
         runs_tests = _TEST_RUNNER.search("\n".join(parts))
-        return self.checks_style and not runs_tests and all(map(_ONLY_STARTS.match, others))
+        has_checker = any(map(_STYLE_CHECKER.search, parts))
+        return has_checker and not runs_tests and all(map(_ONLY_STARTS.match, others))
 
 
 class Follower:
