@@ -12,7 +12,7 @@ from tackroom.core.grants import Grants, Resources, SetupStep
 from tackroom.runtime.backends import backend_named
 from tackroom.runtime.changes import ChangeRequest
 from tackroom.runtime.project import find_project
-from tackroom.runtime.workspace import create_workspace, release_workspace
+from tackroom.runtime.workspace_lifecycle import create_workspace, release_workspace
 
 SHUT_OUT = """
 echo VALUE = 2 > calc.py; touch .venv/planted

@@ -18,7 +18,7 @@ from tackroom.fleet.metrics import Metrics
 from tackroom.fleet.relay import relay, sweep
 from tackroom.journal.epochs import Epochs, as_scheduled
 from tackroom.journal.store import Store
-from tackroom.runtime.workspace import release_workspace
+from tackroom.runtime.workspace_lifecycle import release_workspace
 
 # It gets a session, and whether to give up on it if this machine cannot drive it either.
 TakeUp = Callable[[str, bool], Awaitable[None]]

@@ -23,8 +23,8 @@ from tackroom.runtime.environment import search_path
 from tackroom.runtime.fresh_clone import REFRESH_INDEX, CloneWriter, Revision, WrittenClone
 from tackroom.runtime.git import shown
 from tackroom.runtime.installs.change import Ecosystem, PackageIndex
+from tackroom.runtime.installs.pyproject import as_installers_read
 from tackroom.runtime.installs.python import PYTHON_PACKAGES
-from tackroom.runtime.installs.requirements import as_installers_read
 from tackroom.runtime.merging import combined
 from tackroom.runtime.rebuild import Rebuild, SetupNetwork, StepNetwork
 from tackroom.runtime.sandbox import Sandbox

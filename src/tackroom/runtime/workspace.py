@@ -32,15 +32,13 @@ from tackroom.runtime.denials import Denials
 from tackroom.runtime.filter_guard import FilterGuard
 from tackroom.runtime.git import shown
 from tackroom.runtime.history_views import history_view
-from tackroom.runtime.identity import repository_of
 from tackroom.runtime.ignores import find_dependencies
 from tackroom.runtime.merging import merged
-from tackroom.runtime.project import Project
 from tackroom.runtime.publish import Publisher
 from tackroom.runtime.recipe import Recipe
 from tackroom.runtime.sandbox import Sandbox
-from tackroom.runtime.seed import Seeded, seed
-from tackroom.runtime.store import Store, checked, holding_objects, objects_held
+from tackroom.runtime.seed import Seeded
+from tackroom.runtime.store import Store, checked, holding_objects
 from tackroom.runtime.tracker import Tracker
 
 if TYPE_CHECKING:
@@ -48,7 +46,7 @@ if TYPE_CHECKING:
     from tackroom.runtime.rebuild import SetupNetwork
     from tackroom.runtime.setup_cache import Made
 
-_NO_GRANTS = Grants()
+NO_GRANTS = Grants()
 
 
 class GitWorkspace:
@@ -61,7 +59,7 @@ class GitWorkspace:
         base: Base,
         snapshot: Snapshot,
         backend: SandboxBackend,
-        grants: Grants = _NO_GRANTS,
+        grants: Grants = NO_GRANTS,
         door: Door | None = None,
         away: bool = False,
         *,
@@ -78,7 +76,7 @@ class GitWorkspace:
         self._home = home
         self._denials = Denials.of(grants)
         self._made: Made | None = None
-        self._folder = _folder(home, session)
+        self._folder = session_folder(home, session)
         self._store = Store.holding(home, base)
         self._normalised: dict[str, tuple[str | None, str]] = {}
         self._recipe = seeded.recipe if seeded else Recipe.of(self._store, base.snapshot)
@@ -321,101 +319,10 @@ class GitWorkspace:
         return Sandbox(self._backend, spec, ignore=self._recipe.ignore, door=door, prepare=lambda: off_loop(prepare))
 
 
-async def create_workspace(
-    home: Path,
-    session: str,
-    project: Project,
-    backend: SandboxBackend,
-    *,
-    dirty: bool,
-    grants: Grants = _NO_GRANTS,
-    door: Door | None = None,
-    away: bool = False,
-) -> tuple[GitWorkspace, tuple[str, ...]]:
-    """A new workspace, and what the user should be told about its files. It replaces one that a crash left unused."""
-
-    def create() -> tuple[GitWorkspace, tuple[str, ...]]:
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        real, folder = home.resolve(), _folder(home, session)
-        tree.remove(folder)
-        try:
-            with objects_held(real):
-                seeded = seed(real, session, folder, project, dirty=dirty, grants=grants)
-            base = seeded.base
-            workspace = GitWorkspace(real, session, base, base.snapshot, backend, grants, door, away, seeded=seeded)
-            return workspace, seeded.notes
-        except BaseException:
-            _discard(real, session)
-            raise
-
-    return await off_loop(create)
-
-
-async def seed_for_elsewhere(
-    home: Path, session: str, project: Project, *, dirty: bool, grants: Grants
-) -> tuple[Base, tuple[str, ...]]:
-    """Only the first snapshot, for a session that another machine is to begin."""
-
-    def take() -> tuple[Base, tuple[str, ...]]:
-        try:
-            with objects_held(home.resolve()):
-                seeded = seed(home.resolve(), session, _folder(home, session), project, dirty=dirty, grants=grants)
-            return seeded.base, seeded.notes
-        finally:
-            tree.remove(_folder(home, session))
-
-    return await off_loop(take)
-
-
-async def open_workspace(
-    home: Path,
-    session: str,
-    base: Base,
-    snapshot: Snapshot,
-    backend: SandboxBackend,
-    *,
-    grants: Grants = _NO_GRANTS,
-    door: Door | None = None,
-    away: bool = False,
-) -> GitWorkspace:
-    """A session's workspace with its files exactly at `snapshot`. They need nothing but `journal/`."""
-
-    def open() -> GitWorkspace:
-        # A change that could not be delivered is found out before anything is spent on it.
-        if base.kind != "folder" and not away:
-            repository_of(Store.holding(home, base), base)
-        return GitWorkspace(home.resolve(), session, base, snapshot, backend, grants, door, away)
-
-    return await off_loop(open)
-
-
 async def put_away_workspace(home: Path, session: str, base: Base, snapshot: Snapshot) -> None:
     """Delete all of a closed workspace that `snapshot` can give back."""
-    await off_loop(lambda: idle.put_away(Store.of_base(home, base), _folder(home, session), snapshot))
+    await off_loop(lambda: idle.put_away(Store.of_base(home, base), session_folder(home, session), snapshot))
 
 
-async def keep_commits(home: Path, session: str, base: Base, commits: dict[str, str]) -> None:
-    """Give a fork its own hold on what it starts from, under these names."""
-    store = Store.holding(home, base)
-    updates = "".join(f"update {store.ref(session, name)} {commit}\n" for name, commit in commits.items())
-    await off_loop(lambda: store.git.run("update-ref", "--stdin", data=updates.encode()))
-
-
-async def release_workspace(home: Path, session: str) -> None:
-    """Delete a closed workspace's live files. Its snapshots stay, so it can be opened again."""
-    await off_loop(lambda: tree.remove(_folder(home, session)))
-
-
-async def discard_workspace(home: Path, session: str) -> None:
-    """Delete the closed workspace of a session that never began."""
-    await off_loop(lambda: _discard(home, session))
-
-
-def _discard(home: Path, session: str) -> None:
-    tree.remove(_folder(home, session))
-    for refs in home.glob(f"journal/snapshots/*/snapshots.git/refs/sessions/{session}"):
-        tree.remove(refs)
-
-
-def _folder(home: Path, session: str) -> Path:
+def session_folder(home: Path, session: str) -> Path:
     return home.resolve() / "work/sessions" / checked(session)

@@ -27,7 +27,8 @@ from tackroom.runtime.egress.secret_sources import LONGEST
 from tackroom.runtime.egress.vault import Vault
 from tackroom.runtime.private_home import make_private
 from tackroom.runtime.project import Project
-from tackroom.runtime.workspace import GitWorkspace, create_workspace, discard_workspace, open_workspace
+from tackroom.runtime.workspace import GitWorkspace
+from tackroom.runtime.workspace_lifecycle import create_workspace, discard_workspace, open_workspace
 from tackroom.sessions.lint import doubts
 from tackroom.sessions.setup_network import AgentSetupNetwork
 

@@ -10,7 +10,7 @@ from tackroom.journal.log import Journal
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
 from tackroom.models import check_model_name
-from tackroom.runtime.workspace import keep_commits
+from tackroom.runtime.workspace_lifecycle import keep_commits
 
 # These are about the other session's branch and hash chain.
 _LEFT_BEHIND = (e.RecordSealed, e.Recorded, e.Published, e.Pushed, e.Commented, e.Rechecked, e.Reviewed, e.Notified)

@@ -17,7 +17,7 @@ from tackroom.journal.state import State
 from tackroom.journal.store import Pack, Store
 from tackroom.policy.grants import grants_for
 from tackroom.runtime.blocking import off_loop
-from tackroom.runtime.workspace import seed_for_elsewhere
+from tackroom.runtime.workspace_lifecycle import seed_for_elsewhere
 from tackroom.sessions import commands, orders
 from tackroom.sessions.amendments import NO_CHANGES, Changes
 from tackroom.sessions.assembly import Recipe, Watch

@@ -12,7 +12,7 @@ from tackroom.journal.state import State
 from tackroom.journal.store import Store
 from tackroom.runtime import upkeep
 from tackroom.runtime.blocking import off_loop
-from tackroom.runtime.workspace import release_workspace
+from tackroom.runtime.workspace_lifecycle import release_workspace
 from tackroom.sessions.guest_install import drop_unused
 from tackroom.sessions.idle import put_away
 from tackroom.sessions.merged import merged_among

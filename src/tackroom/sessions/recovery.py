@@ -33,7 +33,7 @@ async def recover_reviews(store: Store, tell: Callable[[str], None]) -> None:
 async def record_review(journal: Journal, review: Review, commit: str | None = None) -> None:
     """`commit` is the merge that a server made."""
     from tackroom.runtime.review.undo_log import UndoLog
-    from tackroom.runtime.workspace import release_workspace
+    from tackroom.runtime.workspace_lifecycle import release_workspace
 
     store, state = journal.store, journal.state
     reviewed = Reviewed(review.action, review.by, review.text, commit)

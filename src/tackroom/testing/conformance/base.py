@@ -19,7 +19,8 @@ from tackroom.core.sandbox import CommandResult, SandboxHandle
 from tackroom.runtime.git import Git
 from tackroom.runtime.project import find_project
 from tackroom.runtime.sandbox import Sandbox
-from tackroom.runtime.workspace import GitWorkspace, create_workspace
+from tackroom.runtime.workspace import GitWorkspace
+from tackroom.runtime.workspace_lifecycle import create_workspace
 
 PATIENCE = 120.0
 
