@@ -50,14 +50,15 @@ class AlreadyAnswered(TackroomError):
     """The item no longer waits: it was answered, it expired, or its session was cancelled."""
 
 
-ModelFault = Literal["transient", "rate_limit", "auth", "billing", "overflow", "request"]
+ModelFault = Literal["transient", "rate_limit", "overloaded", "auth", "billing", "overflow", "request"]
 
 
 class ModelError(TackroomError):
     """One attempt at a model request failed.
 
-    `billable` is false only where the provider is known to have done no work: it refused with an error status, or was
-    never reached. Any other failed attempt counts against a budget at its reservation.
+    `billable` is false only where the provider is known to have done no work: it refused with an error status,
+    reported an error before any output, or was never reached. Any other failed attempt counts against a budget at its
+    reservation.
     """
 
     def __init__(
@@ -70,7 +71,7 @@ class ModelError(TackroomError):
 
     @property
     def retryable(self) -> bool:
-        return self.fault in ("transient", "rate_limit")
+        return self.fault in ("transient", "rate_limit", "overloaded")
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -1,11 +1,12 @@
 """What tackroom needs from a model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import Message, Part
+from tackroom.core.settings import DEFAULT_SETTINGS, GivenSettings, ModelSettings, as_settings
 from tackroom.core.tool import ToolSpec
 
 # Only guests speak Gemini's own format.
@@ -13,6 +14,7 @@ WireFormat = Literal["chat", "responses", "anthropic", "gemini"]
 Stop = Literal["end", "length", "refusal"]
 # An `aside` is what a guest asks for beside its work, such as a title.
 Purpose = Literal["reply", "summary", "aside"]
+CACHE_LIFETIME = 300.0
 
 
 @frozen
@@ -60,6 +62,15 @@ class Price:
 
 
 @frozen
+class Header:
+    """A header of each request to a provider. A secret value is never journalled: `env` names the variable with it."""
+
+    name: str
+    value: str | None = None
+    env: str | None = None
+
+
+@frozen
 class Provider:
     """A server that a manifest names. Its models are `NAME:MODEL`."""
 
@@ -71,11 +82,12 @@ class Provider:
     price: Price | None = None
     first_token_timeout: float | None = None
     idle_timeout: float | None = None
+    headers: tuple[Header, ...] = ()
 
 
 @frozen
 class Model:
-    """A model by its `PROVIDER:NAME`, with any settings that differ from its provider's."""
+    """A model by its `PROVIDER:NAME`, with whatever differs from its provider's or its agent's settings."""
 
     name: str
     base_url: str | None = None
@@ -83,6 +95,11 @@ class Model:
     context_window: int | None = None
     max_output: int | None = None
     price: Price | None = None
+    settings: GivenSettings = None
+    headers: Mapping[str, str] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        as_settings(self.settings)
 
 
 @frozen
@@ -95,6 +112,10 @@ class ModelInfo:
     price: Price | None = None
     # Whether requests are in a vendor's own dialect of their format. The address decides that, and is not journalled.
     in_dialect: bool = False
+    # The largest prompt to send, where that is less than the window allows: past it, the model refuses or costs more.
+    input_limit: int | None = None
+    # The provider is known to cache a prompt of this many tokens or more, for `CACHE_LIFETIME` seconds at least.
+    cache_minimum: int | None = None
 
 
 @frozen
@@ -121,13 +142,19 @@ class ModelRequest:
     purpose: Purpose = "reply"  # A summary is no step, and its prompt has no tools.
     # Hears the model's reasoning as it comes, where the provider shows it.
     on_thought: Callable[[str], None] | None = field(default=None, compare=False, repr=False)
+    settings: ModelSettings = DEFAULT_SETTINGS
+    # The JSON Schema of the final answer. The prompt states it too, so a backend may pass over it.
+    output: Mapping[str, Any] | None = None
 
 
 @frozen
 class Reply:
+    """`stop_detail` is the provider's own explanation of a refusal."""
+
     parts: tuple[Part, ...]
     stop: Stop
     usage: Usage
+    stop_detail: str = ""
 
 
 class ModelBackend(Protocol):

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.model import Model, ModelBackend, ModelRequest, Provider, WireFormat
+from tackroom.core.settings import as_settings
 from tackroom.models.local.catalog import LOCAL_MODELS
 from tackroom.models.presets import PRESETS
 
@@ -67,7 +68,7 @@ def open_model(
 
     from tackroom.models.wire.backend import HttpModel
 
-    return HttpModel(endpoint, environ)
+    return HttpModel(endpoint, environ, as_settings(model.settings))
 
 
 def request_body(
@@ -78,12 +79,11 @@ def request_body(
     if provider in ("scripted", "local") or (provider not in providers and provider not in PRESETS):
         return None
 
-    from tackroom.models.blindness import Blindness
     from tackroom.models.endpoint import resolve_without_key
-    from tackroom.models.wire.body import Encoder, format_of
+    from tackroom.models.wire.body import body_of
 
     endpoint = resolve_without_key(model_name, providers, in_dialect=in_dialect)
-    return Encoder(model_name, format_of(endpoint)).encode(Blindness(model_name).as_sent(request))
+    return body_of(endpoint, request)
 
 
 def model_from_environment(environ: Mapping[str, str], speaks: Collection[WireFormat] = ()) -> tuple[str, str] | None:

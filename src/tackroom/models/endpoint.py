@@ -9,7 +9,8 @@ from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.hosts import is_loopback
 from tackroom.core.model import Model, ModelInfo, Provider, WireFormat
-from tackroom.models.presets import KEY_HEADERS, PRESETS, Dialect, Preset
+from tackroom.models.dialects import Dialect
+from tackroom.models.presets import KEY_HEADERS, PRESETS, Preset
 from tackroom.models.prices import FREE, Listing, look_up, output_cap
 
 _PATHS = {"chat": "/chat/completions", "responses": "/responses", "anthropic": "/v1/messages"}
@@ -37,7 +38,13 @@ class Endpoint:
 
     @property
     def model(self) -> str:
+        """The name that the server knows it by."""
         return self.info.name.partition(":")[2]
+
+    @property
+    def base_model(self) -> str:
+        """The name that its maker gave it, which says what it can do and what it costs."""
+        return self.model
 
 
 def resolve(

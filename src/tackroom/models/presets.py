@@ -1,23 +1,11 @@
-"""The providers that need no manifest, and how their servers differ within one wire format."""
+"""The providers that need no manifest."""
 
 from collections.abc import Mapping
 
 from tackroom.core.frozen import frozen
 from tackroom.core.model import WireFormat
-
-
-@frozen
-class Dialect:
-    """The defaults ask the least of a server, so they suit any that calls itself compatible."""
-
-    cap_field: str = "max_tokens"
-    # Sends `prompt_cache_key`, which routes a session's requests to one cache.
-    cache_key: bool = False
-    # A field that every assistant message must carry, even when it is empty.
-    reasoning_field: str | None = None
-    # Stands in for the thought signature of calls that another model made.
-    foreign_signature: str | None = None
-    anthropic_version: str = "2023-06-01"
+from tackroom.models import dialects
+from tackroom.models.dialects import Dialect
 
 
 @frozen
@@ -47,7 +35,6 @@ GUESTS_ONLY = "only a guest speaks `api: gemini`. For the built-in harness, use 
 # The header of each key that is not sent as a bearer token.
 KEY_HEADERS = {"ANTHROPIC_API_KEY": "x-api-key", "AZURE_OPENAI_API_KEY": "api-key"}
 
-_OPENAI = Dialect(cap_field="max_completion_tokens", cache_key=True)
 _OPENAI_FAMILY = r"(ft:)?(gpt-\d|o\d|codex-)"
 
 # In the order in which a key in the environment picks a model.
@@ -57,7 +44,7 @@ PRESETS: Mapping[str, Preset] = {
         "https://api.anthropic.com",
         "ANTHROPIC_BASE_URL",
         ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
-        Dialect(anthropic_version="2026-10-21"),
+        dialects.ANTHROPIC,
         price_list="anthropic",
         default_model="claude-sonnet-5-5",
         family="claude-",
@@ -67,7 +54,7 @@ PRESETS: Mapping[str, Preset] = {
         "https://api.openai.com/v1",
         "OPENAI_BASE_URL",
         ("OPENAI_API_KEY",),
-        _OPENAI,
+        dialects.OPENAI,
         price_list="openai",
         default_model="gpt-6.2-sol",
         also=("chat",),
@@ -78,7 +65,7 @@ PRESETS: Mapping[str, Preset] = {
         "https://api.openai.com/v1",
         "OPENAI_BASE_URL",
         ("OPENAI_API_KEY",),
-        _OPENAI,
+        dialects.OPENAI,
         price_list="openai",
         family=_OPENAI_FAMILY,
         key_needed_elsewhere=False,
@@ -88,7 +75,7 @@ PRESETS: Mapping[str, Preset] = {
         "https://generativelanguage.googleapis.com/v1beta/openai",
         "GEMINI_BASE_URL",
         ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-        Dialect(foreign_signature="skip_thought_signature_validator"),
+        dialects.GEMINI,
         price_list="google",
         default_model="gemini-3.8-flash",
         also=("gemini",),
@@ -98,6 +85,7 @@ PRESETS: Mapping[str, Preset] = {
         "https://openrouter.ai/api/v1",
         "OPENROUTER_BASE_URL",
         ("OPENROUTER_API_KEY",),
+        dialects.OPENROUTER,
         price_list="openrouter",
         default_model="anthropic/claude-sonnet-5.5",
     ),
@@ -106,7 +94,7 @@ PRESETS: Mapping[str, Preset] = {
         "https://api.deepseek.com",
         "DEEPSEEK_BASE_URL",
         ("DEEPSEEK_API_KEY",),
-        Dialect(reasoning_field="reasoning_content"),
+        dialects.DEEPSEEK,
         price_list="deepseek",
         default_model="deepseek-v4-pro",
     ),
@@ -115,7 +103,7 @@ PRESETS: Mapping[str, Preset] = {
         None,
         "AZURE_OPENAI_ENDPOINT",
         ("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
-        _OPENAI,
+        dialects.AZURE,
         price_list="azure",
         url_suffix="/openai/v1",
         also=("chat",),

@@ -76,7 +76,7 @@ class StrictServer:
         self._reasoning: dict[tuple[object, ...], set[str | None]] = {}
 
     def __enter__(self) -> Self:
-        self._listener = Listener(self._respond)
+        self._listener = Listener(self.respond)
         self.url = self._listener.url
         return self
 
@@ -113,7 +113,7 @@ class StrictServer:
             if _settings(last) != _settings(request):
                 raise AssertionError(f"Request {number} changes {_settings(last)} to {_settings(request)}")
 
-    def _respond(self, path: str, headers: Mapping[str, str], raw: bytes) -> Response:
+    def respond(self, path: str, headers: Mapping[str, str], raw: bytes) -> Response:
         api = next((api for ending, api in _APIS.items() if path.partition("?")[0].endswith(ending)), None)
         if api is None:
             self.rejections.append(f"There is no route {path}.")

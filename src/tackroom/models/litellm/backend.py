@@ -12,11 +12,11 @@ from tackroom.core.errors import ModelError
 from tackroom.core.messages import Part, Text
 from tackroom.core.model import Model, ModelRequest, Reply, Usage
 from tackroom.models.blindness import Blindness
+from tackroom.models.dialects import Dialect
 from tackroom.models.endpoint import HOSTED_DEADLINES, Endpoint
 from tackroom.models.estimate import estimate_usage, prompt_size
 from tackroom.models.litellm.library import describe, library
 from tackroom.models.litellm.refusals import RefusalReader
-from tackroom.models.presets import Dialect
 from tackroom.models.wire import faults
 from tackroom.models.wire.body import Encoder, format_of
 from tackroom.models.wire.chat import STOPS, usage_of

@@ -11,6 +11,7 @@ from tackroom.core.errors import ModelError
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import AssistantMessage, Image, Message, Part, Text, ToolCall, ToolMessage, UserMessage
 from tackroom.core.model import Prompt, Stop, Usage
+from tackroom.models.dialects import Dialect
 from tackroom.models.wire.format import (
     EMPTY,
     Json,
@@ -44,11 +45,16 @@ _DELTA_FIELDS = {
 class AnthropicFormat:
     model: str
     origin: str
+    dialect: Dialect
 
     def head(self, prompt: Prompt, session: str) -> bytes:
         # The top-level mark follows the end of the history without changing a byte of it. The mark on the system
         # prompt lets other sessions of the same agent share that much.
         fields: Json = {"model": self.model, "stream": True, "cache_control": _CACHE}
+        for name in self.dialect.in_address:
+            del fields[name]
+        if self.dialect.version_in_body:
+            fields["anthropic_version"] = self.dialect.anthropic_version
         if prompt.tools:
             fields["tools"] = [
                 {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}

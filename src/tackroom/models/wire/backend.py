@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from tackroom.core.model import ModelRequest, Reply
+from tackroom.core.settings import ModelSettings
 from tackroom.models.blindness import Blindness
 from tackroom.models.endpoint import Endpoint
 from tackroom.models.estimate import prompt_size
@@ -12,7 +13,7 @@ from tackroom.models.wire.reader import ReplyReader
 
 
 class HttpModel:
-    def __init__(self, endpoint: Endpoint, environ: Mapping[str, str]) -> None:
+    def __init__(self, endpoint: Endpoint, environ: Mapping[str, str], settings: ModelSettings) -> None:
         self.info = endpoint.info
         self._endpoint = endpoint
         self._format = format_of(endpoint)

@@ -5,6 +5,7 @@ from typing import assert_never
 from tackroom.core.errors import ModelError, UsageError
 from tackroom.core.messages import Message, common_start
 from tackroom.core.model import ModelRequest, Prompt
+from tackroom.models.blindness import Blindness
 from tackroom.models.endpoint import Endpoint
 from tackroom.models.presets import GUESTS_ONLY
 from tackroom.models.wire.anthropic import AnthropicFormat
@@ -33,6 +34,12 @@ class Encoder:
         return b"".join((self._head[2], *self._pieces, self._format.tail(request.max_output)))
 
 
+def body_of(endpoint: Endpoint, request: ModelRequest) -> bytes:
+    """The body of a request, as a backend with no attempt behind it writes it."""
+    name = endpoint.info.name
+    return Encoder(name, format_of(endpoint)).encode(Blindness(name).as_sent(request))
+
+
 def format_of(endpoint: Endpoint) -> Format:
     match endpoint.api:
         case "chat":
@@ -40,7 +47,7 @@ def format_of(endpoint: Endpoint) -> Format:
         case "responses":
             return ResponsesFormat(endpoint.model, endpoint.info.name, endpoint.dialect)
         case "anthropic":
-            return AnthropicFormat(endpoint.model, endpoint.info.name)
+            return AnthropicFormat(endpoint.model, endpoint.info.name, endpoint.dialect)
         case "gemini":
             raise UsageError(f"{endpoint.info.name}: {GUESTS_ONLY}")
         case _:

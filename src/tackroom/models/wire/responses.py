@@ -10,7 +10,7 @@ from typing import Any, assert_never
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import AssistantMessage, Image, Message, Part, Text, ToolCall, ToolMessage, UserMessage
 from tackroom.core.model import Prompt, Stop, Usage
-from tackroom.models.presets import Dialect
+from tackroom.models.dialects import Dialect
 from tackroom.models.wire.format import (
     EMPTY,
     Json,
