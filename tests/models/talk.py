@@ -4,7 +4,8 @@ import json
 from dataclasses import replace
 
 from tackroom.core.messages import AssistantMessage, ToolCall, ToolMessage, UserMessage
-from tackroom.core.model import ModelRequest, Prompt
+from tackroom.core.model import Model, ModelRequest, Prompt
+from tackroom.core.settings import as_settings
 from tackroom.core.tool import ToolSpec
 from tackroom.models import open_model
 from tackroom.testing import RawReply, StrictServer
@@ -19,11 +20,14 @@ PROMPT = Prompt("You are an agent.", "Keep it short.", (SHELL,))
 
 
 class Talk:
-    def __init__(self, model, messages=None, *, providers=None, environ=None, prompt=PROMPT):
+    def __init__(self, model, messages=None, *, providers=None, environ=None, prompt=PROMPT, output=None):
         self.backend = open_model(model, providers or {}, environ or {})
         self.messages = [UserMessage("Begin.")] if messages is None else list(messages)
         self.prompt = prompt
+        self.settings = as_settings(model.settings)
+        self.output = output
         self.shown = []
+        self.thoughts = []
 
     async def __aenter__(self):
         return self
@@ -32,9 +36,21 @@ class Talk:
         await self.backend.close()
 
     async def ask(self, max_output=1000):
+        """The reply, less the sealed ids of its calls. `reply` has those too."""
         step = 1 + sum(isinstance(message, AssistantMessage) for message in self.messages)
-        request = ModelRequest(self.prompt, self.messages, max_output, "session1", step)
-        return await self.backend.ask(request, self.shown.append)
+        self.request = ModelRequest(
+            self.prompt,
+            tuple(self.messages),
+            max_output,
+            "session1",
+            step,
+            on_thought=self.thoughts.append,
+            settings=self.settings,
+            output=self.output,
+        )
+        self.reply = await self.backend.ask(self.request, self.shown.append)
+        parts = (part for part in self.reply.parts if not getattr(part, "origin", "").endswith("#call-ids"))
+        return replace(self.reply, parts=tuple(parts))
 
     async def step(self, result="ok", max_output=1000):
         """Ask, add the reply to the history, and answer its calls or else say something."""
@@ -42,7 +58,7 @@ class Talk:
         message = AssistantMessage(
             tuple(
                 replace(part, id=f"call{len(self.messages):03}{index:02}") if isinstance(part, ToolCall) else part
-                for index, part in enumerate(reply.parts)
+                for index, part in enumerate(self.reply.parts)
             )
         )
         self.messages += [
@@ -62,3 +78,9 @@ async def ask_once(api, fault):
     with StrictServer([], faults={1: fault}) as server:
         async with Talk(server.model(api)) as talk:
             return await talk.ask()
+
+
+def served(server, name, **more):
+    """The model of this `PROVIDER:NAME`, at the strict server."""
+    provider = name.partition(":")[0]
+    return Model(name, server.url if provider in ("anthropic", "azure") else f"{server.url}/v1", server.key, **more)

@@ -53,7 +53,7 @@ async def test_text_streams_and_calls_reasoning_images_and_usage_make_the_round_
         (Status(401, "No such key: scripted-key"), "auth", False),
         (Status(400, "prompt is too long: 9 tokens > 8 maximum"), "overflow", False),
         (Status(404, "The model does not exist"), "request", False),
-        (Status(500), "transient", True),
+        (Status(500), "transient", False),
         (CutStream(), "transient", True),
         (ErrorInReply(), "transient", True),
     ],

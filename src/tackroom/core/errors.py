@@ -70,6 +70,11 @@ class ModelError(TackroomError):
         self.billable = billable
 
     @property
+    def repaired(self) -> bool:
+        """Whether the backend has changed the request, so that the next attempt is a new one and can go at once."""
+        return self.fault == "transient" and self.retry_after == 0 and not self.billable
+
+    @property
     def retryable(self) -> bool:
         return self.fault in ("transient", "rate_limit", "overloaded")
 

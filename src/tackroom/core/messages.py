@@ -17,6 +17,7 @@ class ToolCall:
     """`arguments` is the text that the model wrote, which need not be valid JSON.
 
     Providers reuse their ids, so a backend leaves `id` empty and the call is numbered when its reply is journalled.
+    A backend that wants the provider's id back keeps it in a sealed part.
     """
 
     name: str
@@ -65,6 +66,11 @@ class AssistantMessage:
     @property
     def calls(self) -> tuple[ToolCall, ...]:
         return tuple(part for part in self.parts if isinstance(part, ToolCall))
+
+    def unsealed(self) -> "AssistantMessage":
+        """The message without its sealed parts. It is the same object if it has none."""
+        kept = tuple(part for part in self.parts if not isinstance(part, Sealed))
+        return self if len(kept) == len(self.parts) else AssistantMessage(kept)
 
 
 @frozen

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tackroom.core.messages import AssistantMessage, Sealed, ToolMessage, UserMessage
+from tackroom.core.messages import AssistantMessage, ToolMessage, UserMessage
 from tackroom.core.model import Prompt
 from tackroom.core.tool import SHOWN
 from tackroom.journal.events import Cleared, Summarised
@@ -13,10 +13,7 @@ def unseal(state: State) -> None:
     """Sealed reasoning is bound to the model and to all that came before it. After any other it is refused."""
     state.measured = None
     state.messages = [
-        AssistantMessage(tuple(part for part in message.parts if not isinstance(part, Sealed)))
-        if isinstance(message, AssistantMessage) and any(isinstance(part, Sealed) for part in message.parts)
-        else message
-        for message in state.messages
+        message.unsealed() if isinstance(message, AssistantMessage) else message for message in state.messages
     ]
 
 

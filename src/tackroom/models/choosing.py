@@ -80,10 +80,10 @@ def request_body(
         return None
 
     from tackroom.models.endpoint import resolve_without_key
-    from tackroom.models.wire.body import body_of
+    from tackroom.models.wire.requester import Requester
 
     endpoint = resolve_without_key(model_name, providers, in_dialect=in_dialect)
-    return body_of(endpoint, request)
+    return Requester(endpoint).body(request)
 
 
 def model_from_environment(environ: Mapping[str, str], speaks: Collection[WireFormat] = ()) -> tuple[str, str] | None:

@@ -1,6 +1,43 @@
 """How servers differ within one wire format."""
 
+from collections.abc import Mapping
+from dataclasses import field
+from typing import Any
+
 from tackroom.core.frozen import frozen
+
+
+@frozen
+class ReasoningFields:
+    """Where a server takes the settings of reasoning. A name with dots is a path into the body.
+
+    With no `on` or `off`, the effort says whether to reason. With no `budget`, the server takes none.
+    """
+
+    effort: str
+    budget: str | None = None
+    on: Mapping[str, Any] = field(default_factory=dict)
+    off: Mapping[str, Any] = field(default_factory=dict)
+    # Asks for the reasoning's summary, as it streams.
+    summary: Mapping[str, Any] = field(default_factory=dict)
+    # It takes an effort or a budget, and refuses both together.
+    effort_or_budget: bool = False
+
+
+_GOOGLE = "extra_body.google.thinking_config"
+
+# By wire format, for a dialect that has none of its own.
+USUAL_REASONING = {
+    "chat": ReasoningFields("reasoning_effort"),
+    "responses": ReasoningFields("reasoning.effort", summary={"reasoning.summary": "auto"}),
+    "anthropic": ReasoningFields(
+        "output_config.effort",
+        "thinking.budget_tokens",
+        on={"thinking.type": "enabled"},
+        off={"thinking.type": "disabled"},
+        summary={"thinking.display": "summarized"},
+    ),
+}
 
 
 @frozen
@@ -14,17 +51,42 @@ class Dialect:
     reasoning_field: str | None = None
     # Stands in for the thought signature of calls that another model made.
     foreign_signature: str | None = None
+    reasoning: ReasoningFields | None = None
+    # Asks for encrypted reasoning, which Azure sends only then.
+    asks_for_encrypted_reasoning: bool = False
     anthropic_version: str = "2023-06-01"
+    # The version to ask for with `temperature` or `top_p`, where `anthropic_version` no longer has them.
+    sampling_version: str | None = None
     # A cloud takes Anthropic's version in the body, and some of the body's fields in the address.
     version_in_body: bool = False
     in_address: tuple[str, ...] = ()
 
 
-ANTHROPIC = Dialect(anthropic_version="2026-10-21")
+ANTHROPIC = Dialect(anthropic_version="2026-10-21", sampling_version="2023-06-01")
 BEDROCK = Dialect(anthropic_version="bedrock-2023-05-31", version_in_body=True, in_address=("model", "stream"))
 VERTEX = Dialect(anthropic_version="vertex-2023-10-16", version_in_body=True, in_address=("model",))
-OPENAI = Dialect(cap_field="max_completion_tokens", cache_key=True)
-AZURE = Dialect(cap_field="max_completion_tokens", cache_key=True)
-GEMINI = Dialect(foreign_signature="skip_thought_signature_validator")
-OPENROUTER = Dialect()
-DEEPSEEK = Dialect(reasoning_field="reasoning_content")
+OPENAI = Dialect(cap_field="max_completion_tokens", cache_key=True, asks_for_encrypted_reasoning=True)
+AZURE = OPENAI
+GEMINI = Dialect(
+    foreign_signature="skip_thought_signature_validator",
+    reasoning=ReasoningFields(
+        f"{_GOOGLE}.thinking_level",
+        f"{_GOOGLE}.thinking_budget",
+        off={f"{_GOOGLE}.thinking_budget": 0},
+        summary={f"{_GOOGLE}.include_thoughts": True},
+        effort_or_budget=True,
+    ),
+)
+OPENROUTER = Dialect(
+    reasoning=ReasoningFields(
+        "reasoning.effort",
+        "reasoning.max_tokens",
+        on={"reasoning.enabled": True},
+        off={"reasoning.enabled": False},
+        effort_or_budget=True,
+    )
+)
+DEEPSEEK = Dialect(
+    reasoning_field="reasoning_content",
+    reasoning=ReasoningFields("reasoning_effort", on={"thinking.type": "enabled"}, off={"thinking.type": "disabled"}),
+)

@@ -23,9 +23,14 @@ class CutStream:
 
 @frozen
 class ErrorInReply:
-    """Answer 200, send the reply's content, then report an error in place of its end."""
+    """Answer 200, send the reply's content, then report an error in place of its end.
+
+    With `before_output` no content comes first. `code` is such as "rate_limit_exceeded".
+    """
 
     message: str = "Overloaded"
+    code: str | None = None
+    before_output: bool = False
 
 
 @frozen

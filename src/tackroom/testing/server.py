@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from importlib import import_module
-from itertools import pairwise
+from itertools import count, pairwise
 from threading import Lock
 from typing import Self, cast
 
@@ -14,7 +14,9 @@ from tackroom.core.frozen import frozen
 from tackroom.core.model import Model, Price, Usage, WireFormat
 from tackroom.models.estimate import size_of, tokens_in
 from tackroom.models.scripted import ScriptedReply
+from tackroom.testing.cache import PromptCache
 from tackroom.testing.faults import CutStream, ErrorInReply, Fault, RawReply, Stall, Status
+from tackroom.testing.formats.chat_dialects import as_written
 from tackroom.testing.formats.gemini import lifted
 from tackroom.testing.formats.pictures import ReceivedImage, images_in
 from tackroom.testing.formats.rules import Answer, Json, Rejected, ServedFormat, Turn, parse
@@ -24,6 +26,7 @@ _APIS: dict[str, WireFormat] = {"/chat/completions": "chat", "/responses": "resp
 _APIS |= {":generateContent": "gemini", ":streamGenerateContent": "gemini"}
 _PRESETS = {"chat": "openai-chat", "responses": "openai", "anthropic": "anthropic", "gemini": "gemini"}
 _KEY_HEADERS = ("x-api-key", "api-key", "x-goog-api-key")
+_CACHE_MARK = re.compile(rb',\s*"cache_control":\s*\{[^{}]*\}')
 
 
 @frozen
@@ -50,7 +53,8 @@ class StrictServer:
 
     The history in a request picks its reply, so a client may restart. `replies` may also be a function of the request.
     `faults` are by attempt, counted from 1 over all requests. With `streaming=False` every reply is plain JSON.
-    With `vision=False` a request that holds an image is refused.
+    With `vision=False` a request that holds an image is refused. With `cache=True` the usage that is reported is that
+    of a provider with a prompt cache.
     """
 
     def __init__(
@@ -62,6 +66,7 @@ class StrictServer:
         streaming: bool = True,
         vision: bool = True,
         key: str = "scripted-key",
+        cache: bool = False,
     ) -> None:
         require("The strict server", "testing", "openai", "anthropic")
         self.requests: list[RecordedRequest] = []
@@ -72,6 +77,7 @@ class StrictServer:
         self._context_window = context_window
         self._streaming = streaming
         self._vision = vision
+        self._cache = PromptCache() if cache else None
         self._lock = Lock()
         self._reasoning: dict[tuple[object, ...], set[str | None]] = {}
 
@@ -99,17 +105,19 @@ class StrictServer:
         return self.url if api in ("anthropic", "gemini") else f"{self.url}/v1"
 
     def assert_each_request_extends_the_last(self) -> None:
-        """Each request begins with the bytes of the one before, to the end of its history. Only the cap may differ."""
+        """Each request begins with the bytes of the one before, to the end of its history.
+
+        Only the cap and the places of the cache marks may differ.
+        """
         if len(self.requests) < 2:
             raise AssertionError(f"It takes two requests to compare, and there were {len(self.requests)}.")
         for number, (last, request) in enumerate(pairwise(self.requests), 2):
             prefix = _through_history(last)
-            if not request.raw.startswith(prefix):
-                at = next((i for i, (a, b) in enumerate(zip(prefix, request.raw, strict=False)) if a != b), 0)
+            raw = _CACHE_MARK.sub(b"", request.raw)
+            if not raw.startswith(prefix):
+                at = next((i for i, (a, b) in enumerate(zip(prefix, raw, strict=False)) if a != b), 0)
                 near = slice(max(at - 40, 0), at + 40)
-                raise AssertionError(
-                    f"Request {number} differs at byte {at}: {prefix[near]!r} became {request.raw[near]!r}"
-                )
+                raise AssertionError(f"Request {number} differs at byte {at}: {prefix[near]!r} became {raw[near]!r}")
             if _settings(last) != _settings(request):
                 raise AssertionError(f"Request {number} changes {_settings(last)} to {_settings(request)}")
 
@@ -168,7 +176,8 @@ class StrictServer:
         return len(_turns_in(request)) == step and any(
             request.body[name][: len(earlier.body[name])] == earlier.body[name]
             for earlier in self.requests
-            if (earlier.api, earlier.step, earlier.body.get("tools")) == (request.api, step, request.body.get("tools"))
+            if (earlier.api, earlier.step) == (request.api, step)
+            if all(earlier.body.get(key) == request.body.get(key) for key in ("tools", "system"))
         )
 
     def _serve(self, request: RecordedRequest, fault: Fault | None) -> Response:
@@ -177,14 +186,21 @@ class StrictServer:
         if isinstance(fault, RawReply):
             return Response(fault.status, list(fault.chunks), fault.content_type)
         reply = self._pick(request)
+        if request.api == "chat":
+            reply = as_written(request.body, reply)
         key = (request.api, request.body["model"], request.step, *(call.name for call in reply.calls))
         self._reasoning.setdefault(key, set()).add(reply.reasoning or None)
-        if re.search(rb'"(call|toolu)_0"', request.raw):
-            # This client keeps a server's ids, as most do, so it is given new ones. Ours must number its own.
-            named = (replace(call, id=f"call_{len(self.requests)}_{index}") for index, call in enumerate(reply.calls))
-            reply = replace(reply, calls=tuple(named))
+        ids = (f"call_{len(self.requests)}_{index}" for index in count())
+        reply = replace(reply, calls=tuple(replace(call, id=call.id or next(ids)) for call in reply.calls))
+        usage = _usage(request, reply)
+        if self._cache and not reply.usage:
+            usage = self._cache.usage(request.api, request.body, usage.output_tokens)
         served = _format(request.api)
-        answer = served.answer(request.body, reply, _usage(request, reply))
+        answer = served.answer(request.body, reply, usage)
+        if request.api == "responses" and "/openai/" in request.path:
+            from tackroom.testing.formats.responses import as_azure
+
+            answer = as_azure(request.body, answer)
         _check_answer(served, answer)
         return _play(served, answer, fault, reply.delay, stream=self._streaming and bool(request.body.get("stream")))
 
@@ -204,10 +220,11 @@ def _format(api: WireFormat) -> ServedFormat:
 
 
 def _turns_in(request: RecordedRequest) -> list[Turn]:
-    if request.api == "anthropic" and "anthropic-beta" in request.headers:
+    if request.api == "anthropic":
         from tackroom.testing.formats import anthropic
 
-        return anthropic.read(request.body, beta=True)
+        beta = "anthropic-beta" in request.headers
+        return anthropic.read(request.body, beta=beta, version=request.headers["anthropic-version"])
     return _format(request.api).read(request.body)
 
 
@@ -242,9 +259,10 @@ def _play(served: ServedFormat, answer: Answer, fault: Fault | None, delay: floa
         opening, content = [*map(served.frame, answer.opening)], [*map(served.frame, answer.content)]
         ending = [*map(served.frame, answer.ending), served.frame(None)]
         if isinstance(fault, ErrorInReply):
-            ending = [served.frame(served.error_event(fault.message))]
+            content = [] if fault.before_output else content
+            ending = [served.frame(served.error_event(fault.message, fault.code))]
     else:
-        whole = served.error(500, fault.message, None) if isinstance(fault, ErrorInReply) else answer.whole
+        whole = served.error(500, fault.message, fault.code) if isinstance(fault, ErrorInReply) else answer.whole
         text = json.dumps(whole).encode()
         opening, content, ending = [], [text[:-1]], [text[-1:]]
     before, midway = delay, 0.0
@@ -267,7 +285,7 @@ def _through_history(request: RecordedRequest) -> bytes:
         key, position = decoder.raw_decode(text, text.index('"', position))
         _, position = decoder.raw_decode(text, len(text) - len(text[position:].lstrip(": \t\r\n")))
         if key == _format(request.api).HISTORY:
-            return text[:position].rstrip("]} \r\n").encode()
+            return _CACHE_MARK.sub(b"", text[:position].encode()).rstrip(b"]} \r\n")
 
 
 def _settings(request: RecordedRequest) -> Json:

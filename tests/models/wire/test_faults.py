@@ -9,7 +9,7 @@ import pytest
 from tackroom.core.errors import ModelError
 from tackroom.core.messages import Text
 from tackroom.core.model import Model, Provider
-from tackroom.testing import CutStream, ErrorInReply, RawReply, Stall, Status, StrictServer, say, shell
+from tackroom.testing import CutStream, ErrorInReply, RawReply, Stall, Status, StrictServer, reply, say, shell
 from tests.models.talk import APIS, Talk, ask_once, stream
 
 
@@ -24,7 +24,10 @@ async def failure(api, fault):
     ("status", "fault"),
     [
         (Status(500), "transient"),
-        (Status(529), "transient"),
+        (Status(503), "transient"),
+        (Status(529), "overloaded"),
+        (Status(503, "The model is overloaded. Please try again later."), "overloaded"),
+        (Status(429, "Request too large for gpt-4o in organization o on tokens per min (TPM): Limit 30"), "request"),
         (Status(408), "transient"),
         (Status(409), "transient"),
         (Status(429), "rate_limit"),
@@ -86,8 +89,7 @@ async def test_the_retry_time_is_read_in_each_of_its_forms(headers, seconds):
 
 
 @pytest.mark.parametrize("api", APIS)
-@pytest.mark.parametrize("streaming", [True, False])
-@pytest.mark.parametrize("fault", [CutStream(), ErrorInReply()])
+@pytest.mark.parametrize(("streaming", "fault"), [(True, CutStream()), (False, CutStream()), (True, ErrorInReply())])
 async def test_a_reply_that_breaks_after_its_calls_is_one_failed_attempt_that_may_have_cost(api, streaming, fault):
     with StrictServer([shell("deploy")], faults={1: fault}, streaming=streaming) as server:
         async with Talk(server.model(api)) as talk:
@@ -114,6 +116,62 @@ async def test_a_reply_that_breaks_after_its_calls_is_one_failed_attempt_that_ma
 )
 async def test_an_error_inside_a_200_is_classified_by_its_type(api, event, fault):
     assert (await failure(api, stream(event))).fault == fault
+
+
+@pytest.mark.parametrize(
+    ("api", "fault", "meaning", "seconds"),
+    [
+        ("responses", ErrorInReply("Please try again in 11.054s.", "rate_limit_exceeded", True), "rate_limit", 11.054),
+        ("chat", ErrorInReply("Please try again in 11.054s.", "rate_limit_exceeded", True), "rate_limit", 11.054),
+        ("anthropic", ErrorInReply(before_output=True), "overloaded", None),
+        ("responses", ErrorInReply("It broke.", before_output=True), "transient", None),
+        ("responses", stream({"type": "response.created"}), "transient", None),
+        ("chat", RawReply([]), "transient", None),
+    ],
+)
+async def test_a_failure_inside_a_200_is_free_before_any_output(api, fault, meaning, seconds):
+    with StrictServer([say("Hi")], faults={1: fault}) as server:
+        async with Talk(server.model(api)) as talk:
+            with pytest.raises(ModelError) as caught:
+                await talk.ask()
+    assert (caught.value.fault, caught.value.billable, caught.value.retry_after) == (meaning, False, seconds)
+
+
+async def test_a_failed_response_that_reports_unseen_output_is_not_free():
+    failed = {"error": {"code": "server_error"}, "usage": {"input_tokens": 9, "output_tokens": 500}}
+    assert (await failure("responses", stream({"type": "response.failed", "response": failed}))).billable
+
+
+@pytest.mark.parametrize(
+    ("words", "seconds"),
+    [
+        ("Please try again in 20ms. Visit", 0.02),
+        ("Please try again in 1m2.5s.", 62.5),
+        ("Please retry after 6 seconds. To increase", 6),
+        ("Please retry in 41.5s.", 41.5),
+        ("Try again in 2 minutes", 120),
+        ("Try again in a while", None),
+    ],
+)
+async def test_a_delay_that_is_given_in_words_is_read(words, seconds):
+    assert (await failure("responses", Status(429, words))).retry_after == seconds
+
+
+@pytest.mark.parametrize("status", [200, 400])
+async def test_the_error_that_openrouter_wraps_is_classified_and_shown(status):
+    raw = {"type": "error", "error": {"type": "invalid_request_error", "message": "prompt is too long: 9 > 8 maximum"}}
+    body = {"error": {"code": 400, "message": "Provider returned error", "metadata": {"raw": json.dumps(raw)}}}
+    error = await failure("chat", RawReply([json.dumps(body).encode()], "application/json", status))
+    assert error.fault == "overflow"
+    assert "prompt is too long: 9 > 8 maximum" in str(error)
+
+
+@pytest.mark.parametrize("streaming", [True, False])
+async def test_a_refusal_comes_with_anthropics_explanation(streaming):
+    with StrictServer([reply(stop="refusal")], streaming=streaming) as server:
+        async with Talk(server.model("anthropic")) as talk:
+            refusal = await talk.ask()
+    assert (refusal.stop, refusal.stop_detail) == ("refusal", "general_harms: The script refuses.")
 
 
 async def test_a_wrong_key_is_named_by_its_variable_and_never_shown():

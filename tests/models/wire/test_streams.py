@@ -151,7 +151,14 @@ async def test_reasoning_that_is_counted_only_in_the_total_is_output():
 async def test_a_reply_that_makes_no_sense_is_a_failed_attempt(api, fault):
     with pytest.raises(ModelError) as caught:
         await ask_once(api, fault)
-    assert (caught.value.fault, caught.value.billable) == ("transient", True)
+    assert caught.value.fault == "transient"
+
+
+@pytest.mark.parametrize("api", APIS)
+async def test_a_reply_that_cannot_be_read_may_have_been_output(api):
+    with pytest.raises(ModelError) as caught:
+        await ask_once(api, stream('{"choices": [{"del'))
+    assert caught.value.billable
 
 
 async def test_an_endless_line_is_refused_for_its_size():
@@ -198,7 +205,7 @@ async def test_a_responses_message_goes_back_with_its_phase():
     item = {"type": "message", "id": "m1", "phase": "commentary", "content": [{"type": "output_text", "text": "Hi"}]}
     done = {"type": "response.output_item.done", "output_index": 0, "item": item}
     body = await sent_back("openai", stream(done, {"type": "response.completed", "response": {"output": []}}))
-    assert body["input"][1] == {"role": "assistant", "content": "Hi", "phase": "commentary"}
+    assert body["input"][2] == {"role": "assistant", "content": "Hi", "phase": "commentary"}
 
 
 async def test_a_responses_item_that_never_finished_is_made_from_its_deltas():

@@ -3,24 +3,25 @@
 import asyncio
 import json
 import re
-import socket
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from tackroom.core.errors import ModelError
 from tackroom.core.messages import Part, Text
 from tackroom.core.model import Model, ModelRequest, Reply, Usage
-from tackroom.models.blindness import Blindness
+from tackroom.core.settings import as_settings
 from tackroom.models.dialects import Dialect
 from tackroom.models.endpoint import HOSTED_DEADLINES, Endpoint
 from tackroom.models.estimate import estimate_usage, prompt_size
 from tackroom.models.litellm.library import describe, library
 from tackroom.models.litellm.refusals import RefusalReader
 from tackroom.models.wire import faults
-from tackroom.models.wire.body import Encoder, format_of
+from tackroom.models.wire.call_ids import seal_call_ids
 from tackroom.models.wire.chat import STOPS, usage_of
 from tackroom.models.wire.format import Json, arguments_text, make_call, seal, well_formed
+from tackroom.models.wire.requester import Requester
 
 # Where LiteLLM puts a provider's reasoning, and looks for it again.
 _REASONING = ("reasoning_content", "thinking_blocks", "reasoning_items")
@@ -46,32 +47,36 @@ class LiteLLMModel:
             first_token_timeout=HOSTED_DEADLINES[0],
             idle_timeout=HOSTED_DEADLINES[1],
         )
-        self._encoder = Encoder(self.info.name, format_of(self._endpoint))
-        self._blindness = Blindness(self.info.name)
+        self._requester = Requester(self._endpoint)
+        self._requester.check(as_settings(model.settings))
 
     async def ask(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
-        return await self._blindness.attempt(request, lambda sent: self._attempt(sent, on_text))
+        return await self._requester.ask(request, on_text, self._send)
 
     async def close(self) -> None:
         """LiteLLM's connections are shared by the whole process, and it closes them at exit."""
 
-    async def _attempt(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
-        litellm, endpoint, body = library(), self._endpoint, self._encoder.encode(request)
+    async def _send(self, body: bytes, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
+        litellm = library()
+        endpoint = self._endpoint
         # tackroom meters every attempt, so LiteLLM may make no second one, and none of its callbacks gets the prompt.
         settings = {"num_retries": 0, "max_retries": 0, "caching": False, "no-log": True, "timeout": 3600}
         stream, chunks = None, []
         try:
             async with asyncio.timeout(endpoint.first_token_timeout) as deadline:
-                stream = await litellm.acompletion(**json.loads(body), **self._given, **settings)
+                stream = await litellm.acompletion(**_arguments(body, request), **self._given, **settings)
                 refusal = RefusalReader(stream)
                 async for chunk in stream:
                     deadline.reschedule(asyncio.get_running_loop().time() + endpoint.idle_timeout)
                     chunks.append(chunk)
-                    if chunk.choices and chunk.choices[0].delta.content:
-                        on_text(well_formed(chunk.choices[0].delta.content))
+                    delta = chunk.choices[0].delta if chunk.choices else None
+                    if request.on_thought and (thought := getattr(delta, "reasoning_content", None)):
+                        request.on_thought(well_formed(thought))
+                    if delta and delta.content:
+                        on_text(well_formed(delta.content))
             # LiteLLM makes up a finish reason, and a count, for a stream that gave none.
             if not (stream.received_finish_reason or stream.intermittent_finish_reason):
-                raise self._failure("ended its reply before it was whole")
+                raise self._failure("ended its reply before it was whole", billable=_has_output(chunks))
             whole = litellm.stream_chunk_builder(chunks).model_dump(exclude_none=True)
             counted = any(getattr(chunk, "usage", None) for chunk in stream.chunks)
             reply = self._reply(whole["choices"][0])
@@ -80,9 +85,9 @@ class LiteLLMModel:
         except ModelError:
             raise
         except TimeoutError:
-            raise self._failure("went silent") from None
+            raise self._failure("went silent", billable=True) from None
         except Exception as error:  # Each of its providers lets errors of its own through.
-            raise self._mapped(error, answering=stream is not None) from None
+            raise self._mapped(error, after_output=_has_output(chunks)) from None
         finally:
             if stream:
                 with suppress(Exception):
@@ -103,13 +108,13 @@ class LiteLLMModel:
             if signature := call.get("provider_specific_fields"):
                 parts.append(seal(origin, {"call": {"provider_specific_fields": signature}}))
             name, arguments = call["function"].get("name") or "", arguments_text(call["function"].get("arguments"))
-            parts.append(make_call(name, arguments, cut=stop != "end" and call is calls[-1]))
-        return Reply(tuple(parts), stop, Usage())
+            parts.append(make_call(name, arguments, call.get("id"), cut=stop != "end" and call is calls[-1]))
+        return Reply(seal_call_ids(parts, origin), stop, Usage())
 
-    def _failure(self, what: str) -> ModelError:
-        return ModelError(f"{self.info.name}: the provider {what}.", "transient", billable=True)
+    def _failure(self, what: str, *, billable: bool) -> ModelError:
+        return ModelError(f"{self.info.name}: the provider {what}.", "transient", billable=billable)
 
-    def _mapped(self, error: Exception, *, answering: bool) -> ModelError:
+    def _mapped(self, error: Exception, *, after_output: bool) -> ModelError:
         said = re.sub(r"litellm\.\w+: ", "", str(error).partition("\nTraceback")[0])
         for secret in self._secrets:
             said = said.replace(secret, "[key]")
@@ -122,10 +127,20 @@ class LiteLLMModel:
         headers = getattr(error, "litellm_response_headers", None) or {}
         body = json.dumps({"message": said, "code": code}).encode()
         mapped = faults.refused(self._endpoint, status, {name.lower(): headers[name] for name in headers}, body)
-        # It gives 408 and 500 to lost connections too, after which the provider may have done the work.
-        unreached = any(isinstance(each, ConnectionRefusedError | socket.gaierror) for each in _chain(error))
-        mapped.billable = answering or (status in (408, 500) and not unreached)
-        return mapped
+        return faults.after_output(mapped) if after_output else mapped
+
+
+def _arguments(body: bytes, request: ModelRequest) -> Json:
+    """The body as LiteLLM's arguments. Its own options are among those, so `extra_body` must stay apart."""
+    arguments: Json = json.loads(body)
+    if extra := {name: arguments.pop(name) for name in request.settings.extra_body}:
+        arguments["extra_body"] = extra
+    return arguments
+
+
+def _has_output(chunks: list[Any]) -> bool:
+    deltas = (choice.delta for chunk in chunks for choice in chunk.choices)
+    return any(getattr(delta, name, None) for delta in deltas for name in ("content", "tool_calls", *_REASONING))
 
 
 def _chain(error: BaseException | None) -> list[BaseException]:

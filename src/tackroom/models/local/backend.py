@@ -9,6 +9,7 @@ from tackroom.core.errors import ModelError, UsageError
 from tackroom.core.extras import require
 from tackroom.core.messages import AssistantMessage, Message, Text, ToolCall, ToolMessage
 from tackroom.core.model import Model, ModelInfo, ModelRequest, Reply, Usage
+from tackroom.core.settings import as_settings
 from tackroom.models.blindness import Blindness, places_of_images
 from tackroom.models.local.catalog import LOCAL_MODELS
 from tackroom.models.local.dialogue import (
@@ -31,6 +32,8 @@ class LocalModel:
     """A session and its children may ask it at once. The engine takes them in turn."""
 
     def __init__(self, model: Model, environ: Mapping[str, str], *, progress: bool) -> None:
+        if stated := as_settings(model.settings).stated:
+            raise UsageError(f"{model.name} runs with settings of its own. Leave `{next(iter(stated))}` out.")
         source = _source(model.name)
         require(f"The model {model.name}", "local", "mistralrs", "huggingface_hub")
         choice = LOCAL_MODELS.get(model.name)

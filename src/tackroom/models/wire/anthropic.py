@@ -13,10 +13,12 @@ from tackroom.core.messages import AssistantMessage, Image, Message, Part, Text,
 from tackroom.core.model import Prompt, Stop, Usage
 from tackroom.models.dialects import Dialect
 from tackroom.models.wire.format import (
+    CACHE_MARK,
     EMPTY,
     Json,
     Reported,
     arguments_text,
+    closing,
     count,
     dump,
     filled,
@@ -30,7 +32,6 @@ from tackroom.models.wire.format import (
     well_formed,
 )
 
-_CACHE = {"type": "ephemeral"}
 _THINKING = ("thinking", "redacted_thinking")
 _STOPS: dict[str, Stop] = {"max_tokens": "length", "pause_turn": "length", "refusal": "refusal"}
 _DELTA_FIELDS = {
@@ -46,11 +47,10 @@ class AnthropicFormat:
     model: str
     origin: str
     dialect: Dialect
+    cache_marks: bool
 
     def head(self, prompt: Prompt, session: str) -> bytes:
-        # The top-level mark follows the end of the history without changing a byte of it. The mark on the system
-        # prompt lets other sessions of the same agent share that much.
-        fields: Json = {"model": self.model, "stream": True, "cache_control": _CACHE}
+        fields: Json = {"model": self.model, "stream": True}
         for name in self.dialect.in_address:
             del fields[name]
         if self.dialect.version_in_body:
@@ -61,7 +61,8 @@ class AnthropicFormat:
                 for tool in prompt.tools
             ]
         if system := system_text(prompt):
-            fields["system"] = [{"type": "text", "text": system, "cache_control": _CACHE}]
+            # A mark on the system prompt lets other sessions of the same agent share that much.
+            fields["system"] = [{"type": "text", "text": system} | (CACHE_MARK if self.cache_marks else {})]
         return open_list(fields, "messages")
 
     def piece(self, message: Message, earlier: Sequence[Message]) -> bytes:
@@ -84,8 +85,12 @@ class AnthropicFormat:
             return b"," + dump(blocks)[1:-1]
         return (b"]}," if earlier else b"") + dump({"role": _role(message), "content": blocks})[:-2]
 
-    def tail(self, max_output: int) -> bytes:
-        return b']}],"max_tokens":%d}' % max_output
+    def with_cache_mark(self, piece: bytes) -> bytes:
+        # On the last block. Bedrock refuses a mark at the top of the body for some models.
+        return piece.removesuffix(b"}") + closing(CACHE_MARK) if self.cache_marks else piece
+
+    def tail(self, max_output: int, fields: Json) -> bytes:
+        return b"]}]" + closing(fields | {"max_tokens": max_output})
 
     def assembler(self) -> "AnthropicAssembler":
         return AnthropicAssembler(self.origin)
@@ -124,6 +129,7 @@ class AnthropicAssembler:
     def __init__(self, origin: str) -> None:
         self.started = False
         self.complete = False
+        self.stop_detail = ""
         self._origin = origin
         self._blocks: list[tuple[Json, dict[str, list[str]]]] = []
         self._deltas: dict[int, dict[str, list[str]]] = {}
@@ -146,7 +152,7 @@ class AnthropicAssembler:
                 self._note_usage((event["message"].get("usage") or {}) | {"output_tokens": None})
             case "message_delta":
                 self._note_usage(event.get("usage"))
-                self._end(event["delta"].get("stop_reason"))
+                self._end(event["delta"].get("stop_reason"), event["delta"].get("stop_details"))
             case "message_stop":
                 self.complete = True
             case kind if kind == "error" or event.get("error"):
@@ -158,7 +164,7 @@ class AnthropicAssembler:
             raise Reported(body)
         self._blocks = [(block, {}) for block in body["content"]]
         self._note_usage(body.get("usage"))
-        self._end(body.get("stop_reason") or "end_turn")
+        self._end(body.get("stop_reason") or "end_turn", body.get("stop_details"))
         return "".join(map(_text, body["content"]))
 
     def finish(self) -> tuple[list[Part], Stop, Usage | None]:
@@ -170,7 +176,7 @@ class AnthropicAssembler:
                 parts.append(Text(well_formed(text)))
             elif block["type"] == "tool_use":
                 arguments = block.get("partial_json") or arguments_text(block.get("input") or None)
-                parts.append(make_call(block.get("name") or "", arguments, cut=cut))
+                parts.append(make_call(block.get("name") or "", arguments, block.get("id"), cut=cut))
             # Thinking that was cut off has no signature, and would be refused in every later request.
             elif block["type"] in _THINKING and (block.get("signature") or block.get("data") or not cut):
                 parts.append(seal(self._origin, block))
@@ -187,16 +193,19 @@ class AnthropicAssembler:
     def _note_usage(self, usage: Json | None) -> None:
         self._usage |= {name: value for name, value in (usage or {}).items() if value is not None}
 
-    def _end(self, reason: str | None) -> None:
+    def _end(self, reason: str | None, details: Json | None) -> None:
         if reason == "model_context_window_exceeded":
             raise ModelError(
                 f"{self._origin} filled its context window before it ended its reply.", "overflow", billable=True
             )
         if reason == "schema_enforcement_failed":
+            self.started = True
             raise Reported("the reply did not fit its schema")
         if reason:
             self.complete = True
             self._stop = _STOPS.get(reason, "end")
+        if reason == "refusal" and details:
+            self.stop_detail = ": ".join(str(details[key]) for key in ("category", "explanation") if details.get(key))
 
 
 def _text(block: Json) -> str:

@@ -1,34 +1,42 @@
 """One attempt at a request over HTTP, in any of the wire formats."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from tackroom.core.model import ModelRequest, Reply
 from tackroom.core.settings import ModelSettings
-from tackroom.models.blindness import Blindness
 from tackroom.models.endpoint import Endpoint
 from tackroom.models.estimate import prompt_size
-from tackroom.models.wire.body import Encoder, format_of
+from tackroom.models.traits import traits_of
+from tackroom.models.wire.body import format_of
 from tackroom.models.wire.line import Line
 from tackroom.models.wire.reader import ReplyReader
+from tackroom.models.wire.requester import Requester
 
 
 class HttpModel:
     def __init__(self, endpoint: Endpoint, environ: Mapping[str, str], settings: ModelSettings) -> None:
-        self.info = endpoint.info
+        self.info = replace(endpoint.info, cache_minimum=traits_of(endpoint.base_model).cache_minimum)
         self._endpoint = endpoint
         self._format = format_of(endpoint)
-        self._line = Line(endpoint, environ)
-        self._encoder = Encoder(self.info.name, self._format)
-        self._blindness = Blindness(self.info.name)
+        self._requester = Requester(endpoint)
+        self._requester.check(settings)
+        self._line = Line(_in_version_for(settings, endpoint), environ)
 
     async def ask(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
-        return await self._blindness.attempt(request, lambda sent: self._attempt(sent, on_text))
+        return await self._requester.ask(request, on_text, self._send)
 
-    async def _attempt(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
-        body = self._encoder.encode(request)
+    async def _send(self, body: bytes, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
         reader = ReplyReader(self._endpoint, self._format.assembler(), on_text, request.on_thought)
         content_type = await self._line.exchange(body, reader)
         return reader.finish(content_type, lambda: prompt_size(body, request.messages), request.max_output)
 
     async def close(self) -> None:
         await self._line.close()
+
+
+def _in_version_for(settings: ModelSettings, endpoint: Endpoint) -> Endpoint:
+    version = endpoint.dialect.sampling_version
+    if version is None or {*settings.stated, *settings.extra_body}.isdisjoint(("temperature", "top_p", "top_k")):
+        return endpoint
+    return replace(endpoint, dialect=replace(endpoint.dialect, anthropic_version=version))

@@ -3,51 +3,101 @@
 from typing import assert_never
 
 from tackroom.core.errors import ModelError, UsageError
-from tackroom.core.messages import Message, common_start
-from tackroom.core.model import ModelRequest, Prompt
-from tackroom.models.blindness import Blindness
+from tackroom.core.messages import AssistantMessage, Message, common_start
+from tackroom.core.model import ModelRequest
 from tackroom.models.endpoint import Endpoint
 from tackroom.models.presets import GUESTS_ONLY
+from tackroom.models.traits import traits_of
 from tackroom.models.wire.anthropic import AnthropicFormat
+from tackroom.models.wire.call_ids import CallIds
 from tackroom.models.wire.chat import ChatFormat
-from tackroom.models.wire.format import Format
+from tackroom.models.wire.format import Format, Json, merged
+from tackroom.models.wire.output_schema import schema_fields
+from tackroom.models.wire.repairs import Omissions
 from tackroom.models.wire.responses import ResponsesFormat
+from tackroom.models.wire.settings import SettingsMapper
+from tackroom.models.wire.think_tags import with_think_tags
 
 
 class Encoder:
-    def __init__(self, model: str, format: Format) -> None:
-        self._model, self._format = model, format
-        self._head: tuple[Prompt, str, bytes] | None = None
-        self._messages: list[Message] = []
-        self._pieces: list[bytes] = []
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._model = endpoint.info.name
+        self._traits = traits_of(endpoint.base_model)
+        self._format = format_of(endpoint)
+        self.settings = SettingsMapper(endpoint)
+        self._head = b""
+        # All that the head and the pieces depend on, beside the messages.
+        self._basis: tuple[object, ...] = ()
+        self._forget_messages()
 
-    def encode(self, request: ModelRequest) -> bytes:
+    def encode(self, request: ModelRequest, omitted: Omissions) -> bytes:
         if not request.messages:
             raise ModelError(f"{self._model}: a request needs at least one message.", "request")
-        if self._head is None or self._head[:2] != (request.prompt, request.session):
-            self._head = (request.prompt, request.session, self._format.head(request.prompt, request.session))
-        kept = common_start(self._messages, request.messages)
-        del self._messages[kept:], self._pieces[kept:]
-        for message in request.messages[kept:]:
-            self._pieces.append(self._format.piece(message, self._messages))
-            self._messages.append(message)
-        return b"".join((self._head[2], *self._pieces, self._format.tail(request.max_output)))
+        basis = (request.prompt, request.session, omitted.sealed_before, omitted.cache_marks)
+        if basis != self._basis:
+            self._basis = basis
+            self._format = format_of(self._endpoint, cache_marks=not omitted.cache_marks)
+            self._head = self._format.head(request.prompt, request.session)
+            self._forget_messages()
+        elif common_start(self._messages, request.messages) < len(self._messages):
+            self._forget_messages()
+        for message in request.messages[len(self._messages) :]:
+            self._add(message, with_sealed=len(self._messages) >= omitted.sealed_before)
+        pieces = self._pieces.copy()
+        # A summary is asked for once, and writing it to a cache would only cost more.
+        if request.purpose == "reply":
+            for place in self._cache_breakpoints():
+                pieces[place] = self._format.with_cache_mark(pieces[place])
+        tail = self._format.tail(request.max_output, self._fields(request, omitted))
+        return b"".join((self._head, *pieces, tail))
+
+    def _forget_messages(self) -> None:
+        self._messages: list[Message] = []
+        self._as_sent: list[Message] = []
+        self._pieces: list[bytes] = []
+        self._call_ids = CallIds(self._model)
+
+    def _add(self, message: Message, *, with_sealed: bool) -> None:
+        sent = message
+        if isinstance(message, AssistantMessage):
+            sent = with_think_tags(message, self._model) if with_sealed else message.unsealed()
+        sent = self._call_ids.as_sent(sent)
+        self._pieces.append(self._format.piece(sent, self._as_sent))
+        self._as_sent.append(sent)
+        self._messages.append(message)
+
+    def _cache_breakpoints(self) -> list[int]:
+        """The end of this request, and that of the one before.
+
+        A provider looks back only 20 blocks from a mark, which one reply with many calls outruns.
+        """
+        last = len(self._messages) - 1
+        replies = (at for at in range(last, 0, -1) if isinstance(self._messages[at], AssistantMessage))
+        places = {last, next(replies, last + 1) - 1}
+        return [at for at in places if not isinstance(self._messages[at], AssistantMessage)]
+
+    def _fields(self, request: ModelRequest, omitted: Omissions) -> Json:
+        fields = self.settings.fields(
+            request.settings, request.max_output, reasoning_output=not omitted.reasoning_output
+        )
+        takes_schema = self._traits.schema == "always" or (
+            self._traits.schema == "without_tools" and not request.prompt.tools
+        )
+        if request.output is not None and takes_schema and not omitted.schema:
+            fields = merged(fields, schema_fields(self._endpoint.api, request.output))
+        return merged(fields, request.settings.extra_body)
 
 
-def body_of(endpoint: Endpoint, request: ModelRequest) -> bytes:
-    """The body of a request, as a backend with no attempt behind it writes it."""
-    name = endpoint.info.name
-    return Encoder(name, format_of(endpoint)).encode(Blindness(name).as_sent(request))
-
-
-def format_of(endpoint: Endpoint) -> Format:
+def format_of(endpoint: Endpoint, *, cache_marks: bool = True) -> Format:
     match endpoint.api:
         case "chat":
-            return ChatFormat(endpoint.model, endpoint.info.name, endpoint.dialect)
+            marked = cache_marks and traits_of(endpoint.base_model).needs_cache_marks
+            return ChatFormat(endpoint.model, endpoint.info.name, endpoint.dialect, marked)
         case "responses":
             return ResponsesFormat(endpoint.model, endpoint.info.name, endpoint.dialect)
         case "anthropic":
-            return AnthropicFormat(endpoint.model, endpoint.info.name, endpoint.dialect)
+            return AnthropicFormat(endpoint.model, endpoint.info.name, endpoint.dialect, cache_marks)
         case "gemini":
             raise UsageError(f"{endpoint.info.name}: {GUESTS_ONLY}")
         case _:

@@ -14,9 +14,11 @@ from tackroom.core.model import Prompt, Stop, Usage
 from tackroom.models.dialects import Dialect
 from tackroom.models.wire.chat_calls import CallFragments
 from tackroom.models.wire.format import (
+    CACHE_MARK,
     EMPTY,
     Json,
     Reported,
+    closing,
     count,
     data_url,
     dump,
@@ -24,6 +26,7 @@ from tackroom.models.wire.format import (
     legal_arguments,
     legal_name,
     make_call,
+    merged,
     open_list,
     readable_parts,
     seal,
@@ -41,6 +44,8 @@ class ChatFormat:
     model: str
     origin: str
     dialect: Dialect
+    # A mark goes on a part of a message. So with marks, each text that may come to have one is a list of parts.
+    cache_marks: bool
 
     def head(self, prompt: Prompt, session: str) -> bytes:
         fields: Json = {"model": self.model, "stream": True, "stream_options": {"include_usage": True}}
@@ -54,15 +59,17 @@ class ChatFormat:
                 }
                 for tool in prompt.tools
             ]
-        system = system_text(prompt)
-        return open_list(fields, "messages") + (dump({"role": "system", "content": system}) + b"," if system else b"")
+        head = open_list(fields, "messages")
+        if system := system_text(prompt):
+            head += self.with_cache_mark(dump({"role": "system", "content": self._content(system)})) + b","
+        return head
 
     def piece(self, message: Message, earlier: Sequence[Message]) -> bytes:
         match message:
             case UserMessage(text, images=images):
-                entries: list[Json] = [{"role": "user", "content": _content(text, images) if images else filled(text)}]
+                entries: list[Json] = [{"role": "user", "content": self._content(text, images)}]
             case ToolMessage(call_id, text):
-                entries = [{"role": "tool", "tool_call_id": call_id, "content": filled(text)}]
+                entries = [{"role": "tool", "tool_call_id": call_id, "content": self._content(text)}]
                 entries += _images_of_results(message, earlier)
             case AssistantMessage():
                 entries = [self._assistant(message)]
@@ -70,11 +77,20 @@ class ChatFormat:
                 assert_never(message)
         return (b"," if earlier else b"") + dump(entries)[1:-1]
 
-    def tail(self, max_output: int) -> bytes:
-        return b'],"%b":%d}' % (self.dialect.cap_field.encode(), max_output)
+    def with_cache_mark(self, piece: bytes) -> bytes:
+        if not self.cache_marks:
+            return piece
+        # A piece ends with its last part, its list of parts and its message.
+        return piece.removesuffix(b"}]}") + closing(CACHE_MARK) + b"]}"
+
+    def tail(self, max_output: int, fields: Json) -> bytes:
+        return b"]" + closing(fields | {self.dialect.cap_field: max_output})
 
     def assembler(self) -> "ChatAssembler":
         return ChatAssembler(self.origin)
+
+    def _content(self, text: str, images: Sequence[Image] = ()) -> str | list[Json]:
+        return _parts(text, images) if images or self.cache_marks else filled(text)
 
     def _assistant(self, message: AssistantMessage) -> Json:
         text = ""
@@ -98,7 +114,7 @@ class ChatFormat:
         return {"role": "assistant", "content": text or None, "tool_calls": calls} | fields
 
 
-def _content(text: str, images: Sequence[Image]) -> list[Json]:
+def _parts(text: str, images: Sequence[Image]) -> list[Json]:
     pictures = ({"type": "image_url", "image_url": {"url": data_url(image)}} for image in images)
     return [{"type": "text", "text": filled(text)}, *pictures]
 
@@ -113,7 +129,7 @@ def _images_of_results(result: ToolMessage, earlier: Sequence[Message]) -> list[
         block
         for each in (*reversed(before), result)
         if isinstance(each, ToolMessage) and each.images
-        for block in _content(f"From the result of {each.call_id}, not from the user:", each.images)
+        for block in _parts(f"From the result of {each.call_id}, not from the user:", each.images)
     ]
     return [{"role": "user", "content": content}] if content else []
 
@@ -122,6 +138,7 @@ class ChatAssembler:
     def __init__(self, origin: str) -> None:
         self.started = False
         self.complete = False
+        self.stop_detail = ""
         self._origin = origin
         self._text: list[str] = []
         self._reasoning: dict[str, list[str]] = {}
@@ -150,7 +167,8 @@ class ChatAssembler:
         for call in calls:
             if call.extra:
                 parts.append(seal(self._origin, {"call": {"extra_content": call.extra}}))
-            parts.append(make_call(call.name, "".join(call.arguments), cut=self._stop != "end" and call is calls[-1]))
+            cut = self._stop != "end" and call is calls[-1]
+            parts.append(make_call(call.name, "".join(call.arguments), call.id, cut=cut))
         return parts, self._stop, self._usage
 
     def _take(self, event: Json, field: str) -> str:
@@ -183,13 +201,19 @@ class ChatAssembler:
         for detail in delta.get("reasoning_details") or ():
             if whole or not _continues(self._details, detail):
                 self._details.append(dict(detail))
-        self._extra |= delta.get("extra_content") or {}
+        self._extra = merged(self._extra, _without_thought_flag(delta.get("extra_content") or {}))
         fragments = delta.get("tool_calls") or ()
         for position, fragment in enumerate(fragments):
             self._calls.add(fragment | {"index": position} if whole else fragment, beside=position > 0)
         if text or fragments or self._reasoning or self._details:
             self.started = True
         return text
+
+
+def _without_thought_flag(extra: Json) -> Json:
+    """Gemini flags the pieces of text that are its thoughts. Sent back, the flag would stand for the whole message."""
+    google = {name: value for name, value in extra.get("google", {}).items() if name != "thought"}
+    return {name: value for name, value in (extra | {"google": google}).items() if value}
 
 
 def _content_text(content: Any) -> str:

@@ -29,6 +29,16 @@ _NO_CREDIT = re.compile(
     r"|specified (\w+ )?API usage limits",
     re.IGNORECASE,
 )
+_OVERLOADED = re.compile(r"overloaded|slow_down|high demand|(over|at|no|insufficient) capacity", re.IGNORECASE)
+# One request is larger than all that a minute allows, so no wait helps.
+_NEVER_FITS = re.compile(r"Request too large for .{0,200} on tokens per min")
+# OpenAI, Azure and Gemini give their delay in words, such as "try again in 1m2.5s".
+_DELAY = re.compile(
+    r'(?:(?:try again|retry) (?:in|after)|"retryDelay":)\s*"?((?:\d{1,6}(?:\.\d+)? ?(?:ms|h|m|s)[a-z]*)+)',
+    re.IGNORECASE,
+)
+_DELAY_PART = re.compile(r"([\d.]+) ?(ms|milli|h|m|s)")
+_SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
 _BAD_KEY = re.compile(r"invalid_api_key|API[_ ]key[_ ](not valid|invalid|expired)|valid API key", re.IGNORECASE)
 _NO_MODEL = re.compile(
     r"model_not_found|DeploymentNotFound|not_found_error model:|(invalid|unknown|not a valid) model"
@@ -40,21 +50,20 @@ _NO_MODEL = re.compile(
 _STATUS_OF_TYPE = {
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
+    "overloaded_error": 529,
     "authentication_error": 401,
     "permission_error": 403,
     "not_found_error": 404,
     "invalid_request_error": 400,
     "invalid_prompt": 400,
+    "invalid_encrypted_content": 400,
 }
 
 
 def refused(endpoint: Endpoint, status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
     """The error for a status other than 200."""
     text = body.decode(errors="replace")
-    try:
-        labels, message = _read(json.loads(text))
-    except (ValueError, RecursionError):
-        labels, message = [], text
+    labels, message = _read_text(text)
     if 300 <= status < 400:
         return ModelError(
             f"{endpoint.info.name}: {address(endpoint)} redirects elsewhere (HTTP {status}), and a key is never sent "
@@ -65,21 +74,27 @@ def refused(endpoint: Endpoint, status: int, headers: Mapping[str, str], body: b
     match headers.get("x-should-retry"):
         case "true" if fault == "request":
             fault = "transient"
-        case "false" if fault in ("transient", "rate_limit"):
+        case "false" if fault in ("transient", "rate_limit", "overloaded"):
             fault = "request"
     explanation = _explain(endpoint, fault, status, labels, message, f"HTTP {status}")
-    # Gemini gives its delay in the body.
-    delay = re.search(r'"retryDelay":\s*"(\d{1,6}(?:\.\d+)?)s"', text)
-    return ModelError(explanation, fault, retry_after=float(delay[1]) if delay else _retry_after(headers))
+    delay = _retry_after(headers)
+    return ModelError(explanation, fault, retry_after=_delay_in(text) if delay is None else delay)
 
 
 def reported(endpoint: Endpoint, body: object) -> ModelError:
-    """The error for a failure inside a 200. Work may have been done by then."""
+    """The error for a failure inside a 200."""
     labels, message = _read(body)
     statuses = (int(label) if re.fullmatch(r"[45]\d\d", label) else _STATUS_OF_TYPE.get(label) for label in labels)
     status = next(filter(None, statuses), None)
     fault = _fault(status, " ".join([*labels, message]))
-    return ModelError(_explain(endpoint, fault, status, labels, message, "in its reply"), fault, billable=True)
+    explanation = _explain(endpoint, fault, status, labels, message, "in its reply")
+    return ModelError(explanation, fault, retry_after=_delay_in(message))
+
+
+def after_output(error: ModelError) -> ModelError:
+    """The same error for an attempt that has output, and so is paid for. Only free attempts go on for minutes."""
+    fault = "transient" if error.retryable else error.fault
+    return ModelError(str(error), fault, retry_after=error.retry_after, billable=True)
 
 
 def address(endpoint: Endpoint) -> str:
@@ -99,6 +114,8 @@ def quotable(endpoint: Endpoint, text: str) -> str:
 def _fault(status: int | None, text: str) -> ModelFault:
     if status == 402 or _NO_CREDIT.search(text):
         return "billing"
+    if _NEVER_FITS.search(text):
+        return "request"
     # Before overflow: a limit on tokens per minute is often worded like one.
     if status == 429 or "rate_limit_exceeded" in text:
         return "rate_limit"
@@ -110,7 +127,9 @@ def _fault(status: int | None, text: str) -> ModelFault:
         or (status == 403 and not _NO_MODEL.search(text) and "moderation" not in text)
     ):
         return "auth"
-    return "transient" if status is None or status in (408, 409) or status >= 500 else "request"
+    if status is not None and status < 500 and status not in (408, 409):
+        return "request"
+    return "overloaded" if status == 529 or _OVERLOADED.search(text) else "transient"
 
 
 def _explain(
@@ -125,6 +144,8 @@ def _explain(
         what, fix = "has no credit left for this key", "Add credit or raise the spend limit with the provider."
     elif fault == "rate_limit":
         what = "is limiting the rate of requests"
+    elif fault == "overloaded":
+        what = "is overloaded"
     elif fault == "overflow":
         what = "found the prompt too long for the model's context window"
     elif fault == "transient":
@@ -147,7 +168,26 @@ def _read(body: object) -> tuple[list[str], str]:
         return [], str(body)
     details = body["details"] if isinstance(body.get("details"), dict) else {}
     labels = (details.get("error_code"), body.get("code"), body.get("type"), body.get("status"))
-    return [str(label) for label in labels if label], str(body.get("message") or body.get("detail") or "")
+    codes = [str(label) for label in labels if label]
+    message = str(body.get("message") or body.get("detail") or "")
+    # OpenRouter says only "Provider returned error", and passes on the real one as it came.
+    if isinstance(body.get("metadata"), dict) and (raw := body["metadata"].get("raw")):
+        inner_codes, inner_message = _read_text(raw) if isinstance(raw, str) else _read(raw)
+        return codes + inner_codes, inner_message or message
+    return codes, message
+
+
+def _read_text(text: str) -> tuple[list[str], str]:
+    try:
+        return _read(json.loads(text))
+    except (ValueError, RecursionError):
+        return [], text
+
+
+def _delay_in(text: str) -> float | None:
+    if not (found := _DELAY.search(text)):
+        return None
+    return sum(float(number) * _SECONDS[unit] for number, unit in _DELAY_PART.findall(found[1].lower()))
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

@@ -8,9 +8,10 @@ the listed price does not cover.
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from tackroom.core.model import WireFormat
+from tackroom.core.settings import SMALLEST_THINKING
+from tackroom.models.wire.fields import CAPS, REACHING, fields_in, unpriced_fields
 from tackroom.models.wire.format import Json, dump
 
 _ROUTES: dict[WireFormat, str] = {
@@ -20,34 +21,12 @@ _ROUTES: dict[WireFormat, str] = {
     "gemini": r"/v1(beta)?/models/[^:]+:(generate|streamGenerate)Content",
 }
 _HISTORY = {"chat": "messages", "responses": "input", "anthropic": "messages", "gemini": "contents"}
-_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
-_SMALLEST_THINKING = 1024
 
 # The tools that a guest runs itself. The provider would run any other.
 _OWN_TOOLS = re.compile(r"function|custom|namespace|local_shell|apply_patch|(bash|text_editor|computer|memory)_\d+")
-_REACHING = {
-    "mcp_servers",
-    "container",
-    "web_search_options",
-    "search_parameters",
-    "plugins",
-    "models",
-    "enable_search",
-}
 _ADDRESSES = re.compile(r"(\w+_)?url|file_data|fileUri|file_uri")
 _ELSEWHERE = re.compile(r"\s*(?!data:)[a-zA-Z][\w+.-]*:")
 _MEDIA_TYPES = {"media_type", "mimeType", "mime_type"}
-# These hold a call's own arguments or result, which may be anything.
-_OPAQUE = {"input", "args", "response", "arguments", "parameters", "input_schema", "action"}
-_UNSEEN_INPUT = {"previous_response_id", "conversation", "prompt", "cachedContent", "cached_content", "background"}
-_DEARER = {"audio", "prediction", "inference_geo", "speed"}
-_UNPRICED_PAIRS = (("ttl", "1h"), ("type", "item_reference"), ("type", "input_audio"))
-# The provider's own summary of a history is billed beside the usage that it reports.
-_SUMMARISING = "compact"
-_USUAL = {
-    **dict.fromkeys(("service_tier", "serviceTier"), ("auto", "default", "flex", "standard", "standard_only")),
-    **dict.fromkeys(("n", "best_of", "candidateCount", "candidate_count"), (1,)),
-}
 
 
 class Unfit(Exception):
@@ -79,10 +58,10 @@ class ForeignRequest:
             rest = [{key: value} for key, value in self._body.items() if key != _HISTORY[api]]
             self.pieces = [dump(piece) for piece in (*self._history, *rest)]
             self._tools = [*_tools_in(self._body), *(tool for item in self._history for tool in _tools_in(item))]
-            caps = [self._settings[name] for name in _CAPS if self._settings.get(name) is not None]
+            caps = [self._settings[name] for name in CAPS if self._settings.get(name) is not None]
             self.cap: int | None = min((int(cap) for cap in caps if int(cap) > 0), default=None)
             system = [self._body.get(key) for key in ("system", "systemInstruction", "system_instruction")]
-            self._inner = [*_fields_in(self._history), *_fields_in(system)]
+            self._inner = [*fields_in(self._history), *fields_in(system)]
             self.media = [[*_media_in(piece)] for piece in (*self._history, *rest)]
         except (ValueError, TypeError, AttributeError, RecursionError, OverflowError):
             raise Unfit(f"The body is not a request in the {api} format.") from None
@@ -96,7 +75,7 @@ class ForeignRequest:
         return tuple(name[:100] for name in names if isinstance(name, str))
 
     def require_harmless(self) -> None:
-        reaching = [key for key in self._body if key in _REACHING and self._body[key] not in (None, [], False)]
+        reaching = [key for key in self._body if key in REACHING and self._body[key] not in (None, [], False)]
         reaching += [f"the tool {kind}" for tool in self._tools if (kind := self._run_by_provider(tool))]
         reaching += [
             f"the address in {key}"
@@ -115,13 +94,8 @@ class ForeignRequest:
         )
 
     def require_priced(self) -> None:
-        fields = {**self._body, **self._settings}
-        unpriced = [key for key in (*_UNSEEN_INPUT, *_DEARER) if fields.get(key)]
-        unpriced += [key for key, usual in _USUAL.items() if fields.get(key) not in (None, *usual)]
-        everywhere = [*self._inner, *_fields_in([*self._tools, self._body.get("cache_control")])]
-        unpriced += [key for key, value in everywhere if key == "file_id" or (key, value) in _UNPRICED_PAIRS]
-        managing = _fields_in(fields.get("context_management"))
-        unpriced += [str(value) for key, value in managing if key == "type" and str(value).startswith(_SUMMARISING)]
+        inner = [*self._inner, *fields_in([*self._tools, self._body.get("cache_control")])]
+        unpriced = unpriced_fields({**self._body, **self._settings}, inner)
         if unpriced:
             raise Unfit(f"The listed price does not cover `{unpriced[0]}`, so the budget could not hold. Leave it out.")
 
@@ -129,7 +103,7 @@ class ForeignRequest:
         body, settings = self._body, self._settings
         usual = {"chat": cap_field, "responses": "max_output_tokens", "gemini": "maxOutputTokens"}
         # Many servers pass over a name for the cap that is not their own, and the reply would then have none.
-        for name in _CAPS:
+        for name in CAPS:
             settings.pop(name, None)
         settings[usual.get(self.api, "max_tokens")] = cap
         if self.api == "gemini":
@@ -141,7 +115,7 @@ class ForeignRequest:
         # Anthropic refuses a budget for thinking that leaves no room for the reply.
         if isinstance(thinking := body.get("thinking"), dict) and isinstance(thinking.get("budget_tokens"), int):
             lowered = {**thinking, "budget_tokens": min(thinking["budget_tokens"], cap - 1)}
-            body["thinking"] = lowered if cap > _SMALLEST_THINKING else {"type": "disabled"}
+            body["thinking"] = lowered if cap > SMALLEST_THINKING else {"type": "disabled"}
         return dump(body)
 
 
@@ -152,21 +126,10 @@ def _tools_in(holder: object) -> Iterator[Json]:
 
 
 def _media_in(piece: object) -> Iterator[str]:
-    for key, value in _fields_in(piece):
+    for key, value in fields_in(piece):
         if not isinstance(value, str):
             continue
         if key in _MEDIA_TYPES:
             yield value
         elif _ADDRESSES.fullmatch(key):
             yield value[:100].removeprefix("data:").partition(";")[0]
-
-
-def _fields_in(value: object) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, list):
-        for item in value:
-            yield from _fields_in(item)
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            if key not in _OPAQUE:
-                yield key, item
-                yield from _fields_in(item)

@@ -2,7 +2,7 @@
 
 A request is `head`, one piece for each message, and `tail`. A piece depends only on its message and those before it,
 and all that may change between requests is in the tail. So each request extends the last byte for byte, in any process,
-which is what providers' caches and signed reasoning need.
+which is what providers' caches and signed reasoning need. Only the cache marks move, and they are no part of a prompt.
 """
 
 import json
@@ -17,6 +17,8 @@ Json = dict[str, Any]
 
 # Providers refuse a message with nothing in it, and leaving one out would join two turns.
 EMPTY = "(empty)"
+
+CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 
 _ILLEGAL_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
@@ -34,6 +36,7 @@ class Assembler(Protocol):
 
     started: bool  # The first token has come.
     complete: bool  # The provider has said that the reply is whole.
+    stop_detail: str  # The provider's explanation of a refusal.
 
     def event(self, event: Json) -> str:
         """Take one streamed event, and return the text that it adds."""
@@ -41,7 +44,8 @@ class Assembler(Protocol):
     def whole(self, body: Json) -> str:
         """Take a reply that was not streamed, and return its text."""
 
-    def finish(self) -> tuple[list[Part], Stop, Usage | None]: ...
+    def finish(self) -> tuple[list[Part], Stop, Usage | None]:
+        """The calls among the parts have the provider's ids."""
 
 
 class Format(Protocol):
@@ -49,7 +53,10 @@ class Format(Protocol):
 
     def piece(self, message: Message, earlier: Sequence[Message]) -> bytes: ...
 
-    def tail(self, max_output: int) -> bytes: ...
+    def with_cache_mark(self, piece: bytes) -> bytes:
+        """The piece of a user's message or of a result, marked as the end of a prefix to cache, if that is needed."""
+
+    def tail(self, max_output: int, fields: Json) -> bytes: ...
 
     def assembler(self) -> Assembler: ...
 
@@ -66,6 +73,20 @@ def dump(value: object) -> bytes:
 def open_list(fields: Json, name: str) -> bytes:
     """The start of a JSON object: these fields, then a list that is left open."""
     return dump(fields | {name: []})[:-2]
+
+
+def closing(fields: Json) -> bytes:
+    """The end of a JSON object that already has a field: these too."""
+    return b"," + dump(fields)[1:]
+
+
+def merged(first: Json, second: Json) -> Json:
+    """The fields of both, at every depth. Where they disagree, `second` holds."""
+    both = first | second
+    for name, value in second.items():
+        if isinstance(value, dict) and isinstance(first.get(name), dict):
+            both[name] = merged(first[name], value)
+    return both
 
 
 def system_text(prompt: Prompt) -> str:
@@ -102,11 +123,11 @@ def arguments_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def make_call(name: str, arguments: str, *, cut: bool) -> ToolCall:
+def make_call(name: str, arguments: str, call_id: object = None, *, cut: bool) -> ToolCall:
     """No arguments means an empty object, except in a call that was cut off before it got to them."""
     if not cut and arguments.strip() in ("", "null"):
         arguments = "{}"
-    return ToolCall(well_formed(name), well_formed(arguments))
+    return ToolCall(well_formed(name), well_formed(arguments), call_id if isinstance(call_id, str) else "")
 
 
 def seal(origin: str, payload: Json) -> Sealed:

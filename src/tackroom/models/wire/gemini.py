@@ -13,6 +13,7 @@ class GeminiAssembler:
     def __init__(self) -> None:
         self.started = False
         self.complete = False
+        self.stop_detail = ""
         self._text: list[str] = []
         self._calls: list[Part] = []
         self._stop: Stop = "end"

@@ -9,6 +9,7 @@ from tackroom.core.model import Reply
 from tackroom.models.endpoint import Endpoint
 from tackroom.models.estimate import estimate_usage
 from tackroom.models.wire import faults
+from tackroom.models.wire.call_ids import seal_call_ids
 from tackroom.models.wire.format import Assembler, Reported, well_formed
 from tackroom.models.wire.sse import EventSplitter
 from tackroom.models.wire.thoughts import thought_in
@@ -63,16 +64,25 @@ class ReplyReader:
                 f"{self._endpoint.info.name}: {faults.address(self._endpoint)} answered with "
                 f"{faults.quotable(self._endpoint, content_type)}, not as a model. Check {self._endpoint.url_source}.",
                 "request",
-                billable=True,
             )
         if not self.assembler.complete:
-            raise self.failure("ended its reply before it was whole")
+            raise self.cut_short()
         with self._understanding():
             parts, stop, usage = self.assembler.finish()
-        return Reply(tuple(parts), stop, usage or estimate_usage(request_size(), parts, max_output))
+        return Reply(
+            seal_call_ids(parts, self._endpoint.info.name),
+            stop,
+            usage or estimate_usage(request_size(), parts, max_output),
+            faults.quotable(self._endpoint, self.assembler.stop_detail),
+        )
 
-    def failure(self, what: str) -> ModelError:
-        return ModelError(f"{self._endpoint.info.name}: the provider {what}.", "transient", billable=True)
+    def failure(self, what: str, *, billable: bool = True) -> ModelError:
+        return ModelError(f"{self._endpoint.info.name}: the provider {what}.", "transient", billable=billable)
+
+    def cut_short(self, cause: str = "") -> ModelError:
+        """The error for a reply that the provider ended too soon. It is free if no output had come."""
+        what = "ended its reply before it was whole" + (f" ({cause})" if cause else "")
+        return self.failure(what, billable=self.assembler.started or bool(self._json))
 
     def _take(self, events: list[bytes]) -> None:
         for data in events:
@@ -99,6 +109,7 @@ class ReplyReader:
         try:
             yield
         except Reported as failure:
-            raise faults.reported(self._endpoint, failure.body) from None
+            reported = faults.reported(self._endpoint, failure.body)
+            raise faults.after_output(reported) if self.assembler.started else reported from None
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise self.failure(f"sent a reply that is cut short or not in the {self._endpoint.api} format") from error

@@ -16,6 +16,7 @@ from tackroom.models.wire.format import (
     Json,
     Reported,
     arguments_text,
+    closing,
     count,
     data_url,
     dump,
@@ -45,8 +46,6 @@ class ResponsesFormat:
         fields: Json = {"model": self.model, "stream": True, "store": False}
         if self.dialect.cache_key:
             fields["prompt_cache_key"] = session
-        if system := system_text(prompt):
-            fields["instructions"] = system
         if prompt.tools:
             # Strict mode would make every optional parameter required.
             fields["tools"] = [
@@ -59,7 +58,11 @@ class ResponsesFormat:
                 }
                 for tool in prompt.tools
             ]
-        return open_list(fields, "input")
+        head = open_list(fields, "input")
+        if system := system_text(prompt):
+            # Not in `instructions`, which GPT-6.2 and later put after the input, where no cache reaches it.
+            head += dump({"role": "developer", "content": system}) + b","
+        return head
 
     def piece(self, message: Message, earlier: Sequence[Message]) -> bytes:
         match message:
@@ -73,8 +76,11 @@ class ResponsesFormat:
                 assert_never(message)
         return (b"," if earlier else b"") + dump(items)[1:-1]
 
-    def tail(self, max_output: int) -> bytes:
-        return b'],"max_output_tokens":%d}' % max(max_output, _LEAST_OUTPUT)
+    def with_cache_mark(self, piece: bytes) -> bytes:
+        return piece
+
+    def tail(self, max_output: int, fields: Json) -> bytes:
+        return b"]" + closing(fields | {"max_output_tokens": max(max_output, _LEAST_OUTPUT)})
 
     def assembler(self) -> "ResponsesAssembler":
         return ResponsesAssembler(self.origin)
@@ -119,6 +125,7 @@ class ResponsesAssembler:
     def __init__(self, origin: str) -> None:
         self.started = False
         self.complete = False
+        self.stop_detail = ""
         self._origin = origin
         self._finished: dict[int, Json] = {}
         self._open: dict[int, Json] = {}
@@ -166,7 +173,8 @@ class ResponsesAssembler:
             part: Part
             if item["type"] == "function_call":
                 cut = stop != "end" and item is items[-1]
-                part = make_call(item.get("name") or "", arguments_text(item.get("arguments")), cut=cut)
+                arguments = arguments_text(item.get("arguments"))
+                part = make_call(item.get("name") or "", arguments, item.get("call_id"), cut=cut)
             elif item["type"] == "custom_tool_call":
                 # Only a guest offers such a tool, which takes plain text.
                 part = make_call(item.get("name") or "", arguments_text({"input": item.get("input")}), cut=False)
@@ -181,6 +189,8 @@ class ResponsesAssembler:
         return parts, stop, self._usage
 
     def _end(self, response: Json) -> None:
+        # Reasoning that was never shown is output too.
+        self.started |= count(response.get("usage"), "output_tokens") > 0
         if response.get("error") or response.get("status") in ("failed", "cancelled"):
             raise Reported(response.get("error") or f"the response ended as '{response['status']}'")
         if response.get("status") == "incomplete":
@@ -188,6 +198,11 @@ class ResponsesAssembler:
             self._stop = "refusal" if reason == "content_filter" else "length"
         if len(output := response.get("output") or ()) > len(self._finished):
             self._finished, self._open, self._deltas = dict(enumerate(output)), {}, {}
+        # Azure sends encrypted reasoning only here, at the end.
+        encrypted = {item.get("id"): item.get("encrypted_content") for item in output if item["type"] == "reasoning"}
+        for item in self._finished.values():
+            if item["type"] == "reasoning" and not item.get("encrypted_content"):
+                item["encrypted_content"] = encrypted.get(item.get("id"))
         self._usage = _usage(response.get("usage"))
         self.complete = True
 

@@ -15,6 +15,7 @@ from tackroom.testing.formats.rules import (
     parse,
     sign,
 )
+from tackroom.testing.formats.settings import check_claude, hides_reasoning, without_sampling
 from tackroom.testing.sdk_types import mismatch
 
 HISTORY = "messages"
@@ -37,10 +38,13 @@ _ERROR_TYPES = {
 frame = named_frame
 
 
-def read(body: Json, *, beta: bool = False) -> list[Turn]:
+def read(body: Json, *, beta: bool = False, version: str = "2023-06-01") -> list[Turn]:
     name = _REQUEST_TYPE.replace(".types.", ".types.beta.") if beta else _REQUEST_TYPE
-    if problem := mismatch(name + ("Streaming" if body.get("stream") else "NonStreaming"), body):
+    if problem := mismatch(
+        name + ("Streaming" if body.get("stream") else "NonStreaming"), without_sampling(body, version)
+    ):
         raise Rejected(problem)
+    check_claude(body)
     check_filled(body["messages"], "messages")
     check_names(tool["name"] for tool in body.get("tools", ()) if "name" in tool)
     if body["messages"][-1]["role"] == "assistant":
@@ -68,16 +72,17 @@ def answer(body: Json, reply: ScriptedReply, usage: Usage) -> Answer:
     # Each block: how it starts, its deltas, and what it comes to.
     blocks: list[tuple[Json, list[Json], Json]] = []
     if reply.reasoning:
-        signature = sign(_prefixes(body)[-1], reply.reasoning)
-        deltas = [{"type": "thinking_delta", "thinking": piece} for piece in fragments(reply.reasoning)]
+        shown = "" if hides_reasoning(body) else reply.reasoning
+        signature = sign(_prefixes(body)[-1], shown)
+        deltas = [{"type": "thinking_delta", "thinking": piece} for piece in fragments(shown)]
         deltas.append({"type": "signature_delta", "signature": signature})
         start: Json = {"type": "thinking", "thinking": "", "signature": ""}
-        blocks.append((start, deltas, start | {"thinking": reply.reasoning, "signature": signature}))
+        blocks.append((start, deltas, start | {"thinking": shown, "signature": signature}))
     if reply.text:
         deltas = [{"type": "text_delta", "text": piece} for piece in fragments(reply.text)]
         blocks.append(({"type": "text", "text": ""}, deltas, {"type": "text", "text": reply.text}))
-    for index, call in enumerate(reply.calls):
-        start = {"type": "tool_use", "id": call.id or f"toolu_{index}", "name": call.name, "input": {}}
+    for call in reply.calls:
+        start = {"type": "tool_use", "id": call.id, "name": call.name, "input": {}}
         deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in fragments(call.arguments)]
         arguments = parse(call.arguments)
         blocks.append((start, deltas, start | {"input": arguments if isinstance(arguments, dict) else {}}))
@@ -87,7 +92,9 @@ def answer(body: Json, reply: ScriptedReply, usage: Usage) -> Answer:
         events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
         events.append({"type": "content_block_stop", "index": index})
     reasons = {"end": "tool_use" if reply.calls else "end_turn", "length": "max_tokens", "refusal": "refusal"}
-    reason = reasons[reply.stop]
+    stop: Json = {"stop_reason": reasons[reply.stop]}
+    if reply.stop == "refusal":
+        stop["stop_details"] = {"type": "refusal", "category": "general_harms", "explanation": "The script refuses."}
     counts = {
         "input_tokens": max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0),
         "cache_read_input_tokens": usage.cached_tokens,
@@ -96,13 +103,13 @@ def answer(body: Json, reply: ScriptedReply, usage: Usage) -> Answer:
     }
     message: Json = {"id": "msg_scripted", "type": "message", "role": "assistant", "model": body["model"]}
     return Answer(
-        message | {"content": [block for _, _, block in blocks], "stop_reason": reason, "usage": counts},
+        message | {"content": [block for _, _, block in blocks], **stop, "usage": counts},
         [{"type": "message_start", "message": message | {"content": [], "usage": counts | {"output_tokens": 1}}}],
         events,
         [
             {
                 "type": "message_delta",
-                "delta": {"stop_reason": reason},
+                "delta": stop,
                 "usage": {"output_tokens": usage.output_tokens},
             },
             {"type": "message_stop"},
@@ -119,8 +126,8 @@ def error(status: int, message: str, code: str | None) -> Json:
     return {"type": "error", "error": {"type": _ERROR_TYPES.get(status, "api_error"), "message": message, **details}}
 
 
-def error_event(message: str) -> Json:
-    return error(529, message, None)
+def error_event(message: str, code: str | None) -> Json:
+    return error(429 if code == "rate_limit_exceeded" else 529, message, None)
 
 
 def overflow(tokens: int, window: int) -> Rejected:

@@ -4,6 +4,7 @@ import json
 
 from tackroom.core.model import Usage
 from tackroom.models.scripted import ScriptedReply
+from tackroom.testing.formats import chat_dialects
 from tackroom.testing.formats.rules import (
     Answer,
     Json,
@@ -15,6 +16,7 @@ from tackroom.testing.formats.rules import (
     check_names,
     fragments,
 )
+from tackroom.testing.formats.settings import check_openai
 from tackroom.testing.sdk_types import mismatch
 
 HISTORY = "messages"
@@ -26,11 +28,12 @@ _REQUEST_TYPE = "openai.types.chat.completion_create_params:CompletionCreatePara
 
 
 def read(body: Json) -> list[Turn]:
-    messages = body.get("messages")
-    plain = body | {"messages": [_plain(message) for message in messages]} if isinstance(messages, list) else body
+    plain = chat_dialects.standard(body)
     if problem := mismatch(_REQUEST_TYPE + ("Streaming" if body.get("stream") else "NonStreaming"), plain):
         raise Rejected(problem)
-    check_filled(messages, "messages")
+    chat_dialects.check(body)
+    check_openai(body, body.get("reasoning_effort"), body.get("response_format", {}).get("json_schema", {}))
+    check_filled(body["messages"], "messages")
     check_filled(body.get("tools", True), "tools")
     check_names(tool[tool["type"]]["name"] for tool in body.get("tools", ()))
     pairing, turns = Pairing(longest_id=40), []
@@ -63,9 +66,11 @@ def answer(body: Json, reply: ScriptedReply, usage: Usage) -> Answer:
     deltas += [{field: piece} for piece in fragments(reply.text)]
     if reply.reasoning:
         message["reasoning_content"] = reply.reasoning
+    if details := chat_dialects.reasoning_details(body["model"], reply.calls):
+        message["reasoning_details"] = details
+        deltas.append({"reasoning_details": details})
     for index, call in enumerate(reply.calls):
-        # Ids start again in every reply, as they do on many servers.
-        entry = {"id": call.id or f"call_{index}", "type": "function"}
+        entry = {"id": call.id, "type": "function"}
         message.setdefault("tool_calls", []).append(
             entry | {"function": {"name": call.name, "arguments": call.arguments}}
         )
@@ -93,7 +98,8 @@ def answer(body: Json, reply: ScriptedReply, usage: Usage) -> Answer:
 
 
 def official(value: Json) -> Json:
-    return value | {"choices": [{key: _plain(item) for key, item in choice.items()} for choice in value["choices"]]}
+    plain = chat_dialects.without_reasoning
+    return value | {"choices": [{key: plain(item) for key, item in choice.items()} for choice in value["choices"]]}
 
 
 def frame(event: Json | None) -> bytes:
@@ -105,8 +111,8 @@ def error(status: int, message: str, code: str | None) -> Json:
     return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
 
-def error_event(message: str) -> Json:
-    return error(500, message, None)
+def error_event(message: str, code: str | None) -> Json:
+    return error(500, message, code)
 
 
 def overflow(tokens: int, window: int) -> Rejected:
@@ -114,9 +120,3 @@ def overflow(tokens: int, window: int) -> Rejected:
         f"This model's maximum context length is {window} tokens. However, your messages resulted in {tokens} tokens.",
         "context_length_exceeded",
     )
-
-
-def _plain(message: object) -> object:
-    if not isinstance(message, dict):
-        return message
-    return {key: value for key, value in message.items() if key != "reasoning_content"}

@@ -79,7 +79,7 @@ def error(status: int, message: str, code: str | None) -> Json:
     return {"error": {"code": status, "message": message, "status": _STATUSES.get(status, "INTERNAL")}}
 
 
-def error_event(message: str) -> Json:
+def error_event(message: str, code: str | None) -> Json:
     return error(500, message, None)
 
 

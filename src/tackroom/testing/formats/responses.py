@@ -16,6 +16,7 @@ from tackroom.testing.formats.rules import (
     named_frame,
     sign,
 )
+from tackroom.testing.formats.settings import check_openai, hides_reasoning
 from tackroom.testing.sdk_types import mismatch
 
 HISTORY = "input"
@@ -34,6 +35,7 @@ def read(body: Json) -> list[Turn]:
         raise Rejected(problem)
     check_filled(body.get("model"), "model")
     check_filled(body.get("input"), "input")
+    check_openai(body, (body.get("reasoning") or {}).get("effort"), (body.get("text") or {}).get("format", {}))
     check_names(tool["name"] for tool in body.get("tools", ()) if tool["type"] == "function")
     if body.get("max_output_tokens") is not None and body["max_output_tokens"] < 16:
         raise Rejected("max_output_tokens must be 16 or more.")
@@ -104,8 +106,22 @@ def official(value: Json) -> Json:
     return value
 
 
-def error_event(message: str) -> Json:
-    return {"type": "error", "code": "server_error", "message": message, "param": None, "sequence_number": 0}
+def error_event(message: str, code: str | None) -> Json:
+    failed = {"status": "failed", "output": [], "error": {"code": code or "server_error", "message": message}}
+    return {"type": "response.failed", "response": failed, "sequence_number": 0}
+
+
+def as_azure(body: Json, answer: Answer) -> Answer:
+    """Azure sends encrypted reasoning only when it is asked to, and then only with the completed response."""
+
+    def plain(item: Json) -> Json:
+        return {key: value for key, value in item.items() if key != "encrypted_content"}
+
+    content = [event | {"item": plain(event["item"])} if "item" in event else event for event in answer.content]
+    whole = answer.whole
+    if "reasoning.encrypted_content" not in (body.get("include") or ()):
+        whole = whole | {"output": [*map(plain, whole["output"])]}
+    return Answer(whole, answer.opening, content, [event | {"response": whole} for event in answer.ending])
 
 
 def overflow(tokens: int, window: int) -> Rejected:
@@ -125,12 +141,13 @@ def _items(body: Json, reply: ScriptedReply) -> list[Json]:
     suffix = sign(len(body["input"]), reply.text, reply.reasoning)[:16]
     items: list[Json] = []
     if reply.reasoning:
+        shown = "" if hides_reasoning(body) else reply.reasoning
         items.append(
             {
                 "type": "reasoning",
                 "id": f"rs_{suffix}",
-                "summary": [{"type": "summary_text", "text": reply.reasoning}],
-                "encrypted_content": sign(body["model"], f"rs_{suffix}", reply.reasoning),
+                "summary": [{"type": "summary_text", "text": shown}] if shown else [],
+                "encrypted_content": sign(body["model"], f"rs_{suffix}", shown),
             }
         )
     if reply.text:
@@ -140,7 +157,7 @@ def _items(body: Json, reply: ScriptedReply) -> list[Json]:
             {"type": "message", "id": f"msg_{suffix}", "role": "assistant", "status": "completed", "content": [block]}
         )
     for index, call in enumerate(reply.calls):
-        ids = {"id": f"fc_{index}_{suffix}", "call_id": call.id or f"call_{index}"}
+        ids = {"id": f"fc_{index}_{suffix}", "call_id": call.id}
         groups = (tool for tool in body.get("tools") or () if tool["type"] == "namespace")
         for group in groups:
             if any(tool["name"] == call.name for tool in group["tools"]):
@@ -155,7 +172,8 @@ def _item_events(item: Json) -> list[Json]:
     if item["type"] == "reasoning":
         opened: Json = item | {"summary": [], "encrypted_content": item["encrypted_content"][:8]}
         kind, place = "response.reasoning_summary_text.delta", place | {"summary_index": 0}
-        events += [{"type": kind, **place, "delta": piece} for piece in fragments(item["summary"][0]["text"])]
+        summary = "".join(entry["text"] for entry in item["summary"])
+        events += [{"type": kind, **place, "delta": piece} for piece in fragments(summary)]
     elif item["type"] == "function_call":
         opened = item | {"arguments": ""}
         kind = "response.function_call_arguments"

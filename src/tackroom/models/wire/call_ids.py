@@ -1,0 +1,55 @@
+"""A provider's own ids for its calls.
+
+The journal numbers calls itself, since providers reuse their ids. But a provider may bind its reasoning to its ids, so
+they are kept in a sealed part of the reply, and it gets them back. Any other model gets the journal's.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tackroom.core.messages import AssistantMessage, Message, Part, Sealed, ToolCall, ToolMessage
+
+
+def seal_call_ids(parts: Sequence[Part], model: str) -> tuple[Part, ...]:
+    """The parts with their calls' ids moved into a sealed part."""
+    ids = [part.id for part in parts if isinstance(part, ToolCall)]
+    if not any(ids):
+        return tuple(parts)
+    unnumbered = (replace(part, id="") if isinstance(part, ToolCall) else part for part in parts)
+    return (*unnumbered, Sealed(_origin(model), json.dumps(ids)))
+
+
+class CallIds:
+    """Gives each message of one history, in order, the ids with which it is sent."""
+
+    def __init__(self, model: str) -> None:
+        self._origin = _origin(model)
+        self._used: set[str] = set()
+        # By the journal's id, for the calls of the latest reply.
+        self._sent: dict[str, str] = {}
+
+    def as_sent(self, message: Message) -> Message:
+        if isinstance(message, ToolMessage):
+            return replace(message, call_id=self._sent.get(message.call_id, message.call_id))
+        if not isinstance(message, AssistantMessage) or not (calls := message.calls):
+            return message
+        sealed = (part for part in message.parts if isinstance(part, Sealed) and part.origin == self._origin)
+        given = next((json.loads(part.payload) for part in sealed), [""] * len(calls))
+        self._sent = {call.id: self._unused(theirs, call.id) for call, theirs in zip(calls, given, strict=True)}
+        parts = (
+            replace(part, id=self._sent[part.id]) if isinstance(part, ToolCall) else part for part in message.parts
+        )
+        return AssistantMessage(tuple(parts))
+
+    def _unused(self, theirs: str, ours: str) -> str:
+        """Providers refuse a history that has one id twice, even where they gave it twice."""
+        chosen = theirs if theirs and theirs not in self._used else ours
+        while chosen in self._used:
+            chosen += "_"
+        self._used.add(chosen)
+        return chosen
+
+
+def _origin(model: str) -> str:
+    return f"{model}#call-ids"

@@ -1,0 +1,95 @@
+"""Reasoning that a server leaves at the start of a reply's text, in `<think>` tags or in Gemini's `<thought>` tags."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+from tackroom.core.messages import AssistantMessage, Part, Sealed, Text, ToolCall
+from tackroom.core.model import Reply
+
+_OPENINGS = ("<think>", "<thought>")
+_REASONING = re.compile(r"\s*<(think|thought)>.*?(?:(</\1>)\s*|\Z)", re.DOTALL)
+
+
+class ThinkTagSplitter:
+    """Sends streamed text on as reasoning or as the answer. What may be the start of a tag is held back."""
+
+    def __init__(self, on_text: Callable[[str], None], on_thought: Callable[[str], None] | None) -> None:
+        self._on_text = on_text
+        self._on_thought = on_thought or (lambda _: None)
+        self._held = ""
+        self._closing = ""
+        self._feed: Callable[[str], None] = self._before
+
+    def __call__(self, text: str) -> None:
+        self._feed(text)
+
+    def flush(self) -> None:
+        if self._held.strip():
+            (self._on_thought if self._closing else self._on_text)(self._held)
+
+    def _before(self, text: str) -> None:
+        self._held += text
+        start = self._held.lstrip()
+        if opening := next((tag for tag in _OPENINGS if start.startswith(tag)), None):
+            self._closing = opening.replace("<", "</")
+            self._held = ""
+            self._go_on(self._inside, start.removeprefix(opening))
+        elif not any(tag.startswith(start) for tag in _OPENINGS):
+            held = self._held
+            self._held = ""
+            self._go_on(self._on_text, held)
+
+    def _inside(self, text: str) -> None:
+        thought, closed, answer = (self._held + text).partition(self._closing)
+        self._held = ""
+        if not closed and (at := thought.rfind("<")) >= 0 and self._closing.startswith(thought[at:]):
+            self._held = thought[at:]
+            thought = thought[:at]
+        if thought:
+            self._on_thought(thought)
+        if closed:
+            self._go_on(self._after, answer)
+
+    def _after(self, text: str) -> None:
+        if text.strip():
+            self._go_on(self._on_text, text.lstrip())
+
+    def _go_on(self, feed: Callable[[str], None], text: str) -> None:
+        self._feed = feed
+        feed(text)
+
+
+def seal_think_tags(reply: Reply, model: str) -> Reply:
+    """The reply with the reasoning at the start of its text as a sealed part."""
+    place = next((at for at, part in enumerate(reply.parts) if isinstance(part, Text)), None)
+    if place is None or not isinstance(first := reply.parts[place], Text):
+        return reply
+    found = _REASONING.match(first.text)
+    has_calls = any(isinstance(part, ToolCall) for part in reply.parts)
+    # A whole reply that never closes the tag has nothing else to be its answer.
+    if not found or not (found[2] or has_calls or reply.stop != "end"):
+        return reply
+    parts: list[Part] = []
+    # Gemini's thoughts are only a summary, and its signature stands for them.
+    if found[1] == "think":
+        parts.append(Sealed(_origin(model), json.dumps(found[0])))
+    if answer := first.text[found.end() :]:
+        parts.append(Text(answer))
+    return replace(reply, parts=(*reply.parts[:place], *parts, *reply.parts[place + 1 :]))
+
+
+def with_think_tags(message: AssistantMessage, model: str) -> AssistantMessage:
+    """The message with its text as this model wrote it."""
+    parts = list(message.parts)
+    for place, part in enumerate(parts):
+        if isinstance(part, Sealed) and part.origin == _origin(model):
+            answer = [each.text for each in parts[place + 1 : place + 2] if isinstance(each, Text)]
+            parts[place : place + 1 + len(answer)] = [Text("".join([json.loads(part.payload), *answer]))]
+            return AssistantMessage(tuple(parts))
+    return message
+
+
+def _origin(model: str) -> str:
+    return f"{model}#think"
