@@ -35,6 +35,20 @@ async def ping(client):
     return await (await client.get("/ping")).json()
 
 
+async def test_each_refusal_is_logged_once_with_its_session_on_one_line(caplog):
+    agent, _ = scripted(say("Hello"))
+    async with serving(agent) as client:
+        await invoke(client, {"prompt": "Hi", "forged\nline": 1})
+        await invoke(client, {"action": "status"}, headers=SSE)
+        await invoke(client, b" " * (MAX_BODY_BYTES + 1))
+        await invoke(client, {"prompt": "Hi"})
+    logged = [record.getMessage() for record in caplog.records if record.name == "tackroom"]
+    assert [line.partition(": ")[0] for line in logged] == [
+        f"an invocation of session '{ONE}' was refused with {status}" for status in (400, 404, 413)
+    ]
+    assert "forged" in logged[0] and "\n" not in logged[0] and "Nothing has run" in logged[1]
+
+
 async def test_the_header_names_a_conversation_and_only_it_can_approve_once():
     paid = []
 

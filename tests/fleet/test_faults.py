@@ -158,6 +158,17 @@ def restart_temporal_so_that_it_retries(fleet, session, first):
     eventually(lambda: latest_attempt(fleet, session)[2], "a worker taking the next attempt")
 
 
+def test_the_operator_sets_how_seldom_a_session_beats(tmp_path):
+    with running_fleet(tmp_path) as fleet:
+        fleet.worker("--heartbeat", "10m")
+        with caught(fleet, tmp_path / "a/project", "default", "request") as case:
+            described = fleet.temporal.ask("workflow", "describe", "--workflow-id", f"tackroom/{case.session}")
+            (activity,) = described["pendingActivities"]
+            assert activity["activityOptions"]["heartbeatTimeout"] == "3000s"
+            case.release.set()
+            case.keeps_its_promises(["/first", "/held", "/last"], ["before", "during", "after"])
+
+
 def test_a_session_whose_workflow_is_lost_goes_on(fleet, tmp_path):
     first = fleet.worker("--pool", "lost")
     with caught(fleet, tmp_path / "project", "lost", "command") as case:

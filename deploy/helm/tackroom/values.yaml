@@ -25,6 +25,8 @@ worker:
   concurrency: 16
   pools: [default]
   drainSeconds: 30
+  # Temporal Cloud bills each heartbeat. A dead worker is replaced after five.
+  heartbeatSeconds: 2
   # A Secret with model keys, for sessions that `tackroom run` hands over. Served sessions use their project's.
   secret: ""
   resources:

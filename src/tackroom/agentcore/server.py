@@ -27,7 +27,13 @@ SESSION_HEADER = "X-Amzn-Bedrock-AgentCore-Runtime-Session-Id"
 MAX_BODY_BYTES = 4 * 2**20
 _KEEP_ALIVE_SECONDS = 15.0
 _LOCAL_ORIGIN = re.compile(r"https?://(localhost|127(\.\d+){3}|\[::1\])(:\d+)?")
-_STATUSES = {UsageError: 400, NotFound: 404, SessionBusy: 409, AlreadyAnswered: 409}
+
+
+class _TooLarge(TackroomError):
+    """The body of an invocation is over the limit."""
+
+
+_STATUSES = {UsageError: 400, NotFound: 404, SessionBusy: 409, AlreadyAnswered: 409, _TooLarge: 413}
 
 # It ends with `Ended`, or with an error.
 _Events = asyncio.Queue[StreamEvent[Any] | Exception]
@@ -87,16 +93,15 @@ class _Runtime:
         return web.json_response({"status": status, "time_of_last_update": int(self._changed_at)})
 
     async def invoke(self, request: web.Request) -> web.StreamResponse:
+        key = request.headers.get(SESSION_HEADER, "")
         try:
-            if not (key := request.headers.get(SESSION_HEADER)):
+            if not key:
                 raise UsageError(f"The header {SESSION_HEADER} is missing. It names the session.")
             events = self._begin(key, invocation_of(await request.read()))
         except web.HTTPRequestEntityTooLarge:
-            return web.json_response(
-                {"error": f"The body is over {MAX_BODY_BYTES // 2**20} MiB. Send less."}, status=413
-            )
+            return _refusal(_logged(key, _TooLarge(f"The body is over {MAX_BODY_BYTES // 2**20} MiB. Send less.")))
         except UsageError as error:
-            return _refusal(error)
+            return _refusal(_logged(key, error))
         if "text/event-stream" in request.headers.get("Accept", ""):
             return await _stream(request, events)
         while not isinstance(last := await events.get(), Ended | Exception):
@@ -120,12 +125,11 @@ class _Runtime:
                 async for event in streamed(drive):
                     events.put_nowait(event)
             except asyncio.CancelledError:
-                events.put_nowait(TackroomError('The server is stopping. Later, send {"action": "resume"}.'))
+                stopping = TackroomError('The server is stopping. Later, send {"action": "resume"}.')
+                events.put_nowait(_logged(key, stopping))
                 raise
             except Exception as error:
-                if not isinstance(error, TackroomError):
-                    logging.getLogger("tackroom").exception("an invocation failed")
-                events.put_nowait(error)
+                events.put_nowait(_logged(key, error))
             finally:
                 self._working.discard(task)
                 if not self._working:
@@ -137,9 +141,23 @@ class _Runtime:
         return events
 
 
+def _logged(key: str, error: Exception) -> Exception:
+    """AgentCore gives the caller a body of its own in place of ours, and sends them to the log for the cause."""
+    log = logging.getLogger("tackroom")
+    # As literals, so that a caller's text cannot forge a line of the log.
+    if isinstance(error, TackroomError):
+        log.warning("an invocation of session %.300r was refused with %d: %.2000r", key, _status(error), str(error))
+    else:
+        log.error("an invocation of session %.300r failed", key, exc_info=error)
+    return error
+
+
+def _status(error: Exception) -> int:
+    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
+
+
 def _refusal(error: Exception) -> web.Response:
-    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
-    return web.json_response({"error": _said(error)}, status=status)
+    return web.json_response({"error": _said(error)}, status=_status(error))
 
 
 def _said(error: Exception) -> str:

@@ -13,6 +13,7 @@ from tackroom.control.driving import drive_for_a_fleet
 from tackroom.control.keys import Keys
 from tackroom.control.plane import Plane
 from tackroom.control.roster import is_served
+from tackroom.core.errors import UsageError
 from tackroom.runtime.many_files import allow_many_files
 from tackroom.sessions.api.desk import Desk
 from tackroom.sessions.opening import require_fleet_extra
@@ -24,14 +25,17 @@ def work_for_fleet(
     pools: Sequence[str],
     concurrency: int,
     drain: float,
+    heartbeat: float,
     metrics: str | None,
     *,
     as_json: bool,
 ) -> None:
     require_fleet_extra("temporalio", "prometheus_client")
     from tackroom.fleet.connection import connect
-    from tackroom.fleet.worker import Worker
+    from tackroom.fleet.worker import SHORTEST_HEARTBEAT, Worker
 
+    if not SHORTEST_HEARTBEAT.total_seconds() <= heartbeat <= 3600:
+        raise UsageError("--heartbeat must be from 1s to 1h. Give such as 30s.")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     allow_many_files()
     store, programs = o.open_store(hand_over=False), [agent._binding.recipe for agent in agents]
@@ -54,7 +58,7 @@ def work_for_fleet(
         loop.set_default_executor(ThreadPoolExecutor(concurrency * len(pools) + 4))
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, worker.leaving.set)
-        await worker.run(await connect(), drain, announce)
+        await worker.run(await connect(), drain, heartbeat, announce)
 
     worker = Worker(store, drive, pools, concurrency)
     if metrics:

@@ -29,6 +29,14 @@ def worker(
     drain: Annotated[
         str, typer.Option(metavar="30s", help="How long steps may take to end, on SIGTERM.", rich_help_panel=_FLEET)
     ] = "30s",
+    heartbeat: Annotated[
+        str,
+        typer.Option(
+            metavar="2s",
+            help="How often each session tells Temporal that it runs. A dead worker is replaced after five.",
+            rich_help_panel=_FLEET,
+        ),
+    ] = "2s",
     metrics: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Serve them to Prometheus.", rich_help_panel=_FLEET)
     ] = None,
@@ -45,7 +53,9 @@ def worker(
     if temporal_address() and not once:
         from tackroom.cli.fleet_worker import work_for_fleet
 
-        work_for_fleet(agents, pool or (), concurrency, parse_duration(drain), metrics, as_json=as_json)
+        drain_seconds = parse_duration(drain)
+        heartbeat_seconds = parse_duration(heartbeat)
+        work_for_fleet(agents, pool or (), concurrency, drain_seconds, heartbeat_seconds, metrics, as_json=as_json)
         return
     if not agents or pool or metrics:
         raise UsageError(

@@ -1,13 +1,11 @@
 """Principals, their groups and their grants."""
 
 import os
-import re
 from collections.abc import Sequence
 
-from tackroom.control import oidc_expiry, tokens
 from tackroom.control.directory import project_for
 from tackroom.control.enforcement import enforce
-from tackroom.control.errors import Conflict, Hidden, NotFound, Refused, Unauthenticated
+from tackroom.control.errors import Conflict, Hidden, NotFound, Refused
 from tackroom.control.paging import Paged, by_name
 from tackroom.control.plane import Plane
 from tackroom.control.rights import AGENT_ROLES, EVERYTHING, PRINCIPAL, SCOPE, Caller, Role, project_of
@@ -136,38 +134,3 @@ async def revoke(plane: Plane, caller: Caller, name: str) -> None:
     ) as transaction:
         transaction.execute("DELETE FROM grants WHERE id = ?", (name,))
     await enforce(plane)
-
-
-async def sign_in_with_oidc(plane: Plane, subject: str, email: str | None, groups: Sequence[str]) -> tokens.Token:
-    """`subject` is the issuer and its id for the person. `email` is given only where the provider vouches for it.
-
-    An address takes up the account that an admin made under that name, if nobody has. Nothing else does, or whoever
-    could choose their own user name could be anybody.
-    """
-    known = plane.query("SELECT id, disabled FROM principals WHERE subject = ?", (subject,))
-    person = known[0][0] if known else _as_name("person", email or f"oidc-{subject.rpartition(' ')[2]}")
-    taken = plane.query("SELECT subject, disabled FROM principals WHERE id = ?", (person,))
-    if taken and taken[0][0] != subject and (taken[0][0] or not email or "@" not in email):
-        raise Unauthenticated(f"{person} is somebody else's account here. Ask an admin.")
-    if taken and taken[0][1]:
-        raise Unauthenticated(f"{person} is disabled. Ask an admin.")
-    # First, so that the groups and the token that follow cannot be taken for an earlier sign-in's.
-    with plane.store.database.transaction() as transaction:
-        oidc_expiry.record_sign_in(transaction, person)
-    teams = sorted({_as_name("group", group) for group in groups if group.strip()})
-    if not known or teams != (await _principals(plane, person))[0].oidc_groups:
-        async with plane.deed(person, "principal.saved", principal=person, oidc_groups=teams) as transaction:
-            transaction.executemany(
-                "INSERT INTO principals (id) VALUES (?) ON CONFLICT DO NOTHING", zip([person, *teams])
-            )
-            transaction.execute("UPDATE principals SET subject = ? WHERE id = ?", (subject, person))
-            transaction.execute("DELETE FROM members WHERE member = ? AND from_oidc = 1", (person,))
-            transaction.executemany(
-                "INSERT INTO members VALUES (?, ?, 1) ON CONFLICT DO NOTHING", [(person, team) for team in teams]
-            )
-        await enforce(plane)
-    return await tokens.issue(plane, person, "browser", person, "by OIDC", tokens.BROWSER_SECONDS)
-
-
-def _as_name(kind: str, text: str) -> str:
-    return principal_named(f"{kind}:{re.sub(r'[ ]+', '-', text.strip())}")

@@ -11,7 +11,7 @@ from temporalio.service import RPCError
 
 from tackroom.core.errors import StoreError
 from tackroom.fleet.connection import queue_of
-from tackroom.fleet.workflows import SESSION, WAKE
+from tackroom.fleet.workflows import HEARTBEAT, SESSION, WAKE
 from tackroom.journal.epochs import IS_HELD
 from tackroom.journal.store import Store
 
@@ -44,13 +44,16 @@ async def sweep(store: Store) -> None:
         await asyncio.sleep(_SWEEP_SECONDS * random.uniform(0.5, 1.5))
 
 
-async def relay(store: Store, client: Client) -> None:
+async def relay(store: Store, client: Client, heartbeat_seconds: float) -> None:
     database = store.database
 
     async def tell(session: str, times: int, pool: str | None) -> None:
         if pool:
             name = f"tackroom/{session}"
-            await client.start_workflow(SESSION, session, id=name, task_queue=queue_of(pool), start_signal=WAKE)
+            memo = {HEARTBEAT: heartbeat_seconds}
+            await client.start_workflow(
+                SESSION, session, id=name, task_queue=queue_of(pool), start_signal=WAKE, memo=memo
+            )
         sql = "DELETE FROM wakes WHERE session = ? AND times = ?"
         await database.patiently(lambda: database.query(sql, (session, times)))
 

@@ -24,7 +24,10 @@ from tackroom.runtime.workspace_lifecycle import release_workspace
 TakeUp = Callable[[str, bool], Awaitable[None]]
 _ATTEMPTS = 4
 
-_BEAT = timedelta(seconds=2)
+# How long Temporal waits for a worker's activities after the worker has ended their stretches.
+_GRACE = timedelta(seconds=10)
+# The shortest heartbeat. Temporal's client must not hold one back for longer.
+SHORTEST_HEARTBEAT = timedelta(seconds=1)
 # How soon to look again at a session that a program or another worker drives, in case that dies.
 _LOOK_AGAIN_SECONDS = 5.0
 
@@ -40,10 +43,12 @@ class Worker:
         self.leaving = asyncio.Event()
         self.metrics = Metrics(lambda: len(self._driving))
 
-    async def run(self, client: Client, drain_seconds: float, on_ready: Callable[[], None]) -> None:
+    async def run(
+        self, client: Client, drain_seconds: float, heartbeat_seconds: float, on_ready: Callable[[], None]
+    ) -> None:
         """Until `leaving` is set and its sessions are handed on."""
         async with AsyncExitStack() as stack:
-            relaying = asyncio.create_task(relay(self._store, client))
+            relaying = asyncio.create_task(relay(self._store, client, heartbeat_seconds))
             stack.callback(relaying.cancel)
             stack.callback(asyncio.create_task(sweep(self._store)).cancel)
             stack.enter_context(roll_call.answering(self._store.database, self._still_drives))
@@ -72,8 +77,8 @@ class Worker:
             activities=[self._drive],
             workflow_runner=UnsandboxedWorkflowRunner(),
             max_concurrent_activities=self._concurrency,
-            max_heartbeat_throttle_interval=_BEAT,
-            graceful_shutdown_timeout=timedelta(seconds=drain_seconds) + workflows.SILENCE,
+            max_heartbeat_throttle_interval=SHORTEST_HEARTBEAT,
+            graceful_shutdown_timeout=timedelta(seconds=drain_seconds) + _GRACE,
             # A history is a few events long. With none kept here, no session waits for this worker after its death.
             max_cached_workflows=0,
         )
@@ -131,5 +136,7 @@ class Worker:
 
 
 async def _beating(task: asyncio.Task[None]) -> None:
-    while not (await asyncio.wait([task], timeout=_BEAT.total_seconds() / 2))[0]:
+    """The pace is that of the session's workflow, which a worker with another setting may have started."""
+    silence = activity.info().heartbeat_timeout or SHORTEST_HEARTBEAT
+    while not (await asyncio.wait([task], timeout=silence.total_seconds() / workflows.MISSED_BEATS))[0]:
         activity.heartbeat()

@@ -7,8 +7,11 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 
 SESSION, DRIVE, WAKE = "tackroom-session", "tackroom-drive", "wake"
-# A worker that has not been heard from for this long is replaced.
-SILENCE = timedelta(seconds=10)
+# The memo with the seconds between two heartbeats. It is no argument, so a worker that does not know it passes over it.
+HEARTBEAT = "heartbeat_seconds"
+_USUAL_HEARTBEAT = 2.0
+# A worker that has missed this many heartbeats is replaced.
+MISSED_BEATS = 5
 _STRETCHES_IN_A_RUN = 200
 _AGAIN = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=5))
 
@@ -26,6 +29,7 @@ class Session:
 
     @workflow.run
     async def run(self, session: str) -> None:
+        heartbeat_seconds = workflow.memo_value(HEARTBEAT, _USUAL_HEARTBEAT)
         for _ in range(_STRETCHES_IN_A_RUN):
             self._woken = False
             # It drives until the session waits or ends, and says after how many seconds to look again.
@@ -33,7 +37,7 @@ class Session:
                 DRIVE,
                 session,
                 start_to_close_timeout=timedelta(days=365),
-                heartbeat_timeout=SILENCE,
+                heartbeat_timeout=timedelta(seconds=heartbeat_seconds * MISSED_BEATS),
                 retry_policy=_AGAIN,
             )
             if pause is None and not self._woken:

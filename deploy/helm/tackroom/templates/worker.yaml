@@ -22,6 +22,7 @@ spec:
             - worker
             - --concurrency={{ .Values.worker.concurrency }}
             - --drain={{ .Values.worker.drainSeconds }}s
+            - --heartbeat={{ .Values.worker.heartbeatSeconds | default 2 }}s
             - --metrics=0.0.0.0:9470
             {{- range .Values.worker.pools }}
             - --pool={{ . }}

@@ -73,7 +73,7 @@ class SettingsMapper:
         elif self._endpoint.api == "anthropic":
             # Another maker's model, which reasons by itself. Any `thinking` would need a budget.
             return {}
-        elif not paths and settings.effort is None and self._traits.reasons == "on_request":
+        elif not self._names.on and settings.effort is None and self._traits.reasons == "on_request":
             paths[self._names.effort] = _USUAL_EFFORT
         return paths
 

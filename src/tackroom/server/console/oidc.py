@@ -11,8 +11,8 @@ from authlib.integrations.starlette_client import OAuth, StarletteOAuth2App
 from fastapi import APIRouter, Response
 from itsdangerous import BadData, URLSafeTimedSerializer
 
-from tackroom.control import people
 from tackroom.control.errors import NotFound, Unauthenticated
+from tackroom.control.oidc_accounts import sign_in_with_oidc
 from tackroom.control.plane import log
 from tackroom.server.console.sign_in import sign_in_page, signed_in
 from tackroom.server.console.visits import Visit, Visiting
@@ -82,7 +82,7 @@ async def finish(visit: Visiting) -> Response:
     except _BROKEN as error:
         return await _out_of_order(visit, oidc, error)
     subject = f"{oidc.issuer} {sources[0]['sub']}"
-    token = await people.sign_in_with_oidc(visit.plane, subject, _email(sources), _groups(sources, oidc.groups_claim))
+    token = await sign_in_with_oidc(visit.plane, subject, _email(sources), _groups(sources, oidc.groups_claim))
     response = await signed_in(visit, token)
     visit.set_cookie(response, _STATE_COOKIE, "", 0)
     return response
@@ -95,15 +95,24 @@ async def _claims(visit: Visit, oidc: Oidc) -> list[Mapping[str, Any]]:
     if "id_token" not in token or "userinfo" not in token:
         raise ValueError("it gave no id token, for which --oidc-scopes must hold openid")
     own = token["userinfo"]
-    if {"email_verified", oidc.groups_claim} <= own.keys() or "userinfo_endpoint" not in client.server_metadata:
+    is_whole = oidc.groups_claim in own and not own.keys().isdisjoint(("email_verified", "xms_edov"))
+    if is_whole or "userinfo_endpoint" not in client.server_metadata:
         return [own]
     return [own, await client.userinfo(token=token)]
 
 
 def _email(sources: list[Mapping[str, Any]]) -> str | None:
     """An address counts only beside the provider's word for it."""
-    vouched = (claims.get("email") for claims in sources if claims.get("email_verified") is True)
+    vouched = (claims.get("email") for claims in sources if _vouches(claims))
     return next((email for email in vouched if isinstance(email, str)), None)
+
+
+def _vouches(claims: Mapping[str, Any]) -> bool:
+    if "email_verified" in claims:
+        return claims["email_verified"] is True
+    # Entra ID lets an admin of any tenant give a user any address. This claim, which it also writes as text, says that
+    # the owner of the address's domain is verified.
+    return claims.get("xms_edov") in (True, "true", "1")
 
 
 def _groups(sources: list[Mapping[str, Any]], claim: str) -> list[str]:
