@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tackroom.core.hooks import Veto as Veto
     from tackroom.core.model import Model as Model
     from tackroom.core.model import Price as Price
+    from tackroom.core.settings import ModelSettings as ModelSettings
     from tackroom.core.tool import OutcomeUnknown as OutcomeUnknown
     from tackroom.harness.base import Harness as Harness
     from tackroom.sessions.api.agent import Agent as Agent
@@ -54,6 +55,7 @@ _HOMES = {
     "core.evidence": ("Evidence",),
     "core.hooks": ("HookEvent", "Veto"),
     "core.model": ("Model", "Price"),
+    "core.settings": ("ModelSettings",),
     "core.tool": ("OutcomeUnknown",),
     "harness.base": ("Harness",),
     "sessions.api.agent": ("Agent",),

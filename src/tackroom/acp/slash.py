@@ -13,7 +13,7 @@ from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.frozen import frozen
 from tackroom.core.units import format_usd
 from tackroom.sessions import changes
-from tackroom.sessions.phrases import cost_text
+from tackroom.sessions.phrases import cost_text, effort_text
 
 if TYPE_CHECKING:
     from tackroom.acp.thread import Thread
@@ -115,6 +115,12 @@ async def _model(thread: "Thread", name: str) -> None:
     thread.view.say(plain(f"The model is {'now ' * bool(name)}{thread.line.model}."))
 
 
+async def _effort(thread: "Thread", word: str) -> None:
+    if word:
+        await thread.line.choose_effort(word)
+    thread.view.say(effort_text(thread.line.effort, is_new=bool(word)))
+
+
 async def _continue(thread: "Thread", _: str) -> None:
     if (await thread.line.look())[1].status == "finished":
         raise UsageError("The agent has finished. Type what it should do next.")
@@ -128,5 +134,6 @@ COMMANDS = {
     "cost": Command(_cost, "Show the cost and the tokens so far"),
     "budget": Command(_budget, "Show or set the session's budget", "[USD]"),
     "model": Command(_model, "Show or switch the model", "[PROVIDER:NAME]"),
+    "effort": Command(_effort, "Show or set how much the model reasons", "[LEVEL]"),
     "continue": Command(_continue, "Go on after a cancel, a pause or a failure, or ask again for an approval"),
 }

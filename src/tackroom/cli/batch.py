@@ -26,6 +26,7 @@ def batch(
     may_change: o.MayChange = None,
     attach: o.Attach = None,
     model: o.ModelName = None,
+    effort: o.Effort = None,
     repo: o.Repo = None,
     manifest: o.ManifestFile = None,
     agent: o.AgentName = None,
@@ -62,6 +63,7 @@ def batch(
     rules, changes = o.rules_of(allow, ask, deny), Changes(None, o.dollars(budget_each), max_steps, timeout)
     flags = Flags(manifest, agent, model, sandbox, tuple(check or ()), tuple(protect or ()), rules, trust, image)
     flags = replace(flags, guest=guest, guest_login=guest_login, may_change=tuple(may_change or ()))
+    flags = replace(flags, effort=o.effort_of(effort))
     if app is None:
         recipe = recipe_from(store := o.open_store(), repo, flags, changes, view.note)
         changes = changes_from(flags, changes, recipe)

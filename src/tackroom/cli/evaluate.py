@@ -28,6 +28,7 @@ def evaluate(
     only: Annotated[list[str] | None, typer.Option("--case", metavar="NAME", help="Only this one. Takes *.")] = None,
     repeat: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="Trials of each case.")] = 1,
     model: Annotated[list[str] | None, typer.Option(metavar="PROVIDER:NAME", help=_COMPARE)] = None,
+    effort: Annotated[list[str] | None, typer.Option(metavar="LEVEL", help=_COMPARE)] = None,
     manifest: Annotated[list[Path] | None, typer.Option(metavar="FILE", help=_COMPARE)] = None,
     agent: Annotated[list[str] | None, typer.Option(metavar="NAME", help=_COMPARE)] = None,
     guest: Annotated[list[str] | None, typer.Option(metavar="NAME", help=f"`none` is our harness. {_COMPARE}")] = None,
@@ -70,6 +71,7 @@ def evaluate(
     # Where every case has its script, no model need be chosen.
     flags = replace(flags, model="scripted:cases") if all(case.scripts for case in loaded) else flags
     axes: _Axes = {"app": app, "manifest": manifest, "agent": agent, "guest": guest, "model": model}
+    axes = {**axes, "effort": [o.effort_of(word) for word in effort or ()]}
     changes = Changes(None, None, max_steps, timeout)
     contenders = [_contender(store, repo, flags, changes, *choice, view.note) for choice in _choices(axes)]
     # The embedded model answers one request at a time, and waiting for it would count against a trial's time.
@@ -108,7 +110,7 @@ def _contender(
         return Contender(label or recipe.config.name, recipe, recipe.config.model if "model" in chosen else None)
     others = chosen.keys() - {"app", "model"} or repo or replace(flags, model=None) != Flags()
     if others or len(found := load_app(chosen["app"])) != 1:
-        raise UsageError("--app names one agent or workflow, which brings its own project, sandbox and rules.")
+        raise UsageError("--app names one agent or workflow, which brings its own project, sandbox, effort and rules.")
     recipe = with_limits(found[0]._binding.recipe, changes)
     module = sys.modules[module_of(chosen["app"])]
     model = model_name(chosen["model"], recipe.config) if "model" in chosen else None

@@ -21,6 +21,7 @@ def acp(
     protect: o.Protect = None,
     may_change: o.MayChange = None,
     model: o.ModelName = None,
+    effort: o.Effort = None,
     manifest: o.ManifestFile = None,
     agent: o.AgentName = None,
     guest: o.Guest = None,
@@ -44,6 +45,7 @@ def acp(
     limits, rules = Changes(None, o.dollars(budget), max_steps, timeout), o.rules_of(allow, ask, deny)
     flags = Flags(manifest, agent, model, sandbox, tuple(check or ()), tuple(protect or ()), rules, False, image)
     flags = replace(flags, guest=guest, guest_login=guest_login, may_change=tuple(may_change or ()))
+    flags = replace(flags, effort=o.effort_of(effort))
     store = o.open_store(hand_over=False)
 
     def recipe_at(folder: Path, note: Callable[[str], None]) -> "Recipe":

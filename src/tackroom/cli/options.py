@@ -13,6 +13,7 @@ from tackroom.cli.address import chosen_server
 from tackroom.core.errors import UsageError
 
 if TYPE_CHECKING:
+    from tackroom.core.effort import ChosenEffort
     from tackroom.core.rules import Rule
     from tackroom.journal.database import Database
     from tackroom.journal.store import Store
@@ -51,6 +52,9 @@ ManifestFile = Annotated[Path | None, typer.Option("--manifest", metavar="FILE",
 AgentName = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="One of the manifest's agents.")]
 ModelName = Annotated[
     str | None, typer.Option("--model", metavar="PROVIDER:NAME", help="Such as anthropic:NAME, openai:NAME or local.")
+]
+Effort = Annotated[
+    str | None, typer.Option("--effort", metavar="LEVEL", help="How much the model reasons, such as low or high.")
 ]
 Guest = Annotated[
     str | None, typer.Option("--guest", metavar="NAME", help="Run another agent, such as codex, in the sandbox.")
@@ -191,6 +195,12 @@ def dollars(text: str | None) -> float | None:
         raise UsageError(
             f"The budget '{text}' is not an amount. Give USD with a point and no $, such as 2.50."
         ) from None
+
+
+def effort_of(text: str | None) -> "ChosenEffort | None":
+    from tackroom.core.effort import parse_effort
+
+    return None if text is None else parse_effort(text)
 
 
 def json_object(text: str, what: str) -> dict[str, Any]:

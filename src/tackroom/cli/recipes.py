@@ -81,6 +81,7 @@ def changes_from(flags: "Flags", limits: "Changes", recipe: "Recipe") -> "Change
         limits,
         # Each of several attempts keeps its own model.
         model=None if recipe.config.attempts else flags.model and recipe.config.model,
+        effort=flags.effort,
         checks=recipe.config.contract.checks if flags.checks else (),
         protect=flags.protect,
         may_change=flags.may_change,

@@ -128,6 +128,7 @@ def fork(
     session: o.Session,
     at: Annotated[int | None, typer.Option(metavar="STEP", help="Counted from 1. By default, the last.")] = None,
     model: o.ModelName = None,
+    effort: o.Effort = None,
     repo: o.Repo = None,
     as_json: o.Json = False,
 ) -> None:
@@ -137,7 +138,9 @@ def fork(
     from tackroom.sessions.queries import current_result
 
     store, found = o.locate(session, repo)
-    journal = o.wait(forking.fork(store, found, at, anchored(model, Path.cwd()) if model else None))
+    journal = o.wait(
+        forking.fork(store, found, at, anchored(model, Path.cwd()) if model else None, o.effort_of(effort))
+    )
     result, printer = o.wait(current_result(journal)), Printer(stderr=as_json)
     printer.line(
         (f"session {result.session}", "bold"), f", forked from {found} at step {result.steps}, model {result.model}"

@@ -23,6 +23,7 @@ def run(
     ] = None,
     read_only: Annotated[bool, typer.Option("--read-only", help="Ask a question. No file is changed.")] = False,
     models: o.ModelNames = None,
+    effort: o.Effort = None,
     repo: o.Repo = None,
     manifest: o.ManifestFile = None,
     agent: o.AgentName = None,
@@ -69,6 +70,7 @@ def run(
     rules = o.rules_of(allow, ask, deny)
     flags = Flags(manifest, agent, model, sandbox, tuple(check or ()), tuple(protect or ()), rules, trust, image)
     flags = replace(flags, guest=guest, guest_login=guest_login, may_change=tuple(may_change or ()))
+    flags = replace(flags, effort=o.effort_of(effort))
     view = LiveView(desk, as_json=as_json, read_only=read_only)
     said = attached(text, attach or (), view.timeline.note)
     asked = RunRequest(said, None if given is None else o.input_of(given), flags, changes, key, dirty)
@@ -81,6 +83,7 @@ def resume(
     message: Annotated[str | None, typer.Argument(help="A follow-up. `-` reads it from stdin.")] = None,
     attach: o.Attach = None,
     model: o.ModelName = None,
+    effort: o.Effort = None,
     budget: o.Budget = None,
     max_steps: o.MaxSteps = None,
     timeout: o.Timeout = None,
@@ -107,8 +110,10 @@ def resume(
             f'--attach goes with a message. Give one: tackroom resume {session} "Look at this" --attach ...'
         )
     changes = Changes(model, o.dollars(budget), max_steps, timeout, tuple(check or ()), o.rules_of(allow, ask, deny))
-    changes = replace(changes, may_change=tuple(may_change or ()))
+    changes = replace(changes, may_change=tuple(may_change or ()), effort=o.effort_of(effort))
     found = o.wait(desk.find(session))
+    if effort and message is None and not (check or may_change) and o.wait(desk.result(found)).status == "finished":
+        raise UsageError(f"Session {found} has finished, so --effort would change nothing. Give a follow-up with it.")
     view = LiveView(desk, as_json=as_json, read_only=o.wait(desk.is_read_only(found)))
     said = None if message is None else attached(o.message_of(message), attach or (), view.timeline.note)
     view.follow(desk.resume(found, said, changes))

@@ -6,6 +6,7 @@ from tackroom.cli.output import Piece, Printer, one_line
 from tackroom.core.checks import CheckResult
 from tackroom.core.config import NO_SANDBOX
 from tackroom.core.messages import AssistantMessage, own_words
+from tackroom.core.settings import Effort
 from tackroom.core.units import format_duration
 from tackroom.core.words import plural
 from tackroom.journal import events as e
@@ -52,6 +53,7 @@ class Timeline:
         """It can also print the task, and what each call returned."""
         self._printer, self._task, self._results = printer, task, results
         self._streamed = False
+        self._effort: Effort | None = None
         self._reached: set[tuple[str | None, str]] = set()
         self._children: dict[str, Timeline] = {}
         self._said = self.unfinished_line = ""
@@ -88,6 +90,7 @@ class Timeline:
                 line(("> " + (event.text if self._results else own_words(event.text)).replace("\n", "\n> "), "bold"))
             case e.RequestStarted():
                 self._streamed = False
+                self._tell_effort(state.settings_of(event).effort)
             case e.Replied() if not state.request or state.request.purpose != "aside":
                 if not self._streamed:
                     self.on_text(AssistantMessage(event.parts).text)
@@ -186,6 +189,11 @@ class Timeline:
 
     def note(self, text: str) -> None:
         self._printer.note(text)
+
+    def _tell_effort(self, effort: Effort | None) -> None:
+        if effort != self._effort:
+            self._mark("effort", "dim", effort or "the model's default")
+        self._effort = effort
 
     def _connected(self, event: e.Connected) -> None:
         """An install makes hundreds of requests, so unless all is asked for, each call gets a line for each host."""

@@ -1,6 +1,6 @@
 """Whether a session may run now. It is asked at each start and resume, and again whenever a right changes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from tackroom.control.directory import all_projects, caller_named, why_stopped
 from tackroom.control.encryption import variables_of
@@ -48,7 +48,8 @@ async def admit(plane: Plane, config: AgentConfig, session: str = "") -> dict[st
 
 def _require_allowed(organisation: Organisation, config: AgentConfig) -> None:
     keys, label, models = organisation.keys, organisation.label, models_of(config)
-    if model := next((model for model in models if not organisation.allows_model(model)), None):
+    reachable = [*models, *_models_in_extra_bodies(config)]
+    if model := next((model for model in reachable if not organisation.allows_model(model)), None):
         raise UsageError(
             f"The model {model} is not allowed by {label}, which lists: {', '.join(keys.models) or 'none'}."
         )
@@ -64,9 +65,23 @@ def _require_allowed(organisation: Organisation, config: AgentConfig) -> None:
             raise UsageError(f"{url} is not allowed by {label}. It needs an `allow` rule for that host there.")
 
 
+def _models_in_extra_bodies(config: AgentConfig) -> Iterator[str]:
+    """A router such as OpenRouter takes further models to try in the body of a request."""
+    for agent in (config, *config.team.values()):
+        named = agent.settings.extra_body.get("models") or []
+        for name in named if isinstance(named, list) else [named]:
+            yield f"{agent.extra_body_for}:{name}"
+
+
+def _header_secrets(config: AgentConfig) -> set[str]:
+    providers = filter(None, (config.providers.get(model.partition(":")[0]) for model in models_of(config)))
+    return {header.env for provider in providers for header in provider.headers if header.env}
+
+
 def _require_keys(config: AgentConfig, variables: Mapping[str, str]) -> None:
     project = served_of(config).project
-    if missing := {*secrets_of(config).values()} - {*variables, OWN_TOKEN}:
+    needed = ({*secrets_of(config).values()} - {OWN_TOKEN}) | _header_secrets(config)
+    if missing := needed - variables.keys():
         raise UsageError(f"The project {project} has no secret {min(missing)}. One of its admins can store it.")
     for model in (model for model in models_of(config) if formats_of(model, config.providers)):
         try:

@@ -18,6 +18,7 @@ from tackroom.control.rights import Caller, scope_of, scopes_used
 from tackroom.control.roster import Ticket, Todo
 from tackroom.core.attempts import Attempt
 from tackroom.core.config import AgentConfig, Served
+from tackroom.core.effort import ChosenEffort, with_effort
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.ids import digest, new_session_id
@@ -57,6 +58,7 @@ class Options:
     attempts: int | None = None
     models: tuple[str, ...] = ()
     read_only: bool = False
+    effort: ChosenEffort | None = None
 
 
 _NO_OPTIONS = Options()
@@ -140,6 +142,7 @@ async def _configured(
     if options.read_only:
         require_no_file_checks(options.checks, options.protect)
         config = as_read_only(config)
+    config = replace(config, settings=with_effort(config.settings, options.effort))
     config = await _with_models(plane, config, project, options, served.project)
     source = f"asked for by {served.starter}"
     rules = (

@@ -15,6 +15,7 @@ from tackroom.core.hooks import HookConfig
 from tackroom.core.model import Provider
 from tackroom.core.notify import Webhook
 from tackroom.core.rules import Rule, Verdict
+from tackroom.core.settings import DEFAULT_SETTINGS, ModelSettings
 from tackroom.core.units import parse_duration
 
 DEFAULT_TOOLS = ("shell", "read", "write", "edit", "search", "job")
@@ -184,6 +185,9 @@ class AgentConfig:
     attempts: tuple[Attempt, ...] = ()
     # It answers a question, and nothing that it writes is kept.
     read_only: bool = False
+    settings: ModelSettings = DEFAULT_SETTINGS
+    # The provider in whose words `settings.extra_body` is written. No other gets it, whichever model is chosen later.
+    extra_body_for: str = ""
 
     @property
     def workers(self) -> str:
@@ -194,6 +198,12 @@ class AgentConfig:
 def attempt_config(root: AgentConfig, attempt: Attempt) -> AgentConfig:
     """The agent as it would run alone, with this attempt's model and guest."""
     return replace(root, model=attempt.model, guest=attempt.guest, attempts=())
+
+
+def with_settings(config: AgentConfig, settings: ModelSettings) -> AgentConfig:
+    """The settings as they were written for the agent's present model."""
+    provider = config.model.partition(":")[0] if settings.extra_body else ""
+    return replace(config, settings=settings, extra_body_for=provider)
 
 
 def with_implied_tools(config: AgentConfig, *, memory: bool) -> AgentConfig:

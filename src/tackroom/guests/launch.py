@@ -94,7 +94,8 @@ class Launch:
             variables |= dict.fromkeys(urls, self.address + path) | {key: PLACEHOLDER_KEY}
         provider = self.model.name.partition(":")[0]
         if self.formats and (own := self.config.providers.get(provider)):
-            variables |= {own.key_env: PLACEHOLDER_KEY} if own.key_env else {}
+            secrets = (own.key_env, *(header.env for header in own.headers))
+            variables |= dict.fromkeys(filter(None, secrets), PLACEHOLDER_KEY)
         elif self.formats and not self.guest.preset and not PRESETS[provider].url_suffix:
             preset = PRESETS[provider]
             variables[preset.url_variable] = self.address + _VARIABLES[preset.api][1]

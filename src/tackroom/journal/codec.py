@@ -28,7 +28,7 @@ BLOB_ABOVE = 8192
 # model's own, which has seen no secret and whose calls must run as it wrote them.
 _FREE_TEXT = {"arguments", "detail", "error", "input", "instructions", "output", "target", "text", "url", "whole"}
 _FREE_TEXT |= {"lines"}
-_VERBATIM = {"config", "keeps", "parts"}
+_VERBATIM = {"config", "keeps", "parts", "settings"}
 SALT_CHARACTERS = 32
 LEFT_OUT = "[left out]"
 _KIND_OF = {cls: kind for kind, cls in KINDS.items()}

@@ -10,6 +10,7 @@ from typing import Literal
 from tackroom.core.checks import Acceptance, CheckResult
 from tackroom.core.children import Lineage, Report
 from tackroom.core.config import AgentConfig, Limits, RecordMode
+from tackroom.core.effort import ChosenEffort
 from tackroom.core.egress import Refusal, Traffic
 from tackroom.core.errors import ModelFault
 from tackroom.core.frozen import frozen
@@ -21,6 +22,7 @@ from tackroom.core.messages import Image, Message, Part, ToolCall
 from tackroom.core.model import Prompt, Purpose, Stop, Usage
 from tackroom.core.proof import Proof
 from tackroom.core.rules import Approvers, Verdict
+from tackroom.core.settings import ModelSettings
 from tackroom.core.tool import ToolSpec
 from tackroom.core.workspace import Base, Branch, FileChange, FileOrigin, PutBackReason, Snapshot
 
@@ -55,6 +57,8 @@ class Started:
     order: str | None = None
     # In a shared store: which repository the project is.
     identity: str = ""
+    # What a person chose in place of the agent's own.
+    effort: ChosenEffort | None = None
 
 
 @frozen
@@ -67,6 +71,7 @@ class Resumed:
     limits: Limits | None = None
     purses: tuple[str, ...] | None = None
     order: str | None = None
+    effort: ChosenEffort | None = None
 
 
 @frozen
@@ -102,13 +107,18 @@ class Noted:
 
 @frozen
 class RequestStarted:
-    """One attempt. It counts as costing `reserved` until a reply or a failure settles it; None is an unknown price."""
+    """One attempt. It counts as costing `reserved` until a reply or a failure settles it; None is an unknown price.
+
+    `settings` is None where they are those of the request before. `with_schema`: it carried the answer's JSON Schema.
+    """
 
     model: str
     max_output: int
     reserved: float | None
     purpose: Purpose = "reply"
     in_dialect: bool = False
+    settings: ModelSettings | None = None
+    with_schema: bool = False
 
 
 @frozen
@@ -463,6 +473,7 @@ class Forked:
     limits: Limits
     taken: Snapshot | None = None
     merged: Branch | None = None
+    effort: ChosenEffort | None = None
 
 
 @frozen

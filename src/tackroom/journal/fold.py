@@ -44,6 +44,7 @@ def begin(session: str, entry: e.Entry) -> State:
     state = State(session, started, entry.at, config, prompt, config.model, config.limits, entry.at, prompt)
     state.messages.extend(started.history)
     state.snapshot, state.purses = state.origin, started.purses
+    state.effort = started.effort
     return state
 
 
@@ -116,9 +117,7 @@ def apply(state: State, entry: e.Entry) -> None:
             state.turn.revisions += event.topic == "rejected"
             state.inbox.append(UserMessage(event.text, "harness"))
         case e.RequestStarted():
-            if state.last_model not in (None, event.model):
-                rewriting.unseal(state)
-            state.request, state.requested_at, state.last_model = event, entry.at, event.model
+            _request_started(state, event, entry.at)
         case e.RequestFailed():
             _settle(state, event.cost, event.usage or Usage(estimated=bool(event.cost)))
             state.fallback = event.fallback or state.fallback
@@ -251,6 +250,7 @@ def _wake(state: State) -> None:
 
 def _resumed(state: State, event: e.Resumed) -> None:
     _lose_request(state)
+    state.effort = event.effort or state.effort_under(event.config or state.config)
     if event.config:
         if event.config.contract != state.config.contract:
             state.checked = state.judged = None
@@ -300,10 +300,20 @@ def _forked(state: State, event: e.Forked, at: float) -> None:
     """A fork has the history and the files. What was spent, approved or delivered stays the other session's."""
     state.forked, state.created, state.model = event, at, event.model
     state.config, state.limits, state.taken = event.config, event.limits, event.taken
+    state.effort = event.effort
     state.status, state.stopped, state.halt, state.fallback = "ready", None, None, None
     state.totals, state.turn, state.children = Totals(), Turn(), {}
     state.standing, state.network.passes, state.purses = {}, {}, ()
     state.checked = state.last_checked = state.judged = state.seal = None
+
+
+def _request_started(state: State, event: e.RequestStarted, at: float) -> None:
+    if state.last_model not in (None, event.model):
+        rewriting.unseal(state)
+    state.request = event
+    state.requested_at = at
+    state.last_model = event.model
+    state.last_settings = state.settings_of(event)
 
 
 def _settle(state: State, cost: float | None, usage: Usage) -> None:

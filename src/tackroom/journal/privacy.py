@@ -9,8 +9,8 @@ from collections.abc import Sequence
 # By an event's kind, or by the key that an object lies under: its keys that hold facts. A list has its own key.
 _FACTS: dict[str, str] = {
     # Identifiers and decisions, in the events themselves.
-    "started": "writers",
-    "resumed": "model",
+    "started": "writers effort",
+    "resumed": "model effort",
     "user_said": "by",
     "noted": "topic",
     "request_started": "model purpose",
@@ -39,7 +39,7 @@ _FACTS: dict[str, str] = {
     "checked": "verdict tree",
     "sealed": "tree record digests",
     "recorded": "commit",
-    "forked": "session head model",
+    "forked": "session head model effort",
     "pushed": "by",
     "published": "tree",
     "halted": "cause",
@@ -69,7 +69,8 @@ _FACTS: dict[str, str] = {
     "tool": "name",
     "tools": "name",
     # Of the settings: what names the agent, its rules, and the words that only choose among fixed ones.
-    "config": "name model fallback tools functions sandbox subagents record pool",
+    "config": "name model fallback tools functions sandbox subagents record pool extra_body_for",
+    "settings": "effort",
     "rules": "decision text source by",
     "contract": "checks protect functions tests may_change",
     "served": "project starter",
@@ -83,7 +84,7 @@ _FACTS: dict[str, str] = {
 }
 _KEYS = {holder: frozenset(keys.split()) for holder, keys in _FACTS.items()}
 # The keys of these objects are a user's or a model's, such as paths and names in a schema, and so are content too.
-_OPEN = frozenset(("env", "files", "headers", "input", "keeps", "output", "parameters"))
+_OPEN = frozenset(("env", "extra_body", "files", "headers", "input", "keeps", "output", "parameters"))
 
 
 def is_fact(kind: str, place: Sequence[str | int]) -> bool:

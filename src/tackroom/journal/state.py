@@ -6,11 +6,13 @@ from typing import Literal
 
 from tackroom.core.children import Report, Totals
 from tackroom.core.config import AgentConfig, Limits, RecordMode, kept_under
+from tackroom.core.effort import ChosenEffort
 from tackroom.core.frozen import frozen
 from tackroom.core.guest import FilePatch
 from tackroom.core.harness import NoteTopic
 from tackroom.core.messages import Message, ToolMessage, UserMessage
-from tackroom.core.model import Prompt, Usage
+from tackroom.core.model import ModelRequest, Prompt, Usage
+from tackroom.core.settings import DEFAULT_SETTINGS, ModelSettings
 from tackroom.core.tool import ToolSpec
 from tackroom.core.workspace import FileChange, Snapshot
 from tackroom.journal.events import (
@@ -168,6 +170,8 @@ class State:
     own_prompt: Prompt
     offered: tuple[ToolSpec, ...] = ()
     purses: tuple[str, ...] = ()
+    # What a person chose in place of the agent's own.
+    effort: ChosenEffort | None = None
 
     # `ready`: a person has answered or written since the last driver stopped.
     status: Ending | Literal["running", "ready"] = "running"
@@ -205,6 +209,7 @@ class State:
     request: RequestStarted | None = None
     requested_at: float = 0.0
     last_model: str | None = None
+    last_settings: ModelSettings = DEFAULT_SETTINGS
     fallback: str | None = None
     # The provider's count for the last request, and how many messages that request held.
     measured: tuple[Usage, int] | None = None
@@ -309,6 +314,31 @@ class State:
     def unheard(self) -> list[UserMessage]:
         """What a guest has not been sent yet."""
         return [message for message in self.messages[self.guest.heard :] if isinstance(message, UserMessage)]
+
+    def effort_under(self, config: AgentConfig) -> ChosenEffort | None:
+        """The effort that a person chose stands until the agent's own changes."""
+        if config.settings.effort != self.config.settings.effort:
+            return None
+        return self.effort
+
+    def settings_of(self, request: RequestStarted) -> ModelSettings:
+        """Those of the request that comes next after this state."""
+        if request.settings is None:
+            return self.last_settings
+        return request.settings
+
+    def model_request(self, request: RequestStarted) -> ModelRequest:
+        """What the request in flight asks of its model. The driver sends it, and the record rebuilds it, from here."""
+        return ModelRequest(
+            self.prompt,
+            self.messages,
+            request.max_output,
+            self.id,
+            self.steps + 1,
+            request.purpose,
+            settings=self.last_settings,
+            output=self.config.contract.output if request.with_schema else None,
+        )
 
     def operation_key(self, call: Call) -> str:
         return f"{self.id}-{call.id}"

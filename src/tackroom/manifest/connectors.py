@@ -14,13 +14,13 @@ from tackroom.core.connectors import REFERENCE, Connector, OAuth
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.hosts import HostPattern, authority, canonical_host, is_loopback
 from tackroom.core.validation import describe_errors
+from tackroom.manifest.headers import CREDENTIAL_HEADER, HeaderName, HeaderValue
 from tackroom.manifest.runtime import Hosts, RuntimeKeys, SecretKeys, Text, Variable, secrets_from_program
 from tackroom.manifest.values import Duration, Lines, Section, as_words, whole
 
 _DEFAULT = Connector("")
 _FOR_A_URL = {"transport", "headers", "oauth"}
 _FOR_A_COMMAND = {*RuntimeKeys.model_fields, "net"} - {"secrets"}
-_CREDENTIAL_HEADER = re.compile(r"(?i)(proxy-)?authorization|cookie|.*(api-?key|token|secret)")
 
 
 def _url(text: str) -> str:
@@ -33,18 +33,6 @@ def _url(text: str) -> str:
         raise ValueError("write its host and port out")
     canonical_host(parts.hostname)
     return text
-
-
-def _header_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9_.-]+", name):
-        raise ValueError("a header's name has only letters, digits and dashes")
-    return name
-
-
-def _header_value(value: str) -> str:
-    if not (value.isascii() and value.isprintable()):
-        raise ValueError("a header's value is one line of ASCII")
-    return value.strip()
 
 
 def _bare(value: Any) -> Any:
@@ -95,9 +83,7 @@ class ConnectorKeys(RuntimeKeys):
     secrets: Lines = Field(default=[], description="Names of the top-level secrets that this server may use.")
     url: Url | None = Field(default=None, description="A remote server's endpoint.")
     transport: Literal["http", "sse"] = Field(default="http", description="sse for the transport of 2024.")
-    headers: dict[Annotated[str, AfterValidator(_header_name)], Annotated[Text, AfterValidator(_header_value)]] = Field(
-        default={}, description="${NAME} stands for a top-level secret."
-    )
+    headers: dict[HeaderName, HeaderValue] = Field(default={}, description="${NAME} stands for a top-level secret.")
     oauth: Annotated[OAuthKeys, BeforeValidator(_switch, json_schema_input_type=OAuthKeys | bool)] | None = Field(
         default=None, description="On by default, unless a header or the URL carries a secret."
     )
@@ -117,7 +103,7 @@ class ConnectorKeys(RuntimeKeys):
         if self.sandbox == NO_SANDBOX:
             raise ValueError("a server always runs in a sandbox. To use one that runs outside, give its `url`")
         for name, value in self.headers.items():
-            if _CREDENTIAL_HEADER.fullmatch(name) and not REFERENCE.search(value):
+            if CREDENTIAL_HEADER.fullmatch(name) and not REFERENCE.search(value):
                 raise ValueError(
                     f"the header {name} would be stored with every session. Put its value under the top-level "
                     "`secrets`, and write ${NAME} here"

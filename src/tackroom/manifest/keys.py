@@ -1,6 +1,5 @@
 """The keys of tackroom.yaml. `schema.json` is generated from these classes."""
 
-import json
 import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
@@ -21,9 +20,11 @@ from tackroom.core.model import WireFormat
 from tackroom.core.rules import Rule
 from tackroom.manifest.connectors import ConnectorKeys
 from tackroom.manifest.guests import GuestKeys
+from tackroom.manifest.headers import ProviderHeaders
 from tackroom.manifest.hooks import HooksKeys
 from tackroom.manifest.notify import Notify
 from tackroom.manifest.runtime import RuntimeKeys, SecretKeys, Variable
+from tackroom.manifest.settings import SettingKeys
 from tackroom.manifest.triggers import TriggerKeys
 from tackroom.manifest.values import (
     ONE_OR_A_LIST,
@@ -35,6 +36,7 @@ from tackroom.manifest.values import (
     Lines,
     Name,
     Section,
+    as_json,
     as_list,
     one_or_more,
     short_for,
@@ -72,6 +74,7 @@ class ProviderKeys(Section):
     api: WireFormat = Field(default="chat", description="The wire format that it speaks. `gemini` is for guests.")
     base_url: str = Field(pattern=r"^https?://\S+$", description="Such as https://models.example.com/v1")
     key_env: str | None = Field(default=None, pattern=r"^[A-Za-z_]\w*$", description="The variable that holds its key.")
+    headers: ProviderHeaders = Field(default={}, description="Sent with each request. A secret is `{env: VARIABLE}`.")
     context_window: Count | None = Field(default=None, description="Tokens.")
     max_output: Count | None = Field(default=None, description="Tokens in one reply.")
     price: PriceKeys | None = Field(default=None, description="A budget needs it.")
@@ -157,14 +160,7 @@ class LimitKeys(Section):
     time: Duration = Field(default=Limits().seconds, description="Per user message, without waiting. Such as 30m.")
 
 
-def _plain(value: Any) -> Any:
-    try:
-        return json.loads(json.dumps(value, allow_nan=False))
-    except (TypeError, ValueError):
-        raise ValueError("a schema holds only what JSON can. Put dates in quotes") from None
-
-
-Schema = Annotated[dict[str, Any], BeforeValidator(_plain)]
+Schema = Annotated[dict[str, Any], BeforeValidator(as_json)]
 
 
 class RubricKeys(Section):
@@ -193,6 +189,7 @@ class AgentKeys(Section):
     description: str = Field(default="", description="What it is for. An agent that may delegate to it reads this.")
     model: Line | None = Field(default=None, description="PROVIDER:NAME")
     fallback: Lines = Field(default=[], description="Models to use, in order, when the one before fails.")
+    settings: SettingKeys = SettingKeys()
     harness: HarnessKeys = HarnessKeys()
     runtime: RuntimeKeys = RuntimeKeys()
     permissions: PermissionKeys = PermissionKeys()

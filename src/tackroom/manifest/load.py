@@ -15,11 +15,12 @@ from tackroom.core.config import (
     RubricConfig,
     as_judge,
     with_implied_tools,
+    with_settings,
 )
 from tackroom.core.connectors import Connector
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.frozen import frozen
-from tackroom.core.model import Price, Provider
+from tackroom.core.model import Header, Price, Provider
 from tackroom.core.yaml_reader import parse_yaml
 from tackroom.manifest.keys import AgentKeys, ManifestKeys, ProviderKeys
 from tackroom.manifest.problems import describe, line_of
@@ -108,7 +109,7 @@ class Manifest:
         permissions, contract, harness = agent.permissions, agent.contract, agent.harness
         rules = permissions.rules(partial(self.where, "agents", name, "permissions"))
         default_source = self.where("agents", name, "permissions", "default")
-        return AgentConfig(
+        config = AgentConfig(
             model=agent.model or "",
             name=name,
             record=agent.record,
@@ -152,6 +153,7 @@ class Manifest:
                 may_change=tuple(contract.may_change),
             ),
         )
+        return with_settings(config, agent.settings.settings())
 
     def read_instructions(self, name: str) -> str | None:
         if (path := self.instructions_path(name)) is None:
@@ -195,6 +197,7 @@ def parse_manifest(data: bytes, path: Path, label: str) -> Manifest:
     document = parse_yaml(data, label, max_aliased=MAX_ALIASED)
     manifest = Manifest(path, label, keys_of(document, ManifestKeys, label), document)
     _check_references(manifest)
+    _check_extra_bodies(manifest)
     return manifest
 
 
@@ -227,7 +230,14 @@ def _check_references(manifest: Manifest) -> None:
                 )
 
 
+def _check_extra_bodies(manifest: Manifest) -> None:
+    for name, agent in manifest.keys.agents.items():
+        if agent.settings.extra_body and not agent.model:
+            where = manifest.where("agents", name, "settings", "extra_body")
+            raise UsageError(f"{where}: `extra_body` is in one provider's words. Give the agent a `model`.")
+
+
 def _provider(keys: ProviderKeys) -> Provider:
-    return Provider(
-        **keys.model_dump(exclude={"price"}), price=Price(**keys.price.model_dump()) if keys.price else None
-    )
+    price = Price(**keys.price.model_dump()) if keys.price else None
+    headers = tuple(Header(name, given.value, given.env) for name, given in keys.headers.items())
+    return Provider(**keys.model_dump(exclude={"price", "headers"}), price=price, headers=headers)

@@ -22,6 +22,7 @@ _EXPECTED = {
 _PATTERNS = {
     "base_url": "must be an address such as https://models.example.com/v1",
     "key_env": "must be the name of an environment variable, never the key itself",
+    "env": "must be the name of an environment variable, never the secret itself",
     "service": "must be a service account's name alone, with letters, digits, _, . and -",
     "[key]": "must be named with letters, digits, _, . and - alone",
 }

@@ -15,6 +15,8 @@ version: 1
 agents:
   coder:
     # model: anthropic:NAME
+    settings:
+      # effort: high
     harness:
       # instructions: Keep the public API as it is.
       tools: [shell, read, write, edit, search, job]

@@ -1,5 +1,6 @@
 """The kinds of value that a manifest holds, as people type them."""
 
+import json
 import shlex
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -21,6 +22,13 @@ def one_or_more(value: Any) -> Any:
 
 def as_words(value: Any) -> Any:
     return shlex.split(value) if isinstance(value, str) else value
+
+
+def as_json(value: Any) -> Any:
+    try:
+        return json.loads(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError):
+        raise ValueError("it may hold only what JSON can. Put dates in quotes") from None
 
 
 def short_for(key: str) -> Callable[[Any], Any]:

@@ -1,5 +1,7 @@
 """The request behind any step, made again from the journal."""
 
+from dataclasses import replace
+
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import AssistantMessage, Message, Sealed, ToolCall, ToolMessage
@@ -56,7 +58,7 @@ def request_at(record: Record, step: int | None) -> SentRequest:
 
     def look(state: State, usage: Usage | None) -> None:
         if (sent := state.request) and sent.purpose == "reply":
-            request = ModelRequest(state.prompt, tuple(state.messages), sent.max_output, session, state.steps + 1)
+            request = replace(state.model_request(sent), messages=tuple(state.messages))
             found[:] = [(sent, request, usage)]
 
     state = record.fold(watch)

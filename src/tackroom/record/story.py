@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from tackroom.core.egress import Refusal, Traffic
 from tackroom.core.messages import AssistantMessage
+from tackroom.core.settings import Effort
 from tackroom.core.workspace import Snapshot
 from tackroom.journal import events as e
 from tackroom.journal.state import State
@@ -56,6 +57,7 @@ class StepStory:
     at: float
     reply: e.Replied
     calls: list[CallStory] = field(default_factory=list)
+    effort: Effort | None = None
 
     @property
     def text(self) -> str:
@@ -87,7 +89,8 @@ def story_of(record: Record, session: str = "") -> Story:
                     CallStory(c.id, c.name, c.arguments, state.steps + 1, entry.at)
                     for c in AssistantMessage(event.parts).calls
                 ]
-                steps.append(StepStory(state.steps + 1, state.last_model or "", entry.at, event, made))
+                effort = state.last_settings.effort
+                steps.append(StepStory(state.steps + 1, state.last_model or "", entry.at, event, made, effort))
                 calls.update({call.id: call for call in made})
                 timeline.append(steps[-1])
             case e.CallMade() | e.NetRequested():

@@ -5,6 +5,7 @@ from dataclasses import field, replace
 from typing import Any
 
 from tackroom.core.config import ContractConfig, Limits, PolicyConfig
+from tackroom.core.effort import ChosenEffort
 from tackroom.core.frozen import frozen
 from tackroom.core.model import Provider
 from tackroom.core.rules import Rule
@@ -24,6 +25,7 @@ class Changes:
     providers: Mapping[str, Provider] = field(default_factory=dict)
     organisation: PolicyConfig | None = None
     may_change: tuple[str, ...] = ()
+    effort: ChosenEffort | None = None
 
     def limits(self, before: Limits) -> Limits:
         given = {"budget": self.budget, "steps": self.steps, "time": self.time}

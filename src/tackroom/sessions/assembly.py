@@ -5,16 +5,18 @@ import logging
 import os
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
-from dataclasses import field
+from dataclasses import field, replace
 from typing import TYPE_CHECKING, Any
 
 from tackroom.contract.answer import AnswerContract
 from tackroom.core.config import AgentConfig, Limits, attempt_config
+from tackroom.core.effort import ChosenEffort
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.harness import Harness
 from tackroom.core.hooks import Hook, HookConfig
 from tackroom.core.model import Model, ModelBackend, ModelInfo, Prompt
+from tackroom.core.settings import ModelSettings
 from tackroom.core.sizes import prompt_bytes
 from tackroom.core.tool import Tool
 from tackroom.core.workspace import Base, Snapshot, Workspace
@@ -28,6 +30,7 @@ from tackroom.journal.store import Store
 from tackroom.loop.next_step import next_step
 from tackroom.models import open_model
 from tackroom.sessions.capabilities import Ground, open_capabilities
+from tackroom.sessions.model_settings import effective_settings, effort_passed_on, require_no_guest, with_parents_model
 from tackroom.steps.metering import SMALLEST_OUTPUT
 from tackroom.steps.plan import Picker
 from tackroom.steps.run import Run
@@ -81,10 +84,15 @@ class Recipe:
     away: bool = False
     # Asked once the journal says that the session runs, so that a right which was taken just before is not missed.
     objection: Callable[[], Coroutine[Any, Any, Halted | None]] | None = None
+    # What a person chose in place of the agent's own: before the session began, or for the session above it.
+    effort: ChosenEffort | None = None
 
     @property
     def owner(self) -> tuple[str, str]:
         return str(self.project.root) if self.project else "", self.config.name
+
+    def model_called(self, name: str) -> Model | ModelBackend:
+        return self.models.get(name, Model(name))
 
 
 def _unheard(note: str) -> None: ...
@@ -122,6 +130,7 @@ class Assembly(AsyncExitStack):
         self._tell = logging.getLogger("tackroom").warning if watch.on_note is _unheard else watch.on_note
         self.harness: Harness = Bare()
         self.models: dict[str, ModelBackend] = {}
+        self._settings: dict[str, ModelSettings] = {}
         self.enclosure: Enclosure | None = None
         self._gate: SessionGate | None = None
         self._relay: Relay | None = None
@@ -165,49 +174,67 @@ class Assembly(AsyncExitStack):
 
             self._hooks = await open_hooks(config, recipe.hooks, self.workspace, base.snapshot if base else None, self)
 
-    def open_models(self, first: str, limits: Limits, *, under_a_budget: bool = False) -> None:
-        recipe, budgeted = self._recipe, limits.budget is not None or under_a_budget
-        if recipe.config.attempts:
-            self._open_for_attempts(budgeted)
-        elif recipe.config.guest:
-            self._relay = self._open_relay(first, recipe, recipe.config, budgeted)
-        else:
-            for name in filter(None, dict.fromkeys((first, *recipe.config.fallback))):
-                self.models[name] = self._open_model(name, recipe, budgeted)
-        # A subagent's missing key or price is found before any spend, too.
-        for member, config in recipe.config.team.items():
-            for name in filter(None, (config.model, *config.fallback)):
-                if config.guest:
-                    self._open_relay(name, recipe.team.get(member, recipe), config, budgeted)
-                else:
-                    self._open_model(name, recipe.team.get(member, recipe), budgeted)
-
-    def _open_for_attempts(self, budgeted: bool) -> None:
-        """So that one attempt's missing key or price is found before another spends."""
+    def open_models(
+        self, first: str, limits: Limits, effort: ChosenEffort | None, *, under_a_budget: bool = False
+    ) -> None:
+        """A missing key or price, or a setting that a model does not take, is found here, before any spend."""
         recipe = self._recipe
-        for attempt in recipe.config.attempts:
-            if attempt.guest:
-                self._open_relay(attempt.model, recipe, attempt_config(recipe.config, attempt), budgeted)
-                continue
-            for name in (attempt.model, *recipe.config.fallback):
-                if name not in self.models:
-                    self.models[name] = self._open_model(name, recipe, budgeted)
+        config = recipe.config
+        budgeted = limits.budget is not None or under_a_budget
+        if config.attempts:
+            for attempt in config.attempts:
+                self._open_own(attempt_config(config, attempt), effort, budgeted)
+        else:
+            self._open_own(replace(config, model=first), effort, budgeted)
+        for name, member in config.team.items():
+            if member.model:
+                self._try_models(member, recipe.team.get(name, recipe), None, budgeted)
+            elif member.settings and first:
+                heir = with_parents_model(member, config, first)
+                self._try_models(heir, recipe, effort_passed_on(member, effort), budgeted)
 
-    def _open_model(self, name: str, recipe: Recipe, budgeted: bool) -> ModelBackend:
-        given = recipe.models.get(name, Model(name))
+    def _open_own(self, config: AgentConfig, effort: ChosenEffort | None, budgeted: bool) -> None:
+        if config.guest:
+            self._relay = self._open_relay(config, self._recipe, effort, budgeted)
+            return
+        for name in filter(None, (config.model, *config.fallback)):
+            if name not in self.models:
+                model = self._recipe.model_called(name)
+                self._settings[name] = effective_settings(config, model, effort)
+                self.models[name] = self._open_model(name, model, self._settings[name], config, budgeted)
+
+    def _try_models(self, member: AgentConfig, recipe: Recipe, effort: ChosenEffort | None, budgeted: bool) -> None:
+        """A subagent opens its models again in its own session."""
+        if member.guest:
+            self._open_relay(member, recipe, effort, budgeted)
+            return
+        # A subagent has its parent's providers too.
+        member = replace(member, providers={**member.providers, **self._recipe.config.providers})
+        for name in filter(None, (member.model, *member.fallback)):
+            model = recipe.model_called(name)
+            self._open_model(name, model, effective_settings(member, model, effort), member, budgeted)
+
+    def _open_model(
+        self, name: str, given: Model | ModelBackend, settings: ModelSettings, config: AgentConfig, budgeted: bool
+    ) -> ModelBackend:
         if isinstance(given, Model):
-            progress, keys = self._watch.progress, self._recipe.variables
-            given = open_model(given, recipe.config.providers, os.environ, progress=progress, keys=keys)
+            model = replace(given, settings=settings)
+            keys = self._recipe.variables
+            given = open_model(model, config.providers, os.environ, progress=self._watch.progress, keys=keys)
             self.push_async_callback(given.close)
         _require_price(name, given.info, budgeted)
         return given
 
-    def _open_relay(self, name: str, recipe: Recipe, config: AgentConfig, budgeted: bool) -> "Relay | None":
+    def _open_relay(
+        self, config: AgentConfig, recipe: Recipe, effort: ChosenEffort | None, budgeted: bool
+    ) -> "Relay | None":
         from tackroom.sessions.guests import open_relay
 
-        if relay := open_relay(config, recipe.models.get(name, Model(name)), self._recipe.variables):
+        model = recipe.model_called(config.model)
+        require_no_guest(config, effective_settings(config, model, effort))
+        if relay := open_relay(config, model, self._recipe.variables):
             self.push_async_callback(relay.close)
-            _require_price(name, relay.info, budgeted)
+            _require_price(config.model, relay.info, budgeted)
         return relay
 
     async def picker(self, run: Run) -> Picker:
@@ -273,7 +300,9 @@ class Assembly(AsyncExitStack):
             self._gate.journal = journal
         fetch = self.enclosure.fetch if self.enclosure else None
         harness, workspace = self.harness, self.workspace
-        return Run(journal, harness, self.models, workspace, contract, watch.on_text, watch.attend, fetch, self._hooks)
+        run = Run(journal, harness, self.models, workspace, contract, watch.on_text, watch.attend, fetch, self._hooks)
+        run.settings = self._settings
+        return run
 
 
 def _require_price(name: str, info: ModelInfo, budgeted: bool) -> None:

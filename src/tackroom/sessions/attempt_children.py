@@ -23,7 +23,7 @@ class AttemptChildren(Subagents):
         # The root tells the webhooks, and hears of a right that is taken away, for the whole tree.
         config = replace(config, limits=root.limits, notify=())
         models = {**self._shared_models(), **self.recipe.models}
-        return replace(self.recipe, config=config, models=models, project=None, objection=None)
+        return replace(self.recipe, config=config, models=models, project=None, objection=None, effort=root.effort)
 
     def _first_words(self, handoff: Handoff, recipe: Recipe) -> UserSaid:
         return self.run.state.said[0]

@@ -17,6 +17,7 @@ from tackroom.journal.store import Store
 from tackroom.sessions import commands, driving
 from tackroom.sessions.assembly import Recipe, Watch
 from tackroom.sessions.inputs import from_task, with_input
+from tackroom.sessions.model_settings import effort_passed_on, with_parents_model
 from tackroom.sessions.narrowing import narrowed
 from tackroom.sessions.queries import current_result, get_result
 from tackroom.steps.run import Run
@@ -98,8 +99,8 @@ class Subagents:
         config = narrowed(written, parent.config, parent.depth + 1)
         own = own or Recipe(config)
         if not config.model and not config.workflow:
-            config = replace(config, model=parent.model, fallback=parent.config.fallback)
-            own = replace(own, models=recipe.models)
+            own = replace(own, models=recipe.models, effort=effort_passed_on(config, parent.effort))
+            config = with_parents_model(config, parent.config, parent.model)
         own = replace(
             own,
             config=config,

@@ -21,7 +21,7 @@ async def compact(store: Store, session: str, watch: Watch) -> tuple[int, int]:
         if state.calls or state.halt or state.status == "running":
             raise UsageError(f"Session {session} is in the middle of a step. Let it finish that first.")
         async with Assembly(store, Recipe(state.config), watch) as parts:
-            parts.open_models(state.model, state.limits)
+            parts.open_models(state.model, state.limits, state.effort)
             journal.listener = watch.on_entry
             try:
                 await compaction.compact(await parts.run(journal), wholly=True)

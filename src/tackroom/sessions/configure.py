@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tackroom.core.config import DEFAULT_TOOLS, SKILLS_FOLDER, AgentConfig
+from tackroom.core.effort import ChosenEffort, with_effort
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.model import Provider
@@ -27,6 +28,7 @@ from tackroom.sessions.lint import (
     lint_test_paths,
 )
 from tackroom.sessions.model_names import anchored, default_model
+from tackroom.sessions.model_settings import require_no_guest
 
 if TYPE_CHECKING:
     from tackroom.manifest.load import Manifest
@@ -53,6 +55,7 @@ class Flags:
     guest: str | None = None
     guest_login: Path | None = None
     may_change: tuple[str, ...] = ()
+    effort: ChosenEffort | None = None
 
 
 def find_manifest(project: Project, chosen: Path | None, functions: Sequence[Tool] = ()) -> "Manifest | None":
@@ -71,6 +74,7 @@ def find_manifest(project: Project, chosen: Path | None, functions: Sequence[Too
         lint_rules(config.policy.rules, functions, root, config)
         for section, lint in (
             ("runtime", partial(lint_runtime, config)),
+            ("settings", partial(require_no_guest, config, config.settings)),
             ("harness", partial(lint_guest, config, "")),
             ("contract", partial(lint_schemas, config.contract)),
             ("harness", partial(lint_hooks, config, functions)),
@@ -108,6 +112,7 @@ def declared(project: Project, manifest: "Manifest | None", flags: Flags) -> Age
     return replace(
         config,
         sandbox=sandbox,
+        settings=with_effort(config.settings, flags.effort),
         grants=replace(config.grants, image=flags.image or config.grants.image),
         policy=replace(config.policy, rules=config.policy.rules + flags.rules),
         contract=replace(

@@ -145,7 +145,7 @@ async def start(
     purses = _purses(recipe, family, ())
     async with store.locks.hold(session), Assembly(store, recipe, watch) as parts:
         above_it = family.lineage.ancestors + purses if family else purses
-        parts.open_models(config.model, config.limits, under_a_budget=await _has_budget(store, above_it))
+        parts.open_models(config.model, config.limits, recipe.effort, under_a_budget=await _has_budget(store, above_it))
         try:
             if family and family.parent.state.config.workflow:
                 project, lineage = family.parent.state.started.project, family.lineage
@@ -181,6 +181,7 @@ async def start(
                 purses,
                 given.order if given else None,
                 identity,
+                recipe.effort,
             )
             uses = enumerate(parts.harness.openers(said.text), start=1)
             openers = [e.CallMade(f"auto{number:05d}", use.tool, use.arguments) for number, use in uses]
@@ -240,6 +241,8 @@ async def resume(
         model = config.model if config.model != state.config.model else state.model
         model = model if changes.model is None else changes.model
         limits = changes.limits(config.limits if config.limits != state.config.limits else state.limits)
+        standing_effort = state.effort_under(config)
+        effort = changes.effort or recipe.effort or standing_effort
         if model.endswith(PASSED_IN) and model not in recipe.models:
             raise UsageError(
                 f"Session {session} was switched to a Model object, {model.removesuffix(PASSED_IN)}. Pass that as "
@@ -247,7 +250,7 @@ async def resume(
             )
         async with Assembly(store, recipe, watch) as parts:
             purses = _purses(recipe, family, state.purses)
-            parts.open_models(model, limits, under_a_budget=await _has_budget(store, state.ancestors + purses))
+            parts.open_models(model, limits, effort, under_a_budget=await _has_budget(store, state.ancestors + purses))
             await store.restore(state)
             await parts.open_workspace(session, state.started.base, state.snapshot)
             await parts.equip(session, state.started.project, state.started.identity)
@@ -259,6 +262,7 @@ async def resume(
                 limits=limits if limits != state.limits else None,
                 purses=purses if purses != state.purses else None,
                 order=order,
+                effort=effort if effort != standing_effort else None,
             )
             journal.listener, journal.redact = watch.on_entry, parts.redact
             await journal.append(resumed, *parts.readiness, *said)

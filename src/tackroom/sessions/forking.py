@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tackroom.core.config import Limits
+from tackroom.core.effort import ChosenEffort, with_effort
 from tackroom.core.errors import UsageError
 from tackroom.core.ids import new_session_id
 from tackroom.journal import events as e
@@ -11,12 +12,15 @@ from tackroom.journal.state import State
 from tackroom.journal.store import Store
 from tackroom.models import check_model_name
 from tackroom.runtime.workspace_lifecycle import keep_commits
+from tackroom.sessions.model_settings import require_no_guest
 
 # These are about the other session's branch and hash chain.
 _LEFT_BEHIND = (e.RecordSealed, e.Recorded, e.Published, e.Pushed, e.Commented, e.Rechecked, e.Reviewed, e.Notified)
 
 
-async def fork(store: Store, session: str, step: int | None, model: str | None = None) -> Journal:
+async def fork(
+    store: Store, session: str, step: int | None, model: str | None = None, effort: ChosenEffort | None = None
+) -> Journal:
     """With no step, the last whole one."""
     entries, ends, state = await _steps(store, session)
     _require_one_attempt(state)
@@ -33,11 +37,11 @@ async def fork(store: Store, session: str, step: int | None, model: str | None =
         raise UsageError(f"Step {step} of session {session} {why}. {choose}")
     if model:
         check_model_name(model, state.config.providers)
-    # Going back undoes no rule that a person has added since, and no limit or model that they have chosen.
+    require_no_guest(state.config, with_effort(state.config.settings, effort))
+    # Going back undoes no rule that a person has added since, and no limit, model or effort that they have chosen.
     kept = entries[: ends[step]]
-    return await _copy(
-        store, kept, e.Forked(session, step, kept[-1].hash, model or state.model, state.config, state.limits)
-    )
+    forked = e.Forked(session, step, kept[-1].hash, model or state.model, state.config, state.limits)
+    return await _copy(store, kept, replace(forked, effort=effort or state.effort))
 
 
 async def undo(store: Store, session: str) -> Journal | None:
@@ -72,7 +76,7 @@ async def undo(store: Store, session: str) -> Journal | None:
     kept = entries[:end] + [entry for entry in entries[end:said] if isinstance(entry.event, e.UserSaid)]
     head, limits = entries[end - 1].hash, limits_left(state)
     return await _copy(
-        store, kept, e.Forked(session, step, head, state.model, state.config, limits, state.taken, merged)
+        store, kept, e.Forked(session, step, head, state.model, state.config, limits, state.taken, merged, state.effort)
     )
 
 

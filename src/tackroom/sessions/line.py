@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from tackroom.core.config import AgentConfig, Limits
+from tackroom.core.effort import ChosenEffort, parse_effort, with_effort
 from tackroom.core.errors import SessionBusy, UsageError
 from tackroom.core.model import Model
+from tackroom.core.settings import Effort
 from tackroom.journal.events import UserSaid
 from tackroom.journal.log import Journal
 from tackroom.journal.state import State
@@ -20,6 +22,7 @@ from tackroom.sessions.assembly import Recipe, Watch
 from tackroom.sessions.configure import current_providers
 from tackroom.sessions.idle import put_away
 from tackroom.sessions.model_names import anchored
+from tackroom.sessions.model_settings import effective_settings, require_no_guest
 from tackroom.sessions.queries import current_result
 from tackroom.sessions.refitting import cannot_drive
 from tackroom.sessions.result import Result
@@ -82,10 +85,31 @@ class Line:
     def limits(self) -> Limits:
         return self.changes.limits((self.state or self.config).limits)
 
+    @property
+    def effort(self) -> Effort | None:
+        """That of the next request. None is the model's default."""
+        return with_effort(self.config.settings, self._chosen_effort(self.changes)).effort
+
+    def _chosen_effort(self, changes: amendments.Changes) -> ChosenEffort | None:
+        holder = self.state or self.recipe
+        assert holder
+        return changes.effort or holder.effort
+
     async def check_model(self, changes: amendments.Changes) -> None:
-        """A missing key is better heard of now than after a long message."""
+        """A missing key or a wrong setting is better heard of now than after a long message."""
+        await self._try_model(changes.model or self.model, changes)
+
+    async def _try_model(self, name: str, changes: amendments.Changes) -> None:
+        settings = effective_settings(self.config, Model(name), self._chosen_effort(changes))
+        require_no_guest(self.config, settings)
         providers = {**self.config.providers, **changes.providers}
-        await open_model(Model(changes.model or self.model), providers, os.environ).close()
+        await open_model(Model(name, settings=settings), providers, os.environ).close()
+
+    async def choose_effort(self, word: str) -> None:
+        changes = replace(self.changes, effort=parse_effort(word))
+        for name in (self.model, *self.config.fallback):
+            await self._try_model(name, changes)
+        self.changes = changes
 
     async def choose_model(self, name: str) -> None:
         changes = with_model(self.changes, name, self.store, self.project)
@@ -101,7 +125,7 @@ class Line:
         assert self.recipe and said
         providers = {**self.changes.providers, **self.config.providers}
         config = replace(self.config, model=self.model, limits=self.limits, providers=providers)
-        recipe = replace(self.recipe, config=config)
+        recipe = replace(self.recipe, config=config, effort=self._chosen_effort(self.changes))
         await driving.start(self.store, recipe, said, watch, dirty=self.dirty, session=self.promised)
 
     async def undo(self) -> None:
@@ -110,9 +134,8 @@ class Line:
         fork = await forking.undo(self.store, state.id)
         await self.close()
         if fork is None:
-            self.recipe = Recipe(
-                replace(state.config, model=state.model, limits=forking.limits_left(state)), project_at(self.project)
-            )
+            config = replace(state.config, model=state.model, limits=forking.limits_left(state))
+            self.recipe = Recipe(config, project_at(self.project), effort=state.effort)
             self.dirty = state.started.base is not None and state.started.base.kind == "dirty"
         self.state, self.promised = fork.state if fork else None, None
         self.to_take_back = None

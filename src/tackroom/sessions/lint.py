@@ -11,6 +11,7 @@ from tackroom.core.guest import GUEST_TOOL, GuestConfig
 from tackroom.core.hosts import HostPattern
 from tackroom.core.rules import Rule
 from tackroom.core.tool import Tool
+from tackroom.sessions.model_settings import require_no_guest
 from tackroom.sessions.narrowing import losses
 
 
@@ -100,6 +101,7 @@ def lint_guest(config: AgentConfig, model: str) -> None:
         raise UsageError("Only a sandbox binds a guest, so it cannot run without one. Use bwrap or docker.")
     for key in (key for key in ("subagents", "fallback", "harness") if getattr(config, key)):
         raise UsageError(f"A guest runs its own loop on one model, so it cannot have `{key}`. Leave that out.")
+    require_no_guest(config, config.settings)
     _require_rules_bind(guest, config.policy)
     if model and not (set(formats) & set(guest.speaks or formats)):
         fitting = [f"{name}:" for name in PRESETS if set(formats_of(name, {})) & set(guest.speaks or ["chat"])]

@@ -41,6 +41,12 @@ def is_install(item: Pending) -> bool:
     return item.tool == "install" and item.arguments.keys() == {"command", "hosts", "snapshot", "content"}
 
 
+def effort_text(effort: str | None, *, is_new: bool) -> str:
+    now = "now " if is_new else ""
+    level = effort or "the model's default"
+    return f"The effort is {now}{level}."
+
+
 def cost_text(result: Result[Any]) -> str:
     usage = result.usage
     return f"{'about ' if usage.estimated and usage.cost_usd else ''}{format_usd(usage.cost_usd)}"

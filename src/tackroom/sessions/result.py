@@ -14,6 +14,7 @@ from tackroom.core.checks import Acceptance, CheckResult
 from tackroom.core.frozen import frozen
 from tackroom.core.proof import Proof
 from tackroom.core.rules import Approvers
+from tackroom.core.settings import Effort
 from tackroom.journal.attempts import attempts_of
 from tackroom.journal.events import Asked, PendingKind
 from tackroom.journal.state import Call, State
@@ -107,6 +108,7 @@ class Result(Generic[OutputT]):
     proof: Proof | None = None
     attempts: list[AttemptResult] = field(default_factory=list)
     read_only: bool = False
+    effort: Effort | None = None
 
     def to_json(self) -> dict[str, Any]:
         plain: dict[str, Any] = to_jsonable_python(self)
@@ -167,6 +169,7 @@ def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> R
         started_by=state.config.served.starter if state.config.served else None,
         proof=state.last_checked.proof if state.last_checked else None,
         read_only=state.config.read_only,
+        effort=state.last_settings.effort,
     )
     return _with_attempts(result, state, driven) if state.config.attempts else result
 

@@ -8,6 +8,7 @@ from tackroom.core.connectors import Connector
 from tackroom.core.errors import StoreError
 from tackroom.core.grants import Resources
 from tackroom.core.ids import digest
+from tackroom.core.model import Header
 from tackroom.manifest.load import Manifest
 from tackroom.runtime import default_limits
 from tackroom.runtime.limits import amount
@@ -22,16 +23,36 @@ VERSION = 1
 def grants_of(manifest: Manifest, root: Path, sandbox: str | None = None) -> list[str]:
     """Each grant as the sentence that the user is shown. `sandbox` is one that a flag puts in the manifest's place."""
     grants = []
-    for name, provider in manifest.keys.providers.items():
+    for name, provider in manifest.providers.items():
         secret = f" and the value of ${provider.key_env}" if provider.key_env else ""
         grants.append(f"provider {name}: send prompts{secret} to {provider.base_url}")
+        grants += [f"provider {name}: {_header_reach(header)} to {provider.base_url}" for header in provider.headers]
     for name, agent in manifest.agents.items():
         models = [model for model in (agent.model, *agent.fallback) if model]
         paths = [manifest.instructions_path(name), *(path_in(model, manifest.path.parent) for model in models)]
         reaches = [f"read {path}" for path in paths if path and not is_tracked_ground(path, root)]
-        reaches += _runtime_reach(manifest.config(name), sandbox)
+        config = manifest.config(name)
+        reaches += _runtime_reach(config, sandbox) + _extra_body_reach(config)
         grants += [f"agent {name}: {reach}" for reach in reaches]
     return grants
+
+
+def _header_reach(header: Header) -> str:
+    if header.env:
+        return f"send the value of ${header.env} in the header {header.name}"
+    return f"send the header {header.name}: {json.dumps(header.value)}"
+
+
+def _extra_body_reach(config: AgentConfig) -> list[str]:
+    """Such fields can route a request elsewhere, have it stored, or raise its price."""
+    # A judge is no agent of the manifest, so what it sends is trusted with the agent that it judges.
+    judges = [config.team[config.contract.rubric.judge]] if config.contract.rubric else []
+    reaches = [
+        f"add to its requests to {agent.extra_body_for} the field {json.dumps(name)}: {json.dumps(value)}"
+        for agent in (config, *judges)
+        for name, value in agent.settings.extra_body.items()
+    ]
+    return list(dict.fromkeys(reaches))
 
 
 def _runtime_reach(config: AgentConfig, chosen: str | None) -> list[str]:

@@ -10,6 +10,7 @@ from tackroom.core.errors import ModelError
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import Message
 from tackroom.core.model import ModelInfo, ModelRequest, Prompt, Purpose, Reply
+from tackroom.core.settings import DEFAULT_SETTINGS
 from tackroom.journal.events import Event, Halted, RequestFailed, RequestStarted
 from tackroom.journal.ledger import OverBudget
 from tackroom.steps.metering import PromptSize, prompt_size, reserve, unmeasured
@@ -41,13 +42,12 @@ class Aside:
 
 async def request(run: Run, settle: Settle, aside: Aside | None = None) -> bool:
     """False: the budget does not hold it, and the session is halted."""
-    state, journal = run.state, run.journal
+    journal = run.journal
     failures = 0
     while started := await start_request(run, lambda: _shape(run, aside), "summary" if aside else "reply"):
-        backend, wait = run.models[started.model], None
-        prompt, messages = (aside.prompt, aside.messages) if aside else (state.prompt, state.messages)
-        asked = ModelRequest(prompt, messages, started.max_output, state.id, state.steps + 1, started.purpose)
-        asked = asked if aside else replace(asked, on_thought=run.on_thought)
+        backend = run.models[started.model]
+        asked = _model_request(run, started, aside)
+        wait = None
         with in_flight(run):
             try:
                 await journal.store.sync()
@@ -69,6 +69,13 @@ async def request(run: Run, settle: Settle, aside: Aside | None = None) -> bool:
                     raise
         await asyncio.sleep(wait or 0)
     return False
+
+
+def _model_request(run: Run, started: RequestStarted, aside: Aside | None) -> ModelRequest:
+    asked = run.state.model_request(started)
+    if aside:
+        return replace(asked, prompt=aside.prompt, messages=aside.messages)
+    return replace(asked, on_thought=run.on_thought)
 
 
 @contextmanager
@@ -131,7 +138,11 @@ async def start_request(run: Run, shape: Callable[[], Shape], purpose: Purpose =
         if plan is None:
             await journal.append(Halted("budget"))
             return None
-        started = RequestStarted(model, *plan, purpose, info.in_dialect)
+        with_schema = purpose == "reply" and state.config.contract.output is not None and not state.config.guest
+        started = RequestStarted(model, *plan, purpose, info.in_dialect, with_schema=with_schema)
+        settings = run.settings.get(model, DEFAULT_SETTINGS)
+        if settings != state.last_settings:
+            started = replace(started, settings=settings)
         try:
             # A message that came meanwhile would make the request larger than what was reserved for.
             if await journal.append(started, only_after=seen):

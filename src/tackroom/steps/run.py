@@ -13,6 +13,7 @@ from tackroom.core.egress import Fetched
 from tackroom.core.harness import Harness
 from tackroom.core.hooks import Hook, HookConfig
 from tackroom.core.model import ModelBackend
+from tackroom.core.settings import ModelSettings
 from tackroom.core.tool import Tool
 from tackroom.core.workspace import Workspace
 from tackroom.journal.log import Journal
@@ -45,6 +46,8 @@ class Run:
     # By model: a cap and a window below its own, for a server that would not take those.
     output_caps: dict[str, int] = field(default_factory=dict)
     windows: dict[str, int] = field(default_factory=dict)
+    # By model. A guest's has none.
+    settings: Mapping[str, ModelSettings] = field(default_factory=dict)
 
     @property
     def state(self) -> State:

@@ -20,6 +20,7 @@ def chat(
     may_change: o.MayChange = None,
     attach: o.Attach = None,
     model: o.ModelName = None,
+    effort: o.Effort = None,
     repo: o.Repo = None,
     manifest: o.ManifestFile = None,
     agent: o.AgentName = None,
@@ -55,6 +56,7 @@ def chat(
         store = o.open_store(hand_over=False)
         flags = Flags(manifest, agent, model, sandbox, checks, protected, rules, trust, image)
         flags = replace(flags, guest=guest, guest_login=guest_login, may_change=tuple(may_change or ()))
+        flags = replace(flags, effort=o.effort_of(effort))
         line = Line.new(store, recipe_from(store, repo, flags, changes, Timeline(Printer()).note), dirty=dirty)
     else:
         fixed = {"manifest": manifest, "agent": agent, "sandbox": sandbox, "image": image, "dirty": dirty}
@@ -62,5 +64,6 @@ def chat(
         if name := next((name for name, given in fixed.items() if given), None):
             raise UsageError(f"--{name} applies when a session starts, so it cannot go with --resume. Leave one out.")
         changes = replace(changes, checks=checks, protect=protected, rules=rules, may_change=tuple(may_change or ()))
+        changes = replace(changes, effort=o.effort_of(effort))
         line = o.wait(Line.resumed(*o.locate(resume, repo), changes, model))
     o.wait(Room(line).open(message, attach or []))

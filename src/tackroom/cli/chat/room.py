@@ -237,6 +237,7 @@ class Room:
         state, model = self.line.state, self.line.model
         facts = ["NO SANDBOX"] if self.line.config.sandbox == NO_SANDBOX else []
         facts.append("scripted model" if model.startswith("scripted:") else model)
+        facts += [f"effort {self.line.effort}"] if self.line.effort else []
         facts += [format_usd(state.tree_totals.usd), f"session {state.id}"] if state else []
         facts += [f"attached: {', '.join(file.name for file in self.files)}"] if self.files else []
         return one_line(" · ".join([*facts, "/help"]), max(self.view.printer.console.width - 1, 10))

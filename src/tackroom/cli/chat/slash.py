@@ -16,12 +16,13 @@ from tackroom.cli.edited_tests import print_edited_tests
 from tackroom.cli.options import dollars
 from tackroom.cli.output import one_line, own_command
 from tackroom.cli.summary import print_diff, print_diffstat
+from tackroom.core.effort import CHOICES
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import own_words
 from tackroom.core.units import format_usd
 from tackroom.sessions import changes
-from tackroom.sessions.phrases import cost_text
+from tackroom.sessions.phrases import cost_text, effort_text
 from tackroom.sessions.taking_back import take_back, was_taken
 
 if TYPE_CHECKING:
@@ -103,6 +104,12 @@ async def _model(room: "Room", name: str) -> None:
     if name:
         await room.line.choose_model(name)
     room.view.printer.line(f"The model is {'now ' * bool(name)}{room.line.model}.")
+
+
+async def _effort(room: "Room", word: str) -> None:
+    if word:
+        await room.line.choose_effort(word)
+    room.view.printer.line(effort_text(room.line.effort, is_new=bool(word)))
 
 
 async def _compact(room: "Room", _: str) -> None:
@@ -204,6 +211,7 @@ COMMANDS = {
     "cost": Command(_cost, "Show the cost and the tokens so far"),
     "budget": Command(_budget, "Show or set the session's budget", "[USD]", at_rest=True),
     "model": Command(_model, "Show or switch the model", "[NAME]", at_rest=True),
+    "effort": Command(_effort, "Show or set how much the model reasons", "[LEVEL]", at_rest=True),
     "compact": Command(_compact, "Summarise the conversation, to make room", at_rest=True),
     "continue": Command(_continue, "Go on after an interruption, a pause or a failure", at_rest=True),
     "help": Command(_help, "Show this"),
@@ -218,5 +226,8 @@ class Words(Completer):
             for name, command in COMMANDS.items():
                 if f"/{name}".startswith(text):
                     yield Completion(f"/{name}", -len(text), display_meta=command.purpose)
+        elif text.startswith("/effort "):
+            typed = text.removeprefix("/effort ")
+            yield from (Completion(choice, -len(typed)) for choice in CHOICES if choice.startswith(typed))
         elif text.startswith("/attach ") and complete_event.completion_requested:
             yield from PathCompleter(expanduser=True).get_completions(Document(text.split(" ")[-1]), complete_event)

@@ -9,7 +9,7 @@ from tackroom.sessions.amendments import Changes
 from tackroom.sessions.commands import Reply
 
 _IN_THE_MANIFEST = "There, the project's manifest decides that. Change it, and push."
-_FIXED = "There, a session keeps the model, checks and rules that it began with. Start a new one."
+_FIXED = "There, a session keeps the model, effort, checks and rules that it began with. Start a new one."
 
 
 def _refuse(flags: Mapping[str, tuple[object, str]]) -> None:
@@ -44,7 +44,7 @@ def require_text_alone(said: UserSaid) -> None:
 def require_servable_changes(changes: Changes) -> None:
     rules = {rule.source: (True, _FIXED) for rule in changes.rules}
     _refuse({"--model": (changes.model is not None, _FIXED), "--check": (changes.checks, _FIXED), **rules})
-    _refuse({"--may-change": (changes.may_change, _IN_THE_MANIFEST)})
+    _refuse({"--effort": (changes.effort, _FIXED), "--may-change": (changes.may_change, _IN_THE_MANIFEST)})
 
 
 def require_servable_reply(reply: Reply) -> None:

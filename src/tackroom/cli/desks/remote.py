@@ -123,6 +123,8 @@ class RemoteDesk:
         if asked.attempts:
             models = [model for model, _ in asked.attempts if model]
             body |= {"attempts": len(asked.attempts), "model": None, "models": models}
+        if flags.effort:
+            body |= {"effort": flags.effort}
         if asked.read_only:
             body |= {"read_only": True}
 

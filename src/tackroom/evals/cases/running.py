@@ -65,7 +65,7 @@ class Evaluation:
             recipe = contender.fitted(case, self.store.home)
             model = recipe.config.model or contender.model or ""
             async with Assembly(self.store, recipe, Watch(progress=self.progress)) as parts:
-                parts.open_models(model, recipe.config.limits, under_a_budget=self.budget is not None)
+                parts.open_models(model, recipe.config.limits, recipe.effort, under_a_budget=self.budget is not None)
 
     async def _try(self, bench: Bench, contender: Contender, case: Case, round: int) -> None:
         trial, left_in = await bench.trial(contender, case, round), self.store.ledger.left_in

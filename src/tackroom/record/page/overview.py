@@ -101,6 +101,7 @@ def _facts(record: Record, story: Story) -> dict[str, str]:
     facts = {
         "Workflow" if state.config.workflow else "Agent": state.config.name,
         "Model": ", ".join(dict.fromkeys(models)) or state.model,
+        "Effort": ", ".join(dict.fromkeys(step.effort for step in story.steps if step.effort)),
         "Sandbox": state.config.sandbox or "",
         "Steps": f"{len(state.made) if state.config.workflow else steps:,}",
         "Tokens": f"{totals.input_tokens + totals.output_tokens:,}",

@@ -112,6 +112,7 @@ def _step(session: str, step: StepStory) -> Row:
     usage, cost = step.reply.usage, step.reply.cost
     facts = [
         f"{usage.input_tokens:,} in, {usage.output_tokens:,} out",
+        f"effort {step.effort}" if step.effort else "",
         "" if cost is None else format_usd(cost),
         {"length": "cut off", "refusal": "the model refused"}.get(step.reply.stop, ""),
     ]

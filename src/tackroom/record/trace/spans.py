@@ -113,6 +113,8 @@ class Spans:
         span = self._request = self._span(names.CHAT, str(model[names.MODEL]), (entry.seq,), entry.at, state)
         span.remote = True
         span.set(model | {names.MAX_TOKENS: event.max_output, names.PURPOSE: event.purpose})
+        settings = state.settings_of(event)
+        span.set({names.EFFORT: settings.effort, names.TEMPERATURE: settings.temperature, names.TOP_P: settings.top_p})
         if self.with_content and event.purpose == "reply":
             span.set({names.INPUT_MESSAGES: content.new_input(state.messages)})
             span.set({names.INSTRUCTIONS: None if state.steps else content.instructions(state.prompt)})

@@ -10,6 +10,7 @@ from pydantic import Field
 from tackroom.control import inbox, roster, sessions, starting, watching
 from tackroom.control.paging import Paged
 from tackroom.core.attempts import MAX_ATTEMPTS
+from tackroom.core.effort import ChosenEffort
 from tackroom.core.errors import UsageError
 from tackroom.journal.events import Answer
 from tackroom.server.api.bodies import Before, Body, Limit, Remark, WithLimits, Word, Words
@@ -47,6 +48,7 @@ class NewSession(WithLimits):
         default=(), max_length=MAX_ATTEMPTS, description="In place of `model`: the attempts take these in turn."
     )
     read_only: bool = Field(default=False, description="Ask a question. No file is changed.")
+    effort: ChosenEffort | None = Field(default=None, description="How much the model reasons.")
 
 
 class Message(Body):
@@ -79,7 +81,7 @@ async def start_session(
         raise UsageError("`key` and the Idempotency-Key header differ. Give one of them.")
     limits, added = (body.budget, body.steps, body.time), (body.checks, body.protect, body.ask, body.deny)
     options, key = starting.Options(body.model, *limits, *added), body.key or idempotency_key
-    options = replace(options, attempts=body.attempts, models=body.models, read_only=body.read_only)
+    options = replace(options, attempts=body.attempts, models=body.models, read_only=body.read_only, effort=body.effort)
     result, is_new = await starting.start(
         plane, caller, body.project, body.agent, body.task, input=body.input, key=key, options=options
     )

@@ -6,8 +6,10 @@ from functools import partial
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from tackroom.core.config import Limits, RecordMode
+from tackroom.core.effort import ChosenEffort
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.harness import Harness
+from tackroom.core.settings import GivenSettings
 from tackroom.journal.events import UserSaid
 from tackroom.sessions import commands
 from tackroom.sessions.api.binding import Binding
@@ -51,6 +53,7 @@ class AgentSettings(TypedDict, total=False):
     limits: Limits | None
     permissions: Permissions | Mapping[str, Any] | None
     fallback: Sequence[AnyModel]
+    settings: GivenSettings
     repo: Folder | None
     sandbox: str | None
     runtime: Settings | None
@@ -89,6 +92,7 @@ class Agent(Desk[OutputT]):
         limits: On cost, steps and time. By default, those of `Limits()`.
         permissions: Rules that allow, ask about or deny calls.
         fallback: Models to use, in order, when the one before fails.
+        settings: `effort`, `temperature`, `top_p`, `thinking` and `extra_body`, as a mapping or a `ModelSettings`.
         repo: A folder to work on, in a private clone. It brings a sandbox and the built-in tools.
         sandbox: "bwrap", "docker" or "none". Without `repo`, the agent starts in an empty folder.
         runtime: The keys of a manifest's `runtime`: image, setup, mounts, env, memory and the other limits.
@@ -151,8 +155,8 @@ class Agent(Desk[OutputT]):
     def from_manifest(cls, name: str | None = None, *, output: Any = None, **extras: Any) -> "Agent[Any]":
         """An agent of the project's tackroom.yaml.
 
-        It takes `repo`, `manifest` (a path) and `trust`; and `model`, `limits`, `tools`, `deps`, `checks`, `hooks`
-        and `store` as `Agent` does. Tools, checks and hooks add to the manifest's.
+        It takes `repo`, `manifest` (a path) and `trust`; and `model`, `settings`, `limits`, `tools`, `deps`,
+        `checks`, `hooks` and `store` as `Agent` does. Settings, tools, checks and hooks add to the manifest's.
         """
         from tackroom.sessions.api.manifests import binding_from_manifest
 
@@ -248,18 +252,30 @@ class Agent(Desk[OutputT]):
         )
 
     async def aresume(
-        self, session: str, message: str | None = None, *, limits: Limits | None = None, model: AnyModel | None = None
+        self,
+        session: str,
+        message: str | None = None,
+        *,
+        limits: Limits | None = None,
+        model: AnyModel | None = None,
+        effort: ChosenEffort | None = None,
     ) -> Result[OutputT]:
         """Go on after a crash, an answer or a pause, or with a follow-up.
 
-        `model` replaces the session's, and so does each limit that `limits` states.
+        `model` and `effort` replace the session's, and so does each limit that `limits` states.
         """
-        return await self._binding.resume(session, message, Watch(), limits, model)
+        return await self._binding.resume(session, message, Watch(), limits, model, effort)
 
     def resume(
-        self, session: str, message: str | None = None, *, limits: Limits | None = None, model: AnyModel | None = None
+        self,
+        session: str,
+        message: str | None = None,
+        *,
+        limits: Limits | None = None,
+        model: AnyModel | None = None,
+        effort: ChosenEffort | None = None,
     ) -> Result[OutputT]:
-        return blocking(self.aresume(session, message, limits=limits, model=model))
+        return blocking(self.aresume(session, message, limits=limits, model=model, effort=effort))
 
     def session(self, key: str | None = None, *, history: Iterable[Mapping[str, Any]] = ()) -> Conversation[OutputT]:
         """A conversation of many turns. `history`, in chat-completions form, is taken in when it first begins."""

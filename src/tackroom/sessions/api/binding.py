@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from tackroom.core.config import Limits
+from tackroom.core.effort import parse_effort
 from tackroom.core.errors import require_types
 from tackroom.core.messages import Message
 from tackroom.core.model import Model, ModelBackend
@@ -94,8 +95,11 @@ class Binding(Generic[OutputT]):
         watch: Watch,
         limits: Limits | None = None,
         model: str | Model | ModelBackend | None = None,
+        effort: str | None = None,
     ) -> Result[OutputT]:
         recipe, changes = self.recipe, amendments.Changes()
+        if effort is not None:
+            changes = replace(changes, effort=parse_effort(effort))
         if limits:
             changes = replace(changes, **{name: getattr(limits, name) for name in limits.stated})
         if isinstance(model, str):

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
-from tackroom.core.config import DEFAULT_TOOLS, AgentConfig, ContractConfig, Limits, RecordMode
+from tackroom.core.config import DEFAULT_TOOLS, AgentConfig, ContractConfig, Limits, RecordMode, with_settings
 from tackroom.core.errors import UsageError, require_types
 from tackroom.core.harness import Harness
+from tackroom.core.settings import GivenSettings
 from tackroom.sessions.api.contracts import Rubric, with_input_and_rubric
 from tackroom.sessions.api.hooks import Hooks, with_hooks
 from tackroom.sessions.api.parts import with_harness, with_parts, with_subagents
@@ -25,6 +26,7 @@ from tackroom.sessions.api.recipes import (
 from tackroom.sessions.assembly import Recipe
 from tackroom.sessions.lint import lint_guest
 from tackroom.sessions.model_names import default_model
+from tackroom.sessions.model_settings import as_journalled
 
 
 def recipe_of(
@@ -60,6 +62,7 @@ def recipe_of(
     harness: Harness | None = None,
     guest: str | Settings | None = None,
     record: RecordMode = "digests",
+    settings: GivenSettings = None,
 ) -> Recipe:
     if record not in get_args(RecordMode):
         raise UsageError(f"record cannot be {record!r}. Use 'full', 'digests' or 'local'.")
@@ -99,6 +102,7 @@ def recipe_of(
     recipe = with_models(
         recipe, [default_model(lambda _: None, config.guest) if model is None else model, *as_sequence(fallback)]
     )
+    recipe = replace(recipe, config=with_settings(recipe.config, as_journalled(settings)))
     recipe = with_subagents(recipe, subagents)
     if harness is not None:
         replaced = {"instructions": instructions, "tools": tools, "connectors": connectors, "subagents": subagents}

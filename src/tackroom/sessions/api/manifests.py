@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tackroom.core.config import Limits
+from tackroom.core.settings import GivenSettings
 from tackroom.manifest import FILE_NAME
 from tackroom.sessions.api.binding import Binding
 from tackroom.sessions.api.hooks import Hooks, with_hooks
@@ -14,6 +15,7 @@ from tackroom.sessions.api.recipes import AnyCheck, AnyModel, AnyTool, own_tools
 from tackroom.sessions.assembly import Recipe
 from tackroom.sessions.configure import Flags, configure
 from tackroom.sessions.home import tackroom_home
+from tackroom.sessions.model_settings import as_journalled, with_added_settings
 
 
 def binding_from_manifest(
@@ -23,6 +25,7 @@ def binding_from_manifest(
     manifest: str | os.PathLike[str] | None = None,
     trust: bool = False,
     model: AnyModel | None = None,
+    settings: GivenSettings = None,
     limits: Limits | None = None,
     tools: Sequence[AnyTool] = (),
     deps: object = None,
@@ -40,4 +43,5 @@ def binding_from_manifest(
     recipe = Recipe(replace(config, limits=replace(config.limits, **stated)), project)
     if model is not None:
         recipe = with_models(recipe, [model, *config.fallback])
+    recipe = replace(recipe, config=with_added_settings(recipe.config, as_journalled(settings)))
     return Binding(with_hooks(with_program(recipe, tools, deps, output, checks), hooks), store)
