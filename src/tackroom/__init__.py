@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from tackroom.sessions.api.stream import CallEnded as CallEnded
     from tackroom.sessions.api.stream import CallStarted as CallStarted
     from tackroom.sessions.api.stream import Ended as Ended
+    from tackroom.sessions.api.stream import ReasoningDelta as ReasoningDelta
     from tackroom.sessions.api.stream import TextDelta as TextDelta
     from tackroom.sessions.api.stream import TextRetracted as TextRetracted
     from tackroom.sessions.api.stream import Waiting as Waiting
@@ -66,7 +67,15 @@ _HOMES = {
     "sessions.api.hooks": ("Hook",),
     "sessions.api.permissions": ("Permissions",),
     "sessions.api.sandbox": ("Completed", "Sandbox"),
-    "sessions.api.stream": ("CallEnded", "CallStarted", "Ended", "TextDelta", "TextRetracted", "Waiting"),
+    "sessions.api.stream": (
+        "CallEnded",
+        "CallStarted",
+        "Ended",
+        "ReasoningDelta",
+        "TextDelta",
+        "TextRetracted",
+        "Waiting",
+    ),
     "sessions.api.workflow": ("Workflow", "workflow"),
     "sessions.result": ("Pending", "Result"),
     "workflows.engine": ("StepFailed",),

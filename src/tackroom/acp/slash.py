@@ -13,7 +13,7 @@ from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.frozen import frozen
 from tackroom.core.units import format_usd
 from tackroom.sessions import changes
-from tackroom.sessions.phrases import cost_text, effort_text
+from tackroom.sessions.phrases import cost_text, effort_text, tokens_text
 
 if TYPE_CHECKING:
     from tackroom.acp.thread import Thread
@@ -90,10 +90,9 @@ async def _merge(thread: "Thread", flag: str) -> None:
 
 async def _cost(thread: "Thread", _: str) -> None:
     result = (await thread.line.look())[1]
-    usage, budget = result.usage, thread.line.limits.budget
+    budget = thread.line.limits.budget
     spent = cost_text(result) + ("" if budget is None else f" of a budget of {format_usd(budget)}")
-    tokens = f"{usage.input_tokens:,} tokens in ({usage.cached_tokens:,} cached), {usage.output_tokens:,} out"
-    thread.view.say(f"{spent}: {tokens}.")
+    thread.view.say(f"{spent}: {tokens_text(result)}.")
 
 
 async def _budget(thread: "Thread", amount: str) -> None:

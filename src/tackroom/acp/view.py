@@ -14,6 +14,7 @@ from tackroom.acp.outbox import Outbox
 from tackroom.core.checks import CheckResult
 from tackroom.core.config import NO_SANDBOX
 from tackroom.core.messages import AssistantMessage, own_words
+from tackroom.core.units import format_duration
 from tackroom.core.workspace import Snapshot
 from tackroom.journal import events as e
 from tackroom.journal.state import State
@@ -90,7 +91,8 @@ class View:
             case e.Returned() if not self._said.strip().endswith(event.text[-200:]):
                 self.say(event.text)
             case e.RequestFailed() if event.retry_in is not None or event.fallback:
-                next_try = f"goes to {event.fallback}" if event.fallback else "is tried again"
+                again = f"is tried again in {format_duration(event.retry_in or 0)}"
+                next_try = f"goes to {event.fallback}" if event.fallback else again
                 self.note(f"The request failed, and {next_try}: {event.error}")
             case e.Warned() if event.text:
                 self.note(event.text)

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import typer
@@ -80,7 +81,9 @@ class LiveView:
         self._answer_alone = read_only and not as_json and not sys.stdout.isatty()
         self.printer = Printer(stderr=as_json or self._answer_alone)
         self._lines = _HoldingPrinter(self.printer)
-        self.timeline = Timeline(self._lines)
+        # A pipe or a file may be read for the answer, so reasoning stays out of it.
+        reasoning_to = self._lines if self.printer.console.is_terminal else Printer(stderr=True)
+        self.timeline = Timeline(self._lines, reasoning_to=reasoning_to)
         self._began = time.monotonic()
         self._session: str | None = None
         self._state: State | None = None
@@ -93,6 +96,7 @@ class LiveView:
         attend = self._attend if has_terminal() and self.printer.console.is_terminal else None
         timeline = self.timeline
         watch = Watch(self._on_entry, timeline.on_text, timeline.note, attend, progress=True, on_child=self._on_child)
+        watch = replace(watch, on_thought=timeline.reasoning.add)
 
         async def until_stopped() -> Result[Any] | None:
             try:
@@ -147,10 +151,12 @@ class LiveView:
 
     def _status(self) -> Group:
         cost = f", {format_usd(self._spent(self._state))}" if self._state else ""
-        line = f"  {format_duration(int(time.monotonic() - self._began))}{cost}, {self._doing}"
+        line = (
+            f"  {format_duration(int(time.monotonic() - self._began))}{cost}, {self.timeline.countdown or self._doing}"
+        )
         status = Text(one_line(line, max(self.printer.console.width - 1, 10)), "dim")
-        partial = self.timeline.unfinished_line
-        return Group(Text(visible(partial)), status) if partial else Group(status)
+        unfinished = ((self.timeline.reasoning.unfinished, "dim"), (self.timeline.unfinished_line, ""))
+        return Group(*(Text(visible(text), style) for text, style in unfinished if text), status)
 
     def _show(self) -> None:
         if self.printer.console.is_interactive:

@@ -12,7 +12,7 @@ import typer
 from tackroom.cli import options as o
 from tackroom.cli.desks import open_desk
 from tackroom.cli.output import Printer, one_line, print_json
-from tackroom.core.units import format_duration, format_usd
+from tackroom.core.units import format_duration, format_share, format_usd, share_of
 
 if TYPE_CHECKING:
     from tackroom.sessions.result import Result
@@ -139,17 +139,23 @@ def cost(
 
     spends = o.wait(open_desk(server, repo, project).spends(by.value, since.date().isoformat() if since else ""))
     if as_json:
-        rows = [asdict(spend) for spend in spends[:limit]]
+        rows = [
+            asdict(spend) | {"cached_share": share_of(spend.cached_tokens, spend.input_tokens)}
+            for spend in spends[:limit]
+        ]
         print_json([{by.value: row.pop("group"), **row} for row in rows])
         return
     printer = Printer()
     printer.table(
-        (by.value.upper(), "MODEL SPEND", "INPUT", "CACHED", "OUTPUT", "SANDBOX TIME"),
+        (by.value.upper(), "MODEL SPEND", "INPUT", "CACHED", "SHARE", "OUTPUT", "SANDBOX TIME"),
         [
             [
                 spend.group,
                 format_usd(spend.cost_usd),
-                *(f"{count:,}" for count in (spend.input_tokens, spend.cached_tokens, spend.output_tokens)),
+                f"{spend.input_tokens:,}",
+                f"{spend.cached_tokens:,}",
+                format_share(spend.cached_tokens, spend.input_tokens),
+                f"{spend.output_tokens:,}",
                 format_duration(spend.sandbox_seconds),
             ]
             for spend in spends[:limit]
@@ -158,3 +164,6 @@ def cost(
     unpriced = ", and more at unknown prices" if any(spend.cost_usd is None for spend in spends) else ""
     total, seconds = sum(spend.cost_usd or 0 for spend in spends), sum(spend.sandbox_seconds for spend in spends)
     printer.line((f"In all: {format_usd(total)}{unpriced}; {format_duration(seconds)} of sandbox time.", "bold"))
+    if inputs := sum(spend.input_tokens for spend in spends):
+        cached = sum(spend.cached_tokens for spend in spends)
+        printer.line(f"{format_share(cached, inputs)} of the input tokens were cached.")

@@ -1,8 +1,10 @@
 """Events as lines. `run` and `show` print the same ones."""
 
 import re
+import time
 
 from tackroom.cli.output import Piece, Printer, one_line
+from tackroom.cli.reasoning import ReasoningStream
 from tackroom.core.checks import CheckResult
 from tackroom.core.config import NO_SANDBOX
 from tackroom.core.messages import AssistantMessage, own_words
@@ -11,7 +13,7 @@ from tackroom.core.units import format_duration
 from tackroom.core.words import plural
 from tackroom.journal import events as e
 from tackroom.journal.state import Call, State
-from tackroom.record.showing import arguments_of, new_results, origin_of
+from tackroom.record.showing import Countdown, arguments_of, new_results, origin_of
 from tackroom.sessions.phrases import call_text
 
 _FAILURE_LINES = 12
@@ -49,7 +51,9 @@ class _Margin(Printer):
 
 
 class Timeline:
-    def __init__(self, printer: Printer, *, task: bool = False, results: bool = False) -> None:
+    def __init__(
+        self, printer: Printer, *, task: bool = False, results: bool = False, reasoning_to: Printer | None = None
+    ) -> None:
         """It can also print the task, and what each call returned."""
         self._printer, self._task, self._results = printer, task, results
         self._streamed = False
@@ -57,6 +61,16 @@ class Timeline:
         self._reached: set[tuple[str | None, str]] = set()
         self._children: dict[str, Timeline] = {}
         self._said = self.unfinished_line = ""
+        self._countdown = Countdown()
+        self.reasoning = ReasoningStream(reasoning_to or printer)
+
+    @property
+    def countdown(self) -> str:
+        """Empty unless the session, or one below it, waits to try a request again."""
+        now = time.time()
+        waits = (each._countdown.seconds_left(now) for each in (self, *self._children.values()))
+        seconds = min(filter(None, waits), default=0)
+        return f"trying again in {format_duration(seconds)}" if seconds else ""
 
     def on_child(self, entry: e.Entry, state: State) -> None:
         """Children run side by side, so each of their lines says whose it is."""
@@ -67,18 +81,21 @@ class Timeline:
         self._children[state.id].on_entry(entry, state)
 
     def on_text(self, text: str) -> None:
+        self.reasoning.end()
         *lines, self.unfinished_line = (self.unfinished_line + text).split("\n")
         self._streamed, self._said = True, (self._said + text)[-1000:]
         for line in lines:
             self._printer.line(line)
 
     def end_text(self) -> None:
+        self.reasoning.end()
         line, self.unfinished_line = self.unfinished_line, ""
         if line.strip():
             self._printer.line(line)
 
     def on_entry(self, entry: e.Entry, state: State) -> None:
         line = self._printer.line
+        self._countdown.see(entry)
         match event := entry.event:
             case e.Started():
                 line(*describe_setting(state))

@@ -128,13 +128,26 @@ def _watch(plane: Plane, ticket: Ticket, drive: Drive) -> Watch:
             plane.wake.set()
         elif isinstance(entry.event, e.Replied | e.RequestFailed):
             drive.text = ""
+            drive.reasoning = ""
         plane.pulse(ticket.id)
 
     def on_text(text: str) -> None:
         drive.text += text
         plane.pulse(ticket.id)
 
+    def on_thought(text: str) -> None:
+        drive.reasoning += text
+        plane.pulse(ticket.id)
+
     def on_child(entry: e.Entry, state: State) -> None:
         plane.pulse(ticket.id)
 
-    return Watch(on_entry, on_text, lambda _: None, cancel_with_task=False, on_child=on_child, leaving=drive.leaving)
+    return Watch(
+        on_entry,
+        on_text,
+        lambda _: None,
+        cancel_with_task=False,
+        on_child=on_child,
+        on_thought=on_thought,
+        leaving=drive.leaving,
+    )

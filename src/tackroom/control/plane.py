@@ -25,7 +25,7 @@ log = logging.getLogger("tackroom.server")
 
 @dataclass
 class Drive:
-    """A session that this process drives. `text` is the reply under way.
+    """A session that this process drives. `text` is the reply under way, and `reasoning` what leads to it.
 
     It has a `config` from when it is let in, and a `state` once its journal says that it runs.
     """
@@ -37,6 +37,7 @@ class Drive:
     config: AgentConfig | None = None
     state: State | None = None
     text: str = ""
+    reasoning: str = ""
     variables: dict[str, str] = field(default_factory=dict, repr=False)
 
 

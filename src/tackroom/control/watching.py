@@ -13,7 +13,7 @@ from tackroom.control.rights import Caller
 from tackroom.control.roster import Ticket
 from tackroom.core.frozen import frozen
 from tackroom.journal import codec
-from tackroom.journal.events import Entry
+from tackroom.journal.events import Entry, Replied, RequestFailed
 from tackroom.sessions.result import ACTIVE, Result
 
 # How soon it notices what another process has appended, or that its token is gone.
@@ -30,6 +30,13 @@ class Text:
 
 
 @frozen
+class Reasoning:
+    """More of the model's reasoning for that reply. It does not come again either."""
+
+    text: str
+
+
+@frozen
 class Rest:
     """The session has nothing to do until a person acts."""
 
@@ -41,7 +48,7 @@ class Stir:
     """Something may have changed that is no event of this session's, such as a subagent's work."""
 
 
-News = Entry | Text | Rest | Stir | None
+News = Entry | Text | Reasoning | Rest | Stir | None
 
 
 async def follow(
@@ -50,6 +57,7 @@ async def follow(
     """None says that there is nothing new. It ends when the server drains, or the caller may no longer view it."""
     plane.watchers.setdefault(ticket.id, set()).add(pulse := asyncio.Event())
     told, rested, length = "", False, 0
+    reasoning_told = ""
     try:
         while not plane.draining:
             pulse.clear()
@@ -64,12 +72,20 @@ async def follow(
             while entries := await _entries(plane, session, after):
                 for entry in entries:
                     yield entry
+                    if isinstance(entry.event, Replied | RequestFailed):
+                        # A retry may begin with the very words of the attempt before it.
+                        told = ""
+                        reasoning_told = ""
                 after, rested, length = entries[-1].seq, False, length + len(entries)
             # Whatever the tree has grown by beyond those entries is another session's.
             explained, length = length, await plane.store.index.length_of_tree(ticket.id)
             if length != explained:
                 yield Stir()
             text = drive.text if drive and running else ""
+            reasoning = drive.reasoning if drive and running else ""
+            if more := reasoning.removeprefix(reasoning_told):
+                yield Reasoning(more)
+            reasoning_told = reasoning
             if more := text.removeprefix(told):
                 yield Text(more)
             told, was_at_rest, rested = text, rested, result is not None and result.status not in ACTIVE

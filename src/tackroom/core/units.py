@@ -50,6 +50,15 @@ def format_duration(seconds: float) -> str:
     return "".join(terms[:2])
 
 
+def share_of(part: int, whole: int) -> float | None:
+    return round(part / whole, 4) if whole else None
+
+
+def format_share(part: int, whole: int) -> str:
+    """Rounded down, so that only the whole is 100%."""
+    return f"{100 * part // whole}%" if whole else "-"
+
+
 def format_usd(amount: float | None) -> str:
     if amount is None:
         return "cost unknown"

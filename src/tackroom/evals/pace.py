@@ -1,4 +1,4 @@
-"""How many sessions run at once. A provider's 429 halves that, and replies win it back one at a time."""
+"""How many sessions run at once. A rate limit or an overload halves that, and replies win it back one at a time."""
 
 import asyncio
 import time
@@ -21,7 +21,7 @@ class Pace:
         self._replies, self._held_until = 0, 0.0
 
     def see(self, event: e.Event) -> None:
-        if isinstance(event, e.RequestFailed) and event.fault == "rate_limit":
+        if isinstance(event, e.RequestFailed) and event.fault in ("rate_limit", "overloaded"):
             # The refusals of one burst count once.
             if time.monotonic() >= self._held_until:
                 self.allowed, self._replies = max(self.allowed // 2, 1), 0

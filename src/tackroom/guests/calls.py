@@ -18,7 +18,7 @@ from tackroom.journal.events import CallMade, CallStarted, GuestCall, Outcome, R
 from tackroom.journal.state import Call
 from tackroom.policy.decide import STRICTEST_FIRST
 from tackroom.steps.authorise import decide_call
-from tackroom.steps.calls import use_tool
+from tackroom.steps.calls import as_the_tool_takes_it, use_tool
 from tackroom.steps.driver import POLL_SECONDS
 from tackroom.steps.endings import Ends, concluded, end
 from tackroom.steps.results import ended
@@ -92,7 +92,7 @@ class Calls:
         return call.phase == "started"
 
     async def serve(self, use: Use) -> ToolResult:
-        call = await self.make(use, "served")
+        call = await self.make(as_the_tool_takes_it(self._run, use), "served")
         await self._hold(call, None)
         assert call.result
         return ToolResult(self._run.state.past[call.id].result, call.result.failed, images=call.result.images)

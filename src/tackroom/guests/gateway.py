@@ -148,7 +148,8 @@ class Gateway:
             raise
         words = tuple(part for part in reply.parts if isinstance(part, Text))
         calls = tuple(part for part in reply.parts if isinstance(part, ToolCall))
-        await run.journal.append(Replied(words, reply.stop, reply.usage, cost_of(reply, self._relay.info), calls))
+        cost = cost_of(reply, self._relay.info)
+        await run.journal.append(Replied(words, reply.stop, reply.usage, cost, calls, reply.stop_detail))
         self._failures = 0
         if not aside:
             self.failure, self.last_words = None, "".join(part.text for part in words) or self.last_words

@@ -140,6 +140,8 @@ class Replied:
     usage: Usage
     cost: float | None
     for_guest: tuple[ToolCall, ...] = ()
+    # The provider's own explanation of a refusal.
+    stop_detail: str = ""
 
 
 @frozen
@@ -170,7 +172,7 @@ class Offered:
 class Warned:
     """For people. It replaces the last warning on its topic, and with no `text` withdraws that."""
 
-    topic: Literal["truncation", "record", "guest", "ignored", "filtered", "size"]
+    topic: Literal["truncation", "record", "guest", "ignored", "filtered", "size", "cache"]
     text: str
     paths: tuple[str, ...] = ()
 

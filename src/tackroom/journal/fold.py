@@ -8,10 +8,10 @@ from tackroom.core.attempts import attempt_session
 from tackroom.core.children import Totals
 from tackroom.core.errors import AlreadyAnswered
 from tackroom.core.messages import AssistantMessage, ToolMessage, UserMessage, own_words
-from tackroom.core.model import Usage
+from tackroom.core.model import CACHE_LIFETIME, Usage
 from tackroom.journal import events as e
 from tackroom.journal import guest, rewriting
-from tackroom.journal.state import MOVES, Call, Denial, PastCall, Phase, State, Turn
+from tackroom.journal.state import CACHEABLE_KEPT, MOVES, Call, Denial, PastCall, Phase, State, Turn
 
 WARN_AT_REPEATS = 3
 # Time counts while a driver works. These events come after a wait, or from a person at any time.
@@ -123,6 +123,7 @@ def apply(state: State, entry: e.Entry) -> None:
             state.fallback = event.fallback or state.fallback
         case e.Replied():
             _replied(state, event)
+            state.replied_at = entry.at
         case e.Cleared():
             rewriting.clear(state, event)
         case e.Summarised():
@@ -310,6 +311,10 @@ def _forked(state: State, event: e.Forked, at: float) -> None:
 def _request_started(state: State, event: e.RequestStarted, at: float) -> None:
     if state.last_model not in (None, event.model):
         rewriting.unseal(state)
+    # Whatever rewrites the history also forgets what was measured.
+    follows_on = state.measured is not None and at - state.replied_at < CACHE_LIFETIME
+    if not follows_on or event.settings is not None or event.purpose != "reply":
+        state.cacheable = ()
     state.request = event
     state.requested_at = at
     state.last_model = event.model
@@ -341,6 +346,7 @@ def _replied(state: State, event: e.Replied) -> None:
         return
 
     state.checked, state.measured = None, (event.usage, len(state.messages))
+    state.cacheable = (*state.cacheable, event.usage)[-CACHEABLE_KEPT:]
     message = AssistantMessage(event.parts)
     calls = message.calls
     state.messages.append(message)
@@ -351,6 +357,8 @@ def _replied(state: State, event: e.Replied) -> None:
         state.calls[call.id] = Call(call.id, call.name, call.arguments, complete)
     if event.stop == "refusal":
         state.refusal = message.text
+        if event.stop_detail:
+            state.refusal = f"{message.text} The provider says: {event.stop_detail}".lstrip()
         state.owed.append("refused")
     elif calls:
         return

@@ -37,6 +37,8 @@ from tackroom.journal.events import (
     UserSaid,
 )
 
+CACHEABLE_KEPT = 3
+
 Phase = Literal["requested", "decided", "waiting", "answered", "started", "ended"]
 
 # The legal moves of a call. Only a call that policy has just allowed may start; `fold.check` holds that too.
@@ -213,6 +215,9 @@ class State:
     fallback: str | None = None
     # The provider's count for the last request, and how many messages that request held.
     measured: tuple[Usage, int] | None = None
+    replied_at: float = 0.0
+    # The counts of the latest requests of which each extended the one before, soon enough to find it in a cache.
+    cacheable: tuple[Usage, ...] = ()
     last_cost: float = 0.0
     totals: Totals = field(default_factory=Totals)
     # Each child's latest report.

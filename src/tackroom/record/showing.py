@@ -1,6 +1,7 @@
 """Recorded values, as every view of a journal gives them."""
 
 import json
+import math
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -8,7 +9,27 @@ from typing import Any
 from pydantic_core import from_json
 
 from tackroom.core.checks import CheckResult
-from tackroom.journal.events import Checked
+from tackroom.journal.events import Checked, Entry, RequestFailed, RequestStarted, Resumed, Stopped
+
+
+class Countdown:
+    """Follows a session's entries, and says how long it is until a failed request is tried again."""
+
+    def __init__(self) -> None:
+        self._due = 0.0
+        self._delay = 0.0
+
+    def see(self, entry: Entry) -> None:
+        match entry.event:
+            case RequestFailed(retry_in=delay) if delay is not None:
+                self._due = entry.at + delay
+                self._delay = delay
+            case RequestStarted() | Resumed() | Stopped():
+                self._delay = 0.0
+
+    def seconds_left(self, now: float) -> int:
+        # The entry's time may be from another machine's clock.
+        return math.ceil(min(max(self._due - now, 0), self._delay))
 
 
 def shortened(text: str, most: int) -> str:

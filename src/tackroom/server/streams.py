@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from tackroom.control.watching import News, Rest, Stir, Text
+from tackroom.control.watching import News, Reasoning, Rest, Stir, Text
 from tackroom.journal.codec import readable
 from tackroom.server.site import caller_of, site_of
 
@@ -37,6 +37,10 @@ def _message(kind: str, data: Any, seq: int | None = None) -> bytes:
     return head.encode() + b"data: " + to_json(data) + b"\n\n"
 
 
+def _piece(text: str) -> dict[str, str]:
+    return {"text": text.encode(errors="replace").decode()}
+
+
 async def as_events(news: AsyncGenerator[News, None], *, stay: bool) -> AsyncIterator[bytes]:
     yield b"retry: 1000\n\n"
     spoke = time.monotonic()
@@ -48,7 +52,9 @@ async def as_events(news: AsyncGenerator[News, None], *, stay: bool) -> AsyncIte
                 case None:
                     yield b":\n\n"
                 case Text():
-                    yield _message("text", {"text": item.text.encode(errors="replace").decode()})
+                    yield _message("text", _piece(item.text))
+                case Reasoning():
+                    yield _message("reasoning", _piece(item.text))
                 case Stir():
                     yield _message("stir", {})
                 case Rest():

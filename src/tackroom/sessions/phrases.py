@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from tackroom.core.attempts import AttemptResult
-from tackroom.core.units import format_duration, format_usd
+from tackroom.core.units import format_duration, format_share, format_usd
 from tackroom.core.words import plural
 from tackroom.journal.state import State
 from tackroom.record.showing import verdict_text
@@ -45,6 +45,12 @@ def effort_text(effort: str | None, *, is_new: bool) -> str:
     now = "now " if is_new else ""
     level = effort or "the model's default"
     return f"The effort is {now}{level}."
+
+
+def tokens_text(result: Result[Any]) -> str:
+    usage = result.usage
+    share = format_share(usage.cached_tokens, usage.input_tokens or 1)
+    return f"{usage.input_tokens:,} tokens in ({usage.cached_tokens:,} cached, {share}), {usage.output_tokens:,} out"
 
 
 def cost_text(result: Result[Any]) -> str:

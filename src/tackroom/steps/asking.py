@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from tackroom.core.harness import Use
 from tackroom.core.ids import call_id
 from tackroom.core.messages import AssistantMessage, Message, Part, ToolCall
 from tackroom.core.model import Reply
 from tackroom.core.sizes import text_bytes
 from tackroom.journal.events import Event, Halted, Replied, Routed, Warned
+from tackroom.steps.cache_misses import cache_warnings
+from tackroom.steps.calls import as_the_tool_takes_it
 from tackroom.steps.compaction import make_room
 from tackroom.steps.request import TooLong, request
 from tackroom.steps.results import offer_reader
@@ -34,11 +37,13 @@ async def ask_model(run: Run) -> None:
 
 def _replied(run: Run, reply: Reply, cost: float | None) -> list[Event]:
     parts = _numbered(reply.parts, run.state.call_count)
-    events: list[Event] = [Replied(parts, reply.stop, reply.usage, cost)]
+    events: list[Event] = [Replied(parts, reply.stop, reply.usage, cost, stop_detail=reply.stop_detail)]
     for call in AssistantMessage(parts).calls:
-        if use := run.harness.route(call.name, call.arguments):
+        written = Use(call.name, call.arguments)
+        use = as_the_tool_takes_it(run, run.harness.route(call.name, call.arguments) or written)
+        if use != written:
             events.append(Routed(call.id, use.tool, use.arguments))
-    return events + _truncation(run, reply)
+    return [*events, *_truncation(run, reply), *cache_warnings(run.state, run.models[run.model].info, reply.usage)]
 
 
 def _numbered(parts: tuple[Part, ...], before: int) -> tuple[Part, ...]:

@@ -11,8 +11,9 @@ from typing import Any
 from pydantic_core import from_json
 
 from tackroom.core.errors import SandboxError, did_you_mean
-from tackroom.core.harness import Harness
+from tackroom.core.harness import Harness, Use
 from tackroom.core.tool import CallContext, Effect, InvalidArguments, OutcomeUnknown, Tool, ToolResult
+from tackroom.harness.arguments import with_containers_decoded
 from tackroom.journal.events import CallDecided, CallStarted, Recovery
 from tackroom.journal.state import Call, State
 from tackroom.steps.authorise import authorise, call_context, from_root
@@ -71,6 +72,14 @@ async def use_tool(run: Run, call: Call, own: Tool | None = None, *, hold: bool 
                 await _act(run, call, allowed, tool, arguments, context)
     except Ends as ending:
         await end(run, call, ending)
+
+
+def as_the_tool_takes_it(run: Run, use: Use) -> Use:
+    """Journal this before the call is judged, so that rules, approvers and the record see what the tool will get."""
+    tool = run.tools.get(use.tool)
+    if tool is None:
+        return use
+    return Use(use.tool, with_containers_decoded(use.arguments, tool.spec.parameters))
 
 
 def validated(call: Call, tools: Mapping[str, Tool], harness: Harness, state: State) -> tuple[Tool, Mapping[str, Any]]:

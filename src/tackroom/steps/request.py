@@ -1,7 +1,6 @@
 """The only way to a model: reserve, ask, settle. Every attempt is journalled and metered by itself."""
 
 import asyncio
-import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,11 +13,9 @@ from tackroom.core.settings import DEFAULT_SETTINGS
 from tackroom.journal.events import Event, Halted, RequestFailed, RequestStarted
 from tackroom.journal.ledger import OverBudget
 from tackroom.steps.metering import PromptSize, prompt_size, reserve, unmeasured
+from tackroom.steps.retrying import Retries, wait_to_retry
 from tackroom.steps.run import Run
 
-RETRIES = 4
-FIRST_BACKOFF = 0.5
-LONGEST_WAIT = 300.0
 _SMALL_CAP = 1024
 
 # The events that record a reply and its cost.
@@ -41,9 +38,9 @@ class Aside:
 
 
 async def request(run: Run, settle: Settle, aside: Aside | None = None) -> bool:
-    """False: the budget does not hold it, and the session is halted."""
+    """False: the budget does not hold it, and the session is halted; or this process is leaving."""
     journal = run.journal
-    failures = 0
+    retries = _retries_for(run)
     while started := await start_request(run, lambda: _shape(run, aside), "summary" if aside else "reply"):
         backend = run.models[started.model]
         asked = _model_request(run, started, aside)
@@ -58,16 +55,16 @@ async def request(run: Run, settle: Settle, aside: Aside | None = None) -> bool:
                 failed = failure_of(error, started)
                 if error.fault == "overflow":
                     await _overflowed(run, started, failed, aside)
-                elif (wait := _backoff(error, failures)) is not None:
+                elif (wait := retries.delay_after(error)) is not None:
                     await journal.append(replace(failed, retry_in=wait))
-                    failures += 1
                 elif fallback := _next_model(run, started.model):
                     await journal.append(replace(failed, fallback=fallback))
-                    failures = 0
+                    retries = _retries_for(run)
                 else:
                     await journal.append(failed)
                     raise
-        await asyncio.sleep(wait or 0)
+        if not await wait_to_retry(wait or 0, run.leaving):
+            break
     return False
 
 
@@ -152,12 +149,8 @@ async def start_request(run: Run, shape: Callable[[], Shape], purpose: Purpose =
             await asyncio.sleep(0)
 
 
-def _backoff(error: ModelError, failures: int) -> float | None:
-    if not error.retryable or failures >= RETRIES or (error.retry_after or 0) > LONGEST_WAIT:
-        return None
-    if error.retry_after is not None:
-        return error.retry_after
-    return round(FIRST_BACKOFF * float(2**failures) * random.uniform(0.75, 1.0), 2)
+def _retries_for(run: Run) -> Retries:
+    return Retries(has_fallback=_next_model(run, run.model) is not None)
 
 
 def _next_model(run: Run, failed: str) -> str | None:

@@ -45,6 +45,7 @@ class Room:
             view.timeline.note,
             self._attend,
             on_child=view.timeline.on_child,
+            on_thought=view.on_thought,
             keeps_files=True,
         )
         self.job: asyncio.Task[None] | None = None

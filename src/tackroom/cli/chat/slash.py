@@ -22,7 +22,7 @@ from tackroom.core.frozen import frozen
 from tackroom.core.messages import own_words
 from tackroom.core.units import format_usd
 from tackroom.sessions import changes
-from tackroom.sessions.phrases import cost_text, effort_text
+from tackroom.sessions.phrases import cost_text, effort_text, tokens_text
 from tackroom.sessions.taking_back import take_back, was_taken
 
 if TYPE_CHECKING:
@@ -84,9 +84,10 @@ async def _diff(room: "Room", _: str) -> None:
 
 async def _cost(room: "Room", _: str) -> None:
     state, result = await room.line.look()
-    usage, budget, line = result.usage, room.line.limits.budget, room.view.printer.line
+    budget = room.line.limits.budget
+    line = room.view.printer.line
     line((cost_text(result), "bold"), "" if budget is None else f" of a budget of {format_usd(budget)}")
-    line(f"{usage.input_tokens:,} tokens in ({usage.cached_tokens:,} cached), {usage.output_tokens:,} out")
+    line(tokens_text(result))
     if state.measured:
         line(f"The last request held {state.measured[0].input_tokens:,} tokens.")
 

@@ -36,6 +36,14 @@ _WAYS_ON = {
 }
 
 
+def _preview(unfinished: str, width: int) -> str:
+    tail = visible(unfinished[-_PREVIEW_LINES * width :].strip("\n")).expandtabs(4)
+    if not tail:
+        return ""
+    rows = [row for line in tail.split("\n") for row in chop_cells(line, width) or [""]]
+    return "".join(f"{row}\n" for row in rows[-_PREVIEW_LINES:])
+
+
 class View:
     def __init__(self, printer: Printer) -> None:
         self.printer, self.timeline = printer, Timeline(printer)
@@ -51,7 +59,7 @@ class View:
         self.doing, self._since, self._has_saved = doing, time.monotonic(), False
 
     def end(self) -> None:
-        self._words.end()
+        self._end_reply()
         self.doing, self._echoed = "", 0
 
     def echo(self, said: e.UserSaid) -> None:
@@ -67,7 +75,13 @@ class View:
         rows = [row for line in text.split("\n") for row in textwrap.wrap(line, width, break_on_hyphens=False)]
         self.printer.line(("error: ", "bold red"), "\n       ".join(rows))
 
+    def on_thought(self, text: str) -> None:
+        if self.doing != "stopping":
+            self.doing = "thinking"
+        self.timeline.reasoning.add(text)
+
     def on_text(self, text: str) -> None:
+        self.timeline.reasoning.end()
         self._streamed = True
         self.doing = self.doing if self.doing == "stopping" else "writing"
         self._words.add(text)
@@ -89,11 +103,12 @@ class View:
                     self.doing = f"loading the model (its first use downloads {LOCAL_MODELS[event.model].size})"
             case e.Replied():
                 self._loaded |= {state.last_model or ""} if self.doing else set()
+                self.timeline.reasoning.end()
                 self._words.add("" if self._streamed else AssistantMessage(event.parts).text)
                 self._words.end()
                 return
             case e.RequestFailed() | e.Stopped():
-                self._words.end()
+                self._end_reply()
             case e.Saved() | e.Published():
                 self._has_saved = True
         self.timeline.on_entry(entry, state)
@@ -125,15 +140,18 @@ class View:
         if not self.doing:
             return []
         width, seconds = max(self.printer.console.width - 1, 20), time.monotonic() - self._since
-        tail = visible(self._words.unfinished[-_PREVIEW_LINES * width :].strip("\n")).expandtabs(4)
-        rows = [row for line in tail.split("\n") for row in chop_cells(line, width) or [""]] if tail else []
         aside = f"  {format_duration(int(seconds))}, Esc interrupts"
         return [
-            ("", "".join(f"{row}\n" for row in rows[-_PREVIEW_LINES:])),
+            ("class:quiet", _preview(self.timeline.reasoning.unfinished, width)),
+            ("", _preview(self._words.unfinished, width)),
             ("class:mark", f"{_SPINNER[int(seconds * 10) % len(_SPINNER)]} "),
-            ("", one_line(self.doing, max(width - len(aside) - 2, 10))),
+            ("", one_line(self.timeline.countdown or self.doing, max(width - len(aside) - 2, 10))),
             ("class:quiet", aside),
         ]
+
+    def _end_reply(self) -> None:
+        self.timeline.reasoning.end()
+        self._words.end()
 
     def _said(self, said: e.UserSaid) -> None:
         self.typed(own_words(said.text))

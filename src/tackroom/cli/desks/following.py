@@ -38,6 +38,7 @@ class Follower:
         # The last entry that the front end has, of this session and of each below it.
         self._told: dict[str, int] = {}
         self._reply = ""
+        self._reasoning = ""
 
     def skip(self, record: Record | None, until: float = float("inf")) -> None:
         """What the record holds up to that time is history, which is not told again."""
@@ -96,6 +97,7 @@ class Follower:
     async def _listen(self, patience: Patience) -> Result[Any] | None:
         # Each connection begins the reply under way from its start.
         heard = ""
+        reasoning = ""
         async with aclosing(self._client.events(self._events, self._told.get(self.session, 0))) as stream:
             async for kind, data in stream:
                 if kind == "entry":
@@ -103,6 +105,10 @@ class Follower:
                     await self._tell(entry := from_readable(data))
                     if isinstance(entry.event, e.RequestStarted | e.Replied | e.RequestFailed):
                         heard = self._reply = ""
+                        reasoning = self._reasoning = ""
+                elif kind == "reasoning" and self.state and self.state.request:
+                    reasoning += data["text"]
+                    self._think(reasoning)
                 elif kind == "text" and self.state and self.state.request:
                     heard += data["text"]
                     if heard.startswith(self._reply):
@@ -136,6 +142,11 @@ class Follower:
         more = so_far.removeprefix(self._reply) if so_far.startswith(self._reply) else f"\n{so_far}"
         self._reply = so_far
         self._watch.on_text(more)
+
+    def _think(self, so_far: str) -> None:
+        if len(so_far) > len(self._reasoning) and self._watch.on_thought:
+            self._watch.on_thought(so_far[len(self._reasoning) :])
+            self._reasoning = so_far
 
     async def _tell_of_child(self, child: str | None) -> None:
         if not child or not (on_child := self._watch.on_child):

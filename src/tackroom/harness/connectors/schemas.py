@@ -52,10 +52,14 @@ def for_model(schema: Mapping[str, Any]) -> dict[str, Any]:
     return shown
 
 
-def check_arguments(schema: Mapping[str, Any], arguments: Mapping[str, Any]) -> None:
+def errors_in(schema: Mapping[str, Any], arguments: Any) -> Iterator[ValidationError]:
     # With its `$schema`, a reference to the top would go back to the validator that matches patterns.
     own = {key: part for key, part in schema.items() if key != "$schema"}
-    found = _without_patterns(_dialect(schema))(own, registry=Registry()).iter_errors(arguments)
+    yield from _without_patterns(_dialect(schema))(own, registry=Registry()).iter_errors(arguments)
+
+
+def check_arguments(schema: Mapping[str, Any], arguments: Mapping[str, Any]) -> None:
+    found = errors_in(schema, arguments)
     try:
         errors = list(islice((error for error in found if not _may_rest_on_a_pattern(error, schema)), _PROBLEMS_TOLD))
     except (re.error, RecursionError, Unresolvable):

@@ -148,8 +148,7 @@ def _by_harness(event: e.Event) -> Note | None:
         case e.Warned() if event.text:
             return Note("warning", "warn", event.text)
         case e.RequestFailed():
-            then = f"now with {event.fallback}" if event.fallback else "" if event.retry_in is None else "tried again"
-            return Note("request failed", "bad", event.error, aside=then, tag="failures")
+            return Note("request failed", "bad", event.error, aside=_what_follows(event), tag="failures")
         case e.Cleared():
             return Note("context", text=f"cleared {plural(len(event.results), 'old result')}")
         case e.Summarised():
@@ -176,6 +175,14 @@ def _by_harness(event: e.Event) -> Note | None:
         case e.Commented():
             return Note("comment", "info", event.text, event.place, f"by {event.by}")
     return None
+
+
+def _what_follows(failed: e.RequestFailed) -> str:
+    if failed.fallback:
+        return f"now with {failed.fallback}"
+    if failed.retry_in is None:
+        return ""
+    return f"next try after {format_duration(failed.retry_in)}"
 
 
 def _by_runtime(event: e.Event, traffic: Mapping[int, Traffic]) -> list[Note]:

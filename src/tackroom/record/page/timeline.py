@@ -115,6 +115,7 @@ def _step(session: str, step: StepStory) -> Row:
         f"effort {step.effort}" if step.effort else "",
         "" if cost is None else format_usd(cost),
         {"length": "cut off", "refusal": "the model refused"}.get(step.reply.stop, ""),
+        step.reply.stop_detail,
     ]
     anchor, aside = step_anchor(session, step.number), " · ".join(filter(None, facts))
     return Row(anchor, "step", f"Step {step.number:,}", _clock(step.at), aside, step.text.strip())

@@ -137,7 +137,8 @@ async def follow_session(
     last_event_id: Annotated[int | None, Header(ge=0, le=_LAST_SEQ)] = None,
 ) -> Stream:
     """Server-sent events. An `entry` is an event of the journal, with its place as the id. `text` is more of the reply
-    under way. `stir` says that a subagent has moved. `rest` has the result, once nothing happens until a person acts.
+    under way, and `reasoning` more of what leads to it. `stir` says that a subagent has moved. `rest` has the result,
+    once nothing happens until a person acts.
     """
     ticket, found = await roster.find_ticket(plane, caller, session)
     who, start = partial(credential_of(request).caller, plane), after if last_event_id is None else last_event_id

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from tackroom.control import costs
 from tackroom.core.frozen import frozen
+from tackroom.core.units import format_share
 from tackroom.journal.ledger import Spend, day_of
 from tackroom.server.api.bodies import Body, Word
 from tackroom.server.console.fields import ALL, read
@@ -54,12 +55,15 @@ async def show_cost(visit: Visiting) -> Response:
         return (await costs.report(plane, caller, by, days[0], asked.project, ALL, None)).items
 
     daily = {each.group: each for each in await spent("day")}
+    cached = sum(each.cached_tokens for each in daily.values())
+    inputs = sum(each.input_tokens for each in daily.values())
     rankings = {by: sorted(_bars(await spent(by), asked.unit), key=lambda bar: -bar.amount) for by in _RANKINGS}
     return await page(
         visit,
         "cost.html",
         asked=asked,
         spends=list(daily.values()),
+        cached_share=format_share(cached, inputs),
         days=_bars([daily.get(day, Spend(day, 0, 0, 0, 0, 0)) for day in days], asked.unit),
         rankings=rankings,
         budgets=(await costs.allowances(plane, caller, ALL, None)).items,

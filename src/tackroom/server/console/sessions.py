@@ -1,5 +1,6 @@
 """The list of sessions, and the page of one."""
 
+import time
 from functools import partial
 from typing import Any
 
@@ -7,6 +8,8 @@ from fastapi import APIRouter, Response
 
 from tackroom.control import inbox, roster, sessions
 from tackroom.record.page.overview import page_of
+from tackroom.record.record import Record
+from tackroom.record.showing import Countdown
 from tackroom.runtime.blocking import off_loop
 from tackroom.server.api.bodies import Body, WithLimits, Word
 from tackroom.server.console.fields import PAGE_SIZE, read
@@ -37,6 +40,13 @@ async def list_sessions(visit: Visiting) -> Response:
     return await listing(visit, "sessions.html")
 
 
+def _seconds_to_retry(record: Record) -> int:
+    countdown = Countdown()
+    for entry in record.entries[record.session]:
+        countdown.see(entry)
+    return countdown.seconds_left(time.time())
+
+
 async def _view(visit: Visit, name: str) -> dict[str, Any]:
     """The record is read first, and the page listens from its end. So what the page lacks is still to be heard."""
     plane, caller = visit.plane, visit.caller
@@ -51,6 +61,7 @@ async def _view(visit: Visit, name: str) -> dict[str, Any]:
         "items": [item for item in items if item.id in own],
         "story": await off_loop(partial(page_of, record, result.status)) if record else None,
         "after": record.entries[session][-1].seq if record else 0,
+        "retry_in": _seconds_to_retry(record) if record and result.status == "running" else 0,
         "listens": record is not None and not record.started.config.workflow,
     }
 

@@ -23,6 +23,13 @@ class TextDelta:
 
 
 @frozen
+class ReasoningDelta:
+    """The model's reasoning or its summary, where the provider streams that. It is no part of the answer."""
+
+    text: str
+
+
+@frozen
 class TextRetracted:
     """A request failed midway. `text` is all that had come of it, which is no part of the conversation."""
 
@@ -62,7 +69,7 @@ class Ended(Generic[OutputT]):
     result: Result[OutputT]
 
 
-StreamEvent = TextDelta | TextRetracted | CallStarted | CallEnded | Waiting | Ended[OutputT]
+StreamEvent = TextDelta | ReasoningDelta | TextRetracted | CallStarted | CallEnded | Waiting | Ended[OutputT]
 
 
 async def streamed(
@@ -77,6 +84,9 @@ async def streamed(
         unconfirmed.append(text)
         queue.put_nowait(TextDelta(text))
 
+    def on_thought(text: str) -> None:
+        queue.put_nowait(ReasoningDelta(text))
+
     def on_entry(entry: events.Entry, state: State) -> None:
         match event := entry.event:
             case events.RequestStarted():
@@ -89,7 +99,7 @@ async def streamed(
             case events.CallEnded():
                 queue.put_nowait(CallEnded(event.call, state.calls[event.call].tool, event.outcome, event.text))
 
-    task = asyncio.ensure_future(drive(Watch(on_entry, on_text)))
+    task = asyncio.ensure_future(drive(Watch(on_entry, on_text, on_thought=on_thought)))
     task.add_done_callback(lambda _: queue.put_nowait(None))
     try:
         while (event := await queue.get()) is not None:

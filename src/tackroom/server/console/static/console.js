@@ -1,7 +1,7 @@
 // Live updates and keyboard shortcuts. Every page works without them.
 "use strict";
 
-const GATHER_MS = 150, RETRY_MS = 3000, INBOX_MS = 10000, CHORD_MS = 1500, SENDING_MS = 15000;
+const GATHER_MS = 150, RETRY_MS = 3000, INBOX_MS = 10000, CHORD_MS = 1500, SENDING_MS = 15000, TICK_MS = 250;
 const byId = (id) => document.getElementById(id);
 
 /** Null where the server no longer shows it to this browser. It throws where another try may work. */
@@ -48,13 +48,31 @@ function growing(change) {
   if (atEnd) scrollTo(0, page.scrollHeight);
 }
 
+/** The server says how many seconds are left, so the browser's clock need not agree with its own. */
+function countDown() {
+  let deadline = 0;
+  function tick() {
+    const shown = byId("countdown"), left = Math.ceil((deadline - performance.now()) / 1000);
+    if (shown) shown.textContent = left > 0 ? `Trying again in ${left} s.` : "Trying again.";
+  }
+  function restart() {
+    deadline = performance.now() + 1000 * (byId("countdown")?.dataset.seconds ?? 0);
+  }
+  restart();
+  setInterval(tick, TICK_MS);
+  return restart;
+}
+
 function followSession(session) {
-  const draft = byId("draft"), path = session.dataset.path;
-  let stream = null, due = false, busy = false, writing = "";
+  const cards = { text: byId("draft"), reasoning: byId("reasoning") }, path = session.dataset.path;
+  const restartCountdown = countDown();
+  let stream = null, due = false, busy = false, writing = {};
 
   function showDraft() {
-    draft.querySelector("p").textContent = writing;
-    draft.hidden = !writing;
+    for (const [kind, card] of Object.entries(cards)) {
+      card.querySelector("p").textContent = writing[kind] ?? "";
+      card.hidden = !writing[kind];
+    }
   }
 
   async function refresh() {
@@ -74,6 +92,7 @@ function followSession(session) {
           break;
         }
         growing(() => (patch(session, fresh), showDraft()));
+        restartCountdown();
         document.title = session.dataset.title;
         if (stream?.readyState === EventSource.CLOSED) setTimeout(listen, RETRY_MS);
         // A long session is slow to draw, and its watchers must leave the server time for other work.
@@ -92,13 +111,15 @@ function followSession(session) {
     if (document.hidden) return;
     stream = new EventSource(`/v1${path}/events?stay=true&after=${session.dataset.after}`);
     // Each connection tells the reply under way from its start.
-    stream.addEventListener("open", () => (writing = ""));
-    stream.addEventListener("text", (event) => {
-      writing += JSON.parse(event.data).text;
-      growing(showDraft);
-    });
+    stream.addEventListener("open", () => (writing = {}));
+    for (const kind of Object.keys(cards)) {
+      stream.addEventListener(kind, (event) => {
+        writing[kind] = (writing[kind] ?? "") + JSON.parse(event.data).text;
+        growing(showDraft);
+      });
+    }
     stream.addEventListener("entry", (event) => {
-      if (["replied", "request_failed", "stopped"].includes(JSON.parse(event.data).kind)) writing = "";
+      if (["replied", "request_failed", "stopped"].includes(JSON.parse(event.data).kind)) writing = {};
     });
     for (const kind of ["entry", "stir", "rest", "error"]) stream.addEventListener(kind, refresh);
   }
