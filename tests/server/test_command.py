@@ -12,7 +12,7 @@ import pexpect
 import pytest
 
 from tackroom.core.model import Price
-from tackroom.testing import call, say, shell
+from tackroom.testing import Stall, StrictServer, call, reply, say, shell
 from tests.support.command import TACKROOM, eventually, start, tackroom
 from tests.support.pictures import picture
 from tests.support.repos import git
@@ -258,3 +258,18 @@ def test_a_long_list_is_paged_through_a_companys_proxy_and_authority(server, tmp
         assert "set TACKROOM_CA_BUNDLE" in tackroom(tmp_path, "sessions", code=1).err
         listed = tackroom(tmp_path, "sessions", "--limit", 9000, "--json", env=bundle, code=0).json
     assert [each["session"] for each in listed] == sessions[::-1]
+
+
+def test_a_run_takes_an_effort_and_streams_reasoning_and_a_resume_refuses_an_effort(server, tmp_path):
+    replies = [reply(say("Four."), reasoning="Two and two.\nSo four.")]
+    with StrictServer(replies, faults={1: Stall(midway=True)}) as model:
+        providers = {"lab": {"api": "chat", "base_url": model.base_url("chat"), "key_env": "LAB_KEY"}}
+        project = server.project(agent={"model": "lab:scripted"}, top={"providers": providers})
+        server.admin.put(f"/projects/{project.name}/secrets/LAB_KEY", value=model.key)
+        sign_in(server.person(("operator", project.name)))
+        with pexpect.spawn(TACKROOM, ["run", "Add", "--effort", "high"], cwd=tmp_path, encoding="utf-8") as child:
+            child.expect_exact("thinks   Two and two.")
+            tackroom(tmp_path, "cancel", "last", code=0)
+            child.expect(pexpect.EOF)
+    assert tackroom(tmp_path, "show", "last", "--json").json["effort"] == "high"
+    assert "--effort does not work on a server" in tackroom(tmp_path, "resume", "last", "--effort", "low", code=2).err

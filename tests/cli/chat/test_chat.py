@@ -7,7 +7,7 @@ import pexpect
 import pytest
 
 from tackroom.journal.events import Answered, Checked, Stopped, Summarised, UserSaid
-from tackroom.testing import call, say, shell, write_script
+from tackroom.testing import Status, StrictServer, call, reply, say, shell, write_script
 from tests.support.command import TACKROOM, eventually, script, tackroom, workspace_has
 from tests.support.pictures import image, picture
 from tests.support.repos import commit, git
@@ -151,3 +151,19 @@ def test_a_question_is_not_judged_and_leaves_the_verdict_on_a_change_as_it_was(p
         session = person.leaves()
     judged = [(each.verdict, each.carried_over) for each in events(home, session, Checked)]
     assert judged == [("unchecked", True), *[("rejected", False)] * 3, ("rejected", True), ("unchecked", True)]
+
+
+def test_effort_is_shown_and_chosen_and_reasoning_and_a_countdown_stream(project, monkeypatch):
+    replies = [reply(say("Four."), reasoning="Two and two.\nSo four.")]
+    with StrictServer(replies, faults={2: Status(429, headers={"retry-after": "590"})}) as server:
+        for name, value in server.environ("chat").items():
+            monkeypatch.setenv(name, value)
+        with chatting(project) as person:
+            person.types("/effort\r", "The effort is the model's default.")
+            person.types("/effort hihg\r", "Did you mean 'high'")
+            person.types("/effort High\r", "The effort is now high.")
+            person.types("Add them\r", "effort   high", "thinks   Two and two.", "So four.", "Four.")
+            person.types("/effort default\r", "The effort is now the model's default.")
+            person.types("Again\r", "effort   the model's default", "again in 9m")
+            person.types(ESC, "interrupted")
+            person.leaves()

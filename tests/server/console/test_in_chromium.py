@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tackroom.core.model import Price
-from tackroom.testing import Stall, StrictServer, call, say, shell
+from tackroom.testing import Stall, Status, StrictServer, call, reply, say, shell
 from tests.server.console.provider import running_provider
 from tests.server.console.visitors import Visitor, alert_in, enter
 from tests.support.browser import PHONE, browser, visit  # noqa: F401
@@ -192,3 +192,27 @@ def test_a_providers_refusal_is_told(with_provider):
     state = parse_qs(urlsplit(asked).query)["state"]
     assert "invalid_grant" in alert_in(visitor.get(callback, state=state, code="made-up"))
     assert "was not begun" in alert_in(Visitor(with_provider).get(callback, state=state, code="any"))
+
+
+def test_reasoning_shows_as_it_comes_and_a_wait_to_retry_counts_down(server, visit):
+    faults = {1: Stall(midway=True), 2: Status(429, headers={"retry-after": "590"})}
+    with StrictServer([reply(say("Four."), reasoning=HOSTILE)], faults=faults) as model:
+        providers = {"lab": {"api": "chat", "base_url": model.base_url("chat"), "key_env": "LAB_KEY"}}
+        project = server.project(agent={"model": "lab:scripted"}, top={"providers": providers})
+        server.admin.put(f"/projects/{project.name}/secrets/LAB_KEY", value=model.key)
+        seen = enter(visit, server, server.person(("operator", project.name)).principal)
+        page = seen.page
+        page.goto(f"{server.url}/sessions/{server.admin.start(project)}")
+        expect(page.locator("#reasoning p")).to_have_text(HOSTILE)
+        expect(page.locator("#draft p")).to_have_text("Four.")
+        button(seen, "Cancel the session").click()
+        button(seen, "Resume").click()
+
+        countdown = page.locator("#countdown")
+        expect(countdown).to_have_text(re.compile(r"Trying again in 5\d\d s\."))
+        expect(countdown).not_to_have_text(countdown.inner_text())
+        expect(page.locator("#reasoning")).to_be_hidden()
+        button(seen, "Cancel the session").click()
+        expect(button(seen, "Resume")).to_be_visible()
+        expect(countdown).to_have_count(0)
+        assert seen.complaints == []
