@@ -239,6 +239,7 @@ async def test_bad_requests_say_what_to_do_and_a_budget_can_be_raised(repo, tmp_
             await editor.prompt("Hear", schema.AudioContentBlock(type="audio", data="AAAA", mime_type="audio/wav"))
         assert "**Paused, budget**" in (await editor.prompt("Hi"))[1]
         await editor.prompt("/budget 500")
+        assert "The effort is now high." in (await editor.prompt("/effort High"))[1]
         assert await editor.prompt("/continue") == ("end_turn", "Hello.")
         editor.repo = make_repository(tmp_path / "other", BUGGY)
         with pytest.raises(acp.RequestError, match=f"belongs to {repo}"):

@@ -146,14 +146,16 @@ def test_a_wrong_policy_names_its_line(tmp_path, text, said):
 
 def test_headers_and_extra_body_need_trust_their_secrets_and_allowed_models(governed):
     rule(governed, models=["lab:small"])
-    lab = {"base_url": "http://127.0.0.1:9/v1", "headers": {"Helicone-Auth": {"env": "HELICONE_KEY"}}}
 
     def refusal(extra_body, trusted=True):
+        lab = {"base_url": provider.url, "headers": {"Helicone-Auth": {"env": "HELICONE_KEY"}}}
         agent = {"model": "lab:small", "settings": {"extra_body": extra_body}}
         project = governed.project(agent=agent, top={"providers": {"lab": lab}}, trusted=trusted)
-        return str(governed.admin.post("/sessions", 403, project=project.name, task="Go"))
+        return str(governed.admin.post("/sessions", 409, project=project.name, task="Go"))
 
-    untrusted = refusal({"store": True}, trusted=False)
-    assert "$HELICONE_KEY in the header" in untrusted and 'the field "store": true' in untrusted
-    assert "lab:large is not allowed" in refusal({"models": ["small", "large"]})
-    assert "has no secret HELICONE_KEY" in refusal({"models": ["small"]})
+    with serving() as provider:
+        untrusted = refusal({"store": True}, trusted=False)
+        assert "$HELICONE_KEY in the header" in untrusted and "to lab the field" in untrusted
+        assert "lab:large is not allowed" in refusal({"models": ["small", "large"]})
+        assert "has no secret HELICONE_KEY" in refusal({"models": ["small"]})
+    assert provider.seen == []

@@ -8,7 +8,7 @@ from tackroom.journal import codec
 from tackroom.journal import events as e
 from tackroom.journal.store import Store
 from tackroom.record.requests import request_at
-from tackroom.sessions import assembly, forking
+from tackroom.sessions import forking, line, session_models
 from tackroom.sessions.api.threads import blocking
 from tackroom.sessions.records import find_record
 from tackroom.testing import ScriptedModel, StrictServer, call, reply, say
@@ -37,7 +37,8 @@ def models(monkeypatch):
         found.opened[model.name] = model.settings
         return found[model.name]
 
-    monkeypatch.setattr(assembly, "open_model", open_model)
+    monkeypatch.setattr(session_models, "open_model", open_model)
+    monkeypatch.setattr(line, "open_model", open_model)
     return found
 
 
@@ -119,6 +120,18 @@ agents:
         "firm": ModelSettings("minimal", 0.5, extra_body=EXTRA),
         "other": ModelSettings(),
     }
+
+
+async def test_a_chat_refuses_at_once_an_effort_or_a_model_that_does_not_go_with_the_other(models, home):
+    chat = line.Line.new(Store(home), Agent("openai:a")._binding.recipe, dirty=False)
+    await chat.choose_effort("high")
+    with pytest.raises(UsageError, match="takes no effort"):
+        await chat.choose_model("openai:plain")
+    await chat.choose_effort("default")
+    await chat.choose_model("openai:plain")
+    with pytest.raises(UsageError, match="takes no effort"):
+        await chat.choose_effort("low")
+    assert (chat.model, chat.effort) == ("openai:plain", None)
 
 
 def test_a_guest_takes_no_settings_from_its_agent_or_its_model():

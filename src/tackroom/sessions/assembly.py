@@ -5,18 +5,17 @@ import logging
 import os
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
-from dataclasses import field, replace
+from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
 from tackroom.contract.answer import AnswerContract
-from tackroom.core.config import AgentConfig, Limits, attempt_config
+from tackroom.core.config import AgentConfig, Limits
 from tackroom.core.effort import ChosenEffort
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.harness import Harness
 from tackroom.core.hooks import Hook, HookConfig
-from tackroom.core.model import Model, ModelBackend, ModelInfo, Prompt
-from tackroom.core.settings import ModelSettings
+from tackroom.core.model import Model, ModelBackend, Prompt
 from tackroom.core.sizes import prompt_bytes
 from tackroom.core.tool import Tool
 from tackroom.core.workspace import Base, Snapshot, Workspace
@@ -28,15 +27,13 @@ from tackroom.journal.log import Journal, Listener, Redact
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
 from tackroom.loop.next_step import next_step
-from tackroom.models import open_model
 from tackroom.sessions.capabilities import Ground, open_capabilities
-from tackroom.sessions.model_settings import effective_settings, effort_passed_on, require_no_guest, with_parents_model
+from tackroom.sessions.session_models import SessionModels
 from tackroom.steps.metering import SMALLEST_OUTPUT
 from tackroom.steps.plan import Picker
 from tackroom.steps.run import Run
 
 if TYPE_CHECKING:
-    from tackroom.models.wire.relay import Relay
     from tackroom.runtime.project import Project
     from tackroom.sessions.enclosure import Enclosure
     from tackroom.steps.network import SessionGate
@@ -129,11 +126,9 @@ class Assembly(AsyncExitStack):
         # That a file, a skill or a tool is left out must be heard of, also by a program with no terminal.
         self._tell = logging.getLogger("tackroom").warning if watch.on_note is _unheard else watch.on_note
         self.harness: Harness = Bare()
-        self.models: dict[str, ModelBackend] = {}
-        self._settings: dict[str, ModelSettings] = {}
+        self._models = SessionModels(recipe, self, progress=watch.progress)
         self.enclosure: Enclosure | None = None
         self._gate: SessionGate | None = None
-        self._relay: Relay | None = None
         self._journal: Journal | None = None
         self._early_events: list[Event] = []
         self._hooks: Sequence[tuple[HookConfig, Hook]] = ()
@@ -177,65 +172,7 @@ class Assembly(AsyncExitStack):
     def open_models(
         self, first: str, limits: Limits, effort: ChosenEffort | None, *, under_a_budget: bool = False
     ) -> None:
-        """A missing key or price, or a setting that a model does not take, is found here, before any spend."""
-        recipe = self._recipe
-        config = recipe.config
-        budgeted = limits.budget is not None or under_a_budget
-        if config.attempts:
-            for attempt in config.attempts:
-                self._open_own(attempt_config(config, attempt), effort, budgeted)
-        else:
-            self._open_own(replace(config, model=first), effort, budgeted)
-        for name, member in config.team.items():
-            if member.model:
-                self._try_models(member, recipe.team.get(name, recipe), None, budgeted)
-            elif member.settings and first:
-                heir = with_parents_model(member, config, first)
-                self._try_models(heir, recipe, effort_passed_on(member, effort), budgeted)
-
-    def _open_own(self, config: AgentConfig, effort: ChosenEffort | None, budgeted: bool) -> None:
-        if config.guest:
-            self._relay = self._open_relay(config, self._recipe, effort, budgeted)
-            return
-        for name in filter(None, (config.model, *config.fallback)):
-            if name not in self.models:
-                model = self._recipe.model_called(name)
-                self._settings[name] = effective_settings(config, model, effort)
-                self.models[name] = self._open_model(name, model, self._settings[name], config, budgeted)
-
-    def _try_models(self, member: AgentConfig, recipe: Recipe, effort: ChosenEffort | None, budgeted: bool) -> None:
-        """A subagent opens its models again in its own session."""
-        if member.guest:
-            self._open_relay(member, recipe, effort, budgeted)
-            return
-        # A subagent has its parent's providers too.
-        member = replace(member, providers={**member.providers, **self._recipe.config.providers})
-        for name in filter(None, (member.model, *member.fallback)):
-            model = recipe.model_called(name)
-            self._open_model(name, model, effective_settings(member, model, effort), member, budgeted)
-
-    def _open_model(
-        self, name: str, given: Model | ModelBackend, settings: ModelSettings, config: AgentConfig, budgeted: bool
-    ) -> ModelBackend:
-        if isinstance(given, Model):
-            model = replace(given, settings=settings)
-            keys = self._recipe.variables
-            given = open_model(model, config.providers, os.environ, progress=self._watch.progress, keys=keys)
-            self.push_async_callback(given.close)
-        _require_price(name, given.info, budgeted)
-        return given
-
-    def _open_relay(
-        self, config: AgentConfig, recipe: Recipe, effort: ChosenEffort | None, budgeted: bool
-    ) -> "Relay | None":
-        from tackroom.sessions.guests import open_relay
-
-        model = recipe.model_called(config.model)
-        require_no_guest(config, effective_settings(config, model, effort))
-        if relay := open_relay(config, model, self._recipe.variables):
-            self.push_async_callback(relay.close)
-            _require_price(config.model, relay.info, budgeted)
-        return relay
+        self._models.open(first, effort, budgeted=limits.budget is not None or under_a_budget)
 
     async def picker(self, run: Run) -> Picker:
         """Who picks the steps: code, a guest, the model, or the rules for several attempts."""
@@ -250,7 +187,7 @@ class Assembly(AsyncExitStack):
         if run.state.config.guest and self.enclosure:
             from tackroom.sessions.guests import host_guest
 
-            return await host_guest(run, self.enclosure, self._relay, self)
+            return await host_guest(run, self.enclosure, self._models.relay, self)
         return next_step
 
     async def create_workspace(self, session: str, *, dirty: bool) -> Base | None:
@@ -278,7 +215,7 @@ class Assembly(AsyncExitStack):
     async def prompt(self) -> Prompt:
         prompt = await self.harness.prompt(self.workspace.sandbox if self.workspace else None)
         size = prompt_bytes(prompt)
-        for name, model in self.models.items():
+        for name, model in self._models.backends.items():
             window = model.info.context_window
             if window and size // _BYTES_PER_TOKEN + SMALLEST_OUTPUT > window:
                 instructions = len(prompt.instructions.encode(errors="replace"))
@@ -300,15 +237,7 @@ class Assembly(AsyncExitStack):
             self._gate.journal = journal
         fetch = self.enclosure.fetch if self.enclosure else None
         harness, workspace = self.harness, self.workspace
-        run = Run(journal, harness, self.models, workspace, contract, watch.on_text, watch.attend, fetch, self._hooks)
-        run.settings = self._settings
+        models = self._models.backends
+        run = Run(journal, harness, models, workspace, contract, watch.on_text, watch.attend, fetch, self._hooks)
+        run.settings = self._models.settings
         return run
-
-
-def _require_price(name: str, info: ModelInfo, budgeted: bool) -> None:
-    if budgeted and info.price is None:
-        raise UsageError(
-            f"A budget cannot hold for {name}, whose price is unknown. State it in USD per million tokens: "
-            "`price: {input: 0.20, output: 0.60}` on a provider in tackroom.yaml, or "
-            "Model(..., price=Price(0.20, 0.60)) in Python."
-        )
