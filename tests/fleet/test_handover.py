@@ -54,7 +54,8 @@ def test_run_hands_over_follows_and_fetches_a_branch_that_verifies_and_merges(fl
     fork = tackroom(project, "fork", session, "--at", "1", "--json", code=0).json["session"]
     eventually(lambda: not sql(fleet.url, "SELECT 1 FROM wakes"), "the wakes being passed on")
     assert status_of(project, fork) == "ready"
-    assert tackroom(project, "resume", fork, "--json", code=0).json["changed_files"] == ["a.txt", "commits"]
+    resumed = tackroom(project, "resume", fork, "--effort", "high", "--json", code=0).json
+    assert (resumed["changed_files"], resumed["effort"]) == (["a.txt", "commits"], "high")
 
 
 def test_keys_come_from_the_worker_and_what_it_lacks_is_said(fleet, tmp_path):
