@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tackroom.core.hooks import Veto as Veto
     from tackroom.core.model import Model as Model
     from tackroom.core.model import Price as Price
+    from tackroom.core.settings import ModelSettings as ModelSettings
     from tackroom.core.tool import OutcomeUnknown as OutcomeUnknown
     from tackroom.harness.base import Harness as Harness
     from tackroom.sessions.api.agent import Agent as Agent
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from tackroom.sessions.api.stream import CallEnded as CallEnded
     from tackroom.sessions.api.stream import CallStarted as CallStarted
     from tackroom.sessions.api.stream import Ended as Ended
+    from tackroom.sessions.api.stream import ReasoningDelta as ReasoningDelta
     from tackroom.sessions.api.stream import TextDelta as TextDelta
     from tackroom.sessions.api.stream import TextRetracted as TextRetracted
     from tackroom.sessions.api.stream import Waiting as Waiting
@@ -54,6 +56,7 @@ _HOMES = {
     "core.evidence": ("Evidence",),
     "core.hooks": ("HookEvent", "Veto"),
     "core.model": ("Model", "Price"),
+    "core.settings": ("ModelSettings",),
     "core.tool": ("OutcomeUnknown",),
     "harness.base": ("Harness",),
     "sessions.api.agent": ("Agent",),
@@ -64,7 +67,15 @@ _HOMES = {
     "sessions.api.hooks": ("Hook",),
     "sessions.api.permissions": ("Permissions",),
     "sessions.api.sandbox": ("Completed", "Sandbox"),
-    "sessions.api.stream": ("CallEnded", "CallStarted", "Ended", "TextDelta", "TextRetracted", "Waiting"),
+    "sessions.api.stream": (
+        "CallEnded",
+        "CallStarted",
+        "Ended",
+        "ReasoningDelta",
+        "TextDelta",
+        "TextRetracted",
+        "Waiting",
+    ),
     "sessions.api.workflow": ("Workflow", "workflow"),
     "sessions.result": ("Pending", "Result"),
     "workflows.engine": ("StepFailed",),

@@ -8,10 +8,10 @@ from tackroom.core.attempts import attempt_session
 from tackroom.core.children import Totals
 from tackroom.core.errors import AlreadyAnswered
 from tackroom.core.messages import AssistantMessage, ToolMessage, UserMessage, own_words
-from tackroom.core.model import Usage
+from tackroom.core.model import CACHE_LIFETIME, Usage
 from tackroom.journal import events as e
 from tackroom.journal import guest, rewriting
-from tackroom.journal.state import MOVES, Call, Denial, PastCall, Phase, State, Turn
+from tackroom.journal.state import CACHEABLE_KEPT, MOVES, Call, Denial, PastCall, Phase, State, Turn
 
 WARN_AT_REPEATS = 3
 # Time counts while a driver works. These events come after a wait, or from a person at any time.
@@ -44,6 +44,7 @@ def begin(session: str, entry: e.Entry) -> State:
     state = State(session, started, entry.at, config, prompt, config.model, config.limits, entry.at, prompt)
     state.messages.extend(started.history)
     state.snapshot, state.purses = state.origin, started.purses
+    state.effort = started.effort
     return state
 
 
@@ -116,14 +117,13 @@ def apply(state: State, entry: e.Entry) -> None:
             state.turn.revisions += event.topic == "rejected"
             state.inbox.append(UserMessage(event.text, "harness"))
         case e.RequestStarted():
-            if state.last_model not in (None, event.model):
-                rewriting.unseal(state)
-            state.request, state.requested_at, state.last_model = event, entry.at, event.model
+            _request_started(state, event, entry.at)
         case e.RequestFailed():
             _settle(state, event.cost, event.usage or Usage(estimated=bool(event.cost)))
             state.fallback = event.fallback or state.fallback
         case e.Replied():
             _replied(state, event)
+            state.replied_at = entry.at
         case e.Cleared():
             rewriting.clear(state, event)
         case e.Summarised():
@@ -251,6 +251,7 @@ def _wake(state: State) -> None:
 
 def _resumed(state: State, event: e.Resumed) -> None:
     _lose_request(state)
+    state.effort = event.effort or state.effort_under(event.config or state.config)
     if event.config:
         if event.config.contract != state.config.contract:
             state.checked = state.judged = None
@@ -300,10 +301,24 @@ def _forked(state: State, event: e.Forked, at: float) -> None:
     """A fork has the history and the files. What was spent, approved or delivered stays the other session's."""
     state.forked, state.created, state.model = event, at, event.model
     state.config, state.limits, state.taken = event.config, event.limits, event.taken
+    state.effort = event.effort
     state.status, state.stopped, state.halt, state.fallback = "ready", None, None, None
     state.totals, state.turn, state.children = Totals(), Turn(), {}
     state.standing, state.network.passes, state.purses = {}, {}, ()
     state.checked = state.last_checked = state.judged = state.seal = None
+
+
+def _request_started(state: State, event: e.RequestStarted, at: float) -> None:
+    if state.last_model not in (None, event.model):
+        rewriting.unseal(state)
+    # Whatever rewrites the history also forgets what was measured.
+    follows_on = state.measured is not None and at - state.replied_at < CACHE_LIFETIME
+    if not follows_on or event.settings is not None or event.purpose != "reply":
+        state.cacheable = ()
+    state.request = event
+    state.requested_at = at
+    state.last_model = event.model
+    state.last_settings = state.settings_of(event)
 
 
 def _settle(state: State, cost: float | None, usage: Usage) -> None:
@@ -331,6 +346,7 @@ def _replied(state: State, event: e.Replied) -> None:
         return
 
     state.checked, state.measured = None, (event.usage, len(state.messages))
+    state.cacheable = (*state.cacheable, event.usage)[-CACHEABLE_KEPT:]
     message = AssistantMessage(event.parts)
     calls = message.calls
     state.messages.append(message)
@@ -341,6 +357,8 @@ def _replied(state: State, event: e.Replied) -> None:
         state.calls[call.id] = Call(call.id, call.name, call.arguments, complete)
     if event.stop == "refusal":
         state.refusal = message.text
+        if event.stop_detail:
+            state.refusal = f"{message.text} The provider says: {event.stop_detail}".lstrip()
         state.owed.append("refused")
     elif calls:
         return

@@ -9,12 +9,13 @@ from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
 from tackroom.contract.answer import AnswerContract
-from tackroom.core.config import AgentConfig, Limits, attempt_config
+from tackroom.core.config import AgentConfig, Limits
+from tackroom.core.effort import ChosenEffort
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.harness import Harness
 from tackroom.core.hooks import Hook, HookConfig
-from tackroom.core.model import Model, ModelBackend, ModelInfo, Prompt
+from tackroom.core.model import Model, ModelBackend, Prompt
 from tackroom.core.sizes import prompt_bytes
 from tackroom.core.tool import Tool
 from tackroom.core.workspace import Base, Snapshot, Workspace
@@ -26,14 +27,13 @@ from tackroom.journal.log import Journal, Listener, Redact
 from tackroom.journal.state import State
 from tackroom.journal.store import Store
 from tackroom.loop.next_step import next_step
-from tackroom.models import open_model
 from tackroom.sessions.capabilities import Ground, open_capabilities
+from tackroom.sessions.session_models import SessionModels
 from tackroom.steps.metering import SMALLEST_OUTPUT
 from tackroom.steps.plan import Picker
 from tackroom.steps.run import Run
 
 if TYPE_CHECKING:
-    from tackroom.models.wire.relay import Relay
     from tackroom.runtime.project import Project
     from tackroom.sessions.enclosure import Enclosure
     from tackroom.steps.network import SessionGate
@@ -81,10 +81,15 @@ class Recipe:
     away: bool = False
     # Asked once the journal says that the session runs, so that a right which was taken just before is not missed.
     objection: Callable[[], Coroutine[Any, Any, Halted | None]] | None = None
+    # What a person chose in place of the agent's own: before the session began, or for the session above it.
+    effort: ChosenEffort | None = None
 
     @property
     def owner(self) -> tuple[str, str]:
         return str(self.project.root) if self.project else "", self.config.name
+
+    def model_called(self, name: str) -> Model | ModelBackend:
+        return self.models.get(name, Model(name))
 
 
 def _unheard(note: str) -> None: ...
@@ -121,10 +126,9 @@ class Assembly(AsyncExitStack):
         # That a file, a skill or a tool is left out must be heard of, also by a program with no terminal.
         self._tell = logging.getLogger("tackroom").warning if watch.on_note is _unheard else watch.on_note
         self.harness: Harness = Bare()
-        self.models: dict[str, ModelBackend] = {}
+        self._models = SessionModels(recipe, self, progress=watch.progress)
         self.enclosure: Enclosure | None = None
         self._gate: SessionGate | None = None
-        self._relay: Relay | None = None
         self._journal: Journal | None = None
         self._early_events: list[Event] = []
         self._hooks: Sequence[tuple[HookConfig, Hook]] = ()
@@ -165,50 +169,10 @@ class Assembly(AsyncExitStack):
 
             self._hooks = await open_hooks(config, recipe.hooks, self.workspace, base.snapshot if base else None, self)
 
-    def open_models(self, first: str, limits: Limits, *, under_a_budget: bool = False) -> None:
-        recipe, budgeted = self._recipe, limits.budget is not None or under_a_budget
-        if recipe.config.attempts:
-            self._open_for_attempts(budgeted)
-        elif recipe.config.guest:
-            self._relay = self._open_relay(first, recipe, recipe.config, budgeted)
-        else:
-            for name in filter(None, dict.fromkeys((first, *recipe.config.fallback))):
-                self.models[name] = self._open_model(name, recipe, budgeted)
-        # A subagent's missing key or price is found before any spend, too.
-        for member, config in recipe.config.team.items():
-            for name in filter(None, (config.model, *config.fallback)):
-                if config.guest:
-                    self._open_relay(name, recipe.team.get(member, recipe), config, budgeted)
-                else:
-                    self._open_model(name, recipe.team.get(member, recipe), budgeted)
-
-    def _open_for_attempts(self, budgeted: bool) -> None:
-        """So that one attempt's missing key or price is found before another spends."""
-        recipe = self._recipe
-        for attempt in recipe.config.attempts:
-            if attempt.guest:
-                self._open_relay(attempt.model, recipe, attempt_config(recipe.config, attempt), budgeted)
-                continue
-            for name in (attempt.model, *recipe.config.fallback):
-                if name not in self.models:
-                    self.models[name] = self._open_model(name, recipe, budgeted)
-
-    def _open_model(self, name: str, recipe: Recipe, budgeted: bool) -> ModelBackend:
-        given = recipe.models.get(name, Model(name))
-        if isinstance(given, Model):
-            progress, keys = self._watch.progress, self._recipe.variables
-            given = open_model(given, recipe.config.providers, os.environ, progress=progress, keys=keys)
-            self.push_async_callback(given.close)
-        _require_price(name, given.info, budgeted)
-        return given
-
-    def _open_relay(self, name: str, recipe: Recipe, config: AgentConfig, budgeted: bool) -> "Relay | None":
-        from tackroom.sessions.guests import open_relay
-
-        if relay := open_relay(config, recipe.models.get(name, Model(name)), self._recipe.variables):
-            self.push_async_callback(relay.close)
-            _require_price(name, relay.info, budgeted)
-        return relay
+    def open_models(
+        self, first: str, limits: Limits, effort: ChosenEffort | None, *, under_a_budget: bool = False
+    ) -> None:
+        self._models.open(first, effort, budgeted=limits.budget is not None or under_a_budget)
 
     async def picker(self, run: Run) -> Picker:
         """Who picks the steps: code, a guest, the model, or the rules for several attempts."""
@@ -223,7 +187,7 @@ class Assembly(AsyncExitStack):
         if run.state.config.guest and self.enclosure:
             from tackroom.sessions.guests import host_guest
 
-            return await host_guest(run, self.enclosure, self._relay, self)
+            return await host_guest(run, self.enclosure, self._models.relay, self)
         return next_step
 
     async def create_workspace(self, session: str, *, dirty: bool) -> Base | None:
@@ -251,7 +215,7 @@ class Assembly(AsyncExitStack):
     async def prompt(self) -> Prompt:
         prompt = await self.harness.prompt(self.workspace.sandbox if self.workspace else None)
         size = prompt_bytes(prompt)
-        for name, model in self.models.items():
+        for name, model in self._models.backends.items():
             window = model.info.context_window
             if window and size // _BYTES_PER_TOKEN + SMALLEST_OUTPUT > window:
                 instructions = len(prompt.instructions.encode(errors="replace"))
@@ -273,13 +237,7 @@ class Assembly(AsyncExitStack):
             self._gate.journal = journal
         fetch = self.enclosure.fetch if self.enclosure else None
         harness, workspace = self.harness, self.workspace
-        return Run(journal, harness, self.models, workspace, contract, watch.on_text, watch.attend, fetch, self._hooks)
-
-
-def _require_price(name: str, info: ModelInfo, budgeted: bool) -> None:
-    if budgeted and info.price is None:
-        raise UsageError(
-            f"A budget cannot hold for {name}, whose price is unknown. State it in USD per million tokens: "
-            "`price: {input: 0.20, output: 0.60}` on a provider in tackroom.yaml, or "
-            "Model(..., price=Price(0.20, 0.60)) in Python."
-        )
+        models = self._models.backends
+        run = Run(journal, harness, models, workspace, contract, watch.on_text, watch.attend, fetch, self._hooks)
+        run.settings = self._models.settings
+        return run

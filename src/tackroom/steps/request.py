@@ -1,7 +1,6 @@
 """The only way to a model: reserve, ask, settle. Every attempt is journalled and metered by itself."""
 
 import asyncio
-import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,14 +9,13 @@ from tackroom.core.errors import ModelError
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import Message
 from tackroom.core.model import ModelInfo, ModelRequest, Prompt, Purpose, Reply
+from tackroom.core.settings import DEFAULT_SETTINGS
 from tackroom.journal.events import Event, Halted, RequestFailed, RequestStarted
 from tackroom.journal.ledger import OverBudget
 from tackroom.steps.metering import PromptSize, prompt_size, reserve, unmeasured
+from tackroom.steps.retrying import Retries, wait_to_retry
 from tackroom.steps.run import Run
 
-RETRIES = 4
-FIRST_BACKOFF = 0.5
-LONGEST_WAIT = 300.0
 _SMALL_CAP = 1024
 
 # The events that record a reply and its cost.
@@ -40,14 +38,13 @@ class Aside:
 
 
 async def request(run: Run, settle: Settle, aside: Aside | None = None) -> bool:
-    """False: the budget does not hold it, and the session is halted."""
-    state, journal = run.state, run.journal
-    failures = 0
+    """False: the budget does not hold it, and the session is halted; or this process is leaving."""
+    journal = run.journal
+    retries = _retries_for(run)
     while started := await start_request(run, lambda: _shape(run, aside), "summary" if aside else "reply"):
-        backend, wait = run.models[started.model], None
-        prompt, messages = (aside.prompt, aside.messages) if aside else (state.prompt, state.messages)
-        asked = ModelRequest(prompt, messages, started.max_output, state.id, state.steps + 1, started.purpose)
-        asked = asked if aside else replace(asked, on_thought=run.on_thought)
+        backend = run.models[started.model]
+        asked = _model_request(run, started, aside)
+        wait = None
         with in_flight(run):
             try:
                 await journal.store.sync()
@@ -58,17 +55,24 @@ async def request(run: Run, settle: Settle, aside: Aside | None = None) -> bool:
                 failed = failure_of(error, started)
                 if error.fault == "overflow":
                     await _overflowed(run, started, failed, aside)
-                elif (wait := _backoff(error, failures)) is not None:
+                elif (wait := retries.delay_after(error)) is not None:
                     await journal.append(replace(failed, retry_in=wait))
-                    failures += 1
                 elif fallback := _next_model(run, started.model):
                     await journal.append(replace(failed, fallback=fallback))
-                    failures = 0
+                    retries = _retries_for(run)
                 else:
                     await journal.append(failed)
                     raise
-        await asyncio.sleep(wait or 0)
+        if not await wait_to_retry(wait or 0, run.leaving):
+            break
     return False
+
+
+def _model_request(run: Run, started: RequestStarted, aside: Aside | None) -> ModelRequest:
+    asked = run.state.model_request(started)
+    if aside:
+        return replace(asked, prompt=aside.prompt, messages=aside.messages)
+    return replace(asked, on_thought=run.on_thought)
 
 
 @contextmanager
@@ -131,7 +135,11 @@ async def start_request(run: Run, shape: Callable[[], Shape], purpose: Purpose =
         if plan is None:
             await journal.append(Halted("budget"))
             return None
-        started = RequestStarted(model, *plan, purpose, info.in_dialect)
+        with_schema = purpose == "reply" and state.config.contract.output is not None and not state.config.guest
+        started = RequestStarted(model, *plan, purpose, info.in_dialect, with_schema=with_schema)
+        settings = run.settings.get(model, DEFAULT_SETTINGS)
+        if settings != state.last_settings:
+            started = replace(started, settings=settings)
         try:
             # A message that came meanwhile would make the request larger than what was reserved for.
             if await journal.append(started, only_after=seen):
@@ -141,12 +149,8 @@ async def start_request(run: Run, shape: Callable[[], Shape], purpose: Purpose =
             await asyncio.sleep(0)
 
 
-def _backoff(error: ModelError, failures: int) -> float | None:
-    if not error.retryable or failures >= RETRIES or (error.retry_after or 0) > LONGEST_WAIT:
-        return None
-    if error.retry_after is not None:
-        return error.retry_after
-    return round(FIRST_BACKOFF * float(2**failures) * random.uniform(0.75, 1.0), 2)
+def _retries_for(run: Run) -> Retries:
+    return Retries(has_fallback=_next_model(run, run.model) is not None)
 
 
 def _next_model(run: Run, failed: str) -> str | None:

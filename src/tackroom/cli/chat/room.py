@@ -45,6 +45,7 @@ class Room:
             view.timeline.note,
             self._attend,
             on_child=view.timeline.on_child,
+            on_thought=view.on_thought,
             keeps_files=True,
         )
         self.job: asyncio.Task[None] | None = None
@@ -237,6 +238,7 @@ class Room:
         state, model = self.line.state, self.line.model
         facts = ["NO SANDBOX"] if self.line.config.sandbox == NO_SANDBOX else []
         facts.append("scripted model" if model.startswith("scripted:") else model)
+        facts += [f"effort {self.line.effort}"] if self.line.effort else []
         facts += [format_usd(state.tree_totals.usd), f"session {state.id}"] if state else []
         facts += [f"attached: {', '.join(file.name for file in self.files)}"] if self.files else []
         return one_line(" · ".join([*facts, "/help"]), max(self.view.printer.console.width - 1, 10))

@@ -112,8 +112,10 @@ def _step(session: str, step: StepStory) -> Row:
     usage, cost = step.reply.usage, step.reply.cost
     facts = [
         f"{usage.input_tokens:,} in, {usage.output_tokens:,} out",
+        f"effort {step.effort}" if step.effort else "",
         "" if cost is None else format_usd(cost),
         {"length": "cut off", "refusal": "the model refused"}.get(step.reply.stop, ""),
+        step.reply.stop_detail,
     ]
     anchor, aside = step_anchor(session, step.number), " · ".join(filter(None, facts))
     return Row(anchor, "step", f"Step {step.number:,}", _clock(step.at), aside, step.text.strip())
