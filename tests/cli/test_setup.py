@@ -120,11 +120,10 @@ def test_policy_diff_says_what_is_newly_granted(project):
     assert "is not a commit" in tackroom(project, "policy", "diff", "nope", code=2).err
 
 
-def test_doctor_tries_each_part_and_makes_a_request_only_when_asked(project):
+def test_doctor_tries_each_part_and_makes_no_request_unasked(project):
     with StrictServer([say("OK")]) as server:
         env = server.environ("anthropic")
         assert tackroom(project, "doctor", "--json", env=env, code=0).json["ok"] and server.requests == []
-        assert "answered" in tackroom(project, "doctor", "--model", env["TACKROOM_MODEL"], env=env, code=0).out
     assert "problem" in tackroom(project, "doctor", env={"TACKROOM_BWRAP": "/nope"}, code=1).out
 
 

@@ -159,7 +159,10 @@ def _settle_pins(project: "Project", manifest: "Manifest", printer: Printer, *, 
 
 
 def doctor(
-    model: Annotated[str | None, typer.Option(metavar="PROVIDER:NAME", help="Send it one real request.")] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="PROVIDER:NAME", help="Try a tool call, a second turn and the cache, with real requests."),
+    ] = None,
     repo: o.Repo = None,
     manifest: o.ManifestFile = None,
     agent: o.AgentName = None,

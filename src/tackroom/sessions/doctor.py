@@ -9,8 +9,7 @@ from pathlib import Path
 from tackroom.core import VERSION
 from tackroom.core.backend import Finding
 from tackroom.core.errors import TackroomError
-from tackroom.core.messages import UserMessage
-from tackroom.core.model import Model, ModelRequest, Prompt, Provider
+from tackroom.core.model import Model
 from tackroom.models import open_model
 from tackroom.runtime.backends import backend_named
 from tackroom.runtime.egress.bundle import company_certificates
@@ -19,12 +18,14 @@ from tackroom.runtime.limits import amount
 from tackroom.runtime.project import find_project
 from tackroom.sessions.configure import Flags, configure, declared, find_manifest
 from tackroom.sessions.lint import doubts
+from tackroom.sessions.model_check import check_model
 from tackroom.sessions.model_names import NoModel
+from tackroom.sessions.model_settings import effective_settings
 from tackroom.sessions.opening import database_url, open_store
 
 
 async def diagnose(home: Path, folder: Path, flags: Flags) -> list[Finding]:
-    """With `flags.model`, that model is sent one short request. Otherwise only connectors reach out."""
+    """With `flags.model`, that model is sent two or three requests. Otherwise only connectors reach out."""
 
     async def store() -> str:
         open_store(home, url := database_url()).close()
@@ -45,19 +46,15 @@ async def diagnose(home: Path, folder: Path, flags: Flags) -> list[Finding]:
         company_certificates()
         return " ".join(["The manifest is trusted, and each secret can be read.", *doubts(config)])
 
-    async def model() -> str:
-        try:
-            config = configure(home, find_project(folder), flags, lambda _: None)
-        except NoModel:
-            return "none is chosen, so `run` will need --model"
-        return await _try_model(config.model, config.providers, ask=flags.model is not None)
-
     findings = [Finding("tackroom", True, f"{VERSION} on Python {platform.python_version()}")]
     findings += [await _attempt("store", store), *await backend_named(_sandbox(folder, flags)).diagnose()]
-    for name, check in (("project", project), ("manifest", manifest), ("grants", grants), ("model", model)):
+    for name, check in (("project", project), ("manifest", manifest), ("grants", grants)):
         findings.append(await _attempt(name, check))
         if not findings[-1].ok:
             return findings
+    findings += await _model(home, folder, flags)
+    if not all(finding.ok for finding in findings if finding.name.startswith("model")):
+        return findings
     return findings + _own_limits(folder, flags) + await _connectors(home, folder, flags)
 
 
@@ -106,14 +103,21 @@ async def _attempt(name: str, check: Callable[[], Awaitable[str]]) -> Finding:
         return Finding(name, False, str(error))
 
 
-async def _try_model(name: str, providers: dict[str, Provider], *, ask: bool) -> str:
-    backend = open_model(Model(name), providers, os.environ, progress=True)
+async def _model(home: Path, folder: Path, flags: Flags) -> list[Finding]:
+    """The model is opened with the agent's settings, as a session would open it."""
     try:
-        if not ask:
-            return f"{name} is set up. To send it one request: tackroom doctor --model {name}"
-        request = ModelRequest(Prompt(""), [UserMessage("Say OK.")], min(backend.info.max_output, 64), "doctor", 1)
-        reply = await backend.ask(request, lambda _: None)
-        price = "" if backend.info.price else ", but its price is unknown, so it cannot have a budget"
-        return f"{name} answered with {reply.usage.output_tokens} tokens{price}"
+        config = configure(home, find_project(folder), flags, lambda _: None)
+        settings = effective_settings(config, Model(config.model), None)
+        backend = open_model(Model(config.model, settings=settings), config.providers, os.environ, progress=True)
+    except NoModel:
+        return [Finding("model", True, "none is chosen, so `run` will need --model")]
+    except TackroomError as error:
+        return [Finding("model", False, str(error))]
+    try:
+        if flags.model is None:
+            return [
+                Finding("model", True, f"{config.model} is set up. To try it: tackroom doctor --model {config.model}")
+            ]
+        return await check_model(backend, settings)
     finally:
         await backend.close()

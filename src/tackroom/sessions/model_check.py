@@ -10,6 +10,7 @@ from tackroom.core.messages import AssistantMessage, Message, ToolCall, ToolMess
 from tackroom.core.model import ModelBackend, ModelInfo, ModelRequest, Prompt, Reply
 from tackroom.core.settings import ModelSettings
 from tackroom.core.tool import ToolSpec
+from tackroom.steps.retrying import REPAIRS
 
 _TOOL = ToolSpec(
     "read_meter",
@@ -21,8 +22,6 @@ _TASK = "What does the meter in the cellar show?"
 # Room for a model that reasons first.
 _CAP = 4096
 _FILLER_TOKENS = 5000
-# A backend makes at most this many repairs to one request.
-_MOST_REPAIRS = 6
 
 
 async def check_model(backend: ModelBackend, settings: ModelSettings) -> list[Finding]:
@@ -102,7 +101,7 @@ class _Trial:
             try:
                 return await self._backend.ask(request, lambda _: None)
             except ModelError as error:
-                if not error.repaired or len(self.repairs) >= _MOST_REPAIRS:
+                if not error.repaired or len(self.repairs) >= REPAIRS:
                     raise
                 self.repairs.append(str(error))
 

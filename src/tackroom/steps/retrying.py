@@ -32,10 +32,10 @@ class Retries:
         """Seconds until the next attempt. None: this model is given up on."""
         if not error.retryable:
             return None
-        if _is_repair(error) and self._repairs < REPAIRS:
+        if error.repaired and self._repairs < REPAIRS:
             self._repairs += 1
             return 0.0
-        if not _is_repair(error):
+        if not error.repaired:
             self._repairs = 0
         if not _passes_with_time(error):
             self._faults += 1
@@ -52,11 +52,6 @@ class Retries:
         if asked is None:
             return backoff
         return max(asked, min(backoff, _SLOWEST_PACE))
-
-
-def _is_repair(error: ModelError) -> bool:
-    """The backend has changed what it sends, such as by leaving out what was refused, and asks to go again at once."""
-    return error.fault == "transient" and error.retry_after == 0 and not error.billable
 
 
 def _passes_with_time(error: ModelError) -> bool:
