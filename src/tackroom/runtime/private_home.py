@@ -12,7 +12,7 @@ from pathlib import Path
 from tackroom.core.errors import StoreError
 
 # Nothing may be written in TACKROOM_HOME outside these.
-FOLDERS = ("chat", "control", "journal", "knowledge", "logins", "memory", "projects", "trust", "work")
+FOLDERS = ("chat", "control", "journal", "knowledge", "logins", "memory", "prices", "projects", "trust", "work")
 
 _OWNER_ONLY = 0o700
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO

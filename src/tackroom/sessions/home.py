@@ -1,15 +1,8 @@
 """Where state lives."""
 
 import os
-from pathlib import Path
 
-
-def tackroom_home() -> Path:
-    if chosen := os.environ.get("TACKROOM_HOME"):
-        return Path(chosen).expanduser().resolve()
-    import platformdirs
-
-    return platformdirs.user_data_path("tackroom")
+from tackroom.core.home import tackroom_home as tackroom_home
 
 
 def current_user() -> str:
