@@ -93,6 +93,9 @@ def _setting_up(see, folder):
     see("knowledge search", "handbook", "refunds")
     see("knowledge list")
     see("knowledge remove", "handbook")
+    model = {"id": "m", "match": {"equals": "m"}, "prices": {"input_mtok": 1, "output_mtok": 2}}
+    (folder / "prices.json").write_text(json.dumps([{"id": "openai", "models": [model]}]))
+    see("prices update", "--from", folder / "prices.json")
 
 
 def _one_change(see, folder, project):

@@ -67,9 +67,9 @@ def test_a_name_is_checked_without_its_key_or_its_file():
             {"AZURE_OPENAI_ENDPOINT": "https://example.com/?v=1"},
             "https://example.com/openai/v1/responses?v=1",
         ),
-        ("ollama:m", {}, "http://127.0.0.1:11434/v1/chat/completions"),
-        ("ollama:m", {"OLLAMA_HOST": "gpu.example.com"}, "http://gpu.example.com:11434/v1/chat/completions"),
-        ("ollama:m", {"OLLAMA_HOST": "gpu.example.com:80"}, "http://gpu.example.com:80/v1/chat/completions"),
+        ("ollama:m", {}, "http://127.0.0.1:11434/api/chat"),
+        ("ollama:m", {"OLLAMA_HOST": "gpu.example.com"}, "http://gpu.example.com:11434/api/chat"),
+        ("ollama:m", {"OLLAMA_HOST": "gpu.example.com:80"}, "http://gpu.example.com:80/api/chat"),
     ],
 )
 def test_a_base_url_is_taken_in_each_usual_form(name, environ, url):
@@ -87,7 +87,6 @@ def test_a_base_url_is_taken_in_each_usual_form(name, environ, url):
         ("openrouter:a/m", "OPENROUTER_BASE_URL", "OPENROUTER_API_KEY", "authorization"),
         ("deepseek:m", "DEEPSEEK_BASE_URL", "DEEPSEEK_API_KEY", "authorization"),
         ("azure:m", "AZURE_OPENAI_ENDPOINT", "AZURE_OPENAI_API_KEY", "api-key"),
-        ("ollama:m:8b", "OLLAMA_HOST", "OLLAMA_API_KEY", "authorization"),
     ],
 )
 async def test_each_preset_makes_a_request_that_the_strict_server_accepts(name, url_variable, key_variable, header):
@@ -117,7 +116,7 @@ async def test_only_openais_own_models_get_its_dialect(name, fields):
         (Model("lab:m"), ModelInfo("lab:m", 4096, 32768, Price(0.2, 0.6))),
         (Model("lab:m", max_output=9, context_window=99, price=Price(1, 2)), ModelInfo("lab:m", 9, 99, Price(1, 2))),
         (Model("bare:gpt-4o"), ModelInfo("bare:gpt-4o", 16384)),
-        (Model("openai:unheard-of", api_key="k"), ModelInfo("openai:unheard-of", 8192, in_dialect=True)),
+        (Model("openai:unheard-of", api_key="k"), ModelInfo("openai:unheard-of", 16384, 128000, None, True)),
         (Model("openai:gpt-4o", api_key="k"), ModelInfo("openai:gpt-4o", 16384, 128000, Price(2.5, 10, 1.25), True)),
         (Model("ollama:m", context_window=4096), ModelInfo("ollama:m", 1024, 4096, Price(0, 0))),
         (Model("local:tiny"), ModelInfo("local:tiny", 512, 8192, Price(0, 0))),
@@ -150,11 +149,17 @@ def test_the_choices_give_the_download_sizes():
         ("import tackroom.testing", []),
         ("open_model(Model('local:tiny'), {}, {})", []),
         ("open_model(Model('anthropic:claude-sonnet-5-5', api_key='k'), {}, {})", ["aiohttp"]),
+        ("open_model(Model('azure:prod=gpt-6.2-sol', 'http://example.com', 'k'), {}, {})", ["aiohttp"]),
+        (
+            "open_model(Model('bedrock:us.anthropic.claude-opus-5', api_key='k'), {}, {'AWS_REGION': 'us-east-1'})",
+            ["aiohttp", "botocore"],
+        ),
         ("open_model(Model('openai-chat:mine', 'http://example.com'), {}, {})", ["aiohttp"]),
     ],
 )
 def test_heavy_libraries_are_imported_only_when_needed(code, imported):
-    heavy = ["aiohttp", "anthropic", "genai_prices", "huggingface_hub", "mistralrs", "openai", "pydantic"]
+    heavy = ["aiohttp", "anthropic", "botocore", "genai_prices", "google.auth", "huggingface_hub", "mistralrs"]
+    heavy += ["openai", "pydantic"]
     program = f"""
 import sys
 from tackroom.core.model import Model

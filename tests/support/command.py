@@ -15,7 +15,7 @@ from tests.support.environment import clean_environment
 
 TACKROOM = str(Path(sys.executable).with_name("tackroom"))
 
-_GROUPS = ("changes", "policy", "connectors", "memory", "knowledge", "store")
+_GROUPS = ("changes", "policy", "connectors", "memory", "knowledge", "prices", "store")
 _READ_AT_EACH_USE = ("HOME", "TACKROOM_HOME", "TACKROOM_SERVER", "TACKROOM_TOKEN", "PYTEST_CURRENT_TEST")
 
 

@@ -21,6 +21,7 @@ from tackroom.cli import (
     memory,
     options,
     policy,
+    prices,
     prune,
     record,
     running,
@@ -55,7 +56,7 @@ app.command("eval", rich_help_panel="Many at once")(evaluate.evaluate)
 app.command("exec", rich_help_panel="Run", context_settings={"allow_interspersed_args": False})(execute.execute)
 app.add_typer(changes.app, name="changes", rich_help_panel="Review")
 app.add_typer(policy.app, name="policy", rich_help_panel="Review")
-for part in (connectors, memory, knowledge, store):
+for part in (connectors, memory, knowledge, prices, store):
     app.add_typer(part.app, name=part.__name__.rpartition(".")[2], rich_help_panel="Set up")
 
 # These touch no session and nothing that sessions remember, so they work while TACKROOM_SERVER is set.

@@ -6,6 +6,7 @@ from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.model import Model, ModelBackend, ModelRequest, Provider, WireFormat
 from tackroom.core.settings import as_settings
 from tackroom.models.local.catalog import LOCAL_MODELS
+from tackroom.models.names import served_name, stated_model
 from tackroom.models.presets import PRESETS
 
 _EXAMPLE = f"anthropic:{PRESETS['anthropic'].default_model}"
@@ -33,6 +34,16 @@ def check_model_name(name: str, providers: Mapping[str, Provider]) -> None:
         raise UsageError(f"'{name}' names no model. Write it as {provider}:{what}.")
     if provider not in ("local", "scripted") and (" " in model or not model.isprintable()):
         raise UsageError(f"The model name {name!r} holds a space or a control character. Remove it.")
+    if provider not in ("local", "scripted") and "=" in model:
+        _check_deployment(name, providers)
+
+
+def _check_deployment(name: str, providers: Mapping[str, Provider]) -> None:
+    provider = name.partition(":")[0]
+    if provider == "litellm" and provider not in providers:
+        raise UsageError(f"'{name}' says which model it serves, and litellm: has no such form. Leave out the =MODEL.")
+    if name.count("=") > 1 or not (served_name(name) and stated_model(name)):
+        raise UsageError(f"Write '{name}' as {provider}:NAME=MODEL, such as azure:prod=gpt-6.2-sol.")
 
 
 def open_model(
@@ -46,6 +57,7 @@ def open_model(
     """A backend for one session, or `UsageError`. Nothing is sent, downloaded or loaded before its first request.
 
     With `keys`, a provider's key and address come from there, and `environ` gives only the way out, such as a proxy.
+    A cloud's library looks for credentials by itself only where the variables are `os.environ` itself.
     """
     check_model_name(model.name, providers)
     provider = model.name.partition(":")[0]

@@ -1,7 +1,7 @@
 """Where a model's requests go, and with which key: a preset or a manifest's provider, joined with the environment."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import field, replace
 from urllib.parse import SplitResult, urlsplit
 
@@ -9,16 +9,25 @@ from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.hosts import is_loopback
 from tackroom.core.model import Model, ModelInfo, Provider, WireFormat
+from tackroom.models import headers
+from tackroom.models.accounts import Account, aws_account, google_account
+from tackroom.models.addresses import ollama_url, parse_address, request_url
 from tackroom.models.dialects import Dialect
-from tackroom.models.presets import KEY_HEADERS, PRESETS, Preset
-from tackroom.models.prices import FREE, Listing, look_up, output_cap
+from tackroom.models.headers import GivenHeader
+from tackroom.models.listings import info_at_preset, info_at_provider, maker_of
+from tackroom.models.names import base_name, served_name, stated_model
+from tackroom.models.presets import KEY_HEADERS, PRESETS, Preset, TransportName
+from tackroom.models.prices import FREE
 
-_PATHS = {"chat": "/chat/completions", "responses": "/responses", "anthropic": "/v1/messages"}
 _KEY_HEADERS = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}
+_ACCOUNTS: Mapping[str, Callable[..., Account]] = {"bedrock": aws_account, "vertex": google_account}
 
 # Seconds to the first token, and of silence after it. One's own hardware may take long over a prompt.
 HOSTED_DEADLINES = (600.0, 300.0)
 _SELF_HOSTED_DEADLINES = (3600.0, 900.0)
+
+# Ollama's own default on most machines is 4,096 tokens, of which an agent's prompt and tools leave little.
+_OLLAMA_WINDOW = 32_768
 
 
 @frozen
@@ -35,16 +44,28 @@ class Endpoint:
     key_source: str
     first_token_timeout: float
     idle_timeout: float
+    # The user's own headers, and those of their values that no error may quote.
+    headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    secrets: tuple[str, ...] = field(default=(), repr=False)
+    transport: TransportName = "direct"
+    account: Account | None = None
 
     @property
     def model(self) -> str:
         """The name that the server knows it by."""
-        return self.info.name.partition(":")[2]
+        return served_name(self.info.name)
 
     @property
     def base_model(self) -> str:
         """The name that its maker gave it, which says what it can do and what it costs."""
-        return self.model
+        return base_name(self.info.name)
+
+
+@frozen
+class _Key:
+    value: str | None = field(repr=False)
+    header: str | None
+    source: str
 
 
 def resolve(
@@ -55,7 +76,7 @@ def resolve(
     if name in providers:
         found = _from_provider(model, name, providers[name], environ)
     else:
-        found = _from_preset(model, replace(PRESETS[name], api=api) if api else PRESETS[name], environ)
+        found = _from_preset(model, replace(PRESETS[name], api=api or PRESETS[name].api), environ)
     return replace(found, info=replace(found.info, in_dialect=found.dialect != Dialect()))
 
 
@@ -69,40 +90,98 @@ def formats_of(name: str, providers: Mapping[str, Provider]) -> tuple[WireFormat
 
 def resolve_without_key(name: str, providers: Mapping[str, Provider], *, in_dialect: bool) -> Endpoint:
     """Enough to encode a request as it was sent, on any machine."""
-    provider = name.partition(":")[0]
-    address = None if provider in providers else PRESETS[provider].base_url or "https://unset.example.com"
-    found = resolve(Model(name, address, "unused", context_window=1, price=FREE), providers, {})
-    return found if in_dialect else replace(found, dialect=Dialect())
+    prefix = name.partition(":")[0]
+    model = Model(name, api_key="unused", context_window=1, price=FREE)
+    if prefix in providers:
+        found = resolve(model, {prefix: replace(providers[prefix], headers=())}, {})
+    else:
+        preset = replace(PRESETS[prefix], transport="direct")
+        found = _from_preset(replace(model, base_url=preset.base_url or "https://unset.example.com"), preset, {})
+    dialect = found.dialect if in_dialect else Dialect()
+    return replace(found, dialect=dialect, info=replace(found.info, in_dialect=dialect != Dialect()))
 
 
 def _from_provider(model: Model, name: str, provider: Provider, environ: Mapping[str, str]) -> Endpoint:
     url_source = "the model's base_url" if model.base_url else f"providers.{name}.base_url"
-    base = _parse(model.base_url or provider.base_url, url_source)
-    variables = (provider.key_env,) if provider.key_env else ()
-    key, variable = _key(model, variables, environ, needed=bool(variables))
-    # Pointed at a vendor's own server, a provider has to speak that vendor's dialect.
-    dialects = (
-        preset.dialect
-        for preset in PRESETS.values()
-        if preset.api == provider.api and urlsplit(preset.base_url or "").netloc == base.netloc
-    )
+    base = parse_address(model.base_url or provider.base_url, url_source)
+    given = headers.by_name([*headers.from_provider(name, provider.headers, environ), *headers.from_model(model)])
+    value, variable = _key_in(model, filter(None, [provider.key_env]), environ)
+    source = "the model's api_key" if model.api_key else variable or f"providers.{name}.key_env"
+    key = _key_beside(_Key(value, _KEY_HEADERS.get(provider.api), source), given)
+    if provider.key_env:
+        _require(key, model)
     first_token, idle = _SELF_HOSTED_DEADLINES if is_loopback(base.hostname or "") else HOSTED_DEADLINES
     return Endpoint(
-        _info(model, Listing(provider.price, provider.context_window), provider.max_output),
-        provider.api,
-        next(dialects, Dialect()),
-        _request_url(base, provider.api),
-        url_source,
-        key,
-        _KEY_HEADERS.get(provider.api),
-        "the model's api_key" if model.api_key else variable or f"providers.{name}.key_env",
-        provider.first_token_timeout or first_token,
-        provider.idle_timeout or idle,
+        info=info_at_provider(model, provider),
+        api=provider.api,
+        dialect=_dialect_of_provider(model, provider, base),
+        url=request_url(base, provider.api),
+        url_source=url_source,
+        key=key.value,
+        key_header=key.header,
+        key_source=key.source,
+        first_token_timeout=provider.first_token_timeout or first_token,
+        idle_timeout=provider.idle_timeout or idle,
+        headers=tuple((header.name, header.value) for header in given.values()),
+        secrets=headers.secrets_in(given.values()),
     )
+
+
+def _dialect_of_provider(model: Model, provider: Provider, base: SplitResult) -> Dialect:
+    """A vendor's own, if the provider is that vendor's server or says that it serves that vendor's model."""
+    for preset in PRESETS.values():
+        if preset.api == provider.api and urlsplit(preset.base_url or "").netloc == base.netloc:
+            return preset.dialect
+    maker = maker_of(model.name)
+    if stated_model(model.name) and maker and provider.api in (maker.api, *maker.also):
+        return maker.dialect
+    return Dialect()
 
 
 def _from_preset(model: Model, preset: Preset, environ: Mapping[str, str]) -> Endpoint:
+    given = headers.by_name([*headers.from_environment(preset, environ), *headers.from_model(model)])
+    key = _key_beside(_key_of_preset(model, preset, environ), given)
+    account = None
+    premium = preset.regional_premium
+    if preset.transport in _ACCOUNTS:
+        _require_claude(model.name)
+        account = _ACCOUNTS[preset.transport](model.name, environ, has_key=key.value is not None)
+        preset = replace(preset, base_url=account.base_url)
+        if account.region == "global":
+            premium = 1.0
+
     url_source = "the model's base_url" if model.base_url else preset.url_variable
+    base = _base_of_preset(model, preset, environ, url_source)
+    at_vendor = base.netloc == urlsplit(preset.base_url or "").netloc
+    if not (account or preset.self_hosted) and (at_vendor or preset.key_needed_elsewhere):
+        _require(key, model)
+
+    url = base.geturl() if account else request_url(base, preset.api)
+    if preset.transport == "ollama":
+        url = ollama_url(base)
+        model = replace(model, context_window=model.context_window or _ollama_window(environ))
+    vendors_model = at_vendor or preset.serves(stated_model(model.name) or served_name(model.name))
+    slow = preset.self_hosted or is_loopback(base.hostname or "")
+    first_token, idle = _SELF_HOSTED_DEADLINES if slow else HOSTED_DEADLINES
+    return Endpoint(
+        info=info_at_preset(model, preset, at_vendor=at_vendor, premium=premium),
+        api=preset.api,
+        dialect=preset.dialect if vendors_model else Dialect(),
+        url=url,
+        url_source=url_source,
+        key=key.value,
+        key_header=key.header,
+        key_source=key.source,
+        first_token_timeout=first_token,
+        idle_timeout=idle,
+        headers=tuple((header.name, header.value) for header in given.values()),
+        secrets=headers.secrets_in(given.values()),
+        transport=preset.transport,
+        account=account,
+    )
+
+
+def _base_of_preset(model: Model, preset: Preset, environ: Mapping[str, str], url_source: str) -> SplitResult:
     address = model.base_url or environ.get(preset.url_variable) or preset.base_url
     if not address:
         raise UsageError(f"{model.name} needs the address of its server. Set {preset.url_variable}.")
@@ -110,48 +189,41 @@ def _from_preset(model: Model, preset: Preset, environ: Mapping[str, str]) -> En
         # Ollama's own variable may be a bare host, with or without a port.
         port = "" if re.search(r":\d+(/|$)", address) else f":{urlsplit(preset.base_url or '').port}"
         address = f"http://{address.rstrip('/')}{port}"
-    base = _parse(address, url_source)
-    if not base.path.endswith(preset.url_suffix):
-        base = base._replace(path=base.path + preset.url_suffix)
-
-    at_vendor = base.netloc == urlsplit(preset.base_url or "").netloc
-    needed = not preset.self_hosted and (at_vendor or preset.key_needed_elsewhere)
-    key, variable = _key(model, preset.key_variables, environ, needed=needed)
-
-    name = model.name.partition(":")[2]
-    vendors_model = at_vendor or preset.family is None or re.match(preset.family, name) is not None
-    listing = Listing(FREE if preset.self_hosted else None, None)
-    if preset.price_list and vendors_model and not (model.price and model.context_window):
-        listing = look_up(preset.price_list, name)
-    slow = preset.self_hosted or is_loopback(base.hostname or "")
-    return Endpoint(
-        _info(model, listing, None),
-        preset.api,
-        preset.dialect if vendors_model else Dialect(),
-        _request_url(base, preset.api),
-        url_source,
-        key,
-        _KEY_HEADERS["gemini"] if preset.api == "gemini" else KEY_HEADERS.get(variable),
-        "the model's api_key" if model.api_key else variable,
-        *(_SELF_HOSTED_DEADLINES if slow else HOSTED_DEADLINES),
-    )
+    base = parse_address(address, url_source)
+    if base.path.endswith(preset.url_suffix):
+        return base
+    return base._replace(path=base.path + preset.url_suffix)
 
 
-def _info(model: Model, listing: Listing, max_output: int | None) -> ModelInfo:
-    window = model.context_window or listing.context_window
-    cap = model.max_output or max_output or output_cap(model.name.partition(":")[2], window)
-    return ModelInfo(model.name, cap, window, model.price or listing.price)
+def _require_claude(name: str) -> None:
+    """The clouds' other models have other formats. An ARN may hide any, so it gets the benefit of the doubt."""
+    if not base_name(name).startswith(("claude-", "arn:")):
+        provider = name.partition(":")[0]
+        raise UsageError(
+            f"{provider}: reaches only Claude, and {name} does not name it. "
+            f"For an alias, write {provider}:NAME=claude-sonnet-5-5. For another maker's model, use litellm:."
+        )
 
 
-def _key(
-    model: Model, variables: tuple[str, ...], environ: Mapping[str, str], *, needed: bool
-) -> tuple[str | None, str]:
+def _ollama_window(environ: Mapping[str, str]) -> int:
+    stated = environ.get("OLLAMA_CONTEXT_LENGTH", "").strip() or "0"
+    if not re.fullmatch(r"[0-9]{1,9}", stated):
+        raise UsageError(f"OLLAMA_CONTEXT_LENGTH is not a number of tokens. Write it like {_OLLAMA_WINDOW}.")
+    return int(stated) or _OLLAMA_WINDOW
+
+
+def _key_of_preset(model: Model, preset: Preset, environ: Mapping[str, str]) -> _Key:
+    value, variable = _key_in(model, preset.key_variables, environ)
+    header = _KEY_HEADERS["gemini"] if preset.api == "gemini" else KEY_HEADERS.get(variable)
+    return _Key(value, header, "the model's api_key" if model.api_key else variable)
+
+
+def _key_in(model: Model, variables: Iterable[str], environ: Mapping[str, str]) -> tuple[str | None, str]:
     """The key, and the variable that holds it or would."""
-    usual = variables[0] if variables else ""
-    variable = usual if model.api_key else next((name for name in variables if environ.get(name)), usual)
+    names = list(variables)
+    usual = names[0] if names else ""
+    variable = usual if model.api_key else next((name for name in names if environ.get(name)), usual)
     key = model.api_key or environ.get(variable) or None
-    if key is None and needed:
-        raise UsageError(f"{model.name} needs a key. Set {variable}.")
     if key is not None and not re.fullmatch(r"[!-~]+", key):
         raise UsageError(
             f"The key in {'api_key' if model.api_key else variable} holds whitespace or a character that is not "
@@ -160,24 +232,16 @@ def _key(
     return key, variable
 
 
-def _parse(address: str, source: str) -> SplitResult:
-    # The address is never quoted: a wrong one is often a key in the wrong variable, or has a password in it.
-    try:
-        url = urlsplit(address.strip())
-        usable = url.scheme in ("http", "https") and url.hostname and url.hostname.encode("idna") and url.port != 0
-    except ValueError:
-        usable = False
-    if not usable or re.search(r"\s", address.strip()):
-        raise UsageError(f"The address in {source} is not an HTTP URL. Write it like https://models.example.com/v1.")
-    if url.username is not None:
-        raise UsageError(f"The address in {source} holds a user name or password. Remove it, and set a key instead.")
-    return url._replace(path=url.path.rstrip("/"), fragment="")
+def _key_beside(key: _Key, given: Mapping[str, GivenHeader]) -> _Key:
+    """A header that takes the key's place is the key. So is a gateway's own Authorization, where there is no other."""
+    header = given.get(key.header or "authorization")
+    if key.value is None:
+        header = header or given.get("authorization")
+    if header is None or not header.value:
+        return key
+    return _Key(header.value, header.name, f"the header {header.name} in {header.source}")
 
 
-def _request_url(base: SplitResult, api: WireFormat) -> str:
-    if api == "gemini":
-        # The model and the method follow this.
-        return base._replace(path=re.sub(r"(/v1beta)?(/openai)?$", "", base.path) + "/v1beta/models/").geturl()
-    # Anthropic's base URL has no /v1, unlike the others, and it is often given with one.
-    path = base.path.removesuffix(_PATHS[api])
-    return base._replace(path=(path.removesuffix("/v1") if api == "anthropic" else path) + _PATHS[api]).geturl()
+def _require(key: _Key, model: Model) -> None:
+    if key.value is None:
+        raise UsageError(f"{model.name} needs a key. Set {key.source}.")

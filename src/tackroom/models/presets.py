@@ -1,11 +1,16 @@
 """The providers that need no manifest."""
 
+import re
 from collections.abc import Mapping
+from typing import Literal
 
 from tackroom.core.frozen import frozen
 from tackroom.core.model import WireFormat
 from tackroom.models import dialects
 from tackroom.models.dialects import Dialect
+
+# How a request reaches the server: as it is written, or in the envelope of a cloud or of Ollama's native API.
+TransportName = Literal["direct", "bedrock", "vertex", "ollama"]
 
 
 @frozen
@@ -28,6 +33,15 @@ class Preset:
     key_needed_elsewhere: bool = True  # At a base URL other than the vendor's.
     self_hosted: bool = False  # Free, with no key, and allowed to be slow.
     also: tuple[WireFormat, ...] = ()  # What else its server speaks, which a guest may use.
+    transport: TransportName = "direct"
+    header_variables: tuple[tuple[str, str], ...] = ()  # Each header, and the variable with its value.
+    headers_variable: str | None = None  # It holds more headers, as lines of "Name: value".
+    deployments: str | None = None  # Matches the names at the vendor's own server that its customers choose.
+    regional_premium: float = 1.0  # On the maker's price, outside the global region.
+
+    def serves(self, model: str) -> bool:
+        """Whether a server that stands in for the vendor's has this model from the vendor."""
+        return self.family is None or re.match(self.family, model) is not None
 
 
 GUESTS_ONLY = "only a guest speaks `api: gemini`. For the built-in harness, use gemini:NAME, or `api: chat`."
@@ -36,6 +50,7 @@ GUESTS_ONLY = "only a guest speaks `api: gemini`. For the built-in harness, use 
 KEY_HEADERS = {"ANTHROPIC_API_KEY": "x-api-key", "AZURE_OPENAI_API_KEY": "api-key"}
 
 _OPENAI_FAMILY = r"(ft:)?(gpt-\d|o\d|codex-)"
+_OPENAI_HEADERS = (("OpenAI-Organization", "OPENAI_ORG_ID"), ("OpenAI-Project", "OPENAI_PROJECT_ID"))
 
 # In the order in which a key in the environment picks a model.
 PRESETS: Mapping[str, Preset] = {
@@ -48,6 +63,8 @@ PRESETS: Mapping[str, Preset] = {
         price_list="anthropic",
         default_model="claude-sonnet-5-5",
         family="claude-",
+        header_variables=(("anthropic-workspace-id", "ANTHROPIC_WORKSPACE_ID"),),
+        headers_variable="ANTHROPIC_CUSTOM_HEADERS",
     ),
     "openai": Preset(
         "responses",
@@ -59,6 +76,8 @@ PRESETS: Mapping[str, Preset] = {
         default_model="gpt-6.2-sol",
         also=("chat",),
         family=_OPENAI_FAMILY,
+        header_variables=_OPENAI_HEADERS,
+        headers_variable="OPENAI_CUSTOM_HEADERS",
     ),
     "openai-chat": Preset(
         "chat",
@@ -68,6 +87,8 @@ PRESETS: Mapping[str, Preset] = {
         dialects.OPENAI,
         price_list="openai",
         family=_OPENAI_FAMILY,
+        header_variables=_OPENAI_HEADERS,
+        headers_variable="OPENAI_CUSTOM_HEADERS",
         key_needed_elsewhere=False,
     ),
     "gemini": Preset(
@@ -107,13 +128,46 @@ PRESETS: Mapping[str, Preset] = {
         price_list="azure",
         url_suffix="/openai/v1",
         also=("chat",),
+        header_variables=_OPENAI_HEADERS,
+        headers_variable="OPENAI_CUSTOM_HEADERS",
+    ),
+    # The clouds have no default model: credentials for one say nothing of whether its owner wants Claude from it.
+    "bedrock": Preset(
+        "anthropic",
+        "https://bedrock-runtime.REGION.amazonaws.com",
+        "ANTHROPIC_BEDROCK_BASE_URL",
+        ("AWS_BEARER_TOKEN_BEDROCK",),
+        dialects.BEDROCK,
+        price_list="aws",
+        transport="bedrock",
+        headers_variable="ANTHROPIC_CUSTOM_HEADERS",
+        deployments="arn:",
+        regional_premium=1.1,
+    ),
+    "vertex": Preset(
+        "anthropic",
+        "https://REGION-aiplatform.googleapis.com/v1",
+        "ANTHROPIC_VERTEX_BASE_URL",
+        (),
+        dialects.VERTEX,
+        transport="vertex",
+        headers_variable="ANTHROPIC_CUSTOM_HEADERS",
+        regional_premium=1.1,
     ),
     "ollama": Preset(
         "chat",
         "http://127.0.0.1:11434",
         "OLLAMA_HOST",
         ("OLLAMA_API_KEY",),
-        url_suffix="/v1",
         self_hosted=True,
+        transport="ollama",
     ),
+}
+
+# By the start of a model's plain name, the provider that makes it.
+MAKERS: Mapping[str, Preset] = {
+    "claude-": PRESETS["anthropic"],
+    _OPENAI_FAMILY: PRESETS["openai"],
+    "gemini-": PRESETS["gemini"],
+    "deepseek-": PRESETS["deepseek"],
 }

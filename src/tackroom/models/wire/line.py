@@ -11,10 +11,13 @@ import aiohttp
 from tackroom.core.errors import ModelError
 from tackroom.core.frozen import frozen
 from tackroom.core.route import proxy_for
+from tackroom.models.addresses import with_path
 from tackroom.models.endpoint import Endpoint
+from tackroom.models.headers import without_secrets
 from tackroom.models.wire import faults
 from tackroom.models.wire.reader import ReplyReader
 from tackroom.models.wire.route import trust_for
+from tackroom.models.wire.transport import Decoder, Outgoing, transport_for
 
 _CONNECT_TIMEOUT = 30.0
 # After a whole reply, its usage and the end of the body are worth a short wait, but not a failure.
@@ -40,6 +43,7 @@ class Relayed:
     query: Mapping[str, str]
     headers: Mapping[str, str]
     tap: Tap
+    streams: bool = True
 
 
 class Line:
@@ -48,24 +52,31 @@ class Line:
         self._proxy = proxy_for(endpoint.url, environ)
         self._trust = trust_for(endpoint.url, environ)
         self._headers = _headers(endpoint)
+        self._transport = transport_for(endpoint, environ)
         self._client: aiohttp.ClientSession | None = None
 
     async def exchange(self, body: bytes, reader: ReplyReader, relayed: Relayed | None = None) -> str:
         """Feed the reader, and give the reply's content type."""
-        content_type, tap = "text/event-stream", relayed.tap if relayed else None
+        request = await self._prepare(body, relayed)
+        content_type = "text/event-stream"
+        tap = relayed.tap if relayed else None
         try:
             async with (
                 asyncio.timeout(self._endpoint.first_token_timeout) as deadline,
-                self._post(body, relayed) as response,
+                self._post(request, relayed) as response,
             ):
-                refusal = None if response.status == 200 else await _start_of(response)
-                if tap:
-                    tap.head(response.status, response.headers)
-                    tap.data(refusal or b"")
-                if refusal is not None:
-                    raise faults.refused(self._endpoint, response.status, response.headers, refusal)
+                if response.status != 200:
+                    raise await self._refusal(response, tap)
                 content_type = response.content_type
-                await self._read(response, reader, deadline, tap)
+                headers: Mapping[str, str] = response.headers
+                if decoder := self._transport.decoder(content_type, request):
+                    content_type = "text/event-stream" if request.streams else "application/json"
+                    headers = {"content-type": content_type}
+                if tap:
+                    tap.head(200, headers)
+                    # This lets the guest have the headers before the first token.
+                    tap.data(b"")
+                await self._read(response, reader, deadline, tap, decoder)
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
             raise self._unreachable(error) from None
         except TimeoutError:
@@ -85,30 +96,59 @@ class Line:
         if client:
             await client.close()
 
-    def _post(self, body: bytes, relayed: Relayed | None) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+    async def _prepare(self, body: bytes, relayed: Relayed | None) -> Outgoing:
+        request = Outgoing(self._endpoint.url, self._headers, body)
+        if relayed:
+            url = with_path(request.url, relayed.suffix)
+            request = Outgoing(url, _with_guests(self._headers, relayed.headers), body, relayed.streams)
+        try:
+            async with asyncio.timeout(self._endpoint.first_token_timeout):
+                return await self._transport.prepare(request)
+        except TimeoutError:
+            raise ModelError(
+                f"{self._endpoint.info.name}: its credentials did not come in time.", "transient"
+            ) from None
+
+    async def _refusal(self, response: aiohttp.ClientResponse, tap: Tap | None) -> ModelError:
+        body = without_secrets(await _start_of(response), (*self._endpoint.secrets, *self._transport.secrets))
+        if tap:
+            tap.head(response.status, response.headers)
+            tap.data(body)
+        return self._transport.refused(response.status, response.headers, body)
+
+    def _post(self, request: Outgoing, relayed: Relayed | None) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         if self._client is None:
             self._client = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(ssl=self._trust),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT),
             )
-        path, mark, query = self._endpoint.url.partition("?")
         return self._client.post(
-            f"{path}{relayed.suffix}{mark}{query}" if relayed else self._endpoint.url,
+            request.url,
             params=relayed.query if relayed else None,
-            data=body if len(body) <= _MAX_PLAIN_BODY else io.BytesIO(body),
+            data=request.body if len(request.body) <= _MAX_PLAIN_BODY else io.BytesIO(request.body),
             # Not the session's defaults, which aiohttp also sends to a proxy.
-            headers={**self._headers, **relayed.headers} if relayed else self._headers,
+            headers=request.headers,
             proxy=self._proxy,
             allow_redirects=False,
         )
 
     async def _read(
-        self, response: aiohttp.ClientResponse, reader: ReplyReader, deadline: asyncio.Timeout, tap: Tap | None
+        self,
+        response: aiohttp.ClientResponse,
+        reader: ReplyReader,
+        deadline: asyncio.Timeout,
+        tap: Tap | None,
+        decoder: Decoder | None,
     ) -> None:
         loop = asyncio.get_running_loop()
         idle = self._endpoint.idle_timeout
         while chunk := await response.content.readany():
+            if decoder:
+                try:
+                    chunk = decoder(chunk)
+                except ValueError:
+                    raise reader.failure("sent a reply that was damaged on its way") from None
             if tap:
                 tap.data(chunk)
             if reader.feed(chunk) and reader.assembler.complete:
@@ -139,13 +179,23 @@ class Line:
 
 
 def _headers(endpoint: Endpoint) -> dict[str, str]:
-    headers = {"Content-Type": "application/json", "User-Agent": "tackroom"}
-    if endpoint.api == "anthropic":
+    """Names are in lower case, so that one in another case replaces its like."""
+    headers = {"content-type": "application/json", "user-agent": "tackroom"}
+    if endpoint.api == "anthropic" and not endpoint.dialect.version_in_body:
         headers["anthropic-version"] = endpoint.dialect.anthropic_version
-    if endpoint.key:
-        headers |= (
-            {endpoint.key_header: endpoint.key} if endpoint.key_header else {"Authorization": f"Bearer {endpoint.key}"}
-        )
+    headers |= {name.lower(): value for name, value in endpoint.headers}
+    if endpoint.key and endpoint.key_header:
+        headers[endpoint.key_header.lower()] = endpoint.key
+    elif endpoint.key:
+        headers["authorization"] = f"Bearer {endpoint.key}"
+    return headers
+
+
+def _with_guests(own: Mapping[str, str], guests: Mapping[str, str]) -> dict[str, str]:
+    """The guest's headers say how it wrote its body, so they win. Beta features add up."""
+    headers = {**own, **guests}
+    if "anthropic-beta" in own and "anthropic-beta" in guests:
+        headers["anthropic-beta"] = f"{own['anthropic-beta']},{guests['anthropic-beta']}"
     return headers
 
 

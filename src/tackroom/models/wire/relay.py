@@ -1,12 +1,16 @@
 """Forwarding a guest's request with the real key, and reading the reply as it passes."""
 
+import json
 from collections.abc import Callable, Mapping
 from urllib.parse import quote
 
 from tackroom.core.model import Model, Provider, Reply, WireFormat
+from tackroom.models.dialects import Dialect
 from tackroom.models.endpoint import formats_of, resolve
+from tackroom.models.headers import without_secrets
 from tackroom.models.wire.body import format_of
 from tackroom.models.wire.foreign import ForeignRequest
+from tackroom.models.wire.format import dump
 from tackroom.models.wire.gemini import GeminiAssembler
 from tackroom.models.wire.line import Line, Relayed, Tap
 from tackroom.models.wire.reader import ReplyReader
@@ -25,11 +29,13 @@ class Relay:
         self._endpoints = {api: resolve(model, providers, keys, api) for api in self.formats}
         self._lines = {api: Line(endpoint, environ) for api, endpoint in self._endpoints.items()}
         first = self._endpoints[self.formats[0]]
-        self.info, self.model, self._key = first.info, first.model, (first.key or "").encode()
+        self.info = first.info
+        self.model = first.model
+        self._secrets = {secret for each in self._endpoints.values() for secret in (each.key or "", *each.secrets)}
 
     def without_key(self, data: bytes) -> bytes:
-        """A refusal may quote the key. One too short to be real would garble all else."""
-        return data.replace(self._key, b"[key]") if len(self._key) >= 8 else data
+        """A refusal may quote the key, or a secret header."""
+        return without_secrets(data, self._secrets)
 
     async def forward(
         self, request: ForeignRequest, cap: int, headers: Mapping[str, str], tap: Tap, on_text: Callable[[str], None]
@@ -41,11 +47,21 @@ class Relay:
             method = "streamGenerateContent" if request.streams else "generateContent"
             suffix, query = f"{quote(endpoint.model, safe='')}:{method}", {"alt": "sse"} if request.streams else {}
         body = request.as_sent(endpoint.model, cap, endpoint.dialect.cap_field)
+        if endpoint.dialect.version_in_body:
+            passed.pop("anthropic-version", None)
+            body = _for_a_cloud(body, endpoint.dialect)
         assembler = GeminiAssembler() if request.api == "gemini" else format_of(endpoint).assembler()
         reader = ReplyReader(endpoint, assembler, on_text)
-        content_type = await self._lines[request.api].exchange(body, reader, Relayed(suffix, query, passed, tap))
+        relayed = Relayed(suffix, query, passed, tap, request.streams)
+        content_type = await self._lines[request.api].exchange(body, reader, relayed)
         return reader.finish(content_type, lambda: len(body), cap)
 
     async def close(self) -> None:
         for line in self._lines.values():
             await line.close()
+
+
+def _for_a_cloud(body: bytes, dialect: Dialect) -> bytes:
+    """The guest wrote it for Anthropic's own API."""
+    fields = {name: value for name, value in json.loads(body).items() if name not in dialect.in_address}
+    return dump(fields | {"anthropic_version": dialect.anthropic_version})

@@ -1,0 +1,27 @@
+"""The parts of a model's name, which is `PROVIDER:NAME` or, for a deployment, `PROVIDER:NAME=MODEL`."""
+
+import re
+
+# Clouds and gateways wrap Claude's name: us.anthropic.claude-x-20250929-v1:0, claude-x@20250929, anthropic/claude-x.
+_CLAUDE = re.compile(r"(?:.*[/.])?(claude-[a-z\d.-]+?)(?:-20\d{6})?(?:-v\d+)?(?:[:@].*)?")
+_UNDER_A_MAKER = re.compile(r"~?(?:openai|google|deepseek)/([^:]+)(?::.*)?")
+
+
+def served_name(name: str) -> str:
+    """NAME, which the server knows the model by."""
+    return name.partition(":")[2].partition("=")[0]
+
+
+def stated_model(name: str) -> str | None:
+    """MODEL, where a deployment says which model it serves."""
+    return name.partition("=")[2] or None
+
+
+def base_name(name: str) -> str:
+    """The plain name that the model's maker gave it."""
+    model = stated_model(name) or served_name(name)
+    if claude := _CLAUDE.fullmatch(model):
+        return claude[1].replace(".", "-")
+    if under_a_maker := _UNDER_A_MAKER.fullmatch(model):
+        return under_a_maker[1]
+    return model

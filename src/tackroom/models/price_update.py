@@ -1,0 +1,89 @@
+"""Fetching a newer price list. Only `tackroom prices update` does so, since a budget rests on it."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+import httpx2
+from genai_prices.update_prices import DEFAULT_UPDATE_URL
+
+from tackroom.core.errors import StoreError, UsageError
+from tackroom.core.hosts import is_loopback
+from tackroom.core.route import proxy_for
+from tackroom.models.addresses import parse_address
+from tackroom.models.price_data import table_of
+from tackroom.models.price_tables import Table, newest_release, save, updated_path
+from tackroom.models.wire.route import trust_for
+
+_LARGEST = 32 * 2**20
+_TIMEOUT = 30.0
+_REDIRECTS = 5
+
+
+def update_prices(source: str | None, environ: Mapping[str, str]) -> int:
+    """Store the list at a URL or in a file, and give the number of its models. Nothing is stored unless it is sound."""
+    source = source or DEFAULT_UPDATE_URL
+    content = _download(source, environ) if "://" in source else _read(Path(source))
+    table = _table_in(content)
+    try:
+        save(table, updated_path())
+    except OSError as error:
+        raise StoreError(f"Cannot write {updated_path()}: {error.strerror}. Check TACKROOM_HOME.") from None
+    return sum(map(len, table["lists"].values()))
+
+
+def _table_in(content: bytes) -> Table:
+    if len(content) > _LARGEST:
+        raise UsageError(f"A price list may have {_LARGEST // 2**20} MiB, and this is larger. Check --from.")
+    try:
+        published = json.loads(content)
+        if isinstance(published, dict):
+            published = published.get("providers")
+        table = table_of(published, newest_release())
+    except (ValueError, RecursionError):
+        raise UsageError("That is not a price list in the JSON format of genai-prices. Nothing was changed.") from None
+    if not any(table["lists"].values()):
+        raise UsageError("That list has no sound price for any provider that tackroom knows. Nothing was changed.")
+    return table
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with path.expanduser().open("rb") as file:
+            return file.read(_LARGEST + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Give --from a file or a URL.") from None
+
+
+def _download(url: str, environ: Mapping[str, str]) -> bytes:
+    # Redirects are followed by hand, since each hop must be encrypted and may have a proxy of its own.
+    for _ in range(_REDIRECTS):
+        address = parse_address(url, "--from")
+        if address.scheme != "https" and not is_loopback(address.hostname or ""):
+            raise UsageError("Anyone on the way could change prices that come over plain HTTP. Use https, or a file.")
+        client = httpx2.Client(
+            proxy=proxy_for(url, environ), verify=trust_for(url, environ), trust_env=False, timeout=_TIMEOUT
+        )
+        try:
+            with client, client.stream("GET", url.strip()) as response:
+                if response.next_request is None:
+                    return _body_of(response.raise_for_status())
+                url = str(response.next_request.url)
+        except httpx2.HTTPStatusError as error:
+            raise _unfetched(f"{address.hostname} answered HTTP {error.response.status_code}") from None
+        except httpx2.HTTPError as error:
+            raise _unfetched(f"there was no answer from {address.hostname} ({type(error).__name__})") from None
+    raise _unfetched("its address redirects too often")
+
+
+def _body_of(response: httpx2.Response) -> bytes:
+    body = bytearray()
+    for chunk in response.iter_bytes():
+        body += chunk
+        if len(body) > _LARGEST:
+            break
+    return bytes(body)
+
+
+def _unfetched(reason: str) -> UsageError:
+    return UsageError(f"Cannot fetch the price list: {reason}. Try again, or download it and give --from the file.")
