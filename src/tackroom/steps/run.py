@@ -48,6 +48,8 @@ class Run:
     windows: dict[str, int] = field(default_factory=dict)
     # By model. A guest's has none.
     settings: Mapping[str, ModelSettings] = field(default_factory=dict)
+    # By model: the size in tokens that the last compaction left.
+    compacted_to: dict[str, int] = field(default_factory=dict)
 
     @property
     def state(self) -> State:
