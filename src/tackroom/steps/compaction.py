@@ -15,13 +15,20 @@ from tackroom.steps.run import Run
 TRIES_WITHOUT_HEADWAY = 3
 _USUAL_WINDOW = 32_000
 _PATHS_NAMED = 200
+# Shares of a model's input limit: where compaction starts, since a prompt's size is only an estimate until it is sent;
+# the most that may be beyond compaction's reach for it to be worth a try; and the growth that is worth another try.
+_START = 0.9
+_MOST_THAT_STAYS = 0.5
+_GROWTH = 0.25
 
 
 async def make_room(run: Run, refusal: str = "") -> bool:
     """False: the session is halted. `refusal` is what the provider said of the last request, if it was too long."""
     state, window = run.state, run.window
-    if window is None or (not refusal and prompt_size(state, run.model).likely <= _limit(run, window)):
+    if window is None:
         return True
+    if not refusal and prompt_size(state, run.model).likely <= _limit(run, window):
+        return await _keep_under_input_limit(run)
     if not await compact(run):
         return False
     if prompt_size(state, run.model).likely <= window - SMALLEST_OUTPUT:
@@ -33,6 +40,20 @@ async def make_room(run: Run, refusal: str = "") -> bool:
     )
     await run.journal.append(Halted("context", f"{refusal} {sizes}".strip()))
     return False
+
+
+async def _keep_under_input_limit(run: Run) -> bool:
+    """The prompt fits the window, so where it cannot be got under this limit, the session goes on all the same.
+
+    Past a price threshold it then costs more. Past a limit of the model's own, the provider's refusal forces the issue.
+    """
+    limit = run.models[run.model].info.input_limit
+    if limit is None:
+        return True
+    start = max(limit * _START, run.compacted_to.get(run.model, 0) + limit * _GROWTH)
+    if prompt_size(run.state, run.model).likely <= start or _input_goal(run) is None:
+        return True
+    return await compact(run)
 
 
 async def compact(run: Run, *, wholly: bool = False) -> bool:
@@ -48,6 +69,7 @@ async def compact(run: Run, *, wholly: bool = False) -> bool:
                 return False
         after = _bulk(run)
         misses += after[0] >= before[0] and after[1] >= before[1]
+    run.compacted_to[run.model] = prompt_size(state, run.model).likely
     return True
 
 
@@ -61,13 +83,29 @@ def _limit(run: Run, window: int) -> int:
     return window - min(max(run.models[run.model].info.max_output, window // 10), window // 4)
 
 
+def _input_goal(run: Run) -> int | None:
+    """The size to stay under for the model's input limit. None if there is no limit, or no getting well under it."""
+    limit = run.models[run.model].info.input_limit
+    if limit is None:
+        return None
+    own = [m for m in run.state.messages if isinstance(m, UserMessage) and m.source == "user"]
+    stays = unmeasured(run.state.prompt, own).uncounted_bytes / _density(run)
+    return int(limit * _START) if stays <= limit * _MOST_THAT_STAYS else None
+
+
+def _density(run: Run) -> float:
+    """Bytes to a token. Where the provider has counted more tokens than were expected, there are fewer."""
+    expected = unmeasured(run.state.prompt, run.state.messages).likely
+    return min(expected / prompt_size(run.state, run.model).likely, 1) * BYTES_PER_TOKEN
+
+
 def _room(run: Run) -> int:
-    """In bytes, for the messages. Where the provider has counted more tokens than were expected, there is less."""
+    """In bytes, for the messages."""
     state = run.state
     expected = unmeasured(state.prompt, state.messages).likely
-    density = min(expected / prompt_size(state, run.model).likely, 1) * BYTES_PER_TOKEN
     limit = _limit(run, run.window or max(expected * 2, _USUAL_WINDOW))
-    return max(int(limit * density) - unmeasured(state.prompt, ()).uncounted_bytes, 1000)
+    limit = min(limit, _input_goal(run) or limit)
+    return max(int(limit * _density(run)) - unmeasured(state.prompt, ()).uncounted_bytes, 1000)
 
 
 def _summary_cap(run: Run) -> int:
