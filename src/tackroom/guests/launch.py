@@ -11,6 +11,7 @@ from tackroom.core.guest import PROGRAMS, GuestConfig
 from tackroom.core.model import ModelInfo, WireFormat
 from tackroom.core.sandbox import SandboxHandle
 from tackroom.guests.gateway import PLACEHOLDER_KEY
+from tackroom.models.names import served_name
 from tackroom.models.presets import PRESETS
 
 # Some guests must be told a window, though the model's is unknown.
@@ -64,7 +65,7 @@ class Launch:
             "provider": login.provider if (login := self.guest.granted_login) else "tackroom",
             "gateway": self.address,
             "key": PLACEHOLDER_KEY,
-            "model": self.model.name.partition(":")[2].partition("#")[0],
+            "model": served_name(self.model.name).partition("#")[0],
             "window": str(self.model.context_window or _ASSUMED_WINDOW),
             "max_output": str(self.model.max_output),
         }
@@ -98,8 +99,9 @@ class Launch:
             variables |= dict.fromkeys(filter(None, secrets), PLACEHOLDER_KEY)
         elif self.formats and not self.guest.preset and not PRESETS[provider].url_suffix:
             preset = PRESETS[provider]
-            variables[preset.url_variable] = self.address + _VARIABLES[preset.api][1]
-            variables[preset.key_variables[0]] = PLACEHOLDER_KEY
+            if preset.transport == "direct":
+                variables[preset.url_variable] = self.address + _VARIABLES[preset.api][1]
+                variables[preset.key_variables[0]] = PLACEHOLDER_KEY
         return variables
 
 
