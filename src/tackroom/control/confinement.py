@@ -8,6 +8,7 @@ from tackroom.contract.schemas import slow_part_of
 from tackroom.core.config import NO_SANDBOX, AgentConfig
 from tackroom.core.errors import UsageError
 from tackroom.models import LOCAL_MODELS, PRESETS
+from tackroom.models.names import stated_model
 from tackroom.sessions.connectors.grants import own_config
 from tackroom.sessions.model_names import path_in
 from tackroom.sessions.trust import is_tracked_ground
@@ -58,5 +59,7 @@ def _reaches_into_the_server(agent: AgentConfig, root: Path) -> Iterator[tuple[s
 
 def with_chosen_model(config: AgentConfig, model: str, root: Path) -> AgentConfig:
     """A model that the caller chose is held to what the manifest's own are."""
+    if stated_model(model) and not model.startswith("scripted:") and model not in (config.model, *config.fallback):
+        raise not_servable(f"a caller's word for what {model} costs", "Name that model in the manifest.")
     require_confined(config := replace(config, model=model), root)
     return replace(config, model=f"scripted:{path_in(model, root)}") if model.startswith("scripted:") else config

@@ -111,7 +111,9 @@ class Organisation:
         return replace(config, policy=replace(config.policy, above=self.policy))
 
     def allows_model(self, name: str) -> bool:
-        return any(fnmatchcase(name, pattern) for pattern in self.keys.models)
+        """In `PROVIDER:NAME=MODEL`, NAME decides what runs, so MODEL counts only for a pattern that has both."""
+        served = name.partition("=")[0]
+        return any(fnmatchcase(name if "=" in pattern else served, pattern) for pattern in self.keys.models)
 
     def allows_address(self, url: str) -> bool:
         """For what the server itself calls on a manifest's word, where nobody can be asked."""

@@ -33,6 +33,7 @@ def grants_of(manifest: Manifest, root: Path, sandbox: str | None = None) -> lis
         reaches = [f"read {path}" for path in paths if path and not is_tracked_ground(path, root)]
         config = manifest.config(name)
         reaches += _runtime_reach(config, sandbox) + _extra_body_reach(config)
+        reaches += _deployment_reach(config)
         grants += [f"agent {name}: {reach}" for reach in reaches]
     return grants
 
@@ -53,6 +54,15 @@ def _extra_body_reach(config: AgentConfig) -> list[str]:
         for name, value in agent.settings.extra_body.items()
     ]
     return list(dict.fromkeys(reaches))
+
+
+def _deployment_reach(config: AgentConfig) -> list[str]:
+    """A budget holds at the price of the model that a deployment is said to serve."""
+    judges = [config.team[config.contract.rubric.judge]] if config.contract.rubric else []
+    models = [model for agent in (config, *judges) for model in (agent.model, *agent.fallback)]
+    models += [attempt.model for attempt in config.attempts]
+    named = [model.partition("=") for model in dict.fromkeys(models) if not model.startswith(("scripted:", "local:"))]
+    return [f"count the cost of {deployment} at the price of {model}" for deployment, _, model in named if model]
 
 
 def _runtime_reach(config: AgentConfig, chosen: str | None) -> list[str]:
