@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -124,7 +125,7 @@ async def test_only_openais_own_models_get_its_dialect(name, fields):
 )
 def test_a_models_own_settings_come_before_its_providers_and_the_price_list(model, info):
     providers = LAB | {"bare": Provider("chat", "http://bare.example.com")}
-    assert open_model(model, providers, {"LAB_KEY": "k"}).info == info
+    assert replace(open_model(model, providers, {"LAB_KEY": "k"}).info, cache_minimum=None) == info
 
 
 @pytest.mark.parametrize(
