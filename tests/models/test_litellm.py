@@ -149,3 +149,16 @@ def test_price_and_window_come_from_the_list_that_litellm_ships():
     assert source["source"] == "local" and source["is_env_forced"]
     with pytest.raises(UsageError, match="Did you mean 'mistral'"):
         info("mistrel/large")
+
+
+async def test_settings_and_headers_arrive_and_extra_body_sets_none_of_litellms_own_options():
+    settings = {"temperature": 0.5, "extra_body": {"user": "ann"}}
+    with StrictServer([say("Hi")]) as server:
+        async with Talk(through(server, "chat", settings=settings, headers={"X-Team": "search"})) as talk:
+            await talk.ask()
+        elsewhere = {"extra_body": {"api_base": "http://127.0.0.1:1"}}
+        async with Talk(through(server, "chat", settings=elsewhere)) as talk:
+            with pytest.raises(ModelError, match="api_base: Extra inputs"):
+                await talk.ask()
+    first = server.requests[0]
+    assert (first.body["temperature"], first.body["user"], first.headers["x-team"]) == (0.5, "ann", "search")

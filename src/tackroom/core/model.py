@@ -116,6 +116,8 @@ class ModelInfo:
     input_limit: int | None = None
     # The provider is known to cache a prompt of this many tokens or more, for `CACHE_LIFETIME` seconds at least.
     cache_minimum: int | None = None
+    # The field of `extra_body` for which the listed price does not hold, if that is why the price is unknown.
+    unpriced_field: str | None = None
 
 
 @frozen

@@ -1,12 +1,13 @@
 """From a model's name to a backend. Each kind of backend is imported only when it is opened."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 from tackroom.core.errors import UsageError, did_you_mean
-from tackroom.core.model import Model, ModelBackend, ModelRequest, Provider, WireFormat
-from tackroom.core.settings import as_settings
+from tackroom.core.model import Model, ModelBackend, ModelInfo, ModelRequest, Provider, WireFormat
+from tackroom.core.settings import ModelSettings, as_settings
 from tackroom.models.local.catalog import LOCAL_MODELS
-from tackroom.models.names import served_name, stated_model
+from tackroom.models.names import base_name, served_name, stated_model
 from tackroom.models.presets import PRESETS
 
 _EXAMPLE = f"anthropic:{PRESETS['anthropic'].default_model}"
@@ -69,18 +70,36 @@ def open_model(
         from tackroom.models.local.backend import LocalModel
 
         return LocalModel(model, environ, progress=progress)
+    settings = as_settings(model.settings)
+    is_priced = bool(model.price or (provider in providers and providers[provider].price))
     if provider == "litellm" and provider not in providers:
         from tackroom.models.litellm.backend import LiteLLMModel
+        from tackroom.models.litellm.library import describe
 
-        return LiteLLMModel(model, environ)
+        return LiteLLMModel(model, _info_under(settings, describe(model), is_priced=is_priced), environ)
 
     from tackroom.models.endpoint import resolve
 
     endpoint = resolve(model, providers, environ if keys is None else keys)
+    info = _info_under(settings, endpoint.info, is_priced=is_priced)
 
     from tackroom.models.wire.backend import HttpModel
 
-    return HttpModel(endpoint, environ, as_settings(model.settings))
+    return HttpModel(replace(endpoint, info=info), environ, settings)
+
+
+def _info_under(settings: ModelSettings, info: ModelInfo, *, is_priced: bool) -> ModelInfo:
+    """What holds for a hosted model with these settings. `is_priced`: the user has stated its price."""
+    from tackroom.models.prices import FREE
+    from tackroom.models.traits import traits_of
+    from tackroom.models.wire.fields import unpriced_extra
+
+    info = replace(info, cache_minimum=traits_of(base_name(info.name)).cache_minimum)
+    field = unpriced_extra(settings.extra_body)
+    if field is None or is_priced or info.price in (None, FREE):
+        return info
+    # The listed price is not that of a request which asks for a dearer service.
+    return replace(info, price=None, unpriced_field=field)
 
 
 def request_body(

@@ -54,6 +54,8 @@ class Dialect:
     reasoning: ReasoningFields | None = None
     # Asks for encrypted reasoning, which Azure sends only then.
     asks_for_encrypted_reasoning: bool = False
+    # Takes the cache mark of a result on its text. Other gateways would leave it there, where Anthropic refuses it.
+    marks_text_of_results: bool = False
     anthropic_version: str = "2023-06-01"
     # The version to ask for with `temperature` or `top_p`, where `anthropic_version` no longer has them.
     sampling_version: str | None = None
@@ -78,13 +80,14 @@ GEMINI = Dialect(
     ),
 )
 OPENROUTER = Dialect(
+    marks_text_of_results=True,
     reasoning=ReasoningFields(
         "reasoning.effort",
         "reasoning.max_tokens",
         on={"reasoning.enabled": True},
         off={"reasoning.enabled": False},
         effort_or_budget=True,
-    )
+    ),
 )
 DEEPSEEK = Dialect(
     reasoning_field="reasoning_content",

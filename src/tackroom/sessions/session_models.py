@@ -92,8 +92,9 @@ class SessionModels:
 
 def _require_price(name: str, info: ModelInfo, budgeted: bool) -> None:
     if budgeted and info.price is None:
+        cause = f" with `{info.unpriced_field}` in `extra_body`" if info.unpriced_field else ""
         raise UsageError(
-            f"A budget cannot hold for {name}, whose price is unknown. State it in USD per million tokens: "
+            f"A budget cannot hold for {name}, whose price is unknown{cause}. State it in USD per million tokens: "
             "`price: {input: 0.20, output: 0.60}` on a provider in tackroom.yaml, or "
             "Model(..., price=Price(0.20, 0.60)) in Python."
         )

@@ -2,10 +2,10 @@
 
 import pytest
 
+from tackroom import Agent, Limits
 from tackroom.core.errors import UsageError
-from tackroom.core.model import Model
+from tackroom.core.model import Model, Price, Usage
 from tackroom.models import PRESETS, open_model
-from tackroom.models.wire.fields import unpriced_extra
 from tackroom.testing import StrictServer, reply, say, shell
 from tests.models.talk import Talk, served
 
@@ -163,8 +163,21 @@ def test_extra_body_can_neither_lift_the_cap_nor_replace_the_conversation(extra_
         ({"service_tier": "flex", "top_k": 20}, None),
     ],
 )
-def test_a_field_that_the_listed_price_does_not_cover_is_found(extra_body, field):
-    assert unpriced_extra(extra_body) == field
+def test_a_field_that_the_listed_price_does_not_cover_leaves_the_price_unknown(extra_body, field):
+    info = open_model(Model("openai:gpt-6.2-sol", api_key="dummy", settings={"extra_body": extra_body}), {}, {}).info
+    assert (info.unpriced_field, info.price is None) == (field, field is not None)
+
+
+def test_a_budget_holds_with_a_dearer_service_only_at_a_stated_price():
+    settings = {"extra_body": {"service_tier": "priority"}}
+    with StrictServer([reply(text="Hi", usage=Usage(1000, 100))]) as server:
+        listed = Agent(served(server, "openai:gpt-6.2-sol"), settings=settings, limits=Limits(budget=1))
+        with pytest.raises(UsageError, match="price is unknown with `service_tier` in `extra_body`"):
+            listed.run("Go")
+        assert server.requests == []
+        model = served(server, "openai:gpt-6.2-sol", price=Price(10, 100))
+        assert Agent(model, settings=settings, limits=Limits(budget=1)).run("Go").usage.cost_usd == 0.02
+    assert server.requests[0].body["max_output_tokens"] < 10_000
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,13 @@ from typing import Any
 
 from tackroom.core.errors import ModelError
 from tackroom.core.messages import Part, Text
-from tackroom.core.model import Model, ModelRequest, Reply, Usage
+from tackroom.core.model import Model, ModelInfo, ModelRequest, Reply, Usage
 from tackroom.core.settings import as_settings
+from tackroom.models import headers
 from tackroom.models.dialects import Dialect
 from tackroom.models.endpoint import HOSTED_DEADLINES, Endpoint
 from tackroom.models.estimate import estimate_usage, prompt_size
-from tackroom.models.litellm.library import describe, library
+from tackroom.models.litellm.library import library
 from tackroom.models.litellm.refusals import RefusalReader
 from tackroom.models.wire import faults
 from tackroom.models.wire.call_ids import seal_call_ids
@@ -29,9 +30,12 @@ _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD")
 
 
 class LiteLLMModel:
-    def __init__(self, model: Model, environ: Mapping[str, str]) -> None:
-        self.info = describe(model)
-        self._given = {"api_base": model.base_url, "api_key": model.api_key}
+    def __init__(self, model: Model, info: ModelInfo, environ: Mapping[str, str]) -> None:
+        self.info = info
+        own_headers = headers.from_model(model)
+        self._given: Json = {"api_base": model.base_url, "api_key": model.api_key}
+        if own_headers:
+            self._given["extra_headers"] = {header.name: header.value for header in own_headers}
         self._secrets = [value for name, value in environ.items() if _SECRET_NAME.search(name) and len(value) >= 8]
         key_source = "the model's api_key" if model.api_key else "the variables that LiteLLM reads for this provider"
         # Nothing is sent to this. It gives the format, the deadlines and the words for errors.
@@ -46,6 +50,7 @@ class LiteLLMModel:
             key_source=key_source,
             first_token_timeout=HOSTED_DEADLINES[0],
             idle_timeout=HOSTED_DEADLINES[1],
+            secrets=headers.secrets_in(own_headers),
         )
         self._requester = Requester(self._endpoint)
         self._requester.check(as_settings(model.settings))
@@ -124,9 +129,9 @@ class LiteLLMModel:
         # LiteLLM's error has the status for its code. The provider's own is on an error behind it.
         code = " ".join(str(getattr(each, "code", None) or "") for each in _chain(error))
         code += " context_length_exceeded" * isinstance(error, library().ContextWindowExceededError)
-        headers = getattr(error, "litellm_response_headers", None) or {}
+        sent = getattr(error, "litellm_response_headers", None) or {}
         body = json.dumps({"message": said, "code": code}).encode()
-        mapped = faults.refused(self._endpoint, status, {name.lower(): headers[name] for name in headers}, body)
+        mapped = faults.refused(self._endpoint, status, {name.lower(): sent[name] for name in sent}, body)
         return faults.after_output(mapped) if after_output else mapped
 
 

@@ -7,7 +7,6 @@ from tackroom.core.model import ModelRequest, Reply
 from tackroom.core.settings import ModelSettings
 from tackroom.models.endpoint import Endpoint
 from tackroom.models.estimate import prompt_size
-from tackroom.models.traits import traits_of
 from tackroom.models.wire.body import format_of
 from tackroom.models.wire.line import Line
 from tackroom.models.wire.reader import ReplyReader
@@ -16,7 +15,7 @@ from tackroom.models.wire.requester import Requester
 
 class HttpModel:
     def __init__(self, endpoint: Endpoint, environ: Mapping[str, str], settings: ModelSettings) -> None:
-        self.info = replace(endpoint.info, cache_minimum=traits_of(endpoint.base_model).cache_minimum)
+        self.info = endpoint.info
         self._endpoint = endpoint
         self._format = format_of(endpoint)
         self._requester = Requester(endpoint)

@@ -69,7 +69,8 @@ class ChatFormat:
             case UserMessage(text, images=images):
                 entries: list[Json] = [{"role": "user", "content": self._content(text, images)}]
             case ToolMessage(call_id, text):
-                entries = [{"role": "tool", "tool_call_id": call_id, "content": self._content(text)}]
+                content = self._content(text) if self.dialect.marks_text_of_results else filled(text)
+                entries = [{"role": "tool", "tool_call_id": call_id, "content": content}]
                 entries += _images_of_results(message, earlier)
             case AssistantMessage():
                 entries = [self._assistant(message)]
@@ -80,8 +81,10 @@ class ChatFormat:
     def with_cache_mark(self, piece: bytes) -> bytes:
         if not self.cache_marks:
             return piece
-        # A piece ends with its last part, its list of parts and its message.
-        return piece.removesuffix(b"}]}") + closing(CACHE_MARK) + b"]}"
+        # It goes on the last part of a message that has parts, and otherwise on the message.
+        if piece.endswith(b"}]}"):
+            return piece.removesuffix(b"}]}") + closing(CACHE_MARK) + b"]}"
+        return piece.removesuffix(b"}") + closing(CACHE_MARK)
 
     def tail(self, max_output: int, fields: Json) -> bytes:
         return b"]" + closing(fields | {self.dialect.cap_field: max_output})

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from tackroom.core.errors import ModelError, ModelFault
 from tackroom.models.endpoint import Endpoint
+from tackroom.models.headers import without_secrets
 
 _OVERFLOW = re.compile(
     "|".join(
@@ -103,7 +104,8 @@ def address(endpoint: Endpoint) -> str:
 
 
 def quotable(endpoint: Endpoint, text: str) -> str:
-    """A server's words, made safe to show: without the key or control characters, and short."""
+    """A server's words, made safe to show: without secrets or control characters, and short."""
+    text = without_secrets(text.encode(errors="replace"), endpoint.secrets).decode()
     if key := endpoint.key:
         # A dummy key such as "x" is hidden only as a word, or no message could be read.
         text = re.sub(re.escape(key) if len(key) >= 8 else rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", text)

@@ -88,7 +88,7 @@ class Line:
                 ) from None
         except aiohttp.ClientError as error:
             if not reader.assembler.complete:
-                raise reader.failure(f"ended its reply before it was whole ({type(error).__name__})") from None
+                raise reader.cut_short(type(error).__name__) from None
         return content_type
 
     async def close(self) -> None:

@@ -155,6 +155,8 @@ def _user(blocks: list[Json], pairing: Pairing) -> None:
             pairing.settled()
             continue
         pairing.result(block["tool_use_id"])
+        if any("cache_control" in part for part in _blocks(block.get("content", []))):
+            raise Rejected("cache_control may not be specified within `tool_result.content`.")
         if block.get("is_error"):
             check_filled(block.get("content"), "The result of a failed call")
             if any(part["type"] != "text" for part in _blocks(block["content"])):

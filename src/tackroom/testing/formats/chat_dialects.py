@@ -36,7 +36,7 @@ def check(body: Json) -> None:
     marks = 0
     for message in body["messages"]:
         parts = message["content"] if isinstance(message.get("content"), list) else ()
-        marks += sum("cache_control" in part for part in parts)
+        marks += sum("cache_control" in part for part in (message, *parts))
         ids = [call["id"] for call in message.get("tool_calls", ())]
         for detail in message.get("reasoning_details", ()):
             if detail["id"] not in ids or detail["data"] != sign(body["model"], detail["id"]):
@@ -70,7 +70,10 @@ def _standard_message(model: str, message: object) -> object:
     plain = without_reasoning(message)
     if not isinstance(plain, dict):
         return plain
-    if "claude" in model and isinstance(plain.get("content"), list):
+    # OpenRouter takes a result's cache mark on its text, and other gateways on its message.
+    if "claude" in model and "/" not in model and plain.get("role") == "tool":
+        plain.pop("cache_control", None)
+    elif "claude" in model and isinstance(plain.get("content"), list):
         plain["content"] = [_without("cache_control", part) for part in plain["content"]]
     if model.startswith("gemini-") and isinstance(plain.get("tool_calls"), list):
         plain["tool_calls"] = [_without("extra_content", call) for call in plain["tool_calls"]]
