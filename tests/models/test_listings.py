@@ -135,3 +135,13 @@ def test_what_a_manifest_says_that_a_deployment_serves_must_be_trusted(tmp_path)
     project = make_repository(tmp_path / "project", {"tackroom.yaml": manifest})
     refused = tackroom(project, "run", "Go", code=2)
     assert "count the cost of azure:prod at the price of gpt-5-nano" in refused.err
+
+
+def test_a_providers_alias_that_is_a_dearer_models_name_costs_what_that_does():
+    lab = {"lab": Provider("anthropic", "https://models.example.com")}
+    assert resolve(Model("lab:claude-opus-5=claude-haiku-4-5"), lab, {}).info.price.output == 25
+
+
+def test_a_parameter_in_a_servers_own_name_for_a_model_is_sent_whole():
+    check_model_name(name := "openai-chat:m?rev=2&size=s", {})
+    assert resolve(Model(name, "https://models.example.com"), {}, {}).model == "m?rev=2&size=s"

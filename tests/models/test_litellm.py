@@ -162,3 +162,10 @@ async def test_settings_and_headers_arrive_and_extra_body_sets_none_of_litellms_
                 await talk.ask()
     first = server.requests[0]
     assert (first.body["temperature"], first.body["user"], first.headers["x-team"]) == (0.5, "ann", "search")
+
+
+async def test_a_header_that_an_error_quotes_is_hidden():
+    with StrictServer([], faults={1: Status(400, "Bad token made-up-secret")}) as server:
+        async with Talk(through(server, "chat", headers={"X-Token": "made-up-secret"})) as talk:
+            with pytest.raises(ModelError, match=r"Bad token \[key\]"):
+                await talk.ask()

@@ -126,6 +126,13 @@ def test_an_update_prices_a_new_model_and_an_old_one_anew_in_a_process_that_is_r
     assert look_up("anthropic", "claude-sonnet-9").price == Price(8, 80)
 
 
+def test_a_list_from_before_a_known_change_of_price_is_not_believed_for_that_model(update, monkeypatch):
+    monkeypatch.setattr(prices, "now", lambda: datetime(2027, 1, 2, tzinfo=UTC))
+    stale = [listed("gemini-3.8-flash", {"input_mtok": 0.75, "output_mtok": 3.75})]
+    update(json.dumps({"providers": [{"id": "google", "name": "G", "models": stale}]}).encode())
+    assert look_up("google", "gemini-3.8-flash").price.output == 7.5
+
+
 @pytest.mark.parametrize(
     "content",
     [

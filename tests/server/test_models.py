@@ -13,6 +13,7 @@ def test_a_caller_cannot_say_what_a_model_costs(server):
 def test_a_clouds_credentials_must_be_the_projects_own(server):
     project = server.project(agent={"model": "bedrock:us.anthropic.claude-sonnet-5-5"})
     server.admin.put(f"/projects/{project.name}/secrets/AWS_REGION", value="us-east-1")
+    server.admin.put(f"/projects/{project.name}/secrets/CLOUD_ML_REGION", value="eu")
     refusal = server.admin.post("/sessions", 409, project=project.name, task="Go")
     assert "needs credentials" in refusal and "a secret which an admin stores" in refusal
 

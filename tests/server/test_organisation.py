@@ -157,5 +157,8 @@ def test_headers_and_extra_body_need_trust_their_secrets_and_allowed_models(gove
         untrusted = refusal({"store": True}, trusted=False)
         assert "$HELICONE_KEY in the header" in untrusted and "to lab the field" in untrusted
         assert "lab:large is not allowed" in refusal({"models": ["small", "large"]})
+        assert "lab:large is not allowed" in refusal({"fallbacks": [{"model": "large"}]})
         assert "has no secret HELICONE_KEY" in refusal({"models": ["small"]})
+        rule(governed, models=["lab:small"], permissions={"network": "deny", "allow": [f"net({provider.place})"]})
+        assert "With `mcp_servers`" in refusal({"mcp_servers": [{"url": "https://example.com/mcp"}]})
     assert provider.seen == []

@@ -6,7 +6,7 @@ from PIL import Image as Pillow
 from tackroom import Agent
 from tackroom.core.errors import UsageError
 from tackroom.core.messages import ToolMessage, own_words
-from tackroom.models.blindness import NOTE
+from tackroom.models.repairs import IMAGE_NOTE
 from tackroom.sessions.attachments import MAX_TEXT_BYTES, attached, names_attached
 from tackroom.testing import StrictServer, call, reply, say, shell
 from tests.models.talk import APIS
@@ -115,4 +115,4 @@ def test_run_and_resume_attach_and_a_server_without_sight_does_not_stop_them(tmp
         assert "Images are left out" in tackroom(project, "run", "Look", "--attach", shot, code=0).out
         tackroom(project, "resume", "last", "Again", "--attach", shot, "--attach", notes, code=0)
     assert len(server.rejections) == 1
-    assert server.requests[-1].raw.count(NOTE.encode()) == 2 and b"A remark" in server.requests[-1].raw
+    assert server.requests[-1].raw.count(IMAGE_NOTE.encode()) == 2 and b"A remark" in server.requests[-1].raw

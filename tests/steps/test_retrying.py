@@ -14,7 +14,7 @@ from tackroom.testing import say
 from tests.support.backends import Faulty
 from tests.support.sessions import events
 
-REPAIR = ModelError("Left out.", "transient", retry_after=0)
+REPAIR = ModelError("Left out.", "transient", repaired=True)
 BROKEN = ModelError("Broken.", "transient")
 
 
@@ -61,7 +61,7 @@ def test_other_faults_and_any_that_cost_money_get_four_retries(error):
 def test_repairs_and_rate_limits_use_up_no_retry_and_endless_repairs_end():
     waits = delays([*[REPAIR] * 5, *[limited()] * 6, *[BROKEN] * 5])
     assert (waits[:5], len(waits)) == ([0] * 5, 15)
-    assert len(delays(repeat(REPAIR))) == 9
+    assert len(delays(repeat(REPAIR))) == 10
 
 
 def test_a_session_outlasts_many_refusals_on_its_last_model(monkeypatch):

@@ -76,6 +76,7 @@ def validate(
     from tackroom.manifest.template import SCHEMA_FILE
     from tackroom.sessions.home import tackroom_home
     from tackroom.sessions.lint import doubts
+    from tackroom.sessions.model_settings import require_taken
     from tackroom.sessions.trust import grants_of, untrusted
 
     if schema:
@@ -84,6 +85,7 @@ def validate(
     project, found = _manifest(repo, manifest)
     for name in found.agents:
         found.read_instructions(name)
+        require_taken(found.config(name), None)
     waiting = untrusted(tackroom_home(), found, grants_of(found, project.root))
     printer = Printer(stderr=as_json)
     printer.line(f"{found.label} is valid, with {plural(len(found.agents), 'agent')}: {', '.join(found.agents)}.")

@@ -14,6 +14,7 @@ from tackroom.core.errors import UsageError
 from tackroom.core.model import Model
 from tackroom.journal.ledger import set_budget
 from tackroom.models.endpoint import formats_of, resolve
+from tackroom.models.wire.fields import REACHING, other_models
 from tackroom.sessions.connectors.grants import own_config
 
 
@@ -63,13 +64,17 @@ def _require_allowed(organisation: Organisation, config: AgentConfig) -> None:
         urls += [webhook.url or "" for webhook in config.notify]
         if url := next((url for url in urls if url and not organisation.allows_address(url)), None):
             raise UsageError(f"{url} is not allowed by {label}. It needs an `allow` rule for that host there.")
+        bodies = (agent.settings.extra_body for agent in (config, *config.team.values()))
+        if field := next((name for body in bodies for name in REACHING if body.get(name)), None):
+            raise UsageError(
+                f"With `{field}` in `extra_body`, the provider could reach hosts that {label} does not allow. "
+                "Leave it out."
+            )
 
 
 def _models_in_extra_bodies(config: AgentConfig) -> Iterator[str]:
-    """A router such as OpenRouter takes further models to try in the body of a request."""
     for agent in (config, *config.team.values()):
-        named = agent.settings.extra_body.get("models") or []
-        for name in named if isinstance(named, list) else [named]:
+        for name in other_models(agent.settings.extra_body):
             yield f"{agent.extra_body_for}:{name}"
 
 

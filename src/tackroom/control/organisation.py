@@ -19,6 +19,7 @@ from tackroom.manifest.load import keys_of, read_bounded
 from tackroom.manifest.problems import line_of
 from tackroom.manifest.values import Dollars, Line, Section, as_list
 from tackroom.models import LOCAL_MODELS
+from tackroom.models.names import without_stated_model
 from tackroom.policy.net import NetPolicy
 from tackroom.runtime.backends import backend_named
 from tackroom.sessions.lint import lint_rules
@@ -112,7 +113,7 @@ class Organisation:
 
     def allows_model(self, name: str) -> bool:
         """In `PROVIDER:NAME=MODEL`, NAME decides what runs, so MODEL counts only for a pattern that has both."""
-        served = name.partition("=")[0]
+        served = without_stated_model(name)
         return any(fnmatchcase(name if "=" in pattern else served, pattern) for pattern in self.keys.models)
 
     def allows_address(self, url: str) -> bool:

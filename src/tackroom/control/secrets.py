@@ -48,7 +48,9 @@ async def put(plane: Plane, caller: Caller, project: str, name: str, value: str)
         raise UsageError(
             "Where prompts go must be seen and trusted. Name that server under `providers` in the manifest."
         )
-    if not SHORTEST <= len(value := value.strip()) <= LONGEST or not value.isprintable():
+    # A cloud's region is stored beside its credentials, and may be as short as `eu`.
+    shortest = 2 if name.endswith("_REGION") else SHORTEST
+    if not shortest <= len(value := value.strip()) <= LONGEST or not value.isprintable():
         raise UsageError(f"A secret is one line of {SHORTEST} to {LONGEST:,} characters. Paste the token alone.")
     if re.search(rf"{tokens.PREFIX}[\w-]{{43}}", value):
         raise UsageError(

@@ -58,21 +58,23 @@ class ModelError(TackroomError):
 
     `billable` is false only where the provider is known to have done no work: it refused with an error status,
     reported an error before any output, or was never reached. Any other failed attempt counts against a budget at its
-    reservation.
+    reservation. `repaired` says that the backend has changed the request, so that the next attempt can go at once.
     """
 
     def __init__(
-        self, message: str, fault: ModelFault, *, retry_after: float | None = None, billable: bool = False
+        self,
+        message: str,
+        fault: ModelFault,
+        *,
+        retry_after: float | None = None,
+        billable: bool = False,
+        repaired: bool = False,
     ) -> None:
         super().__init__(message)
         self.fault: ModelFault = fault
         self.retry_after = retry_after
         self.billable = billable
-
-    @property
-    def repaired(self) -> bool:
-        """Whether the backend has changed the request, so that the next attempt is a new one and can go at once."""
-        return self.fault == "transient" and self.retry_after == 0 and not self.billable
+        self.repaired = repaired
 
     @property
     def retryable(self) -> bool:

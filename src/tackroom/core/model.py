@@ -15,6 +15,8 @@ Stop = Literal["end", "length", "refusal"]
 # An `aside` is what a guest asks for beside its work, such as a title.
 Purpose = Literal["reply", "summary", "aside"]
 CACHE_LIFETIME = 300.0
+# Goes up whenever the same request comes to have other bytes, so that no stored one is rebuilt wrongly.
+BODY_VERSION = 2
 
 
 @frozen

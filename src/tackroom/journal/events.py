@@ -119,6 +119,7 @@ class RequestStarted:
     in_dialect: bool = False
     settings: ModelSettings | None = None
     with_schema: bool = False
+    body_version: int = 1
 
 
 @frozen

@@ -5,12 +5,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from tackroom.core.headers import RESERVED_HEADER
 from tackroom.manifest.runtime import Text
 from tackroom.manifest.values import Section
 
 CREDENTIAL_HEADER = re.compile(r"(?i)(proxy-)?authorization|cookie|.*(api-?key|token|secret)")
-# These say where a request goes and where it ends.
-_OF_THE_TRANSPORT = ("host", "connection", "content-length", "transfer-encoding")
+# Gateways have many names for their keys.
+_GATEWAYS_CREDENTIAL = re.compile(r"(?i).*\b(auth|authorization|key|password): .*|[^:]*: (bearer|basic) .*")
 
 
 def _name(name: str) -> str:
@@ -49,11 +50,12 @@ def _as_keys(given: Any) -> Any:
 def _sendable(headers: dict[str, HeaderKeys]) -> dict[str, HeaderKeys]:
     seen: set[str] = set()
     for name, given in headers.items():
-        if name.lower() in _OF_THE_TRANSPORT:
+        if RESERVED_HEADER.fullmatch(name):
             raise ValueError(f"the header {name} belongs to the connection, and cannot be set. Take it out")
         if name.lower() in seen:
             raise ValueError(f"the header {name} is there twice. Take one out")
-        if given.value and CREDENTIAL_HEADER.fullmatch(name):
+        is_credential = CREDENTIAL_HEADER.fullmatch(name) or _GATEWAYS_CREDENTIAL.fullmatch(f"{name}: {given.value}")
+        if given.value and is_credential:
             raise ValueError(
                 f"the header {name} would be stored with every session. Put its value in a variable, and write "
                 "{env: VARIABLE} here"

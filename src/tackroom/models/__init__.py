@@ -2,6 +2,7 @@
 
 from tackroom.models.choosing import (
     check_model_name,
+    check_settings,
     describe_choices,
     model_from_environment,
     open_model,
@@ -17,6 +18,7 @@ __all__ = [
     "ScriptedModel",
     "ScriptedReply",
     "check_model_name",
+    "check_settings",
     "describe_choices",
     "model_from_environment",
     "open_model",

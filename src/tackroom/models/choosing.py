@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.messages import AssistantMessage
 from tackroom.core.model import Model, ModelBackend, ModelInfo, ModelRequest, Provider, WireFormat
 from tackroom.core.settings import ModelSettings, as_settings
 from tackroom.models.local.catalog import LOCAL_MODELS
@@ -35,7 +36,7 @@ def check_model_name(name: str, providers: Mapping[str, Provider]) -> None:
         raise UsageError(f"'{name}' names no model. Write it as {provider}:{what}.")
     if provider not in ("local", "scripted") and (" " in model or not model.isprintable()):
         raise UsageError(f"The model name {name!r} holds a space or a control character. Remove it.")
-    if provider not in ("local", "scripted") and "=" in model:
+    if provider not in ("local", "scripted") and "=" in model.partition("?")[0]:
         _check_deployment(name, providers)
 
 
@@ -45,6 +46,20 @@ def _check_deployment(name: str, providers: Mapping[str, Provider]) -> None:
         raise UsageError(f"'{name}' says which model it serves, and litellm: has no such form. Leave out the =MODEL.")
     if name.count("=") > 1 or not (served_name(name) and stated_model(name)):
         raise UsageError(f"Write '{name}' as {provider}:NAME=MODEL, such as azure:prod=gpt-6.2-sol.")
+
+
+def check_settings(name: str, providers: Mapping[str, Provider], settings: ModelSettings) -> None:
+    """Raise `UsageError` for a setting that the model is known not to take. It needs no key and no file."""
+    provider = name.partition(":")[0]
+    if provider == "local" and settings:
+        raise UsageError(f"{name} runs with settings of its own. Leave `{next(iter(settings.stated))}` out.")
+    if not settings or provider in ("scripted", "local") or not (provider in providers or provider in PRESETS):
+        return
+
+    from tackroom.models.endpoint import resolve_without_key
+    from tackroom.models.wire.settings import SettingsMapper
+
+    SettingsMapper(resolve_without_key(name, providers, in_dialect=True)).check(settings)
 
 
 def open_model(
@@ -62,6 +77,7 @@ def open_model(
     """
     check_model_name(model.name, providers)
     provider = model.name.partition(":")[0]
+    settings = as_settings(model.settings)
     if provider == "scripted":
         from tackroom.models.script_file import open_script
 
@@ -69,8 +85,8 @@ def open_model(
     if provider == "local":
         from tackroom.models.local.backend import LocalModel
 
+        check_settings(model.name, providers, settings)
         return LocalModel(model, environ, progress=progress)
-    settings = as_settings(model.settings)
     is_priced = bool(model.price or (provider in providers and providers[provider].price))
     if provider == "litellm" and provider not in providers:
         from tackroom.models.litellm.backend import LiteLLMModel
@@ -103,9 +119,17 @@ def _info_under(settings: ModelSettings, info: ModelInfo, *, is_priced: bool) ->
 
 
 def request_body(
-    model_name: str, providers: Mapping[str, Provider], request: ModelRequest, *, in_dialect: bool = True
+    model_name: str,
+    providers: Mapping[str, Provider],
+    request: ModelRequest,
+    *,
+    in_dialect: bool = True,
+    reply: AssistantMessage | None = None,
 ) -> bytes | None:
-    """The exact body that a wire-format model is sent, or None for any other model. It needs no key and does no I/O."""
+    """The exact body that a wire-format model is sent, or None for any other model. It needs no key and does no I/O.
+
+    The `reply` that it got says what a repair had left out of it.
+    """
     provider = model_name.partition(":")[0]
     if provider in ("scripted", "local") or (provider not in providers and provider not in PRESETS):
         return None
@@ -114,7 +138,7 @@ def request_body(
     from tackroom.models.wire.requester import Requester
 
     endpoint = resolve_without_key(model_name, providers, in_dialect=in_dialect)
-    return Requester(endpoint).body(request)
+    return Requester(endpoint).body(request, reply)
 
 
 def model_from_environment(environ: Mapping[str, str], speaks: Collection[WireFormat] = ()) -> tuple[str, str] | None:

@@ -22,6 +22,8 @@ class ReasoningFields:
     summary: Mapping[str, Any] = field(default_factory=dict)
     # It takes an effort or a budget, and refuses both together.
     effort_or_budget: bool = False
+    # A gateway turns any effort into what the model behind it takes.
+    converts_effort: bool = False
 
 
 _GOOGLE = "extra_body.google.thinking_config"
@@ -86,9 +88,11 @@ OPENROUTER = Dialect(
         "reasoning.max_tokens",
         on={"reasoning.enabled": True},
         off={"reasoning.enabled": False},
+        converts_effort=True,
         effort_or_budget=True,
     ),
 )
+LITELLM = Dialect(reasoning=ReasoningFields("reasoning_effort", converts_effort=True))
 DEEPSEEK = Dialect(
     reasoning_field="reasoning_content",
     reasoning=ReasoningFields("reasoning_effort", on={"thinking.type": "enabled"}, off={"thinking.type": "disabled"}),

@@ -1,6 +1,7 @@
 """Where a model's requests go, and with which key: a preset or a manifest's provider, joined with the environment."""
 
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import field, replace
 from urllib.parse import SplitResult, urlsplit
@@ -91,7 +92,7 @@ def formats_of(name: str, providers: Mapping[str, Provider]) -> tuple[WireFormat
 def resolve_without_key(name: str, providers: Mapping[str, Provider], *, in_dialect: bool) -> Endpoint:
     """Enough to encode a request as it was sent, on any machine."""
     prefix = name.partition(":")[0]
-    model = Model(name, api_key="unused", context_window=1, price=FREE)
+    model = Model(name, api_key="unused", context_window=1, max_output=sys.maxsize, price=FREE)
     if prefix in providers:
         found = resolve(model, {prefix: replace(providers[prefix], headers=())}, {})
     else:

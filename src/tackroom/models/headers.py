@@ -6,13 +6,12 @@ from dataclasses import field
 
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
+from tackroom.core.headers import RESERVED_HEADER
 from tackroom.core.model import Header, Model
 from tackroom.models.presets import Preset
 
 _NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _VALUE = re.compile(r"[\t -~]*")
-# These frame or route the request. With another value it would reach another server, or be read as two.
-_RESERVED = re.compile(r"host|connection|content-(length|encoding)|transfer-encoding|upgrade|expect|te|proxy-.*")
 # These name features, and an error about one is of no use without its value.
 _PUBLIC = ("anthropic-beta", "anthropic-version", "openai-beta", "user-agent")
 # To hide a shorter value, such as "true", would garble every message.
@@ -87,7 +86,7 @@ def _checked(name: object, value: object, source: str, *, secret: bool) -> Given
     # A wrong name is not quoted either: it is often a value that slipped.
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise UsageError(f"A header in {source} has a name that HTTP does not allow. Use letters, digits and dashes.")
-    if _RESERVED.fullmatch(name.lower()):
+    if RESERVED_HEADER.fullmatch(name):
         raise UsageError(f"The header {name} in {source} is set by the connection itself. Remove it.")
     if not isinstance(value, str) or not _VALUE.fullmatch(value.strip()):
         raise UsageError(f"The value of the header {name} in {source} is not one line of ASCII text. Set it again.")

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from tackroom.core.model import Model, ModelInfo, Price, Provider
-from tackroom.models.names import base_name, served_name, stated_model
+from tackroom.models.names import base_name, served_name, stated_model, without_stated_model
 from tackroom.models.presets import MAKERS, Preset
 from tackroom.models.prices import FREE, Listing, look_up, output_cap
 
@@ -31,7 +31,10 @@ def info_at_provider(model: Model, provider: Provider) -> ModelInfo:
     )
     if (stated.price and stated.context_window) or not stated_model(model.name):
         return _info(stated, _UNLISTED)
-    return _info(stated, _at_maker(model.name), hosted=maker_of(model.name) is not None)
+    listing = _at_maker(model.name)
+    own = _at_maker(without_stated_model(model.name)).price
+    listing = replace(listing, price=_higher(listing.price, own))
+    return _info(stated, listing, hosted=maker_of(model.name) is not None)
 
 
 def info_at_preset(model: Model, preset: Preset, *, at_vendor: bool, premium: float) -> ModelInfo:
@@ -72,7 +75,7 @@ def _price_of_deployment(
     higher of the two.
     """
     served = served_name(name)
-    alone = name.partition("=")[0]
+    alone = without_stated_model(name)
     may_be_alias = not at_vendor or bool(preset.deployments and re.match(preset.deployments, served))
     if may_be_alias and maker_of(alone) is None:
         return stated
@@ -81,6 +84,10 @@ def _price_of_deployment(
         own = look_up(preset.price_list, served).price or own
     if not may_be_alias:
         return own
+    return _higher(stated, own)
+
+
+def _higher(stated: Price | None, own: Price | None) -> Price | None:
     if own and stated:
         return max(stated, own, key=lambda price: price.output)
     return stated

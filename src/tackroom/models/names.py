@@ -9,12 +9,21 @@ _UNDER_A_MAKER = re.compile(r"~?(?:openai|google|deepseek)/([^:]+)(?::.*)?")
 
 def served_name(name: str) -> str:
     """NAME, which the server knows the model by."""
-    return name.partition(":")[2].partition("=")[0]
+    return without_stated_model(name).partition(":")[2]
+
+
+def without_stated_model(name: str) -> str:
+    """`PROVIDER:NAME`."""
+    return name.partition("=")[0] if stated_model(name) else name
 
 
 def stated_model(name: str) -> str | None:
     """MODEL, where a deployment says which model it serves."""
-    return name.partition("=")[2] or None
+    deployment, _, model = name.partition("=")
+    # After a question mark, it is a parameter in the server's own name for the model.
+    if "?" in deployment:
+        return None
+    return model or None
 
 
 def base_name(name: str) -> str:

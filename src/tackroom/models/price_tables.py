@@ -42,7 +42,12 @@ def updated_path() -> Path:
 
 
 def find_row(price_list: str, model: str) -> Row | None:
-    return next(filter(None, (row_in(table, price_list, model) for table in _tables())), None)
+    found = next(filter(None, (row_in(table, price_list, model) for table in _tables())), None)
+    shipped = row_in(_shipped(), price_list, model)
+    # A fetched list does not say how old it is. One that lacks a change of price which the release knows is older.
+    if found and shipped and max(shipped["prices"]) > max(found["prices"]):
+        return shipped
+    return found
 
 
 def row_in(table: Table, price_list: str, model: str) -> Row | None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import AssistantMessage, Message, Sealed, ToolCall, ToolMessage
-from tackroom.core.model import ModelRequest, Usage
+from tackroom.core.model import BODY_VERSION, ModelRequest, Usage
 from tackroom.core.sizes import part_bytes, text_bytes, tool_bytes
 from tackroom.journal import events as e
 from tackroom.journal.state import State
@@ -17,7 +17,10 @@ _SOURCES = {"user": "your messages", "harness": "notes", "summary": "summary"}
 
 @frozen
 class SentRequest:
-    """`body` is what went over the wire, for a model that has a wire format. `usage` is the provider's own count."""
+    """`body` is what went over the wire, for a model that has a wire format, if this release writes it the same way.
+
+    `usage` is the provider's own count.
+    """
 
     model: str
     request: ModelRequest
@@ -48,24 +51,28 @@ def request_at(record: Record, step: int | None) -> SentRequest:
     session = record.session
     if record.started.config.guest:
         raise UsageError(f"Session {session} is a guest's. Its requests were metered, and their content was not kept.")
-    found: list[tuple[e.RequestStarted, ModelRequest, Usage | None]] = []
+    found: list[tuple[e.RequestStarted, ModelRequest, e.Replied | None]] = []
 
     def watch(entry: e.Entry, state: State) -> None:
         # Only the event that follows a request finds the state exactly as that request had it.
         ends = isinstance(entry.event, e.Replied | e.RequestFailed | e.Stopped | e.Resumed)
         if ends and step in (None, state.steps + 1):
-            look(state, entry.event.usage if isinstance(entry.event, e.Replied) else None)
+            look(state, entry.event if isinstance(entry.event, e.Replied) else None)
 
-    def look(state: State, usage: Usage | None) -> None:
+    def look(state: State, replied: e.Replied | None) -> None:
         if (sent := state.request) and sent.purpose == "reply":
             request = replace(state.model_request(sent), messages=tuple(state.messages))
-            found[:] = [(sent, request, usage)]
+            found[:] = [(sent, request, replied)]
 
     state = record.fold(watch)
     if step in (None, state.steps + 1):
         look(state, None)
     if not found:
         raise UsageError(f"Session {session} made no request for step {step or 1}. Its last step is {state.steps}.")
-    sent, request, usage = found[0]
-    body = request_body(sent.model.partition("#")[0], state.config.providers, request, in_dialect=sent.in_dialect)
-    return SentRequest(sent.model, request, body, usage)
+    sent, request, replied = found[0]
+    body = None
+    if sent.body_version == BODY_VERSION:
+        reply = AssistantMessage(replied.parts) if replied else None
+        name = sent.model.partition("#")[0]
+        body = request_body(name, state.config.providers, request, in_dialect=sent.in_dialect, reply=reply)
+    return SentRequest(sent.model, request, body, replied.usage if replied else None)

@@ -20,7 +20,7 @@ from tackroom.sessions.configure import Flags, configure, declared, find_manifes
 from tackroom.sessions.lint import doubts
 from tackroom.sessions.model_check import check_model
 from tackroom.sessions.model_names import NoModel
-from tackroom.sessions.model_settings import effective_settings
+from tackroom.sessions.model_settings import effective_settings, require_taken
 from tackroom.sessions.opening import database_url, open_store
 
 
@@ -107,6 +107,7 @@ async def _model(home: Path, folder: Path, flags: Flags) -> list[Finding]:
     """The model is opened with the agent's settings, as a session would open it."""
     try:
         config = configure(home, find_project(folder), flags, lambda _: None)
+        require_taken(config, None)
         settings = effective_settings(config, Model(config.model), None)
         backend = open_model(Model(config.model, settings=settings), config.providers, os.environ, progress=True)
     except NoModel:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tackroom.core.config import Limits
-from tackroom.core.effort import ChosenEffort, with_effort
+from tackroom.core.effort import ChosenEffort
 from tackroom.core.errors import UsageError
 from tackroom.core.ids import new_session_id
 from tackroom.journal import events as e
@@ -12,7 +12,7 @@ from tackroom.journal.state import State
 from tackroom.journal.store import Store
 from tackroom.models import check_model_name
 from tackroom.runtime.workspace_lifecycle import keep_commits
-from tackroom.sessions.model_settings import require_no_guest
+from tackroom.sessions.model_settings import require_taken
 
 # These are about the other session's branch and hash chain.
 _LEFT_BEHIND = (e.RecordSealed, e.Recorded, e.Published, e.Pushed, e.Commented, e.Rechecked, e.Reviewed, e.Notified)
@@ -37,7 +37,7 @@ async def fork(
         raise UsageError(f"Step {step} of session {session} {why}. {choose}")
     if model:
         check_model_name(model, state.config.providers)
-    require_no_guest(state.config, with_effort(state.config.settings, effort))
+    require_taken(replace(state.config, model=model or state.model), effort or state.effort)
     # Going back undoes no rule that a person has added since, and no limit, model or effort that they have chosen.
     kept = entries[: ends[step]]
     forked = e.Forked(session, step, kept[-1].hash, model or state.model, state.config, state.limits)

@@ -20,7 +20,7 @@ _TOOL = ToolSpec(
 _SYSTEM = "You read meters with your tool. Answer in one short sentence."
 _TASK = "What does the meter in the cellar show?"
 # Room for a model that reasons first.
-_CAP = 4096
+_CAP = 16_384
 _FILLER_TOKENS = 5000
 
 
@@ -57,6 +57,10 @@ class _Trial:
         name = self._backend.info.name
         yield Finding(self.step, True, f"{name} answered with {self.replies[0].usage.output_tokens} tokens")
 
+        if name.partition(":")[0] in ("local", "scripted"):
+            # These have no provider to confirm.
+            return
+
         self.step = "model's tool call"
         if _TOOL.name not in (call.name for call in first.calls):
             fix = "Choose a model that can call tools. On your own server, turn on its parser for tool calls."
@@ -88,7 +92,13 @@ class _Trial:
         cap = min(self._backend.info.max_output, _CAP)
         step = len(self.replies) + 1
         request = ModelRequest(self._prompt, tuple(self._messages), cap, "doctor", step, settings=self._settings)
-        self.replies.append(await self._answer(request))
+        self.replies.append(reply := await self._answer(request))
+        if reply.stop == "refusal":
+            raise ModelError(f"The model refused. {reply.stop_detail}".strip(), "request")
+        if reply.stop == "length" and not self._backend.info.name.startswith("local"):
+            raise ModelError(
+                f"Its reply was cut off at {cap:,} tokens. Lower its effort, or raise `max_output`.", "request"
+            )
         parts = (
             replace(part, id=f"call{step}{place:04}") if isinstance(part, ToolCall) else part
             for place, part in enumerate(self.replies[-1].parts)
@@ -123,4 +133,4 @@ def _cost(info: ModelInfo, replies: list[Reply]) -> Finding:
     if info.price is None:
         return Finding("model's price", True, "unknown, so it cannot have a budget")
     cost = sum(info.price.cost(reply.usage) for reply in replies)
-    return Finding("model's price", True, f"these {len(replies)} requests cost ${cost:.4f}")
+    return Finding("model's price", True, f"this cost ${cost:.4f}")

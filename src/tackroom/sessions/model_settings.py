@@ -8,6 +8,7 @@ from tackroom.core.effort import ChosenEffort, with_effort
 from tackroom.core.errors import UsageError
 from tackroom.core.model import Model, ModelBackend
 from tackroom.core.settings import GivenSettings, ModelSettings, as_settings
+from tackroom.models import check_settings
 
 
 def effective_settings(config: AgentConfig, model: Model | ModelBackend, chosen: ChosenEffort | None) -> ModelSettings:
@@ -19,6 +20,13 @@ def effective_settings(config: AgentConfig, model: Model | ModelBackend, chosen:
     if isinstance(model, Model):
         settings = settings.overlaid(as_journalled(model.settings))
     return with_effort(settings, chosen)
+
+
+def require_taken(config: AgentConfig, chosen: ChosenEffort | None) -> None:
+    """Refuse a setting that the agent's model or a fallback is known not to take. It needs no key."""
+    require_no_guest(config, with_effort(config.settings, chosen))
+    for name in filter(None, (config.model, *config.fallback)):
+        check_settings(name, config.providers, effective_settings(config, Model(name), chosen))
 
 
 def as_journalled(given: GivenSettings) -> ModelSettings:

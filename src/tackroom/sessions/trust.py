@@ -10,6 +10,7 @@ from tackroom.core.grants import Resources
 from tackroom.core.ids import digest
 from tackroom.core.model import Header
 from tackroom.manifest.load import Manifest
+from tackroom.models.names import stated_model, without_stated_model
 from tackroom.runtime import default_limits
 from tackroom.runtime.limits import amount
 from tackroom.runtime.private_home import make_private
@@ -61,8 +62,12 @@ def _deployment_reach(config: AgentConfig) -> list[str]:
     judges = [config.team[config.contract.rubric.judge]] if config.contract.rubric else []
     models = [model for agent in (config, *judges) for model in (agent.model, *agent.fallback)]
     models += [attempt.model for attempt in config.attempts]
-    named = [model.partition("=") for model in dict.fromkeys(models) if not model.startswith(("scripted:", "local:"))]
-    return [f"count the cost of {deployment} at the price of {model}" for deployment, _, model in named if model]
+    hosted = [name for name in dict.fromkeys(models) if not name.startswith(("scripted:", "local:"))]
+    return [
+        f"count the cost of {without_stated_model(name)} at the price of {model}"
+        for name in hosted
+        if (model := stated_model(name))
+    ]
 
 
 def _runtime_reach(config: AgentConfig, chosen: str | None) -> list[str]:

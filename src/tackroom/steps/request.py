@@ -8,7 +8,7 @@ from dataclasses import replace
 from tackroom.core.errors import ModelError
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import Message
-from tackroom.core.model import ModelInfo, ModelRequest, Prompt, Purpose, Reply
+from tackroom.core.model import BODY_VERSION, ModelInfo, ModelRequest, Prompt, Purpose, Reply
 from tackroom.core.settings import DEFAULT_SETTINGS
 from tackroom.journal.events import Event, Halted, RequestFailed, RequestStarted
 from tackroom.journal.ledger import OverBudget
@@ -136,7 +136,9 @@ async def start_request(run: Run, shape: Callable[[], Shape], purpose: Purpose =
             await journal.append(Halted("budget"))
             return None
         with_schema = purpose == "reply" and state.config.contract.output is not None and not state.config.guest
-        started = RequestStarted(model, *plan, purpose, info.in_dialect, with_schema=with_schema)
+        started = RequestStarted(
+            model, *plan, purpose, info.in_dialect, with_schema=with_schema, body_version=BODY_VERSION
+        )
         settings = run.settings.get(model, DEFAULT_SETTINGS)
         if settings != state.last_settings:
             started = replace(started, settings=settings)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from tackroom.core.errors import ModelError
 
 RETRIES = 4
-REPAIRS = 5
+REPAIRS = 6
 FIRST_BACKOFF = 0.5
 LONGEST_BACKOFF = 60.0
 # The most that one request waits for a model, over all its retries. It is far less where another model could answer.

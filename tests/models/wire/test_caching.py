@@ -23,7 +23,7 @@ ROUTES = [
     "openai-chat:claude-sonnet-5-5",
     "litellm:anthropic/claude-sonnet-5-5",
     "openai:gpt-6.2-sol",
-    "openai-chat:gpt-6.2-sol",
+    "openai-chat:gpt-4.1",
     "azure:gpt-6.2-sol",
     "gemini:gemini-3.8-flash",
     "deepseek:deepseek-v4-pro",

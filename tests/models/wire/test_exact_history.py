@@ -5,11 +5,16 @@ from dataclasses import replace
 
 import pytest
 
+from tackroom import Agent
 from tackroom.core.errors import ModelError
-from tackroom.core.messages import AssistantMessage, Text, ToolCall, ToolMessage, UserMessage
+from tackroom.core.messages import AssistantMessage, Sealed, Text, ToolCall, ToolMessage, UserMessage
+from tackroom.journal.store import Store
 from tackroom.models import request_body
+from tackroom.record.record import from_store
+from tackroom.record.requests import request_at
 from tackroom.testing import Status, StrictServer, reply, say, shell
 from tests.models.talk import APIS, PROMPT, Talk, served
+from tests.support.pictures import image
 
 
 def with_ids(*ids):
@@ -20,7 +25,7 @@ async def repaired(talk):
     """One step whose first attempt is refused."""
     with pytest.raises(ModelError) as caught:
         await talk.ask()
-    assert (caught.value.fault, caught.value.retry_after, caught.value.billable) == ("transient", 0, False)
+    assert (caught.value.fault, caught.value.repaired, caught.value.billable) == ("transient", True, False)
     await talk.step()
     return str(caught.value)
 
@@ -126,6 +131,7 @@ async def test_a_refusal_about_something_else_leaves_the_history_alone():
     ("name", "refusal", "field"),
     [
         ("openai:gpt-6.2-sol", "Your organization must be verified to generate reasoning summaries.", b'"summary"'),
+        ("anthropic:claude-opus-9", "adaptive thinking is not supported on this model", b'"thinking"'),
         ("azure:prod", "Encrypted content is not supported with this model.", b'"include"'),
         ("openai-chat:claude-sonnet-5-5", "Unknown parameter: content[0].cache_control", b"cache_control"),
         ("anthropic:claude-sonnet-5-5", "cache_control: Extra inputs are not permitted", b"cache_control"),
@@ -154,3 +160,20 @@ async def test_a_turn_that_was_stored_without_the_providers_ids_keeps_those_that
         each["tool_call_id"] for each in json.loads(server.requests[1].raw)["messages"] if each["role"] == "tool"
     ]
     assert results == ["call00001", "call_1_0"]
+
+
+async def test_the_record_has_the_body_that_was_answered_and_not_the_one_that_was_refused(home):
+    refusal = Status(400, "Your organization must be verified to generate reasoning summaries.")
+    with StrictServer([say("Hi")], faults={1: refusal}) as server:
+        result = await Agent(served(server, "openai:gpt-6.2-sol")).arun("Go")
+    record = await from_store(Store(home), result.session)
+    assert request_at(record, 1).body == server.requests[1].raw != server.requests[0].raw
+
+
+async def test_images_stay_left_out_where_the_first_release_marked_them():
+    marked = AssistantMessage((Sealed("openai-chat:scripted#images", "0"), Text("I cannot see it.")))
+    with StrictServer([say("First"), say("Second")], vision=False) as server:
+        async with Talk(
+            server.model("chat"), [UserMessage("Look", images=(image(),)), marked, UserMessage("Go")]
+        ) as talk:
+            assert (await talk.ask()).parts == (Text("Second"),)

@@ -140,6 +140,8 @@ async def test_a_failure_inside_a_200_is_free_before_any_output(api, fault, mean
 async def test_a_failed_response_that_reports_unseen_output_is_not_free():
     failed = {"error": {"code": "server_error"}, "usage": {"input_tokens": 9, "output_tokens": 500}}
     assert (await failure("responses", stream({"type": "response.failed", "response": failed}))).billable
+    chunk = {"error": {"code": 502}, "usage": {"prompt_tokens": 9, "completion_tokens": 500}}
+    assert (await failure("chat", stream(chunk))).billable
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from tackroom.core.errors import ModelError
 from tackroom.core.messages import AssistantMessage, Image, ToolCall, ToolMessage, UserMessage
 from tackroom.core.model import Model, ModelRequest, Provider
 from tackroom.models import request_body
-from tackroom.models.blindness import NOTE
+from tackroom.models.repairs import IMAGE_NOTE
 from tackroom.testing import Status, StrictServer, reply, say, shell
 from tests.models.talk import APIS, PROMPT, Talk, stream
 from tests.support.pictures import image, picture
@@ -64,7 +64,7 @@ async def test_the_strict_server_refuses_a_bad_image(api, bad, why):
 async def refused(talk):
     with pytest.raises(ModelError, match="Images are left out") as raised:
         await talk.ask()
-    assert raised.value.retryable and raised.value.retry_after == 0
+    assert raised.value.retryable and raised.value.repaired
 
 
 @pytest.mark.parametrize("api", APIS)
@@ -76,7 +76,7 @@ async def test_a_model_that_refuses_images_gets_notes_also_from_a_later_process(
         talk.messages[-1] = replace(talk.messages[-1], images=(BLUE,))
         async with Talk(server.model(api), talk.messages) as restarted:
             await restarted.step()
-    assert len(server.rejections) == 1 and server.requests[-1].raw.count(NOTE.encode()) == 2
+    assert len(server.rejections) == 1 and server.requests[-1].raw.count(IMAGE_NOTE.encode()) == 2
     del server.requests[0]
     server.assert_each_request_extends_the_last()
 
@@ -99,7 +99,7 @@ async def test_after_a_switch_to_a_model_without_sight_the_old_images_go_too():
             await refused(talk)
             await refused(talk)
             await talk.step()
-    assert server.requests[-1].raw.count(NOTE.encode()) == 2
+    assert server.requests[-1].raw.count(IMAGE_NOTE.encode()) == 2
 
 
 async def test_only_a_failure_that_images_can_explain_takes_them_away():

@@ -43,7 +43,8 @@ NO_TOOLS = Prompt("Answer.")
     [
         ("anthropic:claude-sonnet-5-5", PROMPT, "output_config"),
         ("openai:gpt-6.2-sol", PROMPT, "text"),
-        ("openai-chat:gpt-6.2-sol", PROMPT, "response_format"),
+        ("openai-chat:gpt-4.1", PROMPT, "response_format"),
+        ("openai-chat:claude-sonnet-5-5", PROMPT, None),
         ("gemini:gemini-3.8-flash", NO_TOOLS, "response_format"),
         ("openai-chat:a-local-model", NO_TOOLS, "response_format"),
         ("openai-chat:a-local-model", PROMPT, None),
@@ -76,6 +77,7 @@ def test_strict_mode_is_asked_for_only_where_it_forces_no_value(shape, strict):
         WithMapping.model_json_schema(),
         WithAnything.model_json_schema(),
         {"type": "object"},
+        {"type": "object", "properties": {"a": {"type": "string"}}, "minProperties": 2},
         {"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a", "b"]},
         {"type": "object", "properties": {"a": True}},
         {"type": "object", "properties": {"a": {"type": "array"}}},
@@ -95,3 +97,12 @@ async def test_a_server_that_refuses_the_schema_gets_only_the_prompt(refusal):
             await talk.step()
             await talk.step()
     assert ["response_format" in request.body for request in server.requests] == [True, False, False]
+
+
+async def test_a_schema_that_the_server_has_taken_is_not_blamed_for_a_later_refusal():
+    with StrictServer([say("{}"), say("{}")], faults={2: Status(400, "The content filter refuses.")}) as server:
+        async with Talk(server.model("chat"), prompt=NO_TOOLS, output=Line.model_json_schema()) as talk:
+            await talk.step()
+            with pytest.raises(ModelError) as caught:
+                await talk.ask()
+    assert not caught.value.repaired

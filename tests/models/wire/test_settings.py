@@ -53,12 +53,19 @@ async def sent(name, settings, cap=20_000):
         ("anthropic:claude-haiku-4-5", {"thinking": 2000}, budget(2000)),
         ("anthropic:claude-haiku-4-5", {"temperature": 0}, {"temperature": 0}),
         ("anthropic:deepseek-v4-pro", {}, {}),
+        ("anthropic:claude-haiku", {}, {}),
+        ("anthropic:claude-4-5-sonnet", {}, {}),
+        (
+            "openrouter:anthropic/claude-sonnet-4.5",
+            {"effort": "low"},
+            {"reasoning": {"effort": "low", "enabled": True}},
+        ),
         ("openai:gpt-6.2-sol", {}, ENCRYPTED | {"reasoning": {"summary": "auto"}}),
         ("openai:gpt-6.2-sol", {"effort": "xhigh"}, ENCRYPTED | {"reasoning": {"effort": "xhigh", "summary": "auto"}}),
         ("openai:gpt-5.4", {"thinking": True}, ENCRYPTED | {"reasoning": {"effort": "medium", "summary": "auto"}}),
         ("openai:gpt-5.6", {"effort": "none", "top_p": 1}, ENCRYPTED | {"reasoning": {"effort": "none"}, "top_p": 1}),
         ("openai:gpt-4o", {"temperature": 1.5, "top_p": 0.9}, {"temperature": 1.5, "top_p": 0.9}),
-        ("openai-chat:gpt-6.2-sol", {"effort": "low"}, {"reasoning_effort": "low"}),
+        ("openai-chat:o3", {"effort": "low"}, {"reasoning_effort": "low"}),
         ("openai-chat:anything", {}, {}),
         ("openai-chat:anything", {"thinking": False}, {"reasoning_effort": "none"}),
         ("gemini:gemini-3.8-flash", {"effort": "low"}, gemini(thinking_level="low", include_thoughts=True)),
@@ -78,6 +85,12 @@ async def sent(name, settings, cap=20_000):
 async def test_settings_are_sent_in_the_providers_own_words(name, settings, fields):
     body = (await sent(name, settings)).body
     assert {key: value for key, value in body.items() if key not in CONVERSATION | CAPS} == fields
+
+
+async def test_extra_body_replaces_a_field_of_ours_and_does_not_repeat_it():
+    request = await sent("openai:gpt-6.2-sol", {"extra_body": {"store": True, "prompt_cache_key": "team"}})
+    assert (request.raw.count(b'"store"'), request.raw.count(b'"prompt_cache_key"')) == (1, 1)
+    assert (request.body["store"], request.body["prompt_cache_key"]) == (True, "team")
 
 
 async def test_sampling_asks_for_the_version_of_anthropics_api_that_has_it():
@@ -122,6 +135,8 @@ async def test_each_default_model_shows_its_reasoning_and_gets_it_back(provider)
         ("openai-chat:anything", {"thinking": 2048}, "takes no budget"),
         ("openrouter:qwen/qwen3", {"thinking": 2048, "effort": "low"}, "not both"),
         ("gemini:gemini-3.8-flash", {"effort": "max"}, "Choose one of: low, medium, high"),
+        ("openai:gpt-6.2-sol", {"effort": "low", "extra_body": {"reasoning": {"effort": "max"}}}, "Leave one out"),
+        ("gemini:gemini-3.8-flash", {"temperature": 0}, "takes no `temperature`"),
         ("local:tiny", {"temperature": 1}, "Leave `temperature` out"),
     ],
 )
@@ -146,6 +161,7 @@ def test_a_setting_that_the_model_does_not_take_is_refused_when_it_is_opened(nam
         {"stream_options": {"include_usage": False}},
         {"previous_response_id": "resp_1"},
         {"truncation": "auto"},
+        {"extra_body": {"google": {"cached_content": "cachedContents/1"}}},
     ],
     ids=str,
 )

@@ -6,14 +6,15 @@ from tackroom import Agent
 from tackroom.core.messages import AssistantMessage, Sealed, Text
 from tackroom.models.wire.think_tags import ThinkTagSplitter
 from tackroom.testing import StrictServer, reply, say, shell
-from tests.models.talk import APIS, Talk, ask_once, stream
+from tests.models.talk import APIS, Talk, stream
 
 
 @pytest.mark.parametrize(
     ("text", "thought", "answer"),
     [
         ("<think>a < b</think>\n\nYes </think>", "a < b", "Yes </think>"),
-        ("\n<thought>Why</thought>Because", "Why", "Because"),
+        ("\n<think>Why</think>Because", "Why", "Because"),
+        ("<thought>Carpe diem</thought>", "", "<thought>Carpe diem</thought>"),
         ("<think>Cut off </th", "Cut off </th", ""),
         ("<thing>No tag", "", "<thing>No tag"),
         ("  Use <think>tags</think>", "", "  Use <think>tags</think>"),
@@ -23,7 +24,7 @@ from tests.models.talk import APIS, Talk, ask_once, stream
 def test_reasoning_and_answer_are_told_apart_wherever_the_stream_is_cut(text, thought, answer):
     for size in range(1, len(text) + 1):
         thoughts, words = [], []
-        splitter = ThinkTagSplitter(words.append, thoughts.append)
+        splitter = ThinkTagSplitter("think", words.append, thoughts.append)
         for start in range(0, len(text), size):
             splitter(text[start : start + size])
         splitter.flush()
@@ -45,10 +46,11 @@ async def test_the_tags_are_no_part_of_the_answer_and_go_back_only_to_their_mode
     assert b"I should look" not in server.requests[2].raw
 
 
-async def test_a_whole_reply_that_never_closes_the_tag_is_kept_as_the_answer():
-    with StrictServer([say("<think> opens a block of reasoning.")]) as server:
+@pytest.mark.parametrize("text", ["<think> opens a block of reasoning.", "<thought>Carpe diem</thought> Horace"])
+async def test_a_tag_that_is_never_closed_or_is_another_models_is_kept_in_the_answer(text):
+    with StrictServer([say(text)]) as server:
         async with Talk(server.model("chat")) as talk:
-            assert (await talk.ask()).parts == (Text("<think> opens a block of reasoning."),)
+            assert (await talk.ask()).parts == (Text(text),)
 
 
 async def test_geminis_flag_for_thoughts_is_not_sent_back_and_its_signature_is():
@@ -56,9 +58,12 @@ async def test_geminis_flag_for_thoughts_is_not_sent_back_and_its_signature_is()
         {"content": "<thought>Hmm", "extra_content": {"google": {"thought": True}}},
         {"content": "</thought>Four", "extra_content": {"google": {"thought_signature": "s"}}},
     ]
-    answer = await ask_once("chat", stream(*({"choices": [{"delta": delta}]} for delta in deltas), "[DONE]"))
+    thoughts = stream(*({"choices": [{"delta": delta}]} for delta in deltas), "[DONE]")
+    with StrictServer([], faults={1: thoughts}) as server:
+        async with Talk(server.model("chat", "gemini-3.8-flash")) as talk:
+            answer = await talk.ask()
     signature = '{"message":{"extra_content":{"google":{"thought_signature":"s"}}}}'
-    assert answer.parts == (Sealed("openai-chat:scripted", signature), Text("Four"))
+    assert answer.parts == (Sealed("openai-chat:gemini-3.8-flash", signature), Text("Four"))
 
 
 def test_a_right_answer_after_reasoning_is_accepted_at_once():

@@ -13,7 +13,7 @@ from tackroom.core.messages import Part, Text
 from tackroom.core.model import Model, ModelInfo, ModelRequest, Reply, Usage
 from tackroom.core.settings import as_settings
 from tackroom.models import headers
-from tackroom.models.dialects import Dialect
+from tackroom.models.dialects import LITELLM
 from tackroom.models.endpoint import HOSTED_DEADLINES, Endpoint
 from tackroom.models.estimate import estimate_usage, prompt_size
 from tackroom.models.litellm.library import library
@@ -32,7 +32,7 @@ _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD")
 class LiteLLMModel:
     def __init__(self, model: Model, info: ModelInfo, environ: Mapping[str, str]) -> None:
         self.info = info
-        own_headers = headers.from_model(model)
+        own_headers = list(headers.from_model(model))
         self._given: Json = {"api_base": model.base_url, "api_key": model.api_key}
         if own_headers:
             self._given["extra_headers"] = {header.name: header.value for header in own_headers}
@@ -42,7 +42,7 @@ class LiteLLMModel:
         self._endpoint = Endpoint(
             self.info,
             "chat",
-            Dialect(),
+            LITELLM,
             url="the provider's address",
             url_source="the base URL",
             key=model.api_key or "",

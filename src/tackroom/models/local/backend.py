@@ -9,8 +9,6 @@ from tackroom.core.errors import ModelError, UsageError
 from tackroom.core.extras import require
 from tackroom.core.messages import AssistantMessage, Message, Text, ToolCall, ToolMessage
 from tackroom.core.model import Model, ModelInfo, ModelRequest, Reply, Usage
-from tackroom.core.settings import as_settings
-from tackroom.models.blindness import Blindness, places_of_images
 from tackroom.models.local.catalog import LOCAL_MODELS
 from tackroom.models.local.dialogue import (
     PlainStyle,
@@ -22,6 +20,7 @@ from tackroom.models.local.dialogue import (
 )
 from tackroom.models.local.engine import Engine, Source
 from tackroom.models.prices import FREE
+from tackroom.models.repairs import Repairs, with_image_notes
 
 _MAX_OUTPUT = 512
 _MAX_SUMMARY = 256
@@ -32,8 +31,6 @@ class LocalModel:
     """A session and its children may ask it at once. The engine takes them in turn."""
 
     def __init__(self, model: Model, environ: Mapping[str, str], *, progress: bool) -> None:
-        if stated := as_settings(model.settings).stated:
-            raise UsageError(f"{model.name} runs with settings of its own. Leave `{next(iter(stated))}` out.")
         source = _source(model.name)
         require(f"The model {model.name}", "local", "mistralrs", "huggingface_hub")
         choice = LOCAL_MODELS.get(model.name)
@@ -42,15 +39,15 @@ class LocalModel:
         self.info = ModelInfo(
             model.name, model.max_output or _MAX_OUTPUT, model.context_window or window, model.price or FREE
         )
-        self._blindness: dict[str, Blindness] = {}
+        self._repairs: dict[str, Repairs] = {}
         self._engine = _engines.get(source) or _engines.setdefault(source, Engine(source, environ, progress=progress))
 
     async def ask(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
-        blindness = self._blindness.setdefault(request.session, Blindness(self.info.name))
-        return await blindness.attempt(request, lambda sent: self._attempt(sent, on_text))
+        repairs = self._repairs.setdefault(request.session, Repairs(self.info.name))
+        return await repairs.attempt(request, with_image_notes, lambda sent: self._attempt(sent, on_text))
 
     async def _attempt(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
-        if places_of_images(request.messages):
+        if any(message.images for message in request.messages if not isinstance(message, AssistantMessage)):
             raise ModelError(f"{self.info.name} reads only text.", "request")
         if request.purpose == "summary":
             return await self._summarise(request)

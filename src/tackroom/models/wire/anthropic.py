@@ -49,7 +49,7 @@ class AnthropicFormat:
     dialect: Dialect
     cache_marks: bool
 
-    def head(self, prompt: Prompt, session: str) -> bytes:
+    def head(self, prompt: Prompt) -> bytes:
         fields: Json = {"model": self.model, "stream": True}
         for name in self.dialect.in_address:
             del fields[name]

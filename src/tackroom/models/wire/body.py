@@ -7,13 +7,13 @@ from tackroom.core.messages import AssistantMessage, Message, common_start
 from tackroom.core.model import ModelRequest
 from tackroom.models.endpoint import Endpoint
 from tackroom.models.presets import GUESTS_ONLY
+from tackroom.models.repairs import Omissions
 from tackroom.models.traits import traits_of
 from tackroom.models.wire.anthropic import AnthropicFormat
 from tackroom.models.wire.call_ids import CallIds
 from tackroom.models.wire.chat import ChatFormat
 from tackroom.models.wire.format import Format, Json, merged
 from tackroom.models.wire.output_schema import schema_fields
-from tackroom.models.wire.repairs import Omissions
 from tackroom.models.wire.responses import ResponsesFormat
 from tackroom.models.wire.settings import SettingsMapper
 from tackroom.models.wire.think_tags import with_think_tags
@@ -34,11 +34,11 @@ class Encoder:
     def encode(self, request: ModelRequest, omitted: Omissions) -> bytes:
         if not request.messages:
             raise ModelError(f"{self._model}: a request needs at least one message.", "request")
-        basis = (request.prompt, request.session, omitted.sealed_before, omitted.cache_marks)
+        basis = (request.prompt, omitted.sealed_before, omitted.cache_marks)
         if basis != self._basis:
             self._basis = basis
             self._format = format_of(self._endpoint, cache_marks=not omitted.cache_marks)
-            self._head = self._format.head(request.prompt, request.session)
+            self._head = self._format.head(request.prompt)
             self._forget_messages()
         elif common_start(self._messages, request.messages) < len(self._messages):
             self._forget_messages()
@@ -81,9 +81,11 @@ class Encoder:
         fields = self.settings.fields(
             request.settings, request.max_output, reasoning_output=not omitted.reasoning_output
         )
-        takes_schema = self._traits.schema == "always" or (
-            self._traits.schema == "without_tools" and not request.prompt.tools
-        )
+        if self._endpoint.dialect.cache_key:
+            fields["prompt_cache_key"] = request.session
+        takes_schema = self._traits.takes_schema
+        if request.prompt.tools:
+            takes_schema &= self._endpoint.api in self._traits.schema_with_tools
         if request.output is not None and takes_schema and not omitted.schema:
             fields = merged(fields, schema_fields(self._endpoint.api, request.output))
         return merged(fields, request.settings.extra_body)
@@ -95,7 +97,7 @@ def format_of(endpoint: Endpoint, *, cache_marks: bool = True) -> Format:
             marked = cache_marks and traits_of(endpoint.base_model).needs_cache_marks
             return ChatFormat(endpoint.model, endpoint.info.name, endpoint.dialect, marked)
         case "responses":
-            return ResponsesFormat(endpoint.model, endpoint.info.name, endpoint.dialect)
+            return ResponsesFormat(endpoint.model, endpoint.info.name)
         case "anthropic":
             return AnthropicFormat(endpoint.model, endpoint.info.name, endpoint.dialect, cache_marks)
         case "gemini":

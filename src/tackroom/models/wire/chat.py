@@ -6,7 +6,7 @@ back on the call that follows it.
 
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import Any, assert_never
+from typing import Any, NoReturn, assert_never
 
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import AssistantMessage, Image, Message, Part, Text, ToolCall, ToolMessage, UserMessage
@@ -47,10 +47,8 @@ class ChatFormat:
     # A mark goes on a part of a message. So with marks, each text that may come to have one is a list of parts.
     cache_marks: bool
 
-    def head(self, prompt: Prompt, session: str) -> bytes:
+    def head(self, prompt: Prompt) -> bytes:
         fields: Json = {"model": self.model, "stream": True, "stream_options": {"include_usage": True}}
-        if self.dialect.cache_key:
-            fields["prompt_cache_key"] = session
         if prompt.tools:
             fields["tools"] = [
                 {
@@ -175,15 +173,15 @@ class ChatAssembler:
         return parts, self._stop, self._usage
 
     def _take(self, event: Json, field: str) -> str:
-        if event.get("error") or event.get("object") == "error":
-            raise Reported(event)
         self._usage = usage_of(event.get("usage")) or self._usage
+        if event.get("error") or event.get("object") == "error":
+            self._fail(event)
         if not event.get("choices"):
             return ""
         choice = event["choices"][0]
         reason = choice.get("finish_reason")
         if choice.get("error") or reason in _FAILED_FINISHES:
-            raise Reported(choice.get("error") or f"the reply ended with '{reason}'")
+            self._fail(choice.get("error") or f"the reply ended with '{reason}'")
         # Some servers stream one whole message. Others repeat it after its pieces, and its calls must not run twice.
         whole = None if self.started else choice.get("message")
         text = self._delta(choice.get(field) or whole or {}, whole=field == "message")
@@ -191,6 +189,11 @@ class ChatAssembler:
             self.complete = True
             self._stop = STOPS.get(reason, self._stop)
         return text
+
+    def _fail(self, body: object) -> NoReturn:
+        # Reasoning that was never shown is output too.
+        self.started |= bool(self._usage and self._usage.output_tokens)
+        raise Reported(body)
 
     def _delta(self, delta: Json, *, whole: bool) -> str:
         text = _content_text(delta.get("content"))

@@ -10,7 +10,9 @@ from tackroom.models.wire.format import Json
 
 CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
 # With these the provider reaches other hosts, and bills for it.
-REACHING = ("mcp_servers", "container", "web_search_options", "search_parameters", "plugins", "models", "enable_search")
+REACHING = ("mcp_servers", "container", "web_search_options", "search_parameters", "plugins", "enable_search")
+# With these a router or Anthropic may have another model answer.
+OTHER_MODELS = ("models", "fallbacks")
 
 # These hold a call's own arguments or result, which may be anything.
 _OPAQUE = {"input", "args", "response", "arguments", "parameters", "input_schema", "action"}
@@ -26,7 +28,18 @@ _USUAL = {
 }
 
 _OTHER_CAPS = ("n_predict", "num_predict", "max_new_tokens", "max_gen_len", "max_tokens_to_sample")
-_OUR_OWN = ("model", "messages", "system", "instructions", "tools", "functions", "stream", "stream_options", "input")
+_OUR_OWN = (
+    "model",
+    "anthropic_version",
+    "messages",
+    "system",
+    "instructions",
+    "tools",
+    "functions",
+    "stream",
+    "stream_options",
+    "input",
+)
 
 
 def unpriced_fields(fields: Json, inner: Iterable[tuple[str, Any]]) -> list[str]:
@@ -40,8 +53,16 @@ def unpriced_fields(fields: Json, inner: Iterable[tuple[str, Any]]) -> list[str]
 
 def unpriced_extra(extra_body: Json) -> str | None:
     """A field of `extra_body` with which a request costs more than the listed price says."""
-    reaching = [key for key in (*REACHING, "fallbacks") if extra_body.get(key)]
-    return next(iter(unpriced_fields(extra_body, fields_in(extra_body)) + reaching), None)
+    dearer = [key for key in (*REACHING, *OTHER_MODELS) if extra_body.get(key)]
+    return next(iter(unpriced_fields(extra_body, fields_in(extra_body)) + dearer), None)
+
+
+def other_models(extra_body: Json) -> Iterator[str]:
+    """The models that a provider is told to try beside the agent's."""
+    for key in OTHER_MODELS:
+        named = extra_body.get(key) or []
+        for each in named if isinstance(named, list) else [named]:
+            yield str(each.get("model") if isinstance(each, dict) else each)
 
 
 def reserved_field(extra_body: Json) -> str | None:
@@ -51,7 +72,9 @@ def reserved_field(extra_body: Json) -> str | None:
             return f"`{key}`: a budget rests on the output cap. Set `max_output`, or for reasoning `thinking`."
         if _is_among(key, _CHOICES):
             return f"`{key}`: each further reply would be billed past the output cap, and only one is read."
-    for key in extra_body:
+    # Google's own fields lie further down.
+    stored = (key for key, _ in fields_in(extra_body) if _is_among(key, ("cached_content",)))
+    for key in (*extra_body, *stored):
         if _is_among(key, (*_OUR_OWN, *_UNSEEN_INPUT, "truncation")):
             return f"`{key}`: tackroom writes the conversation, and journals all that the model sees. Leave it out."
     return None

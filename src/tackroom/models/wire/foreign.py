@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from tackroom.core.model import WireFormat
 from tackroom.core.settings import SMALLEST_THINKING
-from tackroom.models.wire.fields import CAPS, REACHING, fields_in, unpriced_fields
+from tackroom.models.wire.fields import CAPS, OTHER_MODELS, REACHING, fields_in, unpriced_fields
 from tackroom.models.wire.format import Json, dump
 
 _ROUTES: dict[WireFormat, str] = {
@@ -75,7 +75,9 @@ class ForeignRequest:
         return tuple(name[:100] for name in names if isinstance(name, str))
 
     def require_harmless(self) -> None:
-        reaching = [key for key in self._body if key in REACHING and self._body[key] not in (None, [], False)]
+        reaching = [
+            key for key in self._body if key in (*REACHING, *OTHER_MODELS) and self._body[key] not in (None, [], False)
+        ]
         reaching += [f"the tool {kind}" for tool in self._tools if (kind := self._run_by_provider(tool))]
         reaching += [
             f"the address in {key}"

@@ -12,7 +12,16 @@ from tackroom.models.wire.format import Json
 
 _KEPT = ("type", "enum", "const", "$ref", "required", "title", "description")
 _SAYS_THE_TYPE = ("type", "enum", "const", "$ref", "anyOf", "oneOf")
-_NOT_TAKEN = ("allOf", "if", "prefixItems", "patternProperties", "dependentSchemas", "dependentRequired", "definitions")
+_NOT_TAKEN = (
+    "allOf",
+    "minProperties",
+    "if",
+    "prefixItems",
+    "patternProperties",
+    "dependentSchemas",
+    "dependentRequired",
+    "definitions",
+)
 
 
 class _NotExpressible(Exception):

@@ -1,14 +1,14 @@
 """All that stands between a session's request and the bytes that are sent, whichever way those then travel."""
 
 from collections.abc import Awaitable, Callable
-from functools import partial
 
+from tackroom.core.messages import AssistantMessage
 from tackroom.core.model import ModelRequest, Reply
 from tackroom.core.settings import ModelSettings
-from tackroom.models.blindness import Blindness
 from tackroom.models.endpoint import Endpoint
+from tackroom.models.repairs import Omissions, Repairs, with_image_notes
+from tackroom.models.traits import traits_of
 from tackroom.models.wire.body import Encoder
-from tackroom.models.wire.repairs import Repairs
 from tackroom.models.wire.think_tags import ThinkTagSplitter, seal_think_tags
 
 OnText = Callable[[str], None]
@@ -21,26 +21,30 @@ class Requester:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._model = endpoint.info.name
+        self._tag = traits_of(endpoint.base_model).think_tag
         self._encoder = Encoder(endpoint)
-        self._blindness = Blindness(self._model)
         self._repairs = Repairs(self._model)
 
     def check(self, settings: ModelSettings) -> None:
         """Raise `UsageError` for a setting that the model does not take."""
         self._encoder.settings.check(settings)
 
-    def body(self, request: ModelRequest) -> bytes:
-        """The body of a first attempt."""
-        return self._encoder.encode(self._blindness.as_sent(request), self._repairs.marked_in(request.messages))
+    def body(self, request: ModelRequest, reply: AssistantMessage | None) -> bytes:
+        """The body of the attempt that got this reply, or with none, of the first attempt."""
+        history = [*request.messages, reply] if reply else request.messages
+        return self._write(request, self._repairs.marked_in(history))[0]
 
     async def ask(self, request: ModelRequest, on_text: OnText, send: Send) -> Reply:
-        async def attempt(sent: ModelRequest) -> Reply:
-            return await self._repairs.attempt(sent, self._encoder.encode, partial(self._send, send, sent, on_text))
+        splitter = ThinkTagSplitter(self._tag, on_text, request.on_thought)
 
-        return await self._blindness.attempt(request, attempt)
+        async def send_written(written: tuple[bytes, ModelRequest]) -> Reply:
+            return await send(*written, splitter)
 
-    async def _send(self, send: Send, request: ModelRequest, on_text: OnText, body: bytes) -> Reply:
-        splitter = ThinkTagSplitter(on_text, request.on_thought)
-        reply = await send(body, request, splitter)
+        reply = await self._repairs.attempt(request, self._write, send_written)
         splitter.flush()
-        return seal_think_tags(reply, self._model)
+        return seal_think_tags(reply, self._tag, self._model)
+
+    def _write(self, request: ModelRequest, omitted: Omissions) -> tuple[bytes, ModelRequest]:
+        """The body, and the request that it stands for."""
+        noted = with_image_notes(request, omitted)
+        return self._encoder.encode(noted, omitted), noted

@@ -10,7 +10,6 @@ from typing import Any, assert_never
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import AssistantMessage, Image, Message, Part, Text, ToolCall, ToolMessage, UserMessage
 from tackroom.core.model import Prompt, Stop, Usage
-from tackroom.models.dialects import Dialect
 from tackroom.models.wire.format import (
     EMPTY,
     Json,
@@ -40,12 +39,9 @@ _REASONING_FIELDS = ("type", "id", "summary", "content", "encrypted_content")
 class ResponsesFormat:
     model: str
     origin: str
-    dialect: Dialect
 
-    def head(self, prompt: Prompt, session: str) -> bytes:
-        fields: Json = {"model": self.model, "stream": True, "store": False}
-        if self.dialect.cache_key:
-            fields["prompt_cache_key"] = session
+    def head(self, prompt: Prompt) -> bytes:
+        fields: Json = {"model": self.model, "stream": True}
         if prompt.tools:
             # Strict mode would make every optional parameter required.
             fields["tools"] = [
@@ -80,7 +76,7 @@ class ResponsesFormat:
         return piece
 
     def tail(self, max_output: int, fields: Json) -> bytes:
-        return b"]" + closing(fields | {"max_output_tokens": max(max_output, _LEAST_OUTPUT)})
+        return b"]" + closing({"store": False} | fields | {"max_output_tokens": max(max_output, _LEAST_OUTPUT)})
 
     def assembler(self) -> "ResponsesAssembler":
         return ResponsesAssembler(self.origin)

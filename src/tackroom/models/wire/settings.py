@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tackroom.core.errors import UsageError
-from tackroom.core.settings import SMALLEST_THINKING, Effort, ModelSettings
+from tackroom.core.settings import EFFORTS, SMALLEST_THINKING, Effort, ModelSettings
 from tackroom.models.dialects import USUAL_REASONING
 from tackroom.models.endpoint import Endpoint
 from tackroom.models.traits import traits_of
@@ -30,6 +30,8 @@ class SettingsMapper:
             raise UsageError(f"{self._endpoint.info.name} {problem}")
         if reason := reserved_field(settings.extra_body):
             raise UsageError(f"`extra_body` cannot set {reason}")
+        if settings.effort and _holds(settings.extra_body, self._names.effort):
+            raise UsageError(f"`extra_body` sets `{self._names.effort}`, and so does the effort. Leave one out.")
 
     def fields(self, settings: ModelSettings, cap: int, *, reasoning_output: bool) -> Json:
         """With `reasoning_output`, a model that reasons is asked for a summary, and for what must go back to it."""
@@ -39,7 +41,7 @@ class SettingsMapper:
         budget = self._budget(settings, cap)
         if _turned_off(settings) or (budget is not None and budget < SMALLEST_THINKING):
             paths |= self._off()
-        elif self._reasons(settings):
+        elif self._reasons(settings) and (reasoning_output or settings.thinking):
             paths |= self._on(settings, budget, with_summary=reasoning_output)
         if reasoning_output and self._may_encrypt_reasoning():
             paths["include"] = ["reasoning.encrypted_content"]
@@ -90,13 +92,15 @@ class SettingsMapper:
 
     def _effort_problem(self, settings: ModelSettings) -> str | None:
         efforts = self._traits.efforts
+        if self._names.converts_effort and self._traits.reasons != "never":
+            efforts = EFFORTS
         if settings.effort in (None, "none", *efforts):
             return None
         if efforts:
             return f"has no effort '{settings.effort}'. Choose one of: {', '.join(efforts)}."
         if self._traits.reasons == "never":
-            return "does not reason, so it takes no `effort`. Leave it out."
-        return f"takes no `effort`. Leave it out, or give `thinking` a budget of tokens, such as {_USUAL_BUDGET}."
+            return "does not reason, so it takes no `effort`. Leave it out, or give --effort default."
+        return "takes no `effort`. Leave it out or give --effort default, and give `thinking` a budget of tokens."
 
     def _thinking_problem(self, settings: ModelSettings) -> str | None:
         if settings.thinking and settings.effort == "none":
@@ -139,6 +143,14 @@ def _turned_off(settings: ModelSettings) -> bool:
 
 def _stated_budget(settings: ModelSettings) -> int | None:
     return None if isinstance(settings.thinking, bool) else settings.thinking
+
+
+def _holds(body: object, path: str) -> bool:
+    for name in path.split("."):
+        if not isinstance(body, dict) or name not in body:
+            return False
+        body = body[name]
+    return True
 
 
 def _nested(paths: Mapping[str, Any]) -> Json:

@@ -7,19 +7,18 @@ from dataclasses import replace
 
 from tackroom.core.messages import AssistantMessage, Part, Sealed, Text, ToolCall
 from tackroom.core.model import Reply
-
-_OPENINGS = ("<think>", "<thought>")
-_REASONING = re.compile(r"\s*<(think|thought)>.*?(?:(</\1>)\s*|\Z)", re.DOTALL)
+from tackroom.models.traits import ThinkTag
 
 
 class ThinkTagSplitter:
     """Sends streamed text on as reasoning or as the answer. What may be the start of a tag is held back."""
 
-    def __init__(self, on_text: Callable[[str], None], on_thought: Callable[[str], None] | None) -> None:
+    def __init__(self, tag: ThinkTag, on_text: Callable[[str], None], on_thought: Callable[[str], None] | None) -> None:
         self._on_text = on_text
         self._on_thought = on_thought or (lambda _: None)
         self._held = ""
-        self._closing = ""
+        self._opening = f"<{tag}>"
+        self._closing = f"</{tag}>"
         self._feed: Callable[[str], None] = self._before
 
     def __call__(self, text: str) -> None:
@@ -27,16 +26,15 @@ class ThinkTagSplitter:
 
     def flush(self) -> None:
         if self._held.strip():
-            (self._on_thought if self._closing else self._on_text)(self._held)
+            (self._on_thought if self._feed == self._inside else self._on_text)(self._held)
 
     def _before(self, text: str) -> None:
         self._held += text
         start = self._held.lstrip()
-        if opening := next((tag for tag in _OPENINGS if start.startswith(tag)), None):
-            self._closing = opening.replace("<", "</")
+        if start.startswith(self._opening):
             self._held = ""
-            self._go_on(self._inside, start.removeprefix(opening))
-        elif not any(tag.startswith(start) for tag in _OPENINGS):
+            self._go_on(self._inside, start.removeprefix(self._opening))
+        elif not self._opening.startswith(start):
             held = self._held
             self._held = ""
             self._go_on(self._on_text, held)
@@ -61,19 +59,19 @@ class ThinkTagSplitter:
         feed(text)
 
 
-def seal_think_tags(reply: Reply, model: str) -> Reply:
+def seal_think_tags(reply: Reply, tag: ThinkTag, model: str) -> Reply:
     """The reply with the reasoning at the start of its text as a sealed part."""
     place = next((at for at, part in enumerate(reply.parts) if isinstance(part, Text)), None)
     if place is None or not isinstance(first := reply.parts[place], Text):
         return reply
-    found = _REASONING.match(first.text)
+    found = re.match(rf"\s*<{tag}>.*?(?:(</{tag}>)\s*|\Z)", first.text, re.DOTALL)
     has_calls = any(isinstance(part, ToolCall) for part in reply.parts)
     # A whole reply that never closes the tag has nothing else to be its answer.
-    if not found or not (found[2] or has_calls or reply.stop != "end"):
+    if not found or not (found[1] or has_calls or reply.stop != "end"):
         return reply
     parts: list[Part] = []
     # Gemini's thoughts are only a summary, and its signature stands for them.
-    if found[1] == "think":
+    if tag == "think":
         parts.append(Sealed(_origin(model), json.dumps(found[0])))
     if answer := first.text[found.end() :]:
         parts.append(Text(answer))

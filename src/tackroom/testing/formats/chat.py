@@ -33,6 +33,8 @@ def read(body: Json) -> list[Turn]:
         raise Rejected(problem)
     chat_dialects.check(body)
     check_openai(body, body.get("reasoning_effort"), body.get("response_format", {}).get("json_schema", {}))
+    if body.get("tools") and body["model"].startswith("gpt-6") and body.get("reasoning_effort") != "none":
+        raise Rejected("Function tools are not supported with reasoning in /v1/chat/completions. Use /v1/responses.")
     check_filled(body["messages"], "messages")
     check_filled(body.get("tools", True), "tools")
     check_names(tool[tool["type"]]["name"] for tool in body.get("tools", ()))
