@@ -15,7 +15,7 @@ Stop = Literal["end", "length", "refusal"]
 # An `aside` is what a guest asks for beside its work, such as a title.
 Purpose = Literal["reply", "summary", "aside"]
 CACHE_LIFETIME = 300.0
-# Goes up whenever the same request comes to have other bytes, so that no stored one is rebuilt wrongly.
+# Goes up whenever the same request comes to have other bytes, so that a stored one is rebuilt as it was sent.
 BODY_VERSION = 2
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.messages import AssistantMessage
-from tackroom.core.model import Model, ModelBackend, ModelInfo, ModelRequest, Provider, WireFormat
+from tackroom.core.model import BODY_VERSION, Model, ModelBackend, ModelInfo, ModelRequest, Provider, WireFormat
 from tackroom.core.settings import ModelSettings, as_settings
 from tackroom.models.local.catalog import LOCAL_MODELS
 from tackroom.models.names import base_name, served_name, stated_model
@@ -125,6 +125,7 @@ def request_body(
     *,
     in_dialect: bool = True,
     reply: AssistantMessage | None = None,
+    version: int = BODY_VERSION,
 ) -> bytes | None:
     """The exact body that a wire-format model is sent, or None for any other model. It needs no key and does no I/O.
 
@@ -138,7 +139,7 @@ def request_body(
     from tackroom.models.wire.requester import Requester
 
     endpoint = resolve_without_key(model_name, providers, in_dialect=in_dialect)
-    return Requester(endpoint).body(request, reply)
+    return Requester(endpoint).body(request, reply, version)
 
 
 def model_from_environment(environ: Mapping[str, str], speaks: Collection[WireFormat] = ()) -> tuple[str, str] | None:

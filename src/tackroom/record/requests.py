@@ -5,7 +5,7 @@ from dataclasses import replace
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import AssistantMessage, Message, Sealed, ToolCall, ToolMessage
-from tackroom.core.model import BODY_VERSION, ModelRequest, Usage
+from tackroom.core.model import ModelRequest, Usage
 from tackroom.core.sizes import part_bytes, text_bytes, tool_bytes
 from tackroom.journal import events as e
 from tackroom.journal.state import State
@@ -17,10 +17,7 @@ _SOURCES = {"user": "your messages", "harness": "notes", "summary": "summary"}
 
 @frozen
 class SentRequest:
-    """`body` is what went over the wire, for a model that has a wire format, if this release writes it the same way.
-
-    `usage` is the provider's own count.
-    """
+    """`body` is what went over the wire, for a model that has a wire format. `usage` is the provider's own count."""
 
     model: str
     request: ModelRequest
@@ -70,9 +67,12 @@ def request_at(record: Record, step: int | None) -> SentRequest:
     if not found:
         raise UsageError(f"Session {session} made no request for step {step or 1}. Its last step is {state.steps}.")
     sent, request, replied = found[0]
-    body = None
-    if sent.body_version == BODY_VERSION:
-        reply = AssistantMessage(replied.parts) if replied else None
-        name = sent.model.partition("#")[0]
-        body = request_body(name, state.config.providers, request, in_dialect=sent.in_dialect, reply=reply)
+    body = request_body(
+        sent.model.partition("#")[0],
+        state.config.providers,
+        request,
+        in_dialect=sent.in_dialect,
+        reply=AssistantMessage(replied.parts) if replied else None,
+        version=sent.body_version,
+    )
     return SentRequest(sent.model, request, body, replied.usage if replied else None)

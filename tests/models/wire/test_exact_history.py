@@ -8,6 +8,7 @@ import pytest
 from tackroom import Agent
 from tackroom.core.errors import ModelError
 from tackroom.core.messages import AssistantMessage, Sealed, Text, ToolCall, ToolMessage, UserMessage
+from tackroom.core.model import ModelRequest, Prompt
 from tackroom.journal.store import Store
 from tackroom.models import request_body
 from tackroom.record.record import from_store
@@ -177,3 +178,35 @@ async def test_images_stay_left_out_where_the_first_release_marked_them():
             server.model("chat"), [UserMessage("Look", images=(image(),)), marked, UserMessage("Go")]
         ) as talk:
             assert (await talk.ask()).parts == (Text("Second"),)
+
+
+MARK = {"cache_control": {"type": "ephemeral"}}
+
+
+@pytest.mark.parametrize(
+    ("name", "sent"),
+    [
+        (
+            "anthropic:claude-sonnet-5-5",
+            {
+                **MARK,
+                "system": [{"type": "text", "text": "Work.", **MARK}],
+                "messages": [{"role": "user", "content": [{"type": "text", "text": "Go"}]}],
+                "max_tokens": 99,
+            },
+        ),
+        (
+            "openai:gpt-6.2-sol",
+            {
+                "store": False,
+                "prompt_cache_key": "s",
+                "instructions": "Work.",
+                "input": [{"role": "user", "content": "Go"}],
+                "max_output_tokens": 99,
+            },
+        ),
+    ],
+)
+def test_a_request_of_the_first_release_is_rebuilt_as_that_sent_it(name, sent):
+    body = request_body(name, {}, ModelRequest(Prompt("Work."), [UserMessage("Go")], 99, "s", 1), version=1)
+    assert json.loads(body) == {"model": name.partition(":")[2], "stream": True, **sent}

@@ -3,12 +3,13 @@
 from collections.abc import Awaitable, Callable
 
 from tackroom.core.messages import AssistantMessage
-from tackroom.core.model import ModelRequest, Reply
+from tackroom.core.model import ModelRequest, Reply, WireFormat
 from tackroom.core.settings import ModelSettings
 from tackroom.models.endpoint import Endpoint
 from tackroom.models.repairs import Omissions, Repairs, with_image_notes
 from tackroom.models.traits import traits_of
 from tackroom.models.wire.body import Encoder
+from tackroom.models.wire.stored_bodies import as_version_1, omissions_of_version_1
 from tackroom.models.wire.think_tags import ThinkTagSplitter, seal_think_tags
 
 OnText = Callable[[str], None]
@@ -21,6 +22,7 @@ class Requester:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._model = endpoint.info.name
+        self._api: WireFormat = endpoint.api
         self._tag = traits_of(endpoint.base_model).think_tag
         self._encoder = Encoder(endpoint)
         self._repairs = Repairs(self._model)
@@ -29,10 +31,13 @@ class Requester:
         """Raise `UsageError` for a setting that the model does not take."""
         self._encoder.settings.check(settings)
 
-    def body(self, request: ModelRequest, reply: AssistantMessage | None) -> bytes:
+    def body(self, request: ModelRequest, reply: AssistantMessage | None, version: int) -> bytes:
         """The body of the attempt that got this reply, or with none, of the first attempt."""
         history = [*request.messages, reply] if reply else request.messages
-        return self._write(request, self._repairs.marked_in(history))[0]
+        omitted = self._repairs.marked_in(history)
+        if version == 1:
+            return as_version_1(self._write(request, omissions_of_version_1(omitted))[0], self._api)
+        return self._write(request, omitted)[0]
 
     async def ask(self, request: ModelRequest, on_text: OnText, send: Send) -> Reply:
         splitter = ThinkTagSplitter(self._tag, on_text, request.on_thought)
