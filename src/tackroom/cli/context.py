@@ -35,8 +35,10 @@ def print_context(sent: SentRequest, *, as_json: bool) -> None:
         for part in message.parts:
             if isinstance(part, ToolCall):
                 section(part.id, f"{part.name} {part.arguments}")
-            else:
-                section("model", part.text if isinstance(part, Text) else "[sealed reasoning]")
+            elif isinstance(part, Text):
+                section("model", part.text)
+            elif part.is_reasoning:
+                section("model", "[sealed reasoning]")
     total = sum(sizes.values())
     counted = f", {sent.usage.input_tokens:,} tokens{' (estimated)' * sent.usage.estimated}" if sent.usage else ""
     printer.line()

@@ -5,6 +5,10 @@ from typing import Literal
 
 from tackroom.core.frozen import frozen
 
+# The endings of the origins of sealed parts that hold a backend's own notes.
+CALL_IDS = "#call-ids"
+OMISSIONS = "#omissions"
+
 
 @frozen
 class Text:
@@ -33,6 +37,10 @@ class Sealed:
     origin: str
     payload: str
     type: Literal["sealed"] = "sealed"
+
+    @property
+    def is_reasoning(self) -> bool:
+        return not self.origin.endswith((CALL_IDS, OMISSIONS))
 
 
 Part = Text | ToolCall | Sealed

@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from tackroom.core.errors import ModelError
 from tackroom.core.frozen import frozen
-from tackroom.core.messages import AssistantMessage, Message, Sealed, common_start
+from tackroom.core.messages import OMISSIONS, AssistantMessage, Message, Sealed, common_start
 from tackroom.core.model import ModelRequest, Reply
 
 # A request as it is sent.
@@ -74,7 +74,7 @@ class Repairs:
 
     def __init__(self, model: str) -> None:
         self._model = model
-        self._origin = f"{model}#omissions"
+        self._origin = model + OMISSIONS
         self._trying: Omissions | None = None
         self._took_schema = False
         self._read: list[Message] = []

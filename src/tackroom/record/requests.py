@@ -38,7 +38,8 @@ class SentRequest:
 def _parts(message: Message) -> list[tuple[str, int]]:
     if isinstance(message, AssistantMessage):
         names = {ToolCall: "calls", Sealed: "reasoning"}
-        return [(names.get(type(part), "replies"), part_bytes(part)) for part in message.parts]
+        shown = (part for part in message.parts if not isinstance(part, Sealed) or part.is_reasoning)
+        return [(names.get(type(part), "replies"), part_bytes(part)) for part in shown]
     name = "results" if isinstance(message, ToolMessage) else _SOURCES[message.source]
     return [(name, text_bytes(message.text)), *(("images", len(image.data)) for image in message.images)]
 

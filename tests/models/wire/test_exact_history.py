@@ -165,10 +165,12 @@ async def test_a_turn_that_was_stored_without_the_providers_ids_keeps_those_that
 
 async def test_the_record_has_the_body_that_was_answered_and_not_the_one_that_was_refused(home):
     refusal = Status(400, "Your organization must be verified to generate reasoning summaries.")
-    with StrictServer([say("Hi")], faults={1: refusal}) as server:
+    with StrictServer([shell("ls"), say("Hi")], faults={1: refusal}) as server:
         result = await Agent(served(server, "openai:gpt-6.2-sol")).arun("Go")
     record = await from_store(Store(home), result.session)
     assert request_at(record, 1).body == server.requests[1].raw != server.requests[0].raw
+    # The mark and the call's id are sealed, and are no reasoning.
+    assert "reasoning" not in request_at(record, 2).sizes
 
 
 async def test_images_stay_left_out_where_the_first_release_marked_them():

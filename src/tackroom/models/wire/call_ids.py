@@ -8,7 +8,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tackroom.core.messages import AssistantMessage, Message, Part, Sealed, ToolCall, ToolMessage
+from tackroom.core.messages import CALL_IDS, AssistantMessage, Message, Part, Sealed, ToolCall, ToolMessage
 
 
 def seal_call_ids(parts: Sequence[Part], model: str) -> tuple[Part, ...]:
@@ -52,4 +52,4 @@ class CallIds:
 
 
 def _origin(model: str) -> str:
-    return f"{model}#call-ids"
+    return model + CALL_IDS
