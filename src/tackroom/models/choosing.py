@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.messages import AssistantMessage
-from tackroom.core.model import BODY_VERSION, Model, ModelBackend, ModelInfo, ModelRequest, Provider, WireFormat
+from tackroom.core.model import BODY_VERSION, Model, ModelBackend, ModelRequest, Provider, WireFormat
 from tackroom.core.settings import ModelSettings, as_settings
 from tackroom.models.local.catalog import LOCAL_MODELS
-from tackroom.models.names import base_name, served_name, stated_model
+from tackroom.models.names import served_name, stated_model
 from tackroom.models.presets import PRESETS
 
 _EXAMPLE = f"anthropic:{PRESETS['anthropic'].default_model}"
@@ -87,35 +87,24 @@ def open_model(
 
         check_settings(model.name, providers, settings)
         return LocalModel(model, environ, progress=progress)
+
+    from tackroom.models.listings import info_with_settings
+
     is_priced = bool(model.price or (provider in providers and providers[provider].price))
     if provider == "litellm" and provider not in providers:
         from tackroom.models.litellm.backend import LiteLLMModel
         from tackroom.models.litellm.library import describe
 
-        return LiteLLMModel(model, _info_under(settings, describe(model), is_priced=is_priced), environ)
+        return LiteLLMModel(model, info_with_settings(settings, describe(model), is_priced=is_priced), environ)
 
     from tackroom.models.endpoint import resolve
 
     endpoint = resolve(model, providers, environ if keys is None else keys)
-    info = _info_under(settings, endpoint.info, is_priced=is_priced)
+    info = info_with_settings(settings, endpoint.info, is_priced=is_priced)
 
     from tackroom.models.wire.backend import HttpModel
 
     return HttpModel(replace(endpoint, info=info), environ, settings)
-
-
-def _info_under(settings: ModelSettings, info: ModelInfo, *, is_priced: bool) -> ModelInfo:
-    """What holds for a hosted model with these settings. `is_priced`: the user has stated its price."""
-    from tackroom.models.prices import FREE
-    from tackroom.models.traits import traits_of
-    from tackroom.models.wire.fields import unpriced_extra
-
-    info = replace(info, cache_minimum=traits_of(base_name(info.name)).cache_minimum)
-    field = unpriced_extra(settings.extra_body)
-    if field is None or is_priced or info.price in (None, FREE):
-        return info
-    # The listed price is not that of a request which asks for a dearer service.
-    return replace(info, price=None, unpriced_field=field)
 
 
 def request_body(

@@ -70,7 +70,6 @@ ANTHROPIC = Dialect(anthropic_version="2026-10-21", sampling_version="2023-06-01
 BEDROCK = Dialect(anthropic_version="bedrock-2023-05-31", version_in_body=True, in_address=("model", "stream"))
 VERTEX = Dialect(anthropic_version="vertex-2023-10-16", version_in_body=True, in_address=("model",))
 OPENAI = Dialect(cap_field="max_completion_tokens", cache_key=True, asks_for_encrypted_reasoning=True)
-AZURE = OPENAI
 GEMINI = Dialect(
     foreign_signature="skip_thought_signature_validator",
     reasoning=ReasoningFields(

@@ -4,9 +4,12 @@ import re
 from dataclasses import replace
 
 from tackroom.core.model import Model, ModelInfo, Price, Provider
+from tackroom.core.settings import ModelSettings
 from tackroom.models.names import base_name, served_name, stated_model, without_stated_model
 from tackroom.models.presets import MAKERS, Preset
 from tackroom.models.prices import FREE, Listing, look_up, output_cap
+from tackroom.models.traits import traits_of
+from tackroom.models.wire.fields import unpriced_extra
 
 _UNLISTED = Listing(None, None)
 
@@ -53,6 +56,16 @@ def info_at_preset(model: Model, preset: Preset, *, at_vendor: bool, premium: fl
     if stated:
         listing = replace(listing, price=_price_of_deployment(model.name, listing.price, preset, at_vendor, premium))
     return _info(model, listing, hosted=listed or (stated is not None and maker_of(model.name) is not None))
+
+
+def info_with_settings(settings: ModelSettings, info: ModelInfo, *, is_priced: bool) -> ModelInfo:
+    """What holds for a hosted model with these settings. `is_priced`: the user has stated its price."""
+    info = replace(info, cache_minimum=traits_of(base_name(info.name)).cache_minimum)
+    field = unpriced_extra(settings.extra_body)
+    if field is None or is_priced or info.price in (None, FREE):
+        return info
+    # The listed price is not that of a request which asks for a dearer service.
+    return replace(info, price=None, unpriced_field=field)
 
 
 def maker_of(name: str) -> Preset | None:

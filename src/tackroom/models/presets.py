@@ -124,7 +124,7 @@ PRESETS: Mapping[str, Preset] = {
         None,
         "AZURE_OPENAI_ENDPOINT",
         ("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
-        dialects.AZURE,
+        dialects.OPENAI,
         price_list="azure",
         url_suffix="/openai/v1",
         also=("chat",),
