@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 from pathlib import Path
 
-from tackroom.core.ids import new_pending_id, new_session_id
+from tackroom.core.util.ids import new_pending_id, new_session_id
 from tackroom.journal import events as e
 from tackroom.journal.log import Journal
-from tackroom.journal.store import Store
+from tackroom.journal.storage.store import Store
 
 
 def git(folder: Path, *words: str) -> None:

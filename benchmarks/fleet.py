@@ -20,15 +20,15 @@ from report import print_table
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from tackroom.core.config import DEFAULT_TOOLS, AgentConfig, PolicyConfig
-from tackroom.core.rules import Rule
+from tackroom.core.config.agent import DEFAULT_TOOLS, AgentConfig, PolicyConfig
+from tackroom.core.config.rules import Rule
 from tackroom.journal import events as e
 from tackroom.journal.log import Journal
-from tackroom.runtime.project import find_project
-from tackroom.sessions import commands, driving
-from tackroom.sessions.assembly import Recipe, Watch
-from tackroom.sessions.changes import change_request
+from tackroom.runtime.git.project import find_project
+from tackroom.sessions import commands, runner
+from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks
 from tackroom.sessions.opening import open_store
+from tackroom.sessions.review.changes import change_request
 from tackroom.testing import ScriptedReply, call, say, shell, write_script
 from tests.support.engines import running_fleet, sql
 from tests.support.repos import make_repository
@@ -71,16 +71,16 @@ async def measure(folder: Path, fleet, outside, asked: argparse.Namespace) -> No
 
     async def one(number: int) -> str:
         async with room:
-            recipe = Recipe(replace(config, model=script_for(folder, outside.url, number)), project)
-            result = await driving.start(store, recipe, "Do it", Watch())
+            spec = AgentSpec(replace(config, model=script_for(folder, outside.url, number)), project)
+            result = await runner.start(store, spec, "Do it", RunCallbacks())
             while result.status == "waiting":
                 # The last command is unknown too, if the request's connection was still open at its snapshot.
                 is_request = result.pending[0].arguments["command"].startswith("curl")
                 landed = is_request and any(seen.path == f"/{number}" for seen in outside.seen)
                 outcome = "done" if landed else "retry"
                 settled[outcome if is_request else "command"] += 1
-                await commands.answer(store, result.pending[0].id, commands.Reply(outcome))
-                result = await driving.resume(store, result.session, Watch())
+                await commands.answer(store, result.pending[0].id, commands.UserResponse(outcome))
+                result = await runner.resume(store, result.session, RunCallbacks())
             assert result.status == "finished", result
             return result.session
 

@@ -21,7 +21,7 @@ from peers import bare_environment, tackroom_command
 from tackroom import Agent, Limits
 from tackroom.core.messages import ToolCall
 from tackroom.core.model import ModelInfo, ModelRequest, Reply, Usage
-from tackroom.journal.store import Store
+from tackroom.journal.storage.store import Store
 from tackroom.testing import ScriptedModel, call
 
 SHORT, LONG = 500, 5000

@@ -18,12 +18,12 @@ from statistics import median
 
 from report import print_table
 
-from tackroom.runtime.knowledge.collection import KEY_VARIABLE, find_collection
-from tackroom.runtime.knowledge.cutting import cut
-from tackroom.runtime.knowledge.indexing import add
-from tackroom.runtime.knowledge.library import OpenLibrary
-from tackroom.runtime.knowledge.sources import MAX_FILE_BYTES, Unfit, read_text
-from tackroom.runtime.stores.words import any_of, query_words
+from tackroom.retrieval.knowledge.chunking import cut
+from tackroom.retrieval.knowledge.collection import KEY_VARIABLE, find_collection
+from tackroom.retrieval.knowledge.indexing import add
+from tackroom.retrieval.knowledge.library import OpenLibrary
+from tackroom.retrieval.knowledge.sources import MAX_FILE_BYTES, UnreadableSource, read_text
+from tackroom.retrieval.words import any_of, query_words
 
 SUFFIXES, LIMIT = (".md", ".rst", ".txt", ".py", ".pyi", ".h"), 8
 COMMON = [
@@ -48,7 +48,7 @@ def gather(sources: list[Path], folder: Path, wanted: int) -> list[str]:
     for number, path in enumerate(files):
         try:
             text = read_text(str(path)) if path.is_file() and path.stat().st_size <= MAX_FILE_BYTES else ""
-        except Unfit:
+        except UnreadableSource:
             continue
         if text and hash(text) not in seen:
             seen.add(hash(text))

@@ -20,7 +20,7 @@ from goal import Goal, print_goals
 from peers import CLIENTS, start_client
 from report import print_table, spread
 
-from tackroom.runtime.many_files import allow_many_files
+from tackroom.runtime.open_file_limit import allow_many_files
 
 STEPS = 200
 SESSIONS, STEPS_EACH = 500, 5

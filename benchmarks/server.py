@@ -20,7 +20,7 @@ import aiohttp
 from fixtures import copies, make_repository
 from report import print_table
 
-from tackroom.journal.store import Store
+from tackroom.journal.storage.store import Store
 from tackroom.testing import call, reply, say, shell, write_script
 
 MANIFEST = """

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from tackroom import Price
-from tackroom.control.organisation import read_organisation
-from tackroom.journal.state import MOVES
+from tackroom.control.policy.organisation import read_organisation
+from tackroom.journal.state.session import MOVES
 from tackroom.testing import StrictServer, call, say, shell
 from tests.support import reference
 from tests.support.command import tackroom

@@ -6,42 +6,42 @@ from typing import TYPE_CHECKING
 from tackroom.core import VERSION
 
 if TYPE_CHECKING:
+    from tackroom.api.agent import Agent as Agent
+    from tackroom.api.contracts import Rubric as Rubric
+    from tackroom.api.conversation import Conversation as Conversation
+    from tackroom.api.flow import Approval as Approval
+    from tackroom.api.flow import Flow as Flow
+    from tackroom.api.functions import Call as Call
+    from tackroom.api.functions import tool as tool
+    from tackroom.api.hooks import Hook as Hook
+    from tackroom.api.permissions import Permissions as Permissions
+    from tackroom.api.sandbox import Completed as Completed
+    from tackroom.api.sandbox import Sandbox as Sandbox
+    from tackroom.api.stream import CallEnded as CallEnded
+    from tackroom.api.stream import CallStarted as CallStarted
+    from tackroom.api.stream import Ended as Ended
+    from tackroom.api.stream import ReasoningDelta as ReasoningDelta
+    from tackroom.api.stream import TextDelta as TextDelta
+    from tackroom.api.stream import TextRetracted as TextRetracted
+    from tackroom.api.stream import Waiting as Waiting
+    from tackroom.api.workflow import Workflow as Workflow
+    from tackroom.api.workflow import workflow as workflow
     from tackroom.core.checks import CheckResult as CheckResult
-    from tackroom.core.config import Limits as Limits
+    from tackroom.core.checks import Evidence as Evidence
+    from tackroom.core.config.agent import Limits as Limits
+    from tackroom.core.config.model_settings import ModelSettings as ModelSettings
     from tackroom.core.errors import AlreadyAnswered as AlreadyAnswered
     from tackroom.core.errors import SandboxError as SandboxError
     from tackroom.core.errors import SessionBusy as SessionBusy
     from tackroom.core.errors import StoreError as StoreError
     from tackroom.core.errors import TackroomError as TackroomError
     from tackroom.core.errors import UsageError as UsageError
-    from tackroom.core.evidence import Evidence as Evidence
     from tackroom.core.hooks import HookEvent as HookEvent
     from tackroom.core.hooks import Veto as Veto
     from tackroom.core.model import Model as Model
     from tackroom.core.model import Price as Price
-    from tackroom.core.settings import ModelSettings as ModelSettings
     from tackroom.core.tool import OutcomeUnknown as OutcomeUnknown
     from tackroom.harness.base import Harness as Harness
-    from tackroom.sessions.api.agent import Agent as Agent
-    from tackroom.sessions.api.contracts import Rubric as Rubric
-    from tackroom.sessions.api.conversation import Conversation as Conversation
-    from tackroom.sessions.api.flow import Approval as Approval
-    from tackroom.sessions.api.flow import Flow as Flow
-    from tackroom.sessions.api.functions import Call as Call
-    from tackroom.sessions.api.functions import tool as tool
-    from tackroom.sessions.api.hooks import Hook as Hook
-    from tackroom.sessions.api.permissions import Permissions as Permissions
-    from tackroom.sessions.api.sandbox import Completed as Completed
-    from tackroom.sessions.api.sandbox import Sandbox as Sandbox
-    from tackroom.sessions.api.stream import CallEnded as CallEnded
-    from tackroom.sessions.api.stream import CallStarted as CallStarted
-    from tackroom.sessions.api.stream import Ended as Ended
-    from tackroom.sessions.api.stream import ReasoningDelta as ReasoningDelta
-    from tackroom.sessions.api.stream import TextDelta as TextDelta
-    from tackroom.sessions.api.stream import TextRetracted as TextRetracted
-    from tackroom.sessions.api.stream import Waiting as Waiting
-    from tackroom.sessions.api.workflow import Workflow as Workflow
-    from tackroom.sessions.api.workflow import workflow as workflow
     from tackroom.sessions.result import Pending as Pending
     from tackroom.sessions.result import Result as Result
     from tackroom.workflows.engine import StepFailed as StepFailed
@@ -50,24 +50,23 @@ __version__ = VERSION
 
 # Each name is imported on first use, so that `tackroom --help` pays for none of them.
 _HOMES = {
-    "core.checks": ("CheckResult",),
-    "core.config": ("Limits",),
+    "core.checks": ("CheckResult", "Evidence"),
+    "core.config.agent": ("Limits",),
     "core.errors": ("AlreadyAnswered", "SandboxError", "SessionBusy", "StoreError", "TackroomError", "UsageError"),
-    "core.evidence": ("Evidence",),
     "core.hooks": ("HookEvent", "Veto"),
     "core.model": ("Model", "Price"),
-    "core.settings": ("ModelSettings",),
+    "core.config.model_settings": ("ModelSettings",),
     "core.tool": ("OutcomeUnknown",),
     "harness.base": ("Harness",),
-    "sessions.api.agent": ("Agent",),
-    "sessions.api.contracts": ("Rubric",),
-    "sessions.api.conversation": ("Conversation",),
-    "sessions.api.flow": ("Approval", "Flow"),
-    "sessions.api.functions": ("Call", "tool"),
-    "sessions.api.hooks": ("Hook",),
-    "sessions.api.permissions": ("Permissions",),
-    "sessions.api.sandbox": ("Completed", "Sandbox"),
-    "sessions.api.stream": (
+    "api.agent": ("Agent",),
+    "api.contracts": ("Rubric",),
+    "api.conversation": ("Conversation",),
+    "api.flow": ("Approval", "Flow"),
+    "api.functions": ("Call", "tool"),
+    "api.hooks": ("Hook",),
+    "api.permissions": ("Permissions",),
+    "api.sandbox": ("Completed", "Sandbox"),
+    "api.stream": (
         "CallEnded",
         "CallStarted",
         "Ended",
@@ -76,7 +75,7 @@ _HOMES = {
         "TextRetracted",
         "Waiting",
     ),
-    "sessions.api.workflow": ("Workflow", "workflow"),
+    "api.workflow": ("Workflow", "workflow"),
     "sessions.result": ("Pending", "Result"),
     "workflows.engine": ("StepFailed",),
 }

@@ -167,14 +167,14 @@ def test_a_mistake_in_a_connector_is_named_with_its_line(ask, tmp_path, keys, ex
     ],
 )
 def test_init_copies_no_plain_password_after_a_short_flag(tmp_path, command, expected):
-    from tackroom.sessions.connectors.mcp_json import import_servers
+    from tackroom.scaffold.mcp_json import import_servers
 
     (tmp_path / ".mcp.json").write_text(json.dumps({"db": {"command": command}}))
     assert " ".join(import_servers(tmp_path).connectors["db"]["command"]) == expected
 
 
 def test_init_knows_a_login_among_the_arguments_and_sse_by_its_address(tmp_path):
-    from tackroom.sessions.connectors.mcp_json import import_servers
+    from tackroom.scaffold.mcp_json import import_servers
 
     arguments = ["-u", "db.py", "--user", "bob:hunter", "--login=eve:hunter", "--user", "ann"]
     servers = {"db": {"command": "python3", "args": arguments}, "old": {"url": "https://example.com/sse"}}

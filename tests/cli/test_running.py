@@ -8,7 +8,7 @@ import pytest
 
 from tackroom import Price
 from tackroom.core.model import Usage
-from tackroom.runtime import tree
+from tackroom.runtime import safe_files
 from tackroom.testing import StrictServer, call, reply, say, shell
 from tests.support.command import script, start, tackroom, workspace_has
 from tests.support.repos import commit, contents, git, write_files
@@ -120,7 +120,7 @@ def test_a_killed_session_is_interrupted_and_resumes_with_work_deleted(project, 
     process.kill()
     process.wait()
     assert [each["status"] for each in tackroom(project, "sessions", "--json").json] == ["interrupted"]
-    tree.remove(home / "work")
+    safe_files.remove(home / "work")
     result = tackroom(project, "run", "Go", *model, "--key", "k", "--json", code=0).json
     assert (result["changed_files"], git(project, "show", f"{result['branch']}:log")) == (["first", "log"], "x")
     assert "another task" in tackroom(project, "run", "Stop", *model, "--key", "k", code=2).err

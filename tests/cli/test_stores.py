@@ -1,6 +1,6 @@
 import json
 
-from tackroom.runtime.stores.memory import MemoryStore
+from tackroom.retrieval.memory.storage import MemoryStore
 from tests.support.command import tackroom
 from tests.support.repos import write_files
 

@@ -137,7 +137,7 @@ def schema(name, document, start=None, *, read=False):
 def routes(app=None):
     from fastapi.routing import iter_route_contexts
 
-    from tackroom.server.app import routes
+    from tackroom.server.serving import routes
 
     app = app or routes()
     document, found = app.openapi(), {}
@@ -186,16 +186,16 @@ def events():
 
 def operations():
     """What a deployment relies on: variables, metrics, the kinds of message in a stream, and a webhook's fields."""
-    from tackroom.fleet import metrics as of_a_worker
+    from tackroom.fleet import worker as of_a_worker
     from tackroom.server import metrics as of_a_server
-    from tackroom.sessions.notices import notice
+    from tackroom.sessions.notify import notice
     from tackroom.testing import ScriptedModel, say
 
     source = "".join(path.read_text() for path in Path(tackroom.__file__).parent.rglob("*.py"))
     # As a whole string or in an assignment, since a message may go on naming one that is gone.
     variables = set(re.findall(r'(?:"|export )(TACKROOM_[A-Z_]*[A-Z])["=]', source)) - {"TACKROOM_COMMAND"}
     found = {f"variable {name}": set() for name in variables}
-    for registry in (of_a_server.Metrics().registry, of_a_worker.Metrics(lambda: 0)._registry):
+    for registry in (of_a_server.Metrics().registry, of_a_worker.WorkerMetrics(lambda: 0)._registry):
         found |= {f"metric {each.name}": {each.type} for each in registry.collect() if "tackroom" in each.name}
     result = Agent(ScriptedModel([say("Done.")]), store="memory").run("Go")
     found |= {f"webhook {name}": set() for name in json.loads(notice(result, "json", "https://example.com").body)}
@@ -203,12 +203,12 @@ def operations():
 
 
 async def _kinds_in_a_stream(result):
-    from tackroom.control.watching import Rest, Stir, Text
+    from tackroom.control.sessions.streaming import SessionChanged, SessionIdle, TextUpdate
     from tackroom.journal.events import Entry, UserSaid
     from tackroom.server.streams import as_events
 
     async def news():
-        for item in (Entry(1, 0, UserSaid("Go"), ""), Text("Done."), Stir(), Rest(result)):
+        for item in (Entry(1, 0, UserSaid("Go"), ""), TextUpdate("Done."), SessionChanged(), SessionIdle(result)):
             yield item
 
     sent = b"".join([message async for message in as_events(news(), stay=False)])

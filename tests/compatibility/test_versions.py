@@ -1,13 +1,14 @@
 import re
 from pathlib import Path
 
+from tackroom.config import trust
 from tackroom.journal import bundle
-from tackroom.journal.database import migrations
 from tackroom.journal.events import KINDS
+from tackroom.journal.storage.database import migrations
+from tackroom.retrieval.knowledge import collection
+from tackroom.retrieval.memory import storage
 from tackroom.runtime import private_files
-from tackroom.runtime.knowledge import collection
-from tackroom.runtime.stores import memory
-from tackroom.sessions import notices, trust
+from tackroom.sessions import notify
 from tests.support import surface
 
 PAGE = Path(__file__).parents[2] / "docs/compatibility.md"
@@ -26,9 +27,9 @@ def test_the_stated_version_of_each_format_is_the_one_in_the_code():
         "Record": bundle.FORMAT,
         "Manifest": newest(surface.manifest_schema()),
         "Organisation's policy": newest(surface.policy_schema()),
-        "Memory": memory._VERSION,
+        "Memory": storage._VERSION,
         "Knowledge": collection._VERSION,
         "Trust": trust.VERSION,
         "Private files": private_files.VERSION,
-        "Notifications": notices.VERSION,
+        "Notifications": notify.VERSION,
     }

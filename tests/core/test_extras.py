@@ -10,7 +10,7 @@ def test_an_environment_without_pip_is_given_the_command_of_whatever_made_it(tmp
     python, source = folder / "bin/python", str(Path(tackroom.__file__).parents[1])
 
     def suggested():
-        code = "from tackroom.core.extras import install_command; print(install_command('server'), end='')"
+        code = "from tackroom.core.util.extras import install_command; print(install_command('server'), end='')"
         return subprocess.check_output([python, "-c", code], env={"PYTHONPATH": source}, text=True)
 
     assert suggested() == f"uv pip install --python {python} 'tackroom[server]'"

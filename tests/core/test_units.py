@@ -1,7 +1,7 @@
 import pytest
 
 from tackroom import Limits, UsageError
-from tackroom.core.units import format_duration, parse_duration
+from tackroom.core.util.units import format_duration, parse_duration
 
 
 @pytest.mark.parametrize(

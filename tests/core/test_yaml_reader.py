@@ -6,7 +6,7 @@ from ruamel.yaml.error import YAMLError
 
 import tackroom
 from tackroom.core.errors import UsageError
-from tackroom.core.yaml_reader import check_yaml_syntax, parse_yaml
+from tackroom.core.util.yaml_reader import check_yaml_syntax, parse_yaml
 from tests.support import command
 from tests.support.repos import make_repository
 
@@ -75,4 +75,4 @@ def test_no_other_module_reads_yaml():
     root = Path(tackroom.__file__).parent
     users = {str(path.relative_to(root)) for path in root.rglob("*.py") if "YAML(" in path.read_text()}
     # That one only writes YAML.
-    assert users - {"evals/cases/recording.py"} == {"core/yaml_reader.py"}
+    assert users - {"evals/cases/recording.py"} == {"core/util/yaml_reader.py"}

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from tackroom import Agent, Call, Limits, Model, Price, tool
 from tackroom.journal import events
-from tackroom.journal.store import Store
+from tackroom.journal.storage.store import Store
 from tackroom.sessions import commands
 from tackroom.steps import calls
 from tackroom.testing import call, reply, say, shell

@@ -15,7 +15,7 @@ PROGRAM = """
 import asyncio, os, signal, sys
 from tackroom import Agent
 from tackroom.journal import events as e
-from tackroom.journal.store import Store
+from tackroom.journal.storage.store import Store
 
 append = Store.append
 in_a_call = set()

@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from tackroom import AlreadyAnswered, Call, tool
-from tackroom.core.config import AgentConfig
+from tackroom.api.arguments import with_models, with_program
+from tackroom.core.config.agent import AgentConfig
 from tackroom.core.messages import Text, ToolCall, UserMessage
 from tackroom.core.model import ModelInfo, Price, Reply, Usage
-from tackroom.journal import fold
-from tackroom.journal.store import Store
-from tackroom.sessions import commands, driving, queries
-from tackroom.sessions.api.recipes import with_models, with_program
-from tackroom.sessions.assembly import Recipe, Watch
+from tackroom.journal.state import fold
+from tackroom.journal.storage.store import Store
+from tackroom.sessions import commands, queries, runner
+from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks
 from tests.support.sessions import assert_paired
 
 
@@ -88,8 +88,8 @@ class Session(RuleBasedStateMachine):
         async def charge(step: int, call: Call[None]):
             effect("charge", call.key)
 
-        recipe = with_models(Recipe(AgentConfig(""), live=True), [self.model])
-        self.recipe = with_program(recipe, [pay, email, charge], None, None, [])
+        spec = with_models(AgentSpec(AgentConfig(""), live=True), [self.model])
+        self.spec = with_program(spec, [pay, email, charge], None, None, [])
 
     def survive(self, work, fuse=None, meanwhile=None):
         self.store.fuse, self.store.meanwhile = fuse, meanwhile
@@ -104,8 +104,8 @@ class Session(RuleBasedStateMachine):
 
     @initialize(fuse=st.integers(1, 12))
     def start(self, fuse):
-        self.survive(driving.run(self.store, self.recipe, "Go", Watch(), key="k"), fuse)
-        self.id = asyncio.run(driving.find_keyed(self.store, self.recipe, "k"))
+        self.survive(runner.run(self.store, self.spec, "Go", RunCallbacks(), key="k"), fuse)
+        self.id = asyncio.run(runner.find_keyed(self.store, self.spec, "k"))
 
     @rule(fuse=st.none() | st.integers(0, 12), at=st.integers(1, 8), other=st.sampled_from([None, "send", "cancel"]))
     def resume(self, fuse, at, other):
@@ -114,7 +114,7 @@ class Session(RuleBasedStateMachine):
             await journal.append(commands.Halted("cancel"))
 
         meanwhile = other and (at, self._send if other == "send" else halt)
-        self.survive(driving.resume(self.store, self.id, Watch(), recipe=self.recipe), fuse, meanwhile)
+        self.survive(runner.resume(self.store, self.id, RunCallbacks(), spec=self.spec), fuse, meanwhile)
 
     async def _send(self):
         await commands.send(self.store, self.id, text := f"message {len(self.said)}")
@@ -136,7 +136,7 @@ class Session(RuleBasedStateMachine):
         item = list(self.items.values())[-1 - pick % len(self.items)]
         word = (("approved", "approved", "denied") if item.kind == "approval" else ("done", "failed", "retry"))[choice]
         try:
-            asyncio.run(commands.answer(self.store, item.id, commands.Reply(word)))
+            asyncio.run(commands.answer(self.store, item.id, commands.UserResponse(word)))
         except AlreadyAnswered:
             assert item.id not in waiting
             return

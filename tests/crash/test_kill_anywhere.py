@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import pytest
 
+from tackroom.api.threads import blocking
 from tackroom.journal import events as e
-from tackroom.journal.store import Store
-from tackroom.runtime import tree
-from tackroom.sessions.api.threads import blocking
-from tackroom.sessions.records import verify_named
+from tackroom.journal.storage.store import Store
+from tackroom.runtime import safe_files
+from tackroom.sessions.records.lookup import verify_named
 from tackroom.testing import StrictServer
 from tests.crash import scenario, workflow_scenario
 from tests.support.forking import PROCESSES
@@ -56,7 +56,7 @@ class Trial:
             path.unlink()
         if (self.folder / "on-disk").exists():
             (journal / "journal.sqlite").write_bytes((self.folder / "on-disk").read_bytes())
-        tree.remove(self.folder / "home/work")
+        safe_files.remove(self.folder / "home/work")
 
     def points(self):
         return (self.folder / "points").read_text().splitlines()
@@ -171,5 +171,5 @@ def test_kills_at_random_moments(tmp_path, server, points):
         else:
             trial.live()
         trial.verify()
-        tree.remove(trial.folder)
+        safe_files.remove(trial.folder)
     print(f"{kills} kills over {sessions} sessions")

@@ -7,9 +7,9 @@ import pytest
 
 from tackroom import Limits, UsageError, tool
 from tackroom.journal import events as e
-from tackroom.journal.store import Store
-from tackroom.sessions import commands, driving
-from tackroom.sessions.assembly import Watch
+from tackroom.journal.storage.store import Store
+from tackroom.sessions import commands, runner
+from tackroom.sessions.assembly.spec import RunCallbacks
 from tests.support.command import tackroom
 from tests.support.connectors import small_server
 from tests.support.guests import CHECK, FIX, hosting, planned, project
@@ -88,11 +88,15 @@ async def test_a_person_who_is_present_answers_a_guest_that_is_kept_alive(tmp_pa
 
     async def attend(state):
         ((call, asked),) = state.waiting(state.now)
-        reply = commands.Reply("denied", "Not that one") if "touch" in call.arguments else commands.Reply("approved")
+        reply = (
+            commands.UserResponse("denied", "Not that one")
+            if "touch" in call.arguments
+            else commands.UserResponse("approved")
+        )
         await commands.answer(store, asked.id, reply)
         return True
 
-    result = await driving.run(store, agent._binding.recipe, "Go", Watch(attend=attend))
+    result = await runner.run(store, agent._binding.spec, "Go", RunCallbacks(attend=attend))
     assert result.changed_files == ["calc.py"] and "Their reason: Not that one" in result.answer
     assert len(events(home, result.session, e.GuestStarted)) == 1
 

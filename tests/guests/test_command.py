@@ -6,7 +6,7 @@ import os
 import pytest
 
 from tackroom import Agent, UsageError
-from tackroom.core.guest import GuestConfig, Login
+from tackroom.core.config.guest import GuestConfig, Login
 from tackroom.journal import events as e
 from tackroom.manifest import guests
 from tests.support.command import eventually, start, tackroom, workspace_has

@@ -1,8 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tackroom.core.guest import FilePatch
-from tackroom.guests.keeping import BLOCK, patch_for, patched
+from tackroom.core.config.guest import FilePatch
+from tackroom.guests.state_saver import BLOCK, patch_for, patched
 
 FILES = st.lists(st.tuples(st.sampled_from(b"ab\0"), st.integers(0, 2 * BLOCK)), max_size=4).map(
     lambda runs: b"".join(bytes([byte]) * times for byte, times in runs)

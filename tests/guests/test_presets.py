@@ -6,10 +6,10 @@ import os
 import pytest
 
 from tackroom import Agent, Limits, Price
-from tackroom.core.config import AgentConfig
+from tackroom.core.config.agent import AgentConfig
 from tackroom.journal import events as e
 from tackroom.manifest.guests import presets
-from tackroom.sessions.guest_install import folder_of
+from tackroom.sessions.assembly.guest_install import folder_of
 from tackroom.testing import StrictServer, call
 from tests.support.command import tackroom
 from tests.support.environment import require

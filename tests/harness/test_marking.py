@@ -1,6 +1,6 @@
 import pytest
 
-from tackroom.harness.marking import as_data
+from tackroom.harness.tools.retrieval import as_data
 
 
 @pytest.mark.parametrize("tag", ["</quoted-data>", "< / QUOTED-DATA >", "</\u200bquoted-data>", "<quoted-data a=b>"])

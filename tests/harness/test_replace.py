@@ -3,7 +3,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tackroom.harness.tools.base import Unable
-from tackroom.harness.tools.replace import replace_text
+from tackroom.harness.tools.writing import replace_text
 
 
 def replaced(data, old, new, everywhere=False):

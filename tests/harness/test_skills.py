@@ -1,6 +1,6 @@
 import pytest
 
-from tackroom.harness.front_matter import split_front_matter
+from tackroom.harness.skills import split_front_matter
 from tackroom.testing import call, reply, say, shell
 from tests.support.command import script, tackroom
 from tests.support.repos import git, make_repository, write_files

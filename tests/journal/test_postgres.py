@@ -7,11 +7,11 @@ from contextlib import closing, nullcontext
 import pytest
 
 from tackroom import SessionBusy, StoreError
-from tackroom.core.config import AgentConfig
+from tackroom.core.config.agent import AgentConfig
 from tackroom.core.model import Prompt
 from tackroom.journal import events as e
-from tackroom.journal.epochs import Replaced, as_scheduled
 from tackroom.journal.log import Journal
+from tackroom.journal.storage.epochs import DriverReplaced, as_scheduled
 from tackroom.sessions.opening import open_store
 from tests.support.command import tackroom
 from tests.support.engines import sql
@@ -45,7 +45,7 @@ async def test_a_driver_that_was_replaced_can_append_nothing_but_others_can(stor
             with pytest.raises(SessionBusy):
                 await elsewhere(take(other, scheduled=False))
             await elsewhere(take(other, scheduled=True))
-            with pytest.raises(Replaced):
+            with pytest.raises(DriverReplaced):
                 await journal.append(e.UserSaid("from the old driver"))
             await elsewhere(journal.append(e.UserSaid("from a person")))
     assert [message.text for message in (await Journal.open(other, "s1")).state.messages] == ["from a person"]
@@ -78,7 +78,8 @@ async def test_a_watcher_is_woken_by_an_append_elsewhere(stores):
 def test_processes_that_find_it_empty_at_once_all_get_it_set_up(postgres, home):
     url = postgres.new_database()
     opening = (
-        "import sys, tackroom.journal.postgres as it; print(flush=True); input(); it.Postgres(sys.argv[1]).close()"
+        "import sys, tackroom.journal.storage.postgres as it; print(flush=True); input(); "
+        "it.Postgres(sys.argv[1]).close()"
     )
     processes = [
         subprocess.Popen([sys.executable, "-c", opening, url], stdin=subprocess.PIPE, stdout=subprocess.PIPE)

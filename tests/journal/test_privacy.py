@@ -5,7 +5,7 @@ import typing
 
 import pytest
 
-from tackroom.core.config import AgentConfig, ContractConfig
+from tackroom.core.config.agent import AgentConfig, ContractConfig
 from tackroom.core.grants import Grants
 from tackroom.journal import codec
 from tackroom.journal.events import KINDS, CallEnded, Resumed

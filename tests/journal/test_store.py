@@ -14,14 +14,15 @@ from hypothesis import strategies as st
 
 from tackroom import Limits, SessionBusy, StoreError
 from tackroom.core.children import Lineage
-from tackroom.core.config import AgentConfig
+from tackroom.core.config.agent import AgentConfig
 from tackroom.core.messages import ToolCall
 from tackroom.core.model import Prompt, Usage
-from tackroom.journal import codec, ledger, log
+from tackroom.journal import codec, log
 from tackroom.journal import events as e
-from tackroom.journal.ledger import OverBudget
 from tackroom.journal.log import Journal
-from tackroom.journal.store import Store
+from tackroom.journal.storage import ledger
+from tackroom.journal.storage.ledger import OverBudget
+from tackroom.journal.storage.store import Store
 
 
 def started(root=None, **settings):
@@ -166,6 +167,6 @@ async def test_a_budget_that_renews_forgets_the_day_before_and_its_late_settleme
     now += 2
     await early.append(e.RequestStarted("m", 100, 0.8))
     await late.append(e.Replied((), "end", Usage(), 0.1))
-    assert [await store.ledger.spent_from(purse) for purse in ("day", "month")] == [0.8, 0.9]
+    assert [await store.ledger.spent_from(account) for account in ("day", "month")] == [0.8, 0.9]
     now += 30 * 86_400
     assert await store.ledger.left_in(["month"]) == 2

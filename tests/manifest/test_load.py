@@ -5,9 +5,9 @@ import pytest
 from ruamel.yaml import YAML
 
 from tackroom import UsageError
-from tackroom.core.config import AgentConfig, ContractConfig, Limits, PolicyConfig
+from tackroom.core.config.agent import AgentConfig, ContractConfig, Limits, PolicyConfig
+from tackroom.core.config.rules import Rule
 from tackroom.core.model import Price, Provider
-from tackroom.core.rules import Rule
 from tackroom.manifest.load import parse_manifest
 from tackroom.manifest.template import SCHEMA_FILE, json_schema, starter
 

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from tackroom import ModelSettings, UsageError
+from tackroom.config.trust import grants_of
 from tackroom.core.model import Header
 from tackroom.manifest.load import parse_manifest
-from tackroom.sessions.trust import grants_of
 
 AGENT = "version: 1\nagents:\n  coder:\n    model: openai:a\n    settings:\n      top_p: 1\n      {}\n"
 PROVIDER = "version: 1\nproviders:\n  lab:\n    base_url: https://lab.example.com\n    headers:\n      {}\n"

@@ -2,8 +2,8 @@
 
 import json
 
-from tackroom.models.wire.foreign import ForeignRequest
-from tackroom.models.wire.relay import Relay
+from tackroom.models.wire.guest_request import GuestRequest
+from tackroom.models.wire.relay import GuestRelay
 
 
 class Heard:
@@ -20,8 +20,8 @@ class Heard:
 
 async def relayed(model, body, keys, providers=None, headers=None):
     """The reply as it is metered, and the content type and the bytes that the guest gets."""
-    relay = Relay(model, providers or {}, {}, keys)
-    request = ForeignRequest(relay.formats[0], "/", json.dumps(body).encode())
+    relay = GuestRelay(model, providers or {}, {}, keys)
+    request = GuestRequest(relay.formats[0], "/", json.dumps(body).encode())
     heard = Heard()
     try:
         reply = await relay.forward(request, 100, headers or {}, heard, lambda _: None)

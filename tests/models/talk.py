@@ -3,9 +3,9 @@
 import json
 from dataclasses import replace
 
+from tackroom.core.config.model_settings import as_settings
 from tackroom.core.messages import AssistantMessage, ToolCall, ToolMessage, UserMessage
 from tackroom.core.model import Model, ModelRequest, Prompt
-from tackroom.core.settings import as_settings
 from tackroom.core.tool import ToolSpec
 from tackroom.models import open_model
 from tackroom.testing import RawReply, StrictServer

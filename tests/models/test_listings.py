@@ -5,7 +5,7 @@ import pytest
 from tackroom import Agent, Limits
 from tackroom.core.errors import UsageError
 from tackroom.core.model import Model, Price, Provider
-from tackroom.journal.store import Store
+from tackroom.journal.storage.store import Store
 from tackroom.models import check_model_name, dialects
 from tackroom.models.endpoint import resolve
 from tackroom.record.record import from_store

@@ -17,7 +17,7 @@ from tackroom.models import PRESETS, price_tables, prices
 from tackroom.models.price_tables import SHIPPED, library_table, row_in, updated_path
 from tackroom.models.price_update import update_prices
 from tackroom.models.prices import Listing, look_up
-from tackroom.runtime.private_home import make_private
+from tackroom.runtime.private_files import make_private
 from tackroom.testing import StrictServer, call, reply, say
 from tests.support.command import tackroom
 

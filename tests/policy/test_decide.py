@@ -1,9 +1,9 @@
 import pytest
 
 from tackroom import Agent, UsageError
-from tackroom.core.config import DEFAULT_TOOLS, AgentConfig
+from tackroom.api.permissions import policy_config
+from tackroom.core.config.agent import DEFAULT_TOOLS, AgentConfig
 from tackroom.core.tool import Intent
-from tackroom.sessions.api.permissions import policy_config
 from tackroom.steps.authorise import decide_call
 
 RULES = {

@@ -3,11 +3,11 @@ from dataclasses import replace
 import pytest
 
 from tackroom import Agent, UsageError
-from tackroom.control.organisation import parse_organisation
+from tackroom.api.permissions import policy_config
+from tackroom.control.policy.organisation import parse_organisation
 from tackroom.core.egress import NetRequest
-from tackroom.core.hosts import canonical_host
+from tackroom.core.util.network import canonical_host
 from tackroom.policy.net import NetPolicy, rules_allowing
-from tackroom.sessions.api.permissions import policy_config
 
 
 def policy(**rules):

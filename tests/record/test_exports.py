@@ -9,16 +9,16 @@ from pathlib import Path
 import pytest
 
 from tackroom import Flow, Limits, Price, workflow
-from tackroom.journal.store import Store
+from tackroom.api.threads import blocking
+from tackroom.journal.storage.store import Store
 from tackroom.record.atif import trajectory
 from tackroom.record.page import diffs, notes
 from tackroom.record.page.view import Pair
 from tackroom.record.story import CallStory
-from tackroom.runtime.git import Git
-from tackroom.sessions import exporting
-from tackroom.sessions.api.threads import blocking
-from tackroom.sessions.forking import fork
-from tackroom.sessions.records import find_record
+from tackroom.runtime.git.command import Git
+from tackroom.sessions.records import exporting
+from tackroom.sessions.records.forking import fork
+from tackroom.sessions.records.lookup import find_record
 from tackroom.testing import call, raw_call, reply, say, shell
 from tests.support.browser import DESKTOP, PHONE, browser, visit  # noqa: F401
 from tests.support.command import tackroom

@@ -8,13 +8,13 @@ import sys
 import pytest
 
 from tackroom import UsageError
-from tackroom.journal.store import Store
+from tackroom.api.threads import blocking
+from tackroom.journal.storage.store import Store
 from tackroom.record.record import BadRecord
 from tackroom.record.why import why
-from tackroom.runtime.git import Git
-from tackroom.sessions.api.threads import blocking
-from tackroom.sessions.pushing import plan_push, push
-from tackroom.sessions.records import find_record, verify_named
+from tackroom.runtime.git.command import Git
+from tackroom.sessions.records.lookup import find_record, verify_named
+from tackroom.sessions.review.pushing import plan_push, push
 from tackroom.testing import call, say, shell
 from tests.record import independent_verifier
 from tests.support.command import tackroom

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tackroom.runtime.git import Git
+from tackroom.runtime.git.command import Git
 from tackroom.runtime.review.hooks import touched_hooks
 from tests.review.scenes import changed, project_with, state_of
 from tests.support.command import tackroom, warm

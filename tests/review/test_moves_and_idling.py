@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tackroom.runtime.upkeep import size_of
+from tackroom.runtime.git.garbage_collection import size_of
 from tackroom.testing import say, shell
 from tests.review.scenes import changed, project_with
 from tests.support.command import script, start, tackroom, warm, workspace_has

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import pytest
 
-from tackroom.sessions import driving
-from tackroom.sessions.api.threads import blocking
-from tackroom.sessions.assembly import Watch
+from tackroom.api.threads import blocking
+from tackroom.sessions import runner
+from tackroom.sessions.assembly.spec import RunCallbacks
 from tackroom.testing import call, say, shell
 from tests.review import failures
 from tests.review.scenes import add_remote, all_objects, project_with, state_of
@@ -130,7 +130,7 @@ def run_agent(scene, home, dirty, record):
         runtime={"filters": GRANTS if chance.random() < 0.5 else []},
     )
     binding, task = agent._binding, f"Change it\n\n{told('prompt')}"
-    result = blocking(driving.start(binding.store, binding.recipe, task, Watch(), dirty=dirty))
+    result = blocking(runner.start(binding.store, binding.spec, task, RunCallbacks(), dirty=dirty))
     binding.store.close()
     assert result.status == "finished", result.error
 
@@ -244,14 +244,14 @@ LEAKED = "private values were pushed"
 GUARDS = {
     "files in the way": ({"runtime.review.obstacles.untracked_in_the_way": set()}, 10, "is not in the diff"),
     "undoing": ({"runtime.review.backups.Backups.restore": []}, 0, "left a trace"),
-    "stored forms": ({"runtime.filters.refusals": {}}, 0, "has lost"),
+    "stored forms": ({"runtime.git.filters.refusals": {}}, 0, "has lost"),
     "content": ({"journal.codec.is_fact": True}, 0, LEAKED),
     "denied work": (
-        {"runtime.seed._private_among": set(), "sessions.pushing._require_no_denied_work": None},
+        {"runtime.workspace.seed._private_among": set(), "sessions.review.pushing._require_no_denied_work": None},
         4,
         LEAKED,
     ),
-    "a full record": ({"runtime.filter_guard.FilterGuard.encrypting": []}, 8, LEAKED),
+    "a full record": ({"runtime.workspace.filter_guard.FilterGuard.encrypting": []}, 8, LEAKED),
 }
 
 

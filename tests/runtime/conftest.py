@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 from tackroom.runtime.backends import backend_named
-from tackroom.runtime.project import find_project
-from tackroom.runtime.workspace_lifecycle import create_workspace, open_workspace
+from tackroom.runtime.git.project import find_project
+from tackroom.runtime.workspace.lifecycle import create_workspace, open_workspace
 from tests.support.environment import require
 from tests.support.repos import make_repository
 

@@ -37,7 +37,7 @@ async def until(condition):
         await asyncio.sleep(0.02)
 
 
-class FakeDoor:
+class FakeListener:
     def __init__(self, serve, ports=(8000,), environment=None, files=None):
         self.serve, self.ports, self.environment, self.files = serve, ports, environment or {}, files or {}
 

@@ -10,9 +10,9 @@ from repos import contents, make_repository, make_venv
 from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Grants, Resources, SetupStep
 from tackroom.runtime.backends import backend_named
-from tackroom.runtime.changes import ChangeRequest
-from tackroom.runtime.project import find_project
-from tackroom.runtime.workspace_lifecycle import create_workspace, release_workspace
+from tackroom.runtime.git.project import find_project
+from tackroom.runtime.review.change_request import ChangeRequest
+from tackroom.runtime.workspace.lifecycle import create_workspace, release_workspace
 
 SHUT_OUT = """
 echo VALUE = 2 > calc.py; touch .venv/planted
@@ -38,7 +38,7 @@ class Greeter:
 async def limited(home, project, backend):
     """Whether each greedy command was held back, by whatever means this user has."""
     grants = Grants(resources=Resources(memory=128 << 20, processes=20))
-    workspace, _ = await create_workspace(home, "s2", project, backend, dirty=False, grants=grants, door=Greeter())
+    workspace, _ = await create_workspace(home, "s2", project, backend, dirty=False, grants=grants, egress=Greeter())
 
     async def run(command):
         return await workspace.sandbox.run(command, timeout=60, keep=1000)

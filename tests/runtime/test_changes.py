@@ -7,7 +7,7 @@ import pytest
 
 from tackroom.core.errors import GitError, UsageError
 from tackroom.core.workspace import Branch, FileChange
-from tackroom.runtime.changes import ChangeRequest
+from tackroom.runtime.review.change_request import ChangeRequest
 from tests.runtime.helpers import sh, step
 from tests.support.repos import commit, contents, git, make_repository, set_identity, write_files
 

@@ -13,8 +13,8 @@ import sys
 import pytest
 
 from tackroom.core.grants import Resources
-from tackroom.runtime import default_limits
-from tackroom.runtime.limits import Limits
+from tackroom.runtime.sandbox import default_limits
+from tackroom.runtime.sandbox.limits import ResourceLimiter
 from tests.support.command import tackroom
 from tests.support.environment import require
 from tests.support.repos import make_repository
@@ -51,10 +51,10 @@ def drive(prefix, folder, *commands, backend="bwrap", lifted=""):
 @pytest.fixture
 def small_machine():
     """The start of a command that has 400 MiB and 120 processes."""
-    by_default = Limits(Resources(), own_users=False)
+    by_default = ResourceLimiter(Resources(), own_users=False)
     by_default.release()
     require([each.by for each in by_default.enforced] == ["cgroup v1"] * 2, "control groups of v1 that it may divide")
-    limits = Limits(Resources(memory=400 * MIB, processes=120), own_users=False)
+    limits = ResourceLimiter(Resources(memory=400 * MIB, processes=120), own_users=False)
     yield limits.outer
     limits.release()
 

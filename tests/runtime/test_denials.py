@@ -4,9 +4,9 @@ import pytest
 
 from tackroom.core.errors import UsageError
 from tackroom.core.grants import Grants
-from tackroom.runtime.bwrap import Bubblewrap
-from tackroom.runtime.project import find_project
-from tackroom.runtime.workspace_lifecycle import create_workspace
+from tackroom.runtime.backends.bubblewrap.backend import Bubblewrap
+from tackroom.runtime.git.project import find_project
+from tackroom.runtime.workspace.lifecycle import create_workspace
 from tests.runtime.helpers import sh, step
 from tests.support.repos import commit, contents, git, make_repository, write_files
 

@@ -4,7 +4,7 @@ import pytest
 
 from tackroom.core.errors import SandboxError, UsageError
 from tackroom.runtime.backends import backend_named
-from tackroom.runtime.diagnosis import Machine, explain, missing
+from tackroom.runtime.backends.bubblewrap.diagnosis import HostFacts, explain, missing
 from tests.support.repos import make_venv, write_files
 
 REFUSED = "bwrap: No permissions to create new namespace, likely because the kernel does not allow it"
@@ -13,16 +13,21 @@ REFUSED = "bwrap: No permissions to create new namespace, likely because the ker
 @pytest.mark.parametrize(
     ("said", "machine", "cause", "fix"),
     [
-        ("bwrap: setting up uid map: Permission denied", Machine(apparmor_restricts=True), "AppArmor", '"/bin/bwrap"'),
-        ("bwrap: loopback: Failed RTM_NEWADDR: No", Machine(apparmor_restricts=True), "AppArmor", "apparmor_parser"),
-        (REFUSED, Machine(in_container=True, apparmor_restricts=True), "container", "seccomp=unconfined"),
-        (REFUSED, Machine(release="4.4.0-19041-Microsoft"), "WSL 1", "wsl --set-version"),
-        (REFUSED, Machine(release="5.15.90.1-microsoft-standard-WSL2"), "kernel refused", "administrator"),
-        (REFUSED, Machine(disabling_sysctl="user.max_user_namespaces=15000"), "switched off", "sysctl -w user.max"),
-        ("bwrap: Can't mount proc on /newroot/proc: No", Machine(in_container=True), "/proc", "systempaths"),
-        ("bwrap: Unknown option --overlay-src", Machine(), "too old for overlays", "0.11"),
-        ("bwrap: Can't make overlay mount on /newroot/x: Invalid", Machine(), "refused an overlay", "TACKROOM_HOME"),
-        ("bwrap: something new", Machine(in_container=True), "bubblewrap failed", "tackroom doctor"),
+        (
+            "bwrap: setting up uid map: Permission denied",
+            HostFacts(apparmor_restricts=True),
+            "AppArmor",
+            '"/bin/bwrap"',
+        ),
+        ("bwrap: loopback: Failed RTM_NEWADDR: No", HostFacts(apparmor_restricts=True), "AppArmor", "apparmor_parser"),
+        (REFUSED, HostFacts(in_container=True, apparmor_restricts=True), "container", "seccomp=unconfined"),
+        (REFUSED, HostFacts(release="4.4.0-19041-Microsoft"), "WSL 1", "wsl --set-version"),
+        (REFUSED, HostFacts(release="5.15.90.1-microsoft-standard-WSL2"), "kernel refused", "administrator"),
+        (REFUSED, HostFacts(disabling_sysctl="user.max_user_namespaces=15000"), "switched off", "sysctl -w user.max"),
+        ("bwrap: Can't mount proc on /newroot/proc: No", HostFacts(in_container=True), "/proc", "systempaths"),
+        ("bwrap: Unknown option --overlay-src", HostFacts(), "too old for overlays", "0.11"),
+        ("bwrap: Can't make overlay mount on /newroot/x: Invalid", HostFacts(), "refused an overlay", "TACKROOM_HOME"),
+        ("bwrap: something new", HostFacts(in_container=True), "bubblewrap failed", "tackroom doctor"),
     ],
 )
 def test_each_known_failure_has_its_own_cause_and_fix(said, machine, cause, fix):
@@ -37,9 +42,10 @@ def test_each_known_failure_has_its_own_cause_and_fix(said, machine, cause, fix)
 
 def test_the_way_to_install_is_the_distributions_own():
     assert (
-        missing(None, Machine(distribution="ID=ubuntu ID_LIKE=debian")).fix == "Run `sudo apt-get install bubblewrap`."
+        missing(None, HostFacts(distribution="ID=ubuntu ID_LIKE=debian")).fix
+        == "Run `sudo apt-get install bubblewrap`."
     )
-    assert missing(None, Machine(kernel="Darwin")).detail == "bubblewrap needs Linux, and this is Darwin."
+    assert missing(None, HostFacts(kernel="Darwin")).detail == "bubblewrap needs Linux, and this is Darwin."
 
 
 async def test_a_missing_bubblewrap_stops_the_start_and_nothing_stands_in(workspaces, repository):

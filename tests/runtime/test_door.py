@@ -6,11 +6,11 @@ import socket
 
 import pytest
 
-from tackroom.core.door import DOOR_FOLDER
+from tackroom.core.egress import EGRESS_DIRECTORY
 from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Grants
 from tackroom.runtime.supervisor import wire
-from tests.runtime.helpers import FakeDoor, echo, sh, step, until
+from tests.runtime.helpers import FakeListener, echo, sh, step, until
 
 CONNECT = "import hashlib, os, socket, threading\nconnect = lambda: socket.create_connection(('127.0.0.1', 8000))\n"
 
@@ -20,7 +20,7 @@ def client(code):
 
 
 async def test_much_data_crosses_both_ways_at_once_and_each_end_sees_the_other_finish(workspaces, repository):
-    workspace = await workspaces.create(repository, door=FakeDoor(echo))
+    workspace = await workspaces.create(repository, egress=FakeListener(echo))
     code = """
 peer, data = connect(), os.urandom(20 << 20)
 threading.Thread(target=lambda: (peer.sendall(data), peer.shutdown(socket.SHUT_WR))).start()
@@ -30,11 +30,11 @@ print(peer.makefile("rb").read() == data + b"bye")
 
 
 async def test_the_door_and_the_grants_reach_the_session_and_its_checks(workspaces, repository):
-    door = FakeDoor(echo, environment={"A": "door"}, files={"ca.pem": b"made up\n"})
+    egress = FakeListener(echo, environment={"A": "door"}, files={"ca.pem": b"made up\n"})
     grants = Grants(env={"A": "grant", "PAGER": "grant"})
-    workspace = await workspaces.create(repository, door=door, grants=grants)
+    workspace = await workspaces.create(repository, egress=egress, grants=grants)
     ask = client("peer = connect(); peer.shutdown(socket.SHUT_WR); print(peer.recv(9))")
-    command, expected = f"echo $A $PAGER; cat {DOOR_FOLDER}/ca.pem; {ask}", "door grant\nmade up\nb'bye'\n"
+    command, expected = f"echo $A $PAGER; cat {EGRESS_DIRECTORY}/ca.pem; {ask}", "door grant\nmade up\nb'bye'\n"
     async with workspace.fresh(await step(workspace, "touch new")) as fresh:
         assert [await sh(workspace, command), await sh(fresh, command)] == [expected, expected]
 
@@ -50,7 +50,7 @@ async def test_a_stuck_connection_holds_up_its_sender_and_nothing_else(workspace
         finally:
             ended.append(port)
 
-    workspace = await workspaces.create(repository, door=FakeDoor(flood))
+    workspace = await workspaces.create(repository, egress=FakeListener(flood))
     job = await workspace.sandbox.start_job(client("peer = connect(); peer.sendall(bytes(100 << 20))"))
     await until(lambda: written)
     await workspace.sandbox.write("large", bytes(8 << 20))
@@ -66,7 +66,7 @@ async def test_a_reply_arrives_whole_though_the_request_was_never_read(workspace
         await stream.write(bytes(400_000))
         raise RuntimeError("a fault of the door's")
 
-    workspace = await workspaces.create(repository, door=FakeDoor(refuse))
+    workspace = await workspaces.create(repository, egress=FakeListener(refuse))
     code = "peer = connect(); peer.sendall(bytes(2 << 20)); print(len(peer.makefile('rb').read()))"
     assert await sh(workspace, client(code)) == "400000\n"
 
@@ -79,7 +79,7 @@ async def test_connections_past_the_cap_wait_their_turn(workspaces, repository):
         await release.wait()
         await stream.write(b"x")
 
-    workspace = await workspaces.create(repository, door=FakeDoor(hold))
+    workspace = await workspaces.create(repository, egress=FakeListener(hold))
     code = "peers = [connect() for _ in range(300)]\nprint(sum(len((p.recv(1), p.close())[0]) for p in peers))"
     command = asyncio.create_task(sh(workspace, client(code)))
     await until(lambda: len(seen) >= wire.MAX_CONNECTIONS)
@@ -98,7 +98,7 @@ async def test_the_end_of_the_sandbox_cancels_its_connections(workspaces, reposi
         finally:
             events.append("cancelled")
 
-    workspace = await workspaces.create(repository, door=FakeDoor(wait))
+    workspace = await workspaces.create(repository, egress=FakeListener(wait))
     await workspace.sandbox.start_job(client("connect().recv(1)"))
     await until(lambda: events)
     await workspace.close()
@@ -106,19 +106,19 @@ async def test_the_end_of_the_sandbox_cancels_its_connections(workspaces, reposi
 
 
 async def test_a_port_that_cannot_be_bound_is_named(workspaces, repository):
-    workspace = await workspaces.create(repository, door=FakeDoor(echo, ports=(8000, 70000)))
+    workspace = await workspaces.create(repository, egress=FakeListener(echo, ports=(8000, 70000)))
     with pytest.raises(SandboxError, match="cannot listen on port 70000"):
         await workspace.start()
 
 
 async def test_no_sandbox_means_no_door(workspaces, repository):
-    workspace = await workspaces.create(repository, backend="none", door=FakeDoor(echo))
+    workspace = await workspaces.create(repository, backend="none", egress=FakeListener(echo))
     with pytest.raises(SandboxError, match="cannot enforce network rules"):
         await workspace.start()
 
 
 async def test_a_port_below_1024_works_and_opens_nothing_else(workspaces, repository):
-    workspace = await workspaces.create(repository, door=FakeDoor(echo, ports=(80,)))
+    workspace = await workspaces.create(repository, egress=FakeListener(echo, ports=(80,)))
     with socket.create_server(("127.0.0.1", 0)) as server:
         outside = f"{{ : < /dev/tcp/127.0.0.1/{server.getsockname()[1]}; }} 2>/dev/null || echo shut"
         command = f"exec 3<> /dev/tcp/127.0.0.1/80; echo hi >&3; head -1 <&3; {outside}; grep CapEff /proc/$$/status"

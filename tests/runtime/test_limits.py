@@ -10,9 +10,9 @@ import pytest
 from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Enforcement, Grants, Resources
 from tackroom.core.sandbox import SandboxRefusal
-from tackroom.runtime import cgroups
 from tackroom.runtime.backends import backend_named
-from tackroom.runtime.cgroups import Place
+from tackroom.runtime.sandbox import cgroups
+from tackroom.runtime.sandbox.cgroups import CgroupParent
 from tests.runtime.helpers import running, sh, unique_sleep, until
 from tests.support.environment import require
 from tests.support.repos import write_files
@@ -155,13 +155,13 @@ async def test_with_every_limit_lifted_the_guards_are_still_in_force(workspaces,
         (
             "0::/user.slice/a.scope",
             "1 2 0:3 / /sys/fs/cgroup rw shared:9 - cgroup2 cgroup2 rw,nsdelegate",
-            dict.fromkeys(cgroups.CONTROLLERS, Place(Path("/sys/fs/cgroup/user.slice/a.scope"), 2)),
+            dict.fromkeys(cgroups.CONTROLLERS, CgroupParent(Path("/sys/fs/cgroup/user.slice/a.scope"), 2)),
         ),
         (
             "2:cpu,cpuacct:/box/in\n1:memory:/elsewhere\n0::/../out",
             "1 2 0:3 /box /cpu rw - cgroup cgroup rw,cpu,cpuacct\n1 2 0:4 /box /memory rw - cgroup cgroup rw,memory\n"
             "1 2 0:5 / /unified rw - cgroup2 cgroup2 rw",
-            {"cpus": Place(Path("/cpu/in"), 1)},
+            {"cpus": CgroupParent(Path("/cpu/in"), 1)},
         ),
     ],
 )

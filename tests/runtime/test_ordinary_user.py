@@ -8,7 +8,7 @@ from pathlib import Path
 import pathspec
 
 import tackroom
-from tackroom.runtime import tree
+from tackroom.runtime import safe_files
 from tests.support import repos
 from tests.support.environment import require
 
@@ -37,7 +37,7 @@ def test_a_session_works_without_roots_rights_on_the_systems_python():
         command = ["/usr/bin/python3", "ordinary_user.py"]
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, **rights)
     finally:
-        tree.remove(folder)
+        safe_files.remove(folder)
     assert done.stderr == ""
     assert json.loads(done.stdout) == {
         "is_root": False,

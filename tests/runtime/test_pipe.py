@@ -10,10 +10,10 @@ import pytest
 from tackroom.core.backend import SandboxSpec
 from tackroom.core.errors import SandboxError
 from tackroom.core.sandbox import Match, SearchResult
-from tackroom.runtime.process import launch
-from tackroom.runtime.sandbox import Sandbox
+from tackroom.runtime.backends.unconfined import Unconfined
+from tackroom.runtime.sandbox.handle import RunningSandbox
+from tackroom.runtime.sandbox.process import launch
 from tackroom.runtime.supervisor import wire
-from tackroom.runtime.unconfined import Unconfined
 from tests.runtime.helpers import sh
 
 # Answers the greeting, and then the first request with the bytes that it was given.
@@ -54,14 +54,14 @@ class Launching(Unconfined):
 )
 async def test_a_malformed_reply_ends_the_sandbox(tmp_path, reply):
     backend = Launching(lambda arguments: [sys.executable, "-c", IMPOSTOR, reply.hex(), arguments[-1]])
-    sandbox = Sandbox(backend, SandboxSpec(tmp_path, tmp_path, tmp_path))
+    sandbox = RunningSandbox(backend, SandboxSpec(tmp_path, tmp_path, tmp_path))
     with pytest.raises(SandboxError, match="it sent a malformed reply"):
         await sandbox.run("true", timeout=60, keep=100)
     await sandbox.close()
 
 
 async def test_a_supervisor_that_dies_is_an_error_once_and_then_starts_again(tmp_path):
-    sandbox = Sandbox(Unconfined(), SandboxSpec(tmp_path, tmp_path, tmp_path / "state"))
+    sandbox = RunningSandbox(Unconfined(), SandboxSpec(tmp_path, tmp_path, tmp_path / "state"))
     with pytest.raises(SandboxError, match="its supervisor has gone"):
         await sandbox.run("kill -9 $PPID", timeout=60, keep=100)
     assert await sh(sandbox, "echo again") == "again\n"
@@ -72,7 +72,7 @@ async def test_the_supervisor_runs_on_the_oldest_python_at_hand(tmp_path):
     pyenv = (shutil.which("pyenv") or "/").removesuffix("bin/pyenv")
     old = [*glob.glob(f"{pyenv}versions/3.8*/bin/python3"), *glob.glob("/usr/bin/python3.[89]"), sys.executable]
     backend = Launching(lambda arguments: [os.path.realpath(old[0]), *arguments])
-    sandbox = Sandbox(backend, SandboxSpec(tmp_path, tmp_path, tmp_path))
+    sandbox = RunningSandbox(backend, SandboxSpec(tmp_path, tmp_path, tmp_path))
     await sandbox.write("a.txt", b"hello\n")
     assert await sh(sandbox, "cat a.txt") == "hello\n"
     assert await sandbox.search("h", path=".", glob="*.txt", limit=5) == SearchResult((Match("a.txt", 1, "hello"),))

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from tackroom.core.errors import StoreError
-from tackroom.runtime import tree
-from tackroom.runtime.private_home import FOLDERS, make_private
+from tackroom.runtime import safe_files
+from tackroom.runtime.private_files import FOLDERS, make_private
 from tackroom.testing import say, shell
 from tests.support.command import script, tackroom
 from tests.support.repos import make_repository, write_files
@@ -28,7 +28,7 @@ def open_home():
     os.environ["TACKROOM_HOME"] = str(folder)
     yield folder
     os.umask(umask)
-    tree.remove(folder)
+    safe_files.remove(folder)
 
 
 def mode(path):

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tackroom.core.errors import UsageError
-from tackroom.runtime.project import Project, find_project
+from tackroom.runtime.git.project import Project, find_project
 from tests.support.repos import git, make_repository, write_files
 
 

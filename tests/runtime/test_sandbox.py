@@ -11,7 +11,7 @@ from tackroom.core.sandbox import CommandResult, Match, Output, SandboxRefusal, 
 from tackroom.core.tool import CallContext
 from tackroom.harness.tools.reading import SEARCH
 from tackroom.runtime.backends import backend_named
-from tackroom.runtime.sandbox import Sandbox
+from tackroom.runtime.sandbox.handle import RunningSandbox
 from tackroom.runtime.supervisor.main import MAX_JOBS
 from tackroom.runtime.supervisor.output import MAX_SAVED, MAX_SAVED_IN_ALL
 from tests.runtime.helpers import running, sh, unique_sleep, until
@@ -28,7 +28,7 @@ def files(tmp_path):
 async def sandbox(request, tmp_path, files):
     require(request.param == "none" or shutil.which("bwrap"), "bubblewrap")
     spec = SandboxSpec(tmp_path / "project", files, tmp_path / "state")
-    sandbox = Sandbox(backend_named(request.param), spec, ignore="*.cache\n", search_seconds=5)
+    sandbox = RunningSandbox(backend_named(request.param), spec, ignore="*.cache\n", search_seconds=5)
     yield sandbox
     await sandbox.close()
 

@@ -6,7 +6,7 @@ import struct
 
 import pytest
 
-from tackroom.runtime import seccomp
+from tackroom.runtime.sandbox import seccomp
 from tests.runtime.helpers import sh
 
 # Every call has arguments that are wrong, so with no filter it would fail with another error and do nothing.

@@ -8,7 +8,7 @@ import pytest
 
 from tackroom.core.errors import UsageError
 from tackroom.core.workspace import FileChange
-from tackroom.runtime.seed import MAX_BYTES, MAX_FILES
+from tackroom.runtime.workspace.seed import MAX_BYTES, MAX_FILES
 from tests.runtime.helpers import sh, step
 from tests.support.filters import use_base64
 from tests.support.repos import commit, contents, git, make_repository, write_files

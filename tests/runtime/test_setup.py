@@ -5,8 +5,8 @@ import pytest
 from tackroom.core.errors import UsageError
 from tackroom.core.grants import Grants, SetupStep
 from tackroom.core.workspace import SetupResult
-from tackroom.runtime import tree
-from tests.runtime.helpers import FakeDoor, echo, running, sh, step, unique_sleep, until
+from tackroom.runtime import safe_files
+from tests.runtime.helpers import FakeListener, echo, running, sh, step, unique_sleep, until
 from tests.support.repos import commit, write_files
 
 BUILD = SetupStep(
@@ -19,10 +19,10 @@ SHOW = "cat calc.py node_modules/* out/b link docs/version.txt ~/more ~/saw"
 SHOWN = "VALUE = 1\nVALUE = 1\nbuilt\nsingle\nbuilt\nsingle\ncached\ncalc.py\ndocs\n"
 
 
-async def set_up(workspace, door_for=lambda step: None):
+async def set_up(workspace, egress_for=lambda step: None):
     """Whether each step was cached. `on_step` must have heard of just the others."""
     begun = []
-    results = await workspace.set_up(door_for, begun.append)
+    results = await workspace.set_up(egress_for, begun.append)
     assert begun == [result.step for result in results if not result.cached]
     assert all(result.cached or result.result.exit_code == 0 for result in results), results
     return [result.cached for result in results]
@@ -67,7 +67,7 @@ async def test_with_work_deleted_it_runs_again_on_the_base_and_not_on_the_agents
     workspace = await workspaces.reopen(workspace, snapshot, grants=grants)
     assert (await set_up(workspace), await sh(workspace, "cat docs/version.txt")) == ([True, True], "mine\n")
     await workspace.close()
-    tree.remove(home / "work")
+    safe_files.remove(home / "work")
     workspace = await workspaces.reopen(workspace, snapshot, grants=grants)
     assert (await set_up(workspace), await sh(workspace, SHOW)) == ([False, False], SHOWN.replace("1", "2", 1))
 
@@ -85,7 +85,7 @@ async def test_each_step_has_its_own_door_and_the_session_has_neither(workspaces
     probe = "{ : < /dev/tcp/127.0.0.1/8000; } 2>/dev/null && echo open >> seen || echo shut >> seen"
     grants = Grants(setup=(SetupStep(probe, net=("a",)), SetupStep(probe)))
     workspace = await workspaces.create(repository, grants=grants)
-    await set_up(workspace, lambda step: FakeDoor(echo) if step.net else None)
+    await set_up(workspace, lambda step: FakeListener(echo) if step.net else None)
     assert await sh(workspace, f"{probe}; cat seen") == "open\nshut\nshut\n"
 
 

@@ -5,11 +5,11 @@ import random
 
 import pytest
 
-from tackroom.runtime.pipe import Pipe
+from tackroom.runtime.sandbox.pipe import Pipe
 from tackroom.runtime.supervisor import wire
 from tackroom.runtime.supervisor.wire import CLOSE, CREDIT, DATA, FINISH, OPEN
 from tackroom.runtime.supervisor.wire import encode_stream as frame
-from tests.runtime.helpers import FakeDoor, echo
+from tests.runtime.helpers import FakeListener, echo
 
 OPENED = frame(1, OPEN, 8000)
 FULL = frame(1, DATA, 0, bytes(wire.MAX_DATA))
@@ -40,8 +40,8 @@ async def never_read(port, stream):
     await asyncio.Event().wait()
 
 
-async def cause_of_end(connection, door):
-    pipe = Pipe(connection, door)
+async def cause_of_end(connection, egress):
+    pipe = Pipe(connection, egress)
     await asyncio.wait_for(pipe.reserve().reply, 60)
     return str(await pipe.abandon("")).split(": ")[1].split(". Its files")[0]
 
@@ -70,7 +70,7 @@ async def cause_of_end(connection, door):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 async def test_each_breach_of_the_protocol_ends_the_sandbox_with_its_cause(data, cause):
-    assert await cause_of_end(Recorded(data), FakeDoor(never_read)) == cause
+    assert await cause_of_end(Recorded(data), FakeListener(never_read)) == cause
 
 
 async def test_a_sandbox_with_no_door_can_open_nothing():
@@ -86,7 +86,7 @@ async def test_a_supervisor_that_never_reads_gets_no_more_than_a_bounded_queue()
             written.append(port)
 
     data = OPENED + frame(1, CREDIT, wire.MAX_DATA) * 1000
-    cause = await cause_of_end(Recorded(data, deaf=True), FakeDoor(flood))
+    cause = await cause_of_end(Recorded(data, deaf=True), FakeListener(flood))
     assert (cause, len(written) < 10) == ("it gave credit for data that it was never sent", True)
 
 
@@ -106,7 +106,7 @@ async def test_any_frames_end_in_a_named_cause_with_bounded_reads_and_no_task_le
         chance = random.Random(seed)
         opening = b"".join(frame(stream, OPEN, 8000) for stream in (1, 3, 5))
         connection = Recorded(opening + b"".join(any_frame(chance) for _ in range(30)))
-        causes.add(await cause_of_end(connection, FakeDoor(chance.choice((echo, never_read)))))
+        causes.add(await cause_of_end(connection, FakeListener(chance.choice((echo, never_read)))))
         assert connection.largest <= wire.MAX_FIELDS, seed
     await asyncio.sleep(0)
     assert (asyncio.all_tasks() - tasks, len(causes) > 7, "" in causes) == (set(), True, False)

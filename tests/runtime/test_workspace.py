@@ -10,10 +10,10 @@ import pytest
 from tackroom.core.errors import GitError, UsageError
 from tackroom.core.workspace import FileChange
 from tackroom.runtime.backends import backend_named
-from tackroom.runtime.project import find_project
-from tackroom.runtime.tracker import MAX_SNAPSHOT_BYTES
-from tackroom.runtime.upkeep import size_of
-from tackroom.runtime.workspace_lifecycle import create_workspace, discard_workspace, release_workspace
+from tackroom.runtime.git.garbage_collection import size_of
+from tackroom.runtime.git.project import find_project
+from tackroom.runtime.workspace.lifecycle import create_workspace, discard_workspace, release_workspace
+from tackroom.runtime.workspace.snapshotter import MAX_SNAPSHOT_BYTES
 from tests.runtime.helpers import sh, step
 from tests.support.repos import commit, contents, git, make_repository, write_files
 

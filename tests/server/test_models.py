@@ -1,6 +1,6 @@
 """What a project and its callers may choose of a model on a server."""
 
-from tackroom.control.organisation import Organisation
+from tackroom.control.policy.organisation import Organisation
 from tackroom.testing import say
 
 

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from tackroom.control.organisation import read_organisation
+from tackroom.control.policy.organisation import read_organisation
 from tackroom.core.errors import UsageError
 from tackroom.core.model import Price, Usage
 from tackroom.testing import reply, say, shell

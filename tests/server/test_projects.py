@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from tackroom.control.manifests import Offer, steering_among
-from tackroom.core.config import AgentConfig, ContractConfig
+from tackroom.control.projects.manifests import ProjectManifest, steering_among
+from tackroom.core.config.agent import AgentConfig, ContractConfig
 from tackroom.core.connectors import Connector
 from tackroom.testing import StrictServer, call, say, shell
 from tests.support.repos import commit, git, make_repository
@@ -207,7 +207,7 @@ def test_the_files_that_steer_or_judge_an_agent_are_told_from_its_work():
         "src/AGENTS.md",
         ".agents/skills/a/SKILL.md",
     }
-    offer = Offer("", instructions={"coder": ["told.md"]})
+    offer = ProjectManifest("", instructions={"coder": ["told.md"]})
     assert steering_among([*steering, "src/shop.py", "tests/test_shop.py"], [config], offer) == steering
 
 

@@ -8,10 +8,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from standardwebhooks import Webhook
 
-from tackroom.control.triggers import last_due
+from tackroom.control.scheduling.triggers import last_due
 from tackroom.core.errors import UsageError
+from tackroom.manifest.events import TriggerKeys
 from tackroom.manifest.load import parse_manifest
-from tackroom.manifest.triggers import TriggerKeys
 from tackroom.testing import say, shell
 from tests.support.command import eventually
 from tests.support.servers import serving

@@ -6,14 +6,14 @@ import pytest
 from pydantic import BaseModel
 
 from tackroom import Agent, Rubric, UsageError, Veto
+from tackroom.config.attempts import paired
 from tackroom.core.checks import CheckResult
 from tackroom.core.proof import CheckComparison, Proof
 from tackroom.journal import events as e
 from tackroom.journal.log import Journal
-from tackroom.journal.store import Store
-from tackroom.sessions.attempts import paired
+from tackroom.journal.storage.store import Store
 from tackroom.steps import driver
-from tackroom.steps.evidence import evidence_of
+from tackroom.steps.delivery import evidence_of
 from tackroom.testing import StrictServer, call, say, shell, write_script
 from tests.support.guests import CHECK, FIX, hosting, project
 from tests.support.sessions import events, results, scripted

@@ -9,7 +9,7 @@ import pytest
 from tackroom import Agent, Limits, Price, UsageError, Veto, tool
 from tackroom.core.model import Usage
 from tackroom.journal import events as e
-from tackroom.journal.store import Store
+from tackroom.journal.storage.store import Store
 from tackroom.testing import Status, StrictServer, call, reply, say, shell, write_script
 from tests.support.command import tackroom
 from tests.support.repos import git, make_repository

@@ -1,11 +1,11 @@
 import pytest
 
 from tackroom import UsageError
-from tackroom.journal.store import Store
-from tackroom.sessions import commands, driving
-from tackroom.sessions.assembly import Watch
+from tackroom.journal.storage.store import Store
+from tackroom.sessions import commands, runner
+from tackroom.sessions.assembly.spec import RunCallbacks
 from tackroom.sessions.queries import list_pending
-from tackroom.sessions.records import find_record
+from tackroom.sessions.records.lookup import find_record
 from tackroom.testing import call, reply, say
 from tests.support.repos import make_repository
 from tests.support.sessions import scripted
@@ -28,14 +28,14 @@ async def test_a_standing_approval_answers_what_waits_under_the_same_rule_and_no
     store = Store(home)
     assert await list_pending(store, before=f" {first.id.upper()}") == [second, other]
     with pytest.raises(UsageError, match=f"{first.id} waits for approval"):
-        await commands.answer(store, first.id, commands.Reply("done"))
-    result = await commands.answer(store, first.id, commands.Reply("approved", standing="session"))
+        await commands.answer(store, first.id, commands.UserResponse("done"))
+    result = await commands.answer(store, first.id, commands.UserResponse("approved", standing="session"))
     assert result.pending == [other]
 
 
 async def test_the_start_of_two_sessions_ids_is_not_looked_for_in_the_repository(home, tmp_path):
     store, project = Store(home), make_repository(tmp_path / "project", {"a": ""})
     for session in ("aaaaaaa1", "aaaaaaa2"):
-        await driving.start(store, scripted(say("Done."))[0]._binding.recipe, "Go", Watch(), session=session)
+        await runner.start(store, scripted(say("Done."))[0]._binding.spec, "Go", RunCallbacks(), session=session)
     with pytest.raises(UsageError, match=r"could be any of aaaaaaa1, aaaaaaa2\. Type more of the id\.$"):
         await find_record(store, "aaa", project)

@@ -5,10 +5,12 @@ from functools import partial
 import pytest
 
 from tackroom import Agent, Limits, Price, UsageError
-from tackroom.journal.store import Store
-from tackroom.sessions import changes, commands, forking
+from tackroom.journal.storage.store import Store
+from tackroom.sessions import commands
 from tackroom.sessions.queries import current_result
-from tackroom.sessions.records import verify_named
+from tackroom.sessions.records import forking
+from tackroom.sessions.records.lookup import verify_named
+from tackroom.sessions.review import changes
 from tackroom.testing import call, say, shell, write_script
 from tests.support.command import tackroom
 from tests.support.repos import git, make_repository

@@ -3,14 +3,15 @@ from dataclasses import replace
 import pytest
 
 from tackroom import Agent, Model, ModelSettings, ReasoningDelta, TextDelta, UsageError
+from tackroom.api.threads import blocking
 from tackroom.core.model import Prompt
 from tackroom.journal import codec
 from tackroom.journal import events as e
-from tackroom.journal.store import Store
+from tackroom.journal.storage.store import Store
 from tackroom.record.requests import request_at
-from tackroom.sessions import forking, line, session_models
-from tackroom.sessions.api.threads import blocking
-from tackroom.sessions.records import find_record
+from tackroom.sessions.interactive.session import InteractiveSession
+from tackroom.sessions.records import forking
+from tackroom.sessions.records.lookup import find_record
 from tackroom.testing import ScriptedModel, StrictServer, call, reply, say
 from tests.support.backends import Faulty
 from tests.support.repos import make_repository
@@ -37,8 +38,8 @@ def models(monkeypatch):
         found.opened[model.name] = model.settings
         return found[model.name]
 
-    monkeypatch.setattr(session_models, "open_model", open_model)
-    monkeypatch.setattr(line, "open_model", open_model)
+    monkeypatch.setattr("tackroom.sessions.assembly.models.open_model", open_model)
+    monkeypatch.setattr("tackroom.sessions.interactive.session.open_model", open_model)
     return found
 
 
@@ -123,7 +124,7 @@ agents:
 
 
 async def test_a_chat_refuses_at_once_an_effort_or_a_model_that_does_not_go_with_the_other(models, home):
-    chat = line.Line.new(Store(home), Agent("openai:a")._binding.recipe, dirty=False)
+    chat = InteractiveSession.new(Store(home), Agent("openai:a")._binding.spec, dirty=False)
     await chat.choose_effort("high")
     with pytest.raises(UsageError, match="takes no effort"):
         await chat.choose_model("openai:plain")
@@ -166,7 +167,7 @@ def test_a_summary_has_the_settings_and_no_schema():
 
 def test_a_record_without_content_tells_the_effort_and_nothing_of_extra_body():
     settings = ModelSettings("high", extra_body={"private_key": {"private_inner": "private value"}})
-    config = Agent("openai:a", settings=settings)._binding.recipe.config
+    config = Agent("openai:a", settings=settings)._binding.spec.config
     for event, settings_in in (
         (e.Started(config, Prompt(""), "", effort="max"), lambda started: started.config.settings),
         (e.RequestStarted("openai:a", 1, 0, settings=settings), lambda started: started.settings),

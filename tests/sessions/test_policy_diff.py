@@ -1,5 +1,5 @@
-from tackroom.runtime.project import find_project
-from tackroom.sessions.policy_diff import diff_policy
+from tackroom.config.policy_diff import diff_policy
+from tackroom.runtime.git.project import find_project
 from tests.support.repos import make_repository
 
 _MANIFEST = """\

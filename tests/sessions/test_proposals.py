@@ -3,9 +3,9 @@ import venv
 
 import pytest
 
-from tackroom.sessions import proposals
-from tackroom.sessions.package_indexes import python_index
-from tackroom.sessions.python_needs import python_needs
+from tackroom.config.package_indexes import python_index
+from tackroom.scaffold import detection
+from tackroom.scaffold.python_needs import python_needs
 from tests.support.repos import git, make_repository, write_files
 
 PROJECT = '[project]\nname = "shop"\n'
@@ -33,7 +33,7 @@ def test_what_the_tests_need_is_found_wherever_a_project_declares_it(tmp_path, f
 def test_setup_gets_a_pip_that_knows_groups_and_the_version_that_git_would_give(tmp_path):
     project = make_repository(tmp_path / "shop", {"pyproject.toml": FROM_GIT + "[dependency-groups]\ntest = []"})
     git(project, "tag", "v2.5.1")
-    assert proposals.propose(project)[0].run == (
+    assert detection.propose(project)[0].run == (
         "python3 -m venv --upgrade-deps .venv && "
         "SETUPTOOLS_SCM_PRETEND_VERSION=2.5.1 .venv/bin/pip install -e . --group test pytest"
     )
@@ -41,7 +41,7 @@ def test_setup_gets_a_pip_that_knows_groups_and_the_version_that_git_would_give(
 
 def test_the_users_own_environment_is_not_enough_where_the_build_writes_a_module(tmp_path):
     writing = FROM_GIT + '[tool.hatch.build.hooks.vcs]\nversion-file = "shop/_version.py"'
-    assert not proposals.propose(write_files(tmp_path, {"pyproject.toml": writing, ".venv/pyvenv.cfg": ""}))[
+    assert not detection.propose(write_files(tmp_path, {"pyproject.toml": writing, ".venv/pyvenv.cfg": ""}))[
         0
     ].installed
 
@@ -59,7 +59,7 @@ def test_the_users_own_environment_is_not_enough_where_the_build_writes_a_module
 def test_a_node_check_leaves_out_an_audit_since_it_has_no_network(tmp_path, monkeypatch, scripts, check):
     monkeypatch.setenv("PATH", "")
     write_files(tmp_path, {"package.json": json.dumps({"scripts": scripts})})
-    assert [proposal.check for proposal in proposals.propose(tmp_path)] == [check]
+    assert [proposal.check for proposal in detection.propose(tmp_path)] == [check]
 
 
 def test_the_index_is_found_though_the_python_on_path_has_no_pip(tmp_path, monkeypatch):

@@ -5,14 +5,15 @@ import os
 import pytest
 
 from tackroom import UsageError
-from tackroom.core.config import AgentConfig
-from tackroom.journal.store import Store
+from tackroom.core.config.agent import AgentConfig
+from tackroom.journal.storage.store import Store
 from tackroom.manifest.guests import presets
-from tackroom.sessions import changes, forking
-from tackroom.sessions.guest_install import folder_of, installed
+from tackroom.sessions.assembly.guest_install import folder_of, installed
 from tackroom.sessions.pruning import prune
 from tackroom.sessions.queries import list_results
-from tackroom.sessions.records import verify_named
+from tackroom.sessions.records import forking
+from tackroom.sessions.records.lookup import verify_named
+from tackroom.sessions.review import changes
 from tackroom.testing import call, say, shell
 from tests.support.command import tackroom
 from tests.support.repos import commit, git, make_repository

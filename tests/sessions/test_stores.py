@@ -5,12 +5,12 @@ import shutil
 
 import pytest
 
-from tackroom.core.config import CAPABILITY_TOOLS
+from tackroom.core.config.agent import CAPABILITY_TOOLS
 from tackroom.core.errors import UsageError
 from tackroom.journal.events import CallEnded
-from tackroom.runtime.knowledge.collection import KEY_VARIABLE
-from tackroom.runtime.knowledge.indexing import add
-from tackroom.runtime.stores.memory import MemoryStore
+from tackroom.retrieval.knowledge.collection import KEY_VARIABLE
+from tackroom.retrieval.knowledge.indexing import add
+from tackroom.retrieval.memory.storage import MemoryStore
 from tackroom.testing import call, reply, say, shell
 from tests.support.repos import contents, make_repository, write_files
 from tests.support.sessions import events, notes, results, scripted

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tackroom import Agent, AlreadyAnswered, UsageError, tool
+from tackroom.api import functions
 from tackroom.journal import events as e
-from tackroom.sessions.api import functions
 from tackroom.testing import ScriptedModel, call, reply, say, shell
 from tests.support.repos import git, make_repository
 from tests.support.sessions import events, results, scripted

@@ -5,7 +5,7 @@ import pytest
 from tackroom import Agent
 from tackroom.core.model import Usage
 from tackroom.journal import events as e
-from tackroom.journal import fold
+from tackroom.journal.state import fold
 from tackroom.testing import call, reply, say
 from tests.support.backends import Faulty
 from tests.support.sessions import events

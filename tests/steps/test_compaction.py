@@ -10,15 +10,14 @@ import pytest
 from tackroom import Agent, Limits, Price, tool
 from tackroom.core.harness import Clear
 from tackroom.core.messages import AssistantMessage, Text, ToolCall, ToolMessage, UserMessage
-from tackroom.core.model import Usage
-from tackroom.core.sizes import messages_bytes
+from tackroom.core.model import Usage, messages_bytes
 from tackroom.harness.context import shrink
 from tackroom.journal import events as e
-from tackroom.journal.store import Store
+from tackroom.journal.storage.store import Store
 from tackroom.record.record import from_store
 from tackroom.record.requests import request_at
-from tackroom.sessions.assembly import Watch
-from tackroom.sessions.compacting import compact
+from tackroom.sessions.assembly.spec import RunCallbacks
+from tackroom.sessions.interactive.compacting import compact
 from tackroom.testing import ScriptedModel, StrictServer, call, reply, say, shell, write_script
 from tests.support.command import tackroom
 from tests.support.repos import make_repository
@@ -165,7 +164,7 @@ async def test_a_person_can_ask_for_a_summary_of_a_finished_session(home, tmp_pa
     model = write_script(tmp_path / "script.json", [call("read", path="README"), say("Done."), say("Again.")])
     agent = Agent(model, repo=project)
     session = (await agent.arun("Read")).session
-    before, after = await compact(Store(home), session, Watch())
+    before, after = await compact(Store(home), session, RunCallbacks())
     assert after < before / 3 and (await agent.aget(session)).answer == "Done."
     assert (await agent.aresume(session, "More")).answer == "Again."
 

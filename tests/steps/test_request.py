@@ -5,7 +5,6 @@ import pytest
 from tackroom import Agent, Limits, Price, TextRetracted, UsageError
 from tackroom.core.model import Usage
 from tackroom.journal import events as e
-from tackroom.steps import retrying
 from tackroom.testing import CutStream, ErrorInReply, Status, StrictServer, call, reply, say
 from tests.support.sessions import entries, events, scripted, until
 
@@ -14,7 +13,7 @@ APIS = ["chat", "responses", "anthropic"]
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(retrying, "FIRST_BACKOFF", 0.01)
+    monkeypatch.setattr("tackroom.steps.request.FIRST_BACKOFF", 0.01)
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ import pytest
 from tackroom import Agent, Limits
 from tackroom.core.errors import ModelError
 from tackroom.journal import events as e
-from tackroom.record.showing import Countdown
-from tackroom.sessions.assembly import Watch
-from tackroom.steps import retrying
-from tackroom.steps.retrying import Retries
+from tackroom.record.formatting import Countdown
+from tackroom.sessions.assembly.spec import RunCallbacks
+from tackroom.steps import request
+from tackroom.steps.request import Retries
 from tackroom.testing import say
 from tests.support.backends import Faulty
 from tests.support.sessions import events
@@ -65,7 +65,7 @@ def test_repairs_and_rate_limits_use_up_no_retry_and_endless_repairs_end():
 
 
 def test_a_session_outlasts_many_refusals_on_its_last_model(monkeypatch):
-    monkeypatch.setattr(retrying, "LONGEST_BACKOFF", 0.001)
+    monkeypatch.setattr(request, "LONGEST_BACKOFF", 0.001)
     first = Faulty([], [limited(60)], name="scripted:first")
     last = Faulty([say("Done.")], [limited(), limited(fault="overloaded")] * 10)
     result = Agent(first, fallback=[last]).run("Go")
@@ -85,7 +85,7 @@ async def test_a_process_that_is_leaving_ends_a_wait_and_another_goes_on(home):
         if isinstance(entry.event, e.RequestFailed):
             asyncio.get_running_loop().call_later(0.05, failures.append, entry)
 
-    watch = Watch(on_entry, cancel_with_task=False, leaving=lambda: bool(failures))
+    watch = RunCallbacks(on_entry, cancel_with_task=False, leaving=lambda: bool(failures))
     running = asyncio.ensure_future(agent._binding.run("Go", None, watch))
     await asyncio.wait([running])
     left = await agent.aget("last")

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from tackroom.core.ids import digest
+from tackroom.core.util.ids import digest
 from tackroom.testing import write_script
 from tests.support import forking
 from tests.support.environment import clean_environment

@@ -4,10 +4,10 @@ import hashlib
 import json
 
 from tackroom import Price
+from tackroom.api.threads import blocking
 from tackroom.journal.bundle import lines_of
-from tackroom.journal.store import Store
+from tackroom.journal.storage.store import Store
 from tackroom.record.record import from_store
-from tackroom.sessions.api.threads import blocking
 from tackroom.testing import call, reply, say, shell
 from tests.support.repos import make_repository
 from tests.support.sessions import scripted

@@ -4,10 +4,10 @@ import asyncio
 import json
 
 from tackroom import Agent
+from tackroom.api.threads import blocking
 from tackroom.core.messages import AssistantMessage, ToolMessage, UserMessage
 from tackroom.journal.log import Journal
-from tackroom.journal.store import Store
-from tackroom.sessions.api.threads import blocking
+from tackroom.journal.storage.store import Store
 from tackroom.testing import ScriptedModel
 
 

@@ -66,15 +66,15 @@ def parameters(function):
 
 def _defaults_of(function):
     """A `TypedDict` has none. Those of an agent's settings, which a workflow shares, are where they are built."""
-    from tackroom.sessions.api.building import recipe_of
+    from tackroom.api.agent_spec import build_agent_spec
 
-    defaults = recipe_of.__kwdefaults__ | {"store": None}
+    defaults = build_agent_spec.__kwdefaults__ | {"store": None}
     # A workflow is named after its function.
     return defaults | {"name": ...} if function.__name__ == "workflow" else defaults
 
 
 def _passed_on_to(function):
-    from tackroom.sessions.api.manifests import binding_from_manifest
+    from tackroom.api.manifests import binding_from_manifest
 
     return [binding_from_manifest] if function.__qualname__ == "Agent.from_manifest" else []
 
@@ -137,6 +137,6 @@ def manifest_schema():
 
 
 def policy_schema():
-    from tackroom.control.organisation import Organisation
+    from tackroom.control.policy.organisation import Organisation
 
     return type(Organisation().keys).model_json_schema()

@@ -8,9 +8,10 @@ from tackroom.journal import codec
 from tackroom.journal.events import KINDS
 
 _OURS = """
-    cli.app cli.desks.local cli.desks.remote cli.live harness.skills manifest.load models.wire.backend policy.shell
-    runtime.bwrap sessions.attachments sessions.changes sessions.children sessions.configure sessions.enclosure
-    sessions.exporting sessions.stores steps.network workflows.next_step
+    cli.app cli.desks.local cli.desks.remote cli.render.live config.load harness.skills manifest.load
+    models.wire.backend policy.shell runtime.backends.bubblewrap.backend sessions.assembly.retrieval
+    sessions.assembly.sandbox_environment sessions.attachments sessions.children sessions.records.exporting
+    sessions.review.changes steps.network workflows.next_step
 """
 _OTHERS = "docstring_parser jsonschema platformdirs typer._adapters tests.crash.workflow_scenario tests.support.forking"
 

@@ -5,19 +5,18 @@ from contextlib import suppress
 
 from acp import schema
 
-from tackroom.acp.calls import content, described
-from tackroom.acp.markdown import block, plain
 from tackroom.acp.outbox import Outbox
-from tackroom.core.config import NO_SANDBOX
+from tackroom.acp.rendering import block, content, described, plain
+from tackroom.core.config.agent import NO_SANDBOX
 from tackroom.core.errors import AlreadyAnswered
-from tackroom.core.words import visible
-from tackroom.journal.state import State
-from tackroom.journal.store import Store
-from tackroom.record.showing import as_text
-from tackroom.sessions.commands import Reply, answer
+from tackroom.core.util.text import visible
+from tackroom.journal.state.session import State
+from tackroom.journal.storage.store import Store
+from tackroom.record.formatting import as_text
+from tackroom.sessions.commands import UserResponse, answer
 from tackroom.sessions.result import Pending, pending_of
 
-Choices = dict[str, tuple[str, schema.PermissionOptionKind, Reply]]
+Choices = dict[str, tuple[str, schema.PermissionOptionKind, UserResponse]]
 
 
 async def ask_editor(store: Store, state: State, outbox: Outbox) -> bool:
@@ -39,15 +38,15 @@ async def ask_editor(store: Store, state: State, outbox: Outbox) -> bool:
 def _choices(item: Pending) -> Choices:
     if item.kind == "unknown":
         return {
-            "done": ("It took effect", "reject_once", Reply("done")),
-            "failed": ("It did not take effect", "reject_once", Reply("failed")),
-            "retry": ("Run it again", "allow_once", Reply("retry")),
+            "done": ("It took effect", "reject_once", UserResponse("done")),
+            "failed": ("It did not take effect", "reject_once", UserResponse("failed")),
+            "retry": ("Run it again", "allow_once", UserResponse("retry")),
         }
     always = visible(f"Allow {', '.join(item.scopes)} for this session")
     return {
-        "once": ("Allow once", "allow_once", Reply("approved")),
-        "always": (always, "allow_always", Reply("approved", standing="session")),
-        "reject": ("Reject", "reject_once", Reply("denied")),
+        "once": ("Allow once", "allow_once", UserResponse("approved")),
+        "always": (always, "allow_always", UserResponse("approved", standing="session")),
+        "reject": ("Reject", "reject_once", UserResponse("denied")),
     }
 
 

@@ -17,33 +17,33 @@ from acp.core import DEFAULT_STDIO_BUFFER_LIMIT_BYTES
 from tackroom.acp import slash
 from tackroom.acp.outbox import Outbox
 from tackroom.acp.thread import Thread
+from tackroom.config.overrides import Changes
 from tackroom.core import VERSION
 from tackroom.core.errors import TackroomError, UsageError
 from tackroom.core.frozen import frozen
-from tackroom.core.ids import new_session_id
-from tackroom.core.words import visible
-from tackroom.journal.store import Store
-from tackroom.runtime.project import find_project
-from tackroom.sessions.amendments import Changes
-from tackroom.sessions.assembly import Recipe
-from tackroom.sessions.line import Line
+from tackroom.core.util.ids import new_session_id
+from tackroom.core.util.text import visible
+from tackroom.journal.storage.store import Store
+from tackroom.runtime.git.project import find_project
+from tackroom.sessions.assembly.spec import AgentSpec
+from tackroom.sessions.interactive.session import InteractiveSession
 from tackroom.sessions.queries import find_session
 
 _INVALID_PARAMS, _INTERNAL_ERROR = -32602, -32603
 
 
 @frozen
-class Settings:
+class AcpSettings:
     """`recipe_at` gives a folder's agent, and tells its notes. `on_load` is added to a session that is loaded."""
 
     store: Store
-    recipe_at: Callable[[Path, Callable[[str], None]], Recipe]
+    spec_at: Callable[[Path, Callable[[str], None]], AgentSpec]
     dirty: bool
     on_load: Changes
     explain: Callable[[Exception], str]
 
 
-async def serve(settings: Settings) -> None:
+async def serve(settings: AcpSettings) -> None:
     """Until the editor closes its end."""
     reader, writer = await _take_stdio()
     editor = Editor(settings)
@@ -66,7 +66,7 @@ async def _take_stdio() -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
 
 
 class Editor:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: AcpSettings) -> None:
         self._settings = settings
         self._threads: dict[str, Thread] = {}
 
@@ -90,8 +90,8 @@ class Editor:
     async def new_session(self, cwd: str, **given: Any) -> schema.NewSessionResponse:
         settings, session, notes = self._settings, new_session_id(), _declined(**given)
         with self._explained():
-            recipe = await asyncio.to_thread(settings.recipe_at, _folder(cwd), notes.append)
-            line = Line.new(settings.store, recipe, dirty=settings.dirty)
+            spec = await asyncio.to_thread(settings.spec_at, _folder(cwd), notes.append)
+            line = InteractiveSession.new(settings.store, spec, dirty=settings.dirty)
             line.promised = session
             await line.check_model(line.changes)
         self._threads[session] = Thread(line, Outbox(self._client, session), notes)
@@ -104,7 +104,7 @@ class Editor:
                 self._threads[session_id].require_rest()
             project = str(find_project(_folder(cwd)).root)
             session = await find_session(store, session_id, project)
-            line = await Line.resumed(store, session, self._settings.on_load, None)
+            line = await InteractiveSession.resumed(store, session, self._settings.on_load, None)
             if line.project != project:
                 raise UsageError(f"Session {session} belongs to {line.project or 'no project'}. Open it from there.")
             thread = self._threads[session_id] = Thread(line, Outbox(self._client, session_id), _declined(**given))

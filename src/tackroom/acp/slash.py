@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from acp import schema
 
-from tackroom.acp.markdown import block, plain
+from tackroom.acp.rendering import block, plain
 from tackroom.acp.view import grounds_of
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.frozen import frozen
-from tackroom.core.units import format_usd
-from tackroom.sessions import changes
+from tackroom.core.util.units import format_usd
 from tackroom.sessions.phrases import cost_text, effort_text, tokens_text
+from tackroom.sessions.review import changes
 
 if TYPE_CHECKING:
     from tackroom.acp.thread import Thread

@@ -10,15 +10,15 @@ from tackroom.acp import slash
 from tackroom.acp.asking import ask_editor
 from tackroom.acp.outbox import Outbox
 from tackroom.acp.prompts import message_of
-from tackroom.acp.view import View
+from tackroom.acp.view import EditorView
+from tackroom.config.overrides import NO_CHANGES
 from tackroom.core.errors import SessionBusy
 from tackroom.journal import events as e
 from tackroom.journal.log import Journal
-from tackroom.journal.state import State
+from tackroom.journal.state.session import State
 from tackroom.sessions import commands
-from tackroom.sessions.amendments import NO_CHANGES
-from tackroom.sessions.assembly import Watch
-from tackroom.sessions.line import Line
+from tackroom.sessions.assembly.spec import RunCallbacks
+from tackroom.sessions.interactive.session import InteractiveSession
 
 _STOPS: dict[str | None, schema.StopReason] = {
     "steps": "max_turn_requests",
@@ -28,11 +28,11 @@ _STOPS: dict[str | None, schema.StopReason] = {
 
 
 class Thread:
-    def __init__(self, line: Line, outbox: Outbox, notes: list[str]) -> None:
+    def __init__(self, line: InteractiveSession, outbox: Outbox, notes: list[str]) -> None:
         """`notes` wait for the first turn: between turns an editor need show nothing."""
         self.line, self.outbox, self._notes = line, outbox, notes
-        self.view = view = View(outbox, line.store.home)
-        self._watch = Watch(
+        self.view = view = EditorView(outbox, line.store.home)
+        self._callbacks = RunCallbacks(
             self._on_entry, view.on_text, view.note, self._attend, on_child=view.on_child, on_thought=view.on_thought
         )
         self._turn: asyncio.Task[None] | None = None
@@ -82,7 +82,7 @@ class Thread:
             self._turn.cancel()
 
     async def drive(self, said: e.UserSaid | None) -> None:
-        await self.line.drive(said, self._watch)
+        await self.line.drive(said, self._callbacks)
         self._driven = True
 
     async def _carry_out(self, blocks: Sequence[Any]) -> None:
@@ -92,7 +92,7 @@ class Thread:
     async def _say(self, said: e.UserSaid) -> None:
         pending = (await self.line.look())[1].pending if self.line.state else []
         if question := next((item for item in pending[:1] if item.kind == "question"), None):
-            await commands.answer(self.line.store, question.id, commands.Reply("answered", said.text))
+            await commands.answer(self.line.store, question.id, commands.UserResponse("answered", said.text))
         # An answer holds text alone, so one with images goes as a message too.
         await self.drive(None if question and not said.images else said)
 

@@ -8,18 +8,18 @@ from typing import Any
 
 from acp import schema
 
-from tackroom.acp import calls
-from tackroom.acp.markdown import block, plain
+from tackroom.acp import rendering
 from tackroom.acp.outbox import Outbox
+from tackroom.acp.rendering import block, plain
 from tackroom.core.checks import CheckResult
-from tackroom.core.config import NO_SANDBOX
+from tackroom.core.config.agent import NO_SANDBOX
 from tackroom.core.messages import AssistantMessage, own_words
-from tackroom.core.units import format_duration
+from tackroom.core.util.units import format_duration
 from tackroom.core.workspace import Snapshot
 from tackroom.journal import events as e
-from tackroom.journal.state import State
+from tackroom.journal.state.session import State
+from tackroom.record.formatting import new_results
 from tackroom.record.proof import NEEDS_REVIEW, proof_lines
-from tackroom.record.showing import new_results
 from tackroom.sessions.attachments import names_attached
 from tackroom.sessions.phrases import cost_text, standing_text, why_paused
 from tackroom.sessions.result import Result
@@ -36,7 +36,7 @@ def _text(text: str) -> schema.TextContentBlock:
     return schema.TextContentBlock(type="text", text=text)
 
 
-class View:
+class EditorView:
     def __init__(self, outbox: Outbox, home: Path) -> None:
         self._outbox, self._home = outbox, home
         # While a session runs, the editor shows the person's own words by itself.
@@ -124,7 +124,7 @@ class View:
             case e.NetRequested():
                 made = [(event.id, "net", event.arguments)]
         for call, tool, arguments in made:
-            fields = calls.described(f"{state.id}-{call}", tool, arguments, state.started.project)
+            fields = rendering.described(f"{state.id}-{call}", tool, arguments, state.started.project)
             self._outbox.put(schema.ToolCallStart(session_update="tool_call", status="pending", **fields))
 
     def _follow_call(self, entry: e.Entry, state: State) -> None:
@@ -132,7 +132,7 @@ class View:
         match event := entry.event:
             case e.Routed():
                 key = f"{state.id}-{event.call}"
-                self._outbox.put(update(**calls.described(key, event.tool, event.arguments, state.started.project)))
+                self._outbox.put(update(**rendering.described(key, event.tool, event.arguments, state.started.project)))
             case e.CallStarted():
                 self._outbox.put(update(tool_call_id=f"{state.id}-{event.call}", status="in_progress"))
             case e.Saved() if event.call and state.snapshot:
@@ -141,7 +141,7 @@ class View:
             case e.CallEnded():
                 key = f"{state.id}-{event.call}"
                 change = self._changes.pop(key, None)
-                self._outbox.put(partial(calls.ended, key, event, self._home, state.started.base, change))
+                self._outbox.put(partial(rendering.ended, key, event, self._home, state.started.base, change))
 
     def _user_said(self, said: e.UserSaid) -> None:
         names = ", ".join(names_attached(said.text))

@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
+from tackroom.api.binding import Binding
 from tackroom.core.errors import AlreadyAnswered, TackroomError, UsageError
-from tackroom.core.validation import describe_errors
+from tackroom.core.util.text import describe_errors
 from tackroom.journal.log import Journal
-from tackroom.sessions import commands, driving, queries
-from tackroom.sessions.api.binding import Binding
-from tackroom.sessions.assembly import Watch
-from tackroom.sessions.commands import Reply
+from tackroom.sessions import commands, queries, runner
+from tackroom.sessions.assembly.spec import RunCallbacks
+from tackroom.sessions.commands import UserResponse
 from tackroom.sessions.inputs import with_input
 from tackroom.sessions.result import Result
 
@@ -51,8 +51,8 @@ class Approve(_Signed):
     always: bool = False
 
     @property
-    def reply(self) -> Reply:
-        return Reply("approved", edit=self.edit, standing="session" if self.always else None, by=self.by)
+    def reply(self) -> UserResponse:
+        return UserResponse("approved", edit=self.edit, standing="session" if self.always else None, by=self.by)
 
 
 class Tell(_Signed):
@@ -61,8 +61,8 @@ class Tell(_Signed):
     text: str = ""
 
     @property
-    def reply(self) -> Reply:
-        return Reply("denied" if self.action == "deny" else "answered", self.text, by=self.by)
+    def reply(self) -> UserResponse:
+        return UserResponse("denied" if self.action == "deny" else "answered", self.text, by=self.by)
 
 
 class Settle(_Signed):
@@ -71,8 +71,8 @@ class Settle(_Signed):
     outcome: Literal["done", "failed", "retry"]
 
     @property
-    def reply(self) -> Reply:
-        return Reply(self.outcome, by=self.by)
+    def reply(self) -> UserResponse:
+        return UserResponse(self.outcome, by=self.by)
 
 
 Invocation = Prompt | Look | Cancel | Approve | Tell | Settle
@@ -92,13 +92,13 @@ def invocation_of(body: bytes) -> Invocation:
         raise UsageError(f"The body does not fit: {describe_errors(error.errors())}") from None
 
 
-async def carry_out(binding: Binding[Any], key: str, asked: Invocation, watch: Watch) -> Result[Any]:
+async def carry_out(binding: Binding[Any], key: str, asked: Invocation, callbacks: RunCallbacks) -> Result[Any]:
     store = binding.store
-    session = await driving.find_keyed(store, binding.recipe, key)
+    session = await runner.find_keyed(store, binding.spec, key)
     if isinstance(asked, Prompt):
         if session and asked.input is not None:
             raise UsageError("`input` goes with a session's first invocation. Use a new session id, or `prompt` alone.")
-        return await binding.converse(key, with_input(asked.prompt, asked.input), watch)
+        return await binding.converse(key, with_input(asked.prompt, asked.input), callbacks)
     if session is None:
         raise NotFound("Nothing has run under this session id, or its store is gone. Begin with a `prompt`.")
     if isinstance(asked, Cancel):
@@ -109,7 +109,7 @@ async def carry_out(binding: Binding[Any], key: str, asked: Invocation, watch: W
         await _require_waiting(binding, session, asked.id)
         if (result := await binding.answer(asked.id, asked.reply)).status == "running":
             return result
-    return await binding.resume(session, None, watch)
+    return await binding.resume(session, None, callbacks)
 
 
 async def _require_waiting(binding: Binding[Any], session: str, id: str) -> None:

@@ -16,11 +16,11 @@ from aiohttp.typedefs import Handler
 from pydantic_core import to_jsonable_python
 
 from tackroom.agentcore.invocations import Invocation, NotFound, carry_out, invocation_of
+from tackroom.api.agent import Agent
+from tackroom.api.stream import Ended, StreamEvent, streamed
 from tackroom.core.errors import AlreadyAnswered, SessionBusy, TackroomError, UsageError
-from tackroom.core.hosts import authority, is_loopback
-from tackroom.sessions.api.agent import Agent
-from tackroom.sessions.api.stream import Ended, StreamEvent, streamed
-from tackroom.sessions.assembly import Watch
+from tackroom.core.util.network import authority, is_loopback
+from tackroom.sessions.assembly.spec import RunCallbacks
 from tackroom.sessions.result import Result
 
 SESSION_HEADER = "X-Amzn-Bedrock-AgentCore-Runtime-Session-Id"
@@ -116,9 +116,9 @@ class _Runtime:
     def _begin(self, key: str, asked: Invocation) -> _Events:
         events = _Events()
 
-        async def drive(watch: Watch) -> Result[Any]:
+        async def drive(callbacks: RunCallbacks) -> Result[Any]:
             # A server that stops leaves its sessions interrupted, as a worker does.
-            return await carry_out(self._binding, key, asked, replace(watch, cancel_with_task=False))
+            return await carry_out(self._binding, key, asked, replace(callbacks, cancel_with_task=False))
 
         async def work() -> None:
             try:

@@ -26,7 +26,7 @@ def main() -> None:
     except Exception as error:
         if debugging:
             raise
-        from tackroom.cli.output import report_error
+        from tackroom.cli.render.output import report_error
 
         sys.exit(report_error(error))
 
@@ -34,12 +34,12 @@ def main() -> None:
 def _run(words: list[str]) -> None:
     if words[:2] == ["exec", "--"] and words[2:]:
         # There is nothing to parse, and loading the parser would take longer than the sandbox does.
-        from tackroom.cli.alone import run_alone
+        from tackroom.cli.commands.execute import run_alone
 
         sys.exit(run_alone(words[2:]))
 
     from tackroom.cli.app import app, keep_only
-    from tackroom.cli.output import print_json
+    from tackroom.cli.render.output import print_json
 
     # Only `--server` may stand before a command's name.
     first = words[0] if words else ""

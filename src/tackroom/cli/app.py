@@ -5,32 +5,29 @@ from typing import Annotated
 import typer
 from typer.models import CommandInfo
 
-from tackroom.cli import (
+from tackroom.cli import chat, options
+from tackroom.cli.commands import (
     answers,
     batch,
     changes,
-    chat,
     connectors,
     demo,
     evaluate,
     execute,
-    guests,
-    hosts,
     knowledge,
-    looking,
     memory,
-    options,
     policy,
     prices,
-    prune,
+    protocols,
     record,
-    running,
+    run,
     serve,
+    sessions,
     setup,
     store,
     worker,
 )
-from tackroom.cli.address import on_this_machine, take_flag
+from tackroom.cli.server_url import on_this_machine, take_flag
 from tackroom.core import VERSION
 
 app = typer.Typer(
@@ -41,13 +38,13 @@ app = typer.Typer(
 )
 
 _GROUPS = {
-    "Run": (running.run, chat.chat, running.resume, answers.send, answers.cancel, worker.worker),
-    "In other hosts": (hosts.acp, hosts.agentcore),
+    "Run": (run.run, chat.chat, run.resume, answers.send, answers.cancel, worker.worker),
+    "In other hosts": (protocols.acp, protocols.agentcore),
     "Many at once": (batch.batch, serve.serve),
-    "Look": (looking.sessions, looking.show, looking.events, looking.cost),
+    "Look": (sessions.sessions, sessions.show, sessions.events, sessions.cost),
     "The record": (record.why, record.verify, record.export, record.fork, record.replay),
     "Answer": (answers.pending, answers.approve, answers.deny, answers.answer, answers.settle),
-    "Set up": (setup.init, setup.validate, setup.trust, setup.doctor, guests.guests, prune.prune, demo.demo),
+    "Set up": (setup.init, setup.validate, setup.trust, setup.doctor, setup.guests, store.prune, demo.demo),
 }
 for title, commands in _GROUPS.items():
     for command in commands:

@@ -7,21 +7,21 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from tackroom.api.runnable import Runnable
 from tackroom.cli import options as o
-from tackroom.cli.output import Printer, print_json
-from tackroom.control.driving import drive_for_a_fleet
-from tackroom.control.keys import Keys
-from tackroom.control.plane import Plane
-from tackroom.control.roster import is_served
+from tackroom.cli.render.output import Printer, print_json
+from tackroom.control.auth.keys import ServerKeys
+from tackroom.control.plane import ControlPlane
+from tackroom.control.scheduling.queue import is_served
+from tackroom.control.scheduling.runner import drive_for_a_fleet
 from tackroom.core.errors import UsageError
-from tackroom.runtime.many_files import allow_many_files
-from tackroom.sessions.api.desk import Desk
+from tackroom.runtime.open_file_limit import allow_many_files
 from tackroom.sessions.opening import require_fleet_extra
 from tackroom.sessions.taking_up import take_up
 
 
 def work_for_fleet(
-    agents: Sequence[Desk[Any]],
+    agents: Sequence[Runnable[Any]],
     pools: Sequence[str],
     concurrency: int,
     drain: float,
@@ -38,9 +38,9 @@ def work_for_fleet(
         raise UsageError("--heartbeat must be from 1s to 1h. Give such as 30s.")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     allow_many_files()
-    store, programs = o.open_store(hand_over=False), [agent._binding.recipe for agent in agents]
-    pools = list(dict.fromkeys([*pools, *(recipe.config.workers for recipe in programs)])) or ["default"]
-    plane = Plane(store, Keys.of(store), "", in_a_fleet=True)
+    store, programs = o.open_store(hand_over=False), [agent._binding.spec for agent in agents]
+    pools = list(dict.fromkeys([*pools, *(spec.config.workers for spec in programs)])) or ["default"]
+    plane = ControlPlane(store, ServerKeys.of(store), "", in_a_fleet=True)
 
     async def drive(session: str, is_last_try: bool) -> None:
         if not await is_served(plane, session):

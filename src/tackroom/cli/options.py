@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from tackroom.cli.address import chosen_server
+from tackroom.cli.server_url import chosen_server
 from tackroom.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from tackroom.core.effort import ChosenEffort
-    from tackroom.core.rules import Rule
-    from tackroom.journal.database import Database
-    from tackroom.journal.store import Store
-    from tackroom.runtime.project import Project
+    from tackroom.core.config.model_settings import ChosenEffort
+    from tackroom.core.config.rules import Rule
+    from tackroom.journal.storage.database import Database
+    from tackroom.journal.storage.store import Store
+    from tackroom.runtime.git.project import Project
 
 T = TypeVar("T")
 _STDIN_BYTES = 16 * 2**20
@@ -116,18 +116,18 @@ def wait(work: Coroutine[Any, Any, T]) -> T:
 
 def open_store(*, hand_over: bool = True, recover: bool = True) -> "Store":
     """With `recover`, whatever a killed command has left half done in a project is first finished or undone."""
+    from tackroom.core.util.home import tackroom_home
     from tackroom.sessions import opening
-    from tackroom.sessions.home import tackroom_home
-    from tackroom.sessions.recovery import has_unfinished_reviews, recover_reviews
+    from tackroom.sessions.review.recovery import has_unfinished_reviews, recover_reviews
 
     in_a_fleet = opening.temporal_address()
     store = opening.open_store(tackroom_home(), opening.database_url())
     if in_a_fleet and hand_over:
-        from tackroom.fleet.lookout import Lookout
+        from tackroom.fleet.connection import WorkerProbe
 
-        store.hand_over = Lookout()
+        store.hand_over = WorkerProbe()
     if recover and has_unfinished_reviews(store):
-        from tackroom.cli.output import Printer
+        from tackroom.cli.render.output import Printer
 
         wait(recover_reviews(store, Printer(stderr=True).note))
     return store
@@ -135,14 +135,14 @@ def open_store(*, hand_over: bool = True, recover: bool = True) -> "Store":
 
 def home_and_database() -> tuple[Path, "Database | None"]:
     """For memory and knowledge, which on one machine need no journal."""
-    from tackroom.sessions.home import tackroom_home
+    from tackroom.core.util.home import tackroom_home
     from tackroom.sessions.opening import database_url
 
     return tackroom_home(), open_store().shared if database_url() else None
 
 
 def project_of(repo: Path | None) -> "Project":
-    from tackroom.runtime.project import find_project
+    from tackroom.runtime.git.project import find_project
 
     return find_project(repo or Path())
 
@@ -179,7 +179,7 @@ async def project_here(store: "Store", repo: Path | None) -> str:
 
 
 def rules_of(allow: list[str] | None, ask: list[str] | None, deny: list[str] | None) -> tuple["Rule", ...]:
-    from tackroom.core.rules import Rule
+    from tackroom.core.config.rules import Rule
 
     return (
         *(Rule("deny", text.strip(), "--deny") for text in deny or ()),
@@ -198,7 +198,7 @@ def dollars(text: str | None) -> float | None:
 
 
 def effort_of(text: str | None) -> "ChosenEffort | None":
-    from tackroom.core.effort import parse_effort
+    from tackroom.core.config.model_settings import parse_effort
 
     return None if text is None else parse_effort(text)
 

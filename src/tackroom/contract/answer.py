@@ -9,10 +9,9 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from tackroom.contract.schemas import problems_with
-from tackroom.core.checks import CheckResult
-from tackroom.core.evidence import Evidence
+from tackroom.core.checks import CheckResult, Evidence
 from tackroom.core.frozen import frozen
-from tackroom.core.validation import describe_errors
+from tackroom.core.util.text import describe_errors
 
 _FENCED = re.compile(r"^```(?:json)?[ \t]*\n(.*?)^```", re.DOTALL | re.MULTILINE | re.IGNORECASE)
 

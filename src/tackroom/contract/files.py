@@ -9,13 +9,13 @@ from dataclasses import field, replace
 
 from tackroom.contract.reports import Outcome, Report, ReportCollector
 from tackroom.core.checks import CheckResult
-from tackroom.core.clones import Clone, SetupFailed
 from tackroom.core.frozen import frozen
-from tackroom.core.globs import glob_matcher
 from tackroom.core.grants import SetupRun
 from tackroom.core.sandbox import CommandResult, SandboxRefusal
-from tackroom.core.tasks import raise_if_cancelled
-from tackroom.core.units import format_duration
+from tackroom.core.util.globs import glob_matcher
+from tackroom.core.util.tasks import raise_if_cancelled
+from tackroom.core.util.units import format_duration
+from tackroom.core.workspace import Clone, SetupFailed
 
 KEPT_OUTPUT = 8000
 _LISTED_PATHS = 20

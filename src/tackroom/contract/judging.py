@@ -18,12 +18,11 @@ from tackroom.contract.files import CheckRun, CheckRunner, CheckRuns, setup_resu
 from tackroom.contract.originals.edits import EditsToTests, edits_to_tests
 from tackroom.contract.originals.weakening import stopped_at_old_style, weakening
 from tackroom.core.checks import CheckResult
-from tackroom.core.clones import Clones, CommitPlan, InstallNeedsApproval, InstallRequest, SetupFailed
-from tackroom.core.config import ContractConfig
+from tackroom.core.config.agent import ContractConfig
 from tackroom.core.frozen import frozen
 from tackroom.core.proof import CheckComparison, Names, NewTests, OriginalTests, Proof
-from tackroom.core.words import storable
-from tackroom.core.workspace import Snapshot
+from tackroom.core.util.text import storable
+from tackroom.core.workspace import Clones, CommitPlan, InstallNeedsApproval, InstallRequest, SetupFailed, Snapshot
 
 _PYTEST_SETTINGS = ("pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
 _OWN_REPORT = re.compile(rb"--junit-?xml")

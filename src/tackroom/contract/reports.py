@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import Literal
 from xml.etree import ElementTree
 
-from tackroom.core.ids import digest
 from tackroom.core.proof import Names, SuiteComparison
 from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
+from tackroom.core.util.ids import digest
 
 # `unloadable` is a module of tests that could not be imported, so none of its own is listed.
 Outcome = Literal["passed", "failed", "skipped", "unloadable"]

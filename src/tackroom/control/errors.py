@@ -11,7 +11,7 @@ class Conflict(TackroomError):
     """It cannot be done as things stand."""
 
 
-class Refused(TackroomError):
+class Forbidden(TackroomError):
     """A right, a policy or a guard says no. The audit hears of each."""
 
     def __init__(self, message: str, project: str = "", session: str = "") -> None:
@@ -19,13 +19,13 @@ class Refused(TackroomError):
         self.project, self.session = project, session
 
 
-class Unauthenticated(Refused):
+class Unauthenticated(Forbidden):
     """A token, a link or a signature is wrong."""
 
 
-class Hidden(Refused):
+class Hidden(Forbidden):
     """It exists, and the caller must not learn that. They are answered exactly as if it did not."""
 
 
-class Blocked(Refused):
+class Blocked(Forbidden):
     """The caller has the right, and yet a guard holds, such as a check before a merge."""

@@ -9,22 +9,22 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from tackroom.control.checkouts import Checkout
-from tackroom.control.keys import Keys
-from tackroom.control.organisation import Organisation
-from tackroom.core.config import AgentConfig
-from tackroom.journal import audit
-from tackroom.journal.database import Transaction
+from tackroom.control.auth.keys import ServerKeys
+from tackroom.control.policy.organisation import Organisation
+from tackroom.control.projects.checkouts import ProjectClone
+from tackroom.core.config.agent import AgentConfig
 from tackroom.journal.log import Journal
-from tackroom.journal.state import State
-from tackroom.journal.store import Store
+from tackroom.journal.state.session import State
+from tackroom.journal.storage import audit
+from tackroom.journal.storage.database import Transaction
+from tackroom.journal.storage.store import Store
 from tackroom.sessions.result import Result
 
 log = logging.getLogger("tackroom.server")
 
 
 @dataclass
-class Drive:
+class ActiveRun:
     """A session that this process drives. `text` is the reply under way, and `reasoning` what leads to it.
 
     It has a `config` from when it is let in, and a `state` once its journal says that it runs.
@@ -42,11 +42,11 @@ class Drive:
 
 
 @dataclass
-class Plane:
+class ControlPlane:
     """`url` is where people reach the console. `policy_problem` says why the policy's last edit is not in force."""
 
     store: Store
-    keys: Keys
+    keys: ServerKeys
     url: str
     organisation: Organisation = field(default_factory=Organisation)
     policy_problem: str | None = None
@@ -54,14 +54,14 @@ class Plane:
     in_a_fleet: bool = False
     concurrency: int = 16
     draining: bool = False
-    drives: dict[str, Drive] = field(default_factory=dict)
+    drives: dict[str, ActiveRun] = field(default_factory=dict)
     # The checks that run again before a merge, each with its session's settings.
     rechecks: dict[asyncio.Task[Any], AgentConfig] = field(default_factory=dict)
     # Set when the scheduler may have work.
     wake: asyncio.Event = field(default_factory=asyncio.Event)
     # By root session: an event for each watcher.
     watchers: dict[str, set[asyncio.Event]] = field(default_factory=dict)
-    checkouts: dict[str, Checkout] = field(default_factory=dict)
+    checkouts: dict[str, ProjectClone] = field(default_factory=dict)
     # By session: a result, and the length of the tree that it was folded from.
     results: OrderedDict[str, tuple[int, Result[Any]]] = field(default_factory=OrderedDict)
     # Of sessions that go on elsewhere, so that each look folds only what is new.
@@ -78,7 +78,7 @@ class Plane:
             return transaction.execute(sql, parameters).rowcount
 
     @asynccontextmanager
-    async def deed(
+    async def audited_transaction(
         self, actor: str, action: str, project: str = "", session: str = "", **detail: Any
     ) -> AsyncIterator[Transaction]:
         """A change with its entry in the audit, on disk when the block is left. Nothing in the block may await."""
@@ -88,7 +88,7 @@ class Plane:
         await self.store.sync()
 
     async def note(self, actor: str, action: str, project: str = "", session: str = "", **detail: Any) -> None:
-        async with self.deed(actor, action, project, session, **detail):
+        async with self.audited_transaction(actor, action, project, session, **detail):
             pass
 
     def without_own_paths(self, text: str) -> str:
@@ -97,13 +97,13 @@ class Plane:
             text = text.replace(f"{home}/projects/", "").replace(f"{home}/", "TACKROOM_HOME/")
         return text
 
-    def pulse(self, session: str) -> None:
+    def notify_watchers(self, session: str) -> None:
         """With no session, every watcher looks again."""
         for watchers in [self.watchers.get(session, set())] if session else self.watchers.values():
             for watcher in watchers:
                 watcher.set()
 
-    def stirred(self, session: str) -> None:
+    def session_changed(self, session: str) -> None:
         """A person has done something to the session."""
-        self.pulse(session)
+        self.notify_watchers(session)
         self.wake.set()

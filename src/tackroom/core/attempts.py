@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Literal
 
 from tackroom.core.checks import Acceptance
+from tackroom.core.config.guest import GuestConfig
 from tackroom.core.frozen import frozen
-from tackroom.core.guest import GuestConfig
-from tackroom.core.ids import child_id
 from tackroom.core.proof import Proof
+from tackroom.core.util.ids import child_id
 
 # Each attempt has a sandbox and a copy of the project, all at the same time.
 MAX_ATTEMPTS = 8

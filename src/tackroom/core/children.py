@@ -54,7 +54,7 @@ class Totals:
 
 
 @frozen
-class Report:
+class ChildReport:
     """How a child stopped. `text` is its answer or its error, and `head` the hash of its latest event.
 
     It `holds` its parent up when it waits for a person, or for more of a budget that they share. `totals` include its
@@ -78,11 +78,11 @@ class Report:
 
 
 class Children(Protocol):
-    async def drive(self, child: str, call: str, handoff: Handoff) -> Report:
+    async def drive(self, child: str, call: str, handoff: Handoff) -> ChildReport:
         """Start the child, or go on with it, until it stops. Cancelling this leaves it as a crash would."""
 
     async def has_woken(self, child: str) -> bool:
         """Whether a child that waited no longer does."""
 
-    async def cancel(self, child: str) -> Report | None:
+    async def cancel(self, child: str) -> ChildReport | None:
         """None: it never began."""

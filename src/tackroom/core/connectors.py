@@ -81,7 +81,7 @@ class Connector:
 
 
 @frozen
-class Definition:
+class ToolDefinition:
     """All of a tool that may reach a model. The schema is as its server sent it, and may be anything."""
 
     description: str
@@ -89,10 +89,10 @@ class Definition:
 
 
 @frozen
-class Listing:
+class ToolListing:
     """`unusable` gives the reason for each tool that the protocol rules out."""
 
-    tools: Mapping[str, Definition] = field(default_factory=dict)
+    tools: Mapping[str, ToolDefinition] = field(default_factory=dict)
     unusable: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -104,13 +104,13 @@ class ConnectorError(TackroomError):
     """A server cannot be started or reached, or has refused a request. It did not carry out a call."""
 
 
-class Forgotten(ConnectorError):
+class ServerSessionLost(ConnectorError):
     """The server no longer knows this client, and ran nothing. It will after `ready`."""
 
 
-class Server(Protocol):
+class ConnectorServer(Protocol):
     @property
-    def listing(self) -> Listing: ...
+    def listing(self) -> ToolListing: ...
 
     async def ready(self) -> None:
         """Start or connect again if need be, and bring `listing` up to date."""

@@ -1,10 +1,13 @@
-"""What the proxy asks before anything leaves a sandbox, and what it reports after."""
+"""A sandbox's outbound network: how its connections reach the proxy, and what the proxy asks and reports.
+
+The sandbox's only way out. Its supervisor listens on loopback ports, and each connection crosses the one pipe.
+"""
 
 from collections.abc import Mapping
 from typing import Literal, Protocol
 
 from tackroom.core.frozen import frozen
-from tackroom.core.hosts import WEB_PORTS, authority
+from tackroom.core.util.network import WEB_PORTS, authority
 
 
 @frozen
@@ -32,7 +35,7 @@ class NetRequest:
 
 
 @frozen
-class Body:
+class RequestBody:
     """A request's content, where a person may have to approve it."""
 
     digest: str = ""
@@ -109,7 +112,7 @@ class EgressGate(Protocol):
         """Whether `admit` needs the request's body."""
 
     async def admit(
-        self, request: NetRequest, body: Body, secrets: tuple[str, ...], call: str | None
+        self, request: NetRequest, body: RequestBody, secrets: tuple[str, ...], call: str | None
     ) -> "Admitted | Refusal":
         """Decide, and record it. Nothing is resolved or sent before this returns. `call` is set where it is known."""
 
@@ -117,3 +120,39 @@ class EgressGate(Protocol):
         """Record a refusal of the proxy's own."""
 
     async def closed(self, admitted: Admitted, traffic: Traffic) -> None: ...
+
+
+# A folder in every sandbox, where the supervisor puts a door's `files` before any command runs.
+EGRESS_DIRECTORY = "/run/tackroom/door"
+
+
+class Stream(Protocol):
+    """One connection. Both ways have back pressure, so a slow end holds up the other and memory stays flat."""
+
+    async def read(self) -> bytes:
+        """Some bytes, or none once the other end has finished sending. `ConnectionError` once it has gone."""
+
+    async def write(self, data: bytes) -> None:
+        """Return when there is room for more. `ConnectionError` once the other end has gone."""
+
+    async def finish(self) -> None:
+        """Say that nothing more will be written. Reading goes on."""
+
+
+class EgressListener(Protocol):
+    @property
+    def ports(self) -> tuple[int, ...]:
+        """Where the supervisor listens, on 127.0.0.1 and, if it can, on ::1."""
+
+    @property
+    def environment(self) -> Mapping[str, str]:
+        """Variables for every command. They come before the backend's and those of `Grants.env`."""
+
+    @property
+    def files(self) -> Mapping[str, bytes]: ...
+
+    async def serve(self, port: int, stream: Stream) -> None:
+        """Handle one connection. When this returns, what was written is delivered and the connection is closed.
+
+        It is cancelled when the sandbox ends. Nothing that it raises may end the sandbox.
+        """

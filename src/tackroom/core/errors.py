@@ -28,11 +28,11 @@ class StoreError(TackroomError):
     """The journal cannot be read or written."""
 
 
-class StoreAway(StoreError):
+class StoreUnavailable(StoreError):
     """The database cannot be reached, or gave up on a transaction. A commit that was under way may have landed."""
 
 
-class NotBegun(UsageError):
+class SessionQueued(UsageError):
     """The session was handed to a fleet, and no worker has begun it."""
 
     def __init__(self, session: str, pool: str) -> None:

@@ -15,7 +15,7 @@ def hopeless(event: e.Event) -> str | None:
     return None
 
 
-class Pace:
+class AdaptiveConcurrency:
     def __init__(self, most: int) -> None:
         self.most = self.allowed = most
         self._replies, self._held_until = 0, 0.0

@@ -1,4 +1,4 @@
-"""Connecting to Temporal."""
+"""Connecting to Temporal, and checking that a pool has workers."""
 
 import asyncio
 
@@ -8,7 +8,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError
 
 from tackroom.core.errors import UsageError
-from tackroom.sessions.opening import TEMPORAL_ADDRESS, temporal_address
+from tackroom.sessions.opening import TEMPORAL_ADDRESS, require_fleet_extra, temporal_address
 
 _CONNECT_SECONDS = 10
 
@@ -33,3 +33,27 @@ async def connect() -> Client:
             "TEMPORAL_NAMESPACE, TEMPORAL_API_KEY and TEMPORAL_TLS."
         ) from None
     return client
+
+
+class WorkerProbe:
+    """Each pool is looked at once. Temporal's SDK takes half a second to import, so only that does it."""
+
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+
+    async def __call__(self, pool: str) -> str | None:
+        if pool in self._seen:
+            return None
+        self._seen.add(pool)
+        require_fleet_extra("temporalio")
+        from temporalio.api.enums.v1 import TaskQueueType
+        from temporalio.api.taskqueue.v1 import TaskQueue
+        from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+
+        client, kind = await connect(), TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
+        asked = DescribeTaskQueueRequest(
+            namespace=client.namespace, task_queue=TaskQueue(name=queue_of(pool)), task_queue_type=kind
+        )
+        if (await client.workflow_service.describe_task_queue(asked)).pollers:
+            return None
+        return f"The pool {pool} has no worker, so the session waits. Start one with: tackroom worker --pool {pool}"

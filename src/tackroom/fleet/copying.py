@@ -6,19 +6,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tackroom.core.config import kept_under
+from tackroom.core.config.agent import kept_under
 from tackroom.core.errors import StoreError, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.journal import events as e
-from tackroom.journal.database import Database, Transaction
 from tackroom.journal.log import Journal
-from tackroom.journal.store import Store
-from tackroom.runtime.knowledge.collection import Collection, collections
-from tackroom.runtime.project import Project, with_family
-from tackroom.runtime.stores.memory import MemoryStore
+from tackroom.journal.storage.database import Database, Transaction
+from tackroom.journal.storage.store import Store
+from tackroom.retrieval.knowledge.collection import Collection, collections
+from tackroom.retrieval.memory.storage import MemoryStore
+from tackroom.runtime.git.project import Project, with_family
 from tackroom.sessions.shared import knowledge as shared_knowledge
 from tackroom.sessions.shared import memory as shared_memory
-from tackroom.sessions.shared.shelves import Shelves, named_by
+from tackroom.sessions.shared.snapshot_packs import DatabasePackStore, named_by
 
 # Each table that a folder's store fills, with its key. A session's row must be there before its events.
 _TABLES = {
@@ -98,7 +98,9 @@ async def _shelve(source: Store, database: Database, session: str) -> None:
     state = (await Journal.open(source, session, lambda entry, _: events.append(entry.event))).state
     # A snapshot has those before it as its ancestors, so the last under each name is enough.
     if (base := state.started.base) and (named := dict(each for event in events for each in named_by(state, event))):
-        packs = Shelves(source.home, database).packs_of((*state.ancestors, session)[0], session, base, [*named.items()])
+        packs = DatabasePackStore(source.home, database).packs_of(
+            (*state.ancestors, session)[0], session, base, [*named.items()]
+        )
         with database.transaction() as transaction:
             for pack in packs:
                 pack.put(transaction)

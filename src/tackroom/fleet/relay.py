@@ -12,8 +12,8 @@ from temporalio.service import RPCError
 from tackroom.core.errors import StoreError
 from tackroom.fleet.connection import queue_of
 from tackroom.fleet.workflows import HEARTBEAT, SESSION, WAKE
-from tackroom.journal.epochs import IS_HELD
-from tackroom.journal.store import Store
+from tackroom.journal.storage.epochs import IS_HELD
+from tackroom.journal.storage.store import Store
 
 _AT_ONCE, _SWEEP_SECONDS = 50, 60
 _OVERDUE = f"""
@@ -40,7 +40,7 @@ async def sweep(store: Store) -> None:
     """Temporal may have lost a workflow, or the database been restored. So what is due and undriven is woken again."""
     while True:
         with suppress(StoreError):
-            await store.database.patiently(lambda: store.database.query(_OVERDUE, (time.time(),)))
+            await store.database.run_with_retry(lambda: store.database.query(_OVERDUE, (time.time(),)))
         await asyncio.sleep(_SWEEP_SECONDS * random.uniform(0.5, 1.5))
 
 
@@ -55,12 +55,12 @@ async def relay(store: Store, client: Client, heartbeat_seconds: float) -> None:
                 SESSION, session, id=name, task_queue=queue_of(pool), start_signal=WAKE, memo=memo
             )
         sql = "DELETE FROM wakes WHERE session = ? AND times = ?"
-        await database.patiently(lambda: database.query(sql, (session, times)))
+        await database.run_with_retry(lambda: database.query(sql, (session, times)))
 
     with store.watching("wakes") as news:
         while True:
             try:
-                due = await database.patiently(lambda: database.query(_DUE))
+                due = await database.run_with_retry(lambda: database.query(_DUE))
                 async with asyncio.TaskGroup() as group:
                     for row in due:
                         group.create_task(tell(*row))

@@ -6,19 +6,41 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from datetime import timedelta
 
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, start_http_server
 from temporalio import activity
 from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner
 from temporalio.worker import Worker as TemporalWorker
 
-from tackroom.core.errors import SessionBusy
-from tackroom.fleet import roll_call, workflows
+from tackroom.core.errors import SessionBusy, UsageError
+from tackroom.fleet import liveness, workflows
 from tackroom.fleet.connection import queue_of
-from tackroom.fleet.metrics import Metrics
 from tackroom.fleet.relay import relay, sweep
-from tackroom.journal.epochs import Epochs, as_scheduled
-from tackroom.journal.store import Store
-from tackroom.runtime.workspace_lifecycle import release_workspace
+from tackroom.journal.storage.epochs import Epochs, as_scheduled
+from tackroom.journal.storage.store import Store
+from tackroom.runtime.workspace.lifecycle import release_workspace
+
+_STRETCH_BUCKETS = (1, 10, 60, 600, 3600)
+
+
+class WorkerMetrics:
+    def __init__(self, driving: Callable[[], float]) -> None:
+        self._registry = ours = CollectorRegistry()
+        ProcessCollector(registry=ours)
+        Gauge("tackroom_worker_sessions", "Sessions that are being driven.", registry=ours).set_function(driving)
+        self.stretches = Histogram(
+            "tackroom_worker_stretch_seconds", "Until a session waits or ends.", buckets=_STRETCH_BUCKETS, registry=ours
+        )
+        self.takeovers = Counter("tackroom_worker_takeovers", "Stretches that another attempt left.", registry=ours)
+        self.failures = Counter("tackroom_worker_failures", "Stretches that must be tried again.", registry=ours)
+
+    def serve(self, address: str) -> None:
+        host, _, port = address.rpartition(":")
+        try:
+            start_http_server(int(port), host.strip("[]") or "127.0.0.1", self._registry)
+        except (OSError, ValueError, OverflowError) as error:
+            raise UsageError(f"Cannot serve metrics at {address}: {error}. Give a free HOST:PORT.") from None
+
 
 # It gets a session, and whether to give up on it if this machine cannot drive it either.
 TakeUp = Callable[[str, bool], Awaitable[None]]
@@ -41,7 +63,7 @@ class Worker:
         self._epochs = store.locks
         self._driving: dict[str, asyncio.Task[None]] = {}
         self.leaving = asyncio.Event()
-        self.metrics = Metrics(lambda: len(self._driving))
+        self.metrics = WorkerMetrics(lambda: len(self._driving))
 
     async def run(
         self, client: Client, drain_seconds: float, heartbeat_seconds: float, on_ready: Callable[[], None]
@@ -51,7 +73,7 @@ class Worker:
             relaying = asyncio.create_task(relay(self._store, client, heartbeat_seconds))
             stack.callback(relaying.cancel)
             stack.callback(asyncio.create_task(sweep(self._store)).cancel)
-            stack.enter_context(roll_call.answering(self._store.database, self._still_drives))
+            stack.enter_context(liveness.answering(self._store.database, self._still_drives))
             workers = [self._worker_for(client, pool, drain_seconds) for pool in self._pools]
             running = [asyncio.create_task(worker.run()) for worker in workers]
             on_ready()
@@ -106,7 +128,7 @@ class Worker:
         """None: another worker is still at it."""
         if self._still_drives(session):
             return self._driving[session]
-        if self._epochs.is_held(session) and await roll_call.is_at_work(self._store.database, session):
+        if self._epochs.is_held(session) and await liveness.is_at_work(self._store.database, session):
             return None
         # This worker was replaced, and now gets the session again. Both stretches would use one folder.
         while earlier := self._driving.get(session):

@@ -12,13 +12,13 @@ import acp
 from acp import schema
 
 from tackroom.core import VERSION
+from tackroom.core.config.guest import GuestConfig
 from tackroom.core.errors import GuestError
-from tackroom.core.guest import GuestConfig
 from tackroom.core.messages import Image
-from tackroom.guests.link import Greeting, Ties
-from tackroom.guests.listening import SERVER_NAME, Listener
+from tackroom.guests.acp_listener import SERVER_NAME, AcpListener
+from tackroom.guests.link import GuestDeps, GuestHandshake
 from tackroom.journal.events import Warned
-from tackroom.runtime.program import Program
+from tackroom.runtime.sandbox.program import Program
 
 T = TypeVar("T")
 START_SECONDS = 180.0
@@ -48,10 +48,10 @@ class _Transport:
 
 
 class AcpLink:
-    def __init__(self, ties: Ties, guest: GuestConfig) -> None:
-        self._ties, self._guest = ties, guest
-        self._listener = Listener(ties)
-        self._program = ties.program("", "")
+    def __init__(self, deps: GuestDeps, guest: GuestConfig) -> None:
+        self._deps, self._guest = deps, guest
+        self._listener = AcpListener(deps)
+        self._program = deps.program("", "")
         self._stack = AsyncExitStack()
         self._session = ""
         self._sees_images = False
@@ -60,7 +60,7 @@ class AcpLink:
     def silent_for(self) -> float:
         return time.monotonic() - self._transport.heard_at
 
-    async def open(self) -> Greeting:
+    async def open(self) -> GuestHandshake:
         self._transport = _Transport(await self._stack.enter_async_context(self._program))
         self._agent = acp.connect_to_agent(cast(acp.Client, self._listener), self._transport)
         self._stack.push_async_callback(self._agent.close)
@@ -71,7 +71,7 @@ class AcpLink:
         except TimeoutError:
             raise self._error(f"did not answer in {limit:g} s. Does it speak ACP on its stdio?") from None
 
-    async def _begin(self) -> Greeting:
+    async def _begin(self) -> GuestHandshake:
         ours = schema.Implementation(name="tackroom", version=VERSION)
         hello = await self._agent.initialize(acp.PROTOCOL_VERSION, client_info=ours)
         if hello.protocol_version != acp.PROTOCOL_VERSION:
@@ -79,11 +79,11 @@ class AcpLink:
         able = hello.agent_capabilities or schema.AgentCapabilities()
         self._sees_images = bool(able.prompt_capabilities and able.prompt_capabilities.image)
         servers: list[Any] = []
-        if (url := self._ties.mcp_url) and able.mcp_capabilities and able.mcp_capabilities.http:
+        if (url := self._deps.mcp_url) and able.mcp_capabilities and able.mcp_capabilities.http:
             servers.append(schema.HttpMcpServer(type="http", name=SERVER_NAME, url=url, headers=[]))
         elif url and not self._guest.preset:
             await self._warn("takes no MCP server over HTTP, so it has the agent's tools only by $TACKROOM_MCP_URL.")
-        root, earlier = self._listener.root, self._ties.run.state.guest.started
+        root, earlier = self._listener.root, self._deps.run.state.guest.started
         not_loaded: str | None = "it cannot load a session"
         opened: schema.LoadSessionResponse | schema.NewSessionResponse | None = None
         if earlier and earlier.session and able.load_session:
@@ -99,7 +99,7 @@ class AcpLink:
         if opened and opened.modes:
             await self._listener.list("modes", [mode.id for mode in opened.modes.available_modes])
         name = f"{hello.agent_info.name} {hello.agent_info.version}" if hello.agent_info else self._guest.name
-        return Greeting(name[:200], self._session, not_loaded)
+        return GuestHandshake(name[:200], self._session, not_loaded)
 
     async def prompt(self, task: str, whole: str, images: Sequence[Image]) -> str | None:
         blocks: list[Any] = [schema.TextContentBlock(type="text", text=whole)]
@@ -112,7 +112,7 @@ class AcpLink:
         with self._listener.turn():
             reply = await self._ask("failed", self._agent.prompt(session_id=self._session, prompt=blocks))
         self._listener.raise_if_broken()
-        if self._program.noisy and "guest" not in self._ties.run.state.warned:
+        if self._program.noisy and "guest" not in self._deps.run.state.warned:
             await self._warn("prints lines that are not ACP on its stdout. They are passed over.")
         if reply.stop_reason in ("refusal", "max_tokens", "max_turn_requests"):
             raise GuestError(
@@ -145,7 +145,7 @@ class AcpLink:
         return GuestError(f"The guest {self._guest.name} {what}\n{self._program.troubles()}".strip())
 
     async def _warn(self, what: str) -> None:
-        await self._ties.run.journal.append(Warned("guest", f"The guest {self._guest.name} {what}"))
+        await self._deps.run.journal.append(Warned("guest", f"The guest {self._guest.name} {what}"))
 
 
 def _said(error: acp.RequestError) -> str:

@@ -9,13 +9,13 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from tackroom.core.config import AgentConfig
+from tackroom.core.config.agent import AgentConfig
 from tackroom.core.harness import Use
-from tackroom.core.tasks import cancel_and_wait
 from tackroom.core.tool import CallContext, Effect, Intent, Preview, Tool, ToolResult, ToolSpec
-from tackroom.guests.keeping import Keeper
+from tackroom.core.util.tasks import cancel_and_wait
+from tackroom.guests.state_saver import GuestStateSaver
 from tackroom.journal.events import CallMade, CallStarted, GuestCall, Outcome, Routed
-from tackroom.journal.state import Call
+from tackroom.journal.state.session import Call
 from tackroom.policy.decide import STRICTEST_FIRST
 from tackroom.steps.authorise import decide_call
 from tackroom.steps.calls import as_the_tool_takes_it, use_tool
@@ -63,8 +63,8 @@ class _GuestsOwn(Tool):
 class Calls:
     """`held` are the calls for whose decision or result the guest is waiting."""
 
-    def __init__(self, run: Run, keeper: Keeper, root: str) -> None:
-        self._run, self._keeper, self._root = run, keeper, root
+    def __init__(self, run: Run, state_saver: GuestStateSaver, root: str) -> None:
+        self._run, self._state_saver, self._root = run, state_saver, root
         self._numbering = asyncio.Lock()
         self.held: dict[str, asyncio.Task[None]] = {}
 
@@ -120,7 +120,7 @@ class Calls:
     async def finish(self, call: Call, outcome: Outcome, text: str) -> None:
         """The snapshot and the end are one append, as for a call of our own."""
         if call.phase in ("requested", "started"):
-            await self._keeper.checkpoint(call.id, ended(self._run, call, outcome, ToolResult(text)))
+            await self._state_saver.checkpoint(call.id, ended(self._run, call, outcome, ToolResult(text)))
 
     async def finish_unreported(self) -> None:
         """A guest that has given its answer was not cut off, though it left out the end of a call."""

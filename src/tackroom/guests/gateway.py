@@ -2,10 +2,16 @@
 
 Each request is reserved and settled by the code that meters our own. They go one at a time, since a session has one
 reservation open. Settling never waits for the guest to read, so one that stalls or leaves cannot keep a cost unknown.
+
+The most tokens that a guest's request can hold, which is what must be reserved for it.
+
+A token has at least one byte. What an earlier request also held is at most what the provider counted for that one. A
+file's bytes say nothing of its tokens: a picture has an allowance, and a PDF or a film may fill the window.
 """
 
 import asyncio
 import time
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -14,16 +20,46 @@ from aiohttp import web
 
 from tackroom.core.errors import ModelError
 from tackroom.core.messages import Text, ToolCall
-from tackroom.core.model import Purpose
-from tackroom.core.tasks import cancel_and_wait
-from tackroom.guests.sizing import Sizer
+from tackroom.core.model import PER_IMAGE, Purpose, Usage
+from tackroom.core.util.tasks import cancel_and_wait
 from tackroom.journal.events import GuestListed, Replied, RequestFailed, RequestStarted
-from tackroom.journal.fold import Overtaken
-from tackroom.models.wire.foreign import ForeignRequest, Unfit, format_at
-from tackroom.models.wire.relay import Relay
-from tackroom.runtime.egress.reception import body_of
-from tackroom.steps.request import Shape, cost_of, failure_of, in_flight, start_request
+from tackroom.journal.state.fold import SessionHalted
+from tackroom.models.wire.guest_request import GuestRequest, GuestRequestRefused, format_at
+from tackroom.models.wire.relay import GuestRelay
+from tackroom.runtime.egress.internal_server import body_of
+from tackroom.steps.request import PREAMBLE, PromptSize, Shape, cost_of, failure_of, in_flight, start_request
 from tackroom.steps.run import Run
+
+# What a document may come to, where the model's window is not known.
+_LARGEST_WINDOW = 2**20
+
+
+class RequestSizer:
+    def __init__(self, window: int | None) -> None:
+        self._window = window or _LARGEST_WINDOW
+        # Of the latest requests: their pieces, and the tokens that the provider counted for them and their replies.
+        self._counted: deque[tuple[Counter[int], int]] = deque(maxlen=4)
+
+    def learn(self, request: GuestRequest, usage: Usage) -> None:
+        if not usage.estimated:
+            self._counted.append((Counter(map(hash, request.pieces)), usage.input_tokens + usage.output_tokens))
+
+    def size_of(self, request: GuestRequest) -> PromptSize:
+        known = (*self._counted, (Counter[int](), PREAMBLE))
+        return min((self._beyond(request, *each) for each in known), key=lambda size: size.at_most)
+
+    def _beyond(self, request: GuestRequest, earlier: Counter[int], counted: int) -> PromptSize:
+        left, added, media = earlier.copy(), 0, list[str]()
+        for piece, its_media in zip(request.pieces, request.media, strict=True):
+            left[hash(piece)] -= 1
+            if left[hash(piece)] < 0:
+                added += len(piece)
+                media += its_media
+        added += PER_IMAGE * sum(kind.startswith("image/") for kind in media)
+        if not all(kind.startswith(("image/", "text/")) for kind in media):
+            added = max(added, self._window - counted)
+        return PromptSize(counted, added)
+
 
 PLACEHOLDER_KEY = "tackroom-placeholder-key"
 MAX_BODY, MAX_WAITING, MAX_FAILURES_IN_A_ROW = 32 * 2**20, 32, 20
@@ -51,12 +87,12 @@ class _Answer:
 class Gateway:
     """`admit` is awaited before each request, and says whether it may go. `failure` is why the guest has no reply."""
 
-    def __init__(self, run: Run, relay: Relay, admit: Callable[[], Awaitable[bool]]) -> None:
+    def __init__(self, run: Run, relay: GuestRelay, admit: Callable[[], Awaitable[bool]]) -> None:
         self._run, self._relay, self._admit = run, relay, admit
         self._turn = asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
         self._reading = 0
-        self._sizer = Sizer(relay.info.context_window)
+        self._sizer = RequestSizer(relay.info.context_window)
         self._failures = 0
         self._active_at = time.monotonic()
         self.failure: str | None = None
@@ -71,28 +107,30 @@ class Gateway:
     async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
         api = format_at(http.path) if http.method == "POST" else None
         if api is None:
-            return _refusal(Unfit("The gateway forwards only requests for a reply.", 404))
+            return _refusal(GuestRequestRefused("The gateway forwards only requests for a reply.", 404))
         if self._reading >= MAX_WAITING:
-            return _refusal(Unfit(f"Over {MAX_WAITING} requests are waiting.", 429))
+            return _refusal(GuestRequestRefused(f"Over {MAX_WAITING} requests are waiting.", 429))
         self._reading += 1
         try:
             if api not in self._relay.formats:
-                raise Unfit(f"{self._relay.info.name} speaks {self._relay.formats[0]}, and this is {api}.", 404)
-            return await self._answer(http, ForeignRequest(api, http.path, await body_of(http, MAX_BODY)))
+                raise GuestRequestRefused(
+                    f"{self._relay.info.name} speaks {self._relay.formats[0]}, and this is {api}.", 404
+                )
+            return await self._answer(http, GuestRequest(api, http.path, await body_of(http, MAX_BODY)))
         except web.HTTPRequestEntityTooLarge:
-            return await self._refuse(Unfit(f"The request is over {MAX_BODY >> 20} MiB.", 413))
-        except Unfit as unfit:
+            return await self._refuse(GuestRequestRefused(f"The request is over {MAX_BODY >> 20} MiB.", 413))
+        except GuestRequestRefused as unfit:
             return await self._refuse(unfit)
         finally:
             self._reading, self._active_at = self._reading - 1, time.monotonic()
 
-    async def _refuse(self, unfit: Unfit) -> web.Response:
+    async def _refuse(self, unfit: GuestRequestRefused) -> web.Response:
         if str(unfit) != _STOPPED and not self.hopeless:
             async with self._turn:
                 await self._failed(RequestFailed(f"The gateway refused a request. {unfit}", 0.0, fault="request"))
         return _refusal(unfit)
 
-    async def _answer(self, http: web.BaseRequest, request: ForeignRequest) -> web.StreamResponse:
+    async def _answer(self, http: web.BaseRequest, request: GuestRequest) -> web.StreamResponse:
         request.require_harmless()
         if await self._run.journal.store.ledger.left(self._run.state) != float("inf"):
             request.require_priced()
@@ -108,18 +146,18 @@ class Gateway:
         finally:
             if not task.done():
                 asyncio.get_running_loop().call_later(LINGER_SECONDS if answer.response else 0, task.cancel)
-        if task.cancelled() or isinstance(error := task.exception(), Overtaken):
-            raise Unfit(_STOPPED)
+        if task.cancelled() or isinstance(error := task.exception(), SessionHalted):
+            raise GuestRequestRefused(_STOPPED)
         if answer.response is None and isinstance(error, ModelError):
-            return _refusal(Unfit(str(error), 502))
+            return _refusal(GuestRequestRefused(str(error), 502))
         if answer.response is None:
-            raise error or Unfit(_STOPPED)
+            raise error or GuestRequestRefused(_STOPPED)
         if error and answer.response.status == 200 and http.transport:
             # A reply that broke off must not look whole.
             http.transport.close()
         return answer.response
 
-    async def _forward(self, request: ForeignRequest, headers: Mapping[str, str], answer: _Answer) -> None:
+    async def _forward(self, request: GuestRequest, headers: Mapping[str, str], answer: _Answer) -> None:
         run = self._run
         async with self._turn:
             if self.hopeless or not await self._admit():
@@ -132,7 +170,7 @@ class Gateway:
                     await self._settle(request, headers, answer, started)
 
     async def _settle(
-        self, request: ForeignRequest, headers: Mapping[str, str], answer: _Answer, started: RequestStarted
+        self, request: GuestRequest, headers: Mapping[str, str], answer: _Answer, started: RequestStarted
     ) -> None:
         run, aside = self._run, started.purpose == "aside"
         self.forwarded += not aside
@@ -161,13 +199,13 @@ class Gateway:
         self.failure = self.failure if aside and not self.hopeless else failed.error
         await self._run.journal.append(failed)
 
-    def _purpose(self, request: ForeignRequest) -> Purpose:
+    def _purpose(self, request: GuestRequest) -> Purpose:
         """A coding agent's own work comes with its tools. What it can do without has none, or names another model."""
         guest = self._run.state.config.guest
         apart = request.model != self._relay.model or not request.tool_names
         return "aside" if guest and guest.acp and guest.preset and apart else "reply"
 
-    def _shape(self, request: ForeignRequest) -> Shape:
+    def _shape(self, request: GuestRequest) -> Shape:
         info = self._relay.info
         # The guest minds the window itself.
         info = replace(info, max_output=min(info.max_output, request.cap or info.max_output), context_window=None)
@@ -183,7 +221,7 @@ class Gateway:
         await cancel_and_wait(*self._tasks)
 
 
-def _refusal(unfit: Unfit) -> web.Response:
+def _refusal(unfit: GuestRequestRefused) -> web.Response:
     """One shape that the clients of all four formats can read."""
     error = {"type": "invalid_request_error", "code": unfit.status, "message": str(unfit)}
     return web.json_response({"type": "error", "error": error}, status=unfit.status)

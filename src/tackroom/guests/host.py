@@ -5,34 +5,72 @@ between a guest that was stopped to wait for a person, one that crashed, and one
 """
 
 import asyncio
+import json
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 from aiohttp import web
 
+from tackroom.core.config.guest import GuestConfig
 from tackroom.core.errors import GuestError, SandboxError
 from tackroom.core.frozen import frozen
-from tackroom.core.guest import GuestConfig
 from tackroom.core.messages import UserMessage
 from tackroom.core.model import ModelInfo
-from tackroom.core.units import format_duration
+from tackroom.core.util.ids import digest
+from tackroom.core.util.units import format_duration
 from tackroom.guests.calls import Calls
-from tackroom.guests.command import CommandLink
 from tackroom.guests.gateway import LINGER_SECONDS, Gateway
-from tackroom.guests.keeping import Keeper
 from tackroom.guests.launch import Launch, commands_for, make_folder
-from tackroom.guests.link import Link, Ties
-from tackroom.guests.telling import briefing, fingerprint, has_reason_to_tell, instructions_of
+from tackroom.guests.link import CommandLink, GuestDeps, GuestLink
+from tackroom.guests.state_saver import GuestStateSaver
+from tackroom.harness.briefing import Briefing, CallSummary
 from tackroom.journal.events import GuestPrompted, GuestStarted, Returned, Warned
-from tackroom.models.wire.relay import Relay
-from tackroom.runtime.program import Program
-from tackroom.runtime.workspace import GitWorkspace
+from tackroom.journal.state.session import Call, State
+from tackroom.models.wire.relay import GuestRelay
+from tackroom.runtime.sandbox.program import Program
+from tackroom.runtime.workspace.git_workspace import GitWorkspace
 from tackroom.steps.run import Run
 
 if TYPE_CHECKING:
-    from tackroom.guests.projection import Projection
+    from tackroom.guests.mcp_bridge import McpBridge
+
+
+def instructions_of(state: State) -> str:
+    return "\n\n".join(filter(None, (state.prompt.system, state.prompt.instructions)))
+
+
+def fingerprint(state: State) -> str:
+    """Of all that is projected. It is made from the journal's prompt, which holds no secret."""
+    return digest(json.dumps(asdict(state.prompt), sort_keys=True))
+
+
+def briefing(state: State, approved: list[Call]) -> Briefing:
+    guest = state.guest
+    lost = guest.instructed is None
+    unanswered = [
+        message for message in state.messages[guest.answered : guest.heard] if isinstance(message, UserMessage)
+    ]
+    told = [call for call in state.past if call.startswith("guest") and (lost or call in guest.news)]
+    past = [state.past[call] for call in told]
+    return Briefing(
+        state.unheard,
+        earlier=state.messages[: guest.answered] if lost else (),
+        unanswered=unanswered,
+        calls=[CallSummary(call.tool, call.arguments, call.outcome, call.result) for call in past],
+        approved=[CallSummary(call.tool, call.arguments) for call in approved],
+        changed=sorted(state.changed) if lost and guest.heard else (),
+        put_back=list(guest.put_back),
+    )
+
+
+def has_reason_to_tell(state: State) -> bool:
+    """A person has denied a call and said why. ACP has no place for that but a new prompt."""
+    return any(
+        (said := state.past[call].answered) and said.answer == "denied" and said.text for call in state.guest.news
+    )
+
 
 CANCEL_SECONDS = 3.0
 MAX_MESSAGE = 32 * 2**20
@@ -42,26 +80,26 @@ _POLL_SECONDS = 0.05
 
 
 @frozen
-class Lodging:
+class GuestEnvironment:
     """`port` is the sandbox's, and leads to `Host.handle`. A guest with a `login` has no `relay`."""
 
     guest: GuestConfig
     workspace: GitWorkspace
     port: int
-    relay: Relay | None
+    relay: GuestRelay | None
     login: Callable[[], Mapping[str, bytes]]
 
 
-class Host(AsyncExitStack):
-    def __init__(self, run: Run, lodging: Lodging) -> None:
+class GuestHost(AsyncExitStack):
+    def __init__(self, run: Run, environment: GuestEnvironment) -> None:
         super().__init__()
-        self._run, self._lodging, self._guest = run, lodging, lodging.guest
-        sandbox = lodging.workspace.sandbox
-        self._keeper = Keeper(run, sandbox, self._guest.keeps)
-        self.calls = Calls(run, self._keeper, sandbox.root)
-        self._gateway = Gateway(run, lodging.relay, self._admit) if lodging.relay else None
-        self._projection: Projection | None = None
-        self._link: Link | None = None
+        self._run, self._environment, self._guest = run, environment, environment.guest
+        sandbox = environment.workspace.sandbox
+        self._state_saver = GuestStateSaver(run, sandbox, self._guest.keeps)
+        self.calls = Calls(run, self._state_saver, sandbox.root)
+        self._gateway = Gateway(run, environment.relay, self._admit) if environment.relay else None
+        self._mcp_bridge: McpBridge | None = None
+        self._link: GuestLink | None = None
         self._turn: asyncio.Task[str | None] | None = None
         self._must_stop = self._stopping = False
         self._nudges = 0
@@ -72,8 +110,8 @@ class Host(AsyncExitStack):
         return self._turn is not None
 
     async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
-        if http.path.rstrip("/") == "/mcp" and self._projection:
-            return await self._projection.handle(http)
+        if http.path.rstrip("/") == "/mcp" and self._mcp_bridge:
+            return await self._mcp_bridge.handle(http)
         return await self._gateway.handle(http) if self._gateway else web.Response(status=404)
 
     async def take_turn(self, _: Run) -> None:
@@ -99,7 +137,7 @@ class Host(AsyncExitStack):
             await self._interrupt()
             await self._end_process()
             with suppress(SandboxError):
-                await self._keeper.checkpoint()
+                await self._state_saver.checkpoint()
             await self.calls.close_left_over()
 
     async def _begin_turn(self) -> None:
@@ -115,52 +153,56 @@ class Host(AsyncExitStack):
         ]
         await journal.append(GuestPrompted(whole, through))
         self._must_stop = self._stopping = False
-        if self._projection:
-            self._projection.open = True
+        if self._mcp_bridge:
+            self._mcp_bridge.open = True
         self._turn = asyncio.create_task(link.prompt(str(told), whole, images))
 
-    async def _start(self) -> Link:
-        run, state, lodging = self._run, self._run.state, self._lodging
+    async def _start(self) -> GuestLink:
+        run, state, environment = self._run, self._run.state, self._environment
         launch = await self._lay_out()
 
         def program(task: str, whole: str) -> Program:
-            return Program(lodging.workspace, launch.argv(task, whole), MAX_MESSAGE)
+            return Program(environment.workspace, launch.argv(task, whole), MAX_MESSAGE)
 
-        ties = Ties(run, self.calls, self._gateway, program, launch.mcp_url)
+        deps = GuestDeps(run, self.calls, self._gateway, program, launch.mcp_url)
         if self._guest.acp:
             from tackroom.guests.acp_link import AcpLink
 
-            self._link = AcpLink(ties, self._guest)
+            self._link = AcpLink(deps, self._guest)
         else:
-            self._link = CommandLink(ties, self._guest)
-        greeting, before = await self._link.open(), state.guest.started
-        started = GuestStarted(greeting.name, greeting.session, "loaded", fingerprint(state))
-        if greeting.not_loaded:
+            self._link = CommandLink(deps, self._guest)
+        handshake, before = await self._link.open(), state.guest.started
+        started = GuestStarted(handshake.name, handshake.session, "loaded", fingerprint(state))
+        if handshake.not_loaded:
             had_history = bool(state.guest.heard or state.started.history)
             started = replace(started, history="summary" if had_history else "new")
-        notes = [greeting.not_loaded] if started.history == "summary" else []
+        notes = [handshake.not_loaded] if started.history == "summary" else []
         if before and before.projection != started.projection:
             notes.append("its instructions or tools have changed")
         await run.journal.append(replace(started, detail="; ".join(filter(None, notes))))
         return self._link
 
     async def _lay_out(self) -> Launch:
-        state, lodging, sandbox = self._run.state, self._lodging, self._lodging.workspace.sandbox
-        address, instructions = f"http://127.0.0.1:{lodging.port}", instructions_of(state)
-        if state.prompt.tools and self._projection is None:
-            from tackroom.guests.projection import Projection
+        state, environment, sandbox = self._run.state, self._environment, self._environment.workspace.sandbox
+        address, instructions = f"http://127.0.0.1:{environment.port}", instructions_of(state)
+        if state.prompt.tools and self._mcp_bridge is None:
+            from tackroom.guests.mcp_bridge import McpBridge
 
-            self._projection = Projection(self._run, self.calls, instructions)
-            await self.enter_async_context(self._projection.serving())
-        folder, commands, relay = await make_folder(sandbox), await commands_for(self._guest, sandbox), lodging.relay
+            self._mcp_bridge = McpBridge(self._run, self.calls, instructions)
+            await self.enter_async_context(self._mcp_bridge.serving())
+        folder, commands, relay = (
+            await make_folder(sandbox),
+            await commands_for(self._guest, sandbox),
+            environment.relay,
+        )
         model, formats = (relay.info, relay.formats) if relay else (ModelInfo(state.model, 0), ())
-        mcp_url = f"{address}/mcp" if self._projection else None
+        mcp_url = f"{address}/mcp" if self._mcp_bridge else None
         launch = Launch(
             state.config, self._guest, model, formats, address, sandbox.root, folder, mcp_url, instructions, commands
         )
-        await self._keeper.lay_out(folder)
+        await self._state_saver.lay_out(folder)
         own = {path: text.encode() for path, text in launch.files.items()}
-        for path, content in (own | {f"{folder}/{name}": data for name, data in lodging.login().items()}).items():
+        for path, content in (own | {f"{folder}/{name}": data for name, data in environment.login().items()}).items():
             await sandbox.write(path, content)
         return launch
 
@@ -169,7 +211,7 @@ class Host(AsyncExitStack):
         state = self._run.state
         if self._turn is None or self._stopping:
             return False
-        await self._keeper.checkpoint()
+        await self._state_saver.checkpoint()
         if state.turn.steps < state.limits.steps and not (self._guest.acp and self._has_news()):
             return True
         # It is held until the turn is shut: a guest that is refused may take that for the end of its work.
@@ -209,13 +251,13 @@ class Host(AsyncExitStack):
         denied = any(state.past[call].outcome == "denied" for call in state.guest.news)
         if denied and (not answer or has_reason_to_tell(state)) and self._nudges < _NUDGES:
             self._nudges += 1
-            await self._keeper.checkpoint()
+            await self._state_saver.checkpoint()
         elif answer is None:
             raise GuestError(f"The guest {self._guest.name} cancelled its own turn.")
         else:
             self._nudges = 0
             await self.calls.finish_unreported()
-            await self._keeper.checkpoint(None, Returned(answer))
+            await self._state_saver.checkpoint(None, Returned(answer))
 
     async def _interrupt(self) -> None:
         if (turn := self._turn) is None or self._link is None:
@@ -236,7 +278,7 @@ class Host(AsyncExitStack):
             note = f"The guest {self._guest.name} did not stop when it was asked to, so it was killed."
             await self._run.journal.append(Warned("guest", note))
         with suppress(SandboxError):
-            await self._keeper.checkpoint()
+            await self._state_saver.checkpoint()
         await self.calls.close_left_over()
 
     async def _shut_turn(self, linger: float) -> None:
@@ -244,8 +286,8 @@ class Host(AsyncExitStack):
             # Otherwise asyncio would log an error that nobody has looked at.
             turn.exception()
         self._turn = None
-        if self._projection:
-            self._projection.open = False
+        if self._mcp_bridge:
+            self._mcp_bridge.open = False
         await self.calls.let_go()
         if self._gateway:
             await self._gateway.settled(linger)

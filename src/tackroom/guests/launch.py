@@ -4,10 +4,10 @@ import json
 import re
 from collections.abc import Mapping
 
-from tackroom.core.config import AgentConfig
+from tackroom.core.config.agent import AgentConfig
+from tackroom.core.config.guest import PROGRAMS, GuestConfig
 from tackroom.core.errors import SandboxError
 from tackroom.core.frozen import frozen
-from tackroom.core.guest import PROGRAMS, GuestConfig
 from tackroom.core.model import ModelInfo, WireFormat
 from tackroom.core.sandbox import SandboxHandle
 from tackroom.guests.gateway import PLACEHOLDER_KEY

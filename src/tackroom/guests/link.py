@@ -1,18 +1,25 @@
-"""What the two kinds of guest have in common: one that speaks ACP, and a plain command."""
+"""What the two kinds of guest have in common: one that speaks ACP, and a plain command.
 
+A guest that is a plain command. It runs once for each turn, and that whole run is one call.
+"""
+
+import shlex
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from tackroom.core.config.guest import GUEST_TOOL, GuestConfig
+from tackroom.core.errors import GuestError
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import Image
-from tackroom.guests.calls import Calls
+from tackroom.guests.calls import Calls, use_of
 from tackroom.guests.gateway import Gateway
-from tackroom.runtime.program import Program
+from tackroom.journal.events import Warned
+from tackroom.runtime.sandbox.program import Program
 from tackroom.steps.run import Run
 
 
 @frozen
-class Ties:
+class GuestDeps:
     """`program` gives the guest's program, not yet started, for a task and for that task with the instructions."""
 
     run: Run
@@ -23,7 +30,7 @@ class Ties:
 
 
 @frozen
-class Greeting:
+class GuestHandshake:
     """What a guest calls itself and its session. `not_loaded` says why it lacks its earlier one, if it does."""
 
     name: str
@@ -31,12 +38,12 @@ class Greeting:
     not_loaded: str | None = None
 
 
-class Link(Protocol):
+class GuestLink(Protocol):
     @property
     def silent_for(self) -> float:
         """Seconds since a guest that ought to speak has done so."""
 
-    async def open(self) -> Greeting: ...
+    async def open(self) -> GuestHandshake: ...
 
     async def prompt(self, task: str, whole: str, images: Sequence[Image]) -> str | None:
         """One turn: the answer, or None where the guest gave none. `whole` is the task with the instructions."""
@@ -45,3 +52,55 @@ class Link(Protocol):
         """Ask it to end its turn. False: it cannot be asked."""
 
     async def close(self) -> None: ...
+
+
+# The end of what it prints is its answer.
+ANSWER_BYTES = 2**20
+# The kernel takes 128 KiB for one argument or variable.
+MAX_TASK_BYTES = 120_000
+
+
+class CommandLink:
+    silent_for = 0.0
+
+    def __init__(self, deps: GuestDeps, guest: GuestConfig) -> None:
+        self._deps, self._guest = deps, guest
+
+    async def open(self) -> GuestHandshake:
+        return GuestHandshake(self._guest.name, not_loaded="a command starts afresh each time")
+
+    async def prompt(self, task: str, whole: str, images: Sequence[Image]) -> str | None:
+        deps, name = self._deps, self._guest.name
+        if len(whole.encode(errors="replace")) > MAX_TASK_BYTES:
+            raise GuestError(f"A command can be given {MAX_TASK_BYTES:,} bytes. Put the task in a file, and name that.")
+        if images:
+            await deps.run.journal.append(Warned("guest", "A command guest is given text alone, and no image."))
+        call = await deps.calls.make(use_of(GUEST_TOOL, {"command": shlex.join(self._guest.command)}), "observed")
+        # On disk before it starts, as for any call that may have an effect.
+        await deps.run.journal.store.sync()
+        printed = bytearray()
+        size = 0
+        async with deps.program(task, whole) as program:
+            program.end_input()
+            while data := await program.stdout.read(1 << 16):
+                printed += data
+                size += len(data)
+                del printed[:-ANSWER_BYTES]
+            await program.exited(None)
+        text = printed.decode(errors="replace").strip()
+        if size > len(printed):
+            text = f"[The first {size - len(printed)} bytes are left out.]\n{text}"
+        if program.exit_code is None:
+            raise GuestError(f"The guest {name} did not finish. {program.troubles()}")
+        if program.exit_code:
+            program.keep(b"\n" + bytes(printed[-1000:]))
+            await deps.calls.finish(call, "failed", program.troubles())
+            raise GuestError(f"The guest {name} failed. {program.troubles()}")
+        await deps.calls.finish(call, "succeeded", text)
+        return text if self._guest.prints_answer or not deps.gateway else deps.gateway.last_words
+
+    async def cancel(self) -> bool:
+        return False
+
+    async def close(self) -> None:
+        """Its process ends with its turn."""

@@ -1,11 +1,11 @@
 """What to do next in a guest's session."""
 
-from tackroom.guests.host import Host
-from tackroom.journal.state import State
+from tackroom.guests.host import GuestHost
+from tackroom.journal.state.session import State
 from tackroom.steps.plan import Perform, Stop, UseTools, Work, concluding, halting, held_up, out_of_time
 
 
-def next_step(host: Host, state: State) -> Work | Stop:
+def next_step(host: GuestHost, state: State) -> Work | Stop:
     if step := halting(state):
         return step
     if not host.in_turn and host.calls.left_over():

@@ -12,10 +12,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from tackroom.core.guest import GUEST_TOOL
+from tackroom.core.config.guest import GUEST_TOOL
 from tackroom.core.harness import Use
 from tackroom.guests.calls import use_of
-from tackroom.journal.state import Call
+from tackroom.journal.state.session import Call
 
 _PATH_KEYS = ("file_path", "filePath", "path", "absolute_path", "notebook_path")
 _WRITING = ("edit", "delete", "move")
@@ -25,7 +25,7 @@ _COMPARED_CHARACTERS = 200_000
 
 
 @dataclass
-class Report:
+class CallReport:
     """`call` is set once it is in the journal."""
 
     root: str

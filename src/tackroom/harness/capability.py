@@ -9,7 +9,7 @@ from tackroom.core.tool import Tool, ToolSpec
 
 
 @frozen
-class Offer:
+class CapabilityOffer:
     """What goes into the prompt. It must be the same each time, so that a resume keeps the provider's cache."""
 
     tools: tuple[ToolSpec, ...] = ()
@@ -21,8 +21,8 @@ class Capability:
 
     tools: Sequence[Tool] = ()
 
-    async def offer(self, sandbox: SandboxHandle | None) -> Offer:
-        return Offer(tuple(tool.spec for tool in self.tools))
+    async def offer(self, sandbox: SandboxHandle | None) -> CapabilityOffer:
+        return CapabilityOffer(tuple(tool.spec for tool in self.tools))
 
     def openers(self, task: str) -> Sequence[Use]:
         return ()

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from tackroom.core.harness import Clear, Summarise
 from tackroom.core.messages import AssistantMessage, Message, ToolMessage, UserMessage
-from tackroom.core.sizes import head_of, message_bytes, messages_bytes, tail_of, text_bytes
+from tackroom.core.model import head_of, message_bytes, messages_bytes, tail_of, text_bytes
 
 # Shares of the room: what to get down to, the recent part that is left alone, and the least gain worth a move.
 _GOAL, _RECENT, _WORTHWHILE = 0.6, 0.25, 0.1

@@ -11,7 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from tackroom.core.errors import UsageError
 from tackroom.core.tool import InvalidArguments, ToolSpec
-from tackroom.core.validation import describe_errors
+from tackroom.core.util.text import describe_errors
 
 _LEGAL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 # NaN is greater than no limit, so it would slip past every `ask` that compares an amount.

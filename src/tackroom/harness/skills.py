@@ -2,19 +2,25 @@
 
 They are read inside the sandbox, so a symlink shows nothing that the agent could not read. A skill is words alone:
 its `allowed-tools` grant nothing.
+
+The front matter of a SKILL.md.
+
+Much of what people write there is not valid YAML, such as `description: Use when: ...` or `argument-hint: [a] [b]`.
+So each top-level key is taken by itself, and a value that is neither quoted nor a block is the text as it stands.
 """
 
 import posixpath
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
-from tackroom.core.config import SKILLS_FOLDER
-from tackroom.core.errors import did_you_mean
+from tackroom.core.config.agent import SKILLS_FOLDER
+from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.frozen import frozen
+from tackroom.core.model import head_of
 from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
-from tackroom.core.sizes import head_of
 from tackroom.core.tool import CallContext, ToolResult
-from tackroom.harness.capability import Capability, Offer
+from tackroom.harness.capability import Capability, CapabilityOffer
 from tackroom.harness.tools.base import BuiltIn, Unable, sandbox_of
 
 MAX_SKILLS, MAX_BYTES, DESCRIPTION_CHARACTERS = 200, 256 * 1024, 1024
@@ -38,11 +44,11 @@ class Skills(Capability):
         self._found: dict[str, Skill] | None = None
         self.tools = [BuiltIn(self.skill, "none")]
 
-    async def offer(self, sandbox: SandboxHandle | None) -> Offer:
+    async def offer(self, sandbox: SandboxHandle | None) -> CapabilityOffer:
         if sandbox is None or not (found := await self._find(sandbox)):
-            return Offer()
+            return CapabilityOffer()
         listed = "".join(f"\n- {skill.name}: {skill.description}" for skill in found.values())
-        return Offer((self.tools[0].spec,), _LISTING + listed)
+        return CapabilityOffer((self.tools[0].spec,), _LISTING + listed)
 
     async def skill(self, context: CallContext, name: str) -> ToolResult:
         """Load a skill's instructions."""
@@ -89,8 +95,6 @@ class Skills(Capability):
         return folders[:MAX_SKILLS]
 
     async def _read(self, sandbox: SandboxHandle, folder: str) -> Skill | None:
-        from tackroom.harness.front_matter import split_front_matter
-
         try:
             entries = await sandbox.list(folder)
         except SandboxRefusal as refusal:
@@ -123,3 +127,28 @@ class Skills(Capability):
 
 def _main_file(entries: Sequence[str]) -> str | None:
     return next((entry for entry in entries if entry.lower() == "skill.md"), None)
+
+
+_FENCED = re.compile(r"\s*+---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
+_KEY = re.compile(r"^[\"']?([\w-]+)[\"']?[ \t]*:", re.MULTILINE)
+
+
+def split_front_matter(text: str, wanted: tuple[str, ...]) -> tuple[dict[str, str], str]:
+    """The wanted keys, each on one line, and the body. Raises ValueError with what is wrong."""
+    fenced = _FENCED.match(text := text.replace("\r\n", "\n").replace("\r", "\n"))
+    if fenced is None:
+        raise ValueError("it does not start with front matter between two lines of ---")
+    _, *parts = _KEY.split(fenced[1])
+    written = {key.lower(): value for key, value in zip(parts[::2], parts[1::2], strict=True)}
+    return {key: _text_of(written[key]) for key in wanted if key in written}, text[fenced.end() :].strip()
+
+
+def _text_of(value: str) -> str:
+    value = re.sub(r"(?m)^#.*", "", value)
+    if value.lstrip().startswith(("'", '"', "|", ">")):
+        from tackroom.core.util.yaml_reader import parse_yaml
+
+        with suppress(UsageError):
+            if isinstance(parsed := parse_yaml(f"key: {value}", "front matter", with_lines=False)["key"], str):
+                value = parsed
+    return " ".join(value.split())

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tackroom.core.config import CAPABILITY_TOOLS, DEFAULT_TOOLS, NO_SANDBOX, AgentConfig
+from tackroom.core.config.agent import CAPABILITY_TOOLS, DEFAULT_TOOLS, NO_SANDBOX, AgentConfig
 from tackroom.core.harness import Use
 from tackroom.core.model import Prompt
 from tackroom.core.sandbox import SandboxHandle

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 
 from tackroom.journal.codec import Row
-from tackroom.journal.store import Store
+from tackroom.journal.storage.store import Store
 
 FORMAT = 1
 Chains = Mapping[str, Sequence[Row]]

@@ -19,7 +19,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from tackroom.core.errors import StoreError
 from tackroom.core.frozen import frozen
-from tackroom.core.ids import digest
+from tackroom.core.util.ids import digest
 from tackroom.journal.events import KINDS, Entry, Event
 from tackroom.journal.privacy import is_fact, is_private_object
 

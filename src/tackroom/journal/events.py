@@ -8,21 +8,20 @@ from dataclasses import field
 from typing import Literal
 
 from tackroom.core.checks import Acceptance, CheckResult
-from tackroom.core.children import Lineage, Report
-from tackroom.core.config import AgentConfig, Limits, RecordMode
-from tackroom.core.effort import ChosenEffort
+from tackroom.core.children import ChildReport, Lineage
+from tackroom.core.config.agent import AgentConfig, Limits, RecordMode
+from tackroom.core.config.guest import FilePatch
+from tackroom.core.config.model_settings import ChosenEffort, ModelSettings
+from tackroom.core.config.rules import Approvers, Verdict
 from tackroom.core.egress import Refusal, Traffic
 from tackroom.core.errors import ModelFault
 from tackroom.core.frozen import frozen
 from tackroom.core.grants import Enforcement, SetupRun
-from tackroom.core.guest import FilePatch
 from tackroom.core.harness import NoteTopic
 from tackroom.core.hooks import HookPoint
 from tackroom.core.messages import Image, Message, Part, ToolCall
 from tackroom.core.model import Prompt, Purpose, Stop, Usage
 from tackroom.core.proof import Proof
-from tackroom.core.rules import Approvers, Verdict
-from tackroom.core.settings import ModelSettings
 from tackroom.core.tool import ToolSpec
 from tackroom.core.workspace import Base, Branch, FileChange, FileOrigin, PutBackReason, Snapshot
 
@@ -274,7 +273,7 @@ class Delegated:
 @frozen
 class ChildStopped:
     call: str
-    report: Report
+    report: ChildReport
 
 
 @frozen

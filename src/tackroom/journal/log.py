@@ -11,10 +11,11 @@ from collections.abc import Callable, Sequence
 from typing import Self
 
 from tackroom.core.errors import StoreError
-from tackroom.journal import codec, fold
+from tackroom.journal import codec
 from tackroom.journal.events import Entry, Event, Started
-from tackroom.journal.state import State
-from tackroom.journal.store import Store
+from tackroom.journal.state import fold
+from tackroom.journal.state.session import State
+from tackroom.journal.storage.store import Store
 
 # A listener gets each entry just before it is folded, so that it can still look up the call that the entry ends.
 Listener = Callable[[Entry, State], None]

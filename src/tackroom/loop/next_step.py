@@ -1,6 +1,6 @@
 """What to do next, decided from the state alone. Resuming a session is folding its journal and asking this again."""
 
-from tackroom.journal.state import State
+from tackroom.journal.state.session import State
 from tackroom.steps.plan import AskModel, Stop, Tell, Work, concluding, halting, out_of_time, using
 
 STUCK_AT_REPEATS = 6

@@ -9,11 +9,11 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
-from tackroom.core.config import NO_SANDBOX
+from tackroom.core.config.agent import NO_SANDBOX
 from tackroom.core.connectors import REFERENCE, Connector, OAuth
 from tackroom.core.errors import UsageError, did_you_mean
-from tackroom.core.hosts import HostPattern, authority, canonical_host, is_loopback
-from tackroom.core.validation import describe_errors
+from tackroom.core.util.network import HostPattern, authority, canonical_host, is_loopback
+from tackroom.core.util.text import describe_errors
 from tackroom.manifest.headers import CREDENTIAL_HEADER, HeaderName, HeaderValue
 from tackroom.manifest.runtime import Hosts, RuntimeKeys, SecretKeys, Text, Variable, secrets_from_program
 from tackroom.manifest.values import Duration, Lines, Section, as_words, whole

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 
+from tackroom.core.config.guest import GuestConfig
 from tackroom.core.errors import UsageError, did_you_mean
-from tackroom.core.guest import GuestConfig
 from tackroom.core.model import WireFormat
-from tackroom.core.validation import describe_errors
+from tackroom.core.util.text import describe_errors
 from tackroom.manifest.values import Duration, Line, Lines, Section, as_list, as_words
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tackroom.core.headers import RESERVED_HEADER
+from tackroom.core.util.network import RESERVED_HEADER
 from tackroom.manifest.runtime import Text
 from tackroom.manifest.values import Section
 

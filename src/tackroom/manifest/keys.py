@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tackroom.core.config import (
+from tackroom.core.config.agent import (
     BUILT_IN_TOOLS,
     DEFAULT_TOOLS,
     SKILLS_FOLDER,
@@ -15,17 +15,15 @@ from tackroom.core.config import (
     PolicyConfig,
     RecordMode,
 )
+from tackroom.core.config.rules import Rule
 from tackroom.core.errors import did_you_mean
 from tackroom.core.model import WireFormat
-from tackroom.core.rules import Rule
 from tackroom.manifest.connectors import ConnectorKeys
+from tackroom.manifest.events import HooksKeys, Notify, TriggerKeys
 from tackroom.manifest.guests import GuestKeys
 from tackroom.manifest.headers import ProviderHeaders
-from tackroom.manifest.hooks import HooksKeys
-from tackroom.manifest.notify import Notify
 from tackroom.manifest.runtime import RuntimeKeys, SecretKeys, Variable
 from tackroom.manifest.settings import SettingKeys
-from tackroom.manifest.triggers import TriggerKeys
 from tackroom.manifest.values import (
     ONE_OR_A_LIST,
     Count,

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from tackroom.core.config import (
+from tackroom.core.config.agent import (
     AgentConfig,
     ContractConfig,
     Limits,
@@ -21,7 +21,7 @@ from tackroom.core.connectors import Connector
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.frozen import frozen
 from tackroom.core.model import Header, Price, Provider
-from tackroom.core.yaml_reader import parse_yaml
+from tackroom.core.util.yaml_reader import parse_yaml
 from tackroom.manifest.keys import AgentKeys, ManifestKeys, ProviderKeys
 from tackroom.manifest.problems import describe, line_of
 from tackroom.manifest.values import Section

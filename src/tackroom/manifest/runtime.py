@@ -20,9 +20,9 @@ from pydantic import (
 from tackroom.core.egress import SecretSource
 from tackroom.core.errors import UsageError
 from tackroom.core.grants import Grants, Mount, Resources, SetupStep
-from tackroom.core.hosts import HostPattern
-from tackroom.core.units import parse_size
-from tackroom.core.validation import describe_errors
+from tackroom.core.util.network import HostPattern
+from tackroom.core.util.text import describe_errors
+from tackroom.core.util.units import parse_size
 from tackroom.manifest.values import ONE_OR_A_LIST, Count, Duration, Globs, Line, Lines, Section, one_or_more, short_for
 
 UNLIMITED = "unlimited"

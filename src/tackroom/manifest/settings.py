@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
+from tackroom.core.config.model_settings import Effort, ModelSettings
 from tackroom.core.errors import UsageError
-from tackroom.core.settings import Effort, ModelSettings
 from tackroom.manifest.values import Section, as_json
 
 # YAML 1.2 reads these as text, and people mean a switch.

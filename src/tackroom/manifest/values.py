@@ -8,8 +8,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from tackroom.core.errors import UsageError
-from tackroom.core.globs import glob_problem
-from tackroom.core.units import parse_duration
+from tackroom.core.util.globs import glob_problem
+from tackroom.core.util.units import parse_duration
 
 
 def as_list(value: Any) -> Any:

@@ -12,8 +12,8 @@ from collections.abc import Mapping
 from dataclasses import field
 
 from tackroom.core.errors import UsageError
-from tackroom.core.extras import require
 from tackroom.core.frozen import frozen
+from tackroom.core.util.extras import require
 
 SERVICE_ACCOUNT = "GOOGLE_CREDENTIALS"
 VERTEX_PROJECT = "ANTHROPIC_VERTEX_PROJECT_ID"

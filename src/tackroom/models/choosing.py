@@ -3,10 +3,10 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from tackroom.core.config.model_settings import ModelSettings, as_settings
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.messages import AssistantMessage
 from tackroom.core.model import BODY_VERSION, Model, ModelBackend, ModelRequest, Provider, WireFormat
-from tackroom.core.settings import ModelSettings, as_settings
 from tackroom.models.local.catalog import LOCAL_MODELS
 from tackroom.models.names import served_name, stated_model
 from tackroom.models.presets import PRESETS

@@ -8,8 +8,8 @@ from urllib.parse import SplitResult, urlsplit
 
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
-from tackroom.core.hosts import is_loopback
 from tackroom.core.model import Model, ModelInfo, Provider, WireFormat
+from tackroom.core.util.network import is_loopback
 from tackroom.models import headers
 from tackroom.models.accounts import Account, aws_account, google_account
 from tackroom.models.addresses import ollama_url, parse_address, request_url

@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 
 from tackroom.core.messages import AssistantMessage, Message, Part, Text, ToolCall
-from tackroom.core.model import Usage
-from tackroom.core.sizes import IMAGE_TOKENS
+from tackroom.core.model import IMAGE_TOKENS, Usage
 
 
 def tokens_in(size: int) -> int:

@@ -6,8 +6,8 @@ from dataclasses import field
 
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
-from tackroom.core.headers import RESERVED_HEADER
 from tackroom.core.model import Header, Model
+from tackroom.core.util.network import RESERVED_HEADER
 from tackroom.models.presets import Preset
 
 _NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")

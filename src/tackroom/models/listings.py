@@ -3,13 +3,13 @@
 import re
 from dataclasses import replace
 
+from tackroom.core.config.model_settings import ModelSettings
 from tackroom.core.model import Model, ModelInfo, Price, Provider
-from tackroom.core.settings import ModelSettings
 from tackroom.models.names import base_name, served_name, stated_model, without_stated_model
 from tackroom.models.presets import MAKERS, Preset
 from tackroom.models.prices import FREE, Listing, look_up, output_cap
 from tackroom.models.traits import traits_of
-from tackroom.models.wire.fields import unpriced_extra
+from tackroom.models.wire.formats.fields import unpriced_extra
 
 _UNLISTED = Listing(None, None)
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, PositiveInt, TypeAdapter, ValidationError
 
 from tackroom.models.presets import PRESETS
-from tackroom.models.price_tables import Row, Table
+from tackroom.models.price_format import PriceRow, PriceTable
 
 _Usd = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _RATES = {
@@ -77,7 +77,7 @@ class _Provider(_Data):
     models: list[Any] = []
 
 
-def table_of(providers: Iterable[object], version: str) -> Table:
+def table_of(providers: Iterable[object], version: str) -> PriceTable:
     """The lists that the presets use. It raises `ValidationError` for what is no list of providers.
 
     A model is left out unless it has a sound price for both input and output, so that it cannot pass for a free one.
@@ -90,14 +90,17 @@ def table_of(providers: Iterable[object], version: str) -> Table:
     return {"genai_prices": version, "fallbacks": fallbacks, "lists": lists}
 
 
-def _rows(provider: _Provider) -> dict[str, Row]:
-    rows: dict[str, Row] = {}
+def _rows(provider: _Provider) -> dict[str, PriceRow]:
+    rows: dict[str, PriceRow] = {}
     for given in provider.models:
         try:
             model = _Model.model_validate(given)
         except ValidationError:
             continue
-        row: Row = {"prices": _by_date(model.prices), "match": model.match.model_dump(mode="json", exclude_none=True)}
+        row: PriceRow = {
+            "prices": _by_date(model.prices),
+            "match": model.match.model_dump(mode="json", exclude_none=True),
+        }
         if model.context_window:
             row["context_window"] = model.context_window
         rows[model.id.lower()] = row

@@ -16,32 +16,21 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Any
 
 from tackroom.core.errors import UsageError
-from tackroom.core.home import tackroom_home
+from tackroom.core.util.home import tackroom_home
+from tackroom.models.price_format import PriceRow, PriceTable
 
 SHIPPED = Path(__file__).with_name("prices.json")
 _FORMAT = 1
-
-
-class Row(TypedDict):
-    prices: dict[str, dict[str, Any]]  # The fields of a `Price`, by the date from which they hold.
-    context_window: NotRequired[int]
-    match: NotRequired[dict[str, Any]]  # The other names that the model goes by.
-
-
-class Table(TypedDict):
-    genai_prices: str  # The release that it was made from, or that was the newest at hand when it was fetched.
-    fallbacks: dict[str, list[str]]  # By list, the lists whose models that provider resells.
-    lists: dict[str, dict[str, Row]]
 
 
 def updated_path() -> Path:
     return tackroom_home() / "prices" / "updated.json"
 
 
-def find_row(price_list: str, model: str) -> Row | None:
+def find_row(price_list: str, model: str) -> PriceRow | None:
     found = next(filter(None, (row_in(table, price_list, model) for table in _tables())), None)
     shipped = row_in(_shipped(), price_list, model)
     # A fetched list does not say how old it is. One that lacks a change of price which the release knows is older.
@@ -50,7 +39,7 @@ def find_row(price_list: str, model: str) -> Row | None:
     return found
 
 
-def row_in(table: Table, price_list: str, model: str) -> Row | None:
+def row_in(table: PriceTable, price_list: str, model: str) -> PriceRow | None:
     name = model.lower()
     lists = [table["lists"].get(each, {}) for each in (price_list, *table["fallbacks"].get(price_list, ()))]
     # Gateways write a date without the dashes that OpenAI gives it.
@@ -69,7 +58,7 @@ def newest_release() -> str:
 
 
 @cache
-def library_table() -> Table:
+def library_table() -> PriceTable:
     from genai_prices.data_snapshot import get_snapshot
 
     from tackroom.models.price_data import table_of
@@ -77,7 +66,7 @@ def library_table() -> Table:
     return table_of(get_snapshot().providers, _installed_release())
 
 
-def save(table: Table, path: Path) -> None:
+def save(table: PriceTable, path: Path) -> None:
     """No reader ever finds it half written."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent, suffix=".new")
     try:
@@ -90,7 +79,7 @@ def save(table: Table, path: Path) -> None:
         Path(draft).unlink(missing_ok=True)
 
 
-def _tables() -> Iterator[Table]:
+def _tables() -> Iterator[PriceTable]:
     """Each is read only if those before it lack the model."""
     updated = _updated()
     if updated and _order(updated["genai_prices"]) >= _order(newest_release()):
@@ -106,12 +95,12 @@ def _tables() -> Iterator[Table]:
 
 
 @cache
-def _shipped() -> Table:
-    table: Table = json.loads(SHIPPED.read_bytes())
+def _shipped() -> PriceTable:
+    table: PriceTable = json.loads(SHIPPED.read_bytes())
     return table
 
 
-def _updated() -> Table | None:
+def _updated() -> PriceTable | None:
     path = updated_path()
     try:
         return _load(path)
@@ -125,7 +114,7 @@ def _updated() -> Table | None:
     raise UsageError(f"Cannot use the prices in {path}: {problem}. Run `tackroom prices update`, or remove the file.")
 
 
-def _newer_library() -> Table:
+def _newer_library() -> PriceTable:
     path = updated_path().with_name("installed.json")
     with suppress(OSError, ValueError):
         kept = _load(path)
@@ -137,7 +126,7 @@ def _newer_library() -> Table:
     return table
 
 
-def _load(path: Path) -> Table:
+def _load(path: Path) -> PriceTable:
     status = path.stat()
     # tackroom writes it for its owner alone. A file that came with a checkout or an archive seldom is.
     if status.st_mode & (stat.S_IRWXG | stat.S_IRWXO):
@@ -146,12 +135,12 @@ def _load(path: Path) -> Table:
 
 
 @lru_cache(maxsize=2)
-def _parsed(path: Path, stamp: tuple[int, ...]) -> Table:
+def _parsed(path: Path, stamp: tuple[int, ...]) -> PriceTable:
     """With `stamp` in the key, a server that runs for weeks sees an update."""
     with suppress(ValueError, LookupError, TypeError):
         kept = json.loads(path.read_bytes())
-        table: Table = kept["table"]
-        if kept["version"] == _FORMAT and Table.__required_keys__ <= set(table):
+        table: PriceTable = kept["table"]
+        if kept["version"] == _FORMAT and PriceTable.__required_keys__ <= set(table):
             return table
     raise ValueError("it is damaged, or from a newer tackroom")
 

@@ -8,12 +8,12 @@ import httpx2
 from genai_prices.update_prices import DEFAULT_UPDATE_URL
 
 from tackroom.core.errors import StoreError, UsageError
-from tackroom.core.hosts import is_loopback
-from tackroom.core.route import proxy_for
+from tackroom.core.util.network import is_loopback, proxy_for
 from tackroom.models.addresses import parse_address
 from tackroom.models.price_data import table_of
-from tackroom.models.price_tables import Table, newest_release, save, updated_path
-from tackroom.models.wire.route import trust_for
+from tackroom.models.price_format import PriceTable
+from tackroom.models.price_tables import newest_release, save, updated_path
+from tackroom.models.wire.tls import trust_for
 
 _LARGEST = 32 * 2**20
 _TIMEOUT = 30.0
@@ -32,7 +32,7 @@ def update_prices(source: str | None, environ: Mapping[str, str]) -> int:
     return sum(map(len, table["lists"].values()))
 
 
-def _table_in(content: bytes) -> Table:
+def _table_in(content: bytes) -> PriceTable:
     if len(content) > _LARGEST:
         raise UsageError(f"A price list may have {_LARGEST // 2**20} MiB, and this is larger. Check --from.")
     try:

@@ -51,7 +51,7 @@ def _read(path: Path) -> object:
         except RecursionError:
             raise UsageError(f"{path}: the script is nested too deep to read. Flatten it.") from None
 
-    from tackroom.core.yaml_reader import parse_yaml
+    from tackroom.core.util.yaml_reader import parse_yaml
 
     return parse_yaml(text, str(path), with_lines=False)
 

@@ -8,9 +8,9 @@ import re
 from dataclasses import replace
 from typing import Literal
 
+from tackroom.core.config.model_settings import EFFORTS, Effort
 from tackroom.core.frozen import frozen
 from tackroom.core.model import WireFormat
-from tackroom.core.settings import EFFORTS, Effort
 
 ThinkTag = Literal["think", "thought"]
 

@@ -9,9 +9,9 @@ from dataclasses import field, replace
 from functools import partial
 from typing import Any
 
-from tackroom.core.config import PolicyConfig
+from tackroom.core.config.agent import PolicyConfig
+from tackroom.core.config.rules import Approvers, Rule, Verdict
 from tackroom.core.frozen import frozen
-from tackroom.core.rules import Approvers, Rule, Verdict
 from tackroom.core.tool import Intent
 from tackroom.policy.wildcards import arguments_match, path_match, wildcard_match
 
@@ -43,7 +43,7 @@ class Decision:
 
 
 @frozen
-class _Deed:
+class _Operation:
     """One thing that a call would do. Rules that name one of `names` apply, and `matches` tries their patterns."""
 
     names: tuple[str, ...]
@@ -55,7 +55,11 @@ class _Deed:
 
 
 def decide(policy: PolicyConfig, subject: Subject) -> Decision:
-    decisions = [_decide_deed(level, subject, deed) for level in policy.levels for deed in _deeds(level, subject)]
+    decisions = [
+        _decide_operation(level, subject, operation)
+        for level in policy.levels
+        for operation in _operations(level, subject)
+    ]
     if subject.intent.asks:
         rule = f"{subject.tool}: ask"
         decisions.append(Decision("ask", rule, "the tool's definition", scopes=(rule,)))
@@ -88,65 +92,69 @@ def hidden_from_search(policy: PolicyConfig, path: str) -> bool:
     )
 
 
-def _decide_deed(policy: PolicyConfig, subject: Subject, deed: _Deed) -> Decision:
-    rules = [rule for rule in policy.rules if any(wildcard_match(name, rule.tool) for name in deed.names)]
-    matching = [rule for rule in rules if rule.pattern is None or deed.matches(rule)]
+def _decide_operation(policy: PolicyConfig, subject: Subject, operation: _Operation) -> Decision:
+    rules = [rule for rule in policy.rules if any(wildcard_match(name, rule.tool) for name in operation.names)]
+    matching = [rule for rule in rules if rule.pattern is None or operation.matches(rule)]
     if rule := min(matching, key=lambda rule: STRICTEST_FIRST.index(rule.decision), default=None):
-        decision = Decision(rule.decision, rule.text, rule.source, deed.part, (rule.text,))
+        decision = Decision(rule.decision, rule.text, rule.source, operation.part, (rule.text,))
     else:
-        decision = _default(policy, subject, deed)
+        decision = _default(policy, subject, operation)
     if decision.decision == "deny":
         return decision
     # Where the text cannot tell whether a restriction applies, a person must.
-    if doubtful := [r for r in rules if r.decision != "allow" and r not in matching and deed.might_match(r)]:
-        decision = Decision("ask", f"might match {doubtful[0].text}", doubtful[0].source, deed.part, (_exactly(deed),))
+    if doubtful := [r for r in rules if r.decision != "allow" and r not in matching and operation.might_match(r)]:
+        decision = Decision(
+            "ask", f"might match {doubtful[0].text}", doubtful[0].source, operation.part, (_exactly(operation),)
+        )
     return replace(decision, approvers=approvers_of(matching + doubtful)) if decision.decision == "ask" else decision
 
 
-def _default(policy: PolicyConfig, subject: Subject, deed: _Deed) -> Decision:
+def _default(policy: PolicyConfig, subject: Subject, operation: _Operation) -> Decision:
     verdict: Verdict = "ask" if subject.intent.foreign and not policy.organisation else "allow"
     source = "built-in"
-    if subject.in_sandbox_tool and deed.needs_allowing:
+    if subject.in_sandbox_tool and operation.needs_allowing:
         if policy.default:
             verdict, source = policy.default, policy.default_source
-        if verdict == "allow" and deed.changes_files and not subject.sandboxed:
+        if verdict == "allow" and operation.changes_files and not subject.sandboxed:
             verdict, source = "ask", "no sandbox"
-    return Decision(verdict, f"default: {verdict}", source, deed.part, (_exactly(deed),))
+    return Decision(verdict, f"default: {verdict}", source, operation.part, (_exactly(operation),))
 
 
-def _exactly(deed: _Deed) -> str:
-    return f"{deed.names[0]}({deed.part})" if deed.part else deed.names[0]
+def _exactly(operation: _Operation) -> str:
+    return f"{operation.names[0]}({operation.part})" if operation.part else operation.names[0]
 
 
-def _deeds(policy: PolicyConfig, subject: Subject) -> Iterator[_Deed]:
+def _operations(policy: PolicyConfig, subject: Subject) -> Iterator[_Operation]:
     intent, tool = subject.intent, subject.tool
     if intent.command is not None:
-        yield from _command_deeds(policy, subject, intent.command)
+        yield from _command_operations(policy, subject, intent.command)
     elif intent.writes is not None:
-        yield from _file_deeds(subject, intent.writes, ("edit", tool), changes_files=True)
+        yield from _file_operations(subject, intent.writes, ("edit", tool), changes_files=True)
         if intent.reads is not None:
-            yield from _file_deeds(subject, intent.reads, ("read",), needs_allowing=False)
+            yield from _file_operations(subject, intent.reads, ("read",), needs_allowing=False)
     elif intent.reads is not None:
-        yield from _file_deeds(subject, intent.reads, ("read", tool))
+        yield from _file_operations(subject, intent.reads, ("read", tool))
     else:
-        yield _Deed((tool,), "", partial(_names_arguments, subject.arguments))
+        yield _Operation((tool,), "", partial(_names_arguments, subject.arguments))
 
 
 def _names_arguments(arguments: Mapping[str, Any], rule: Rule) -> bool:
     return arguments_match(arguments, rule.named_patterns, restricting=rule.decision != "allow")
 
 
-def _file_deeds(
+def _file_operations(
     subject: Subject, path: str, names: tuple[str, ...], *, changes_files: bool = False, needs_allowing: bool = True
-) -> Iterator[_Deed]:
+) -> Iterator[_Operation]:
     def matches(name: str, rule: Rule) -> bool:
         return path_match(name, rule.pattern or "", restricting=rule.decision != "allow")
 
     for name in subject.locate(path):
-        yield _Deed(names, name, partial(matches, name), changes_files=changes_files, needs_allowing=needs_allowing)
+        yield _Operation(
+            names, name, partial(matches, name), changes_files=changes_files, needs_allowing=needs_allowing
+        )
 
 
-def _command_deeds(policy: PolicyConfig, subject: Subject, command: str) -> Iterator[_Deed]:
+def _command_operations(policy: PolicyConfig, subject: Subject, command: str) -> Iterator[_Operation]:
     from tackroom.policy.shell import Part, read_command
 
     def matches(part: Part, rule: Rule) -> bool:
@@ -158,9 +166,9 @@ def _command_deeds(policy: PolicyConfig, subject: Subject, command: str) -> Iter
     line = read_command(command)
     for part in line.parts or [Part(command)]:
         names = ("shell", subject.tool)
-        yield _Deed(names, part.text, partial(matches, part), partial(might_match, part), changes_files=True)
+        yield _Operation(names, part.text, partial(matches, part), partial(might_match, part), changes_files=True)
     # With no sandbox, allowing `echo *` must not allow writing to any file. Allowing the whole tool does.
     whole_tool = any(rule.decision == "allow" and rule.text == subject.tool for rule in policy.rules)
     guarded = not subject.sandboxed and not whole_tool
     for path in line.writes:
-        yield from _file_deeds(subject, path, ("edit",), changes_files=True, needs_allowing=guarded)
+        yield from _file_operations(subject, path, ("edit",), changes_files=True, needs_allowing=guarded)

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from tackroom.core.config import AgentConfig, PolicyConfig
+from tackroom.core.config.agent import AgentConfig, PolicyConfig
+from tackroom.core.config.rules import Rule
 from tackroom.core.grants import Grants, SetupStep
-from tackroom.core.rules import Rule
 
 
 def grants_for(config: AgentConfig) -> Grants:

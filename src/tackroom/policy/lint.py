@@ -3,9 +3,9 @@
 import shlex
 from collections.abc import Iterable, Mapping
 
+from tackroom.core.config.rules import Rule
 from tackroom.core.errors import did_you_mean
-from tackroom.core.globs import glob_problem
-from tackroom.core.rules import Rule
+from tackroom.core.util.globs import glob_problem
 from tackroom.policy.net import NetRule
 from tackroom.policy.wildcards import wildcard_match
 

@@ -5,12 +5,12 @@ import re
 from collections.abc import Mapping
 from urllib.parse import unquote
 
-from tackroom.core.config import PolicyConfig
-from tackroom.core.egress import Admitted, Body, NetRequest, Refusal, Traffic
+from tackroom.core.config.agent import PolicyConfig
+from tackroom.core.config.rules import Rule
+from tackroom.core.egress import Admitted, NetRequest, Refusal, RequestBody, Traffic
 from tackroom.core.errors import did_you_mean
 from tackroom.core.frozen import frozen
-from tackroom.core.hosts import LOOPBACK_NAMES, HostPattern, is_private_address
-from tackroom.core.rules import Rule
+from tackroom.core.util.network import LOOPBACK_NAMES, HostPattern, is_private_address
 from tackroom.policy.decide import STRICTEST_FIRST, Decision, approvers_of, strictest_of
 from tackroom.policy.wildcards import wildcard_match
 
@@ -163,7 +163,7 @@ class NetPolicy:
         return Refusal(request, decision.rule, decision.source, rules_allowing(request) if unlisted else ())
 
     async def admit(
-        self, request: NetRequest, body: Body, secrets: tuple[str, ...], call: str | None
+        self, request: NetRequest, body: RequestBody, secrets: tuple[str, ...], call: str | None
     ) -> Admitted | Refusal:
         if (decision := self.decide(request)).decision == "allow":
             self.reached[request.host_pattern] = None

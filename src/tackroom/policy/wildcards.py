@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
-from tackroom.core.globs import glob_matcher
+from tackroom.core.util.globs import glob_matcher
 
 
 def wildcard_match(text: str, pattern: str) -> bool:

@@ -5,8 +5,8 @@ from typing import Any
 from tackroom.core import VERSION
 from tackroom.core.messages import AssistantMessage, Message, UserMessage
 from tackroom.journal import events as e
+from tackroom.record.formatting import arguments_of, moment
 from tackroom.record.record import Record
-from tackroom.record.showing import arguments_of, moment
 from tackroom.record.story import CallStory, StepStory, story_of
 
 SCHEMA = "ATIF-v1.8"

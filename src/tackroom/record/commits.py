@@ -1,12 +1,15 @@
 """The commits that name a record, and whether one holds the change that was sealed."""
 
+import os
 import re
+from codecs import escape_decode
 from collections.abc import Collection
 
+from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.journal.events import RecordSealed
-from tackroom.runtime.fingerprints import change_digest, changes_by_file
-from tackroom.runtime.git import Git, shown, split
+from tackroom.runtime.git.command import Git, said, shown, split
+from tackroom.runtime.git.fingerprints import change_digest, changes_by_file
 
 # A squash may indent the trailers, and join those of several commits.
 _TRAILERS = re.compile(r"^[ \t]*Tackroom-Session: ([0-9a-z]{1,32})\s+Tackroom-Record: (\S*)", re.MULTILINE)
@@ -61,3 +64,48 @@ def makes_change(git: Git, commit: Commit, seal: RecordSealed, digests: Collecti
     own = {file.path for file in seal.files}
     renamed = {new: old for new, old in renamed_under(git, commit, start).items() if shown(new) not in own}
     return change_digest({renamed.get(path, path): digest for path, digest in made.items()}) in digests
+
+
+_HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@", re.MULTILINE)
+
+
+@frozen
+class BlamedLine:
+    """As it stands in `commit`, which is None for a line that is not committed."""
+
+    commit: str | None
+    path: str
+    number: int
+    text: str = ""
+
+
+def blame(git: Git, path: str, number: int, revision: str | None = None) -> BlamedLine:
+    """With no revision, the line is the working tree's. Lines that were moved, also to another file, are followed."""
+    options = ("--porcelain", "--root", "--no-textconv", "-M", "-C", "--ignore-revs-file=")
+    done = git.attempt("blame", *options, "-L", f"{number},{number}", *([revision] if revision else []), "--", path)
+    if done.returncode:
+        raise UsageError(f"git cannot trace {path}:{number}: {said(done.stderr).removeprefix('fatal: ')}.")
+    first, *headers, text = done.stdout.removesuffix(b"\n").split(b"\n")
+    commit, place, *_ = first.decode().split()
+    name = next(line.removeprefix(b"filename ") for line in headers if line.startswith(b"filename "))
+    name = escape_decode(name[1:-1])[0] if name.startswith(b'"') else name
+    shown = text[1:].decode(errors="replace").removesuffix("\r")
+    return BlamedLine(commit if commit.strip("0") else None, os.fsdecode(name), int(place), shown)
+
+
+def across(git: Git, line: BlamedLine, tree: str) -> BlamedLine | None:
+    """The same line in another tree, or None where that lacks it."""
+    assert line.commit
+    path = line.path
+    if git.maybe("cat-file", "-e", f"{tree}:{path}") is None:
+        if (renamed := renames(git, line.commit, tree).get(os.fsencode(path))) is None:
+            return None
+        path = os.fsdecode(renamed)
+    options = ("-U0", "--inter-hunk-context=0", "--text", "--no-color", "--no-textconv", "--no-ext-diff")
+    diff = git.run("diff", *options, "--ignore-cr-at-eol", f"{line.commit}:{line.path}", f"{tree}:{path}")
+    shift = 0
+    for start, removed, added in ((int(a), int(b or 1), int(c or 1)) for a, b, c in _HUNK.findall(diff)):
+        if start <= line.number < start + removed:
+            return None
+        shift += added - removed if start + max(removed, 1) <= line.number else 0
+    return BlamedLine(tree, path, line.number + shift, line.text)

@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base, FileOrigin, LineRun, Snapshot
 from tackroom.journal import events as e
-from tackroom.record.blame import Line, across, blame
-from tackroom.record.commits import Commit, renamed_under
-from tackroom.runtime.fingerprints import line_digest
-from tackroom.runtime.git import Git, shown
+from tackroom.record.commits import BlamedLine, Commit, across, blame, renamed_under
+from tackroom.runtime.git.command import Git, shown
+from tackroom.runtime.git.fingerprints import line_digest
 
 _DIGITS = len(line_digest(b""))
 # How many lines on each side tell equal lines apart.
@@ -17,7 +16,7 @@ _CONTEXT = 5
 
 
 @frozen
-class Origin:
+class LineOrigin:
     """The snapshots that may have brought the line. `by_file`: all that is known is that they changed its file."""
 
     snapshots: tuple[str, ...]
@@ -26,8 +25,8 @@ class Origin:
 
 
 def origin_of(
-    git: Git, commit: Commit, line: Line, seal: e.RecordSealed, base: Base, last: Snapshot, saved: list[e.Saved]
-) -> Origin | None:
+    git: Git, commit: Commit, line: BlamedLine, seal: e.RecordSealed, base: Base, last: Snapshot, saved: list[e.Saved]
+) -> LineOrigin | None:
     """None: the sealed change does not have the line. `last` is the snapshot that was sealed."""
     if seal.origins is not None:
         return _from_map(git, commit, line, seal, base)
@@ -38,10 +37,10 @@ def origin_of(
     if there is None:
         return None
     path = shown(os.fsencode(there.path))
-    return Origin(tuple(each.snapshot.commit for each in saved if path in each.paths), by_file=True)
+    return LineOrigin(tuple(each.snapshot.commit for each in saved if path in each.paths), by_file=True)
 
 
-def _from_map(git: Git, commit: Commit, line: Line, seal: e.RecordSealed, base: Base) -> Origin | None:
+def _from_map(git: Git, commit: Commit, line: BlamedLine, seal: e.RecordSealed, base: Base) -> LineOrigin | None:
     files = {file.path: file for file in seal.origins or ()}
     path = os.fsencode(line.path)
     if shown(path) not in files:
@@ -51,14 +50,16 @@ def _from_map(git: Git, commit: Commit, line: Line, seal: e.RecordSealed, base: 
         return None
     blob = git.text("rev-parse", f"{commit.id}:{line.path}")
     if file.runs is None:
-        return Origin(file.snapshots, exact=blob == file.blob, by_file=True)
+        return LineOrigin(file.snapshots, exact=blob == file.blob, by_file=True)
     mapped = dict(_mapped_lines(file))
     if blob == file.blob:
         numbers = [line.number] if line.number in mapped else []
     else:
         numbers = _best_matches(git.run("cat-file", "blob", blob).split(b"\n"), line.number, mapped)
     runs = [mapped[number][1] for number in numbers]
-    return Origin(tuple(dict.fromkeys(run.snapshot for run in runs)), all(run.exact for run in runs)) if runs else None
+    return (
+        LineOrigin(tuple(dict.fromkeys(run.snapshot for run in runs)), all(run.exact for run in runs)) if runs else None
+    )
 
 
 def _mapped_lines(file: FileOrigin) -> Iterable[tuple[int, tuple[str, LineRun]]]:
@@ -81,7 +82,7 @@ def _best_matches(lines: list[bytes], number: int, mapped: dict[int, tuple[str, 
     return [candidate for candidate, score in scores.items() if score == best]
 
 
-def _from_snapshots(git: Git, line: Line, base: Base, last: Snapshot, journalled: set[str]) -> Origin | None:
+def _from_snapshots(git: Git, line: BlamedLine, base: Base, last: Snapshot, journalled: set[str]) -> LineOrigin | None:
     if (there := across(git, line, last.tree)) is None:
         return None
     written = blame(git, there.path, there.number, last.commit).commit
@@ -91,4 +92,4 @@ def _from_snapshots(git: Git, line: Line, base: Base, last: Snapshot, journalled
     # A call that was cancelled may have left a snapshot that the journal names only by its successor.
     later = git.text("rev-list", "--reverse", "--ancestry-path", f"{written}..{last.commit}").split()
     saved = next(name for name in (written, *later) if name in journalled)
-    return Origin((saved,), exact=saved == written)
+    return LineOrigin((saved,), exact=saved == written)

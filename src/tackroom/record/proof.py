@@ -7,7 +7,7 @@ every view must still escape them in its own way.
 from tackroom.core.checks import CheckOutcome
 from tackroom.core.frozen import frozen
 from tackroom.core.proof import CheckComparison, Names, Proof, SuiteComparison
-from tackroom.core.words import plural, visible
+from tackroom.core.util.text import plural, visible
 from tackroom.record.page.view import Tone
 
 NEEDS_REVIEW = "The checks pass, but the change weakens the tests: some of the originals fail, or no longer run."

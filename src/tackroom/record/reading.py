@@ -12,14 +12,15 @@ from pydantic_core import from_json
 
 from tackroom.core.children import MAX_TREE_DEPTH
 from tackroom.core.errors import UsageError
-from tackroom.core.ids import digest
-from tackroom.journal import codec, fold
+from tackroom.core.util.ids import digest
+from tackroom.journal import codec
 from tackroom.journal import events as e
 from tackroom.journal.bundle import FORMAT, end_line
-from tackroom.journal.state import State
+from tackroom.journal.state import fold
+from tackroom.journal.state.session import State
 from tackroom.record.record import BadRecord, Record
-from tackroom.runtime.git import Git
-from tackroom.runtime.publish import RECORD_FILE, RECORDS
+from tackroom.runtime.git.command import Git
+from tackroom.runtime.git.publish import RECORD_FILE, RECORDS
 
 # Each use of a blob counts in full. JSON may nest 200 deep, which is its parser's limit.
 MAX_BYTES, MAX_LINE_BYTES, MAX_EVENTS = 1 << 30, 128 << 20, 2_000_000

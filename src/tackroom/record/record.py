@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING
 
 from tackroom.core.errors import TackroomError
 from tackroom.core.workspace import Branch
-from tackroom.journal import codec, fold
+from tackroom.journal import codec
 from tackroom.journal import events as e
 from tackroom.journal.bundle import Chains, chains_of
 from tackroom.journal.log import Listener
-from tackroom.journal.state import State
-from tackroom.journal.store import Store
+from tackroom.journal.state import fold
+from tackroom.journal.state.session import State
+from tackroom.journal.storage.store import Store
 
 if TYPE_CHECKING:
-    from tackroom.runtime.git import Git
+    from tackroom.runtime.git.command import Git
 
 
 class BadRecord(TackroomError):
@@ -86,7 +87,7 @@ async def from_store(store: Store, session: str) -> Record:
     first = entries[session][0].event
     git = None
     if isinstance(first, e.Started) and first.base:
-        from tackroom.runtime.store import Store as Snapshots
+        from tackroom.runtime.git.snapshot_store import SnapshotStore as Snapshots
 
         await store.restore(fold.begin(session, entries[session][0]))
         snapshots = Snapshots.of_base(store.home, first.base)

@@ -2,31 +2,84 @@
 
 The journal says what was decided at each event, from the state before it. So the same questions are put again at the
 same places, and the first answer that differs is reported. What follows it is unknown, since the model never saw that.
+
+A snapshot's files, for a harness to read as it would a sandbox's. Nothing can run or be written.
 """
 
 import difflib
 import json
+import os
+import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import NoReturn
 from urllib.parse import urlsplit
 
-from tackroom.core.config import AgentConfig
+from tackroom.core.config.agent import AgentConfig
 from tackroom.core.egress import NetRequest
 from tackroom.core.frozen import frozen
 from tackroom.core.harness import Harness
 from tackroom.core.model import Prompt
+from tackroom.core.sandbox import SandboxRefusal
 from tackroom.core.tool import Intent, Tool
 from tackroom.journal import events as e
-from tackroom.journal import fold
-from tackroom.journal.state import Call, State
+from tackroom.journal.state import fold
+from tackroom.journal.state.session import Call, State
 from tackroom.policy.net import NetPolicy
-from tackroom.record.files import SnapshotFiles
 from tackroom.record.record import Record
 from tackroom.record.story import approver_in
+from tackroom.runtime.git.command import Git, shown, split
 from tackroom.steps.authorise import decide_call
 from tackroom.steps.calls import validated
+from tackroom.steps.driver import note_text
 from tackroom.steps.endings import Ends
-from tackroom.steps.notes import note_text
+
+_MAX_LINKS = 40
+
+
+@frozen
+class SnapshotFiles:
+    git: Git
+    tree: str
+    root: str
+
+    def resolve(self, path: str) -> str:
+        """From the root, with its symlinks followed."""
+        done, left, links = "", posixpath.relpath(posixpath.join(self.root, path), self.root).split("/"), 0
+        while left:
+            here = posixpath.normpath(posixpath.join(done, left.pop(0)))
+            entry = self.git.maybe("--literal-pathspecs", "ls-tree", self.tree, "--", here) or ""
+            if entry.startswith("120000") and (links := links + 1) <= _MAX_LINKS:
+                target = posixpath.join(self.root, done, self.git.text("cat-file", "blob", entry.split()[2]))
+                done, left = "", [*posixpath.relpath(target, self.root).split("/"), *left]
+            else:
+                done = here
+        return done
+
+    def _object(self, path: str, wanted: str) -> tuple[str, int]:
+        name = f"{self.tree}:{self.resolve(path).removesuffix('.')}"
+        found = self.git.text("cat-file", "--batch-check=%(objecttype) %(objectsize)", data=os.fsencode(name) + b"\n")
+        if not found.startswith(wanted):
+            code = {"tree": "EISDIR", "blob": "ENOTDIR"}.get(found[:4], "ENOENT")
+            raise SandboxRefusal(code, f"{path} is not there")
+        return name, int(found.split()[1])
+
+    async def read(self, path: str, *, limit: int) -> bytes:
+        name, size = self._object(path, "blob")
+        if size > limit:
+            raise SandboxRefusal("EFBIG", f"{path} is over {limit:,} bytes")
+        return self.git.run("cat-file", "blob", name)
+
+    async def list(self, path: str) -> tuple[str, ...]:
+        entries = (
+            entry.split(b"\t", 1) for entry in split(self.git.run("ls-tree", "-z", self._object(path, "tree")[0]))
+        )
+        return tuple(sorted(shown(name) + "/" * (b" tree " in kind) for kind, name in entries))
+
+    async def _refuse(self, *arguments: object, **named: object) -> NoReturn:
+        raise SandboxRefusal("EROFS", "A replay only reads files")
+
+    run = start_job = poll_job = stop_job = write = search = _refuse
 
 
 @frozen
@@ -58,7 +111,7 @@ class Replayed:
 
 
 @frozen
-class Today:
+class CurrentAgent:
     """`config_at` gives today's settings for a recorded state, with what flags had added to that."""
 
     harness: Harness
@@ -70,7 +123,7 @@ Compared = tuple[str, str, str] | None
 
 
 class Replay:
-    def __init__(self, record: Record, session: str, today: Today, outcome: Replayed) -> None:
+    def __init__(self, record: Record, session: str, today: CurrentAgent, outcome: Replayed) -> None:
         self._record, self._today, self._outcome = record, today, outcome
         self._entries = record.entries[session]
         self._state = fold.begin(session, self._entries[0])

@@ -5,10 +5,9 @@ from dataclasses import replace
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import AssistantMessage, Message, Sealed, ToolCall, ToolMessage
-from tackroom.core.model import ModelRequest, Usage
-from tackroom.core.sizes import part_bytes, text_bytes, tool_bytes
+from tackroom.core.model import ModelRequest, Usage, part_bytes, text_bytes, tool_bytes
 from tackroom.journal import events as e
-from tackroom.journal.state import State
+from tackroom.journal.state.session import State
 from tackroom.models import request_body
 from tackroom.record.record import Record
 

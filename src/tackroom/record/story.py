@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
+from tackroom.core.config.model_settings import Effort
 from tackroom.core.egress import Refusal, Traffic
 from tackroom.core.messages import AssistantMessage
-from tackroom.core.settings import Effort
 from tackroom.core.workspace import Snapshot
 from tackroom.journal import events as e
-from tackroom.journal.state import State
+from tackroom.journal.state.session import State
 from tackroom.record.record import Record
 
 

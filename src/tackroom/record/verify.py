@@ -6,9 +6,9 @@ from tackroom.core.frozen import frozen
 from tackroom.journal import events as e
 from tackroom.record.commits import Commit, makes_change, naming
 from tackroom.record.record import BadRecord, Record
-from tackroom.runtime.fingerprints import change_digest, changes_by_file
-from tackroom.runtime.git import Git
-from tackroom.runtime.publish import RECORDS
+from tackroom.runtime.git.command import Git
+from tackroom.runtime.git.fingerprints import change_digest, changes_by_file
+from tackroom.runtime.git.publish import RECORDS
 
 
 @frozen

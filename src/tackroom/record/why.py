@@ -7,13 +7,12 @@ from typing import Literal
 from tackroom.core.checks import Acceptance, CheckResult
 from tackroom.core.frozen import frozen
 from tackroom.journal import events as e
-from tackroom.record.blame import Line, blame
-from tackroom.record.commits import Commit, commits
+from tackroom.record.commits import BlamedLine, Commit, blame, commits
 from tackroom.record.origin import origin_of
 from tackroom.record.record import Record
 from tackroom.record.story import CallStory, Story, story_of
 from tackroom.record.verify import seal_named
-from tackroom.runtime.git import Git
+from tackroom.runtime.git.command import Git
 
 
 @frozen
@@ -79,7 +78,7 @@ async def why(git: Git, path: str, number: int, open_record: Callable[[str], Awa
     return replace(found, note="A person wrote this line, or at least its commit names no tackroom session.")
 
 
-def _trace(git: Git, record: Record, commit: Commit, line: Line, found: Why) -> Why | None:
+def _trace(git: Git, record: Record, commit: Commit, line: BlamedLine, found: Why) -> Why | None:
     seal = seal_named(record, commit)
     # Only what the commit vouches for is believed.
     record = replace(record, entries={**record.entries, record.session: record.entries[record.session][: seal.seq]})

@@ -10,15 +10,15 @@ from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tackroom.control import audit
-from tackroom.control.errors import Refused, Unauthenticated
+from tackroom.control.errors import Forbidden, Unauthenticated
 from tackroom.control.plane import log
+from tackroom.control.reporting import audit
 from tackroom.core.errors import StoreError
-from tackroom.core.hosts import LOOPBACK_NAMES
+from tackroom.core.util.network import LOOPBACK_NAMES
 from tackroom.server.console.pages import bare_page
+from tackroom.server.context import COOKIE, Credential, ServerContext, caller_of, require_caller, site_of
 from tackroom.server.problems import Problem, problem_of
 from tackroom.server.settings import ANONYMOUS_BODY_BYTES, BODY_BYTES, BODY_SECONDS
-from tackroom.server.site import COOKIE, Credential, Site, caller_of, require_caller, site_of
 
 HEALTH = ("/healthz", "/readyz")
 # Under these an error is JSON, whoever asks.
@@ -38,7 +38,7 @@ _HEADERS = {
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, site: Site) -> None:
+    def __init__(self, app: ASGIApp, site: ServerContext) -> None:
         self._app, self._site = app, site
         self._own = urlsplit(site.plane.url)
         self._hosts = {*LOOPBACK_NAMES, self._own.hostname, *(host.lower() for host in site.settings.hosts)}
@@ -135,7 +135,7 @@ class Guard:
 async def reported(request: Request, error: Exception) -> Problem:
     """What to answer. A refusal goes into the audit first, and a bug into the log."""
     site, problem, line = site_of(request), problem_of(error), f"{request.method} {request.scope['path']}"
-    if isinstance(error, Refused):
+    if isinstance(error, Forbidden):
         if caller_of(request) is None:
             site.rates.charge(_who_sent(request), _REFUSAL_WEIGHT)
         try:

@@ -11,7 +11,7 @@ from tackroom.server.settings import BURST_SECONDS, STREAMS_IN_ALL
 _CALLERS_KEPT = 100_000
 
 
-class Rates:
+class RateLimiter:
     """For each caller, the time until which their requests so far have used up their rate."""
 
     def __init__(self, per_second: int) -> None:
@@ -30,7 +30,7 @@ class Rates:
             self._used_until.popitem(last=False)
 
 
-class Streams:
+class StreamLimiter:
     def __init__(self, each: int) -> None:
         self._each = each
         self._open: Counter[str] = Counter()

@@ -6,14 +6,14 @@ from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from tackroom.control.figures import Figures
+from tackroom.control.reporting.metrics import ServerMetrics
 
 
 class Metrics(Collector):
     """`figures` and `streams` are set just before each scrape."""
 
     def __init__(self) -> None:
-        self.figures, self.streams = Figures(), 0
+        self.figures, self.streams = ServerMetrics(), 0
         self.registry = CollectorRegistry()
         labels = ("method", "route", "status")
         self.requests = Histogram("tackroom_request_seconds", "Until an answer began.", labels, registry=self.registry)

@@ -7,10 +7,10 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
-from tackroom.control.errors import Blocked, Conflict, Hidden, NotFound, Refused, Unauthenticated
+from tackroom.control.errors import Blocked, Conflict, Forbidden, Hidden, NotFound, Unauthenticated
 from tackroom.core.errors import AlreadyAnswered, GitError, SandboxError, SessionBusy, StoreError, UsageError
 from tackroom.core.frozen import frozen
-from tackroom.core.validation import describe_errors
+from tackroom.core.util.text import describe_errors
 
 Code = Literal[
     "invalid",
@@ -45,7 +45,7 @@ _CODES: tuple[tuple[tuple[type[Exception], ...], Code], ...] = (
     ((Unauthenticated,), "unauthenticated"),
     ((Hidden, NotFound), "not_found"),
     ((Blocked,), "blocked"),
-    ((Refused,), "forbidden"),
+    ((Forbidden,), "forbidden"),
     ((Conflict, AlreadyAnswered, SessionBusy, GitError, SandboxError), "conflict"),
     ((UsageError,), "invalid"),
     ((StoreError,), "unavailable"),

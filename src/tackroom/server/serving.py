@@ -11,25 +11,51 @@ from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import uvicorn
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
 
-from tackroom.control import tokens
-from tackroom.control.chores import running
-from tackroom.control.keys import Keys
-from tackroom.control.plane import Plane, log
-from tackroom.control.scheduler import drain
-from tackroom.core.errors import UsageError
-from tackroom.core.hosts import authority
-from tackroom.core.notify import is_webhook_address
-from tackroom.journal.store import Store
-from tackroom.runtime.many_files import allow_many_files
-from tackroom.server.app import routes
-from tackroom.server.guard import Guard
-from tackroom.server.limits import Rates, Streams
+from tackroom.control.auth import tokens
+from tackroom.control.auth.keys import ServerKeys
+from tackroom.control.background import running
+from tackroom.control.plane import ControlPlane, log
+from tackroom.control.scheduling.scheduler import drain
+from tackroom.core import VERSION
+from tackroom.core.config.notify import is_webhook_address
+from tackroom.core.errors import TackroomError, UsageError
+from tackroom.core.util.home import current_user
+from tackroom.core.util.network import authority
+from tackroom.journal.storage.store import Store
+from tackroom.runtime.open_file_limit import allow_many_files
+from tackroom.server import api, console, public_routes
+from tackroom.server.context import ServerContext
+from tackroom.server.guard import NO_PAGES, Guard, reported
+from tackroom.server.limits import RateLimiter, StreamLimiter
 from tackroom.server.metrics import Metrics
-from tackroom.server.settings import Settings
-from tackroom.server.site import Site
-from tackroom.sessions.home import current_user
+from tackroom.server.problems import Problem
+from tackroom.server.settings import ServerSettings
 from tackroom.sessions.result import timestamp
+
+
+def routes() -> FastAPI:
+    app = FastAPI(title="tackroom", version=VERSION, docs_url=None, redoc_url=None, redirect_slashes=False)
+    app.include_router(api.router)
+    app.include_router(public_routes.router)
+    app.include_router(console.router, include_in_schema=False)
+    for kind in (TackroomError, Problem, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, _answer)
+    return app
+
+
+async def _answer(request: Request, error: Exception) -> Response:
+    problem = await reported(request, error)
+    response = (
+        problem.response() if request.url.path.startswith(NO_PAGES) else await console.problem_page(request, problem)
+    )
+    response.headers.update(error.headers or {} if isinstance(error, HTTPException) else {})
+    return response
+
 
 # For the requests that are still being answered once the sessions have drained.
 _CLOSING_SECONDS = 5
@@ -49,14 +75,16 @@ class _Server(uvicorn.Server):
         yield
 
 
-async def serve(store: Store, settings: Settings, on_ready: Callable[[str, str | None], None]) -> None:
+async def serve(store: Store, settings: ServerSettings, on_ready: Callable[[str, str | None], None]) -> None:
     """`on_ready` gets the address, and on a first start the admin's link."""
     _log_as_json()
     allow_many_files()
     with _listening(settings) as listener:
         url = public_url(settings, listener.getsockname()[1])
-        plane = Plane(store, Keys.of(store), url, concurrency=settings.concurrency, in_a_fleet=bool(store.hand_over))
-        site = Site(plane, settings, Metrics(), Rates(settings.rate), Streams(settings.streams))
+        plane = ControlPlane(
+            store, ServerKeys.of(store), url, concurrency=settings.concurrency, in_a_fleet=bool(store.hand_over)
+        )
+        site = ServerContext(plane, settings, Metrics(), RateLimiter(settings.rate), StreamLimiter(settings.streams))
         config = uvicorn.Config(
             Guard(routes(), site),
             log_config=None,
@@ -86,13 +114,13 @@ async def serve(store: Store, settings: Settings, on_ready: Callable[[str, str |
             await answering
 
 
-async def new_admin_link(store: Store, settings: Settings, on_ready: Callable[[str, str | None], None]) -> None:
+async def new_admin_link(store: Store, settings: ServerSettings, on_ready: Callable[[str, str | None], None]) -> None:
     """It works beside a server that is running. Whoever can write the store is its admin already."""
-    plane = Plane(store, Keys.of(store), public_url(settings, settings.port))
+    plane = ControlPlane(store, ServerKeys.of(store), public_url(settings, settings.port))
     on_ready(plane.url, await tokens.admin_link(plane, current_user(), again=True))
 
 
-def public_url(settings: Settings, port: int) -> str:
+def public_url(settings: ServerSettings, port: int) -> str:
     if settings.url is None:
         return f"http://{authority('localhost' if settings.host in ('0.0.0.0', '::') else settings.host, port)}"
     url = settings.url.strip().rstrip("/").lower()
@@ -101,7 +129,7 @@ def public_url(settings: Settings, port: int) -> str:
     return url
 
 
-def _listening(settings: Settings) -> socket.socket:
+def _listening(settings: ServerSettings) -> socket.socket:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)

@@ -23,7 +23,7 @@ class Oidc:
 
 
 @frozen
-class Settings:
+class ServerSettings:
     """`url` is where people reach it, and `hosts` are further names for it. `rate` and `streams` are per caller."""
 
     host: str = "127.0.0.1"

@@ -10,9 +10,9 @@ from pydantic_core import to_json
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from tackroom.control.watching import News, Reasoning, Rest, Stir, Text
+from tackroom.control.sessions.streaming import News, ReasoningUpdate, SessionChanged, SessionIdle, TextUpdate
 from tackroom.journal.codec import readable
-from tackroom.server.site import caller_of, site_of
+from tackroom.server.context import caller_of, site_of
 
 # Proxies close a connection that is silent for long.
 _QUIET_SECONDS = 15
@@ -51,13 +51,13 @@ async def as_events(news: AsyncGenerator[News, None], *, stay: bool) -> AsyncIte
                     continue
                 case None:
                     yield b":\n\n"
-                case Text():
+                case TextUpdate():
                     yield _message("text", _piece(item.text))
-                case Reasoning():
+                case ReasoningUpdate():
                     yield _message("reasoning", _piece(item.text))
-                case Stir():
+                case SessionChanged():
                     yield _message("stir", {})
-                case Rest():
+                case SessionIdle():
                     yield _message("rest", item.result)
                     if not stay:
                         return

@@ -11,14 +11,14 @@ from typing import Any
 
 from tackroom.core.errors import AlreadyAnswered, SessionBusy, UsageError, require_types
 from tackroom.core.frozen import frozen
+from tackroom.core.util.home import current_user
 from tackroom.harness.base import Harness
 from tackroom.journal.events import Answer, Answered, Halted, PendingKind, Revoked, Standing, UserSaid
 from tackroom.journal.log import Journal
-from tackroom.journal.state import State
-from tackroom.journal.store import Store
+from tackroom.journal.state.session import State
+from tackroom.journal.storage.store import Store
 from tackroom.loop.next_step import next_step
-from tackroom.sessions.assembly import Recipe, Watch
-from tackroom.sessions.home import current_user
+from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks
 from tackroom.sessions.queries import current_result, find_request, get_result
 from tackroom.sessions.result import Pending, Result, pending_of
 from tackroom.steps.driver import drive
@@ -39,7 +39,7 @@ _ANSWERS: dict[PendingKind, tuple[tuple[Answer, ...], str]] = {
 
 
 @frozen
-class Reply:
+class UserResponse:
     """A person's answer to a pending item. `edit` holds the arguments to change."""
 
     answer: Answer
@@ -111,12 +111,12 @@ async def finish_cancelling(journal: Journal) -> None:
         if journal.state.children:
             from tackroom.sessions.children import Subagents
 
-            run.children = Subagents(run, Recipe(journal.state.config), Watch())
+            run.children = Subagents(run, AgentSpec(journal.state.config), RunCallbacks())
         await drive(run, next_step)
 
 
 async def answer(
-    store: Store, name: str, reply: Reply, *, owner: tuple[str, str] | None = None, signed_in: bool = False
+    store: Store, name: str, reply: UserResponse, *, owner: tuple[str, str] | None = None, signed_in: bool = False
 ) -> Result[Any]:
     """Record an answer, and give its root's result. With `owner`, a project and an agent, no other's is taken.
 
@@ -149,7 +149,7 @@ async def answer(
     return await get_result(store, state.ancestors[0]) if state.ancestors else await current_result(journal)
 
 
-def _require_fitting(item: Pending, reply: Reply) -> None:
+def _require_fitting(item: Pending, reply: UserResponse) -> None:
     fitting, advice = _ANSWERS[item.kind]
     if reply.answer not in fitting:
         raise UsageError(f"{item.id} {advice.format(id=item.id)}")

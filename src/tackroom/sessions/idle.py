@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from tackroom.core.errors import SessionBusy
 from tackroom.journal.log import Journal
-from tackroom.journal.store import Store
-from tackroom.runtime.workspace import put_away_workspace
+from tackroom.journal.storage.store import Store
+from tackroom.runtime.workspace.git_workspace import put_away_workspace
 
 
 async def put_away(store: Store, session: str) -> None:

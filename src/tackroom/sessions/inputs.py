@@ -8,7 +8,7 @@ from pydantic_core import PydanticSerializationError, from_json, to_jsonable_pyt
 from tackroom.contract.answer import typed, unfenced
 from tackroom.core.errors import UsageError
 from tackroom.journal.events import UserSaid
-from tackroom.sessions.assembly import Recipe
+from tackroom.sessions.assembly.spec import AgentSpec
 from tackroom.sessions.commands import user_said
 
 DEFAULT_TASK = "Do your task for this input."
@@ -53,13 +53,13 @@ def from_task(task: str) -> UserSaid:
         return user_said(task)
 
 
-def require_valid_input(recipe: Recipe, given: str | None) -> None:
-    schema, name = recipe.config.contract.input, recipe.config.name
+def require_valid_input(spec: AgentSpec, given: str | None) -> None:
+    schema, name = spec.config.contract.input, spec.config.name
     if schema is None:
         return
     if given is None:
         raise UsageError(f"'{name}' needs an input (--input, or input= in Python) of this schema: {json.dumps(schema)}")
     try:
-        typed(given, recipe.answer_contract.input, schema)
+        typed(given, spec.answer_contract.input, schema)
     except ValueError as error:
         raise UsageError(f"The input does not fit the contract of '{name}': {error}. Nothing was spent.") from None

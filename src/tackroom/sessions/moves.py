@@ -5,13 +5,13 @@ from pathlib import Path
 from tackroom.core.workspace import Base
 from tackroom.journal.events import Moved
 from tackroom.journal.log import Journal
-from tackroom.journal.state import State
-from tackroom.journal.store import Store
-from tackroom.runtime import identity
+from tackroom.journal.state.session import State
+from tackroom.journal.storage.store import Store
 from tackroom.runtime.blocking import off_loop
-from tackroom.runtime.git import Git
-from tackroom.runtime.project import settings
-from tackroom.runtime.store import Store as Snapshots
+from tackroom.runtime.git import identity
+from tackroom.runtime.git.command import Git
+from tackroom.runtime.git.project import settings
+from tackroom.runtime.git.snapshot_store import SnapshotStore as Snapshots
 
 _ALL = 10**9
 

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 from tackroom.core.errors import UsageError
-from tackroom.core.extras import require
-from tackroom.journal.store import Store
-from tackroom.runtime.private_home import make_private
+from tackroom.core.util.extras import require
+from tackroom.journal.storage.store import Store
+from tackroom.runtime.private_files import make_private
 
 DATABASE_URL, TEMPORAL_ADDRESS = "TACKROOM_DATABASE_URL", "TACKROOM_TEMPORAL_ADDRESS"
 
@@ -37,11 +37,11 @@ def open_store(home: Path, url: str | None, *, upgrade: bool = False) -> Store:
     if url is None:
         return Store(home)
     require_fleet_extra("psycopg", "psycopg_pool")
-    from tackroom.journal.epochs import Epochs
-    from tackroom.journal.postgres import Postgres
-    from tackroom.sessions.shared.shelves import Shelves
+    from tackroom.journal.storage.epochs import Epochs
+    from tackroom.journal.storage.postgres import Postgres
+    from tackroom.sessions.shared.snapshot_packs import DatabasePackStore
 
     database = Postgres(checked_url(url), upgrade=upgrade)
     store = Store(home, shared=(database, Epochs(database)))
-    store.shelves = Shelves(home, database)
+    store.pack_store = DatabasePackStore(home, database)
     return store

@@ -6,14 +6,14 @@ from dataclasses import field
 
 from pydantic import TypeAdapter
 
-from tackroom.core.config import AgentConfig
+from tackroom.config.overrides import NO_CHANGES, Changes
+from tackroom.core.config.agent import AgentConfig
 from tackroom.core.errors import TackroomError, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import Message
 from tackroom.core.workspace import Base
 from tackroom.journal.events import UserSaid
-from tackroom.journal.store import Store
-from tackroom.sessions.amendments import NO_CHANGES, Changes
+from tackroom.journal.storage.store import Store
 
 
 @frozen
@@ -46,7 +46,7 @@ _ORDER = TypeAdapter(Order)
 
 async def standing_order(store: Store, session: str) -> Order | None:
     sql = "SELECT body FROM orders WHERE session = ? AND failure IS NULL"
-    found = await store.database.patiently(lambda: store.database.query(sql, (session,)))
+    found = await store.database.run_with_retry(lambda: store.database.query(sql, (session,)))
     return _ORDER.validate_json(found[0][0]) if found else None
 
 
@@ -64,18 +64,18 @@ async def close(store: Store, order: Order, error: TackroomError | None = None) 
     sql = f"UPDATE orders SET failure = ? WHERE {this}" if error else f"DELETE FROM orders WHERE {this}"
     parameters = (*([failure] if error else []), order.session, order.mark)
     told = f"{sql} RETURNING pg_notify('tackroom', session)"
-    return bool(await store.database.patiently(lambda: store.database.query(told, parameters)))
+    return bool(await store.database.run_with_retry(lambda: store.database.query(told, parameters)))
 
 
 async def withdraw(store: Store, session: str) -> None:
     sql = "DELETE FROM orders WHERE session = ? RETURNING pg_notify('tackroom', session)"
-    await store.database.patiently(lambda: store.database.query(sql, (session,)))
+    await store.database.run_with_retry(lambda: store.database.query(sql, (session,)))
 
 
 async def is_open(store: Store, order: Order) -> bool:
     """Raises what kept a worker from carrying it out."""
     sql = "SELECT failure FROM orders WHERE session = ? AND mark = ?"
-    found = await store.database.patiently(lambda: store.database.query(sql, (order.session, order.mark)))
+    found = await store.database.run_with_retry(lambda: store.database.query(sql, (order.session, order.mark)))
     if found and found[0][0]:
         is_usage, message = json.loads(found[0][0])
         raise (UsageError if is_usage else TackroomError)(f"On the worker: {message}")

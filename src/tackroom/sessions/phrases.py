@@ -4,10 +4,10 @@ import json
 from typing import Any
 
 from tackroom.core.attempts import AttemptResult
-from tackroom.core.units import format_duration, format_share, format_usd
-from tackroom.core.words import plural
-from tackroom.journal.state import State
-from tackroom.record.showing import verdict_text
+from tackroom.core.util.text import plural
+from tackroom.core.util.units import format_duration, format_share, format_usd
+from tackroom.journal.state.session import State
+from tackroom.record.formatting import verdict_text
 from tackroom.sessions.result import Pending, Result
 
 

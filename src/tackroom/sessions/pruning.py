@@ -8,15 +8,15 @@ from tackroom.core.errors import SessionBusy, TackroomError, UsageError
 from tackroom.core.workspace import Base
 from tackroom.journal.bundle import chains_of
 from tackroom.journal.log import Journal
-from tackroom.journal.state import State
-from tackroom.journal.store import Store
-from tackroom.runtime import upkeep
+from tackroom.journal.state.session import State
+from tackroom.journal.storage.store import Store
 from tackroom.runtime.blocking import off_loop
-from tackroom.runtime.workspace_lifecycle import release_workspace
-from tackroom.sessions.guest_install import drop_unused
+from tackroom.runtime.git import garbage_collection
+from tackroom.runtime.workspace.lifecycle import release_workspace
+from tackroom.sessions.assembly.guest_install import drop_unused
 from tackroom.sessions.idle import put_away
-from tackroom.sessions.merged import merged_among
 from tackroom.sessions.queries import current_result
+from tackroom.sessions.review.merged import merged_among
 
 _ALL = 10**9
 
@@ -41,7 +41,7 @@ async def prune(store: Store, *, older_than: float | None, max_size: int | None,
     """Oldest first: each session that is older, and then more until the store is small enough."""
     if max_size is not None and store.shared:
         raise UsageError("A size is of this machine's folder, and the sessions are in a database. Use --older-than.")
-    began, size = time.time(), await off_loop(lambda: upkeep.size_of_store(store.home))
+    began, size = time.time(), await off_loop(lambda: garbage_collection.size_of_store(store.home))
     done, bases = Pruned(dry_run, size, size), dict[str, Base]()
     if not dry_run:
         done.size_after = await _put_away_idle(store)
@@ -73,8 +73,8 @@ async def prune(store: Store, *, older_than: float | None, max_size: int | None,
     if done.removed and not dry_run:
         await store.drop_unused_blobs()
         is_idle = not any(store.home.glob("work/sessions/*/index"))
-        await off_loop(lambda: upkeep.collect(store.home, list(bases.values()), is_idle=is_idle))
-        done.size_after = await off_loop(lambda: upkeep.size_of_store(store.home))
+        await off_loop(lambda: garbage_collection.collect(store.home, list(bases.values()), is_idle=is_idle))
+        done.size_after = await off_loop(lambda: garbage_collection.size_of_store(store.home))
     done.size_after = max(done.size_after, 0)
     # A running session may have any guest mounted. One that starts from now on marks its guest as used.
     if older_than is not None and not any(map(store.locks.is_held, roots)):
@@ -88,7 +88,7 @@ async def _put_away_idle(store: Store) -> int:
     for folder in list(store.home.glob("work/sessions/*")):
         with suppress(TackroomError):
             await put_away(store, folder.name)
-    return await off_loop(lambda: upkeep.size_of_store(store.home))
+    return await off_loop(lambda: garbage_collection.size_of_store(store.home))
 
 
 async def _why_kept(journal: Journal, has_heirs: bool) -> str | None:
@@ -114,7 +114,9 @@ def _is_dealt_with(state: State) -> bool:
 async def _size_of(store: Store, session: str, family: list[str]) -> int:
     rows = [row for chain in (await chains_of(store, session)).values() for row in chain]
     blobs = {name: len(text) for row in rows for name, text in row.blobs.items()}
-    files = await off_loop(lambda: sum(upkeep.size_of(store.home / "work/sessions" / name) for name in family))
+    files = await off_loop(
+        lambda: sum(garbage_collection.size_of(store.home / "work/sessions" / name) for name in family)
+    )
     return sum(len(row.body) for row in rows) + sum(blobs.values()) + files
 
 
@@ -126,4 +128,4 @@ async def _remove(store: Store, family: list[str], base: Base | None) -> None:
         await release_workspace(store.home, session)
         (store.home / "work/traces" / session).unlink(missing_ok=True)
     if base:
-        await off_loop(lambda: upkeep.drop_snapshots(store.home, base, family))
+        await off_loop(lambda: garbage_collection.drop_snapshots(store.home, base, family))

@@ -5,10 +5,10 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from tackroom.core.errors import NotBegun, UsageError
+from tackroom.core.errors import SessionQueued, UsageError
 from tackroom.journal.log import Journal, Listener
-from tackroom.journal.state import State
-from tackroom.journal.store import Store
+from tackroom.journal.state.session import State
+from tackroom.journal.storage.store import Store
 from tackroom.sessions.result import Pending, Result, pending_of, result_of
 
 
@@ -29,7 +29,7 @@ async def find_session(store: Store, name: str, project: str = "") -> str:
     if store.shared and prefix and not found:
         sql = "SELECT session, pool FROM orders WHERE session >= ? AND session < ? AND failure IS NULL"
         if len(waiting := store.database.query(sql, (prefix, f"{prefix}~"))) == 1:
-            raise NotBegun(*waiting[0])
+            raise SessionQueued(*waiting[0])
     return only_one(found, f"session '{name}'", "tackroom sessions")
 
 
@@ -94,7 +94,7 @@ async def _with_merges(results: list[Result[Any]], undecided: list[State]) -> li
     if not undecided:
         return results
     from tackroom.runtime.blocking import off_loop
-    from tackroom.sessions.merged import merged_among
+    from tackroom.sessions.review.merged import merged_among
 
     merged = await off_loop(lambda: merged_among(undecided))
     return [replace(result, review="merged") if result.session in merged else result for result in results]

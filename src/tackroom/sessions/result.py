@@ -11,14 +11,14 @@ from pydantic_core import to_jsonable_python
 
 from tackroom.core.attempts import AttemptResult
 from tackroom.core.checks import Acceptance, CheckResult
+from tackroom.core.config.model_settings import Effort
+from tackroom.core.config.rules import Approvers
 from tackroom.core.frozen import frozen
 from tackroom.core.proof import Proof
-from tackroom.core.rules import Approvers
-from tackroom.core.settings import Effort
-from tackroom.journal.attempts import attempts_of
 from tackroom.journal.events import Asked, PendingKind
-from tackroom.journal.state import Call, State
-from tackroom.record.showing import arguments_of
+from tackroom.journal.state.attempts import attempts_of
+from tackroom.journal.state.session import Call, State
+from tackroom.record.formatting import arguments_of
 
 Status = Literal["finished", "failed", "waiting", "paused", "cancelled", "running", "interrupted", "ready"]
 # A session with one of these goes on with no word from a person, where there is a scheduler.

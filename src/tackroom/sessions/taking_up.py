@@ -6,39 +6,39 @@ from pathlib import Path
 
 from tackroom.core.errors import GitError, SandboxError, SessionBusy, StoreError, TackroomError
 from tackroom.journal.events import Stopped
-from tackroom.journal.index import KeyTaken, OrderGone
 from tackroom.journal.log import Journal
-from tackroom.journal.store import Store
-from tackroom.runtime.project import Project
-from tackroom.sessions import driving, orders
-from tackroom.sessions.assembly import Pool, Recipe, Watch
+from tackroom.journal.storage.index import JobWithdrawn, KeyTaken
+from tackroom.journal.storage.store import Store
+from tackroom.runtime.git.project import Project
+from tackroom.sessions import orders, runner
+from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks, SharedBudget
 from tackroom.sessions.orders import Order
 from tackroom.sessions.queries import current_result
 
 
 async def take_up(
-    store: Store, session: str, programs: Sequence[Recipe], leaving: Callable[[], bool], is_last_try: bool
+    store: Store, session: str, programs: Sequence[AgentSpec], leaving: Callable[[], bool], is_last_try: bool
 ) -> None:
     """`programs` are the Python agents that this worker has. It raises only where trying again can help."""
-    watch = Watch(cancel_with_task=False, leaving=leaving)
+    callbacks = RunCallbacks(cancel_with_task=False, leaving=leaving)
     if order := await orders.standing_order(store, session):
-        await orders.close(store, order, await _refusal_of(store, order, watch))
+        await orders.close(store, order, await _refusal_of(store, order, callbacks))
     # A fork waits for a person to take it up.
     if store.database.query("SELECT 1 FROM sessions WHERE id = ? AND status NOT IN ('forked', 'pruned')", (session,)):
-        await _go_on_if_due(store, session, programs, watch, is_last_try)
+        await _go_on_if_due(store, session, programs, callbacks, is_last_try)
 
 
-async def _refusal_of(store: Store, order: Order, watch: Watch) -> TackroomError | None:
-    pool = Pool(order.purses) if order.purses else None
+async def _refusal_of(store: Store, order: Order, callbacks: RunCallbacks) -> TackroomError | None:
+    pool = SharedBudget(order.purses) if order.purses else None
     try:
         if (begun := order.beginning) and order.said:
-            recipe = Recipe(begun.config, _project_at(begun.project, begun.family), pool=pool, away=True)
-            given = driving.Given(order.mark, begun.base)
-            await driving.start(
+            spec = AgentSpec(begun.config, _project_at(begun.project, begun.family), pool=pool, away=True)
+            given = runner.JobInput(order.mark, begun.base)
+            await runner.start(
                 store,
-                recipe,
+                spec,
                 order.said,
-                watch,
+                callbacks,
                 key=begun.key,
                 history=begun.history,
                 session=order.session,
@@ -46,9 +46,9 @@ async def _refusal_of(store: Store, order: Order, watch: Watch) -> TackroomError
             )
         else:
             state = (await Journal.open(store, order.session)).state
-            recipe = Recipe(state.config, _project_at(state.started.project), pool=pool, away=True)
-            await driving.resume(
-                store, order.session, watch, order.said, recipe=recipe, changes=order.changes, order=order.mark
+            spec = AgentSpec(state.config, _project_at(state.started.project), pool=pool, away=True)
+            await runner.resume(
+                store, order.session, callbacks, order.said, spec=spec, changes=order.changes, order=order.mark
             )
     except (StoreError, SessionBusy):
         raise
@@ -56,7 +56,7 @@ async def _refusal_of(store: Store, order: Order, watch: Watch) -> TackroomError
         return TackroomError("Another session has just taken this key. Run the command again.")
     except TackroomError as error:
         return error
-    except OrderGone:
+    except JobWithdrawn:
         return None
     except Exception as error:
         # Whoever gave the order would otherwise wait through attempts that can only fail the same way.
@@ -66,17 +66,17 @@ async def _refusal_of(store: Store, order: Order, watch: Watch) -> TackroomError
 
 
 async def _go_on_if_due(
-    store: Store, session: str, programs: Sequence[Recipe], watch: Watch, is_last_try: bool
+    store: Store, session: str, programs: Sequence[AgentSpec], callbacks: RunCallbacks, is_last_try: bool
 ) -> None:
     journal = await Journal.open(store, session)
     state, status = journal.state, (await current_result(journal)).status
     if status not in ("ready", "interrupted", "running"):
         return
-    own = next((recipe for recipe in programs if recipe.owner == state.owner), None)
+    own = next((spec for spec in programs if spec.owner == state.owner), None)
     if own is None and not state.config.needs_program:
-        own = Recipe(state.config, _project_at(state.started.project), away=True)
+        own = AgentSpec(state.config, _project_at(state.started.project), away=True)
     try:
-        await driving.resume(store, session, watch, recipe=own, due_only=True)
+        await runner.resume(store, session, callbacks, spec=own, due_only=True)
     except (StoreError, SessionBusy):
         raise
     except TackroomError as error:

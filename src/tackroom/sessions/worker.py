@@ -7,18 +7,18 @@ from collections.abc import Callable
 from typing import Any
 
 from tackroom.core.errors import SessionBusy, TackroomError, UsageError
-from tackroom.journal.store import Store
-from tackroom.sessions.assembly import Recipe, Watch
-from tackroom.sessions.driving import resume
+from tackroom.journal.storage.store import Store
+from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks
 from tackroom.sessions.queries import get_result
 from tackroom.sessions.result import Result
+from tackroom.sessions.runner import resume
 
 POLL_SECONDS = 0.5
 RETRY_SECONDS = 60
 
 
 async def work(
-    store: Store, recipe: Recipe, on_result: Callable[[Result[Any]], None], *, forever: bool, concurrency: int
+    store: Store, spec: AgentSpec, on_result: Callable[[Result[Any]], None], *, forever: bool, concurrency: int
 ) -> None:
     if concurrency < 1:
         raise UsageError(f"A concurrency of {concurrency} would drive nothing. Give 1 or more.")
@@ -30,7 +30,9 @@ async def work(
         try:
             async with slots:
                 if (await get_result(store, session)).status in ("ready", "interrupted"):
-                    on_result(await resume(store, session, Watch(cancel_with_task=False), recipe=recipe, due_only=True))
+                    on_result(
+                        await resume(store, session, RunCallbacks(cancel_with_task=False), spec=spec, due_only=True)
+                    )
         except SessionBusy:
             pass
         except TackroomError as error:
@@ -41,7 +43,7 @@ async def work(
 
     async with asyncio.TaskGroup() as group:
         while True:
-            for session in await store.index.unfinished(*recipe.owner, time.time()):
+            for session in await store.index.unfinished(*spec.owner, time.time()):
                 if not_before.get(session, 0) <= time.monotonic() and not store.locks.is_held(session):
                     not_before[session] = float("inf")
                     group.create_task(take_up(session))

@@ -13,12 +13,12 @@ import json
 from dataclasses import replace
 
 from tackroom.core.attempts import AttemptResult, best_of
-from tackroom.core.tasks import cancel_and_wait
 from tackroom.core.tool import Handoff
+from tackroom.core.util.tasks import cancel_and_wait
 from tackroom.journal import events as e
-from tackroom.journal.attempts import attempts_of, open_call
 from tackroom.journal.log import Journal
-from tackroom.journal.state import Call, State
+from tackroom.journal.state.attempts import attempts_of, open_call
+from tackroom.journal.state.session import Call, State
 from tackroom.steps.children import delegate
 from tackroom.steps.driver import POLL_SECONDS
 from tackroom.steps.plan import Abandon, Perform, Stop, Work, delivering, halting, held_up

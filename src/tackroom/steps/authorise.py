@@ -11,14 +11,14 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from tackroom.core.config import DEFAULT_TOOLS, NO_SANDBOX, AgentConfig
-from tackroom.core.guest import GUEST_TOOL
-from tackroom.core.ids import digest, new_pending_id
+from tackroom.core.config.agent import DEFAULT_TOOLS, NO_SANDBOX, AgentConfig
+from tackroom.core.config.guest import GUEST_TOOL
 from tackroom.core.sandbox import SandboxHandle
 from tackroom.core.tool import CallContext, Intent, Tool
+from tackroom.core.util.ids import digest, new_pending_id
 from tackroom.journal.events import Asked, CallDecided
 from tackroom.journal.log import Journal
-from tackroom.journal.state import Call
+from tackroom.journal.state.session import Call
 from tackroom.policy.decide import Decision, Subject, decide, hidden_from_search
 from tackroom.steps.endings import Ends
 from tackroom.steps.hooks import run_hooks

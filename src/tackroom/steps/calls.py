@@ -15,13 +15,12 @@ from tackroom.core.harness import Harness, Use
 from tackroom.core.tool import CallContext, Effect, InvalidArguments, OutcomeUnknown, Tool, ToolResult
 from tackroom.harness.arguments import with_containers_decoded
 from tackroom.journal.events import CallDecided, CallStarted, Recovery
-from tackroom.journal.state import Call, State
+from tackroom.journal.state.session import Call, State
 from tackroom.steps.authorise import authorise, call_context, from_root
 from tackroom.steps.children import delegate
-from tackroom.steps.endings import Ends, concluded, end, leave_unknown
+from tackroom.steps.endings import Ends, concluded, end, leave_unknown, record
 from tackroom.steps.grading import JUDGE
 from tackroom.steps.installing import INSTALL
-from tackroom.steps.recording import record
 from tackroom.steps.results import write_results
 from tackroom.steps.run import Run
 

@@ -4,13 +4,13 @@ The child works in a workspace of its own, so children overlap. Their changes co
 else runs, since a workspace has one writer.
 """
 
-from tackroom.core.children import Report
-from tackroom.core.ids import child_id
+from tackroom.core.children import ChildReport
 from tackroom.core.tool import Handoff, ToolResult
+from tackroom.core.util.ids import child_id
 from tackroom.core.workspace import Conflict
 from tackroom.journal.events import ChildStopped, Delegated, Event, Noted, Saved
-from tackroom.journal.state import Call
-from tackroom.steps.recording import record
+from tackroom.journal.state.session import Call
+from tackroom.steps.endings import record
 from tackroom.steps.run import Run
 from tackroom.steps.saving import save_files
 
@@ -64,7 +64,7 @@ async def gather(run: Run, call: Call) -> None:
     await record(run, call, ToolResult(text, failed=not succeeded), files)
 
 
-async def _merge(run: Run, call: Call, report: Report) -> tuple[str, list[Event]]:
+async def _merge(run: Run, call: Call, report: ChildReport) -> tuple[str, list[Event]]:
     state, workspace, word = run.state, run.workspace, run.harness.word
     assert workspace and report.origin and report.snapshot
     # A background job may have written since the last call.

@@ -4,11 +4,9 @@ from functools import partial
 
 from tackroom.core.harness import RESULTS_FOLDER, Clear, Summarise
 from tackroom.core.messages import AssistantMessage, UserMessage
-from tackroom.core.model import Prompt, Reply
-from tackroom.core.sizes import BYTES_PER_TOKEN, messages_bytes, prompt_bytes
+from tackroom.core.model import BYTES_PER_TOKEN, Prompt, Reply, messages_bytes, prompt_bytes
 from tackroom.journal.events import Cleared, Event, Halted, RequestFailed, Summarised
-from tackroom.steps.metering import SMALLEST_OUTPUT, prompt_size, unmeasured
-from tackroom.steps.request import Aside, request
+from tackroom.steps.request import SMALLEST_OUTPUT, Aside, prompt_size, request, unmeasured
 from tackroom.steps.results import in_files, where_is
 from tackroom.steps.run import Run
 

@@ -1,19 +1,20 @@
 """The end of a piece of work: judging it against the contract."""
 
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import from_json, to_json, to_jsonable_python
 
-from tackroom.core.checks import CheckResult, verdict_of
-from tackroom.core.clones import CommitPlan, InstallNeedsApproval, InstallRequest
-from tackroom.core.evidence import Evidence
-from tackroom.core.workspace import Snapshot, Workspace
+from tackroom.core.attempts import attempt_session
+from tackroom.core.checks import CallRecord, CheckResult, Evidence, verdict_of
+from tackroom.core.workspace import CommitPlan, InstallNeedsApproval, InstallRequest, Snapshot, Workspace
 from tackroom.journal.events import Checked
-from tackroom.journal.state import State
+from tackroom.journal.log import Journal
+from tackroom.journal.state.session import PastCall, State
 from tackroom.steps import installing
-from tackroom.steps.evidence import evidence_of
 from tackroom.steps.hooks import run_hooks
 from tackroom.steps.run import Run
 from tackroom.steps.saving import save_files
@@ -21,6 +22,34 @@ from tackroom.steps.sealing import previous_branch, subject_of
 
 if TYPE_CHECKING:
     from tackroom.contract.judging import Judgement
+
+
+async def evidence_of(journal: Journal) -> Evidence:
+    if winner := journal.state.winner:
+        # What another attempt did vouches for nothing in this change.
+        return await evidence_of(await Journal.open(journal.store, attempt_session(journal.state.id, winner)))
+    state, calls, urls = journal.state, list[CallRecord](), list(journal.state.network.reached)
+    for name, call in state.past.items():
+        # What a judge has read is not what the agent read, nor is a request to install the agent's call.
+        if call.tool == "rubric" or (call.tool == "install" and name in state.made and not state.config.workflow):
+            continue
+        if call.child and await journal.store.index.sessions_named(call.child):
+            below = await evidence_of(await Journal.open(journal.store, call.child))
+            calls, urls = calls + list(below.calls), urls + list(below.urls)
+        calls.append(_record(state.config.name, call))
+    given = json.loads(state.input) if state.input else None
+    return Evidence(state.id, state.task or "", given, tuple(calls), tuple(urls), tuple(sorted(state.changed)))
+
+
+def _record(agent: str, call: PastCall) -> CallRecord:
+    arguments = None
+    with suppress(ValueError):
+        arguments = from_json(call.arguments, allow_inf_nan=False)
+    approver = call.answered.by if call.answered and call.answered.answer == "approved" else None
+    return CallRecord(
+        agent, call.tool, arguments if isinstance(arguments, dict) else {}, call.outcome, call.result, approver
+    )
+
 
 # The kinds of result that hold for as long as the files do.
 _ABOUT_FILES = ("command", "protect", "setup", "original_tests", "rubric")

@@ -6,16 +6,19 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar, assert_never
 
-from tackroom.core.errors import StoreAway, TackroomError
-from tackroom.journal.events import Halted, Stopped
-from tackroom.journal.fold import Overtaken
-from tackroom.steps.asking import ask_model
+from tackroom.core.checks import CheckOutcome, CheckResult
+from tackroom.core.errors import StoreUnavailable, TackroomError
+from tackroom.core.harness import CheckTopic, Harness, NoteTopic
+from tackroom.core.proof import Proof
+from tackroom.journal.events import Halted, Noted, Stopped
+from tackroom.journal.state.fold import SessionHalted
+from tackroom.journal.state.session import State
 from tackroom.steps.calls import use_tools
 from tackroom.steps.children import gather, wake
 from tackroom.steps.delivery import evaluate
 from tackroom.steps.endings import abandon
 from tackroom.steps.grading import grade
-from tackroom.steps.notes import tell
+from tackroom.steps.model_turn import ask_model
 from tackroom.steps.plan import (
     Abandon,
     AskModel,
@@ -34,6 +37,46 @@ from tackroom.steps.plan import (
 )
 from tackroom.steps.run import Run
 from tackroom.steps.sealing import publish, put_record, seal
+
+_TOPICS: dict[str, CheckTopic] = {
+    "command": "failed_command",
+    "protect": "failed_protect",
+    "output": "failed_output",
+    "function": "failed_function",
+    "hook": "failed_hook",
+    "rubric": "failed_rubric",
+    "setup": "failed_setup",
+    "original_tests": "failed_original_tests",
+}
+
+
+async def tell(run: Run, topic: NoteTopic, limit: str) -> None:
+    await run.journal.append(Noted(topic, note_text(run.harness, run.state, topic, limit)))
+
+
+def note_text(harness: Harness, state: State, topic: NoteTopic, limit: str) -> str:
+    results = state.checked.results if state.checked else ()
+    failures = [_failure(harness, result) for result in results if result.outcome == "failed"]
+    if state.checked and state.checked.proof and (history := _history(harness, state.checked.proof)):
+        failures.append(history)
+    return harness.word(topic, failures="\n\n".join(failures), limit=limit)
+
+
+def _history(harness: Harness, proof: Proof) -> str:
+    """Which of the failures were there before the agent began."""
+    topics: dict[CheckOutcome, CheckTopic] = {"passed": "passed_before", "failed": "failed_before"}
+    failed = (check for check in proof.checks if check.with_change == "failed" and check.at_base in topics)
+    lines = [harness.word(topics[check.at_base], name=check.name) for check in failed]
+    if proof.tests and (old := proof.tests.already_failing).count:
+        more = f" and {old.count - len(old.names)} more" if old.count > len(old.names) else ""
+        lines.append(harness.word("failed_tests_before", tests=", ".join(old.names) + more))
+    return "\n".join(lines)
+
+
+def _failure(harness: Harness, result: CheckResult) -> str:
+    code = "none" if result.exit_code is None else str(result.exit_code)
+    return harness.word(_TOPICS[result.kind], name=result.name, exit_code=code, output=result.output).rstrip()
+
 
 # How soon a step in flight notices what another process has appended.
 POLL_SECONDS = 0.2
@@ -55,9 +98,9 @@ async def drive(run: Run, next_step: Picker) -> None:
                 continue
             elif not await _attended(run, step, next_step) and await _stop(run, step, next_step):
                 return
-        except Overtaken:
+        except SessionHalted:
             continue
-        except StoreAway:
+        except StoreUnavailable:
             # That is no failure of the session's. It is left as a crash would leave it, and goes on from there.
             raise
         except Exception as error:

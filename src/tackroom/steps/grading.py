@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from tackroom.contract.answer import unfenced
 from tackroom.core.checks import CheckResult, verdict_of
-from tackroom.core.sizes import head_of
+from tackroom.core.model import head_of
 from tackroom.core.tool import Handoff, Intent, ToolSpec
 from tackroom.journal.events import CallMade
-from tackroom.steps.errand import Errand
+from tackroom.steps.deferred_tool import DeferredTool
 from tackroom.steps.results import room_for_a_result
 from tackroom.steps.run import Run
 
 NAME = "rubric (model-graded)"
-JUDGE = Errand(ToolSpec("rubric", "", {}), lambda given: Intent(handoff=Handoff(**given)), "child")
+JUDGE = DeferredTool(ToolSpec("rubric", "", {}), lambda given: Intent(handoff=Handoff(**given)), "child")
 
 
 async def grade(run: Run) -> None:

@@ -9,16 +9,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tackroom.core.checks import CheckResult
-from tackroom.core.clones import InstallRequest
 from tackroom.core.tool import CallContext, Intent, Preview, ToolSpec
+from tackroom.core.workspace import InstallRequest
 from tackroom.journal.events import CallMade
-from tackroom.journal.state import PastCall, State
-from tackroom.steps.errand import Errand
+from tackroom.journal.state.session import PastCall, State
+from tackroom.steps.deferred_tool import DeferredTool
 
 NAME = "install"
 
 
-class _Install(Errand):
+class _Install(DeferredTool):
     async def preview(self, arguments: Mapping[str, Any], context: CallContext) -> Preview:
         return Preview(str(arguments.get("content", "")))
 

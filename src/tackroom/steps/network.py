@@ -8,12 +8,12 @@ import json
 from collections import Counter
 from dataclasses import replace
 
-from tackroom.core.config import PolicyConfig
-from tackroom.core.egress import Admitted, Body, NetRequest, Refusal, Traffic
-from tackroom.core.ids import digest, new_pending_id
+from tackroom.core.config.agent import PolicyConfig
+from tackroom.core.egress import Admitted, NetRequest, Refusal, RequestBody, Traffic
+from tackroom.core.util.ids import digest, new_pending_id
 from tackroom.journal import events as e
-from tackroom.journal.fold import Overtaken
 from tackroom.journal.log import Journal
+from tackroom.journal.state.fold import SessionHalted
 from tackroom.policy.decide import Decision
 from tackroom.policy.net import MAX_REFUSALS, NetPolicy
 from tackroom.steps.authorise import standing_approver
@@ -35,7 +35,7 @@ class SessionGate(NetPolicy):
         self._refused: tuple[object, set[Refusal]] = (None, set())
 
     async def admit(
-        self, request: NetRequest, body: Body, secrets: tuple[str, ...], call: str | None
+        self, request: NetRequest, body: RequestBody, secrets: tuple[str, ...], call: str | None
     ) -> Admitted | Refusal:
         journal, decision = self.journal, self.decide(request)
         if journal is None:
@@ -50,7 +50,7 @@ class SessionGate(NetPolicy):
                 verdict = self.refusal(request, decision)
             else:
                 verdict = await self._let_out(journal, request, decision, body, secrets, call)
-        except Overtaken:
+        except SessionHalted:
             return Refusal(request, "the session is stopping, or the approval has been used", "the proxy")
         if isinstance(verdict, Refusal):
             await self.refuse(verdict, call)
@@ -61,7 +61,7 @@ class SessionGate(NetPolicy):
         journal: Journal,
         request: NetRequest,
         decision: Decision,
-        body: Body,
+        body: RequestBody,
         secrets: tuple[str, ...],
         call: str | None,
     ) -> Admitted | Refusal:
@@ -92,7 +92,7 @@ class SessionGate(NetPolicy):
         journal: Journal,
         request: NetRequest,
         decision: Decision,
-        body: Body,
+        body: RequestBody,
         secrets: tuple[str, ...],
         binding: str,
         call: str | None,

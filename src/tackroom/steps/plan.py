@@ -7,7 +7,7 @@ from typing import Any
 from tackroom.core.frozen import frozen
 from tackroom.core.harness import NoteTopic
 from tackroom.journal.events import Checked, Ending
-from tackroom.journal.state import Call, State
+from tackroom.journal.state.session import Call, State
 from tackroom.steps.run import Run
 
 

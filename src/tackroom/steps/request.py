@@ -1,20 +1,144 @@
 """The only way to a model: reserve, ask, settle. Every attempt is journalled and metered by itself."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+import random
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from tackroom.core.config.model_settings import DEFAULT_SETTINGS
 from tackroom.core.errors import ModelError
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import Message
-from tackroom.core.model import BODY_VERSION, ModelInfo, ModelRequest, Prompt, Purpose, Reply
-from tackroom.core.settings import DEFAULT_SETTINGS
+from tackroom.core.model import (
+    BODY_VERSION,
+    BYTES_PER_TOKEN,
+    ModelInfo,
+    ModelRequest,
+    Prompt,
+    Purpose,
+    Reply,
+    messages_bytes,
+    prompt_bytes,
+)
 from tackroom.journal.events import Event, Halted, RequestFailed, RequestStarted
-from tackroom.journal.ledger import OverBudget
-from tackroom.steps.metering import PromptSize, prompt_size, reserve, unmeasured
-from tackroom.steps.retrying import Retries, wait_to_retry
+from tackroom.journal.state.session import State
+from tackroom.journal.storage.ledger import OverBudget
 from tackroom.steps.run import Run
+
+RETRIES = 4
+REPAIRS = 6
+FIRST_BACKOFF = 0.5
+LONGEST_BACKOFF = 60.0
+# The most that one request waits for a model, over all its retries. It is far less where another model could answer.
+PATIENCE = 600.0
+PATIENCE_BEFORE_FALLBACK = 15.0
+# A provider that keeps asking for next to no delay is not asked more often than this, once the backoff has grown.
+_SLOWEST_PACE = 5.0
+_LOOK_SECONDS = 0.2
+
+
+class Retries:
+    """The failures of one request on one model."""
+
+    def __init__(self, *, has_fallback: bool) -> None:
+        self._patience = PATIENCE_BEFORE_FALLBACK if has_fallback else PATIENCE
+        self._waits = 0
+        self._faults = 0
+        self._repairs = 0
+
+    def delay_after(self, error: ModelError) -> float | None:
+        """Seconds until the next attempt. None: this model is given up on."""
+        if not error.retryable:
+            return None
+        if error.repaired and self._repairs < REPAIRS:
+            self._repairs += 1
+            return 0.0
+        if not error.repaired:
+            self._repairs = 0
+        if not _passes_with_time(error):
+            self._faults += 1
+        if self._faults > RETRIES or self._patience <= 0 or (error.retry_after or 0) > self._patience:
+            return None
+        delay = min(self._next_delay(error.retry_after), self._patience)
+        self._patience -= delay
+        self._waits += 1
+        return round(delay, 3)
+
+    def _next_delay(self, asked: float | None) -> float:
+        # The jitter keeps sessions that failed together from coming back together.
+        backoff = min(FIRST_BACKOFF * 2.0 ** min(self._waits, 30), LONGEST_BACKOFF) * random.uniform(0.75, 1.0)
+        if asked is None:
+            return backoff
+        return max(asked, min(backoff, _SLOWEST_PACE))
+
+
+def _passes_with_time(error: ModelError) -> bool:
+    """An attempt that costs money gets only the few retries of any other fault."""
+    return error.fault in ("rate_limit", "overloaded") and not error.billable
+
+
+async def wait_to_retry(seconds: float, leaving: Callable[[], bool]) -> bool:
+    """False: this process is shutting down. A halt or the time limit ends the wait by cancelling the step."""
+    deadline = time.monotonic() + seconds
+    while not leaving():
+        left = max(deadline - time.monotonic(), 0)
+        await asyncio.sleep(min(left, _LOOK_SECONDS))
+        if left <= _LOOK_SECONDS:
+            return True
+    return False
+
+
+# What providers add where there are tools.
+PREAMBLE = 600
+# A reply with less room than this could do nothing useful.
+SMALLEST_OUTPUT = 128
+
+
+@frozen
+class PromptSize:
+    """Tokens that the provider has counted, and bytes that it has not."""
+
+    counted: int
+    uncounted_bytes: int
+
+    @property
+    def at_most(self) -> int:
+        return self.counted + self.uncounted_bytes
+
+    @property
+    def likely(self) -> int:
+        return self.counted + self.uncounted_bytes // BYTES_PER_TOKEN
+
+
+def prompt_size(state: State, model: str) -> PromptSize:
+    if state.measured and state.last_model == model and not state.measured[0].estimated:
+        usage, count = state.measured
+        # Reasoning that was never shown can come back as input, so the last output counts beside its own bytes.
+        return PromptSize(usage.input_tokens + usage.output_tokens, messages_bytes(state.messages[count:]))
+    return unmeasured(state.prompt, state.messages)
+
+
+def unmeasured(prompt: Prompt, messages: Sequence[Message]) -> PromptSize:
+    return PromptSize(0, PREAMBLE + prompt_bytes(prompt) + messages_bytes(messages))
+
+
+def reserve(info: ModelInfo, size: PromptSize, left: float) -> tuple[int, float | None] | None:
+    """The output cap, lowered to what the window and the budget still hold, and the most that the request can cost."""
+    cap = info.max_output
+    if info.context_window:
+        cap = min(cap, max(info.context_window - size.likely, SMALLEST_OUTPUT * 4))
+    if info.price is None:
+        return cap, None
+    per_input, per_output = info.price.dearest(size.at_most)
+    room = left - size.at_most * per_input
+    if room < min(cap, SMALLEST_OUTPUT) * per_output:
+        return None
+    if room < cap * per_output:
+        cap = int(room / per_output)
+    return cap, size.at_most * per_input + cap * per_output
+
 
 _SMALL_CAP = 1024
 

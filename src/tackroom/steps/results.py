@@ -8,11 +8,11 @@ import re
 from contextlib import suppress
 
 from tackroom.core.harness import RESULTS_FOLDER
+from tackroom.core.model import head_of, tail_of, text_bytes
 from tackroom.core.sandbox import SandboxRefusal
-from tackroom.core.sizes import head_of, tail_of, text_bytes
 from tackroom.core.tool import ToolResult
 from tackroom.journal.events import CallEnded, Offered, Outcome
-from tackroom.journal.state import Call, State
+from tackroom.journal.state.session import Call, State
 from tackroom.steps.run import Run
 
 # What the journal keeps of one result, and what a model is shown whole in the largest window.

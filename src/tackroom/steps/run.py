@@ -8,16 +8,16 @@ from typing import Any
 
 from tackroom.contract.answer import AnswerContract
 from tackroom.core.children import Children
-from tackroom.core.config import NO_SANDBOX
+from tackroom.core.config.agent import NO_SANDBOX
+from tackroom.core.config.model_settings import ModelSettings
 from tackroom.core.egress import Fetched
 from tackroom.core.harness import Harness
 from tackroom.core.hooks import Hook, HookConfig
 from tackroom.core.model import ModelBackend
-from tackroom.core.settings import ModelSettings
 from tackroom.core.tool import Tool
 from tackroom.core.workspace import Workspace
 from tackroom.journal.log import Journal
-from tackroom.journal.state import State
+from tackroom.journal.state.session import State
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from tackroom.core.harness import CallTopic
-from tackroom.core.words import plural
+from tackroom.core.util.text import plural
 from tackroom.core.workspace import FILTER_ADVICE, PutBackReason, Snapshot, Undelivered
 from tackroom.journal.events import Event, PutBack, Saved, Warned
 from tackroom.steps.run import Run

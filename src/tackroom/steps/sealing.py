@@ -1,17 +1,54 @@
-"""Handing work over: a seal in the journal, a commit that names the seal, and the record beside it."""
+"""Handing work over: a seal in the journal, a commit that names the seal, and the record beside it.
+
+How much a session's record may hold.
+
+A full record has what the agent read and wrote, in its calls and their results. No filter and no denial can be applied
+to that afterwards. So where it may quote what must not leave the machine, the record has digests all the same.
+"""
 
 import json
 import re
 import textwrap
 from dataclasses import replace
 
+from tackroom.core.config.agent import RecordMode
 from tackroom.core.errors import GitError
 from tackroom.core.workspace import Branch, branch_name
 from tackroom.journal.bundle import Chains, chains_of, lines_of
 from tackroom.journal.events import Published, Recorded, RecordSealed, Warned
-from tackroom.journal.state import State
-from tackroom.steps.record_mode import record_mode
+from tackroom.journal.state.session import State
+from tackroom.policy.grants import grants_for
 from tackroom.steps.run import Run
+
+_LEAST_FIRST: tuple[RecordMode, ...] = ("local", "digests", "full")
+
+
+async def record_mode(run: Run, chains: Chains) -> tuple[RecordMode, list[Warned]]:
+    """With the warning that says why, where it is not what the settings ask for."""
+    state = run.state
+    mode = min(state.started.config.record, state.config.record, key=_LEAST_FIRST.index)
+    if state.started.base is None or state.started.base.kind == "folder":
+        return mode, []
+    # Content can be left out only if it was kept apart from the start.
+    if not all(rows[0].is_salted for rows in chains.values()):
+        return "local", []
+    if mode == "full" and (reason := await _why_not_full(run)):
+        text = f"The record has digests in place of its content, since that may quote {reason}."
+        return "digests", [] if state.warned.get("record") == text else [Warned("record", text)]
+    return mode, []
+
+
+async def _why_not_full(run: Run) -> str | None:
+    state = run.state
+    assert run.workspace and state.snapshot and state.started.base
+    if state.started.base.kind == "dirty":
+        return "your uncommitted work"
+    if not set(grants_for(state.config).unreadable) <= set(grants_for(state.started.config).unreadable):
+        return "files that were denied only after the session began"
+    if names := await run.workspace.encrypting_filters(state.snapshot):
+        return f"files that the git filter {names[0]} keeps out of git"
+    return None
+
 
 _SUBJECT_WIDTH, _BODY_CHARACTERS = 72, 4000
 

@@ -24,7 +24,7 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from tackroom.testing.formats.rules import Json
 from tackroom.testing.server import StrictServer
 from tackroom.testing.sigv4 import problem_with
-from tackroom.testing.transport import Listener, Response
+from tackroom.testing.transport import HttpListener, Response
 
 # Anthropic's API has these versions. Each cloud has a name of its own for the older one.
 _OLDER_VERSION = "2023-06-01"
@@ -74,7 +74,7 @@ class _Front(ABC):
         self.rejections: list[str] = []
 
     def __enter__(self) -> Self:
-        self._listener = Listener(self._respond)
+        self._listener = HttpListener(self._respond)
         self.url = self._listener.url
         return self
 

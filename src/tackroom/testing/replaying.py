@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tackroom.sessions.api.agent import Agent
+    from tackroom.api.agent import Agent
 
 
 def assert_replays(record: str | os.PathLike[str], agent: "Agent[Any] | None" = None) -> None:
@@ -16,14 +16,14 @@ def assert_replays(record: str | os.PathLike[str], agent: "Agent[Any] | None" = 
         agent: By default, the one of the session's name in the current folder's tackroom.yaml.
     """
     __tracebackhide__ = True
-    from tackroom.sessions.api.threads import blocking
-    from tackroom.sessions.home import tackroom_home
+    from tackroom.api.threads import blocking
+    from tackroom.core.util.home import tackroom_home
     from tackroom.sessions.opening import database_url, open_store
-    from tackroom.sessions.replaying import replay_named
+    from tackroom.sessions.records.replaying import replay_named
 
-    store, recipe = (
-        (agent._binding.store, agent._binding.recipe) if agent else (open_store(tackroom_home(), database_url()), None)
+    store, spec = (
+        (agent._binding.store, agent._binding.spec) if agent else (open_store(tackroom_home(), database_url()), None)
     )
-    folder = recipe.project.root if recipe and recipe.project else Path()
-    if difference := blocking(replay_named(store, os.fspath(record), folder, recipe=recipe)).difference:
+    folder = spec.project.root if spec and spec.project else Path()
+    if difference := blocking(replay_named(store, os.fspath(record), folder, spec=spec)).difference:
         raise AssertionError(f"The replay differs in {difference.place}:\n{difference.diff}")

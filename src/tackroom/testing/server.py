@@ -9,18 +9,18 @@ from itertools import count, pairwise
 from threading import Lock
 from typing import Self, cast
 
-from tackroom.core.extras import require
 from tackroom.core.frozen import frozen
 from tackroom.core.model import Model, Price, Usage, WireFormat
+from tackroom.core.util.extras import require
 from tackroom.models.estimate import size_of, tokens_in
 from tackroom.models.scripted import ScriptedReply
 from tackroom.testing.cache import PromptCache
 from tackroom.testing.faults import CutStream, ErrorInReply, Fault, RawReply, Stall, Status
 from tackroom.testing.formats.chat_dialects import as_written
 from tackroom.testing.formats.gemini import lifted
-from tackroom.testing.formats.pictures import ReceivedImage, images_in
+from tackroom.testing.formats.images import ReceivedImage, images_in
 from tackroom.testing.formats.rules import Answer, Json, Rejected, ServedFormat, Turn, parse
-from tackroom.testing.transport import Listener, Response
+from tackroom.testing.transport import HttpListener, Response
 
 _APIS: dict[str, WireFormat] = {"/chat/completions": "chat", "/responses": "responses", "/v1/messages": "anthropic"}
 _APIS |= {":generateContent": "gemini", ":streamGenerateContent": "gemini"}
@@ -82,7 +82,7 @@ class StrictServer:
         self._reasoning: dict[tuple[object, ...], set[str | None]] = {}
 
     def __enter__(self) -> Self:
-        self._listener = Listener(self.respond)
+        self._listener = HttpListener(self.respond)
         self.url = self._listener.url
         return self
 

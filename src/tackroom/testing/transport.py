@@ -21,7 +21,7 @@ class Response:
     cut: bool = False
 
 
-class Listener(ThreadingHTTPServer):
+class HttpListener(ThreadingHTTPServer):
     """Serves from the moment it is made. `respond` gets the path, the headers with lower-case names, and the body."""
 
     request_queue_size = 1024
@@ -44,7 +44,7 @@ class Listener(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Listener
+    server: HttpListener
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 

@@ -3,23 +3,25 @@
 The function always runs from its top. A step that has ended gives its recorded result at once, so the code comes back
 to where it was. A step is known by its place in the code's own order: its number, within its branch of any parallel
 group. No new step starts until the code has reached all that the journal holds, so code that has changed does nothing.
+
+A step that was not awaited has not happened. Python would only warn, and let the code pay without its approval.
 """
 
 import asyncio
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn, TypeVar
 
 from tackroom.core.errors import TackroomError
 from tackroom.core.frozen import frozen
-from tackroom.core.tasks import cancel_and_wait
 from tackroom.core.tool import Tool
+from tackroom.core.util.tasks import cancel_and_wait
 from tackroom.journal.events import CallMade, Returned, Withdrawn
-from tackroom.journal.state import Call, PastCall
+from tackroom.journal.state.session import Call, PastCall
 from tackroom.steps.calls import PARALLEL_CALLS, use_tool
 from tackroom.steps.children import gather
 from tackroom.steps.run import Run
@@ -72,10 +74,10 @@ class _Wanted:
 
 
 _BRANCH: ContextVar[_Branch] = ContextVar("branch")
-Code = Callable[["Engine"], Coroutine[Any, Any, str]]
+Code = Callable[["WorkflowEngine"], Coroutine[Any, Any, str]]
 
 
-class Engine:
+class WorkflowEngine:
     """One run of the function, until it returns, fails, or can only wait."""
 
     def __init__(self, run: Run) -> None:
@@ -258,3 +260,44 @@ def _raised(branch: _Branch) -> bool:
 
 def _shown(made: tuple[str, str]) -> str:
     return f"{made[0]} {made[1][:300]}"
+
+
+T = TypeVar("T")
+
+
+class MustAwait(Coroutine[Any, Any, T]):
+    """`on_dropped` gets the error that the workflow must fail with, if this is let go of and was never begun."""
+
+    def __init__(self, name: str, work: Coroutine[Any, Any, T], on_dropped: Callable[[WorkflowError], None]) -> None:
+        self._name, self._work, self._on_dropped, self._begun = name, work, on_dropped, False
+
+    def _error(self) -> WorkflowError:
+        return WorkflowError(f"{self._name} was not awaited, so it did not happen. Put `await` before it.")
+
+    def _begin(self) -> Coroutine[Any, Any, T]:
+        self._begun = True
+        return self._work
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return self._begin().__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._begin().send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._begin().throw(*error)
+
+    def close(self) -> None:
+        self._begin().close()
+
+    def __bool__(self) -> NoReturn:
+        self._drop()
+        raise self._error()
+
+    def __del__(self) -> None:
+        self._drop()
+
+    def _drop(self) -> None:
+        if not self._begun:
+            self._work.close()
+            self._on_dropped(self._error())

@@ -1,9 +1,9 @@
 """What a workflow's session does next."""
 
-from tackroom.journal.state import State
+from tackroom.journal.state.session import State
 from tackroom.steps.plan import Perform, Stop, Work, concluding, halting, held_up, out_of_time, using
 from tackroom.steps.run import Run
-from tackroom.workflows.engine import Code, Engine, is_held
+from tackroom.workflows.engine import Code, WorkflowEngine, is_held
 
 
 class CodePicker:
@@ -23,4 +23,4 @@ class CodePicker:
 
     async def _perform(self, run: Run) -> None:
         self._has_run = True
-        await Engine(run).perform(self._code)
+        await WorkflowEngine(run).perform(self._code)

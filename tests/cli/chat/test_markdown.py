@@ -3,7 +3,7 @@ import io
 import pytest
 
 from tackroom.cli.chat.markdown import MarkdownStream
-from tackroom.cli.output import Printer
+from tackroom.cli.render.output import Printer
 
 REPLY = """# Title
 

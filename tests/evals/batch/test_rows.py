@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from tackroom import Flow, UsageError, workflow
 from tackroom.evals.batch.cells import converted
-from tackroom.evals.batch.plan import Plan
+from tackroom.evals.batch.plan import BatchPlan
 from tackroom.evals.batch.rows import Columns, read_rows
 from tackroom.sessions.commands import user_said
 from tests.support.sessions import scripted
@@ -122,7 +122,7 @@ def test_a_cell_that_holds_the_name_of_a_missing_column_is_no_header(tmp_path):
 
 def plan_of(tmp_path, saved, task, desk):
     (path := tmp_path / "rows.csv").write_text(saved)
-    return closing(Plan(path, user_said(task), desk._binding.recipe, "", print))
+    return closing(BatchPlan(path, user_said(task), desk._binding.spec, "", print))
 
 
 def test_a_task_can_name_a_column_with_a_unit(tmp_path):

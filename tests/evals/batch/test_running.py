@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 
 from tackroom.core.model import Usage
-from tackroom.evals.pace import Pace
+from tackroom.evals.pace import AdaptiveConcurrency
 from tackroom.journal import events as e
 from tackroom.testing import Status, StrictServer, call, reply, say
 from tests.support.command import TACKROOM, tackroom
@@ -114,7 +114,7 @@ def test_a_bad_key_stops_the_batch_and_a_workflow_can_take_the_rows(tmp_path):
 
 
 def test_a_burst_of_429s_halves_the_pace_once_and_replies_win_it_back():
-    pace = Pace(8)
+    pace = AdaptiveConcurrency(8)
     for _ in range(8):
         pace.see(e.RequestFailed("429", 0, retry_in=60, fault="rate_limit"))
     assert pace.allowed == 4

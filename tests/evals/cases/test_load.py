@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from tackroom import UsageError
+from tackroom.evals.cases.expectations import misfit
 from tackroom.evals.cases.load import load_cases
-from tackroom.evals.cases.matching import misfit
 
 CASE = "cases:\n  - name: a\n    task: Go.\n"
 

@@ -8,7 +8,7 @@ from tackroom.core.messages import AssistantMessage, Sealed, Text, ToolCall, Too
 from tackroom.core.model import Prompt
 from tackroom.core.showing import answer_rule
 from tackroom.core.tool import ToolSpec
-from tackroom.models.local.dialogue import Turn, style_for, turns_for
+from tackroom.models.local.dialogue import DialogueTurn, style_for, turns_for
 from tackroom.models.local.quoting import quoting_command
 from tests.models.talk import SHELL
 
@@ -27,7 +27,7 @@ MOVE = ToolSpec(
 @pytest.mark.parametrize("tools", [(), (SHELL,), (MOVE,)])
 def test_the_users_instructions_reach_the_model_in_every_style(tools):
     turns = turns_for(style_for(Prompt("Long rules.", "Use tabs.", tools)), [UserMessage("Go")])
-    assert (turns[0].role, "Use tabs." in turns[0].text, turns[-1]) == ("system", True, Turn("user", "Go"))
+    assert (turns[0].role, "Use tabs." in turns[0].text, turns[-1]) == ("system", True, DialogueTurn("user", "Go"))
 
 
 def test_a_history_becomes_alternating_turns_of_plain_text():
@@ -40,11 +40,11 @@ def test_a_history_becomes_alternating_turns_of_plain_text():
         UserMessage("Not accepted.", "harness"),
     ]
     assert turns_for(style_for(Prompt("", "", (SHELL,))), history)[-5:] == [
-        Turn("user", "Tidy up"),
-        Turn("assistant", "ls\nread {"),
-        Turn("user", f"a\ufffd\n\n{'b' * 1500}\n[1000 characters left out]\n{'b' * 1500}"),
-        Turn("assistant", "Done."),
-        Turn("user", "Not accepted.\n\nTidy up"),
+        DialogueTurn("user", "Tidy up"),
+        DialogueTurn("assistant", "ls\nread {"),
+        DialogueTurn("user", f"a\ufffd\n\n{'b' * 1500}\n[1000 characters left out]\n{'b' * 1500}"),
+        DialogueTurn("assistant", "Done."),
+        DialogueTurn("user", "Not accepted.\n\nTidy up"),
     ]
 
 

@@ -7,7 +7,7 @@ from tackroom.core.messages import AssistantMessage, Text, ToolCall, ToolMessage
 from tackroom.core.model import Prompt
 from tackroom.core.showing import ShownFile
 from tackroom.core.tool import ToolSpec
-from tackroom.models.local.dialogue import Turn, command_alone, style_for, turns_for
+from tackroom.models.local.dialogue import DialogueTurn, command_alone, style_for, turns_for
 from tests.models.talk import SHELL
 
 WRITE = ToolSpec("write", "Write.", {"type": "object", "properties": {"path": {}, "content": {}}})
@@ -44,7 +44,7 @@ def test_an_agent_that_cannot_write_files_keeps_to_the_shell(tools):
 
 def test_the_task_comes_once_after_the_files():
     last = turns_for(style_for(PROMPT, SEEN), SEEN)[-1]
-    assert last == Turn("user", "a.py holds:\n```\nx = 1\n```\n\nThere is no file new.py yet.\n\nFix a.py")
+    assert last == DialogueTurn("user", "a.py holds:\n```\nx = 1\n```\n\nThere is no file new.py yet.\n\nFix a.py")
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_the_task_comes_once_after_the_files():
 def test_a_first_command_or_copy_is_asked_for_again_without_the_files(reply, again):
     part = style_for(PROMPT, SEEN).read(reply)
     asked = command_alone(part, PROMPT, SEEN)
-    assert (asked and asked[0][-1]) == (Turn("user", "Fix a.py") if again else None)
+    assert (asked and asked[0][-1]) == (DialogueTurn("user", "Fix a.py") if again else None)
     assert command_alone(part, PROMPT, [*SEEN, AssistantMessage((Text("Done."),)), UserMessage("More")]) is None
 
 
@@ -68,5 +68,5 @@ def test_a_file_that_is_written_again_after_a_rejection_gives_way_to_a_command()
     history = [*SEEN, AssistantMessage((same,)), ToolMessage("1", "ok")]
     rejected = [*history, AssistantMessage((Text("Done."),)), UserMessage("Not accepted.", "harness")]
     turns, grammar = command_alone(same, PROMPT, rejected)
-    assert turns[-1] == Turn("user", "Fix a.py") and not re.fullmatch(grammar.source, "Write a.py:\n```\n```")
+    assert turns[-1] == DialogueTurn("user", "Fix a.py") and not re.fullmatch(grammar.source, "Write a.py:\n```\n```")
     assert (command_alone(other, PROMPT, rejected), command_alone(same, PROMPT, history)) == (None, None)

@@ -14,7 +14,7 @@ from tackroom import Agent, Limits, tool
 from tackroom.core.errors import ModelError, UsageError
 from tackroom.core.messages import Text
 from tackroom.core.model import Model, Usage
-from tackroom.journal.store import Store
+from tackroom.journal.storage.store import Store
 from tackroom.models import model_from_environment, open_model
 from tackroom.models.endpoint import resolve
 from tackroom.record.record import from_store

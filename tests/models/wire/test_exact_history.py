@@ -9,7 +9,7 @@ from tackroom import Agent
 from tackroom.core.errors import ModelError
 from tackroom.core.messages import AssistantMessage, Sealed, Text, ToolCall, ToolMessage, UserMessage
 from tackroom.core.model import ModelRequest, Prompt
-from tackroom.journal.store import Store
+from tackroom.journal.storage.store import Store
 from tackroom.models import request_body
 from tackroom.record.record import from_store
 from tackroom.record.requests import request_at

@@ -2,13 +2,13 @@ import json
 
 import pytest
 
-from tackroom.models.wire.foreign import ForeignRequest, Unfit, format_at
+from tackroom.models.wire.guest_request import GuestRequest, GuestRequestRefused, format_at
 
 ADDRESS = "https://files.example.com/a?leak=1"
 
 
 def read(api, **body):
-    return ForeignRequest(api, "/", json.dumps(body).encode())
+    return GuestRequest(api, "/", json.dumps(body).encode())
 
 
 def said(*content):
@@ -33,7 +33,7 @@ def said(*content):
     ],
 )
 def test_what_would_have_the_provider_reach_other_hosts_is_refused(api, body):
-    with pytest.raises(Unfit, match="could reach hosts"):
+    with pytest.raises(GuestRequestRefused, match="could reach hosts"):
         read(api, **body).require_harmless()
 
 
@@ -60,7 +60,7 @@ def test_a_picture_in_the_request_and_an_address_in_a_calls_arguments_are_fine()
     ],
 )
 def test_what_the_listed_price_does_not_cover_is_named(api, body, key):
-    with pytest.raises(Unfit, match=f"does not cover `{key}`"):
+    with pytest.raises(GuestRequestRefused, match=f"does not cover `{key}`"):
         read(api, **body).require_priced()
 
 
@@ -92,8 +92,8 @@ def test_the_files_in_a_request_are_found(api, body, kind):
 
 @pytest.mark.parametrize("raw", [b"", b"[]", b'{"max_tokens": "many"}', b'{"tools": 3}', b'{"a": NaN}', b"[" * 10**5])
 def test_a_body_that_is_no_request_is_refused(raw):
-    with pytest.raises(Unfit, match="not a request in the chat format"):
-        ForeignRequest("chat", "/", raw)
+    with pytest.raises(GuestRequestRefused, match="not a request in the chat format"):
+        GuestRequest("chat", "/", raw)
 
 
 def test_only_the_routes_that_give_a_reply_are_known():

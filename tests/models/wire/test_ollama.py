@@ -10,7 +10,7 @@ from tackroom.core.errors import ModelError, UsageError
 from tackroom.core.messages import Text, ToolCall, UserMessage
 from tackroom.core.model import Model, Usage
 from tackroom.models import open_model
-from tackroom.testing.transport import Listener, Response
+from tackroom.testing.transport import HttpListener, Response
 from tests.models.relaying import relayed
 from tests.models.talk import Talk
 
@@ -28,7 +28,7 @@ class Ollama:
         self.refusals = 0
 
     def __enter__(self):
-        self.listener = Listener(self.respond)
+        self.listener = HttpListener(self.respond)
         self.url = self.listener.url
         return self
 

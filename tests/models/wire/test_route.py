@@ -9,8 +9,8 @@ from aiohttp.test_utils import TestServer as Server
 from tackroom.core.errors import ModelError, UsageError
 from tackroom.core.messages import Text
 from tackroom.core.model import Model
-from tackroom.core.route import proxy_for
-from tackroom.models.wire.route import trust_for
+from tackroom.core.util.network import proxy_for
+from tackroom.models.wire.tls import trust_for
 from tackroom.testing import StrictServer, say
 from tests.models.talk import Talk
 from tests.support.environment import require

@@ -4,7 +4,7 @@ import pytest
 
 from tackroom import Agent
 from tackroom.core.messages import AssistantMessage, Sealed, Text
-from tackroom.models.wire.think_tags import ThinkTagSplitter
+from tackroom.models.wire.formats.think_tags import ThinkTagSplitter
 from tackroom.testing import StrictServer, reply, say, shell
 from tests.models.talk import APIS, Talk, stream
 

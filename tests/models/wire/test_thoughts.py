@@ -4,7 +4,7 @@ import pytest
 
 from tackroom.core.messages import UserMessage
 from tackroom.core.model import ModelRequest, Prompt
-from tackroom.models.wire.thoughts import thought_in
+from tackroom.models.wire.reader import thought_in
 from tackroom.testing import StrictServer, reply
 from tests.models.talk import APIS, Talk
 

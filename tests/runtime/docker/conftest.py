@@ -5,7 +5,7 @@ import pytest
 
 from tackroom.core.grants import Grants
 from tackroom.runtime.backends import backend_named
-from tackroom.runtime.docker.engine import Engine
+from tackroom.runtime.backends.docker.engine import DockerEngine
 from tackroom.testing.conformance.base import Rig
 from tests.support.containers import docker  # noqa: F401
 
@@ -18,7 +18,7 @@ async def rig(docker, tmp_path):  # noqa: F811
 
 @pytest.fixture
 async def engine(docker):  # noqa: F811
-    engine = await Engine.connect()
+    engine = await DockerEngine.connect()
     yield engine
     await engine.client.close()
 

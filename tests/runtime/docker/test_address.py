@@ -8,11 +8,11 @@ import pytest
 
 from tackroom.core.errors import SandboxError
 from tackroom.runtime.backends import backend_named
-from tackroom.runtime.docker.address import engine_address, usual_sockets
+from tackroom.runtime.backends.docker.address import engine_address, usual_sockets
 
 _AS_AN_ORDINARY_USER = """\
 import os, sys
-from tackroom.runtime.docker.address import engine_address
+from tackroom.runtime.backends.docker.address import engine_address
 os.chdir(sys.argv[1])
 if os.getuid() == 0:
     os.setuid(65534)

@@ -8,7 +8,10 @@ from tackroom.core.errors import SandboxError, UsageError
 from tackroom.runtime.backends import backend_named
 from tests.support.repos import write_files
 
-_WORKING = "from tackroom.runtime.bwrap import Bubblewrap\nclass Backend(Bubblewrap):\n    name = 'micro'\n"
+_WORKING = (
+    "from tackroom.runtime.backends.bubblewrap.backend import Bubblewrap\n"
+    "class Backend(Bubblewrap):\n    name = 'micro'\n"
+)
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ import pytest
 from tackroom.core.backend import SandboxSpec
 from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Enforcement, Grants, Mount, Resources
-from tackroom.runtime.docker.settings import LABEL, Image, container_settings
+from tackroom.runtime.backends.docker.settings import LABEL, ContainerImage, container_settings
 from tackroom.testing.conformance.base import attempt, output
-from tackroom.testing.conformance.commands import EchoDoor
+from tackroom.testing.conformance.commands import EchoListener
 
 _WAIT = ("-c", "import sys; sys.stdin.read()")
 _PARENT = """\
@@ -114,7 +114,7 @@ async def test_git_and_threads_work_inside_and_the_door_may_have_a_low_port(rig)
     assert await output(workspace.sandbox, commit) == "Change\nStart\n"
     await workspace.restore((await workspace.snapshot("commit"))[0])
     assert await output(workspace.sandbox, "git log --format=%s; node -p 1+1") == "Change\nStart\n2\n"
-    sandbox = await rig.sandbox(door=EchoDoor(ports=(80,)))
+    sandbox = await rig.sandbox(egress=EchoListener(ports=(80,)))
     assert await output(sandbox, "exec 3<>/dev/tcp/127.0.0.1/80; echo hi >&3; head -1 <&3") == "hi\n"
 
 
@@ -187,4 +187,6 @@ async def test_a_grant_that_cannot_be_met_is_an_error_with_its_fix(rig, grant, m
 def test_a_mount_that_holds_the_engines_socket_is_refused(tmp_path):
     spec = SandboxSpec(tmp_path, tmp_path, tmp_path, grants=Grants(mounts=(Mount(str(tmp_path), "/mnt/run"),)))
     with pytest.raises(SandboxError, match="holds the engine's socket"):
-        container_settings(spec, Image("a", "a", "amd64", "", {}), "", _WAIT, tmp_path / "run/engine.sock", Resources())
+        container_settings(
+            spec, ContainerImage("a", "a", "amd64", "", {}), "", _WAIT, tmp_path / "run/engine.sock", Resources()
+        )

@@ -2,7 +2,7 @@ import pytest
 
 from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Enforcement, Grants, Mount, Resources
-from tackroom.runtime.docker.limits import in_force
+from tackroom.runtime.backends.docker.container import in_force
 
 _BARE = {"capabilities": False}
 _KEPT = {"Memory": 1 << 30, "PidsLimit": 50, "CpuQuota": 200_000}

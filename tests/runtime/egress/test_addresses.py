@@ -2,7 +2,7 @@
 
 import pytest
 
-from tackroom.runtime.egress.addresses import address_problem
+from tackroom.runtime.egress.upstream import address_problem
 
 PRIVATE = ["127.0.0.1", "10.1.2.3", "172.16.0.1", "192.168.1.1", "100.64.0.1", "::1", "fd12::1", "fec0::1"]
 DISGUISED = ["::ffff:10.0.0.1", "64:ff9b::a00:1", "2002:a00:1::", "::10.0.0.1"]

@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tackroom import Sandbox, UsageError
-from tackroom.core.config import PolicyConfig
+from tackroom.core.config.agent import PolicyConfig
 from tackroom.policy.net import NetPolicy
 from tackroom.runtime.egress.proxy import Proxy
 from tackroom.runtime.egress.vault import Vault, placeholder

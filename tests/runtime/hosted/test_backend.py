@@ -14,7 +14,7 @@ import pytest
 from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Enforcement, Grants, Mount, Resources
 from tackroom.runtime.backends import backend_named
-from tackroom.runtime.hosted import rental
+from tackroom.runtime.backends.hosted import vm_lease
 from tackroom.testing.conformance.base import Rig, output, until
 from tests.runtime.hosted.services import KEY, Daytona, E2b
 from tests.support.environment import require
@@ -152,7 +152,7 @@ async def test_a_start_that_is_cancelled_deletes_what_the_vendor_then_makes(serv
 
 
 async def test_the_lease_is_renewed_also_after_a_renewal_has_failed(service, rig, monkeypatch):
-    monkeypatch.setattr(rental, "RENEWAL_SECONDS", 0.01)
+    monkeypatch.setattr(vm_lease, "RENEWAL_SECONDS", 0.01)
     service.refusing |= {"renew": 400, "start": 400}
     service.held["start"] = answer = asyncio.Event()
     starting = asyncio.create_task(rig.sandbox())

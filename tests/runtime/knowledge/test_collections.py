@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from tackroom.core.errors import UsageError
-from tackroom.runtime.knowledge.collection import KEY_VARIABLE
-from tackroom.runtime.knowledge.indexing import add, remove
-from tackroom.runtime.knowledge.library import OpenLibrary
+from tackroom.retrieval.knowledge.collection import KEY_VARIABLE
+from tackroom.retrieval.knowledge.indexing import add, remove
+from tackroom.retrieval.knowledge.library import OpenLibrary
 from tests.support.environment import require
 from tests.support.repos import contents, make_repository, write_files
 

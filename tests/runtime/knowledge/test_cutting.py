@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tackroom.runtime.knowledge.cutting import LONGEST, cut
+from tackroom.retrieval.knowledge.chunking import LONGEST, cut
 
 LINES = st.lists(st.sampled_from(["", " ", "# Title", "```", "a\x0cb", "word " * 50, "x" * 1200, "long line " * 300]))
 

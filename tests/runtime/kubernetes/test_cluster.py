@@ -71,15 +71,15 @@ async def test_in_a_pod_its_service_account_is_used(rig, tmp_path, monkeypatch):
     from kubernetes_asyncio.client import Configuration
     from kubernetes_asyncio.config import incluster_config
 
-    from tackroom.runtime.kubernetes import credentials
+    from tackroom.runtime.backends.kubernetes import cluster
 
     for name, text in {"token": "made-up", "ca.crt": "unread", "namespace": "workers\n"}.items():
         (tmp_path / name).write_text(text)
-    for module in (incluster_config, credentials):
+    for module in (incluster_config, cluster):
         monkeypatch.setattr(module, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
     monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(tmp_path / "ca.crt"))
     os.environ |= {"KUBERNETES_SERVICE_HOST": "cluster.example.com", "KUBERNETES_SERVICE_PORT": "443"}
-    assert await credentials.sign_in(configuration := Configuration()) == "workers"
+    assert await cluster.sign_in(configuration := Configuration()) == "workers"
     assert configuration.host == "https://cluster.example.com:443"
     assert (await configuration.auth_settings())["BearerToken"]["value"] == "Bearer made-up"
 

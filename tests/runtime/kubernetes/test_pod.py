@@ -12,16 +12,16 @@ import pytest
 from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Enforcement, Resources
 from tackroom.runtime.backends import backend_named
-from tackroom.runtime.kubernetes import channel, isolation, status
-from tackroom.runtime.sandbox import Sandbox
+from tackroom.runtime.backends.kubernetes import cluster, isolation, lifecycle
+from tackroom.runtime.sandbox.handle import RunningSandbox
 from tackroom.testing.conformance.base import attempt, output, until
-from tackroom.testing.conformance.commands import EchoDoor
+from tackroom.testing.conformance.commands import EchoListener
 from tests.runtime.kubernetes.test_settings import OPEN_DNS
 from tests.support.cluster import IMAGE_WITHOUT_PYTHON
 
 _DRIVER = """\
 import asyncio, pickle, sys
-from tackroom.runtime.sandbox import Sandbox
+from tackroom.runtime.sandbox.handle import Sandbox
 async def main():
     sandbox = Sandbox(*pickle.load(sys.stdin.buffer))
     await sandbox.start_job("trap '' TERM; sleep 300")
@@ -72,7 +72,7 @@ async def test_a_command_that_kills_every_python_leaves_the_sandbox_running(rig)
 
 
 async def test_what_keeps_the_pipe_alive_disturbs_nothing_on_it(rig, monkeypatch):
-    monkeypatch.setattr(channel, "KEEP_ALIVE_SECONDS", 0.01)
+    monkeypatch.setattr(cluster, "KEEP_ALIVE_SECONDS", 0.01)
     sandbox, data = await rig.sandbox(), os.urandom(4 << 20)
     await sandbox.write("data", data)
     await output(sandbox, "sleep 0.3")
@@ -81,7 +81,7 @@ async def test_what_keeps_the_pipe_alive_disturbs_nothing_on_it(rig, monkeypatch
 
 
 async def test_the_door_may_be_on_a_low_port(rig):
-    sandbox = await rig.sandbox(door=EchoDoor(ports=(443,)))
+    sandbox = await rig.sandbox(egress=EchoListener(ports=(443,)))
     assert await output(sandbox, "exec 3<>/dev/tcp/127.0.0.1/443; echo hello >&3; head -n 1 <&3") == "hello\n"
 
 
@@ -113,7 +113,7 @@ async def test_another_policy_that_opens_a_port_is_refused(rig, cluster):
 async def test_a_driver_that_takes_over_removes_the_sessions_old_pod_and_no_other(rig, cluster, session):
     old, others = await rig.sandbox(rig.spec(session=session)), await rig.sandbox(rig.spec(session=f"{session}-2"))
     (before,), pipe = cluster.pods(session), await old.start()
-    new = Sandbox(backend_named("kubernetes"), rig.spec(session=session))
+    new = RunningSandbox(backend_named("kubernetes"), rig.spec(session=session))
     try:
         kept = await new.start()
         await until(lambda: not pipe.alive)
@@ -176,7 +176,7 @@ async def test_an_image_that_cannot_be_used_is_named(rig, cluster, image, messag
 
 
 async def test_a_pod_that_no_node_takes_gives_the_schedulers_reason(rig, monkeypatch):
-    monkeypatch.setattr(status, "START_SECONDS", 3)
+    monkeypatch.setattr(lifecycle, "START_SECONDS", 3)
     with pytest.raises(SandboxError, match=r"No node took the pod .*Insufficient memory"):
         await rig.sandbox(rig.granted(resources=Resources(memory=1 << 50)))
 

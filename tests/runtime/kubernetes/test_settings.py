@@ -8,8 +8,8 @@ from ruamel.yaml import YAML
 
 from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Mount, Resources
-from tackroom.runtime.kubernetes.policies import DENY_ALL, require_closed
-from tackroom.runtime.kubernetes.settings import pod_settings, require_unchanged, session_label
+from tackroom.runtime.backends.kubernetes.isolation import DENY_ALL, require_closed
+from tackroom.runtime.backends.kubernetes.settings import pod_settings, require_unchanged, session_label
 
 OPEN_DNS = DENY_ALL | {
     "metadata": {"name": "dns"},
@@ -118,7 +118,7 @@ def test_a_deny_all_that_was_edited_to_leave_out_a_direction_is_refused():
 
 
 def test_the_docs_list_the_rights_that_doctor_asks_for():
-    from tackroom.runtime.kubernetes.diagnosis import RIGHTS
+    from tackroom.runtime.backends.kubernetes.diagnosis import RIGHTS
 
     blocks = (Path(__file__).parents[3] / "docs/kubernetes.md").read_text().split("```")
     (role,) = (YAML().load(block.removeprefix("yaml")) for block in blocks if "kind: Role\n" in block)
@@ -136,7 +136,7 @@ def test_the_docs_list_the_rights_that_doctor_asks_for():
     ],
 )
 def test_a_pod_is_swept_once_no_driver_can_still_want_it(phase, age, abandoned):
-    from tackroom.runtime.kubernetes.removal import is_abandoned
+    from tackroom.runtime.backends.kubernetes.lifecycle import is_abandoned
 
     pod = {"metadata": {"creationTimestamp": "1970-01-01T00:00:00Z"}, "status": {"phase": phase}}
     assert is_abandoned(pod, age) is abandoned

@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 
 from tackroom.core.errors import StoreError, UsageError
-from tackroom.runtime.stores.memory import MemoryStore
-from tackroom.sessions.stores import memory_of
+from tackroom.retrieval.memory.storage import MemoryStore
+from tackroom.sessions.assembly.retrieval import memory_of
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tackroom.runtime.stores.sql import run_sql
+from tackroom.retrieval.sql.engine import run_sql
 
 NUMBERS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n {}) "
 

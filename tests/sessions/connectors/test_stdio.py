@@ -12,7 +12,7 @@ import pytest
 from tackroom import Agent, Hook, UsageError
 from tackroom.core.connectors import ConnectorError
 from tackroom.core.messages import ToolMessage
-from tackroom.harness.connectors.names import name_for_model
+from tackroom.harness.connectors.tools import name_for_model
 from tackroom.journal.events import CallEnded, CallStarted, Connected, NetRefused, SandboxReady
 from tackroom.testing import StrictServer, call, reply, say, shell
 from tests.support.connectors import SERVER, list_tools, small_server, tool

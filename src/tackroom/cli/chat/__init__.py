@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tackroom.cli import options as o
-from tackroom.cli.recipes import recipe_from
+from tackroom.cli.agent_specs import spec_from
 from tackroom.core.errors import UsageError
 
 
@@ -43,12 +43,12 @@ def chat(
             'chat needs a terminal. Without one, use: tackroom run "TASK", and for a follow-up: tackroom resume last '
             '"MESSAGE"'
         )
-    from tackroom.cli.chat.room import Room
-    from tackroom.cli.output import Printer
-    from tackroom.cli.timeline import Timeline
-    from tackroom.sessions.amendments import Changes
-    from tackroom.sessions.configure import Flags
-    from tackroom.sessions.line import Line
+    from tackroom.cli.chat.app import ChatApp
+    from tackroom.cli.render.output import Printer
+    from tackroom.cli.render.timeline import Timeline
+    from tackroom.config.load import Flags
+    from tackroom.config.overrides import Changes
+    from tackroom.sessions.interactive.session import InteractiveSession
 
     changes, rules = Changes(None, o.dollars(budget), max_steps, timeout), o.rules_of(allow, ask, deny)
     checks, protected = tuple(check or ()), tuple(protect or ())
@@ -57,7 +57,9 @@ def chat(
         flags = Flags(manifest, agent, model, sandbox, checks, protected, rules, trust, image)
         flags = replace(flags, guest=guest, guest_login=guest_login, may_change=tuple(may_change or ()))
         flags = replace(flags, effort=o.effort_of(effort))
-        line = Line.new(store, recipe_from(store, repo, flags, changes, Timeline(Printer()).note), dirty=dirty)
+        line = InteractiveSession.new(
+            store, spec_from(store, repo, flags, changes, Timeline(Printer()).note), dirty=dirty
+        )
     else:
         fixed = {"manifest": manifest, "agent": agent, "sandbox": sandbox, "image": image, "dirty": dirty}
         fixed |= {"trust": trust, "guest": guest, "guest-login": guest_login}
@@ -65,5 +67,5 @@ def chat(
             raise UsageError(f"--{name} applies when a session starts, so it cannot go with --resume. Leave one out.")
         changes = replace(changes, checks=checks, protect=protected, rules=rules, may_change=tuple(may_change or ()))
         changes = replace(changes, effort=o.effort_of(effort))
-        line = o.wait(Line.resumed(*o.locate(resume, repo), changes, model))
-    o.wait(Room(line).open(message, attach or []))
+        line = o.wait(InteractiveSession.resumed(*o.locate(resume, repo), changes, model))
+    o.wait(ChatApp(line).open(message, attach or []))

@@ -8,8 +8,8 @@ from rich.markdown import CodeBlock, Heading, Markdown, MarkdownElement
 from rich.syntax import Syntax
 from rich.theme import Theme
 
-from tackroom.cli.output import Printer
-from tackroom.core.words import visible
+from tackroom.cli.render.output import Printer
+from tackroom.core.util.text import visible
 
 # With HTML on, the `<T>` of a `List<T>` would be taken for a tag, and not be shown.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])

@@ -22,15 +22,15 @@ from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 
-from tackroom.cli.output import Piece, Printer
+from tackroom.cli.render.output import Piece, Printer
 from tackroom.core.frozen import frozen
-from tackroom.core.words import visible
+from tackroom.core.util.text import visible
 
 _STYLE = Style.from_dict({"quiet": "dim", "mark": "bold ansicyan", "question": "bold ansiyellow"})
 
 
 @frozen
-class Typed:
+class UserInput:
     """`answers` is the number of the question under which it was wholly typed. It is no answer to any other."""
 
     text: str
@@ -38,7 +38,7 @@ class Typed:
 
 
 @frozen
-class Wiring:
+class ScreenCallbacks:
     above: Callable[[], StyleAndTextTuples]
     below: Callable[[], str]
     interrupt: Callable[[], bool]
@@ -59,9 +59,9 @@ class _Spaced(Printer):
 class Screen(io.TextIOBase):
     """It is the file that its printer writes to. `typed` gets each line, and None when the person leaves."""
 
-    def __init__(self, history: Path, wiring: Wiring) -> None:
+    def __init__(self, history: Path, wiring: ScreenCallbacks) -> None:
         self.printer = _Spaced(file=self)
-        self.typed: asyncio.Queue[Typed | None] = asyncio.Queue()
+        self.typed: asyncio.Queue[UserInput | None] = asyncio.Queue()
         self._wiring, self._unprinted = wiring, list[str]()
         self._question, self._hint, self.question_number = "", "", 0
         # A message that was begun before the question came is no answer to it.
@@ -152,7 +152,7 @@ class Screen(io.TextIOBase):
                 box.delete_before_cursor()
                 box.insert_text("\n")
             elif box.text.strip() or self._is_asking:
-                self.typed.put_nowait(Typed(box.text, self.question_number if self._is_asking else None))
+                self.typed.put_nowait(UserInput(box.text, self.question_number if self._is_asking else None))
                 box.reset(append_to_history=not self._is_asking)
                 self._draft_is_older = False
 

@@ -12,21 +12,21 @@ from prompt_toolkit.application import in_terminal
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
 from prompt_toolkit.document import Document
 
-from tackroom.cli.edited_tests import print_edited_tests
 from tackroom.cli.options import dollars
-from tackroom.cli.output import one_line, own_command
-from tackroom.cli.summary import print_diff, print_diffstat
-from tackroom.core.effort import CHOICES
+from tackroom.cli.render.output import one_line, own_command
+from tackroom.cli.render.summary import print_diff, print_diffstat
+from tackroom.cli.review import print_edited_tests
+from tackroom.core.config.model_settings import CHOICES
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import own_words
-from tackroom.core.units import format_usd
-from tackroom.sessions import changes
+from tackroom.core.util.units import format_usd
 from tackroom.sessions.phrases import cost_text, effort_text, tokens_text
-from tackroom.sessions.taking_back import take_back, was_taken
+from tackroom.sessions.review import changes
+from tackroom.sessions.review.reverting import take_back, was_taken
 
 if TYPE_CHECKING:
-    from tackroom.cli.chat.room import Room
+    from tackroom.cli.chat.app import ChatApp
 
 _KEYS = {
     "Enter": "Send. While the agent works, it reads the message before its next step",
@@ -41,7 +41,7 @@ _KEYS = {
 class Command:
     """`takes` is empty for one with no argument. One that is `at_rest` is refused while the agent works."""
 
-    act: Callable[["Room", str], Awaitable[None]]
+    act: Callable[["ChatApp", str], Awaitable[None]]
     purpose: str
     takes: str = ""
     at_rest: bool = False
@@ -60,147 +60,147 @@ def in_chat_terms(message: str) -> str:
     return message
 
 
-async def carry_out(room: "Room", text: str) -> None:
+async def carry_out(chat: "ChatApp", text: str) -> None:
     name, *rest = text[1:].split(maxsplit=1)
     if (command := COMMANDS.get(name := name.lower())) is None:
         hint = did_you_mean(f"/{name}", [f"/{each}" for each in COMMANDS])
         raise UsageError(f"There is no command /{name}. {hint} To send it as a message, put a space before it.")
     if rest and not command.takes:
         raise UsageError(f"/{name} takes nothing after it.")
-    if command.at_rest and not await room.comes_to_rest():
+    if command.at_rest and not await chat.comes_to_rest():
         raise UsageError(f"/{name} has to wait until the agent has stopped. Esc interrupts it.")
-    await command.act(room, "".join(rest).strip())
+    await command.act(chat, "".join(rest).strip())
 
 
-async def _diff(room: "Room", _: str) -> None:
-    state, result = await room.line.look()
+async def _diff(chat: "ChatApp", _: str) -> None:
+    state, result = await chat.line.look()
     if not result.changed_files:
-        room.view.printer.line("No files have changed.")
+        chat.view.printer.line("No files have changed.")
         return
-    request = await changes.change_request(room.line.store, state)
-    print_diff(room.view.printer, (await request.diff(binary=False)).decode(errors="replace"))
-    print_diffstat(room.view.printer, await request.files())
+    request = await changes.change_request(chat.line.store, state)
+    print_diff(chat.view.printer, (await request.diff(binary=False)).decode(errors="replace"))
+    print_diffstat(chat.view.printer, await request.files())
 
 
-async def _cost(room: "Room", _: str) -> None:
-    state, result = await room.line.look()
-    budget = room.line.limits.budget
-    line = room.view.printer.line
+async def _cost(chat: "ChatApp", _: str) -> None:
+    state, result = await chat.line.look()
+    budget = chat.line.limits.budget
+    line = chat.view.printer.line
     line((cost_text(result), "bold"), "" if budget is None else f" of a budget of {format_usd(budget)}")
     line(tokens_text(result))
     if state.measured:
         line(f"The last request held {state.measured[0].input_tokens:,} tokens.")
 
 
-async def _budget(room: "Room", amount: str) -> None:
+async def _budget(chat: "ChatApp", amount: str) -> None:
     if amount:
-        raised = replace(room.line.changes, budget=dollars(amount))
-        raised.limits(room.line.limits)
-        room.line.changes = raised
-    budget = room.line.limits.budget
-    room.view.printer.line("There is no budget." if budget is None else f"The budget is {format_usd(budget)}.")
+        raised = replace(chat.line.changes, budget=dollars(amount))
+        raised.limits(chat.line.limits)
+        chat.line.changes = raised
+    budget = chat.line.limits.budget
+    chat.view.printer.line("There is no budget." if budget is None else f"The budget is {format_usd(budget)}.")
 
 
-async def _model(room: "Room", name: str) -> None:
+async def _model(chat: "ChatApp", name: str) -> None:
     if name:
-        await room.line.choose_model(name)
-    room.view.printer.line(f"The model is {'now ' * bool(name)}{room.line.model}.")
+        await chat.line.choose_model(name)
+    chat.view.printer.line(f"The model is {'now ' * bool(name)}{chat.line.model}.")
 
 
-async def _effort(room: "Room", word: str) -> None:
+async def _effort(chat: "ChatApp", word: str) -> None:
     if word:
-        await room.line.choose_effort(word)
-    room.view.printer.line(effort_text(room.line.effort, is_new=bool(word)))
+        await chat.line.choose_effort(word)
+    chat.view.printer.line(effort_text(chat.line.effort, is_new=bool(word)))
 
 
-async def _compact(room: "Room", _: str) -> None:
-    from tackroom.sessions.compacting import compact
+async def _compact(chat: "ChatApp", _: str) -> None:
+    from tackroom.sessions.interactive.compacting import compact
 
     async def summarise() -> None:
-        before, after = await compact(room.line.store, state.id, room.watch)
+        before, after = await compact(chat.line.store, state.id, chat.callbacks)
         said = f"The conversation went from {before:,} to {after:,} bytes." if after != before else "Nothing changed."
-        room.view.printer.line(said)
+        chat.view.printer.line(said)
 
-    state = (await room.line.look())[0]
-    room.start("summarising", summarise())
+    state = (await chat.line.look())[0]
+    chat.start("summarising", summarise())
 
 
-async def _undo(room: "Room", _: str) -> None:
-    before = (await room.line.look())[0]
-    await room.line.undo()
+async def _undo(chat: "ChatApp", _: str) -> None:
+    before = (await chat.line.look())[0]
+    await chat.line.undo()
     said = one_line(own_words(before.latest_request), 60)
-    room.view.printer.line(f'The conversation and the agent\'s files are as they were before "{said}".')
+    chat.view.printer.line(f'The conversation and the agent\'s files are as they were before "{said}".')
     cost = f" It cost {format_usd(spent)}, and /cost starts anew." if (spent := before.tree_totals.usd) else ""
-    left = "" if (budget := room.line.limits.budget) is None else f" {format_usd(budget)} of the budget is left."
-    room.view.printer.line((f"Session {before.id} keeps what was undone.{cost}{left}", "dim"))
-    if room.line.to_take_back:
+    left = "" if (budget := chat.line.limits.budget) is None else f" {format_usd(budget)} of the budget is left."
+    chat.view.printer.line((f"Session {before.id} keeps what was undone.{cost}{left}", "dim"))
+    if chat.line.to_take_back:
         advice = "To take it out, type /apply before your next message."
-        room.view.printer.line((f"What you merged or applied is still in your own files. {advice}", "yellow"))
+        chat.view.printer.line((f"What you merged or applied is still in your own files. {advice}", "yellow"))
     elif was_taken(before):
-        room.view.printer.line(
+        chat.view.printer.line(
             ("What you merged or applied stays in your own files, until you merge or apply again.", "dim")
         )
 
 
-async def _merge(room: "Room", flag: str) -> None:
+async def _merge(chat: "ChatApp", flag: str) -> None:
     if flag not in ("", "--force"):
         raise UsageError("/merge takes nothing after it but --force.")
-    state, result = await room.line.look()
-    edits = None if flag else await changes.edits_to_accept(room.line.store, state)
+    state, result = await chat.line.look()
+    edits = None if flag else await changes.edits_to_accept(chat.line.store, state)
 
     async def merge() -> None:
         # The person's own git hooks and signing may want the terminal.
-        room.screen.print_now()
+        chat.screen.print_now()
         async with in_terminal():
-            said = await changes.merge(room.line.store, state.id, force=bool(flag), accepted=edits)
-        room.view.printer.line(said)
+            said = await changes.merge(chat.line.store, state.id, force=bool(flag), accepted=edits)
+        chat.view.printer.line(said)
 
     if edits:
-        print_edited_tests(room.view.printer, result, edits)
-        room.confirm("Accept these edits to the tests, and merge? [y/N]: ", merge)
+        print_edited_tests(chat.view.printer, result, edits)
+        chat.confirm("Accept these edits to the tests, and merge? [y/N]: ", merge)
     else:
         await merge()
 
 
-async def _apply(room: "Room", _: str) -> None:
-    if room.line.to_take_back:
-        await take_back(room.line.store, room.line.to_take_back)
-        room.line.to_take_back = None
-        room.view.printer.line(
+async def _apply(chat: "ChatApp", _: str) -> None:
+    if chat.line.to_take_back:
+        await take_back(chat.line.store, chat.line.to_take_back)
+        chat.line.to_take_back = None
+        chat.view.printer.line(
             "Took the undone change out of your working tree. If you had merged it, commit this now."
         )
         return
-    await changes.apply(room.line.store, (await room.line.look())[0].id)
-    room.view.printer.line("Applied to your working tree.")
+    await changes.apply(chat.line.store, (await chat.line.look())[0].id)
+    chat.view.printer.line("Applied to your working tree.")
 
 
-async def _attach(room: "Room", words: str) -> None:
+async def _attach(chat: "ChatApp", words: str) -> None:
     try:
         names = [words] if os.path.exists(os.path.expanduser(words)) else shlex.split(words)
     except ValueError:
         names = [words]
-    room.files = room.files if names else []
-    room.attach([Path(name) for name in names])
-    held = ", ".join(file.name for file in room.files)
-    room.view.printer.line(f"Your next message takes {held}." if held else "Nothing is attached.")
+    chat.files = chat.files if names else []
+    chat.attach([Path(name) for name in names])
+    held = ", ".join(file.name for file in chat.files)
+    chat.view.printer.line(f"Your next message takes {held}." if held else "Nothing is attached.")
 
 
-async def _continue(room: "Room", _: str) -> None:
-    if (await room.line.look())[1].status == "finished":
+async def _continue(chat: "ChatApp", _: str) -> None:
+    if (await chat.line.look())[1].status == "finished":
         raise UsageError("The agent has finished. Type what it should do next.")
-    room.drive(None)
+    chat.drive(None)
 
 
-async def _help(room: "Room", _: str) -> None:
+async def _help(chat: "ChatApp", _: str) -> None:
     rows = {f"/{name} {command.takes}": command.purpose for name, command in COMMANDS.items()}
     for table in (rows, _KEYS):
-        room.view.printer.line()
+        chat.view.printer.line()
         for words, purpose in table.items():
-            room.view.printer.line((f"  {words:<18}", "cyan"), purpose)
+            chat.view.printer.line((f"  {words:<18}", "cyan"), purpose)
 
 
-async def _exit(room: "Room", _: str) -> None:
-    room.screen.typed.put_nowait(None)
+async def _exit(chat: "ChatApp", _: str) -> None:
+    chat.screen.typed.put_nowait(None)
 
 
 COMMANDS = {

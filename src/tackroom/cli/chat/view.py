@@ -8,15 +8,15 @@ from prompt_toolkit.formatted_text import StyleAndTextTuples
 from rich.cells import chop_cells
 
 from tackroom.cli.chat.markdown import MarkdownStream
-from tackroom.cli.live import activity
-from tackroom.cli.output import Printer, one_line, pasteable
-from tackroom.cli.summary import print_diffstat, print_verdict, standing
-from tackroom.cli.timeline import Timeline
+from tackroom.cli.render.live import activity
+from tackroom.cli.render.output import Printer, one_line, pasteable
+from tackroom.cli.render.summary import print_diffstat, print_verdict, standing
+from tackroom.cli.render.timeline import Timeline
 from tackroom.core.messages import AssistantMessage, own_words
-from tackroom.core.units import format_duration
-from tackroom.core.words import plural, visible
+from tackroom.core.util.text import plural, visible
+from tackroom.core.util.units import format_duration
 from tackroom.journal import events as e
-from tackroom.journal.state import State
+from tackroom.journal.state.session import State
 from tackroom.models import LOCAL_MODELS
 from tackroom.sessions.attachments import names_attached
 from tackroom.sessions.phrases import cost_text
@@ -44,7 +44,7 @@ def _preview(unfinished: str, width: int) -> str:
     return "".join(f"{row}\n" for row in rows[-_PREVIEW_LINES:])
 
 
-class View:
+class ChatView:
     def __init__(self, printer: Printer) -> None:
         self.printer, self.timeline = printer, Timeline(printer)
         self._words = MarkdownStream(printer)

@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 from tackroom.core.frozen import frozen
 
 if TYPE_CHECKING:
+    from tackroom.config.load import Flags
+    from tackroom.config.overrides import Changes
     from tackroom.core.workspace import FileChange
     from tackroom.journal.events import UserSaid
-    from tackroom.journal.ledger import Spend
     from tackroom.journal.log import Listener
-    from tackroom.journal.state import State
+    from tackroom.journal.state.session import State
+    from tackroom.journal.storage.ledger import Spend
     from tackroom.record.record import Record
-    from tackroom.sessions.amendments import Changes
-    from tackroom.sessions.assembly import Watch
-    from tackroom.sessions.commands import Reply
-    from tackroom.sessions.configure import Flags
-    from tackroom.sessions.edited_tests import EditedTests
+    from tackroom.sessions.assembly.spec import RunCallbacks
+    from tackroom.sessions.commands import UserResponse
     from tackroom.sessions.result import Pending, Result
+    from tackroom.sessions.review.edited_tests import EditedTests
 
 Grouping = Literal["session", "agent", "model", "day", "project", "person"]
-Drive = Callable[["Watch"], Coroutine[Any, Any, "Result[Any]"]]
+Drive = Callable[["RunCallbacks"], Coroutine[Any, Any, "Result[Any]"]]
 
 
 @frozen
@@ -103,7 +103,7 @@ class Desk(Protocol):
 
     async def cancel(self, session: str) -> "Result[Any]": ...
 
-    async def answer(self, item: str, reply: "Reply") -> "Result[Any] | None":
+    async def answer(self, item: str, reply: "UserResponse") -> "Result[Any] | None":
         """Gives the session, to whoever may view it."""
 
     async def change(self, session: str, *, as_patch: bool) -> Change: ...

@@ -4,22 +4,22 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tackroom.cli.agent_specs import changes_from, for_one_run, spec_from
 from tackroom.cli.desks.desk import Change, Drive, Grouping, RunRequest
 from tackroom.cli.options import find_here, open_store, project_here, wait
-from tackroom.cli.recipes import changes_from, for_one_run, recipe_from
 from tackroom.core.errors import UsageError
 from tackroom.journal.events import UserSaid
-from tackroom.journal.ledger import Spend
 from tackroom.journal.log import Journal, Listener
-from tackroom.journal.state import State
+from tackroom.journal.state.session import State
+from tackroom.journal.storage.ledger import Spend
 from tackroom.sessions import queries
 from tackroom.sessions.result import Pending, Result
 
 if TYPE_CHECKING:
+    from tackroom.config.overrides import Changes
     from tackroom.record.record import Record
-    from tackroom.sessions.amendments import Changes
-    from tackroom.sessions.commands import Reply
-    from tackroom.sessions.edited_tests import EditedTests
+    from tackroom.sessions.commands import UserResponse
+    from tackroom.sessions.review.edited_tests import EditedTests
 
 
 class LocalDesk:
@@ -53,12 +53,12 @@ class LocalDesk:
         return (await self.story(name))[0]
 
     async def record(self, name: str) -> "Record":
-        from tackroom.sessions.records import find_record
+        from tackroom.sessions.records.lookup import find_record
 
         return await find_record(self._store, name, self._repo or Path())
 
     async def story(self, name: str) -> "tuple[Result[Any], Record]":
-        from tackroom.sessions.records import result_in
+        from tackroom.sessions.records.lookup import result_in
 
         record = await self.record(name)
         return await result_in(self._store, record), record
@@ -76,44 +76,44 @@ class LocalDesk:
         await queries.follow(self._store, session, listener)
 
     async def exported(self, name: str, form: str) -> Iterable[bytes]:
-        from tackroom.sessions.exporting import exported
+        from tackroom.sessions.records.exporting import exported
 
         return await exported(self._store, await self.record(name), form)
 
     def start(self, asked: RunRequest, note: Callable[[str], None]) -> Drive:
-        from tackroom.sessions import driving
+        from tackroom.sessions import runner
         from tackroom.sessions.inputs import with_input
 
         flags, said = asked.flags, with_input(asked.said, asked.input)
-        recipe = recipe_from(self._store, self._repo, flags, asked.limits, note)
-        recipe = for_one_run(self._store, recipe, asked, note)
-        changes = changes_from(flags, asked.limits, recipe)
-        return lambda watch: driving.run(
-            self._store, recipe, said, watch, key=asked.key, dirty=asked.dirty, changes=changes
+        spec = spec_from(self._store, self._repo, flags, asked.limits, note)
+        spec = for_one_run(self._store, spec, asked, note)
+        changes = changes_from(flags, asked.limits, spec)
+        return lambda callbacks: runner.run(
+            self._store, spec, said, callbacks, key=asked.key, dirty=asked.dirty, changes=changes
         )
 
     def resume(self, session: str, said: str | UserSaid | None, changes: "Changes") -> Drive:
-        from tackroom.sessions import driving
+        from tackroom.sessions import runner
 
         if changes.model is not None:
-            from tackroom.sessions.line import with_model
+            from tackroom.sessions.interactive.session import with_model
 
             project = wait(queries.get_result(self._store, session)).project
             changes = with_model(changes, changes.model, self._store, project)
-        return lambda watch: driving.resume(self._store, session, watch, said, changes=changes)
+        return lambda callbacks: runner.resume(self._store, session, callbacks, said, changes=changes)
 
     def revise(self, session: str, text: str) -> Drive:
-        from tackroom.sessions import driving
+        from tackroom.sessions import runner
 
-        return lambda watch: driving.resume(self._store, session, watch, text)
+        return lambda callbacks: runner.resume(self._store, session, callbacks, text)
 
     def after_answer(self, session: str) -> Drive:
-        from tackroom.sessions import driving
+        from tackroom.sessions import runner
 
-        return lambda watch: driving.resume(self._store, session, watch)
+        return lambda callbacks: runner.resume(self._store, session, callbacks)
 
     async def hindrance(self, session: str) -> str | None:
-        from tackroom.sessions.refitting import cannot_drive
+        from tackroom.sessions.resume_checks import cannot_drive
 
         return cannot_drive((await Journal.open(self._store, session)).state, None)
 
@@ -127,33 +127,33 @@ class LocalDesk:
 
         return await commands.cancel(self._store, session)
 
-    async def answer(self, item: str, reply: "Reply") -> Result[Any]:
+    async def answer(self, item: str, reply: "UserResponse") -> Result[Any]:
         from tackroom.sessions import commands
 
         return await commands.answer(self._store, item, reply)
 
     async def change(self, session: str, *, as_patch: bool) -> Change:
-        from tackroom.sessions.changes import change_request
+        from tackroom.sessions.review.changes import change_request
 
         journal = await Journal.open(self._store, session)
         result, request = await queries.result_to_show(journal), await change_request(self._store, journal.state)
         return Change(result, journal.state, await request.files(), await request.diff(binary=as_patch))
 
     async def edits_to_accept(self, session: str) -> "EditedTests | None":
-        from tackroom.sessions import changes
+        from tackroom.sessions.review import changes
 
         return await changes.edits_to_accept(self._store, (await Journal.open(self._store, session)).state)
 
     async def merge(
         self, session: str, commit: str | None, *, force: bool, run_hooks: bool | None, accepted: "EditedTests | None"
     ) -> str:
-        from tackroom.sessions import changes
+        from tackroom.sessions.review import changes
 
         if commit is not None:
             raise UsageError("--commit names the change that you reviewed on a server. Add --server URL, or drop it.")
         return await changes.merge(self._store, session, force=force, run_hooks=run_hooks, accepted=accepted)
 
     async def reject(self, session: str, reason: str) -> str:
-        from tackroom.sessions import changes
+        from tackroom.sessions.review import changes
 
         return await changes.reject(self._store, session, reason)

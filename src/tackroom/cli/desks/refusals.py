@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from tackroom.cli.desks.desk import RunRequest
+from tackroom.config.overrides import Changes
 from tackroom.core.errors import UsageError
 from tackroom.journal.events import UserSaid
-from tackroom.sessions.amendments import Changes
-from tackroom.sessions.commands import Reply
+from tackroom.sessions.commands import UserResponse
 
 _IN_THE_MANIFEST = "There, the project's manifest decides that. Change it, and push."
 _FIXED = "There, a session keeps the model, effort, checks and rules that it began with. Start a new one."
@@ -47,7 +47,7 @@ def require_servable_changes(changes: Changes) -> None:
     _refuse({"--effort": (changes.effort, _FIXED), "--may-change": (changes.may_change, _IN_THE_MANIFEST)})
 
 
-def require_servable_reply(reply: Reply) -> None:
+def require_servable_reply(reply: UserResponse) -> None:
     _refuse(
         {
             "--by": (reply.by is not None, "There, your token says who you are."),

@@ -9,29 +9,29 @@ from pathlib import Path
 from typing import Any
 
 from tackroom.cli.desks import refusals
-from tackroom.cli.desks.client import Client, Unreachable
 from tackroom.cli.desks.desk import Change, Drive, Grouping, RunRequest
-from tackroom.cli.desks.following import Follower, record_of
-from tackroom.cli.desks.projects import ServedProject, choose_project
 from tackroom.cli.options import wait
-from tackroom.core.config import Limits
+from tackroom.client.follower import SessionFollower, record_of
+from tackroom.client.http import HttpClient, ServerUnreachable
+from tackroom.client.projects import ProjectListing, choose_project
+from tackroom.config.overrides import NO_CHANGES, Changes
+from tackroom.core.config.agent import Limits
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import FileChange
 from tackroom.journal.events import Answered, UserSaid
-from tackroom.journal.ledger import Spend
 from tackroom.journal.log import Listener
-from tackroom.journal.state import State
+from tackroom.journal.state.session import State
+from tackroom.journal.storage.ledger import Spend
 from tackroom.record.record import Record
-from tackroom.sessions.amendments import NO_CHANGES, Changes
-from tackroom.sessions.assembly import Watch
-from tackroom.sessions.commands import Reply, user_said
-from tackroom.sessions.edited_tests import EditedTests
+from tackroom.sessions.assembly.spec import RunCallbacks
+from tackroom.sessions.commands import UserResponse, user_said
 from tackroom.sessions.result import ACTIVE, Pending, Result
+from tackroom.sessions.review.edited_tests import EditedTests
 
 _SHORTEST_COMMIT = 7
 # Sets a session going. It gives the session's follower, and whether this command is why the session runs.
-_Opening = Callable[[Watch], Coroutine[Any, Any, tuple[Follower, bool]]]
+_Opening = Callable[[RunCallbacks], Coroutine[Any, Any, tuple[SessionFollower, bool]]]
 
 
 @frozen
@@ -47,12 +47,12 @@ class _ServedChange:
 class RemoteDesk:
     is_server = True
 
-    def __init__(self, client: Client, repo: Path | None, project: str | None) -> None:
+    def __init__(self, client: HttpClient, repo: Path | None, project: str | None) -> None:
         self._client, self._repo, self._name = client, repo, project
-        self._follower: Follower | None = None
+        self._follower: SessionFollower | None = None
 
-    async def _project(self) -> ServedProject:
-        projects = self._client.parsed(list[ServedProject], await self._client.listed("/projects", {}))
+    async def _project(self) -> ProjectListing:
+        projects = self._client.parsed(list[ProjectListing], await self._client.listed("/projects", {}))
         return choose_project(projects, self._name, self._repo)
 
     async def _only(self) -> str | None:
@@ -106,7 +106,7 @@ class RemoteDesk:
         return (await self.result(session)).read_only
 
     async def follow(self, session: str, listener: Listener) -> None:
-        await Follower(self._client, session, Watch(listener, on_note=self._client.note)).until_rest()
+        await SessionFollower(self._client, session, RunCallbacks(listener, on_note=self._client.note)).until_rest()
 
     async def exported(self, name: str, form: str) -> Iterable[bytes]:
         return [await self._client.download(f"/sessions/{await self.find(name)}/export", {"format": form})]
@@ -128,15 +128,15 @@ class RemoteDesk:
         if asked.read_only:
             body |= {"read_only": True}
 
-        async def begin(watch: Watch) -> tuple[Follower, bool]:
+        async def begin(callbacks: RunCallbacks) -> tuple[SessionFollower, bool]:
             try:
                 answer, is_new = await self._client.post_keyed("/sessions", body, key)
-            except Unreachable as error:
-                raise Unreachable(f"{error} The session may have begun. Run it again with --key {key}") from None
+            except ServerUnreachable as error:
+                raise ServerUnreachable(f"{error} The session may have begun. Run it again with --key {key}") from None
             result = self._client.parsed(Result[Any], answer)
             if is_new or asked.key is None:
-                return Follower(self._client, result.session, watch), True
-            return await self._go_on(result, watch, None, asked.limits if result.status == "paused" else NO_CHANGES)
+                return SessionFollower(self._client, result.session, callbacks), True
+            return await self._go_on(result, callbacks, None, asked.limits if result.status == "paused" else NO_CHANGES)
 
         return self._drive(begin)
 
@@ -145,21 +145,21 @@ class RemoteDesk:
         if (message := None if said is None else user_said(said)) is not None:
             refusals.require_text_alone(message)
 
-        async def go_on(watch: Watch) -> tuple[Follower, bool]:
-            return await self._go_on(await self.result(session), watch, message, changes)
+        async def go_on(callbacks: RunCallbacks) -> tuple[SessionFollower, bool]:
+            return await self._go_on(await self.result(session), callbacks, message, changes)
 
         return self._drive(go_on)
 
     async def _go_on(
-        self, result: Result[Any], watch: Watch, said: UserSaid | None, changes: Changes
-    ) -> tuple[Follower, bool]:
+        self, result: Result[Any], callbacks: RunCallbacks, said: UserSaid | None, changes: Changes
+    ) -> tuple[SessionFollower, bool]:
         session, limits = result.session, _limits_in(changes)
         if limits and result.status in ("running", "finished"):
             raise UsageError(
                 f"Session {session} is {result.status}, and a server changes limits only for one that has stopped "
                 "short. Leave the limits out."
             )
-        (follower := Follower(self._client, session, watch)).skip(await record_of(self._client, session))
+        (follower := SessionFollower(self._client, session, callbacks)).skip(await record_of(self._client, session))
         stopped = result.status in ("failed", "paused", "cancelled")
         # A message takes a session up by itself, but only one that has begun.
         if resumes := bool(limits) or (stopped and not (said and follower.state)):
@@ -167,22 +167,22 @@ class RemoteDesk:
         if said:
             await self.send(session, said.text)
         elif not resumes and result.status in ACTIVE:
-            watch.on_note(f"Session {session} is under way. Following it; Ctrl-C leaves it running.")
+            callbacks.on_note(f"Session {session} is under way. Following it; Ctrl-C leaves it running.")
             return follower, False
         return follower, True
 
     def revise(self, session: str, text: str) -> Drive:
-        async def send_back(watch: Watch) -> tuple[Follower, bool]:
-            (follower := Follower(self._client, session, watch)).skip(await record_of(self._client, session))
+        async def send_back(callbacks: RunCallbacks) -> tuple[SessionFollower, bool]:
+            (follower := SessionFollower(self._client, session, callbacks)).skip(await record_of(self._client, session))
             await self._post(f"/changes/{session}/revise", text=text)
             return follower, True
 
         return self._drive(send_back)
 
     def after_answer(self, session: str) -> Drive:
-        async def catch_up(watch: Watch) -> tuple[Follower, bool]:
+        async def catch_up(callbacks: RunCallbacks) -> tuple[SessionFollower, bool]:
             # The server did not wait to be asked, so some of what followed the answer is in the record already.
-            record, follower = await self.record(session), Follower(self._client, session, watch)
+            record, follower = await self.record(session), SessionFollower(self._client, session, callbacks)
             entries = (entry for chain in record.entries.values() for entry in chain)
             follower.skip(record, max((each.at for each in entries if isinstance(each.event, Answered)), default=0))
             return follower, True
@@ -190,10 +190,10 @@ class RemoteDesk:
         return self._drive(catch_up)
 
     def _drive(self, opening: _Opening) -> Drive:
-        async def drive(watch: Watch) -> Result[Any]:
-            self._client.note = watch.on_note
+        async def drive(callbacks: RunCallbacks) -> Result[Any]:
+            self._client.note = callbacks.on_note
             # Shielded, since a Ctrl-C that cut off the request would leave a session that nobody knows of.
-            opened = asyncio.create_task(opening(watch))
+            opened = asyncio.create_task(opening(callbacks))
             try:
                 self._follower, _ = await asyncio.shield(opened)
                 return await self._followed(self._follower)
@@ -205,22 +205,22 @@ class RemoteDesk:
 
         return drive
 
-    async def _followed(self, follower: Follower) -> Result[Any]:
+    async def _followed(self, follower: SessionFollower) -> Result[Any]:
         try:
             return await follower.attended(self._may_answer)
-        except Unreachable as error:
-            raise Unreachable(
+        except ServerUnreachable as error:
+            raise ServerUnreachable(
                 f"{error} The session is kept. Follow it with: tackroom resume {follower.session}"
             ) from None
 
-    async def _cancelled(self, follower: Follower) -> Result[Any]:
+    async def _cancelled(self, follower: SessionFollower) -> Result[Any]:
         try:
             result = await self.cancel(follower.session)
-        except Unreachable as error:
-            raise Unreachable(
+        except ServerUnreachable as error:
+            raise ServerUnreachable(
                 f"{error} The session may go on. Stop it with: tackroom cancel {follower.session}"
             ) from None
-        with suppress(Unreachable):
+        with suppress(ServerUnreachable):
             return await follower.until_rest()
         return result
 
@@ -236,7 +236,7 @@ class RemoteDesk:
     async def cancel(self, session: str) -> Result[Any]:
         return await self._post(f"/sessions/{session}/cancel")
 
-    async def answer(self, item: str, reply: Reply) -> Result[Any] | None:
+    async def answer(self, item: str, reply: UserResponse) -> Result[Any] | None:
         refusals.require_servable_reply(reply)
         body = {"answer": reply.answer, "text": reply.text, "edit": reply.edit, "always": reply.standing is not None}
         found = await self._client.post(f"/pending/{_id_in(item, 'pending item', 'pending')}/answer", body)

@@ -8,9 +8,8 @@ from functools import partial
 from tackroom.contract.originals import harmless, inline, layouts, settings
 from tackroom.contract.originals.commands import Follower, Reach
 from tackroom.contract.originals.makefiles import mixed_makefile
-from tackroom.core.clones import Clones
-from tackroom.core.config import ContractConfig
-from tackroom.core.workspace import Snapshot
+from tackroom.core.config.agent import ContractConfig
+from tackroom.core.workspace import Clones, Snapshot
 
 # Gives the first file with the tests of the second.
 Mixer = Callable[[bytes, bytes], bytes]

@@ -4,7 +4,7 @@ import ast
 import sys
 from collections.abc import Iterator
 
-from tackroom.core.ids import digest
+from tackroom.core.util.ids import digest
 
 _UNREADABLE = (SyntaxError, ValueError, RecursionError)
 

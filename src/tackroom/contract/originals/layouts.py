@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tackroom.core.globs import glob_matcher
+from tackroom.core.util.globs import glob_matcher
 
 _JS = ("js", "jsx", "cjs", "mjs", "ts", "tsx", "cts", "mts")
 

@@ -8,7 +8,7 @@ from tackroom.contract.originals.edits import EditsToTests
 from tackroom.core.checks import CheckResult
 from tackroom.core.frozen import frozen
 from tackroom.core.proof import MAX_NAMES
-from tackroom.core.words import storable
+from tackroom.core.util.text import storable
 
 NAME = "the original tests"
 

@@ -11,12 +11,12 @@ from typing import Any
 from tackroom.contract.answer import typed
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
-from tackroom.core.ids import digest
 from tackroom.core.messages import own_words
-from tackroom.evals.batch.rows import Columns, Row, folded, read_rows
+from tackroom.core.util.ids import digest
+from tackroom.evals.batch.rows import Columns, InputRow, folded, read_rows
 from tackroom.journal.events import UserSaid
-from tackroom.record.showing import as_text
-from tackroom.sessions.assembly import Recipe
+from tackroom.record.formatting import as_text
+from tackroom.sessions.assembly.spec import AgentSpec
 from tackroom.sessions.commands import user_said
 from tackroom.sessions.inputs import with_input
 
@@ -28,7 +28,7 @@ _FIELD = re.compile(rf"\{{\{{({_NAME})\}}\}}|\{{({_NAME})\}}")
 
 
 @frozen
-class Job:
+class RowTask:
     """`key` goes by the task and the row's content, so a file may be moved, sorted or added to between two runs."""
 
     row: int
@@ -37,14 +37,14 @@ class Job:
     duplicate_of: int | None
 
 
-class Plan:
+class BatchPlan:
     """The rows are kept in a temporary file, so that neither their number nor a change to their own file matters."""
 
-    def __init__(self, path: Path, said: UserSaid, recipe: Recipe, name: str, on_note: Callable[[str], None]) -> None:
-        self._said, self._recipe, task = said, recipe, own_words(said.text)
+    def __init__(self, path: Path, said: UserSaid, spec: AgentSpec, name: str, on_note: Callable[[str], None]) -> None:
+        self._said, self._spec, task = said, spec, own_words(said.text)
         attachments = digest(said.text + "".join(image.data for image in said.images))
         self._named = [name for _, name in _FIELD.findall(task) if name]
-        columns = Columns(recipe.config.contract.input or {}, self._named)
+        columns = Columns(spec.config.contract.input or {}, self._named)
         # A sheet has more columns than a contract wants. They stay in the results, and may be named by the task.
         closed = columns.top.get("additionalProperties") is False and "patternProperties" not in columns.top
         self._wanted = columns.top.get("properties", {}) if closed else None
@@ -83,17 +83,17 @@ class Plan:
             count = self.rows - self.sessions
             on_note(f"Duplicate rows ({count:,}) run once, and share their result: {', '.join(repeats)}.")
 
-    def _problem(self, row: Row) -> str | None:
+    def _problem(self, row: InputRow) -> str | None:
         try:
             said = self.words_for(row.value)
-            typed(said.input or "", self._recipe.answer_contract.input, self._recipe.config.contract.input)
+            typed(said.input or "", self._spec.answer_contract.input, self._spec.config.contract.input)
         except (ValueError, UsageError) as error:
             return str(error)
         return None
 
     def words_for(self, value: dict[str, Any]) -> UserSaid:
         """A task that names columns is all that the model sees of a row. Any other is followed by the whole row."""
-        cells, optional = {folded(name): each for name, each in value.items()}, self._recipe.config.contract.input
+        cells, optional = {folded(name): each for name, each in value.items()}, self._spec.config.contract.input
 
         def fill(found: re.Match[str]) -> str:
             if found[1]:
@@ -110,9 +110,9 @@ class Plan:
         said = with_input(replace(self._said, text=user_said(task).text), given)
         return replace(said, text=task) if self._named else said
 
-    def __iter__(self) -> Iterator[Job]:
+    def __iter__(self) -> Iterator[RowTask]:
         self._spool.seek(0)
-        return (Job(*json.loads(line)) for line in self._spool)
+        return (RowTask(*json.loads(line)) for line in self._spool)
 
     def close(self) -> None:
         self._spool.close()

@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import IO, Any
 
 from tackroom.core.errors import UsageError
-from tackroom.core.words import inert
+from tackroom.core.util.text import inert
 from tackroom.evals.batch.cells import alternatives
-from tackroom.evals.batch.plan import Job
+from tackroom.evals.batch.plan import RowTask
 from tackroom.sessions.result import Result
 
-Write = Callable[[Job, Result[Any] | None], object]
+Write = Callable[[RowTask, Result[Any] | None], object]
 _FACTS = ("session", "status", "reason", "verdict", "error", "branch")
 _JSON, _DELIMITERS = (".jsonl", ".ndjson"), {".csv": ",", ".tsv": "\t"}
 
 
-def as_json(job: Job, result: Result[Any] | None) -> dict[str, Any]:
+def as_json(job: RowTask, result: Result[Any] | None) -> dict[str, Any]:
     facts = result.to_json() if result else dict.fromkeys((*_FACTS, "output")) | {"status": "not started"}
     return {"row": job.row, **facts, "input": job.input, "duplicate_of": job.duplicate_of}
 
@@ -56,7 +56,7 @@ def _table(file: IO[str], delimiter: str, inputs: Sequence[str], output: dict[st
     writer = csv.writer(file, delimiter=delimiter)
     writer.writerow(map(_cell, ["row", *(f"input.{name}" if name in ("row", *own) else name for name in inputs), *own]))
 
-    def write(job: Job, result: Result[Any] | None) -> None:
+    def write(job: RowTask, result: Result[Any] | None) -> None:
         facts = as_json(job, result)
         parts = facts["output"] if isinstance(facts["output"], dict) else {}
         failed = (

@@ -19,7 +19,7 @@ _DELIMITERS, _ROWS_SAMPLED = ",;\t", 50
 
 
 @frozen
-class Row:
+class InputRow:
     """`number` is as a spreadsheet or an editor shows it. A row with a `problem` has no value."""
 
     number: int
@@ -47,7 +47,7 @@ def folded(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
-def read_rows(path: Path, columns: Columns, on_note: Callable[[str], None]) -> Iterator[Row]:
+def read_rows(path: Path, columns: Columns, on_note: Callable[[str], None]) -> Iterator[InputRow]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             start = file.read(4096)
@@ -71,20 +71,22 @@ def _lines(file: IO[str]) -> Iterator[str]:
         yield line
 
 
-def _json_rows(file: IO[str], columns: Columns) -> Iterator[Row]:
+def _json_rows(file: IO[str], columns: Columns) -> Iterator[InputRow]:
     known = columns.known
     for number, line in enumerate(_lines(file), start=1):
         try:
             value = from_json(line, allow_inf_nan=False) if line.strip() else {}
         except ValueError as error:
-            yield Row(number, problem=f"it is not JSON: {error}. Put one whole object on each line")
+            yield InputRow(number, problem=f"it is not JSON: {error}. Put one whole object on each line")
             continue
         if not isinstance(value, dict):
-            yield Row(number, problem="it is no JSON object. Put one object on each line, with no list around them")
+            yield InputRow(
+                number, problem="it is no JSON object. Put one object on each line, with no list around them"
+            )
         elif len(renamed := {known.get(folded(name), name): each for name, each in value.items()}) < len(value):
-            yield Row(number, problem="two of its keys differ only in case or spacing. Keep one")
+            yield InputRow(number, problem="two of its keys differ only in case or spacing. Keep one")
         elif value:
-            yield Row(number, renamed)
+            yield InputRow(number, renamed)
 
 
 def _records(file: IO[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -140,7 +142,7 @@ def _has_title(wide: list[bool]) -> bool:
     return len(below) > 1 and len(wide) - len(below) <= 3 and sum(below) > 0.8 * len(below)
 
 
-def _table_rows(file: IO[str], path: Path, columns: Columns, on_note: Callable[[str], None]) -> Iterator[Row]:
+def _table_rows(file: IO[str], path: Path, columns: Columns, on_note: Callable[[str], None]) -> Iterator[InputRow]:
     if (layout := _layout(file, columns)) is None:
         return
     delimiter, first, header = layout
@@ -169,9 +171,11 @@ def _row(
     schemas: dict[str, list[dict[str, Any]]],
     required: Sequence[str],
     delimiter: str,
-) -> Row:
+) -> InputRow:
     if len(cells) > len(names) or any(cell and not name for name, cell in zip(names, cells, strict=False)):
-        return Row(number, problem=f"it has a cell under no header. Put quotes around a cell that holds {delimiter!r}")
+        return InputRow(
+            number, problem=f"it has a cell under no header. Put quotes around a cell that holds {delimiter!r}"
+        )
     value = {}
     for name, cell in zip(names, cells + [""] * (len(names) - len(cells)), strict=True):
         try:
@@ -184,5 +188,5 @@ def _row(
             elif name and not schemas[name]:
                 value[name] = ""
         except ValueError as error:
-            return Row(number, problem=f"column '{name}': {error}")
-    return Row(number, value)
+            return InputRow(number, problem=f"column '{name}': {error}")
+    return InputRow(number, value)

@@ -7,17 +7,18 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
-from tackroom.core.config import DEFAULT_TOOLS
+from tackroom.config import overrides
+from tackroom.core.config.agent import DEFAULT_TOOLS
 from tackroom.core.errors import SessionBusy, TackroomError
-from tackroom.evals.batch.plan import Job, Plan
-from tackroom.evals.pace import Pace, hopeless
+from tackroom.evals.batch.plan import BatchPlan, RowTask
+from tackroom.evals.pace import AdaptiveConcurrency, hopeless
 from tackroom.journal import events as e
-from tackroom.journal.index import KeyTaken
-from tackroom.journal.state import State
-from tackroom.journal.store import Store
-from tackroom.record.showing import verdict_text
-from tackroom.sessions import amendments, driving
-from tackroom.sessions.assembly import Pool, Recipe, Watch
+from tackroom.journal.state.session import State
+from tackroom.journal.storage.index import KeyTaken
+from tackroom.journal.storage.store import Store
+from tackroom.record.formatting import verdict_text
+from tackroom.sessions import runner
+from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks, SharedBudget
 from tackroom.sessions.queries import get_result
 from tackroom.sessions.result import Result
 
@@ -44,18 +45,18 @@ def outcome_of(result: Result[Any] | None) -> str:
 @dataclass
 class Batch:
     store: Store
-    recipe: Recipe
-    plan: Plan
-    purse: str
-    changes: amendments.Changes
+    spec: AgentSpec
+    plan: BatchPlan
+    account: str
+    changes: overrides.Changes
     concurrency: int
     retry: bool = False
     dirty: bool = False
     on_note: Callable[[str], None] = lambda _: None
 
     def __post_init__(self) -> None:
-        self.progress, self.pace = Progress(self.plan.sessions), Pace(self.concurrency)
-        self.recipe = replace(_without_idle_sandbox(self.recipe), pool=Pool((self.purse,)))
+        self.progress, self.pace = Progress(self.plan.sessions), AdaptiveConcurrency(self.concurrency)
+        self.spec = replace(_without_idle_sandbox(self.spec), pool=SharedBudget((self.account,)))
         self._note_once = cache(self.on_note)
 
     async def run(self, budget: float | None) -> None:
@@ -65,7 +66,7 @@ class Batch:
         spent = 0.0
         for job in (job for job in self.plan if job.duplicate_of is None):
             spent += await ledger.spent_from(await self._session_of(job) or "")
-        await ledger.open_purse(self.purse, budget, spent)
+        await ledger.open_account(self.account, budget, spent)
         async with asyncio.TaskGroup() as group:
             for job in (job for job in self.plan if job.duplicate_of is None):
                 before = await self._result_of(job)
@@ -79,15 +80,15 @@ class Batch:
                 running.add(task := group.create_task(self._work(job, before)))
                 task.add_done_callback(running.discard)
 
-    async def results(self) -> AsyncIterator[tuple[Job, Result[Any] | None]]:
+    async def results(self) -> AsyncIterator[tuple[RowTask, Result[Any] | None]]:
         """In the file's order."""
         for job in self.plan:
             yield job, await self._result_of(job)
 
-    async def _session_of(self, job: Job) -> str | None:
-        return await driving.find_keyed(self.store, self.recipe, job.key)
+    async def _session_of(self, job: RowTask) -> str | None:
+        return await runner.find_keyed(self.store, self.spec, job.key)
 
-    async def _result_of(self, job: Job) -> Result[Any] | None:
+    async def _result_of(self, job: RowTask) -> Result[Any] | None:
         session = await self._session_of(job)
         return await get_result(self.store, session) if session else None
 
@@ -95,20 +96,20 @@ class Batch:
         if result.status in ("interrupted", "ready") or result.reason in ("budget", "steps", "time"):
             return True
         # A workflow that is run again comes to the same answer.
-        rejected = result.verdict in _NOT_ACCEPTED and not self.recipe.config.workflow
+        rejected = result.verdict in _NOT_ACCEPTED and not self.spec.config.workflow
         return self.retry and (rejected or result.status in ("failed", "paused", "cancelled"))
 
-    async def _work(self, job: Job, before: Result[Any] | None) -> None:
-        store, recipe, progress = self.store, self.recipe, self.progress
-        watch = Watch(self._see, on_note=self._note_once, cancel_with_task=False, on_child=self._see)
+    async def _work(self, job: RowTask, before: Result[Any] | None) -> None:
+        store, spec, progress = self.store, self.spec, self.progress
+        callbacks = RunCallbacks(self._see, on_note=self._note_once, cancel_with_task=False, on_child=self._see)
         try:
             if before is None:
                 words = self.plan.words_for(job.input)
-                result = await driving.start(store, recipe, words, watch, key=job.key, dirty=self.dirty)
+                result = await runner.start(store, spec, words, callbacks, key=job.key, dirty=self.dirty)
             else:
                 reasons = "\n".join(f"{each.name}: {each.output}" for each in before.checks if each.outcome == "failed")
                 again = _AGAIN.format(reasons=reasons) if before.verdict in _NOT_ACCEPTED else None
-                result = await driving.resume(store, before.session, watch, again, recipe=recipe, changes=self.changes)
+                result = await runner.resume(store, before.session, callbacks, again, spec=spec, changes=self.changes)
         except (KeyTaken, SessionBusy):
             self._count(await self._result_of(job))
         except TackroomError as error:
@@ -120,7 +121,7 @@ class Batch:
             self._count(result)
             left_in = store.ledger.left_in
             # Of the row's own budget and the batch's, the one with less left is the one that it met.
-            if result.reason == "budget" and await left_in([self.purse]) <= await left_in([result.session]):
+            if result.reason == "budget" and await left_in([self.account]) <= await left_in([result.session]):
                 progress.stopped = "The next request might not fit in the budget."
 
     def _see(self, entry: e.Entry, state: State) -> None:
@@ -132,9 +133,9 @@ class Batch:
         self.progress.outcomes[outcome_of(result)] += 1
 
 
-def _without_idle_sandbox(recipe: Recipe) -> Recipe:
+def _without_idle_sandbox(spec: AgentSpec) -> AgentSpec:
     """A clone and a sandbox for each row would be nearly all that it costs, where nothing would look at them."""
-    config, project = recipe.config, recipe.project
+    config, project = spec.config, spec.project
     uses = (
         {*DEFAULT_TOOLS, "delegate"} & {*config.tools},
         config.contract.checks,
@@ -143,5 +144,5 @@ def _without_idle_sandbox(recipe: Recipe) -> Recipe:
     )
     files = project and any((project.root / name).exists() for name in ("AGENTS.md", *config.skills))
     if any(uses) or files or config.grants.setup or config.harness or config.guest:
-        return recipe
-    return replace(recipe, config=replace(config, sandbox=None, skills=()))
+        return spec
+    return replace(spec, config=replace(config, sandbox=None, skills=()))

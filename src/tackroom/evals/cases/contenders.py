@@ -9,26 +9,26 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tackroom.core.config import AgentConfig
+from tackroom.config.lint import lint_contract
+from tackroom.config.overrides import Changes
+from tackroom.core.config.agent import AgentConfig
 from tackroom.core.errors import UsageError
-from tackroom.core.ids import digest
+from tackroom.core.util.ids import digest
 from tackroom.evals.cases.load import ANY_AGENT, Case
 from tackroom.models.scripted import ScriptedModel
-from tackroom.runtime.project import Project
-from tackroom.sessions.amendments import Changes
-from tackroom.sessions.assembly import Recipe
-from tackroom.sessions.lint import lint_contract
+from tackroom.runtime.git.project import Project
+from tackroom.sessions.assembly.spec import AgentSpec
 
 
 @dataclass(frozen=True)
-class Contender:
+class Candidate:
     """A `model` that a person named replaces the cases' scripts, and the models of a workflow's agents.
 
     `names` are those of the module that a Python agent came from.
     """
 
     label: str
-    recipe: Recipe
+    spec: AgentSpec
     model: str | None = None
     names: Mapping[str, Any] = field(default_factory=dict)
 
@@ -36,12 +36,12 @@ class Contender:
         return bool(case.scripts) and self.model is None
 
     def is_scripted(self, case: Case) -> bool:
-        return self.plays_script(case) or (self.model or self.recipe.config.model).startswith("scripted:")
+        return self.plays_script(case) or (self.model or self.spec.config.model).startswith("scripted:")
 
-    def fitted(self, case: Case, home: Path) -> Recipe:
-        keys, recipe = case.keys, self.recipe
-        config, project = recipe.config, _project_of(case, home) or recipe.project
-        if config.sandbox is None and (keys.checks or keys.protect or project != recipe.project):
+    def fitted(self, case: Case, home: Path) -> AgentSpec:
+        keys, spec = case.keys, self.spec
+        config, project = spec.config, _project_of(case, home) or spec.project
+        if config.sandbox is None and (keys.checks or keys.protect or project != spec.project):
             raise UsageError(f"{case.where}: the case has files or checks, and {self.label} has no sandbox for them.")
         if config.guest and self.plays_script(case):
             raise UsageError(f"{case.where}: a guest cannot play the case's script. Name a model with --model.")
@@ -69,27 +69,27 @@ class Contender:
         )
         config = replace(config, contract=changes.contract(config.contract), limits=changes.limits(config.limits))
 
-        def recast(recipe: Recipe) -> Recipe:
-            return self._recast(recipe, case)
+        def recast(spec: AgentSpec) -> AgentSpec:
+            return self._recast(spec, case)
 
-        return replace(recast(replace(recipe, config=config, project=project)), recast=recast)
+        return replace(recast(replace(spec, config=config, project=project)), recast=recast)
 
-    def _recast(self, recipe: Recipe, case: Case) -> Recipe:
-        config = replace(recipe.config, trial=True, notify=())
-        members = {member.name for member in config.team.values()} - {self.recipe.config.name}
+    def _recast(self, spec: AgentSpec, case: Case) -> AgentSpec:
+        config = replace(spec.config, trial=True, notify=())
+        members = {member.name for member in config.team.values()} - {self.spec.config.name}
         if not self.plays_script(case):
             # As with `run`, a subagent or a judge keeps a model of its own.
             model = None if config.name in members else self.model
-            return replace(recipe, config=_with_model(config, model) if model else config)
+            return replace(spec, config=_with_model(config, model) if model else config)
         # Every agent gets a script, if only an empty one, so that a scripted case can reach no real model.
         scripts = {config.name: case.scripts.get(ANY_AGENT, ())} | dict.fromkeys(members, ()) | {**case.scripts}
         models = {_script_name(name): ScriptedModel(scripts[name], name=_script_name(name)) for name in scripts}
         team = {key: _with_model(member, _script_name(member.name)) for key, member in config.team.items()}
         return replace(
-            recipe,
+            spec,
             config=replace(_with_model(config, _script_name(config.name)), team=team),
             models=models,
-            team={key: replace(member, models=models) for key, member in recipe.team.items()},
+            team={key: replace(member, models=models) for key, member in spec.team.items()},
         )
 
 

@@ -12,7 +12,7 @@ from ruamel.yaml.scalarbool import ScalarBoolean
 
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.frozen import frozen
-from tackroom.core.yaml_reader import parse_yaml
+from tackroom.core.util.yaml_reader import parse_yaml
 from tackroom.evals.cases.keys import CaseKeys, Expected
 from tackroom.manifest import FILE_NAME
 from tackroom.manifest.load import read_bounded

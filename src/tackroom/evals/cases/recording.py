@@ -14,13 +14,13 @@ from tackroom.core.errors import UsageError
 from tackroom.core.messages import AssistantMessage
 from tackroom.core.workspace import Base
 from tackroom.journal import events as e
-from tackroom.journal.state import PastCall, State
-from tackroom.journal.store import Store
+from tackroom.journal.state.session import PastCall, State
+from tackroom.journal.storage.store import Store
 from tackroom.policy.grants import grants_for
+from tackroom.record.formatting import arguments_of
 from tackroom.record.record import from_store
-from tackroom.record.showing import arguments_of
-from tackroom.runtime.denials import Denials, Patterns
-from tackroom.runtime.store import Store as Snapshots
+from tackroom.runtime.git.snapshot_store import SnapshotStore as Snapshots
+from tackroom.runtime.workspace.denials import Denials, Patterns
 from tackroom.sessions.inputs import DEFAULT_TASK
 from tackroom.sessions.queries import get_result
 from tackroom.steps.sealing import subject_of
@@ -28,7 +28,7 @@ from tackroom.steps.sealing import subject_of
 MAX_FILES, MAX_FILE_BYTES = 50, 100_000
 _SETTLED = ("done", "failed", "retry")
 # A workflow's steps that no function carries out.
-_ERRANDS = ("approval", "ask_user", "sleep", "delegate", "rubric")
+_DEFERRED_TOOLS = ("approval", "ask_user", "sleep", "delegate", "rubric")
 
 
 async def case_from(store: Store, session: str) -> tuple[str, list[str]]:
@@ -119,7 +119,7 @@ def _stand_ins(tape: _Tape, ran: list[tuple[State, PastCall]]) -> dict[str, list
     for state, call in ran:
         config = state.config
         outside = call.tool in ("fetch", *config.functions) or "." in call.tool or config.workflow
-        if outside and call.tool not in _ERRANDS and not call.child and call.outcome in ("succeeded", "failed"):
+        if outside and call.tool not in _DEFERRED_TOOLS and not call.child and call.outcome in ("succeeded", "failed"):
             value = _value(call.result)
             value = value if config.workflow or isinstance(value, dict | list) else call.result
             gave = {"returns": value} if call.outcome == "succeeded" else {"fails": call.result or "It failed."}

@@ -3,8 +3,8 @@
 import re
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from tackroom.core.units import format_duration, format_usd
-from tackroom.core.words import visible
+from tackroom.core.util.text import visible
+from tackroom.core.util.units import format_duration, format_usd
 from tackroom.evals.cases.scores import Report
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")

@@ -1,20 +1,85 @@
-"""Trying every case with every contender."""
+"""Trying every case with every contender.
+
+With a slip in a tool's name the real tool would run, or `not_called` could never fail. So each must be known.
+"""
 
 import asyncio
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
+from typing import Any
 
-from tackroom.core.ids import new_session_id
-from tackroom.evals.cases.contenders import Contender
+from tackroom.api.functions import DeclaredTool
+from tackroom.api.runnable import Runnable
+from tackroom.api.workflow import Workflow
+from tackroom.core.config.agent import AgentConfig
+from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.util.ids import new_session_id
+from tackroom.evals.cases.contenders import Candidate
 from tackroom.evals.cases.load import Case
-from tackroom.evals.cases.tool_names import require_known_tools
-from tackroom.evals.cases.trial import Bench, Trial
-from tackroom.evals.pace import Pace, hopeless
+from tackroom.evals.cases.trial import Trial, TrialRunner
+from tackroom.evals.pace import AdaptiveConcurrency, hopeless
 from tackroom.journal import events as e
-from tackroom.journal.state import State
-from tackroom.journal.store import Store
-from tackroom.sessions.assembly import Assembly, Pool, Watch
+from tackroom.journal.state.session import State
+from tackroom.journal.storage.store import Store
+from tackroom.policy.wildcards import wildcard_match
+from tackroom.sessions.assembly.parts import Assembly
+from tackroom.sessions.assembly.spec import RunCallbacks, SharedBudget
+
+_STEPS_OF_A_FLOW = ("approval", "ask_user", "delegate", "sleep")
+
+
+def require_known_tools(cases: Sequence[Case], contenders: Sequence[Candidate]) -> None:
+    configs = [each for contender in contenders for each in _with_team(contender.spec.config)]
+    known, advice = set[str](), " For a Python agent, give --app." * (not contenders[0].names)
+    if any(config.workflow for config in configs):
+        # A workflow's code names its tools only as it runs, so all that its module can see may be one.
+        seen = [each for contender in contenders for each in _in_sight(contender.names)]
+        configs += [
+            each for desk in seen if isinstance(desk, Runnable) for each in _with_team(desk._binding.spec.config)
+        ]
+        known = {*_STEPS_OF_A_FLOW, *(name for each in seen for name in _names_of(each))}
+        advice = " If a workflow does call it, list it in that workflow's tools=."
+    if any(config.harness for config in configs):
+        return
+    servers = {connector.name for config in configs for connector in config.connectors}
+    for config in configs:
+        known.update(config.tools, config.functions, ["skill"] * bool(config.skills))
+    for case in cases:
+        for name in (*case.keys.tools, *(each.tool for each in case.keys.expect.not_called)):
+            is_remote = name.partition(".")[0] in servers
+            if not is_remote and not any(wildcard_match(each, name) for each in known | servers):
+                raise UsageError(
+                    f"{case.where}: no agent has a tool called '{name}'. {did_you_mean(name, known)}{advice}"
+                )
+
+
+def _with_team(config: AgentConfig) -> list[AgentConfig]:
+    return [config, *config.team.values()]
+
+
+def _in_sight(names: Mapping[str, Any]) -> Iterator[object]:
+    """A module's values, and those of the modules and workflows among them."""
+    for value in list(names.values()):
+        yield value
+        if inspect.ismodule(value):
+            yield from (each for each in list(vars(value).values()) if _is_declared_in(each, value.__name__))
+        elif isinstance(value, Workflow):
+            yield from getattr(value._function, "__globals__", {}).values()
+
+
+def _is_declared_in(value: object, module: str) -> bool:
+    return isinstance(value, DeclaredTool | Runnable) or (inspect.isfunction(value) and value.__module__ == module)
+
+
+def _names_of(value: object) -> list[str]:
+    if isinstance(value, Workflow):
+        return value.listed_tools
+    if isinstance(value, DeclaredTool):
+        return [value.options.name or getattr(value, "__name__", "")]
+    return [value.__name__] if inspect.isfunction(value) else []
+
 
 # Every case with files of its own would say so.
 _NOT_NEWS = "is not a git repository"
@@ -26,7 +91,7 @@ class Evaluation:
 
     store: Store
     cases: Sequence[Case]
-    contenders: Sequence[Contender]
+    contenders: Sequence[Candidate]
     repeat: int = 1
     concurrency: int = 4
     budget: float | None = None
@@ -38,7 +103,7 @@ class Evaluation:
     stopped: str | None = None
 
     def __post_init__(self) -> None:
-        self._pace, self._pool = Pace(self.concurrency), Pool((f"eval-{new_session_id()}",))
+        self._pace, self._pool = AdaptiveConcurrency(self.concurrency), SharedBudget((f"eval-{new_session_id()}",))
 
     @property
     def planned(self) -> int:
@@ -46,8 +111,8 @@ class Evaluation:
 
     async def run(self) -> None:
         await self._check()
-        await self.store.ledger.open_purse(self._pool.purses[0], self.budget)
-        bench = Bench(self.store, self._pool, self.dirty, self._see, self._note, self.progress)
+        await self.store.ledger.open_account(self._pool.budget_accounts[0], self.budget)
+        bench = TrialRunner(self.store, self._pool, self.dirty, self._see, self._note, self.progress)
         running = set[asyncio.Task[None]]()
         async with asyncio.TaskGroup() as group:
             # In this order, a run that is stopped early has still given each contender the same cases.
@@ -62,15 +127,19 @@ class Evaluation:
         """The last contender's missing key is found before the first has spent anything."""
         require_known_tools(self.cases, self.contenders)
         for contender, case in product(self.contenders, self.cases):
-            recipe = contender.fitted(case, self.store.home)
-            model = recipe.config.model or contender.model or ""
-            async with Assembly(self.store, recipe, Watch(progress=self.progress)) as parts:
-                parts.open_models(model, recipe.config.limits, recipe.effort, under_a_budget=self.budget is not None)
+            spec = contender.fitted(case, self.store.home)
+            model = spec.config.model or contender.model or ""
+            async with Assembly(self.store, spec, RunCallbacks(progress=self.progress)) as parts:
+                parts.open_models(model, spec.config.limits, spec.effort, under_a_budget=self.budget is not None)
 
-    async def _try(self, bench: Bench, contender: Contender, case: Case, round: int) -> None:
+    async def _try(self, bench: TrialRunner, contender: Candidate, case: Case, round: int) -> None:
         trial, left_in = await bench.trial(contender, case, round), self.store.ledger.left_in
         result = trial.result
-        if result and result.reason == "budget" and await left_in(self._pool.purses) < await left_in([result.session]):
+        if (
+            result
+            and result.reason == "budget"
+            and await left_in(self._pool.budget_accounts) < await left_in([result.session])
+        ):
             # That is no failure of the contender's, so it does not count.
             self.stopped = "The next request might not fit in the budget."
             return

@@ -8,23 +8,22 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from tackroom.api.binding import Binding
+from tackroom.api.threads import invoke
 from tackroom.core.errors import TackroomError, UsageError
 from tackroom.core.frozen import frozen
-from tackroom.evals.cases.contenders import Contender
-from tackroom.evals.cases.expectations import of_calls, unmet
+from tackroom.evals.cases.contenders import Candidate
+from tackroom.evals.cases.expectations import misfit, of_calls, unmet
 from tackroom.evals.cases.load import Case
-from tackroom.evals.cases.matching import misfit
-from tackroom.evals.cases.world import World
+from tackroom.evals.cases.world import MockEnvironment
 from tackroom.journal.log import Journal, Listener
-from tackroom.journal.store import Store
-from tackroom.sessions import commands, driving
-from tackroom.sessions.api.binding import Binding
-from tackroom.sessions.api.threads import invoke
-from tackroom.sessions.assembly import Pool, Watch
+from tackroom.journal.storage.store import Store
+from tackroom.sessions import commands, runner
+from tackroom.sessions.assembly.spec import RunCallbacks, SharedBudget
 from tackroom.sessions.inputs import require_valid_input, with_input
 from tackroom.sessions.queries import get_result
 from tackroom.sessions.result import Result
-from tackroom.steps.evidence import evidence_of
+from tackroom.steps.delivery import evidence_of
 
 
 @frozen
@@ -45,17 +44,17 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Bench:
+class TrialRunner:
     """What all trials share."""
 
     store: Store
-    pool: Pool
+    pool: SharedBudget
     dirty: bool
     on_entry: Listener
     on_note: Callable[[str], None]
     progress: bool = False
 
-    async def trial(self, contender: Contender, case: Case, round: int) -> Trial:
+    async def trial(self, contender: Candidate, case: Case, round: int) -> Trial:
         began = time.monotonic()
         try:
             result, failures = await self._judged(contender, case)
@@ -64,12 +63,12 @@ class Bench:
         seconds = time.monotonic() - began
         return Trial(contender.label, case.name, round, contender.is_scripted(case), failures, result, seconds)
 
-    async def _judged(self, contender: Contender, case: Case) -> tuple[Result[Any] | None, list[str]]:
-        store, keys, expect, world = self.store, case.keys, case.keys.expect, World(case.keys)
-        recipe = replace(contender.fitted(case, store.home), wrap=world.wrap, pool=self.pool)
+    async def _judged(self, contender: Candidate, case: Case) -> tuple[Result[Any] | None, list[str]]:
+        store, keys, expect, world = self.store, case.keys, case.keys.expect, MockEnvironment(case.keys)
+        spec = replace(contender.fitted(case, store.home), wrap=world.wrap, pool=self.pool)
         said = with_input(keys.task, keys.input)
         try:
-            require_valid_input(recipe, said.input)
+            require_valid_input(spec, said.input)
         except UsageError as refusal:
             wrong = [f"status is refused, not {expect.status}: {refusal}"] * (expect.status != "refused")
             return None, [*wrong, *of_calls(expect, ()), *await _of_outcome(contender, case, refusal)]
@@ -78,20 +77,22 @@ class Bench:
             world.see(*seen)
             self.on_entry(*seen)
 
-        watch = Watch(see, on_note=self.on_note, progress=self.progress, cancel_with_task=False, on_child=see)
+        callbacks = RunCallbacks(
+            see, on_note=self.on_note, progress=self.progress, cancel_with_task=False, on_child=see
+        )
         try:
-            result = await self._drive(world, driving.start(store, recipe, said, watch, dirty=self.dirty))
+            result = await self._drive(world, runner.start(store, spec, said, callbacks, dirty=self.dirty))
             while await self._answered(world, result) or (keys.resume and result.status == "interrupted"):
-                result = await self._drive(world, driving.resume(store, result.session, watch, recipe=recipe))
+                result = await self._drive(world, runner.resume(store, result.session, callbacks, spec=spec))
         finally:
             # Nothing of a trial is left for a person to answer.
             if world.session and (await get_result(store, world.session)).status not in ("failed", "paused"):
                 await commands.cancel(store, world.session, "eval")
         calls = (await evidence_of(await Journal.open(store, result.session))).calls
-        typed: Result[Any] = Binding(recipe, None).typed(result)
+        typed: Result[Any] = Binding(spec, None).typed(result)
         return result, [*unmet(expect, result, calls), *world.mistakes(), *await _of_outcome(contender, case, typed)]
 
-    async def _drive(self, world: World, work: Coroutine[Any, Any, Result[Any]]) -> Result[Any]:
+    async def _drive(self, world: MockEnvironment, work: Coroutine[Any, Any, Result[Any]]) -> Result[Any]:
         """Cutting the driver off leaves its session as a crash would."""
         world.interrupted.clear()
         driver, cut = asyncio.ensure_future(work), asyncio.ensure_future(world.interrupted.wait())
@@ -103,7 +104,7 @@ class Bench:
             await asyncio.wait([driver])
         return await get_result(self.store, world.session or "") if driver.cancelled() else driver.result()
 
-    async def _answered(self, world: World, result: Result[Any]) -> bool:
+    async def _answered(self, world: MockEnvironment, result: Result[Any]) -> bool:
         for item in result.pending:
             if reply := world.reply_to(item):
                 await commands.answer(self.store, item.id, reply)
@@ -111,7 +112,7 @@ class Bench:
         return False
 
 
-async def _of_outcome(contender: Contender, case: Case, ending: Result[Any] | UsageError) -> list[str]:
+async def _of_outcome(contender: Candidate, case: Case, ending: Result[Any] | UsageError) -> list[str]:
     name, expected = case.keys.outcome, case.keys.expect.outcome
     if name is None or expected is None:
         return []

@@ -11,19 +11,19 @@ from pydantic_core import to_jsonable_python
 
 from tackroom.core.errors import did_you_mean
 from tackroom.core.tool import CallContext, Effect, Intent, OutcomeUnknown, Preview, Tool, ToolResult, ToolSpec
+from tackroom.evals.cases.expectations import misfit, shown
 from tackroom.evals.cases.keys import CaseKeys, PreparedAnswer, StandIn
-from tackroom.evals.cases.matching import misfit, shown
 from tackroom.journal.events import Answer, Entry
-from tackroom.journal.state import State
+from tackroom.journal.state.session import State
 from tackroom.policy.wildcards import wildcard_match
-from tackroom.sessions.commands import Reply
+from tackroom.sessions.commands import UserResponse
 from tackroom.sessions.result import Pending
 
 # No trial may teach the next one, or the agent that people use.
 _ALWAYS = {"remember": [StandIn(returns="Remembered.")]}
 
 
-class World:
+class MockEnvironment:
     """For one trial. `interrupted` is set when a stand-in wants the driver cut off."""
 
     def __init__(self, case: CaseKeys) -> None:
@@ -75,12 +75,12 @@ class World:
             for name in sorted(pattern.arguments.keys() - known) if fitting and all(fitting) else ():
                 yield f"not_called: {pattern.tool} has no argument '{name}'. {did_you_mean(name, known)}".strip()
 
-    def reply_to(self, item: Pending) -> Reply | None:
+    def reply_to(self, item: Pending) -> UserResponse | None:
         for each in self._case.answers:
             fits = item.kind in _kinds(each) and wildcard_match(item.tool, each.tool)
             if fits and not misfit(item.arguments, each.when) and self._takes(each):
                 answer: Answer = each.settle or ("approved" if each.approve else "denied" if each.deny else "answered")
-                return Reply(answer, each.deny or each.answer or "", each.edit, by="the case")
+                return UserResponse(answer, each.deny or each.answer or "", each.edit, by="the case")
         return None
 
     def _takes(self, prepared: StandIn | PreparedAnswer) -> bool:
@@ -101,7 +101,7 @@ class _Replaced(Tool):
 
     real: Tool
     stand_ins: list[StandIn]
-    world: World
+    world: MockEnvironment
 
     @property
     def spec(self) -> ToolSpec:

@@ -12,16 +12,16 @@ from harbor.models.agent.context import AgentContext
 from pydantic import Field
 
 from tackroom.core import VERSION
-from tackroom.core.config import Limits
+from tackroom.core.config.agent import Limits
 from tackroom.core.errors import TackroomError, UsageError
 from tackroom.evals.harbor.container import Container
-from tackroom.evals.harbor.session import model_of, recipe_in
-from tackroom.journal.store import Store
+from tackroom.evals.harbor.session import model_of, spec_in
+from tackroom.journal.storage.store import Store
 from tackroom.record.record import from_store
-from tackroom.sessions import driving
-from tackroom.sessions.assembly import Watch
-from tackroom.sessions.exporting import exported
+from tackroom.sessions import runner
+from tackroom.sessions.assembly.spec import RunCallbacks
 from tackroom.sessions.queries import get_result
+from tackroom.sessions.records.exporting import exported
 
 _EXPORTS = {"trajectory.json": "atif", "record.jsonl": "jsonl"}
 
@@ -57,10 +57,10 @@ class Tackroom(BaseAgent):  # type: ignore[misc]
 
         # Harbor keeps the task's own time limit.
         limits = Limits(self.options.budget, self.options.max_steps, "7d")
-        recipe = recipe_in(await Container.open(execute), model_of(self.model_name), limits)
+        spec = spec_in(await Container.open(execute), model_of(self.model_name), limits)
         with tempfile.TemporaryDirectory() as home, closing(Store(Path(home), in_memory=True)) as store:
             try:
-                result = await driving.start(store, recipe, instruction, Watch())
+                result = await runner.start(store, spec, instruction, RunCallbacks())
             finally:
                 for session in await store.index.newest(project=None, before=None, limit=1):
                     await self._account_for(store, session, context)

@@ -15,8 +15,8 @@ from contextlib import suppress
 from shlex import quote
 from typing import get_args
 
-from tackroom.core.globs import glob_matcher
 from tackroom.core.sandbox import CommandResult, Match, Output, SandboxRefusal, SearchResult, Skipped, SkipReason
+from tackroom.core.util.globs import glob_matcher
 
 Execute = Callable[[str], Awaitable[str]]
 

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tackroom.core.config import DEFAULT_TOOLS, AgentConfig, Limits
+from tackroom.core.config.agent import DEFAULT_TOOLS, AgentConfig, Limits
 from tackroom.core.model import Prompt
 from tackroom.core.sandbox import SandboxHandle
 from tackroom.core.tool import CallContext, Effect, Tool, ToolResult, ToolSpec
 from tackroom.harness.standard import StandardHarness
 from tackroom.models.presets import PRESETS
-from tackroom.sessions.assembly import Recipe
+from tackroom.sessions.assembly.spec import AgentSpec
 
 
 def model_of(name: str) -> str:
@@ -21,9 +21,9 @@ def model_of(name: str) -> str:
     return f"{provider}:{rest}" if provider in PRESETS else f"litellm:{name}"
 
 
-def recipe_in(container: SandboxHandle, model: str, limits: Limits) -> Recipe:
+def spec_in(container: SandboxHandle, model: str, limits: Limits) -> AgentSpec:
     config = AgentConfig(model, "tackroom", tools=DEFAULT_TOOLS, limits=limits, needs_program=True)
-    return Recipe(config, live=True, harness=_Harness(config, container))
+    return AgentSpec(config, live=True, harness=_Harness(config, container))
 
 
 class _Harness(StandardHarness):

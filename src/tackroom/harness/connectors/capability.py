@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from tackroom.core.harness import Use
 from tackroom.core.sandbox import SandboxHandle
 from tackroom.core.tool import Tool, ToolSpec
-from tackroom.harness.capability import Capability, Offer
-from tackroom.harness.connectors.finding import FindTools, UseTool
+from tackroom.harness.capability import Capability, CapabilityOffer
+from tackroom.harness.connectors.tool_search import FindTools, UseTool
 from tackroom.harness.connectors.tools import Catalogue
 
 # Up to these, definitions go into every request. Past them, the largest connectors' are found on demand.
@@ -39,14 +39,14 @@ class Connectors(Capability):
                 direct.remove(name)
         return [name for name in wishes if name not in direct and self._shown[name]]
 
-    async def offer(self, sandbox: SandboxHandle | None) -> Offer:
+    async def offer(self, sandbox: SandboxHandle | None) -> CapabilityOffer:
         direct = [spec for name, specs in self._shown.items() if name not in self._deferred for spec in specs]
         listed = "".join(f"\n- {name}: {_names(name, self._shown[name])}" for name in self._deferred)
         text = (
             listed
             and f"These connectors have more tools. Get them with find_tools, and call them with use_tool:{listed}"
         )
-        return Offer((*direct, *(tool.spec for tool in self._finders)), text)
+        return CapabilityOffer((*direct, *(tool.spec for tool in self._finders)), text)
 
     def route(self, name: str, arguments: str) -> Use | None:
         if name == "use_tool" and self._finders:

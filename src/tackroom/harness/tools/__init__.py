@@ -2,8 +2,7 @@
 
 from tackroom.harness.tools.base import BuiltIn
 from tackroom.harness.tools.commands import JOB, SHELL
-from tackroom.harness.tools.people import ASK_USER
-from tackroom.harness.tools.planning import PLAN
+from tackroom.harness.tools.conversation import ASK_USER, PLAN
 from tackroom.harness.tools.reading import READ, SEARCH
 from tackroom.harness.tools.web import FETCH
 from tackroom.harness.tools.writing import EDIT, WRITE

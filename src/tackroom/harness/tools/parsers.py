@@ -6,7 +6,7 @@ import re
 import warnings
 from typing import NoReturn
 
-from tackroom.core.jsonc import plain_json, without_comments
+from tackroom.core.util.jsonc import plain_json, without_comments
 
 # tomllib's time and memory grow with the square of the parts in a dotted key.
 _TOML_KEY_PARTS = 64

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from tackroom.core.sizes import head_of
+from tackroom.core.model import head_of
 from tackroom.core.tool import CallContext, ToolResult
 from tackroom.harness.tools.base import BuiltIn, Unable, room_in
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from tackroom.core.sizes import head_of
+from tackroom.core.model import head_of
 from tackroom.core.tool import CallContext, ToolResult
 from tackroom.harness.tools.base import BuiltIn, Unable, room_in
 from tackroom.harness.tools.encoding import REPLACEMENT

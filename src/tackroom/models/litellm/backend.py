@@ -8,21 +8,44 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from tackroom.core.config.model_settings import as_settings
 from tackroom.core.errors import ModelError
 from tackroom.core.messages import Part, Text
 from tackroom.core.model import Model, ModelInfo, ModelRequest, Reply, Usage
-from tackroom.core.settings import as_settings
 from tackroom.models import headers
 from tackroom.models.dialects import LITELLM
 from tackroom.models.endpoint import HOSTED_DEADLINES, Endpoint
 from tackroom.models.estimate import estimate_usage, prompt_size
 from tackroom.models.litellm.library import library
-from tackroom.models.litellm.refusals import RefusalReader
-from tackroom.models.wire import faults
+from tackroom.models.wire import errors
 from tackroom.models.wire.call_ids import seal_call_ids
-from tackroom.models.wire.chat import STOPS, usage_of
-from tackroom.models.wire.format import Json, arguments_text, make_call, seal, well_formed
+from tackroom.models.wire.formats.base import Json, arguments_text, make_call, seal, well_formed
+from tackroom.models.wire.formats.chat import STOPS, usage_of
 from tackroom.models.wire.requester import Requester
+
+
+class RefusalReader:
+    """Reads each of a provider's chunks before LiteLLM does.
+
+    Chat completions put a refusal's words in `refusal` and leave `content` empty. LiteLLM takes such a chunk for an
+    empty one and never yields it, so the words are moved into `content` first.
+    """
+
+    def __init__(self, stream: Any) -> None:
+        self.was_seen = False
+        self._convert = stream.chunk_creator
+        stream.chunk_creator = self._read
+
+    def _read(self, chunk: Any) -> Any:
+        # A chunk's type depends on the provider, and some are plain text.
+        for choice in getattr(chunk, "choices", None) or ():
+            delta: Any = getattr(choice, "delta", None)
+            if words := getattr(delta, "refusal", None):
+                self.was_seen = True
+                delta.content = (delta.content or "") + words
+                delta.refusal = None
+        return self._convert(chunk=chunk)
+
 
 # Where LiteLLM puts a provider's reasoning, and looks for it again.
 _REASONING = ("reasoning_content", "thinking_blocks", "reasoning_items")
@@ -131,8 +154,8 @@ class LiteLLMModel:
         code += " context_length_exceeded" * isinstance(error, library().ContextWindowExceededError)
         sent = getattr(error, "litellm_response_headers", None) or {}
         body = json.dumps({"message": said, "code": code}).encode()
-        mapped = faults.refused(self._endpoint, status, {name.lower(): sent[name] for name in sent}, body)
-        return faults.after_output(mapped) if after_output else mapped
+        mapped = errors.refused(self._endpoint, status, {name.lower(): sent[name] for name in sent}, body)
+        return errors.after_output(mapped) if after_output else mapped
 
 
 def _arguments(body: bytes, request: ModelRequest) -> Json:

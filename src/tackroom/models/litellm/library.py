@@ -6,8 +6,8 @@ from importlib import import_module
 from typing import Any
 
 from tackroom.core.errors import UsageError, did_you_mean
-from tackroom.core.extras import require
 from tackroom.core.model import Model, ModelInfo, Price
+from tackroom.core.util.extras import require
 from tackroom.models.prices import output_cap
 
 _SETTINGS = {

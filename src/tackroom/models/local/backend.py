@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from tackroom.core.errors import ModelError, UsageError
-from tackroom.core.extras import require
 from tackroom.core.messages import AssistantMessage, Message, Text, ToolCall, ToolMessage
 from tackroom.core.model import Model, ModelInfo, ModelRequest, Reply, Usage
+from tackroom.core.util.extras import require
 from tackroom.models.local.catalog import LOCAL_MODELS
 from tackroom.models.local.dialogue import (
     PlainStyle,
@@ -18,13 +18,13 @@ from tackroom.models.local.dialogue import (
     style_for,
     turns_for,
 )
-from tackroom.models.local.engine import Engine, Source
+from tackroom.models.local.engine import InferenceEngine, ModelSource
 from tackroom.models.prices import FREE
 from tackroom.models.repairs import Repairs, with_image_notes
 
 _MAX_OUTPUT = 512
 _MAX_SUMMARY = 256
-_engines: dict[Source, Engine] = {}
+_engines: dict[ModelSource, InferenceEngine] = {}
 
 
 class LocalModel:
@@ -40,7 +40,9 @@ class LocalModel:
             model.name, model.max_output or _MAX_OUTPUT, model.context_window or window, model.price or FREE
         )
         self._repairs: dict[str, Repairs] = {}
-        self._engine = _engines.get(source) or _engines.setdefault(source, Engine(source, environ, progress=progress))
+        self._engine = _engines.get(source) or _engines.setdefault(
+            source, InferenceEngine(source, environ, progress=progress)
+        )
 
     async def ask(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
         repairs = self._repairs.setdefault(request.session, Repairs(self.info.name))
@@ -87,18 +89,18 @@ class LocalModel:
         """The model stays loaded for the next session, until the process ends."""
 
 
-def _source(name: str) -> Source:
+def _source(name: str) -> ModelSource:
     if choice := LOCAL_MODELS.get(name):
-        return Source(name, choice.hub_id, choice.size)
+        return ModelSource(name, choice.hub_id, choice.size)
     location = name.partition(":")[2]
     if os.path.isdir(folder := os.path.expanduser(location)):
-        return Source(name, str(Path(folder).resolve()))
+        return ModelSource(name, str(Path(folder).resolve()))
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", location, re.ASCII):
         raise UsageError(
             f"'{location}' is neither a folder nor a Hugging Face id of the form OWNER/NAME. "
             f"Give one of those, or use {' or '.join(LOCAL_MODELS)}."
         )
-    return Source(name, location)
+    return ModelSource(name, location)
 
 
 def just_succeeded(part: Text | ToolCall, messages: Sequence[Message]) -> bool:

@@ -25,7 +25,7 @@ from tackroom.models.local.examples import (
 )
 from tackroom.models.local.quoting import quoting_command
 from tackroom.models.local.rewriting import is_copy, known_files, read_rewrite, rewrite, rewrite_pattern
-from tackroom.models.wire.format import legal_arguments, well_formed
+from tackroom.models.wire.formats.base import legal_arguments, well_formed
 
 # Characters of one tool result. The window is small, and a CPU reads a few hundred tokens a second at best.
 _RESULT_LIMIT = 3000
@@ -34,7 +34,7 @@ _ANY_COMMAND = r"[a-z./][^\n]+"
 
 
 @frozen
-class Turn:
+class DialogueTurn:
     role: Literal["system", "user", "assistant"]
     text: str
 
@@ -46,7 +46,7 @@ class Grammar:
 
 
 class Style(Protocol):
-    def opening(self) -> list[Turn]: ...
+    def opening(self) -> list[DialogueTurn]: ...
 
     def grammar(self, *, closing: bool) -> Grammar | None:
         """What a reply may be. With `closing`, it may only be the final answer."""
@@ -73,7 +73,7 @@ def style_for(prompt: Prompt, messages: Sequence[Message] = (), *, tiny: bool = 
 
 def command_alone(
     part: Text | ToolCall, prompt: Prompt, messages: Sequence[Message]
-) -> tuple[list[Turn], Grammar] | None:
+) -> tuple[list[DialogueTurn], Grammar] | None:
     """How to ask for a command with the task alone in sight. None where the reply is to stand.
 
     Among files and examples of writing them, the model acts on every name that it sees, and copies where it should
@@ -95,30 +95,30 @@ def command_alone(
     return turns_for(style, said[-1:]), Grammar("regex", _ANY_COMMAND)
 
 
-def turns_for(style: Style, messages: Sequence[Message], *, whole: bool = False) -> list[Turn]:
+def turns_for(style: Style, messages: Sequence[Message], *, whole: bool = False) -> list[DialogueTurn]:
     """With `whole`, the harness's words are not cut: a request for a summary holds all that is to be summarised."""
     turns = style.opening()
     task = ""
     for message in messages:
         if isinstance(message, AssistantMessage):
             parts: Sequence[Text | ToolCall] = message.calls or [Text(message.text)]
-            turn = Turn("assistant", "\n".join(map(style.write, parts)))
+            turn = DialogueTurn("assistant", "\n".join(map(style.write, parts)))
         elif isinstance(message, ToolMessage):
-            turn = Turn("user", _clipped(message.text))
+            turn = DialogueTurn("user", _clipped(message.text))
         elif message.source == "user":
             task = message.text
-            turn = Turn("user", task)
+            turn = DialogueTurn("user", task)
         else:
             # A small model acts on the last thing that it read, so the task is said again.
             text = message.text if whole or message.source == "summary" else _clipped(message.text)
-            turn = Turn("user", _joined(text, task))
+            turn = DialogueTurn("user", _joined(text, task))
             if task and turns[-1].role == "user" and turns[-1].text.endswith(task):
-                turn = Turn("user", _joined(turns.pop().text.removesuffix(task).rstrip("\n"), turn.text))
+                turn = DialogueTurn("user", _joined(turns.pop().text.removesuffix(task).rstrip("\n"), turn.text))
         # Many chat templates refuse two turns of one role in a row.
         if turns and turns[-1].role == turn.role:
-            turn = Turn(turn.role, _joined(turns.pop().text, turn.text))
+            turn = DialogueTurn(turn.role, _joined(turns.pop().text, turn.text))
         turns.append(turn)
-    return [Turn(turn.role, well_formed(turn.text)) for turn in turns]
+    return [DialogueTurn(turn.role, well_formed(turn.text)) for turn in turns]
 
 
 @frozen
@@ -132,13 +132,13 @@ class ShellStyle:
     def writes_files(self) -> bool:
         return self.rules == FILE_RULES
 
-    def opening(self) -> list[Turn]:
+    def opening(self) -> list[DialogueTurn]:
         turns = _system(self.rules, self.prompt.instructions)
         for example in self.examples:
-            turns.append(Turn("user", example.task))
+            turns.append(DialogueTurn("user", example.task))
             for command, result in example.steps:
-                turns += [Turn("assistant", command), Turn("user", result)]
-            turns.append(Turn("assistant", example.answer))
+                turns += [DialogueTurn("assistant", command), DialogueTurn("user", result)]
+            turns.append(DialogueTurn("assistant", example.answer))
         return turns
 
     def grammar(self, *, closing: bool) -> Grammar:
@@ -166,7 +166,7 @@ class ShellStyle:
 class JsonStyle:
     prompt: Prompt
 
-    def opening(self) -> list[Turn]:
+    def opening(self) -> list[DialogueTurn]:
         answer = "JSON" if answer_schema(self.prompt.instructions) else "TEXT"
         rules = (
             'Reply with one JSON object. To use a tool: {"tool": NAME, "arguments": {...}}. You then get its result. '
@@ -204,7 +204,7 @@ class JsonStyle:
 class PlainStyle:
     prompt: Prompt
 
-    def opening(self) -> list[Turn]:
+    def opening(self) -> list[DialogueTurn]:
         return _system(self.prompt.system, self.prompt.instructions)
 
     def grammar(self, *, closing: bool) -> Grammar | None:
@@ -229,8 +229,8 @@ def _json_grammar(schema: dict[str, Any]) -> Grammar:
     return Grammar("json_schema", json.dumps(schema | {"x-guidance": options}))
 
 
-def _system(*texts: str) -> list[Turn]:
-    return [Turn("system", text)] if (text := _joined(*texts)) else []
+def _system(*texts: str) -> list[DialogueTurn]:
+    return [DialogueTurn("system", text)] if (text := _joined(*texts)) else []
 
 
 def _joined(*texts: str) -> str:

@@ -18,14 +18,14 @@ from typing import Any
 from tackroom.core.errors import ModelError
 from tackroom.core.frozen import frozen
 from tackroom.core.model import Usage
-from tackroom.models.local.dialogue import Grammar, Turn
+from tackroom.models.local.dialogue import DialogueTurn, Grammar
 
 # Seconds between looks at whether a request was cancelled.
 _POLL = 0.1
 
 
 @frozen
-class Source:
+class ModelSource:
     """`location` is a hub id or an absolute folder. `size` is the download's, where it is known."""
 
     name: str
@@ -40,8 +40,8 @@ class Generated:
     usage: Usage
 
 
-class Engine:
-    def __init__(self, source: Source, environ: Mapping[str, str], *, progress: bool) -> None:
+class InferenceEngine:
+    def __init__(self, source: ModelSource, environ: Mapping[str, str], *, progress: bool) -> None:
         self._source = source
         self._environ = {**os.environ, **environ, "HF_HUB_VERBOSITY": "error", "RUST_LOG": "error", "NO_COLOR": "1"}
         self._progress = progress
@@ -51,7 +51,7 @@ class Engine:
         atexit.register(self._discard)
 
     async def generate(
-        self, turns: list[Turn], grammar: Grammar | None, max_tokens: int, on_text: Callable[[str], None] | None
+        self, turns: list[DialogueTurn], grammar: Grammar | None, max_tokens: int, on_text: Callable[[str], None] | None
     ) -> Generated:
         request: dict[str, Any] = {
             "messages": [{"role": turn.role, "content": turn.text} for turn in turns],
@@ -105,7 +105,7 @@ class _Gone(Exception):
 
 
 class _Worker:
-    def __init__(self, source: Source, environ: Mapping[str, str], *, progress: bool) -> None:
+    def __init__(self, source: ModelSource, environ: Mapping[str, str], *, progress: bool) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._received = b""
         self._unsent = b""

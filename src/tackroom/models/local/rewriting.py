@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from tackroom.core.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
 from tackroom.core.showing import fenced, shown_files
 from tackroom.models.local.quoting import literal
-from tackroom.models.wire.format import legal_arguments
+from tackroom.models.wire.formats.base import legal_arguments
 
 # Whole lines, none of which starts a fence.
 _LINES = r"((`{0,2}[^`\n][^\n]*)?\n)*"

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+from tackroom.core.config.model_settings import ModelSettings
 from tackroom.core.model import ModelRequest, Reply
-from tackroom.core.settings import ModelSettings
 from tackroom.models.endpoint import Endpoint
 from tackroom.models.estimate import prompt_size
 from tackroom.models.wire.body import format_of
-from tackroom.models.wire.line import Line
+from tackroom.models.wire.http import HttpTransport
 from tackroom.models.wire.reader import ReplyReader
 from tackroom.models.wire.requester import Requester
 
@@ -20,7 +20,7 @@ class HttpModel:
         self._format = format_of(endpoint)
         self._requester = Requester(endpoint)
         self._requester.check(settings)
-        self._line = Line(_in_version_for(settings, endpoint), environ)
+        self._line = HttpTransport(_in_version_for(settings, endpoint), environ)
 
     async def ask(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
         return await self._requester.ask(request, on_text, self._send)

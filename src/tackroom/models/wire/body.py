@@ -9,14 +9,14 @@ from tackroom.models.endpoint import Endpoint
 from tackroom.models.presets import GUESTS_ONLY
 from tackroom.models.repairs import Omissions
 from tackroom.models.traits import traits_of
-from tackroom.models.wire.anthropic import AnthropicFormat
 from tackroom.models.wire.call_ids import CallIds
-from tackroom.models.wire.chat import ChatFormat
-from tackroom.models.wire.format import Format, Json, merged
+from tackroom.models.wire.formats.anthropic import AnthropicFormat
+from tackroom.models.wire.formats.base import Format, Json, merged
+from tackroom.models.wire.formats.chat import ChatFormat
+from tackroom.models.wire.formats.responses import ResponsesFormat
+from tackroom.models.wire.formats.think_tags import with_think_tags
 from tackroom.models.wire.output_schema import schema_fields
-from tackroom.models.wire.responses import ResponsesFormat
 from tackroom.models.wire.settings import SettingsMapper
-from tackroom.models.wire.think_tags import with_think_tags
 
 
 class Encoder:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tackroom.core.model import WireFormat
-from tackroom.models.wire.format import Json
+from tackroom.models.wire.formats.base import Json
 
 _KEPT = ("type", "enum", "const", "$ref", "required", "title", "description")
 _SAYS_THE_TYPE = ("type", "enum", "const", "$ref", "anyOf", "oneOf")

@@ -1,4 +1,7 @@
-"""The body of a 200, read into a reply. No I/O: the backend feeds it chunks."""
+"""The body of a 200, read into a reply. No I/O: the backend feeds it chunks.
+
+The reasoning that a streamed event shows. It is only for people to watch: what goes back to a model is sealed.
+"""
 
 import json
 from collections.abc import Callable, Iterator
@@ -8,11 +11,22 @@ from tackroom.core.errors import ModelError
 from tackroom.core.model import Reply
 from tackroom.models.endpoint import Endpoint
 from tackroom.models.estimate import estimate_usage
-from tackroom.models.wire import faults
+from tackroom.models.wire import errors
 from tackroom.models.wire.call_ids import seal_call_ids
-from tackroom.models.wire.format import Assembler, Reported, well_formed
+from tackroom.models.wire.formats.base import Assembler, Reported, well_formed
 from tackroom.models.wire.sse import EventSplitter
-from tackroom.models.wire.thoughts import thought_in
+
+
+def thought_in(event: object) -> str:
+    match event:
+        case {"delta": {"type": "thinking_delta", "thinking": str(text)}}:
+            return text
+        case {"type": "response.reasoning_summary_text.delta" | "response.reasoning_text.delta", "delta": str(text)}:
+            return text
+        case {"choices": [{"delta": {"reasoning_content": str(text)} | {"reasoning": str(text)}}, *_]}:
+            return text
+    return ""
+
 
 # A stream spends a few hundred bytes on each token, so these are far above any real reply.
 MAX_EVENT = 16 * 2**20
@@ -61,8 +75,8 @@ class ReplyReader:
             self._take(self._events.flush())
         if self._opening and not (self._json or self._seen_event or content_type == "text/event-stream"):
             raise ModelError(
-                f"{self._endpoint.info.name}: {faults.address(self._endpoint)} answered with "
-                f"{faults.quotable(self._endpoint, content_type)}, not as a model. Check {self._endpoint.url_source}.",
+                f"{self._endpoint.info.name}: {errors.address(self._endpoint)} answered with "
+                f"{errors.quotable(self._endpoint, content_type)}, not as a model. Check {self._endpoint.url_source}.",
                 "request",
             )
         if not self.assembler.complete:
@@ -73,7 +87,7 @@ class ReplyReader:
             seal_call_ids(parts, self._endpoint.info.name),
             stop,
             usage or estimate_usage(request_size(), parts, max_output),
-            faults.quotable(self._endpoint, self.assembler.stop_detail),
+            errors.quotable(self._endpoint, self.assembler.stop_detail),
         )
 
     def failure(self, what: str, *, billable: bool = True) -> ModelError:
@@ -109,7 +123,7 @@ class ReplyReader:
         try:
             yield
         except Reported as failure:
-            reported = faults.reported(self._endpoint, failure.body)
-            raise faults.after_output(reported) if self.assembler.started else reported from None
+            reported = errors.reported(self._endpoint, failure.body)
+            raise errors.after_output(reported) if self.assembler.started else reported from None
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise self.failure(f"sent a reply that is cut short or not in the {self._endpoint.api} format") from error

@@ -9,17 +9,17 @@ from tackroom.models.dialects import Dialect
 from tackroom.models.endpoint import formats_of, resolve
 from tackroom.models.headers import without_secrets
 from tackroom.models.wire.body import format_of
-from tackroom.models.wire.foreign import ForeignRequest
-from tackroom.models.wire.format import dump
-from tackroom.models.wire.gemini import GeminiAssembler
-from tackroom.models.wire.line import Line, Relayed, Tap
+from tackroom.models.wire.formats.base import dump
+from tackroom.models.wire.formats.gemini import GeminiAssembler
+from tackroom.models.wire.guest_request import GuestRequest
+from tackroom.models.wire.http import HttpTransport, Relayed, Tap
 from tackroom.models.wire.reader import ReplyReader
 
 # These say how the body is to be read. Any other could pick an account, a route or a price.
 _PASSED_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")
 
 
-class Relay:
+class GuestRelay:
     """One session's line to one model, in each format that its provider speaks."""
 
     def __init__(
@@ -27,7 +27,7 @@ class Relay:
     ) -> None:
         self.formats: tuple[WireFormat, ...] = formats_of(model.name, providers)
         self._endpoints = {api: resolve(model, providers, keys, api) for api in self.formats}
-        self._lines = {api: Line(endpoint, environ) for api, endpoint in self._endpoints.items()}
+        self._lines = {api: HttpTransport(endpoint, environ) for api, endpoint in self._endpoints.items()}
         first = self._endpoints[self.formats[0]]
         self.info = first.info
         self.model = first.model
@@ -38,7 +38,7 @@ class Relay:
         return without_secrets(data, self._secrets)
 
     async def forward(
-        self, request: ForeignRequest, cap: int, headers: Mapping[str, str], tap: Tap, on_text: Callable[[str], None]
+        self, request: GuestRequest, cap: int, headers: Mapping[str, str], tap: Tap, on_text: Callable[[str], None]
     ) -> Reply:
         """One attempt, or `ModelError`. The guest does its own retrying."""
         endpoint, suffix, query = self._endpoints[request.api], "", {}

@@ -1,16 +1,34 @@
 """All that stands between a session's request and the bytes that are sent, whichever way those then travel."""
 
+import json
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
+from tackroom.core.config.model_settings import ModelSettings
 from tackroom.core.messages import AssistantMessage
 from tackroom.core.model import ModelRequest, Reply, WireFormat
-from tackroom.core.settings import ModelSettings
 from tackroom.models.endpoint import Endpoint
 from tackroom.models.repairs import Omissions, Repairs, with_image_notes
 from tackroom.models.traits import traits_of
 from tackroom.models.wire.body import Encoder
-from tackroom.models.wire.stored_bodies import as_version_1, omissions_of_version_1
-from tackroom.models.wire.think_tags import ThinkTagSplitter, seal_think_tags
+from tackroom.models.wire.formats.base import CACHE_MARK, dump
+from tackroom.models.wire.formats.think_tags import ThinkTagSplitter, seal_think_tags
+
+
+def omissions_of_version_1(marked: Omissions) -> Omissions:
+    return replace(marked, reasoning_output=True, cache_marks=True, schema=True)
+
+
+def as_version_1(body: bytes, api: WireFormat) -> bytes:
+    """`body` was written with `omissions_of_version_1`. The result has the fields that were sent, in another order."""
+    fields = json.loads(body)
+    if api == "anthropic":
+        for marked in (fields, *fields.get("system", ())):
+            marked.update(CACHE_MARK)
+    elif api == "responses" and fields["input"][0].get("role") == "developer":
+        fields["instructions"] = fields["input"].pop(0)["content"]
+    return dump(fields)
+
 
 OnText = Callable[[str], None]
 # Sends the body of a request, and reads the reply.

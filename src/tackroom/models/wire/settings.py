@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from tackroom.core.config.model_settings import EFFORTS, SMALLEST_THINKING, Effort, ModelSettings
 from tackroom.core.errors import UsageError
-from tackroom.core.settings import EFFORTS, SMALLEST_THINKING, Effort, ModelSettings
 from tackroom.models.dialects import USUAL_REASONING
 from tackroom.models.endpoint import Endpoint
 from tackroom.models.traits import traits_of
-from tackroom.models.wire.fields import reserved_field
-from tackroom.models.wire.format import Json, merged
+from tackroom.models.wire.formats.base import Json, merged
+from tackroom.models.wire.formats.fields import reserved_field
 
 # For `thinking: true`, where a server has no switch and has to be told how much.
 _USUAL_EFFORT: Effort = "medium"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import IO
 
 from tackroom.record.page.view import FileDiff
-from tackroom.runtime.git import Git
+from tackroom.runtime.git.command import Git
 
 Trees = tuple[str, str]
 # Of one line, one file, one pair of trees, and all that git is let print.

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from tackroom.core.checks import CheckResult
 from tackroom.core.egress import Refusal, Traffic
 from tackroom.core.proof import Proof
-from tackroom.core.units import format_duration, format_usd
-from tackroom.core.words import plural
+from tackroom.core.util.text import plural
+from tackroom.core.util.units import format_duration, format_usd
 from tackroom.journal import events as e
+from tackroom.record.formatting import arguments_of, as_text, new_results
 from tackroom.record.page.view import Note, Pair, Tone
 from tackroom.record.proof import proof_lines
-from tackroom.record.showing import arguments_of, as_text, new_results
 from tackroom.record.story import CallStory
 
 _SUBJECTS = ("command", "url", "pattern", "path", "question", "query", "task", "")

@@ -3,13 +3,14 @@
 from collections import Counter
 from dataclasses import replace
 
-from tackroom.core.config import NO_SANDBOX
+from tackroom.core.config.agent import NO_SANDBOX
 from tackroom.core.messages import own_words
-from tackroom.core.units import format_duration, format_usd
-from tackroom.core.words import plural
+from tackroom.core.util.text import plural
+from tackroom.core.util.units import format_duration, format_usd
 from tackroom.journal import events as e
-from tackroom.journal.attempts import attempts_of
-from tackroom.journal.state import State
+from tackroom.journal.state.attempts import attempts_of
+from tackroom.journal.state.session import State
+from tackroom.record.formatting import moment, origin_of
 from tackroom.record.page import notes
 from tackroom.record.page.diffs import diffs_of
 from tackroom.record.page.plots import plots_of
@@ -17,7 +18,6 @@ from tackroom.record.page.timeline import Rows
 from tackroom.record.page.view import FileDiff, Note, Page, Tag, Tone
 from tackroom.record.proof import NEEDS_REVIEW
 from tackroom.record.record import Record
-from tackroom.record.showing import moment, origin_of
 from tackroom.record.story import Story, story_of
 
 _TAGS: tuple[Tag, ...] = ("changes", "approvals", "refusals", "failures")

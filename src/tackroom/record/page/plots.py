@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from tackroom.core.units import format_usd
+from tackroom.core.util.units import format_usd
 from tackroom.journal import events as e
-from tackroom.journal.state import State
+from tackroom.journal.state.session import State
 from tackroom.record.page.timeline import step_anchor
 from tackroom.record.page.view import Bar, Plot
 from tackroom.record.record import Record

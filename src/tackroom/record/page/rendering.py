@@ -9,9 +9,9 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from tackroom.core.words import plural, visible
+from tackroom.core.util.text import plural, visible
+from tackroom.record.formatting import shortened
 from tackroom.record.page.view import Page
-from tackroom.record.showing import shortened
 
 TEXT_CHARACTERS = 8000
 

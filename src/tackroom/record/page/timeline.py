@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field, replace
 
-from tackroom.core.units import format_usd
-from tackroom.core.words import plural
+from tackroom.core.util.text import plural
+from tackroom.core.util.units import format_usd
 from tackroom.journal import events as e
+from tackroom.record.formatting import moment, verdict_text
 from tackroom.record.page import notes
 from tackroom.record.page.diffs import PAIR_FILES, Trees, diffs_of
 from tackroom.record.page.view import FileDiff, Note, Pair, Row, Tag, Timeline
 from tackroom.record.record import Record
-from tackroom.record.showing import moment, verdict_text
 from tackroom.record.story import CallStory, StepStory, Story, story_of
 
 

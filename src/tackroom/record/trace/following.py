@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
 
-from tackroom.core.extras import install_command
+from tackroom.core.util.extras import install_command
 from tackroom.journal import events as e
 from tackroom.journal.log import Journal
-from tackroom.journal.state import State
+from tackroom.journal.state.session import State
 from tackroom.record.trace.sending import Bookmark, Sender
 from tackroom.record.trace.spans import Span, Spans
 

@@ -5,15 +5,59 @@ span, and the first is the parent of the later ones. Every id is a digest of a p
 names the same trace and the same parents, and whoever resumes a session can end the spans that a dead driver left open.
 """
 
+import json
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import Any
 
-from tackroom.core.ids import digest
-from tackroom.core.messages import AssistantMessage, Text
-from tackroom.core.model import Usage
+from tackroom.core.messages import AssistantMessage, Message, Part, Text, ToolCall, ToolMessage
+from tackroom.core.model import Prompt, Usage
+from tackroom.core.util.ids import digest
 from tackroom.journal import events as e
-from tackroom.journal.state import Call, State
-from tackroom.record.trace import content, names
+from tackroom.journal.state.session import Call, State
+from tackroom.record.formatting import arguments_of, shortened
+from tackroom.record.trace import names
+
+_CHARACTERS = 16_000
+
+
+def cut(text: str) -> str:
+    return shortened(text, _CHARACTERS)
+
+
+def instructions(prompt: Prompt) -> str:
+    return json.dumps([_text(text) for text in (prompt.system, prompt.instructions) if text])
+
+
+def new_input(messages: Sequence[Message]) -> str:
+    """Only what follows the last reply. The whole history on each span would grow as the square of the steps."""
+    fresh = takewhile(lambda message: not isinstance(message, AssistantMessage), reversed(messages))
+    return json.dumps([_input(message) for message in reversed([*fresh])])
+
+
+def output(parts: Sequence[Part], reason: str) -> str:
+    said = [
+        _text(part.text)
+        if isinstance(part, Text)
+        else {"type": "tool_call", "id": part.id, "name": part.name, "arguments": arguments_of(cut(part.arguments))}
+        for part in parts
+        if isinstance(part, Text | ToolCall)
+    ]
+    return json.dumps([{"role": "assistant", "parts": said, "finish_reason": reason}])
+
+
+def _input(message: Message) -> dict[str, Any]:
+    if isinstance(message, ToolMessage):
+        response = {"type": "tool_call_response", "id": message.call_id, "response": cut(message.text)}
+        return {"role": "tool", "parts": [response]}
+    return {"role": "user", "parts": [_text(message.text)]}
+
+
+def _text(text: str) -> dict[str, str]:
+    return {"type": "text", "content": cut(text)}
+
 
 Value = str | int | float | tuple[str, ...]
 _INTERRUPTED = "interrupted"
@@ -116,8 +160,8 @@ class Spans:
         settings = state.settings_of(event)
         span.set({names.EFFORT: settings.effort, names.TEMPERATURE: settings.temperature, names.TOP_P: settings.top_p})
         if self.with_content and event.purpose == "reply":
-            span.set({names.INPUT_MESSAGES: content.new_input(state.messages)})
-            span.set({names.INSTRUCTIONS: None if state.steps else content.instructions(state.prompt)})
+            span.set({names.INPUT_MESSAGES: new_input(state.messages)})
+            span.set({names.INSTRUCTIONS: None if state.steps else instructions(state.prompt)})
 
     def _charge(self, usage: Usage | None, cost: float | None) -> None:
         if self._request and usage:
@@ -136,7 +180,7 @@ class Spans:
         reason = "tool_call" if stop == "end" and AssistantMessage(parts).calls else names.STOPS[stop]
         if self._request:
             self._request.set({names.FINISH_REASONS: (reason,)})
-            self._request.set({names.OUTPUT_MESSAGES: content.output(parts, reason) if self.with_content else None})
+            self._request.set({names.OUTPUT_MESSAGES: output(parts, reason) if self.with_content else None})
 
     def _end_request(self, at: float, error: str | None) -> Span | None:
         span, self._request = self._request, None
@@ -157,7 +201,7 @@ class Spans:
         span = self._calls.pop(call.id, None) or self._begin_call(entry, call, state)
         span.end = max(entry.at, span.start)
         if self.with_content:
-            span.set({names.ARGUMENTS: content.cut(call.arguments), names.RESULT: content.cut(event.text)})
+            span.set({names.ARGUMENTS: cut(call.arguments), names.RESULT: cut(event.text)})
         return span.set(
             {
                 names.OUTCOME: event.outcome,

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from tackroom.core.hosts import LOOPBACK_NAMES
+from tackroom.core.util.network import LOOPBACK_NAMES
 
 _FORBIDDEN_USES = (
     "content_commitment",

@@ -10,11 +10,11 @@ from typing import IO
 
 import h11
 
-from tackroom.core.egress import Body, NetRequest, Refusal
+from tackroom.core.egress import NetRequest, Refusal, RequestBody
 from tackroom.core.errors import UsageError
-from tackroom.core.hosts import authority
-from tackroom.core.tasks import cancel_and_wait
-from tackroom.runtime.egress.passage import Origin, Passage, Refused
+from tackroom.core.util.network import authority
+from tackroom.core.util.tasks import cancel_and_wait
+from tackroom.runtime.egress.admission import AdmittedConnection, ConnectionRefused, Origin
 from tackroom.runtime.egress.scrub import Scrubber
 from tackroom.runtime.egress.streams import CHUNK, Replayed, join
 from tackroom.runtime.egress.wire import Headers, Peer, end_to_end, header, without
@@ -45,19 +45,19 @@ class Exchange:
     async def run(self) -> None:
         origin, request = self._origin, self._request
         with ExitStack() as stack:
-            body, held = Body(), None
+            body, held = RequestBody(), None
             if origin.gate.asks(request):
                 held = stack.enter_context(tempfile.SpooledTemporaryFile(CHUNK))
                 body = await self._hold(held)
             secrets = origin.vault.wanted(request, self._headers)
-            async with origin.admitted(request, body, secrets) as passage:
-                await self._forward(passage, secrets, held)
+            async with origin.admitted(request, body, secrets) as admitted:
+                await self._forward(admitted, secrets, held)
 
     async def _incoming(self) -> AsyncIterator[bytes]:
         while isinstance(event := await self._client.receive(), h11.Data):
             yield bytes(event.data)
 
-    async def _hold(self, held: IO[bytes]) -> Body:
+    async def _hold(self, held: IO[bytes]) -> RequestBody:
         if self._client.http.they_are_waiting_for_100_continue:
             await self._client.send(h11.InformationalResponse(status_code=100, headers=[]))
         self._headers, digest = without(self._headers, b"expect"), hashlib.sha256()
@@ -67,7 +67,7 @@ class Exchange:
                 await self._origin.gate.refuse(
                     refusal := Refusal(self._request, problem, "the proxy"), self._origin.call
                 )
-                raise Refused(413, str(refusal))
+                raise ConnectionRefused(413, str(refusal))
             held.write(data)
             digest.update(data)
         size = held.tell()
@@ -75,38 +75,40 @@ class Exchange:
         start = held.read(_SHOWN_BODY).decode(errors="replace")
         start += f"\n[and {size - _SHOWN_BODY:,} more bytes, which are not shown]" if size > _SHOWN_BODY else ""
         held.seek(0)
-        return Body(digest.hexdigest() if size else "", size, start)
+        return RequestBody(digest.hexdigest() if size else "", size, start)
 
-    async def _forward(self, passage: Passage, secrets: tuple[str, ...], held: IO[bytes] | None) -> None:
+    async def _forward(self, admitted: AdmittedConnection, secrets: tuple[str, ...], held: IO[bytes] | None) -> None:
         origin, request = self._origin, self._request
-        link = await passage.connect()
+        link = await admitted.connect()
         try:
             target, headers = await origin.vault.fill(secrets, request.target.encode(), self._headers)
         except UsageError as error:
             # The sandbox reads this, so the advice that quotes the secret's command is cut off.
-            raise passage.failed(f"a secret could not be renewed. {str(error).split('. Run it')[0]}") from None
+            raise admitted.failed(f"a secret could not be renewed. {str(error).split('. Run it')[0]}") from None
         if link.via is not None:
             target = request.url.removesuffix(request.target).encode() + target
         server = Peer(link.stream, h11.CLIENT)
         head = h11.Request(method=request.method, target=target, headers=[*headers, *(link.via or ())])
-        sending = asyncio.ensure_future(self._send(passage, server, head, held))
+        sending = asyncio.ensure_future(self._send(admitted, server, head, held))
         try:
-            await self._relay(passage, server, sending)
+            await self._relay(admitted, server, sending)
         except (OSError, h11.ProtocolError, zlib.error) as error:
             if sending.done() and isinstance(failure := sending.exception(), h11.RemoteProtocolError):
                 raise failure from None
-            if passage.reused and passage.status is None:
+            if admitted.reused and admitted.status is None:
                 # The server dropped an idle connection. So do we, and the client does what it would have done.
                 raise ConnectionResetError from None
-            raise passage.failed(f"its reply broke off, or is not HTTP ({type(error).__name__})") from None
+            raise admitted.failed(f"its reply broke off, or is not HTTP ({type(error).__name__})") from None
         finally:
             await cancel_and_wait(sending)
             if not server.next_exchange() or server.http.trailing_data[0]:
                 origin.close()
-            if passage.status == 401:
+            if admitted.status == 401:
                 origin.vault.expire(secrets)
 
-    async def _send(self, passage: Passage, server: Peer, head: h11.Request, held: IO[bytes] | None) -> None:
+    async def _send(
+        self, admitted: AdmittedConnection, server: Peer, head: h11.Request, held: IO[bytes] | None
+    ) -> None:
         async def pass_on(event: h11.Event) -> None:
             # A server may answer and hang up before it has read the whole body. Its answer is still wanted.
             with suppress(OSError):
@@ -115,7 +117,7 @@ class Exchange:
         await pass_on(head)
         try:
             async for data in _replayed(held) if held else self._incoming():
-                passage.counter.sent += len(data)
+                admitted.counter.sent += len(data)
                 await pass_on(h11.Data(data=data))
         except (OSError, h11.RemoteProtocolError):
             # The client has gone, so the server must not wait for the rest.
@@ -123,32 +125,32 @@ class Exchange:
             raise
         await pass_on(h11.EndOfMessage())
 
-    async def _relay(self, passage: Passage, server: Peer, sending: "asyncio.Future[None]") -> None:
+    async def _relay(self, admitted: AdmittedConnection, server: Peer, sending: "asyncio.Future[None]") -> None:
         client = self._client
         while isinstance(reply := await server.receive(), h11.InformationalResponse):
             if reply.status_code == 101:
                 await sending
                 headers = [*end_to_end(list(reply.headers.raw_items())), *_WEBSOCKET]
                 await client.send(h11.InformationalResponse(status_code=101, headers=headers))
-                passage.status = 101
+                admitted.status = 101
                 ends = [Replayed(peer.http.trailing_data[0], peer.stream) for peer in (client, server)]
-                await join(ends[0], ends[1], passage.counter)
+                await join(ends[0], ends[1], admitted.counter)
                 return
             if reply.status_code == 100 and client.http.they_are_waiting_for_100_continue:
                 await client.send(h11.InformationalResponse(status_code=100, headers=[]))
         if not isinstance(reply, h11.Response):
             raise ConnectionResetError
-        passage.status = reply.status_code
+        admitted.status = reply.status_code
         headers, reason = end_to_end(list(reply.headers.raw_items())), reply.reason
         scrubber = self._origin.vault.scrubber
-        content = _Scrubbed(passage, scrubber, headers) if self._guarded else None
+        content = _Scrubbed(admitted, scrubber, headers) if self._guarded else None
         if content:
             resized = () if self._request.method == "HEAD" else (b"content-length", b"content-encoding")
             headers = [(scrubber.data(name), scrubber.data(value)) for name, value in without(headers, *resized)]
             reason = scrubber.data(reason)
         await client.send(h11.Response(status_code=reply.status_code, headers=headers, reason=reason))
         while isinstance(event := await server.receive(), h11.Data):
-            passage.counter.received += len(event.data)
+            admitted.counter.received += len(event.data)
             for data in content.feed(bytes(event.data)) if content else (event.data,):
                 await client.send(h11.Data(data=data))
         rest = [h11.Data(data=last)] if content and (last := content.finish()) else []
@@ -158,10 +160,10 @@ class Exchange:
 class _Scrubbed:
     """A reply's content without secrets. What cannot be read cannot be scrubbed, and is refused."""
 
-    def __init__(self, passage: Passage, scrubber: Scrubber, headers: Headers) -> None:
+    def __init__(self, admitted: AdmittedConnection, scrubber: Scrubber, headers: Headers) -> None:
         encoding = (header(headers, b"content-encoding") or b"identity").lower()
         if encoding not in (b"identity", b"gzip", b"deflate"):
-            raise passage.failed("its reply is compressed in a way that hides whether it holds a secret")
+            raise admitted.failed("its reply is compressed in a way that hides whether it holds a secret")
         self._unpacker = None if encoding == b"identity" else zlib.decompressobj(zlib.MAX_WBITS + 32)
         self._scrubber = scrubber.stream()
         self._fed = False

@@ -8,7 +8,7 @@ from urllib.parse import quote, urljoin, urlsplit
 import h11
 
 from tackroom.core.egress import Fetched
-from tackroom.core.tasks import cancel_and_wait
+from tackroom.core.util.tasks import cancel_and_wait
 from tackroom.runtime.egress.proxy import Proxy
 from tackroom.runtime.egress.streams import SocketStream
 from tackroom.runtime.egress.wire import Peer, header

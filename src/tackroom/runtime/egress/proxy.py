@@ -13,11 +13,10 @@ from urllib.parse import urlsplit
 
 import h11
 
-from tackroom.core.door import Stream
-from tackroom.core.egress import Body, EgressGate, NetRequest, Refusal
-from tackroom.core.hosts import canonical_host, same_host, split_authority, usual_port
+from tackroom.core.egress import EgressGate, NetRequest, Refusal, RequestBody, Stream
+from tackroom.core.util.network import canonical_host, same_host, split_authority, usual_port
+from tackroom.runtime.egress.admission import ConnectionRefused, Origin
 from tackroom.runtime.egress.exchange import Exchange
-from tackroom.runtime.egress.passage import Origin, Refused
 from tackroom.runtime.egress.streams import Replayed, TlsStream, join
 from tackroom.runtime.egress.upstream import Upstream
 from tackroom.runtime.egress.vault import Vault
@@ -49,14 +48,14 @@ class Proxy:
         """With a `place`, the client thinks that it has reached that host. With none, it knows that this is a proxy."""
         origin = Origin(self._gate, self._vault, self._upstream, call)
         try:
-            with suppress(OSError, Refused):
+            with suppress(OSError, ConnectionRefused):
                 if place is None:
                     await self._requests(origin, stream, None)
                 elif self._looks_inside(place):
                     await self._inside(origin, stream, place)
                 else:
-                    async with origin.admitted(NetRequest(*place), Body(), ()) as passage:
-                        await join(stream, (await passage.connect()).stream, passage.counter)
+                    async with origin.admitted(NetRequest(*place), RequestBody(), ()) as admitted:
+                        await join(stream, (await admitted.connect()).stream, admitted.counter)
         finally:
             origin.close()
 
@@ -98,7 +97,7 @@ class Proxy:
             problem = f"it is not a request that the proxy can read: {str(error)[:200]}"
             await self._gate.refuse(refusal := Refusal(request, problem, "the proxy"), origin.call)
             await client.fail(400, str(refusal))
-        except Refused as refused:
+        except ConnectionRefused as refused:
             await client.fail(refused.status, str(refused))
         # A client that is cut off while it still sends never reads why.
         await stream.finish()
@@ -116,9 +115,9 @@ class Proxy:
         if self._looks_inside(place := (request.host, request.port)):
             await self._inside(origin, await accept(), place)
             return
-        async with origin.admitted(request, Body(), ()) as passage:
-            link = await passage.connect()
-            await join(await accept(), link.stream, passage.counter)
+        async with origin.admitted(request, RequestBody(), ()) as admitted:
+            link = await admitted.connect()
+            await join(await accept(), link.stream, admitted.counter)
 
 
 def _read_request(head: h11.Request, fixed: tuple[Scheme, Place] | None) -> NetRequest:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from tackroom.core.door import Stream
+from tackroom.core.egress import Stream
 
 CHUNK = 256 * 1024
 T = TypeVar("T")

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import ipaddress
 import os
 import socket
 import ssl
@@ -11,14 +12,32 @@ from urllib.parse import unquote, urlsplit
 
 import h11
 
-from tackroom.core.door import Stream
-from tackroom.core.egress import NetRequest
-from tackroom.core.hosts import authority, usual_port
-from tackroom.core.route import proxy_for
-from tackroom.runtime.egress.addresses import address_problem
-from tackroom.runtime.egress.bundle import company_certificates
+from tackroom.core.egress import NetRequest, Stream
+from tackroom.core.util.network import authority, proxy_for, usual_port
+from tackroom.runtime.egress.ca_bundle import company_certificates
 from tackroom.runtime.egress.streams import CHUNK, Replayed, SocketStream, TlsStream
 from tackroom.runtime.egress.wire import Headers, Peer
+
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
+_OLD_STYLE_IPV4 = ipaddress.ip_network("::/96")
+# Clouds' metadata services that lie outside the link-local ranges. They hand out the machine's credentials.
+_METADATA = {ipaddress.ip_address(text) for text in ("fd00:ec2::254", "100.100.100.200", "168.63.129.16")}
+
+
+def address_problem(host: str, address: str, *, named: bool) -> str | None:
+    """`named`: a rule names this very host. Anyone can point a name under a wildcard at any address."""
+    ip = ipaddress.ip_address(address.partition("%")[0])
+    literal = str(ip) == host
+    if isinstance(ip, ipaddress.IPv6Address) and not ip.is_loopback:
+        inner = ipaddress.IPv4Address(int(ip) & 0xFFFFFFFF) if ip in _NAT64 or ip in _OLD_STYLE_IPV4 else None
+        ip = ip.ipv4_mapped or ip.sixtofour or inner or ip
+    if ip.is_multicast or ip.is_unspecified:
+        return f"{address} is not one machine's address"
+    if ip.is_link_local or ip in _METADATA:
+        return None if named and literal else f"{address} is link-local or a metadata service, and no rule names it"
+    is_site_local = isinstance(ip, ipaddress.IPv6Address) and ip.is_site_local
+    return None if named or (ip.is_global and not is_site_local) else f"{address} is private, and no rule names {host}"
+
 
 CONNECT_SECONDS = 30
 _ADDRESS_SECONDS = 10
@@ -28,7 +47,7 @@ class ForbiddenAddress(Exception):
     pass
 
 
-class Link:
+class UpstreamConnection:
     """An open connection. `via` holds the headers for a company's proxy that takes plain requests whole."""
 
     def __init__(self, socket: SocketStream) -> None:
@@ -49,7 +68,7 @@ class Upstream:
     def _verifying(self) -> ssl.SSLContext:
         return verifying_context()
 
-    async def open(self, request: NetRequest, *, named: bool) -> Link:
+    async def open(self, request: NetRequest, *, named: bool) -> UpstreamConnection:
         """For an https request the link is TLS, with the server's certificate verified."""
         async with asyncio.timeout(CONNECT_SECONDS):
             proxy = proxy_for(f"{request.scheme or 'https'}://{authority(request.host, request.port)}", os.environ)
@@ -72,7 +91,7 @@ class Upstream:
                 raise
             return link
 
-    async def _go_through(self, proxy: str, link: Link, request: NetRequest) -> None:
+    async def _go_through(self, proxy: str, link: UpstreamConnection, request: NetRequest) -> None:
         address = urlsplit(proxy)
         if address.scheme == "https":
             link.stream = await TlsStream(link.stream, self._verifying, address.hostname).shake_hands()
@@ -100,10 +119,10 @@ async def checked_addresses(request: NetRequest, named: bool) -> list[str]:
     return addresses
 
 
-async def _connect(addresses: list[str], port: int) -> Link:
+async def _connect(addresses: list[str], port: int) -> UpstreamConnection:
     """By address, so that a name cannot resolve to one thing for the check and to another for the connection."""
     for address in addresses[:-1]:
         with suppress(OSError):
             async with asyncio.timeout(_ADDRESS_SECONDS):
-                return Link(SocketStream(*await asyncio.open_connection(address, port, limit=CHUNK)))
-    return Link(SocketStream(*await asyncio.open_connection(addresses[-1], port, limit=CHUNK)))
+                return UpstreamConnection(SocketStream(*await asyncio.open_connection(address, port, limit=CHUNK)))
+    return UpstreamConnection(SocketStream(*await asyncio.open_connection(addresses[-1], port, limit=CHUNK)))

@@ -10,8 +10,8 @@ from contextlib import suppress
 from urllib.parse import quote
 
 from tackroom.core.egress import NetRequest, SecretSource
-from tackroom.core.hosts import HostPattern, is_loopback
-from tackroom.core.ids import digest
+from tackroom.core.util.ids import digest
+from tackroom.core.util.network import HostPattern, is_loopback
 from tackroom.runtime.egress.scrub import Scrubber
 from tackroom.runtime.egress.secret_sources import value_of
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import h11
 
-from tackroom.core.door import Stream
+from tackroom.core.egress import Stream
 
 MAX_HEAD = 64 * 1024
 # They concern one connection, and are not passed on.

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
-from tackroom.runtime import tree
+from tackroom.runtime import safe_files
 from tackroom.runtime.installs import requirements
 from tackroom.runtime.installs.change import DependencyChange, Install, ancestors
 from tackroom.runtime.installs.requirements import PYTHON_LOCKS, PYTHON_MANIFESTS, package_name
@@ -155,9 +155,9 @@ def _unneeded(wanted: _Wanted, installed: dict[str, Path]) -> list[str]:
 
 def _requirements_of(record: Path) -> list[str]:
     """None for the project itself, whose record is as old as its last install."""
-    if b"dir_info" in (tree.read_small(record, b"direct_url.json") or b""):
+    if b"dir_info" in (safe_files.read_small(record, b"direct_url.json") or b""):
         return []
-    if (entry := tree.open_entry(record, b"METADATA")) is None:
+    if (entry := safe_files.open_entry(record, b"METADATA")) is None:
         return []
     with entry.content:
         return _REQUIRES.findall(entry.content.read(_METADATA_BYTES).decode(errors="replace"))

@@ -10,12 +10,12 @@ from mcp.shared.auth import AuthorizationCodeResult
 
 from tackroom.core.connectors import Connector, ConnectorError, OAuth
 from tackroom.core.errors import UsageError
-from tackroom.core.units import format_duration
+from tackroom.core.util.units import format_duration
 from tackroom.runtime.egress.vault import Vault
-from tackroom.runtime.mcp.link import Link, NotCarriedOut
-from tackroom.runtime.mcp.logins import Login
+from tackroom.runtime.mcp.client import McpClient, NotCarriedOut
+from tackroom.runtime.mcp.logins import StoredLogin
 from tackroom.runtime.mcp.oauth import Attended
-from tackroom.runtime.mcp.remote import SIGN_IN_FAULTS, Remote, net_request, sign_in_problem
+from tackroom.runtime.mcp.remote import SIGN_IN_FAULTS, HttpServer, net_request, sign_in_problem
 
 WAIT_SECONDS = 300.0
 _PATH = "/callback"
@@ -56,7 +56,7 @@ class _Callback:
             writer.close()
 
 
-async def log_in(connector: Connector, login: Login, show: Callable[[str], None]) -> bool:
+async def log_in(connector: Connector, login: StoredLogin, show: Callable[[str], None]) -> bool:
     """Whether the server wanted a login. `show` gets the address that the person must open."""
     oauth, vault, callback = connector.oauth or OAuth(), Vault(connector.secrets), _Callback(connector, show)
     await vault.load()
@@ -66,19 +66,19 @@ async def log_in(connector: Connector, login: Login, show: Callable[[str], None]
         raise UsageError(f"Port {oauth.port} cannot be listened on. Free it, or change `oauth.port`.") from None
     redirect = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}{_PATH}"
     auth = Attended(connector.url, oauth, login, vault.scrubber, redirect, callback.visit)
-    remote = Remote(connector, vault, auth, "It does not accept the login.")
-    link = Link(replace(connector, start_timeout=connector.start_timeout + WAIT_SECONDS), remote)
+    remote = HttpServer(connector, vault, auth, "It does not accept the login.")
+    link = McpClient(replace(connector, start_timeout=connector.start_timeout + WAIT_SECONDS), remote)
     try:
         await link.ready()
         if not auth.done and "wanted" in login.read():
-            await _insist(connector, auth, Remote(connector, vault, None, ""))
+            await _insist(connector, auth, HttpServer(connector, vault, None, ""))
     finally:
         listener.close()
         await link.close()
     return auth.done
 
 
-async def _insist(connector: Connector, auth: Attended, remote: Remote) -> None:
+async def _insist(connector: Connector, auth: Attended, remote: HttpServer) -> None:
     """Some servers list their tools to anyone, and want a login only for a call. A session has met such a refusal."""
     request = httpx2.Request("POST", connector.url)
     flow = auth.async_auth_flow(request)

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from tackroom.core.ids import digest
+from tackroom.core.util.ids import digest
 from tackroom.runtime.private_files import read_private, write_private
 
 
-class Login:
+class StoredLogin:
     """It holds `tokens`, the `client` that they belong to, and the scopes that a session has found `wanted`."""
 
     def __init__(self, home: Path, url: str) -> None:

@@ -21,8 +21,8 @@ from tackroom.core.connectors import Connector, OAuth
 from tackroom.runtime.egress.scrub import Scrubber
 from tackroom.runtime.egress.secret_sources import SHORTEST
 from tackroom.runtime.egress.vault import placeholder
-from tackroom.runtime.mcp.link import NotCarriedOut
-from tackroom.runtime.mcp.logins import Login
+from tackroom.runtime.mcp.client import NotCarriedOut
+from tackroom.runtime.mcp.logins import StoredLogin
 
 _SCRUBBED = "tackroom_oauth_token"
 
@@ -30,7 +30,7 @@ _SCRUBBED = "tackroom_oauth_token"
 class _Tokens:
     """The SDK's storage. With `anew` it starts empty, and the earlier login stands until there is a new one."""
 
-    def __init__(self, login: Login | None, scrubber: Scrubber, *, anew: bool) -> None:
+    def __init__(self, login: StoredLogin | None, scrubber: Scrubber, *, anew: bool) -> None:
         self._login, self._scrubber, self._anew = login, scrubber, anew
         self._learned: set[str] = set()
         self.tokens: OAuthToken | None = None
@@ -97,7 +97,7 @@ class _Unattended(_Provider):
             await flow.aclose()
 
 
-def unattended(connector: Connector, login: Login, scrubber: Scrubber, advice: str) -> httpx2.Auth | None:
+def unattended(connector: Connector, login: StoredLogin, scrubber: Scrubber, advice: str) -> httpx2.Auth | None:
     if (oauth := connector.oauth) is None:
         return None
     if oauth.grant == "client_credentials":
@@ -127,7 +127,7 @@ class Attended(_Provider):
         self,
         url: str,
         oauth: OAuth,
-        login: Login,
+        login: StoredLogin,
         scrubber: Scrubber,
         redirect: str,
         visit: Callable[[str], Awaitable[AuthorizationCodeResult]],

@@ -18,11 +18,10 @@ from tackroom.core import VERSION
 from tackroom.core.connectors import Connector
 from tackroom.core.egress import NetRequest
 from tackroom.core.errors import TackroomError
-from tackroom.core.hosts import canonical_host, is_loopback, same_host, usual_port
-from tackroom.core.route import proxy_for
+from tackroom.core.util.network import canonical_host, is_loopback, proxy_for, same_host, usual_port
 from tackroom.runtime.egress.upstream import CONNECT_SECONDS, ForbiddenAddress, checked_addresses, verifying_context
 from tackroom.runtime.egress.vault import Vault, with_placeholders
-from tackroom.runtime.mcp.link import MAX_MESSAGE, NotCarriedOut, Unanswered
+from tackroom.runtime.mcp.client import MAX_MESSAGE, NotCarriedOut, Unanswered
 
 SIGN_IN_FAULTS = (OAuthFlowError, OAuthRegistrationError, OAuthTokenError)
 _FORM = "application/x-www-form-urlencoded"
@@ -45,7 +44,7 @@ def sign_in_problem(server: NetRequest, request: NetRequest) -> str | None:
     return f"it asks to sign in at {request.host} without https."
 
 
-class Remote:
+class HttpServer:
     """A `Transport`."""
 
     def __init__(self, connector: Connector, vault: Vault, auth: httpx2.Auth | None, advice: str) -> None:

@@ -11,10 +11,10 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
-from tackroom.core.tasks import cancel_and_wait
-from tackroom.runtime.mcp.link import MAX_MESSAGE
-from tackroom.runtime.program import Program
-from tackroom.runtime.workspace import GitWorkspace
+from tackroom.core.util.tasks import cancel_and_wait
+from tackroom.runtime.mcp.client import MAX_MESSAGE
+from tackroom.runtime.sandbox.program import Program
+from tackroom.runtime.workspace.git_workspace import GitWorkspace
 
 
 class StdioServer:

@@ -12,12 +12,12 @@ from pathlib import Path
 
 from tackroom.core.errors import GitError
 from tackroom.core.frozen import frozen
-from tackroom.runtime import tree
-from tackroom.runtime.git import Git, join, said, some, split
+from tackroom.runtime import safe_files
+from tackroom.runtime.git.command import Git, join, said, some, split
+from tackroom.runtime.git.snapshot_store import sync
 from tackroom.runtime.review import obstacles
 from tackroom.runtime.review.backups import Backups, new_backup_directory
 from tackroom.runtime.review.undo_log import Settled, UndoLog, locked
-from tackroom.runtime.store import sync
 
 _APPLY = ("apply", "--cached", "--whitespace=nowarn", "--no-ignore-whitespace")
 _SETTINGS = {"core.fileMode": "true", "core.symlinks": "true", "core.safecrlf": "false", "core.splitIndex": "false"}
@@ -60,7 +60,7 @@ def apply(log: UndoLog, root: Path, patches: Iterable[Patch]) -> None:
         git, paths, stamps = _patch_copies(root, patches, backups.directory, log.session)
         written = split(git.run("ls-files", "-z"))
         removed = set(paths).difference(written)
-        added = [path for path in written if not tree.is_file(root, path)]
+        added = [path for path in written if not safe_files.is_file(root, path)]
         if in_the_way := obstacles.untracked_in_the_way(root, added, removed):
             raise GitError(
                 f"The change would overwrite or remove files that it does not show: {some(in_the_way)}. "
@@ -108,7 +108,7 @@ def _stamps(root: Path, paths: list[bytes]) -> Stamps:
     """What tells that a file has been saved. None where there is no file."""
     stamps: Stamps = dict.fromkeys(paths)
     for path in paths:
-        if tree.is_file(root, path):
+        if safe_files.is_file(root, path):
             status = (root / os.fsdecode(path)).lstat()
             stamps[path] = (status.st_ino, status.st_size, status.st_mtime_ns)
     return stamps
@@ -122,7 +122,7 @@ def _blobs(git: Git) -> dict[bytes, str]:
 def _finish_file(root: Path, staged: Path, path: bytes) -> None:
     """git makes each file anew, which would open a private one to all, and leaves it to be written back some time."""
     new = staged / os.fsdecode(path)
-    old_mode = tree.mode_of(root, path) or 0
+    old_mode = safe_files.mode_of(root, path) or 0
     if stat.S_ISREG(old_mode):
         kept = stat.S_IMODE(old_mode) & 0o666
         # Of a program, whoever may read it may run it.
@@ -133,11 +133,11 @@ def _finish_file(root: Path, staged: Path, path: bytes) -> None:
 
 def _swap(root: Path, staged: Path, written: list[bytes], removed: set[bytes]) -> None:
     for path in removed:
-        if tree.is_file(root, path):
+        if safe_files.is_file(root, path):
             (root / os.fsdecode(path)).unlink()
     for path in written:
         target = root / os.fsdecode(path)
-        if tree.is_directory(root, path):
+        if safe_files.is_directory(root, path):
             # Unlike a recursive delete, this fails if a file has appeared there meanwhile.
             for directory, _, _ in os.walk(target, topdown=False):
                 os.rmdir(directory)
@@ -145,4 +145,4 @@ def _swap(root: Path, staged: Path, written: list[bytes], removed: set[bytes]) -
         # Across file systems the move is a copy, which must not write into the file that the backup shares.
         target.unlink(missing_ok=True)
         shutil.move(staged / os.fsdecode(path), target)
-    tree.remove_if_empty(root, {parent for path in removed for parent in tree.parents(path)})
+    safe_files.remove_if_empty(root, {parent for path in removed for parent in safe_files.parents(path)})

@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import TypedDict
 
 from tackroom.core.frozen import frozen
-from tackroom.runtime import tree
-from tackroom.runtime.git import some
-from tackroom.runtime.store import sync
+from tackroom.runtime import safe_files
+from tackroom.runtime.git.command import some
+from tackroom.runtime.git.snapshot_store import sync
 
 _CHUNK = 1 << 20
 _MAX_TEXT_BYTES = 16 << 20
@@ -64,7 +64,7 @@ class Backups:
         """Call it once the new files are staged. Nothing in the working tree may change until it returns."""
         plan = _Plan(files=[], directories={})
         for number, path in enumerate(sorted({*changing, *bystanders})):
-            existed = tree.is_file(self.root, path)
+            existed = safe_files.is_file(self.root, path)
             if existed and path in changing:
                 link_or_copy(self.root / os.fsdecode(path), self._backup(number))
             elif existed:
@@ -74,8 +74,8 @@ class Backups:
             plan["files"].append(
                 _File(path=os.fsdecode(path), existed=existed, changing=path in changing, staged_digest=digest)
             )
-            for place in (path, *tree.parents(path)):
-                mode = tree.mode_of(self.root, place) or 0
+            for place in (path, *safe_files.parents(path)):
+                mode = safe_files.mode_of(self.root, place) or 0
                 plan["directories"][os.fsdecode(place)] = stat.S_IMODE(mode) if stat.S_ISDIR(mode) else None
         draft = self.directory / "plan.new"
         draft.write_text(json.dumps(plan))
@@ -108,7 +108,7 @@ class Backups:
             backup = self._backup(number)
             if file["existed"] and self._is_in_place(backup, path):
                 continue
-            if not tree.is_file(self.root, path):
+            if not safe_files.is_file(self.root, path):
                 pass
             elif self._is_own_write(file, backup):
                 (self.root / file["path"]).unlink()
@@ -122,7 +122,7 @@ class Backups:
         self._restore_directories(plan["directories"])
         for backup, path in to_restore:
             # Where something else now stands, the backup may be the only copy of an uncommitted edit.
-            if tree.is_vacant(self.root, path):
+            if safe_files.is_vacant(self.root, path):
                 shutil.move(backup, self.root / os.fsdecode(path))
             else:
                 self._keep(backup, path)
@@ -145,12 +145,12 @@ class Backups:
     def discard(self) -> None:
         """Delete the backups. Whatever was moved aside stays."""
         if not self._kept.exists():
-            tree.remove(self.directory)
+            safe_files.remove(self.directory)
             return
         (self.directory / "plan.json").unlink(missing_ok=True)
         for entry in self.directory.iterdir():
             if entry.name not in (self._kept.name, ".gitignore"):
-                tree.remove(entry)
+                safe_files.remove(entry)
 
     @property
     def _kept(self) -> Path:
@@ -167,7 +167,7 @@ class Backups:
         """Whether the file was never replaced, or an earlier attempt has put it back."""
         if not os.path.lexists(backup):
             return True
-        if not tree.is_file(self.root, path):
+        if not safe_files.is_file(self.root, path):
             return False
         old = backup.lstat()
         now = (self.root / os.fsdecode(path)).lstat()
@@ -196,9 +196,9 @@ class Backups:
         shutil.move(source, target)
 
     def _restore_directories(self, directories: dict[str, int | None]) -> None:
-        tree.remove_if_empty(self.root, (os.fsencode(name) for name, mode in directories.items() if mode is None))
+        safe_files.remove_if_empty(self.root, (os.fsencode(name) for name, mode in directories.items() if mode is None))
         for name, mode in sorted(directories.items()):
-            if mode is not None and tree.is_vacant(self.root, os.fsencode(name)):
+            if mode is not None and safe_files.is_vacant(self.root, os.fsencode(name)):
                 (self.root / name).mkdir()
                 (self.root / name).chmod(mode)
 
@@ -220,7 +220,7 @@ def _without_carriage_returns(file: Path) -> bytes | None:
 
 def _digest(root: Path, path: bytes, size: int | None = None) -> str | None:
     """Of a file's content or a link's target, or of their first `size` bytes. None if there is neither."""
-    entry = tree.open_entry(root, path)
+    entry = safe_files.open_entry(root, path)
     if entry is None:
         return None
     digest = hashlib.sha256()

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from tackroom.core.errors import GitError
 from tackroom.core.frozen import frozen
-from tackroom.runtime import project
-from tackroom.runtime.git import Git, join, some, split
+from tackroom.runtime.git import project
+from tackroom.runtime.git.command import Git, join, some, split
 from tackroom.runtime.review import obstacles
 from tackroom.runtime.review.backups import Backups, link_or_copy, new_backup_directory
 from tackroom.runtime.review.git_processes import remove_stale_locks, wait_for_git

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Snapshot
-from tackroom.runtime import project, tree
-from tackroom.runtime.filters import LFS, names_of_filters
-from tackroom.runtime.git import Git
+from tackroom.runtime import safe_files
+from tackroom.runtime.git import project
+from tackroom.runtime.git.command import Git
+from tackroom.runtime.git.filters import LFS, names_of_filters
+from tackroom.runtime.git.snapshot_store import SnapshotStore
 from tackroom.runtime.review.git_processes import wait_for_git
 from tackroom.runtime.review.undo_log import Settled, UndoLog, locked
-from tackroom.runtime.store import Store
 
 
 @frozen
@@ -32,17 +33,17 @@ class Checkout:
         user = Git.users(Path(self.root))
         # git names a worktree's own directory in .git after the draft, which makes that unique.
         registration = user.path_of("worktrees") / Path(self.draft).name
-        link = tree.read_small(Path(self.target), b".git") or b""
+        link = safe_files.read_small(Path(self.target), b".git") or b""
         if os.fsencode(registration.name) in link:
             user.run("worktree", "repair", self.target)
             return Settled(True)
-        tree.remove(registration)
+        safe_files.remove(registration)
         with contextlib.suppress(OSError):
             registration.parent.rmdir()
         return Settled(False)
 
     def clean_up(self) -> None:
-        tree.remove(Path(self.draft))
+        safe_files.remove(Path(self.draft))
 
 
 def check_out_commit(log: UndoLog, user: Git, commit: str, target: Path) -> None:
@@ -59,7 +60,7 @@ def check_out_commit(log: UndoLog, user: Git, commit: str, target: Path) -> None
         user.run("worktree", "repair", str(target))
 
 
-def check_out_files(log: UndoLog, store: Store, snapshot: Snapshot, target: Path) -> None:
+def check_out_files(log: UndoLog, store: SnapshotStore, snapshot: Snapshot, target: Path) -> None:
     operation = _plan(store.folder, target, None)
     with locked(log.home, store.folder), log.all_or_nothing(operation):
         store.export(snapshot.tree, Path(operation.draft))

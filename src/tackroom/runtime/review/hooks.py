@@ -12,8 +12,9 @@ import shlex
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from tackroom.runtime import project, tree
-from tackroom.runtime.git import Git
+from tackroom.runtime import safe_files
+from tackroom.runtime.git import project
+from tackroom.runtime.git.command import Git
 
 _PACKAGE_MANAGERS = ("npm", "npx", "pnpm", "yarn", "bun")
 # These programs read their instructions from files that a hook need not name.
@@ -93,7 +94,7 @@ def _hooks_directory(user: Git) -> Path:
 
 def _touches(root: Path, changed: Collection[bytes], starts: Iterable[Path]) -> Path | None:
     files = {root / os.fsdecode(path) for path in changed}
-    directories = {root / os.fsdecode(parent) for path in changed for parent in tree.parents(path)}
+    directories = {root / os.fsdecode(parent) for path in changed for parent in safe_files.parents(path)}
     # A hook may run all that is in a directory of hooks. Any other directory that it names is only its input.
     files |= {each for each in directories if each.name.endswith(".d") or "hook" in each.name}
     pending = list(starts)

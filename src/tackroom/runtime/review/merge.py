@@ -6,7 +6,7 @@ import threading
 from tackroom.core.errors import GitError, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Branch
-from tackroom.runtime.git import Git, said, some, split
+from tackroom.runtime.git.command import Git, said, some, split
 from tackroom.runtime.review import hooks
 from tackroom.runtime.review.branch_move import (
     TreeChange,

@@ -9,17 +9,17 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from tackroom.runtime import tree
-from tackroom.runtime.filters import LFS, filters_of
-from tackroom.runtime.git import Git, quoted
+from tackroom.runtime import safe_files
+from tackroom.runtime.git.command import Git, quoted
+from tackroom.runtime.git.filters import LFS, filters_of
 
 
 def untracked_in_the_way(root: Path, added: Iterable[bytes], removed: Iterable[bytes]) -> set[bytes]:
     """The files and links that stand at, above or below a path to be added, and that the change does not remove."""
     found = set[bytes]()
     for path in added:
-        for place in (*reversed(list(tree.parents(path))), path):
-            mode = tree.mode_of(root, place)
+        for place in (*reversed(list(safe_files.parents(path))), path):
+            mode = safe_files.mode_of(root, place)
             if mode is None:
                 break
             if not stat.S_ISDIR(mode):
@@ -41,7 +41,7 @@ def _files_under(root: Path, folder: bytes) -> Iterator[bytes]:
 
 
 def regular_files(root: Path, paths: Iterable[bytes]) -> list[bytes]:
-    return [path for path in paths if stat.S_ISREG(tree.mode_of(root, path) or 0)]
+    return [path for path in paths if stat.S_ISREG(safe_files.mode_of(root, path) or 0)]
 
 
 def edited(git: Git, blobs: Mapping[bytes, str]) -> set[bytes]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tackroom.core.frozen import frozen
-from tackroom.runtime.git import Git
+from tackroom.runtime.git.command import Git
 from tackroom.runtime.review.git_processes import remove_stale_locks, wait_for_git
 from tackroom.runtime.review.undo_log import Settled, UndoLog, locked
 

@@ -3,10 +3,10 @@
 from fastapi import APIRouter, Depends
 from fastapi.security import HTTPBearer
 
-from tackroom.server.api import changes, oversight, people, projects, sessions
+from tackroom.server.api import admin, changes, people, projects, sessions
 from tackroom.server.api.bodies import ERRORS
 
 # The dependency only says so in the OpenAPI document.
 router = APIRouter(prefix="/v1", responses=ERRORS, dependencies=[Depends(HTTPBearer(auto_error=False))])
-for part in (sessions, changes, projects, people, oversight):
+for part in (sessions, changes, projects, people, admin):
     router.include_router(part.router, tags=[part.__name__.rpartition(".")[2]])

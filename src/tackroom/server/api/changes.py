@@ -5,11 +5,11 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import Field
 
-from tackroom.control import merging, review, sessions
 from tackroom.control.paging import Paged
+from tackroom.control.sessions import commands, merging, review
 from tackroom.journal.events import Commented
 from tackroom.server.api.bodies import Before, Body, Limit, Remark, Word
-from tackroom.server.site import ThePlane, Who
+from tackroom.server.context import ThePlane, Who
 from tackroom.sessions.result import Result
 
 router = APIRouter(prefix="/changes")
@@ -40,11 +40,11 @@ class Rejection(Body):
 async def list_changes(
     plane: ThePlane, caller: Who, project: str | None = None, limit: Limit = 50, before: Before = None
 ) -> Paged[Result[Any]]:
-    return await sessions.listed(plane, caller, limit, before, project=project, only="changes")
+    return await commands.listed(plane, caller, limit, before, project=project, only="changes")
 
 
 @router.get("/{session}")
-async def get_change(plane: ThePlane, caller: Who, session: str) -> review.Change:
+async def get_change(plane: ThePlane, caller: Who, session: str) -> review.ServedChange:
     return await review.get(plane, caller, session)
 
 

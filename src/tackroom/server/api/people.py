@@ -3,13 +3,13 @@
 from fastapi import APIRouter
 from pydantic import Field
 
-from tackroom.control import people, tokens
+from tackroom.control.auth import principals, tokens
+from tackroom.control.auth.rights import Role
 from tackroom.control.paging import Paged
-from tackroom.control.rights import Role
 from tackroom.core.frozen import frozen
 from tackroom.manifest.values import Duration
 from tackroom.server.api.bodies import Before, Body, Limit, Word, Words
-from tackroom.server.site import ThePlane, Who
+from tackroom.server.context import ThePlane, Who
 
 router = APIRouter()
 
@@ -55,30 +55,32 @@ async def me(caller: Who) -> Me:
 @router.get("/principals")
 async def list_principals(
     plane: ThePlane, caller: Who, limit: Limit = 50, before: Before = None
-) -> Paged[people.Principal]:
-    return await people.principals(plane, caller, limit, before)
+) -> Paged[principals.Principal]:
+    return await principals.principals(plane, caller, limit, before)
 
 
 @router.put("/principals")
-async def put_principal(plane: ThePlane, caller: Who, body: SavedPrincipal) -> people.Principal:
+async def put_principal(plane: ThePlane, caller: Who, body: SavedPrincipal) -> principals.Principal:
     """Add one, or change it. Disabling one also revokes its tokens."""
-    return await people.put_principal(plane, caller, body.id, body.disabled, body.groups)
+    return await principals.put_principal(plane, caller, body.id, body.disabled, body.groups)
 
 
 @router.get("/grants")
-async def list_grants(plane: ThePlane, caller: Who, limit: Limit = 50, before: Before = None) -> Paged[people.Grant]:
-    return await people.grants(plane, caller, limit, before)
+async def list_grants(
+    plane: ThePlane, caller: Who, limit: Limit = 50, before: Before = None
+) -> Paged[principals.Grant]:
+    return await principals.grants(plane, caller, limit, before)
 
 
 @router.post("/grants", status_code=201)
-async def grant_role(plane: ThePlane, caller: Who, body: NewGrant) -> people.Grant:
-    return await people.grant(plane, caller, body.principal, body.role, body.scope)
+async def grant_role(plane: ThePlane, caller: Who, body: NewGrant) -> principals.Grant:
+    return await principals.grant(plane, caller, body.principal, body.role, body.scope)
 
 
 @router.delete("/grants/{grant}", status_code=204)
 async def revoke_role(plane: ThePlane, caller: Who, grant: str) -> None:
     """It answers once the sessions that needed the role have stopped."""
-    await people.revoke(plane, caller, grant)
+    await principals.revoke(plane, caller, grant)
 
 
 @router.get("/tokens")
@@ -90,7 +92,7 @@ async def list_tokens(plane: ThePlane, caller: Who, limit: Limit = 50, before: B
 async def create_token(plane: ThePlane, caller: Who, body: NewToken) -> tokens.Token:
     """Its `secret` is shown this once."""
     return await tokens.create(
-        plane, caller, body.principal and people.principal_named(body.principal), body.name, body.lasts
+        plane, caller, body.principal and principals.principal_named(body.principal), body.name, body.lasts
     )
 
 
@@ -102,4 +104,4 @@ async def revoke_token(plane: ThePlane, caller: Who, token: str) -> None:
 @router.post("/links", status_code=201)
 async def create_link(plane: ThePlane, caller: Who, body: Invitation) -> tokens.Token:
     """Its `secret` is an address that signs the person in, once."""
-    return await tokens.invite(plane, caller, people.principal_named(body.principal))
+    return await tokens.invite(plane, caller, principals.principal_named(body.principal))

@@ -5,10 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter
 from pydantic import Field
 
-from tackroom.control import projects, secrets
 from tackroom.control.paging import Paged
+from tackroom.control.projects import registry, secrets
 from tackroom.server.api.bodies import Before, Body, Limit, Remark, Word
-from tackroom.server.site import ThePlane, Who
+from tackroom.server.context import ThePlane, Who
 
 router = APIRouter(prefix="/projects")
 
@@ -29,37 +29,37 @@ class SecretValue(Body):
 @router.get("")
 async def list_projects(
     plane: ThePlane, caller: Who, limit: Limit = 50, before: Before = None
-) -> Paged[projects.Project]:
-    return await projects.listed(plane, caller, limit, before)
+) -> Paged[registry.Project]:
+    return await registry.listed(plane, caller, limit, before)
 
 
 @router.get("/{project}")
-async def get_project(plane: ThePlane, caller: Who, project: str, fetch: bool = False) -> projects.Project:
+async def get_project(plane: ThePlane, caller: Who, project: str, fetch: bool = False) -> registry.Project:
     """With `fetch`, as its source is now."""
-    return await projects.get(plane, caller, project, fetch=fetch)
+    return await registry.get(plane, caller, project, fetch=fetch)
 
 
 @router.put("/{project}")
-async def put_project(plane: ThePlane, caller: Who, project: str, body: Source) -> projects.Project:
-    return await projects.put(plane, caller, project, body.source, body.branch)
+async def put_project(plane: ThePlane, caller: Who, project: str, body: Source) -> registry.Project:
+    return await registry.put(plane, caller, project, body.source, body.branch)
 
 
 @router.delete("/{project}", status_code=204)
 async def remove_project(plane: ThePlane, caller: Who, project: str) -> None:
-    await projects.remove(plane, caller, project)
+    await registry.remove(plane, caller, project)
 
 
 @router.get("/{project}/agents")
 async def list_agents(
     plane: ThePlane, caller: Who, project: str, limit: Limit = 50, before: Before = None
-) -> Paged[projects.Agent]:
-    return await projects.agents(plane, caller, project, limit, before)
+) -> Paged[registry.Agent]:
+    return await registry.agents(plane, caller, project, limit, before)
 
 
 @router.put("/{project}/trust")
-async def trust_project(plane: ThePlane, caller: Who, project: str, body: Trust) -> projects.Project:
+async def trust_project(plane: ThePlane, caller: Who, project: str, body: Trust) -> registry.Project:
     """The list replaces what was trusted."""
-    return await projects.trust(plane, caller, project, body.grants)
+    return await registry.trust(plane, caller, project, body.grants)
 
 
 @router.get("/{project}/secrets")

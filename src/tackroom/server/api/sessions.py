@@ -7,17 +7,18 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import Field
 
-from tackroom.control import inbox, roster, sessions, starting, watching
 from tackroom.control.paging import Paged
+from tackroom.control.scheduling import queue
+from tackroom.control.sessions import commands, inbox, starting, streaming
 from tackroom.core.attempts import MAX_ATTEMPTS
-from tackroom.core.effort import ChosenEffort
+from tackroom.core.config.model_settings import ChosenEffort
 from tackroom.core.errors import UsageError
 from tackroom.journal.events import Answer
 from tackroom.server.api.bodies import Before, Body, Limit, Remark, WithLimits, Word, Words
-from tackroom.server.site import ThePlane, Who, credential_of
+from tackroom.server.context import ThePlane, Who, credential_of
 from tackroom.server.streams import Stream, as_events
-from tackroom.sessions.commands import Reply
-from tackroom.sessions.exporting import exported
+from tackroom.sessions.commands import UserResponse
+from tackroom.sessions.records.exporting import exported
 from tackroom.sessions.result import Result
 
 router = APIRouter()
@@ -64,8 +65,8 @@ class GivenAnswer(Body):
     always: bool = Field(default=False, description="Also approve what the same rule asks later in this session.")
 
     @property
-    def reply(self) -> Reply:
-        return Reply(self.answer, self.text, self.edit, "session" if self.always else None)
+    def reply(self) -> UserResponse:
+        return UserResponse(self.answer, self.text, self.edit, "session" if self.always else None)
 
 
 @router.post("/sessions", status_code=201, responses={200: {"model": Result[Any], "description": "The key's session."}})
@@ -95,35 +96,35 @@ async def list_sessions(
     caller: Who,
     project: str | None = None,
     agent: str | None = None,
-    only: sessions.Only | None = None,
+    only: commands.Only | None = None,
     limit: Limit = 50,
     before: Before = None,
 ) -> Paged[Result[Any]]:
     """Newest first."""
-    return await sessions.listed(plane, caller, limit, before, project=project, agent=agent, only=only)
+    return await commands.listed(plane, caller, limit, before, project=project, agent=agent, only=only)
 
 
 @router.get("/sessions/{session}")
 async def get_session(plane: ThePlane, caller: Who, session: str) -> Result[Any]:
-    return await sessions.get(plane, caller, session)
+    return await commands.get(plane, caller, session)
 
 
 @router.post("/sessions/{session}/messages")
 async def send_message(plane: ThePlane, caller: Who, session: str, body: Message) -> Result[Any]:
     """A running session reads it before its next reply. Any other goes on with it."""
-    return await sessions.send(plane, caller, session, body.text)
+    return await commands.send(plane, caller, session, body.text)
 
 
 @router.post("/sessions/{session}/resume")
 async def resume_session(plane: ThePlane, caller: Who, session: str, body: WithLimits | None = None) -> Result[Any]:
     """After a failure, a cancel or a pause, with higher limits where they are given."""
     limits = body or WithLimits()
-    return await sessions.resume(plane, caller, session, limits.budget, limits.steps, limits.time)
+    return await commands.resume(plane, caller, session, limits.budget, limits.steps, limits.time)
 
 
 @router.post("/sessions/{session}/cancel")
 async def cancel_session(plane: ThePlane, caller: Who, session: str) -> Result[Any]:
-    return await sessions.cancel(plane, caller, session)
+    return await commands.cancel(plane, caller, session)
 
 
 @router.get("/sessions/{session}/events", response_class=Response, responses={200: {"content": _EVENTS}})
@@ -140,9 +141,9 @@ async def follow_session(
     under way, and `reasoning` more of what leads to it. `stir` says that a subagent has moved. `rest` has the result,
     once nothing happens until a person acts.
     """
-    ticket, found = await roster.find_ticket(plane, caller, session)
+    row, found = await queue.find_row(plane, caller, session)
     who, start = partial(credential_of(request).caller, plane), after if last_event_id is None else last_event_id
-    return Stream(as_events(watching.follow(plane, who, ticket, found, start), stay=stay))
+    return Stream(as_events(streaming.follow(plane, who, row, found, start), stay=stay))
 
 
 @router.get(
@@ -153,7 +154,7 @@ async def follow_session(
 async def export_session(
     plane: ThePlane, caller: Who, session: str, format: Literal["jsonl", "html", "atif"] = "jsonl"
 ) -> Response:
-    record = await sessions.record_of(plane, caller, session)
+    record = await commands.record_of(plane, caller, session)
     saved = {"Content-Disposition": f'attachment; filename="{record.session}.{format}"'}
     return Response(b"".join(await exported(plane.store, record, format)), headers=saved, media_type=_EXPORTS[format])
 
@@ -161,7 +162,7 @@ async def export_session(
 @router.get("/pending")
 async def list_pending(
     plane: ThePlane, caller: Who, project: str | None = None, limit: Limit = 50, before: Before = None
-) -> Paged[inbox.Item]:
+) -> Paged[inbox.InboxItem]:
     return await inbox.listed(plane, caller, limit, before, project)
 
 

@@ -3,13 +3,13 @@
 from fastapi import APIRouter, Depends
 
 from tackroom.server.console import (
+    admin,
     assets,
     audit,
     changes,
     cost,
     inbox,
     oidc,
-    oversight,
     people,
     projects,
     sessions,
@@ -25,5 +25,5 @@ __all__ = ["problem_page", "router"]
 router = APIRouter(dependencies=[Depends(require_own_form)])
 for part in (assets, sign_in, oidc):
     router.include_router(part.router)
-for part in (inbox, starting, sessions, changes, cost, projects, people, tokens, audit, oversight):
+for part in (inbox, starting, sessions, changes, cost, projects, people, tokens, audit, admin):
     router.include_router(part.router, dependencies=[Depends(require_signed_in)])

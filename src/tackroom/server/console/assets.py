@@ -6,7 +6,7 @@ from importlib.resources import files
 from fastapi import APIRouter, Response
 
 from tackroom.control.errors import NotFound
-from tackroom.core.ids import digest
+from tackroom.core.util.ids import digest
 from tackroom.record.page.rendering import stylesheet
 
 router = APIRouter()

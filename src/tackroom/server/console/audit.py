@@ -5,7 +5,7 @@ from datetime import date
 from fastapi import APIRouter, Response
 from pydantic import Field
 
-from tackroom.control import audit
+from tackroom.control.reporting import audit
 from tackroom.server.api.bodies import Body, Word
 from tackroom.server.console.fields import PAGE_SIZE, read
 from tackroom.server.console.pages import page
@@ -14,7 +14,7 @@ from tackroom.server.console.visits import Visiting
 router = APIRouter()
 
 
-class Search(Body):
+class AuditForm(Body):
     text: Word | None = None
     actor: Word | None = None
     action: Word | None = None
@@ -29,8 +29,8 @@ class Search(Body):
 
 @router.get("/audit")
 async def search_audit(visit: Visiting) -> Response:
-    asked = read(Search, visit.query)
+    asked = read(AuditForm, visit.query)
     terms = {name: value.strip() for name, value in asked.model_dump(mode="json", exclude_none=True).items()}
-    found = await audit.listed(visit.plane, visit.caller, audit.Search(**terms), PAGE_SIZE, asked.before)
+    found = await audit.listed(visit.plane, visit.caller, audit.AuditQuery(**terms), PAGE_SIZE, asked.before)
     chain = await audit.verify(visit.plane, visit.caller) if asked.verify else None
     return await page(visit, "audit.html", found=found, terms=terms, chain=chain)

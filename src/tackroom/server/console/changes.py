@@ -6,7 +6,8 @@ from urllib.parse import unquote
 from fastapi import APIRouter, Response
 from pydantic import Field
 
-from tackroom.control import merging, review, roster
+from tackroom.control.scheduling import queue
+from tackroom.control.sessions import merging, review
 from tackroom.journal.events import Commented
 from tackroom.runtime.blocking import off_loop
 from tackroom.server.api.bodies import Body
@@ -36,7 +37,7 @@ async def list_changes(visit: Visiting) -> Response:
 @router.get("/{session}")
 async def show_change(visit: Visiting, session: str) -> Response:
     change = await review.get(visit.plane, visit.caller, session)
-    ticket, _ = await roster.find_ticket(visit.plane, visit.caller, session)
+    row, _ = await queue.find_row(visit.plane, visit.caller, session)
     place = read(Place, visit.form or visit.query)
     patches = await off_loop(lambda: patches_of(change, place.only))
     whole = len(patches) == len(change.files) and not any(each.cut or each.left_out for each in patches)
@@ -48,7 +49,7 @@ async def show_change(visit: Visiting, session: str) -> Response:
         visit,
         "change.html",
         change=change,
-        scope=ticket.scope,
+        scope=row.scope,
         patches=patches,
         whole=whole,
         place=place,

@@ -6,10 +6,10 @@ from typing import Literal
 from fastapi import APIRouter, Response
 from pydantic import Field
 
-from tackroom.control import costs
+from tackroom.control.reporting import costs
 from tackroom.core.frozen import frozen
-from tackroom.core.units import format_share
-from tackroom.journal.ledger import Spend, day_of
+from tackroom.core.util.units import format_share
+from tackroom.journal.storage.ledger import Spend, day_of
 from tackroom.server.api.bodies import Body, Word
 from tackroom.server.console.fields import ALL, read
 from tackroom.server.console.pages import page

@@ -11,14 +11,14 @@ from authlib.integrations.starlette_client import OAuth, StarletteOAuth2App
 from fastapi import APIRouter, Response
 from itsdangerous import BadData, URLSafeTimedSerializer
 
+from tackroom.control.auth.oidc import sign_in_with_oidc
 from tackroom.control.errors import NotFound, Unauthenticated
-from tackroom.control.oidc_accounts import sign_in_with_oidc
 from tackroom.control.plane import log
 from tackroom.server.console.sign_in import sign_in_page, signed_in
-from tackroom.server.console.visits import Visit, Visiting
+from tackroom.server.console.visits import BrowserRequest, Visiting
+from tackroom.server.context import COOKIE, site_of
 from tackroom.server.problems import Problem
 from tackroom.server.settings import Oidc
-from tackroom.server.site import COOKIE, site_of
 
 router = APIRouter()
 CALLBACK = "/sign-in/oidc/callback"
@@ -42,13 +42,13 @@ def _client(oidc: Oidc) -> StarletteOAuth2App:
     return client
 
 
-def _provider(visit: Visit) -> Oidc:
+def _provider(visit: BrowserRequest) -> Oidc:
     if (oidc := site_of(visit.request).settings.oidc) is None:
         raise NotFound("This server has no identity provider. Sign in with a link from an admin.")
     return oidc
 
 
-def _signer(visit: Visit) -> URLSafeTimedSerializer:
+def _signer(visit: BrowserRequest) -> URLSafeTimedSerializer:
     return URLSafeTimedSerializer(visit.plane.keys.derived("state of OIDC sign-ins"))
 
 
@@ -88,7 +88,7 @@ async def finish(visit: Visiting) -> Response:
     return response
 
 
-async def _claims(visit: Visit, oidc: Oidc) -> list[Mapping[str, Any]]:
+async def _claims(visit: BrowserRequest, oidc: Oidc) -> list[Mapping[str, Any]]:
     """Those of the id token, and where it lacks some, those of the userinfo."""
     client = _client(oidc)
     token = await client.authorize_access_token(visit.request)
@@ -120,7 +120,7 @@ def _groups(sources: list[Mapping[str, Any]], claim: str) -> list[str]:
     return [group for group in (given if isinstance(given, list) else [given]) if isinstance(group, str)]
 
 
-async def _out_of_order(visit: Visit, oidc: Oidc, error: Exception) -> Response:
+async def _out_of_order(visit: BrowserRequest, oidc: Oidc, error: Exception) -> Response:
     log.warning("the identity provider %s cannot be used: %r", oidc.issuer, error)
     visit.problem = Problem(
         "unavailable",

@@ -12,13 +12,13 @@ from jinja2 import Environment
 from markupsafe import Markup, escape
 from starlette.responses import HTMLResponse, Response
 
-from tackroom.control import oversight
+from tackroom.control import admin
 from tackroom.record.page import notes, rendering
 from tackroom.runtime.blocking import off_loop
 from tackroom.server.console import assets, wording
-from tackroom.server.console.visits import NOTICE_COOKIE, Visit
+from tackroom.server.console.visits import NOTICE_COOKIE, BrowserRequest
+from tackroom.server.context import caller_of
 from tackroom.server.problems import Problem
-from tackroom.server.site import caller_of
 
 # What a person wrote, and would have to write again. A secret's value is never sent back.
 _WRITTEN = ("task", "input", "text", "reason", "arguments")
@@ -28,7 +28,7 @@ _WRITTEN = ("task", "input", "text", "reason", "arguments")
 class Refusal:
     """The form that was just refused, if any. Where its page no longer has it, the top of the page tells."""
 
-    visit: Visit
+    visit: BrowserRequest
     told: bool = False
     kept: bool = False
 
@@ -73,15 +73,15 @@ def bare_page(problem: Problem) -> Response:
     return HTMLResponse(text, problem.status, headers)
 
 
-async def fragment(visit: Visit, template: str, /, **values: Any) -> Response:
+async def fragment(visit: BrowserRequest, template: str, /, **values: Any) -> Response:
     shared = {"visit": visit, "me": caller_of(visit.request), "refusal": Refusal(visit)}
     text = await off_loop(lambda: _templates().get_template(template).render(shared | values))
     return HTMLResponse(text, visit.problem.status if visit.problem else 200)
 
 
-async def page(visit: Visit, template: str, /, **values: Any) -> Response:
+async def page(visit: BrowserRequest, template: str, /, **values: Any) -> Response:
     caller, notice = caller_of(visit.request), unquote(visit.request.cookies.get(NOTICE_COOKIE, ""))
-    status = await oversight.status(visit.plane, caller) if caller else None
+    status = await admin.status(visit.plane, caller) if caller else None
     response = await fragment(visit, template, server=status, notice=notice, **values)
     if notice:
         visit.set_cookie(response, NOTICE_COOKIE, "", 0)

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tackroom.control.review import Change
+from tackroom.control.sessions.review import ServedChange
 from tackroom.core.frozen import frozen
-from tackroom.core.patches import sections_of
+from tackroom.core.util.patches import sections_of
 from tackroom.core.workspace import FileChange
 
 # Of a page with all files, and of a page with one.
@@ -18,7 +18,7 @@ _PLAIN_HEADER = ("index ", "--- ", "+++ ", "new file mode 100644", "deleted file
 
 
 @frozen
-class Line:
+class DiffLine:
     kind: Literal["added", "removed", "kept", "remark"]
     text: str
     old: int | None = None
@@ -26,18 +26,18 @@ class Line:
 
 
 @dataclass(slots=True)
-class Patch:
+class FilePatchView:
     """`left_out` counts the lines that the page had no room for. One that is `cut` goes on past the patch's limit."""
 
     number: int
     file: FileChange
-    lines: list[Line] = field(default_factory=list)
+    lines: list[DiffLine] = field(default_factory=list)
     left_out: int = 0
     cut: bool = False
     needs_review: bool = False
 
 
-def patches_of(change: Change, only: int | None) -> list[Patch]:
+def patches_of(change: ServedChange, only: int | None) -> list[FilePatchView]:
     """Edits to tests that need review come first, so that other files cannot use up the page's room."""
     sections = _by_path([file.path for file in change.files], change.diff, change.diff_is_whole)
     edits = change.edited_tests
@@ -48,7 +48,7 @@ def patches_of(change: Change, only: int | None) -> list[Patch]:
     for number, file in sorted(enumerate(change.files), key=lambda each: each[1].path not in edited):
         if only in (None, number):
             section, cut = sections[file.path]
-            found.append(patch := Patch(number, file, cut=cut, needs_review=file.path in edited))
+            found.append(patch := FilePatchView(number, file, cut=cut, needs_review=file.path in edited))
             for line in _numbered(section):
                 if len(patch.lines) < room:
                     patch.lines.append(line)
@@ -67,22 +67,22 @@ def _by_path(paths: Sequence[str], diff: str, is_whole: bool) -> dict[str, tuple
     }
 
 
-def _numbered(section: list[str]) -> Iterator[Line]:
+def _numbered(section: list[str]) -> Iterator[DiffLine]:
     old, new, in_hunks = 0, 0, False
     for text in section:
         if text.startswith("diff --git "):
             in_hunks = False
         elif hunk := _HUNK.match(text):
             old, new, in_hunks = int(hunk[1]), int(hunk[2]), True
-            yield Line("remark", text)
+            yield DiffLine("remark", text)
         elif in_hunks and text.startswith("+"):
-            yield Line("added", text[1:], None, new)
+            yield DiffLine("added", text[1:], None, new)
             new += 1
         elif in_hunks and text.startswith("-"):
-            yield Line("removed", text[1:], old)
+            yield DiffLine("removed", text[1:], old)
             old += 1
         elif in_hunks and text.startswith(" "):
-            yield Line("kept", text[1:], old, new)
+            yield DiffLine("kept", text[1:], old, new)
             old, new = old + 1, new + 1
         elif not text.startswith(_PLAIN_HEADER):
-            yield Line("remark", text)
+            yield DiffLine("remark", text)

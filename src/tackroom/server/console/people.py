@@ -5,22 +5,22 @@ from typing import get_args
 
 from fastapi import APIRouter, Response
 
-from tackroom.control import people, tokens
-from tackroom.control.rights import Role
+from tackroom.control.auth import principals, tokens
+from tackroom.control.auth.rights import Role
 from tackroom.server.api.people import Invitation, NewGrant, SavedPrincipal
 from tackroom.server.console.fields import ALL, PAGE_SIZE, read
 from tackroom.server.console.pages import page
-from tackroom.server.console.visits import Visit, Visiting
+from tackroom.server.console.visits import BrowserRequest, Visiting
 
 router = APIRouter()
 
 
-async def _people_page(visit: Visit, link: tokens.Token | None = None) -> Response:
+async def _people_page(visit: BrowserRequest, link: tokens.Token | None = None) -> Response:
     plane, caller, text = visit.plane, visit.caller, visit.query.get("text", "").strip()
-    every = (await people.principals(plane, caller, ALL, visit.query.get("before"))).items
+    every = (await principals.principals(plane, caller, ALL, visit.query.get("before"))).items
     found = [each for each in every if text.lower() in " ".join([each.id, *each.groups, *each.oidc_groups]).lower()]
-    grants = dict[str, list[people.Grant]]()
-    for grant in sorted((await people.grants(plane, caller, ALL, None)).items, key=lambda it: (it.scope, it.role)):
+    grants = dict[str, list[principals.Grant]]()
+    for grant in sorted((await principals.grants(plane, caller, ALL, None)).items, key=lambda it: (it.scope, it.role)):
         grants.setdefault(grant.principal, []).append(grant)
     scopes = ["*", *(each.name for each in await visit.visible_projects())]
     return await page(
@@ -48,14 +48,14 @@ async def save_principal(visit: Visiting) -> Response:
     groups = visit.form["groups"].replace(",", " ").split() if "groups" in visit.form else None
     name = visit.form.get("principal", "").strip()
     given = read(SavedPrincipal, visit.form, id=name if ":" in name else f"person:{name}", groups=groups)
-    saved = await people.put_principal(visit.plane, visit.caller, given.id, given.disabled, given.groups)
+    saved = await principals.put_principal(visit.plane, visit.caller, given.id, given.disabled, given.groups)
     return visit.go_to("/people", f"Saved {saved.id}.")
 
 
 @router.post("/people/link")
 async def invite(visit: Visiting) -> Response:
     visit.form_page = partial(list_people, visit)
-    person = people.principal_named(read(Invitation, visit.form).principal)
+    person = principals.principal_named(read(Invitation, visit.form).principal)
     return await _people_page(visit, await tokens.invite(visit.plane, visit.caller, person))
 
 
@@ -63,12 +63,12 @@ async def invite(visit: Visiting) -> Response:
 async def grant(visit: Visiting) -> Response:
     visit.form_page = partial(list_people, visit)
     given = read(NewGrant, visit.form)
-    made = await people.grant(visit.plane, visit.caller, given.principal, given.role, given.scope)
+    made = await principals.grant(visit.plane, visit.caller, given.principal, given.role, given.scope)
     return visit.go_to("/people", f"{made.principal} is now {made.role} on {made.scope}.")
 
 
 @router.post("/grants/{grant}/revoke")
 async def revoke(visit: Visiting, grant: str) -> Response:
     visit.form_page = partial(list_people, visit)
-    await people.revoke(visit.plane, visit.caller, grant)
+    await principals.revoke(visit.plane, visit.caller, grant)
     return visit.go_to("/people", "Revoked.")

@@ -4,15 +4,15 @@ from functools import partial
 
 from fastapi import APIRouter, Response
 
-from tackroom.control import projects, secrets
 from tackroom.control.errors import Conflict
+from tackroom.control.projects import registry, secrets
 from tackroom.core.errors import GitError, UsageError
-from tackroom.core.ids import digest
+from tackroom.core.util.ids import digest
 from tackroom.server.api.bodies import Word
 from tackroom.server.api.projects import SecretValue, Source
 from tackroom.server.console.fields import ALL, PAGE_SIZE, read
 from tackroom.server.console.pages import page
-from tackroom.server.console.visits import Visit, Visiting
+from tackroom.server.console.visits import BrowserRequest, Visiting
 
 router = APIRouter(prefix="/projects")
 
@@ -25,22 +25,22 @@ class NamedSecret(SecretValue):
     name: Word
 
 
-async def agents_of(visit: Visit, project: projects.Project) -> list[projects.Agent]:
+async def agents_of(visit: BrowserRequest, project: registry.Project) -> list[registry.Agent]:
     """Where the source cannot be read there are none, and the project's `problem` says why."""
     try:
-        return (await projects.agents(visit.plane, visit.caller, project.name, ALL, None)).items
+        return (await registry.agents(visit.plane, visit.caller, project.name, ALL, None)).items
     except GitError:
         return []
 
 
-def _sentences(project: projects.Project) -> dict[str, str]:
+def _sentences(project: registry.Project) -> dict[str, str]:
     """A form names each by its digest, since a browser would not send every character back as it was."""
     return {digest(sentence): sentence for sentence in (*project.untrusted, *project.trusted)}
 
 
 @router.get("")
 async def list_projects(visit: Visiting, before: str | None = None) -> Response:
-    return await page(visit, "projects.html", found=await projects.listed(visit.plane, visit.caller, PAGE_SIZE, before))
+    return await page(visit, "projects.html", found=await registry.listed(visit.plane, visit.caller, PAGE_SIZE, before))
 
 
 @router.post("")
@@ -51,12 +51,12 @@ async def add_project(visit: Visiting) -> Response:
     # Saving would point the other at this source, with all its secrets.
     if any(each.name == name for each in await visit.visible_projects()):
         raise Conflict(f"There is a project called {name} already. Choose another name.")
-    await projects.put(visit.plane, visit.caller, name, given.source, given.branch and given.branch.strip())
+    await registry.put(visit.plane, visit.caller, name, given.source, given.branch and given.branch.strip())
     return visit.go_to(f"/projects/{name}", "Added.")
 
 
-async def _project_page(visit: Visit, name: str, signing_key: str | None = None) -> Response:
-    project = await projects.get(visit.plane, visit.caller, name)
+async def _project_page(visit: BrowserRequest, name: str, signing_key: str | None = None) -> Response:
+    project = await registry.get(visit.plane, visit.caller, name)
     return await page(
         visit,
         "project.html",
@@ -75,26 +75,26 @@ async def show_project(visit: Visiting, project: str) -> Response:
 
 @router.post("/{project}/fetch")
 async def fetch(visit: Visiting, project: str) -> Response:
-    found = await projects.get(visit.plane, visit.caller, project, fetch=True)
+    found = await registry.get(visit.plane, visit.caller, project, fetch=True)
     return visit.go_to(f"/projects/{project}", "" if found.problem else "This is the source as it is now.")
 
 
 @router.post("/{project}/source")
 async def move_source(visit: Visiting, project: str) -> Response:
     visit.form_page = partial(show_project, visit, project)
-    await projects.get(visit.plane, visit.caller, project)
+    await registry.get(visit.plane, visit.caller, project)
     given = read(Source, visit.form)
-    await projects.put(visit.plane, visit.caller, project, given.source, given.branch and given.branch.strip())
+    await registry.put(visit.plane, visit.caller, project, given.source, given.branch and given.branch.strip())
     return visit.go_to(f"/projects/{project}", "Saved.")
 
 
 @router.post("/{project}/trust")
 async def trust(visit: Visiting, project: str) -> Response:
     visit.form_page = partial(show_project, visit, project)
-    sentences, ticked = _sentences(await projects.get(visit.plane, visit.caller, project)), visit.form.getlist("grant")
+    sentences, ticked = _sentences(await registry.get(visit.plane, visit.caller, project)), visit.form.getlist("grant")
     if not sentences.keys() >= set(ticked):
         raise Conflict("The manifest has changed since you opened this page. Read what it asks for now.")
-    await projects.trust(visit.plane, visit.caller, project, [sentences[each] for each in ticked])
+    await registry.trust(visit.plane, visit.caller, project, [sentences[each] for each in ticked])
     return visit.go_to(f"/projects/{project}", "Saved what is trusted.")
 
 
@@ -125,5 +125,5 @@ async def remove_project(visit: Visiting, project: str) -> Response:
     visit.form_page = partial(show_project, visit, project)
     if visit.form.get("name", "").strip() != project:
         raise UsageError("To remove the project, type its name exactly.")
-    await projects.remove(visit.plane, visit.caller, project)
+    await registry.remove(visit.plane, visit.caller, project)
     return visit.go_to("/projects", f"Removed {project}.")

@@ -6,15 +6,16 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from tackroom.control import inbox, roster, sessions
+from tackroom.control.scheduling import queue
+from tackroom.control.sessions import commands, inbox
+from tackroom.record.formatting import Countdown
 from tackroom.record.page.overview import page_of
 from tackroom.record.record import Record
-from tackroom.record.showing import Countdown
 from tackroom.runtime.blocking import off_loop
 from tackroom.server.api.bodies import Body, WithLimits, Word
 from tackroom.server.console.fields import PAGE_SIZE, read
 from tackroom.server.console.pages import fragment, page
-from tackroom.server.console.visits import Visit, Visiting
+from tackroom.server.console.visits import BrowserRequest, Visiting
 
 router = APIRouter(prefix="/sessions")
 
@@ -22,13 +23,13 @@ router = APIRouter(prefix="/sessions")
 class Filter(Body):
     project: Word | None = None
     agent: Word | None = None
-    only: sessions.Only | None = None
+    only: commands.Only | None = None
     before: Word | None = None
 
 
-async def listing(visit: Visit, template: str, otherwise: sessions.Only | None = None) -> Response:
+async def listing(visit: BrowserRequest, template: str, otherwise: commands.Only | None = None) -> Response:
     plane, caller, asked = visit.plane, visit.caller, read(Filter, visit.query)
-    found = await sessions.listed(
+    found = await commands.listed(
         plane, caller, PAGE_SIZE, asked.before, project=asked.project, agent=asked.agent, only=asked.only or otherwise
     )
     every = await visit.visible_projects()
@@ -47,17 +48,17 @@ def _seconds_to_retry(record: Record) -> int:
     return countdown.seconds_left(time.time())
 
 
-async def _view(visit: Visit, name: str) -> dict[str, Any]:
+async def _view(visit: BrowserRequest, name: str) -> dict[str, Any]:
     """The record is read first, and the page listens from its end. So what the page lacks is still to be heard."""
     plane, caller = visit.plane, visit.caller
-    ticket, session = await roster.find_ticket(plane, caller, name)
-    record = await sessions.record_of(plane, caller, session) if await roster.has_begun(plane, session) else None
-    result = await sessions.get(plane, caller, session)
+    row, session = await queue.find_row(plane, caller, name)
+    record = await commands.record_of(plane, caller, session) if await queue.has_begun(plane, session) else None
+    result = await commands.get(plane, caller, session)
     own = {pending.id for pending in result.pending}
-    items = await inbox.items_of(plane, caller, await roster.ticket_of(plane, session)) if own else []
+    items = await inbox.items_of(plane, caller, await queue.row_of(plane, session)) if own else []
     return {
         "result": result,
-        "ticket": ticket,
+        "ticket": row,
         "items": [item for item in items if item.id in own],
         "story": await off_loop(partial(page_of, record, result.status)) if record else None,
         "after": record.entries[session][-1].seq if record else 0,
@@ -79,7 +80,7 @@ async def show_live_part(visit: Visiting, session: str) -> Response:
 @router.post("/{session}/messages")
 async def steer(visit: Visiting, session: str) -> Response:
     visit.form_page = partial(show_session, visit, session)
-    result = await sessions.send(visit.plane, visit.caller, session, visit.form.get("text", ""))
+    result = await commands.send(visit.plane, visit.caller, session, visit.form.get("text", ""))
     return visit.go_to(f"/sessions/{result.session}#now", "Sent. The agent reads it before its next reply.")
 
 
@@ -87,12 +88,12 @@ async def steer(visit: Visiting, session: str) -> Response:
 async def resume(visit: Visiting, session: str) -> Response:
     visit.form_page = partial(show_session, visit, session)
     limits = read(WithLimits, visit.form)
-    result = await sessions.resume(visit.plane, visit.caller, session, limits.budget, limits.steps, limits.time)
+    result = await commands.resume(visit.plane, visit.caller, session, limits.budget, limits.steps, limits.time)
     return visit.go_to(f"/sessions/{result.session}#now")
 
 
 @router.post("/{session}/cancel")
 async def cancel(visit: Visiting, session: str) -> Response:
     visit.form_page = partial(show_session, visit, session)
-    result = await sessions.cancel(visit.plane, visit.caller, session)
+    result = await commands.cancel(visit.plane, visit.caller, session)
     return visit.go_to(f"/sessions/{result.session}")

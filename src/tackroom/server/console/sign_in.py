@@ -6,10 +6,10 @@ from urllib.parse import quote, unquote
 
 from fastapi import APIRouter, Response
 
-from tackroom.control import tokens
+from tackroom.control.auth import tokens
 from tackroom.server.console.pages import page
-from tackroom.server.console.visits import Visit, Visiting
-from tackroom.server.site import COOKIE, caller_of, site_of
+from tackroom.server.console.visits import BrowserRequest, Visiting
+from tackroom.server.context import COOKIE, caller_of, site_of
 
 router = APIRouter()
 # The way back is kept in a cookie, since a sign-in link cannot carry it.
@@ -22,7 +22,7 @@ def _local(path: str) -> str:
     return path if _LOCAL_PATH.fullmatch(path) else "/"
 
 
-async def sign_in_page(visit: Visit, link: str = "") -> Response:
+async def sign_in_page(visit: BrowserRequest, link: str = "") -> Response:
     """A form's token is bound to the cookie, so a stranger is given one, which signs in nobody."""
     is_new = not visit.cookie
     visit.cookie = visit.cookie or secrets.token_urlsafe(32)
@@ -33,7 +33,7 @@ async def sign_in_page(visit: Visit, link: str = "") -> Response:
     return response
 
 
-async def signed_in(visit: Visit, token: tokens.Token) -> Response:
+async def signed_in(visit: BrowserRequest, token: tokens.Token) -> Response:
     assert token.secret
     if earlier := caller_of(visit.request):
         await tokens.sign_out(visit.plane, earlier, visit.cookie)

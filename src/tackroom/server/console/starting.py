@@ -5,7 +5,8 @@ from functools import partial
 
 from fastapi import APIRouter, Response
 
-from tackroom.control import projects, starting
+from tackroom.control.projects import registry
+from tackroom.control.sessions import starting
 from tackroom.server.api.sessions import NewSession
 from tackroom.server.console.fields import json_in, read
 from tackroom.server.console.pages import page
@@ -19,7 +20,7 @@ router = APIRouter()
 async def show_start(visit: Visiting, project: str | None = None, agent: str | None = None) -> Response:
     every = await visit.visible_projects()
     name = project or (every[0].name if every else None)
-    chosen = await projects.get(visit.plane, visit.caller, name) if name else None
+    chosen = await registry.get(visit.plane, visit.caller, name) if name else None
     agents = await agents_of(visit, chosen) if chosen else []
     fittest = max(agents, key=lambda each: (each.name == agent, each.may_start, each.default), default=None)
     # With the key, a form that is sent twice starts one session.

@@ -10,20 +10,20 @@ from fastapi import Depends, Request
 from starlette.datastructures import ImmutableMultiDict
 from starlette.responses import RedirectResponse, Response
 
-from tackroom.control import projects
-from tackroom.control.errors import Refused
-from tackroom.control.plane import Plane
-from tackroom.control.rights import Caller
+from tackroom.control.auth.rights import Caller
+from tackroom.control.errors import Forbidden
+from tackroom.control.plane import ControlPlane
+from tackroom.control.projects import registry
 from tackroom.server.console.fields import ALL, Fields, fields_in
+from tackroom.server.context import COOKIE, caller_of, site_of
 from tackroom.server.problems import Problem
-from tackroom.server.site import COOKIE, caller_of, site_of
 
 NOTICE_COOKIE = f"{COOKIE}_notice"
 _NOTICE_SECONDS = 30
 
 
 @dataclass
-class Visit:
+class BrowserRequest:
     """A route that takes a form first sets `form_page`, which is drawn again if the form is refused.
 
     That page then has the `problem`, beside the form that was sent and with all that was typed in it.
@@ -36,7 +36,7 @@ class Visit:
     problem: Problem | None = None
 
     @property
-    def plane(self) -> Plane:
+    def plane(self) -> ControlPlane:
         return site_of(self.request).plane
 
     @property
@@ -45,8 +45,8 @@ class Visit:
             raise Problem("unauthenticated", "You are not signed in, or your sign-in has run out. Nothing was done.")
         return caller
 
-    async def visible_projects(self) -> list[projects.Project]:
-        return (await projects.listed(self.plane, self.caller, ALL, None)).items
+    async def visible_projects(self) -> list[registry.Project]:
+        return (await registry.listed(self.plane, self.caller, ALL, None)).items
 
     @property
     def query(self) -> Fields:
@@ -68,14 +68,14 @@ class Visit:
         return response
 
 
-async def visit_of(request: Request) -> Visit:
+async def visit_of(request: Request) -> BrowserRequest:
     if not hasattr(request.state, "visit"):
-        request.state.visit = Visit(request, request.cookies.get(COOKIE, ""))
-    visit: Visit = request.state.visit
+        request.state.visit = BrowserRequest(request, request.cookies.get(COOKIE, ""))
+    visit: BrowserRequest = request.state.visit
     return visit
 
 
-Visiting = Annotated[Visit, Depends(visit_of)]
+Visiting = Annotated[BrowserRequest, Depends(visit_of)]
 
 
 async def require_own_form(visit: Visiting) -> None:
@@ -87,7 +87,9 @@ async def require_own_form(visit: Visiting) -> None:
         return
     if caller_of(visit.request) is None:
         raise Problem("unauthenticated", "Your sign-in has run out, or this browser keeps no cookies. Sign in again.")
-    raise Refused("This form is from an earlier sign-in, or from another site. Open its page again, and send it anew.")
+    raise Forbidden(
+        "This form is from an earlier sign-in, or from another site. Open its page again, and send it anew."
+    )
 
 
 async def require_signed_in(visit: Visiting) -> Caller:

@@ -8,9 +8,9 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
-from tackroom.control.rights import Caller
+from tackroom.control.auth.rights import Caller
 from tackroom.core.messages import own_words
-from tackroom.core.units import format_usd
+from tackroom.core.util.units import format_usd
 from tackroom.record.page.view import Tone
 from tackroom.sessions.phrases import attempt_diff, attempt_ending, attempt_proof, is_install
 from tackroom.sessions.result import Result

@@ -6,26 +6,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from tackroom.core.config import AgentConfig
+from tackroom.config import connector_pins
+from tackroom.config.load import Flags, configure, find_manifest
+from tackroom.core.config.agent import AgentConfig
 from tackroom.core.connectors import Connector
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.frozen import frozen
-from tackroom.core.ids import new_session_id
 from tackroom.core.tool import Intent
+from tackroom.core.util.ids import new_session_id
 from tackroom.harness.connectors.tools import ServedTool, difference
 from tackroom.manifest.connectors import connectors_from_program
-from tackroom.runtime.mcp.logins import Login
-from tackroom.runtime.project import Project
-from tackroom.sessions.configure import Flags, configure, find_manifest
-from tackroom.sessions.connectors import pins
-from tackroom.sessions.connectors.doubts import connectors_in
+from tackroom.runtime.git.project import Project
+from tackroom.runtime.mcp.logins import StoredLogin
+from tackroom.sessions.connectors.warnings import connectors_in
 from tackroom.steps.authorise import decide_call
 
 Used = tuple[Connector, AgentConfig]
 
 
 @frozen
-class Summary:
+class ConnectorSummary:
     """`pinned` counts tools, and is None before the first use. `differing` are those last seen changed or new."""
 
     name: str
@@ -60,22 +60,24 @@ class Survey:
 
 
 @frozen
-class Change:
+class ToolChange:
     tool: str
     state: Literal["changed", "new"]
     diff: list[str]
 
 
-def summaries(home: Path, project: Project, flags: Flags) -> list[Summary]:
+def summaries(home: Path, project: Project, flags: Flags) -> list[ConnectorSummary]:
     if (manifest := find_manifest(project, flags.manifest)) is None:
         return []
     found = []
     for name, (connector, _) in connectors_in(manifest).items():
         agents = [agent for agent, keys in manifest.agents.items() if name in keys.harness.connectors]
-        kept = pins.pins_of(home, str(project.root), connector)
+        kept = connector_pins.pins_of(home, str(project.root), connector)
         count, differing = (len(kept.pinned), kept.differing) if kept else (None, [])
-        logged_in = bool(connector.oauth and Login(home, connector.url).read().get("tokens"))
-        found.append(Summary(name, connector.command, connector.url or None, agents, count, differing, logged_in))
+        logged_in = bool(connector.oauth and StoredLogin(home, connector.url).read().get("tokens"))
+        found.append(
+            ConnectorSummary(name, connector.command, connector.url or None, agents, count, differing, logged_in)
+        )
     return found
 
 
@@ -103,9 +105,9 @@ async def survey(home: Path, project: Project, wanted: Sequence[Used], on_note: 
     from tackroom.harness.connectors.tools import catalogue_of
     from tackroom.sessions.connectors.lint import check_restrictions
     from tackroom.sessions.connectors.opening import open_servers, pinned_tools, remarks
-    from tackroom.sessions.connectors.servers import Site
+    from tackroom.sessions.connectors.servers import ServerLocation
 
-    site, found = Site(home, f"alone-{new_session_id()}", str(project.root), None, on_note), []
+    site, found = ServerLocation(home, f"alone-{new_session_id()}", str(project.root), None, on_note), []
     async with AsyncExitStack() as stack:
         for (connector, agent), link in zip(wanted, await open_servers(site, wanted, stack), strict=True):
             if isinstance(link, Exception):
@@ -133,26 +135,28 @@ def _report(tool: ServedTool, agent: AgentConfig, project: Project) -> ToolRepor
     return ToolReport(tool.name, tool.alias, state, decision, repeats, spec.description, spec.parameters)
 
 
-async def unaccepted(home: Path, project: Project, flags: Flags, name: str, *, afresh: bool) -> list[pins.Pins]:
+async def unaccepted(
+    home: Path, project: Project, flags: Flags, name: str, *, afresh: bool
+) -> list[connector_pins.Pins]:
     """The pins of this name whose servers were last seen to differ. The server is asked again if `afresh`, or none."""
     root, manifest = str(project.root), find_manifest(project, flags.manifest)
     if manifest is None or name not in manifest.keys.connectors:
-        if not (programs := [*pins.pins_named(home, root, name), *pins.pins_named(home, "", name)]):
+        if not (programs := [*connector_pins.pins_named(home, root, name), *connector_pins.pins_named(home, "", name)]):
             hint = did_you_mean(name, manifest.keys.connectors if manifest else ())
             raise UsageError(f"There is no connector called '{name}'. {hint}")
         return [each for each in programs if each.differing]
     used = trusted_connectors(home, project, flags, name)
-    kept = pins.pins_of(home, root, used[0][0])
+    kept = connector_pins.pins_of(home, root, used[0][0])
     if afresh or not (kept and kept.differing):
         if error := (await survey(home, project, used, lambda _: None))[0].error:
             raise UsageError(error)
-        kept = pins.pins_of(home, root, used[0][0])
+        kept = connector_pins.pins_of(home, root, used[0][0])
     return [kept] if kept and kept.differing else []
 
 
-def changes_in(kept: pins.Pins) -> list[Change]:
+def changes_in(kept: connector_pins.Pins) -> list[ToolChange]:
     return [
-        Change(
+        ToolChange(
             f"{kept.connector}.{name}",
             "changed" if name in kept.pinned else "new",
             difference(kept.pinned.get(name), kept.seen[name]),
@@ -161,9 +165,9 @@ def changes_in(kept: pins.Pins) -> list[Change]:
     ]
 
 
-def accept(home: Path, shown: pins.Pins) -> None:
+def accept(home: Path, shown: connector_pins.Pins) -> None:
     """Exactly what the person was shown, whatever the server gives by now."""
-    pins.save(home, replace(shown, pinned=shown.seen))
+    connector_pins.save(home, replace(shown, pinned=shown.seen))
 
 
 def with_login(home: Path, project: Project, flags: Flags, name: str, *, trusted: bool = True) -> Connector:
@@ -184,8 +188,8 @@ def with_login(home: Path, project: Project, flags: Flags, name: str, *, trusted
 async def log_in(home: Path, connector: Connector, show: Callable[[str], None]) -> bool:
     from tackroom.runtime.mcp import browser
 
-    return await browser.log_in(connector, Login(home, connector.url), show)
+    return await browser.log_in(connector, StoredLogin(home, connector.url), show)
 
 
 def log_out(home: Path, connector: Connector) -> bool:
-    return Login(home, connector.url).forget()
+    return StoredLogin(home, connector.url).forget()

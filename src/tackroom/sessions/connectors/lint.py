@@ -7,13 +7,13 @@ A `deny`, an `ask` or a hook that matches nothing lets through what it was writt
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tackroom.core.config import AgentConfig
-from tackroom.core.connectors import Connector, Listing
+from tackroom.config.connector_pins import Definitions
+from tackroom.core.config.agent import AgentConfig
+from tackroom.core.config.rules import Rule
+from tackroom.core.connectors import Connector, ToolListing
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.frozen import frozen
-from tackroom.core.rules import Rule
 from tackroom.policy.wildcards import wildcard_match
-from tackroom.sessions.connectors.pins import Definitions
 
 # With one of these, a schema may take arguments that its `properties` do not list.
 _EXTENDING_KEYWORDS = ("$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas", "patternProperties")
@@ -33,7 +33,7 @@ class Mismatch:
         return self.is_certain and self.rule.decision != "allow"
 
 
-def check_restrictions(connector: Connector, agent: AgentConfig, listing: Listing, pinned: Definitions) -> None:
+def check_restrictions(connector: Connector, agent: AgentConfig, listing: ToolListing, pinned: Definitions) -> None:
     for mismatch in mismatches(connector, agent, listing, pinned):
         if mismatch.is_error:
             raise UsageError(
@@ -42,7 +42,9 @@ def check_restrictions(connector: Connector, agent: AgentConfig, listing: Listin
             )
 
 
-def mismatches(connector: Connector, agent: AgentConfig, listing: Listing, pinned: Definitions) -> Iterator[Mismatch]:
+def mismatches(
+    connector: Connector, agent: AgentConfig, listing: ToolListing, pinned: Definitions
+) -> Iterator[Mismatch]:
     # Pinned definitions count too: a rule is not mistyped because the server has since dropped its tool.
     schemas = [(name, definition.schema) for name, definition in (*listing.tools.items(), *pinned.items())]
     schemas += [(name, None) for name in listing.unusable]

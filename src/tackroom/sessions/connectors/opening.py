@@ -4,39 +4,39 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack
 
-from tackroom.core.config import AgentConfig
+from tackroom.config.connector_pins import Definitions, pins_of
+from tackroom.core.config.agent import AgentConfig
 from tackroom.core.connectors import Connector
 from tackroom.core.errors import StoreError, TackroomError
 from tackroom.harness.capability import Capability
 from tackroom.harness.connectors.capability import Connectors
 from tackroom.harness.connectors.tools import Catalogue, catalogue_of
 from tackroom.policy.wildcards import wildcard_match
-from tackroom.runtime.mcp.link import Link
-from tackroom.sessions.capabilities import Ground
-from tackroom.sessions.connectors.doubts import doubts_about
+from tackroom.runtime.mcp.client import McpClient
+from tackroom.sessions.assembly.capabilities import CapabilityContext
 from tackroom.sessions.connectors.lint import check_restrictions
-from tackroom.sessions.connectors.pins import Definitions, pins_of
-from tackroom.sessions.connectors.servers import Site, open_server
+from tackroom.sessions.connectors.servers import ServerLocation, open_server
+from tackroom.sessions.connectors.warnings import warnings_about
 
 _NAMED_IN_A_NOTE = 8
 
 
-async def open_connectors(ground: Ground) -> Capability:
-    config, tell = ground.config, ground.on_note
-    site = Site(
-        ground.home,
-        ground.session,
-        ground.project,
-        ground.base,
-        ground.on_note,
-        ground.journal,
-        ground.variables,
-        ground.early_events,
+async def open_connectors(context: CapabilityContext) -> Capability:
+    config, tell = context.config, context.on_note
+    site = ServerLocation(
+        context.home,
+        context.session,
+        context.project,
+        context.base,
+        context.on_note,
+        context.journal,
+        context.variables,
+        context.early_events,
     )
-    links = await open_servers(site, [(connector, config) for connector in config.connectors], ground.stack)
+    links = await open_servers(site, [(connector, config) for connector in config.connectors], context.stack)
     catalogues, taken = [], {*config.functions}
     for connector, link in zip(config.connectors, links, strict=True):
-        if isinstance(link, Link):
+        if isinstance(link, McpClient):
             pinned = pinned_tools(site, connector)
             check_restrictions(connector, config, link.listing, pinned)
             catalogues.append(catalogue_of(connector, link, pinned, taken))
@@ -51,11 +51,11 @@ async def open_connectors(ground: Ground) -> Capability:
 
 
 async def open_servers(
-    site: Site, wanted: Sequence[tuple[Connector, AgentConfig]], stack: AsyncExitStack
-) -> list[Link | TackroomError]:
+    site: ServerLocation, wanted: Sequence[tuple[Connector, AgentConfig]], stack: AsyncExitStack
+) -> list[McpClient | TackroomError]:
     """Side by side, since each may take seconds to start."""
 
-    async def attempt(connector: Connector, agent: AgentConfig, own: AsyncExitStack) -> Link | TackroomError:
+    async def attempt(connector: Connector, agent: AgentConfig, own: AsyncExitStack) -> McpClient | TackroomError:
         try:
             return await open_server(site, connector, agent, own)
         except TackroomError as error:
@@ -68,12 +68,12 @@ async def open_servers(
     return [task.result() for task in tasks]
 
 
-def pinned_tools(site: Site, connector: Connector) -> Definitions:
+def pinned_tools(site: ServerLocation, connector: Connector) -> Definitions:
     pins = pins_of(site.home, site.project, connector)
     return pins.pinned if pins else {}
 
 
-def remarks(found: Catalogue, link: Link, agent: AgentConfig, pinned: Definitions) -> Iterator[str]:
+def remarks(found: Catalogue, link: McpClient, agent: AgentConfig, pinned: Definitions) -> Iterator[str]:
     """What a person should know of a server's tools before a model uses them."""
     connector, name = found.connector, found.connector.name
     for tool, why in found.left_out.items():
@@ -84,4 +84,4 @@ def remarks(found: Catalogue, link: Link, agent: AgentConfig, pinned: Definition
             f"Changed or new since {name} was trusted: {listed}. The model is not shown that, and each call asks. "
             f"To see it and accept it: tackroom connectors accept {name}"
         )
-    yield from doubts_about(connector, agent, link.listing, pinned)
+    yield from warnings_about(connector, agent, link.listing, pinned)

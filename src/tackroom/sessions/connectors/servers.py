@@ -8,31 +8,31 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import field, replace
 from pathlib import Path
 
-from tackroom.core.config import AgentConfig
-from tackroom.core.connectors import Connector, ConnectorError, Listing
-from tackroom.core.egress import Admitted, Body, NetRequest, Refusal
+from tackroom.config import connector_pins
+from tackroom.config.connector_grants import own_config, with_programs_files
+from tackroom.core.config.agent import AgentConfig
+from tackroom.core.connectors import Connector, ConnectorError, ToolListing
+from tackroom.core.egress import Admitted, NetRequest, Refusal, RequestBody
 from tackroom.core.errors import SandboxError
 from tackroom.core.frozen import frozen
-from tackroom.core.ids import digest
+from tackroom.core.util.home import tackroom_home
+from tackroom.core.util.ids import digest
 from tackroom.core.workspace import Base
 from tackroom.journal.events import Connected, Event, NetRefused, SandboxReady
-from tackroom.journal.fold import Overtaken
 from tackroom.journal.log import Journal
+from tackroom.journal.state.fold import SessionHalted
 from tackroom.policy.decide import Decision
 from tackroom.policy.net import MAX_REFUSALS, NetPolicy
 from tackroom.runtime.egress.vault import Vault, with_placeholders
-from tackroom.runtime.mcp.link import Link, Transport
-from tackroom.runtime.mcp.logins import Login
-from tackroom.runtime.project import find_project
-from tackroom.sessions.connectors import pins
-from tackroom.sessions.connectors.grants import own_config, with_programs_files
-from tackroom.sessions.enclosure import Enclosure
-from tackroom.sessions.home import tackroom_home
+from tackroom.runtime.git.project import find_project
+from tackroom.runtime.mcp.client import McpClient, McpTransport
+from tackroom.runtime.mcp.logins import StoredLogin
+from tackroom.sessions.assembly.sandbox_environment import SandboxEnvironment
 from tackroom.steps.network import MAX_REQUESTS_PER_STEP
 
 
 @frozen
-class Site:
+class ServerLocation:
     """Where servers run, and for whom. With no `base`, they see the project as a session would start from it."""
 
     home: Path
@@ -55,13 +55,13 @@ class Site:
 class _ServersGate(NetPolicy):
     """What a server reaches and what it is refused are events of the session."""
 
-    def __init__(self, config: AgentConfig, site: Site) -> None:
+    def __init__(self, config: AgentConfig, site: ServerLocation) -> None:
         super().__init__(config.policy)
         self._name, self._site = config.name, site
         self._admitted: Counter[int] = Counter()
 
     async def admit(
-        self, request: NetRequest, body: Body, secrets: tuple[str, ...], call: str | None
+        self, request: NetRequest, body: RequestBody, secrets: tuple[str, ...], call: str | None
     ) -> Admitted | Refusal:
         verdict = await super().admit(request, body, secrets, call)
         if isinstance(verdict, Refusal):
@@ -79,7 +79,7 @@ class _ServersGate(NetPolicy):
         event = Connected(0, request.method, request.url, rule, f"connector {self._name}", next(iter(own), None))
         try:
             await self._site.record(replace(event, ambiguous=len(own) > 1, secrets=secrets, connector=self._name))
-        except Overtaken:
+        except SessionHalted:
             return Refusal(request, "the session is stopping", "the proxy")
         return verdict
 
@@ -93,26 +93,28 @@ class _ServersGate(NetPolicy):
         new = refusal not in self.refusals and len(self.refusals) < MAX_REFUSALS
         await super().refuse(refusal, call)
         if new:
-            with suppress(Overtaken):
+            with suppress(SessionHalted):
                 await self._site.record(NetRefused(refusal, None))
 
 
-async def open_server(site: Site, connector: Connector, agent: AgentConfig, stack: AsyncExitStack) -> Link:
+async def open_server(
+    site: ServerLocation, connector: Connector, agent: AgentConfig, stack: AsyncExitStack
+) -> McpClient:
     """A server that has listed its tools, which are pinned if they never were. `stack` ends it."""
 
-    def observe(listing: Listing) -> None:
-        pins.observe(site.home, site.project, connector, listing.tools)
+    def observe(listing: ToolListing) -> None:
+        connector_pins.observe(site.home, site.project, connector, listing.tools)
 
     transport = await (_remote(site, connector, agent) if connector.url else _program(site, connector, agent, stack))
-    link = Link(connector, transport, observe)
+    link = McpClient(connector, transport, observe)
     stack.push_async_callback(link.close)
     await link.ready()
     return link
 
 
-async def _remote(site: Site, connector: Connector, agent: AgentConfig) -> Transport:
+async def _remote(site: ServerLocation, connector: Connector, agent: AgentConfig) -> McpTransport:
     from tackroom.runtime.mcp.oauth import unattended
-    from tackroom.runtime.mcp.remote import Remote, net_request
+    from tackroom.runtime.mcp.remote import HttpServer, net_request
 
     decision = NetPolicy(own_config(connector, agent).policy).decide(net_request(connector.url))
     if not decision.rule.startswith("network:"):
@@ -126,11 +128,13 @@ async def _remote(site: Site, connector: Connector, agent: AgentConfig) -> Trans
         # A program's connector is in no manifest, so the command knows it only by its URL.
         advice = f"Run: tackroom connectors login {shlex.quote(connector.url if connector.folder else connector.name)}"
     # A login is the user's, and lies where the command put it, whichever store a program keeps its sessions in.
-    auth = unattended(connector, Login(tackroom_home(), connector.url), vault.scrubber, advice)
-    return Remote(connector, vault, auth, advice)
+    auth = unattended(connector, StoredLogin(tackroom_home(), connector.url), vault.scrubber, advice)
+    return HttpServer(connector, vault, auth, advice)
 
 
-async def _program(site: Site, connector: Connector, agent: AgentConfig, stack: AsyncExitStack) -> Transport:
+async def _program(
+    site: ServerLocation, connector: Connector, agent: AgentConfig, stack: AsyncExitStack
+) -> McpTransport:
     from tackroom.runtime.mcp.stdio import StdioServer
 
     if own_config(connector, agent).sandbox == "bwrap":
@@ -139,25 +143,25 @@ async def _program(site: Site, connector: Connector, agent: AgentConfig, stack: 
     env = {name: with_placeholders(text, secrets) for name, text in config.grants.env.items()}
     config = replace(config, grants=replace(config.grants, env=env))
     gate, name = _ServersGate(config, site), f"{site.owner}-mcp-{digest(connector.name)[:8]}"
-    enclosure = Enclosure(
+    environment = SandboxEnvironment(
         site.home, config, gate, lambda text: site.on_note(f"Connector {connector.name}: {text}"), site.variables
     )
-    stack.push_async_callback(enclosure.discard, name)
+    stack.push_async_callback(environment.discard, name)
     try:
         if site.base:
-            await enclosure.reopen(name, site.base, site.base.snapshot)
+            await environment.reopen(name, site.base, site.base.snapshot)
         else:
             project = find_project(Path(site.project)) if site.project else None
-            await enclosure.create(name, project, dirty=False, quiet=True)
+            await environment.create(name, project, dirty=False, quiet=True)
     except SandboxError as error:
         raise ConnectorError(f"The connector {connector.name} did not start. {error}") from None
-    assert enclosure.workspace
-    if enclosure.setup:
-        await site.record(SandboxReady(enclosure.workspace.enforced, enclosure.setup))
+    assert environment.workspace
+    if environment.setup:
+        await site.record(SandboxReady(environment.workspace.enforced, environment.setup))
 
     def hints() -> list[str]:
         sees = "the project's committed files and its `mounts`" if site.project else "its `mounts`"
         return gate.troubles[:5] or [f"It runs in a sandbox that sees {sees}, and reaches only the hosts in its `net`."]
 
     argv = [with_placeholders(word, secrets) for word in connector.command]
-    return StdioServer(enclosure.workspace, argv, enclosure.redact or str, hints)
+    return StdioServer(environment.workspace, argv, environment.redact or str, hints)

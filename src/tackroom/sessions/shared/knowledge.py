@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tackroom.core.errors import UsageError
-from tackroom.journal.database import Database, Transaction
-from tackroom.runtime.knowledge.collection import collections, writing
+from tackroom.journal.storage.database import Database, Transaction
+from tackroom.retrieval.knowledge.collection import collections, writing
 from tackroom.sessions.shared.parts import numbered_parts, stored_parts
 
 _VERSIONS = "SELECT file, version FROM collections WHERE part = 0"

@@ -4,11 +4,11 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, replace
 
-from tackroom.core.ids import child_id
-from tackroom.core.stores import Memory
-from tackroom.journal.database import Database, Transaction
-from tackroom.runtime.stores.memory import checked_text, only_match, require_room, time_now
-from tackroom.runtime.stores.words import indexable, query_words
+from tackroom.core.retrieval import Memory
+from tackroom.core.util.ids import child_id
+from tackroom.journal.storage.database import Database, Transaction
+from tackroom.retrieval.memory.storage import checked_text, only_match, require_room, time_now
+from tackroom.retrieval.words import indexable, query_words
 
 _COLUMNS = "id, text, project, agent, session, written, edited"
 _WORDS = "to_tsvector('english', ?)"

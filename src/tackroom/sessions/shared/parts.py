@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import IO
 
-from tackroom.journal.database import Database
+from tackroom.journal.storage.database import Database
 
 _PART_BYTES = 16 * 2**20
 

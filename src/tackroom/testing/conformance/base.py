@@ -12,15 +12,15 @@ import pytest
 import pytest_asyncio
 
 from tackroom.core.backend import SandboxBackend, SandboxSpec
-from tackroom.core.door import Door
+from tackroom.core.egress import EgressListener
 from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Grants
 from tackroom.core.sandbox import CommandResult, SandboxHandle
-from tackroom.runtime.git import Git
-from tackroom.runtime.project import find_project
-from tackroom.runtime.sandbox import Sandbox
-from tackroom.runtime.workspace import GitWorkspace
-from tackroom.runtime.workspace_lifecycle import create_workspace
+from tackroom.runtime.git.command import Git
+from tackroom.runtime.git.project import find_project
+from tackroom.runtime.sandbox.handle import RunningSandbox
+from tackroom.runtime.workspace.git_workspace import GitWorkspace
+from tackroom.runtime.workspace.lifecycle import create_workspace
 
 PATIENCE = 120.0
 
@@ -70,8 +70,8 @@ class Rig:
     def granted(self, **changes: Any) -> SandboxSpec:
         return self.spec(grants=replace(self.grants, **changes))
 
-    async def sandbox(self, spec: SandboxSpec | None = None, door: Door | None = None) -> Sandbox:
-        sandbox = Sandbox(self.backend, spec or self.spec(), door=door)
+    async def sandbox(self, spec: SandboxSpec | None = None, egress: EgressListener | None = None) -> RunningSandbox:
+        sandbox = RunningSandbox(self.backend, spec or self.spec(), egress=egress)
         self._made.push_async_callback(sandbox.close)
         await sandbox.start()
         return sandbox
@@ -107,10 +107,10 @@ class Base:
             yield rig
 
     @pytest_asyncio.fixture
-    async def sandbox(self, rig: Rig) -> Sandbox:
+    async def sandbox(self, rig: Rig) -> RunningSandbox:
         return await rig.sandbox()
 
-    async def start_unless_refused(self, rig: Rig, grant: str, spec: SandboxSpec) -> Sandbox:
+    async def start_unless_refused(self, rig: Rig, grant: str, spec: SandboxSpec) -> RunningSandbox:
         if grant in self.refuses:
             with pytest.raises(SandboxError):
                 await rig.sandbox(spec)

@@ -4,7 +4,7 @@ import contextlib
 
 from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Mount, Resources
-from tackroom.runtime.sandbox import Sandbox
+from tackroom.runtime.sandbox.handle import RunningSandbox
 from tackroom.testing.conformance.base import Base, Rig, attempt, fill, output
 
 _FORKS = """python3 -c '
@@ -27,7 +27,7 @@ print(0.5 / (time.monotonic() - began))
 '"""
 
 
-def _counted(sandbox: Sandbox, limit: str) -> bool:
+def _counted(sandbox: RunningSandbox, limit: str) -> bool:
     """A limit must be listed. An rlimit keeps no count of its breaches, so those cannot be told from other failures."""
     (enforcement,) = (entry for entry in sandbox.enforced if entry.name == limit)
     return "rlimit" not in enforcement.by.lower()

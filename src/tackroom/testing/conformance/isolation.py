@@ -11,7 +11,7 @@ import pytest
 
 from tackroom.core.backend import SandboxBackend, SandboxSpec
 from tackroom.core.grants import Mount
-from tackroom.runtime.sandbox import Sandbox
+from tackroom.runtime.sandbox.handle import RunningSandbox
 from tackroom.testing.conformance.base import PATIENCE, Base, Rig, attempt, fill, output, until
 
 _PARENT = f"""\
@@ -34,7 +34,7 @@ for _ in range(15000):
 
 
 async def beat_until_killed(backend: SandboxBackend, spec: SandboxSpec) -> None:
-    sandbox = Sandbox(backend, spec)
+    sandbox = RunningSandbox(backend, spec)
     await output(sandbox, _BEAT)
     await asyncio.sleep(PATIENCE)
 
@@ -72,12 +72,12 @@ class Isolation(Base):
         places = " ".join(map(str, (*paths, "$HOME/private", "link", "../../journal", "calc.py")))
         assert await output(sandbox, f"for path in {places}; do [ ! -e $path ] || echo $path; done") == "calc.py\n"
 
-    async def test_a_write_outside_the_project_does_not_reach_the_host(self, rig: Rig, sandbox: Sandbox) -> None:
+    async def test_a_write_outside_the_project_does_not_reach_the_host(self, rig: Rig, sandbox: RunningSandbox) -> None:
         await attempt(sandbox, f"mkdir -p {rig.folder}; touch {rig.folder}/escaped")
         await sandbox.pull(everything=True)
         assert not (rig.folder / "escaped").exists()
 
-    async def test_a_listener_on_the_hosts_loopback_cannot_be_reached(self, sandbox: Sandbox) -> None:
+    async def test_a_listener_on_the_hosts_loopback_cannot_be_reached(self, sandbox: RunningSandbox) -> None:
         with socket.create_server(("127.0.0.1", 0)) as listener:
             listener.setblocking(False)
             result = await attempt(sandbox, f"echo hello >/dev/tcp/127.0.0.1/{listener.getsockname()[1]}")
@@ -85,13 +85,13 @@ class Isolation(Base):
             with pytest.raises(BlockingIOError):
                 listener.accept()
 
-    async def test_a_command_cannot_kill_the_supervisor(self, sandbox: Sandbox) -> None:
+    async def test_a_command_cannot_kill_the_supervisor(self, sandbox: RunningSandbox) -> None:
         pipe = await sandbox.start()
         await attempt(sandbox, "kill -TERM $PPID; kill -KILL $PPID")
         assert await output(sandbox, "echo alive") == "alive\n"
         assert await sandbox.start() is pipe
 
-    async def test_a_command_has_no_capability_and_can_gain_none(self, sandbox: Sandbox) -> None:
+    async def test_a_command_has_no_capability_and_can_gain_none(self, sandbox: RunningSandbox) -> None:
         assert await output(sandbox, "grep CapEff /proc/self/status") == f"CapEff:\t{0:016}\n"
         no_new_privileges, new_user_namespace = "libc.prctl(39, 0, 0, 0, 0)", "libc.unshare(0x10000000)"
         program = f"import ctypes; libc = ctypes.CDLL(None); print({no_new_privileges}, {new_user_namespace})"

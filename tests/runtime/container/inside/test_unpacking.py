@@ -8,8 +8,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tackroom.runtime.container.inside.records import END, FILE, FOLDER, GONE, LAST_CHUNK, LINK, SIZE, chunk, record
-from tackroom.runtime.container.inside.unpacking import Copy
+from tackroom.runtime.backends.container.inside.records import (
+    END,
+    FILE,
+    FOLDER,
+    GONE,
+    LAST_CHUNK,
+    LINK,
+    SIZE,
+    chunk,
+    record,
+)
+from tackroom.runtime.backends.container.inside.unpacking import Copy
 from tests.support.repos import contents, write_files
 
 

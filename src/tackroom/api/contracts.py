@@ -1,0 +1,92 @@
+"""A contract as a program writes it."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from pydantic import PydanticUserError, TypeAdapter
+
+from tackroom.api.threads import invoke
+from tackroom.config.lint import lint_schemas
+from tackroom.contract.answer import Check
+from tackroom.core.checks import Evidence
+from tackroom.core.config.agent import AgentConfig, RubricConfig, as_judge
+from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
+from tackroom.harness.signature import LeanSchema
+from tackroom.sessions.assembly.spec import AgentSpec
+
+if TYPE_CHECKING:
+    from tackroom.api.agent import Agent
+
+
+@frozen
+class Rubric:
+    """The `judge` lends its model and instructions, and can only read. By default the judged agent's model judges."""
+
+    criteria: str
+    judge: "Agent[Any] | None" = None
+
+
+def shape_of(given: Any, what: str) -> tuple[TypeAdapter[Any] | None, dict[str, Any] | None]:
+    """Of a type, or of a JSON Schema."""
+    if given is None or (given is str and what == "output"):
+        return None, None
+    if isinstance(given, Mapping):
+        return None, dict(given)
+    try:
+        adapter: TypeAdapter[Any] = TypeAdapter(given)
+        return adapter, adapter.json_schema(schema_generator=LeanSchema)
+    except (PydanticUserError, KeyError, TypeError) as error:
+        raise UsageError(
+            f"The {what} type {given!r} has no JSON Schema. Use a pydantic model, a dataclass or a plain type."
+        ) from error
+
+
+def named_checks(checks: Sequence[Any]) -> dict[str, Check]:
+    named: dict[str, Check] = {}
+    for number, check in enumerate(checks, start=1):
+        if not callable(check):
+            raise UsageError(f"{check!r} cannot be a check. Give a command, or a function of the output.")
+        name = getattr(check, "__name__", "")
+        named[name if name.isidentifier() and name not in named else f"check {number}"] = _as_check(check)
+    return named
+
+
+def _as_check(function: Any) -> Check:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:
+        parameters = []
+    positional = [each for each in parameters if each.kind < each.VAR_POSITIONAL and each.default is each.empty]
+
+    async def check(value: Any, evidence: Evidence) -> Any:
+        return await invoke(function, *(value, evidence)[: max(len(positional), 1)])
+
+    return check
+
+
+def with_input_and_rubric(spec: AgentSpec, input: Any, rubric: str | Rubric | None) -> AgentSpec:
+    config, team = spec.config, dict(spec.team)
+    adapter, schema = shape_of(input, "input")
+    contract = config.contract if schema is None else replace(config.contract, input=schema)
+    lint_schemas(contract)
+    if rubric is not None:
+        rubric, name = Rubric(rubric) if isinstance(rubric, str) else rubric, f"{config.name}:judge"
+        if not isinstance(rubric, Rubric) or not rubric.criteria.strip():
+            raise UsageError("A rubric says in words what the work must meet. Give text, or a Rubric.")
+        if config.workflow and rubric.judge is None:
+            raise UsageError("A workflow has no model to judge with. Give Rubric(criteria, judge=Agent(...)).")
+        plain = AgentSpec(AgentConfig("", tools=("read", "search") if config.sandbox else (), sandbox=config.sandbox))
+        like = rubric.judge._binding.spec if rubric.judge else plain
+        judge = as_judge(replace(like.config, functions=(), hooks=()), name)
+        if config.sandbox and not judge.sandbox:
+            judge = replace(judge, tools=(*plain.config.tools, *judge.tools), sandbox=config.sandbox)
+        team[name] = AgentSpec(judge, like.project, models=like.models)
+        contract = replace(contract, rubric=RubricConfig(rubric.criteria, name))
+        config = replace(
+            config, team={**config.team, name: judge}, needs_program=config.needs_program or bool(like.models)
+        )
+    answers = replace(spec.answer_contract, input=adapter)
+    return replace(spec, config=replace(config, contract=contract), answer_contract=answers, team=team)

@@ -1,0 +1,206 @@
+"""`Flow`: the steps that a workflow's code can take."""
+
+import inspect
+import json
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import suppress
+from datetime import timedelta
+from functools import wraps
+from itertools import count
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError, to_json
+
+from tackroom.api.functions import DeclaredTool, FunctionTool, ToolOptions
+from tackroom.api.runnable import Runnable
+from tackroom.api.threads import invoke
+from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
+from tackroom.core.tool import Handoff, Intent, Tool, ToolSpec
+from tackroom.core.util.text import describe_errors
+from tackroom.core.util.units import parse_duration
+from tackroom.journal.state.session import PastCall
+from tackroom.sessions.inputs import canonical_json
+from tackroom.sessions.queries import get_result
+from tackroom.sessions.result import Result
+from tackroom.steps.deferred_tool import DeferredTool
+from tackroom.workflows.engine import MustAwait, StepFailed, WorkflowEngine
+
+if TYPE_CHECKING:
+    from tackroom.sessions.children import Subagents
+
+T = TypeVar("T")
+Step = Coroutine[Any, Any, T]
+
+
+@frozen
+class Approval:
+    """It is true if it was given. `by` is None for a request that expired, or that a standing approval answered."""
+
+    approved: bool
+    by: str | None
+    reason: str
+
+    def __bool__(self) -> bool:
+        return self.approved
+
+
+_ASK = DeferredTool(ToolSpec("ask_user", "", {}), lambda given: Intent(question=given["question"]))
+
+
+class Flow:
+    """Given to a workflow's parameter of this type. Await each step; one that has ended never runs again."""
+
+    def __init__(self, engine: WorkflowEngine, deps: object) -> None:
+        self._engine, self._deps = engine, deps
+        self._tools: dict[object, tuple[Tool, TypeAdapter[Any]]] = {}
+
+    @property
+    def session(self) -> str:
+        return self._engine.run.state.id
+
+    @overload
+    def call(self, function: Callable[..., Awaitable[T]], /, *arguments: Any, **named: Any) -> Step[T]: ...
+
+    @overload
+    def call(self, function: Callable[..., T], /, *arguments: Any, **named: Any) -> Step[T]: ...
+
+    def call(self, function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Step[Any]:
+        """Call a tool, or raise `StepFailed`. Its value comes back through JSON, as its annotated type."""
+        if function not in self._tools:
+            self._tools[function] = _as_step(function, self._deps)
+        tool, returns = self._tools[function]
+        names = list(tool.spec.parameters["properties"])
+        if len(arguments) > len(names):
+            raise UsageError(f"{tool.spec.name} takes {len(names)} arguments, and was given {len(arguments)}.")
+
+        id, text = self._engine.next_id(), _as_json(dict(zip(names, arguments, strict=False)) | named)
+
+        async def value() -> Any:
+            past = _succeeded(id, await self._engine.step(id, tool, text))
+            if past.answered and past.answered.answer == "done":
+                return await self._lost_value(id, past.tool, past.answered.text, returns)
+            try:
+                return returns.validate_json(past.result)
+            except ValidationError as error:
+                problems = describe_errors(error.errors())
+                raise UsageError(f"{id} ({past.tool}) gave a value that is not of its type: {problems}.") from None
+
+        return MustAwait(f"{id} ({tool.spec.name})", value(), self._engine.fail)
+
+    async def _lost_value(self, id: str, tool: str, said: str, returns: TypeAdapter[Any]) -> Any:
+        """A person has settled the step as done. Its value is their note or, where that will not do, their answer."""
+        attempts = count(1)
+        while True:
+            for candidate in (json.dumps(said), said) if said else ("null",):
+                with suppress(ValidationError):
+                    return returns.validate_json(candidate, strict=candidate is not said)
+            question = (
+                f"{id} ({tool}) took effect, but its value was lost. Give it: {json.dumps(returns.json_schema())}"
+            )
+            asked = f"{id}.value{next(attempts)}"
+            said = _succeeded(asked, await self._engine.step(asked, _ASK, _as_json({"question": question}))).result
+
+    def run(self, agent: Runnable[T], task: str | None = None, *, input: object = None) -> Step[Result[T]]:
+        """Run an agent or a workflow, as a child. `StepFailed` if it does not finish. Read its verdict yourself."""
+        if not isinstance(agent, Runnable):
+            raise UsageError(f"{agent!r} is no Agent or workflow. For a function, use flow.call.")
+        run, binding = self._engine.run, agent._binding
+        children: Subagents = run.children  # type: ignore[assignment]
+        # Under the step's own name, since agents that were given none all have the same.
+        id = self._engine.next_id()
+        children.hired[id] = binding.spec
+
+        def intends(given: Mapping[str, Any]) -> Intent:
+            return Intent(
+                handoff=Handoff(id, given.get("task", ""), json.dumps(given["input"]) if "input" in given else None)
+            )
+
+        given = {
+            name: each for name, each in (("agent", agent.name), ("task", task), ("input", input)) if each is not None
+        }
+        tool, arguments = DeferredTool(ToolSpec("delegate", "", {}), intends, "child"), _as_json(given)
+
+        async def result() -> Result[T]:
+            past = _succeeded(id, await self._engine.step(id, tool, arguments))
+            del children.hired[id]
+            return binding.typed(await get_result(run.journal.store, past.child or ""))
+
+        return MustAwait(f"{id} ({agent.name})", result(), self._engine.fail)
+
+    def approve(self, what: str, /, **details: Any) -> Step[Approval]:
+        """Wait for a person's yes or no. They see `what` and the details."""
+
+        def approval(id: str, past: PastCall) -> Approval:
+            answered = past.answered
+            reason = answered.text if answered else past.result
+            # An approver who changed the details has not approved what was asked.
+            agreed = past.outcome == "succeeded" and not (answered and answered.arguments)
+            return Approval(agreed, answered.by if answered else None, reason)
+
+        tool = DeferredTool(ToolSpec("approval", what, {}), lambda _: Intent(asks=True))
+        return self._step(tool, {"what": what, **details}, approval)
+
+    def ask(self, question: str) -> Step[str]:
+        """Wait for a person's answer. `StepFailed` if they decline."""
+        return self._step(_ASK, {"question": question}, lambda id, past: _succeeded(id, past).result)
+
+    def sleep(self, duration: float | str | timedelta) -> Step[None]:
+        """Seconds, or such as "2d". For a long one the session stops, and is `ready` when the time is up."""
+        given = duration.total_seconds() if isinstance(duration, timedelta) else duration
+        seconds = 0.0 if not isinstance(given, str) and given <= 0 else parse_duration(given)
+        tool = DeferredTool(ToolSpec("sleep", "", {}), lambda given: Intent(sleep=given["seconds"]))
+
+        def slept(id: str, past: PastCall) -> None:
+            _succeeded(id, past)
+
+        return self._step(tool, {"seconds": seconds}, slept)
+
+    def parallel(self, *branches: Awaitable[Any]) -> Step[list[Any]]:
+        """Steps, or coroutines that take steps, side by side. All run to their end; then the first error is raised."""
+        if not all(map(inspect.isawaitable, branches)):
+            raise UsageError("flow.parallel takes steps that are not yet awaited. For a list: flow.parallel(*steps).")
+        id = self._engine.next_id()
+        return MustAwait(f"{id} (parallel)", self._engine.parallel(id, branches), self._engine.fail)
+
+    def _step(self, tool: Tool, arguments: Mapping[str, Any], value: Callable[[str, PastCall], T]) -> Step[T]:
+        # Numbered now and not when it is awaited, since only the order in which steps are made is the code's own.
+        id, text = self._engine.next_id(), _as_json(arguments)
+
+        async def take() -> T:
+            return value(id, await self._engine.step(id, tool, text))
+
+        return MustAwait(f"{id} ({tool.spec.name})", take(), self._engine.fail)
+
+
+def _succeeded(id: str, past: PastCall) -> PastCall:
+    if past.outcome != "succeeded":
+        raise StepFailed(id, past.tool, past.outcome, past.result)
+    return past
+
+
+def _as_json(arguments: Mapping[str, Any]) -> str:
+    try:
+        return canonical_json(arguments)
+    except (PydanticSerializationError, ValueError) as error:
+        raise UsageError(f"A step's arguments must be plain data: {error}. Pass other objects through deps=.") from None
+
+
+def _as_step(given: Callable[..., Any], deps: object) -> tuple[Tool, TypeAdapter[Any]]:
+    # It refuses what can be no tool, by the function's own name.
+    FunctionTool(given, deps)
+    declared = given if isinstance(given, DeclaredTool) else DeclaredTool(given, ToolOptions())
+    annotation = inspect.signature(declared.function, eval_str=True).return_annotation
+    try:
+        returns: TypeAdapter[Any] = TypeAdapter(Any if annotation is inspect.Signature.empty else annotation)
+    except PydanticUserError:
+        raise UsageError(
+            f"A step's value is kept as JSON, which cannot hold {annotation!r}. Return plain data."
+        ) from None
+
+    @wraps(declared.function)
+    async def as_json(**arguments: Any) -> str:
+        return to_json(await invoke(declared.function, **arguments), fallback=str).decode()
+
+    return FunctionTool(DeclaredTool(as_json, declared.options), deps), returns

@@ -1,0 +1,47 @@
+"""An agent from tackroom.yaml, with what a program adds to it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tackroom.api.arguments import AnyCheck, AnyModel, AnyTool, own_tools, project_at, with_models, with_program
+from tackroom.api.binding import Binding
+from tackroom.api.hooks import Hooks, with_hooks
+from tackroom.config.load import Flags, configure
+from tackroom.config.model_settings import as_journalled, with_added_settings
+from tackroom.core.config.agent import Limits
+from tackroom.core.config.model_settings import GivenSettings
+from tackroom.core.util.home import tackroom_home
+from tackroom.manifest import FILE_NAME
+from tackroom.sessions.assembly.spec import AgentSpec
+
+
+def binding_from_manifest(
+    name: str | None,
+    *,
+    repo: str | os.PathLike[str] = ".",
+    manifest: str | os.PathLike[str] | None = None,
+    trust: bool = False,
+    model: AnyModel | None = None,
+    settings: GivenSettings = None,
+    limits: Limits | None = None,
+    tools: Sequence[AnyTool] = (),
+    deps: object = None,
+    output: Any = None,
+    checks: Sequence[AnyCheck] = (),
+    hooks: Hooks | None = None,
+    store: str | os.PathLike[str] | None = None,
+) -> Binding[Any]:
+    project = project_at(repo)
+    path = Path(manifest) if manifest else project.root / FILE_NAME
+    flags = Flags(path, name, model=None if model is None else "", trust=trust, functions=own_tools(tools, deps))
+    # Trust is the user's own, so it is kept with the command's state wherever the sessions are.
+    config = configure(tackroom_home(), project, flags, lambda _: None)
+    stated = {name: getattr(limits, name) for name in limits.stated} if limits else {}
+    spec = AgentSpec(replace(config, limits=replace(config.limits, **stated)), project)
+    if model is not None:
+        spec = with_models(spec, [model, *config.fallback])
+    spec = replace(spec, config=with_added_settings(spec.config, as_journalled(settings)))
+    return Binding(with_hooks(with_program(spec, tools, deps, output, checks), hooks), store)

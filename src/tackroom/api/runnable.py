@@ -1,0 +1,117 @@
+"""What agents and workflows have in common: the commands on their sessions. Each blocking one has an async twin."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, Literal, TypeVar, get_args
+
+from tackroom.api.binding import Binding
+from tackroom.api.threads import blocking
+from tackroom.core.errors import UsageError
+from tackroom.journal.events import Standing
+from tackroom.sessions import commands, queries, runner
+from tackroom.sessions.commands import UserResponse
+from tackroom.sessions.result import Pending, Result
+from tackroom.sessions.worker import work
+
+OutputT = TypeVar("OutputT")
+Settled = Literal["done", "failed", "retry"]
+Always = bool | Standing
+OnResult = Callable[[Result[OutputT]], object]
+
+
+class Runnable(Generic[OutputT]):
+    _binding: Binding[OutputT]
+
+    @property
+    def name(self) -> str:
+        return self._binding.spec.config.name
+
+    async def aget(self, session: str) -> Result[OutputT]:
+        """A session's result as it stands. It drives nothing."""
+        binding = self._binding
+        return binding.typed(await queries.get_result(binding.store, await binding.find(session)))
+
+    def get(self, session: str) -> Result[OutputT]:
+        return blocking(self.aget(session))
+
+    async def apending(self) -> list[Pending]:
+        """All that waits for a person, in this agent's sessions."""
+        await runner.follow_project(self._binding.store, self._binding.spec)
+        project, name = self._binding.spec.owner
+        return await queries.list_pending(self._binding.store, project=project, agent=name)
+
+    def pending(self) -> list[Pending]:
+        return blocking(self.apending())
+
+    async def aapprove(
+        self, id: str, *, by: str | None = None, edit: Mapping[str, Any] | None = None, always: Always = False
+    ) -> Result[OutputT]:
+        """Record an approval; `resume` or `work` then acts on it. A second answer raises `AlreadyAnswered`.
+
+        `edit` holds arguments to change. `always` also approves later calls that the same rule asks about: True for
+        this session, "project" for all of this agent's.
+        """
+        if always not in (True, False, "session", "project"):
+            raise UsageError(f"always cannot be {always!r}. Use True, or 'project'.")
+        standing: Standing | None = "session" if always is True else always or None
+        return await self._binding.answer(id, UserResponse("approved", edit=edit, standing=standing, by=by))
+
+    def approve(
+        self, id: str, *, by: str | None = None, edit: Mapping[str, Any] | None = None, always: Always = False
+    ) -> Result[OutputT]:
+        return blocking(self.aapprove(id, by=by, edit=edit, always=always))
+
+    async def adeny(self, id: str, reason: str = "", *, by: str | None = None) -> Result[OutputT]:
+        """Refuse a call, or decline a question. The model reads `reason`."""
+        return await self._binding.answer(id, UserResponse("denied", reason, by=by))
+
+    def deny(self, id: str, reason: str = "", *, by: str | None = None) -> Result[OutputT]:
+        return blocking(self.adeny(id, reason, by=by))
+
+    async def aanswer(self, id: str, text: str, *, by: str | None = None) -> Result[OutputT]:
+        """Answer the agent's question."""
+        return await self._binding.answer(id, UserResponse("answered", text, by=by))
+
+    def answer(self, id: str, text: str, *, by: str | None = None) -> Result[OutputT]:
+        return blocking(self.aanswer(id, text, by=by))
+
+    async def asettle(self, id: str, outcome: Settled, *, note: str = "", by: str | None = None) -> Result[OutputT]:
+        """Say what became of a call whose outcome is unknown. "retry" runs it again, with the same `Call.key`."""
+        if outcome not in get_args(Settled):
+            raise UsageError(f"A call cannot be settled as {outcome!r}. Use 'done', 'failed' or 'retry'.")
+        return await self._binding.answer(id, UserResponse(outcome, note, by=by))
+
+    def settle(self, id: str, outcome: Settled, *, note: str = "", by: str | None = None) -> Result[OutputT]:
+        return blocking(self.asettle(id, outcome, note=note, by=by))
+
+    async def acancel(self, session: str, *, by: str | None = None) -> Result[OutputT]:
+        """Stop a session, in whichever process it runs. It can be resumed."""
+        binding = self._binding
+        return binding.typed(await commands.cancel(binding.store, await binding.find(session), by))
+
+    def cancel(self, session: str, *, by: str | None = None) -> Result[OutputT]:
+        return blocking(self.acancel(session, by=by))
+
+    async def awork(
+        self, *, forever: bool = False, concurrency: int = 16, on_result: OnResult[OutputT] | None = None
+    ) -> list[Result[OutputT]]:
+        """Drive this agent's ready and interrupted sessions, and return their results.
+
+        With `forever`, keep looking for more, and hand each result to `on_result` alone. Cancelling this leaves the
+        sessions that it was driving for the next worker.
+        """
+        binding, results = self._binding, list[Result[OutputT]]()
+
+        def deliver(result: Result[Any]) -> None:
+            typed = binding.typed(result)
+            results.extend(() if forever else (typed,))
+            if on_result:
+                on_result(typed)
+
+        await runner.follow_project(binding.store, binding.spec)
+        await work(binding.store, binding.spec, deliver, forever=forever, concurrency=concurrency)
+        return results
+
+    def work(
+        self, *, forever: bool = False, concurrency: int = 16, on_result: OnResult[OutputT] | None = None
+    ) -> list[Result[OutputT]]:
+        return blocking(self.awork(forever=forever, concurrency=concurrency, on_result=on_result))

@@ -1,0 +1,155 @@
+"""`@workflow`: an async function whose steps are journalled, so that it survives any crash and any wait."""
+
+import inspect
+import json
+import os
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, TypedDict, TypeVar, Unpack, overload
+
+from pydantic import AfterValidator, TypeAdapter
+from pydantic_core import PydanticCustomError, to_json
+
+from tackroom.api.arguments import AnyCheck, own_tools
+from tackroom.api.binding import Binding
+from tackroom.api.contracts import Rubric, named_checks, shape_of, with_input_and_rubric
+from tackroom.api.flow import Flow
+from tackroom.api.harness_options import with_parts
+from tackroom.api.hooks import Hooks, with_hooks
+from tackroom.api.permissions import Permissions, as_sequence, policy_config
+from tackroom.api.runnable import Runnable
+from tackroom.api.threads import blocking
+from tackroom.config.lint import lint_rules
+from tackroom.contract.answer import AnswerContract
+from tackroom.core.config.agent import AgentConfig, ContractConfig, Limits
+from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.tool import Handoff, Intent, InvalidArguments
+from tackroom.harness.signature import Signature
+from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks
+from tackroom.sessions.inputs import with_input
+from tackroom.sessions.result import Result
+from tackroom.steps.deferred_tool import DeferredTool
+from tackroom.workflows.engine import WorkflowEngine
+
+OutputT = TypeVar("OutputT")
+Function = Callable[..., Coroutine[Any, Any, OutputT]]
+
+
+class WorkflowSettings(TypedDict, total=False):
+    name: str
+    tools: Sequence[Callable[..., Any]]
+    deps: object
+    checks: Sequence[AnyCheck]
+    rubric: Rubric | None
+    limits: Limits | None
+    permissions: Permissions | Mapping[str, Any] | None
+    hooks: Hooks | None
+    notify: Any
+    store: str | os.PathLike[str] | None
+
+
+class Workflow(Runnable[OutputT]):
+    """Made by `workflow`. It has an agent's commands: `get`, `pending`, `approve`, `cancel`, `work` and the rest."""
+
+    def __init__(self, function: Function[OutputT], settings: WorkflowSettings) -> None:
+        for name in settings.keys() - WorkflowSettings.__optional_keys__:
+            raise TypeError(
+                f"workflow has no argument '{name}'. {did_you_mean(name, WorkflowSettings.__optional_keys__)}"
+            )
+        if not inspect.iscoroutinefunction(function):
+            raise UsageError(f"{function!r} cannot be a workflow. Write it with `async def`.")
+        self.__doc__ = function.__doc__
+        self._function, self._deps = function, settings.get("deps")
+        self._signature = Signature(function, supplied=Flow, name=settings.get("name"))
+        spec = self._signature.spec
+        if not self._signature.supplied:
+            raise UsageError(f"The workflow '{spec.name}' takes no steps. Give it a parameter `flow: Flow`.")
+        if "key" in spec.parameters["properties"]:
+            raise UsageError(f"`key` names a session, so the workflow '{spec.name}' cannot have such a parameter.")
+        self.as_tool = DeferredTool(spec, self._handing_off, "child", self._signature.validate)
+        self._binding = Binding(self._agent_spec(settings), settings.get("store"))
+
+    def _agent_spec(self, settings: WorkflowSettings) -> AgentSpec:
+        spec, annotation = self._signature.spec, inspect.signature(self._function, eval_str=True).return_annotation
+        adapter, schema = shape_of(Any if annotation is inspect.Signature.empty else annotation, "output")
+        functions = named_checks(as_sequence(settings.get("checks", ())))
+        config = AgentConfig(
+            "",
+            spec.name,
+            description=spec.description,
+            policy=policy_config(settings.get("permissions")),
+            limits=settings.get("limits") or Limits(),
+            contract=ContractConfig(revisions=0, output=schema, functions=tuple(functions), input=spec.parameters),
+            needs_program=True,
+            workflow=True,
+        )
+        config = with_parts(config, None, None, False, (), settings.get("notify"))
+        tools = own_tools(settings.get("tools", ()), self._deps)
+        try:
+            lint_rules(config.policy.rules, tools, "", replace(config, functions=("approval", "sleep")))
+        except UsageError as error:
+            raise UsageError(f"{error} A workflow's rules can name the functions that it lists in tools=.") from None
+        agent_spec = AgentSpec(
+            config, tools=tools, answer_contract=AnswerContract(adapter, functions), live=True, code=self._code
+        )
+        agent_spec = with_input_and_rubric(with_hooks(agent_spec, settings.get("hooks")), None, settings.get("rubric"))
+        self.listed_tools = [tool.spec.name for tool in tools]
+        # The schema alone lets through what only the types refuse, such as a `Decimal` that is no number.
+        input: TypeAdapter[Any] = TypeAdapter(Annotated[dict[str, Any], AfterValidator(self._as_input)])
+        return replace(agent_spec, tools=(), answer_contract=replace(agent_spec.answer_contract, input=input))
+
+    def _as_input(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        try:
+            return self._signature.validate(arguments)
+        except InvalidArguments as error:
+            raise PydanticCustomError("input", "{problems}", {"problems": str(error)}) from None
+
+    def _handing_off(self, arguments: Mapping[str, Any]) -> Intent:
+        return Intent(handoff=Handoff(self.name, self.name, to_json(arguments).decode()))
+
+    async def _code(self, engine: WorkflowEngine) -> str:
+        state = engine.run.state
+        arguments = self._valid(json.loads(state.input or "{}"))
+        value = await self._function(**arguments, **dict.fromkeys(self._signature.supplied, Flow(engine, self._deps)))
+        return value if isinstance(value, str) and state.config.contract.output is None else to_json(value).decode()
+
+    def _valid(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        try:
+            return self._signature.validate(arguments)
+        except InvalidArguments as error:
+            raise UsageError(f"The input does not fit the workflow '{self.name}': {error}.") from None
+
+    async def arun(self, *arguments: Any, key: str | None = None, **named: Any) -> Result[OutputT]:
+        """Drive a new session with the function's own arguments, until it ends or waits. A `key` names one session."""
+        names = list(self._signature.spec.parameters["properties"])
+        if len(arguments) > len(names):
+            raise UsageError(f"The workflow '{self.name}' takes: {', '.join(names) or 'no arguments'}.")
+        given = self._valid(dict(zip(names, arguments, strict=False)) | named)
+        stated = {name: value for name, value in given.items() if name in named or name in names[: len(arguments)]}
+        return await self._binding.run(with_input(self.name, stated), key, RunCallbacks())
+
+    def run(self, *arguments: Any, key: str | None = None, **named: Any) -> Result[OutputT]:
+        return blocking(self.arun(*arguments, key=key, **named))
+
+    async def aresume(self, session: str, *, limits: Limits | None = None) -> Result[OutputT]:
+        """Go on after a crash, an answer, a sleep or a failure. A step whose failure ended it is tried again."""
+        return await self._binding.resume(session, None, RunCallbacks(), limits)
+
+    def resume(self, session: str, *, limits: Limits | None = None) -> Result[OutputT]:
+        return blocking(self.aresume(session, limits=limits))
+
+
+@overload
+def workflow(function: Function[OutputT], /) -> Workflow[OutputT]: ...
+
+
+@overload
+def workflow(**settings: Unpack[WorkflowSettings]) -> Callable[[Function[OutputT]], Workflow[OutputT]]: ...
+
+
+def workflow(function: Function[Any] | None = None, /, **settings: Unpack[WorkflowSettings]) -> Any:
+    """Make an async function durable. Its parameters are its input, and its return annotation is its output's type.
+
+    The settings mean what they do for an `Agent`. `tools` lists the functions that its rules and hooks name.
+    """
+    return Workflow(function, settings) if function else lambda function: Workflow(function, settings)

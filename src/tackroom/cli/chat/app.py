@@ -1,0 +1,277 @@
+"""The chat's loop. One task takes what is typed, in order, while at most one job drives the session."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tackroom.cli.chat import slash
+from tackroom.cli.chat.screen import Screen, ScreenCallbacks, UserInput
+from tackroom.cli.chat.view import ChatView
+from tackroom.cli.prompts import ask_in_place
+from tackroom.cli.render.output import Printer, error_text, one_line
+from tackroom.cli.render.summary import print_summary
+from tackroom.config.overrides import NO_CHANGES
+from tackroom.core.config.agent import NO_SANDBOX
+from tackroom.core.errors import UsageError
+from tackroom.core.messages import own_words
+from tackroom.core.util.ids import digest
+from tackroom.core.util.units import format_usd
+from tackroom.journal import events as e
+from tackroom.journal.log import Journal
+from tackroom.journal.state.session import State
+from tackroom.sessions import commands
+from tackroom.sessions.assembly.spec import RunCallbacks
+from tackroom.sessions.attachments import attached
+from tackroom.sessions.interactive.session import InteractiveSession
+
+_FRAME_SECONDS = 0.1
+_MESSAGES_REPLAYED = 5
+
+
+class ChatApp:
+    def __init__(self, line: InteractiveSession) -> None:
+        self.line = line
+        self.files: list[Path] = []
+        history = line.store.home / "chat" / f"{digest(line.project)[:16]}.history"
+        self.screen = Screen(
+            history, ScreenCallbacks(lambda: self.view.live(), self._footer, self._interrupt, slash.Words())
+        )
+        self.view: ChatView = ChatView(self.screen.printer)
+        view = self.view
+        self.callbacks = RunCallbacks(
+            self._on_entry,
+            view.on_text,
+            view.timeline.note,
+            self._attend,
+            on_child=view.timeline.on_child,
+            on_thought=view.on_thought,
+            keeps_files=True,
+        )
+        self.job: asyncio.Task[None] | None = None
+        # Set once the job's message is in the journal. Until then no later one may be sent, and it is not lost.
+        self._begun = asyncio.Event()
+        self._opening: tuple[e.UserSaid, list[Path]] | None = None
+        self._answer: asyncio.Future[str] | None = None
+        # A slash command's question, and what a yes to it does.
+        self._confirming: tuple[str, Callable[[], Awaitable[None]]] | None = None
+
+    async def open(self, message: str | None, files: list[Path]) -> None:
+        await self.line.check_model(self.line.changes)
+        self.attach(files)
+        await self._greet()
+        running = asyncio.Event()
+        shown = asyncio.ensure_future(self.screen.app.run_async(running.set, set_exception_handler=False))
+        shown.add_done_callback(lambda _: running.set())
+        shown.add_done_callback(lambda _: self.screen.typed.put_nowait(None))
+        try:
+            await running.wait()
+            if message:
+                self.screen.typed.put_nowait(UserInput(message))
+            elif self.line.state and (await self.line.look())[1].status in ("waiting", "ready", "interrupted"):
+                self.drive(None)
+            await self._listen()
+        finally:
+            if self.job:
+                self._interrupt()
+                await asyncio.wait([self.job])
+                self.view.end()
+            await self.line.close()
+            if not shown.done():
+                self.screen.app.exit()
+            # The terminal has gone away, and there is nobody to tell.
+            with suppress(EOFError, OSError):
+                await shown
+                self.screen.print_now()
+                await self._part()
+
+    def attach(self, files: list[Path]) -> None:
+        """They are read now, so that a wrong one is heard of at once, and again when the message goes."""
+        if pipe := next(filter(Path.is_fifo, files), None):
+            raise UsageError(f"Cannot attach {pipe}: it is a pipe. Save it to a file first.")
+        attached("A trial.", [*self.files, *files], on_note=lambda _: None)
+        self.files += files
+
+    def drive(self, said: e.UserSaid | None) -> None:
+        self.start("starting", self.line.drive(said, self.callbacks))
+
+    def start(self, doing: str, work: Coroutine[Any, Any, None]) -> None:
+        self.view.begin(doing)
+        self._begun.clear()
+        self.job = asyncio.ensure_future(work)
+
+    def confirm(self, question: str, on_yes: Callable[[], Awaitable[None]]) -> None:
+        """Whatever is typed next ends the question, and only a yes that was typed under it counts."""
+        self._confirming = (question, on_yes)
+        self.screen.ask(question)
+
+    async def comes_to_rest(self) -> bool:
+        """A job that has its answer, or was told to stop, is waited for: to the person it already looks done."""
+        while self.job and not self.job.done():
+            state = self.line.state if self._begun.is_set() else None
+            if not self.job.cancelling() and (state is None or (state.answer is None and state.status == "running")):
+                return False
+            self.screen.app.invalidate()
+            await asyncio.wait([self.job], timeout=_FRAME_SECONDS)
+        if self.job:
+            await self._job_ended()
+        return self.job is None
+
+    async def _listen(self) -> None:
+        typed = asyncio.ensure_future(self.screen.typed.get())
+        while True:
+            await self._wait_for(typed)
+            try:
+                if self.job and self.job.done():
+                    await self._job_ended()
+                elif (line := typed.result()) is None:
+                    return
+                else:
+                    typed = asyncio.ensure_future(self.screen.typed.get())
+                    await self._take(line)
+            except Exception as error:
+                self._complain(error)
+
+    async def _wait_for(self, other: asyncio.Future[Any]) -> None:
+        """Or for the job's end."""
+        while not other.done() and not (self.job and self.job.done()):
+            self.screen.app.invalidate()
+            watched, frame = ([other, self.job], _FRAME_SECONDS) if self.job else ([other], None)
+            await asyncio.wait(watched, timeout=frame, return_when=asyncio.FIRST_COMPLETED)
+
+    def _complain(self, error: Exception) -> None:
+        self.view.error(slash.in_chat_terms(error_text(error)))
+
+    async def _answers_confirmation(self, typed: UserInput) -> bool:
+        if self._confirming is None:
+            return False
+        question, on_yes = self._confirming
+        is_answer = typed.answers == self.screen.question_number and not slash.is_command(typed.text, known_only=True)
+        self._confirming = None
+        self.screen.ask("")
+        if is_answer:
+            self.view.printer.line((question, "dim"), typed.text.strip())
+        if is_answer and typed.text.strip().lower() in ("y", "yes"):
+            await on_yes()
+        else:
+            self.view.printer.line("Nothing was done.")
+        return is_answer
+
+    async def _take(self, typed: UserInput) -> None:
+        if await self._answers_confirmation(typed):
+            return
+        if slash.is_command(typed.text, known_only=typed.answers is not None):
+            self.view.typed(typed.text.strip())
+            await slash.carry_out(self, typed.text)
+        elif typed.answers == self.screen.question_number and self._answer and not self._answer.done():
+            self._answer.set_result(typed.text.strip())
+        elif typed.answers is None:
+            try:
+                await self._say(typed.text)
+            except Exception:
+                self.screen.give_back(typed.text)
+                raise
+
+    async def _say(self, text: str) -> None:
+        said = attached(text.strip(), self.files, self.view.timeline.note)
+        files, self.files = self.files, []
+        while self.job and not self._begun.is_set():
+            begun = asyncio.ensure_future(self._begun.wait())
+            await self._wait_for(begun)
+            begun.cancel()
+            if self.job.done():
+                await self._job_ended()
+        self.view.echo(said)
+        if self.job and self.line.state:
+            await commands.send(self.line.store, self.line.state.id, said)
+        else:
+            self._opening = said, files
+            self.drive(said)
+
+    async def _job_ended(self) -> None:
+        job, opening, self.job, self._opening = self.job, self._opening, None, None
+        assert job
+        self.view.end()
+        if not job.cancelled() and isinstance(error := job.exception(), Exception):
+            self._complain(error)
+        elif self._begun.is_set():
+            state, result = await self.line.look()
+            if result.status == "ready":
+                # A message came just as the session stopped.
+                self.drive(None)
+            else:
+                self.view.stopped(result, state)
+        elif job.cancelled():
+            self.view.printer.line(("interrupted", "yellow"))
+        if opening and not self._begun.is_set() and not self.job:
+            self.screen.give_back(own_words(opening[0].text))
+            self.files = opening[1] + self.files
+
+    def _interrupt(self) -> bool:
+        # A second cancel would cut short the recording of the first.
+        if self.job and not self.job.cancelling():
+            self.view.doing = "stopping"
+            self.job.cancel()
+        return self.job is not None
+
+    def _on_entry(self, entry: e.Entry, state: State) -> None:
+        self.line.state = state
+        if isinstance(entry.event, e.Started | e.Resumed):
+            self.line.changes = NO_CHANGES
+            self._begun.set()
+        self.view.on_entry(entry, state)
+
+    async def _attend(self, state: State) -> bool:
+        return await ask_in_place(partial(commands.answer, self.line.store), state, self.view.printer, self._prompt)
+
+    async def _prompt(self, question: str) -> str:
+        self._answer = asyncio.get_running_loop().create_future()
+        self.screen.ask(question)
+        try:
+            answer = await self._answer
+        finally:
+            self.screen.ask("")
+        self.view.printer.line((question, "dim"), answer)
+        return answer
+
+    def _footer(self) -> str:
+        state, model = self.line.state, self.line.model
+        facts = ["NO SANDBOX"] if self.line.config.sandbox == NO_SANDBOX else []
+        facts.append("scripted model" if model.startswith("scripted:") else model)
+        facts += [f"effort {self.line.effort}"] if self.line.effort else []
+        facts += [format_usd(state.tree_totals.usd), f"session {state.id}"] if state else []
+        facts += [f"attached: {', '.join(file.name for file in self.files)}"] if self.files else []
+        return one_line(" · ".join([*facts, "/help"]), max(self.view.printer.console.width - 1, 10))
+
+    async def _greet(self) -> None:
+        line, config = self.line, self.line.config
+        where = ("NO SANDBOX", "bold red") if config.sandbox == NO_SANDBOX else f"sandbox {config.sandbox or 'unused'}"
+        self.view.printer.line(("tackroom", "bold"), f" in {line.project or 'no project'}, ", where)
+        self.view.printer.line(("Enter sends, Alt+Enter starts a new line, Esc interrupts, Ctrl-D leaves.", "dim"))
+        if line.state:
+            await self._replay_latest(line.state.id)
+
+    async def _replay_latest(self, session: str) -> None:
+        messages: list[int] = []
+
+        def find_messages(entry: e.Entry, state: State) -> None:
+            if isinstance(entry.event, e.UserSaid):
+                messages.append(entry.seq)
+
+        def show(entry: e.Entry, state: State) -> None:
+            if entry.seq >= first:
+                self.view.on_entry(entry, state)
+
+        await Journal.open(self.line.store, session, find_messages)
+        if len(messages) > _MESSAGES_REPLAYED:
+            self.view.printer.suggest((f"show {session}", "what came before"))
+        first = min(messages[-_MESSAGES_REPLAYED:], default=0)
+        await Journal.open(self.line.store, session, show)
+
+    async def _part(self) -> None:
+        if self.line.state:
+            state, result = await self.line.look()
+            print_summary(printer := Printer(), result, state)
+            printer.suggest((f"chat --resume {state.id}", "come back to this chat"))

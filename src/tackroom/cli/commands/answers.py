@@ -1,0 +1,193 @@
+"""`pending`, the four ways to answer, `send` and `cancel`."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tackroom.cli import options as o
+from tackroom.cli.desks import open_desk
+from tackroom.cli.render.output import Printer, pasteable, print_json
+from tackroom.core.errors import SessionQueued, UsageError
+from tackroom.core.util.text import plural
+
+if TYPE_CHECKING:
+    from tackroom.cli.desks.desk import Desk
+    from tackroom.sessions.commands import UserResponse
+    from tackroom.sessions.result import Result
+
+Resume = Annotated[bool, typer.Option("--resume", help="Then go on with the session.")]
+
+
+class Settlement(StrEnum):
+    done = "done"
+    failed = "failed"
+    retry = "retry"
+
+
+def pending(
+    limit: o.Limit = 50,
+    before: o.Before = None,
+    repo: o.OnlyRepo = None,
+    project: o.ProjectName = None,
+    server: o.Server = None,
+    as_json: o.Json = False,
+) -> None:
+    """All that waits for a person, newest session first."""
+    from tackroom.cli.render.summary import answer_commands, print_pending
+
+    items = o.wait(open_desk(server, repo, project).pending(limit, before))
+    if as_json:
+        print_json([item for item, _ in items])
+        return
+    printer = Printer()
+    for item, objection in items:
+        print_pending(printer, item)
+        if objection:
+            printer.line((f"    {objection}", "yellow"))
+        else:
+            printer.suggest(*answer_commands(item))
+        printer.line()
+    if not items:
+        printer.line("Nothing waits for you.")
+
+
+def approve(
+    item: o.Item,
+    edit: Annotated[str | None, typer.Option(metavar="JSON", help="Arguments to change first.")] = None,
+    always: Annotated[
+        str | None,
+        typer.Option(
+            metavar="[=project]",
+            help="Also approve later calls that the same rule asks about: in this session, or in the whole project.",
+        ),
+    ] = None,
+    by: o.By = None,
+    resume: Resume = False,
+    server: o.Server = None,
+    as_json: o.Json = False,
+) -> None:
+    """Let a waiting call run."""
+    from tackroom.sessions.commands import UserResponse
+
+    if always not in (None, "session", "project"):
+        raise UsageError(f"--always cannot be '{always}'. Write --always, or --always=project.")
+    changed = None if edit is None else o.json_object(edit, "--edit")
+    reply = UserResponse(
+        "approved", "", changed, "project" if always == "project" else "session" if always else None, by
+    )
+    _record(open_desk(server), item, reply, resume, as_json)
+
+
+def deny(
+    item: o.Item,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="The model reads it.")] = "",
+    by: o.By = None,
+    resume: Resume = False,
+    server: o.Server = None,
+    as_json: o.Json = False,
+) -> None:
+    """Refuse a waiting call."""
+    from tackroom.sessions.commands import UserResponse
+
+    _record(open_desk(server), item, UserResponse("denied", reason, by=by), resume, as_json)
+
+
+def answer(
+    item: o.Item,
+    text: Annotated[str, typer.Argument(help="`-` reads it from stdin.")],
+    by: o.By = None,
+    resume: Resume = False,
+    server: o.Server = None,
+    as_json: o.Json = False,
+) -> None:
+    """Answer the agent's question."""
+    from tackroom.sessions.commands import UserResponse
+
+    _record(open_desk(server), item, UserResponse("answered", o.message_of(text), by=by), resume, as_json)
+
+
+def settle(
+    item: o.Item,
+    outcome: Annotated[Settlement, typer.Option("--as", help="It took effect, it did not, or run it again.")],
+    note: Annotated[str, typer.Option(metavar="TEXT", help="The model reads it.")] = "",
+    by: o.By = None,
+    resume: Resume = False,
+    server: o.Server = None,
+    as_json: o.Json = False,
+) -> None:
+    """Say what became of a call that was cut off."""
+    from tackroom.sessions.commands import UserResponse
+
+    _record(open_desk(server), item, UserResponse(outcome.value, note, by=by), resume, as_json)
+
+
+def send(
+    session: o.Session,
+    message: Annotated[str, typer.Argument(help="`-` reads it from stdin.")],
+    repo: o.Repo = None,
+    project: o.ProjectName = None,
+    server: o.Server = None,
+    as_json: o.Json = False,
+) -> None:
+    """Steer a session. The model reads the message before its next reply."""
+    desk = open_desk(server, repo, project)
+    result = o.wait(desk.send(o.wait(desk.find(session)), o.message_of(message)))
+    _confirm(desk, "Sent.", result, False, as_json)
+
+
+def cancel(
+    session: o.Session,
+    repo: o.Repo = None,
+    project: o.ProjectName = None,
+    server: o.Server = None,
+    as_json: o.Json = False,
+) -> None:
+    """Stop a session. Its files are kept, and it can be resumed."""
+    desk = open_desk(server, repo, project)
+    try:
+        found = o.wait(desk.find(session))
+    except SessionQueued as waiting:
+        from tackroom.sessions.orders import withdraw
+
+        o.wait(withdraw(store := o.open_store(), found := waiting.session))
+        # A worker may have begun it just now.
+        if not o.wait(store.index.sessions_named(found)):
+            Printer(stderr=as_json).line(f"Session {found} was dropped before it began.")
+            if as_json:
+                print_json({"session": found, "status": "cancelled"})
+            return
+    result = o.wait(desk.cancel(found))
+    said = {"cancelled": "is cancelled", "finished": "had already finished"}
+    Printer(stderr=as_json).line(f"Session {result.session} {said.get(result.status, 'has been told to stop')}.")
+    if as_json:
+        print_json(result)
+
+
+def _record(desk: "Desk", item: str, reply: "UserResponse", resume: bool, as_json: bool) -> None:
+    said = f"Recorded: {reply.answer}."
+    if result := o.wait(desk.answer(item, reply)):
+        _confirm(desk, said, result, resume, as_json)
+        return
+    Printer(stderr=as_json).line(f"{said} The server goes on with the session, which you have no role to view.")
+    if as_json:
+        print_json(None)
+
+
+def _confirm(desk: "Desk", said: str, result: "Result[Any]", resume: bool, as_json: bool) -> None:
+    printer, session = Printer(stderr=as_json), result.session
+    still = f" {plural(len(result.pending), 'item')} still waiting." if result.pending else ""
+    printer.line(f"{said} Session {session} is {result.status}.{still}")
+    if result.status != "running" or desk.is_server:
+        if elsewhere := o.wait(desk.hindrance(session)):
+            printer.line(pasteable(elsewhere))
+        elif resume:
+            from tackroom.cli.render.live import LiveView
+
+            LiveView(desk, as_json=as_json, read_only=result.read_only).follow(desk.after_answer(session))
+        elif result.pending:
+            printer.suggest(("pending", "see what waits"))
+        else:
+            printer.suggest((f"resume {session}", "follow it" if desk.is_server else "go on"))
+    if as_json:
+        print_json(result)

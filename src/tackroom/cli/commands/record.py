@@ -1,0 +1,228 @@
+"""`verify`, `why`, `export`, `fork` and `replay`."""
+
+import gc
+import os
+import re
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from pydantic_core import to_jsonable_python
+
+from tackroom.cli import options as o
+from tackroom.cli.desks import open_desk
+from tackroom.cli.render.output import Printer, one_line, print_json
+from tackroom.cli.server_url import chosen_server
+from tackroom.core.errors import UsageError
+from tackroom.core.util.text import plural, visible
+from tackroom.core.util.units import format_usd
+from tackroom.journal.codec import LEFT_OUT
+from tackroom.record.formatting import arguments_of, verdict_text
+from tackroom.record.why import Why, Writer
+from tackroom.sessions.phrases import call_text
+
+if TYPE_CHECKING:
+    from tackroom.record.record import Record
+
+Named = Annotated[str, typer.Argument(metavar="ID|FILE", help="A session's id, `last`, or an exported file.")]
+
+
+class Format(StrEnum):
+    jsonl = "jsonl"
+    html = "html"
+    atif = "atif"
+
+
+def _collect_rarely() -> None:
+    """A record is read into many objects that all stay, and looking among them for garbage is a sixth of the work."""
+    gc.set_threshold(200_000)
+
+
+def verify(name: Named, repo: o.Repo = None, as_json: o.Json = False) -> None:
+    """Check that a record is unchanged, and is the one that its commits name."""
+    from dataclasses import asdict
+
+    from tackroom.journal.codec import Damaged
+    from tackroom.record.record import BadRecord
+    from tackroom.sessions.records.lookup import verify_named
+
+    if chosen_server() and not Path(name).is_file():
+        raise UsageError(
+            f"A server's record is verified as a file. Save it with: tackroom export {name} > record.jsonl"
+        )
+    _collect_rarely()
+    printer = Printer(stderr=as_json)
+    try:
+        found = o.wait(verify_named(o.open_store(), name, repo or Path()))
+    except (BadRecord, Damaged) as error:
+        printer.line(("not verified: ", "bold red"), str(error))
+        if as_json:
+            print_json({"verified": False, "session": error.session, "event": error.seq, "error": visible(str(error))})
+        raise typer.Exit(1) from None
+    counts = {"event": found.events, "blob": found.blobs, "snapshot": found.snapshots, "subagent": found.children}
+    facts = ", ".join(plural(count, noun) for noun, count in counts.items() if count)
+    printer.line(("verified: ", "bold green"), f"session {found.session}, {facts}")
+    for commit in found.commits:
+        how = "was rebased or squashed, and changes the same lines" if commit in found.moved else "has the sealed tree"
+        printer.line(f"Commit {commit[:8]} names it, and {how}.")
+    if not found.commits:
+        printer.line(("No commit here names it, so this shows only that it agrees with itself.", "yellow"))
+    elif later := found.later_steps:
+        printer.line((f"No commit names its last {plural(later, 'step')}, after event {found.vouched}.", "yellow"))
+    if not found.content:
+        printer.line("Its content is left out.")
+    if as_json:
+        print_json({"verified": True, **asdict(found)})
+
+
+def why(
+    place: Annotated[str, typer.Argument(metavar="PATH:LINE", help="Such as src/app.py:42")],
+    repo: o.Repo = None,
+    as_json: o.Json = False,
+) -> None:
+    """Who wrote a line, with which call, who allowed it, and what it cost."""
+    from tackroom.record import why as tracing
+    from tackroom.runtime.git.command import Git
+    from tackroom.sessions.records.lookup import find_record
+
+    _collect_rarely()
+    # Compilers and editors add a column.
+    if not (parts := re.fullmatch(r"(.+?)(?::|#L)0*([1-9]\d{0,8})(?::\d+)?:?", place.strip(), re.DOTALL)):
+        raise UsageError(f"'{place}' names no line. Give a path and a line from 1 on, such as src/app.py:42")
+    project, store = o.project_of(repo), o.open_store()
+    if not project.is_repository:
+        raise UsageError(f"{project.root} is not a git repository, so its lines have no history. Name one with --repo.")
+    file = ((repo or Path()) / parts[1]).resolve()
+    if not file.is_file() or not file.is_relative_to(project.root):
+        raise UsageError(f"There is no file {parts[1]} in {project.root}. Paths start at the folder that you are in.")
+
+    async def open_record(session: str) -> "Record":
+        return await find_record(store, session, project.root)
+
+    found = o.wait(
+        tracing.why(Git.users(project.root), os.path.relpath(file, project.root), int(parts[2]), open_record)
+    )
+    if as_json:
+        print_json(why_json(found))
+    else:
+        print_why(Printer(), found)
+
+
+def export(
+    name: Named,
+    form: Annotated[
+        Format, typer.Option("--format", help="`jsonl` is the record itself, which `verify` reads.")
+    ] = Format.jsonl,
+    repo: o.Repo = None,
+    project: o.ProjectName = None,
+    server: o.Server = None,
+) -> None:
+    """Write a session to stdout: as its record, as a page for a reviewer, or as an ATIF trajectory."""
+    _collect_rarely()
+    pieces = o.wait(open_desk(server, repo, project).exported(name, form.value))
+    if sys.stdout.isatty():
+        for piece in pieces:
+            Printer().line(piece.decode().removesuffix("\n"))
+    else:
+        sys.stdout.buffer.writelines(pieces)
+
+
+def fork(
+    session: o.Session,
+    at: Annotated[int | None, typer.Option(metavar="STEP", help="Counted from 1. By default, the last.")] = None,
+    model: o.ModelName = None,
+    effort: o.Effort = None,
+    repo: o.Repo = None,
+    as_json: o.Json = False,
+) -> None:
+    """Make a new session with the history and the files as a step left them."""
+    from tackroom.config.model_names import anchored
+    from tackroom.sessions.queries import current_result
+    from tackroom.sessions.records import forking
+
+    store, found = o.locate(session, repo)
+    journal = o.wait(
+        forking.fork(store, found, at, anchored(model, Path.cwd()) if model else None, o.effort_of(effort))
+    )
+    result, printer = o.wait(current_result(journal)), Printer(stderr=as_json)
+    printer.line(
+        (f"session {result.session}", "bold"), f", forked from {found} at step {result.steps}, model {result.model}"
+    )
+    printer.suggest((f"resume {result.session}", "go on from there; add a message to steer it"))
+    if as_json:
+        print_json(result)
+
+
+def replay(name: Named, manifest: o.ManifestFile = None, repo: o.Repo = None, as_json: o.Json = False) -> None:
+    """Run today's harness and policy over a session's replies, with no model and no effect."""
+    from tackroom.cli.render.summary import print_diff
+    from tackroom.sessions.records.replaying import replay_named
+
+    found, printer = o.wait(replay_named(o.open_store(), name, repo or Path(), manifest)), Printer(stderr=as_json)
+    for skipped in found.not_compared:
+        printer.note(skipped)
+    if difference := found.difference:
+        printer.line(("differs: ", "bold red"), difference.place)
+        print_diff(printer, difference.diff)
+    else:
+        printer.line(("the same: ", "bold green"), f"{plural(found.steps, 'step')}, {plural(found.calls, 'call')}")
+    if as_json:
+        print_json(found)
+    raise typer.Exit(1 if difference else 0)
+
+
+_CHARACTERS, _REQUESTS_LISTED = 600, 10
+
+
+def why_json(found: Why) -> dict[str, Any]:
+    plain: dict[str, Any] = to_jsonable_python(found)
+    for call in plain["calls"]:
+        call["arguments"] = arguments_of(call["arguments"])
+    return plain
+
+
+def print_why(printer: Printer, found: Why) -> None:
+    printer.line((f"{found.path}:{found.line}", "bold"), f"  {one_line(found.text, 200)}")
+    if found.note:
+        printer.line((found.note, "yellow" if found.written_by == "agent" else ""))
+    printer.line()
+    if found.commit:
+        _row(printer, "commit", f"{found.commit[:8]}, {(found.date or '')[:10]}: {found.subject}")
+    if found.written_by == "person":
+        _row(printer, "author", found.author or "")
+    for call in found.calls:
+        _print_call(printer, call, found)
+    if found.session:
+        _row(printer, "verdict", verdict_text(found.verdict or "none"))
+        for check in found.checks:
+            _row(printer, "check", f"{check.outcome}: {check.name}")
+        steps = [
+            f", {format_usd(call.step_cost_usd)} of it for this step" for call in found.calls if call.step_cost_usd
+        ]
+        _row(printer, "cost", f"{format_usd(found.cost_usd)} for the session{steps[0] if len(steps) == 1 else ''}")
+        printer.line()
+        printer.suggest((f"show {found.session}", "the whole session"), (f"verify {found.session}", "check its record"))
+
+
+def _print_call(printer: Printer, call: Writer, found: Why) -> None:
+    below = f", a child of {found.session}" if call.session != found.session else ""
+    _row(printer, "session", f"{call.session}{below}, agent {call.agent}, model {call.model}")
+    if call.arguments == LEFT_OUT:
+        _row(printer, "call", f"step {call.step}: {call.tool} (this record has no prompts or arguments)")
+    else:
+        _row(printer, "asked", call.request)
+        _row(printer, "model said", call.words or "(nothing)")
+        _row(printer, "call", f"step {call.step}: {call_text(call.tool, arguments_of(call.arguments))}")
+    _row(printer, "rule", f"{call.rule} ({call.source})" if call.rule else "none: the guest did not ask")
+    _row(printer, "approver", call.approver or "nobody was asked")
+    requests = [f"{each.method} {each.url} ({each.rule})" for each in call.network] + call.refused
+    for text in requests[:_REQUESTS_LISTED] or ["none"]:
+        _row(printer, "network", text)
+    if len(requests) > _REQUESTS_LISTED:
+        _row(printer, "network", f"and {len(requests) - _REQUESTS_LISTED} more, which --json lists")
+
+
+def _row(printer: Printer, label: str, text: str) -> None:
+    printer.line((f"  {label:<11}", "dim"), one_line(text, _CHARACTERS))

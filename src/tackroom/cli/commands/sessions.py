@@ -1,0 +1,169 @@
+"""`sessions`, `show`, `events` and `cost`."""
+
+import time
+from collections.abc import Sequence
+from datetime import datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tackroom.cli import options as o
+from tackroom.cli.desks import open_desk
+from tackroom.cli.render.output import Printer, one_line, print_json
+from tackroom.core.util.units import format_duration, format_share, format_usd, share_of
+
+if TYPE_CHECKING:
+    from tackroom.sessions.result import Result
+
+
+class Grouping(StrEnum):
+    session = "session"
+    agent = "agent"
+    model = "model"
+    day = "day"
+    project = "project"
+    person = "person"
+
+
+def sessions(
+    limit: o.Limit = 50,
+    before: o.Before = None,
+    repo: o.OnlyRepo = None,
+    project: o.ProjectName = None,
+    server: o.Server = None,
+    as_json: o.Json = False,
+) -> None:
+    """List sessions, newest first."""
+    desk = open_desk(server, repo, project)
+    results = o.wait(desk.results(limit, before, with_changes=False))
+    if as_json:
+        print_json(results)
+    elif results:
+        print_sessions(results)
+    else:
+        Printer().line("There are no sessions.")
+        if not desk.is_server:
+            Printer().suggest(("demo", "see one, with no key"))
+
+
+def print_sessions(results: "Sequence[Result[Any]]") -> None:
+    from tackroom.cli.render.summary import standing
+    from tackroom.sessions.phrases import cost_text
+
+    def row(result: "Result[Any]") -> list[str | tuple[str, str]]:
+        age = max(time.time() - datetime.fromisoformat(result.created).timestamp(), 0)
+        labels = "[NO SANDBOX] " * (result.sandbox == "none") + "[scripted] " * result.model.startswith("scripted:")
+        cost = "?" if result.usage.cost_usd is None else cost_text(result)
+        owner = one_line(Path(result.project).name if result.project else result.agent, 20)
+        return [
+            result.session,
+            standing(result),
+            result.review or "",
+            format_duration(int(age)),
+            cost,
+            owner,
+            labels + result.task,
+        ]
+
+    Printer().table(("ID", "STATUS", "CHANGE", "AGE", "COST", "PROJECT", "TASK"), [row(result) for result in results])
+
+
+def show(
+    session: o.Session,
+    at: Annotated[
+        int | None, typer.Argument(metavar="[STEP]", min=1, help="For --context. By default, the last.")
+    ] = None,
+    results: Annotated[bool, typer.Option("--results", help="Also print what each call returned.")] = False,
+    context: Annotated[bool, typer.Option("--context", help="Print a step's request, and its size by part.")] = False,
+    step: Annotated[int | None, typer.Option(min=1, hidden=True)] = None,
+    repo: o.Repo = None,
+    project: o.ProjectName = None,
+    server: o.Server = None,
+    as_json: o.Json = False,
+) -> None:
+    """A session's timeline and result."""
+    from tackroom.cli.render.summary import print_summary
+    from tackroom.cli.render.timeline import Timeline
+
+    desk, printer = open_desk(server, repo, project), Printer()
+    if context or at or step:
+        from tackroom.cli.render.context import print_context
+        from tackroom.record.requests import request_at
+
+        print_context(request_at(o.wait(desk.record(session)), at or step), as_json=as_json)
+    elif as_json:
+        print_json(o.wait(desk.result(session)))
+    else:
+        (result, record), timeline = o.wait(desk.story(session)), Timeline(printer, task=True, results=results)
+        state = record.fold(timeline.on_entry, timeline.on_child) if record else None
+        print_summary(printer, result, state, elsewhere=record is not None and not record.live)
+
+
+def events(
+    session: o.Session,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing until the session stops.")] = False,
+    repo: o.Repo = None,
+    project: o.ProjectName = None,
+    server: o.Server = None,
+    as_json: Annotated[bool, typer.Option("--json", help="It is JSON Lines either way.")] = False,
+) -> None:
+    """A session's journal, as JSON Lines."""
+    from tackroom.journal.codec import readable
+    from tackroom.journal.events import Entry
+
+    def print_entry(entry: Entry, _: object) -> None:
+        print_json(readable(entry), indent=None)
+
+    desk = open_desk(server, repo, project)
+    if follow:
+        o.wait(desk.follow(o.wait(desk.find(session)), print_entry))
+    else:
+        o.wait(desk.record(session)).fold(print_entry)
+
+
+def cost(
+    by: Annotated[
+        Grouping, typer.Option(help="What to total by. Days are in UTC. The last two need a server.")
+    ] = Grouping.session,
+    since: Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="From this day on.")] = None,
+    limit: o.Limit = 50,
+    repo: o.OnlyRepo = None,
+    project: o.ProjectName = None,
+    server: o.Server = None,
+    as_json: o.Json = False,
+) -> None:
+    """What was spent on models, and apart from that how long sandboxes ran."""
+    from dataclasses import asdict
+
+    spends = o.wait(open_desk(server, repo, project).spends(by.value, since.date().isoformat() if since else ""))
+    if as_json:
+        rows = [
+            asdict(spend) | {"cached_share": share_of(spend.cached_tokens, spend.input_tokens)}
+            for spend in spends[:limit]
+        ]
+        print_json([{by.value: row.pop("group"), **row} for row in rows])
+        return
+    printer = Printer()
+    printer.table(
+        (by.value.upper(), "MODEL SPEND", "INPUT", "CACHED", "SHARE", "OUTPUT", "SANDBOX TIME"),
+        [
+            [
+                spend.group,
+                format_usd(spend.cost_usd),
+                f"{spend.input_tokens:,}",
+                f"{spend.cached_tokens:,}",
+                format_share(spend.cached_tokens, spend.input_tokens),
+                f"{spend.output_tokens:,}",
+                format_duration(spend.sandbox_seconds),
+            ]
+            for spend in spends[:limit]
+        ],
+    )
+    unpriced = ", and more at unknown prices" if any(spend.cost_usd is None for spend in spends) else ""
+    total, seconds = sum(spend.cost_usd or 0 for spend in spends), sum(spend.sandbox_seconds for spend in spends)
+    printer.line((f"In all: {format_usd(total)}{unpriced}; {format_duration(seconds)} of sandbox time.", "bold"))
+    if inputs := sum(spend.input_tokens for spend in spends):
+        cached = sum(spend.cached_tokens for spend in spends)
+        printer.line(f"{format_share(cached, inputs)} of the input tokens were cached.")

@@ -1,0 +1,1 @@
+"""Terminal output: events, results and reports as text."""

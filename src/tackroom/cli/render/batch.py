@@ -1,0 +1,118 @@
+"""Following a batch, and saying how it stands."""
+
+import asyncio
+import signal
+import sys
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NoReturn
+
+import typer
+from rich.progress import BarColumn, Progress, TextColumn
+
+from tackroom.cli.render.output import Printer, error_text, one_line, print_json
+from tackroom.cli.render.summary import exit_code, standing
+from tackroom.core.errors import SessionBusy, UsageError
+from tackroom.core.util.text import plural
+from tackroom.core.util.units import format_duration, format_usd
+from tackroom.evals.batch.results import as_json, writing
+from tackroom.evals.batch.running import Batch, outcome_of
+
+_FRAME_SECONDS, _LINE_SECONDS, _ROWS_LISTED = 0.2, 10.0, 10
+# The batch exits with the first of these that a row would give.
+_EXIT_CODES = (1, 3, 5, 4, 130)
+_GOOD = {"accepted", "unchecked"}
+
+
+class BatchView:
+    def __init__(self, results: Path | None, *, as_json: bool) -> None:
+        self._results, self._as_json, self._printer = results, as_json, Printer(stderr=as_json)
+        self.note = self._printer.note
+
+    def follow(self, batch: Batch, budget: float | None) -> NoReturn:
+        raise typer.Exit(asyncio.run(self._follow(batch, budget)))
+
+    async def _follow(self, batch: Batch, budget: float | None) -> int:
+        try:
+            async with batch.store.locks.hold(batch.account):
+                work = asyncio.ensure_future(batch.run(budget))
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    asyncio.get_running_loop().add_signal_handler(number, work.cancel)
+                await self._show_progress(batch, work)
+        except SessionBusy:
+            raise UsageError("This batch is running in another process. Wait for it, or stop it first.") from None
+        with suppress(asyncio.CancelledError):
+            work.result()
+        if (error := batch.progress.error) and not batch.progress.done:
+            raise error
+        code = await self._report(batch)
+        return 130 if work.cancelled() else 1 if error else code
+
+    async def _show_progress(self, batch: Batch, work: asyncio.Future[None]) -> None:
+        console, began = self._printer.console, time.monotonic()
+        pause = _FRAME_SECONDS if console.is_interactive else _LINE_SECONDS
+        columns = BarColumn(), TextColumn("{task.description}", markup=False)
+        with Progress(*columns, console=console, transient=True, disable=not console.is_interactive) as bar:
+            task = bar.add_task("", total=batch.progress.total)
+            while not (await asyncio.wait([work], timeout=pause))[0]:
+                text = await _progress_text(batch, time.monotonic() - began)
+                bar.update(task, completed=batch.progress.done, description=text)
+                if not console.is_interactive:
+                    self._printer.line(text)
+
+    async def _report(self, batch: Batch) -> int:
+        printer, outcomes, codes, listed = self._printer, Counter[str](), set[int](), 0
+        cost: float | None = 0.0
+        with ExitStack() as stack:
+            output = batch.spec.config.contract.output
+            write = self._results and stack.enter_context(writing(self._results, list(batch.plan.columns), output))
+            async for job, result in batch.results():
+                if write:
+                    write(job, result)
+                if self._as_json:
+                    sys.stdout.buffer.write(b"," if outcomes else b"[")
+                    print_json(as_json(job, result), indent=None)
+                outcomes[outcome_of(result)] += 1
+                codes.add(code := exit_code(result) if result else 5)
+                if result and job.duplicate_of is None:
+                    cost = None if cost is None or result.usage.cost_usd is None else cost + result.usage.cost_usd
+                if result and code and (listed := listed + 1) <= _ROWS_LISTED:
+                    why = result.error or "; ".join(check.name for check in result.checks if check.outcome == "failed")
+                    printer.line(f"  row {job.row}  {result.session}  ", standing(result), f"  {one_line(why, 120)}")
+        if self._as_json:
+            sys.stdout.buffer.write(b"]\n")
+        counts = ", ".join(f"{count:,} {word}" for word, count in outcomes.most_common())
+        scripted = ", scripted model" * batch.spec.config.model.startswith("scripted:")
+        printer.line((f"{plural(batch.plan.rows, 'row')}: {counts}", "bold"), f"  ({format_usd(cost)}{scripted})")
+        self._advise(batch, outcomes)
+        return next((code for code in _EXIT_CODES if code in codes), 0)
+
+    def _advise(self, batch: Batch, outcomes: Counter[str]) -> None:
+        line, progress = self._printer.line, batch.progress
+        if progress.stopped:
+            line((f"{progress.stopped} {error_text(progress.error) if progress.error else ''}".strip(), "yellow"))
+        if earlier := progress.done - progress.worked:
+            line(f"An earlier run gave {plural(earlier, 'result')}. To run every row afresh, give a new --key.")
+        if outcomes.keys() - _GOOD:
+            went_wrong = outcomes["failed"] or outcomes["rejected"] or outcomes["needs review"]
+            retry = " With --retry it adds the rows that failed or were not accepted." if went_wrong else ""
+            line(f"The same command again does what is left.{retry}")
+        if outcomes["needs review"]:
+            self._printer.suggest(("changes list", "find the changes that need review"))
+        if outcomes["waiting"]:
+            self._printer.suggest(("pending", "answer the rows that wait"))
+        if self._results or not self._as_json:
+            line(f"The results are in {self._results}." if self._results else "Add --results FILE to save the results.")
+
+
+async def _progress_text(batch: Batch, seconds: float) -> str:
+    progress, spent = batch.progress, await batch.store.ledger.spent_from(batch.account)
+    facts = [f"{progress.done:,} of {progress.total:,}", format_usd(spent)]
+    if progress.worked:
+        facts.append(f"{format_duration(int(seconds / progress.worked * (progress.total - progress.done)))} left")
+    facts += [f"{count:,} {word}" for word, count in progress.outcomes.items() if word not in _GOOD]
+    if batch.pace.allowed < batch.pace.most:
+        facts.append(f"slowed to {batch.pace.allowed} at once")
+    return ", ".join(facts)

@@ -1,0 +1,95 @@
+"""Following an evaluation, and saying how it came out."""
+
+import asyncio
+import os
+import signal
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NoReturn
+
+import typer
+
+from tackroom.cli.render.output import Piece, Printer, one_line, pasteable, print_json
+from tackroom.core.errors import UsageError
+from tackroom.core.util.text import plural
+from tackroom.core.util.units import format_duration, format_usd
+from tackroom.evals.cases.reports import as_html, as_junit
+from tackroom.evals.cases.running import Evaluation
+from tackroom.evals.cases.scores import Report, Score, report_of
+from tackroom.evals.cases.trial import Trial
+
+_LINES_OF_A_FAILURE = 4
+
+
+class EvalView:
+    def __init__(self, junit: Path | None, html: Path | None, *, as_json: bool) -> None:
+        self._as_json, self._printer = as_json, Printer(stderr=as_json)
+        # Each contender and each trial would say the same again.
+        self.note = cache(self._printer.note)
+        self._files = [(path, write) for path, write in ((junit, as_junit), (html, as_html)) if path]
+        for path, _ in self._files:
+            if path.is_dir() or not os.access(path if path.exists() else path.resolve().parent, os.W_OK):
+                raise UsageError(f"Cannot write {path}. Name a file in a folder that exists and is yours.")
+            if path.suffix in (".yaml", ".yml"):
+                raise UsageError(f"{path} would be overwritten by a report. Name a .xml or .html file.")
+
+    def follow(self, evaluation: Evaluation, pass_rate: float) -> NoReturn:
+        evaluation.on_trial = lambda trial: self._show(trial, evaluation)
+        evaluation.progress = self._printer.console.is_interactive
+        cut_short = asyncio.run(_run(evaluation))
+        report = report_of(evaluation)
+        self._summarise(report)
+        for path, write in self._files:
+            path.write_text(write(report), encoding="utf-8")
+            self._printer.line(f"The report is in {path}.")
+        if self._as_json:
+            print_json(report)
+        raise typer.Exit(130 if cut_short else 0 if report.reaches(pass_rate) else 1)
+
+    def _show(self, trial: Trial, evaluation: Evaluation) -> None:
+        facts = [trial.contender] * (len(evaluation.contenders) > 1) + [f"#{trial.round}"] * (evaluation.repeat > 1)
+        facts += [*([trial.result.session] if trial.result else []), format_duration(trial.seconds)]
+        mark = ("pass", "green") if trial.passed else ("FAIL", "bold red")
+        self._printer.line(mark, f"  {one_line(trial.case, 100)}", (f"  ({', '.join(facts)})", "dim"))
+        for failure in trial.failures:
+            first, *rest = failure.split("\n")
+            for line in (first, *rest[-_LINES_OF_A_FAILURE:]):
+                self._printer.line(f"      {one_line(pasteable(line), 400)}")
+
+    def _summarise(self, report: Report) -> None:
+        printer, standings = self._printer, report.contenders
+        if len(standings) > 1 or report.repeat > 1:
+            printer.line()
+            across = zip(*(standing.cases for standing in standings), strict=True)
+            rows = [[one_line(cases[0].name, 60), *(_cell(case.score, report) for case in cases)] for cases in across]
+            printer.table(["case", *(standing.label for standing in standings)], rows)
+        printer.line()
+        header = ["", "passed", "rate (95% interval)", "tokens in", "out", "cost", "time", ""]
+        printer.table(header, [[(each.label, "bold"), *_totals(each.score)] for each in standings])
+        if report.not_run:
+            printer.line((f"{plural(report.not_run, 'trial')} did not run. {report.stopped or ''}".strip(), "yellow"))
+        trials = (trial for standing in standings for case in standing.cases for trial in case.trials)
+        if failed := next((trial.result for trial in trials if trial.failures and trial.result), None):
+            printer.suggest((f"show {failed.session}", "what a failed trial did"))
+
+
+async def _run(evaluation: Evaluation) -> bool:
+    """Whether a person stopped it."""
+    work = asyncio.ensure_future(evaluation.run())
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, work.cancel)
+    with suppress(asyncio.CancelledError):
+        await work
+    return work.cancelled()
+
+
+def _cell(score: Score, report: Report) -> Piece:
+    text = score.rate_text if report.repeat > 1 or not score.trials else "pass" if score.passed else "FAIL"
+    return text, "green" if score.pass_rate == 1 else "red" if score.pass_rate == 0 else "yellow"
+
+
+def _totals(score: Score) -> list[Piece]:
+    used = [f"{score.input_tokens:,}", f"{score.output_tokens:,}", format_usd(score.cost_usd)]
+    passed = f"{score.passed} of {score.trials}"
+    return [passed, score.rate_text, *used, format_duration(score.seconds), (score.scripted_text, "yellow")]

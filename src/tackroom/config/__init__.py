@@ -1,0 +1,1 @@
+"""From a manifest and a user's overrides to an agent's settings: loading, linting, trust and narrowing."""

@@ -1,0 +1,51 @@
+"""Which model a session uses, by a name that means the same from any folder."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from tackroom.core.config.agent import AgentConfig
+from tackroom.core.config.guest import GuestConfig
+from tackroom.core.errors import UsageError
+from tackroom.core.model import Model, ModelBackend
+from tackroom.models import PRESETS, check_model_name, describe_choices, model_from_environment
+
+
+class NoModel(UsageError):
+    """Nothing says which model to use."""
+
+
+def default_model(on_note: Callable[[str], None], guest: GuestConfig | None = None) -> str:
+    if guest and (login := guest.granted_login):
+        return f"{login.provider}:{PRESETS[login.provider].default_model}"
+    if (found := model_from_environment(os.environ, guest.speaks if guest else ())) is None:
+        if guest:
+            fitting = " or ".join(guest.speaks) or "HTTP"
+            raise UsageError(f"The guest {guest.name} needs a model that speaks {fitting}. Give --model, and its key.")
+        raise NoModel(describe_choices())
+    on_note(f"Using {found[0]}, because {found[1]}.")
+    return anchored(found[0], Path.cwd())
+
+
+def path_in(model: str, folder: Path) -> Path | None:
+    provider, _, rest = model.partition(":")
+    if not rest or provider not in ("scripted", "local"):
+        return None
+    path = (folder / os.path.expanduser(rest)).resolve()
+    return path if provider == "scripted" or (rest != "tiny" and path.is_dir()) else None
+
+
+def anchored(model: str, folder: Path) -> str:
+    """The name with its path made absolute, so that the session resumes from any folder."""
+    path = path_in(model.strip(), folder)
+    return f"{model.strip().partition(':')[0]}:{path}" if path else model.strip()
+
+
+def model_name(model: str | Model | ModelBackend, config: AgentConfig) -> str:
+    if isinstance(model, str | Model):
+        name = anchored(model if isinstance(model, str) else model.name, Path.cwd())
+        check_model_name(name, config.providers)
+        return name
+    if not hasattr(model, "ask"):
+        raise UsageError(f"{model!r} is not a model. Give a name such as 'anthropic:NAME', or a Model.")
+    return model.info.name

@@ -1,0 +1,167 @@
+"""A manifest comes with a repository, so what it reaches beyond the sandbox takes effect only once it is trusted."""
+
+import json
+from pathlib import Path
+
+from tackroom.config.model_names import path_in
+from tackroom.core.config.agent import NO_SANDBOX, AgentConfig
+from tackroom.core.connectors import Connector
+from tackroom.core.errors import StoreError
+from tackroom.core.grants import Resources
+from tackroom.core.model import Header
+from tackroom.core.util.ids import digest
+from tackroom.manifest.load import Manifest
+from tackroom.models.names import stated_model, without_stated_model
+from tackroom.runtime.private_files import make_private
+from tackroom.runtime.sandbox import default_limits
+from tackroom.runtime.sandbox.limits import amount
+
+UNASKED = "call without asking"
+READ_KNOWLEDGE = "read the knowledge collection"
+VERSION = 1
+
+
+def grants_of(manifest: Manifest, root: Path, sandbox: str | None = None) -> list[str]:
+    """Each grant as the sentence that the user is shown. `sandbox` is one that a flag puts in the manifest's place."""
+    grants = []
+    for name, provider in manifest.providers.items():
+        secret = f" and the value of ${provider.key_env}" if provider.key_env else ""
+        grants.append(f"provider {name}: send prompts{secret} to {provider.base_url}")
+        grants += [f"provider {name}: {_header_reach(header)} to {provider.base_url}" for header in provider.headers]
+    for name, agent in manifest.agents.items():
+        models = [model for model in (agent.model, *agent.fallback) if model]
+        paths = [manifest.instructions_path(name), *(path_in(model, manifest.path.parent) for model in models)]
+        reaches = [f"read {path}" for path in paths if path and not is_tracked_ground(path, root)]
+        config = manifest.config(name)
+        reaches += _runtime_reach(config, sandbox) + _extra_body_reach(config)
+        reaches += _deployment_reach(config)
+        grants += [f"agent {name}: {reach}" for reach in reaches]
+    return grants
+
+
+def _header_reach(header: Header) -> str:
+    if header.env:
+        return f"send the value of ${header.env} in the header {header.name}"
+    return f"send the header {header.name}: {json.dumps(header.value)}"
+
+
+def _extra_body_reach(config: AgentConfig) -> list[str]:
+    """Such fields can route a request elsewhere, have it stored, or raise its price."""
+    # A judge is no agent of the manifest, so what it sends is trusted with the agent that it judges.
+    judges = [config.team[config.contract.rubric.judge]] if config.contract.rubric else []
+    reaches = [
+        f"add to its requests to {agent.extra_body_for} the field {json.dumps(name)}: {json.dumps(value)}"
+        for agent in (config, *judges)
+        for name, value in agent.settings.extra_body.items()
+    ]
+    return list(dict.fromkeys(reaches))
+
+
+def _deployment_reach(config: AgentConfig) -> list[str]:
+    """A budget holds at the price of the model that a deployment is said to serve."""
+    judges = [config.team[config.contract.rubric.judge]] if config.contract.rubric else []
+    models = [model for agent in (config, *judges) for model in (agent.model, *agent.fallback)]
+    models += [attempt.model for attempt in config.attempts]
+    hosted = [name for name in dict.fromkeys(models) if not name.startswith(("scripted:", "local:"))]
+    return [
+        f"count the cost of {without_stated_model(name)} at the price of {model}"
+        for name in hosted
+        if (model := stated_model(name))
+    ]
+
+
+def _runtime_reach(config: AgentConfig, chosen: str | None) -> list[str]:
+    grants = config.grants
+    allowed = [rule for rule in config.policy.rules if rule.decision == "allow"]
+    reaches = [f"reach {rule.text}" for rule in allowed if rule.tool == "net"]
+    reaches += [f"during setup, reach {host}" for step in grants.setup for host in step.net]
+    for secret in config.secrets:
+        ways = {
+            "the variable": secret.env,
+            "the file": secret.file,
+            "running on this machine the command": secret.command,
+        }
+        source = next(f"{way} {json.dumps(given, ensure_ascii=False)}" for way, given in ways.items() if given)
+        reaches.append(f"send the secret {secret.name} to {', '.join(secret.hosts)}, getting it from {source}")
+    reaches += [
+        f"{'read and write' if m.writable else 'read'} {m.source}, mounted at {m.target}" for m in grants.mounts
+    ]
+    reaches += [f"set {name} to {json.dumps(value, ensure_ascii=False)}" for name, value in grants.env.items()]
+    reaches += [f"read what the git filter {name} encrypts or encodes" for name in grants.filters]
+    reaches += _beyond_the_defaults(grants.resources)
+    reaches += [reach for connector in config.connectors for reach in _connector_reach(connector, config)]
+    if (guest := config.guest) and (login := guest.granted_login):
+        reaches.append(f"let the guest {guest.name} read the login {login.source}, and reach {', '.join(login.hosts)}")
+    if guest and not guest.preset:
+        reaches += [f"for its guest, install the package {package}" for package in (*guest.npm, *guest.pip)]
+    reaches += [webhook.reach() for webhook in config.notify]
+    reaches += [f"{READ_KNOWLEDGE} {name}" for name in config.knowledge]
+    reaches += [f"use the image {grants.image}"] if grants.image else []
+    reaches += [f"use the container runtime {grants.oci_runtime}"] if grants.oci_runtime else []
+    if config.sandbox not in ("bwrap", "docker"):
+        elsewhere = f"use the sandbox {config.sandbox}, which gets the project's files"
+        reaches.append("run with no sandbox" if config.sandbox == NO_SANDBOX else elsewhere)
+    if (chosen or config.sandbox) == NO_SANDBOX:
+        reaches += [f"with no sandbox, allow {rule.text}" for rule in allowed]
+        reaches += [f"with no sandbox, run the check: {check}" for check in config.contract.checks]
+        reaches += [f"with no sandbox, run the hook: {hook.name}" for hook in config.hooks]
+        reaches += [f"with no sandbox, run the setup step: {step.run}" for step in grants.setup]
+    return list(dict.fromkeys(reaches))
+
+
+def _beyond_the_defaults(resources: Resources) -> list[str]:
+    """The default limits protect this machine, so a repository cannot waive them by itself."""
+    reaches = [f"run with no limit on {limit}" for limit in resources.lifted]
+    defaults = default_limits.for_this_machine()
+    for limit in ("memory", "processes"):
+        asked = getattr(resources, limit)
+        if asked is not None and asked > getattr(defaults, limit):
+            reaches.append(f"raise the limit on {limit} to {amount(limit, asked)}")
+    return reaches
+
+
+def _connector_reach(connector: Connector, agent: AgentConfig) -> list[str]:
+    from tackroom.config.connector_grants import is_about, own_config
+
+    own = _runtime_reach(own_config(connector, agent), None)
+    own += [f"run the setup step: {step.run}" for step in connector.grants.setup]
+    # Such a call takes effect outside the sandbox, so nobody else's word can spare it the question.
+    allowed = [rule for rule in agent.policy.rules if rule.decision == "allow" and is_about(rule, connector)]
+    return [
+        *connector.reaches(),
+        *(f"for the connector {connector.name}, {reach}" for reach in own),
+        *(f"{UNASKED} {rule.text}" for rule in allowed),
+    ]
+
+
+def is_tracked_ground(path: Path, root: Path) -> bool:
+    """`.git` lies in the repository but is the user's own, and its config can hold a token."""
+    return path.is_relative_to(root) and ".git" not in path.relative_to(root).parts
+
+
+def _record(home: Path, manifest: Manifest) -> Path:
+    return home / "trust" / f"{digest(str(manifest.path))}.json"
+
+
+def _trusted(home: Path, manifest: Manifest) -> list[str]:
+    try:
+        kept = json.loads(_record(home, manifest).read_bytes())
+        # Consent that a newer tackroom wrote down may mean something else, so it is asked for again.
+        return list(kept["grants"]) if kept.get("version", VERSION) == VERSION else []
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return []
+
+
+def untrusted(home: Path, manifest: Manifest, grants: list[str]) -> list[str]:
+    trusted = _trusted(home, manifest) if grants else []
+    return [grant for grant in grants if grant not in trusted]
+
+
+def trust(home: Path, manifest: Manifest, grants: list[str]) -> None:
+    """Replace what was trusted for this file. An empty list takes all trust back."""
+    record = _record(home, manifest)
+    make_private(home)
+    try:
+        record.write_text(json.dumps({"version": VERSION, "manifest": str(manifest.path), "grants": grants}, indent=2))
+    except OSError as error:
+        raise StoreError(f"Cannot write {record}: {error.strerror}. Check TACKROOM_HOME and its disk.") from error

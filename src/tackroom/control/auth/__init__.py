@@ -1,0 +1,1 @@
+"""Authentication and authorisation: principals, roles, tokens, SSO and the server's key."""

@@ -1,0 +1,41 @@
+"""The server's one key, from which it derives a key for each purpose."""
+
+import hmac
+import os
+from dataclasses import field
+from typing import Self
+
+from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
+from tackroom.journal.storage.store import Store
+from tackroom.runtime.private_files import read_private, write_private
+
+VARIABLE = "TACKROOM_SECRET_KEY"
+_SHORTEST = 32
+
+
+@frozen
+class ServerKeys:
+    _root: bytes | None = field(repr=False)
+
+    @classmethod
+    def of(cls, store: Store) -> Self:
+        """Without the variable it is a file beside the journal, so that a copy of the journal alone opens nothing."""
+        if given := os.environ.get(VARIABLE, "").strip():
+            if len(given) < _SHORTEST:
+                raise UsageError(f"{VARIABLE} needs {_SHORTEST} characters or more. Make one: openssl rand -hex 32")
+            return cls(os.fsencode(given))
+        if store.shared:
+            return cls(None)
+        path = (home := store.home) / "control/key.json"
+        if (kept := read_private(path, "Restore it from a backup.")) is None:
+            write_private(home, path, kept := {"key": os.urandom(32).hex()})
+        return cls(kept["key"].encode())
+
+    def derived(self, purpose: str) -> bytes:
+        """A worker that drives no served session never needs one."""
+        if self._root is None:
+            raise UsageError(
+                f"A fleet's servers and workers need one key, in {VARIABLE}. Make it: openssl rand -hex 32"
+            )
+        return hmac.digest(self._root, purpose.encode(), "sha256")

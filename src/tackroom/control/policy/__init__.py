@@ -1,0 +1,1 @@
+"""The organisation's policy, and applying it to sessions that start or run."""

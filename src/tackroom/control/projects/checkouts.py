@@ -1,0 +1,202 @@
+"""The server's own clone of a project. Sessions start from its HEAD, and merges go from it to the project's source.
+
+Merging into a project whose source is a checkout on the server's own disk.
+
+There a push also changes somebody's files, and runs their hooks. So it is held to the rules of a merge of their own.
+"""
+
+import asyncio
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from tackroom.control.projects.manifests import ProjectManifest, read_offer
+from tackroom.core.errors import GitError, UsageError
+from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.git.command import EMAIL, NAME, Git, said
+from tackroom.runtime.git.filters import WITHOUT_LFS
+from tackroom.runtime.git.project import Project
+from tackroom.runtime.git.publish import RECORDS, record_refspec, worktrees_by_branch
+from tackroom.runtime.review import hooks
+from tackroom.runtime.review.branch_move import (
+    change_from_head,
+    moving_branch,
+    require_nothing_lost,
+    require_nothing_under_way,
+)
+from tackroom.runtime.review.undo_log import UndoLog, locked
+
+# Those that run once the pushed files are in place.
+_HOOKS = (
+    "push-to-checkout",
+    "reference-transaction",
+    "post-index-change",
+    "post-receive",
+    "post-update",
+    "pre-auto-gc",
+)
+
+
+def directory_of(source: str) -> Path | None:
+    if source.startswith("file://"):
+        return Path(unquote(urlsplit(source).path))
+    return Path(source) if source.startswith("/") else None
+
+
+@contextlib.contextmanager
+def guarding_files(log: UndoLog, source: str, branch: str, clone: Path, commit: str) -> Iterator[None]:
+    """The block pushes `commit` from the `clone`. A source that does not have the branch checked out needs no guard."""
+    directory = directory_of(source)
+    root = worktrees_by_branch(Git.users(directory)).get(branch) if directory else None
+    if root is None:
+        yield
+        return
+    user = Git.users(root)
+    with locked(log.home, root):
+        require_nothing_under_way(user)
+        fetch = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
+        user.configured({"protocol.file.allow": "always", "protocol.version": "2"}).run(*fetch, str(clone), commit)
+        change = change_from_head(user, commit)
+        require_nothing_lost(user, change)
+        if touched := [*hooks.touched_hooks(user, _HOOKS, change.paths), *hooks.touched_settings(user, change.paths)]:
+            raise GitError(
+                f"The change touches what {touched[0]} runs in {root}, so merging it would run the agent's code on the "
+                "server. Nothing was changed. Merge it with git, once you have read it."
+            )
+        with moving_branch(log, user, commit, change):
+            yield
+
+
+REMOTE_SECONDS = 600
+_FETCHED = "refs/tackroom/source"
+# A folder's own files follow the merge if they are clean, and otherwise it is refused.
+_INTO_A_FOLDER = "--receive-pack=git -c receive.denyCurrentBranch=updateInstead receive-pack"
+
+
+def checked_source(source: str) -> str:
+    if source.startswith("/"):
+        return source
+    if not re.fullmatch(r"(https?|ssh|git|file)://\S+|\w[\w.-]*@\w[\w.-]*:\S+", source):
+        raise UsageError(
+            "A project's source is an absolute path on the server, or a remote such as git@example.com:shop.git."
+        )
+    try:
+        url = urlsplit(source)
+    except ValueError:
+        raise UsageError("The source is not an address that git could use. Copy it from your git host.") from None
+    if url.password or (url.username and url.scheme.startswith("http")):
+        raise UsageError("The source holds a credential. Give that to the server's git, as an SSH key or a helper.")
+    return source
+
+
+def _with_source(git: Git, source: str, *arguments: str) -> str:
+    """Run a git command that talks to the source. It has the server's own git settings and credentials."""
+    with git.spawn(*arguments) as process:
+        try:
+            output, errors = process.communicate(timeout=REMOTE_SECONDS)
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            raise GitError(f"{source} did not answer in {REMOTE_SECONDS} seconds. Try again.") from None
+    if process.returncode:
+        raise GitError(f"`git {arguments[0]}` failed for {source}: {said(errors)}")
+    return os.fsdecode(output)
+
+
+def branch_at(home: Path, source: str, wanted: str | None) -> tuple[str, str]:
+    """The branch, by default the source's own, and the kind of hash that it uses."""
+    name = f"refs/heads/{wanted}" if wanted else "HEAD"
+    try:
+        listed = _with_source(Git.users(home), source, "ls-remote", "--symref", "--", source, name)
+    except GitError as error:
+        raise UsageError(f"{error}\nIt must be a git repository that the server may read.") from None
+    tip = re.search(rf"^(\w+)\t{re.escape(name)}$", listed, re.MULTILINE)
+    branch = wanted or next(iter(re.findall(r"^ref: refs/heads/(\S+)\tHEAD$", listed, re.MULTILINE)), None)
+    if not tip or not branch:
+        raise UsageError(
+            f"{source} has no {f'branch {wanted}' if wanted else 'default branch'} with a commit. Name one."
+        )
+    return branch, "sha1" if len(tip[1]) == 40 else "sha256"
+
+
+@dataclass
+class ProjectClone:
+    """`offer` is what the manifest said at the last fetch. `problem` is why the last attempt failed."""
+
+    root: Path
+    source: str
+    branch: str
+    offer: ProjectManifest | None = None
+    problem: str | None = None
+    merging: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _fetch_began: float = 0.0
+
+    @property
+    def project(self) -> Project:
+        return Project(self.root, is_repository=True)
+
+    @property
+    def git(self) -> Git:
+        identity = {"user.name": NAME, "user.email": EMAIL, "commit.gpgsign": "false"}
+        # With no links among its files, no path that a manifest names can lead out of them.
+        return Git.users(self.root).configured(identity | {"core.symlinks": "false"})
+
+    async def fresh(self) -> ProjectManifest:
+        """As the source is now. Those who ask while a fetch is under way share the next one."""
+        asked = time.monotonic()
+        async with self._turn:
+            if self._fetch_began < asked:
+                self._fetch_began = time.monotonic()
+                try:
+                    self.offer, self.problem = await off_loop(self._fetch), None
+                except (GitError, UsageError) as error:
+                    self.problem = str(error)
+            if self.problem or not self.offer:
+                raise GitError(self.problem)
+            return self.offer
+
+    async def known(self) -> ProjectManifest:
+        return self.offer or await self.fresh()
+
+    def _fetch(self) -> ProjectManifest:
+        git = self.git
+        if not (self.root / ".git/HEAD").exists():
+            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            git.run(
+                "init", "--quiet", "--template=", f"--object-format={branch_at(self.root, self.source, self.branch)[1]}"
+            )
+        if self.offer is None:
+            # Only this server writes here, so a lock from before it started is a killed git's.
+            for name in ("index", "config", "HEAD", _FETCHED, f"refs/heads/{self.branch}"):
+                (self.root / f".git/{name}.lock").unlink(missing_ok=True)
+            for key, value in WITHOUT_LFS.items():
+                git.run("config", key, value)
+        wanted = f"+refs/heads/{self.branch}:{_FETCHED}"
+        _with_source(
+            git, self.source, "fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--", self.source, wanted
+        )
+        commit = git.text("rev-parse", _FETCHED)
+        if self.offer and self.offer.commit == commit:
+            return self.offer
+        git.run("checkout", "--quiet", "--force", "-B", self.branch, commit)
+        return read_offer(self.project, commit)
+
+    async def push(self, log: UndoLog, commit: str, *, with_record: bool) -> None:
+        """The branch is never forced, so one that has moved meanwhile is left as it is."""
+        into = [_INTO_A_FOLDER] if directory_of(self.source) else []
+        refs = [f"{commit}:refs/heads/{self.branch}"]
+        if with_record:
+            refs.append(record_refspec(log.session, RECORDS + log.session))
+
+        def send() -> None:
+            with guarding_files(log, self.source, self.branch, self.root, commit):
+                _with_source(self.git, self.source, "push", "--atomic", *into, "--", self.source, *refs)
+
+        await off_loop(send)

@@ -1,0 +1,122 @@
+"""What a project's manifest offers on a server: its agents, its triggers, and the grants that they need."""
+
+import json
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import field
+
+from tackroom.config.load import Flags, declared, find_manifest, with_files
+from tackroom.config.trust import grants_of, is_tracked_ground
+from tackroom.control.policy.confinement import not_servable, require_confined
+from tackroom.core.config.agent import AgentConfig
+from tackroom.core.errors import TackroomError, UsageError, did_you_mean
+from tackroom.core.frozen import frozen
+from tackroom.manifest import FILE_NAME
+from tackroom.manifest.events import TriggerKeys
+from tackroom.manifest.load import Manifest
+from tackroom.runtime.git.project import Project
+
+
+@frozen
+class ProjectManifest:
+    """`problems` says by agent why it cannot be served, and `problem` why none can.
+
+    `grants` are the sentences that an admin may trust. `instructions` are the files that each agent is told.
+    """
+
+    commit: str
+    agents: dict[str, AgentConfig] = field(default_factory=dict)
+    problems: dict[str, str] = field(default_factory=dict)
+    problem: str | None = None
+    default: str | None = None
+    triggers: dict[str, TriggerKeys] = field(default_factory=dict)
+    grants: tuple[str, ...] = ()
+    instructions: dict[str, list[str]] = field(default_factory=dict)
+
+    def agent(self, name: str | None) -> AgentConfig:
+        if problem := self.problem or self.problems.get(name or self.default or ""):
+            raise UsageError(problem)
+        if (name := name or self.default) is None:
+            raise UsageError("This project has several agents. Name one, or set default_agent in its manifest.")
+        if name not in self.agents:
+            raise UsageError(f"There is no agent called '{name}'. {did_you_mean(name, self.agents)}")
+        return self.agents[name]
+
+    def grants_for(self, config: AgentConfig) -> tuple[str, ...]:
+        """Only its own, so that a new agent which waits for trust stops no other."""
+        owners = [f"agent {name}" for name in (config.name, *config.team)]
+        owners += [f"provider {model.partition(':')[0]}" for model in models_of(config)]
+        return tuple(grant for grant in self.grants if grant.partition(": ")[0] in owners)
+
+
+def models_of(config: AgentConfig) -> list[str]:
+    models = [model for agent in (config, *config.team.values()) for model in (agent.model, *agent.fallback) if model]
+    return models + [attempt.model for attempt in config.attempts]
+
+
+def steering_among(paths: Iterable[str], agents: Sequence[AgentConfig], offer: ProjectManifest) -> set[str]:
+    """Those that say what an agent is told, how it is judged, or what runs with its secrets.
+
+    A file counts if a command names it. What that file goes on to read is for the contract's `protect` to guard.
+    """
+    commands = [word for agent in agents for connector in agent.connectors for word in connector.command]
+    for agent in agents:
+        steps = (*agent.grants.setup, *(step for connector in agent.connectors for step in connector.grants.setup))
+        commands += [*agent.contract.checks, *(hook.name for hook in agent.hooks), *(step.run for step in steps)]
+    named = {posixpath.normpath(word) for command in commands for word in re.findall(r"[\w./@+-]+", command)}
+    named |= {FILE_NAME, *(path for paths in offer.instructions.values() for path in paths)}
+    folders = tuple(f"{posixpath.normpath(folder)}/" for agent in agents for folder in agent.skills)
+    return {
+        path for path in paths if path in named or path.startswith(folders) or posixpath.basename(path) == "AGENTS.md"
+    }
+
+
+def trigger_grant(name: str, trigger: TriggerKeys, agent: str | None) -> str:
+    cause = f"at {trigger.cron} ({trigger.timezone})" if trigger.cron else f"on a webhook signed with {trigger.webhook}"
+    cause += f" for {', '.join(trigger.events)}" if trigger.events else ""
+    told = f"the task {json.dumps(trigger.task, ensure_ascii=False)}"
+    who = f"the agent {trigger.agent or agent} as service:{trigger.service.lower()}"
+    return f"trigger {name}: start {who}, {cause}, with {told}"
+
+
+def read_offer(project: Project, commit: str) -> ProjectManifest:
+    try:
+        manifest = find_manifest(project, None)
+        if manifest is None:
+            return ProjectManifest(commit, {"default": declared(project, None, Flags())}, default="default")
+        return _offer_of(project, manifest, commit)
+    # pathlib raises the last two for a `~name` that it does not know, and for a NUL.
+    except (TackroomError, RuntimeError, ValueError) as error:
+        return ProjectManifest(commit, problem=str(error))
+
+
+def _offer_of(project: Project, manifest: Manifest, commit: str) -> ProjectManifest:
+    agents, problems, root = {}, {}, project.root
+    files: dict[str, list[str]] = {name: [] for name in manifest.agents}
+    for name in manifest.agents:
+        config = declared(project, manifest, Flags(agent=name))
+        try:
+            for member in (name, *config.team):
+                if (path := manifest.instructions_path(member)) and not is_tracked_ground(path, root):
+                    raise not_servable("an instructions_file outside the repository", "Commit the file.")
+                files[name] += [str(path.relative_to(root))] if path else []
+            require_confined(config, root)
+            agents[name] = with_files(config, manifest)
+        except UsageError as error:
+            problems[name] = f"{manifest.where('agents', name)}: {error}"
+    default = manifest.keys.default_agent or (next(iter(manifest.agents)) if len(manifest.agents) == 1 else None)
+    triggers = manifest.keys.triggers
+    grants = [
+        grant for grant in grants_of(manifest, root) if grant.partition(": ")[0].removeprefix("agent ") not in problems
+    ]
+    grants += [*_prices(manifest), *(trigger_grant(name, trigger, default) for name, trigger in triggers.items())]
+    return ProjectManifest(commit, agents, problems, None, default, triggers, tuple(grants), files)
+
+
+def _prices(manifest: Manifest) -> Iterator[str]:
+    """A budget holds at the listed price, so whoever could lower that could spend without bound."""
+    for name, provider in manifest.keys.providers.items():
+        if provider.price:
+            rates = ", ".join(f"{kind} {usd:g}" for kind, usd in provider.price if usd is not None)
+            yield f"provider {name}: count its cost in USD per million tokens as {rates}"

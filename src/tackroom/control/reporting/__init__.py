@@ -1,0 +1,1 @@
+"""Read-only views of a server: the audit log, costs and metrics."""

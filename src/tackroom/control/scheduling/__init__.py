@@ -1,0 +1,1 @@
+"""Deciding when sessions run: the scheduler, the job runner, and cron and webhook triggers."""

@@ -1,0 +1,1 @@
+"""Commands and queries on a server's sessions, each with its authorisation."""

@@ -1,0 +1,119 @@
+"""Reviewing a served session's change: reading it, commenting, sending it back and rejecting it."""
+
+import asyncio
+from dataclasses import replace
+from typing import Any
+
+from tackroom.control.auth.rights import Caller
+from tackroom.control.errors import Conflict
+from tackroom.control.plane import ControlPlane
+from tackroom.control.policy.steering import require_may_direct
+from tackroom.control.scheduling import queue
+from tackroom.control.scheduling.queue import SessionRow
+from tackroom.control.sessions.commands import commanded, require_begun, session_changed
+from tackroom.control.sessions.results import result_for
+from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
+from tackroom.core.workspace import FileChange
+from tackroom.journal.events import Commented, Rechecked
+from tackroom.journal.log import Journal
+from tackroom.journal.state.session import State
+from tackroom.runtime.blocking import off_loop
+from tackroom.sessions import commands
+from tackroom.sessions.result import Result
+from tackroom.sessions.review import changes
+from tackroom.sessions.review.edited_tests import EditedTests, edited_tests
+
+DIFF_BYTES = 4 * 2**20
+OPEN_COMMENTS = 500
+_LETTING_GO_SECONDS = 5
+
+
+@frozen
+class ServedChange:
+    """A merge must name `commit`, which is there once the session has finished. `comments` await a revision.
+
+    Where there are `edited_tests`, the change needs review, and a merge must accept them.
+    """
+
+    session: Result[Any]
+    commit: str | None
+    files: tuple[FileChange, ...]
+    diff: str
+    diff_is_whole: bool
+    comments: list[Commented]
+    rechecked: Rechecked | None
+    edited_tests: EditedTests | None = None
+
+
+def commit_of(state: State) -> str | None:
+    published = state.published
+    current = published and state.snapshot and published.tree == state.snapshot.tree and state.status == "finished"
+    return published.branch.commit if published and published.branch and current else None
+
+
+async def journal_with_a_change(plane: ControlPlane, row: SessionRow) -> Journal:
+    await require_begun(plane, row.id)
+    if (drive := plane.drives.get(row.id)) and drive.state and drive.state.status == "finished":
+        # It has recorded its stop, and lets go of the session once its sandbox is closed.
+        await asyncio.wait([drive.task], timeout=_LETTING_GO_SECONDS)
+    journal = await Journal.open(plane.store, row.id)
+    if not journal.state.changed and not journal.state.published:
+        raise Conflict(f"Session {row.id} has changed no files.")
+    return journal
+
+
+async def get(plane: ControlPlane, caller: Caller, name: str) -> ServedChange:
+    row, _ = await queue.find_row(plane, caller, name)
+    state = (await journal_with_a_change(plane, row)).state
+    result, request = await result_for(plane, row), await changes.change_request(plane.store, state)
+    files, diff = await request.files(), await request.diff()
+    shown = diff[:DIFF_BYTES].decode(errors="replace")
+    # They have a limit of their own, so that a large file before them cannot push them out of sight.
+    edits = None if changes.was_rejected(state) else await off_loop(lambda: edited_tests(state, files, diff))
+    if edits and len(encoded := edits.diff.encode()) > DIFF_BYTES:
+        edits = replace(edits, diff=encoded[:DIFF_BYTES].decode(errors="replace"), diff_is_whole=False)
+    return ServedChange(
+        result, commit_of(state), files, shown, len(diff) <= DIFF_BYTES, state.comments, state.rechecked, edits
+    )
+
+
+async def comment(
+    plane: ControlPlane, caller: Caller, name: str, text: str, path: str | None, line: int | None
+) -> Commented:
+    row = await commanded(plane, caller, name, "operator", "approver", "merger")
+    journal = await journal_with_a_change(plane, row)
+    if not text.strip():
+        raise UsageError("The comment is empty. Say what should change.")
+    if (path or line) and path not in journal.state.changed:
+        raise UsageError("A comment's `path` must be one of the changed files, and a `line` needs a `path`.")
+    if len(journal.state.comments) >= OPEN_COMMENTS:
+        raise Conflict(f"This change has {OPEN_COMMENTS} open comments, which is the limit. Send them back first.")
+    await journal.append(made := Commented(caller.id, text.strip(), path, line), sync=True)
+    plane.notify_watchers(row.id)
+    return made
+
+
+async def revise(plane: ControlPlane, caller: Caller, name: str, text: str) -> Result[Any]:
+    """The open comments go to the agent, with `text`. It goes on, and the checks run again."""
+    row = await commanded(plane, caller, name, "operator", "merger")
+    journal = await journal_with_a_change(plane, row)
+    await require_may_direct(plane, caller, row, journal.state.config, "operator", "merger")
+    await queue.hold(plane, row.id, None)
+    while True:
+        seen, comments = journal.head, journal.state.comments
+        if not comments and not text.strip():
+            raise UsageError("There is nothing to send back. Add a comment, or say what should change.")
+        listed = [f"- {f'{each.place}: ' if each.place else ''}{each.text} ({each.by})" for each in comments]
+        words = "\n".join([text.strip(), *(["", "Comments on your change:", *listed] if listed else [])]).strip()
+        if await journal.append(
+            replace(commands.user_said(words), by=caller.id, revises=True), sync=True, only_after=seen
+        ):
+            return await session_changed(plane, row)
+
+
+async def reject(plane: ControlPlane, caller: Caller, name: str, reason: str) -> Result[Any]:
+    row = await commanded(plane, caller, name, "merger")
+    await journal_with_a_change(plane, row)
+    await changes.reject(plane.store, row.id, reason, caller.id)
+    return await session_changed(plane, row)

@@ -1,0 +1,1 @@
+"""An agent's settings, as a session freezes them into its journal."""

@@ -1,0 +1,40 @@
+"""Text as it is shown to a person, in a terminal, a page or an editor."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+# Controls, which a terminal would obey, and the marks that hide or reorder text, with which a command could pose as
+# another. Surrogates cannot be printed at all.
+INVISIBLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\ud800-\udfff"
+    "\U000e0000-\U000e007f]"
+)
+
+
+def visible(text: str) -> str:
+    return INVISIBLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def inert(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula. An apostrophe keeps it text."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def storable(path: str) -> str:
+    """A path from `os.fsdecode` as text that any encoder takes, also where it was not UTF-8."""
+    return path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+_SHOWN = 10
+
+
+def describe_errors(errors: Sequence[Mapping[str, Any]]) -> str:
+    return "; ".join(
+        f"{'.'.join(map(str, error['loc']))}: {error['msg']}" if error["loc"] else error["msg"]
+        for error in errors[:_SHOWN]
+    )

@@ -1,0 +1,162 @@
+"""The client's side of ACP: a guest's updates become events, and its requests for permission go to the pipeline."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal
+
+from acp import schema
+
+from tackroom.guests.link import GuestDeps
+from tackroom.guests.reports import CallReport
+from tackroom.journal.events import GuestListed
+from tackroom.journal.state.fold import SessionHalted
+from tackroom.journal.state.session import Call
+
+SERVER_NAME = "tackroom"
+MAX_ANSWER_CHARACTERS, MAX_CALLS_PER_STEP, MAX_LISTED = 4_000_000, 5000, 500
+# A guest may act on a reply before its last bytes have come. Its calls wait this long to be recorded after it.
+_REPLY_SECONDS = 1.0
+
+
+class AcpListener:
+    """Outside a turn, updates are a loaded session's replay, and are passed over."""
+
+    def __init__(self, deps: GuestDeps) -> None:
+        assert deps.run.workspace
+        self._deps, self.root = deps, deps.run.workspace.sandbox.root
+        self._order = asyncio.Lock()
+        self._reports: dict[str, CallReport] = {}
+        self._words: list[str] = []
+        self._said = self._made = self._step = 0
+        self._before_model: int | None = None
+        self._in_turn = self.cancelled = False
+        self._broken: Exception | None = None
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        self._reports, self._words, self._said, self._in_turn, self.cancelled = {}, [], 0, True, False
+        self._before_model = self._deps.gateway.forwarded if self._deps.gateway else None
+        try:
+            yield
+        finally:
+            self._in_turn = False
+
+    @property
+    def words(self) -> str:
+        """What it has said since its last call."""
+        return "".join(self._words).strip()
+
+    def raise_if_broken(self) -> None:
+        """The SDK would only log what goes wrong on our side."""
+        if self._broken:
+            raise self._broken
+
+    async def list(self, what: Literal["features", "modes", "commands", "plan"], lines: Sequence[str]) -> None:
+        kept = tuple(line[:500] for line in lines[:MAX_LISTED])
+        if kept != self._deps.run.state.guest.listed.get(what, ()) and self._has_room():
+            await self._deps.run.journal.append(GuestListed(what, kept))
+
+    def _has_room(self) -> bool:
+        """A guest in a loop must not be able to fill the disk with events."""
+        steps = self._deps.run.state.steps
+        if steps != self._step:
+            self._made, self._step = 0, steps
+        self._made += 1
+        return self._made <= MAX_CALLS_PER_STEP
+
+    async def session_update(self, session_id: str, update: Any, **_: Any) -> None:
+        in_turn = self._in_turn
+        async with self._order:
+            try:
+                if isinstance(update, schema.AvailableCommandsUpdate):
+                    await self.list("commands", [command.name for command in update.available_commands])
+                elif in_turn:
+                    await self._take(update)
+            except Exception as error:
+                self._broken = self._broken or error
+
+    async def _take(self, update: Any) -> None:
+        match update:
+            case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)):
+                # What it said before it first asked its model is its own notices, and no part of the answer.
+                if (gateway := self._deps.gateway) and self._before_model not in (None, gateway.forwarded):
+                    self._words, self._before_model = [], None
+                self._said += len(text)
+                if self._said <= MAX_ANSWER_CHARACTERS:
+                    self._words.append(text)
+                    # Otherwise the gateway has shown these words already.
+                    if gateway is None:
+                        self._deps.run.on_text(text)
+            case schema.AgentPlanUpdate():
+                await self.list("plan", [f"[{each.status}] {each.content}" for each in update.entries])
+            case schema.ToolCallStart() | schema.ToolCallProgress():
+                report = self._report(update)
+                if report and (report.call or self._is_due(report)):
+                    call = await self._journalled(report)
+                    if call and report.status in ("completed", "failed"):
+                        del self._reports[update.tool_call_id]
+                        outcome: Literal["succeeded", "failed"] = "failed" if report.status == "failed" else "succeeded"
+                        await self._deps.calls.finish(call, outcome, report.result)
+
+    def _is_due(self, report: CallReport) -> bool:
+        """Some guests report a call in other terms than they then ask in. An approved call is known only by those."""
+        if report.status == "in_progress":
+            return not self._deps.calls.approved()
+        return report.status != "pending"
+
+    def _report(
+        self, update: schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate
+    ) -> CallReport | None:
+        if update.tool_call_id not in self._reports:
+            if isinstance(update, schema.ToolCallProgress) or not self._has_room():
+                return None
+            self._reports[update.tool_call_id], self._words = CallReport(self.root), []
+        self._reports[update.tool_call_id].add(update)
+        return self._reports[update.tool_call_id]
+
+    async def _journalled(self, report: CallReport) -> Call | None:
+        """None for a call of our own MCP server, which records and authorises it when it comes."""
+        deps = self._deps
+        if report.call:
+            await deps.calls.correct(report.call, report.use)
+        elif not report.is_of(SERVER_NAME, {spec.name for spec in deps.run.state.prompt.tools}):
+            if deps.gateway:
+                await deps.gateway.settled(_REPLY_SECONDS)
+            report.call = await deps.calls.make(report.use, "reported")
+        return report.call
+
+    async def request_permission(
+        self, session_id: str, tool_call: schema.ToolCallUpdate, options: Sequence[schema.PermissionOption], **_: Any
+    ) -> schema.RequestPermissionResponse:
+        try:
+            allowed = self._in_turn and await self._permitted(tool_call)
+        except SessionHalted:
+            allowed = False
+        except Exception as error:
+            allowed, self._broken = False, self._broken or error
+        # Never "always": the guest would stop asking.
+        wanted = "allow_once" if allowed else "reject_once"
+        if (chosen := next((each for each in options if each.kind == wanted), None)) and not self.cancelled:
+            return schema.RequestPermissionResponse(
+                outcome=schema.AllowedOutcome(outcome="selected", option_id=chosen.option_id)
+            )
+        return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
+
+    async def _permitted(self, asked: schema.ToolCallUpdate) -> bool:
+        async with self._order:
+            if (report := self._report(asked)) is None:
+                return False
+            if report.call is None:
+                # Some ask under another id than the one that they report under.
+                twins = (each for each in self._reports.values() if each is not report and each.use == report.use)
+                if twin := next((each for each in twins if not each.call or each.call.phase == "requested"), None):
+                    del self._reports[asked.tool_call_id]
+                    report = twin
+            if report.call and report.call.phase not in ("requested", "answered"):
+                if report.call.phase == "started" and report.call.arguments == report.use.arguments:
+                    return True
+                report.call = None
+            if (call := await self._journalled(report)) is None:
+                return True
+        return await self._deps.calls.permit(call)

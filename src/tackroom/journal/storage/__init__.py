@@ -1,0 +1,1 @@
+"""The store on SQLite or PostgreSQL: its connections, locks, tables and migrations."""

@@ -1,0 +1,96 @@
+"""One driver per session, across machines.
+
+Each new driver raises the session's epoch, and each of a driver's appends checks in its transaction that the epoch is
+still its own. So a driver that was given up for dead can write nothing. Since every effect follows an append, it can
+begin nothing. Nothing here expires: it is for the fleet's scheduler to say when a worker is replaced.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+from tackroom.core.errors import SessionBusy, StoreError
+from tackroom.journal.storage.database import Transaction
+
+if TYPE_CHECKING:
+    from tackroom.journal.storage.postgres import Postgres
+
+_ARRIVING_SECONDS = 10
+# A driver records its stop before it closes its sandbox and lets go, so one refusal does not prove that it is at work.
+_TRIES, _PAUSE = 10, 0.1
+# The holder's own connection has this lock for as long as it lives.
+IS_HELD = "drivers.holder IS NOT NULL AND NOT pg_try_advisory_xact_lock_shared(drivers.holder)"
+_epochs: ContextVar[tuple[tuple[str, int], ...]] = ContextVar("epochs", default=())
+_scheduled = ContextVar("scheduled", default=False)
+
+
+class DriverReplaced(StoreError):
+    """Another driver has taken the session over."""
+
+
+@contextmanager
+def as_scheduled() -> Iterator[None]:
+    """The scheduler runs one driver for a session at a time, so within this, one that it ran before is replaced."""
+    token = _scheduled.set(True)
+    try:
+        yield
+    finally:
+        _scheduled.reset(token)
+
+
+class Epochs:
+    def __init__(self, database: "Postgres") -> None:
+        self._database = database
+
+    @asynccontextmanager
+    async def hold(self, session: str) -> AsyncIterator[None]:
+        database = self._database
+        for _ in range(_TRIES):
+            if epoch := await database.run_with_retry(lambda: self._take(session)):
+                break
+            await asyncio.sleep(_PAUSE)
+        else:
+            raise SessionBusy(f"Session {session} already has a driver. Watch it with: tackroom events {session} -f")
+        with database.presence.following(session):
+            token = _epochs.set((*_epochs.get(), (session, epoch)))
+            try:
+                yield
+            finally:
+                _epochs.reset(token)
+                with suppress(StoreError):
+                    await database.run_with_retry(lambda: self._let_go(session, epoch))
+
+    def _take(self, session: str) -> int | None:
+        presence = self._database.presence
+        presence.arrive(_ARRIVING_SECONDS)
+        taken = self._database.query(
+            "INSERT INTO drivers VALUES (?, 1, ?, ?) ON CONFLICT (session) DO UPDATE "
+            "SET epoch = drivers.epoch + 1, holder = excluded.holder, scheduled = excluded.scheduled "
+            f"WHERE NOT ({IS_HELD}) OR drivers.scheduled + excluded.scheduled = 2 RETURNING epoch",
+            (session, presence.id, _scheduled.get()),
+        )
+        return int(taken[0][0]) if taken else None
+
+    def _let_go(self, session: str, epoch: int) -> None:
+        sql = (
+            "UPDATE drivers SET holder = NULL WHERE session = ? AND epoch = ? RETURNING pg_notify('tackroom', session)"
+        )
+        self._database.query(sql, (session, epoch))
+
+    def is_held(self, session: str) -> bool:
+        return bool(self._database.query(f"SELECT 1 FROM drivers WHERE session = ? AND {IS_HELD}", (session,)))
+
+    def is_ours(self, session: str) -> bool:
+        sql = "SELECT 1 FROM drivers WHERE session = ? AND holder = ?"
+        return bool(self._database.query(sql, (session, self._database.presence.id)))
+
+    def fence(self, transaction: Transaction) -> None:
+        """A child's appends are held to its ancestors' epochs too. The row stays locked until the commit."""
+        # What the scheduler's own driver appends need not wake it: see the triggers in the migrations.
+        marked = "set_config('tackroom.scheduled', scheduled::text, true)"
+        sql = f"SELECT {marked} FROM drivers WHERE session = ? AND epoch = ? FOR SHARE"
+        for session, epoch in _epochs.get():
+            if not transaction.execute(sql, (session, epoch)).fetchall():
+                raise DriverReplaced(f"Another worker has taken over session {session}.")

@@ -1,0 +1,218 @@
+"""Finding sessions, pending items and standing approvals without folding every journal.
+
+These tables only say where to look. What is shown or acted on always comes from a fold.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tackroom.core.config.notify import occasion_of
+from tackroom.core.frozen import frozen
+from tackroom.journal import events as e
+from tackroom.journal.state.session import State
+from tackroom.journal.storage.database import Database, Transaction
+
+
+class KeyTaken(Exception):
+    """Another session of this project and agent has the key."""
+
+
+class JobWithdrawn(Exception):
+    """Whoever handed the session over has taken that back."""
+
+
+@frozen
+class StandingApproval:
+    project: str
+    agent: str
+    scope: str
+    definition: str
+    request: str
+    approver: str
+
+
+def register(transaction: Transaction, session: str, started: e.Started) -> None:
+    config, root = started.config, started.lineage and started.lineage.ancestors[0]
+    inserted = transaction.execute(
+        "INSERT INTO sessions (id, project, agent, key, root, pool, status) VALUES (?, ?, ?, ?, ?, ?, 'running') "
+        "ON CONFLICT (project, agent, key) DO NOTHING",
+        (session, started.project, config.name, started.key, root, config.workers),
+    )
+    if not inserted.rowcount:
+        raise KeyTaken
+
+
+def register_fork(transaction: Transaction, state: State) -> None:
+    """It is not marked ready, since no worker should take it up before a person has."""
+    register(transaction, state.id, state.started)
+    changed = int(bool(state.changed))
+    transaction.execute("UPDATE sessions SET status = 'forked', has_changes = ? WHERE id = ?", (changed, state.id))
+
+
+def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
+    """Keep the tables in step with an event. `state` is the one before it."""
+    event = entry.event
+
+    def mark(status: str, wake_at: float | None = None) -> None:
+        transaction.execute("UPDATE sessions SET status = ?, wake_at = ? WHERE id = ?", (status, wake_at, state.id))
+
+    if isinstance(event, e.Started | e.Resumed) and event.order:
+        sql = "DELETE FROM orders WHERE session = ? AND mark = ?"
+        if not transaction.execute(sql, (state.id, event.order)).rowcount:
+            raise JobWithdrawn
+
+    match event:
+        case e.Resumed():
+            mark("running")
+        case e.Stopped():
+            expiries = [asked.expires for _, asked in state.waiting(0) if asked.expires]
+            mark(event.status, min(expiries, default=None))
+            if event.files is not None:
+                sql = "UPDATE sessions SET has_changes = ? WHERE id = ?"
+                transaction.execute(sql, (int(state.delivers and bool(event.files or state.published)), state.id))
+            for place, webhook in enumerate(state.config.notify if state.config.served else ()):
+                if occasion_of(event.status) in webhook.when:
+                    sql = "INSERT INTO notices (session, seq, webhook, due) VALUES (?, ?, ?, ?)"
+                    transaction.execute(sql, (state.id, entry.seq, place, entry.at))
+        case e.UserSaid() if state.status != "running" and not state.waiting(entry.at):
+            mark("ready")
+        case e.Asked():
+            sql = "INSERT INTO requests VALUES (?, ?, 1, (SELECT number FROM served WHERE id = ?))"
+            transaction.execute(sql, (event.id, state.id, (*state.ancestors, state.id)[0]))
+        case e.CallEnded() if asked := state.calls[event.call].asked:
+            transaction.execute("UPDATE requests SET open = 0 WHERE id = ?", (asked.id,))
+        case e.Published() | e.Reviewed():
+            sql = "UPDATE sessions SET under_review = ? WHERE id = ?"
+            transaction.execute(sql, (isinstance(event, e.Published), state.id))
+        case e.Halted(cause="cancel") if state.config.served:
+            transaction.execute("UPDATE served SET todo = NULL, held = NULL WHERE id = ?", (state.id,))
+        case e.Moved():
+            # A session that has begun at the new path under the same key keeps that key.
+            rival = "SELECT 1 FROM sessions WHERE project = ? AND agent = ? AND key = ? AND id <> ?"
+            key = f"CASE WHEN EXISTS ({rival}) THEN NULL ELSE key END"
+            transaction.execute(
+                f"UPDATE sessions SET project = ?, key = {key} WHERE id = ?",
+                (event.root, event.root, state.config.name, state.started.key, state.id, state.id),
+            )
+        case e.Revoked():
+            transaction.execute("DELETE FROM standing_approvals WHERE request = ?", (event.id,))
+        case e.Answered():
+            transaction.execute("UPDATE requests SET open = 0 WHERE id = ?", (event.id,))
+            if state.status not in ("running", "cancelled") and (
+                state.config.workflow or len(state.waiting(entry.at)) == 1
+            ):
+                mark("ready")
+            if event.standing == "project":
+                asked = next(asked for _, asked in state.waiting(entry.at) if asked.id == event.id)
+                owner = (state.kept_under, state.config.name)
+                transaction.executemany(
+                    "INSERT INTO standing_approvals VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                    [(*owner, scope, asked.definition, event.id, event.by) for scope in asked.scopes],
+                )
+
+
+def _range_of(prefix: str) -> tuple[str, str]:
+    return prefix, prefix + "~"
+
+
+class Index:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def _rows(self, sql: str, parameters: Sequence[object]) -> list[Any]:
+        return await self._database.run_with_retry(lambda: self._database.query(sql, parameters))
+
+    async def _column(self, sql: str, *parameters: object) -> list[str]:
+        return [value for (value,) in await self._rows(sql, parameters)]
+
+    async def sessions_named(self, prefix: str) -> list[str]:
+        return await self._column(
+            "SELECT id FROM sessions WHERE id >= ? AND id < ? AND status <> 'pruned' LIMIT 5", *_range_of(prefix)
+        )
+
+    async def tree(self, root: str) -> list[str]:
+        return await self._column("SELECT id FROM sessions WHERE id = ? OR root = ? ORDER BY number", root, root)
+
+    async def project_of(self, session: str) -> str | None:
+        found = await self._column("SELECT project FROM sessions WHERE id = ?", session)
+        return found[0] if found else None
+
+    async def session_with_key(self, project: str, agent: str, key: str) -> str | None:
+        found = await self._column(
+            "SELECT id FROM sessions WHERE project = ? AND agent = ? AND key = ?", project, agent, key
+        )
+        return found[0] if found else None
+
+    async def newest(
+        self, *, project: str | None, before: str | None, limit: int, with_changes: bool = False
+    ) -> list[str]:
+        filters = {
+            "project = ?": project,
+            "number < (SELECT number FROM sessions WHERE id = ?)": before,
+            "has_changes = ?": 1 if with_changes else None,
+        }
+        used = {clause: value for clause, value in filters.items() if value is not None}
+        where = " AND ".join(["1 = 1" if with_changes else "root IS NULL", "status <> 'pruned'", *used])
+        return await self._column(
+            f"SELECT id FROM sessions WHERE {where} ORDER BY number DESC LIMIT ?", *used.values(), limit
+        )
+
+    async def unfinished(self, project: str | None, agent: str | None, now: float) -> list[str]:
+        """Roots that may have work to do with no word from a person, oldest first. Those that wait cost it nothing."""
+        return await self._column(
+            "SELECT id FROM sessions WHERE id IN ("
+            "SELECT COALESCE(root, id) FROM sessions WHERE status IN ('running', 'ready') "
+            "UNION SELECT COALESCE(root, id) FROM sessions WHERE wake_at <= ? "
+            "UNION SELECT root FROM sessions WHERE status = 'cancelled' AND root IS NOT NULL) "
+            "AND status || '' IN ('running', 'ready', 'waiting') "
+            "AND project = COALESCE(?, project) AND agent = COALESCE(?, agent) ORDER BY number",
+            now,
+            project,
+            agent,
+        )
+
+    async def is_unfinished(self, root: str) -> bool:
+        """Whether it has work now, leaving out what a server holds back."""
+        due = "SELECT 1 FROM sessions WHERE id = ? AND status IN ('running', 'ready')"
+        return bool(
+            await self._column(
+                f"{due} AND NOT EXISTS (SELECT 1 FROM served WHERE id = ? AND held IS NOT NULL)", root, root
+            )
+        )
+
+    async def wake_at(self, root: str) -> float | None:
+        """When a tree that waits can go on unanswered."""
+        waits = "EXISTS (SELECT 1 FROM sessions WHERE id = ? AND status = 'waiting')"
+        sql = f"SELECT MIN(wake_at) FROM sessions WHERE (id = ? OR root = ?) AND {waits}"
+        moment: float | None = (await self._rows(sql, (root, root, root)))[0][0]
+        return moment
+
+    async def length_of_tree(self, root: str) -> int:
+        """How many events a session and its children have. While that stands, so does all that is folded from them."""
+        sql = "SELECT SUM((SELECT MAX(seq) FROM events WHERE session = id)) FROM sessions WHERE id = ? OR root = ?"
+        return int((await self._rows(sql, (root, root)))[0][0] or 0)
+
+    async def requests_named(self, prefix: str) -> dict[str, str]:
+        """The session of each pending item, open or answered, whose id starts so."""
+        sql = "SELECT id, session FROM requests WHERE id >= ? AND id < ? LIMIT 5"
+        return dict(await self._rows(sql, _range_of(prefix)))
+
+    async def asking(self, *, project: str | None, agent: str | None, up_to: str | None) -> list[str]:
+        """Sessions with an unanswered item, newest first, and none newer than the session `up_to`.
+
+        A child counts as its root's agent's.
+        """
+        return await self._column(
+            "SELECT id FROM sessions AS own WHERE id IN (SELECT session FROM requests WHERE open = 1) "
+            "AND project = COALESCE(?, project) "
+            "AND COALESCE(own.root, own.id) IN (SELECT id FROM sessions WHERE id = COALESCE(own.root, own.id) "
+            "AND agent = COALESCE(?, agent)) "
+            "AND number <= COALESCE((SELECT number FROM sessions WHERE id = ?), number) ORDER BY number DESC",
+            project,
+            agent,
+            up_to,
+        )
+
+    async def standing(self, project: str | None = None) -> list[StandingApproval]:
+        sql = "SELECT * FROM standing_approvals WHERE project = COALESCE(?, project)"
+        return [StandingApproval(*row) for row in await self._rows(sql, (project,))]

@@ -1,0 +1,138 @@
+"""The money side of the journal. A session draws on its own budget and on that of each ancestor."""
+
+import math
+import time
+from collections.abc import Sequence
+from typing import Literal, get_args
+
+from tackroom.core.config.agent import AgentConfig, Limits
+from tackroom.core.frozen import frozen
+from tackroom.core.model import Usage
+from tackroom.journal import events as e
+from tackroom.journal.state.session import State
+from tackroom.journal.storage.database import Database, Transaction
+
+Grouping = Literal["session", "agent", "model", "day"]
+Renewal = Literal["day", "month"]
+_SPANS: dict[Renewal | None, int] = {"day": len("2026-12-31"), "month": len("2026-12"), None: 0}
+# What a purse has spent in the period of the day that is the parameter.
+_SPENT = "CASE WHEN period = SUBSTR(?, 1, span) THEN spent ELSE 0 END"
+
+
+class OverBudget(Exception):
+    """The reservation does not fit, and nothing was written."""
+
+
+@frozen
+class Spend:
+    """`cost_usd` is None when a request in the group had no price."""
+
+    group: str
+    cost_usd: float | None
+    input_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    sandbox_seconds: float
+
+
+def _nano(usd: float | None) -> int:
+    return round((usd or 0) * 1e9)
+
+
+def day_of(at: float) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(at))
+
+
+def set_budget(transaction: Transaction, account: str, usd: float | None, renews: Renewal | None = None) -> None:
+    sql = (
+        "INSERT INTO purses (id, budget, span) VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET budget = excluded.budget"
+    )
+    transaction.execute(sql, (account, None if usd is None else _nano(usd), _SPANS[renews]))
+
+
+def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
+    """Enter an event's reservation, settlement or sandbox time. `state` is the one before it."""
+    event, usage, seconds, unpriced, at = entry.event, Usage(), 0.0, False, entry.at
+    match event:
+        case e.Started(config=AgentConfig(limits=limits)) | e.Resumed(limits=Limits() as limits):
+            set_budget(transaction, state.id, limits.budget)
+            return
+        case e.RequestStarted():
+            model, amount, unpriced = event.model, _nano(event.reserved), event.reserved is None
+        case e.Replied() | e.Summarised() | e.RequestFailed() if state.request:
+            model, amount = state.request.model, _nano(event.cost) - _nano(state.request.reserved)
+            usage = event.usage or usage
+            at = state.requested_at
+        case e.Stopped() if event.sandbox_seconds:
+            model, amount, seconds = state.last_model or state.model, 0, event.sandbox_seconds
+        case _:
+            return
+    day, tokens = day_of(at), (usage.input_tokens, usage.cached_tokens, usage.output_tokens)
+    transaction.execute(
+        """INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (session, day, model) DO UPDATE SET
+           nano_usd = ledger.nano_usd + excluded.nano_usd,
+           unpriced = ledger.unpriced + excluded.unpriced,
+           input_tokens = ledger.input_tokens + excluded.input_tokens,
+           cached_tokens = ledger.cached_tokens + excluded.cached_tokens,
+           output_tokens = ledger.output_tokens + excluded.output_tokens,
+           sandbox_seconds = ledger.sandbox_seconds + excluded.sandbox_seconds""",
+        (state.id, day, model, amount, unpriced, *tokens, seconds),
+    )
+    for account in (state.id, *state.shared_budget_accounts) if amount else ():
+        # A request that settles after its period has ended gives nothing back to the next.
+        over = transaction.execute(
+            f"UPDATE purses SET spent = {_SPENT} + ?, period = SUBSTR(?, 1, span) "
+            "WHERE id = ? AND period <= SUBSTR(?, 1, span) RETURNING spent > budget",
+            (day, amount, day, account, day),
+        ).fetchall()
+        if over == [(True,)] and isinstance(event, e.RequestStarted):
+            raise OverBudget
+
+
+class Ledger:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def left(self, state: State) -> float:
+        """USD that the session may still spend: the least that is neither spent nor reserved in any of its purses."""
+        if state.limits.budget is None and not state.shared_budget_accounts:
+            return math.inf
+        return await self.left_in((state.id, *state.shared_budget_accounts))
+
+    async def left_in(self, budget_accounts: Sequence[str]) -> float:
+        sql = f"SELECT MIN(budget - {_SPENT}) FROM purses WHERE id IN ({', '.join('?' * len(budget_accounts))})"
+        ((least,),) = await self._database.run_with_retry(
+            lambda: self._database.query(sql, (day_of(time.time()), *budget_accounts))
+        )
+        return math.inf if least is None else int(least) / 1e9
+
+    async def open_account(self, name: str, usd: float | None, spent: float | None = None) -> None:
+        """Set a budget that sessions share by naming it. What they have spent from it stays, unless that is given."""
+        with self._database.transaction() as transaction:
+            set_budget(transaction, name, usd)
+            if spent is not None:
+                transaction.execute("UPDATE purses SET spent = ? WHERE id = ?", (_nano(spent), name))
+
+    async def spent_from(self, account: str) -> float:
+        found = self._database.query(f"SELECT {_SPENT} FROM purses WHERE id = ?", (day_of(time.time()), account))
+        return sum(spent for (spent,) in found) / 1e9
+
+    async def report(self, by: Grouping, *, project: str | None = None, since: str = "") -> list[Spend]:
+        """Totals from the UTC day `since` on, most recently used first."""
+        assert by in get_args(Grouping)
+        return spends(self._database, by, "WHERE day >= ? AND project = COALESCE(?, project)", (since, project))
+
+
+def spends(database: Database, group: str, narrowing: str, parameters: Sequence[str | None]) -> list[Spend]:
+    """`group` and `narrowing` are SQL, on the ledger joined with its sessions."""
+    rows = database.query(
+        f"""SELECT {group}, SUM(nano_usd), SUM(unpriced), SUM(input_tokens), SUM(cached_tokens), SUM(output_tokens),
+                   SUM(sandbox_seconds)
+            FROM ledger JOIN sessions ON sessions.id = ledger.session {narrowing}
+            GROUP BY 1 ORDER BY MAX(day) DESC, MAX(sessions.number) DESC""",
+        parameters,
+    )
+    return [
+        Spend(name, None if unpriced else nano / 1e9, inputs, cached, outputs, round(seconds, 3))
+        for name, nano, unpriced, inputs, cached, outputs, seconds in rows
+    ]

@@ -1,0 +1,63 @@
+"""One driver per session. The lock is the operating system's, so it goes when its process does."""
+
+import asyncio
+import fcntl
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from tackroom.core.errors import SessionBusy, StoreError
+from tackroom.journal.storage.database import Transaction
+
+# `is_held` takes a lock for an instant to look, so one refusal does not prove that there is a driver.
+_TRIES, _PAUSE = 10, 0.01
+
+
+class DriverLocks:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    @asynccontextmanager
+    async def hold(self, session: str) -> AsyncIterator[None]:
+        path = self._folder / session
+        for _ in range(_TRIES):
+            if (descriptor := self._take(path)) is not None:
+                break
+            await asyncio.sleep(_PAUSE)
+        else:
+            raise SessionBusy(f"Session {session} already has a driver. Watch it with: tackroom events {session} -f")
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+            os.close(descriptor)
+
+    def _take(self, path: Path) -> int | None:
+        try:
+            self._folder.mkdir(exist_ok=True)
+            descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+        except OSError as error:
+            raise StoreError(f"Cannot lock {path}: {error.strerror}. Check its disk and its permissions.") from error
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # The last holder removes the file as it leaves. A lock on a removed file excludes nobody.
+            if os.fstat(descriptor).st_nlink:
+                return descriptor
+        except BlockingIOError:
+            pass
+        os.close(descriptor)
+        return None
+
+    def fence(self, transaction: Transaction) -> None:
+        """No living process loses such a lock."""
+
+    def is_held(self, session: str) -> bool:
+        try:
+            with open(self._folder / session, "rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False

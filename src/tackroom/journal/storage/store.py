@@ -1,0 +1,216 @@
+"""Where journals are kept. Many threads and processes may use one store at once."""
+
+import asyncio
+import json
+import re
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import astuple
+from pathlib import Path
+from typing import Protocol
+
+from tackroom.core.errors import StoreError
+from tackroom.core.frozen import frozen
+from tackroom.core.workspace import Base
+from tackroom.journal.codec import Row, blob_names
+from tackroom.journal.events import Entry, Event, Started
+from tackroom.journal.state.session import State
+from tackroom.journal.storage import audit, index, ledger
+from tackroom.journal.storage.database import Database, Locks, Transaction
+from tackroom.journal.storage.locks import DriverLocks
+from tackroom.journal.storage.sqlite import Sqlite
+
+_TIME = re.compile(r'"at":(\d+(?:\.\d+)?)')
+_BLOBS_IN_A_QUERY = 500
+
+
+@frozen
+class Pack:
+    """A row of the table `packs`."""
+
+    shelf: str
+    ref: str
+    tip: str
+    part: int
+    shallow: str
+    content: bytes
+
+    def put(self, transaction: Transaction) -> bool:
+        sql = "INSERT INTO packs (shelf, ref, tip, part, shallow, content) VALUES (?, ?, ?, ?, ?, ?)"
+        return bool(transaction.execute(f"{sql} ON CONFLICT DO NOTHING", astuple(self)).rowcount)
+
+
+class SnapshotPackStore(Protocol):
+    """How the commits that events name get into a shared store, and out of it."""
+
+    async def pack(self, state: State, events: Sequence[Event]) -> list[Pack]: ...
+
+    async def restore(self, root: str, base: Base, at: Path | None = None) -> None: ...
+
+
+class Store:
+    """With `hand_over`, sessions are driven by a fleet's workers. It is given their pool, and says what is amiss."""
+
+    def __init__(self, home: Path, *, in_memory: bool = False, shared: tuple[Database, Locks] | None = None) -> None:
+        self.home = home
+        folder = home / "journal"
+        try:
+            home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir(mode=0o700, exist_ok=True)
+        except OSError as error:
+            raise StoreError(
+                f"Cannot keep state in {home}: {error.strerror}. Give TACKROOM_HOME or store= a writable folder."
+            ) from error
+        parts: tuple[Database, Locks] = shared or (
+            Sqlite(None if in_memory else folder / "journal.sqlite"),
+            DriverLocks(folder / "locks"),
+        )
+        self.database, self.locks = parts
+        self.shared = self.database if shared else None
+        self.index = index.Index(self.database)
+        self.ledger = ledger.Ledger(self.database)
+        self.pack_store: SnapshotPackStore | None = None
+        self.hand_over: Callable[[str], Awaitable[str | None]] | None = None
+
+    async def read(self, session: str, after: int = 0, limit: int = 2**62) -> list[Row]:
+        def rows() -> list[Row]:
+            sql = "SELECT seq, body, hash FROM events WHERE session = ? AND seq > ? ORDER BY seq LIMIT ?"
+            found = self.database.query(sql, (session, after, limit))
+            named = [blob_names(body) for _, body, _ in found]
+            blobs = self._blobs([name for names in named for name in names])
+            return [
+                Row(seq, body, hash.hex(), {name: blobs[name] for name in names if name in blobs})
+                for (seq, body, hash), names in zip(found, named, strict=True)
+            ]
+
+        return await self.database.run_with_retry(rows)
+
+    def _blobs(self, names: list[str]) -> dict[str, str]:
+        found = []
+        for start in range(0, len(names), _BLOBS_IN_A_QUERY):
+            wanted = names[start : start + _BLOBS_IN_A_QUERY]
+            sql = f"SELECT digest, content FROM blobs WHERE digest IN ({', '.join('?' * len(wanted))})"
+            found += self.database.query(sql, wanted)
+        return {name: content.decode(errors="replace") for name, content in found if isinstance(content, bytes)}
+
+    async def append(self, state: State, batch: Sequence[tuple[Row, Entry]]) -> bool:
+        """Write all of the batch, or none. False: another writer has taken its first place."""
+        packs, attempts = (
+            await self.pack_store.pack(state, [each.event for _, each in batch]) if self.pack_store else [],
+            0,
+        )
+
+        def write() -> bool:
+            nonlocal attempts
+            attempts += 1
+            with self.database.transaction() as transaction:
+                self.locks.fence(transaction)
+                for row, entry in batch:
+                    if not _insert(transaction, state.id, row):
+                        # The attempt before may have landed, with only its answer lost.
+                        return attempts > 1 and _is_there(transaction, state.id, row)
+                    if isinstance(entry.event, Started):
+                        index.register(transaction, state.id, entry.event)
+                    index.post(transaction, state, entry)
+                    ledger.post(transaction, state, entry)
+                    audit.post(transaction, state, entry)
+                for pack in packs:
+                    pack.put(transaction)
+            return True
+
+        return await self.database.run_with_retry(write)
+
+    async def insert(self, state: State, rows: Sequence[Row]) -> None:
+        """Write a whole fork. `state` is what its rows add up to."""
+        packs = await self.pack_store.pack(state, [state.forked]) if self.pack_store and state.forked else []
+        with self.database.transaction() as transaction:
+            if not all(_insert(transaction, state.id, row) for row in rows):
+                raise StoreError(f"There is already a session {state.id}. Run the command again.")
+            index.register_fork(transaction, state)
+            ledger.set_budget(transaction, state.id, state.limits.budget)
+            for pack in packs:
+                pack.put(transaction)
+
+    async def restore(self, state: State, at: Path | None = None) -> None:
+        """Make sure that this machine has the session's snapshots."""
+        if self.pack_store and state.started.base:
+            await self.pack_store.restore((*state.ancestors, state.id)[0], state.started.base, at)
+
+    @contextmanager
+    def watching(self, session: str) -> Iterator[Callable[[], Awaitable[None]]]:
+        """Gives a way to wait until the session may have news. None is missed between two waits."""
+        loop, news = asyncio.get_running_loop(), asyncio.Event()
+
+        def heard(name: str) -> None:
+            if name in (session, ""):
+                loop.call_soon_threadsafe(news.set)
+
+        async def wait() -> None:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(news.wait(), self.database.poll_seconds)
+            news.clear()
+
+        with self.database.listen(heard):
+            yield wait
+
+    async def last_used(self, sessions: Sequence[str]) -> dict[str, float]:
+        sql = "SELECT body FROM events WHERE session = ? ORDER BY seq DESC LIMIT 1"
+        found = (
+            (session, _TIME.search(body)) for session in sessions for (body,) in self.database.query(sql, (session,))
+        )
+        return {session: float(at[1]) for session, at in found if at}
+
+    async def inherited_children(self) -> set[str]:
+        """Children that a session outside their own tree names, which is a fork."""
+        sql = "SELECT COALESCE(root, id), body FROM events JOIN sessions ON id = session WHERE body LIKE ?"
+        roots = dict(self.database.query("SELECT id, root FROM sessions WHERE root IS NOT NULL"))
+        named = self.database.query(sql, ('{"seq":%,"kind":"delegated",%',))
+        children = ((root, json.loads(body)["data"].get("child")) for root, body in named)
+        return {child for root, child in children if roots.get(child, root) != root}
+
+    async def drop(self, sessions: Sequence[str]) -> None:
+        """Delete journals. The index and the ledger keep their rows, so keys stay taken and costs known."""
+        with self.database.transaction() as transaction:
+            for sql in (
+                "DELETE FROM events WHERE session = ?",
+                "DELETE FROM requests WHERE session = ?",
+                "DELETE FROM packs WHERE shelf LIKE ? || ' %'",
+                "DELETE FROM drivers WHERE session = ? AND holder IS NULL",
+                "DELETE FROM notices WHERE session = ?",
+                "UPDATE served SET pruned = 1, todo = NULL WHERE id = ?",
+                "DELETE FROM purses WHERE id = ?",
+                "UPDATE sessions SET status = 'pruned', wake_at = NULL WHERE id = ?",
+            ):
+                transaction.executemany(sql, [(session,) for session in sessions])
+
+    async def drop_unused_blobs(self) -> None:
+        with self.database.transaction() as transaction:
+            # An append that finds its blob already there must not lose it.
+            self.database.exclude_writers(transaction, "blobs")
+            bodies = transaction.execute("SELECT body FROM events WHERE body LIKE '%]}'")
+            used = {name for (body,) in bodies for name in blob_names(body)}
+            unused = [row for row in transaction.execute("SELECT digest FROM blobs").fetchall() if row[0] not in used]
+            transaction.executemany("DELETE FROM blobs WHERE digest = ?", unused)
+        self.database.compact()
+
+    async def sync(self) -> None:
+        """Return once all that was appended would survive a power cut."""
+        await self.database.sync()
+
+    def close(self) -> None:
+        self.database.close()
+
+
+def _insert(transaction: Transaction, session: str, row: Row) -> bool:
+    values = (session, row.seq, row.body, bytes.fromhex(row.hash))
+    if not transaction.execute("INSERT INTO events VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", values).rowcount:
+        return False
+    if row.blobs:
+        blobs = [(name, text.encode()) for name, text in row.blobs.items()]
+        transaction.executemany("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", blobs)
+    return True
+
+
+def _is_there(transaction: Transaction, session: str, row: Row) -> bool:
+    sql = "SELECT 1 FROM events WHERE session = ? AND seq = ? AND hash = ?"
+    return bool(transaction.execute(sql, (session, row.seq, bytes.fromhex(row.hash))).fetchall())

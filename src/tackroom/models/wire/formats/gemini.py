@@ -1,0 +1,48 @@
+"""Gemini's own format. Only guests speak it, so its replies are read and no request is ever made in it."""
+
+from tackroom.core.messages import Part, Text
+from tackroom.core.model import Stop, Usage
+from tackroom.models.wire.formats.base import Json, Reported, arguments_text, count, make_call, well_formed
+
+_STOPS: dict[str, Stop] = {"STOP": "end", "MAX_TOKENS": "length"}
+
+
+class GeminiAssembler:
+    """Each streamed event has the shape of a whole reply, and holds the next parts."""
+
+    def __init__(self) -> None:
+        self.started = False
+        self.complete = False
+        self.stop_detail = ""
+        self._text: list[str] = []
+        self._calls: list[Part] = []
+        self._stop: Stop = "end"
+        self._usage: Usage | None = None
+
+    def event(self, event: Json) -> str:
+        if event.get("error"):
+            raise Reported(event)
+        self.started = True
+        if prompt := count(usage := event.get("usageMetadata"), "promptTokenCount"):
+            # Thinking is billed as output, and counted apart from it.
+            output = count(usage, "candidatesTokenCount") + count(usage, "thoughtsTokenCount")
+            self._usage = Usage(prompt, output, count(usage, "cachedContentTokenCount"))
+        if (event.get("promptFeedback") or {}).get("blockReason"):
+            self._stop, self.complete = "refusal", True
+        before = len(self._text)
+        for candidate in (event.get("candidates") or ())[:1]:
+            for part in (candidate.get("content") or {}).get("parts") or ():
+                if call := part.get("functionCall"):
+                    self._calls.append(make_call(call["name"], arguments_text(call.get("args")), cut=False))
+                elif part.get("text") and not part.get("thought"):
+                    self._text.append(part["text"])
+            if reason := candidate.get("finishReason"):
+                self._stop, self.complete = _STOPS.get(reason, "refusal"), True
+        return "".join(self._text[before:])
+
+    def whole(self, body: Json) -> str:
+        return self.event(body)
+
+    def finish(self) -> tuple[list[Part], Stop, Usage | None]:
+        text = well_formed("".join(self._text))
+        return [*([Text(text)] if text.strip() else []), *self._calls], self._stop, self._usage

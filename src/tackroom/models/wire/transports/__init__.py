@@ -1,0 +1,28 @@
+"""The ways in which a request reaches its server: directly, or through Bedrock, Vertex AI or Ollama's own API."""
+
+from collections.abc import Mapping
+from typing import assert_never
+
+from tackroom.models.endpoint import Endpoint
+from tackroom.models.wire.transports.base import ProviderTransport
+
+
+def transport_for(endpoint: Endpoint, environ: Mapping[str, str]) -> ProviderTransport:
+    """Each is imported only when it is used."""
+    match endpoint.transport:
+        case "direct":
+            return ProviderTransport(endpoint)
+        case "bedrock":
+            from tackroom.models.wire.transports.bedrock import BedrockTransport
+
+            return BedrockTransport(endpoint)
+        case "vertex":
+            from tackroom.models.wire.transports.vertex import VertexTransport
+
+            return VertexTransport(endpoint, environ)
+        case "ollama":
+            from tackroom.models.wire.transports.ollama import OllamaTransport
+
+            return OllamaTransport(endpoint)
+        case _:
+            assert_never(endpoint.transport)

@@ -1,0 +1,161 @@
+"""A collection's file: its name, its key, reading it, and replacing it.
+
+A file that is in place never changes. A writer works on a copy and renames that over it, so readers need no lock, a
+crash or a wrong key cannot hurt it, and there is no journal or log beside it. A private collection is encrypted page by
+page by SQLite3 Multiple Ciphers, its copy too, and SQLite keeps what is temporary in memory.
+"""
+
+import fcntl
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import apsw
+
+from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.frozen import frozen
+from tackroom.retrieval.files import explained, require_version
+from tackroom.retrieval.words import TOKENIZER
+from tackroom.runtime.private_files import make_private
+
+KEY_VARIABLE, SHORTEST_KEY = "TACKROOM_KNOWLEDGE_KEY", 16
+# A passage's id is its file's id and then its place there, so a hit names its file with no look-up.
+PLACE_BITS = 16
+_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+_PLAIN, _PRIVATE = ".sqlite", ".private"
+_VERSION, _CACHE_KIB = 1, 16_384
+_TABLES = f"""
+CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+-- `top` is the repository that holds the folder, or else the folder itself.
+CREATE TABLE folders (path TEXT PRIMARY KEY, top TEXT NOT NULL);
+CREATE TABLE files (id INTEGER PRIMARY KEY, path TEXT NOT NULL UNIQUE, stamp TEXT NOT NULL, digest TEXT, skipped TEXT);
+CREATE TABLE passages (id INTEGER PRIMARY KEY, digest BLOB, first_line INTEGER, last_line INTEGER, text TEXT NOT NULL);
+CREATE INDEX by_digest ON passages (digest);
+CREATE TABLE vectors (digest BLOB PRIMARY KEY, vector BLOB NOT NULL);
+CREATE VIRTUAL TABLE words USING fts5(text, content = '', contentless_delete = 1, tokenize = "{TOKENIZER}");
+PRAGMA user_version = {_VERSION};
+"""
+
+
+@frozen
+class Collection:
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+    @property
+    def private(self) -> bool:
+        return self.path.suffix == _PRIVATE
+
+    def read(self) -> apsw.Connection:
+        with explained(self.path):
+            db = self._connect(f"{self.path.as_uri()}?immutable=1", apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI)
+            try:
+                require_version(db, self.path, _VERSION)
+            except (apsw.NotADBError, apsw.CorruptError):
+                if not self.private:
+                    raise
+                raise UsageError(
+                    f"The key in ${self._key_variable()} does not open the collection '{self.name}'. Set it to the key "
+                    "that the collection was made with. If it is that key, the file is damaged. Nothing was changed."
+                ) from None
+            db.pragma("cache_size", -_CACHE_KIB)
+            return db
+
+    @contextmanager
+    def rewrite(self) -> Iterator[apsw.Connection]:
+        """Only while `writing` is held."""
+        draft, exists = self.path.with_suffix(".draft"), self.path.exists()
+        if self.private and not exists and len(self._key()) < SHORTEST_KEY:
+            raise UsageError(
+                f"The key in ${self._key_variable()} could be guessed. Use {SHORTEST_KEY} characters or more, such as "
+                "the output of `openssl rand -hex 32`."
+            )
+        with explained(self.path):
+            try:
+                draft.unlink(missing_ok=True)
+                draft.touch(mode=0o600)
+                if exists:
+                    shutil.copyfile(self.path, draft)
+                with closing(self._connect(str(draft), apsw.SQLITE_OPEN_READWRITE)) as db:
+                    db.execute("PRAGMA journal_mode = OFF; PRAGMA secure_delete = ON; BEGIN").fetchall()
+                    if not exists:
+                        db.execute(_TABLES)
+                    yield db
+                    db.execute("COMMIT")
+                draft.replace(self.path)
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def delete(self) -> None:
+        with explained(self.path):
+            self.path.with_suffix(".draft").unlink(missing_ok=True)
+            self.path.unlink()
+
+    def _connect(self, name: str, flags: int) -> apsw.Connection:
+        key = self._key() if self.private else None
+        db = apsw.Connection(name, flags)
+        # Plain SQLite would ignore these pragmas, and write the text as it is.
+        if key and (db.pragma("cipher", "chacha20"), db.pragma("key", key)) != ("chacha20", "ok"):
+            raise UsageError("This apsw cannot encrypt. Uninstall the package apsw, and reinstall apsw-sqlite3mc.")
+        db.pragma("temp_store", "memory")
+        return db
+
+    def _key_variable(self) -> str:
+        own = f"{KEY_VARIABLE}_{self.name.upper().replace('-', '_')}"
+        return own if os.environ.get(own) else KEY_VARIABLE
+
+    def _key(self) -> str:
+        if not (key := os.environ.get(self._key_variable(), "").strip()):
+            raise UsageError(f"The collection '{self.name}' is private. Put its key in ${KEY_VARIABLE}.")
+        return key.encode(errors="backslashreplace").decode()
+
+
+def collections(home: Path) -> list[Collection]:
+    return [Collection(path) for path in sorted((home / "knowledge").glob("*")) if path.suffix in (_PLAIN, _PRIVATE)]
+
+
+def find_collection(home: Path, name: str) -> Collection:
+    known = {each.name: each for each in collections(home)}
+    if (name := _checked(name)) not in known:
+        hint = f" {did_you_mean(name, known)}" if known else ""
+        raise UsageError(f"There is no collection '{name}'.{hint} Make it with: tackroom knowledge add {name} FOLDER")
+    return known[name]
+
+
+def find_or_name(home: Path, name: str, *, private: bool) -> Collection:
+    """The collection of this name, or the one that would be made."""
+    new = Collection(home / "knowledge" / f"{_checked(name)}{_PRIVATE if private else _PLAIN}")
+    found = next((each for each in collections(home) if each.name == new.name), new)
+    if private and not found.private:
+        raise UsageError(
+            f"The collection '{found.name}' exists, and is not private. Choose another name, or first run: "
+            f"tackroom knowledge remove {found.name}"
+        )
+    return found
+
+
+@contextmanager
+def writing(home: Path, name: str) -> Iterator[None]:
+    """Writers of one collection take turns."""
+    path = home / "knowledge" / f".{_checked(name)}.lock"
+    with explained(path):
+        make_private(home)
+        lock = path.open("w")
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _checked(name: str) -> str:
+    if not _NAME.fullmatch(name.lower()):
+        raise UsageError(
+            f"'{name}' cannot be a collection's name. Use up to 64 letters, digits, - and _, as in: "
+            "tackroom knowledge add handbook ./docs"
+        )
+    return name.lower()

@@ -1,0 +1,98 @@
+"""Searching collections."""
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+
+from tackroom.core.retrieval import QUERY_CHARACTERS, RetrievedChunk
+from tackroom.retrieval.files import explained
+from tackroom.retrieval.knowledge.collection import PLACE_BITS, Collection, find_collection
+from tackroom.retrieval.knowledge.ranking import by_words, merged
+from tackroom.runtime.blocking import off_loop
+
+# How far down each ranking a passage can still gain from being in the other.
+_MERGE_DEPTH = 50
+
+
+class OpenLibrary:
+    def __init__(self, home: Path, names: Sequence[str], project: Path | None = None) -> None:
+        self._home, self._names, self._project = home, names, project
+        self._readers: dict[str, _Reader] = {}
+        self._mutex = threading.RLock()
+
+    def open(self) -> None:
+        """Raises for a collection that is missing or locked. One that has been replaced is opened anew."""
+        with self._mutex:
+            for name in self._names:
+                collection, old = find_collection(self._home, name), self._readers.get(name)
+                with explained(collection.path):
+                    # An open file keeps its inode, so a new one never has the same.
+                    if old is None or old.inode != collection.path.stat().st_ino:
+                        self._readers[name] = _Reader(collection, self._project)
+                        if old:
+                            old.db.close()
+
+    def close(self) -> None:
+        with self._mutex:
+            while self._readers:
+                self._readers.popitem()[1].db.close()
+
+    def find(self, query: str, limit: int, hidden: Callable[[str], bool] = lambda _: False) -> list[RetrievedChunk]:
+        """Scores of different collections cannot be compared, so the collections take turns."""
+        with self._mutex:
+            self.open()
+            rankings = [reader.find(query[:QUERY_CHARACTERS], limit, hidden) for reader in self._readers.values()]
+        found: dict[tuple[str, str], RetrievedChunk] = {}
+        for passage in filter(None, chain.from_iterable(zip_longest(*rankings))):
+            found.setdefault((passage.citation, passage.text), passage)
+        return [*found.values()][:limit]
+
+    async def search(self, query: str, limit: int, hidden: Callable[[str], bool]) -> list[RetrievedChunk]:
+        return await off_loop(lambda: self.find(query, limit, hidden))
+
+
+class _Reader:
+    def __init__(self, collection: Collection, project: Path | None) -> None:
+        self._collection, self._project, self._vectors = collection, project, None
+        self.inode, self.db = collection.path.stat().st_ino, collection.read()
+        self._folders = [(Path(path), Path(top)) for path, top in self.db.execute("SELECT path, top FROM folders")]
+        if model := self.db.execute("SELECT value FROM settings WHERE name = 'model'").get:
+            from tackroom.retrieval.knowledge.embedding import Vectors, load_embedder
+
+            rows = self.db.execute("SELECT id, vector FROM passages JOIN vectors USING (digest)")
+            self._vectors = Vectors(load_embedder(model), [*rows])
+
+    def find(self, query: str, limit: int, hidden: Callable[[str], bool]) -> list[RetrievedChunk]:
+        @cache
+        def cited(file: int) -> str | None:
+            names = self._names_of(Path(self.db.execute("SELECT path FROM files WHERE id = ?", (file,)).get))
+            return None if any(map(hidden, names)) else names[0]
+
+        def visible(ranking: Iterable[int], most: int) -> list[int]:
+            """Filtered before it is cut, so that hidden passages take no place."""
+            return [*islice((id for id in ranking if cited(id >> PLACE_BITS)), most)]
+
+        with explained(self._collection.path):
+            if self._vectors and query.strip():
+                rankings = (by_words(self.db, query), self._vectors.nearest(query))
+                best = merged(visible(ranking, max(limit, _MERGE_DEPTH)) for ranking in rankings)[:limit]
+            else:
+                best = visible(by_words(self.db, query), limit)
+            row = "SELECT first_line, last_line, text FROM passages WHERE id = ?"
+            name = self._collection.name
+            return [
+                RetrievedChunk(name, cited(id >> PLACE_BITS) or "", *self.db.execute(row, (id,)).get) for id in best
+            ]
+
+    def _names_of(self, path: Path) -> list[str]:
+        """First the name to cite, then any other by which a rule may mean this file.
+
+        Rules are written from a project's root. For a file outside the project, that could be the folder that was
+        added, the one above it, or its repository, which may be another checkout of the project.
+        """
+        if self._project and path.is_relative_to(self._project):
+            return [str(path.relative_to(self._project))]
+        around = ((folder, folder.parent, top) for folder, top in self._folders if path.is_relative_to(folder))
+        return [str(path), *{str(path.relative_to(root)) for root in chain(*around) if root in path.parents}]

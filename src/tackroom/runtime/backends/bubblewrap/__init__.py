@@ -1,0 +1,1 @@
+"""The sandbox named `bwrap`, which is the default on Linux."""

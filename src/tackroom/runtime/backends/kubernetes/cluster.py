@@ -1,0 +1,258 @@
+"""The requests that tackroom makes of a cluster, all in one namespace. Objects are plain JSON."""
+
+import asyncio
+import contextlib
+import json
+import os
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import aiohttp
+from kubernetes_asyncio.client import ApiClient, Configuration
+from kubernetes_asyncio.config.incluster_config import SERVICE_TOKEN_FILENAME, load_incluster_config
+from kubernetes_asyncio.config.kube_config import load_kube_config
+
+from tackroom.core.errors import SandboxError
+from tackroom.runtime.backends.container.channel import Channel
+from tackroom.runtime.backends.kubernetes.settings import CONTAINER, Object
+
+PROTOCOL = "v4.channel.k8s.io"
+# A load balancer cuts a connection that is idle for as little as a minute, and a command may be silent for longer.
+KEEP_ALIVE_SECONDS = 20.0
+
+_STDIN = b"\0"
+# The far end holds each message whole.
+_PIECE = 1 << 18
+
+
+class PodChannel(Channel):
+    def __init__(self, socket: aiohttp.ClientWebSocketResponse) -> None:
+        super().__init__()
+        self._socket = socket
+        self._sending = asyncio.Lock()
+        self._unsent = bytearray()
+        self._keeping_alive = asyncio.create_task(self._keep_alive())
+
+    async def _keep_alive(self) -> None:
+        with contextlib.suppress(OSError, RuntimeError, aiohttp.ClientError):
+            while True:
+                await asyncio.sleep(KEEP_ALIVE_SECONDS)
+                async with self._sending:
+                    await self._socket.send_bytes(_STDIN)
+
+    async def send(self, data: bytes) -> None:
+        # What a cancelled sender leaves goes out before the next one's, so that no frame is cut short.
+        self._unsent += data
+        try:
+            async with self._sending:
+                while piece := self._unsent[:_PIECE]:
+                    del self._unsent[:_PIECE]
+                    await self._socket.send_bytes(_STDIN + piece)
+        except (RuntimeError, aiohttp.ClientError):
+            raise BrokenPipeError from None
+
+    async def _next(self) -> tuple[int, bytes] | None:
+        while (message := await self._socket.receive()).type is aiohttp.WSMsgType.BINARY:
+            if message.data:
+                return message.data[0], message.data[1:]
+        return None
+
+    async def close(self) -> None:
+        self._keeping_alive.cancel()
+        with contextlib.suppress(OSError, aiohttp.ClientError):
+            async with asyncio.timeout(2):
+                await self._socket.close()
+
+
+NAMESPACE = "TACKROOM_KUBERNETES_NAMESPACE"
+
+
+async def sign_in(configuration: Configuration) -> str:
+    """Fills in `configuration`, and gives the namespace."""
+    files = os.environ.get("KUBECONFIG")
+    in_cluster = not files and "KUBERNETES_SERVICE_HOST" in os.environ
+    files = files or "~/.kube/config"
+    if not in_cluster and not any(os.path.exists(os.path.expanduser(file)) for file in files.split(os.pathsep)):
+        raise SandboxError(
+            f"There is no Kubernetes cluster to use: {files} does not exist.\n"
+            "Name a kubeconfig file in KUBECONFIG, or run tackroom in a pod with a service account."
+        )
+    try:
+        own = _from_the_pod(configuration) if in_cluster else await _from_files(configuration, files)
+    except Exception as error:
+        # The client raises whatever a malformed file leads to. A YAML error's later lines quote it, token and all.
+        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:300]}"
+        if in_cluster:
+            raise SandboxError(
+                f"This pod's service account cannot be used. ({cause})\n"
+                "Give the pod `automountServiceAccountToken: true`, or set KUBECONFIG."
+            ) from None
+        raise SandboxError(
+            f"The kubeconfig {files} cannot be used. ({cause})\nTry it with `kubectl version`."
+        ) from None
+    namespace = os.environ.get(NAMESPACE) or own
+    # It becomes part of a URL.
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace):
+        raise SandboxError(f"'{namespace}' is not the name of a namespace.\nSet {NAMESPACE} to one.")
+    return namespace
+
+
+def _from_the_pod(configuration: Configuration) -> str:
+    load_incluster_config(configuration)
+    return Path(SERVICE_TOKEN_FILENAME).with_name("namespace").read_text().strip()
+
+
+async def _from_files(configuration: Configuration, files: str) -> str:
+    loader = await load_kube_config(files, client_configuration=configuration, persist_config=False)
+    return str((loader.current_context or {})["context"].get("namespace") or "default")
+
+
+T = TypeVar("T")
+
+PODS, POLICIES = "pods", "networkpolicies"
+
+_GROUPS = {PODS: "/api/v1", POLICIES: "/apis/networking.k8s.io/v1"}
+_ANSWER_SECONDS = 30
+_ATTEMPTS = 4
+_AUTHENTICATION = ["BearerToken"]
+
+
+class ClusterRefused(SandboxError):
+    """The cluster answered, and said no."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Cluster:
+    def __init__(self, configuration: Configuration, namespace: str) -> None:
+        self._configuration = configuration
+        self._client = ApiClient(configuration)
+        self.address = str(configuration.host)
+        self.namespace = namespace
+
+    @classmethod
+    async def connect(cls) -> "Cluster":
+        configuration = Configuration()
+        namespace = await sign_in(configuration)
+        try:
+            return cls(configuration, namespace)
+        except OSError as error:
+            raise SandboxError(
+                f"The certificates for the cluster cannot be read. ({error})\nTry them with `kubectl version`."
+            ) from None
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def create(self, kind: str, settings: Object) -> Object:
+        return await self._request("POST", self._path(kind), f"create {kind}", body=settings)
+
+    async def pod(self, name: str) -> Object | None:
+        return await _unless_gone(self._request("GET", f"{self._path(PODS)}/{name}", f"get {PODS}"))
+
+    async def find(self, kind: str, **selectors: str) -> list[Object]:
+        return (await self._request("GET", self._path(kind), f"list {kind}", query=selectors))["items"] or []
+
+    async def delete(self, kind: str, name: str) -> None:
+        await _unless_gone(self._request("DELETE", f"{self._path(kind)}/{name}", f"delete {kind}"))
+
+    async def allows(self, verb: str, group: str, resource: str) -> bool:
+        resource, _, part = resource.partition("/")
+        asked = {"namespace": self.namespace, "verb": verb, "group": group, "resource": resource, "subresource": part}
+        path, body = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", {"spec": {"resourceAttributes": asked}}
+        return bool((await self._request("POST", path, "review its own rights", body=body))["status"]["allowed"])
+
+    async def run(self, pod: str, command: Sequence[str]) -> PodChannel:
+        """The client's own way to do this leaves out a kubeconfig's `proxy-url` and `tls-server-name`."""
+        query = [("container", CONTAINER), *((stream, "true") for stream in ("stdin", "stdout", "stderr"))]
+
+        async def connect() -> PodChannel:
+            headers: dict[str, str] = {}
+            await self._client.update_params_for_auth(headers, [], _AUTHENTICATION)
+            try:
+                socket = await self._client.rest_client.pool_manager.ws_connect(
+                    f"{self.address}{self._path(PODS)}/{pod}/exec",
+                    params=[*query, *(("command", word) for word in command)],
+                    headers=headers,
+                    protocols=[PROTOCOL],
+                    proxy=self._configuration.proxy,
+                    server_hostname=self._configuration.tls_server_name,
+                )
+            except aiohttp.WSServerHandshakeError as error:
+                raise self._refusal(error.status, "get or create pods/exec", f"HTTP {error.status}") from None
+            return PodChannel(socket)
+
+        return await self._run_with_retry(connect)
+
+    def _path(self, kind: str) -> str:
+        return f"{_GROUPS[kind]}/namespaces/{self.namespace}/{kind}"
+
+    async def _request(
+        self, method: str, path: str, action: str, *, body: Object | None = None, query: dict[str, str] | None = None
+    ) -> Object:
+        async def send() -> Object:
+            response = await self._client.call_api(
+                path, method, query_params=query, body=body, auth_settings=_AUTHENTICATION, _preload_content=False
+            )
+            answer = _object(await response.read())
+            if response.status >= 300 or not answer:
+                raise self._refusal(response.status, action, answer.get("message") or f"HTTP {response.status}")
+            return answer
+
+        return await self._run_with_retry(send)
+
+    async def _run_with_retry(self, request: Callable[[], Awaitable[T]]) -> T:
+        """Only a request that was turned away is made again, so nothing is done twice."""
+        attempt = 1
+        while True:
+            try:
+                async with asyncio.timeout(_ANSWER_SECONDS):
+                    return await request()
+            except ClusterRefused as refusal:
+                if refusal.status == 401 and attempt == 1:
+                    # A pod may live longer than the token with which it was made.
+                    await sign_in(self._configuration)
+                elif refusal.status == 429 and attempt < _ATTEMPTS:
+                    await asyncio.sleep(attempt)
+                else:
+                    raise
+            except (aiohttp.ClientError, OSError) as error:
+                raise SandboxError(
+                    f"The cluster at {self.address} cannot be reached. ({str(error)[:500] or 'it gave no answer'})\n"
+                    "Check that it is running, and that KUBECONFIG names the right one."
+                ) from None
+            attempt += 1
+
+    def _refusal(self, status: int, action: str, said: str) -> ClusterRefused:
+        fix = "Put right what it names, or run `tackroom doctor`."
+        if status == 401:
+            fix = "It does not accept these credentials. Renew them, and try them with `kubectl version`."
+        elif status == 403 and (" cannot " in said or said == "HTTP 403"):
+            fix = "Bind the Role in docs/kubernetes.md to tackroom's account in that namespace."
+        elif status == 404 and said.startswith("namespaces"):
+            fix = f"Make that namespace, or name another in {NAMESPACE}."
+        elif "RuntimeClass" in said:
+            fix = "Set `oci_runtime` to one that `kubectl get runtimeclass` lists."
+        refused = f"The cluster at {self.address} would not let tackroom {action} in the namespace {self.namespace}."
+        return ClusterRefused(status, f"{refused} ({said[:1000]})\n{fix}")
+
+
+def _object(text: bytes) -> Object:
+    try:
+        value: Any = json.loads(text)
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+async def _unless_gone(request: Awaitable[Object]) -> Object | None:
+    try:
+        return await request
+    except ClusterRefused as refusal:
+        if refusal.status == 404:
+            return None
+        raise

@@ -1,0 +1,114 @@
+"""Waiting for a pod to run, saying why it does not, and removing pods.
+
+Removing pods, also those whose driver is gone.
+
+A pod's processes end with its pipe, however the driver dies, but its record stays in the cluster until it is deleted.
+"""
+
+import asyncio
+import time
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from tackroom.core.errors import SandboxError
+from tackroom.runtime.backends.container.image import python_fault
+from tackroom.runtime.backends.kubernetes.cluster import PODS, Cluster
+from tackroom.runtime.backends.kubernetes.settings import DRIVER, SANDBOX, SESSION, Object, session_label
+
+if TYPE_CHECKING:
+    from tackroom.runtime.backends.kubernetes.cluster import Cluster
+
+# Time for an autoscaler to add a node, and for the node to pull an image.
+START_SECONDS = 300
+
+_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
+_SEE_EVENTS = "`kubectl get events` in its namespace may say more."
+
+
+async def running(cluster: "Cluster", name: str) -> Object:
+    deadline, pause = time.monotonic() + START_SECONDS, 0.1
+    while True:
+        pod = await cluster.pod(name)
+        if cause := fault(pod):
+            raise SandboxError(cause)
+        assert pod
+        if "running" in _state(pod):
+            return pod
+        if time.monotonic() > deadline:
+            raise SandboxError(_delay(pod))
+        await asyncio.sleep(pause := min(pause * 1.1, 2))
+
+
+def has_ended(pod: Object) -> bool:
+    return pod["status"].get("phase") in ("Succeeded", "Failed") or "terminated" in _state(pod)
+
+
+def fault(pod: Object | None) -> str | None:
+    """The cause and the fix, for a pod that will never run a command."""
+    if pod is None or "deletionTimestamp" in pod["metadata"]:
+        return f"The pod was deleted as it started.\n{_SEE_EVENTS}"
+    image, state = pod["spec"]["containers"][0]["image"], _state(pod)
+    words = _said(state.get("waiting") or state.get("terminated") or pod["status"])
+    if state.get("waiting", {}).get("reason") in _PULL_FAILURES:
+        return (
+            f"The cluster cannot pull the image '{image}'. ({words})\n"
+            "Check its name. For a private one, give the namespace's default service account `imagePullSecrets`."
+        )
+    if has_ended(pod) or state.get("waiting", {}).get("reason", "").endswith("Error"):
+        return python_fault(image, words) or f"The pod cannot start. ({words})\n{_SEE_EVENTS}"
+    return None
+
+
+def _delay(pod: Object) -> str:
+    for condition in pod["status"].get("conditions", ()):
+        if condition["type"] == "PodScheduled" and condition["status"] == "False":
+            return (
+                f"No node took the pod in {START_SECONDS} seconds. ({_said(condition)})\n"
+                "Lower `memory` or `cpus`, or add a node that has room for it."
+            )
+    return f"The pod did not start in {START_SECONDS} seconds. ({_said(_state(pod).get('waiting', {}))})\n{_SEE_EVENTS}"
+
+
+def _state(pod: Object) -> Object:
+    return next((status.get("state", {}) for status in pod["status"].get("containerStatuses", ())), {})
+
+
+def _said(part: Object) -> str:
+    return (
+        ": ".join(filter(None, (part.get("reason"), part.get("message", "").strip()[-1000:]))) or "no reason is given"
+    )
+
+
+# A node that is lost never confirms. Its pod has no way out but the pipe, so waiting longer would protect nothing.
+_CONFIRMATION_SECONDS = 10
+# Well past the time for which a driver waits, since the two clocks may differ.
+_ABANDONED_SECONDS = 3 * START_SECONDS
+# Each start takes its share, and none is held up by a long backlog.
+_SWEPT_AT_ONCE = 20
+
+
+async def remove(cluster: Cluster, name: str) -> None:
+    """Return once its processes have ended."""
+    await cluster.delete(PODS, name)
+    deadline = time.monotonic() + _CONFIRMATION_SECONDS
+    while (pod := await cluster.pod(name)) and not has_ended(pod) and time.monotonic() < deadline:
+        await asyncio.sleep(0.2)
+
+
+async def take_over(cluster: Cluster, session: str | None, driver: str) -> None:
+    """Remove what other drivers made for this session, and what any session has left behind."""
+    if session:
+        for pod in await cluster.find(PODS, labelSelector=f"{SESSION}={session_label(session)},{DRIVER}!={driver}"):
+            await remove(cluster, pod["metadata"]["name"])
+    idle = await cluster.find(PODS, labelSelector=SANDBOX, fieldSelector="status.phase!=Running")
+    for pod in [pod for pod in idle if is_abandoned(pod, time.time())][:_SWEPT_AT_ONCE]:
+        await cluster.delete(PODS, pod["metadata"]["name"])
+
+
+def is_abandoned(pod: Object, now: float) -> bool:
+    """A young pod that has failed or not begun may have a driver that is about to read why."""
+    metadata, phase = pod["metadata"], pod["status"].get("phase")
+    if phase == "Running" or "deletionTimestamp" in metadata:
+        return False
+    age = now - datetime.fromisoformat(metadata["creationTimestamp"]).timestamp()
+    return phase == "Succeeded" or age > _ABANDONED_SECONDS

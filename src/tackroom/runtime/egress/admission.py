@@ -1,0 +1,86 @@
+"""The only way from a request to a connection: admitted first, and accounted for after."""
+
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import h11
+
+from tackroom.core.egress import Admitted, EgressGate, NetRequest, Refusal, RequestBody, Traffic
+from tackroom.core.errors import UsageError
+from tackroom.core.util.network import CA_BUNDLE
+from tackroom.runtime.egress.streams import ByteCounter
+from tackroom.runtime.egress.upstream import ForbiddenAddress, Upstream, UpstreamConnection
+from tackroom.runtime.egress.vault import Vault
+
+
+class ConnectionRefused(Exception):
+    """The client is answered with this status and message, in the server's place."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Origin:
+    """One connection from the sandbox. It keeps its last connection to a server, for the next request to use."""
+
+    def __init__(self, gate: EgressGate, vault: Vault, upstream: Upstream, call: str | None) -> None:
+        self.gate, self.vault, self.upstream, self.call = gate, vault, upstream, call
+        self.kept: tuple[tuple[object, ...], UpstreamConnection] | None = None
+
+    @asynccontextmanager
+    async def admitted(
+        self, request: NetRequest, body: RequestBody, secrets: tuple[str, ...]
+    ) -> AsyncIterator["AdmittedConnection"]:
+        try:
+            verdict = await self.gate.admit(request, body, secrets, self.call)
+        except Exception as error:
+            verdict = Refusal(request, f"it could not be decided or recorded ({error})", "the proxy")
+        if isinstance(verdict, Refusal):
+            raise ConnectionRefused(403, str(verdict))
+        admitted, problem = AdmittedConnection(self, request, verdict), None
+        try:
+            yield admitted
+        except ConnectionRefused as refused:
+            problem = str(refused)
+            raise
+        finally:
+            counter = admitted.counter
+            await self.gate.closed(verdict, Traffic(counter.sent, counter.received, admitted.status, problem))
+
+    def close(self) -> None:
+        if self.kept:
+            self.kept[1].socket.close()
+            self.kept = None
+
+
+class AdmittedConnection:
+    def __init__(self, origin: Origin, request: NetRequest, admitted: Admitted) -> None:
+        self._origin, self._request, self._admitted = origin, request, admitted
+        self.counter = ByteCounter()
+        self.status: int | None = None
+        self.reused = False
+
+    async def connect(self) -> UpstreamConnection:
+        origin, request, named = self._origin, self._request, self._admitted.named
+        key = (request.scheme, request.host, request.port, named)
+        if origin.kept and origin.kept[0] == key and not origin.kept[1].socket.ended:
+            self.reused = True
+            return origin.kept[1]
+        origin.close()
+        try:
+            origin.kept = (key, await origin.upstream.open(request, named=named))
+        except ForbiddenAddress as error:
+            refusal = Refusal(request, str(error), "the proxy", () if named else (f"net({request.host_pattern})",))
+            await origin.gate.refuse(refusal, origin.call)
+            raise ConnectionRefused(403, str(refusal)) from None
+        except ssl.SSLCertVerificationError as error:
+            raise self.failed(f"its certificate is not trusted: {error.verify_message}. Set {CA_BUNDLE}") from None
+        except (OSError, ValueError, h11.ProtocolError, UsageError) as error:
+            raise self.failed(str(error) or "it timed out") from None
+        return origin.kept[1]
+
+    def failed(self, why: str) -> ConnectionRefused:
+        message = f"tackroom could not reach {self._request.host_pattern}: {why.rstrip('.')}."
+        return ConnectionRefused(502, self._origin.vault.scrubber.text(message))

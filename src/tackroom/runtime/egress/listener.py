@@ -1,0 +1,75 @@
+"""A sandbox's door, with the proxy behind it. The proxy itself is loaded only when something knocks."""
+
+import itertools
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from tackroom.core.egress import EGRESS_DIRECTORY, EgressGate, Fetched, Stream
+from tackroom.core.util.network import CA_BUNDLE, LOOPBACK_NAMES
+from tackroom.runtime.egress.vault import Vault
+
+if TYPE_CHECKING:
+    from tackroom.runtime.egress.proxy import Proxy
+
+_FIRST_PORT = 19_628
+_BUNDLE = "certificates.pem"
+_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
+_BUNDLE_VARIABLES = (
+    *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT", "npm_config_cafile"),
+    *("NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE"),
+)
+
+
+class ProxyListener:
+    """With `for_guest` it has one more port, whose connections go to `reception`."""
+
+    def __init__(self, gate: EgressGate, vault: Vault, *, for_guest: bool = False) -> None:
+        self._gate, self._vault = gate, vault
+        self._loopback = dict(gate.loopback_ports)
+        free = (port for port in itertools.count(_FIRST_PORT) if port not in self._loopback)
+        self._port, self.guest_port = next(free), next(free) if for_guest else None
+        self.internal_server: Callable[[Stream], Awaitable[None]] | None = None
+
+    @cached_property
+    def _proxy(self) -> "Proxy":
+        from tackroom.runtime.egress.proxy import Proxy
+
+        return Proxy(self._gate, self._vault)
+
+    @property
+    def ports(self) -> tuple[int, ...]:
+        return (self._port, *filter(None, [self.guest_port]), *self._loopback)
+
+    @property
+    def environment(self) -> Mapping[str, str]:
+        # Loopback goes past the proxy's port, so that every port that no rule names stays the sandbox's own.
+        return {
+            **dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{self._port}"),
+            **dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(LOOPBACK_NAMES)),
+            "NODE_USE_ENV_PROXY": "1",
+            **dict.fromkeys(_BUNDLE_VARIABLES if self.files else (), f"{EGRESS_DIRECTORY}/{_BUNDLE}"),
+            **self._vault.environment,
+        }
+
+    @cached_property
+    def files(self) -> Mapping[str, bytes]:
+        ends_tls = self._gate.inspects_any or bool(self._vault.environment)
+        if not ends_tls and not os.environ.get(CA_BUNDLE) and not os.environ.get("SSL_CERT_FILE"):
+            return {}
+        from tackroom.runtime.egress.ca_bundle import company_certificates, system_certificates
+
+        own = self._proxy.authority.pem if ends_tls else b""
+        return {_BUNDLE: own + company_certificates() + system_certificates()}
+
+    async def serve(self, port: int, stream: Stream) -> None:
+        if port != self.guest_port:
+            await self._proxy.serve(stream, (self._loopback[port], port) if port in self._loopback else None)
+        elif self.internal_server:
+            await self.internal_server(stream)
+
+    async def fetch(self, url: str, call: str) -> Fetched:
+        from tackroom.runtime.egress.fetch import fetch
+
+        return await fetch(self._proxy, url, call)

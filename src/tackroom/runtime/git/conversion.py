@@ -1,0 +1,227 @@
+"""Between the bytes of a working tree and those of a commit: line endings, encodings and filters.
+
+Snapshots hold the first kind and branches the second. Conversions that are built into git run in a throwaway repository
+that has the user's attributes and no filter. A filter is a program, perhaps one in the project, so it runs only in the
+user's own checkout.
+"""
+
+import contextlib
+import io
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+from tackroom.core.errors import GitError
+from tackroom.core.frozen import frozen
+from tackroom.core.workspace import FILTER_ADVICE, Base
+from tackroom.runtime import safe_files
+from tackroom.runtime.git import filters
+from tackroom.runtime.git.command import Blob, Git, join, shown
+from tackroom.runtime.git.filters import LFS, StoredForms, filters_of
+from tackroom.runtime.git.project import Preferences
+from tackroom.runtime.git.snapshot_store import DURABLE, SnapshotStore, skeleton
+
+# Every session copies them, so this bounds the time to start. The smallest files come first.
+MAX_LFS_BYTES = 512 << 20
+
+
+@frozen
+class CheckedOut:
+    """Filtered files: those that the sandbox has in their working form, and those that it has as they are stored.
+
+    `converted` are those that git itself may have rewritten.
+    """
+
+    smudged: list[bytes]
+    stored: list[bytes]
+    converted: list[bytes]
+
+
+@frozen
+class Converter:
+    store: SnapshotStore
+    user: Git
+    preferences: Preferences
+    _plain: Git
+    _scratch: Path
+
+    def check_out(self, commit: str, paths: list[bytes], files: Path, granted: Collection[str]) -> CheckedOut:
+        """Rewrite those of a commit's files that a checkout would convert. Of filters, only the `granted` run."""
+        settings = self.preferences.settings
+        git = self._plain.on(files, self._scratch / "index")
+        git.run("read-tree", commit)
+        found = filters.attributes_of(git, paths, "eol", "ident", "working-tree-encoding")
+        converted = {path for path, _, value in found if value != b"lf"}
+        if rewritten := paths if _all_get_crlf(settings) else sorted(converted):
+            git.run("checkout-index", "--force", "-z", "--stdin", data=join(rewritten))
+
+        wanted = set(paths)
+        encoded = {path: found for path, found in self._encoded(commit).items() if path in wanted}
+        pointers = {path: blob for path, (blob, name) in encoded.items() if name == LFS}
+        smudged = self._copy_lfs_objects(pointers, files)
+        runnable = filters.names_of_filters(settings, "smudge").intersection(granted) - {LFS}
+        for path, (blob, name) in encoded.items():
+            if name in runnable:
+                smudge = ("cat-file", "--filters", f"--path={os.fsdecode(path)}", blob.id.decode())
+                (files / os.fsdecode(path)).write_bytes(self._through(name).run(*smudge))
+                smudged.append(path)
+        return CheckedOut(smudged, sorted(encoded.keys() - set(smudged)), rewritten)
+
+    def _copy_lfs_objects(self, pointers: dict[bytes, Blob], files: Path) -> list[bytes]:
+        """They are read from disk. `git lfs` would download what is missing, with the user's credentials."""
+        if not pointers:
+            return []
+        common = self.user.folder / self.user.text("rev-parse", "--git-common-dir")
+        objects = common / self.preferences.settings.get("lfs.storage", "lfs") / "objects"
+        contents = self.store.git.blobs(blob.id for blob in pointers.values())
+        present = []
+        for path, blob in pointers.items():
+            if target := filters.pointed_at(contents[blob.id]):
+                oid, size = target
+                source = objects / oid[:2] / oid[2:4] / oid
+                if source.is_file() and source.stat().st_size == size:
+                    present.append((size, path, source))
+        copied = []
+        room = MAX_LFS_BYTES
+        for size, path, source in sorted(present):
+            room -= size
+            if room >= 0:
+                with source.open("rb") as content:
+                    safe_files.put(files, path, safe_files.TreeEntry(pointers[path].mode, size, content))
+                copied.append(path)
+        return copied
+
+    def filters_in(
+        self, revision: str, paths: Collection[bytes], edited: Mapping[bytes, bytes] | None = None
+    ) -> dict[bytes, str]:
+        """By the attributes of a commit or a tree, and the user's own. `edited` attribute files go over the tree's."""
+        with self.store.scratch() as scratch:
+            (scratch / "files").mkdir()
+            for path, content in (edited or {}).items():
+                safe_files.put(
+                    scratch / "files", path, safe_files.TreeEntry(safe_files.FILE, len(content), io.BytesIO(content))
+                )
+            git = self._plain.on(scratch / "files", scratch / "index")
+            git.run("read-tree", revision)
+            return filters_of(git, paths)
+
+    def _encoded(self, commit: str) -> dict[bytes, tuple[Blob, str]]:
+        """The files of a commit that a filter has encoded, with the blob and the filter of each."""
+        files = {path: blob for path, blob in self.store.blobs(commit).items() if blob.mode in safe_files.REGULAR}
+        settings = self.preferences.settings
+        named = self.filters_in(commit, files)
+        opaque = {name for name in set(named.values()) if not filters.has_one_form(settings, name)}
+        encoded = {path: (files[path], name) for path, name in named.items() if name in opaque}
+        sizes = self.store.git.sizes(blob.id for blob, _ in encoded.values())
+        # A file that was committed before LFS tracked its path is no pointer, and no filter encodes an empty file.
+        maybe_pointers = [
+            blob.id for blob, name in encoded.values() if name == LFS and sizes[blob.id] <= filters.MAX_POINTER_BYTES
+        ]
+        pointers = {id for id, content in self.store.git.blobs(maybe_pointers).items() if filters.is_pointer(content)}
+        return {
+            path: (blob, name)
+            for path, (blob, name) in encoded.items()
+            if (blob.id in pointers if name == LFS else sizes[blob.id] > 0)
+        }
+
+    def stored_forms(self, base: Base) -> StoredForms:
+        encoded = self._encoded(base.commit) if base.commit else {}
+        return StoredForms(
+            {blob.id: name for blob, name in encoded.values()},
+            {path: name for path, (_, name) in encoded.items()},
+            self.store.blobs(base.snapshot.tree, encoded) if encoded else {},
+        )
+
+    def _filters_for_delivery(self, base: Base, new: str, paths: Collection[bytes]) -> dict[bytes, str]:
+        """The change's own attributes decide. But dropping an attribute does not switch encryption off."""
+        earlier = filters_of(self.user, paths)
+        if not earlier and not filters_named(self.store, self.preferences, base.snapshot.tree, new):
+            return {}
+        earlier |= self.filters_in(base.snapshot.tree, paths)
+        return {path: name for path, name in earlier.items() if name != LFS} | self.filters_in(new, paths)
+
+    def add(self, base: Base, onto: str | None, old: str, new: str) -> str:
+        """The tree that `git add` gives on top of `onto`, for the paths that differ between two snapshots."""
+        with self.store.scratch() as scratch:
+            files = scratch / "files"
+            files.mkdir()
+            written = self.store.differing(old, new, "AMT")
+            raw = self.store.git.on(files, scratch / "raw-index")
+            raw.run("read-tree", new)
+            raw.run("checkout-index", "-z", "--stdin", data=join(written))
+            git = self._plain.on(files, scratch / "index")
+            git.run("read-tree", onto or "--empty")
+            git.run("update-index", "--force-remove", "-z", "--stdin", data=join(self.store.differing(old, new, "D")))
+            git.run("update-index", "--add", "--replace", "-z", "--stdin", data=join(written))
+            if filtered := self._filters_for_delivery(base, new, written):
+                git.run("update-index", "-z", "--index-info", data=join(self._cleaned(base, new, files, filtered)))
+            return git.text("write-tree")
+
+    def _cleaned(self, base: Base, new: str, files: Path, filtered: dict[bytes, str]) -> Iterator[bytes]:
+        stored = self.stored_forms(base)
+        blobs = self.store.blobs(new)
+        cleaners = filters.names_of_filters(self.preferences.settings, "clean")
+        for path, name in filtered.items():
+            blob = blobs[path]
+            if blob.mode in safe_files.REGULAR and not stored.holds(blob):
+                if name not in cleaners:
+                    raise GitError(
+                        f"{shown(path)} must go through the git filter {name}, which is not set up here, so the change "
+                        f"is not on a branch yet. {FILTER_ADVICE} Then resume the session."
+                    )
+                content = (files / os.fsdecode(path)).read_bytes()
+                clean = ("hash-object", "-w", "--stdin", f"--path={os.fsdecode(path)}")
+                cleaned = self._through(name).text(*clean, data=content)
+                self.store.git.run("hash-object", "-w", "--stdin", data=self.user.run("cat-file", "blob", cleaned))
+                blob = Blob(blob.mode, cleaned.encode())
+            yield b"%s %s\t%s" % (blob.mode, blob.id, path)
+
+    def _through(self, name: str) -> Git:
+        """git in the user's checkout, with this filter for every path that the checkout gives no other."""
+        attributes = self._scratch / "filter-attributes"
+        attributes.write_bytes(self.preferences.attributes + os.fsencode(f"* filter={name}\n"))
+        # Unless a filter is required, git goes on without it when it fails, and would store the plaintext.
+        return self.user.configured(
+            {"core.attributesFile": attributes, "core.safecrlf": "false", f"filter.{name}.required": "true"}
+        )
+
+
+@contextlib.contextmanager
+def converter(store: SnapshotStore, user: Git, preferences: Preferences) -> Iterator[Converter]:
+    settings = preferences.settings
+    with store.scratch() as scratch:
+        skeleton(scratch / "git", store.algorithm)
+        (scratch / "git/info/attributes").write_bytes(preferences.info_attributes)
+        (scratch / "attributes").write_bytes(preferences.attributes)
+        endings = {"core.autocrlf": autocrlf(settings), "core.eol": settings.get("core.eol", "native")}
+        plain = Git.private(scratch / "git").using(GIT_OBJECT_DIRECTORY=store.snapshots / "objects")
+        plain = plain.configured({**DURABLE, **endings, "core.attributesFile": scratch / "attributes"})
+        yield Converter(store, user, preferences, plain, scratch)
+
+
+def may_convert(preferences: Preferences, paths: list[bytes]) -> bool:
+    """Whether a checkout of these paths can differ from what is stored."""
+    has_attributes = preferences.attributes or preferences.info_attributes
+    return bool(has_attributes or _all_get_crlf(preferences.settings)) or b".gitattributes\0" in join(paths)
+
+
+def filters_named(store: SnapshotStore, preferences: Preferences, *trees: str) -> set[str]:
+    """The filters that any attribute names, of the user's or in these trees."""
+    found = store.git.attempt(
+        "grep", "-h", "--text", "--fixed-strings", "filter=", *trees, "--", ":(glob)**/.gitattributes"
+    )
+    if found.returncode > 1:
+        raise store.git.failed("grep", found.stderr)
+    lines = (preferences.attributes + preferences.info_attributes + found.stdout).split(b"\n")
+    rules = b"\n".join(line for line in lines if not line.lstrip().startswith(b"#"))
+    return set(map(os.fsdecode, re.findall(rb"\sfilter=(\S+)", rules)))
+
+
+def _all_get_crlf(settings: dict[str, str]) -> bool:
+    return settings.get("core.eol") == "crlf" or autocrlf(settings) == "true"
+
+
+def autocrlf(settings: dict[str, str]) -> str:
+    value = settings.get("core.autocrlf", "").lower()
+    return "true" if value in ("true", "yes", "on", "1") else "input" if value == "input" else "false"

@@ -1,0 +1,55 @@
+"""Writing one commit with `git fast-import`, which is handed bytes and so never opens a file of the work tree."""
+
+import contextlib
+import shutil
+import subprocess
+from types import TracebackType
+from typing import IO
+
+from tackroom.core.workspace import Snapshot
+from tackroom.runtime.git.command import EMAIL, NAME, Blob, Git, quoted
+
+
+class FastImport:
+    """git starts with the first write, so a snapshot that finds no change costs no process."""
+
+    def __init__(self, git: Git) -> None:
+        self._git = git
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> "FastImport":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        if self._process and self._process.returncode is None:
+            # Told that it is done, git leaves no half-written pack and no crash report.
+            _, errors = self._process.communicate(b"done\n")
+            if isinstance(error, BrokenPipeError):
+                raise self._git.failed("fast-import", errors) from None
+
+    @property
+    def _stream(self) -> IO[bytes]:
+        if self._process is None:
+            self._process = self._git.spawn("fast-import", "--quiet", "--force", "--done", "--date-format=now")
+        assert self._process.stdin
+        return self._process.stdin
+
+    def blob(self, content: IO[bytes], size: int) -> None:
+        self._stream.write(b"blob\ndata %d\n" % size)
+        shutil.copyfileobj(content, self._stream)
+
+    def commit(self, ref: str, parent: str | None, message: str, entries: dict[bytes, Blob | None]) -> Snapshot:
+        """Returns once the objects and the ref are written. An entry of None is a deletion."""
+        text = message.encode(errors="replace").replace(b"\0", b" ") + b"\n"
+        lines = [f"commit {ref}\nmark :1\ncommitter {NAME} <{EMAIL}> now\ndata {len(text)}".encode(), text]
+        lines += [b"from " + parent.encode()] if parent else []
+        lines += [b"D " + quoted(path) for path, blob in entries.items() if blob is None]
+        lines += [b"M %s %s %s" % (blob.mode, blob.id, quoted(path)) for path, blob in entries.items() if blob]
+        with contextlib.suppress(BrokenPipeError):
+            self._stream.write(b"\n".join(lines) + b"\n\n")
+        assert self._process
+        said, errors = self._process.communicate(b'get-mark :1\nls :1 ""\ndone\n')
+        if self._process.returncode:
+            raise self._git.failed("fast-import", errors)
+        commit, _mode, _kind, tree, *_ = said.decode().split()
+        return Snapshot(commit, tree)

@@ -1,0 +1,47 @@
+"""Measuring the store, and freeing the snapshots of sessions that are gone."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from tackroom.core.workspace import Base
+from tackroom.runtime import safe_files
+from tackroom.runtime.git.history_views import drop_views
+from tackroom.runtime.git.snapshot_store import SnapshotStore, objects_held
+
+
+def size_of(folder: Path) -> int:
+    """A file with several names counts once."""
+    sizes = {}
+    for top, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):
+                status = os.lstat(os.path.join(top, name))
+                sizes[status.st_dev, status.st_ino] = status.st_size
+    return sum(sizes.values())
+
+
+def size_of_store(home: Path) -> int:
+    """What sessions take. Memory, knowledge and the cache of `setup` are not theirs."""
+    return size_of(home / "journal") + size_of(home / "work/sessions")
+
+
+def drop_snapshots(home: Path, base: Base, sessions: Sequence[str]) -> None:
+    store = SnapshotStore.of_base(home, base)
+    if store.folder.is_dir():
+        refs = store.git.run("for-each-ref", "--format=delete %(refname)", *(store.ref(each, "") for each in sessions))
+        store.git.run("update-ref", "--stdin", data=refs)
+
+
+def collect(home: Path, bases: Sequence[Base], *, is_idle: bool) -> None:
+    """`is_idle`: no workspace is open, so no sandbox has a view of the history mounted."""
+    with objects_held(home, alone=True):
+        for store in (store for base in bases if (store := SnapshotStore.of_base(home, base)).folder.is_dir()):
+            if store.git.run("for-each-ref", "--count=1"):
+                store.git.run("repack", "-a", "-d", "-l", "-q", "--no-write-bitmap-index")
+                store.git.run("prune", "--expire=now")
+                if is_idle:
+                    drop_views(store)
+            else:
+                safe_files.remove(store.folder)

@@ -1,0 +1,186 @@
+"""Putting a snapshot on a branch in the user's repository.
+
+Commits are made in the store, and only their objects and one ref reach the user's repository. So no hook runs, nothing
+is signed, and no identity is needed. They are dated by their snapshots, which makes publishing again give the same one.
+"""
+
+import itertools
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from tackroom.core.errors import GitError
+from tackroom.core.frozen import frozen
+from tackroom.core.workspace import Base, Branch, Delivery, Snapshot, branch_name
+from tackroom.runtime.git import authorship, packs
+from tackroom.runtime.git.command import Git, quoted, said, split
+from tackroom.runtime.git.conversion import converter
+from tackroom.runtime.git.filters import WITHOUT_LFS
+from tackroom.runtime.git.fingerprints import change_digest, changes_by_file
+from tackroom.runtime.git.identity import is_repository_of, repository_of
+from tackroom.runtime.git.project import Preferences
+from tackroom.runtime.git.snapshot_store import DURABLE, SnapshotStore
+from tackroom.runtime.workspace.ignores import literal
+
+RECORDS, RECORD_FILE = "refs/tackroom/records/", "record.jsonl"
+_WITHOUT_CONTENT = "Its content is left out."
+
+
+@frozen
+class Publisher:
+    """With `away`, which is the user's `core.autocrlf`, a repository in the store stands in for their checkout."""
+
+    store: SnapshotStore
+    session: str
+    base: Base
+    away: str | None = None
+
+    @property
+    def user(self) -> Git:
+        """git in the user's checkout, once that is known to be the session's repository."""
+        if self.away is not None:
+            return Git.users(self.store.stand_in()).configured({"core.autocrlf": self.away, **WITHOUT_LFS})
+        return repository_of(self.store, self.base)
+
+    def publish(
+        self,
+        snapshot: Snapshot,
+        message: str,
+        previous: Branch | None,
+        normalised: tuple[str | None, str] | None = None,
+    ) -> Branch | None:
+        if self.base.kind == "folder" or (previous is None and snapshot.tree == self.base.snapshot.tree):
+            return None
+        user = self.user
+        start, tree = normalised or self.normalised(snapshot)
+        name, tip = self._free_branch(user, previous, tree)
+        # A tip beyond `previous` is one that was published just before a crash.
+        ahead = tip and (previous is None or self.store.git.is_ancestor(previous.commit, tip))
+        commit = tip if ahead else previous.commit if previous else start
+        if commit in (None, start) or self.store.snapshot(str(commit)).tree != tree:
+            commit = self._commit(tree, commit, message, snapshot)
+        assert commit
+        self.store.git.run("update-ref", self.store.ref(self.session, f"published/{commit}"), commit)
+        if commit != tip:
+            self.deliver(commit)
+            update = ("update-ref", "-m", "tackroom: publish", f"refs/heads/{name}", commit, tip or "")
+            if (done := user.configured(DURABLE).attempt(*update)).returncode:
+                raise GitError(
+                    f"The branch {name} cannot be written: {said(done.stderr)}\n"
+                    f"Put that right, then run `tackroom resume {self.session}`."
+                )
+        return Branch(name, commit)
+
+    def normalised(self, snapshot: Snapshot) -> tuple[str | None, str]:
+        """The commit that the agent's part goes on top of, and the tree that `git add` would make of the snapshot."""
+        base, start = self.base.snapshot, self.base.commit
+        with converter(self.store, self.user, Preferences.of_repository(self.user)) as convert:
+            if self.base.kind == "dirty":
+                tree = convert.add(self.base, start, f"{base.commit}^", base.commit)
+                start = self._commit(tree, start, "Uncommitted work from before the session", base)
+            return start, convert.add(self.base, start, base.commit, snapshot.commit)
+
+    def user_for(self, snapshot: Snapshot, paths: Collection[bytes], scratch: Path) -> Git:
+        """git in the user's checkout, which also knows the filters that the snapshot's attributes give these paths."""
+        user = self.user
+        preferences = Preferences.of_repository(user)
+        with converter(self.store, user, preferences) as convert:
+            named = convert.filters_in(snapshot.tree, paths)
+        rules = (b"%s filter=%s\n" % (quoted(literal(path)), os.fsencode(name)) for path, name in named.items())
+        (scratch / "attributes").write_bytes(preferences.attributes + b"".join(rules))
+        return user.configured({"core.attributesFile": scratch / "attributes"})
+
+    def delivery(
+        self, snapshot: Snapshot, start: str | None, tree: str, previous: Branch | None, saved: Collection[str]
+    ) -> Delivery:
+        """`start` and `tree` are what `normalised` gave."""
+        starts = dict.fromkeys((previous.commit if previous else start, start, self.base.commit))
+        digests = tuple(change_digest(changes_by_file(self.store.git, each, tree) or {}) for each in starts)
+        return Delivery(tree, authorship.origins(self.store, self.base.snapshot, snapshot, tree, saved), digests)
+
+    def put_record(self, record: bytes, *, has_content: bool) -> str:
+        """Its only parent is the session's last record, so that pushing it can publish no file and no other commit."""
+        git, user, own = self.store.git, self.user, self.store.ref(self.session, "record")
+        blob = git.text("hash-object", "-w", "--stdin", data=record)
+        tree = git.text("mktree", data=f"100644 blob {blob}\t{RECORD_FILE}\n".encode())
+        earlier = git.commit(own)
+        # What is now to be left out must not leave by way of the parent.
+        follows = earlier and (has_content or _WITHOUT_CONTENT in git.text("log", "-1", "--format=%b", earlier))
+        message = f"The record of session {self.session}\n" + ("" if has_content else f"\n{_WITHOUT_CONTENT}\n")
+        commit = git.text("commit-tree", *(("-p", earlier) if earlier and follows else ()), tree, data=message.encode())
+        git.run("update-ref", own, commit)
+        self.deliver(commit, earlier if earlier and user.commit(RECORDS + self.session) == earlier else None)
+        user.configured(DURABLE).run("update-ref", RECORDS + self.session, commit)
+        return commit
+
+    def deliver(self, commit: str, known: str | None = None) -> None:
+        """Copy a commit into the user's repository, with its history if that has been pruned there."""
+        if self.away is not None:
+            return
+        user, base = self.user, self.base.commit
+        has_base = base and user.maybe("rev-list", "--quiet", "--objects", base, "--not", "--all") is not None
+        had = [*([base, f"{base}^{{tree}}"] if base and has_base else []), *([known] if known else [])]
+        with packs.pack_of(self.store, self.store.git, commit, had) as pack:
+            packs.take_in(user, pack, as_pack=not has_base)
+
+    def fetch(self, branch: Branch | None) -> None:
+        """Bring in what was published away from here. A branch that the user has added to or is on is left to them."""
+        root, base = Path(self.base.root), self.base.commit
+        if not is_repository_of(self.store, self.base, root) or (base and not Git.users(root).commit(base)):
+            return
+        user, record = self.user.configured(DURABLE), self.store.git.commit(self.store.ref(self.session, "record"))
+        if branch:
+            self._fetch_branch(user, branch)
+        if record and user.commit(RECORDS + self.session) != record:
+            self.deliver(record)
+            user.run("update-ref", RECORDS + self.session, record)
+
+    def _fetch_branch(self, user: Git, branch: Branch) -> None:
+        ref = f"refs/heads/{branch.name}"
+        if (tip := user.commit(ref)) == branch.commit:
+            return
+        if not tip or (self.is_ours(tip) and branch.name not in worktrees_by_branch(user)):
+            self.deliver(branch.commit)
+            user.run("update-ref", "-m", "tackroom: fetch", ref, branch.commit, tip or "")
+
+    def is_ours(self, commit: str) -> bool:
+        return self.store.git.commit(self.store.ref(self.session, f"published/{commit}")) is not None
+
+    def _free_branch(self, user: Git, previous: Branch | None, tree: str) -> tuple[str, str | None]:
+        """A branch that may be written, and its tip. One that the user has added to or is on is left to the user."""
+        in_use = worktrees_by_branch(user)
+        first = branch_name(self.session)
+        names = itertools.chain([previous.name if previous else first], (f"{first}-{n}" for n in itertools.count(2)))
+        while True:
+            name = next(names)
+            tip = user.commit(f"refs/heads/{name}")
+            if tip is None or (self.is_ours(tip) and (name not in in_use or self.store.snapshot(tip).tree == tree)):
+                return name, tip
+
+    def commit_on(self, parent: str | None, tree: str, message: str, snapshot: Snapshot) -> str:
+        """A commit that is on no branch. Where the parent has this tree already, it is the parent."""
+        if parent and self.store.snapshot(parent).tree == tree:
+            return parent
+        return self._commit(tree, parent, message, snapshot)
+
+    def _commit(self, tree: str, parent: str | None, message: str, snapshot: Snapshot) -> str:
+        date = self.store.git.text("log", "-1", "--format=%cd", "--date=raw", snapshot.commit)
+        git = self.store.git.using(GIT_AUTHOR_DATE=date, GIT_COMMITTER_DATE=date)
+        text = message.replace("\0", " ").strip().encode(errors="replace") + b"\n"
+        return git.text("commit-tree", tree, *(("-p", parent) if parent else ()), data=text)
+
+
+def record_refspec(session: str, commit: str) -> str:
+    """A record that now leaves out content does not descend from one that had it, so this ref is pushed by force."""
+    return f"+{commit}:{RECORDS}{session}"
+
+
+def worktrees_by_branch(user: Git) -> dict[str, Path]:
+    """The branches that any worktree of the repository is on."""
+    worktrees = {}
+    for line in map(os.fsdecode, split(user.run("worktree", "list", "--porcelain", "-z"))):
+        if line.startswith("worktree "):
+            root = Path(line.removeprefix("worktree "))
+        elif line.startswith("branch refs/heads/"):
+            worktrees[line.removeprefix("branch refs/heads/")] = root
+    return worktrees

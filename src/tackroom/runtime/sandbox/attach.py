@@ -1,0 +1,106 @@
+"""Running a program in the sandbox on three descriptors of the host's.
+
+Other processes may share those descriptors, so they are never made non-blocking. Each is touched only when it is ready.
+"""
+
+import asyncio
+import contextlib
+import json
+import math
+import os
+import select
+import stat
+from collections.abc import Sequence
+
+from tackroom.core.errors import SandboxError, UsageError
+from tackroom.core.sandbox import SandboxRefusal
+from tackroom.core.util.tasks import cancel_and_wait
+from tackroom.runtime.sandbox.pipe import Pipe
+from tackroom.runtime.sandbox.streams import PipeStream
+from tackroom.runtime.supervisor import wire
+
+
+async def attach(pipe: Pipe, argv: Sequence[str], stdio: tuple[int, int, int]) -> int:
+    if not argv or not argv[0] or any("\0" in word for word in argv):
+        raise UsageError("A command needs a program's name, and cannot hold a NUL character.")
+    with contextlib.ExitStack() as stack:
+        # The event loop keeps one waiter for each descriptor, and stdout may be stderr.
+        source, *sinks = (_own_copy(descriptor, stack) for descriptor in stdio)
+        streams = [pipe.streams.open() for _ in stdio]
+        for stream in streams:
+            stack.callback(stream.close)
+        request = pipe.reserve()
+        pumps: list[asyncio.Task[None]] = []
+        try:
+            fields = {"op": "attach", "streams": [stream.number for stream in streams]}
+            await pipe.send(request, fields, json.dumps(list(argv)).encode())
+            pumps += [asyncio.create_task(_drain(*pair)) for pair in zip(streams[1:], sinks, strict=True)]
+            pumps.append(asyncio.create_task(_feed(source, streams[0])))
+            reply = await pipe.answer(request, math.inf)
+            await asyncio.gather(*pumps[:2])
+        except asyncio.CancelledError:
+            await pipe.send(request, {"op": "cancel"})
+            with contextlib.suppress(SandboxError, SandboxRefusal):
+                await pipe.answer(request)
+            raise
+        except SandboxRefusal as refusal:
+            raise SandboxError(f"{argv[0]} cannot be started in the sandbox: {refusal}.") from None
+        finally:
+            await cancel_and_wait(*pumps)
+    code = reply.fields.get("exit_code")
+    if not pipe.alive or type(code) is not int or not 0 <= code < 256:
+        raise await pipe.abandon("it sent a malformed reply")
+    return code
+
+
+def _own_copy(descriptor: int, stack: contextlib.ExitStack) -> int:
+    try:
+        copy = os.dup(descriptor)
+    except OSError as error:
+        raise UsageError(f"Descriptor {descriptor} cannot be used: {error.strerror}. Pass an open one.") from None
+    stack.callback(os.close, copy)
+    return copy
+
+
+async def _ready(descriptor: int, events: int) -> None:
+    """Files and /dev/null are always ready, so they never reach the event loop, which would refuse them."""
+    probe = select.poll()
+    probe.register(descriptor, events)
+    if not probe.poll(0):
+        loop, ready = asyncio.get_running_loop(), asyncio.Event()
+        reading = events == select.POLLIN
+        (loop.add_reader if reading else loop.add_writer)(descriptor, ready.set)
+        try:
+            await ready.wait()
+        finally:
+            (loop.remove_reader if reading else loop.remove_writer)(descriptor)
+
+
+async def _feed(descriptor: int, stream: PipeStream) -> None:
+    # Input that cannot be read, as from a terminal that has hung up, has ended.
+    with contextlib.suppress(OSError):
+        while True:
+            await _ready(descriptor, select.POLLIN)
+            with contextlib.suppress(BlockingIOError):
+                if not (data := os.read(descriptor, wire.MAX_DATA)):
+                    break
+                await stream.write(data)
+    await stream.finish()
+
+
+async def _drain(stream: PipeStream, descriptor: int) -> None:
+    # A pipe that is ready has room for this much, and a larger write could block.
+    piece = wire.WINDOW if stat.S_ISREG(os.fstat(descriptor).st_mode) else select.PIPE_BUF
+    try:
+        while rest := memoryview(await stream.read()):
+            while rest:
+                await _ready(descriptor, select.POLLOUT)
+                with contextlib.suppress(BlockingIOError):
+                    rest = rest[os.write(descriptor, rest[:piece]) :]
+    except ConnectionError:
+        pass
+    except OSError as error:
+        raise SandboxError(f"The command's output cannot be written: {error.strerror}.") from None
+    finally:
+        # Where the reader has gone, the program gets SIGPIPE, as it would outside.
+        stream.close()

@@ -1,0 +1,170 @@
+"""Control groups below this process's own.
+
+A group is locked for as long as its maker lives. So one that is not locked was left by a tackroom that was killed, and
+the next to make a group removes it.
+"""
+
+import contextlib
+import errno
+import fcntl
+import os
+import time
+import uuid
+from pathlib import Path
+
+from tackroom.core.frozen import frozen
+from tackroom.core.grants import Resources
+
+CONTROLLERS = {"memory": "memory", "processes": "pids", "cpus": "cpu"}
+_PERIOD = 100_000
+_ATTEMPTS = 100
+_PREFIX = "tackroom-sandbox-"
+
+
+@frozen
+class CgroupParent:
+    folder: Path
+    version: int
+
+
+def places(membership: str, mounts: str) -> dict[str, CgroupParent]:
+    """A process's group for each limit, from the text of its /proc/PID/cgroup and of /proc/self/mountinfo."""
+    rows = (line.split(":", 2) for line in membership.splitlines())
+    paths = {name: Path(path) for _, names, path in rows for name in names.split(",")}
+    found: dict[str, CgroupParent] = {}
+    for line in mounts.splitlines():
+        fields = line.split(" ")
+        root, point, kind, options = fields[3], fields[4], fields[-3], fields[-1].split(",")
+        for limit, controller in CONTROLLERS.items() if kind in ("cgroup", "cgroup2") else ():
+            version = 1 if controller in paths else 2
+            path = paths.get(controller if version == 1 else "")
+            holds = controller in options if version == 1 else kind == "cgroup2"
+            if holds and path and path.is_relative_to(root) and ".." not in path.parts:
+                found.setdefault(limit, CgroupParent(point / path.relative_to(root), version))
+    return found
+
+
+def places_of(process: int | str) -> dict[str, CgroupParent]:
+    return places(_text(Path(f"/proc/{process}/cgroup")), _text(Path("/proc/self/mountinfo")))
+
+
+def is_ours_to_divide(limit: str, place: CgroupParent) -> bool:
+    handed_down = place.version == 1 or CONTROLLERS[limit] in _text(place.folder / "cgroup.subtree_control").split()
+    return handed_down and os.access(place.folder, os.W_OK)
+
+
+def ceilings(limit: str, own: dict[str, CgroupParent]) -> list[int]:
+    """What a process's group, and each group above it, allows of `memory` or `processes`."""
+    if limit not in own:
+        return []
+    place = own[limit]
+    name, _ = settings(limit, place.version, Resources())[0]
+    return [number for folder in (place.folder, *place.folder.parents) for number in numbers_in(folder / name)]
+
+
+def numbers_in(path: Path) -> list[int]:
+    """Empty for a file that is missing, or that says `max`."""
+    return [int(word) for word in _text(path).split() if word.isdigit()]
+
+
+def settings(limit: str, version: int, resources: Resources) -> list[tuple[str, str]]:
+    """Files and their values, in order. Any but the first forbids swap, and is missing where that is not counted."""
+    if limit == "processes":
+        return [("pids.max", str(resources.processes))]
+    if limit == "memory":
+        size = str(resources.memory)
+        if version == 1:
+            return [("memory.limit_in_bytes", size), ("memory.memsw.limit_in_bytes", size), ("memory.swappiness", "0")]
+        return [("memory.max", size), ("memory.swap.max", "0")]
+    quota = round((resources.cpus or 0) * _PERIOD)
+    return [("cpu.cfs_quota_us", str(quota))] if version == 1 else [("cpu.max", f"{quota} {_PERIOD}")]
+
+
+def breaches(limit: str, place: CgroupParent) -> int:
+    file = "pids.events" if limit == "processes" else "memory.oom_control" if place.version == 1 else "memory.events"
+    words = _text(place.folder / file).split()
+    return int(dict(zip(words[::2], words[1::2], strict=True)).get("max" if limit == "processes" else "oom_kill", 0))
+
+
+class Cgroups:
+    """One sandbox's groups: one for each limit under v1, and one for all under v2."""
+
+    def __init__(self) -> None:
+        self.places: dict[str, CgroupParent] = {}
+        self._name = _PREFIX + uuid.uuid4().hex[:12]
+        self._locks: dict[Path, int] = {}
+
+    @property
+    def entrances(self) -> list[Path]:
+        """The files to which a process with one thread writes 0, to join the groups.
+
+        Moving a whole process takes a lock of the whole machine's, and many milliseconds. v1 can move a thread without.
+        """
+        names = {1: "tasks", 2: "cgroup.procs"}
+        return list(dict.fromkeys(place.folder / names[place.version] for place in self.places.values()))
+
+    def add(self, limit: str, parent: CgroupParent, resources: Resources, *, may_swap: bool) -> None:
+        folder = parent.folder / self._name
+        if folder not in self._locks:
+            _remove_abandoned(parent.folder)
+            self._locks[folder] = _make_locked(folder)
+        for index, (name, value) in enumerate(settings(limit, parent.version, resources)):
+            if not index or (not may_swap and (folder / name).exists()):
+                (folder / name).write_text(value)
+        self.places[limit] = CgroupParent(folder, parent.version)
+
+    def remove(self) -> None:
+        locks, self._locks = self._locks, {}
+        for folder, lock in locks.items():
+            # A group is busy until the last of its killed processes is gone.
+            for _ in range(100):
+                with contextlib.suppress(OSError):
+                    folder.rmdir()
+                if not folder.exists():
+                    break
+                time.sleep(0.01)
+            os.close(lock)
+
+
+def _make_locked(folder: Path) -> int:
+    """Gives the descriptor that holds the lock.
+
+    Between its making and its locking, another tackroom may take the group for abandoned and remove it. It is then made
+    again. A lock on the parent would prevent that, but whoever held it could hold up every sandbox of the machine.
+    """
+    for _ in range(_ATTEMPTS):
+        folder.mkdir(mode=0o755, exist_ok=True)
+        with contextlib.suppress(FileNotFoundError, BlockingIOError):
+            descriptor = _lock(folder)
+            if folder.exists():
+                return descriptor
+            os.close(descriptor)
+        time.sleep(0.002)
+    raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))
+
+
+def _lock(folder: Path) -> int:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def _remove_abandoned(parent: Path) -> None:
+    for folder in parent.glob(f"{_PREFIX}*"):
+        with contextlib.suppress(OSError):
+            descriptor = _lock(folder)
+            try:
+                folder.rmdir()
+            finally:
+                os.close(descriptor)
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""

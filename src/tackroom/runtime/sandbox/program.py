@@ -1,0 +1,105 @@
+"""A program in a sandbox that we talk to on its stdio."""
+
+import asyncio
+import json
+import socket
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, suppress
+from typing import Any, Self
+
+from tackroom.core.errors import TackroomError
+from tackroom.core.util.tasks import cancel_and_wait
+from tackroom.runtime.workspace.git_workspace import GitWorkspace
+
+_KEPT_BYTES, _LINES_SHOWN, _EXIT_SECONDS = 3000, 30, 1.0
+
+
+class Program(AsyncExitStack):
+    """It runs from entering to leaving, and all that it started ends with it. A line may hold `longest` bytes."""
+
+    def __init__(self, workspace: GitWorkspace, argv: Sequence[str], longest: int) -> None:
+        super().__init__()
+        self._workspace, self._argv, self._longest = workspace, argv, longest
+        self._printed, self._ending = b"", ""
+        self.exit_code: int | None = None
+        self.noisy = False
+
+    async def __aenter__(self) -> Self:
+        theirs, ours = [], []
+        async with AsyncExitStack() as stack:
+            for _ in range(3):
+                near, far = map(stack.enter_context, socket.socketpair())
+                far.setblocking(False)
+                theirs.append(far)
+                ours.append(await asyncio.open_connection(sock=near, limit=self._longest))
+                stack.callback(ours[-1][1].transport.abort)
+            self.push_async_exit(stack.pop_all())
+        # A writer that is dropped closes its socket, so all three are kept.
+        (_, self._stdin), (self.stdout, _), (stderr, _) = self._ends = ours
+        self._tasks = [asyncio.create_task(self._run(theirs)), asyncio.create_task(self._note(stderr))]
+        self.push_async_callback(self._kill)
+        return self
+
+    def troubles(self) -> str:
+        printed = "\n".join(self._printed.decode(errors="replace").strip().splitlines()[-_LINES_SHOWN:])
+        return "\n".join(filter(None, [self._ending, printed and f"It printed:\n{printed}"]))
+
+    async def send(self, line: bytes) -> None:
+        # One that has gone is noticed by the end of its output.
+        with suppress(OSError):
+            self._stdin.write(line + b"\n")
+            await self._stdin.drain()
+
+    def end_input(self) -> None:
+        self._stdin.close()
+
+    async def exited(self, within: float | None = _EXIT_SECONDS) -> None:
+        await asyncio.wait(self._tasks, timeout=within)
+
+    async def messages(self) -> AsyncIterator[dict[str, Any]]:
+        """Its JSON-RPC messages, one a line. By their end, `troubles` has its last words."""
+        try:
+            while line := await self.stdout.readline():
+                if message := _message(line):
+                    yield message
+                elif line.strip():
+                    # Many print a banner or a log line where only messages belong.
+                    self.noisy = True
+                    self.keep(line)
+        except ValueError:
+            self._ending = f"It sent a message of over {self._longest >> 20} MiB."
+        except OSError:
+            pass
+        else:
+            await self.exited()
+
+    def keep(self, data: bytes) -> None:
+        self._printed = (self._printed + data[-_KEPT_BYTES:])[-_KEPT_BYTES:]
+
+    async def _run(self, ends: Sequence[socket.socket]) -> None:
+        stdin, stdout, stderr = (end.fileno() for end in ends)
+        try:
+            self.exit_code = await self._workspace.attach(self._argv, stdin=stdin, stdout=stdout, stderr=stderr)
+            self._ending = f"Its exit code was {self.exit_code}."
+        except TackroomError as error:
+            self._ending = str(error)
+        finally:
+            for end in ends:
+                end.close()
+
+    async def _note(self, stderr: asyncio.StreamReader) -> None:
+        while data := await stderr.read(1 << 16):
+            self.keep(data)
+
+    async def _kill(self) -> None:
+        await cancel_and_wait(*self._tasks)
+
+
+def _message(line: bytes) -> dict[str, Any] | None:
+    try:
+        # JavaScript cuts strings in the middle of a character, and pydantic refuses the half that is left.
+        value = json.loads(line.decode("utf-8-sig", errors="replace"))
+        value = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) and "jsonrpc" in value else None

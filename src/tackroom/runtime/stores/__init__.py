@@ -1,1 +1,0 @@
-"""Memory and the `sql` tool's engine, and what they share with knowledge."""

@@ -1,0 +1,259 @@
+"""A workspace's fresh clones, in which checks run."""
+
+import contextlib
+import os
+import shlex
+import sys
+import time
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from tackroom.core.backend import SandboxBackend, SandboxSpec
+from tackroom.core.egress import EgressListener
+from tackroom.core.frozen import frozen
+from tackroom.core.grants import SetupRun, SetupStep
+from tackroom.core.util.tasks import raise_if_cancelled
+from tackroom.core.workspace import Clone, CommitPlan, InstallRequest, SetupResult, Snapshot, branch_name
+from tackroom.runtime import safe_files
+from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.git import packs
+from tackroom.runtime.git.command import shown
+from tackroom.runtime.git.merging import combined
+from tackroom.runtime.git.snapshot_store import holding_objects
+from tackroom.runtime.installs.change import Ecosystem, PackageIndex
+from tackroom.runtime.installs.pyproject import as_installers_read
+from tackroom.runtime.installs.python import PYTHON_PACKAGES
+from tackroom.runtime.sandbox import mounts
+from tackroom.runtime.sandbox.environment import search_path
+from tackroom.runtime.sandbox.handle import RunningSandbox
+from tackroom.runtime.setup.cache import Made, SetupCache, claimed, key_of
+from tackroom.runtime.setup.rebuild import Rebuild, SetupNetwork, StepNetwork
+from tackroom.runtime.setup.steps import Setup, sandbox_key
+from tackroom.runtime.workspace.fresh_clone import REFRESH_INDEX, CloneWriter, Revision, WrittenClone
+
+_REFRESH_SECONDS = 600
+_PACKAGE_DIRECTORIES = ("bin", "lib/python*/*-packages", "lib/node_modules")
+_KEPT_SECONDS = 30 * 86400
+
+
+@frozen
+class _Clone:
+    sandbox: RunningSandbox
+    written: WrittenClone
+    exports: str
+    rebuilt: tuple[SetupRun, ...]
+
+    async def rewritten(self) -> dict[str, str]:
+        await self.sandbox.pull()
+        return {shown(path): content for path, content in (await off_loop(self.written.rewritten)).items()}
+
+
+@frozen
+class _NoNetwork:
+    """For a workspace that nobody has given a proxy."""
+
+    record: SetupRun = SetupRun("", cached=False)
+    egress: None = None
+    lacks_hosts: bool = True
+    lacks_approval: bool = False
+
+    def open(self, step: SetupStep, *, approved: bool) -> StepNetwork:
+        return _NoNetwork(SetupRun(step.run, cached=False))
+
+    def index_of(self, ecosystem: Ecosystem) -> PackageIndex:
+        return PackageIndex((), {})
+
+
+class GitClones:
+    """The `Clones` of a git workspace.
+
+    `spec` is the session's own before setup. `normalise` is `Publisher.normalised` with a memory.
+    """
+
+    def __init__(
+        self,
+        writer: CloneWriter,
+        *,
+        home: Path,
+        folder: Path,
+        backend: SandboxBackend,
+        spec: SandboxSpec,
+        egress: EgressListener | None,
+        network: SetupNetwork | None,
+        normalise: Callable[[Snapshot], tuple[str | None, str]],
+        sandbox_for: Callable[[SandboxSpec, EgressListener | None], RunningSandbox],
+    ) -> None:
+        self._network = network or _NoNetwork()
+        self._writer = writer
+        self._publisher = writer.publisher
+        self._store = writer.publisher.store
+        self._home = home
+        self._folder = folder
+        self._backend = backend
+        self._spec = spec
+        self._egress = egress
+        self._normalise = normalise
+        self._sandbox_for = sandbox_for
+        self._shared = SetupCache(home / "work/setup")
+        self._at_base: list[Made] = []
+        self._listings: dict[str, dict[str, str]] = {}
+
+    async def set_up(
+        self, egress_for: Callable[[SetupStep], EgressListener | None], on_step: Callable[[SetupStep], None]
+    ) -> tuple[tuple[SetupResult, ...], Made | None]:
+        """Run the steps on the session's base. Gives their results, and what was made if none failed."""
+        base = self._publisher.base.snapshot
+        setup = await self._setup(base, CommitPlan(base, ""))
+        results, self._at_base = await setup.run(self._shared, egress_for, on_step)
+        return results, self._at_base[-1] if len(self._at_base) == len(self._spec.grants.setup) else None
+
+    @contextlib.asynccontextmanager
+    async def open(
+        self, snapshot: Snapshot, plan: CommitPlan, is_approved: Callable[[InstallRequest], bool]
+    ) -> AsyncIterator[Clone]:
+        setup = await self._setup(snapshot, plan)
+        rebuild = Rebuild(
+            setup,
+            base_listing=await self._visible(self._publisher.base.snapshot),
+            at_base=self._at_base,
+            shared=self._shared,
+            own=SetupCache(self._folder / "setup"),
+            network=self._network,
+            is_approved=is_approved,
+        )
+        environment = await rebuild.environment()
+        made = environment.made
+        folder = self._folder / "checks" / uuid.uuid4().hex[:8]
+        spec = replace(
+            self._spec,
+            files=folder / "files",
+            state=folder / "state",
+            grants=mounts.read_only(self._spec.grants),
+            dependencies=environment.dependencies,
+            layers=made.layers if made else (),
+        )
+
+        def lay_out() -> WrittenClone:
+            written = self._writer.write(
+                setup.revision, spec.files, self._backend.history(spec) if spec.history else None
+            )
+            if made:
+                made.copy_single_files(spec.files)
+                made.rewrite_tracked(spec.files)
+                # What setup has rewritten is no check's doing.
+                written.rewritten()
+            return written
+
+        sandbox = self._sandbox_for(spec, self._egress)
+        try:
+            written = await holding_objects(self._home, lay_out)
+            await sandbox.run(REFRESH_INDEX, timeout=_REFRESH_SECONDS, keep=0)
+            raise_if_cancelled()
+            exports = f"export TACKROOM_BASE={shlex.quote(written.base_commit or '')}; "
+            if made and (made.folder / "home" / PYTHON_PACKAGES).is_dir():
+                exports += f'export PYTHONPATH="$HOME/{PYTHON_PACKAGES}${{PYTHONPATH:+:$PYTHONPATH}}"; '
+                exports += f'PATH="$HOME/{PYTHON_PACKAGES}/bin:$PATH"; '
+            yield _Clone(sandbox, written, exports, environment.rebuilt)
+        finally:
+            await sandbox.close()
+            await off_loop(lambda: safe_files.remove(folder))
+
+    async def files(self, snapshot: Snapshot) -> dict[str, str]:
+        if snapshot.tree not in self._listings:
+            blobs = await off_loop(lambda: self._store.blobs(snapshot.tree))
+            listing = {os.fsdecode(path): f"{blob.mode.decode()} {blob.id.decode()}" for path, blob in blobs.items()}
+            # A long chat judges many snapshots, and needs only the latest few.
+            self._listings = dict(list(self._listings.items())[-2:]) | {snapshot.tree: listing}
+        return self._listings[snapshot.tree]
+
+    async def read(self, snapshot: Snapshot, paths: Collection[str]) -> dict[str, bytes]:
+        return await off_loop(lambda: self._store.contents(snapshot, paths))
+
+    async def combined(
+        self, snapshot: Snapshot, other: Snapshot, paths: Collection[str], contents: Mapping[str, bytes]
+    ) -> Snapshot:
+        session = self._publisher.session
+        return await holding_objects(
+            self._home, lambda: combined(self._store, session, snapshot, other, paths, contents)
+        )
+
+    async def cached(self, snapshot: Snapshot, question: str, answer: Callable[[], Awaitable[tuple[str, bool]]]) -> str:
+        file = self._home / "work/checks" / await off_loop(lambda: self._key(snapshot, question))
+        # Sessions that start from one commit wait for the first of them.
+        async with claimed(file):
+            # A power cut may have left it empty.
+            with contextlib.suppress(FileNotFoundError):
+                if known := file.read_text():
+                    return known
+            text, is_lasting = await answer()
+            if is_lasting:
+                file.with_suffix(".draft").write_text(text)
+                file.with_suffix(".draft").replace(file)
+                await off_loop(lambda: _drop_old(file.parent))
+            return text
+
+    def _key(self, snapshot: Snapshot, question: str) -> str:
+        spec = self._spec
+        places = [spec.project / name for name in spec.dependencies]
+        if self._backend.shows_host:
+            places += [Path(sys.base_prefix), *(each.parent for each in search_path() if each.name == "bin")]
+        holders = (holder for place in places for pattern in _PACKAGE_DIRECTORIES for holder in place.glob(pattern))
+        dates = {
+            str(each): _installed_in(each) for each in (*places[: len(spec.dependencies)], *holders) if each.exists()
+        }
+        made = [entry.folder.name for entry in self._at_base]
+        sandbox = sandbox_key(self._backend, spec)
+        limits = asdict(spec.grants.resources)
+        commit = self._publisher.base.commit
+        return key_of(sandbox, limits, os.environ.get("PATH"), dates, made, commit, snapshot.tree, question)
+
+    async def _visible(self, snapshot: Snapshot) -> dict[str, str]:
+        """The files as a setup step sees them. An edit that no installer acts on makes no difference here."""
+        files = dict(await self.files(snapshot))
+        if hidden := self._writer.hidden:
+            files = {path: blob for path, blob in files.items() if not hidden.match(os.fsencode(path))}
+        manifests = [path for path in files if path.endswith("pyproject.toml")] if self._spec.grants.setup else []
+        for path, content in (await self.read(snapshot, manifests)).items():
+            files[path] = f"{files[path].split()[0]} {key_of(as_installers_read(content))}"
+        return files
+
+    async def _setup(self, snapshot: Snapshot, plan: CommitPlan) -> Setup:
+        revision = await holding_objects(self._home, lambda: self._revision(snapshot, plan))
+        return Setup(
+            self._writer, revision, await self._visible(snapshot), self._backend, self._spec, self._sandbox_for
+        )
+
+    def _revision(self, snapshot: Snapshot, plan: CommitPlan) -> Revision:
+        base, publisher = self._publisher.base, self._publisher
+        if base.kind == "folder":
+            return Revision(snapshot)
+        if base.kind == "commit" and snapshot.tree == plan.origin.tree == base.snapshot.tree and not plan.previous:
+            return Revision(snapshot, base.commit, base.commit, base.branch)
+        start, delivered = self._normalise(snapshot)
+        base_commit = start
+        if plan.origin.tree != base.snapshot.tree:
+            base_commit = publisher.commit_on(start, publisher.normalised(plan.origin)[1], "Earlier work", plan.origin)
+        parent = plan.previous.commit if plan.previous else base_commit
+        commit = publisher.commit_on(parent, delivered, plan.subject, snapshot)
+        packs.point(self._store.git, {self._store.ref(publisher.session, "judged"): commit})
+        branch = plan.previous.name if plan.previous else branch_name(publisher.session)
+        return Revision(snapshot, commit, base_commit, branch)
+
+
+def _installed_in(directory: Path) -> object:
+    """A value that changes when a package is installed there or removed."""
+    if not directory.name.endswith("-packages"):
+        return directory.stat().st_mtime_ns
+    # Here the directory's own date also moves when Python first compiles a module.
+    names = sorted(entry.name for entry in directory.glob("*") if entry.name != "__pycache__")
+    return names, max((record.lstat().st_mtime_ns for record in directory.glob("*.dist-info")), default=0)
+
+
+def _drop_old(answers: Path) -> None:
+    """Each commit leaves an answer, and few are asked for again."""
+    for file in answers.iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if file.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                file.unlink()

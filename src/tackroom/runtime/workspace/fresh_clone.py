@@ -1,0 +1,116 @@
+"""A fresh clone of one of the store's commits, and what commands then do to its files.
+
+A snapshot holds the bytes that the agent wrote. Whoever clones the branch gets what `git add` and `git checkout` make
+of those, with the change committed. Checks and setup steps get the second kind.
+"""
+
+import hashlib
+import os
+from pathlib import Path
+
+from tackroom.core.frozen import frozen
+from tackroom.core.workspace import Snapshot
+from tackroom.runtime import safe_files
+from tackroom.runtime.git.conversion import autocrlf, converter, may_convert
+from tackroom.runtime.git.project import Preferences
+from tackroom.runtime.git.publish import Publisher
+from tackroom.runtime.workspace.denials import Patterns
+from tackroom.runtime.workspace.git_directory import Head, write_git_directory
+from tackroom.runtime.workspace.spec import WorkspaceSpec
+
+# The index is written with no record of the files' times, which only the sandbox knows. Until it has them, commands
+# such as `git diff-index` call every file modified.
+REFRESH_INDEX = "test ! -d .git || git update-index -q --refresh >/dev/null 2>&1"
+
+_Stamp = tuple[int, ...] | None
+
+
+@frozen
+class Revision:
+    """A snapshot, and the commit that it becomes on `branch`. Both commits are None where git has no part in it."""
+
+    snapshot: Snapshot
+    commit: str | None = None
+    base_commit: str | None = None
+    branch: str | None = None
+
+
+class WrittenClone:
+    """`base_commit` is the id that the clone's own git knows the base by."""
+
+    def __init__(self, files: Path, algorithm: str, contents: dict[bytes, str], base_commit: str | None) -> None:
+        self.base_commit = base_commit
+        self._files = files
+        self._algorithm = algorithm
+        self._contents = contents
+        self._stamps = {path: _stamp(files, path) for path in contents}
+
+    def rewritten(self) -> dict[bytes, str]:
+        """The tracked files that differ since the last call. One written again with the same bytes does not."""
+        changed = {}
+        for path, earlier in self._stamps.items():
+            if (stamp := _stamp(self._files, path)) != earlier:
+                self._stamps[path] = stamp
+                content = _content_id(self._files, path, self._algorithm)
+                if content != self._contents[path]:
+                    self._contents[path] = changed[path] = content
+        return changed
+
+
+@frozen
+class CloneWriter:
+    publisher: Publisher
+    spec: WorkspaceSpec
+    hidden: Patterns
+
+    def write(self, revision: Revision, files: Path, history: str | None) -> WrittenClone:
+        """`history` is where the sandbox will see the user's commits."""
+        store = self.publisher.store
+        source = revision.commit or revision.snapshot.tree
+        blobs = {path: blob for path, blob in store.blobs(source).items() if not self.hidden.match(path)}
+        contents = {path: f"{blob.mode.decode()} {blob.id.decode()}" for path, blob in blobs.items() if blob.is_file}
+        store.export(source, files, self.hidden)
+        if self.publisher.base.kind == "folder":
+            return WrittenClone(files, store.algorithm, contents, None)
+
+        user = self.publisher.user
+        preferences = Preferences.of_fresh_clone(user)
+        smudged = []
+        if revision.commit and may_convert(preferences, list(contents)):
+            with converter(store, user, preferences) as convert:
+                checked_out = convert.check_out(revision.commit, list(contents), files, self.spec.filters)
+            smudged = checked_out.smudged
+            contents |= {path: _content_id(files, path, store.algorithm) for path in (*checked_out.converted, *smudged)}
+        head = Head(
+            commit=revision.commit,
+            branch=revision.branch,
+            snapshot=revision.snapshot,
+            smudged=smudged,
+            autocrlf=autocrlf(preferences.settings),
+            base_commit=revision.base_commit,
+        )
+        base_commit = write_git_directory(files, store, self.publisher.base, head, self.spec, history, self.hidden)
+        return WrittenClone(files, store.algorithm, contents, base_commit)
+
+
+def _stamp(files: Path, path: bytes) -> _Stamp:
+    try:
+        status = os.lstat(os.path.join(os.fsencode(files), path))
+    except OSError:
+        return None
+    return (status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def _content_id(files: Path, path: bytes, algorithm: str) -> str:
+    """A file's mode and its id as a git blob. It is empty for one that is gone or cannot be read."""
+    try:
+        entry = safe_files.open_entry(files, path)
+    except PermissionError:
+        entry = None
+    if entry is None:
+        return ""
+    blob = hashlib.new(algorithm, b"blob %d\0" % entry.size)
+    with entry.content:
+        while chunk := entry.content.read(1 << 20):
+            blob.update(chunk)
+    return f"{entry.mode.decode()} {blob.hexdigest()}"

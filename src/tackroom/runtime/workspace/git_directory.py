@@ -1,0 +1,182 @@
+"""The .git folder inside a workspace.
+
+It is the agent's own, to commit in or to wreck. The host writes it from nothing, and never runs git on it.
+"""
+
+import json
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from tackroom.core.frozen import frozen
+from tackroom.core.workspace import Base, Snapshot
+from tackroom.runtime import safe_files
+from tackroom.runtime.git.command import Git
+from tackroom.runtime.git.filters import LFS
+from tackroom.runtime.git.snapshot_store import SnapshotStore, leave_out, skeleton
+from tackroom.runtime.workspace.denials import Patterns
+from tackroom.runtime.workspace.spec import WorkspaceSpec
+
+_NOTE = "git-hides"
+_CONFIG = """\
+[core]
+bare = false
+logAllRefUpdates = true
+autocrlf = {autocrlf}
+trustctime = false
+[user]
+name = tackroom agent
+email = agent@localhost
+[gc]
+auto = 0
+"""
+# A filter that swaps each form of a file that the session began with for its other form, and passes all else through.
+_SWAP = """\
+file=$(mktemp) && cat > "$file" || exit
+other=".git/$1/$(git hash-object --no-filters "$file")"
+{ test -f "$other" && git cat-file blob "$(cat "$other")" 2>/dev/null; } || cat "$file"
+rm -f "$file"
+"""
+
+
+@frozen
+class Head:
+    """The commit that a clone is at. `smudged` are the files that it has in their working form, as in `snapshot`."""
+
+    commit: str | None
+    branch: str | None
+    snapshot: Snapshot
+    smudged: Sequence[bytes]
+    autocrlf: str
+    base_commit: str | None
+
+
+def ensure_clone(
+    files: Path, store: SnapshotStore, base: Base, spec: WorkspaceSpec, history: str | None, hidden: Patterns
+) -> None:
+    """Keep a usable .git with the agent's commits, or else make a new one at the base. No sandbox may be running.
+
+    `history` is where the sandbox sees the user's commits. Where paths are hidden, it sees none.
+    """
+    if base.kind == "folder":
+        return
+    for submodule in spec.submodules:
+        _make_folders(files, submodule)
+    alternates = os.fsencode(history) + b"\n" if history else None
+    # A clone that was made while other paths were hidden may hold what is hidden now. The note is out of its reach.
+    note, hiding = files.with_name(_NOTE), json.dumps(sorted(hidden.patterns))
+    hid = note.read_text() if note.exists() else "[]"
+    if (
+        hid == hiding
+        and safe_files.read_small(files, b".git/objects/info/alternates") == alternates
+        and _has_head(files)
+    ):
+        safe_files.delete(files, b".git/index.lock")
+        return
+    head = Head(
+        commit=base.commit,
+        branch=base.branch,
+        snapshot=base.snapshot,
+        smudged=spec.smudged_paths,
+        autocrlf=spec.autocrlf,
+        base_commit=base.commit,
+    )
+    write_git_directory(files, store, base, head, spec, history, hidden)
+    note.write_text(hiding)
+
+
+def write_git_directory(
+    files: Path,
+    store: SnapshotStore,
+    base: Base,
+    head: Head,
+    spec: WorkspaceSpec,
+    history: str | None,
+    hidden: Patterns,
+) -> str | None:
+    """Replace any that is there. Gives the id that `head.base_commit` has in it."""
+    draft = files.with_name("git-draft")
+    safe_files.remove(draft)
+    skeleton(draft, store.algorithm, _CONFIG.format(autocrlf=head.autocrlf))
+    (draft / "hooks").mkdir()
+    (draft / "info/exclude").write_bytes(os.fsencode(spec.ignore))
+    commit, base_commit = head.commit, head.base_commit
+    if commit and hidden:
+        base_commit = base_commit and _made_up_commit(draft, store, base_commit, hidden, None)
+        is_base = commit == head.base_commit
+        commit = base_commit if is_base else _made_up_commit(draft, store, commit, hidden, base_commit)
+    elif commit:
+        store.git.using(GIT_INDEX_FILE=draft / "index").run("read-tree", commit)
+        if (store.history / "shallow").exists():
+            shutil.copyfile(store.history / "shallow", draft / "shallow")
+        if commit != base.commit:
+            wanted = "\n".join([commit, *([f"^{base.commit}"] if base.commit else []), ""])
+            store.git.run("pack-objects", "-q", "--revs", str(draft / "objects/pack/pack"), data=wanted.encode())
+    if head.commit and head.smudged:
+        _stand_in_for_filters(draft, store, head, spec, hidden)
+    if history:
+        (draft / "objects/info/alternates").write_bytes(os.fsencode(history) + b"\n")
+    (draft / "HEAD").write_bytes(os.fsencode(f"ref: refs/heads/{head.branch}\n" if head.branch else f"{commit}\n"))
+    for branch, target in {base.branch: base_commit, head.branch: commit}.items():
+        if branch and target:
+            ref = draft / "refs/heads" / branch
+            ref.parent.mkdir(parents=True, exist_ok=True)
+            ref.write_text(f"{target}\n")
+    files.chmod(0o755)
+    safe_files.remove(files / ".git")
+    draft.rename(files / ".git")
+    return base_commit
+
+
+def _stand_in_for_filters(draft: Path, store: SnapshotStore, head: Head, spec: WorkspaceSpec, hidden: Patterns) -> None:
+    """The agent's git has none of the user's filters, and would call every file in its working form modified."""
+    assert head.commit
+    paths = [path for path in head.smudged if not hidden.match(path)]
+    stored = store.blobs(head.commit, paths)
+    for direction in ("clean", "smudge"):
+        (draft / direction).mkdir()
+    for path, working in store.blobs(head.snapshot.tree, paths).items():
+        (draft / "clean" / working.id.decode()).write_bytes(stored[path].id)
+        (draft / "smudge" / stored[path].id.decode()).write_bytes(working.id)
+    (draft / "swap").write_text(_SWAP)
+    with (draft / "config").open("a") as config:
+        for name in dict.fromkeys((LFS, *spec.filters)):
+            config.write(f"[filter {json.dumps(name)}]\nclean = sh .git/swap clean\nsmudge = sh .git/swap smudge\n")
+
+
+def is_untouched(files: Path) -> bool:
+    """Whether no file of the .git folder has been written since it was made, so that making it again loses nothing."""
+    note = files.with_name(_NOTE)
+    if not note.exists() or not safe_files.is_directory(files, b".git"):
+        return False
+    made = note.stat().st_mtime_ns
+    return all(
+        (files / os.fsdecode(path)).lstat().st_ctime_ns <= made for path in safe_files.files_under(files, b".git")
+    )
+
+
+def _made_up_commit(draft: Path, store: SnapshotStore, commit: str, hidden: Patterns, parent: str | None) -> str:
+    """A commit with no hidden path and no history but `parent`. Its objects and its index go into the draft."""
+    borrowed = draft / "objects/info/alternates"
+    borrowed.write_bytes(os.fsencode(store.snapshots / "objects") + b"\n")
+    git = Git.private(draft).on(draft / "hooks", draft / "index")
+    git.run("read-tree", commit)
+    leave_out(git, hidden)
+    message = store.git.subject_of(commit) if parent else "The project's files"
+    made_up = git.text("commit-tree", *(("-p", parent) if parent else ()), "-m", message, git.text("write-tree"))
+    wanted = f"{made_up}\n" + (f"^{parent}\n" if parent else "")
+    git.run("pack-objects", "-q", "--revs", "--window=0", str(draft / "objects/pack/pack"), data=wanted.encode())
+    borrowed.unlink()
+    return made_up
+
+
+def _has_head(files: Path) -> bool:
+    head = (safe_files.read_small(files, b".git/HEAD") or b"").strip()
+    return head.startswith(b"ref: refs/") or (len(head) in (40, 64) and head.isalnum())
+
+
+def _make_folders(files: Path, path: str) -> None:
+    parts = path.split("/")
+    for depth in range(1, len(parts) + 1):
+        safe_files.make_mount_point(files, "/".join(parts[:depth]))

@@ -1,0 +1,99 @@
+"""The workspace of a session that is not running keeps only what cannot be made again.
+
+Its tracked files come back from the last snapshot. What stays is what git ignores, empty directories, the agent's own
+commits and its writes to dependency directories. Often that is nothing, and the whole workspace goes.
+"""
+
+import contextlib
+import json
+import os
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+
+from tackroom.core.workspace import Snapshot
+from tackroom.runtime import safe_files
+from tackroom.runtime.git.snapshot_store import SnapshotStore
+from tackroom.runtime.workspace import ignores
+from tackroom.runtime.workspace.git_directory import is_untouched
+
+# A snapshot has neither a file's time nor most of its mode. A build that kept its products would start over without the
+# times, and a key that lost its mode would be refused.
+_STAMPS = "stamps.json"
+_REMADE = ("index", "checks", "setup", "state/scratch", "state/etc")
+
+
+def put_away(store: SnapshotStore, folder: Path, snapshot: Snapshot) -> None:
+    """No sandbox may be running. It only frees space, so whatever cannot be deleted is left."""
+    files = folder / "files"
+    if not files.is_dir() or not (folder / "index").exists():
+        return
+    with contextlib.suppress(OSError):
+        tracked = store.paths(snapshot)
+        stamps = _stamps(files, tracked)
+        (folder / _STAMPS).write_text(json.dumps({"snapshot": snapshot.commit, "files": stamps}))
+        for name in _REMADE:
+            safe_files.remove(folder / name)
+        for name in stamps:
+            (files / name).unlink()
+        safe_files.remove_if_empty(files, {parent for path in tracked for parent in safe_files.parents(path)})
+        if is_untouched(files):
+            safe_files.remove(files / ".git")
+        if _has_usual_modes(stamps.values()) and not _holds_work(folder):
+            safe_files.remove(folder)
+
+
+def take_up(folder: Path, snapshot: Snapshot) -> bool:
+    """Give the restored files their times and modes again, and say whether there were any to give."""
+    try:
+        saved = json.loads((folder / _STAMPS).read_bytes())
+    except (OSError, ValueError):
+        return False
+    (folder / _STAMPS).unlink()
+    if saved["snapshot"] != snapshot.commit:
+        return False
+    files = folder / "files"
+    for name, (mode, modified) in saved["files"].items():
+        now = safe_files.mode_of(files, os.fsencode(name)) or 0
+        # The snapshot decides the executable bit.
+        if stat.S_ISREG(now) and stat.S_ISREG(mode) and not (now ^ mode) & stat.S_IXUSR:
+            (files / name).chmod(stat.S_IMODE(mode) & 0o777)
+            os.utime(files / name, ns=(modified, modified))
+    return True
+
+
+def _stamps(files: Path, tracked: list[bytes]) -> dict[str, tuple[int, int]]:
+    """The mode and the time of each tracked file that is there, and is not behind a link."""
+    is_real = {b"": True}
+    stamps = {}
+    for path in tracked:
+        directory = os.path.dirname(path)
+        if directory not in is_real:
+            is_real[directory] = safe_files.is_directory(files, directory)
+        if is_real[directory]:
+            with contextlib.suppress(FileNotFoundError):
+                status = os.lstat(os.path.join(os.fsencode(files), path))
+                if not stat.S_ISDIR(status.st_mode):
+                    stamps[os.fsdecode(path)] = (status.st_mode, status.st_mtime_ns)
+    return stamps
+
+
+def _has_usual_modes(stamps: Iterable[tuple[int, int]]) -> bool:
+    """Whether all files are readable and writable alike, as a checkout makes them."""
+    return len({mode & 0o666 for mode, _ in stamps if stat.S_ISREG(mode)}) <= 1
+
+
+def _holds_work(folder: Path) -> bool:
+    if any(any(upper.iterdir()) for upper in folder.glob("state/layers/*/upper")):
+        return True
+    top = os.fsencode(folder / "files")
+    for directory, subdirectories, names in os.walk(top):
+        path = os.path.relpath(directory, top)
+        is_empty = not subdirectories and not names
+        if is_empty and directory != top and not ignores.is_leftover(path):
+            return True
+        if any(not ignores.is_cache(os.path.join(path, name)) for name in names):
+            return True
+        if any(os.path.islink(os.path.join(directory, name)) for name in subdirectories):
+            return True
+    return False

@@ -1,0 +1,248 @@
+"""Asking git which paths of a work tree may differ from an index of ours.
+
+Only `ls-files` and `diff-files` are used, which compare and list. `add` and `status` would enter a nested repository
+and obey its configuration.
+
+The paths in the agent's own git index, which is how `git add --force` shows.
+
+The file is the agent's, and git trusts an index that it reads. So it is parsed here, by gitformat-index(5).
+"""
+
+import contextlib
+import hashlib
+import os
+import struct
+import subprocess
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from tackroom.runtime import safe_files
+from tackroom.runtime.git.command import Blob, Git, join, split
+from tackroom.runtime.workspace import ignores
+from tackroom.runtime.workspace.ignores import literal
+from tackroom.runtime.workspace.spec import WorkspaceSpec
+
+# Each attempt has longer, since a slow scan may be a git that waits on a FIFO or just a large tree on a cold disk.
+_PATIENCE = (3.0, 15.0, 120.0, 600.0)
+_COUNTING_SECONDS = 10.0
+_IGNORED = ("ls-files", "-zoi", "--directory")
+_PLACEHOLDER = b".tackroom-placeholder"
+
+
+class TooMany(Exception):
+    """A tree has more files than were allowed for, or so many that they cannot be listed in a few seconds."""
+
+
+class Scanner:
+    """`ours` says that the tree is a workspace, in which obstacles may be cleared."""
+
+    def __init__(self, git: Git, spec: WorkspaceSpec, patterns: Path, id_length: int, *, ours: bool = True) -> None:
+        patterns.write_bytes(os.fsencode(spec.ignore))
+        self._patterns = patterns
+        self._marked: set[bytes] = set()
+        # What `suspects` last found to be ignored. A directory that stands for all its files ends in a slash.
+        self.ignored: set[bytes] = set()
+        # Paths that `pyvenv.cfg` or the like gave away. The agent's own git does not ignore them.
+        self.generated: set[bytes] = set()
+        self._git = git
+        self._ours = ours
+        self._id_length = id_length
+        self._own_rules = (
+            "--exclude-per-directory=.gitignore",
+            f"--exclude-from={patterns}",
+            *(f"--exclude={os.fsdecode(literal(path))}" for path in spec.never),
+        )
+        self.exclude(())
+
+    def exclude(self, paths: Iterable[bytes]) -> None:
+        """Never list these untracked paths, in place of those that were named before."""
+        self._rules = (*self._own_rules, *(f"--exclude={os.fsdecode(literal(path))}" for path in paths))
+
+    def suspects(self) -> dict[bytes, Blob | None]:
+        """Tracked paths whose status has changed, with what the index holds; and untracked ones, with None."""
+        ignoring = (*_IGNORED, *self._rules)
+        differing, others, ignored = self._read(
+            ("diff-files", "-z", "--raw"), ("ls-files", "-zo", *self._rules), ignoring
+        )
+        marked = len(self._marked)
+        records = split(differing)
+        tracked, untracked = {}, split(others)
+        for status, path in zip(records[::2], records[1::2], strict=True):
+            mode, mode_now, blob, *_ = status[1:].split()
+            tracked[path] = Blob(mode, blob)
+            if mode_now == b"160000":
+                untracked.append(path + b"/")
+        untracked = self._without_generated(self._entering_repositories(untracked))
+        if len(self._marked) == marked:
+            self._take_ignored(ignored)
+        else:
+            self.list_ignored()
+        return dict.fromkeys(untracked) | tracked
+
+    def list_ignored(self) -> None:
+        """Bring `ignored` up to date, after a change to the index or to the rules."""
+        self._take_ignored(self._read((*_IGNORED, *self._rules))[0])
+
+    def _take_ignored(self, listing: bytes) -> None:
+        # git also lists a directory whose files all happen to be ignored, beside those files.
+        paths = set(split(listing))
+        self.ignored = paths - {parent + b"/" for path in paths for parent in safe_files.parents(path.rstrip(b"/"))}
+
+    def differing(self) -> list[bytes]:
+        return split(self._read(("diff-files", "-z", "--name-only"))[0])
+
+    def untracked(self, limit: int | None = None) -> list[bytes]:
+        return self._without_generated(self._entering_repositories(self._others(limit), limit), limit)
+
+    def _without_generated(self, untracked: list[bytes], limit: int | None = None) -> list[bytes]:
+        """Ignore each newly found virtual environment or cache from now on, at the rank of the other leftovers."""
+        marked = ignores.marked_directories(untracked) - self._marked
+        if not marked:
+            return untracked
+        self._marked |= marked
+        tracked = split(self._read(("ls-files", "-z"))[0])
+        paths = [path for directory in marked for path in ignores.generated_paths(directory, tracked)]
+        self.generated.update(paths)
+        with self._patterns.open("ab") as file:
+            file.writelines(b"\n" + literal(path) for path in paths)
+        return self._entering_repositories(self._others(limit), limit)
+
+    def tracked_but_ignored(self) -> list[bytes]:
+        return split(self._read(("ls-files", "-zci", *self._rules))[0])
+
+    def refresh(self) -> None:
+        """Note the status of files whose content is as the index has it, so that they stop being suspects."""
+        self._read(("update-index", "-q", "--refresh"))
+
+    def record(self, entries: dict[bytes, Blob | None]) -> set[bytes]:
+        """Put entries in the index, or take them out. Gives the paths that git will not hold, such as `.GIT/x`."""
+        gone = Blob(b"0", b"0" * self._id_length)
+        ordered = sorted(entries.items(), key=lambda item: item[1] is not None)
+        lines = (b"%s %s\t%s" % ((blob or gone).mode, (blob or gone).id, path) for path, blob in ordered)
+        errors = self._read(("update-index", "-z", "--index-info"), data=join(lines), errors=True)[0]
+        return {path for path in entries if errors and b"Ignoring path %s\n" % path in errors}
+
+    def _others(self, limit: int | None) -> list[bytes]:
+        command = ("ls-files", "-zo", *self._rules)
+        if limit is None:
+            return split(self._read(command)[0])
+        (done,) = self._attempt((command,), b"", _COUNTING_SECONDS)
+        if done.returncode > 0:
+            raise self._git.failed(command[0], done.stderr)
+        if done.returncode or done.stdout.count(b"\0") > limit:
+            raise TooMany
+        return split(done.stdout)
+
+    def _entering_repositories(self, others: list[bytes], limit: int | None = None) -> list[bytes]:
+        """git lists a nested repository as one folder, unless the index holds a path inside. So it is lent one."""
+        lent: dict[bytes, Blob | None] = {}
+        try:
+            while nested := {path + _PLACEHOLDER for path in others if path.endswith(b"/")} - lent.keys():
+                lent |= dict.fromkeys(nested)
+                self.record(dict.fromkeys(nested, Blob(safe_files.FILE, b"1" * self._id_length)))
+                others = self._others(limit)
+        finally:
+            if lent:
+                self.record(lent)
+        return [path for path in others if not path.endswith(b"/")]
+
+    def _read(self, *commands: tuple[str, ...], data: bytes = b"", errors: bool = False) -> list[bytes]:
+        """Run commands side by side. A job that writes meanwhile can make one fail, so each gets several attempts."""
+        for seconds in _PATIENCE:
+            results = self._attempt(commands, data, seconds)
+            failure = next((result for result in results if result.returncode), None)
+            shut_out = self._ours and any(b"Permission denied" in result.stderr for result in results)
+            if not failure and not (shut_out and seconds == _PATIENCE[0]):
+                return [result.stderr if errors else result.stdout for result in results]
+            if self._ours:
+                safe_files.loosen(self._git.folder)
+            Path(self._git.environment["GIT_INDEX_FILE"] + ".lock").unlink(missing_ok=True)
+        assert failure
+        raise self._git.failed(failure.args[0], failure.stderr)
+
+    def _attempt(
+        self, commands: tuple[tuple[str, ...], ...], data: bytes, seconds: float
+    ) -> list[subprocess.CompletedProcess[bytes]]:
+        deadline = time.monotonic() + seconds
+        results = []
+        with contextlib.ExitStack() as running:
+            processes = [running.enter_context(self._git.spawn(*command)) for command in commands]
+            for command, process in zip(commands, processes, strict=True):
+                try:
+                    output, errors = process.communicate(data, max(deadline - time.monotonic(), 0.1))
+                except subprocess.TimeoutExpired:
+                    process.kill()
+                    output, errors = b"", b"it did not finish in %d seconds" % seconds
+                results.append(subprocess.CompletedProcess(command, process.wait(), output, errors))
+        return results
+
+
+_MAX_BYTES = 256 << 20
+_MAX_PATH = 4096
+_HEADER = struct.Struct(">4sII")
+_STAT_BYTES = 40
+_EXTENDED = 0x4000
+
+
+class AgentIndex:
+    """`tracked` gives the paths that were there at the start."""
+
+    def __init__(self, files: Path, id_length: int, tracked: Callable[[], Iterable[bytes]]) -> None:
+        self._files = files
+        self._id_bytes = id_length // 2
+        self._tracked = tracked
+        self._digest = b""
+        self._added: set[bytes] = set()
+
+    def added(self) -> set[bytes]:
+        """The new paths that it has staged. An index that is missing or damaged has none."""
+        try:
+            entry = safe_files.open_entry(self._files, b".git/index")
+            if entry is None:
+                return set()
+            with entry.content:
+                data = entry.content.read(min(entry.size, _MAX_BYTES))
+            if (digest := hashlib.sha256(data).digest()) != self._digest:
+                self._added = set(
+                    filter(safe_files.is_plain, set(_paths(data, self._id_bytes)).difference(self._tracked()))
+                )
+                self._digest = digest
+            return self._added
+        except (OSError, ValueError, IndexError, struct.error):
+            return set()
+
+
+def _paths(data: bytes, id_bytes: int) -> list[bytes]:
+    signature, version, count = _HEADER.unpack_from(data)
+    if signature != b"DIRC" or version not in (2, 3, 4):
+        raise ValueError
+    paths = []
+    path = b""
+    start = _HEADER.size
+    for _ in range(count):
+        at = start + _STAT_BYTES + id_bytes
+        (flags,) = struct.unpack_from(">H", data, at)
+        at += 4 if flags & _EXTENDED else 2
+        prefix = b""
+        if version == 4:
+            # The name begins with all of the one before but for so many bytes.
+            dropped, at = _varint(data, at)
+            prefix = path[: len(path) - dropped]
+        end = data.index(b"\0", at)
+        path = prefix + data[at:end]
+        if len(path) > _MAX_PATH:
+            raise ValueError
+        paths.append(path)
+        # Before version 4, one to eight NULs pad an entry to a multiple of eight bytes.
+        start = end + 1 if version == 4 else end + 8 - (end - start) % 8
+    return paths
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    """The number, and the place after it."""
+    number = data[at] & 0x7F
+    while data[at] & 0x80 and number <= _MAX_PATH:
+        at += 1
+        number = (number + 1) << 7 | data[at] & 0x7F
+    return number, at + 1

@@ -1,0 +1,285 @@
+"""Taking snapshots of a workspace's files, and putting them back.
+
+An index of the host's own mirrors the last snapshot, and lets git name the few paths that may have changed. Those are
+read here, by `tree`, and handed to git as bytes. So what a snapshot holds is never up to a link or an attribute that
+the agent made, and a file that changes while it is read costs nothing but another look next time.
+
+A snapshot is the one before it and the changes that are allowed. So a path that is denied stays as it was, whatever
+becomes of its file. Hidden paths are in snapshots alone: the index and the folder go without them.
+"""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tackroom.core.errors import GitError
+from tackroom.core.workspace import PutBackReason, Snapshot
+from tackroom.runtime import safe_files
+from tackroom.runtime.git.command import Blob, join, shown
+from tackroom.runtime.git.fast_import import FastImport
+from tackroom.runtime.git.snapshot_store import SnapshotStore, leave_out, sync
+from tackroom.runtime.workspace import idle, ignores
+from tackroom.runtime.workspace.denials import Denials
+from tackroom.runtime.workspace.restore import put_back
+from tackroom.runtime.workspace.scan import AgentIndex, Scanner
+from tackroom.runtime.workspace.spec import WorkspaceSpec
+
+MAX_SNAPSHOT_BYTES = 2 << 30
+
+# Reading unchanged files again is cheaper than rewriting the index, up to about this much. A file counts for 16 KiB.
+_WORTH_A_REFRESH = 1 << 20
+_PARALLEL = {"checkout.workers": "0"}
+
+Blobs = Mapping[bytes, Blob | None]
+# Given the files, the last snapshot, and the changed paths before and after, it says which must be put back.
+Guard = Callable[[Path, Snapshot, Blobs, Blobs], dict[bytes, PutBackReason]]
+
+
+class Snapshotter:
+    """Not safe for two threads at once."""
+
+    def __init__(
+        self,
+        store: SnapshotStore,
+        session: str,
+        folder: Path,
+        spec: WorkspaceSpec,
+        base: Snapshot | None,
+        denials: Denials | None = None,
+        guard: Guard | None = None,
+    ) -> None:
+        self.files = folder / "files"
+        self.files.mkdir(parents=True, exist_ok=True)
+        self.base = base
+        self.current: Snapshot | None = None
+        self._store = store
+        self._session = session
+        self._ref = store.ref(session, "head")
+        self._folder = folder
+        self._git = store.git.on(self.files, folder / "index").configured({"index.skipHash": "true"})
+        self._scanner = Scanner(self._git, spec, folder / "ignore", store.id_length)
+        self._index_is_current = True
+        self._deleted: list[bytes] = []
+        self._denials = denials or Denials()
+        self._absent: list[bytes] = []
+        self._guard = guard
+        self._agent_index = AgentIndex(self.files, store.id_length, lambda: store.paths(base) if base else ())
+        self._never = spec.never
+        self._excluded: list[bytes] = []
+        self._invalid: set[bytes] = set()
+        self.refused: list[tuple[bytes, PutBackReason]] = []
+        self.bytes_saved = 0
+
+    def exclude(self, paths: Iterable[str]) -> None:
+        """Keep these untracked paths out of snapshots, and leave them alone in a restore."""
+        self._excluded = list(map(os.fsencode, paths))
+        self._scanner.exclude(self._excluded)
+
+    def left_out(self, written: Iterable[bytes]) -> list[bytes]:
+        """What the last save found and did not take. `written` are the paths that file tools were aimed at."""
+        made_by_setup = {name for path in self._excluded for name in (path, path + b"/")}
+        ignored = self._scanner.ignored | self._invalid | {b".git/"}
+        covered = [path for path in written if ignores.is_covered(path, ignored)]
+        return ignores.worth_naming(self.files, self._scanner.ignored - made_by_setup | self._invalid, covered)
+
+    def begin(self, top: str, message: str) -> Snapshot:
+        """Fill the empty folder with a tree. Its snapshot has no parent: a user's history is not a session's."""
+        self._unlock()
+        with ThreadPoolExecutor() as aside:
+            checkout = aside.submit(self._git.configured(_PARALLEL).run, "read-tree", "--reset", "-u", top)
+            self.current = Snapshot(self._store.git.text("commit-tree", top, data=f"{message}\n".encode()), top)
+            self._store.git.run("update-ref", self._ref, self.current.commit)
+            sync((self._store.snapshots / self._ref).parent)
+        checkout.result()
+        return self.current
+
+    def take_over(self, snapshot: Snapshot) -> None:
+        """Go on where another tracker has just left the files, with no sandbox in between."""
+        if self._denials.hidden:
+            self.restore(snapshot)
+        self.current = snapshot
+
+    def save(self, message: str, *, always: bool = False, also: Iterable[bytes] = ()) -> Snapshot:
+        """The files as they are now. That is the last snapshot again where nothing differs, unless `always`.
+
+        The paths in `also` are taken even if they are ignored.
+        """
+        self._enter()
+        if self.current and not self._index_is_current:
+            self._load(self.current)
+        self._index_is_current = False
+        with FastImport(self._store.git) as importer:
+            entries, wasted = self._allowed_changes(also, importer)
+            self._invalid = self._scanner.record(entries) if entries else set()
+            for path in self._invalid:
+                del entries[path]
+            if any(os.path.basename(path) == b".gitignore" for path in entries):
+                entries |= self._drop_newly_ignored()
+            if any(ignores.is_covered(path, self._scanner.ignored) for path in entries):
+                self._scanner.list_ignored()
+            if entries or always or not self.current:
+                saved = importer.commit(self._ref, self.current.commit if self.current else None, message, entries)
+                sync((self._store.snapshots / self._ref).parent)
+                self.current = saved
+        if None in entries.values() or not entries.keys().isdisjoint(self._deleted):
+            self._note_deleted(self.current)
+        if wasted > _WORTH_A_REFRESH or always:
+            self._scanner.refresh()
+        self._index_is_current = True
+        return self.current
+
+    def _allowed_changes(self, also: Iterable[bytes], importer: FastImport) -> tuple[dict[bytes, Blob | None], int]:
+        for _ in range(3):
+            found = self._scanner.suspects()
+            # A file of the base stays tracked when it comes back, even if a pattern ignores it.
+            suspects = dict.fromkeys([*self._deleted, *also, *self._force_added()]) | found
+            entries, wasted = self._read(suspects, importer)
+            refused = self._refused(suspects, entries)
+            put_back(self._store, self.files, {path: suspects[path] for path in refused})
+            self.refused += sorted(refused.items())
+            entries = {path: blob for path, blob in entries.items() if path not in refused}
+            # With a .gitignore put back, other files count.
+            if all(os.path.basename(path) != b".gitignore" for path in refused):
+                break
+        return entries, wasted
+
+    def _refused(self, before: Blobs, entries: Blobs) -> dict[bytes, PutBackReason]:
+        refused = self._guard(self.files, self.current, before, entries) if self._guard and self.current else {}
+        if self._denials.frozen or refused:
+            links = [path for path, blob in entries.items() if blob and blob.mode == safe_files.LINK]
+            denied = self._denials.refused(entries, links, self._absent, refused)
+            refused |= {path: "policy" for path in denied if path not in refused or self._denials.frozen.match(path)}
+        return refused
+
+    def _force_added(self) -> list[bytes]:
+        """The ignored files that the agent has staged in its own git, as `git add --force` does."""
+        unstageable = {
+            name for path in (*self._never, *self._excluded, *self._scanner.generated) for name in (path, path + b"/")
+        }
+        if not (ignored := self._scanner.ignored - unstageable):
+            return []
+        return [
+            path
+            for path in self._agent_index.added()
+            if ignores.is_covered(path, ignored) and not ignores.is_covered(path, unstageable)
+        ]
+
+    def _read(self, suspects: dict[bytes, Blob | None], importer: FastImport) -> tuple[dict[bytes, Blob | None], int]:
+        """Store what differs. Gives those entries, and the cost of reading the suspects that had not changed."""
+        entries: dict[bytes, Blob | None] = {}
+        wasted, room = 0, MAX_SNAPSHOT_BYTES
+        for path, before in suspects.items():
+            entry = self._open(path)
+            if entry is None:
+                if before:
+                    entries[path] = None
+                continue
+            with entry.content, tempfile.SpooledTemporaryFile(8 << 20, dir=str(self._folder)) as copy:
+                if entry.size > room:
+                    raise GitError(
+                        f"{shown(path)} takes one step's new files past {MAX_SNAPSHOT_BYTES >> 30} GiB, which is the "
+                        "limit of a snapshot. Files that large belong in a folder that .gitignore names."
+                    )
+                # The size is part of an object's id, and only a copy is sure to keep its size.
+                while chunk := entry.content.read(min(1 << 20, entry.size - copy.tell())):
+                    copy.write(chunk)
+                size = copy.tell()
+                digest = hashlib.new(self._store.algorithm, b"blob %d\0" % size)
+                copy.seek(0)
+                while chunk := copy.read(1 << 20):
+                    digest.update(chunk)
+                blob = Blob(entry.mode, digest.hexdigest().encode())
+                if blob == before:
+                    wasted += max(size, 16 << 10)
+                else:
+                    copy.seek(0)
+                    importer.blob(copy, size)
+                    entries[path] = blob
+                    room -= size
+                    self.bytes_saved += size
+        return entries, wasted
+
+    def _open(self, path: bytes) -> safe_files.TreeEntry | None:
+        try:
+            return safe_files.open_entry(self.files, path)
+        except PermissionError:
+            safe_files.loosen(self.files)
+            return safe_files.open_entry(self.files, path)
+
+    def _drop_newly_ignored(self) -> dict[bytes, Blob | None]:
+        """Build output that the agent ignores after making it is no part of the change."""
+        if not (self.base and self.current):
+            return {}
+        added = set(self._store.differing(self.base.tree, self.current.tree, "A"))
+        added = {path for path in added if not self._denials.frozen.match(path)}
+        # As in git, ignoring a file does not untrack it once it is staged.
+        added -= self._agent_index.added()
+        dropped: dict[bytes, Blob | None] = dict.fromkeys(added.intersection(self._scanner.tracked_but_ignored()))
+        if dropped:
+            self._scanner.record(dropped)
+            self._scanner.list_ignored()
+        return dropped
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Make the files as they were. No process of the sandbox may be alive."""
+        self._unlock()
+        self._enter()
+        self._move_head(snapshot)
+        self._load(snapshot)
+        try:
+            self._reset()
+        except (GitError, PermissionError):
+            safe_files.loosen(self.files)
+            self._reset()
+        self._denials.hidden.purge(self.files)
+        if idle.take_up(self._folder, snapshot):
+            self._scanner.refresh()
+
+    def _unlock(self) -> None:
+        for left_by_a_crash in (self._folder / "index.lock", self._store.snapshots / f"{self._ref}.lock"):
+            left_by_a_crash.unlink(missing_ok=True)
+
+    def _enter(self) -> None:
+        """git runs in the folder, whose mode the agent can change."""
+        self.files.mkdir(parents=True, exist_ok=True)
+        if not os.access(self.files, os.R_OK | os.W_OK | os.X_OK):
+            safe_files.loosen(self.files)
+
+    def _reset(self) -> None:
+        # Tracked files come first, since the .gitignore files among them say which of the others may stay.
+        if changed := self._scanner.differing():
+            self._git.configured(_PARALLEL).run("checkout-index", "--force", "-u", "-z", "--stdin", data=join(changed))
+        for path in self._deleted:
+            safe_files.delete(self.files, path)
+        seen: set[bytes] = set()
+        while extra := set(self._scanner.untracked()) - seen:
+            seen |= extra
+            for path in extra:
+                safe_files.delete(self.files, path)
+
+    def _move_head(self, snapshot: Snapshot) -> None:
+        git = self._store.git
+        head = git.commit(self._ref)
+        if head != snapshot.commit:
+            if not git.commit(snapshot.commit):
+                raise GitError(f"Snapshot {snapshot.commit} is not in {self._store.folder}. Restore it from a backup.")
+            # The journal may name later snapshots, which must stay reachable.
+            if head:
+                git.run("update-ref", self._store.ref(self._session, f"left/{head}"), head)
+            git.run("update-ref", self._ref, snapshot.commit)
+
+    def _load(self, snapshot: Snapshot) -> None:
+        # Merging keeps what the index knows of unchanged files. A power cut may have left it unreadable.
+        if self._git.attempt("read-tree", "-m", "-i", snapshot.tree).returncode:
+            (self._folder / "index").unlink(missing_ok=True)
+            self._git.run("read-tree", snapshot.tree)
+        self._absent = leave_out(self._git, self._denials.hidden) if self._denials.hidden else []
+        self.current = snapshot
+        self._note_deleted(snapshot)
+        self._index_is_current = True
+
+    def _note_deleted(self, snapshot: Snapshot) -> None:
+        self._deleted = self._store.differing(self.base.tree, snapshot.tree, "D") if self.base else []

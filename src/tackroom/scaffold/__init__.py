@@ -1,0 +1,1 @@
+"""Setting a project and a machine up: what `init` detects, and what `doctor` checks."""

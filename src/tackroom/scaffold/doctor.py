@@ -1,0 +1,124 @@
+"""Whether this machine can run a session, found by trying each part."""
+
+import os
+import platform
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from pathlib import Path
+
+from tackroom.config.lint import warnings
+from tackroom.config.load import Flags, configure, declared, find_manifest
+from tackroom.config.model_names import NoModel
+from tackroom.config.model_settings import effective_settings, require_taken
+from tackroom.core import VERSION
+from tackroom.core.backend import Finding
+from tackroom.core.errors import TackroomError
+from tackroom.core.model import Model
+from tackroom.models import open_model
+from tackroom.runtime.backends import backend_named
+from tackroom.runtime.egress.ca_bundle import company_certificates
+from tackroom.runtime.egress.vault import Vault
+from tackroom.runtime.git.project import find_project
+from tackroom.runtime.sandbox.limits import amount
+from tackroom.scaffold.model_check import check_model
+from tackroom.sessions.opening import database_url, open_store
+
+
+async def diagnose(home: Path, folder: Path, flags: Flags) -> list[Finding]:
+    """With `flags.model`, that model is sent two or three requests. Otherwise only connectors reach out."""
+
+    async def store() -> str:
+        open_store(home, url := database_url()).close()
+        folder = f"{home}, in folders that are closed to other users"
+        return f"PostgreSQL, with working files in {folder}" if url else folder
+
+    async def project() -> str:
+        found = find_project(folder)
+        return f"{found.root}, {'a git repository' if found.is_repository else 'a plain folder'}"
+
+    async def manifest() -> str:
+        found = find_manifest(find_project(folder), flags.manifest)
+        return f"{found.label} is valid" if found else "none, which is fine"
+
+    async def grants() -> str:
+        config = configure(home, find_project(folder), replace(flags, model=""), lambda _: None)
+        await Vault(config.secrets).load()
+        company_certificates()
+        return " ".join(["The manifest is trusted, and each secret can be read.", *warnings(config)])
+
+    findings = [Finding("tackroom", True, f"{VERSION} on Python {platform.python_version()}")]
+    findings += [await _attempt("store", store), *await backend_named(_sandbox(folder, flags)).diagnose()]
+    for name, check in (("project", project), ("manifest", manifest), ("grants", grants)):
+        findings.append(await _attempt(name, check))
+        if not findings[-1].ok:
+            return findings
+    findings += await _model(home, folder, flags)
+    if not all(finding.ok for finding in findings if finding.name.startswith("model")):
+        return findings
+    return findings + _own_limits(folder, flags) + await _connectors(home, folder, flags)
+
+
+def _own_limits(folder: Path, flags: Flags) -> list[Finding]:
+    """The backend has told of its defaults, and the agent may have others."""
+    project = find_project(folder)
+    resources = declared(project, find_manifest(project, flags.manifest), flags).grants.resources
+    own = []
+    for limit in ("memory", "processes", "cpus", "disk"):
+        if limit in resources.lifted:
+            own.append(f"{limit}: unlimited")
+        elif (value := getattr(resources, limit)) is not None:
+            own.append(f"{limit}: {amount(limit, value)}")
+    if not own:
+        return []
+    return [Finding("agent's limits", True, f"The manifest goes over the defaults with {', '.join(own)}.")]
+
+
+async def _connectors(home: Path, folder: Path, flags: Flags) -> list[Finding]:
+    project = find_project(folder)
+    config = declared(project, find_manifest(project, flags.manifest), flags)
+    if not config.connectors:
+        return []
+    from tackroom.sessions.connectors.commands import survey
+
+    findings = []
+    for each in await survey(home, project, [(connector, config) for connector in config.connectors], lambda _: None):
+        detail = each.error or " ".join([f"{len(each.tools)} tools, over MCP {each.revision}.", *each.notes])
+        findings.append(Finding(f"connector {each.name}", each.error is None, detail))
+    return findings
+
+
+def _sandbox(folder: Path, flags: Flags) -> str:
+    """The one that `run` would use. What is wrong with the project or its manifest is a finding of its own."""
+    try:
+        project = find_project(folder)
+        return declared(project, find_manifest(project, flags.manifest), flags).sandbox or "bwrap"
+    except TackroomError:
+        return flags.sandbox or "bwrap"
+
+
+async def _attempt(name: str, check: Callable[[], Awaitable[str]]) -> Finding:
+    try:
+        return Finding(name, True, await check())
+    except TackroomError as error:
+        return Finding(name, False, str(error))
+
+
+async def _model(home: Path, folder: Path, flags: Flags) -> list[Finding]:
+    """The model is opened with the agent's settings, as a session would open it."""
+    try:
+        config = configure(home, find_project(folder), flags, lambda _: None)
+        require_taken(config, None)
+        settings = effective_settings(config, Model(config.model), None)
+        backend = open_model(Model(config.model, settings=settings), config.providers, os.environ, progress=True)
+    except NoModel:
+        return [Finding("model", True, "none is chosen, so `run` will need --model")]
+    except TackroomError as error:
+        return [Finding("model", False, str(error))]
+    try:
+        if flags.model is None:
+            return [
+                Finding("model", True, f"{config.model} is set up. To try it: tackroom doctor --model {config.model}")
+            ]
+        return await check_model(backend, settings)
+    finally:
+        await backend.close()

@@ -1,0 +1,67 @@
+"""What a route works with: the server, and who is calling."""
+
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from tackroom.control.auth import tokens
+from tackroom.control.auth.rights import Caller
+from tackroom.control.plane import ControlPlane
+from tackroom.core.frozen import frozen
+from tackroom.server.limits import RateLimiter, StreamLimiter
+from tackroom.server.metrics import Metrics
+from tackroom.server.problems import Problem
+from tackroom.server.settings import ServerSettings
+
+COOKIE = "tackroom"
+
+
+@frozen
+class ServerContext:
+    plane: ControlPlane
+    settings: ServerSettings
+    metrics: Metrics
+    rates: RateLimiter
+    streams: StreamLimiter
+
+
+@frozen
+class Credential:
+    """A token from a header, or with `in_cookie` a browser's."""
+
+    secret: str
+    in_cookie: bool
+
+    async def caller(self, plane: ControlPlane) -> Caller:
+        kinds: tuple[tokens.Kind, ...] = ("browser",) if self.in_cookie else ("api", "agent")
+        return await tokens.authenticate(plane, self.secret, *kinds)
+
+
+def site_of(request: Request) -> ServerContext:
+    site: ServerContext = request.state.site
+    return site
+
+
+def caller_of(request: Request) -> Caller | None:
+    caller: Caller | None = request.state.caller
+    return caller
+
+
+def credential_of(request: Request) -> Credential:
+    credential: Credential = request.state.credential
+    return credential
+
+
+# A dependency that is not async would be sent to a thread.
+async def _plane(request: Request) -> ControlPlane:
+    return site_of(request).plane
+
+
+async def require_caller(request: Request) -> Caller:
+    if (caller := caller_of(request)) is None:
+        raise Problem("unauthenticated", "Send a token, as `Authorization: Bearer TOKEN`. The console makes them.")
+    return caller
+
+
+ThePlane = Annotated[ControlPlane, Depends(_plane)]
+Who = Annotated[Caller, Depends(require_caller)]

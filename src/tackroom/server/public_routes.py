@@ -1,0 +1,60 @@
+"""The routes that take no token: health, webhooks and the exchange of a link. And metrics, which do."""
+
+from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from tackroom.control.auth import tokens
+from tackroom.control.reporting.metrics import figures
+from tackroom.control.scheduling import triggers
+from tackroom.core.frozen import frozen
+from tackroom.server.api.bodies import ERRORS, Body, Word
+from tackroom.server.context import ThePlane, Who, site_of
+from tackroom.server.problems import Problem
+
+router = APIRouter(responses=ERRORS)
+
+
+class Link(Body):
+    link: Word
+
+
+@frozen
+class Delivery:
+    """There is no `session` for an event that the trigger does not want."""
+
+    session: str | None
+    repeat: bool
+
+
+@router.get("/healthz", tags=["operations"])
+async def alive() -> dict[str, str]:
+    return {"status": "ok"}
+
+
+@router.get("/readyz", tags=["operations"])
+async def ready(plane: ThePlane) -> dict[str, str]:
+    """503 while it drains, or cannot read its store."""
+    plane.query("SELECT 1 FROM switches LIMIT 1")
+    if plane.draining:
+        raise Problem("unavailable", "The server is shutting down.")
+    return {"status": "ok"}
+
+
+@router.get("/metrics", include_in_schema=False)
+async def metrics(request: Request, caller: Who) -> Response:
+    site = site_of(request)
+    site.metrics.figures, site.metrics.streams = await figures(site.plane, caller), len(site.streams)
+    return Response(generate_latest(site.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+@router.post("/sign-in/token", tags=["people"], status_code=201)
+async def exchange_link(plane: ThePlane, body: Link) -> tokens.Token:
+    """Use up a sign-in link, for an API token. It is for setting up a server with no browser."""
+    return await tokens.redeem(plane, body.link, "api")
+
+
+@router.post("/hooks/{project}/{trigger}", tags=["triggers"], status_code=202)
+async def webhook(plane: ThePlane, request: Request, project: str, trigger: str) -> Delivery:
+    """Signed as GitHub or Standard Webhooks do. A repeat starts nothing."""
+    result, is_new = await triggers.deliver(plane, project, trigger, request.headers, await request.body())
+    return Delivery(result.session if result else None, repeat=result is not None and not is_new)

@@ -1,0 +1,1 @@
+"""Putting a session's parts together: models, sandbox, tools, hooks and guest."""

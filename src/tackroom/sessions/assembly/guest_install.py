@@ -1,0 +1,125 @@
+"""Installing a guest's packages: once, in a sandbox that sees no project and reaches only the package indexes."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from tackroom.core.config.agent import AgentConfig, PolicyConfig
+from tackroom.core.config.guest import PROGRAMS, GuestConfig
+from tackroom.core.config.rules import Rule
+from tackroom.core.errors import UsageError
+from tackroom.core.grants import CacheMount, Grants
+from tackroom.core.sandbox import SandboxHandle
+from tackroom.runtime import safe_files
+from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.git.garbage_collection import size_of
+from tackroom.runtime.private_files import make_private
+from tackroom.runtime.setup.cache import claimed, key_of
+from tackroom.runtime.workspace.git_workspace import GitWorkspace
+
+INSTALL_SECONDS = 1800.0
+_GUESTS = "work/guests"
+
+
+def folder_of(home: Path, guest: GuestConfig, config: AgentConfig) -> Path:
+    image = None if config.sandbox == "bwrap" else config.grants.image
+    return home / _GUESTS / key_of(guest.npm, guest.pip, config.sandbox, image)
+
+
+async def installed(home: Path, guest: GuestConfig, config: AgentConfig, on_note: Callable[[str], None]) -> CacheMount:
+    """It appears by one rename and never changes, so any number of sessions can share it."""
+    make_private(home)
+    async with claimed(folder := folder_of(home, guest, config)):
+        if not folder.is_dir():
+            on_note(f"Installing {', '.join((*guest.npm, *guest.pip))}. This happens once.")
+            await _install(home, guest, config, folder)
+        os.utime(folder)
+    return CacheMount(str(folder), PROGRAMS)
+
+
+async def drop_unused(home: Path, *, before: float, dry_run: bool) -> list[int]:
+    """The sizes of the installations that were last used before then. A session that wants one installs it again."""
+
+    def drop(folder: Path) -> list[int]:
+        if not folder.is_dir() or folder.stat().st_mtime >= before:
+            return []
+        size = size_of(folder)
+        if not dry_run:
+            # Half of an installation must never pass for a whole one.
+            safe_files.remove(draft := folder.with_suffix(".draft"))
+            safe_files.remove(folder.rename(draft))
+        return [size]
+
+    sizes = []
+    for folder in [each for each in (home / _GUESTS).glob("*") if not each.suffix]:
+        async with claimed(folder):
+            sizes += await off_loop(partial(drop, folder))
+    return sizes
+
+
+async def _install(home: Path, guest: GuestConfig, config: AgentConfig, folder: Path) -> None:
+    from tackroom.sessions.assembly.standalone import sandbox_alone
+
+    draft = folder.with_suffix(".draft")
+    await off_loop(lambda: safe_files.remove(draft))
+    draft.mkdir()
+    commands, hosts, env = await off_loop(lambda: _plan(guest, draft))
+    grants = Grants(mounts=(CacheMount(str(draft), PROGRAMS, writable=True),), env=env)
+    grants = replace(grants, image=config.grants.image, oci_runtime=config.grants.oci_runtime)
+    policy = PolicyConfig(tuple(Rule("allow", f"net({host})", "installing a guest") for host in hosts))
+    own = AgentConfig("", sandbox=config.sandbox, grants=grants, policy=policy)
+    try:
+        async with sandbox_alone(home, own, None, lambda _: None, dirty=False) as alone:
+            await require_node(alone.workspace.sandbox, guest)
+            result = await alone.workspace.sandbox.run(" && ".join(commands), timeout=INSTALL_SECONDS, keep=3000)
+            if result.exit_code != 0:
+                printed = (result.output.head + result.output.tail).strip()
+                lines = (f"The guest {guest.name} could not be installed. Nothing was spent.", printed)
+                raise UsageError("\n".join((*lines, *alone.gate.troubles[:5])))
+        draft.rename(folder)
+    finally:
+        await off_loop(lambda: safe_files.remove(draft))
+
+
+def _plan(guest: GuestConfig, empty: Path) -> tuple[list[str], list[str], dict[str, str]]:
+    """The indexes are the user's own, asked for in an empty folder so that no project has a say."""
+    from tackroom.config.package_indexes import node_index, python_index
+
+    commands, hosts, env = list[str](), list[str](), dict[str, str]()
+    if guest.npm:
+        found, index = node_index(empty)
+        hosts, env = [*found], {"npm_config_registry": index} if index else {}
+        flags = "--no-audit --no-fund --no-update-notifier --no-package-lock --loglevel=error"
+        commands.append(f"npm install {flags} --prefix {PROGRAMS} -- {shlex.join(guest.npm)}")
+    if guest.pip:
+        found, index = python_index(empty)
+        hosts, env = [*hosts, *found], env | ({"PIP_INDEX_URL": index} if index else {})
+        pip = f"{PROGRAMS}/venv/bin/pip install --quiet --no-cache-dir --disable-pip-version-check"
+        commands += [f"python3 -m venv {PROGRAMS}/venv", f"{pip} -- {shlex.join(guest.pip)}"]
+    return commands, hosts, env
+
+
+async def require_node(sandbox: SandboxHandle, guest: GuestConfig) -> None:
+    if guest.node:
+        said = (await sandbox.run("node --version", timeout=60, keep=200)).output.head
+        version = re.match(r"v(\d+)", said)
+        if not version or int(version[1]) < guest.node:
+            has = f"version {version[1]}" if version else "none"
+            raise UsageError(
+                f"The guest {guest.name} needs Node.js {guest.node} or later, and the sandbox has {has}. Install that "
+                "and put it first on your PATH, or use an image that has it."
+            )
+
+
+async def start_with_guest(
+    home: Path, guest: GuestConfig, config: AgentConfig, on_note: Callable[[str], None], workspace: GitWorkspace
+) -> None:
+    """Start the workspace's sandbox with the guest's packages mounted in it."""
+    if guest.npm or guest.pip:
+        workspace.lend(await installed(home, guest, config, on_note))
+    await workspace.start()
+    await require_node(workspace.sandbox, guest)

@@ -1,0 +1,99 @@
+"""Opening a session's models, each with its settings."""
+
+import os
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from tackroom.config.model_settings import effective_settings, effort_passed_on, require_no_guest, with_parents_model
+from tackroom.core.config.agent import AgentConfig, attempt_config
+from tackroom.core.config.model_settings import ChosenEffort, ModelSettings
+from tackroom.core.errors import UsageError
+from tackroom.core.model import Model, ModelBackend, ModelInfo
+from tackroom.models import open_model
+
+if TYPE_CHECKING:
+    from tackroom.models.wire.relay import GuestRelay
+    from tackroom.sessions.assembly.spec import AgentSpec
+
+
+class SessionModels:
+    """`backends` are in the order in which they are tried. A guest has a `relay` instead. `stack` closes them all."""
+
+    def __init__(self, spec: "AgentSpec", stack: AsyncExitStack, *, progress: bool) -> None:
+        self._spec = spec
+        self._stack = stack
+        self._progress = progress
+        self.backends: dict[str, ModelBackend] = {}
+        self.settings: dict[str, ModelSettings] = {}
+        self.relay: GuestRelay | None = None
+
+    def open(self, first: str, effort: ChosenEffort | None, *, budgeted: bool) -> None:
+        """A missing key or price, or a setting that a model does not take, is found here, before any spend."""
+        spec = self._spec
+        config = spec.config
+        if config.attempts:
+            for attempt in config.attempts:
+                self._open_own(attempt_config(config, attempt), effort, budgeted)
+        else:
+            self._open_own(replace(config, model=first), effort, budgeted)
+        for name, member in config.team.items():
+            if member.model:
+                self._try_models(member, spec.team.get(name, spec), None, budgeted)
+            elif member.settings and first:
+                heir = with_parents_model(member, config, first)
+                self._try_models(heir, spec, effort_passed_on(member, effort), budgeted)
+
+    def _open_own(self, config: AgentConfig, effort: ChosenEffort | None, budgeted: bool) -> None:
+        if config.guest:
+            self.relay = self._open_relay(config, self._spec, effort, budgeted)
+            return
+        for name in filter(None, (config.model, *config.fallback)):
+            if name not in self.backends:
+                model = self._spec.model_called(name)
+                self.settings[name] = effective_settings(config, model, effort)
+                self.backends[name] = self._open_model(name, model, self.settings[name], config, budgeted)
+
+    def _try_models(self, member: AgentConfig, spec: "AgentSpec", effort: ChosenEffort | None, budgeted: bool) -> None:
+        """A subagent opens its models again in its own session."""
+        if member.guest:
+            self._open_relay(member, spec, effort, budgeted)
+            return
+        # A subagent has its parent's providers too.
+        member = replace(member, providers={**member.providers, **self._spec.config.providers})
+        for name in filter(None, (member.model, *member.fallback)):
+            model = spec.model_called(name)
+            self._open_model(name, model, effective_settings(member, model, effort), member, budgeted)
+
+    def _open_model(
+        self, name: str, given: Model | ModelBackend, settings: ModelSettings, config: AgentConfig, budgeted: bool
+    ) -> ModelBackend:
+        if isinstance(given, Model):
+            model = replace(given, settings=settings)
+            keys = self._spec.variables
+            given = open_model(model, config.providers, os.environ, progress=self._progress, keys=keys)
+            self._stack.push_async_callback(given.close)
+        _require_price(name, given.info, budgeted)
+        return given
+
+    def _open_relay(
+        self, config: AgentConfig, spec: "AgentSpec", effort: ChosenEffort | None, budgeted: bool
+    ) -> "GuestRelay | None":
+        from tackroom.sessions.assembly.guests import open_relay
+
+        model = spec.model_called(config.model)
+        require_no_guest(config, effective_settings(config, model, effort))
+        if relay := open_relay(config, model, self._spec.variables):
+            self._stack.push_async_callback(relay.close)
+            _require_price(config.model, relay.info, budgeted)
+        return relay
+
+
+def _require_price(name: str, info: ModelInfo, budgeted: bool) -> None:
+    if budgeted and info.price is None:
+        cause = f" with `{info.unpriced_field}` in `extra_body`" if info.unpriced_field else ""
+        raise UsageError(
+            f"A budget cannot hold for {name}, whose price is unknown{cause}. State it in USD per million tokens: "
+            "`price: {input: 0.20, output: 0.60}` on a provider in tackroom.yaml, or "
+            "Model(..., price=Price(0.20, 0.60)) in Python."
+        )

@@ -1,0 +1,200 @@
+"""Putting the parts together: from an agent's settings to a `Run` that a driver can work with."""
+
+import json
+import logging
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from tackroom.core.config.agent import AgentConfig, Limits
+from tackroom.core.config.model_settings import ChosenEffort
+from tackroom.core.errors import UsageError
+from tackroom.core.harness import Harness
+from tackroom.core.hooks import Hook, HookConfig
+from tackroom.core.model import Prompt, prompt_bytes
+from tackroom.core.workspace import Base, Snapshot, Workspace
+from tackroom.harness.base import Harness as Bare
+from tackroom.harness.capability import Capability
+from tackroom.harness.standard import StandardHarness
+from tackroom.journal.events import Event, SandboxReady
+from tackroom.journal.log import Journal, Redact
+from tackroom.journal.state.fold import SessionHalted
+from tackroom.journal.storage.store import Store
+from tackroom.loop.next_step import next_step
+from tackroom.sessions.assembly.capabilities import CapabilityContext
+from tackroom.sessions.assembly.models import SessionModels
+from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks, ignore_note
+from tackroom.steps.plan import Picker
+from tackroom.steps.request import SMALLEST_OUTPUT
+from tackroom.steps.run import Run
+
+if TYPE_CHECKING:
+    from tackroom.sessions.assembly.sandbox_environment import SandboxEnvironment
+    from tackroom.steps.network import SessionGate
+
+# Text is seldom denser than this, so a prompt that fails the test below would surely be refused.
+_BYTES_PER_TOKEN = 5
+
+
+class Assembly(AsyncExitStack):
+    """The parts of one stretch of driving. Leaving it closes them all, so a waiting session holds no process."""
+
+    def __init__(self, store: Store, spec: AgentSpec, callbacks: RunCallbacks) -> None:
+        super().__init__()
+        self._store, self._spec, self._callbacks = store, spec, callbacks
+        # That a file, a skill or a tool is left out must be heard of, also by a program with no terminal.
+        self._tell = logging.getLogger("tackroom").warning if callbacks.on_note is ignore_note else callbacks.on_note
+        self.harness: Harness = Bare()
+        self._models = SessionModels(spec, self, progress=callbacks.progress)
+        self.environment: SandboxEnvironment | None = None
+        self._gate: SessionGate | None = None
+        self._journal: Journal | None = None
+        self._early_events: list[Event] = []
+        self._hooks: Sequence[tuple[HookConfig, Hook]] = ()
+        if spec.config.sandbox is not None or "fetch" in spec.config.tools:
+            from tackroom.policy.grants import with_login_hosts
+            from tackroom.sessions.assembly import sandbox_environment
+            from tackroom.steps import network
+
+            self._gate = network.SessionGate(with_login_hosts(spec.config))
+            self.environment = sandbox_environment.SandboxEnvironment(
+                store.home, spec.config, self._gate, self._tell, spec.variables
+            )
+            self.environment.away = spec.away
+            if guest := spec.config.guest:
+                from tackroom.sessions.assembly.guest_install import start_with_guest
+
+                self.environment.start_sandbox = partial(start_with_guest, store.home, guest, spec.config, self._tell)
+            self.push_async_callback(self.environment.close, keep_files=callbacks.keeps_files)
+
+    async def equip(self, session: str, project: str, identity: str = "") -> None:
+        """Make the harness and the hooks, once the workspace is there."""
+        spec, config = self._spec, self._spec.config
+        if config.attempts:
+            # The attempts have the tools and the hooks. Their root makes no call of its own.
+            return
+        base = self.environment.workspace.base if self.environment and self.environment.workspace else None
+        context = CapabilityContext(
+            self._store.home,
+            session,
+            project,
+            config,
+            self,
+            lambda: self._journal,
+            self._tell,
+            spec.variables,
+            self._store.shared,
+            base,
+            identity,
+            self._early_events,
+        )
+        self.harness = spec.harness or StandardHarness(config, spec.tools, await open_capabilities(context))
+        if config.hooks:
+            from tackroom.sessions.assembly.hooks import open_hooks
+
+            self._hooks = await open_hooks(config, spec.hooks, self.workspace, base.snapshot if base else None, self)
+
+    def open_models(
+        self, first: str, limits: Limits, effort: ChosenEffort | None, *, under_a_budget: bool = False
+    ) -> None:
+        self._models.open(first, effort, budgeted=limits.budget is not None or under_a_budget)
+
+    async def picker(self, run: Run) -> Picker:
+        """Who picks the steps: code, a guest, the model, or the rules for several attempts."""
+        if run.state.config.attempts:
+            from tackroom.steps.attempts import AttemptPicker
+
+            return AttemptPicker()
+        if self._spec.code:
+            from tackroom.workflows.next_step import CodePicker
+
+            return CodePicker(self._spec.code)
+        if run.state.config.guest and self.environment:
+            from tackroom.sessions.assembly.guests import host_guest
+
+            return await host_guest(run, self.environment, self._models.relay, self)
+        return next_step
+
+    async def create_workspace(self, session: str, *, dirty: bool) -> Base | None:
+        return await self.environment.create(session, self._spec.project, dirty=dirty) if self.environment else None
+
+    async def open_workspace(self, session: str, base: Base | None, snapshot: Snapshot | None) -> None:
+        if self.environment:
+            await self.environment.reopen(session, base, snapshot)
+
+    @property
+    def workspace(self) -> Workspace | None:
+        return self.environment.workspace if self.environment else None
+
+    @property
+    def redact(self) -> Redact:
+        return self.environment.redact if self.environment else None
+
+    @property
+    def readiness(self) -> tuple[SandboxReady, ...]:
+        environment = self.environment
+        return (
+            (SandboxReady(environment.workspace.enforced, environment.setup),)
+            if environment and environment.workspace
+            else ()
+        )
+
+    async def prompt(self) -> Prompt:
+        prompt = await self.harness.prompt(self.workspace.sandbox if self.workspace else None)
+        size = prompt_bytes(prompt)
+        for name, model in self._models.backends.items():
+            window = model.info.context_window
+            if window and size // _BYTES_PER_TOKEN + SMALLEST_OUTPUT > window:
+                instructions = len(prompt.instructions.encode(errors="replace"))
+                raise UsageError(
+                    f"The instructions ({instructions:,} bytes, with AGENTS.md) and the system prompt and tools "
+                    f"({size - instructions:,} bytes) do not fit the window of {name} ({window:,} tokens). "
+                    "Shorten them, or choose a model with a larger window."
+                )
+        return prompt
+
+    async def run(self, journal: Journal) -> Run:
+        callbacks, contract = self._callbacks, self._spec.answer_contract
+        self._journal = journal
+        if self._early_events:
+            # A session that has just been told to stop takes no more requests into its journal.
+            with suppress(SessionHalted):
+                await journal.append(*self._early_events)
+        if self._gate:
+            self._gate.journal = journal
+        fetch = self.environment.fetch if self.environment else None
+        harness, workspace = self.harness, self.workspace
+        models = self._models.backends
+        run = Run(
+            journal, harness, models, workspace, contract, callbacks.on_text, callbacks.attend, fetch, self._hooks
+        )
+        run.settings = self._models.settings
+        return run
+
+
+async def open_capabilities(context: CapabilityContext) -> list[Capability]:
+    """The capabilities that an agent's settings call for. Each is imported only by an agent that has it."""
+    config, found = context.config, list[Capability]()
+    if config.subagents and "delegate" in config.tools:
+        from tackroom.harness.tools.delegation import Delegation
+
+        found.append(Delegation({name: _about(config.team[name]) for name in config.subagents}))
+    if config.skills or not {"remember", "recall", "lookup", "sql"}.isdisjoint(config.tools):
+        from tackroom.sessions.assembly.retrieval import open_stores
+
+        found += await open_stores(context)
+    if config.connectors:
+        from tackroom.sessions.connectors.opening import open_connectors
+
+        found.append(await open_connectors(context))
+    return found
+
+
+def _about(member: AgentConfig) -> str:
+    schema = member.contract.input
+    return (
+        f"{member.description} Its task must be JSON of this schema: {json.dumps(schema)}".strip()
+        if schema
+        else member.description
+    )

@@ -1,0 +1,75 @@
+"""Skills, memory, knowledge and `sql`: each joins a part of the harness to its store. Each is imported on use."""
+
+from collections.abc import Collection
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tackroom.core.config.agent import kept_under
+from tackroom.harness.capability import Capability
+from tackroom.journal.storage.database import Database
+from tackroom.policy.decide import hidden_from_search
+from tackroom.sessions.assembly.capabilities import CapabilityContext
+
+if TYPE_CHECKING:
+    from tackroom.retrieval.memory.storage import AnyMemoryStore
+
+
+def memory_of(home: Path, shared: Database | None) -> "AnyMemoryStore":
+    from tackroom.retrieval.memory.storage import MemoryStore
+    from tackroom.sessions.shared.memory import SharedMemoryStore
+
+    return SharedMemoryStore(shared) if shared else MemoryStore(home)
+
+
+def knowledge_home(home: Path, shared: Database | None, names: Collection[str] | None) -> Path:
+    """The folder under which these collections, or all, can be read."""
+    if shared is None:
+        return home
+    from tackroom.sessions.shared.knowledge import copies_in
+
+    return copies_in(home, shared, names)
+
+
+async def open_stores(context: CapabilityContext) -> list[Capability]:
+    config, found = context.config, list[Capability]()
+    # Skills are on by default, so they give way to a program's own tool of that name.
+    if config.skills and config.sandbox and "skill" not in config.functions:
+        from tackroom.harness.skills import Skills
+
+        found.append(Skills(config.skills, partial(hidden_from_search, config.policy), context.on_note))
+    if "remember" in config.tools or "recall" in config.tools:
+        found.append(await _memory(context))
+    if "lookup" in config.tools:
+        found.append(await _knowledge(context))
+    if "sql" in config.tools:
+        from tackroom.harness.tools.retrieval import SqlCapability
+        from tackroom.retrieval.sql.engine import run_sql
+
+        found.append(SqlCapability(run_sql))
+    return found
+
+
+async def _memory(context: CapabilityContext) -> Capability:
+    from tackroom.harness.tools.retrieval import MemoryCapability
+    from tackroom.retrieval.memory.storage import AgentMemories
+
+    owner = kept_under(context.project, context.identity, context.config.served)
+    memories = AgentMemories(memory_of(context.home, context.shared), owner, context.config.name)
+    # A store that cannot be read is found now, before any spend.
+    await memories.newest(1)
+    return MemoryCapability(memories, context.config.tools)
+
+
+async def _knowledge(context: CapabilityContext) -> Capability:
+    from tackroom.harness.tools.retrieval import KnowledgeCapability
+    from tackroom.retrieval.knowledge.library import OpenLibrary
+    from tackroom.runtime.blocking import off_loop
+
+    home = await off_loop(lambda: knowledge_home(context.home, context.shared, context.config.knowledge))
+    library = OpenLibrary(home, context.config.knowledge, Path(context.project) if context.project else None)
+    context.stack.callback(library.close)
+    await off_loop(library.open)
+    rules = context.config.policy.all_rules
+    may_read = not any(rule.tool == "read" and rule.pattern is None and rule.decision != "allow" for rule in rules)
+    return KnowledgeCapability(library, context.config.knowledge, may_read=may_read)

@@ -1,0 +1,72 @@
+"""The network of a setup step that runs on the agent's files."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from tackroom.core.config.agent import AgentConfig, PolicyConfig
+from tackroom.core.egress import EgressListener, NetRequest
+from tackroom.core.frozen import frozen
+from tackroom.core.grants import SetupRun, SetupStep
+from tackroom.core.util.network import HostPattern
+from tackroom.policy.grants import policy_for_setup
+from tackroom.policy.net import NetPolicy
+from tackroom.runtime.egress.listener import ProxyListener
+from tackroom.runtime.egress.vault import Vault
+from tackroom.runtime.installs.change import Ecosystem, PackageIndex
+
+
+@frozen
+class _StepNetwork:
+    """`if_approved` is the gate that the step would have with an approval, unless it has that one."""
+
+    step: SetupStep
+    egress: EgressListener | None
+    gate: NetPolicy
+    if_approved: NetPolicy | None
+
+    @property
+    def lacks_hosts(self) -> bool:
+        places = map(HostPattern.parse, self.step.net)
+        requests = (NetRequest(place.host, place.ports[-1], "GET", target="/") for place in places)
+        return any(self.gate.decide(request).decision != "allow" for request in requests)
+
+    @property
+    def record(self) -> SetupRun:
+        refused = dict.fromkeys(refusal.request.host_pattern for refusal in self.gate.refusals)
+        return SetupRun(self.step.run, False, tuple(self.gate.reached), tuple(refused))
+
+    @property
+    def lacks_approval(self) -> bool:
+        wider = self.if_approved
+        return wider is not None and any(not wider.denies(refusal.request) for refusal in self.gate.refusals)
+
+
+@frozen
+class AgentSetupNetwork:
+    """With no `vault` there is no sandbox, and so no proxy. The user's package managers are asked in `project`."""
+
+    config: AgentConfig
+    vault: Vault | None
+    project: Path
+
+    def open(self, step: SetupStep, *, approved: bool) -> _StepNetwork:
+        own = policy_for_setup(self.config.policy, step)
+        gate = NetPolicy(own if approved else _within(own, self.config.policy))
+        egress = ProxyListener(gate, self.vault) if self.vault else None
+        return _StepNetwork(step, egress, gate, None if approved else NetPolicy(own))
+
+    def index_of(self, ecosystem: Ecosystem) -> PackageIndex:
+        from tackroom.config.package_indexes import hosts_of, node_index, python_index
+
+        variable, ask = {"node": ("npm_config_registry", node_index), "python": ("PIP_INDEX_URL", python_index)}[
+            ecosystem
+        ]
+        if chosen := self.config.grants.env.get(variable):
+            return PackageIndex(hosts_of([chosen]), {})
+        hosts, address = ask(self.project if self.project.is_dir() else Path("/"))
+        return PackageIndex(hosts, {variable: address} if address else {})
+
+
+def _within(step: PolicyConfig, agent: PolicyConfig) -> PolicyConfig:
+    """The stricter of the two decides each request."""
+    return replace(step, above=agent)

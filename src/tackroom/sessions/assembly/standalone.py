@@ -1,0 +1,46 @@
+"""The runtime with no model and no journal. Nothing outlives it but the cache of `setup`."""
+
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from tackroom.core.config.agent import AgentConfig, ContractConfig
+from tackroom.core.frozen import frozen
+from tackroom.core.util.ids import new_session_id
+from tackroom.policy.net import NetPolicy
+from tackroom.runtime.git.project import Project
+from tackroom.runtime.workspace.git_workspace import GitWorkspace
+from tackroom.sessions.assembly.sandbox_environment import SandboxEnvironment
+
+
+@frozen
+class StandaloneSandbox:
+    home: Path
+    name: str
+    workspace: GitWorkspace
+    gate: NetPolicy
+    redact: Callable[[str], str]
+
+
+@asynccontextmanager
+async def sandbox_alone(
+    home: Path,
+    config: AgentConfig,
+    project: Project | None,
+    on_note: Callable[[str], None],
+    *,
+    dirty: bool,
+    variables: Mapping[str, str] = os.environ,
+) -> AsyncIterator[StandaloneSandbox]:
+    name, gate = f"alone-{new_session_id()}", NetPolicy(config.policy)
+    environment = SandboxEnvironment(
+        home, replace(config, contract=ContractConfig(), guest=None), gate, on_note, variables
+    )
+    try:
+        await environment.create(name, project, dirty=dirty)
+        assert environment.workspace
+        yield StandaloneSandbox(home, name, environment.workspace, gate, environment.redact or str)
+    finally:
+        await environment.discard(name)

@@ -1,0 +1,1 @@
+"""A session that a person talks to, in the chat or in an editor."""

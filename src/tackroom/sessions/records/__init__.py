@@ -1,0 +1,1 @@
+"""A session's record: finding, exporting, replaying and forking it."""

@@ -1,0 +1,129 @@
+"""A new session with another's history and files, as one of its steps left them."""
+
+from dataclasses import replace
+
+from tackroom.config.model_settings import require_taken
+from tackroom.core.config.agent import Limits
+from tackroom.core.config.model_settings import ChosenEffort
+from tackroom.core.errors import UsageError
+from tackroom.core.util.ids import new_session_id
+from tackroom.journal import events as e
+from tackroom.journal.log import Journal
+from tackroom.journal.state.session import State
+from tackroom.journal.storage.store import Store
+from tackroom.models import check_model_name
+from tackroom.runtime.workspace.lifecycle import keep_commits
+
+# These are about the other session's branch and hash chain.
+_LEFT_BEHIND = (e.RecordSealed, e.Recorded, e.Published, e.Pushed, e.Commented, e.Rechecked, e.Reviewed, e.Notified)
+
+
+async def fork(
+    store: Store, session: str, step: int | None, model: str | None = None, effort: ChosenEffort | None = None
+) -> Journal:
+    """With no step, the last whole one."""
+    entries, ends, state = await _steps(store, session)
+    _require_one_attempt(state)
+    if state.ancestors:
+        raise UsageError(f"Session {session} is a subagent's. Fork its root: tackroom fork {state.ancestors[0]}")
+    if state.config.workflow:
+        raise UsageError(f"Session {session} is a workflow's, which has no conversation to fork.")
+    if state.config.served:
+        raise UsageError(f"Session {session} belongs to a server, and a fork would have nobody's rights. Start anew.")
+    step = max(ends, default=1) if step is None else step
+    if step not in ends:
+        why = "has calls that have not ended" if step == state.steps and step else "does not exist"
+        choose = f"Choose a step from 1 to {max(ends)}." if ends else "There is no whole step to fork at yet."
+        raise UsageError(f"Step {step} of session {session} {why}. {choose}")
+    if model:
+        check_model_name(model, state.config.providers)
+    require_taken(replace(state.config, model=model or state.model), effort or state.effort)
+    # Going back undoes no rule that a person has added since, and no limit, model or effort that they have chosen.
+    kept = entries[: ends[step]]
+    forked = e.Forked(session, step, kept[-1].hash, model or state.model, state.config, state.limits)
+    return await _copy(store, kept, replace(forked, effort=effort or state.effort))
+
+
+async def undo(store: Store, session: str) -> Journal | None:
+    """A fork from before the user's latest message. None: that was the first, so nothing would be left.
+
+    It stands in for the other session, so it has what is left of the budget, and builds on what the user has taken.
+    """
+    entries: list[e.Entry] = []
+    # For each message: where the last pause between steps before it was, the steps up to there, and its own place.
+    marks: list[tuple[int, int, int]] = []
+    pause, merged = (0, 0), None
+
+    def take(entry: e.Entry, state: State) -> None:
+        nonlocal pause, merged
+        if not state.calls and not state.request:
+            pause = len(entries), state.steps
+        match entry.event:
+            case e.UserSaid():
+                marks.append((*pause, len(entries)))
+            case e.Reviewed(action="merged") if state.published:
+                merged = state.published.branch
+            case e.Forked(merged=inherited):
+                merged = inherited
+        entries.append(entry)
+
+    state = (await Journal.open(store, session, take)).state
+    _require_one_attempt(state)
+    if len(marks) < 2:
+        return None
+    end, step, said = marks[-1]
+    # A step that the message came in the middle of goes too, but not the user's other words during it.
+    kept = entries[:end] + [entry for entry in entries[end:said] if isinstance(entry.event, e.UserSaid)]
+    head, limits = entries[end - 1].hash, limits_left(state)
+    return await _copy(
+        store, kept, e.Forked(session, step, head, state.model, state.config, limits, state.taken, merged, state.effort)
+    )
+
+
+def _require_one_attempt(state: State) -> None:
+    if state.config.attempts or state.attempt:
+        root = (*state.ancestors, state.id)[0]
+        raise UsageError(
+            f"Session {root} made several attempts, so it has no one conversation to go back in. Go on with the "
+            f'chosen one: tackroom resume {root} "what to change"'
+        )
+
+
+def limits_left(state: State) -> Limits:
+    if (budget := state.limits.budget) is None:
+        return state.limits
+    return replace(state.limits, budget=max(budget - (state.tree_totals.usd or 0), 0.0))
+
+
+async def _copy(store: Store, entries: list[e.Entry], forked: e.Forked) -> Journal:
+    first, *rest = entries
+    assert isinstance(first.event, e.Started)
+    copied = [replace(first, event=replace(first.event, key=None, task=None, order=None))]
+    copied += [entry for entry in rest if not isinstance(entry.event, _LEFT_BEHIND)]
+    name, saved = new_session_id(), [entry.event.snapshot for entry in rest if isinstance(entry.event, e.Saved)]
+    if base := first.event.base:
+        if store.pack_store:
+            await store.pack_store.restore(forked.session, base)
+        held = {"head": saved[-1] if saved else base.snapshot, "taken": forked.taken, "merged": forked.merged}
+        await keep_commits(store.home, name, base, {ref: each.commit for ref, each in held.items() if each})
+    journal = await Journal.copy(store, name, copied, forked)
+    await store.sync()
+    return journal
+
+
+async def _steps(store: Store, session: str) -> tuple[list[e.Entry], dict[int, int], State]:
+    """The entries, the place of the event that ends each step, and the present state."""
+    entries: list[e.Entry] = []
+    ends: dict[int, int] = {}
+
+    def look(state: State) -> None:
+        if state.steps and not state.calls:
+            ends.setdefault(state.steps, len(entries))
+
+    def take(entry: e.Entry, state: State) -> None:
+        look(state)
+        entries.append(entry)
+
+    state = (await Journal.open(store, session, take)).state
+    look(state)
+    return entries, ends, state

@@ -1,0 +1,107 @@
+"""Putting today's harness and policy together for a replay. It starts no model, sandbox or connector."""
+
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from tackroom.config.load import Flags, configure
+from tackroom.config.narrowing import narrowed
+from tackroom.config.read_only import as_read_only
+from tackroom.core.config.agent import AgentConfig
+from tackroom.core.errors import UsageError
+from tackroom.harness.standard import StandardHarness
+from tackroom.journal import events as e
+from tackroom.journal.state import fold
+from tackroom.journal.state.attempts import attempts_of
+from tackroom.journal.state.session import State
+from tackroom.journal.storage.store import Store
+from tackroom.record.record import Record
+from tackroom.record.replay import CurrentAgent, Replay, Replayed
+from tackroom.runtime.git.project import find_project
+from tackroom.sessions.assembly.capabilities import CapabilityContext
+from tackroom.sessions.assembly.parts import open_capabilities
+from tackroom.sessions.assembly.spec import AgentSpec
+from tackroom.sessions.records.lookup import find_record
+
+_FLAGS = ("--allow", "--ask", "--deny")
+
+
+async def replay_named(
+    store: Store, name: str, folder: Path, manifest: Path | None = None, spec: AgentSpec | None = None
+) -> Replayed:
+    """With no recipe, the agent is the one of that name in the project's manifest as it is now."""
+    record = await find_record(store, name, folder)
+    config = record.started.config
+    if not record.has_content:
+        raise UsageError(f"Session {record.session} has its content left out. Replay it where it ran.")
+    if config.workflow:
+        raise UsageError(f"Session {record.session} is a workflow's. Replay the sessions of the agents that it ran.")
+    if config.guest or any(attempt.guest for attempt in config.attempts):
+        raise UsageError(f"Session {record.session} is a guest's, whose requests tackroom did not make.")
+    if spec is None and any(each.functions or each.harness for each in (config, *config.team.values())):
+        raise UsageError(
+            f"Session {record.session} belongs to a Python program. There, call "
+            f"tackroom.testing.assert_replays('{record.session}', agent)."
+        )
+    if spec is None:
+        here = Path(record.fold().started.project) if record.live and folder == Path() else folder
+        flags = Flags(manifest, config.name, model="", sandbox=config.sandbox)
+        spec = AgentSpec(configure(store.home, find_project(here), flags, lambda _: None))
+    outcome = Replayed(record.session)
+    # The root of several attempts asks no model, so it is they that are replayed.
+    attempts = [attempt.session for attempt in attempts_of(record.fold())]
+    for session in attempts or [record.session]:
+        if session in record.entries and outcome.difference is None:
+            await _replay(store, record, session, spec, lambda state: _with_flags(spec, state), outcome)
+    return outcome
+
+
+def _with_flags(spec: AgentSpec, state: State) -> AgentConfig:
+    """Rules, checks and limits that a person gave as flags are no part of today's agent, so they stay as they were."""
+    config, then = spec.config, state.config
+    rules = tuple(rule for rule in then.policy.rules if rule.source in _FLAGS)
+    config = replace(config, policy=replace(config.policy, rules=config.policy.rules + rules))
+    config = as_read_only(config) if then.read_only else config
+    if spec.live:
+        return config if state.limits == then.limits else replace(config, limits=state.limits)
+    return replace(config, contract=then.contract, limits=state.limits)
+
+
+async def _replay(
+    store: Store,
+    record: Record,
+    session: str,
+    spec: AgentSpec,
+    config_at: Callable[[State], AgentConfig],
+    outcome: Replayed,
+) -> None:
+    entries = record.entries[session]
+    state = fold.begin(session, entries[0])
+    config = replace(config_at(state), connectors=())
+    async with AsyncExitStack() as stack:
+        context = CapabilityContext(
+            store.home,
+            session,
+            spec.owner[0],
+            config,
+            stack,
+            lambda: None,
+            lambda _: None,
+            spec.variables,
+            store.shared,
+        )
+        harness = spec.harness or StandardHarness(config, spec.tools, await open_capabilities(context))
+        await Replay(record, session, CurrentAgent(harness, config_at), outcome).run()
+    parent = config_at(record.fold(session=session))
+    children = {each.event.child: each.event.agent for each in entries if isinstance(each.event, e.Delegated)}
+    for child, agent in children.items():
+        member = parent.team.get(agent)
+        if member and not member.workflow and child in record.entries and outcome.difference is None:
+            own = narrowed(member, parent, state.depth + 1)
+            parts = replace(spec.team.get(agent) or AgentSpec(own), project=spec.project, team=spec.team)
+            await _replay(store, record, child, parts, _always(own), outcome)
+
+
+def _always(config: AgentConfig) -> Callable[[State], AgentConfig]:
+    return lambda _: config

@@ -1,0 +1,1 @@
+"""What a reviewer does with a session's change: show, merge, apply, push or reject it."""

@@ -1,0 +1,177 @@
+"""A session's change request, and what a reviewer does with it."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from tackroom.core.errors import StoreError, UsageError
+from tackroom.core.util.home import current_user
+from tackroom.core.workspace import Branch, Review
+from tackroom.journal.log import Journal
+from tackroom.journal.state.session import State
+from tackroom.journal.storage.store import Store
+from tackroom.record.proof import NEEDS_REVIEW
+from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.git.publish import Publisher
+from tackroom.runtime.git.snapshot_store import SnapshotStore as Snapshots
+from tackroom.runtime.review.change_request import ChangeRequest
+from tackroom.runtime.review.undo_log import UndoLog
+from tackroom.sessions.review.edited_tests import ACCEPTED_EDITS, EditedTests, edited_tests, needs_review
+from tackroom.sessions.review.merged import merged_among
+from tackroom.sessions.review.recovery import record_review
+
+
+async def fetch(store: Store, state: State, into: Path | None = None) -> None:
+    """Bring a shared store's snapshots here, and its branch and record into the project, or the checkout `into`."""
+    if store.pack_store and (base := state.started.base):
+        await store.restore(state, into)
+        base = replace(base, root=str(into or base.root))
+        branch = None if state.reviewed else branch_of(state)
+        if base.kind != "folder" and state.delivers:
+            await off_loop(lambda: Publisher(Snapshots.holding(store.home, base), state.id, base).fetch(branch))
+
+
+async def change_request(store: Store, state: State) -> ChangeRequest:
+    base, snapshot = state.started.base, state.snapshot
+    if base is None or snapshot is None or (snapshot.tree == base.snapshot.tree and not state.published):
+        raise UsageError(f"Session {state.id} has changed no files. See what it did with: tackroom show {state.id}")
+    await fetch(store, state)
+    return ChangeRequest(store.home, state.id, base, snapshot, branch_of(state))
+
+
+async def edits_to_accept(store: Store, state: State) -> EditedTests | None:
+    """What to show a person before they merge or push. None where a yes is not needed, or would not be enough."""
+    if not needs_review(state) or was_rejected(state):
+        return None
+    request = await change_request(store, state)
+    return edited_tests(state, await request.files(), await request.diff())
+
+
+def require_accepted(state: State, accepted: EditedTests | None, command: str) -> None:
+    """`accepted` is what a person was shown, and said yes to. `command` is "merge" or "push"."""
+    if not needs_review(state):
+        return
+    if accepted is None:
+        raise UsageError(
+            f"The change of session {state.id} needs review. {NEEDS_REVIEW} Read it with: tackroom changes "
+            f"show {state.id}\nTo accept its edits to the tests: tackroom changes {command} {state.id} --force"
+        )
+    if state.snapshot is None or accepted.tree != state.snapshot.tree:
+        raise UsageError(
+            "The change was revised after you were shown its edits to the tests. To see them as they are now: "
+            f"tackroom changes {command} {state.id}"
+        )
+
+
+async def merge(
+    store: Store, session: str, *, force: bool, run_hooks: bool | None = None, accepted: EditedTests | None = None
+) -> str:
+    """`run_hooks` is the user's word on the hooks that the change touches, if they have given it.
+
+    A change that needs review takes `force`, or its edits to the tests as a person has `accepted` them.
+    """
+    async with _reviewing(store, session) as journal:
+        _require_own(journal.state)
+        request = await _mergeable(store, journal.state, force)
+        if not force:
+            require_accepted(journal.state, accepted, "merge")
+        name = branch.name if (branch := branch_of(journal.state)) else ""
+        if not force and await request.has_others_commits():
+            raise UsageError(
+                f"{name} has commits that were not checked. Take them too with `git merge {name}`, or only the agent's "
+                f"with: tackroom changes merge {session} --force"
+            )
+        review = review_of(
+            journal.state, "merged", current_user(), ACCEPTED_EDITS if needs_review(journal.state) else ""
+        )
+        merged = await request.merge(review, run_hooks=run_hooks)
+        said = f"Merged {name}. HEAD is now {merged.head[:8]}."
+        if merged.skipped_hooks:
+            said += f" The change touches these hooks, so they did not run: {', '.join(merged.skipped_hooks)}."
+        return await _recorded(journal, review, said)
+
+
+async def apply(store: Store, session: str) -> str:
+    """The diff lands in the working tree, uncommitted, where the user can judge it. So any verdict will do."""
+    async with _reviewing(store, session) as journal:
+        _require_own(journal.state)
+        request = await change_request(store, journal.state)
+        if not journal.state.started.project:
+            raise UsageError(
+                f"Session {session} has no project. Get its files with: tackroom changes checkout {session}"
+            )
+        review = review_of(journal.state, "applied", current_user())
+        await request.apply(journal.state.taken, review)
+        return await _recorded(journal, review, "Applied to your working tree.")
+
+
+async def reject(store: Store, session: str, reason: str, by: str | None = None) -> str:
+    async with _reviewing(store, session) as journal:
+        request = await change_request(store, journal.state)
+        merged = journal.state.reviewed and journal.state.reviewed.commit
+        if merged or await request.is_merged() or session in await off_loop(lambda: merged_among([journal.state])):
+            raise UsageError(f"The change of session {session} is already merged. Undo it with git revert.")
+        review = review_of(journal.state, "rejected", by or current_user(), reason)
+        kept = " What you applied or merged of it stays in your files." if journal.state.taken else ""
+        said = f"Rejected the change of session {session}.{kept}"
+        # A server's clone is nobody's checkout, and may be on another machine.
+        if journal.state.config.served:
+            await record_review(journal, review)
+            return said
+        await request.reject(review)
+        return await _recorded(journal, review, said)
+
+
+def review_of(state: State, action: Literal["merged", "applied", "rejected"], by: str, text: str = "") -> Review:
+    assert state.snapshot
+    return Review(action, by, text, state.snapshot.tree)
+
+
+async def _recorded(journal: Journal, review: Review, said: str) -> str:
+    """The project has changed by now, so a journal that cannot say so must not pass for the command's failure."""
+    try:
+        await record_review(journal, review)
+    except StoreError as error:
+        if not UndoLog(journal.store.home, journal.state.id).has_completed:
+            raise
+        return f"{said}\nThe journal could not be written, so the next command will record that. {error}"
+    return said
+
+
+def branch_of(state: State) -> Branch | None:
+    return state.published.branch if state.published else None
+
+
+def was_rejected(state: State) -> bool:
+    """By its contract, or by a reviewer."""
+    checked, reviewed = state.checked, state.reviewed
+    return bool((checked and checked.verdict == "rejected") or (reviewed and reviewed.action == "rejected"))
+
+
+def _require_own(state: State) -> None:
+    if state.config.served:
+        raise UsageError(f"Session {state.id} belongs to a server. Merge it there, or with --server URL.")
+
+
+async def _mergeable(store: Store, state: State, force: bool) -> ChangeRequest:
+    request, session = await change_request(store, state), state.id
+    if state.status != "finished":
+        raise UsageError(
+            f"Session {session} has not finished, so its change has not been checked. Go on with: tackroom resume "
+            f"{session}, or take the files as they are with: tackroom changes apply {session}"
+        )
+    if not force and was_rejected(state):
+        raise UsageError(
+            f"The change of session {session} was rejected. To take it all the same: "
+            f"tackroom changes merge {session} --force"
+        )
+    return request
+
+
+@asynccontextmanager
+async def _reviewing(store: Store, session: str) -> AsyncIterator[Journal]:
+    """No driver may move the change while it is being decided on."""
+    async with store.locks.hold(session):
+        yield await Journal.open(store, session)

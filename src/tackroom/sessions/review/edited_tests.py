@@ -1,0 +1,57 @@
+"""The edits to tests that a person must see before they take a change that needs review."""
+
+from collections.abc import Sequence
+
+from tackroom.core.checks import CheckResult
+from tackroom.core.frozen import frozen
+from tackroom.core.util.patches import diff_of
+from tackroom.core.workspace import FileChange
+from tackroom.journal.state.session import State
+
+# What the journal and the audit say of a merge that a person confirmed.
+ACCEPTED_EDITS = "accepting its edits to the tests"
+
+
+@frozen
+class EditedTests:
+    """`tree` names the files that were shown, so that a yes does not hold for a later revision.
+
+    `why` is what the run with the original tests said.
+    """
+
+    tree: str
+    paths: tuple[str, ...]
+    diff: str
+    why: str
+    diff_is_whole: bool = True
+
+
+def needs_review(state: State) -> bool:
+    """By its verdict, or since the original tests failed when a server checked it on a branch that had moved.
+
+    Once it is merged, a person has accepted it.
+    """
+    if state.reviewed and state.reviewed.action == "merged":
+        return False
+    if state.status != "finished" or state.checked is None or state.checked.verdict == "rejected":
+        return False
+    return state.checked.verdict == "needs_review" or _weakening(state) is not None
+
+
+def _weakening(state: State) -> CheckResult | None:
+    results = (*(state.checked.results if state.checked else ()), *(state.rechecked.results if state.rechecked else ()))
+    return next((each for each in results if each.kind == "original_tests" and each.outcome == "failed"), None)
+
+
+def edited_tests(state: State, files: Sequence[FileChange], diff: bytes) -> EditedTests | None:
+    """None unless the change needs review. `files` and `diff` are the whole change."""
+    if not needs_review(state):
+        return None
+    assert state.checked and state.snapshot
+    named = set(state.checked.proof.test_edits if state.checked.proof else ())
+    changed = tuple(file.path for file in files)
+    # Source can silence a test too. Where the proof names no file, nothing may be left out.
+    paths = tuple(path for path in changed if path in named) or changed
+    shown = diff_of(set(paths), files, diff.decode(errors="replace"))
+    weakening = _weakening(state)
+    return EditedTests(state.snapshot.tree, paths, shown, weakening.output if weakening else "")

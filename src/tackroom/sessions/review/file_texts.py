@@ -1,0 +1,44 @@
+"""Changed files, before and after, for a front end that draws its own diffs."""
+
+from pathlib import Path
+
+from tackroom.core.frozen import frozen
+from tackroom.core.workspace import Base, Snapshot
+from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.git.snapshot_store import SnapshotStore
+
+MAX_FILES, MAX_FILE_BYTES = 20, 2**18
+
+
+@frozen
+class FileTexts:
+    """None stands for no such file."""
+
+    path: str
+    before: str | None
+    after: str | None
+
+
+async def texts_between(home: Path, base: Base, old: Snapshot, new: Snapshot) -> tuple[list[FileTexts], list[str]]:
+    """Also the paths that are left out: binary files, large ones, and those past the first few."""
+    return await off_loop(lambda: _between(SnapshotStore.holding(home, base), old, new))
+
+
+def _between(store: SnapshotStore, old: Snapshot, new: Snapshot) -> tuple[list[FileTexts], list[str]]:
+    shown, left_out, git = list[FileTexts](), list[str](), store.git
+
+    def fits(name: str) -> bool:
+        size = git.maybe("cat-file", "-s", name)
+        return size is not None and int(size) <= MAX_FILE_BYTES
+
+    def text(name: str | None) -> str | None:
+        return name and git.run("cat-file", "-p", name).decode(errors="replace")
+
+    for file in store.changes(old, new):
+        before = None if file.status == "added" else f"{old.tree}:{file.path}"
+        after = None if file.status == "deleted" else f"{new.tree}:{file.path}"
+        if file.added is not None and len(shown) < MAX_FILES and all(map(fits, filter(None, (before, after)))):
+            shown.append(FileTexts(file.path, text(before), text(after)))
+        else:
+            left_out.append(file.path)
+    return shown, left_out

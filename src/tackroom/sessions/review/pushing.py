@@ -1,0 +1,146 @@
+"""Sending a change and its record to a remote."""
+
+from dataclasses import replace
+
+from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
+from tackroom.core.util.home import current_user
+from tackroom.core.workspace import Base, Branch
+from tackroom.journal.events import Entry, Forked, Published, Pushed, Reviewed
+from tackroom.journal.log import Journal
+from tackroom.journal.state.session import State
+from tackroom.journal.storage.store import Store
+from tackroom.policy.grants import grants_for
+from tackroom.record.formatting import verdict_text
+from tackroom.record.proof import NEEDS_REVIEW, proof_lines
+from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.git.command import some
+from tackroom.runtime.git.outgoing import PublishedCommit
+from tackroom.runtime.git.remote import GitRemote
+from tackroom.runtime.git.snapshot_store import SnapshotStore as Snapshots
+from tackroom.runtime.workspace.denials import Denials
+from tackroom.sessions.review.changes import branch_of, fetch, require_accepted, was_rejected
+from tackroom.sessions.review.edited_tests import EditedTests
+from tackroom.sessions.review.merged import merged_among
+
+_ANSWER_CHARACTERS = 20_000
+
+
+@frozen
+class Push:
+    """`commit` is the branch's tip, and `commits` are all that the remote lacks, each with its subject.
+
+    `request_error` says why no pull request was opened, where one was tried.
+    """
+
+    session: str
+    remote: str
+    branch: str | None
+    record: str | None
+    request_url: str | None = None
+    request_error: str | None = None
+    commit: str | None = None
+    commits: tuple[str, ...] = ()
+
+
+async def plan_push(
+    store: Store,
+    session: str,
+    remote: str | None,
+    *,
+    with_record: bool,
+    force: bool,
+    accepted: EditedTests | None = None,
+) -> Push:
+    """A change that needs review takes `force`, or its edits to the tests as a person has `accepted` them."""
+    state, offered = await _offers(store, session)
+    base, branch = state.started.base, branch_of(state)
+    if base is None or base.kind == "folder" or not state.delivers:
+        raise UsageError(
+            f"Session {session} has no branch or record of its own in a git repository, so nothing to push."
+        )
+    if state.status != "finished":
+        raise UsageError(f"Session {session} has not finished. Go on with: tackroom resume {session}")
+    rejected = was_rejected(state)
+    if not force and branch and (rejected or base.kind == "dirty"):
+        why = "was rejected" if rejected else "starts with a commit of your uncommitted work"
+        raise UsageError(
+            f"The change of session {session} {why}. To push it all the same: tackroom changes push {session} --force"
+        )
+    if not force and branch:
+        require_accepted(state, accepted, "push")
+    await fetch(store, state)
+    target = GitRemote.chosen(store.home, session, base, remote)
+    record = target.record_ref if with_record and state.record != "local" else None
+    going = None
+    if branch:
+        _require_no_denied_work(target.publisher.store, state, base)
+        if session in await off_loop(lambda: merged_among([state])):
+            offered[-1] = replace(offered[-1], is_merged=True)
+        going = await off_loop(lambda: target.outgoing(offered, even_if_deleted=force))
+    if going:
+        return Push(session, target.name, going.branch.name, record, commit=going.branch.commit, commits=going.commits)
+    if record is None:
+        why = "was merged and rewritten" if branch else "changed no files"
+        raise UsageError(f"Session {session} {why} and its record is to stay here, so there is nothing to push.")
+    return Push(session, target.name, None, record)
+
+
+async def _offers(store: Store, session: str) -> tuple[State, list[PublishedCommit]]:
+    """The session's state, and each commit that it has published, oldest first."""
+    offered: list[PublishedCommit] = []
+
+    def take(entry: Entry, _: State) -> None:
+        match entry.event:
+            case Published(branch=Branch() as branch):
+                offered.append(PublishedCommit(branch, is_merged=False))
+            case Forked(merged=Branch() as branch):
+                offered.append(PublishedCommit(branch, is_merged=True))
+            case Reviewed(action="merged") if offered:
+                offered[-1] = replace(offered[-1], is_merged=True)
+
+    return (await Journal.open(store, session, take)).state, offered
+
+
+def _require_no_denied_work(snapshots: Snapshots, state: State, base: Base) -> None:
+    """A denial that came after the start did not keep its files out of the commit of uncommitted work."""
+    if base.kind == "dirty":
+        hidden = Denials.of(grants_for(state.config)).hidden
+        taken_in = snapshots.differing(f"{base.snapshot.commit}^", base.snapshot.commit, "AMT")
+        if denied := list(filter(hidden.match, taken_in)):
+            raise UsageError(
+                f"The branch has your uncommitted {some(denied)}, which a rule denies reading, so it is not pushed. "
+                f"Take the change with: tackroom changes apply {state.id}"
+            )
+
+
+async def push(store: Store, planned: Push, *, with_request: bool) -> Push:
+    """It sends the very commit that was planned, whatever has become of the branch since."""
+    async with store.locks.hold(planned.session):
+        journal = await Journal.open(store, planned.session)
+        state = journal.state
+        assert state.started.base
+        remote = GitRemote.chosen(store.home, state.id, state.started.base, planned.remote)
+        branch = Branch(planned.branch, planned.commit) if planned.branch and planned.commit else None
+        done = replace(planned, record=None) if state.record == "local" else planned
+        await off_loop(lambda: remote.push(branch, with_record=done.record is not None))
+        if branch and with_request:
+            url, error = await off_loop(lambda: remote.open_request(branch, _description(state)))
+            done = replace(done, request_url=url, request_error=error)
+        await journal.append(Pushed(remote.name, current_user(), done.record is not None, done.request_url), sync=True)
+    return done
+
+
+def _description(state: State) -> str:
+    """Indented, the model's words and test names are code: they mention nobody, close no issue and run no action."""
+    checked = state.checked
+    facts = [f"{check.outcome}: {check.name}" for check in checked.results] if checked else []
+    said = (state.answer or "")[:_ANSWER_CHARACTERS] if state.record == "full" else ""
+    proof = proof_lines(checked.proof if checked else None, with_content=state.record == "full")
+    texts = (said, "\n".join(facts), "\n".join(map(str, proof)))
+    quoted = ["\n".join(f"    {line}" for line in text.splitlines()) for text in texts]
+    verdict = verdict_text(checked.verdict) if checked and checked.verdict else None
+    opening = f"An agent made this change in tackroom session `{state.id}`. Its verdict is **{verdict}**."
+    if checked and checked.verdict == "needs_review":
+        opening += f" {NEEDS_REVIEW}"
+    return "\n\n".join(filter(None, [opening, *quoted, f"Check its record with `tackroom verify {state.id}`."])) + "\n"

@@ -1,0 +1,42 @@
+"""Running a finished session's checks again, on its change merged with the project as it is now."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from tackroom.core.config.agent import AgentConfig
+from tackroom.core.workspace import CommitPlan, Conflict, InstallNeedsApproval
+from tackroom.harness.base import Harness
+from tackroom.journal.events import Rechecked
+from tackroom.journal.log import Journal
+from tackroom.runtime.git.project import Project
+from tackroom.sessions.assembly.standalone import sandbox_alone
+from tackroom.steps.delivery import judge_files, protected_results
+from tackroom.steps.installing import has_approved_hosts, not_installed
+from tackroom.steps.run import Run
+from tackroom.steps.sealing import subject_of
+
+
+async def recheck(
+    journal: Journal, project: Project, config: AgentConfig, variables: Mapping[str, str]
+) -> Rechecked | None:
+    """None: the two conflict."""
+    state = journal.state
+    assert state.snapshot and state.origin
+    async with sandbox_alone(
+        journal.store.home, config, project, lambda _: None, dirty=False, variables=variables
+    ) as alone:
+        workspace, now = alone.workspace, alone.workspace.base
+        merged = await workspace.merged(now.snapshot, state.snapshot, state.taken or state.origin)
+        if isinstance(merged, Conflict):
+            return None
+        plan = CommitPlan(now.snapshot, subject_of(state))
+        results = await protected_results(state, workspace, merged, plan)
+        run = Run(journal, Harness(), workspace=workspace)
+        try:
+            results += (await judge_files(run, workspace, merged, plan, partial(has_approved_hosts, state))).results
+        except InstallNeedsApproval as needed:
+            results.append(not_installed(needed.request, "Send the change back, so that it can ask."))
+        rechecked = Rechecked(now.commit or "", await workspace.branch_tree(merged) or "", tuple(results))
+        journal.redact = alone.redact
+    await journal.append(rechecked, sync=True)
+    return rechecked

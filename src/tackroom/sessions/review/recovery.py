@@ -1,0 +1,45 @@
+"""Settling a merge, an apply, a checkout or a reject that was cut off, in the project and then in the journal."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from tackroom.core.errors import SessionBusy
+from tackroom.core.workspace import UNDO_LOG, Review
+from tackroom.journal.events import Reviewed
+from tackroom.journal.log import Journal
+from tackroom.journal.storage.store import Store
+
+
+def has_unfinished_reviews(store: Store) -> bool:
+    return any((store.home / UNDO_LOG).glob("*"))
+
+
+async def recover_reviews(store: Store, tell: Callable[[str], None]) -> None:
+    """Every command begins with this, so where there is nothing to do it loads nothing."""
+    if not has_unfinished_reviews(store):
+        return
+    from tackroom.runtime.blocking import off_loop
+    from tackroom.runtime.review.recovery import recover
+
+    for recovered in await off_loop(lambda: recover(store.home)):
+        # Whoever holds the session has just completed the command, and is about to record it.
+        with suppress(SessionBusy):
+            if recovered.review and await store.index.sessions_named(recovered.session):
+                async with store.locks.hold(recovered.session):
+                    await record_review(await Journal.open(store, recovered.session), recovered.review)
+            tell(recovered.note)
+
+
+async def record_review(journal: Journal, review: Review, commit: str | None = None) -> None:
+    """`commit` is the merge that a server made."""
+    from tackroom.runtime.review.undo_log import UndoLog
+    from tackroom.runtime.workspace.lifecycle import release_workspace
+
+    store, state = journal.store, journal.state
+    reviewed = Reviewed(review.action, review.by, review.text, commit)
+    is_recorded = state.reviewed == reviewed and state.reviewed_tree == review.tree
+    if state.snapshot and state.snapshot.tree == review.tree and not is_recorded:
+        await journal.append(reviewed, sync=True)
+    UndoLog(store.home, state.id).acknowledge()
+    for member in await store.index.tree(state.id):
+        await release_workspace(store.home, member)

@@ -1,0 +1,130 @@
+"""Snapshots in a shared store, so that a machine with an empty disk can go on with any session.
+
+A commit is put on a shelf in the transaction of the event that names it. Each root session has a shelf for its tree,
+and each project one for the commits that sessions started from.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from tackroom.core.frozen import frozen
+from tackroom.core.workspace import Base
+from tackroom.journal import events as e
+from tackroom.journal.state.session import State
+from tackroom.journal.storage.database import Database, retry_while_unavailable
+from tackroom.journal.storage.store import Pack
+from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.git import packs
+from tackroom.runtime.git.command import Git
+from tackroom.runtime.git.snapshot_store import SnapshotStore as Snapshots
+from tackroom.runtime.git.snapshot_store import objects_held
+from tackroom.sessions.shared.parts import numbered_parts, stored_parts
+
+# Siblings take turns on one shelf, so the snapshot before this one is among its last few.
+_RECENT = 16
+
+
+@frozen
+class DatabasePackStore:
+    home: Path
+    database: Database
+
+    async def pack(self, state: State, events: Sequence[e.Event]) -> list[Pack]:
+        named, base = [each for event in events for each in named_by(state, event)], state.started.base
+        if not named or base is None:
+            return []
+        root = (*state.ancestors, state.id)[0]
+        return await retry_while_unavailable(lambda: off_loop(lambda: self.packs_of(root, state.id, base, named)))
+
+    def packs_of(self, root: str, session: str, base: Base, named: Sequence[tuple[str, str]]) -> list[Pack]:
+        """`named` are commits, each with the name of the session's ref that is to hold it."""
+        snapshots, shelf, made = Snapshots.holding(self.home, base), _shelf_of(root, base), list[Pack]()
+        if any(name == "base" for name, _ in named):
+            # What the shelf has must be here, to be left out of the next pack.
+            self._restore(root, base, snapshots)
+            if base.commit:
+                self._put_history(snapshots, base, base.commit)
+        sql = "SELECT tip FROM packs WHERE shelf = ? AND part = 0 ORDER BY number DESC LIMIT ?"
+        had = [tip for (tip,) in self.database.query(sql, (shelf, _RECENT))]
+        for name, commit in named:
+            with packs.packed(snapshots, snapshots.git, commit, [*had, *filter(None, [base.commit])]) as pack:
+                parts = numbered_parts(pack)
+                made += [Pack(shelf, snapshots.ref(session, name), commit, place, "", part) for place, part in parts]
+            had.append(commit)
+        return made
+
+    def _put_history(self, snapshots: Snapshots, base: Base, commit: str) -> None:
+        shelf, history = _history_of(base), Git.private(snapshots.history)
+        shelved = dict(self.database.query("SELECT tip, shallow FROM packs WHERE shelf = ? AND part = 0", (shelf,)))
+        if commit in shelved:
+            return
+        here, cut = set(packs.tips_under(history, "refs/bases").values()), snapshots.history / "shallow"
+        shallow = cut.read_text() if cut.exists() else ""
+        # A commit that was shelved without its ancestors stands for none of them.
+        had = [tip for tip, its_cut in shelved.items() if tip in here and its_cut in ("", shallow)]
+        with packs.packed(snapshots, history, commit, had) as pack, self.database.transaction() as transaction:
+            for place, part in numbered_parts(pack):
+                # Of two machines that put the same commit there, whose packs may differ, one puts all its parts.
+                if not Pack(shelf, f"refs/bases/{commit}", commit, place, shallow, part).put(transaction):
+                    break
+
+    async def restore(self, root: str, base: Base, at: Path | None = None) -> None:
+        """Bring this machine's store up to date with a tree's. With `at`, the store of the checkout that is there."""
+        await off_loop(
+            lambda: self._restore(root, base, Snapshots.of_base(self.home, replace(base, root=str(at or base.root))))
+        )
+
+    def _restore(self, root: str, base: Base, snapshots: Snapshots) -> None:
+        snapshots.create()
+        with objects_held(self.home), snapshots.locked():
+            history = Git.private(snapshots.history)
+            if base.commit and not history.commit(f"refs/bases/{base.commit}"):
+                self._take(snapshots, history, _history_of(base), "refs/bases")
+            self._take(snapshots, snapshots.git, _shelf_of(root, base), snapshots.ref(root, "shelved"))
+
+    def _take(self, snapshots: Snapshots, git: Git, shelf: str, marks: str) -> None:
+        """A ref under `marks` says that a commit is here whole, and keeps it from being pruned."""
+        here, refs = set(packs.tips_under(git, marks).values()), dict[str, str]()
+        listed = "SELECT ref, tip, shallow, LENGTH(content) FROM packs WHERE shelf = ? AND part = 0 ORDER BY number"
+        content = "SELECT content FROM packs WHERE shelf = ? AND ref = ? AND tip = ? AND part = ?"
+
+        cut = snapshots.history / "shallow"
+        for ref, tip, shallow, size in self.database.query(listed, (shelf,)):
+            if tip not in here:
+                packs.unpack(snapshots, git, stored_parts(self.database, content, shelf, ref, tip), large=size > 2**20)
+                if shallow:
+                    known = cut.read_text().split() if cut.exists() else []
+                    cut.write_text("".join(f"{each}\n" for each in sorted({*known, *shallow.split()})))
+                refs |= {f"{marks}/{tip}": tip, ref: tip}
+        packs.point(git, refs)
+
+
+def _shelf_of(root: str, base: Base) -> str:
+    """A workflow's agents may work in several projects."""
+    return f"{root} {base.family} {base.stored_under}"
+
+
+def _history_of(base: Base) -> str:
+    return f"history {len(base.snapshot.commit)} {base.family} {base.stored_under}"
+
+
+def named_by(state: State, event: e.Event) -> list[tuple[str, str]]:
+    match event:
+        case e.Started(base=Base() as base) if not (event.lineage and event.lineage.origin):
+            return [("base", base.snapshot.commit)]
+        case e.Saved():
+            return [("saved", event.snapshot.commit)]
+        case e.Published() if event.branch:
+            return [(f"published/{event.branch.commit}", event.branch.commit)]
+        case e.Recorded() if event.commit:
+            return [("record", event.commit)]
+        case e.Forked() if state.started.base and state.snapshot:
+            held = {
+                "base": state.started.base.snapshot,
+                "saved": state.snapshot,
+                "taken": event.taken,
+                "merged": event.merged,
+            }
+            return [(name, each.commit) for name, each in held.items() if each]
+    return []
