@@ -22,13 +22,17 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from tackroom.core.config.agent import DEFAULT_TOOLS, AgentConfig, PolicyConfig
 from tackroom.core.config.rules import Rule
+from tackroom.fleet.submit import QueuedDispatcher
 from tackroom.journal import events as e
 from tackroom.journal.log import Journal
 from tackroom.runtime.git.project import find_project
-from tackroom.sessions import commands, runner
+from tackroom.sessions.answers import UserResponse
 from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks
+from tackroom.sessions.inputs import user_said
+from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.opening import open_store
 from tackroom.sessions.review.changes import change_request
+from tackroom.sessions.service import StartRequest
 from tackroom.testing import ScriptedReply, call, say, shell, write_script
 from tests.support.engines import running_fleet, sql
 from tests.support.repos import make_repository
@@ -63,7 +67,7 @@ def processor_seconds(parent: int) -> float:
 async def measure(folder: Path, fleet, outside, asked: argparse.Namespace) -> None:
     project = find_project(make_repository(folder / "project", {"notes.txt": "line\n" * READS}))
     store, flags = open_store(folder / "home", fleet.url), ("--concurrency", str(asked.concurrency))
-    store.hand_over = lambda _: asyncio.sleep(0)
+    service = LocalSessionService(store, dispatcher=QueuedDispatcher(store, lambda _: asyncio.sleep(0)))
     policy = PolicyConfig((Rule("allow", f"net({outside.place})", "the benchmark"),))
     config, kills, settled = AgentConfig("", tools=DEFAULT_TOOLS, sandbox="bwrap", policy=policy), [], Counter()
     workers = [await asyncio.to_thread(fleet.worker, *flags) for _ in range(WORKERS)]
@@ -72,15 +76,15 @@ async def measure(folder: Path, fleet, outside, asked: argparse.Namespace) -> No
     async def one(number: int) -> str:
         async with room:
             spec = AgentSpec(replace(config, model=script_for(folder, outside.url, number)), project)
-            result = await runner.start(store, spec, "Do it", RunCallbacks())
+            result = await service.for_agent(spec).start(StartRequest(user_said("Do it")), RunCallbacks())
             while result.status == "waiting":
                 # The last command is unknown too, if the request's connection was still open at its snapshot.
                 is_request = result.pending[0].arguments["command"].startswith("curl")
                 landed = is_request and any(seen.path == f"/{number}" for seen in outside.seen)
                 outcome = "done" if landed else "retry"
                 settled[outcome if is_request else "command"] += 1
-                await commands.answer(store, result.pending[0].id, commands.UserResponse(outcome))
-                result = await runner.resume(store, result.session, RunCallbacks())
+                await service.answer(result.pending[0].id, UserResponse(outcome))
+                result = await service.resume(result.session, RunCallbacks())
             assert result.status == "finished", result
             return result.session
 

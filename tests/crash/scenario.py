@@ -16,7 +16,7 @@ from pathlib import Path
 from tackroom import Agent, Call, Limits, Model, Price, tool
 from tackroom.journal import events
 from tackroom.journal.storage.store import Store
-from tackroom.sessions import commands
+from tackroom.sessions.local_service import LocalSessionService
 from tackroom.steps import calls
 from tackroom.testing import call, reply, say, shell
 from tests.support.sessions import tool_results
@@ -151,7 +151,7 @@ def _skip_sync_of(kind):
 
 
 def _skip_sync_of_answers():
-    answer, sync = commands.answer, Store.sync
+    answer, sync = LocalSessionService.answer, Store.sync
 
     async def answering(*arguments, **options):
         Store.sync = lambda _: asyncio.sleep(0)
@@ -160,7 +160,7 @@ def _skip_sync_of_answers():
         finally:
             Store.sync = sync
 
-    commands.answer = answering
+    LocalSessionService.answer = answering
 
 
 SABOTAGE = {

@@ -18,8 +18,12 @@ from tackroom.core.messages import Text, ToolCall, UserMessage
 from tackroom.core.model import ModelInfo, Price, Reply, Usage
 from tackroom.journal.state import fold
 from tackroom.journal.storage.store import Store
-from tackroom.sessions import commands, queries, runner
+from tackroom.sessions import commands, queries
+from tackroom.sessions.answers import UserResponse
 from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks
+from tackroom.sessions.inputs import user_said
+from tackroom.sessions.local_service import LocalSessionService
+from tackroom.sessions.service import StartRequest
 from tests.support.sessions import assert_paired
 
 
@@ -91,6 +95,10 @@ class Session(RuleBasedStateMachine):
         spec = with_models(AgentSpec(AgentConfig(""), live=True), [self.model])
         self.spec = with_program(spec, [pay, email, charge], None, None, [])
 
+    @property
+    def service(self):
+        return LocalSessionService(self.store).for_agent(self.spec)
+
     def survive(self, work, fuse=None, meanwhile=None):
         self.store.fuse, self.store.meanwhile = fuse, meanwhile
         with suppress(Died):
@@ -104,8 +112,8 @@ class Session(RuleBasedStateMachine):
 
     @initialize(fuse=st.integers(1, 12))
     def start(self, fuse):
-        self.survive(runner.run(self.store, self.spec, "Go", RunCallbacks(), key="k"), fuse)
-        self.id = asyncio.run(runner.find_keyed(self.store, self.spec, "k"))
+        self.survive(self.service.start(StartRequest(user_said("Go"), key="k"), RunCallbacks()), fuse)
+        self.id = asyncio.run(self.service.find_by_key("k"))
 
     @rule(fuse=st.none() | st.integers(0, 12), at=st.integers(1, 8), other=st.sampled_from([None, "send", "cancel"]))
     def resume(self, fuse, at, other):
@@ -114,10 +122,10 @@ class Session(RuleBasedStateMachine):
             await journal.append(commands.Halted("cancel"))
 
         meanwhile = other and (at, self._send if other == "send" else halt)
-        self.survive(runner.resume(self.store, self.id, RunCallbacks(), spec=self.spec), fuse, meanwhile)
+        self.survive(self.service.resume(self.id, RunCallbacks()), fuse, meanwhile)
 
     async def _send(self):
-        await commands.send(self.store, self.id, text := f"message {len(self.said)}")
+        await self.service.send(self.id, text := f"message {len(self.said)}")
         self.said.append(text)
 
     @rule()
@@ -126,7 +134,7 @@ class Session(RuleBasedStateMachine):
 
     @rule(fuse=st.none() | st.integers(0, 4))
     def cancel(self, fuse):
-        self.survive(commands.cancel(self.store, self.id), fuse)
+        self.survive(self.service.cancel(self.id), fuse)
 
     @rule(pick=st.integers(0, 5), choice=st.integers(0, 2))
     def answer(self, pick, choice):
@@ -136,7 +144,7 @@ class Session(RuleBasedStateMachine):
         item = list(self.items.values())[-1 - pick % len(self.items)]
         word = (("approved", "approved", "denied") if item.kind == "approval" else ("done", "failed", "retry"))[choice]
         try:
-            asyncio.run(commands.answer(self.store, item.id, commands.UserResponse(word)))
+            asyncio.run(self.service.answer(item.id, UserResponse(word)))
         except AlreadyAnswered:
             assert item.id not in waiting
             return

@@ -8,8 +8,11 @@ import pytest
 from tackroom import Limits, UsageError, tool
 from tackroom.journal import events as e
 from tackroom.journal.storage.store import Store
-from tackroom.sessions import commands, runner
+from tackroom.sessions.answers import UserResponse
 from tackroom.sessions.assembly.spec import RunCallbacks
+from tackroom.sessions.inputs import user_said
+from tackroom.sessions.local_service import LocalSessionService
+from tackroom.sessions.service import StartRequest
 from tests.support.command import tackroom
 from tests.support.connectors import small_server
 from tests.support.guests import CHECK, FIX, hosting, planned, project
@@ -88,15 +91,15 @@ async def test_a_person_who_is_present_answers_a_guest_that_is_kept_alive(tmp_pa
 
     async def attend(state):
         ((call, asked),) = state.waiting(state.now)
-        reply = (
-            commands.UserResponse("denied", "Not that one")
-            if "touch" in call.arguments
-            else commands.UserResponse("approved")
-        )
-        await commands.answer(store, asked.id, reply)
+        reply = UserResponse("denied", "Not that one") if "touch" in call.arguments else UserResponse("approved")
+        await LocalSessionService(store).answer(asked.id, reply)
         return True
 
-    result = await runner.run(store, agent._binding.spec, "Go", RunCallbacks(attend=attend))
+    result = (
+        await LocalSessionService(store)
+        .for_agent(agent._binding.spec)
+        .start(StartRequest(user_said("Go")), RunCallbacks(attend=attend))
+    )
     assert result.changed_files == ["calc.py"] and "Their reason: Not that one" in result.answer
     assert len(events(home, result.session, e.GuestStarted)) == 1
 
@@ -144,7 +147,7 @@ async def test_a_guest_that_ignores_a_cancel_is_killed_and_its_changes_are_kept(
     agent = hosting(tmp_path, server, planned(["run", "touch begun; sleep 600"]))
     running = asyncio.create_task(agent.arun("Go"))
     await until(lambda: list(home.glob("work/sessions/*/files/begun")))
-    await commands.cancel(Store(home), next(home.glob("work/sessions/*")).name)
+    await LocalSessionService(Store(home)).cancel(next(home.glob("work/sessions/*")).name)
     result = await running
 
     assert (result.status, result.changed_files) == ("cancelled", ["begun"])

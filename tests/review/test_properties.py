@@ -15,8 +15,9 @@ from pathlib import Path
 import pytest
 
 from tackroom.api.threads import blocking
-from tackroom.sessions import runner
 from tackroom.sessions.assembly.spec import RunCallbacks
+from tackroom.sessions.inputs import user_said
+from tackroom.sessions.service import StartRequest
 from tackroom.testing import call, say, shell
 from tests.review import failures
 from tests.review.scenes import add_remote, all_objects, project_with, state_of
@@ -130,7 +131,7 @@ def run_agent(scene, home, dirty, record):
         runtime={"filters": GRANTS if chance.random() < 0.5 else []},
     )
     binding, task = agent._binding, f"Change it\n\n{told('prompt')}"
-    result = blocking(runner.start(binding.store, binding.spec, task, RunCallbacks(), dirty=dirty))
+    result = blocking(binding.service.start(StartRequest(user_said(task), dirty=dirty), RunCallbacks()))
     binding.store.close()
     assert result.status == "finished", result.error
 

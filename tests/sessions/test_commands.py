@@ -2,10 +2,13 @@ import pytest
 
 from tackroom import UsageError
 from tackroom.journal.storage.store import Store
-from tackroom.sessions import commands, runner
+from tackroom.sessions.answers import UserResponse
 from tackroom.sessions.assembly.spec import RunCallbacks
+from tackroom.sessions.inputs import user_said
+from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.queries import list_pending
 from tackroom.sessions.records.lookup import find_record
+from tackroom.sessions.service import StartRequest
 from tackroom.testing import call, reply, say
 from tests.support.repos import make_repository
 from tests.support.sessions import scripted
@@ -28,14 +31,15 @@ async def test_a_standing_approval_answers_what_waits_under_the_same_rule_and_no
     store = Store(home)
     assert await list_pending(store, before=f" {first.id.upper()}") == [second, other]
     with pytest.raises(UsageError, match=f"{first.id} waits for approval"):
-        await commands.answer(store, first.id, commands.UserResponse("done"))
-    result = await commands.answer(store, first.id, commands.UserResponse("approved", standing="session"))
+        await LocalSessionService(store).answer(first.id, UserResponse("done"))
+    result = await LocalSessionService(store).answer(first.id, UserResponse("approved", standing="session"))
     assert result.pending == [other]
 
 
 async def test_the_start_of_two_sessions_ids_is_not_looked_for_in_the_repository(home, tmp_path):
     store, project = Store(home), make_repository(tmp_path / "project", {"a": ""})
     for session in ("aaaaaaa1", "aaaaaaa2"):
-        await runner.start(store, scripted(say("Done."))[0]._binding.spec, "Go", RunCallbacks(), session=session)
+        service = LocalSessionService(store).for_agent(scripted(say("Done."))[0]._binding.spec)
+        await service.start(StartRequest(user_said("Go"), session=session), RunCallbacks())
     with pytest.raises(UsageError, match=r"could be any of aaaaaaa1, aaaaaaa2\. Type more of the id\.$"):
         await find_record(store, "aaa", project)

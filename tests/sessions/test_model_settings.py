@@ -10,6 +10,7 @@ from tackroom.journal import events as e
 from tackroom.journal.storage.store import Store
 from tackroom.record.requests import request_at
 from tackroom.sessions.interactive.session import InteractiveSession
+from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.records import forking
 from tackroom.sessions.records.lookup import find_record
 from tackroom.testing import ScriptedModel, StrictServer, call, reply, say
@@ -124,7 +125,7 @@ agents:
 
 
 async def test_a_chat_refuses_at_once_an_effort_or_a_model_that_does_not_go_with_the_other(models, home):
-    chat = InteractiveSession.new(Store(home), Agent("openai:a")._binding.spec, dirty=False)
+    chat = InteractiveSession.new(LocalSessionService(Store(home)), Agent("openai:a")._binding.spec, dirty=False)
     await chat.choose_effort("high")
     with pytest.raises(UsageError, match="takes no effort"):
         await chat.choose_model("openai:plain")

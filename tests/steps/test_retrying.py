@@ -8,6 +8,8 @@ from tackroom.core.errors import ModelError
 from tackroom.journal import events as e
 from tackroom.record.formatting import Countdown
 from tackroom.sessions.assembly.spec import RunCallbacks
+from tackroom.sessions.inputs import user_said
+from tackroom.sessions.service import StartRequest
 from tackroom.steps import request
 from tackroom.steps.request import Retries
 from tackroom.testing import say
@@ -86,7 +88,7 @@ async def test_a_process_that_is_leaving_ends_a_wait_and_another_goes_on(home):
             asyncio.get_running_loop().call_later(0.05, failures.append, entry)
 
     watch = RunCallbacks(on_entry, cancel_with_task=False, leaving=lambda: bool(failures))
-    running = asyncio.ensure_future(agent._binding.run("Go", None, watch))
+    running = asyncio.ensure_future(agent._binding.service.start(StartRequest(user_said("Go")), watch))
     await asyncio.wait([running])
     left = await agent.aget("last")
     assert running.cancelled() and left.status == "interrupted"

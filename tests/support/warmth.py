@@ -8,10 +8,10 @@ from tackroom.journal import codec
 from tackroom.journal.events import KINDS
 
 _OURS = """
-    cli.app cli.desks.local cli.desks.remote cli.render.live config.load harness.skills manifest.load
+    cli.app client.service cli.render.live config.load harness.skills manifest.load
     models.wire.backend policy.shell runtime.backends.bubblewrap.backend sessions.assembly.retrieval
-    sessions.assembly.sandbox_environment sessions.attachments sessions.children sessions.records.exporting
-    sessions.review.changes steps.network workflows.next_step
+    sessions.assembly.sandbox_environment sessions.attachments sessions.runner sessions.records.exporting
+    sessions.review.changes sessions.local_service steps.network workflows.next_step
 """
 _OTHERS = "docstring_parser jsonschema platformdirs typer._adapters tests.crash.workflow_scenario tests.support.forking"
 

@@ -185,7 +185,7 @@ async def test_rules_checks_and_errors_hold_as_for_an_agent(world):
     assert (result.verdict, result.output, result.denied[0].rule, world) == ("rejected", "denied", "pay", [])
     assert "raised KeyError('x') at" in (await denied.arun(True)).error
     with pytest.raises(UsageError, match="no model to read a message"):
-        await denied._binding.resume(result.session, "Hello", None)
+        await denied._binding.service.resume(result.session, None, "Hello")
     with pytest.raises(UsageError, match="lists in tools="):
         workflow(permissions={"deny": "pay"})(denied._function)
 

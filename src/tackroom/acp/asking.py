@@ -11,15 +11,15 @@ from tackroom.core.config.agent import NO_SANDBOX
 from tackroom.core.errors import AlreadyAnswered
 from tackroom.core.util.text import visible
 from tackroom.journal.state.session import State
-from tackroom.journal.storage.store import Store
 from tackroom.record.formatting import as_text
-from tackroom.sessions.commands import UserResponse, answer
+from tackroom.sessions.answers import UserResponse
 from tackroom.sessions.result import Pending, pending_of
+from tackroom.sessions.service import SessionService
 
 Choices = dict[str, tuple[str, schema.PermissionOptionKind, UserResponse]]
 
 
-async def ask_editor(store: Store, state: State, outbox: Outbox) -> bool:
+async def ask_editor(service: SessionService, state: State, outbox: Outbox) -> bool:
     """False: nothing was answered. A question is left for the next prompt to answer."""
     item = next((item for item in pending_of(state) if item.kind in ("approval", "unknown")), None)
     if item is None:
@@ -31,7 +31,7 @@ async def ask_editor(store: Store, state: State, outbox: Outbox) -> bool:
     if chosen not in choices:
         return False
     with suppress(AlreadyAnswered):
-        await answer(store, item.id, choices[chosen][2])
+        await service.answer(item.id, choices[chosen][2])
     return True
 
 

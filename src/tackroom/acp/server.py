@@ -6,6 +6,7 @@ import stat
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,29 +18,28 @@ from acp.core import DEFAULT_STDIO_BUFFER_LIMIT_BYTES
 from tackroom.acp import slash
 from tackroom.acp.outbox import Outbox
 from tackroom.acp.thread import Thread
-from tackroom.config.overrides import Changes
+from tackroom.config.overrides import Overrides
 from tackroom.core import VERSION
 from tackroom.core.errors import TackroomError, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.util.ids import new_session_id
 from tackroom.core.util.text import visible
-from tackroom.journal.storage.store import Store
 from tackroom.runtime.git.project import find_project
-from tackroom.sessions.assembly.spec import AgentSpec
 from tackroom.sessions.interactive.session import InteractiveSession
+from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.queries import find_session
+from tackroom.sessions.scope import DirectoryScope
 
 _INVALID_PARAMS, _INTERNAL_ERROR = -32602, -32603
 
 
 @frozen
 class AcpSettings:
-    """`recipe_at` gives a folder's agent, and tells its notes. `on_load` is added to a session that is loaded."""
+    """`overrides` apply to each new session. A session that is loaded gets only their rules and paths."""
 
-    store: Store
-    spec_at: Callable[[Path, Callable[[str], None]], AgentSpec]
+    service: LocalSessionService
+    overrides: Overrides
     dirty: bool
-    on_load: Changes
     explain: Callable[[Exception], str]
 
 
@@ -88,26 +88,32 @@ class Editor:
         )
 
     async def new_session(self, cwd: str, **given: Any) -> schema.NewSessionResponse:
-        settings, session, notes = self._settings, new_session_id(), _declined(**given)
+        settings = self._settings
+        session_id = new_session_id()
+        notes = _declined(**given)
         with self._explained():
-            spec = await asyncio.to_thread(settings.spec_at, _folder(cwd), notes.append)
-            line = InteractiveSession.new(settings.store, spec, dirty=settings.dirty)
-            line.promised = session
-            await line.check_model(line.changes)
-        self._threads[session] = Thread(line, Outbox(self._client, session), notes)
-        return schema.NewSessionResponse(session_id=session)
+            service = replace(settings.service, scope=DirectoryScope(_folder(cwd)))
+            spec = await asyncio.to_thread(service.load_agent, settings.overrides, notes.append)
+            session = InteractiveSession.new(service, spec, dirty=settings.dirty)
+            session.promised_id = session_id
+            await session.check_model()
+        self._threads[session_id] = Thread(session, Outbox(self._client, session_id), notes)
+        return schema.NewSessionResponse(session_id=session_id)
 
     async def load_session(self, cwd: str, session_id: str, **given: Any) -> schema.LoadSessionResponse:
-        store = self._settings.store
+        service = self._settings.service
+        flags = self._settings.overrides
+        overrides = Overrides(rules=flags.rules, protect=flags.protect, may_change=flags.may_change)
         with self._explained():
             if session_id in self._threads:
                 self._threads[session_id].require_rest()
             project = str(find_project(_folder(cwd)).root)
-            session = await find_session(store, session_id, project)
-            line = await InteractiveSession.resumed(store, session, self._settings.on_load, None)
-            if line.project != project:
-                raise UsageError(f"Session {session} belongs to {line.project or 'no project'}. Open it from there.")
-            thread = self._threads[session_id] = Thread(line, Outbox(self._client, session_id), _declined(**given))
+            found = await find_session(service.store, session_id, project)
+            session = await InteractiveSession.resumed(service, found, overrides)
+            if session.project != project:
+                raise UsageError(f"Session {found} belongs to {session.project or 'no project'}. Open it from there.")
+            thread = Thread(session, Outbox(self._client, session_id), _declined(**given))
+            self._threads[session_id] = thread
             await thread.replay()
         return schema.LoadSessionResponse()
 

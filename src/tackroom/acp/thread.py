@@ -11,14 +11,14 @@ from tackroom.acp.asking import ask_editor
 from tackroom.acp.outbox import Outbox
 from tackroom.acp.prompts import message_of
 from tackroom.acp.view import EditorView
-from tackroom.config.overrides import NO_CHANGES
 from tackroom.core.errors import SessionBusy
 from tackroom.journal import events as e
 from tackroom.journal.log import Journal
 from tackroom.journal.state.session import State
-from tackroom.sessions import commands
+from tackroom.sessions.answers import UserResponse
 from tackroom.sessions.assembly.spec import RunCallbacks
 from tackroom.sessions.interactive.session import InteractiveSession
+from tackroom.sessions.interactive.slash import COMMANDS, ContinueSession
 
 _STOPS: dict[str | None, schema.StopReason] = {
     "steps": "max_turn_requests",
@@ -28,21 +28,26 @@ _STOPS: dict[str | None, schema.StopReason] = {
 
 
 class Thread:
-    def __init__(self, line: InteractiveSession, outbox: Outbox, notes: list[str]) -> None:
+    def __init__(self, session: InteractiveSession, outbox: Outbox, notes: list[str]) -> None:
         """`notes` wait for the first turn: between turns an editor need show nothing."""
-        self.line, self.outbox, self._notes = line, outbox, notes
-        self.view = view = EditorView(outbox, line.store.home)
+        self.session, self.outbox, self._notes = session, outbox, notes
+        self.view = view = EditorView(outbox, session.store.home)
         self._callbacks = RunCallbacks(
-            self._on_entry, view.on_text, view.note, self._attend, on_child=view.on_child, on_thought=view.on_thought
+            self._on_entry,
+            on_text=view.on_text,
+            on_note=view.note,
+            attend=self._attend,
+            on_child=view.on_child,
+            on_thought=view.on_thought,
         )
         self._turn: asyncio.Task[None] | None = None
         self._driven = False
 
     async def replay(self) -> None:
-        assert self.line.state
+        assert self.session.state
         self.view.replaying = True
-        await Journal.open(self.line.store, self.line.state.id, self.view.on_entry)
-        state, result = await self.line.look()
+        await Journal.open(self.session.store, self.session.state.id, self.view.on_entry)
+        state, result = await self.session.look()
         self.view.stopped(result, state)
         self.view.replaying = False
         self.outbox.put(slash.offered())
@@ -66,7 +71,7 @@ class Thread:
             stop: schema.StopReason = "cancelled" if turn.cancelled() else "end_turn"
             if not self._driven:
                 return stop
-            state, result = await self.line.look()
+            state, result = await self.session.look()
             self.view.stopped(result, state)
             return "cancelled" if "cancelled" in (stop, result.status) else _STOPS.get(result.reason, stop)
         finally:
@@ -82,25 +87,31 @@ class Thread:
             self._turn.cancel()
 
     async def drive(self, said: e.UserSaid | None) -> None:
-        await self.line.drive(said, self._callbacks)
+        await self.session.drive(said, self._callbacks)
         self._driven = True
 
     async def _carry_out(self, blocks: Sequence[Any]) -> None:
-        if not await slash.carry_out(self, blocks):
-            await self._say(message_of(blocks, self.line.project, self.view.note))
+        command = slash.command_in(blocks)
+        if command is None:
+            await self._say(message_of(blocks, self.session.project, self.view.note))
+            return
+        name, argument = command
+        result = await COMMANDS[name].run(self.session, argument)
+        slash.render(self.view, result)
+        if isinstance(result, ContinueSession):
+            await self.drive(None)
 
     async def _say(self, said: e.UserSaid) -> None:
-        pending = (await self.line.look())[1].pending if self.line.state else []
+        pending = (await self.session.look())[1].pending if self.session.state else []
         if question := next((item for item in pending[:1] if item.kind == "question"), None):
-            await commands.answer(self.line.store, question.id, commands.UserResponse("answered", said.text))
+            await self.session.service.answer(question.id, UserResponse("answered", said.text))
         # An answer holds text alone, so one with images goes as a message too.
         await self.drive(None if question and not said.images else said)
 
     def _on_entry(self, entry: e.Entry, state: State) -> None:
-        self.line.state = state
-        if isinstance(entry.event, e.Started | e.Resumed):
-            self.line.changes, self._driven = NO_CHANGES, True
+        if self.session.observe(entry, state):
+            self._driven = True
         self.view.on_entry(entry, state)
 
     async def _attend(self, state: State) -> bool:
-        return await ask_editor(self.line.store, state, self.outbox)
+        return await ask_editor(self.session.service, state, self.outbox)

@@ -5,15 +5,14 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
-from tackroom.api.binding import Binding
 from tackroom.core.errors import AlreadyAnswered, TackroomError, UsageError
 from tackroom.core.util.text import describe_errors
-from tackroom.journal.log import Journal
-from tackroom.sessions import commands, queries, runner
+from tackroom.sessions.answers import UserResponse
 from tackroom.sessions.assembly.spec import RunCallbacks
-from tackroom.sessions.commands import UserResponse
 from tackroom.sessions.inputs import with_input
+from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.result import Result
+from tackroom.sessions.service import StartRequest
 
 _EXAMPLE = '{"prompt": "What to do"}'
 
@@ -92,30 +91,30 @@ def invocation_of(body: bytes) -> Invocation:
         raise UsageError(f"The body does not fit: {describe_errors(error.errors())}") from None
 
 
-async def carry_out(binding: Binding[Any], key: str, asked: Invocation, callbacks: RunCallbacks) -> Result[Any]:
-    store = binding.store
-    session = await runner.find_keyed(store, binding.spec, key)
+async def carry_out(service: LocalSessionService, key: str, asked: Invocation, callbacks: RunCallbacks) -> Result[Any]:
+    session = await service.find_by_key(key)
     if isinstance(asked, Prompt):
         if session and asked.input is not None:
             raise UsageError("`input` goes with a session's first invocation. Use a new session id, or `prompt` alone.")
-        return await binding.converse(key, with_input(asked.prompt, asked.input), callbacks)
+        return await service.converse(StartRequest(with_input(asked.prompt, asked.input), key=key), callbacks)
     if session is None:
         raise NotFound("Nothing has run under this session id, or its store is gone. Begin with a `prompt`.")
     if isinstance(asked, Cancel):
-        return binding.typed(await commands.cancel(store, session, asked.by))
+        return await service.cancel(session, asked.by)
     if asked.action == "status":
-        return binding.typed(await queries.get_result(store, session))
+        return await service.get(session)
     if not isinstance(asked, Look):
-        await _require_waiting(binding, session, asked.id)
-        if (result := await binding.answer(asked.id, asked.reply)).status == "running":
+        await _require_waiting(service, session, asked.id)
+        result = await service.answer(asked.id, asked.reply)
+        if result.status == "running":
             return result
-    return await binding.resume(session, None, callbacks)
+    return await service.resume(session, callbacks)
 
 
-async def _require_waiting(binding: Binding[Any], session: str, id: str) -> None:
+async def _require_waiting(service: LocalSessionService, session: str, id: str) -> None:
     """A caller answers for its own session alone, though one store may hold many."""
-    journal = await Journal.open(binding.store, session)
-    if given := journal.state.answers.get(id):
+    state = await service.get_state(session)
+    if given := state.answers.get(id):
         raise AlreadyAnswered(f'{id} was already {given.answer} by {given.by}. To go on, send {{"action": "resume"}}.')
-    if id not in [item.id for item in (await queries.current_result(journal)).pending]:
+    if id not in [item.id for item in (await service.get(session)).pending]:
         raise NotFound('This session waits for no item of that id. {"action": "status"} lists what it waits for.')

@@ -118,7 +118,8 @@ class _Runtime:
 
         async def drive(callbacks: RunCallbacks) -> Result[Any]:
             # A server that stops leaves its sessions interrupted, as a worker does.
-            return await carry_out(self._binding, key, asked, replace(callbacks, cancel_with_task=False))
+            result = await carry_out(self._binding.service, key, asked, replace(callbacks, cancel_with_task=False))
+            return self._binding.typed(result)
 
         async def work() -> None:
             try:

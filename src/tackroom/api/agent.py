@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
@@ -12,20 +13,23 @@ from tackroom.api.contracts import Rubric
 from tackroom.api.conversation import Conversation
 from tackroom.api.hooks import Hooks
 from tackroom.api.permissions import Permissions, as_sequence
-from tackroom.api.run_options import with_run_options
 from tackroom.api.runnable import Runnable
 from tackroom.api.stream import StreamEvent, streamed
 from tackroom.api.threads import blocking, blocking_iterator
+from tackroom.config.attempts import paired
+from tackroom.config.model_names import model_name
+from tackroom.config.overrides import Overrides
 from tackroom.core.config.agent import Limits, RecordMode
-from tackroom.core.config.model_settings import ChosenEffort, GivenSettings
-from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.config.model_settings import ChosenEffort, GivenSettings, parse_effort
+from tackroom.core.errors import UsageError, did_you_mean, require_types
 from tackroom.core.harness import Harness
+from tackroom.core.model import Model, ModelBackend
 from tackroom.journal.events import UserSaid
-from tackroom.sessions import commands
-from tackroom.sessions.assembly.spec import RunCallbacks
+from tackroom.sessions.assembly.spec import PASSED_IN, AgentSpec, RunCallbacks
 from tackroom.sessions.attachments import Attachments, attached
 from tackroom.sessions.inputs import DEFAULT_TASK, with_input
 from tackroom.sessions.result import Result
+from tackroom.sessions.service import StartRequest
 
 OutputT = TypeVar("OutputT")
 Folder = str | os.PathLike[str]
@@ -177,8 +181,10 @@ class Agent(Runnable[OutputT]):
         `attempts` tries the task that many times side by side, under one budget, and keeps the best. The attempts take
         the names in `models` and in `guests` in turn. `read_only` asks a question, and nothing that is written is kept.
         """
-        spec = with_run_options(self._binding.spec, attempts, models, guests, read_only)
-        return await self._binding.run(_first_words(task, input, attach), key, RunCallbacks(), spec=spec)
+        request = StartRequest(
+            _first_message(task, input, attach), key=key, overrides=_run_overrides(attempts, models, guests, read_only)
+        )
+        return await self._start(request, RunCallbacks())
 
     def run(
         self,
@@ -217,8 +223,10 @@ class Agent(Runnable[OutputT]):
         guests: Sequence[str] = (),
         read_only: bool = False,
     ) -> AsyncGenerator[StreamEvent[OutputT], None]:
-        spec = with_run_options(self._binding.spec, attempts, models, guests, read_only)
-        return streamed(partial(self._binding.run, _first_words(task, input, attach), key, spec=spec))
+        request = StartRequest(
+            _first_message(task, input, attach), key=key, overrides=_run_overrides(attempts, models, guests, read_only)
+        )
+        return streamed(partial(self._start, request))
 
     def stream(
         self,
@@ -258,7 +266,17 @@ class Agent(Runnable[OutputT]):
 
         `model` and `effort` replace the session's, and so does each limit that `limits` states.
         """
-        return await self._binding.resume(session, message, RunCallbacks(), limits, model, effort)
+        spec = self._binding.spec
+        overrides = Overrides(effort=None if effort is None else parse_effort(effort)).with_limits(limits)
+        if isinstance(model, str):
+            overrides = replace(overrides, model=model_name(model, spec.config))
+        elif model is not None:
+            name = _name_of_object(spec, model)
+            spec = replace(spec, models={**spec.models, name: model})
+            overrides = replace(overrides, model=name)
+        service = self._binding.service.for_agent(spec)
+        result = await service.resume(await service.find(session), RunCallbacks(), message, overrides)
+        return self._binding.typed(result)
 
     def resume(
         self,
@@ -277,12 +295,31 @@ class Agent(Runnable[OutputT]):
 
     async def asend(self, session: str, message: str) -> Result[OutputT]:
         """Leave a message, which the model reads before its next reply."""
-        binding = self._binding
-        return binding.typed(await commands.send(binding.store, await binding.find(session), message))
+        service = self._binding.service
+        return self._binding.typed(await service.send(await service.find(session), message))
 
     def send(self, session: str, message: str) -> Result[OutputT]:
         return blocking(self.asend(session, message))
 
 
-def _first_words(task: str | None, input: object, attach: Attachments) -> UserSaid:
+def _first_message(task: str | None, input: object, attach: Attachments) -> UserSaid:
     return with_input(attached(DEFAULT_TASK if task is None and input is not None else task or "", attach), input)
+
+
+def _run_overrides(attempts: int, models: Sequence[str], guests: Sequence[str], read_only: bool) -> Overrides:
+    require_types(read_only=(read_only, bool))
+    for argument, given in (("models", models), ("guests", guests)):
+        # Any process may have to go on with an attempt, and only a name means the same in all of them.
+        if not isinstance(given, list | tuple) or not all(isinstance(name, str) for name in given):
+            raise UsageError(f"{argument}= takes a list of names. Give any other setting to the Agent itself.")
+    if len(paired(attempts, models, guests)) > 1:
+        return Overrides(attempts=attempts, models=tuple(models), guests=tuple(guests), read_only=read_only)
+    if models or guests:
+        raise UsageError("models= and guests= are for several attempts. Add attempts=, or set them on the Agent.")
+    return Overrides(read_only=read_only)
+
+
+def _name_of_object(spec: AgentSpec, model: Model | ModelBackend) -> str:
+    own = next((name for name, known in spec.models.items() if known == model), None)
+    # Marked so, no later turn can take the name for one that the environment's address and key would serve.
+    return own or model_name(model, spec.config) + PASSED_IN

@@ -1,11 +1,10 @@
-"""An agent's recipe together with its store and its output's type."""
+"""An agent's spec bound to its store: the session service that a Python program's calls go to."""
 
 import os
 import shutil
 import tempfile
 import threading
 import weakref
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -13,21 +12,11 @@ from typing import Any, Generic, TypeVar
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from tackroom.config import overrides
-from tackroom.config.model_names import model_name
-from tackroom.core.config.agent import Limits
-from tackroom.core.config.model_settings import parse_effort
-from tackroom.core.errors import require_types
-from tackroom.core.messages import Message
-from tackroom.core.model import Model, ModelBackend
 from tackroom.core.util.home import tackroom_home
-from tackroom.journal.events import UserSaid
-from tackroom.journal.storage.index import KeyTaken
 from tackroom.journal.storage.store import Store
-from tackroom.sessions import commands, runner
-from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks
+from tackroom.sessions.assembly.spec import AgentSpec
+from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.opening import checked_url, database_url, open_store
-from tackroom.sessions.queries import find_session
 from tackroom.sessions.result import Result
 
 OutputT = TypeVar("OutputT")
@@ -59,63 +48,16 @@ class Binding(Generic[OutputT]):
     @property
     def store(self) -> Store:
         """Opened on first use and once per process, so that an agent can be made at import, before a server forks."""
+        pid = os.getpid()
         with self._opening:
-            if (pid := os.getpid()) not in self._stores:
+            if pid not in self._stores:
                 self._stores[pid] = open_store(self._home, self._url) if self._home else _store_in_memory()
                 weakref.finalize(self, _close, self._stores[pid], pid).atexit = False
             return self._stores[pid]
 
-    async def find(self, name: str) -> str:
-        require_types(session=(name, str))
-        await runner.follow_project(self.store, self.spec)
-        session = await find_session(self.store, name, self.spec.owner[0])
-        await runner.follow_project(self.store, self.spec, session)
-        return session
-
-    async def run(
-        self, task: str | UserSaid, key: str | None, callbacks: RunCallbacks, *, spec: AgentSpec | None = None
-    ) -> Result[OutputT]:
-        """`recipe` is the agent's own, with what holds for this run alone."""
-        return self.typed(await runner.run(self.store, spec or self.spec, task, callbacks, key=key))
-
-    async def converse(
-        self, key: str, message: UserSaid, callbacks: RunCallbacks, history: tuple[Message, ...] = ()
-    ) -> Result[OutputT]:
-        """The first message under a key starts its session, and each later one is a follow-up."""
-        while (session := await runner.find_keyed(self.store, self.spec, key)) is None:
-            with suppress(KeyTaken):
-                return self.typed(
-                    await runner.start(self.store, self.spec, message, callbacks, key=key, history=history)
-                )
-        return await self.resume(session, message, callbacks)
-
-    async def resume(
-        self,
-        name: str,
-        message: str | UserSaid | None,
-        callbacks: RunCallbacks,
-        limits: Limits | None = None,
-        model: str | Model | ModelBackend | None = None,
-        effort: str | None = None,
-    ) -> Result[OutputT]:
-        spec, changes = self.spec, overrides.Changes()
-        if effort is not None:
-            changes = replace(changes, effort=parse_effort(effort))
-        if limits:
-            changes = replace(changes, **{name: getattr(limits, name) for name in limits.stated})
-        if isinstance(model, str):
-            changes = replace(changes, model=model_name(model, spec.config))
-        elif model is not None:
-            own = next((name for name, known in spec.models.items() if known == model), None)
-            # Marked so, no later turn can take the name for one that the environment's address and key would serve.
-            chosen = own or model_name(model, spec.config) + runner.PASSED_IN
-            spec, changes = replace(spec, models={**spec.models, chosen: model}), replace(changes, model=chosen)
-        session = await self.find(name)
-        return self.typed(await runner.resume(self.store, session, callbacks, message, spec=spec, changes=changes))
-
-    async def answer(self, id: str, reply: commands.UserResponse) -> Result[OutputT]:
-        await runner.follow_project(self.store, self.spec)
-        return self.typed(await commands.answer(self.store, id, reply, owner=self.spec.owner))
+    @property
+    def service(self) -> LocalSessionService:
+        return LocalSessionService(self.store).for_agent(self.spec)
 
     def typed(self, result: Result[Any]) -> Result[OutputT]:
         adapter = self.spec.answer_contract.output

@@ -17,6 +17,7 @@ from tackroom.journal.events import UserSaid
 from tackroom.sessions.assembly.spec import RunCallbacks
 from tackroom.sessions.attachments import Attachments, attached
 from tackroom.sessions.result import Result
+from tackroom.sessions.service import StartRequest
 
 
 def import_history(history: Iterable[Mapping[str, Any]]) -> tuple[Message, ...]:
@@ -116,4 +117,5 @@ class Conversation(Generic[OutputT]):
         return blocking_iterator(self.astream(message, attach=attach))
 
     async def _turn(self, message: UserSaid, callbacks: RunCallbacks) -> Result[OutputT]:
-        return await self._binding.converse(self.key, message, callbacks, self._history)
+        request = StartRequest(message, key=self.key, history=self._history)
+        return self._binding.typed(await self._binding.service.converse(request, callbacks))

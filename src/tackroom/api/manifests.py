@@ -9,13 +9,14 @@ from typing import Any
 from tackroom.api.arguments import AnyCheck, AnyModel, AnyTool, own_tools, project_at, with_models, with_program
 from tackroom.api.binding import Binding
 from tackroom.api.hooks import Hooks, with_hooks
-from tackroom.config.load import Flags, configure
+from tackroom.config.load import configure
 from tackroom.config.model_settings import as_journalled, with_added_settings
+from tackroom.config.overrides import Overrides
 from tackroom.core.config.agent import Limits
 from tackroom.core.config.model_settings import GivenSettings
 from tackroom.core.util.home import tackroom_home
 from tackroom.manifest import FILE_NAME
-from tackroom.sessions.assembly.spec import AgentSpec
+from tackroom.sessions.assembly.spec import AgentSpec, ignore_note
 
 
 def binding_from_manifest(
@@ -36,11 +37,11 @@ def binding_from_manifest(
 ) -> Binding[Any]:
     project = project_at(repo)
     path = Path(manifest) if manifest else project.root / FILE_NAME
-    flags = Flags(path, name, model=None if model is None else "", trust=trust, functions=own_tools(tools, deps))
+    # The program's own model may be an object, so none is chosen by name here.
+    overrides = Overrides(manifest=path, agent=name, model=None if model is None else "", trust=trust)
     # Trust is the user's own, so it is kept with the command's state wherever the sessions are.
-    config = configure(tackroom_home(), project, flags, lambda _: None)
-    stated = {name: getattr(limits, name) for name in limits.stated} if limits else {}
-    spec = AgentSpec(replace(config, limits=replace(config.limits, **stated)), project)
+    config = configure(tackroom_home(), project, overrides.with_limits(limits), ignore_note, own_tools(tools, deps))
+    spec = AgentSpec(config, project)
     if model is not None:
         spec = with_models(spec, [model, *config.fallback])
     spec = replace(spec, config=with_added_settings(spec.config, as_journalled(settings)))

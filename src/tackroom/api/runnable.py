@@ -7,9 +7,10 @@ from tackroom.api.binding import Binding
 from tackroom.api.threads import blocking
 from tackroom.core.errors import UsageError
 from tackroom.journal.events import Standing
-from tackroom.sessions import commands, queries, runner
-from tackroom.sessions.commands import UserResponse
+from tackroom.sessions.answers import UserResponse
+from tackroom.sessions.assembly.spec import RunCallbacks
 from tackroom.sessions.result import Pending, Result
+from tackroom.sessions.service import StartRequest
 from tackroom.sessions.worker import work
 
 OutputT = TypeVar("OutputT")
@@ -27,17 +28,15 @@ class Runnable(Generic[OutputT]):
 
     async def aget(self, session: str) -> Result[OutputT]:
         """A session's result as it stands. It drives nothing."""
-        binding = self._binding
-        return binding.typed(await queries.get_result(binding.store, await binding.find(session)))
+        service = self._binding.service
+        return self._binding.typed(await service.get(await service.find(session)))
 
     def get(self, session: str) -> Result[OutputT]:
         return blocking(self.aget(session))
 
     async def apending(self) -> list[Pending]:
         """All that waits for a person, in this agent's sessions."""
-        await runner.follow_project(self._binding.store, self._binding.spec)
-        project, name = self._binding.spec.owner
-        return await queries.list_pending(self._binding.store, project=project, agent=name)
+        return [item for item, _ in await self._binding.service.list_pending(None, None)]
 
     def pending(self) -> list[Pending]:
         return blocking(self.apending())
@@ -53,7 +52,7 @@ class Runnable(Generic[OutputT]):
         if always not in (True, False, "session", "project"):
             raise UsageError(f"always cannot be {always!r}. Use True, or 'project'.")
         standing: Standing | None = "session" if always is True else always or None
-        return await self._binding.answer(id, UserResponse("approved", edit=edit, standing=standing, by=by))
+        return await self._answer(id, UserResponse("approved", edit=edit, standing=standing, by=by))
 
     def approve(
         self, id: str, *, by: str | None = None, edit: Mapping[str, Any] | None = None, always: Always = False
@@ -62,14 +61,14 @@ class Runnable(Generic[OutputT]):
 
     async def adeny(self, id: str, reason: str = "", *, by: str | None = None) -> Result[OutputT]:
         """Refuse a call, or decline a question. The model reads `reason`."""
-        return await self._binding.answer(id, UserResponse("denied", reason, by=by))
+        return await self._answer(id, UserResponse("denied", reason, by=by))
 
     def deny(self, id: str, reason: str = "", *, by: str | None = None) -> Result[OutputT]:
         return blocking(self.adeny(id, reason, by=by))
 
     async def aanswer(self, id: str, text: str, *, by: str | None = None) -> Result[OutputT]:
         """Answer the agent's question."""
-        return await self._binding.answer(id, UserResponse("answered", text, by=by))
+        return await self._answer(id, UserResponse("answered", text, by=by))
 
     def answer(self, id: str, text: str, *, by: str | None = None) -> Result[OutputT]:
         return blocking(self.aanswer(id, text, by=by))
@@ -78,15 +77,15 @@ class Runnable(Generic[OutputT]):
         """Say what became of a call whose outcome is unknown. "retry" runs it again, with the same `Call.key`."""
         if outcome not in get_args(Settled):
             raise UsageError(f"A call cannot be settled as {outcome!r}. Use 'done', 'failed' or 'retry'.")
-        return await self._binding.answer(id, UserResponse(outcome, note, by=by))
+        return await self._answer(id, UserResponse(outcome, note, by=by))
 
     def settle(self, id: str, outcome: Settled, *, note: str = "", by: str | None = None) -> Result[OutputT]:
         return blocking(self.asettle(id, outcome, note=note, by=by))
 
     async def acancel(self, session: str, *, by: str | None = None) -> Result[OutputT]:
         """Stop a session, in whichever process it runs. It can be resumed."""
-        binding = self._binding
-        return binding.typed(await commands.cancel(binding.store, await binding.find(session), by))
+        service = self._binding.service
+        return self._binding.typed(await service.cancel(await service.find(session), by))
 
     def cancel(self, session: str, *, by: str | None = None) -> Result[OutputT]:
         return blocking(self.acancel(session, by=by))
@@ -107,11 +106,16 @@ class Runnable(Generic[OutputT]):
             if on_result:
                 on_result(typed)
 
-        await runner.follow_project(binding.store, binding.spec)
-        await work(binding.store, binding.spec, deliver, forever=forever, concurrency=concurrency)
+        await work(binding.service, binding.spec, deliver, forever=forever, concurrency=concurrency)
         return results
 
     def work(
         self, *, forever: bool = False, concurrency: int = 16, on_result: OnResult[OutputT] | None = None
     ) -> list[Result[OutputT]]:
         return blocking(self.awork(forever=forever, concurrency=concurrency, on_result=on_result))
+
+    async def _start(self, request: StartRequest, callbacks: RunCallbacks) -> Result[OutputT]:
+        return self._binding.typed(await self._binding.service.start(request, callbacks))
+
+    async def _answer(self, id: str, response: UserResponse) -> Result[OutputT]:
+        return self._binding.typed(await self._binding.service.answer(id, response))

@@ -99,7 +99,7 @@ async def streamed(
             case events.CallEnded():
                 queue.put_nowait(CallEnded(event.call, state.calls[event.call].tool, event.outcome, event.text))
 
-    task = asyncio.ensure_future(drive(RunCallbacks(on_entry, on_text, on_thought=on_thought)))
+    task = asyncio.ensure_future(drive(RunCallbacks(on_entry, on_text=on_text, on_thought=on_thought)))
     task.add_done_callback(lambda _: queue.put_nowait(None))
     try:
         while (event := await queue.get()) is not None:

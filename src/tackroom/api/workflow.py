@@ -20,6 +20,7 @@ from tackroom.api.permissions import Permissions, as_sequence, policy_config
 from tackroom.api.runnable import Runnable
 from tackroom.api.threads import blocking
 from tackroom.config.lint import lint_rules
+from tackroom.config.overrides import Overrides
 from tackroom.contract.answer import AnswerContract
 from tackroom.core.config.agent import AgentConfig, ContractConfig, Limits
 from tackroom.core.errors import UsageError, did_you_mean
@@ -28,6 +29,7 @@ from tackroom.harness.signature import Signature
 from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks
 from tackroom.sessions.inputs import with_input
 from tackroom.sessions.result import Result
+from tackroom.sessions.service import StartRequest
 from tackroom.steps.deferred_tool import DeferredTool
 from tackroom.workflows.engine import WorkflowEngine
 
@@ -126,14 +128,17 @@ class Workflow(Runnable[OutputT]):
             raise UsageError(f"The workflow '{self.name}' takes: {', '.join(names) or 'no arguments'}.")
         given = self._valid(dict(zip(names, arguments, strict=False)) | named)
         stated = {name: value for name, value in given.items() if name in named or name in names[: len(arguments)]}
-        return await self._binding.run(with_input(self.name, stated), key, RunCallbacks())
+        return await self._start(StartRequest(with_input(self.name, stated), key=key), RunCallbacks())
 
     def run(self, *arguments: Any, key: str | None = None, **named: Any) -> Result[OutputT]:
         return blocking(self.arun(*arguments, key=key, **named))
 
     async def aresume(self, session: str, *, limits: Limits | None = None) -> Result[OutputT]:
         """Go on after a crash, an answer, a sleep or a failure. A step whose failure ended it is tried again."""
-        return await self._binding.resume(session, None, RunCallbacks(), limits)
+        service = self._binding.service
+        overrides = Overrides().with_limits(limits)
+        result = await service.resume(await service.find(session), RunCallbacks(), overrides=overrides)
+        return self._binding.typed(result)
 
     def resume(self, session: str, *, limits: Limits | None = None) -> Result[OutputT]:
         return blocking(self.aresume(session, limits=limits))

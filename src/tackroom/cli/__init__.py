@@ -32,12 +32,6 @@ def main() -> None:
 
 
 def _run(words: list[str]) -> None:
-    if words[:2] == ["exec", "--"] and words[2:]:
-        # There is nothing to parse, and loading the parser would take longer than the sandbox does.
-        from tackroom.cli.commands.execute import run_alone
-
-        sys.exit(run_alone(words[2:]))
-
     from tackroom.cli.app import app, keep_only
     from tackroom.cli.render.output import print_json
 

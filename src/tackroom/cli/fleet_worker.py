@@ -15,9 +15,9 @@ from tackroom.control.plane import ControlPlane
 from tackroom.control.scheduling.queue import is_served
 from tackroom.control.scheduling.runner import drive_for_a_fleet
 from tackroom.core.errors import UsageError
+from tackroom.fleet.run_job import run_job
 from tackroom.runtime.open_file_limit import allow_many_files
 from tackroom.sessions.opening import require_fleet_extra
-from tackroom.sessions.taking_up import take_up
 
 
 def work_for_fleet(
@@ -38,13 +38,13 @@ def work_for_fleet(
         raise UsageError("--heartbeat must be from 1s to 1h. Give such as 30s.")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     allow_many_files()
-    store, programs = o.open_store(hand_over=False), [agent._binding.spec for agent in agents]
+    store, programs = o.open_store(), [agent._binding.spec for agent in agents]
     pools = list(dict.fromkeys([*pools, *(spec.config.workers for spec in programs)])) or ["default"]
     plane = ControlPlane(store, ServerKeys.of(store), "", in_a_fleet=True)
 
     async def drive(session: str, is_last_try: bool) -> None:
         if not await is_served(plane, session):
-            await take_up(store, session, programs, worker.leaving.is_set, is_last_try)
+            await run_job(store, session, programs, worker.leaving.is_set, is_last_try)
         else:
             await drive_for_a_fleet(plane, session, worker.leaving.is_set)
 

@@ -3,7 +3,6 @@
 import json
 import sys
 from collections.abc import Coroutine
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -11,10 +10,9 @@ import typer
 
 from tackroom.cli.server_url import chosen_server
 from tackroom.core.errors import UsageError
+from tackroom.core.util.units import parse_usd
 
 if TYPE_CHECKING:
-    from tackroom.core.config.model_settings import ChosenEffort
-    from tackroom.core.config.rules import Rule
     from tackroom.journal.storage.database import Database
     from tackroom.journal.storage.store import Store
     from tackroom.runtime.git.project import Project
@@ -53,27 +51,6 @@ AgentName = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="
 ModelName = Annotated[
     str | None, typer.Option("--model", metavar="PROVIDER:NAME", help="Such as anthropic:NAME, openai:NAME or local.")
 ]
-Effort = Annotated[
-    str | None, typer.Option("--effort", metavar="LEVEL", help="How much the model reasons, such as low or high.")
-]
-Guest = Annotated[
-    str | None, typer.Option("--guest", metavar="NAME", help="Run another agent, such as codex, in the sandbox.")
-]
-ModelNames = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--model",
-        metavar="PROVIDER:NAME",
-        help="Such as anthropic:NAME, openai:NAME or local. Repeat it for --attempts.",
-    ),
-]
-Guests = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--guest", metavar="NAME", help="Run another agent, such as codex, in the sandbox. Repeat it for --attempts."
-    ),
-]
-GuestLogin = Annotated[Path | None, typer.Option(metavar="FILE", help="Let that guest sign in with your plan's login.")]
 SandboxKind = Annotated[
     str | None,
     typer.Option(
@@ -81,30 +58,15 @@ SandboxKind = Annotated[
     ),
 ]
 Image = Annotated[str | None, typer.Option(metavar="NAME", help="Run in a container of this image.")]
-Check = Annotated[
-    list[str] | None, typer.Option(metavar="CMD", help="Must pass for the change to be accepted. Repeatable.")
-]
-Protect = Annotated[
-    list[str] | None, typer.Option(metavar="GLOB", help="A change to these paths is rejected. Repeatable.")
-]
-MayChange = Annotated[
-    list[str] | None, typer.Option(metavar="GLOB", help="Tests that the task is meant to change. Repeatable.")
+Effort = Annotated[
+    str | None, typer.Option("--effort", metavar="LEVEL", help="How much the model reasons, such as low or high.")
 ]
 Attach = Annotated[
     list[Path] | None, typer.Option(metavar="FILE", help="An image or a text file to go with the message. Repeatable.")
 ]
 Dirty = Annotated[bool, typer.Option("--dirty", help="Start from your uncommitted work too.")]
-Trust = Annotated[bool, typer.Option("--trust", help="First trust what the manifest grants.")]
 Limit = Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="At most this many.")]
 Before = Annotated[str | None, typer.Option(metavar="ID", help="Only those older than this one.")]
-Budget = Annotated[str | None, typer.Option(metavar="USD", help="The most that the session may cost.")]
-MaxSteps = Annotated[int | None, typer.Option(metavar="N", help="Model replies per message (200).")]
-Timeout = Annotated[str | None, typer.Option(metavar="30m", help="Working time per message (1h).")]
-Allow = Annotated[list[str] | None, typer.Option(metavar="RULE", help="Allow, as in 'net(example.com)'. Repeatable.")]
-Ask = Annotated[
-    list[str] | None, typer.Option(metavar="RULE", help="Ask first, as in 'shell(git reset *)'. Repeatable.")
-]
-Deny = Annotated[list[str] | None, typer.Option(metavar="RULE", help="Deny, as in 'edit(docs/**)'. Repeatable.")]
 By = Annotated[str | None, typer.Option(metavar="NAME", help="Whose answer this is. By default, your login name.")]
 
 
@@ -114,18 +76,15 @@ def wait(work: Coroutine[Any, Any, T]) -> T:
     return asyncio.run(work)
 
 
-def open_store(*, hand_over: bool = True, recover: bool = True) -> "Store":
+def open_store(*, recover: bool = True) -> "Store":
     """With `recover`, whatever a killed command has left half done in a project is first finished or undone."""
     from tackroom.core.util.home import tackroom_home
     from tackroom.sessions import opening
     from tackroom.sessions.review.recovery import has_unfinished_reviews, recover_reviews
 
-    in_a_fleet = opening.temporal_address()
+    # A fleet that is half configured is refused by every command, and not only by those that would use it.
+    opening.temporal_address()
     store = opening.open_store(tackroom_home(), opening.database_url())
-    if in_a_fleet and hand_over:
-        from tackroom.fleet.connection import WorkerProbe
-
-        store.hand_over = WorkerProbe()
     if recover and has_unfinished_reviews(store):
         from tackroom.cli.render.output import Printer
 
@@ -147,60 +106,11 @@ def project_of(repo: Path | None) -> "Project":
     return find_project(repo or Path())
 
 
-def locate(name: str, repo: Path | None) -> tuple["Store", str]:
-    """The store, and the full id of a session."""
-    store = open_store()
-    return store, wait(find_here(store, name, repo))
+def total_budget(text: str | None) -> float | None:
+    """The `--budget` of a command that runs many sessions."""
+    from tackroom.core.config.agent import Limits
 
-
-async def find_here(store: "Store", name: str, repo: Path | None) -> str:
-    """Where the command is typed decides what `last` means, and tells where a project that has moved is now."""
-    from tackroom.sessions.queries import find_session
-
-    if name == "last":
-        return await find_session(store, name, await project_here(store, repo))
-    session = await find_session(store, name)
-    project = await store.index.project_of(session)
-    if project and (repo or not Path.cwd().is_relative_to(project)):
-        from tackroom.sessions.moves import follow_session
-
-        # A session can be named from anywhere, also from where there is no project.
-        with suppress(UsageError):
-            await follow_session(store, session, project_of(repo).root, named=repo is not None)
-    return session
-
-
-async def project_here(store: "Store", repo: Path | None) -> str:
-    from tackroom.sessions.moves import follow_checkout
-
-    root = project_of(repo).root
-    await follow_checkout(store, root)
-    return str(root)
-
-
-def rules_of(allow: list[str] | None, ask: list[str] | None, deny: list[str] | None) -> tuple["Rule", ...]:
-    from tackroom.core.config.rules import Rule
-
-    return (
-        *(Rule("deny", text.strip(), "--deny") for text in deny or ()),
-        *(Rule("ask", text.strip(), "--ask") for text in ask or ()),
-        *(Rule("allow", text.strip(), "--allow") for text in allow or ()),
-    )
-
-
-def dollars(text: str | None) -> float | None:
-    try:
-        return None if text is None else float(text.strip().removeprefix("$"))
-    except ValueError:
-        raise UsageError(
-            f"The budget '{text}' is not an amount. Give USD with a point and no $, such as 2.50."
-        ) from None
-
-
-def effort_of(text: str | None) -> "ChosenEffort | None":
-    from tackroom.core.config.model_settings import parse_effort
-
-    return None if text is None else parse_effort(text)
+    return None if text is None else Limits(parse_usd(text)).budget
 
 
 def json_object(text: str, what: str) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from tackroom.cli.render.summary import print_pending
 from tackroom.core.errors import AlreadyAnswered, UsageError
 from tackroom.core.util.text import visible
 from tackroom.journal.state.session import State
-from tackroom.sessions.commands import UserResponse
+from tackroom.sessions.answers import UserResponse
 from tackroom.sessions.phrases import is_install
 from tackroom.sessions.result import Pending, pending_of
 

@@ -1,4 +1,4 @@
-"""From a project's manifest and a person's flags to one agent's settings."""
+"""From a project's manifest and a user's overrides to one agent's settings."""
 
 import os
 import shlex
@@ -17,45 +17,20 @@ from tackroom.config.lint import (
     lint_schemas,
     lint_test_paths,
 )
+from tackroom.config.merge import merge_for_start, merge_models
 from tackroom.config.model_names import anchored, default_model
 from tackroom.config.model_settings import require_no_guest
+from tackroom.config.overrides import NO_OVERRIDES, Overrides
 from tackroom.core.config.agent import DEFAULT_TOOLS, SKILLS_FOLDER, AgentConfig
-from tackroom.core.config.model_settings import ChosenEffort, with_effort
-from tackroom.core.config.rules import Rule
 from tackroom.core.errors import UsageError
-from tackroom.core.frozen import frozen
 from tackroom.core.model import Provider
 from tackroom.core.tool import Tool
 from tackroom.manifest import FILE_NAME
 from tackroom.models import check_model_name
-from tackroom.runtime.git.project import Project
+from tackroom.runtime.git.project import Project, find_project
 
 if TYPE_CHECKING:
     from tackroom.manifest.load import Manifest
-
-# `--guest none` is the built-in harness, whatever the manifest says.
-NO_GUEST = "none"
-
-
-@frozen
-class Flags:
-    """Rules, checks, protected paths and `may_change` add to the manifest's. The rest replace its own."""
-
-    manifest: Path | None = None
-    agent: str | None = None
-    model: str | None = None
-    sandbox: str | None = None
-    checks: tuple[str, ...] = ()
-    protect: tuple[str, ...] = ()
-    rules: tuple[Rule, ...] = ()
-    trust: bool = False
-    image: str | None = None
-    # The tools that a program adds, which the manifest's rules may name.
-    functions: Sequence[Tool] = ()
-    guest: str | None = None
-    guest_login: Path | None = None
-    may_change: tuple[str, ...] = ()
-    effort: ChosenEffort | None = None
 
 
 def find_manifest(project: Project, chosen: Path | None, functions: Sequence[Tool] = ()) -> "Manifest | None":
@@ -95,61 +70,42 @@ def find_manifest(project: Project, chosen: Path | None, functions: Sequence[Too
     return manifest
 
 
-def declared(project: Project, manifest: "Manifest | None", flags: Flags) -> AgentConfig:
-    """The settings as written. Nothing that needs trust has been read or used."""
+def declared(project: Project, manifest: "Manifest | None", overrides: Overrides) -> AgentConfig:
+    """The settings as written, with the overrides. Nothing that needs trust has been read or used."""
     if manifest:
-        config = manifest.config(manifest.choose(flags.agent))
-    elif flags.agent in (None, "default"):
+        config = manifest.config(manifest.choose(overrides.agent))
+    elif overrides.agent in (None, "default"):
         config = AgentConfig("", tools=DEFAULT_TOOLS, sandbox="bwrap", skills=(SKILLS_FOLDER,))
     else:
-        raise UsageError(f"There is no {FILE_NAME}, so no agent called '{flags.agent}'. Make one with: tackroom init")
-    config = _with_guest(config, flags)
-    sandbox = flags.sandbox or ("docker" if flags.image and config.sandbox == "bwrap" else config.sandbox)
-    lint_rules(flags.rules, (), str(project.root), config)
-    lint_contract(flags.checks, flags.protect, str(project.root))
-    lint_test_paths(flags.may_change, str(project.root))
-    contract = config.contract
-    return replace(
-        config,
-        sandbox=sandbox,
-        settings=with_effort(config.settings, flags.effort),
-        grants=replace(config.grants, image=flags.image or config.grants.image),
-        policy=replace(config.policy, rules=config.policy.rules + flags.rules),
-        contract=replace(
-            contract,
-            checks=tuple(dict.fromkeys(contract.checks + flags.checks)),
-            protect=tuple(dict.fromkeys(contract.protect + flags.protect)),
-            may_change=tuple(dict.fromkeys(contract.may_change + flags.may_change)),
-        ),
-    )
+        raise UsageError(
+            f"There is no {FILE_NAME}, so no agent called '{overrides.agent}'. Make one with: tackroom init"
+        )
+    return merge_for_start(config, overrides, str(project.root))
 
 
-def _with_guest(config: AgentConfig, flags: Flags) -> AgentConfig:
-    if flags.guest_login and not flags.guest:
-        raise UsageError("A login is granted to one guest by name. Give --guest too, such as --guest codex.")
-    if flags.guest is None or flags.guest == NO_GUEST:
-        return replace(config, guest=None) if flags.guest else config
-    from tackroom.manifest.guests import guest_given
-
-    given = {"preset": flags.guest, "login": flags.guest_login and str(flags.guest_login)}
-    return replace(config, guest=guest_given(given, "--guest"))
-
-
-def configure(home: Path, project: Project, flags: Flags, on_note: Callable[[str], None]) -> AgentConfig:
-    manifest = find_manifest(project, flags.manifest, flags.functions)
-    config = declared(project, manifest, flags)
-    if flags.model != "" and (missing := [*{*config.functions} - {tool.spec.name for tool in flags.functions}]):
+def configure(
+    home: Path, project: Project, overrides: Overrides, on_note: Callable[[str], None], functions: Sequence[Tool] = ()
+) -> AgentConfig:
+    """The settings of a new session. `functions` are the tools that a program adds, which the manifest may name."""
+    manifest = find_manifest(project, overrides.manifest, functions)
+    config = declared(project, manifest, overrides)
+    missing = {*config.functions} - {tool.spec.name for tool in functions}
+    if missing and overrides.model != "":
         raise UsageError(
             f"The agent '{config.name}' has tools that a Python program supplies: {', '.join(sorted(missing))}. "
             f"There, use Agent.from_manifest('{config.name}', tools=[...])."
         )
     lint_runtime(config)
     if manifest:
-        _require_trust(home, project, manifest, flags, on_note)
+        _require_trust(home, project, manifest, overrides, on_note)
         config = with_files(config, manifest)
-    if flags.model is not None:
-        return replace(config, model=anchored(flags.model, Path.cwd()))
-    return config if config.model else replace(config, model=default_model(on_note, config.guest))
+
+    def resolve_model(agent: AgentConfig, name: str | None) -> str:
+        if name is not None:
+            return anchored(name, Path.cwd())
+        return agent.model or default_model(on_note, agent.guest)
+
+    return merge_models(config, overrides, resolve_model)
 
 
 def with_files(config: AgentConfig, manifest: "Manifest") -> AgentConfig:
@@ -164,29 +120,33 @@ def with_files(config: AgentConfig, manifest: "Manifest") -> AgentConfig:
 
 
 def _require_trust(
-    home: Path, project: Project, manifest: "Manifest", flags: Flags, on_note: Callable[[str], None]
+    home: Path, project: Project, manifest: "Manifest", overrides: Overrides, on_note: Callable[[str], None]
 ) -> None:
     from tackroom.config.trust import grants_of, trust, untrusted
 
-    grants = grants_of(manifest, project.root, flags.sandbox)
+    grants = grants_of(manifest, project.root, overrides.sandbox)
     listed = "".join(f"\n  {grant}" for grant in untrusted(home, manifest, grants))
-    if listed and flags.trust:
+    if listed and overrides.trust:
         trust(home, manifest, grants)
         on_note(f"Trusted {manifest.label} to:{listed}")
     elif listed:
         command = ["tackroom", "trust"]
         command += [] if Path.cwd().is_relative_to(project.root) else ["--repo", str(project.root)]
-        command += ["--manifest", str(flags.manifest)] if flags.manifest else []
-        command += ["--sandbox", flags.sandbox] if flags.sandbox else []
+        command += ["--manifest", str(overrides.manifest)] if overrides.manifest else []
+        command += ["--sandbox", overrides.sandbox] if overrides.sandbox else []
         raise UsageError(
             f"{manifest.label} reaches beyond the sandbox, and you have not trusted it to:{listed}\n"
             f"If that is what you want, run: {shlex.join([*command, '--yes'])}"
         )
 
 
-def current_providers(home: Path, project: Project) -> dict[str, Provider]:
+def with_current_providers(overrides: Overrides, home: Path, root: str | None) -> Overrides:
     """For a person who names a model when a session resumes, and means its provider as the manifest now has it."""
-    if (manifest := find_manifest(project, None)) is None:
-        return {}
-    _require_trust(home, project, manifest, Flags(), lambda _: None)
-    return manifest.providers
+    assert overrides.model is not None
+    providers: dict[str, Provider] = {}
+    if root and Path(root).is_dir():
+        project = find_project(Path(root))
+        if manifest := find_manifest(project, None):
+            _require_trust(home, project, manifest, NO_OVERRIDES, lambda _: None)
+            providers = manifest.providers
+    return replace(overrides, model=anchored(overrides.model, Path.cwd()), providers=providers)

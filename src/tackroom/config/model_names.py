@@ -49,3 +49,8 @@ def model_name(model: str | Model | ModelBackend, config: AgentConfig) -> str:
     if not hasattr(model, "ask"):
         raise UsageError(f"{model!r} is not a model. Give a name such as 'anthropic:NAME', or a Model.")
     return model.info.name
+
+
+def named_or_own(config: AgentConfig, name: str | None) -> str:
+    """The model that a program has named for one run, or else the agent's own."""
+    return config.model if name is None else model_name(name, config)

@@ -31,9 +31,9 @@ async def running(plane: ControlPlane, policy: Path | None, oidc_max_age: float)
     task_functions.append(partial(oidc.keep_expiring, max_age=oidc_max_age))
     task_functions += [partial(admin.follow_policy, path=policy)] if policy else []
     async with AsyncExitStack() as stack:
-        if plane.store.hand_over:
+        if plane.check_workers:
             task_functions.append(admin.follow_stored_policy)
-            if note := await plane.store.hand_over("default"):
+            if note := await plane.check_workers("default"):
                 log.warning("%s", note)
         else:
             task_functions.append(schedule)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import OrderedDict, defaultdict
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +18,7 @@ from tackroom.journal.state.session import State
 from tackroom.journal.storage import audit
 from tackroom.journal.storage.database import Transaction
 from tackroom.journal.storage.store import Store
+from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.result import Result
 
 log = logging.getLogger("tackroom.server")
@@ -50,6 +51,8 @@ class ControlPlane:
     url: str
     organisation: Organisation = field(default_factory=Organisation)
     policy_problem: str | None = None
+    # In a fleet: given a pool's name, says what is wrong with its workers, if anything.
+    check_workers: Callable[[str], Awaitable[str | None]] | None = None
     # A fleet's workers drive the sessions, and none of them has a project's checkout as a replica has it.
     in_a_fleet: bool = False
     concurrency: int = 16
@@ -68,6 +71,11 @@ class ControlPlane:
     journals: OrderedDict[str, Journal] = field(default_factory=OrderedDict)
     # By project and starter: the model requests in flight.
     flights: defaultdict[tuple[str, str], set[asyncio.Event]] = field(default_factory=lambda: defaultdict(set))
+
+    @property
+    def sessions(self) -> LocalSessionService:
+        """It checks no rights, so only `control.sessions` calls it, once that has."""
+        return LocalSessionService(self.store)
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         return self.store.database.query(sql, parameters)

@@ -32,6 +32,10 @@ class StoreUnavailable(StoreError):
     """The database cannot be reached, or gave up on a transaction. A commit that was under way may have landed."""
 
 
+class KeyConflict(UsageError):
+    """An idempotency key was used before, for another request."""
+
+
 class SessionQueued(UsageError):
     """The session was handed to a fleet, and no worker has begun it."""
 

@@ -7,9 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from tackroom.config.lint import warnings
-from tackroom.config.load import Flags, configure, declared, find_manifest
+from tackroom.config.load import configure, declared, find_manifest
 from tackroom.config.model_names import NoModel
 from tackroom.config.model_settings import effective_settings, require_taken
+from tackroom.config.overrides import Overrides
 from tackroom.core import VERSION
 from tackroom.core.backend import Finding
 from tackroom.core.errors import TackroomError
@@ -24,8 +25,8 @@ from tackroom.scaffold.model_check import check_model
 from tackroom.sessions.opening import database_url, open_store
 
 
-async def diagnose(home: Path, folder: Path, flags: Flags) -> list[Finding]:
-    """With `flags.model`, that model is sent two or three requests. Otherwise only connectors reach out."""
+async def diagnose(home: Path, folder: Path, overrides: Overrides) -> list[Finding]:
+    """With `overrides.model`, that model is sent two or three requests. Otherwise only connectors reach out."""
 
     async def store() -> str:
         open_store(home, url := database_url()).close()
@@ -37,31 +38,31 @@ async def diagnose(home: Path, folder: Path, flags: Flags) -> list[Finding]:
         return f"{found.root}, {'a git repository' if found.is_repository else 'a plain folder'}"
 
     async def manifest() -> str:
-        found = find_manifest(find_project(folder), flags.manifest)
+        found = find_manifest(find_project(folder), overrides.manifest)
         return f"{found.label} is valid" if found else "none, which is fine"
 
     async def grants() -> str:
-        config = configure(home, find_project(folder), replace(flags, model=""), lambda _: None)
+        config = configure(home, find_project(folder), replace(overrides, model=""), lambda _: None)
         await Vault(config.secrets).load()
         company_certificates()
         return " ".join(["The manifest is trusted, and each secret can be read.", *warnings(config)])
 
     findings = [Finding("tackroom", True, f"{VERSION} on Python {platform.python_version()}")]
-    findings += [await _attempt("store", store), *await backend_named(_sandbox(folder, flags)).diagnose()]
+    findings += [await _attempt("store", store), *await backend_named(_sandbox(folder, overrides)).diagnose()]
     for name, check in (("project", project), ("manifest", manifest), ("grants", grants)):
         findings.append(await _attempt(name, check))
         if not findings[-1].ok:
             return findings
-    findings += await _model(home, folder, flags)
+    findings += await _model(home, folder, overrides)
     if not all(finding.ok for finding in findings if finding.name.startswith("model")):
         return findings
-    return findings + _own_limits(folder, flags) + await _connectors(home, folder, flags)
+    return findings + _own_limits(folder, overrides) + await _connectors(home, folder, overrides)
 
 
-def _own_limits(folder: Path, flags: Flags) -> list[Finding]:
+def _own_limits(folder: Path, overrides: Overrides) -> list[Finding]:
     """The backend has told of its defaults, and the agent may have others."""
     project = find_project(folder)
-    resources = declared(project, find_manifest(project, flags.manifest), flags).grants.resources
+    resources = declared(project, find_manifest(project, overrides.manifest), overrides).grants.resources
     own = []
     for limit in ("memory", "processes", "cpus", "disk"):
         if limit in resources.lifted:
@@ -73,9 +74,9 @@ def _own_limits(folder: Path, flags: Flags) -> list[Finding]:
     return [Finding("agent's limits", True, f"The manifest goes over the defaults with {', '.join(own)}.")]
 
 
-async def _connectors(home: Path, folder: Path, flags: Flags) -> list[Finding]:
+async def _connectors(home: Path, folder: Path, overrides: Overrides) -> list[Finding]:
     project = find_project(folder)
-    config = declared(project, find_manifest(project, flags.manifest), flags)
+    config = declared(project, find_manifest(project, overrides.manifest), overrides)
     if not config.connectors:
         return []
     from tackroom.sessions.connectors.commands import survey
@@ -87,13 +88,13 @@ async def _connectors(home: Path, folder: Path, flags: Flags) -> list[Finding]:
     return findings
 
 
-def _sandbox(folder: Path, flags: Flags) -> str:
+def _sandbox(folder: Path, overrides: Overrides) -> str:
     """The one that `run` would use. What is wrong with the project or its manifest is a finding of its own."""
     try:
         project = find_project(folder)
-        return declared(project, find_manifest(project, flags.manifest), flags).sandbox or "bwrap"
+        return declared(project, find_manifest(project, overrides.manifest), overrides).sandbox or "bwrap"
     except TackroomError:
-        return flags.sandbox or "bwrap"
+        return overrides.sandbox or "bwrap"
 
 
 async def _attempt(name: str, check: Callable[[], Awaitable[str]]) -> Finding:
@@ -103,10 +104,10 @@ async def _attempt(name: str, check: Callable[[], Awaitable[str]]) -> Finding:
         return Finding(name, False, str(error))
 
 
-async def _model(home: Path, folder: Path, flags: Flags) -> list[Finding]:
+async def _model(home: Path, folder: Path, overrides: Overrides) -> list[Finding]:
     """The model is opened with the agent's settings, as a session would open it."""
     try:
-        config = configure(home, find_project(folder), flags, lambda _: None)
+        config = configure(home, find_project(folder), overrides, lambda _: None)
         require_taken(config, None)
         settings = effective_settings(config, Model(config.model), None)
         backend = open_model(Model(config.model, settings=settings), config.providers, os.environ, progress=True)
@@ -115,7 +116,7 @@ async def _model(home: Path, folder: Path, flags: Flags) -> list[Finding]:
     except TackroomError as error:
         return [Finding("model", False, str(error))]
     try:
-        if flags.model is None:
+        if overrides.model is None:
             return [
                 Finding("model", True, f"{config.model} is set up. To try it: tackroom doctor --model {config.model}")
             ]

@@ -8,7 +8,15 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
 from tackroom.control.errors import Blocked, Conflict, Forbidden, Hidden, NotFound, Unauthenticated
-from tackroom.core.errors import AlreadyAnswered, GitError, SandboxError, SessionBusy, StoreError, UsageError
+from tackroom.core.errors import (
+    AlreadyAnswered,
+    GitError,
+    KeyConflict,
+    SandboxError,
+    SessionBusy,
+    StoreError,
+    UsageError,
+)
 from tackroom.core.frozen import frozen
 from tackroom.core.util.text import describe_errors
 
@@ -46,7 +54,7 @@ _CODES: tuple[tuple[tuple[type[Exception], ...], Code], ...] = (
     ((Hidden, NotFound), "not_found"),
     ((Blocked,), "blocked"),
     ((Forbidden,), "forbidden"),
-    ((Conflict, AlreadyAnswered, SessionBusy, GitError, SandboxError), "conflict"),
+    ((Conflict, KeyConflict, AlreadyAnswered, SessionBusy, GitError, SandboxError), "conflict"),
     ((UsageError,), "invalid"),
     ((StoreError,), "unavailable"),
 )

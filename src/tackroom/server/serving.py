@@ -6,7 +6,7 @@ import logging
 import signal
 import socket
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
@@ -75,14 +75,24 @@ class _Server(uvicorn.Server):
         yield
 
 
-async def serve(store: Store, settings: ServerSettings, on_ready: Callable[[str, str | None], None]) -> None:
-    """`on_ready` gets the address, and on a first start the admin's link."""
+async def serve(
+    store: Store,
+    settings: ServerSettings,
+    on_ready: Callable[[str, str | None], None],
+    check_workers: Callable[[str], Awaitable[str | None]] | None,
+) -> None:
+    """`on_ready` gets the address, and on a first start the admin's link. A fleet's server has `check_workers`."""
     _log_as_json()
     allow_many_files()
     with _listening(settings) as listener:
         url = public_url(settings, listener.getsockname()[1])
         plane = ControlPlane(
-            store, ServerKeys.of(store), url, concurrency=settings.concurrency, in_a_fleet=bool(store.hand_over)
+            store,
+            ServerKeys.of(store),
+            url,
+            concurrency=settings.concurrency,
+            check_workers=check_workers,
+            in_a_fleet=check_workers is not None,
         )
         site = ServerContext(plane, settings, Metrics(), RateLimiter(settings.rate), StreamLimiter(settings.streams))
         config = uvicorn.Config(

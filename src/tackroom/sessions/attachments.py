@@ -11,7 +11,7 @@ from tackroom.core.frozen import frozen
 from tackroom.core.messages import ATTACHMENT, Image
 from tackroom.harness.images import MAX_FILE_BYTES, SUFFIXES, image_of
 from tackroom.journal.events import UserSaid
-from tackroom.sessions.commands import user_said
+from tackroom.sessions.inputs import user_said
 
 
 @frozen

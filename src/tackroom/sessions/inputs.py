@@ -1,4 +1,4 @@
-"""A session's input: a value that its contract judges before anything is spent."""
+"""What a user gives a session: a message, and an input, which its contract judges before anything is spent."""
 
 import json
 from dataclasses import replace
@@ -8,11 +8,32 @@ from pydantic_core import PydanticSerializationError, from_json, to_jsonable_pyt
 from tackroom.contract.answer import typed, unfenced
 from tackroom.core.errors import UsageError
 from tackroom.journal.events import UserSaid
+from tackroom.journal.state.session import State
 from tackroom.sessions.assembly.spec import AgentSpec
-from tackroom.sessions.commands import user_said
 
 DEFAULT_TASK = "Do your task for this input."
+MESSAGE_CHARACTERS = 4_000_000
 _MAX_DEPTH = 8
+
+
+def user_said(text: str | UserSaid) -> UserSaid:
+    if isinstance(text, UserSaid):
+        return text
+    if not isinstance(text, str):
+        raise UsageError(
+            f"A task or message is a str, not a {type(text).__name__}. Give data as input=, and earlier messages as "
+            "agent.session(history=...)."
+        )
+    if not text.strip():
+        raise UsageError("The message is empty. Say in words what the agent should do.")
+    if len(text) > MESSAGE_CHARACTERS:
+        raise UsageError(f"The message is over {MESSAGE_CHARACTERS:,} characters. Put it in a file, and name the file.")
+    return UserSaid(text)
+
+
+def require_listening(state: State) -> None:
+    if state.config.workflow:
+        raise UsageError(f"Session {state.id} is a workflow's, which has no model to read a message.")
 
 
 def canonical_json(value: object) -> str:

@@ -2,50 +2,31 @@
 
 from dataclasses import replace
 
-from tackroom.config.attempts import attempts_on_resume
-from tackroom.config.lint import lint_contract, lint_rules, lint_test_paths
-from tackroom.config.overrides import Changes
-from tackroom.config.read_only import as_read_only, require_no_file_checks
-from tackroom.core.config.agent import AgentConfig
+from tackroom.config.merge import merge_for_resume
+from tackroom.config.overrides import Overrides
 from tackroom.core.errors import UsageError
-from tackroom.core.util.text import plural
 from tackroom.journal.state.session import State
 from tackroom.sessions.assembly.spec import AgentSpec
 
 
-def spec_for_resume(state: State, spec: AgentSpec | None, changes: Changes) -> AgentSpec:
+def spec_for_resume(state: State, spec: AgentSpec | None, overrides: Overrides) -> AgentSpec:
     if problem := cannot_drive(state, spec):
         raise UsageError(problem)
-    config: AgentConfig = spec.config if spec and spec.live else state.config
-    lint_contract(changes.checks, changes.protect, state.started.project)
-    lint_test_paths(changes.may_change, state.started.project)
-    lint_rules(changes.rules, (), state.started.project, config)
-    rules = tuple(dict.fromkeys(config.policy.rules + changes.rules))
-    config = replace(
-        config,
-        providers={**config.providers, **changes.providers},
-        contract=changes.contract(config.contract),
-        policy=replace(config.policy, rules=rules, above=changes.organisation or config.policy.above),
-    )
-    # These belong to the session, so a program's agent, which knows nothing of them, does not replace them.
-    config = replace(config, attempts=attempts_on_resume(state, config, changes.model))
-    if state.config.read_only:
-        require_no_file_checks(changes.checks, changes.protect, changes.may_change)
-        config = as_read_only(config)
+    config = spec.config if spec and spec.live else state.config
+    config = merge_for_resume(config, overrides, state)
     return replace(spec, config=config) if spec else AgentSpec(config)
 
 
-def require_same_kind(begun: AgentConfig, asked: AgentConfig, naming: str) -> None:
-    """For a key that is used again. Above all, a question must not resume a session that writes."""
-    if begun.read_only != asked.read_only:
-        raise UsageError(f"{naming}, which is {'' if begun.read_only else 'not '}read-only. Use a new key.")
-    if len(begun.attempts) != len(asked.attempts):
-        made = plural(len(begun.attempts) or 1, "attempt")
-        raise UsageError(f"{naming}, which makes {made}. Ask for as many, or use a new key.")
+def require_root(state: State) -> None:
+    if state.ancestors:
+        what = "a subagent's" if state.depth else "an attempt"
+        raise UsageError(
+            f"Session {state.id} is {what}, and goes on with its root: tackroom resume {state.ancestors[0]}"
+        )
 
 
 def cannot_drive(state: State, spec: AgentSpec | None) -> str | None:
-    """Why a process with this recipe may not drive the session, if so."""
+    """Why a process with this spec may not drive the session, if so."""
     session, config = state.id, state.config
     kind = "workflow" if config.workflow else "agent"
     if config.trial and not (spec and spec.config.trial):

@@ -7,21 +7,26 @@ from collections.abc import Callable
 from typing import Any
 
 from tackroom.core.errors import SessionBusy, TackroomError, UsageError
-from tackroom.journal.storage.store import Store
 from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks
-from tackroom.sessions.queries import get_result
+from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.result import Result
-from tackroom.sessions.runner import resume
 
 POLL_SECONDS = 0.5
 RETRY_SECONDS = 60
 
 
 async def work(
-    store: Store, spec: AgentSpec, on_result: Callable[[Result[Any]], None], *, forever: bool, concurrency: int
+    service: LocalSessionService,
+    spec: AgentSpec,
+    on_result: Callable[[Result[Any]], None],
+    *,
+    forever: bool,
+    concurrency: int,
 ) -> None:
     if concurrency < 1:
         raise UsageError(f"A concurrency of {concurrency} would drive nothing. Give 1 or more.")
+    store = service.store
+    await service.scope.follow_moves(store)
     slots = asyncio.Semaphore(concurrency)
     # A session that is being driven, or that this process could not drive, is left alone until then.
     not_before: dict[str, float] = {}
@@ -29,10 +34,8 @@ async def work(
     async def take_up(session: str) -> None:
         try:
             async with slots:
-                if (await get_result(store, session)).status in ("ready", "interrupted"):
-                    on_result(
-                        await resume(store, session, RunCallbacks(cancel_with_task=False), spec=spec, due_only=True)
-                    )
+                if result := await service.resume_if_due(session, RunCallbacks(cancel_with_task=False)):
+                    on_result(result)
         except SessionBusy:
             pass
         except TackroomError as error:

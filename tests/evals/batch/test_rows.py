@@ -11,7 +11,7 @@ from tackroom import Flow, UsageError, workflow
 from tackroom.evals.batch.cells import converted
 from tackroom.evals.batch.plan import BatchPlan
 from tackroom.evals.batch.rows import Columns, read_rows
-from tackroom.sessions.commands import user_said
+from tackroom.sessions.inputs import user_said
 from tests.support.sessions import scripted
 
 TYPES = {"order_id": {"type": "string"}, "amount": {"type": "number"}, "due": {"type": "string", "format": "date"}}

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,6 @@ from tackroom.cli.chat.view import ChatView
 from tackroom.cli.prompts import ask_in_place
 from tackroom.cli.render.output import Printer, error_text, one_line
 from tackroom.cli.render.summary import print_summary
-from tackroom.config.overrides import NO_CHANGES
 from tackroom.core.config.agent import NO_SANDBOX
 from tackroom.core.errors import UsageError
 from tackroom.core.messages import own_words
@@ -22,7 +20,6 @@ from tackroom.core.util.units import format_usd
 from tackroom.journal import events as e
 from tackroom.journal.log import Journal
 from tackroom.journal.state.session import State
-from tackroom.sessions import commands
 from tackroom.sessions.assembly.spec import RunCallbacks
 from tackroom.sessions.attachments import attached
 from tackroom.sessions.interactive.session import InteractiveSession
@@ -32,10 +29,10 @@ _MESSAGES_REPLAYED = 5
 
 
 class ChatApp:
-    def __init__(self, line: InteractiveSession) -> None:
-        self.line = line
+    def __init__(self, session: InteractiveSession) -> None:
+        self.session = session
         self.files: list[Path] = []
-        history = line.store.home / "chat" / f"{digest(line.project)[:16]}.history"
+        history = session.store.home / "chat" / f"{digest(session.project)[:16]}.history"
         self.screen = Screen(
             history, ScreenCallbacks(lambda: self.view.live(), self._footer, self._interrupt, slash.Words())
         )
@@ -43,9 +40,9 @@ class ChatApp:
         view = self.view
         self.callbacks = RunCallbacks(
             self._on_entry,
-            view.on_text,
-            view.timeline.note,
-            self._attend,
+            on_text=view.on_text,
+            on_note=view.timeline.note,
+            attend=self._attend,
             on_child=view.timeline.on_child,
             on_thought=view.on_thought,
             keeps_files=True,
@@ -59,7 +56,7 @@ class ChatApp:
         self._confirming: tuple[str, Callable[[], Awaitable[None]]] | None = None
 
     async def open(self, message: str | None, files: list[Path]) -> None:
-        await self.line.check_model(self.line.changes)
+        await self.session.check_model()
         self.attach(files)
         await self._greet()
         running = asyncio.Event()
@@ -70,7 +67,7 @@ class ChatApp:
             await running.wait()
             if message:
                 self.screen.typed.put_nowait(UserInput(message))
-            elif self.line.state and (await self.line.look())[1].status in ("waiting", "ready", "interrupted"):
+            elif self.session.state and (await self.session.look())[1].status in ("waiting", "ready", "interrupted"):
                 self.drive(None)
             await self._listen()
         finally:
@@ -78,7 +75,7 @@ class ChatApp:
                 self._interrupt()
                 await asyncio.wait([self.job])
                 self.view.end()
-            await self.line.close()
+            await self.session.close()
             if not shown.done():
                 self.screen.app.exit()
             # The terminal has gone away, and there is nobody to tell.
@@ -95,7 +92,7 @@ class ChatApp:
         self.files += files
 
     def drive(self, said: e.UserSaid | None) -> None:
-        self.start("starting", self.line.drive(said, self.callbacks))
+        self.start("starting", self.session.drive(said, self.callbacks))
 
     def start(self, doing: str, work: Coroutine[Any, Any, None]) -> None:
         self.view.begin(doing)
@@ -110,7 +107,7 @@ class ChatApp:
     async def comes_to_rest(self) -> bool:
         """A job that has its answer, or was told to stop, is waited for: to the person it already looks done."""
         while self.job and not self.job.done():
-            state = self.line.state if self._begun.is_set() else None
+            state = self.session.state if self._begun.is_set() else None
             if not self.job.cancelling() and (state is None or (state.answer is None and state.status == "running")):
                 return False
             self.screen.app.invalidate()
@@ -184,8 +181,8 @@ class ChatApp:
             if self.job.done():
                 await self._job_ended()
         self.view.echo(said)
-        if self.job and self.line.state:
-            await commands.send(self.line.store, self.line.state.id, said)
+        if self.job and self.session.state:
+            await self.session.service.send(self.session.state.id, said)
         else:
             self._opening = said, files
             self.drive(said)
@@ -197,7 +194,7 @@ class ChatApp:
         if not job.cancelled() and isinstance(error := job.exception(), Exception):
             self._complain(error)
         elif self._begun.is_set():
-            state, result = await self.line.look()
+            state, result = await self.session.look()
             if result.status == "ready":
                 # A message came just as the session stopped.
                 self.drive(None)
@@ -217,14 +214,12 @@ class ChatApp:
         return self.job is not None
 
     def _on_entry(self, entry: e.Entry, state: State) -> None:
-        self.line.state = state
-        if isinstance(entry.event, e.Started | e.Resumed):
-            self.line.changes = NO_CHANGES
+        if self.session.observe(entry, state):
             self._begun.set()
         self.view.on_entry(entry, state)
 
     async def _attend(self, state: State) -> bool:
-        return await ask_in_place(partial(commands.answer, self.line.store), state, self.view.printer, self._prompt)
+        return await ask_in_place(self.session.service.answer, state, self.view.printer, self._prompt)
 
     async def _prompt(self, question: str) -> str:
         self._answer = asyncio.get_running_loop().create_future()
@@ -237,21 +232,22 @@ class ChatApp:
         return answer
 
     def _footer(self) -> str:
-        state, model = self.line.state, self.line.model
-        facts = ["NO SANDBOX"] if self.line.config.sandbox == NO_SANDBOX else []
+        state, model = self.session.state, self.session.model
+        facts = ["NO SANDBOX"] if self.session.config.sandbox == NO_SANDBOX else []
         facts.append("scripted model" if model.startswith("scripted:") else model)
-        facts += [f"effort {self.line.effort}"] if self.line.effort else []
+        facts += [f"effort {self.session.effort}"] if self.session.effort else []
         facts += [format_usd(state.tree_totals.usd), f"session {state.id}"] if state else []
         facts += [f"attached: {', '.join(file.name for file in self.files)}"] if self.files else []
         return one_line(" · ".join([*facts, "/help"]), max(self.view.printer.console.width - 1, 10))
 
     async def _greet(self) -> None:
-        line, config = self.line, self.line.config
+        session = self.session
+        config = session.config
         where = ("NO SANDBOX", "bold red") if config.sandbox == NO_SANDBOX else f"sandbox {config.sandbox or 'unused'}"
-        self.view.printer.line(("tackroom", "bold"), f" in {line.project or 'no project'}, ", where)
+        self.view.printer.line(("tackroom", "bold"), f" in {session.project or 'no project'}, ", where)
         self.view.printer.line(("Enter sends, Alt+Enter starts a new line, Esc interrupts, Ctrl-D leaves.", "dim"))
-        if line.state:
-            await self._replay_latest(line.state.id)
+        if session.state:
+            await self._replay_latest(session.state.id)
 
     async def _replay_latest(self, session: str) -> None:
         messages: list[int] = []
@@ -264,14 +260,14 @@ class ChatApp:
             if entry.seq >= first:
                 self.view.on_entry(entry, state)
 
-        await Journal.open(self.line.store, session, find_messages)
+        await Journal.open(self.session.store, session, find_messages)
         if len(messages) > _MESSAGES_REPLAYED:
             self.view.printer.suggest((f"show {session}", "what came before"))
         first = min(messages[-_MESSAGES_REPLAYED:], default=0)
-        await Journal.open(self.line.store, session, show)
+        await Journal.open(self.session.store, session, show)
 
     async def _part(self) -> None:
-        if self.line.state:
-            state, result = await self.line.look()
+        if self.session.state:
+            state, result = await self.session.look()
             print_summary(printer := Printer(), result, state)
             printer.suggest((f"chat --resume {state.id}", "come back to this chat"))

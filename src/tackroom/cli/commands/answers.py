@@ -1,20 +1,21 @@
 """`pending`, the four ways to answer, `send` and `cancel`."""
 
 from enum import StrEnum
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tackroom.cli import options as o
-from tackroom.cli.desks import open_desk
 from tackroom.cli.render.output import Printer, pasteable, print_json
+from tackroom.cli.services import open_service
 from tackroom.core.errors import SessionQueued, UsageError
 from tackroom.core.util.text import plural
 
 if TYPE_CHECKING:
-    from tackroom.cli.desks.desk import Desk
-    from tackroom.sessions.commands import UserResponse
+    from tackroom.sessions.answers import UserResponse
     from tackroom.sessions.result import Result
+    from tackroom.sessions.service import SessionService
 
 Resume = Annotated[bool, typer.Option("--resume", help="Then go on with the session.")]
 
@@ -36,7 +37,7 @@ def pending(
     """All that waits for a person, newest session first."""
     from tackroom.cli.render.summary import answer_commands, print_pending
 
-    items = o.wait(open_desk(server, repo, project).pending(limit, before))
+    items = o.wait(open_service(server, repo, project).list_pending(limit, before))
     if as_json:
         print_json([item for item, _ in items])
         return
@@ -68,7 +69,7 @@ def approve(
     as_json: o.Json = False,
 ) -> None:
     """Let a waiting call run."""
-    from tackroom.sessions.commands import UserResponse
+    from tackroom.sessions.answers import UserResponse
 
     if always not in (None, "session", "project"):
         raise UsageError(f"--always cannot be '{always}'. Write --always, or --always=project.")
@@ -76,7 +77,7 @@ def approve(
     reply = UserResponse(
         "approved", "", changed, "project" if always == "project" else "session" if always else None, by
     )
-    _record(open_desk(server), item, reply, resume, as_json)
+    _record(open_service(server), item, reply, resume, as_json)
 
 
 def deny(
@@ -88,9 +89,9 @@ def deny(
     as_json: o.Json = False,
 ) -> None:
     """Refuse a waiting call."""
-    from tackroom.sessions.commands import UserResponse
+    from tackroom.sessions.answers import UserResponse
 
-    _record(open_desk(server), item, UserResponse("denied", reason, by=by), resume, as_json)
+    _record(open_service(server), item, UserResponse("denied", reason, by=by), resume, as_json)
 
 
 def answer(
@@ -102,9 +103,9 @@ def answer(
     as_json: o.Json = False,
 ) -> None:
     """Answer the agent's question."""
-    from tackroom.sessions.commands import UserResponse
+    from tackroom.sessions.answers import UserResponse
 
-    _record(open_desk(server), item, UserResponse("answered", o.message_of(text), by=by), resume, as_json)
+    _record(open_service(server), item, UserResponse("answered", o.message_of(text), by=by), resume, as_json)
 
 
 def settle(
@@ -117,9 +118,9 @@ def settle(
     as_json: o.Json = False,
 ) -> None:
     """Say what became of a call that was cut off."""
-    from tackroom.sessions.commands import UserResponse
+    from tackroom.sessions.answers import UserResponse
 
-    _record(open_desk(server), item, UserResponse(outcome.value, note, by=by), resume, as_json)
+    _record(open_service(server), item, UserResponse(outcome.value, note, by=by), resume, as_json)
 
 
 def send(
@@ -131,9 +132,9 @@ def send(
     as_json: o.Json = False,
 ) -> None:
     """Steer a session. The model reads the message before its next reply."""
-    desk = open_desk(server, repo, project)
-    result = o.wait(desk.send(o.wait(desk.find(session)), o.message_of(message)))
-    _confirm(desk, "Sent.", result, False, as_json)
+    service = open_service(server, repo, project)
+    result = o.wait(service.send(o.wait(service.find(session)), o.message_of(message)))
+    _confirm(service, "Sent.", result, False, as_json)
 
 
 def cancel(
@@ -144,11 +145,11 @@ def cancel(
     as_json: o.Json = False,
 ) -> None:
     """Stop a session. Its files are kept, and it can be resumed."""
-    desk = open_desk(server, repo, project)
+    service = open_service(server, repo, project)
     try:
-        found = o.wait(desk.find(session))
+        found = o.wait(service.find(session))
     except SessionQueued as waiting:
-        from tackroom.sessions.orders import withdraw
+        from tackroom.sessions.jobs import withdraw
 
         o.wait(withdraw(store := o.open_store(), found := waiting.session))
         # A worker may have begun it just now.
@@ -157,37 +158,38 @@ def cancel(
             if as_json:
                 print_json({"session": found, "status": "cancelled"})
             return
-    result = o.wait(desk.cancel(found))
+    result = o.wait(service.cancel(found))
     said = {"cancelled": "is cancelled", "finished": "had already finished"}
     Printer(stderr=as_json).line(f"Session {result.session} {said.get(result.status, 'has been told to stop')}.")
     if as_json:
         print_json(result)
 
 
-def _record(desk: "Desk", item: str, reply: "UserResponse", resume: bool, as_json: bool) -> None:
+def _record(service: "SessionService", item: str, reply: "UserResponse", resume: bool, as_json: bool) -> None:
     said = f"Recorded: {reply.answer}."
-    if result := o.wait(desk.answer(item, reply)):
-        _confirm(desk, said, result, resume, as_json)
+    if result := o.wait(service.answer(item, reply)):
+        _confirm(service, said, result, resume, as_json)
         return
     Printer(stderr=as_json).line(f"{said} The server goes on with the session, which you have no role to view.")
     if as_json:
         print_json(None)
 
 
-def _confirm(desk: "Desk", said: str, result: "Result[Any]", resume: bool, as_json: bool) -> None:
+def _confirm(service: "SessionService", said: str, result: "Result[Any]", resume: bool, as_json: bool) -> None:
     printer, session = Printer(stderr=as_json), result.session
     still = f" {plural(len(result.pending), 'item')} still waiting." if result.pending else ""
     printer.line(f"{said} Session {session} is {result.status}.{still}")
-    if result.status != "running" or desk.is_server:
-        if elsewhere := o.wait(desk.hindrance(session)):
+    if result.status != "running" or service.is_remote:
+        if elsewhere := o.wait(service.why_not_resumable(session)):
             printer.line(pasteable(elsewhere))
         elif resume:
             from tackroom.cli.render.live import LiveView
 
-            LiveView(desk, as_json=as_json, read_only=result.read_only).follow(desk.after_answer(session))
+            view = LiveView(service, as_json=as_json, read_only=result.read_only)
+            view.follow(partial(service.resume_after_answer, session))
         elif result.pending:
             printer.suggest(("pending", "see what waits"))
         else:
-            printer.suggest((f"resume {session}", "follow it" if desk.is_server else "go on"))
+            printer.suggest((f"resume {session}", "follow it" if service.is_remote else "go on"))
     if as_json:
         print_json(result)

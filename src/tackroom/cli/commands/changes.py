@@ -8,13 +8,13 @@ import typer
 
 from tackroom.cli import options as o
 from tackroom.cli.commands.sessions import print_sessions
-from tackroom.cli.desks import open_desk
 from tackroom.cli.render.output import Printer, has_terminal, print_json
+from tackroom.cli.services import locate, open_local_service, open_service
 from tackroom.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from tackroom.cli.desks.desk import Change, Desk
     from tackroom.sessions.review.edited_tests import EditedTests
+    from tackroom.sessions.service import Change, SessionService
 
 app = typer.Typer(help="Review change requests. Each has its session's id.", no_args_is_help=True)
 _COMMITS_LISTED = 10
@@ -30,7 +30,7 @@ def list_changes(
     as_json: o.Json = False,
 ) -> None:
     """List the sessions that changed files, newest first."""
-    results = o.wait(open_desk(server, repo, project).results(limit, before, with_changes=True))
+    results = o.wait(open_service(server, repo, project).list_sessions(limit, before, with_changes=True))
     if as_json:
         print_json(results)
     elif results:
@@ -51,10 +51,10 @@ def show(
     """The verdict, the checks and the diff."""
     from tackroom.cli.render.summary import print_diff
 
-    desk = open_desk(server, repo, project)
-    change = o.wait(desk.change(o.wait(desk.find(session)), as_patch=patch))
+    service = open_service(server, repo, project)
+    change = o.wait(service.get_change(o.wait(service.find(session)), as_patch=patch))
     if as_json:
-        served = {"commit": change.commit, "diff_is_whole": change.whole} if desk.is_server else {}
+        served = {"commit": change.commit, "diff_is_whole": change.whole} if service.is_remote else {}
         diff = change.diff.decode(errors="replace")
         print_json(change.result.to_json() | {"files": change.files, "diff": diff} | served)
     elif patch and not sys.stdout.isatty():
@@ -91,11 +91,10 @@ def checkout(
 ) -> None:
     """Make a worktree to try the change in, and print its path."""
     from tackroom.cli.review import to_the_end
-    from tackroom.journal.log import Journal
-    from tackroom.sessions.review.changes import change_request
 
-    store, found = o.locate(session, repo)
-    path = to_the_end(o.wait(change_request(store, o.wait(Journal.open(store, found)).state)).checkout(folder))
+    service = open_local_service(repo, inline=True)
+    found = o.wait(service.find(session))
+    path = to_the_end(service.checkout(found, folder))
     Printer(stderr=True).line(("What you run there is the agent's code, outside any sandbox.", "dim"))
     if as_json:
         print_json({"session": found, "path": str(path)})
@@ -124,29 +123,34 @@ def merge(
     """Merge the branch into the one that you are on, with your own hooks and signing. A server merges into its own."""
     from tackroom.cli.review import to_the_end
 
-    desk = open_desk(server, repo, project)
-    found = o.wait(desk.find(session))
-    if desk.is_server and commit is None and not force:
-        commit = _reviewed_now(desk, found)
-    accepted = None if force else _accepted_now(desk, found, "merge")
-    wait = o.wait if desk.is_server else to_the_end
-    _done(desk, found, wait(desk.merge(found, commit, force=force, run_hooks=hooks, accepted=accepted)), as_json)
+    service = open_service(server, repo, project)
+    found = o.wait(service.find(session))
+    if service.is_remote and commit is None and not force:
+        commit = _reviewed_now(service, found)
+    accepted = None if force else _accepted_now(service, found, "merge")
+    wait = o.wait if service.is_remote else to_the_end
+    _done(
+        service,
+        found,
+        wait(service.merge(found, commit=commit, force=force, run_hooks=hooks, accepted=accepted)),
+        as_json,
+    )
 
 
-def _accepted_now(desk: "Desk", session: str, deed: str) -> "EditedTests | None":
+def _accepted_now(service: "SessionService", session: str, deed: str) -> "EditedTests | None":
     """Ask about a change that needs review. With no terminal nobody is asked, and the command then refuses it."""
     from tackroom.cli.review import confirm_edited_tests
 
-    edits = o.wait(desk.edits_to_accept(session)) if has_terminal() else None
+    edits = o.wait(service.edits_to_accept(session)) if has_terminal() else None
     if edits:
-        confirm_edited_tests(o.wait(desk.result(session)), edits, deed)
+        confirm_edited_tests(o.wait(service.describe(session)), edits, deed)
     return edits
 
 
-def _reviewed_now(desk: "Desk", session: str) -> str:
+def _reviewed_now(service: "SessionService", session: str) -> str:
     """Somebody else may have revised the change since the user saw it, so only what they have seen is merged."""
 
-    change = o.wait(desk.change(session, as_patch=False))
+    change = o.wait(service.get_change(session, as_patch=False))
     if change.commit is None:
         raise UsageError(f"Session {session} has not finished, so its change has not been checked.")
     if "rejected" in (change.result.verdict, change.result.review):
@@ -168,11 +172,10 @@ def _reviewed_now(desk: "Desk", session: str) -> str:
 def apply(session: o.Session, repo: o.Repo = None, as_json: o.Json = False) -> None:
     """Put the diff in your working tree, uncommitted."""
     from tackroom.cli.review import to_the_end
-    from tackroom.sessions.review import changes
 
-    store, found = o.locate(session, repo)
-    said = to_the_end(changes.apply(store, found))
-    _done(open_desk(None, repo), found, said, as_json)
+    service = open_local_service(repo, inline=True)
+    found = o.wait(service.find(session))
+    _done(service, found, to_the_end(service.apply(found)), as_json)
 
 
 @app.command()
@@ -193,8 +196,8 @@ def push(
     from tackroom.sessions.records.lookup import FETCH
     from tackroom.sessions.review import pushing
 
-    (store, found), printer = o.locate(session, repo), Printer(stderr=as_json)
-    accepted = None if force else _accepted_now(open_desk(None, repo), found, "push")
+    (store, found), printer = locate(session, repo), Printer(stderr=as_json)
+    accepted = None if force else _accepted_now(open_service(None, repo), found, "push")
     planned = o.wait(pushing.plan_push(store, found, remote, with_record=record, force=force, accepted=accepted))
     state = o.wait(Journal.open(store, found)).state
     if planned.record and state.record == "full":
@@ -238,8 +241,10 @@ def revise(
     """Send the change back with a comment. The agent goes on, and the checks run again."""
     from tackroom.cli.render.live import LiveView
 
-    desk = open_desk(server, repo, project)
-    LiveView(desk, as_json=as_json).follow(desk.revise(o.wait(desk.find(session)), o.message_of(message)))
+    service = open_service(server, repo, project)
+    found = o.wait(service.find(session))
+    text = o.message_of(message)
+    LiveView(service, as_json=as_json).follow(lambda callbacks: service.revise(found, callbacks, text))
 
 
 @app.command()
@@ -254,13 +259,13 @@ def reject(
     """Delete the branch. The session and its files stay in the journal."""
     from tackroom.cli.review import to_the_end
 
-    desk = open_desk(server, repo, project)
-    found = o.wait(desk.find(session))
-    wait = o.wait if desk.is_server else to_the_end
-    _done(desk, found, wait(desk.reject(found, reason)), as_json)
+    service = open_service(server, repo, project)
+    found = o.wait(service.find(session))
+    wait = o.wait if service.is_remote else to_the_end
+    _done(service, found, wait(service.reject(found, reason)), as_json)
 
 
-def _done(desk: "Desk", session: str, said: str, as_json: bool) -> None:
+def _done(service: "SessionService", session: str, said: str, as_json: bool) -> None:
     Printer(stderr=as_json).line(said)
     if as_json:
-        print_json(o.wait(desk.standing(session, None))[0])
+        print_json(o.wait(service.get(session)))

@@ -14,7 +14,7 @@ from tackroom.core.errors import UsageError
 from tackroom.core.util.text import plural
 
 if TYPE_CHECKING:
-    from tackroom.config.load import Flags
+    from tackroom.config.overrides import Overrides
     from tackroom.runtime.git.project import Project
     from tackroom.sessions.connectors.commands import ToolChange
 
@@ -25,11 +25,11 @@ NameOrUrl = Annotated[str, typer.Argument(metavar="NAME", help="A connector's na
 _COLOURS = {"allow": "green", "ask": "yellow", "deny": "red", "+": "green", "-": "red"}
 
 
-def _where(repo: Path | None, manifest: Path | None, agent: str | None = None) -> "tuple[Path, Project, Flags]":
-    from tackroom.config.load import Flags
+def _where(repo: Path | None, manifest: Path | None, agent: str | None = None) -> "tuple[Path, Project, Overrides]":
+    from tackroom.config.overrides import Overrides
     from tackroom.core.util.home import tackroom_home
 
-    return tackroom_home(), o.project_of(repo), Flags(manifest, agent)
+    return tackroom_home(), o.project_of(repo), Overrides(manifest=manifest, agent=agent)
 
 
 @app.command("list")
@@ -62,8 +62,8 @@ def tools(
     """Start the servers and list their tools, each with what policy decides."""
     from tackroom.sessions.connectors.commands import survey, trusted_connectors
 
-    home, project, flags = _where(repo, manifest, agent)
-    aside, used = Printer(stderr=True), trusted_connectors(home, project, flags, name)
+    home, project, overrides = _where(repo, manifest, agent)
+    aside, used = Printer(stderr=True), trusted_connectors(home, project, overrides, name)
     found = o.wait(survey(home, project, used, lambda text: aside.line((text, "dim"))))
     rows = [
         (tool.name, (tool.decision, _COLOURS[tool.decision]), tool.state, tool.description)
@@ -108,8 +108,8 @@ def accept(
     """Show a server's changed and new tools, and pin them as they were last seen."""
     from tackroom.sessions.connectors import commands
 
-    home, project, flags = _where(repo, manifest)
-    kept, printer = o.wait(commands.unaccepted(home, project, flags, name, afresh=False)), Printer(stderr=as_json)
+    home, project, overrides = _where(repo, manifest)
+    kept, printer = o.wait(commands.unaccepted(home, project, overrides, name, afresh=False)), Printer(stderr=as_json)
     changes = [change for each in kept for change in commands.changes_in(each)]
     _show(printer, name, changes)
     if changes and not yes and not (has_terminal() and typer.confirm("Accept it?", err=True)):
@@ -142,8 +142,8 @@ def login(
     """Sign in to a remote server with OAuth. Sessions then use and refresh the token."""
     from tackroom.sessions.connectors.commands import log_in, with_login
 
-    home, project, flags = _where(repo, manifest)
-    connector, printer = with_login(home, project, flags, name), Printer(stderr=as_json)
+    home, project, overrides = _where(repo, manifest)
+    connector, printer = with_login(home, project, overrides, name), Printer(stderr=as_json)
 
     def show(address: str) -> None:
         printer.line("To log in, open this in a browser on this machine:\n  ", (address, "cyan"))
@@ -165,8 +165,8 @@ def logout(name: NameOrUrl, repo: o.Repo = None, manifest: o.ManifestFile = None
     """Delete a server's tokens from this machine."""
     from tackroom.sessions.connectors.commands import log_out, with_login
 
-    home, project, flags = _where(repo, manifest)
-    existed = log_out(home, with_login(home, project, flags, name, trusted=False))
+    home, project, overrides = _where(repo, manifest)
+    existed = log_out(home, with_login(home, project, overrides, name, trusted=False))
     Printer(stderr=as_json).line(f"Logged out of {name}." if existed else f"You were not logged in to {name}.")
     if as_json:
         print_json({"connector": name, "logged_out": existed})

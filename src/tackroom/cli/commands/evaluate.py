@@ -10,21 +10,23 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tackroom.cli import options as o
-from tackroom.cli.agent_specs import load_app, module_of, spec_from, with_limits
+from tackroom.cli import overrides as flags
+from tackroom.cli.services import load_agent, load_app, locate, module_of, only_limits, open_local_service
 from tackroom.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from tackroom.config.load import Flags
-    from tackroom.config.overrides import Changes
+    from tackroom.config.overrides import Overrides
     from tackroom.evals.cases.contenders import Candidate
-    from tackroom.journal.storage.store import Store
+    from tackroom.sessions.local_service import LocalSessionService
 
 _Axes = Mapping[str, Sequence[Any] | None]
 _COMPARE = "Repeat it to compare."
 
 
+@flags.with_flags(*flags.TURN_LIMITS, *flags.RULES, *flags.SANDBOX, "trust")
 def evaluate(
     cases: Annotated[list[Path] | None, typer.Argument(metavar="CASES", help="YAML files, or folders of them.")] = None,
+    *,
     only: Annotated[list[str] | None, typer.Option("--case", metavar="NAME", help="Only this one. Takes *.")] = None,
     repeat: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="Trials of each case.")] = 1,
     model: Annotated[list[str] | None, typer.Option(metavar="PROVIDER:NAME", help=_COMPARE)] = None,
@@ -42,22 +44,13 @@ def evaluate(
     budget: Annotated[str | None, typer.Option(metavar="USD", help="For all trials.")] = None,
     from_session: Annotated[str | None, typer.Option(metavar="ID", help="Print a case made from a session.")] = None,
     repo: o.Repo = None,
-    max_steps: o.MaxSteps = None,
-    timeout: o.Timeout = None,
-    allow: o.Allow = None,
-    ask: o.Ask = None,
-    deny: o.Deny = None,
-    sandbox: o.SandboxKind = None,
-    image: o.Image = None,
+    overrides: "Overrides",
     dirty: o.Dirty = False,
-    trust: o.Trust = False,
     as_json: o.Json = False,
 ) -> None:
     """Try acceptance cases, and compare models, manifests, agents or guests on them."""
     from tackroom.cli.render.evaluate import EvalView
-    from tackroom.config.load import Flags
-    from tackroom.config.overrides import Changes
-    from tackroom.core.config.agent import Limits
+    from tackroom.core.config.model_settings import parse_effort
     from tackroom.evals.cases.load import load_cases
     from tackroom.evals.cases.running import Evaluation
 
@@ -66,22 +59,24 @@ def evaluate(
     if from_session:
         _print_case(from_session, repo)
         return
-    store, view, loaded = o.open_store(), EvalView(junit, html, as_json=as_json), load_cases(cases or (), only or ())
-    flags = Flags(sandbox=sandbox, rules=o.rules_of(allow, ask, deny), trust=trust, image=image)
-    # Where every case has its script, no model need be chosen.
-    flags = replace(flags, model="scripted:cases") if all(case.scripts for case in loaded) else flags
-    axes: _Axes = {"app": app, "manifest": manifest, "agent": agent, "guest": guest, "model": model}
-    axes = {**axes, "effort": [o.effort_of(word) for word in effort or ()]}
-    changes = Changes(None, None, max_steps, timeout)
-    contenders = [_contender(store, repo, flags, changes, *choice, view.note) for choice in _choices(axes)]
+    service = open_local_service(repo, inline=True)
+    view = EvalView(junit, html, as_json=as_json)
+    loaded = load_cases(cases or (), only or ())
+    if all(case.scripts for case in loaded):
+        # Where every case has its script, no model need be chosen.
+        overrides = replace(overrides, model="scripted:cases")
+    efforts = [parse_effort(word) for word in effort or ()]
+    axes: _Axes = {"app": app, "manifest": manifest, "agent": agent, "guest": guest, "model": model, "effort": efforts}
+    candidates = [_candidate(service, overrides, label, chosen, view.note) for label, chosen in _choices(axes)]
     # The embedded model answers one request at a time, and waiting for it would count against a trial's time.
-    embedded = any((each.model or each.spec.config.model).partition(":")[0] == "local" for each in contenders)
-    at_once, total = concurrency or (1 if embedded else 4), Limits(o.dollars(budget)).budget
-    view.follow(Evaluation(store, loaded, contenders, repeat, at_once, total, dirty, view.note), pass_rate)
+    embedded = any((each.model or each.spec.config.model).partition(":")[0] == "local" for each in candidates)
+    at_once = concurrency or (1 if embedded else 4)
+    total = o.total_budget(budget)
+    view.follow(Evaluation(service.store, loaded, candidates, repeat, at_once, total, dirty, view.note), pass_rate)
 
 
 def _choices(axes: _Axes) -> list[tuple[str, dict[str, Any]]]:
-    """Every combination of the flags' values, labelled by those that differ. An axis is `app`, or one of `Flags`."""
+    """Every combination of the flags' values, labelled by those that differ. An axis is `app` or an override."""
     given = {axis: list(dict.fromkeys(values)) for axis, values in axes.items() if values}
     telling = [axis for axis, values in given.items() if len(values) > 1] or list(given)
     chosen = (dict(zip(given, values, strict=True)) for values in product(*given.values()))
@@ -92,26 +87,24 @@ def _label(axis: str, value: object) -> str:
     return "tackroom" if (axis, value) == ("guest", "none") else str(value)
 
 
-def _contender(
-    store: "Store",
-    repo: Path | None,
-    flags: "Flags",
-    changes: "Changes",
+def _candidate(
+    service: "LocalSessionService",
+    overrides: "Overrides",
     label: str,
     chosen: dict[str, Any],
     note: Callable[[str], None],
 ) -> "Candidate":
-    from tackroom.config.load import Flags
     from tackroom.config.model_names import model_name
     from tackroom.evals.cases.contenders import Candidate
 
     if "app" not in chosen:
-        spec = spec_from(store, repo, replace(flags, **chosen), changes, note)
+        spec = load_agent(service, replace(overrides, **chosen), note)
         return Candidate(label or spec.config.name, spec, spec.config.model if "model" in chosen else None)
-    others = chosen.keys() - {"app", "model"} or repo or replace(flags, model=None) != Flags()
+    limits = only_limits(overrides)
+    others = chosen.keys() - {"app", "model"} or service.scope.directory or replace(overrides, model=None) != limits
     if others or len(found := load_app(chosen["app"])) != 1:
         raise UsageError("--app names one agent or workflow, which brings its own project, sandbox, effort and rules.")
-    spec = with_limits(found[0]._binding.spec, changes)
+    spec = service.for_agent(found[0]._binding.spec).load_agent(limits, note)
     module = sys.modules[module_of(chosen["app"])]
     model = model_name(chosen["model"], spec.config) if "model" in chosen else None
     return Candidate(label, spec, model, vars(module))
@@ -121,7 +114,7 @@ def _print_case(name: str, repo: Path | None) -> None:
     from tackroom.cli.render.output import Printer
     from tackroom.evals.cases.recording import case_from
 
-    text, notes = o.wait(case_from(*o.locate(name, repo)))
+    text, notes = o.wait(case_from(*locate(name, repo)))
     for note in notes:
         Printer(stderr=True).note(note)
     sys.stdout.buffer.write(text.encode())

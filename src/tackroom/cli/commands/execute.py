@@ -1,49 +1,37 @@
-"""`exec`: one command in a sandbox, with no model.
+"""`exec`: one command in a sandbox, with no model."""
 
-Running a command for `exec`. Nothing here needs typer.
-"""
-
-import asyncio
-import signal
-from pathlib import Path
-from typing import Annotated
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tackroom.cli import options as o
-from tackroom.cli.render.output import Printer, pasteable
-from tackroom.config.load import Flags, configure
-from tackroom.core.util.home import tackroom_home
-from tackroom.runtime.git.project import find_project
-from tackroom.sessions.assembly.standalone import sandbox_alone
+from tackroom.cli import overrides as flags
+from tackroom.cli.render.output import Printer
+
+if TYPE_CHECKING:
+    from tackroom.config.overrides import Overrides
 
 
+@flags.with_flags("manifest", "agent", "allow", "deny", *flags.SANDBOX, "trust")
 def execute(
     command: Annotated[list[str], typer.Argument(metavar="-- CMD...", help="A program and its arguments.")],
+    *,
     repo: o.Repo = None,
-    manifest: o.ManifestFile = None,
-    agent: o.AgentName = None,
-    allow: o.Allow = None,
-    deny: o.Deny = None,
-    sandbox: o.SandboxKind = None,
-    image: o.Image = None,
+    overrides: "Overrides",
     dirty: o.Dirty = False,
-    trust: o.Trust = False,
 ) -> None:
     """Run any command in an agent's sandbox, with no model. It works on a private copy, which is then thrown away."""
-    from tackroom.config.load import Flags
+    import asyncio
+    import signal
 
-    flags = Flags(manifest, agent, "", sandbox, rules=o.rules_of(allow, None, deny), trust=trust, image=image)
-    raise typer.Exit(run_alone(command, repo, flags, dirty=dirty))
+    from tackroom.config.load import configure
+    from tackroom.core.util.home import tackroom_home
+    from tackroom.sessions.assembly.standalone import sandbox_alone
 
-
-_NO_FLAGS = Flags(model="")
-
-
-def run_alone(command: list[str], repo: Path | None = None, flags: Flags = _NO_FLAGS, *, dirty: bool = False) -> int:
-    """Gives the command's exit code."""
-    home, project = tackroom_home(), find_project(repo or Path())
-    config = configure(home, project, flags, _note)
+    home = tackroom_home()
+    project = o.project_of(repo)
+    config = configure(home, project, replace(overrides, model=""), _note)
     if config.sandbox == "none":
         _note("NO SANDBOX: the command runs on this machine, with all of your rights.")
 
@@ -51,16 +39,16 @@ def run_alone(command: list[str], repo: Path | None = None, flags: Flags = _NO_F
         if task := asyncio.current_task():
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
         try:
-            async with sandbox_alone(home, config, project, _note, dirty=dirty) as alone:
-                code = await alone.workspace.attach(command, stdin=0, stdout=1, stderr=2)
-                for trouble in alone.gate.troubles:
-                    _note(alone.redact(trouble))
+            async with sandbox_alone(home, config, project, _note, dirty=dirty) as sandbox:
+                code = await sandbox.workspace.attach(command, stdin=0, stdout=1, stderr=2)
+                for trouble in sandbox.gate.troubles:
+                    _note(sandbox.redact(trouble))
                 return code
         except asyncio.CancelledError:
             return 130
 
-    return asyncio.run(run())
+    raise typer.Exit(o.wait(run()))
 
 
 def _note(text: str) -> None:
-    Printer(stderr=True).line((f"note: {pasteable(text)}", "yellow"))
+    Printer(stderr=True).note(text)

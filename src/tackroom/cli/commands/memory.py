@@ -10,6 +10,7 @@ import typer
 
 from tackroom.cli import options as o
 from tackroom.cli.render.output import Printer, one_line, print_json
+from tackroom.cli.services import locate
 from tackroom.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -72,9 +73,7 @@ def forget(
         raise UsageError("Name the memories to forget, or a --session. See them with: tackroom memory list")
     store = _store()
     # A memory may outlive its session, which the journal can then no longer find.
-    written = (
-        [] if session is None else store.newest(session=session) or store.newest(session=o.locate(session, repo)[1])
-    )
+    written = [] if session is None else store.newest(session=session) or store.newest(session=locate(session, repo)[1])
     forgotten = store.forget([*(names or ()), *(memory.id for memory in written)])
     if as_json:
         print_json(forgotten)

@@ -1,35 +1,35 @@
 """`policy`: what the rules decide, with no session."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tackroom.cli import options as o
+from tackroom.cli import overrides as flags
 from tackroom.cli.render.output import Printer, print_json
+
+if TYPE_CHECKING:
+    from tackroom.config.overrides import Overrides
 
 app = typer.Typer(help="See what the rules decide and grant.", no_args_is_help=True)
 
 
 @app.command()
+@flags.with_flags("manifest", "agent", *flags.RULES, "sandbox")
 def check(
     tool: Annotated[str, typer.Argument(help="Such as shell.")],
     arguments: Annotated[str, typer.Argument(metavar="ARGS_JSON", help='Such as \'{"command": "git push"}\'.')] = "{}",
+    *,
     repo: o.Repo = None,
-    manifest: o.ManifestFile = None,
-    agent: o.AgentName = None,
-    allow: o.Allow = None,
-    ask: o.Ask = None,
-    deny: o.Deny = None,
-    sandbox: o.SandboxKind = None,
+    overrides: "Overrides",
     as_json: Annotated[bool, typer.Option("--json", help="It is JSON either way.")] = False,
 ) -> None:
     """The decision on one call, with its rule and where that is written."""
-    from tackroom.config.load import Flags, declared, find_manifest
+    from tackroom.config.load import declared, find_manifest
     from tackroom.config.policy_check import check_call
 
     project = o.project_of(repo)
-    flags = Flags(agent=agent, sandbox=sandbox, rules=o.rules_of(allow, ask, deny))
-    config = declared(project, find_manifest(project, manifest), flags)
+    config = declared(project, find_manifest(project, overrides.manifest), overrides)
     found = o.wait(check_call(config, project, tool, o.json_object(arguments, "ARGS_JSON")))
     print_json({"decision": found.decision, "rule": found.rule, "source": found.source, "part": found.part})
 
@@ -64,7 +64,7 @@ def standing(
     as_json: o.Json = False,
 ) -> None:
     """List or revoke the approvals given with --always=project."""
-    from tackroom.sessions.commands import revoke_standing
+    from tackroom.sessions.answers import revoke_standing
 
     store = o.open_store()
     if revoke is not None:

@@ -12,9 +12,9 @@ import typer
 from pydantic_core import to_jsonable_python
 
 from tackroom.cli import options as o
-from tackroom.cli.desks import open_desk
 from tackroom.cli.render.output import Printer, one_line, print_json
 from tackroom.cli.server_url import chosen_server
+from tackroom.cli.services import locate, open_service
 from tackroom.core.errors import UsageError
 from tackroom.core.util.text import plural, visible
 from tackroom.core.util.units import format_usd
@@ -121,7 +121,7 @@ def export(
 ) -> None:
     """Write a session to stdout: as its record, as a page for a reviewer, or as an ATIF trajectory."""
     _collect_rarely()
-    pieces = o.wait(open_desk(server, repo, project).exported(name, form.value))
+    pieces = o.wait(open_service(server, repo, project).export(name, form.value))
     if sys.stdout.isatty():
         for piece in pieces:
             Printer().line(piece.decode().removesuffix("\n"))
@@ -139,12 +139,19 @@ def fork(
 ) -> None:
     """Make a new session with the history and the files as a step left them."""
     from tackroom.config.model_names import anchored
+    from tackroom.core.config.model_settings import parse_effort
     from tackroom.sessions.queries import current_result
     from tackroom.sessions.records import forking
 
-    store, found = o.locate(session, repo)
+    store, found = locate(session, repo)
     journal = o.wait(
-        forking.fork(store, found, at, anchored(model, Path.cwd()) if model else None, o.effort_of(effort))
+        forking.fork(
+            store,
+            found,
+            at,
+            anchored(model, Path.cwd()) if model else None,
+            None if effort is None else parse_effort(effort),
+        )
     )
     result, printer = o.wait(current_result(journal)), Printer(stderr=as_json)
     printer.line(

@@ -55,7 +55,9 @@ def serve(
     require("`serve`", "server", *_EXTRA)
     if (oidc_issuer is None) != (oidc_client_id is None):
         raise UsageError("Sign-in with OIDC needs both --oidc-issuer and --oidc-client-id.")
+    from tackroom.fleet.connection import WorkerProbe
     from tackroom.server import serving
+    from tackroom.sessions.opening import temporal_address
 
     secret = os.environ.get("TACKROOM_OIDC_SECRET", "").strip() or None
     oidc = (
@@ -77,4 +79,8 @@ def serve(
             printer.line("Sign in as its admin with this link. It works once, within a day:")
             printer.line((f"  {link}", "cyan"))
 
-    o.wait((serving.new_admin_link if admin_link else serving.serve)(o.open_store(), settings, announce))
+    store = o.open_store()
+    if admin_link:
+        o.wait(serving.new_admin_link(store, settings, announce))
+    else:
+        o.wait(serving.serve(store, settings, announce, WorkerProbe() if temporal_address() else None))

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tackroom.cli import options as o
-from tackroom.cli.desks import open_desk
 from tackroom.cli.render.output import Printer, one_line, print_json
+from tackroom.cli.services import open_service
 from tackroom.core.util.units import format_duration, format_share, format_usd, share_of
 
 if TYPE_CHECKING:
@@ -36,15 +36,15 @@ def sessions(
     as_json: o.Json = False,
 ) -> None:
     """List sessions, newest first."""
-    desk = open_desk(server, repo, project)
-    results = o.wait(desk.results(limit, before, with_changes=False))
+    service = open_service(server, repo, project)
+    results = o.wait(service.list_sessions(limit, before, with_changes=False))
     if as_json:
         print_json(results)
     elif results:
         print_sessions(results)
     else:
         Printer().line("There are no sessions.")
-        if not desk.is_server:
+        if not service.is_remote:
             Printer().suggest(("demo", "see one, with no key"))
 
 
@@ -87,16 +87,19 @@ def show(
     from tackroom.cli.render.summary import print_summary
     from tackroom.cli.render.timeline import Timeline
 
-    desk, printer = open_desk(server, repo, project), Printer()
+    service, printer = open_service(server, repo, project), Printer()
     if context or at or step:
         from tackroom.cli.render.context import print_context
         from tackroom.record.requests import request_at
 
-        print_context(request_at(o.wait(desk.record(session)), at or step), as_json=as_json)
+        print_context(request_at(o.wait(service.get_record(session)), at or step), as_json=as_json)
     elif as_json:
-        print_json(o.wait(desk.result(session)))
+        print_json(o.wait(service.describe(session)))
     else:
-        (result, record), timeline = o.wait(desk.story(session)), Timeline(printer, task=True, results=results)
+        (result, record), timeline = (
+            o.wait(service.describe_with_record(session)),
+            Timeline(printer, task=True, results=results),
+        )
         state = record.fold(timeline.on_entry, timeline.on_child) if record else None
         print_summary(printer, result, state, elsewhere=record is not None and not record.live)
 
@@ -116,11 +119,11 @@ def events(
     def print_entry(entry: Entry, _: object) -> None:
         print_json(readable(entry), indent=None)
 
-    desk = open_desk(server, repo, project)
+    service = open_service(server, repo, project)
     if follow:
-        o.wait(desk.follow(o.wait(desk.find(session)), print_entry))
+        o.wait(service.follow_events(o.wait(service.find(session)), print_entry))
     else:
-        o.wait(desk.record(session)).fold(print_entry)
+        o.wait(service.get_record(session)).fold(print_entry)
 
 
 def cost(
@@ -137,7 +140,7 @@ def cost(
     """What was spent on models, and apart from that how long sandboxes ran."""
     from dataclasses import asdict
 
-    spends = o.wait(open_desk(server, repo, project).spends(by.value, since.date().isoformat() if since else ""))
+    spends = o.wait(open_service(server, repo, project).list_costs(by.value, since.date().isoformat() if since else ""))
     if as_json:
         rows = [
             asdict(spend) | {"cached_share": share_of(spend.cached_tokens, spend.input_tokens)}

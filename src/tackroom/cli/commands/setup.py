@@ -172,11 +172,15 @@ def doctor(
     as_json: o.Json = False,
 ) -> None:
     """Check that this machine can run a session, and say how to fix what is wrong."""
-    from tackroom.config.load import Flags
+    from tackroom.config.overrides import Overrides
     from tackroom.core.util.home import tackroom_home
     from tackroom.scaffold.doctor import diagnose
 
-    findings = o.wait(diagnose(tackroom_home(), repo or Path(), Flags(manifest, agent, model, sandbox)))
+    findings = o.wait(
+        diagnose(
+            tackroom_home(), repo or Path(), Overrides(manifest=manifest, agent=agent, model=model, sandbox=sandbox)
+        )
+    )
     healthy, printer = all(finding.ok for finding in findings), Printer()
     if as_json:
         print_json({"ok": healthy, "findings": findings})

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from tackroom.cli import options as o
-from tackroom.cli.agent_specs import load_app
 from tackroom.cli.render.output import Printer, print_json
+from tackroom.cli.services import load_app
 from tackroom.core.errors import UsageError
 from tackroom.core.util.units import parse_duration
 

@@ -36,7 +36,7 @@ class BatchView:
 
     async def _follow(self, batch: Batch, budget: float | None) -> int:
         try:
-            async with batch.store.locks.hold(batch.account):
+            async with batch.service.store.locks.hold(batch.account):
                 work = asyncio.ensure_future(batch.run(budget))
                 for number in (signal.SIGINT, signal.SIGTERM):
                     asyncio.get_running_loop().add_signal_handler(number, work.cancel)
@@ -108,7 +108,7 @@ class BatchView:
 
 
 async def _progress_text(batch: Batch, seconds: float) -> str:
-    progress, spent = batch.progress, await batch.store.ledger.spent_from(batch.account)
+    progress, spent = batch.progress, await batch.service.store.ledger.spent_from(batch.account)
     facts = [f"{progress.done:,} of {progress.total:,}", format_usd(spent)]
     if progress.worked:
         facts.append(f"{format_duration(int(seconds / progress.worked * (progress.total - progress.done)))} left")

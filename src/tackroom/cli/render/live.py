@@ -3,9 +3,8 @@
 import asyncio
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, NoReturn
 
 import typer
@@ -13,7 +12,6 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from tackroom.cli.desks.desk import Desk, Drive
 from tackroom.cli.prompts import ask_in_place
 from tackroom.cli.render.output import Piece, Printer, has_terminal, one_line, print_json
 from tackroom.cli.render.summary import exit_code, print_summary
@@ -26,6 +24,7 @@ from tackroom.record.formatting import arguments_of
 from tackroom.sessions.assembly.spec import RunCallbacks
 from tackroom.sessions.phrases import call_text
 from tackroom.sessions.result import Result
+from tackroom.sessions.service import SessionService
 
 
 def activity(event: e.Event, state: State) -> str | None:
@@ -75,8 +74,8 @@ class _HoldingPrinter(Printer):
 class LiveView:
     """The timeline, and in a terminal one line below it that says what is going on, for how long and at what cost."""
 
-    def __init__(self, desk: Desk, *, as_json: bool, read_only: bool = False) -> None:
-        self._desk, self._as_json = desk, as_json
+    def __init__(self, service: SessionService, *, as_json: bool, read_only: bool = False) -> None:
+        self._service, self._as_json = service, as_json
         # A terminal has shown the answer as it came. A pipe or a file gets it alone.
         self._answer_alone = read_only and not as_json and not sys.stdout.isatty()
         self.printer = Printer(stderr=as_json or self._answer_alone)
@@ -91,14 +90,19 @@ class LiveView:
         self._doing, self._has_replied = "starting", False
         self._live = Live(get_renderable=self._status, console=self.printer.console, transient=True)
 
-    def follow(self, drive: Drive) -> NoReturn:
+    def follow(self, drive: Callable[[RunCallbacks], Awaitable[Result[Any]]]) -> NoReturn:
         """Drive, print how it ended, and exit with its code. Ctrl-C cancels the session."""
         attend = self._attend if has_terminal() and self.printer.console.is_terminal else None
         timeline = self.timeline
         callbacks = RunCallbacks(
-            self._on_entry, timeline.on_text, timeline.note, attend, progress=True, on_child=self._on_child
+            self._on_entry,
+            on_child=self._on_child,
+            on_text=timeline.on_text,
+            on_thought=timeline.reasoning.add,
+            on_note=timeline.note,
+            attend=attend,
+            progress=True,
         )
-        callbacks = replace(callbacks, on_thought=timeline.reasoning.add)
 
         async def until_stopped() -> Result[Any] | None:
             try:
@@ -117,7 +121,8 @@ class LiveView:
             if self._as_json:
                 print_json({"error": "Cancelled before the session began."})
             raise typer.Exit(130)
-        shown, state = asyncio.run(self._desk.standing(session, result))
+        shown = result or asyncio.run(self._service.get(session))
+        state = asyncio.run(self._service.get_state(session))
         print_summary(self.printer, shown, state)
         if self._as_json:
             print_json(shown)
@@ -131,7 +136,7 @@ class LiveView:
         match event := entry.event:
             case e.RequestStarted():
                 # Before its first reply the embedded model may draw a download bar, which needs the last line.
-                if event.model.partition(":")[0] == "local" and not self._has_replied and not self._desk.is_server:
+                if event.model.partition(":")[0] == "local" and not self._has_replied and not self._service.is_remote:
                     self._live.stop()
             case e.Replied():
                 self._has_replied = True
@@ -168,6 +173,6 @@ class LiveView:
         self._live.stop()
         try:
             with self._lines.holding():
-                return await ask_in_place(self._desk.answer, state, self.printer)
+                return await ask_in_place(self._service.answer, state, self.printer)
         finally:
             self._show()

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import field
 
-from tackroom.config.load import Flags, declared, find_manifest, with_files
+from tackroom.config.load import declared, find_manifest, with_files
+from tackroom.config.overrides import Overrides
 from tackroom.config.trust import grants_of, is_tracked_ground
 from tackroom.control.policy.confinement import not_servable, require_confined
 from tackroom.core.config.agent import AgentConfig
@@ -84,7 +85,7 @@ def read_offer(project: Project, commit: str) -> ProjectManifest:
     try:
         manifest = find_manifest(project, None)
         if manifest is None:
-            return ProjectManifest(commit, {"default": declared(project, None, Flags())}, default="default")
+            return ProjectManifest(commit, {"default": declared(project, None, Overrides())}, default="default")
         return _offer_of(project, manifest, commit)
     # pathlib raises the last two for a `~name` that it does not know, and for a NUL.
     except (TackroomError, RuntimeError, ValueError) as error:
@@ -95,7 +96,7 @@ def _offer_of(project: Project, manifest: Manifest, commit: str) -> ProjectManif
     agents, problems, root = {}, {}, project.root
     files: dict[str, list[str]] = {name: [] for name in manifest.agents}
     for name in manifest.agents:
-        config = declared(project, manifest, Flags(agent=name))
+        config = declared(project, manifest, Overrides(agent=name))
         try:
             for member in (name, *config.team):
                 if (path := manifest.instructions_path(member)) and not is_tracked_ground(path, root):

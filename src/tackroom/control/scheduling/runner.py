@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tackroom.config import overrides
+from tackroom.config.overrides import Overrides
 from tackroom.control.admin import recall_policy
 from tackroom.control.auth import tokens
 from tackroom.control.auth.directory import all_projects, checkout_of
@@ -24,8 +24,8 @@ from tackroom.journal import events as e
 from tackroom.journal.log import Journal
 from tackroom.journal.state.session import State
 from tackroom.runtime.git.project import Project
-from tackroom.sessions import runner
-from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks, SharedBudget
+from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks, RunContext, SharedBudget
+from tackroom.sessions.service import StartRequest
 
 
 async def drive_for_a_fleet(plane: ControlPlane, session: str, leaving: Callable[[], bool]) -> None:
@@ -78,17 +78,21 @@ async def _drive(plane: ControlPlane, row: SessionRow) -> None:
     assert own
     if state and not todo and state.status not in ("running", "ready", "waiting"):
         return
-    spec = await _spec(plane, row, own, state)
+    spec, context = await _spec(plane, row, own, state)
+    service = plane.sessions.for_agent(spec, context)
     callbacks = _callbacks(plane, row, drive)
     if not begun:
         assert todo and todo.said
-        await runner.start(store, spec, todo.said, callbacks, key=row.key, session=session)
+        await service.create(StartRequest(todo.said, key=row.key, session=session), callbacks)
     else:
-        asked, above = todo or Todo(), spec.config.policy.above
-        changes = overrides.Changes(None, asked.budget, asked.steps, asked.time)
-        changes = changes if above == own.policy.above else replace(changes, organisation=above)
-        due_only = todo is None or todo.config is not None
-        await runner.resume(store, session, callbacks, spec=spec, changes=changes, due_only=due_only)
+        asked = todo or Todo()
+        overrides = Overrides(budget=asked.budget, steps=asked.steps, time=asked.time)
+        if spec.config.policy.above != own.policy.above:
+            overrides = replace(overrides, organisation=spec.config.policy.above)
+        if todo is None or todo.config is not None:
+            await service.resume_if_due(session, callbacks, overrides)
+        else:
+            await service.resume(session, callbacks, overrides=overrides)
     _keep_promise(plane, row)
 
 
@@ -96,7 +100,9 @@ def _keep_promise(plane: ControlPlane, row: SessionRow) -> None:
     plane.execute("UPDATE served SET todo = NULL WHERE id = ? AND todo = ?", (row.id, row.todo_json))
 
 
-async def _spec(plane: ControlPlane, row: SessionRow, own: AgentConfig, state: State | None) -> AgentSpec:
+async def _spec(
+    plane: ControlPlane, row: SessionRow, own: AgentConfig, state: State | None
+) -> tuple[AgentSpec, RunContext]:
     served, drive = served_of(own), plane.drives[row.id]
     recall_policy(plane)
     drive.config = config = plane.organisation.governing(own)
@@ -119,7 +125,10 @@ async def _spec(plane: ControlPlane, row: SessionRow, own: AgentConfig, state: S
         recall_policy(plane)
         return await halt_for(plane, row.id, config)
 
-    return AgentSpec(config, project, pool=pool, variables=drive.variables, away=plane.in_a_fleet, objection=objection)
+    context = RunContext(
+        variables=drive.variables, shared_budget=pool, project_is_remote=plane.in_a_fleet, check_admission=objection
+    )
+    return AgentSpec(config, project), context
 
 
 def _callbacks(plane: ControlPlane, row: SessionRow, drive: ActiveRun) -> RunCallbacks:
@@ -146,8 +155,8 @@ def _callbacks(plane: ControlPlane, row: SessionRow, drive: ActiveRun) -> RunCal
 
     return RunCallbacks(
         on_entry,
-        on_text,
-        lambda _: None,
+        on_text=on_text,
+        on_note=lambda _: None,
         cancel_with_task=False,
         on_child=on_child,
         on_thought=on_thought,

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 from typing import Any, Literal
 
-from tackroom.config import overrides
+from tackroom.config.overrides import NO_OVERRIDES, Overrides
 from tackroom.control.auth.rights import Caller, Role
 from tackroom.control.errors import Conflict, Forbidden
 from tackroom.control.paging import Paged, cut, in_turns
@@ -15,7 +15,7 @@ from tackroom.control.scheduling.queue import Hold, SessionRow, Todo
 from tackroom.control.sessions.results import result_for
 from tackroom.journal.log import Journal
 from tackroom.record.record import Record, from_store
-from tackroom.sessions import commands
+from tackroom.sessions.inputs import user_said
 from tackroom.sessions.result import Result
 
 Only = Literal["active", "waiting", "stopped", "finished", "changes", "review"]
@@ -87,29 +87,34 @@ async def send(plane: ControlPlane, caller: Caller, name: str, text: str) -> Res
     journal = await Journal.open(plane.store, row.id)
     await require_may_direct(plane, caller, row, journal.state.config, "operator")
     await queue.hold(plane, row.id, None)
-    await commands.send(plane.store, row.id, replace(commands.user_said(text), by=caller.id))
+    await plane.sessions.send(row.id, replace(user_said(text), by=caller.id))
     return await session_changed(plane, row)
 
 
-async def resume(
-    plane: ControlPlane, caller: Caller, name: str, budget: float | None, steps: int | None, time: float | None
-) -> Result[Any]:
+async def resume(plane: ControlPlane, caller: Caller, name: str, overrides: Overrides) -> Result[Any]:
     """After a failure, a cancel or a pause, with higher limits where they are given."""
     row = await commanded(plane, caller, name, "operator")
-    if (changes := overrides.Changes(None, budget, steps, time)) != overrides.NO_CHANGES:
+    if overrides != NO_OVERRIDES:
         caller.require_no_agent("change a session's limits", row.project, row.id)
     if (status := (await result_for(plane, row)).status) in ("running", "finished"):
         raise Conflict(f"Session {row.id} is {status}, so there is nothing to resume. Send it a message.")
     if await queue.has_begun(plane, row.id):
-        config, todo = (await Journal.open(plane.store, row.id)).state.config, Todo(None, None, budget, steps, time)
-        changes.limits(config.limits)
+        config = (await plane.sessions.get_state(row.id)).config
+        todo = Todo(**overrides.given_limits)
+        overrides.limits(config.limits)
     else:
         assert row.todo and row.todo.config
-        config = replace(row.todo.config, limits=changes.limits(row.todo.config.limits))
+        config = replace(row.todo.config, limits=overrides.limits(row.todo.config.limits))
         todo = Todo(config, row.todo.said)
     await require_may_direct(plane, caller, row, config, "operator")
     async with plane.audited_transaction(
-        caller.id, "session.resumed", row.project, row.id, budget=budget, steps=steps, time=time
+        caller.id,
+        "session.resumed",
+        row.project,
+        row.id,
+        budget=overrides.budget,
+        steps=overrides.steps,
+        time=overrides.time,
     ) as transaction:
         transaction.execute("UPDATE served SET todo = ?, held = NULL WHERE id = ?", (queue.as_json(todo), row.id))
     return await session_changed(plane, row)
@@ -125,7 +130,7 @@ async def cancel(plane: ControlPlane, caller: Caller, name: str) -> Result[Any]:
     if await queue.has_begun(plane, row.id):
         # Let go of now, and not after the cancel, so that a resume which is asked for meanwhile stands.
         await queue.promise(plane, row.id, None)
-        await commands.cancel(plane.store, row.id, caller.id)
+        await plane.sessions.cancel(row.id, caller.id)
         await plane.store.sync()
     else:
         await plane.note(caller.id, "session.cancelled", row.project, row.id)

@@ -16,7 +16,7 @@ from tackroom.control.sessions.results import result_for
 from tackroom.core.errors import AlreadyAnswered, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.journal.log import Journal
-from tackroom.sessions import commands
+from tackroom.sessions.answers import UserResponse
 from tackroom.sessions.result import Pending, Result, timestamp
 
 _ASKING = "number IN (SELECT served FROM requests WHERE open = 1)"
@@ -114,7 +114,7 @@ async def _find(plane: ControlPlane, caller: Caller, name: str) -> tuple[Session
     return found[0]
 
 
-async def answer(plane: ControlPlane, caller: Caller, name: str, reply: commands.UserResponse) -> Result[Any] | None:
+async def answer(plane: ControlPlane, caller: Caller, name: str, reply: UserResponse) -> Result[Any] | None:
     """Gives the session, to a caller who may view it."""
     row, request = await _find(plane, caller, name)
     item = next((item for item in await items_of(plane, caller, row) if item.id == request), None)
@@ -136,6 +136,6 @@ async def answer(plane: ControlPlane, caller: Caller, name: str, reply: commands
             await require_its_roles(plane, caller, row, config)
         else:
             await require_its_rights(plane, caller, row, config, "approver", "operator")
-    await commands.answer(plane.store, request, replace(reply, by=caller.id), signed_in=True)
+    await plane.sessions.answer(request, replace(reply, by=caller.id), signed_in=True)
     result = await session_changed(plane, row)
     return result if caller.may("viewer", row.scope) else None

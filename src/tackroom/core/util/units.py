@@ -63,3 +63,12 @@ def format_usd(amount: float | None) -> str:
     if amount is None:
         return "cost unknown"
     return f"${amount:.2f}" if amount >= 0.1 or amount == 0 else f"${amount:.4f}"
+
+
+def parse_usd(text: str) -> float:
+    try:
+        return float(text.strip().removeprefix("$"))
+    except ValueError:
+        raise UsageError(
+            f"The budget '{text}' is not an amount. Give USD with a point and no $, such as 2.50."
+        ) from None

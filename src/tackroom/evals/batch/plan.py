@@ -17,8 +17,7 @@ from tackroom.evals.batch.rows import Columns, InputRow, folded, read_rows
 from tackroom.journal.events import UserSaid
 from tackroom.record.formatting import as_text
 from tackroom.sessions.assembly.spec import AgentSpec
-from tackroom.sessions.commands import user_said
-from tackroom.sessions.inputs import with_input
+from tackroom.sessions.inputs import user_said, with_input
 
 MAX_ROWS = 1_000_000
 _PROBLEMS_SHOWN = 10

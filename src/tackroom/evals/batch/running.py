@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
-from tackroom.config import overrides
+from tackroom.config.overrides import Overrides
 from tackroom.core.config.agent import DEFAULT_TOOLS
 from tackroom.core.errors import SessionBusy, TackroomError
 from tackroom.evals.batch.plan import BatchPlan, RowTask
@@ -15,12 +15,11 @@ from tackroom.evals.pace import AdaptiveConcurrency, hopeless
 from tackroom.journal import events as e
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.index import KeyTaken
-from tackroom.journal.storage.store import Store
 from tackroom.record.formatting import verdict_text
-from tackroom.sessions import runner
-from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks, SharedBudget
-from tackroom.sessions.queries import get_result
+from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks, RunContext, SharedBudget
+from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.result import Result
+from tackroom.sessions.service import StartRequest
 
 _AGAIN = "Your last result was not accepted. Try again.\n\n{reasons}"
 _NOT_ACCEPTED = ("rejected", "needs_review")
@@ -44,11 +43,11 @@ def outcome_of(result: Result[Any] | None) -> str:
 
 @dataclass
 class Batch:
-    store: Store
+    service: LocalSessionService
     spec: AgentSpec
     plan: BatchPlan
     account: str
-    changes: overrides.Changes
+    overrides: Overrides
     concurrency: int
     retry: bool = False
     dirty: bool = False
@@ -56,12 +55,13 @@ class Batch:
 
     def __post_init__(self) -> None:
         self.progress, self.pace = Progress(self.plan.sessions), AdaptiveConcurrency(self.concurrency)
-        self.spec = replace(_without_idle_sandbox(self.spec), pool=SharedBudget((self.account,)))
+        self.spec = _without_idle_sandbox(self.spec)
+        self.service = self.service.for_agent(self.spec, RunContext(shared_budget=SharedBudget((self.account,))))
         self._note_once = cache(self.on_note)
 
     async def run(self, budget: float | None) -> None:
         """Cancelling it leaves the rows in flight as a crash would, for the next run."""
-        ledger, running = self.store.ledger, set[asyncio.Task[None]]()
+        ledger, running = self.service.store.ledger, set[asyncio.Task[None]]()
         # The budget is for this file's rows, with all that earlier runs spent on them.
         spent = 0.0
         for job in (job for job in self.plan if job.duplicate_of is None):
@@ -86,11 +86,11 @@ class Batch:
             yield job, await self._result_of(job)
 
     async def _session_of(self, job: RowTask) -> str | None:
-        return await runner.find_keyed(self.store, self.spec, job.key)
+        return await self.service.find_by_key(job.key)
 
     async def _result_of(self, job: RowTask) -> Result[Any] | None:
         session = await self._session_of(job)
-        return await get_result(self.store, session) if session else None
+        return await self.service.get(session) if session else None
 
     def _goes_on(self, result: Result[Any]) -> bool:
         if result.status in ("interrupted", "ready") or result.reason in ("budget", "steps", "time"):
@@ -100,16 +100,16 @@ class Batch:
         return self.retry and (rejected or result.status in ("failed", "paused", "cancelled"))
 
     async def _work(self, job: RowTask, before: Result[Any] | None) -> None:
-        store, spec, progress = self.store, self.spec, self.progress
+        progress = self.progress
         callbacks = RunCallbacks(self._see, on_note=self._note_once, cancel_with_task=False, on_child=self._see)
         try:
             if before is None:
                 words = self.plan.words_for(job.input)
-                result = await runner.start(store, spec, words, callbacks, key=job.key, dirty=self.dirty)
+                result = await self.service.create(StartRequest(words, key=job.key, dirty=self.dirty), callbacks)
             else:
                 reasons = "\n".join(f"{each.name}: {each.output}" for each in before.checks if each.outcome == "failed")
                 again = _AGAIN.format(reasons=reasons) if before.verdict in _NOT_ACCEPTED else None
-                result = await runner.resume(store, before.session, callbacks, again, spec=spec, changes=self.changes)
+                result = await self.service.resume(before.session, callbacks, again, self.overrides)
         except (KeyTaken, SessionBusy):
             self._count(await self._result_of(job))
         except TackroomError as error:
@@ -119,7 +119,7 @@ class Batch:
         else:
             progress.worked += 1
             self._count(result)
-            left_in = store.ledger.left_in
+            left_in = self.service.store.ledger.left_in
             # Of the row's own budget and the batch's, the one with less left is the one that it met.
             if result.reason == "budget" and await left_in([self.account]) <= await left_in([result.session]):
                 progress.stopped = "The next request might not fit in the budget."

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tackroom.config.lint import lint_contract
-from tackroom.config.overrides import Changes
+from tackroom.config.merge import merge_for_start
+from tackroom.config.overrides import Overrides
 from tackroom.core.config.agent import AgentConfig
 from tackroom.core.errors import UsageError
 from tackroom.core.util.ids import digest
@@ -54,27 +54,22 @@ class Candidate:
             raise UsageError(
                 f"{case.where}: outcome names '{keys.outcome}', which is no function of an --app's module."
             )
-        try:
-            lint_contract(keys.checks, keys.protect, str(project.root) if project else "")
-        except UsageError as error:
-            raise UsageError(f"{case.where}: {error}") from None
-        changes = Changes(
-            None,
-            keys.limits.budget,
-            keys.limits.steps,
-            keys.limits.time,
-            checks=tuple(dict.fromkeys((*config.contract.checks, *keys.checks))),
+        overrides = Overrides(
+            budget=keys.limits.budget,
+            steps=keys.limits.steps,
+            time=keys.limits.time,
+            checks=tuple(keys.checks),
             protect=tuple(keys.protect),
             may_change=tuple(keys.may_change),
         )
-        config = replace(config, contract=changes.contract(config.contract), limits=changes.limits(config.limits))
+        try:
+            config = merge_for_start(config, overrides, str(project.root) if project else "")
+        except UsageError as error:
+            raise UsageError(f"{case.where}: {error}") from None
+        return self.as_trial(replace(spec, config=config, project=project), case)
 
-        def recast(spec: AgentSpec) -> AgentSpec:
-            return self._recast(spec, case)
-
-        return replace(recast(replace(spec, config=config, project=project)), recast=recast)
-
-    def _recast(self, spec: AgentSpec, case: Case) -> AgentSpec:
+    def as_trial(self, spec: AgentSpec, case: Case) -> AgentSpec:
+        """An agent of the tree, with the case's script or the chosen model in the place of its own."""
         config = replace(spec.config, trial=True, notify=())
         members = {member.name for member in config.team.values()} - {self.spec.config.name}
         if not self.plays_script(case):

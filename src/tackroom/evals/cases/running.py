@@ -25,7 +25,7 @@ from tackroom.journal.state.session import State
 from tackroom.journal.storage.store import Store
 from tackroom.policy.wildcards import wildcard_match
 from tackroom.sessions.assembly.parts import Assembly
-from tackroom.sessions.assembly.spec import RunCallbacks, SharedBudget
+from tackroom.sessions.assembly.spec import RunCallbacks, RunContext, SharedBudget
 
 _STEPS_OF_A_FLOW = ("approval", "ask_user", "delegate", "sleep")
 
@@ -37,7 +37,7 @@ def require_known_tools(cases: Sequence[Case], contenders: Sequence[Candidate]) 
         # A workflow's code names its tools only as it runs, so all that its module can see may be one.
         seen = [each for contender in contenders for each in _in_sight(contender.names)]
         configs += [
-            each for desk in seen if isinstance(desk, Runnable) for each in _with_team(desk._binding.spec.config)
+            each for agent in seen if isinstance(agent, Runnable) for each in _with_team(agent._binding.spec.config)
         ]
         known = {*_STEPS_OF_A_FLOW, *(name for each in seen for name in _names_of(each))}
         advice = " If a workflow does call it, list it in that workflow's tools=."
@@ -111,7 +111,7 @@ class Evaluation:
 
     async def run(self) -> None:
         await self._check()
-        await self.store.ledger.open_account(self._pool.budget_accounts[0], self.budget)
+        await self.store.ledger.open_account(self._pool.accounts[0], self.budget)
         bench = TrialRunner(self.store, self._pool, self.dirty, self._see, self._note, self.progress)
         running = set[asyncio.Task[None]]()
         async with asyncio.TaskGroup() as group:
@@ -129,7 +129,7 @@ class Evaluation:
         for contender, case in product(self.contenders, self.cases):
             spec = contender.fitted(case, self.store.home)
             model = spec.config.model or contender.model or ""
-            async with Assembly(self.store, spec, RunCallbacks(progress=self.progress)) as parts:
+            async with Assembly(self.store, spec, RunCallbacks(progress=self.progress), RunContext()) as parts:
                 parts.open_models(model, spec.config.limits, spec.effort, under_a_budget=self.budget is not None)
 
     async def _try(self, bench: TrialRunner, contender: Candidate, case: Case, round: int) -> None:
@@ -138,7 +138,7 @@ class Evaluation:
         if (
             result
             and result.reason == "budget"
-            and await left_in(self._pool.budget_accounts) < await left_in([result.session])
+            and await left_in(self._pool.accounts) < await left_in([result.session])
         ):
             # That is no failure of the contender's, so it does not count.
             self.stopped = "The next request might not fit in the budget."

@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -18,11 +19,12 @@ from tackroom.evals.cases.load import Case
 from tackroom.evals.cases.world import MockEnvironment
 from tackroom.journal.log import Journal, Listener
 from tackroom.journal.storage.store import Store
-from tackroom.sessions import commands, runner
-from tackroom.sessions.assembly.spec import RunCallbacks, SharedBudget
+from tackroom.sessions.assembly.spec import RunCallbacks, RunContext, SharedBudget
 from tackroom.sessions.inputs import require_valid_input, with_input
+from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.queries import get_result
 from tackroom.sessions.result import Result
+from tackroom.sessions.service import StartRequest
 from tackroom.steps.delivery import evidence_of
 
 
@@ -65,7 +67,11 @@ class TrialRunner:
 
     async def _judged(self, contender: Candidate, case: Case) -> tuple[Result[Any] | None, list[str]]:
         store, keys, expect, world = self.store, case.keys, case.keys.expect, MockEnvironment(case.keys)
-        spec = replace(contender.fitted(case, store.home), wrap=world.wrap, pool=self.pool)
+        spec = contender.fitted(case, store.home)
+        context = RunContext(
+            shared_budget=self.pool, wrap_tool=world.wrap, wrap_child=partial(contender.as_trial, case=case)
+        )
+        service = LocalSessionService(store).for_agent(spec, context)
         said = with_input(keys.task, keys.input)
         try:
             require_valid_input(spec, said.input)
@@ -81,13 +87,13 @@ class TrialRunner:
             see, on_note=self.on_note, progress=self.progress, cancel_with_task=False, on_child=see
         )
         try:
-            result = await self._drive(world, runner.start(store, spec, said, callbacks, dirty=self.dirty))
+            result = await self._drive(world, service.create(StartRequest(said, dirty=self.dirty), callbacks))
             while await self._answered(world, result) or (keys.resume and result.status == "interrupted"):
-                result = await self._drive(world, runner.resume(store, result.session, callbacks, spec=spec))
+                result = await self._drive(world, service.resume(result.session, callbacks))
         finally:
             # Nothing of a trial is left for a person to answer.
             if world.session and (await get_result(store, world.session)).status not in ("failed", "paused"):
-                await commands.cancel(store, world.session, "eval")
+                await service.cancel(world.session, "eval")
         calls = (await evidence_of(await Journal.open(store, result.session))).calls
         typed: Result[Any] = Binding(spec, None).typed(result)
         return result, [*unmet(expect, result, calls), *world.mistakes(), *await _of_outcome(contender, case, typed)]
@@ -107,7 +113,7 @@ class TrialRunner:
     async def _answered(self, world: MockEnvironment, result: Result[Any]) -> bool:
         for item in result.pending:
             if reply := world.reply_to(item):
-                await commands.answer(self.store, item.id, reply)
+                await LocalSessionService(self.store).answer(item.id, reply)
                 return True
         return False
 

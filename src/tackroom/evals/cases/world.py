@@ -16,7 +16,7 @@ from tackroom.evals.cases.keys import CaseKeys, PreparedAnswer, StandIn
 from tackroom.journal.events import Answer, Entry
 from tackroom.journal.state.session import State
 from tackroom.policy.wildcards import wildcard_match
-from tackroom.sessions.commands import UserResponse
+from tackroom.sessions.answers import UserResponse
 from tackroom.sessions.result import Pending
 
 # No trial may teach the next one, or the agent that people use.

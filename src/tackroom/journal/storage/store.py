@@ -49,7 +49,7 @@ class SnapshotPackStore(Protocol):
 
 
 class Store:
-    """With `hand_over`, sessions are driven by a fleet's workers. It is given their pool, and says what is amiss."""
+    """A database of journals, with its index, its ledger and its session locks."""
 
     def __init__(self, home: Path, *, in_memory: bool = False, shared: tuple[Database, Locks] | None = None) -> None:
         self.home = home
@@ -70,7 +70,6 @@ class Store:
         self.index = index.Index(self.database)
         self.ledger = ledger.Ledger(self.database)
         self.pack_store: SnapshotPackStore | None = None
-        self.hand_over: Callable[[str], Awaitable[str | None]] | None = None
 
     async def read(self, session: str, after: int = 0, limit: int = 2**62) -> list[Row]:
         def rows() -> list[Row]:

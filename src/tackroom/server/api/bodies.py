@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from fastapi import Query
 from pydantic import BaseModel, ConfigDict, Field
 
+from tackroom.config.overrides import Overrides
 from tackroom.manifest.values import Duration
 from tackroom.server.problems import ErrorBody
 
@@ -28,3 +29,7 @@ class WithLimits(Body):
     budget: float | None = Field(default=None, ge=0, le=10**6, description="USD, for the whole session.")
     steps: int | None = Field(default=None, ge=1, le=10**9)
     time: Duration | None = Field(default=None, description="Such as 30m.")
+
+    @property
+    def overrides(self) -> Overrides:
+        return Overrides(budget=self.budget, steps=self.steps, time=self.time)

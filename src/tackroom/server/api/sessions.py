@@ -7,17 +7,19 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import Field
 
+from tackroom.config.overrides import Overrides
 from tackroom.control.paging import Paged
 from tackroom.control.scheduling import queue
 from tackroom.control.sessions import commands, inbox, starting, streaming
 from tackroom.core.attempts import MAX_ATTEMPTS
 from tackroom.core.config.model_settings import ChosenEffort
+from tackroom.core.config.rules import Rule
 from tackroom.core.errors import UsageError
 from tackroom.journal.events import Answer
 from tackroom.server.api.bodies import Before, Body, Limit, Remark, WithLimits, Word, Words
 from tackroom.server.context import ThePlane, Who, credential_of
 from tackroom.server.streams import Stream, as_events
-from tackroom.sessions.commands import UserResponse
+from tackroom.sessions.answers import UserResponse
 from tackroom.sessions.records.exporting import exported
 from tackroom.sessions.result import Result
 
@@ -51,6 +53,23 @@ class NewSession(WithLimits):
     read_only: bool = Field(default=False, description="Ask a question. No file is changed.")
     effort: ChosenEffort | None = Field(default=None, description="How much the model reasons.")
 
+    @property
+    def overrides(self) -> Overrides:
+        # `control` gives each rule its source, which is whoever asks.
+        denied = tuple(Rule("deny", text, "") for text in self.deny)
+        asked = tuple(Rule("ask", text, "") for text in self.ask)
+        return replace(
+            super().overrides,
+            model=self.model,
+            models=self.models,
+            effort=self.effort,
+            attempts=self.attempts,
+            read_only=self.read_only,
+            checks=self.checks,
+            protect=self.protect,
+            rules=denied + asked,
+        )
+
 
 class Message(Body):
     text: str
@@ -80,11 +99,9 @@ async def start_session(
     """It is `ready` until the scheduler has room for it."""
     if body.key and idempotency_key not in (None, body.key):
         raise UsageError("`key` and the Idempotency-Key header differ. Give one of them.")
-    limits, added = (body.budget, body.steps, body.time), (body.checks, body.protect, body.ask, body.deny)
-    options, key = starting.Options(body.model, *limits, *added), body.key or idempotency_key
-    options = replace(options, attempts=body.attempts, models=body.models, read_only=body.read_only, effort=body.effort)
+    key = body.key or idempotency_key
     result, is_new = await starting.start(
-        plane, caller, body.project, body.agent, body.task, input=body.input, key=key, options=options
+        plane, caller, body.project, body.agent, body.task, input=body.input, key=key, overrides=body.overrides
     )
     response.status_code = 201 if is_new else 200
     return result
@@ -118,8 +135,7 @@ async def send_message(plane: ThePlane, caller: Who, session: str, body: Message
 @router.post("/sessions/{session}/resume")
 async def resume_session(plane: ThePlane, caller: Who, session: str, body: WithLimits | None = None) -> Result[Any]:
     """After a failure, a cancel or a pause, with higher limits where they are given."""
-    limits = body or WithLimits()
-    return await commands.resume(plane, caller, session, limits.budget, limits.steps, limits.time)
+    return await commands.resume(plane, caller, session, (body or WithLimits()).overrides)
 
 
 @router.post("/sessions/{session}/cancel")

@@ -88,7 +88,7 @@ async def steer(visit: Visiting, session: str) -> Response:
 async def resume(visit: Visiting, session: str) -> Response:
     visit.form_page = partial(show_session, visit, session)
     limits = read(WithLimits, visit.form)
-    result = await commands.resume(visit.plane, visit.caller, session, limits.budget, limits.steps, limits.time)
+    result = await commands.resume(visit.plane, visit.caller, session, limits.overrides)
     return visit.go_to(f"/sessions/{result.session}#now")
 
 

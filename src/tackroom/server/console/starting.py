@@ -40,6 +40,6 @@ async def start(visit: Visiting) -> Response:
         asked.task,
         input=asked.input,
         key=asked.key,
-        options=starting.Options(asked.model, asked.budget, asked.steps, asked.time, effort=asked.effort),
+        overrides=asked.overrides,
     )
     return visit.go_to(f"/sessions/{result.session}")

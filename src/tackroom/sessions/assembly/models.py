@@ -1,6 +1,7 @@
 """Opening a session's models, each with its settings."""
 
 import os
+from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -11,17 +12,18 @@ from tackroom.core.config.model_settings import ChosenEffort, ModelSettings
 from tackroom.core.errors import UsageError
 from tackroom.core.model import Model, ModelBackend, ModelInfo
 from tackroom.models import open_model
+from tackroom.sessions.assembly.spec import AgentSpec
 
 if TYPE_CHECKING:
     from tackroom.models.wire.relay import GuestRelay
-    from tackroom.sessions.assembly.spec import AgentSpec
 
 
 class SessionModels:
     """`backends` are in the order in which they are tried. A guest has a `relay` instead. `stack` closes them all."""
 
-    def __init__(self, spec: "AgentSpec", stack: AsyncExitStack, *, progress: bool) -> None:
+    def __init__(self, spec: AgentSpec, variables: Mapping[str, str], stack: AsyncExitStack, *, progress: bool) -> None:
         self._spec = spec
+        self._variables = variables
         self._stack = stack
         self._progress = progress
         self.backends: dict[str, ModelBackend] = {}
@@ -54,7 +56,7 @@ class SessionModels:
                 self.settings[name] = effective_settings(config, model, effort)
                 self.backends[name] = self._open_model(name, model, self.settings[name], config, budgeted)
 
-    def _try_models(self, member: AgentConfig, spec: "AgentSpec", effort: ChosenEffort | None, budgeted: bool) -> None:
+    def _try_models(self, member: AgentConfig, spec: AgentSpec, effort: ChosenEffort | None, budgeted: bool) -> None:
         """A subagent opens its models again in its own session."""
         if member.guest:
             self._open_relay(member, spec, effort, budgeted)
@@ -70,20 +72,20 @@ class SessionModels:
     ) -> ModelBackend:
         if isinstance(given, Model):
             model = replace(given, settings=settings)
-            keys = self._spec.variables
+            keys = self._variables
             given = open_model(model, config.providers, os.environ, progress=self._progress, keys=keys)
             self._stack.push_async_callback(given.close)
         _require_price(name, given.info, budgeted)
         return given
 
     def _open_relay(
-        self, config: AgentConfig, spec: "AgentSpec", effort: ChosenEffort | None, budgeted: bool
+        self, config: AgentConfig, spec: AgentSpec, effort: ChosenEffort | None, budgeted: bool
     ) -> "GuestRelay | None":
         from tackroom.sessions.assembly.guests import open_relay
 
         model = spec.model_called(config.model)
         require_no_guest(config, effective_settings(config, model, effort))
-        if relay := open_relay(config, model, self._spec.variables):
+        if relay := open_relay(config, model, self._variables):
             self._stack.push_async_callback(relay.close)
             _require_price(config.model, relay.info, budgeted)
         return relay

@@ -24,7 +24,7 @@ from tackroom.journal.storage.store import Store
 from tackroom.loop.next_step import next_step
 from tackroom.sessions.assembly.capabilities import CapabilityContext
 from tackroom.sessions.assembly.models import SessionModels
-from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks, ignore_note
+from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks, RunContext, ignore_note
 from tackroom.steps.plan import Picker
 from tackroom.steps.request import SMALLEST_OUTPUT
 from tackroom.steps.run import Run
@@ -40,13 +40,16 @@ _BYTES_PER_TOKEN = 5
 class Assembly(AsyncExitStack):
     """The parts of one stretch of driving. Leaving it closes them all, so a waiting session holds no process."""
 
-    def __init__(self, store: Store, spec: AgentSpec, callbacks: RunCallbacks) -> None:
+    def __init__(self, store: Store, spec: AgentSpec, callbacks: RunCallbacks, context: RunContext) -> None:
         super().__init__()
-        self._store, self._spec, self._callbacks = store, spec, callbacks
+        self._store = store
+        self.spec = spec
+        self.callbacks = callbacks
+        self.context = context
         # That a file, a skill or a tool is left out must be heard of, also by a program with no terminal.
         self._tell = logging.getLogger("tackroom").warning if callbacks.on_note is ignore_note else callbacks.on_note
         self.harness: Harness = Bare()
-        self._models = SessionModels(spec, self, progress=callbacks.progress)
+        self._models = SessionModels(spec, context.variables, self, progress=callbacks.progress)
         self.environment: SandboxEnvironment | None = None
         self._gate: SessionGate | None = None
         self._journal: Journal | None = None
@@ -59,9 +62,9 @@ class Assembly(AsyncExitStack):
 
             self._gate = network.SessionGate(with_login_hosts(spec.config))
             self.environment = sandbox_environment.SandboxEnvironment(
-                store.home, spec.config, self._gate, self._tell, spec.variables
+                store.home, spec.config, self._gate, self._tell, context.variables
             )
-            self.environment.away = spec.away
+            self.environment.away = context.project_is_remote
             if guest := spec.config.guest:
                 from tackroom.sessions.assembly.guest_install import start_with_guest
 
@@ -70,7 +73,7 @@ class Assembly(AsyncExitStack):
 
     async def equip(self, session: str, project: str, identity: str = "") -> None:
         """Make the harness and the hooks, once the workspace is there."""
-        spec, config = self._spec, self._spec.config
+        spec, config = self.spec, self.spec.config
         if config.attempts:
             # The attempts have the tools and the hooks. Their root makes no call of its own.
             return
@@ -83,7 +86,7 @@ class Assembly(AsyncExitStack):
             self,
             lambda: self._journal,
             self._tell,
-            spec.variables,
+            self.context.variables,
             self._store.shared,
             base,
             identity,
@@ -106,10 +109,10 @@ class Assembly(AsyncExitStack):
             from tackroom.steps.attempts import AttemptPicker
 
             return AttemptPicker()
-        if self._spec.code:
+        if self.spec.code:
             from tackroom.workflows.next_step import CodePicker
 
-            return CodePicker(self._spec.code)
+            return CodePicker(self.spec.code)
         if run.state.config.guest and self.environment:
             from tackroom.sessions.assembly.guests import host_guest
 
@@ -117,7 +120,7 @@ class Assembly(AsyncExitStack):
         return next_step
 
     async def create_workspace(self, session: str, *, dirty: bool) -> Base | None:
-        return await self.environment.create(session, self._spec.project, dirty=dirty) if self.environment else None
+        return await self.environment.create(session, self.spec.project, dirty=dirty) if self.environment else None
 
     async def open_workspace(self, session: str, base: Base | None, snapshot: Snapshot | None) -> None:
         if self.environment:
@@ -155,7 +158,7 @@ class Assembly(AsyncExitStack):
         return prompt
 
     async def run(self, journal: Journal) -> Run:
-        callbacks, contract = self._callbacks, self._spec.answer_contract
+        callbacks, contract = self.callbacks, self.spec.answer_contract
         self._journal = journal
         if self._early_events:
             # A session that has just been told to stop takes no more requests into its journal.
@@ -170,6 +173,11 @@ class Assembly(AsyncExitStack):
             journal, harness, models, workspace, contract, callbacks.on_text, callbacks.attend, fetch, self._hooks
         )
         run.settings = self._models.settings
+        run.on_thought = callbacks.on_thought
+        run.leaving = callbacks.leaving
+        run.wrap = self.context.wrap_tool
+        if self.context.shared_budget:
+            run.flights = self.context.shared_budget.flights
         return run
 
 

@@ -1,9 +1,9 @@
-"""What a session is assembled from: the agent's spec, and the front end's callbacks."""
+"""What a session is assembled from: the agent's spec, its host's context, and the front end's callbacks."""
 
 import asyncio
 import os
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from dataclasses import field
+from dataclasses import KW_ONLY, field
 from typing import TYPE_CHECKING, Any
 
 from tackroom.contract.answer import AnswerContract
@@ -23,44 +23,29 @@ if TYPE_CHECKING:
     from tackroom.workflows.engine import Code
 
 
-@frozen
-class SharedBudget:
-    """Budgets that sessions share: purses of the ledger, and the requests that this process has in flight on them."""
-
-    budget_accounts: tuple[str, ...]
-    flights: set[asyncio.Event] = field(default_factory=set)
+# It ends the name of a model that one `resume` was given as an object, whose address and key are in no journal.
+PASSED_IN = "#passed"
 
 
 @frozen
 class AgentSpec:
-    """An agent: the settings that go into the journal, and the parts that only this process has.
-
-    A `live` recipe is a program's own, and replaces a session's settings on each resume. Any other was read from a
-    manifest that the agent could have edited, so the session keeps what it froze at its start.
-    """
+    """An agent's definition: the settings that go into the journal, and the parts that only this process has."""
 
     config: AgentConfig
     project: "Project | None" = None
+    _: KW_ONLY
     tools: Sequence[Tool] = ()
     answer_contract: AnswerContract = field(default_factory=AnswerContract)
     models: Mapping[str, Model | ModelBackend] = field(default_factory=dict)
+    # A program's own spec replaces a session's settings on each resume. Any other was read from a manifest that the
+    # agent could have edited, so the session keeps what it froze at its start.
     live: bool = False
     harness: Harness | None = None
     hooks: Mapping[str, Hook] = field(default_factory=dict)
     # The program's parts of the agents in `config.team`.
     team: Mapping[str, "AgentSpec"] = field(default_factory=dict)
+    # A workflow's function.
     code: "Code | None" = None
-    # Gives what runs in each tool's place, in children too.
-    wrap: Callable[[Tool], Tool] = lambda tool: tool
-    # Gives what runs in the place of each agent below this one.
-    recast: Callable[["AgentSpec"], "AgentSpec"] = lambda spec: spec
-    pool: SharedBudget | None = None
-    # Where the keys and the secrets that the settings name are found. On a server, a project's stored secrets.
-    variables: Mapping[str, str] = field(default_factory=lambda: os.environ, repr=False)
-    # This machine does not have the project. Its branch is left in the store, for whoever has it to fetch.
-    away: bool = False
-    # Asked once the journal says that the session runs, so that a right which was taken just before is not missed.
-    objection: Callable[[], Coroutine[Any, Any, Halted | None]] | None = None
     # What a person chose in place of the agent's own: before the session began, or for the session above it.
     effort: ChosenEffort | None = None
 
@@ -72,26 +57,53 @@ class AgentSpec:
         return self.models.get(name, Model(name))
 
 
+@frozen
+class SharedBudget:
+    """Budget accounts that sessions share, and the model requests that this process has in flight on them."""
+
+    accounts: tuple[str, ...]
+    flights: set[asyncio.Event] = field(default_factory=set)
+
+
+@frozen
+class RunContext:
+    """What a host, such as a server, a batch or an evaluation, supplies to a session and to all of its children."""
+
+    _: KW_ONLY
+    # Where the keys and the secrets that the settings name are found. On a server, a project's stored secrets.
+    variables: Mapping[str, str] = field(default_factory=lambda: os.environ, repr=False)
+    shared_budget: SharedBudget | None = None
+    # This machine does not have the project. Its branch is left in the store, for whoever has it to fetch.
+    project_is_remote: bool = False
+    # Asked of the root once its journal says that it runs, so that a right which was taken just before is not missed.
+    check_admission: Callable[[], Coroutine[Any, Any, Halted | None]] | None = None
+    # Gives what runs in each tool's place.
+    wrap_tool: Callable[[Tool], Tool] = lambda tool: tool
+    # Gives what runs in the place of each agent below the root.
+    wrap_child: Callable[[AgentSpec], AgentSpec] = lambda spec: spec
+
+
 def ignore_note(note: str) -> None: ...
 
 
 @frozen
 class RunCallbacks:
-    """How a front end follows a session that it drives.
-
-    With `cancel_with_task`, cancelling the driving task cancels the session. Otherwise it is left interrupted.
-    `on_child` gets the entries of its children, and theirs. Once `leaving` is true, the driver cancels itself
-    between two steps, where that loses nothing. A front end that `keeps_files` expects the next message at once, and
-    puts the workspace away itself.
-    """
+    """How a front end follows and steers a session that it drives."""
 
     on_entry: Listener | None = None
-    on_text: Callable[[str], None] = lambda _: None
-    on_note: Callable[[str], None] = ignore_note
-    attend: Callable[[State], Coroutine[Any, Any, bool]] | None = None
-    progress: bool = False
-    cancel_with_task: bool = True
+    _: KW_ONLY
+    # Gets the entries of the session's children, and of theirs.
     on_child: Listener | None = None
+    on_text: Callable[[str], None] = lambda _: None
     on_thought: Callable[[str], None] | None = None
+    on_note: Callable[[str], None] = ignore_note
+    # Puts what waits to a person who is present, and says whether they answered any of it.
+    attend: Callable[[State], Coroutine[Any, Any, bool]] | None = None
+    # Whether a model's download may draw a progress bar.
+    progress: bool = False
+    # Whether cancelling the driving task cancels the session. Otherwise it is left interrupted.
+    cancel_with_task: bool = True
+    # Once this is true, the driver cancels itself between two steps, where that loses nothing.
     leaving: Callable[[], bool] = lambda: False
+    # The front end expects the next message at once, and frees the workspace itself.
     keeps_files: bool = False

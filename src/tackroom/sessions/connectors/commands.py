@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Literal
 
 from tackroom.config import connector_pins
-from tackroom.config.load import Flags, configure, find_manifest
+from tackroom.config.load import configure, find_manifest
+from tackroom.config.overrides import Overrides
 from tackroom.core.config.agent import AgentConfig
 from tackroom.core.connectors import Connector
 from tackroom.core.errors import UsageError, did_you_mean
@@ -66,8 +67,8 @@ class ToolChange:
     diff: list[str]
 
 
-def summaries(home: Path, project: Project, flags: Flags) -> list[ConnectorSummary]:
-    if (manifest := find_manifest(project, flags.manifest)) is None:
+def summaries(home: Path, project: Project, overrides: Overrides) -> list[ConnectorSummary]:
+    if (manifest := find_manifest(project, overrides.manifest)) is None:
         return []
     found = []
     for name, (connector, _) in connectors_in(manifest).items():
@@ -81,22 +82,22 @@ def summaries(home: Path, project: Project, flags: Flags) -> list[ConnectorSumma
     return found
 
 
-def trusted_connectors(home: Path, project: Project, flags: Flags, name: str | None) -> list[Used]:
+def trusted_connectors(home: Path, project: Project, overrides: Overrides, name: str | None) -> list[Used]:
     """The named one, or all that some agent uses. Only those have been shown to the user, so only those may run."""
-    manifest = find_manifest(project, flags.manifest)
+    manifest = find_manifest(project, overrides.manifest)
     known = connectors_in(manifest)
     if name is not None and name not in known:
         raise UsageError(f"There is no connector called '{name}'. {did_you_mean(name, known)}")
-    if manifest and flags.agent:
-        agent = manifest.config(manifest.choose(flags.agent))
+    if manifest and overrides.agent:
+        agent = manifest.config(manifest.choose(overrides.agent))
         known = {key: (each, agent if each in agent.connectors else None) for key, (each, _) in known.items()}
     used = [(each, agent) for each, agent in known.values() if agent and name in (None, each.name)]
     if name is not None and not used:
-        who = f"The agent '{flags.agent}' does not use" if flags.agent else "No agent uses"
+        who = f"The agent '{overrides.agent}' does not use" if overrides.agent else "No agent uses"
         raise UsageError(f"{who} the connector {name}. Add it to `harness.connectors`.")
     if used:
         # This raises unless the manifest is trusted.
-        configure(home, project, replace(flags, agent=used[0][1].name, model=""), lambda _: None)
+        configure(home, project, replace(overrides, agent=used[0][1].name, model=""), lambda _: None)
     return used
 
 
@@ -136,16 +137,16 @@ def _report(tool: ServedTool, agent: AgentConfig, project: Project) -> ToolRepor
 
 
 async def unaccepted(
-    home: Path, project: Project, flags: Flags, name: str, *, afresh: bool
+    home: Path, project: Project, overrides: Overrides, name: str, *, afresh: bool
 ) -> list[connector_pins.Pins]:
     """The pins of this name whose servers were last seen to differ. The server is asked again if `afresh`, or none."""
-    root, manifest = str(project.root), find_manifest(project, flags.manifest)
+    root, manifest = str(project.root), find_manifest(project, overrides.manifest)
     if manifest is None or name not in manifest.keys.connectors:
         if not (programs := [*connector_pins.pins_named(home, root, name), *connector_pins.pins_named(home, "", name)]):
             hint = did_you_mean(name, manifest.keys.connectors if manifest else ())
             raise UsageError(f"There is no connector called '{name}'. {hint}")
         return [each for each in programs if each.differing]
-    used = trusted_connectors(home, project, flags, name)
+    used = trusted_connectors(home, project, overrides, name)
     kept = connector_pins.pins_of(home, root, used[0][0])
     if afresh or not (kept and kept.differing):
         if error := (await survey(home, project, used, lambda _: None))[0].error:
@@ -170,14 +171,14 @@ def accept(home: Path, shown: connector_pins.Pins) -> None:
     connector_pins.save(home, replace(shown, pinned=shown.seen))
 
 
-def with_login(home: Path, project: Project, flags: Flags, name: str, *, trusted: bool = True) -> Connector:
+def with_login(home: Path, project: Project, overrides: Overrides, name: str, *, trusted: bool = True) -> Connector:
     """`name` may be a URL, for a Python program's connector."""
     if "://" in name:
         return connectors_from_program({"server": {"url": name}}, {})[0]
-    manifest = find_manifest(project, flags.manifest)
+    manifest = find_manifest(project, overrides.manifest)
     known = connectors_in(manifest)
     connector = (
-        known[name][0] if name in known and not trusted else trusted_connectors(home, project, flags, name)[0][0]
+        known[name][0] if name in known and not trusted else trusted_connectors(home, project, overrides, name)[0][0]
     )
     if connector.oauth is None or connector.oauth.grant != "authorization_code":
         way = "runs a command" if connector.command else "signs in by its secrets"

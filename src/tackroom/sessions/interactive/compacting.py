@@ -5,7 +5,7 @@ from tackroom.core.model import messages_bytes
 from tackroom.journal.log import Journal
 from tackroom.journal.storage.store import Store
 from tackroom.sessions.assembly.parts import Assembly
-from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks
+from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks, RunContext
 from tackroom.steps import compaction
 from tackroom.steps.request import TooLong
 
@@ -21,7 +21,7 @@ async def compact(store: Store, session: str, callbacks: RunCallbacks) -> tuple[
             raise UsageError(f"Session {session} made several attempts, each of which shortens its own conversation.")
         if state.calls or state.halt or state.status == "running":
             raise UsageError(f"Session {session} is in the middle of a step. Let it finish that first.")
-        async with Assembly(store, AgentSpec(state.config), callbacks) as parts:
+        async with Assembly(store, AgentSpec(state.config), callbacks, RunContext()) as parts:
             parts.open_models(state.model, state.limits, state.effort)
             journal.listener = callbacks.on_entry
             try:

@@ -1,12 +1,14 @@
 """Putting today's harness and policy together for a replay. It starts no model, sandbox or connector."""
 
+import os
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from tackroom.config.load import Flags, configure
+from tackroom.config.load import configure
 from tackroom.config.narrowing import narrowed
+from tackroom.config.overrides import Overrides
 from tackroom.config.read_only import as_read_only
 from tackroom.core.config.agent import AgentConfig
 from tackroom.core.errors import UsageError
@@ -30,7 +32,7 @@ _FLAGS = ("--allow", "--ask", "--deny")
 async def replay_named(
     store: Store, name: str, folder: Path, manifest: Path | None = None, spec: AgentSpec | None = None
 ) -> Replayed:
-    """With no recipe, the agent is the one of that name in the project's manifest as it is now."""
+    """With no spec, the agent is the one of that name in the project's manifest as it is now."""
     record = await find_record(store, name, folder)
     config = record.started.config
     if not record.has_content:
@@ -46,8 +48,8 @@ async def replay_named(
         )
     if spec is None:
         here = Path(record.fold().started.project) if record.live and folder == Path() else folder
-        flags = Flags(manifest, config.name, model="", sandbox=config.sandbox)
-        spec = AgentSpec(configure(store.home, find_project(here), flags, lambda _: None))
+        overrides = Overrides(manifest=manifest, agent=config.name, model="", sandbox=config.sandbox)
+        spec = AgentSpec(configure(store.home, find_project(here), overrides, lambda _: None))
     outcome = Replayed(record.session)
     # The root of several attempts asks no model, so it is they that are replayed.
     attempts = [attempt.session for attempt in attempts_of(record.fold())]
@@ -88,7 +90,7 @@ async def _replay(
             stack,
             lambda: None,
             lambda _: None,
-            spec.variables,
+            os.environ,
             store.shared,
         )
         harness = spec.harness or StandardHarness(config, spec.tools, await open_capabilities(context))

@@ -1,31 +1,22 @@
-"""What a person can do to a session from any process: steer it, cancel it, and answer what it waits for.
+"""Human-in-the-loop answers: recording an approval, a denial, a reply to a question or a call's outcome.
 
 Each is an event, on disk before it is confirmed. None needs the session's model, tools or sandbox.
 """
 
-import asyncio
 import json
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from tackroom.core.errors import AlreadyAnswered, SessionBusy, UsageError, require_types
+from tackroom.core.errors import AlreadyAnswered, UsageError, require_types
 from tackroom.core.frozen import frozen
 from tackroom.core.util.home import current_user
-from tackroom.harness.base import Harness
-from tackroom.journal.events import Answer, Answered, Halted, PendingKind, Revoked, Standing, UserSaid
+from tackroom.journal.events import Answer, Answered, PendingKind, Revoked, Standing
 from tackroom.journal.log import Journal
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.store import Store
-from tackroom.loop.next_step import next_step
-from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks
 from tackroom.sessions.queries import current_result, find_request, get_result
 from tackroom.sessions.result import Pending, Result, pending_of
-from tackroom.steps.driver import drive
-from tackroom.steps.run import Run
-
-MESSAGE_CHARACTERS = 4_000_000
-_CANCEL_POLLS, _CANCEL_PAUSE = 100, 0.1
 
 _ANSWERS: dict[PendingKind, tuple[tuple[Answer, ...], str]] = {
     "approval": (("approved", "denied"), "waits for approval. Use: tackroom approve {id}, or: tackroom deny {id}"),
@@ -49,73 +40,7 @@ class UserResponse:
     by: str | None = None
 
 
-def user_said(text: str | UserSaid) -> UserSaid:
-    if isinstance(text, UserSaid):
-        return text
-    if not isinstance(text, str):
-        raise UsageError(
-            f"A task or message is a str, not a {type(text).__name__}. Give data as input=, and earlier messages as "
-            "agent.session(history=...)."
-        )
-    if not text.strip():
-        raise UsageError("The message is empty. Say in words what the agent should do.")
-    if len(text) > MESSAGE_CHARACTERS:
-        raise UsageError(f"The message is over {MESSAGE_CHARACTERS:,} characters. Put it in a file, and name the file.")
-    return UserSaid(text)
-
-
-def require_listening(state: State) -> None:
-    if state.config.workflow:
-        raise UsageError(f"Session {state.id} is a workflow's, which has no model to read a message.")
-
-
-async def send(store: Store, session: str, text: str | UserSaid) -> Result[Any]:
-    journal = await Journal.open(store, session)
-    require_listening(journal.state)
-    await journal.append(user_said(text), sync=True)
-    return await current_result(journal)
-
-
-async def cancel(store: Store, session: str, by: str | None = None) -> Result[Any]:
-    """A session that has already finished stays finished."""
-    if store.shared:
-        from tackroom.sessions.orders import withdraw
-
-        # First, or a worker could resume it just after the cancel.
-        await withdraw(store, session)
-    journal = await Journal.open(store, session)
-    halt = Halted("cancel", f"by {by or current_user()}")
-    while journal.state.status not in ("finished", "cancelled"):
-        if await journal.append(halt, sync=True, only_after=journal.head):
-            break
-    for _ in range(_CANCEL_POLLS):
-        if not _is_cancelling(journal.state):
-            break
-        with suppress(SessionBusy):
-            async with store.locks.hold(session):
-                await finish_cancelling(journal)
-        await journal.catch_up()
-        await asyncio.sleep(_CANCEL_PAUSE if _is_cancelling(journal.state) else 0)
-    return await current_result(journal)
-
-
-def _is_cancelling(state: State) -> bool:
-    return state.halt is not None and state.halt.cause == "cancel"
-
-
-async def finish_cancelling(journal: Journal) -> None:
-    """Carry out a cancel that no driver was there to see. The caller holds the session's lock."""
-    await journal.catch_up()
-    if _is_cancelling(journal.state):
-        run = Run(journal, Harness())
-        if journal.state.children:
-            from tackroom.sessions.children import Subagents
-
-            run.children = Subagents(run, AgentSpec(journal.state.config), RunCallbacks())
-        await drive(run, next_step)
-
-
-async def answer(
+async def record_answer(
     store: Store, name: str, reply: UserResponse, *, owner: tuple[str, str] | None = None, signed_in: bool = False
 ) -> Result[Any]:
     """Record an answer, and give its root's result. With `owner`, a project and an agent, no other's is taken.

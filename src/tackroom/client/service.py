@@ -1,4 +1,4 @@
-"""The desk of a server."""
+"""The `SessionService` of a server, over its HTTP API."""
 
 import asyncio
 import re
@@ -8,13 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tackroom.cli.desks import refusals
-from tackroom.cli.desks.desk import Change, Drive, Grouping, RunRequest
-from tackroom.cli.options import wait
+from tackroom.client import unsupported
 from tackroom.client.follower import SessionFollower, record_of
 from tackroom.client.http import HttpClient, ServerUnreachable
 from tackroom.client.projects import ProjectListing, choose_project
-from tackroom.config.overrides import NO_CHANGES, Changes
+from tackroom.config.overrides import NO_OVERRIDES, Overrides
 from tackroom.core.config.agent import Limits
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
@@ -24,14 +22,16 @@ from tackroom.journal.log import Listener
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.ledger import Spend
 from tackroom.record.record import Record
+from tackroom.sessions.answers import UserResponse
 from tackroom.sessions.assembly.spec import RunCallbacks
-from tackroom.sessions.commands import UserResponse, user_said
+from tackroom.sessions.inputs import user_said
 from tackroom.sessions.result import ACTIVE, Pending, Result
 from tackroom.sessions.review.edited_tests import EditedTests
+from tackroom.sessions.service import Change, CostGrouping, StartRequest
 
 _SHORTEST_COMMIT = 7
 # Sets a session going. It gives the session's follower, and whether this command is why the session runs.
-_Opening = Callable[[RunCallbacks], Coroutine[Any, Any, tuple[SessionFollower, bool]]]
+_Opening = Callable[[], Coroutine[Any, Any, tuple[SessionFollower, bool]]]
 
 
 @frozen
@@ -44,8 +44,8 @@ class _ServedChange:
     edited_tests: EditedTests | None = None
 
 
-class RemoteDesk:
-    is_server = True
+class RemoteSessionService:
+    is_remote = True
 
     def __init__(self, client: HttpClient, repo: Path | None, project: str | None) -> None:
         self._client, self._repo, self._name = client, repo, project
@@ -62,25 +62,25 @@ class RemoteDesk:
         return self._client.parsed(Result[Any], await self._client.post(path, body))
 
     async def find(self, name: str) -> str:
-        return (await self.result(name)).session
+        return (await self.describe(name)).session
 
-    async def results(self, limit: int, before: str | None, *, with_changes: bool) -> list[Result[Any]]:
+    async def list_sessions(self, limit: int, before: str | None, *, with_changes: bool) -> list[Result[Any]]:
         query = {"project": await self._only(), "before": await self.find(before) if before else None}
         found = await self._client.listed("/changes" if with_changes else "/sessions", query, limit)
         return self._client.parsed(list[Result[Any]], found)
 
-    async def pending(self, limit: int | None, before: str | None) -> list[tuple[Pending, str | None]]:
+    async def list_pending(self, limit: int | None, before: str | None) -> list[tuple[Pending, str | None]]:
         query = {"project": await self._only(), "before": before and _id_in(before, "pending item", "pending")}
         found = await self._client.listed("/pending", query, limit)
         return [(self._client.parsed(Pending, item), item.get("objection")) for item in found]
 
-    async def spends(self, by: Grouping, since: str) -> list[Spend]:
+    async def list_costs(self, by: CostGrouping, since: str) -> list[Spend]:
         found = await self._client.listed("/cost", {"by": by, "since": since or None, "project": await self._only()})
         # The server's order is by name, which would leave it to chance what a --limit keeps.
         spends = self._client.parsed(list[Spend], found)
         return spends[::-1] if by == "day" else sorted(spends, key=lambda spend: -(spend.cost_usd or 0))
 
-    async def result(self, name: str) -> Result[Any]:
+    async def describe(self, name: str) -> Result[Any]:
         if name != "last":
             found = await self._client.get(f"/sessions/{_id_in(name, 'session', 'sessions')}")
             return self._client.parsed(Result[Any], found)
@@ -89,71 +89,76 @@ class RemoteDesk:
             raise UsageError(f"There is no session of {project} yet. List all with: tackroom sessions")
         return self._client.parsed(Result[Any], newest[0])
 
-    async def record(self, name: str) -> Record:
-        result, record = await self.story(name)
+    async def get_record(self, name: str) -> Record:
+        result, record = await self.describe_with_record(name)
         if record is None:
             raise UsageError(f"Session {result.session} has not begun, so it has no events. It is {result.status}.")
         return record
 
-    async def story(self, name: str) -> tuple[Result[Any], Record | None]:
-        result = await self.result(name)
+    async def describe_with_record(self, name: str) -> tuple[Result[Any], Record | None]:
+        result = await self.describe(name)
         return result, await record_of(self._client, result.session)
 
-    async def standing(self, session: str, known: Result[Any] | None) -> tuple[Result[Any], State | None]:
-        return known or await self.result(session), self._follower.state if self._follower else None
+    async def get(self, session: str) -> Result[Any]:
+        return await self.describe(session)
+
+    async def get_state(self, session: str) -> State | None:
+        return self._follower.state if self._follower else None
 
     async def is_read_only(self, session: str) -> bool:
-        return (await self.result(session)).read_only
+        return (await self.describe(session)).read_only
 
-    async def follow(self, session: str, listener: Listener) -> None:
+    async def follow_events(self, session: str, listener: Listener) -> None:
         await SessionFollower(self._client, session, RunCallbacks(listener, on_note=self._client.note)).until_rest()
 
-    async def exported(self, name: str, form: str) -> Iterable[bytes]:
+    async def export(self, name: str, form: str) -> Iterable[bytes]:
         return [await self._client.download(f"/sessions/{await self.find(name)}/export", {"format": form})]
 
-    def start(self, asked: RunRequest, note: Callable[[str], None]) -> Drive:
-        refusals.require_servable_run(asked)
-        flags, limits = asked.flags, _limits_in(asked.limits)
-        project, key = wait(self._project()), uuid.uuid4().hex if asked.key is None else asked.key
-        note(f"It runs on the server, in {project.name}, from the branch {project.branch} as that was pushed.")
-        rules = {kind: [rule.text for rule in flags.rules if rule.decision == kind] for kind in ("ask", "deny")}
-        body = {"project": project.name, "agent": flags.agent, "task": asked.said.text, "input": asked.input}
-        body |= {"model": flags.model, "checks": flags.checks, "protect": flags.protect, **rules, **limits}
-        # Only what is asked for is sent, so that a server of an earlier release takes the rest.
-        if asked.attempts:
-            models = [model for model, _ in asked.attempts if model]
-            body |= {"attempts": len(asked.attempts), "model": None, "models": models}
-        if flags.effort:
-            body |= {"effort": flags.effort}
-        if asked.read_only:
-            body |= {"read_only": True}
+    async def start(self, request: StartRequest, callbacks: RunCallbacks) -> Result[Any]:
+        unsupported.require_servable_start(request)
+        limits = _limits_in(request.overrides)
+        self._client.note = callbacks.on_note
+        project = await self._project()
+        key = uuid.uuid4().hex if request.key is None else request.key
+        callbacks.on_note(
+            f"It runs on the server, in {project.name}, from the branch {project.branch} as that was pushed."
+        )
+        body = {"project": project.name, **_body_of(request), **limits}
 
-        async def begin(callbacks: RunCallbacks) -> tuple[SessionFollower, bool]:
+        async def begin() -> tuple[SessionFollower, bool]:
             try:
                 answer, is_new = await self._client.post_keyed("/sessions", body, key)
             except ServerUnreachable as error:
                 raise ServerUnreachable(f"{error} The session may have begun. Run it again with --key {key}") from None
             result = self._client.parsed(Result[Any], answer)
-            if is_new or asked.key is None:
+            if is_new or request.key is None:
                 return SessionFollower(self._client, result.session, callbacks), True
-            return await self._go_on(result, callbacks, None, asked.limits if result.status == "paused" else NO_CHANGES)
+            raised = Overrides(**limits) if result.status == "paused" else NO_OVERRIDES
+            return await self._go_on(result, callbacks, None, raised)
 
-        return self._drive(begin)
+        return await self._follow(begin, callbacks)
 
-    def resume(self, session: str, said: str | UserSaid | None, changes: Changes) -> Drive:
-        refusals.require_servable_changes(changes)
-        if (message := None if said is None else user_said(said)) is not None:
-            refusals.require_text_alone(message)
+    async def resume(
+        self,
+        session: str,
+        callbacks: RunCallbacks,
+        message: str | UserSaid | None = None,
+        overrides: Overrides = NO_OVERRIDES,
+    ) -> Result[Any]:
+        unsupported.require_servable_resume(overrides)
+        follow_up = None if message is None else user_said(message)
+        if follow_up:
+            unsupported.require_text_alone(follow_up)
 
-        async def go_on(callbacks: RunCallbacks) -> tuple[SessionFollower, bool]:
-            return await self._go_on(await self.result(session), callbacks, message, changes)
+        async def go_on() -> tuple[SessionFollower, bool]:
+            return await self._go_on(await self.get(session), callbacks, follow_up, overrides)
 
-        return self._drive(go_on)
+        return await self._follow(go_on, callbacks)
 
     async def _go_on(
-        self, result: Result[Any], callbacks: RunCallbacks, said: UserSaid | None, changes: Changes
+        self, result: Result[Any], callbacks: RunCallbacks, said: UserSaid | None, overrides: Overrides
     ) -> tuple[SessionFollower, bool]:
-        session, limits = result.session, _limits_in(changes)
+        session, limits = result.session, _limits_in(overrides)
         if limits and result.status in ("running", "finished"):
             raise UsageError(
                 f"Session {session} is {result.status}, and a server changes limits only for one that has stopped "
@@ -171,39 +176,39 @@ class RemoteDesk:
             return follower, False
         return follower, True
 
-    def revise(self, session: str, text: str) -> Drive:
-        async def send_back(callbacks: RunCallbacks) -> tuple[SessionFollower, bool]:
-            (follower := SessionFollower(self._client, session, callbacks)).skip(await record_of(self._client, session))
+    async def revise(self, session: str, callbacks: RunCallbacks, text: str) -> Result[Any]:
+        async def send_back() -> tuple[SessionFollower, bool]:
+            follower = SessionFollower(self._client, session, callbacks)
+            follower.skip(await record_of(self._client, session))
             await self._post(f"/changes/{session}/revise", text=text)
             return follower, True
 
-        return self._drive(send_back)
+        return await self._follow(send_back, callbacks)
 
-    def after_answer(self, session: str) -> Drive:
-        async def catch_up(callbacks: RunCallbacks) -> tuple[SessionFollower, bool]:
+    async def resume_after_answer(self, session: str, callbacks: RunCallbacks) -> Result[Any]:
+        async def catch_up() -> tuple[SessionFollower, bool]:
             # The server did not wait to be asked, so some of what followed the answer is in the record already.
-            record, follower = await self.record(session), SessionFollower(self._client, session, callbacks)
+            record = await self.get_record(session)
+            follower = SessionFollower(self._client, session, callbacks)
             entries = (entry for chain in record.entries.values() for entry in chain)
             follower.skip(record, max((each.at for each in entries if isinstance(each.event, Answered)), default=0))
             return follower, True
 
-        return self._drive(catch_up)
+        return await self._follow(catch_up, callbacks)
 
-    def _drive(self, opening: _Opening) -> Drive:
-        async def drive(callbacks: RunCallbacks) -> Result[Any]:
-            self._client.note = callbacks.on_note
-            # Shielded, since a Ctrl-C that cut off the request would leave a session that nobody knows of.
-            opened = asyncio.create_task(opening(callbacks))
-            try:
-                self._follower, _ = await asyncio.shield(opened)
-                return await self._followed(self._follower)
-            except asyncio.CancelledError:
-                self._follower, is_ours = await opened
-                if not is_ours:
-                    raise
-            return await self._cancelled(self._follower)
-
-        return drive
+    async def _follow(self, opening: _Opening, callbacks: RunCallbacks) -> Result[Any]:
+        """Set a session going and follow it. Cancelling this cancels the session, if this command is why it runs."""
+        self._client.note = callbacks.on_note
+        # Shielded, since a Ctrl-C that cut off the request would leave a session that nobody knows of.
+        opened = asyncio.create_task(opening())
+        try:
+            self._follower, _ = await asyncio.shield(opened)
+            return await self._followed(self._follower)
+        except asyncio.CancelledError:
+            self._follower, is_ours = await opened
+            if not is_ours:
+                raise
+        return await self._cancelled(self._follower)
 
     async def _followed(self, follower: SessionFollower) -> Result[Any]:
         try:
@@ -225,24 +230,32 @@ class RemoteDesk:
         return result
 
     async def _may_answer(self, item: Pending) -> bool:
-        return any(each.id == item.id and objection is None for each, objection in await self.pending(None, None))
+        return any(each.id == item.id and objection is None for each, objection in await self.list_pending(None, None))
 
-    async def hindrance(self, session: str) -> None:
+    async def why_not_resumable(self, session: str) -> None:
         """A server can go on with every session that it has."""
 
-    async def send(self, session: str, text: str) -> Result[Any]:
-        return await self._post(f"/sessions/{session}/messages", text=text)
+    async def send(self, session: str, message: str | UserSaid) -> Result[Any]:
+        if isinstance(message, UserSaid):
+            unsupported.require_text_alone(message)
+            message = message.text
+        return await self._post(f"/sessions/{session}/messages", text=message)
 
     async def cancel(self, session: str) -> Result[Any]:
         return await self._post(f"/sessions/{session}/cancel")
 
-    async def answer(self, item: str, reply: UserResponse) -> Result[Any] | None:
-        refusals.require_servable_reply(reply)
-        body = {"answer": reply.answer, "text": reply.text, "edit": reply.edit, "always": reply.standing is not None}
+    async def answer(self, item: str, response: UserResponse) -> Result[Any] | None:
+        unsupported.require_servable_reply(response)
+        body = {
+            "answer": response.answer,
+            "text": response.text,
+            "edit": response.edit,
+            "always": response.standing is not None,
+        }
         found = await self._client.post(f"/pending/{_id_in(item, 'pending item', 'pending')}/answer", body)
         return None if found is None else self._client.parsed(Result[Any], found)
 
-    async def change(self, session: str, *, as_patch: bool) -> Change:
+    async def get_change(self, session: str, *, as_patch: bool = False) -> Change:
         served = self._client.parsed(_ServedChange, await self._client.get(f"/changes/{session}"))
         is_text = "\ufffd" not in served.diff and all(file.added is not None for file in served.files)
         if as_patch and not (served.diff_is_whole and is_text):
@@ -250,18 +263,24 @@ class RemoteDesk:
                 "A server gives a diff to read, and this one would not apply: it is cut off, or has files that are "
                 "not UTF-8 text. Leave out --patch."
             )
-        state = (await self.record(session)).fold()
+        state = (await self.get_record(session)).fold()
         return Change(served.session, state, served.files, served.diff.encode(), served.commit, served.diff_is_whole)
 
     async def edits_to_accept(self, session: str) -> EditedTests | None:
         return self._client.parsed(_ServedChange, await self._client.get(f"/changes/{session}")).edited_tests
 
     async def merge(
-        self, session: str, commit: str | None, *, force: bool, run_hooks: bool | None, accepted: EditedTests | None
+        self,
+        session: str,
+        *,
+        commit: str | None = None,
+        force: bool = False,
+        run_hooks: bool | None = None,
+        accepted: EditedTests | None = None,
     ) -> str:
         served = self._client.parsed(_ServedChange, await self._client.get(f"/changes/{session}"))
         if served.edited_tests is None:
-            refusals.require_unforced(force)
+            unsupported.require_unforced(force)
         if run_hooks is not None:
             raise UsageError("--hooks and --no-hooks are about your own hooks, and a server runs none. Leave it out.")
         commit = (commit or "").strip().lower()
@@ -294,8 +313,29 @@ def _id_in(name: str, what: str, listing: str) -> str:
     return plain
 
 
-def _limits_in(changes: Changes) -> dict[str, Any]:
+def _body_of(request: StartRequest) -> dict[str, Any]:
+    overrides = request.overrides
+    body: dict[str, Any] = {
+        "agent": overrides.agent,
+        "task": request.message.text,
+        "input": request.input,
+        "model": overrides.model,
+        "checks": overrides.checks,
+        "protect": overrides.protect,
+        "ask": [rule.text for rule in overrides.rules if rule.decision == "ask"],
+        "deny": [rule.text for rule in overrides.rules if rule.decision == "deny"],
+    }
+    # Only what is asked for is sent, so that a server of an earlier release takes the rest.
+    later_fields = {
+        "attempts": overrides.attempts if overrides.attempts != 1 else None,
+        "models": overrides.models,
+        "effort": overrides.effort,
+        "read_only": overrides.read_only,
+    }
+    return body | {name: value for name, value in later_fields.items() if value}
+
+
+def _limits_in(overrides: Overrides) -> dict[str, Any]:
     # For the same words about a wrong limit as on this machine.
-    changes.limits(Limits())
-    given = {"budget": changes.budget, "steps": changes.steps, "time": changes.time}
-    return {name: value for name, value in given.items() if value is not None}
+    overrides.limits(Limits())
+    return overrides.given_limits

@@ -6,7 +6,7 @@ from dataclasses import field
 
 from pydantic import TypeAdapter
 
-from tackroom.config.overrides import NO_CHANGES, Changes
+from tackroom.config.overrides import NO_OVERRIDES, Overrides
 from tackroom.core.config.agent import AgentConfig
 from tackroom.core.errors import TackroomError, UsageError
 from tackroom.core.frozen import frozen
@@ -27,11 +27,11 @@ class Beginning:
 
 
 @frozen
-class Order:
+class Job:
     session: str
     beginning: Beginning | None = None
     said: UserSaid | None = None
-    changes: Changes = NO_CHANGES
+    changes: Overrides = NO_OVERRIDES
     purses: tuple[str, ...] = ()
     mark: str = field(default_factory=lambda: os.urandom(8).hex())
 
@@ -41,28 +41,28 @@ class Order:
         return json.dumps([begun.project, begun.config.name, begun.key]) if begun and begun.key else None
 
 
-_ORDER = TypeAdapter(Order)
+_JOB = TypeAdapter(Job)
 
 
-async def standing_order(store: Store, session: str) -> Order | None:
+async def queued_job(store: Store, session: str) -> Job | None:
     sql = "SELECT body FROM orders WHERE session = ? AND failure IS NULL"
     found = await store.database.run_with_retry(lambda: store.database.query(sql, (session,)))
-    return _ORDER.validate_json(found[0][0]) if found else None
+    return _JOB.validate_json(found[0][0]) if found else None
 
 
-def body_of(order: Order) -> str:
-    return _ORDER.dump_json(order).decode()
+def body_of(job: Job) -> str:
+    return _JOB.dump_json(job).decode()
 
 
-def order_from(body: str) -> Order:
-    return _ORDER.validate_json(body)
+def job_from(body: str) -> Job:
+    return _JOB.validate_json(body)
 
 
-async def close(store: Store, order: Order, error: TackroomError | None = None) -> bool:
+async def close(store: Store, job: Job, error: TackroomError | None = None) -> bool:
     """With an error it stays, for whoever gave it to read. False: it was already carried out."""
     this, failure = "session = ? AND mark = ?", json.dumps([isinstance(error, UsageError), str(error)])
     sql = f"UPDATE orders SET failure = ? WHERE {this}" if error else f"DELETE FROM orders WHERE {this}"
-    parameters = (*([failure] if error else []), order.session, order.mark)
+    parameters = (*([failure] if error else []), job.session, job.mark)
     told = f"{sql} RETURNING pg_notify('tackroom', session)"
     return bool(await store.database.run_with_retry(lambda: store.database.query(told, parameters)))
 
@@ -72,10 +72,10 @@ async def withdraw(store: Store, session: str) -> None:
     await store.database.run_with_retry(lambda: store.database.query(sql, (session,)))
 
 
-async def is_open(store: Store, order: Order) -> bool:
+async def is_open(store: Store, job: Job) -> bool:
     """Raises what kept a worker from carrying it out."""
     sql = "SELECT failure FROM orders WHERE session = ? AND mark = ?"
-    found = await store.database.run_with_retry(lambda: store.database.query(sql, (order.session, order.mark)))
+    found = await store.database.run_with_retry(lambda: store.database.query(sql, (job.session, job.mark)))
     if found and found[0][0]:
         is_usage, message = json.loads(found[0][0])
         raise (UsageError if is_usage else TackroomError)(f"On the worker: {message}")

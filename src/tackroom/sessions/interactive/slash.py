@@ -1,0 +1,159 @@
+"""The slash commands that the chat and editors share. Each returns a value, which a front end renders in its own way.
+
+To add one, add a function and a row of `COMMANDS`.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import KW_ONLY
+from typing import Any, Generic, TypeVar
+
+from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.frozen import frozen
+from tackroom.core.util.units import format_usd, parse_usd
+from tackroom.core.workspace import FileChange
+from tackroom.sessions.interactive.session import InteractiveSession
+from tackroom.sessions.phrases import cost_text, effort_text, tokens_text
+from tackroom.sessions.result import Result
+from tackroom.sessions.review.edited_tests import EditedTests
+from tackroom.sessions.review.reverting import take_back
+
+_Target = TypeVar("_Target", contravariant=True)
+
+
+@frozen
+class ShowText:
+    """Plain text."""
+
+    text: str
+
+
+@frozen
+class ShowDiff:
+    session: str
+    diff: str
+    files: tuple[FileChange, ...]
+
+
+@frozen
+class ShowCost:
+    """`spent` and `of_budget` make one phrase. `context_tokens` is the size of the last request, if that is known."""
+
+    spent: str
+    of_budget: str
+    tokens: str
+    context_tokens: int | None
+
+
+@frozen
+class AskToAcceptEdits:
+    """Nothing was merged, since the user must first see the change's edits to the tests."""
+
+    result: Result[Any]
+    edits: EditedTests
+
+
+@frozen
+class ContinueSession:
+    """The front end is to drive the session with no new message."""
+
+
+SlashResult = ShowText | ShowDiff | ShowCost | AskToAcceptEdits | ContinueSession
+
+
+@frozen
+class SlashCommand(Generic[_Target]):
+    """`run` gets the text after the command's name. A front end's own commands act on that, and may return nothing."""
+
+    run: Callable[[_Target, str], Awaitable[SlashResult | None]]
+    purpose: str
+    _: KW_ONLY
+    # What its help shows as the argument. Empty: it takes none.
+    takes: str = ""
+    # It is refused while the agent works.
+    needs_idle: bool = False
+    # It runs the user's own git hooks and signing, which may want the terminal.
+    needs_terminal: bool = False
+
+
+def require_command(commands: Mapping[str, SlashCommand[Any]], name: str, argument: str, escape: str) -> None:
+    """`escape` says what to put before a message that begins with a slash."""
+    if name not in commands:
+        hint = did_you_mean(f"/{name}", [f"/{each}" for each in commands])
+        raise UsageError(f"There is no command /{name}. {hint} To send it as a message, put {escape} before it.")
+    if argument and not commands[name].takes:
+        raise UsageError(f"/{name} takes nothing after it.")
+
+
+async def _diff(session: InteractiveSession, _: str) -> SlashResult:
+    state, result = await session.look()
+    if not result.changed_files:
+        return ShowText("No files have changed.")
+    change = await session.service.get_change(state.id)
+    return ShowDiff(state.id, change.diff.decode(errors="replace"), change.files)
+
+
+async def _apply(session: InteractiveSession, _: str) -> SlashResult:
+    if session.to_take_back:
+        await take_back(session.store, session.to_take_back)
+        session.to_take_back = None
+        return ShowText("Took the undone change out of your working tree. If you had merged it, commit this now.")
+    state, _result = await session.look()
+    return ShowText(await session.service.apply(state.id))
+
+
+async def _merge(session: InteractiveSession, flag: str) -> SlashResult:
+    if flag not in ("", "--force"):
+        raise UsageError("/merge takes nothing after it but --force.")
+    state, result = await session.look()
+    if not flag and (edits := await session.service.edits_to_accept(state.id)):
+        return AskToAcceptEdits(result, edits)
+    return ShowText(await session.service.merge(state.id, force=bool(flag)))
+
+
+async def _cost(session: InteractiveSession, _: str) -> SlashResult:
+    state, result = await session.look()
+    budget = session.limits.budget
+    of_budget = "" if budget is None else f" of a budget of {format_usd(budget)}"
+    context_tokens = state.measured[0].input_tokens if state.measured else None
+    return ShowCost(cost_text(result), of_budget, tokens_text(result), context_tokens)
+
+
+async def _budget(session: InteractiveSession, amount: str) -> SlashResult:
+    if amount:
+        session.choose_budget(parse_usd(amount))
+    budget = session.limits.budget
+    return ShowText("There is no budget." if budget is None else f"The budget is {format_usd(budget)}.")
+
+
+async def _model(session: InteractiveSession, name: str) -> SlashResult:
+    if not name:
+        return ShowText(f"The model is {session.model}.")
+    await session.choose_model(name)
+    return ShowText(f"The model is now {session.model}.")
+
+
+async def _effort(session: InteractiveSession, word: str) -> SlashResult:
+    if word:
+        await session.choose_effort(word)
+    return ShowText(effort_text(session.effort, is_new=bool(word)))
+
+
+async def _continue(session: InteractiveSession, _: str) -> SlashResult:
+    _state, result = await session.look()
+    if result.status == "finished":
+        raise UsageError("The agent has finished. Type what it should do next.")
+    return ContinueSession()
+
+
+COMMANDS: dict[str, SlashCommand[InteractiveSession]] = {
+    "diff": SlashCommand(_diff, "Show what the agent has changed"),
+    "apply": SlashCommand(_apply, "Put the change in your files, uncommitted", needs_idle=True),
+    "merge": SlashCommand(
+        _merge, "Merge the change into your branch", takes="[--force]", needs_idle=True, needs_terminal=True
+    ),
+    "cost": SlashCommand(_cost, "Show the cost and the tokens so far"),
+    "budget": SlashCommand(_budget, "Show or set the session's budget", takes="[USD]", needs_idle=True),
+    "model": SlashCommand(_model, "Show or switch the model", takes="[NAME]", needs_idle=True),
+    "effort": SlashCommand(_effort, "Show or set how much the model reasons", takes="[LEVEL]", needs_idle=True),
+    "continue": SlashCommand(_continue, "Go on after an interruption, a pause or a failure", needs_idle=True),
+}

@@ -1,0 +1,296 @@
+"""The `SessionService` of a store that this process has open.
+
+Methods that run or review a session import what they need, so that a command that only lists never loads a driver.
+"""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from tackroom.config.overrides import NO_OVERRIDES, Overrides
+from tackroom.core.errors import SessionBusy, UsageError
+from tackroom.core.util.home import current_user
+from tackroom.core.util.ids import new_session_id
+from tackroom.journal.events import UserSaid
+from tackroom.journal.log import Journal, Listener
+from tackroom.journal.state.session import State
+from tackroom.journal.storage.index import KeyTaken
+from tackroom.journal.storage.ledger import Spend
+from tackroom.journal.storage.store import Store
+from tackroom.sessions import keys, queries
+from tackroom.sessions.answers import UserResponse, record_answer
+from tackroom.sessions.result import Pending, Result
+from tackroom.sessions.scope import AgentScope, DirectoryScope, Scope
+from tackroom.sessions.service import Change, CostGrouping, StartRequest
+
+if TYPE_CHECKING:
+    from tackroom.record.record import Record
+    from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks, RunContext
+    from tackroom.sessions.dispatcher import Dispatcher
+    from tackroom.sessions.review.edited_tests import EditedTests
+
+
+@dataclass
+class LocalSessionService:
+    """`SessionService` has the docstrings of the methods that a server offers too."""
+
+    store: Store
+    _: KW_ONLY
+    # Which agent new sessions run, and which sessions `last` and the lists are about.
+    scope: Scope = field(default_factory=DirectoryScope)
+    # By default sessions are driven in this process.
+    dispatcher: "Dispatcher | None" = None
+    context: "RunContext | None" = None
+
+    is_remote = False
+
+    def for_agent(self, spec: "AgentSpec", context: "RunContext | None" = None) -> Self:
+        """The same service, for the sessions of an agent that is already loaded."""
+        return replace(self, scope=AgentScope(spec), context=context or self.context)
+
+    def load_agent(self, overrides: Overrides, on_note: Callable[[str], None]) -> "AgentSpec":
+        """The agent that a new session would run, with the overrides applied."""
+        return self.scope.load_agent(self.store, overrides, on_note)
+
+    async def start(self, request: StartRequest, callbacks: "RunCallbacks") -> Result[Any]:
+        from tackroom.sessions.inputs import with_input
+
+        message = with_input(request.message, request.input)
+        spec = self.load_agent(request.overrides, callbacks.on_note)
+        service = self.for_agent(spec)
+        while (session := await service.find_by_key(request.key)) is None:
+            with suppress(KeyTaken):
+                return await service.create(request, callbacks)
+        started = (await self.get_state(session)).started
+        keys.require_same_task(request.key, session, started.task, keys.task_digest(message))
+        keys.require_same_kind(request.key, session, started.config, spec.config)
+        overrides = request.overrides.for_existing_session(spec.config)
+        while True:
+            with suppress(SessionBusy):
+                return await service.resume(session, callbacks, overrides=overrides)
+            callbacks.on_note(f"Session {session} is running in another process. Following it.")
+            result = await queries.follow(self.store, session, callbacks.on_entry)
+            if result.status not in ("interrupted", "ready"):
+                return result
+
+    async def create(self, request: StartRequest, callbacks: "RunCallbacks") -> Result[Any]:
+        """Start a session of the loaded agent as it is. Raises `KeyTaken` where `start` would resume another."""
+        from tackroom.sessions.dispatcher import NewSession, ProjectFiles
+        from tackroom.sessions.inputs import with_input
+
+        new = NewSession(
+            spec=self._agent,
+            message=with_input(request.message, request.input),
+            id=request.session or new_session_id(),
+            key=request.key,
+            history=request.history,
+            source=ProjectFiles(request.dirty),
+            context=self._context,
+        )
+        return await self._dispatcher.start(new, callbacks)
+
+    async def converse(self, request: StartRequest, callbacks: "RunCallbacks") -> Result[Any]:
+        """The first message under a key starts its session, and each later one is a follow-up."""
+        while (session := await self.find_by_key(request.key)) is None:
+            with suppress(KeyTaken):
+                return await self.create(request, callbacks)
+        return await self.resume(session, callbacks, request.message)
+
+    async def resume(
+        self,
+        session: str,
+        callbacks: "RunCallbacks",
+        message: str | UserSaid | None = None,
+        overrides: Overrides = NO_OVERRIDES,
+    ) -> Result[Any]:
+        from tackroom.sessions.dispatcher import Resumption
+        from tackroom.sessions.inputs import user_said
+
+        request = Resumption(
+            session=session,
+            message=None if message is None else user_said(message),
+            spec=self.scope.spec,
+            overrides=await self.scope.resolve_model(self.store, session, overrides),
+            context=self._context,
+        )
+        return await self._dispatcher.resume(request, callbacks)
+
+    async def resume_if_due(
+        self, session: str, callbacks: "RunCallbacks", overrides: Overrides = NO_OVERRIDES
+    ) -> Result[Any] | None:
+        """For a worker: go on with a session that is ready or was interrupted. None: it has nothing to do now."""
+        from tackroom.sessions.dispatcher import Resumption
+
+        # One that runs elsewhere raises `SessionBusy` below, so that the worker looks again.
+        if (await self.get(session)).status not in ("ready", "interrupted", "running"):
+            return None
+        request = Resumption(
+            session=session, spec=self.scope.spec, overrides=overrides, context=self._context, only_if_due=True
+        )
+        return await self._dispatcher.resume(request, callbacks)
+
+    async def resume_after_answer(self, session: str, callbacks: "RunCallbacks") -> Result[Any]:
+        return await self.resume(session, callbacks)
+
+    async def revise(self, session: str, callbacks: "RunCallbacks", text: str) -> Result[Any]:
+        return await self.resume(session, callbacks, text)
+
+    async def send(self, session: str, message: str | UserSaid) -> Result[Any]:
+        from tackroom.sessions.inputs import require_listening, user_said
+
+        journal = await Journal.open(self.store, session)
+        require_listening(journal.state)
+        await journal.append(user_said(message), sync=True)
+        return await queries.current_result(journal)
+
+    async def answer(self, item: str, response: UserResponse, *, signed_in: bool = False) -> Result[Any]:
+        """`signed_in`: a server has checked who answers. An agent's service answers only for its own sessions."""
+        owner = None
+        if spec := self.scope.spec:
+            await self.scope.follow_moves(self.store)
+            owner = spec.owner
+        return await record_answer(self.store, item, response, owner=owner, signed_in=signed_in)
+
+    async def cancel(self, session: str, by: str | None = None) -> Result[Any]:
+        from tackroom.sessions.cancelling import cancel
+
+        return await queries.current_result(await cancel(self.store, session, by or current_user()))
+
+    async def find(self, name: str) -> str:
+        return await self.scope.find(self.store, name)
+
+    async def find_by_key(self, key: str | None) -> str | None:
+        """The loaded agent's session that has this key, if any."""
+        if key is None:
+            return None
+        keys.require_valid_key(key)
+        await self.scope.follow_moves(self.store)
+        session = await self.store.index.session_with_key(*self._agent.owner, key)
+        if session and not await self.store.index.sessions_named(session):
+            raise UsageError(
+                f"The key '{key}' names session {session}, which was pruned. To run it again, use a new key."
+            )
+        return session
+
+    async def get(self, session: str) -> Result[Any]:
+        return await queries.get_result(self.store, session)
+
+    async def get_state(self, session: str) -> State:
+        return (await Journal.open(self.store, session)).state
+
+    async def is_read_only(self, session: str) -> bool:
+        # That never changes, so only the first event is read.
+        rows = await self.store.read(session, limit=1)
+        return Journal.of(self.store, session, rows).state.config.read_only
+
+    async def why_not_resumable(self, session: str) -> str | None:
+        from tackroom.sessions.resume_checks import cannot_drive
+
+        return cannot_drive(await self.get_state(session), self.scope.spec)
+
+    async def describe(self, name: str) -> Result[Any]:
+        result, _ = await self.describe_with_record(name)
+        return result
+
+    async def describe_with_record(self, name: str) -> "tuple[Result[Any], Record]":
+        from tackroom.sessions.records.lookup import result_in
+
+        record = await self.get_record(name)
+        return await result_in(self.store, record), record
+
+    async def get_record(self, name: str) -> "Record":
+        from tackroom.sessions.records.lookup import find_record
+
+        return await find_record(self.store, name, self.scope.directory or Path())
+
+    async def export(self, name: str, form: str) -> Iterable[bytes]:
+        from tackroom.sessions.records.exporting import exported
+
+        return await exported(self.store, await self.get_record(name), form)
+
+    async def follow_events(self, session: str, listener: Listener) -> None:
+        await queries.follow(self.store, session, listener)
+
+    async def list_sessions(self, limit: int, before: str | None, *, with_changes: bool) -> list[Result[Any]]:
+        project = await self.scope.listed_project(self.store)
+        last = await self.find(before) if before else None
+        return await queries.list_results(
+            self.store, project=project, limit=limit, before=last, with_changes=with_changes
+        )
+
+    async def list_pending(self, limit: int | None, before: str | None) -> list[tuple[Pending, str | None]]:
+        project = await self.scope.listed_project(self.store)
+        agent = self.scope.spec.config.name if self.scope.spec else None
+        items = await queries.list_pending(self.store, project=project, agent=agent, limit=limit, before=before)
+        return [(item, None) for item in items]
+
+    async def list_costs(self, by: CostGrouping, since: str) -> list[Spend]:
+        if by == "project" or by == "person":
+            raise UsageError(f"Only a server totals by {by}. Add --server URL, or use session, agent, model or day.")
+        return await self.store.ledger.report(by, project=await self.scope.listed_project(self.store), since=since)
+
+    async def get_change(self, session: str, *, as_patch: bool = False) -> Change:
+        from tackroom.sessions.review.changes import change_request
+
+        journal = await Journal.open(self.store, session)
+        result = await queries.result_to_show(journal)
+        request = await change_request(self.store, journal.state)
+        return Change(result, journal.state, await request.files(), await request.diff(binary=as_patch))
+
+    async def edits_to_accept(self, session: str) -> "EditedTests | None":
+        from tackroom.sessions.review import changes
+
+        return await changes.edits_to_accept(self.store, await self.get_state(session))
+
+    async def merge(
+        self,
+        session: str,
+        *,
+        commit: str | None = None,
+        force: bool = False,
+        run_hooks: bool | None = None,
+        accepted: "EditedTests | None" = None,
+    ) -> str:
+        from tackroom.sessions.review import changes
+
+        if commit is not None:
+            raise UsageError("--commit names the change that you reviewed on a server. Add --server URL, or drop it.")
+        return await changes.merge(self.store, session, force=force, run_hooks=run_hooks, accepted=accepted)
+
+    async def reject(self, session: str, reason: str, by: str | None = None) -> str:
+        from tackroom.sessions.review import changes
+
+        return await changes.reject(self.store, session, reason, by)
+
+    async def apply(self, session: str) -> str:
+        """Put the change in the user's working tree, uncommitted."""
+        from tackroom.sessions.review import changes
+
+        return await changes.apply(self.store, session)
+
+    async def checkout(self, session: str, directory: Path | None) -> Path:
+        """Make a git worktree to try the change in."""
+        from tackroom.sessions.review.changes import change_request
+
+        request = await change_request(self.store, await self.get_state(session))
+        return await request.checkout(directory)
+
+    @property
+    def _agent(self) -> "AgentSpec":
+        assert self.scope.spec, "Call for_agent first."
+        return self.scope.spec
+
+    @cached_property
+    def _dispatcher(self) -> "Dispatcher":
+        from tackroom.sessions.runner import InlineDispatcher
+
+        return self.dispatcher or InlineDispatcher(self.store)
+
+    @cached_property
+    def _context(self) -> "RunContext":
+        from tackroom.sessions.assembly.spec import RunContext
+
+        return self.context or RunContext()

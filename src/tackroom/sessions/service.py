@@ -1,0 +1,152 @@
+"""`SessionService`: the commands and queries on sessions, which every front end calls.
+
+`local_service.LocalSessionService` carries them out on a store. `client.service.RemoteSessionService` sends them to a
+server, where `control.sessions` authorises each and calls the local one.
+"""
+
+from collections.abc import Iterable
+from dataclasses import KW_ONLY
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from tackroom.config.overrides import NO_OVERRIDES, Overrides
+from tackroom.core.frozen import frozen
+from tackroom.core.messages import Message
+from tackroom.core.workspace import FileChange
+from tackroom.journal.events import UserSaid
+from tackroom.journal.log import Listener
+from tackroom.journal.state.session import State
+from tackroom.journal.storage.ledger import Spend
+from tackroom.sessions.answers import UserResponse
+from tackroom.sessions.result import Pending, Result
+
+if TYPE_CHECKING:
+    from tackroom.record.record import Record
+    from tackroom.sessions.assembly.spec import RunCallbacks
+    from tackroom.sessions.review.edited_tests import EditedTests
+
+CostGrouping = Literal["session", "agent", "model", "day", "project", "person"]
+
+
+@frozen
+class StartRequest:
+    """A request for a new session."""
+
+    message: UserSaid
+    _: KW_ONLY
+    # A value for an agent that has an input schema.
+    input: Any = None
+    overrides: Overrides = NO_OVERRIDES
+    # An idempotency key.
+    key: str | None = None
+    # Start from the project's uncommitted work too.
+    dirty: bool = False
+    # Earlier messages of a conversation that began elsewhere.
+    history: tuple[Message, ...] = ()
+    # The id to give it, for a front end that must name a session before it exists.
+    session: str | None = None
+
+
+@frozen
+class Change:
+    """A session's change, for review. On a server, a merge must name `commit`, and a very long diff is not `whole`."""
+
+    result: Result[Any]
+    state: State
+    files: tuple[FileChange, ...]
+    diff: bytes
+    commit: str | None = None
+    whole: bool = True
+
+
+class SessionService(Protocol):
+    """A `name` is what a user typed, such as the start of an id or `last`. A `session` is what `find` made of it.
+
+    A service refuses what it cannot honour, with the reason. It ignores nothing.
+    """
+
+    @property
+    def is_remote(self) -> bool:
+        """A server goes on with a session by itself, and merges only the commit that is named."""
+
+    # Running a session. Each of these returns once it has ended or waits.
+
+    async def start(self, request: StartRequest, callbacks: "RunCallbacks") -> Result[Any]:
+        """With a key that was used before, resume its session, follow it if it is running, or give its result."""
+
+    async def resume(
+        self,
+        session: str,
+        callbacks: "RunCallbacks",
+        message: str | UserSaid | None = None,
+        overrides: Overrides = NO_OVERRIDES,
+    ) -> Result[Any]:
+        """Go on after a crash, an answer or a pause, or with a follow-up."""
+
+    async def resume_after_answer(self, session: str, callbacks: "RunCallbacks") -> Result[Any]:
+        """The callbacks hear of all that followed the latest answer, also where a server has already gone on."""
+
+    async def revise(self, session: str, callbacks: "RunCallbacks", text: str) -> Result[Any]:
+        """Send a change back with a comment."""
+
+    # Commands. Each is an event, on disk before it returns.
+
+    async def send(self, session: str, message: str | UserSaid) -> Result[Any]:
+        """Leave a message, which the model reads before its next reply."""
+
+    async def answer(self, item: str, response: UserResponse) -> Result[Any] | None:
+        """Answer a pending item. Gives the session, to whoever may view it."""
+
+    async def cancel(self, session: str) -> Result[Any]: ...
+
+    # Queries.
+
+    async def find(self, name: str) -> str: ...
+
+    async def get(self, session: str) -> Result[Any]: ...
+
+    async def get_state(self, session: str) -> State | None:
+        """None: this service has not seen the session's events."""
+
+    async def is_read_only(self, session: str) -> bool: ...
+
+    async def why_not_resumable(self, session: str) -> str | None:
+        """Why this service cannot go on with the session, if so."""
+
+    async def describe(self, name: str) -> Result[Any]:
+        """The result to show. Unlike `get`, it also finds a record that is only in git or in a file."""
+
+    async def describe_with_record(self, name: str) -> "tuple[Result[Any], Record | None]":
+        """A session that a server has not begun has no record."""
+
+    async def get_record(self, name: str) -> "Record": ...
+
+    async def export(self, name: str, form: str) -> Iterable[bytes]: ...
+
+    async def follow_events(self, session: str, listener: Listener) -> None:
+        """Pass every event to the listener, from the first until the session stops."""
+
+    async def list_sessions(self, limit: int, before: str | None, *, with_changes: bool) -> list[Result[Any]]: ...
+
+    async def list_pending(self, limit: int | None, before: str | None) -> list[tuple[Pending, str | None]]:
+        """Each item, and why the user may not answer it, if so."""
+
+    async def list_costs(self, by: CostGrouping, since: str) -> list[Spend]: ...
+
+    # Review. A decision gives the words to confirm it with.
+
+    async def get_change(self, session: str, *, as_patch: bool = False) -> Change: ...
+
+    async def edits_to_accept(self, session: str) -> "EditedTests | None":
+        """The edits to tests that a person must be shown before a merge, if any."""
+
+    async def merge(
+        self,
+        session: str,
+        *,
+        commit: str | None = None,
+        force: bool = False,
+        run_hooks: bool | None = None,
+        accepted: "EditedTests | None" = None,
+    ) -> str: ...
+
+    async def reject(self, session: str, reason: str) -> str: ...
