@@ -124,7 +124,7 @@ async def measure(folder: Path, fleet, outside, asked: argparse.Namespace) -> No
                 gaps.append(entry.at - max(at for at in kills if at < entry.at - 5))
         # A command that was put back is not run again by a script, as it would be by a model.
         ran = {
-            name: state.past[f"call{place:05d}"].outcome != "undone"
+            name: state.call_history.past[f"call{place:05d}"].outcome != "undone"
             for name, place in (("one", 1), ("request", READS + 2), ("two", READS + 3))
         }
         undone += not all(ran.values())

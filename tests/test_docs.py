@@ -9,7 +9,7 @@ import pytest
 
 from tackroom import Price
 from tackroom.control.policy.organisation import read_organisation
-from tackroom.journal.state.session import MOVES
+from tackroom.journal.state.calls import MOVES
 from tackroom.testing import StrictServer, call, say, shell
 from tests.support import reference
 from tests.support.command import tackroom

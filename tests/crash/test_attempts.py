@@ -27,7 +27,7 @@ async def append_and_die(store, state, batch):
     stored = await append(store, state, batch)
     if isinstance(last, e.CallEnded):
         in_a_call.discard(state.id)
-    asked_again = isinstance(event, e.ChildStopped) and event.report == state.children[state.calls[event.call].child]
+    asked_again = isinstance(event, e.ChildStopped) and event.report == state.tree.children[state.calls[event.call].child]
     at_every_resume = asked_again or isinstance(event, e.Resumed | e.Delegated)
     if stored and not state.ancestors and not at_every_resume:
         # A call that is cut off is undone, and a script would not make it again.

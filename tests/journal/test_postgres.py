@@ -48,7 +48,9 @@ async def test_a_driver_that_was_replaced_can_append_nothing_but_others_can(stor
             with pytest.raises(DriverReplaced):
                 await journal.append(e.UserSaid("from the old driver"))
             await elsewhere(journal.append(e.UserSaid("from a person")))
-    assert [message.text for message in (await Journal.open(other, "s1")).state.messages] == ["from a person"]
+    assert [message.text for message in (await Journal.open(other, "s1")).state.conversation.messages] == [
+        "from a person"
+    ]
 
 
 async def test_a_worker_takes_nothing_from_a_living_program_and_all_from_a_dead_one(stores):

@@ -70,7 +70,7 @@ async def test_a_writer_takes_in_what_another_appended_first(new_store, journal)
     await other.append(e.UserSaid("theirs"))
     assert not await journal.append(e.UserSaid("never"), only_after=journal.head)
     await journal.append(e.UserSaid("ours"))
-    assert [message.text for message in journal.state.messages] == ["Go", "theirs", "ours"]
+    assert [message.text for message in journal.state.conversation.messages] == ["Go", "theirs", "ours"]
 
 
 @pytest.mark.parametrize(
@@ -148,7 +148,7 @@ async def test_a_call_cannot_start_unless_it_was_just_allowed(journal):
 async def test_text_with_any_character_is_stored_and_looked_up(journal):
     text = "a\0%s?\\ \U0001f600" * 3000
     await journal.append(e.UserSaid(text))
-    assert (await Journal.open(journal.store, "s1")).state.latest_request == text
+    assert (await Journal.open(journal.store, "s1")).state.conversation.latest_request == text
     assert await journal.store.index.sessions_named("\0%") == []
 
 

@@ -38,7 +38,7 @@ def refusal(data):
 
 def test_an_export_is_readable_text_and_opens_whole(data):
     record = opened(data)
-    assert "caf\u00e9" in data.decode() and len(record.entries) == 2 and record.fold().answer == "Done."
+    assert "caf\u00e9" in data.decode() and len(record.entries) == 2 and record.fold().conversation.answer == "Done."
     assert forged(data) == data
 
 

@@ -106,7 +106,7 @@ async def test_the_stronger_proof_beats_the_smaller_diff_and_becomes_the_session
 
     async def evaluate(run):
         """A scripted judgement, which gives the attempt that adds a test the stronger proof."""
-        new_tests = "fail_without_change" if "test_calc.py" in run.state.changed else "none"
+        new_tests = "fail_without_change" if "test_calc.py" in run.state.workspace.changed else "none"
         results = (CheckResult("test", "command", "passed"),)
         await run.journal.append(e.Checked("accepted", results, proof=Proof(checks, new_tests=new_tests)))
 

@@ -77,7 +77,9 @@ async def test_undo_goes_back_to_before_the_latest_message(tmp_path, home):
     assert await forking.undo(store, session) is None
     await agent.aresume(session, "Make b")
     undone = await forking.undo(store, session)
-    assert (await current_result(undone)).changed_files == ["a"] and "Make b" not in repr(undone.state.messages)
+    assert (await current_result(undone)).changed_files == ["a"] and "Make b" not in repr(
+        undone.state.conversation.messages
+    )
     again = await agent.aresume(undone.state.id, "Make b after all")
     assert git(project, "rev-list", "--count", f"main..{again.branch}") == "1"
     assert (await verify_named(store, again.session, project)).commits
@@ -91,7 +93,10 @@ async def test_undo_takes_one_message_though_those_before_it_had_no_reply(home):
     for text in ("Second", "Third"):
         await LocalSessionService(store).send(session, user_said(text))
     state = (await forking.undo(store, session)).state
-    assert [message.text for message in (*state.messages, *state.inbox)] == ["First", "Second"] and not state.calls
+    assert [message.text for message in (*state.conversation.messages, *state.conversation.inbox)] == [
+        "First",
+        "Second",
+    ] and not state.calls
 
 
 @pytest.mark.parametrize("take", [changes.apply, partial(changes.merge, force=False)])

@@ -85,7 +85,7 @@ class EditorView:
                 self.say(event.detail)
             case e.RequestStarted():
                 self._streamed = False
-            case e.Replied() if not state.request or state.request.purpose != "aside":
+            case e.Replied() if not state.requests.in_flight or state.requests.in_flight.purpose != "aside":
                 self.on_text("" if self._streamed else AssistantMessage(event.parts).text)
                 self._end_paragraph()
             case e.Returned() if not self._said.strip().endswith(event.text[-200:]):
@@ -135,9 +135,9 @@ class EditorView:
                 self._outbox.put(update(**rendering.described(key, event.tool, event.arguments, state.started.project)))
             case e.CallStarted():
                 self._outbox.put(update(tool_call_id=f"{state.id}-{event.call}", status="in_progress"))
-            case e.Saved() if event.call and state.snapshot:
+            case e.Saved() if event.call and state.workspace.snapshot:
                 key = f"{state.id}-{event.call}"
-                self._changes[key] = self._changes.get(key, (state.snapshot,))[0], event.snapshot
+                self._changes[key] = self._changes.get(key, (state.workspace.snapshot,))[0], event.snapshot
             case e.CallEnded():
                 key = f"{state.id}-{event.call}"
                 change = self._changes.pop(key, None)
@@ -170,7 +170,7 @@ class EditorView:
         """After a plain answer that changed nothing there is nothing to add."""
         if result.reason == "question":
             self.say(*([] if self.replaying else [result.pending[0].detail]), "*Your next message is the answer.*")
-        elif result.verdict and state.checked and state.checked.carried_over and not self.replaying:
+        elif result.verdict and state.verdict.checked and state.verdict.checked.carried_over and not self.replaying:
             return
         elif result.verdict != "unchecked" or result.changed_files:
             standing = standing_text(result).capitalize()

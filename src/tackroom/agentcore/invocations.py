@@ -114,7 +114,7 @@ async def carry_out(service: LocalSessionService, key: str, asked: Invocation, c
 async def _require_waiting(service: LocalSessionService, session: str, id: str) -> None:
     """A caller answers for its own session alone, though one store may hold many."""
     state = await service.get_state(session)
-    if given := state.answers.get(id):
+    if given := state.approvals.answers.get(id):
         raise AlreadyAnswered(f'{id} was already {given.answer} by {given.by}. To go on, send {{"action": "resume"}}.')
     if id not in [item.id for item in (await service.get(session)).pending]:
         raise NotFound('This session waits for no item of that id. {"action": "status"} lists what it waits for.')

@@ -20,7 +20,7 @@ from tackroom.core.frozen import frozen
 from tackroom.core.tool import Handoff, Intent, Tool, ToolSpec
 from tackroom.core.util.text import describe_errors
 from tackroom.core.util.units import parse_duration
-from tackroom.journal.state.session import PastCall
+from tackroom.journal.state.calls import PastCall
 from tackroom.sessions.inputs import canonical_json
 from tackroom.sessions.queries import get_result
 from tackroom.sessions.result import Result

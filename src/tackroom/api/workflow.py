@@ -111,7 +111,7 @@ class Workflow(Runnable[OutputT]):
 
     async def _code(self, engine: WorkflowEngine) -> str:
         state = engine.run.state
-        arguments = self._valid(json.loads(state.input or "{}"))
+        arguments = self._valid(json.loads(state.conversation.input or "{}"))
         value = await self._function(**arguments, **dict.fromkeys(self._signature.supplied, Flow(engine, self._deps)))
         return value if isinstance(value, str) and state.config.contract.output is None else to_json(value).decode()
 

@@ -46,7 +46,7 @@ async def ask_in_place(answer: Answer, state: State, printer: Printer, prompt: P
             printer.line((str(error), "red"))
         except AlreadyAnswered as error:
             printer.line(str(error))
-            return item.id in state.answers
+            return item.id in state.approvals.answers
         except EOFError:
             printer.line()
             return False

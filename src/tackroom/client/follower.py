@@ -106,10 +106,10 @@ class SessionFollower:
                     if isinstance(entry.event, e.RequestStarted | e.Replied | e.RequestFailed):
                         heard = self._reply = ""
                         reasoning = self._reasoning = ""
-                elif kind == "reasoning" and self.state and self.state.request:
+                elif kind == "reasoning" and self.state and self.state.requests.in_flight:
                     reasoning += data["text"]
                     self._think(reasoning)
-                elif kind == "text" and self.state and self.state.request:
+                elif kind == "text" and self.state and self.state.requests.in_flight:
                     heard += data["text"]
                     if heard.startswith(self._reply):
                         self._say(heard)

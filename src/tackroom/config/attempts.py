@@ -56,7 +56,7 @@ def attempts_on_resume(state: State, config: AgentConfig, model: str | None) -> 
     before = state.config
     attempts = []
     for attempt, result in zip(before.attempts, attempts_of(state), strict=True):
-        goes_on = result.chosen if state.winner else result.status != "finished"
+        goes_on = result.chosen if state.tree.winner else result.status != "finished"
         if goes_on:
             own_model = config.model if attempt.model == before.model else attempt.model
             guest = config.guest if attempt.guest == before.guest else attempt.guest

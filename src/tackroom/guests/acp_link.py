@@ -112,7 +112,7 @@ class AcpLink:
         with self._listener.turn():
             reply = await self._ask("failed", self._agent.prompt(session_id=self._session, prompt=blocks))
         self._listener.raise_if_broken()
-        if self._program.noisy and "guest" not in self._deps.run.state.warned:
+        if self._program.noisy and "guest" not in self._deps.run.state.warnings.texts:
             await self._warn("prints lines that are not ACP on its stdout. They are passed over.")
         if reply.stop_reason in ("refusal", "max_tokens", "max_turn_requests"):
             raise GuestError(

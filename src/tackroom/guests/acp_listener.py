@@ -10,8 +10,8 @@ from acp import schema
 from tackroom.guests.link import GuestDeps
 from tackroom.guests.reports import CallReport
 from tackroom.journal.events import GuestListed
+from tackroom.journal.state.calls import Call
 from tackroom.journal.state.fold import SessionHalted
-from tackroom.journal.state.session import Call
 
 SERVER_NAME = "tackroom"
 MAX_ANSWER_CHARACTERS, MAX_CALLS_PER_STEP, MAX_LISTED = 4_000_000, 5000, 500

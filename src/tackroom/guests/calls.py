@@ -15,7 +15,7 @@ from tackroom.core.tool import CallContext, Effect, Intent, Preview, Tool, ToolR
 from tackroom.core.util.tasks import cancel_and_wait
 from tackroom.guests.state_saver import GuestStateSaver
 from tackroom.journal.events import CallMade, CallStarted, GuestCall, Outcome, Routed
-from tackroom.journal.state.session import Call
+from tackroom.journal.state.calls import Call
 from tackroom.policy.decide import STRICTEST_FIRST
 from tackroom.steps.authorise import decide_call
 from tackroom.steps.calls import as_the_tool_takes_it, use_tool
@@ -95,7 +95,9 @@ class Calls:
         call = await self.make(as_the_tool_takes_it(self._run, use), "served")
         await self._hold(call, None)
         assert call.result
-        return ToolResult(self._run.state.past[call.id].result, call.result.failed, images=call.result.images)
+        return ToolResult(
+            self._run.state.call_history.past[call.id].result, call.result.failed, images=call.result.images
+        )
 
     async def _hold(self, call: Call, own: Tool | None) -> None:
         # A guest that stops waiting must not cut off a call in the middle of its effect.
@@ -132,7 +134,7 @@ class Calls:
         """Between turns: the guest's own calls that neither wait for a person nor for the guest to make them again."""
         state = self._run.state
         spared = {call.id for call, _ in state.waiting(state.now)}
-        spared |= {call.id for call in self.approved() if state.answer is None}
+        spared |= {call.id for call in self.approved() if state.conversation.answer is None}
         return [call for call in state.open_calls if call.runs_in_guest and call.id not in spared]
 
     async def close_left_over(self) -> None:

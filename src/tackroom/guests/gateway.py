@@ -214,7 +214,7 @@ class Gateway:
     async def settled(self, within: float) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(within):
-                while self._run.state.request:
+                while self._run.state.requests.in_flight:
                     await asyncio.sleep(0.005)
 
     async def cut_off(self) -> None:

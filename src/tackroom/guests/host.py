@@ -27,7 +27,8 @@ from tackroom.guests.link import CommandLink, GuestDeps, GuestLink
 from tackroom.guests.state_saver import GuestStateSaver
 from tackroom.harness.briefing import Briefing, CallSummary
 from tackroom.journal.events import GuestPrompted, GuestStarted, Returned, Warned
-from tackroom.journal.state.session import Call, State
+from tackroom.journal.state.calls import Call
+from tackroom.journal.state.session import State
 from tackroom.models.wire.relay import GuestRelay
 from tackroom.runtime.sandbox.program import Program
 from tackroom.runtime.workspace.git_workspace import GitWorkspace
@@ -50,17 +51,19 @@ def briefing(state: State, approved: list[Call]) -> Briefing:
     guest = state.guest
     lost = guest.instructed is None
     unanswered = [
-        message for message in state.messages[guest.answered : guest.heard] if isinstance(message, UserMessage)
+        message
+        for message in state.conversation.messages[guest.answered : guest.heard]
+        if isinstance(message, UserMessage)
     ]
-    told = [call for call in state.past if call.startswith("guest") and (lost or call in guest.news)]
-    past = [state.past[call] for call in told]
+    told = [call for call in state.call_history.past if call.startswith("guest") and (lost or call in guest.news)]
+    past = [state.call_history.past[call] for call in told]
     return Briefing(
         state.unheard,
-        earlier=state.messages[: guest.answered] if lost else (),
+        earlier=state.conversation.messages[: guest.answered] if lost else (),
         unanswered=unanswered,
         calls=[CallSummary(call.tool, call.arguments, call.outcome, call.result) for call in past],
         approved=[CallSummary(call.tool, call.arguments) for call in approved],
-        changed=sorted(state.changed) if lost and guest.heard else (),
+        changed=sorted(state.workspace.changed) if lost and guest.heard else (),
         put_back=list(guest.put_back),
     )
 
@@ -68,7 +71,8 @@ def briefing(state: State, approved: list[Call]) -> Briefing:
 def has_reason_to_tell(state: State) -> bool:
     """A person has denied a call and said why. ACP has no place for that but a new prompt."""
     return any(
-        (said := state.past[call].answered) and said.answer == "denied" and said.text for call in state.guest.news
+        (said := state.call_history.past[call].answered) and said.answer == "denied" and said.text
+        for call in state.guest.news
     )
 
 
@@ -145,7 +149,7 @@ class GuestHost(AsyncExitStack):
         if not self._guest.acp or (state.guest.started and state.guest.started.projection != fingerprint(state)):
             await self.leave()
         link = self._link or await self._start()
-        told, through = briefing(state, self.calls.approved()), len(state.messages)
+        told, through = briefing(state, self.calls.approved()), len(state.conversation.messages)
         instructions = instructions_of(state) if state.guest.instructed != fingerprint(state) else ""
         whole = str(replace(told, instructions=instructions))
         images = [
@@ -226,7 +230,7 @@ class GuestHost(AsyncExitStack):
         state = self._run.state
         waiting = {call.id for call, _ in state.waiting(state.now)}
         at_work = [call for call in state.open_calls if call.phase == "started" and call.guest != "observed"]
-        return bool(waiting & self.calls.held.keys()) and not at_work and state.request is None
+        return bool(waiting & self.calls.held.keys()) and not at_work and state.requests.in_flight is None
 
     def _require_life(self) -> None:
         assert self._link
@@ -248,7 +252,7 @@ class GuestHost(AsyncExitStack):
         if gateway and gateway.failure:
             raise GuestError(gateway.failure)
         answer = turn.result()
-        denied = any(state.past[call].outcome == "denied" for call in state.guest.news)
+        denied = any(state.call_history.past[call].outcome == "denied" for call in state.guest.news)
         if denied and (not answer or has_reason_to_tell(state)) and self._nudges < _NUDGES:
             self._nudges += 1
             await self._state_saver.checkpoint()

@@ -16,7 +16,7 @@ def next_step(host: GuestHost, state: State) -> Work | Stop:
         return Perform(host.take_turn)
     if ours := [call for call in state.open_calls if not call.runs_in_guest]:
         return UseTools(ours)
-    if state.answer is not None:
+    if state.conversation.answer is not None:
         return concluding(state)
     if state.turn.steps >= state.limits.steps:
         return Stop("paused", "steps")

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from tackroom.core.config.guest import GUEST_TOOL
 from tackroom.core.harness import Use
 from tackroom.guests.calls import use_of
-from tackroom.journal.state.session import Call
+from tackroom.journal.state.calls import Call
 
 _PATH_KEYS = ("file_path", "filePath", "path", "absolute_path", "notebook_path")
 _WRITING = ("edit", "delete", "move")

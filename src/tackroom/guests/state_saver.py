@@ -70,7 +70,7 @@ class GuestStateSaver:
                 files = await self._read()
             except _TooMuch:
                 files = {}
-                if self._saved or "guest" not in self._run.state.warned:
+                if self._saved or "guest" not in self._run.state.warnings.texts:
                     limit = f"{MAX_FILES:,} files or {MAX_BYTES >> 20} MiB"
                     events.append(Warned("guest", f"The guest's folder is over {limit}, so it is not saved."))
             patches = [FilePatch(path, None) for path in self._saved.keys() - files.keys()]

@@ -11,18 +11,18 @@ def next_step(state: State) -> Work | Stop:
         return step
     if state.calls:
         return using(state)
-    if state.answer is not None:
+    if state.conversation.answer is not None:
         return concluding(state)
-    if state.refusal is not None:
-        return Stop("failed", "refusal", f"The model refused. {state.refusal}".strip())
+    if state.conversation.refusal is not None:
+        return Stop("failed", "refusal", f"The model refused. {state.conversation.refusal}".strip())
     if state.repeats >= STUCK_AT_REPEATS:
         return Stop("paused", "stuck")
     if state.turn.steps >= state.limits.steps:
         return Stop("paused", "steps")
     if out_of_time(state):
         return Stop("paused", "time")
-    if state.owed:
-        return Tell(state.owed[0])
+    if state.conversation.owed:
+        return Tell(state.conversation.owed[0])
     if "wrap_up" not in state.turn.told and (limit := _running_low(state)):
         return Tell("wrap_up", limit)
     return AskModel()
@@ -32,7 +32,7 @@ def _running_low(state: State) -> str | None:
     limits, turn, spent = state.limits, state.turn, state.tree_totals.usd
     if not turn.steps:
         return None
-    if limits.budget and spent and limits.budget - spent < max(limits.budget / 5, 3 * state.last_cost):
+    if limits.budget and spent and limits.budget - spent < max(limits.budget / 5, 3 * state.requests.last_cost):
         return "budget"
     if limits.steps - turn.steps <= max(limits.steps // 20, 1):
         return "steps"

@@ -63,8 +63,8 @@ def _trajectory(record: Record, session: str) -> Json:
         subagent_trajectories=[_trajectory(record, child) for child in children if child] or None,
         extra=_present(
             status=state.status,
-            verdict=state.checked.verdict if state.checked and state.status == "finished" else None,
-            changed_files=sorted(state.changed),
+            verdict=state.verdict.checked.verdict if state.verdict.checked and state.status == "finished" else None,
+            changed_files=sorted(state.workspace.changed),
             head=record.entries[session][-1].hash,
         ),
     )

@@ -185,7 +185,7 @@ class _Reader:
             return
         state, event = self.states[session], entry.event
         fold.apply(state, entry)
-        if not math.isfinite(state.totals.usd or 0):
+        if not math.isfinite(state.requests.totals.usd or 0):
             raise ValueError
         if isinstance(event, e.Delegated):
             place = (session, self.named.get(session, ("", 0))[1] + 1)

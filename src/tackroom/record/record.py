@@ -73,9 +73,9 @@ class Record:
         if isinstance(sealed := entries[-1].event, e.RecordSealed) and not self.live:
             # The record in git ends at its seal. All that followed was to publish the branch and stop.
             state.status, state.stopped = "finished", e.Stopped("finished")
-            state.files, state.changed = sealed.files, {file.path for file in sealed.files}
+            state.workspace.files, state.workspace.changed = sealed.files, {file.path for file in sealed.files}
             if sealed.tree:
-                state.published = e.Published(sealed.tree, Branch(f"tackroom/{session}", ""))
+                state.delivery.published = e.Published(sealed.tree, Branch(f"tackroom/{session}", ""))
         return state
 
 

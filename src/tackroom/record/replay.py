@@ -24,7 +24,8 @@ from tackroom.core.sandbox import SandboxRefusal
 from tackroom.core.tool import Intent, Tool
 from tackroom.journal import events as e
 from tackroom.journal.state import fold
-from tackroom.journal.state.session import Call, State
+from tackroom.journal.state.calls import Call
+from tackroom.journal.state.session import State
 from tackroom.policy.net import NetPolicy
 from tackroom.record.record import Record
 from tackroom.record.story import approver_in
@@ -169,7 +170,7 @@ class Replay:
         return any(tool.startswith(f"{connector.name}.") for connector in self._config.connectors)
 
     def _files(self) -> SnapshotFiles | None:
-        git, snapshot, base = self._record.git, self._state.snapshot, self._state.started.base
+        git, snapshot, base = self._record.git, self._state.workspace.snapshot, self._state.started.base
         if git and snapshot and base and git.maybe("cat-file", "-e", snapshot.tree) is not None:
             return SnapshotFiles(git, snapshot.tree, base.root)
         return None

@@ -57,8 +57,8 @@ def request_at(record: Record, step: int | None) -> SentRequest:
             look(state, entry.event if isinstance(entry.event, e.Replied) else None)
 
     def look(state: State, replied: e.Replied | None) -> None:
-        if (sent := state.request) and sent.purpose == "reply":
-            request = replace(state.model_request(sent), messages=tuple(state.messages))
+        if (sent := state.requests.in_flight) and sent.purpose == "reply":
+            request = replace(state.model_request(sent), messages=tuple(state.conversation.messages))
             found[:] = [(sent, request, replied)]
 
     state = record.fold(watch)

@@ -89,8 +89,8 @@ def story_of(record: Record, session: str = "") -> Story:
                     CallStory(c.id, c.name, c.arguments, state.steps + 1, entry.at)
                     for c in AssistantMessage(event.parts).calls
                 ]
-                effort = state.last_settings.effort
-                steps.append(StepStory(state.steps + 1, state.last_model or "", entry.at, event, made, effort))
+                effort = state.requests.last_settings.effort
+                steps.append(StepStory(state.steps + 1, state.requests.last_model or "", entry.at, event, made, effort))
                 calls.update({call.id: call for call in made})
                 timeline.append(steps[-1])
             case e.CallMade() | e.NetRequested():
@@ -124,15 +124,15 @@ def _add(call: CallStory, entry: e.Entry, state: State) -> None:
         case e.Hooked():
             call.hooks.append(event)
         case e.CallStarted():
-            call.started_at, call.beside_a_job = entry.at, state.has_jobs
+            call.started_at, call.beside_a_job = entry.at, state.workspace.has_jobs
         case e.Connected():
             call.network.append(event)
         case e.NetRefused():
             call.refused.append(event.refusal)
         case e.PutBack():
             call.put_back += event.paths
-        case e.Saved() if state.snapshot:
-            call.files = (state.snapshot, event)
+        case e.Saved() if state.workspace.snapshot:
+            call.files = (state.workspace.snapshot, event)
         case e.Delegated():
             call.child = event.child
         case e.CallEnded():

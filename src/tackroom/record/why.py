@@ -84,16 +84,16 @@ def _trace(git: Git, record: Record, commit: Commit, line: BlamedLine, found: Wh
     record = replace(record, entries={**record.entries, record.session: record.entries[record.session][: seal.seq]})
     root = story_of(record)
     state = root.state
-    assert isinstance(seal.event, e.RecordSealed) and state.snapshot and state.started.base
-    checked = state.checked
+    assert isinstance(seal.event, e.RecordSealed) and state.workspace.snapshot and state.started.base
+    checked = state.verdict.checked
     found = replace(found, written_by="agent", session=record.session, cost_usd=state.tree_totals.usd)
     found = replace(found, verdict=checked.verdict, checks=list(checked.results)) if checked else found
     stories = [root, *(story_of(record, child) for child in list(record.entries)[1:])]
-    if state.winner:
+    if state.tree.winner:
         # The root only took the files over, and an attempt that lost may have saved the very same ones.
-        stories = [story for story in stories if story.state.attempt == state.winner]
+        stories = [story for story in stories if story.state.attempt == state.tree.winner]
     saved = [entry.event for each in record.entries.values() for entry in each if isinstance(entry.event, e.Saved)]
-    origin = origin_of(git, commit, line, seal.event, state.started.base, state.snapshot, saved)
+    origin = origin_of(git, commit, line, seal.event, state.started.base, state.workspace.snapshot, saved)
     if origin is None:
         return None
     # A subagent's own call wrote the line, and not the call that delegated to it.

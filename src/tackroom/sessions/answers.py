@@ -94,7 +94,7 @@ def _covers(item: Pending, other: Pending) -> bool:
 async def revoke_standing(store: Store, name: str, by: str | None = None) -> None:
     request, session = await find_request(store, name, "standing approval", "tackroom policy standing")
     journal = await Journal.open(store, session)
-    if not (given := journal.state.answers.get(request)) or not given.standing:
+    if not (given := journal.state.approvals.answers.get(request)) or not given.standing:
         raise UsageError(f"{request} gave no standing approval. List them with: tackroom policy standing")
     await journal.append(Revoked(request, by or current_user()), sync=True)
 

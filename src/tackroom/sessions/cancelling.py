@@ -95,7 +95,7 @@ class StoredChildren:
             state.tree_totals,
             journal.head.hash,
             state.origin,
-            state.snapshot,
+            state.workspace.snapshot,
             tuple(result.warnings),
             state.steps,
             _diff_size(state),
@@ -104,5 +104,5 @@ class StoredChildren:
 
 
 def _diff_size(state: State) -> DiffSize:
-    files = state.files
+    files = state.workspace.files
     return DiffSize(len(files), sum(file.added or 0 for file in files), sum(file.removed or 0 for file in files))

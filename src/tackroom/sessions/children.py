@@ -76,7 +76,7 @@ class Subagents(StoredChildren):
 
     def _lineage(self, child: str, call: str) -> Lineage:
         parent = self.run.state
-        return Lineage((*parent.ancestors, parent.id), call, parent.owner[1], parent.snapshot, parent.attempt)
+        return Lineage((*parent.ancestors, parent.id), call, parent.owner[1], parent.workspace.snapshot, parent.attempt)
 
     def _first_words(self, handoff: Handoff, spec: AgentSpec) -> UserSaid:
         if handoff.input is not None:
@@ -136,14 +136,14 @@ class AttemptChildren(Subagents):
         return replace(self.spec, config=config, models=models, project=None, effort=root.effort)
 
     def _first_words(self, handoff: Handoff, spec: AgentSpec) -> UserSaid:
-        return self.run.state.said[0]
+        return self.run.state.conversation.said[0]
 
     async def _can_go_on(self, child: str, call: str) -> bool:
         root = self.run.state
         state = (await Journal.open(self._store, child)).state
         if state.status == "cancelled":
             # The root asks again for one that it knows was cancelled. Any other cancel is a person's, and stands.
-            report = root.children.get(child)
+            report = root.tree.children.get(child)
             return report is not None and report.status == "cancelled"
         return state.status != "finished" or state.config.contract != root.config.contract
 

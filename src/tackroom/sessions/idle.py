@@ -13,5 +13,5 @@ async def put_away(store: Store, session: str) -> None:
     with suppress(SessionBusy):
         async with store.locks.hold(session):
             state = (await Journal.open(store, session)).state
-            if state.started.base and state.snapshot:
-                await put_away_workspace(store.home, session, state.started.base, state.snapshot)
+            if state.started.base and state.workspace.snapshot:
+                await put_away_workspace(store.home, session, state.started.base, state.workspace.snapshot)

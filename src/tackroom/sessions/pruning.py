@@ -97,17 +97,23 @@ async def _why_kept(journal: Journal, has_heirs: bool) -> str | None:
         return "it waits for a person" if result.pending else f"it is {result.status}"
     if not await off_loop(lambda: _is_dealt_with(state)):
         return "its change is not merged, applied or rejected"
-    if any(approval.request in state.answers for approval in await journal.store.index.standing(state.kept_under)):
+    if any(
+        approval.request in state.approvals.answers for approval in await journal.store.index.standing(state.kept_under)
+    ):
         return "it gave a standing approval that still holds"
     return "a fork needs its subagents" if has_heirs else None
 
 
 def _is_dealt_with(state: State) -> bool:
-    base, snapshot = state.started.base, state.snapshot
-    if not base or not snapshot or snapshot.tree in (base.snapshot.tree, state.taken and state.taken.tree):
+    base, snapshot = state.started.base, state.workspace.snapshot
+    if (
+        not base
+        or not snapshot
+        or snapshot.tree in (base.snapshot.tree, state.review.taken and state.review.taken.tree)
+    ):
         return True
-    if state.reviewed and state.reviewed.action == "rejected":
-        return state.reviewed_tree == snapshot.tree
+    if state.review.reviewed and state.review.reviewed.action == "rejected":
+        return state.review.reviewed_tree == snapshot.tree
     return state.id in merged_among([state])
 
 

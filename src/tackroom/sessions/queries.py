@@ -61,8 +61,8 @@ async def current_result(journal: Journal, *, ours: bool = False) -> Result[Any]
     ]
     below = [item for child in begun for item in (await get_result(journal.store, child)).pending]
     result = result_of(state, driven=driven or (not ours and locks.is_held(state.id)), below=below)
-    if state.winner:
-        chosen = await get_result(journal.store, result.attempts[state.winner - 1].session)
+    if state.tree.winner:
+        chosen = await get_result(journal.store, result.attempts[state.tree.winner - 1].session)
         return replace(result, denied=chosen.denied, plan=chosen.plan)
     return result
 

@@ -17,7 +17,8 @@ from tackroom.core.frozen import frozen
 from tackroom.core.proof import Proof
 from tackroom.journal.events import Asked, PendingKind
 from tackroom.journal.state.attempts import attempts_of
-from tackroom.journal.state.session import Call, State
+from tackroom.journal.state.calls import Call
+from tackroom.journal.state.session import State
 from tackroom.record.formatting import arguments_of
 
 Status = Literal["finished", "failed", "waiting", "paused", "cancelled", "running", "interrupted", "ready"]
@@ -120,13 +121,13 @@ def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> R
     pending = [*pending_of(state), *below]
     status = _status(state, pending, driven)
     stopped = state.stopped if state.stopped and state.stopped.status == status else None
-    checked = state.checked if status == "finished" else None
-    answer = state.answer if status == "finished" else None
+    checked = state.verdict.checked if status == "finished" else None
+    answer = state.conversation.answer if status == "finished" else None
     output: Any = answer
     if state.config.contract.output is not None:
         output = json.loads(checked.output) if checked and checked.output else None
     totals = state.tree_totals
-    reviewable = (state.changed or state.published) and state.delivers
+    reviewable = (state.workspace.changed or state.delivery.published) and state.delivers
     result: Result[Any] = Result(
         session=state.id,
         status=status,
@@ -135,13 +136,18 @@ def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> R
         output=output,
         error=stopped.error if stopped else None,
         pending=pending,
-        model=state.model if state.forked and state.forked.step == state.steps else state.last_model or state.model,
+        model=state.model
+        if state.forked and state.forked.step == state.steps
+        else state.requests.last_model or state.model,
         steps=state.steps,
-        branch=state.published.branch.name if state.published and state.published.branch else None,
-        changed_files=sorted(state.changed),
-        checks=list(state.last_checked.results) if state.last_checked else [],
+        branch=state.delivery.published.branch.name
+        if state.delivery.published and state.delivery.published.branch
+        else None,
+        changed_files=sorted(state.workspace.changed),
+        checks=list(state.verdict.last_checked.results) if state.verdict.last_checked else [],
         denied=[
-            Denied(each.tool, arguments_of(each.arguments), each.rule, each.source, each.allow) for each in state.denied
+            Denied(each.tool, arguments_of(each.arguments), each.rule, each.source, each.allow)
+            for each in state.approvals.denied
         ],
         usage=SessionUsage(
             totals.input_tokens,
@@ -152,24 +158,24 @@ def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> R
             totals.estimated,
         ),
         answer=answer,
-        task=state.task or "",
+        task=state.conversation.task or "",
         agent=state.config.name,
         project=state.started.project or None,
         sandbox=state.config.sandbox,
         key=state.started.key,
-        review=state.reviewed.action if state.reviewed else "open" if reviewable else None,
+        review=state.review.reviewed.action if state.review.reviewed else "open" if reviewable else None,
         created=timestamp(state.created),
-        input=json.loads(state.input) if state.input else None,
+        input=json.loads(state.conversation.input) if state.conversation.input else None,
         parent=state.ancestors[-1] if state.ancestors else None,
-        children=list(state.children),
+        children=list(state.tree.children),
         forked_from=state.forked.session if state.forked else None,
-        plan=state.kept.get("plan") or "\n".join(state.guest.listed.get("plan", ())) or None,
+        plan=state.call_history.kept.get("plan") or "\n".join(state.guest.listed.get("plan", ())) or None,
         guest=state.config.guest.name if state.config.guest else None,
         warnings=_warnings(state),
         started_by=state.config.served.starter if state.config.served else None,
-        proof=state.last_checked.proof if state.last_checked else None,
+        proof=state.verdict.last_checked.proof if state.verdict.last_checked else None,
         read_only=state.config.read_only,
-        effort=state.last_settings.effort,
+        effort=state.requests.last_settings.effort,
     )
     return _with_attempts(result, state, driven) if state.config.attempts else result
 
@@ -178,18 +184,18 @@ def _with_attempts(result: Result[Any], state: State, driven: bool) -> Result[An
     """The steps, like the cost, are those of all attempts. The rest is the chosen one's."""
     attempts = attempts_of(state, driven=driven)
     steps = sum(attempt.steps for attempt in attempts)
-    result = replace(result, attempts=attempts, steps=steps, warnings=list(state.warned.values()))
-    if state.winner is None:
+    result = replace(result, attempts=attempts, steps=steps, warnings=list(state.warnings.texts.values()))
+    if state.tree.winner is None:
         return replace(result, model=attempts[0].model)
-    winner = attempts[state.winner - 1]
-    report = state.children[winner.session]
+    winner = attempts[state.tree.winner - 1]
+    report = state.tree.children[winner.session]
     warnings = [*result.warnings, *(report.warnings if report else ())]
     return replace(result, model=winner.model, guest=winner.guest, warnings=warnings)
 
 
 def _warnings(state: State) -> list[str]:
-    of_children = (text for report in state.children.values() if report for text in report.warnings)
-    return list(dict.fromkeys((*state.warned.values(), *(f"In a subagent: {text}" for text in of_children))))
+    of_children = (text for report in state.tree.children.values() if report for text in report.warnings)
+    return list(dict.fromkeys((*state.warnings.texts.values(), *(f"In a subagent: {text}" for text in of_children))))
 
 
 def _status(state: State, pending: list[Pending], driven: bool) -> Status:

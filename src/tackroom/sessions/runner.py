@@ -165,7 +165,7 @@ class InlineDispatcher:
         budgeted = await _has_budget(self._store, state.ancestors + accounts)
         parts.open_models(model, limits, effort, under_a_budget=budgeted)
         await self._store.restore(state)
-        await parts.open_workspace(state.id, state.started.base, state.snapshot)
+        await parts.open_workspace(state.id, state.started.base, state.workspace.snapshot)
         await parts.equip(state.id, state.started.project, state.started.identity)
         prompt = state.own_prompt
         # A program may have changed its agent, and a connector's tools are its server's to change.
@@ -194,7 +194,7 @@ class InlineDispatcher:
             await journal.append(halt)
         if spec.config.attempts:
             run.children = AttemptChildren(run, self, spec, context, callbacks)
-        elif spec.config.team or spec.code or run.state.children:
+        elif spec.config.team or spec.code or run.state.tree.children:
             run.children = Subagents(run, self, spec, context, callbacks)
         try:
             async with traced(run.journal):

@@ -18,7 +18,8 @@ from tackroom.core.util.tasks import cancel_and_wait
 from tackroom.journal import events as e
 from tackroom.journal.log import Journal
 from tackroom.journal.state.attempts import attempts_of, open_call
-from tackroom.journal.state.session import Call, State
+from tackroom.journal.state.calls import Call
+from tackroom.journal.state.session import State
 from tackroom.steps.children import delegate
 from tackroom.steps.driver import POLL_SECONDS
 from tackroom.steps.plan import Abandon, Perform, Stop, Work, delivering, halting, held_up
@@ -40,13 +41,13 @@ class AttemptPicker:
     def __call__(self, state: State) -> Work | Stop:
         if step := halting(state):
             return step
-        if state.checked:
+        if state.verdict.checked:
             return delivering(state)
         contenders = _contenders(state)
         sessions = {attempt.session for attempt in contenders}
-        if state.winner and (losers := [call for call in state.open_calls if call.child not in sessions]):
+        if state.tree.winner and (losers := [call for call in state.open_calls if call.child not in sessions]):
             return Abandon(losers)
-        if self._idle_at != len(state.said) or any(call.report is None for call in state.open_calls):
+        if self._idle_at != len(state.conversation.said) or any(call.report is None for call in state.open_calls):
             # Each attempt has the time limit for itself. The root must outlast them, to choose among those that end.
             return Perform(self._drive_all, timed=False)
         best = best_of(contenders)
@@ -54,14 +55,14 @@ class AttemptPicker:
             return held_up(state)
         if best is None:
             return _none_finished(contenders)
-        return Perform(self._adopt if state.winner else _choose, timed=False)
+        return Perform(self._adopt if state.tree.winner else _choose, timed=False)
 
     async def _drive_all(self, run: Run) -> None:
         """Until no attempt runs. Cancelling this leaves them as a crash would."""
         running: dict[int, asyncio.Task[None]] = {}
         try:
             while True:
-                messages = len(run.state.said)
+                messages = len(run.state.conversation.said)
                 for attempt in _contenders(run.state):
                     await self._relay(run, attempt)
                     if attempt.number not in running and not run.leaving() and await self._is_due(run, attempt):
@@ -80,7 +81,7 @@ class AttemptPicker:
 
     async def _relay(self, run: Run, attempt: AttemptResult) -> None:
         """Pass on the user's later messages. The attempt's own journal says which it has, so none comes twice."""
-        said = list(run.state.said)
+        said = list(run.state.conversation.said)
         if self._relayed.get(attempt.number, 1) == len(said):
             return
         if journal := await _journal_of(run, attempt):
@@ -115,22 +116,27 @@ class AttemptPicker:
             self._had_turn.clear()
             self._idle_at = None
             return
-        assert theirs.answer is not None and theirs.checked
+        assert theirs.conversation.answer is not None and theirs.verdict.checked
         events: list[e.Event] = []
-        if run.workspace and theirs.snapshot and theirs.snapshot != state.snapshot:
-            paths = tuple(change.path for change in await run.workspace.changes(theirs.snapshot, state.snapshot))
-            await run.workspace.restore(theirs.snapshot)
-            events.append(e.Saved(theirs.snapshot, paths, _calls_of(state, winner)[-1]))
+        if run.workspace and theirs.workspace.snapshot and theirs.workspace.snapshot != state.workspace.snapshot:
+            paths = tuple(
+                change.path
+                for change in await run.workspace.changes(theirs.workspace.snapshot, state.workspace.snapshot)
+            )
+            await run.workspace.restore(theirs.workspace.snapshot)
+            events.append(e.Saved(theirs.workspace.snapshot, paths, _calls_of(state, winner)[-1]))
         # A message that came meanwhile is still to be answered.
-        if self._idle_at == len(state.said):
-            await run.journal.append(*events, e.Returned(theirs.answer), theirs.checked, only_after=run.journal.head)
+        if self._idle_at == len(state.conversation.said):
+            await run.journal.append(
+                *events, e.Returned(theirs.conversation.answer), theirs.verdict.checked, only_after=run.journal.head
+            )
 
 
 def _contenders(state: State) -> list[AttemptResult]:
     """The attempts that may still be delivered. One that a person cancelled by itself is out, unless all are."""
     attempts = attempts_of(state)
-    if state.winner:
-        return [attempts[state.winner - 1]]
+    if state.tree.winner:
+        return [attempts[state.tree.winner - 1]]
     return [attempt for attempt in attempts if not _was_dropped(state, attempt)] or attempts
 
 
@@ -138,16 +144,16 @@ def _was_dropped(state: State, attempt: AttemptResult) -> bool:
     """A cancel of the root ends its open calls as `cancelled`, and those attempts go on when the root resumes."""
     if attempt.status != "cancelled" or open_call(state, attempt.session):
         return False
-    return state.past[_calls_of(state, attempt)[-1]].outcome != "cancelled"
+    return state.call_history.past[_calls_of(state, attempt)[-1]].outcome != "cancelled"
 
 
 def _calls_of(state: State, attempt: AttemptResult) -> list[str]:
-    return [name for name, call in state.past.items() if call.child == attempt.session]
+    return [name for name, call in state.call_history.past.items() if call.child == attempt.session]
 
 
 def _heard(state: State) -> int:
     """An attempt begins with the root's first message. What a person sends to the attempt itself does not count."""
-    return 1 + sum(message.relayed for message in state.said)
+    return 1 + sum(message.relayed for message in state.conversation.said)
 
 
 async def _journal_of(run: Run, attempt: AttemptResult) -> Journal | None:

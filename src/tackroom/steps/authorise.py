@@ -18,7 +18,7 @@ from tackroom.core.tool import CallContext, Intent, Tool
 from tackroom.core.util.ids import digest, new_pending_id
 from tackroom.journal.events import Asked, CallDecided
 from tackroom.journal.log import Journal
-from tackroom.journal.state.session import Call
+from tackroom.journal.state.calls import Call
 from tackroom.policy.decide import Decision, Subject, decide, hidden_from_search
 from tackroom.steps.endings import Ends
 from tackroom.steps.hooks import run_hooks
@@ -40,7 +40,7 @@ def call_context(run: Run, call: Call) -> CallContext:
         sandbox,
         hidden,
         (lambda url: fetch(url, call.id)) if fetch else None,
-        run.state.kept,
+        run.state.call_history.kept,
         room_for_a_result(run),
         call.unasked and not call.guest,
         partial(result_of, run.state),
@@ -124,7 +124,7 @@ async def standing_approver(journal: Journal, decision: Decision, definition: st
     if decision.approvers:
         return None
     state = journal.state
-    standing = {key: f"{answered.by} ({answered.id})" for key, answered in state.standing.items()}
+    standing = {key: f"{answered.by} ({answered.id})" for key, answered in state.approvals.standing.items()}
     for approval in await journal.store.index.standing(state.kept_under):
         if approval.agent == state.config.name:
             standing[approval.scope, approval.definition] = f"{approval.approver} ({approval.request})"

@@ -15,7 +15,8 @@ from tackroom.core.harness import Harness, Use
 from tackroom.core.tool import CallContext, Effect, InvalidArguments, OutcomeUnknown, Tool, ToolResult
 from tackroom.harness.arguments import with_containers_decoded
 from tackroom.journal.events import CallDecided, CallStarted, Recovery
-from tackroom.journal.state.session import Call, State
+from tackroom.journal.state.calls import Call
+from tackroom.journal.state.session import State
 from tackroom.steps.authorise import authorise, call_context, from_root
 from tackroom.steps.children import delegate
 from tackroom.steps.endings import Ends, concluded, end, leave_unknown, record
@@ -124,9 +125,9 @@ async def _act(
     except OutcomeUnknown as error:
         await leave_unknown(run, call, str(error))
     except SandboxError as error:
-        assert run.workspace and run.state.snapshot
+        assert run.workspace and run.state.workspace.snapshot
         if tool.effect == "workspace":
-            await run.workspace.restore(run.state.snapshot)
+            await run.workspace.restore(run.state.workspace.snapshot)
         if call.started and call.started.recovery == "unknown":
             await leave_unknown(run, call, str(error))
             return

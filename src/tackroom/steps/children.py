@@ -9,7 +9,7 @@ from tackroom.core.tool import Handoff, ToolResult
 from tackroom.core.util.ids import child_id
 from tackroom.core.workspace import Conflict
 from tackroom.journal.events import ChildStopped, Delegated, Event, Noted, Saved
-from tackroom.journal.state.session import Call
+from tackroom.journal.state.calls import Call
 from tackroom.steps.endings import record
 from tackroom.steps.run import Run
 from tackroom.steps.saving import save_files
@@ -70,12 +70,12 @@ async def _merge(run: Run, call: Call, report: ChildReport) -> tuple[str, list[E
     # A background job may have written since the last call.
     if written := await save_files(run, None):
         await run.journal.append(*written)
-    assert state.snapshot
-    merged = await workspace.merged(state.snapshot, report.snapshot, report.origin)
+    assert state.workspace.snapshot
+    merged = await workspace.merged(state.workspace.snapshot, report.snapshot, report.origin)
     if isinstance(merged, Conflict):
         return word("child_conflict", result=report.text, paths=", ".join(merged.paths[:_PATHS_NAMED])), []
-    paths = tuple(change.path for change in await workspace.changes(merged, state.snapshot))
+    paths = tuple(change.path for change in await workspace.changes(merged, state.workspace.snapshot))
     await workspace.restore(merged)
     events: list[Event] = [Saved(merged, paths, call.id)]
-    events += [Noted("jobs_ended", word("jobs_ended"))] if state.has_jobs else []
+    events += [Noted("jobs_ended", word("jobs_ended"))] if state.workspace.has_jobs else []
     return word("child_merged", result=report.text, paths=", ".join(paths[:_PATHS_NAMED])), events

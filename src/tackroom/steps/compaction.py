@@ -31,10 +31,10 @@ async def make_room(run: Run, refusal: str = "") -> bool:
         return False
     if prompt_size(state, run.model).likely <= window - SMALLEST_OUTPUT:
         return True
-    words = messages_bytes(m for m in state.messages if isinstance(m, UserMessage) and m.source == "user")
+    words = messages_bytes(m for m in state.conversation.messages if isinstance(m, UserMessage) and m.source == "user")
     sizes = (
         f"The prompt ({prompt_bytes(state.prompt):,} bytes), your own messages ({words:,} bytes) and the rest "
-        f"({messages_bytes(state.messages) - words:,} bytes) could not be made to fit {window:,} tokens."
+        f"({messages_bytes(state.conversation.messages) - words:,} bytes) could not be made to fit {window:,} tokens."
     )
     await run.journal.append(Halted("context", f"{refusal} {sizes}".strip()))
     return False
@@ -56,7 +56,9 @@ async def _keep_under_input_limit(run: Run) -> bool:
 
 async def compact(run: Run, *, wholly: bool = False) -> bool:
     state, room, misses = run.state, _room(run), 0
-    while misses < TRIES_WITHOUT_HEADWAY and (move := run.harness.shrink(state.messages, room, wholly=wholly)):
+    while misses < TRIES_WITHOUT_HEADWAY and (
+        move := run.harness.shrink(state.conversation.messages, room, wholly=wholly)
+    ):
         before = _bulk(run)
         if isinstance(move, Clear):
             lines = {call: run.harness.word("cleared", where=where_is(run, call)) for call in move.calls}
@@ -72,8 +74,8 @@ async def compact(run: Run, *, wholly: bool = False) -> bool:
 
 
 def _bulk(run: Run) -> tuple[int, int]:
-    replies = sum(isinstance(message, AssistantMessage) for message in run.state.messages)
-    return messages_bytes(run.state.messages), replies
+    replies = sum(isinstance(message, AssistantMessage) for message in run.state.conversation.messages)
+    return messages_bytes(run.state.conversation.messages), replies
 
 
 def _limit(run: Run, window: int) -> int:
@@ -86,21 +88,21 @@ def _input_goal(run: Run) -> int | None:
     limit = run.models[run.model].info.input_limit
     if limit is None:
         return None
-    own = [m for m in run.state.messages if isinstance(m, UserMessage) and m.source == "user"]
+    own = [m for m in run.state.conversation.messages if isinstance(m, UserMessage) and m.source == "user"]
     stays = unmeasured(run.state.prompt, own).uncounted_bytes / _density(run)
     return int(limit * _START) if stays <= limit * _MOST_THAT_STAYS else None
 
 
 def _density(run: Run) -> float:
     """Bytes to a token. Where the provider has counted more tokens than were expected, there are fewer."""
-    expected = unmeasured(run.state.prompt, run.state.messages).likely
+    expected = unmeasured(run.state.prompt, run.state.conversation.messages).likely
     return min(expected / prompt_size(run.state, run.model).likely, 1) * BYTES_PER_TOKEN
 
 
 def _room(run: Run) -> int:
     """In bytes, for the messages."""
     state = run.state
-    expected = unmeasured(state.prompt, state.messages).likely
+    expected = unmeasured(state.prompt, state.conversation.messages).likely
     limit = _limit(run, run.window or max(expected * 2, _USUAL_WINDOW))
     limit = min(limit, _input_goal(run) or limit)
     return max(int(limit * _density(run)) - unmeasured(state.prompt, ()).uncounted_bytes, 1000)
@@ -116,12 +118,14 @@ def _summarised(run: Run, move: Summarise, reply: Reply, cost: float | None) -> 
         fault = {"length": "was cut off", "refusal": "was refused", "end": "was missing"}[reply.stop]
         return [RequestFailed(f"The summary {fault}, so the conversation stays as it was.", cost, usage=reply.usage)]
     # These come from the journal, so that no summary can lose them.
-    paths = sorted(state.changed)
+    paths = sorted(state.workspace.changed)
     named = ", ".join(paths[:_PATHS_NAMED]) + (f" and {len(paths) - _PATHS_NAMED} more" * (len(paths) > _PATHS_NAMED))
     parts = [
         word("summary", summary=answer.text.strip()),
-        word("summary_plan", plan=state.kept["plan"]) if "plan" in state.kept else "",
+        word("summary_plan", plan=state.call_history.kept["plan"]) if "plan" in state.call_history.kept else "",
         word("summary_files", paths=named) if paths else "",
-        word("all_in_files" if in_files(run) else "all_in_tool", folder=RESULTS_FOLDER) if state.past else "",
+        word("all_in_files" if in_files(run) else "all_in_tool", folder=RESULTS_FOLDER)
+        if state.call_history.past
+        else "",
     ]
     return [Summarised(move.through, "\n\n".join(filter(None, parts)), reply.usage, cost)]

@@ -13,7 +13,8 @@ from tackroom.core.checks import CallRecord, CheckResult, Evidence, verdict_of
 from tackroom.core.workspace import CommitPlan, InstallNeedsApproval, InstallRequest, Snapshot, Workspace
 from tackroom.journal.events import Checked
 from tackroom.journal.log import Journal
-from tackroom.journal.state.session import PastCall, State
+from tackroom.journal.state.calls import PastCall
+from tackroom.journal.state.session import State
 from tackroom.steps import installing
 from tackroom.steps.hooks import run_hooks
 from tackroom.steps.run import Run
@@ -25,20 +26,29 @@ if TYPE_CHECKING:
 
 
 async def evidence_of(journal: Journal) -> Evidence:
-    if winner := journal.state.winner:
+    if winner := journal.state.tree.winner:
         # What another attempt did vouches for nothing in this change.
         return await evidence_of(await Journal.open(journal.store, attempt_session(journal.state.id, winner)))
     state, calls, urls = journal.state, list[CallRecord](), list(journal.state.network.reached)
-    for name, call in state.past.items():
+    for name, call in state.call_history.past.items():
         # What a judge has read is not what the agent read, nor is a request to install the agent's call.
-        if call.tool == "rubric" or (call.tool == "install" and name in state.made and not state.config.workflow):
+        if call.tool == "rubric" or (
+            call.tool == "install" and name in state.call_history.made and not state.config.workflow
+        ):
             continue
         if call.child and await journal.store.index.sessions_named(call.child):
             below = await evidence_of(await Journal.open(journal.store, call.child))
             calls, urls = calls + list(below.calls), urls + list(below.urls)
         calls.append(_record(state.config.name, call))
-    given = json.loads(state.input) if state.input else None
-    return Evidence(state.id, state.task or "", given, tuple(calls), tuple(urls), tuple(sorted(state.changed)))
+    given = json.loads(state.conversation.input) if state.conversation.input else None
+    return Evidence(
+        state.id,
+        state.conversation.task or "",
+        given,
+        tuple(calls),
+        tuple(urls),
+        tuple(sorted(state.workspace.changed)),
+    )
 
 
 def _record(agent: str, call: PastCall) -> CallRecord:
@@ -58,9 +68,9 @@ _ABOUT_FILES = ("command", "protect", "setup", "original_tests", "rubric")
 async def evaluate(run: Run) -> None:
     state = run.state
     results, output = await run.answer_contract.judge(
-        state.answer or "", state.config.contract.output, lambda: evidence_of(run.journal)
+        state.conversation.answer or "", state.config.contract.output, lambda: evidence_of(run.journal)
     )
-    if veto := await run_hooks(run, "before_stop", answer=state.answer):
+    if veto := await run_hooks(run, "before_stop", answer=state.conversation.answer):
         results.append(CheckResult(veto.name, "hook", "failed", veto.text))
     if not run.workspace:
         await run.journal.append(Checked(verdict_of(results), tuple(results), None, output))
@@ -69,22 +79,29 @@ async def evaluate(run: Run) -> None:
     # A background job may have written since the last call.
     if files := await save_files(run, None):
         await run.journal.append(*files)
-    assert state.snapshot and state.origin
+    assert state.workspace.snapshot and state.origin
     if verdict_of(results) in ("accepted", "unchecked") and (earlier := _standing_judgement(state)):
         results += (result for result in earlier.results if result.kind in _ABOUT_FILES)
         await run.journal.append(
-            Checked(verdict_of(results), tuple(results), state.snapshot.tree, output, earlier.proof, carried_over=True)
+            Checked(
+                verdict_of(results),
+                tuple(results),
+                state.workspace.snapshot.tree,
+                output,
+                earlier.proof,
+                carried_over=True,
+            )
         )
         return
 
     plan = CommitPlan(state.origin, subject_of(state), previous_branch(state) if state.delivers else None)
     proof = None
     if state.config.contract.protect:
-        results += await protected_results(state, run.workspace, state.snapshot, plan)
+        results += await protected_results(state, run.workspace, state.workspace.snapshot, plan)
     if state.config.contract.checks:
         try:
             judgement = await judge_files(
-                run, run.workspace, state.snapshot, plan, partial(installing.is_approved, state)
+                run, run.workspace, state.workspace.snapshot, plan, partial(installing.is_approved, state)
             )
             results += judgement.results
             proof = judgement.proof
@@ -93,19 +110,19 @@ async def evaluate(run: Run) -> None:
                 await run.journal.append(installing.install_call(state, needed.request))
                 return
             results.append(refusal)
-    await run.journal.append(Checked(verdict_of(results), tuple(results), state.snapshot.tree, output, proof))
+    await run.journal.append(Checked(verdict_of(results), tuple(results), state.workspace.snapshot.tree, output, proof))
 
 
 def _standing_judgement(state: State) -> Checked | None:
     """A turn of a conversation that changes nothing is an answer. What was last said of the files still holds."""
-    assert state.snapshot and state.origin
+    assert state.workspace.snapshot and state.origin
     # Once work has been sent back, putting it all back is no way to pass.
     if not state.turn.conversational or state.turn.told & {"rejected", "weakened"}:
         return None
-    if state.snapshot.tree == state.origin.tree:
+    if state.workspace.snapshot.tree == state.origin.tree:
         return Checked("unchecked", ())
-    earlier = state.judged
-    if earlier is None or earlier.tree != state.snapshot.tree:
+    earlier = state.verdict.judged
+    if earlier is None or earlier.tree != state.workspace.snapshot.tree:
         return None
     # Where only its answer failed, the files never reached the rubric, and must not pass without it.
     about_files = [result for result in earlier.results if result.kind in _ABOUT_FILES]
@@ -134,7 +151,7 @@ async def judge_files(
         contract=config.contract,
         plan=plan,
         changed=[change.path for change in await workspace.changes(snapshot, plan.origin)],
-        evidence=_evidence_file(await evidence_of(run.journal), run.state.answer),
+        evidence=_evidence_file(await evidence_of(run.journal), run.state.conversation.answer),
         evidence_at_base=_evidence_file(Evidence("", "", None, (), (), ()), ""),
         surroundings=repr([rules, config.policy.network, [secret.name for secret in config.secrets]]),
         is_approved=is_approved,

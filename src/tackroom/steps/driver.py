@@ -55,9 +55,13 @@ async def tell(run: Run, topic: NoteTopic, limit: str) -> None:
 
 
 def note_text(harness: Harness, state: State, topic: NoteTopic, limit: str) -> str:
-    results = state.checked.results if state.checked else ()
+    results = state.verdict.checked.results if state.verdict.checked else ()
     failures = [_failure(harness, result) for result in results if result.outcome == "failed"]
-    if state.checked and state.checked.proof and (history := _history(harness, state.checked.proof)):
+    if (
+        state.verdict.checked
+        and state.verdict.checked.proof
+        and (history := _history(harness, state.verdict.checked.proof))
+    ):
         failures.append(history)
     return harness.word(topic, failures="\n\n".join(failures), limit=limit)
 
@@ -144,7 +148,7 @@ async def _interruptible(run: Run, work: Coroutine[Any, Any, None]) -> None:
     state = run.state
     deadline = time.monotonic() + state.limits.seconds - state.turn.seconds
     await _until(run, work, lambda: state.halt is not None or time.monotonic() > deadline)
-    if time.monotonic() > deadline and state.halt is None and not state.checked:
+    if time.monotonic() > deadline and state.halt is None and not state.verdict.checked:
         await run.journal.append(Halted("time"))
 
 
@@ -152,9 +156,11 @@ async def _attended(run: Run, step: Stop, next_step: Picker) -> bool:
     """Whether someone answered while the session was kept alive for a person who is present."""
     if step.status != "waiting" or run.attend is None or not run.state.waiting(run.state.now):
         return False
-    state, answers = run.state, len(run.state.answers)
+    state, answers = run.state, len(run.state.approvals.answers)
     await run.journal.store.sync()
-    answered = await _until(run, run.attend(state), lambda: len(state.answers) > answers or next_step(state) != step)
+    answered = await _until(
+        run, run.attend(state), lambda: len(state.approvals.answers) > answers or next_step(state) != step
+    )
     return answered is not False
 
 
@@ -176,7 +182,7 @@ async def _stop(run: Run, step: Stop, next_step: Picker) -> bool:
     """False: a message or an answer came since the decision to stop, and must not be left lying."""
     if run.release:
         await run.release()
-    snapshot = run.state.snapshot
+    snapshot = run.state.workspace.snapshot
     files = await run.workspace.changes(snapshot, run.state.origin) if run.workspace and snapshot else None
     stopped = Stopped(step.status, step.reason, step.error, files, _sandbox_seconds(run))
     while next_step(run.state) == step:

@@ -9,7 +9,7 @@ from tackroom.core.harness import CallTopic
 from tackroom.core.tool import ToolResult
 from tackroom.core.util.ids import new_pending_id
 from tackroom.journal.events import Asked, CallEnded, ChildStopped, Event, Outcome
-from tackroom.journal.state.session import Call
+from tackroom.journal.state.calls import Call
 from tackroom.steps.hooks import run_hooks
 from tackroom.steps.results import ended
 from tackroom.steps.run import Run

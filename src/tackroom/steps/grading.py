@@ -18,13 +18,15 @@ JUDGE = DeferredTool(ToolSpec("rubric", "", {}), lambda given: Intent(handoff=Ha
 
 async def grade(run: Run) -> None:
     """Call the judge or, once it has answered, add its word to the verdict."""
-    state, checked = run.state, run.state.checked
+    state, checked = run.state, run.state.verdict.checked
     assert checked
-    if state.judging is None:
-        await run.journal.append(CallMade(f"rubric{len(state.made) + 1:05d}", "rubric", await _brief(run), True))
+    if state.verdict.judging is None:
+        await run.journal.append(
+            CallMade(f"rubric{len(state.call_history.made) + 1:05d}", "rubric", await _brief(run), True)
+        )
         return
-    past = state.past[state.judging]
-    report = state.children.get(past.child or "")
+    past = state.call_history.past[state.verdict.judging]
+    report = state.tree.children.get(past.child or "")
     if past.outcome == "succeeded" and report and report.verdict == "accepted":
         judgement = json.loads(unfenced(past.result))
         result = CheckResult(NAME, "rubric", "passed" if judgement["met"] else "failed", judgement["reasons"])
@@ -37,9 +39,12 @@ async def grade(run: Run) -> None:
 async def _brief(run: Run) -> str:
     state, rubric, room = run.state, run.state.config.contract.rubric, room_for_a_result(run)
     assert rubric
-    work = {"task": "\n\n".join(dict.fromkeys((state.task or "", state.latest_request))), "answer": state.answer}
-    if run.workspace and state.snapshot and state.origin:
-        patch = await run.workspace.patch(state.snapshot, state.origin)
+    work = {
+        "task": "\n\n".join(dict.fromkeys((state.conversation.task or "", state.conversation.latest_request))),
+        "answer": state.conversation.answer,
+    }
+    if run.workspace and state.workspace.snapshot and state.origin:
+        patch = await run.workspace.patch(state.workspace.snapshot, state.origin)
         work["change"] = patch if len(patch) <= room else f"{head_of(patch, room)}\n[Cut short. Read the files.]"
     task = run.harness.word("to_judge", criteria=rubric.criteria, work=json.dumps(work, ensure_ascii=False, indent=1))
     return json.dumps({"agent": rubric.judge, "task": task})

@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 from tackroom.core.hooks import Hook, HookConfig, HookEvent, HookPoint, Veto
 from tackroom.core.util.units import format_duration
 from tackroom.journal.events import Hooked
-from tackroom.journal.state.session import Call
+from tackroom.journal.state.calls import Call
 from tackroom.policy.wildcards import wildcard_match
 from tackroom.steps.run import Run
 

@@ -12,7 +12,8 @@ from tackroom.core.checks import CheckResult
 from tackroom.core.tool import CallContext, Intent, Preview, ToolSpec
 from tackroom.core.workspace import InstallRequest
 from tackroom.journal.events import CallMade
-from tackroom.journal.state.session import PastCall, State
+from tackroom.journal.state.calls import PastCall
+from tackroom.journal.state.session import State
 from tackroom.steps.deferred_tool import DeferredTool
 
 NAME = "install"
@@ -31,7 +32,7 @@ INSTALL = _Install(
 
 def install_call(state: State, request: InstallRequest) -> CallMade:
     arguments = json.dumps({**_identity(request), "content": request.diff}, ensure_ascii=False)
-    return CallMade(f"{NAME}{len(state.made) + 1:05d}", NAME, arguments, for_code=True)
+    return CallMade(f"{NAME}{len(state.call_history.made) + 1:05d}", NAME, arguments, for_code=True)
 
 
 def is_approved(state: State, request: InstallRequest) -> bool:
@@ -64,8 +65,8 @@ def _identity(request: InstallRequest) -> dict[str, Any]:
 
 def _answered(state: State) -> Iterator[tuple[str, dict[str, Any], PastCall]]:
     """Each request that has ended, as it was made. One whose arguments a person edited counts as denied."""
-    for name, (tool, arguments) in state.made.items():
-        if tool == NAME and (call := state.past.get(name)):
+    for name, (tool, arguments) in state.call_history.made.items():
+        if tool == NAME and (call := state.call_history.past.get(name)):
             asked = {key: value for key, value in json.loads(arguments).items() if key != "content"}
             if call.arguments != arguments:
                 call = PastCall(tool, arguments, "Its request cannot be edited.", "denied", call.answered, None)

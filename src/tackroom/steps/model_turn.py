@@ -10,7 +10,8 @@ from tackroom.core.messages import AssistantMessage, Message, Part, ToolCall
 from tackroom.core.model import ModelInfo, Reply, Usage, text_bytes
 from tackroom.core.util.ids import call_id
 from tackroom.journal.events import Event, Halted, Replied, Routed, Warned
-from tackroom.journal.state.session import CACHEABLE_KEPT, State
+from tackroom.journal.state.conversation import CACHEABLE_KEPT
+from tackroom.journal.state.session import State
 from tackroom.steps.calls import as_the_tool_takes_it
 from tackroom.steps.compaction import make_room
 from tackroom.steps.request import TooLong, request
@@ -25,8 +26,8 @@ def cache_warnings(state: State, info: ModelInfo, usage: Usage) -> list[Warned]:
     """`usage` is that of the reply which `state` is about to take."""
     if info.cache_minimum is None:
         return []
-    hits = [_hit(before, after, info.cache_minimum) for before, after in pairwise((*state.cacheable, usage))]
-    if "cache" in state.warned:
+    hits = [_hit(before, after, info.cache_minimum) for before, after in pairwise((*state.requests.cacheable, usage))]
+    if "cache" in state.warnings.texts:
         return [Warned("cache", "")] if hits and hits[-1] else []
     if hits.count(False) < MISSES:
         return []
@@ -65,7 +66,7 @@ async def ask_model(run: Run) -> None:
 
 
 def _replied(run: Run, reply: Reply, cost: float | None) -> list[Event]:
-    parts = _numbered(reply.parts, run.state.call_count)
+    parts = _numbered(reply.parts, run.state.call_history.count)
     events: list[Event] = [Replied(parts, reply.stop, reply.usage, cost, stop_detail=reply.stop_detail)]
     for call in AssistantMessage(parts).calls:
         written = Use(call.name, call.arguments)
@@ -83,14 +84,14 @@ def _numbered(parts: tuple[Part, ...], before: int) -> tuple[Part, ...]:
 def _truncation(run: Run, reply: Reply) -> list[Event]:
     """A server that drops what its window has no room for says so only by its count."""
     state, counted = run.state, reply.usage.input_tokens
-    if "truncation" in state.warned or reply.usage.estimated or not counted:
+    if "truncation" in state.warnings.texts or reply.usage.estimated or not counted:
         return []
     # Measuring the whole history at each step would make a long session's cost grow with its square.
-    if state.measured:
-        before, known = state.measured
-        if (counted - before.input_tokens) * _IMPOSSIBLE_DENSITY >= _text_in(state.messages[known:]):
+    if state.requests.measured:
+        before, known = state.requests.measured
+        if (counted - before.input_tokens) * _IMPOSSIBLE_DENSITY >= _text_in(state.conversation.messages[known:]):
             return []
-    sent = text_bytes(state.prompt.instructions) + _text_in(state.messages)
+    sent = text_bytes(state.prompt.instructions) + _text_in(state.conversation.messages)
     if sent < max(_LONG, counted * _IMPOSSIBLE_DENSITY):
         return []
     text = (

@@ -78,7 +78,7 @@ class SessionGate(NetPolicy):
                 return await self._ask(journal, request, decision, body, secrets, binding, call)
         number = self._numbered = max(self._numbered, state.network.connections) + 1
         self._admitted[state.steps] += 1
-        ambiguous = state.has_jobs or len(state.writing_calls) > 1
+        ambiguous = state.workspace.has_jobs or len(state.writing_calls) > 1
         connected = e.Connected(
             number, request.method, request.url, decision.rule, source, call, ambiguous, secrets, approval
         )
@@ -100,7 +100,7 @@ class SessionGate(NetPolicy):
         state = journal.state
         waiting = [each.binding for each in state.open_calls if each.binding]
         # A check has no model behind it to try again.
-        if state.answer is not None or len(waiting) >= MAX_ASKS_AT_ONCE:
+        if state.conversation.answer is not None or len(waiting) >= MAX_ASKS_AT_ONCE:
             return self.refusal(request, decision)
         if binding not in waiting:
             shown: dict[str, object] = {"method": request.method, "url": request.url}

@@ -7,7 +7,8 @@ from typing import Any
 from tackroom.core.frozen import frozen
 from tackroom.core.harness import NoteTopic
 from tackroom.journal.events import Checked, Ending
-from tackroom.journal.state.session import Call, State
+from tackroom.journal.state.calls import Call
+from tackroom.journal.state.session import State
 from tackroom.steps.run import Run
 
 
@@ -116,7 +117,7 @@ def held_up(state: State) -> Stop:
 
 def concluding(state: State) -> Work | Stop:
     """Once there is an answer."""
-    checked = state.checked
+    checked = state.verdict.checked
     if checked is None:
         return Evaluate()
     for result in checked.results:
@@ -132,12 +133,14 @@ def delivering(state: State) -> Work | Stop:
     base = state.started.base
     if not state.delivers:
         return Stop("finished")
-    if state.seal is None:
+    if state.delivery.seal is None:
         return Seal()
-    if state.snapshot and base:
-        if state.snapshot.tree != (state.published.tree if state.published else base.snapshot.tree):
+    if state.workspace.snapshot and base:
+        if state.workspace.snapshot.tree != (
+            state.delivery.published.tree if state.delivery.published else base.snapshot.tree
+        ):
             return Publish()
-        if base.kind != "folder" and not state.recorded:
+        if base.kind != "folder" and not state.delivery.recorded:
             return PutRecord()
     return Stop("finished")
 

@@ -113,11 +113,11 @@ class PromptSize:
 
 
 def prompt_size(state: State, model: str) -> PromptSize:
-    if state.measured and state.last_model == model and not state.measured[0].estimated:
-        usage, count = state.measured
+    if state.requests.measured and state.requests.last_model == model and not state.requests.measured[0].estimated:
+        usage, count = state.requests.measured
         # Reasoning that was never shown can come back as input, so the last output counts beside its own bytes.
-        return PromptSize(usage.input_tokens + usage.output_tokens, messages_bytes(state.messages[count:]))
-    return unmeasured(state.prompt, state.messages)
+        return PromptSize(usage.input_tokens + usage.output_tokens, messages_bytes(state.conversation.messages[count:]))
+    return unmeasured(state.prompt, state.conversation.messages)
 
 
 def unmeasured(prompt: Prompt, messages: Sequence[Message]) -> PromptSize:
@@ -264,7 +264,7 @@ async def start_request(run: Run, shape: Callable[[], Shape], purpose: Purpose =
             model, *plan, purpose, info.in_dialect, with_schema=with_schema, body_version=BODY_VERSION
         )
         settings = run.settings.get(model, DEFAULT_SETTINGS)
-        if settings != state.last_settings:
+        if settings != state.requests.last_settings:
             started = replace(started, settings=settings)
         try:
             # A message that came meanwhile would make the request larger than what was reserved for.

@@ -12,7 +12,8 @@ from tackroom.core.model import head_of, tail_of, text_bytes
 from tackroom.core.sandbox import SandboxRefusal
 from tackroom.core.tool import ToolResult
 from tackroom.journal.events import CallEnded, Offered, Outcome
-from tackroom.journal.state.session import Call, State
+from tackroom.journal.state.calls import Call
+from tackroom.journal.state.session import State
 from tackroom.steps.run import Run
 
 # What the journal keeps of one result, and what a model is shown whole in the largest window.
@@ -54,13 +55,13 @@ def where_is(run: Run, call: str) -> str:
 
 def result_of(state: State, name: str) -> str | None:
     if name == _INDEX:
-        return "".join(f"{id} {call.tool} {call.arguments[:200]}\n" for id, call in state.past.items())
-    return state.past[name].result if name in state.past else None
+        return "".join(f"{id} {call.tool} {call.arguments[:200]}\n" for id, call in state.call_history.past.items())
+    return state.call_history.past[name].result if name in state.call_history.past else None
 
 
 async def offer_reader(run: Run) -> None:
     state = run.state
-    reader = run.harness.result_reader if state.shortened and not in_files(run) else None
+    reader = run.harness.result_reader if state.conversation.shortened and not in_files(run) else None
     if reader and all(tool.name != reader.spec.name for tool in state.prompt.tools):
         await run.journal.append(Offered(reader.spec))
 
@@ -72,7 +73,7 @@ async def write_results(run: Run, call: Call) -> None:
     named = re.findall(rf"{RESULTS_FOLDER}(?:/(\w+)\.txt)?", call.arguments)
     with suppress(SandboxRefusal):
         there = {*await sandbox.list(RESULTS_FOLDER)} - {f"{_INDEX}.txt"}
-    for name in named if all(named) else [*state.past, _INDEX]:
+    for name in named if all(named) else [*state.call_history.past, _INDEX]:
         if f"{name}.txt" not in there and (text := result_of(state, name)) is not None:
             with suppress(SandboxRefusal):
                 await sandbox.write(f"{RESULTS_FOLDER}/{name}.txt", text.encode(errors="replace"))

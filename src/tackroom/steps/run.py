@@ -61,7 +61,7 @@ class Run:
 
     @property
     def model(self) -> str:
-        return self.state.fallback or self.state.model
+        return self.state.requests.fallback or self.state.model
 
     @property
     def window(self) -> int | None:

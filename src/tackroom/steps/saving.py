@@ -25,7 +25,7 @@ async def save_files(run: Run, call: str | None, written: str | None = None) -> 
     assert workspace
     bytes_before = workspace.bytes_saved
     saved = await workspace.snapshot(call or "answer")
-    known = run.state.warned_paths.get("ignored", ())
+    known = run.state.warnings.paths.get("ignored", ())
     undelivered = workspace.take_undelivered([*filter(None, [written]), *(path for path in known if path[-1] != "/")])
 
     events: list[Event] = [Saved(*saved, call)] if saved else []
@@ -34,13 +34,17 @@ async def save_files(run: Run, call: str | None, written: str | None = None) -> 
     events += [] if run.state.config.read_only else _about_paths(run, undelivered)
     is_large_step = saved and (len(saved[1]) >= LARGE_FILES or workspace.bytes_saved - bytes_before >= LARGE_BYTES)
     # Many small steps may add up, which is looked at when the agent has answered.
-    if is_large_step or (saved and "size" in run.state.warned) or (call is None and run.state.answer is not None):
-        events += await _about_size(run, saved[0] if saved else run.state.snapshot)
+    if (
+        is_large_step
+        or (saved and "size" in run.state.warnings.texts)
+        or (call is None and run.state.conversation.answer is not None)
+    ):
+        events += await _about_size(run, saved[0] if saved else run.state.workspace.snapshot)
     return events
 
 
 def _about_paths(run: Run, undelivered: Undelivered) -> list[Warned]:
-    known = run.state.warned_paths
+    known = run.state.warnings.paths
     warnings = []
     if set(undelivered.ignored) != set(known.get("ignored", ())):
         text = (
@@ -61,20 +65,25 @@ async def _about_size(run: Run, snapshot: Snapshot | None) -> list[Warned]:
     files, size = await run.workspace.additions(snapshot, origin) if snapshot.tree != origin.tree else (0, 0)
     is_large = files >= LARGE_FILES or size >= LARGE_BYTES
     text = f"The change is very large: it adds {plural(files, 'file')}, of {size / 2**20:,.0f} MiB." if is_large else ""
-    return [Warned("size", text)] if text != run.state.warned.get("size", "") else []
+    return [Warned("size", text)] if text != run.state.warnings.texts.get("size", "") else []
 
 
 def with_news(run: Run, text: str, events: Sequence[Event], written: str | None) -> str:
     """A call's result, and what the model must hear of these events, which are not yet in the journal."""
     word = run.harness.word
-    ignored = known = run.state.warned_paths.get("ignored", ())
+    ignored = known = run.state.warnings.paths.get("ignored", ())
     for event in events:
         if isinstance(event, PutBack):
             topic = "put_back_read_only" if run.state.config.read_only else _PUT_BACK[event.reason]
             text = word(topic, result=text, paths=_listed(event.paths))
         elif isinstance(event, Warned) and event.topic == "ignored":
             ignored = event.paths
-        elif isinstance(event, Warned) and event.topic == "size" and event.text and "size" not in run.state.warned:
+        elif (
+            isinstance(event, Warned)
+            and event.topic == "size"
+            and event.text
+            and "size" not in run.state.warnings.texts
+        ):
             text = word("large_change", result=text, size=event.text)
     if news := [path for path in ignored if path not in known or path == written]:
         text = word("ignored", result=text, paths=_listed(news))

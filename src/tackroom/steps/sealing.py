@@ -34,18 +34,18 @@ async def record_mode(run: Run, chains: Chains) -> tuple[RecordMode, list[Warned
         return "local", []
     if mode == "full" and (reason := await _why_not_full(run)):
         text = f"The record has digests in place of its content, since that may quote {reason}."
-        return "digests", [] if state.warned.get("record") == text else [Warned("record", text)]
+        return "digests", [] if state.warnings.texts.get("record") == text else [Warned("record", text)]
     return mode, []
 
 
 async def _why_not_full(run: Run) -> str | None:
     state = run.state
-    assert run.workspace and state.snapshot and state.started.base
+    assert run.workspace and state.workspace.snapshot and state.started.base
     if state.started.base.kind == "dirty":
         return "your uncommitted work"
     if not set(grants_for(state.config).unreadable) <= set(grants_for(state.started.config).unreadable):
         return "files that were denied only after the session began"
-    if names := await run.workspace.encrypting_filters(state.snapshot):
+    if names := await run.workspace.encrypting_filters(state.workspace.snapshot):
         return f"files that the git filter {names[0]} keeps out of git"
     return None
 
@@ -55,23 +55,23 @@ _SUBJECT_WIDTH, _BODY_CHARACTERS = 72, 4000
 
 async def seal(run: Run) -> None:
     state, workspace, base = run.state, run.workspace, run.state.started.base
-    if not (workspace and state.snapshot and state.origin and base):
+    if not (workspace and state.workspace.snapshot and state.origin and base):
         await run.journal.append(RecordSealed())
         return
     chains = await chains_of(run.journal.store, state.id)
     mode, warnings = await record_mode(run, chains)
     sealed = RecordSealed(record=mode)
-    if state.published or state.snapshot.tree != state.origin.tree:
-        sealed = replace(sealed, files=await workspace.changes(state.snapshot))
-        if delivery := await workspace.delivery(state.snapshot, previous_branch(state), _snapshots(chains)):
+    if state.delivery.published or state.workspace.snapshot.tree != state.origin.tree:
+        sealed = replace(sealed, files=await workspace.changes(state.workspace.snapshot))
+        if delivery := await workspace.delivery(state.workspace.snapshot, previous_branch(state), _snapshots(chains)):
             sealed = replace(sealed, tree=delivery.tree, origins=delivery.origins, digests=delivery.digests)
     # On disk before a commit names it.
     await run.journal.append(*warnings, sealed, sync=sealed.tree is not None)
 
 
 def previous_branch(state: State) -> Branch | None:
-    if state.published and state.published.branch:
-        return state.published.branch
+    if state.delivery.published and state.delivery.published.branch:
+        return state.delivery.published.branch
     if state.forked and state.forked.merged:
         # Begun anew from the base, the change would conflict with its own part that is already merged.
         return Branch(branch_name(state.id), state.forked.merged.commit)
@@ -85,22 +85,22 @@ def _snapshots(chains: Chains) -> set[str]:
 
 async def publish(run: Run) -> None:
     state = run.state
-    assert run.workspace and state.snapshot
-    branch = await run.workspace.publish(state.snapshot, _commit_message(state), previous_branch(state))
-    await run.journal.append(Published(state.snapshot.tree, branch))
+    assert run.workspace and state.workspace.snapshot
+    branch = await run.workspace.publish(state.workspace.snapshot, _commit_message(state), previous_branch(state))
+    await run.journal.append(Published(state.workspace.snapshot.tree, branch))
 
 
 async def put_record(run: Run) -> None:
     state, journal = run.state, run.journal
     assert run.workspace
     await journal.store.sync()
-    chains = await chains_of(journal.store, state.id, state.seal)
-    has_content = state.record != "digests"
+    chains = await chains_of(journal.store, state.id, state.delivery.seal)
+    has_content = state.delivery.record != "digests"
     try:
         record = b"".join(lines_of(chains, content=has_content))
         commit = await run.workspace.put_record(record, has_content=has_content)
     except GitError as error:
-        if state.published and state.published.branch:
+        if state.delivery.published and state.delivery.published.branch:
             raise
         # An agent that only reads can work on a repository that the user cannot write to.
         await journal.append(Warned("record", f"The record is not in the repository: {error}"), Recorded(None))
@@ -109,19 +109,22 @@ async def put_record(run: Run) -> None:
 
 
 def subject_of(state: State) -> str:
-    first_line = (state.assignment.strip() or "Apply the agent's change").splitlines()[0]
+    first_line = (state.conversation.assignment.strip() or "Apply the agent's change").splitlines()[0]
     return textwrap.shorten(first_line, _SUBJECT_WIDTH, placeholder="...").lstrip(".") or first_line[:_SUBJECT_WIDTH]
 
 
 def _commit_message(state: State) -> str:
-    request, subject = state.assignment.strip(), subject_of(state)
-    body = ["" if subject == request else request[:_BODY_CHARACTERS], (state.answer or "").strip()[:_BODY_CHARACTERS]]
-    words = "\n\n".join(filter(None, [subject, *(body if state.record == "full" else [])]))
+    request, subject = state.conversation.assignment.strip(), subject_of(state)
+    body = [
+        "" if subject == request else request[:_BODY_CHARACTERS],
+        (state.conversation.answer or "").strip()[:_BODY_CHARACTERS],
+    ]
+    words = "\n\n".join(filter(None, [subject, *(body if state.delivery.record == "full" else [])]))
     # `git log` prints a message as it is, so it may hold nothing that a terminal would obey.
     words = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", words)
     # Nor may a model's words pass for a trailer.
     words = re.sub(r"(?i)Tackroom-(?=\w+:)", "Tackroom ", words)
-    verdict = state.checked.verdict if state.checked else None
-    model = state.config.attempts[state.winner - 1].model if state.winner else state.last_model
-    trailers = {"Session": state.id, "Record": state.seal, "Model": model, "Verdict": verdict}
+    verdict = state.verdict.checked.verdict if state.verdict.checked else None
+    model = state.config.attempts[state.tree.winner - 1].model if state.tree.winner else state.requests.last_model
+    trailers = {"Session": state.id, "Record": state.delivery.seal, "Model": model, "Verdict": verdict}
     return words + "\n\n" + "".join(f"Tackroom-{name}: {value}\n" for name, value in trailers.items())

@@ -21,7 +21,7 @@ from tackroom.core.frozen import frozen
 from tackroom.core.tool import Tool
 from tackroom.core.util.tasks import cancel_and_wait
 from tackroom.journal.events import CallMade, Returned, Withdrawn
-from tackroom.journal.state.session import Call, PastCall
+from tackroom.journal.state.calls import Call, PastCall
 from tackroom.steps.calls import PARALLEL_CALLS, use_tool
 from tackroom.steps.children import gather
 from tackroom.steps.run import Run
@@ -82,7 +82,7 @@ class WorkflowEngine:
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        self._unreached = dict.fromkeys(run.state.made)
+        self._unreached = dict.fromkeys(run.state.call_history.made)
         self._wanted: dict[str, _Wanted] = {}
         self._working: dict[str, asyncio.Task[None]] = {}
         self._failures: dict[str, tuple[_Branch, tuple[int, ...]]] = {}
@@ -111,9 +111,9 @@ class WorkflowEngine:
     async def step(self, id: str, tool: Tool, arguments: str) -> PastCall:
         state, branch, now = self.run.state, _BRANCH.get(), (tool.spec.name, arguments)
         self._unreached.pop(id, None)
-        if (then := state.made.get(id, now)) != now:
+        if (then := state.call_history.made.get(id, now)) != now:
             self._mismatch = self._mismatch or f"{id} was {_shown(then)}, and is now {_shown(now)}"
-        if id not in state.past or then != now:
+        if id not in state.call_history.past or then != now:
             wanted = _Wanted(self.run.wrap(tool), arguments, asyncio.get_running_loop().create_future())
             self._wanted[id] = wanted
             branch.awaited += 1
@@ -122,7 +122,7 @@ class WorkflowEngine:
                 await wanted.ended
             finally:
                 branch.awaited -= 1
-        if (past := state.past[id]).outcome != "succeeded":
+        if (past := state.call_history.past[id]).outcome != "succeeded":
             self._failures[id] = (branch, branch.progress)
         return past
 
@@ -175,7 +175,9 @@ class WorkflowEngine:
                 if main.done() and not main.cancelled() and not isinstance(main.exception(), StepFailed | None):
                     return
                 if id := next(iter(self._unreached), None):
-                    self._mismatch = f"{id} was {_shown(self.run.state.made[id])}, and the code no longer gets to it"
+                    self._mismatch = (
+                        f"{id} was {_shown(self.run.state.call_history.made[id])}, and the code no longer gets to it"
+                    )
             elif not self._stirred.is_set():
                 await self._wait()
         self._require_match()
@@ -195,7 +197,7 @@ class WorkflowEngine:
         for id, wanted in list(self._wanted.items()):
             if id in self._working:
                 continue
-            if id in state.past or wanted.ended.cancelled():
+            if id in state.call_history.past or wanted.ended.cancelled():
                 del self._wanted[id]
                 if not wanted.ended.done():
                     wanted.ended.set_result(None)

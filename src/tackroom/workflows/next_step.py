@@ -15,7 +15,7 @@ class CodePicker:
     def __call__(self, state: State) -> Work | Stop:
         if step := halting(state):
             return step
-        if state.answer is not None:
+        if state.conversation.answer is not None:
             return using(state) if state.calls else concluding(state)
         if self._has_run and state.calls and all(map(is_held, state.open_calls)):
             return held_up(state)

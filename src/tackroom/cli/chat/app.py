@@ -108,7 +108,9 @@ class ChatApp:
         """A job that has its answer, or was told to stop, is waited for: to the person it already looks done."""
         while self.job and not self.job.done():
             state = self.session.state if self._begun.is_set() else None
-            if not self.job.cancelling() and (state is None or (state.answer is None and state.status == "running")):
+            if not self.job.cancelling() and (
+                state is None or (state.conversation.answer is None and state.status == "running")
+            ):
                 return False
             self.screen.app.invalidate()
             await asyncio.wait([self.job], timeout=_FRAME_SECONDS)

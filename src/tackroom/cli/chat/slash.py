@@ -136,7 +136,7 @@ async def _compact(chat: Chat, _: str) -> None:
 async def _undo(chat: Chat, _: str) -> None:
     before = (await chat.session.look())[0]
     await chat.session.undo()
-    said = one_line(own_words(before.latest_request), 60)
+    said = one_line(own_words(before.conversation.latest_request), 60)
     chat.view.printer.line(f'The conversation and the agent\'s files are as they were before "{said}".')
     cost = f" It cost {format_usd(spent)}, and /cost starts anew." if (spent := before.tree_totals.usd) else ""
     left = "" if (budget := chat.session.limits.budget) is None else f" {format_usd(budget)} of the budget is left."

@@ -102,7 +102,7 @@ class ChatView:
                 if self.doing and event.model in LOCAL_MODELS and event.model not in self._loaded:
                     self.doing = f"loading the model (its first use downloads {LOCAL_MODELS[event.model].size})"
             case e.Replied():
-                self._loaded |= {state.last_model or ""} if self.doing else set()
+                self._loaded |= {state.requests.last_model or ""} if self.doing else set()
                 self.timeline.reasoning.end()
                 self._words.add("" if self._streamed else AssistantMessage(event.parts).text)
                 self._words.end()
@@ -116,7 +116,7 @@ class ChatView:
     def stopped(self, result: Result[Any], state: State) -> None:
         """After a plain answer there is nothing to add."""
         line, (text, style) = self.printer.line, standing(result)
-        carried_over = result.verdict and state.checked and state.checked.carried_over
+        carried_over = result.verdict and state.verdict.checked and state.verdict.checked.carried_over
         if (carried_over or result.verdict == "unchecked") and not self._has_saved:
             return
         facts = f"  (so far: {plural(result.steps, 'step')}, {cost_text(result)})"
@@ -125,11 +125,11 @@ class ChatView:
         if result.error:
             self.error(pasteable(result.error))
         print_verdict(self.printer, result)
-        if self._has_saved and state.files:
-            print_diffstat(self.printer, state.files)
+        if self._has_saved and state.workspace.files:
+            print_diffstat(self.printer, state.workspace.files)
         if advice := _WAYS_ON.get(result.reason or "") or _WAYS_ON.get(result.status):
             line((advice, "dim"))
-        elif self._has_saved and state.files:
+        elif self._has_saved and state.workspace.files:
             landing = "/merge" if state.started.base and state.started.base.kind == "commit" else "/apply"
             asks = landing == "/merge" and result.verdict == "needs_review"
             deed = "asks you about its edits to the tests" if asks else "takes it"

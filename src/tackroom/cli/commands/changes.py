@@ -200,7 +200,7 @@ def push(
     accepted = None if force else _accepted_now(open_service(None, repo), found, "push")
     planned = o.wait(pushing.plan_push(store, found, remote, with_record=record, force=force, accepted=accepted))
     state = o.wait(Journal.open(store, found)).state
-    if planned.record and state.record == "full":
+    if planned.record and state.delivery.record == "full":
         warning = (
             "The record holds the session's prompts, calls and command output. All who can read "
             f"{planned.remote} will be able to read them. --no-record sends the branch alone."
@@ -214,7 +214,7 @@ def push(
         printer.line(f"  {commit}")
     if len(done.commits) > _COMMITS_LISTED:
         printer.line(f"  and {len(done.commits) - _COMMITS_LISTED} more commits")
-    published = state.published.branch if state.published else None
+    published = state.delivery.published.branch if state.delivery.published else None
     if published and not done.branch:
         printer.line("You have merged the change and rewritten it since, so push your own branch in its place.")
     elif published and done.commit != published.commit:

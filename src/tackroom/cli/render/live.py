@@ -151,10 +151,12 @@ class LiveView:
     def _spent(self, state: State) -> float | None:
         """The root of several attempts hears what one has cost only when that stops."""
         if not state.config.attempts:
-            return state.totals.usd
-        totals = {child: report.totals for child, report in list(state.children.items()) if report and report.totals}
-        totals |= {child: attempt.totals for child, attempt in self._attempts.items()}
-        return sum(totals.values(), state.totals).usd
+            return state.requests.totals.usd
+        totals = {
+            child: report.totals for child, report in list(state.tree.children.items()) if report and report.totals
+        }
+        totals |= {child: attempt.requests.totals for child, attempt in self._attempts.items()}
+        return sum(totals.values(), state.requests.totals).usd
 
     def _status(self) -> Group:
         cost = f", {format_usd(self._spent(self._state))}" if self._state else ""

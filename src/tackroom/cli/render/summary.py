@@ -92,7 +92,7 @@ def print_summary(
     text, style = standing(result)
     usage = result.usage
     facts = [
-        plural(len(state.made) if state.config.workflow else result.steps, "step"),
+        plural(len(state.call_history.made) if state.config.workflow else result.steps, "step"),
         format_duration(state.turn.seconds),
     ]
     facts += [f"{usage.input_tokens + usage.output_tokens:,} tokens", cost_text(result)]
@@ -104,7 +104,7 @@ def print_summary(
         printer.line(explanation)
     print_attempts(printer, result.attempts)
     print_verdict(printer, result)
-    print_diffstat(printer, state.files)
+    print_diffstat(printer, state.workspace.files)
     if result.review and result.review != "open":
         printer.line(f"The change was {result.review}.")
     elif result.branch:
@@ -231,7 +231,7 @@ def _ways_to_accept(result: Result[Any], state: State, commit: str | None) -> li
     else:
         commands = [(f"changes apply {session}", "put it in your files, with its edits to the tests")]
     if result.proof and result.proof.test_edits and not state.config.served and not state.config.needs_program:
-        added = {file.path for file in state.files if file.status == "added"}
+        added = {file.path for file in state.workspace.files if file.status == "added"}
         edited = [path for path in result.proof.test_edits if path not in added] or result.proof.test_edits
         # The agent may have chosen these names, and one such as ** would excuse every test.
         are_plain = len(edited) <= _TESTS_SUGGESTED and all(map(_PLAIN_PATH.fullmatch, edited))

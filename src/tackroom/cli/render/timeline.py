@@ -11,7 +11,8 @@ from tackroom.core.messages import AssistantMessage, own_words
 from tackroom.core.util.text import plural
 from tackroom.core.util.units import format_duration
 from tackroom.journal import events as e
-from tackroom.journal.state.session import Call, State
+from tackroom.journal.state.calls import Call
+from tackroom.journal.state.session import State
 from tackroom.record.formatting import Countdown, arguments_of, new_results, origin_of
 from tackroom.sessions.phrases import call_text
 
@@ -137,12 +138,12 @@ class Timeline:
                 cause = " after an interruption" if state.status == "running" else ""
                 switch = f", now with {event.model}" if event.model else ""
                 line(*describe_setting(state), (f", resumed{cause}{switch}", "dim"))
-            case e.UserSaid() if self._task or state.task is not None:
+            case e.UserSaid() if self._task or state.conversation.task is not None:
                 line(("> " + (event.text if self._results else own_words(event.text)).replace("\n", "\n> "), "bold"))
             case e.RequestStarted():
                 self._streamed = False
                 self._tell_effort(state.settings_of(event).effort)
-            case e.Replied() if not state.request or state.request.purpose != "aside":
+            case e.Replied() if not state.requests.in_flight or state.requests.in_flight.purpose != "aside":
                 if not self._streamed:
                     self.on_text(AssistantMessage(event.parts).text)
                 self.end_text()

@@ -77,7 +77,7 @@ async def _withdraw_lapsed_approvals(plane: ControlPlane, root: str) -> None:
     row = await queue.row_of(plane, root)
     for (session,) in plane.query("SELECT DISTINCT session FROM requests WHERE open = 0 AND served = ?", (row.number,)):
         journal = await Journal.open(plane.store, session)
-        for item, approver in {given.id: given.by for given in journal.state.standing.values()}.items():
+        for item, approver in {given.id: given.by for given in journal.state.approvals.standing.values()}.items():
             if not (await caller_named(plane, approver)).may("approver", row.scope):
                 await journal.append(Revoked(item, "tackroom"))
 

@@ -120,7 +120,7 @@ async def answer(plane: ControlPlane, caller: Caller, name: str, reply: UserResp
     item = next((item for item in await items_of(plane, caller, row) if item.id == request), None)
     if item is None:
         session = (await plane.store.index.requests_named(request))[request]
-        earlier = (await Journal.open(plane.store, session)).state.answers.get(request)
+        earlier = (await Journal.open(plane.store, session)).state.approvals.answers.get(request)
         fate = f"{earlier.by} has answered it: {earlier.answer}" if earlier else "it expired or was cancelled"
         raise AlreadyAnswered(f"{request} no longer waits: {fate}.")
     if item.objection:

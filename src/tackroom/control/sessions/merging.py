@@ -46,7 +46,7 @@ async def merge(
         await recover_reviews(plane.store, logging.getLogger("tackroom").warning)
         offer, git = await checkout.fresh(), checkout.git
         await changes.fetch(plane.store, journal.state, checkout.root)
-        if not (journal.state.reviewed and journal.state.reviewed.action == "merged"):
+        if not (journal.state.review.reviewed and journal.state.review.reviewed.action == "merged"):
             # It is there already if someone merged it with git, or a crash came between the push and this record.
             there = await off_loop(lambda: git.is_ancestor(commit, offer.commit))
             made = None if there else await _push(plane, caller, row, journal, checkout, offer, commit, accepted)
@@ -59,14 +59,14 @@ async def _require_mergeable(
     plane: ControlPlane, caller: Caller, row: SessionRow, commit: str, accepted: bool
 ) -> Journal:
     journal = await journal_with_a_change(plane, row)
-    state, verdict = journal.state, journal.state.checked and journal.state.checked.verdict
+    state, verdict = journal.state, journal.state.verdict.checked and journal.state.verdict.checked.verdict
     if stopped := await why_stopped(plane):
         problem = stopped
     elif (current := commit_of(state)) is None:
         problem = f"Session {row.id} has not finished, so its change has not been checked."
     elif commit != current:
         problem = f"The change is now commit {current}, which is not the one that you reviewed. Look at it again."
-    elif verdict == "rejected" or (state.reviewed and state.reviewed.action == "rejected"):
+    elif verdict == "rejected" or (state.review.reviewed and state.review.reviewed.action == "rejected"):
         problem = "These very files were rejected. Only a revision that changes them can be merged."
     elif caller.is_agent and verdict != "accepted":
         problem = "An agent may merge only a change that its contract accepted. A person must merge this one."
@@ -146,5 +146,5 @@ async def _push(
     subject = await off_loop(lambda: git.subject_of(commit))
     message = f"Merge: {''.join(filter(str.isprintable, subject))}\n\nTackroom-Merged-By: {caller.id}\n".encode()
     made = await off_loop(lambda: git.text("commit-tree", tree, "-p", tip, "-p", commit, data=message))
-    await checkout.push(UndoLog(plane.store.home, row.id), made, with_record=state.record != "local")
+    await checkout.push(UndoLog(plane.store.home, row.id), made, with_record=state.delivery.record != "local")
     return made

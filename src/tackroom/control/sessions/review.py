@@ -47,8 +47,13 @@ class ServedChange:
 
 
 def commit_of(state: State) -> str | None:
-    published = state.published
-    current = published and state.snapshot and published.tree == state.snapshot.tree and state.status == "finished"
+    published = state.delivery.published
+    current = (
+        published
+        and state.workspace.snapshot
+        and published.tree == state.workspace.snapshot.tree
+        and state.status == "finished"
+    )
     return published.branch.commit if published and published.branch and current else None
 
 
@@ -58,7 +63,7 @@ async def journal_with_a_change(plane: ControlPlane, row: SessionRow) -> Journal
         # It has recorded its stop, and lets go of the session once its sandbox is closed.
         await asyncio.wait([drive.task], timeout=_LETTING_GO_SECONDS)
     journal = await Journal.open(plane.store, row.id)
-    if not journal.state.changed and not journal.state.published:
+    if not journal.state.workspace.changed and not journal.state.delivery.published:
         raise Conflict(f"Session {row.id} has changed no files.")
     return journal
 
@@ -74,7 +79,14 @@ async def get(plane: ControlPlane, caller: Caller, name: str) -> ServedChange:
     if edits and len(encoded := edits.diff.encode()) > DIFF_BYTES:
         edits = replace(edits, diff=encoded[:DIFF_BYTES].decode(errors="replace"), diff_is_whole=False)
     return ServedChange(
-        result, commit_of(state), files, shown, len(diff) <= DIFF_BYTES, state.comments, state.rechecked, edits
+        result,
+        commit_of(state),
+        files,
+        shown,
+        len(diff) <= DIFF_BYTES,
+        state.review.comments,
+        state.review.rechecked,
+        edits,
     )
 
 
@@ -85,9 +97,9 @@ async def comment(
     journal = await journal_with_a_change(plane, row)
     if not text.strip():
         raise UsageError("The comment is empty. Say what should change.")
-    if (path or line) and path not in journal.state.changed:
+    if (path or line) and path not in journal.state.workspace.changed:
         raise UsageError("A comment's `path` must be one of the changed files, and a `line` needs a `path`.")
-    if len(journal.state.comments) >= OPEN_COMMENTS:
+    if len(journal.state.review.comments) >= OPEN_COMMENTS:
         raise Conflict(f"This change has {OPEN_COMMENTS} open comments, which is the limit. Send them back first.")
     await journal.append(made := Commented(caller.id, text.strip(), path, line), sync=True)
     plane.notify_watchers(row.id)
@@ -101,7 +113,7 @@ async def revise(plane: ControlPlane, caller: Caller, name: str, text: str) -> R
     await require_may_direct(plane, caller, row, journal.state.config, "operator", "merger")
     await queue.hold(plane, row.id, None)
     while True:
-        seen, comments = journal.head, journal.state.comments
+        seen, comments = journal.head, journal.state.review.comments
         if not comments and not text.strip():
             raise UsageError("There is nothing to send back. Add a comment, or say what should change.")
         listed = [f"- {f'{each.place}: ' if each.place else ''}{each.text} ({each.by})" for each in comments]

@@ -14,7 +14,8 @@ from tackroom.core.errors import UsageError
 from tackroom.core.messages import AssistantMessage
 from tackroom.core.workspace import Base
 from tackroom.journal import events as e
-from tackroom.journal.state.session import PastCall, State
+from tackroom.journal.state.calls import PastCall
+from tackroom.journal.state.session import State
 from tackroom.journal.storage.store import Store
 from tackroom.policy.grants import grants_for
 from tackroom.record.formatting import arguments_of
@@ -47,14 +48,14 @@ async def case_from(store: Store, session: str) -> tuple[str, list[str]]:
         raise UsageError(f"Session {session} had several messages, and a case has one task. Choose another session.")
     tape, notes = _Tape(), list[str]()
     state = record.fold(tape.see, tape.see)
-    task = (state.task or "").removesuffix(f"\n\nInput:\n{state.input}")
+    task = (state.conversation.task or "").removesuffix(f"\n\nInput:\n{state.conversation.input}")
     own_task = task != DEFAULT_TASK and not state.config.workflow
     # A snapshot also holds what the agent may not read, and a case is made to be committed.
     hidden = Denials.of(grants_for(state.config)).hidden
     files = _files(store, state.started.base, hidden) if state.started.base else None
     if state.started.base and files is None:
         notes.append("The project is too large to go into the case, or is not all text. The case runs on your HEAD.")
-    ran = [(each, call) for each in tape.states.values() for call in each.past.values()]
+    ran = [(each, call) for each in tape.states.values() for call in each.call_history.past.values()]
     case = {
         "name": subject_of(state) if own_task else f"like session {session}",
         "task": task if own_task else None,

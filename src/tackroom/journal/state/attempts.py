@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from tackroom.core.attempts import Attempt, AttemptResult, attempt_session
-from tackroom.journal.state.session import Call, State
+from tackroom.journal.state.calls import Call
+from tackroom.journal.state.session import State
 
 
 def attempts_of(state: State, *, driven: bool = True) -> list[AttemptResult]:
@@ -20,16 +21,16 @@ def open_call(state: State, session: str) -> Call | None:
 def _result(state: State, number: int, attempt: Attempt, driven: bool) -> AttemptResult:
     session = attempt_session(state.id, number)
     guest = attempt.guest.name if attempt.guest else None
-    result = AttemptResult(number, session, attempt.model, guest, "interrupted", chosen=number == state.winner)
+    result = AttemptResult(number, session, attempt.model, guest, "interrupted", chosen=number == state.tree.winner)
     if driven and state.status == "running":
         result = replace(result, status="running")
-    report = state.children.get(session)
+    report = state.tree.children.get(session)
     if report is None:
         return result
     cost = report.totals.usd if report.totals else 0.0
     result = replace(result, diff=report.diff, steps=report.steps, cost_usd=cost and round(cost, 9))
-    if number in state.stopped_attempts:
-        return replace(result, status="stopped", reason=state.stopped_attempts[number])
+    if number in state.tree.stopped_attempts:
+        return replace(result, status="stopped", reason=state.tree.stopped_attempts[number])
     call = open_call(state, session)
     if call and call.report is None:
         # The report is from before it went on.

@@ -1,43 +1,38 @@
-"""The part of the fold that only a guest's session has."""
+"""The part of the state that only a guest's session has."""
 
-from tackroom.core.messages import AssistantMessage, Text
+from dataclasses import dataclass, field
+
+from tackroom.core.config.guest import FilePatch
 from tackroom.journal import events as e
-from tackroom.journal.state.session import Call, State
 
 
-def apply(state: State, event: e.GuestStarted | e.GuestPrompted | e.GuestListed | e.GuestSaved) -> None:
-    guest = state.guest
-    match event:
-        case e.GuestStarted():
-            guest.started = event
-            guest.instructed = guest.instructed if event.history == "loaded" else None
-            if state.config.guest and state.config.guest.granted_login:
-                state.totals.usd = None
-        case e.GuestPrompted():
-            guest.heard, guest.news, guest.put_back = event.through, [], {}
-            guest.instructed = guest.started.projection if guest.started else None
-        case e.GuestListed():
-            guest.listed[event.what] = event.lines
-        case e.GuestSaved():
-            guest.patches += event.files
+@dataclass(slots=True)
+class GuestState:
+    started: e.GuestStarted | None = None
+    # The set of bridged MCP tools whose instructions it has been sent, in the session that it now has.
+    instructed: str | None = None
+    # How many of the conversation's messages it has been sent, and how many it has answered.
+    heard: int = 0
+    answered: int = 0
+    calls: int = 0
+    # Since it was last prompted: the calls that ended without its seeing how, and the paths that were put back.
+    news: list[str] = field(default_factory=list)
+    put_back: dict[str, None] = field(default_factory=dict)
+    listed: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    patches: list[FilePatch] = field(default_factory=list)
 
-
-def call_made(state: State, call: Call) -> None:
-    state.guest.calls += 1
-    if call.runs_in_guest:
-        # Nothing makes a guest wait for our word, so its call may be under way already.
-        contained = not any(mount.writable for mount in state.config.grants.mounts)
-        call.started = e.CallStarted(call.id, "rollback" if contained else "unknown")
-
-
-def call_ended(state: State, call: Call, event: e.CallEnded) -> None:
-    if call.guest == "served" or call.asked or event.outcome not in ("succeeded", "failed"):
-        state.guest.news.append(call.id)
-
-
-def returned(state: State, event: e.Returned) -> None:
-    """Words that came while the guest worked are still to be answered."""
-    state.messages.insert(state.guest.heard, AssistantMessage((Text(event.text),)))
-    state.guest.answered = state.guest.heard = state.guest.heard + 1
-    state.guest.news = [call for call in state.guest.news if state.past[call].outcome == "denied"]
-    state.answer = None if state.unheard else event.text
+    def apply(self, event: e.GuestStarted | e.GuestPrompted | e.GuestListed | e.GuestSaved) -> None:
+        match event:
+            case e.GuestStarted():
+                self.started = event
+                if event.history != "loaded":
+                    self.instructed = None
+            case e.GuestPrompted():
+                self.heard = event.through
+                self.news = []
+                self.put_back = {}
+                self.instructed = self.started.projection if self.started else None
+            case e.GuestListed():
+                self.listed[event.what] = event.lines
+            case e.GuestSaved():
+                self.patches += event.files

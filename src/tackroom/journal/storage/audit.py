@@ -50,7 +50,7 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
         write(transaction, actor, action, served.project, state.id, **detail, event=entry.hash)
 
     match event := entry.event:
-        case e.UserSaid(by=str(by)) if state.task is not None:
+        case e.UserSaid(by=str(by)) if state.conversation.task is not None:
             note(by, "change.revised" if event.revises else "session.steered", text=event.text)
         case e.Answered():
             call = next(call for call, asked in state.waiting(entry.at) if asked.id == event.id)
@@ -73,6 +73,6 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
         case e.Commented():
             note(event.by, "change.commented", text=event.text, path=event.path)
         case e.Reviewed():
-            branch = state.published.branch if state.published else None
+            branch = state.delivery.published.branch if state.delivery.published else None
             reviewed = branch.commit if branch else None
             note(event.by, f"change.{event.action}", commit=reviewed, merge=event.commit, text=event.text)

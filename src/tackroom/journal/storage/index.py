@@ -45,7 +45,7 @@ def register(transaction: Transaction, session: str, started: e.Started) -> None
 def register_fork(transaction: Transaction, state: State) -> None:
     """It is not marked ready, since no worker should take it up before a person has."""
     register(transaction, state.id, state.started)
-    changed = int(bool(state.changed))
+    changed = int(bool(state.workspace.changed))
     transaction.execute("UPDATE sessions SET status = 'forked', has_changes = ? WHERE id = ?", (changed, state.id))
 
 
@@ -69,7 +69,9 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
             mark(event.status, min(expiries, default=None))
             if event.files is not None:
                 sql = "UPDATE sessions SET has_changes = ? WHERE id = ?"
-                transaction.execute(sql, (int(state.delivers and bool(event.files or state.published)), state.id))
+                transaction.execute(
+                    sql, (int(state.delivers and bool(event.files or state.delivery.published)), state.id)
+                )
             for place, webhook in enumerate(state.config.notify if state.config.served else ()):
                 if occasion_of(event.status) in webhook.when:
                     sql = "INSERT INTO notices (session, seq, webhook, due) VALUES (?, ?, ?, ?)"

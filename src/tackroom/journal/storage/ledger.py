@@ -59,12 +59,12 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
             return
         case e.RequestStarted():
             model, amount, unpriced = event.model, _nano(event.reserved), event.reserved is None
-        case e.Replied() | e.Summarised() | e.RequestFailed() if state.request:
-            model, amount = state.request.model, _nano(event.cost) - _nano(state.request.reserved)
+        case e.Replied() | e.Summarised() | e.RequestFailed() if state.requests.in_flight:
+            model, amount = state.requests.in_flight.model, _nano(event.cost) - _nano(state.requests.in_flight.reserved)
             usage = event.usage or usage
-            at = state.requested_at
+            at = state.requests.requested_at
         case e.Stopped() if event.sandbox_seconds:
-            model, amount, seconds = state.last_model or state.model, 0, event.sandbox_seconds
+            model, amount, seconds = state.requests.last_model or state.model, 0, event.sandbox_seconds
         case _:
             return
     day, tokens = day_of(at), (usage.input_tokens, usage.cached_tokens, usage.output_tokens)

@@ -33,8 +33,8 @@ _UNFINISHED = {
 def page_of(record: Record, status: str) -> Page:
     story, rows = story_of(record), Rows(record)
     state, timeline = story.state, rows.timeline(story)
-    checks = state.last_checked.results if state.last_checked else ()
-    proof = state.checked.proof if state.checked and status == "finished" else None
+    checks = state.verdict.last_checked.results if state.verdict.last_checked else ()
+    proof = state.verdict.checked.proof if state.verdict.checked and status == "finished" else None
     lists = {
         "Checks": [notes.of_check(result) for result in checks],
         "Approvals": rows.tagged.get("approvals", []),
@@ -47,8 +47,8 @@ def page_of(record: Record, status: str) -> Page:
         record.session,
         record.entries[record.session][-1].hash,
         *_verdict(state, status),
-        task=own_words(state.task or ""),
-        answer=(state.answer or "") if status == "finished" else "",
+        task=own_words(state.conversation.task or ""),
+        answer=(state.conversation.answer or "") if status == "finished" else "",
         cautions=_cautions(record, story),
         facts=_facts(record, story),
         lists=lists,
@@ -61,7 +61,7 @@ def page_of(record: Record, status: str) -> Page:
 
 
 def _verdict(state: State, status: str) -> tuple[str, Tone, str]:
-    stopped, checked = state.stopped, state.checked
+    stopped, checked = state.stopped, state.verdict.checked
     if status == "finished" and checked and checked.verdict in ("accepted", "rejected"):
         passed = sum(result.outcome == "passed" for result in checked.results)
         because = f"{passed} of {plural(len(checked.results), 'check')} passed."
@@ -84,7 +84,7 @@ def _cautions(record: Record, story: Story) -> list[str]:
         "The model was scripted.": any(model.startswith("scripted:") for model in models),
         "This record has digests in place of its prompts, arguments and results.": not record.has_content,
     }
-    return [*(text for text, holds in said.items() if holds), *state.warned.values()]
+    return [*(text for text, holds in said.items() if holds), *state.warnings.texts.values()]
 
 
 def _facts(record: Record, story: Story) -> dict[str, str]:
@@ -103,12 +103,12 @@ def _facts(record: Record, story: Story) -> dict[str, str]:
         "Model": ", ".join(dict.fromkeys(models)) or state.model,
         "Effort": ", ".join(dict.fromkeys(step.effort for step in story.steps if step.effort)),
         "Sandbox": state.config.sandbox or "",
-        "Steps": f"{len(state.made) if state.config.workflow else steps:,}",
+        "Steps": f"{len(state.call_history.made) if state.config.workflow else steps:,}",
         "Tokens": f"{totals.input_tokens + totals.output_tokens:,}",
         "Cost": cost,
         "Began": f"{moment(state.created):%Y-%m-%d %H:%M} UTC",
         "Lasted": format_duration(max(next(ends) - state.created, 0)),
-        "Review": f"{state.reviewed.action} by {state.reviewed.by}" if state.reviewed else "",
+        "Review": f"{state.review.reviewed.action} by {state.review.reviewed.by}" if state.review.reviewed else "",
     }
     return {name: value for name, value in facts.items() if value}
 
@@ -125,10 +125,13 @@ def _hosts(record: Record) -> list[Note]:
 
 def _change(record: Record, state: State) -> list[FileDiff]:
     """Every changed file is listed. A record without snapshots still names the branch's tree, which a clone has."""
-    ends = [each.tree for each in (state.snapshot, state.published) if each]
+    ends = [each.tree for each in (state.workspace.snapshot, state.delivery.published) if each]
     pairs = [(state.origin.tree, end) for end in ends] if state.origin else []
     diffs = next(filter(None, (diffs_of(record.git, [pair]).get(pair) for pair in pairs)), [])
     shown = {file.path for file in diffs} | {file.status.removeprefix("was ") for file in diffs}
-    known = {file.path: FileDiff(file.path, file.status, file.added or 0, file.removed or 0) for file in state.files}
-    rest = (known.get(path, FileDiff(path)) for path in sorted(state.changed - shown))
+    known = {
+        file.path: FileDiff(file.path, file.status, file.added or 0, file.removed or 0)
+        for file in state.workspace.files
+    }
+    rest = (known.get(path, FileDiff(path)) for path in sorted(state.workspace.changed - shown))
     return [*diffs, *(replace(file, status="no diff at hand") for file in rest)]

@@ -32,7 +32,7 @@ def plots_of(record: Record, story: Story) -> list[Plot]:
             ({"cost": spent[last]}, f"{format_usd(spent[last])} by the end of step {last:,}", last)
             for last in (group[-1].number for group in groups)
         ]
-        title = "Cost so far" + ", with subagents" * bool(story.state.children)
+        title = "Cost so far" + ", with subagents" * bool(story.state.tree.children)
         plots.append(Plot(title, format_usd(_most(costs)), ends, _bars(record, costs)))
     return plots
 
@@ -55,9 +55,9 @@ def _spent(record: Record) -> list[float]:
         nonlocal below
         match event := entry.event:
             case e.Replied():
-                spent.append((state.totals.usd or 0) + below)
+                spent.append((state.requests.totals.usd or 0) + below)
             case e.ChildStopped():
-                reports = (event.report, state.children.get(state.calls[event.call].child or ""))
+                reports = (event.report, state.tree.children.get(state.calls[event.call].child or ""))
                 now, before = ((each.totals.usd or 0) if each and each.totals else 0 for each in reports)
                 below += now - before
             case e.Forked():

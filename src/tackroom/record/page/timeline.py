@@ -66,7 +66,7 @@ class Rows:
                 self._add(row := between(item.at), pair, story)
                 if isinstance(item.event, e.Saved):
                     self._change(row, pair, before[item.seq], item.event)
-        verdict = state.checked.verdict if state.checked and state.status == "finished" else None
+        verdict = state.verdict.checked.verdict if state.verdict.checked and state.status == "finished" else None
         facts = [
             verdict_text(verdict) if verdict else state.status,
             plural(state.steps, "step"),

@@ -16,7 +16,8 @@ from tackroom.core.messages import AssistantMessage, Message, Part, Text, ToolCa
 from tackroom.core.model import Prompt, Usage
 from tackroom.core.util.ids import digest
 from tackroom.journal import events as e
-from tackroom.journal.state.session import Call, State
+from tackroom.journal.state.calls import Call
+from tackroom.journal.state.session import State
 from tackroom.record.formatting import arguments_of, shortened
 from tackroom.record.trace import names
 
@@ -147,7 +148,9 @@ class Spans:
             {
                 names.STATUS: status,
                 names.REASON: stopped.reason if stopped else None,
-                names.VERDICT: state.checked.verdict if state.checked and status == "finished" else None,
+                names.VERDICT: state.verdict.checked.verdict
+                if state.verdict.checked and status == "finished"
+                else None,
                 names.ERROR: status if status in ("failed", _INTERRUPTED) else None,
             }
         )
@@ -160,7 +163,7 @@ class Spans:
         settings = state.settings_of(event)
         span.set({names.EFFORT: settings.effort, names.TEMPERATURE: settings.temperature, names.TOP_P: settings.top_p})
         if self.with_content and event.purpose == "reply":
-            span.set({names.INPUT_MESSAGES: new_input(state.messages)})
+            span.set({names.INPUT_MESSAGES: new_input(state.conversation.messages)})
             span.set({names.INSTRUCTIONS: None if state.steps else instructions(state.prompt)})
 
     def _charge(self, usage: Usage | None, cost: float | None) -> None:

@@ -14,7 +14,7 @@ async def compact(store: Store, session: str, callbacks: RunCallbacks) -> tuple[
     """Gives the conversation's bytes before and after. The session's status stays as it is."""
     async with store.locks.hold(session):
         journal = await Journal.open(store, session)
-        state, before = journal.state, messages_bytes(journal.state.messages)
+        state, before = journal.state, messages_bytes(journal.state.conversation.messages)
         if state.config.guest:
             raise UsageError(f"Session {session} is a guest's, which keeps and shortens its own conversation.")
         if state.config.attempts:
@@ -29,4 +29,4 @@ async def compact(store: Store, session: str, callbacks: RunCallbacks) -> tuple[
             except TooLong as error:
                 raise UsageError(f"{error} State the model's true `context_window`.") from None
             await store.sync()
-        return before, messages_bytes(state.messages)
+        return before, messages_bytes(state.conversation.messages)

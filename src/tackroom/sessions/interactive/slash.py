@@ -114,7 +114,7 @@ async def _cost(session: InteractiveSession, _: str) -> SlashResult:
     state, result = await session.look()
     budget = session.limits.budget
     of_budget = "" if budget is None else f" of a budget of {format_usd(budget)}"
-    context_tokens = state.measured[0].input_tokens if state.measured else None
+    context_tokens = state.requests.measured[0].input_tokens if state.requests.measured else None
     return ShowCost(cost_text(result), of_budget, tokens_text(result), context_tokens)
 
 

@@ -56,13 +56,13 @@ async def undo(store: Store, session: str) -> Journal | None:
 
     def take(entry: e.Entry, state: State) -> None:
         nonlocal pause, merged
-        if not state.calls and not state.request:
+        if not state.calls and not state.requests.in_flight:
             pause = len(entries), state.steps
         match entry.event:
             case e.UserSaid():
                 marks.append((*pause, len(entries)))
-            case e.Reviewed(action="merged") if state.published:
-                merged = state.published.branch
+            case e.Reviewed(action="merged") if state.delivery.published:
+                merged = state.delivery.published.branch
             case e.Forked(merged=inherited):
                 merged = inherited
         entries.append(entry)
@@ -76,7 +76,9 @@ async def undo(store: Store, session: str) -> Journal | None:
     kept = entries[:end] + [entry for entry in entries[end:said] if isinstance(entry.event, e.UserSaid)]
     head, limits = entries[end - 1].hash, limits_left(state)
     return await _copy(
-        store, kept, e.Forked(session, step, head, state.model, state.config, limits, state.taken, merged, state.effort)
+        store,
+        kept,
+        e.Forked(session, step, head, state.model, state.config, limits, state.review.taken, merged, state.effort),
     )
 
 

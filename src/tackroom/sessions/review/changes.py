@@ -28,14 +28,14 @@ async def fetch(store: Store, state: State, into: Path | None = None) -> None:
     if store.pack_store and (base := state.started.base):
         await store.restore(state, into)
         base = replace(base, root=str(into or base.root))
-        branch = None if state.reviewed else branch_of(state)
+        branch = None if state.review.reviewed else branch_of(state)
         if base.kind != "folder" and state.delivers:
             await off_loop(lambda: Publisher(Snapshots.holding(store.home, base), state.id, base).fetch(branch))
 
 
 async def change_request(store: Store, state: State) -> ChangeRequest:
-    base, snapshot = state.started.base, state.snapshot
-    if base is None or snapshot is None or (snapshot.tree == base.snapshot.tree and not state.published):
+    base, snapshot = state.started.base, state.workspace.snapshot
+    if base is None or snapshot is None or (snapshot.tree == base.snapshot.tree and not state.delivery.published):
         raise UsageError(f"Session {state.id} has changed no files. See what it did with: tackroom show {state.id}")
     await fetch(store, state)
     return ChangeRequest(store.home, state.id, base, snapshot, branch_of(state))
@@ -58,7 +58,7 @@ def require_accepted(state: State, accepted: EditedTests | None, command: str) -
             f"The change of session {state.id} needs review. {NEEDS_REVIEW} Read it with: tackroom changes "
             f"show {state.id}\nTo accept its edits to the tests: tackroom changes {command} {state.id} --force"
         )
-    if state.snapshot is None or accepted.tree != state.snapshot.tree:
+    if state.workspace.snapshot is None or accepted.tree != state.workspace.snapshot.tree:
         raise UsageError(
             "The change was revised after you were shown its edits to the tests. To see them as they are now: "
             f"tackroom changes {command} {state.id}"
@@ -103,18 +103,18 @@ async def apply(store: Store, session: str) -> str:
                 f"Session {session} has no project. Get its files with: tackroom changes checkout {session}"
             )
         review = review_of(journal.state, "applied", current_user())
-        await request.apply(journal.state.taken, review)
+        await request.apply(journal.state.review.taken, review)
         return await _recorded(journal, review, "Applied to your working tree.")
 
 
 async def reject(store: Store, session: str, reason: str, by: str | None = None) -> str:
     async with _reviewing(store, session) as journal:
         request = await change_request(store, journal.state)
-        merged = journal.state.reviewed and journal.state.reviewed.commit
+        merged = journal.state.review.reviewed and journal.state.review.reviewed.commit
         if merged or await request.is_merged() or session in await off_loop(lambda: merged_among([journal.state])):
             raise UsageError(f"The change of session {session} is already merged. Undo it with git revert.")
         review = review_of(journal.state, "rejected", by or current_user(), reason)
-        kept = " What you applied or merged of it stays in your files." if journal.state.taken else ""
+        kept = " What you applied or merged of it stays in your files." if journal.state.review.taken else ""
         said = f"Rejected the change of session {session}.{kept}"
         # A server's clone is nobody's checkout, and may be on another machine.
         if journal.state.config.served:
@@ -125,8 +125,8 @@ async def reject(store: Store, session: str, reason: str, by: str | None = None)
 
 
 def review_of(state: State, action: Literal["merged", "applied", "rejected"], by: str, text: str = "") -> Review:
-    assert state.snapshot
-    return Review(action, by, text, state.snapshot.tree)
+    assert state.workspace.snapshot
+    return Review(action, by, text, state.workspace.snapshot.tree)
 
 
 async def _recorded(journal: Journal, review: Review, said: str) -> str:
@@ -141,12 +141,12 @@ async def _recorded(journal: Journal, review: Review, said: str) -> str:
 
 
 def branch_of(state: State) -> Branch | None:
-    return state.published.branch if state.published else None
+    return state.delivery.published.branch if state.delivery.published else None
 
 
 def was_rejected(state: State) -> bool:
     """By its contract, or by a reviewer."""
-    checked, reviewed = state.checked, state.reviewed
+    checked, reviewed = state.verdict.checked, state.review.reviewed
     return bool((checked and checked.verdict == "rejected") or (reviewed and reviewed.action == "rejected"))
 
 

@@ -31,15 +31,18 @@ def needs_review(state: State) -> bool:
 
     Once it is merged, a person has accepted it.
     """
-    if state.reviewed and state.reviewed.action == "merged":
+    if state.review.reviewed and state.review.reviewed.action == "merged":
         return False
-    if state.status != "finished" or state.checked is None or state.checked.verdict == "rejected":
+    if state.status != "finished" or state.verdict.checked is None or state.verdict.checked.verdict == "rejected":
         return False
-    return state.checked.verdict == "needs_review" or _weakening(state) is not None
+    return state.verdict.checked.verdict == "needs_review" or _weakening(state) is not None
 
 
 def _weakening(state: State) -> CheckResult | None:
-    results = (*(state.checked.results if state.checked else ()), *(state.rechecked.results if state.rechecked else ()))
+    results = (
+        *(state.verdict.checked.results if state.verdict.checked else ()),
+        *(state.review.rechecked.results if state.review.rechecked else ()),
+    )
     return next((each for each in results if each.kind == "original_tests" and each.outcome == "failed"), None)
 
 
@@ -47,11 +50,11 @@ def edited_tests(state: State, files: Sequence[FileChange], diff: bytes) -> Edit
     """None unless the change needs review. `files` and `diff` are the whole change."""
     if not needs_review(state):
         return None
-    assert state.checked and state.snapshot
-    named = set(state.checked.proof.test_edits if state.checked.proof else ())
+    assert state.verdict.checked and state.workspace.snapshot
+    named = set(state.verdict.checked.proof.test_edits if state.verdict.checked.proof else ())
     changed = tuple(file.path for file in files)
     # Source can silence a test too. Where the proof names no file, nothing may be left out.
     paths = tuple(path for path in changed if path in named) or changed
     shown = diff_of(set(paths), files, diff.decode(errors="replace"))
     weakening = _weakening(state)
-    return EditedTests(state.snapshot.tree, paths, shown, weakening.output if weakening else "")
+    return EditedTests(state.workspace.snapshot.tree, paths, shown, weakening.output if weakening else "")

@@ -16,8 +16,14 @@ def merged_among(states: Iterable[State]) -> set[str]:
     """By their trailers, so that a rebase or a squash counts. Only the user's own branches do."""
     by_root = defaultdict[str, list[tuple[State, str]]](list)
     for state in states:
-        base, published = state.started.base, state.published
-        if base and published and published.branch and state.snapshot and published.tree == state.snapshot.tree:
+        base, published = state.started.base, state.delivery.published
+        if (
+            base
+            and published
+            and published.branch
+            and state.workspace.snapshot
+            and published.tree == state.workspace.snapshot.tree
+        ):
             by_root[base.root].append((state, published.branch.commit))
     merged = set[str]()
     for root, changes in by_root.items():

@@ -71,7 +71,7 @@ async def plan_push(
         require_accepted(state, accepted, "push")
     await fetch(store, state)
     target = GitRemote.chosen(store.home, session, base, remote)
-    record = target.record_ref if with_record and state.record != "local" else None
+    record = target.record_ref if with_record and state.delivery.record != "local" else None
     going = None
     if branch:
         _require_no_denied_work(target.publisher.store, state, base)
@@ -122,7 +122,7 @@ async def push(store: Store, planned: Push, *, with_request: bool) -> Push:
         assert state.started.base
         remote = GitRemote.chosen(store.home, state.id, state.started.base, planned.remote)
         branch = Branch(planned.branch, planned.commit) if planned.branch and planned.commit else None
-        done = replace(planned, record=None) if state.record == "local" else planned
+        done = replace(planned, record=None) if state.delivery.record == "local" else planned
         await off_loop(lambda: remote.push(branch, with_record=done.record is not None))
         if branch and with_request:
             url, error = await off_loop(lambda: remote.open_request(branch, _description(state)))
@@ -133,10 +133,10 @@ async def push(store: Store, planned: Push, *, with_request: bool) -> Push:
 
 def _description(state: State) -> str:
     """Indented, the model's words and test names are code: they mention nobody, close no issue and run no action."""
-    checked = state.checked
+    checked = state.verdict.checked
     facts = [f"{check.outcome}: {check.name}" for check in checked.results] if checked else []
-    said = (state.answer or "")[:_ANSWER_CHARACTERS] if state.record == "full" else ""
-    proof = proof_lines(checked.proof if checked else None, with_content=state.record == "full")
+    said = (state.conversation.answer or "")[:_ANSWER_CHARACTERS] if state.delivery.record == "full" else ""
+    proof = proof_lines(checked.proof if checked else None, with_content=state.delivery.record == "full")
     texts = (said, "\n".join(facts), "\n".join(map(str, proof)))
     quoted = ["\n".join(f"    {line}" for line in text.splitlines()) for text in texts]
     verdict = verdict_text(checked.verdict) if checked and checked.verdict else None

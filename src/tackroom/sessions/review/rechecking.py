@@ -21,12 +21,12 @@ async def recheck(
 ) -> Rechecked | None:
     """None: the two conflict."""
     state = journal.state
-    assert state.snapshot and state.origin
+    assert state.workspace.snapshot and state.origin
     async with sandbox_alone(
         journal.store.home, config, project, lambda _: None, dirty=False, variables=variables
     ) as alone:
         workspace, now = alone.workspace, alone.workspace.base
-        merged = await workspace.merged(now.snapshot, state.snapshot, state.taken or state.origin)
+        merged = await workspace.merged(now.snapshot, state.workspace.snapshot, state.review.taken or state.origin)
         if isinstance(merged, Conflict):
             return None
         plan = CommitPlan(now.snapshot, subject_of(state))

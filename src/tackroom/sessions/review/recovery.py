@@ -37,8 +37,8 @@ async def record_review(journal: Journal, review: Review, commit: str | None = N
 
     store, state = journal.store, journal.state
     reviewed = Reviewed(review.action, review.by, review.text, commit)
-    is_recorded = state.reviewed == reviewed and state.reviewed_tree == review.tree
-    if state.snapshot and state.snapshot.tree == review.tree and not is_recorded:
+    is_recorded = state.review.reviewed == reviewed and state.review.reviewed_tree == review.tree
+    if state.workspace.snapshot and state.workspace.snapshot.tree == review.tree and not is_recorded:
         await journal.append(reviewed, sync=True)
     UndoLog(store.home, state.id).acknowledge()
     for member in await store.index.tree(state.id):

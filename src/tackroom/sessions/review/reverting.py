@@ -11,13 +11,13 @@ from tackroom.sessions.review.recovery import record_review
 
 def has_change(state: State) -> bool:
     base = state.started.base
-    return bool(base and state.snapshot and state.snapshot.tree != base.snapshot.tree)
+    return bool(base and state.workspace.snapshot and state.workspace.snapshot.tree != base.snapshot.tree)
 
 
 def was_taken(state: State) -> bool:
     """Whether the user has merged or applied some change of this session's."""
     base = state.started.base
-    return bool(base and state.taken and state.taken.tree != base.snapshot.tree)
+    return bool(base and state.review.taken and state.review.taken.tree != base.snapshot.tree)
 
 
 async def take_back(store: Store, session: str) -> None:
@@ -28,7 +28,7 @@ async def take_back(store: Store, session: str) -> None:
         base = state.started.base
         assert base
         await fetch(store, state)
-        await ChangeRequest(store.home, session, base, base.snapshot, None).apply(state.taken)
+        await ChangeRequest(store.home, session, base, base.snapshot, None).apply(state.review.taken)
         if not has_change(state):
             # The user's files now match the session's, which is where its next `apply` must start from.
             await record_review(journal, review_of(state, "applied", current_user()))

@@ -119,10 +119,10 @@ def named_by(state: State, event: e.Event) -> list[tuple[str, str]]:
             return [(f"published/{event.branch.commit}", event.branch.commit)]
         case e.Recorded() if event.commit:
             return [("record", event.commit)]
-        case e.Forked() if state.started.base and state.snapshot:
+        case e.Forked() if state.started.base and state.workspace.snapshot:
             held = {
                 "base": state.started.base.snapshot,
-                "saved": state.snapshot,
+                "saved": state.workspace.snapshot,
                 "taken": event.taken,
                 "merged": event.merged,
             }
