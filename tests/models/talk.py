@@ -8,6 +8,7 @@ from tackroom.core.messages import AssistantMessage, ToolCall, ToolMessage, User
 from tackroom.core.model import Model, ModelRequest, Prompt
 from tackroom.core.tool import ToolSpec
 from tackroom.models import open_model
+from tackroom.sessions.assembly.models import converse_for
 from tackroom.testing import RawReply, StrictServer
 
 APIS = ["chat", "responses", "anthropic"]
@@ -21,7 +22,7 @@ PROMPT = Prompt("You are an agent.", "Keep it short.", (SHELL,))
 
 class Talk:
     def __init__(self, model, messages=None, *, providers=None, environ=None, prompt=PROMPT, output=None):
-        self.backend = open_model(model, providers or {}, environ or {})
+        self.backend = open_model(model, providers or {}, environ or {}, converse=converse_for(model.name))
         self.messages = [UserMessage("Begin.")] if messages is None else list(messages)
         self.prompt = prompt
         self.settings = as_settings(model.settings)

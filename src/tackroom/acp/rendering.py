@@ -11,8 +11,7 @@ from typing import Any
 from acp import schema
 
 from tackroom.core.errors import GitError
-from tackroom.core.showing import fenced
-from tackroom.core.util.text import visible
+from tackroom.core.util.text import fenced, visible
 from tackroom.core.workspace import Base, Snapshot
 from tackroom.journal.events import CallEnded
 from tackroom.record.formatting import arguments_of

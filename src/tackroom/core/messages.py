@@ -1,7 +1,8 @@
 """A conversation, in no provider's format."""
 
+import json
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from tackroom.core.frozen import frozen
 
@@ -55,12 +56,24 @@ class Image:
 
 
 @frozen
+class ShownFile:
+    """A file that the model is shown whole. `text` is None where it is told that there is no such file."""
+
+    path: str
+    text: str | None
+
+
+@frozen
 class UserMessage:
-    """What a person said, what the harness tells the model between its replies, or a summary of older messages."""
+    """What a person said, what the harness tells the model between its replies, or a summary of older messages.
+
+    `shown` lists the files that `text` holds whole. No provider is sent it.
+    """
 
     text: str
     source: Literal["user", "harness", "summary"] = "user"
     images: tuple[Image, ...] = ()
+    shown: tuple[ShownFile, ...] = ()
 
 
 @frozen
@@ -108,3 +121,13 @@ def common_start(known: list[Message], messages: Sequence[Message]) -> int:
 
 def own_words(text: str) -> str:
     return text.partition(ATTACHMENT)[0]
+
+
+def legal_arguments(text: str) -> dict[str, Any]:
+    """A call's arguments as a JSON object. Servers parse those in a history, so any other text is wrapped in one."""
+    try:
+        value = json.loads(text)
+        json.dumps(value, allow_nan=False)  # Python reads NaN and 1e999, which JSON cannot hold.
+    except (ValueError, RecursionError):
+        value = None
+    return value if isinstance(value, dict) else {"invalid_arguments": text}

@@ -4,7 +4,7 @@ How many bytes a prompt and its messages take. A token is at least one, and seld
 """
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import field
 from typing import Any, Literal, Protocol
 
@@ -175,6 +175,43 @@ class ModelBackend(Protocol):
         """Make exactly one attempt, or raise `ModelError`. The caller retries, because it meters each attempt."""
 
     async def close(self) -> None: ...
+
+
+@frozen
+class DialogueTurn:
+    """One turn of a plain chat, which has no tool calls."""
+
+    role: Literal["system", "user", "assistant"]
+    text: str
+
+
+@frozen
+class Grammar:
+    """A constraint on the text that a model may generate."""
+
+    kind: Literal["regex", "json_schema"]
+    source: str
+
+
+@frozen
+class Generated:
+    """The text that a model generated. It is `cut` where it reached the limit on tokens."""
+
+    text: str
+    cut: bool
+    usage: Usage
+
+
+class TextGenerator(Protocol):
+    """A model that only continues a plain chat, as an embedded one does."""
+
+    async def generate(
+        self, turns: list[DialogueTurn], grammar: Grammar | None, max_tokens: int, on_text: Callable[[str], None] | None
+    ) -> Generated: ...
+
+
+# Gets the reply to a request out of a `TextGenerator`. That takes prompts, so the harness supplies it.
+Converse = Callable[[TextGenerator, ModelRequest, Callable[[str], None]], Awaitable[Reply]]
 
 
 BYTES_PER_TOKEN = 3

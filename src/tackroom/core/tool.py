@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol
 
 from tackroom.core.egress import Fetched
 from tackroom.core.frozen import frozen
-from tackroom.core.messages import Image
+from tackroom.core.messages import Image, ShownFile
 from tackroom.core.sandbox import SandboxHandle
 
 # What a call may change decides what runs beside it, and what happens when it is cut off:
@@ -36,6 +36,7 @@ class ToolResult:
     """`background` says that the call left a job running, which ends with the sandbox.
 
     `keeps` is journalled in one append with the result, and later calls find it in `CallContext.kept`. None deletes.
+    `shown` lists the files that `text` holds whole.
     """
 
     text: str
@@ -43,6 +44,7 @@ class ToolResult:
     background: bool = False
     images: tuple[Image, ...] = ()
     keeps: Mapping[str, str | None] = field(default_factory=dict)
+    shown: tuple[ShownFile, ...] = ()
 
 
 @frozen

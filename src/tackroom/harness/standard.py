@@ -1,12 +1,12 @@
 """The built-in harness. A feature that is not configured adds nothing to its prompt."""
 
+import json
 from collections.abc import Sequence
 
 from tackroom.core.config.agent import CAPABILITY_TOOLS, DEFAULT_TOOLS, NO_SANDBOX, AgentConfig
 from tackroom.core.harness import Use
 from tackroom.core.model import Prompt
 from tackroom.core.sandbox import SandboxHandle
-from tackroom.core.showing import answer_rule
 from tackroom.core.tool import Tool
 from tackroom.harness.agents_files import read_agents_file
 from tackroom.harness.base import Harness
@@ -33,6 +33,7 @@ _READ_ONLY = (
     "This session is read-only. Your task is to answer, not to change anything: whatever is written to the project's "
     "files is put back. Keep scratch files in /tmp. If a change is called for, describe it in your answer."
 )
+_ANSWER = "Your final answer must be JSON alone, of this schema: "
 _IN_SANDBOX = "Commands run in its root, in a sandbox with {network}."
 _ON_HOST = "Commands run in its root, directly on the user's machine: touch nothing outside it."
 
@@ -49,16 +50,13 @@ class StandardHarness(Harness):
         # A guest brings its own tools for the sandbox, and its own words on how to work.
         elsewhere = (*CAPABILITY_TOOLS, *((*DEFAULT_TOOLS, "plan") if config.guest else ()))
         if names := [name for name in config.tools if name not in elsewhere]:
-            from tackroom.harness.tools import BUILT_IN
-
-            self._own[:0] = [BUILT_IN[name] for name in names]
-        # A hosted model looks for itself, and the tiny one can make no use of a file.
-        self._glances = "read" in names and config.model.partition(":")[0] == "local" and config.model != "local:tiny"
-        if self._glances:
-            from tackroom.harness.tools.glance import GLANCING_READ
-
-            self._own[names.index("read")] = GLANCING_READ
+            self._own[:0] = map(self._built_in, names)
         self.tools = [*self._own, *(tool for capability in capabilities for tool in capability.tools)]
+
+    def _built_in(self, name: str) -> Tool:
+        from tackroom.harness.tools import BUILT_IN
+
+        return BUILT_IN[name]
 
     async def prompt(self, sandbox: SandboxHandle | None) -> Prompt:
         config, contract = self._config, self._config.contract
@@ -79,16 +77,11 @@ class StandardHarness(Harness):
         said = await read_agents_file(sandbox, "AGENTS.md") if sandbox and not read_anyway else ""
         instructions = [said and f"The project's AGENTS.md says:\n\n{said}", config.instructions.strip()]
         if contract.output is not None:
-            instructions.append(answer_rule(contract.output))
+            instructions.append(_ANSWER + json.dumps(contract.output))
         return Prompt("\n\n".join(system), "\n\n".join(filter(None, instructions)), specs)
 
     def openers(self, task: str) -> Sequence[Use]:
-        uses = [use for capability in self._capabilities for use in capability.openers(task)]
-        if self._glances:
-            from tackroom.harness.tools.glance import glances
-
-            uses += glances(task)
-        return uses
+        return [use for capability in self._capabilities for use in capability.openers(task)]
 
     def route(self, name: str, arguments: str) -> Use | None:
         return next(filter(None, (capability.route(name, arguments) for capability in self._capabilities)), None)

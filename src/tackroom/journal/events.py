@@ -4,6 +4,7 @@ Stored events must open in every later release. A new field needs a default that
 other change takes a new version in `KINDS`, with a reader for the old one.
 """
 
+import re
 from dataclasses import field
 from typing import Literal
 
@@ -19,7 +20,7 @@ from tackroom.core.frozen import frozen
 from tackroom.core.grants import Enforcement, SetupRun
 from tackroom.core.harness import NoteTopic
 from tackroom.core.hooks import HookPoint
-from tackroom.core.messages import Image, Message, Part, ToolCall
+from tackroom.core.messages import Image, Message, Part, ShownFile, ToolCall
 from tackroom.core.model import Prompt, Purpose, Stop, Usage
 from tackroom.core.proof import Proof
 from tackroom.core.tool import ToolSpec
@@ -412,7 +413,10 @@ class Saved:
 
 @frozen
 class CallEnded:
-    """`text` is what the model reads. Where that is a preview, `whole` is the result."""
+    """`text` is what the model reads. Where that is a preview, `whole` is the result.
+
+    `shown` lists the files that `text` holds whole. Read it through `files_shown_by`.
+    """
 
     call: str
     outcome: Outcome
@@ -421,6 +425,24 @@ class CallEnded:
     images: tuple[Image, ...] = ()
     keeps: dict[str, str | None] = field(default_factory=dict)
     whole: str | None = None
+    shown: tuple[ShownFile, ...] | None = None
+
+
+# How release 0.1.0 worded a file. It is a stored format now, and does not follow the harness's wording.
+_SHOWN_IN_0_1 = r"(?:(\S+) holds:\n(`{3,})\n((?s:.*?))(?<=\n)\2|There is no file (\S+) yet\.)(?:\n\n|\Z)"
+
+
+def files_shown_by(event: CallEnded) -> tuple[ShownFile, ...]:
+    """The files that a result shows. Release 0.1.0 stored no `shown`, and had them at the start of `text` alone."""
+    if event.shown is not None:
+        return event.shown
+    pattern = re.compile(_SHOWN_IN_0_1)
+    files = []
+    at = 0
+    while found := pattern.match(event.text, at):
+        files.append(ShownFile(found[1] or found[4], found[3]))
+        at = found.end()
+    return tuple(files)
 
 
 @frozen

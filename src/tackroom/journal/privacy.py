@@ -66,6 +66,8 @@ _FACTS: dict[str, str] = {
     "files": "status",
     "origins": "path blob snapshots",
     "runs": "snapshot digests",
+    # A file that was only read need not be on the branch, so its path is content as well.
+    "shown": "",
     "tool": "name",
     "tools": "name",
     # Of the settings: what names the agent, its rules, and the words that only choose among fixed ones.

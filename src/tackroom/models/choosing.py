@@ -6,7 +6,7 @@ from dataclasses import replace
 from tackroom.core.config.model_settings import ModelSettings, as_settings
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.messages import AssistantMessage
-from tackroom.core.model import BODY_VERSION, Model, ModelBackend, ModelRequest, Provider, WireFormat
+from tackroom.core.model import BODY_VERSION, Converse, Model, ModelBackend, ModelRequest, Provider, WireFormat
 from tackroom.models.local.catalog import LOCAL_MODELS
 from tackroom.models.names import served_name, stated_model
 from tackroom.models.presets import PRESETS
@@ -69,11 +69,13 @@ def open_model(
     *,
     progress: bool = False,
     keys: Mapping[str, str] | None = None,
+    converse: Converse | None = None,
 ) -> ModelBackend:
     """A backend for one session, or `UsageError`. Nothing is sent, downloaded or loaded before its first request.
 
     With `keys`, a provider's key and address come from there, and `environ` gives only the way out, such as a proxy.
     A cloud's library looks for credentials by itself only where the variables are `os.environ` itself.
+    An embedded model only continues text, and can be asked only if it is given `converse`.
     """
     check_model_name(model.name, providers)
     provider = model.name.partition(":")[0]
@@ -86,7 +88,7 @@ def open_model(
         from tackroom.models.local.backend import LocalModel
 
         check_settings(model.name, providers, settings)
-        return LocalModel(model, environ, progress=progress)
+        return LocalModel(model, environ, progress=progress, converse=converse)
 
     from tackroom.models.listings import info_with_settings
 

@@ -21,6 +21,7 @@ from tackroom.runtime.egress.vault import Vault
 from tackroom.runtime.git.project import find_project
 from tackroom.runtime.sandbox.limits import amount
 from tackroom.scaffold.model_check import check_model
+from tackroom.sessions.assembly.models import converse_for
 from tackroom.sessions.opening import database_url, open_store
 
 
@@ -109,7 +110,13 @@ async def _model(home: Path, folder: Path, flags: Flags) -> list[Finding]:
         config = configure(home, find_project(folder), flags, lambda _: None)
         require_taken(config, None)
         settings = effective_settings(config, Model(config.model), None)
-        backend = open_model(Model(config.model, settings=settings), config.providers, os.environ, progress=True)
+        backend = open_model(
+            Model(config.model, settings=settings),
+            config.providers,
+            os.environ,
+            progress=True,
+            converse=converse_for(config.model),
+        )
     except NoModel:
         return [Finding("model", True, "none is chosen, so `run` will need --model")]
     except TackroomError as error:

@@ -109,7 +109,7 @@ async def record(
         shown = run.journal.redact(result.text) if run.journal.redact else result.text
         arguments = from_json(call.arguments)
         if veto := await run_hooks(run, "after_call", call, arguments, result=shown, failed=result.failed):
-            result = replace(result, text=word("withheld", reason=veto.text), failed=True, images=())
+            result = replace(result, text=word("withheld", reason=veto.text), failed=True, images=(), shown=())
     if call.for_code:
         await run.journal.append(CallEnded(call.id, "failed" if result.failed else "succeeded", result.text))
         return

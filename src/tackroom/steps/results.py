@@ -30,6 +30,7 @@ def room_for_a_result(run: Run) -> int:
 
 def ended(run: Run, call: Call, outcome: Outcome, result: ToolResult) -> CallEnded:
     text, whole, room = result.text, None, room_for_a_result(run)
+    files = result.shown
     if text_bytes(text) > room + _SLACK:
         # Before any cut, which could leave half a secret that would no longer be known for one.
         whole = run.journal.redact(text) if run.journal.redact else text
@@ -39,7 +40,18 @@ def ended(run: Run, call: Call, outcome: Outcome, result: ToolResult) -> CallEnd
         head, tail = head_of(whole, shown * 3 // 4), tail_of(whole, shown // 4)
         sizes = {"size": str(size), "left_out": str(size - text_bytes(head + tail))}
         text = run.harness.word("preview", head=head, tail=tail, where=where_is(run, call.id), **sizes)
-    return CallEnded(call.id, outcome, text, result.background, result.images, dict(result.keeps), whole)
+        # A file that the preview cuts off is not shown whole.
+        files = tuple(file for file in files if (file.text or "") in head and file.path in head)
+    return CallEnded(
+        call=call.id,
+        outcome=outcome,
+        text=text,
+        background=result.background,
+        images=result.images,
+        keeps=dict(result.keeps),
+        whole=whole,
+        shown=files,
+    )
 
 
 def in_files(run: Run) -> bool:

@@ -33,7 +33,7 @@ def run(command, folder):
         stderr=subprocess.STDOUT,
         errors="replace",
     )
-    return f"{done.stdout}[exit code {done.returncode}]"
+    return f"{done.stdout}[exit code {done.returncode}]", done.returncode != 0
 
 
 async def attempt(model, task, before, after):
@@ -49,7 +49,7 @@ async def attempt(model, task, before, after):
                 if not calls:
                     break
                 commands.append(json.loads(calls[0].arguments)["command"])
-                result = ToolMessage(f"call{step}", run(commands[-1], folder))
+                result = ToolMessage(f"call{step}", *run(commands[-1], folder))
                 talk.messages += [AssistantMessage((replace(calls[0], id=result.call_id),)), result]
         files = {file.name: file.read_text().removesuffix("\n") for file in Path(folder).iterdir() if file.is_file()}
     return files == after and not calls and reply.stop == "end", commands

@@ -16,11 +16,11 @@ import pytest
 from tackroom.core.errors import ModelError
 from tackroom.core.messages import AssistantMessage, Text, ToolCall, ToolMessage, UserMessage
 from tackroom.core.model import Model, ModelRequest, Prompt
-from tackroom.core.showing import answer_rule
+from tackroom.harness.small.replies import just_succeeded
 from tackroom.models import open_model
-from tackroom.models.local.backend import just_succeeded
+from tackroom.sessions.assembly.models import converse_for
+from tests.harness.small.test_dialogue import MOVE
 from tests.models.local.measure import attempt
-from tests.models.local.test_dialogue import MOVE
 from tests.models.talk import SHELL, Talk
 from tests.support.command import eventually
 from tests.support.environment import require
@@ -76,7 +76,7 @@ async def test_the_final_answer_fits_the_contracts_schema(tools):
         ToolMessage("1", "[exit code 0]"),
     ]
     schema = MOVE.parameters | {"additionalProperties": False}
-    async with Talk(TINY, earlier, prompt=Prompt("", answer_rule(schema), tools)) as talk:
+    async with Talk(TINY, earlier, prompt=Prompt("", "Answer in JSON.", tools), output=schema) as talk:
         (answer,) = (await talk.ask(max_output=40)).parts
     jsonschema.validate(json.loads(answer.text), schema)
 
@@ -126,11 +126,11 @@ HOLD = """
 import asyncio, os
 from tackroom.core.messages import UserMessage
 from tackroom.core.model import Model, ModelRequest, Prompt
-from tackroom.core.showing import answer_rule
 from tackroom.models import open_model
+from tackroom.sessions.assembly.models import converse_for
 
 request = ModelRequest(Prompt(""), [UserMessage("Tell a long story.")], 500, "s", 1)
-backend = open_model(Model("local:tiny"), {}, os.environ, progress=True)
+backend = open_model(Model("local:tiny"), {}, os.environ, progress=True, converse=converse_for("local:tiny"))
 asyncio.run(backend.ask(request, lambda text: print("text", flush=True)))
 """
 
@@ -160,7 +160,7 @@ async def test_a_cached_model_loads_offline_and_its_process_dies_with_its_parent
     [
         ("make", ToolMessage("1", "[exit code 0]"), True),
         ("make test", ToolMessage("1", "[exit code 0]"), False),
-        ("make", ToolMessage("1", "No rule\n[exit code 2]"), False),
+        ("make", ToolMessage("1", "No rule\n[exit code 2]", failed=True), False),
         ("make", ToolMessage("1", "Denied", failed=True), False),
     ],
 )
@@ -173,7 +173,7 @@ async def test_sessions_that_ask_at_once_each_get_their_own_reply_and_an_image_b
     def request(session, *messages, purpose="reply"):
         return ModelRequest(PLAIN, messages, 6, session, 1, purpose)
 
-    backend = open_model(TINY, {}, {})
+    backend = open_model(TINY, {}, {}, converse=converse_for(TINY.name))
     looking = request("a", UserMessage("What is this?", images=(image(),)))
     with pytest.raises(ModelError, match="reads only text") as raised:
         await backend.ask(looking, print)

@@ -38,3 +38,16 @@ def describe_errors(errors: Sequence[Mapping[str, Any]]) -> str:
         f"{'.'.join(map(str, error['loc']))}: {error['msg']}" if error["loc"] else error["msg"]
         for error in errors[:_SHOWN]
     )
+
+
+def well_formed(text: str) -> str:
+    """Join surrogate pairs that came in halves, and replace lone ones, which no provider accepts."""
+    return text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def fenced(text: str) -> str:
+    """The text as a Markdown code block. The fence is longer than any run of backticks, so the text cannot close it."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    if text and not text.endswith("\n"):
+        text += "\n"
+    return f"{fence}\n{text}{fence}"

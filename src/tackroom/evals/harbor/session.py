@@ -1,15 +1,17 @@
 """One session of the built-in harness, whose tools work in a container that is someone else's."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tackroom.core.config.agent import DEFAULT_TOOLS, AgentConfig, Limits
+from tackroom.core.harness import Use
 from tackroom.core.model import Prompt
 from tackroom.core.sandbox import SandboxHandle
 from tackroom.core.tool import CallContext, Effect, Tool, ToolResult, ToolSpec
-from tackroom.harness.standard import StandardHarness
+from tackroom.harness.base import Harness
 from tackroom.models.presets import PRESETS
+from tackroom.sessions.assembly.models import harness_for
 from tackroom.sessions.assembly.spec import AgentSpec
 
 
@@ -26,15 +28,20 @@ def spec_in(container: SandboxHandle, model: str, limits: Limits) -> AgentSpec:
     return AgentSpec(config, live=True, harness=_Harness(config, container))
 
 
-class _Harness(StandardHarness):
+class _Harness(Harness):
+    """The model's built-in harness, with its prompt and its tools aimed at the container."""
+
     def __init__(self, config: AgentConfig, container: SandboxHandle) -> None:
-        super().__init__(config)
         self._container = container
-        self.place = f"Commands run in {container.root}, in a container that is yours to change."
-        self.tools = [_There(tool, container) for tool in self.tools]
+        self._built_in = harness_for(config.model)(config)
+        self._built_in.place = f"Commands run in {container.root}, in a container that is yours to change."
+        self.tools = [_There(tool, container) for tool in self._built_in.tools]
 
     async def prompt(self, sandbox: SandboxHandle | None) -> Prompt:
-        return await super().prompt(self._container)
+        return await self._built_in.prompt(self._container)
+
+    def openers(self, task: str) -> Sequence[Use]:
+        return self._built_in.openers(task)
 
 
 @dataclass(frozen=True)

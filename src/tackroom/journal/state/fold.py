@@ -410,7 +410,7 @@ def _call_ended(state: State, event: e.CallEnded) -> None:
         guest.call_ended(state, call, event)
     elif call.unasked:
         if call.binding or (event.outcome == "succeeded" and event.text and not call.for_code):
-            state.inbox.append(UserMessage(event.text, "harness", event.images))
+            state.inbox.append(UserMessage(event.text, "harness", event.images, e.files_shown_by(event)))
     elif event.outcome not in ("cancelled", "undone"):
         _count_repeat(state, hash((call.tool, call.arguments, whole, state.snapshot and state.snapshot.tree)))
     if not state.open_calls:

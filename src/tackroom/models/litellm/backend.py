@@ -12,6 +12,7 @@ from tackroom.core.config.model_settings import as_settings
 from tackroom.core.errors import ModelError
 from tackroom.core.messages import Part, Text
 from tackroom.core.model import Model, ModelInfo, ModelRequest, Reply, Usage
+from tackroom.core.util.text import well_formed
 from tackroom.models import headers
 from tackroom.models.dialects import LITELLM
 from tackroom.models.endpoint import HOSTED_DEADLINES, Endpoint
@@ -19,7 +20,7 @@ from tackroom.models.estimate import estimate_usage, prompt_size
 from tackroom.models.litellm.library import library
 from tackroom.models.wire import errors
 from tackroom.models.wire.call_ids import seal_call_ids
-from tackroom.models.wire.formats.base import Json, arguments_text, make_call, seal, well_formed
+from tackroom.models.wire.formats.base import Json, arguments_text, make_call, seal
 from tackroom.models.wire.formats.chat import STOPS, usage_of
 from tackroom.models.wire.requester import Requester
 

@@ -26,3 +26,11 @@ LOCAL_MODELS: Mapping[str, LocalChoice] = {
         "HuggingFaceTB/SmolLM2-135M-Instruct", 272_000_000, 8192, "embedded, to see tackroom work", tiny=True
     ),
 }
+
+
+def is_embedded(model: str) -> bool:
+    return model.partition(":")[0] == "local"
+
+
+def is_tiny(model: str) -> bool:
+    return model in LOCAL_MODELS and LOCAL_MODELS[model].tiny

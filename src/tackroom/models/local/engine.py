@@ -17,8 +17,7 @@ from typing import Any
 
 from tackroom.core.errors import ModelError
 from tackroom.core.frozen import frozen
-from tackroom.core.model import Usage
-from tackroom.models.local.dialogue import DialogueTurn, Grammar
+from tackroom.core.model import DialogueTurn, Generated, Grammar, Usage
 
 # Seconds between looks at whether a request was cancelled.
 _POLL = 0.1
@@ -31,13 +30,6 @@ class ModelSource:
     name: str
     location: str
     size: str | None = None
-
-
-@frozen
-class Generated:
-    text: str
-    cut: bool
-    usage: Usage
 
 
 class InferenceEngine:

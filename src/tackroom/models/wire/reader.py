@@ -9,11 +9,12 @@ from contextlib import contextmanager
 
 from tackroom.core.errors import ModelError
 from tackroom.core.model import Reply
+from tackroom.core.util.text import well_formed
 from tackroom.models.endpoint import Endpoint
 from tackroom.models.estimate import estimate_usage
 from tackroom.models.wire import errors
 from tackroom.models.wire.call_ids import seal_call_ids
-from tackroom.models.wire.formats.base import Assembler, Reported, well_formed
+from tackroom.models.wire.formats.base import Assembler, Reported
 from tackroom.models.wire.sse import EventSplitter
 
 

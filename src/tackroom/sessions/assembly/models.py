@@ -3,14 +3,17 @@
 import os
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from tackroom.config.model_settings import effective_settings, effort_passed_on, require_no_guest, with_parents_model
 from tackroom.core.config.agent import AgentConfig, attempt_config
 from tackroom.core.config.model_settings import ChosenEffort, ModelSettings
 from tackroom.core.errors import UsageError
-from tackroom.core.model import Model, ModelBackend, ModelInfo
+from tackroom.core.model import Converse, Model, ModelBackend, ModelInfo
+from tackroom.harness.standard import StandardHarness
 from tackroom.models import open_model
+from tackroom.models.local.catalog import is_embedded, is_tiny
 
 if TYPE_CHECKING:
     from tackroom.models.wire.relay import GuestRelay
@@ -71,7 +74,14 @@ class SessionModels:
         if isinstance(given, Model):
             model = replace(given, settings=settings)
             keys = self._spec.variables
-            given = open_model(model, config.providers, os.environ, progress=self._progress, keys=keys)
+            given = open_model(
+                model,
+                config.providers,
+                os.environ,
+                progress=self._progress,
+                keys=keys,
+                converse=converse_for(model.name),
+            )
             self._stack.push_async_callback(given.close)
         _require_price(name, given.info, budgeted)
         return given
@@ -97,3 +107,23 @@ def _require_price(name: str, info: ModelInfo, budgeted: bool) -> None:
             "`price: {input: 0.20, output: 0.60}` on a provider in tackroom.yaml, or "
             "Model(..., price=Price(0.20, 0.60)) in Python."
         )
+
+
+def harness_for(model: str) -> type[StandardHarness]:
+    """The built-in harness for an agent's model. A hosted one reads files itself, and the tiny one cannot use them."""
+    if not is_embedded(model) or is_tiny(model):
+        return StandardHarness
+
+    from tackroom.harness.small.harness import SmallModelHarness
+
+    return SmallModelHarness
+
+
+def converse_for(model: str) -> Converse | None:
+    """How an embedded model is asked. It needs that under any harness, and also as another model's fallback."""
+    if not is_embedded(model):
+        return None
+
+    from tackroom.harness.small.replies import converse
+
+    return partial(converse, tiny=is_tiny(model))

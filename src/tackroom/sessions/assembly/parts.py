@@ -16,14 +16,13 @@ from tackroom.core.model import Prompt, prompt_bytes
 from tackroom.core.workspace import Base, Snapshot, Workspace
 from tackroom.harness.base import Harness as Bare
 from tackroom.harness.capability import Capability
-from tackroom.harness.standard import StandardHarness
 from tackroom.journal.events import Event, SandboxReady
 from tackroom.journal.log import Journal, Redact
 from tackroom.journal.state.fold import SessionHalted
 from tackroom.journal.storage.store import Store
 from tackroom.loop.next_step import next_step
 from tackroom.sessions.assembly.capabilities import CapabilityContext
-from tackroom.sessions.assembly.models import SessionModels
+from tackroom.sessions.assembly.models import SessionModels, harness_for
 from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks, ignore_note
 from tackroom.steps.plan import Picker
 from tackroom.steps.request import SMALLEST_OUTPUT
@@ -89,7 +88,7 @@ class Assembly(AsyncExitStack):
             identity,
             self._early_events,
         )
-        self.harness = spec.harness or StandardHarness(config, spec.tools, await open_capabilities(context))
+        self.harness = spec.harness or harness_for(config.model)(config, spec.tools, await open_capabilities(context))
         if config.hooks:
             from tackroom.sessions.assembly.hooks import open_hooks
 

@@ -10,7 +10,6 @@ from tackroom.config.narrowing import narrowed
 from tackroom.config.read_only import as_read_only
 from tackroom.core.config.agent import AgentConfig
 from tackroom.core.errors import UsageError
-from tackroom.harness.standard import StandardHarness
 from tackroom.journal import events as e
 from tackroom.journal.state import fold
 from tackroom.journal.state.attempts import attempts_of
@@ -20,6 +19,7 @@ from tackroom.record.record import Record
 from tackroom.record.replay import CurrentAgent, Replay, Replayed
 from tackroom.runtime.git.project import find_project
 from tackroom.sessions.assembly.capabilities import CapabilityContext
+from tackroom.sessions.assembly.models import harness_for
 from tackroom.sessions.assembly.parts import open_capabilities
 from tackroom.sessions.assembly.spec import AgentSpec
 from tackroom.sessions.records.lookup import find_record
@@ -91,7 +91,7 @@ async def _replay(
             spec.variables,
             store.shared,
         )
-        harness = spec.harness or StandardHarness(config, spec.tools, await open_capabilities(context))
+        harness = spec.harness or harness_for(config.model)(config, spec.tools, await open_capabilities(context))
         await Replay(record, session, CurrentAgent(harness, config_at), outcome).run()
     parent = config_at(record.fold(session=session))
     children = {each.event.child: each.event.agent for each in entries if isinstance(each.event, e.Delegated)}

@@ -9,8 +9,19 @@ from typing import assert_never
 
 from tackroom.core.errors import ModelError
 from tackroom.core.frozen import frozen
-from tackroom.core.messages import AssistantMessage, Image, Message, Part, Text, ToolCall, ToolMessage, UserMessage
+from tackroom.core.messages import (
+    AssistantMessage,
+    Image,
+    Message,
+    Part,
+    Text,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+    legal_arguments,
+)
 from tackroom.core.model import Prompt, Stop, Usage
+from tackroom.core.util.text import well_formed
 from tackroom.models.dialects import Dialect
 from tackroom.models.wire.formats.base import (
     CACHE_MARK,
@@ -22,14 +33,12 @@ from tackroom.models.wire.formats.base import (
     count,
     dump,
     filled,
-    legal_arguments,
     legal_name,
     make_call,
     open_list,
     readable_parts,
     seal,
     system_text,
-    well_formed,
 )
 
 _THINKING = ("thinking", "redacted_thinking")

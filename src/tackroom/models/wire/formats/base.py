@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from tackroom.core.messages import AssistantMessage, Image, Message, Part, Sealed, Text, ToolCall
 from tackroom.core.model import Prompt, Stop, Usage
+from tackroom.core.util.text import well_formed
 
 Json = dict[str, Any]
 
@@ -61,11 +62,6 @@ class Format(Protocol):
     def assembler(self) -> Assembler: ...
 
 
-def well_formed(text: str) -> str:
-    """Join surrogate pairs that came in halves, and replace lone ones, which no provider accepts."""
-    return text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
-
-
 def dump(value: object) -> bytes:
     return well_formed(_encode(value)).encode()
 
@@ -104,16 +100,6 @@ def data_url(image: Image) -> str:
 def legal_name(name: str) -> str:
     """A model can call a tool by a name that its provider then refuses to read back."""
     return _ILLEGAL_IN_NAME.sub("_", name)[:64] or "unnamed"
-
-
-def legal_arguments(text: str) -> Json:
-    """Servers parse the arguments in a history, so what is not a JSON object goes back wrapped in one."""
-    try:
-        value = json.loads(text)
-        _encode(value)  # Python reads NaN and 1e999, which JSON cannot hold.
-    except (ValueError, RecursionError):
-        value = None
-    return value if isinstance(value, dict) else {"invalid_arguments": text}
 
 
 def arguments_text(value: object) -> str:

@@ -9,8 +9,19 @@ from itertools import takewhile
 from typing import Any, NoReturn, assert_never
 
 from tackroom.core.frozen import frozen
-from tackroom.core.messages import AssistantMessage, Image, Message, Part, Text, ToolCall, ToolMessage, UserMessage
+from tackroom.core.messages import (
+    AssistantMessage,
+    Image,
+    Message,
+    Part,
+    Text,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+    legal_arguments,
+)
 from tackroom.core.model import Prompt, Stop, Usage
+from tackroom.core.util.text import well_formed
 from tackroom.models.dialects import Dialect
 from tackroom.models.wire.formats.base import (
     CACHE_MARK,
@@ -22,7 +33,6 @@ from tackroom.models.wire.formats.base import (
     data_url,
     dump,
     filled,
-    legal_arguments,
     legal_name,
     make_call,
     merged,
@@ -30,7 +40,6 @@ from tackroom.models.wire.formats.base import (
     readable_parts,
     seal,
     system_text,
-    well_formed,
 )
 from tackroom.models.wire.formats.chat_calls import CallFragments
 

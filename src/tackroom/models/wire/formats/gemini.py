@@ -2,7 +2,8 @@
 
 from tackroom.core.messages import Part, Text
 from tackroom.core.model import Stop, Usage
-from tackroom.models.wire.formats.base import Json, Reported, arguments_text, count, make_call, well_formed
+from tackroom.core.util.text import well_formed
+from tackroom.models.wire.formats.base import Json, Reported, arguments_text, count, make_call
 
 _STOPS: dict[str, Stop] = {"STOP": "end", "MAX_TOKENS": "length"}
 

@@ -8,8 +8,19 @@ from collections.abc import Sequence
 from typing import Any, assert_never
 
 from tackroom.core.frozen import frozen
-from tackroom.core.messages import AssistantMessage, Image, Message, Part, Text, ToolCall, ToolMessage, UserMessage
+from tackroom.core.messages import (
+    AssistantMessage,
+    Image,
+    Message,
+    Part,
+    Text,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+    legal_arguments,
+)
 from tackroom.core.model import Prompt, Stop, Usage
+from tackroom.core.util.text import well_formed
 from tackroom.models.wire.formats.base import (
     EMPTY,
     Json,
@@ -20,14 +31,12 @@ from tackroom.models.wire.formats.base import (
     data_url,
     dump,
     filled,
-    legal_arguments,
     legal_name,
     make_call,
     open_list,
     readable_parts,
     seal,
     system_text,
-    well_formed,
 )
 
 # OpenAI refuses a lower cap.

@@ -6,14 +6,14 @@ file, after worked examples. Any other agent with tools gets JSON that is constr
 
 import json
 import re
-from collections.abc import Sequence
-from typing import Any, Literal, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
 from tackroom.core.frozen import frozen
-from tackroom.core.messages import AssistantMessage, Message, Text, ToolCall, ToolMessage, UserMessage
-from tackroom.core.model import Prompt
-from tackroom.core.showing import answer_schema
-from tackroom.models.local.examples import (
+from tackroom.core.messages import AssistantMessage, Message, Text, ToolCall, ToolMessage, UserMessage, legal_arguments
+from tackroom.core.model import DialogueTurn, Grammar, Prompt
+from tackroom.core.util.text import well_formed
+from tackroom.harness.small.examples import (
     COMMAND_RULES,
     COMMANDS,
     FEW,
@@ -23,26 +23,21 @@ from tackroom.models.local.examples import (
     Example,
     examples_for,
 )
-from tackroom.models.local.quoting import quoting_command
-from tackroom.models.local.rewriting import is_copy, known_files, read_rewrite, rewrite, rewrite_pattern
-from tackroom.models.wire.formats.base import legal_arguments, well_formed
+from tackroom.harness.small.grammars import (
+    is_copy,
+    known_files,
+    quoting_command,
+    read_rewrite,
+    rewrite,
+    rewrite_pattern,
+)
+
+Schema = Mapping[str, Any]
 
 # Characters of one tool result. The window is small, and a CPU reads a few hundred tokens a second at best.
 _RESULT_LIMIT = 3000
 # A command starts as the name or path of a program does, which rules out prose and code fences.
 _ANY_COMMAND = r"[a-z./][^\n]+"
-
-
-@frozen
-class DialogueTurn:
-    role: Literal["system", "user", "assistant"]
-    text: str
-
-
-@frozen
-class Grammar:
-    kind: Literal["regex", "json_schema"]
-    source: str
 
 
 class Style(Protocol):
@@ -56,10 +51,13 @@ class Style(Protocol):
     def read(self, text: str) -> Text | ToolCall: ...
 
 
-def style_for(prompt: Prompt, messages: Sequence[Message] = (), *, tiny: bool = False) -> Style:
+def style_for(
+    prompt: Prompt, messages: Sequence[Message] = (), *, output: Schema | None = None, tiny: bool = False
+) -> Style:
+    """`output` is the JSON Schema of the final answer, if it has one."""
     takes = {(tool.name, name) for tool in prompt.tools for name in tool.parameters.get("properties", ())}
     if ("shell", "command") not in takes:
-        return JsonStyle(prompt) if prompt.tools else PlainStyle(prompt)
+        return JsonStyle(prompt, output) if prompt.tools else PlainStyle(prompt, output)
     if not tiny and {("write", "path"), ("write", "content")} <= takes:
         # It gets `sed` wrong far more often than a whole file. It may replace only a file that it has seen.
         actions = "|".join(filter(None, [_ANY_COMMAND, rewrite_pattern(known_files(messages))]))
@@ -165,9 +163,10 @@ class ShellStyle:
 @frozen
 class JsonStyle:
     prompt: Prompt
+    output: Schema | None = None
 
     def opening(self) -> list[DialogueTurn]:
-        answer = "JSON" if answer_schema(self.prompt.instructions) else "TEXT"
+        answer = "JSON" if self.output else "TEXT"
         rules = (
             'Reply with one JSON object. To use a tool: {"tool": NAME, "arguments": {...}}. You then get its result. '
             f'When the task is done: {{"answer": {answer}}}. The tools are:'
@@ -176,8 +175,8 @@ class JsonStyle:
         return _system(self.prompt.instructions, "\n".join([rules, *tools]))
 
     def grammar(self, *, closing: bool) -> Grammar:
-        schema = answer_schema(self.prompt.instructions)
-        choices = [_object(answer=_rebased(schema, "#/anyOf/0/properties/answer") if schema else {"type": "string"})]
+        answer = _rebased(self.output, "#/anyOf/0/properties/answer") if self.output else {"type": "string"}
+        choices = [_object(answer=answer)]
         for tool in () if closing else self.prompt.tools:
             # A small model invents arguments wherever a schema leaves room for them.
             parameters = {"additionalProperties": False} | tool.parameters
@@ -187,15 +186,14 @@ class JsonStyle:
 
     def write(self, part: Text | ToolCall) -> str:
         if isinstance(part, Text):
-            typed = answer_schema(self.prompt.instructions)
-            return f'{{"answer": {part.text if typed else json.dumps(part.text, ensure_ascii=False)}}}'
+            return f'{{"answer": {part.text if self.output else json.dumps(part.text, ensure_ascii=False)}}}'
         return json.dumps({"tool": part.name, "arguments": legal_arguments(part.arguments)}, ensure_ascii=False)
 
     def read(self, text: str) -> Text | ToolCall:
         fields = legal_arguments(text)
         if "tool" in fields:
             return ToolCall(fields["tool"], json.dumps(fields["arguments"]))
-        if "answer" in fields and answer_schema(self.prompt.instructions):
+        if "answer" in fields and self.output:
             return Text(json.dumps(fields["answer"], ensure_ascii=False))
         return Text(fields.get("answer", text))
 
@@ -203,12 +201,13 @@ class JsonStyle:
 @frozen
 class PlainStyle:
     prompt: Prompt
+    output: Schema | None = None
 
     def opening(self) -> list[DialogueTurn]:
         return _system(self.prompt.system, self.prompt.instructions)
 
     def grammar(self, *, closing: bool) -> Grammar | None:
-        return answer_grammar(self.prompt)
+        return answer_grammar(self.output)
 
     def write(self, part: Text | ToolCall) -> str:
         return part.text if isinstance(part, Text) else f"{part.name} {part.arguments}"
@@ -217,16 +216,15 @@ class PlainStyle:
         return Text(text)
 
 
-def answer_grammar(prompt: Prompt) -> Grammar | None:
+def answer_grammar(schema: Schema | None) -> Grammar | None:
     """That of the contract's output, if it has a schema."""
-    schema = answer_schema(prompt.instructions)
     return _json_grammar(schema) if schema else None
 
 
-def _json_grammar(schema: dict[str, Any]) -> Grammar:
+def _json_grammar(schema: Schema) -> Grammar:
     # Lenient: a keyword that the grammar cannot express is left to the validation that follows.
     options = {"lenient": True, "whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-    return Grammar("json_schema", json.dumps(schema | {"x-guidance": options}))
+    return Grammar("json_schema", json.dumps({**schema, "x-guidance": options}))
 
 
 def _system(*texts: str) -> list[DialogueTurn]:
@@ -252,7 +250,7 @@ def _rebased(schema: Any, root: str) -> Any:
     """A schema whose references still resolve once it is nested at `root`."""
     if isinstance(schema, list):
         return [_rebased(item, root) for item in schema]
-    if not isinstance(schema, dict):
+    if not isinstance(schema, Mapping):
         return schema
     return {
         key: re.sub("^#", root, value) if key == "$ref" and isinstance(value, str) else _rebased(value, root)

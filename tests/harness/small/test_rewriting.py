@@ -3,20 +3,22 @@ import re
 
 import pytest
 
-from tackroom.core.messages import AssistantMessage, Text, ToolCall, ToolMessage, UserMessage
-from tackroom.core.model import Prompt
-from tackroom.core.showing import ShownFile
+from tackroom.core.messages import AssistantMessage, ShownFile, Text, ToolCall, ToolMessage, UserMessage
+from tackroom.core.model import DialogueTurn, Prompt
 from tackroom.core.tool import ToolSpec
-from tackroom.models.local.dialogue import DialogueTurn, command_alone, style_for, turns_for
+from tackroom.harness.small.dialogue import command_alone, style_for, turns_for
+from tackroom.harness.small.grammars import show_file
 from tests.models.talk import SHELL
 
 WRITE = ToolSpec("write", "Write.", {"type": "object", "properties": {"path": {}, "content": {}}})
 PROMPT = Prompt("", "", (SHELL, WRITE))
-SEEN = [
-    UserMessage("Fix a.py"),
-    UserMessage(str(ShownFile("a.py", "x = 1\n")), "harness"),
-    UserMessage(str(ShownFile("new.py", None)), "harness"),
-]
+
+
+def showing(file):
+    return UserMessage(show_file(file), "harness", shown=(file,))
+
+
+SEEN = [UserMessage("Fix a.py"), showing(ShownFile("a.py", "x = 1\n")), showing(ShownFile("new.py", None))]
 
 
 def allows(style, reply):
@@ -25,7 +27,8 @@ def allows(style, reply):
 
 @pytest.mark.parametrize(("path", "allowed"), [("a.py", True), ("new.py", True), ("aXpy", False), ("b.py", False)])
 def test_only_a_file_that_the_harness_showed_can_be_written_whole(path, allowed):
-    history = [*SEEN, ToolMessage("1", str(ShownFile("b.py", "y\n")))]
+    words = show_file(ShownFile("b.py", "y\n"))
+    history = [*SEEN, ToolMessage("1", words), UserMessage(words, "harness")]
     assert allows(style_for(PROMPT, history), f"Write {path}:\n```\nx = 2\n```") == allowed
 
 
@@ -70,3 +73,9 @@ def test_a_file_that_is_written_again_after_a_rejection_gives_way_to_a_command()
     turns, grammar = command_alone(same, PROMPT, rejected)
     assert turns[-1] == DialogueTurn("user", "Fix a.py") and not re.fullmatch(grammar.source, "Write a.py:\n```\n```")
     assert (command_alone(other, PROMPT, rejected), command_alone(same, PROMPT, history)) == (None, None)
+
+
+def test_a_copy_is_known_though_its_original_has_no_last_line_ending():
+    history = [UserMessage("Rename a.py"), showing(ShownFile("a.py", "x = 1")), showing(ShownFile("new.py", None))]
+    copy = style_for(PROMPT, history).read("Write new.py:\n```\nx = 1\n```")
+    assert command_alone(copy, PROMPT, history)

@@ -3,8 +3,8 @@
 import re
 
 from tackroom.core.frozen import frozen
-from tackroom.core.showing import ShownFile
-from tackroom.models.local.rewriting import rewrite
+from tackroom.core.messages import ShownFile
+from tackroom.harness.small.grammars import rewrite, show_file
 
 SHELL_RULES = (
     "You do tasks in a Linux shell. Reply with one shell command and nothing else. You then get its output and exit "
@@ -31,7 +31,7 @@ class Example:
 
 def _editing(task: str, path: str, before: str | None, after: str) -> Example:
     result = f"{'Created' if before is None else 'Replaced'} {path} ({len(after.splitlines())} lines)."
-    return Example(f"{ShownFile(path, before)}\n\n{task}", ((rewrite(path, after), result),))
+    return Example(f"{show_file(ShownFile(path, before))}\n\n{task}", ((rewrite(path, after), result),))
 
 
 # Enough for a model that generalises. A CPU takes seconds over each example, so it gets no more.
@@ -48,7 +48,7 @@ FEW = (
 )
 WITH_FILES = (
     Example(
-        f"{ShownFile('plan.md', 'Ship it')}\n\nMove plan.md into the folder old",
+        f"{show_file(ShownFile('plan.md', 'Ship it'))}\n\nMove plan.md into the folder old",
         (("mkdir -p old && mv plan.md old/", _OK),),
     ),
     _editing("Make now.sh print the date", "now.sh", None, "date\n"),

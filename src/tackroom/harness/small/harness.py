@@ -1,4 +1,4 @@
-"""Showing an embedded model the files that its task names. Left alone, it edits them without looking."""
+"""The harness that shows a small model the files that its task names. Left alone, it edits them without looking."""
 
 import json
 import re
@@ -7,10 +7,11 @@ from itertools import pairwise
 from typing import Any
 
 from tackroom.core.harness import Use
-from tackroom.core.messages import own_words
+from tackroom.core.messages import ShownFile, own_words
 from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
-from tackroom.core.showing import ShownFile
-from tackroom.core.tool import CallContext, ToolResult
+from tackroom.core.tool import CallContext, Tool, ToolResult
+from tackroom.harness.small.grammars import show_file
+from tackroom.harness.standard import StandardHarness
 from tackroom.harness.tools.base import BuiltIn, sandbox_of
 from tackroom.harness.tools.reading import READ
 
@@ -22,6 +23,21 @@ _PATH = re.compile(r"(?:\.?[\w-][\w.-]*/)*(?:[\w-][\w.-]*\.[A-Za-z]\w*|[A-Z][a-z
 # LICENSE and .gitignore look like JSON and .txt, so such a name counts only where it is called a file.
 _BARE = re.compile(r"[A-Z][A-Z_]+|\.[a-z][\w-]+")
 _BEFORE_A_NAME = ("file", "named", "called")
+
+
+class SmallModelHarness(StandardHarness):
+    """The built-in harness, which also reads the task's files before the first request if the agent has `read`."""
+
+    def _built_in(self, name: str) -> Tool:
+        if name == "read":
+            return _GLANCING_READ
+        return super()._built_in(name)
+
+    def openers(self, task: str) -> Sequence[Use]:
+        uses = super().openers(task)
+        if _GLANCING_READ in self._own:
+            return [*uses, *glances(task)]
+        return uses
 
 
 def glances(task: str) -> Sequence[Use]:
@@ -40,34 +56,41 @@ class _Glancing(BuiltIn):
     async def run(self, arguments: Mapping[str, Any], context: CallContext) -> ToolResult:
         if not context.unasked:
             return await super().run(arguments, context)
-        path = arguments["path"]
-        return ToolResult(await (_project(context) if path == "." else _file(sandbox_of(context), path)))
+        if arguments["path"] == ".":
+            return await _project(context)
+        return _showing([await _file(sandbox_of(context), arguments["path"])])
 
 
-async def _file(sandbox: SandboxHandle, path: str) -> str:
+_GLANCING_READ = _Glancing(READ.function, READ.changes, READ.intends)
+
+
+def _showing(files: Sequence[ShownFile | None], listing: str = "") -> ToolResult:
+    shown = tuple(filter(None, files))
+    parts = [*map(show_file, shown), listing]
+    return ToolResult("\n\n".join(filter(None, parts)), shown=shown)
+
+
+async def _file(sandbox: SandboxHandle, path: str) -> ShownFile | None:
     """A file is shown whole or not at all, and only if the model could write it back as it is."""
     try:
         text = (await sandbox.read(path, limit=MOST_BYTES)).decode()
     except UnicodeDecodeError:
-        return ""
+        return None
     except SandboxRefusal as refusal:
-        return str(ShownFile(path, None)) if refusal.code == "ENOENT" else ""
-    return "" if re.search("[\0\r\ufeff]|```", text) else str(ShownFile(path, text))
+        return ShownFile(path, None) if refusal.code == "ENOENT" else None
+    return None if re.search("[\0\r\ufeff]|```", text) else ShownFile(path, text)
 
 
-async def _project(context: CallContext) -> str:
+async def _project(context: CallContext) -> ToolResult:
     """A very small project whole, as far as `search` would show it, and the list of files."""
     sandbox = sandbox_of(context)
     entries = [entry for entry in await sandbox.list(".") if entry.rstrip("/") != ".git"]
     found = await sandbox.search("^", path=".", glob=None, limit=MOST_LINES)
     paths = [*dict.fromkeys(match.path for match in found.matches)]
     small = not found.truncated and len(paths) <= MOST_FILES
-    shown = [
+    files = [
         await _file(sandbox, path) for path in paths if small and _PATH.fullmatch(path) and not context.hidden(path)
     ]
     more = f" and {len(entries) - MOST_ENTRIES} more" * (len(entries) > MOST_ENTRIES)
-    listed = f"Files: {', '.join(entries[:MOST_ENTRIES])}{more}" if entries else ""
-    return "\n\n".join(filter(None, [*shown, listed]))
-
-
-GLANCING_READ = _Glancing(READ.function, READ.changes, READ.intends)
+    listing = f"Files: {', '.join(entries[:MOST_ENTRIES])}{more}" if entries else ""
+    return _showing(files, listing)

@@ -5,11 +5,10 @@ import jsonschema
 import pytest
 
 from tackroom.core.messages import AssistantMessage, Sealed, Text, ToolCall, ToolMessage, UserMessage
-from tackroom.core.model import Prompt
-from tackroom.core.showing import answer_rule
+from tackroom.core.model import DialogueTurn, Prompt
 from tackroom.core.tool import ToolSpec
-from tackroom.models.local.dialogue import DialogueTurn, style_for, turns_for
-from tackroom.models.local.quoting import quoting_command
+from tackroom.harness.small.dialogue import style_for, turns_for
+from tackroom.harness.small.grammars import quoting_command
 from tests.models.talk import SHELL
 
 MOVE = ToolSpec(
@@ -98,7 +97,7 @@ def test_a_summary_and_the_request_for_one_are_not_cut_as_a_result_is():
 @pytest.mark.parametrize("tools", [(), (MOVE,)])
 @pytest.mark.parametrize(("answer", "allowed"), [({"to": "left"}, True), ({"to": "up"}, False), ("left", False)])
 def test_the_answers_grammar_is_the_contracts_schema(tools, answer, allowed):
-    style = style_for(Prompt("", f"Be brief.\n\n{answer_rule(MOVE.parameters)}", tools))
+    style = style_for(Prompt("", "Be brief.", tools), output=MOVE.parameters)
     reply = {"answer": answer} if tools else answer
     schema = json.loads(style.grammar(closing=False).source)
     assert jsonschema.Draft202012Validator(schema).is_valid(reply) == allowed
