@@ -1,4 +1,4 @@
-"""How long a search over 100,000 passages takes, beside the same words in one plain FTS5 query.
+"""How long a search over 100,000 passages takes.
 
 The text is real: the documentation and source in this Python's library and packages, or in the folders that you name.
 """
@@ -19,11 +19,10 @@ from statistics import median
 from report import print_table
 
 from tackroom.retrieval.knowledge.chunking import cut
-from tackroom.retrieval.knowledge.collection import KEY_VARIABLE, find_collection
+from tackroom.retrieval.knowledge.collection import KEY_VARIABLE
 from tackroom.retrieval.knowledge.indexing import add
 from tackroom.retrieval.knowledge.library import OpenLibrary
 from tackroom.retrieval.knowledge.sources import MAX_FILE_BYTES, UnreadableSource, read_text
-from tackroom.retrieval.words import any_of, query_words
 
 SUFFIXES, LIMIT = (".md", ".rst", ".txt", ".py", ".pyi", ".h"), 8
 COMMON = [
@@ -78,23 +77,18 @@ def timed(work: Callable[..., object], *arguments: object, **named: object) -> t
 
 
 def searches(home: Path, name: str, kinds: dict[str, list[str]]) -> list[list[str]]:
-    best = "SELECT rowid FROM words WHERE words MATCH ? ORDER BY bm25(words) LIMIT 8"
     rows = []
-    with closing(OpenLibrary(home, [name])) as library, closing(find_collection(home, name).read()) as db:
+    with closing(OpenLibrary(home, [name])) as library:
         library.open()
         for kind, asked in kinds.items():
-            ours, busy, plain, agreed = [], [], [], 0
+            elapsed = []
+            busy = []
             for query in asked:
                 began = time.process_time()
-                seconds, found = timed(library.find, query, LIMIT)
+                seconds, _ = timed(library.find, query, LIMIT)
                 busy.append((time.process_time() - began) * 1000)
-                ours.append(seconds * 1000)
-                seconds, ids = timed(lambda words: db.execute(best, (words,)).fetchall(), any_of(query_words(query)))
-                plain.append(seconds * 1000)
-                first = db.execute("SELECT text FROM passages WHERE id = ?", ids[0]).get
-                agreed += first in [passage.text for passage in found]
-            times = [f"{median(each):.0f} / {max(each):.0f}" for each in (ours, busy, plain)]
-            rows.append([name, kind, *times, f"{sum(plain) / sum(ours):.1f}", f"{agreed} of {len(asked)}"])
+                elapsed.append(seconds * 1000)
+            rows.append([name, kind, *(f"{median(each):.0f} / {max(each):.0f}" for each in (elapsed, busy))])
     return rows
 
 
@@ -120,8 +114,7 @@ def main() -> None:
                 f"again with no change in {unchanged:.2f} s, and with one changed file in {one:.2f} s.\n"
             )
             rows += searches(home, name, kinds)
-    times = ["Search, ms: median / slowest", "Of that, on the processor", "Plain FTS5, ms", "Times as fast"]
-    print_table(["Collection", "Query", *times, "Plain FTS5's best is among our 8"], rows)
+    print_table(["Collection", "Query", "Search, ms: median / slowest", "Of that, on the processor"], rows)
 
 
 if __name__ == "__main__":

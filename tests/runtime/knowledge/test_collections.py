@@ -120,6 +120,19 @@ def test_common_words_still_count_and_hidden_hits_starve_no_visible_one(home, do
     assert find("common rare", hidden=lambda path: "hidden" in path) == ["both.md:1", "alone.md:1", "weak.md:1"]
 
 
+@pytest.mark.parametrize("private", [False, True])
+def test_a_long_query_finds_the_passage_that_has_most_of_it_though_other_words_are_rarer(
+    home, docs, find, monkeypatch, private
+):
+    monkeypatch.setenv(KEY_VARIABLE, KEY)
+    rare = [f"rare{number}x" for number in range(40)]
+    subject = ["refunds", "reach", "the", "original", "card", "within", "five", "working", "days"]
+    files = {f"aside{number}.md": f"{word} and other matters" for number, word in enumerate(rare)}
+    files |= {f"mention{number}.md": f"{word} and other matters" for number, word in enumerate(subject * 2)}
+    add(home, "docs", [write_files(docs, files | {"answer.md": " ".join(subject)})], private=private)
+    assert find(" ".join([*rare, *subject]), 1) == ["answer.md:1"]
+
+
 def test_no_word_of_a_private_collection_is_in_any_file_at_any_moment(home, docs, tmp_path, find):
     scratch = write_files(tmp_path / "scratch", {})
     os.environ.update({KEY_VARIABLE: KEY, "SQLITE_TMPDIR": str(scratch)})

@@ -1,19 +1,24 @@
 """Searching collections."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
+import apsw
+
 from tackroom.core.retrieval import QUERY_CHARACTERS, RetrievedChunk
 from tackroom.retrieval.files import explained
 from tackroom.retrieval.knowledge.collection import PLACE_BITS, Collection, find_collection
-from tackroom.retrieval.knowledge.ranking import by_words, merged
+from tackroom.retrieval.words import any_of, query_words
 from tackroom.runtime.blocking import off_loop
 
 # How far down each ranking a passage can still gain from being in the other.
 _MERGE_DEPTH = 50
+# The usual constant of reciprocal rank fusion.
+_DAMPING = 60
 
 
 class OpenLibrary:
@@ -76,10 +81,10 @@ class _Reader:
 
         with explained(self._collection.path):
             if self._vectors and query.strip():
-                rankings = (by_words(self.db, query), self._vectors.nearest(query))
-                best = merged(visible(ranking, max(limit, _MERGE_DEPTH)) for ranking in rankings)[:limit]
+                rankings = (_by_words(self.db, query), self._vectors.nearest(query))
+                best = _merged(visible(ranking, max(limit, _MERGE_DEPTH)) for ranking in rankings)[:limit]
             else:
-                best = visible(by_words(self.db, query), limit)
+                best = visible(_by_words(self.db, query), limit)
             row = "SELECT first_line, last_line, text FROM passages WHERE id = ?"
             name = self._collection.name
             return [
@@ -96,3 +101,19 @@ class _Reader:
             return [str(path.relative_to(self._project))]
         around = ((folder, folder.parent, top) for folder, top in self._folders if path.is_relative_to(folder))
         return [str(path), *{str(path.relative_to(root)) for root in chain(*around) if root in path.parents}]
+
+
+def _by_words(db: apsw.Connection, query: str) -> Iterator[int]:
+    """The id of every passage that has a word of the query, best first by FTS5's BM25."""
+    if words := query_words(query):
+        rows = db.execute("SELECT rowid FROM words WHERE words MATCH ? ORDER BY bm25(words), rowid", (any_of(words),))
+        yield from (id for (id,) in rows)
+
+
+def _merged(rankings: Iterable[Iterable[int]]) -> list[int]:
+    """One ranking out of several, by reciprocal rank fusion."""
+    scores = defaultdict[int, float](float)
+    for ranking in rankings:
+        for rank, id in enumerate(ranking, start=1):
+            scores[id] += 1 / (_DAMPING + rank)
+    return sorted(scores, key=scores.__getitem__, reverse=True)
