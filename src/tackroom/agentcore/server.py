@@ -20,6 +20,7 @@ from tackroom.api.agent import Agent
 from tackroom.api.stream import Ended, StreamEvent, streamed
 from tackroom.core.errors import AlreadyAnswered, SessionBusy, TackroomError, UsageError
 from tackroom.core.util.network import authority, is_loopback
+from tackroom.core.util.sse import comment_bytes, event_bytes
 from tackroom.sessions.assembly.spec import RunCallbacks
 from tackroom.sessions.result import Result
 
@@ -186,9 +187,9 @@ async def _next(events: _Events) -> StreamEvent[Any] | Exception | None:
 
 def _frame(event: StreamEvent[Any] | Exception | None) -> bytes:
     if event is None:
-        return b": working\n\n"
+        return comment_bytes("working")
     if isinstance(event, Exception):
         data = {"type": "error", "error": _said(event)}
     else:
         data = {"type": re.sub(r"\B(?=[A-Z])", "_", type(event).__name__).lower(), **to_jsonable_python(event)}
-    return f"data: {json.dumps(data)}\n\n".encode()
+    return event_bytes(json.dumps(data))

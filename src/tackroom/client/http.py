@@ -17,6 +17,7 @@ from pydantic import TypeAdapter, ValidationError
 from tackroom.core import VERSION
 from tackroom.core.errors import TackroomError, UsageError
 from tackroom.core.util.network import CA_BUNDLE, is_loopback, proxy_for
+from tackroom.core.util.sse import EventSplitter
 from tackroom.models.wire.tls import trust_for
 
 TOKEN = "TACKROOM_TOKEN"
@@ -114,18 +115,11 @@ class HttpClient:
         async with self._open("GET", path, {"stay": int(stay)}, None, {"Last-Event-ID": str(after)}) as response:
             if response.content_type != "text/event-stream":
                 raise self._stranger(f"with {response.content_type}")
-            kind, unfinished = "", bytearray()
+            splitter = EventSplitter()
             # aiohttp's own lines have a limit, which an event with a large file in it would pass.
             async for piece in response.content.iter_any():
-                unfinished += piece
-                if b"\n" not in piece:
-                    continue
-                *lines, unfinished = unfinished.split(b"\n")
-                for field, _, value in (line.partition(b": ") for line in lines):
-                    if field == b"event":
-                        kind = value.decode(errors="replace").strip()
-                    elif field == b"data":
-                        yield kind, self._decoded(value)
+                for event in splitter.feed(piece):
+                    yield event.name, self._decoded(event.data)
 
     def parsed(self, shape: type[T], value: Any) -> T:
         try:
@@ -209,7 +203,7 @@ class HttpClient:
             return ServerUnreachable(message)
         return ServerError(message) if status >= 500 else RequestRejected(message, code)
 
-    def _decoded(self, data: bytes | bytearray) -> Any:
+    def _decoded(self, data: bytes) -> Any:
         try:
             return json.loads(data)
         except ValueError:

@@ -11,6 +11,7 @@ from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from tackroom.control.sessions.streaming import News, ReasoningUpdate, SessionChanged, SessionIdle, TextUpdate
+from tackroom.core.util.sse import comment_bytes, event_bytes, retry_bytes
 from tackroom.journal.codec import readable
 from tackroom.server.context import caller_of, site_of
 
@@ -32,9 +33,7 @@ class Stream(StreamingResponse):
 
 
 def _message(kind: str, data: Any, seq: int | None = None) -> bytes:
-    """JSON holds no line break, so no text can pass for a field or a message of its own."""
-    head = f"event: {kind}\n" + (f"id: {seq}\n" if seq else "")
-    return head.encode() + b"data: " + to_json(data) + b"\n\n"
+    return event_bytes(to_json(data), kind, id=seq)
 
 
 def _piece(text: str) -> dict[str, str]:
@@ -42,7 +41,7 @@ def _piece(text: str) -> dict[str, str]:
 
 
 async def as_events(news: AsyncGenerator[News, None], *, stay: bool) -> AsyncIterator[bytes]:
-    yield b"retry: 1000\n\n"
+    yield retry_bytes(1000)
     spoke = time.monotonic()
     async with aclosing(news):
         async for item in news:
@@ -50,7 +49,7 @@ async def as_events(news: AsyncGenerator[News, None], *, stay: bool) -> AsyncIte
                 case None if time.monotonic() < spoke + _QUIET_SECONDS:
                     continue
                 case None:
-                    yield b":\n\n"
+                    yield comment_bytes()
                 case TextUpdate():
                     yield _message("text", _piece(item.text))
                 case ReasoningUpdate():

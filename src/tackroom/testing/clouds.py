@@ -21,6 +21,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
+from tackroom.core.util.sse import EventSplitter
 from tackroom.testing.formats.rules import Json
 from tackroom.testing.server import StrictServer
 from tackroom.testing.sigv4 import problem_with
@@ -292,7 +293,7 @@ def _unpadded(text: str) -> bytes:
 def _as_frames(events: bytes) -> bytes:
     """Whole server-sent events, as messages of AWS's event stream."""
     frames = []
-    for data in re.findall(rb"^data: ?(.*)$", events, re.MULTILINE):
+    for _, data in EventSplitter().feed(events):
         event = json.loads(data)
         if event["type"] == "error":
             exception = _AWS_STREAM_EXCEPTIONS.get(event["error"]["type"], "modelStreamErrorException")

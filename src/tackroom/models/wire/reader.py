@@ -9,13 +9,13 @@ from contextlib import contextmanager
 
 from tackroom.core.errors import ModelError
 from tackroom.core.model import Reply
+from tackroom.core.util.sse import EventSplitter, ServerSentEvent
 from tackroom.core.util.text import well_formed
 from tackroom.models.endpoint import Endpoint
 from tackroom.models.estimate import estimate_usage
 from tackroom.models.wire import errors
 from tackroom.models.wire.call_ids import seal_call_ids
 from tackroom.models.wire.formats.base import Assembler, Reported
-from tackroom.models.wire.sse import EventSplitter
 
 
 def thought_in(event: object) -> str:
@@ -99,8 +99,9 @@ class ReplyReader:
         what = "ended its reply before it was whole" + (f" ({cause})" if cause else "")
         return self.failure(what, billable=self.assembler.started or bool(self._json))
 
-    def _take(self, events: list[bytes]) -> None:
-        for data in events:
+    def _take(self, events: list[ServerSentEvent]) -> None:
+        # Every format names its events in their data.
+        for _, data in events:
             self._seen_event = True
             if data == b"[DONE]":
                 # Some chat servers give no finish reason. Any other format has an end of its own.

@@ -3,6 +3,7 @@
 import json
 
 from tackroom.core.model import Usage
+from tackroom.core.util.sse import event_bytes
 from tackroom.models.scripted import ScriptedReply
 from tackroom.testing.formats import chat_dialects
 from tackroom.testing.formats.rules import (
@@ -105,7 +106,7 @@ def official(value: Json) -> Json:
 
 
 def frame(event: Json | None) -> bytes:
-    return f"data: {'[DONE]' if event is None else json.dumps(event)}\n\n".encode()
+    return event_bytes("[DONE]" if event is None else json.dumps(event))
 
 
 def error(status: int, message: str, code: str | None) -> Json:

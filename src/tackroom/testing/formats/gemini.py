@@ -3,6 +3,7 @@
 import json
 
 from tackroom.core.model import Usage
+from tackroom.core.util.sse import event_bytes
 from tackroom.models.scripted import ScriptedReply
 from tackroom.testing.formats.rules import Answer, Json, Rejected, Turn, check_filled, fragments, parse
 
@@ -72,7 +73,7 @@ def official(value: Json) -> Json:
 
 
 def frame(event: Json | None) -> bytes:
-    return b"" if event is None else f"data: {json.dumps(event)}\r\n\r\n".encode()
+    return b"" if event is None else event_bytes(json.dumps(event), newline=b"\r\n")
 
 
 def error(status: int, message: str, code: str | None) -> Json:

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from tackroom.core.frozen import frozen
 from tackroom.core.model import Usage
+from tackroom.core.util.sse import event_bytes
 from tackroom.models.scripted import ScriptedReply
 
 Json = dict[str, Any]
@@ -135,4 +136,4 @@ def fragments(text: str) -> list[str]:
 
 
 def named_frame(event: Json | None) -> bytes:
-    return b"" if event is None else f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode()
+    return b"" if event is None else event_bytes(json.dumps(event), event["type"])

@@ -4,7 +4,6 @@ Most servers take the format as it is. A cloud or Ollama has an envelope of its 
 Above a transport, every reply is server-sent events or plain JSON, and every refusal is a `ModelError`.
 """
 
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import field
 
@@ -43,9 +42,3 @@ class ProviderTransport:
 
     def refused(self, status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
         return errors.refused(self.endpoint, status, headers, body)
-
-
-def event_bytes(data: object, name: str | None = None) -> bytes:
-    """One server-sent event."""
-    label = f"event: {name}\n" if name else ""
-    return f"{label}data: {json.dumps(data)}\n\n".encode()

@@ -15,12 +15,13 @@ from botocore.credentials import ReadOnlyCredentials
 from botocore.eventstream import EventStreamBuffer, ParserError
 
 from tackroom.core.errors import ModelError
+from tackroom.core.util.sse import event_bytes
 from tackroom.models.accounts import AwsAccount
 from tackroom.models.addresses import with_path
 from tackroom.models.endpoint import Endpoint
 from tackroom.models.wire import errors
 from tackroom.models.wire.formats.base import dump
-from tackroom.models.wire.transports.base import Decoder, Outgoing, event_bytes
+from tackroom.models.wire.transports.base import Decoder, Outgoing
 from tackroom.models.wire.transports.cloud import CloudTransport, anthropic_error, off_the_loop
 
 _EVENT_STREAM = "application/vnd.amazon.eventstream"
@@ -143,12 +144,12 @@ def _as_event(headers: Mapping[str, str], payload: bytes) -> bytes:
         exception = headers.get(":exception-type") or headers.get(":error-code", "")
         message = headers.get(":error-message") or _message_in(payload)
         _, kind = _translated(exception, message) or (500, "api_error")
-        return event_bytes(anthropic_error(kind, message), "error")
+        return event_bytes(json.dumps(anthropic_error(kind, message)), "error")
     if headers.get(":event-type") != "chunk":
         return b""
     event = json.loads(base64.b64decode(json.loads(payload)["bytes"]))
     # Bedrock may add a chunk of its own, such as its metrics, which has no type.
-    return event_bytes(event, event["type"]) if "type" in event else b""
+    return event_bytes(json.dumps(event), str(event["type"])) if "type" in event else b""
 
 
 def _translated(exception: str, message: str) -> tuple[int, str] | None:

@@ -11,9 +11,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tackroom.core.errors import ModelError
+from tackroom.core.util.sse import event_bytes
 from tackroom.models.wire.formats.base import Json, count, dump
 from tackroom.models.wire.reader import MAX_EVENT
-from tackroom.models.wire.transports.base import Decoder, Outgoing, ProviderTransport, event_bytes
+from tackroom.models.wire.transports.base import Decoder, Outgoing, ProviderTransport
 
 # Fields of a chat request that go under `options`, and native ones that may be given beside them.
 _OPTIONS = ("temperature", "top_p", "seed", "stop", "frequency_penalty", "presence_penalty")
@@ -99,7 +100,7 @@ class _Reply:
     def _take(self, line: Json) -> bytes:
         if "error" in line:
             error = {"error": {"message": line["error"]}}
-            return event_bytes(error) if self._streams else dump(error)
+            return event_bytes(json.dumps(error)) if self._streams else dump(error)
         delta = self._delta(line.get("message") or {})
         reason = None
         ending: Json = {}
@@ -108,8 +109,9 @@ class _Reply:
             ending = {"usage": _usage(line)}
         if self._streams:
             choice = {"index": 0, "delta": delta, "finish_reason": reason}
-            event = event_bytes(self._head | {"object": "chat.completion.chunk", "choices": [choice]} | ending)
-            return event + b"data: [DONE]\n\n" if reason else event
+            chunk = self._head | {"object": "chat.completion.chunk", "choices": [choice]} | ending
+            event = event_bytes(json.dumps(chunk))
+            return event + event_bytes("[DONE]") if reason else event
         for name in ("content", "reasoning", "tool_calls"):
             if name in delta:
                 self._whole[name] = self._whole[name] + delta[name] if name in self._whole else delta[name]
