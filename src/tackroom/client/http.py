@@ -7,7 +7,6 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import cache
-from io import BytesIO
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -16,9 +15,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from tackroom.core import VERSION
 from tackroom.core.errors import TackroomError, UsageError
-from tackroom.core.util.network import CA_BUNDLE, is_loopback, proxy_for
+from tackroom.core.util.network import CA_BUNDLE, is_loopback
 from tackroom.core.util.sse import EventSplitter
-from tackroom.models.wire.tls import trust_for
+from tackroom.models.wire.connection import HttpConnection
 
 TOKEN = "TACKROOM_TOKEN"
 T = TypeVar("T")
@@ -74,7 +73,7 @@ class HttpClient:
     def __init__(self, url: str) -> None:
         self.url, self._token = _checked(url), _token()
         self.note: Callable[[str], None] = lambda _: None
-        self._proxy, self._trust = proxy_for(self.url, os.environ), trust_for(self.url, os.environ)
+        self._connection = HttpConnection(self.url, os.environ)
         self._has_answered = False
 
     async def get(self, path: str, query: Query | None = None) -> Any:
@@ -157,18 +156,14 @@ class HttpClient:
         silence = None if path.endswith("/merge") else _SILENT_SECONDS
         timeout = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=silence)
         try:
-            async with (
-                aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=self._trust), timeout=timeout) as session,
-                session.request(
-                    method,
-                    f"{self.url}/v1{path}",
-                    params={name: value for name, value in (query or {}).items() if value is not None},
-                    data=None if body is None else BytesIO(json.dumps(body).encode()),
-                    headers=own if body is None else own | {"Content-Type": "application/json"},
-                    proxy=self._proxy,
-                    allow_redirects=False,
-                ) as response,
-            ):
+            async with self._connection.request(
+                method,
+                f"{self.url}/v1{path}",
+                query={name: value for name, value in (query or {}).items() if value is not None},
+                body=None if body is None else json.dumps(body).encode(),
+                headers=own if body is None else own | {"Content-Type": "application/json"},
+                timeout=timeout,
+            ) as response:
                 if response.status >= 300:
                     raise await self._refusal(response)
                 yield response
@@ -178,7 +173,7 @@ class HttpClient:
                 f"The certificate of {self.url} is not trusted: {why}. If it is your company's, set {CA_BUNDLE}."
             ) from None
         except (aiohttp.ClientError, TimeoutError) as error:
-            way = " through your proxy" if self._proxy else ""
+            way = " through your proxy" if self._connection.proxy else ""
             raise ServerUnreachable(
                 f"Cannot reach {self.url}{way}: {_cause_of(error)}. Check the address, and that the server runs."
             ) from error

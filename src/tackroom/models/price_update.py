@@ -1,29 +1,32 @@
 """Fetching a newer price list. Only `tackroom prices update` does so, since a budget rests on it."""
 
+import asyncio
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from urllib.parse import urljoin
 
-import httpx2
+import aiohttp
 from genai_prices.update_prices import DEFAULT_UPDATE_URL
 
 from tackroom.core.errors import StoreError, UsageError
-from tackroom.core.util.network import is_loopback, proxy_for
+from tackroom.core.util.network import is_loopback
 from tackroom.models.addresses import parse_address
 from tackroom.models.price_data import table_of
 from tackroom.models.price_format import PriceTable
 from tackroom.models.price_tables import newest_release, save, updated_path
-from tackroom.models.wire.tls import trust_for
+from tackroom.models.wire.connection import HttpConnection
 
 _LARGEST = 32 * 2**20
-_TIMEOUT = 30.0
+_TIMEOUT = aiohttp.ClientTimeout(connect=30, sock_read=30)
+_REDIRECT_STATUSES = (301, 302, 303, 307, 308)
 _REDIRECTS = 5
 
 
 def update_prices(source: str | None, environ: Mapping[str, str]) -> int:
     """Store the list at a URL or in a file, and give the number of its models. Nothing is stored unless it is sound."""
     source = source or DEFAULT_UPDATE_URL
-    content = _download(source, environ) if "://" in source else _read(Path(source))
+    content = asyncio.run(_download(source.strip(), environ)) if "://" in source else _read(Path(source))
     table = _table_in(content)
     try:
         save(table, updated_path())
@@ -55,30 +58,28 @@ def _read(path: Path) -> bytes:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Give --from a file or a URL.") from None
 
 
-def _download(url: str, environ: Mapping[str, str]) -> bytes:
+async def _download(url: str, environ: Mapping[str, str]) -> bytes:
     # Redirects are followed by hand, since each hop must be encrypted and may have a proxy of its own.
     for _ in range(_REDIRECTS):
         address = parse_address(url, "--from")
         if address.scheme != "https" and not is_loopback(address.hostname or ""):
             raise UsageError("Anyone on the way could change prices that come over plain HTTP. Use https, or a file.")
-        client = httpx2.Client(
-            proxy=proxy_for(url, environ), verify=trust_for(url, environ), trust_env=False, timeout=_TIMEOUT
-        )
+        connection = HttpConnection(url, environ)
         try:
-            with client, client.stream("GET", url.strip()) as response:
-                if response.next_request is None:
-                    return _body_of(response.raise_for_status())
-                url = str(response.next_request.url)
-        except httpx2.HTTPStatusError as error:
-            raise _unfetched(f"{address.hostname} answered HTTP {error.response.status_code}") from None
-        except httpx2.HTTPError as error:
+            async with connection.request("GET", url, headers={"User-Agent": "tackroom"}, timeout=_TIMEOUT) as response:
+                if 200 <= response.status < 300:
+                    return await _body_of(response)
+                if response.status not in _REDIRECT_STATUSES or "Location" not in response.headers:
+                    raise _unfetched(f"{address.hostname} answered HTTP {response.status}")
+                url = urljoin(url, response.headers["Location"])
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             raise _unfetched(f"there was no answer from {address.hostname} ({type(error).__name__})") from None
     raise _unfetched("its address redirects too often")
 
 
-def _body_of(response: httpx2.Response) -> bytes:
+async def _body_of(response: aiohttp.ClientResponse) -> bytes:
     body = bytearray()
-    for chunk in response.iter_bytes():
+    async for chunk in response.content.iter_any():
         body += chunk
         if len(body) > _LARGEST:
             break

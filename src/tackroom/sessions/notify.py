@@ -4,7 +4,6 @@ What a webhook is sent. Words from a model or a user go only where the receiver 
 """
 
 import asyncio
-import io
 import json
 import os
 from collections.abc import Mapping
@@ -19,11 +18,10 @@ from tackroom.core.errors import StoreError, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import own_words
 from tackroom.core.model import head_of, text_bytes
-from tackroom.core.util.network import proxy_for
 from tackroom.core.util.units import format_usd
 from tackroom.journal.events import Notified
 from tackroom.journal.log import Journal
-from tackroom.models.wire.tls import trust_for
+from tackroom.models.wire.connection import HttpConnection
 from tackroom.record.proof import NEEDS_REVIEW
 from tackroom.sessions.phrases import standing_text
 from tackroom.sessions.result import Pending, Result
@@ -174,16 +172,11 @@ async def _post(webhook: Webhook, sent: Notice, variables: Mapping[str, str]) ->
     if not is_webhook_address(url):
         raise UsageError(f"{webhook.url_env} holds no HTTP address. Set it to the webhook's whole URL.")
     token = {"Authorization": f"Bearer {_value_of(webhook.token_env, variables)}"} if webhook.token_env else {}
-    async with (
-        aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=trust_for(url, os.environ))) as client,
-        client.post(
-            url,
-            data=io.BytesIO(sent.body),
-            headers={"User-Agent": "tackroom", **sent.headers, **token},
-            proxy=proxy_for(url, os.environ),
-            allow_redirects=False,
-        ) as response,
-    ):
+    headers = {"User-Agent": "tackroom", **sent.headers, **token}
+    # The caller holds the deadline.
+    async with HttpConnection(url, os.environ).request(
+        "POST", url, headers=headers, timeout=aiohttp.ClientTimeout(), body=sent.body
+    ) as response:
         return response.status
 
 

@@ -10,7 +10,7 @@ from tackroom.core.errors import ModelError, UsageError
 from tackroom.core.messages import Text
 from tackroom.core.model import Model
 from tackroom.core.util.network import proxy_for
-from tackroom.models.wire.tls import trust_for
+from tackroom.models.wire.connection import trust_for
 from tackroom.testing import StrictServer, say
 from tests.models.talk import Talk
 from tests.support.environment import require

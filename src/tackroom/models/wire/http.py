@@ -1,7 +1,6 @@
 """The HTTP connection to a provider, and one exchange on it."""
 
 import asyncio
-import io
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import Protocol
@@ -10,13 +9,12 @@ import aiohttp
 
 from tackroom.core.errors import ModelError
 from tackroom.core.frozen import frozen
-from tackroom.core.util.network import proxy_for
 from tackroom.models.addresses import with_path
 from tackroom.models.endpoint import Endpoint
 from tackroom.models.headers import without_secrets
 from tackroom.models.wire import errors
+from tackroom.models.wire.connection import HttpConnection
 from tackroom.models.wire.reader import ReplyReader
-from tackroom.models.wire.tls import trust_for
 from tackroom.models.wire.transports import transport_for
 from tackroom.models.wire.transports.base import Decoder, Outgoing
 
@@ -24,8 +22,6 @@ _CONNECT_TIMEOUT = 30.0
 # After a whole reply, its usage and the end of the body are worth a short wait, but not a failure.
 _LINGER = 5.0
 _MAX_ERROR_BODY = 64 * 1024
-# aiohttp wants a body above this size as a stream.
-_MAX_PLAIN_BODY = 2**20
 
 
 class Tap(Protocol):
@@ -50,11 +46,9 @@ class Relayed:
 class HttpTransport:
     def __init__(self, endpoint: Endpoint, environ: Mapping[str, str]) -> None:
         self._endpoint = endpoint
-        self._proxy = proxy_for(endpoint.url, environ)
-        self._trust = trust_for(endpoint.url, environ)
+        self._connection = HttpConnection(endpoint.url, environ, keep_alive=True)
         self._headers = _headers(endpoint)
         self._transport = transport_for(endpoint, environ)
-        self._client: aiohttp.ClientSession | None = None
 
     async def exchange(self, body: bytes, reader: ReplyReader, relayed: Relayed | None = None) -> str:
         """Feed the reader, and give the reply's content type."""
@@ -93,9 +87,7 @@ class HttpTransport:
         return content_type
 
     async def close(self) -> None:
-        client, self._client = self._client, None
-        if client:
-            await client.close()
+        await self._connection.close()
 
     async def _prepare(self, body: bytes, relayed: Relayed | None) -> Outgoing:
         request = Outgoing(self._endpoint.url, self._headers, body)
@@ -118,20 +110,13 @@ class HttpTransport:
         return self._transport.refused(response.status, response.headers, body)
 
     def _post(self, request: Outgoing, relayed: Relayed | None) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        if self._client is None:
-            self._client = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(ssl=self._trust),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                timeout=aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT),
-            )
-        return self._client.post(
+        return self._connection.request(
+            "POST",
             request.url,
-            params=relayed.query if relayed else None,
-            data=request.body if len(request.body) <= _MAX_PLAIN_BODY else io.BytesIO(request.body),
-            # Not the session's defaults, which aiohttp also sends to a proxy.
             headers=request.headers,
-            proxy=self._proxy,
-            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT),
+            query=relayed.query if relayed else None,
+            body=request.body,
         )
 
     async def _read(
@@ -172,7 +157,7 @@ class HttpTransport:
                 "transient" if error.status >= 500 else "request",
             )
         cause = error.strerror if isinstance(error, aiohttp.ClientConnectorError) else None
-        fix = "HTTPS_PROXY, HTTP_PROXY and NO_PROXY" if self._proxy else self._endpoint.url_source
+        fix = "HTTPS_PROXY, HTTP_PROXY and NO_PROXY" if self._connection.proxy else self._endpoint.url_source
         return ModelError(
             f"{start} ({cause or 'no answer'}). Check that the server is up, and check {fix}.",
             "request" if isinstance(error, aiohttp.ClientSSLError) else "transient",

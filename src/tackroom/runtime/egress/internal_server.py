@@ -10,17 +10,17 @@ from aiohttp import web
 from tackroom.core.egress import Stream
 from tackroom.runtime.egress.streams import ByteCounter, SocketStream, join
 
-# What a sandbox sends is no reason to write on the user's terminal.
-_QUIET = logging.getLogger("tackroom.reception")
-_QUIET.addHandler(logging.NullHandler())
-_QUIET.propagate = False
+# What a sandbox or a web page sends is no reason to write on the user's terminal.
+QUIET_LOGGER = logging.getLogger("tackroom.reception")
+QUIET_LOGGER.addHandler(logging.NullHandler())
+QUIET_LOGGER.propagate = False
 
 
 class InternalHttpServer:
     """A handler is cancelled when its client goes."""
 
     def __init__(self, handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> None:
-        self._server = web.Server(handler, handler_cancellation=True, access_log=None, logger=_QUIET)
+        self._server = web.Server(handler, handler_cancellation=True, access_log=None, logger=QUIET_LOGGER)
 
     async def serve(self, stream: Stream) -> None:
         near, far = socket.socketpair()

@@ -6,11 +6,13 @@ from dataclasses import replace
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
+from aiohttp import web
 from mcp.shared.auth import AuthorizationCodeResult
 
 from tackroom.core.connectors import Connector, ConnectorError, OAuth
 from tackroom.core.errors import UsageError
 from tackroom.core.util.units import format_duration
+from tackroom.runtime.egress.internal_server import QUIET_LOGGER
 from tackroom.runtime.egress.vault import Vault
 from tackroom.runtime.mcp.client import McpClient, NotCarriedOut
 from tackroom.runtime.mcp.logins import StoredLogin
@@ -19,6 +21,8 @@ from tackroom.runtime.mcp.remote import SIGN_IN_FAULTS, HttpServer, net_request,
 
 WAIT_SECONDS = 300.0
 _PATH = "/callback"
+# A browser also sends the cookies of every other program on 127.0.0.1.
+_LONGEST_LINE = 64 * 1024
 
 
 class _Callback:
@@ -40,28 +44,28 @@ class _Callback:
             raise NotCarriedOut(f"the login was refused: {query.get('error_description') or query.get('error')}.")
         return AuthorizationCodeResult(code=query["code"], state=query["state"], iss=query.get("iss"))
 
-    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def answer(self, request: web.BaseRequest) -> web.Response:
         """Any page can send a browser here, so only the answer to our own request ends the wait."""
-        try:
-            target = urlsplit((await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split(" ")[1])
-            query = dict(parse_qsl(target.query))
-            ours = target.path == _PATH and query.get("state") == self._state and not self._came.done()
-            status, text = ("200 OK", "You can close this tab, and go back to tackroom.") if ours else ("404 No", "")
-            writer.write(f"HTTP/1.1 {status}\r\ncontent-type: text/plain\r\nconnection: close\r\n\r\n{text}".encode())
-            if ours:
-                self._came.set_result(query)
-        except (OSError, EOFError, IndexError, ValueError, asyncio.LimitOverrunError):
-            pass
-        finally:
-            writer.close()
+        query = {name: value for name, value in request.query.items() if value}
+        if request.path != _PATH or query.get("state") != self._state or self._came.done():
+            response = web.Response(status=404)
+        else:
+            response = web.Response(text="You can close this tab, and go back to tackroom.")
+            self._came.set_result(query)
+        response.force_close()
+        return response
 
 
 async def log_in(connector: Connector, login: StoredLogin, show: Callable[[str], None]) -> bool:
     """Whether the server wanted a login. `show` gets the address that the person must open."""
     oauth, vault, callback = connector.oauth or OAuth(), Vault(connector.secrets), _Callback(connector, show)
     await vault.load()
+    # There is no log, since an address holds the login's code.
+    server = web.Server(
+        callback.answer, access_log=None, logger=QUIET_LOGGER, max_line_size=_LONGEST_LINE, max_field_size=_LONGEST_LINE
+    )
     try:
-        listener = await asyncio.start_server(callback.serve, "127.0.0.1", oauth.port)
+        listener = await asyncio.get_running_loop().create_server(server, "127.0.0.1", oauth.port)
     except OSError:
         raise UsageError(f"Port {oauth.port} cannot be listened on. Free it, or change `oauth.port`.") from None
     redirect = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}{_PATH}"
@@ -74,6 +78,7 @@ async def log_in(connector: Connector, login: StoredLogin, show: Callable[[str],
             await _insist(connector, auth, HttpServer(connector, vault, None, ""))
     finally:
         listener.close()
+        await server.shutdown(timeout=1)
         await link.close()
     return auth.done
 

@@ -126,7 +126,7 @@ def _token_session(environ: Mapping[str, str]) -> Any:
     """It trusts the authorities that a model's requests do, which `requests` would not look for by itself."""
     import requests
 
-    from tackroom.models.wire.tls import trust_for
+    from tackroom.models.wire.connection import trust_for
 
     class Trusting(requests.adapters.HTTPAdapter):
         def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:

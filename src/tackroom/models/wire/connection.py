@@ -1,0 +1,90 @@
+"""The HTTP client for a provider, a tackroom server, a webhook or a price list, with its proxy and its authorities.
+
+aiohttp's own `trust_env` is not used: it also reads ~/.netrc, and does so in a thread for every request.
+"""
+
+import io
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from urllib.parse import urlsplit
+
+import aiohttp
+
+from tackroom.core.errors import UsageError
+from tackroom.core.util.network import CA_BUNDLE, proxy_for
+
+# aiohttp wants a body above this size as a stream.
+_MAX_PLAIN_BODY = 2**20
+
+
+class HttpConnection:
+    """Requests to one server, by the environment's proxy. It keeps no cookies.
+
+    It follows no redirect, since that could take a credential to another host, or past the proxy that applies there.
+    """
+
+    def __init__(self, url: str, environ: Mapping[str, str], *, keep_alive: bool = False) -> None:
+        """With `keep_alive`, sockets stay open from one request to the next, until `close`."""
+        self.proxy = proxy_for(url, environ)
+        self._trust = trust_for(url, environ)
+        self._keep_alive = keep_alive
+        self._session: aiohttp.ClientSession | None = None
+
+    @asynccontextmanager
+    async def request(
+        self,
+        method: str,
+        url: str,
+        *,
+        headers: Mapping[str, str],
+        timeout: aiohttp.ClientTimeout,
+        query: Mapping[str, str | int] | None = None,
+        body: bytes | None = None,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        session = self._session or aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=self._trust), cookie_jar=aiohttp.DummyCookieJar()
+        )
+        if self._keep_alive:
+            self._session = session
+        try:
+            async with session.request(
+                method,
+                url,
+                params=query,
+                data=io.BytesIO(body) if body and len(body) > _MAX_PLAIN_BODY else body,
+                # Not the session's defaults, which aiohttp also sends to a proxy.
+                headers=headers,
+                timeout=timeout,
+                proxy=self.proxy,
+                allow_redirects=False,
+            ) as response:
+                yield response
+        finally:
+            if not self._keep_alive:
+                await session.close()
+
+    async def close(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            await session.close()
+
+
+def trust_for(url: str, environ: Mapping[str, str]) -> ssl.SSLContext | bool:
+    """True stands for the system's own authorities."""
+    bundle, company = environ.get("SSL_CERT_FILE"), environ.get(CA_BUNDLE)
+    if not (bundle or company) or urlsplit(url).scheme != "https":
+        return True
+    variable = "SSL_CERT_FILE"
+    try:
+        context = ssl.create_default_context(
+            cafile=bundle or None, capath=(bundle and environ.get("SSL_CERT_DIR")) or None
+        )
+        if company:
+            variable = CA_BUNDLE
+            context.load_verify_locations(company)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read certificates from {variable} ({environ.get(variable)}): {error.strerror}. Name a PEM file."
+        ) from None
+    return context
