@@ -7,6 +7,7 @@ from collections.abc import Collection
 
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
+from tackroom.core.util.patches import hunk_of
 from tackroom.journal.events import RecordSealed
 from tackroom.runtime.git.command import Git, said, shown, split
 from tackroom.runtime.git.fingerprints import change_digest, changes_by_file
@@ -66,9 +67,6 @@ def makes_change(git: Git, commit: Commit, seal: RecordSealed, digests: Collecti
     return change_digest({renamed.get(path, path): digest for path, digest in made.items()}) in digests
 
 
-_HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@", re.MULTILINE)
-
-
 @frozen
 class BlamedLine:
     """As it stands in `commit`, which is None for a line that is not committed."""
@@ -104,7 +102,7 @@ def across(git: Git, line: BlamedLine, tree: str) -> BlamedLine | None:
     options = ("-U0", "--inter-hunk-context=0", "--text", "--no-color", "--no-textconv", "--no-ext-diff")
     diff = git.run("diff", *options, "--ignore-cr-at-eol", f"{line.commit}:{line.path}", f"{tree}:{path}")
     shift = 0
-    for start, removed, added in ((int(a), int(b or 1), int(c or 1)) for a, b, c in _HUNK.findall(diff)):
+    for start, removed, _, added in filter(None, map(hunk_of, diff.decode(errors="replace").split("\n"))):
         if start <= line.number < start + removed:
             return None
         shift += added - removed if start + max(removed, 1) <= line.number else 0

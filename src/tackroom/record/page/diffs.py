@@ -5,6 +5,8 @@ from codecs import escape_decode
 from collections.abc import Iterable, Iterator
 from typing import IO
 
+from tackroom.core.util.patches import FILE_START, parse_patch
+from tackroom.core.util.text import storable
 from tackroom.record.page.view import FileDiff
 from tackroom.runtime.git.command import Git
 
@@ -12,7 +14,7 @@ Trees = tuple[str, str]
 # Of one line, one file, one pair of trees, and all that git is let print.
 LINE_BYTES, FILE_LINES, PAIR_LINES, PAIR_FILES, READ_BYTES = 1000, 400, 2000, 200, 32 << 20
 _PLAIN = ("-r", "-p", "-M", "--no-color", "--no-ext-diff", "--no-textconv", "--src-prefix=a/", "--dst-prefix=b/")
-_STATUSES = {b"new file ": "added", b"deleted file ": "deleted", b"new mode ": "new mode", b"Binary files ": "binary"}
+_STATUSES = {"new file ": "added", "deleted file ": "deleted", "new mode ": "new mode", "Binary files ": "binary"}
 
 
 def diffs_of(git: Git | None, wanted: Iterable[Trees]) -> dict[Trees, list[FileDiff]]:
@@ -23,63 +25,81 @@ def diffs_of(git: Git | None, wanted: Iterable[Trees]) -> dict[Trees, list[FileD
     git = git.using(GIT_NO_LAZY_FETCH="1")
     names = "".join(f"{tree}\n" for pair in pairs for tree in pair).encode()
     known = set(git.text("cat-file", "--batch-check=%(objecttype) %(objectname)", data=names).splitlines())
-    headers = {f"{a} {b}\n".encode(): (a, b) for a, b in pairs if {f"tree {a}", f"tree {b}"} <= known}
+    headers = {f"{a} {b}": (a, b) for a, b in pairs if {f"tree {a}", f"tree {b}"} <= known}
     with tempfile.TemporaryFile() as asked:
-        asked.writelines(headers)
+        asked.writelines(f"{header}\n".encode() for header in headers)
         asked.seek(0)
         with git.spawn("diff-tree", "--stdin", *_PLAIN, stdin=asked) as process:
             assert process.stdout
             try:
-                return _parse(_lines(process.stdout), headers)
+                return _by_pair(_lines(process.stdout), headers)
             finally:
                 process.kill()
 
 
-def _lines(output: IO[bytes]) -> Iterator[bytes | None]:
-    """None says that there was more than may be read."""
-    size, starts_a_line = 0, True
+class _TooMuch(Exception):
+    """git printed more than may be read."""
+
+
+def _lines(output: IO[bytes]) -> Iterator[str]:
+    """Each line without its ending, and cut if it is long. Bytes that are not UTF-8 are kept as surrogates."""
+    size = 0
+    starts_a_line = True
     while piece := output.readline(LINE_BYTES):
-        if (size := size + len(piece)) > READ_BYTES:
-            yield None
-            return
+        size += len(piece)
+        if size > READ_BYTES:
+            raise _TooMuch
+        ends_a_line = piece.endswith(b"\n")
         if starts_a_line:
-            yield piece if piece.endswith(b"\n") else piece + b" [cut]\n"
-        starts_a_line = piece.endswith(b"\n")
+            line = piece[:-1] if ends_a_line else piece + b" [cut]"
+            yield line.decode(errors="surrogateescape")
+        starts_a_line = ends_a_line
 
 
-def _parse(lines: Iterator[bytes | None], headers: dict[bytes, Trees]) -> dict[Trees, list[FileDiff]]:
+def _by_pair(lines: Iterator[str], headers: dict[str, Trees]) -> dict[Trees, list[FileDiff]]:
     found: dict[Trees, list[FileDiff]] = {}
-    files, file, room, in_hunks = list[FileDiff](), FileDiff(""), 0, False
-    # A line of content starts with a sign or a space, so none can pass for a header.
-    for line in lines:
-        if line is None:
-            found.popitem()
-        elif line in headers:
-            files, room = found.setdefault(headers[line], []), PAIR_LINES
-        elif line.startswith(b"diff --git "):
-            names = line[len(b"diff --git ") : -1]
-            file, in_hunks = FileDiff(_path(names[: len(names) // 2])[2:]), False
-            if len(files) < PAIR_FILES:
-                files.append(file)
-        elif in_hunks := in_hunks or line.startswith(b"@@"):
-            file.added, file.removed = file.added + (line[:1] == b"+"), file.removed + (line[:1] == b"-")
-            if room and len(file.lines) < FILE_LINES:
-                file.lines.append(line[:-1].decode(errors="backslashreplace"))
-                room -= 1
+    files: list[FileDiff] = []
+    file = FileDiff("")
+    room = 0
+    try:
+        for kind, line, _, _ in parse_patch(lines):
+            if line in headers:
+                files = found.setdefault(headers[line], [])
+                room = PAIR_LINES
+            elif kind == "file":
+                names = line.removeprefix(FILE_START)
+                file = FileDiff(_path(names[: len(names) // 2]).removeprefix("a/"))
+                if len(files) < PAIR_FILES:
+                    files.append(file)
+            elif kind == "header":
+                _describe(file, line)
             else:
-                file.left_out += 1
-        elif line.startswith(b"rename from "):
-            file.status = f"was {_path(line[len(b'rename from ') : -1])}"
-        elif line.startswith(b"rename to "):
-            file.path = _path(line[len(b"rename to ") : -1])
-        elif status := next((word for start, word in _STATUSES.items() if line.startswith(start)), None):
-            file.status = f"{file.status}, {status}".removeprefix(", ")
+                file.added += kind == "added"
+                file.removed += kind == "removed"
+                if room and len(file.lines) < FILE_LINES:
+                    file.lines.append(storable(line))
+                    room -= 1
+                else:
+                    file.left_out += 1
+    except _TooMuch:
+        found.popitem()
     return found
 
 
-def _path(name: bytes) -> str:
+def _describe(file: FileDiff, header: str) -> None:
+    if header.startswith("rename from "):
+        file.status = f"was {_path(header.removeprefix('rename from '))}"
+    elif header.startswith("rename to "):
+        file.path = _path(header.removeprefix("rename to "))
+    elif status := next((word for start, word in _STATUSES.items() if header.startswith(start)), None):
+        file.status = f"{file.status}, {status}".removeprefix(", ")
+
+
+def _path(name: str) -> str:
+    """A path as git prints it, which is quoted with C's escapes where it is unusual."""
+    if not name.startswith('"'):
+        return storable(name)
     try:
-        name = escape_decode(name[1:-1])[0] if name.startswith(b'"') else name
+        return escape_decode(name[1:-1].encode(errors="surrogateescape"))[0].decode(errors="backslashreplace")
     except ValueError:
-        name = name[1:]
-    return name.decode(errors="backslashreplace")
+        return storable(name[1:])

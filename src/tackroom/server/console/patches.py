@@ -1,28 +1,16 @@
 """A change's patch as files of numbered lines."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 from tackroom.control.sessions.review import ServedChange
-from tackroom.core.frozen import frozen
-from tackroom.core.util.patches import sections_of
+from tackroom.core.util.patches import DiffLine, parse_patch, sections_of
 from tackroom.core.workspace import FileChange
 
 # Of a page with all files, and of a page with one.
 PAGE_LINES, FILE_LINES = 5000, 50_000
-_HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
 # The rest of a file's header tells what its name and status do not, such as that it is now a program or a link.
 _PLAIN_HEADER = ("index ", "--- ", "+++ ", "new file mode 100644", "deleted file mode 100644")
-
-
-@frozen
-class DiffLine:
-    kind: Literal["added", "removed", "kept", "remark"]
-    text: str
-    old: int | None = None
-    new: int | None = None
 
 
 @dataclass(slots=True)
@@ -49,7 +37,7 @@ def patches_of(change: ServedChange, only: int | None) -> list[FilePatchView]:
         if only in (None, number):
             section, cut = sections[file.path]
             found.append(patch := FilePatchView(number, file, cut=cut, needs_review=file.path in edited))
-            for line in _numbered(section):
+            for line in _shown_lines(section):
                 if len(patch.lines) < room:
                     patch.lines.append(line)
                 else:
@@ -67,22 +55,9 @@ def _by_path(paths: Sequence[str], diff: str, is_whole: bool) -> dict[str, tuple
     }
 
 
-def _numbered(section: list[str]) -> Iterator[DiffLine]:
-    old, new, in_hunks = 0, 0, False
-    for text in section:
-        if text.startswith("diff --git "):
-            in_hunks = False
-        elif hunk := _HUNK.match(text):
-            old, new, in_hunks = int(hunk[1]), int(hunk[2]), True
-            yield DiffLine("remark", text)
-        elif in_hunks and text.startswith("+"):
-            yield DiffLine("added", text[1:], None, new)
-            new += 1
-        elif in_hunks and text.startswith("-"):
-            yield DiffLine("removed", text[1:], old)
-            old += 1
-        elif in_hunks and text.startswith(" "):
-            yield DiffLine("kept", text[1:], old, new)
-            old, new = old + 1, new + 1
-        elif not text.startswith(_PLAIN_HEADER):
-            yield DiffLine("remark", text)
+def _shown_lines(section: list[str]) -> Iterator[DiffLine]:
+    for line in parse_patch(section):
+        if line.kind not in ("file", "header"):
+            yield line
+        elif line.kind == "header" and not line.raw.startswith(_PLAIN_HEADER):
+            yield DiffLine("remark", line.raw)
