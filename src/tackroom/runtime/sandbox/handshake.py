@@ -1,5 +1,7 @@
 """Starting the supervisor in a sandbox: its code goes down the pipe, and then its settings.
 
+The same loader starts a container's file sync agent.
+
 Each module goes as source and as bytecode. Compiling would slow each start, so a Python of the host's own version takes
 the bytecode. A module is loaded when it is first imported, so a feature that is not used costs nothing.
 """
@@ -13,6 +15,7 @@ import sys
 from collections.abc import Mapping
 from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec
+from types import ModuleType
 from typing import Any
 
 from tackroom.core.backend import SandboxBackend, SandboxSpec
@@ -29,7 +32,7 @@ size, text = int(sys.argv[1]), b""
 with open(0, "rb", buffering=0, closefd=False) as pipe:
     while len(text) < size:
         text += pipe.read(size - len(text)) or sys.exit(1)
-version, modules = marshal.loads(text)
+version, modules, entry = marshal.loads(text)
 class Importer:
     def find_spec(self, name, *_):
         return type(sys.__spec__)(name, self, is_package="." not in name) if name in modules else None
@@ -40,21 +43,33 @@ class Importer:
         same = version == (sys.implementation.cache_tag, sys.hexversion)
         exec(marshal.loads(code) if same else compile(source, module.__name__, "exec"), vars(module))
 sys.meta_path.insert(0, Importer())
-from supervisor.main import main
-main()
+__import__(entry, fromlist=["main"]).main()
 """
 
 
 def arguments() -> tuple[str, ...]:
     """For the sandbox's Python, which then expects `program` on its input."""
-    return ("-I", "-S", "-B", "-X", "utf8", "-c", _LOADER, str(len(program())))
+    return ("-I", "-S", "-B", "-X", "utf8", *loader_arguments(program()))
+
+
+def program() -> bytes:
+    """The supervisor's code."""
+    return packed(supervisor, "main")
+
+
+def loader_arguments(code: bytes) -> tuple[str, ...]:
+    """For a Python that is to read `packed` code from its input, and run it. Its own arguments start at `argv[2]`."""
+    return ("-c", _LOADER, str(len(code)))
 
 
 @functools.cache
-def program() -> bytes:
-    names = ["", *(f".{module.name}" for module in pkgutil.iter_modules(supervisor.__path__))]
-    modules = {f"supervisor{name}": _source_and_code(supervisor.__name__ + name) for name in names}
-    return marshal.dumps(((sys.implementation.cache_tag, sys.hexversion), modules), _MARSHAL_VERSION)
+def packed(package: ModuleType, entry: str) -> bytes:
+    """A package's modules, under the last part of its name. The loader calls `main` in the module `entry`."""
+    short_name = package.__name__.rpartition(".")[2]
+    names = ["", *(f".{module.name}" for module in pkgutil.iter_modules(package.__path__))]
+    modules = {short_name + name: _source_and_code(package.__name__ + name) for name in names}
+    version = (sys.implementation.cache_tag, sys.hexversion)
+    return marshal.dumps((version, modules, f"{short_name}.{entry}"), _MARSHAL_VERSION)
 
 
 def _source_and_code(name: str) -> tuple[str | None, bytes]:

@@ -17,11 +17,13 @@ from typing import IO, Any, TypeVar
 from tackroom.core.backend import SandboxSpec
 from tackroom.core.errors import SandboxError
 from tackroom.runtime import safe_files
+from tackroom.runtime.backends.container import inside
 from tackroom.runtime.backends.container.channel import Channel
 from tackroom.runtime.backends.container.image import HISTORY, HOME, ROOT, VOLUME
 from tackroom.runtime.backends.container.inside import records
 from tackroom.runtime.backends.container.inside.unpacking import Copy
 from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.sandbox.handshake import loader_arguments, packed
 from tackroom.runtime.sandbox.pipe import printable
 
 T = TypeVar("T")
@@ -35,23 +37,11 @@ _SILENT_SECONDS = 60
 _EXCHANGE_SECONDS = 1800
 _ATTEMPTS = 3
 
-# Each comes after those that it imports.
-_MODULES = ("guard", "kernel", "records", "unpacking", "file_sync")
-_BOOT = """\
-import json, sys
-package = sys.modules["inside"] = type(sys)("inside")
-for name, source in json.loads(sys.stdin.buffer.read(int(sys.argv[1]))):
-    module = sys.modules["inside." + name] = type(sys)("inside." + name)
-    module.__package__ = "inside"
-    setattr(package, name, module)
-    exec(compile(source, name, "exec"), vars(module))
-module.main()
-"""
-
 
 @functools.cache
 def source(module: str) -> str:
-    return (resources.files("tackroom.runtime.backends.container.inside") / f"{module}.py").read_text()
+    """The text of a program that stands alone, for `python -c`. It runs before there is a pipe to send code down."""
+    return (resources.files(inside) / f"{module}.py").read_text()
 
 
 class FileSyncClient:
@@ -133,8 +123,8 @@ class FileSyncClient:
         raise SandboxError(f"The container cannot be reached. ({cause})\nIts files are kept as of the last step.")
 
     async def _start_sync_agent(self) -> Channel:
-        program = json.dumps([(name, source(name)) for name in _MODULES]).encode()
-        sync_agent = self._sync_agent = await self._run(("-c", _BOOT, str(len(program)), VOLUME, self._seccomp.hex()))
+        program = packed(inside, "file_sync")
+        sync_agent = self._sync_agent = await self._run((*loader_arguments(program), VOLUME, self._seccomp.hex()))
         await sync_agent.send(program)
         for root, copy in self._copies.items():
             if copy.stamps:
