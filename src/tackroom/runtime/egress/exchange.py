@@ -16,6 +16,7 @@ from tackroom.core.util.network import authority
 from tackroom.core.util.tasks import cancel_and_wait
 from tackroom.runtime.egress.admission import AdmittedConnection, ConnectionRefused, Origin
 from tackroom.runtime.egress.scrub import Scrubber
+from tackroom.runtime.egress.secret_sources import SecretCommandFailed
 from tackroom.runtime.egress.streams import CHUNK, Replayed, join
 from tackroom.runtime.egress.wire import Headers, Peer, end_to_end, header, without
 
@@ -83,8 +84,9 @@ class Exchange:
         try:
             target, headers = await origin.vault.fill(secrets, request.target.encode(), self._headers)
         except UsageError as error:
-            # The sandbox reads this, so the advice that quotes the secret's command is cut off.
-            raise admitted.failed(f"a secret could not be renewed. {str(error).split('. Run it')[0]}") from None
+            # The sandbox reads this, so it gets no advice that quotes the secret's command.
+            cause = error.cause if isinstance(error, SecretCommandFailed) else str(error)
+            raise admitted.failed(f"a secret could not be renewed. {cause}") from None
         if link.via is not None:
             target = request.url.removesuffix(request.target).encode() + target
         server = Peer(link.stream, h11.CLIENT)

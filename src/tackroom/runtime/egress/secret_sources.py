@@ -14,6 +14,14 @@ SHORTEST, LONGEST = 4, 16_384
 COMMAND_SECONDS = 60
 
 
+class SecretCommandFailed(UsageError):
+    """A secret's command gave no value. `cause` says so without the command, which a sandbox must not see."""
+
+    def __init__(self, cause: str, command: str | None) -> None:
+        super().__init__(f"{cause}. Run it yourself to see why: {command}")
+        self.cause = cause
+
+
 async def value_of(source: SecretSource, variables: Mapping[str, str]) -> str:
     if source.env is not None:
         return _checked(source, _from_variable(source.name, source.env, variables))
@@ -67,7 +75,7 @@ async def _from_command(source: SecretSource) -> bytes:
                 os.killpg(process.pid, signal.SIGKILL)
     problem = f"took over {COMMAND_SECONDS} seconds" if code is None else f"ended with exit code {code}"
     # What it printed may hold the secret, so none of it is shown.
-    raise UsageError(f"The command of the secret {source.name} {problem}. Run it yourself to see why: {source.command}")
+    raise SecretCommandFailed(f"The command of the secret {source.name} {problem}", source.command)
 
 
 def _checked(source: SecretSource, data: bytes) -> str:
