@@ -11,6 +11,7 @@ import typer
 
 from tackroom.cli.server_url import chosen_server
 from tackroom.core.errors import UsageError
+from tackroom.core.util.text import decode_text
 
 if TYPE_CHECKING:
     from tackroom.core.config.model_settings import ChosenEffort
@@ -225,7 +226,7 @@ def message_of(text: str) -> str:
             f"stdin holds over {_STDIN_BYTES // 2**20} MiB. Put it in a file, and name the file in the task."
         )
     try:
-        return data.decode("utf-8-sig").replace("\r\n", "\n").strip()
+        return decode_text(data).replace("\r\n", "\n").strip()
     except UnicodeDecodeError:
         raise UsageError("What came on stdin is not UTF-8 text. Save it as UTF-8.") from None
 
@@ -244,7 +245,7 @@ def input_of(given: str) -> Any:
                 data = file.read(_STDIN_BYTES + 1)
             if len(data) > _STDIN_BYTES:
                 raise UsageError(f"{what} is over {_STDIN_BYTES // 2**20} MiB. Put it in the project, and name it.")
-            text = data.decode("utf-8-sig")
+            text = decode_text(data)
         except OSError as error:
             raise UsageError(f"Cannot read {what}: {error.strerror}.") from None
         except UnicodeDecodeError:

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from tackroom.core.errors import UsageError
 from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
 from tackroom.core.tool import SHOWN, CallContext, ToolResult
+from tackroom.core.util.text import decode_text
 
 MAX_BYTES = 256 * 1024
 
@@ -14,7 +15,7 @@ MAX_BYTES = 256 * 1024
 async def read_agents_file(sandbox: SandboxHandle, path: str) -> str:
     """It is read inside the sandbox, so a symlink in its place can show nothing that the agent could not read."""
     try:
-        return (await sandbox.read(path, limit=MAX_BYTES)).decode("utf-8-sig").replace("\r\n", "\n").strip()
+        return decode_text(await sandbox.read(path, limit=MAX_BYTES)).replace("\r\n", "\n").strip()
     except SandboxRefusal as refusal:
         if refusal.code == "EFBIG":
             raise UsageError(f"{path} is over {MAX_BYTES // 1024} KiB. Shorten it and commit it.") from None

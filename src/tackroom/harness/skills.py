@@ -20,6 +20,7 @@ from tackroom.core.frozen import frozen
 from tackroom.core.model import head_of
 from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
 from tackroom.core.tool import CallContext, ToolResult
+from tackroom.core.util.text import decode_text
 from tackroom.harness.capability import Capability, CapabilityOffer
 from tackroom.harness.tools.base import BuiltIn, Unable, sandbox_of
 
@@ -107,7 +108,7 @@ class Skills(Capability):
         if file is None:
             raise ValueError("it has no SKILL.md")
         try:
-            text = (await sandbox.read(path, limit=MAX_BYTES)).decode("utf-8-sig")
+            text = decode_text(await sandbox.read(path, limit=MAX_BYTES))
         except UnicodeDecodeError:
             raise ValueError(f"its {file} is not UTF-8 text") from None
         fields, body = split_front_matter(text, ("name", "description", "disable-model-invocation"))

@@ -21,6 +21,7 @@ from tackroom.core.connectors import Connector
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.frozen import frozen
 from tackroom.core.model import Header, Price, Provider
+from tackroom.core.util.text import decode_text
 from tackroom.core.util.yaml_reader import parse_yaml
 from tackroom.manifest.keys import AgentKeys, ManifestKeys, ProviderKeys
 from tackroom.manifest.problems import describe, line_of
@@ -160,7 +161,7 @@ class Manifest:
             return None
         where = self.where("agents", name, "harness", "instructions_file")
         try:
-            return read_bounded(path).decode("utf-8-sig").replace("\r\n", "\n")
+            return decode_text(read_bounded(path)).replace("\r\n", "\n")
         except UnicodeDecodeError:
             raise UsageError(f"{where}: {path} is not UTF-8 text. Save it as UTF-8.") from None
         except UsageError as error:

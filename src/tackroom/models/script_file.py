@@ -9,6 +9,7 @@ from typing import Any, get_args
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.messages import ToolCall
 from tackroom.core.model import Model, Price, Stop, Usage
+from tackroom.core.util.text import UTF8_BOM
 from tackroom.models.scripted import ScriptedModel, ScriptedReply
 
 _CALL_KEYS = ("shell", "call", "arguments")
@@ -38,7 +39,7 @@ def open_script(model: Model) -> ScriptedModel:
 
 def _read(path: Path) -> object:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding=UTF8_BOM)
     except OSError as error:
         raise UsageError(f"Cannot read the script {path}: {error.strerror}. Check the path after scripted:.") from None
     except UnicodeDecodeError as error:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tackroom.core.frozen import frozen
+from tackroom.core.util.text import UTF8_BOM
 
 _PACKAGING = ("pyproject.toml", "setup.py", "setup.cfg")
 # In order of preference: `dev` also brings linters and tools for the docs, which take longer and fail more often.
@@ -50,7 +51,7 @@ def python_needs(root: Path) -> PythonNeeds | None:
 
 
 def text_of(path: Path) -> str:
-    return path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
+    return path.read_text(UTF8_BOM, errors="replace") if path.is_file() else ""
 
 
 def _for_tests(names: Collection[str]) -> str | None:

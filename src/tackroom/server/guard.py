@@ -15,6 +15,7 @@ from tackroom.control.plane import log
 from tackroom.control.reporting import audit
 from tackroom.core.errors import StoreError
 from tackroom.core.util.network import LOOPBACK_NAMES
+from tackroom.core.util.text import decode_text
 from tackroom.server.console.pages import bare_page
 from tackroom.server.context import COOKIE, Credential, ServerContext, caller_of, require_caller, site_of
 from tackroom.server.problems import Problem, problem_of
@@ -177,6 +178,6 @@ def _require_json(request: Request, body: bytes) -> None:
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise Problem("invalid", "Send the body with `Content-Type: application/json`.")
     try:
-        from_json(body.decode("utf-8-sig"), allow_inf_nan=False)
+        from_json(decode_text(body), allow_inf_nan=False)
     except ValueError as error:
         raise Problem("invalid", f"The body is not JSON in UTF-8: {error}.") from None

@@ -9,6 +9,7 @@ from pathlib import Path
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import ATTACHMENT, Image
+from tackroom.core.util.text import decode_text
 from tackroom.harness.images import MAX_FILE_BYTES, SUFFIXES, image_of
 from tackroom.journal.events import UserSaid
 from tackroom.sessions.commands import user_said
@@ -85,6 +86,6 @@ def _text_in(data: bytes, path: Path) -> str | None:
             "can read the parts that it needs."
         )
     try:
-        return data.decode("utf-8-sig").replace("\r\n", "\n").removesuffix("\n")
+        return decode_text(data).replace("\r\n", "\n").removesuffix("\n")
     except UnicodeDecodeError:
         return None

@@ -11,6 +11,7 @@ import typer
 from tackroom.cli import options as o
 from tackroom.cli.render.output import Printer, one_line, print_json
 from tackroom.core.errors import UsageError
+from tackroom.core.util.text import UTF8_BOM
 
 if TYPE_CHECKING:
     from tackroom.retrieval.memory.storage import AnyMemoryStore
@@ -125,4 +126,4 @@ def _in_editor(text: str) -> str:
         file.write_text(text + "\n", encoding="utf-8")
         if subprocess.run(f"{editor} {shlex.quote(str(file))}", shell=True).returncode:
             raise UsageError(f"The editor `{editor}` failed, so nothing was changed. Set $EDITOR, or give the text.")
-        return file.read_text(encoding="utf-8-sig", errors="replace")
+        return file.read_text(encoding=UTF8_BOM, errors="replace")

@@ -14,6 +14,8 @@ from xml.etree import ElementTree
 
 import tomli_w
 
+from tackroom.core.util.text import decode_text
+
 _Place = tuple[str, ...]
 
 _PYTHON_RUNNERS = ("pytest", "coverage", "tox", "nox", "poe", "taskipy")
@@ -120,13 +122,13 @@ def _at(document: Any, place: _Place) -> Any:
 
 
 def _toml(content: bytes) -> dict[str, Any]:
-    return tomllib.loads(content.decode("utf-8-sig"))
+    return tomllib.loads(decode_text(content))
 
 
 def _ini(content: bytes) -> dict[str, Any]:
     parser = configparser.ConfigParser(interpolation=None)
     try:
-        parser.read_string(content.decode("utf-8-sig"))
+        parser.read_string(decode_text(content))
     except configparser.Error as error:
         raise ValueError(str(error)) from None
     return {name: dict(parser[name]) for name in parser.sections()}

@@ -23,6 +23,7 @@ from tackroom.control.projects.manifests import ProjectManifest, trigger_grant
 from tackroom.control.sessions import starting
 from tackroom.core.errors import GitError, TackroomError
 from tackroom.core.util.ids import digest
+from tackroom.core.util.text import decode_text
 from tackroom.manifest.events import TriggerKeys
 from tackroom.sessions.result import Result, timestamp
 
@@ -144,7 +145,7 @@ def _delivery_id(secret: str, headers: Mapping[str, str], body: bytes) -> str | 
 
 def _payload(headers: Mapping[str, str], body: bytes) -> Any:
     """JSON, also as GitHub's form sends it. Anything else is text."""
-    text = body.decode("utf-8-sig", errors="replace")
+    text = decode_text(body, errors="replace")
     if headers.get("content-type", "").startswith("application/x-www-form-urlencoded"):
         text = parse_qs(text).get("payload", [text])[0]
     try:

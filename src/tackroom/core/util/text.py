@@ -11,6 +11,14 @@ INVISIBLE = re.compile(
     "\U000e0000-\U000e007f]"
 )
 
+# UTF-8, with the byte order mark (BOM) that Windows programs put first: reading drops one, and writing adds one.
+UTF8_BOM = "utf-8-sig"
+
+
+def decode_text(data: bytes, errors: str = "strict") -> str:
+    """Text from outside, as UTF-8 and without a byte order mark. No other encoding is tried."""
+    return data.decode(UTF8_BOM, errors)
+
 
 def visible(text: str) -> str:
     return INVISIBLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from tackroom.core.errors import UsageError
-from tackroom.core.util.text import inert
+from tackroom.core.util.text import UTF8_BOM, inert
 from tackroom.evals.batch.cells import alternatives
 from tackroom.evals.batch.plan import RowTask
 from tackroom.sessions.result import Result
@@ -40,7 +40,7 @@ def writing(path: Path, inputs: Sequence[str], output: dict[str, Any] | None) ->
     draft = target.with_name(f".{target.name}.{os.getpid()}")
     try:
         # Without the mark, Excel reads UTF-8 as a legacy encoding.
-        with draft.open("w", encoding="utf-8" if suffix in _JSON else "utf-8-sig", newline="") as file:
+        with draft.open("w", encoding="utf-8" if suffix in _JSON else UTF8_BOM, newline="") as file:
             if suffix in _JSON:
                 yield lambda job, result: file.write(json.dumps(as_json(job, result), ensure_ascii=False) + "\n")
             else:

@@ -12,6 +12,7 @@ from pydantic_core import from_json
 
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
+from tackroom.core.util.text import UTF8_BOM
 from tackroom.evals.batch.cells import alternatives, converted
 
 MAX_ROW_CHARACTERS = 4_000_000
@@ -49,7 +50,7 @@ def folded(name: str) -> str:
 
 def read_rows(path: Path, columns: Columns, on_note: Callable[[str], None]) -> Iterator[InputRow]:
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
+        with path.open(encoding=UTF8_BOM, newline="") as file:
             start = file.read(4096)
             file.seek(0)
             if "\0" in start:

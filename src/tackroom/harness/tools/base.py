@@ -7,6 +7,7 @@ from typing import Any
 
 from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
 from tackroom.core.tool import CallContext, Effect, Intent, Preview, Tool, ToolResult, ToolSpec
+from tackroom.core.util.text import decode_text
 from tackroom.harness.agents_files import with_agents_files
 from tackroom.harness.signature import Signature
 
@@ -80,7 +81,7 @@ def clipped(line: str) -> str:
 
 def split_lines(data: bytes) -> list[str]:
     """Lines as an editor numbers them: only a line feed ends one."""
-    text = data.decode("utf-8-sig", errors="replace")
+    text = decode_text(data, errors="replace")
     return [line.removesuffix("\r") for line in text.removesuffix("\n").split("\n")] if text else []
 
 

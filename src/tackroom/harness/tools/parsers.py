@@ -7,6 +7,7 @@ import warnings
 from typing import NoReturn
 
 from tackroom.core.util.jsonc import plain_json, without_comments
+from tackroom.core.util.text import decode_text
 
 # tomllib's time and memory grow with the square of the parts in a dotted key.
 _TOML_KEY_PARTS = 64
@@ -17,7 +18,7 @@ class Unchecked(Exception):
 
 
 def _text(data: bytes) -> str:
-    return data.decode("utf-8-sig", errors="replace")
+    return decode_text(data, errors="replace")
 
 
 def parse_python(data: bytes) -> object:
@@ -73,7 +74,7 @@ def parse_toml(data: bytes) -> object:
 
     if any(line.count(b".") > _TOML_KEY_PARTS for line in data.split(b"\n")):
         raise Unchecked(f"a line of it has over {_TOML_KEY_PARTS} dots")
-    return tomllib.loads(data.decode("utf-8-sig"))
+    return tomllib.loads(decode_text(data))
 
 
 def parse_xml(data: bytes) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from tackroom.core.sandbox import SandboxRefusal
 from tackroom.core.tool import CallContext, Intent, Preview, ToolResult
 from tackroom.core.util.ids import digest
+from tackroom.core.util.text import decode_text
 from tackroom.harness.tools.base import FILE_BYTES, BuiltIn, Unable, numbered, sandbox_of, split_lines
 from tackroom.harness.tools.closest_match import nearest_text
 from tackroom.harness.tools.encoding import USE_ICONV, is_binary, is_utf8, refuse_replacement_characters, whole_file
@@ -49,7 +50,7 @@ def replace_text(path: str, data: bytes, old: str, new: str, *, everywhere: bool
         lines = split_lines(data)
         if exact:
             # Carriage returns had to match too, so the hint compares them.
-            lines = data.decode("utf-8-sig", errors="replace").split("\n")
+            lines = decode_text(data, errors="replace").split("\n")
         raise Unable(f"`old` is not in {path}. Nothing was changed. {nearest_text(lines, old)}")
     if len(matches) > 1 and not everywhere:
         listed = ", ".join(map(str, places[:_PLACES_LISTED]))

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tackroom.core.frozen import frozen
+from tackroom.core.util.text import decode_text
 from tackroom.runtime.git.command import Git, shown, split
 
 MAX_FILE_BYTES = 4 * 2**20
@@ -72,7 +73,7 @@ def read_text(path: str) -> str:
             data = file.read(MAX_FILE_BYTES)
         if b"\0" in data:
             raise UnreadableSource("it is binary, or text that is not UTF-8")
-        return data.decode("utf-8-sig")
+        return decode_text(data)
     except UnicodeDecodeError:
         raise UnreadableSource("it is not UTF-8 text") from None
     except OSError as error:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 from tackroom.core.egress import SecretSource
 from tackroom.core.errors import UsageError
+from tackroom.core.util.text import decode_text
 
 SHORTEST, LONGEST = 4, 16_384
 COMMAND_SECONDS = 60
@@ -79,7 +80,7 @@ async def _from_command(source: SecretSource) -> bytes:
 
 
 def _checked(source: SecretSource, data: bytes) -> str:
-    value = data.decode("utf-8-sig", errors="replace").strip()
+    value = decode_text(data, errors="replace").strip()
     if len(data) > LONGEST or len(value) < SHORTEST or not value.isprintable() or "\ufffd" in value:
         raise UsageError(
             f"The secret {source.name} must be one line of {SHORTEST} to {LONGEST:,} characters of UTF-8, since it is "

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from tackroom.core.util.text import decode_text
+
 NODE_LOCKS = ("pnpm-lock.yaml", "yarn.lock", "package-lock.json", "npm-shrinkwrap.json")
 PYTHON_LOCKS = ("uv.lock", "poetry.lock", "pdm.lock")
 PYTHON_MANIFESTS = ("pyproject.toml", "setup.cfg", "setup.py")
@@ -57,7 +59,7 @@ def package_name(requirement: str) -> str | None:
 
 def python_requirements(path: str, content: bytes) -> set[str]:
     """All lines of a requirements file, or the requirements in a manifest. Of its extras, only those for checks."""
-    text = content.decode("utf-8-sig", errors="replace")
+    text = decode_text(content, errors="replace")
     if is_requirements_file(path):
         return {line for raw in text.splitlines() if (line := re.sub(r"(^|\s)#.*", "", raw).strip())}
     read = {"pyproject.toml": _of_pyproject, "setup.cfg": _of_setup_cfg, "setup.py": _of_setup_py}
@@ -73,7 +75,7 @@ def with_includes(path: str, read: Callable[[str], bytes]) -> bytes:
     seen = {path}
 
     def lines_of(name: str) -> Iterator[str]:
-        for line in read(name).decode("utf-8-sig", errors="replace").splitlines():
+        for line in decode_text(read(name), errors="replace").splitlines():
             other = _included_by(line, name)
             if other is None or is_requirements_file(other) or len(seen) > _MAX_INCLUDES or not read(other):
                 yield line
@@ -97,7 +99,7 @@ def python_pins(content: bytes) -> dict[str, str]:
     """The version of each package that a lock file takes from an index, unless that depends on the platform."""
     versions: dict[str, set[str]] = {}
     with suppress(ValueError, RecursionError, KeyError, TypeError, AttributeError):
-        for package in tomllib.loads(content.decode("utf-8-sig"))["package"]:
+        for package in tomllib.loads(decode_text(content))["package"]:
             source = package.get("source", {})
             if (not source or "registry" in source) and (name := package_name(package["name"])):
                 versions.setdefault(name, set()).add(str(package["version"]))
@@ -106,7 +108,7 @@ def python_pins(content: bytes) -> dict[str, str]:
 
 def entry_points(pyproject: bytes) -> list[object]:
     with suppress(ValueError, RecursionError, AttributeError):
-        project = tomllib.loads(pyproject.decode("utf-8-sig")).get("project", {})
+        project = tomllib.loads(decode_text(pyproject)).get("project", {})
         return [project.get(key) for key in ("scripts", "gui-scripts", "entry-points")]
     return []
 

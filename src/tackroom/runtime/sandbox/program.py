@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from tackroom.core.errors import TackroomError
 from tackroom.core.util.tasks import cancel_and_wait
+from tackroom.core.util.text import decode_text
 from tackroom.runtime.workspace.git_workspace import GitWorkspace
 
 _KEPT_BYTES, _LINES_SHOWN, _EXIT_SECONDS = 3000, 30, 1.0
@@ -98,7 +99,7 @@ class Program(AsyncExitStack):
 def _message(line: bytes) -> dict[str, Any] | None:
     try:
         # JavaScript cuts strings in the middle of a character, and pydantic refuses the half that is left.
-        value = json.loads(line.decode("utf-8-sig", errors="replace"))
+        value = json.loads(decode_text(line, errors="replace"))
         value = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
     except (ValueError, RecursionError):
         return None
