@@ -10,6 +10,7 @@ import typer
 
 from tackroom.cli.server_url import chosen_server
 from tackroom.core.errors import UsageError
+from tackroom.core.util.text import decode_text
 from tackroom.core.util.units import parse_usd
 
 if TYPE_CHECKING:
@@ -135,7 +136,7 @@ def message_of(text: str) -> str:
             f"stdin holds over {_STDIN_BYTES // 2**20} MiB. Put it in a file, and name the file in the task."
         )
     try:
-        return data.decode("utf-8-sig").replace("\r\n", "\n").strip()
+        return decode_text(data).replace("\r\n", "\n").strip()
     except UnicodeDecodeError:
         raise UsageError("What came on stdin is not UTF-8 text. Save it as UTF-8.") from None
 
@@ -154,7 +155,7 @@ def input_of(given: str) -> Any:
                 data = file.read(_STDIN_BYTES + 1)
             if len(data) > _STDIN_BYTES:
                 raise UsageError(f"{what} is over {_STDIN_BYTES // 2**20} MiB. Put it in the project, and name it.")
-            text = data.decode("utf-8-sig")
+            text = decode_text(data)
         except OSError as error:
             raise UsageError(f"Cannot read {what}: {error.strerror}.") from None
         except UnicodeDecodeError:

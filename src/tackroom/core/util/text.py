@@ -11,6 +11,14 @@ INVISIBLE = re.compile(
     "\U000e0000-\U000e007f]"
 )
 
+# UTF-8, with the byte order mark (BOM) that Windows programs put first: reading drops one, and writing adds one.
+UTF8_BOM = "utf-8-sig"
+
+
+def decode_text(data: bytes, errors: str = "strict") -> str:
+    """Text from outside, as UTF-8 and without a byte order mark. No other encoding is tried."""
+    return data.decode(UTF8_BOM, errors)
+
 
 def visible(text: str) -> str:
     return INVISIBLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
@@ -38,3 +46,16 @@ def describe_errors(errors: Sequence[Mapping[str, Any]]) -> str:
         f"{'.'.join(map(str, error['loc']))}: {error['msg']}" if error["loc"] else error["msg"]
         for error in errors[:_SHOWN]
     )
+
+
+def well_formed(text: str) -> str:
+    """Join surrogate pairs that came in halves, and replace lone ones, which no provider accepts."""
+    return text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def fenced(text: str) -> str:
+    """The text as a Markdown code block. The fence is longer than any run of backticks, so the text cannot close it."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    if text and not text.endswith("\n"):
+        text += "\n"
+    return f"{fence}\n{text}{fence}"

@@ -440,7 +440,7 @@ def _call_ended(state: State, event: e.CallEnded) -> None:
             state.guest.news.append(call.id)
     elif call.unasked:
         if call.binding or (event.outcome == "succeeded" and event.text and not call.for_code):
-            state.conversation.inbox.append(UserMessage(event.text, "harness", event.images))
+            state.conversation.inbox.append(UserMessage(event.text, "harness", event.images, e.files_shown_by(event)))
     elif event.outcome not in ("cancelled", "undone"):
         _count_repeat(state, call)
 

@@ -9,9 +9,18 @@ from collections.abc import Mapping
 
 from tackroom.core.egress import SecretSource
 from tackroom.core.errors import UsageError
+from tackroom.core.util.text import decode_text
 
 SHORTEST, LONGEST = 4, 16_384
 COMMAND_SECONDS = 60
+
+
+class SecretCommandFailed(UsageError):
+    """A secret's command gave no value. `cause` says so without the command, which a sandbox must not see."""
+
+    def __init__(self, cause: str, command: str | None) -> None:
+        super().__init__(f"{cause}. Run it yourself to see why: {command}")
+        self.cause = cause
 
 
 async def value_of(source: SecretSource, variables: Mapping[str, str]) -> str:
@@ -67,11 +76,11 @@ async def _from_command(source: SecretSource) -> bytes:
                 os.killpg(process.pid, signal.SIGKILL)
     problem = f"took over {COMMAND_SECONDS} seconds" if code is None else f"ended with exit code {code}"
     # What it printed may hold the secret, so none of it is shown.
-    raise UsageError(f"The command of the secret {source.name} {problem}. Run it yourself to see why: {source.command}")
+    raise SecretCommandFailed(f"The command of the secret {source.name} {problem}", source.command)
 
 
 def _checked(source: SecretSource, data: bytes) -> str:
-    value = data.decode("utf-8-sig", errors="replace").strip()
+    value = decode_text(data, errors="replace").strip()
     if len(data) > LONGEST or len(value) < SHORTEST or not value.isprintable() or "\ufffd" in value:
         raise UsageError(
             f"The secret {source.name} must be one line of {SHORTEST} to {LONGEST:,} characters of UTF-8, since it is "
