@@ -41,7 +41,7 @@ def scripted_reply(request):
 class Plan:
     folder: Path
     model: Model
-    die_at: int | None = None
+    die_at: int | str | None = None
     power_cuts: bool = False
     sabotage: str | None = None
 

@@ -3,7 +3,6 @@
 import os
 import random
 import signal
-import time
 from collections import Counter
 from dataclasses import replace
 
@@ -15,13 +14,14 @@ from tackroom.runtime import tree
 from tackroom.sessions.api.threads import blocking
 from tackroom.sessions.records import verify_named
 from tackroom.testing import StrictServer
-from tests.crash import scenario, workflow_scenario
+from tests.crash import fine_points, scenario, workflow_scenario
 from tests.support.forking import PROCESSES
 from tests.support.repos import git, make_repository
 from tests.support.sessions import events
 
 SHARDS = 4
 RANDOM_KILLS = int(os.environ.get("TACKROOM_TEST_KILLS", "20"))
+SEED = int(os.environ.get("TACKROOM_TEST_SEED", "20261225"))
 
 
 class Trial:
@@ -36,14 +36,12 @@ class Trial:
     def prepare(self):
         make_repository(self.folder / "project", {"README": "orders\n"})
 
-    def live(self, *, die_at=None, kill_after=None):
+    def live(self, *, die_at=None):
         """Run one process, and say whether it was killed."""
         process = PROCESSES.Process(
             target=scenario.main, args=(self.kind, replace(self.plan, die_at=die_at), dict(os.environ))
         )
         process.start()
-        process.join(kill_after)
-        process.kill()
         process.join()
         assert process.exitcode in (0, -signal.SIGKILL), "the session did not end accepted"
         if process.exitcode and self.plan.power_cuts:
@@ -156,20 +154,37 @@ def test_the_proof_fails_when_a_sync_or_a_guard_is_taken_out(tmp_path, server, p
         kill_at(tmp_path, server, points.index(place) + 1, power_cuts=True, sabotage=sabotage)
 
 
+class RandomTrial(Trial):
+    kind = fine_points.Process
+
+
+def pick(points, seed):
+    """Each point draws its own number, so neither the order of the points nor a new one changes the others' draws."""
+    return min(points, key=lambda point: random.Random(f"{seed} {point}").random())
+
+
 @pytest.mark.timeout(60 + RANDOM_KILLS * 10)
-def test_kills_at_random_moments(tmp_path, server, points):
-    began = time.monotonic()
-    Trial(tmp_path / "pace", server).live()
-    lifetime, moments, kills, sessions = time.monotonic() - began, random.Random(20261225), 0, 0
+def test_kills_at_random_points(tmp_path, server, request):
+    # pytest shows what was printed with any failure.
+    print(f"The seed is {SEED}. To kill at the same points again:")
+    print(f"TACKROOM_TEST_SEED={SEED} TACKROOM_TEST_KILLS={RANDOM_KILLS} scripts/test {request.node.nodeid}")
+    undisturbed = RandomTrial(tmp_path / "undisturbed", server)
+    assert not undisturbed.live()
+    undisturbed.verify()
+    points = undisturbed.points()
+    kinds = {"started git update-ref #1", "wrote to the sandbox #1", "wrote to the model #1", "before os.rename #1"}
+    assert kinds <= {*points}
+    kills = 0
+    sessions = 0
     while kills < RANDOM_KILLS:
         sessions += 1
-        trial = Trial(tmp_path / f"session-{sessions}", server, power_cuts=sessions % 2 == 0)
-        for _ in range(4):
-            if not trial.live(kill_after=moments.uniform(0, lifetime)):
+        trial = RandomTrial(tmp_path / f"session-{sessions}", server, power_cuts=sessions % 2 == 0)
+        for life in range(4):
+            if not trial.live(die_at=pick(points, f"{SEED} {sessions} {life}")):
                 break
             kills += 1
+            print(f"session {sessions} was killed at: {trial.points()[-1]}")
         else:
-            trial.live()
+            assert not trial.live()
         trial.verify()
         tree.remove(trial.folder)
-    print(f"{kills} kills over {sessions} sessions")
