@@ -2,10 +2,16 @@
 
 import gc
 import importlib
+from dataclasses import is_dataclass
 
+from tackroom.cli import edited_tests, reviewing  # noqa: F401
+from tackroom.contract import judging  # noqa: F401
+from tackroom.contract.originals import layouts
 from tackroom.harness import tools
 from tackroom.journal import codec
 from tackroom.journal.events import KINDS
+from tackroom.models import script_file  # noqa: F401
+from tackroom.runtime import boot, clones  # noqa: F401
 
 _OURS = """
     cli.app cli.desks.local cli.desks.remote cli.live harness.skills manifest.load models.wire.backend policy.shell
@@ -19,5 +25,9 @@ for name in (*(f"tackroom.{name}" for name in _OURS.split()), *_OTHERS.split()):
 for kind in KINDS:
     codec._adapter(*kind)
 _ = [tool.spec for tool in tools.BUILT_IN.values()]
+boot.program()
+layouts.matches((*layouts.TESTS, *layouts.CONFIGURATION, *layouts.LOADED_BY_RUNNERS), "a")
+# A record's `__init__` is compiled when it is first looked up.
+_ = [each.__init__ for each in gc.get_objects() if isinstance(each, type) and is_dataclass(each)]
 # Otherwise a fork's first collection would touch, and so copy, every page.
 gc.freeze()
