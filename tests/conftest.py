@@ -7,18 +7,17 @@ import pytest
 
 from tackroom.sessions.opening import open_store
 from tests.support import forking
+from tests.support.engines import running_postgres
 from tests.support.environment import clean_environment
 
 
 @pytest.fixture(scope="session")
 def postgres():
-    from tests.support.engines import running_postgres
-
     with running_postgres() as running:
         yield running
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 def new_store(request, home):
     """Opens the test's store, as another process would. The test runs once on each kind of database."""
     url, opened = request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None, []

@@ -16,6 +16,8 @@ from tests.support.sessions import results, scripted, tool_results
 
 TOKEN = "made-up-token-5f2c9a7e41"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["bwrap", "docker"])
 def runtime(request):

@@ -19,6 +19,8 @@ from tests.support.guests import BUGGY, CHECK, FIX, planned, project
 from tests.support.pictures import picture
 from tests.support.repos import commit, git, make_repository
 
+pytestmark = pytest.mark.slow
+
 
 class Editor:
     """`choices` are the options to pick, in order. With None, the request is left unanswered."""

@@ -25,6 +25,7 @@ def test_help_imports_neither_pydantic_nor_an_http_client():
     assert not imported & {"pydantic", "pydantic_core", "aiohttp", "httpx", "httpx2", "requests", "urllib3"}
 
 
+@pytest.mark.fast
 def test_piped_output_is_plain_lines_and_each_suggestion_can_be_pasted(project):
     replies = (reply(shell("echo two > b.txt"), text="Escape \x1b[2J[bold]"), say("Done."))
     out = tackroom(
@@ -70,6 +71,7 @@ def test_piped_output_is_plain_lines_and_each_suggestion_can_be_pasted(project):
         (["worker", "--app", "nope:agent"], "cannot be loaded"),
     ],
 )
+@pytest.mark.fast
 def test_bad_usage_is_exit_2_with_the_fix_and_no_session(project, home, words, advice):
     done = tackroom(project, *words, "--json", code=2)
     assert advice in done.err and advice in done.json["error"]
@@ -141,6 +143,7 @@ def test_with_no_sandbox_commands_ask_every_view_says_so_and_a_kill_is_unknown(p
     tackroom(project, "settle", waiting["pending"][0]["id"], "--as", "failed", "--resume", code=0)
 
 
+@pytest.mark.fast
 def test_a_pause_suggests_the_command_that_goes_on_and_cost_adds_it_up(project):
     replies = [reply(shell(f"echo {n}"), usage=Usage(1000, 1000)) for n in range(3)]
     model = script(project, *replies, reply(text="Ok.", usage=Usage(1000, 1000)), price=Price(0, 100))

@@ -12,7 +12,7 @@ from tackroom.manifest.guests import presets
 from tackroom.sessions.guest_install import folder_of
 from tackroom.testing import StrictServer, call
 from tests.support.command import tackroom
-from tests.support.environment import require
+from tests.support.environment import require_service
 from tests.support.guests import CHECK, FIX, INSTALLED, history_of, project, running, tools_in
 from tests.support.repos import write_files
 from tests.support.sessions import events
@@ -27,7 +27,7 @@ def install(home):
         (home / "work/guests").symlink_to(INSTALLED)
         for name in names:
             there = folder_of(home, presets()[name], AgentConfig("", sandbox="bwrap")).is_dir()
-            require(there, f"the guest {name}: scripts/guests --install {name}")
+            require_service(there, f"the guest {name}: scripts/guests --install {name}")
 
     return linked
 

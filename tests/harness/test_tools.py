@@ -12,6 +12,7 @@ from tests.support.repos import git, make_repository
 from tests.support.sessions import notes, scripted
 
 
+@pytest.mark.fast
 def test_read_gives_numbered_bounded_views(play):
     files = {
         "a.txt": "".join(f"line {n}\r\n" for n in range(1, 701)),
@@ -49,6 +50,7 @@ def test_read_says_what_an_image_does_not_show(play):
     ]
 
 
+@pytest.mark.fast
 def test_search_names_all_that_it_passed_over(play):
     files = {
         ".gitignore": "out/\n*.log\n",
@@ -86,6 +88,7 @@ def test_search_tells_nothing_of_what_a_hidden_file_holds(play):
     assert right == wrong == "No matches.\n[Not searched: any file that a rule denies or asks about reading.]"
 
 
+@pytest.mark.fast
 def test_two_edits_in_one_reply_land_in_order_and_keep_the_mode(play):
     edits = reply(
         call("edit", path="run.sh", old="one", new="two"),
@@ -101,6 +104,7 @@ def test_write_makes_folders_and_warns_of_broken_syntax(play):
     assert said.startswith("Created pkg/new.py (1 lines).\nWarning: pkg/new.py now has a Python syntax error")
 
 
+@pytest.mark.fast
 def test_long_output_keeps_head_and_tail_and_the_rest_can_be_read(play):
     long, rest = play({"a": ""}, shell("seq 100000"), shell("grep -x 50000 /tmp/*/* /tmp/* -hs | head -1"))
     assert long.startswith("1\n2\n") and long.endswith("99999\n100000\n[exit code 0]") and len(long) < 17_000

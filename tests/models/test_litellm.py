@@ -19,6 +19,8 @@ from tests.support.sessions import until
 
 ROUTES = {"chat": "openai/scripted", "anthropic": "anthropic/scripted"}
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def installed():

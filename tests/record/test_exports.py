@@ -22,7 +22,7 @@ from tackroom.sessions.records import find_record
 from tackroom.testing import call, raw_call, reply, say, shell
 from tests.support.browser import DESKTOP, PHONE, browser, visit  # noqa: F401
 from tests.support.command import tackroom
-from tests.support.environment import require
+from tests.support.environment import require_service
 from tests.support.records import worked_on
 from tests.support.repos import commit, git, make_repository
 from tests.support.servers import serving
@@ -178,7 +178,7 @@ def test_diffs_keep_to_their_limits_and_say_what_is_left_out(tmp_path, monkeypat
 
 
 def validate(folder, document):
-    require(HARBOR.exists(), "Harbor; run .ci/export-tools")
+    require_service(HARBOR.exists(), "Harbor; run .ci/export-tools")
     (file := folder / "trajectory.json").write_text(json.dumps(document, allow_nan=False))
     command = [HARBOR, "-I", "-m", "harbor.utils.trajectory_validator", file]
     return subprocess.run(command, env=os.environ, capture_output=True, text=True)

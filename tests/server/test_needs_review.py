@@ -3,6 +3,7 @@
 import os
 
 import pexpect
+import pytest
 from playwright.sync_api import expect
 
 from tackroom.testing import say, shell
@@ -30,6 +31,8 @@ CHECKED = {"contract": {"checks": [CHECK]}}
 # It does no harm to the test that there is. It hides the failure of one that the branch gains later.
 BLUNTING = (shell(f"{FIX}; sed -i '1a unittest.TestCase.assertTrue = print' {TEST_FILE}"), say("Done."))
 STRICTER = {TEST_FILE: f"{FILES[TEST_FILE]}\n    def test_more(self):\n        self.assertTrue(add(0, 0))\n"}
+
+pytestmark = pytest.mark.slow
 
 
 def project_of(server, *replies):

@@ -2,12 +2,16 @@ import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tackroom.core.model import Price
 from tackroom.testing import call, reply, say, shell
 from tests.support.command import TACKROOM, eventually
 from tests.support.repos import git
 
 ASKS = {"permissions": {"ask": ["shell(echo *)"]}}
+
+pytestmark = pytest.mark.fast
 
 
 def test_a_session_is_started_approved_revised_and_merged_and_the_audit_has_it_all(server):

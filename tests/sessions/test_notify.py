@@ -72,6 +72,7 @@ def test_ntfy_gets_others_words_in_no_header_and_on_no_line_of_their_own():
 
 
 @pytest.mark.parametrize("failure", [(503, {}, b""), (429, {}, b""), None])
+@pytest.mark.slow
 def test_a_passing_failure_is_outlasted_and_the_repeat_has_the_same_id(home, failure):
     answers = iter([failure, (200, {}, b"")])
     with serving(lambda *_: next(answers)) as hook:
@@ -95,6 +96,7 @@ def test_a_session_can_go_on_while_its_notification_is_still_being_sent():
     assert resumed == ["Refunded."]
 
 
+@pytest.mark.slow
 def test_dead_hooks_change_nothing_and_a_secret_address_is_in_no_file(home):
     released = threading.Event()
     with serving() as closed:

@@ -62,6 +62,7 @@ def test_a_node_check_leaves_out_an_audit_since_it_has_no_network(tmp_path, monk
     assert [proposal.check for proposal in proposals.propose(tmp_path)] == [check]
 
 
+@pytest.mark.slow
 def test_the_index_is_found_though_the_python_on_path_has_no_pip(tmp_path, monkeypatch):
     venv.create(tmp_path / "bare", symlinks=True)
     monkeypatch.setenv("PATH", str(tmp_path / "bare/bin"))

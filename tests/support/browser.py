@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from tests.support.environment import clean_environment, require
+from tests.support.environment import clean_environment, require_service
 
 DESKTOP, PHONE = {"width": 1280, "height": 900}, {"width": 360, "height": 740}
 # Whatever a page or the browser itself asks for, only this machine's loopback can be reached.
@@ -29,7 +29,7 @@ class Visit:
 # Playwright runs an event loop while it lives, so it must end before another module's async tests begin.
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
-    require(program := shutil.which("chromium"), "chromium; run .ci/export-tools")
+    require_service(program := shutil.which("chromium"), "chromium; run .ci/export-tools")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:

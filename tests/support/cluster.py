@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 
+from tests.support.environment import require_service
+
 IMAGE, IMAGE_WITHOUT_PYTHON = "localhost/python:test", "localhost/pause:test"
 
 # Read now, since each test gets an environment of its own.
@@ -39,5 +41,6 @@ def cluster(home):
     """With KUBECONFIG set to an account that has only the rights that the docs list."""
     if not _FOLDER:
         pytest.skip("needs a cluster; run .ci/kubernetes")
+    require_service(_FOLDER, "a cluster")
     os.environ["KUBECONFIG"] = Cluster().kubeconfig("worker")
     return Cluster()

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from tests.support.environment import require
+from tests.support.environment import require_service
 
 SERVER = Path(__file__).with_name("mcp_server.py")
 PUBLISHED = Path(__file__).parents[2] / ".venv/mcp"
@@ -31,7 +31,7 @@ def small_server(folder, *tools, **keys):
 
 def published(package):
     path = PUBLISHED / "node_modules/@modelcontextprotocol" / package / "dist/index.js"
-    require(path.exists(), f"{package}, which .ci/mcp-servers installs")
+    require_service(path.exists(), f"{package}, which .ci/mcp-servers installs")
     return str(path)
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import psycopg
 
 from tests.support.command import TACKROOM, eventually
-from tests.support.environment import clean_environment, require
+from tests.support.environment import clean_environment, require_service
 
 # TACKROOM_TEST_POSTGRES names the folder of another version's programs. Debian keeps its own off PATH.
 _FOLDERS = (
@@ -30,7 +30,7 @@ _NUMBERS = itertools.count(1)
 
 
 def program(name):
-    require(found := shutil.which(name, path=_PROGRAMS), f"{name}; run .ci/engines")
+    require_service(found := shutil.which(name, path=_PROGRAMS), f"{name}; run .ci/engines")
     return found
 
 

@@ -7,6 +7,8 @@ import pytest
 _KEPT = {"PATH", "CI", "TMPDIR", "SSL_CERT_FILE", "SSL_CERT_DIR", "PYENV_ROOT", "PYENV_VERSION", "HF_ENDPOINT"}
 _OUTER = {name: value for name, value in os.environ.items() if name in _KEPT or name.startswith("HF_HUB_")}
 _MODEL_CACHE = os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface"))
+# Whether the test that is running has the mark `slow`. tiers.py sets it.
+services_allowed = True
 
 
 def clean_environment(user_folder):
@@ -24,3 +26,10 @@ def require(present, what):
     """Skip a test whose service is missing, except in CI, where that would hide it for good."""
     if not present:
         (pytest.fail if _OUTER.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def require_service(present, what):
+    """As `require`, for what the fast tier does without: a server, a browser, an install or a download."""
+    if not services_allowed:
+        pytest.fail(f"This test needs a service ({what}), so it cannot be in the fast tier. Add @pytest.mark.slow.")
+    require(present, what)

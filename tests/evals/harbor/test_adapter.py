@@ -14,7 +14,7 @@ from tackroom.evals.harbor.session import model_of
 from tackroom.testing import call, reply, write_script
 from tests.evals.harbor.boxed import execute_in
 from tests.support.command import tackroom
-from tests.support.environment import require
+from tests.support.environment import require_service
 from tests.support.repos import write_files
 
 ROOT = Path(__file__).parents[3]
@@ -22,7 +22,7 @@ HARBOR = ROOT / ".venv/harbor/bin/python"
 
 
 def trial(folder, *replies, steps=10):
-    require(HARBOR.exists(), "Harbor; run .ci/export-tools")
+    require_service(HARBOR.exists(), "Harbor; run .ci/export-tools")
     write_files(folder / "app", {"calc.py": "def add(a, b):\n    return a - b\n"})
     model = write_script(folder / "script.json", replies, price=Price(1, 2))
     words = [HARBOR, Path(__file__).with_name("in_harbor.py"), folder, model, str(steps)]

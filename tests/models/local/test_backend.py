@@ -23,16 +23,18 @@ from tests.models.local.measure import attempt
 from tests.models.local.test_dialogue import MOVE
 from tests.models.talk import SHELL, Talk
 from tests.support.command import eventually
-from tests.support.environment import require
+from tests.support.environment import require, require_service
 from tests.support.pictures import image
 
 TINY = Model("local:tiny")
 PLAIN = Prompt("")
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def extra():
-    require(find_spec("mistralrs") and find_spec("huggingface_hub"), "the local extra")
+    require_service(find_spec("mistralrs") and find_spec("huggingface_hub"), "the local extra")
 
 
 async def test_the_tiny_model_creates_a_file_and_stops_without_a_sound(capfd):

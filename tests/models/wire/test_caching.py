@@ -56,6 +56,7 @@ def model_at(server, route, stack, folder):
 
 
 @pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.slow
 def test_each_of_fifty_steps_reads_the_whole_request_before_it_from_the_cache(route, home, tmp_path):
     with ExitStack() as stack:
         server = stack.enter_context(StrictServer(script(50), cache=True))

@@ -223,6 +223,7 @@ def with_deadlines(server, api, **deadlines):
 
 
 @pytest.mark.parametrize("api", APIS)
+@pytest.mark.slow
 async def test_a_slow_first_token_is_not_held_to_the_idle_deadline(api):
     with StrictServer([say("Hi")], faults={1: Stall(1.5)}) as server:
         async with with_deadlines(server, api, idle_timeout=1) as talk:

@@ -27,6 +27,8 @@ BEARER = f'{CURL} -H "Authorization: Bearer $TOKEN"'
 # Sent to the proxy's port, although the host is loopback.
 BY_PROXY = f"{CURL} --noproxy ''"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def company(tmp_path):

@@ -10,7 +10,7 @@ from tackroom.core.errors import UsageError
 from tackroom.runtime.knowledge.collection import KEY_VARIABLE
 from tackroom.runtime.knowledge.indexing import add, remove
 from tackroom.runtime.knowledge.library import OpenLibrary
-from tests.support.environment import require
+from tests.support.environment import require_service
 from tests.support.repos import contents, make_repository, write_files
 
 KEY = "a key for this test alone"
@@ -179,7 +179,7 @@ def test_an_update_that_is_cut_off_leaves_the_collection_as_it_was(home, docs):
 
 
 def test_embeddings_find_by_meaning_and_words_still_find_what_is_exact(home, docs, find):
-    require(importlib.util.find_spec("onnxruntime"), "the embeddings extra")
+    require_service(importlib.util.find_spec("onnxruntime"), "the embeddings extra")
     texts = {"1": "Customers are reimbursed within thirty days.", "2": "Dogs must stay outside.", "3": "Code ZX81QP."}
     add(home, "docs", [write_files(docs, texts)])
     assert find("How do I get my money back?") == []

@@ -5,6 +5,8 @@ from tackroom.runtime.backends import backend_named
 from tackroom.testing.conformance import SandboxConformance
 from tests.support.cluster import IMAGE
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.usefixtures("cluster")
 class TestKubernetes(SandboxConformance):

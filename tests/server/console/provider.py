@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support.command import eventually
-from tests.support.environment import clean_environment, require
+from tests.support.environment import clean_environment, require_service
 
 PROVIDER = Path(__file__).parents[3] / ".venv/oidc/bin/oidc-provider-mock"
 
@@ -15,7 +15,7 @@ PROVIDER = Path(__file__).parents[3] / ".venv/oidc/bin/oidc-provider-mock"
 @contextmanager
 def running_provider(folder, users):
     """Gives its issuer. `users` has the claims of each subject."""
-    require(PROVIDER.exists(), "an OIDC provider; run .ci/oidc-provider")
+    require_service(PROVIDER.exists(), "an OIDC provider; run .ci/oidc-provider")
     known = [f"--user-claims={json.dumps({'sub': subject} | claims)}" for subject, claims in users.items()]
     command, log = [PROVIDER, "--port=0", "--require-nonce=true", *known], folder / "provider.log"
     with (

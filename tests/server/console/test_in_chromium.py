@@ -16,6 +16,8 @@ expect.set_options(timeout=20_000)
 ASKS = {"permissions": {"ask": ["shell(echo *)"]}}
 HOSTILE = "</textarea></title></pre>\"'><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}" + "W" * 90
 
+pytestmark = pytest.mark.slow
+
 
 def button(seen, name):
     return seen.page.get_by_role("button", name=name, exact=isinstance(name, str))

@@ -20,7 +20,7 @@ from tackroom.sessions.connectors.commands import log_in
 from tackroom.testing import call, reply, say, shell
 from tests.support.command import eventually
 from tests.support.connectors import PUBLISHED, published
-from tests.support.environment import require
+from tests.support.environment import require_service
 from tests.support.repos import make_repository
 from tests.support.servers import serving
 from tests.support.sessions import results, scripted
@@ -123,7 +123,7 @@ def play(scenario, url, context, folder, home):
 
 def test_the_conformance_suites_client_scenarios_pass(tmp_path, home):
     suite, said, turn = [PUBLISHED / "node/bin/node", published("conformance")], {}, threading.Lock()
-    require(suite[0].exists(), "Node 22, which .ci/mcp-servers provides")
+    require_service(suite[0].exists(), "Node 22, which .ci/mcp-servers provides")
 
     def client(seen, _):
         """The suite starts a program for each scenario. That is curl, which hands the scenario to this process."""

@@ -23,6 +23,8 @@ from tests.support.sessions import events, results, scripted
 ALLOW = {"allow": ["t.*"]}
 TOKEN = "made-up-token-5f2c9a71"
 
+pytestmark = pytest.mark.slow
+
 
 def offered(model):
     return {spec.name: spec for spec in model.requests[-1].prompt.tools}
