@@ -43,3 +43,11 @@ def home(tmp_path_factory):
     yield Path(inner["TACKROOM_HOME"])
     os.environ.clear()
     os.environ.update(outer)
+
+
+def pytest_collection_modifyitems(items):
+    """The longest tests start first, so that no worker is left alone with one at the end.
+
+    The first worker then also runs the whole fleet, whose servers each worker would otherwise start for itself.
+    """
+    items.sort(key=lambda item: item.path.parent.name not in ("crash", "fleet"))
