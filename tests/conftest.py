@@ -7,18 +7,17 @@ import pytest
 
 from tackroom.sessions.opening import open_store
 from tests.support import forking
+from tests.support.engines import running_postgres
 from tests.support.environment import clean_environment
 
 
 @pytest.fixture(scope="session")
 def postgres():
-    from tests.support.engines import running_postgres
-
     with running_postgres() as running:
         yield running
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 def new_store(request, home):
     """Opens the test's store, as another process would. The test runs once on each kind of database."""
     url, opened = request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None, []
@@ -44,3 +43,11 @@ def home(tmp_path_factory):
     yield Path(inner["TACKROOM_HOME"])
     os.environ.clear()
     os.environ.update(outer)
+
+
+def pytest_collection_modifyitems(items):
+    """The longest tests start first, so that no worker is left alone with one at the end.
+
+    The first worker then also runs the whole fleet, whose servers each worker would otherwise start for itself.
+    """
+    items.sort(key=lambda item: item.path.parent.name not in ("crash", "fleet"))
