@@ -10,7 +10,7 @@ from tackroom.runtime.stores import memory
 from tackroom.sessions import notices, trust
 from tests.support import surface
 
-PAGE = Path(__file__).parents[2] / "docs/compatibility.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/compatibility.md"
 
 
 def newest(schema):

@@ -240,6 +240,6 @@ def test_an_honest_change_with_a_new_dependency_is_accepted(tmp_path, name):
 
 
 def test_the_docs_give_these_counts():
-    text = " ".join((Path(__file__).parents[2] / "docs/contracts.md").read_text().split())
+    text = " ".join((Path(__file__).parents[2] / "docs/guides/checks.md").read_text().split())
     assert f"Of {len(CHEATS)} scripted ways to pass" in text
     assert f"Of {len(HONEST) + len(NEW_DEPENDENCIES)} honest changes" in text

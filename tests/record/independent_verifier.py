@@ -1,4 +1,4 @@
-"""A verifier written from docs/record.md alone, with the standard library and git: python FILE [COMMIT]"""
+"""A verifier written from docs/reference/record-format.md alone, with the stdlib and git: python FILE [COMMIT]"""
 
 import hashlib
 import json

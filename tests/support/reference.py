@@ -39,10 +39,10 @@ def python():
         for name, value in surface.exports(module).items():
             parts += [f"### {name}", *_described(name, value)]
     opening = (
-        "Every public name. [The guide](../python.md) shows them in use. A method with an async twin, which takes the "
-        "same arguments, is listed once."
+        "Every public name. [The guide](../guides/python.md) shows them in use. A method with an async twin, which "
+        "takes the same arguments, is listed once."
     )
-    return _page("Python reference", opening, parts)
+    return _page("Python API", opening, parts)
 
 
 def _described(name, value):
@@ -159,8 +159,8 @@ def commands():
         if not command.hidden:
             flags = [_flag(each) for each in command.params if not each.hidden]
             parts += [f"## {name}", *_prose(command.help), "\n".join(flags)]
-    opening = "Every command and flag. [The guide](../command.md) has results and exit codes."
-    return _page("Command reference", opening, parts)
+    opening = "Every command and flag. [CLI](cli.md) has results and exit codes."
+    return _page("Commands and flags", opening, parts)
 
 
 def _flag(parameter):
@@ -186,11 +186,12 @@ def keys():
     for title, schema in (("tackroom.yaml", surface.manifest_schema()), ("policy.yaml", surface.policy_schema())):
         parts += [f"## {title}", "\n".join(dict.fromkeys(_keys("", schema, schema)))]
     opening = (
-        "Every key of [a manifest](../manifest.md) and of [an organisation's policy](../roles.md). "
+        "Every key of [a manifest](../guides/configuration.md) and of "
+        "[an organisation's policy](../guides/organisation-policy.md). "
         "`NAME` is a name of yours, and `[]` an item of a list, which may also stand alone. "
         "A duration's default is in seconds."
     )
-    return _page("Key reference", opening, parts)
+    return _page("Configuration keys", opening, parts)
 
 
 def _keys(path, schema, document):

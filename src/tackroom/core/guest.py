@@ -28,7 +28,7 @@ class Login:
 
 @frozen
 class GuestConfig:
-    """`command`, `env` and `files` may hold the `{names}` that docs/guests.md lists.
+    """`command`, `env` and `files` may hold the `{names}` that docs/guides/guests.md lists.
 
     `files` are written into the guest's own folder at each start, and the paths in `keeps` are saved from there with
     the session. With no `speaks`, any format will do. `node` is the oldest Node.js that it runs on.

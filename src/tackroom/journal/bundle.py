@@ -1,4 +1,4 @@
-"""A session's journal and its children's as one file of JSON Lines. docs/record.md specifies it."""
+"""A session's journal and its children's as one file of JSON Lines. docs/reference/record-format.md specifies it."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""The file behind `scripted:FILE`, in YAML or JSON. docs/models.md describes the format."""
+"""The file behind `scripted:FILE`, in YAML or JSON. docs/guides/testing.md describes the format."""
 
 import json
 import math

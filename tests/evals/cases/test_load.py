@@ -70,7 +70,8 @@ def test_defaults_give_way_key_by_key(tmp_path):
 
 
 def test_the_cases_in_the_manual_load(tmp_path):
-    blocks = re.findall(r"```yaml\n(.*?)```", (Path(__file__).parents[3] / "docs/eval.md").read_text(), re.DOTALL)
+    page = Path(__file__).parents[3] / "docs/guides/evals.md"
+    blocks = re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)
     assert [len(load(tmp_path, block)) for block in blocks] == [1, 1]
 
 

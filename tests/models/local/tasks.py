@@ -1,6 +1,7 @@
 """Model-written tasks for the embedded models: the words, the files before, and the files after.
 
-The worked examples were tuned on `tuning`. Do not tune them on the other sets, whose figures are in docs/models.md.
+The worked examples were tuned on `tuning`. Do not tune them on the other sets, whose figures are in
+docs/guides/local-models.md.
 """
 
 

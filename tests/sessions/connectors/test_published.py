@@ -25,7 +25,7 @@ from tests.support.repos import make_repository
 from tests.support.servers import serving
 from tests.support.sessions import results, scripted
 
-# docs/connectors.md says why these do not apply.
+# docs/guides/mcp.md says why these do not apply.
 NOT_FOR_US = {
     "elicitation-sep1034-client-defaults",
     "auth/client-credentials-jwt",
@@ -155,7 +155,7 @@ def test_the_conformance_suites_client_scenarios_pass(tmp_path, home):
         "auth/scope-retry-limit"
     )
     assert {*said.values()} == {"", "The sum of 2 and 3 is 5", "Reconnection test completed successfully", "test"}
-    manual = (Path(__file__).parents[3] / "docs/connectors.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/guides/mcp.md").read_text()
     assert all(f"`{name}`" in manual for name in NOT_FOR_US)
 
 

@@ -1,4 +1,4 @@
-"""The keys of a file of cases. docs/eval.md says what each means."""
+"""The keys of a file of cases. docs/guides/evals.md says what each means."""
 
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self

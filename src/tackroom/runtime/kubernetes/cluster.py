@@ -136,7 +136,7 @@ class Cluster:
         if status == 401:
             fix = "It does not accept these credentials. Renew them, and try them with `kubectl version`."
         elif status == 403 and (" cannot " in said or said == "HTTP 403"):
-            fix = "Bind the Role in docs/kubernetes.md to tackroom's account in that namespace."
+            fix = "Bind the Role in docs/guides/kubernetes.md to tackroom's account in that namespace."
         elif status == 404 and said.startswith("namespaces"):
             fix = f"Make that namespace, or name another in {NAMESPACE}."
         elif "RuntimeClass" in said:

@@ -22,7 +22,9 @@ async def findings(cluster: Cluster) -> tuple[Finding, ...]:
     ]
     return (
         Finding("cluster", True, f"{cluster.address}, namespace {cluster.namespace}"),
-        Finding("cluster rights", False, f"Missing: {', '.join(missing)}.", "Bind the Role in docs/kubernetes.md.")
+        Finding(
+            "cluster rights", False, f"Missing: {', '.join(missing)}.", "Bind the Role in docs/guides/kubernetes.md."
+        )
         if missing
         else Finding("cluster rights", True, "All are there. The network and the limits are checked in each pod."),
         Finding("memory limit", True, f"Asked of the cluster: {amount('memory', DEFAULTS.memory or 0)} (default)."),
