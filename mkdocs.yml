@@ -5,6 +5,7 @@ strict: true
 hooks:
   - scripts/mkdocs_hooks/repository_files.py
   - scripts/mkdocs_hooks/mermaid.py
+  - scripts/mkdocs_hooks/search_ranking.py
 
 validation:
   omitted_files: warn
@@ -31,11 +32,12 @@ theme:
       scheme: slate
       toggle: {icon: material/weather-sunny, name: Switch to light mode}
 
+extra_css: [site.css]
+
 plugins:
   - search:
       # Also split at code punctuation, so that "budget" finds `limits.budget`.
       separator: '[\s\-,:;!?=\[\]()"`/]+|\.(?!\d)'
-      pipeline: [stemmer, stopWordFilter, trimmer]
 
 markdown_extensions:
   - pymdownx.highlight
