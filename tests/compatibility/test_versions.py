@@ -11,7 +11,7 @@ from tackroom.runtime import private_files
 from tackroom.sessions import notify
 from tests.support import surface
 
-PAGE = Path(__file__).parents[2] / "docs/compatibility.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/compatibility.md"
 
 
 def newest(schema):
