@@ -16,7 +16,8 @@ Later = Callable[[], Awaitable[Any]]
 
 class Outbox:
     def __init__(self, client: acp.Client, session: str) -> None:
-        self._client, self._session = client, session
+        self._client = client
+        self._session = session
         self._queue: deque[Any] = deque()
         self._sending: asyncio.Task[None] | None = None
 

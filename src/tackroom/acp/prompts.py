@@ -16,7 +16,8 @@ from tackroom.sessions.attachments import Supplied, attached
 
 def message_of(blocks: Sequence[Any], project: str, note: Callable[[str], None]) -> UserSaid:
     """A link is only named. The agent reads its own copy of the file, as far as its rules let it."""
-    words, files = list[str](), list[Supplied]()
+    words = list[str]()
+    files = list[Supplied]()
     for block in blocks:
         match block:
             case schema.TextContentBlock():

@@ -27,7 +27,8 @@ def block(text: str, language: str = "") -> str:
     return fenced(visible(text)).replace("\n", f"{language}\n", 1)
 
 
-_TITLE_CHARACTERS, _PATHS_LISTED = 200, 50
+_TITLE_CHARACTERS = 200
+_PATHS_LISTED = 50
 _KINDS: dict[str, schema.ToolKind] = {
     "shell": "execute",
     "job": "execute",
@@ -44,7 +45,8 @@ _KINDS: dict[str, schema.ToolKind] = {
 
 def described(key: str, tool: str, arguments: str, project: str) -> dict[str, Any]:
     """The fields that a call's start, its updates and a request for permission have in common."""
-    given, kind = arguments_of(arguments), _KINDS.get(tool, "other")
+    given = arguments_of(arguments)
+    kind = _KINDS.get(tool, "other")
     title = visible(" ".join(call_text(tool, given).split()))
     title = title if len(title) <= _TITLE_CHARACTERS else title[:_TITLE_CHARACTERS] + "..."
     fields: dict[str, Any] = {"tool_call_id": key, "title": title, "kind": kind, "raw_input": given}
@@ -67,9 +69,12 @@ async def ended(
         try:
             files, left_out = await texts_between(home, base, *change)
         except GitError as error:
-            files, left_out, shown = [], [], [content(plain(f"Its changes cannot be shown. {error}"))]
+            files = []
+            left_out = []
+            shown = [content(plain(f"Its changes cannot be shown. {error}"))]
         for file in files:
-            path, after = os.path.join(base.root, file.path), file.after or ""
+            path = os.path.join(base.root, file.path)
+            after = file.after or ""
             shown.append(schema.FileEditToolCallContent(type="diff", path=path, old_text=file.before, new_text=after))
         if left_out:
             more = ", ..." if len(left_out) > _PATHS_LISTED else ""

@@ -30,7 +30,8 @@ from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.queries import find_session
 from tackroom.sessions.scope import DirectoryScope
 
-_INVALID_PARAMS, _INTERNAL_ERROR = -32602, -32603
+_INVALID_PARAMS = -32602
+_INTERNAL_ERROR = -32603
 
 
 @frozen
@@ -55,7 +56,8 @@ async def _take_stdio() -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
     if not all(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in (os.fstat(0).st_mode, os.fstat(1).st_mode)):
         raise UsageError("An editor starts acp, with pipes for stdin and stdout. In a terminal, use: tackroom chat")
     usual = sys.stdin, sys.stdout
-    sys.stdin, sys.stdout = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+    sys.stdin = os.fdopen(os.dup(0))
+    sys.stdout = os.fdopen(os.dup(1), "w")
     try:
         with open(os.devnull) as nothing:
             os.dup2(nothing.fileno(), 0)

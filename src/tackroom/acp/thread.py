@@ -30,7 +30,9 @@ _STOPS: dict[str | None, schema.StopReason] = {
 class Thread:
     def __init__(self, session: InteractiveSession, outbox: Outbox, notes: list[str]) -> None:
         """`notes` wait for the first turn: between turns an editor need show nothing."""
-        self.session, self.outbox, self._notes = session, outbox, notes
+        self.session = session
+        self.outbox = outbox
+        self._notes = notes
         self.view = view = EditorView(outbox, session.store.home)
         self._callbacks = RunCallbacks(
             self._on_entry,

@@ -24,7 +24,8 @@ from tackroom.sessions.attachments import names_attached
 from tackroom.sessions.phrases import cost_text, standing_text, why_paused
 from tackroom.sessions.result import Result
 
-_FAILURE_LINES, _FILES_LISTED = 12, 30
+_FAILURE_LINES = 12
+_FILES_LISTED = 30
 _STEP_STATUS: dict[str, schema.PlanEntryStatus] = {
     "x": "completed",
     "completed": "completed",
@@ -38,7 +39,8 @@ def _text(text: str) -> schema.TextContentBlock:
 
 class EditorView:
     def __init__(self, outbox: Outbox, home: Path) -> None:
-        self._outbox, self._home = outbox, home
+        self._outbox = outbox
+        self._home = home
         # While a session runs, the editor shows the person's own words by itself.
         self.replaying = False
         self._streamed = False
@@ -50,7 +52,8 @@ class EditorView:
         if text:
             chunk = _text(self._gap + text)
             self._outbox.put(schema.AgentMessageChunk(session_update="agent_message_chunk", content=chunk))
-            self._said, self._gap = (self._said + text)[-1000:], ""
+            self._said = (self._said + text)[-1000:]
+            self._gap = ""
 
     def on_thought(self, text: str) -> None:
         self._outbox.put(schema.AgentThoughtChunk(session_update="agent_thought_chunk", content=_text(text)))

@@ -42,7 +42,8 @@ _Events = asyncio.Queue[StreamEvent[Any] | Exception]
 
 def application(agent: Agent[Any]) -> web.Application:
     """It asks for no credentials: on AWS, the service in front of the container does."""
-    runtime, app = _Runtime(agent), web.Application(client_max_size=MAX_BODY_BYTES)
+    runtime = _Runtime(agent)
+    app = web.Application(client_max_size=MAX_BODY_BYTES)
     app.add_routes([web.get("/ping", runtime.ping), web.post("/invocations", runtime.invoke)])
     app.on_shutdown.append(runtime.stop)
     return app

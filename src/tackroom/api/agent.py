@@ -127,7 +127,8 @@ class Agent(Runnable[OutputT]):
         for name in settings.keys() - AgentSettings.__optional_keys__:
             raise TypeError(f"Agent has no argument '{name}'. {did_you_mean(name, AgentSettings.__optional_keys__)}")
         given: dict[str, Any] = dict(settings)
-        store, children = given.pop("store", None), as_sequence(given.pop("subagents", ()))
+        store = given.pop("store", None)
+        children = as_sequence(given.pop("subagents", ()))
         if not all(isinstance(child, Agent) for child in children):
             raise UsageError("Each of `subagents` must be an Agent.")
         specs = [child._binding.spec for child in children]

@@ -77,7 +77,9 @@ def with_program(
     memory: bool = False,
 ) -> AgentSpec:
     """Add what only a program can supply. A tool given by name is built in; a check given as text is a command."""
-    config, tools, checks = spec.config, as_sequence(tools), as_sequence(checks)
+    config = spec.config
+    tools = as_sequence(tools)
+    checks = as_sequence(checks)
     named = [tool for tool in tools if isinstance(tool, str)]
     own = own_tools(tools, deps)
     built_in = with_implied_tools(replace(config, tools=(*config.tools, *named)), memory=memory).tools

@@ -68,12 +68,14 @@ def _as_check(function: Any) -> Check:
 
 
 def with_input_and_rubric(spec: AgentSpec, input: Any, rubric: str | Rubric | None) -> AgentSpec:
-    config, team = spec.config, dict(spec.team)
+    config = spec.config
+    team = dict(spec.team)
     adapter, schema = shape_of(input, "input")
     contract = config.contract if schema is None else replace(config.contract, input=schema)
     lint_schemas(contract)
     if rubric is not None:
-        rubric, name = Rubric(rubric) if isinstance(rubric, str) else rubric, f"{config.name}:judge"
+        rubric = Rubric(rubric) if isinstance(rubric, str) else rubric
+        name = f"{config.name}:judge"
         if not isinstance(rubric, Rubric) or not rubric.criteria.strip():
             raise UsageError("A rubric says in words what the work must meet. Give text, or a Rubric.")
         if config.workflow and rubric.judge is None:

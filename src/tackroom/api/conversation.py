@@ -66,7 +66,8 @@ def _require_answered(unanswered: list[tuple[object, str]], where: str) -> None:
 def _content(content: Any, where: str, *, images_allowed: bool) -> tuple[str, tuple[Image, ...]]:
     if content is None or isinstance(content, str):
         return content or "", ()
-    lines, images = [], []
+    lines = []
+    images = []
     for part in content if isinstance(content, list) else [None]:
         match part:
             case {"text": str(text)}:
@@ -86,7 +87,8 @@ def _content(content: Any, where: str, *, images_allowed: bool) -> tuple[str, tu
 
 def _call(made: Any, id: str, where: str) -> ToolCall:
     try:
-        name, arguments = made["function"]["name"], made["function"].get("arguments") or "{}"
+        name = made["function"]["name"]
+        arguments = made["function"].get("arguments") or "{}"
         return ToolCall(str(name), arguments if isinstance(arguments, str) else json.dumps(arguments), id)
     except (AttributeError, KeyError, TypeError):
         raise UsageError(f"A call in {where} must be a dict with function.name and function.arguments.") from None

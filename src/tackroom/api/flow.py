@@ -53,7 +53,8 @@ class Flow:
     """Given to a workflow's parameter of this type. Await each step; one that has ended never runs again."""
 
     def __init__(self, engine: WorkflowEngine, deps: object) -> None:
-        self._engine, self._deps = engine, deps
+        self._engine = engine
+        self._deps = deps
         self._tools: dict[object, tuple[Tool, TypeAdapter[Any]]] = {}
 
     @property
@@ -75,7 +76,8 @@ class Flow:
         if len(arguments) > len(names):
             raise UsageError(f"{tool.spec.name} takes {len(names)} arguments, and was given {len(arguments)}.")
 
-        id, text = self._engine.next_id(), _as_json(dict(zip(names, arguments, strict=False)) | named)
+        id = self._engine.next_id()
+        text = _as_json(dict(zip(names, arguments, strict=False)) | named)
 
         async def value() -> Any:
             past = _succeeded(id, await self._engine.step(id, tool, text))
@@ -106,7 +108,8 @@ class Flow:
         """Run an agent or a workflow, as a child. `StepFailed` if it does not finish. Read its verdict yourself."""
         if not isinstance(agent, Runnable):
             raise UsageError(f"{agent!r} is no Agent or workflow. For a function, use flow.call.")
-        run, binding = self._engine.run, agent._binding
+        run = self._engine.run
+        binding = agent._binding
         children: Subagents = run.children  # type: ignore[assignment]
         # Under the step's own name, since agents that were given none all have the same.
         id = self._engine.next_id()
@@ -120,7 +123,8 @@ class Flow:
         given = {
             name: each for name, each in (("agent", agent.name), ("task", task), ("input", input)) if each is not None
         }
-        tool, arguments = DeferredTool(ToolSpec("delegate", "", {}), intends, "child"), _as_json(given)
+        tool = DeferredTool(ToolSpec("delegate", "", {}), intends, "child")
+        arguments = _as_json(given)
 
         async def result() -> Result[T]:
             past = _succeeded(id, await self._engine.step(id, tool, arguments))
@@ -166,7 +170,8 @@ class Flow:
 
     def _step(self, tool: Tool, arguments: Mapping[str, Any], value: Callable[[str, PastCall], T]) -> Step[T]:
         # Numbered now and not when it is awaited, since only the order in which steps are made is the code's own.
-        id, text = self._engine.next_id(), _as_json(arguments)
+        id = self._engine.next_id()
+        text = _as_json(arguments)
 
         async def take() -> T:
             return value(id, await self._engine.step(id, tool, text))

@@ -29,7 +29,8 @@ def result_of(value: object) -> ToolResult:
     shown = [_image_in(item) for item in items]
     if not any(shown):
         return ToolResult(_text(value))
-    lines, images = [], list[Image]()
+    lines = []
+    images = list[Image]()
     for item, image in zip(items, shown, strict=True):
         if isinstance(image, Image):
             images.append(image)
@@ -146,7 +147,9 @@ class FunctionTool(Tool):
         if not callable(given):
             raise UsageError(f"{given!r} cannot be a tool. Pass the function itself, without calling it.")
         declared = given if isinstance(given, DeclaredTool) else DeclaredTool(given, ToolOptions())
-        self._function, self._options, self._deps = declared.function, declared.options, deps
+        self._function = declared.function
+        self._options = declared.options
+        self._deps = deps
         options = self._options
         self._signature = Signature(self._function, supplied=Call, name=options.name, description=options.description)
         self._timeout = None if options.timeout is None else parse_duration(options.timeout)

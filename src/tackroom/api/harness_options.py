@@ -40,7 +40,8 @@ def with_parts(
 
 
 def with_subagents(spec: AgentSpec, subagents: Sequence[AgentSpec]) -> AgentSpec:
-    config, team = spec.config, dict[str, AgentSpec]()
+    config = spec.config
+    team = dict[str, AgentSpec]()
     for member in (each for child in subagents for each in (child, *child.team.values())):
         name = member.config.name
         if name == config.name or team.setdefault(name, member) is not member:
@@ -67,7 +68,8 @@ def with_harness(spec: AgentSpec, harness: Harness, replaced: Mapping[str, objec
         raise UsageError(f"{harness!r} is no harness. Subclass tackroom.Harness, and pass an instance.")
     if unread := [name for name, value in replaced.items() if value]:
         raise UsageError(f"With harness=, nothing would read {', '.join(unread)}. Build that into the harness.")
-    config, names = spec.config, [tool.spec.name for tool in harness.tools]
+    config = spec.config
+    names = [tool.spec.name for tool in harness.tools]
     if config.sandbox is None and any(tool.effect == "workspace" for tool in harness.tools):
         raise UsageError("This harness has tools that work in a sandbox. Give the agent a repo=, or a sandbox=.")
     tools = tuple(name for name in names if name in BUILT_IN_TOOLS)

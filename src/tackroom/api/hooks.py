@@ -33,7 +33,9 @@ def with_hooks(spec: AgentSpec, given: Hooks | None) -> AgentSpec:
         return spec
     if not isinstance(given, Mapping):
         raise UsageError("Give hooks by their point, as in hooks={'before_call': [guard]}.")
-    config, configs, functions = spec.config, list(spec.config.hooks), dict(spec.hooks)
+    config = spec.config
+    configs = list(spec.config.hooks)
+    functions = dict(spec.hooks)
     for point, hooks in given.items():
         if point not in get_args(HookPoint):
             raise UsageError(f"hooks has no key '{point}'. {did_you_mean(point, get_args(HookPoint))}")
@@ -45,7 +47,8 @@ def with_hooks(spec: AgentSpec, given: Hooks | None) -> AgentSpec:
                 functions[name] = partial(invoke, hook.run)
             elif not isinstance(name := hook.run, str) or not name.strip():
                 raise UsageError(f"{hook.run!r} cannot be a hook. Give a function of the event, or a command.")
-            tools, timeout = tuple(as_sequence(hook.tools)), parse_duration(hook.timeout)
+            tools = tuple(as_sequence(hook.tools))
+            timeout = parse_duration(hook.timeout)
             configs.append(HookConfig(point, name, not callable(hook.run), tools, timeout))
     config = replace(config, hooks=tuple(configs), needs_program=config.needs_program or bool(functions))
     lint_hooks(config, spec.tools)

@@ -98,7 +98,8 @@ class Runnable(Generic[OutputT]):
         With `forever`, keep looking for more, and hand each result to `on_result` alone. Cancelling this leaves the
         sessions that it was driving for the next worker.
         """
-        binding, results = self._binding, list[Result[OutputT]]()
+        binding = self._binding
+        results = list[Result[OutputT]]()
 
         def deliver(result: Result[Any]) -> None:
             typed = binding.typed(result)

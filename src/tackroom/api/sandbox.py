@@ -59,7 +59,8 @@ class Sandbox:
         config = with_runtime(AgentConfig("", sandbox=sandbox, policy=policy_config(permissions)), runtime, secrets)
         self._config = replace(config, sandbox=config.sandbox or "bwrap")
         lint_runtime(self._config)
-        self._project, self._dirty = None if repo is None else project_at(repo), dirty
+        self._project = None if repo is None else project_at(repo)
+        self._dirty = dirty
         lint_rules(config.policy.rules, (), str(self._project.root) if self._project else "")
         for rule in config.policy.rules:
             if rule.tool != "net" and (rule.decision != "deny" or rule.tool not in ("read", "edit")):

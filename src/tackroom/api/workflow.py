@@ -61,7 +61,8 @@ class Workflow(Runnable[OutputT]):
         if not inspect.iscoroutinefunction(function):
             raise UsageError(f"{function!r} cannot be a workflow. Write it with `async def`.")
         self.__doc__ = function.__doc__
-        self._function, self._deps = function, settings.get("deps")
+        self._function = function
+        self._deps = settings.get("deps")
         self._signature = Signature(function, supplied=Flow, name=settings.get("name"))
         spec = self._signature.spec
         if not self._signature.supplied:
@@ -72,7 +73,8 @@ class Workflow(Runnable[OutputT]):
         self._binding = Binding(self._agent_spec(settings), settings.get("store"))
 
     def _agent_spec(self, settings: WorkflowSettings) -> AgentSpec:
-        spec, annotation = self._signature.spec, inspect.signature(self._function, eval_str=True).return_annotation
+        spec = self._signature.spec
+        annotation = inspect.signature(self._function, eval_str=True).return_annotation
         adapter, schema = shape_of(Any if annotation is inspect.Signature.empty else annotation, "output")
         functions = named_checks(as_sequence(settings.get("checks", ())))
         config = AgentConfig(

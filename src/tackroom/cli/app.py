@@ -71,7 +71,8 @@ def keep_only(name: str) -> None:
     commands = [each for each in app.registered_commands if _name_of(each) == name]
     groups = [each for each in app.registered_groups if each.name == name]
     if commands or groups:
-        app.registered_commands, app.registered_groups = commands, groups
+        app.registered_commands = commands
+        app.registered_groups = groups
 
 
 def _keep_from_servers(group: typer.Typer, above: str = "") -> None:

@@ -38,7 +38,8 @@ def work_for_fleet(
         raise UsageError("--heartbeat must be from 1s to 1h. Give such as 30s.")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     allow_many_files()
-    store, programs = o.open_store(), [agent._binding.spec for agent in agents]
+    store = o.open_store()
+    programs = [agent._binding.spec for agent in agents]
     pools = list(dict.fromkeys([*pools, *(spec.config.workers for spec in programs)])) or ["default"]
     plane = ControlPlane(store, ServerKeys.of(store), "", in_a_fleet=True)
 

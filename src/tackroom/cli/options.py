@@ -145,9 +145,11 @@ def input_of(given: str) -> Any:
     """JSON, or after `@` the file that holds it."""
     from pydantic_core import from_json
 
-    text, what = given, "--input"
+    text = given
+    what = "--input"
     if given == "@-":
-        text, what = message_of("-"), "What came on stdin"
+        text = message_of("-")
+        what = "What came on stdin"
     elif given.startswith("@"):
         what = given[1:]
         try:

@@ -91,7 +91,8 @@ async def _choose(prompt: Prompt, question: str, choices: tuple[str, ...]) -> st
 
 async def _read_line() -> str:
     """It can be cancelled, as `input` cannot: another process may answer first."""
-    loop, typed = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    typed = asyncio.Event()
     loop.add_reader(sys.stdin, typed.set)
     try:
         await typed.wait()

@@ -32,7 +32,9 @@ async def record_of(client: HttpClient, session: str) -> Record | None:
 
 class SessionFollower:
     def __init__(self, client: HttpClient, session: str, callbacks: RunCallbacks) -> None:
-        self._client, self.session, self._callbacks = client, session, callbacks
+        self._client = client
+        self.session = session
+        self._callbacks = callbacks
         self._events = f"/sessions/{session}/events"
         self.state: State | None = None
         # The last entry that the front end has, of this session and of each below it.
@@ -65,13 +67,15 @@ class SessionFollower:
     async def attended(self, may_answer: Callable[[Pending], Awaitable[bool]]) -> Result[Any]:
         """Until it rests on something that the person at the terminal cannot answer, or leaves for later."""
         while True:
-            result, attend = await self.until_rest(), self._callbacks.attend
+            result = await self.until_rest()
+            attend = self._callbacks.attend
             items = [item for item in result.pending if item.kind != "timer"]
             if result.status != "waiting" or not attend or not items or not await may_answer(items[0]):
                 return result
             record = await record_of(self._client, items[0].session)
             assert record
-            asking, elsewhere = asyncio.create_task(attend(record.fold())), asyncio.create_task(self._moved(result))
+            asking = asyncio.create_task(attend(record.fold()))
+            elsewhere = asyncio.create_task(self._moved(result))
             try:
                 await asyncio.wait([asking, elsewhere], return_when=asyncio.FIRST_COMPLETED)
             finally:

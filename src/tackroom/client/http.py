@@ -53,7 +53,8 @@ class RetryWindow:
     """Waiting out one failure after another, for a while."""
 
     def __init__(self, note: Callable[[str], None]) -> None:
-        self._note, self._until = note, 0.0
+        self._note = note
+        self._until = 0.0
 
     def renew(self) -> None:
         self._until = 0.0
@@ -71,7 +72,8 @@ class HttpClient:
     """Paths are those under /v1. `note` hears that the server is being waited for."""
 
     def __init__(self, url: str) -> None:
-        self.url, self._token = _checked(url), _token()
+        self.url = _checked(url)
+        self._token = _token()
         self.note: Callable[[str], None] = lambda _: None
         self._connection = HttpConnection(self.url, os.environ)
         self._has_answered = False
@@ -179,7 +181,9 @@ class HttpClient:
             ) from error
 
     async def _refusal(self, response: aiohttp.ClientResponse) -> TackroomError:
-        status, code, message = response.status, "", ""
+        status = response.status
+        code = ""
+        message = ""
         if status < 400:
             place = response.headers.get("Location", "").partition("?")[0]
             return ServerError(
@@ -188,7 +192,8 @@ class HttpClient:
             )
         with suppress(ValueError, LookupError, TypeError):
             problem = json.loads(await response.read())["error"]
-            code, message = str(problem["code"]), str(problem["message"])
+            code = str(problem["code"])
+            message = str(problem["message"])
         if not code:
             stranger = self._stranger(f"with HTTP {status} and {response.content_type}")
             return ServerUnreachable(str(stranger)) if status in _PASSING else stranger

@@ -48,7 +48,9 @@ class RemoteSessionService:
     is_remote = True
 
     def __init__(self, client: HttpClient, repo: Path | None, project: str | None) -> None:
-        self._client, self._repo, self._name = client, repo, project
+        self._client = client
+        self._repo = repo
+        self._name = project
         self._follower: SessionFollower | None = None
 
     async def _project(self) -> ProjectListing:
@@ -158,7 +160,8 @@ class RemoteSessionService:
     async def _go_on(
         self, result: Result[Any], callbacks: RunCallbacks, said: UserSaid | None, overrides: Overrides
     ) -> tuple[SessionFollower, bool]:
-        session, limits = result.session, _limits_in(overrides)
+        session = result.session
+        limits = _limits_in(overrides)
         if limits and result.status in ("running", "finished"):
             raise UsageError(
                 f"Session {session} is {result.status}, and a server changes limits only for one that has stopped "

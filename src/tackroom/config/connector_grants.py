@@ -18,7 +18,8 @@ def own_config(connector: Connector, agent: AgentConfig) -> AgentConfig:
     source = f"the connector {connector.name}"
     denials = [rule for rule in agent.policy.all_rules if rule.decision == "deny" and rule.tool in ("net", "read")]
     opened = [Rule("allow", f"net({host})", source) for host in connector.net]
-    sandbox, grants = connector.sandbox, connector.grants
+    sandbox = connector.sandbox
+    grants = connector.grants
     if sandbox is None:
         sandbox = agent.sandbox if agent.sandbox not in (None, NO_SANDBOX) else "bwrap"
         grants = replace(grants, image=agent.grants.image, oci_runtime=agent.grants.oci_runtime)
@@ -37,7 +38,8 @@ def with_programs_files(connector: Connector, project: str) -> Connector:
     """A Python program may name its own interpreter and a script beside it, and means its server to see them."""
     if connector.folder is None or not connector.command:
         return connector
-    command, wanted = list(connector.command), list[Path]()
+    command = list(connector.command)
+    wanted = list[Path]()
     if Path(command[0]).parent == Path(sys.executable).parent:
         wanted += [Path(sys.base_prefix), Path(sys.prefix)]
     for place, word in enumerate(command):

@@ -92,7 +92,8 @@ def lint_guest(config: AgentConfig, model: str) -> None:
     from tackroom.models.endpoint import formats_of
     from tackroom.models.presets import GUESTS_ONLY, PRESETS
 
-    guest, formats = config.guest, formats_of(model, config.providers)
+    guest = config.guest
+    formats = formats_of(model, config.providers)
     if guest is None:
         if formats[:1] == ("gemini",):
             raise UsageError(f"{model}: {GUESTS_ONLY}")

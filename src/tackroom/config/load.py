@@ -45,7 +45,8 @@ def find_manifest(project: Project, chosen: Path | None, functions: Sequence[Too
 
     manifest = parse_manifest(read_bounded(path), path.absolute(), FILE_NAME if path == usual else str(path))
     for name, agent in manifest.agents.items():
-        config, root = manifest.config(name), str(project.root)
+        config = manifest.config(name)
+        root = str(project.root)
         lint_rules(config.policy.rules, functions, root, config)
         for section, lint in (
             ("runtime", partial(lint_runtime, config)),

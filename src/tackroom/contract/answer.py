@@ -31,7 +31,8 @@ class AnswerContract:
     ) -> tuple[list[CheckResult], str | None]:
         """The results, and the typed answer as JSON. Functions see only an answer that has the right type."""
         value: Any = answer
-        results, as_json = [], None
+        results = []
+        as_json = None
         if self.output or schema is not None:
             try:
                 value = typed(as_json := unfenced(answer), self.output, schema)

@@ -128,7 +128,8 @@ class FileJudge:
             return await runner.run_all(commands or self.contract.checks, evidence)
 
     async def _at_base(self) -> CheckRuns:
-        origin, checks = self.plan.origin, self.contract.checks
+        origin = self.plan.origin
+        checks = self.contract.checks
 
         async def answer() -> tuple[str, bool]:
             try:

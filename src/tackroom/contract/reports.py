@@ -15,7 +15,8 @@ from tackroom.core.util.ids import digest
 Outcome = Literal["passed", "failed", "skipped", "unloadable"]
 Report = Mapping[str, Outcome]
 
-MAX_REPORTS, MAX_REPORT_BYTES = 2000, 32 << 20
+MAX_REPORTS = 2000
+MAX_REPORT_BYTES = 32 << 20
 _NAME_CHARACTERS = 300
 _SECONDS = 60
 # A file's time moves in ticks of up to 10 ms, and a report must be newer than the mark.

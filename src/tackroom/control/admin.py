@@ -53,7 +53,8 @@ async def go_on(plane: ControlPlane, caller: Caller) -> ServerStatus:
 
 async def adopt(plane: ControlPlane, organisation: Organisation) -> None:
     """It stays in force, on every replica and worker, until another is adopted. The audit has each."""
-    plane.organisation, plane.policy_problem = organisation, None
+    plane.organisation = organisation
+    plane.policy_problem = None
     if _stored(plane) != (organisation.label, organisation.source):
         shown = organisation.keys.model_dump(exclude_defaults=True)
         async with plane.audited_transaction("tackroom", "policy.changed", policy=shown) as transaction:

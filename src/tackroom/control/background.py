@@ -22,7 +22,8 @@ BackgroundTask = Callable[[ControlPlane], Awaitable[None]]
 @asynccontextmanager
 async def running(plane: ControlPlane, policy: Path | None, oidc_max_age: float) -> AsyncIterator[None]:
     """With no file, the policy that was last adopted holds."""
-    organisation, loop = read_organisation(policy) if policy else None, asyncio.get_running_loop()
+    organisation = read_organisation(policy) if policy else None
+    loop = asyncio.get_running_loop()
     # A server that lacks its key must fail now, and not at its first secret.
     plane.keys.derived("a trial")
     # Every session's git work has a thread, so that a request never waits behind them.

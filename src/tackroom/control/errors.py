@@ -16,7 +16,8 @@ class Forbidden(TackroomError):
 
     def __init__(self, message: str, project: str = "", session: str = "") -> None:
         super().__init__(message)
-        self.project, self.session = project, session
+        self.project = project
+        self.session = session
 
 
 class Unauthenticated(Forbidden):

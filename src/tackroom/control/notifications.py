@@ -23,7 +23,8 @@ from tackroom.sessions.result import result_of
 # The pauses between attempts, which end after about a day.
 RETRY_SECONDS = (1, 5, 30, 120, 600, 3600, 3 * 3600, 6 * 3600, 12 * 3600)
 ANSWER_SECONDS = 15
-_AT_ONCE, _TICK_SECONDS = 32, 0.5
+_AT_ONCE = 32
+_TICK_SECONDS = 0.5
 
 
 async def keep_sending(plane: ControlPlane) -> None:
@@ -40,7 +41,8 @@ async def keep_sending(plane: ControlPlane) -> None:
 
 async def _attempt(plane: ControlPlane, session: str, seq: int, place: int, attempts: int) -> None:
     # Put off first, so that neither another replica nor an attempt which breaks repeats it at once.
-    this, is_last = "session = ? AND seq = ? AND webhook = ?", attempts >= len(RETRY_SECONDS)
+    this = "session = ? AND seq = ? AND webhook = ?"
+    is_last = attempts >= len(RETRY_SECONDS)
     due = time.time() + RETRY_SECONDS[min(attempts, len(RETRY_SECONDS) - 1)]
     claim = f"UPDATE notices SET attempts = attempts + 1, due = ? WHERE {this} AND attempts = ?"
     if not plane.execute(claim, (due, session, seq, place, attempts)):
@@ -60,11 +62,13 @@ async def _attempt(plane: ControlPlane, session: str, seq: int, place: int, atte
 async def _post(plane: ControlPlane, session: str, seq: int, place: int) -> Notified:
     """It tells of the session as it stood at that stop."""
     state = Journal.of(plane.store, session, await plane.store.read(session, limit=seq)).state
-    project, webhook = served_of(state.config).project, state.config.notify[place]
+    project = served_of(state.config).project
+    webhook = state.config.notify[place]
     now = (await get_result(plane.store, session)).pending if state.status == "waiting" else []
     result = result_of(state, driven=False, below=[item for item in now if item.session != session])
     sent = notice(replace(result, project=project), webhook.format, f"{plane.url}/sessions/{session}")
-    name, at = f"{session}-{seq}-{place}", datetime.now(UTC)
+    name = f"{session}-{seq}-{place}"
+    at = datetime.now(UTC)
     signature = Webhook(signing_key_of(plane, project)).sign(name, at, sent.body)
     signed = {"webhook-id": name, "webhook-timestamp": str(int(at.timestamp())), "webhook-signature": signature}
     found = await all_projects(plane, project)

@@ -14,17 +14,21 @@ _T = TypeVar("_T")
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def frozen(cls: type[_T]) -> type[_T]:
     # Without a docstring, `dataclass` would work out a signature to make one from.
-    described, cls.__doc__ = cls.__doc__, "-"
+    described = cls.__doc__
+    cls.__doc__ = "-"
     # Python 3.14.1 cannot give slots to a class that has no `__init__` of its own.
     cls.__init__ = lambda _: None  # type: ignore[assignment, method-assign]
     # A subclass must say what its base says.
     made: Any = dataclass(frozen=is_dataclass(cls), slots=True, init=False, eq=False, repr=False)(cls)
-    made.__doc__, made.__dataclass_params__.frozen = described, True
+    made.__doc__ = described
+    made.__dataclass_params__.frozen = True
     compared = attrgetter("__class__", *(each.name for each in fields(made) if each.compare))
     made.__init__ = _InitOnFirstUse(made)
     made.__eq__ = lambda one, other: compared(one) == compared(other) if type(other) is type(one) else NotImplemented
     made.__hash__ = lambda one: hash(compared(one))
-    made.__repr__, made.__getstate__, made.__setstate__ = _shown, _values, _fill
+    made.__repr__ = _shown
+    made.__getstate__ = _values
+    made.__setstate__ = _fill
     made.__setattr__ = made.__delattr__ = _refuse
     return made  # type: ignore[no-any-return]
 

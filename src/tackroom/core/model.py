@@ -216,7 +216,8 @@ Converse = Callable[[TextGenerator, ModelRequest, Callable[[str], None]], Awaita
 
 BYTES_PER_TOKEN = 3
 # Providers wrap each message. They scale a picture down, to about 1,600 tokens and at most three times that.
-_PER_MESSAGE, IMAGE_TOKENS = 32, 1600
+_PER_MESSAGE = 32
+IMAGE_TOKENS = 1600
 PER_IMAGE = IMAGE_TOKENS * BYTES_PER_TOKEN
 
 

@@ -50,7 +50,8 @@ class WorkerProbe:
         from temporalio.api.taskqueue.v1 import TaskQueue
         from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 
-        client, kind = await connect(), TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
+        client = await connect()
+        kind = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
         asked = DescribeTaskQueueRequest(
             namespace=client.namespace, task_queue=TaskQueue(name=queue_of(pool)), task_queue_type=kind
         )

@@ -64,7 +64,8 @@ async def copy_store(source: Store, target: Store, witness: Store) -> Copied:
         raise UsageError(f"{'A server' if busy == 'server' else f'Session {busy}'} is running. Stop it, then copy.")
     for session in sessions:
         await _shelve(source, target.database, session)
-    memory, known = MemoryStore(source.home), collections(source.home)
+    memory = MemoryStore(source.home)
+    known = collections(source.home)
     memories = memory.newest()[::-1]
     renamed = {project: _as_shared(project) for project in {each.project for each in memories}}
     memories = [replace(each, project=renamed[each.project]) for each in memories]
@@ -107,7 +108,8 @@ async def _shelve(source: Store, database: Database, session: str) -> None:
 
 
 def _pages(read: Callable[[str, list[Any]], list[Any]], table: str) -> Iterator[list[Any]]:
-    key, last = _TABLES[table], list[Any]()
+    key = _TABLES[table]
+    last = list[Any]()
     width = key.count(",") + 1
     order = ", ".join(str(column + 1) for column in range(width))
     while True:
@@ -127,7 +129,8 @@ def _copy_table(source: Database, transaction: Transaction, table: str) -> None:
 
 
 def _compared(source: Database, transaction: Transaction, table: str) -> int:
-    copies, count = _pages(lambda sql, given: transaction.execute(sql, given).fetchall(), table), 0
+    copies = _pages(lambda sql, given: transaction.execute(sql, given).fetchall(), table)
+    count = 0
     for page in _pages(source.query, table):
         if page != next(copies, None):
             raise StoreError(f"The table {table} differs from its copy, so nothing was copied. Is the store in use?")

@@ -12,7 +12,8 @@ from tackroom.core.errors import StoreError
 from tackroom.journal.storage.database import Database
 
 _ANSWER_SECONDS = 2.0
-_ASKED, _ANSWERED = "asked:", "answered:"
+_ASKED = "asked:"
+_ANSWERED = "answered:"
 
 
 def _say(database: Database, words: str) -> None:
@@ -38,7 +39,8 @@ def answering(database: Database, drives: Callable[[str], bool]) -> Iterator[Non
 
 
 async def is_at_work(database: Database, session: str) -> bool:
-    loop, answered = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    answered = asyncio.Event()
 
     def heard(words: str) -> None:
         if words == _ANSWERED + session:

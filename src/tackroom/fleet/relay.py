@@ -15,7 +15,8 @@ from tackroom.fleet.workflows import HEARTBEAT, SESSION, WAKE
 from tackroom.journal.storage.epochs import IS_HELD
 from tackroom.journal.storage.store import Store
 
-_AT_ONCE, _SWEEP_SECONDS = 50, 60
+_AT_ONCE = 50
+_SWEEP_SECONDS = 60
 _OVERDUE = f"""
 INSERT INTO wakes (session) SELECT due FROM (
     SELECT id FROM sessions WHERE status IN ('running', 'ready', 'waiting')

@@ -124,7 +124,8 @@ def _accounts_of(context: RunContext) -> tuple[str, ...]:
 
 async def _place(store: Store, job: Job, pool: str, packs: list[Pack]) -> Job:
     """Gives the job that stands for its session or its key, which may be an earlier one for the same pool."""
-    same, names = "(session = ? OR key = ?)", (job.session, job.key)
+    same = "(session = ? OR key = ?)"
+    names = (job.session, job.key)
 
     def place() -> str:
         with store.database.transaction() as transaction:
@@ -138,7 +139,8 @@ async def _place(store: Store, job: Job, pool: str, packs: list[Pack]) -> Job:
                 for pack in packs:
                     pack.put(transaction)
             standing = transaction.execute(f"SELECT body FROM orders WHERE {same}", names).fetchall()
-            begun, taken = job.beginning, "SELECT 1 FROM sessions WHERE project = ? AND agent = ? AND key = ?"
+            begun = job.beginning
+            taken = "SELECT 1 FROM sessions WHERE project = ? AND agent = ? AND key = ?"
             if begun and transaction.execute(taken, (begun.project, begun.config.name, begun.key)).fetchall():
                 raise KeyTaken
             return str(standing[0][0]) if standing else ""

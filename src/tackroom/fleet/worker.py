@@ -58,7 +58,10 @@ class Worker:
     """`concurrency` is for each pool. `take_up` must stop between two steps once `leaving` is set."""
 
     def __init__(self, store: Store, take_up: TakeUp, pools: Sequence[str], concurrency: int) -> None:
-        self._store, self._take_up, self._pools, self._concurrency = store, take_up, pools, concurrency
+        self._store = store
+        self._take_up = take_up
+        self._pools = pools
+        self._concurrency = concurrency
         assert isinstance(store.locks, Epochs)
         self._epochs = store.locks
         self._driving: dict[str, asyncio.Task[None]] = {}

@@ -6,7 +6,9 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
-SESSION, DRIVE, WAKE = "tackroom-session", "tackroom-drive", "wake"
+SESSION = "tackroom-session"
+DRIVE = "tackroom-drive"
+WAKE = "wake"
 # The memo with the seconds between two heartbeats. It is no argument, so a worker that does not know it passes over it.
 HEARTBEAT = "heartbeat_seconds"
 _USUAL_HEARTBEAT = 2.0

@@ -28,7 +28,8 @@ logging.getLogger("acp").addHandler(logging.NullHandler())
 
 class _Transport:
     def __init__(self, program: Program) -> None:
-        self._program, self._messages = program, program.messages()
+        self._program = program
+        self._messages = program.messages()
         self.heard_at = time.monotonic()
 
     async def send(self, message: dict[str, Any]) -> None:
@@ -49,7 +50,8 @@ class _Transport:
 
 class AcpLink:
     def __init__(self, deps: GuestDeps, guest: GuestConfig) -> None:
-        self._deps, self._guest = deps, guest
+        self._deps = deps
+        self._guest = guest
         self._listener = AcpListener(deps)
         self._program = deps.program("", "")
         self._stack = AsyncExitStack()
@@ -83,13 +85,15 @@ class AcpLink:
             servers.append(schema.HttpMcpServer(type="http", name=SERVER_NAME, url=url, headers=[]))
         elif url and not self._guest.preset:
             await self._warn("takes no MCP server over HTTP, so it has the agent's tools only by $TACKROOM_MCP_URL.")
-        root, earlier = self._listener.root, self._deps.run.state.guest.started
+        root = self._listener.root
+        earlier = self._deps.run.state.guest.started
         not_loaded: str | None = "it cannot load a session"
         opened: schema.LoadSessionResponse | schema.NewSessionResponse | None = None
         if earlier and earlier.session and able.load_session:
             try:
                 opened = await self._agent.load_session(root, earlier.session, servers)
-                self._session, not_loaded = earlier.session, None
+                self._session = earlier.session
+                not_loaded = None
             except acp.RequestError as error:
                 not_loaded = f"it failed to load its session: {_said(error)}"
         if not_loaded:

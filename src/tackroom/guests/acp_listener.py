@@ -14,7 +14,9 @@ from tackroom.journal.state.calls import Call
 from tackroom.journal.state.fold import SessionHalted
 
 SERVER_NAME = "tackroom"
-MAX_ANSWER_CHARACTERS, MAX_CALLS_PER_STEP, MAX_LISTED = 4_000_000, 5000, 500
+MAX_ANSWER_CHARACTERS = 4_000_000
+MAX_CALLS_PER_STEP = 5000
+MAX_LISTED = 500
 # A guest may act on a reply before its last bytes have come. Its calls wait this long to be recorded after it.
 _REPLY_SECONDS = 1.0
 
@@ -24,7 +26,8 @@ class AcpListener:
 
     def __init__(self, deps: GuestDeps) -> None:
         assert deps.run.workspace
-        self._deps, self.root = deps, deps.run.workspace.sandbox.root
+        self._deps = deps
+        self.root = deps.run.workspace.sandbox.root
         self._order = asyncio.Lock()
         self._reports: dict[str, CallReport] = {}
         self._words: list[str] = []
@@ -35,7 +38,11 @@ class AcpListener:
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        self._reports, self._words, self._said, self._in_turn, self.cancelled = {}, [], 0, True, False
+        self._reports = {}
+        self._words = []
+        self._said = 0
+        self._in_turn = True
+        self.cancelled = False
         self._before_model = self._deps.gateway.forwarded if self._deps.gateway else None
         try:
             yield
@@ -61,7 +68,8 @@ class AcpListener:
         """A guest in a loop must not be able to fill the disk with events."""
         steps = self._deps.run.state.steps
         if steps != self._step:
-            self._made, self._step = 0, steps
+            self._made = 0
+            self._step = steps
         self._made += 1
         return self._made <= MAX_CALLS_PER_STEP
 
@@ -81,7 +89,8 @@ class AcpListener:
             case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)):
                 # What it said before it first asked its model is its own notices, and no part of the answer.
                 if (gateway := self._deps.gateway) and self._before_model not in (None, gateway.forwarded):
-                    self._words, self._before_model = [], None
+                    self._words = []
+                    self._before_model = None
                 self._said += len(text)
                 if self._said <= MAX_ANSWER_CHARACTERS:
                     self._words.append(text)
@@ -111,7 +120,8 @@ class AcpListener:
         if update.tool_call_id not in self._reports:
             if isinstance(update, schema.ToolCallProgress) or not self._has_room():
                 return None
-            self._reports[update.tool_call_id], self._words = CallReport(self.root), []
+            self._reports[update.tool_call_id] = CallReport(self.root)
+            self._words = []
         self._reports[update.tool_call_id].add(update)
         return self._reports[update.tool_call_id]
 
@@ -134,7 +144,8 @@ class AcpListener:
         except SessionHalted:
             allowed = False
         except Exception as error:
-            allowed, self._broken = False, self._broken or error
+            allowed = False
+            self._broken = self._broken or error
         # Never "always": the guest would stop asking.
         wanted = "allow_once" if allowed else "reject_once"
         if (chosen := next((each for each in options if each.kind == wanted), None)) and not self.cancelled:

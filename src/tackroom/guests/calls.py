@@ -29,7 +29,9 @@ class _GuestsOwn(Tool):
     """Stands in the pipeline for a tool of the guest's, so that rules on commands and files apply to it."""
 
     def __init__(self, name: str, config: AgentConfig, root: str) -> None:
-        self._name, self._config, self._root = name, config, root
+        self._name = name
+        self._config = config
+        self._root = root
 
     @property
     def spec(self) -> ToolSpec:
@@ -64,7 +66,9 @@ class Calls:
     """`held` are the calls for whose decision or result the guest is waiting."""
 
     def __init__(self, run: Run, state_saver: GuestStateSaver, root: str) -> None:
-        self._run, self._state_saver, self._root = run, state_saver, root
+        self._run = run
+        self._state_saver = state_saver
+        self._root = root
         self._numbering = asyncio.Lock()
         self.held: dict[str, asyncio.Task[None]] = {}
 

@@ -49,7 +49,9 @@ class RequestSizer:
         return min((self._beyond(request, *each) for each in known), key=lambda size: size.at_most)
 
     def _beyond(self, request: GuestRequest, earlier: Counter[int], counted: int) -> PromptSize:
-        left, added, media = earlier.copy(), 0, list[str]()
+        left = earlier.copy()
+        added = 0
+        media = list[str]()
         for piece, its_media in zip(request.pieces, request.media, strict=True):
             left[hash(piece)] -= 1
             if left[hash(piece)] < 0:
@@ -62,7 +64,9 @@ class RequestSizer:
 
 
 PLACEHOLDER_KEY = "tackroom-placeholder-key"
-MAX_BODY, MAX_WAITING, MAX_FAILURES_IN_A_ROW = 32 * 2**20, 32, 20
+MAX_BODY = 32 * 2**20
+MAX_WAITING = 32
+MAX_FAILURES_IN_A_ROW = 20
 # For the usage of a reply whose guest has stopped reading, which is cheaper to know than to assume.
 LINGER_SECONDS = 5.0
 _PASSED_BACK = ("content-type", "retry-after", "retry-after-ms", "x-should-retry")
@@ -88,7 +92,9 @@ class Gateway:
     """`admit` is awaited before each request, and says whether it may go. `failure` is why the guest has no reply."""
 
     def __init__(self, run: Run, relay: GuestRelay, admit: Callable[[], Awaitable[bool]]) -> None:
-        self._run, self._relay, self._admit = run, relay, admit
+        self._run = run
+        self._relay = relay
+        self._admit = admit
         self._turn = asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
         self._reading = 0
@@ -122,7 +128,8 @@ class Gateway:
         except GuestRequestRefused as unfit:
             return await self._refuse(unfit)
         finally:
-            self._reading, self._active_at = self._reading - 1, time.monotonic()
+            self._reading = self._reading - 1
+            self._active_at = time.monotonic()
 
     async def _refuse(self, unfit: GuestRequestRefused) -> web.Response:
         if str(unfit) != _STOPPED and not self.hopeless:
@@ -172,7 +179,8 @@ class Gateway:
     async def _settle(
         self, request: GuestRequest, headers: Mapping[str, str], answer: _Answer, started: RequestStarted
     ) -> None:
-        run, aside = self._run, started.purpose == "aside"
+        run = self._run
+        aside = started.purpose == "aside"
         self.forwarded += not aside
         try:
             await run.journal.store.sync()

@@ -97,7 +97,9 @@ class GuestEnvironment:
 class GuestHost(AsyncExitStack):
     def __init__(self, run: Run, environment: GuestEnvironment) -> None:
         super().__init__()
-        self._run, self._environment, self._guest = run, environment, environment.guest
+        self._run = run
+        self._environment = environment
+        self._guest = environment.guest
         sandbox = environment.workspace.sandbox
         self._state_saver = GuestStateSaver(run, sandbox, self._guest.keeps)
         self.calls = Calls(run, self._state_saver, sandbox.root)
@@ -145,11 +147,13 @@ class GuestHost(AsyncExitStack):
             await self.calls.close_left_over()
 
     async def _begin_turn(self) -> None:
-        state, journal = self._run.state, self._run.journal
+        state = self._run.state
+        journal = self._run.journal
         if not self._guest.acp or (state.guest.started and state.guest.started.projection != fingerprint(state)):
             await self.leave()
         link = self._link or await self._start()
-        told, through = briefing(state, self.calls.approved()), len(state.conversation.messages)
+        told = briefing(state, self.calls.approved())
+        through = len(state.conversation.messages)
         instructions = instructions_of(state) if state.guest.instructed != fingerprint(state) else ""
         whole = str(replace(told, instructions=instructions))
         images = [
@@ -162,7 +166,9 @@ class GuestHost(AsyncExitStack):
         self._turn = asyncio.create_task(link.prompt(str(told), whole, images))
 
     async def _start(self) -> GuestLink:
-        run, state, environment = self._run, self._run.state, self._environment
+        run = self._run
+        state = self._run.state
+        environment = self._environment
         launch = await self._lay_out()
 
         def program(task: str, whole: str) -> Program:
@@ -175,7 +181,8 @@ class GuestHost(AsyncExitStack):
             self._link = AcpLink(deps, self._guest)
         else:
             self._link = CommandLink(deps, self._guest)
-        handshake, before = await self._link.open(), state.guest.started
+        handshake = await self._link.open()
+        before = state.guest.started
         started = GuestStarted(handshake.name, handshake.session, "loaded", fingerprint(state))
         if handshake.not_loaded:
             had_history = bool(state.guest.heard or state.started.history)
@@ -187,18 +194,19 @@ class GuestHost(AsyncExitStack):
         return self._link
 
     async def _lay_out(self) -> Launch:
-        state, environment, sandbox = self._run.state, self._environment, self._environment.workspace.sandbox
-        address, instructions = f"http://127.0.0.1:{environment.port}", instructions_of(state)
+        state = self._run.state
+        environment = self._environment
+        sandbox = self._environment.workspace.sandbox
+        address = f"http://127.0.0.1:{environment.port}"
+        instructions = instructions_of(state)
         if state.prompt.tools and self._mcp_bridge is None:
             from tackroom.guests.mcp_bridge import McpBridge
 
             self._mcp_bridge = McpBridge(self._run, self.calls, instructions)
             await self.enter_async_context(self._mcp_bridge.serving())
-        folder, commands, relay = (
-            await make_folder(sandbox),
-            await commands_for(self._guest, sandbox),
-            environment.relay,
-        )
+        folder = await make_folder(sandbox)
+        commands = await commands_for(self._guest, sandbox)
+        relay = environment.relay
         model, formats = (relay.info, relay.formats) if relay else (ModelInfo(state.model, 0), ())
         mcp_url = f"{address}/mcp" if self._mcp_bridge else None
         launch = Launch(
@@ -234,7 +242,8 @@ class GuestHost(AsyncExitStack):
 
     def _require_life(self) -> None:
         assert self._link
-        state, gateway = self._run.state, self._gateway
+        state = self._run.state
+        gateway = self._gateway
         if gateway and gateway.hopeless:
             raise GuestError(gateway.failure)
         quiet = min(self._link.silent_for, gateway.idle_for if gateway else self._link.silent_for)
@@ -243,7 +252,8 @@ class GuestHost(AsyncExitStack):
             raise GuestError(f"The guest {self._guest.name} has been silent for {limit}, so it was stopped.")
 
     async def _end_turn(self, turn: asyncio.Task[str | None]) -> None:
-        state, gateway = self._run.state, self._gateway
+        state = self._run.state
+        gateway = self._gateway
         await self._shut_turn(LINGER_SECONDS)
         if state.halt:
             # The budget has run out, or the like. Whatever the guest made of that is no answer and no failure.
@@ -298,6 +308,7 @@ class GuestHost(AsyncExitStack):
             await self._gateway.cut_off()
 
     async def _end_process(self) -> None:
-        link, self._link = self._link, None
+        link = self._link
+        self._link = None
         if link:
             await link.close()

@@ -77,7 +77,8 @@ class Launch:
         return {f"{self.folder}/{path}": _filled(text, names) for path, text in self.guest.files.items()}
 
     def argv(self, task: str, whole: str) -> list[str]:
-        task, whole = task.replace("\0", ""), whole.replace("\0", "")
+        task = task.replace("\0", "")
+        whole = whole.replace("\0", "")
         names = self._names | {"task": task, "prompt": whole}
         variables = {"TACKROOM_GUEST_FOLDER": self.folder, "TACKROOM_MODEL_NAME": names["model"], **self._for_models}
         variables |= {"TACKROOM_MCP_URL": self.mcp_url} if self.mcp_url else {}

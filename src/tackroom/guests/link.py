@@ -64,13 +64,15 @@ class CommandLink:
     silent_for = 0.0
 
     def __init__(self, deps: GuestDeps, guest: GuestConfig) -> None:
-        self._deps, self._guest = deps, guest
+        self._deps = deps
+        self._guest = guest
 
     async def open(self) -> GuestHandshake:
         return GuestHandshake(self._guest.name, not_loaded="a command starts afresh each time")
 
     async def prompt(self, task: str, whole: str, images: Sequence[Image]) -> str | None:
-        deps, name = self._deps, self._guest.name
+        deps = self._deps
+        name = self._guest.name
         if len(whole.encode(errors="replace")) > MAX_TASK_BYTES:
             raise GuestError(f"A command can be given {MAX_TASK_BYTES:,} bytes. Put the task in a file, and name that.")
         if images:

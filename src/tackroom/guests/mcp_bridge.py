@@ -24,7 +24,8 @@ MAX_BODY = 16 * 2**20
 
 class McpBridge:
     def __init__(self, run: Run, calls: Calls, instructions: str) -> None:
-        self._run, self._calls = run, calls
+        self._run = run
+        self._calls = calls
         self._server: Server[Any] = Server(
             "tackroom",
             version=VERSION,

@@ -66,7 +66,8 @@ class CallReport:
 
     @property
     def use(self) -> Use:
-        kind, title = self.fields.get("kind"), self.fields.get("title", "")
+        kind = self.fields.get("kind")
+        title = self.fields.get("title", "")
         if command := self._command or (title if kind == "execute" and not self._input else None):
             return use_of("shell", {"command": command})
         named = [each["path"] for each in (*self._diffs, *self.fields.get("locations", ()))]
@@ -85,7 +86,9 @@ class CallReport:
     def _change(self) -> str:
         lines: list[str] = []
         for each in self._diffs:
-            old, new, path = each.get("old_text", ""), each["new_text"], self._from_root(each["path"])
+            old = each.get("old_text", "")
+            new = each["new_text"]
+            path = self._from_root(each["path"])
             old = old if len(old) + len(new) <= _COMPARED_CHARACTERS else ""
             lines += difflib.unified_diff(old.splitlines(), new.splitlines(), path, path, lineterm="")
         return "\n".join(lines) or (json.dumps(self._input, ensure_ascii=False) if self._input else "")

@@ -18,7 +18,8 @@ from tackroom.steps.run import Run
 from tackroom.steps.saving import save_files
 
 BLOCK = 4096
-MAX_FILES, MAX_BYTES = 2000, 64 * 2**20
+MAX_FILES = 2000
+MAX_BYTES = 64 * 2**20
 
 
 class _TooMuch(Exception):
@@ -37,7 +38,8 @@ def patched(patches: Iterable[FilePatch]) -> dict[str, bytes]:
         if patch.size is None:
             del files[patch.path]
             continue
-        file, data = files.setdefault(patch.path, bytearray()), zlib.decompress(base64.b64decode(patch.data))
+        file = files.setdefault(patch.path, bytearray())
+        data = zlib.decompress(base64.b64decode(patch.data))
         file[patch.size :] = b""
         file += bytes(patch.size - len(file))
         for place, block in enumerate(patch.blocks):
@@ -47,7 +49,9 @@ def patched(patches: Iterable[FilePatch]) -> dict[str, bytes]:
 
 class GuestStateSaver:
     def __init__(self, run: Run, sandbox: SandboxHandle, keeps: tuple[str, ...]) -> None:
-        self._run, self._sandbox, self._keeps = run, sandbox, keeps
+        self._run = run
+        self._sandbox = sandbox
+        self._keeps = keeps
         self._saved = patched(run.state.guest.patches)
         self._folder: str | None = None
         self._turn = asyncio.Lock()
@@ -85,7 +89,8 @@ class GuestStateSaver:
         # A sandbox that has been restarted has lost the folder, which must not pass for the guest's emptying it.
         if not self._folder or not await self._entries(""):
             return self._saved
-        files, room = {}, MAX_BYTES
+        files = {}
+        room = MAX_BYTES
         for top in self._keeps:
             async for path in self._walk(posixpath.normpath(top)):
                 try:

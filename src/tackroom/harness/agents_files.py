@@ -26,7 +26,9 @@ async def read_agents_file(sandbox: SandboxHandle, path: str) -> str:
 
 async def with_agents_files(result: ToolResult, path: str, context: CallContext) -> ToolResult:
     """The nearest file comes last, as it outranks those above it."""
-    sandbox, text, keeps = context.sandbox, result.text, dict(result.keeps)
+    sandbox = context.sandbox
+    text = result.text
+    keeps = dict(result.keeps)
     assert sandbox
     within = PurePosixPath(posixpath.relpath(posixpath.join(sandbox.root, path), sandbox.root))
     for folder in () if ".." in within.parts else reversed(within.parents[:-1]):

@@ -6,7 +6,11 @@ from tackroom.core.frozen import frozen
 from tackroom.core.messages import AssistantMessage, Message
 from tackroom.core.model import head_of
 
-_CALLS_TOLD, _FILES_TOLD, _ARGUMENT_BYTES, _RESULT_BYTES, _ANSWER_BYTES = 40, 100, 1000, 1000, 4000
+_CALLS_TOLD = 40
+_FILES_TOLD = 100
+_ARGUMENT_BYTES = 1000
+_RESULT_BYTES = 1000
+_ANSWER_BYTES = 4000
 
 
 @frozen

@@ -12,7 +12,9 @@ from tackroom.core.messages import AssistantMessage, Message, ToolMessage, UserM
 from tackroom.core.model import head_of, message_bytes, messages_bytes, tail_of, text_bytes
 
 # Shares of the room: what to get down to, the recent part that is left alone, and the least gain worth a move.
-_GOAL, _RECENT, _WORTHWHILE = 0.6, 0.25, 0.1
+_GOAL = 0.6
+_RECENT = 0.25
+_WORTHWHILE = 0.1
 # No smaller result is cleared, since the line in its place would save next to nothing.
 _SMALL_RESULT = 300
 
@@ -29,7 +31,8 @@ def shrink(messages: Sequence[Message], room: int, *, wholly: bool) -> Clear | S
         return _summarise(messages, _latest_reply(messages), room, 1)
     if size <= room * _GOAL:
         return None
-    recent, enough = _recent(messages, room), room * _WORTHWHILE
+    recent = _recent(messages, room)
+    enough = room * _WORTHWHILE
     move = _clear(messages[:recent], enough) or _summarise(messages, recent, room, enough)
     if move or size <= room:
         return move
@@ -42,7 +45,8 @@ def _latest_reply(messages: Sequence[Message]) -> int:
 
 def _recent(messages: Sequence[Message], room: int) -> int:
     """Where the recent part begins. That is never at a result, which would part it from its call."""
-    start, size = _latest_reply(messages), 0
+    start = _latest_reply(messages)
+    size = 0
     for at in reversed(range(len(messages))):
         if (size := size + message_bytes(messages[at])) > room * _RECENT:
             break
@@ -51,7 +55,8 @@ def _recent(messages: Sequence[Message], room: int) -> int:
 
 
 def _clear(messages: Sequence[Message], enough: float, at_most: float = float("inf")) -> Clear | None:
-    calls, gain = [], 0
+    calls = []
+    gain = 0
     for result in sorted((m for m in messages if isinstance(m, ToolMessage)), key=message_bytes, reverse=True):
         if gain >= at_most or message_bytes(result) <= _SMALL_RESULT:
             break
@@ -68,14 +73,17 @@ def _summarise(messages: Sequence[Message], end: int, room: int, enough: float) 
     # Of what is already summarised, the task and the summary say enough.
     kept = [m for at, m in enumerate(messages[:start]) if at in (0, start - 1) or _is_from(m, "summary")]
     lines = [_line(message, room // (3 if _is_from(message, "summary") else 8)) for message in kept]
-    left, through = room - sum(map(text_bytes, lines)), start
+    left = room - sum(map(text_bytes, lines))
+    through = start
     while through < end:
         after = next((at for at in range(through + 1, end) if not isinstance(messages[at], ToolMessage)), end)
         step = [_line(message, room // 3 // (after - through)) for message in messages[through:after]]
         if (left := left - sum(map(text_bytes, step))) < 0 and through > start:
             break
-        lines, through = lines + step, after
-    transcript, words = "\n\n".join(lines), min(max(room // 60, 100), 1500)
+        lines = lines + step
+        through = after
+    transcript = "\n\n".join(lines)
+    words = min(max(room // 60, 100), 1500)
     return Summarise(
         through, _SYSTEM, f"<transcript>\n{transcript}\n</transcript>\n\nWrite the summary, in at most {words} words."
     )

@@ -22,7 +22,9 @@ MAX_FILE_BYTES = 32 * 2**20
 MAX_PIXELS = 50_000_000  # Decoded, that is 200 MB. A JPEG is decoded at a smaller scale, so it may have more.
 
 # Providers scale down to about this themselves. It keeps an image within the tokens that `core.sizes` counts for one.
-_SENT_EDGE, _SENT_PIXELS, _SENT_BYTES = 1568, 1_150_000, 2**20
+_SENT_EDGE = 1568
+_SENT_PIXELS = 1_150_000
+_SENT_BYTES = 2**20
 
 # The bytes may come from the sandbox, so none of Pillow's other decoders gets to see them.
 _TYPES: dict[str, Literal["image/png", "image/jpeg", "image/gif", "image/webp"]] = {
@@ -113,7 +115,8 @@ def _without_damaged_notes(data: bytes) -> bytes:
     """Browsers pass over an optional PNG chunk with a wrong checksum, so servers ship such files. Pillow does not."""
     if not data.startswith(_PNG):
         return data
-    kept, at = [_PNG], len(_PNG)
+    kept = [_PNG]
+    at = len(_PNG)
     while (kind := data[at + 4 : at + 8]).isalpha() and kind != b"IDAT":
         chunk = data[at : at + 12 + int.from_bytes(data[at : at + 4])]
         if kind[:1].isupper() or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):

@@ -24,7 +24,9 @@ from tackroom.core.util.text import decode_text
 from tackroom.harness.capability import Capability, CapabilityOffer
 from tackroom.harness.tools.base import BuiltIn, Unable, sandbox_of
 
-MAX_SKILLS, MAX_BYTES, DESCRIPTION_CHARACTERS = 200, 256 * 1024, 1024
+MAX_SKILLS = 200
+MAX_BYTES = 256 * 1024
+DESCRIPTION_CHARACTERS = 1024
 _NAME = re.compile(r"\w[\w.:-]{0,63}")
 _FILES_NAMED = 30
 _LISTING = "When a task fits one of the project's skills, first load it with `skill`, and follow it:"
@@ -41,7 +43,9 @@ class Skill:
 
 class Skills(Capability):
     def __init__(self, folders: Sequence[str], hidden: Callable[[str], bool], on_note: Callable[[str], None]) -> None:
-        self._folders, self._hidden, self._on_note = folders, hidden, on_note
+        self._folders = folders
+        self._hidden = hidden
+        self._on_note = on_note
         self._found: dict[str, Skill] | None = None
         self.tools = [BuiltIn(self.skill, "none")]
 
@@ -57,7 +61,8 @@ class Skills(Capability):
         skill = found.get(name.strip().lower())
         if skill is None or context.hidden(skill.path):
             raise Unable(f"There is no skill called '{name[:100]}'. {did_you_mean(name[:100], found.keys() - {name})}")
-        folder, text = posixpath.dirname(skill.path), head_of(skill.body, context.room)
+        folder = posixpath.dirname(skill.path)
+        text = head_of(skill.body, context.room)
         if len(text) < len(skill.body):
             text += f"\n[Cut here. Read the rest in {skill.path}]"
         if beside := [entry for entry in skill.beside if not context.hidden(f"{folder}/{entry}")]:
@@ -115,7 +120,8 @@ class Skills(Capability):
         if fields.get("disable-model-invocation", "").lower().startswith(("true", "yes")):
             return None
         names = (fields.get("name", "").partition(" #")[0], posixpath.basename(folder))
-        name, description = next(filter(_NAME.fullmatch, names), None), fields.get("description", "")
+        name = next(filter(_NAME.fullmatch, names), None)
+        description = fields.get("description", "")
         if name is None:
             raise ValueError("it needs a `name` of up to 64 letters, digits and hyphens")
         if not description:

@@ -45,7 +45,8 @@ class StandardHarness(Harness):
     def __init__(
         self, config: AgentConfig, functions: Sequence[Tool] = (), capabilities: Sequence[Capability] = ()
     ) -> None:
-        self._config, self._capabilities = config, capabilities
+        self._config = config
+        self._capabilities = capabilities
         self._own = [*functions]
         # A guest brings its own tools for the sandbox, and its own words on how to work.
         elsewhere = (*CAPABILITY_TOOLS, *((*DEFAULT_TOOLS, "plan") if config.guest else ()))
@@ -59,7 +60,8 @@ class StandardHarness(Harness):
         return BUILT_IN[name]
 
     async def prompt(self, sandbox: SandboxHandle | None) -> Prompt:
-        config, contract = self._config, self._config.contract
+        config = self._config
+        contract = self._config.contract
         works_on_files = sandbox and not config.guest and {*config.tools} & {*DEFAULT_TOOLS, "delegate"}
         role = _ANSWERING if config.read_only else _SYSTEM
         system = [role.format(place=self.place or _place(config))] if works_on_files else []

@@ -15,7 +15,8 @@ async def chains_of(store: Store, session: str, through: str | None = None) -> d
     """With `through`, a hash: only what that event vouches for, so each child as far as its parent last saw it."""
     rows = await store.read(session)
     rows = rows[: next((row.seq for row in rows if row.hash == through), None)]
-    children, heads = dict[str, str](), dict[str, str]()
+    children = dict[str, str]()
+    heads = dict[str, str]()
     for row in rows:
         if row.is_a("delegated"):
             data = json.loads(row.body)["data"]

@@ -149,7 +149,9 @@ class Damaged(StoreError):
     def __init__(
         self, session: str, seq: int, problem: str, advice: str = "Restore the journal from a backup."
     ) -> None:
-        self.session, self.seq, self.problem = session, seq, f"Event {seq} of session {session} {problem}."
+        self.session = session
+        self.seq = seq
+        self.problem = f"Event {seq} of session {session} {problem}."
         super().__init__(f"{self.problem} {advice}")
 
 

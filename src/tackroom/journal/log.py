@@ -58,7 +58,9 @@ class Journal:
     @classmethod
     async def copy(cls, store: Store, session: str, entries: Sequence[Entry], last: Event) -> Self:
         """A new chain of another session's events, and one more. The copies count in no ledger and no list."""
-        started, rows, previous = entries[0].event, list[codec.Row](), session
+        started = entries[0].event
+        rows = list[codec.Row]()
+        previous = session
         assert isinstance(started, Started)
         for seq, (at, event) in enumerate([*((each.at, each.event) for each in entries), (_now(), last)], start=1):
             rows.append(codec.encode(event, seq, at, previous, salted=_may_travel(started)))

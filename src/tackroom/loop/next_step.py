@@ -29,7 +29,9 @@ def next_step(state: State) -> Work | Stop:
 
 
 def _running_low(state: State) -> str | None:
-    limits, turn, spent = state.limits, state.turn, state.tree_totals.usd
+    limits = state.limits
+    turn = state.turn
+    spent = state.tree_totals.usd
     if not turn.steps:
         return None
     if limits.budget and spent and limits.budget - spent < max(limits.budget / 5, 3 * state.requests.last_cost):

@@ -161,7 +161,8 @@ class ConnectorKeys(RuntimeKeys):
 
 def _require_way(name: str, secret: SecretKeys, url: str) -> None:
     parts = urlsplit(url)
-    host, port = canonical_host(parts.hostname or ""), parts.port or (443 if parts.scheme == "https" else 80)
+    host = canonical_host(parts.hostname or "")
+    port = parts.port or (443 if parts.scheme == "https" else 80)
     if parts.scheme == "http" and not (is_loopback(host) and parts.port):
         raise UsageError(f"the secret {name} would cross the network in the clear. Use an https URL.")
     if not any(HostPattern.parse(pattern).matches(host, port) for pattern in secret.hosts):
@@ -173,7 +174,8 @@ def connectors_from_program(
 ) -> tuple[Connector, ...]:
     if not isinstance(given, Mapping):
         raise UsageError('connectors= takes names and their keys, as in {"tickets": {"url": "https://example.com"}}.')
-    named, found = secrets_from_program(secrets), []
+    named = secrets_from_program(secrets)
+    found = []
     for name, keys in given.items():
         try:
             connector = ConnectorKeys.model_validate(keys).connector(str(name), named, Path.cwd())

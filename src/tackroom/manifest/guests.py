@@ -69,7 +69,8 @@ class GuestKeys(Section):
     def guest(self, folder: Path) -> GuestConfig:
         """A relative `login` is read from `folder`."""
         if not self.preset:
-            name, speaks = Path(self.command[0]).name, tuple(self.speaks)
+            name = Path(self.command[0]).name
+            speaks = tuple(self.speaks)
             own = GuestConfig(name, tuple(self.command), self.acp, speaks, tuple(self.npm), tuple(self.pip))
             return replace(own, silence=self.silence)
         preset = replace(presets()[self.preset], silence=self.silence)

@@ -107,7 +107,9 @@ class Manifest:
 
     def _written_config(self, name: str) -> AgentConfig:
         agent = self.agents[name]
-        permissions, contract, harness = agent.permissions, agent.contract, agent.harness
+        permissions = agent.permissions
+        contract = agent.contract
+        harness = agent.harness
         rules = permissions.rules(partial(self.where, "agents", name, "permissions"))
         default_source = self.where("agents", name, "permissions", "default")
         config = AgentConfig(
@@ -216,7 +218,8 @@ def _check_references(manifest: Manifest) -> None:
         raise UsageError(f"{manifest.where('default_agent')}: there is no agent called '{keys.default_agent}'. {hint}")
     for name, agent in keys.agents.items():
         if (rubric := agent.contract.rubric) and rubric.agent and rubric.agent not in keys.agents:
-            where, hint = manifest.where("agents", name, "contract", "rubric"), did_you_mean(rubric.agent, keys.agents)
+            where = manifest.where("agents", name, "contract", "rubric")
+            hint = did_you_mean(rubric.agent, keys.agents)
             raise UsageError(f"{where}: there is no agent called '{rubric.agent}'. {hint}")
         for section, key, top in (
             ("runtime", "secrets", "secrets"),
@@ -225,7 +228,8 @@ def _check_references(manifest: Manifest) -> None:
         ):
             known = getattr(keys, top)
             if missing := next((each for each in getattr(getattr(agent, section), key) if each not in known), None):
-                where, hint = manifest.where("agents", name, section, key), did_you_mean(missing, known)
+                where = manifest.where("agents", name, section, key)
+                hint = did_you_mean(missing, known)
                 raise UsageError(
                     f"{where}: there is no {top[:-1]} called '{missing}' under the top-level `{top}`. {hint}"
                 )

@@ -35,12 +35,14 @@ def line_of(document: Any, place: Place) -> int:
         positions = getattr(getattr(document, "lc", None), "data", None) or {}
         if step not in positions:
             break
-        line, document = positions[step][0], document[step]
+        line = positions[step][0]
+        document = document[step]
     return line + 1
 
 
 def describe(error: Mapping[str, Any], top: type[Section]) -> str:
-    place, kind = error["loc"], error["type"]
+    place = error["loc"]
+    kind = error["type"]
     name = ".".join(str(step) for step in place if not isinstance(step, int) and step != "[key]") or "the file"
     if kind == "extra_forbidden":
         return _unknown_key(place, top)
@@ -56,7 +58,8 @@ def describe(error: Mapping[str, Any], top: type[Section]) -> str:
 
 
 def _unknown_key(place: Place, top: type[Section]) -> str:
-    key, section = str(place[-1]), _section_at(place[:-1], top)
+    key = str(place[-1])
+    section = _section_at(place[:-1], top)
     homes = {name: f"agents.NAME.{name}" for name in AgentKeys.model_fields}
     for name, field in AgentKeys.model_fields.items():
         if inner := _section_in(field.annotation):

@@ -87,7 +87,8 @@ def _call(fields: dict[str, Any], where: str) -> ToolCall:
         return ToolCall("shell", json.dumps({"command": _text(fields["shell"], f"{where}: shell")}))
     if "call" not in fields or "shell" in fields:
         raise UsageError(f"{where}: a call is either `shell: COMMAND`, or `call: TOOL` with its `arguments`.")
-    name, arguments = _text(fields["call"], f"{where}: call"), fields.get("arguments", {})
+    name = _text(fields["call"], f"{where}: call")
+    arguments = fields.get("arguments", {})
     try:
         return ToolCall(name, arguments if isinstance(arguments, str) else json.dumps(arguments, allow_nan=False))
     except (TypeError, ValueError) as error:

@@ -114,9 +114,11 @@ def _default(policy: PolicyConfig, subject: Subject, operation: _Operation) -> D
     source = "built-in"
     if subject.in_sandbox_tool and operation.needs_allowing:
         if policy.default:
-            verdict, source = policy.default, policy.default_source
+            verdict = policy.default
+            source = policy.default_source
         if verdict == "allow" and operation.changes_files and not subject.sandboxed:
-            verdict, source = "ask", "no sandbox"
+            verdict = "ask"
+            source = "no sandbox"
     return Decision(verdict, f"default: {verdict}", source, operation.part, (_exactly(operation),))
 
 
@@ -125,7 +127,8 @@ def _exactly(operation: _Operation) -> str:
 
 
 def _operations(policy: PolicyConfig, subject: Subject) -> Iterator[_Operation]:
-    intent, tool = subject.intent, subject.tool
+    intent = subject.intent
+    tool = subject.tool
     if intent.command is not None:
         yield from _command_operations(policy, subject, intent.command)
     elif intent.writes is not None:

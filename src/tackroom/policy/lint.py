@@ -55,7 +55,8 @@ def _command_problem(pattern: str) -> str | None:
     if pattern.endswith(":*"):
         return f"a space goes before the star. Write shell({pattern[:-2]} *)"
     words = shlex.shlex(pattern, posix=False, punctuation_chars=True)
-    words.whitespace_split, words.commenters = True, ""
+    words.whitespace_split = True
+    words.commenters = ""
     try:
         program = shlex.split(pattern)[0]
         operators = [word for word in words if not word.strip("();<>|&")]

@@ -145,7 +145,8 @@ class NetPolicy:
         return strictest_of([decision, self._unlisted(request)])
 
     def _unlisted(self, request: NetRequest) -> Decision:
-        policy, scope = self._policy, f"net({request.host_pattern})"
+        policy = self._policy
+        scope = f"net({request.host_pattern})"
         if policy.network == "ask" and is_private_address(request.host):
             # No approval could open it, so nobody is asked.
             return Decision("deny", "network: a private address needs a rule", policy.network_source, request.url)
@@ -189,7 +190,8 @@ class NetPolicy:
 
 
 def rules_allowing(request: NetRequest) -> tuple[str, ...]:
-    whole, path = f"net({request.host_pattern})", request.target.partition("?")[0]
+    whole = f"net({request.host_pattern})"
+    path = request.target.partition("?")[0]
     if request.method not in _METHODS or not re.fullmatch(r"[\w/.~%@+-]{1,200}", path) or ".." in path:
         return (whole,)
     return (f"net({request.method} {request.host_pattern}{path})", whole)

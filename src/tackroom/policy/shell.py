@@ -139,7 +139,8 @@ def _unwrapped(words: tuple[Word, ...]) -> list[tuple[Word, ...]]:
 
 def _scripts_of(words: tuple[Word, ...]) -> list[tuple[Word, ...]]:
     """The runs of words that would be read as a script. One that comes on stdin or by expansion could be anything."""
-    program, rest = posixpath.basename(words[0].text), words[1:]
+    program = posixpath.basename(words[0].text)
+    rest = words[1:]
     if program == "eval":
         return [rest]
     if program in ("env", "flock", "trap", "watch"):
@@ -162,7 +163,8 @@ def _scripts_of(words: tuple[Word, ...]) -> list[tuple[Word, ...]]:
 
 
 def _word(node: Node) -> Word:
-    text, nodes = _text(node), list(_descendants(node))
+    text = _text(node)
+    nodes = list(_descendants(node))
     unquoted = "".join(_text(inner) for inner in nodes if inner.type == "word")
     if any(inner.type in _EXPANSIONS for inner in nodes) or re.search(r"\{.*(,|\.\.).*\}", unquoted):
         return Word(text, "*")
@@ -200,7 +202,8 @@ def _hides_a_command(node: Node) -> bool:
 
 
 def _matches(words: tuple[Word, ...], pattern: str) -> bool:
-    text, wanted = _joined(word.text for word in words), _joined(shlex.split(pattern))
+    text = _joined(word.text for word in words)
+    wanted = _joined(shlex.split(pattern))
     return wildcard_match(text, wanted) or (wanted.endswith(" *") and wildcard_match(text, wanted[:-2]))
 
 

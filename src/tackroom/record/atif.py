@@ -20,7 +20,8 @@ def trajectory(record: Record) -> Json:
 
 def _trajectory(record: Record, session: str) -> Json:
     story = story_of(record, session)
-    state, totals = story.state, story.state.tree_totals
+    state = story.state
+    totals = story.state.tree_totals
     prompt = "\n\n".join(filter(None, (state.started.prompt.system, state.started.prompt.instructions)))
     steps = [_said("system", prompt, record.entries[session][0].at), *_history(state.started.history)]
     for item in story.timeline:

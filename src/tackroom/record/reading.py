@@ -23,7 +23,9 @@ from tackroom.runtime.git.command import Git
 from tackroom.runtime.git.publish import RECORD_FILE, RECORDS
 
 # Each use of a blob counts in full. JSON may nest 200 deep, which is its parser's limit.
-MAX_BYTES, MAX_LINE_BYTES, MAX_EVENTS = 1 << 30, 128 << 20, 2_000_000
+MAX_BYTES = 1 << 30
+MAX_LINE_BYTES = 128 << 20
+MAX_EVENTS = 2_000_000
 _EVENT = re.compile(rb'\{"hash":"([0-9a-f]{64})",(.*)', re.DOTALL)
 _SESSION = re.compile(rb'\{"session":"([0-9a-z]{1,32})"\}')
 _OBJECT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -57,7 +59,9 @@ def from_repository(git: Git, session: str) -> Record:
 
 
 def read(file: IO[bytes], label: str, git: Git | None) -> Record:
-    reader, whole, number = _Reader(), hashlib.sha256(), 0
+    reader = _Reader()
+    whole = hashlib.sha256()
+    number = 0
     lines = _lines(file, label)
     for number, line in enumerate(lines, start=1):
         if line.startswith(b'{"end":') and reader.session:
@@ -154,7 +158,8 @@ class _Reader:
         self.session, self.rows = session, self.chains.setdefault(session, [])
 
     def _event(self, session: str, hash: str, body: str, value: dict[str, Any]) -> None:
-        previous, seq = self.rows[-1].hash if self.rows else session, len(self.rows) + 1
+        previous = self.rows[-1].hash if self.rows else session
+        seq = len(self.rows) + 1
         try:
             blobs = [(name, self.blobs[name]) for _, name in value.get("blobs", ()) if name in self.blobs]
             self.events, self.unpacked = self.events + 1, self.unpacked + sum(len(text) for _, text in blobs)
@@ -183,7 +188,8 @@ class _Reader:
         if entry.seq == 1:
             self.states[session] = fold.begin(session, entry)
             return
-        state, event = self.states[session], entry.event
+        state = self.states[session]
+        event = entry.event
         fold.apply(state, entry)
         if not math.isfinite(state.requests.totals.usd or 0):
             raise ValueError
@@ -215,14 +221,19 @@ def _objects(event: e.Event) -> list[str]:
     """The names that will be handed to git, which must not be able to pass for an option."""
     match event:
         case e.Started():
-            base, origin = event.base, event.lineage.origin if event.lineage else None
-            snapshots, others = [base.snapshot if base else None, origin], [base.commit if base else None]
+            base = event.base
+            origin = event.lineage.origin if event.lineage else None
+            snapshots = [base.snapshot if base else None, origin]
+            others = [base.commit if base else None]
         case e.Saved():
-            snapshots, others = [event.snapshot], []
+            snapshots = [event.snapshot]
+            others = []
         case e.ChildStopped():
-            snapshots, others = [event.report.origin, event.report.snapshot], []
+            snapshots = [event.report.origin, event.report.snapshot]
+            others = []
         case e.RecordSealed() | e.Published():
-            snapshots, others = [], [event.tree]
+            snapshots = []
+            others = [event.tree]
         case _:
             return []
     return [*(name for each in snapshots if each for name in (each.commit, each.tree)), *filter(None, others)]

@@ -23,7 +23,8 @@ class BadRecord(TackroomError):
 
     def __init__(self, message: str, session: str | None = None, seq: int | None = None) -> None:
         super().__init__(message)
-        self.session, self.seq = session, seq
+        self.session = session
+        self.seq = seq
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,8 @@ class Record:
     def fold(self, listener: Listener | None = None, on_child: Listener | None = None, session: str = "") -> State:
         """`on_child` gets all of a child's entries just before the end of its call."""
         session = session or self.session
-        entries, told = self.entries[session], set[str]()
+        entries = self.entries[session]
+        told = set[str]()
         state = fold.begin(session, entries[0])
 
         def tell_of(child: str | None) -> None:
@@ -72,15 +74,18 @@ class Record:
             tell_of(call.child)
         if isinstance(sealed := entries[-1].event, e.RecordSealed) and not self.live:
             # The record in git ends at its seal. All that followed was to publish the branch and stop.
-            state.status, state.stopped = "finished", e.Stopped("finished")
-            state.workspace.files, state.workspace.changed = sealed.files, {file.path for file in sealed.files}
+            state.status = "finished"
+            state.stopped = e.Stopped("finished")
+            state.workspace.files = sealed.files
+            state.workspace.changed = {file.path for file in sealed.files}
             if sealed.tree:
                 state.delivery.published = e.Published(sealed.tree, Branch(f"tackroom/{session}", ""))
         return state
 
 
 async def from_store(store: Store, session: str) -> Record:
-    chains, entries = await chains_of(store, session), dict[str, list[e.Entry]]()
+    chains = await chains_of(store, session)
+    entries = dict[str, list[e.Entry]]()
     for name, rows in chains.items():
         hashes = [name, *(row.hash for row in rows)]
         entries[name] = [codec.decode(row, name, previous) for row, previous in zip(rows, hashes, strict=False)]

@@ -46,13 +46,16 @@ class SnapshotFiles:
 
     def resolve(self, path: str) -> str:
         """From the root, with its symlinks followed."""
-        done, left, links = "", posixpath.relpath(posixpath.join(self.root, path), self.root).split("/"), 0
+        done = ""
+        left = posixpath.relpath(posixpath.join(self.root, path), self.root).split("/")
+        links = 0
         while left:
             here = posixpath.normpath(posixpath.join(done, left.pop(0)))
             entry = self.git.maybe("--literal-pathspecs", "ls-tree", self.tree, "--", here) or ""
             if entry.startswith("120000") and (links := links + 1) <= _MAX_LINKS:
                 target = posixpath.join(self.root, done, self.git.text("cat-file", "blob", entry.split()[2]))
-                done, left = "", [*posixpath.relpath(target, self.root).split("/"), *left]
+                done = ""
+                left = [*posixpath.relpath(target, self.root).split("/"), *left]
             else:
                 done = here
         return done
@@ -125,14 +128,17 @@ Compared = tuple[str, str, str] | None
 
 class Replay:
     def __init__(self, record: Record, session: str, today: CurrentAgent, outcome: Replayed) -> None:
-        self._record, self._today, self._outcome = record, today, outcome
+        self._record = record
+        self._today = today
+        self._outcome = outcome
         self._entries = record.entries[session]
         self._state = fold.begin(session, self._entries[0])
         self._tools: dict[str, Tool] = {tool.spec.name: tool for tool in today.harness.tools}
         self._config = today.config_at(self._state)
 
     async def run(self) -> None:
-        state, outcome = self._state, self._outcome
+        state = self._state
+        outcome = self._outcome
         for entry in self._entries:
             if (compared := await self._compare(entry.event)) and compared[1] != compared[2]:
                 step = state.steps + isinstance(entry.event, e.Started | e.Replied)
@@ -170,13 +176,16 @@ class Replay:
         return any(tool.startswith(f"{connector.name}.") for connector in self._config.connectors)
 
     def _files(self) -> SnapshotFiles | None:
-        git, snapshot, base = self._record.git, self._state.workspace.snapshot, self._state.started.base
+        git = self._record.git
+        snapshot = self._state.workspace.snapshot
+        base = self._state.started.base
         if git and snapshot and base and git.maybe("cat-file", "-e", snapshot.tree) is not None:
             return SnapshotFiles(git, snapshot.tree, base.root)
         return None
 
     async def _prompt(self, recorded: Prompt) -> Compared:
-        files, skipped = self._files(), self._outcome.not_compared
+        files = self._files()
+        skipped = self._outcome.not_compared
         today = await self._today.harness.prompt(files)
         if self._state.started.base and not files:
             skipped.append("The session's files are not here, so of its prompt only the tools were compared.")
@@ -195,7 +204,8 @@ class Replay:
         if self._is_remote(call.tool):
             if isinstance(event, e.CallEnded) or event.source == "the tool's definition":
                 return None
-            arguments, intent = json.loads(call.arguments), Intent(foreign=True)
+            arguments = json.loads(call.arguments)
+            intent = Intent(foreign=True)
         else:
             try:
                 tool, arguments = validated(call, self._tools, self._today.harness, self._state)
@@ -205,8 +215,10 @@ class Replay:
                 return what, event.text if isinstance(event, e.CallEnded) else recorded, said
             except Exception:
                 return what, recorded, "deny"
-        base, path = self._state.started.base, intent.writes or intent.reads
-        root, guarded = base.root if base else "/", any(rule.pattern for rule in self._config.policy.all_rules)
+        base = self._state.started.base
+        path = intent.writes or intent.reads
+        root = base.root if base else "/"
+        guarded = any(rule.pattern for rule in self._config.policy.all_rules)
         today = decide_call(self._config, call.tool, arguments, intent, root, {})
         if today.decision != recorded and path and guarded and (files := self._files()):
             today = decide_call(self._config, call.tool, arguments, intent, root, {path: files.resolve(path)})

@@ -116,7 +116,8 @@ def story_of(record: Record, session: str = "") -> Story:
 def _add(call: CallStory, entry: e.Entry, state: State) -> None:
     match event := entry.event:
         case e.Routed():
-            call.tool, call.arguments = event.tool, event.arguments
+            call.tool = event.tool
+            call.arguments = event.arguments
         case e.CallDecided():
             call.decided = event
         case e.Asked():
@@ -124,7 +125,8 @@ def _add(call: CallStory, entry: e.Entry, state: State) -> None:
         case e.Hooked():
             call.hooks.append(event)
         case e.CallStarted():
-            call.started_at, call.beside_a_job = entry.at, state.workspace.has_jobs
+            call.started_at = entry.at
+            call.beside_a_job = state.workspace.has_jobs
         case e.Connected():
             call.network.append(event)
         case e.NetRefused():
@@ -136,4 +138,5 @@ def _add(call: CallStory, entry: e.Entry, state: State) -> None:
         case e.Delegated():
             call.child = event.child
         case e.CallEnded():
-            call.ended, call.ended_at = event, entry.at
+            call.ended = event
+            call.ended_at = entry.at

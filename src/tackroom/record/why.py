@@ -121,12 +121,14 @@ def _writer(story: Story, call: CallStory) -> Writer:
     step = story.steps[call.step - 1] if call.step else None
     for item in story.timeline:
         if isinstance(item, e.Entry) and isinstance(item.event, e.UserSaid):
-            request, words = item.event.text, ""
+            request = item.event.text
+            words = ""
         elif not isinstance(item, e.Entry | CallStory):
             words = item.text.strip() or words
         if item is step:
             break
-    decided, state = call.decided, story.state
+    decided = call.decided
+    state = story.state
     return Writer(
         state.id,
         state.config.name,

@@ -17,7 +17,9 @@ from typing import IO
 
 from tackroom.core.frozen import frozen
 
-FILE, PROGRAM, LINK = b"100644", b"100755", b"120000"
+FILE = b"100644"
+PROGRAM = b"100755"
+LINK = b"120000"
 REGULAR = (FILE, PROGRAM)
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -40,7 +42,8 @@ def _parent(root: Path, path: bytes) -> Iterator[tuple[int, bytes]]:
     descriptor = os.open(root, _FOLDER)
     try:
         for folder in folders:
-            outer, descriptor = descriptor, os.open(folder, _FOLDER, dir_fd=descriptor)
+            outer = descriptor
+            descriptor = os.open(folder, _FOLDER, dir_fd=descriptor)
             os.close(outer)
         yield descriptor, name
     finally:

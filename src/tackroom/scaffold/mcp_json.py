@@ -42,7 +42,8 @@ _USED = {"type", "transport", "command", "args", "env", "url", "serverUrl", "htt
 
 
 def import_servers(root: Path) -> Imported:
-    imported, path = Imported(), root / FILE_NAME
+    imported = Imported()
+    path = root / FILE_NAME
     if not path.is_file():
         return imported
     try:
@@ -81,7 +82,9 @@ def _looks_random(text: str) -> bool:
 
 class _Server:
     def __init__(self, name: str, root: Path, imported: Imported) -> None:
-        self._name, self._root, self._imported = name, root, imported
+        self._name = name
+        self._root = root
+        self._imported = imported
         self._hosts = [UNKNOWN_HOST]
         self._secrets: dict[str, dict[str, object]] = {}
         self._notes: list[str] = []
@@ -124,7 +127,8 @@ class _Server:
         return keys | ({"transport": "sse"} if str(kind).lower() == "sse" and "httpUrl" not in settings else {})
 
     def _program(self, settings: dict[str, Any]) -> dict[str, object]:
-        command, arguments = settings.get("command"), settings.get("args") or []
+        command = settings.get("command")
+        arguments = settings.get("args") or []
         if not command or not isinstance(command, str | list) or not isinstance(arguments, list):
             raise ValueError("it needs a `url`, or a `command` with a list of `args`")
         start = command if isinstance(command, list) else [command.strip()] if arguments else shlex.split(command)
@@ -185,7 +189,8 @@ class _Server:
 
     def _expanded(self, text: str, *, secret: bool = False) -> str:
         def replacement(found: re.Match[str]) -> str:
-            name, default = found[1] or found[3], found[2]
+            name = found[1] or found[3]
+            default = found[2]
             if name in _THE_ROOT:
                 return "."
             harmless = default is not None and _PLAIN.fullmatch(default) and not _looks_random(default)
@@ -196,7 +201,8 @@ class _Server:
         return _VARIABLE.sub(replacement, text)
 
     def _literal(self, label: str) -> str:
-        variable, secrets = _variable(label), self._imported.secrets | self._secrets
+        variable = _variable(label)
+        secrets = self._imported.secrets | self._secrets
         while any(keys["env"] == variable for keys in secrets.values()):
             variable += "_2"
         self._notes.append(f"A value of {self._name} may be a secret, and is not copied. Set ${variable} to it.")

@@ -31,7 +31,8 @@ def python_needs(root: Path) -> PythonNeeds | None:
     packaging = [name for name in _PACKAGING if (root / name).exists()]
     if not requirements and not packaging:
         return None
-    project, setup = _toml(root / "pyproject.toml"), text_of(root / "setup.py") + text_of(root / "setup.cfg")
+    project = _toml(root / "pyproject.toml")
+    setup = text_of(root / "setup.py") + text_of(root / "setup.cfg")
     wanted = [f"-r {name}" for name in requirements]
     if "setup.py" in packaging or project.keys() & {"project", "build-system"}:
         declared = re.findall(r"(\w+)['\"]?\s*[:=]", setup.partition("extras_require")[2])

@@ -40,7 +40,8 @@ _HEADERS = {
 
 class Guard:
     def __init__(self, app: ASGIApp, site: ServerContext) -> None:
-        self._app, self._site = app, site
+        self._app = app
+        self._site = site
         self._own = urlsplit(site.plane.url)
         self._hosts = {*LOOPBACK_NAMES, self._own.hostname, *(host.lower() for host in site.settings.hosts)}
         self._headers = _HEADERS | (
@@ -50,13 +51,17 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return
-        request, began, answered = Request(scope, receive), time.monotonic(), False
-        request.state.site, request.state.caller = self._site, None
+        request = Request(scope, receive)
+        began = time.monotonic()
+        answered = False
+        request.state.site = self._site
+        request.state.caller = None
 
         async def answer(message: Message) -> None:
             nonlocal answered
             if message["type"] == "http.response.start":
-                answered, headers = True, MutableHeaders(scope=message)
+                answered = True
+                headers = MutableHeaders(scope=message)
                 for name, value in self._headers.items():
                     headers.setdefault(name, value)
                 self._record(request, message["status"], time.monotonic() - began)
@@ -97,7 +102,8 @@ class Guard:
 
     def _require_own_origin(self, request: Request) -> None:
         """A page elsewhere can have a browser call this server, also under a name that the page's owner controls."""
-        host, name = request.headers.get("host", "").lower(), None
+        host = request.headers.get("host", "").lower()
+        name = None
         with suppress(ValueError):
             name = urlsplit(f"//{host}").hostname
         if name is None or name not in self._hosts or "@" in host:
@@ -135,7 +141,9 @@ class Guard:
 
 async def reported(request: Request, error: Exception) -> Problem:
     """What to answer. A refusal goes into the audit first, and a bug into the log."""
-    site, problem, line = site_of(request), problem_of(error), f"{request.method} {request.scope['path']}"
+    site = site_of(request)
+    problem = problem_of(error)
+    line = f"{request.method} {request.scope['path']}"
     if isinstance(error, Forbidden):
         if caller_of(request) is None:
             site.rates.charge(_who_sent(request), _REFUSAL_WEIGHT)
@@ -159,7 +167,8 @@ def _who_sent(request: Request) -> str:
 
 
 async def _body(request: Request, limit: int) -> bytes:
-    too_large, body = Problem("too_large", f"The request is over the limit of {limit >> 20} MiB."), bytearray()
+    too_large = Problem("too_large", f"The request is over the limit of {limit >> 20} MiB.")
+    body = bytearray()
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
     try:

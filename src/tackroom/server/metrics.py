@@ -13,7 +13,8 @@ class Metrics(Collector):
     """`figures` and `streams` are set just before each scrape."""
 
     def __init__(self) -> None:
-        self.figures, self.streams = ServerMetrics(), 0
+        self.figures = ServerMetrics()
+        self.streams = 0
         self.registry = CollectorRegistry()
         labels = ("method", "route", "status")
         self.requests = Histogram("tackroom_request_seconds", "Until an answer began.", labels, registry=self.registry)

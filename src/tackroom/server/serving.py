@@ -104,7 +104,8 @@ async def serve(
             ws="none",
             timeout_graceful_shutdown=_CLOSING_SECONDS,
         )
-        server, leave = _Server(config), asyncio.Event()
+        server = _Server(config)
+        leave = asyncio.Event()
 
         def on_signal() -> None:
             for drive in plane.drives.values() if leave.is_set() else ():

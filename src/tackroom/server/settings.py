@@ -5,7 +5,8 @@ from pathlib import Path
 
 from tackroom.core.frozen import frozen
 
-BODY_BYTES, ANONYMOUS_BODY_BYTES = 8 * 2**20, 2**20
+BODY_BYTES = 8 * 2**20
+ANONYMOUS_BODY_BYTES = 2**20
 BODY_SECONDS = 30
 # A caller may send this many seconds' worth of requests at once.
 BURST_SECONDS = 10

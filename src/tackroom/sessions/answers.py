@@ -50,7 +50,8 @@ async def record_answer(
     require_types(id=(name, str), by=(reply.by or "", str), text=(reply.text, str))
     request, session = await find_request(store, name, "pending item", "tackroom pending")
     journal = await Journal.open(store, session)
-    state, by = journal.state, reply.by or current_user()
+    state = journal.state
+    by = reply.by or current_user()
     if owner and owner != state.owner:
         raise UsageError(f"{request} belongs to the agent '{state.owner[1]}', not to this one.")
     if reply.standing and state.config.served and not signed_in:

@@ -42,7 +42,8 @@ def attached(text: str, files: Attachments, on_note: Callable[[str], None] = _lo
     files = [files] if isinstance(files, str | os.PathLike) else list(files or ())
     if len(files) > MAX_FILES:
         raise UsageError(f"A message takes {MAX_FILES} attachments at most. Put the files in the project instead.")
-    parts, images = [said.text], list[Image]()
+    parts = [said.text]
+    images = list[Image]()
     for file in files:
         path, data = (Path(file.name), file.data) if isinstance(file, Supplied) else _read(file)
         name = file.name if isinstance(file, Supplied) else path.name

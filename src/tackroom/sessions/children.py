@@ -96,7 +96,8 @@ class Subagents(StoredChildren):
 
     def _spec_for(self, child: str, agent: str) -> AgentSpec:
         """Made afresh each time, so that a right which the parent has lost since is lost to the child too."""
-        parent, spec = self.run.state, self.spec
+        parent = self.run.state
+        spec = self.spec
         own = self.hired.get(agent) or spec.team.get(agent)
         written = own.config if own and agent in self.hired else parent.config.team[agent]
         config = narrowed(written, parent.config, parent.depth + 1)

@@ -75,7 +75,8 @@ def from_task(task: str) -> UserSaid:
 
 
 def require_valid_input(spec: AgentSpec, given: str | None) -> None:
-    schema, name = spec.config.contract.input, spec.config.name
+    schema = spec.config.contract.input
+    name = spec.config.name
     if schema is None:
         return
     if given is None:

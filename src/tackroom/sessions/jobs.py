@@ -60,7 +60,8 @@ def job_from(body: str) -> Job:
 
 async def close(store: Store, job: Job, error: TackroomError | None = None) -> bool:
     """With an error it stays, for whoever gave it to read. False: it was already carried out."""
-    this, failure = "session = ? AND mark = ?", json.dumps([isinstance(error, UsageError), str(error)])
+    this = "session = ? AND mark = ?"
+    failure = json.dumps([isinstance(error, UsageError), str(error)])
     sql = f"UPDATE orders SET failure = ? WHERE {this}" if error else f"DELETE FROM orders WHERE {this}"
     parameters = (*([failure] if error else []), job.session, job.mark)
     told = f"{sql} RETURNING pg_notify('tackroom', session)"

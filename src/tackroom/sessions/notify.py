@@ -28,7 +28,8 @@ from tackroom.sessions.result import Pending, Result
 
 VERSION = 1
 # Slack takes 3,000 characters in a block, and ntfy turns a message of over 4,096 bytes into a file.
-_ITEMS_SHOWN, _QUOTED_BYTES = 3, 500
+_ITEMS_SHOWN = 3
+_QUOTED_BYTES = 500
 
 
 @frozen
@@ -40,8 +41,10 @@ class Notice:
 def notice(result: Result[Any], format: WebhookFormat, link: str | None = None) -> Notice:
     """A `link` to the session in a console takes the place of the commands."""
     title = f"tackroom session {result.session}: {standing_text(result)}"
-    story, commands = _story(result), [] if link else _commands(result)
-    occasion, ways = occasion_of(result.status), [link] if link else commands
+    story = _story(result)
+    commands = [] if link else _commands(result)
+    occasion = occasion_of(result.status)
+    ways = [link] if link else commands
     match format:
         case "json":
             text = "\n".join([title, story, *ways])

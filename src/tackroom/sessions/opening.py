@@ -8,7 +8,8 @@ from tackroom.core.util.extras import require
 from tackroom.journal.storage.store import Store
 from tackroom.runtime.private_files import make_private
 
-DATABASE_URL, TEMPORAL_ADDRESS = "TACKROOM_DATABASE_URL", "TACKROOM_TEMPORAL_ADDRESS"
+DATABASE_URL = "TACKROOM_DATABASE_URL"
+TEMPORAL_ADDRESS = "TACKROOM_TEMPORAL_ADDRESS"
 
 
 def database_url() -> str | None:

@@ -41,8 +41,10 @@ async def prune(store: Store, *, older_than: float | None, max_size: int | None,
     """Oldest first: each session that is older, and then more until the store is small enough."""
     if max_size is not None and store.shared:
         raise UsageError("A size is of this machine's folder, and the sessions are in a database. Use --older-than.")
-    began, size = time.time(), await off_loop(lambda: garbage_collection.size_of_store(store.home))
-    done, bases = Pruned(dry_run, size, size), dict[str, Base]()
+    began = time.time()
+    size = await off_loop(lambda: garbage_collection.size_of_store(store.home))
+    done = Pruned(dry_run, size, size)
+    bases = dict[str, Base]()
     if not dry_run:
         done.size_after = await _put_away_idle(store)
     roots = await store.index.newest(project=None, before=None, limit=_ALL)
@@ -79,7 +81,8 @@ async def prune(store: Store, *, older_than: float | None, max_size: int | None,
     # A running session may have any guest mounted. One that starts from now on marks its guest as used.
     if older_than is not None and not any(map(store.locks.is_held, roots)):
         sizes = await drop_unused(store.home, before=began - older_than, dry_run=dry_run)
-        done.guests, done.guests_size = len(sizes), sum(sizes)
+        done.guests = len(sizes)
+        done.guests_size = sum(sizes)
     return done
 
 
@@ -92,7 +95,8 @@ async def _put_away_idle(store: Store) -> int:
 
 
 async def _why_kept(journal: Journal, has_heirs: bool) -> str | None:
-    state, result = journal.state, await current_result(journal, ours=True)
+    state = journal.state
+    result = await current_result(journal, ours=True)
     if result.pending or result.status in ("waiting", "ready", "interrupted", "paused"):
         return "it waits for a person" if result.pending else f"it is {result.status}"
     if not await off_loop(lambda: _is_dealt_with(state)):
@@ -105,7 +109,8 @@ async def _why_kept(journal: Journal, has_heirs: bool) -> str | None:
 
 
 def _is_dealt_with(state: State) -> bool:
-    base, snapshot = state.started.base, state.workspace.snapshot
+    base = state.started.base
+    snapshot = state.workspace.snapshot
     if (
         not base
         or not snapshot

@@ -51,7 +51,8 @@ def only_one(found: Collection[str], what: str, listing: str) -> str:
 
 async def current_result(journal: Journal, *, ours: bool = False) -> Result[Any]:
     """`ours`: the caller holds the session's lock, and is not driving it."""
-    locks, state = journal.store.locks, journal.state
+    locks = journal.store.locks
+    state = journal.state
     driven = not ours and locks.is_held(state.id)
     if not ours:
         # Read after looking at the lock, or a driver that stopped in between would look as if it had died.
@@ -75,7 +76,8 @@ async def list_results(
     store: Store, *, project: str | None, limit: int, before: str | None, with_changes: bool = False
 ) -> list[Result[Any]]:
     sessions = await store.index.newest(project=project, before=before, limit=limit, with_changes=with_changes)
-    results, undecided = [], []
+    results = []
+    undecided = []
     for session in sessions:
         journal = await Journal.open(store, session)
         results.append(await current_result(journal))

@@ -27,7 +27,8 @@ def require_root(state: State) -> None:
 
 def cannot_drive(state: State, spec: AgentSpec | None) -> str | None:
     """Why a process with this spec may not drive the session, if so."""
-    session, config = state.id, state.config
+    session = state.id
+    config = state.config
     kind = "workflow" if config.workflow else "agent"
     if config.trial and not (spec and spec.config.trial):
         return f"Session {session} tried an acceptance case, and cannot go on without its stand-ins. Run `eval` again."

@@ -27,7 +27,8 @@ from tackroom.steps.run import Run
 
 
 def call_context(run: Run, call: Call) -> CallContext:
-    sandbox, fetch = run.workspace.sandbox if run.workspace else None, run.fetch
+    sandbox = run.workspace.sandbox if run.workspace else None
+    fetch = run.fetch
 
     def hidden(path: str) -> bool:
         return hidden_from_search(run.state.config.policy, from_root(sandbox.root if sandbox else "/", path))
@@ -52,7 +53,9 @@ async def authorise(
     run: Run, call: Call, tool: Tool, arguments: Mapping[str, Any], context: CallContext
 ) -> CallDecided | None:
     """The decision that allows the call, not yet journalled. None: it now waits for a person."""
-    state, journal, sandbox = run.state, run.journal, context.sandbox
+    state = run.state
+    journal = run.journal
+    sandbox = context.sandbox
     if run.hooks and (veto := await run_hooks(run, "before_call", call, arguments)):
         await journal.append(CallDecided(call.id, "deny", f"hook: {veto.name}", "hooks"))
         raise Ends("denied", "vetoed", reason=veto.text)
@@ -61,7 +64,8 @@ async def authorise(
         links = await _follow_links(state.config, intent, sandbox) if sandbox else {}
         decision = decide_call(state.config, call.tool, arguments, intent, sandbox.root if sandbox else "/", links)
     except Exception as error:
-        intent, decision = Intent(), Decision("deny", "a guard that fails denies", f"{type(error).__name__}: {error}")
+        intent = Intent()
+        decision = Decision("deny", "a guard that fails denies", f"{type(error).__name__}: {error}")
     decided = CallDecided(call.id, decision.decision, decision.rule, decision.source)
 
     if decision.decision == "deny":

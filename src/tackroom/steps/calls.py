@@ -44,7 +44,8 @@ async def use_tools(run: Run, calls: Sequence[Call], *, hold: bool = False) -> N
         for call in calls:
             await use_tool(run, call, hold=hold)
         return
-    slots, in_order = asyncio.Semaphore(PARALLEL_CALLS), asyncio.Lock()
+    slots = asyncio.Semaphore(PARALLEL_CALLS)
+    in_order = asyncio.Lock()
 
     async def in_turn(call: Call) -> None:
         tool = run.tools.get(call.tool)

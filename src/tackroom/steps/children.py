@@ -35,9 +35,11 @@ async def wake(run: Run) -> bool:
 
 
 async def gather(run: Run, call: Call) -> None:
-    report, word = call.report, run.harness.word
+    report = call.report
+    word = run.harness.word
     assert report
-    text, files = report.text, list[Event]()
+    text = report.text
+    files = list[Event]()
     # Only a person can accept weakened tests, so a parent treats those as it does failed checks.
     fell_short = report.verdict in ("rejected", "needs_review")
     if report.status != "finished":
@@ -65,7 +67,9 @@ async def gather(run: Run, call: Call) -> None:
 
 
 async def _merge(run: Run, call: Call, report: ChildReport) -> tuple[str, list[Event]]:
-    state, workspace, word = run.state, run.workspace, run.harness.word
+    state = run.state
+    workspace = run.workspace
+    word = run.harness.word
     assert workspace and report.origin and report.snapshot
     # A background job may have written since the last call.
     if written := await save_files(run, None):

@@ -22,7 +22,8 @@ _GROWTH = 0.25
 
 async def make_room(run: Run, refusal: str = "") -> bool:
     """False: the session is halted. `refusal` is what the provider said of the last request, if it was too long."""
-    state, window = run.state, run.window
+    state = run.state
+    window = run.window
     if window is None:
         return True
     if not refusal and prompt_size(state, run.model).likely <= _limit(run, window):
@@ -55,7 +56,9 @@ async def _keep_under_input_limit(run: Run) -> bool:
 
 
 async def compact(run: Run, *, wholly: bool = False) -> bool:
-    state, room, misses = run.state, _room(run), 0
+    state = run.state
+    room = _room(run)
+    misses = 0
     while misses < TRIES_WITHOUT_HEADWAY and (
         move := run.harness.shrink(state.conversation.messages, room, wholly=wholly)
     ):
@@ -113,7 +116,9 @@ def _summary_cap(run: Run) -> int:
 
 
 def _summarised(run: Run, move: Summarise, reply: Reply, cost: float | None) -> list[Event]:
-    state, word, answer = run.state, run.harness.word, AssistantMessage(reply.parts)
+    state = run.state
+    word = run.harness.word
+    answer = AssistantMessage(reply.parts)
     if reply.stop != "end" or answer.calls or not answer.text.strip():
         fault = {"length": "was cut off", "refusal": "was refused", "end": "was missing"}[reply.stop]
         return [RequestFailed(f"The summary {fault}, so the conversation stays as it was.", cost, usage=reply.usage)]

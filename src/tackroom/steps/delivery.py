@@ -29,7 +29,9 @@ async def evidence_of(journal: Journal) -> Evidence:
     if winner := journal.state.tree.winner:
         # What another attempt did vouches for nothing in this change.
         return await evidence_of(await Journal.open(journal.store, attempt_session(journal.state.id, winner)))
-    state, calls, urls = journal.state, list[CallRecord](), list(journal.state.network.reached)
+    state = journal.state
+    calls = list[CallRecord]()
+    urls = list(journal.state.network.reached)
     for name, call in state.call_history.past.items():
         # What a judge has read is not what the agent read, nor is a request to install the agent's call.
         if call.tool == "rubric" or (
@@ -38,7 +40,8 @@ async def evidence_of(journal: Journal) -> Evidence:
             continue
         if call.child and await journal.store.index.sessions_named(call.child):
             below = await evidence_of(await Journal.open(journal.store, call.child))
-            calls, urls = calls + list(below.calls), urls + list(below.urls)
+            calls = calls + list(below.calls)
+            urls = urls + list(below.urls)
         calls.append(_record(state.config.name, call))
     given = json.loads(state.conversation.input) if state.conversation.input else None
     return Evidence(

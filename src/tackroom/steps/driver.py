@@ -156,7 +156,8 @@ async def _attended(run: Run, step: Stop, next_step: Picker) -> bool:
     """Whether someone answered while the session was kept alive for a person who is present."""
     if step.status != "waiting" or run.attend is None or not run.state.waiting(run.state.now):
         return False
-    state, answers = run.state, len(run.state.approvals.answers)
+    state = run.state
+    answers = len(run.state.approvals.answers)
     await run.journal.store.sync()
     answered = await _until(
         run, run.attend(state), lambda: len(state.approvals.answers) > answers or next_step(state) != step

@@ -18,7 +18,8 @@ JUDGE = DeferredTool(ToolSpec("rubric", "", {}), lambda given: Intent(handoff=Ha
 
 async def grade(run: Run) -> None:
     """Call the judge or, once it has answered, add its word to the verdict."""
-    state, checked = run.state, run.state.verdict.checked
+    state = run.state
+    checked = run.state.verdict.checked
     assert checked
     if state.verdict.judging is None:
         await run.journal.append(
@@ -37,7 +38,9 @@ async def grade(run: Run) -> None:
 
 
 async def _brief(run: Run) -> str:
-    state, rubric, room = run.state, run.state.config.contract.rubric, room_for_a_result(run)
+    state = run.state
+    rubric = run.state.config.contract.rubric
+    room = room_for_a_result(run)
     assert rubric
     work = {
         "task": "\n\n".join(dict.fromkeys((state.conversation.task or "", state.conversation.latest_request))),

@@ -49,7 +49,8 @@ def _hit(before: Usage, after: Usage, minimum: int) -> bool | None:
 
 OVERFLOWS = 4
 # No tokenizer gets this many bytes of a long conversation into one token.
-_IMPOSSIBLE_DENSITY, _LONG = 8, 16_000
+_IMPOSSIBLE_DENSITY = 8
+_LONG = 16_000
 
 
 async def ask_model(run: Run) -> None:
@@ -83,7 +84,8 @@ def _numbered(parts: tuple[Part, ...], before: int) -> tuple[Part, ...]:
 
 def _truncation(run: Run, reply: Reply) -> list[Event]:
     """A server that drops what its window has no room for says so only by its count."""
-    state, counted = run.state, reply.usage.input_tokens
+    state = run.state
+    counted = reply.usage.input_tokens
     if "truncation" in state.warnings.texts or reply.usage.estimated or not counted:
         return []
     # Measuring the whole history at each step would make a long session's cost grow with its square.

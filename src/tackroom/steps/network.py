@@ -37,10 +37,12 @@ class SessionGate(NetPolicy):
     async def admit(
         self, request: NetRequest, body: RequestBody, secrets: tuple[str, ...], call: str | None
     ) -> Admitted | Refusal:
-        journal, decision = self.journal, self.decide(request)
+        journal = self.journal
+        decision = self.decide(request)
         if journal is None:
             return Refusal(request, "the session has not begun", "the proxy")
-        state, call = journal.state, call or self._current_call()
+        state = journal.state
+        call = call or self._current_call()
         try:
             if self._admitted[state.steps] >= MAX_REQUESTS_PER_STEP:
                 verdict: Admitted | Refusal = Refusal(
@@ -65,13 +67,16 @@ class SessionGate(NetPolicy):
         secrets: tuple[str, ...],
         call: str | None,
     ) -> Admitted | Refusal:
-        state, source, approval = journal.state, decision.source, None
+        state = journal.state
+        source = decision.source
+        approval = None
         if decision.decision == "ask":
             binding = digest(json.dumps([request.method, request.url, body.digest]))
             asked, answered = state.network.passes.get(binding, (None, None))
             by_whom_it_must = asked and set(decision.approvers) <= set(asked.approvers)
             if asked and answered and by_whom_it_must and state.now < (asked.expires or 0):
-                source, approval = f"{source}, approved by {answered.by} ({asked.id})", asked.id
+                source = f"{source}, approved by {answered.by} ({asked.id})"
+                approval = asked.id
             elif approver := await standing_approver(journal, decision, _DEFINITION):
                 source = f"{source}, {approver}"
             else:
@@ -106,7 +111,8 @@ class SessionGate(NetPolicy):
             shown: dict[str, object] = {"method": request.method, "url": request.url}
             shown |= {"body": body.start, "bytes": body.size} if body.size else {}
             shown |= {"secrets": secrets} if secrets else {}
-            name, expires = f"net{state.network.requests + 1:05d}", state.now + state.config.policy.approval_expiry
+            name = f"net{state.network.requests + 1:05d}"
+            expires = state.now + state.config.policy.approval_expiry
             asked = e.Asked(new_pending_id(), name, "approval", "", _DEFINITION, binding, decision.scopes)
             await journal.append(
                 e.NetRequested(name, json.dumps(shown, ensure_ascii=False), binding, call),

@@ -248,9 +248,11 @@ async def start_request(run: Run, shape: Callable[[], Shape], purpose: Purpose =
 
     The caller syncs before it sends: after a power cut, money that may be gone must still count as gone.
     """
-    state, journal = run.state, run.journal
+    state = run.state
+    journal = run.journal
     while True:
-        seen, (model, info, size) = journal.head, shape()
+        seen = journal.head
+        (model, info, size) = shape()
         plan = reserve(info, size, await journal.store.ledger.left(state))
         if run.flights and plan != reserve(info, size, float("inf")):
             # Most of a reservation comes back when it settles, so this request need not make do with less.

@@ -17,7 +17,8 @@ from tackroom.journal.state.session import State
 from tackroom.steps.run import Run
 
 # What the journal keeps of one result, and what a model is shown whole in the largest window.
-MAX_CHARACTERS, MAX_ROOM = 16_000_000, 100_000
+MAX_CHARACTERS = 16_000_000
+MAX_ROOM = 100_000
 # A tool that fills its room may add a line or two about the rest.
 _SLACK = 1500
 _PREVIEW = 4000
@@ -30,15 +31,19 @@ def room_for_a_result(run: Run) -> int:
 
 
 def ended(run: Run, call: Call, outcome: Outcome, result: ToolResult) -> CallEnded:
-    text, whole, room = result.text, None, room_for_a_result(run)
+    text = result.text
+    whole = None
+    room = room_for_a_result(run)
     files = result.shown
     if text_bytes(text) > room + _SLACK:
         # Before any cut, which could leave half a secret that would no longer be known for one.
         whole = run.journal.redact(text) if run.journal.redact else text
         if (extra := len(whole) - MAX_CHARACTERS) > 0:
             whole = run.harness.word("too_long", result=whole[:MAX_CHARACTERS], extra=str(extra))
-        size, shown = text_bytes(whole), min(_PREVIEW, room // 2)
-        head, tail = head_of(whole, shown * 3 // 4), tail_of(whole, shown // 4)
+        size = text_bytes(whole)
+        shown = min(_PREVIEW, room // 2)
+        head = head_of(whole, shown * 3 // 4)
+        tail = tail_of(whole, shown // 4)
         sizes = {"size": str(size), "left_out": str(size - text_bytes(head + tail))}
         text = run.harness.word("preview", head=head, tail=tail, where=where_is(run, call.id), **sizes)
         # A file that the preview cuts off is not shown whole.
@@ -81,7 +86,9 @@ async def offer_reader(run: Run) -> None:
 async def write_results(run: Run, call: Call) -> None:
     if RESULTS_FOLDER not in call.arguments or not run.workspace or not in_files(run):
         return
-    state, sandbox, there = run.state, run.workspace.sandbox, set[str]()
+    state = run.state
+    sandbox = run.workspace.sandbox
+    there = set[str]()
     named = re.findall(rf"{RESULTS_FOLDER}(?:/(\w+)\.txt)?", call.arguments)
     with suppress(SandboxRefusal):
         there = {*await sandbox.list(RESULTS_FOLDER)} - {f"{_INDEX}.txt"}

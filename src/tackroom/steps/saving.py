@@ -9,8 +9,10 @@ from tackroom.journal.events import Event, PutBack, Saved, Warned
 from tackroom.steps.run import Run
 
 # An addition of this size is more often a download or a build than anybody's work.
-LARGE_FILES, LARGE_BYTES = 1000, 20 << 20
-_PATHS_TOLD, _PATHS_RECORDED = 10, 100
+LARGE_FILES = 1000
+LARGE_BYTES = 20 << 20
+_PATHS_TOLD = 10
+_PATHS_RECORDED = 100
 _PUT_BACK: dict[PutBackReason, CallTopic] = {
     "policy": "put_back",
     "stored_form": "put_back_stored_form",

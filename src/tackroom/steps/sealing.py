@@ -50,11 +50,14 @@ async def _why_not_full(run: Run) -> str | None:
     return None
 
 
-_SUBJECT_WIDTH, _BODY_CHARACTERS = 72, 4000
+_SUBJECT_WIDTH = 72
+_BODY_CHARACTERS = 4000
 
 
 async def seal(run: Run) -> None:
-    state, workspace, base = run.state, run.workspace, run.state.started.base
+    state = run.state
+    workspace = run.workspace
+    base = run.state.started.base
     if not (workspace and state.workspace.snapshot and state.origin and base):
         await run.journal.append(RecordSealed())
         return
@@ -91,7 +94,8 @@ async def publish(run: Run) -> None:
 
 
 async def put_record(run: Run) -> None:
-    state, journal = run.state, run.journal
+    state = run.state
+    journal = run.journal
     assert run.workspace
     await journal.store.sync()
     chains = await chains_of(journal.store, state.id, state.delivery.seal)
@@ -114,7 +118,8 @@ def subject_of(state: State) -> str:
 
 
 def _commit_message(state: State) -> str:
-    request, subject = state.conversation.assignment.strip(), subject_of(state)
+    request = state.conversation.assignment.strip()
+    subject = subject_of(state)
     body = [
         "" if subject == request else request[:_BODY_CHARACTERS],
         (state.conversation.answer or "").strip()[:_BODY_CHARACTERS],

@@ -138,7 +138,8 @@ class StrictServer:
                 return _refusal(api, Status(rejected.status, str(rejected), rejected.code))
 
     def _admit(self, request: RecordedRequest) -> RecordedRequest:
-        served, headers = _format(request.api), request.headers
+        served = _format(request.api)
+        headers = request.headers
         if self.key not in (*map(headers.get, _KEY_HEADERS), headers.get("authorization", "")[7:]):
             raise Rejected("The key is missing or wrong.", "invalid_api_key", 401)
         if request.api == "anthropic" and "anthropic-version" not in headers:
@@ -256,7 +257,8 @@ def _check_answer(served: ServedFormat, answer: Answer) -> None:
 
 def _play(served: ServedFormat, answer: Answer, fault: Fault | None, delay: float, *, stream: bool) -> Response:
     if stream:
-        opening, content = [*map(served.frame, answer.opening)], [*map(served.frame, answer.content)]
+        opening = [*map(served.frame, answer.opening)]
+        content = [*map(served.frame, answer.content)]
         ending = [*map(served.frame, answer.ending), served.frame(None)]
         if isinstance(fault, ErrorInReply):
             content = [] if fault.before_output else content
@@ -264,8 +266,11 @@ def _play(served: ServedFormat, answer: Answer, fault: Fault | None, delay: floa
     else:
         whole = served.error(500, fault.message, fault.code) if isinstance(fault, ErrorInReply) else answer.whole
         text = json.dumps(whole).encode()
-        opening, content, ending = [], [text[:-1]], [text[-1:]]
-    before, midway = delay, 0.0
+        opening = []
+        content = [text[:-1]]
+        ending = [text[-1:]]
+    before = delay
+    midway = 0.0
     if isinstance(fault, Stall):
         before, midway = (delay, fault.seconds) if fault.midway else (delay + fault.seconds, 0.0)
     cut = isinstance(fault, CutStream)
@@ -280,7 +285,9 @@ def _refusal(api: WireFormat, fault: Status) -> Response:
 
 def _through_history(request: RecordedRequest) -> bytes:
     """The request's bytes up to the end of its history, less the brackets that a longer history closes later."""
-    text, decoder, position = request.raw.decode(), json.JSONDecoder(), 0
+    text = request.raw.decode()
+    decoder = json.JSONDecoder()
+    position = 0
     while True:
         key, position = decoder.raw_decode(text, text.index('"', position))
         _, position = decoder.raw_decode(text, len(text) - len(text[position:].lstrip(": \t\r\n")))

@@ -42,7 +42,10 @@ class StepFailed(Exception):
 
     def __init__(self, step: str, tool: str, outcome: str, reason: str) -> None:
         super().__init__(f"{step} ({tool}) did not succeed: {reason}")
-        self.step, self.tool, self.outcome, self.reason = step, tool, outcome, reason
+        self.step = step
+        self.tool = tool
+        self.outcome = outcome
+        self.reason = reason
 
 
 @dataclass(eq=False)
@@ -109,7 +112,9 @@ class WorkflowEngine:
         return f"{branch.prefix}{branch.steps}"
 
     async def step(self, id: str, tool: Tool, arguments: str) -> PastCall:
-        state, branch, now = self.run.state, _BRANCH.get(), (tool.spec.name, arguments)
+        state = self.run.state
+        branch = _BRANCH.get()
+        now = (tool.spec.name, arguments)
         self._unreached.pop(id, None)
         if (then := state.call_history.made.get(id, now)) != now:
             self._mismatch = self._mismatch or f"{id} was {_shown(then)}, and is now {_shown(now)}"
@@ -232,7 +237,8 @@ class WorkflowEngine:
                 await self._stirred.wait()
 
     async def _conclude(self, main: asyncio.Task[str]) -> None:
-        journal, error = self.run.journal, WorkflowError("It was cancelled.") if main.cancelled() else main.exception()
+        journal = self.run.journal
+        error = WorkflowError("It was cancelled.") if main.cancelled() else main.exception()
         if isinstance(error, StepFailed) and error.outcome == "failed" and error.step in self._failures:
             branch, progress = self._failures[error.step]
             # Had the code gone on from the failure, such as to undo something, another try would not fit what followed.
@@ -271,7 +277,10 @@ class MustAwait(Coroutine[Any, Any, T]):
     """`on_dropped` gets the error that the workflow must fail with, if this is let go of and was never begun."""
 
     def __init__(self, name: str, work: Coroutine[Any, Any, T], on_dropped: Callable[[WorkflowError], None]) -> None:
-        self._name, self._work, self._on_dropped, self._begun = name, work, on_dropped, False
+        self._name = name
+        self._work = work
+        self._on_dropped = on_dropped
+        self._begun = False
 
     def _error(self) -> WorkflowError:
         return WorkflowError(f"{self._name} was not awaited, so it did not happen. Put `await` before it.")

@@ -10,7 +10,8 @@ class CodePicker:
     """For one stretch of driving. The code must run at least once in it, to show that it has nothing else to do."""
 
     def __init__(self, code: Code) -> None:
-        self._code, self._has_run = code, False
+        self._code = code
+        self._has_run = False
 
     def __call__(self, state: State) -> Work | Stop:
         if step := halting(state):

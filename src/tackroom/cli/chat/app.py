@@ -175,7 +175,8 @@ class ChatApp:
 
     async def _say(self, text: str) -> None:
         said = attached(text.strip(), self.files, self.view.timeline.note)
-        files, self.files = self.files, []
+        files = self.files
+        self.files = []
         while self.job and not self._begun.is_set():
             begun = asyncio.ensure_future(self._begun.wait())
             await self._wait_for(begun)
@@ -190,7 +191,10 @@ class ChatApp:
             self.drive(said)
 
     async def _job_ended(self) -> None:
-        job, opening, self.job, self._opening = self.job, self._opening, None, None
+        job = self.job
+        opening = self._opening
+        self.job = None
+        self._opening = None
         assert job
         self.view.end()
         if not job.cancelled() and isinstance(error := job.exception(), Exception):
@@ -234,7 +238,8 @@ class ChatApp:
         return answer
 
     def _footer(self) -> str:
-        state, model = self.session.state, self.session.model
+        state = self.session.state
+        model = self.session.model
         facts = ["NO SANDBOX"] if self.session.config.sandbox == NO_SANDBOX else []
         facts.append("scripted model" if model.startswith("scripted:") else model)
         facts += [f"effort {self.session.effort}"] if self.session.effort else []

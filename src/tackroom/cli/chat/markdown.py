@@ -64,13 +64,15 @@ class MarkdownStream:
             self.unfinished = "\n".join(lines[last:])
 
     def end(self) -> None:
-        text, self.unfinished = self.unfinished, ""
+        text = self.unfinished
+        self.unfinished = ""
         self._print(text)
 
     def _print(self, text: str) -> None:
         if not text.strip():
             return
-        console, source = self._printer.console, visible(text.replace("\r\n", "\n"))
+        console = self._printer.console
+        source = visible(text.replace("\r\n", "\n"))
         with console.use_theme(_THEME):
             rendered = console.render_lines(_Document(source), pad=False)
         # Every piece goes through `line`, since parsing turns an entity such as &#x202e; into the character itself.

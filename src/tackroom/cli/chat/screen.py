@@ -62,8 +62,11 @@ class Screen(io.TextIOBase):
     def __init__(self, history: Path, wiring: ScreenCallbacks) -> None:
         self.printer = _Spaced(file=self)
         self.typed: asyncio.Queue[UserInput | None] = asyncio.Queue()
-        self._wiring, self._unprinted = wiring, list[str]()
-        self._question, self._hint, self.question_number = "", "", 0
+        self._wiring = wiring
+        self._unprinted = list[str]()
+        self._question = ""
+        self._hint = ""
+        self.question_number = 0
         # A message that was begun before the question came is no answer to it.
         self._draft_is_older = False
         self._box = Buffer(
@@ -80,7 +83,8 @@ class Screen(io.TextIOBase):
             self._layout(), _STYLE, key_bindings=self._keys(), erase_when_done=True, output=output
         )
         # Alt+Enter begins as Esc does, so Esc alone is known only after a pause.
-        self.app.ttimeoutlen, self.app.timeoutlen = 0.05, 0.1
+        self.app.ttimeoutlen = 0.05
+        self.app.timeoutlen = 0.1
 
     def ask(self, question: str) -> None:
         """An empty one takes the question away."""
@@ -104,7 +108,8 @@ class Screen(io.TextIOBase):
 
     def print_now(self) -> None:
         # prompt_toolkit's own way leaves raw mode meanwhile, and the terminal then echoes what is being typed.
-        text, self._unprinted = "".join(self._unprinted), []
+        text = "".join(self._unprinted)
+        self._unprinted = []
         if self.app.is_running:
             self.app.renderer.erase()
             self.app.invalidate()
@@ -140,11 +145,13 @@ class Screen(io.TextIOBase):
         rule = Window(height=1, char="─", style="class:quiet")
         below = text_window(lambda: [("class:quiet", self._hint or self._wiring.below())])
         above = text_window(lambda: [] if self._question else self._wiring.above())
-        asked, menu = text_window(question, wrap=True), CompletionsMenu(max_height=12)
+        asked = text_window(question, wrap=True)
+        menu = CompletionsMenu(max_height=12)
         return Layout(HSplit([above, rule, asked, box, search, menu, rule, below]), box)
 
     def _keys(self) -> KeyBindings:
-        keys, box = KeyBindings(), self._box
+        keys = KeyBindings()
+        box = self._box
 
         @keys.add("enter", filter=~is_searching)
         def send(_: KeyPressEvent) -> None:

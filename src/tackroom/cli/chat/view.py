@@ -46,21 +46,26 @@ def _preview(unfinished: str, width: int) -> str:
 
 class ChatView:
     def __init__(self, printer: Printer) -> None:
-        self.printer, self.timeline = printer, Timeline(printer)
+        self.printer = printer
+        self.timeline = Timeline(printer)
         self._words = MarkdownStream(printer)
         self._streamed = False
         self._loaded: set[str] = set()
         self._has_saved = False
         # Messages that were shown as they were typed, and whose events are yet to come.
         self._echoed = 0
-        self.doing, self._since = "", 0.0
+        self.doing = ""
+        self._since = 0.0
 
     def begin(self, doing: str) -> None:
-        self.doing, self._since, self._has_saved = doing, time.monotonic(), False
+        self.doing = doing
+        self._since = time.monotonic()
+        self._has_saved = False
 
     def end(self) -> None:
         self._end_reply()
-        self.doing, self._echoed = "", 0
+        self.doing = ""
+        self._echoed = 0
 
     def echo(self, said: e.UserSaid) -> None:
         self._echoed += 1
@@ -115,7 +120,8 @@ class ChatView:
 
     def stopped(self, result: Result[Any], state: State) -> None:
         """After a plain answer there is nothing to add."""
-        line, (text, style) = self.printer.line, standing(result)
+        line = self.printer.line
+        (text, style) = standing(result)
         carried_over = result.verdict and state.verdict.checked and state.verdict.checked.carried_over
         if (carried_over or result.verdict == "unchecked") and not self._has_saved:
             return
@@ -139,7 +145,8 @@ class ChatView:
         """The end of the block that the model is writing, and what is going on."""
         if not self.doing:
             return []
-        width, seconds = max(self.printer.console.width - 1, 20), time.monotonic() - self._since
+        width = max(self.printer.console.width - 1, 20)
+        seconds = time.monotonic() - self._since
         aside = f"  {format_duration(int(seconds))}, Esc interrupts"
         return [
             ("class:quiet", _preview(self.timeline.reasoning.unfinished, width)),

@@ -176,7 +176,8 @@ def _record(service: "SessionService", item: str, reply: "UserResponse", resume:
 
 
 def _confirm(service: "SessionService", said: str, result: "Result[Any]", resume: bool, as_json: bool) -> None:
-    printer, session = Printer(stderr=as_json), result.session
+    printer = Printer(stderr=as_json)
+    session = result.session
     still = f" {plural(len(result.pending), 'item')} still waiting." if result.pending else ""
     printer.line(f"{said} Session {session} is {result.status}.{still}")
     if result.status != "running" or service.is_remote:

@@ -196,7 +196,8 @@ def push(
     from tackroom.sessions.records.lookup import FETCH
     from tackroom.sessions.review import pushing
 
-    (store, found), printer = locate(session, repo), Printer(stderr=as_json)
+    (store, found) = locate(session, repo)
+    printer = Printer(stderr=as_json)
     accepted = None if force else _accepted_now(open_service(None, repo), found, "push")
     planned = o.wait(pushing.plan_push(store, found, remote, with_record=record, force=force, accepted=accepted))
     state = o.wait(Journal.open(store, found)).state

@@ -37,7 +37,8 @@ def list_(repo: o.Repo = None, manifest: o.ManifestFile = None, as_json: o.Json 
     """The manifest's connectors. No server is started."""
     from tackroom.sessions.connectors.commands import summaries
 
-    found, rows = summaries(*_where(repo, manifest)), []
+    found = summaries(*_where(repo, manifest))
+    rows = []
     for each in found:
         state = "not pinned yet" if each.pinned is None else f"{each.pinned} pinned"
         state += f", {len(each.differing)} changed or new" if each.differing else ""
@@ -63,7 +64,8 @@ def tools(
     from tackroom.sessions.connectors.commands import survey, trusted_connectors
 
     home, project, overrides = _where(repo, manifest, agent)
-    aside, used = Printer(stderr=True), trusted_connectors(home, project, overrides, name)
+    aside = Printer(stderr=True)
+    used = trusted_connectors(home, project, overrides, name)
     found = o.wait(survey(home, project, used, lambda text: aside.line((text, "dim"))))
     rows = [
         (tool.name, (tool.decision, _COLOURS[tool.decision]), tool.state, tool.description)
@@ -109,7 +111,8 @@ def accept(
     from tackroom.sessions.connectors import commands
 
     home, project, overrides = _where(repo, manifest)
-    kept, printer = o.wait(commands.unaccepted(home, project, overrides, name, afresh=False)), Printer(stderr=as_json)
+    kept = o.wait(commands.unaccepted(home, project, overrides, name, afresh=False))
+    printer = Printer(stderr=as_json)
     changes = [change for each in kept for change in commands.changes_in(each)]
     _show(printer, name, changes)
     if changes and not yes and not (has_terminal() and typer.confirm("Accept it?", err=True)):
@@ -143,7 +146,8 @@ def login(
     from tackroom.sessions.connectors.commands import log_in, with_login
 
     home, project, overrides = _where(repo, manifest)
-    connector, printer = with_login(home, project, overrides, name), Printer(stderr=as_json)
+    connector = with_login(home, project, overrides, name)
+    printer = Printer(stderr=as_json)
 
     def show(address: str) -> None:
         printer.line("To log in, open this in a browser on this machine:\n  ", (address, "cyan"))

@@ -48,8 +48,10 @@ def demo(as_json: o.Json = False) -> None:
 
 class _Demo:
     def __init__(self, folder: Path, as_json: bool) -> None:
-        self._folder, self._project = folder, folder / "calc"
-        self._printer, self._stream = Printer(stderr=as_json), sys.stderr if as_json else sys.stdout
+        self._folder = folder
+        self._project = folder / "calc"
+        self._printer = Printer(stderr=as_json)
+        self._stream = sys.stderr if as_json else sys.stdout
         # The user's git settings and hooks have no part in a repository that is not theirs.
         self._environment = {
             name: value for name, value in os.environ.items() if not name.startswith(("GIT_", SERVER))

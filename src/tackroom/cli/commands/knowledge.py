@@ -143,7 +143,8 @@ def _row(facts: dict[str, Any]) -> tuple[str, ...]:
 
 
 def _report(update: "Update", as_json: bool, skipped: dict[str, str]) -> None:
-    contents, counts = update.contents, {"added": update.added, "changed": update.changed, "removed": update.removed}
+    contents = update.contents
+    counts = {"added": update.added, "changed": update.changed, "removed": update.removed}
     if as_json:
         skips = [{"path": path, "reason": reason} for path, reason in skipped.items()]
         print_json(_facts(update.collection, contents) | counts | {"skipped": skips})

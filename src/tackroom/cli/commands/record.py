@@ -91,7 +91,8 @@ def why(
     # Compilers and editors add a column.
     if not (parts := re.fullmatch(r"(.+?)(?::|#L)0*([1-9]\d{0,8})(?::\d+)?:?", place.strip(), re.DOTALL)):
         raise UsageError(f"'{place}' names no line. Give a path and a line from 1 on, such as src/app.py:42")
-    project, store = o.project_of(repo), o.open_store()
+    project = o.project_of(repo)
+    store = o.open_store()
     if not project.is_repository:
         raise UsageError(f"{project.root} is not a git repository, so its lines have no history. Name one with --repo.")
     file = ((repo or Path()) / parts[1]).resolve()
@@ -153,7 +154,8 @@ def fork(
             None if effort is None else parse_effort(effort),
         )
     )
-    result, printer = o.wait(current_result(journal)), Printer(stderr=as_json)
+    result = o.wait(current_result(journal))
+    printer = Printer(stderr=as_json)
     printer.line(
         (f"session {result.session}", "bold"), f", forked from {found} at step {result.steps}, model {result.model}"
     )
@@ -167,7 +169,8 @@ def replay(name: Named, manifest: o.ManifestFile = None, repo: o.Repo = None, as
     from tackroom.cli.render.summary import print_diff
     from tackroom.sessions.records.replaying import replay_named
 
-    found, printer = o.wait(replay_named(o.open_store(), name, repo or Path(), manifest)), Printer(stderr=as_json)
+    found = o.wait(replay_named(o.open_store(), name, repo or Path(), manifest))
+    printer = Printer(stderr=as_json)
     for skipped in found.not_compared:
         printer.note(skipped)
     if difference := found.difference:
@@ -180,7 +183,8 @@ def replay(name: Named, manifest: o.ManifestFile = None, repo: o.Repo = None, as
     raise typer.Exit(1 if difference else 0)
 
 
-_CHARACTERS, _REQUESTS_LISTED = 600, 10
+_CHARACTERS = 600
+_REQUESTS_LISTED = 10
 
 
 def why_json(found: Why) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from tackroom.core.util.extras import require
 from tackroom.core.util.units import parse_duration
 from tackroom.server.settings import Oidc, ServerSettings
 
-_USUAL, _USUAL_OIDC = ServerSettings(), Oidc("", "", None)
+_USUAL = ServerSettings()
+_USUAL_OIDC = Oidc("", "", None)
 _EXTRA = ("authlib", "fastapi", "itsdangerous", "prometheus_client", "python_multipart", "standardwebhooks", "uvicorn")
 _OIDC = "Sign-in with OIDC"
 

@@ -87,7 +87,8 @@ def show(
     from tackroom.cli.render.summary import print_summary
     from tackroom.cli.render.timeline import Timeline
 
-    service, printer = open_service(server, repo, project), Printer()
+    service = open_service(server, repo, project)
+    printer = Printer()
     if context or at or step:
         from tackroom.cli.render.context import print_context
         from tackroom.record.requests import request_at
@@ -96,10 +97,8 @@ def show(
     elif as_json:
         print_json(o.wait(service.describe(session)))
     else:
-        (result, record), timeline = (
-            o.wait(service.describe_with_record(session)),
-            Timeline(printer, task=True, results=results),
-        )
+        (result, record) = o.wait(service.describe_with_record(session))
+        timeline = Timeline(printer, task=True, results=results)
         state = record.fold(timeline.on_entry, timeline.on_child) if record else None
         print_summary(printer, result, state, elsewhere=record is not None and not record.live)
 
@@ -165,7 +164,8 @@ def cost(
         ],
     )
     unpriced = ", and more at unknown prices" if any(spend.cost_usd is None for spend in spends) else ""
-    total, seconds = sum(spend.cost_usd or 0 for spend in spends), sum(spend.sandbox_seconds for spend in spends)
+    total = sum(spend.cost_usd or 0 for spend in spends)
+    seconds = sum(spend.sandbox_seconds for spend in spends)
     printer.line((f"In all: {format_usd(total)}{unpriced}; {format_duration(seconds)} of sandbox time.", "bold"))
     if inputs := sum(spend.input_tokens for spend in spends):
         cached = sum(spend.cached_tokens for spend in spends)

@@ -36,7 +36,8 @@ def init(
     path = o.project_of(repo).root / FILE_NAME
     if os.path.lexists(path):
         raise UsageError(f"{path} is there already, and is left as it is. Check it with: tackroom validate")
-    proposals, printer = propose(path.parent), Printer(stderr=as_json)
+    proposals = propose(path.parent)
+    printer = Printer(stderr=as_json)
     imported = import_servers(path.parent)
     path.write_text(starter(check or [], proposals, imported), encoding="utf-8")
     checks = check or [proposal.check for proposal in proposals if proposal.check]
@@ -116,7 +117,8 @@ def trust(
     from tackroom.core.util.home import tackroom_home
 
     project, found = _manifest(repo, manifest)
-    home, printer = tackroom_home(), Printer(stderr=as_json)
+    home = tackroom_home()
+    printer = Printer(stderr=as_json)
     grants = [] if revoke else trusting.grants_of(found, project.root, sandbox)
     new = trusting.untrusted(home, found, grants)
     if grants:
@@ -140,7 +142,8 @@ def _settle_pins(project: "Project", manifest: "Manifest", printer: Printer, *, 
     from tackroom.core.util.home import tackroom_home
     from tackroom.sessions.connectors.warnings import connectors_in
 
-    home, root = tackroom_home(), str(project.root)
+    home = tackroom_home()
+    root = str(project.root)
     if revoke:
         for name in manifest.keys.connectors:
             connector_pins.forget(home, root, name)
@@ -181,7 +184,8 @@ def doctor(
             tackroom_home(), repo or Path(), Overrides(manifest=manifest, agent=agent, model=model, sandbox=sandbox)
         )
     )
-    healthy, printer = all(finding.ok for finding in findings), Printer()
+    healthy = all(finding.ok for finding in findings)
+    printer = Printer()
     if as_json:
         print_json({"ok": healthy, "findings": findings})
     for finding in () if as_json else findings:
@@ -216,13 +220,16 @@ def guests(
     from tackroom.manifest.guests import guest_given, presets
     from tackroom.sessions.assembly.guest_install import folder_of, installed
 
-    home, printer = tackroom_home(), Printer(stderr=as_json)
+    home = tackroom_home()
+    printer = Printer(stderr=as_json)
     config = AgentConfig("", sandbox="docker" if image else "bwrap", grants=Grants(image=image))
     for guest in [guest_given(name, "--install") for name in install or ()]:
         o.wait(installed(home, guest, config, printer.line))
-    facts, rows = [], []
+    facts = []
+    rows = []
     for guest in presets().values():
-        package, there = (*guest.npm, *guest.pip)[0], folder_of(home, guest, config).is_dir()
+        package = (*guest.npm, *guest.pip)[0]
+        there = folder_of(home, guest, config).is_dir()
         facts.append({"name": guest.name, "package": package, "speaks": guest.speaks, "installed": there})
         rows.append((guest.name, ", ".join(guest.speaks), "yes" if there else "no", package))
     if as_json:

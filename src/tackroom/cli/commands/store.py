@@ -23,12 +23,14 @@ def copy(as_json: o.Json = False) -> None:
     from tackroom.fleet.copying import copy_store
     from tackroom.sessions.opening import open_store
 
-    url, home = _url(), tackroom_home()
+    url = _url()
+    home = tackroom_home()
     if not (home / "journal/journal.sqlite").exists():
         raise UsageError(f"There is no store in {home}. Set TACKROOM_HOME to the folder that has it.")
     with tempfile.TemporaryDirectory() as empty, closing(open_store(Path(empty), url)) as witness:
         copied = o.wait(copy_store(open_store(home, None), open_store(home, url), witness))
-    printer, rows = Printer(stderr=as_json), copied.rows
+    printer = Printer(stderr=as_json)
+    rows = copied.rows
     memories = f"{copied.memories:,} {'memory' if copied.memories == 1 else 'memories'}"
     printer.line(
         f"Copied and checked {plural(rows['sessions'], 'session')} with {plural(rows['events'], 'event')} and their "

@@ -20,7 +20,9 @@ from tackroom.core.util.units import format_duration, format_usd
 from tackroom.evals.batch.results import as_json, writing
 from tackroom.evals.batch.running import Batch, outcome_of
 
-_FRAME_SECONDS, _LINE_SECONDS, _ROWS_LISTED = 0.2, 10.0, 10
+_FRAME_SECONDS = 0.2
+_LINE_SECONDS = 10.0
+_ROWS_LISTED = 10
 # The batch exits with the first of these that a row would give.
 _EXIT_CODES = (1, 3, 5, 4, 130)
 _GOOD = {"accepted", "unchecked"}
@@ -28,7 +30,9 @@ _GOOD = {"accepted", "unchecked"}
 
 class BatchView:
     def __init__(self, results: Path | None, *, as_json: bool) -> None:
-        self._results, self._as_json, self._printer = results, as_json, Printer(stderr=as_json)
+        self._results = results
+        self._as_json = as_json
+        self._printer = Printer(stderr=as_json)
         self.note = self._printer.note
 
     def follow(self, batch: Batch, budget: float | None) -> NoReturn:
@@ -51,7 +55,8 @@ class BatchView:
         return 130 if work.cancelled() else 1 if error else code
 
     async def _show_progress(self, batch: Batch, work: asyncio.Future[None]) -> None:
-        console, began = self._printer.console, time.monotonic()
+        console = self._printer.console
+        began = time.monotonic()
         pause = _FRAME_SECONDS if console.is_interactive else _LINE_SECONDS
         columns = BarColumn(), TextColumn("{task.description}", markup=False)
         with Progress(*columns, console=console, transient=True, disable=not console.is_interactive) as bar:
@@ -63,7 +68,10 @@ class BatchView:
                     self._printer.line(text)
 
     async def _report(self, batch: Batch) -> int:
-        printer, outcomes, codes, listed = self._printer, Counter[str](), set[int](), 0
+        printer = self._printer
+        outcomes = Counter[str]()
+        codes = set[int]()
+        listed = 0
         cost: float | None = 0.0
         with ExitStack() as stack:
             output = batch.spec.config.contract.output
@@ -90,7 +98,8 @@ class BatchView:
         return next((code for code in _EXIT_CODES if code in codes), 0)
 
     def _advise(self, batch: Batch, outcomes: Counter[str]) -> None:
-        line, progress = self._printer.line, batch.progress
+        line = self._printer.line
+        progress = batch.progress
         if progress.stopped:
             line((f"{progress.stopped} {error_text(progress.error) if progress.error else ''}".strip(), "yellow"))
         if earlier := progress.done - progress.worked:
@@ -108,7 +117,8 @@ class BatchView:
 
 
 async def _progress_text(batch: Batch, seconds: float) -> str:
-    progress, spent = batch.progress, await batch.service.store.ledger.spent_from(batch.account)
+    progress = batch.progress
+    spent = await batch.service.store.ledger.spent_from(batch.account)
     facts = [f"{progress.done:,} of {progress.total:,}", format_usd(spent)]
     if progress.worked:
         facts.append(f"{format_duration(int(seconds / progress.worked * (progress.total - progress.done)))} left")

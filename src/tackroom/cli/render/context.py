@@ -8,7 +8,8 @@ from tackroom.record.requests import SentRequest
 
 
 def print_context(sent: SentRequest, *, as_json: bool) -> None:
-    request, sizes = sent.request, sent.sizes
+    request = sent.request
+    sizes = sent.sizes
     if as_json:
         body = json.loads(sent.body) if sent.body else None
         parts = {"prompt": request.prompt, "messages": request.messages, "max_output": request.max_output}

@@ -24,7 +24,8 @@ _LINES_OF_A_FAILURE = 4
 
 class EvalView:
     def __init__(self, junit: Path | None, html: Path | None, *, as_json: bool) -> None:
-        self._as_json, self._printer = as_json, Printer(stderr=as_json)
+        self._as_json = as_json
+        self._printer = Printer(stderr=as_json)
         # Each contender and each trial would say the same again.
         self.note = cache(self._printer.note)
         self._files = [(path, write) for path, write in ((junit, as_junit), (html, as_html)) if path]
@@ -58,7 +59,8 @@ class EvalView:
                 self._printer.line(f"      {one_line(pasteable(line), 400)}")
 
     def _summarise(self, report: Report) -> None:
-        printer, standings = self._printer, report.contenders
+        printer = self._printer
+        standings = report.contenders
         if len(standings) > 1 or report.repeat > 1:
             printer.line()
             across = zip(*(standing.cases for standing in standings), strict=True)

@@ -75,7 +75,8 @@ class LiveView:
     """The timeline, and in a terminal one line below it that says what is going on, for how long and at what cost."""
 
     def __init__(self, service: SessionService, *, as_json: bool, read_only: bool = False) -> None:
-        self._service, self._as_json = service, as_json
+        self._service = service
+        self._as_json = as_json
         # A terminal has shown the answer as it came. A pipe or a file gets it alone.
         self._answer_alone = read_only and not as_json and not sys.stdout.isatty()
         self.printer = Printer(stderr=as_json or self._answer_alone)
@@ -87,7 +88,8 @@ class LiveView:
         self._session: str | None = None
         self._state: State | None = None
         self._attempts: dict[str, State] = {}
-        self._doing, self._has_replied = "starting", False
+        self._doing = "starting"
+        self._has_replied = False
         self._live = Live(get_renderable=self._status, console=self.printer.console, transient=True)
 
     def follow(self, drive: Callable[[RunCallbacks], Awaitable[Result[Any]]]) -> NoReturn:
@@ -131,7 +133,8 @@ class LiveView:
         raise typer.Exit(exit_code(result) if result else 130)
 
     def _on_entry(self, entry: e.Entry, state: State) -> None:
-        self._session, self._state = state.id, state
+        self._session = state.id
+        self._state = state
         self._doing = activity(entry.event, state) or self._doing
         match event := entry.event:
             case e.RequestStarted():

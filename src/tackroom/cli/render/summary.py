@@ -64,7 +64,8 @@ def print_proof(printer: Printer, proof: Proof | None) -> None:
         printer.line((f"  {line.topic:<16} ", _PROOF_STYLES[line.tone]), line.statement)
 
 
-_FILES_LISTED, _REFUSALS_LISTED = 30, 15
+_FILES_LISTED = 30
+_REFUSALS_LISTED = 15
 # Too many for an agent to make another commit that begins the same.
 _COMMIT_DIGITS = 20
 _TESTS_SUGGESTED = 2
@@ -241,7 +242,10 @@ def _ways_to_accept(result: Result[Any], state: State, commit: str | None) -> li
 
 
 def _next_commands(result: Result[Any], state: State, commit: str | None) -> list[tuple[str, str]]:
-    session, limits, base, served = result.session, state.limits, state.started.base, state.config.served
+    session = result.session
+    limits = state.limits
+    base = state.started.base
+    served = state.config.served
     if state.config.trial and not state.ancestors:
         return [(f"events {session}", "all that this trial of a case did")]
     if not state.delivers:

@@ -79,7 +79,9 @@ def describe_setting(state: State) -> list[Piece]:
 
 class _Margin(Printer):
     def __init__(self, printer: Printer, margin: str) -> None:
-        self.console, self._printer, self._margin = printer.console, printer, margin
+        self.console = printer.console
+        self._printer = printer
+        self._margin = margin
 
     def line(self, *pieces: Piece) -> None:
         self._printer.line((self._margin, "dim"), *pieces)
@@ -90,7 +92,9 @@ class Timeline:
         self, printer: Printer, *, task: bool = False, results: bool = False, reasoning_to: Printer | None = None
     ) -> None:
         """It can also print the task, and what each call returned."""
-        self._printer, self._task, self._results = printer, task, results
+        self._printer = printer
+        self._task = task
+        self._results = results
         self._streamed = False
         self._effort: Effort | None = None
         self._reached: set[tuple[str | None, str]] = set()
@@ -124,7 +128,8 @@ class Timeline:
 
     def end_text(self) -> None:
         self.reasoning.end()
-        line, self.unfinished_line = self.unfinished_line, ""
+        line = self.unfinished_line
+        self.unfinished_line = ""
         if line.strip():
             self._printer.line(line)
 

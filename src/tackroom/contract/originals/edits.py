@@ -61,7 +61,8 @@ class EditsToTests:
 
 
 async def edits_to_tests(clones: Clones, contract: ContractConfig, base: Snapshot, change: Snapshot) -> EditsToTests:
-    before, after = await clones.files(base), await clones.files(change)
+    before = await clones.files(base)
+    after = await clones.files(change)
     changed = sorted({path for path, _ in before.items() ^ after.items()})
     if not changed:
         return EditsToTests()

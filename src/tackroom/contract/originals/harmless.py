@@ -12,7 +12,8 @@ _UNREADABLE = (SyntaxError, ValueError, RecursionError)
 def differs_only_in_style(old: bytes, new: bytes) -> bool:
     """For Python: in layout, comments, docstrings, the types in signatures, and unused standard imports."""
     try:
-        before, after = ast.parse(old), ast.parse(new)
+        before = ast.parse(old)
+        after = ast.parse(new)
     except _UNREADABLE:
         return False
     # Any other import may run code, bring in tests by name, or be the test itself.

@@ -80,7 +80,8 @@ def mixed_gradle(source: bytes, tests: bytes) -> bytes:
 def mixed_python(source: bytes, tests: bytes) -> bytes:
     """Its test functions and classes, the block that runs those, and the assertions outside any function."""
     try:
-        module, other = ast.parse(source), ast.parse(tests)
+        module = ast.parse(source)
+        other = ast.parse(tests)
     except (SyntaxError, ValueError, RecursionError):
         return source
     own, theirs = ([node for node in side.body if _is_python_test(node)] for side in (module, other))

@@ -97,7 +97,8 @@ def mixed_makefile(source: bytes, tests: bytes, targets: Collection[str]) -> byt
 
     make has many ways to pass without testing, so what may come through is listed, and not what may not.
     """
-    edited, original = _keyed(Makefile.parse(source)), _keyed(Makefile.parse(tests))
+    edited = _keyed(Makefile.parse(source))
+    original = _keyed(Makefile.parse(tests))
     used = set(_REFERENCE.findall(tests.decode(errors="replace")))
 
     def is_build_rule(part: _Part) -> bool:

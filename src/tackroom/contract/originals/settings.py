@@ -41,7 +41,8 @@ def mixed_pyproject(source: bytes, tests: bytes, tools: Collection[str]) -> byte
 
 
 def mixed_cargo(source: bytes, tests: bytes) -> bytes:
-    document, other = _toml(source), _toml(tests)
+    document = _toml(source)
+    other = _toml(tests)
     changed = _copy(other, document, _CARGO)
     originals = {target.get("name"): target for target in other.get("bin", ())}
     for target in document.get("bin", ()):
@@ -57,7 +58,8 @@ def mixed_cargo(source: bytes, tests: bytes) -> bytes:
 
 
 def mixed_package(source: bytes, tests: bytes, scripts: Collection[str]) -> bytes:
-    package, other = json.loads(source), json.loads(tests or b"{}")
+    package = json.loads(source)
+    other = json.loads(tests or b"{}")
     places: list[_Place] = [*((key,) for key in (*_NODE_RUNNERS, "eslintConfig")), *(("scripts", s) for s in scripts)]
     # A runner may be added or upgraded, but not swapped for another package of the same name.
     places += [
@@ -71,21 +73,25 @@ def mixed_package(source: bytes, tests: bytes, scripts: Collection[str]) -> byte
 
 def mixed_setup_cfg(source: bytes, tests: bytes, tools: Collection[str]) -> bytes:
     names = (*_PYTHON_RUNNERS, *(name for name in _PYTHON_LINTERS if name in tools))
-    document, other = _ini(source), _ini(tests)
+    document = _ini(source)
+    other = _ini(tests)
     places: list[_Place] = [
         (each,) for each in {*document, *other} if re.split(r"\W", each.removeprefix("tool:"))[0] in names
     ]
     if not _copy(other, document, [*places, ("options.entry_points", "pytest11")]):
         return source
-    parser, text = configparser.ConfigParser(interpolation=None), io.StringIO()
+    parser = configparser.ConfigParser(interpolation=None)
+    text = io.StringIO()
     parser.read_dict(document)
     parser.write(text)
     return text.getvalue().encode()
 
 
 def mixed_pom(source: bytes, tests: bytes) -> bytes:
-    project, other = _xml(source), _xml(tests or b"<project/>")
-    own, theirs = list(_maven_settings(project, ())), list(_maven_settings(other, ()))
+    project = _xml(source)
+    other = _xml(tests or b"<project/>")
+    own = list(_maven_settings(project, ()))
+    theirs = list(_maven_settings(other, ()))
     if [(place, _canonical(each)) for place, _, each in own] == [
         (place, _canonical(each)) for place, _, each in theirs
     ]:

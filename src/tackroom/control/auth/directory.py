@@ -26,7 +26,8 @@ async def caller_named(plane: ControlPlane, principal: str, behind: str | None =
         team for (team,) in plane.query(f"SELECT team FROM members WHERE member = ? AND team {usable}", (principal,))
     ]
     sql = f"SELECT role, scope FROM grants WHERE principal IN ({', '.join('?' * (len(groups) + 1))})"
-    grants, held_to = frozenset(plane.query(sql, (principal, *groups))), behind and await caller_named(plane, behind)
+    grants = frozenset(plane.query(sql, (principal, *groups)))
+    held_to = behind and await caller_named(plane, behind)
     return Caller(principal, tuple(sorted(groups)), grants, behind=held_to or None)
 
 
@@ -48,7 +49,9 @@ def checkout_of(plane: ControlPlane, project: ServedProject) -> ProjectClone:
     root = plane.store.home.resolve() / "projects" / project.name
     checkout = plane.checkouts.setdefault(project.name, ProjectClone(root, project.source, project.branch))
     if (checkout.source, checkout.branch) != (project.source, project.branch):
-        checkout.source, checkout.branch, checkout.offer = project.source, project.branch, None
+        checkout.source = project.source
+        checkout.branch = project.branch
+        checkout.offer = None
     return checkout
 
 

@@ -21,8 +21,12 @@ Kind = Literal["api", "browser", "link", "agent"]
 
 PREFIX = "tkr_"
 DAY = 86_400
-BROWSER_SECONDS, LINK_SECONDS, API_SECONDS, LONGEST_SECONDS = DAY // 2, DAY, 30 * DAY, 366 * DAY
-TOKENS_EACH, _LONGEST_LINE = 200, 10
+BROWSER_SECONDS = DAY // 2
+LINK_SECONDS = DAY
+API_SECONDS = 30 * DAY
+LONGEST_SECONDS = 366 * DAY
+TOKENS_EACH = 200
+_LONGEST_LINE = 10
 FIRST_ADMIN = "person:admin"
 
 
@@ -66,7 +70,9 @@ async def issue(
     line: str | None = None,
 ) -> Token:
     """`line` holds the ids of the tokens that this one descends from. Revoking any of them revokes it too."""
-    now, token, secret = time.time(), f"t{os.urandom(6).hex()}", PREFIX + secrets.token_urlsafe(32)
+    now = time.time()
+    token = f"t{os.urandom(6).hex()}"
+    secret = PREFIX + secrets.token_urlsafe(32)
     made = Token(token, kind, principal, name, timestamp(now), timestamp(now + seconds), secret)
     line = f"{line or ''} {token}"
     action = "signed_in" if kind == "browser" else "token.issued"

@@ -48,7 +48,9 @@ async def admit(plane: ControlPlane, config: AgentConfig, session: str = "") -> 
 
 
 def _require_allowed(organisation: Organisation, config: AgentConfig) -> None:
-    keys, label, models = organisation.keys, organisation.label, models_of(config)
+    keys = organisation.keys
+    label = organisation.label
+    models = models_of(config)
     reachable = [*models, *_models_in_extra_bodies(config)]
     if model := next((model for model in reachable if not organisation.allows_model(model)), None):
         raise UsageError(

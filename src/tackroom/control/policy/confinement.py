@@ -46,7 +46,8 @@ def _reaches_into_the_server(agent: AgentConfig, root: Path) -> Iterator[tuple[s
     if agent.functions:
         yield "a Python program's tools", "Give them to it as a connector."
     for model in filter(None, (agent.model, *agent.fallback)):
-        provider, path = model.partition(":")[0], path_in(model, root)
+        provider = model.partition(":")[0]
+        path = path_in(model, root)
         if provider in agent.providers and provider in (*PRESETS, "local", "scripted"):
             yield f"a provider that is named as the built-in {provider} is", "Rename it."
         if provider == "scripted" and not (path and is_tracked_ground(path, root)):

@@ -148,7 +148,8 @@ def parse_organisation(source: bytes, label: str) -> Organisation:
     def where(*place: str | int) -> str:
         return f"{label}:{line_of(document, ('permissions', *place))}"
 
-    given, rules = keys.permissions, keys.permissions.rules(where)
+    given = keys.permissions
+    rules = keys.permissions.rules(where)
     # Which connectors the projects have is not known here, so any name with a dot passes for one's tool.
     connectors = tuple(Connector(rule.tool.partition(".")[0]) for rule in rules if "." in rule.tool)
     lint_rules(rules, (), "", AgentConfig("", connectors=connectors, guest=GuestConfig("any", ())))

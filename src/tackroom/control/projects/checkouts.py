@@ -155,7 +155,8 @@ class ProjectClone:
             if self._fetch_began < asked:
                 self._fetch_began = time.monotonic()
                 try:
-                    self.offer, self.problem = await off_loop(self._fetch), None
+                    self.offer = await off_loop(self._fetch)
+                    self.problem = None
                 except (GitError, UsageError) as error:
                     self.problem = str(error)
             if self.problem or not self.offer:

@@ -19,7 +19,8 @@ def encrypt(plane: ControlPlane, project: str, name: str, value: str) -> bytes:
 
 async def variables_of(plane: ControlPlane, project: str) -> dict[str, str]:
     """All that a served manifest's `env` and `key_env` can name."""
-    cipher, values = AESGCM(plane.keys.derived("secrets")), {}
+    cipher = AESGCM(plane.keys.derived("secrets"))
+    values = {}
     for name, sealed in plane.query("SELECT name, sealed FROM secrets WHERE project = ?", (project,)):
         try:
             opened = cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], f"{project}/{name}".encode())

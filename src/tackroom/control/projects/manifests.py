@@ -93,7 +93,9 @@ def read_offer(project: Project, commit: str) -> ProjectManifest:
 
 
 def _offer_of(project: Project, manifest: Manifest, commit: str) -> ProjectManifest:
-    agents, problems, root = {}, {}, project.root
+    agents = {}
+    problems = {}
+    root = project.root
     files: dict[str, list[str]] = {name: [] for name in manifest.agents}
     for name in manifest.agents:
         config = declared(project, manifest, Overrides(agent=name))

@@ -80,7 +80,8 @@ async def get(plane: ControlPlane, caller: Caller, name: str, *, fetch: bool = F
 
 
 def _shown(plane: ControlPlane, caller: Caller, project: ServedProject) -> Project:
-    checkout, name = checkout_of(plane, project), project.name
+    checkout = checkout_of(plane, project)
+    name = project.name
     offer = checkout.offer or ProjectManifest("")
     problem = plane.without_own_paths(checkout.problem or offer.problem or "")
     facts = name, project.source, project.branch, offer.commit or None, problem or None
@@ -173,7 +174,8 @@ async def trust(plane: ControlPlane, caller: Caller, name: str, grants: Sequence
     offered = (await checkout_of(plane, project).known()).grants
     if unknown := [grant for grant in grants if grant not in (*offered, *project.trusted)]:
         raise Conflict(f"The manifest does not ask for this, so it may have changed. Look at it again: {unknown[0]}")
-    added, removed = sorted({*grants} - {*project.trusted}), sorted({*project.trusted} - {*grants})
+    added = sorted({*grants} - {*project.trusted})
+    removed = sorted({*project.trusted} - {*grants})
     _require_may_add(caller, name, added)
     async with plane.audited_transaction(
         caller.id, "project.trusted", name, added=added, removed=removed

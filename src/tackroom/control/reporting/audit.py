@@ -146,10 +146,12 @@ def _cells(entry: AuditEntry) -> list[str]:
 
 async def verify(plane: ControlPlane, caller: Caller) -> ChainStatus:
     caller.require("viewer", EVERYTHING)
-    count, head = 0, ""
+    count = 0
+    head = ""
     async for rows in _scan(plane, "1 = 1", [], 1, 1):
         for seq, body, hash in rows:
             if seq != count + 1 or chained(head, body) != hash:
                 return ChainStatus(False, count, head, count + 1)
-            count, head = seq, hash
+            count = seq
+            head = hash
     return ChainStatus(True, count, head)

@@ -43,7 +43,8 @@ class Hold:
     why: str | None = None
 
 
-_TODO, _HELD = TypeAdapter(Todo), TypeAdapter(Hold)
+_TODO = TypeAdapter(Todo)
+_HELD = TypeAdapter(Hold)
 _COLUMNS = "number, id, project, agent, starter, key, request, created, todo, held"
 HELD_FOR_A_RIGHT = """held LIKE '{"status":"paused"%'"""
 
@@ -95,7 +96,8 @@ async def row_of(plane: ControlPlane, session: str) -> SessionRow:
 def visible_to(caller: Caller, project: str | None = None) -> tuple[str, list[str]]:
     """A condition on `served`, and its parameters."""
     scopes = caller.visible
-    clauses, parameters = ["1 = 1" if EVERYTHING in scopes else "1 = 0"], list[str]()
+    clauses = ["1 = 1" if EVERYTHING in scopes else "1 = 0"]
+    parameters = list[str]()
     for name, *part in (scope.split("/") for scope in sorted(scopes) if EVERYTHING not in scopes):
         # A role on a connector or a secret shows no session.
         if not part or part[0] == "agent":
@@ -107,11 +109,13 @@ def visible_to(caller: Caller, project: str | None = None) -> tuple[str, list[st
 
 async def find_row(plane: ControlPlane, caller: Caller, name: str) -> tuple[SessionRow, str]:
     """By an id or the start of one. The ticket is the root's, and beside it is the whole id, which may be a child's."""
-    (where, parameters), message = visible_to(caller), f"There is no session '{name}'."
+    (where, parameters) = visible_to(caller)
+    message = f"There is no session '{name}'."
     if plane.query(
         "SELECT 1 FROM sessions JOIN served ON served.id = root WHERE sessions.id = ? AND pruned = 0", (name,)
     ):
-        found, session = [await row_of(plane, name)], name
+        found = [await row_of(plane, name)]
+        session = name
     else:
         found = await session_rows(plane, f"id >= ? AND id < ? AND {where}", (name, f"{name}~", *parameters), 5)
         found = found or await session_rows(plane, "id = ?", (name,))

@@ -29,7 +29,8 @@ from tackroom.sessions.service import StartRequest
 
 
 async def drive_for_a_fleet(plane: ControlPlane, session: str, leaving: Callable[[], bool]) -> None:
-    row, task = await queue.row_of(plane, session), asyncio.current_task()
+    row = await queue.row_of(plane, session)
+    task = asyncio.current_task()
     if task and row.held_json is None:
         plane.drives[session] = ActiveRun(row.project, task, leaving)
         try:
@@ -71,7 +72,10 @@ async def _hold(plane: ControlPlane, row: SessionRow, held: Hold) -> None:
 
 
 async def _drive(plane: ControlPlane, row: SessionRow) -> None:
-    store, session, drive, todo = plane.store, row.id, plane.drives[row.id], row.todo
+    store = plane.store
+    session = row.id
+    drive = plane.drives[row.id]
+    todo = row.todo
     begun = await queue.has_begun(plane, session)
     state = (await Journal.open(store, session)).state if begun else None
     own = state.config if state else todo and todo.config
@@ -103,7 +107,8 @@ def _keep_promise(plane: ControlPlane, row: SessionRow) -> None:
 async def _spec(
     plane: ControlPlane, row: SessionRow, own: AgentConfig, state: State | None
 ) -> tuple[AgentSpec, RunContext]:
-    served, drive = served_of(own), plane.drives[row.id]
+    served = served_of(own)
+    drive = plane.drives[row.id]
     recall_policy(plane)
     drive.config = config = plane.organisation.governing(own)
     drive.variables |= await admit(plane, config, row.id)
@@ -115,7 +120,8 @@ async def _spec(
         except GitError as error:
             raise StoreError(f"It waits for its project's source. {error}") from None
     if OWN_TOKEN in secrets_of(config).values():
-        agent, lasts = f"agent:{served.project}/{config.name}", tokens.LONGEST_SECONDS
+        agent = f"agent:{served.project}/{config.name}"
+        lasts = tokens.LONGEST_SECONDS
         token = await tokens.issue(plane, agent, "agent", agent, "", lasts, session=row.id, behind=served.starter)
         drive.variables[OWN_TOKEN] = token.secret or ""
     pool = SharedBudget(await open_budget_accounts(plane, served), plane.flights[served.project, served.starter])

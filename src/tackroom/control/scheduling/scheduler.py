@@ -21,7 +21,8 @@ POLL_SECONDS = 0.5
 _REST_SECONDS = 5.0
 _GATHER_SECONDS = 0.02
 # Making a workspace keeps a core busy, so only a few do it at once. One that takes longer is in its `setup`.
-_OPENING, _OPENING_SECONDS = os.cpu_count() or 1, 2.0
+_OPENING = os.cpu_count() or 1
+_OPENING_SECONDS = 2.0
 
 
 class Scheduler:
@@ -44,7 +45,8 @@ class Scheduler:
             await asyncio.sleep(_GATHER_SECONDS)
 
     async def _fill(self) -> None:
-        plane, now = self._plane, time.monotonic()
+        plane = self._plane
+        now = time.monotonic()
         opening = sum(drive.state is None and now < drive.since + _OPENING_SECONDS for drive in plane.drives.values())
         if (free := min(plane.concurrency - len(plane.drives), _OPENING - opening)) <= 0:
             return
@@ -64,7 +66,8 @@ class Scheduler:
         running = Counter(drive.project for drive in self._plane.drives.values())
         while queues:
             project = min(queues, key=lambda name: (running[name], self._last_turn.get(name, 0)))
-            running[project], self._last_turn[project] = running[project] + 1, time.monotonic()
+            running[project] = running[project] + 1
+            self._last_turn[project] = time.monotonic()
             yield queues[project].popleft(), project
             if not queues[project]:
                 del queues[project]

@@ -96,7 +96,8 @@ async def _start(
     trigger = offer.triggers[name]
     if (grant := trigger_grant(name, trigger, offer.default)) not in project.trusted:
         raise Blocked(f"An admin of {project.name} must first trust its manifest to:\n  {grant}", project.name)
-    service, agent = await caller_named(plane, f"service:{trigger.service.lower()}"), trigger.agent or offer.default
+    service = await caller_named(plane, f"service:{trigger.service.lower()}")
+    agent = trigger.agent or offer.default
     service.require("operator", scope_of(project.name, "agent", agent or ""))
     return await starting.start(
         plane, service, project.name, agent, trigger.task, input=input, key=key, by_trigger=True
@@ -122,7 +123,8 @@ async def deliver(
             "The signature is wrong or too old, or no manifest that can be read has this webhook.",
             project if found else "",
         )
-    payload, event = _payload(headers, body), headers.get("x-github-event")
+    payload = _payload(headers, body)
+    event = headers.get("x-github-event")
     kinds = {event, f"{event}.{payload.get('action')}" if isinstance(payload, dict) else event}
     if event == "ping" or (trigger.events and kinds.isdisjoint(trigger.events)):
         return None, False

@@ -45,7 +45,8 @@ async def listed(
     where, visible = queue.visible_to(caller, project)
     parameters: list[Any] = [*visible]
     if agent is not None:
-        where, parameters = f"{where} AND agent = ?", [*parameters, agent]
+        where = f"{where} AND agent = ?"
+        parameters = [*parameters, agent]
     if before is not None:
         where += " AND number < ?"
         parameters.append((await queue.find_row(plane, caller, before))[0].number)

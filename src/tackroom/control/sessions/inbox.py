@@ -45,7 +45,9 @@ async def listed(
     where = f"({where} OR project IN ({', '.join('?' * len(in_part)) or 'NULL'}))"
     where += f" AND project = COALESCE(?, project) AND number < ? AND {_ASKING}"
     parameters = [*visible, *in_part, project]
-    below, last, found = 2**62, None, list[InboxItem]()
+    below = 2**62
+    last = None
+    found = list[InboxItem]()
     if before is not None:
         last, before = await _find(plane, caller, before)
         below = last.number + 1
@@ -60,7 +62,9 @@ async def listed(
 
 
 async def items_of(plane: ControlPlane, caller: Caller, row: SessionRow) -> list[InboxItem]:
-    result, now, items = await result_for(plane, row), timestamp(time.time()), []
+    result = await result_for(plane, row)
+    now = timestamp(time.time())
+    items = []
     may_view = caller.may("viewer", row.scope)
     for pending in sorted(result.pending, key=lambda each: each.id):
         objection = await _objection(plane, caller, row, pending)
@@ -96,7 +100,9 @@ async def _parts_behind(plane: ControlPlane, row: SessionRow, item: Pending) -> 
 
 async def _find(plane: ControlPlane, caller: Caller, name: str) -> tuple[SessionRow, str]:
     """By an id or the start of one. What the caller may neither view nor answer is not there."""
-    message, found, hidden = f"There is no pending item '{name}'.", [], None
+    message = f"There is no pending item '{name}'."
+    found = []
+    hidden = None
     for request, session in (await plane.store.index.requests_named(name) if name else {}).items():
         for row in await queue.session_rows(
             plane, "id = (SELECT COALESCE(root, id) FROM sessions WHERE id = ?)", (session,)

@@ -44,7 +44,8 @@ async def merge(
     async with checkout.merging, plane.store.locks.hold(row.id):
         journal = await _require_mergeable(plane, caller, row, commit, accepted)
         await recover_reviews(plane.store, logging.getLogger("tackroom").warning)
-        offer, git = await checkout.fresh(), checkout.git
+        offer = await checkout.fresh()
+        git = checkout.git
         await changes.fetch(plane.store, journal.state, checkout.root)
         if not (journal.state.review.reviewed and journal.state.review.reviewed.action == "merged"):
             # It is there already if someone merged it with git, or a crash came between the push and this record.
@@ -59,7 +60,8 @@ async def _require_mergeable(
     plane: ControlPlane, caller: Caller, row: SessionRow, commit: str, accepted: bool
 ) -> Journal:
     journal = await journal_with_a_change(plane, row)
-    state, verdict = journal.state, journal.state.verdict.checked and journal.state.verdict.checked.verdict
+    state = journal.state
+    verdict = journal.state.verdict.checked and journal.state.verdict.checked.verdict
     if stopped := await why_stopped(plane):
         problem = stopped
     elif (current := commit_of(state)) is None:
@@ -105,7 +107,10 @@ async def _push(
     commit: str,
     accepted: bool,
 ) -> str:
-    state, git, tip, branch = journal.state, checkout.git, offer.commit, checkout.branch
+    state = journal.state
+    git = checkout.git
+    tip = offer.commit
+    branch = checkout.branch
     assert state.started.base and state.started.base.commit
     base = state.started.base.commit
 

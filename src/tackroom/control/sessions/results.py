@@ -12,7 +12,8 @@ from tackroom.journal.state import fold
 from tackroom.sessions.queries import current_result, get_result
 from tackroom.sessions.result import ACTIVE, Result, result_of
 
-_RESULTS_KEPT, _JOURNALS_KEPT = 2000, 500
+_RESULTS_KEPT = 2000
+_JOURNALS_KEPT = 500
 
 
 async def result_for(plane: ControlPlane, row: SessionRow, session: str = "") -> Result[Any]:

@@ -71,8 +71,10 @@ async def journal_with_a_change(plane: ControlPlane, row: SessionRow) -> Journal
 async def get(plane: ControlPlane, caller: Caller, name: str) -> ServedChange:
     row, _ = await queue.find_row(plane, caller, name)
     state = (await journal_with_a_change(plane, row)).state
-    result, request = await result_for(plane, row), await changes.change_request(plane.store, state)
-    files, diff = await request.files(), await request.diff()
+    result = await result_for(plane, row)
+    request = await changes.change_request(plane.store, state)
+    files = await request.files()
+    diff = await request.diff()
     shown = diff[:DIFF_BYTES].decode(errors="replace")
     # They have a limit of their own, so that a large file before them cannot push them out of sight.
     edits = None if changes.was_rejected(state) else await off_loop(lambda: edited_tests(state, files, diff))
@@ -113,7 +115,8 @@ async def revise(plane: ControlPlane, caller: Caller, name: str, text: str) -> R
     await require_may_direct(plane, caller, row, journal.state.config, "operator", "merger")
     await queue.hold(plane, row.id, None)
     while True:
-        seen, comments = journal.head, journal.state.review.comments
+        seen = journal.head
+        comments = journal.state.review.comments
         if not comments and not text.strip():
             raise UsageError("There is nothing to send back. Add a comment, or say what should change.")
         listed = [f"- {f'{each.place}: ' if each.place else ''}{each.text} ({each.by})" for each in comments]

@@ -61,11 +61,13 @@ async def start(
     if overrides != NO_OVERRIDES:
         caller.require_no_agent("change another's model, limits, checks or rules", project)
     offer = await checkout.fresh()
-    config, said = offer.agent(agent), replace(with_input(task, input), by=caller.id)
+    config = offer.agent(agent)
+    said = replace(with_input(task, input), by=caller.id)
     for scope in scopes_used(project, config):
         caller.require("operator", scope)
     config = await _configured(plane, config, offer, checkout.project, overrides, Served(project, caller.answerable))
-    spec, request = AgentSpec(config, checkout.project), _request_digest(said.text, config)
+    spec = AgentSpec(config, checkout.project)
+    request = _request_digest(said.text, config)
     require_valid_input(spec, said.input)
     keys.require_valid_key(key)
     if key and key.startswith(("cron ", "webhook ")) and not by_trigger:
@@ -82,7 +84,8 @@ async def start(
     queued = "SELECT COUNT(*) FROM served WHERE todo IS NOT NULL AND held IS NULL AND project || '' = ?"
     if plane.query(queued, (project,))[0][0] >= MOST_QUEUED:
         raise Blocked(f"{MOST_QUEUED:,} sessions of {project} wait to begin, which is the limit. Try later.", project)
-    session, behind = new_session_id(), caller.behind_id
+    session = new_session_id()
+    behind = caller.behind_id
     shown = {"agent": config.name, "model": config.model, "task": said.text, "key": key, "behind": behind}
     row = (session, project, config.name, caller.answerable, key, request, time.time(), config.pool)
     try:

@@ -56,7 +56,9 @@ async def follow(
 ) -> AsyncGenerator[News, None]:
     """None says that there is nothing new. It ends when the server drains, or the caller may no longer view it."""
     plane.watchers.setdefault(row.id, set()).add(notify_watchers := asyncio.Event())
-    told, rested, length = "", False, 0
+    told = ""
+    rested = False
+    length = 0
     reasoning_told = ""
     try:
         while not plane.draining:
@@ -76,9 +78,12 @@ async def follow(
                         # A retry may begin with the very words of the attempt before it.
                         told = ""
                         reasoning_told = ""
-                after, rested, length = entries[-1].seq, False, length + len(entries)
+                after = entries[-1].seq
+                rested = False
+                length = length + len(entries)
             # Whatever the tree has grown by beyond those entries is another session's.
-            explained, length = length, await plane.store.index.length_of_tree(row.id)
+            explained = length
+            length = await plane.store.index.length_of_tree(row.id)
             if length != explained:
                 yield SessionChanged()
             text = drive.text if drive and running else ""
@@ -88,7 +93,9 @@ async def follow(
             reasoning_told = reasoning
             if more := text.removeprefix(told):
                 yield TextUpdate(more)
-            told, was_at_rest, rested = text, rested, result is not None and result.status not in ACTIVE
+            told = text
+            was_at_rest = rested
+            rested = result is not None and result.status not in ACTIVE
             yield SessionIdle(result) if result and rested and not was_at_rest else None
             with suppress(TimeoutError):
                 await asyncio.wait_for(notify_watchers.wait(), POLL_SECONDS)

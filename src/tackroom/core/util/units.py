@@ -42,7 +42,8 @@ def format_duration(seconds: float) -> str:
     """The two largest units, in a form that `parse_duration` reads."""
     if seconds < 10:
         return f"{round(seconds, 1):g}s"
-    left, terms = round(seconds), []
+    left = round(seconds)
+    terms = []
     for unit, size in _SECONDS.items():
         count, left = divmod(left, size)
         if count:

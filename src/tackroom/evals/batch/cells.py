@@ -59,7 +59,8 @@ def _with_a_point(text: str, delimiter: str, *, whole: bool) -> str:
     plain = re.sub(r"(?<=\d)[ \u00a0\u202f'](?=\d{3}(\D|$))", "", text).replace("\u2212", "-")
     # Where cells are split by semicolons the comma is the decimal mark, so there a point may group thousands.
     if re.fullmatch(r"[+-]?[1-9]\d{0,2}" + ("[.,]" if delimiter == ";" or whole else ",") + r"\d{3}", plain):
-        digits, decimal = re.sub("[.,]", "", plain), re.sub("[.,]", ".", plain)
+        digits = re.sub("[.,]", "", plain)
+        decimal = re.sub("[.,]", ".", plain)
         choices = digits if whole else f"{digits} or {decimal}0"
         raise ValueError(f"'{text}' could be {digits} or {float(decimal):g}. Write it as {choices}")
     if re.fullmatch(_GROUPED.format(group=",", point=r"\."), plain):

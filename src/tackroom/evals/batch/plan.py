@@ -40,7 +40,9 @@ class BatchPlan:
     """The rows are kept in a temporary file, so that neither their number nor a change to their own file matters."""
 
     def __init__(self, path: Path, said: UserSaid, spec: AgentSpec, name: str, on_note: Callable[[str], None]) -> None:
-        self._said, self._spec, task = said, spec, own_words(said.text)
+        self._said = said
+        self._spec = spec
+        task = own_words(said.text)
         attachments = digest(said.text + "".join(image.data for image in said.images))
         self._named = [name for _, name in _FIELD.findall(task) if name]
         columns = Columns(spec.config.contract.input or {}, self._named)
@@ -50,7 +52,9 @@ class BatchPlan:
         self._spool = tempfile.TemporaryFile("w+", encoding="utf-8")  # noqa: SIM115
         self.columns: dict[str, None] = {}
         self.rows = self.sessions = 0
-        first_of, problems, repeats = dict[int, int](), list[str](), list[str]()
+        first_of = dict[int, int]()
+        problems = list[str]()
+        repeats = list[str]()
         for row in read_rows(path, columns, on_note):
             self.rows += 1
             if self.rows > MAX_ROWS:
@@ -92,7 +96,8 @@ class BatchPlan:
 
     def words_for(self, value: dict[str, Any]) -> UserSaid:
         """A task that names columns is all that the model sees of a row. Any other is followed by the whole row."""
-        cells, optional = {folded(name): each for name, each in value.items()}, self._spec.config.contract.input
+        cells = {folded(name): each for name, each in value.items()}
+        optional = self._spec.config.contract.input
 
         def fill(found: re.Match[str]) -> str:
             if found[1]:

@@ -16,7 +16,8 @@ from tackroom.sessions.result import Result
 
 Write = Callable[[RowTask, Result[Any] | None], object]
 _FACTS = ("session", "status", "reason", "verdict", "error", "branch")
-_JSON, _DELIMITERS = (".jsonl", ".ndjson"), {".csv": ",", ".tsv": "\t"}
+_JSON = (".jsonl", ".ndjson")
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
 
 def as_json(job: RowTask, result: Result[Any] | None) -> dict[str, Any]:
@@ -36,7 +37,8 @@ def require_writable(path: Path, source: Path) -> None:
 @contextmanager
 def writing(path: Path, inputs: Sequence[str], output: dict[str, Any] | None) -> Iterator[Write]:
     """The file appears whole, or the old one stays."""
-    target, suffix = path.resolve(), path.suffix.lower()
+    target = path.resolve()
+    suffix = path.suffix.lower()
     draft = target.with_name(f".{target.name}.{os.getpid()}")
     try:
         # Without the mark, Excel reads UTF-8 as a legacy encoding.

@@ -16,7 +16,8 @@ from tackroom.core.util.text import UTF8_BOM
 from tackroom.evals.batch.cells import alternatives, converted
 
 MAX_ROW_CHARACTERS = 4_000_000
-_DELIMITERS, _ROWS_SAMPLED = ",;\t", 50
+_DELIMITERS = ",;\t"
+_ROWS_SAMPLED = 50
 
 
 @frozen
@@ -112,7 +113,9 @@ def _records(file: IO[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
 
 def _layout(file: IO[str], columns: Columns) -> tuple[str, int, list[str]] | None:
     """The delimiter, and the header with its number: those under which the rows are most like a table."""
-    best, known, refusal = None, columns.known, None
+    best = None
+    known = columns.known
+    refusal = None
     for delimiter in _DELIMITERS:
         try:
             sample = list(islice(_records(file, delimiter), _ROWS_SAMPLED))
@@ -147,7 +150,8 @@ def _table_rows(file: IO[str], path: Path, columns: Columns, on_note: Callable[[
     if (layout := _layout(file, columns)) is None:
         return
     delimiter, first, header = layout
-    known, top = columns.known, columns.top
+    known = columns.known
+    top = columns.top
     names = [known.get(folded(cell), cell) for cell in header]
     counts = Counter(map(folded, names))
     if repeated := next((name for name in names if name and counts[folded(name)] > 1), None):

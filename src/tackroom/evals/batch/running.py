@@ -61,7 +61,8 @@ class Batch:
 
     async def run(self, budget: float | None) -> None:
         """Cancelling it leaves the rows in flight as a crash would, for the next run."""
-        ledger, running = self.service.store.ledger, set[asyncio.Task[None]]()
+        ledger = self.service.store.ledger
+        running = set[asyncio.Task[None]]()
         # The budget is for this file's rows, with all that earlier runs spent on them.
         spent = 0.0
         for job in (job for job in self.plan if job.duplicate_of is None):
@@ -135,7 +136,8 @@ class Batch:
 
 def _without_idle_sandbox(spec: AgentSpec) -> AgentSpec:
     """A clone and a sandbox for each row would be nearly all that it costs, where nothing would look at them."""
-    config, project = spec.config, spec.project
+    config = spec.config
+    project = spec.project
     uses = (
         {*DEFAULT_TOOLS, "delegate"} & {*config.tools},
         config.contract.checks,

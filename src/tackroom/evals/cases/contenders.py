@@ -39,8 +39,10 @@ class Candidate:
         return self.plays_script(case) or (self.model or self.spec.config.model).startswith("scripted:")
 
     def fitted(self, case: Case, home: Path) -> AgentSpec:
-        keys, spec = case.keys, self.spec
-        config, project = spec.config, _project_of(case, home) or spec.project
+        keys = case.keys
+        spec = self.spec
+        config = spec.config
+        project = _project_of(case, home) or spec.project
         if config.sandbox is None and (keys.checks or keys.protect or project != spec.project):
             raise UsageError(f"{case.where}: the case has files or checks, and {self.label} has no sandbox for them.")
         if config.guest and self.plays_script(case):

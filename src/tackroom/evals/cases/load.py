@@ -82,10 +82,12 @@ class _File:
         if unknown := [key for key in top if key not in ("defaults", "cases") and not key.startswith("x-")]:
             key = unknown[0]
             raise UsageError(f"{self._where([key])}: unknown key '{key}'. {did_you_mean(key, ('cases', 'defaults'))}")
-        listed, defaults = top.get("cases"), top.get("defaults") or {}
+        listed = top.get("cases")
+        defaults = top.get("defaults") or {}
         if not isinstance(listed, list) or not listed or not isinstance(defaults, dict):
             raise UsageError(f"{self._path}:1: `cases` must hold a list of cases, and `defaults` the keys of one.")
-        cases, problems = list[Case](), dict[str, None]()
+        cases = list[Case]()
+        problems = dict[str, None]()
         for index, own in enumerate(listed):
             try:
                 cases.append(self._case(index, CaseKeys.model_validate(_over(defaults, own))))
@@ -122,7 +124,8 @@ class _File:
 
     def _place(self, index: int, inside: Place) -> Place:
         """In the case itself, or in the defaults if they have more of it."""
-        own, shared = ("cases", index, *inside), ("defaults", *inside)
+        own = ("cases", index, *inside)
+        shared = ("defaults", *inside)
         return shared if _depth(self._document, shared) - 1 > max(_depth(self._document, own) - 2, 0) else own
 
     def _problem(self, index: int, error: Mapping[str, Any]) -> str:

@@ -26,7 +26,8 @@ from tackroom.sessions.inputs import DEFAULT_TASK
 from tackroom.sessions.queries import get_result
 from tackroom.steps.sealing import subject_of
 
-MAX_FILES, MAX_FILE_BYTES = 50, 100_000
+MAX_FILES = 50
+MAX_FILE_BYTES = 100_000
 _SETTLED = ("done", "failed", "retry")
 # A workflow's steps that no function carries out.
 _DEFERRED_TOOLS = ("approval", "ask_user", "sleep", "delegate", "rubric")
@@ -34,7 +35,8 @@ _DEFERRED_TOOLS = ("approval", "ask_user", "sleep", "delegate", "rubric")
 
 async def case_from(store: Store, session: str) -> tuple[str, list[str]]:
     """The YAML, and what its reader should know."""
-    record, result = await from_store(store, session), await get_result(store, session)
+    record = await from_store(store, session)
+    result = await get_result(store, session)
     if result.status not in ("finished", "failed", "waiting", "paused"):
         raise UsageError(f"Session {session} is {result.status}. A case is made from one that has come to an end.")
     if result.attempts:
@@ -46,7 +48,8 @@ async def case_from(store: Store, session: str) -> tuple[str, list[str]]:
         return await case_from(store, chosen.session)
     if sum(isinstance(entry.event, e.UserSaid) for entry in record.entries[session]) > 1:
         raise UsageError(f"Session {session} had several messages, and a case has one task. Choose another session.")
-    tape, notes = _Tape(), list[str]()
+    tape = _Tape()
+    notes = list[str]()
     state = record.fold(tape.see, tape.see)
     task = (state.conversation.task or "").removesuffix(f"\n\nInput:\n{state.conversation.input}")
     own_task = task != DEFAULT_TASK and not state.config.workflow
@@ -75,7 +78,8 @@ async def case_from(store: Store, session: str) -> tuple[str, list[str]]:
             called=list(dict.fromkeys(call.tool for _, call in ran if call.outcome == "succeeded" and not call.child)),
         ),
     }
-    writer, text = YAML(), io.StringIO()
+    writer = YAML()
+    text = io.StringIO()
     writer.width = 120
     writer.indent(mapping=2, sequence=4, offset=2)
     writer.dump({"cases": [_readable(_stated(**case))]}, text)
@@ -124,7 +128,8 @@ def _stand_ins(tape: _Tape, ran: list[tuple[State, PastCall]]) -> dict[str, list
             value = _value(call.result)
             value = value if config.workflow or isinstance(value, dict | list) else call.result
             gave = {"returns": value} if call.outcome == "succeeded" else {"fails": call.result or "It failed."}
-            stand_ins, when = tools.setdefault(call.tool, []), arguments_of(call.arguments)
+            stand_ins = tools.setdefault(call.tool, [])
+            when = arguments_of(call.arguments)
             for earlier in (each for each in stand_ins if each["when"] == when):
                 earlier["times"] = 1
             stand_ins.append({"when": when} | gave)

@@ -14,7 +14,8 @@ def as_junit(report: Report) -> str:
     """A suite for each contender, and a test for each trial."""
     root = Element("testsuites", name="tackroom eval")
     for standing in report.contenders:
-        score, planned = standing.score, len(standing.cases) * report.repeat
+        score = standing.score
+        planned = len(standing.cases) * report.repeat
         name = f"{standing.label} ({score.scripted_text})" if score.scripted else standing.label
         counts = {"tests": planned, "failures": score.trials - score.passed, "skipped": planned - score.trials}
         suite = SubElement(root, "testsuite", {key: str(count) for key, count in counts.items()}, name=name)
@@ -22,7 +23,8 @@ def as_junit(report: Report) -> str:
         for case in standing.cases:
             trials = {trial.round: trial for trial in case.trials}
             for round in range(1, report.repeat + 1):
-                title, trial = f"{case.name} [{round}]" if report.repeat > 1 else case.name, trials.get(round)
+                title = f"{case.name} [{round}]" if report.repeat > 1 else case.name
+                trial = trials.get(round)
                 test = SubElement(suite, "testcase", name=title, classname=standing.label, file=case.file)
                 test.set("time", f"{trial.seconds if trial else 0:.3f}")
                 if trial is None:

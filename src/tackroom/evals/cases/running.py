@@ -32,7 +32,8 @@ _STEPS_OF_A_FLOW = ("approval", "ask_user", "delegate", "sleep")
 
 def require_known_tools(cases: Sequence[Case], contenders: Sequence[Candidate]) -> None:
     configs = [each for contender in contenders for each in _with_team(contender.spec.config)]
-    known, advice = set[str](), " For a Python agent, give --app." * (not contenders[0].names)
+    known = set[str]()
+    advice = " For a Python agent, give --app." * (not contenders[0].names)
     if any(config.workflow for config in configs):
         # A workflow's code names its tools only as it runs, so all that its module can see may be one.
         seen = [each for contender in contenders for each in _in_sight(contender.names)]
@@ -103,7 +104,8 @@ class Evaluation:
     stopped: str | None = None
 
     def __post_init__(self) -> None:
-        self._pace, self._pool = AdaptiveConcurrency(self.concurrency), SharedBudget((f"eval-{new_session_id()}",))
+        self._pace = AdaptiveConcurrency(self.concurrency)
+        self._pool = SharedBudget((f"eval-{new_session_id()}",))
 
     @property
     def planned(self) -> int:
@@ -133,7 +135,8 @@ class Evaluation:
                 parts.open_models(model, spec.config.limits, spec.effort, under_a_budget=self.budget is not None)
 
     async def _try(self, bench: TrialRunner, contender: Candidate, case: Case, round: int) -> None:
-        trial, left_in = await bench.trial(contender, case, round), self.store.ledger.left_in
+        trial = await bench.trial(contender, case, round)
+        left_in = self.store.ledger.left_in
         result = trial.result
         if (
             result

@@ -78,7 +78,8 @@ def report_of(evaluation: Evaluation) -> Report:
 
 
 def score_of(trials: Sequence[Trial]) -> Score:
-    used, passed = [each.result.usage for each in trials if each.result], sum(each.passed for each in trials)
+    used = [each.result.usage for each in trials if each.result]
+    passed = sum(each.passed for each in trials)
     return Score(
         len(trials),
         passed,
@@ -97,5 +98,6 @@ def wilson(passed: int, trials: int) -> tuple[float, float]:
     """Wilson's 95% interval, which stays honest for few trials and for rates near 0 and 1."""
     if not trials:
         return 0.0, 1.0
-    middle, half = passed + _Z**2 / 2, _Z * math.sqrt(passed * (trials - passed) / trials + _Z**2 / 4)
+    middle = passed + _Z**2 / 2
+    half = _Z * math.sqrt(passed * (trials - passed) / trials + _Z**2 / 4)
     return abs(round((middle - half) / (trials + _Z**2), 4)), round((middle + half) / (trials + _Z**2), 4)

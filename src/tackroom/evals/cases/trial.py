@@ -61,12 +61,16 @@ class TrialRunner:
         try:
             result, failures = await self._judged(contender, case)
         except TackroomError as error:
-            result, failures = None, [f"it could not be run: {error}"]
+            result = None
+            failures = [f"it could not be run: {error}"]
         seconds = time.monotonic() - began
         return Trial(contender.label, case.name, round, contender.is_scripted(case), failures, result, seconds)
 
     async def _judged(self, contender: Candidate, case: Case) -> tuple[Result[Any] | None, list[str]]:
-        store, keys, expect, world = self.store, case.keys, case.keys.expect, MockEnvironment(case.keys)
+        store = self.store
+        keys = case.keys
+        expect = case.keys.expect
+        world = MockEnvironment(case.keys)
         spec = contender.fitted(case, store.home)
         context = RunContext(
             shared_budget=self.pool, wrap_tool=world.wrap, wrap_child=partial(contender.as_trial, case=case)
@@ -101,7 +105,8 @@ class TrialRunner:
     async def _drive(self, world: MockEnvironment, work: Coroutine[Any, Any, Result[Any]]) -> Result[Any]:
         """Cutting the driver off leaves its session as a crash would."""
         world.interrupted.clear()
-        driver, cut = asyncio.ensure_future(work), asyncio.ensure_future(world.interrupted.wait())
+        driver = asyncio.ensure_future(work)
+        cut = asyncio.ensure_future(world.interrupted.wait())
         try:
             await asyncio.wait([driver, cut], return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -119,7 +124,8 @@ class TrialRunner:
 
 
 async def _of_outcome(contender: Candidate, case: Case, ending: Result[Any] | UsageError) -> list[str]:
-    name, expected = case.keys.outcome, case.keys.expect.outcome
+    name = case.keys.outcome
+    expected = case.keys.expect.outcome
     if name is None or expected is None:
         return []
     try:

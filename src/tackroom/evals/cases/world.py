@@ -27,7 +27,9 @@ class MockEnvironment:
     """For one trial. `interrupted` is set when a stand-in wants the driver cut off."""
 
     def __init__(self, case: CaseKeys) -> None:
-        self._case, self._uses, self._workflows = case, Counter[int](), set[str]()
+        self._case = case
+        self._uses = Counter[int]()
+        self._workflows = set[str]()
         self.interrupted = asyncio.Event()
         self.session: str | None = None
         self._parameters: dict[str, set[str]] = {}

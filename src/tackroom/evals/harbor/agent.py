@@ -72,10 +72,13 @@ class Tackroom(BaseAgent):  # type: ignore[misc]
             raise TackroomError(result.error)
 
     async def _account_for(self, store: Store, session: str, context: AgentContext) -> None:
-        result, record = await get_result(store, session), await from_store(store, session)
+        result = await get_result(store, session)
+        record = await from_store(store, session)
         usage = result.usage
-        context.n_input_tokens, context.n_cache_tokens = usage.input_tokens, usage.cached_tokens
-        context.n_output_tokens, context.cost_usd = usage.output_tokens, usage.cost_usd
+        context.n_input_tokens = usage.input_tokens
+        context.n_cache_tokens = usage.cached_tokens
+        context.n_output_tokens = usage.output_tokens
+        context.cost_usd = usage.cost_usd
         context.metadata = {"status": result.status, "reason": result.reason, "steps": result.steps}
         self.logs_dir.mkdir(parents=True, exist_ok=True)
         for name, form in _EXPORTS.items():

@@ -22,7 +22,8 @@ Execute = Callable[[str], Awaitable[str]]
 
 # Linux takes 128 KiB in one argument, and an environment may quote the command once more.
 _CHUNK = 48_000
-_MATCHES_READ, _SEARCH_SECONDS = 20_000, 20
+_MATCHES_READ = 20_000
+_SEARCH_SECONDS = 20
 _SKIPPED = (".git", "node_modules", ".venv", "__pycache__")
 _REPLY = re.compile(r"<reply>([A-Za-z0-9+/=\s]*)</reply (\d+)>")
 
@@ -31,8 +32,10 @@ class Container:
     """Made by `open`. Its jobs outlive the session, since a task may ask for a server that is left running."""
 
     def __init__(self, execute: Execute) -> None:
-        self._execute, self._folder = execute, f"/tmp/tackroom-{secrets.token_hex(4)}"
-        self._commands, self._seen = 0, dict[str, int]()
+        self._execute = execute
+        self._folder = f"/tmp/tackroom-{secrets.token_hex(4)}"
+        self._commands = 0
+        self._seen = dict[str, int]()
         self.root = "."
 
     @classmethod
@@ -69,7 +72,8 @@ class Container:
         """A new job's id, and the script that starts it in a process group of its own."""
         self._commands += 1
         job = str(self._commands)
-        at, text = f"{self._folder}/{job}", await self._printing(command.encode(errors="replace"))
+        at = f"{self._folder}/{job}"
+        text = await self._printing(command.encode(errors="replace"))
         waiter = f"bash {at}.sh; echo $? >{at}.code; mv {at}.code {at}.exit"
         start = f"( set -m; bash -c {quote(waiter)} >>{at}.out 2>&1 </dev/null & echo $! >{at}.pid )"
         return job, f"{text} >{at}.sh && : >{at}.out && {start} || exit"
@@ -84,7 +88,9 @@ class Container:
 
     async def _report(self, job: str, first: str, keep: int) -> CommandResult:
         """Do `first`, and give how the job stands, with what it has printed since the last report."""
-        at, seen, half = f"{self._folder}/{job}", self._seen.get(job, 0), keep // 2
+        at = f"{self._folder}/{job}"
+        seen = self._seen.get(job, 0)
+        half = keep // 2
         script = f"""{first}
             code=$(cat {at}.exit 2>/dev/null); new=$(($(wc -c <{at}.out) - {seen})); echo "$code $new"
             part() {{ tail -c +$(($1 + {seen} + 1)) {at}.out 2>/dev/null | head -c $2; }}
@@ -142,12 +148,14 @@ class Container:
         return tuple(sorted(names.decode(errors="replace").split("\0")[:-1]))
 
     async def search(self, pattern: str, *, path: str, glob: str | None, limit: int) -> SearchResult:
-        skipped, place = " ".join(f"--exclude-dir={name}" for name in _SKIPPED), quote(path or ".")
+        skipped = " ".join(f"--exclude-dir={name}" for name in _SKIPPED)
+        place = quote(path or ".")
         grep = f"grep -rnHIZsP {skipped} -e {quote(pattern)} --"
         script = f"""ls -d -- {place} >/dev/null || exit; {grep} /dev/null; [ $? -lt 2 ] || exit 1
             timeout {_SEARCH_SECONDS} {grep} {place} | cut -b -1500 | head -n {_MATCHES_READ}
             [ ${{PIPESTATUS[0]}} -le 2 ] || echo unfinished"""
-        text, fits = (await self._ask(script)).decode(errors="replace"), glob_matcher(glob) if glob else bool
+        text = (await self._ask(script)).decode(errors="replace")
+        fits = glob_matcher(glob) if glob else bool
         found = re.findall(r"^(?:\./)?([^\0\n]*)\0(\d+):(.*)$", text, re.MULTILINE)
         matches = [Match(name, int(number), line) for name, number, line in found if fits(name)]
         matches.sort(key=lambda match: (match.path, match.line))

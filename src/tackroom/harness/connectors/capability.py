@@ -11,7 +11,8 @@ from tackroom.harness.connectors.tool_search import FindTools, UseTool
 from tackroom.harness.connectors.tools import Catalogue
 
 # Up to these, definitions go into every request. Past them, the largest connectors' are found on demand.
-DIRECT_TOOLS, DIRECT_BYTES = 40, 24_000
+DIRECT_TOOLS = 40
+DIRECT_BYTES = 24_000
 _NAMES_BYTES = 1200
 
 
@@ -56,7 +57,8 @@ class Connectors(Capability):
     def _unwrapped(self, arguments: str) -> Use | None:
         try:
             call = json.loads(arguments)
-            real, inner = self._real[call["name"]], call.get("arguments") or {}
+            real = self._real[call["name"]]
+            inner = call.get("arguments") or {}
             if call.keys() - {"name", "arguments"}:
                 return None
             # Some models can only write a free-form object as text.

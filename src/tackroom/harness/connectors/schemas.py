@@ -14,7 +14,8 @@ from referencing.jsonschema import DRAFT202012
 
 from tackroom.core.tool import InvalidArguments
 
-MAX_BYTES, MAX_DEPTH = 100_000, 40
+MAX_BYTES = 100_000
+MAX_DEPTH = 40
 _CHOICES = ("allOf", "anyOf", "oneOf")
 # Providers refuse a whole request for one of these at the top of one tool's schema.
 _NOT_AT_THE_TOP = {*_CHOICES, "not", "enum", "const", "$schema"}

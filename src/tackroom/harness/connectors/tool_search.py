@@ -47,7 +47,8 @@ class FindTools(Tool):
         found = [spec for spec in self._specs if spec.name == query] or self._ranked(_words(query))
         if not found:
             return ToolResult("No tool matches. Try other words, or an empty query for every name.")
-        lines, size = list[str](), 0
+        lines = list[str]()
+        size = 0
         for spec in found[:FOUND_AT_ONCE]:
             whole = {"name": spec.name, "description": spec.description, "parameters": spec.parameters}
             line = json.dumps(whole, ensure_ascii=False, separators=(",", ":"))

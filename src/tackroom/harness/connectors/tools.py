@@ -20,7 +20,8 @@ from tackroom.core.tool import CallContext, Effect, Intent, OutcomeUnknown, Prev
 from tackroom.core.util.ids import digest
 from tackroom.harness.connectors.schemas import check_arguments, for_model, schema_problem
 
-_LONGEST, _MARK = 64, 8
+_LONGEST = 64
+_MARK = 8
 
 
 def name_for_model(connector: str, tool: str) -> str:
@@ -94,8 +95,12 @@ class ServedTool(Tool):
     """`pinned` is None for a tool that is new."""
 
     def __init__(self, connector: Connector, server: ConnectorServer, name: str, pinned: ToolDefinition | None) -> None:
-        self.connector, self.pinned, self._server, self._name = connector, pinned, server, name
-        self.name, self.alias = f"{connector.name}.{name}", name_for_model(connector.name, name)
+        self.connector = connector
+        self.pinned = pinned
+        self._server = server
+        self._name = name
+        self.name = f"{connector.name}.{name}"
+        self.alias = name_for_model(connector.name, name)
         self._judged: ToolDefinition | None = None
 
     @property
@@ -173,10 +178,12 @@ def catalogue_of(
     connector: Connector, server: ConnectorServer, pinned: Mapping[str, ToolDefinition], taken: set[str]
 ) -> Catalogue:
     """`taken` holds the names that the model already has, and gains these tools'."""
-    listing, found = server.listing, Catalogue(connector)
+    listing = server.listing
+    found = Catalogue(connector)
     found.left_out.update({name: why for name, why in listing.unusable.items() if connector.offers(name)})
     for name in sorted(filter(connector.offers, listing.tools)):
-        served, before = listing.tools[name], pinned.get(name)
+        served = listing.tools[name]
+        before = pinned.get(name)
         # A tool that was of no use when it was pinned has never been shown, and so is new.
         before = before if before == served or (before and not schema_problem(before.schema)) else None
         tool = ServedTool(connector, server, name, before)

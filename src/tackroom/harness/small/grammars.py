@@ -54,7 +54,8 @@ def quoting_command(messages: Sequence[Message]) -> str | None:
 
 def _spans(units: list[tuple[str, str]], banned: str) -> str:
     """Any run of consecutive words and marks. None starts with a file name, which needs no quotes."""
-    runs, rest = [], ""
+    runs = []
+    rest = ""
     for space, unit in reversed(units):
         if any(char in banned for char in unit):
             rest = ""

@@ -16,7 +16,10 @@ from tackroom.harness.tools.base import BuiltIn, sandbox_of
 from tackroom.harness.tools.reading import READ
 
 # A CPU reads some tens of tokens a second, and the model must be able to write a file back within one reply.
-MOST_FILES, MOST_BYTES, MOST_ENTRIES, MOST_LINES = 4, 1200, 30, 40
+MOST_FILES = 4
+MOST_BYTES = 1200
+MOST_ENTRIES = 30
+MOST_LINES = 40
 
 _WORD = re.compile(r"""[^\s'"`()<>,;!?]+""")
 _PATH = re.compile(r"(?:\.?[\w-][\w.-]*/)*(?:[\w-][\w.-]*\.[A-Za-z]\w*|[A-Z][a-z]+file)")

@@ -40,7 +40,8 @@ def as_data(heading: str, items: Iterable[tuple[str, str]], room: int, *, more: 
     room -= text_bytes(blocks[0]) + len(_MORE) + 1
     for source, text in items:
         start = f'<quoted-data source="{html.escape(" ".join(source.split()))}">\n'
-        body, end = _MARKER.sub("&lt;", text), "\n</quoted-data>"
+        body = _MARKER.sub("&lt;", text)
+        end = "\n</quoted-data>"
         room -= text_bytes(start + end) + 1
         if text_bytes(body) > room:
             if len(blocks) > 1:
@@ -54,12 +55,14 @@ def as_data(heading: str, items: Iterable[tuple[str, str]], room: int, *, more: 
     return "\n".join(blocks)
 
 
-_RECALLED, _OPENING_BYTES = 10, 4000
+_RECALLED = 10
+_OPENING_BYTES = 4000
 
 
 class MemoryCapability(Capability):
     def __init__(self, memories: Memories, names: Collection[str]) -> None:
-        self._memories, self._recalls = memories, "recall" in names
+        self._memories = memories
+        self._recalls = "recall" in names
         both = (BuiltIn(self.remember, "idempotent"), BuiltIn(self.recall, "none"))
         self.tools = [tool for tool in both if tool.name in names]
 
@@ -91,13 +94,16 @@ class MemoryCapability(Capability):
 
 
 # Nobody asked for the first passages, and every later request pays for them.
-_OPENING, _ASKED = 4, 8
+_OPENING = 4
+_ASKED = 8
 
 
 class KnowledgeCapability(Capability):
     def __init__(self, library: Library, names: Sequence[str], *, may_read: bool) -> None:
         """Without `may_read`, a rule restricts all reading, which `CallContext.hidden` leaves to the pipeline."""
-        self._library, self._names, self._may_read = library, names, may_read
+        self._library = library
+        self._names = names
+        self._may_read = may_read
         self.tools = [BuiltIn(self.lookup, "none")]
 
     async def offer(self, sandbox: SandboxHandle | None) -> CapabilityOffer:
@@ -123,7 +129,8 @@ class KnowledgeCapability(Capability):
 
 # The journal never shrinks, so a database of bounded size could still fill a disk by changing.
 MAX_JOURNALLED = 256 * 2**20
-_PAGE, _JOURNALLED = "sql:1:page:", "sql:1:journalled"
+_PAGE = "sql:1:page:"
+_JOURNALLED = "sql:1:journalled"
 
 
 class SqlCapability(Capability):

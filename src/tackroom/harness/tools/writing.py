@@ -42,9 +42,12 @@ def replace_text(path: str, data: bytes, old: str, new: str, *, everywhere: bool
     exact = "\r" in old
     pattern = re.escape(old.encode()) if exact else rb"\r?\n".join(map(re.escape, old.encode().split(b"\n")))
     matches = list(re.finditer(pattern, data))
-    places, line, counted = [], 1, 0
+    places = []
+    line = 1
+    counted = 0
     for match in matches:
-        line, counted = line + data.count(b"\n", counted, match.start()), match.start()
+        line = line + data.count(b"\n", counted, match.start())
+        counted = match.start()
         places.append(line)
     if not matches:
         lines = split_lines(data)

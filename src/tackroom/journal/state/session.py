@@ -115,7 +115,8 @@ class State:
     @property
     def origin(self) -> Snapshot | None:
         """The files that this session's own change starts from."""
-        lineage, base = self.started.lineage, self.started.base
+        lineage = self.started.lineage
+        base = self.started.base
         return (lineage.origin if lineage else None) or (base.snapshot if base else None)
 
     @property

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 _ARRIVING_SECONDS = 10
 # A driver records its stop before it closes its sandbox and lets go, so one refusal does not prove that it is at work.
-_TRIES, _PAUSE = 10, 0.1
+_TRIES = 10
+_PAUSE = 0.1
 # The holder's own connection has this lock for as long as it lives.
 IS_HELD = "drivers.holder IS NOT NULL AND NOT pg_try_advisory_xact_lock_shared(drivers.holder)"
 _epochs: ContextVar[tuple[tuple[str, int], ...]] = ContextVar("epochs", default=())

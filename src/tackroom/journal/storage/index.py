@@ -32,7 +32,8 @@ class StandingApproval:
 
 
 def register(transaction: Transaction, session: str, started: e.Started) -> None:
-    config, root = started.config, started.lineage and started.lineage.ancestors[0]
+    config = started.config
+    root = started.lineage and started.lineage.ancestors[0]
     inserted = transaction.execute(
         "INSERT INTO sessions (id, project, agent, key, root, pool, status) VALUES (?, ?, ?, ?, ?, ?, 'running') "
         "ON CONFLICT (project, agent, key) DO NOTHING",

@@ -52,22 +52,32 @@ def set_budget(transaction: Transaction, account: str, usd: float | None, renews
 
 def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
     """Enter an event's reservation, settlement or sandbox time. `state` is the one before it."""
-    event, usage, seconds, unpriced, at = entry.event, Usage(), 0.0, False, entry.at
+    event = entry.event
+    usage = Usage()
+    seconds = 0.0
+    unpriced = False
+    at = entry.at
     match event:
         case e.Started(config=AgentConfig(limits=limits)) | e.Resumed(limits=Limits() as limits):
             set_budget(transaction, state.id, limits.budget)
             return
         case e.RequestStarted():
-            model, amount, unpriced = event.model, _nano(event.reserved), event.reserved is None
+            model = event.model
+            amount = _nano(event.reserved)
+            unpriced = event.reserved is None
         case e.Replied() | e.Summarised() | e.RequestFailed() if state.requests.in_flight:
-            model, amount = state.requests.in_flight.model, _nano(event.cost) - _nano(state.requests.in_flight.reserved)
+            model = state.requests.in_flight.model
+            amount = _nano(event.cost) - _nano(state.requests.in_flight.reserved)
             usage = event.usage or usage
             at = state.requests.requested_at
         case e.Stopped() if event.sandbox_seconds:
-            model, amount, seconds = state.requests.last_model or state.model, 0, event.sandbox_seconds
+            model = state.requests.last_model or state.model
+            amount = 0
+            seconds = event.sandbox_seconds
         case _:
             return
-    day, tokens = day_of(at), (usage.input_tokens, usage.cached_tokens, usage.output_tokens)
+    day = day_of(at)
+    tokens = (usage.input_tokens, usage.cached_tokens, usage.output_tokens)
     transaction.execute(
         """INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (session, day, model) DO UPDATE SET
            nano_usd = ledger.nano_usd + excluded.nano_usd,

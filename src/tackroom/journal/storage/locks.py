@@ -11,7 +11,8 @@ from tackroom.core.errors import SessionBusy, StoreError
 from tackroom.journal.storage.database import Transaction
 
 # `is_held` takes a lock for an instant to look, so one refusal does not prove that there is a driver.
-_TRIES, _PAUSE = 10, 0.01
+_TRIES = 10
+_PAUSE = 0.01
 
 
 class DriverLocks:

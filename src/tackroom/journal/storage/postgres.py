@@ -69,7 +69,8 @@ class Postgres:
         except psycopg.Error:
             # The error would quote the address, and so its password.
             raise UsageError("The database's address must be like postgresql://user@db.example.com/tackroom.") from None
-        place, port = f"{settings.get('host', '')}{settings.get('dbname', '')}", str(settings.get("port", ""))
+        place = f"{settings.get('host', '')}{settings.get('dbname', '')}"
+        port = str(settings.get("port", ""))
         if "@" in place or not re.fullmatch(r"[\d,]*", port):
             raise UsageError("The database's password must be percent-encoded: write @ as %40, and / as %2F.")
         # It would report each failed attempt to connect, and our own errors say enough.
@@ -88,7 +89,8 @@ class Postgres:
         return ConnectionPool(kwargs=self._options, min_size=1, max_size=CONNECTIONS, configure=_configure, open=True)
 
     def _renew_pool(self) -> None:
-        old, self._pool = self._pool, self._new_pool()
+        old = self._pool
+        self._pool = self._new_pool()
         old.close(0)
 
     def _migrate(self, connection: psycopg.Connection[Any], upgrade: bool) -> None:

@@ -20,11 +20,13 @@ class Presence:
 
     def __init__(self, options: dict[str, Any], renew: Callable[[], None]) -> None:
         self.id = secrets.randbits(63)
-        self._options, self._renew = options, renew
+        self._options = options
+        self._renew = renew
         self._listeners: list[Callable[[str], None]] = []
         # For each session that this process drives: the last event that it has heard of.
         self._latest: dict[str, int | None] = {}
-        self._connected, self._closed = threading.Event(), threading.Event()
+        self._connected = threading.Event()
+        self._closed = threading.Event()
         self._thread = threading.Thread(target=self._stay, name="tackroom-listen", daemon=True)
         self._starting = threading.Lock()
         self.is_lost = False

@@ -94,10 +94,8 @@ class Store:
 
     async def append(self, state: State, batch: Sequence[tuple[Row, Entry]]) -> bool:
         """Write all of the batch, or none. False: another writer has taken its first place."""
-        packs, attempts = (
-            await self.pack_store.pack(state, [each.event for _, each in batch]) if self.pack_store else [],
-            0,
-        )
+        packs = await self.pack_store.pack(state, [each.event for _, each in batch]) if self.pack_store else []
+        attempts = 0
 
         def write() -> bool:
             nonlocal attempts
@@ -138,7 +136,8 @@ class Store:
     @contextmanager
     def watching(self, session: str) -> Iterator[Callable[[], Awaitable[None]]]:
         """Gives a way to wait until the session may have news. None is missed between two waits."""
-        loop, news = asyncio.get_running_loop(), asyncio.Event()
+        loop = asyncio.get_running_loop()
+        news = asyncio.Event()
 
         def heard(name: str) -> None:
             if name in (session, ""):

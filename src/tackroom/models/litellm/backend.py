@@ -90,7 +90,8 @@ class LiteLLMModel:
         endpoint = self._endpoint
         # tackroom meters every attempt, so LiteLLM may make no second one, and none of its callbacks gets the prompt.
         settings = {"num_retries": 0, "max_retries": 0, "caching": False, "no-log": True, "timeout": 3600}
-        stream, chunks = None, []
+        stream = None
+        chunks = []
         try:
             async with asyncio.timeout(endpoint.first_token_timeout) as deadline:
                 stream = await litellm.acompletion(**_arguments(body, request), **self._given, **settings)
@@ -127,7 +128,9 @@ class LiteLLMModel:
         )
 
     def _reply(self, choice: Json) -> Reply:
-        message, origin, stop = choice["message"], self.info.name, STOPS.get(choice["finish_reason"], "end")
+        message = choice["message"]
+        origin = self.info.name
+        stop = STOPS.get(choice["finish_reason"], "end")
         reasoning = {name: message[name] for name in _REASONING if message.get(name)}
         parts: list[Part] = [seal(origin, {"message": reasoning})] if reasoning else []
         if text := message.get("content"):
@@ -136,7 +139,8 @@ class LiteLLMModel:
         for call in calls:
             if signature := call.get("provider_specific_fields"):
                 parts.append(seal(origin, {"call": {"provider_specific_fields": signature}}))
-            name, arguments = call["function"].get("name") or "", arguments_text(call["function"].get("arguments"))
+            name = call["function"].get("name") or ""
+            arguments = arguments_text(call["function"].get("arguments"))
             parts.append(make_call(name, arguments, call.get("id"), cut=stop != "end" and call is calls[-1]))
         return Reply(seal_call_ids(parts, origin), stop, Usage())
 

@@ -61,7 +61,8 @@ def _price(row: dict[str, Any]) -> Price | None:
     if "input" not in rates or "output" not in rates:
         return None
     # `Price` has one step, so with several the dearest rate starts at the first.
-    long, starts = dict(rates), []
+    long = dict(rates)
+    starts = []
     for ours, theirs in _RATES.items():
         for key, rate in row.items():
             if tier := re.fullmatch(rf"{theirs}_above_(\d+)k_tokens", key):

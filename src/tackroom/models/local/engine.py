@@ -51,7 +51,8 @@ class InferenceEngine:
         }
         if grammar:
             request |= {"grammar_type": grammar.kind, "grammar": grammar.source}
-        loop, cancelled = asyncio.get_running_loop(), Event()
+        loop = asyncio.get_running_loop()
+        cancelled = Event()
 
         def show(text: str) -> None:
             if on_text and not cancelled.is_set():
@@ -87,7 +88,8 @@ class InferenceEngine:
         return Generated(text, answer["finish"] == "length", Usage(*answer["tokens"]))
 
     def _discard(self) -> None:
-        worker, self._worker = self._worker, None
+        worker = self._worker
+        self._worker = None
         if worker:
             worker.close()
 

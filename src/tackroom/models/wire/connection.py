@@ -65,14 +65,16 @@ class HttpConnection:
                 await session.close()
 
     async def close(self) -> None:
-        session, self._session = self._session, None
+        session = self._session
+        self._session = None
         if session:
             await session.close()
 
 
 def trust_for(url: str, environ: Mapping[str, str]) -> ssl.SSLContext | bool:
     """True stands for the system's own authorities."""
-    bundle, company = environ.get("SSL_CERT_FILE"), environ.get(CA_BUNDLE)
+    bundle = environ.get("SSL_CERT_FILE")
+    company = environ.get(CA_BUNDLE)
     if not (bundle or company) or urlsplit(url).scheme != "https":
         return True
     variable = "SSL_CERT_FILE"

@@ -137,13 +137,17 @@ def _fault(status: int | None, text: str) -> ModelFault:
 def _explain(
     endpoint: Endpoint, fault: ModelFault, status: int | None, labels: list[str], message: str, how: str
 ) -> str:
-    what, fix = "refused the request", ""
+    what = "refused the request"
+    fix = ""
     if fault == "auth" and endpoint.key is None:
-        what, fix = "needs a key", f"Set {endpoint.key_source}."
+        what = "needs a key"
+        fix = f"Set {endpoint.key_source}."
     elif fault == "auth":
-        what, fix = "did not accept the key", f"Check {endpoint.key_source}."
+        what = "did not accept the key"
+        fix = f"Check {endpoint.key_source}."
     elif fault == "billing":
-        what, fix = "has no credit left for this key", "Add credit or raise the spend limit with the provider."
+        what = "has no credit left for this key"
+        fix = "Add credit or raise the spend limit with the provider."
     elif fault == "rate_limit":
         what = "is limiting the rate of requests"
     elif fault == "overloaded":
@@ -153,9 +157,11 @@ def _explain(
     elif fault == "transient":
         what = "failed"
     elif _NO_MODEL.search(" ".join([*labels, message])):
-        what, fix = f"has no model called '{endpoint.model}'", "Check the name against the provider's list of models."
+        what = f"has no model called '{endpoint.model}'"
+        fix = "Check the name against the provider's list of models."
     elif status in (404, 405):
-        what, fix = f"has nothing at {address(endpoint)}", f"Check {endpoint.url_source} and the model's name."
+        what = f"has nothing at {address(endpoint)}"
+        fix = f"Check {endpoint.url_source} and the model's name."
     said = quotable(endpoint, message or " ".join(labels)).rstrip(".")
     return f"{endpoint.info.name}: the provider {what} ({how}{': ' if said else ''}{said}). {fix}".rstrip()
 

@@ -106,7 +106,8 @@ class GuestRequest:
             )
 
     def as_sent(self, model: str, cap: int, cap_field: str) -> bytes:
-        body, settings = self._body, self._settings
+        body = self._body
+        settings = self._settings
         usual = {"chat": cap_field, "responses": "max_output_tokens", "gemini": "maxOutputTokens"}
         # Many servers pass over a name for the cap that is not their own, and the reply would then have none.
         for name in CAPS:

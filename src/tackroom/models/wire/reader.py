@@ -44,7 +44,8 @@ class ReplyReader:
     ) -> None:
         self.assembler = assembler
         self._endpoint = endpoint
-        self._on_text, self._on_thought = on_text, on_thought
+        self._on_text = on_text
+        self._on_thought = on_thought
         self._events = EventSplitter()
         self._opening = b""
         self._json: list[bytes] = []
@@ -114,7 +115,8 @@ class ReplyReader:
             self._show(text)
 
     def _show(self, text: str) -> None:
-        text, self._half_character = self._half_character + text, ""
+        text = self._half_character + text
+        self._half_character = ""
         if text and "\ud800" <= text[-1] <= "\udbff":
             text, self._half_character = text[:-1], text[-1]
         if text:

@@ -41,11 +41,14 @@ class GuestRelay:
         self, request: GuestRequest, cap: int, headers: Mapping[str, str], tap: Tap, on_text: Callable[[str], None]
     ) -> Reply:
         """One attempt, or `ModelError`. The guest does its own retrying."""
-        endpoint, suffix, query = self._endpoints[request.api], "", {}
+        endpoint = self._endpoints[request.api]
+        suffix = ""
+        query = {}
         passed = {name: headers[name] for name in _PASSED_HEADERS if name in headers}
         if request.api == "gemini":
             method = "streamGenerateContent" if request.streams else "generateContent"
-            suffix, query = f"{quote(endpoint.model, safe='')}:{method}", {"alt": "sse"} if request.streams else {}
+            suffix = f"{quote(endpoint.model, safe='')}:{method}"
+            query = {"alt": "sse"} if request.streams else {}
         body = request.as_sent(endpoint.model, cap, endpoint.dialect.cap_field)
         if endpoint.dialect.version_in_body:
             passed.pop("anthropic-version", None)

@@ -12,7 +12,11 @@ from tackroom.runtime.git.command import Git
 
 Trees = tuple[str, str]
 # Of one line, one file, one pair of trees, and all that git is let print.
-LINE_BYTES, FILE_LINES, PAIR_LINES, PAIR_FILES, READ_BYTES = 1000, 400, 2000, 200, 32 << 20
+LINE_BYTES = 1000
+FILE_LINES = 400
+PAIR_LINES = 2000
+PAIR_FILES = 200
+READ_BYTES = 32 << 20
 _PLAIN = ("-r", "-p", "-M", "--no-color", "--no-ext-diff", "--no-textconv", "--src-prefix=a/", "--dst-prefix=b/")
 _STATUSES = {"new file ": "added", "deleted file ": "deleted", "new mode ": "new mode", "Binary files ": "binary"}
 

@@ -66,7 +66,8 @@ def _asked(asked: e.Asked, answer: e.Answered | None) -> Note:
 def _ending(call: CallStory) -> Note:
     if not call.ended or call.ended_at is None:
         return Note("not ended" if call.started_at else "not run")
-    ended, tone = call.ended, _OUTCOMES.get(call.ended.outcome, "warn")
+    ended = call.ended
+    tone = _OUTCOMES.get(call.ended.outcome, "warn")
     if call.started_at is None and ended.outcome == "denied":
         by_rule = call.decided and call.decided.decision == "deny"
         vetoed = any(hook.outcome != "passed" for hook in call.hooks)
@@ -76,7 +77,8 @@ def _ending(call: CallStory) -> Note:
         "goes on in the background" if ended.background else "",
         f"{plural(len(ended.images), 'image')}, not shown" if ended.images else "",
     ]
-    aside, failed = ", ".join(filter(None, asides)), ended.outcome in ("failed", "invalid", "unknown")
+    aside = ", ".join(filter(None, asides))
+    failed = ended.outcome in ("failed", "invalid", "unknown")
     return Note(ended.outcome, tone, aside=aside, body=ended.text, tag="failures" if failed else None)
 
 
@@ -103,7 +105,8 @@ def _connected(event: e.Connected, traffic: Mapping[int, Traffic]) -> Note:
 
 
 def _refused(refusal: Refusal) -> Note:
-    request, held = f"{refusal.request.method} {refusal.request.url}", refusal.rule == e.WAITING_FOR_APPROVAL
+    request = f"{refusal.request.method} {refusal.request.url}"
+    held = refusal.rule == e.WAITING_FOR_APPROVAL
     aside = f"{refusal.rule}, {refusal.source}"
     return Note("held" if held else "refused", "warn", code=request, aside=aside, tag=None if held else "refusals")
 

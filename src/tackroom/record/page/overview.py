@@ -31,8 +31,10 @@ _UNFINISHED = {
 
 
 def page_of(record: Record, status: str) -> Page:
-    story, rows = story_of(record), Rows(record)
-    state, timeline = story.state, rows.timeline(story)
+    story = story_of(record)
+    rows = Rows(record)
+    state = story.state
+    timeline = rows.timeline(story)
     checks = state.verdict.last_checked.results if state.verdict.last_checked else ()
     proof = state.verdict.checked.proof if state.verdict.checked and status == "finished" else None
     lists = {
@@ -61,7 +63,8 @@ def page_of(record: Record, status: str) -> Page:
 
 
 def _verdict(state: State, status: str) -> tuple[str, Tone, str]:
-    stopped, checked = state.stopped, state.verdict.checked
+    stopped = state.stopped
+    checked = state.verdict.checked
     if status == "finished" and checked and checked.verdict in ("accepted", "rejected"):
         passed = sum(result.outcome == "passed" for result in checked.results)
         because = f"{passed} of {plural(len(checked.results), 'check')} passed."
@@ -78,7 +81,8 @@ def _verdict(state: State, status: str) -> tuple[str, Tone, str]:
 
 
 def _cautions(record: Record, story: Story) -> list[str]:
-    state, models = story.state, {step.model for step in story.steps}
+    state = story.state
+    models = {step.model for step in story.steps}
     said = {
         "It ran with no sandbox.": state.config.sandbox == NO_SANDBOX,
         "The model was scripted.": any(model.startswith("scripted:") for model in models),
@@ -88,7 +92,8 @@ def _cautions(record: Record, story: Story) -> list[str]:
 
 
 def _facts(record: Record, story: Story) -> dict[str, str]:
-    state, totals = story.state, story.state.tree_totals
+    state = story.state
+    totals = story.state.tree_totals
     ends = (
         entry.at
         for entry in reversed(record.entries[state.id])

@@ -72,12 +72,16 @@ def _most(stacks: Sequence[_Stack]) -> float:
 
 
 def _bars(record: Record, stacks: Sequence[_Stack]) -> list[Bar]:
-    most, slot, bars = _most(stacks) or 1, 100 / len(stacks), []
+    most = _most(stacks) or 1
+    slot = 100 / len(stacks)
+    bars = []
     for place, (values, title, step) in enumerate(stacks):
-        top, parts = 100.0, []
+        top = 100.0
+        parts = []
         for name, value in values.items():
             top -= (height := 100 * value / most)
             parts += [(name, round(top, 2), round(height, 2))] if value > 0 else []
-        left, width = round((place + 0.1) * slot, 2), round(slot * 0.8, 2)
+        left = round((place + 0.1) * slot, 2)
+        width = round(slot * 0.8, 2)
         bars.append(Bar(left, width, parts, title, step_anchor(record.session, step)))
     return bars

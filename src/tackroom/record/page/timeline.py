@@ -36,8 +36,10 @@ class Rows:
         return timeline
 
     def _timeline(self, story: Story) -> Timeline:
-        state, rows = story.state, list[Row]()
-        before, tree = dict[int, str](), state.origin.tree if state.origin else ""
+        state = story.state
+        rows = list[Row]()
+        before = dict[int, str]()
+        tree = state.origin.tree if state.origin else ""
         for entry in self.record.entries[state.id]:
             if isinstance(entry.event, e.Saved):
                 before[entry.seq], tree = tree, entry.event.snapshot.tree
@@ -98,9 +100,11 @@ class Rows:
         """Away from its row, a note must say which call it is about, and where that is."""
         place = row.label.lower() if row.label.startswith("Step") else row.clock
         place += "" if story.state.id == self.record.session else f" of {story.state.config.name}"
-        code, aside = note.code, [note.aside]
+        code = note.code
+        aside = [note.aside]
         if call and note.word not in ("refused", "put back"):
-            code, aside = f"{call.tool} {notes.subject_of(call)[0]}", [note.code, note.aside]
+            code = f"{call.tool} {notes.subject_of(call)[0]}"
+            aside = [note.code, note.aside]
         return replace(note, code=code, aside=", ".join(filter(None, [*aside, place])), body="", anchor=row.anchor)
 
     def _change(self, row: Row, pair: Pair, before: str, saved: e.Saved) -> None:
@@ -109,7 +113,8 @@ class Rows:
 
 
 def _step(session: str, step: StepStory) -> Row:
-    usage, cost = step.reply.usage, step.reply.cost
+    usage = step.reply.usage
+    cost = step.reply.cost
     facts = [
         f"{usage.input_tokens:,} in, {usage.output_tokens:,} out",
         f"effort {step.effort}" if step.effort else "",
@@ -117,7 +122,8 @@ def _step(session: str, step: StepStory) -> Row:
         {"length": "cut off", "refusal": "the model refused"}.get(step.reply.stop, ""),
         step.reply.stop_detail,
     ]
-    anchor, aside = step_anchor(session, step.number), " · ".join(filter(None, facts))
+    anchor = step_anchor(session, step.number)
+    aside = " · ".join(filter(None, facts))
     return Row(anchor, "step", f"Step {step.number:,}", _clock(step.at), aside, step.text.strip())
 
 

@@ -57,12 +57,15 @@ async def following(journal: Journal) -> AsyncIterator[None]:
     if (to := sender()) is None:
         yield
         return
-    store, session = journal.store, journal.state.id
+    store = journal.store
+    session = journal.state.id
     spans = Spans(_setting("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT").lower() in _WITH_CONTENT)
     handed, bookmark = _handed.pop(session, (0, None))
     if bookmark is None or bookmark.lost:
-        handed, bookmark = 0, Bookmark(store.home / "work/traces" / session)
-    handed, unsent = max(handed, bookmark.read()), list[tuple[list[Span], int]]()
+        handed = 0
+        bookmark = Bookmark(store.home / "work/traces" / session)
+    handed = max(handed, bookmark.read())
+    unsent = list[tuple[list[Span], int]]()
 
     def recall(entry: e.Entry, state: State) -> None:
         if isinstance(entry.event, e.Forked):

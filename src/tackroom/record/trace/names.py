@@ -1,6 +1,9 @@
 """Every name that a span has. Those under `gen_ai.` follow semantic conventions 1.41, where they are not yet stable."""
 
-INVOKE_AGENT, INVOKE_WORKFLOW, CHAT, EXECUTE_TOOL = "invoke_agent", "invoke_workflow", "chat", "execute_tool"
+INVOKE_AGENT = "invoke_agent"
+INVOKE_WORKFLOW = "invoke_workflow"
+CHAT = "chat"
+EXECUTE_TOOL = "execute_tool"
 
 OPERATION = "gen_ai.operation.name"
 CONVERSATION = "gen_ai.conversation.id"

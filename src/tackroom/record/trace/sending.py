@@ -15,9 +15,12 @@ from tackroom.core.frozen import frozen
 from tackroom.record.trace import names
 from tackroom.record.trace.spans import Span
 
-MOST_WAITING, BATCH, GATHER_SECONDS = 50_000, 200, 0.5
+MOST_WAITING = 50_000
+BATCH = 200
+GATHER_SECONDS = 0.5
 # How long an ending process waits: for a collector that has been answering, and from its first request for any other.
-LAST_WAIT, SILENCE = 3.0, 1.0
+LAST_WAIT = 3.0
+SILENCE = 1.0
 _log = logging.getLogger("tackroom")
 _Export = Callable[[list[Span]], bool]
 
@@ -142,8 +145,10 @@ def _exporter(endpoint: str) -> _Export:
     resource = Resource.create()
     if str(resource.attributes[SERVICE_NAME]).startswith("unknown_service"):
         resource = resource.merge(Resource({SERVICE_NAME: "tackroom"}))
-    exporter, sampler = OTLPSpanExporter(endpoint), TracerProvider(shutdown_on_exit=False).sampler
-    scope, flags = InstrumentationScope("tackroom", VERSION), TraceFlags(TraceFlags.SAMPLED)
+    exporter = OTLPSpanExporter(endpoint)
+    sampler = TracerProvider(shutdown_on_exit=False).sampler
+    scope = InstrumentationScope("tackroom", VERSION)
+    flags = TraceFlags(TraceFlags.SAMPLED)
     sampled = Decision.RECORD_AND_SAMPLE
 
     def readable(span: Span) -> ReadableSpan:

@@ -131,15 +131,18 @@ class Spans:
         return Span(f"{operation} {subject}", trace, _id(state.id, *place), self._latest, at, at, attributes)
 
     def _begin_stretch(self, entry: e.Entry, state: State) -> None:
-        config, lineage = state.config, state.started.lineage
+        config = state.config
+        lineage = state.started.lineage
         operation = names.INVOKE_WORKFLOW if config.workflow else names.INVOKE_AGENT
         span = self._stretch = self._span(operation, config.name, (entry.seq,), entry.at, state)
         span.parent = _id(lineage.ancestors[-1], lineage.call, 1) if lineage else self._first
         span.set({names.AGENT: config.name, names.SANDBOX: config.sandbox})
-        self._first, self._latest = self._first or span.id, span.id
+        self._first = self._first or span.id
+        self._latest = span.id
 
     def _end_stretch(self, state: State, at: float, stopped: e.Stopped | None) -> Span | None:
-        span, self._stretch = self._stretch, None
+        span = self._stretch
+        self._stretch = None
         if span is None:
             return None
         status = stopped.status if stopped else _INTERRUPTED
@@ -186,7 +189,8 @@ class Spans:
             self._request.set({names.OUTPUT_MESSAGES: output(parts, reason) if self.with_content else None})
 
     def _end_request(self, at: float, error: str | None) -> Span | None:
-        span, self._request = self._request, None
+        span = self._request
+        self._request = None
         if span:
             span.set({names.ERROR: error}).end = max(at, span.start)
         return span

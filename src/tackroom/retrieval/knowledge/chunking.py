@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from tackroom.core.frozen import frozen
 
 # About 300 tokens of English, and little more than a small embedding model reads.
-LONGEST, SHORTEST = 1200, 200
+LONGEST = 1200
+SHORTEST = 200
 _HEADING = re.compile(r"(#{1,6})\s+(\S.*)")
 _MARKDOWN = (".md", ".markdown", ".mdx")
 
@@ -47,7 +48,8 @@ def cut(path: str, text: str) -> Iterator[Chunk]:
 def _lines(text: str, *, markdown: bool) -> Iterator[_Line]:
     """Numbered as `read` numbers them, each with its line feed. One that is too long comes in parts."""
     titles: dict[int, str] = {}
-    headings, fenced = "", False
+    headings = ""
+    fenced = False
     for number, line in enumerate(text.replace("\r\n", "\n").split("\n"), start=1):
         fenced ^= markdown and line.lstrip().startswith(("```", "~~~"))
         if heading := _HEADING.match(line) if markdown and not fenced else None:
@@ -64,7 +66,8 @@ def _lines(text: str, *, markdown: bool) -> Iterator[_Line]:
 
 def _last_gap(lines: list[_Line]) -> int:
     """Just after the last blank line that leaves a passage of some size, or else the end."""
-    size, gap = 0, len(lines)
+    size = 0
+    gap = len(lines)
     for at, line in enumerate(lines, start=1):
         size += len(line.text)
         if size >= SHORTEST and not line.text.strip():

@@ -21,12 +21,15 @@ from tackroom.retrieval.files import explained, require_version
 from tackroom.retrieval.words import TOKENIZER
 from tackroom.runtime.private_files import make_private
 
-KEY_VARIABLE, SHORTEST_KEY = "TACKROOM_KNOWLEDGE_KEY", 16
+KEY_VARIABLE = "TACKROOM_KNOWLEDGE_KEY"
+SHORTEST_KEY = 16
 # A passage's id is its file's id and then its place there, so a hit names its file with no look-up.
 PLACE_BITS = 16
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
-_PLAIN, _PRIVATE = ".sqlite", ".private"
-_VERSION, _CACHE_KIB = 1, 16_384
+_PLAIN = ".sqlite"
+_PRIVATE = ".private"
+_VERSION = 1
+_CACHE_KIB = 16_384
 _TABLES = f"""
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 -- `top` is the repository that holds the folder, or else the folder itself.
@@ -70,7 +73,8 @@ class Collection:
     @contextmanager
     def rewrite(self) -> Iterator[apsw.Connection]:
         """Only while `writing` is held."""
-        draft, exists = self.path.with_suffix(".draft"), self.path.exists()
+        draft = self.path.with_suffix(".draft")
+        exists = self.path.exists()
         if self.private and not exists and len(self._key()) < SHORTEST_KEY:
             raise UsageError(
                 f"The key in ${self._key_variable()} could be guessed. Use {SHORTEST_KEY} characters or more, such as "

@@ -47,7 +47,8 @@ class Embedder:
 
 class Vectors:
     def __init__(self, embedder: Embedder, rows: Sequence[tuple[int, bytes]]) -> None:
-        self._embedder, self._ids = embedder, np.array([id for id, _ in rows], dtype=np.int64)
+        self._embedder = embedder
+        self._ids = np.array([id for id, _ in rows], dtype=np.int64)
         self._numbers = _numbers(b"".join(vector for _, vector in rows))
 
     def nearest(self, query: str) -> list[int]:

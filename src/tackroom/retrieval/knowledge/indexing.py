@@ -149,11 +149,14 @@ def _sources(places: Sequence[Path], home: Path) -> dict[str, tuple[Path, Source
 
 class _Writer:
     def __init__(self, db: apsw.Connection, model: str | None) -> None:
-        self._db, self._model = db, model
+        self._db = db
+        self._model = model
         self.counts = Counter[str]()
 
     def put(self, source: SourceFile, label: str) -> None:
-        db, text, problem = self._db, "", source.problem
+        db = self._db
+        text = ""
+        problem = source.problem
         try:
             text = "" if problem else read_text(source.path)
         except UnreadableSource as unfit:

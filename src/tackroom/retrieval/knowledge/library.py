@@ -23,7 +23,9 @@ _DAMPING = 60
 
 class OpenLibrary:
     def __init__(self, home: Path, names: Sequence[str], project: Path | None = None) -> None:
-        self._home, self._names, self._project = home, names, project
+        self._home = home
+        self._names = names
+        self._project = project
         self._readers: dict[str, _Reader] = {}
         self._mutex = threading.RLock()
 
@@ -31,7 +33,8 @@ class OpenLibrary:
         """Raises for a collection that is missing or locked. One that has been replaced is opened anew."""
         with self._mutex:
             for name in self._names:
-                collection, old = find_collection(self._home, name), self._readers.get(name)
+                collection = find_collection(self._home, name)
+                old = self._readers.get(name)
                 with explained(collection.path):
                     # An open file keeps its inode, so a new one never has the same.
                     if old is None or old.inode != collection.path.stat().st_ino:
@@ -60,8 +63,11 @@ class OpenLibrary:
 
 class _Reader:
     def __init__(self, collection: Collection, project: Path | None) -> None:
-        self._collection, self._project, self._vectors = collection, project, None
-        self.inode, self.db = collection.path.stat().st_ino, collection.read()
+        self._collection = collection
+        self._project = project
+        self._vectors = None
+        self.inode = collection.path.stat().st_ino
+        self.db = collection.read()
         self._folders = [(Path(path), Path(top)) for path, top in self.db.execute("SELECT path, top FROM folders")]
         if model := self.db.execute("SELECT value FROM settings WHERE name = 'model'").get:
             from tackroom.retrieval.knowledge.embedding import Vectors, load_embedder

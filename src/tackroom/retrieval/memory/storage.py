@@ -117,7 +117,8 @@ class MemoryStore:
             return _find(db, name)[1]
 
     def edit(self, name: str, text: str) -> Memory:
-        text, now = checked_text(text), time_now()
+        text = checked_text(text)
+        now = time_now()
         with self._open(write=True) as db:
             number, memory = _find(db, name)
             db.execute("UPDATE memories SET text = ?, edited = ? WHERE number = ?", (text, now, number))

@@ -17,7 +17,9 @@ if __name__ == "__main__":
 
 import apsw
 
-PAGE_BYTES, MAX_BYTES, MAX_MEMORY = 4096, 32 * 2**20, 512 * 2**20
+PAGE_BYTES = 4096
+MAX_BYTES = 32 * 2**20
+MAX_MEMORY = 512 * 2**20
 _PRAGMAS = (
     *("table_info", "table_xinfo", "table_list", "index_info", "index_xinfo", "index_list", "foreign_key_list"),
     *("foreign_key_check", "foreign_keys", "defer_foreign_keys", "integrity_check", "quick_check", "user_version"),
@@ -73,7 +75,8 @@ def _line(values: object) -> str:
 def _run(db: apsw.Connection, query: str, room: int) -> str:
     """A statement that gives rows gives a line of column names, and then a line for each row."""
     lines: list[str] = []
-    changed, cut = 0, False
+    changed = 0
+    cut = False
     for number, statement in enumerate(_statements(query), start=1):
         total = db.total_changes()
         try:

@@ -26,7 +26,10 @@ class Origin:
     """One connection from the sandbox. It keeps its last connection to a server, for the next request to use."""
 
     def __init__(self, gate: EgressGate, vault: Vault, upstream: Upstream, call: str | None) -> None:
-        self.gate, self.vault, self.upstream, self.call = gate, vault, upstream, call
+        self.gate = gate
+        self.vault = vault
+        self.upstream = upstream
+        self.call = call
         self.kept: tuple[tuple[object, ...], UpstreamConnection] | None = None
 
     @asynccontextmanager
@@ -39,7 +42,8 @@ class Origin:
             verdict = Refusal(request, f"it could not be decided or recorded ({error})", "the proxy")
         if isinstance(verdict, Refusal):
             raise ConnectionRefused(403, str(verdict))
-        admitted, problem = AdmittedConnection(self, request, verdict), None
+        admitted = AdmittedConnection(self, request, verdict)
+        problem = None
         try:
             yield admitted
         except ConnectionRefused as refused:
@@ -57,13 +61,17 @@ class Origin:
 
 class AdmittedConnection:
     def __init__(self, origin: Origin, request: NetRequest, admitted: Admitted) -> None:
-        self._origin, self._request, self._admitted = origin, request, admitted
+        self._origin = origin
+        self._request = request
+        self._admitted = admitted
         self.counter = ByteCounter()
         self.status: int | None = None
         self.reused = False
 
     async def connect(self) -> UpstreamConnection:
-        origin, request, named = self._origin, self._request, self._admitted.named
+        origin = self._origin
+        request = self._request
+        named = self._admitted.named
         key = (request.scheme, request.host, request.port, named)
         if origin.kept and origin.kept[0] == key and not origin.kept[1].socket.ended:
             self.reused = True

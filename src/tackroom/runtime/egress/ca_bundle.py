@@ -16,7 +16,8 @@ def company_certificates() -> bytes:
     except OSError as error:
         raise UsageError(f"{CA_BUNDLE} names {path}: {error.strerror}. Name a PEM file of certificates.") from None
     # Only the certificates go on to the sandbox, since such a file may hold a key beside them.
-    begin, end = b"-----BEGIN CERTIFICATE-----", b"-----END CERTIFICATE-----"
+    begin = b"-----BEGIN CERTIFICATE-----"
+    end = b"-----END CERTIFICATE-----"
     blocks = [begin + piece.partition(end)[0] + end + b"\n" for piece in data.split(begin)[1:]]
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=b"".join(blocks).decode("ascii"))

@@ -51,7 +51,8 @@ class Authority:
         self, subject: x509.Name, key: ec.EllipticCurvePrivateKey, *, is_authority: bool
     ) -> x509.CertificateBuilder:
         """With the key identifiers and usages that strict verifiers, such as Python 3.13's, demand."""
-        now, public = datetime.now(UTC), key.public_key()
+        now = datetime.now(UTC)
+        public = key.public_key()
         others = dict.fromkeys(_FORBIDDEN_USES, False)
         usage = x509.KeyUsage(
             digital_signature=True,

@@ -30,7 +30,9 @@ _WEBSOCKET = [(b"connection", b"upgrade"), (b"upgrade", b"websocket")]
 
 class Exchange:
     def __init__(self, origin: Origin, client: Peer, head: h11.Request, request: NetRequest) -> None:
-        self._origin, self._client, self._request = origin, client, request
+        self._origin = origin
+        self._client = client
+        self._request = request
         # A host that has ever been sent a secret may echo it in any later reply.
         self._guarded = origin.vault.serves(request.host, request.port)
         self._headers = end_to_end(list(head.headers.raw_items()))
@@ -44,9 +46,11 @@ class Exchange:
             self._headers += _WEBSOCKET
 
     async def run(self) -> None:
-        origin, request = self._origin, self._request
+        origin = self._origin
+        request = self._request
         with ExitStack() as stack:
-            body, held = RequestBody(), None
+            body = RequestBody()
+            held = None
             if origin.gate.asks(request):
                 held = stack.enter_context(tempfile.SpooledTemporaryFile(CHUNK))
                 body = await self._hold(held)
@@ -61,7 +65,8 @@ class Exchange:
     async def _hold(self, held: IO[bytes]) -> RequestBody:
         if self._client.http.they_are_waiting_for_100_continue:
             await self._client.send(h11.InformationalResponse(status_code=100, headers=[]))
-        self._headers, digest = without(self._headers, b"expect"), hashlib.sha256()
+        self._headers = without(self._headers, b"expect")
+        digest = hashlib.sha256()
         async for data in self._incoming():
             if held.tell() + len(data) > MAX_HELD_BODY:
                 problem = f"a request that needs approval may hold {MAX_HELD_BODY // 2**20} MiB"
@@ -79,7 +84,8 @@ class Exchange:
         return RequestBody(digest.hexdigest() if size else "", size, start)
 
     async def _forward(self, admitted: AdmittedConnection, secrets: tuple[str, ...], held: IO[bytes] | None) -> None:
-        origin, request = self._origin, self._request
+        origin = self._origin
+        request = self._request
         link = await admitted.connect()
         try:
             target, headers = await origin.vault.fill(secrets, request.target.encode(), self._headers)
@@ -143,7 +149,8 @@ class Exchange:
         if not isinstance(reply, h11.Response):
             raise ConnectionResetError
         admitted.status = reply.status_code
-        headers, reason = end_to_end(list(reply.headers.raw_items())), reply.reason
+        headers = end_to_end(list(reply.headers.raw_items()))
+        reason = reply.reason
         scrubber = self._origin.vault.scrubber
         content = _Scrubbed(admitted, scrubber, headers) if self._guarded else None
         if content:
@@ -180,7 +187,8 @@ class _Scrubbed:
         while more:
             plain = data
             if self._unpacker:
-                plain, data = self._unpacker.decompress(data, CHUNK), self._unpacker.unconsumed_tail
+                plain = self._unpacker.decompress(data, CHUNK)
+                data = self._unpacker.unconsumed_tail
                 if self._unpacker.unused_data:
                     raise zlib.error("there is more after its end")
             more = self._unpacker is not None and bool(data or len(plain) == CHUNK)

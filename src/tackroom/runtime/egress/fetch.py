@@ -39,7 +39,8 @@ async def _get(proxy: Proxy, url: str, call: str) -> tuple[h11.Response, bytes]:
     ours, theirs = [SocketStream(*await asyncio.open_connection(sock=end)) for end in socket.socketpair()]
     serving = asyncio.ensure_future(proxy.serve(theirs, call=call))
     serving.add_done_callback(lambda _: theirs.close())
-    client, body = Peer(ours, h11.CLIENT), bytearray()
+    client = Peer(ours, h11.CLIENT)
+    body = bytearray()
     try:
         headers = {
             "host": place,

@@ -26,10 +26,12 @@ class ProxyListener:
     """With `for_guest` it has one more port, whose connections go to `reception`."""
 
     def __init__(self, gate: EgressGate, vault: Vault, *, for_guest: bool = False) -> None:
-        self._gate, self._vault = gate, vault
+        self._gate = gate
+        self._vault = vault
         self._loopback = dict(gate.loopback_ports)
         free = (port for port in itertools.count(_FIRST_PORT) if port not in self._loopback)
-        self._port, self.guest_port = next(free), next(free) if for_guest else None
+        self._port = next(free)
+        self.guest_port = next(free) if for_guest else None
         self.internal_server: Callable[[Stream], Awaitable[None]] | None = None
 
     @cached_property

@@ -36,7 +36,9 @@ Place = tuple[str, int]
 
 class Proxy:
     def __init__(self, gate: EgressGate, vault: Vault) -> None:
-        self._gate, self._vault, self._upstream = gate, vault, Upstream()
+        self._gate = gate
+        self._vault = vault
+        self._upstream = Upstream()
 
     @cached_property
     def authority(self) -> "Authority":
@@ -66,7 +68,8 @@ class Proxy:
     async def _inside(self, origin: Origin, stream: Stream, place: Place) -> None:
         async with asyncio.timeout(IDLE_SECONDS):
             first = await stream.read()
-            stream, secure = Replayed(first, stream), first.startswith(_TLS_HANDSHAKE)
+            stream = Replayed(first, stream)
+            secure = first.startswith(_TLS_HANDSHAKE)
             try:
                 if secure:
                     stream = await TlsStream(stream, self.authority.context_for(place[0])).shake_hands()
@@ -122,7 +125,8 @@ class Proxy:
 
 def _read_request(head: h11.Request, fixed: tuple[Scheme, Place] | None) -> NetRequest:
     """Where a request is going. All that it says of that must agree, or a rule and a server could read it apart."""
-    method, target = head.method.decode(), head.target.decode("ascii")
+    method = head.method.decode()
+    target = head.target.decode("ascii")
     if len(target) > MAX_TARGET or "#" in target:
         raise ValueError(f"its address has a fragment, or is over {MAX_TARGET} characters")
     if method.upper() == "CONNECT":

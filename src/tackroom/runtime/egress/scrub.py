@@ -75,7 +75,8 @@ class StreamScrubber:
     """It holds back only an ending that could be the start of a secret, so a stream of events is not delayed."""
 
     def __init__(self, scrubber: Scrubber) -> None:
-        self._scrubber, self._held = scrubber, b""
+        self._scrubber = scrubber
+        self._held = b""
 
     def feed(self, chunk: bytes) -> bytes:
         data = self._held + chunk

@@ -11,7 +11,8 @@ from tackroom.core.egress import SecretSource
 from tackroom.core.errors import UsageError
 from tackroom.core.util.text import decode_text
 
-SHORTEST, LONGEST = 4, 16_384
+SHORTEST = 4
+LONGEST = 16_384
 COMMAND_SECONDS = 60
 
 
@@ -61,7 +62,8 @@ async def _from_command(source: SecretSource) -> bytes:
     ) as process:
         assert process.stdout
         os.set_blocking(process.stdout.fileno(), False)
-        output, deadline = b"", time.monotonic() + COMMAND_SECONDS
+        output = b""
+        deadline = time.monotonic() + COMMAND_SECONDS
         try:
             while True:
                 code = process.poll()

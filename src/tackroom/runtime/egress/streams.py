@@ -14,7 +14,8 @@ T = TypeVar("T")
 
 class SocketStream:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader, self._writer = reader, writer
+        self._reader = reader
+        self._writer = writer
 
     @property
     def ended(self) -> bool:
@@ -41,11 +42,14 @@ class Replayed:
     """A stream with bytes that were already read put back in front of it."""
 
     def __init__(self, first: bytes, inner: Stream) -> None:
-        self._first, self._inner = first, inner
-        self.write, self.finish = inner.write, inner.finish
+        self._first = first
+        self._inner = inner
+        self.write = inner.write
+        self.finish = inner.finish
 
     async def read(self) -> bytes:
-        first, self._first = self._first, b""
+        first = self._first
+        self._first = b""
         return first or await self._inner.read()
 
 
@@ -53,7 +57,9 @@ class TlsStream:
     """With a `server_name` it is a client, and verifies that name. With none it is a server."""
 
     def __init__(self, inner: Stream, context: ssl.SSLContext, server_name: str | None = None) -> None:
-        self._inner, self._incoming, self._outgoing = inner, ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._inner = inner
+        self._incoming = ssl.MemoryBIO()
+        self._outgoing = ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_name is None, server_name)
         self._sending = asyncio.Lock()
 

@@ -100,7 +100,8 @@ class Upstream:
         if request.scheme == "http":
             link.via = headers
             return
-        peer, place = Peer(link.stream, h11.CLIENT), authority(request.host, request.port).encode()
+        peer = Peer(link.stream, h11.CLIENT)
+        place = authority(request.host, request.port).encode()
         await peer.send(h11.Request(method="CONNECT", target=place, headers=[(b"host", place), *headers]))
         await peer.send(h11.EndOfMessage())
         reply = await peer.receive()

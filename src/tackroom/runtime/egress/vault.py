@@ -34,7 +34,8 @@ def with_placeholders(text: str, sources: Sequence[SecretSource]) -> str:
 
 class Vault:
     def __init__(self, sources: Sequence[SecretSource], variables: Mapping[str, str] = os.environ) -> None:
-        self._sources, self._variables = sources, variables
+        self._sources = sources
+        self._variables = variables
         self._hosts = {source.name: [HostPattern.parse(host) for host in source.hosts] for source in sources}
         self._values: dict[str, tuple[str, float]] = {}
         self._refused: dict[str, float] = {}
@@ -65,7 +66,8 @@ class Vault:
     async def fill(self, names: tuple[str, ...], target: bytes, headers: Headers) -> tuple[bytes, Headers]:
         """A body is never filled in, or an agent could have a server store the value and show it in some other form."""
         for source in (source for source in self._sources if source.name in names):
-            mark, value = placeholder(source.name).encode(), await self._value(source)
+            mark = placeholder(source.name).encode()
+            value = await self._value(source)
             target = target.replace(mark, quote(value, safe="").encode())
             headers = [(name, _filled(text, mark, value.encode())) for name, text in headers]
         return target, headers

@@ -16,7 +16,9 @@ from tackroom.runtime.git.fingerprints import line_digest
 from tackroom.runtime.git.snapshot_store import SnapshotStore
 
 # Past these, a file is mapped as a whole, to each snapshot that changed it.
-MAX_FILES, MAX_FILE_BYTES, MAX_BYTES = 300, 2 << 20, 16 << 20
+MAX_FILES = 300
+MAX_FILE_BYTES = 2 << 20
+MAX_BYTES = 16 << 20
 _BLAMED = re.compile(rb"^([0-9a-f]{40,64}) \d+ (\d+) (\d+)$", re.MULTILINE)
 
 

@@ -17,7 +17,8 @@ from typing import IO
 from tackroom.core.errors import GitError, UsageError
 from tackroom.core.frozen import frozen
 
-NAME, EMAIL = "tackroom", "tackroom@localhost"
+NAME = "tackroom"
+EMAIL = "tackroom@localhost"
 
 # A hook or an alias that starts tackroom leaves these set, and they would aim git at another repository.
 _AIMING = {

@@ -38,7 +38,8 @@ def combined(
 def merged(
     store: SnapshotStore, session: str, ours: Snapshot, theirs: Snapshot, origin: Snapshot
 ) -> Snapshot | Conflict:
-    git, tree = store.git, theirs.tree
+    git = store.git
+    tree = theirs.tree
     if ours.tree != origin.tree:
         # git finds the common ancestor itself, so both sides are given that one parent.
         sides = [git.text("commit-tree", "-p", origin.commit, "-m", "side", side.tree) for side in (ours, theirs)]

@@ -45,7 +45,8 @@ def outgoing(
         )
 
     for each in reversed([each for each in offered if each.branch.commit in commits]):
-        name, commit = each.branch.name, each.branch.commit
+        name = each.branch.name
+        commit = each.branch.commit
         if each.is_merged and _rev_list(user, commit, [*own, *_head(user)]):
             if commit == branch.commit:
                 return None

@@ -98,7 +98,8 @@ class Preferences:
 
     @classmethod
     def of_user(cls, git: Git) -> "Preferences":
-        config, usual = settings(git), os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+        config = settings(git)
+        usual = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
 
         def file(setting: str, name: str) -> bytes:
             named = setting in config and git.maybe("config", "--path", setting)
@@ -108,7 +109,8 @@ class Preferences:
 
     @classmethod
     def of_repository(cls, git: Git) -> "Preferences":
-        own, info = cls.of_user(git), git.path_of("info")
+        own = cls.of_user(git)
+        info = git.path_of("info")
         return cls(own.settings, own.ignore + _content(info / "exclude"), own.attributes, _content(info / "attributes"))
 
     @classmethod

@@ -22,7 +22,8 @@ from tackroom.runtime.git.project import Preferences
 from tackroom.runtime.git.snapshot_store import DURABLE, SnapshotStore
 from tackroom.runtime.workspace.ignores import literal
 
-RECORDS, RECORD_FILE = "refs/tackroom/records/", "record.jsonl"
+RECORDS = "refs/tackroom/records/"
+RECORD_FILE = "record.jsonl"
 _WITHOUT_CONTENT = "Its content is left out."
 
 
@@ -73,7 +74,8 @@ class Publisher:
 
     def normalised(self, snapshot: Snapshot) -> tuple[str | None, str]:
         """The commit that the agent's part goes on top of, and the tree that `git add` would make of the snapshot."""
-        base, start = self.base.snapshot, self.base.commit
+        base = self.base.snapshot
+        start = self.base.commit
         with converter(self.store, self.user, Preferences.of_repository(self.user)) as convert:
             if self.base.kind == "dirty":
                 tree = convert.add(self.base, start, f"{base.commit}^", base.commit)
@@ -100,7 +102,9 @@ class Publisher:
 
     def put_record(self, record: bytes, *, has_content: bool) -> str:
         """Its only parent is the session's last record, so that pushing it can publish no file and no other commit."""
-        git, user, own = self.store.git, self.user, self.store.ref(self.session, "record")
+        git = self.store.git
+        user = self.user
+        own = self.store.ref(self.session, "record")
         blob = git.text("hash-object", "-w", "--stdin", data=record)
         tree = git.text("mktree", data=f"100644 blob {blob}\t{RECORD_FILE}\n".encode())
         earlier = git.commit(own)
@@ -117,7 +121,8 @@ class Publisher:
         """Copy a commit into the user's repository, with its history if that has been pruned there."""
         if self.away is not None:
             return
-        user, base = self.user, self.base.commit
+        user = self.user
+        base = self.base.commit
         has_base = base and user.maybe("rev-list", "--quiet", "--objects", base, "--not", "--all") is not None
         had = [*([base, f"{base}^{{tree}}"] if base and has_base else []), *([known] if known else [])]
         with packs.pack_of(self.store, self.store.git, commit, had) as pack:
@@ -125,10 +130,12 @@ class Publisher:
 
     def fetch(self, branch: Branch | None) -> None:
         """Bring in what was published away from here. A branch that the user has added to or is on is left to them."""
-        root, base = Path(self.base.root), self.base.commit
+        root = Path(self.base.root)
+        base = self.base.commit
         if not is_repository_of(self.store, self.base, root) or (base and not Git.users(root).commit(base)):
             return
-        user, record = self.user.configured(DURABLE), self.store.git.commit(self.store.ref(self.session, "record"))
+        user = self.user.configured(DURABLE)
+        record = self.store.git.commit(self.store.ref(self.session, "record"))
         if branch:
             self._fetch_branch(user, branch)
         if record and user.commit(RECORDS + self.session) != record:

@@ -57,7 +57,8 @@ class GitRemote:
 
     def push(self, branch: Branch | None, *, with_record: bool) -> None:
         """Both arrive, or neither."""
-        publisher, store = self.publisher, self.publisher.store
+        publisher = self.publisher
+        store = self.publisher.store
         wanted = [f"{branch.commit}:refs/heads/{branch.name}"] if branch else []
         if with_record and (record := store.git.commit(store.ref(publisher.session, "record"))):
             if not publisher.user.commit(record):

@@ -27,7 +27,9 @@ _LONGEST_LINE = 64 * 1024
 
 class _Callback:
     def __init__(self, connector: Connector, show: Callable[[str], None]) -> None:
-        self._connector, self._show, self._state = connector, show, ""
+        self._connector = connector
+        self._show = show
+        self._state = ""
         self._came: asyncio.Future[dict[str, str]] = asyncio.get_running_loop().create_future()
 
     async def visit(self, address: str) -> AuthorizationCodeResult:
@@ -58,7 +60,9 @@ class _Callback:
 
 async def log_in(connector: Connector, login: StoredLogin, show: Callable[[str], None]) -> bool:
     """Whether the server wanted a login. `show` gets the address that the person must open."""
-    oauth, vault, callback = connector.oauth or OAuth(), Vault(connector.secrets), _Callback(connector, show)
+    oauth = connector.oauth or OAuth()
+    vault = Vault(connector.secrets)
+    callback = _Callback(connector, show)
     await vault.load()
     # There is no log, since an address holds the login's code.
     server = web.Server(

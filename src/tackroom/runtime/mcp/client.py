@@ -22,9 +22,12 @@ from tackroom.core.errors import TackroomError
 from tackroom.core.tool import OutcomeUnknown
 from tackroom.core.util.units import format_duration
 
-MAX_MESSAGE, MAX_TOOLS = 64 << 20, 5000
+MAX_MESSAGE = 64 << 20
+MAX_TOOLS = 5000
 KEY_META = "tackroom/operationKey"
-_MAX_NAME, _ERROR_CHARACTERS, _GOODBYE_SECONDS = 256, 4000, 3.0
+_MAX_NAME = 256
+_ERROR_CHARACTERS = 4000
+_GOODBYE_SECONDS = 3.0
 
 
 class NotCarriedOut(PerRequestError):
@@ -113,7 +116,9 @@ class McpClient:
     def __init__(
         self, connector: Connector, transport: McpTransport, on_listing: Callable[[ToolListing], None] = lambda _: None
     ) -> None:
-        self._connector, self._transport, self._on_listing = connector, transport, on_listing
+        self._connector = connector
+        self._transport = transport
+        self._on_listing = on_listing
         self._connection: _Connection | None = None
         self._turn = asyncio.Lock()
         self.listing = ToolListing()
@@ -137,7 +142,8 @@ class McpClient:
             except Exception as error:
                 await self.close()
                 raise ConnectorError(self._why_not(error)) from None
-            self.listing, self.revision = listing, client.protocol_version
+            self.listing = listing
+            self.revision = client.protocol_version
             self._on_listing(listing)
 
     async def close(self) -> None:
@@ -146,7 +152,9 @@ class McpClient:
             await connection.close()
 
     async def call(self, tool: str, arguments: Mapping[str, Any], key: str) -> Answer:
-        connection, seconds, name = self._connection, self._connector.timeout, self._connector.name
+        connection = self._connection
+        seconds = self._connector.timeout
+        name = self._connector.name
         if connection is None or not connection.alive or not connection.client.done():
             raise ServerSessionLost(f"The connector {name} has gone.")
         meta: Any = {KEY_META: key}
@@ -173,7 +181,10 @@ class McpClient:
         return scrubbed
 
     async def _list(self, client: Client, connection: _Connection) -> ToolListing:
-        tools, unusable, cursor, count = dict[str, ToolDefinition](), dict[str, str](), None, 0
+        tools = dict[str, ToolDefinition]()
+        unusable = dict[str, str]()
+        cursor = None
+        count = 0
         while True:
             try:
                 page = await client.list_tools(cursor=cursor)

@@ -11,7 +11,8 @@ class StoredLogin:
     """It holds `tokens`, the `client` that they belong to, and the scopes that a session has found `wanted`."""
 
     def __init__(self, home: Path, url: str) -> None:
-        self._home, self._url = home, url
+        self._home = home
+        self._url = url
         self.path = home / "logins" / f"{digest(url)}.json"
 
     def read(self) -> dict[str, Any]:

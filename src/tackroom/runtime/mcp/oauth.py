@@ -31,7 +31,9 @@ class _Tokens:
     """The SDK's storage. With `anew` it starts empty, and the earlier login stands until there is a new one."""
 
     def __init__(self, login: StoredLogin | None, scrubber: Scrubber, *, anew: bool) -> None:
-        self._login, self._scrubber, self._anew = login, scrubber, anew
+        self._login = login
+        self._scrubber = scrubber
+        self._anew = anew
         self._learned: set[str] = set()
         self.tokens: OAuthToken | None = None
         self.client: OAuthClientInformationFull | None = None
@@ -105,7 +107,8 @@ def unattended(connector: Connector, login: StoredLogin, scrubber: Scrubber, adv
         async def chosen(offered: list[str]) -> list[str]:
             return list(oauth.scopes) or offered
 
-        storage, secret = _Tokens(None, scrubber, anew=True), placeholder(oauth.client_secret or "")
+        storage = _Tokens(None, scrubber, anew=True)
+        secret = placeholder(oauth.client_secret or "")
         return ClientCredentialsOAuthProvider(
             connector.url, storage, oauth.client_id or "", secret, issuer=oauth.issuer, select_scopes=chosen
         )
@@ -132,7 +135,9 @@ class Attended(_Provider):
         redirect: str,
         visit: Callable[[str], Awaitable[AuthorizationCodeResult]],
     ) -> None:
-        self._oauth, self._visit, self._address = oauth, visit, ""
+        self._oauth = oauth
+        self._visit = visit
+        self._address = ""
         self._wanted: list[str] = login.read().get("wanted", [])
         self._storage = _Tokens(login, scrubber, anew=True)
         if oauth.client_id:
@@ -155,7 +160,8 @@ class Attended(_Provider):
         if self.done:
             # A server that is never satisfied must not keep a person signing in.
             raise NotCarriedOut("it refuses the token that its own login gave. Check the connector's `oauth.scopes`.")
-        client, known = self.context.client_info, self.context.oauth_metadata
+        client = self.context.client_info
+        known = self.context.oauth_metadata
         ways = (known and known.token_endpoint_auth_methods_supported) or ["client_secret_basic"]
         if client and client.client_secret and "client_secret_basic" not in ways:
             client.token_endpoint_auth_method = "client_secret_post"

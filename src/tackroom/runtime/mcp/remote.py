@@ -48,7 +48,10 @@ class HttpServer:
     """A `Transport`."""
 
     def __init__(self, connector: Connector, vault: Vault, auth: httpx2.Auth | None, advice: str) -> None:
-        self._connector, self._vault, self._auth, self._advice = connector, vault, auth, advice
+        self._connector = connector
+        self._vault = vault
+        self._auth = auth
+        self._advice = advice
         self._status = ""
 
     def scrub(self, text: str) -> str:
@@ -91,7 +94,8 @@ class HttpServer:
 
     def _judge(self, request: httpx2.Request, response: httpx2.Response) -> Exception | None:
         """The SDK reports every status alike, and so cannot tell a call that was refused from one that was lost."""
-        status, streamable = response.status_code, self._connector.transport == "http"
+        status = response.status_code
+        streamable = self._connector.transport == "http"
         if request.method != "POST" and streamable:
             return None
         self._status = f"Its last answer was HTTP {status}." if status >= 400 else ""
@@ -129,7 +133,8 @@ class _Client(httpx2.AsyncClient):
 
 class _GuardedTransport(httpx2.AsyncBaseTransport):
     def __init__(self, connector: Connector, vault: Vault) -> None:
-        self._server, self._vault = net_request(with_placeholders(connector.url, connector.secrets)), vault
+        self._server = net_request(with_placeholders(connector.url, connector.secrets))
+        self._vault = vault
         self._routes: dict[tuple[str | None, str], httpx2.AsyncHTTPTransport] = {}
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
@@ -184,7 +189,8 @@ class _GuardedTransport(httpx2.AsyncBaseTransport):
             return request, ()
         target, headers = await self._vault.fill(names, request.url.raw_path, headers)
         content = (await self._vault.fill(names, form, []))[0] or await request.aread()
-        url, extensions = request.url.copy_with(raw_path=target), request.extensions
+        url = request.url.copy_with(raw_path=target)
+        extensions = request.extensions
         filled = httpx2.Request(place.method, url, headers=headers + echoed, content=content, extensions=extensions)
         return filled, names
 

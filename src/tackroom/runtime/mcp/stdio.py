@@ -27,7 +27,9 @@ class StdioServer:
         scrub: Callable[[str], str],
         hints: Callable[[], list[str]],
     ) -> None:
-        self._workspace, self._argv, self._hints = workspace, argv, hints
+        self._workspace = workspace
+        self._argv = argv
+        self._hints = hints
         self.scrub = scrub
         self._program: Program | None = None
 

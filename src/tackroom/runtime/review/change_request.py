@@ -160,7 +160,8 @@ class ChangeRequest:
     def _reject(self, log: UndoLog) -> None:
         if self._branch is None:
             return
-        user, name = self._publisher.user, self._branch.name
+        user = self._publisher.user
+        name = self._branch.name
         if (tip := user.commit(f"refs/heads/{name}")) is None:
             return
         if name in worktrees_by_branch(user):

@@ -67,7 +67,8 @@ async def _ready(descriptor: int, events: int) -> None:
     probe = select.poll()
     probe.register(descriptor, events)
     if not probe.poll(0):
-        loop, ready = asyncio.get_running_loop(), asyncio.Event()
+        loop = asyncio.get_running_loop()
+        ready = asyncio.Event()
         reading = events == select.POLLIN
         (loop.add_reader if reading else loop.add_writer)(descriptor, ready.set)
         try:

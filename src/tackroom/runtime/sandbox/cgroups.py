@@ -34,7 +34,10 @@ def places(membership: str, mounts: str) -> dict[str, CgroupParent]:
     found: dict[str, CgroupParent] = {}
     for line in mounts.splitlines():
         fields = line.split(" ")
-        root, point, kind, options = fields[3], fields[4], fields[-3], fields[-1].split(",")
+        root = fields[3]
+        point = fields[4]
+        kind = fields[-3]
+        options = fields[-1].split(",")
         for limit, controller in CONTROLLERS.items() if kind in ("cgroup", "cgroup2") else ():
             version = 1 if controller in paths else 2
             path = paths.get(controller if version == 1 else "")
@@ -114,7 +117,8 @@ class Cgroups:
         self.places[limit] = CgroupParent(folder, parent.version)
 
     def remove(self) -> None:
-        locks, self._locks = self._locks, {}
+        locks = self._locks
+        self._locks = {}
         for folder, lock in locks.items():
             # A group is busy until the last of its killed processes is gone.
             for _ in range(100):

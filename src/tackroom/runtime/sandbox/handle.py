@@ -40,7 +40,8 @@ class LimitBreaches:
 
     async def during(self, request: PipeRequest, seconds: float) -> Breach | None:
         """Wait for the reply, or for a breach. A shell that is refused a process would try again for many seconds."""
-        loop, pause = asyncio.get_running_loop(), _POLL_SECONDS
+        loop = asyncio.get_running_loop()
+        pause = _POLL_SECONDS
         deadline = loop.time() + seconds
         while loop.time() < deadline and not (await asyncio.wait([request.reply], timeout=pause))[0]:
             began = loop.time()
@@ -165,7 +166,8 @@ class RunningSandbox:
             pipe = await self.start()
         except asyncio.CancelledError:
             return CommandResult(None, Output(""))
-        request, breach = pipe.reserve(MAX_KEEP), None
+        request = pipe.reserve(MAX_KEEP)
+        breach = None
         try:
             await pipe.send(request, {"op": "run", "seconds": timeout, "keep": max(keep, 0)}, script)
             while self._breaches and (found := await self._breaches.during(request, timeout)):
@@ -213,7 +215,8 @@ class RunningSandbox:
         return tuple(reply.payload.decode(errors="replace").split("\0")[:-1])
 
     async def search(self, pattern: str, *, path: str, glob: str | None, limit: int) -> SearchResult:
-        limit, seconds = max(0, min(limit, MAX_MATCHES)), self._search_seconds
+        limit = max(0, min(limit, MAX_MATCHES))
+        seconds = self._search_seconds
         fields = {"op": "search", "pattern": pattern, "path": path, "glob": glob, "limit": limit, "seconds": seconds}
         _, reply = await self._call(fields, limit=MAX_SAVED)
         matches = _matches(reply.payload, limit + 1)
@@ -254,7 +257,8 @@ def _bounded(data: bytes) -> bytes:
 
 async def _result(pipe: Pipe, reply: PipeReply) -> CommandResult:
     try:
-        cut, saved = reply.get("head", int), reply.get("saved", str, NoneType)
+        cut = reply.get("head", int)
+        saved = reply.get("saved", str, NoneType)
         output = Output(
             head=reply.payload[:cut].decode(errors="replace"),
             omitted=reply.get("omitted", int),

@@ -163,7 +163,8 @@ def _rlimit(limit: str, resources: Resources, own_users: bool) -> tuple[str, str
 
 
 def _scope_command() -> tuple[str, ...] | None:
-    program, folder = shutil.which("systemd-run"), os.environ.get("XDG_RUNTIME_DIR")
+    program = shutil.which("systemd-run")
+    folder = os.environ.get("XDG_RUNTIME_DIR")
     if not (program and folder):
         return None
     # Without `Delegate`, systemd would stop the whole scope when one process is killed for memory.

@@ -30,7 +30,8 @@ def check_sources(spec: SandboxSpec) -> None:
             cause = "it would open a path of the project that a `read` or `edit` rule denies"
             raise _refused(mount, cause, "Mount a narrower folder")
     for outer, inner in itertools.permutations(spec.grants.mounts, 2):
-        top, path = Path(outer.source).resolve(), Path(inner.source)
+        top = Path(outer.source).resolve()
+        path = Path(inner.source)
         # The agent could put a link in its place, to be followed at the next start.
         if outer.writable and any(folder.resolve().is_relative_to(top) for folder in path.parents):
             raise _refused(inner, f"it lies inside the writable mount {outer.source}", "Keep one of the two")

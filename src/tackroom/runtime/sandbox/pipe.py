@@ -140,7 +140,8 @@ class Pipe:
 
     def _end(self, cause: str) -> None:
         if self.alive:
-            self._ended, self._cause = time.monotonic(), cause
+            self._ended = time.monotonic()
+            self._cause = cause
             for request in self._open.values():
                 request.reply.set_result(None)
             self._open.clear()

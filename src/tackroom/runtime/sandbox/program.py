@@ -12,7 +12,9 @@ from tackroom.core.util.tasks import cancel_and_wait
 from tackroom.core.util.text import decode_text
 from tackroom.runtime.workspace.git_workspace import GitWorkspace
 
-_KEPT_BYTES, _LINES_SHOWN, _EXIT_SECONDS = 3000, 30, 1.0
+_KEPT_BYTES = 3000
+_LINES_SHOWN = 30
+_EXIT_SECONDS = 1.0
 
 
 class Program(AsyncExitStack):
@@ -20,13 +22,17 @@ class Program(AsyncExitStack):
 
     def __init__(self, workspace: GitWorkspace, argv: Sequence[str], longest: int) -> None:
         super().__init__()
-        self._workspace, self._argv, self._longest = workspace, argv, longest
-        self._printed, self._ending = b"", ""
+        self._workspace = workspace
+        self._argv = argv
+        self._longest = longest
+        self._printed = b""
+        self._ending = ""
         self.exit_code: int | None = None
         self.noisy = False
 
     async def __aenter__(self) -> Self:
-        theirs, ours = [], []
+        theirs = []
+        ours = []
         async with AsyncExitStack() as stack:
             for _ in range(3):
                 near, far = map(stack.enter_context, socket.socketpair())

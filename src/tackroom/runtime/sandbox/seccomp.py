@@ -48,7 +48,10 @@ _DENIED = {
     "quotactl": (179, 60),
     "quotactl_fd": (443, 443),
 }
-_CLONE, _CLONE3, _IOCTL, _SOCKET = (56, 220), (435, 435), (16, 29), (41, 198)
+_CLONE = (56, 220)
+_CLONE3 = (435, 435)
+_IOCTL = (16, 29)
+_SOCKET = (41, 198)
 _MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 
 _CLONE_NEWUSER = 0x10000000
@@ -58,10 +61,19 @@ _TYPING = (0x5412, 0x541C)
 # AF_UNIX, AF_INET, AF_INET6 and AF_NETLINK. Some others, such as AF_VSOCK, reach past a network namespace.
 _FAMILIES = (1, 2, 10, 16)
 
-_LOAD, _EQUALS, _AT_LEAST, _HAS_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
+_LOAD = 0x20
+_EQUALS = 0x15
+_AT_LEAST = 0x35
+_HAS_BIT = 0x45
+_RETURN = 0x06
 # Places in `struct seccomp_data`. Of an argument the kernel heeds only the low half here, and so does the filter.
-_NUMBER, _ARCHITECTURE, _FIRST, _SECOND = 0, 4, 16, 24
-_ALLOW, _KILL, _FAIL = 0x7FFF0000, 0x80000000, 0x00050000
+_NUMBER = 0
+_ARCHITECTURE = 4
+_FIRST = 16
+_SECOND = 24
+_ALLOW = 0x7FFF0000
+_KILL = 0x80000000
+_FAIL = 0x00050000
 
 
 def _step(code: int, value: int, skip_unless: int = 0, skip_if: int = 0) -> bytes:

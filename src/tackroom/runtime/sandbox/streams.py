@@ -32,7 +32,8 @@ class PipeStream:
         self._allowance = self._credit = wire.WINDOW
         self._owed = 0
         self._they_finished = self._we_finished = False
-        self._readable, self._writable = asyncio.Event(), asyncio.Event()
+        self._readable = asyncio.Event()
+        self._writable = asyncio.Event()
 
     async def read(self) -> bytes:
         while not self._unread:

@@ -203,7 +203,8 @@ def _left_in(files: Path, tracked: Tracked) -> Iterator[str]:
     while pending:
         folder = pending.pop()
         for entry in list(os.scandir(os.path.join(os.fsencode(files), folder))):
-            path, is_folder = os.path.join(folder, entry.name), entry.is_dir(follow_symlinks=False)
+            path = os.path.join(folder, entry.name)
+            is_folder = entry.is_dir(follow_symlinks=False)
             # Bytecode is of the base's sources, and could hide an edit to them.
             wanted = path not in tracked.files and entry.name not in (b".git", b"__pycache__")
             if path in tracked.folders:

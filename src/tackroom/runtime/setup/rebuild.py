@@ -122,7 +122,8 @@ class Rebuild:
         return _differing(old, new)
 
     def _installs(self) -> list[Install]:
-        setup, made = self._setup, self._made
+        setup = self._setup
+        made = self._made
         changed = _differing(self._base_listing, setup.listing)
         if not changed:
             return []
@@ -172,7 +173,8 @@ class Rebuild:
 
     async def _take(self, install: Install, at_base: Made | None) -> None:
         """From a cache, or else by running the step."""
-        setup, step = self._setup, install.step
+        setup = self._setup
+        step = install.step
         key = await off_loop(lambda: setup.key(step, self._made))
         key = key_of(key, [setup.listing.get(path) for path in install.causes]) if install.causes else key
         if shared := await setup.find(self._shared, key):

@@ -91,9 +91,11 @@ class Setup:
         warm: Made | None = None,
     ) -> tuple[CommandResult, Made | None]:
         """`warm` is an earlier result of the same step, whose downloads need not be made again."""
-        step, hidden = install.step, self.writer.hidden
+        step = install.step
+        hidden = self.writer.hidden
         scratch = cache.folder / f"{key}.scratch"
-        files, home = scratch / "files", scratch / "home"
+        files = scratch / "files"
+        home = scratch / "home"
         own = (install.starts_from,) if install.starts_from else ()
         spec = replace(self.spec, files=files, state=scratch / "state", home=home, dependencies=own, layers=())
         spec = replace(spec, grants=mounts.read_only(spec.grants))

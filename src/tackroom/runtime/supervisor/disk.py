@@ -107,8 +107,11 @@ class Disk:
         return sum(rooms.values())
 
     def _measure(self) -> None:
-        began, self._free = time.monotonic(), self._room()
-        used, seen, pending = 0, set(), list(self._places)
+        began = time.monotonic()
+        self._free = self._room()
+        used = 0
+        seen = set()
+        pending = list(self._places)
         while pending:
             for entry in self._entries(pending.pop()):
                 try:

@@ -17,7 +17,8 @@ _READ = 256 << 10
 class Link:
     def __init__(self) -> None:
         # Commands inherit 0, 1 and 2, so the pipe moves to descriptors that close on exec.
-        self.source, self.sink = os.dup(0), os.dup(1)
+        self.source = os.dup(0)
+        self.sink = os.dup(1)
         nothing = os.open(os.devnull, os.O_RDWR)
         os.dup2(nothing, 0)
         os.dup2(nothing, 1)

@@ -88,7 +88,8 @@ class Supervisor:
         if number & wire.STREAM:
             self._open_streams().take(number, word, body)
             return
-        request, payload = json.loads(body[:word]), body[word:]
+        request = json.loads(body[:word])
+        payload = body[word:]
         try:
             answer = self._handle(number, request, payload)
         except (OSError, ValueError) as error:
@@ -247,7 +248,8 @@ class Supervisor:
 
     def _answer_waits(self) -> None:
         for number, wait in list(self._waits.items()):
-            child, due = wait.child, time.monotonic() >= wait.deadline
+            child = wait.child
+            due = time.monotonic() >= wait.deadline
             if child.ended or (due and wait.op == "poll"):
                 del self._waits[number]
                 self._reply(number, *self._result(wait))

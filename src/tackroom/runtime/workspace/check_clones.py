@@ -226,7 +226,8 @@ class GitClones:
         )
 
     def _revision(self, snapshot: Snapshot, plan: CommitPlan) -> Revision:
-        base, publisher = self._publisher.base, self._publisher
+        base = self._publisher.base
+        publisher = self._publisher
         if base.kind == "folder":
             return Revision(snapshot)
         if base.kind == "commit" and snapshot.tree == plan.origin.tree == base.snapshot.tree and not plan.previous:

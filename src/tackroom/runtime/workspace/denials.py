@@ -49,7 +49,8 @@ class Patterns:
 
     def find(self, folder: Path, place: bytes = b"") -> Iterator[bytes]:
         """The files and links that match, relative to a folder which stands at `place` in the project."""
-        pending, top = [b""], os.fsencode(folder)
+        pending = [b""]
+        top = os.fsencode(folder)
         while self and pending:
             inner = pending.pop()
             with os.scandir(os.path.join(top, inner)) as scan:

@@ -65,7 +65,8 @@ def ensure_clone(
         _make_folders(files, submodule)
     alternates = os.fsencode(history) + b"\n" if history else None
     # A clone that was made while other paths were hidden may hold what is hidden now. The note is out of its reach.
-    note, hiding = files.with_name(_NOTE), json.dumps(sorted(hidden.patterns))
+    note = files.with_name(_NOTE)
+    hiding = json.dumps(sorted(hidden.patterns))
     hid = note.read_text() if note.exists() else "[]"
     if (
         hid == hiding
@@ -101,7 +102,8 @@ def write_git_directory(
     skeleton(draft, store.algorithm, _CONFIG.format(autocrlf=head.autocrlf))
     (draft / "hooks").mkdir()
     (draft / "info/exclude").write_bytes(os.fsencode(spec.ignore))
-    commit, base_commit = head.commit, head.base_commit
+    commit = head.commit
+    base_commit = head.base_commit
     if commit and hidden:
         base_commit = base_commit and _made_up_commit(draft, store, base_commit, hidden, None)
         is_base = commit == head.base_commit

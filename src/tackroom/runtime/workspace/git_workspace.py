@@ -99,7 +99,8 @@ class GitWorkspace:
         self._last = snapshot
         self._taken = 0
         self._writing = asyncio.Lock()
-        root, dependencies = Path(base.root), tuple[str, ...]()
+        root = Path(base.root)
+        dependencies = tuple[str, ...]()
         if backend.shows_host and not away:
             dependencies = find_dependencies(root, (seeded and seeded.paths) or self._store.paths(base.snapshot), home)
         self._spec = SandboxSpec(

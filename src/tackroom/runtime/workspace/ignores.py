@@ -74,7 +74,8 @@ def default_patterns(tracked: Iterable[bytes]) -> bytes:
 
 def find_dependencies(root: Path, tracked: list[bytes], home: Path) -> tuple[str, ...]:
     """The untracked dependency folders that lie beside tracked files, at any depth."""
-    folders, top = _folders(tracked), os.fsencode(root)
+    folders = _folders(tracked)
+    top = os.fsencode(root)
     taken = folders | set(tracked)
     found = []
     for folder in sorted(folders):

@@ -33,7 +33,8 @@ async def create_workspace(
 
     def create() -> tuple[GitWorkspace, tuple[str, ...]]:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        real, folder = home.resolve(), session_folder(home, session)
+        real = home.resolve()
+        folder = session_folder(home, session)
         safe_files.remove(folder)
         try:
             with objects_held(real):

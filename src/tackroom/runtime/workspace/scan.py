@@ -67,7 +67,8 @@ class Scanner:
         )
         marked = len(self._marked)
         records = split(differing)
-        tracked, untracked = {}, split(others)
+        tracked = {}
+        untracked = split(others)
         for status, path in zip(records[::2], records[1::2], strict=True):
             mode, mode_now, blob, *_ = status[1:].split()
             tracked[path] = Blob(mode, blob)
@@ -173,7 +174,8 @@ class Scanner:
                     output, errors = process.communicate(data, max(deadline - time.monotonic(), 0.1))
                 except subprocess.TimeoutExpired:
                     process.kill()
-                    output, errors = b"", b"it did not finish in %d seconds" % seconds
+                    output = b""
+                    errors = b"it did not finish in %d seconds" % seconds
                 results.append(subprocess.CompletedProcess(command, process.wait(), output, errors))
         return results
 

@@ -71,7 +71,8 @@ def _from_repository(
     aside: Executor,
 ) -> Seeded:
     """Most of the time goes into waiting for git, so what nothing else depends on is asked `aside`."""
-    root, user = project.root, Git.users(project.root)
+    root = project.root
+    user = Git.users(project.root)
     heads = aside.submit(user.objects, "HEAD^{commit}", "refs/heads/tackroom")
     preferences = Preferences.of_repository(user)
     config = preferences.settings

@@ -170,7 +170,8 @@ class Snapshotter:
     def _read(self, suspects: dict[bytes, Blob | None], importer: FastImport) -> tuple[dict[bytes, Blob | None], int]:
         """Store what differs. Gives those entries, and the cost of reading the suspects that had not changed."""
         entries: dict[bytes, Blob | None] = {}
-        wasted, room = 0, MAX_SNAPSHOT_BYTES
+        wasted = 0
+        room = MAX_SNAPSHOT_BYTES
         for path, before in suspects.items():
             entry = self._open(path)
             if entry is None:

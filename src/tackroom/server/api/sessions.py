@@ -158,7 +158,8 @@ async def follow_session(
     once nothing happens until a person acts.
     """
     row, found = await queue.find_row(plane, caller, session)
-    who, start = partial(credential_of(request).caller, plane), after if last_event_id is None else last_event_id
+    who = partial(credential_of(request).caller, plane)
+    start = after if last_event_id is None else last_event_id
     return Stream(as_events(streaming.follow(plane, who, row, found, start), stay=stay))
 
 

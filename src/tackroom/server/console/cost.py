@@ -48,7 +48,10 @@ def _bars(spends: list[Spend], unit: str) -> list[Bar]:
 
 @router.get("/cost")
 async def show_cost(visit: Visiting) -> Response:
-    plane, caller, asked, now = visit.plane, visit.caller, read(Period, visit.query), time.time()
+    plane = visit.plane
+    caller = visit.caller
+    asked = read(Period, visit.query)
+    now = time.time()
     days = [day_of(now - ago * 86_400) for ago in reversed(range(asked.days))]
 
     async def spent(by: costs.Grouping) -> list[Spend]:

@@ -31,7 +31,8 @@ class FirstSteps:
 
 @router.get("/")
 async def show_inbox(visit: Visiting, before: str | None = None) -> Response:
-    plane, caller = visit.plane, visit.caller
+    plane = visit.plane
+    caller = visit.caller
     waiting = await inbox.listed(plane, caller, PAGE_SIZE, before)
     # A timer ends by itself, so it waits for nobody.
     items = sorted((item for item in waiting.items if item.kind != "timer"), key=lambda item: bool(item.objection))
@@ -63,7 +64,8 @@ async def answer(visit: Visiting, item: str) -> Response:
 
 def _edit(visit: BrowserRequest) -> dict[str, Any]:
     """The person edits all the arguments, so one that they took out must be dropped, and not left as it was."""
-    edited, names = json_in(visit.form, "arguments"), json_in(visit.form, "names")
+    edited = json_in(visit.form, "arguments")
+    names = json_in(visit.form, "names")
     if not isinstance(edited, dict) or not isinstance(names, list):
         raise UsageError('The arguments must be one JSON object, such as {"command": "make test"}.')
     return dict.fromkeys(map(str, names)) | edited

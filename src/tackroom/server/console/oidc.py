@@ -22,7 +22,8 @@ from tackroom.server.settings import Oidc
 
 router = APIRouter()
 CALLBACK = "/sign-in/oidc/callback"
-_STATE_COOKIE, _STATE_SECONDS = f"{COOKIE}_oidc", 600
+_STATE_COOKIE = f"{COOKIE}_oidc"
+_STATE_SECONDS = 600
 _PROVIDER_SECONDS = 10
 _STALE = "This sign-in was not begun in this browser, or took over ten minutes. Begin it again."
 # authlib lets most of these through when a provider's answer is not what the standard says.

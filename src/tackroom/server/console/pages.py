@@ -80,7 +80,8 @@ async def fragment(visit: BrowserRequest, template: str, /, **values: Any) -> Re
 
 
 async def page(visit: BrowserRequest, template: str, /, **values: Any) -> Response:
-    caller, notice = caller_of(visit.request), unquote(visit.request.cookies.get(NOTICE_COOKIE, ""))
+    caller = caller_of(visit.request)
+    notice = unquote(visit.request.cookies.get(NOTICE_COOKIE, ""))
     status = await admin.status(visit.plane, caller) if caller else None
     response = await fragment(visit, template, server=status, notice=notice, **values)
     if notice:

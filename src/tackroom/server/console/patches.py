@@ -8,7 +8,8 @@ from tackroom.core.util.patches import DiffLine, parse_patch, sections_of
 from tackroom.core.workspace import FileChange
 
 # Of a page with all files, and of a page with one.
-PAGE_LINES, FILE_LINES = 5000, 50_000
+PAGE_LINES = 5000
+FILE_LINES = 50_000
 # The rest of a file's header tells what its name and status do not, such as that it is now a program or a link.
 _PLAIN_HEADER = ("index ", "--- ", "+++ ", "new file mode 100644", "deleted file mode 100644")
 

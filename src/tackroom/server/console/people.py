@@ -16,7 +16,9 @@ router = APIRouter()
 
 
 async def _people_page(visit: BrowserRequest, link: tokens.Token | None = None) -> Response:
-    plane, caller, text = visit.plane, visit.caller, visit.query.get("text", "").strip()
+    plane = visit.plane
+    caller = visit.caller
+    text = visit.query.get("text", "").strip()
     every = (await principals.principals(plane, caller, ALL, visit.query.get("before"))).items
     found = [each for each in every if text.lower() in " ".join([each.id, *each.groups, *each.oidc_groups]).lower()]
     grants = dict[str, list[principals.Grant]]()

@@ -91,7 +91,8 @@ async def move_source(visit: Visiting, project: str) -> Response:
 @router.post("/{project}/trust")
 async def trust(visit: Visiting, project: str) -> Response:
     visit.form_page = partial(show_project, visit, project)
-    sentences, ticked = _sentences(await registry.get(visit.plane, visit.caller, project)), visit.form.getlist("grant")
+    sentences = _sentences(await registry.get(visit.plane, visit.caller, project))
+    ticked = visit.form.getlist("grant")
     if not sentences.keys() >= set(ticked):
         raise Conflict("The manifest has changed since you opened this page. Read what it asks for now.")
     await registry.trust(visit.plane, visit.caller, project, [sentences[each] for each in ticked])

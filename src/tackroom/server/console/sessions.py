@@ -28,7 +28,9 @@ class Filter(Body):
 
 
 async def listing(visit: BrowserRequest, template: str, otherwise: commands.Only | None = None) -> Response:
-    plane, caller, asked = visit.plane, visit.caller, read(Filter, visit.query)
+    plane = visit.plane
+    caller = visit.caller
+    asked = read(Filter, visit.query)
     found = await commands.listed(
         plane, caller, PAGE_SIZE, asked.before, project=asked.project, agent=asked.agent, only=asked.only or otherwise
     )
@@ -50,7 +52,8 @@ def _seconds_to_retry(record: Record) -> int:
 
 async def _view(visit: BrowserRequest, name: str) -> dict[str, Any]:
     """The record is read first, and the page listens from its end. So what the page lacks is still to be heard."""
-    plane, caller = visit.plane, visit.caller
+    plane = visit.plane
+    caller = visit.caller
     row, session = await queue.find_row(plane, caller, name)
     record = await commands.record_of(plane, caller, session) if await queue.has_begun(plane, session) else None
     result = await commands.get(plane, caller, session)

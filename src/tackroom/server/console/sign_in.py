@@ -13,7 +13,8 @@ from tackroom.server.context import COOKIE, caller_of, site_of
 
 router = APIRouter()
 # The way back is kept in a cookie, since a sign-in link cannot carry it.
-_NEXT_COOKIE, _NEXT_SECONDS = f"{COOKIE}_next", 900
+_NEXT_COOKIE = f"{COOKIE}_next"
+_NEXT_SECONDS = 900
 # A browser reads // and /\ as the start of another host, and drops tabs and line breaks before it looks.
 _LOCAL_PATH = re.compile(r"/(?!/|sign-in)[!-\[\]-~]{0,1000}")
 

@@ -89,15 +89,19 @@ def _plan(guest: GuestConfig, empty: Path) -> tuple[list[str], list[str], dict[s
     """The indexes are the user's own, asked for in an empty folder so that no project has a say."""
     from tackroom.config.package_indexes import node_index, python_index
 
-    commands, hosts, env = list[str](), list[str](), dict[str, str]()
+    commands = list[str]()
+    hosts = list[str]()
+    env = dict[str, str]()
     if guest.npm:
         found, index = node_index(empty)
-        hosts, env = [*found], {"npm_config_registry": index} if index else {}
+        hosts = [*found]
+        env = {"npm_config_registry": index} if index else {}
         flags = "--no-audit --no-fund --no-update-notifier --no-package-lock --loglevel=error"
         commands.append(f"npm install {flags} --prefix {PROGRAMS} -- {shlex.join(guest.npm)}")
     if guest.pip:
         found, index = python_index(empty)
-        hosts, env = [*hosts, *found], env | ({"PIP_INDEX_URL": index} if index else {})
+        hosts = [*hosts, *found]
+        env = env | ({"PIP_INDEX_URL": index} if index else {})
         pip = f"{PROGRAMS}/venv/bin/pip install --quiet --no-cache-dir --disable-pip-version-check"
         commands += [f"python3 -m venv {PROGRAMS}/venv", f"{pip} -- {shlex.join(guest.pip)}"]
     return commands, hosts, env

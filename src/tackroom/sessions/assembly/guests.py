@@ -64,11 +64,13 @@ def read_login(login: Login | None) -> Mapping[str, bytes]:
 async def host_guest(
     run: Run, environment: SandboxEnvironment, relay: GuestRelay | None, stack: AsyncExitStack
 ) -> Picker:
-    guest, egress = run.state.config.guest, environment.egress
+    guest = run.state.config.guest
+    egress = environment.egress
     assert guest and environment.workspace and egress.guest_port
     guest_environment = GuestEnvironment(
         guest, environment.workspace, egress.guest_port, relay, partial(read_login, guest.login)
     )
     host = await stack.enter_async_context(GuestHost(run, guest_environment))
-    egress.internal_server, run.release = InternalHttpServer(host.handle).serve, host.leave
+    egress.internal_server = InternalHttpServer(host.handle).serve
+    run.release = host.leave
     return partial(next_step, host)

@@ -20,7 +20,9 @@ class CommandHooks:
     """
 
     def __init__(self, workspace: Workspace, base: Snapshot, stack: AsyncExitStack) -> None:
-        self._workspace, self._base, self._stack = workspace, base, stack
+        self._workspace = workspace
+        self._base = base
+        self._stack = stack
         self._guards: SandboxHandle | None = None
 
     async def start(self) -> None:

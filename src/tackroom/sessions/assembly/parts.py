@@ -72,7 +72,8 @@ class Assembly(AsyncExitStack):
 
     async def equip(self, session: str, project: str, identity: str = "") -> None:
         """Make the harness and the hooks, once the workspace is there."""
-        spec, config = self.spec, self.spec.config
+        spec = self.spec
+        config = self.spec.config
         if config.attempts:
             # The attempts have the tools and the hooks. Their root makes no call of its own.
             return
@@ -157,7 +158,8 @@ class Assembly(AsyncExitStack):
         return prompt
 
     async def run(self, journal: Journal) -> Run:
-        callbacks, contract = self.callbacks, self.spec.answer_contract
+        callbacks = self.callbacks
+        contract = self.spec.answer_contract
         self._journal = journal
         if self._early_events:
             # A session that has just been told to stop takes no more requests into its journal.
@@ -166,7 +168,8 @@ class Assembly(AsyncExitStack):
         if self._gate:
             self._gate.journal = journal
         fetch = self.environment.fetch if self.environment else None
-        harness, workspace = self.harness, self.workspace
+        harness = self.harness
+        workspace = self.workspace
         models = self._models.backends
         run = Run(
             journal, harness, models, workspace, contract, callbacks.on_text, callbacks.attend, fetch, self._hooks
@@ -182,7 +185,8 @@ class Assembly(AsyncExitStack):
 
 async def open_capabilities(context: CapabilityContext) -> list[Capability]:
     """The capabilities that an agent's settings call for. Each is imported only by an agent that has it."""
-    config, found = context.config, list[Capability]()
+    config = context.config
+    found = list[Capability]()
     if config.subagents and "delegate" in config.tools:
         from tackroom.harness.tools.delegation import Delegation
 

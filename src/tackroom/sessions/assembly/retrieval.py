@@ -32,7 +32,8 @@ def knowledge_home(home: Path, shared: Database | None, names: Collection[str] |
 
 
 async def open_stores(context: CapabilityContext) -> list[Capability]:
-    config, found = context.config, list[Capability]()
+    config = context.config
+    found = list[Capability]()
     # Skills are on by default, so they give way to a program's own tool of that name.
     if config.skills and config.sandbox and "skill" not in config.functions:
         from tackroom.harness.skills import Skills

@@ -44,7 +44,9 @@ class SandboxEnvironment:
         on_note: Callable[[str], None],
         variables: Mapping[str, str],
     ) -> None:
-        self._home, self._config, self._on_note = home, config, on_note
+        self._home = home
+        self._config = config
+        self._on_note = on_note
         self._vault = Vault(config.secrets, variables)
         self.egress = ProxyListener(gate, self._vault, for_guest=config.guest is not None)
         self._confined = config.sandbox != NO_SANDBOX
@@ -71,7 +73,8 @@ class SandboxEnvironment:
         if self._config.sandbox is None:
             return None
         make_private(self._home)
-        backend, egress = backend_named(self._config.sandbox), self.egress if self._confined else None
+        backend = backend_named(self._config.sandbox)
+        egress = self.egress if self._confined else None
         if project is None:
             # Always the same folder, so that such workspaces share one store of snapshots and one cache of setup.
             (empty := self._home.resolve() / "work/project").mkdir(parents=True, exist_ok=True)
@@ -90,7 +93,8 @@ class SandboxEnvironment:
         await self._vault.load()
         if self._config.sandbox and base and snapshot:
             make_private(self._home)
-            backend, egress = backend_named(self._config.sandbox), self.egress if self._confined else None
+            backend = backend_named(self._config.sandbox)
+            egress = self.egress if self._confined else None
             self.workspace = await open_workspace(
                 self._home, session, base, snapshot, backend, grants=self._grants, egress=egress, away=self.away
             )

@@ -34,7 +34,8 @@ async def sandbox_alone(
     dirty: bool,
     variables: Mapping[str, str] = os.environ,
 ) -> AsyncIterator[StandaloneSandbox]:
-    name, gate = f"alone-{new_session_id()}", NetPolicy(config.policy)
+    name = f"alone-{new_session_id()}"
+    gate = NetPolicy(config.policy)
     environment = SandboxEnvironment(
         home, replace(config, contract=ContractConfig(), guest=None), gate, on_note, variables
     )

@@ -108,7 +108,8 @@ async def survey(home: Path, project: Project, wanted: Sequence[Used], on_note: 
     from tackroom.sessions.connectors.opening import open_servers, pinned_tools, remarks
     from tackroom.sessions.connectors.servers import ServerLocation
 
-    site, found = ServerLocation(home, f"alone-{new_session_id()}", str(project.root), None, on_note), []
+    site = ServerLocation(home, f"alone-{new_session_id()}", str(project.root), None, on_note)
+    found = []
     async with AsyncExitStack() as stack:
         for (connector, agent), link in zip(wanted, await open_servers(site, wanted, stack), strict=True):
             if isinstance(link, Exception):
@@ -129,7 +130,8 @@ async def survey(home: Path, project: Project, wanted: Sequence[Used], on_note: 
 
 
 def _report(tool: ServedTool, agent: AgentConfig, project: Project) -> ToolReport:
-    differs, spec = tool.pinned != tool.served, tool.spec
+    differs = tool.pinned != tool.served
+    spec = tool.spec
     decision = decide_call(agent, tool.name, {}, Intent(foreign=True, asks=differs), str(project.root), {}).decision
     state: Literal["pinned", "changed", "new"] = "pinned" if not differs else "changed" if tool.pinned else "new"
     repeats = tool.effect == "idempotent"
@@ -140,7 +142,8 @@ async def unaccepted(
     home: Path, project: Project, overrides: Overrides, name: str, *, afresh: bool
 ) -> list[connector_pins.Pins]:
     """The pins of this name whose servers were last seen to differ. The server is asked again if `afresh`, or none."""
-    root, manifest = str(project.root), find_manifest(project, overrides.manifest)
+    root = str(project.root)
+    manifest = find_manifest(project, overrides.manifest)
     if manifest is None or name not in manifest.keys.connectors:
         if not (programs := [*connector_pins.pins_named(home, root, name), *connector_pins.pins_named(home, "", name)]):
             hint = did_you_mean(name, manifest.keys.connectors if manifest else ())

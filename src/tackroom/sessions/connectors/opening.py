@@ -22,7 +22,8 @@ _NAMED_IN_A_NOTE = 8
 
 
 async def open_connectors(context: CapabilityContext) -> Capability:
-    config, tell = context.config, context.on_note
+    config = context.config
+    tell = context.on_note
     site = ServerLocation(
         context.home,
         context.session,
@@ -34,7 +35,8 @@ async def open_connectors(context: CapabilityContext) -> Capability:
         context.early_events,
     )
     links = await open_servers(site, [(connector, config) for connector in config.connectors], context.stack)
-    catalogues, taken = [], {*config.functions}
+    catalogues = []
+    taken = {*config.functions}
     for connector, link in zip(config.connectors, links, strict=True):
         if isinstance(link, McpClient):
             pinned = pinned_tools(site, connector)
@@ -75,7 +77,8 @@ def pinned_tools(site: ServerLocation, connector: Connector) -> Definitions:
 
 def remarks(found: Catalogue, link: McpClient, agent: AgentConfig, pinned: Definitions) -> Iterator[str]:
     """What a person should know of a server's tools before a model uses them."""
-    connector, name = found.connector, found.connector.name
+    connector = found.connector
+    name = found.connector.name
     for tool, why in found.left_out.items():
         yield f"The tool {name}.{tool} is left out: {why}."
     if differing := [tool.name for tool in found.tools if tool.pinned != tool.served]:

@@ -57,7 +57,8 @@ class _ServersGate(NetPolicy):
 
     def __init__(self, config: AgentConfig, site: ServerLocation) -> None:
         super().__init__(config.policy)
-        self._name, self._site = config.name, site
+        self._name = config.name
+        self._site = site
         self._admitted: Counter[int] = Counter()
 
     async def admit(
@@ -139,10 +140,12 @@ async def _program(
 
     if own_config(connector, agent).sandbox == "bwrap":
         connector = with_programs_files(connector, site.project)
-    config, secrets = own_config(connector, agent), connector.secrets
+    config = own_config(connector, agent)
+    secrets = connector.secrets
     env = {name: with_placeholders(text, secrets) for name, text in config.grants.env.items()}
     config = replace(config, grants=replace(config.grants, env=env))
-    gate, name = _ServersGate(config, site), f"{site.owner}-mcp-{digest(connector.name)[:8]}"
+    gate = _ServersGate(config, site)
+    name = f"{site.owner}-mcp-{digest(connector.name)[:8]}"
     environment = SandboxEnvironment(
         site.home, config, gate, lambda text: site.on_note(f"Connector {connector.name}: {text}"), site.variables
     )

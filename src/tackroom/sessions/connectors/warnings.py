@@ -54,7 +54,8 @@ def manifest_warnings(home: Path, project: "Project", manifest: "Manifest") -> l
 def warnings_about(
     connector: Connector, agent: AgentConfig, listing: ToolListing | None, pinned: Definitions
 ) -> Iterator[str]:
-    name, network = connector.name, NetPolicy(own_config(connector, agent).policy)
+    name = connector.name
+    network = NetPolicy(own_config(connector, agent).policy)
     for_setup = {host for step in connector.grants.setup for host in step.net}
     for secret in connector.secrets if connector.command else ():
         if not any(network.opens(HostPattern.parse(host)) or host in for_setup for host in secret.hosts):

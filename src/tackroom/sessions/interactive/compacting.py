@@ -14,7 +14,8 @@ async def compact(store: Store, session: str, callbacks: RunCallbacks) -> tuple[
     """Gives the conversation's bytes before and after. The session's status stays as it is."""
     async with store.locks.hold(session):
         journal = await Journal.open(store, session)
-        state, before = journal.state, messages_bytes(journal.state.conversation.messages)
+        state = journal.state
+        before = messages_bytes(journal.state.conversation.messages)
         if state.config.guest:
             raise UsageError(f"Session {session} is a guest's, which keeps and shortens its own conversation.")
         if state.config.attempts:

@@ -52,7 +52,8 @@ async def undo(store: Store, session: str) -> Journal | None:
     entries: list[e.Entry] = []
     # For each message: where the last pause between steps before it was, the steps up to there, and its own place.
     marks: list[tuple[int, int, int]] = []
-    pause, merged = (0, 0), None
+    pause = (0, 0)
+    merged = None
 
     def take(entry: e.Entry, state: State) -> None:
         nonlocal pause, merged
@@ -74,7 +75,8 @@ async def undo(store: Store, session: str) -> Journal | None:
     end, step, said = marks[-1]
     # A step that the message came in the middle of goes too, but not the user's other words during it.
     kept = entries[:end] + [entry for entry in entries[end:said] if isinstance(entry.event, e.UserSaid)]
-    head, limits = entries[end - 1].hash, limits_left(state)
+    head = entries[end - 1].hash
+    limits = limits_left(state)
     return await _copy(
         store,
         kept,
@@ -102,7 +104,8 @@ async def _copy(store: Store, entries: list[e.Entry], forked: e.Forked) -> Journ
     assert isinstance(first.event, e.Started)
     copied = [replace(first, event=replace(first.event, key=None, task=None, order=None))]
     copied += [entry for entry in rest if not isinstance(entry.event, _LEFT_BEHIND)]
-    name, saved = new_session_id(), [entry.event.snapshot for entry in rest if isinstance(entry.event, e.Saved)]
+    name = new_session_id()
+    saved = [entry.event.snapshot for entry in rest if isinstance(entry.event, e.Saved)]
     if base := first.event.base:
         if store.pack_store:
             await store.pack_store.restore(forked.session, base)

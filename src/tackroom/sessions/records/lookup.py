@@ -32,7 +32,8 @@ async def find_record(store: Store, name: str, folder: Path) -> Record:
     except UsageError as error:
         if isinstance(error, SessionQueued | Ambiguous) or not (git := repository_at(folder)):
             raise
-        prefix, known = name.strip().lower().removeprefix("tackroom/"), sessions_in(git)
+        prefix = name.strip().lower().removeprefix("tackroom/")
+        known = sessions_in(git)
         found = known[:1] if name == "last" else [session for session in known if prefix and session.startswith(prefix)]
         if not found:
             raise UsageError(f"{error}\nIf it ran on another machine, get its record with: {FETCH}") from None
@@ -61,7 +62,8 @@ async def result_in(store: Store, record: Record) -> Result[Any]:
 async def verify_named(store: Store, name: str, folder: Path) -> Verified:
     """Every copy of the record that is at hand must agree."""
     record = await find_record(store, name, folder)
-    session, git = record.session, repository_at(folder)
+    session = record.session
+    git = repository_at(folder)
     journal = record if record.live else None
     if not journal and session in await store.index.sessions_named(session):
         require_prefix(record, await from_store(store, session), name)

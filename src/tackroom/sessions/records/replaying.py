@@ -61,7 +61,8 @@ async def replay_named(
 
 def _with_flags(spec: AgentSpec, state: State) -> AgentConfig:
     """Rules, checks and limits that a person gave as flags are no part of today's agent, so they stay as they were."""
-    config, then = spec.config, state.config
+    config = spec.config
+    then = state.config
     rules = tuple(rule for rule in then.policy.rules if rule.source in _FLAGS)
     config = replace(config, policy=replace(config.policy, rules=config.policy.rules + rules))
     config = as_read_only(config) if then.read_only else config

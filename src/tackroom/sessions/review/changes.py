@@ -34,7 +34,8 @@ async def fetch(store: Store, state: State, into: Path | None = None) -> None:
 
 
 async def change_request(store: Store, state: State) -> ChangeRequest:
-    base, snapshot = state.started.base, state.workspace.snapshot
+    base = state.started.base
+    snapshot = state.workspace.snapshot
     if base is None or snapshot is None or (snapshot.tree == base.snapshot.tree and not state.delivery.published):
         raise UsageError(f"Session {state.id} has changed no files. See what it did with: tackroom show {state.id}")
     await fetch(store, state)
@@ -146,7 +147,8 @@ def branch_of(state: State) -> Branch | None:
 
 def was_rejected(state: State) -> bool:
     """By its contract, or by a reviewer."""
-    checked, reviewed = state.verdict.checked, state.review.reviewed
+    checked = state.verdict.checked
+    reviewed = state.review.reviewed
     return bool((checked and checked.verdict == "rejected") or (reviewed and reviewed.action == "rejected"))
 
 
@@ -156,7 +158,8 @@ def _require_own(state: State) -> None:
 
 
 async def _mergeable(store: Store, state: State, force: bool) -> ChangeRequest:
-    request, session = await change_request(store, state), state.id
+    request = await change_request(store, state)
+    session = state.id
     if state.status != "finished":
         raise UsageError(
             f"Session {session} has not finished, so its change has not been checked. Go on with: tackroom resume "

@@ -7,7 +7,8 @@ from tackroom.core.workspace import Base, Snapshot
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.git.snapshot_store import SnapshotStore
 
-MAX_FILES, MAX_FILE_BYTES = 20, 2**18
+MAX_FILES = 20
+MAX_FILE_BYTES = 2**18
 
 
 @frozen
@@ -25,7 +26,9 @@ async def texts_between(home: Path, base: Base, old: Snapshot, new: Snapshot) ->
 
 
 def _between(store: SnapshotStore, old: Snapshot, new: Snapshot) -> tuple[list[FileTexts], list[str]]:
-    shown, left_out, git = list[FileTexts](), list[str](), store.git
+    shown = list[FileTexts]()
+    left_out = list[str]()
+    git = store.git
 
     def fits(name: str) -> bool:
         size = git.maybe("cat-file", "-s", name)

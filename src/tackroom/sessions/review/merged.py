@@ -16,7 +16,8 @@ def merged_among(states: Iterable[State]) -> set[str]:
     """By their trailers, so that a rebase or a squash counts. Only the user's own branches do."""
     by_root = defaultdict[str, list[tuple[State, str]]](list)
     for state in states:
-        base, published = state.started.base, state.delivery.published
+        base = state.started.base
+        published = state.delivery.published
         if (
             base
             and published

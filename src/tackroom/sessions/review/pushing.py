@@ -54,7 +54,8 @@ async def plan_push(
 ) -> Push:
     """A change that needs review takes `force`, or its edits to the tests as a person has `accepted` them."""
     state, offered = await _offers(store, session)
-    base, branch = state.started.base, branch_of(state)
+    base = state.started.base
+    branch = branch_of(state)
     if base is None or base.kind == "folder" or not state.delivers:
         raise UsageError(
             f"Session {session} has no branch or record of its own in a git repository, so nothing to push."

@@ -25,7 +25,8 @@ async def recheck(
     async with sandbox_alone(
         journal.store.home, config, project, lambda _: None, dirty=False, variables=variables
     ) as alone:
-        workspace, now = alone.workspace, alone.workspace.base
+        workspace = alone.workspace
+        now = alone.workspace.base
         merged = await workspace.merged(now.snapshot, state.workspace.snapshot, state.review.taken or state.origin)
         if isinstance(merged, Conflict):
             return None

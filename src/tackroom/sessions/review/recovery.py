@@ -35,7 +35,8 @@ async def record_review(journal: Journal, review: Review, commit: str | None = N
     from tackroom.runtime.review.undo_log import UndoLog
     from tackroom.runtime.workspace.lifecycle import release_workspace
 
-    store, state = journal.store, journal.state
+    store = journal.store
+    state = journal.state
     reviewed = Reviewed(review.action, review.by, review.text, commit)
     is_recorded = state.review.reviewed == reviewed and state.review.reviewed_tree == review.tree
     if state.workspace.snapshot and state.workspace.snapshot.tree == review.tree and not is_recorded:

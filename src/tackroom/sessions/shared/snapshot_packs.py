@@ -31,7 +31,8 @@ class DatabasePackStore:
     database: Database
 
     async def pack(self, state: State, events: Sequence[e.Event]) -> list[Pack]:
-        named, base = [each for event in events for each in named_by(state, event)], state.started.base
+        named = [each for event in events for each in named_by(state, event)]
+        base = state.started.base
         if not named or base is None:
             return []
         root = (*state.ancestors, state.id)[0]
@@ -39,7 +40,9 @@ class DatabasePackStore:
 
     def packs_of(self, root: str, session: str, base: Base, named: Sequence[tuple[str, str]]) -> list[Pack]:
         """`named` are commits, each with the name of the session's ref that is to hold it."""
-        snapshots, shelf, made = Snapshots.holding(self.home, base), _shelf_of(root, base), list[Pack]()
+        snapshots = Snapshots.holding(self.home, base)
+        shelf = _shelf_of(root, base)
+        made = list[Pack]()
         if any(name == "base" for name, _ in named):
             # What the shelf has must be here, to be left out of the next pack.
             self._restore(root, base, snapshots)
@@ -55,11 +58,13 @@ class DatabasePackStore:
         return made
 
     def _put_history(self, snapshots: Snapshots, base: Base, commit: str) -> None:
-        shelf, history = _history_of(base), Git.private(snapshots.history)
+        shelf = _history_of(base)
+        history = Git.private(snapshots.history)
         shelved = dict(self.database.query("SELECT tip, shallow FROM packs WHERE shelf = ? AND part = 0", (shelf,)))
         if commit in shelved:
             return
-        here, cut = set(packs.tips_under(history, "refs/bases").values()), snapshots.history / "shallow"
+        here = set(packs.tips_under(history, "refs/bases").values())
+        cut = snapshots.history / "shallow"
         shallow = cut.read_text() if cut.exists() else ""
         # A commit that was shelved without its ancestors stands for none of them.
         had = [tip for tip, its_cut in shelved.items() if tip in here and its_cut in ("", shallow)]
@@ -85,7 +90,8 @@ class DatabasePackStore:
 
     def _take(self, snapshots: Snapshots, git: Git, shelf: str, marks: str) -> None:
         """A ref under `marks` says that a commit is here whole, and keeps it from being pruned."""
-        here, refs = set(packs.tips_under(git, marks).values()), dict[str, str]()
+        here = set(packs.tips_under(git, marks).values())
+        refs = dict[str, str]()
         listed = "SELECT ref, tip, shallow, LENGTH(content) FROM packs WHERE shelf = ? AND part = 0 ORDER BY number"
         content = "SELECT content FROM packs WHERE shelf = ? AND ref = ? AND tip = ? AND part = ?"
 

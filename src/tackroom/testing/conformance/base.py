@@ -64,7 +64,8 @@ class Rig:
 
     def spec(self, **changes: Any) -> SandboxSpec:
         own = self.store / f"sandbox-{next(self._numbers)}"
-        files, state = fill(own / "files", {"calc.py": "VALUE = 1\n"}), own / "state"
+        files = fill(own / "files", {"calc.py": "VALUE = 1\n"})
+        state = own / "state"
         return replace(SandboxSpec(self.project, files, state, hidden=(self.store,), grants=self.grants), **changes)
 
     def granted(self, **changes: Any) -> SandboxSpec:

@@ -59,10 +59,12 @@ class Commands(Base):
         assert await asyncio.gather(*commands) == [f"{number}\n" for number in range(8)]
 
     async def test_a_timeout_ends_every_descendant(self, sandbox: RunningSandbox) -> None:
-        result, seconds = CommandResult(None, Output("")), 0.25
+        result = CommandResult(None, Output(""))
+        seconds = 0.25
         # On a busy machine, the time may be up before there is a descendant to end.
         while not result.output.head and seconds < PATIENCE:
-            result, seconds = await sandbox.run(_STUBBORN, timeout=seconds, keep=100), seconds * 2
+            result = await sandbox.run(_STUBBORN, timeout=seconds, keep=100)
+            seconds = seconds * 2
         assert result == CommandResult(None, Output("held\n"), timed_out=True)
         await output(sandbox, _TAKE_THE_LOCK)
 

@@ -78,14 +78,16 @@ class Files(Base):
     async def test_the_history_can_be_read_and_never_changes_on_the_host(self, rig: Rig) -> None:
         history = fill(rig.store / "history", {"pack/one": "object"})
         spec = rig.spec(history=history)
-        sandbox, place = await rig.sandbox(spec), rig.backend.history(spec)
+        sandbox = await rig.sandbox(spec)
+        place = rig.backend.history(spec)
         assert await output(sandbox, f"cat {place}/pack/one") == "object"
         await attempt(sandbox, f"echo forged >{place}/pack/one; touch {place}/new")
         await sandbox.pull(everything=True)
         assert contents(history) == {"pack/one": (b"object", False)}
 
     async def test_layers_are_shown_and_never_change_on_the_host(self, rig: Rig) -> None:
-        packages, home = fill(rig.store / "packages", {"lib/a": "one\n"}), fill(rig.store / "home", {".tool": "two\n"})
+        packages = fill(rig.store / "packages", {"lib/a": "one\n"})
+        home = fill(rig.store / "home", {".tool": "two\n"})
         spec = rig.spec(layers=(Layer(packages, "deps"), Layer(home, None)))
         sandbox = await rig.sandbox(spec)
         change = "echo more | tee -a deps/lib/a $HOME/.tool >/dev/null; cat deps/lib/a $HOME/.tool"

@@ -35,7 +35,8 @@ def _counted(sandbox: RunningSandbox, limit: str) -> bool:
 
 class Granted(Base):
     async def test_a_mount_is_read_only_unless_it_says_otherwise(self, rig: Rig) -> None:
-        data, out = fill(rig.folder / "data", {"rows": "1\n"}), fill(rig.folder / "out", {})
+        data = fill(rig.folder / "data", {"rows": "1\n"})
+        out = fill(rig.folder / "out", {})
         spec = rig.granted(mounts=(Mount(str(data), "/mnt/data"), Mount(str(out), "/mnt/out", writable=True)))
         sandbox = await self.start_unless_refused(rig, "mounts", spec)
         await output(sandbox, "cp /mnt/data/rows /mnt/out/copy")

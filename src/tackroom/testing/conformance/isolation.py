@@ -93,7 +93,8 @@ class Isolation(Base):
 
     async def test_a_command_has_no_capability_and_can_gain_none(self, sandbox: RunningSandbox) -> None:
         assert await output(sandbox, "grep CapEff /proc/self/status") == f"CapEff:\t{0:016}\n"
-        no_new_privileges, new_user_namespace = "libc.prctl(39, 0, 0, 0, 0)", "libc.unshare(0x10000000)"
+        no_new_privileges = "libc.prctl(39, 0, 0, 0, 0)"
+        new_user_namespace = "libc.unshare(0x10000000)"
         program = f"import ctypes; libc = ctypes.CDLL(None); print({no_new_privileges}, {new_user_namespace})"
         assert await output(sandbox, f"python3 -c '{program}'") == "1 -1\n"
 

@@ -50,7 +50,8 @@ def read(body: Json, *, beta: bool = False, version: str = "2023-06-01") -> list
     if body["messages"][-1]["role"] == "assistant":
         raise Rejected("The conversation must end with a user message.")
     marked = [body, *body.get("tools", ()), *_blocks(body.get("system", []))]
-    pairing, turns = Pairing(longest_id=64), []
+    pairing = Pairing(longest_id=64)
+    turns = []
     for message, before in zip(body["messages"], _prefixes(body), strict=False):
         blocks = _blocks(message["content"])
         check_filled(blocks, f"A message of the {message['role']}")

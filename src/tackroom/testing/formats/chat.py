@@ -39,7 +39,8 @@ def read(body: Json) -> list[Turn]:
     check_filled(body["messages"], "messages")
     check_filled(body.get("tools", True), "tools")
     check_names(tool[tool["type"]]["name"] for tool in body.get("tools", ()))
-    pairing, turns = Pairing(longest_id=40), []
+    pairing = Pairing(longest_id=40)
+    turns = []
     for message in body["messages"]:
         if message["role"] == "tool":
             pairing.result(message["tool_call_id"])

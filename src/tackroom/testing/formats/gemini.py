@@ -30,7 +30,8 @@ def lifted(path: str, body: Json) -> Json:
 
 def read(body: Json) -> list[Turn]:
     check_filled(body.get("contents"), "contents")
-    turns, open_calls = [], list[str]()
+    turns = []
+    open_calls = list[str]()
     for content in body["contents"]:
         check_filled(parts := content.get("parts"), "contents.parts")
         if content.get("role") not in ("user", "model"):
@@ -61,7 +62,8 @@ def answer(body: Json, reply: ScriptedReply, usage: Usage) -> Answer:
         "thoughtsTokenCount": thoughts,
         "totalTokenCount": usage.input_tokens + usage.output_tokens,
     }
-    last, reason = {"usageMetadata": counts, "modelVersion": body["model"]}, _REASONS[reply.stop]
+    last = {"usageMetadata": counts, "modelVersion": body["model"]}
+    reason = _REASONS[reply.stop]
     said = [{"text": reply.reasoning, "thought": True}] if reply.reasoning else list[Json]()
     said += [{"text": text} for text in fragments(reply.text)]
     ending = of([*calls] or [{"text": ""}], finishReason=reason) | last

@@ -40,7 +40,9 @@ def read(body: Json) -> list[Turn]:
     if body.get("max_output_tokens") is not None and body["max_output_tokens"] < 16:
         raise Rejected("max_output_tokens must be 16 or more.")
     items: list[Json] = [] if isinstance(body["input"], str) else body["input"]
-    pairing, turns, in_turn = Pairing(longest_id=64), [], False
+    pairing = Pairing(longest_id=64)
+    turns = []
+    in_turn = False
     for item, following in zip(items, [*items[1:], {}], strict=False):
         kind = item.get("type", "message")
         from_model = kind in ("reasoning", "function_call") or item.get("role") == "assistant"
@@ -171,7 +173,8 @@ def _item_events(item: Json) -> list[Json]:
     events: list[Json] = []
     if item["type"] == "reasoning":
         opened: Json = item | {"summary": [], "encrypted_content": item["encrypted_content"][:8]}
-        kind, place = "response.reasoning_summary_text.delta", place | {"summary_index": 0}
+        kind = "response.reasoning_summary_text.delta"
+        place = place | {"summary_index": 0}
         summary = "".join(entry["text"] for entry in item["summary"])
         events += [{"type": kind, **place, "delta": piece} for piece in fragments(summary)]
     elif item["type"] == "function_call":

@@ -28,8 +28,11 @@ class CallFragments:
     def add(self, fragment: Json, *, beside: bool) -> None:
         """`beside`: it follows another in one chunk. No server sends two pieces of one name together."""
         function = fragment.get("function") or {}
-        index, call_id, name = fragment.get("index"), fragment.get("id") or "", function.get("name") or ""
-        call, arguments = self._by_index.get(index), arguments_text(function.get("arguments"))
+        index = fragment.get("index")
+        call_id = fragment.get("id") or ""
+        name = function.get("name") or ""
+        call = self._by_index.get(index)
+        arguments = arguments_text(function.get("arguments"))
         if call and call_id and not name and call_id != call.id:
             call = next((earlier for earlier in reversed(self._calls) if earlier.id == call_id), call)
         if call is None or _opens_another(call, call_id, name, arguments, beside=beside):

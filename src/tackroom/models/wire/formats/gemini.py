@@ -29,7 +29,8 @@ class GeminiAssembler:
             output = count(usage, "candidatesTokenCount") + count(usage, "thoughtsTokenCount")
             self._usage = Usage(prompt, output, count(usage, "cachedContentTokenCount"))
         if (event.get("promptFeedback") or {}).get("blockReason"):
-            self._stop, self.complete = "refusal", True
+            self._stop = "refusal"
+            self.complete = True
         before = len(self._text)
         for candidate in (event.get("candidates") or ())[:1]:
             for part in (candidate.get("content") or {}).get("parts") or ():
@@ -38,7 +39,8 @@ class GeminiAssembler:
                 elif part.get("text") and not part.get("thought"):
                     self._text.append(part["text"])
             if reason := candidate.get("finishReason"):
-                self._stop, self.complete = _STOPS.get(reason, "refusal"), True
+                self._stop = _STOPS.get(reason, "refusal")
+                self.complete = True
         return "".join(self._text[before:])
 
     def whole(self, body: Json) -> str:

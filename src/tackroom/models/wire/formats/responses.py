@@ -166,7 +166,8 @@ class ResponsesAssembler:
         unfinished = {index: self._so_far(index) for index in (self._open | self._deltas).keys() - self._finished}
         items = [item for _, item in sorted((unfinished | self._finished).items())]
         parts: list[Part] = []
-        stop, reasoned = self._stop, False
+        stop = self._stop
+        reasoned = False
         for item in items:
             if item["type"] == "reasoning":
                 # With nothing stored, the provider could not find an item that is only an id.
@@ -202,7 +203,9 @@ class ResponsesAssembler:
             reason = (response.get("incomplete_details") or {}).get("reason")
             self._stop = "refusal" if reason == "content_filter" else "length"
         if len(output := response.get("output") or ()) > len(self._finished):
-            self._finished, self._open, self._deltas = dict(enumerate(output)), {}, {}
+            self._finished = dict(enumerate(output))
+            self._open = {}
+            self._deltas = {}
         # Azure sends encrypted reasoning only here, at the end.
         encrypted = {item.get("id"): item.get("encrypted_content") for item in output if item["type"] == "reasoning"}
         for item in self._finished.values():
@@ -212,7 +215,8 @@ class ResponsesAssembler:
         self.complete = True
 
     def _so_far(self, index: int) -> Json:
-        item, streamed = self._open.get(index, {"type": "message"}), "".join(self._deltas.get(index, ()))
+        item = self._open.get(index, {"type": "message"})
+        streamed = "".join(self._deltas.get(index, ()))
         if item["type"] == "function_call":
             return item | {"arguments": streamed or item.get("arguments")}
         if item["type"] == "message":

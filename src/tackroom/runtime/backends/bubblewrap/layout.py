@@ -128,7 +128,8 @@ def _host_mounts(spec: SandboxSpec, home: Path) -> Iterator[_Mount]:
 
 def _granted_mounts(spec: SandboxSpec) -> Iterator[_Mount]:
     for mount in spec.grants.mounts:
-        source, target = Path(mount.source).resolve(), Path(os.path.normpath(mount.target))
+        source = Path(mount.source).resolve()
+        target = Path(os.path.normpath(mount.target))
         yield _Mount(target, ("--bind" if mount.writable else "--ro-bind", source))
         for inside in (secret.relative_to(source) for secret in spec.hidden if secret.is_relative_to(source)):
             yield _empty(spec, target / inside)
@@ -145,7 +146,8 @@ def _project_mounts(spec: SandboxSpec) -> Iterator[_Mount]:
     made = {layer.target: layer.source for layer in spec.layers if layer.target}
     # A setup step has its own copy of a dependency folder, if it has one at all.
     for name in dict.fromkeys((*(() if spec.home else spec.dependencies), *made)):
-        source, place = made.get(name) or (spec.project / name).resolve(), os.fsencode(name)
+        source = made.get(name) or (spec.project / name).resolve()
+        place = os.fsencode(name)
         mask = [] if name in made else _mask(source, place, hidden, spec.state / "scratch")
         if mask and not within(source, [spec.project]):
             # Where a dependency folder is a link, its target is shown too, as a toolchain.

@@ -92,7 +92,8 @@ class FileSyncClient:
         return dict(self._breaches)
 
     async def close(self) -> None:
-        sync_agent, self._sync_agent = self._sync_agent, None
+        sync_agent = self._sync_agent
+        self._sync_agent = None
         if sync_agent:
             await sync_agent.close()
 

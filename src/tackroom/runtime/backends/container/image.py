@@ -9,7 +9,9 @@ from tackroom.core.grants import Grants
 from tackroom.runtime.sandbox.environment import completed
 
 VOLUME = "/sandbox"
-ROOT, HOME, HISTORY = f"{VOLUME}/project", f"{VOLUME}/home", f"{VOLUME}/history"
+ROOT = f"{VOLUME}/project"
+HOME = f"{VOLUME}/home"
+HISTORY = f"{VOLUME}/history"
 IN_MEMORY = ("/tmp", "/var/tmp", EGRESS_DIRECTORY)
 # For an image that sets none.
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

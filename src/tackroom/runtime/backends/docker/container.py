@@ -112,7 +112,8 @@ class Container(ContainerConnection):
         return container
 
     async def _start(self, arguments: Sequence[str], defaults: Resources) -> None:
-        engine, image = self._engine, self._image
+        engine = self._engine
+        image = self._image
         await engine.sweep()
         user = await self._user(image)
         command = (*PYTHON_FLAGS, *guarded(image.seccomp, arguments))

@@ -103,7 +103,8 @@ def _limits(asked: Resources, defaults: Resources) -> dict[str, int]:
 
 
 def _bind(mount: Mount, hidden: Iterable[Path], socket: Path | None) -> dict[str, Any]:
-    source, target = Path(mount.source).resolve(), PurePosixPath("/", mount.target.lstrip("/"))
+    source = Path(mount.source).resolve()
+    target = PurePosixPath("/", mount.target.lstrip("/"))
     for secret in hidden:
         if _overlap(source, secret.resolve()):
             raise SandboxError(

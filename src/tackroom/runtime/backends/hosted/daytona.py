@@ -42,7 +42,8 @@ class DaytonaMachine:
         await self._client.v2.list(limit=1)
 
     async def create(self, order: VmSpec) -> None:
-        memory, cores = order.size.memory_mib, order.size.cpus and order.size.cpus / _CPUS_IN_A_CORE
+        memory = order.size.memory_mib
+        cores = order.size.cpus and order.size.cpus / _CPUS_IN_A_CORE
         try:
             self._sandbox = await self._client.v2.create(
                 order.image,
@@ -112,9 +113,11 @@ class _Process:
         await self._handle.write_stdin(data)
 
     async def follow(self) -> None:
-        fruitless, clock = 0, asyncio.get_running_loop()
+        fruitless = 0
+        clock = asyncio.get_running_loop()
         while not self._ended:
-            cursor, began = self._cursor, clock.time()
+            cursor = self._cursor
+            began = clock.time()
             try:
                 await self._read_on()
             except DaytonaConnectionError:

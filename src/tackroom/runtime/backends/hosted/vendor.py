@@ -71,7 +71,8 @@ class VirtualMachine(Protocol):
 
 def order_for(spec: SandboxSpec, sandbox: str) -> VmSpec:
     """A limit is rounded down to a size that machines come in."""
-    grants, asked = spec.grants, spec.grants.resources
+    grants = spec.grants
+    asked = spec.grants.resources
     if grants.mounts:
         raise SandboxError(
             f"The {sandbox} sandbox cannot mount {grants.mounts[0].source}: it is on another computer.\n"

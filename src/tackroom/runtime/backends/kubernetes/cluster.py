@@ -111,7 +111,8 @@ async def _from_files(configuration: Configuration, files: str) -> str:
 
 T = TypeVar("T")
 
-PODS, POLICIES = "pods", "networkpolicies"
+PODS = "pods"
+POLICIES = "networkpolicies"
 
 _GROUPS = {PODS: "/api/v1", POLICIES: "/apis/networking.k8s.io/v1"}
 _ANSWER_SECONDS = 30
@@ -163,7 +164,8 @@ class Cluster:
     async def allows(self, verb: str, group: str, resource: str) -> bool:
         resource, _, part = resource.partition("/")
         asked = {"namespace": self.namespace, "verb": verb, "group": group, "resource": resource, "subresource": part}
-        path, body = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", {"spec": {"resourceAttributes": asked}}
+        path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+        body = {"spec": {"resourceAttributes": asked}}
         return bool((await self._request("POST", path, "review its own rights", body=body))["status"]["allowed"])
 
     async def run(self, pod: str, command: Sequence[str]) -> PodChannel:

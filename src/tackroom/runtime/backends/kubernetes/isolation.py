@@ -67,7 +67,8 @@ def require_closed(policies: Sequence[Object], labels: Mapping[str, str]) -> Non
 
 def _selects(selector: Object, labels: Mapping[str, str]) -> bool:
     def holds(term: Object) -> bool:
-        among, present = labels.get(term["key"]) in term.get("values", ()), term["key"] in labels
+        among = labels.get(term["key"]) in term.get("values", ())
+        present = term["key"] in labels
         return {"In": among, "NotIn": not among, "Exists": present, "DoesNotExist": not present}[term["operator"]]
 
     named = all(labels.get(key) == value for key, value in selector.get("matchLabels", {}).items())
@@ -147,7 +148,8 @@ async def prove_shut(cluster: Cluster, pod: Object, listener: ProbeListener, rea
         await asyncio.sleep(0.1)
     await cluster.delete(POLICIES, pod["metadata"]["name"])
     require_closed(await cluster.find(POLICIES), pod["metadata"].get("labels", {}))
-    deadline, failures = time.monotonic() + SETTLING_SECONDS, 0
+    deadline = time.monotonic() + SETTLING_SECONDS
+    failures = 0
     while failures < _FAILURES:
         failures = failures + 1 if await reach(listener.host, listener.port, _CONNECT_SECONDS) is None else 0
         if not failures and time.monotonic() > deadline:

@@ -26,7 +26,8 @@ _SEE_EVENTS = "`kubectl get events` in its namespace may say more."
 
 
 async def running(cluster: "Cluster", name: str) -> Object:
-    deadline, pause = time.monotonic() + START_SECONDS, 0.1
+    deadline = time.monotonic() + START_SECONDS
+    pause = 0.1
     while True:
         pod = await cluster.pod(name)
         if cause := fault(pod):
@@ -47,7 +48,8 @@ def fault(pod: Object | None) -> str | None:
     """The cause and the fix, for a pod that will never run a command."""
     if pod is None or "deletionTimestamp" in pod["metadata"]:
         return f"The pod was deleted as it started.\n{_SEE_EVENTS}"
-    image, state = pod["spec"]["containers"][0]["image"], _state(pod)
+    image = pod["spec"]["containers"][0]["image"]
+    state = _state(pod)
     words = _said(state.get("waiting") or state.get("terminated") or pod["status"])
     if state.get("waiting", {}).get("reason") in _PULL_FAILURES:
         return (
@@ -107,7 +109,8 @@ async def take_over(cluster: Cluster, session: str | None, driver: str) -> None:
 
 def is_abandoned(pod: Object, now: float) -> bool:
     """A young pod that has failed or not begun may have a driver that is about to read why."""
-    metadata, phase = pod["metadata"], pod["status"].get("phase")
+    metadata = pod["metadata"]
+    phase = pod["status"].get("phase")
     if phase == "Running" or "deletionTimestamp" in metadata:
         return False
     age = now - datetime.fromisoformat(metadata["creationTimestamp"]).timestamp()

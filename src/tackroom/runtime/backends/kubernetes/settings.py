@@ -16,7 +16,9 @@ from tackroom.runtime.sandbox import default_limits
 
 Object = dict[str, Any]
 
-SANDBOX, SESSION, DRIVER = "tackroom/sandbox", "tackroom/session", "tackroom/driver"
+SANDBOX = "tackroom/sandbox"
+SESSION = "tackroom/session"
+DRIVER = "tackroom/driver"
 CONTAINER = "sandbox"
 
 _NOBODY = 65534
@@ -108,7 +110,8 @@ def _resources(grants: Grants) -> Object:
 
 def require_unchanged(sent: Object, made: Object) -> None:
     """An admission webhook may add a sidecar, which shares the pod's network, or a volume with a cloud's token."""
-    ours, theirs = sent["spec"], made["spec"]
+    ours = sent["spec"]
+    theirs = made["spec"]
     changed = [key for key in _NEVER if theirs.get(key)]
     if "runtimeClassName" in ours and theirs.get("runtimeClassName") != ours["runtimeClassName"]:
         changed.append("runtimeClassName")

@@ -64,7 +64,8 @@ class FileSyncAgent:
             sys.stdout.buffer.flush()
 
     def _answer(self, request: dict[str, Any], body: Message, reply: dict[str, Any]) -> Iterator[bytes]:
-        op, root = request["op"], os.fsencode(request.get("root", ""))
+        op = request["op"]
+        root = os.fsencode(request.get("root", ""))
         try:
             if op == "put":
                 os.makedirs(root, exist_ok=True)
@@ -103,10 +104,13 @@ class FileSyncAgent:
             yield records.record(records.STAMP, path, known[path])
 
     def _changes(self, root: bytes, skip: set[bytes], limit: int) -> Iterator[bytes]:
-        known, now = self._known.setdefault(root, {}), self._now()
+        known = self._known.setdefault(root, {})
+        now = self._now()
         with contextlib.suppress(FileExistsError):
             os.mkdir(root)
-        gone, changed, room = set(known), [], limit
+        gone = set(known)
+        changed = []
+        room = limit
         for path, status in records.scan(root, skip):
             gone.discard(path)
             stamp = records.stamp_of(status, now)

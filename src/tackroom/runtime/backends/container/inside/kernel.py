@@ -26,7 +26,8 @@ def _number(words: list[str], at: int = 0) -> int | None:
 
 def limits() -> dict[str, float | None]:
     cpu = _words("cpu.max") or _words("cpu/cpu.cfs_quota_us") + _words("cpu/cpu.cfs_period_us")
-    quota, period = _number(cpu), _number(cpu, 1)
+    quota = _number(cpu)
+    period = _number(cpu, 1)
     return {
         "memory": _number(_words("memory.max", "memory/memory.limit_in_bytes")),
         "processes": _number(_words("pids.max", "pids/pids.max")),

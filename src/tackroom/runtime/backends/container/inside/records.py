@@ -19,7 +19,12 @@ if TYPE_CHECKING:
     # Gives exactly so many bytes, or raises EOFError.
     Read = Callable[[int], bytes]
 
-FOLDER, FILE, LINK, GONE, STAMP, END = b"D", b"F", b"L", b"X", b"S", b"."
+FOLDER = b"D"
+FILE = b"F"
+LINK = b"L"
+GONE = b"X"
+STAMP = b"S"
+END = b"."
 MAX_CHUNK = 1 << 20
 MAX_PATH = 3000
 MAX_DEPTH = 200
@@ -82,7 +87,8 @@ def _clamped(nanoseconds: int) -> int:
 
 def scan(root: bytes, skip: Collection[bytes] = ()) -> Iterator[tuple[bytes, os.stat_result]]:
     """Folders, files and links, each after its folder. One that shuts its owner out is made readable."""
-    waiting, count = [b""], 0
+    waiting = [b""]
+    count = 0
     _loosen(root, os.stat(root).st_mode)
     while waiting:
         folder = waiting.pop()
@@ -125,7 +131,8 @@ def _loosen(path: bytes, mode: int) -> None:
 
 def pack(root: bytes, path: bytes, status: os.stat_result, stamp: bytes = UNSURE) -> Iterator[bytes]:
     """One path's record. There is none if it has been removed or has changed its kind since `status`."""
-    place, details = root + b"/" + path, (stamp, status.st_mode, status.st_mtime_ns)
+    place = root + b"/" + path
+    details = (stamp, status.st_mode, status.st_mtime_ns)
     if stat.S_ISDIR(status.st_mode):
         yield record(FOLDER, path, *details)
         return

@@ -102,7 +102,8 @@ class Copy:
         descriptor = os.open(self._root, _FOLDER)
         try:
             for folder in folders:
-                outer, descriptor = descriptor, os.open(folder, _FOLDER, dir_fd=descriptor)
+                outer = descriptor
+                descriptor = os.open(folder, _FOLDER, dir_fd=descriptor)
                 os.close(outer)
             yield descriptor, name
         finally:

@@ -16,7 +16,7 @@ from tackroom.core.grants import Enforcement, Grants, Mount, Resources
 from tackroom.runtime.backends import backend_named
 from tackroom.runtime.backends.hosted import vm_lease
 from tackroom.testing.conformance.base import Rig, output, until
-from tests.runtime.hosted.services import KEY, Daytona, E2b
+from tests.runtime.backends.hosted.services import KEY, Daytona, E2b
 from tests.support.environment import require
 
 only_daytona = pytest.mark.parametrize("service", [Daytona], indirect=True)

@@ -16,7 +16,7 @@ from tackroom.runtime.backends.kubernetes import cluster, isolation, lifecycle
 from tackroom.runtime.sandbox.handle import RunningSandbox
 from tackroom.testing.conformance.base import attempt, output, until
 from tackroom.testing.conformance.commands import EchoListener
-from tests.runtime.kubernetes.test_settings import OPEN_DNS
+from tests.runtime.backends.kubernetes.test_settings import OPEN_DNS
 from tests.support.cluster import IMAGE_WITHOUT_PYTHON
 
 _DRIVER = """\
