@@ -20,7 +20,7 @@ from tackroom.acp.outbox import Outbox
 from tackroom.acp.thread import Thread
 from tackroom.config.overrides import Overrides
 from tackroom.core import VERSION
-from tackroom.core.errors import TackroomError, UsageError
+from tackroom.core.errors import Hint, TackroomError, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.util.ids import new_session_id
 from tackroom.core.util.text import visible
@@ -54,7 +54,7 @@ async def serve(settings: AcpSettings) -> None:
 async def _take_stdio() -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
     """The protocol moves to descriptors of its own, so that no library or git hook can print on it or read from it."""
     if not all(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in (os.fstat(0).st_mode, os.fstat(1).st_mode)):
-        raise UsageError("An editor starts acp, with pipes for stdin and stdout. In a terminal, use: tackroom chat")
+        raise UsageError("An editor starts acp, with pipes for stdin and stdout.", Hint("In a terminal, use", "chat"))
     usual = sys.stdin, sys.stdout
     sys.stdin = os.fdopen(os.dup(0))
     sys.stdout = os.fdopen(os.dup(1), "w")

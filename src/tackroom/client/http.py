@@ -14,7 +14,7 @@ import aiohttp
 from pydantic import TypeAdapter, ValidationError
 
 from tackroom.core import VERSION
-from tackroom.core.errors import TackroomError, UsageError
+from tackroom.core.errors import Hint, TackroomError, UsageError
 from tackroom.core.util.network import CA_BUNDLE, is_loopback
 from tackroom.core.util.sse import EventSplitter
 from tackroom.models.wire.connection import HttpConnection
@@ -44,8 +44,8 @@ class ServerUnreachable(ServerError):
 class RequestRejected(UsageError):
     """The server understood, and said no."""
 
-    def __init__(self, message: str, code: str) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, code: str, *hints: Hint) -> None:
+        super().__init__(message, *hints)
         self.code = code
 
 
@@ -184,6 +184,7 @@ class HttpClient:
         status = response.status
         code = ""
         message = ""
+        hints: list[Hint] = []
         if status < 400:
             place = response.headers.get("Location", "").partition("?")[0]
             return ServerError(
@@ -193,15 +194,16 @@ class HttpClient:
         with suppress(ValueError, LookupError, TypeError):
             problem = json.loads(await response.read())["error"]
             code = str(problem["code"])
-            message = str(problem["message"])
+            message = str(problem.get("cause") or problem["message"])
+            hints = [Hint(str(hint["lead"]), str(hint["command"])) for hint in problem.get("hints", ())]
         if not code:
             stranger = self._stranger(f"with HTTP {status} and {response.content_type}")
             return ServerUnreachable(str(stranger)) if status in _PASSING else stranger
         if code == "unauthenticated":
             return RequestRejected(f"{self.url} refused the token in {TOKEN}. {message}", code)
         if status in _PASSING:
-            return ServerUnreachable(message)
-        return ServerError(message) if status >= 500 else RequestRejected(message, code)
+            return ServerUnreachable(message, *hints)
+        return ServerError(message, *hints) if status >= 500 else RequestRejected(message, code, *hints)
 
     def _decoded(self, data: bytes) -> Any:
         try:

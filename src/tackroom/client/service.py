@@ -14,7 +14,7 @@ from tackroom.client.http import HttpClient, ServerUnreachable
 from tackroom.client.projects import ProjectListing, choose_project
 from tackroom.config.overrides import NO_OVERRIDES, Overrides
 from tackroom.core.config.agent import Limits
-from tackroom.core.errors import UsageError
+from tackroom.core.errors import Hint, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import FileChange
 from tackroom.journal.events import Answered, UserSaid
@@ -88,7 +88,7 @@ class RemoteSessionService:
             return self._client.parsed(Result[Any], found)
         project = (await self._project()).name
         if not (newest := await self._client.listed("/sessions", {"project": project}, 1)):
-            raise UsageError(f"There is no session of {project} yet. List all with: tackroom sessions")
+            raise UsageError(f"There is no session of {project} yet.", Hint("List all with", "sessions"))
         return self._client.parsed(Result[Any], newest[0])
 
     async def get_record(self, name: str) -> Record:
@@ -218,7 +218,7 @@ class RemoteSessionService:
             return await follower.attended(self._may_answer)
         except ServerUnreachable as error:
             raise ServerUnreachable(
-                f"{error} The session is kept. Follow it with: tackroom resume {follower.session}"
+                f"{error} The session is kept.", Hint("Follow it with", f"resume {follower.session}")
             ) from None
 
     async def _cancelled(self, follower: SessionFollower) -> Result[Any]:
@@ -226,7 +226,7 @@ class RemoteSessionService:
             result = await self.cancel(follower.session)
         except ServerUnreachable as error:
             raise ServerUnreachable(
-                f"{error} The session may go on. Stop it with: tackroom cancel {follower.session}"
+                f"{error} The session may go on.", Hint("Stop it with", f"cancel {follower.session}")
             ) from None
         with suppress(ServerUnreachable):
             return await follower.until_rest()
@@ -289,15 +289,16 @@ class RemoteSessionService:
         commit = (commit or "").strip().lower()
         if not re.fullmatch(rf"[0-9a-f]{{{_SHORTEST_COMMIT},64}}", commit):
             raise UsageError(
-                f"--commit takes {_SHORTEST_COMMIT} or more digits of the commit that you reviewed. It is in: "
-                f"tackroom changes show {session}"
+                f"--commit takes {_SHORTEST_COMMIT} or more digits of the commit that you reviewed.",
+                Hint("It is in", f"changes show {session}"),
             )
         current = served.commit or ""
         commit = current if current.startswith(commit) else commit
         if served.edited_tests and not force and accepted != served.edited_tests:
             raise UsageError(
-                f"The change needs review. Read its edits to the tests with: tackroom changes show {session}\n"
-                f"To accept them: tackroom changes merge {session} --commit {commit} --force"
+                "The change needs review.",
+                Hint("Read its edits to the tests with", f"changes show {session}"),
+                Hint("To accept them", f"changes merge {session} --commit {commit} --force"),
             )
         # The field is left out where it is not needed, since an older server refuses one that it does not know.
         accepting = {"accept_test_edits": True} if served.edited_tests else {}
@@ -312,7 +313,7 @@ class RemoteSessionService:
 def _id_in(name: str, what: str, listing: str) -> str:
     """It becomes part of a path, so it is held to the letters of an id."""
     if not re.fullmatch(r"[0-9a-z]+", plain := name.strip().lower().removeprefix("tackroom/")):
-        raise UsageError(f"There is no {what} '{name}' on the server. List them with: tackroom {listing}")
+        raise UsageError(f"There is no {what} '{name}' on the server.", Hint("List them with", listing))
     return plain
 
 

@@ -22,7 +22,7 @@ from tackroom.config.model_names import anchored, default_model
 from tackroom.config.model_settings import require_no_guest
 from tackroom.config.overrides import NO_OVERRIDES, Overrides
 from tackroom.core.config.agent import DEFAULT_TOOLS, SKILLS_FOLDER, AgentConfig
-from tackroom.core.errors import UsageError
+from tackroom.core.errors import Hint, UsageError
 from tackroom.core.model import Provider
 from tackroom.core.tool import Tool
 from tackroom.manifest import FILE_NAME
@@ -79,7 +79,7 @@ def declared(project: Project, manifest: "Manifest | None", overrides: Overrides
         config = AgentConfig("", tools=DEFAULT_TOOLS, sandbox="bwrap", skills=(SKILLS_FOLDER,))
     else:
         raise UsageError(
-            f"There is no {FILE_NAME}, so no agent called '{overrides.agent}'. Make one with: tackroom init"
+            f"There is no {FILE_NAME}, so no agent called '{overrides.agent}'.", Hint("Make one with", "init")
         )
     return merge_for_start(config, overrides, str(project.root))
 
@@ -131,13 +131,13 @@ def _require_trust(
         trust(home, manifest, grants)
         on_note(f"Trusted {manifest.label} to:{listed}")
     elif listed:
-        command = ["tackroom", "trust"]
+        command = ["trust"]
         command += [] if Path.cwd().is_relative_to(project.root) else ["--repo", str(project.root)]
         command += ["--manifest", str(overrides.manifest)] if overrides.manifest else []
         command += ["--sandbox", overrides.sandbox] if overrides.sandbox else []
         raise UsageError(
-            f"{manifest.label} reaches beyond the sandbox, and you have not trusted it to:{listed}\n"
-            f"If that is what you want, run: {shlex.join([*command, '--yes'])}"
+            f"{manifest.label} reaches beyond the sandbox, and you have not trusted it to:{listed}",
+            Hint("If that is what you want, run", shlex.join([*command, "--yes"])),
         )
 
 

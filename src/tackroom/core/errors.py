@@ -1,11 +1,42 @@
 """Errors, named for who must act. Each message gives the cause and the fix, and is shown without a traceback."""
 
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Callable, Iterable
+from typing import Literal, NamedTuple
+
+
+class Hint(NamedTuple):
+    """A command that would put an error right, such as `Hint("Go on with", "resume 1a2b3c4d")`.
+
+    `command` is what follows `tackroom`. Each front end writes it as its user would type it.
+    """
+
+    lead: str
+    command: str
+
+
+def as_shell_command(command: str) -> str:
+    return f"tackroom {command}"
 
 
 class TackroomError(Exception):
     """Something that a person can put right."""
+
+    def __init__(self, message: str | None = None, *hints: Hint) -> None:
+        super().__init__(message)
+        self.message = message or ""
+        self.hints = hints
+
+    def __str__(self) -> str:
+        return self.describe(as_shell_command)
+
+    def describe(self, spell: Callable[[str], str]) -> str:
+        """The message and its hints, with each command as `spell` writes it."""
+        hints = "\n".join(f"{hint.lead}: {spell(hint.command)}" for hint in self.hints)
+        if not hints:
+            return self.message
+        # After a list or a program's output, the hints begin a line of their own.
+        separator = "\n" if "\n" in self.message else " "
+        return f"{self.message}{separator}{hints}"
 
 
 class UsageError(TackroomError):
@@ -41,7 +72,7 @@ class SessionQueued(UsageError):
 
     def __init__(self, session: str, pool: str) -> None:
         super().__init__(
-            f"Session {session} waits for a worker of the pool {pool}. Drop it with: tackroom cancel {session}"
+            f"Session {session} waits for a worker of the pool {pool}.", Hint("Drop it with", f"cancel {session}")
         )
         self.session = session
 

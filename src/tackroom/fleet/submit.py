@@ -10,7 +10,7 @@ from typing import Any
 
 from tackroom.config.overrides import NO_OVERRIDES
 from tackroom.core.config.agent import AgentConfig
-from tackroom.core.errors import SessionBusy, UsageError
+from tackroom.core.errors import Hint, SessionBusy, UsageError
 from tackroom.core.util.home import current_user
 from tackroom.core.workspace import Base
 from tackroom.journal.log import Journal
@@ -87,7 +87,7 @@ class QueuedDispatcher:
             job = Job(state.id, None, request.message, request.overrides, _accounts_of(request.context))
             if await _place(store, job, state.config.pool, []) != job:
                 raise SessionBusy(
-                    f"Session {state.id} already waits for a worker. Watch it with: tackroom resume {state.id}"
+                    f"Session {state.id} already waits for a worker.", Hint("Watch it with", f"resume {state.id}")
                 )
         queued = job or await jobs.queued_job(store, state.id)
         return await _follow(store, state.id, queued, journal, callbacks, is_own=queued is job)

@@ -18,7 +18,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from tackroom.core.errors import UsageError
+from tackroom.core.errors import Hint, UsageError
 from tackroom.core.util.home import tackroom_home
 from tackroom.models.price_format import PriceRow, PriceTable
 
@@ -111,7 +111,7 @@ def _updated() -> PriceTable | None:
     except ValueError as error:
         problem = str(error)
     # To go on with older prices would loosen a budget unseen.
-    raise UsageError(f"Cannot use the prices in {path}: {problem}. Run `tackroom prices update`, or remove the file.")
+    raise UsageError(f"Cannot use the prices in {path}: {problem}.", Hint("Remove the file, or run", "prices update"))
 
 
 def _newer_library() -> PriceTable:

@@ -11,7 +11,7 @@ from typing import IO, Any
 from pydantic_core import from_json
 
 from tackroom.core.children import MAX_TREE_DEPTH
-from tackroom.core.errors import UsageError
+from tackroom.core.errors import Hint, UsageError
 from tackroom.core.util.ids import digest
 from tackroom.journal import codec
 from tackroom.journal import events as e
@@ -109,7 +109,7 @@ def _check_format(line: bytes) -> None:
     if line.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise BadRecord("it was saved as UTF-16, as PowerShell's `>` does. Save it as UTF-8.")
     if not (found := re.fullmatch(rb'\{"tackroom_record":([1-9]\d{0,5})[,}].*', line)):
-        raise BadRecord("this is not a tackroom record. Make one with: tackroom export ID --format jsonl")
+        raise BadRecord("this is not a tackroom record.", hint=Hint("Make one with", "export ID --format jsonl"))
     if int(found[1]) > FORMAT:
         raise BadRecord(f"it has format {int(found[1])}, and this tackroom reads up to {FORMAT}. Upgrade tackroom.")
 

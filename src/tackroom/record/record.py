@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from tackroom.core.errors import TackroomError
+from tackroom.core.errors import Hint, TackroomError
 from tackroom.core.workspace import Branch
 from tackroom.journal import codec
 from tackroom.journal import events as e
@@ -21,8 +21,10 @@ if TYPE_CHECKING:
 class BadRecord(TackroomError):
     """A record is not what was written. `session` and `seq` name the first event that is wrong, where one is."""
 
-    def __init__(self, message: str, session: str | None = None, seq: int | None = None) -> None:
-        super().__init__(message)
+    def __init__(
+        self, message: str, session: str | None = None, seq: int | None = None, hint: Hint | None = None
+    ) -> None:
+        super().__init__(message, *filter(None, [hint]))
         self.session = session
         self.seq = seq
 

@@ -2,6 +2,7 @@
 
 from dataclasses import field
 
+from tackroom.core.errors import Hint
 from tackroom.core.frozen import frozen
 from tackroom.journal import events as e
 from tackroom.record.commits import Commit, makes_change, naming
@@ -76,10 +77,10 @@ def _moved(record: Record, git: Git, commit: Commit, seal: e.Entry) -> bool:
         return True
     raise BadRecord(
         f"Commit {commit.id[:8]} names event {seal.seq} of session {record.session}, but does not hold the change that "
-        f"it sealed. Someone has edited the commit. Where the session ran, compare it with: tackroom changes show "
-        f"{record.session}",
+        "it sealed. Someone has edited the commit.",
         record.session,
         seal.seq,
+        Hint("Where the session ran, compare it with", f"changes show {record.session}"),
     )
 
 

@@ -153,7 +153,10 @@ async def reported(request: Request, error: Exception) -> Problem:
             log.error("a refusal is missing from the audit: %s", failure)
     elif problem.status >= 500 and problem is not error:
         log.error("%s failed", line, exc_info=error)
-    return Problem(problem.code, site.plane.without_own_paths(problem.message))
+    without_paths = site.plane.without_own_paths
+    cause = problem.cause and without_paths(problem.cause)
+    hints = [{name: without_paths(text) for name, text in hint.items()} for hint in problem.hints]
+    return Problem(problem.code, without_paths(problem.message), cause, hints)
 
 
 def _wants_a_page(request: Request) -> bool:

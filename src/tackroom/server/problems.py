@@ -1,6 +1,6 @@
 """The one shape of an error, and the status that each kind has."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Literal
 
 from fastapi.exceptions import RequestValidationError
@@ -15,6 +15,7 @@ from tackroom.core.errors import (
     SandboxError,
     SessionBusy,
     StoreError,
+    TackroomError,
     UsageError,
 )
 from tackroom.core.frozen import frozen
@@ -64,6 +65,9 @@ _CODES: tuple[tuple[tuple[type[Exception], ...], Code], ...] = (
 class Problem(Exception):
     code: Code
     message: str
+    # Where the message ends in commands to run: the part before those, and each of them.
+    cause: str | None = None
+    hints: list[dict[str, str]] = field(default_factory=list)
 
     @property
     def status(self) -> int:
@@ -74,7 +78,9 @@ class Problem(Exception):
         return {"unauthenticated": {"WWW-Authenticate": "Bearer"}, "too_many": {"Retry-After": "1"}}.get(self.code, {})
 
     def response(self) -> JSONResponse:
-        return JSONResponse({"error": asdict(self)}, self.status, self.headers)
+        return JSONResponse(
+            {"error": {name: value for name, value in asdict(self).items() if value}}, self.status, self.headers
+        )
 
 
 @frozen
@@ -92,5 +98,13 @@ def problem_of(error: Exception) -> Problem:
         return Problem(code, "There is nothing at this address." if code == "not_found" else f"{error.detail}.")
     for kinds, code in _CODES:
         if isinstance(error, kinds):
-            return Problem(code, str(error).encode(errors="replace").decode())
+            problem = Problem(code, _encodable(str(error)))
+            if isinstance(error, TackroomError) and error.hints:
+                problem.cause = _encodable(error.message)
+                problem.hints = [{"lead": hint.lead, "command": _encodable(hint.command)} for hint in error.hints]
+            return problem
     return Problem("internal", "tackroom has a bug. The server's log says where. Please report it.")
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()

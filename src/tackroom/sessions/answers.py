@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from tackroom.core.errors import AlreadyAnswered, UsageError, require_types
+from tackroom.core.errors import AlreadyAnswered, Hint, UsageError, require_types
 from tackroom.core.frozen import frozen
 from tackroom.core.util.home import current_user
 from tackroom.journal.events import Answer, Answered, PendingKind, Revoked, Standing
@@ -18,14 +18,11 @@ from tackroom.journal.storage.store import Store
 from tackroom.sessions.queries import current_result, find_request, get_result
 from tackroom.sessions.result import Pending, Result, pending_of
 
-_ANSWERS: dict[PendingKind, tuple[tuple[Answer, ...], str]] = {
-    "approval": (("approved", "denied"), "waits for approval. Use: tackroom approve {id}, or: tackroom deny {id}"),
-    "question": (("answered", "denied"), "is a question. Use: tackroom answer {id} TEXT"),
-    "timer": ((), "is a timer, which ends by itself. To stop its session, use: tackroom cancel ID"),
-    "unknown": (
-        ("done", "failed", "retry"),
-        "has an unknown outcome. Use: tackroom settle {id} --as done|failed|retry",
-    ),
+_ANSWERS: dict[PendingKind, tuple[Answer, ...]] = {
+    "approval": ("approved", "denied"),
+    "question": ("answered", "denied"),
+    "timer": (),
+    "unknown": ("done", "failed", "retry"),
 }
 
 
@@ -48,7 +45,7 @@ async def record_answer(
     `signed_in`: a server has checked who answers.
     """
     require_types(id=(name, str), by=(reply.by or "", str), text=(reply.text, str))
-    request, session = await find_request(store, name, "pending item", "tackroom pending")
+    request, session = await find_request(store, name, "pending item", "pending")
     journal = await Journal.open(store, session)
     state = journal.state
     by = reply.by or current_user()
@@ -76,9 +73,8 @@ async def record_answer(
 
 
 def _require_fitting(item: Pending, reply: UserResponse) -> None:
-    fitting, advice = _ANSWERS[item.kind]
-    if reply.answer not in fitting:
-        raise UsageError(f"{item.id} {advice.format(id=item.id)}")
+    if reply.answer not in _ANSWERS[item.kind]:
+        raise _wrong_kind_of_answer(item)
     if reply.answer == "answered" and not reply.text.strip():
         raise UsageError("The answer is empty. Give it in words, or deny the question.")
     if reply.standing and item.approvers:
@@ -87,16 +83,31 @@ def _require_fitting(item: Pending, reply: UserResponse) -> None:
         )
 
 
+def _wrong_kind_of_answer(item: Pending) -> UsageError:
+    match item.kind:
+        case "approval":
+            hints = (Hint("Use", f"approve {item.id}"), Hint("Or", f"deny {item.id}"))
+            return UsageError(f"{item.id} waits for approval.", *hints)
+        case "question":
+            return UsageError(f"{item.id} is a question.", Hint("Use", f"answer {item.id} TEXT"))
+        case "timer":
+            hint = Hint("To stop its session, use", f"cancel {item.session}")
+            return UsageError(f"{item.id} is a timer, which ends by itself.", hint)
+        case "unknown":
+            hint = Hint("Use", f"settle {item.id} --as done|failed|retry")
+            return UsageError(f"{item.id} has an unknown outcome.", hint)
+
+
 def _covers(item: Pending, other: Pending) -> bool:
     """Whether a standing approval of `item` also answers `other`. A rule that names its approvers is always asked."""
     return other is not item and not other.approvers and bool(other.scopes) and set(other.scopes) <= set(item.scopes)
 
 
 async def revoke_standing(store: Store, name: str, by: str | None = None) -> None:
-    request, session = await find_request(store, name, "standing approval", "tackroom policy standing")
+    request, session = await find_request(store, name, "standing approval", "policy standing")
     journal = await Journal.open(store, session)
     if not (given := journal.state.approvals.answers.get(request)) or not given.standing:
-        raise UsageError(f"{request} gave no standing approval. List them with: tackroom policy standing")
+        raise UsageError(f"{request} gave no standing approval.", Hint("List them with", "policy standing"))
     await journal.append(Revoked(request, by or current_user()), sync=True)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from tackroom.core.errors import SessionQueued, UsageError
+from tackroom.core.errors import Hint, SessionQueued, UsageError
 from tackroom.journal.log import Journal, Listener
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.store import Store
@@ -23,14 +23,14 @@ async def find_session(store: Store, name: str, project: str = "") -> str:
         for owner in (project,) if os.path.exists(f"{project}/.git") else (project, ""):
             if newest := await store.index.newest(project=owner, before=None, limit=1):
                 return newest[0]
-        raise UsageError(f"There is no session of {project or 'this program'} yet. List all with: tackroom sessions")
+        raise UsageError(f"There is no session of {project or 'this program'} yet.", Hint("List all with", "sessions"))
     prefix = name.strip().lower().removeprefix("tackroom/")
     found = await store.index.sessions_named(prefix) if prefix else []
     if store.shared and prefix and not found:
         sql = "SELECT session, pool FROM orders WHERE session >= ? AND session < ? AND failure IS NULL"
         if len(waiting := store.database.query(sql, (prefix, f"{prefix}~"))) == 1:
             raise SessionQueued(*waiting[0])
-    return only_one(found, f"session '{name}'", "tackroom sessions")
+    return only_one(found, f"session '{name}'", "sessions")
 
 
 async def find_request(store: Store, name: str, what: str, listing: str) -> tuple[str, str]:
@@ -43,7 +43,7 @@ async def find_request(store: Store, name: str, what: str, listing: str) -> tupl
 
 def only_one(found: Collection[str], what: str, listing: str) -> str:
     if not found:
-        raise UsageError(f"There is no {what}. List them with: {listing}")
+        raise UsageError(f"There is no {what}.", Hint("List them with", listing))
     if len(found) > 1:
         raise Ambiguous(f"The {what} could be any of {', '.join(found)}. Type more of the id.")
     return next(iter(found))
@@ -114,7 +114,7 @@ async def list_pending(
     found: list[Pending] = []
     last_seen = None
     if before is not None:
-        before, last_seen = await find_request(store, before, "pending item", "tackroom pending")
+        before, last_seen = await find_request(store, before, "pending item", "pending")
     for session in await store.index.asking(project=project, agent=agent, up_to=last_seen):
         state = (await Journal.open(store, session)).state
         items = pending_of(state)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tackroom.config.merge import merge_for_resume
 from tackroom.config.overrides import Overrides
-from tackroom.core.errors import UsageError
+from tackroom.core.errors import Hint, UsageError
 from tackroom.journal.state.session import State
 from tackroom.sessions.assembly.spec import AgentSpec
 
@@ -21,7 +21,7 @@ def require_root(state: State) -> None:
     if state.ancestors:
         what = "a subagent's" if state.depth else "an attempt"
         raise UsageError(
-            f"Session {state.id} is {what}, and goes on with its root: tackroom resume {state.ancestors[0]}"
+            f"Session {state.id} is {what}, and goes on with its root.", Hint("Use", f"resume {state.ancestors[0]}")
         )
 
 

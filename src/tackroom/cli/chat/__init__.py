@@ -9,7 +9,7 @@ import typer
 from tackroom.cli import options as o
 from tackroom.cli import overrides as flags
 from tackroom.cli.services import load_agent, open_local_service
-from tackroom.core.errors import UsageError
+from tackroom.core.errors import Hint, UsageError
 
 if TYPE_CHECKING:
     from tackroom.config.overrides import Overrides
@@ -30,8 +30,9 @@ def chat(
     """Work with an agent in a conversation. As with `run`, it has a sandbox and leaves a branch."""
     if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
         raise UsageError(
-            'chat needs a terminal. Without one, use: tackroom run "TASK", and for a follow-up: tackroom resume last '
-            '"MESSAGE"'
+            "chat needs a terminal.",
+            Hint("Without one, use", 'run "TASK"'),
+            Hint("For a follow-up", 'resume last "MESSAGE"'),
         )
     from tackroom.cli.chat.app import ChatApp
     from tackroom.cli.render.output import Printer

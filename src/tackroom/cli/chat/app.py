@@ -141,7 +141,7 @@ class ChatApp:
             await asyncio.wait(watched, timeout=frame, return_when=asyncio.FIRST_COMPLETED)
 
     def _complain(self, error: Exception) -> None:
-        self.view.error(slash.in_chat_terms(error_text(error)))
+        self.view.error(error_text(error, slash.as_typed_in_chat))
 
     async def _answers_confirmation(self, typed: UserInput) -> bool:
         if self._confirming is None:

@@ -15,7 +15,7 @@ from prompt_toolkit.document import Document
 
 from tackroom.cli.chat.screen import Screen
 from tackroom.cli.chat.view import ChatView
-from tackroom.cli.render.output import one_line, own_command
+from tackroom.cli.render.output import as_typed, one_line
 from tackroom.cli.render.summary import print_diff, print_diffstat
 from tackroom.cli.review import print_edited_tests
 from tackroom.core.config.model_settings import CHOICES
@@ -64,11 +64,16 @@ def is_command(text: str, *, known_only: bool) -> bool:
     return found is not None and (not known_only or found[1].lower() in COMMANDS)
 
 
-def in_chat_terms(message: str) -> str:
-    """The layers below suggest commands for a shell."""
-    for words, name in (("resume", "continue"), ("changes merge", "merge"), ("changes apply", "apply")):
-        message = re.sub(rf"{re.escape(own_command())} {words} \w+", f"/{name}", message)
-    return message
+def as_typed_in_chat(command: str) -> str:
+    """A hint's command as the slash command that does the same, if there is one."""
+    match command.split():
+        case ["resume", _session]:
+            return "/continue"
+        case ["changes", "merge" | "apply" as name, _session]:
+            return f"/{name}"
+        case ["changes", "merge", _session, "--force"]:
+            return "/merge --force"
+    return as_typed(command)
 
 
 async def carry_out(chat: Chat, text: str) -> None:

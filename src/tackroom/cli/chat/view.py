@@ -9,7 +9,7 @@ from rich.cells import chop_cells
 
 from tackroom.cli.chat.markdown import MarkdownStream
 from tackroom.cli.render.live import activity
-from tackroom.cli.render.output import Printer, one_line, pasteable
+from tackroom.cli.render.output import Printer, one_line
 from tackroom.cli.render.summary import print_diffstat, print_verdict, standing
 from tackroom.cli.render.timeline import Timeline
 from tackroom.core.messages import AssistantMessage, own_words
@@ -129,7 +129,7 @@ class ChatView:
         line()
         line(("interrupted" if result.status == "cancelled" else text, style), (facts, "dim"))
         if result.error:
-            self.error(pasteable(result.error))
+            self.error(result.error)
         print_verdict(self.printer, result)
         if self._has_saved and state.workspace.files:
             print_diffstat(self.printer, state.workspace.files)

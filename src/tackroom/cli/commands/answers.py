@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tackroom.cli import options as o
-from tackroom.cli.render.output import Printer, pasteable, print_json
+from tackroom.cli.render.output import Printer, print_json
 from tackroom.cli.services import open_service
 from tackroom.core.errors import SessionQueued, UsageError
 from tackroom.core.util.text import plural
@@ -182,7 +182,7 @@ def _confirm(service: "SessionService", said: str, result: "Result[Any]", resume
     printer.line(f"{said} Session {session} is {result.status}.{still}")
     if result.status != "running" or service.is_remote:
         if elsewhere := o.wait(service.why_not_resumable(session)):
-            printer.line(pasteable(elsewhere))
+            printer.line(elsewhere)
         elif resume:
             from tackroom.cli.render.live import LiveView
 

@@ -10,7 +10,7 @@ from tackroom.cli import options as o
 from tackroom.cli.commands.sessions import print_sessions
 from tackroom.cli.render.output import Printer, has_terminal, print_json
 from tackroom.cli.services import locate, open_local_service, open_service
-from tackroom.core.errors import UsageError
+from tackroom.core.errors import Hint, UsageError
 
 if TYPE_CHECKING:
     from tackroom.sessions.review.edited_tests import EditedTests
@@ -154,12 +154,15 @@ def _reviewed_now(service: "SessionService", session: str) -> str:
     if change.commit is None:
         raise UsageError(f"Session {session} has not finished, so its change has not been checked.")
     if "rejected" in (change.result.verdict, change.result.review):
-        raise UsageError(f'This change was rejected. Send it back with: tackroom changes revise {session} "what to do"')
+        raise UsageError(
+            "This change was rejected.", Hint("Send it back with", f'changes revise {session} "what to do"')
+        )
     if not has_terminal():
         accepting = " --force  # accepts its edits to the tests" if change.result.verdict == "needs_review" else ""
         raise UsageError(
-            f"A server merges only the commit that you name. Read it with: tackroom changes show {session}\n"
-            f"Then merge it with: tackroom changes merge {session} --commit {change.commit}{accepting}"
+            "A server merges only the commit that you name.",
+            Hint("Read it with", f"changes show {session}"),
+            Hint("Then merge it with", f"changes merge {session} --commit {change.commit}{accepting}"),
         )
     _print_change(Printer(stderr=True), change, suggest=False)
     # One that needs review gets its own question next.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tackroom.cli import options as o
-from tackroom.cli.render.output import Printer, has_terminal, pasteable, print_json
+from tackroom.cli.render.output import Printer, has_terminal, print_json
 from tackroom.core.errors import UsageError
 from tackroom.core.util.text import plural
 
@@ -82,7 +82,7 @@ def tools(
         for note in each.notes:
             aside.note(note)
         if each.error:
-            aside.line(("error: ", "bold red"), pasteable(each.error))
+            aside.line(("error: ", "bold red"), each.error)
     raise typer.Exit(1 if any(each.error for each in found) else 0)
 
 

@@ -14,7 +14,7 @@ from typing import Any
 from tackroom.cli import options as o
 from tackroom.cli.render.output import Printer, print_json
 from tackroom.cli.server_url import SERVER
-from tackroom.core.errors import TackroomError
+from tackroom.core.errors import Hint, TackroomError
 
 _FILES = {
     "calc.py": "def add(a, b):\n    return a - b\n",
@@ -116,7 +116,7 @@ class _Demo:
 
     def _expect(self, code: int, *words: str) -> None:
         if self._start(*words).wait() != code:
-            raise TackroomError("The demo could not go on. See what this machine lacks with: tackroom doctor")
+            raise TackroomError("The demo could not go on.", Hint("See what this machine lacks with", "doctor"))
 
     def _ask(self, *words: str) -> Any:
         return json.loads(self._start(*words, "--json", capture=True).communicate()[0])
@@ -125,5 +125,5 @@ class _Demo:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while not any("fix add" in path.read_text() for path in self._folder.glob("home/work/*/*/*/CHANGES")):
             if driver.poll() is not None or time.monotonic() > deadline:
-                raise TackroomError("The demo's command never ran. See what this machine lacks with: tackroom doctor")
+                raise TackroomError("The demo's command never ran.", Hint("See what this machine lacks with", "doctor"))
             time.sleep(0.05)

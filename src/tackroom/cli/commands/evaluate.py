@@ -12,7 +12,7 @@ import typer
 from tackroom.cli import options as o
 from tackroom.cli import overrides as flags
 from tackroom.cli.services import load_agent, load_app, locate, module_of, only_limits, open_local_service
-from tackroom.core.errors import UsageError
+from tackroom.core.errors import Hint, UsageError
 
 if TYPE_CHECKING:
     from tackroom.config.overrides import Overrides
@@ -55,7 +55,7 @@ def evaluate(
     from tackroom.evals.cases.running import Evaluation
 
     if bool(cases) == bool(from_session):
-        raise UsageError("Name a file of cases, or else make one: tackroom eval --from-session last > cases.yaml")
+        raise UsageError("Name a file of cases.", Hint("Or else make one", "eval --from-session last > cases.yaml"))
     if from_session:
         _print_case(from_session, repo)
         return

@@ -11,7 +11,7 @@ import typer
 from tackroom.cli import options as o
 from tackroom.cli.render.output import Printer, one_line, print_json
 from tackroom.cli.services import locate
-from tackroom.core.errors import UsageError
+from tackroom.core.errors import Hint, UsageError
 from tackroom.core.util.text import UTF8_BOM
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def forget(
 ) -> None:
     """Delete memories."""
     if not names and session is None:
-        raise UsageError("Name the memories to forget, or a --session. See them with: tackroom memory list")
+        raise UsageError("Name the memories to forget, or a --session.", Hint("See them with", "memory list"))
     store = _store()
     # A memory may outlive its session, which the journal can then no longer find.
     written = [] if session is None else store.newest(session=session) or store.newest(session=locate(session, repo)[1])

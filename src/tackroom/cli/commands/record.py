@@ -15,7 +15,7 @@ from tackroom.cli import options as o
 from tackroom.cli.render.output import Printer, one_line, print_json
 from tackroom.cli.server_url import chosen_server
 from tackroom.cli.services import locate, open_service
-from tackroom.core.errors import UsageError
+from tackroom.core.errors import Hint, UsageError
 from tackroom.core.util.text import plural, visible
 from tackroom.core.util.units import format_usd
 from tackroom.journal.codec import LEFT_OUT
@@ -50,7 +50,7 @@ def verify(name: Named, repo: o.Repo = None, as_json: o.Json = False) -> None:
 
     if chosen_server() and not Path(name).is_file():
         raise UsageError(
-            f"A server's record is verified as a file. Save it with: tackroom export {name} > record.jsonl"
+            "A server's record is verified as a file.", Hint("Save it with", f"export {name} > record.jsonl")
         )
     _collect_rarely()
     printer = Printer(stderr=as_json)

@@ -9,7 +9,7 @@ from tackroom.cli import options as o
 from tackroom.cli import overrides as flags
 from tackroom.cli.render.output import has_terminal
 from tackroom.cli.services import offering_local_model, open_service
-from tackroom.core.errors import UsageError
+from tackroom.core.errors import Hint, UsageError
 
 if TYPE_CHECKING:
     from tackroom.config.overrides import Overrides
@@ -48,7 +48,7 @@ def run(
     if task is None and given is not None:
         task = DEFAULT_TASK
     if task is None and not has_terminal():
-        raise UsageError('There is no task. Give one in quotes, or `-` to read it from stdin: tackroom run "Fix it"')
+        raise UsageError("There is no task.", Hint("Give one in quotes, or `-` to read it from stdin", 'run "Fix it"'))
     text = typer.prompt("Task", err=True) if task is None else o.message_of(task)
     view = LiveView(service, as_json=as_json, read_only=overrides.read_only)
     message = attached(text, attach or (), view.timeline.note)
@@ -80,7 +80,7 @@ def resume(
     service = open_service(server, repo, project)
     if attach and message is None:
         raise UsageError(
-            f'--attach goes with a message. Give one: tackroom resume {session} "Look at this" --attach ...'
+            "--attach goes with a message.", Hint("Give one", f'resume {session} "Look at this" --attach ...')
         )
     found = o.wait(service.find(session))
     gives_work = message is not None or overrides.checks or overrides.may_change

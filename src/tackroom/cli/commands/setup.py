@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tackroom.cli import options as o
-from tackroom.cli.render.output import Printer, has_terminal, pasteable, print_json
-from tackroom.core.errors import UsageError
+from tackroom.cli.render.output import Printer, as_typed, has_terminal, print_json
+from tackroom.core.errors import Hint, UsageError
 from tackroom.core.util.text import plural
 from tackroom.manifest import FILE_NAME
 
@@ -35,7 +35,7 @@ def init(
 
     path = o.project_of(repo).root / FILE_NAME
     if os.path.lexists(path):
-        raise UsageError(f"{path} is there already, and is left as it is. Check it with: tackroom validate")
+        raise UsageError(f"{path} is there already, and is left as it is.", Hint("Check it with", "validate"))
     proposals = propose(path.parent)
     printer = Printer(stderr=as_json)
     imported = import_servers(path.parent)
@@ -98,7 +98,7 @@ def validate(
     for warning in notes:
         printer.line((f"note: {warning}", "yellow"))
     if waiting:
-        printer.line(pasteable("It reaches beyond the sandbox. See how, and allow it, with: tackroom trust"))
+        printer.line(f"It reaches beyond the sandbox. See how, and allow it, with: {as_typed('trust')}")
     if as_json:
         agents = list(found.agents)
         print_json({"valid": True, "manifest": str(found.path), "agents": agents, "untrusted": waiting, "notes": notes})
@@ -154,13 +154,13 @@ def _settle_pins(project: "Project", manifest: "Manifest", printer: Printer, *, 
 
         for each in o.wait(survey(home, project, unpinned, lambda text: printer.line((text, "dim")))):
             if each.error and not each.revision:
-                printer.line((f"note: {each.name} will be pinned at its first use. {pasteable(each.error)}", "yellow"))
+                printer.line((f"note: {each.name} will be pinned at its first use. {each.error}", "yellow"))
             else:
                 printer.line(f"Pinned {plural(len(each.tools), 'tool')} of {each.name}.")
                 if each.error:
-                    printer.line(("error: ", "bold red"), pasteable(each.error))
+                    printer.line(("error: ", "bold red"), each.error)
             for note in each.notes:
-                printer.line((f"note: {pasteable(note)}", "yellow"))
+                printer.line((f"note: {note}", "yellow"))
 
 
 def doctor(
@@ -190,7 +190,7 @@ def doctor(
         print_json({"ok": healthy, "findings": findings})
     for finding in () if as_json else findings:
         mark = ("ok      ", "green") if finding.ok else ("problem ", "bold red")
-        printer.line(mark, (f"{finding.name}: ", "bold"), pasteable(finding.detail))
+        printer.line(mark, (f"{finding.name}: ", "bold"), finding.detail)
         if finding.fix:
             printer.line(f"        {finding.fix}")
     raise typer.Exit(0 if healthy else 1)
@@ -201,7 +201,7 @@ def _manifest(repo: Path | None, chosen: Path | None) -> "tuple[Project, Manifes
 
     project = o.project_of(repo)
     if (found := find_manifest(project, chosen)) is None:
-        raise UsageError(f"There is no {FILE_NAME} in {project.root}. None is needed; to make one: tackroom init")
+        raise UsageError(f"There is no {FILE_NAME} in {project.root}.", Hint("None is needed; to make one", "init"))
     return project, found
 
 

@@ -9,7 +9,7 @@ import typer
 
 from tackroom.cli import options as o
 from tackroom.cli.render.output import Printer, print_json
-from tackroom.core.errors import UsageError
+from tackroom.core.errors import Hint, UsageError
 from tackroom.core.util.home import tackroom_home
 from tackroom.core.util.text import plural
 from tackroom.core.util.units import parse_duration, parse_size
@@ -82,7 +82,9 @@ def prune(
 
     if older_than is None and max_size is None:
         raise UsageError(
-            "Say which sessions: tackroom prune --older-than 30d, or --max-size 5GiB. --dry-run only lists them."
+            "Say which sessions. --dry-run only lists them.",
+            Hint("By age", "prune --older-than 30d"),
+            Hint("By size", "prune --max-size 5GiB"),
         )
     try:
         size = None if max_size is None else parse_size(max_size)

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import typer
 
-from tackroom.cli.render.output import Piece, Printer, one_line, pasteable, print_json
+from tackroom.cli.render.output import Piece, Printer, one_line, print_json
 from tackroom.core.errors import UsageError
 from tackroom.core.util.text import plural
 from tackroom.core.util.units import format_duration, format_usd
@@ -56,7 +56,7 @@ class EvalView:
         for failure in trial.failures:
             first, *rest = failure.split("\n")
             for line in (first, *rest[-_LINES_OF_A_FAILURE:]):
-                self._printer.line(f"      {one_line(pasteable(line), 400)}")
+                self._printer.line(f"      {one_line(line, 400)}")
 
     def _summarise(self, report: Report) -> None:
         printer = self._printer

@@ -2,11 +2,10 @@
 
 import json
 import os
-import re
 import shlex
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import takewhile
 from typing import Any
@@ -16,8 +15,6 @@ from tackroom.core.errors import AlreadyAnswered, SessionBusy, TackroomError, Us
 from tackroom.core.util.text import INVISIBLE, visible
 
 Piece = str | tuple[str, str]
-
-_SUGGESTION = re.compile(r"(?:(?<=: )|(?<=`))tackroom (?=[a-z]+\b)")
 
 
 def has_terminal() -> bool:
@@ -41,9 +38,9 @@ def own_command() -> str:
     return "tackroom" if same else shlex.quote(os.path.abspath(sys.argv[0]))
 
 
-def pasteable(message: str) -> str:
-    """Messages from the layers below suggest `tackroom ...`, which may not be how this one is called."""
-    return _SUGGESTION.sub(lambda _: f"{own_command()}{server_words()} ", message)
+def as_typed(command: str) -> str:
+    """What to type to run a command of this very tackroom, on the same server."""
+    return f"{own_command()}{server_words()} {command}"
 
 
 class Printer:
@@ -70,7 +67,7 @@ class Printer:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), self.console.file.fileno())
 
     def note(self, text: str) -> None:
-        self.line((f"note: {pasteable(text)}", "yellow"))
+        self.line((f"note: {text}", "yellow"))
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[Piece]]) -> None:
         """In a terminal the last column is cut to fit."""
@@ -86,7 +83,7 @@ class Printer:
         """Each is the words after `tackroom`, and what they do."""
         width = max(len(words) for words, _ in commands)
         for words, purpose in commands:
-            self.line((f"  {own_command()}{server_words()} {words.ljust(width)}", "cyan"), (f"  # {purpose}", "dim"))
+            self.line((f"  {as_typed(words.ljust(width))}", "cyan"), (f"  # {purpose}", "dim"))
 
 
 def print_json(value: object, *, indent: int | None = 2) -> None:
@@ -99,12 +96,12 @@ def print_json(value: object, *, indent: int | None = 2) -> None:
     sys.stdout.flush()
 
 
-def error_text(error: Exception) -> str:
+def error_text(error: Exception, spell: Callable[[str], str] = as_typed) -> str:
     if isinstance(error, OSError):
         return f"{error}. Check that the path exists, that you may use it, and that its disk has room."
     if not isinstance(error, TackroomError):
         return f"tackroom has a bug: {error!r}. Set TACKROOM_DEBUG=1 to see where, and please report it."
-    return pasteable(str(error))
+    return error.describe(spell)
 
 
 def report_error(error: Exception) -> int:

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from tackroom.cli.render.output import Piece, Printer, one_line, pasteable
+from tackroom.cli.render.output import Piece, Printer, one_line
 from tackroom.core.attempts import AttemptResult
 from tackroom.core.config.agent import NO_SANDBOX
 from tackroom.core.proof import Proof
@@ -148,8 +148,8 @@ def _print_not_begun(printer: Printer, result: Result[Any]) -> None:
 def _explanation(result: Result[Any], paused: str | None) -> str:
     if result.reason == "revoked":
         cause = f" {result.error}" if result.error else ""
-        return f"The server holds it, since a right or a rule that it runs under has changed.{pasteable(cause)}"
-    return pasteable(result.error or paused or "")
+        return f"The server holds it, since a right or a rule that it runs under has changed.{cause}"
+    return result.error or paused or ""
 
 
 def _print_refusals(printer: Printer, result: Result[Any], *, served: bool) -> None:

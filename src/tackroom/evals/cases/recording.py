@@ -10,7 +10,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import LiteralScalarString
 
-from tackroom.core.errors import UsageError
+from tackroom.core.errors import Hint, UsageError
 from tackroom.core.messages import AssistantMessage
 from tackroom.core.workspace import Base
 from tackroom.journal import events as e
@@ -43,7 +43,7 @@ async def case_from(store: Store, session: str) -> tuple[str, list[str]]:
         chosen = next((attempt for attempt in result.attempts if attempt.chosen), None)
         if chosen is None:
             raise UsageError(
-                f"Session {session} has chosen none of its attempts. Name one, from: tackroom show {session}"
+                f"Session {session} has chosen none of its attempts.", Hint("Name one, from", f"show {session}")
             )
         return await case_from(store, chosen.session)
     if sum(isinstance(entry.event, e.UserSaid) for entry in record.entries[session]) > 1:

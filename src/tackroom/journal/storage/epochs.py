@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
-from tackroom.core.errors import SessionBusy, StoreError
+from tackroom.core.errors import Hint, SessionBusy, StoreError
 from tackroom.journal.storage.database import Transaction
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class Epochs:
                 break
             await asyncio.sleep(_PAUSE)
         else:
-            raise SessionBusy(f"Session {session} already has a driver. Watch it with: tackroom events {session} -f")
+            raise SessionBusy(f"Session {session} already has a driver.", Hint("Watch it with", f"events {session} -f"))
         with database.presence.following(session):
             token = _epochs.set((*_epochs.get(), (session, epoch)))
             try:

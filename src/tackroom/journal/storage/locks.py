@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from tackroom.core.errors import SessionBusy, StoreError
+from tackroom.core.errors import Hint, SessionBusy, StoreError
 from tackroom.journal.storage.database import Transaction
 
 # `is_held` takes a lock for an instant to look, so one refusal does not prove that there is a driver.
@@ -27,7 +27,7 @@ class DriverLocks:
                 break
             await asyncio.sleep(_PAUSE)
         else:
-            raise SessionBusy(f"Session {session} already has a driver. Watch it with: tackroom events {session} -f")
+            raise SessionBusy(f"Session {session} already has a driver.", Hint("Watch it with", f"events {session} -f"))
         try:
             yield
         finally:

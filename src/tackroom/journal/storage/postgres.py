@@ -15,7 +15,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.numeric import FloatLoader
 from psycopg_pool import ConnectionPool
 
-from tackroom.core.errors import StoreError, StoreUnavailable, UsageError
+from tackroom.core.errors import Hint, StoreError, StoreUnavailable, UsageError
 from tackroom.journal.storage.database import Transaction, migrations, retry_while_unavailable
 from tackroom.journal.storage.presence import Presence
 
@@ -106,8 +106,8 @@ class Postgres:
             missing = migrations("postgresql", version, self.label)
             if missing and version and not upgrade:
                 raise StoreError(
-                    f"{self.label} has format {version}, and this tackroom needs {missing[-1][0]}. Stop all that "
-                    "uses it, back it up, and run: tackroom store upgrade"
+                    f"{self.label} has format {version}, and this tackroom needs {missing[-1][0]}.",
+                    Hint("Stop all that uses it, back it up, and run", "store upgrade"),
                 )
             for number, script in missing:
                 for pattern, kind in _TYPES.items():

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import apsw
 
-from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.errors import Hint, UsageError, did_you_mean
 from tackroom.core.frozen import frozen
 from tackroom.retrieval.files import explained, require_version
 from tackroom.retrieval.words import TOKENIZER
@@ -128,7 +128,9 @@ def find_collection(home: Path, name: str) -> Collection:
     known = {each.name: each for each in collections(home)}
     if (name := _checked(name)) not in known:
         hint = f" {did_you_mean(name, known)}" if known else ""
-        raise UsageError(f"There is no collection '{name}'.{hint} Make it with: tackroom knowledge add {name} FOLDER")
+        raise UsageError(
+            f"There is no collection '{name}'.{hint}", Hint("Make it with", f"knowledge add {name} FOLDER")
+        )
     return known[name]
 
 
@@ -138,8 +140,8 @@ def find_or_name(home: Path, name: str, *, private: bool) -> Collection:
     found = next((each for each in collections(home) if each.name == new.name), new)
     if private and not found.private:
         raise UsageError(
-            f"The collection '{found.name}' exists, and is not private. Choose another name, or first run: "
-            f"tackroom knowledge remove {found.name}"
+            f"The collection '{found.name}' exists, and is not private.",
+            Hint("Choose another name, or first run", f"knowledge remove {found.name}"),
         )
     return found
 
@@ -159,7 +161,7 @@ def writing(home: Path, name: str) -> Iterator[None]:
 def _checked(name: str) -> str:
     if not _NAME.fullmatch(name.lower()):
         raise UsageError(
-            f"'{name}' cannot be a collection's name. Use up to 64 letters, digits, - and _, as in: "
-            "tackroom knowledge add handbook ./docs"
+            f"'{name}' cannot be a collection's name.",
+            Hint("Use up to 64 letters, digits, - and _, as in", "knowledge add handbook ./docs"),
         )
     return name.lower()

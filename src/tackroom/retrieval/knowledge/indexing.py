@@ -11,7 +11,7 @@ from pathlib import Path
 
 import apsw
 
-from tackroom.core.errors import UsageError
+from tackroom.core.errors import Hint, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.util.ids import digest
 from tackroom.retrieval.files import explained
@@ -221,8 +221,8 @@ def _places(collection: Collection, known: Sequence[str], new: Sequence[Path]) -
         # It may only be unmounted, and its passages should not go for that.
         if not os.path.exists(folder) or os.path.realpath(folder) != folder:
             raise UsageError(
-                f"{folder} is no longer there. Put it back, or take it out with: "
-                f"tackroom knowledge remove {collection.name} {shlex.quote(folder)}"
+                f"{folder} is no longer there.",
+                Hint("Put it back, or take it out with", f"knowledge remove {collection.name} {shlex.quote(folder)}"),
             )
     places = sorted({*map(Path, known), *(folder.expanduser().resolve() for folder in new)})
     for place in places:

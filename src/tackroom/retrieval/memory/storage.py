@@ -12,7 +12,7 @@ from typing import Protocol, TypeVar
 
 import apsw
 
-from tackroom.core.errors import UsageError
+from tackroom.core.errors import Hint, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.retrieval import MEMORY_CHARACTERS, Memory
 from tackroom.core.util.ids import child_id
@@ -184,7 +184,7 @@ def require_room(held: int) -> None:
 def only_match(name: str, found: Sequence[T]) -> T:
     if len(found) != 1:
         problem = "Several memories start with" if found else "There is no memory"
-        raise UsageError(f"{problem} '{name}'. See their ids with: tackroom memory list --all")
+        raise UsageError(f"{problem} '{name}'.", Hint("See their ids with", "memory list --all"))
     return found[0]
 
 

@@ -9,7 +9,7 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from tackroom.core.errors import GitError
+from tackroom.core.errors import GitError, Hint
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base, Branch, Delivery, Snapshot, branch_name
 from tackroom.runtime.git import authorship, packs
@@ -67,8 +67,8 @@ class Publisher:
             update = ("update-ref", "-m", "tackroom: publish", f"refs/heads/{name}", commit, tip or "")
             if (done := user.configured(DURABLE).attempt(*update)).returncode:
                 raise GitError(
-                    f"The branch {name} cannot be written: {said(done.stderr)}\n"
-                    f"Put that right, then run `tackroom resume {self.session}`."
+                    f"The branch {name} cannot be written: {said(done.stderr)}",
+                    Hint("Put that right, then run", f"resume {self.session}"),
                 )
         return Branch(name, commit)
 

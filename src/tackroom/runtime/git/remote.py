@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from tackroom.core.errors import GitError, UsageError, did_you_mean
+from tackroom.core.errors import GitError, Hint, UsageError, did_you_mean
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base, Branch
 from tackroom.runtime.git.command import Git, said
@@ -48,8 +48,8 @@ class GitRemote:
         tip = user.commit(f"refs/heads/{published.name}")
         if tip is None and not even_if_deleted:
             raise UsageError(
-                f"You have deleted {published.name}. To push it as the agent left it: "
-                f"tackroom changes push {self.publisher.session} --force"
+                f"You have deleted {published.name}.",
+                Hint("To push it as the agent left it", f"changes push {self.publisher.session} --force"),
             )
         if tip is None:
             self.publisher.deliver(published.commit)

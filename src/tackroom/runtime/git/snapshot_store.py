@@ -15,7 +15,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from tackroom.core.errors import GitError, UsageError
+from tackroom.core.errors import GitError, Hint, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base, FileChange, Snapshot
 from tackroom.runtime import safe_files
@@ -44,7 +44,7 @@ def skeleton(folder: Path, algorithm: str, config: str = "", *, head: str = "ref
 def checked(session: str) -> str:
     """A session's id becomes part of paths and of refs."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}", session):
-        raise UsageError(f"'{session}' is not a session id. `tackroom sessions` lists them.")
+        raise UsageError(f"'{session}' is not a session id.", Hint("List them with", "sessions"))
     return session
 
 

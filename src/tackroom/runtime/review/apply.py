@@ -10,7 +10,7 @@ import stat
 from collections.abc import Iterable
 from pathlib import Path
 
-from tackroom.core.errors import GitError
+from tackroom.core.errors import GitError, Hint
 from tackroom.core.frozen import frozen
 from tackroom.runtime import safe_files
 from tackroom.runtime.git.command import Git, join, said, some, split
@@ -98,9 +98,9 @@ def _patch_copies(root: Path, patches: Iterable[Patch], scratch: Path, session: 
     if is_already_in:
         raise GitError(f"The change is already in {root}.")
     raise GitError(
-        f"The change could not be put into the files as they are now:\n{problem}\n"
-        f"Undo or move your edits there. Where commits have moved the files, try `tackroom changes merge "
-        f"{session}`. Or take what you need from `tackroom changes checkout {session}`."
+        f"The change could not be put into the files as they are now:\n{problem}\nUndo or move your edits there.",
+        Hint("Where commits have moved the files, try", f"changes merge {session}"),
+        Hint("Or take what you need from", f"changes checkout {session}"),
     )
 
 

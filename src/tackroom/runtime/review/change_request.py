@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from tackroom.core.errors import GitError, UsageError
+from tackroom.core.errors import GitError, Hint, UsageError
 from tackroom.core.workspace import Base, Branch, FileChange, Review, Snapshot
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.git.command import Git
@@ -75,8 +75,8 @@ class ChangeRequest:
     def _log(self, review: Review | None) -> UndoLog:
         return UndoLog(self._home, self._session, review)
 
-    def _command(self, name: str) -> str:
-        return f"`tackroom changes {name} {self._session}`"
+    def _apply_instead(self, lead: str) -> Hint:
+        return Hint(lead, f"changes apply {self._session}")
 
     def _checkout(self, asked: Path | None) -> Path:
         folder = asked.resolve() if asked else self._default_folder()
@@ -102,9 +102,9 @@ class ChangeRequest:
     def _merge(self, log: UndoLog, run_hooks: bool | None, stop: threading.Event) -> Merged:
         if self._base.kind != "commit":
             why = "is not a git repository" if self._base.kind == "folder" else "had uncommitted work (--dirty)"
-            raise UsageError(f"{self._root} {why}, so the change cannot be merged. Use {self._command('apply')}.")
+            raise UsageError(f"{self._root} {why}, so the change cannot be merged.", self._apply_instead("Use"))
         if self._branch is None:
-            raise UsageError(f"The session has no branch. If it changed files, use {self._command('apply')}.")
+            raise UsageError("The session has no branch.", self._apply_instead("If it changed files, use"))
         user = self._publisher.user
         self._publisher.deliver(self._branch.commit)
         if user.is_ancestor(self._branch.commit, "HEAD"):
@@ -112,8 +112,8 @@ class ChangeRequest:
         if self._base.commit and not user.is_ancestor(self._base.commit, "HEAD"):
             raise GitError(
                 f"HEAD does not hold {self._base.commit[:8]}, which the session started from, so a merge would bring "
-                f"more than the agent's change. Go back to {self._base.branch or 'that commit'}, "
-                f"or use {self._command('apply')}."
+                f"more than the agent's change. Go back to {self._base.branch or 'that commit'}.",
+                self._apply_instead("Or use"),
             )
         return merge(log, user, self._branch, run_hooks, stop)
 

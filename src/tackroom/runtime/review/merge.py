@@ -3,7 +3,7 @@
 import subprocess
 import threading
 
-from tackroom.core.errors import GitError, UsageError
+from tackroom.core.errors import GitError, Hint, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Branch
 from tackroom.runtime.git.command import Git, said, some, split
@@ -84,19 +84,21 @@ def _merged_tree(user: Git, branch: Branch) -> str:
 
 def _hooks_to_skip(user: Git, change: TreeChange, session: str, makes_commit: bool, may_skip_guards: bool) -> list[str]:
     """Skipping a hook that guards the merge is the user's choice as much as running the agent's version of it."""
-    command = f"tackroom changes merge {session}"
+    command = f"changes merge {session}"
     if settings := hooks.touched_settings(user, change.paths):
         raise UsageError(
             f"The change touches the program that your git setting {settings[0]} names, and git would run the agent's "
-            f"version on this machine. Nothing was changed. Read the change, then run: {command} --hooks"
+            "version on this machine. Nothing was changed.",
+            Hint("Read the change, then run", f"{command} --hooks"),
         )
     touched = hooks.touched_hooks(user, _HOOKS, change.paths)
     guards = (*_GUARDS, *_COMMIT_GUARDS) if makes_commit else _GUARDS
     if not may_skip_guards and (touched_guards := [name for name in touched if name in guards]):
         raise UsageError(
             f"The change touches {touched[touched_guards[0]]}, which your {touched_guards[0]} hook may run or read on "
-            f"this machine. Nothing was changed. Read the change, then run `{command} --hooks` to let it, or "
-            f"`{command} --no-hooks` to merge without that hook."
+            "this machine. Nothing was changed. Read the change first.",
+            Hint("To let the hook run", f"{command} --hooks"),
+            Hint("To merge without that hook", f"{command} --no-hooks"),
         )
     return list(touched)
 

@@ -11,7 +11,7 @@ from tackroom.config.connector_pins import Definitions
 from tackroom.core.config.agent import AgentConfig
 from tackroom.core.config.rules import Rule
 from tackroom.core.connectors import Connector, ToolListing
-from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.errors import Hint, UsageError, did_you_mean
 from tackroom.core.frozen import frozen
 from tackroom.policy.wildcards import wildcard_match
 
@@ -37,8 +37,8 @@ def check_restrictions(connector: Connector, agent: AgentConfig, listing: ToolLi
     for mismatch in mismatches(connector, agent, listing, pinned):
         if mismatch.is_error:
             raise UsageError(
-                f"{mismatch.rule.error(mismatch.problem)} Correct it, or remove it. "
-                "To list the server's tools anew: tackroom connectors tools"
+                f"{mismatch.rule.error(mismatch.problem)} Correct it, or remove it.",
+                Hint("To list the server's tools anew", "connectors tools"),
             )
 
 

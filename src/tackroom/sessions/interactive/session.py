@@ -10,7 +10,7 @@ from tackroom.config.model_settings import effective_settings, require_no_guest
 from tackroom.config.overrides import NO_OVERRIDES, Overrides
 from tackroom.core.config.agent import AgentConfig, Limits
 from tackroom.core.config.model_settings import ChosenEffort, Effort, parse_effort, with_effort
-from tackroom.core.errors import SessionBusy, UsageError
+from tackroom.core.errors import Hint, SessionBusy, UsageError
 from tackroom.core.model import Model
 from tackroom.journal import events as e
 from tackroom.journal.log import Journal
@@ -55,11 +55,13 @@ class InteractiveSession:
     async def resumed(cls, service: LocalSessionService, session: str, overrides: Overrides) -> Self:
         state = await service.get_state(session)
         if state.ancestors:
-            raise UsageError(f"Session {session} is a subagent's. Use: tackroom chat --resume {state.ancestors[0]}")
+            raise UsageError(f"Session {session} is a subagent's.", Hint("Use", f"chat --resume {state.ancestors[0]}"))
         if problem := cannot_drive(state, None):
             raise UsageError(problem)
         if service.store.locks.is_held(session):
-            raise SessionBusy(f'Session {session} is running elsewhere. Steer it with: tackroom send {session} "..."')
+            raise SessionBusy(
+                f"Session {session} is running elsewhere.", Hint("Steer it with", f'send {session} "..."')
+            )
         project = state.started.project
         # A limit that is not possible is refused now, and not after the first message.
         overrides.limits(state.limits)

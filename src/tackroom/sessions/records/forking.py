@@ -5,7 +5,7 @@ from dataclasses import replace
 from tackroom.config.model_settings import require_taken
 from tackroom.core.config.agent import Limits
 from tackroom.core.config.model_settings import ChosenEffort
-from tackroom.core.errors import UsageError
+from tackroom.core.errors import Hint, UsageError
 from tackroom.core.util.ids import new_session_id
 from tackroom.journal import events as e
 from tackroom.journal.log import Journal
@@ -25,7 +25,7 @@ async def fork(
     entries, ends, state = await _steps(store, session)
     _require_one_attempt(state)
     if state.ancestors:
-        raise UsageError(f"Session {session} is a subagent's. Fork its root: tackroom fork {state.ancestors[0]}")
+        raise UsageError(f"Session {session} is a subagent's.", Hint("Fork its root", f"fork {state.ancestors[0]}"))
     if state.config.workflow:
         raise UsageError(f"Session {session} is a workflow's, which has no conversation to fork.")
     if state.config.served:
@@ -88,8 +88,8 @@ def _require_one_attempt(state: State) -> None:
     if state.config.attempts or state.attempt:
         root = (*state.ancestors, state.id)[0]
         raise UsageError(
-            f"Session {root} made several attempts, so it has no one conversation to go back in. Go on with the "
-            f'chosen one: tackroom resume {root} "what to change"'
+            f"Session {root} made several attempts, so it has no one conversation to go back in.",
+            Hint("Go on with the chosen one", f'resume {root} "what to change"'),
         )
 
 

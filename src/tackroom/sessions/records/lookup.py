@@ -37,7 +37,7 @@ async def find_record(store: Store, name: str, folder: Path) -> Record:
         found = known[:1] if name == "last" else [session for session in known if prefix and session.startswith(prefix)]
         if not found:
             raise UsageError(f"{error}\nIf it ran on another machine, get its record with: {FETCH}") from None
-        return from_repository(git, only_one(found, f"session '{name}'", "tackroom sessions"))
+        return from_repository(git, only_one(found, f"session '{name}'", "sessions"))
 
 
 def _is_file(name: str) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from tackroom.core.errors import StoreError, UsageError
+from tackroom.core.errors import Hint, StoreError, UsageError
 from tackroom.core.util.home import current_user
 from tackroom.core.workspace import Branch, Review
 from tackroom.journal.log import Journal
@@ -37,7 +37,7 @@ async def change_request(store: Store, state: State) -> ChangeRequest:
     base = state.started.base
     snapshot = state.workspace.snapshot
     if base is None or snapshot is None or (snapshot.tree == base.snapshot.tree and not state.delivery.published):
-        raise UsageError(f"Session {state.id} has changed no files. See what it did with: tackroom show {state.id}")
+        raise UsageError(f"Session {state.id} has changed no files.", Hint("See what it did with", f"show {state.id}"))
     await fetch(store, state)
     return ChangeRequest(store.home, state.id, base, snapshot, branch_of(state))
 
@@ -56,13 +56,14 @@ def require_accepted(state: State, accepted: EditedTests | None, command: str) -
         return
     if accepted is None:
         raise UsageError(
-            f"The change of session {state.id} needs review. {NEEDS_REVIEW} Read it with: tackroom changes "
-            f"show {state.id}\nTo accept its edits to the tests: tackroom changes {command} {state.id} --force"
+            f"The change of session {state.id} needs review. {NEEDS_REVIEW}",
+            Hint("Read it with", f"changes show {state.id}"),
+            Hint("To accept its edits to the tests", f"changes {command} {state.id} --force"),
         )
     if state.workspace.snapshot is None or accepted.tree != state.workspace.snapshot.tree:
         raise UsageError(
-            "The change was revised after you were shown its edits to the tests. To see them as they are now: "
-            f"tackroom changes {command} {state.id}"
+            "The change was revised after you were shown its edits to the tests.",
+            Hint("To see them as they are now", f"changes {command} {state.id}"),
         )
 
 
@@ -81,8 +82,11 @@ async def merge(
         name = branch.name if (branch := branch_of(journal.state)) else ""
         if not force and await request.has_others_commits():
             raise UsageError(
-                f"{name} has commits that were not checked. Take them too with `git merge {name}`, or only the agent's "
-                f"with: tackroom changes merge {session} --force"
+                f"{name} has commits that were not checked.",
+                Hint(
+                    f"Take them too with `git merge {name}`, or only the agent's with",
+                    f"changes merge {session} --force",
+                ),
             )
         review = review_of(
             journal.state, "merged", current_user(), ACCEPTED_EDITS if needs_review(journal.state) else ""
@@ -101,7 +105,7 @@ async def apply(store: Store, session: str) -> str:
         request = await change_request(store, journal.state)
         if not journal.state.started.project:
             raise UsageError(
-                f"Session {session} has no project. Get its files with: tackroom changes checkout {session}"
+                f"Session {session} has no project.", Hint("Get its files with", f"changes checkout {session}")
             )
         review = review_of(journal.state, "applied", current_user())
         await request.apply(journal.state.review.taken, review)
@@ -162,13 +166,14 @@ async def _mergeable(store: Store, state: State, force: bool) -> ChangeRequest:
     session = state.id
     if state.status != "finished":
         raise UsageError(
-            f"Session {session} has not finished, so its change has not been checked. Go on with: tackroom resume "
-            f"{session}, or take the files as they are with: tackroom changes apply {session}"
+            f"Session {session} has not finished, so its change has not been checked.",
+            Hint("Go on with", f"resume {session}"),
+            Hint("Or take the files as they are with", f"changes apply {session}"),
         )
     if not force and was_rejected(state):
         raise UsageError(
-            f"The change of session {session} was rejected. To take it all the same: "
-            f"tackroom changes merge {session} --force"
+            f"The change of session {session} was rejected.",
+            Hint("To take it all the same", f"changes merge {session} --force"),
         )
     return request
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tackroom.core.errors import UsageError
+from tackroom.core.errors import Hint, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.util.home import current_user
 from tackroom.core.workspace import Base, Branch
@@ -61,12 +61,13 @@ async def plan_push(
             f"Session {session} has no branch or record of its own in a git repository, so nothing to push."
         )
     if state.status != "finished":
-        raise UsageError(f"Session {session} has not finished. Go on with: tackroom resume {session}")
+        raise UsageError(f"Session {session} has not finished.", Hint("Go on with", f"resume {session}"))
     rejected = was_rejected(state)
     if not force and branch and (rejected or base.kind == "dirty"):
         why = "was rejected" if rejected else "starts with a commit of your uncommitted work"
         raise UsageError(
-            f"The change of session {session} {why}. To push it all the same: tackroom changes push {session} --force"
+            f"The change of session {session} {why}.",
+            Hint("To push it all the same", f"changes push {session} --force"),
         )
     if not force and branch:
         require_accepted(state, accepted, "push")
@@ -110,8 +111,8 @@ def _require_no_denied_work(snapshots: Snapshots, state: State, base: Base) -> N
         taken_in = snapshots.differing(f"{base.snapshot.commit}^", base.snapshot.commit, "AMT")
         if denied := list(filter(hidden.match, taken_in)):
             raise UsageError(
-                f"The branch has your uncommitted {some(denied)}, which a rule denies reading, so it is not pushed. "
-                f"Take the change with: tackroom changes apply {state.id}"
+                f"The branch has your uncommitted {some(denied)}, which a rule denies reading, so it is not pushed.",
+                Hint("Take the change with", f"changes apply {state.id}"),
             )
 
 
