@@ -12,7 +12,7 @@ import tackroom
 SOURCE = Path(tackroom.__file__).parent
 MODULES = sorted(SOURCE.rglob("*.py"))
 MOST_IN_A_DIRECTORY = 20
-# `Rubric.judge` is documented as an `Agent`, and an `Agent` takes a `Rubric`. Only the type checker follows this import.
+# `Rubric.judge` is documented as an `Agent`, and an `Agent` takes a `Rubric`. Only mypy follows this import.
 ANNOTATION_ONLY = {("tackroom.api.contracts", "tackroom.api.agent")}
 
 

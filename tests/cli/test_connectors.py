@@ -6,7 +6,7 @@ import os
 import pytest
 from typer.testing import CliRunner
 
-from tackroom.cli.app import app
+from tackroom.cli.app import build_app
 from tackroom.core.errors import UsageError
 from tackroom.testing import call, say, write_script
 from tests.support.connectors import list_tools, small_server, tool
@@ -18,7 +18,7 @@ def ask(tmp_path, monkeypatch):
     monkeypatch.chdir(make_repository(tmp_path / "repo", {"a.txt": "a"}))
 
     def command(*words, code=0):
-        done = CliRunner().invoke(app, [*words, "--json"], catch_exceptions=False)
+        done = CliRunner().invoke(build_app(), [*words, "--json"], catch_exceptions=False)
         assert done.exit_code == code, done.output
         return json.loads(done.stdout)
 

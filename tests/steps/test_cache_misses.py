@@ -5,7 +5,7 @@ import pytest
 from tackroom import Agent
 from tackroom.core.model import Usage
 from tackroom.journal import events as e
-from tackroom.journal.state import fold
+from tackroom.journal.state import conversation
 from tackroom.testing import call, reply, say
 from tests.support.backends import Faulty
 from tests.support.sessions import events
@@ -54,7 +54,7 @@ def test_misses_count_across_messages_unless_the_cache_could_not_hold(between, m
     model = Faulty([step(0), step(0, ends=True), step(0), step(0, ends=True)], cache_minimum=1024)
     session = Agent(model, tools=[note]).run("Go").session
     if between == "time":
-        monkeypatch.setattr(fold, "CACHE_LIFETIME", 0)
+        monkeypatch.setattr(conversation, "CACHE_LIFETIME", 0)
     agent = Agent(model, tools=[note], instructions="Be brief." if between == "prompt" else "")
     result = agent.resume(session, "More", effort="low" if between == "effort" else None)
     assert bool(result.warnings) == (between == "nothing")

@@ -89,7 +89,9 @@ def constructor_parameters(cls):
 def commands(app=None):
     """Each command and group of commands, by the words that name it."""
     if app is None:
-        from tackroom.cli.app import app
+        from tackroom.cli.app import build_app
+
+        app = build_app()
 
     def walk(name, command):
         yield name, command

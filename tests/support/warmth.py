@@ -4,6 +4,7 @@ import gc
 import importlib
 from dataclasses import is_dataclass
 
+from tackroom.cli.app import build_app
 from tackroom.contract.originals import layouts
 from tackroom.harness import tools
 from tackroom.journal import codec
@@ -11,7 +12,7 @@ from tackroom.journal.events import KINDS
 from tackroom.runtime.sandbox import handshake
 
 _OURS = """
-    cli.app client.service cli.render.live config.load harness.skills manifest.load
+    client.service cli.render.live config.load harness.skills manifest.load
     models.wire.backend policy.shell runtime.backends.bubblewrap.backend sessions.assembly.retrieval
     sessions.assembly.sandbox_environment sessions.attachments sessions.runner sessions.records.exporting
     sessions.review.changes sessions.local_service steps.network workflows.next_step
@@ -24,6 +25,7 @@ for name in (*(f"tackroom.{name}" for name in _OURS.split()), *_OTHERS.split()):
 for kind in KINDS:
     codec._adapter(*kind)
 _ = [tool.spec for tool in tools.BUILT_IN.values()]
+build_app()
 handshake.program()
 layouts.matches((*layouts.TESTS, *layouts.CONFIGURATION, *layouts.LOADED_BY_RUNNERS), "a")
 # A record's `__init__` is compiled when it is first looked up.

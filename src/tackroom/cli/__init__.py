@@ -32,19 +32,23 @@ def main() -> None:
 
 
 def _run(words: list[str]) -> None:
-    from tackroom.cli.app import app, keep_only
+    from tackroom.cli.app import build_app
     from tackroom.cli.render.output import print_json
 
     # Only `--server` may stand before a command's name.
     first = words[0] if words else ""
-    name = "".join(words[2:3] if first == "--server" else words[1:2] if first.startswith("--server=") else [first])
-    keep_only(name)
+    position = 0
+    if first == "--server":
+        position = 2
+    elif first.startswith("--server="):
+        position = 1
+    name = words[position] if position < len(words) else ""
     if name == "approve" and "--always" in words:
         # typer has no flag whose value may be left out.
         at = words.index("--always")
         words[at] = "--always" if words[at + 1 : at + 2] in (["project"], ["session"]) else "--always=session"
     try:
-        app(words, prog_name="tackroom")
+        build_app(name)(words, prog_name="tackroom")
     except SystemExit as leaving:
         # typer has reported a wrong flag by itself, on stderr.
         if "--json" in words and (message := getattr(leaving.__context__, "format_message", None)):

@@ -7,8 +7,6 @@ from tackroom.config.lint import lint_guest
 from tackroom.core.attempts import MAX_ATTEMPTS, Attempt
 from tackroom.core.config.agent import AgentConfig, attempt_config
 from tackroom.core.errors import UsageError
-from tackroom.journal.state.attempts import attempts_of
-from tackroom.journal.state.session import State
 
 
 def paired(count: int | None, models: Sequence[str], guests: Sequence[str]) -> list[tuple[str | None, str | None]]:
@@ -46,20 +44,3 @@ def with_attempts(config: AgentConfig, attempts: Sequence[Attempt]) -> AgentConf
     for attempt in attempts:
         lint_guest(attempt_config(config, attempt), attempt.model)
     return replace(config, attempts=tuple(attempts))
-
-
-def attempts_on_resume(state: State, config: AgentConfig, model: str | None) -> tuple[Attempt, ...]:
-    """A session keeps its attempts. Those that can go on take the `model` that a person names, if any.
-
-    Where they ran with the agent's own model or guest, they follow a change that its program has made to those.
-    """
-    before = state.config
-    attempts = []
-    for attempt, result in zip(before.attempts, attempts_of(state), strict=True):
-        goes_on = result.chosen if state.tree.winner else result.status != "finished"
-        if goes_on:
-            own_model = config.model if attempt.model == before.model else attempt.model
-            guest = config.guest if attempt.guest == before.guest else attempt.guest
-            attempt = Attempt(model or own_model, guest)
-        attempts.append(attempt)
-    return tuple(attempts)

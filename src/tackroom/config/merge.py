@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from tackroom.config.attempts import attempts_on_resume, paired, with_attempts
+from tackroom.config.attempts import paired, with_attempts
 from tackroom.config.lint import lint_contract, lint_rules, lint_test_paths
 from tackroom.config.overrides import Overrides
 from tackroom.config.read_only import as_read_only, require_no_file_checks
@@ -12,7 +12,6 @@ from tackroom.core.attempts import Attempt
 from tackroom.core.config.agent import AgentConfig
 from tackroom.core.config.model_settings import with_effort
 from tackroom.core.errors import UsageError
-from tackroom.journal.state.session import State
 
 # `--guest none` is the built-in harness, whatever the manifest says.
 NO_GUEST = "none"
@@ -53,9 +52,9 @@ def merge_models(config: AgentConfig, overrides: Overrides, resolve: ModelResolv
     return with_attempts(replace(config, model=first.model), [attempts[pair] for pair in pairs])
 
 
-def merge_for_resume(config: AgentConfig, overrides: Overrides, state: State) -> AgentConfig:
+def merge_for_resume(config: AgentConfig, overrides: Overrides, root: str, *, read_only: bool) -> AgentConfig:
     """The settings that a session goes on with. Its model, effort and limits are journalled apart from these."""
-    _lint(config, overrides, state.started.project, read_only=state.config.read_only)
+    _lint(config, overrides, root, read_only=read_only)
     policy = replace(
         config.policy,
         rules=tuple(dict.fromkeys(config.policy.rules + overrides.rules)),
@@ -67,9 +66,7 @@ def merge_for_resume(config: AgentConfig, overrides: Overrides, state: State) ->
         contract=overrides.contract_on_resume(config.contract),
         policy=policy,
     )
-    # These belong to the session, so a program's agent, which knows nothing of them, does not replace them.
-    config = replace(config, attempts=attempts_on_resume(state, config, overrides.model))
-    return as_read_only(config) if state.config.read_only else config
+    return as_read_only(config) if read_only else config
 
 
 def require_consistent(overrides: Overrides) -> None:

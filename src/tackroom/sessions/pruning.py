@@ -14,7 +14,7 @@ from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.git import garbage_collection
 from tackroom.runtime.workspace.lifecycle import release_workspace
 from tackroom.sessions.assembly.guest_install import drop_unused
-from tackroom.sessions.idle import put_away
+from tackroom.sessions.assembly.idle import put_away
 from tackroom.sessions.queries import current_result
 from tackroom.sessions.review.merged import merged_among
 

@@ -4,7 +4,10 @@ from dataclasses import replace
 
 from tackroom.config.merge import merge_for_resume
 from tackroom.config.overrides import Overrides
+from tackroom.core.attempts import Attempt
+from tackroom.core.config.agent import AgentConfig
 from tackroom.core.errors import Hint, UsageError
+from tackroom.journal.state.attempts import attempts_of
 from tackroom.journal.state.session import State
 from tackroom.sessions.assembly.spec import AgentSpec
 
@@ -13,7 +16,9 @@ def spec_for_resume(state: State, spec: AgentSpec | None, overrides: Overrides) 
     if problem := cannot_drive(state, spec):
         raise UsageError(problem)
     config = spec.config if spec and spec.live else state.config
-    config = merge_for_resume(config, overrides, state)
+    config = merge_for_resume(config, overrides, state.started.project, read_only=state.config.read_only)
+    # The attempts belong to the session, so a program's agent, which knows nothing of them, does not replace them.
+    config = replace(config, attempts=_attempts_on_resume(state, config, overrides.model))
     return replace(spec, config=config) if spec else AgentSpec(config)
 
 
@@ -52,3 +57,20 @@ def cannot_drive(state: State, spec: AgentSpec | None) -> str | None:
     if spec and spec.live and (spec.config.sandbox is None) != (config.sandbox is None):
         return f"Session {session} was started {'with' if config.sandbox else 'without'} a sandbox, unlike this agent."
     return None
+
+
+def _attempts_on_resume(state: State, config: AgentConfig, model: str | None) -> tuple[Attempt, ...]:
+    """A session keeps its attempts. Those that can go on take the `model` that a person names, if any.
+
+    Where they ran with the agent's own model or guest, they follow a change that its program has made to those.
+    """
+    before = state.config
+    attempts = []
+    for attempt, result in zip(before.attempts, attempts_of(state), strict=True):
+        goes_on = result.chosen if state.tree.winner else result.status != "finished"
+        if goes_on:
+            own_model = config.model if attempt.model == before.model else attempt.model
+            guest = config.guest if attempt.guest == before.guest else attempt.guest
+            attempt = Attempt(model or own_model, guest)
+        attempts.append(attempt)
+    return tuple(attempts)

@@ -5,7 +5,7 @@ from textwrap import dedent
 import pytest
 from typer.testing import CliRunner
 
-from tackroom.cli.app import app
+from tackroom.cli.app import build_app
 
 
 @pytest.fixture
@@ -17,7 +17,9 @@ def evaluate(tmp_path, monkeypatch):
 
     def run(cases, *flags):
         (tmp_path / "cases.yaml").write_bytes(dedent(cases).encode())
-        done = CliRunner().invoke(app, ["eval", "../cases.yaml", "--json", *map(str, flags)], catch_exceptions=False)
+        done = CliRunner().invoke(
+            build_app(), ["eval", "../cases.yaml", "--json", *map(str, flags)], catch_exceptions=False
+        )
         return done.exit_code, json.loads(done.stdout)
 
     yield run

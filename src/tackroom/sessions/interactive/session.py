@@ -18,8 +18,8 @@ from tackroom.journal.state.session import State
 from tackroom.journal.storage.store import Store
 from tackroom.models import open_model
 from tackroom.runtime.git.project import find_project
+from tackroom.sessions.assembly.idle import put_away
 from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks
-from tackroom.sessions.idle import put_away
 from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.queries import current_result
 from tackroom.sessions.records import forking
