@@ -19,10 +19,10 @@ from statistics import median
 from report import print_table
 
 from tackroom.retrieval.knowledge.chunking import cut
-from tackroom.retrieval.knowledge.collection import KEY_VARIABLE
 from tackroom.retrieval.knowledge.indexing import add
 from tackroom.retrieval.knowledge.library import OpenLibrary
 from tackroom.retrieval.knowledge.sources import MAX_FILE_BYTES, UnreadableSource, read_text
+from tackroom.retrieval.knowledge.storage import KEY_VARIABLE
 
 SUFFIXES, LIMIT = (".md", ".rst", ".txt", ".py", ".pyi", ".h"), 8
 COMMON = [

@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 from pathlib import Path
 
 import grimp
@@ -50,3 +51,36 @@ def test_each_assignment_has_a_line_of_its_own():
         and (len(node.targets) > 1 or (isinstance(node.targets[0], ast.Tuple) and isinstance(node.value, ast.Tuple)))
     ]
     assert packed == []
+
+
+_SQL = re.compile(
+    r"\b(SELECT|INSERT (OR \w+ )?INTO|DELETE FROM|UPDATE \w+ SET|(CREATE|ALTER|DROP) (TABLE|INDEX)|PRAGMA|WHERE|"
+    r"(ORDER|GROUP) BY|IS (NOT )?NULL|JOIN \w+ (ON|USING))\b|\w (=|<|>|LIKE) \?"
+)
+
+
+def may_hold_sql(module):
+    """Storage modules, and the engine of the `sql` tool, whose job is to run a model's SQL."""
+    parts = module.relative_to(SOURCE).with_suffix("").parts
+    return "storage" in parts or parts[:2] in (("control", "db"), ("retrieval", "sql"))
+
+
+def sql_in(module):
+    """The lines with a statement or a fragment of one, or that call a database directly."""
+    for node in ast.walk(ast.parse(module.read_text())):
+        match node:
+            case ast.Constant(value=str(text)) if _SQL.search(text):
+                yield node.lineno
+            case ast.Attribute(
+                value=ast.Attribute(attr="database" | "_database" | "shared") | ast.Name(id="database" | "shared"),
+                attr="query" | "fetch" | "transaction" | "write" | "run" | "run_with_retry",
+            ):
+                yield node.lineno
+
+
+def test_no_sql_lies_outside_storage_modules():
+    found = {module: list(sql_in(module)) for module in MODULES}
+    assert found[SOURCE / "journal/storage/index.py"], "the search itself is broken"
+    assert {
+        str(each.relative_to(SOURCE)): lines for each, lines in found.items() if lines and not may_hold_sql(each)
+    } == {}

@@ -1,5 +1,7 @@
 """What a release made public stays. `scripts/update-pins` only adds: a break is made by hand, beside its changelog."""
 
+import json
+import re
 from collections import defaultdict
 from dataclasses import make_dataclass
 from typing import Literal
@@ -128,3 +130,16 @@ def test_changed_output_is_named_and_a_new_field_passes():
 
 def test_renewing_a_pin_only_adds():
     assert extended({"a": ["x"], "b": ["y"]}, {"a": {"z"}, "c": set()}) == {"a": ["x", "z"], "b": ["y"], "c": []}
+
+
+def test_the_api_keeps_the_names_of_schemas_and_tags_that_generated_clients_have():
+    from tackroom.server.serving import routes
+
+    document = routes().openapi()
+    schemas = document["components"]["schemas"]
+    released = read_pin("openapi")
+    assert set(released["schemas"]) <= set(schemas)
+    assert set(released["tags"]) <= {
+        tag for path in document["paths"].values() for each in path.values() for tag in each["tags"]
+    }
+    assert set(re.findall(r'"#/components/schemas/([^"]+)"', json.dumps(document))) <= set(schemas)

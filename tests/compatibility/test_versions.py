@@ -4,8 +4,8 @@ from pathlib import Path
 from tackroom.config import trust
 from tackroom.journal import bundle
 from tackroom.journal.events import KINDS
-from tackroom.journal.storage.database import migrations
-from tackroom.retrieval.knowledge import collection
+from tackroom.journal.storage.migrations import migrations_after
+from tackroom.retrieval.knowledge import storage as collection
 from tackroom.retrieval.memory import storage
 from tackroom.runtime import private_files
 from tackroom.sessions import notify
@@ -22,7 +22,7 @@ def newest(schema):
 def test_the_stated_version_of_each_format_is_the_one_in_the_code():
     stated = re.findall(r"^\| ([^|]+) \| (\d+) \|", PAGE.read_text(), re.MULTILINE)
     assert {name: int(version) for name, version in stated} == {
-        "Store": len(migrations("sqlite", 0, "a new store")),
+        "Store": len(migrations_after(0, "sqlite", "a new store")),
         "Events": max(version for _, version in KINDS),
         "Record": bundle.FORMAT,
         "Manifest": newest(surface.manifest_schema()),

@@ -2,13 +2,14 @@ import os
 
 import pytest
 
-from tests.support.engines import running_fleet
+from tests.support.engines import no_statement_on_the_loop, running_fleet
 
 
 @pytest.fixture(scope="session")
 def engines(tmp_path_factory):
-    with running_fleet(tmp_path_factory.mktemp("fleet")) as running:
-        running.worker("--pool", "default", env={"ON_THE_WORKER": "scripted-key"})
+    folder = tmp_path_factory.mktemp("fleet")
+    with no_statement_on_the_loop(folder / "statements") as watched, running_fleet(folder) as running:
+        running.worker("--pool", "default", env={"ON_THE_WORKER": "scripted-key"} | watched)
         running.standing = running.workers[:]
         yield running
 

@@ -8,14 +8,16 @@ import pytest
 
 from tackroom.testing import call, say, shell
 from tests.support.command import eventually
+from tests.support.engines import no_statement_on_the_loop
 from tests.support.serving import Client, running_server
 
 
 @pytest.fixture(scope="module")
 def replicas(engines, tmp_path_factory):
     with (
-        running_server(tmp_path_factory.mktemp("one"), env=engines.variables) as one,
-        running_server(tmp_path_factory.mktemp("other"), env=engines.variables, claimed=False) as other,
+        no_statement_on_the_loop(tmp_path_factory.mktemp("watch") / "statements") as watched,
+        running_server(tmp_path_factory.mktemp("one"), env=engines.variables | watched) as one,
+        running_server(tmp_path_factory.mktemp("other"), env=engines.variables | watched, claimed=False) as other,
     ):
         other.admin = Client(other, one.admin.token)
         yield one, other

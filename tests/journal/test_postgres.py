@@ -59,7 +59,7 @@ async def test_a_worker_takes_nothing_from_a_living_program_and_all_from_a_dead_
         with pytest.raises(SessionBusy):
             await elsewhere(take(other, scheduled=True))
         one.database.presence.close()
-        while other.locks.is_held("s1"):
+        while await other.locks.is_held("s1"):
             await asyncio.sleep(0.05)
         await elsewhere(take(other, scheduled=False))
 
@@ -110,13 +110,15 @@ def test_a_database_of_another_format_or_program_is_refused_and_an_old_one_is_up
         with pytest.raises(StoreError, match=said):
             open_store(home, url)
     assert (
-        tackroom(tmp_path, "store", "upgrade", "--json", env={"TACKROOM_DATABASE_URL": old}, code=0).json["format"] >= 3
+        tackroom(tmp_path, "store", "upgrade", "--json", env={"TACKROOM_DATABASE_URL": old}, code=0).json["format"] >= 4
     )
     open_store(home, old).close()
 
 
 BEFORE_THE_FLEET = """
-DROP TABLE drivers, packs, orders, wakes, memories, memory_operations, collections;
-DROP FUNCTION announce_event, leave_wake CASCADE;
-ALTER TABLE sessions DROP COLUMN pool; ALTER TABLE served DROP COLUMN pool; DELETE FROM migrations WHERE version >= 3
+DROP TABLE drivers, packs, jobs, delegations, wakes, memories, memory_operations, collections;
+DROP FUNCTION announce_event, announce_job, leave_wake CASCADE;
+ALTER TABLE sessions DROP COLUMN pool; ALTER TABLE events DROP COLUMN blob_names;
+ALTER TABLE served ADD COLUMN todo text, ADD COLUMN held text; CREATE INDEX served_to_do ON served (number);
+DELETE FROM switches WHERE name = 'control'; DELETE FROM migrations WHERE version >= 3
 """

@@ -116,10 +116,10 @@ def test_a_damaged_or_newer_store_is_refused_by_name_and_left_as_it_is(home, spo
 async def test_one_driver_holds_a_session(new_store, journal):
     locks = new_store().locks
     async with journal.store.locks.hold("s1"):
-        assert locks.is_held("s1")
+        assert await locks.is_held("s1")
         with pytest.raises(SessionBusy):
             await locks.hold("s1").__aenter__()
-    assert not locks.is_held("s1")
+    assert not await locks.is_held("s1")
 
 
 async def test_a_tree_of_sessions_reserves_from_one_budget(new_store):

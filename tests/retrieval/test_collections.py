@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from tackroom.core.errors import UsageError
-from tackroom.retrieval.knowledge.collection import KEY_VARIABLE
 from tackroom.retrieval.knowledge.indexing import add, remove
 from tackroom.retrieval.knowledge.library import OpenLibrary
+from tackroom.retrieval.knowledge.storage import KEY_VARIABLE
 from tests.support.environment import require_service
 from tests.support.repos import contents, make_repository, write_files
 

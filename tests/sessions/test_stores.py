@@ -8,8 +8,8 @@ import pytest
 from tackroom.core.config.agent import CAPABILITY_TOOLS
 from tackroom.core.errors import UsageError
 from tackroom.journal.events import CallEnded
-from tackroom.retrieval.knowledge.collection import KEY_VARIABLE
 from tackroom.retrieval.knowledge.indexing import add
+from tackroom.retrieval.knowledge.storage import KEY_VARIABLE
 from tackroom.retrieval.memory.storage import MemoryStore
 from tackroom.testing import call, reply, say, shell
 from tests.support.repos import contents, make_repository, write_files

@@ -78,6 +78,13 @@ def sql(url, statement):
         return rows.fetchall() if rows.description else []
 
 
+@contextmanager
+def no_statement_on_the_loop(file):
+    """Gives environment variables for processes that must use PostgreSQL, and never on an event loop's thread."""
+    yield {"PYTHONPATH": str(Path(__file__).with_name("loop_watch")), "STATEMENTS_FILE": str(file)}
+    assert set(file.read_text().splitlines()) == {"off the loop"}
+
+
 def restore(url, dump):
     """Load what `pg_dump` wrote, on any version of PostgreSQL.
 

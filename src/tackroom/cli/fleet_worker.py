@@ -10,12 +10,10 @@ from typing import Any
 from tackroom.api.runnable import Runnable
 from tackroom.cli import options as o
 from tackroom.cli.render.output import Printer, print_json
-from tackroom.control.auth.keys import ServerKeys
 from tackroom.control.plane import ControlPlane
-from tackroom.control.scheduling.queue import is_served
-from tackroom.control.scheduling.runner import drive_for_a_fleet
+from tackroom.control.scheduling.runner import run_on_worker
 from tackroom.core.errors import UsageError
-from tackroom.fleet.run_job import run_job
+from tackroom.fleet.runner import run_submitted
 from tackroom.runtime.open_file_limit import allow_many_files
 from tackroom.sessions.opening import require_fleet_extra
 
@@ -41,13 +39,13 @@ def work_for_fleet(
     store = o.open_store()
     programs = [agent._binding.spec for agent in agents]
     pools = list(dict.fromkeys([*pools, *(spec.config.workers for spec in programs)])) or ["default"]
-    plane = ControlPlane(store, ServerKeys.of(store), "", in_a_fleet=True)
+    plane = ControlPlane(store)
 
-    async def drive(session: str, is_last_try: bool) -> None:
-        if not await is_served(plane, session):
-            await run_job(store, session, programs, worker.leaving.is_set, is_last_try)
+    async def run_session(session: str, is_last_try: bool) -> None:
+        if row := await plane.db.sessions.get(session):
+            await run_on_worker(plane, row, worker.leaving.is_set)
         else:
-            await drive_for_a_fleet(plane, session, worker.leaving.is_set)
+            await run_submitted(store, session, programs, worker.leaving.is_set, is_last_try)
 
     def announce() -> None:
         Printer(stderr=as_json).line(f"Working for {', '.join(pools)}, {concurrency} sessions at once.")
@@ -61,7 +59,7 @@ def work_for_fleet(
             loop.add_signal_handler(number, worker.leaving.set)
         await worker.run(await connect(), drain, heartbeat, announce)
 
-    worker = Worker(store, drive, pools, concurrency)
+    worker = Worker(store, run_session, pools, concurrency)
     if metrics:
         worker.metrics.serve(metrics)
     o.wait(work())

@@ -1,11 +1,9 @@
 """Server-wide administration: the policy file, and the emergency stop."""
 
 import asyncio
-import json
 from pathlib import Path
 from typing import Any
 
-from tackroom.control.auth.directory import why_stopped
 from tackroom.control.auth.rights import EVERYTHING, Caller
 from tackroom.control.plane import ControlPlane, log
 from tackroom.control.policy.enforcement import enforce, stop_rechecks
@@ -15,12 +13,11 @@ from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 
 POLL_SECONDS = 0.25
-_SET_SWITCH = "INSERT INTO switches VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
 
 
 @frozen
 class ServerStatus:
-    """`stopped` says who stopped everything, and why. Only a viewer of the whole server gets `policy`."""
+    """A server's state. `stopped` says who stopped everything, and why. Only a viewer of the server gets `policy`."""
 
     version: str
     stopped: str | None
@@ -29,67 +26,66 @@ class ServerStatus:
 
 
 async def status(plane: ControlPlane, caller: Caller) -> ServerStatus:
+    stopped = await plane.db.settings.stop_reason()
     if not caller.may("viewer", EVERYTHING):
-        return ServerStatus(VERSION, await why_stopped(plane), None, None)
-    return ServerStatus(VERSION, await why_stopped(plane), plane.policy_problem, plane.organisation.keys.model_dump())
+        return ServerStatus(VERSION, stopped, policy_problem=None, policy=None)
+    return ServerStatus(VERSION, stopped, plane.policy_problem, plane.organisation.keys.model_dump())
 
 
 async def stop_everything(plane: ControlPlane, caller: Caller, reason: str) -> ServerStatus:
     caller.require("admin", EVERYTHING)
-    why = f"{caller.id} has stopped all sessions. {reason}".strip()
-    async with plane.audited_transaction(caller.id, "server.stopped", reason=reason) as transaction:
-        transaction.execute(_SET_SWITCH, ("stopped", why))
+    await plane.db.settings.stop(caller.id, reason)
     await enforce(plane)
     return await status(plane, caller)
 
 
-async def go_on(plane: ControlPlane, caller: Caller) -> ServerStatus:
+async def lift_stop(plane: ControlPlane, caller: Caller) -> ServerStatus:
     caller.require("admin", EVERYTHING)
-    async with plane.audited_transaction(caller.id, "server.resumed") as transaction:
-        transaction.execute("DELETE FROM switches WHERE name = 'stopped'")
+    await plane.db.settings.lift_stop(caller.id)
     await enforce(plane)
     return await status(plane, caller)
 
 
-async def adopt(plane: ControlPlane, organisation: Organisation) -> None:
-    """It stays in force, on every replica and worker, until another is adopted. The audit has each."""
-    plane.organisation = organisation
-    plane.policy_problem = None
-    if _stored(plane) != (organisation.label, organisation.source):
-        shown = organisation.keys.model_dump(exclude_defaults=True)
-        async with plane.audited_transaction("tackroom", "policy.changed", policy=shown) as transaction:
-            transaction.execute(_SET_SWITCH, ("policy", json.dumps([organisation.label, organisation.source.hex()])))
+async def adopt_policy(plane: ControlPlane, organisation: Organisation) -> None:
+    """Put a policy in force, on every replica and worker, until another is adopted. The audit log has each."""
+    shown = organisation.keys.model_dump(exclude_defaults=True)
+    async with plane.policy_lock:
+        await plane.db.settings.save_policy(organisation.label, organisation.source, shown)
+        plane.organisation = organisation
+        plane.policy_problem = None
     await enforce(plane)
 
 
-def _stored(plane: ControlPlane) -> tuple[str, bytes] | None:
-    found = (json.loads(value) for (value,) in plane.query("SELECT value FROM switches WHERE name = 'policy'"))
-    return next(((label, bytes.fromhex(source)) for label, source in found), None)
-
-
-def recall_policy(plane: ControlPlane) -> None:
-    if (stored := _stored(plane)) and stored != (plane.organisation.label, plane.organisation.source):
-        plane.organisation = parse_organisation(stored[1], stored[0])
+async def load_policy(plane: ControlPlane) -> None:
+    """Take on the stored policy, which another process may have adopted."""
+    # Under the lock, or what was read just before an adoption could replace it just after.
+    async with plane.policy_lock:
+        stored = await plane.db.settings.policy()
+        if stored and stored != (plane.organisation.label, plane.organisation.source):
+            label, source = stored
+            plane.organisation = parse_organisation(source, label)
 
 
 async def follow_stored_policy(plane: ControlPlane) -> None:
-    """Another replica may have adopted one, or taken a right away."""
+    """Keep up with other replicas, which may adopt a policy or take a right away."""
     while True:
-        recall_policy(plane)
+        await load_policy(plane)
         await stop_rechecks(plane)
         await asyncio.sleep(1)
 
 
-async def follow_policy(plane: ControlPlane, path: Path) -> None:
-    """An edit counts once the file has stood still for one look, so that half of a save is never in force."""
-    adopted = seen = None
+async def follow_policy_file(plane: ControlPlane, path: Path) -> None:
+    """Adopt each edit once the file has stood still for one look, so that half of a save is never in force."""
+    adopted = None
+    seen = None
     while True:
         await asyncio.sleep(POLL_SECONDS)
-        seen, before = _version_of(path), seen
+        before = seen
+        seen = _version_of(path)
         if seen == before and seen != adopted:
             adopted = seen
             try:
-                await adopt(plane, read_organisation(path))
+                await adopt_policy(plane, read_organisation(path))
             except UsageError as error:
                 plane.policy_problem = f"The last edit of the policy is not in force. {error}"
                 log.error("%s", plane.policy_problem)

@@ -1,55 +1,94 @@
-"""A server's background tasks, which run beside the requests."""
+"""A server's background tasks, which run beside the requests, and the deployment mode, which decides one of them."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 from tackroom.control import admin, notifications
 from tackroom.control.auth import oidc
 from tackroom.control.plane import ControlPlane, log
 from tackroom.control.policy.organisation import read_organisation
 from tackroom.control.scheduling import triggers
-from tackroom.control.scheduling.scheduler import drain, schedule
+from tackroom.control.scheduling.scheduler import Scheduler, drain
 from tackroom.core.errors import SessionBusy, StoreError, UsageError
+from tackroom.core.frozen import frozen
 
-_AGAIN_SECONDS = 2
+_RESTART_SECONDS = 2
 BackgroundTask = Callable[[ControlPlane], Awaitable[None]]
 
 
+class Deployment(Protocol):
+    """Where a server's sessions run. The command chooses it once, and nothing else asks which it is."""
+
+    async def prepare(self, plane: ControlPlane, stack: AsyncExitStack) -> None:
+        """Check what the deployment needs. What it enters on the stack lasts as long as the server."""
+
+    async def run(self, plane: ControlPlane) -> None:
+        """The deployment's own background task."""
+
+
+@frozen
+class SingleServer:
+    """The store's only server, which runs its sessions itself."""
+
+    concurrency: int
+
+    async def prepare(self, plane: ControlPlane, stack: AsyncExitStack) -> None:
+        try:
+            await stack.enter_async_context(plane.store.locks.hold("server"))
+        except SessionBusy:
+            raise UsageError("Another server uses this store. Stop it, or set another TACKROOM_HOME.") from None
+
+    async def run(self, plane: ControlPlane) -> None:
+        await Scheduler(plane, self.concurrency).run()
+
+
+@frozen
+class FleetReplica:
+    """One of any number of servers, whose sessions a fleet's workers run."""
+
+    # Given a pool's name, says what is wrong with its workers, if anything.
+    check_workers: Callable[[str], Awaitable[str | None]]
+
+    async def prepare(self, plane: ControlPlane, stack: AsyncExitStack) -> None:
+        if problem := await self.check_workers("default"):
+            log.warning("%s", problem)
+
+    async def run(self, plane: ControlPlane) -> None:
+        await admin.follow_stored_policy(plane)
+
+
 @asynccontextmanager
-async def running(plane: ControlPlane, policy: Path | None, oidc_max_age: float) -> AsyncIterator[None]:
-    """With no file, the policy that was last adopted holds."""
+async def running(
+    plane: ControlPlane, deployment: Deployment, policy: Path | None, oidc_max_age: float
+) -> AsyncIterator[None]:
+    """Run the background tasks for the length of the block. With no policy file, the one last adopted holds."""
     organisation = read_organisation(policy) if policy else None
     loop = asyncio.get_running_loop()
     # A server that lacks its key must fail now, and not at its first secret.
     plane.keys.derived("a trial")
-    # Every session's git work has a thread, so that a request never waits behind them.
-    loop.set_default_executor(ThreadPoolExecutor(plane.concurrency + 16))
-    task_functions: list[BackgroundTask] = [triggers.keep_fetching, triggers.keep_time, notifications.keep_sending]
-    task_functions.append(partial(oidc.keep_expiring, max_age=oidc_max_age))
-    task_functions += [partial(admin.follow_policy, path=policy)] if policy else []
+    functions: list[BackgroundTask] = [
+        deployment.run,
+        triggers.keep_fetching,
+        triggers.keep_firing,
+        notifications.keep_sending,
+        partial(oidc.keep_expiring, max_age=oidc_max_age),
+    ]
+    if policy:
+        functions.append(partial(admin.follow_policy_file, path=policy))
+
+    def on_news(session: str) -> None:
+        loop.call_soon_threadsafe(plane.events.notify_watchers, session)
+
     async with AsyncExitStack() as stack:
-        if plane.check_workers:
-            task_functions.append(admin.follow_stored_policy)
-            if note := await plane.check_workers("default"):
-                log.warning("%s", note)
-        else:
-            task_functions.append(schedule)
-            try:
-                await stack.enter_async_context(plane.store.locks.hold("server"))
-            except SessionBusy:
-                raise UsageError("Another server uses this store. Stop it, or set another TACKROOM_HOME.") from None
-
-        def heard(session: str) -> None:
-            loop.call_soon_threadsafe(plane.notify_watchers, session)
-
-        stack.enter_context(plane.store.database.listen(heard))
-        admin.recall_policy(plane)
-        await admin.adopt(plane, organisation or plane.organisation)
-        tasks = [asyncio.create_task(_kept_up(plane, task_function)) for task_function in task_functions]
+        await deployment.prepare(plane, stack)
+        stack.enter_context(plane.store.database.listen(on_news))
+        await admin.load_policy(plane)
+        await admin.adopt_policy(plane, organisation or plane.organisation)
+        tasks = [asyncio.create_task(_supervise(plane, function)) for function in functions]
         try:
             yield
         finally:
@@ -60,14 +99,14 @@ async def running(plane: ControlPlane, policy: Path | None, oidc_max_age: float)
             await plane.store.sync()
 
 
-async def _kept_up(plane: ControlPlane, task_function: BackgroundTask) -> None:
-    """A full disk or a bug must not end a chore for good while the server goes on answering."""
-    while not plane.draining:
+async def _supervise(plane: ControlPlane, function: BackgroundTask) -> None:
+    """Restart a task that fails. A full disk or a bug must not end it for good while the server goes on answering."""
+    while not plane.runs.draining:
         try:
             try:
-                await task_function(plane)
+                await function(plane)
             except* StoreError as errors:
-                log.error("a chore waits for the store: %s", errors.exceptions[0])
+                log.error("a background task waits for the store: %s", errors.exceptions[0])
         except Exception:
-            log.exception("a chore failed, and starts again")
-        await asyncio.sleep(_AGAIN_SECONDS)
+            log.exception("a background task failed, and starts again")
+        await asyncio.sleep(_RESTART_SECONDS)

@@ -8,11 +8,11 @@ class NotFound(TackroomError):
 
 
 class Conflict(TackroomError):
-    """It cannot be done as things stand."""
+    """The request conflicts with the present state."""
 
 
 class Forbidden(TackroomError):
-    """A right, a policy or a guard says no. The audit hears of each."""
+    """A right, a policy or a guard says no. Each is recorded in the audit log."""
 
     def __init__(self, message: str, project: str = "", session: str = "") -> None:
         super().__init__(message)
@@ -25,7 +25,7 @@ class Unauthenticated(Forbidden):
 
 
 class Hidden(Forbidden):
-    """It exists, and the caller must not learn that. They are answered exactly as if it did not."""
+    """The thing exists, and the caller must not learn that. They are answered exactly as if it did not."""
 
 
 class Blocked(Forbidden):

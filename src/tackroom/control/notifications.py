@@ -7,17 +7,15 @@ from datetime import UTC, datetime
 
 from standardwebhooks.webhooks import Webhook
 
-from tackroom.control.auth.directory import all_projects
+from tackroom.control.db.sessions import UnsentNotice
 from tackroom.control.plane import ControlPlane, log
 from tackroom.control.policy.admission import served_of
-from tackroom.control.projects.encryption import variables_of
 from tackroom.control.projects.secrets import signing_key_of
 from tackroom.core.config.notify import is_webhook_address
 from tackroom.core.errors import TackroomError
 from tackroom.journal.events import Notified
 from tackroom.journal.log import Journal
 from tackroom.sessions.notify import notice, post_once
-from tackroom.sessions.queries import get_result
 from tackroom.sessions.result import result_of
 
 # The pauses between attempts, which end after about a day.
@@ -32,49 +30,51 @@ async def keep_sending(plane: ControlPlane) -> None:
     async with asyncio.TaskGroup() as group:
         while True:
             sending = {key: task for key, task in sending.items() if not task.done()}
-            sql = "SELECT session, seq, webhook, attempts FROM notices WHERE due <= ? ORDER BY due LIMIT ?"
-            for session, seq, place, attempts in plane.query(sql, (time.time(), _AT_ONCE)):
-                if (session, seq, place) not in sending and len(sending) < _AT_ONCE:
-                    sending[session, seq, place] = group.create_task(_attempt(plane, session, seq, place, attempts))
+            for unsent in await plane.db.notices.due(_AT_ONCE):
+                if unsent.key not in sending and len(sending) < _AT_ONCE:
+                    sending[unsent.key] = group.create_task(_attempt(plane, unsent))
             await asyncio.sleep(_TICK_SECONDS)
 
 
-async def _attempt(plane: ControlPlane, session: str, seq: int, place: int, attempts: int) -> None:
+async def _attempt(plane: ControlPlane, unsent: UnsentNotice) -> None:
+    is_last = unsent.attempts >= len(RETRY_SECONDS)
+    pause = RETRY_SECONDS[min(unsent.attempts, len(RETRY_SECONDS) - 1)]
     # Put off first, so that neither another replica nor an attempt which breaks repeats it at once.
-    this = "session = ? AND seq = ? AND webhook = ?"
-    is_last = attempts >= len(RETRY_SECONDS)
-    due = time.time() + RETRY_SECONDS[min(attempts, len(RETRY_SECONDS) - 1)]
-    claim = f"UPDATE notices SET attempts = attempts + 1, due = ? WHERE {this} AND attempts = ?"
-    if not plane.execute(claim, (due, session, seq, place, attempts)):
+    if not await plane.db.notices.claim(unsent, time.time() + pause):
         return
     try:
-        notified = await _post(plane, session, seq, place)
+        notified = await _post(plane, unsent)
         if notified.error is None or is_last:
-            await (await Journal.open(plane.store, session)).append(notified)
+            journal = await Journal.open(plane.store, unsent.session)
+            await journal.append(notified)
     except TackroomError as error:
         notified = Notified("", str(error))
     if notified.error:
-        log.warning("%s was not notified of session %s: %s", notified.target, session, notified.error)
+        log.warning("%s was not notified of session %s: %s", notified.target, unsent.session, notified.error)
     if notified.error is None or is_last:
-        plane.execute(f"DELETE FROM notices WHERE {this}", (session, seq, place))
+        await plane.db.notices.delete(unsent)
 
 
-async def _post(plane: ControlPlane, session: str, seq: int, place: int) -> Notified:
-    """It tells of the session as it stood at that stop."""
-    state = Journal.of(plane.store, session, await plane.store.read(session, limit=seq)).state
-    project = served_of(state.config).project
-    webhook = state.config.notify[place]
-    now = (await get_result(plane.store, session)).pending if state.status == "waiting" else []
-    result = result_of(state, driven=False, below=[item for item in now if item.session != session])
-    sent = notice(replace(result, project=project), webhook.format, f"{plane.url}/sessions/{session}")
-    name = f"{session}-{seq}-{place}"
+async def _post(plane: ControlPlane, unsent: UnsentNotice) -> Notified:
+    """Send one notification. It tells of the session as it stood at that stop."""
+    session = unsent.session
+    state = Journal.of(plane.store, session, await plane.store.read(session, limit=unsent.seq)).state
+    served = served_of(state.config)
+    webhook = state.config.notify[unsent.webhook]
+    pending = (await plane.sessions.get(session)).pending if state.status == "waiting" else []
+    result = result_of(state, driven=False, below=[item for item in pending if item.session != session])
+    sent = notice(replace(result, project=served.project), webhook.format, f"{plane.url}/sessions/{session}")
+    message_id = f"{session}-{unsent.seq}-{unsent.webhook}"
     at = datetime.now(UTC)
-    signature = Webhook(signing_key_of(plane, project)).sign(name, at, sent.body)
-    signed = {"webhook-id": name, "webhook-timestamp": str(int(at.timestamp())), "webhook-signature": signature}
-    found = await all_projects(plane, project)
-    if not found or not set(served_of(state.config).trusted) <= set(found[0].trusted):
+    signed = {
+        "webhook-id": message_id,
+        "webhook-timestamp": str(int(at.timestamp())),
+        "webhook-signature": Webhook(signing_key_of(plane, served.project)).sign(message_id, at, sent.body),
+    }
+    project = await plane.db.projects.get(served.project)
+    if not project or not set(served.trusted) <= set(project.trusted):
         return Notified(webhook.target, "what the session's manifest grants is no longer trusted.")
-    variables = await variables_of(plane, project)
+    variables = await plane.db.secrets.values(served.project)
     url = webhook.url or variables.get(webhook.url_env or "", "")
     if is_webhook_address(url) and not plane.organisation.allows_address(url):
         return Notified(webhook.target, f"its address is not allowed by {plane.organisation.label}.")

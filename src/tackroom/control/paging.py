@@ -1,4 +1,4 @@
-"""One page of a list."""
+"""Cursor pagination."""
 
 import asyncio
 import time
@@ -12,19 +12,21 @@ _TURN_SECONDS = 0.02
 
 @dataclass(frozen=True)
 class Paged(Generic[T]):
-    """Where there is more, `next` is what to give as `before` for it."""
+    """One page of a list. Where there is more, `next` is what to give as `before` for it."""
 
     items: list[T]
     next: str | None = None
 
 
-def cut(found: Sequence[T], limit: int, name: Callable[[T], str]) -> Paged[T]:
-    """`found` holds more than `limit` if there is more."""
-    return Paged(list(found[:limit]), name(found[limit - 1]) if len(found) > limit else None)
+def first_page(found: Sequence[T], limit: int, name: Callable[[T], str]) -> Paged[T]:
+    """The first `limit` items. `found` holds more than that if there is more."""
+    if len(found) > limit:
+        return Paged(list(found[:limit]), name(found[limit - 1]))
+    return Paged(list(found))
 
 
-async def in_turns(items: Iterable[T]) -> AsyncIterator[T]:
-    """A list may fold many journals, and running sessions must not wait for them all."""
+async def cooperatively(items: Iterable[T]) -> AsyncIterator[T]:
+    """The items, with pauses for other tasks. A list may fold many journals, and sessions must not wait for all."""
     began = time.monotonic()
     for item in items:
         if time.monotonic() > began + _TURN_SECONDS:
@@ -34,4 +36,6 @@ async def in_turns(items: Iterable[T]) -> AsyncIterator[T]:
 
 
 def by_name(everything: Sequence[T], limit: int, before: str | None, name: Callable[[T], str]) -> Paged[T]:
-    return cut(sorted((each for each in everything if before is None or name(each) > before), key=name), limit, name)
+    """A page of a whole list, in the order of its names."""
+    rest = [each for each in everything if before is None or name(each) > before]
+    return first_page(sorted(rest, key=name), limit, name)

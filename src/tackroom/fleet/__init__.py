@@ -1,1 +1,1 @@
-"""Many machines: Temporal says which worker drives a session, and when. Only ids and times pass through it."""
+"""Many machines: Temporal says which worker runs a session, and when. Only ids and times pass through it."""

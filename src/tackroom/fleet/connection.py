@@ -18,7 +18,7 @@ def queue_of(pool: str) -> str:
 
 
 async def connect() -> Client:
-    """The namespace, an API key and TLS come from Temporal's own variables, such as TEMPORAL_API_KEY."""
+    """Connect. The namespace, an API key and TLS come from Temporal's own environment variables."""
     address = temporal_address()
     try:
         settings = ClientConfig.load_client_connect_config(disable_file=True)
@@ -36,7 +36,7 @@ async def connect() -> Client:
 
 
 class WorkerProbe:
-    """Each pool is looked at once. Temporal's SDK takes half a second to import, so only that does it."""
+    """Says whether a pool lacks workers. Each pool is looked at once."""
 
     def __init__(self) -> None:
         self._seen: set[str] = set()

@@ -1,4 +1,4 @@
-"""The queued dispatcher: handing a session to a fleet's workers, following it, and fetching its branch.
+"""The queued dispatcher: submitting a session to a fleet's workers, following it, and fetching its branch.
 
 Only the store is written to. The fleet hears of the job from there, so this process may die at any moment.
 """
@@ -16,31 +16,33 @@ from tackroom.core.workspace import Base
 from tackroom.journal.log import Journal
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.database import retry_while_unavailable
-from tackroom.journal.storage.index import KeyTaken
 from tackroom.journal.storage.store import Pack, Store
 from tackroom.policy.grants import grants_for
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.workspace.lifecycle import seed_for_elsewhere
-from tackroom.sessions import jobs, keys
+from tackroom.sessions import keys
 from tackroom.sessions.assembly.spec import RunCallbacks, RunContext
 from tackroom.sessions.cancelling import cancel
 from tackroom.sessions.dispatcher import NewSession, ProjectFiles, Resumption
-from tackroom.sessions.jobs import Beginning, Job
 from tackroom.sessions.queries import current_result
 from tackroom.sessions.result import ACTIVE, Result
 from tackroom.sessions.resume_checks import require_root, spec_for_resume
 from tackroom.sessions.review.changes import fetch
 from tackroom.sessions.runner import InlineDispatcher, prepare_start
-from tackroom.sessions.shared.snapshot_packs import DatabasePackStore
+from tackroom.sessions.storage.queue import Job, JobQueue, SessionStart
+from tackroom.sessions.storage.snapshot_packs import DatabasePackStore
 
 # Given a pool's name, says what is wrong with its workers, if anything.
 WorkerCheck = Callable[[str], Awaitable[str | None]]
 
 
 class QueuedDispatcher:
+    """The `Dispatcher` of a fleet's client."""
+
     def __init__(self, store: Store, check_workers: WorkerCheck) -> None:
         self._store = store
         self._check_workers = check_workers
+        self._queue = JobQueue(store.database)
         self._inline = InlineDispatcher(store)
 
     async def start(self, new: NewSession, callbacks: RunCallbacks) -> Result[Any]:
@@ -53,13 +55,17 @@ class QueuedDispatcher:
         await self._warn_of_no_workers(pool, callbacks)
         base, packs = await self._seed(new, callbacks)
         family = spec.project.family if spec.project else ""
-        beginning = Beginning(spec.config, spec.owner[0], base, new.key, new.history, family)
-        job = Job(new.id, beginning, new.message, purses=_accounts_of(new.context))
-        queued = await _place(store, job, pool, packs)
-        queued_task = keys.task_digest(queued.said) if queued.said else None
+        start = SessionStart(
+            spec.config, key=new.key, history=new.history, project=spec.owner[0], family=family, base=base
+        )
+        job = Job(
+            session=new.id, pool=pool, start=start, message=new.message, budget_accounts=_accounts_of(new.context)
+        )
+        queued = await self._queue.submit(job, packs)
+        queued_task = keys.task_digest(queued.message) if queued.message else None
         keys.require_same_task(new.key, queued.session, queued_task, keys.task_digest(new.message))
-        if queued.beginning:
-            keys.require_same_kind(new.key, queued.session, queued.beginning.config, spec.config)
+        if queued.start:
+            keys.require_same_kind(new.key, queued.session, queued.start.config, spec.config)
         # A batch has one line for all its rows.
         if not new.context.shared_budget:
             callbacks.on_note(f"Handed session {queued.session} to the pool {pool}.")
@@ -84,12 +90,18 @@ class QueuedDispatcher:
         )
         job = None
         if request.message or request.overrides != NO_OVERRIDES or not goes_on_by_itself:
-            job = Job(state.id, None, request.message, request.overrides, _accounts_of(request.context))
-            if await _place(store, job, state.config.pool, []) != job:
+            job = Job(
+                session=state.id,
+                pool=state.config.pool,
+                message=request.message,
+                overrides=request.overrides,
+                budget_accounts=_accounts_of(request.context),
+            )
+            if await self._queue.submit(job) is not job:
                 raise SessionBusy(
                     f"Session {state.id} already waits for a worker.", Hint("Watch it with", f"resume {state.id}")
                 )
-        queued = job or await jobs.queued_job(store, state.id)
+        queued = job or (await self._queue.get(state.id)).job
         return await _follow(store, state.id, queued, journal, callbacks, is_own=queued is job)
 
     async def _warn_of_no_workers(self, pool: str, callbacks: RunCallbacks) -> None:
@@ -122,41 +134,24 @@ def _accounts_of(context: RunContext) -> tuple[str, ...]:
     return context.shared_budget.accounts if context.shared_budget else ()
 
 
-async def _place(store: Store, job: Job, pool: str, packs: list[Pack]) -> Job:
-    """Gives the job that stands for its session or its key, which may be an earlier one for the same pool."""
-    same = "(session = ? OR key = ?)"
-    names = (job.session, job.key)
-
-    def place() -> str:
-        with store.database.transaction() as transaction:
-            transaction.execute(
-                f"DELETE FROM orders WHERE (failure IS NOT NULL OR pool <> ?) AND {same}", (pool, *names)
-            )
-            row = (job.session, job.mark, pool, job.key, jobs.body_of(job))
-            if transaction.execute(
-                "INSERT INTO orders VALUES (?, ?, ?, ?, ?, NULL) ON CONFLICT DO NOTHING", row
-            ).rowcount:
-                for pack in packs:
-                    pack.put(transaction)
-            standing = transaction.execute(f"SELECT body FROM orders WHERE {same}", names).fetchall()
-            begun = job.beginning
-            taken = "SELECT 1 FROM sessions WHERE project = ? AND agent = ? AND key = ?"
-            if begun and transaction.execute(taken, (begun.project, begun.config.name, begun.key)).fetchall():
-                raise KeyTaken
-            return str(standing[0][0]) if standing else ""
-
-    # Empty: the job that was in the way has just been carried out, so there is room now.
-    while not (body := await store.database.run_with_retry(place)):
-        pass
-    return job if (standing := jobs.job_from(body)).mark == job.mark else standing
+async def _is_queued(queue: JobQueue, job: Job) -> bool:
+    """Whether the job still waits. Raises what kept a worker from carrying it out."""
+    entry = await queue.get(job.session)
+    if entry.job_id != job.id:
+        return False
+    if entry.error:
+        raise type(entry.error)(f"On the worker: {entry.error}")
+    return True
 
 
 async def _follow(
     store: Store, session: str, job: Job | None, journal: Journal | None, callbacks: RunCallbacks, *, is_own: bool
 ) -> Result[Any]:
+    """Wait until the session ends or waits, and fetch its branch. `is_own`: this process submitted the job."""
+    queue = JobQueue(store.database)
     try:
         with store.watching(session) as news:
-            while job and await jobs.is_open(store, job):
+            while job and await _is_queued(queue, job):
                 await news()
             if journal is None and not await store.index.sessions_named(session):
                 raise UsageError("The session was cancelled before it began. Run the command again.")
@@ -168,7 +163,7 @@ async def _follow(
                 elif not await _attended(callbacks, journal.state):
                     break
     except asyncio.CancelledError:
-        if is_own and callbacks.cancel_with_task and not (job and await jobs.close(store, job)):
+        if is_own and callbacks.cancel_with_task and not (job and await queue.finish(job)):
             await cancel(store, session, current_user())
         raise
     await retry_while_unavailable(partial(fetch, store, journal.state))

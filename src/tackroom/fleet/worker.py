@@ -1,4 +1,4 @@
-"""A worker: it drives the sessions that Temporal gives it, and hands them on when it leaves."""
+"""A worker: it runs the sessions that Temporal gives it, and hands them on when it leaves."""
 
 import asyncio
 import time
@@ -20,19 +20,22 @@ from tackroom.journal.storage.epochs import Epochs, as_scheduled
 from tackroom.journal.storage.store import Store
 from tackroom.runtime.workspace.lifecycle import release_workspace
 
-_STRETCH_BUCKETS = (1, 10, 60, 600, 3600)
+_RUN_BUCKETS = (1, 10, 60, 600, 3600)
 
 
 class WorkerMetrics:
-    def __init__(self, driving: Callable[[], float]) -> None:
-        self._registry = ours = CollectorRegistry()
-        ProcessCollector(registry=ours)
-        Gauge("tackroom_worker_sessions", "Sessions that are being driven.", registry=ours).set_function(driving)
-        self.stretches = Histogram(
-            "tackroom_worker_stretch_seconds", "Until a session waits or ends.", buckets=_STRETCH_BUCKETS, registry=ours
+    """A worker's Prometheus metrics. A run lasts until its session waits or ends."""
+
+    def __init__(self, running: Callable[[], float]) -> None:
+        registry = CollectorRegistry()
+        self._registry = registry
+        ProcessCollector(registry=registry)
+        Gauge("tackroom_worker_sessions", "Sessions that are running.", registry=registry).set_function(running)
+        self.run_seconds = Histogram(
+            "tackroom_worker_stretch_seconds", "Until a session waits or ends.", buckets=_RUN_BUCKETS, registry=registry
         )
-        self.takeovers = Counter("tackroom_worker_takeovers", "Stretches that another attempt left.", registry=ours)
-        self.failures = Counter("tackroom_worker_failures", "Stretches that must be tried again.", registry=ours)
+        self.takeovers = Counter("tackroom_worker_takeovers", "Runs that another attempt left.", registry=registry)
+        self.failures = Counter("tackroom_worker_failures", "Runs that must be tried again.", registry=registry)
 
     def serve(self, address: str) -> None:
         host, _, port = address.rpartition(":")
@@ -42,41 +45,41 @@ class WorkerMetrics:
             raise UsageError(f"Cannot serve metrics at {address}: {error}. Give a free HOST:PORT.") from None
 
 
-# It gets a session, and whether to give up on it if this machine cannot drive it either.
-TakeUp = Callable[[str, bool], Awaitable[None]]
+# It gets a session, and whether to give up on it if this machine cannot run it either.
+RunSession = Callable[[str, bool], Awaitable[None]]
 _ATTEMPTS = 4
 
-# How long Temporal waits for a worker's activities after the worker has ended their stretches.
+# How long Temporal waits for a worker's activities after the worker has ended their runs.
 _GRACE = timedelta(seconds=10)
 # The shortest heartbeat. Temporal's client must not hold one back for longer.
 SHORTEST_HEARTBEAT = timedelta(seconds=1)
-# How soon to look again at a session that a program or another worker drives, in case that dies.
+# How soon to look again at a session that a program or another worker runs, in case that dies.
 _LOOK_AGAIN_SECONDS = 5.0
 
 
 class Worker:
-    """`concurrency` is for each pool. `take_up` must stop between two steps once `leaving` is set."""
+    """A Temporal worker for each pool. `run_session` must stop between two steps once `leaving` is set."""
 
-    def __init__(self, store: Store, take_up: TakeUp, pools: Sequence[str], concurrency: int) -> None:
+    def __init__(self, store: Store, run_session: RunSession, pools: Sequence[str], concurrency: int) -> None:
         self._store = store
-        self._take_up = take_up
+        self._run_session = run_session
         self._pools = pools
         self._concurrency = concurrency
         assert isinstance(store.locks, Epochs)
         self._epochs = store.locks
-        self._driving: dict[str, asyncio.Task[None]] = {}
+        self._runs: dict[str, asyncio.Task[None]] = {}
         self.leaving = asyncio.Event()
-        self.metrics = WorkerMetrics(lambda: len(self._driving))
+        self.metrics = WorkerMetrics(lambda: len(self._runs))
 
     async def run(
         self, client: Client, drain_seconds: float, heartbeat_seconds: float, on_ready: Callable[[], None]
     ) -> None:
-        """Until `leaving` is set and its sessions are handed on."""
+        """Work until `leaving` is set and its sessions are handed on."""
         async with AsyncExitStack() as stack:
             relaying = asyncio.create_task(relay(self._store, client, heartbeat_seconds))
             stack.callback(relaying.cancel)
             stack.callback(asyncio.create_task(sweep(self._store)).cancel)
-            stack.enter_context(liveness.answering(self._store.database, self._still_drives))
+            stack.enter_context(liveness.answering_probes(self._store.database, self._still_runs))
             workers = [self._worker_for(client, pool, drain_seconds) for pool in self._pools]
             running = [asyncio.create_task(worker.run()) for worker in workers]
             on_ready()
@@ -88,10 +91,10 @@ class Worker:
                 task.result()
 
     async def _drain(self, seconds: float) -> None:
-        """What has not ended in time is cancelled, and then waited for."""
-        for patience in (seconds, None):
-            if stretches := list(self._driving.values()):
-                for late in (await asyncio.wait(stretches, timeout=patience))[1]:
+        """Wait for the runs. What has not ended in time is cancelled, and then waited for."""
+        for timeout in (seconds, None):
+            if runs := list(self._runs.values()):
+                for late in (await asyncio.wait(runs, timeout=timeout))[1]:
                     late.cancel()
 
     def _worker_for(self, client: Client, pool: str, drain_seconds: float) -> TemporalWorker:
@@ -99,7 +102,7 @@ class Worker:
             client,
             task_queue=queue_of(pool),
             workflows=[workflows.Session],
-            activities=[self._drive],
+            activities=[self._activity],
             workflow_runner=UnsandboxedWorkflowRunner(),
             max_concurrent_activities=self._concurrency,
             max_heartbeat_throttle_interval=SHORTEST_HEARTBEAT,
@@ -108,13 +111,13 @@ class Worker:
             max_cached_workflows=0,
         )
 
-    @activity.defn(name=workflows.DRIVE)
-    async def _drive(self, session: str) -> float | None:
-        """After how many seconds to look at the session again. None: only when it is woken."""
-        if not (task := await self._stretch_for(session)):
+    @activity.defn(name=workflows.ACTIVITY)
+    async def _activity(self, session: str) -> float | None:
+        """Run the session, and say after how many seconds to look at it again. None: only when it is woken."""
+        if not (task := await self._run_for(session)):
             return _LOOK_AGAIN_SECONDS
-        # If Temporal gives this attempt up, the stretch goes on, and its epoch says whether it may.
-        await _beating(task)
+        # If Temporal gives this attempt up, the run goes on, and its epoch says whether it may.
+        await _wait_with_heartbeats(task)
         if task.cancelled():
             return 0
         if isinstance(task.exception(), SessionBusy):
@@ -124,35 +127,37 @@ class Worker:
             raise error
         return await self._pause_for(session)
 
-    def _still_drives(self, session: str) -> bool:
-        return session in self._driving and self._epochs.is_ours(session)
+    async def _still_runs(self, session: str) -> bool:
+        return session in self._runs and await self._epochs.is_ours(session)
 
-    async def _stretch_for(self, session: str) -> asyncio.Task[None] | None:
-        """None: another worker is still at it."""
-        if self._still_drives(session):
-            return self._driving[session]
-        if self._epochs.is_held(session) and await liveness.is_at_work(self._store.database, session):
+    async def _run_for(self, session: str) -> asyncio.Task[None] | None:
+        """The session's run on this worker, started if need be. None: another worker is still running it."""
+        current = self._runs.get(session)
+        if current and await self._epochs.is_ours(session):
+            return current
+        if await self._epochs.is_held(session) and await liveness.is_running_elsewhere(self._store.database, session):
             return None
-        # This worker was replaced, and now gets the session again. Both stretches would use one folder.
-        while earlier := self._driving.get(session):
+        # This worker was replaced, and now gets the session again. Both runs would use one directory.
+        while earlier := self._runs.get(session):
             earlier.cancel()
-            await _beating(earlier)
+            await _wait_with_heartbeats(earlier)
         attempt = activity.info().attempt
         self.metrics.takeovers.inc(attempt > 1)
         with as_scheduled():
-            task = self._driving[session] = asyncio.create_task(self._stretch(session, attempt >= _ATTEMPTS))
-        task.add_done_callback(lambda _: self._driving.pop(session))
+            task = asyncio.create_task(self._run(session, attempt >= _ATTEMPTS))
+        self._runs[session] = task
+        task.add_done_callback(lambda _: self._runs.pop(session))
         return task
 
-    async def _stretch(self, session: str, is_last_try: bool) -> None:
-        with self.metrics.stretches.time():
-            await self._take_up(session, is_last_try)
-        # Its next stretch may be on any worker, so files kept here would only fill the disk.
+    async def _run(self, session: str, is_last_try: bool) -> None:
+        with self.metrics.run_seconds.time():
+            await self._run_session(session, is_last_try)
+        # Its next run may be on any worker, so files kept here would only fill the disk.
         for member in await self._store.index.tree(session):
             await release_workspace(self._store.home, member)
 
     async def _pause_for(self, session: str) -> float | None:
-        """The store says whether there is more to do, whatever the stretch itself could record."""
+        """When to look again. The store says whether there is more to do, whatever the run itself could record."""
         index = self._store.index
         if await index.is_unfinished(session):
             return 1.0
@@ -160,8 +165,8 @@ class Worker:
         return None if moment is None else max(moment - time.time(), 1.0)
 
 
-async def _beating(task: asyncio.Task[None]) -> None:
-    """The pace is that of the session's workflow, which a worker with another setting may have started."""
+async def _wait_with_heartbeats(task: asyncio.Task[None]) -> None:
+    """Wait for the task. The pace is the workflow's, which a worker with another setting may have started."""
     silence = activity.info().heartbeat_timeout or SHORTEST_HEARTBEAT
     while not (await asyncio.wait([task], timeout=silence.total_seconds() / workflows.MISSED_BEATS))[0]:
         activity.heartbeat()

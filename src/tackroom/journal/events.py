@@ -519,7 +519,10 @@ class Halted:
     """The session must stop. The driver ends what is in flight, and then records `Stopped`."""
 
     cause: HaltCause
+    # For people to read.
     detail: str = ""
+    # Who cancelled it. An event without this names them only in `detail`, if at all.
+    by: str | None = None
 
 
 @frozen

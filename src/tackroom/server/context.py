@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from tackroom.control.auth import tokens
 from tackroom.control.auth.rights import Caller
+from tackroom.control.db.tokens import Kind
 from tackroom.control.plane import ControlPlane
 from tackroom.core.frozen import frozen
 from tackroom.server.limits import RateLimiter, StreamLimiter
@@ -18,6 +18,8 @@ COOKIE = "tackroom"
 
 @frozen
 class ServerContext:
+    """What all of a server's requests share."""
+
     plane: ControlPlane
     settings: ServerSettings
     metrics: Metrics
@@ -33,13 +35,13 @@ class Credential:
     in_cookie: bool
 
     async def caller(self, plane: ControlPlane) -> Caller:
-        kinds: tuple[tokens.Kind, ...] = ("browser",) if self.in_cookie else ("api", "agent")
-        return await tokens.authenticate(plane, self.secret, *kinds)
+        kinds: list[Kind] = ["browser"] if self.in_cookie else ["api", "agent"]
+        return await plane.db.tokens.authenticate(self.secret, kinds)
 
 
-def site_of(request: Request) -> ServerContext:
-    site: ServerContext = request.state.site
-    return site
+def context_of(request: Request) -> ServerContext:
+    context: ServerContext = request.state.context
+    return context
 
 
 def caller_of(request: Request) -> Caller | None:
@@ -54,7 +56,7 @@ def credential_of(request: Request) -> Credential:
 
 # A dependency that is not async would be sent to a thread.
 async def _plane(request: Request) -> ControlPlane:
-    return site_of(request).plane
+    return context_of(request).plane
 
 
 async def require_caller(request: Request) -> Caller:
@@ -63,5 +65,5 @@ async def require_caller(request: Request) -> Caller:
     return caller
 
 
-ThePlane = Annotated[ControlPlane, Depends(_plane)]
-Who = Annotated[Caller, Depends(require_caller)]
+Plane = Annotated[ControlPlane, Depends(_plane)]
+CurrentCaller = Annotated[Caller, Depends(require_caller)]

@@ -17,7 +17,7 @@ from tackroom.core.errors import StoreError
 from tackroom.core.util.network import LOOPBACK_NAMES
 from tackroom.core.util.text import decode_text
 from tackroom.server.console.pages import bare_page
-from tackroom.server.context import COOKIE, Credential, ServerContext, caller_of, require_caller, site_of
+from tackroom.server.context import COOKIE, Credential, ServerContext, caller_of, context_of, require_caller
 from tackroom.server.problems import Problem, problem_of
 from tackroom.server.settings import ANONYMOUS_BODY_BYTES, BODY_BYTES, BODY_SECONDS
 
@@ -26,7 +26,7 @@ HEALTH = ("/healthz", "/readyz")
 NO_PAGES = ("/v1/", "/hooks/", "/metrics", "/sign-in/token", *HEALTH)
 _READING = ("GET", "HEAD")
 _METHODS = (*_READING, "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
-# A stranger's refusal counts as this many more requests, since it takes room in the audit for good.
+# A stranger's refusal counts as this many more requests, since it takes room in the audit log for good.
 _REFUSAL_WEIGHT = 25
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -39,14 +39,16 @@ _HEADERS = {
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, site: ServerContext) -> None:
+    """The ASGI middleware that checks a request's host, origin, caller, rate and size."""
+
+    def __init__(self, app: ASGIApp, context: ServerContext) -> None:
         self._app = app
-        self._site = site
-        self._own = urlsplit(site.plane.url)
-        self._hosts = {*LOOPBACK_NAMES, self._own.hostname, *(host.lower() for host in site.settings.hosts)}
-        self._headers = _HEADERS | (
-            {"Strict-Transport-Security": "max-age=31536000"} if self._own.scheme == "https" else {}
-        )
+        self._context = context
+        self._own = urlsplit(context.plane.url)
+        self._hosts = {*LOOPBACK_NAMES, self._own.hostname, *(host.lower() for host in context.settings.hosts)}
+        self._headers = dict(_HEADERS)
+        if self._own.scheme == "https":
+            self._headers["Strict-Transport-Security"] = "max-age=31536000"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -54,7 +56,7 @@ class Guard:
         request = Request(scope, receive)
         began = time.monotonic()
         answered = False
-        request.state.site = self._site
+        request.state.context = self._context
         request.state.caller = None
 
         async def answer(message: Message) -> None:
@@ -83,16 +85,17 @@ class Guard:
                 await response(scope, receive, answer)
 
     async def _admit(self, request: Request) -> bytes:
-        """Gives the body."""
+        """Check the request, and give its body."""
         path = request.scope["path"]
         if path in HEALTH:
             # A probe knows the server by an address alone, and learns nothing of it.
             return b""
         self._require_own_origin(request)
+        is_api = path.startswith("/v1/")
         try:
-            await self._identify(request, is_api := path.startswith("/v1/"))
+            await self._identify(request, is_api)
         finally:
-            self._site.rates.take(_who_sent(request))
+            self._context.rates.take(_sender(request))
         if is_api:
             await require_caller(request)
         body = await _body(request, BODY_BYTES if caller_of(request) else ANONYMOUS_BODY_BYTES)
@@ -116,19 +119,21 @@ class Guard:
         """A cookie only reads from the API. What changes something comes with a header, or through a console's form."""
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and (is_api or request.scope["path"] == "/metrics"):
-            request.state.credential = credential = Credential(secret.strip(), in_cookie=False)
-            request.state.caller = await credential.caller(self._site.plane)
+            credential = Credential(secret.strip(), in_cookie=False)
+            request.state.credential = credential
+            request.state.caller = await credential.caller(self._context.plane)
         elif (cookie := request.cookies.get(COOKIE)) and (not is_api or request.method in _READING):
-            request.state.credential = credential = Credential(cookie, in_cookie=True)
+            credential = Credential(cookie, in_cookie=True)
+            request.state.credential = credential
             # A browser's sign-in runs out every day, which is no refusal.
             with suppress(Unauthenticated):
-                request.state.caller = await credential.caller(self._site.plane)
+                request.state.caller = await credential.caller(self._context.plane)
 
     def _record(self, request: Request, status: int, seconds: float) -> None:
-        """The query is left out, since a sign-in link's holds a token."""
+        """Measure and log a request. The query is left out, since a sign-in link's holds a token."""
         route = getattr(request.scope.get("route"), "name", "none")
         method = request.method if request.method in _METHODS else "other"
-        self._site.metrics.requests.labels(method, route, status).observe(seconds)
+        self._context.metrics.requests.labels(method, route, status).observe(seconds)
         if request.scope["path"] not in HEALTH:
             facts = {
                 "method": method,
@@ -136,24 +141,24 @@ class Guard:
                 "status": status,
                 "ms": round(seconds * 1000),
             }
-            log.info("request", extra={"facts": facts | {"caller": _who_sent(request)}})
+            log.info("request", extra={"facts": facts | {"caller": _sender(request)}})
 
 
 async def reported(request: Request, error: Exception) -> Problem:
-    """What to answer. A refusal goes into the audit first, and a bug into the log."""
-    site = site_of(request)
+    """The problem to answer with. A refusal goes into the audit log first, and a bug into the log."""
+    context = context_of(request)
     problem = problem_of(error)
     line = f"{request.method} {request.scope['path']}"
     if isinstance(error, Forbidden):
         if caller_of(request) is None:
-            site.rates.charge(_who_sent(request), _REFUSAL_WEIGHT)
+            context.rates.charge(_sender(request), _REFUSAL_WEIGHT)
         try:
-            await audit.refusal(site.plane, _who_sent(request), error, line)
+            await audit.record_refusal(context.plane, _sender(request), error, line)
         except StoreError as failure:
-            log.error("a refusal is missing from the audit: %s", failure)
+            log.error("a refusal is missing from the audit log: %s", failure)
     elif problem.status >= 500 and problem is not error:
         log.error("%s failed", line, exc_info=error)
-    without_paths = site.plane.without_own_paths
+    without_paths = context.plane.without_own_paths
     cause = problem.cause and without_paths(problem.cause)
     hints = [{name: without_paths(text) for name, text in hint.items()} for hint in problem.hints]
     return Problem(problem.code, without_paths(problem.message), cause, hints)
@@ -163,8 +168,8 @@ def _wants_a_page(request: Request) -> bool:
     return "text/html" in request.headers.get("accept", "") and not request.scope["path"].startswith(NO_PAGES)
 
 
-def _who_sent(request: Request) -> str:
-    """As the rate limit, the log and the audit name them."""
+def _sender(request: Request) -> str:
+    """Who sent the request, as the rate limit, the log and the audit log name them."""
     caller = caller_of(request)
     return caller.id if caller else f"address:{request.client.host if request.client else 'unknown'}"
 

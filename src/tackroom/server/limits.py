@@ -1,4 +1,4 @@
-"""How much one caller may ask of the server."""
+"""Rate and stream limits for each caller."""
 
 import time
 from collections import Counter, OrderedDict
@@ -12,7 +12,7 @@ _CALLERS_KEPT = 100_000
 
 
 class RateLimiter:
-    """For each caller, the time until which their requests so far have used up their rate."""
+    """A rate limit. It keeps, for each caller, the time until which their requests so far have used up their rate."""
 
     def __init__(self, per_second: int) -> None:
         self._per_second = per_second
@@ -31,6 +31,8 @@ class RateLimiter:
 
 
 class StreamLimiter:
+    """A limit on open streams, for each caller and in all."""
+
     def __init__(self, each: int) -> None:
         self._each = each
         self._open: Counter[str] = Counter()

@@ -10,10 +10,10 @@ from tackroom.control.reporting.metrics import ServerMetrics
 
 
 class Metrics(Collector):
-    """`figures` and `streams` are set just before each scrape."""
+    """A server's Prometheus collector. `measured` and `streams` are set just before each scrape."""
 
     def __init__(self) -> None:
-        self.figures = ServerMetrics()
+        self.measured = ServerMetrics()
         self.streams = 0
         self.registry = CollectorRegistry()
         labels = ("method", "route", "status")
@@ -22,18 +22,18 @@ class Metrics(Collector):
         self.registry.register(self)
 
     def collect(self) -> Iterator[Metric]:
-        figures = self.figures
-        yield _by_project("sessions_running", "Sessions that are being driven.", figures.running)
-        yield _by_project("sessions_queued", "Sessions that wait for room.", figures.queued)
-        yield _by_project("sessions_waiting", "Sessions that wait for a person.", figures.waiting)
-        yield _by_project("cost_usd", "Spent and reserved, in all.", figures.spent)
+        measured = self.measured
+        yield _by_project("sessions_running", "Sessions that are running.", measured.running)
+        yield _by_project("sessions_queued", "Sessions that wait for room.", measured.queued)
+        yield _by_project("sessions_waiting", "Sessions that wait for a person.", measured.waiting)
+        yield _by_project("cost_usd", "Spent and reserved, in all.", measured.spent)
         yield GaugeMetricFamily("tackroom_streams_open", "Watchers.", self.streams)
-        yield GaugeMetricFamily("tackroom_notices_unsent", "Messages that no webhook has taken yet.", figures.unsent)
-        yield GaugeMetricFamily("tackroom_stopped", "1 while everything is stopped.", figures.stopped)
+        yield GaugeMetricFamily("tackroom_notices_unsent", "Messages that no webhook has taken yet.", measured.unsent)
+        yield GaugeMetricFamily("tackroom_stopped", "1 while everything is stopped.", measured.stopped)
         yield GaugeMetricFamily(
-            "tackroom_policy_broken", "1 while the policy file has an error.", figures.policy_broken
+            "tackroom_policy_broken", "1 while the policy file has an error.", measured.policy_broken
         )
-        yield CounterMetricFamily("tackroom_audit_entries", "The length of the audit.", figures.audited)
+        yield CounterMetricFamily("tackroom_audit_entries", "The length of the audit log.", measured.audited)
 
 
 def _by_project(name: str, meaning: str, values: Mapping[str, float]) -> Metric:

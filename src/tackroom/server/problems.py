@@ -63,6 +63,8 @@ _CODES: tuple[tuple[tuple[type[Exception], ...], Code], ...] = (
 
 @dataclass
 class Problem(Exception):
+    """Why a request was not carried out."""
+
     code: Code
     message: str
     # Where the message ends in commands to run: the part before those, and each of them.

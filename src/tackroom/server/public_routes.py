@@ -4,11 +4,12 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from tackroom.control.auth import tokens
-from tackroom.control.reporting.metrics import figures
+from tackroom.control.db.tokens import Token
+from tackroom.control.reporting.metrics import measure
 from tackroom.control.scheduling import triggers
 from tackroom.core.frozen import frozen
 from tackroom.server.api.bodies import ERRORS, Body, Word
-from tackroom.server.context import ThePlane, Who, site_of
+from tackroom.server.context import CurrentCaller, Plane, context_of
 from tackroom.server.problems import Problem
 
 router = APIRouter(responses=ERRORS)
@@ -20,7 +21,7 @@ class Link(Body):
 
 @frozen
 class Delivery:
-    """There is no `session` for an event that the trigger does not want."""
+    """What a webhook started. There is no `session` for an event that the trigger does not want."""
 
     session: str | None
     repeat: bool
@@ -32,29 +33,30 @@ async def alive() -> dict[str, str]:
 
 
 @router.get("/readyz", tags=["operations"])
-async def ready(plane: ThePlane) -> dict[str, str]:
+async def ready(plane: Plane) -> dict[str, str]:
     """503 while it drains, or cannot read its store."""
-    plane.query("SELECT 1 FROM switches LIMIT 1")
-    if plane.draining:
+    await plane.db.settings.require_readable()
+    if plane.runs.draining:
         raise Problem("unavailable", "The server is shutting down.")
     return {"status": "ok"}
 
 
 @router.get("/metrics", include_in_schema=False)
-async def metrics(request: Request, caller: Who) -> Response:
-    site = site_of(request)
-    site.metrics.figures, site.metrics.streams = await figures(site.plane, caller), len(site.streams)
-    return Response(generate_latest(site.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+async def metrics(request: Request, caller: CurrentCaller) -> Response:
+    context = context_of(request)
+    context.metrics.measured = await measure(context.plane, caller)
+    context.metrics.streams = len(context.streams)
+    return Response(generate_latest(context.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
 
 @router.post("/sign-in/token", tags=["people"], status_code=201)
-async def exchange_link(plane: ThePlane, body: Link) -> tokens.Token:
+async def exchange_link(plane: Plane, body: Link) -> Token:
     """Use up a sign-in link, for an API token. It is for setting up a server with no browser."""
     return await tokens.redeem(plane, body.link, "api")
 
 
 @router.post("/hooks/{project}/{trigger}", tags=["triggers"], status_code=202)
-async def webhook(plane: ThePlane, request: Request, project: str, trigger: str) -> Delivery:
+async def webhook(plane: Plane, request: Request, project: str, trigger: str) -> Delivery:
     """Signed as GitHub or Standard Webhooks do. A repeat starts nothing."""
     result, is_new = await triggers.deliver(plane, project, trigger, request.headers, await request.body())
     return Delivery(result.session if result else None, repeat=result is not None and not is_new)

@@ -6,8 +6,10 @@ import logging
 import signal
 import socket
 import sys
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 from urllib.parse import urlsplit
 
 import uvicorn
@@ -17,8 +19,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from tackroom.control.auth import tokens
-from tackroom.control.auth.keys import ServerKeys
-from tackroom.control.background import running
+from tackroom.control.background import Deployment, running
 from tackroom.control.plane import ControlPlane, log
 from tackroom.control.scheduling.scheduler import drain
 from tackroom.core import VERSION
@@ -37,9 +38,31 @@ from tackroom.server.problems import Problem
 from tackroom.server.settings import ServerSettings
 from tackroom.sessions.result import timestamp
 
+# Generated clients name their types after the schemas, so these keep the names that they were released with.
+_SCHEMA_NAMES = {
+    "ChainStatus": "Chain",
+    "InboxItem": "Item",
+    "Paged_InboxItem_": "Paged_Item_",
+    "Paged[InboxItem]": "Paged[Item]",
+    "ServedChange": "Change",
+    "ServerStatus": "Status",
+}
+_REFERENCE = "#/components/schemas/"
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        if self.openapi_schema is None:
+            text = json.dumps(super().openapi())
+            for name, public in _SCHEMA_NAMES.items():
+                text = text.replace(f'"{name}"', f'"{public}"')
+                text = text.replace(f'"{_REFERENCE}{name}"', f'"{_REFERENCE}{public}"')
+            self.openapi_schema = json.loads(text)
+        return self.openapi_schema
+
 
 def routes() -> FastAPI:
-    app = FastAPI(title="tackroom", version=VERSION, docs_url=None, redoc_url=None, redirect_slashes=False)
+    app = _App(title="tackroom", version=VERSION, docs_url=None, redoc_url=None, redirect_slashes=False)
     app.include_router(api.router)
     app.include_router(public_routes.router)
     app.include_router(console.router, include_in_schema=False)
@@ -50,10 +73,12 @@ def routes() -> FastAPI:
 
 async def _answer(request: Request, error: Exception) -> Response:
     problem = await reported(request, error)
-    response = (
-        problem.response() if request.url.path.startswith(NO_PAGES) else await console.problem_page(request, problem)
-    )
-    response.headers.update(error.headers or {} if isinstance(error, HTTPException) else {})
+    if request.url.path.startswith(NO_PAGES):
+        response: Response = problem.response()
+    else:
+        response = await console.problem_page(request, problem)
+    if isinstance(error, HTTPException):
+        response.headers.update(error.headers or {})
     return response
 
 
@@ -76,27 +101,20 @@ class _Server(uvicorn.Server):
 
 
 async def serve(
-    store: Store,
-    settings: ServerSettings,
-    on_ready: Callable[[str, str | None], None],
-    check_workers: Callable[[str], Awaitable[str | None]] | None,
+    store: Store, settings: ServerSettings, deployment: Deployment, on_ready: Callable[[str, str | None], None]
 ) -> None:
-    """`on_ready` gets the address, and on a first start the admin's link. A fleet's server has `check_workers`."""
+    """Serve until a signal comes. `on_ready` gets the address, and on a first start the admin's link."""
     _log_as_json()
     allow_many_files()
+    loop = asyncio.get_running_loop()
+    # Every session's git work has a thread, so that a request never waits behind them.
+    loop.set_default_executor(ThreadPoolExecutor(settings.concurrency + 16))
     with _listening(settings) as listener:
         url = public_url(settings, listener.getsockname()[1])
-        plane = ControlPlane(
-            store,
-            ServerKeys.of(store),
-            url,
-            concurrency=settings.concurrency,
-            check_workers=check_workers,
-            in_a_fleet=check_workers is not None,
-        )
-        site = ServerContext(plane, settings, Metrics(), RateLimiter(settings.rate), StreamLimiter(settings.streams))
+        plane = ControlPlane(store, url)
+        context = ServerContext(plane, settings, Metrics(), RateLimiter(settings.rate), StreamLimiter(settings.streams))
         config = uvicorn.Config(
-            Guard(routes(), site),
+            Guard(routes(), context),
             log_config=None,
             access_log=False,
             server_header=False,
@@ -108,26 +126,28 @@ async def serve(
         leave = asyncio.Event()
 
         def on_signal() -> None:
-            for drive in plane.drives.values() if leave.is_set() else ():
-                drive.task.cancel()
+            # A second signal cuts the drain short.
+            if leave.is_set():
+                for task in plane.runs.tasks:
+                    task.cancel()
             leave.set()
 
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, on_signal)
-        async with running(plane, settings.policy, settings.oidc_max_age):
+            loop.add_signal_handler(number, on_signal)
+        async with running(plane, deployment, settings.policy, settings.oidc_max_age):
             on_ready(url, await tokens.admin_link(plane, current_user(), again=False))
             answering = asyncio.create_task(server.serve([listener]))
             answering.add_done_callback(lambda _: leave.set())
             await leave.wait()
-            log.info("draining", extra={"facts": {"sessions": len(plane.drives)}})
+            log.info("draining", extra={"facts": {"sessions": len(plane.runs.tasks)}})
             await drain(plane, settings.drain_seconds)
             server.should_exit = True
             await answering
 
 
 async def new_admin_link(store: Store, settings: ServerSettings, on_ready: Callable[[str, str | None], None]) -> None:
-    """It works beside a server that is running. Whoever can write the store is its admin already."""
-    plane = ControlPlane(store, ServerKeys.of(store), public_url(settings, settings.port))
+    """Make a link for the admin, also beside a running server. Whoever can write the store is its admin already."""
+    plane = ControlPlane(store, public_url(settings, settings.port))
     on_ready(plane.url, await tokens.admin_link(plane, current_user(), again=True))
 
 
@@ -153,6 +173,7 @@ def _listening(settings: ServerSettings) -> socket.socket:
 
 
 def _log_as_json() -> None:
-    (handler := logging.StreamHandler(sys.stderr)).setFormatter(_JsonLines())
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_JsonLines())
     logging.basicConfig(handlers=[handler], force=True)
     log.setLevel(logging.INFO)

@@ -16,6 +16,8 @@ STREAMS_IN_ALL = 20
 
 @frozen
 class Oidc:
+    """An SSO provider."""
+
     issuer: str
     client_id: str
     client_secret: str | None = field(repr=False)
@@ -25,7 +27,7 @@ class Oidc:
 
 @frozen
 class ServerSettings:
-    """`url` is where people reach it, and `hosts` are further names for it. `rate` and `streams` are per caller."""
+    """A server's flags. People reach it at `url`, or under one of `hosts`. `rate` and `streams` are per caller."""
 
     host: str = "127.0.0.1"
     port: int = 8470

@@ -1,4 +1,4 @@
-"""Answers that stay open: a session's events, and an export."""
+"""Responses that stay open: a session's events, and an export."""
 
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -10,24 +10,25 @@ from pydantic_core import to_json
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from tackroom.control.sessions.streaming import News, ReasoningUpdate, SessionChanged, SessionIdle, TextUpdate
+from tackroom.control.sessions.streaming import ReasoningUpdate, SessionChanged, SessionIdle, TextUpdate, Update
 from tackroom.core.util.sse import comment_bytes, event_bytes, retry_bytes
 from tackroom.journal.codec import readable
-from tackroom.server.context import caller_of, site_of
+from tackroom.server.context import caller_of, context_of
 
 # Proxies close a connection that is silent for long.
 _QUIET_SECONDS = 15
 
 
 class Stream(StreamingResponse):
-    """It counts against its caller's limit for as long as it is open."""
+    """A streaming response. It counts against its caller's limit for as long as it is open."""
 
     media_type = "text/event-stream"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        caller = caller_of(request := Request(scope))
+        request = Request(scope)
+        caller = caller_of(request)
         assert caller
-        with site_of(request).streams.held(caller.id):
+        with context_of(request).streams.held(caller.id):
             self.headers["X-Accel-Buffering"] = "no"
             await super().__call__(scope, receive, send)
 
@@ -40,13 +41,13 @@ def _piece(text: str) -> dict[str, str]:
     return {"text": text.encode(errors="replace").decode()}
 
 
-async def as_events(news: AsyncGenerator[News, None], *, stay: bool) -> AsyncIterator[bytes]:
+async def as_events(updates: AsyncGenerator[Update, None], *, stay: bool) -> AsyncIterator[bytes]:
     yield retry_bytes(1000)
-    spoke = time.monotonic()
-    async with aclosing(news):
-        async for item in news:
+    last_sent = time.monotonic()
+    async with aclosing(updates):
+        async for item in updates:
             match item:
-                case None if time.monotonic() < spoke + _QUIET_SECONDS:
+                case None if time.monotonic() < last_sent + _QUIET_SECONDS:
                     continue
                 case None:
                     yield comment_bytes()
@@ -62,4 +63,4 @@ async def as_events(news: AsyncGenerator[News, None], *, stay: bool) -> AsyncIte
                         return
                 case _:
                     yield _message("entry", readable(item), item.seq)
-            spoke = time.monotonic()
+            last_sent = time.monotonic()

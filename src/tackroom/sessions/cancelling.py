@@ -13,8 +13,8 @@ from tackroom.journal.log import Journal
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.store import Store
 from tackroom.loop.next_step import next_step
-from tackroom.sessions import jobs
 from tackroom.sessions.queries import current_result, get_result
+from tackroom.sessions.storage.queue import JobQueue
 from tackroom.steps.driver import drive
 from tackroom.steps.run import Run
 
@@ -24,11 +24,10 @@ _POLL_SECONDS = 0.1
 
 async def cancel(store: Store, session: str, by: str) -> Journal:
     """Record the cancel, and wait until it is carried out. A session that has finished stays finished."""
-    if store.shared:
-        # First, or a worker could resume it just after the cancel.
-        await jobs.withdraw(store, session)
+    # First, or a worker could resume it just after the cancel.
+    await JobQueue(store.database).withdraw(session)
     journal = await Journal.open(store, session)
-    halt = Halted("cancel", f"by {by}")
+    halt = Halted("cancel", f"by {by}", by=by)
     while journal.state.status not in ("finished", "cancelled"):
         if await journal.append(halt, sync=True, only_after=journal.head):
             break

@@ -30,9 +30,8 @@ class ProjectFiles:
 
 @frozen
 class JobInput:
-    """The session starts from the files that came with a queued job. `job_id` is removed from the queue as it does."""
+    """The session starts from the files that came with a queued job."""
 
-    job_id: str
     base: Base | None
 
 
@@ -60,6 +59,8 @@ class NewSession:
     history: tuple[Message, ...] = ()
     source: WorkspaceSource = field(default_factory=ProjectFiles)
     context: RunContext = field(default_factory=RunContext)
+    # The queued job that this carries out, and that is removed from the queue as the session starts.
+    job_id: str | None = None
 
 
 @frozen

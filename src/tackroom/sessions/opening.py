@@ -1,4 +1,4 @@
-"""Opening the store: a folder's own, or the PostgreSQL database that machines share."""
+"""Opening the store: a directory's own, or the PostgreSQL database that machines share."""
 
 import os
 from pathlib import Path
@@ -33,14 +33,14 @@ def require_fleet_extra(*modules: str) -> None:
 
 
 def open_store(home: Path, url: str | None, *, upgrade: bool = False) -> Store:
-    """With a database, `home` holds only what can be made again from it."""
+    """Open the store. With a database, `home` holds only what can be made again from it."""
     make_private(home)
     if url is None:
         return Store(home)
     require_fleet_extra("psycopg", "psycopg_pool")
     from tackroom.journal.storage.epochs import Epochs
     from tackroom.journal.storage.postgres import Postgres
-    from tackroom.sessions.shared.snapshot_packs import DatabasePackStore
+    from tackroom.sessions.storage.snapshot_packs import DatabasePackStore
 
     database = Postgres(checked_url(url), upgrade=upgrade)
     store = Store(home, shared=(database, Epochs(database)))

@@ -17,15 +17,17 @@ from tackroom.sessions.assembly.guest_install import drop_unused
 from tackroom.sessions.assembly.idle import put_away
 from tackroom.sessions.queries import current_result
 from tackroom.sessions.review.merged import merged_among
+from tackroom.sessions.storage.queue import JobQueue
 
 _ALL = 10**9
 
 
 @dataclass(slots=True)
 class Pruned:
-    """`kept` says, for each session that was due, why it stays. Sizes are in bytes, and in a dry run estimates.
+    """What a prune did. `kept` says, for each session that was due, why it stays.
 
-    `guests` counts the installations of guests that went. Their size is no part of the other two.
+    Sizes are in bytes, and in a dry run estimates. `guests` counts the installations of guests that went. Their size is
+    no part of the other two.
     """
 
     dry_run: bool
@@ -38,9 +40,9 @@ class Pruned:
 
 
 async def prune(store: Store, *, older_than: float | None, max_size: int | None, dry_run: bool) -> Pruned:
-    """Oldest first: each session that is older, and then more until the store is small enough."""
+    """Delete sessions, oldest first: each that is older, and then more until the store is small enough."""
     if max_size is not None and store.shared:
-        raise UsageError("A size is of this machine's folder, and the sessions are in a database. Use --older-than.")
+        raise UsageError("A size is of this machine's directory, and the sessions are in a database. Use --older-than.")
     began = time.time()
     size = await off_loop(lambda: garbage_collection.size_of_store(store.home))
     done = Pruned(dry_run, size, size)
@@ -58,16 +60,16 @@ async def prune(store: Store, *, older_than: float | None, max_size: int | None,
         try:
             async with store.locks.hold(session):
                 journal = await Journal.open(store, session)
-                family = await store.index.tree(session)
-                if why := await _why_kept(journal, bool(inherited.intersection(family))):
+                tree = await store.index.tree(session)
+                if why := await _why_kept(journal, bool(inherited.intersection(tree))):
                     done.kept[session] = why
                     continue
                 done.removed.append(session)
-                done.size_after -= await _size_of(store, session, family)
+                done.size_after -= await _size_of(store, session, tree)
                 if base := journal.state.started.base:
                     bases[base.stored_under + base.family] = base
                 if not dry_run:
-                    await _remove(store, family, base)
+                    await _remove(store, tree, base)
         except SessionBusy:
             done.kept[session] = "it is running"
         except TackroomError as error:
@@ -79,7 +81,7 @@ async def prune(store: Store, *, older_than: float | None, max_size: int | None,
         done.size_after = await off_loop(lambda: garbage_collection.size_of_store(store.home))
     done.size_after = max(done.size_after, 0)
     # A running session may have any guest mounted. One that starts from now on marks its guest as used.
-    if older_than is not None and not any(map(store.locks.is_held, roots)):
+    if older_than is not None and not await store.locks.held_among(roots):
         sizes = await drop_unused(store.home, before=began - older_than, dry_run=dry_run)
         done.guests = len(sizes)
         done.guests_size = sum(sizes)
@@ -87,25 +89,28 @@ async def prune(store: Store, *, older_than: float | None, max_size: int | None,
 
 
 async def _put_away_idle(store: Store) -> int:
-    """This loses nothing, so it comes before any session goes. Gives the store's size afterwards."""
-    for folder in list(store.home.glob("work/sessions/*")):
+    """Free idle workspaces, and give the store's size. This loses nothing, so it comes before any session goes."""
+    for directory in list(store.home.glob("work/sessions/*")):
         with suppress(TackroomError):
-            await put_away(store, folder.name)
+            await put_away(store, directory.name)
     return await off_loop(lambda: garbage_collection.size_of_store(store.home))
 
 
-async def _why_kept(journal: Journal, has_heirs: bool) -> str | None:
+async def _why_kept(journal: Journal, has_forks: bool) -> str | None:
     state = journal.state
     result = await current_result(journal, ours=True)
     if result.pending or result.status in ("waiting", "ready", "interrupted", "paused"):
         return "it waits for a person" if result.pending else f"it is {result.status}"
+    queued = await JobQueue(journal.store.database).get(state.id)
+    if queued.job and not queued.hold:
+        return "it is queued to resume"
     if not await off_loop(lambda: _is_dealt_with(state)):
         return "its change is not merged, applied or rejected"
     if any(
         approval.request in state.approvals.answers for approval in await journal.store.index.standing(state.kept_under)
     ):
         return "it gave a standing approval that still holds"
-    return "a fork needs its subagents" if has_heirs else None
+    return "a fork needs its subagents" if has_forks else None
 
 
 def _is_dealt_with(state: State) -> bool:
@@ -122,21 +127,21 @@ def _is_dealt_with(state: State) -> bool:
     return state.id in merged_among([state])
 
 
-async def _size_of(store: Store, session: str, family: list[str]) -> int:
+async def _size_of(store: Store, session: str, tree: list[str]) -> int:
     rows = [row for chain in (await chains_of(store, session)).values() for row in chain]
     blobs = {name: len(text) for row in rows for name, text in row.blobs.items()}
     files = await off_loop(
-        lambda: sum(garbage_collection.size_of(store.home / "work/sessions" / name) for name in family)
+        lambda: sum(garbage_collection.size_of(store.home / "work/sessions" / name) for name in tree)
     )
     return sum(len(row.body) for row in rows) + sum(blobs.values()) + files
 
 
-async def _remove(store: Store, family: list[str], base: Base | None) -> None:
+async def _remove(store: Store, tree: list[str], base: Base | None) -> None:
     # The journal goes first, and durably, so that none is ever left without its snapshots.
-    await store.drop(family)
+    await store.drop(tree)
     await store.sync()
-    for session in family:
+    for session in tree:
         await release_workspace(store.home, session)
         (store.home / "work/traces" / session).unlink(missing_ok=True)
     if base:
-        await off_loop(lambda: garbage_collection.drop_snapshots(store.home, base, family))
+        await off_loop(lambda: garbage_collection.drop_snapshots(store.home, base, tree))

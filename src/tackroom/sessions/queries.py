@@ -10,6 +10,7 @@ from tackroom.journal.log import Journal, Listener
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.store import Store
 from tackroom.sessions.result import Pending, Result, pending_of, result_of
+from tackroom.sessions.storage.queue import JobQueue
 
 
 class Ambiguous(UsageError):
@@ -19,17 +20,17 @@ class Ambiguous(UsageError):
 async def find_session(store: Store, name: str, project: str = "") -> str:
     """A session by a unique prefix of its id, by its branch's name, or by `last`: the project's newest."""
     if name == "last":
-        # A Python agent with no repository has no project, and is the one meant from a folder that is none either.
+        # A Python agent with no repository has no project, and is the one meant from a directory that is none either.
         for owner in (project,) if os.path.exists(f"{project}/.git") else (project, ""):
             if newest := await store.index.newest(project=owner, before=None, limit=1):
                 return newest[0]
         raise UsageError(f"There is no session of {project or 'this program'} yet.", Hint("List all with", "sessions"))
     prefix = name.strip().lower().removeprefix("tackroom/")
     found = await store.index.sessions_named(prefix) if prefix else []
-    if store.shared and prefix and not found:
-        sql = "SELECT session, pool FROM orders WHERE session >= ? AND session < ? AND failure IS NULL"
-        if len(waiting := store.database.query(sql, (prefix, f"{prefix}~"))) == 1:
-            raise SessionQueued(*waiting[0])
+    if prefix and not found:
+        queued = await JobQueue(store.database).submitted_named(prefix)
+        if len(queued) == 1:
+            raise SessionQueued(*queued[0])
     return only_one(found, f"session '{name}'", "sessions")
 
 
@@ -50,10 +51,10 @@ def only_one(found: Collection[str], what: str, listing: str) -> str:
 
 
 async def current_result(journal: Journal, *, ours: bool = False) -> Result[Any]:
-    """`ours`: the caller holds the session's lock, and is not driving it."""
+    """The session's result now. `ours`: the caller holds the session's lock, and is not running it."""
     locks = journal.store.locks
     state = journal.state
-    driven = not ours and locks.is_held(state.id)
+    driven = not ours and await locks.is_held(state.id)
     if not ours:
         # Read after looking at the lock, or a driver that stopped in between would look as if it had died.
         await journal.catch_up()
@@ -61,7 +62,8 @@ async def current_result(journal: Journal, *, ours: bool = False) -> Result[Any]
         call.child for call in state.open_calls if call.child and await journal.store.index.sessions_named(call.child)
     ]
     below = [item for child in begun for item in (await get_result(journal.store, child)).pending]
-    result = result_of(state, driven=driven or (not ours and locks.is_held(state.id)), below=below)
+    driven = driven or (not ours and await locks.is_held(state.id))
+    result = result_of(state, driven=driven, below=below)
     if state.tree.winner:
         chosen = await get_result(journal.store, result.attempts[state.tree.winner - 1].session)
         return replace(result, denied=chosen.denied, plan=chosen.plan)
@@ -87,7 +89,7 @@ async def list_results(
 
 
 async def result_to_show(journal: Journal) -> Result[Any]:
-    """As a list has it. That asks git, so code that only drives a session takes `current_result`."""
+    """The result as a list has it. That asks git, so code that only runs a session takes `current_result`."""
     result = await current_result(journal)
     return (await _with_merges([result], [journal.state] if result.review == "open" else []))[0]
 
@@ -110,7 +112,7 @@ async def list_pending(
     limit: int | None = None,
     before: str | None = None,
 ) -> list[Pending]:
-    """Newest session first. `before` names a pending item, and the list starts after it."""
+    """Pending items, newest session first. `before` names a pending item, and the list starts after it."""
     found: list[Pending] = []
     last_seen = None
     if before is not None:

@@ -116,7 +116,7 @@ class InlineDispatcher:
             history=new.history,
             task=task_digest(new.message) if new.key else None,
             purses=accounts,
-            order=new.source.job_id if isinstance(new.source, JobInput) else None,
+            order=new.job_id,
             identity=origin.identity,
             effort=new.spec.effort,
         )

@@ -15,7 +15,7 @@ PROJECT, HOME = PLACE / "shop", PLACE / "tackroom"
 KNOWLEDGE_KEY = "a made-up key for a made-up collection"
 
 
-def run_in_place(folder, *arguments, database=None):
+def run_in_place(folder, *arguments, database=None, env=None):
     """Run Python in a mount namespace that is this machine, with `folder` at PLACE."""
     mounts = []
     for top in Path("/").iterdir():
@@ -26,7 +26,7 @@ def run_in_place(folder, *arguments, database=None):
         own |= {"TACKROOM_DATABASE_URL": database, "TACKROOM_SECRET_KEY": key}
     return subprocess.run(
         ["bwrap", "--die-with-parent", *mounts, "--bind", folder, PLACE, "--chdir", ROOT, sys.executable, *arguments],
-        env=clean_environment(PLACE) | own | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
+        env=clean_environment(PLACE) | own | (env or {}) | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 from fastapi import Request, Response
 
+from tackroom.server.console.browser import BrowserRequest
 from tackroom.server.console.patches import PAGE_LINES
-from tackroom.server.console.visits import BrowserRequest
 from tackroom.testing import call, reply, say, shell
 from tests.server.console.visitors import Visitor, alert_in, fields_of
 
@@ -49,7 +49,7 @@ def test_a_link_survives_a_preview_works_once_and_leads_back_to_the_wanted_page(
 
 def test_a_server_that_is_reached_by_https_makes_its_cookies_secure():
     site = SimpleNamespace(plane=SimpleNamespace(url="https://agents.example.com"))
-    visit = BrowserRequest(Request({"type": "http", "state": {"site": site}}), "")
+    visit = BrowserRequest(Request({"type": "http", "state": {"context": site}}), "")
     visit.set_cookie(response := Response(), "tackroom", "value", 60)
     assert response.headers["set-cookie"].endswith("; Secure")
 

@@ -149,9 +149,11 @@ def cancel(
     try:
         found = o.wait(service.find(session))
     except SessionQueued as waiting:
-        from tackroom.sessions.jobs import withdraw
+        from tackroom.sessions.storage.queue import JobQueue
 
-        o.wait(withdraw(store := o.open_store(), found := waiting.session))
+        store = o.open_store()
+        found = waiting.session
+        o.wait(JobQueue(store.database).withdraw(found))
         # A worker may have begun it just now.
         if not o.wait(store.index.sessions_named(found)):
             Printer(stderr=as_json).line(f"Session {found} was dropped before it began.")

@@ -12,8 +12,8 @@ from tackroom.core.errors import TackroomError
 from tackroom.core.util.text import plural
 
 if TYPE_CHECKING:
-    from tackroom.retrieval.knowledge.collection import Collection
     from tackroom.retrieval.knowledge.indexing import Contents, Update
+    from tackroom.retrieval.knowledge.storage import Collection
 
 app = typer.Typer(help="Collections of documents that agents can look things up in.", no_args_is_help=True)
 
@@ -81,8 +81,8 @@ def search(
 @app.command("list")
 def list_collections(as_json: o.Json = False) -> None:
     """Every collection, with its size and its folders."""
-    from tackroom.retrieval.knowledge.collection import collections
     from tackroom.retrieval.knowledge.indexing import contents_of
+    from tackroom.retrieval.knowledge.storage import collections
 
     found = []
     for collection in collections(_reading(None)):
@@ -124,7 +124,7 @@ def _changing(name: str) -> AbstractContextManager[Path]:
     home, shared = o.home_and_database()
     if shared is None:
         return nullcontext(home)
-    from tackroom.sessions.shared.knowledge import changing
+    from tackroom.sessions.storage.knowledge import changing
 
     return changing(home, shared, name)
 

@@ -56,6 +56,7 @@ def serve(
     require("`serve`", "server", *_EXTRA)
     if (oidc_issuer is None) != (oidc_client_id is None):
         raise UsageError("Sign-in with OIDC needs both --oidc-issuer and --oidc-client-id.")
+    from tackroom.control.background import FleetReplica, SingleServer
     from tackroom.fleet.connection import WorkerProbe
     from tackroom.server import serving
     from tackroom.sessions.opening import temporal_address
@@ -84,4 +85,5 @@ def serve(
     if admin_link:
         o.wait(serving.new_admin_link(store, settings, announce))
     else:
-        o.wait(serving.serve(store, settings, announce, WorkerProbe() if temporal_address() else None))
+        deployment = FleetReplica(WorkerProbe()) if temporal_address() else SingleServer(concurrency)
+        o.wait(serving.serve(store, settings, deployment, announce))

@@ -20,8 +20,8 @@ app = typer.Typer(help="The PostgreSQL database that TACKROOM_DATABASE_URL names
 @app.command()
 def copy(as_json: o.Json = False) -> None:
     """Copy all of TACKROOM_HOME's store into the database, which must be empty, and check the copy."""
-    from tackroom.fleet.copying import copy_store
     from tackroom.sessions.opening import open_store
+    from tackroom.sessions.storage.copying import copy_store
 
     url = _url()
     home = tackroom_home()
@@ -48,7 +48,7 @@ def upgrade(as_json: o.Json = False) -> None:
     from tackroom.sessions.opening import open_store
 
     store = open_store(tackroom_home(), _url(), upgrade=True)
-    ((version,),) = store.database.query("SELECT MAX(version) FROM migrations")
+    version = o.wait(store.format())
     Printer(stderr=as_json).line(f"The database has format {version}.")
     if as_json:
         print_json({"format": version})

@@ -16,24 +16,28 @@ _SHORTEST = 32
 
 @frozen
 class ServerKeys:
+    """The root key. A shared store has none unless the environment gives it."""
+
     _root: bytes | None = field(repr=False)
 
     @classmethod
     def of(cls, store: Store) -> Self:
-        """Without the variable it is a file beside the journal, so that a copy of the journal alone opens nothing."""
+        """The key in the environment, or else in a file beside the journal: a copy of the journal opens nothing."""
         if given := os.environ.get(VARIABLE, "").strip():
             if len(given) < _SHORTEST:
                 raise UsageError(f"{VARIABLE} needs {_SHORTEST} characters or more. Make one: openssl rand -hex 32")
             return cls(os.fsencode(given))
         if store.shared:
             return cls(None)
-        path = (home := store.home) / "control/key.json"
-        if (kept := read_private(path, "Restore it from a backup.")) is None:
-            write_private(home, path, kept := {"key": os.urandom(32).hex()})
-        return cls(kept["key"].encode())
+        path = store.home / "control/key.json"
+        stored = read_private(path, "Restore it from a backup.")
+        if stored is None:
+            stored = {"key": os.urandom(32).hex()}
+            write_private(store.home, path, stored)
+        return cls(stored["key"].encode())
 
     def derived(self, purpose: str) -> bytes:
-        """A worker that drives no served session never needs one."""
+        """The key for one purpose. A worker that runs no served session never needs one."""
         if self._root is None:
             raise UsageError(
                 f"A fleet's servers and workers need one key, in {VARIABLE}. Make it: openssl rand -hex 32"

@@ -1,4 +1,4 @@
-"""Who may do what. Nothing is allowed that no grant allows.
+"""Role-based access control. Nothing is allowed that no grant allows.
 
 A grant gives a principal a role in a scope. Scopes nest: `*`, then a project such as `shop`, then one of its parts:
 `shop/agent/coder`, `shop/connector/tickets` or `shop/secret/TRACKER_TOKEN`.
@@ -40,7 +40,7 @@ def secrets_of(config: AgentConfig) -> dict[str, str]:
 
 
 def scopes_used(project: str, config: AgentConfig) -> list[str]:
-    """All that somebody must be an operator of, to put this agent to work. Its subagents have no more than it has."""
+    """The scopes that somebody must be an operator of, to start this agent. Its subagents have no more than it has."""
     return [
         scope_of(project, "agent", config.name),
         *(scope_of(project, "connector", connector.name) for connector in config.connectors),
@@ -69,12 +69,12 @@ class Caller:
         return self.behind.id if self.behind else None
 
     @property
-    def answerable(self) -> str:
+    def responsible(self) -> str:
         """Whose rights and budget a session that this caller starts has."""
         return self.behind_id or self.id
 
     def may(self, role: Role, scope: str) -> bool:
-        """Every role includes the viewer's, and an admin has them all."""
+        """Whether it has the role there. Every role includes the viewer's, and an admin has them all."""
         if self.is_agent and not (role in AGENT_ROLES and self.behind and self.behind.may(role, scope)):
             return False
         covering = (EVERYTHING, project_of(scope), scope)
@@ -89,13 +89,13 @@ class Caller:
             )
 
     def require_any(self, roles: Sequence[Role], scope: str, session: str = "") -> None:
-        """A refusal names the first."""
+        """Require one of the roles. A refusal names the first."""
         if not any(self.may(role, scope) for role in roles):
             self.require(roles[0], scope, session)
 
-    def require_no_agent(self, audited_transaction: str, project: str = "", session: str = "") -> None:
+    def require_no_agent(self, action: str, project: str = "", session: str = "") -> None:
         if self.is_agent:
-            raise Forbidden(f"An agent cannot {audited_transaction}. A person must.", project, session)
+            raise Forbidden(f"An agent cannot {action}. A person must.", project, session)
 
     @property
     def visible(self) -> set[str]:

@@ -1,19 +1,18 @@
-"""Whether a session may run now. It is asked at each start and resume, and again whenever a right changes."""
+"""Admission control: whether a session may run now. It is asked at each start and resume, and when a right changes."""
 
 from collections.abc import Iterator, Mapping
 
 from tackroom.config.connector_grants import own_config
-from tackroom.control.auth.directory import all_projects, caller_named, why_stopped
 from tackroom.control.auth.rights import OWN_TOKEN, scopes_used, secrets_of
+from tackroom.control.db.projects import ProjectRow
 from tackroom.control.errors import Blocked
+from tackroom.control.live import ActiveRun
 from tackroom.control.plane import ControlPlane
-from tackroom.control.policy.organisation import Budget, Organisation
-from tackroom.control.projects.encryption import variables_of
+from tackroom.control.policy.organisation import Organisation
 from tackroom.control.projects.manifests import models_of
 from tackroom.core.config.agent import AgentConfig, Served
 from tackroom.core.errors import UsageError
 from tackroom.core.model import Model
-from tackroom.journal.storage.ledger import set_budget
 from tackroom.models.endpoint import formats_of, resolve
 from tackroom.models.wire.formats.fields import REACHING, other_models
 
@@ -24,27 +23,44 @@ def served_of(config: AgentConfig) -> Served:
 
 
 async def admit(plane: ControlPlane, config: AgentConfig, session: str = "") -> dict[str, str]:
-    """Gives the project's secrets, or raises `Refused`."""
+    """Check that a session with these settings may run, and give its project's secrets. Raises `Forbidden`."""
     served = served_of(config)
 
     def blocked(why: str) -> Blocked:
         return Blocked(why, served.project, session)
 
-    if why := await why_stopped(plane):
+    if why := await plane.db.settings.stop_reason():
         raise blocked(why)
-    if not (found := await all_projects(plane, served.project)):
-        raise blocked(f"The project {served.project} was removed.")
-    starter = await caller_named(plane, served.starter)
+    project = await require_project(plane, served.project, session)
+    starter = await plane.db.principals.caller(served.starter)
     for scope in scopes_used(served.project, config):
         starter.require("operator", scope, session)
-    if lacking := "".join(f"\n  {grant}" for grant in served.trusted if grant not in found[0].trusted):
+    if lacking := "".join(f"\n  {grant}" for grant in served.trusted if grant not in project.trusted):
         raise blocked(f"An admin of {served.project} must first trust its manifest to:{lacking}")
     try:
         _require_allowed(plane.organisation, config)
-        _require_keys(config, variables := await variables_of(plane, served.project))
+        variables = await plane.db.secrets.values(served.project)
+        _require_keys(config, variables)
     except UsageError as error:
         raise blocked(str(error)) from None
     return variables
+
+
+async def admit_run(plane: ControlPlane, run: ActiveRun | None, config: AgentConfig, session: str) -> None:
+    """As `admit`. If this process is running the session, that also gets the secrets as they are now."""
+    if run is None:
+        await admit(plane, config, session)
+        return
+    async with run.variables_lock:
+        run.variables |= await admit(plane, config, session)
+
+
+async def require_project(plane: ControlPlane, name: str, session: str) -> ProjectRow:
+    """A session's project. Raises `Blocked` if it was removed."""
+    project = await plane.db.projects.get(name)
+    if project is None:
+        raise Blocked(f"The project {name} was removed.", name, session)
+    return project
 
 
 def _require_allowed(organisation: Organisation, config: AgentConfig) -> None:
@@ -97,13 +113,9 @@ def _require_keys(config: AgentConfig, variables: Mapping[str, str]) -> None:
             raise UsageError(f"{error} On a server, that is a secret which an admin stores for {project}.") from None
 
 
-def budgets_of(plane: ControlPlane, served: Served) -> list[Budget]:
-    return [*plane.organisation.budgets(f"project:{served.project}"), *plane.organisation.budgets(served.starter)]
-
-
 async def open_budget_accounts(plane: ControlPlane, served: Served) -> tuple[str, ...]:
-    budgets = budgets_of(plane, served)
-    with plane.store.database.transaction() as transaction:
-        for budget in budgets:
-            set_budget(transaction, budget.account, budget.usd, budget.renews)
+    """Set the budgets of a session's project and starter to the policy's, and give their accounts."""
+    organisation = plane.organisation
+    budgets = [*organisation.budgets(f"project:{served.project}"), *organisation.budgets(served.starter)]
+    await plane.store.ledger.set_budgets([(budget.account, budget.usd, budget.renews) for budget in budgets])
     return tuple(budget.account for budget in budgets)

@@ -1,4 +1,4 @@
-"""On a server, a manifest may name nothing of the server's own: no file, command, variable or login."""
+"""On a server, a manifest may name nothing of the server's own: no file, command, environment variable or login."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -25,7 +25,7 @@ def not_servable(what: str, fix: str) -> UsageError:
 
 
 def _reaches_into_the_server(agent: AgentConfig, root: Path) -> Iterator[tuple[str, str]]:
-    """Each thing that it cannot have, with the fix."""
+    """Each thing that the agent cannot have, with the fix."""
     for part in (agent, *(own_config(connector, agent) for connector in agent.connectors)):
         if part.sandbox == NO_SANDBOX:
             yield "`sandbox: none`", "Use bwrap or docker."
@@ -59,8 +59,11 @@ def _reaches_into_the_server(agent: AgentConfig, root: Path) -> Iterator[tuple[s
 
 
 def with_chosen_model(config: AgentConfig, model: str, root: Path) -> AgentConfig:
-    """A model that the caller chose is held to what the manifest's own are."""
+    """The agent with a model that the caller chose, which is held to the rules for the manifest's own."""
     if stated_model(model) and not model.startswith("scripted:") and model not in (config.model, *config.fallback):
         raise not_servable(f"a caller's word for what {model} costs", "Name that model in the manifest.")
-    require_confined(config := replace(config, model=model), root)
-    return replace(config, model=f"scripted:{path_in(model, root)}") if model.startswith("scripted:") else config
+    config = replace(config, model=model)
+    require_confined(config, root)
+    if model.startswith("scripted:"):
+        return replace(config, model=f"scripted:{path_in(model, root)}")
+    return config

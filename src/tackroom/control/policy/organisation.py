@@ -76,7 +76,7 @@ class _Keys(Section):
 
 @frozen
 class Budget:
-    """`payer` is `project:NAME` or a principal. Spending counts with no `usd` too, for the day that one is set."""
+    """A budget of `project:NAME` or of a principal. Spending counts with no `usd` too, for the day that one is set."""
 
     payer: str
     renews: Renewal
@@ -89,7 +89,7 @@ class Budget:
 
 @frozen
 class Organisation:
-    """With no file, it allows what manifests and roles allow. `source` is the file's bytes."""
+    """The organisation's policy. With no file, it allows what manifests and roles allow. `source` is its bytes."""
 
     label: str = "the organisation's policy"
     source: bytes = b"version: 1"
@@ -97,7 +97,7 @@ class Organisation:
     policy: PolicyConfig = field(default_factory=lambda: PolicyConfig(network="allow", organisation=True))
 
     def budgets(self, payer: str) -> list[Budget]:
-        """A named entry replaces only the periods that it gives."""
+        """The payer's daily and monthly budgets. A named entry replaces only the periods that it gives."""
         listed = self.keys.budgets.projects if payer.startswith("project:") else self.keys.budgets.people
         names = (payer, payer.removeprefix("project:").removeprefix("person:"), _EACH)
         entries = [listed[name] for name in names if name in listed]
@@ -117,13 +117,13 @@ class Organisation:
         return any(fnmatchcase(name if "=" in pattern else served, pattern) for pattern in self.keys.models)
 
     def allows_address(self, url: str) -> bool:
-        """For what the server itself calls on a manifest's word, where nobody can be asked."""
+        """Whether the server itself may call this address on a manifest's word, where nobody can be asked."""
         from tackroom.runtime.mcp.remote import net_request
 
         return NetPolicy(self.policy).decide(net_request(url)).decision == "allow"
 
     def decides_as(self, other: PolicyConfig | None) -> bool:
-        """A rule that has only moved to another line decides as it did."""
+        """Whether this has the same effect as `other`. A rule that has only moved to another line does."""
 
         def meaning(policy: PolicyConfig) -> object:
             return {replace(rule, source="") for rule in policy.rules}, policy.default, policy.network

@@ -1,4 +1,4 @@
-"""What a project's manifest offers on a server: its agents, its triggers, and the grants that they need."""
+"""A project's manifest as a server uses it: its agents, its triggers, and the grants that they need."""
 
 import json
 import posixpath
@@ -21,7 +21,7 @@ from tackroom.runtime.git.project import Project
 
 @frozen
 class ProjectManifest:
-    """`problems` says by agent why it cannot be served, and `problem` why none can.
+    """A manifest at one commit. `problems` says by agent why it cannot be served, and `problem` why none can.
 
     `grants` are the sentences that an admin may trust. `instructions` are the files that each agent is told.
     """
@@ -45,7 +45,7 @@ class ProjectManifest:
         return self.agents[name]
 
     def grants_for(self, config: AgentConfig) -> tuple[str, ...]:
-        """Only its own, so that a new agent which waits for trust stops no other."""
+        """The grants that an agent needs. Only its own, so that a new agent which waits for trust stops no other."""
         owners = [f"agent {name}" for name in (config.name, *config.team)]
         owners += [f"provider {model.partition(':')[0]}" for model in models_of(config)]
         return tuple(grant for grant in self.grants if grant.partition(": ")[0] in owners)
@@ -56,8 +56,8 @@ def models_of(config: AgentConfig) -> list[str]:
     return models + [attempt.model for attempt in config.attempts]
 
 
-def steering_among(paths: Iterable[str], agents: Sequence[AgentConfig], offer: ProjectManifest) -> set[str]:
-    """Those that say what an agent is told, how it is judged, or what runs with its secrets.
+def steering_among(paths: Iterable[str], agents: Sequence[AgentConfig], manifest: ProjectManifest) -> set[str]:
+    """The paths that say what an agent is told, how it is judged, or what runs with its secrets.
 
     A file counts if a command names it. What that file goes on to read is for the contract's `protect` to guard.
     """
@@ -66,10 +66,12 @@ def steering_among(paths: Iterable[str], agents: Sequence[AgentConfig], offer: P
         steps = (*agent.grants.setup, *(step for connector in agent.connectors for step in connector.grants.setup))
         commands += [*agent.contract.checks, *(hook.name for hook in agent.hooks), *(step.run for step in steps)]
     named = {posixpath.normpath(word) for command in commands for word in re.findall(r"[\w./@+-]+", command)}
-    named |= {FILE_NAME, *(path for paths in offer.instructions.values() for path in paths)}
-    folders = tuple(f"{posixpath.normpath(folder)}/" for agent in agents for folder in agent.skills)
+    named |= {FILE_NAME, *(path for paths in manifest.instructions.values() for path in paths)}
+    directories = tuple(f"{posixpath.normpath(directory)}/" for agent in agents for directory in agent.skills)
     return {
-        path for path in paths if path in named or path.startswith(folders) or posixpath.basename(path) == "AGENTS.md"
+        path
+        for path in paths
+        if path in named or path.startswith(directories) or posixpath.basename(path) == "AGENTS.md"
     }
 
 
@@ -81,18 +83,18 @@ def trigger_grant(name: str, trigger: TriggerKeys, agent: str | None) -> str:
     return f"trigger {name}: start {who}, {cause}, with {told}"
 
 
-def read_offer(project: Project, commit: str) -> ProjectManifest:
+def read_manifest(project: Project, commit: str) -> ProjectManifest:
     try:
         manifest = find_manifest(project, None)
         if manifest is None:
             return ProjectManifest(commit, {"default": declared(project, None, Overrides())}, default="default")
-        return _offer_of(project, manifest, commit)
+        return _served_manifest(project, manifest, commit)
     # pathlib raises the last two for a `~name` that it does not know, and for a NUL.
     except (TackroomError, RuntimeError, ValueError) as error:
         return ProjectManifest(commit, problem=str(error))
 
 
-def _offer_of(project: Project, manifest: Manifest, commit: str) -> ProjectManifest:
+def _served_manifest(project: Project, manifest: Manifest, commit: str) -> ProjectManifest:
     agents = {}
     problems = {}
     root = project.root
@@ -114,11 +116,19 @@ def _offer_of(project: Project, manifest: Manifest, commit: str) -> ProjectManif
         grant for grant in grants_of(manifest, root) if grant.partition(": ")[0].removeprefix("agent ") not in problems
     ]
     grants += [*_prices(manifest), *(trigger_grant(name, trigger, default) for name, trigger in triggers.items())]
-    return ProjectManifest(commit, agents, problems, None, default, triggers, tuple(grants), files)
+    return ProjectManifest(
+        commit,
+        agents=agents,
+        problems=problems,
+        default=default,
+        triggers=triggers,
+        grants=tuple(grants),
+        instructions=files,
+    )
 
 
 def _prices(manifest: Manifest) -> Iterator[str]:
-    """A budget holds at the listed price, so whoever could lower that could spend without bound."""
+    """A grant for each price. A budget holds at that price, so whoever could lower it could spend without bound."""
     for name, provider in manifest.keys.providers.items():
         if provider.price:
             rates = ", ".join(f"{kind} {usd:g}" for kind, usd in provider.price if usd is not None)

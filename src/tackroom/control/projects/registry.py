@@ -1,20 +1,20 @@
 """Projects: where their code is, which agents they have, and what an admin has trusted of their manifests."""
 
-import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from tackroom.config import connector_pins
 from tackroom.config.trust import READ_KNOWLEDGE
-from tackroom.control.auth.directory import ServedProject, all_projects, checkout_of, project_for
 from tackroom.control.auth.rights import EVERYTHING, PROJECT_NAME, Caller, scope_of, scopes_used, secrets_of
-from tackroom.control.errors import Conflict, Forbidden
+from tackroom.control.db.projects import ProjectRow, no_such_project
+from tackroom.control.errors import Conflict, Forbidden, Hidden
 from tackroom.control.paging import Paged, by_name
 from tackroom.control.plane import ControlPlane
 from tackroom.control.policy.enforcement import enforce
-from tackroom.control.projects.checkouts import branch_at, checked_source
+from tackroom.control.projects.clones import branch_at, checked_source
 from tackroom.control.projects.manifests import ProjectManifest
 from tackroom.core.errors import GitError, UsageError
 from tackroom.core.frozen import frozen
@@ -25,6 +25,8 @@ _CONNECTOR_GRANT = re.compile(r"agent \S+: use the connector (\S+) ")
 
 @frozen
 class Trigger:
+    """A cron or webhook trigger. `url` is where a webhook is sent."""
+
     name: str
     agent: str | None
     service: str
@@ -35,7 +37,7 @@ class Trigger:
 
 @frozen
 class Project:
-    """`untrusted` is what its manifest asks for beyond `trusted`. `problem` is why no session can start."""
+    """A project. `untrusted` is what its manifest asks for beyond `trusted`. `problem` is why no session can start."""
 
     name: str
     source: str
@@ -49,7 +51,7 @@ class Project:
 
 @frozen
 class Agent:
-    """`may_start` is about the caller's roles. `problem` is why nobody can start it."""
+    """An agent of a project. `may_start` is about the caller's roles. `problem` is why nobody can start it."""
 
     name: str
     default: bool
@@ -64,67 +66,84 @@ class Agent:
     input: dict[str, Any] | None = None
 
 
+async def find_project(plane: ControlPlane, caller: Caller, name: str) -> ProjectRow:
+    """A project that the caller may see. Any other is answered as if it did not exist."""
+    project = await plane.db.projects.get(name)
+    if project is None:
+        raise no_such_project(name)
+    if not caller.sees(name):
+        raise Hidden(str(no_such_project(name)), name)
+    return project
+
+
 async def listed(plane: ControlPlane, caller: Caller, limit: int, before: str | None) -> Paged[Project]:
-    page = by_name(
-        [each for each in await all_projects(plane) if caller.sees(each.name)], limit, before, lambda each: each.name
-    )
+    visible = [each for each in await plane.db.projects.all() if caller.sees(each.name)]
+    page = by_name(visible, limit, before, lambda each: each.name)
     return Paged([_shown(plane, caller, each) for each in page.items], page.next)
 
 
 async def get(plane: ControlPlane, caller: Caller, name: str, *, fetch: bool = False) -> Project:
-    """With `fetch`, as its source is now. That is otherwise done each minute, and before each start and merge."""
-    checkout = checkout_of(plane, project := await project_for(plane, caller, name))
+    """A project. With `fetch`, as its source is now: that is otherwise done each minute, and at a start or merge."""
+    project = await find_project(plane, caller, name)
+    clone = plane.clones.of(project)
     with suppress(GitError):
-        await (checkout.fresh() if fetch else checkout.known())
+        await (clone.fresh() if fetch else clone.known())
     return _shown(plane, caller, project)
 
 
-def _shown(plane: ControlPlane, caller: Caller, project: ServedProject) -> Project:
-    checkout = checkout_of(plane, project)
-    name = project.name
-    offer = checkout.offer or ProjectManifest("")
-    problem = plane.without_own_paths(checkout.problem or offer.problem or "")
-    facts = name, project.source, project.branch, offer.commit or None, problem or None
-    if not caller.may("viewer", name):
+def _shown(plane: ControlPlane, caller: Caller, project: ProjectRow) -> Project:
+    clone = plane.clones.of(project)
+    manifest = clone.manifest or ProjectManifest("")
+    shown = Project(
+        name=project.name,
+        source=project.source,
+        branch=project.branch,
+        commit=manifest.commit or None,
+        problem=plane.without_own_paths(clone.problem or manifest.problem or "") or None,
+        trusted=[],
+        untrusted=[],
+        triggers=[],
+    )
+    if not caller.may("viewer", project.name):
         # Grants and triggers tell of every agent, and the caller's role is on one part of the project.
-        return Project(*facts, [], [], [])
+        return shown
     triggers = [
         Trigger(
-            key,
-            each.agent or offer.default,
-            each.service,
-            each.cron,
-            each.timezone,
-            each.webhook and f"{plane.url}/hooks/{name}/{key}",
+            name=name,
+            agent=trigger.agent or manifest.default,
+            service=trigger.service,
+            cron=trigger.cron,
+            timezone=trigger.timezone,
+            url=trigger.webhook and f"{plane.url}/hooks/{project.name}/{name}",
         )
-        for key, each in offer.triggers.items()
+        for name, trigger in manifest.triggers.items()
     ]
-    untrusted = [grant for grant in offer.grants if grant not in project.trusted]
-    return Project(*facts, list(project.trusted), untrusted, triggers)
+    untrusted = [grant for grant in manifest.grants if grant not in project.trusted]
+    return replace(shown, trusted=list(project.trusted), untrusted=untrusted, triggers=triggers)
 
 
 async def agents(plane: ControlPlane, caller: Caller, name: str, limit: int, before: str | None) -> Paged[Agent]:
-    project = await project_for(plane, caller, name)
-    offer = await checkout_of(plane, project).known()
+    project = await find_project(plane, caller, name)
+    manifest = await plane.clones.of(project).known()
     found = [
-        Agent(agent, agent == offer.default, plane.without_own_paths(problem))
-        for agent, problem in offer.problems.items()
+        Agent(name=agent, default=agent == manifest.default, problem=plane.without_own_paths(problem))
+        for agent, problem in manifest.problems.items()
     ]
-    for agent, config in offer.agents.items():
-        trusted = set(offer.grants_for(config)) <= set(project.trusted)
+    for agent, config in manifest.agents.items():
+        trusted = set(manifest.grants_for(config)) <= set(project.trusted)
         found.append(
             Agent(
-                agent,
-                agent == offer.default,
-                None if trusted else f"An admin of {name} must first trust what its manifest grants.",
-                all(caller.may("operator", scope) for scope in scopes_used(name, config)),
-                config.description,
-                config.model,
-                config.sandbox,
-                config.contract.checks,
-                tuple(connector.name for connector in config.connectors),
-                tuple(secrets_of(config).values()),
-                config.contract.input,
+                name=agent,
+                default=agent == manifest.default,
+                problem=None if trusted else f"An admin of {name} must first trust what its manifest grants.",
+                may_start=all(caller.may("operator", scope) for scope in scopes_used(name, config)),
+                description=config.description,
+                model=config.model,
+                sandbox=config.sandbox,
+                checks=config.contract.checks,
+                connectors=tuple(connector.name for connector in config.connectors),
+                secrets=tuple(secrets_of(config).values()),
+                input=config.contract.input,
             )
         )
     visible = [agent for agent in found if caller.may("viewer", scope_of(name, "agent", agent.name))]
@@ -132,60 +151,39 @@ async def agents(plane: ControlPlane, caller: Caller, name: str, limit: int, bef
 
 
 async def put(plane: ControlPlane, caller: Caller, name: str, source: str, branch: str | None) -> Project:
-    """For admins of the server, since a source is read with the server's own rights. A new source is untrusted."""
+    """Add a project or change its source. It is for admins of the server, with whose own rights a source is read."""
     caller.require("admin", EVERYTHING)
     if not re.fullmatch(PROJECT_NAME, name):
         raise UsageError("A project's name is up to 63 lower-case letters, digits, - and _, such as web-shop.")
-    if plane.query("SELECT 1 FROM projects WHERE name = ? AND removed = 1", (name,)):
-        raise Conflict(
-            f"A removed project was called {name}, and its sessions and audit still are. Choose another name."
-        )
     source = checked_source(source.strip())
     found, _ = await off_loop(lambda: branch_at(plane.store.home, source, branch))
-    async with plane.audited_transaction(caller.id, "project.saved", name, source=source, branch=found) as transaction:
-        transaction.execute(
-            "INSERT INTO projects (name, source, branch) VALUES (?, ?, ?) "
-            "ON CONFLICT (name) DO UPDATE SET source = excluded.source, branch = excluded.branch, "
-            "trusted = CASE WHEN projects.source = excluded.source THEN projects.trusted ELSE '[]' END",
-            (name, source, found),
-        )
+    await plane.db.projects.save(caller.id, name, source, found)
     await enforce(plane)
     return await get(plane, caller, name, fetch=True)
 
 
 async def remove(plane: ControlPlane, caller: Caller, name: str) -> None:
-    """Its secrets and grants go. Its sessions stop, and stay readable to viewers of the whole server."""
-    await project_for(plane, caller, name)
+    """Remove a project. Its sessions stop, and stay readable to viewers of the whole server."""
+    await find_project(plane, caller, name)
     caller.require("admin", EVERYTHING)
-    async with plane.audited_transaction(caller.id, "project.removed", name) as transaction:
-        transaction.execute("UPDATE projects SET removed = 1 WHERE name = ?", (name,))
-        transaction.execute("DELETE FROM secrets WHERE project = ?", (name,))
-        # `0` is the character after `/`, so the range holds every part of the project.
-        transaction.execute(
-            "DELETE FROM grants WHERE scope = ? OR (scope > ? AND scope < ?)", (name, f"{name}/", f"{name}0")
-        )
+    await plane.db.projects.remove(caller.id, name)
     await enforce(plane)
 
 
 async def trust(plane: ControlPlane, caller: Caller, name: str, grants: Sequence[str]) -> Project:
-    """`grants` replace what was trusted. They are the very sentences, so that nothing unseen is trusted with them."""
-    project = await project_for(plane, caller, name)
+    """Replace what is trusted. `grants` are the very sentences, so that nothing unseen is trusted with them."""
+    project = await find_project(plane, caller, name)
     caller.require("admin", name)
-    offered = (await checkout_of(plane, project).known()).grants
-    if unknown := [grant for grant in grants if grant not in (*offered, *project.trusted)]:
+    requested = (await plane.clones.of(project).known()).grants
+    if unknown := [grant for grant in grants if grant not in (*requested, *project.trusted)]:
         raise Conflict(f"The manifest does not ask for this, so it may have changed. Look at it again: {unknown[0]}")
     added = sorted({*grants} - {*project.trusted})
     removed = sorted({*project.trusted} - {*grants})
     _require_may_add(caller, name, added)
-    async with plane.audited_transaction(
-        caller.id, "project.trusted", name, added=added, removed=removed
-    ) as transaction:
-        transaction.execute(
-            "UPDATE projects SET trusted = ? WHERE name = ?", (json.dumps([*dict.fromkeys(grants)]), name)
-        )
+    await plane.db.projects.trust(caller.id, project, grants)
     # The next session pins its tools anew, which is how an admin accepts that they have changed.
     for connector in {found[1] for found in map(_CONNECTOR_GRANT.match, removed) if found}:
-        connector_pins.forget(plane.store.home, str(checkout_of(plane, project).root), connector)
+        connector_pins.forget(plane.store.home, str(plane.clones.of(project).root), connector)
     await enforce(plane)
     return await get(plane, caller, name)
 

@@ -1,21 +1,17 @@
-"""How a server stands, in numbers."""
+"""A server's metrics."""
 
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import field
 
-from tackroom.control.auth.directory import all_projects, why_stopped
 from tackroom.control.auth.rights import EVERYTHING, Caller
 from tackroom.control.plane import ControlPlane
-from tackroom.control.reporting import costs
-from tackroom.control.scheduling import queue
-from tackroom.control.scheduling.scheduler import due
 from tackroom.core.frozen import frozen
 
 
 @frozen
 class ServerMetrics:
-    """Each mapping is by project."""
+    """A server's state in numbers. Each mapping is by project."""
 
     running: Mapping[str, float] = field(default_factory=dict)
     queued: Mapping[str, float] = field(default_factory=dict)
@@ -27,21 +23,21 @@ class ServerMetrics:
     policy_broken: bool = False
 
 
-async def figures(plane: ControlPlane, caller: Caller) -> ServerMetrics:
+async def measure(plane: ControlPlane, caller: Caller) -> ServerMetrics:
     caller.require("viewer", EVERYTHING)
-    none = {project.name: 0.0 for project in await all_projects(plane)}
-    waiting = "SELECT served.project, COUNT(*) FROM sessions JOIN served USING (id) WHERE status = 'waiting' GROUP BY 1"
-    spent = await costs.report(plane, caller, "project", "", None, 2**31, None)
+    db = plane.db
+    zeros = {project.name: 0.0 for project in await db.projects.all()}
+    running = await db.sessions.running()
+    due = await db.sessions.due()
+    started = {*plane.runs.by_session, *await plane.store.locks.held_among(list(due))}
+    spent = await db.sessions.costs(caller.visible, "project", since="", project=None)
     return ServerMetrics(
-        running={**none, **Counter(project for _, project in await queue.being_driven(plane))},
-        queued={
-            **none,
-            **Counter(project for session, project in await due(plane) if not plane.store.locks.is_held(session)),
-        },
-        waiting=none | dict(plane.query(waiting)),
-        spent={spend.group: spend.cost_usd for spend in spent.items if spend.cost_usd is not None},
-        unsent=plane.query("SELECT COUNT(*) FROM notices")[0][0],
-        audited=plane.query("SELECT COALESCE(MAX(seq), 0) FROM audit")[0][0],
-        stopped=await why_stopped(plane) is not None,
+        running={**zeros, **Counter(running.values())},
+        queued={**zeros, **Counter(project for session, project in due.items() if session not in started)},
+        waiting={**zeros, **await db.sessions.count_waiting()},
+        spent={spend.group: spend.cost_usd for spend in spent if spend.cost_usd is not None},
+        unsent=await db.notices.count(),
+        audited=await db.audit.length(),
+        stopped=await db.settings.stop_reason() is not None,
         policy_broken=plane.policy_problem is not None,
     )

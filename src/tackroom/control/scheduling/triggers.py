@@ -1,4 +1,4 @@
-"""Sessions that a schedule or a webhook starts. Each firing has a key, so none starts twice."""
+"""Cron and webhook triggers. Each firing has an idempotency key, so none starts two sessions."""
 
 import asyncio
 import hmac
@@ -14,11 +14,10 @@ from cronsim import CronSim
 from pydantic_core import from_json
 from standardwebhooks.webhooks import Webhook, WebhookVerificationError
 
-from tackroom.control.auth.directory import ServedProject, all_projects, caller_named, checkout_of
 from tackroom.control.auth.rights import scope_of
+from tackroom.control.db.projects import ProjectRow
 from tackroom.control.errors import Blocked, Unauthenticated
 from tackroom.control.plane import ControlPlane, log
-from tackroom.control.projects.encryption import variables_of
 from tackroom.control.projects.manifests import ProjectManifest, trigger_grant
 from tackroom.control.sessions import starting
 from tackroom.core.errors import GitError, TackroomError
@@ -32,43 +31,47 @@ _TICK_SECONDS = 1
 
 
 async def keep_fetching(plane: ControlPlane) -> None:
-    """So that a new schedule is seen although nobody starts a session. One slow source holds up no other."""
+    """Fetch each project, so that a new schedule is seen although nobody starts a session. None waits for another."""
     fetching: dict[str, asyncio.Task[None]] = {}
 
-    async def fetch(project: ServedProject) -> None:
+    async def fetch(project: ProjectRow) -> None:
         with suppress(GitError):
-            await checkout_of(plane, project).fresh()
+            await plane.clones.of(project).fresh()
 
     async with asyncio.TaskGroup() as group:
         while True:
-            for project in await all_projects(plane):
+            for project in await plane.db.projects.all():
                 if project.name not in fetching or fetching[project.name].done():
                     fetching[project.name] = group.create_task(fetch(project))
             await asyncio.sleep(FETCH_SECONDS)
 
 
-async def keep_time(plane: ControlPlane) -> None:
+async def keep_firing(plane: ControlPlane) -> None:
     while True:
         await fire_due(plane, time.time())
         await asyncio.sleep(_TICK_SECONDS)
 
 
 async def fire_due(plane: ControlPlane, now: float) -> None:
-    """A schedule counts from when it was first seen. Of the times that were missed, only the last fires."""
-    for project in await all_projects(plane):
-        checkout = checkout_of(plane, project)
-        if (offer := checkout.offer) is None or offer.problem or checkout.problem:
+    """Fire the cron triggers that are due. One counts from when it was first seen, and only its last time fires."""
+    clones = [(project, plane.clones.of(project)) for project in await plane.db.projects.all()]
+    for project, clone in clones:
+        if clone.manifest and not clone.manifest.problem and not clone.problem:
+            await _fire_due_of(plane, project, clone.manifest, now)
+
+
+async def _fire_due_of(plane: ControlPlane, project: ProjectRow, manifest: ProjectManifest, now: float) -> None:
+    fired = await plane.db.projects.schedules(project.name)
+    for name in fired.keys() - manifest.triggers.keys():
+        await plane.db.projects.delete_schedule(project.name, name)
+    for name, trigger in manifest.triggers.items():
+        if trigger.cron is None:
             continue
-        fired = dict(plane.query("SELECT name, fired FROM schedules WHERE project = ?", (project.name,)))
-        for name in fired.keys() - offer.triggers.keys():
-            plane.execute("DELETE FROM schedules WHERE project = ? AND name = ?", (project.name, name))
-        for name, trigger in offer.triggers.items():
-            if trigger.cron is None or (name in fired and (due := last_due(trigger, now)) <= fired[name]):
+        if name in fired:
+            due = last_due(trigger, now)
+            if due <= fired[name] or not await _fire(plane, project, manifest, name, f"cron {name} {timestamp(due)}"):
                 continue
-            if name in fired and not await _fired(plane, project, offer, name, f"cron {name} {timestamp(due)}"):
-                continue
-            sql = "INSERT INTO schedules VALUES (?, ?, ?) ON CONFLICT (project, name) DO UPDATE SET fired = ?"
-            plane.execute(sql, (project.name, name, now, now))
+        await plane.db.projects.save_schedule(project.name, name, now)
 
 
 def last_due(trigger: TriggerKeys, now: float) -> float:
@@ -78,26 +81,26 @@ def last_due(trigger: TriggerKeys, now: float) -> float:
     return next((moment.timestamp() for moment in CronSim(trigger.cron, after, reverse=True)), 0.0)
 
 
-async def _fired(plane: ControlPlane, project: ServedProject, offer: ProjectManifest, name: str, key: str) -> bool:
-    """False: the source cannot be reached, so it is tried again once it can."""
+async def _fire(plane: ControlPlane, project: ProjectRow, manifest: ProjectManifest, name: str, key: str) -> bool:
+    """Start a cron trigger's session. False: the source cannot be reached, so it is tried again once it can."""
     try:
-        await _start(plane, project, offer, name, key, None)
+        await _start(plane, project, manifest, name, key, None)
     except GitError:
         return False
     except TackroomError as error:
         log.warning("the trigger %s of %s started nothing: %s", name, project.name, error)
-        await plane.note("tackroom", "refused.trigger", project.name, trigger=name, why=str(error))
+        await plane.db.audit.record("tackroom", "refused.trigger", project.name, trigger=name, why=str(error))
     return True
 
 
 async def _start(
-    plane: ControlPlane, project: ServedProject, offer: ProjectManifest, name: str, key: str, input: Any
+    plane: ControlPlane, project: ProjectRow, manifest: ProjectManifest, name: str, key: str, input: Any
 ) -> tuple[Result[Any], bool]:
-    trigger = offer.triggers[name]
-    if (grant := trigger_grant(name, trigger, offer.default)) not in project.trusted:
+    trigger = manifest.triggers[name]
+    if (grant := trigger_grant(name, trigger, manifest.default)) not in project.trusted:
         raise Blocked(f"An admin of {project.name} must first trust its manifest to:\n  {grant}", project.name)
-    service = await caller_named(plane, f"service:{trigger.service.lower()}")
-    agent = trigger.agent or offer.default
+    service = await plane.db.principals.caller(f"service:{trigger.service.lower()}")
+    agent = trigger.agent or manifest.default
     service.require("operator", scope_of(project.name, "agent", agent or ""))
     return await starting.start(
         plane, service, project.name, agent, trigger.task, input=input, key=key, by_trigger=True
@@ -107,18 +110,19 @@ async def _start(
 async def deliver(
     plane: ControlPlane, project: str, name: str, headers: Mapping[str, str], body: bytes
 ) -> tuple[Result[Any] | None, bool]:
-    """The session, if the event is one that the trigger wants, and whether it is new.
+    """Handle a webhook. Gives the session, if the event is one that the trigger wants, and whether it is new.
 
     A project or a trigger that does not exist answers as a wrong signature does.
     """
-    found = await all_projects(plane, project)
-    offer = ProjectManifest("")
+    found = await plane.db.projects.get(project)
+    manifest = ProjectManifest("")
     # Why the project cannot be read is for its admins, who see it in the console, and not for a stranger.
-    with suppress(GitError):
-        offer = await checkout_of(plane, found[0]).known() if found else offer
-    trigger = offer.triggers.get(name)
-    secret = (await variables_of(plane, project)).get(trigger.webhook or "") if trigger else None
-    if not trigger or not secret or (delivery := _delivery_id(secret, headers, body)) is None:
+    if found:
+        with suppress(GitError):
+            manifest = await plane.clones.of(found).known()
+    trigger = manifest.triggers.get(name)
+    secret = (await plane.db.secrets.values(project)).get(trigger.webhook or "") if trigger else None
+    if not found or not trigger or not secret or (delivery := _delivery_id(secret, headers, body)) is None:
         raise Unauthenticated(
             "The signature is wrong or too old, or no manifest that can be read has this webhook.",
             project if found else "",
@@ -128,11 +132,11 @@ async def deliver(
     kinds = {event, f"{event}.{payload.get('action')}" if isinstance(payload, dict) else event}
     if event == "ping" or (trigger.events and kinds.isdisjoint(trigger.events)):
         return None, False
-    return await _start(plane, found[0], offer, name, f"webhook {name} {digest(delivery)[:32]}", payload)
+    return await _start(plane, found, manifest, name, f"webhook {name} {digest(delivery)[:32]}", payload)
 
 
 def _delivery_id(secret: str, headers: Mapping[str, str], body: bytes) -> str | None:
-    """What tells a repeat, if the signature holds. GitHub signs the body alone, so there only the body can."""
+    """The id that tells a repeat, if the signature holds. GitHub signs the body alone, so there only that can."""
     if given := headers.get("x-hub-signature-256"):
         expected = "sha256=" + hmac.digest(secret.encode(), body, "sha256").hex()
         return digest(body) if hmac.compare_digest(given.encode(), expected.encode()) else None
@@ -146,7 +150,7 @@ def _delivery_id(secret: str, headers: Mapping[str, str], body: bytes) -> str | 
 
 
 def _payload(headers: Mapping[str, str], body: bytes) -> Any:
-    """JSON, also as GitHub's form sends it. Anything else is text."""
+    """The session's input: JSON, also as GitHub's form sends it. Anything else is text."""
     text = decode_text(body, errors="replace")
     if headers.get("content-type", "").startswith("application/x-www-form-urlencoded"):
         text = parse_qs(text).get("payload", [text])[0]

@@ -1,31 +1,28 @@
-"""What waits for a person, and who may answer it."""
+"""Human-in-the-loop approvals and questions on a server, and who may answer them."""
 
 import time
 from dataclasses import fields, replace
 from typing import Any
 
 from tackroom.control.auth.rights import Caller, project_of, scope_of, secrets_of
+from tackroom.control.db.sessions import SessionRow
 from tackroom.control.errors import Forbidden, Hidden, NotFound
-from tackroom.control.paging import Paged, cut, in_turns
+from tackroom.control.paging import Paged, cooperatively, first_page
 from tackroom.control.plane import ControlPlane
-from tackroom.control.policy.steering import require_its_rights, require_its_roles
-from tackroom.control.scheduling import queue
-from tackroom.control.scheduling.queue import SessionRow
-from tackroom.control.sessions.commands import session_changed
+from tackroom.control.policy.steering import require_session_rights, require_session_roles
+from tackroom.control.sessions.commands import publish_change
 from tackroom.control.sessions.results import result_for
 from tackroom.core.errors import AlreadyAnswered, UsageError
 from tackroom.core.frozen import frozen
-from tackroom.journal.log import Journal
 from tackroom.sessions.answers import UserResponse
 from tackroom.sessions.result import Pending, Result, timestamp
 
-_ASKING = "number IN (SELECT served FROM requests WHERE open = 1)"
 _AT_A_TIME = 100
 
 
 @frozen
 class InboxItem(Pending):
-    """`root` is the session at the top of its tree. `objection` says why the caller cannot answer it, if so."""
+    """A pending item. `root` is the top of its session's tree, and `objection` why the caller cannot answer it."""
 
     project: str = ""
     agent: str = ""
@@ -38,27 +35,28 @@ class InboxItem(Pending):
 async def listed(
     plane: ControlPlane, caller: Caller, limit: int, before: str | None, project: str | None = None
 ) -> Paged[InboxItem]:
-    """Newest session first. It has what the caller may view, and what they may answer."""
-    where, visible = queue.visible_to(caller)
+    """A page of the items that the caller may view or answer, newest session first."""
     # An approver of a connector or a secret may answer in sessions that they cannot view.
-    in_part = sorted({project_of(at) for _, at in caller.grants if caller.may("approver", at) and "/agent/" not in at})
-    where = f"({where} OR project IN ({', '.join('?' * len(in_part)) or 'NULL'}))"
-    where += f" AND project = COALESCE(?, project) AND number < ? AND {_ASKING}"
-    parameters = [*visible, *in_part, project]
+    approving = sorted(
+        {project_of(at) for _, at in caller.grants if caller.may("approver", at) and "/agent/" not in at}
+    )
     below = 2**62
     last = None
     found = list[InboxItem]()
     if before is not None:
         last, before = await _find(plane, caller, before)
         below = last.number + 1
-    while len(found) <= limit and (batch := await queue.session_rows(plane, where, (*parameters, below), _AT_A_TIME)):
-        async for row in in_turns(batch):
+    while len(found) <= limit:
+        batch = await plane.db.sessions.asking(caller.visible, approving, _AT_A_TIME, project=project, below=below)
+        if not batch:
+            break
+        async for row in cooperatively(batch):
             items = await items_of(plane, caller, row)
             found += [item for item in items if not (last and before and row.id == last.id and item.id <= before)]
             if len(found) > limit:
                 break
         below = batch[-1].number
-    return cut(found, limit, lambda item: item.id)
+    return first_page(found, limit, lambda item: item.id)
 
 
 async def items_of(plane: ControlPlane, caller: Caller, row: SessionRow) -> list[InboxItem]:
@@ -81,7 +79,7 @@ async def _objection(plane: ControlPlane, caller: Caller, row: SessionRow, item:
     if item.kind == "question" and caller.may("operator", row.scope):
         return None
     if not caller.may("approver", row.scope):
-        parts = await _parts_behind(plane, row, item)
+        parts = await _scopes_behind(plane, row, item)
         if not parts or not all(caller.may("approver", scope) for scope in parts):
             return f"{caller.id} lacks the role approver on {row.scope}. Ask an admin for it."
     for named in item.approvers:
@@ -90,29 +88,27 @@ async def _objection(plane: ControlPlane, caller: Caller, row: SessionRow, item:
     return None
 
 
-async def _parts_behind(plane: ControlPlane, row: SessionRow, item: Pending) -> list[str]:
-    """An approver of a connector answers for its tools, and one of a secret for the requests that carry it."""
+async def _scopes_behind(plane: ControlPlane, row: SessionRow, item: Pending) -> list[str]:
+    """The scopes whose approvers may answer: a connector's for its tools, and a secret's for requests with it."""
     if item.tool == "net" and (carried := item.arguments.get("secrets")):
-        stored = secrets_of((await Journal.open(plane.store, item.session)).state.config)
+        stored = secrets_of((await plane.sessions.get_state(item.session)).config)
         return [scope_of(row.project, "secret", stored.get(name, name)) for name in carried]
     return [scope_of(row.project, "connector", item.tool.partition(".")[0])] if "." in item.tool else []
 
 
 async def _find(plane: ControlPlane, caller: Caller, name: str) -> tuple[SessionRow, str]:
-    """By an id or the start of one. What the caller may neither view nor answer is not there."""
+    """An item by its id or the start of one. What the caller may neither view nor answer is not there."""
     message = f"There is no pending item '{name}'."
     found = []
     hidden = None
     for request, session in (await plane.store.index.requests_named(name) if name else {}).items():
-        for row in await queue.session_rows(
-            plane, "id = (SELECT COALESCE(root, id) FROM sessions WHERE id = ?)", (session,)
-        ):
-            if caller.may("viewer", row.scope) or any(
-                item.id == request for item in await items_of(plane, caller, row)
-            ):
-                found.append((row, request))
-            elif request == name:
-                hidden = Hidden(message, row.project, session)
+        row = await plane.db.sessions.get(session)
+        if row is None:
+            continue
+        if caller.may("viewer", row.scope) or any(item.id == request for item in await items_of(plane, caller, row)):
+            found.append((row, request))
+        elif request == name:
+            hidden = Hidden(message, row.project, session)
     if len(found) > 1:
         raise UsageError(f"The pending item '{name}' could be any of {', '.join(each for _, each in found)}.")
     if not found:
@@ -121,14 +117,14 @@ async def _find(plane: ControlPlane, caller: Caller, name: str) -> tuple[Session
 
 
 async def answer(plane: ControlPlane, caller: Caller, name: str, reply: UserResponse) -> Result[Any] | None:
-    """Gives the session, to a caller who may view it."""
+    """Answer an item. Gives the session, to a caller who may view it."""
     row, request = await _find(plane, caller, name)
     item = next((item for item in await items_of(plane, caller, row) if item.id == request), None)
     if item is None:
         session = (await plane.store.index.requests_named(request))[request]
-        earlier = (await Journal.open(plane.store, session)).state.approvals.answers.get(request)
-        fate = f"{earlier.by} has answered it: {earlier.answer}" if earlier else "it expired or was cancelled"
-        raise AlreadyAnswered(f"{request} no longer waits: {fate}.")
+        earlier = (await plane.sessions.get_state(session)).approvals.answers.get(request)
+        outcome = f"{earlier.by} has answered it: {earlier.answer}" if earlier else "it expired or was cancelled"
+        raise AlreadyAnswered(f"{request} no longer waits: {outcome}.")
     if item.objection:
         raise Forbidden(item.objection, row.project, item.session)
     if reply.standing == "project":
@@ -137,11 +133,11 @@ async def answer(plane: ControlPlane, caller: Caller, name: str, reply: UserResp
         # Both reach past the one call, whose connector or secret may be all that the caller has a say in.
         caller.require("approver", row.scope, item.session)
     if reply.edit is not None or reply.text.strip():
-        config = (await Journal.open(plane.store, row.id)).state.config
+        config = (await plane.sessions.get_state(row.id)).config
         if reply.edit is None:
-            await require_its_roles(plane, caller, row, config)
+            await require_session_roles(plane, caller, row, config)
         else:
-            await require_its_rights(plane, caller, row, config, "approver", "operator")
+            await require_session_rights(plane, caller, row, config, "approver", "operator")
     await plane.sessions.answer(request, replace(reply, by=caller.id), signed_in=True)
-    result = await session_changed(plane, row)
+    result = await publish_change(plane, row)
     return result if caller.may("viewer", row.scope) else None

@@ -4,15 +4,15 @@ import asyncio
 import logging
 from typing import Any
 
-from tackroom.control.auth.directory import caller_named, checkout_of, project_for, why_stopped
 from tackroom.control.auth.rights import OWN_TOKEN, Caller
+from tackroom.control.db.sessions import SessionRow
 from tackroom.control.errors import Blocked
 from tackroom.control.plane import ControlPlane
 from tackroom.control.policy.admission import admit
-from tackroom.control.projects.checkouts import ProjectClone
+from tackroom.control.projects.clones import ProjectClone
 from tackroom.control.projects.manifests import ProjectManifest, steering_among
-from tackroom.control.scheduling.queue import SessionRow
-from tackroom.control.sessions.commands import commanded, session_changed
+from tackroom.control.projects.registry import find_project
+from tackroom.control.sessions.commands import authorised_root, publish_change
 from tackroom.control.sessions.review import commit_of, journal_with_a_change
 from tackroom.journal.events import Rechecked
 from tackroom.journal.log import Journal
@@ -35,25 +35,25 @@ _HOW_TO_ACCEPT = (
 async def merge(
     plane: ControlPlane, caller: Caller, name: str, commit: str, *, accept_test_edits: bool = False
 ) -> Result[Any]:
-    """A change that needs review is merged only with `accept_test_edits`, which counts for nothing from an agent."""
-    row = await commanded(plane, caller, name, "merger")
-    checkout = checkout_of(plane, await project_for(plane, caller, row.project))
+    """Merge a change. One that needs review takes `accept_test_edits`, which counts for nothing from an agent."""
+    row = await authorised_root(plane, caller, name, "merger")
+    clone = plane.clones.of(await find_project(plane, caller, row.project))
     state = (await _require_mergeable(plane, caller, row, commit, accept_test_edits)).state
     # Nobody can have accepted edits that have not yet been put to them.
     accepted = accept_test_edits and needs_review(state) and not caller.is_agent
-    async with checkout.merging, plane.store.locks.hold(row.id):
+    async with clone.merging, plane.store.locks.hold(row.id):
         journal = await _require_mergeable(plane, caller, row, commit, accepted)
         await recover_reviews(plane.store, logging.getLogger("tackroom").warning)
-        offer = await checkout.fresh()
-        git = checkout.git
-        await changes.fetch(plane.store, journal.state, checkout.root)
+        manifest = await clone.fresh()
+        git = clone.git
+        await changes.fetch(plane.store, journal.state, clone.root)
         if not (journal.state.review.reviewed and journal.state.review.reviewed.action == "merged"):
             # It is there already if someone merged it with git, or a crash came between the push and this record.
-            there = await off_loop(lambda: git.is_ancestor(commit, offer.commit))
-            made = None if there else await _push(plane, caller, row, journal, checkout, offer, commit, accepted)
+            there = await off_loop(lambda: git.is_ancestor(commit, manifest.commit))
+            made = None if there else await _push(plane, caller, row, journal, clone, manifest, commit, accepted)
             review = changes.review_of(journal.state, "merged", caller.id, ACCEPTED_EDITS if accepted else "")
             await record_review(journal, review, made)
-    return await session_changed(plane, row)
+    return await publish_change(plane, row)
 
 
 async def _require_mergeable(
@@ -62,7 +62,7 @@ async def _require_mergeable(
     journal = await journal_with_a_change(plane, row)
     state = journal.state
     verdict = journal.state.verdict.checked and journal.state.verdict.checked.verdict
-    if stopped := await why_stopped(plane):
+    if stopped := await plane.db.settings.stop_reason():
         problem = stopped
     elif (current := commit_of(state)) is None:
         problem = f"Session {row.id} has not finished, so its change has not been checked."
@@ -79,22 +79,27 @@ async def _require_mergeable(
     raise Blocked(problem, row.project, row.id)
 
 
-async def _rechecked(
-    plane: ControlPlane, row: SessionRow, journal: Journal, checkout: ProjectClone
-) -> Rechecked | None:
-    """The checks have the session's sandbox and secrets, so they run only while it is allowed those."""
+async def _rechecked(plane: ControlPlane, row: SessionRow, journal: Journal, clone: ProjectClone) -> Rechecked | None:
+    """Run the checks again. They have the session's sandbox and secrets, so only while it is allowed those."""
     config = plane.organisation.governing(journal.state.config)
-    variables = await admit(plane, config, row.id) | {OWN_TOKEN: "none while merging"}
-    plane.rechecks[task := asyncio.create_task(recheck(journal, checkout.project, config, variables))] = config
+
+    async def admit_and_check() -> Rechecked | None:
+        variables = await admit(plane, config, row.id) | {OWN_TOKEN: "none while merging"}
+        return await recheck(journal, clone.project, config, variables)
+
+    # It is listed before it is admitted, so that `enforce` finds it if a right is taken away after that.
+    task = asyncio.create_task(admit_and_check())
+    plane.runs.rechecks[task] = config
     try:
         await asyncio.wait([task])
     finally:
         task.cancel()
-        del plane.rechecks[task]
+        del plane.runs.rechecks[task]
+    rechecked = None if task.cancelled() else task.result()
     await admit(plane, config, row.id)
     if task.cancelled():
         raise Blocked("The policy changed while the checks ran. Nothing was merged. Try again.", row.project, row.id)
-    return task.result()
+    return rechecked
 
 
 async def _push(
@@ -102,15 +107,15 @@ async def _push(
     caller: Caller,
     row: SessionRow,
     journal: Journal,
-    checkout: ProjectClone,
-    offer: ProjectManifest,
+    clone: ProjectClone,
+    manifest: ProjectManifest,
     commit: str,
     accepted: bool,
 ) -> str:
     state = journal.state
-    git = checkout.git
-    tip = offer.commit
-    branch = checkout.branch
+    git = clone.git
+    tip = manifest.commit
+    branch = clone.branch
     assert state.started.base and state.started.base.commit
     base = state.started.base.commit
 
@@ -127,14 +132,14 @@ async def _push(
         if trial.returncode:
             raise blocked(f"The change conflicts with {branch} in {some(conflicts)}. Start a new session.")
         touched = split(git.run("diff-tree", "-r", "-z", "--name-only", "--no-renames", tip, tree.decode()))
-        agents = [state.config, *offer.agents.values()]
-        if caller.is_agent and (steering := sorted(steering_among(map(shown, touched), agents, offer))):
+        agents = [state.config, *manifest.agents.values()]
+        if caller.is_agent and (steering := sorted(steering_among(map(shown, touched), agents, manifest))):
             raise blocked(f"The change touches {', '.join(steering)}, so a person must merge it.")
         return tree.decode()
 
     tree = await off_loop(merged_tree)
     if tree != await off_loop(lambda: git.text("rev-parse", f"{commit}^{{tree}}")) and state.config.contract.checks:
-        again = await _rechecked(plane, row, journal, checkout)
+        again = await _rechecked(plane, row, journal, clone)
         if again is None or (again.base, again.tree) != (tip, tree):
             raise blocked(
                 f"{branch} moved while the checks ran, or they did not see the files that git merges. Try again."
@@ -147,9 +152,9 @@ async def _push(
 
     # The checks may have taken minutes.
     await _require_mergeable(plane, caller, row, commit, accepted)
-    (await caller_named(plane, caller.id, caller.behind_id)).require("merger", row.scope)
+    (await plane.db.principals.caller(caller.id, caller.behind_id)).require("merger", row.scope)
     subject = await off_loop(lambda: git.subject_of(commit))
     message = f"Merge: {''.join(filter(str.isprintable, subject))}\n\nTackroom-Merged-By: {caller.id}\n".encode()
     made = await off_loop(lambda: git.text("commit-tree", tree, "-p", tip, "-p", commit, data=message))
-    await checkout.push(UndoLog(plane.store.home, row.id), made, with_record=state.delivery.record != "local")
+    await clone.push(UndoLog(plane.store.home, row.id), made, with_record=state.delivery.record != "local")
     return made

@@ -1,62 +1,68 @@
-"""A served session's result: what its journal adds up to, and what the scheduler owes it."""
+"""Finding a served session, and its result: what its journal adds up to, with what the job queue has for it."""
 
 from dataclasses import replace
 from typing import Any
 
+from tackroom.control.auth.rights import Caller
+from tackroom.control.db.sessions import SessionRow
+from tackroom.control.errors import Conflict, Hidden, NotFound
 from tackroom.control.plane import ControlPlane
-from tackroom.control.scheduling.queue import SessionRow
+from tackroom.core.errors import UsageError
 from tackroom.core.model import Prompt
 from tackroom.journal.events import Entry, Started
-from tackroom.journal.log import Journal
 from tackroom.journal.state import fold
-from tackroom.sessions.queries import current_result, get_result
 from tackroom.sessions.result import ACTIVE, Result, result_of
 
-_RESULTS_KEPT = 2000
-_JOURNALS_KEPT = 500
+
+async def find_session(plane: ControlPlane, caller: Caller, name: str) -> tuple[SessionRow, str]:
+    """A session that the caller may view, by its id or the start of a root's. Gives its root's row, and its id."""
+    message = f"There is no session '{name}'."
+    if row := await plane.db.sessions.get(name):
+        if not caller.may("viewer", row.scope):
+            raise Hidden(message, row.project, name)
+        return row, name
+    found = await plane.db.sessions.named(name, caller.visible) if name else []
+    if not found:
+        raise NotFound(message)
+    if len(found) > 1:
+        raise UsageError(
+            f"The session '{name}' could be any of {', '.join(each.id for each in found)}. Give more of it."
+        )
+    return found[0], found[0].id
 
 
 async def result_for(plane: ControlPlane, row: SessionRow, session: str = "") -> Result[Any]:
-    """`session` may be a child of the ticket's."""
+    """The result of a row's session, or of `session` if that is one of its children."""
     if session not in ("", row.id):
-        return replace(await get_result(plane.store, session), project=row.project)
-    # Read after the ticket: a promise is let go of only once the journal has what it promised.
-    result = replace(await _folded(plane, row), project=row.project)
-    if result.status == "running" or not (row.todo_json or result.status in ACTIVE):
+        return replace(await plane.sessions.get(session), project=row.project)
+    # Read after the row: a job leaves the queue only once the journal has what it asked for.
+    result = replace(await _from_journal(plane, row), project=row.project)
+    if result.status == "running" or not (row.queued.job_id or result.status in ACTIVE):
         return result
-    if held := row.held:
-        return replace(
-            result,
-            status=held.status,
-            reason="revoked" if held.status == "paused" else None,
-            error=None if held.status == "cancelled" else held.why,
-        )
+    if hold := row.queued.hold:
+        reason = "revoked" if hold.status == "paused" else None
+        return replace(result, status=hold.status, reason=reason, error=hold.reason)
     return replace(result, status="ready", reason=None, error=None, verdict=None)
 
 
-async def _folded(plane: ControlPlane, row: SessionRow) -> Result[Any]:
-    drive = plane.drives.get(row.id)
-    if drive and (state := drive.state) and state.status == "running" and not any(c.child for c in state.open_calls):
+async def latest_result(plane: ControlPlane, root: str, session: str = "") -> Result[Any]:
+    """As `result_for`, with the row read again."""
+    return await result_for(plane, await plane.db.sessions.row_of(root), session)
+
+
+async def _from_journal(plane: ControlPlane, row: SessionRow) -> Result[Any]:
+    run = plane.runs.get(row.id)
+    state = run.state if run else None
+    if state and state.status == "running" and not any(call.child for call in state.open_calls):
         return result_of(state, driven=True)
-    if not (length := await plane.store.index.length_of_tree(row.id)):
-        return _not_begun(row)
-    known, result = plane.results.pop(row.id, (0, None))
-    if known != length or result is None or result.status in ACTIVE:
-        journal = plane.journals.pop(row.id, None) or await Journal.open(plane.store, row.id)
-        if (result := await current_result(journal)).status in ACTIVE:
-            plane.journals[row.id] = journal
-        if len(plane.journals) > _JOURNALS_KEPT:
-            plane.journals.popitem(last=False)
-    plane.results[row.id] = length, result
-    if len(plane.results) > _RESULTS_KEPT:
-        plane.results.popitem(last=False)
-    return result
+    return await plane.results.get(row.id) or _not_begun(row)
 
 
 def _not_begun(row: SessionRow) -> Result[Any]:
-    todo = row.todo
-    assert todo and todo.config and todo.said
-    started = Started(todo.config, Prompt("", "", ()), row.project, key=row.key)
+    job = row.queued.job
+    if not (job and job.start and job.message):
+        raise Conflict(f"Session {row.id} has just been pruned.")
+    started = Started(job.start.config, Prompt("", "", ()), row.project, key=row.key)
     state = fold.begin(row.id, Entry(1, row.created, started, ""))
-    fold.apply(state, Entry(2, row.created, todo.said, ""))
+    fold.apply(state, Entry(2, row.created, job.message, ""))
     return result_of(state, driven=False)

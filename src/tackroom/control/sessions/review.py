@@ -5,13 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from tackroom.control.auth.rights import Caller
+from tackroom.control.db.sessions import SessionRow
 from tackroom.control.errors import Conflict
 from tackroom.control.plane import ControlPlane
-from tackroom.control.policy.steering import require_may_direct
-from tackroom.control.scheduling import queue
-from tackroom.control.scheduling.queue import SessionRow
-from tackroom.control.sessions.commands import commanded, require_begun, session_changed
-from tackroom.control.sessions.results import result_for
+from tackroom.control.policy.steering import require_may_steer
+from tackroom.control.sessions.commands import authorised_root, publish_change, require_begun
+from tackroom.control.sessions.results import find_session, result_for
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import FileChange
@@ -26,14 +25,14 @@ from tackroom.sessions.review.edited_tests import EditedTests, edited_tests
 
 DIFF_BYTES = 4 * 2**20
 OPEN_COMMENTS = 500
-_LETTING_GO_SECONDS = 5
+_RELEASE_SECONDS = 5
 
 
 @frozen
 class ServedChange:
-    """A merge must name `commit`, which is there once the session has finished. `comments` await a revision.
+    """A session's change. A merge must name `commit`, which is there once the session has finished.
 
-    Where there are `edited_tests`, the change needs review, and a merge must accept them.
+    `comments` await a revision. Where there are `edited_tests`, the change needs review, and a merge must accept them.
     """
 
     session: Result[Any]
@@ -59,9 +58,9 @@ def commit_of(state: State) -> str | None:
 
 async def journal_with_a_change(plane: ControlPlane, row: SessionRow) -> Journal:
     await require_begun(plane, row.id)
-    if (drive := plane.drives.get(row.id)) and drive.state and drive.state.status == "finished":
-        # It has recorded its stop, and lets go of the session once its sandbox is closed.
-        await asyncio.wait([drive.task], timeout=_LETTING_GO_SECONDS)
+    if (run := plane.runs.get(row.id)) and run.state and run.state.status == "finished":
+        # It has recorded its stop, and releases the session's lock once its sandbox is closed.
+        await asyncio.wait([run.task], timeout=_RELEASE_SECONDS)
     journal = await Journal.open(plane.store, row.id)
     if not journal.state.workspace.changed and not journal.state.delivery.published:
         raise Conflict(f"Session {row.id} has changed no files.")
@@ -69,7 +68,7 @@ async def journal_with_a_change(plane: ControlPlane, row: SessionRow) -> Journal
 
 
 async def get(plane: ControlPlane, caller: Caller, name: str) -> ServedChange:
-    row, _ = await queue.find_row(plane, caller, name)
+    row, _ = await find_session(plane, caller, name)
     state = (await journal_with_a_change(plane, row)).state
     result = await result_for(plane, row)
     request = await changes.change_request(plane.store, state)
@@ -81,21 +80,21 @@ async def get(plane: ControlPlane, caller: Caller, name: str) -> ServedChange:
     if edits and len(encoded := edits.diff.encode()) > DIFF_BYTES:
         edits = replace(edits, diff=encoded[:DIFF_BYTES].decode(errors="replace"), diff_is_whole=False)
     return ServedChange(
-        result,
-        commit_of(state),
-        files,
-        shown,
-        len(diff) <= DIFF_BYTES,
-        state.review.comments,
-        state.review.rechecked,
-        edits,
+        session=result,
+        commit=commit_of(state),
+        files=files,
+        diff=shown,
+        diff_is_whole=len(diff) <= DIFF_BYTES,
+        comments=state.review.comments,
+        rechecked=state.review.rechecked,
+        edited_tests=edits,
     )
 
 
 async def comment(
     plane: ControlPlane, caller: Caller, name: str, text: str, path: str | None, line: int | None
 ) -> Commented:
-    row = await commanded(plane, caller, name, "operator", "approver", "merger")
+    row = await authorised_root(plane, caller, name, "operator", "approver", "merger")
     journal = await journal_with_a_change(plane, row)
     if not text.strip():
         raise UsageError("The comment is empty. Say what should change.")
@@ -103,17 +102,18 @@ async def comment(
         raise UsageError("A comment's `path` must be one of the changed files, and a `line` needs a `path`.")
     if len(journal.state.review.comments) >= OPEN_COMMENTS:
         raise Conflict(f"This change has {OPEN_COMMENTS} open comments, which is the limit. Send them back first.")
-    await journal.append(made := Commented(caller.id, text.strip(), path, line), sync=True)
-    plane.notify_watchers(row.id)
+    made = Commented(caller.id, text.strip(), path, line)
+    await journal.append(made, sync=True)
+    plane.events.notify_watchers(row.id)
     return made
 
 
 async def revise(plane: ControlPlane, caller: Caller, name: str, text: str) -> Result[Any]:
-    """The open comments go to the agent, with `text`. It goes on, and the checks run again."""
-    row = await commanded(plane, caller, name, "operator", "merger")
+    """Send the open comments to the agent, with `text`. It goes on, and the checks run again."""
+    row = await authorised_root(plane, caller, name, "operator", "merger")
     journal = await journal_with_a_change(plane, row)
-    await require_may_direct(plane, caller, row, journal.state.config, "operator", "merger")
-    await queue.hold(plane, row.id, None)
+    await require_may_steer(plane, caller, row, journal.state.config, "operator", "merger")
+    await plane.db.jobs.release(row.id)
     while True:
         seen = journal.head
         comments = journal.state.review.comments
@@ -122,11 +122,11 @@ async def revise(plane: ControlPlane, caller: Caller, name: str, text: str) -> R
         listed = [f"- {f'{each.place}: ' if each.place else ''}{each.text} ({each.by})" for each in comments]
         words = "\n".join([text.strip(), *(["", "Comments on your change:", *listed] if listed else [])]).strip()
         if await journal.append(replace(user_said(words), by=caller.id, revises=True), sync=True, only_after=seen):
-            return await session_changed(plane, row)
+            return await publish_change(plane, row)
 
 
 async def reject(plane: ControlPlane, caller: Caller, name: str, reason: str) -> Result[Any]:
-    row = await commanded(plane, caller, name, "merger")
+    row = await authorised_root(plane, caller, name, "merger")
     await journal_with_a_change(plane, row)
     await plane.sessions.reject(row.id, reason, caller.id)
-    return await session_changed(plane, row)
+    return await publish_change(plane, row)

@@ -1,29 +1,25 @@
-"""Asking for a session. It is checked and written down at once, and begins when the scheduler has room."""
+"""Starting a served session. It is checked and queued at once, and begins when the scheduler has room."""
 
 import json
-import time
 from dataclasses import replace
 from typing import Any
 
 from tackroom.config.lint import lint_guest, lint_runtime
 from tackroom.config.merge import merge_for_start, merge_models
 from tackroom.config.overrides import NO_OVERRIDES, Overrides
-from tackroom.control.auth.directory import checkout_of, project_for
 from tackroom.control.auth.rights import Caller, scope_of, scopes_used
-from tackroom.control.errors import Blocked, Conflict
+from tackroom.control.db.sessions import SessionRow
+from tackroom.control.errors import Blocked
 from tackroom.control.plane import ControlPlane
 from tackroom.control.policy.admission import admit
 from tackroom.control.policy.confinement import with_chosen_model
-from tackroom.control.projects.encryption import variables_of
 from tackroom.control.projects.manifests import ProjectManifest
-from tackroom.control.scheduling import queue
-from tackroom.control.scheduling.queue import SessionRow, Todo
-from tackroom.control.sessions.results import result_for
+from tackroom.control.projects.registry import find_project
+from tackroom.control.sessions.results import latest_result
 from tackroom.core.config.agent import AgentConfig, Served
 from tackroom.core.errors import UsageError
 from tackroom.core.tool import Intent
 from tackroom.core.util.ids import digest, new_session_id
-from tackroom.journal.storage.index import KeyTaken
 from tackroom.models import check_model_name, model_from_environment
 from tackroom.policy.decide import hidden_from_search
 from tackroom.runtime.git.project import Project
@@ -31,12 +27,8 @@ from tackroom.sessions import keys
 from tackroom.sessions.assembly.spec import AgentSpec
 from tackroom.sessions.inputs import require_valid_input, with_input
 from tackroom.sessions.result import Result
+from tackroom.sessions.storage.queue import Job, SessionStart
 from tackroom.steps.authorise import decide_call
-
-# Of one project's sessions that have not begun.
-MOST_QUEUED = 20_000
-_ADD = """INSERT INTO served (id, project, agent, starter, key, request, created, pool, todo)
-VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
 
 
 async def start(
@@ -51,52 +43,37 @@ async def start(
     overrides: Overrides = NO_OVERRIDES,
     by_trigger: bool = False,
 ) -> tuple[Result[Any], bool]:
-    """The session, and whether it is new. A key that was used before gives its session, and starts nothing.
+    """Queue a session, and say whether it is new. A key that was used before gives its session, and starts nothing.
 
     That must have been for this task too, except for a trigger, whose keys nobody else can use.
     """
-    checkout = checkout_of(plane, await project_for(plane, caller, project))
-    known = await checkout.known()
+    clone = plane.clones.of(await find_project(plane, caller, project))
+    known = await clone.known()
     caller.require("operator", scope_of(project, "agent", agent or known.default or "*"))
     if overrides != NO_OVERRIDES:
         caller.require_no_agent("change another's model, limits, checks or rules", project)
-    offer = await checkout.fresh()
-    config = offer.agent(agent)
-    said = replace(with_input(task, input), by=caller.id)
+    manifest = await clone.fresh()
+    config = manifest.agent(agent)
+    message = replace(with_input(task, input), by=caller.id)
     for scope in scopes_used(project, config):
         caller.require("operator", scope)
-    config = await _configured(plane, config, offer, checkout.project, overrides, Served(project, caller.answerable))
-    spec = AgentSpec(config, checkout.project)
-    request = _request_digest(said.text, config)
-    require_valid_input(spec, said.input)
+    config = await _configured(plane, config, manifest, clone.project, overrides, Served(project, caller.responsible))
+    spec = AgentSpec(config, clone.project)
+    request = _request_digest(message.text, config)
+    require_valid_input(spec, message.input)
     keys.require_valid_key(key)
     if key and key.startswith(("cron ", "webhook ")) and not by_trigger:
         raise UsageError("A key that starts with `cron ` or `webhook ` is a trigger's. Choose another.")
-    if plane.query(
-        "SELECT 1 FROM served WHERE project = ? AND agent = ? AND key = ? AND pruned = 1", (project, config.name, key)
-    ):
-        raise Conflict(f"The key '{key}' names a session that was pruned. To run it again, use a new key.")
-    keyed = "project = ? AND agent = ? AND key = ?", (project, config.name, key)
-    if earlier := await queue.session_rows(plane, *keyed):
-        return await _repeated(plane, earlier[0], earlier[0].request if by_trigger else request), False
-    await admit(plane, config)
-    # `|| ''` keeps the database off the project's index, through which it would read all of its past sessions.
-    queued = "SELECT COUNT(*) FROM served WHERE todo IS NOT NULL AND held IS NULL AND project || '' = ?"
-    if plane.query(queued, (project,))[0][0] >= MOST_QUEUED:
-        raise Blocked(f"{MOST_QUEUED:,} sessions of {project} wait to begin, which is the limit. Try later.", project)
-    session = new_session_id()
-    behind = caller.behind_id
-    shown = {"agent": config.name, "model": config.model, "task": said.text, "key": key, "behind": behind}
-    row = (session, project, config.name, caller.answerable, key, request, time.time(), config.pool)
-    try:
-        async with plane.audited_transaction(caller.id, "session.started", project, session, **shown) as transaction:
-            if not transaction.execute(_ADD, (*row, queue.as_json(Todo(config, said)))).rowcount:
-                raise KeyTaken
-    except KeyTaken:
-        (first,) = await queue.session_rows(plane, *keyed)
-        return await _repeated(plane, first, first.request if by_trigger else request), False
-    plane.wake.set()
-    return await result_for(plane, await queue.row_of(plane, session)), True
+    earlier = await plane.db.sessions.with_key(project, config.name, key)
+    if earlier is None:
+        await admit(plane, config)
+        job = Job(session=new_session_id(), pool=config.pool, start=SessionStart(config, key=key), message=message)
+        if await plane.db.sessions.add(caller, job, request):
+            plane.events.scheduler_wake.set()
+            return await latest_result(plane, job.session), True
+        earlier = await plane.db.sessions.with_key(project, config.name, key)
+        assert earlier, "A key is never freed."
+    return await _repeated(plane, earlier, earlier.request if by_trigger else request), False
 
 
 def _request_digest(task: str, config: AgentConfig) -> str:
@@ -110,13 +87,13 @@ async def _repeated(plane: ControlPlane, row: SessionRow, request: str) -> Resul
     keys.require_same_task(row.key, row.id, row.request, request)
     # The first request may not have reached the disk yet, and this answer is as good as its own.
     await plane.store.sync()
-    return await result_for(plane, await queue.row_of(plane, row.id))
+    return await latest_result(plane, row.id)
 
 
 async def _configured(
     plane: ControlPlane,
     config: AgentConfig,
-    offer: ProjectManifest,
+    manifest: ProjectManifest,
     project: Project,
     overrides: Overrides,
     served: Served,
@@ -134,13 +111,13 @@ async def _configured(
 
     merged = merge_models(merge_for_start(config, overrides, str(project.root)), overrides, resolve_model)
     lint_runtime(merged)
-    _require_no_side_door(plane, config, offer, overrides, served.project)
+    _require_no_bypass(plane, config, manifest, overrides, served.project)
     lint_guest(merged, merged.model)
-    return replace(merged, served=replace(served, trusted=offer.grants_for(merged)))
+    return replace(merged, served=replace(served, trusted=manifest.grants_for(merged)))
 
 
-def _require_no_side_door(
-    plane: ControlPlane, config: AgentConfig, offer: ProjectManifest, overrides: Overrides, project: str
+def _require_no_bypass(
+    plane: ControlPlane, config: AgentConfig, manifest: ProjectManifest, overrides: Overrides, project: str
 ) -> None:
     """A check runs unasked, and instructions are read by no tool. Neither may do what a rule keeps the agent from."""
     governed = plane.organisation.governing(config)
@@ -151,7 +128,7 @@ def _require_no_side_door(
                 f"The agent may not run `{check}` unasked, so it cannot be added as a check. Put it in the manifest.",
                 project,
             )
-    instructions = offer.instructions.get(config.name, ())
+    instructions = manifest.instructions.get(config.name, ())
     if path := next((path for path in instructions if hidden_from_search(plane.organisation.policy, path)), None):
         raise Blocked(
             f"{plane.organisation.label} keeps agents from reading {path}, so it cannot be their instructions.", project
@@ -159,7 +136,7 @@ def _require_no_side_door(
 
 
 async def _implied_model(plane: ControlPlane, config: AgentConfig, project: str) -> str:
-    found = model_from_environment(await variables_of(plane, project), config.guest.speaks if config.guest else ())
+    found = model_from_environment(await plane.db.secrets.values(project), config.guest.speaks if config.guest else ())
     if found is None:
         raise UsageError(
             f"The agent {config.name} has no model. Set `model` in the manifest, or store a provider's key as a "

@@ -6,7 +6,7 @@ begin nothing. Nothing here expires: it is for the fleet's scheduler to say when
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
@@ -17,7 +17,7 @@ from tackroom.journal.storage.database import Transaction
 if TYPE_CHECKING:
     from tackroom.journal.storage.postgres import Postgres
 
-_ARRIVING_SECONDS = 10
+_CONNECT_SECONDS = 10
 # A driver records its stop before it closes its sandbox and lets go, so one refusal does not prove that it is at work.
 _TRIES = 10
 _PAUSE = 0.1
@@ -33,7 +33,7 @@ class DriverReplaced(StoreError):
 
 @contextmanager
 def as_scheduled() -> Iterator[None]:
-    """The scheduler runs one driver for a session at a time, so within this, one that it ran before is replaced."""
+    """Mark drivers as the fleet's. It runs one for a session at a time, so such a driver replaces an earlier one."""
     token = _scheduled.set(True)
     try:
         yield
@@ -42,6 +42,8 @@ def as_scheduled() -> Iterator[None]:
 
 
 class Epochs:
+    """Session locks on PostgreSQL. An epoch is a fencing token."""
+
     def __init__(self, database: "Postgres") -> None:
         self._database = database
 
@@ -61,11 +63,11 @@ class Epochs:
             finally:
                 _epochs.reset(token)
                 with suppress(StoreError):
-                    await database.run_with_retry(lambda: self._let_go(session, epoch))
+                    await database.run_with_retry(lambda: self._release(session, epoch))
 
     def _take(self, session: str) -> int | None:
         presence = self._database.presence
-        presence.arrive(_ARRIVING_SECONDS)
+        presence.connect(_CONNECT_SECONDS)
         taken = self._database.query(
             "INSERT INTO drivers VALUES (?, 1, ?, ?) ON CONFLICT (session) DO UPDATE "
             "SET epoch = drivers.epoch + 1, holder = excluded.holder, scheduled = excluded.scheduled "
@@ -74,21 +76,25 @@ class Epochs:
         )
         return int(taken[0][0]) if taken else None
 
-    def _let_go(self, session: str, epoch: int) -> None:
+    def _release(self, session: str, epoch: int) -> None:
         sql = (
             "UPDATE drivers SET holder = NULL WHERE session = ? AND epoch = ? RETURNING pg_notify('tackroom', session)"
         )
         self._database.query(sql, (session, epoch))
 
-    def is_held(self, session: str) -> bool:
-        return bool(self._database.query(f"SELECT 1 FROM drivers WHERE session = ? AND {IS_HELD}", (session,)))
+    async def is_held(self, session: str) -> bool:
+        return bool(await self.held_among([session]))
 
-    def is_ours(self, session: str) -> bool:
+    async def held_among(self, sessions: Sequence[str]) -> set[str]:
+        sql = f"SELECT session FROM drivers WHERE session = ANY(?) AND {IS_HELD}"
+        return {session for (session,) in await self._database.fetch(sql, (list(sessions),))}
+
+    async def is_ours(self, session: str) -> bool:
         sql = "SELECT 1 FROM drivers WHERE session = ? AND holder = ?"
-        return bool(self._database.query(sql, (session, self._database.presence.id)))
+        return bool(await self._database.fetch(sql, (session, self._database.presence.id)))
 
     def fence(self, transaction: Transaction) -> None:
-        """A child's appends are held to its ancestors' epochs too. The row stays locked until the commit."""
+        """Check this task's epochs, which for a child include its ancestors'. Each stays locked until the commit."""
         # What the scheduler's own driver appends need not wake it: see the triggers in the migrations.
         marked = "set_config('tackroom.scheduled', scheduled::text, true)"
         sql = f"SELECT {marked} FROM drivers WHERE session = ? AND epoch = ? FOR SHARE"

@@ -10,7 +10,7 @@ from tackroom.core.config.notify import occasion_of
 from tackroom.core.frozen import frozen
 from tackroom.journal import events as e
 from tackroom.journal.state.session import State
-from tackroom.journal.storage.database import Database, Transaction
+from tackroom.journal.storage.database import Database, Transaction, prefix_range
 
 
 class KeyTaken(Exception):
@@ -18,11 +18,13 @@ class KeyTaken(Exception):
 
 
 class JobWithdrawn(Exception):
-    """Whoever handed the session over has taken that back."""
+    """The job that an event would carry out was withdrawn, replaced or held meanwhile."""
 
 
 @frozen
 class StandingApproval:
+    """An approval that holds for a whole project."""
+
     project: str
     agent: str
     scope: str
@@ -44,7 +46,7 @@ def register(transaction: Transaction, session: str, started: e.Started) -> None
 
 
 def register_fork(transaction: Transaction, state: State) -> None:
-    """It is not marked ready, since no worker should take it up before a person has."""
+    """Register a fork. It is not marked ready, since no worker should run it before a person has resumed it."""
     register(transaction, state.id, state.started)
     changed = int(bool(state.workspace.changed))
     transaction.execute("UPDATE sessions SET status = 'forked', has_changes = ? WHERE id = ?", (changed, state.id))
@@ -54,20 +56,18 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
     """Keep the tables in step with an event. `state` is the one before it."""
     event = entry.event
 
-    def mark(status: str, wake_at: float | None = None) -> None:
+    def set_status(status: str, wake_at: float | None = None) -> None:
         transaction.execute("UPDATE sessions SET status = ?, wake_at = ? WHERE id = ?", (status, wake_at, state.id))
 
-    if isinstance(event, e.Started | e.Resumed) and event.order:
-        sql = "DELETE FROM orders WHERE session = ? AND mark = ?"
-        if not transaction.execute(sql, (state.id, event.order)).rowcount:
-            raise JobWithdrawn
-
+    _post_to_queue(transaction, state, entry)
     match event:
+        case e.Started():
+            register(transaction, state.id, event)
         case e.Resumed():
-            mark("running")
+            set_status("running")
         case e.Stopped():
             expiries = [asked.expires for _, asked in state.waiting(0) if asked.expires]
-            mark(event.status, min(expiries, default=None))
+            set_status(event.status, min(expiries, default=None))
             if event.files is not None:
                 sql = "UPDATE sessions SET has_changes = ? WHERE id = ?"
                 transaction.execute(
@@ -78,7 +78,7 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
                     sql = "INSERT INTO notices (session, seq, webhook, due) VALUES (?, ?, ?, ?)"
                     transaction.execute(sql, (state.id, entry.seq, place, entry.at))
         case e.UserSaid() if state.status != "running" and not state.waiting(entry.at):
-            mark("ready")
+            set_status("ready")
         case e.Asked():
             sql = "INSERT INTO requests VALUES (?, ?, 1, (SELECT number FROM served WHERE id = ?))"
             transaction.execute(sql, (event.id, state.id, (*state.ancestors, state.id)[0]))
@@ -87,8 +87,6 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
         case e.Published() | e.Reviewed():
             sql = "UPDATE sessions SET under_review = ? WHERE id = ?"
             transaction.execute(sql, (isinstance(event, e.Published), state.id))
-        case e.Halted(cause="cancel") if state.config.served:
-            transaction.execute("UPDATE served SET todo = NULL, held = NULL WHERE id = ?", (state.id,))
         case e.Moved():
             # A session that has begun at the new path under the same key keeps that key.
             rival = "SELECT 1 FROM sessions WHERE project = ? AND agent = ? AND key = ? AND id <> ?"
@@ -104,7 +102,7 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
             if state.status not in ("running", "cancelled") and (
                 state.config.workflow or len(state.waiting(entry.at)) == 1
             ):
-                mark("ready")
+                set_status("ready")
             if event.standing == "project":
                 asked = next(asked for _, asked in state.waiting(entry.at) if asked.id == event.id)
                 owner = (state.kept_under, state.config.name)
@@ -114,23 +112,43 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
                 )
 
 
-def _range_of(prefix: str) -> tuple[str, str]:
-    return prefix, prefix + "~"
+def _post_to_queue(transaction: Transaction, state: State, entry: e.Entry) -> None:
+    """Change the job queue in an event's own transaction, so that no crash strands or doubles a job.
+
+    `sessions/storage/queue.py` has the rest of the queue.
+    """
+    match entry.event:
+        case e.Started(order=str(job_id)) | e.Resumed(order=str(job_id)):
+            sql = "DELETE FROM jobs WHERE session = ? AND id = ? AND hold IS NULL"
+            if not transaction.execute(sql, (state.id, job_id)).rowcount:
+                raise JobWithdrawn
+        case e.Halted(cause="cancel"):
+            transaction.execute("DELETE FROM jobs WHERE session = ?", (state.id,))
+        case e.Halted(cause="revoked") if state.status == "running":
+            # It goes on as soon as it is admitted again, unless it is being cancelled. A job or a hold stays.
+            if not (state.halt and state.halt.cause == "cancel"):
+                transaction.execute(
+                    "INSERT INTO jobs (session, id, pool, body) VALUES (?, ?, ?, '{}') ON CONFLICT (session) DO UPDATE "
+                    "SET id = excluded.id, pool = excluded.pool, body = excluded.body WHERE jobs.id IS NULL",
+                    (state.id, entry.hash[:16], state.config.pool),
+                )
 
 
 class Index:
+    """Queries on the index tables."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def _rows(self, sql: str, parameters: Sequence[object]) -> list[Any]:
-        return await self._database.run_with_retry(lambda: self._database.query(sql, parameters))
+        return await self._database.fetch(sql, parameters, retry=True)
 
     async def _column(self, sql: str, *parameters: object) -> list[str]:
         return [value for (value,) in await self._rows(sql, parameters)]
 
     async def sessions_named(self, prefix: str) -> list[str]:
         return await self._column(
-            "SELECT id FROM sessions WHERE id >= ? AND id < ? AND status <> 'pruned' LIMIT 5", *_range_of(prefix)
+            "SELECT id FROM sessions WHERE id >= ? AND id < ? AND status <> 'pruned' LIMIT 5", *prefix_range(prefix)
         )
 
     async def tree(self, root: str) -> list[str]:
@@ -175,13 +193,15 @@ class Index:
         )
 
     async def is_unfinished(self, root: str) -> bool:
-        """Whether it has work now, leaving out what a server holds back."""
+        """Whether the session has work now, and is not held."""
         due = "SELECT 1 FROM sessions WHERE id = ? AND status IN ('running', 'ready')"
-        return bool(
-            await self._column(
-                f"{due} AND NOT EXISTS (SELECT 1 FROM served WHERE id = ? AND held IS NOT NULL)", root, root
-            )
-        )
+        held = "SELECT 1 FROM jobs WHERE session = ? AND hold IS NOT NULL"
+        return bool(await self._column(f"{due} AND NOT EXISTS ({held})", root, root))
+
+    async def is_runnable(self, session: str) -> bool:
+        """Whether the session has a journal, and is not a fork that waits for a person to resume it."""
+        sql = "SELECT 1 FROM sessions WHERE id = ? AND status NOT IN ('forked', 'pruned')"
+        return bool(await self._column(sql, session))
 
     async def wake_at(self, root: str) -> float | None:
         """When a tree that waits can go on unanswered."""
@@ -198,7 +218,7 @@ class Index:
     async def requests_named(self, prefix: str) -> dict[str, str]:
         """The session of each pending item, open or answered, whose id starts so."""
         sql = "SELECT id, session FROM requests WHERE id >= ? AND id < ? LIMIT 5"
-        return dict(await self._rows(sql, _range_of(prefix)))
+        return dict(await self._rows(sql, prefix_range(prefix)))
 
     async def asking(self, *, project: str | None, agent: str | None, up_to: str | None) -> list[str]:
         """Sessions with an unanswered item, newest first, and none newer than the session `up_to`.

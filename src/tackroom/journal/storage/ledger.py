@@ -1,21 +1,21 @@
-"""The money side of the journal. A session draws on its own budget and on that of each ancestor."""
+"""The cost ledger. A session draws on its own budget and on that of each ancestor."""
 
 import math
 import time
-from collections.abc import Sequence
-from typing import Literal, get_args
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, get_args
 
 from tackroom.core.config.agent import AgentConfig, Limits
 from tackroom.core.frozen import frozen
 from tackroom.core.model import Usage
 from tackroom.journal import events as e
 from tackroom.journal.state.session import State
-from tackroom.journal.storage.database import Database, Transaction
+from tackroom.journal.storage.database import Database, Transaction, placeholders
 
 Grouping = Literal["session", "agent", "model", "day"]
 Renewal = Literal["day", "month"]
 _SPANS: dict[Renewal | None, int] = {"day": len("2026-12-31"), "month": len("2026-12"), None: 0}
-# What a purse has spent in the period of the day that is the parameter.
+# A row of `purses` is a budget account. This is what it has spent in the period of the day that is the parameter.
 _SPENT = "CASE WHEN period = SUBSTR(?, 1, span) THEN spent ELSE 0 END"
 
 
@@ -25,7 +25,7 @@ class OverBudget(Exception):
 
 @frozen
 class Spend:
-    """`cost_usd` is None when a request in the group had no price."""
+    """What a group of sessions has spent. `cost_usd` is None when a request in the group had no price."""
 
     group: str
     cost_usd: float | None
@@ -33,6 +33,27 @@ class Spend:
     cached_tokens: int
     output_tokens: int
     sandbox_seconds: float
+
+
+# The columns of a `Spend` after its group, over rows of the ledger.
+SPEND_TOTALS = (
+    "SUM(nano_usd), SUM(unpriced), SUM(input_tokens), SUM(cached_tokens), SUM(output_tokens), SUM(sandbox_seconds)"
+)
+
+
+def spends_of(rows: Iterable[Sequence[Any]]) -> list[Spend]:
+    """Read rows of a group's name and `SPEND_TOTALS`."""
+    return [
+        Spend(
+            group=group,
+            cost_usd=None if unpriced else nano_usd / 1e9,
+            input_tokens=inputs,
+            cached_tokens=cached,
+            output_tokens=outputs,
+            sandbox_seconds=round(seconds, 3),
+        )
+        for group, nano_usd, unpriced, inputs, cached, outputs, seconds in rows
+    ]
 
 
 def _nano(usd: float | None) -> int:
@@ -100,49 +121,51 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
 
 
 class Ledger:
+    """Budget accounts, and reports of spending."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def left(self, state: State) -> float:
-        """USD that the session may still spend: the least that is neither spent nor reserved in any of its purses."""
+        """USD that the session may still spend: the least that is neither spent nor reserved in any of its accounts."""
         if state.limits.budget is None and not state.shared_budget_accounts:
             return math.inf
         return await self.left_in((state.id, *state.shared_budget_accounts))
 
-    async def left_in(self, budget_accounts: Sequence[str]) -> float:
-        sql = f"SELECT MIN(budget - {_SPENT}) FROM purses WHERE id IN ({', '.join('?' * len(budget_accounts))})"
-        ((least,),) = await self._database.run_with_retry(
-            lambda: self._database.query(sql, (day_of(time.time()), *budget_accounts))
-        )
+    async def left_in(self, accounts: Sequence[str]) -> float:
+        sql = f"SELECT MIN(budget - {_SPENT}) FROM purses WHERE id IN ({placeholders(accounts)})"
+        ((least,),) = await self._database.fetch(sql, (day_of(time.time()), *accounts), retry=True)
         return math.inf if least is None else int(least) / 1e9
+
+    async def set_budgets(self, budgets: Sequence[tuple[str, float | None, Renewal]]) -> None:
+        """Set budgets that renew. Each is an account's name, its USD and its period."""
+
+        def save(transaction: Transaction) -> None:
+            for account, usd, renews in budgets:
+                set_budget(transaction, account, usd, renews)
+
+        await self._database.write(save)
 
     async def open_account(self, name: str, usd: float | None, spent: float | None = None) -> None:
         """Set a budget that sessions share by naming it. What they have spent from it stays, unless that is given."""
-        with self._database.transaction() as transaction:
+
+        def save(transaction: Transaction) -> None:
             set_budget(transaction, name, usd)
             if spent is not None:
                 transaction.execute("UPDATE purses SET spent = ? WHERE id = ?", (_nano(spent), name))
 
+        await self._database.write(save)
+
     async def spent_from(self, account: str) -> float:
-        found = self._database.query(f"SELECT {_SPENT} FROM purses WHERE id = ?", (day_of(time.time()), account))
+        found = await self._database.fetch(f"SELECT {_SPENT} FROM purses WHERE id = ?", (day_of(time.time()), account))
         return sum(spent for (spent,) in found) / 1e9
 
     async def report(self, by: Grouping, *, project: str | None = None, since: str = "") -> list[Spend]:
         """Totals from the UTC day `since` on, most recently used first."""
         assert by in get_args(Grouping)
-        return spends(self._database, by, "WHERE day >= ? AND project = COALESCE(?, project)", (since, project))
-
-
-def spends(database: Database, group: str, narrowing: str, parameters: Sequence[str | None]) -> list[Spend]:
-    """`group` and `narrowing` are SQL, on the ledger joined with its sessions."""
-    rows = database.query(
-        f"""SELECT {group}, SUM(nano_usd), SUM(unpriced), SUM(input_tokens), SUM(cached_tokens), SUM(output_tokens),
-                   SUM(sandbox_seconds)
-            FROM ledger JOIN sessions ON sessions.id = ledger.session {narrowing}
-            GROUP BY 1 ORDER BY MAX(day) DESC, MAX(sessions.number) DESC""",
-        parameters,
-    )
-    return [
-        Spend(name, None if unpriced else nano / 1e9, inputs, cached, outputs, round(seconds, 3))
-        for name, nano, unpriced, inputs, cached, outputs, seconds in rows
-    ]
+        sql = (
+            f"SELECT {by}, {SPEND_TOTALS} FROM ledger JOIN sessions ON sessions.id = ledger.session "
+            "WHERE day >= ? AND project = COALESCE(?, project) "
+            "GROUP BY 1 ORDER BY MAX(day) DESC, MAX(sessions.number) DESC"
+        )
+        return spends_of(await self._database.fetch(sql, (since, project)))

@@ -3,7 +3,7 @@
 import asyncio
 import fcntl
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -16,12 +16,14 @@ _PAUSE = 0.01
 
 
 class DriverLocks:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    """Session locks on one machine: a locked file for each."""
+
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
 
     @asynccontextmanager
     async def hold(self, session: str) -> AsyncIterator[None]:
-        path = self._folder / session
+        path = self._directory / session
         for _ in range(_TRIES):
             if (descriptor := self._take(path)) is not None:
                 break
@@ -36,7 +38,7 @@ class DriverLocks:
 
     def _take(self, path: Path) -> int | None:
         try:
-            self._folder.mkdir(exist_ok=True)
+            self._directory.mkdir(exist_ok=True)
             descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
         except OSError as error:
             raise StoreError(f"Cannot lock {path}: {error.strerror}. Check its disk and its permissions.") from error
@@ -53,9 +55,12 @@ class DriverLocks:
     def fence(self, transaction: Transaction) -> None:
         """No living process loses such a lock."""
 
-    def is_held(self, session: str) -> bool:
+    async def held_among(self, sessions: Sequence[str]) -> set[str]:
+        return {session for session in sessions if await self.is_held(session)}
+
+    async def is_held(self, session: str) -> bool:
         try:
-            with open(self._folder / session, "rb") as file:
+            with open(self._directory / session, "rb") as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             return True

@@ -16,13 +16,14 @@ from psycopg.types.numeric import FloatLoader
 from psycopg_pool import ConnectionPool
 
 from tackroom.core.errors import Hint, StoreError, StoreUnavailable, UsageError
-from tackroom.journal.storage.database import Transaction, migrations, retry_while_unavailable
+from tackroom.journal.storage.database import Database, Transaction, retry_while_unavailable
+from tackroom.journal.storage.migrations import migrations_after
 from tackroom.journal.storage.presence import Presence
 
 T = TypeVar("T")
 CONNECTIONS = 10
 _CONNECT_SECONDS = 5
-_SETTING_UP = 0x7461636B
+_MIGRATION_LOCK = 0x7461636B
 # A process that freezes inside a transaction must not keep its rows from whoever takes over.
 _SETTINGS = "SET idle_in_transaction_session_timeout = '5s'; SET synchronous_commit = on"
 _TYPES = {
@@ -40,12 +41,13 @@ def _translated(sql: str) -> bytes:
     return sql.replace("%", "%%").replace("?", "%s").encode()
 
 
-def _storable(parameters: Sequence[Any]) -> list[Any]:
-    """Its text cannot hold NUL, and the shared tables keep truth as a number."""
-    return [
-        each.replace("\0", "\ufffd") if isinstance(each, str) else int(each) if isinstance(each, bool) else each
-        for each in parameters
-    ]
+def _storable(value: Any) -> Any:
+    """A parameter as PostgreSQL takes it. Its text cannot hold NUL, and the shared tables keep booleans as numbers."""
+    if isinstance(value, str):
+        return value.replace("\0", "\ufffd")
+    if isinstance(value, bool):
+        return int(value)
+    return value
 
 
 class _Transaction:
@@ -53,17 +55,19 @@ class _Transaction:
         self._connection = connection
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> psycopg.Cursor[Any]:
-        return self._connection.execute(_translated(sql), _storable(parameters))
+        return self._connection.execute(_translated(sql), [*map(_storable, parameters)])
 
     def executemany(self, sql: str, parameters: Iterable[Sequence[Any]], /) -> None:
-        self._connection.cursor().executemany(_translated(sql), map(_storable, parameters))
+        self._connection.cursor().executemany(_translated(sql), ([*map(_storable, row)] for row in parameters))
 
 
-class Postgres:
+class Postgres(Database):
+    """The database of a shared store: a pool of connections, and the threads that use them."""
+
     poll_seconds = 2.0
 
     def __init__(self, url: str, *, upgrade: bool = False) -> None:
-        """Machines that run an older tackroom may still use it, so its format changes only with `upgrade`."""
+        """Connect. Machines that run an older tackroom may use it, so its format changes only with `upgrade`."""
         try:
             settings = conninfo_to_dict(url)
         except psycopg.Error:
@@ -81,7 +85,7 @@ class Postgres:
             self._migrate(first, upgrade)
         self._options = options
         self._pool = self._new_pool()
-        # Two connections are left for the event loop's own short queries.
+        # Two connections are left for the threads that move snapshots, memories and collections.
         self._threads = ThreadPoolExecutor(CONNECTIONS - 2, "tackroom-database")
         self.presence = Presence(options, self._renew_pool)
 
@@ -95,7 +99,7 @@ class Postgres:
 
     def _migrate(self, connection: psycopg.Connection[Any], upgrade: bool) -> None:
         with connection.transaction():
-            connection.execute("SELECT pg_advisory_xact_lock(%s)", (_SETTING_UP,))
+            connection.execute("SELECT pg_advisory_xact_lock(%s)", (_MIGRATION_LOCK,))
             listed = connection.execute("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")
             if (tables := {name for (name,) in listed}) and not {"migrations", "events", "purses"} <= tables:
                 raise StoreError(
@@ -103,16 +107,20 @@ class Postgres:
                 )
             connection.execute("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)")
             ((version,),) = connection.execute("SELECT COALESCE(MAX(version), 0) FROM migrations")
-            missing = migrations("postgresql", version, self.label)
+            missing = migrations_after(version, "postgresql", self.label)
             if missing and version and not upgrade:
                 raise StoreError(
-                    f"{self.label} has format {version}, and this tackroom needs {missing[-1][0]}.",
+                    f"{self.label} has format {version}, and this tackroom needs {missing[-1].number}.",
                     Hint("Stop all that uses it, back it up, and run", "store upgrade"),
                 )
-            for number, script in missing:
+            for migration in missing:
+                script = migration.script
                 for pattern, kind in _TYPES.items():
                     script = re.sub(pattern, kind, script)
-                connection.execute(f"{script}; INSERT INTO migrations VALUES ({number})".encode())
+                connection.execute(script.encode())
+                if migration.convert:
+                    migration.convert(_Transaction(connection))
+                connection.execute("INSERT INTO migrations VALUES (%s)", (migration.number,))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -120,11 +128,10 @@ class Postgres:
             yield
         except psycopg.Error as error:
             cause = str(error).strip().partition("\n")[0]
-            lost = isinstance(error, psycopg.OperationalError | psycopg.errors.IdleInTransactionSessionTimeout)
-            advice = "Check that it is running, and the address in TACKROOM_DATABASE_URL." * lost
-            raise (StoreUnavailable if lost else StoreError)(
-                f"Cannot use {self.label}: {cause}. {advice}".strip()
-            ) from error
+            if isinstance(error, psycopg.OperationalError | psycopg.errors.IdleInTransactionSessionTimeout):
+                advice = "Check that it is running, and the address in TACKROOM_DATABASE_URL."
+                raise StoreUnavailable(f"Cannot use {self.label}: {cause}. {advice}") from error
+            raise StoreError(f"Cannot use {self.label}: {cause}.") from error
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         with self._explained(), self._connection() as connection:
@@ -136,24 +143,24 @@ class Postgres:
         with self._explained(), self._connection() as connection, connection.transaction():
             yield _Transaction(connection)
 
-    async def run_with_retry(self, work: Callable[[], T]) -> T:
-        async def once() -> T:
-            running = asyncio.get_running_loop().run_in_executor(self._threads, copy_context().run, work)
-            try:
-                return await asyncio.shield(running)
-            except asyncio.CancelledError:
-                # A thread cannot be stopped, and what follows must not overlap it.
-                await asyncio.gather(running, return_exceptions=True)
-                raise
+    async def run(self, work: Callable[[], T]) -> T:
+        running = asyncio.get_running_loop().run_in_executor(self._threads, copy_context().run, work)
+        try:
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            # A thread cannot be stopped, and what follows must not overlap it.
+            await asyncio.gather(running, return_exceptions=True)
+            raise
 
-        return await retry_while_unavailable(once)
+    async def run_with_retry(self, work: Callable[[], T]) -> T:
+        return await retry_while_unavailable(lambda: self.run(work))
 
     def _connection(self) -> AbstractContextManager[psycopg.Connection[Any]]:
-        """While it is known to be away, the event loop must not wait for it."""
+        """A connection from the pool. While the database is known to be down, callers fail at once."""
         return self._pool.connection(0.05 if self.presence.is_lost else _CONNECT_SECONDS)
 
-    def listen(self, heard: Callable[[str], None]) -> AbstractContextManager[None]:
-        return self.presence.listen(heard)
+    def listen(self, on_news: Callable[[str], None]) -> AbstractContextManager[None]:
+        return self.presence.listen(on_news)
 
     def may_have_news(self, session: str, after: int) -> bool:
         return self.presence.may_have_news(session, after)
@@ -180,4 +187,5 @@ def _configure(connection: psycopg.Connection[Any]) -> None:
 
 class _Number(FloatLoader):
     def load(self, data: Any) -> Any:
-        return float(text) if b"." in (text := bytes(data)) else int(text)
+        text = bytes(data)
+        return float(text) if b"." in text else int(text)

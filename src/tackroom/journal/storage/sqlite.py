@@ -17,56 +17,64 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tackroom.core.errors import StoreError
-from tackroom.journal.storage.database import Transaction, migrations
+from tackroom.journal.storage.database import Database, Transaction
+from tackroom.journal.storage.migrations import migrations_after
 
 T = TypeVar("T")
 _BUSY_SECONDS = 60
-_TROUBLES = (sqlite3.Error, OSError)
-# Each is told of the trouble that its flush met, or of None.
+_ERRORS = (sqlite3.Error, OSError)
+# Each gets its flush's error, or None.
 _Waiters = list[asyncio.Future[Exception | None]]
 
 
-class Sqlite:
+class Sqlite(Database):
+    """The database of a store on one machine."""
+
     poll_seconds = 0.1
 
     def __init__(self, path: Path | None) -> None:
         """With no path, the database is in memory."""
         self.path = path
         self._mutex = threading.RLock()
-        self._commits = self._flushed = 0
+        self._commits = 0
+        self._flushed = 0
         self._flusher = ThreadPoolExecutor(1, "tackroom-sync")
         self._waiting: dict[asyncio.AbstractEventLoop, _Waiters] = {}
         try:
             self._open()
-        except _TROUBLES as error:
+        except _ERRORS as error:
             raise self._explained(error) from error
 
     def _open(self) -> None:
         with ExitStack() as stack:
             if self.path:
                 # SQLite does not wait for its turn to switch a new file to WAL, so openers take turns here.
-                folder = os.open(self.path.parent, os.O_RDONLY)
-                stack.callback(os.close, folder)
-                fcntl.flock(folder, fcntl.LOCK_EX)
+                directory = os.open(self.path.parent, os.O_RDONLY)
+                stack.callback(os.close, directory)
+                fcntl.flock(directory, fcntl.LOCK_EX)
             self._connection = sqlite3.connect(
                 self.path or ":memory:", timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
             self._migrate()
             if self.path:
-                os.fsync(folder)
+                os.fsync(directory)
 
     def _migrate(self) -> None:
         tables = {name for (name,) in self.query("SELECT name FROM sqlite_master WHERE type = 'table'")}
         if tables and "migrations" not in tables:
             raise StoreError(f"{self.path} is not a tackroom journal. Move it away, or choose another TACKROOM_HOME.")
         version = self.query("SELECT COALESCE(MAX(version), 0) FROM migrations")[0][0] if tables else 0
-        missing = migrations("sqlite", version, str(self.path))
+        missing = migrations_after(version, "sqlite", str(self.path))
         self._connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
-        for number, script in missing:
-            self._connection.executescript(
-                "BEGIN IMMEDIATE; CREATE TABLE IF NOT EXISTS migrations (version INTEGER PRIMARY KEY);"
-                f"{script} INSERT INTO migrations VALUES ({number}); COMMIT;"
-            )
+        for migration in missing:
+            with self._connection:
+                self._connection.executescript(
+                    "BEGIN IMMEDIATE; CREATE TABLE IF NOT EXISTS migrations (version INTEGER PRIMARY KEY);"
+                    + migration.script
+                )
+                if migration.convert:
+                    migration.convert(self._connection)
+                self._connection.execute("INSERT INTO migrations VALUES (?)", (migration.number,))
 
     def _explained(self, error: Exception) -> StoreError:
         if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
@@ -79,7 +87,7 @@ class Sqlite:
         try:
             with self._mutex:
                 return self._connection.execute(sql, parameters).fetchall()
-        except _TROUBLES as error:
+        except _ERRORS as error:
             raise self._explained(error) from error
 
     @contextmanager
@@ -89,13 +97,16 @@ class Sqlite:
                 self._connection.execute("BEGIN IMMEDIATE")
                 yield self._connection
                 self._commits += 1
-        except _TROUBLES as error:
+        except _ERRORS as error:
             raise self._explained(error) from error
+
+    async def run(self, work: Callable[[], T]) -> T:
+        return work()
 
     async def run_with_retry(self, work: Callable[[], T]) -> T:
         return work()
 
-    def listen(self, heard: Callable[[str], None]) -> AbstractContextManager[None]:
+    def listen(self, on_news: Callable[[str], None]) -> AbstractContextManager[None]:
         return nullcontext()
 
     def may_have_news(self, session: str, after: int) -> bool:

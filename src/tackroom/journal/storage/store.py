@@ -1,4 +1,4 @@
-"""Where journals are kept. Many threads and processes may use one store at once."""
+"""`Store`: where journals are kept. Many threads and processes may use one store at once."""
 
 import asyncio
 import json
@@ -13,10 +13,10 @@ from tackroom.core.errors import StoreError
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base
 from tackroom.journal.codec import Row, blob_names
-from tackroom.journal.events import Entry, Event, Started
+from tackroom.journal.events import Entry, Event
 from tackroom.journal.state.session import State
 from tackroom.journal.storage import audit, index, ledger
-from tackroom.journal.storage.database import Database, Locks, Transaction
+from tackroom.journal.storage.database import Database, Locks, Transaction, placeholders
 from tackroom.journal.storage.locks import DriverLocks
 from tackroom.journal.storage.sqlite import Sqlite
 
@@ -26,7 +26,7 @@ _BLOBS_IN_A_QUERY = 500
 
 @frozen
 class Pack:
-    """A row of the table `packs`."""
+    """One part of a git pack: a row of the table `packs`. `shelf` names the series of packs that it belongs to."""
 
     shelf: str
     ref: str
@@ -53,17 +53,17 @@ class Store:
 
     def __init__(self, home: Path, *, in_memory: bool = False, shared: tuple[Database, Locks] | None = None) -> None:
         self.home = home
-        folder = home / "journal"
+        directory = home / "journal"
         try:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            folder.mkdir(mode=0o700, exist_ok=True)
+            directory.mkdir(mode=0o700, exist_ok=True)
         except OSError as error:
             raise StoreError(
-                f"Cannot keep state in {home}: {error.strerror}. Give TACKROOM_HOME or store= a writable folder."
+                f"Cannot keep state in {home}: {error.strerror}. Give TACKROOM_HOME or store= a writable directory."
             ) from error
         parts: tuple[Database, Locks] = shared or (
-            Sqlite(None if in_memory else folder / "journal.sqlite"),
-            DriverLocks(folder / "locks"),
+            Sqlite(None if in_memory else directory / "journal.sqlite"),
+            DriverLocks(directory / "locks"),
         )
         self.database, self.locks = parts
         self.shared = self.database if shared else None
@@ -88,7 +88,7 @@ class Store:
         found = []
         for start in range(0, len(names), _BLOBS_IN_A_QUERY):
             wanted = names[start : start + _BLOBS_IN_A_QUERY]
-            sql = f"SELECT digest, content FROM blobs WHERE digest IN ({', '.join('?' * len(wanted))})"
+            sql = f"SELECT digest, content FROM blobs WHERE digest IN ({placeholders(wanted)})"
             found += self.database.query(sql, wanted)
         return {name: content.decode(errors="replace") for name, content in found if isinstance(content, bytes)}
 
@@ -106,8 +106,6 @@ class Store:
                     if not _insert(transaction, state.id, row):
                         # The attempt before may have landed, with only its answer lost.
                         return attempts > 1 and _is_there(transaction, state.id, row)
-                    if isinstance(entry.event, Started):
-                        index.register(transaction, state.id, entry.event)
                     index.post(transaction, state, entry)
                     ledger.post(transaction, state, entry)
                     audit.post(transaction, state, entry)
@@ -120,13 +118,16 @@ class Store:
     async def insert(self, state: State, rows: Sequence[Row]) -> None:
         """Write a whole fork. `state` is what its rows add up to."""
         packs = await self.pack_store.pack(state, [state.forked]) if self.pack_store and state.forked else []
-        with self.database.transaction() as transaction:
+
+        def write(transaction: Transaction) -> None:
             if not all(_insert(transaction, state.id, row) for row in rows):
                 raise StoreError(f"There is already a session {state.id}. Run the command again.")
             index.register_fork(transaction, state)
             ledger.set_budget(transaction, state.id, state.limits.budget)
             for pack in packs:
                 pack.put(transaction)
+
+        await self.database.write(write)
 
     async def restore(self, state: State, at: Path | None = None) -> None:
         """Make sure that this machine has the session's snapshots."""
@@ -135,11 +136,11 @@ class Store:
 
     @contextmanager
     def watching(self, session: str) -> Iterator[Callable[[], Awaitable[None]]]:
-        """Gives a way to wait until the session may have news. None is missed between two waits."""
+        """Give a way to wait until the session may have news. None is missed between two waits."""
         loop = asyncio.get_running_loop()
         news = asyncio.Event()
 
-        def heard(name: str) -> None:
+        def on_news(name: str) -> None:
             if name in (session, ""):
                 loop.call_soon_threadsafe(news.set)
 
@@ -148,48 +149,67 @@ class Store:
                 await asyncio.wait_for(news.wait(), self.database.poll_seconds)
             news.clear()
 
-        with self.database.listen(heard):
+        with self.database.listen(on_news):
             yield wait
 
     async def last_used(self, sessions: Sequence[str]) -> dict[str, float]:
-        sql = "SELECT body FROM events WHERE session = ? ORDER BY seq DESC LIMIT 1"
-        found = (
-            (session, _TIME.search(body)) for session in sessions for (body,) in self.database.query(sql, (session,))
-        )
-        return {session: float(at[1]) for session, at in found if at}
+        """The time of each session's last event."""
+
+        def read() -> dict[str, float]:
+            sql = "SELECT body FROM events WHERE session = ? ORDER BY seq DESC LIMIT 1"
+            times = {}
+            for session in sessions:
+                for (body,) in self.database.query(sql, (session,)):
+                    if found := _TIME.search(body):
+                        times[session] = float(found[1])
+            return times
+
+        return await self.database.run(read)
 
     async def inherited_children(self) -> set[str]:
         """Children that a session outside their own tree names, which is a fork."""
-        sql = "SELECT COALESCE(root, id), body FROM events JOIN sessions ON id = session WHERE body LIKE ?"
-        roots = dict(self.database.query("SELECT id, root FROM sessions WHERE root IS NOT NULL"))
-        named = self.database.query(sql, ('{"seq":%,"kind":"delegated",%',))
-        children = ((root, json.loads(body)["data"].get("child")) for root, body in named)
-        return {child for root, child in children if roots.get(child, root) != root}
+        found = await self.database.fetch(
+            "SELECT child FROM delegations JOIN sessions AS parent ON parent.id = session "
+            "JOIN sessions AS own ON own.id = child WHERE own.root <> COALESCE(parent.root, parent.id)"
+        )
+        return {child for (child,) in found}
 
     async def drop(self, sessions: Sequence[str]) -> None:
         """Delete journals. The index and the ledger keep their rows, so keys stay taken and costs known."""
-        with self.database.transaction() as transaction:
+
+        def delete(transaction: Transaction) -> None:
             for sql in (
                 "DELETE FROM events WHERE session = ?",
+                "DELETE FROM delegations WHERE session = ?",
                 "DELETE FROM requests WHERE session = ?",
                 "DELETE FROM packs WHERE shelf LIKE ? || ' %'",
                 "DELETE FROM drivers WHERE session = ? AND holder IS NULL",
                 "DELETE FROM notices WHERE session = ?",
-                "UPDATE served SET pruned = 1, todo = NULL WHERE id = ?",
+                "DELETE FROM jobs WHERE session = ?",
+                "UPDATE served SET pruned = 1 WHERE id = ?",
                 "DELETE FROM purses WHERE id = ?",
                 "UPDATE sessions SET status = 'pruned', wake_at = NULL WHERE id = ?",
             ):
                 transaction.executemany(sql, [(session,) for session in sessions])
 
+        await self.database.write(delete)
+
     async def drop_unused_blobs(self) -> None:
-        with self.database.transaction() as transaction:
+        def delete(transaction: Transaction) -> None:
             # An append that finds its blob already there must not lose it.
             self.database.exclude_writers(transaction, "blobs")
-            bodies = transaction.execute("SELECT body FROM events WHERE body LIKE '%]}'")
-            used = {name for (body,) in bodies for name in blob_names(body)}
+            named = transaction.execute("SELECT blob_names FROM events WHERE blob_names <> ''")
+            used = {name for (names,) in named for name in names.split()}
             unused = [row for row in transaction.execute("SELECT digest FROM blobs").fetchall() if row[0] not in used]
             transaction.executemany("DELETE FROM blobs WHERE digest = ?", unused)
-        self.database.compact()
+
+        await self.database.write(delete)
+        await self.database.run(self.database.compact)
+
+    async def format(self) -> int:
+        """The number of the last migration that the database has had."""
+        ((number,),) = await self.database.fetch("SELECT MAX(version) FROM migrations")
+        return int(number)
 
     async def sync(self) -> None:
         """Return once all that was appended would survive a power cut."""
@@ -200,12 +220,15 @@ class Store:
 
 
 def _insert(transaction: Transaction, session: str, row: Row) -> bool:
-    values = (session, row.seq, row.body, bytes.fromhex(row.hash))
-    if not transaction.execute("INSERT INTO events VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", values).rowcount:
+    values = (session, row.seq, row.body, bytes.fromhex(row.hash), " ".join(row.blobs))
+    if not transaction.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", values).rowcount:
         return False
     if row.blobs:
         blobs = [(name, text.encode()) for name, text in row.blobs.items()]
         transaction.executemany("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", blobs)
+    if row.is_a("delegated"):
+        child = json.loads(row.body)["data"]["child"]
+        transaction.execute("INSERT INTO delegations VALUES (?, ?) ON CONFLICT DO NOTHING", (session, child))
     return True
 
 

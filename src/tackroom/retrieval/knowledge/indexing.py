@@ -9,14 +9,11 @@ from contextlib import closing
 from dataclasses import field
 from pathlib import Path
 
-import apsw
-
 from tackroom.core.errors import Hint, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.util.ids import digest
 from tackroom.retrieval.files import explained
 from tackroom.retrieval.knowledge.chunking import cut
-from tackroom.retrieval.knowledge.collection import PLACE_BITS, Collection, find_collection, find_or_name, writing
 from tackroom.retrieval.knowledge.sources import (
     IGNORED,
     SourceFile,
@@ -25,16 +22,16 @@ from tackroom.retrieval.knowledge.sources import (
     read_text,
     repository_of,
 )
+from tackroom.retrieval.knowledge.storage import PLACE_BITS, Collection, Tables, find_collection, find_or_name, writing
 from tackroom.retrieval.words import indexable
 from tackroom.runtime.git.command import shown
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
-_OPTIMISE = "INSERT INTO words (words) VALUES ('optimize')"
 
 
 @frozen
 class Contents:
-    """`stamps` has every file that was seen, and `skipped` the reason for each that was left out."""
+    """What a collection holds. `stamps` has every file that was seen, and `skipped` why each was left out."""
 
     folders: list[str] = field(default_factory=list)
     model: str | None = None
@@ -54,6 +51,8 @@ class Contents:
 
 @frozen
 class Update:
+    """A collection after a change, and how many files that concerned."""
+
     collection: Collection
     contents: Contents
     added: int = 0
@@ -62,8 +61,8 @@ class Update:
 
 
 def contents_of(collection: Collection) -> Contents:
-    with closing(collection.read()) as db, explained(collection.path):
-        return _contents(db)
+    with closing(collection.read()) as tables, explained(collection.path):
+        return _contents(tables)
 
 
 def add(
@@ -94,14 +93,13 @@ def add(
         gone = before.stamps.keys() - sources.keys()
         if not stale and not gone and (model, [*map(str, places)]) == (before.model, before.folders):
             return Update(collection, before)
-        with collection.rewrite() as db:
-            writer = _Writer(db, model)
+        with collection.rewrite() as tables:
+            writer = _Writer(tables, model)
             if model != before.model:
-                db.execute("DELETE FROM vectors; INSERT OR REPLACE INTO settings VALUES ('model', ?)", (model,))
-                db.execute("UPDATE files SET digest = '' WHERE digest IS NOT NULL")
+                tables.set_embedding_model(model)
             for place in places:
                 top = repository_of(place) or (place if place.is_dir() else place.parent)
-                db.execute("INSERT OR REPLACE INTO folders VALUES (?, ?)", (str(place), str(top)))
+                tables.put_directory(str(place), str(top))
             for path in gone:
                 writer.drop(path)
             for done, (place, source) in enumerate(stale):
@@ -125,9 +123,10 @@ def remove(home: Path, name: str, folders: Sequence[Path] = ()) -> Update:
         for unknown in leaving - {*before.folders}:
             raise UsageError(f"'{collection.name}' has no folder {unknown}. It has: {', '.join(before.folders)}")
         staying = tuple(f"{folder.rstrip('/')}/" for folder in before.folders if folder not in leaving)
-        with collection.rewrite() as db:
-            writer = _Writer(db, None)
-            db.executemany("DELETE FROM folders WHERE path = ?", [(folder,) for folder in leaving])
+        with collection.rewrite() as tables:
+            writer = _Writer(tables, None)
+            for folder in leaving:
+                tables.remove_directory(folder)
             for path in before.stamps:
                 if not f"{path}/".startswith(staying):
                     writer.drop(path)
@@ -148,71 +147,69 @@ def _sources(places: Sequence[Path], home: Path) -> dict[str, tuple[Path, Source
 
 
 class _Writer:
-    def __init__(self, db: apsw.Connection, model: str | None) -> None:
-        self._db = db
+    """Puts files into a collection and takes them out, and counts the changes."""
+
+    def __init__(self, tables: Tables, model: str | None) -> None:
+        self._tables = tables
         self._model = model
         self.counts = Counter[str]()
 
     def put(self, source: SourceFile, label: str) -> None:
-        db = self._db
+        tables = self._tables
         text = ""
         problem = source.problem
         try:
             text = "" if problem else read_text(source.path)
-        except UnreadableSource as unfit:
-            problem = str(unfit)
+        except UnreadableSource as error:
+            problem = str(error)
         content = None if problem else digest(text)
-        old = db.execute("SELECT digest FROM files WHERE path = ?", (source.path,)).get
-        file = db.execute(
-            "INSERT INTO files VALUES (NULL, ?1, ?2, ?3, ?4) "
-            "ON CONFLICT (path) DO UPDATE SET stamp = ?2, digest = ?3, skipped = ?4 RETURNING id",
-            (source.path, source.stamp, content, problem),
-        ).get
+        old = tables.digest_of(source.path)
+        file = tables.put_file(source.path, source.stamp, content, problem)
         if content == old:
             return
-        self.counts["added" if old is None else "removed" if problem else "changed"] += 1
-        self._clear(file)
+        if old is None:
+            self.counts["added"] += 1
+        else:
+            self.counts["removed" if problem else "changed"] += 1
+        tables.remove_chunks(file)
         for id, chunk in enumerate(cut(source.path, text), start=file << PLACE_BITS):
-            meant = f"{chunk.headings}\n{chunk.text}"
-            row = (id, self._embed(meant), chunk.first_line, chunk.last_line, chunk.text)
-            db.execute("INSERT INTO passages VALUES (?, ?, ?, ?, ?)", row)
-            db.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (id, indexable(f"{label}\n{meant}")))
+            with_headings = f"{chunk.headings}\n{chunk.text}"
+            tables.add_chunk(
+                id,
+                chunk.text,
+                lines=(chunk.first_line, chunk.last_line),
+                words=indexable(f"{label}\n{with_headings}"),
+                vector_key=self._embed(with_headings),
+            )
 
     def drop(self, path: str) -> None:
-        file, skipped = self._db.execute("DELETE FROM files WHERE path = ? RETURNING id, skipped", (path,)).get
-        self.counts["removed"] += skipped is None
-        self._clear(file)
+        self.counts["removed"] += self._tables.remove_file(path)
 
     def finish(self, *, merge: bool) -> Contents:
-        self._db.execute("DELETE FROM vectors WHERE NOT EXISTS (SELECT 1 FROM passages WHERE digest = vectors.digest)")
+        self._tables.remove_unused_vectors()
         if merge:
-            self._db.execute(_OPTIMISE)
-        return _contents(self._db)
-
-    def _clear(self, file: int) -> None:
-        span = (file << PLACE_BITS, (file + 1) << PLACE_BITS)
-        ids = self._db.execute("DELETE FROM passages WHERE id >= ? AND id < ? RETURNING id", span).fetchall()
-        self._db.executemany("DELETE FROM words WHERE rowid = ?", ids)
+            self._tables.merge_index()
+        return _contents(self._tables)
 
     def _embed(self, text: str) -> bytes | None:
-        """Vectors go by their text's digest, so a passage that has only moved keeps its own."""
+        """Store the text's vector, and give its key. That is its digest, so a chunk that has moved keeps it."""
         if self._model is None:
             return None
-        name = hashlib.blake2b(text.encode(), digest_size=16).digest()
-        if not self._db.execute("SELECT 1 FROM vectors WHERE digest = ?", (name,)).get:
+        key = hashlib.blake2b(text.encode(), digest_size=16).digest()
+        if not self._tables.has_vector(key):
             from tackroom.retrieval.knowledge.embedding import load_embedder
 
-            self._db.execute("INSERT INTO vectors VALUES (?, ?)", (name, load_embedder(self._model).embed(text)))
-        return name
+            self._tables.add_vector(key, load_embedder(self._model).embed(text))
+        return key
 
 
-def _contents(db: apsw.Connection) -> Contents:
+def _contents(tables: Tables) -> Contents:
     return Contents(
-        sorted((path for (path,) in db.execute("SELECT path FROM folders")), key=Path),
-        db.execute("SELECT value FROM settings WHERE name = 'model'").get,
-        dict(db.execute("SELECT path, stamp FROM files")),
-        dict(db.execute("SELECT path, skipped FROM files WHERE skipped IS NOT NULL ORDER BY path")),
-        db.execute("SELECT count(*) FROM passages").get,
+        folders=sorted(tables.directories(), key=Path),
+        model=tables.embedding_model(),
+        stamps=tables.stamps(),
+        skipped=tables.skipped(),
+        passages=tables.count_chunks(),
     )
 
 

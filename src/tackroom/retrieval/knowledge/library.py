@@ -2,17 +2,15 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
-import apsw
-
 from tackroom.core.retrieval import QUERY_CHARACTERS, RetrievedChunk
 from tackroom.retrieval.files import explained
-from tackroom.retrieval.knowledge.collection import PLACE_BITS, Collection, find_collection
-from tackroom.retrieval.words import any_of, query_words
+from tackroom.retrieval.knowledge.storage import PLACE_BITS, Collection, find_collection
+from tackroom.retrieval.words import query_words
 from tackroom.runtime.blocking import off_loop
 
 # How far down each ranking a passage can still gain from being in the other.
@@ -22,6 +20,8 @@ _DAMPING = 60
 
 
 class OpenLibrary:
+    """The collections that a session or a command searches."""
+
     def __init__(self, home: Path, names: Sequence[str], project: Path | None = None) -> None:
         self._home = home
         self._names = names
@@ -40,12 +40,12 @@ class OpenLibrary:
                     if old is None or old.inode != collection.path.stat().st_ino:
                         self._readers[name] = _Reader(collection, self._project)
                         if old:
-                            old.db.close()
+                            old.tables.close()
 
     def close(self) -> None:
         with self._mutex:
             while self._readers:
-                self._readers.popitem()[1].db.close()
+                self._readers.popitem()[1].tables.close()
 
     def find(self, query: str, limit: int, hidden: Callable[[str], bool] = lambda _: False) -> list[RetrievedChunk]:
         """Scores of different collections cannot be compared, so the collections take turns."""
@@ -62,23 +62,24 @@ class OpenLibrary:
 
 
 class _Reader:
+    """One open collection."""
+
     def __init__(self, collection: Collection, project: Path | None) -> None:
         self._collection = collection
         self._project = project
         self._vectors = None
         self.inode = collection.path.stat().st_ino
-        self.db = collection.read()
-        self._folders = [(Path(path), Path(top)) for path, top in self.db.execute("SELECT path, top FROM folders")]
-        if model := self.db.execute("SELECT value FROM settings WHERE name = 'model'").get:
+        self.tables = collection.read()
+        self._folders = [(Path(path), Path(top)) for path, top in self.tables.directories().items()]
+        if model := self.tables.embedding_model():
             from tackroom.retrieval.knowledge.embedding import Vectors, load_embedder
 
-            rows = self.db.execute("SELECT id, vector FROM passages JOIN vectors USING (digest)")
-            self._vectors = Vectors(load_embedder(model), [*rows])
+            self._vectors = Vectors(load_embedder(model), self.tables.vectors())
 
     def find(self, query: str, limit: int, hidden: Callable[[str], bool]) -> list[RetrievedChunk]:
         @cache
         def cited(file: int) -> str | None:
-            names = self._names_of(Path(self.db.execute("SELECT path FROM files WHERE id = ?", (file,)).get))
+            names = self._names_of(self.tables.path_of(file))
             return None if any(map(hidden, names)) else names[0]
 
         def visible(ranking: Iterable[int], most: int) -> list[int]:
@@ -86,16 +87,14 @@ class _Reader:
             return [*islice((id for id in ranking if cited(id >> PLACE_BITS)), most)]
 
         with explained(self._collection.path):
+            by_words = self.tables.matching(query_words(query))
             if self._vectors and query.strip():
-                rankings = (_by_words(self.db, query), self._vectors.nearest(query))
+                rankings = (by_words, self._vectors.nearest(query))
                 best = _merged(visible(ranking, max(limit, _MERGE_DEPTH)) for ranking in rankings)[:limit]
             else:
-                best = visible(_by_words(self.db, query), limit)
-            row = "SELECT first_line, last_line, text FROM passages WHERE id = ?"
+                best = visible(by_words, limit)
             name = self._collection.name
-            return [
-                RetrievedChunk(name, cited(id >> PLACE_BITS) or "", *self.db.execute(row, (id,)).get) for id in best
-            ]
+            return [RetrievedChunk(name, cited(id >> PLACE_BITS) or "", *self.tables.chunk(id)) for id in best]
 
     def _names_of(self, path: Path) -> list[str]:
         """First the name to cite, then any other by which a rule may mean this file.
@@ -107,13 +106,6 @@ class _Reader:
             return [str(path.relative_to(self._project))]
         around = ((folder, folder.parent, top) for folder, top in self._folders if path.is_relative_to(folder))
         return [str(path), *{str(path.relative_to(root)) for root in chain(*around) if root in path.parents}]
-
-
-def _by_words(db: apsw.Connection, query: str) -> Iterator[int]:
-    """The id of every passage that has a word of the query, best first by FTS5's BM25."""
-    if words := query_words(query):
-        rows = db.execute("SELECT rowid FROM words WHERE words MATCH ? ORDER BY bm25(words), rowid", (any_of(words),))
-        yield from (id for (id,) in rows)
 
 
 def _merged(rankings: Iterable[Iterable[int]]) -> list[int]:

@@ -40,6 +40,8 @@ _COLUMNS = "id, memories.text, project, agent, session, written, edited"
 
 
 class AnyMemoryStore(Protocol):
+    """A memory store, in a file or in PostgreSQL. Its methods block."""
+
     def add(self, text: str, project: str, agent: str, session: str, key: str) -> None: ...
 
     def matching(self, query: str, project: str, agent: str, limit: int) -> list[Memory]: ...
@@ -62,6 +64,8 @@ class AnyMemoryStore(Protocol):
 
 
 class MemoryStore:
+    """The memory store of one machine."""
+
     def __init__(self, home: Path) -> None:
         self._home = home
         self._path = home / "memory" / "memory.sqlite"
@@ -155,6 +159,8 @@ class MemoryStore:
 
 @frozen
 class AgentMemories:
+    """One agent's memories, for async code: each call runs on a thread."""
+
     store: AnyMemoryStore
     project: str
     agent: str

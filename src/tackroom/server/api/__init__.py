@@ -8,5 +8,12 @@ from tackroom.server.api.bodies import ERRORS
 
 # The dependency only says so in the OpenAPI document.
 router = APIRouter(prefix="/v1", responses=ERRORS, dependencies=[Depends(HTTPBearer(auto_error=False))])
-for part in (sessions, changes, projects, people, admin):
-    router.include_router(part.router, tags=[part.__name__.rpartition(".")[2]])
+# Generated clients name their classes after the tags, so those are part of the API.
+for tag, part in {
+    "sessions": sessions,
+    "changes": changes,
+    "projects": projects,
+    "people": people,
+    "oversight": admin,
+}.items():
+    router.include_router(part.router, tags=[tag])

@@ -1,4 +1,4 @@
-"""Cost, the audit, and the switch that stops everything."""
+"""Cost, the audit log, and the emergency stop."""
 
 from datetime import date
 from typing import Annotated, Literal
@@ -6,11 +6,13 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Depends, Query, Response
 
 from tackroom.control import admin
+from tackroom.control.db.audit import AuditQuery
+from tackroom.control.db.sessions import CostGrouping
 from tackroom.control.paging import Paged
 from tackroom.control.reporting import audit, costs
 from tackroom.journal.storage.ledger import Spend
 from tackroom.server.api.bodies import Before, Body, Limit, Remark
-from tackroom.server.context import ThePlane, Who
+from tackroom.server.context import CurrentCaller, Plane
 from tackroom.server.streams import Stream
 
 router = APIRouter()
@@ -29,19 +31,26 @@ async def _search(
     text: Annotated[str | None, Query(description="Anywhere in an entry.")] = None,
     since: date | None = None,
     until: date | None = None,
-) -> audit.AuditQuery:
-    days = (day.isoformat() if day else None for day in (since, until))
-    return audit.AuditQuery(project, session, actor, action, text, *days)
+) -> AuditQuery:
+    return AuditQuery(
+        project=project,
+        session=session,
+        actor=actor,
+        action=action,
+        text=text,
+        since=since.isoformat() if since else None,
+        until=until.isoformat() if until else None,
+    )
 
 
-Search = Annotated[audit.AuditQuery, Depends(_search)]
+Search = Annotated[AuditQuery, Depends(_search)]
 
 
 @router.get("/cost")
 async def get_cost(
-    plane: ThePlane,
-    caller: Who,
-    by: costs.Grouping = "day",
+    plane: Plane,
+    caller: CurrentCaller,
+    by: CostGrouping = "day",
     since: date | None = None,
     project: str | None = None,
     limit: Limit = 50,
@@ -53,15 +62,15 @@ async def get_cost(
 
 @router.get("/budgets")
 async def list_budgets(
-    plane: ThePlane, caller: Who, limit: Limit = 50, before: Before = None
+    plane: Plane, caller: CurrentCaller, limit: Limit = 50, before: Before = None
 ) -> Paged[costs.Allowance]:
     return await costs.allowances(plane, caller, limit, before)
 
 
 @router.get("/audit")
 async def search_audit(
-    plane: ThePlane,
-    caller: Who,
+    plane: Plane,
+    caller: CurrentCaller,
     search: Search,
     limit: Limit = 50,
     before: Annotated[int | None, Query(ge=1, le=2**53, description="The `next` of the page before.")] = None,
@@ -74,7 +83,7 @@ async def search_audit(
     "/audit/export", response_class=Response, responses={200: {"content": {kind: {} for kind in _EXPORTS.values()}}}
 )
 async def export_audit(
-    plane: ThePlane, caller: Who, search: Search, format: Literal["jsonl", "csv"] = "jsonl"
+    plane: Plane, caller: CurrentCaller, search: Search, format: Literal["jsonl", "csv"] = "jsonl"
 ) -> Stream:
     """Oldest first."""
     saved = {"Content-Disposition": f'attachment; filename="audit.{format}"'}
@@ -82,23 +91,23 @@ async def export_audit(
 
 
 @router.get("/audit/chain")
-async def verify_audit(plane: ThePlane, caller: Who) -> audit.ChainStatus:
+async def verify_audit(plane: Plane, caller: CurrentCaller) -> audit.ChainStatus:
     """Check every hash."""
     return await audit.verify(plane, caller)
 
 
 @router.get("/status")
-async def get_status(plane: ThePlane, caller: Who) -> admin.ServerStatus:
+async def get_status(plane: Plane, caller: CurrentCaller) -> admin.ServerStatus:
     return await admin.status(plane, caller)
 
 
 @router.put("/stop")
-async def stop_everything(plane: ThePlane, caller: Who, body: Stop | None = None) -> admin.ServerStatus:
+async def stop_everything(plane: Plane, caller: CurrentCaller, body: Stop | None = None) -> admin.ServerStatus:
     """It answers once every session has stopped. None starts until this is lifted."""
     return await admin.stop_everything(plane, caller, body.reason if body else "")
 
 
 @router.delete("/stop")
-async def lift_stop(plane: ThePlane, caller: Who) -> admin.ServerStatus:
+async def lift_stop(plane: Plane, caller: CurrentCaller) -> admin.ServerStatus:
     """The sessions that were stopped go on."""
-    return await admin.go_on(plane, caller)
+    return await admin.lift_stop(plane, caller)

@@ -9,7 +9,7 @@ from tackroom.control.paging import Paged
 from tackroom.control.sessions import commands, merging, review
 from tackroom.journal.events import Commented
 from tackroom.server.api.bodies import Before, Body, Limit, Remark, Word
-from tackroom.server.context import ThePlane, Who
+from tackroom.server.context import CurrentCaller, Plane
 from tackroom.sessions.result import Result
 
 router = APIRouter(prefix="/changes")
@@ -38,34 +38,36 @@ class Rejection(Body):
 
 @router.get("")
 async def list_changes(
-    plane: ThePlane, caller: Who, project: str | None = None, limit: Limit = 50, before: Before = None
+    plane: Plane, caller: CurrentCaller, project: str | None = None, limit: Limit = 50, before: Before = None
 ) -> Paged[Result[Any]]:
     return await commands.listed(plane, caller, limit, before, project=project, only="changes")
 
 
 @router.get("/{session}")
-async def get_change(plane: ThePlane, caller: Who, session: str) -> review.ServedChange:
+async def get_change(plane: Plane, caller: CurrentCaller, session: str) -> review.ServedChange:
     return await review.get(plane, caller, session)
 
 
 @router.post("/{session}/comments", status_code=201)
-async def comment_on_change(plane: ThePlane, caller: Who, session: str, body: Comment) -> Commented:
+async def comment_on_change(plane: Plane, caller: CurrentCaller, session: str, body: Comment) -> Commented:
     """The agent hears of it with the next revision."""
     return await review.comment(plane, caller, session, body.text, body.path, body.line)
 
 
 @router.post("/{session}/revise")
-async def revise_change(plane: ThePlane, caller: Who, session: str, body: Revision | None = None) -> Result[Any]:
+async def revise_change(plane: Plane, caller: CurrentCaller, session: str, body: Revision | None = None) -> Result[Any]:
     """Send it back, with its open comments."""
     return await review.revise(plane, caller, session, body.text if body else "")
 
 
 @router.post("/{session}/merge")
-async def merge_change(plane: ThePlane, caller: Who, session: str, body: Merge) -> Result[Any]:
+async def merge_change(plane: Plane, caller: CurrentCaller, session: str, body: Merge) -> Result[Any]:
     """Where the branch has moved, the checks run again first, so this can take as long as they do."""
     return await merging.merge(plane, caller, session, body.commit, accept_test_edits=body.accept_test_edits)
 
 
 @router.post("/{session}/reject")
-async def reject_change(plane: ThePlane, caller: Who, session: str, body: Rejection | None = None) -> Result[Any]:
+async def reject_change(
+    plane: Plane, caller: CurrentCaller, session: str, body: Rejection | None = None
+) -> Result[Any]:
     return await review.reject(plane, caller, session, body.reason if body else "")

@@ -5,18 +5,20 @@ from pydantic import Field
 
 from tackroom.control.auth import principals, tokens
 from tackroom.control.auth.rights import Role
+from tackroom.control.db.principals import Grant, Principal
+from tackroom.control.db.tokens import Token
 from tackroom.control.paging import Paged
 from tackroom.core.frozen import frozen
 from tackroom.manifest.values import Duration
 from tackroom.server.api.bodies import Before, Body, Limit, Word, Words
-from tackroom.server.context import ThePlane, Who
+from tackroom.server.context import CurrentCaller, Plane
 
 router = APIRouter()
 
 
 @frozen
 class Me:
-    """An agent has only those of its `roles` that the principal `behind` it has too."""
+    """The caller. An agent has only those of its `roles` that the principal `behind` it has too."""
 
     id: str
     groups: tuple[str, ...]
@@ -47,49 +49,47 @@ class Invitation(Body):
 
 
 @router.get("/me")
-async def me(caller: Who) -> Me:
+async def me(caller: CurrentCaller) -> Me:
     roles = [{"role": role, "scope": scope} for role, scope in sorted(caller.grants)]
     return Me(caller.id, caller.groups, roles, caller.behind_id)
 
 
 @router.get("/principals")
 async def list_principals(
-    plane: ThePlane, caller: Who, limit: Limit = 50, before: Before = None
-) -> Paged[principals.Principal]:
+    plane: Plane, caller: CurrentCaller, limit: Limit = 50, before: Before = None
+) -> Paged[Principal]:
     return await principals.principals(plane, caller, limit, before)
 
 
 @router.put("/principals")
-async def put_principal(plane: ThePlane, caller: Who, body: SavedPrincipal) -> principals.Principal:
+async def put_principal(plane: Plane, caller: CurrentCaller, body: SavedPrincipal) -> Principal:
     """Add one, or change it. Disabling one also revokes its tokens."""
     return await principals.put_principal(plane, caller, body.id, body.disabled, body.groups)
 
 
 @router.get("/grants")
-async def list_grants(
-    plane: ThePlane, caller: Who, limit: Limit = 50, before: Before = None
-) -> Paged[principals.Grant]:
+async def list_grants(plane: Plane, caller: CurrentCaller, limit: Limit = 50, before: Before = None) -> Paged[Grant]:
     return await principals.grants(plane, caller, limit, before)
 
 
 @router.post("/grants", status_code=201)
-async def grant_role(plane: ThePlane, caller: Who, body: NewGrant) -> principals.Grant:
+async def grant_role(plane: Plane, caller: CurrentCaller, body: NewGrant) -> Grant:
     return await principals.grant(plane, caller, body.principal, body.role, body.scope)
 
 
 @router.delete("/grants/{grant}", status_code=204)
-async def revoke_role(plane: ThePlane, caller: Who, grant: str) -> None:
+async def revoke_role(plane: Plane, caller: CurrentCaller, grant: str) -> None:
     """It answers once the sessions that needed the role have stopped."""
     await principals.revoke(plane, caller, grant)
 
 
 @router.get("/tokens")
-async def list_tokens(plane: ThePlane, caller: Who, limit: Limit = 50, before: Before = None) -> Paged[tokens.Token]:
+async def list_tokens(plane: Plane, caller: CurrentCaller, limit: Limit = 50, before: Before = None) -> Paged[Token]:
     return await tokens.listed(plane, caller, limit, before)
 
 
 @router.post("/tokens", status_code=201)
-async def create_token(plane: ThePlane, caller: Who, body: NewToken) -> tokens.Token:
+async def create_token(plane: Plane, caller: CurrentCaller, body: NewToken) -> Token:
     """Its `secret` is shown this once."""
     return await tokens.create(
         plane, caller, body.principal and principals.principal_named(body.principal), body.name, body.lasts
@@ -97,11 +97,11 @@ async def create_token(plane: ThePlane, caller: Who, body: NewToken) -> tokens.T
 
 
 @router.delete("/tokens/{token}", status_code=204)
-async def revoke_token(plane: ThePlane, caller: Who, token: str) -> None:
+async def revoke_token(plane: Plane, caller: CurrentCaller, token: str) -> None:
     await tokens.revoke(plane, caller, token)
 
 
 @router.post("/links", status_code=201)
-async def create_link(plane: ThePlane, caller: Who, body: Invitation) -> tokens.Token:
+async def create_link(plane: Plane, caller: CurrentCaller, body: Invitation) -> Token:
     """Its `secret` is an address that signs the person in, once."""
     return await tokens.invite(plane, caller, principals.principal_named(body.principal))

@@ -8,7 +8,7 @@ from pydantic import Field
 from tackroom.control.paging import Paged
 from tackroom.control.projects import registry, secrets
 from tackroom.server.api.bodies import Before, Body, Limit, Remark, Word
-from tackroom.server.context import ThePlane, Who
+from tackroom.server.context import CurrentCaller, Plane
 
 router = APIRouter(prefix="/projects")
 
@@ -28,59 +28,61 @@ class SecretValue(Body):
 
 @router.get("")
 async def list_projects(
-    plane: ThePlane, caller: Who, limit: Limit = 50, before: Before = None
+    plane: Plane, caller: CurrentCaller, limit: Limit = 50, before: Before = None
 ) -> Paged[registry.Project]:
     return await registry.listed(plane, caller, limit, before)
 
 
 @router.get("/{project}")
-async def get_project(plane: ThePlane, caller: Who, project: str, fetch: bool = False) -> registry.Project:
+async def get_project(plane: Plane, caller: CurrentCaller, project: str, fetch: bool = False) -> registry.Project:
     """With `fetch`, as its source is now."""
     return await registry.get(plane, caller, project, fetch=fetch)
 
 
 @router.put("/{project}")
-async def put_project(plane: ThePlane, caller: Who, project: str, body: Source) -> registry.Project:
+async def put_project(plane: Plane, caller: CurrentCaller, project: str, body: Source) -> registry.Project:
     return await registry.put(plane, caller, project, body.source, body.branch)
 
 
 @router.delete("/{project}", status_code=204)
-async def remove_project(plane: ThePlane, caller: Who, project: str) -> None:
+async def remove_project(plane: Plane, caller: CurrentCaller, project: str) -> None:
     await registry.remove(plane, caller, project)
 
 
 @router.get("/{project}/agents")
 async def list_agents(
-    plane: ThePlane, caller: Who, project: str, limit: Limit = 50, before: Before = None
+    plane: Plane, caller: CurrentCaller, project: str, limit: Limit = 50, before: Before = None
 ) -> Paged[registry.Agent]:
     return await registry.agents(plane, caller, project, limit, before)
 
 
 @router.put("/{project}/trust")
-async def trust_project(plane: ThePlane, caller: Who, project: str, body: Trust) -> registry.Project:
+async def trust_project(plane: Plane, caller: CurrentCaller, project: str, body: Trust) -> registry.Project:
     """The list replaces what was trusted."""
     return await registry.trust(plane, caller, project, body.grants)
 
 
 @router.get("/{project}/secrets")
 async def list_secrets(
-    plane: ThePlane, caller: Who, project: str, limit: Limit = 50, before: Before = None
+    plane: Plane, caller: CurrentCaller, project: str, limit: Limit = 50, before: Before = None
 ) -> Paged[secrets.Secret]:
     """No route gives a value."""
     return await secrets.listed(plane, caller, project, limit, before)
 
 
 @router.put("/{project}/secrets/{secret}")
-async def put_secret(plane: ThePlane, caller: Who, project: str, secret: str, body: SecretValue) -> secrets.Secret:
+async def put_secret(
+    plane: Plane, caller: CurrentCaller, project: str, secret: str, body: SecretValue
+) -> secrets.Secret:
     return await secrets.put(plane, caller, project, secret, body.value)
 
 
 @router.delete("/{project}/secrets/{secret}", status_code=204)
-async def delete_secret(plane: ThePlane, caller: Who, project: str, secret: str) -> None:
+async def delete_secret(plane: Plane, caller: CurrentCaller, project: str, secret: str) -> None:
     await secrets.delete(plane, caller, project, secret)
 
 
 @router.get("/{project}/signing-key")
-async def get_signing_key(plane: ThePlane, caller: Who, project: str) -> dict[str, str]:
+async def get_signing_key(plane: Plane, caller: CurrentCaller, project: str) -> dict[str, str]:
     """What a receiver checks the project's `notify` messages with."""
     return {"key": await secrets.signing_key(plane, caller, project)}

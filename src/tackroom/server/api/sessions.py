@@ -8,19 +8,19 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import Field
 
 from tackroom.config.overrides import Overrides
+from tackroom.control.db.sessions import Only
 from tackroom.control.paging import Paged
-from tackroom.control.scheduling import queue
 from tackroom.control.sessions import commands, inbox, starting, streaming
+from tackroom.control.sessions.results import find_session
 from tackroom.core.attempts import MAX_ATTEMPTS
 from tackroom.core.config.model_settings import ChosenEffort
 from tackroom.core.config.rules import Rule
 from tackroom.core.errors import UsageError
 from tackroom.journal.events import Answer
 from tackroom.server.api.bodies import Before, Body, Limit, Remark, WithLimits, Word, Words
-from tackroom.server.context import ThePlane, Who, credential_of
+from tackroom.server.context import CurrentCaller, Plane, credential_of
 from tackroom.server.streams import Stream, as_events
 from tackroom.sessions.answers import UserResponse
-from tackroom.sessions.records.exporting import exported
 from tackroom.sessions.result import Result
 
 router = APIRouter()
@@ -84,14 +84,14 @@ class GivenAnswer(Body):
     always: bool = Field(default=False, description="Also approve what the same rule asks later in this session.")
 
     @property
-    def reply(self) -> UserResponse:
+    def response(self) -> UserResponse:
         return UserResponse(self.answer, self.text, self.edit, "session" if self.always else None)
 
 
 @router.post("/sessions", status_code=201, responses={200: {"model": Result[Any], "description": "The key's session."}})
 async def start_session(
-    plane: ThePlane,
-    caller: Who,
+    plane: Plane,
+    caller: CurrentCaller,
     body: NewSession,
     response: Response,
     idempotency_key: Annotated[str | None, Header(description="The same as `key`.")] = None,
@@ -109,11 +109,11 @@ async def start_session(
 
 @router.get("/sessions")
 async def list_sessions(
-    plane: ThePlane,
-    caller: Who,
+    plane: Plane,
+    caller: CurrentCaller,
     project: str | None = None,
     agent: str | None = None,
-    only: commands.Only | None = None,
+    only: Only | None = None,
     limit: Limit = 50,
     before: Before = None,
 ) -> Paged[Result[Any]]:
@@ -122,31 +122,33 @@ async def list_sessions(
 
 
 @router.get("/sessions/{session}")
-async def get_session(plane: ThePlane, caller: Who, session: str) -> Result[Any]:
+async def get_session(plane: Plane, caller: CurrentCaller, session: str) -> Result[Any]:
     return await commands.get(plane, caller, session)
 
 
 @router.post("/sessions/{session}/messages")
-async def send_message(plane: ThePlane, caller: Who, session: str, body: Message) -> Result[Any]:
+async def send_message(plane: Plane, caller: CurrentCaller, session: str, body: Message) -> Result[Any]:
     """A running session reads it before its next reply. Any other goes on with it."""
     return await commands.send(plane, caller, session, body.text)
 
 
 @router.post("/sessions/{session}/resume")
-async def resume_session(plane: ThePlane, caller: Who, session: str, body: WithLimits | None = None) -> Result[Any]:
+async def resume_session(
+    plane: Plane, caller: CurrentCaller, session: str, body: WithLimits | None = None
+) -> Result[Any]:
     """After a failure, a cancel or a pause, with higher limits where they are given."""
     return await commands.resume(plane, caller, session, (body or WithLimits()).overrides)
 
 
 @router.post("/sessions/{session}/cancel")
-async def cancel_session(plane: ThePlane, caller: Who, session: str) -> Result[Any]:
+async def cancel_session(plane: Plane, caller: CurrentCaller, session: str) -> Result[Any]:
     return await commands.cancel(plane, caller, session)
 
 
 @router.get("/sessions/{session}/events", response_class=Response, responses={200: {"content": _EVENTS}})
 async def follow_session(
-    plane: ThePlane,
-    caller: Who,
+    plane: Plane,
+    caller: CurrentCaller,
     request: Request,
     session: str,
     after: Annotated[int, Query(ge=0, le=_LAST_SEQ, description="Begin after this event.")] = 0,
@@ -157,10 +159,10 @@ async def follow_session(
     under way, and `reasoning` more of what leads to it. `stir` says that a subagent has moved. `rest` has the result,
     once nothing happens until a person acts.
     """
-    row, found = await queue.find_row(plane, caller, session)
-    who = partial(credential_of(request).caller, plane)
+    row, found = await find_session(plane, caller, session)
+    authenticate = partial(credential_of(request).caller, plane)
     start = after if last_event_id is None else last_event_id
-    return Stream(as_events(streaming.follow(plane, who, row, found, start), stay=stay))
+    return Stream(as_events(streaming.follow(plane, authenticate, row, found, start), stay=stay))
 
 
 @router.get(
@@ -169,21 +171,21 @@ async def follow_session(
     responses={200: {"content": {kind: {} for kind in _EXPORTS.values()}}},
 )
 async def export_session(
-    plane: ThePlane, caller: Who, session: str, format: Literal["jsonl", "html", "atif"] = "jsonl"
+    plane: Plane, caller: CurrentCaller, session: str, format: Literal["jsonl", "html", "atif"] = "jsonl"
 ) -> Response:
-    record = await commands.record_of(plane, caller, session)
-    saved = {"Content-Disposition": f'attachment; filename="{record.session}.{format}"'}
-    return Response(b"".join(await exported(plane.store, record, format)), headers=saved, media_type=_EXPORTS[format])
+    found, pieces = await commands.export(plane, caller, session, format)
+    saved = {"Content-Disposition": f'attachment; filename="{found}.{format}"'}
+    return Response(b"".join(pieces), headers=saved, media_type=_EXPORTS[format])
 
 
 @router.get("/pending")
 async def list_pending(
-    plane: ThePlane, caller: Who, project: str | None = None, limit: Limit = 50, before: Before = None
+    plane: Plane, caller: CurrentCaller, project: str | None = None, limit: Limit = 50, before: Before = None
 ) -> Paged[inbox.InboxItem]:
     return await inbox.listed(plane, caller, limit, before, project)
 
 
 @router.post("/pending/{item}/answer")
-async def answer_pending(plane: ThePlane, caller: Who, item: str, body: GivenAnswer) -> Result[Any] | None:
+async def answer_pending(plane: Plane, caller: CurrentCaller, item: str, body: GivenAnswer) -> Result[Any] | None:
     """Gives the session, or null to an approver who may not view it."""
-    return await inbox.answer(plane, caller, item, body.reply)
+    return await inbox.answer(plane, caller, item, body.response)

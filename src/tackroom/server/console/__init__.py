@@ -17,8 +17,8 @@ from tackroom.server.console import (
     starting,
     tokens,
 )
+from tackroom.server.console.browser import require_own_form, require_signed_in
 from tackroom.server.console.problems import problem_page
-from tackroom.server.console.visits import require_own_form, require_signed_in
 
 __all__ = ["problem_page", "router"]
 

@@ -1,15 +1,16 @@
-"""Searching the audit."""
+"""Searching the audit log."""
 
 from datetime import date
 
 from fastapi import APIRouter, Response
 from pydantic import Field
 
+from tackroom.control.db.audit import AuditQuery
 from tackroom.control.reporting import audit
 from tackroom.server.api.bodies import Body, Word
+from tackroom.server.console.browser import Browser
 from tackroom.server.console.fields import PAGE_SIZE, read
 from tackroom.server.console.pages import page
-from tackroom.server.console.visits import Visiting
 
 router = APIRouter()
 
@@ -28,9 +29,9 @@ class AuditForm(Body):
 
 
 @router.get("/audit")
-async def search_audit(visit: Visiting) -> Response:
-    asked = read(AuditForm, visit.query)
+async def search_audit(browser: Browser) -> Response:
+    asked = read(AuditForm, browser.query)
     terms = {name: value.strip() for name, value in asked.model_dump(mode="json", exclude_none=True).items()}
-    found = await audit.listed(visit.plane, visit.caller, audit.AuditQuery(**terms), PAGE_SIZE, asked.before)
-    chain = await audit.verify(visit.plane, visit.caller) if asked.verify else None
-    return await page(visit, "audit.html", found=found, terms=terms, chain=chain)
+    found = await audit.listed(browser.plane, browser.caller, AuditQuery(**terms), PAGE_SIZE, asked.before)
+    chain = await audit.verify(browser.plane, browser.caller) if asked.verify else None
+    return await page(browser, "audit.html", found=found, terms=terms, chain=chain)

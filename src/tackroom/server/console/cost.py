@@ -6,18 +6,19 @@ from typing import Literal
 from fastapi import APIRouter, Response
 from pydantic import Field
 
+from tackroom.control.db.sessions import CostGrouping
 from tackroom.control.reporting import costs
 from tackroom.core.frozen import frozen
 from tackroom.core.util.units import format_share
 from tackroom.journal.storage.ledger import Spend, day_of
 from tackroom.server.api.bodies import Body, Word
+from tackroom.server.console.browser import Browser
 from tackroom.server.console.fields import ALL, read
 from tackroom.server.console.pages import page
-from tackroom.server.console.visits import Visiting
 from tackroom.server.console.wording import usd
 
 router = APIRouter()
-_RANKINGS: tuple[costs.Grouping, ...] = ("project", "person", "model", "agent")
+_RANKINGS: tuple[CostGrouping, ...] = ("project", "person", "model", "agent")
 
 
 class Period(Body):
@@ -28,7 +29,7 @@ class Period(Body):
 
 @frozen
 class Bar:
-    """`share` is in hundredths of the largest of its chart."""
+    """A bar of a chart. `share` is in hundredths of the largest."""
 
     name: str
     amount: float
@@ -47,14 +48,14 @@ def _bars(spends: list[Spend], unit: str) -> list[Bar]:
 
 
 @router.get("/cost")
-async def show_cost(visit: Visiting) -> Response:
-    plane = visit.plane
-    caller = visit.caller
-    asked = read(Period, visit.query)
+async def show_cost(browser: Browser) -> Response:
+    plane = browser.plane
+    caller = browser.caller
+    asked = read(Period, browser.query)
     now = time.time()
     days = [day_of(now - ago * 86_400) for ago in reversed(range(asked.days))]
 
-    async def spent(by: costs.Grouping) -> list[Spend]:
+    async def spent(by: CostGrouping) -> list[Spend]:
         return (await costs.report(plane, caller, by, days[0], asked.project, ALL, None)).items
 
     daily = {each.group: each for each in await spent("day")}
@@ -62,7 +63,7 @@ async def show_cost(visit: Visiting) -> Response:
     inputs = sum(each.input_tokens for each in daily.values())
     rankings = {by: sorted(_bars(await spent(by), asked.unit), key=lambda bar: -bar.amount) for by in _RANKINGS}
     return await page(
-        visit,
+        browser,
         "cost.html",
         asked=asked,
         spends=list(daily.values()),
@@ -70,5 +71,5 @@ async def show_cost(visit: Visiting) -> Response:
         days=_bars([daily.get(day, Spend(day, 0, 0, 0, 0, 0)) for day in days], asked.unit),
         rankings=rankings,
         budgets=(await costs.allowances(plane, caller, ALL, None)).items,
-        projects=[each.name for each in await visit.visible_projects()],
+        projects=[each.name for each in await browser.visible_projects()],
     )

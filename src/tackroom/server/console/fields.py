@@ -22,7 +22,7 @@ _PLAINER = {
 
 
 def fields_in(body: bytes) -> Fields:
-    """A browser sends each line break of a text area as CRLF, whatever was typed."""
+    """Parse a form. A browser sends each line break of a text area as CRLF, whatever was typed."""
     try:
         pairs = parse_qsl(body.decode(errors="replace"), keep_blank_values=True, max_num_fields=_MOST_FIELDS)
     except ValueError:
@@ -31,7 +31,7 @@ def fields_in(body: bytes) -> Fields:
 
 
 def read(shape: type[Shape], fields: Fields, **parsed: Any) -> Shape:
-    """A field that was left empty counts as not given. `parsed` holds those that are more than text."""
+    """Validate fields. One that was left empty counts as not given. `parsed` holds those that are more than text."""
     given = {name: value for name, value in fields.items() if name in shape.model_fields and value.strip()}
     try:
         return shape.model_validate(given | parsed)
@@ -45,7 +45,7 @@ def _sentence(error: ErrorDetails) -> str:
 
 
 def json_in(fields: Fields, name: str) -> Any:
-    """None if it is empty. Python's own parser would let in NaN and halves of characters, which cannot be stored."""
+    """A field's JSON, or None. Python's own parser would let in NaN and lone surrogates, which cannot be stored."""
     try:
         return from_json(fields.get(name, "").strip() or "null", allow_inf_nan=False)
     except ValueError as error:

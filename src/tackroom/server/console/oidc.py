@@ -14,9 +14,9 @@ from itsdangerous import BadData, URLSafeTimedSerializer
 from tackroom.control.auth.oidc import sign_in_with_oidc
 from tackroom.control.errors import NotFound, Unauthenticated
 from tackroom.control.plane import log
+from tackroom.server.console.browser import Browser, BrowserRequest
 from tackroom.server.console.sign_in import sign_in_page, signed_in
-from tackroom.server.console.visits import BrowserRequest, Visiting
-from tackroom.server.context import COOKIE, site_of
+from tackroom.server.context import COOKIE, context_of
 from tackroom.server.problems import Problem
 from tackroom.server.settings import Oidc
 
@@ -32,7 +32,7 @@ _BROKEN = (httpx2.HTTPError, httpx2.InvalidURL, ValueError, KeyError, TypeError,
 
 @cache
 def _client(oidc: Oidc) -> StarletteOAuth2App:
-    """It keeps the provider's description and keys once it has them."""
+    """The OAuth client. It keeps the provider's description and keys once it has them."""
     client: StarletteOAuth2App = OAuth().register(
         "provider",
         client_id=oidc.client_id,
@@ -43,56 +43,56 @@ def _client(oidc: Oidc) -> StarletteOAuth2App:
     return client
 
 
-def _provider(visit: BrowserRequest) -> Oidc:
-    if (oidc := site_of(visit.request).settings.oidc) is None:
+def _provider(browser: BrowserRequest) -> Oidc:
+    if (oidc := context_of(browser.request).settings.oidc) is None:
         raise NotFound("This server has no identity provider. Sign in with a link from an admin.")
     return oidc
 
 
-def _signer(visit: BrowserRequest) -> URLSafeTimedSerializer:
-    return URLSafeTimedSerializer(visit.plane.keys.derived("state of OIDC sign-ins"))
+def _signer(browser: BrowserRequest) -> URLSafeTimedSerializer:
+    return URLSafeTimedSerializer(browser.plane.keys.derived("state of OIDC sign-ins"))
 
 
 @router.get("/sign-in/oidc")
-async def begin(visit: Visiting) -> Response:
-    oidc = _provider(visit)
-    visit.request.scope["session"] = state = dict[str, Any]()
+async def begin(browser: Browser) -> Response:
+    oidc = _provider(browser)
+    browser.request.scope["session"] = state = dict[str, Any]()
     try:
         named = (await _client(oidc).load_server_metadata())["issuer"]
         if str(named).rstrip("/") != oidc.issuer.rstrip("/"):
             raise ValueError(f"it calls itself {named}")
-        response = await _client(oidc).authorize_redirect(visit.request, visit.plane.url + CALLBACK)
+        response = await _client(oidc).authorize_redirect(browser.request, browser.plane.url + CALLBACK)
     except (AuthlibBaseError, *_BROKEN) as error:
-        return await _out_of_order(visit, oidc, error)
-    visit.set_cookie(response, _STATE_COOKIE, _signer(visit).dumps(state), _STATE_SECONDS)
+        return await _provider_unavailable(browser, oidc, error)
+    browser.set_cookie(response, _STATE_COOKIE, _signer(browser).dumps(state), _STATE_SECONDS)
     return response
 
 
 @router.get(CALLBACK)
-async def finish(visit: Visiting) -> Response:
-    oidc = _provider(visit)
+async def finish(browser: Browser) -> Response:
+    oidc = _provider(browser)
     try:
-        kept = visit.request.cookies.get(_STATE_COOKIE, "")
-        visit.request.scope["session"] = _signer(visit).loads(kept, max_age=_STATE_SECONDS)
-        sources = await _claims(visit, oidc)
+        kept = browser.request.cookies.get(_STATE_COOKIE, "")
+        browser.request.scope["session"] = _signer(browser).loads(kept, max_age=_STATE_SECONDS)
+        sources = await _claims(browser, oidc)
     except (BadData, MismatchingStateError):
         raise Unauthenticated(_STALE) from None
     except AuthlibBaseError as error:
         said = ": ".join(str(part) for part in (error.error, error.description) if part)[:300]
         raise Unauthenticated(f"The identity provider did not sign you in ({said}). Try again.") from None
     except _BROKEN as error:
-        return await _out_of_order(visit, oidc, error)
+        return await _provider_unavailable(browser, oidc, error)
     subject = f"{oidc.issuer} {sources[0]['sub']}"
-    token = await sign_in_with_oidc(visit.plane, subject, _email(sources), _groups(sources, oidc.groups_claim))
-    response = await signed_in(visit, token)
-    visit.set_cookie(response, _STATE_COOKIE, "", 0)
+    token = await sign_in_with_oidc(browser.plane, subject, _email(sources), _groups(sources, oidc.groups_claim))
+    response = await signed_in(browser, token)
+    browser.set_cookie(response, _STATE_COOKIE, "", 0)
     return response
 
 
-async def _claims(visit: BrowserRequest, oidc: Oidc) -> list[Mapping[str, Any]]:
-    """Those of the id token, and where it lacks some, those of the userinfo."""
+async def _claims(browser: BrowserRequest, oidc: Oidc) -> list[Mapping[str, Any]]:
+    """The claims of the id token, and where it lacks some, those of the userinfo."""
     client = _client(oidc)
-    token = await client.authorize_access_token(visit.request)
+    token = await client.authorize_access_token(browser.request)
     if "id_token" not in token or "userinfo" not in token:
         raise ValueError("it gave no id token, for which --oidc-scopes must hold openid")
     own = token["userinfo"]
@@ -103,12 +103,12 @@ async def _claims(visit: BrowserRequest, oidc: Oidc) -> list[Mapping[str, Any]]:
 
 
 def _email(sources: list[Mapping[str, Any]]) -> str | None:
-    """An address counts only beside the provider's word for it."""
-    vouched = (claims.get("email") for claims in sources if _vouches(claims))
-    return next((email for email in vouched if isinstance(email, str)), None)
+    """The email address, if the provider has verified it."""
+    verified = (claims.get("email") for claims in sources if _is_verified(claims))
+    return next((email for email in verified if isinstance(email, str)), None)
 
 
-def _vouches(claims: Mapping[str, Any]) -> bool:
+def _is_verified(claims: Mapping[str, Any]) -> bool:
     if "email_verified" in claims:
         return claims["email_verified"] is True
     # Entra ID lets an admin of any tenant give a user any address. This claim, which it also writes as text, says that
@@ -121,11 +121,11 @@ def _groups(sources: list[Mapping[str, Any]], claim: str) -> list[str]:
     return [group for group in (given if isinstance(given, list) else [given]) if isinstance(group, str)]
 
 
-async def _out_of_order(visit: BrowserRequest, oidc: Oidc, error: Exception) -> Response:
+async def _provider_unavailable(browser: BrowserRequest, oidc: Oidc, error: Exception) -> Response:
     log.warning("the identity provider %s cannot be used: %r", oidc.issuer, error)
-    visit.problem = Problem(
+    browser.problem = Problem(
         "unavailable",
         f"The identity provider {oidc.issuer} cannot be reached, or is not set up as this server expects. "
         "Try again, or tell an admin: the server's log has the cause.",
     )
-    return await sign_in_page(visit)
+    return await sign_in_page(browser)

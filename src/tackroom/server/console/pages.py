@@ -16,7 +16,7 @@ from tackroom.control import admin
 from tackroom.record.page import notes, rendering
 from tackroom.runtime.blocking import off_loop
 from tackroom.server.console import assets, wording
-from tackroom.server.console.visits import NOTICE_COOKIE, BrowserRequest
+from tackroom.server.console.browser import NOTICE_COOKIE, BrowserRequest
 from tackroom.server.context import caller_of
 from tackroom.server.problems import Problem
 
@@ -25,30 +25,30 @@ _WRITTEN = ("task", "input", "text", "reason", "arguments")
 
 
 @dataclass
-class Refusal:
+class RefusedForm:
     """The form that was just refused, if any. Where its page no longer has it, the top of the page tells."""
 
-    visit: BrowserRequest
+    browser: BrowserRequest
     told: bool = False
     kept: bool = False
 
     def is_of(self, form: str) -> bool:
-        return self.visit.problem is not None and self.visit.form.get("form") == form
+        return self.browser.problem is not None and self.browser.form.get("form") == form
 
     def tell(self) -> str:
-        """Once on a page."""
-        message = self.visit.problem.message if self.visit.problem and not self.told else ""
+        """The message, once on a page."""
+        message = self.browser.problem.message if self.browser.problem and not self.told else ""
         self.told = True
         return message
 
     def typed(self, form: str, name: str, otherwise: str = "") -> Markup:
-        """It goes back into a field, so nothing in it is spelled out."""
+        """What was typed. It goes back into a field, so nothing in it is spelled out."""
         self.kept |= self.is_of(form)
-        return escape(self.visit.form.get(name, "") if self.is_of(form) else otherwise)
+        return escape(self.browser.form.get(name, "") if self.is_of(form) else otherwise)
 
     @property
     def written(self) -> list[Markup]:
-        return [escape(text) for name in _WRITTEN if (text := self.visit.form.get(name, "")).strip()]
+        return [escape(text) for name in _WRITTEN if (text := self.browser.form.get(name, "")).strip()]
 
 
 def address(path: str, **query: object) -> str:
@@ -66,24 +66,24 @@ def _templates() -> Environment:
 
 
 def bare_page(problem: Problem) -> Response:
-    """For a request that the guard turned away. It may be another site's, so this holds nothing of the caller's."""
+    """The page for a request that the guard refused. It may be another site's, so it has nothing of the caller's."""
     style, policy = rendering.stylesheet("style.css")
     text = _templates().get_template("turned_away.html").render(message=problem.message, style=style)
     headers = problem.headers | {"Content-Security-Policy": f"{policy}; frame-ancestors 'none'"}
     return HTMLResponse(text, problem.status, headers)
 
 
-async def fragment(visit: BrowserRequest, template: str, /, **values: Any) -> Response:
-    shared = {"visit": visit, "me": caller_of(visit.request), "refusal": Refusal(visit)}
+async def fragment(browser: BrowserRequest, template: str, /, **values: Any) -> Response:
+    shared = {"browser": browser, "me": caller_of(browser.request), "refusal": RefusedForm(browser)}
     text = await off_loop(lambda: _templates().get_template(template).render(shared | values))
-    return HTMLResponse(text, visit.problem.status if visit.problem else 200)
+    return HTMLResponse(text, browser.problem.status if browser.problem else 200)
 
 
-async def page(visit: BrowserRequest, template: str, /, **values: Any) -> Response:
-    caller = caller_of(visit.request)
-    notice = unquote(visit.request.cookies.get(NOTICE_COOKIE, ""))
-    status = await admin.status(visit.plane, caller) if caller else None
-    response = await fragment(visit, template, server=status, notice=notice, **values)
+async def page(browser: BrowserRequest, template: str, /, **values: Any) -> Response:
+    caller = caller_of(browser.request)
+    notice = unquote(browser.request.cookies.get(NOTICE_COOKIE, ""))
+    status = await admin.status(browser.plane, caller) if caller else None
+    response = await fragment(browser, template, server=status, notice=notice, **values)
     if notice:
-        visit.set_cookie(response, NOTICE_COOKIE, "", 0)
+        browser.set_cookie(response, NOTICE_COOKIE, "", 0)
     return response

@@ -16,7 +16,7 @@ _PLAIN_HEADER = ("index ", "--- ", "+++ ", "new file mode 100644", "deleted file
 
 @dataclass(slots=True)
 class FilePatchView:
-    """`left_out` counts the lines that the page had no room for. One that is `cut` goes on past the patch's limit."""
+    """One file's diff. `left_out` counts the lines that the page had no room for. One that is `cut` is incomplete."""
 
     number: int
     file: FileChange
@@ -27,7 +27,7 @@ class FilePatchView:
 
 
 def patches_of(change: ServedChange, only: int | None) -> list[FilePatchView]:
-    """Edits to tests that need review come first, so that other files cannot use up the page's room."""
+    """The files to show. Edits to tests that need review come first, so that others cannot use up the page's room."""
     sections = _by_path([file.path for file in change.files], change.diff, change.diff_is_whole)
     edits = change.edited_tests
     edited = _by_path(edits.paths, edits.diff, edits.diff_is_whole) if edits else {}
@@ -37,7 +37,8 @@ def patches_of(change: ServedChange, only: int | None) -> list[FilePatchView]:
     for number, file in sorted(enumerate(change.files), key=lambda each: each[1].path not in edited):
         if only in (None, number):
             section, cut = sections[file.path]
-            found.append(patch := FilePatchView(number, file, cut=cut, needs_review=file.path in edited))
+            patch = FilePatchView(number, file, cut=cut, needs_review=file.path in edited)
+            found.append(patch)
             for line in _shown_lines(section):
                 if len(patch.lines) < room:
                     patch.lines.append(line)

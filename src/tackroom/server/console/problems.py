@@ -6,22 +6,22 @@ from fastapi import Request
 from starlette.responses import Response
 
 from tackroom.core.errors import TackroomError
+from tackroom.server.console.browser import browser_of
 from tackroom.server.console.pages import address, page
 from tackroom.server.console.sign_in import sign_in_page
-from tackroom.server.console.visits import visit_of
 from tackroom.server.problems import Problem
 
 
 async def problem_page(request: Request, problem: Problem) -> Response:
-    visit = await visit_of(request)
-    visit.problem = problem
+    browser = await browser_of(request)
+    browser.problem = problem
     if problem.code == "unauthenticated":
         if request.method != "GET" or request.url.path.startswith("/sign-in"):
-            return await sign_in_page(visit)
+            return await sign_in_page(browser)
         wanted = b"?".join(filter(None, (request.scope["raw_path"], request.scope["query_string"]))).decode("latin-1")
-        return visit.go_to(address("/sign-in", next=None if wanted == "/" else wanted))
-    if visit.form_page:
-        # The form's page may be as closed to the caller as its deed was.
+        return browser.redirect(address("/sign-in", next=None if wanted == "/" else wanted))
+    if browser.form_page:
+        # The form's page may be as closed to the caller as its action was.
         with suppress(TackroomError):
-            return await visit.form_page()
-    return await page(visit, "problem.html")
+            return await browser.form_page()
+    return await page(browser, "problem.html")

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def memory_of(home: Path, shared: Database | None) -> "AnyMemoryStore":
     from tackroom.retrieval.memory.storage import MemoryStore
-    from tackroom.sessions.shared.memory import SharedMemoryStore
+    from tackroom.sessions.storage.memory import SharedMemoryStore
 
     return SharedMemoryStore(shared) if shared else MemoryStore(home)
 
@@ -26,7 +26,7 @@ def knowledge_home(home: Path, shared: Database | None, names: Collection[str] |
     """The folder under which these collections, or all, can be read."""
     if shared is None:
         return home
-    from tackroom.sessions.shared.knowledge import copies_in
+    from tackroom.sessions.storage.knowledge import copies_in
 
     return copies_in(home, shared, names)
 

@@ -58,7 +58,7 @@ class InteractiveSession:
             raise UsageError(f"Session {session} is a subagent's.", Hint("Use", f"chat --resume {state.ancestors[0]}"))
         if problem := cannot_drive(state, None):
             raise UsageError(problem)
-        if service.store.locks.is_held(session):
+        if await service.store.locks.is_held(session):
             raise SessionBusy(
                 f"Session {session} is running elsewhere.", Hint("Steer it with", f'send {session} "..."')
             )

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tackroom.core.errors import UsageError
 from tackroom.journal.storage.database import Database, Transaction
-from tackroom.retrieval.knowledge.collection import collections, writing
-from tackroom.sessions.shared.parts import numbered_parts, stored_parts
+from tackroom.retrieval.knowledge.storage import collections, writing
+from tackroom.sessions.storage.parts import numbered_parts, stored_parts
 
 _VERSIONS = "SELECT file, version FROM collections WHERE part = 0"
 
@@ -32,7 +32,8 @@ def copies_in(home: Path, database: Database, names: Collection[str] | None = No
 def changing(home: Path, database: Database, name: str) -> Iterator[Path]:
     """Gives a home to change the collection in. What is there afterwards replaces it in the database."""
     before = {file: version for file, version in database.query(_VERSIONS) if Path(file).stem == name.lower()}
-    yield (copies := copies_in(home, database, [name]))
+    copies = copies_in(home, database, [name])
+    yield copies
     with database.transaction() as transaction:
         database.exclude_writers(transaction, "collections")
         now = {file: version for file, version in transaction.execute(_VERSIONS) if Path(file).stem == name.lower()}
@@ -58,7 +59,8 @@ def _version_of(path: Path) -> str | None:
 
 def _download(database: Database, path: Path, version: str) -> None:
     sql = "SELECT content FROM collections WHERE file = ? AND version = ? AND part = ?"
-    with (draft := path.with_suffix(".download")).open("wb") as file:
+    draft = path.with_suffix(".download")
+    with draft.open("wb") as file:
         file.writelines(stored_parts(database, sql, path.name, version))
     written = int(version.split()[0]) * 1000
     os.utime(draft, ns=(written, written))

@@ -15,7 +15,7 @@ from tackroom.control.errors import Forbidden
 from tackroom.control.plane import ControlPlane
 from tackroom.control.projects import registry
 from tackroom.server.console.fields import ALL, Fields, fields_in
-from tackroom.server.context import COOKIE, caller_of, site_of
+from tackroom.server.context import COOKIE, caller_of, context_of
 from tackroom.server.problems import Problem
 
 NOTICE_COOKIE = f"{COOKIE}_notice"
@@ -24,9 +24,10 @@ _NOTICE_SECONDS = 30
 
 @dataclass
 class BrowserRequest:
-    """A route that takes a form first sets `form_page`, which is drawn again if the form is refused.
+    """A request to the console.
 
-    That page then has the `problem`, beside the form that was sent and with all that was typed in it.
+    A route that takes a form first sets `form_page`, which is drawn again if the form is refused. That page then has
+    the `problem`, beside the form that was sent and with all that was typed in it.
     """
 
     request: Request
@@ -37,7 +38,7 @@ class BrowserRequest:
 
     @property
     def plane(self) -> ControlPlane:
-        return site_of(self.request).plane
+        return context_of(self.request).plane
 
     @property
     def caller(self) -> Caller:
@@ -57,40 +58,40 @@ class BrowserRequest:
         return hmac.digest(self.plane.keys.derived("console forms"), self.cookie.encode(), "sha256").hex()
 
     def set_cookie(self, response: Response, name: str, value: str, seconds: int) -> None:
-        """With no seconds, it is taken away."""
+        """Set a cookie, or with no seconds delete it."""
         secure = self.plane.url.startswith("https:")
         response.set_cookie(name, value, max_age=seconds, httponly=True, samesite="lax", secure=secure)
 
-    def go_to(self, path: str, notice: str = "") -> Response:
+    def redirect(self, path: str, notice: str = "") -> Response:
         response = RedirectResponse(path, 303)
         if notice:
             self.set_cookie(response, NOTICE_COOKIE, quote(notice, safe=""), _NOTICE_SECONDS)
         return response
 
 
-async def visit_of(request: Request) -> BrowserRequest:
-    if not hasattr(request.state, "visit"):
-        request.state.visit = BrowserRequest(request, request.cookies.get(COOKIE, ""))
-    visit: BrowserRequest = request.state.visit
-    return visit
+async def browser_of(request: Request) -> BrowserRequest:
+    if not hasattr(request.state, "browser"):
+        request.state.browser = BrowserRequest(request, request.cookies.get(COOKIE, ""))
+    browser: BrowserRequest = request.state.browser
+    return browser
 
 
-Visiting = Annotated[BrowserRequest, Depends(visit_of)]
+Browser = Annotated[BrowserRequest, Depends(browser_of)]
 
 
-async def require_own_form(visit: Visiting) -> None:
-    """The only place where a form is read, so no route can have one whose token was not checked."""
-    if visit.request.method == "GET":
+async def require_own_form(browser: Browser) -> None:
+    """Read the form, and check its CSRF token. No form is read elsewhere, so no route can have an unchecked one."""
+    if browser.request.method == "GET":
         return
-    visit.form = fields_in(await visit.request.body())
-    if visit.cookie and hmac.compare_digest(visit.form.get("csrf", "").encode(), visit.csrf_token.encode()):
+    browser.form = fields_in(await browser.request.body())
+    if browser.cookie and hmac.compare_digest(browser.form.get("csrf", "").encode(), browser.csrf_token.encode()):
         return
-    if caller_of(visit.request) is None:
+    if caller_of(browser.request) is None:
         raise Problem("unauthenticated", "Your sign-in has run out, or this browser keeps no cookies. Sign in again.")
     raise Forbidden(
         "This form is from an earlier sign-in, or from another site. Open its page again, and send it anew."
     )
 
 
-async def require_signed_in(visit: Visiting) -> Caller:
-    return visit.caller
+async def require_signed_in(browser: Browser) -> Caller:
+    return browser.caller

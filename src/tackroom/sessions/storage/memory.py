@@ -15,6 +15,8 @@ _WORDS = "to_tsvector('english', ?)"
 
 
 class SharedMemoryStore:
+    """The memory store of a fleet. Its methods block, so async code reaches them through `AgentMemories`."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

@@ -1,4 +1,4 @@
-"""Copying a folder's store into an empty PostgreSQL database, and checking the copy. The folder is left as it is."""
+"""Copying a local store into an empty PostgreSQL database, and checking the copy. The original is not changed."""
 
 import hashlib
 from collections.abc import Callable, Iterator
@@ -13,18 +13,21 @@ from tackroom.journal import events as e
 from tackroom.journal.log import Journal
 from tackroom.journal.storage.database import Database, Transaction
 from tackroom.journal.storage.store import Store
-from tackroom.retrieval.knowledge.collection import Collection, collections
+from tackroom.retrieval.knowledge.storage import Collection, collections
 from tackroom.retrieval.memory.storage import MemoryStore
+from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.git.project import Project, with_family
-from tackroom.sessions.shared import knowledge as shared_knowledge
-from tackroom.sessions.shared import memory as shared_memory
-from tackroom.sessions.shared.snapshot_packs import DatabasePackStore, named_by
+from tackroom.sessions.storage import knowledge as shared_knowledge
+from tackroom.sessions.storage import memory as shared_memory
+from tackroom.sessions.storage.snapshot_packs import DatabasePackStore, named_by
 
-# Each table that a folder's store fills, with its key. A session's row must be there before its events.
+# Each table that a local store fills, with its key. A session's row must be there before its events.
 _TABLES = {
     "sessions": "number",
     "served": "number",
+    "jobs": "session",
     "events": "session, seq",
+    "delegations": "session, child",
     "blobs": "digest",
     "requests": "id",
     "standing_approvals": "project, agent, scope, definition",
@@ -46,43 +49,51 @@ _AT_A_TIME = 200
 
 @frozen
 class Copied:
+    """How much was copied. `rows` is by table."""
+
     rows: dict[str, int]
     memories: int
     collections: int
 
 
-async def copy_store(source: Store, target: Store, witness: Store) -> Copied:
-    """`witness` is the target again with an empty folder, into which each session's snapshots are unpacked."""
-    if target.database.query(
-        "SELECT 1 FROM sessions UNION ALL SELECT 1 FROM audit UNION ALL SELECT 1 FROM memories LIMIT 1"
-    ):
+async def copy_store(source: Store, target: Store, verifier: Store) -> Copied:
+    """Copy everything. `verifier` is the target again with an empty directory, into which the copy is unpacked."""
+    in_use = "SELECT 1 FROM sessions UNION ALL SELECT 1 FROM audit UNION ALL SELECT 1 FROM memories LIMIT 1"
+    if await target.database.fetch(in_use):
         raise UsageError("The database is already in use. A store can be copied only into an empty one.")
-    sessions = [
-        name for (name,) in source.database.query("SELECT id FROM sessions WHERE status <> 'pruned' ORDER BY number")
-    ]
-    if busy := next(filter(source.locks.is_held, ("server", *sessions)), None):
-        raise UsageError(f"{'A server' if busy == 'server' else f'Session {busy}'} is running. Stop it, then copy.")
+    listed = await source.database.fetch("SELECT id FROM sessions WHERE status <> 'pruned' ORDER BY number")
+    sessions = [name for (name,) in listed]
+    if await source.locks.is_held("server"):
+        raise UsageError("A server is running. Stop it, then copy.")
+    if running := await source.locks.held_among(sessions):
+        raise UsageError(f"Session {min(running)} is running. Stop it, then copy.")
     for session in sessions:
-        await _shelve(source, target.database, session)
+        await _copy_snapshots(source, target.database, session)
     memory = MemoryStore(source.home)
     known = collections(source.home)
     memories = memory.newest()[::-1]
     renamed = {project: _as_shared(project) for project in {each.project for each in memories}}
     memories = [replace(each, project=renamed[each.project]) for each in memories]
-    with target.database.transaction() as transaction:
+
+    def copy(transaction: Transaction) -> dict[str, int]:
         transaction.execute("DELETE FROM switches")
         for table in _TABLES:
             _copy_table(source.database, transaction, table)
-        transaction.execute("DELETE FROM wakes WHERE session IN (SELECT id FROM sessions WHERE status = 'finished')")
+        transaction.execute(
+            "DELETE FROM wakes WHERE session IN (SELECT id FROM sessions WHERE status = 'finished') "
+            "AND session NOT IN (SELECT session FROM jobs)"
+        )
         shared_memory.insert(transaction, memories)
         transaction.executemany("INSERT INTO memory_operations VALUES (?)", zip(memory.operations()))
         for collection in known:
             shared_knowledge.upload(transaction, collection.path)
         # Until the commit no worker sees any of it, so nothing can have changed it.
-        rows = {table: _compared(source.database, transaction, table) for table in _TABLES}
+        return {table: _compared(source.database, transaction, table) for table in _TABLES}
+
+    rows = await target.database.write(copy)
     for session in sessions:
-        await witness.restore((await Journal.open(witness, session)).state)
-    copies = collections(shared_knowledge.copies_in(witness.home, witness.database))
+        await verifier.restore((await Journal.open(verifier, session)).state)
+    copies = collections(await off_loop(lambda: shared_knowledge.copies_in(verifier.home, verifier.database)))
     if [_digest(each) for each in copies] != [_digest(each) for each in known]:
         raise StoreError("A knowledge collection differs from its copy. Empty the database, and copy again.")
     return Copied(rows, len(memories), len(known))
@@ -94,17 +105,24 @@ def _as_shared(project: str) -> str:
     return kept_under(project, with_family(Project(Path(project), is_repository=True)).identity)
 
 
-async def _shelve(source: Store, database: Database, session: str) -> None:
+async def _copy_snapshots(source: Store, database: Database, session: str) -> None:
     events: list[e.Event] = []
     state = (await Journal.open(source, session, lambda entry, _: events.append(entry.event))).state
+    base = state.started.base
     # A snapshot has those before it as its ancestors, so the last under each name is enough.
-    if (base := state.started.base) and (named := dict(each for event in events for each in named_by(state, event))):
-        packs = DatabasePackStore(source.home, database).packs_of(
-            (*state.ancestors, session)[0], session, base, [*named.items()]
-        )
-        with database.transaction() as transaction:
-            for pack in packs:
-                pack.put(transaction)
+    named = dict(each for event in events for each in named_by(state, event))
+    if not (base and named):
+        return
+    root = (*state.ancestors, session)[0]
+    packs = await off_loop(
+        lambda: DatabasePackStore(source.home, database).packs_of(root, session, base, [*named.items()])
+    )
+
+    def put(transaction: Transaction) -> None:
+        for pack in packs:
+            pack.put(transaction)
+
+    await database.write(put)
 
 
 def _pages(read: Callable[[str, list[Any]], list[Any]], table: str) -> Iterator[list[Any]]:

@@ -1,8 +1,7 @@
 """The server's own clone of a project. Sessions start from its HEAD, and merges go from it to the project's source.
 
-Merging into a project whose source is a checkout on the server's own disk.
-
-There a push also changes somebody's files, and runs their hooks. So it is held to the rules of a merge of their own.
+Where the source is a checkout on the server's own disk, a push also changes somebody's files, and runs their hooks. So
+it is held to the rules of a merge of their own.
 """
 
 import asyncio
@@ -17,7 +16,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from tackroom.control.projects.manifests import ProjectManifest, read_offer
+from tackroom.control.db.projects import ProjectRow
+from tackroom.control.projects.manifests import ProjectManifest, read_manifest
 from tackroom.core.errors import GitError, UsageError
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.git.command import EMAIL, NAME, Git, said
@@ -52,7 +52,7 @@ def directory_of(source: str) -> Path | None:
 
 @contextlib.contextmanager
 def guarding_files(log: UndoLog, source: str, branch: str, clone: Path, commit: str) -> Iterator[None]:
-    """The block pushes `commit` from the `clone`. A source that does not have the branch checked out needs no guard."""
+    """Guard the files of a source that has the branch checked out, while the block pushes `commit` from `clone`."""
     directory = directory_of(source)
     root = worktrees_by_branch(Git.users(directory)).get(branch) if directory else None
     if root is None:
@@ -76,8 +76,8 @@ def guarding_files(log: UndoLog, source: str, branch: str, clone: Path, commit: 
 
 REMOTE_SECONDS = 600
 _FETCHED = "refs/tackroom/source"
-# A folder's own files follow the merge if they are clean, and otherwise it is refused.
-_INTO_A_FOLDER = "--receive-pack=git -c receive.denyCurrentBranch=updateInstead receive-pack"
+# A checkout's own files follow the merge if they are clean, and otherwise it is refused.
+_INTO_A_CHECKOUT = "--receive-pack=git -c receive.denyCurrentBranch=updateInstead receive-pack"
 
 
 def checked_source(source: str) -> str:
@@ -127,15 +127,15 @@ def branch_at(home: Path, source: str, wanted: str | None) -> tuple[str, str]:
 
 @dataclass
 class ProjectClone:
-    """`offer` is what the manifest said at the last fetch. `problem` is why the last attempt failed."""
+    """The clone of one project. `manifest` is as of the last fetch, and `problem` is why the last attempt failed."""
 
     root: Path
     source: str
     branch: str
-    offer: ProjectManifest | None = None
+    manifest: ProjectManifest | None = None
     problem: str | None = None
     merging: asyncio.Lock = field(default_factory=asyncio.Lock)
-    _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _fetching: asyncio.Lock = field(default_factory=asyncio.Lock)
     _fetch_began: float = 0.0
 
     @property
@@ -149,31 +149,31 @@ class ProjectClone:
         return Git.users(self.root).configured(identity | {"core.symlinks": "false"})
 
     async def fresh(self) -> ProjectManifest:
-        """As the source is now. Those who ask while a fetch is under way share the next one."""
+        """The manifest as the source has it now. Those who ask while a fetch is under way share the next one."""
         asked = time.monotonic()
-        async with self._turn:
+        async with self._fetching:
             if self._fetch_began < asked:
                 self._fetch_began = time.monotonic()
                 try:
-                    self.offer = await off_loop(self._fetch)
+                    self.manifest = await off_loop(self._fetch)
                     self.problem = None
                 except (GitError, UsageError) as error:
                     self.problem = str(error)
-            if self.problem or not self.offer:
+            if self.problem or not self.manifest:
                 raise GitError(self.problem)
-            return self.offer
+            return self.manifest
 
     async def known(self) -> ProjectManifest:
-        return self.offer or await self.fresh()
+        """The manifest as of the last fetch, if there has been one."""
+        return self.manifest or await self.fresh()
 
     def _fetch(self) -> ProjectManifest:
         git = self.git
         if not (self.root / ".git/HEAD").exists():
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            git.run(
-                "init", "--quiet", "--template=", f"--object-format={branch_at(self.root, self.source, self.branch)[1]}"
-            )
-        if self.offer is None:
+            _, object_format = branch_at(self.root, self.source, self.branch)
+            git.run("init", "--quiet", "--template=", f"--object-format={object_format}")
+        if self.manifest is None:
             # Only this server writes here, so a lock from before it started is a killed git's.
             for name in ("index", "config", "HEAD", _FETCHED, f"refs/heads/{self.branch}"):
                 (self.root / f".git/{name}.lock").unlink(missing_ok=True)
@@ -184,14 +184,14 @@ class ProjectClone:
             git, self.source, "fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--", self.source, wanted
         )
         commit = git.text("rev-parse", _FETCHED)
-        if self.offer and self.offer.commit == commit:
-            return self.offer
+        if self.manifest and self.manifest.commit == commit:
+            return self.manifest
         git.run("checkout", "--quiet", "--force", "-B", self.branch, commit)
-        return read_offer(self.project, commit)
+        return read_manifest(self.project, commit)
 
     async def push(self, log: UndoLog, commit: str, *, with_record: bool) -> None:
-        """The branch is never forced, so one that has moved meanwhile is left as it is."""
-        into = [_INTO_A_FOLDER] if directory_of(self.source) else []
+        """Push a merge to the source. The branch is never forced, so one that has moved meanwhile is left as it is."""
+        into = [_INTO_A_CHECKOUT] if directory_of(self.source) else []
         refs = [f"{commit}:refs/heads/{self.branch}"]
         if with_record:
             refs.append(record_refspec(log.session, RECORDS + log.session))
@@ -201,3 +201,20 @@ class ProjectClone:
                 _with_source(self.git, self.source, "push", "--atomic", *into, "--", self.source, *refs)
 
         await off_loop(send)
+
+
+class ProjectClones:
+    """This process's clones, each in a directory under `root` that has its project's name."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._clones: dict[str, ProjectClone] = {}
+
+    def of(self, project: ProjectRow) -> ProjectClone:
+        new = ProjectClone(self._root / project.name, project.source, project.branch)
+        clone = self._clones.setdefault(project.name, new)
+        if (clone.source, clone.branch) != (project.source, project.branch):
+            clone.source = project.source
+            clone.branch = project.branch
+            clone.manifest = None
+        return clone

@@ -1,4 +1,4 @@
-"""A collection's file: its name, its key, reading it, and replacing it.
+"""A collection's SQLite file: its name, its key, its tables, and replacing it.
 
 A file that is in place never changes. A writer works on a copy and renames that over it, so readers need no lock, a
 crash or a wrong key cannot hurt it, and there is no journal or log beside it. A private collection is encrypted page by
@@ -9,7 +9,7 @@ import fcntl
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -18,7 +18,7 @@ import apsw
 from tackroom.core.errors import Hint, UsageError, did_you_mean
 from tackroom.core.frozen import frozen
 from tackroom.retrieval.files import explained, require_version
-from tackroom.retrieval.words import TOKENIZER
+from tackroom.retrieval.words import TOKENIZER, any_of
 from tackroom.runtime.private_files import make_private
 
 KEY_VARIABLE = "TACKROOM_KNOWLEDGE_KEY"
@@ -43,8 +43,107 @@ PRAGMA user_version = {_VERSION};
 """
 
 
+class Tables:
+    """The queries on an open collection. A row of `passages` is a chunk of a file."""
+
+    def __init__(self, connection: apsw.Connection) -> None:
+        self._db = connection
+
+    def close(self) -> None:
+        self._db.close()
+
+    def embedding_model(self) -> str | None:
+        model: str | None = self._db.execute("SELECT value FROM settings WHERE name = 'model'").get
+        return model
+
+    def set_embedding_model(self, model: str | None) -> None:
+        """Drop all vectors, and mark every file as changed, so that each is embedded again."""
+        self._db.execute("DELETE FROM vectors; INSERT OR REPLACE INTO settings VALUES ('model', ?)", (model,))
+        self._db.execute("UPDATE files SET digest = '' WHERE digest IS NOT NULL")
+
+    def directories(self) -> dict[str, str]:
+        """Each directory that was added, with the repository that holds it, or else itself."""
+        return dict(self._db.execute("SELECT path, top FROM folders"))
+
+    def put_directory(self, path: str, top: str) -> None:
+        self._db.execute("INSERT OR REPLACE INTO folders VALUES (?, ?)", (path, top))
+
+    def remove_directory(self, path: str) -> None:
+        self._db.execute("DELETE FROM folders WHERE path = ?", (path,))
+
+    def stamps(self) -> dict[str, str]:
+        return dict(self._db.execute("SELECT path, stamp FROM files"))
+
+    def skipped(self) -> dict[str, str]:
+        """Each file that was left out, with the reason."""
+        return dict(self._db.execute("SELECT path, skipped FROM files WHERE skipped IS NOT NULL ORDER BY path"))
+
+    def path_of(self, file: int) -> Path:
+        return Path(self._db.execute("SELECT path FROM files WHERE id = ?", (file,)).get)
+
+    def digest_of(self, path: str) -> str | None:
+        digest: str | None = self._db.execute("SELECT digest FROM files WHERE path = ?", (path,)).get
+        return digest
+
+    def put_file(self, path: str, stamp: str, digest: str | None, skipped: str | None) -> int:
+        """Add or update a file, and give its id."""
+        sql = (
+            "INSERT INTO files VALUES (NULL, ?1, ?2, ?3, ?4) "
+            "ON CONFLICT (path) DO UPDATE SET stamp = ?2, digest = ?3, skipped = ?4 RETURNING id"
+        )
+        return int(self._db.execute(sql, (path, stamp, digest, skipped)).get)
+
+    def remove_file(self, path: str) -> bool:
+        """Remove a file with its chunks. False: it had been left out."""
+        file, skipped = self._db.execute("DELETE FROM files WHERE path = ? RETURNING id, skipped", (path,)).get
+        self.remove_chunks(file)
+        return skipped is None
+
+    def count_chunks(self) -> int:
+        return int(self._db.execute("SELECT count(*) FROM passages").get)
+
+    def chunk(self, id: int) -> tuple[int, int, str]:
+        """A chunk's first line, last line and text."""
+        sql = "SELECT first_line, last_line, text FROM passages WHERE id = ?"
+        found: tuple[int, int, str] = self._db.execute(sql, (id,)).get
+        return found
+
+    def add_chunk(self, id: int, text: str, *, lines: tuple[int, int], words: str, vector_key: bytes | None) -> None:
+        self._db.execute("INSERT INTO passages VALUES (?, ?, ?, ?, ?)", (id, vector_key, *lines, text))
+        self._db.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (id, words))
+
+    def remove_chunks(self, file: int) -> None:
+        span = (file << PLACE_BITS, (file + 1) << PLACE_BITS)
+        ids = self._db.execute("DELETE FROM passages WHERE id >= ? AND id < ? RETURNING id", span).fetchall()
+        self._db.executemany("DELETE FROM words WHERE rowid = ?", ids)
+
+    def matching(self, words: Sequence[str]) -> Iterator[int]:
+        """The id of every chunk that has one of the words, best first by FTS5's BM25."""
+        if words:
+            sql = "SELECT rowid FROM words WHERE words MATCH ? ORDER BY bm25(words), rowid"
+            yield from (id for (id,) in self._db.execute(sql, (any_of(words),)))
+
+    def merge_index(self) -> None:
+        self._db.execute("INSERT INTO words (words) VALUES ('optimize')")
+
+    def vectors(self) -> list[tuple[int, bytes]]:
+        """Each chunk's id, with its embedding."""
+        return list(self._db.execute("SELECT id, vector FROM passages JOIN vectors USING (digest)"))
+
+    def has_vector(self, key: bytes) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM vectors WHERE digest = ?", (key,)).get)
+
+    def add_vector(self, key: bytes, vector: bytes) -> None:
+        self._db.execute("INSERT INTO vectors VALUES (?, ?)", (key, vector))
+
+    def remove_unused_vectors(self) -> None:
+        self._db.execute("DELETE FROM vectors WHERE NOT EXISTS (SELECT 1 FROM passages WHERE digest = vectors.digest)")
+
+
 @frozen
 class Collection:
+    """A knowledge collection, by the path of its file."""
+
     path: Path
 
     @property
@@ -55,7 +154,7 @@ class Collection:
     def private(self) -> bool:
         return self.path.suffix == _PRIVATE
 
-    def read(self) -> apsw.Connection:
+    def read(self) -> Tables:
         with explained(self.path):
             db = self._connect(f"{self.path.as_uri()}?immutable=1", apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI)
             try:
@@ -68,11 +167,11 @@ class Collection:
                     "that the collection was made with. If it is that key, the file is damaged. Nothing was changed."
                 ) from None
             db.pragma("cache_size", -_CACHE_KIB)
-            return db
+            return Tables(db)
 
     @contextmanager
-    def rewrite(self) -> Iterator[apsw.Connection]:
-        """Only while `writing` is held."""
+    def rewrite(self) -> Iterator[Tables]:
+        """Change a copy, which then replaces the file. Only while `writing` is held."""
         draft = self.path.with_suffix(".draft")
         exists = self.path.exists()
         if self.private and not exists and len(self._key()) < SHORTEST_KEY:
@@ -90,7 +189,7 @@ class Collection:
                     db.execute("PRAGMA journal_mode = OFF; PRAGMA secure_delete = ON; BEGIN").fetchall()
                     if not exists:
                         db.execute(_TABLES)
-                    yield db
+                    yield Tables(db)
                     db.execute("COMMIT")
                 draft.replace(self.path)
             finally:
@@ -148,7 +247,7 @@ def find_or_name(home: Path, name: str, *, private: bool) -> Collection:
 
 @contextmanager
 def writing(home: Path, name: str) -> Iterator[None]:
-    """Writers of one collection take turns."""
+    """Lock a collection, so that its writers take turns."""
     path = home / "knowledge" / f".{_checked(name)}.lock"
     with explained(path):
         make_private(home)

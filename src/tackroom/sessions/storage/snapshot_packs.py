@@ -1,7 +1,7 @@
 """Snapshots in a shared store, so that a machine with an empty disk can go on with any session.
 
-A commit is put on a shelf in the transaction of the event that names it. Each root session has a shelf for its tree,
-and each project one for the commits that sessions started from.
+A commit is stored as an incremental git pack, in the transaction of the event that names it. Packs form series, which
+the column `shelf` names: one for each root session's tree, and one for the commits that a project's sessions began at.
 """
 
 from collections.abc import Sequence
@@ -19,14 +19,16 @@ from tackroom.runtime.git import packs
 from tackroom.runtime.git.command import Git
 from tackroom.runtime.git.snapshot_store import SnapshotStore as Snapshots
 from tackroom.runtime.git.snapshot_store import objects_held
-from tackroom.sessions.shared.parts import numbered_parts, stored_parts
+from tackroom.sessions.storage.parts import numbered_parts, stored_parts
 
-# Siblings take turns on one shelf, so the snapshot before this one is among its last few.
+# Siblings take turns on one series, so the snapshot before this one is among its last few.
 _RECENT = 16
 
 
 @frozen
 class DatabasePackStore:
+    """The `SnapshotPackStore` of PostgreSQL."""
+
     home: Path
     database: Database
 
@@ -41,37 +43,37 @@ class DatabasePackStore:
     def packs_of(self, root: str, session: str, base: Base, named: Sequence[tuple[str, str]]) -> list[Pack]:
         """`named` are commits, each with the name of the session's ref that is to hold it."""
         snapshots = Snapshots.holding(self.home, base)
-        shelf = _shelf_of(root, base)
+        series = _series_of(root, base)
         made = list[Pack]()
         if any(name == "base" for name, _ in named):
-            # What the shelf has must be here, to be left out of the next pack.
+            # What the series has must be here, to be left out of the next pack.
             self._restore(root, base, snapshots)
             if base.commit:
                 self._put_history(snapshots, base, base.commit)
         sql = "SELECT tip FROM packs WHERE shelf = ? AND part = 0 ORDER BY number DESC LIMIT ?"
-        had = [tip for (tip,) in self.database.query(sql, (shelf, _RECENT))]
+        had = [tip for (tip,) in self.database.query(sql, (series, _RECENT))]
         for name, commit in named:
             with packs.packed(snapshots, snapshots.git, commit, [*had, *filter(None, [base.commit])]) as pack:
                 parts = numbered_parts(pack)
-                made += [Pack(shelf, snapshots.ref(session, name), commit, place, "", part) for place, part in parts]
+                made += [Pack(series, snapshots.ref(session, name), commit, place, "", part) for place, part in parts]
             had.append(commit)
         return made
 
     def _put_history(self, snapshots: Snapshots, base: Base, commit: str) -> None:
-        shelf = _history_of(base)
+        series = _history_of(base)
         history = Git.private(snapshots.history)
-        shelved = dict(self.database.query("SELECT tip, shallow FROM packs WHERE shelf = ? AND part = 0", (shelf,)))
-        if commit in shelved:
+        stored = dict(self.database.query("SELECT tip, shallow FROM packs WHERE shelf = ? AND part = 0", (series,)))
+        if commit in stored:
             return
         here = set(packs.tips_under(history, "refs/bases").values())
         cut = snapshots.history / "shallow"
         shallow = cut.read_text() if cut.exists() else ""
-        # A commit that was shelved without its ancestors stands for none of them.
-        had = [tip for tip, its_cut in shelved.items() if tip in here and its_cut in ("", shallow)]
+        # A commit that was stored without its ancestors stands for none of them.
+        had = [tip for tip, its_cut in stored.items() if tip in here and its_cut in ("", shallow)]
         with packs.packed(snapshots, history, commit, had) as pack, self.database.transaction() as transaction:
             for place, part in numbered_parts(pack):
                 # Of two machines that put the same commit there, whose packs may differ, one puts all its parts.
-                if not Pack(shelf, f"refs/bases/{commit}", commit, place, shallow, part).put(transaction):
+                if not Pack(series, f"refs/bases/{commit}", commit, place, shallow, part).put(transaction):
                     break
 
     async def restore(self, root: str, base: Base, at: Path | None = None) -> None:
@@ -85,10 +87,10 @@ class DatabasePackStore:
         with objects_held(self.home), snapshots.locked():
             history = Git.private(snapshots.history)
             if base.commit and not history.commit(f"refs/bases/{base.commit}"):
-                self._take(snapshots, history, _history_of(base), "refs/bases")
-            self._take(snapshots, snapshots.git, _shelf_of(root, base), snapshots.ref(root, "shelved"))
+                self._unpack(snapshots, history, _history_of(base), "refs/bases")
+            self._unpack(snapshots, snapshots.git, _series_of(root, base), snapshots.ref(root, "shelved"))
 
-    def _take(self, snapshots: Snapshots, git: Git, shelf: str, marks: str) -> None:
+    def _unpack(self, snapshots: Snapshots, git: Git, series: str, marks: str) -> None:
         """A ref under `marks` says that a commit is here whole, and keeps it from being pruned."""
         here = set(packs.tips_under(git, marks).values())
         refs = dict[str, str]()
@@ -96,9 +98,9 @@ class DatabasePackStore:
         content = "SELECT content FROM packs WHERE shelf = ? AND ref = ? AND tip = ? AND part = ?"
 
         cut = snapshots.history / "shallow"
-        for ref, tip, shallow, size in self.database.query(listed, (shelf,)):
+        for ref, tip, shallow, size in self.database.query(listed, (series,)):
             if tip not in here:
-                packs.unpack(snapshots, git, stored_parts(self.database, content, shelf, ref, tip), large=size > 2**20)
+                packs.unpack(snapshots, git, stored_parts(self.database, content, series, ref, tip), large=size > 2**20)
                 if shallow:
                     known = cut.read_text().split() if cut.exists() else []
                     cut.write_text("".join(f"{each}\n" for each in sorted({*known, *shallow.split()})))
@@ -106,7 +108,7 @@ class DatabasePackStore:
         packs.point(git, refs)
 
 
-def _shelf_of(root: str, base: Base) -> str:
+def _series_of(root: str, base: Base) -> str:
     """A workflow's agents may work in several projects."""
     return f"{root} {base.family} {base.stored_under}"
 

@@ -1,0 +1,125 @@
+"""What one server process keeps in memory: its watchers, its active runs and cached results. None outlasts it."""
+
+import asyncio
+import time
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from tackroom.core.config.agent import AgentConfig
+from tackroom.journal.log import Journal
+from tackroom.journal.state.session import State
+from tackroom.journal.storage.store import Store
+from tackroom.sessions.queries import current_result
+from tackroom.sessions.result import ACTIVE, Result
+
+_RESULTS_KEPT = 2000
+_JOURNALS_KEPT = 500
+
+
+class EventBus:
+    """Tells watchers and the scheduler that something may have changed. They read the store to learn what."""
+
+    def __init__(self) -> None:
+        # Set when the scheduler may have work.
+        self.scheduler_wake = asyncio.Event()
+        self._watchers: dict[str, set[asyncio.Event]] = {}
+
+    @contextmanager
+    def subscribe(self, root: str) -> Iterator[asyncio.Event]:
+        """Give an event that is set whenever the session's tree may have changed."""
+        changed = asyncio.Event()
+        self._watchers.setdefault(root, set()).add(changed)
+        try:
+            yield changed
+        finally:
+            self._watchers[root].discard(changed)
+            if not self._watchers[root]:
+                del self._watchers[root]
+
+    def notify_watchers(self, root: str) -> None:
+        """Wake a session's watchers, or with "" all."""
+        for name in [root] if root else self._watchers:
+            for watcher in self._watchers.get(name, ()):
+                watcher.set()
+
+    def publish(self, root: str) -> None:
+        """Wake the scheduler too, since the session, or with "" any, may have work."""
+        self.notify_watchers(root)
+        self.scheduler_wake.set()
+
+
+@dataclass(kw_only=True)
+class ActiveRun:
+    """A session that this process is running."""
+
+    project: str
+    task: asyncio.Task[None]
+    # Whether to stop between two steps.
+    leaving: Callable[[], bool]
+    since: float = field(default_factory=time.monotonic)
+    # Set just before it is admitted.
+    config: AgentConfig | None = None
+    # Set once its journal says that it runs.
+    state: State | None = None
+    # The reply under way, and the reasoning that leads to it.
+    text: str = ""
+    reasoning: str = ""
+    # The project's secrets. They are read under the lock, so that older values never replace newer ones.
+    variables: dict[str, str] = field(default_factory=dict, repr=False)
+    variables_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+@dataclass
+class ActiveRuns:
+    """All that this process is running."""
+
+    by_session: dict[str, ActiveRun] = field(default_factory=dict)
+    # The checks that run again before a merge, each with its session's settings.
+    rechecks: dict[asyncio.Task[Any], AgentConfig] = field(default_factory=dict)
+    # By project and starter: the model requests in flight.
+    requests: defaultdict[tuple[str, str], set[asyncio.Event]] = field(default_factory=lambda: defaultdict(set))
+    # The process is shutting down, and starts no more.
+    draining: bool = False
+
+    def get(self, session: str) -> ActiveRun | None:
+        return self.by_session.get(session)
+
+    @property
+    def tasks(self) -> list[asyncio.Task[None]]:
+        return [run.task for run in self.by_session.values()]
+
+
+class ResultCache:
+    """The results of the sessions that were last looked at, so that a list need not fold each journal again."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        # By session: the length of the tree, and the result that was folded from that.
+        self._results: OrderedDict[str, tuple[int, Result[Any]]] = OrderedDict()
+        # Of sessions that run elsewhere, so that each look folds only what is new.
+        self._journals: OrderedDict[str, Journal] = OrderedDict()
+
+    async def get(self, root: str) -> Result[Any] | None:
+        """The session's result now. None: it has no journal."""
+        length = await self._store.index.length_of_tree(root)
+        if not length:
+            return None
+        cached_length, result = self._results.pop(root, (0, None))
+        if result is None or cached_length != length or result.status in ACTIVE:
+            result = await self._fold(root)
+        self._results[root] = length, result
+        if len(self._results) > _RESULTS_KEPT:
+            self._results.popitem(last=False)
+        return result
+
+    async def _fold(self, root: str) -> Result[Any]:
+        journal = self._journals.pop(root, None) or await Journal.open(self._store, root)
+        result = await current_result(journal)
+        if result.status in ACTIVE:
+            self._journals[root] = journal
+        if len(self._journals) > _JOURNALS_KEPT:
+            self._journals.popitem(last=False)
+        return result

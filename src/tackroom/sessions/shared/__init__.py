@@ -1,1 +1,0 @@
-"""What machines share through PostgreSQL beside the journal: snapshots, memory and knowledge."""
