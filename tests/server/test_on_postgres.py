@@ -55,7 +55,7 @@ def test_the_api_the_console_the_scheduler_and_triggers_send_no_statement_from_t
     trigger = {"task": "Look", "service": service.principal.partition(":")[2]}
     triggers = {"hook": trigger | {"webhook": "HOOK"}, "timed": trigger | {"cron": "0 0 1 1 *"}}
     with serving() as receiver:
-        agent = {"permissions": {"ask": ["write"]}, "harness": {"memory": True}, "notify": [{"url": receiver.url}]}
+        agent = {"permissions": {"ask": ["write"]}, "harness": {"memory": True, "notify": receiver.url}}
         replies = call("remember", text="Sums"), call("write", path="a", content="1"), say("Done.")
         project = server.project(*replies, agent=agent, top={"triggers": triggers})
         admin.put(f"/projects/{project.name}/secrets/HOOK", value="made-up-signing-key")

@@ -112,7 +112,7 @@ class Organisation:
         return replace(config, policy=replace(config.policy, above=self.policy))
 
     def allows_model(self, name: str) -> bool:
-        """In `PROVIDER:NAME=MODEL`, NAME decides what runs, so MODEL counts only for a pattern that has both."""
+        """Whether the model is allowed. In `PROVIDER:NAME=MODEL`, MODEL counts only for a pattern that has both."""
         served = without_stated_model(name)
         return any(fnmatchcase(name if "=" in pattern else served, pattern) for pattern in self.keys.models)
 

@@ -1,4 +1,4 @@
-"""Making a collection match its folders. Only files that have changed are read, and only new passages are embedded."""
+"""Making a collection match its directories. Only changed files are read, and only new passages are embedded."""
 
 import hashlib
 import os
@@ -68,20 +68,20 @@ def contents_of(collection: Collection) -> Contents:
 def add(
     home: Path,
     name: str,
-    folders: Sequence[Path] = (),
+    directories: Sequence[Path] = (),
     *,
     private: bool = False,
     embeddings: bool = False,
     model: str | None = None,
     on_file: Callable[[int, int], None] = lambda done, of: None,
 ) -> Update:
-    """Add these folders, and bring the collection's others up to date. It happens whole or not at all."""
+    """Add these directories, and bring the collection's others up to date. It happens whole or not at all."""
     with writing(home, name):
         collection = find_or_name(home, name, private=private)
-        if not folders and not collection.path.exists():
+        if not directories and not collection.path.exists():
             find_collection(home, name)
         before = contents_of(collection) if collection.path.exists() else Contents()
-        places = _places(collection, before.folders, folders)
+        places = _places(collection, before.folders, directories)
         if model or (embeddings and not before.model):
             from tackroom.retrieval.knowledge.embedding import pinned
 
@@ -109,24 +109,24 @@ def add(
             return Update(collection, writer.finish(merge=len(stale) + len(gone) > before.files / 10), **writer.counts)
 
 
-def remove(home: Path, name: str, folders: Sequence[Path] = ()) -> Update:
-    """Take these folders out. With none, delete the collection, which needs no key."""
+def remove(home: Path, name: str, directories: Sequence[Path] = ()) -> Update:
+    """Take these directories out. With none, delete the collection, which needs no key."""
     with writing(home, name):
         collection = find_collection(home, name)
-        if not folders:
+        if not directories:
             collection.delete()
             return Update(collection, Contents())
         before = contents_of(collection)
-        # A folder that has since become a link goes by the name that it had.
-        named = (os.path.abspath(folder.expanduser()) for folder in folders)
+        # A directory that has since become a link goes by the name that it had.
+        named = (os.path.abspath(directory.expanduser()) for directory in directories)
         leaving = {path if path in before.folders else os.path.realpath(path) for path in named}
         for unknown in leaving - {*before.folders}:
-            raise UsageError(f"'{collection.name}' has no folder {unknown}. It has: {', '.join(before.folders)}")
-        staying = tuple(f"{folder.rstrip('/')}/" for folder in before.folders if folder not in leaving)
+            raise UsageError(f"'{collection.name}' has no directory {unknown}. It has: {', '.join(before.folders)}")
+        staying = tuple(f"{directory.rstrip('/')}/" for directory in before.folders if directory not in leaving)
         with collection.rewrite() as tables:
             writer = _Writer(tables, None)
-            for folder in leaving:
-                tables.remove_directory(folder)
+            for directory in leaving:
+                tables.remove_directory(directory)
             for path in before.stamps:
                 if not f"{path}/".startswith(staying):
                     writer.drop(path)
@@ -137,10 +137,10 @@ def _sources(places: Sequence[Path], home: Path) -> dict[str, tuple[Path, Source
     """Each file by its path, with the place that it was found in."""
     sources: dict[str, tuple[Path, SourceFile]] = {}
     named = {str(place) for place in places}
-    # Outer folders come last, so a file is indexed under the fullest of its names.
+    # Outer directories come last, so a file is indexed under the fullest of its names.
     for place in reversed(places):
         for source in find_sources(place, home):
-            # What was added by name is wanted, though a folder around it ignores it.
+            # What was added by name is wanted, though a directory around it ignores it.
             if source.problem != IGNORED or not (source.path in named or source.path in sources):
                 sources[source.path] = (place, source)
     return sources
@@ -214,18 +214,20 @@ def _contents(tables: Tables) -> Contents:
 
 
 def _places(collection: Collection, known: Sequence[str], new: Sequence[Path]) -> list[Path]:
-    for folder in known:
+    for directory in known:
         # It may only be unmounted, and its passages should not go for that.
-        if not os.path.exists(folder) or os.path.realpath(folder) != folder:
+        if not os.path.exists(directory) or os.path.realpath(directory) != directory:
             raise UsageError(
-                f"{folder} is no longer there.",
-                Hint("Put it back, or take it out with", f"knowledge remove {collection.name} {shlex.quote(folder)}"),
+                f"{directory} is no longer there.",
+                Hint(
+                    "Put it back, or take it out with", f"knowledge remove {collection.name} {shlex.quote(directory)}"
+                ),
             )
-    places = sorted({*map(Path, known), *(folder.expanduser().resolve() for folder in new)})
+    places = sorted({*map(Path, known), *(directory.expanduser().resolve() for directory in new)})
     for place in places:
         if not os.access(place, os.R_OK | os.X_OK * os.path.isdir(place)):
             problem = "cannot be read" if os.path.exists(place) else "does not exist"
-            raise UsageError(f"{place} {problem}. Name a folder of text, Markdown or code.")
+            raise UsageError(f"{place} {problem}. Name a directory of text, Markdown or code.")
         if shown(bytes(place)) != str(place):
-            raise UsageError(f"The path {shown(bytes(place))} is not UTF-8. Rename the folder.")
+            raise UsageError(f"The path {shown(bytes(place))} is not UTF-8. Rename the directory.")
     return places

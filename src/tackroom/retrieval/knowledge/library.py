@@ -70,7 +70,7 @@ class _Reader:
         self._vectors = None
         self.inode = collection.path.stat().st_ino
         self.tables = collection.read()
-        self._folders = [(Path(path), Path(top)) for path, top in self.tables.directories().items()]
+        self._directories = [(Path(path), Path(top)) for path, top in self.tables.directories().items()]
         if model := self.tables.embedding_model():
             from tackroom.retrieval.knowledge.embedding import Vectors, load_embedder
 
@@ -99,12 +99,14 @@ class _Reader:
     def _names_of(self, path: Path) -> list[str]:
         """First the name to cite, then any other by which a rule may mean this file.
 
-        Rules are written from a project's root. For a file outside the project, that could be the folder that was
+        Rules are written from a project's root. For a file outside the project, that could be the directory that was
         added, the one above it, or its repository, which may be another checkout of the project.
         """
         if self._project and path.is_relative_to(self._project):
             return [str(path.relative_to(self._project))]
-        around = ((folder, folder.parent, top) for folder, top in self._folders if path.is_relative_to(folder))
+        around = (
+            (directory, directory.parent, top) for directory, top in self._directories if path.is_relative_to(directory)
+        )
         return [str(path), *{str(path.relative_to(root)) for root in chain(*around) if root in path.parents}]
 
 

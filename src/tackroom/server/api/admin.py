@@ -103,11 +103,11 @@ async def get_status(plane: Plane, caller: CurrentCaller) -> admin.ServerStatus:
 
 @router.put("/stop")
 async def stop_everything(plane: Plane, caller: CurrentCaller, body: Stop | None = None) -> admin.ServerStatus:
-    """It answers once every session has stopped. None starts until this is lifted."""
+    """The emergency stop. It answers once every session has stopped, and none starts until it is lifted."""
     return await admin.stop_everything(plane, caller, body.reason if body else "")
 
 
 @router.delete("/stop")
 async def lift_stop(plane: Plane, caller: CurrentCaller) -> admin.ServerStatus:
-    """The sessions that were stopped go on."""
+    """Lift the emergency stop. The sessions that were stopped go on."""
     return await admin.lift_stop(plane, caller)

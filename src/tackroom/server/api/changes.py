@@ -62,7 +62,7 @@ async def revise_change(plane: Plane, caller: CurrentCaller, session: str, body:
 
 @router.post("/{session}/merge")
 async def merge_change(plane: Plane, caller: CurrentCaller, session: str, body: Merge) -> Result[Any]:
-    """Where the branch has moved, the checks run again first, so this can take as long as they do."""
+    """Merge a change. Where the branch has moved, the checks run again first, which can take long."""
     return await merging.merge(plane, caller, session, body.commit, accept_test_edits=body.accept_test_edits)
 
 

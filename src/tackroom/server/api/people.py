@@ -79,7 +79,7 @@ async def grant_role(plane: Plane, caller: CurrentCaller, body: NewGrant) -> Gra
 
 @router.delete("/grants/{grant}", status_code=204)
 async def revoke_role(plane: Plane, caller: CurrentCaller, grant: str) -> None:
-    """It answers once the sessions that needed the role have stopped."""
+    """Revoke a role. It answers once the sessions that needed the role have stopped."""
     await principals.revoke(plane, caller, grant)
 
 
@@ -90,7 +90,7 @@ async def list_tokens(plane: Plane, caller: CurrentCaller, limit: Limit = 50, be
 
 @router.post("/tokens", status_code=201)
 async def create_token(plane: Plane, caller: CurrentCaller, body: NewToken) -> Token:
-    """Its `secret` is shown this once."""
+    """Make an API token. Its `secret` is shown this once."""
     return await tokens.create(
         plane, caller, body.principal and principals.principal_named(body.principal), body.name, body.lasts
     )
@@ -103,5 +103,5 @@ async def revoke_token(plane: Plane, caller: CurrentCaller, token: str) -> None:
 
 @router.post("/links", status_code=201)
 async def create_link(plane: Plane, caller: CurrentCaller, body: Invitation) -> Token:
-    """Its `secret` is an address that signs the person in, once."""
+    """Make a sign-in link. Its `secret` is an address that signs the person in, once."""
     return await tokens.invite(plane, caller, principals.principal_named(body.principal))

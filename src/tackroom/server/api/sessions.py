@@ -96,7 +96,7 @@ async def start_session(
     response: Response,
     idempotency_key: Annotated[str | None, Header(description="The same as `key`.")] = None,
 ) -> Result[Any]:
-    """It is `ready` until the scheduler has room for it."""
+    """Queue a session. It is `ready` until the scheduler has room for it."""
     if body.key and idempotency_key not in (None, body.key):
         raise UsageError("`key` and the Idempotency-Key header differ. Give one of them.")
     key = body.key or idempotency_key
@@ -152,7 +152,7 @@ async def follow_session(
     request: Request,
     session: str,
     after: Annotated[int, Query(ge=0, le=_LAST_SEQ, description="Begin after this event.")] = 0,
-    stay: Annotated[bool, Query(description="Stay open once the session is at rest.")] = False,
+    stay: Annotated[bool, Query(description="Stay open once the session is idle.")] = False,
     last_event_id: Annotated[int | None, Header(ge=0, le=_LAST_SEQ)] = None,
 ) -> Stream:
     """Server-sent events. An `entry` is an event of the journal, with its place as the id. `text` is more of the reply

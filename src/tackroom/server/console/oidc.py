@@ -56,7 +56,8 @@ def _signer(browser: BrowserRequest) -> URLSafeTimedSerializer:
 @router.get("/sign-in/oidc")
 async def begin(browser: Browser) -> Response:
     oidc = _provider(browser)
-    browser.request.scope["session"] = state = dict[str, Any]()
+    state = dict[str, Any]()
+    browser.request.scope["session"] = state
     try:
         named = (await _client(oidc).load_server_metadata())["issuer"]
         if str(named).rstrip("/") != oidc.issuer.rstrip("/"):

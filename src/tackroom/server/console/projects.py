@@ -26,7 +26,7 @@ class NamedSecret(SecretValue):
 
 
 async def agents_of(browser: BrowserRequest, project: registry.Project) -> list[registry.Agent]:
-    """Where the source cannot be read there are none, and the project's `problem` says why."""
+    """A project's agents. Where the source cannot be read there are none, and the project's `problem` says why."""
     try:
         return (await registry.agents(browser.plane, browser.caller, project.name, ALL, None)).items
     except GitError:

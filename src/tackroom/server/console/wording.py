@@ -38,7 +38,7 @@ def _unseen(character: str) -> bool:
 
 
 def exact(text: str) -> Markup:
-    """For what a person agrees to. What cannot be seen is spelled out, and marked so as to differ from a backslash."""
+    """Text that a person agrees to. What cannot be seen is spelled out, and marked to differ from a backslash."""
 
     def spelled(found: re.Match[str]) -> str:
         return f"<mark>{found[0].encode('unicode_escape').decode()}</mark>" if _unseen(found[0]) else found[0]
@@ -47,7 +47,7 @@ def exact(text: str) -> Markup:
 
 
 def as_json(value: Any) -> str:
-    """It reads back as the same value, and hides nothing."""
+    """JSON that reads back as the same value, and hides nothing."""
     text = json.dumps(value, indent=2, ensure_ascii=False)
     return _NOT_ASCII.sub(lambda found: json.dumps(found[0])[1:-1] if _unseen(found[0]) else found[0], text)
 

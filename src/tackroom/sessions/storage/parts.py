@@ -15,7 +15,7 @@ def numbered_parts(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
 
 
 def stored_parts(database: Database, sql: str, *key: str) -> Iterator[bytes]:
-    """`sql` selects one part's content, by `key` and then its number."""
+    """A file's parts. `sql` selects one part's content, by `key` and then its number."""
     for number in itertools.count():
         if not (found := database.query(sql, (*key, number))):
             return

@@ -41,7 +41,7 @@ class DatabasePackStore:
         return await retry_while_unavailable(lambda: off_loop(lambda: self.packs_of(root, state.id, base, named)))
 
     def packs_of(self, root: str, session: str, base: Base, named: Sequence[tuple[str, str]]) -> list[Pack]:
-        """`named` are commits, each with the name of the session's ref that is to hold it."""
+        """Pack the `named` commits, each with the name of the session's ref that is to hold it."""
         snapshots = Snapshots.holding(self.home, base)
         series = _series_of(root, base)
         made = list[Pack]()
