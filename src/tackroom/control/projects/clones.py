@@ -143,6 +143,11 @@ class ProjectClone:
         return Project(self.root, is_repository=True)
 
     @property
+    def is_checked_out(self) -> bool:
+        """git writes the index once the files are in place."""
+        return (self.root / ".git/index").exists()
+
+    @property
     def git(self) -> Git:
         identity = {"user.name": NAME, "user.email": EMAIL, "commit.gpgsign": "false"}
         # With no links among its files, no path that a manifest names can lead out of them.

@@ -16,6 +16,7 @@ from tackroom.control.plane import ControlPlane, log
 from tackroom.control.policy.admission import admit, admit_run, open_budget_accounts, require_project, served_of
 from tackroom.control.policy.enforcement import halt_for
 from tackroom.control.projects.clones import ProjectClone
+from tackroom.control.projects.manifests import models_of
 from tackroom.core.config.agent import AgentConfig
 from tackroom.core.errors import GitError, SessionBusy, StoreError, TackroomError
 from tackroom.core.frozen import frozen
@@ -100,6 +101,7 @@ async def _run(plane: ControlPlane, row: SessionRow, run: ActiveRun, host: Host)
             return
         own = state.config
         config = await _admit(plane, row, run, own)
+        await _restore_clone(plane, row, config, host)
         project = Project(Path(state.started.project), is_repository=True)
     service = plane.sessions.for_agent(AgentSpec(config, project), await _context(plane, row, run, config, host))
     changed_policy = None if config.policy.above == own.policy.above else config.policy.above
@@ -117,11 +119,25 @@ async def _admit(plane: ControlPlane, row: SessionRow, run: ActiveRun, own: Agen
 
 async def _project_to_start_from(plane: ControlPlane, row: SessionRow, host: Host) -> Project:
     clone = plane.clones.of(await require_project(plane, row.project, row.id))
+    await _prepare(clone, host)
+    return clone.project
+
+
+async def _restore_clone(plane: ControlPlane, row: SessionRow, config: AgentConfig, host: Host) -> None:
+    """Clone the project again if a resume needs it: a backup has no clones, and a new worker has none either."""
+    # A worker reads nothing from the clone on a resume, except a scripted model's file.
+    if host.project_is_remote and not any(model.startswith("scripted:") for model in models_of(config)):
+        return
+    clone = plane.clones.of(await require_project(plane, row.project, row.id))
+    if not clone.is_checked_out:
+        await _prepare(clone, host)
+
+
+async def _prepare(clone: ProjectClone, host: Host) -> None:
     try:
         await host.prepare_clone(clone)
     except GitError as error:
         raise StoreError(f"It waits for its project's source. {error}") from None
-    return clone.project
 
 
 async def _context(plane: ControlPlane, row: SessionRow, run: ActiveRun, config: AgentConfig, host: Host) -> RunContext:
