@@ -99,7 +99,7 @@ def test_every_command_line_in_the_docs_names_a_real_command_and_its_flags():
 
 
 def test_the_diagram_of_a_call_is_the_table_in_the_code():
-    (diagram,) = blocks(ROOT / "docs/architecture.md", "mermaid")
+    (diagram,) = [each for each in blocks(ROOT / "docs/architecture.md", "mermaid") if "stateDiagram" in each]
     assert set(re.findall(r"(\w+) --> (\w+)", diagram)) == {(at, to) for at, moves in MOVES.items() for to in moves}
 
 

@@ -18,7 +18,7 @@ from tackroom.core.messages import Text, ToolCall, UserMessage
 from tackroom.core.model import ModelInfo, Price, Reply, Usage
 from tackroom.journal.state import fold
 from tackroom.journal.storage.store import Store
-from tackroom.sessions import commands, queries
+from tackroom.sessions import queries
 from tackroom.sessions.answers import UserResponse
 from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks
 from tackroom.sessions.inputs import user_said
