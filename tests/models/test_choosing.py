@@ -26,7 +26,7 @@ LAB = {"lab": Provider("chat", "http://lab.example.com/v1", "LAB_KEY", 32768, 40
         ("scripted:", {}, "Write it as scripted:FILE"),
         ("openai: gpt-5", {}, "holds a space"),
         ("litellm:x", {}, "litellm:PROVIDER/NAME"),
-        ("local:huge", {}, "neither a folder nor a Hugging Face id"),
+        ("local:huge", {}, "neither a directory nor a Hugging Face id"),
         ("anthropic:x", {}, "Set ANTHROPIC_API_KEY"),
         ("openai-chat:x", {"OPENAI_API_KEY": ""}, "Set OPENAI_API_KEY"),
         ("lab:x", {}, "Set LAB_KEY"),

@@ -1,4 +1,4 @@
-"""Models behind `ModelBackend`: three wire formats, the embedded model and the scripted one, with their prices."""
+"""Model backends and their prices: the HTTP wire formats, LiteLLM, the embedded model and the scripted model."""
 
 from tackroom.models.choosing import (
     check_model_name,

@@ -1,7 +1,7 @@
-"""The region and the identity that a cloud's requests use, as the variables give them.
+"""Cloud accounts: the region and credentials for Bedrock and Vertex AI, read from environment variables.
 
 The vendors' libraries also look in the process's environment, in its user's files and at the machine's metadata
-address. They may do so only when the variables are the process's own. On a tackroom server they are a project's
+address. They may do so only when the given environment is the process's own. On a tackroom server it holds a project's
 secrets, and the project must get nothing of the server's.
 """
 
@@ -30,6 +30,8 @@ _VERTEX_HOSTS = {
 
 @frozen
 class AwsKeys:
+    """Static AWS credentials."""
+
     access_key: str
     secret_key: str = field(repr=False)
     token: str | None = field(repr=False)
@@ -37,10 +39,14 @@ class AwsKeys:
 
 @frozen
 class AwsAccount:
-    """With `ambient`, botocore finds the credentials. With neither that nor `keys`, the endpoint's key is sent."""
+    """The AWS region and credentials for Bedrock.
+
+    With neither `keys` nor `ambient`, the endpoint's API key is sent.
+    """
 
     region: str
     keys: AwsKeys | None = None
+    # Whether botocore finds the credentials by itself.
     ambient: bool = False
 
     @property
@@ -50,6 +56,8 @@ class AwsAccount:
 
 @frozen
 class ServiceAccount:
+    """The key of a Google Cloud service account."""
+
     email: str
     key_id: str
     private_key: str = field(repr=False)
@@ -57,31 +65,34 @@ class ServiceAccount:
 
 @frozen
 class GoogleAccount:
-    """With `ambient`, google-auth finds the credentials, and the project too if that is None."""
+    """The Google Cloud region, project and credentials for Vertex AI."""
 
     region: str
     project: str | None
     service_account: ServiceAccount | None = None
+    # Whether google-auth finds the credentials by itself, and the project too if that is None.
     ambient: bool = False
 
     @property
     def base_url(self) -> str:
-        return f"https://{_VERTEX_HOSTS.get(self.region, f'{self.region}-aiplatform.googleapis.com')}/v1"
+        host = _VERTEX_HOSTS.get(self.region, f"{self.region}-aiplatform.googleapis.com")
+        return f"https://{host}/v1"
 
 
 Account = AwsAccount | GoogleAccount
 
 
 def aws_account(name: str, environ: Mapping[str, str], *, has_key: bool) -> AwsAccount:
+    """Return the AWS account that `environ` gives for the model called `name`, or raise `UsageError`."""
     require(name, "bedrock", "botocore")
-    own = environ is os.environ
+    is_process_environ = environ is os.environ
     region = environ.get("AWS_REGION") or environ.get("AWS_DEFAULT_REGION")
-    if not region and own:
+    if not region and is_process_environ:
         region = _region_of_profile()
     region = _region(name, region, "AWS_REGION", "us-east-1")
     if has_key:
         return AwsAccount(region)
-    if own:
+    if is_process_environ:
         return AwsAccount(region, ambient=True)
     access_key = environ.get("AWS_ACCESS_KEY_ID")
     secret_key = environ.get("AWS_SECRET_ACCESS_KEY")
@@ -93,6 +104,7 @@ def aws_account(name: str, environ: Mapping[str, str], *, has_key: bool) -> AwsA
 
 
 def google_account(name: str, environ: Mapping[str, str], *, has_key: bool) -> GoogleAccount:
+    """Return the Google account that `environ` gives for the model called `name`, or raise `UsageError`."""
     region = _region(name, environ.get("CLOUD_ML_REGION"), "CLOUD_ML_REGION", "global")
     project = environ.get(VERTEX_PROJECT) or None
     if has_key:
@@ -104,7 +116,9 @@ def google_account(name: str, environ: Mapping[str, str], *, has_key: bool) -> G
         return GoogleAccount(region, checked_project(name, project or its_project), account)
     if environ is not os.environ:
         raise UsageError(f"{name} needs credentials. Set {SERVICE_ACCOUNT} to the JSON of a service account's key.")
-    return GoogleAccount(region, project and checked_project(name, project), ambient=True)
+    if project is not None:
+        project = checked_project(name, project)
+    return GoogleAccount(region, project, ambient=True)
 
 
 def checked_project(name: str, project: object) -> str:
@@ -131,12 +145,15 @@ def _region_of_profile() -> str | None:
 
 
 def _service_account(text: str) -> tuple[ServiceAccount, object]:
-    """Only the key is taken. The other fields of Google's credentials can name a URL, a file or a command."""
+    """Parse a service account's JSON key, and return the account with its project id.
+
+    Only the key is taken. The other fields of Google's credentials can name a URL, a file or a command.
+    """
     try:
-        found = json.loads(text)
+        document = json.loads(text)
     except (ValueError, RecursionError):
-        found = None
-    match found:
+        document = None
+    match document:
         case {"type": "service_account", "client_email": str(email), "private_key": str(key)}:
-            return ServiceAccount(email, str(found.get("private_key_id", "")), key), found.get("project_id")
+            return ServiceAccount(email, str(document.get("private_key_id", "")), key), document.get("project_id")
     raise UsageError(f"{SERVICE_ACCOUNT} is not the JSON of a service account's key. Set it to that file's content.")

@@ -1,4 +1,4 @@
-"""A server's base URL as a user writes it, and the URL that requests go to."""
+"""Provider URLs: parsing a base URL as a user writes it, and building the URL that requests go to."""
 
 import re
 from urllib.parse import SplitResult, urlsplit
@@ -10,7 +10,8 @@ _PATHS = {"chat": "/chat/completions", "responses": "/responses", "anthropic": "
 
 
 def parse_address(address: str, source: str) -> SplitResult:
-    # The address is never quoted: a wrong one is often a key in the wrong variable, or has a password in it.
+    """Parse an HTTP URL, or raise a `UsageError` that names `source`, the setting that holds it."""
+    # The address is never quoted: a wrong one is often a key in the wrong setting, or has a password in it.
     try:
         url = urlsplit(address.strip())
         usable = url.scheme in ("http", "https") and url.hostname and url.hostname.encode("idna") and url.port != 0
@@ -35,12 +36,12 @@ def request_url(base: SplitResult, api: WireFormat) -> str:
 
 
 def ollama_url(base: SplitResult) -> str:
-    """Of its native API, also where the user gave the address of its compatible one."""
+    """Return the URL of Ollama's native API, even if `base` is that of its OpenAI-compatible one."""
     root = re.sub(r"(/v1(/chat/completions)?|/api(/chat)?)$", "", base.path)
     return base._replace(path=f"{root}/api/chat").geturl()
 
 
 def with_path(url: str, suffix: str) -> str:
-    """`suffix` goes before the query, where some gateways take a key."""
+    """Append `suffix` to a URL's path. It goes before the query, where some gateways take a key."""
     path, mark, query = url.partition("?")
     return f"{path}{suffix}{mark}{query}"

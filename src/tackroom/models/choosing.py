@@ -1,4 +1,7 @@
-"""From a model's name to a backend. Each kind of backend is imported only when it is opened."""
+"""The model factory: checking a model's name and opening its backend.
+
+Each kind of backend is imported only when it is opened.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -32,8 +35,8 @@ def check_model_name(name: str, providers: Mapping[str, Provider]) -> None:
             f"The providers are: {', '.join(sorted(known))}."
         )
     if not model.strip():
-        what = {"scripted": "FILE", "local": "HUB_ID_OR_FOLDER"}.get(provider, "NAME")
-        raise UsageError(f"'{name}' names no model. Write it as {provider}:{what}.")
+        placeholder = {"scripted": "FILE", "local": "HUB_ID_OR_DIRECTORY"}.get(provider, "NAME")
+        raise UsageError(f"'{name}' names no model. Write it as {provider}:{placeholder}.")
     if provider not in ("local", "scripted") and (" " in model or not model.isprintable()):
         raise UsageError(f"The model name {name!r} holds a space or a control character. Remove it.")
     if provider not in ("local", "scripted") and "=" in model.partition("?")[0]:
@@ -71,11 +74,13 @@ def open_model(
     keys: Mapping[str, str] | None = None,
     converse: Converse | None = None,
 ) -> ModelBackend:
-    """A backend for one session, or `UsageError`. Nothing is sent, downloaded or loaded before its first request.
+    """Open a backend for one session, or raise `UsageError`.
 
-    With `keys`, a provider's key and address come from there, and `environ` gives only the way out, such as a proxy.
-    A cloud's library looks for credentials by itself only where the variables are `os.environ` itself.
-    An embedded model only continues text, and can be asked only if it is given `converse`.
+    Nothing is sent, downloaded or loaded before its first request.
+
+    With `keys`, a provider's key and address come from there, and `environ` gives only network settings, such as a
+    proxy. A cloud's library looks for credentials by itself only where the environment is `os.environ` itself. An
+    embedded model only continues text, and can be asked only if it is given `converse`.
     """
     check_model_name(model.name, providers)
     provider = model.name.partition(":")[0]
@@ -118,9 +123,9 @@ def request_body(
     reply: AssistantMessage | None = None,
     version: int = BODY_VERSION,
 ) -> bytes | None:
-    """The exact body that a wire-format model is sent, or None for any other model. It needs no key and does no I/O.
+    """Return the exact body that a wire-format model is sent, or None for any other model.
 
-    The `reply` that it got says what a repair had left out of it.
+    It needs no key and does no I/O. The `reply` that the request got says what a repair had left out of it.
     """
     provider = model_name.partition(":")[0]
     if provider in ("scripted", "local") or (provider not in providers and provider not in PRESETS):
@@ -134,9 +139,9 @@ def request_body(
 
 
 def model_from_environment(environ: Mapping[str, str], speaks: Collection[WireFormat] = ()) -> tuple[str, str] | None:
-    """The model that the environment implies, and the reason, which reads well after "because".
+    """Return the model that the environment implies, and the reason, which reads well after "because".
 
-    A key for a provider that has none of the formats which a guest `speaks` is passed over.
+    A provider is skipped if it has none of the wire formats that a guest agent `speaks`.
     """
     if name := environ.get("TACKROOM_MODEL", "").strip():
         return name, "TACKROOM_MODEL is set"
@@ -149,6 +154,7 @@ def model_from_environment(environ: Mapping[str, str], speaks: Collection[WireFo
 
 
 def describe_choices() -> str:
+    """Return the help text that lists the ways to choose a model."""
     keys = ", ".join(preset.key_variables[0] for preset in PRESETS.values() if preset.default_model)
     choices = [
         ("--model PROVIDER:NAME", f"a hosted model or your own server: {', '.join(PRESETS)}, litellm"),

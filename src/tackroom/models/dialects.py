@@ -1,4 +1,4 @@
-"""How servers differ within one wire format."""
+"""Dialects: the quirks in which servers of one wire format differ."""
 
 from collections.abc import Mapping
 from dataclasses import field
@@ -9,13 +9,12 @@ from tackroom.core.frozen import frozen
 
 @frozen
 class ReasoningFields:
-    """Where a server takes the settings of reasoning. A name with dots is a path into the body.
-
-    With no `on` or `off`, the effort says whether to reason. With no `budget`, the server takes none.
-    """
+    """The request fields in which a server takes its reasoning settings. A name with dots is a path into the body."""
 
     effort: str
+    # None if the server takes no thinking budget.
     budget: str | None = None
+    # The values that turn reasoning on and off. Without them, the effort says whether to reason.
     on: Mapping[str, Any] = field(default_factory=dict)
     off: Mapping[str, Any] = field(default_factory=dict)
     # Asks for the reasoning's summary, as it streams.
@@ -29,7 +28,7 @@ class ReasoningFields:
 _GOOGLE = "extra_body.google.thinking_config"
 
 # By wire format, for a dialect that has none of its own.
-USUAL_REASONING = {
+DEFAULT_REASONING = {
     "chat": ReasoningFields("reasoning_effort"),
     "responses": ReasoningFields("reasoning.effort", summary={"reasoning.summary": "auto"}),
     "anthropic": ReasoningFields(
@@ -44,8 +43,12 @@ USUAL_REASONING = {
 
 @frozen
 class Dialect:
-    """The defaults ask the least of a server, so they suit any that calls itself compatible."""
+    """The quirks of one vendor's server.
 
+    The defaults ask the least of a server, so they suit any that calls itself compatible.
+    """
+
+    # The field that limits the reply's tokens.
     cap_field: str = "max_tokens"
     # Sends `prompt_cache_key`, which routes a session's requests to one cache.
     cache_key: bool = False

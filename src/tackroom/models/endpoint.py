@@ -1,4 +1,7 @@
-"""Where a model's requests go, and with which key: a preset or a manifest's provider, joined with the environment."""
+"""Endpoints: where a model's requests go, and with which key.
+
+An endpoint is resolved from a preset or a manifest's provider, and from the environment.
+"""
 
 import re
 import sys
@@ -14,8 +17,8 @@ from tackroom.models import headers
 from tackroom.models.accounts import Account, aws_account, google_account
 from tackroom.models.addresses import ollama_url, parse_address, request_url
 from tackroom.models.dialects import Dialect
-from tackroom.models.headers import GivenHeader
-from tackroom.models.listings import info_at_preset, info_at_provider, maker_of
+from tackroom.models.headers import CustomHeader
+from tackroom.models.listings import info_at_preset, info_at_provider, vendor_of
 from tackroom.models.names import base_name, served_name, stated_model
 from tackroom.models.presets import KEY_HEADERS, PRESETS, Preset, TransportName
 from tackroom.models.prices import FREE
@@ -24,8 +27,8 @@ _KEY_HEADERS = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}
 _ACCOUNTS: Mapping[str, Callable[..., Account]] = {"bedrock": aws_account, "vertex": google_account}
 
 # Seconds to the first token, and of silence after it. One's own hardware may take long over a prompt.
-HOSTED_DEADLINES = (600.0, 300.0)
-_SELF_HOSTED_DEADLINES = (3600.0, 900.0)
+HOSTED_TIMEOUTS = (600.0, 300.0)
+_SELF_HOSTED_TIMEOUTS = (3600.0, 900.0)
 
 # Ollama's own default on most machines is 4,096 tokens, of which an agent's prompt and tools leave little.
 _OLLAMA_WINDOW = 32_768
@@ -33,15 +36,17 @@ _OLLAMA_WINDOW = 32_768
 
 @frozen
 class Endpoint:
-    """`key_source` and `url_source` say where the user sets each, so that an error can name the fix."""
+    """Everything that is needed to send a model its requests."""
 
     info: ModelInfo
     api: WireFormat
     dialect: Dialect
     url: str
+    # Where the user sets the URL, so that an error can name the fix.
     url_source: str
     key: str | None = field(repr=False)
     key_header: str | None  # None for a bearer token.
+    # Where the user sets the key.
     key_source: str
     first_token_timeout: float
     idle_timeout: float
@@ -53,17 +58,19 @@ class Endpoint:
 
     @property
     def model(self) -> str:
-        """The name that the server knows it by."""
+        """The model's name on the server."""
         return served_name(self.info.name)
 
     @property
     def base_model(self) -> str:
-        """The name that its maker gave it, which says what it can do and what it costs."""
+        """The model's name at its vendor, which determines what it can do and what it costs."""
         return base_name(self.info.name)
 
 
 @frozen
-class _Key:
+class _ApiKey:
+    """An API key, the header that carries it, and where the user sets it."""
+
     value: str | None = field(repr=False)
     header: str | None
     source: str
@@ -72,46 +79,56 @@ class _Key:
 def resolve(
     model: Model, providers: Mapping[str, Provider], environ: Mapping[str, str], api: WireFormat | None = None
 ) -> Endpoint:
-    """`api` is one of `formats_of` the model, and by default the first."""
+    """Return a model's endpoint, or raise `UsageError`.
+
+    `api` is one of `formats_of` the model, by default the first.
+    """
     name = model.name.partition(":")[0]
     if name in providers:
-        found = _from_provider(model, name, providers[name], environ)
+        endpoint = _from_provider(model, name, providers[name], environ)
     else:
-        found = _from_preset(model, replace(PRESETS[name], api=api or PRESETS[name].api), environ)
-    return replace(found, info=replace(found.info, in_dialect=found.dialect != Dialect()))
+        endpoint = _from_preset(model, replace(PRESETS[name], api=api or PRESETS[name].api), environ)
+    return replace(endpoint, info=replace(endpoint.info, in_dialect=endpoint.dialect != Dialect()))
 
 
 def formats_of(name: str, providers: Mapping[str, Provider]) -> tuple[WireFormat, ...]:
-    """Empty for a model that has no server of its own."""
+    """Return the wire formats that a model's server speaks. There are none for a model without a server of its own."""
     provider = name.partition(":")[0]
     if provider in providers:
         return (providers[provider].api,)
-    return (PRESETS[provider].api, *PRESETS[provider].also) if provider in PRESETS else ()
+    if provider in PRESETS:
+        return (PRESETS[provider].api, *PRESETS[provider].also)
+    return ()
 
 
 def resolve_without_key(name: str, providers: Mapping[str, Provider], *, in_dialect: bool) -> Endpoint:
-    """Enough to encode a request as it was sent, on any machine."""
+    """Return an endpoint without credentials, which is enough to encode a request as it was sent, on any machine."""
     prefix = name.partition(":")[0]
     model = Model(name, api_key="unused", context_window=1, max_output=sys.maxsize, price=FREE)
     if prefix in providers:
-        found = resolve(model, {prefix: replace(providers[prefix], headers=())}, {})
+        endpoint = resolve(model, {prefix: replace(providers[prefix], headers=())}, {})
     else:
         preset = replace(PRESETS[prefix], transport="direct")
-        found = _from_preset(replace(model, base_url=preset.base_url or "https://unset.example.com"), preset, {})
-    dialect = found.dialect if in_dialect else Dialect()
-    return replace(found, dialect=dialect, info=replace(found.info, in_dialect=dialect != Dialect()))
+        endpoint = _from_preset(replace(model, base_url=preset.base_url or "https://unset.example.com"), preset, {})
+    dialect = endpoint.dialect if in_dialect else Dialect()
+    return replace(endpoint, dialect=dialect, info=replace(endpoint.info, in_dialect=dialect != Dialect()))
 
 
 def _from_provider(model: Model, name: str, provider: Provider, environ: Mapping[str, str]) -> Endpoint:
     url_source = "the model's base_url" if model.base_url else f"providers.{name}.base_url"
     base = parse_address(model.base_url or provider.base_url, url_source)
-    given = headers.by_name([*headers.from_provider(name, provider.headers, environ), *headers.from_model(model)])
-    value, variable = _key_in(model, filter(None, [provider.key_env]), environ)
-    source = "the model's api_key" if model.api_key else variable or f"providers.{name}.key_env"
-    key = _key_beside(_Key(value, _KEY_HEADERS.get(provider.api), source), given)
+    custom_headers = headers.by_name(
+        [*headers.from_provider(name, provider.headers, environ), *headers.from_model(model)]
+    )
+    value, variable = _find_key(model, filter(None, [provider.key_env]), environ)
+    if model.api_key:
+        source = "the model's api_key"
+    else:
+        source = variable or f"providers.{name}.key_env"
+    key = _effective_key(_ApiKey(value, _KEY_HEADERS.get(provider.api), source), custom_headers)
     if provider.key_env:
-        _require(key, model)
-    first_token, idle = _SELF_HOSTED_DEADLINES if is_loopback(base.hostname or "") else HOSTED_DEADLINES
+        _require_key(key, model)
+    first_token, idle = _SELF_HOSTED_TIMEOUTS if is_loopback(base.hostname or "") else HOSTED_TIMEOUTS
     return Endpoint(
         info=info_at_provider(model, provider),
         api=provider.api,
@@ -123,25 +140,25 @@ def _from_provider(model: Model, name: str, provider: Provider, environ: Mapping
         key_source=key.source,
         first_token_timeout=provider.first_token_timeout or first_token,
         idle_timeout=provider.idle_timeout or idle,
-        headers=tuple((header.name, header.value) for header in given.values()),
-        secrets=headers.secrets_in(given.values()),
+        headers=tuple((header.name, header.value) for header in custom_headers.values()),
+        secrets=headers.secrets_in(custom_headers.values()),
     )
 
 
 def _dialect_of_provider(model: Model, provider: Provider, base: SplitResult) -> Dialect:
-    """A vendor's own, if the provider is that vendor's server or says that it serves that vendor's model."""
+    """Return a vendor's dialect if the provider is that vendor's server, or says that it serves that vendor's model."""
     for preset in PRESETS.values():
         if preset.api == provider.api and urlsplit(preset.base_url or "").netloc == base.netloc:
             return preset.dialect
-    maker = maker_of(model.name)
-    if stated_model(model.name) and maker and provider.api in (maker.api, *maker.also):
-        return maker.dialect
+    vendor = vendor_of(model.name)
+    if stated_model(model.name) and vendor and provider.api in (vendor.api, *vendor.also):
+        return vendor.dialect
     return Dialect()
 
 
 def _from_preset(model: Model, preset: Preset, environ: Mapping[str, str]) -> Endpoint:
-    given = headers.by_name([*headers.from_environment(preset, environ), *headers.from_model(model)])
-    key = _key_beside(_key_of_preset(model, preset, environ), given)
+    custom_headers = headers.by_name([*headers.from_environment(preset, environ), *headers.from_model(model)])
+    key = _effective_key(_key_of_preset(model, preset, environ), custom_headers)
     account = None
     premium = preset.regional_premium
     if preset.transport in _ACCOUNTS:
@@ -155,15 +172,15 @@ def _from_preset(model: Model, preset: Preset, environ: Mapping[str, str]) -> En
     base = _base_of_preset(model, preset, environ, url_source)
     at_vendor = base.netloc == urlsplit(preset.base_url or "").netloc
     if not (account or preset.self_hosted) and (at_vendor or preset.key_needed_elsewhere):
-        _require(key, model)
+        _require_key(key, model)
 
     url = base.geturl() if account else request_url(base, preset.api)
     if preset.transport == "ollama":
         url = ollama_url(base)
-        model = replace(model, context_window=model.context_window or _ollama_window(environ))
+        model = replace(model, context_window=model.context_window or _ollama_context_window(environ))
     vendors_model = at_vendor or preset.serves(stated_model(model.name) or served_name(model.name))
     slow = preset.self_hosted or is_loopback(base.hostname or "")
-    first_token, idle = _SELF_HOSTED_DEADLINES if slow else HOSTED_DEADLINES
+    first_token, idle = _SELF_HOSTED_TIMEOUTS if slow else HOSTED_TIMEOUTS
     return Endpoint(
         info=info_at_preset(model, preset, at_vendor=at_vendor, premium=premium),
         api=preset.api,
@@ -175,8 +192,8 @@ def _from_preset(model: Model, preset: Preset, environ: Mapping[str, str]) -> En
         key_source=key.source,
         first_token_timeout=first_token,
         idle_timeout=idle,
-        headers=tuple((header.name, header.value) for header in given.values()),
-        secrets=headers.secrets_in(given.values()),
+        headers=tuple((header.name, header.value) for header in custom_headers.values()),
+        secrets=headers.secrets_in(custom_headers.values()),
         transport=preset.transport,
         account=account,
     )
@@ -187,7 +204,7 @@ def _base_of_preset(model: Model, preset: Preset, environ: Mapping[str, str], ur
     if not address:
         raise UsageError(f"{model.name} needs the address of its server. Set {preset.url_variable}.")
     if preset.self_hosted and "://" not in address:
-        # Ollama's own variable may be a bare host, with or without a port.
+        # Ollama's own environment variable may be a bare host, with or without a port.
         port = "" if re.search(r":\d+(/|$)", address) else f":{urlsplit(preset.base_url or '').port}"
         address = f"http://{address.rstrip('/')}{port}"
     base = parse_address(address, url_source)
@@ -197,7 +214,10 @@ def _base_of_preset(model: Model, preset: Preset, environ: Mapping[str, str], ur
 
 
 def _require_claude(name: str) -> None:
-    """The clouds' other models have other formats. An ARN may hide any, so it gets the benefit of the doubt."""
+    """Raise `UsageError` unless the name is Claude's.
+
+    The clouds' other models have other formats. An ARN may hide any model, so it gets the benefit of the doubt.
+    """
     if not base_name(name).startswith(("claude-", "arn:")):
         provider = name.partition(":")[0]
         raise UsageError(
@@ -206,24 +226,25 @@ def _require_claude(name: str) -> None:
         )
 
 
-def _ollama_window(environ: Mapping[str, str]) -> int:
+def _ollama_context_window(environ: Mapping[str, str]) -> int:
     stated = environ.get("OLLAMA_CONTEXT_LENGTH", "").strip() or "0"
     if not re.fullmatch(r"[0-9]{1,9}", stated):
         raise UsageError(f"OLLAMA_CONTEXT_LENGTH is not a number of tokens. Write it like {_OLLAMA_WINDOW}.")
     return int(stated) or _OLLAMA_WINDOW
 
 
-def _key_of_preset(model: Model, preset: Preset, environ: Mapping[str, str]) -> _Key:
-    value, variable = _key_in(model, preset.key_variables, environ)
+def _key_of_preset(model: Model, preset: Preset, environ: Mapping[str, str]) -> _ApiKey:
+    value, variable = _find_key(model, preset.key_variables, environ)
     header = _KEY_HEADERS["gemini"] if preset.api == "gemini" else KEY_HEADERS.get(variable)
-    return _Key(value, header, "the model's api_key" if model.api_key else variable)
+    return _ApiKey(value, header, "the model's api_key" if model.api_key else variable)
 
 
-def _key_in(model: Model, variables: Iterable[str], environ: Mapping[str, str]) -> tuple[str | None, str]:
-    """The key, and the variable that holds it or would."""
+def _find_key(model: Model, variables: Iterable[str], environ: Mapping[str, str]) -> tuple[str | None, str]:
+    """Return the API key, and the environment variable that holds it or would."""
     names = list(variables)
-    usual = names[0] if names else ""
-    variable = usual if model.api_key else next((name for name in names if environ.get(name)), usual)
+    variable = names[0] if names else ""
+    if not model.api_key:
+        variable = next((name for name in names if environ.get(name)), variable)
     key = model.api_key or environ.get(variable) or None
     if key is not None and not re.fullmatch(r"[!-~]+", key):
         raise UsageError(
@@ -233,16 +254,19 @@ def _key_in(model: Model, variables: Iterable[str], environ: Mapping[str, str]) 
     return key, variable
 
 
-def _key_beside(key: _Key, given: Mapping[str, GivenHeader]) -> _Key:
-    """A header that takes the key's place is the key. So is a gateway's own Authorization, where there is no other."""
-    header = given.get(key.header or "authorization")
+def _effective_key(key: _ApiKey, custom_headers: Mapping[str, CustomHeader]) -> _ApiKey:
+    """Return the key in effect, given the user's headers.
+
+    A header that takes the key's place is the key. So is a gateway's own Authorization, where there is no other.
+    """
+    header = custom_headers.get(key.header or "authorization")
     if key.value is None:
-        header = header or given.get("authorization")
+        header = header or custom_headers.get("authorization")
     if header is None or not header.value:
         return key
-    return _Key(header.value, header.name, f"the header {header.name} in {header.source}")
+    return _ApiKey(header.value, header.name, f"the header {header.name} in {header.source}")
 
 
-def _require(key: _Key, model: Model) -> None:
+def _require_key(key: _ApiKey, model: Model) -> None:
     if key.value is None:
         raise UsageError(f"{model.name} needs a key. Set {key.source}.")

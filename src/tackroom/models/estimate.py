@@ -1,4 +1,4 @@
-"""Token counts where no tokenizer or provider gives them."""
+"""Token estimates, for when no tokenizer or provider gives a count."""
 
 from collections.abc import Iterable
 
@@ -7,7 +7,7 @@ from tackroom.core.model import IMAGE_TOKENS, Usage
 
 
 def tokens_in(size: int) -> int:
-    """Prose and code run to about four bytes a token."""
+    """Estimate the tokens in `size` bytes. Prose and code run to about four bytes a token."""
     return -(-size // 4)
 
 
@@ -16,7 +16,7 @@ def size_of(parts: Iterable[Part]) -> int:
 
 
 def prompt_size(body: bytes, messages: Iterable[Message]) -> int:
-    """An image counts by what it shows, and not by its bytes."""
+    """Return a prompt's size for estimating tokens. An image counts by what it shows, and not by its bytes."""
     images = [image for message in messages if not isinstance(message, AssistantMessage) for image in message.images]
     return len(body) + sum(4 * IMAGE_TOKENS - len(image.data) for image in images)
 
@@ -28,4 +28,6 @@ def estimate_usage(prompt_size: int, parts: Iterable[Part], max_output: int) -> 
 def _content(part: Part) -> str:
     if isinstance(part, Text):
         return part.text
-    return part.name + part.arguments if isinstance(part, ToolCall) else part.payload
+    if isinstance(part, ToolCall):
+        return part.name + part.arguments
+    return part.payload

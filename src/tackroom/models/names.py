@@ -1,24 +1,24 @@
-"""The parts of a model's name, which is `PROVIDER:NAME` or, for a deployment, `PROVIDER:NAME=MODEL`."""
+"""Parsing a model's name, which is `PROVIDER:NAME` or, for a deployment, `PROVIDER:NAME=MODEL`."""
 
 import re
 
 # Clouds and gateways wrap Claude's name: us.anthropic.claude-x-20250929-v1:0, claude-x@20250929, anthropic/claude-x.
 _CLAUDE = re.compile(r"(?:.*[/.])?(claude-[a-z\d.-]+?)(?:-20\d{6})?(?:-v\d+)?(?:[:@].*)?")
-_UNDER_A_MAKER = re.compile(r"~?(?:openai|google|deepseek)/([^:]+)(?::.*)?")
+_VENDOR_PREFIXED = re.compile(r"~?(?:openai|google|deepseek)/([^:]+)(?::.*)?")
 
 
 def served_name(name: str) -> str:
-    """NAME, which the server knows the model by."""
+    """Return NAME, which the server knows the model by."""
     return without_stated_model(name).partition(":")[2]
 
 
 def without_stated_model(name: str) -> str:
-    """`PROVIDER:NAME`."""
+    """Return `PROVIDER:NAME`."""
     return name.partition("=")[0] if stated_model(name) else name
 
 
 def stated_model(name: str) -> str | None:
-    """MODEL, where a deployment says which model it serves."""
+    """Return MODEL, if the name is a deployment's that says which model it serves."""
     deployment, _, model = name.partition("=")
     # After a question mark, it is a parameter in the server's own name for the model.
     if "?" in deployment:
@@ -27,10 +27,10 @@ def stated_model(name: str) -> str | None:
 
 
 def base_name(name: str) -> str:
-    """The plain name that the model's maker gave it."""
+    """Return the plain name that the model's vendor gave it."""
     model = stated_model(name) or served_name(name)
     if claude := _CLAUDE.fullmatch(model):
         return claude[1].replace(".", "-")
-    if under_a_maker := _UNDER_A_MAKER.fullmatch(model):
-        return under_a_maker[1]
+    if prefixed := _VENDOR_PREFIXED.fullmatch(model):
+        return prefixed[1]
     return model

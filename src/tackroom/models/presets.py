@@ -1,4 +1,4 @@
-"""The providers that need no manifest."""
+"""Presets: the built-in providers, which need no manifest."""
 
 import re
 from collections.abc import Mapping
@@ -15,11 +15,7 @@ TransportName = Literal["direct", "bedrock", "vertex", "ollama"]
 
 @frozen
 class Preset:
-    """`family` matches the vendor's own model names.
-
-    A base URL variable may point at a gateway to the vendor or at another server altogether. The model's name tells
-    them apart: outside the family, neither the vendor's dialect nor its prices apply. None means that they always do.
-    """
+    """A built-in provider: its wire format, URL, environment variables and dialect."""
 
     api: WireFormat
     base_url: str | None
@@ -28,16 +24,19 @@ class Preset:
     dialect: Dialect = Dialect()
     price_list: str | None = None  # The provider's id in genai-prices.
     default_model: str | None = None
+    # Matches the vendor's own model names. A base URL may point at a gateway to the vendor, or at another server
+    # altogether. The model's name tells them apart: outside the family, neither the vendor's dialect nor its prices
+    # apply. None means that they always do.
     family: str | None = None
-    url_suffix: str = ""  # What the vendor's variable leaves out.
+    url_suffix: str = ""  # What the vendor's environment variable leaves out.
     key_needed_elsewhere: bool = True  # At a base URL other than the vendor's.
     self_hosted: bool = False  # Free, with no key, and allowed to be slow.
     also: tuple[WireFormat, ...] = ()  # What else its server speaks, which a guest may use.
     transport: TransportName = "direct"
-    header_variables: tuple[tuple[str, str], ...] = ()  # Each header, and the variable with its value.
+    header_variables: tuple[tuple[str, str], ...] = ()  # Each header, and its environment variable.
     headers_variable: str | None = None  # It holds more headers, as lines of "Name: value".
     deployments: str | None = None  # Matches the names at the vendor's own server that its customers choose.
-    regional_premium: float = 1.0  # On the maker's price, outside the global region.
+    regional_premium: float = 1.0  # On the vendor's price, outside the global region.
 
     def serves(self, model: str) -> bool:
         """Whether a server that stands in for the vendor's has this model from the vendor."""
@@ -55,11 +54,11 @@ _OPENAI_HEADERS = (("OpenAI-Organization", "OPENAI_ORG_ID"), ("OpenAI-Project", 
 # In the order in which a key in the environment picks a model.
 PRESETS: Mapping[str, Preset] = {
     "anthropic": Preset(
-        "anthropic",
-        "https://api.anthropic.com",
-        "ANTHROPIC_BASE_URL",
-        ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
-        dialects.ANTHROPIC,
+        api="anthropic",
+        base_url="https://api.anthropic.com",
+        url_variable="ANTHROPIC_BASE_URL",
+        key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+        dialect=dialects.ANTHROPIC,
         price_list="anthropic",
         default_model="claude-sonnet-5-5",
         family="claude-",
@@ -67,11 +66,11 @@ PRESETS: Mapping[str, Preset] = {
         headers_variable="ANTHROPIC_CUSTOM_HEADERS",
     ),
     "openai": Preset(
-        "responses",
-        "https://api.openai.com/v1",
-        "OPENAI_BASE_URL",
-        ("OPENAI_API_KEY",),
-        dialects.OPENAI,
+        api="responses",
+        base_url="https://api.openai.com/v1",
+        url_variable="OPENAI_BASE_URL",
+        key_variables=("OPENAI_API_KEY",),
+        dialect=dialects.OPENAI,
         price_list="openai",
         default_model="gpt-6.2-sol",
         also=("chat",),
@@ -80,11 +79,11 @@ PRESETS: Mapping[str, Preset] = {
         headers_variable="OPENAI_CUSTOM_HEADERS",
     ),
     "openai-chat": Preset(
-        "chat",
-        "https://api.openai.com/v1",
-        "OPENAI_BASE_URL",
-        ("OPENAI_API_KEY",),
-        dialects.OPENAI,
+        api="chat",
+        base_url="https://api.openai.com/v1",
+        url_variable="OPENAI_BASE_URL",
+        key_variables=("OPENAI_API_KEY",),
+        dialect=dialects.OPENAI,
         price_list="openai",
         family=_OPENAI_FAMILY,
         header_variables=_OPENAI_HEADERS,
@@ -92,39 +91,39 @@ PRESETS: Mapping[str, Preset] = {
         key_needed_elsewhere=False,
     ),
     "gemini": Preset(
-        "chat",
-        "https://generativelanguage.googleapis.com/v1beta/openai",
-        "GEMINI_BASE_URL",
-        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-        dialects.GEMINI,
+        api="chat",
+        base_url="https://generativelanguage.googleapis.com/v1beta/openai",
+        url_variable="GEMINI_BASE_URL",
+        key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        dialect=dialects.GEMINI,
         price_list="google",
         default_model="gemini-3.8-flash",
         also=("gemini",),
     ),
     "openrouter": Preset(
-        "chat",
-        "https://openrouter.ai/api/v1",
-        "OPENROUTER_BASE_URL",
-        ("OPENROUTER_API_KEY",),
-        dialects.OPENROUTER,
+        api="chat",
+        base_url="https://openrouter.ai/api/v1",
+        url_variable="OPENROUTER_BASE_URL",
+        key_variables=("OPENROUTER_API_KEY",),
+        dialect=dialects.OPENROUTER,
         price_list="openrouter",
         default_model="anthropic/claude-sonnet-5.5",
     ),
     "deepseek": Preset(
-        "chat",
-        "https://api.deepseek.com",
-        "DEEPSEEK_BASE_URL",
-        ("DEEPSEEK_API_KEY",),
-        dialects.DEEPSEEK,
+        api="chat",
+        base_url="https://api.deepseek.com",
+        url_variable="DEEPSEEK_BASE_URL",
+        key_variables=("DEEPSEEK_API_KEY",),
+        dialect=dialects.DEEPSEEK,
         price_list="deepseek",
         default_model="deepseek-v4-pro",
     ),
     "azure": Preset(
-        "responses",
-        None,
-        "AZURE_OPENAI_ENDPOINT",
-        ("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
-        dialects.OPENAI,
+        api="responses",
+        base_url=None,
+        url_variable="AZURE_OPENAI_ENDPOINT",
+        key_variables=("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
+        dialect=dialects.OPENAI,
         price_list="azure",
         url_suffix="/openai/v1",
         also=("chat",),
@@ -133,11 +132,11 @@ PRESETS: Mapping[str, Preset] = {
     ),
     # The clouds have no default model: credentials for one say nothing of whether its owner wants Claude from it.
     "bedrock": Preset(
-        "anthropic",
-        "https://bedrock-runtime.REGION.amazonaws.com",
-        "ANTHROPIC_BEDROCK_BASE_URL",
-        ("AWS_BEARER_TOKEN_BEDROCK",),
-        dialects.BEDROCK,
+        api="anthropic",
+        base_url="https://bedrock-runtime.REGION.amazonaws.com",
+        url_variable="ANTHROPIC_BEDROCK_BASE_URL",
+        key_variables=("AWS_BEARER_TOKEN_BEDROCK",),
+        dialect=dialects.BEDROCK,
         price_list="aws",
         transport="bedrock",
         headers_variable="ANTHROPIC_CUSTOM_HEADERS",
@@ -145,11 +144,11 @@ PRESETS: Mapping[str, Preset] = {
         regional_premium=1.1,
     ),
     "vertex": Preset(
-        "anthropic",
-        "https://REGION-aiplatform.googleapis.com/v1",
-        "ANTHROPIC_VERTEX_BASE_URL",
-        (),
-        dialects.VERTEX,
+        api="anthropic",
+        base_url="https://REGION-aiplatform.googleapis.com/v1",
+        url_variable="ANTHROPIC_VERTEX_BASE_URL",
+        key_variables=(),
+        dialect=dialects.VERTEX,
         transport="vertex",
         headers_variable="ANTHROPIC_CUSTOM_HEADERS",
         regional_premium=1.1,
@@ -164,8 +163,8 @@ PRESETS: Mapping[str, Preset] = {
     ),
 }
 
-# By the start of a model's plain name, the provider that makes it.
-MAKERS: Mapping[str, Preset] = {
+# The vendor that makes a model, by the start of the model's plain name.
+VENDORS: Mapping[str, Preset] = {
     "claude-": PRESETS["anthropic"],
     _OPENAI_FAMILY: PRESETS["openai"],
     "gemini-": PRESETS["gemini"],

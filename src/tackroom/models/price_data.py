@@ -1,4 +1,4 @@
-"""genai-prices' data, checked and turned into a price table.
+"""Converting genai-prices' data into a validated price table.
 
 The same classes read the JSON that it publishes and the objects of its installed library, which have the same shape.
 """
@@ -44,7 +44,7 @@ class _Prices(_Data):
 
 
 class _Constraint(_Data):
-    """Without a date it is some other condition, such as a time of day."""
+    """The condition under which a price holds. Without a date it is some other one, such as a time of day."""
 
     start_date: date | None = None
 
@@ -78,9 +78,10 @@ class _Provider(_Data):
 
 
 def table_of(providers: Iterable[object], version: str) -> PriceTable:
-    """The lists that the presets use. It raises `ValidationError` for what is no list of providers.
+    """Build a table of the price lists that the presets use.
 
-    A model is left out unless it has a sound price for both input and output, so that it cannot pass for a free one.
+    It raises `ValidationError` for anything but a list of providers. A model is left out unless it has a valid price
+    for both input and output, so that it cannot pass for a free one.
     """
     by_id = {provider.id: provider for provider in TypeAdapter(list[_Provider]).validate_python(providers)}
     used = [by_id[preset.price_list] for preset in PRESETS.values() if preset.price_list in by_id]
@@ -92,9 +93,9 @@ def table_of(providers: Iterable[object], version: str) -> PriceTable:
 
 def _rows(provider: _Provider) -> dict[str, PriceRow]:
     rows: dict[str, PriceRow] = {}
-    for given in provider.models:
+    for entry in provider.models:
         try:
-            model = _Model.model_validate(given)
+            model = _Model.model_validate(entry)
         except ValidationError:
             continue
         row: PriceRow = {
@@ -108,7 +109,7 @@ def _rows(provider: _Provider) -> dict[str, PriceRow]:
 
 
 def _by_date(prices: _Prices | list[_Conditional]) -> dict[str, dict[str, Any]]:
-    """The rates from each date on, in order. The first date is earlier than any real one."""
+    """Return the rates from each date on, in order. The first date is earlier than any real one."""
     if isinstance(prices, _Prices):
         prices = [_Conditional(prices=prices)]
     starts = {each.constraint.start_date for each in prices if each.constraint and each.constraint.start_date}
@@ -116,7 +117,10 @@ def _by_date(prices: _Prices | list[_Conditional]) -> dict[str, dict[str, Any]]:
 
 
 def _peak_on(day: date, prices: list[_Conditional]) -> dict[str, Any]:
-    """The last price whose condition holds is in force. A budget must hold at any hour, so the dearest one counts."""
+    """Return the highest rates that can apply on a day.
+
+    The last price whose condition holds is in force. A budget must hold at any hour, so the most expensive one counts.
+    """
     possible = [prices[0]]
     for each in prices[1:]:
         if each.constraint and each.constraint.start_date is None:
@@ -138,7 +142,7 @@ def _rates(prices: _Prices) -> dict[str, Any]:
         elif rate is not None:
             rates[ours] = rate
     if tiers:
-        # `Price` has one step, so with several the dearest rate starts at the first.
+        # `Price` has one step, so with several the highest rate starts at the first.
         long = rates | {name: max(tier.price for tier in steps) for name, steps in tiers.items()}
         rates |= {"long_above": min(tier.start for steps in tiers.values() for tier in steps), "long": long}
     return rates

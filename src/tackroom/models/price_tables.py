@@ -1,8 +1,8 @@
-"""The tables that prices come from, and which of them is believed first.
+"""Loading the price tables, and their order of precedence.
 
 There are three: one that the user fetched with `tackroom prices update`, the installed genai-prices, and the shipped
 `prices.json`. The newest comes first. genai-prices takes longer to import than the rest of start-up together, so the
-shipped table holds its common models, and a newer release is converted once and kept.
+shipped table holds its common models, and a newer release is converted once and cached.
 
 A budget rests on these, so they come only from the installation and from tackroom's home, which no sandbox can see.
 """
@@ -31,6 +31,7 @@ def updated_path() -> Path:
 
 
 def find_row(price_list: str, model: str) -> PriceRow | None:
+    """Return a model's row from the table with the highest precedence that has one."""
     found = next(filter(None, (row_in(table, price_list, model) for table in _tables())), None)
     shipped = row_in(_shipped(), price_list, model)
     # A fetched list does not say how old it is. One that lacks a change of price which the release knows is older.
@@ -54,7 +55,7 @@ def row_in(table: PriceTable, price_list: str, model: str) -> PriceRow | None:
 
 
 def newest_release() -> str:
-    return max(_installed_release(), _shipped()["genai_prices"], key=_order)
+    return max(_installed_release(), _shipped()["genai_prices"], key=_version_key)
 
 
 @cache
@@ -67,7 +68,7 @@ def library_table() -> PriceTable:
 
 
 def save(table: PriceTable, path: Path) -> None:
-    """No reader ever finds it half written."""
+    """Write a table atomically, so that no reader finds it half written."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent, suffix=".new")
     try:
         with open(descriptor, "w", encoding="utf-8") as file:
@@ -80,11 +81,11 @@ def save(table: PriceTable, path: Path) -> None:
 
 
 def _tables() -> Iterator[PriceTable]:
-    """Each is read only if those before it lack the model."""
+    """Yield the tables in order of precedence. Each is read only if those before it lack the model."""
     updated = _updated()
-    if updated and _order(updated["genai_prices"]) >= _order(newest_release()):
+    if updated and _version_key(updated["genai_prices"]) >= _version_key(newest_release()):
         yield updated
-    if _order(_installed_release()) > _order(_shipped()["genai_prices"]):
+    if _version_key(_installed_release()) > _version_key(_shipped()["genai_prices"]):
         yield _newer_library()
         yield _shipped()
     else:
@@ -117,9 +118,9 @@ def _updated() -> PriceTable | None:
 def _newer_library() -> PriceTable:
     path = updated_path().with_name("installed.json")
     with suppress(OSError, ValueError):
-        kept = _load(path)
-        if kept["genai_prices"] == _installed_release():
-            return kept
+        saved = _load(path)
+        if saved["genai_prices"] == _installed_release():
+            return saved
     table = library_table()
     with suppress(OSError):
         save(table, path)
@@ -131,16 +132,16 @@ def _load(path: Path) -> PriceTable:
     # tackroom writes it for its owner alone. A file that came with a checkout or an archive seldom is.
     if status.st_mode & (stat.S_IRWXG | stat.S_IRWXO):
         raise ValueError("it is open to other users, so tackroom did not write it")
-    return _parsed(path, (status.st_ino, status.st_mtime_ns, status.st_size))
+    return _parse_saved(path, (status.st_ino, status.st_mtime_ns, status.st_size))
 
 
 @lru_cache(maxsize=2)
-def _parsed(path: Path, stamp: tuple[int, ...]) -> PriceTable:
-    """With `stamp` in the key, a server that runs for weeks sees an update."""
+def _parse_saved(path: Path, stamp: tuple[int, ...]) -> PriceTable:
+    """Parse a saved table. With `stamp` in the cache's key, a server that runs for weeks sees an update."""
     with suppress(ValueError, LookupError, TypeError):
-        kept = json.loads(path.read_bytes())
-        table: PriceTable = kept["table"]
-        if kept["version"] == _FORMAT and PriceTable.__required_keys__ <= set(table):
+        saved = json.loads(path.read_bytes())
+        table: PriceTable = saved["table"]
+        if saved["version"] == _FORMAT and PriceTable.__required_keys__ <= set(table):
             return table
     raise ValueError("it is damaged, or from a newer tackroom")
 
@@ -152,7 +153,7 @@ def _installed_release() -> str:
     return version("genai-prices")
 
 
-def _order(release: str) -> list[int]:
+def _version_key(release: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", release)[:3]]
 
 

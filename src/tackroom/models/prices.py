@@ -1,4 +1,4 @@
-"""A model's list price and limits, as they are at the time of each request."""
+"""Looking up a model's list price and limits, as they are at the time of each request."""
 
 import re
 from dataclasses import fields
@@ -43,18 +43,20 @@ class DatedPrice(Price):
         return max(rate[0] for rate in rates), max(rate[1] for rate in rates)
 
     def _at(self, moment: datetime) -> Price:
-        begun = [price for start, price in self.changes if start <= moment]
-        return begun[-1] if begun else Price(**_fields_of(self))
+        started = [price for start, price in self.changes if start <= moment]
+        return started[-1] if started else Price(**_fields_of(self))
 
 
 @frozen
 class Listing:
+    """What a price list says of a model."""
+
     price: Price | None
     context_window: int | None
 
 
 def look_up(price_list: str, model: str, premium: float = 1.0) -> Listing:
-    """`premium` multiplies every rate."""
+    """Return a model's entry in a price list. `premium` multiplies every rate."""
     row = find_row(price_list, model)
     if row is None:
         return Listing(None, None)
@@ -70,8 +72,9 @@ def look_up(price_list: str, model: str, premium: float = 1.0) -> Listing:
 
 
 def output_cap(model: str, context_window: int | None, unknown: int = _DEFAULT_CAP) -> int:
+    """Return the most output tokens that a request to this model asks for."""
     cap = next((cap for pattern, cap in _CAPS if pattern.search(model)), unknown)
-    # Some servers count the requested output against the window, so most of it is left to the prompt.
+    # Some servers count the requested output against the context window, so most of it is left to the prompt.
     return min(cap, max(context_window // 4, 1)) if context_window else cap
 
 

@@ -1,8 +1,8 @@
-"""Going on after a provider refuses a part of a request that a session can do without.
+"""Request repairs: carrying on after a provider refuses a part of a request that a session can do without.
 
 Nothing says beforehand what a server takes, and the same refusal would meet every later request and every resume. So
-the next attempt leaves that part out. The reply that then comes carries a sealed mark of what is left out. It is
-journalled like any sealed part, so every process sends the same request, and the mark lapses with a compaction or
+the next attempt leaves that part out. The reply that then comes carries a `Sealed` part that marks what is left out. It
+is journalled like any sealed part, so every process sends the same request, and the mark lapses with a compaction or
 another model.
 """
 
@@ -17,8 +17,8 @@ from tackroom.core.frozen import frozen
 from tackroom.core.messages import OMISSIONS, AssistantMessage, Message, Sealed, common_start
 from tackroom.core.model import ModelRequest, Reply
 
-# A request as it is sent.
-_Sent = TypeVar("_Sent")
+# A request in its encoded form.
+_Payload = TypeVar("_Sent")
 
 IMAGE_NOTE = "[An image is left out here: this model cannot take it. Say so if the task needs it.]"
 
@@ -39,11 +39,11 @@ _ABOUT_IMAGES = re.compile(r"image|vision|multi-?modal", re.IGNORECASE)
 
 @frozen
 class Omissions:
-    """What is left out of a request."""
+    """The parts of a request that are left out."""
 
     # The sealed parts of this many first messages. Signed reasoning may be dropped only from the front of a history.
     sealed_before: int = 0
-    # The place of the first message that has notes in place of its images.
+    # The index of the first message that has notes in place of its images.
     images_from: int | None = None
     reasoning_output: bool = False
     cache_marks: bool = False
@@ -54,39 +54,40 @@ NO_OMISSIONS = Omissions()
 
 
 def with_image_notes(request: ModelRequest, omitted: Omissions) -> ModelRequest:
+    """Return the request with a note in place of each image that is left out."""
     if omitted.images_from is None:
         return request
     later = list(request.messages[omitted.images_from :])
-    noted = list(map(_noted, later))
+    noted = list(map(_replace_images, later))
     if noted == later:
         return request
     return replace(request, messages=[*request.messages[: omitted.images_from], *noted])
 
 
-def _noted(message: Message) -> Message:
+def _replace_images(message: Message) -> Message:
     if isinstance(message, AssistantMessage) or not message.images:
         return message
     return replace(message, text="\n".join([message.text, *[IMAGE_NOTE] * len(message.images)]).lstrip(), images=())
 
 
 class Repairs:
-    """Keeps what one model's provider has refused."""
+    """Tracks what one model's provider has refused, and leaves it out of later requests."""
 
     def __init__(self, model: str) -> None:
         self._model = model
         self._origin = model + OMISSIONS
         self._trying: Omissions | None = None
         self._took_schema = False
-        self._read: list[Message] = []
+        self._scanned: list[Message] = []
         self._marked = NO_OMISSIONS
 
     def marked_in(self, messages: Sequence[Message]) -> Omissions:
-        """What the history's latest mark says."""
-        if common_start(self._read, messages) < len(self._read):
-            self._read = []
+        """Return the omissions that the history's latest mark records."""
+        if common_start(self._scanned, messages) < len(self._scanned):
+            self._scanned = []
             self._marked = NO_OMISSIONS
-        for message in messages[len(self._read) :]:
-            self._read.append(message)
+        for message in messages[len(self._scanned) :]:
+            self._scanned.append(message)
             for part in _sealed_in(message):
                 if part.origin == self._origin:
                     self._marked = Omissions(**json.loads(part.payload))
@@ -98,10 +99,13 @@ class Repairs:
     async def attempt(
         self,
         request: ModelRequest,
-        write: Callable[[ModelRequest, Omissions], _Sent],
-        send: Callable[[_Sent], Awaitable[Reply]],
+        write: Callable[[ModelRequest, Omissions], _Payload],
+        send: Callable[[_Payload], Awaitable[Reply]],
     ) -> Reply:
-        """One attempt. If a refusal can be repaired, the error says so, and the next attempt has the repair."""
+        """Make one attempt at a request.
+
+        If a refusal can be repaired, the error says so, and the next attempt has the repair.
+        """
         marked = self.marked_in(request.messages)
         omitted = self._trying or marked
         sent = write(request, omitted)
@@ -127,33 +131,36 @@ class Repairs:
     def _candidates(
         self, error: ModelError, request: ModelRequest, omitted: Omissions
     ) -> Iterator[tuple[Omissions, str]]:
-        """The repairs that the error speaks for, the likeliest first, each with a sentence for the timeline."""
+        """Yield the repairs that the error suggests, the likeliest first, each with a sentence for the timeline."""
         if error.fault not in ("request", "transient"):
             return
-        said = str(error).removeprefix(self._model)
+        error_text = str(error).removeprefix(self._model)
         # Local servers answer an image or a schema that they cannot take with a 500.
         is_refusal = error.fault == "request"
         without_schema = (replace(omitted, schema=True), "Only the prompt states the answer's schema from here on.")
-        if is_refusal and _ABOUT_CACHE_MARKS.search(said):
+        if is_refusal and _ABOUT_CACHE_MARKS.search(error_text):
             yield replace(omitted, cache_marks=True), "Cache marks are left out from here on."
-        if is_refusal and _ABOUT_REASONING_OUTPUT.search(said):
+        if is_refusal and _ABOUT_REASONING_OUTPUT.search(error_text):
             yield replace(omitted, reasoning_output=True), "Reasoning is not shown from here on."
-        if is_refusal and _ABOUT_SEALED.search(said):
+        if is_refusal and _ABOUT_SEALED.search(error_text):
             without_sealed = replace(omitted, sealed_before=len(request.messages))
             yield without_sealed, "The model's earlier reasoning is left out from here on."
-        if _ABOUT_SCHEMA.search(said):
+        if _ABOUT_SCHEMA.search(error_text):
             yield without_schema
         # A server that takes no images, or has no structured output, need not say so in any words that we know.
-        if is_refusal or _ABOUT_IMAGES.search(said):
-            for first in _places_to_drop_images_from(request.messages, omitted):
+        if is_refusal or _ABOUT_IMAGES.search(error_text):
+            for first in _indexes_to_drop_images_from(request.messages, omitted):
                 yield replace(omitted, images_from=first), "Images are left out from here on."
         if is_refusal and not self._took_schema:
             yield without_schema
 
 
-def _places_to_drop_images_from(messages: Sequence[Message], omitted: Omissions) -> list[int]:
-    """Signed reasoning is bound to all before it, so images that were accepted stay for as long as they can."""
-    replies = [place for place, message in enumerate(messages) if isinstance(message, AssistantMessage)]
+def _indexes_to_drop_images_from(messages: Sequence[Message], omitted: Omissions) -> list[int]:
+    """Return the message indexes from which to try dropping images.
+
+    Signed reasoning is bound to all before it, so images that were accepted stay for as long as they can.
+    """
+    replies = [index for index, message in enumerate(messages) if isinstance(message, AssistantMessage)]
     if replies and omitted.images_from is None:
         return [replies[-1], 0]
     return [0]

@@ -1,4 +1,4 @@
-"""The file behind `scripted:FILE`, in YAML or JSON. docs/guides/testing.md describes the format."""
+"""Parsing the script file of a `scripted:FILE` model, in YAML or JSON. docs/guides/testing.md has the format."""
 
 import json
 import math
@@ -58,6 +58,7 @@ def _read(path: Path) -> object:
 
 
 def reply_of(entry: object, where: str) -> ScriptedReply:
+    """Parse one entry of a script. `where` locates it in error messages."""
     if isinstance(entry, str) and entry.startswith(("say:\xa0", "call:\xa0")):
         raise UsageError(f"{where}: a no-break space follows its colon. Type an ordinary space there.")
     if isinstance(entry, str):
@@ -72,14 +73,11 @@ def reply_of(entry: object, where: str) -> ScriptedReply:
     stop = fields.get("stop", "end")
     if stop not in get_args(Stop):
         raise UsageError(f"{where}: stop cannot be '{stop}'. {did_you_mean(str(stop), get_args(Stop))}")
-    return ScriptedReply(
-        _text(fields.get("say", ""), f"{where}: say"),
-        tuple(calls),
-        stop,
-        _text(fields["reasoning"], f"{where}: reasoning") if "reasoning" in fields else None,
-        _usage(fields["usage"], f"{where}: usage") if "usage" in fields else None,
-        _amount(fields.get("delay", 0), f"{where}: delay"),
-    )
+    text = _text(fields.get("say", ""), f"{where}: say")
+    reasoning = _text(fields["reasoning"], f"{where}: reasoning") if "reasoning" in fields else None
+    usage = _usage(fields["usage"], f"{where}: usage") if "usage" in fields else None
+    delay = _amount(fields.get("delay", 0), f"{where}: delay")
+    return ScriptedReply(text=text, calls=tuple(calls), stop=stop, reasoning=reasoning, usage=usage, delay=delay)
 
 
 def _call(fields: dict[str, Any], where: str) -> ToolCall:

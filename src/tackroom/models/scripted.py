@@ -1,4 +1,7 @@
-"""A model that plays prepared replies. The step picks the reply, so a script goes on where it was after a restart."""
+"""The scripted model, which plays prepared replies.
+
+The step's number picks the reply, so a script goes on where it was after a restart.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -9,13 +12,16 @@ from tackroom.core.messages import AssistantMessage, Part, Sealed, Text, ToolCal
 from tackroom.core.model import ModelInfo, ModelRequest, Price, Reply, Stop, Usage
 from tackroom.models.estimate import estimate_usage, size_of
 
-# A script holds steps, and a summary is none.
+# The answer to every request for a summary. A script holds only steps, and a summary is not one.
 SUMMARY = "This is a scripted summary."
 
 
 @frozen
 class ScriptedReply:
-    """`delay` is in seconds. Without `usage`, tokens are estimated from the sizes of the request and the reply."""
+    """One prepared reply of a scripted model.
+
+    `delay` is in seconds. Without `usage`, tokens are estimated from the sizes of the request and the reply.
+    """
 
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
@@ -26,7 +32,7 @@ class ScriptedReply:
 
 
 class ScriptedModel:
-    """`requests` holds each request as it was when it came."""
+    """A model that plays prepared replies, one for each step. `requests` holds each request as it was when it came."""
 
     def __init__(
         self,
@@ -56,7 +62,9 @@ class ScriptedModel:
         reply = self._replies[request.step - 1]
         # Also with no delay: a real model lets other tasks run, a cancel among them.
         await asyncio.sleep(reply.delay)
-        parts: list[Part] = [] if reply.reasoning is None else [Sealed(self.info.name, reply.reasoning)]
+        parts: list[Part] = []
+        if reply.reasoning is not None:
+            parts.append(Sealed(self.info.name, reply.reasoning))
         if reply.text:
             on_text(reply.text)
             parts.append(Text(reply.text))
@@ -66,7 +74,7 @@ class ScriptedModel:
         return Reply(tuple(parts), reply.stop, usage)
 
     async def close(self) -> None:
-        """A script holds nothing open."""
+        """Do nothing: a script holds nothing open."""
 
 
 def _size(request: ModelRequest) -> int:

@@ -1,4 +1,4 @@
-"""What a model can do, by the name that its maker gave it.
+"""The table of model capabilities, keyed by the name that the vendor gave the model.
 
 The first row that matches holds. A family's last row is for models newer than this table, and like an unknown model's
 it rules nothing out: the provider's own refusal is free, and a wrong one of ours would have no way round it.
@@ -17,7 +17,7 @@ ThinkTag = Literal["think", "thought"]
 
 @frozen
 class Traits:
-    """The defaults are those of an unknown model."""
+    """What a model can do. The defaults are those of an unknown model."""
 
     # The efforts that it takes, but for `none`, which is a way to turn reasoning off.
     efforts: tuple[Effort, ...] = EFFORTS[1:]
@@ -97,7 +97,7 @@ _TABLE = {
     r"gemini-2\.5-flash-lite": replace(_GEMINI, efforts=(), reasons="on_request"),
     r"gemini-2\.5": replace(_GEMINI, efforts=()),
     r"gemini-3\.1-pro": replace(_GEMINI_3, efforts=_efforts("low", "high")),
-    # These accept `temperature` and `top_p`, and pass over them.
+    # These accept `temperature` and `top_p`, and ignore them.
     r"gemini-3\.[78]-flash(?!-lite)": replace(_GEMINI_3, efforts=_efforts("low", "high"), sampling="never"),
     r"gemini-3\.[56]-flash": replace(_GEMINI_3, sampling="never"),
     r"gemini-3": _GEMINI_3,

@@ -10,7 +10,7 @@ from tackroom.core.errors import ModelError, UsageError
 from tackroom.core.messages import Text
 from tackroom.core.model import Model
 from tackroom.core.util.network import proxy_for
-from tackroom.models.wire.connection import trust_for
+from tackroom.models.wire.connection import ssl_context_for
 from tackroom.testing import StrictServer, say
 from tests.models.talk import Talk
 from tests.support.environment import require
@@ -38,7 +38,7 @@ def test_an_unusable_proxy_or_certificate_file_is_named(tmp_path):
     with pytest.raises(UsageError, match="HTTPS_PROXY is not an HTTP proxy"):
         proxy_for("https://api.example.com", {"HTTPS_PROXY": "socks5://proxy.example.com"})
     with pytest.raises(UsageError, match="SSL_CERT_FILE"):
-        trust_for("https://api.example.com", {"SSL_CERT_FILE": str(tmp_path / "missing.pem")})
+        ssl_context_for("https://api.example.com", {"SSL_CERT_FILE": str(tmp_path / "missing.pem")})
 
 
 async def test_a_request_goes_through_the_proxy():

@@ -15,7 +15,7 @@ from tackroom.core.errors import UsageError
 from tackroom.core.model import Model
 from tackroom.journal.storage.ledger import set_budget
 from tackroom.models.endpoint import formats_of, resolve
-from tackroom.models.wire.formats.fields import REACHING, other_models
+from tackroom.models.wire.formats.fields import NETWORK_FIELDS, other_models
 
 
 def served_of(config: AgentConfig) -> Served:
@@ -67,7 +67,7 @@ def _require_allowed(organisation: Organisation, config: AgentConfig) -> None:
         if url := next((url for url in urls if url and not organisation.allows_address(url)), None):
             raise UsageError(f"{url} is not allowed by {label}. It needs an `allow` rule for that host there.")
         bodies = (agent.settings.extra_body for agent in (config, *config.team.values()))
-        if field := next((name for body in bodies for name in REACHING if body.get(name)), None):
+        if field := next((name for body in bodies for name in NETWORK_FIELDS if body.get(name)), None):
             raise UsageError(
                 f"With `{field}` in `extra_body`, the provider could reach hosts that {label} does not allow. "
                 "Leave it out."

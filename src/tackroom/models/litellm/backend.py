@@ -1,4 +1,4 @@
-"""One attempt through LiteLLM. It takes and gives chat completions, so that format encodes the request."""
+"""The `ModelBackend` for LiteLLM. It takes and gives chat completions, so that format encodes the request."""
 
 import asyncio
 import json
@@ -15,7 +15,7 @@ from tackroom.core.model import Model, ModelInfo, ModelRequest, Reply, Usage
 from tackroom.core.util.text import well_formed
 from tackroom.models import headers
 from tackroom.models.dialects import LITELLM
-from tackroom.models.endpoint import HOSTED_DEADLINES, Endpoint
+from tackroom.models.endpoint import HOSTED_TIMEOUTS, Endpoint
 from tackroom.models.estimate import estimate_usage, prompt_size
 from tackroom.models.litellm.library import library
 from tackroom.models.wire import errors
@@ -24,12 +24,16 @@ from tackroom.models.wire.formats.base import Json, arguments_text, make_call, s
 from tackroom.models.wire.formats.chat import STOPS, usage_of
 from tackroom.models.wire.requester import Requester
 
+# Where LiteLLM puts a provider's reasoning, and looks for it again.
+_REASONING = ("reasoning_content", "thinking_blocks", "reasoning_items")
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD")
+
 
 class RefusalReader:
     """Reads each of a provider's chunks before LiteLLM does.
 
-    Chat completions put a refusal's words in `refusal` and leave `content` empty. LiteLLM takes such a chunk for an
-    empty one and never yields it, so the words are moved into `content` first.
+    Chat completions put a refusal's text in `refusal` and leave `content` empty. LiteLLM takes such a chunk for an
+    empty one and never yields it, so the text is moved into `content` first.
     """
 
     def __init__(self, stream: Any) -> None:
@@ -41,28 +45,27 @@ class RefusalReader:
         # A chunk's type depends on the provider, and some are plain text.
         for choice in getattr(chunk, "choices", None) or ():
             delta: Any = getattr(choice, "delta", None)
-            if words := getattr(delta, "refusal", None):
+            if refusal := getattr(delta, "refusal", None):
                 self.was_seen = True
-                delta.content = (delta.content or "") + words
+                delta.content = (delta.content or "") + refusal
                 delta.refusal = None
         return self._convert(chunk=chunk)
 
 
-# Where LiteLLM puts a provider's reasoning, and looks for it again.
-_REASONING = ("reasoning_content", "thinking_blocks", "reasoning_items")
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD")
-
-
 class LiteLLMModel:
+    """A model that is reached through LiteLLM. Each `ask` is one attempt."""
+
     def __init__(self, model: Model, info: ModelInfo, environ: Mapping[str, str]) -> None:
         self.info = info
         own_headers = list(headers.from_model(model))
-        self._given: Json = {"api_base": model.base_url, "api_key": model.api_key}
+        self._connection_arguments: Json = {"api_base": model.base_url, "api_key": model.api_key}
         if own_headers:
-            self._given["extra_headers"] = {header.name: header.value for header in own_headers}
+            self._connection_arguments["extra_headers"] = {header.name: header.value for header in own_headers}
         self._secrets = [value for name, value in environ.items() if _SECRET_NAME.search(name) and len(value) >= 8]
-        key_source = "the model's api_key" if model.api_key else "the variables that LiteLLM reads for this provider"
-        # Nothing is sent to this. It gives the format, the deadlines and the words for errors.
+        key_source = "the environment variables that LiteLLM reads for this provider"
+        if model.api_key:
+            key_source = "the model's api_key"
+        # Nothing is sent to this. It gives the format, the timeouts and the wording of errors.
         self._endpoint = Endpoint(
             self.info,
             "chat",
@@ -72,8 +75,8 @@ class LiteLLMModel:
             key=model.api_key or "",
             key_header=None,
             key_source=key_source,
-            first_token_timeout=HOSTED_DEADLINES[0],
-            idle_timeout=HOSTED_DEADLINES[1],
+            first_token_timeout=HOSTED_TIMEOUTS[0],
+            idle_timeout=HOSTED_TIMEOUTS[1],
             secrets=headers.secrets_in(own_headers),
         )
         self._requester = Requester(self._endpoint)
@@ -83,7 +86,7 @@ class LiteLLMModel:
         return await self._requester.ask(request, on_text, self._send)
 
     async def close(self) -> None:
-        """LiteLLM's connections are shared by the whole process, and it closes them at exit."""
+        """Do nothing: LiteLLM's connections are shared by the whole process, and it closes them at exit."""
 
     async def _send(self, body: bytes, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
         litellm = library()
@@ -94,13 +97,16 @@ class LiteLLMModel:
         chunks = []
         try:
             async with asyncio.timeout(endpoint.first_token_timeout) as deadline:
-                stream = await litellm.acompletion(**_arguments(body, request), **self._given, **settings)
+                stream = await litellm.acompletion(
+                    **_arguments(body, request), **self._connection_arguments, **settings
+                )
                 refusal = RefusalReader(stream)
                 async for chunk in stream:
                     deadline.reschedule(asyncio.get_running_loop().time() + endpoint.idle_timeout)
                     chunks.append(chunk)
                     delta = chunk.choices[0].delta if chunk.choices else None
-                    if request.on_thought and (thought := getattr(delta, "reasoning_content", None)):
+                    thought = getattr(delta, "reasoning_content", None)
+                    if request.on_thought and thought:
                         request.on_thought(well_formed(thought))
                     if delta and delta.content:
                         on_text(well_formed(delta.content))
@@ -117,7 +123,7 @@ class LiteLLMModel:
         except TimeoutError:
             raise self._failure("went silent", billable=True) from None
         except Exception as error:  # Each of its providers lets errors of its own through.
-            raise self._mapped(error, after_output=_has_output(chunks)) from None
+            raise self._model_error(error, after_output=_has_output(chunks)) from None
         finally:
             if stream:
                 with suppress(Exception):
@@ -147,26 +153,33 @@ class LiteLLMModel:
     def _failure(self, what: str, *, billable: bool) -> ModelError:
         return ModelError(f"{self.info.name}: the provider {what}.", "transient", billable=billable)
 
-    def _mapped(self, error: Exception, *, after_output: bool) -> ModelError:
-        said = re.sub(r"litellm\.\w+: ", "", str(error).partition("\nTraceback")[0])
+    def _model_error(self, error: Exception, *, after_output: bool) -> ModelError:
+        """Convert an exception from LiteLLM into a `ModelError`, without the secrets that it may quote."""
+        message = re.sub(r"litellm\.\w+: ", "", str(error).partition("\nTraceback")[0])
         for secret in self._secrets:
-            said = said.replace(secret, "[key]")
+            message = message.replace(secret, "[key]")
         status = getattr(error, "status_code", None)
-        status = status if isinstance(status, int) and status >= 400 else 500
-        status = 401 if "Missing credentials" in said else status
+        if not isinstance(status, int) or status < 400:
+            status = 500
+        if "Missing credentials" in message:
+            status = 401
         # LiteLLM's error has the status for its code. The provider's own is on an error behind it.
         code = " ".join(str(getattr(each, "code", None) or "") for each in _chain(error))
-        code += " context_length_exceeded" * isinstance(error, library().ContextWindowExceededError)
-        sent = getattr(error, "litellm_response_headers", None) or {}
-        body = json.dumps({"message": said, "code": code}).encode()
-        mapped = errors.refused(self._endpoint, status, {name.lower(): sent[name] for name in sent}, body)
+        if isinstance(error, library().ContextWindowExceededError):
+            code += " context_length_exceeded"
+        response_headers = getattr(error, "litellm_response_headers", None) or {}
+        body = json.dumps({"message": message, "code": code}).encode()
+        mapped = errors.error_for_status(
+            self._endpoint, status, {name.lower(): response_headers[name] for name in response_headers}, body
+        )
         return errors.after_output(mapped) if after_output else mapped
 
 
 def _arguments(body: bytes, request: ModelRequest) -> Json:
-    """The body as LiteLLM's arguments. Its own options are among those, so `extra_body` must stay apart."""
+    """Convert a body to LiteLLM's arguments. Its own options are among those, so `extra_body` must stay apart."""
     arguments: Json = json.loads(body)
-    if extra := {name: arguments.pop(name) for name in request.settings.extra_body}:
+    extra = {name: arguments.pop(name) for name in request.settings.extra_body}
+    if extra:
         arguments["extra_body"] = extra
     return arguments
 

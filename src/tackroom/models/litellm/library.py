@@ -1,4 +1,4 @@
-"""LiteLLM, loaded so that it reaches nothing but the model, and what its shipped list says of a model."""
+"""Importing LiteLLM so that it reaches nothing but the model, and reading its shipped list of models."""
 
 import os
 import re
@@ -25,16 +25,19 @@ _LARGEST_CAP = 32_000
 
 
 def library() -> Any:
+    """Import and configure LiteLLM, and return the module."""
     require("A litellm: model", "litellm", "litellm")
     # Each time, since it reads some of them only when it needs to.
     os.environ.update(_SETTINGS)
     litellm: Any = import_module("litellm")
     # It would print advice on stdout, and download a tokenizer where a provider reports no usage.
-    litellm.suppress_debug_info = litellm.disable_hf_tokenizer_download = True
+    litellm.suppress_debug_info = True
+    litellm.disable_hf_tokenizer_download = True
     return litellm
 
 
 def describe(model: Model) -> ModelInfo:
+    """Return a model's price and limits from LiteLLM's list, or raise `UsageError` for an unknown provider."""
     provider, _, name = model.name.partition(":")[2].partition("/")
     known = [getattr(each, "value", each) for each in library().provider_list]
     if provider not in known:
@@ -48,19 +51,22 @@ def describe(model: Model) -> ModelInfo:
 
 
 def _row(provider: str, name: str) -> dict[str, Any]:
-    """Not `get_model_info`, which asks some providers' servers, and gives a price of zero where it has none."""
+    """Return a model's entry in LiteLLM's list.
+
+    `get_model_info` is not used: it asks some providers' servers, and gives a price of zero where it has none.
+    """
     rows = library().model_cost
+    if qualified := rows.get(f"{provider}/{name}"):
+        return dict(qualified)
     bare = rows.get(name, {})
-    return dict(
-        rows.get(f"{provider}/{name}") or (bare if bare.get("litellm_provider", "").startswith(provider) else {})
-    )
+    return dict(bare) if bare.get("litellm_provider", "").startswith(provider) else {}
 
 
 def _price(row: dict[str, Any]) -> Price | None:
     rates: dict[str, Any] = {ours: row[theirs] * 1e6 for ours, theirs in _RATES.items() if row.get(theirs) is not None}
     if "input" not in rates or "output" not in rates:
         return None
-    # `Price` has one step, so with several the dearest rate starts at the first.
+    # `Price` has one step, so with several the highest rate starts at the first.
     long = dict(rates)
     starts = []
     for ours, theirs in _RATES.items():

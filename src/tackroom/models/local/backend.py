@@ -1,4 +1,4 @@
-"""`local`, `local:tiny` and `local:HUB_ID_OR_FOLDER` as a `ModelBackend`."""
+"""The `ModelBackend` for embedded models: `local`, `local:tiny` and `local:HUB_ID_OR_DIRECTORY`."""
 
 import os
 import re
@@ -19,7 +19,7 @@ _engines: dict[ModelSource, InferenceEngine] = {}
 
 
 class LocalModel:
-    """A session and its children may ask it at once. The engine takes them in turn."""
+    """An embedded model. A session and its children may ask it at once, and the engine takes them in turn."""
 
     def __init__(self, model: Model, environ: Mapping[str, str], *, progress: bool, converse: Converse | None) -> None:
         source = _source(model.name)
@@ -46,18 +46,19 @@ class LocalModel:
         return await self._converse(self._engine, request, on_text)
 
     async def close(self) -> None:
-        """The model stays loaded for the next session, until the process ends."""
+        """Do nothing: the model stays loaded for the next session, until the process ends."""
 
 
 def _source(name: str) -> ModelSource:
     if choice := LOCAL_MODELS.get(name):
         return ModelSource(name, choice.hub_id, choice.size)
     location = name.partition(":")[2]
-    if os.path.isdir(folder := os.path.expanduser(location)):
-        return ModelSource(name, str(Path(folder).resolve()))
+    directory = os.path.expanduser(location)
+    if os.path.isdir(directory):
+        return ModelSource(name, str(Path(directory).resolve()))
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", location, re.ASCII):
         raise UsageError(
-            f"'{location}' is neither a folder nor a Hugging Face id of the form OWNER/NAME. "
+            f"'{location}' is neither a directory nor a Hugging Face id of the form OWNER/NAME. "
             f"Give one of those, or use {' or '.join(LOCAL_MODELS)}."
         )
     return ModelSource(name, location)

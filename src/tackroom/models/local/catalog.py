@@ -1,4 +1,4 @@
-"""The embedded models that have a short name."""
+"""The catalog of embedded models that have a short name."""
 
 from collections.abc import Mapping
 
@@ -6,7 +6,9 @@ from tackroom.core.frozen import frozen
 
 
 @frozen
-class LocalChoice:
+class CatalogEntry:
+    """An embedded model in the catalog."""
+
     hub_id: str
     download_bytes: int
     context_window: int
@@ -15,14 +17,14 @@ class LocalChoice:
 
     @property
     def size(self) -> str:
-        """The download, for a person to read."""
+        """The size of the download, formatted for a user."""
         megabytes = self.download_bytes / 1e6
         return f"{megabytes:.0f} MB" if megabytes < 1000 else f"{megabytes / 1000:.1f} GB"
 
 
-LOCAL_MODELS: Mapping[str, LocalChoice] = {
-    "local": LocalChoice("HuggingFaceTB/SmolLM2-1.7B-Instruct", 3_426_000_000, 8192, "embedded, for small edits"),
-    "local:tiny": LocalChoice(
+LOCAL_MODELS: Mapping[str, CatalogEntry] = {
+    "local": CatalogEntry("HuggingFaceTB/SmolLM2-1.7B-Instruct", 3_426_000_000, 8192, "embedded, for small edits"),
+    "local:tiny": CatalogEntry(
         "HuggingFaceTB/SmolLM2-135M-Instruct", 272_000_000, 8192, "embedded, to see tackroom work", tiny=True
     ),
 }

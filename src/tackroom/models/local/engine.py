@@ -1,4 +1,4 @@
-"""One loaded model, shared by every session of this process. It answers one request at a time."""
+"""The inference engine of an embedded model, and the worker process that holds its weights."""
 
 import asyncio
 import atexit
@@ -19,20 +19,24 @@ from tackroom.core.errors import ModelError
 from tackroom.core.frozen import frozen
 from tackroom.core.model import DialogueTurn, Generated, Grammar, Usage
 
-# Seconds between looks at whether a request was cancelled.
+# Seconds between checks for a cancelled request.
 _POLL = 0.1
 
 
 @frozen
 class ModelSource:
-    """`location` is a hub id or an absolute folder. `size` is the download's, where it is known."""
+    """Where an embedded model's files come from."""
 
     name: str
+    # A Hugging Face id, or the absolute path of a directory.
     location: str
+    # The size of the download, where it is known.
     size: str | None = None
 
 
 class InferenceEngine:
+    """One loaded model, shared by every session of this process. It answers one request at a time."""
+
     def __init__(self, source: ModelSource, environ: Mapping[str, str], *, progress: bool) -> None:
         self._source = source
         self._environ = {**os.environ, **environ, "HF_HUB_VERBOSITY": "error", "RUST_LOG": "error", "NO_COLOR": "1"}
@@ -68,18 +72,22 @@ class InferenceEngine:
     def _exchange(self, request: dict[str, Any], show: Callable[[str], None], cancelled: Event) -> Generated:
         if self._worker and self._worker.process.poll() is not None:
             self._discard()
-        worker = self._worker = self._worker or _Worker(self._source, self._environ, progress=self._progress)
+        if self._worker is None:
+            self._worker = _Worker(self._source, self._environ, progress=self._progress)
+        worker = self._worker
         text = ""
         try:
             worker.send(request)
-            while "text" in (answer := worker.receive(cancelled)):
+            answer = worker.receive(cancelled)
+            while "text" in answer:
                 text += answer["text"]
                 show(answer["text"])
-        except _Gone:
+                answer = worker.receive(cancelled)
+        except _WorkerGone:
             # Killing it is the only way to stop a load or a long prompt. The next request loads it again.
-            why = worker.last_words()
+            reason = worker.exit_reason()
             self._discard()
-            raise ModelError(f"{self._source.name}: the model's process ended ({why}).", "request") from None
+            raise ModelError(f"{self._source.name}: the model's process ended ({reason}).", "request") from None
         if answer.get("overflow"):
             raise ModelError(f"{self._source.name}: the prompt is too long for the model's context window.", "overflow")
         if "error" in answer or answer["finish"] == "error":
@@ -94,36 +102,39 @@ class InferenceEngine:
             worker.close()
 
 
-class _Gone(Exception):
+class _WorkerGone(Exception):
     """The worker has died, or its answer is no longer wanted."""
 
 
 class _Worker:
+    """The child process that runs `worker.py`, and the socket to it."""
+
     def __init__(self, source: ModelSource, environ: Mapping[str, str], *, progress: bool) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._received = b""
         self._unsent = b""
+        # The worker ends when this process's end of the pipe closes.
         lifeline, self._lifeline = os.pipe()
         terminal = os.dup(2) if progress else None
-        handed = [lifeline] if terminal is None else [lifeline, terminal]
+        inherited = [lifeline] if terminal is None else [lifeline, terminal]
         settings = {"source": source.location, "size": source.size, "lifeline": lifeline, "progress": terminal}
-        self._socket, theirs = socket.socketpair()
+        self._socket, child_socket = socket.socketpair()
         self._socket.settimeout(_POLL)
         try:
-            # -P keeps the current folder, which is someone's project, off the import path. A session of its own
+            # -P keeps the current directory, which is someone's project, off the import path. Its own session
             # keeps Ctrl-C for the parent to act on.
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "tackroom.models.local.worker", json.dumps(settings)],
-                stdin=theirs.fileno(),
-                stdout=theirs.fileno(),
+                stdin=child_socket.fileno(),
+                stdout=child_socket.fileno(),
                 stderr=self._log,
                 env=environ,
-                pass_fds=handed,
+                pass_fds=inherited,
                 start_new_session=True,
             )
         finally:
-            theirs.close()
-            for descriptor in handed:
+            child_socket.close()
+            for descriptor in inherited:
                 os.close(descriptor)
 
     def send(self, request: dict[str, Any]) -> None:
@@ -146,15 +157,16 @@ class _Worker:
             except ConnectionError:
                 if not self._unsent:
                     break
-                # It may have said why before it went.
+                # It may have written its reason before it exited.
                 self._unsent = b""
                 continue
             if not chunk:
                 break
             self._received += chunk
-        raise _Gone
+        raise _WorkerGone
 
-    def last_words(self) -> str:
+    def exit_reason(self) -> str:
+        """Return the likely reason why the process ended."""
         with suppress(subprocess.TimeoutExpired):
             if self.process.wait(_POLL) == -signal.SIGKILL:
                 return "it was killed, most likely for lack of memory; try a smaller model"

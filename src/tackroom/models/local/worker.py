@@ -19,18 +19,18 @@ _WANTED = ["*.json", "*.jinja", "merges.txt", "model*.safetensors"]
 _QUANTISE_ABOVE = 10**9
 
 
-class Unavailable(Exception):
-    """The model cannot be had. The message gives the cause and the fix."""
+class ModelUnavailable(Exception):
+    """The model cannot be downloaded or loaded. The message gives the cause and the fix."""
 
 
 def main() -> None:
     settings = json.loads(sys.argv[1])
-    _die_with(settings["lifeline"])
+    _exit_with_parent(settings["lifeline"])
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     try:
         runner = _load(_fetch(settings["source"], settings["progress"], settings["size"]))
-    except Unavailable as error:
+    except ModelUnavailable as error:
         print(json.dumps({"error": str(error)}), file=answers)
         return
     for line in sys.stdin:
@@ -38,33 +38,36 @@ def main() -> None:
             print(json.dumps(answer), file=answers)
 
 
-def _die_with(lifeline: int) -> None:
-    """When the parent's end of this pipe closes, however it died, the kernel ends this process with SIGIO."""
+def _exit_with_parent(lifeline: int) -> None:
+    """Have the kernel end this process with SIGIO when the parent's end of the pipe closes, however it died."""
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _fetch(source: str, progress: int | None, size: str | None) -> Path:
     with open(os.devnull if progress is None else progress, "w", encoding="utf-8", buffering=1) as terminal:
-        folder = Path(source) if Path(source).is_absolute() else _cached(source)
-        if folder is None:
-            print(f"Downloading {source}{f' ({size})' if size else ''} from Hugging Face, once.", file=terminal)
+        directory = Path(source) if Path(source).is_absolute() else _cached(source)
+        if directory is None:
+            label = f"{source} ({size})" if size else source
+            print(f"Downloading {label} from Hugging Face, once.", file=terminal)
             with redirect_stderr(terminal):
-                folder = _download(source, bar=terminal.isatty())
-    if missing := _missing(folder):
-        raise Unavailable(f"{source} has no {missing}. Choose a chat model with safetensors weights.")
-    return folder
+                directory = _download(source, bar=terminal.isatty())
+    if missing := _missing(directory):
+        raise ModelUnavailable(f"{source} has no {missing}. Choose a chat model with safetensors weights.")
+    return directory
 
 
 def _cached(hub_id: str) -> Path | None:
-    """A whole copy is used without asking the hub, so that it works offline."""
+    """Return the directory of a complete cached copy, if any. The hub is not asked, so that it works offline."""
     from huggingface_hub import snapshot_download
 
     try:
-        folder = Path(snapshot_download(hub_id, allow_patterns=_WANTED, ignore_patterns="*/*", local_files_only=True))
+        directory = Path(
+            snapshot_download(hub_id, allow_patterns=_WANTED, ignore_patterns="*/*", local_files_only=True)
+        )
     except OSError:
         return None
-    return None if _missing(folder) else folder
+    return None if _missing(directory) else directory
 
 
 def _download(hub_id: str, *, bar: bool) -> Path:
@@ -72,7 +75,10 @@ def _download(hub_id: str, *, bar: bool) -> Path:
     from huggingface_hub.utils.tqdm import tqdm
 
     class OneBar(tqdm):
-        """The hub draws three bars at once and leaves the cursor among them. This keeps the one for bytes on disk."""
+        """A progress bar that draws only the bytes on disk.
+
+        The hub draws three bars at once and leaves the cursor among them. This keeps the one for bytes on disk.
+        """
 
         def __init__(self, *args: Any, **options: Any) -> None:
             shown = bar and options.get("name") == "huggingface_hub.snapshot_download"
@@ -90,37 +96,38 @@ def _download(hub_id: str, *, bar: bool) -> Path:
     # The hub's errors and those of its HTTP and storage libraries share no base class.
     except Exception as error:
         cause = str(error).strip().partition("\n")[0][:200]
-        raise Unavailable(
+        raise ModelUnavailable(
             f"cannot download {hub_id} ({cause}). Check the name, the network and free disk space, and HF_TOKEN if "
-            "the model is gated. A copy on disk works too, as local:FOLDER."
+            "the model is gated. A copy on disk works too, as local:DIRECTORY."
         ) from error
     finally:
         for drawn in bars:
             drawn.close()
 
 
-def _missing(folder: Path) -> str | None:
-    index = folder / "model.safetensors.index.json"
+def _missing(directory: Path) -> str | None:
+    """Return the name of a needed file that the directory lacks, if any."""
+    index = directory / "model.safetensors.index.json"
+    weights = {"model.safetensors"}
     try:
-        weights = (
-            set(json.loads(index.read_bytes())["weight_map"].values()) if index.exists() else {"model.safetensors"}
-        )
+        if index.exists():
+            weights = set(json.loads(index.read_bytes())["weight_map"].values())
     except (ValueError, LookupError, TypeError):
         return f"readable {index.name}"
     needed = ("config.json", "tokenizer.json", "tokenizer_config.json", *sorted(weights))
-    return next((name for name in needed if not (folder / name).is_file()), None)
+    return next((name for name in needed if not (directory / name).is_file()), None)
 
 
-def _load(folder: Path) -> Any:
+def _load(directory: Path) -> Any:
     import mistralrs
 
-    large = sum(file.stat().st_size for file in folder.glob("*.safetensors")) > _QUANTISE_ABOVE
-    which: Any = mistralrs.Which.Plain(model_id=str(folder), dtype=mistralrs.ModelDType.F32)
+    large = sum(file.stat().st_size for file in directory.glob("*.safetensors")) > _QUANTISE_ABOVE
+    which: Any = mistralrs.Which.Plain(model_id=str(directory), dtype=mistralrs.ModelDType.F32)
     try:
         return mistralrs.Runner(which=which, in_situ_quant="Q8_0" if large else None, token_source="none")
     except ValueError as error:
-        raise Unavailable(
-            f"cannot load the model in {folder} ({str(error)[:300]}). Choose a chat model that mistral.rs supports, "
+        raise ModelUnavailable(
+            f"cannot load the model in {directory} ({str(error)[:300]}). Choose a chat model that mistral.rs supports, "
             "or delete a damaged download."
         ) from error
 

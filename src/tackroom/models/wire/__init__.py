@@ -1,1 +1,1 @@
-"""Models over HTTP. One module knows each wire format and does no I/O; `backend` does the I/O for all three."""
+"""Models over HTTP. `formats` encodes and decodes with no I/O, and `http` and `transports` carry the bytes."""

@@ -1,4 +1,4 @@
-"""A request's body, with each message encoded once."""
+"""Encoding a request's body incrementally, so that each message is encoded once."""
 
 from typing import assert_never
 
@@ -11,7 +11,7 @@ from tackroom.models.repairs import Omissions
 from tackroom.models.traits import traits_of
 from tackroom.models.wire.call_ids import CallIds
 from tackroom.models.wire.formats.anthropic import AnthropicFormat
-from tackroom.models.wire.formats.base import Format, Json, merged
+from tackroom.models.wire.formats.base import Json, RequestFormat, merged
 from tackroom.models.wire.formats.chat import ChatFormat
 from tackroom.models.wire.formats.responses import ResponsesFormat
 from tackroom.models.wire.formats.think_tags import with_think_tags
@@ -20,6 +20,8 @@ from tackroom.models.wire.settings import SettingsMapper
 
 
 class Encoder:
+    """Encodes one model's requests, and caches the encoded messages from one request to the next."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._model = endpoint.info.name
@@ -28,31 +30,31 @@ class Encoder:
         self.settings = SettingsMapper(endpoint)
         self._head = b""
         # All that the head and the pieces depend on, beside the messages.
-        self._basis: tuple[object, ...] = ()
-        self._forget_messages()
+        self._cache_key: tuple[object, ...] = ()
+        self._clear_messages()
 
     def encode(self, request: ModelRequest, omitted: Omissions) -> bytes:
         if not request.messages:
             raise ModelError(f"{self._model}: a request needs at least one message.", "request")
-        basis = (request.prompt, omitted.sealed_before, omitted.cache_marks)
-        if basis != self._basis:
-            self._basis = basis
+        cache_key = (request.prompt, omitted.sealed_before, omitted.cache_marks)
+        if cache_key != self._cache_key:
+            self._cache_key = cache_key
             self._format = format_of(self._endpoint, cache_marks=not omitted.cache_marks)
             self._head = self._format.head(request.prompt)
-            self._forget_messages()
+            self._clear_messages()
         elif common_start(self._messages, request.messages) < len(self._messages):
-            self._forget_messages()
+            self._clear_messages()
         for message in request.messages[len(self._messages) :]:
             self._add(message, with_sealed=len(self._messages) >= omitted.sealed_before)
         pieces = self._pieces.copy()
         # A summary is asked for once, and writing it to a cache would only cost more.
         if request.purpose == "reply":
-            for place in self._cache_breakpoints():
-                pieces[place] = self._format.with_cache_mark(pieces[place])
+            for index in self._cache_breakpoints():
+                pieces[index] = self._format.with_cache_mark(pieces[index])
         tail = self._format.tail(request.max_output, self._fields(request, omitted))
         return b"".join((self._head, *pieces, tail))
 
-    def _forget_messages(self) -> None:
+    def _clear_messages(self) -> None:
         self._messages: list[Message] = []
         self._as_sent: list[Message] = []
         self._pieces: list[bytes] = []
@@ -68,14 +70,14 @@ class Encoder:
         self._messages.append(message)
 
     def _cache_breakpoints(self) -> list[int]:
-        """The end of this request, and that of the one before.
+        """Return the indexes of the messages that end this request and the one before.
 
         A provider looks back only 20 blocks from a mark, which one reply with many calls outruns.
         """
         last = len(self._messages) - 1
-        replies = (at for at in range(last, 0, -1) if isinstance(self._messages[at], AssistantMessage))
-        places = {last, next(replies, last + 1) - 1}
-        return [at for at in places if not isinstance(self._messages[at], AssistantMessage)]
+        replies = (index for index in range(last, 0, -1) if isinstance(self._messages[index], AssistantMessage))
+        indexes = {last, next(replies, last + 1) - 1}
+        return [index for index in indexes if not isinstance(self._messages[index], AssistantMessage)]
 
     def _fields(self, request: ModelRequest, omitted: Omissions) -> Json:
         fields = self.settings.fields(
@@ -91,7 +93,7 @@ class Encoder:
         return merged(fields, request.settings.extra_body)
 
 
-def format_of(endpoint: Endpoint, *, cache_marks: bool = True) -> Format:
+def format_of(endpoint: Endpoint, *, cache_marks: bool = True) -> RequestFormat:
     match endpoint.api:
         case "chat":
             marked = cache_marks and traits_of(endpoint.base_model).needs_cache_marks

@@ -1,4 +1,4 @@
-"""A provider's own ids for its calls.
+"""Preserving a provider's own ids for tool calls.
 
 The journal numbers calls itself, since providers reuse their ids. But a provider may bind its reasoning to its ids, so
 they are kept in a sealed part of the reply, and it gets them back. Any other model gets the journal's.
@@ -12,7 +12,7 @@ from tackroom.core.messages import CALL_IDS, AssistantMessage, Message, Part, Se
 
 
 def seal_call_ids(parts: Sequence[Part], model: str) -> tuple[Part, ...]:
-    """The parts with their calls' ids moved into a sealed part."""
+    """Return the parts with their calls' ids moved into a sealed part."""
     ids = [part.id for part in parts if isinstance(part, ToolCall)]
     if not any(ids):
         return tuple(parts)
@@ -32,19 +32,27 @@ class CallIds:
     def as_sent(self, message: Message) -> Message:
         if isinstance(message, ToolMessage):
             return replace(message, call_id=self._sent.get(message.call_id, message.call_id))
-        if not isinstance(message, AssistantMessage) or not (calls := message.calls):
+        if not isinstance(message, AssistantMessage):
+            return message
+        calls = message.calls
+        if not calls:
             return message
         sealed = (part for part in message.parts if isinstance(part, Sealed) and part.origin == self._origin)
-        given = next((json.loads(part.payload) for part in sealed), [""] * len(calls))
-        self._sent = {call.id: self._unused(theirs, call.id) for call, theirs in zip(calls, given, strict=True)}
+        provider_ids = next((json.loads(part.payload) for part in sealed), [""] * len(calls))
+        self._sent = {
+            call.id: self._unused(provider_id, call.id) for call, provider_id in zip(calls, provider_ids, strict=True)
+        }
         parts = (
             replace(part, id=self._sent[part.id]) if isinstance(part, ToolCall) else part for part in message.parts
         )
         return AssistantMessage(tuple(parts))
 
-    def _unused(self, theirs: str, ours: str) -> str:
-        """Providers refuse a history that has one id twice, even where they gave it twice."""
-        chosen = theirs if theirs and theirs not in self._used else ours
+    def _unused(self, provider_id: str, journal_id: str) -> str:
+        """Pick an id that the history does not have yet, the provider's if possible.
+
+        Providers refuse a history that has one id twice, even where they gave it twice.
+        """
+        chosen = provider_id if provider_id and provider_id not in self._used else journal_id
         while chosen in self._used:
             chosen += "_"
         self._used.add(chosen)

@@ -1,4 +1,4 @@
-"""The HTTP client for a provider, a tackroom server, a webhook or a price list, with its proxy and its authorities.
+"""The HTTP client for providers, tackroom servers, webhooks and price lists, with proxy and TLS settings.
 
 aiohttp's own `trust_env` is not used: it also reads ~/.netrc, and does so in a thread for every request.
 """
@@ -19,15 +19,15 @@ _MAX_PLAIN_BODY = 2**20
 
 
 class HttpConnection:
-    """Requests to one server, by the environment's proxy. It keeps no cookies.
+    """An HTTP client for one server, through the environment's proxy. It keeps no cookies.
 
     It follows no redirect, since that could take a credential to another host, or past the proxy that applies there.
     """
 
     def __init__(self, url: str, environ: Mapping[str, str], *, keep_alive: bool = False) -> None:
-        """With `keep_alive`, sockets stay open from one request to the next, until `close`."""
+        """Set up the client. With `keep_alive`, sockets stay open from one request to the next, until `close`."""
         self.proxy = proxy_for(url, environ)
-        self._trust = trust_for(url, environ)
+        self._trust = ssl_context_for(url, environ)
         self._keep_alive = keep_alive
         self._session: aiohttp.ClientSession | None = None
 
@@ -71,20 +71,19 @@ class HttpConnection:
             await session.close()
 
 
-def trust_for(url: str, environ: Mapping[str, str]) -> ssl.SSLContext | bool:
-    """True stands for the system's own authorities."""
+def ssl_context_for(url: str, environ: Mapping[str, str]) -> ssl.SSLContext | bool:
+    """Return the TLS context for a URL, or True for the system's own certificate authorities."""
     bundle = environ.get("SSL_CERT_FILE")
-    company = environ.get(CA_BUNDLE)
-    if not (bundle or company) or urlsplit(url).scheme != "https":
+    extra_bundle = environ.get(CA_BUNDLE)
+    if not (bundle or extra_bundle) or urlsplit(url).scheme != "https":
         return True
     variable = "SSL_CERT_FILE"
+    directory = environ.get("SSL_CERT_DIR") if bundle else None
     try:
-        context = ssl.create_default_context(
-            cafile=bundle or None, capath=(bundle and environ.get("SSL_CERT_DIR")) or None
-        )
-        if company:
+        context = ssl.create_default_context(cafile=bundle or None, capath=directory or None)
+        if extra_bundle:
             variable = CA_BUNDLE
-            context.load_verify_locations(company)
+            context.load_verify_locations(extra_bundle)
     except OSError as error:
         raise UsageError(
             f"Cannot read certificates from {variable} ({environ.get(variable)}): {error.strerror}. Name a PEM file."

@@ -1,4 +1,4 @@
-"""The one place that decides what a provider's error means, and so whether it is worth another attempt."""
+"""Classifying a provider's errors. This is the one place that decides whether one is worth another attempt."""
 
 import json
 import math
@@ -33,7 +33,7 @@ _NO_CREDIT = re.compile(
 _OVERLOADED = re.compile(r"overloaded|slow_down|high demand|(over|at|no|insufficient) capacity", re.IGNORECASE)
 # One request is larger than all that a minute allows, so no wait helps.
 _NEVER_FITS = re.compile(r"Request too large for .{0,200} on tokens per min")
-# OpenAI, Azure and Gemini give their delay in words, such as "try again in 1m2.5s".
+# OpenAI, Azure and Gemini give their delay in prose, such as "try again in 1m2.5s".
 _DELAY = re.compile(
     r'(?:(?:try again|retry) (?:in|after)|"retryDelay":)\s*"?((?:\d{1,6}(?:\.\d+)? ?(?:ms|h|m|s)[a-z]*)+)',
     re.IGNORECASE,
@@ -61,13 +61,13 @@ _STATUS_OF_TYPE = {
 }
 
 
-def refused(endpoint: Endpoint, status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
-    """The error for a status other than 200."""
+def error_for_status(endpoint: Endpoint, status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
+    """Return the error for an HTTP status other than 200."""
     text = body.decode(errors="replace")
-    labels, message = _read_text(text)
+    labels, message = _parse_error_text(text)
     if 300 <= status < 400:
         return ModelError(
-            f"{endpoint.info.name}: {address(endpoint)} redirects elsewhere (HTTP {status}), and a key is never sent "
+            f"{endpoint.info.name}: {display_url(endpoint)} redirects elsewhere (HTTP {status}), and a key is never sent "
             f"after a redirect. Put the final address in {endpoint.url_source}.",
             "request",
         )
@@ -77,40 +77,49 @@ def refused(endpoint: Endpoint, status: int, headers: Mapping[str, str], body: b
             fault = "transient"
         case "false" if fault in ("transient", "rate_limit", "overloaded"):
             fault = "request"
-    explanation = _explain(endpoint, fault, status, labels, message, f"HTTP {status}")
+    explanation = _explain(endpoint, fault=fault, status=status, labels=labels, message=message, how=f"HTTP {status}")
     delay = _retry_after(headers)
     return ModelError(explanation, fault, retry_after=_delay_in(text) if delay is None else delay)
 
 
-def reported(endpoint: Endpoint, body: object) -> ModelError:
-    """The error for a failure inside a 200."""
-    labels, message = _read(body)
-    statuses = (int(label) if re.fullmatch(r"[45]\d\d", label) else _STATUS_OF_TYPE.get(label) for label in labels)
-    status = next(filter(None, statuses), None)
+def error_in_body(endpoint: Endpoint, body: object) -> ModelError:
+    """Return the error for a failure that the body of a 200 reports."""
+    labels, message = _parse_error(body)
+    status = next(filter(None, map(_status_of, labels)), None)
     fault = _fault(status, " ".join([*labels, message]))
-    explanation = _explain(endpoint, fault, status, labels, message, "in its reply")
+    explanation = _explain(endpoint, fault=fault, status=status, labels=labels, message=message, how="in its reply")
     return ModelError(explanation, fault, retry_after=_delay_in(message))
 
 
 def after_output(error: ModelError) -> ModelError:
-    """The same error for an attempt that has output, and so is paid for. Only free attempts go on for minutes."""
+    """Return the same error for an attempt that produced output, and so is billed.
+
+    Only free attempts are retried for minutes.
+    """
     fault = "transient" if error.retryable else error.fault
     return ModelError(str(error), fault, retry_after=error.retry_after, billable=True)
 
 
-def address(endpoint: Endpoint) -> str:
-    """The URL without its query, where some gateways take a key."""
+def display_url(endpoint: Endpoint) -> str:
+    """Return the endpoint's URL without its query, where some gateways take a key."""
     return urlsplit(endpoint.url)._replace(query="").geturl()
 
 
-def quotable(endpoint: Endpoint, text: str) -> str:
-    """A server's words, made safe to show: without secrets or control characters, and short."""
+def sanitise(endpoint: Endpoint, text: str) -> str:
+    """Make a server's text safe to show: without secrets or control characters, and short."""
     text = without_secrets(text.encode(errors="replace"), endpoint.secrets).decode()
     if key := endpoint.key:
         # A dummy key such as "x" is hidden only as a word, or no message could be read.
         text = re.sub(re.escape(key) if len(key) >= 8 else rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", text)
     text = " ".join("".join(char if char.isprintable() else " " for char in text[:4000]).split())
     return text if len(text) <= 500 else text[:500] + "..."
+
+
+def _status_of(label: str) -> int | None:
+    """Return the HTTP status that an error's type or code stands for."""
+    if re.fullmatch(r"[45]\d\d", label):
+        return int(label)
+    return _STATUS_OF_TYPE.get(label)
 
 
 def _fault(status: int | None, text: str) -> ModelFault:
@@ -160,14 +169,15 @@ def _explain(
         what = f"has no model called '{endpoint.model}'"
         fix = "Check the name against the provider's list of models."
     elif status in (404, 405):
-        what = f"has nothing at {address(endpoint)}"
+        what = f"has nothing at {display_url(endpoint)}"
         fix = f"Check {endpoint.url_source} and the model's name."
-    said = quotable(endpoint, message or " ".join(labels)).rstrip(".")
-    return f"{endpoint.info.name}: the provider {what} ({how}{': ' if said else ''}{said}). {fix}".rstrip()
+    quoted = sanitise(endpoint, message or " ".join(labels)).rstrip(".")
+    detail = f"{how}: {quoted}" if quoted else how
+    return f"{endpoint.info.name}: the provider {what} ({detail}). {fix}".rstrip()
 
 
-def _read(body: object) -> tuple[list[str], str]:
-    """An error's codes and its message, from any of the shapes that servers use."""
+def _parse_error(body: object) -> tuple[list[str], str]:
+    """Return an error's codes and its message, from any of the shapes that servers use."""
     if isinstance(body, list) and body:
         body = body[0]
     if isinstance(body, dict) and body.get("error"):
@@ -180,20 +190,21 @@ def _read(body: object) -> tuple[list[str], str]:
     message = str(body.get("message") or body.get("detail") or "")
     # OpenRouter says only "Provider returned error", and passes on the real one as it came.
     if isinstance(body.get("metadata"), dict) and (raw := body["metadata"].get("raw")):
-        inner_codes, inner_message = _read_text(raw) if isinstance(raw, str) else _read(raw)
+        inner_codes, inner_message = _parse_error_text(raw) if isinstance(raw, str) else _parse_error(raw)
         return codes + inner_codes, inner_message or message
     return codes, message
 
 
-def _read_text(text: str) -> tuple[list[str], str]:
+def _parse_error_text(text: str) -> tuple[list[str], str]:
     try:
-        return _read(json.loads(text))
+        return _parse_error(json.loads(text))
     except (ValueError, RecursionError):
         return [], text
 
 
 def _delay_in(text: str) -> float | None:
-    if not (found := _DELAY.search(text)):
+    found = _DELAY.search(text)
+    if not found:
         return None
     return sum(float(number) * _SECONDS[unit] for number, unit in _DELAY_PART.findall(found[1].lower()))
 

@@ -1,4 +1,4 @@
-"""A request that a guest wrote: what it asks for, whether it may go, and the little that is changed in it.
+"""Parsing, checking and rewriting the model requests of a guest (a third-party agent).
 
 It is never translated. The model is the agent's and the output is capped, whatever the guest put there. What would have
 the provider reach other hosts is refused, since that is a way round the network rules. Under a budget, so is whatever
@@ -8,11 +8,12 @@ the listed price does not cover.
 import json
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from tackroom.core.config.model_settings import SMALLEST_THINKING
 from tackroom.core.model import WireFormat
 from tackroom.models.wire.formats.base import Json, dump
-from tackroom.models.wire.formats.fields import CAPS, OTHER_MODELS, REACHING, fields_in, unpriced_fields
+from tackroom.models.wire.formats.fields import CAPS, NETWORK_FIELDS, OTHER_MODELS, fields_in, unpriced_fields
 
 _ROUTES: dict[WireFormat, str] = {
     "chat": r"(/v1)?/chat/completions",
@@ -23,14 +24,14 @@ _ROUTES: dict[WireFormat, str] = {
 _HISTORY = {"chat": "messages", "responses": "input", "anthropic": "messages", "gemini": "contents"}
 
 # The tools that a guest runs itself. The provider would run any other.
-_OWN_TOOLS = re.compile(r"function|custom|namespace|local_shell|apply_patch|(bash|text_editor|computer|memory)_\d+")
+_CLIENT_TOOLS = re.compile(r"function|custom|namespace|local_shell|apply_patch|(bash|text_editor|computer|memory)_\d+")
 _ADDRESSES = re.compile(r"(\w+_)?url|file_data|fileUri|file_uri")
-_ELSEWHERE = re.compile(r"\s*(?!data:)[a-zA-Z][\w+.-]*:")
+_REMOTE_URL = re.compile(r"\s*(?!data:)[a-zA-Z][\w+.-]*:")
 _MEDIA_TYPES = {"media_type", "mimeType", "mime_type"}
 
 
 class GuestRequestRefused(Exception):
-    """The request is not forwarded. The guest is answered with this status and message."""
+    """A guest's request is not forwarded. The guest is answered with this status and message."""
 
     def __init__(self, message: str, status: int = 400) -> None:
         super().__init__(message)
@@ -38,11 +39,12 @@ class GuestRequestRefused(Exception):
 
 
 def format_at(path: str) -> WireFormat | None:
+    """Return the wire format that is served at a URL path, if any."""
     return next((api for api, route in _ROUTES.items() if re.fullmatch(route, path)), None)
 
 
 class GuestRequest:
-    """`pieces` are its messages and its other fields. `media` has the types of the files that each of those holds."""
+    """A parsed request from a guest."""
 
     def __init__(self, api: WireFormat, path: str, raw: bytes) -> None:
         self.api: WireFormat = api
@@ -56,16 +58,21 @@ class GuestRequest:
             history = self._body.get(_HISTORY[api]) or []
             self._history = history if isinstance(history, list) else [history]
             rest = [{key: value} for key, value in self._body.items() if key != _HISTORY[api]]
+            # The messages and the other fields, each encoded by itself.
             self.pieces = [dump(piece) for piece in (*self._history, *rest)]
             self._tools = [*_tools_in(self._body), *(tool for item in self._history for tool in _tools_in(item))]
             caps = [self._settings[name] for name in CAPS if self._settings.get(name) is not None]
             self.cap: int | None = min((int(cap) for cap in caps if int(cap) > 0), default=None)
             system = [self._body.get(key) for key in ("system", "systemInstruction", "system_instruction")]
-            self._inner = [*fields_in(self._history), *fields_in(system)]
+            self._nested_fields = [*fields_in(self._history), *fields_in(system)]
+            # For each of `pieces`, the media types of the files that it holds.
             self.media = [[*_media_in(piece)] for piece in (*self._history, *rest)]
         except (ValueError, TypeError, AttributeError, RecursionError, OverflowError):
             raise GuestRequestRefused(f"The body is not a request in the {api} format.") from None
-        self.model = path.rpartition("/")[2].partition(":")[0] if api == "gemini" else self._body.get("model")
+        if api == "gemini":
+            self.model: Any = path.rpartition("/")[2].partition(":")[0]
+        else:
+            self.model = self._body.get("model")
         self.streams = path.endswith(":streamGenerateContent") or bool(self._body.get("stream"))
 
     @property
@@ -75,14 +82,17 @@ class GuestRequest:
         return tuple(name[:100] for name in names if isinstance(name, str))
 
     def require_harmless(self) -> None:
+        """Raise `GuestRequestRefused` if the request would have the provider reach other hosts."""
         reaching = [
-            key for key in self._body if key in (*REACHING, *OTHER_MODELS) and self._body[key] not in (None, [], False)
+            key
+            for key in self._body
+            if key in (*NETWORK_FIELDS, *OTHER_MODELS) and self._body[key] not in (None, [], False)
         ]
-        reaching += [f"the tool {kind}" for tool in self._tools if (kind := self._run_by_provider(tool))]
+        reaching += [f"the tool {kind}" for kind in map(self._run_by_provider, self._tools) if kind]
         reaching += [
             f"the address in {key}"
-            for key, value in self._inner
-            if isinstance(value, str) and _ADDRESSES.fullmatch(key) and _ELSEWHERE.match(value)
+            for key, value in self._nested_fields
+            if isinstance(value, str) and _ADDRESSES.fullmatch(key) and _REMOTE_URL.match(value)
         ]
         if reaching:
             raise GuestRequestRefused(
@@ -90,15 +100,17 @@ class GuestRequest:
             )
 
     def _run_by_provider(self, tool: Json) -> str | None:
+        """Return a tool's type if the provider would run it, or None if the guest runs it."""
         if self.api == "gemini":
             return next((key for key in tool if key not in ("functionDeclarations", "function_declarations")), None)
         kind = str(tool.get("type") or "custom")
-        return (
-            None if _OWN_TOOLS.fullmatch(kind) or (kind, tool.get("execution")) == ("tool_search", "client") else kind
-        )
+        if _CLIENT_TOOLS.fullmatch(kind) or (kind, tool.get("execution")) == ("tool_search", "client"):
+            return None
+        return kind
 
     def require_priced(self) -> None:
-        inner = [*self._inner, *fields_in([*self._tools, self._body.get("cache_control")])]
+        """Raise `GuestRequestRefused` if the request asks for something that the listed price does not cover."""
+        inner = [*self._nested_fields, *fields_in([*self._tools, self._body.get("cache_control")])]
         unpriced = unpriced_fields({**self._body, **self._settings}, inner)
         if unpriced:
             raise GuestRequestRefused(
@@ -106,10 +118,11 @@ class GuestRequest:
             )
 
     def as_sent(self, model: str, cap: int, cap_field: str) -> bytes:
+        """Return the body to forward, with the agent's model and the output cap."""
         body = self._body
         settings = self._settings
         usual = {"chat": cap_field, "responses": "max_output_tokens", "gemini": "maxOutputTokens"}
-        # Many servers pass over a name for the cap that is not their own, and the reply would then have none.
+        # Many servers ignore a name for the cap that is not their own, and the reply would then have none.
         for name in CAPS:
             settings.pop(name, None)
         settings[usual.get(self.api, "max_tokens")] = cap
@@ -120,14 +133,17 @@ class GuestRequest:
         if self.api == "chat" and self.streams:
             body["stream_options"] = {"include_usage": True}
         # Anthropic refuses a budget for thinking that leaves no room for the reply.
-        if isinstance(thinking := body.get("thinking"), dict) and isinstance(thinking.get("budget_tokens"), int):
+        thinking = body.get("thinking")
+        if isinstance(thinking, dict) and isinstance(thinking.get("budget_tokens"), int):
             lowered = {**thinking, "budget_tokens": min(thinking["budget_tokens"], cap - 1)}
             body["thinking"] = lowered if cap > SMALLEST_THINKING else {"type": "disabled"}
         return dump(body)
 
 
 def _tools_in(holder: object) -> Iterator[Json]:
-    for tool in (holder.get("tools") or ()) if isinstance(holder, dict) else ():
+    if not isinstance(holder, dict):
+        return
+    for tool in holder.get("tools") or ():
         yield {**tool}
         yield from _tools_in(tool)
 

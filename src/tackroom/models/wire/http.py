@@ -1,4 +1,4 @@
-"""The HTTP connection to a provider, and one exchange on it."""
+"""Sending one request to a provider over HTTP and reading its response, with timeouts."""
 
 import asyncio
 from collections.abc import Mapping
@@ -16,16 +16,16 @@ from tackroom.models.wire import errors
 from tackroom.models.wire.connection import HttpConnection
 from tackroom.models.wire.reader import ReplyReader
 from tackroom.models.wire.transports import transport_for
-from tackroom.models.wire.transports.base import Decoder, Outgoing
+from tackroom.models.wire.transports.base import Decoder, OutgoingRequest
 
 _CONNECT_TIMEOUT = 30.0
 # After a whole reply, its usage and the end of the body are worth a short wait, but not a failure.
-_LINGER = 5.0
+_GRACE_SECONDS = 5.0
 _MAX_ERROR_BODY = 64 * 1024
 
 
-class Tap(Protocol):
-    """Gets the provider's answer as it comes, whether it is a reply or a refusal."""
+class ResponseTap(Protocol):
+    """A receiver of the provider's raw response as it arrives, whether that is a reply or an error."""
 
     def head(self, status: int, headers: Mapping[str, str]) -> None: ...
 
@@ -33,25 +33,28 @@ class Tap(Protocol):
 
 
 @frozen
-class Relayed:
-    """What a guest's request has beside its body. `suffix` goes after the endpoint's path."""
+class RelayOptions:
+    """The parts of a guest's request other than its body."""
 
+    # Goes after the endpoint's path.
     suffix: str
     query: Mapping[str, str]
     headers: Mapping[str, str]
-    tap: Tap
+    tap: ResponseTap
     streams: bool = True
 
 
 class HttpTransport:
+    """The connection to one endpoint. It adds the headers and enforces the first-token and idle timeouts."""
+
     def __init__(self, endpoint: Endpoint, environ: Mapping[str, str]) -> None:
         self._endpoint = endpoint
         self._connection = HttpConnection(endpoint.url, environ, keep_alive=True)
         self._headers = _headers(endpoint)
         self._transport = transport_for(endpoint, environ)
 
-    async def exchange(self, body: bytes, reader: ReplyReader, relayed: Relayed | None = None) -> str:
-        """Feed the reader, and give the reply's content type."""
+    async def exchange(self, body: bytes, reader: ReplyReader, relayed: RelayOptions | None = None) -> str:
+        """Send a request, feed its response to the reader, and return the response's content type."""
         request = await self._prepare(body, relayed)
         content_type = "text/event-stream"
         tap = relayed.tap if relayed else None
@@ -71,16 +74,16 @@ class HttpTransport:
                     tap.head(200, headers)
                     # This lets the guest have the headers before the first token.
                     tap.data(b"")
-                await self._read(response, reader, deadline, tap, decoder)
+                await self._read(response, reader=reader, deadline=deadline, tap=tap, decoder=decoder)
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
             raise self._unreachable(error) from None
         except TimeoutError:
             if not reader.assembler.complete:
-                raise reader.failure(
-                    f"went silent for {self._endpoint.idle_timeout:g} s in the middle of its reply"
-                    if reader.assembler.started
-                    else f"sent no first token in {self._endpoint.first_token_timeout:g} s"
-                ) from None
+                if reader.assembler.started:
+                    problem = f"went silent for {self._endpoint.idle_timeout:g} s in the middle of its reply"
+                else:
+                    problem = f"sent no first token in {self._endpoint.first_token_timeout:g} s"
+                raise reader.failure(problem) from None
         except aiohttp.ClientError as error:
             if not reader.assembler.complete:
                 raise reader.cut_short(type(error).__name__) from None
@@ -89,11 +92,11 @@ class HttpTransport:
     async def close(self) -> None:
         await self._connection.close()
 
-    async def _prepare(self, body: bytes, relayed: Relayed | None) -> Outgoing:
-        request = Outgoing(self._endpoint.url, self._headers, body)
+    async def _prepare(self, body: bytes, relayed: RelayOptions | None) -> OutgoingRequest:
+        request = OutgoingRequest(self._endpoint.url, self._headers, body)
         if relayed:
             url = with_path(request.url, relayed.suffix)
-            request = Outgoing(url, _with_guests(self._headers, relayed.headers), body, relayed.streams)
+            request = OutgoingRequest(url, _merge_guest_headers(self._headers, relayed.headers), body, relayed.streams)
         try:
             async with asyncio.timeout(self._endpoint.first_token_timeout):
                 return await self._transport.prepare(request)
@@ -102,14 +105,16 @@ class HttpTransport:
                 f"{self._endpoint.info.name}: its credentials did not come in time.", "transient"
             ) from None
 
-    async def _refusal(self, response: aiohttp.ClientResponse, tap: Tap | None) -> ModelError:
-        body = without_secrets(await _start_of(response), (*self._endpoint.secrets, *self._transport.secrets))
+    async def _refusal(self, response: aiohttp.ClientResponse, tap: ResponseTap | None) -> ModelError:
+        body = without_secrets(await _read_error_body(response), (*self._endpoint.secrets, *self._transport.secrets))
         if tap:
             tap.head(response.status, response.headers)
             tap.data(body)
         return self._transport.refused(response.status, response.headers, body)
 
-    def _post(self, request: Outgoing, relayed: Relayed | None) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+    def _post(
+        self, request: OutgoingRequest, relayed: RelayOptions | None
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         return self._connection.request(
             "POST",
             request.url,
@@ -124,7 +129,7 @@ class HttpTransport:
         response: aiohttp.ClientResponse,
         reader: ReplyReader,
         deadline: asyncio.Timeout,
-        tap: Tap | None,
+        tap: ResponseTap | None,
         decoder: Decoder | None,
     ) -> None:
         loop = asyncio.get_running_loop()
@@ -138,13 +143,13 @@ class HttpTransport:
             if tap:
                 tap.data(chunk)
             if reader.feed(chunk) and reader.assembler.complete:
-                deadline.reschedule(loop.time() + min(idle, _LINGER))
+                deadline.reschedule(loop.time() + min(idle, _GRACE_SECONDS))
             # Keep-alives show that a reply under way is alive. They put off neither its first token nor its end.
             elif reader.assembler.started and not reader.assembler.complete:
                 deadline.reschedule(loop.time() + idle)
 
     def _unreachable(self, error: aiohttp.ClientError) -> ModelError:
-        start = f"{self._endpoint.info.name}: cannot reach {errors.address(self._endpoint)}"
+        start = f"{self._endpoint.info.name}: cannot reach {errors.display_url(self._endpoint)}"
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
             return ModelError(
                 f"{start}: its certificate is not trusted ({error.certificate_error}). If it comes from your own "
@@ -165,7 +170,7 @@ class HttpTransport:
 
 
 def _headers(endpoint: Endpoint) -> dict[str, str]:
-    """Names are in lower case, so that one in another case replaces its like."""
+    """Return an endpoint's request headers. Names are in lower case, so that one in another case replaces its like."""
     headers = {"content-type": "application/json", "user-agent": "tackroom"}
     if endpoint.api == "anthropic" and not endpoint.dialect.version_in_body:
         headers["anthropic-version"] = endpoint.dialect.anthropic_version
@@ -177,19 +182,25 @@ def _headers(endpoint: Endpoint) -> dict[str, str]:
     return headers
 
 
-def _with_guests(own: Mapping[str, str], guests: Mapping[str, str]) -> dict[str, str]:
-    """The guest's headers say how it wrote its body, so they win. Beta features add up."""
+def _merge_guest_headers(own: Mapping[str, str], guests: Mapping[str, str]) -> dict[str, str]:
+    """Merge a guest's headers into the endpoint's.
+
+    The guest's say how it wrote its body, so they win. Beta features add up.
+    """
     headers = {**own, **guests}
     if "anthropic-beta" in own and "anthropic-beta" in guests:
         headers["anthropic-beta"] = f"{own['anthropic-beta']},{guests['anthropic-beta']}"
     return headers
 
 
-async def _start_of(response: aiohttp.ClientResponse) -> bytes:
-    """As much of an error's body as comes promptly. The status alone is enough to act on."""
+async def _read_error_body(response: aiohttp.ClientResponse) -> bytes:
+    """Read as much of an error's body as comes promptly. The status alone is enough to act on."""
     body = b""
     with suppress(aiohttp.ClientError, TimeoutError):
-        async with asyncio.timeout(_LINGER):
-            while len(body) < _MAX_ERROR_BODY and (chunk := await response.content.read(_MAX_ERROR_BODY)):
+        async with asyncio.timeout(_GRACE_SECONDS):
+            while len(body) < _MAX_ERROR_BODY:
+                chunk = await response.content.read(_MAX_ERROR_BODY)
+                if not chunk:
+                    break
                 body += chunk
     return body

@@ -1,4 +1,4 @@
-"""The fields that have a provider hold the final answer to a JSON Schema.
+"""Structured output: the request fields that have a provider hold the final answer to a JSON Schema.
 
 Providers take only a part of JSON Schema. The prompt states the whole schema and the contract judges by it, so bounds
 and patterns are left out here. A schema whose shape cannot be kept is not sent at all.
@@ -10,9 +10,9 @@ from typing import Any
 from tackroom.core.model import WireFormat
 from tackroom.models.wire.formats.base import Json
 
-_KEPT = ("type", "enum", "const", "$ref", "required", "title", "description")
-_SAYS_THE_TYPE = ("type", "enum", "const", "$ref", "anyOf", "oneOf")
-_NOT_TAKEN = (
+_SUPPORTED_KEYWORDS = ("type", "enum", "const", "$ref", "required", "title", "description")
+_TYPE_KEYWORDS = ("type", "enum", "const", "$ref", "anyOf", "oneOf")
+_UNSUPPORTED_KEYWORDS = (
     "allOf",
     "minProperties",
     "if",
@@ -29,7 +29,7 @@ class _NotExpressible(Exception):
 
 
 def schema_fields(api: WireFormat, schema: Mapping[str, Any]) -> Json:
-    """Empty where the prompt alone has to do."""
+    """Return the request fields for a schema. There are none where the prompt alone has to do."""
     try:
         closed = _closed(schema)
     except _NotExpressible:
@@ -46,13 +46,13 @@ def schema_fields(api: WireFormat, schema: Mapping[str, Any]) -> Json:
 
 
 def _closed(schema: object) -> Json:
-    """The schema in the providers' subset, where every object names all of its properties."""
-    if not isinstance(schema, Mapping) or any(key in schema for key in _NOT_TAKEN):
+    """Convert a schema to the providers' subset, where every object names all of its properties."""
+    if not isinstance(schema, Mapping) or any(key in schema for key in _UNSUPPORTED_KEYWORDS):
         raise _NotExpressible
-    if not any(key in schema for key in _SAYS_THE_TYPE):
+    if not any(key in schema for key in _TYPE_KEYWORDS):
         raise _NotExpressible
     # Nothing may stand beside a reference.
-    kept = ("$ref",) if "$ref" in schema else _KEPT
+    kept = ("$ref",) if "$ref" in schema else _SUPPORTED_KEYWORDS
     closed = {key: schema[key] for key in kept if key in schema}
     if "$defs" in schema:
         closed["$defs"] = {name: _closed(each) for name, each in schema["$defs"].items()}

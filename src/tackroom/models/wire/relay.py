@@ -12,7 +12,7 @@ from tackroom.models.wire.body import format_of
 from tackroom.models.wire.formats.base import dump
 from tackroom.models.wire.formats.gemini import GeminiAssembler
 from tackroom.models.wire.guest_request import GuestRequest
-from tackroom.models.wire.http import HttpTransport, Relayed, Tap
+from tackroom.models.wire.http import HttpTransport, RelayOptions, ResponseTap
 from tackroom.models.wire.reader import ReplyReader
 
 # These say how the body is to be read. Any other could pick an account, a route or a price.
@@ -20,27 +20,32 @@ _PASSED_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")
 
 
 class GuestRelay:
-    """One session's line to one model, in each format that its provider speaks."""
+    """Forwards one session's guest requests to one model, in each format that its provider speaks."""
 
     def __init__(
         self, model: Model, providers: Mapping[str, Provider], environ: Mapping[str, str], keys: Mapping[str, str]
     ) -> None:
         self.formats: tuple[WireFormat, ...] = formats_of(model.name, providers)
         self._endpoints = {api: resolve(model, providers, keys, api) for api in self.formats}
-        self._lines = {api: HttpTransport(endpoint, environ) for api, endpoint in self._endpoints.items()}
+        self._transports = {api: HttpTransport(endpoint, environ) for api, endpoint in self._endpoints.items()}
         first = self._endpoints[self.formats[0]]
         self.info = first.info
         self.model = first.model
         self._secrets = {secret for each in self._endpoints.values() for secret in (each.key or "", *each.secrets)}
 
     def without_key(self, data: bytes) -> bytes:
-        """A refusal may quote the key, or a secret header."""
+        """Redact the key and the secret headers, which a provider's error may quote."""
         return without_secrets(data, self._secrets)
 
     async def forward(
-        self, request: GuestRequest, cap: int, headers: Mapping[str, str], tap: Tap, on_text: Callable[[str], None]
+        self,
+        request: GuestRequest,
+        cap: int,
+        headers: Mapping[str, str],
+        tap: ResponseTap,
+        on_text: Callable[[str], None],
     ) -> Reply:
-        """One attempt, or `ModelError`. The guest does its own retrying."""
+        """Make one attempt, or raise `ModelError`. The guest does its own retrying."""
         endpoint = self._endpoints[request.api]
         suffix = ""
         query = {}
@@ -52,19 +57,19 @@ class GuestRelay:
         body = request.as_sent(endpoint.model, cap, endpoint.dialect.cap_field)
         if endpoint.dialect.version_in_body:
             passed.pop("anthropic-version", None)
-            body = _for_a_cloud(body, endpoint.dialect)
+            body = _in_cloud_dialect(body, endpoint.dialect)
         assembler = GeminiAssembler() if request.api == "gemini" else format_of(endpoint).assembler()
         reader = ReplyReader(endpoint, assembler, on_text)
-        relayed = Relayed(suffix, query, passed, tap, request.streams)
-        content_type = await self._lines[request.api].exchange(body, reader, relayed)
+        relayed = RelayOptions(suffix=suffix, query=query, headers=passed, tap=tap, streams=request.streams)
+        content_type = await self._transports[request.api].exchange(body, reader, relayed)
         return reader.finish(content_type, lambda: len(body), cap)
 
     async def close(self) -> None:
-        for line in self._lines.values():
-            await line.close()
+        for transport in self._transports.values():
+            await transport.close()
 
 
-def _for_a_cloud(body: bytes, dialect: Dialect) -> bytes:
-    """The guest wrote it for Anthropic's own API."""
+def _in_cloud_dialect(body: bytes, dialect: Dialect) -> bytes:
+    """Rewrite a body that the guest wrote for Anthropic's own API into a cloud's dialect."""
     fields = {name: value for name, value in json.loads(body).items() if name not in dialect.in_address}
     return dump(fields | {"anthropic_version": dialect.anthropic_version})

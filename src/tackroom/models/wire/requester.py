@@ -1,4 +1,4 @@
-"""All that stands between a session's request and the bytes that are sent, whichever way those then travel."""
+"""Turning a session's request into the bytes that are sent, with repairs, whichever way those then travel."""
 
 import json
 from collections.abc import Awaitable, Callable
@@ -13,22 +13,6 @@ from tackroom.models.traits import traits_of
 from tackroom.models.wire.body import Encoder
 from tackroom.models.wire.formats.base import CACHE_MARK, dump
 from tackroom.models.wire.formats.think_tags import ThinkTagSplitter, seal_think_tags
-
-
-def omissions_of_version_1(marked: Omissions) -> Omissions:
-    return replace(marked, reasoning_output=True, cache_marks=True, schema=True)
-
-
-def as_version_1(body: bytes, api: WireFormat) -> bytes:
-    """`body` was written with `omissions_of_version_1`. The result has the fields that were sent, in another order."""
-    fields = json.loads(body)
-    if api == "anthropic":
-        for marked in (fields, *fields.get("system", ())):
-            marked.update(CACHE_MARK)
-    elif api == "responses" and fields["input"][0].get("role") == "developer":
-        fields["instructions"] = fields["input"].pop(0)["content"]
-    return dump(fields)
-
 
 OnText = Callable[[str], None]
 # Sends the body of a request, and reads the reply.
@@ -50,7 +34,7 @@ class Requester:
         self._encoder.settings.check(settings)
 
     def body(self, request: ModelRequest, reply: AssistantMessage | None, version: int) -> bytes:
-        """The body of the attempt that got this reply, or with none, of the first attempt."""
+        """Return the body of the attempt that got this reply, or with no reply, of the first attempt."""
         history = [*request.messages, reply] if reply else request.messages
         omitted = self._repairs.marked_in(history)
         if version == 1:
@@ -68,6 +52,25 @@ class Requester:
         return seal_think_tags(reply, self._tag, self._model)
 
     def _write(self, request: ModelRequest, omitted: Omissions) -> tuple[bytes, ModelRequest]:
-        """The body, and the request that it stands for."""
+        """Return the body, and the request that it stands for."""
         noted = with_image_notes(request, omitted)
         return self._encoder.encode(noted, omitted), noted
+
+
+def omissions_of_version_1(marked: Omissions) -> Omissions:
+    """Add the parts that version 1 of the body did not have, to rebuild the requests of sessions stored with it."""
+    return replace(marked, reasoning_output=True, cache_marks=True, schema=True)
+
+
+def as_version_1(body: bytes, api: WireFormat) -> bytes:
+    """Convert a body that was written with `omissions_of_version_1` to version 1.
+
+    The result has the fields that were sent, in another order.
+    """
+    fields = json.loads(body)
+    if api == "anthropic":
+        for marked in (fields, *fields.get("system", ())):
+            marked.update(CACHE_MARK)
+    elif api == "responses" and fields["input"][0].get("role") == "developer":
+        fields["instructions"] = fields["input"].pop(0)["content"]
+    return dump(fields)

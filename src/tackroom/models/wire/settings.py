@@ -1,48 +1,52 @@
-"""A model's settings as fields of a request, or an error that says which of them the model does not take."""
+"""Mapping a model's settings to request fields, and rejecting those that the model does not take."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from tackroom.core.config.model_settings import EFFORTS, SMALLEST_THINKING, Effort, ModelSettings
 from tackroom.core.errors import UsageError
-from tackroom.models.dialects import USUAL_REASONING
+from tackroom.models.dialects import DEFAULT_REASONING
 from tackroom.models.endpoint import Endpoint
 from tackroom.models.traits import traits_of
 from tackroom.models.wire.formats.base import Json, merged
 from tackroom.models.wire.formats.fields import reserved_field
 
 # For `thinking: true`, where a server has no switch and has to be told how much.
-_USUAL_EFFORT: Effort = "medium"
-_USUAL_BUDGET = 8192
+_DEFAULT_EFFORT: Effort = "medium"
+_DEFAULT_BUDGET = 8192
 
 
 class SettingsMapper:
-    """Writes settings in the words of one model on one server."""
+    """Maps settings to the request fields of one model on one server."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._traits = traits_of(endpoint.base_model)
-        self._names = endpoint.dialect.reasoning or USUAL_REASONING[endpoint.api]
+        self._names = endpoint.dialect.reasoning or DEFAULT_REASONING[endpoint.api]
 
     def check(self, settings: ModelSettings) -> None:
+        """Raise `UsageError` for a setting that the model does not take."""
         problem = self._effort_problem(settings) or self._thinking_problem(settings) or self._sampling_problem(settings)
         if problem:
             raise UsageError(f"{self._endpoint.info.name} {problem}")
         if reason := reserved_field(settings.extra_body):
             raise UsageError(f"`extra_body` cannot set {reason}")
-        if settings.effort and _holds(settings.extra_body, self._names.effort):
+        if settings.effort and _has_path(settings.extra_body, self._names.effort):
             raise UsageError(f"`extra_body` sets `{self._names.effort}`, and so does the effort. Leave one out.")
 
     def fields(self, settings: ModelSettings, cap: int, *, reasoning_output: bool) -> Json:
-        """With `reasoning_output`, a model that reasons is asked for a summary, and for what must go back to it."""
+        """Return the request fields for these settings.
+
+        With `reasoning_output`, a model that reasons is asked for a summary, and for what must go back to it.
+        """
         paths = {name: value for name, value in settings.stated.items() if name in ("temperature", "top_p")}
         if settings.effort not in (None, "none"):
             paths[self._names.effort] = settings.effort
         budget = self._budget(settings, cap)
         if _turned_off(settings) or (budget is not None and budget < SMALLEST_THINKING):
-            paths |= self._off()
+            paths |= self._disable_reasoning()
         elif self._reasons(settings) and (reasoning_output or settings.thinking):
-            paths |= self._on(settings, budget, with_summary=reasoning_output)
+            paths |= self._enable_reasoning(settings, budget, with_summary=reasoning_output)
         if reasoning_output and self._may_encrypt_reasoning():
             paths["include"] = ["reasoning.encrypted_content"]
         return _nested(paths)
@@ -58,13 +62,13 @@ class SettingsMapper:
     def _budget(self, settings: ModelSettings, cap: int) -> int | None:
         budget = _stated_budget(settings)
         if settings.thinking is True and self._endpoint.api == "anthropic" and not self._traits.adaptive:
-            budget = _USUAL_BUDGET
+            budget = _DEFAULT_BUDGET
         if budget is None or budget < cap:
             return budget
-        # Thinking counts against the cap, which the window or the money may have lowered. The reply needs room too.
+        # Thinking counts against the cap, which the context window or the budget may have lowered. The reply needs room too.
         return cap * 3 // 4
 
-    def _on(self, settings: ModelSettings, budget: int | None, *, with_summary: bool) -> dict[str, Any]:
+    def _enable_reasoning(self, settings: ModelSettings, budget: int | None, *, with_summary: bool) -> dict[str, Any]:
         paths = dict(self._names.on)
         if with_summary:
             paths |= self._names.summary
@@ -73,13 +77,13 @@ class SettingsMapper:
         elif self._endpoint.api == "anthropic" and self._traits.adaptive:
             paths["thinking.type"] = "adaptive"
         elif self._endpoint.api == "anthropic":
-            # Another maker's model, which reasons by itself. Any `thinking` would need a budget.
+            # Another vendor's model, which reasons by itself. Any `thinking` would need a budget.
             return {}
         elif not self._names.on and settings.effort is None and self._traits.reasons == "on_request":
-            paths[self._names.effort] = _USUAL_EFFORT
+            paths[self._names.effort] = _DEFAULT_EFFORT
         return paths
 
-    def _off(self) -> Mapping[str, Any]:
+    def _disable_reasoning(self) -> Mapping[str, Any]:
         if self._traits.reasons in ("never", "always"):
             return {}
         if self._endpoint.api == "anthropic":
@@ -111,13 +115,15 @@ class SettingsMapper:
             return "always reasons, so that cannot be turned off. Give it a low effort instead."
         if settings.thinking is False and settings.effort not in (None, "none") and self._endpoint.api != "anthropic":
             return "takes an `effort` only while it reasons. Leave out that or `thinking: false`."
-        if (budget := _stated_budget(settings)) is None:
+        budget = _stated_budget(settings)
+        if budget is None:
             return None
         if not (self._traits.takes_thinking_budget and self._names.budget):
             return "takes no budget for `thinking` here. Give `thinking: true`, or an `effort`."
         if settings.effort and self._names.effort_or_budget:
             return "takes an `effort` or a budget for `thinking`, and not both. Leave one out."
-        if budget >= (cap := self._endpoint.info.max_output):
+        cap = self._endpoint.info.max_output
+        if budget >= cap:
             return f"may write {cap:,} tokens, which include its thinking. Lower `thinking`, or raise `max_output`."
         return None
 
@@ -145,7 +151,7 @@ def _stated_budget(settings: ModelSettings) -> int | None:
     return None if isinstance(settings.thinking, bool) else settings.thinking
 
 
-def _holds(body: object, path: str) -> bool:
+def _has_path(body: object, path: str) -> bool:
     for name in path.split("."):
         if not isinstance(body, dict) or name not in body:
             return False
@@ -154,6 +160,7 @@ def _holds(body: object, path: str) -> bool:
 
 
 def _nested(paths: Mapping[str, Any]) -> Json:
+    """Expand dotted paths into nested objects."""
     body: Json = {}
     for path, value in paths.items():
         for name in reversed(path.split(".")):

@@ -26,19 +26,19 @@ from tackroom.models.dialects import Dialect
 from tackroom.models.wire.formats.base import (
     CACHE_MARK,
     EMPTY,
+    ErrorInBody,
     Json,
-    Reported,
     arguments_text,
     closing,
-    count,
     dump,
-    filled,
     legal_name,
     make_call,
     open_list,
+    or_placeholder,
     readable_parts,
     seal,
     system_text,
+    token_count,
 )
 
 _THINKING = ("thinking", "redacted_thinking")
@@ -53,6 +53,8 @@ _DELTA_FIELDS = {
 
 @frozen
 class AnthropicFormat:
+    """The encoder for Anthropic's Messages API."""
+
     model: str
     origin: str
     dialect: Dialect
@@ -71,7 +73,10 @@ class AnthropicFormat:
             ]
         if system := system_text(prompt):
             # A mark on the system prompt lets other sessions of the same agent share that much.
-            fields["system"] = [{"type": "text", "text": system} | (CACHE_MARK if self.cache_marks else {})]
+            block: Json = {"type": "text", "text": system}
+            if self.cache_marks:
+                block |= CACHE_MARK
+            fields["system"] = [block]
         return open_list(fields, "messages")
 
     def piece(self, message: Message, earlier: Sequence[Message]) -> bytes:
@@ -79,12 +84,12 @@ class AnthropicFormat:
             case UserMessage(text, images=images):
                 blocks = _content(text, images)
             case ToolMessage(call_id, text, failed, images) if failed and images:
-                # The result of a failed call may hold only text, so this one says in words that it failed.
+                # The result of a failed call may hold only text, so this one says in its text that it failed.
                 blocks = [
                     {"type": "tool_result", "tool_use_id": call_id, "content": _content(f"Error: {text}", images)}
                 ]
             case ToolMessage(call_id, text, failed, images):
-                content = _content(text, images) if images else filled(text)
+                content = _content(text, images) if images else or_placeholder(text)
                 blocks = [{"type": "tool_result", "tool_use_id": call_id, "content": content, "is_error": failed}]
             case AssistantMessage():
                 blocks = self._assistant(message)
@@ -92,11 +97,14 @@ class AnthropicFormat:
                 assert_never(message)
         if earlier and _role(earlier[-1]) == _role(message):
             return b"," + dump(blocks)[1:-1]
-        return (b"]}," if earlier else b"") + dump({"role": _role(message), "content": blocks})[:-2]
+        separator = b"]}," if earlier else b""
+        return separator + dump({"role": _role(message), "content": blocks})[:-2]
 
     def with_cache_mark(self, piece: bytes) -> bytes:
+        if not self.cache_marks:
+            return piece
         # On the last block. Bedrock refuses a mark at the top of the body for some models.
-        return piece.removesuffix(b"}") + closing(CACHE_MARK) if self.cache_marks else piece
+        return piece.removesuffix(b"}") + closing(CACHE_MARK)
 
     def tail(self, max_output: int, fields: Json) -> bytes:
         return b"]}]" + closing(fields | {"max_tokens": max_output})
@@ -114,7 +122,10 @@ class AnthropicFormat:
 
 def _content(text: str, images: Sequence[Image]) -> list[Json]:
     sources = ({"type": "base64", "media_type": image.media_type, "data": image.data} for image in images)
-    return [{"type": "text", "text": filled(text)}, *({"type": "image", "source": source} for source in sources)]
+    return [
+        {"type": "text", "text": or_placeholder(text)},
+        *({"type": "image", "source": source} for source in sources),
+    ]
 
 
 def _role(message: Message) -> str:
@@ -135,6 +146,8 @@ def _block(part: Text | ToolCall | Json) -> Json:
 
 
 class AnthropicAssembler:
+    """Builds a reply from the events of the Messages API."""
+
     def __init__(self, origin: str) -> None:
         self.started = False
         self.complete = False
@@ -165,12 +178,12 @@ class AnthropicAssembler:
             case "message_stop":
                 self.complete = True
             case kind if kind == "error" or event.get("error"):
-                raise Reported(event)
+                raise ErrorInBody(event)
         return ""
 
     def whole(self, body: Json) -> str:
         if body.get("error"):
-            raise Reported(body)
+            raise ErrorInBody(body)
         self._blocks = [(block, {}) for block in body["content"]]
         self._note_usage(body.get("usage"))
         self._end(body.get("stop_reason") or "end_turn", body.get("stop_details"))
@@ -189,15 +202,13 @@ class AnthropicAssembler:
             # Thinking that was cut off has no signature, and would be refused in every later request.
             elif block["type"] in _THINKING and (block.get("signature") or block.get("data") or not cut):
                 parts.append(seal(self._origin, block))
-        cached = count(self._usage, "cache_read_input_tokens")
-        written = count(self._usage, "cache_creation_input_tokens")
-        prompt = count(self._usage, "input_tokens") + cached + written
-        reported = prompt and "output_tokens" in self._usage
-        return (
-            parts,
-            self._stop,
-            Usage(prompt, count(self._usage, "output_tokens"), cached, written) if reported else None,
-        )
+        cached = token_count(self._usage, "cache_read_input_tokens")
+        written = token_count(self._usage, "cache_creation_input_tokens")
+        prompt = token_count(self._usage, "input_tokens") + cached + written
+        usage = None
+        if prompt and "output_tokens" in self._usage:
+            usage = Usage(prompt, token_count(self._usage, "output_tokens"), cached, written)
+        return parts, self._stop, usage
 
     def _note_usage(self, usage: Json | None) -> None:
         self._usage |= {name: value for name, value in (usage or {}).items() if value is not None}
@@ -209,7 +220,7 @@ class AnthropicAssembler:
             )
         if reason == "schema_enforcement_failed":
             self.started = True
-            raise Reported("the reply did not fit its schema")
+            raise ErrorInBody("the reply did not fit its schema")
         if reason:
             self.complete = True
             self._stop = _STOPS.get(reason, "end")
@@ -218,4 +229,6 @@ class AnthropicAssembler:
 
 
 def _text(block: Json) -> str:
-    return block.get("text") or "" if block["type"] == "text" else ""
+    if block["type"] != "text":
+        return ""
+    return block.get("text") or ""

@@ -1,4 +1,4 @@
-"""What a wire format provides, and the rules that all three share.
+"""The protocols that a wire format implements, and the helpers that all formats share.
 
 A request is `head`, one piece for each message, and `tail`. A piece depends only on its message and those before it,
 and all that may change between requests is in the tail. So each request extends the last byte for byte, in any process,
@@ -25,7 +25,7 @@ _ILLEGAL_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
 
-class Reported(Exception):
+class ErrorInBody(Exception):
     """The body of a 200 says that the request failed."""
 
     def __init__(self, body: object) -> None:
@@ -33,7 +33,10 @@ class Reported(Exception):
 
 
 class Assembler(Protocol):
-    """Builds one reply. Data of the wrong shape raises whatever Python raises for it, and the caller reports that."""
+    """Builds one reply from a provider's events.
+
+    Data of the wrong shape raises whatever Python raises for it, and the caller reports that.
+    """
 
     started: bool  # The first token has come.
     complete: bool  # The provider has said that the reply is whole.
@@ -46,18 +49,23 @@ class Assembler(Protocol):
         """Take a reply that was not streamed, and return its text."""
 
     def finish(self) -> tuple[list[Part], Stop, Usage | None]:
-        """The calls among the parts have the provider's ids."""
+        """Return the reply's parts, its stop reason and its usage. The calls have the provider's ids."""
 
 
-class Format(Protocol):
-    def head(self, prompt: Prompt) -> bytes: ...
+class RequestFormat(Protocol):
+    """The encoder of one wire format."""
 
-    def piece(self, message: Message, earlier: Sequence[Message]) -> bytes: ...
+    def head(self, prompt: Prompt) -> bytes:
+        """Encode all that comes before the first message."""
+
+    def piece(self, message: Message, earlier: Sequence[Message]) -> bytes:
+        """Encode one message, given those before it."""
 
     def with_cache_mark(self, piece: bytes) -> bytes:
-        """The piece of a user's message or of a result, marked as the end of a prefix to cache, if that is needed."""
+        """Mark the piece of a user's message or of a result as the end of a prefix to cache, if that is needed."""
 
-    def tail(self, max_output: int, fields: Json) -> bytes: ...
+    def tail(self, max_output: int, fields: Json) -> bytes:
+        """Encode all that comes after the last message."""
 
     def assembler(self) -> Assembler: ...
 
@@ -67,17 +75,17 @@ def dump(value: object) -> bytes:
 
 
 def open_list(fields: Json, name: str) -> bytes:
-    """The start of a JSON object: these fields, then a list that is left open."""
+    """Encode the start of a JSON object: these fields, then a list that is left open."""
     return dump(fields | {name: []})[:-2]
 
 
 def closing(fields: Json) -> bytes:
-    """The end of a JSON object that already has a field: these too."""
+    """Encode these fields as the end of a JSON object that already has a field."""
     return b"," + dump(fields)[1:]
 
 
 def merged(first: Json, second: Json) -> Json:
-    """The fields of both, at every depth. Where they disagree, `second` holds."""
+    """Merge two objects at every depth. Where they disagree, `second` wins."""
     both = first | second
     for name, value in second.items():
         if isinstance(value, dict) and isinstance(first.get(name), dict):
@@ -89,7 +97,7 @@ def system_text(prompt: Prompt) -> str:
     return "\n\n".join(text for text in (prompt.system, prompt.instructions) if text.strip())
 
 
-def filled(text: str) -> str:
+def or_placeholder(text: str) -> str:
     return text if text.strip() else EMPTY
 
 
@@ -98,30 +106,34 @@ def data_url(image: Image) -> str:
 
 
 def legal_name(name: str) -> str:
-    """A model can call a tool by a name that its provider then refuses to read back."""
+    """Return a tool name that providers accept. A model can call a tool by one that its provider then refuses."""
     return _ILLEGAL_IN_NAME.sub("_", name)[:64] or "unnamed"
 
 
 def arguments_text(value: object) -> str:
-    """Arguments, or a fragment of them, as text. Some servers send an object or null in place of a string."""
+    """Return arguments, or a fragment of them, as text. Some servers send an object or null in place of a string."""
     if value is None:
         return ""
     return value if isinstance(value, str) else json.dumps(value)
 
 
 def make_call(name: str, arguments: str, call_id: object = None, *, cut: bool) -> ToolCall:
-    """No arguments means an empty object, except in a call that was cut off before it got to them."""
+    """Build a call. No arguments means an empty object, except in a call that was cut off before it got to them."""
     if not cut and arguments.strip() in ("", "null"):
         arguments = "{}"
     return ToolCall(well_formed(name), well_formed(arguments), call_id if isinstance(call_id, str) else "")
 
 
 def seal(origin: str, payload: Json) -> Sealed:
+    """Wrap a provider's private data in a part that only this origin is sent."""
     return Sealed(origin, json.dumps(payload, separators=(",", ":"), allow_nan=False))
 
 
 def readable_parts(message: AssistantMessage, origin: str) -> Iterator[Text | ToolCall | Json]:
-    """The parts that this origin may get, its own sealed ones opened. Blank text is left out, as some refuse it."""
+    """Yield the parts that this origin may get, with its own sealed parts decoded.
+
+    Blank text is left out, since some providers refuse it.
+    """
     for part in message.parts:
         if isinstance(part, Sealed):
             if part.origin == origin:
@@ -130,7 +142,7 @@ def readable_parts(message: AssistantMessage, origin: str) -> Iterator[Text | To
             yield part
 
 
-def count(fields: object, name: str) -> int:
-    """A reported number of tokens, or 0 where it is missing or makes no sense."""
+def token_count(fields: object, name: str) -> int:
+    """Return a reported number of tokens, or 0 where it is missing or makes no sense."""
     value = fields.get(name) if isinstance(fields, dict) else None
     return int(value) if isinstance(value, int | float) and 0 < value < 1e12 else 0

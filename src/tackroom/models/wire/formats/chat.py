@@ -1,4 +1,4 @@
-"""Chat completions, as OpenAI and the many servers that follow it speak it.
+"""The chat completions format, of OpenAI and the many servers that follow it.
 
 A sealed part is either `{"message": FIELDS}`, to be put back on the assistant message, or `{"call": FIELDS}`, to be put
 back on the call that follows it.
@@ -26,20 +26,20 @@ from tackroom.models.dialects import Dialect
 from tackroom.models.wire.formats.base import (
     CACHE_MARK,
     EMPTY,
+    ErrorInBody,
     Json,
-    Reported,
     closing,
-    count,
     data_url,
     dump,
-    filled,
     legal_name,
     make_call,
     merged,
     open_list,
+    or_placeholder,
     readable_parts,
     seal,
     system_text,
+    token_count,
 )
 from tackroom.models.wire.formats.chat_calls import CallFragments
 
@@ -50,6 +50,8 @@ _FAILED_FINISHES = ("error", "abort", "insufficient_system_resource")
 
 @frozen
 class ChatFormat:
+    """The encoder for chat completions."""
+
     model: str
     origin: str
     dialect: Dialect
@@ -76,14 +78,15 @@ class ChatFormat:
             case UserMessage(text, images=images):
                 entries: list[Json] = [{"role": "user", "content": self._content(text, images)}]
             case ToolMessage(call_id, text):
-                content = self._content(text) if self.dialect.marks_text_of_results else filled(text)
+                content = self._content(text) if self.dialect.marks_text_of_results else or_placeholder(text)
                 entries = [{"role": "tool", "tool_call_id": call_id, "content": content}]
                 entries += _images_of_results(message, earlier)
             case AssistantMessage():
                 entries = [self._assistant(message)]
             case _:
                 assert_never(message)
-        return (b"," if earlier else b"") + dump(entries)[1:-1]
+        separator = b"," if earlier else b""
+        return separator + dump(entries)[1:-1]
 
     def with_cache_mark(self, piece: bytes) -> bytes:
         if not self.cache_marks:
@@ -100,7 +103,7 @@ class ChatFormat:
         return ChatAssembler(self.origin)
 
     def _content(self, text: str, images: Sequence[Image] = ()) -> str | list[Json]:
-        return _parts(text, images) if images or self.cache_marks else filled(text)
+        return _parts(text, images) if images or self.cache_marks else or_placeholder(text)
 
     def _assistant(self, message: AssistantMessage) -> Json:
         text = ""
@@ -125,12 +128,15 @@ class ChatFormat:
 
 
 def _parts(text: str, images: Sequence[Image]) -> list[Json]:
-    pictures = ({"type": "image_url", "image_url": {"url": data_url(image)}} for image in images)
-    return [{"type": "text", "text": filled(text)}, *pictures]
+    image_parts = ({"type": "image_url", "image_url": {"url": data_url(image)}} for image in images)
+    return [{"type": "text", "text": or_placeholder(text)}, *image_parts]
 
 
 def _images_of_results(result: ToolMessage, earlier: Sequence[Message]) -> list[Json]:
-    """A tool message holds only text, and nothing may stand between results. So their images follow the last."""
+    """Return the user message that carries the images of a reply's results, if this is the last of them.
+
+    A tool message holds only text, and nothing may stand between results. So their images follow the last.
+    """
     before = [*takewhile(lambda message: isinstance(message, ToolMessage), reversed(earlier))]
     reply = earlier[-len(before) - 1] if len(earlier) > len(before) else None
     if not isinstance(reply, AssistantMessage) or len(reply.calls) != len(before) + 1:
@@ -145,6 +151,8 @@ def _images_of_results(result: ToolMessage, earlier: Sequence[Message]) -> list[
 
 
 class ChatAssembler:
+    """Builds a reply from the chunks of a chat completion."""
+
     def __init__(self, origin: str) -> None:
         self.started = False
         self.complete = False
@@ -159,17 +167,19 @@ class ChatAssembler:
         self._usage: Usage | None = None
 
     def event(self, event: Json) -> str:
-        return self._take(event, "delta")
+        return self._handle(event, "delta")
 
     def whole(self, body: Json) -> str:
-        text = self._take(body, "message")
+        text = self._handle(body, "message")
         self.complete = bool(body["choices"])
         return text
 
     def finish(self) -> tuple[list[Part], Stop, Usage | None]:
-        fields: Json = {name: text for name, pieces in self._reasoning.items() if (text := "".join(pieces))}
-        fields |= {"reasoning_details": self._details} if self._details else {}
-        fields |= {"extra_content": self._extra} if self._extra else {}
+        fields: Json = {name: "".join(pieces) for name, pieces in self._reasoning.items() if any(pieces)}
+        if self._details:
+            fields["reasoning_details"] = self._details
+        if self._extra:
+            fields["extra_content"] = self._extra
         parts: list[Part] = [seal(self._origin, {"message": fields})] if fields else []
         if text := "".join(self._text):
             parts.append(Text(well_formed(text)))
@@ -181,7 +191,7 @@ class ChatAssembler:
             parts.append(make_call(call.name, "".join(call.arguments), call.id, cut=cut))
         return parts, self._stop, self._usage
 
-    def _take(self, event: Json, field: str) -> str:
+    def _handle(self, event: Json, field: str) -> str:
         self._usage = usage_of(event.get("usage")) or self._usage
         if event.get("error") or event.get("object") == "error":
             self._fail(event)
@@ -202,7 +212,7 @@ class ChatAssembler:
     def _fail(self, body: object) -> NoReturn:
         # Reasoning that was never shown is output too.
         self.started |= bool(self._usage and self._usage.output_tokens)
-        raise Reported(body)
+        raise ErrorInBody(body)
 
     def _delta(self, delta: Json, *, whole: bool) -> str:
         text = _content_text(delta.get("content"))
@@ -211,22 +221,23 @@ class ChatAssembler:
             self._stop = "refusal"
         self._text.append(text)
         for name in _REASONING_FIELDS:
-            if isinstance(reasoning := delta.get(name), str) and reasoning:
+            reasoning = delta.get(name)
+            if isinstance(reasoning, str) and reasoning:
                 self._reasoning.setdefault(name, []).append(reasoning)
         for detail in delta.get("reasoning_details") or ():
-            if whole or not _continues(self._details, detail):
+            if whole or not _join_to_last_block(self._details, detail):
                 self._details.append(dict(detail))
         self._extra = merged(self._extra, _without_thought_flag(delta.get("extra_content") or {}))
         fragments = delta.get("tool_calls") or ()
         for position, fragment in enumerate(fragments):
-            self._calls.add(fragment | {"index": position} if whole else fragment, beside=position > 0)
+            self._calls.add(fragment | {"index": position} if whole else fragment, same_chunk=position > 0)
         if text or fragments or self._reasoning or self._details:
             self.started = True
         return text
 
 
 def _without_thought_flag(extra: Json) -> Json:
-    """Gemini flags the pieces of text that are its thoughts. Sent back, the flag would stand for the whole message."""
+    """Drop the flag with which Gemini marks its thoughts. Sent back, it would stand for the whole message."""
     google = {name: value for name, value in extra.get("google", {}).items() if name != "thought"}
     return {name: value for name, value in (extra | {"google": google}).items() if value}
 
@@ -237,8 +248,11 @@ def _content_text(content: Any) -> str:
     return "".join(block["text"] for block in content or () if block.get("type") == "text")
 
 
-def _continues(details: list[Json], fragment: Json) -> bool:
-    """Join a streamed fragment to the reasoning block that it is part of, if any: a signature covers a whole block."""
+def _join_to_last_block(details: list[Json], fragment: Json) -> bool:
+    """Join a streamed fragment to the reasoning block that it continues, if any, and return whether it did.
+
+    A signature covers a whole block.
+    """
     field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(fragment.get("type", ""))
     if not field or not details or details[-1].get("signature"):
         return False
@@ -251,13 +265,14 @@ def _continues(details: list[Json], fragment: Json) -> bool:
 
 
 def usage_of(reported: Any) -> Usage | None:
-    if not (prompt := count(reported, "prompt_tokens")):
+    prompt = token_count(reported, "prompt_tokens")
+    if not prompt:
         return None
     details = reported.get("prompt_tokens_details")
     return Usage(
         prompt,
         # Some servers bill for reasoning that they count only in the total.
-        max(count(reported, "completion_tokens"), count(reported, "total_tokens") - prompt),
-        count(details, "cached_tokens") or count(reported, "prompt_cache_hit_tokens"),
-        count(details, "cache_write_tokens"),
+        max(token_count(reported, "completion_tokens"), token_count(reported, "total_tokens") - prompt),
+        token_count(details, "cached_tokens") or token_count(reported, "prompt_cache_hit_tokens"),
+        token_count(details, "cache_write_tokens"),
     )

@@ -3,13 +3,13 @@
 from tackroom.core.messages import Part, Text
 from tackroom.core.model import Stop, Usage
 from tackroom.core.util.text import well_formed
-from tackroom.models.wire.formats.base import Json, Reported, arguments_text, count, make_call
+from tackroom.models.wire.formats.base import ErrorInBody, Json, arguments_text, make_call, token_count
 
 _STOPS: dict[str, Stop] = {"STOP": "end", "MAX_TOKENS": "length"}
 
 
 class GeminiAssembler:
-    """Each streamed event has the shape of a whole reply, and holds the next parts."""
+    """Builds a reply from Gemini's events. Each has the shape of a whole reply, and holds the next parts."""
 
     def __init__(self) -> None:
         self.started = False
@@ -22,12 +22,13 @@ class GeminiAssembler:
 
     def event(self, event: Json) -> str:
         if event.get("error"):
-            raise Reported(event)
+            raise ErrorInBody(event)
         self.started = True
-        if prompt := count(usage := event.get("usageMetadata"), "promptTokenCount"):
+        usage = event.get("usageMetadata")
+        if prompt := token_count(usage, "promptTokenCount"):
             # Thinking is billed as output, and counted apart from it.
-            output = count(usage, "candidatesTokenCount") + count(usage, "thoughtsTokenCount")
-            self._usage = Usage(prompt, output, count(usage, "cachedContentTokenCount"))
+            output = token_count(usage, "candidatesTokenCount") + token_count(usage, "thoughtsTokenCount")
+            self._usage = Usage(prompt, output, token_count(usage, "cachedContentTokenCount"))
         if (event.get("promptFeedback") or {}).get("blockReason"):
             self._stop = "refusal"
             self.complete = True
@@ -48,4 +49,5 @@ class GeminiAssembler:
 
     def finish(self) -> tuple[list[Part], Stop, Usage | None]:
         text = well_formed("".join(self._text))
-        return [*([Text(text)] if text.strip() else []), *self._calls], self._stop, self._usage
+        parts: list[Part] = [Text(text)] if text.strip() else []
+        return [*parts, *self._calls], self._stop, self._usage

@@ -23,29 +23,31 @@ from tackroom.core.model import Prompt, Stop, Usage
 from tackroom.core.util.text import well_formed
 from tackroom.models.wire.formats.base import (
     EMPTY,
+    ErrorInBody,
     Json,
-    Reported,
     arguments_text,
     closing,
-    count,
     data_url,
     dump,
-    filled,
     legal_name,
     make_call,
     open_list,
+    or_placeholder,
     readable_parts,
     seal,
     system_text,
+    token_count,
 )
 
 # OpenAI refuses a lower cap.
-_LEAST_OUTPUT = 16
+_MIN_OUTPUT = 16
 _REASONING_FIELDS = ("type", "id", "summary", "content", "encrypted_content")
 
 
 @frozen
 class ResponsesFormat:
+    """The encoder for the Responses API."""
+
     model: str
     origin: str
 
@@ -79,13 +81,14 @@ class ResponsesFormat:
                 items = self._assistant(message)
             case _:
                 assert_never(message)
-        return (b"," if earlier else b"") + dump(items)[1:-1]
+        separator = b"," if earlier else b""
+        return separator + dump(items)[1:-1]
 
     def with_cache_mark(self, piece: bytes) -> bytes:
         return piece
 
     def tail(self, max_output: int, fields: Json) -> bytes:
-        return b"]" + closing({"store": False} | fields | {"max_output_tokens": max(max_output, _LEAST_OUTPUT)})
+        return b"]" + closing({"store": False} | fields | {"max_output_tokens": max(max_output, _MIN_OUTPUT)})
 
     def assembler(self) -> "ResponsesAssembler":
         return ResponsesAssembler(self.origin)
@@ -105,8 +108,8 @@ class ResponsesFormat:
 
 
 def _content(text: str, images: Sequence[Image]) -> str | list[Json]:
-    pictures = [{"type": "input_image", "image_url": data_url(image), "detail": "auto"} for image in images]
-    return [{"type": "input_text", "text": filled(text)}, *pictures] if pictures else filled(text)
+    image_parts = [{"type": "input_image", "image_url": data_url(image), "detail": "auto"} for image in images]
+    return [{"type": "input_text", "text": or_placeholder(text)}, *image_parts] if image_parts else or_placeholder(text)
 
 
 def _item(part: Text | ToolCall, fields: Json) -> Json:
@@ -125,7 +128,10 @@ def _item(part: Text | ToolCall, fields: Json) -> Json:
 
 
 class ResponsesAssembler:
-    """Deltas are shown as they come, but the reply is made of finished items: an earlier copy may be partial."""
+    """Builds a reply from the events of the Responses API.
+
+    Deltas are shown as they come, but the reply is made of finished items: an earlier copy may be partial.
+    """
 
     def __init__(self, origin: str) -> None:
         self.started = False
@@ -155,7 +161,7 @@ class ResponsesAssembler:
             case "response.completed" | "response.incomplete" | "response.failed" as kind:
                 self._end({"status": kind.removeprefix("response.")} | event["response"])
             case kind if kind == "error" or event.get("error"):
-                raise Reported(event)
+                raise ErrorInBody(event)
         return ""
 
     def whole(self, body: Json) -> str:
@@ -163,7 +169,7 @@ class ResponsesAssembler:
         return "".join(_text(item) for item in body["output"] if item["type"] == "message")
 
     def finish(self) -> tuple[list[Part], Stop, Usage | None]:
-        unfinished = {index: self._so_far(index) for index in (self._open | self._deltas).keys() - self._finished}
+        unfinished = {index: self._partial_item(index) for index in (self._open | self._deltas).keys() - self._finished}
         items = [item for _, item in sorted((unfinished | self._finished).items())]
         parts: list[Part] = []
         stop = self._stop
@@ -184,25 +190,29 @@ class ResponsesAssembler:
             elif item["type"] == "custom_tool_call":
                 # Only a guest offers such a tool, which takes plain text.
                 part = make_call(item.get("name") or "", arguments_text({"input": item.get("input")}), cut=False)
-            elif item["type"] == "message" and (text := _text(item)).strip():
-                part = Text(well_formed(text))
-                stop = "refusal" if any(block["type"] == "refusal" for block in item["content"]) else stop
+            elif item["type"] == "message" and _text(item).strip():
+                part = Text(well_formed(_text(item)))
+                if any(block["type"] == "refusal" for block in item["content"]):
+                    stop = "refusal"
             else:
                 continue
-            if fields := {name: item[name] for name in (("id", "phase") if reasoned else ("phase",)) if item.get(name)}:
+            names = ("id", "phase") if reasoned else ("phase",)
+            fields = {name: item[name] for name in names if item.get(name)}
+            if fields:
                 parts.append(seal(self._origin, {"next": fields}))
             parts.append(part)
         return parts, stop, self._usage
 
     def _end(self, response: Json) -> None:
         # Reasoning that was never shown is output too.
-        self.started |= count(response.get("usage"), "output_tokens") > 0
+        self.started |= token_count(response.get("usage"), "output_tokens") > 0
         if response.get("error") or response.get("status") in ("failed", "cancelled"):
-            raise Reported(response.get("error") or f"the response ended as '{response['status']}'")
+            raise ErrorInBody(response.get("error") or f"the response ended as '{response['status']}'")
         if response.get("status") == "incomplete":
             reason = (response.get("incomplete_details") or {}).get("reason")
             self._stop = "refusal" if reason == "content_filter" else "length"
-        if len(output := response.get("output") or ()) > len(self._finished):
+        output = response.get("output") or ()
+        if len(output) > len(self._finished):
             self._finished = dict(enumerate(output))
             self._open = {}
             self._deltas = {}
@@ -214,7 +224,7 @@ class ResponsesAssembler:
         self._usage = _usage(response.get("usage"))
         self.complete = True
 
-    def _so_far(self, index: int) -> Json:
+    def _partial_item(self, index: int) -> Json:
         item = self._open.get(index, {"type": "message"})
         streamed = "".join(self._deltas.get(index, ()))
         if item["type"] == "function_call":
@@ -229,9 +239,13 @@ def _text(item: Json) -> str:
 
 
 def _usage(reported: Any) -> Usage | None:
-    if not (prompt := count(reported, "input_tokens")):
+    prompt = token_count(reported, "input_tokens")
+    if not prompt:
         return None
     details = reported.get("input_tokens_details")
     return Usage(
-        prompt, count(reported, "output_tokens"), count(details, "cached_tokens"), count(details, "cache_write_tokens")
+        prompt,
+        token_count(reported, "output_tokens"),
+        token_count(details, "cached_tokens"),
+        token_count(details, "cache_write_tokens"),
     )

@@ -8,7 +8,7 @@ from tackroom.models.wire.transports.base import ProviderTransport
 
 
 def transport_for(endpoint: Endpoint, environ: Mapping[str, str]) -> ProviderTransport:
-    """Each is imported only when it is used."""
+    """Return an endpoint's transport. Each is imported only when it is used, since some need an extra."""
     match endpoint.transport:
         case "direct":
             return ProviderTransport(endpoint)

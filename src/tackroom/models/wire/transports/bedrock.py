@@ -21,8 +21,13 @@ from tackroom.models.addresses import with_path
 from tackroom.models.endpoint import Endpoint
 from tackroom.models.wire import errors
 from tackroom.models.wire.formats.base import dump
-from tackroom.models.wire.transports.base import Decoder, Outgoing
-from tackroom.models.wire.transports.cloud import CloudTransport, anthropic_error, off_the_loop
+from tackroom.models.wire.transports.base import (
+    CloudTransport,
+    Decoder,
+    OutgoingRequest,
+    anthropic_error,
+    run_in_daemon_thread,
+)
 
 _EVENT_STREAM = "application/vnd.amazon.eventstream"
 
@@ -46,13 +51,15 @@ _SIGN_IN = "Sign in again, such as with `aws sso login`, or check AWS_PROFILE an
 
 
 class BedrockTransport(CloudTransport):
+    """Signs requests for Bedrock, and converts its replies and errors to Anthropic's."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
         assert isinstance(endpoint.account, AwsAccount)
         self._account = endpoint.account
-        self._found: Any = None
+        self._ambient_credentials: Any = None
 
-    async def prepare(self, request: Outgoing) -> Outgoing:
+    async def prepare(self, request: OutgoingRequest) -> OutgoingRequest:
         method = "invoke-with-response-stream" if request.streams else "invoke"
         url = with_path(request.url, f"/model/{quote(self.endpoint.model, safe=':')}/{method}")
         request = _with_betas_in_body(replace(request, url=url))
@@ -67,7 +74,7 @@ class BedrockTransport(CloudTransport):
         SigV4Auth(credentials, "bedrock", self._account.region).add_auth(signed)
         return replace(request, headers={name.lower(): value for name, value in signed.headers.items()})
 
-    def decoder(self, content_type: str, request: Outgoing) -> Decoder | None:
+    def decoder(self, content_type: str, request: OutgoingRequest) -> Decoder | None:
         super().decoder(content_type, request)
         # Some gateways have made server-sent events of it already.
         return _EventStream().decode if content_type == _EVENT_STREAM else None
@@ -75,16 +82,16 @@ class BedrockTransport(CloudTransport):
     def refused(self, status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
         exception = headers.get("x-amzn-errortype", "").partition(":")[0]
         message = _message_in(body)
-        said = f"{exception or f'HTTP {status}'}: {message}"
-        if status == 401 or (status == 403 and _BAD_CREDENTIALS.search(said)):
-            return self._not_accepted(said)
-        if status == 403 or _NO_ACCESS.search(said):
+        detail = f"{exception or f'HTTP {status}'}: {message}"
+        if status == 401 or (status == 403 and _BAD_CREDENTIALS.search(detail)):
+            return self._not_accepted(detail)
+        if status == 403 or _NO_ACCESS.search(detail):
             fix = "Enable the model for the account, and allow bedrock:InvokeModelWithResponseStream on it."
-            return self.denied(f"these credentials may not use this model in {self._account.region}", said, fix)
+            return self.denied(f"these credentials may not use this model in {self._account.region}", detail, fix)
         if _NO_SUCH_MODEL.search(message):
             return ModelError(
                 f"{self.endpoint.info.name}: Bedrock cannot run a model by this name in {self._account.region} "
-                f"({errors.quotable(self.endpoint, said)}). Most need an inference profile, such as "
+                f"({errors.sanitise(self.endpoint, detail)}). Most need an inference profile, such as "
                 "global.anthropic.claude-sonnet-5-5.",
                 "request",
             )
@@ -92,21 +99,21 @@ class BedrockTransport(CloudTransport):
             return self.as_anthropic(*translated, message, headers)
         return super().refused(status, headers, body)
 
-    def _not_accepted(self, said: str) -> ModelError:
+    def _not_accepted(self, detail: str) -> ModelError:
         if self.endpoint.key:
-            return self.denied("AWS did not accept the key", said, f"Check {self.endpoint.key_source}.")
+            return self.denied("AWS did not accept the key", detail, f"Check {self.endpoint.key_source}.")
         if not self._account.ambient:
             fix = "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN."
-            return self.denied("AWS did not accept the credentials", said, fix)
-        self._found = None
-        return self.retried_once(self.denied("AWS did not accept the credentials", said, _SIGN_IN))
+            return self.denied("AWS did not accept the credentials", detail, fix)
+        self._ambient_credentials = None
+        return self.retried_once(self.denied("AWS did not accept the credentials", detail, _SIGN_IN))
 
     async def _credentials(self) -> Any:
         if keys := self._account.keys:
             return ReadOnlyCredentials(keys.access_key, keys.secret_key, keys.token)
         assert self._account.ambient
         try:
-            return await off_the_loop(self._from_the_machine)
+            return await run_in_daemon_thread(self._load_ambient_credentials)
         except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
             name = self.endpoint.info.name
             raise ModelError(
@@ -117,17 +124,19 @@ class BedrockTransport(CloudTransport):
             fix = f"{_SIGN_IN} A Bedrock API key goes in AWS_BEARER_TOKEN_BEDROCK."
             raise self.denied("there are no usable AWS credentials", str(error), fix) from None
 
-    def _from_the_machine(self) -> Any:
-        """It blocks: botocore may read files, run a helper, or ask a server for new credentials."""
+    def _load_ambient_credentials(self) -> Any:
+        """Get credentials from botocore. It blocks: botocore may read files, run a helper, or ask a server."""
         from botocore.session import Session
 
-        self._found = self._found or Session().get_credentials()
-        if self._found is None:
+        self._ambient_credentials = self._ambient_credentials or Session().get_credentials()
+        if self._ambient_credentials is None:
             raise exceptions.NoCredentialsError
-        return self._found.get_frozen_credentials()
+        return self._ambient_credentials.get_frozen_credentials()
 
 
 class _EventStream:
+    """Decodes AWS's binary event stream into server-sent events."""
+
     def __init__(self) -> None:
         self._buffer = EventStreamBuffer()
 
@@ -161,17 +170,17 @@ def _translated(exception: str, message: str) -> tuple[int, str] | None:
 
 def _message_in(body: bytes) -> str:
     try:
-        found = json.loads(body)
+        document = json.loads(body)
     except (ValueError, RecursionError):
-        found = None
-    match found:
+        document = None
+    match document:
         case {"message": str(message)} | {"Message": str(message)}:
             return message
     return body.decode(errors="replace")
 
 
-def _with_betas_in_body(request: Outgoing) -> Outgoing:
-    """Bedrock reads beta features from the body, and passes over the header."""
+def _with_betas_in_body(request: OutgoingRequest) -> OutgoingRequest:
+    """Move the beta features into the body. Bedrock reads them from there, and ignores the header."""
     headers = dict(request.headers)
     betas = re.findall(r"[^,\s]+", headers.pop("anthropic-beta", ""))
     if not betas:

@@ -1,7 +1,7 @@
 """Chat completions, carried over Ollama's native API.
 
-Its compatible API cannot set the window, and drops old messages without a word when that is full. The native one takes
-the window with each request, and with `truncate` and `shift` off it refuses a prompt that does not fit.
+Its compatible API cannot set the context window, and silently drops old messages when that is full. The native one
+takes the context window with each request, and with `truncate` and `shift` off it refuses a prompt that does not fit.
 """
 
 import json
@@ -12,9 +12,9 @@ from dataclasses import replace
 
 from tackroom.core.errors import ModelError
 from tackroom.core.util.sse import event_bytes
-from tackroom.models.wire.formats.base import Json, count, dump
+from tackroom.models.wire.formats.base import Json, dump, token_count
 from tackroom.models.wire.reader import MAX_EVENT
-from tackroom.models.wire.transports.base import Decoder, Outgoing, ProviderTransport
+from tackroom.models.wire.transports.base import Decoder, OutgoingRequest, ProviderTransport
 
 # Fields of a chat request that go under `options`, and native ones that may be given beside them.
 _OPTIONS = ("temperature", "top_p", "seed", "stop", "frequency_penalty", "presence_penalty")
@@ -25,17 +25,19 @@ _UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionErro
 
 
 class OllamaTransport(ProviderTransport):
-    async def prepare(self, request: Outgoing) -> Outgoing:
+    """Converts chat completion requests to Ollama's native API, and its replies back."""
+
+    async def prepare(self, request: OutgoingRequest) -> OutgoingRequest:
         try:
             native = _native(json.loads(request.body), self.endpoint.info.context_window)
         except _UNREADABLE:
             raise ModelError(f"{self.endpoint.info.name}: Ollama has no form for this request.", "request") from None
         return replace(request, body=dump(native))
 
-    def decoder(self, content_type: str, request: Outgoing) -> Decoder | None:
+    def decoder(self, content_type: str, request: OutgoingRequest) -> Decoder | None:
         if content_type not in ("application/x-ndjson", "application/json"):
             return None
-        return _Reply(self.endpoint.model, streams=request.streams).decode
+        return _ReplyDecoder(self.endpoint.model, streams=request.streams).decode
 
 
 def _native(chat: Json, window: int | None) -> Json:
@@ -62,7 +64,8 @@ def _messages(messages: list[Json]) -> Iterator[Json]:
         if thinking := message.get("reasoning") or message.get("reasoning_content"):
             native["thinking"] = thinking
         for call in message.get("tool_calls") or ():
-            name = tool_names[call["id"]] = call["function"]["name"]
+            name = call["function"]["name"]
+            tool_names[call["id"]] = name
             function = {"name": name, "arguments": json.loads(call["function"]["arguments"] or "{}")}
             native.setdefault("tool_calls", []).append({"id": call["id"], "function": function})
         if call_id := message.get("tool_call_id"):
@@ -78,8 +81,8 @@ def _content(content: str | list[Json] | None) -> Json:
     return {"content": "\n\n".join(texts), "images": images}
 
 
-class _Reply:
-    """Ollama's lines of JSON, as a stream of chunks or, for a guest that asked for no stream, as one completion."""
+class _ReplyDecoder:
+    """Decodes Ollama's JSON lines into a stream of chunks, or into one completion for a guest that wants no stream."""
 
     def __init__(self, model: str, *, streams: bool) -> None:
         self._head: Json = {"id": f"chatcmpl-{time.time_ns()}", "created": int(time.time()), "model": model}
@@ -93,11 +96,11 @@ class _Reply:
         if len(self._unfinished) > MAX_EVENT:
             raise ValueError("A line is too long to be real.")
         try:
-            return b"".join(self._take(json.loads(line)) for line in lines if line.strip())
+            return b"".join(self._decode_line(json.loads(line)) for line in lines if line.strip())
         except _UNREADABLE as error:
             raise ValueError("A line is not one of Ollama's.") from error
 
-    def _take(self, line: Json) -> bytes:
+    def _decode_line(self, line: Json) -> bytes:
         if "error" in line:
             error = {"error": {"message": line["error"]}}
             return event_bytes(json.dumps(error)) if self._streams else dump(error)
@@ -113,8 +116,12 @@ class _Reply:
             event = event_bytes(json.dumps(chunk))
             return event + event_bytes("[DONE]") if reason else event
         for name in ("content", "reasoning", "tool_calls"):
-            if name in delta:
-                self._whole[name] = self._whole[name] + delta[name] if name in self._whole else delta[name]
+            if name not in delta:
+                continue
+            if name in self._whole:
+                self._whole[name] = self._whole[name] + delta[name]
+            else:
+                self._whole[name] = delta[name]
         if reason is None:
             return b""
         choice = {"index": 0, "message": self._whole, "finish_reason": reason}
@@ -139,6 +146,6 @@ class _Reply:
 
 
 def _usage(line: Json) -> Json:
-    prompt = count(line, "prompt_eval_count")
-    completion = count(line, "eval_count")
+    prompt = token_count(line, "prompt_eval_count")
+    completion = token_count(line, "eval_count")
     return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}

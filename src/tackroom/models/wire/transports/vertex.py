@@ -13,8 +13,7 @@ from tackroom.models.accounts import SERVICE_ACCOUNT, GoogleAccount, ServiceAcco
 from tackroom.models.addresses import with_path
 from tackroom.models.endpoint import Endpoint
 from tackroom.models.wire import errors
-from tackroom.models.wire.transports.base import Outgoing
-from tackroom.models.wire.transports.cloud import CloudTransport, off_the_loop
+from tackroom.models.wire.transports.base import CloudTransport, OutgoingRequest, run_in_daemon_thread
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _TOKEN_TIMEOUT = 30.0
@@ -25,6 +24,8 @@ _STATUSES = {"RESOURCE_EXHAUSTED": (429, "rate_limit_error"), "UNAVAILABLE": (52
 
 
 class VertexTransport(CloudTransport):
+    """Addresses and authorises requests for Vertex AI, and converts its errors to Anthropic's."""
+
     def __init__(self, endpoint: Endpoint, environ: Mapping[str, str]) -> None:
         super().__init__(endpoint)
         assert isinstance(endpoint.account, GoogleAccount)
@@ -33,11 +34,11 @@ class VertexTransport(CloudTransport):
         self._project = self._account.project
         self._credentials: Any = None
 
-    async def prepare(self, request: Outgoing) -> Outgoing:
+    async def prepare(self, request: OutgoingRequest) -> OutgoingRequest:
         headers = dict(request.headers)
         if not self.endpoint.key:
             if self._credentials is None or not self._credentials.valid:
-                await off_the_loop(self._sign_in)
+                await run_in_daemon_thread(self._sign_in)
             self.secrets = (self._credentials.token,)
             headers["authorization"] = f"Bearer {self._credentials.token}"
             if self._credentials.quota_project_id:
@@ -49,17 +50,17 @@ class VertexTransport(CloudTransport):
 
     def refused(self, status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
         label, message = _google_error(body)
-        said = f"{label or f'HTTP {status}'}: {message}"
+        detail = f"{label or f'HTTP {status}'}: {message}"
         where = f"in the project {self._project} and the region {self._account.region}"
         if status == 401:
-            return self._not_accepted(said)
+            return self._not_accepted(detail)
         if label == "PERMISSION_DENIED":
             fix = "Enable the Vertex AI API and billing, and grant the role roles/aiplatform.user."
-            return self.denied(f"these credentials may not use this model {where}", said, fix)
+            return self.denied(f"these credentials may not use this model {where}", detail, fix)
         if label in ("NOT_FOUND", "FAILED_PRECONDITION"):
             return ModelError(
                 f"{self.endpoint.info.name}: Vertex AI offers no such model {where} "
-                f"({errors.quotable(self.endpoint, said)}). Enable it in Model Garden, and check CLOUD_ML_REGION.",
+                f"({errors.sanitise(self.endpoint, detail)}). Enable it in Model Garden, and check CLOUD_ML_REGION.",
                 "request",
             )
         if label in _STATUSES:
@@ -67,18 +68,18 @@ class VertexTransport(CloudTransport):
         # What the model itself refuses comes in Anthropic's own shape.
         return super().refused(status, headers, body)
 
-    def _not_accepted(self, said: str) -> ModelError:
+    def _not_accepted(self, detail: str) -> ModelError:
         if self.endpoint.key:
-            return self.denied("Google did not accept the token", said, f"Check {self.endpoint.key_source}.")
+            return self.denied("Google did not accept the token", detail, f"Check {self.endpoint.key_source}.")
         self._credentials = None
-        return self.retried_once(self.denied("Google did not accept the credentials", said, self._fix))
+        return self.retried_once(self.denied("Google did not accept the credentials", detail, self._fix))
 
     @property
     def _fix(self) -> str:
         return _SIGN_IN if self._account.ambient else f"Check {SERVICE_ACCOUNT}."
 
     def _sign_in(self) -> None:
-        """It blocks: google-auth may read files, run a helper, or ask a server for a token."""
+        """Get a token. It blocks: google-auth may read files, run a helper, or ask a server."""
         from google.auth import exceptions
 
         name = self.endpoint.info.name
@@ -92,10 +93,10 @@ class VertexTransport(CloudTransport):
             if isinstance(error, exceptions.TransportError) or getattr(error, "retryable", False):
                 raise ModelError(f"{name}: Google gave no token ({type(error).__name__}).", "transient") from None
             # The later arguments of such an error may hold the whole answer of the token's server.
-            said = type(error).__name__
+            detail = type(error).__name__
             if isinstance(error, exceptions.GoogleAuthError) and error.args:
-                said = str(error.args[0])
-            raise self.denied("there are no usable Google credentials", said, self._fix) from None
+                detail = str(error.args[0])
+            raise self.denied("there are no usable Google credentials", detail, self._fix) from None
 
     def _renew(self, session: Any) -> None:
         import google.auth
@@ -114,7 +115,7 @@ class VertexTransport(CloudTransport):
 
 
 def _self_signing(account: ServiceAccount) -> Any:
-    """It signs its own tokens, so it contacts no server, and none that a project's secret could name."""
+    """Return credentials that sign their own tokens, and so contact no server that a project's secret could name."""
     from google.auth.crypt import RSASigner
     from google.oauth2.service_account import Credentials
 
@@ -123,31 +124,34 @@ def _self_signing(account: ServiceAccount) -> Any:
 
 
 def _token_session(environ: Mapping[str, str]) -> Any:
-    """It trusts the authorities that a model's requests do, which `requests` would not look for by itself."""
+    """Return a `requests` session that trusts the same certificate authorities as a model's requests.
+
+    `requests` would not look for them by itself.
+    """
     import requests
 
-    from tackroom.models.wire.connection import trust_for
+    from tackroom.models.wire.connection import ssl_context_for
 
-    class Trusting(requests.adapters.HTTPAdapter):
+    class CustomTrustAdapter(requests.adapters.HTTPAdapter):
         def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
             host, settings = super().build_connection_pool_key_attributes(request, verify, cert)
-            return host, {**settings, "ssl_context": trust_for(request.url, environ)}
+            return host, {**settings, "ssl_context": ssl_context_for(request.url, environ)}
 
     session = requests.Session()
     if environ.get("SSL_CERT_FILE") or environ.get(CA_BUNDLE):
-        session.mount("https://", Trusting())
+        session.mount("https://", CustomTrustAdapter())
     return session
 
 
 def _google_error(body: bytes) -> tuple[str, str]:
-    """Its status and its message. A streaming method wraps the error in a list."""
+    """Return the status and the message of a Google error. A streaming method wraps the error in a list."""
     try:
-        found = json.loads(body)
+        document = json.loads(body)
     except (ValueError, RecursionError):
-        found = None
-    if isinstance(found, list) and found:
-        found = found[0]
-    match found:
+        document = None
+    if isinstance(document, list) and document:
+        document = document[0]
+    match document:
         case {"error": {"status": str(label), "message": str(message)}}:
             return label, message
     return "", body.decode(errors="replace")
