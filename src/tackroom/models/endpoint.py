@@ -121,10 +121,9 @@ def _from_provider(model: Model, name: str, provider: Provider, environ: Mapping
         [*headers.from_provider(name, provider.headers, environ), *headers.from_model(model)]
     )
     value, variable = _find_key(model, filter(None, [provider.key_env]), environ)
+    source = variable or f"providers.{name}.key_env"
     if model.api_key:
         source = "the model's api_key"
-    else:
-        source = variable or f"providers.{name}.key_env"
     key = _effective_key(_ApiKey(value, _KEY_HEADERS.get(provider.api), source), custom_headers)
     if provider.key_env:
         _require_key(key, model)

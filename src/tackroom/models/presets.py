@@ -39,7 +39,7 @@ class Preset:
     regional_premium: float = 1.0  # On the vendor's price, outside the global region.
 
     def serves(self, model: str) -> bool:
-        """Whether a server that stands in for the vendor's has this model from the vendor."""
+        """Return whether a server that stands in for the vendor's has this model from the vendor."""
         return self.family is None or re.match(self.family, model) is not None
 
 

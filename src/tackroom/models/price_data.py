@@ -23,20 +23,28 @@ _RATES = {
 
 
 class _Data(BaseModel):
+    """The base class, which reads both JSON and the library's objects."""
+
     model_config = ConfigDict(from_attributes=True)
 
 
 class _Tier(_Data):
+    """A rate that applies from `start` input tokens on."""
+
     start: PositiveInt
     price: _Usd
 
 
 class _Tiered(_Data):
+    """A rate that rises with the size of the prompt."""
+
     base: _Usd
     tiers: list[_Tier]
 
 
 class _Prices(_Data):
+    """A model's rates, in USD per million tokens."""
+
     input_mtok: _Usd | _Tiered
     output_mtok: _Usd | _Tiered
     cache_read_mtok: _Usd | _Tiered | None = None
@@ -50,11 +58,15 @@ class _Constraint(_Data):
 
 
 class _Conditional(_Data):
+    """Rates with the condition under which they hold."""
+
     constraint: _Constraint | None = None
     prices: _Prices
 
 
 class _Match(_Data):
+    """A rule for the names that a model goes by."""
+
     equals: str | None = None
     starts_with: str | None = None
     ends_with: str | None = None
@@ -65,13 +77,17 @@ class _Match(_Data):
 
 
 class _Model(_Data):
+    """One model of a provider's list."""
+
     id: str
     match: _Match
     context_window: PositiveInt | None = None
     prices: _Prices | Annotated[list[_Conditional], Field(min_length=1)]
 
 
-class _Provider(_Data):
+class _PriceList(_Data):
+    """One provider's list. Its models are validated one by one, so that a bad one spoils no other."""
+
     id: str
     fallback_model_providers: list[str] | None = None
     models: list[Any] = []
@@ -83,7 +99,7 @@ def table_of(providers: Iterable[object], version: str) -> PriceTable:
     It raises `ValidationError` for anything but a list of providers. A model is left out unless it has a valid price
     for both input and output, so that it cannot pass for a free one.
     """
-    by_id = {provider.id: provider for provider in TypeAdapter(list[_Provider]).validate_python(providers)}
+    by_id = {provider.id: provider for provider in TypeAdapter(list[_PriceList]).validate_python(providers)}
     used = [by_id[preset.price_list] for preset in PRESETS.values() if preset.price_list in by_id]
     fallbacks = {provider.id: provider.fallback_model_providers or [] for provider in used}
     wanted = set(fallbacks).union(*fallbacks.values())
@@ -91,7 +107,7 @@ def table_of(providers: Iterable[object], version: str) -> PriceTable:
     return {"genai_prices": version, "fallbacks": fallbacks, "lists": lists}
 
 
-def _rows(provider: _Provider) -> dict[str, PriceRow]:
+def _rows(provider: _PriceList) -> dict[str, PriceRow]:
     rows: dict[str, PriceRow] = {}
     for entry in provider.models:
         try:

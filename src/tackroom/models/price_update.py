@@ -26,10 +26,8 @@ _MAX_REDIRECTS = 5
 def update_prices(source: str | None, environ: Mapping[str, str]) -> int:
     """Store the price list from a URL or a file, and return its number of models. An invalid list is not stored."""
     source = source or DEFAULT_UPDATE_URL
-    if "://" in source:
-        content = asyncio.run(_download(source.strip(), environ))
-    else:
-        content = _read(Path(source))
+    is_url = "://" in source
+    content = asyncio.run(_download(source.strip(), environ)) if is_url else _read(Path(source))
     table = _parse_table(content)
     try:
         save(table, updated_path())

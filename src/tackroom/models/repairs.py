@@ -18,7 +18,7 @@ from tackroom.core.messages import OMISSIONS, AssistantMessage, Message, Sealed,
 from tackroom.core.model import ModelRequest, Reply
 
 # A request in its encoded form.
-_Payload = TypeVar("_Sent")
+_Payload = TypeVar("_Payload")
 
 IMAGE_NOTE = "[An image is left out here: this model cannot take it. Say so if the task needs it.]"
 

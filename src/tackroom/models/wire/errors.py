@@ -67,8 +67,8 @@ def error_for_status(endpoint: Endpoint, status: int, headers: Mapping[str, str]
     labels, message = _parse_error_text(text)
     if 300 <= status < 400:
         return ModelError(
-            f"{endpoint.info.name}: {display_url(endpoint)} redirects elsewhere (HTTP {status}), and a key is never sent "
-            f"after a redirect. Put the final address in {endpoint.url_source}.",
+            f"{endpoint.info.name}: {display_url(endpoint)} redirects elsewhere (HTTP {status}), and a key is never "
+            f"sent after a redirect. Put the final address in {endpoint.url_source}.",
             "request",
         )
     fault = _fault(status, " ".join([*labels, message]))
@@ -189,7 +189,9 @@ def _parse_error(body: object) -> tuple[list[str], str]:
     codes = [str(label) for label in labels if label]
     message = str(body.get("message") or body.get("detail") or "")
     # OpenRouter says only "Provider returned error", and passes on the real one as it came.
-    if isinstance(body.get("metadata"), dict) and (raw := body["metadata"].get("raw")):
+    metadata = body.get("metadata")
+    raw = metadata.get("raw") if isinstance(metadata, dict) else None
+    if raw:
         inner_codes, inner_message = _parse_error_text(raw) if isinstance(raw, str) else _parse_error(raw)
         return codes + inner_codes, inner_message or message
     return codes, message

@@ -101,9 +101,10 @@ class ReplyReader:
             with self._as_model_errors():
                 event = json.loads(data.decode(errors="replace"))
                 text = self.assembler.event(event)
-            thought = thought_in(event)
-            if self._on_thought and thought:
-                self._on_thought(well_formed(thought))
+            if self._on_thought:
+                thought = thought_in(event)
+                if thought:
+                    self._on_thought(well_formed(thought))
             self._emit_text(text)
 
     def _emit_text(self, text: str) -> None:

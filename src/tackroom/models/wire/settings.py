@@ -65,7 +65,8 @@ class SettingsMapper:
             budget = _DEFAULT_BUDGET
         if budget is None or budget < cap:
             return budget
-        # Thinking counts against the cap, which the context window or the budget may have lowered. The reply needs room too.
+        # Thinking counts against the cap, which the context window or the budget may have lowered. The reply needs
+        # room too.
         return cap * 3 // 4
 
     def _enable_reasoning(self, settings: ModelSettings, budget: int | None, *, with_summary: bool) -> dict[str, Any]:

@@ -133,6 +133,8 @@ def _token_session(environ: Mapping[str, str]) -> Any:
     from tackroom.models.wire.connection import ssl_context_for
 
     class CustomTrustAdapter(requests.adapters.HTTPAdapter):
+        """An adapter that verifies servers with tackroom's TLS context."""
+
         def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
             host, settings = super().build_connection_pool_key_attributes(request, verify, cert)
             return host, {**settings, "ssl_context": ssl_context_for(request.url, environ)}
