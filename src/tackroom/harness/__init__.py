@@ -1,1 +1,1 @@
-"""What the agent sees and may ask for: the prompt, the tools, and the wording of results."""
+"""The harness: what the model sees and may ask for. It owns the prompt, the tools and the wording of results."""

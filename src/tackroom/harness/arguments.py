@@ -1,6 +1,6 @@
-"""Objects and lists that a model has written as JSON text, as many do for a nested argument.
+"""Decoding nested tool arguments that a model wrote as JSON strings, as many do for an object or a list.
 
-The schema's own validator says where: a string is decoded only at a place that it refuses for not being the container
+The schema's own validator says where: a string is decoded only at a path that it refuses for not being the container
 which the text holds. So a string that is allowed stays one, and references and unions need no second reading here.
 """
 
@@ -14,12 +14,15 @@ if TYPE_CHECKING:
     from jsonschema import ValidationError
 
 # Text within text takes a round for each level.
-_ROUNDS = 8
-_Place = tuple[str | int, ...]
+_MAX_ROUNDS = 8
+_Path = tuple[str | int, ...]
 
 
 def with_containers_decoded(arguments: str, schema: Mapping[str, Any]) -> str:
-    """The same text if there is nothing to decode. What is wrong in any other way is for the tool to refuse."""
+    """Return the arguments with such strings decoded, or the same text if there are none.
+
+    What is wrong in any other way is for the tool to refuse.
+    """
     try:
         given = from_json(arguments, allow_inf_nan=False)
         decoded = _decoded(given, schema)
@@ -32,13 +35,13 @@ def with_containers_decoded(arguments: str, schema: Mapping[str, Any]) -> str:
 
 
 def _decoded(value: Any, schema: Mapping[str, Any]) -> Any:
-    for _ in range(_ROUNDS):
+    for _ in range(_MAX_ROUNDS):
         if not _holds_json_text(value):
             break
         # The validator is slow to load, and most sessions never get here.
         from tackroom.harness.connectors.schemas import errors_in
 
-        containers = dict(_wanted(errors_in(schema, value)))
+        containers = dict(_containers_expected(errors_in(schema, value)))
         if not containers:
             break
         value = _replaced(value, (), containers)
@@ -62,22 +65,25 @@ def _container_in(value: Any) -> Any:
         return None
 
 
-def _wanted(errors: Iterable["ValidationError"]) -> Iterator[tuple[_Place, Any]]:
+def _containers_expected(errors: Iterable["ValidationError"]) -> Iterator[tuple[_Path, Any]]:
     for error in errors:
         # A union has failed in each of its branches, whose errors lie within its own.
-        yield from _wanted(error.context or ())
-        if error.validator != "type" or (container := _container_in(error.instance)) is None:
+        yield from _containers_expected(error.context or ())
+        if error.validator != "type":
+            continue
+        container = _container_in(error.instance)
+        if container is None:
             continue
         kind = "object" if isinstance(container, dict) else "array"
         if error.validator_value == kind or (isinstance(error.validator_value, list) and kind in error.validator_value):
             yield tuple(error.absolute_path), container
 
 
-def _replaced(value: Any, place: _Place, containers: Mapping[_Place, Any]) -> Any:
-    if place in containers:
-        return containers[place]
+def _replaced(value: Any, path: _Path, containers: Mapping[_Path, Any]) -> Any:
+    if path in containers:
+        return containers[path]
     if isinstance(value, dict):
-        return {key: _replaced(item, (*place, key), containers) for key, item in value.items()}
+        return {key: _replaced(item, (*path, key), containers) for key, item in value.items()}
     if isinstance(value, list):
-        return [_replaced(item, (*place, index), containers) for index, item in enumerate(value)]
+        return [_replaced(item, (*path, index), containers) for index, item in enumerate(value)]
     return value

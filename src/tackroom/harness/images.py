@@ -1,4 +1,4 @@
-"""From bytes that claim to be a picture to one that every provider accepts.
+"""Validating and scaling an image, so that every provider accepts it.
 
 A provider refuses a whole request for one bad image, and the image stays in the history. So each is decoded here,
 once, before it is journalled.
@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Literal
 from tackroom.core.messages import Image
 
 if TYPE_CHECKING:
-    from PIL.Image import Image as Picture
+    from PIL.Image import Image as PillowImage
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 _PNG = b"\x89PNG\r\n\x1a\n"
 MAX_FILE_BYTES = 32 * 2**20
 MAX_PIXELS = 50_000_000  # Decoded, that is 200 MB. A JPEG is decoded at a smaller scale, so it may have more.
 
-# Providers scale down to about this themselves. It keeps an image within the tokens that `core.sizes` counts for one.
+# Providers scale down to about this themselves. It keeps an image within the tokens that `core.model` counts for one.
 _SENT_EDGE = 1568
 _SENT_PIXELS = 1_150_000
 _SENT_BYTES = 2**20
@@ -36,13 +36,13 @@ _TYPES: dict[str, Literal["image/png", "image/jpeg", "image/gif", "image/webp"]]
 
 
 def image_of(data: bytes) -> Image:
-    """The picture in `data`, scaled down if it is large. Raises `ValueError` with a reason that starts "it ..."."""
+    """Decode an image, and scale it down if it is large. Raises `ValueError` with a reason that starts "it ..."."""
     from PIL import Image as Pillow
     from PIL import UnidentifiedImageError
 
     if len(data) > MAX_FILE_BYTES:
         raise ValueError(f"it is over the {MAX_FILE_BYTES // 2**20} MiB that an image may have")
-    data = _without_damaged_notes(data)
+    data = _without_damaged_chunks(data)
     try:
         with warnings.catch_warnings(action="ignore"), Pillow.open(io.BytesIO(data), formats=list(_TYPES)) as picture:
             return _fit_to_send(picture, data)
@@ -55,13 +55,13 @@ def image_of(data: bytes) -> Image:
 
 
 def left_out_of(image: Image, data: bytes) -> list[str]:
-    """What the `image` that was made of `data` does not show, in sentences for the model."""
+    """Return what the `image` that was made of `data` does not show, in sentences for the model."""
     from PIL import Image as Pillow
 
     notes = []
     with (
         warnings.catch_warnings(action="ignore"),
-        Pillow.open(io.BytesIO(_without_damaged_notes(data)), formats=list(_TYPES)) as original,
+        Pillow.open(io.BytesIO(_without_damaged_chunks(data)), formats=list(_TYPES)) as original,
         Pillow.open(io.BytesIO(base64.b64decode(image.data)), formats=list(_TYPES)) as sent,
     ):
         if max(sent.size) < max(original.size):
@@ -71,7 +71,7 @@ def left_out_of(image: Image, data: bytes) -> list[str]:
     return notes
 
 
-def _fit_to_send(picture: "Picture", data: bytes) -> Image:
+def _fit_to_send(picture: "PillowImage", data: bytes) -> Image:
     from PIL import Image as Pillow
     from PIL import ImageOps
 
@@ -91,33 +91,41 @@ def _fit_to_send(picture: "Picture", data: bytes) -> Image:
     small = ImageOps.exif_transpose(_in_colour(picture).resize(size, Pillow.Resampling.LANCZOS))
     small.info.clear()
     # Screenshots and diagrams keep their sharp edges, if that fits.
-    if picture.format in ("PNG", "GIF") and len(lossless := _saved(small, "PNG")) <= _SENT_BYTES:
-        return Image("image/png", base64.b64encode(lossless).decode())
+    if picture.format in ("PNG", "GIF"):
+        lossless = _encode(small, "PNG")
+        if len(lossless) <= _SENT_BYTES:
+            return Image("image/png", base64.b64encode(lossless).decode())
     flat = Pillow.new("RGB", small.size, "white")
     flat.paste(small, mask=small if small.mode == "RGBA" else None)
-    return Image("image/jpeg", base64.b64encode(_saved(flat, "JPEG")).decode())
+    return Image("image/jpeg", base64.b64encode(_encode(flat, "JPEG")).decode())
 
 
-def _in_colour(picture: "Picture") -> "Picture":
+def _in_colour(picture: "PillowImage") -> "PillowImage":
     if picture.mode == "I;16":  # Converting clips each value to 255, which would leave a white page.
         picture = picture.point(lambda value: value / 256)
     mode = "RGBA" if picture.has_transparency_data else "RGB"
     return picture if picture.mode == mode else picture.convert(mode)
 
 
-def _saved(picture: "Picture", kind: str) -> bytes:
+def _encode(picture: "PillowImage", kind: str) -> bytes:
     file = io.BytesIO()
     picture.save(file, kind, quality=85)
     return file.getvalue()
 
 
-def _without_damaged_notes(data: bytes) -> bytes:
-    """Browsers pass over an optional PNG chunk with a wrong checksum, so servers ship such files. Pillow does not."""
+def _without_damaged_chunks(data: bytes) -> bytes:
+    """Drop the optional PNG chunks that have a wrong checksum.
+
+    Browsers ignore them, so servers ship such files, but Pillow refuses them.
+    """
     if not data.startswith(_PNG):
         return data
     kept = [_PNG]
     at = len(_PNG)
-    while (kind := data[at + 4 : at + 8]).isalpha() and kind != b"IDAT":
+    while True:
+        kind = data[at + 4 : at + 8]
+        if not kind.isalpha() or kind == b"IDAT":
+            break
         chunk = data[at : at + 12 + int.from_bytes(data[at : at + 4])]
         if kind[:1].isupper() or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
             kept.append(chunk)

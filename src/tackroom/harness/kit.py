@@ -1,4 +1,4 @@
-"""What a harness of your own is built from."""
+"""The public building blocks for a custom harness."""
 
 from tackroom.core.harness import Clear as Clear
 from tackroom.core.harness import Summarise as Summarise

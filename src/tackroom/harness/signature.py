@@ -19,17 +19,22 @@ _CONFIG = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
 class LeanSchema(GenerateJsonSchema):
-    """Titles repeat the names, and every request would pay for them."""
+    """A JSON Schema generator that leaves out titles. They repeat the names, and every request would pay for them."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
 
 class Signature:
+    """The `ToolSpec` of a Python function, and the validator of its arguments."""
+
     def __init__(
         self, function: Callable[..., Any], *, supplied: type, name: str | None = None, description: str | None = None
     ) -> None:
-        """Parameters annotated as `supplied` are filled in by tackroom, and the model never sees them."""
+        """Read a function's signature.
+
+        Parameters annotated as `supplied` are filled in by tackroom, and hidden from the model.
+        """
         name = name or getattr(function, "__name__", "")
         if not _LEGAL_NAME.fullmatch(name):
             raise UsageError(
@@ -75,7 +80,7 @@ class Signature:
 
 
 def _is_finite(value: object) -> bool:
-    """A user's own models have their own settings, which let NaN in."""
+    """Return whether every number in a value is finite. A user's own pydantic models may let NaN in."""
     if isinstance(value, dict | list | tuple | set | frozenset):
         return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
     return not isinstance(value, float) or math.isfinite(value)
@@ -88,11 +93,12 @@ def _field(tool: str, parameter: inspect.Parameter, note: str | None) -> Any:
         name = parameter.name
         raise UsageError(f"Parameter '{name}' of tool '{tool}' has no type. Annotate it, as in `{name}: str`.")
     field = Field(alias=parameter.name, description=note) if note else Field(alias=parameter.name)
-    return Annotated[parameter.annotation, field], ... if parameter.default is parameter.empty else parameter.default
+    default = ... if parameter.default is parameter.empty else parameter.default
+    return Annotated[parameter.annotation, field], default
 
 
 def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
-    """The description, and the note on each parameter, in Google, NumPy or Sphinx style."""
+    """Return a docstring's description and its note on each parameter, in Google, NumPy or Sphinx style."""
     if "\n" not in text:
         return text, {}
     import docstring_parser

@@ -1,12 +1,7 @@
 """Skills, in the Agent Skills format. The prompt has their names and descriptions, and `skill` gives one's body.
 
-They are read inside the sandbox, so a symlink shows nothing that the agent could not read. A skill is words alone:
-its `allowed-tools` grant nothing.
-
-The front matter of a SKILL.md.
-
-Much of what people write there is not valid YAML, such as `description: Use when: ...` or `argument-hint: [a] [b]`.
-So each top-level key is taken by itself, and a value that is neither quoted nor a block is the text as it stands.
+They are read inside the sandbox, so a symlink shows nothing that the agent could not read. A skill is only text: its
+`allowed-tools` grant nothing.
 """
 
 import posixpath
@@ -21,7 +16,7 @@ from tackroom.core.model import head_of
 from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
 from tackroom.core.tool import CallContext, ToolResult
 from tackroom.core.util.text import decode_text
-from tackroom.harness.capability import Capability, CapabilityOffer
+from tackroom.harness.base import Capability, CapabilityOffer
 from tackroom.harness.tools.base import BuiltIn, Unable, sandbox_of
 
 MAX_SKILLS = 200
@@ -30,27 +25,39 @@ DESCRIPTION_CHARACTERS = 1024
 _NAME = re.compile(r"\w[\w.:-]{0,63}")
 _FILES_NAMED = 30
 _LISTING = "When a task fits one of the project's skills, first load it with `skill`, and follow it:"
+_FENCED = re.compile(r"\s*+---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
+_KEY = re.compile(r"^[\"']?([\w-]+)[\"']?[ \t]*:", re.MULTILINE)
 
 
 @frozen
 class Skill:
+    """A parsed SKILL.md."""
+
     name: str
     description: str
     path: str
     body: str
-    beside: tuple[str, ...]
+    # The other entries of its directory.
+    siblings: tuple[str, ...]
 
 
 class Skills(Capability):
-    def __init__(self, folders: Sequence[str], hidden: Callable[[str], bool], on_note: Callable[[str], None]) -> None:
-        self._folders = folders
+    """The capability that lists a project's skills and offers the `skill` tool."""
+
+    def __init__(
+        self, directories: Sequence[str], hidden: Callable[[str], bool], on_note: Callable[[str], None]
+    ) -> None:
+        self._directories = directories
         self._hidden = hidden
         self._on_note = on_note
         self._found: dict[str, Skill] | None = None
         self.tools = [BuiltIn(self.skill, "none")]
 
     async def offer(self, sandbox: SandboxHandle | None) -> CapabilityOffer:
-        if sandbox is None or not (found := await self._find(sandbox)):
+        if sandbox is None:
+            return CapabilityOffer()
+        found = await self._find(sandbox)
+        if not found:
             return CapabilityOffer()
         listed = "".join(f"\n- {skill.name}: {skill.description}" for skill in found.values())
         return CapabilityOffer((self.tools[0].spec,), _LISTING + listed)
@@ -61,54 +68,61 @@ class Skills(Capability):
         skill = found.get(name.strip().lower())
         if skill is None or context.hidden(skill.path):
             raise Unable(f"There is no skill called '{name[:100]}'. {did_you_mean(name[:100], found.keys() - {name})}")
-        folder = posixpath.dirname(skill.path)
+        directory = posixpath.dirname(skill.path)
         text = head_of(skill.body, context.room)
         if len(text) < len(skill.body):
             text += f"\n[Cut here. Read the rest in {skill.path}]"
-        if beside := [entry for entry in skill.beside if not context.hidden(f"{folder}/{entry}")]:
-            more = ", ..." if len(beside) > _FILES_NAMED else ""
-            text += f"\n\n[Its paths start at {folder}/, which also holds: {', '.join(beside[:_FILES_NAMED])}{more}]"
+        siblings = [entry for entry in skill.siblings if not context.hidden(f"{directory}/{entry}")]
+        if siblings:
+            more = ", ..." if len(siblings) > _FILES_NAMED else ""
+            text += (
+                f"\n\n[Its paths start at {directory}/, which also holds: {', '.join(siblings[:_FILES_NAMED])}{more}]"
+            )
         return ToolResult(text)
 
     async def _find(self, sandbox: SandboxHandle) -> dict[str, Skill]:
         if self._found is None:
             found: dict[str, Skill] = {}
-            for folder in await self._candidates(sandbox):
+            for directory in await self._candidates(sandbox):
                 try:
-                    skill = await self._read(sandbox, folder)
-                    if skill and (first := found.setdefault(skill.name.lower(), skill)) is not skill:
+                    skill = await self._read(sandbox, directory)
+                    if skill is None:
+                        continue
+                    first = found.setdefault(skill.name.lower(), skill)
+                    if first is not skill:
                         raise ValueError(f"{first.path} has the same name")
                 except (ValueError, SandboxRefusal) as problem:
-                    self._on_note(f"Skipped the skill {folder}: {problem}.")
+                    self._on_note(f"Skipped the skill {directory}: {problem}.")
             self._found = found
         return self._found
 
     async def _candidates(self, sandbox: SandboxHandle) -> list[str]:
-        folders = []
-        for top in dict.fromkeys(map(posixpath.normpath, self._folders)):
+        directories = []
+        for top in dict.fromkeys(map(posixpath.normpath, self._directories)):
             try:
                 entries = await sandbox.list(top)
             except SandboxRefusal as refusal:
                 if top != SKILLS_FOLDER or refusal.code not in ("ENOENT", "ENOTDIR"):
-                    self._on_note(f"No skills come from {top}: {refusal}. Name a folder that is committed.")
+                    self._on_note(f"No skills come from {top}: {refusal}. Name a directory that is committed.")
                 continue
             if _main_file(entries):
-                folders.append(top)
+                directories.append(top)
             else:
-                folders += [f"{top}/{entry.rstrip('/')}" for entry in entries if entry[0] != "."]
-        if len(folders) > MAX_SKILLS:
-            self._on_note(f"Skipped the skills from {folders[MAX_SKILLS]} on: an agent takes {MAX_SKILLS} at most.")
-        return folders[:MAX_SKILLS]
+                directories += [f"{top}/{entry.rstrip('/')}" for entry in entries if entry[0] != "."]
+        if len(directories) > MAX_SKILLS:
+            self._on_note(f"Skipped the skills from {directories[MAX_SKILLS]} on: an agent takes {MAX_SKILLS} at most.")
+        return directories[:MAX_SKILLS]
 
-    async def _read(self, sandbox: SandboxHandle, folder: str) -> Skill | None:
+    async def _read(self, sandbox: SandboxHandle, directory: str) -> Skill | None:
         try:
-            entries = await sandbox.list(folder)
+            entries = await sandbox.list(directory)
         except SandboxRefusal as refusal:
             if refusal.code == "ENOTDIR":
                 return None
             raise ValueError("it links to nothing in the project" if refusal.code == "ENOENT" else refusal) from None
         file = _main_file(entries)
-        if self._hidden(path := f"{folder}/{file or 'SKILL.md'}"):
+        path = f"{directory}/{file or 'SKILL.md'}"
+        if self._hidden(path):
             return None
         if file is None:
             raise ValueError("it has no SKILL.md")
@@ -119,7 +133,7 @@ class Skills(Capability):
         fields, body = split_front_matter(text, ("name", "description", "disable-model-invocation"))
         if fields.get("disable-model-invocation", "").lower().startswith(("true", "yes")):
             return None
-        names = (fields.get("name", "").partition(" #")[0], posixpath.basename(folder))
+        names = (fields.get("name", "").partition(" #")[0], posixpath.basename(directory))
         name = next(filter(_NAME.fullmatch, names), None)
         description = fields.get("description", "")
         if name is None:
@@ -128,21 +142,29 @@ class Skills(Capability):
             raise ValueError("its front matter needs a `description` that says when to use it")
         if len(description) > DESCRIPTION_CHARACTERS:
             self._on_note(f"The description in {path} is cut to its first {DESCRIPTION_CHARACTERS:,} characters.")
-        beside = tuple(entry for entry in entries if entry != file)
-        return Skill(name, description[:DESCRIPTION_CHARACTERS], path, body or description, beside)
+        siblings = tuple(entry for entry in entries if entry != file)
+        return Skill(
+            name=name,
+            description=description[:DESCRIPTION_CHARACTERS],
+            path=path,
+            body=body or description,
+            siblings=siblings,
+        )
 
 
 def _main_file(entries: Sequence[str]) -> str | None:
     return next((entry for entry in entries if entry.lower() == "skill.md"), None)
 
 
-_FENCED = re.compile(r"\s*+---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
-_KEY = re.compile(r"^[\"']?([\w-]+)[\"']?[ \t]*:", re.MULTILINE)
-
-
 def split_front_matter(text: str, wanted: tuple[str, ...]) -> tuple[dict[str, str], str]:
-    """The wanted keys, each on one line, and the body. Raises ValueError with what is wrong."""
-    fenced = _FENCED.match(text := text.replace("\r\n", "\n").replace("\r", "\n"))
+    """Split a SKILL.md into the wanted keys of its front matter, each as one line, and its body.
+
+    It raises `ValueError` with what is wrong. Much of what people write there is not valid YAML, such as `description:
+    Use when: ...` or `argument-hint: [a] [b]`. So each top-level key is taken by itself, and a value that is neither
+    quoted nor a block is the text as it stands.
+    """
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    fenced = _FENCED.match(text)
     if fenced is None:
         raise ValueError("it does not start with front matter between two lines of ---")
     _, *parts = _KEY.split(fenced[1])
@@ -156,6 +178,7 @@ def _text_of(value: str) -> str:
         from tackroom.core.util.yaml_reader import parse_yaml
 
         with suppress(UsageError):
-            if isinstance(parsed := parse_yaml(f"key: {value}", "front matter", with_lines=False)["key"], str):
+            parsed = parse_yaml(f"key: {value}", "front matter", with_lines=False)["key"]
+            if isinstance(parsed, str):
                 value = parsed
     return " ".join(value.split())

@@ -9,8 +9,7 @@ from tackroom.core.model import Prompt
 from tackroom.core.sandbox import SandboxHandle
 from tackroom.core.tool import Tool
 from tackroom.harness.agents_files import read_agents_file
-from tackroom.harness.base import Harness
-from tackroom.harness.capability import Capability
+from tackroom.harness.base import Capability, Harness
 
 _SYSTEM = """\
 You are a software engineer, working unattended on a private copy of a project. {place} Your changes go to a person \
@@ -39,6 +38,8 @@ _ON_HOST = "Commands run in its root, directly on the user's machine: touch noth
 
 
 class StandardHarness(Harness):
+    """The built-in coding harness, made from an agent's settings, its Python tools and its capabilities."""
+
     # Where commands run, if that is in no sandbox of ours.
     place = ""
 
@@ -47,12 +48,13 @@ class StandardHarness(Harness):
     ) -> None:
         self._config = config
         self._capabilities = capabilities
-        self._own = [*functions]
-        # A guest brings its own tools for the sandbox, and its own words on how to work.
-        elsewhere = (*CAPABILITY_TOOLS, *((*DEFAULT_TOOLS, "plan") if config.guest else ()))
-        if names := [name for name in config.tools if name not in elsewhere]:
-            self._own[:0] = map(self._built_in, names)
-        self.tools = [*self._own, *(tool for capability in capabilities for tool in capability.tools)]
+        # A guest brings its own tools for the sandbox, and its own instructions on how to work.
+        provided_elsewhere = [*CAPABILITY_TOOLS]
+        if config.guest:
+            provided_elsewhere += [*DEFAULT_TOOLS, "plan"]
+        built_in = [self._built_in(name) for name in config.tools if name not in provided_elsewhere]
+        self._own_tools = [*built_in, *functions]
+        self.tools = [*self._own_tools, *(tool for capability in capabilities for tool in capability.tools)]
 
     def _built_in(self, name: str) -> Tool:
         from tackroom.harness.tools import BUILT_IN
@@ -64,9 +66,13 @@ class StandardHarness(Harness):
         contract = self._config.contract
         works_on_files = sandbox and not config.guest and {*config.tools} & {*DEFAULT_TOOLS, "delegate"}
         role = _ANSWERING if config.read_only else _SYSTEM
-        system = [role.format(place=self.place or _place(config))] if works_on_files else []
-        system += [_READ_ONLY] if config.read_only and sandbox else []
-        system += [_surroundings(config)] if config.secrets or config.grants.mounts else []
+        system = []
+        if works_on_files:
+            system.append(role.format(place=self.place or _describe_sandbox(config)))
+        if config.read_only and sandbox:
+            system.append(_READ_ONLY)
+        if config.secrets or config.grants.mounts:
+            system.append(_describe_secrets_and_mounts(config))
         if contract.checks:
             listed = "".join(f"\n- {check}" for check in contract.checks)
             system.append(f"Your work is accepted only if these pass in a fresh clone, without ignored files:{listed}")
@@ -74,10 +80,14 @@ class StandardHarness(Harness):
             system.append(f"Do not change files that match: {', '.join(contract.protect)}")
         offers = [await capability.offer(sandbox) for capability in self._capabilities]
         system += [offer.text for offer in offers if offer.text]
-        specs = (*(tool.spec for tool in self._own), *(spec for offer in offers for spec in offer.tools))
-        read_anyway = config.guest and config.guest.reads_agents_md
-        said = await read_agents_file(sandbox, "AGENTS.md") if sandbox and not read_anyway else ""
-        instructions = [said and f"The project's AGENTS.md says:\n\n{said}", config.instructions.strip()]
+        specs = (*(tool.spec for tool in self._own_tools), *(spec for offer in offers for spec in offer.tools))
+        instructions = []
+        guest_reads_it = config.guest and config.guest.reads_agents_md
+        if sandbox and not guest_reads_it:
+            agents_file = await read_agents_file(sandbox, "AGENTS.md")
+            if agents_file:
+                instructions.append(f"The project's AGENTS.md says:\n\n{agents_file}")
+        instructions.append(config.instructions.strip())
         if contract.output is not None:
             instructions.append(_ANSWER + json.dumps(contract.output))
         return Prompt("\n\n".join(system), "\n\n".join(filter(None, instructions)), specs)
@@ -89,14 +99,15 @@ class StandardHarness(Harness):
         return next(filter(None, (capability.route(name, arguments) for capability in self._capabilities)), None)
 
 
-def _place(config: AgentConfig) -> str:
-    opened = [rule.pattern or "*" for rule in config.policy.rules if rule.tool == "net" and rule.decision != "deny"]
-    opened += ["other hosts with a person's approval"] if config.policy.network == "ask" else []
-    network = f"a proxy that reaches only: {', '.join(opened)}" if opened else "no network"
+def _describe_sandbox(config: AgentConfig) -> str:
+    reachable = [rule.pattern or "*" for rule in config.policy.rules if rule.tool == "net" and rule.decision != "deny"]
+    if config.policy.network == "ask":
+        reachable.append("other hosts with a person's approval")
+    network = f"a proxy that reaches only: {', '.join(reachable)}" if reachable else "no network"
     return _ON_HOST if config.sandbox == NO_SANDBOX else _IN_SANDBOX.format(network=network)
 
 
-def _surroundings(config: AgentConfig) -> str:
+def _describe_secrets_and_mounts(config: AgentConfig) -> str:
     secrets = (
         f"${secret.name} holds a placeholder, which works as the real secret in a header or URL for "
         f"{', '.join(secret.hosts)}."

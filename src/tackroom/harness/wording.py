@@ -1,4 +1,4 @@
-"""All that the model is told beside its prompt and its tools' own results."""
+"""The message templates: all the text that a model is sent other than its prompt and its tools' own results."""
 
 from tackroom.core.harness import Topic
 

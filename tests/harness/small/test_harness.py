@@ -7,7 +7,7 @@ import pytest
 from tackroom import Agent, Hook, Veto
 from tackroom.core.messages import ShownFile
 from tackroom.harness.small.grammars import show_file
-from tackroom.harness.small.harness import MOST_BYTES, glances
+from tackroom.harness.small.harness import MAX_BYTES, preload_calls
 from tackroom.journal import codec
 from tackroom.journal.events import CallEnded, files_shown_by
 from tackroom.testing import ScriptedModel, call, say
@@ -37,11 +37,11 @@ def shown_to(model):
     ],
 )
 def test_a_task_names_at_most_four_paths_inside_the_project(task, paths):
-    assert [json.loads(use.arguments)["path"] for use in glances(task)] == paths
+    assert [json.loads(use.arguments)["path"] for use in preload_calls(task)] == paths
 
 
 async def test_a_named_file_is_shown_whole_or_not_at_all_and_the_models_own_read_is_as_ever(tmp_path):
-    files = {"a.py": "x = 1\n", "big.py": "x" * (MOST_BYTES + 1), "dos.txt": b"a\r\n", "other.py": "y\n"}
+    files = {"a.py": "x = 1\n", "big.py": "x" * (MAX_BYTES + 1), "dos.txt": b"a\r\n", "other.py": "y\n"}
     project = make_repository(tmp_path / "project", files)
     model = await run(project, "Join a.py, big.py and dos.txt in new.py", call("read", path="a.py"))
     assert notes(model) == ["a.py holds:\n```\nx = 1\n```", "There is no file new.py yet."]

@@ -6,7 +6,7 @@ import pytest
 from tackroom.core.messages import AssistantMessage, ShownFile, Text, ToolCall, ToolMessage, UserMessage
 from tackroom.core.model import DialogueTurn, Prompt
 from tackroom.core.tool import ToolSpec
-from tackroom.harness.small.dialogue import command_alone, style_for, turns_for
+from tackroom.harness.small.dialogue import command_only_request, style_for, turns_for
 from tackroom.harness.small.grammars import show_file
 from tests.models.talk import SHELL
 
@@ -61,21 +61,21 @@ def test_the_task_comes_once_after_the_files():
 )
 def test_a_first_command_or_copy_is_asked_for_again_without_the_files(reply, again):
     part = style_for(PROMPT, SEEN).read(reply)
-    asked = command_alone(part, PROMPT, SEEN)
+    asked = command_only_request(part, PROMPT, SEEN)
     assert (asked and asked[0][-1]) == (DialogueTurn("user", "Fix a.py") if again else None)
-    assert command_alone(part, PROMPT, [*SEEN, AssistantMessage((Text("Done."),)), UserMessage("More")]) is None
+    assert command_only_request(part, PROMPT, [*SEEN, AssistantMessage((Text("Done."),)), UserMessage("More")]) is None
 
 
 def test_a_file_that_is_written_again_after_a_rejection_gives_way_to_a_command():
     same, other = (style_for(PROMPT, SEEN).read(f"Write a.py:\n```\nx = {number}\n```") for number in (2, 3))
     history = [*SEEN, AssistantMessage((same,)), ToolMessage("1", "ok")]
     rejected = [*history, AssistantMessage((Text("Done."),)), UserMessage("Not accepted.", "harness")]
-    turns, grammar = command_alone(same, PROMPT, rejected)
+    turns, grammar = command_only_request(same, PROMPT, rejected)
     assert turns[-1] == DialogueTurn("user", "Fix a.py") and not re.fullmatch(grammar.source, "Write a.py:\n```\n```")
-    assert (command_alone(other, PROMPT, rejected), command_alone(same, PROMPT, history)) == (None, None)
+    assert (command_only_request(other, PROMPT, rejected), command_only_request(same, PROMPT, history)) == (None, None)
 
 
 def test_a_copy_is_known_though_its_original_has_no_last_line_ending():
     history = [UserMessage("Rename a.py"), showing(ShownFile("a.py", "x = 1")), showing(ShownFile("new.py", None))]
     copy = style_for(PROMPT, history).read("Write new.py:\n```\nx = 1\n```")
-    assert command_alone(copy, PROMPT, history)
+    assert command_only_request(copy, PROMPT, history)

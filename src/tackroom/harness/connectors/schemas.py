@@ -1,4 +1,4 @@
-"""A third party's JSON Schema: whether it can be used, what a model is shown of it, and checking arguments by it."""
+"""Third parties' JSON Schemas: vetting one, adapting it for a model, and validating arguments against it."""
 
 import json
 import re
@@ -19,10 +19,11 @@ MAX_DEPTH = 40
 _CHOICES = ("allOf", "anyOf", "oneOf")
 # Providers refuse a whole request for one of these at the top of one tool's schema.
 _NOT_AT_THE_TOP = {*_CHOICES, "not", "enum", "const", "$schema"}
-_PROBLEMS_TOLD = 5
+_MAX_PROBLEMS = 5
 
 
 def schema_problem(schema: Any) -> str | None:
+    """Return why a tool's input schema cannot be used, or None if it can."""
     if not isinstance(schema, dict) or schema.get("type", "object") != "object":
         return "its input schema does not describe an object"
     if len(json.dumps(schema)) > MAX_BYTES:
@@ -45,7 +46,7 @@ def schema_problem(schema: Any) -> str | None:
 
 
 def for_model(schema: Mapping[str, Any]) -> dict[str, Any]:
-    """Looser at the top than the schema itself, by which arguments are still checked."""
+    """Return the schema to show a model. It is looser at the top than the one that arguments are checked by."""
     branches = [branch for key in _CHOICES for branch in schema.get(key, ()) if isinstance(branch, dict)]
     properties = {name: each for part in (*branches, schema) for name, each in part.get("properties", {}).items()}
     kept = {key: value for key, value in schema.items() if key not in _NOT_AT_THE_TOP}
@@ -60,15 +61,16 @@ def errors_in(schema: Mapping[str, Any], arguments: Any) -> Iterator[ValidationE
 
 
 def check_arguments(schema: Mapping[str, Any], arguments: Mapping[str, Any]) -> None:
+    """Raise `InvalidArguments` unless the arguments fit the schema."""
     found = errors_in(schema, arguments)
     try:
-        errors = list(islice((error for error in found if not _may_rest_on_a_pattern(error, schema)), _PROBLEMS_TOLD))
+        errors = list(islice((error for error in found if not _may_rest_on_a_pattern(error, schema)), _MAX_PROBLEMS))
     except (re.error, RecursionError, Unresolvable):
         # The server has the last word on its own schema.
         return
     if errors:
-        told = [(".".join(map(str, error.absolute_path)), error.message[-300:]) for error in errors]
-        raise InvalidArguments("; ".join(f"{where}: {what}" if where else what for where, what in told))
+        problems = [(".".join(map(str, error.absolute_path)), error.message[-300:]) for error in errors]
+        raise InvalidArguments("; ".join(f"{where}: {what}" if where else what for where, what in problems))
 
 
 def _dialect(schema: Mapping[str, Any]) -> Any:
@@ -78,12 +80,18 @@ def _dialect(schema: Mapping[str, Any]) -> Any:
 
 @cache
 def _without_patterns(dialect: Any) -> Any:
-    """A pattern is written for JavaScript, and a bad one could hold this process for hours. The server checks it."""
+    """Return a validator that ignores `pattern`, which the server checks.
+
+    A pattern is written for JavaScript, and a bad one could hold this process for hours.
+    """
     return validators.extend(dialect, {"pattern": lambda *_: ()})  # type: ignore[no-untyped-call]
 
 
 def _may_rest_on_a_pattern(error: ValidationError, schema: Mapping[str, Any]) -> bool:
-    """With patterns passed over, a value fits more than it should, which `oneOf` and `not` count against it."""
+    """Return whether an error may be due to the ignored patterns.
+
+    Without them a value fits more than it should, which `oneOf` and `not` count against it.
+    """
     if error.context:
         return any(_may_rest_on_a_pattern(inner, schema) for inner in error.context)
     parts = (part for part, _ in _parts(schema, 0) if isinstance(part, dict))
@@ -98,7 +106,7 @@ def _parts(value: Any, depth: int) -> Iterator[tuple[Any, int]]:
 
 
 def _with_items(value: Any) -> Any:
-    """OpenAI refuses an array whose items are not described."""
+    """Give every array an `items`, since OpenAI refuses one without."""
     if isinstance(value, dict):
         filled = {key: _with_items(item) for key, item in value.items()}
         return filled | {"items": {}} if value.get("type") == "array" and "items" not in value else filled

@@ -1,4 +1,7 @@
-"""Tools that are found on demand. A definition arrives as a result, so the request's prefix never changes."""
+"""Tool search: `find_tools` and `use_tool`, for tools that are loaded on demand.
+
+A definition arrives as a result, so the request's prefix never changes.
+"""
 
 import json
 import math
@@ -22,6 +25,8 @@ def _words(text: str) -> set[str]:
 
 
 class FindTools(Tool):
+    """The `find_tools` tool, a keyword search over tool definitions."""
+
     def __init__(self, specs: Sequence[ToolSpec]) -> None:
         self._specs = specs
         self._words = [(_words(spec.name), _words(spec.description)) for spec in specs]
@@ -42,7 +47,8 @@ class FindTools(Tool):
         return arguments
 
     async def run(self, arguments: Mapping[str, Any], context: CallContext) -> ToolResult:
-        if not (query := arguments.get("query", "").strip()):
+        query = arguments.get("query", "").strip()
+        if not query:
             return ToolResult(" ".join(spec.name for spec in self._specs))
         found = [spec for spec in self._specs if spec.name == query] or self._ranked(_words(query))
         if not found:
@@ -52,14 +58,20 @@ class FindTools(Tool):
         for spec in found[:FOUND_AT_ONCE]:
             whole = {"name": spec.name, "description": spec.description, "parameters": spec.parameters}
             line = json.dumps(whole, ensure_ascii=False, separators=(",", ":"))
-            if (size := size + text_bytes(line)) > context.room and lines:
+            size += text_bytes(line)
+            if size > context.room and lines:
                 break
             lines.append(line)
         others = [spec.name for spec in found[len(lines) :][: 4 * FOUND_AT_ONCE]]
-        return ToolResult("\n".join([*lines, *([f"Also: {' '.join(others)}"] if others else [])]))
+        if others:
+            lines.append(f"Also: {' '.join(others)}")
+        return ToolResult("\n".join(lines))
 
     def _ranked(self, query: set[str]) -> list[ToolSpec]:
-        """A rare word counts for more than a common one, and a word of the name for more than one of the text."""
+        """Rank the tools for a query.
+
+        A rare word counts for more than a common one, and a word of the name for more than one of the description.
+        """
 
         def score(name: set[str], description: set[str]) -> float:
             return sum(
@@ -72,7 +84,7 @@ class FindTools(Tool):
 
 
 class UseTool(Tool):
-    """A good call of it is routed to the tool that it names. So all that is left for it is to say what is wrong."""
+    """The `use_tool` tool. A valid call of it is routed to the tool that it names, so this only reports errors."""
 
     def __init__(self, specs: Sequence[ToolSpec]) -> None:
         self._names = [spec.name for spec in specs]
@@ -89,10 +101,12 @@ class UseTool(Tool):
 
     def validate(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
         check_arguments(self.spec.parameters, arguments)
-        if (name := arguments["name"]) in self._names:
+        name = arguments["name"]
+        if name in self._names:
             raise InvalidArguments("give only `name` and `arguments`, with the tool's own arguments inside the latter")
         hint = did_you_mean(name, self._names)
-        hint = hint if hint.startswith("Did you mean") else "Look for it with find_tools"
+        if not hint.startswith("Did you mean"):
+            hint = "Look for it with find_tools"
         raise InvalidArguments(f"there is no tool called '{name[:100]}'. {hint}")
 
     async def run(self, arguments: Mapping[str, Any], context: CallContext) -> ToolResult:

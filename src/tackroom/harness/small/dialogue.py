@@ -1,6 +1,6 @@
-"""A session as a small model can follow it, and the model's text as ordinary calls.
+"""Converting a session to a dialogue that a small model can follow, and the model's text back to tool calls.
 
-These models make no reliable native tool calls. So an agent with a shell gets one shell line a reply, or one whole
+These models make no reliable native tool calls. So an agent with a shell gets one command a reply, or one whole
 file, after worked examples. Any other agent with tools gets JSON that is constrained to their schemas.
 """
 
@@ -34,17 +34,20 @@ from tackroom.harness.small.grammars import (
 
 Schema = Mapping[str, Any]
 
-# Characters of one tool result. The window is small, and a CPU reads a few hundred tokens a second at best.
+# Characters of one tool result. The context window is small, and a CPU reads a few hundred tokens a second at best.
 _RESULT_LIMIT = 3000
 # A command starts as the name or path of a program does, which rules out prose and code fences.
 _ANY_COMMAND = r"[a-z./][^\n]+"
 
 
-class Style(Protocol):
-    def opening(self) -> list[DialogueTurn]: ...
+class PromptStyle(Protocol):
+    """A prompt format for a small model: how calls and answers are written as text, and read back."""
+
+    def opening(self) -> list[DialogueTurn]:
+        """Return the turns that come before the session's own: the rules and the examples."""
 
     def grammar(self, *, closing: bool) -> Grammar | None:
-        """What a reply may be. With `closing`, it may only be the final answer."""
+        """Return the grammar that constrains a reply. With `closing`, it may only be the final answer."""
 
     def write(self, part: Text | ToolCall) -> str: ...
 
@@ -53,8 +56,8 @@ class Style(Protocol):
 
 def style_for(
     prompt: Prompt, messages: Sequence[Message] = (), *, output: Schema | None = None, tiny: bool = False
-) -> Style:
-    """`output` is the JSON Schema of the final answer, if it has one."""
+) -> PromptStyle:
+    """Choose the style that suits an agent's tools. `output` is the JSON Schema of the final answer, if any."""
     takes = {(tool.name, name) for tool in prompt.tools for name in tool.parameters.get("properties", ())}
     if ("shell", "command") not in takes:
         return JsonStyle(prompt, output) if prompt.tools else PlainStyle(prompt, output)
@@ -69,10 +72,10 @@ def style_for(
     return ShellStyle(prompt, examples_for(task), quoting_command(messages) or _ANY_COMMAND)
 
 
-def command_alone(
+def command_only_request(
     part: Text | ToolCall, prompt: Prompt, messages: Sequence[Message]
 ) -> tuple[list[DialogueTurn], Grammar] | None:
-    """How to ask for a command with the task alone in sight. None where the reply is to stand.
+    """Return the turns and the grammar that ask for a command from the task alone, or None if the reply is to stand.
 
     Among files and examples of writing them, the model acts on every name that it sees, and copies where it should
     move. So this replaces a first action that is a command or a copy, and a file that it writes again once rejected.
@@ -81,20 +84,24 @@ def command_alone(
         return None
     replies = [message for message in messages if isinstance(message, AssistantMessage)]
     if replies:
-        rejected = isinstance(last := messages[-1], UserMessage) and last.source == "harness"
+        last = messages[-1]
+        rejected = isinstance(last, UserMessage) and last.source == "harness"
         tried = {call.arguments for reply in replies for call in reply.calls}
         doubtful = rejected and part.name == "write" and part.arguments in tried
     else:
         doubtful = part.name != "write" or is_copy(part, messages)
     if not doubtful:
         return None
-    said = [message for message in messages if isinstance(message, UserMessage) and message.source == "user"]
+    user_messages = [message for message in messages if isinstance(message, UserMessage) and message.source == "user"]
     style = ShellStyle(prompt, COMMANDS, _ANY_COMMAND, COMMAND_RULES)
-    return turns_for(style, said[-1:]), Grammar("regex", _ANY_COMMAND)
+    return turns_for(style, user_messages[-1:]), Grammar("regex", _ANY_COMMAND)
 
 
-def turns_for(style: Style, messages: Sequence[Message], *, whole: bool = False) -> list[DialogueTurn]:
-    """With `whole`, the harness's words are not cut: a request for a summary holds all that is to be summarised."""
+def turns_for(style: PromptStyle, messages: Sequence[Message], *, whole: bool = False) -> list[DialogueTurn]:
+    """Convert a session's messages to dialogue turns.
+
+    With `whole`, the harness's messages are not cut: a request for a summary holds all that is to be summarised.
+    """
     turns = style.opening()
     task = ""
     for message in messages:
@@ -107,7 +114,7 @@ def turns_for(style: Style, messages: Sequence[Message], *, whole: bool = False)
             task = message.text
             turn = DialogueTurn("user", task)
         else:
-            # A small model acts on the last thing that it read, so the task is said again.
+            # A small model acts on the last thing that it read, so the task is repeated.
             text = message.text if whole or message.source == "summary" else _clipped(message.text)
             turn = DialogueTurn("user", _joined(text, task))
             if task and turns[-1].role == "user" and turns[-1].text.endswith(task):
@@ -121,6 +128,8 @@ def turns_for(style: Style, messages: Sequence[Message], *, whole: bool = False)
 
 @frozen
 class ShellStyle:
+    """The style of an agent with a shell: each reply is one command, or one whole file."""
+
     prompt: Prompt
     examples: Sequence[Example]
     action: str  # A regular expression.
@@ -162,6 +171,8 @@ class ShellStyle:
 
 @frozen
 class JsonStyle:
+    """The style of an agent with other tools: each reply is one JSON object."""
+
     prompt: Prompt
     output: Schema | None = None
 
@@ -177,7 +188,8 @@ class JsonStyle:
     def grammar(self, *, closing: bool) -> Grammar:
         answer = _rebased(self.output, "#/anyOf/0/properties/answer") if self.output else {"type": "string"}
         choices = [_object(answer=answer)]
-        for tool in () if closing else self.prompt.tools:
+        tools = () if closing else self.prompt.tools
+        for tool in tools:
             # A small model invents arguments wherever a schema leaves room for them.
             parameters = {"additionalProperties": False} | tool.parameters
             arguments = _rebased(parameters, f"#/anyOf/{len(choices)}/properties/arguments")
@@ -200,6 +212,8 @@ class JsonStyle:
 
 @frozen
 class PlainStyle:
+    """The style of an agent with no tools."""
+
     prompt: Prompt
     output: Schema | None = None
 
@@ -217,7 +231,7 @@ class PlainStyle:
 
 
 def answer_grammar(schema: Schema | None) -> Grammar | None:
-    """That of the contract's output, if it has a schema."""
+    """Return the grammar of the structured output, if there is a schema."""
     return _json_grammar(schema) if schema else None
 
 
@@ -228,7 +242,8 @@ def _json_grammar(schema: Schema) -> Grammar:
 
 
 def _system(*texts: str) -> list[DialogueTurn]:
-    return [DialogueTurn("system", text)] if (text := _joined(*texts)) else []
+    text = _joined(*texts)
+    return [DialogueTurn("system", text)] if text else []
 
 
 def _joined(*texts: str) -> str:
@@ -247,7 +262,7 @@ def _object(**properties: object) -> dict[str, Any]:
 
 
 def _rebased(schema: Any, root: str) -> Any:
-    """A schema whose references still resolve once it is nested at `root`."""
+    """Rewrite a schema so that its references still resolve once it is nested at `root`."""
     if isinstance(schema, list):
         return [_rebased(item, root) for item in schema]
     if not isinstance(schema, Mapping):

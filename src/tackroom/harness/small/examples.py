@@ -1,4 +1,4 @@
-"""Worked examples of everyday shell tasks. A small model follows examples far better than it follows rules."""
+"""Few-shot examples of everyday shell tasks. A small model follows examples far better than it follows rules."""
 
 import re
 
@@ -24,6 +24,8 @@ _OK = "[exit code 0]"
 
 @frozen
 class Example:
+    """One few-shot example: a task, each command with its result, and the final answer."""
+
     task: str
     steps: tuple[tuple[str, str], ...]
     answer: str = "Done."
@@ -84,7 +86,7 @@ _MANY = (
 
 
 def examples_for(task: str) -> list[Example]:
-    """All of them, with those that share most words with the task last: a tiny model copies what is nearest."""
+    """Return all examples, with those that share most words with the task last: a tiny model copies what is nearest."""
     words = _words(task)
     return sorted(_MANY, key=lambda example: len(words & _words(example.task)))
 

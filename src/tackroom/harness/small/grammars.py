@@ -1,10 +1,10 @@
-"""Grammars that are built from the conversation: for a whole file, and for a shell line that quotes its arguments.
+"""Grammars that are built from the conversation: for a whole file, and for a command that quotes its arguments.
 
 A reply that is one whole file is a call of `write`, and may replace only a file that the model has seen.
 
 Quoting is for a model too small to copy. Left alone, a model of 135M parameters changes the case of a text, or makes up
 a file name like the one that it was given. Here it still picks the program, the operators and which words go where, but
-it cannot misspell them. Only the user's words and the output of commands count. What the harness says of a failed check
+it cannot misspell them. Only the user's messages and commands' output count. The harness's report of a failed check
 never does.
 """
 
@@ -24,8 +24,8 @@ from tackroom.core.messages import (
 from tackroom.core.util.text import fenced
 
 # The grammar grows with the square of a message's length. A longer message leaves the model unconstrained.
-_MOST_UNITS = 60
-_MOST_WORDS = 300
+_MAX_UNITS = 60
+_MAX_WORDS = 300
 
 _WORD = re.compile(r"\.?\w+(?:[./-]\w+)*")
 _UNIT = re.compile(rf"(\s*)({_WORD.pattern}|\S)")
@@ -37,23 +37,31 @@ _LINES = r"((`{0,2}[^`\n][^\n]*)?\n)*"
 
 
 def quoting_command(messages: Sequence[Message]) -> str | None:
-    """A regular expression for one command, or None where the user has said too much to build it."""
-    said = [message.text for message in messages if isinstance(message, UserMessage) and message.source == "user"]
-    units = _UNIT.findall(said[-1]) if said else []
-    asked = _WORD.findall(said[-1]) if said else []
-    if not asked or len(units) > _MOST_UNITS:
+    """Return a regular expression for one command, or None if the user's message is too long to build it."""
+    user_texts = [message.text for message in messages if isinstance(message, UserMessage) and message.source == "user"]
+    units = _UNIT.findall(user_texts[-1]) if user_texts else []
+    task_words = _WORD.findall(user_texts[-1]) if user_texts else []
+    if not task_words or len(units) > _MAX_UNITS:
         return None
-    read = [message.text for message in messages if isinstance(message, ToolMessage)]
-    words = list(dict.fromkeys([*asked, *_WORD.findall(" ".join([*reversed(said), *reversed(read)]))]))[:_MOST_WORDS]
-    quoted = [f"{quote}({spans}){quote}" for quote, banned in _QUOTES.items() if (spans := _spans(units, banned))]
+    outputs = [message.text for message in messages if isinstance(message, ToolMessage)]
+    words = list(dict.fromkeys([*task_words, *_WORD.findall(" ".join([*reversed(user_texts), *reversed(outputs)]))]))[
+        :_MAX_WORDS
+    ]
+    quoted = []
+    for quote, banned in _QUOTES.items():
+        if spans := _spans(units, banned):
+            quoted.append(f"{quote}({spans}){quote}")
     argument = "|".join([_any(words), *quoted, r"--?[A-Za-z][A-Za-z0-9-]*", r"'s/[^'\n]+'", r"\."])
-    target = _any([word for word in asked if _FILE_NAME.fullmatch(word)] or words)
+    target = _any([word for word in task_words if _FILE_NAME.fullmatch(word)] or words)
     simple = rf"[a-z][a-z0-9]*( ({argument})){{0,6}}"
     return rf"{simple}( >>? ({target}))?"
 
 
 def _spans(units: list[tuple[str, str]], banned: str) -> str:
-    """Any run of consecutive words and marks. None starts with a file name, which needs no quotes."""
+    """Return a pattern for any run of consecutive words and marks.
+
+    None starts with a file name, which needs no quotes.
+    """
     runs = []
     rest = ""
     for space, unit in reversed(units):
@@ -61,7 +69,8 @@ def _spans(units: list[tuple[str, str]], banned: str) -> str:
             rest = ""
             continue
         run = literal(unit) + rest
-        runs += [] if _FILE_NAME.fullmatch(unit) else [run]
+        if not _FILE_NAME.fullmatch(unit):
+            runs.append(run)
         rest = "" if "\n" in space else f"({literal(space)}{run})?"
     return "|".join(runs)
 
@@ -87,7 +96,9 @@ def rewrite(path: str, text: str) -> str:
 
 def rewrite_pattern(paths: Iterable[str]) -> str:
     names = "|".join(map(literal, paths))
-    return names and rf"Write ({names}):\n```\n{_LINES}```"
+    if not names:
+        return ""
+    return rf"Write ({names}):\n```\n{_LINES}```"
 
 
 def read_rewrite(text: str) -> ToolCall | None:
@@ -96,7 +107,7 @@ def read_rewrite(text: str) -> ToolCall | None:
 
 
 def known_files(messages: Sequence[Message]) -> dict[str, str | None]:
-    """The files that the model has seen whole, as it last saw or wrote them. None stands for one that is absent."""
+    """Return the files that the model has seen whole, as it last saw or wrote them. None stands for an absent one."""
     files: dict[str, str | None] = {}
     calls: dict[str, ToolCall] = {}
     for message in messages:
@@ -105,7 +116,8 @@ def known_files(messages: Sequence[Message]) -> dict[str, str | None]:
                 files |= {file.path: file.text for file in message.shown}
             case AssistantMessage():
                 calls = {call.id: call for call in message.calls}
-            case ToolMessage(failed=False) if call := calls.get(message.call_id):
+            case ToolMessage(failed=False) if message.call_id in calls:
+                call = calls[message.call_id]
                 match call.name, legal_arguments(call.arguments):
                     case "write", {"path": str(path), "content": str(content)}:
                         files[path] = content
@@ -113,7 +125,7 @@ def known_files(messages: Sequence[Message]) -> dict[str, str | None]:
 
 
 def is_copy(write: ToolCall, messages: Sequence[Message]) -> bool:
-    """Whether the call writes another file's text. The model cannot see whether a file's last line has an ending."""
+    """Return whether the call writes another file's text. The model cannot see whether a last line has an ending."""
     arguments = legal_arguments(write.arguments)
     written = fenced(arguments["content"])
     others = (text for path, text in known_files(messages).items() if text and path != arguments["path"])

@@ -16,10 +16,10 @@ from tackroom.harness.tools.base import BuiltIn, sandbox_of
 from tackroom.harness.tools.reading import READ
 
 # A CPU reads some tens of tokens a second, and the model must be able to write a file back within one reply.
-MOST_FILES = 4
-MOST_BYTES = 1200
-MOST_ENTRIES = 30
-MOST_LINES = 40
+MAX_FILES = 4
+MAX_BYTES = 1200
+MAX_ENTRIES = 30
+MAX_LINES = 40
 
 _WORD = re.compile(r"""[^\s'"`()<>,;!?]+""")
 _PATH = re.compile(r"(?:\.?[\w-][\w.-]*/)*(?:[\w-][\w.-]*\.[A-Za-z]\w*|[A-Z][a-z]+file)")
@@ -33,50 +33,55 @@ class SmallModelHarness(StandardHarness):
 
     def _built_in(self, name: str) -> Tool:
         if name == "read":
-            return _GLANCING_READ
+            return _PRELOADING_READ
         return super()._built_in(name)
 
     def openers(self, task: str) -> Sequence[Use]:
         uses = super().openers(task)
-        if _GLANCING_READ in self._own:
-            return [*uses, *glances(task)]
+        if _PRELOADING_READ in self._own_tools:
+            return [*uses, *preload_calls(task)]
         return uses
 
 
-def glances(task: str) -> Sequence[Use]:
-    """They are calls of `read`, so its rules hold. A task that names no file gets the project's root."""
+def preload_calls(task: str) -> Sequence[Use]:
+    """Return the calls that preload the files which a task names, or else the project's root.
+
+    They are calls of `read`, so its rules hold.
+    """
     words = [word.rstrip(".:").removeprefix("./") for word in _WORD.findall(own_words(task)) if len(word) < 256]
     named = (
         word
         for before, word in pairwise(["", *words])
         if _PATH.fullmatch(word) or (before.lower() in _BEFORE_A_NAME and _BARE.fullmatch(word))
     )
-    paths = list(dict.fromkeys(named))[:MOST_FILES]
+    paths = list(dict.fromkeys(named))[:MAX_FILES]
     return [Use("read", json.dumps({"path": path})) for path in paths or ["."]]
 
 
-class _Glancing(BuiltIn):
+class _PreloadingRead(BuiltIn):
+    """`read`, which shows a file in the form of the few-shot examples when the harness made the call."""
+
     async def run(self, arguments: Mapping[str, Any], context: CallContext) -> ToolResult:
         if not context.unasked:
             return await super().run(arguments, context)
         if arguments["path"] == ".":
-            return await _project(context)
-        return _showing([await _file(sandbox_of(context), arguments["path"])])
+            return await _show_project(context)
+        return _result_of_files([await _read_whole(sandbox_of(context), arguments["path"])])
 
 
-_GLANCING_READ = _Glancing(READ.function, READ.changes, READ.intends)
+_PRELOADING_READ = _PreloadingRead(READ.function, READ.changes, READ.intends)
 
 
-def _showing(files: Sequence[ShownFile | None], listing: str = "") -> ToolResult:
+def _result_of_files(files: Sequence[ShownFile | None], listing: str = "") -> ToolResult:
     shown = tuple(filter(None, files))
     parts = [*map(show_file, shown), listing]
     return ToolResult("\n\n".join(filter(None, parts)), shown=shown)
 
 
-async def _file(sandbox: SandboxHandle, path: str) -> ShownFile | None:
-    """A file is shown whole or not at all, and only if the model could write it back as it is."""
+async def _read_whole(sandbox: SandboxHandle, path: str) -> ShownFile | None:
+    """Read a file to show. It is shown whole or not at all, and only if the model could write it back as it is."""
     try:
-        text = (await sandbox.read(path, limit=MOST_BYTES)).decode()
+        text = (await sandbox.read(path, limit=MAX_BYTES)).decode()
     except UnicodeDecodeError:
         return None
     except SandboxRefusal as refusal:
@@ -84,16 +89,19 @@ async def _file(sandbox: SandboxHandle, path: str) -> ShownFile | None:
     return None if re.search("[\0\r\ufeff]|```", text) else ShownFile(path, text)
 
 
-async def _project(context: CallContext) -> ToolResult:
-    """A very small project whole, as far as `search` would show it, and the list of files."""
+async def _show_project(context: CallContext) -> ToolResult:
+    """Show the list of files, and a very small project whole, as far as `search` would show it."""
     sandbox = sandbox_of(context)
     entries = [entry for entry in await sandbox.list(".") if entry.rstrip("/") != ".git"]
-    found = await sandbox.search("^", path=".", glob=None, limit=MOST_LINES)
+    found = await sandbox.search("^", path=".", glob=None, limit=MAX_LINES)
     paths = [*dict.fromkeys(match.path for match in found.matches)]
-    small = not found.truncated and len(paths) <= MOST_FILES
+    small = not found.truncated and len(paths) <= MAX_FILES
     files = [
-        await _file(sandbox, path) for path in paths if small and _PATH.fullmatch(path) and not context.hidden(path)
+        await _read_whole(sandbox, path)
+        for path in paths
+        if small and _PATH.fullmatch(path) and not context.hidden(path)
     ]
-    more = f" and {len(entries) - MOST_ENTRIES} more" * (len(entries) > MOST_ENTRIES)
-    listing = f"Files: {', '.join(entries[:MOST_ENTRIES])}{more}" if entries else ""
-    return _showing(files, listing)
+    listing = f"Files: {', '.join(entries[:MAX_ENTRIES])}" if entries else ""
+    if len(entries) > MAX_ENTRIES:
+        listing += f" and {len(entries) - MAX_ENTRIES} more"
+    return _result_of_files(files, listing)

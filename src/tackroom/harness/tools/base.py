@@ -1,4 +1,4 @@
-"""What the built-in tools have in common."""
+"""The base class of the built-in tools, and the helpers that bound their results."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ FILE_BYTES = 16 * 2**20
 
 
 class Unable(Exception):
-    """The tool did nothing. The message tells the model what to do instead."""
+    """Raised by a tool that did nothing. The message tells the model what to do instead."""
 
 
 @dataclass(frozen=True)
@@ -62,10 +62,13 @@ class BuiltIn(Tool):
             return ToolResult(str(error), failed=True)
         intent = self.intends(arguments)
         path = intent.writes or intent.reads
-        return await with_agents_files(result, path, context) if path and context.sandbox else result
+        if path and context.sandbox:
+            return await with_agents_files(result, path, context)
+        return result
 
 
 def room_in(context: CallContext) -> int:
+    """Return the most bytes that this call's result may have."""
     return min(RESULT_BYTES, context.room)
 
 
@@ -80,17 +83,18 @@ def clipped(line: str) -> str:
 
 
 def split_lines(data: bytes) -> list[str]:
-    """Lines as an editor numbers them: only a line feed ends one."""
+    """Split a file into lines as an editor numbers them: only a line feed ends one."""
     text = decode_text(data, errors="replace")
     return [line.removesuffix("\r") for line in text.removesuffix("\n").split("\n")] if text else []
 
 
 def numbered(lines: list[str], first: int, room: int = RESULT_BYTES) -> list[str]:
-    """As many of the lines as fit in one result, each after its number. The first always does."""
+    """Return as many of the lines as fit in one result, each after its number. The first always does."""
     shown: list[str] = []
     for number, line in enumerate(lines, start=first):
         row = f"{number}\t{clipped(line)}"
-        if (room := room - len(row.encode()) - 1) < 0 and shown:
+        room -= len(row.encode()) + 1
+        if room < 0 and shown:
             break
         shown.append(row)
     return shown

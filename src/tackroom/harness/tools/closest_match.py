@@ -40,7 +40,7 @@ def nearest_text(lines: list[str], old: str) -> str:
 
 
 def _appearance(text: str) -> str:
-    """The same for texts that look alike."""
+    """Normalise a text, so that texts which look alike become equal."""
     text = _BLANK.sub("", unicodedata.normalize("NFKD", text))
     for plain, typographic in _TYPED_AS.items():
         text = typographic.sub(plain, text)
@@ -48,7 +48,7 @@ def _appearance(text: str) -> str:
 
 
 def _closest_start(lines: list[str], wanted: list[str]) -> int | None:
-    """The index of the line at which `wanted` fits best. Its longest line finds the candidates."""
+    """Return the index of the line at which `wanted` fits best. Its longest line finds the candidates."""
     present = [_appearance(line[:_CHARACTERS_SEARCHED]) for line in lines[:_LINES_COMPARED]]
     sought = [_appearance(line[:_CHARACTERS_SEARCHED]) for line in wanted]
     longest = max(sought, key=len)
@@ -82,7 +82,7 @@ def _hidden_differences(found: list[str], wanted: list[str], first: int) -> Iter
 
 
 def _part_like(sought: str, line: str, *, cut_start: bool, cut_end: bool) -> str:
-    """The part of the line that looks like `sought`, or the whole line if none does."""
+    """Return the part of the line that looks like `sought`, or the whole line if none does."""
     pieces = [_appearance(character) for character in line]
     appearance = _appearance(sought)
     place = "".join(pieces).find(appearance)

@@ -1,4 +1,4 @@
-"""`shell` and `job`."""
+"""The `shell` and `job` tools, which run commands in the sandbox."""
 
 from typing import Annotated, Literal
 
@@ -30,11 +30,9 @@ async def shell(
         started = await sandbox_of(context).start_job(command)
         return ToolResult(f"Started job {started}. Use the job tool to read its output or stop it.", background=True)
     result = await sandbox_of(context).run(command, timeout=timeout, keep=room_in(context))
-    stopped = (
-        f"stopped after {timeout:g} seconds; give it a longer timeout, or run it in the background"
-        if result.timed_out
-        else "interrupted before it finished"
-    )
+    stopped = "interrupted before it finished"
+    if result.timed_out:
+        stopped = f"stopped after {timeout:g} seconds; give it a longer timeout, or run it in the background"
     return ToolResult(_report(result, stopped), failed=result.exit_code != 0)
 
 
@@ -51,15 +49,18 @@ def _report(result: CommandResult, without_exit_code: str) -> str:
     output = result.output
     text = output.head
     if output.omitted:
-        rest = (
-            f" The first {output.saved_bytes} bytes are in {output.saved}: read or search it." if output.saved else ""
-        )
+        rest = ""
+        if output.saved:
+            rest = f" The first {output.saved_bytes} bytes are in {output.saved}: read or search it."
         text += f"\n[{output.omitted} bytes left out.{rest}]\n{output.tail}"
     if REPLACEMENT in text:
         text = text.removesuffix("\n") + f"\n[{REPLACEMENT} may stand for bytes that are not UTF-8.]"
     ending = without_exit_code if result.exit_code is None else f"exit code {result.exit_code}"
-    ending = _LIMITS[result.limit] + f"; {ending}" if result.limit else ending
-    return f"{text}[{ending}]" if not text or text.endswith("\n") else f"{text}\n[{ending}]"
+    if result.limit:
+        ending = f"{_LIMITS[result.limit]}; {ending}"
+    if text and not text.endswith("\n"):
+        text += "\n"
+    return f"{text}[{ending}]"
 
 
 SHELL = BuiltIn(shell, "workspace", lambda arguments: Intent(command=arguments["command"]))

@@ -1,4 +1,4 @@
-"""`ask_user` and `plan`: the tools with which the model speaks to the user."""
+"""The `ask_user` and `plan` tools, with which the model speaks to the user."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`delegate`. The pipeline carries out its calls, through the session's children."""
+"""The `delegate` tool, which gives a task to a subagent. The call pipeline runs it as a child session."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,7 +6,7 @@ from typing import Any
 
 from tackroom.core.errors import did_you_mean
 from tackroom.core.tool import CallContext, Effect, Handoff, Intent, InvalidArguments, Tool, ToolResult, ToolSpec
-from tackroom.harness.capability import Capability
+from tackroom.harness.base import Capability
 from tackroom.harness.signature import Signature
 
 
@@ -16,6 +16,8 @@ so say all that it needs. Several calls in one reply run in parallel."""
 
 
 class Delegate(Tool):
+    """The `delegate` tool, whose description lists the subagents."""
+
     def __init__(self, agents: Mapping[str, str]) -> None:
         self._agents = agents
         self._signature = Signature(delegate, supplied=CallContext)
@@ -32,7 +34,8 @@ class Delegate(Tool):
 
     def validate(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
         valid = self._signature.validate(arguments)
-        if (agent := valid["agent"]) not in self._agents:
+        agent = valid["agent"]
+        if agent not in self._agents:
             hint = did_you_mean(agent, self._agents).rstrip(".?")
             raise InvalidArguments(f"there is no agent called '{agent[:100]}'. {hint}")
         if not valid["task"].strip():
@@ -47,6 +50,7 @@ class Delegate(Tool):
 
 
 class Delegation(Capability):
+    """The capability that offers `delegate`. `agents` maps each subagent's name to its description."""
+
     def __init__(self, agents: Mapping[str, str]) -> None:
-        """`agents` holds what each is for."""
         self.tools = [Delegate(agents)]

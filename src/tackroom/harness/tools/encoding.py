@@ -1,4 +1,4 @@
-"""Keeping a file's bytes safe from a model that sees only text.
+"""Preserving a file's encoding and line endings when a model, which sees only text, writes it.
 
 `read` shows a file as UTF-8, without its byte order mark and carriage returns, and with long lines cut. A model that
 writes this view back would change what it never saw. So `write` puts back what can be put back, and refuses the rest.
@@ -16,7 +16,10 @@ USE_ICONV = "Use a shell command that knows its encoding, such as iconv."
 
 
 def is_binary(data: bytes) -> bool:
-    """UTF-16 counts too, since a byte of it that looks like ASCII may be half of another character."""
+    """Return whether a file is binary.
+
+    UTF-16 counts too, since a byte of it that looks like ASCII may be half of another character.
+    """
     return b"\0" in data or data.startswith((BOM_UTF16_LE, BOM_UTF16_BE))
 
 
@@ -29,7 +32,10 @@ def is_utf8(data: bytes) -> bool:
 
 
 def refuse_replacement_characters(path: str, before: bytes, text: str) -> None:
-    """Only a file that has U+FFFD already may get more. In any other, it is a copy of text that failed to decode."""
+    """Raise `Unable` for text with U+FFFD, unless the file has one already.
+
+    In any other file, it is a copy of text that failed to decode.
+    """
     if REPLACEMENT in text and REPLACEMENT.encode() not in before:
         raise Unable(
             f"The text for {path} has {REPLACEMENT} (U+FFFD), which stands for bytes that were not UTF-8, so writing "
@@ -39,7 +45,7 @@ def refuse_replacement_characters(path: str, before: bytes, text: str) -> None:
 
 
 def whole_file(path: str, before: bytes, content: str) -> tuple[bytes, list[str]]:
-    """The bytes that replace `before`, and a note for each thing that was added to `content`."""
+    """Return the bytes that replace `before`, and a note for each thing that was added to `content`."""
     if is_binary(before):
         raise Unable(
             f"{path} is not UTF-8 text, so writing it whole would destroy it. Nothing was changed. {USE_ICONV} "

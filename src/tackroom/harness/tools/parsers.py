@@ -1,4 +1,4 @@
-"""Parsers for `syntax`. Each raises for a broken file, and imports its library only when it is used."""
+"""The parsers that `syntax` checks files with. Each raises for a broken file, and imports its library lazily."""
 
 import io
 import json
@@ -13,8 +13,8 @@ from tackroom.core.util.text import decode_text
 _TOML_KEY_PARTS = 64
 
 
-class Unchecked(Exception):
-    """The file may be right, but cannot be parsed within bounds. The message says why."""
+class SyntaxNotChecked(Exception):
+    """A file may be valid, but cannot be parsed within bounds. The message says why."""
 
 
 def _text(data: bytes) -> str:
@@ -73,7 +73,7 @@ def parse_toml(data: bytes) -> object:
     import tomllib
 
     if any(line.count(b".") > _TOML_KEY_PARTS for line in data.split(b"\n")):
-        raise Unchecked(f"a line of it has over {_TOML_KEY_PARTS} dots")
+        raise SyntaxNotChecked(f"a line of it has over {_TOML_KEY_PARTS} dots")
     return tomllib.loads(decode_text(data))
 
 
@@ -82,23 +82,23 @@ def parse_xml(data: bytes) -> None:
 
     def stop_at_entity(*_: object) -> NoReturn:
         # A few nested entities can stand for gigabytes.
-        raise Unchecked("it declares entities")
+        raise SyntaxNotChecked("it declares entities")
 
     parser = expat.ParserCreate()
     parser.EntityDeclHandler = stop_at_entity
     try:
         parser.Parse(data, True)
     except (ValueError, LookupError):
-        raise Unchecked("the parser does not know its encoding") from None
+        raise SyntaxNotChecked("the parser does not know its encoding") from None
 
 
 def parse_python_ini(data: bytes) -> None:
-    """Python's tools read these with configparser, so what it refuses is broken."""
+    """Parse the INI file of a Python tool. Those read it with configparser, so what that refuses is broken."""
     _parse_ini(_text(data), strict=True)
 
 
 def parse_ini(data: bytes) -> None:
-    """Other programs allow a key twice, and one with no value."""
+    """Parse another program's INI file, which may have a key twice, or one with no value."""
     _parse_ini(re.sub(r"(?m)^([\w.!-][^=:\r\n]*+)\r?$", r"\1=", _text(data)), strict=False)
 
 
@@ -119,7 +119,7 @@ def parse_csv(data: bytes) -> None:
 
 
 def parse_tsv(data: bytes) -> None:
-    """Some programs quote their fields, and for others a quotation mark is a character like any."""
+    """Parse a TSV file. Some programs quote their fields, and for others a quotation mark is an ordinary character."""
     try:
         _parse_table(_text(data), "\t", quoted=True)
     except ValueError:
@@ -127,7 +127,10 @@ def parse_tsv(data: bytes) -> None:
 
 
 def _parse_table(text: str, delimiter: str, *, quoted: bool) -> None:
-    """The first row of several fields is the header. A title above it, blank lines and comments are no rows."""
+    """Check that every row is as wide as the header, which is the first row of several fields.
+
+    A title above it, blank lines and comments are not rows.
+    """
     import csv
 
     rows = csv.reader(
@@ -148,5 +151,5 @@ def _parse_table(text: str, delimiter: str, *, quoted: bool) -> None:
                 raise ValueError(f"the header has {width} fields, and line {rows.line_num} has {len(row)}")
     except csv.Error as error:
         if "field limit" in str(error):
-            raise Unchecked("a field of it is too long") from None
+            raise SyntaxNotChecked("a field of it is too long") from None
         raise ValueError(f"a quotation mark is stray or not closed, by line {rows.line_num}") from None

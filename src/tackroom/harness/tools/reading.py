@@ -1,10 +1,14 @@
-"""`read` and `search`."""
+"""The `read`, `search` and `read_result` tools.
+
+`read_result` is for an agent that has no file in which to find a shortened result.
+"""
 
 from typing import Annotated
 
 from pydantic import Field
 
 from tackroom.core.harness import RESULTS_FOLDER
+from tackroom.core.model import head_of
 from tackroom.core.sandbox import SandboxHandle, SandboxRefusal, Skipped, SkipReason
 from tackroom.core.tool import CallContext, Intent, ToolResult
 from tackroom.harness.images import MAX_FILE_BYTES, SUFFIXES, image_of, left_out_of
@@ -33,6 +37,8 @@ _SKIPPED: dict[SkipReason, str] = {
     "not_utf8": "Not UTF-8, so only ASCII text could match",
 }
 
+_BEFORE_A_MATCH = 200
+
 
 async def read(
     context: CallContext, path: str, offset: Annotated[int, Field(ge=0)] = 1, limit: Annotated[int, Field(ge=1)] = 500
@@ -51,7 +57,7 @@ async def read(
     except SandboxRefusal as refusal:
         if refusal.code != "EISDIR":
             raise
-        return ToolResult(_entries(path, await sandbox.list(path), first, limit))
+        return ToolResult(_format_entries(path, await sandbox.list(path), first, limit))
     if named_as_image or is_binary(data):
         try:
             image = image_of(data)
@@ -59,10 +65,10 @@ async def read(
             what = f"cannot be shown, as {error}" if named_as_image else "is not UTF-8 text"
             raise Unable(f"{path} {what} ({len(data)} bytes). Inspect or convert it with a shell command.") from None
         return ToolResult(" ".join([f"The image {path}.", *left_out_of(image, data)]), images=(image,))
-    return ToolResult(_lines(path, data, first, limit, room_in(context)))
+    return ToolResult(_format_lines(path, data=data, first=first, limit=limit, room=room_in(context)))
 
 
-def _entries(path: str, entries: tuple[str, ...], first: int, limit: int) -> str:
+def _format_entries(path: str, entries: tuple[str, ...], first: int, limit: int) -> str:
     if not entries:
         return "[empty folder]"
     if first > len(entries):
@@ -77,7 +83,7 @@ def _entries(path: str, entries: tuple[str, ...], first: int, limit: int) -> str
     return "\n".join([*shown, *notes])
 
 
-def _lines(path: str, data: bytes, first: int, limit: int, room: int) -> str:
+def _format_lines(path: str, data: bytes, first: int, limit: int, room: int) -> str:
     lines = split_lines(data)
     if path.startswith(RESULTS_FOLDER):
         # A result may be one long line of JSON, and there is no other copy of it to look at.
@@ -103,7 +109,12 @@ def _lines(path: str, data: bytes, first: int, limit: int, room: int) -> str:
 
 
 async def read_file(sandbox: SandboxHandle, path: str, *, image: bool = False) -> bytes:
-    limit, way = (MAX_FILE_BYTES, "to make a smaller copy") if image else (FILE_BYTES, "such as sed, on a part of it")
+    if image:
+        limit = MAX_FILE_BYTES
+        way = "to make a smaller copy"
+    else:
+        limit = FILE_BYTES
+        way = "such as sed, on a part of it"
     try:
         return await sandbox.read(path, limit=limit)
     except SandboxRefusal as refusal:
@@ -140,14 +151,14 @@ async def search(context: CallContext, pattern: str, path: str = ".", glob: str 
     elif not rows:
         rows.append("No matches.")
     for skipped in found.skipped:
-        rows += _passed_over(skipped, context)
-    # It is said whether or not such a file matched, or the note itself would tell what the file holds.
+        rows += _skipped_notes(skipped, context)
+    # This is added whether or not such a file matched, or the note itself would tell what the file holds.
     if context.hides_files:
         rows.append("[Not searched: any file that a rule denies or asks about reading.]")
     return ToolResult("\n".join(rows))
 
 
-def _passed_over(skipped: Skipped, context: CallContext) -> list[str]:
+def _skipped_notes(skipped: Skipped, context: CallContext) -> list[str]:
     visible = [path for path in skipped.paths if not context.hidden(path)]
     count = skipped.count - (len(skipped.paths) - len(visible))
     if count <= 0:
@@ -160,3 +171,28 @@ def _passed_over(skipped: Skipped, context: CallContext) -> list[str]:
 
 READ = BuiltIn(read, "none", lambda arguments: Intent(reads=arguments["path"]))
 SEARCH = BuiltIn(search, "none", lambda arguments: Intent(reads=arguments["path"]))
+
+
+async def read_result(
+    context: CallContext, id: str, offset: Annotated[int, Field(ge=0)] = 0, find: str | None = None
+) -> ToolResult:
+    """Read an earlier call's result that was shortened or cleared.
+
+    Args:
+        offset: The first character to show.
+        find: Skip to the next place that has this text.
+    """
+    text = context.result_of(id)
+    if text is None:
+        raise Unable(f"There is no result called '{id[:100]}'. The id `index` lists them.")
+    if find:
+        found = text.find(find, offset)
+        if found < 0:
+            raise Unable(f"That text is not in {id} after character {offset}.")
+        offset = max(found - _BEFORE_A_MATCH, offset)
+    shown = head_of(text[offset:], room_in(context))
+    end = offset + len(shown)
+    return ToolResult(shown if end >= len(text) else f"{shown}\n[{len(text) - end} more. Go on with offset={end}.]")
+
+
+READ_RESULT = BuiltIn(read_result, "none")

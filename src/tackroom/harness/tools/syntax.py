@@ -1,6 +1,6 @@
-"""Telling the model at once that it broke a file's syntax. Files are only parsed, never run.
+"""Syntax checks after a write, which warn the model at once that it broke a file. Files are parsed, never run.
 
-A false alarm sends the model off to mend what is right. So nothing is said of a template, or of a file that did not
+A false alarm sends the model off to fix what is right. So there is no warning for a template, or a file that did not
 parse before, which may be in a dialect that the parser does not know.
 """
 
@@ -15,9 +15,9 @@ from typing import Literal
 from tackroom.core.frozen import frozen
 from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
 from tackroom.harness.tools import parsers
-from tackroom.harness.tools.parsers import Unchecked
+from tackroom.harness.tools.parsers import SyntaxNotChecked
 
-Format = Literal[
+FileFormat = Literal[
     "python",
     "shell",
     "json",
@@ -35,7 +35,7 @@ Format = Literal[
 ]
 
 # Patterns for the end of a path, in lower case. The first format that has a match is taken.
-_NAMES: dict[Format, str] = {
+_NAMES: dict[FileFormat, str] = {
     "jsonc": """*.jsonc *.code-workspace *.code-snippets tsconfig*.json jsconfig*.json .vscode/*.json devcontainer.json
         .devcontainer.json .eslintrc.json .babelrc.json appsettings*.json launchsettings.json deno.json turbo.json
         tslint.json typedoc.json pyrightconfig.json .jshintrc .swcrc bun.lock""",
@@ -58,27 +58,7 @@ _NAMES: dict[Format, str] = {
     "tsv": "*.tsv",
 }
 _INTERPRETER = re.compile(rb"#!\s*(?:\S*/)?(?:env\s+(?:-\S+\s+)*)?([a-z]+)")
-_INTERPRETERS: dict[bytes, Format] = {b"sh": "shell", b"bash": "shell", b"dash": "shell", b"python": "python"}
-
-
-def format_of(path: str, data: bytes) -> Format | None:
-    named = _by_name("/" + posixpath.normpath(path).lower())
-    first_line = _INTERPRETER.match(data[:200])
-    # A script runs by its first line: `build.sh` may be for zsh, whose syntax bash does not know.
-    if first_line and named in (None, "shell"):
-        return _INTERPRETERS.get(first_line[1])
-    return named
-
-
-def _by_name(path: str) -> Format | None:
-    for name, patterns in _NAMES.items():
-        for pattern in patterns.split():
-            ending = path.split("/")[-1 - pattern.count("/") :]
-            if fnmatchcase("/".join(ending), pattern):
-                return name
-    return None
-
-
+_INTERPRETERS: dict[bytes, FileFormat] = {b"sh": "shell", b"bash": "shell", b"dash": "shell", b"python": "python"}
 # Parsing holds up the event loop, so each parser gets only as much as it reads quickly.
 _FAST = 2 * 2**20
 _SLOW = 256 * 1024
@@ -90,15 +70,34 @@ _DIRECTIVE = re.compile(rb"^[ \t]*(?:\{%|<%|\{\{[-#/]|\{\{ *(?:if|range|with|def
 _PLACEHOLDER = re.compile(rb"(?<!\$)\{\{[- ]*+[\w.$][^{}\n]*+\}\}|<%=[^<%\n]*+%>|\$\{[\w.:-]++\}|@[A-Z][A-Z0-9_]*+@")
 
 
+def format_of(path: str, data: bytes) -> FileFormat | None:
+    """Return a file's format, from its name or its shebang line."""
+    named = _by_name("/" + posixpath.normpath(path).lower())
+    first_line = _INTERPRETER.match(data[:200])
+    # A script runs by its first line: `build.sh` may be for zsh, whose syntax bash does not know.
+    if first_line and named in (None, "shell"):
+        return _INTERPRETERS.get(first_line[1])
+    return named
+
+
+def _by_name(path: str) -> FileFormat | None:
+    for name, patterns in _NAMES.items():
+        for pattern in patterns.split():
+            ending = path.split("/")[-1 - pattern.count("/") :]
+            if fnmatchcase("/".join(ending), pattern):
+                return name
+    return None
+
+
 def _parse_yaml(data: bytes) -> None:
     from tackroom.core.util.yaml_reader import check_yaml_syntax
 
     if not check_yaml_syntax(data):
-        raise Unchecked("it is nested too deeply")
+        raise SyntaxNotChecked("it is nested too deeply")
 
 
 def _parse_rc(data: bytes) -> None:
-    """Linters and the like take either JSON or YAML in a file with no suffix."""
+    """Parse a file with no suffix, in which linters and the like take either JSON or YAML."""
     try:
         parsers.parse_jsonc(data)
     except ValueError:
@@ -107,14 +106,15 @@ def _parse_rc(data: bytes) -> None:
 
 @frozen
 class _Syntax:
-    """`parse` raises for a broken file. It is None for shell, which the sandbox's own bash judges."""
+    """How one format is checked."""
 
     name: str
+    # Raises for a broken file. It is None for shell, which the sandbox's own bash checks.
     parse: Callable[[bytes], object] | None
-    largest: int
+    max_bytes: int
 
 
-_SYNTAXES: dict[Format, _Syntax] = {
+_SYNTAXES: dict[FileFormat, _Syntax] = {
     "python": _Syntax("a Python", parsers.parse_python, _SLOW),
     "shell": _Syntax("a shell", None, _SLOW),
     "json": _Syntax("a JSON", parsers.parse_json, _FAST),
@@ -133,7 +133,7 @@ _SYNTAXES: dict[Format, _Syntax] = {
 
 
 async def syntax_warning(sandbox: SandboxHandle, path: str, before: bytes | None, after: bytes) -> str:
-    """A line to add to the result of the call that made `after` of `before`, or nothing."""
+    """Return the line to add to the result of the call that changed `before` to `after`, or ""."""
     kind = format_of(path, after)
     # Programs keep all manner of things under .ini and .cfg, so only an earlier version can show that this is INI.
     if kind is None or (kind == "ini" and not before):
@@ -146,21 +146,21 @@ async def syntax_warning(sandbox: SandboxHandle, path: str, before: bytes | None
         problem = await _problem(sandbox, syntax, after)
         if problem is None or await _is_template(sandbox, kind, after):
             return ""
-        if before and await _problem(sandbox, syntax, before) and not await _fills_in(sandbox, kind, before):
+        if before and await _problem(sandbox, syntax, before) and not await _parses_when_filled(sandbox, kind, before):
             return ""
-    except Unchecked as reason:
+    except SyntaxNotChecked as reason:
         return f"\nIts syntax was not checked, as {reason}."
     if kind == "python":
         problem += f". That is by the grammar of Python {sys.version_info.major}.{sys.version_info.minor}"
     return f"\nWarning: {path} now has {syntax.name} syntax error: {problem}"
 
 
-async def _is_template(sandbox: SandboxHandle, kind: Format, data: bytes) -> bool:
-    return bool(_DIRECTIVE.search(data)) or await _fills_in(sandbox, kind, data)
+async def _is_template(sandbox: SandboxHandle, kind: FileFormat, data: bytes) -> bool:
+    return bool(_DIRECTIVE.search(data)) or await _parses_when_filled(sandbox, kind, data)
 
 
-async def _fills_in(sandbox: SandboxHandle, kind: Format, data: bytes) -> bool:
-    """Whether it has placeholders, and parses with a value in each."""
+async def _parses_when_filled(sandbox: SandboxHandle, kind: FileFormat, data: bytes) -> bool:
+    """Return whether a file has placeholders, and parses with a value in each."""
     # In shell, ${NAME} is the language itself.
     if kind == "shell":
         return False
@@ -170,33 +170,33 @@ async def _fills_in(sandbox: SandboxHandle, kind: Format, data: bytes) -> bool:
 
 
 async def _problem(sandbox: SandboxHandle, syntax: _Syntax, data: bytes) -> str | None:
-    if len(data) > syntax.largest:
-        raise Unchecked(f"it is over {syntax.largest // 1024:,} KiB")
+    if len(data) > syntax.max_bytes:
+        raise SyntaxNotChecked(f"it is over {syntax.max_bytes // 1024:,} KiB")
     if syntax.parse is None:
         return await _shell_problem(sandbox, data)
     try:
         syntax.parse(data)
-    except Unchecked:
+    except SyntaxNotChecked:
         raise
     except (RecursionError, MemoryError):
-        raise Unchecked("it is nested too deeply") from None
+        raise SyntaxNotChecked("it is nested too deeply") from None
     except Exception as error:  # What a parser raises for a broken file is of no one type.
         return _one_line(str(error)) or type(error).__name__
     return None
 
 
 async def _shell_problem(sandbox: SandboxHandle, data: bytes) -> str | None:
-    """Other parsers of shell refuse many scripts that bash takes. With -n, bash reads the script and runs nothing."""
+    """Check a script with `bash -n`, which runs nothing. Other parsers refuse many scripts that bash takes."""
     script = shlex.quote(data.decode(errors="replace"))
     try:
         result = await sandbox.run(f"printf %s {script} | bash -n -O extglob", timeout=_BASH_SECONDS, keep=2000)
     except SandboxRefusal:
-        raise Unchecked("bash could not be started") from None
+        raise SyntaxNotChecked("bash could not be started") from None
     # A here-document that is never closed draws only a warning, though it swallows the rest of the script.
     if result.exit_code == 2 or "here-document" in result.output.head:
         return _one_line(result.output.head.replace("bash: ", ""))
     if result.exit_code != 0:
-        raise Unchecked("bash did not finish reading it")
+        raise SyntaxNotChecked("bash did not finish reading it")
     return None
 
 

@@ -1,4 +1,4 @@
-"""`fetch`."""
+"""The `fetch` tool, which gets a web page through the sandbox's proxy."""
 
 import re
 from typing import Annotated, Any
@@ -50,13 +50,15 @@ async def fetch(context: CallContext, url: str, offset: Annotated[int, Field(ge=
 def _markdown(html: str) -> str:
     from markdownify import MarkdownConverter
 
-    class Converter(MarkdownConverter):
+    class PageConverter(MarkdownConverter):
+        """A converter from HTML to Markdown that leaves out images' addresses."""
+
         def convert_img(self, element: Any, *_: object, **__: object) -> str:
-            """An image's address may be megabytes of data, so it leaves only its description."""
+            """Keep only an image's description, since its address may be megabytes of data."""
             description = element.get("alt", "").strip()
             return f"[image: {description}]" if description else "[image]"
 
-    return re.sub(r"\n{3,}", "\n\n", Converter(heading_style="ATX").convert(html)).strip()
+    return re.sub(r"\n{3,}", "\n\n", PageConverter(heading_style="ATX").convert(html)).strip()
 
 
 FETCH = BuiltIn(fetch, "none")

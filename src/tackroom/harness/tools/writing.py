@@ -1,7 +1,4 @@
-"""`write` and `edit`.
-
-Replacing text in a file's bytes. Nothing outside the matched span is decoded, so nothing outside it can change.
-"""
+"""The `write` and `edit` tools."""
 
 import difflib
 import re
@@ -17,13 +14,18 @@ from tackroom.harness.tools.encoding import USE_ICONV, is_binary, is_utf8, refus
 from tackroom.harness.tools.reading import read_file
 from tackroom.harness.tools.syntax import syntax_warning
 
-_PLACES_LISTED = 10
+_MATCHES_LISTED = 10
+_LINES_AROUND = 2
+_LINES_ECHOED = 20
 # In Shift-JIS, GBK, Big5 and their like, the byte after one that is not ASCII may be a character's second half.
 _SECOND_HALF = re.compile(rb"(?<=[\x80-\xff])[0-9\x40-\x7e]")
 
 
 def replace_text(path: str, data: bytes, old: str, new: str, *, everywhere: bool) -> tuple[bytes, list[int]]:
-    """The new bytes, and the line on which each replacement starts."""
+    """Replace text in a file's bytes, and return the new bytes and the line on which each replacement starts.
+
+    Nothing outside the matched span is decoded, so nothing outside it can change.
+    """
     if not old:
         raise Unable("`old` is empty. Give the text to replace, or use write to make a whole file.")
     if old == new:
@@ -40,15 +42,16 @@ def replace_text(path: str, data: bytes, old: str, new: str, *, everywhere: bool
 
     # Models write a bare line feed whatever the file has. One that writes a carriage return means it.
     exact = "\r" in old
-    pattern = re.escape(old.encode()) if exact else rb"\r?\n".join(map(re.escape, old.encode().split(b"\n")))
+    pieces = [old.encode()] if exact else old.encode().split(b"\n")
+    pattern = rb"\r?\n".join(map(re.escape, pieces))
     matches = list(re.finditer(pattern, data))
-    places = []
+    line_numbers = []
     line = 1
     counted = 0
     for match in matches:
         line = line + data.count(b"\n", counted, match.start())
         counted = match.start()
-        places.append(line)
+        line_numbers.append(line)
     if not matches:
         lines = split_lines(data)
         if exact:
@@ -56,40 +59,37 @@ def replace_text(path: str, data: bytes, old: str, new: str, *, everywhere: bool
             lines = decode_text(data, errors="replace").split("\n")
         raise Unable(f"`old` is not in {path}. Nothing was changed. {nearest_text(lines, old)}")
     if len(matches) > 1 and not everywhere:
-        listed = ", ".join(map(str, places[:_PLACES_LISTED]))
+        listed = ", ".join(map(str, line_numbers[:_MATCHES_LISTED]))
         raise Unable(
             f"`old` occurs {len(matches)} times in {path}, at lines {listed}. Nothing was changed. "
             "Include more of the lines around it, or set all=true."
         )
-    for match, place in zip(matches, places, strict=True):
+    for match, line_number in zip(matches, line_numbers, strict=True):
         if legacy and _SECOND_HALF.match(data, match.start()):
             raise Unable(
-                f"{path} is not UTF-8, and at line {place} `old` may begin in the middle of a character. Nothing was "
-                f"changed. Begin it further on. If that cannot be done: {USE_ICONV}"
+                f"{path} is not UTF-8, and at line {line_number} `old` may begin in the middle of a character. "
+                f"Nothing was changed. Begin it further on. If that cannot be done: {USE_ICONV}"
             )
 
     def replacement(match: re.Match[bytes]) -> bytes:
         end = data.find(b"\n", match.start())
-        end = data.rfind(b"\n") if end < 0 else end
+        if end < 0:
+            end = data.rfind(b"\n")
         crlf = not exact and end > 0 and data[end - 1 : end] == b"\r"
         return re.sub(rb"\r?\n", b"\r\n", new.encode()) if crlf else new.encode()
 
-    return re.sub(pattern, replacement, data), places
-
-
-_LINES_AROUND = 2
-_LINES_ECHOED = 20
+    return re.sub(pattern, replacement, data), line_numbers
 
 
 async def write(context: CallContext, path: str, content: str) -> ToolResult:
     """Create a file, or replace all of one. To change a part, use edit."""
     sandbox = sandbox_of(context)
-    before = await _present(context, path)
+    before = await _read_existing(context, path)
     after, notes = whole_file(path, before or b"", content)
     await sandbox.write(path, after)
     verb = "Created" if before is None else "Replaced"
-    said = " ".join([f"{verb} {path} ({len(split_lines(after))} lines).", *notes])
-    return ToolResult(said + await syntax_warning(sandbox, path, before, after))
+    summary = " ".join([f"{verb} {path} ({len(split_lines(after))} lines).", *notes])
+    return ToolResult(summary + await syntax_warning(sandbox, path, before, after))
 
 
 async def edit(context: CallContext, path: str, old: str, new: str, all: bool = False) -> ToolResult:
@@ -100,19 +100,22 @@ async def edit(context: CallContext, path: str, old: str, new: str, all: bool = 
         all: Replace every occurrence.
     """
     before = await read_file(sandbox_of(context), path)
-    after, places = replace_text(path, before, old, new, everywhere=all)
+    after, line_numbers = replace_text(path, before, old, new, everywhere=all)
     await sandbox_of(context).write(path, after)
-    if len(places) > 1:
-        said = f"Replaced {len(places)} occurrences in {path}."
+    if len(line_numbers) > 1:
+        summary = f"Replaced {len(line_numbers)} occurrences in {path}."
     else:
-        first = max(places[0] - _LINES_AROUND, 1)
-        last = min(places[0] + new.count("\n") + _LINES_AROUND, first + _LINES_ECHOED)
-        said = "\n".join([f"Edited {path}:", *numbered(split_lines(after)[first - 1 : last], first)])
-    return ToolResult(said + await syntax_warning(sandbox_of(context), path, before, after))
+        first = max(line_numbers[0] - _LINES_AROUND, 1)
+        last = min(line_numbers[0] + new.count("\n") + _LINES_AROUND, first + _LINES_ECHOED)
+        summary = "\n".join([f"Edited {path}:", *numbered(split_lines(after)[first - 1 : last], first)])
+    return ToolResult(summary + await syntax_warning(sandbox_of(context), path, before, after))
 
 
-async def _present(context: CallContext, path: str) -> bytes | None:
-    """None if there is no such file. One that cannot be read is not replaced, as nobody could see what is lost."""
+async def _read_existing(context: CallContext, path: str) -> bytes | None:
+    """Return a file's bytes, or None if there is no such file.
+
+    One that cannot be read is not replaced, as nobody could see what is lost.
+    """
     try:
         return await read_file(sandbox_of(context), path)
     except SandboxRefusal as refusal:
@@ -135,9 +138,9 @@ async def _preview_edit(context: CallContext, path: str, old: str, new: str, all
 
 
 async def _preview(context: CallContext, path: str, change: Callable[[bytes], bytes]) -> Preview:
-    """A call that will be refused changes nothing, so its diff is empty."""
+    """Return the diff that a call would make. A call that will be refused changes nothing, so its diff is empty."""
     try:
-        before = await _present(context, path)
+        before = await _read_existing(context, path)
     except (Unable, SandboxRefusal):
         return Preview("", "unreadable")
     target = "absent" if before is None else digest(before)

@@ -14,8 +14,8 @@ from tackroom.core.harness import Harness
 from tackroom.core.hooks import Hook, HookConfig
 from tackroom.core.model import Prompt, prompt_bytes
 from tackroom.core.workspace import Base, Snapshot, Workspace
+from tackroom.harness.base import Capability
 from tackroom.harness.base import Harness as Bare
-from tackroom.harness.capability import Capability
 from tackroom.journal.events import Event, SandboxReady
 from tackroom.journal.log import Journal, Redact
 from tackroom.journal.state.fold import SessionHalted

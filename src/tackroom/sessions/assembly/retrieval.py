@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tackroom.core.config.agent import kept_under
-from tackroom.harness.capability import Capability
+from tackroom.harness.base import Capability
 from tackroom.journal.storage.database import Database
 from tackroom.policy.decide import hidden_from_search
 from tackroom.sessions.assembly.capabilities import CapabilityContext

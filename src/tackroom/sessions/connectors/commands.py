@@ -15,7 +15,7 @@ from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.frozen import frozen
 from tackroom.core.tool import Intent
 from tackroom.core.util.ids import new_session_id
-from tackroom.harness.connectors.tools import ServedTool, difference
+from tackroom.harness.connectors.tools import ConnectorTool, difference
 from tackroom.manifest.connectors import connectors_from_program
 from tackroom.runtime.git.project import Project
 from tackroom.runtime.mcp.logins import StoredLogin
@@ -129,7 +129,7 @@ async def survey(home: Path, project: Project, wanted: Sequence[Used], on_note: 
     return found
 
 
-def _report(tool: ServedTool, agent: AgentConfig, project: Project) -> ToolReport:
+def _report(tool: ConnectorTool, agent: AgentConfig, project: Project) -> ToolReport:
     differs = tool.pinned != tool.served
     spec = tool.spec
     decision = decide_call(agent, tool.name, {}, Intent(foreign=True, asks=differs), str(project.root), {}).decision

@@ -8,7 +8,7 @@ from tackroom.config.connector_pins import Definitions, pins_of
 from tackroom.core.config.agent import AgentConfig
 from tackroom.core.connectors import Connector
 from tackroom.core.errors import StoreError, TackroomError
-from tackroom.harness.capability import Capability
+from tackroom.harness.base import Capability
 from tackroom.harness.connectors.capability import Connectors
 from tackroom.harness.connectors.tools import Catalogue, catalogue_of
 from tackroom.policy.wildcards import wildcard_match
