@@ -9,7 +9,7 @@ from pydantic import PydanticUserError, TypeAdapter
 
 from tackroom.api.threads import invoke
 from tackroom.config.lint import lint_schemas
-from tackroom.contract.answer import Check
+from tackroom.contract.answer import CheckFunction
 from tackroom.core.checks import Evidence
 from tackroom.core.config.agent import AgentConfig, RubricConfig, as_judge
 from tackroom.core.errors import UsageError
@@ -44,8 +44,8 @@ def shape_of(given: Any, what: str) -> tuple[TypeAdapter[Any] | None, dict[str, 
         ) from error
 
 
-def named_checks(checks: Sequence[Any]) -> dict[str, Check]:
-    named: dict[str, Check] = {}
+def named_checks(checks: Sequence[Any]) -> dict[str, CheckFunction]:
+    named: dict[str, CheckFunction] = {}
     for number, check in enumerate(checks, start=1):
         if not callable(check):
             raise UsageError(f"{check!r} cannot be a check. Give a command, or a function of the output.")
@@ -54,7 +54,7 @@ def named_checks(checks: Sequence[Any]) -> dict[str, Check]:
     return named
 
 
-def _as_check(function: Any) -> Check:
+def _as_check(function: Any) -> CheckFunction:
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except ValueError:

@@ -1,1 +1,1 @@
-"""What counts as accepted. The application says so, never the model."""
+"""The contract: the guardrails that an agent's result must pass. The application sets them, never the model."""

@@ -1,4 +1,4 @@
-"""The parts of a contract that judge files: protected paths and check commands."""
+"""Running a contract's checks on files: protected paths and check commands."""
 
 import posixpath
 import re
@@ -27,18 +27,21 @@ _NO_REPORT_OPTION = "unrecognized arguments: --junitxml"
 
 @frozen
 class CheckRun:
-    """One run of a check. `tests` is None where it wrote no report. `rewritten` has digests of what it changed."""
+    """One run of a check command."""
 
     result: CheckResult
+    # None where it wrote no report.
     tests: dict[str, Outcome] | None = None
+    # The digest of each file that it changed.
     rewritten: dict[str, str] = field(default_factory=dict)
 
 
 @frozen
 class CheckRuns:
-    """All checks on one set of files. `rebuilt` are the setup steps that were made from those."""
+    """The runs of all checks on one set of files."""
 
     checks: tuple[CheckRun, ...]
+    # The setup steps that were run again for those files.
     rebuilt: tuple[SetupRun, ...] = ()
 
     @property
@@ -52,20 +55,22 @@ class CheckRuns:
     @property
     def report(self) -> Report | None:
         found = [check.tests for check in self.checks if check.tests is not None]
-        return {name: outcome for tests in found for name, outcome in tests.items()} if found else None
+        if not found:
+            return None
+        return {name: outcome for tests in found for name, outcome in tests.items()}
 
 
 def check_protected(patterns: Sequence[str], changed: Sequence[str]) -> Iterator[CheckResult]:
     for pattern in patterns:
         touched = list(filter(glob_matcher(pattern), changed))
-        more = [f"and {len(touched) - _LISTED_PATHS} more"] if len(touched) > _LISTED_PATHS else []
-        yield CheckResult(
-            pattern, "protect", "failed" if touched else "passed", "\n".join(touched[:_LISTED_PATHS] + more)
-        )
+        lines = touched[:_LISTED_PATHS]
+        if len(touched) > _LISTED_PATHS:
+            lines.append(f"and {len(touched) - _LISTED_PATHS} more")
+        yield CheckResult(pattern, "protect", "failed" if touched else "passed", "\n".join(lines))
 
 
-class CheckRunner:
-    """Runs checks in one clone. `changed` are the agent's paths.
+class CheckCommandRunner:
+    """Runs check commands in one clone. `changed` are the paths that the agent changed.
 
     Without `asks_pytest`, pytest is not told to write a report, since the project's own settings name one.
     """
@@ -91,11 +96,17 @@ class CheckRunner:
         script = exports + reports.exports(from_pytest=asks_pytest) + command
         ended = await self._clone.sandbox.run(script, timeout=self._timeout, keep=KEPT_OUTPUT)
         raise_if_cancelled()
-        text = reports.without_mention(_printed(ended, self._timeout))
+        text = reports.without_mention(_output_text(ended, self._timeout))
         if asks_pytest and ended.exit_code and _NO_REPORT_OPTION in text:
             return await self._run(command, exports, reports, asks_pytest=False)
-        result = CheckResult(command, "command", "passed" if ended.exit_code == 0 else "failed", text, ended.exit_code)
-        # What is missing from an environment that was built from the agent's files is the agent's to mend.
+        result = CheckResult(
+            name=command,
+            kind="command",
+            outcome="passed" if ended.exit_code == 0 else "failed",
+            output=text,
+            exit_code=ended.exit_code,
+        )
+        # What is missing from an environment that was built from the agent's files is the agent's to fix.
         if ended.exit_code and not self._clone.rebuilt and _never_ran(ended.exit_code, text, self._changed):
             result = replace(result, outcome="could_not_start")
         tests = await reports.collect()
@@ -104,26 +115,30 @@ class CheckRunner:
 
 
 def unless_rewritten(run: CheckRun, at_base: Mapping[str, str], changed: Collection[str]) -> CheckRun:
-    """A check that mends a file and then passes has judged what is on no branch.
+    """Fail a check that rewrote a file and then passed, since it has judged what is on no branch.
 
     A file is only the check's output if the change leaves it alone, and the check wrote something else to it
     `at_base`. No commit could hold what the next run will write.
     """
-    mended = [path for path, now in run.rewritten.items() if path in changed or at_base.get(path, now) == now]
-    if run.result.outcome != "passed" or not mended:
+    rewritten = [
+        path for path, digest in run.rewritten.items() if path in changed or at_base.get(path, digest) == digest
+    ]
+    if run.result.outcome != "passed" or not rewritten:
         return run
-    text = f"It rewrote {', '.join(sorted(mended)[:_LISTED_PATHS])}. Run it yourself, so that it changes nothing."
+    text = f"It rewrote {', '.join(sorted(rewritten)[:_LISTED_PATHS])}. Run it yourself, so that it changes nothing."
     return replace(run, result=replace(run.result, outcome="failed", output=text))
 
 
 def setup_result(failure: SetupFailed) -> CheckResult:
-    text = _printed(failure.result, None)[-KEPT_OUTPUT:]
+    text = _output_text(failure.result, None)[-KEPT_OUTPUT:]
     if failure.refused:
         text += f"\n[the network refused {', '.join(failure.refused)}]"
-    return CheckResult(failure.command, "setup", "failed", text, failure.result.exit_code)
+    return CheckResult(
+        name=failure.command, kind="setup", outcome="failed", output=text, exit_code=failure.result.exit_code
+    )
 
 
-def _printed(result: CommandResult, timeout: float | None) -> str:
+def _output_text(result: CommandResult, timeout: float | None) -> str:
     output = result.output
     text = f"{output.head}\n[{output.omitted} bytes left out]\n{output.tail}" if output.omitted else output.head
     if result.limit:
@@ -134,12 +149,15 @@ def _printed(result: CommandResult, timeout: float | None) -> str:
 
 
 def _never_ran(exit_code: int, output: str, changed: Sequence[str]) -> bool:
-    """Where the shell complains of a file that the agent changed, the fault is the agent's and it can mend it."""
+    """Return whether a check could not start, through no fault of the agent's.
+
+    Where the shell complains of a file that the agent changed, the fault is the agent's and it can fix it.
+    """
     if module := _NO_MODULE.fullmatch(output.strip()):
         return not any(module[1] in re.split(r"[/.]", path) for path in changed)
-    return exit_code in _NEVER_RAN and _complained_of(output).isdisjoint(map(posixpath.basename, changed))
+    return exit_code in _NEVER_RAN and _files_in_errors(output).isdisjoint(map(posixpath.basename, changed))
 
 
-def _complained_of(output: str) -> set[str]:
-    """The shell names a file before a colon."""
+def _files_in_errors(output: str) -> set[str]:
+    """Return the files that the shell's error messages name, which it does before a colon."""
     return {posixpath.basename(name) for line in output.splitlines() for name in line.split(": ")[:-1]}

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 
 from tackroom.contract import reports
-from tackroom.contract.files import CheckRun, CheckRunner, CheckRuns, setup_result, unless_rewritten
+from tackroom.contract.files import CheckCommandRunner, CheckRun, CheckRuns, setup_result, unless_rewritten
 from tackroom.contract.originals.edits import EditsToTests, edits_to_tests
 from tackroom.contract.originals.weakening import stopped_at_old_style, weakening
 from tackroom.core.checks import CheckResult
@@ -30,9 +30,10 @@ _OWN_REPORT = re.compile(rb"--junit-?xml")
 
 @frozen
 class Judgement:
-    """The checks' results, and their proof. There is none where the checks could not run."""
+    """The checks' results, and their proof."""
 
     results: tuple[CheckResult, ...]
+    # None where the checks could not run.
     proof: Proof | None = None
 
 
@@ -54,7 +55,10 @@ class FileJudge:
     _approved_hosts: set[str] = field(default_factory=set)
 
     async def judge(self, change: Snapshot) -> Judgement:
-        """It may raise `InstallNeedsApproval`. Once that is answered, judge again."""
+        """Run the checks and gather the proof.
+
+        It may raise `InstallNeedsApproval`. Once that is answered, judge again.
+        """
         try:
             delivered = await self._run(change, self.plan, self.evidence, self._may_install_change)
         except SetupFailed as failure:
@@ -62,24 +66,25 @@ class FileJudge:
         if any(result.outcome == "could_not_start" for result in delivered.results):
             return Judgement(delivered.results)
         if change.tree == self.plan.origin.tree:
-            base = delivered = self._without_mending(delivered, None)
+            delivered = self._fail_if_rewritten(delivered, None)
+            base = delivered
         else:
             base = await self._at_base()
-            delivered = self._without_mending(delivered, base)
+            delivered = self._fail_if_rewritten(delivered, base)
 
         edits = await edits_to_tests(self.clones, self.contract, self.plan.origin, change)
         touched = edits.original.files | edits.lost
         results = delivered.results
         pairs = zip(base.results, results, strict=True)
         proof = Proof(
-            checks=tuple(CheckComparison(now.name, then.outcome, now.outcome) for then, now in pairs),
+            checks=tuple(CheckComparison(after.name, before.outcome, after.outcome) for before, after in pairs),
             original_tests="not_run" if touched else "untouched",
             test_edits=tuple(sorted(map(storable, touched | edits.exempt))),
             new_tests="unknown" if edits.writes_tests else "none",
             rebuilt=delivered.rebuilt,
         )
         original = delivered
-        without = None
+        without_source = None
         if delivered.passed:
             original = await self._with_original_tests(change, edits) or delivered
             original_tests = _original_tests(edits, original)
@@ -90,13 +95,14 @@ class FileJudge:
                 results += (found.result,)
                 proof = replace(proof, original_tests="failed", weakened=Names.of(found.names))
             else:
-                without = await self._without_source(change, edits, base, delivered)
-                new_tests = _new_tests(edits, base, delivered, original, without)
+                without_source = await self._without_source(change, edits, base, delivered)
+                new_tests = _new_tests(edits, base=base, delivered=delivered, original=original, without=without_source)
                 proof = replace(proof, original_tests=original_tests, new_tests=new_tests)
-        if (report := delivered.report) is not None:
+        report = delivered.report
+        if report is not None:
             is_known = not edits.writes_tests or (original is not delivered and not edits.exempt)
             # Tests that pass on the base's source too, or fail in their original form, were edited and not fixed.
-            edited = reports.passing(without.report or {}) if without else set()
+            edited = reports.passing(without_source.report or {}) if without_source else set()
             if original is not delivered:
                 edited |= reports.failing(original.report)
             suite = reports.compare(base.report or {}, report, original.report if is_known else None, edited)
@@ -104,12 +110,13 @@ class FileJudge:
         return Judgement(results, proof)
 
     def _may_install_change(self, request: InstallRequest) -> bool:
-        if is_approved := self.is_approved(request):
+        is_approved = self.is_approved(request)
+        if is_approved:
             self._approved_hosts.update(request.hosts)
         return is_approved
 
     def _may_install_part(self, request: InstallRequest) -> bool:
-        """The other sets of files hold nothing that is in neither the change nor the base."""
+        """Decide on an install for the other sets of files, which hold only what the change or the base does."""
         return self._approved_hosts.issuperset(request.hosts) or self.is_approved(request)
 
     async def _run(
@@ -120,18 +127,19 @@ class FileJudge:
         may_install: Callable[[InstallRequest], bool],
         commands: Sequence[str] = (),
     ) -> CheckRuns:
-        """`commands` stand in for the contract's checks."""
+        """Run the checks, or `commands` in their place, in a fresh clone of `files`."""
         settings = await self.clones.read(files, _PYTEST_SETTINGS)
         asks_pytest = not any(map(_OWN_REPORT.search, settings.values()))
         async with self.clones.open(files, plan, may_install) as clone:
-            runner = CheckRunner(clone, self.changed, self.contract.check_timeout, asks_pytest=asks_pytest)
+            runner = CheckCommandRunner(clone, self.changed, self.contract.check_timeout, asks_pytest=asks_pytest)
             return await runner.run_all(commands or self.contract.checks, evidence)
 
     async def _at_base(self) -> CheckRuns:
+        """Return the checks' runs on the base commit, from the cache if they are there."""
         origin = self.plan.origin
         checks = self.contract.checks
 
-        async def answer() -> tuple[str, bool]:
+        async def compute() -> tuple[str, bool]:
             try:
                 runs = await self._run(origin, CommitPlan(origin, ""), self.evidence_at_base, self._may_install_part)
             except (SetupFailed, InstallNeedsApproval):
@@ -140,23 +148,25 @@ class FileJudge:
             # A check that was stopped might end another time.
             return json.dumps(list(map(asdict, bare))), all(result.exit_code is not None for result in runs.results)
 
-        question = json.dumps([checks, self.contract.check_timeout, self.surroundings])
-        stored = json.loads(await self.clones.cached(origin, question, answer))
+        cache_key = json.dumps([checks, self.contract.check_timeout, self.surroundings])
+        stored = json.loads(await self.clones.cached(origin, cache_key, compute))
         return CheckRuns(tuple(CheckRun(**each | {"result": CheckResult(**each["result"])}) for each in stored))
 
-    def _without_mending(self, runs: CheckRuns, base: CheckRuns | None) -> CheckRuns:
+    def _fail_if_rewritten(self, runs: CheckRuns, base: CheckRuns | None) -> CheckRuns:
         earlier = [run.rewritten for run in base.checks] if base else [{}] * len(runs.checks)
         pairs = zip(runs.checks, earlier, strict=True)
-        return replace(runs, checks=tuple(unless_rewritten(run, then, self.changed) for run, then in pairs))
+        return replace(runs, checks=tuple(unless_rewritten(run, at_base, self.changed) for run, at_base in pairs))
 
     async def _with_original_tests(self, change: Snapshot, edits: EditsToTests) -> CheckRuns | None:
-        """None where there is nothing to put back."""
+        """Run the checks on the change with the base's tests put back, or return None if there are none."""
         if not edits.original.files:
             return None
         files = await self.clones.combined(change, self.plan.origin, edits.original.paths, edits.original.contents)
         commands = [edits.without_linters.get(check, check) for check in self.contract.checks]
         try:
-            runs = await self._run(files, self.plan, self.evidence, self._may_install_part, commands)
+            runs = await self._run(
+                files, plan=self.plan, evidence=self.evidence, may_install=self._may_install_part, commands=commands
+            )
         except SetupFailed as failure:
             return CheckRuns((CheckRun(setup_result(failure)),))
         # The source could weaken the tests again as they run.
@@ -170,7 +180,7 @@ class FileJudge:
     async def _without_source(
         self, change: Snapshot, edits: EditsToTests, base: CheckRuns, delivered: CheckRuns
     ) -> CheckRuns | None:
-        """The change's tests on the base's source. None where that could show nothing."""
+        """Run the change's tests on the base's source, or return None where that could show nothing."""
         if not edits.writes_tests:
             return None
         if not edits.changes_source:
@@ -186,7 +196,7 @@ class FileJudge:
 
 
 def _original_tests(edits: EditsToTests, original: CheckRuns) -> OriginalTests:
-    """For a change that has not weakened them."""
+    """Return the verdict on the original tests, for a change that has not weakened them."""
     if not edits.original.files or (edits.only_new_files and not edits.base_has_tests):
         return "untouched"
     return "passed" if original.passed else "inconclusive"
@@ -206,7 +216,9 @@ def _new_tests(
         return "unknown"
     # A test that failed at the base anyway shows nothing about the new ones.
     before = base.report or {}
-    old = before if original is delivered or edits.exempt else original.report or {}
+    old = before
+    if original is not delivered and not edits.exempt:
+        old = original.report or {}
     new = [name for name in delivered.report if name not in old]
     if any(reports.outcome_in(without.report, name) == "failed" for name in (*new, *reports.passing(before))):
         return "fail_without_change"

@@ -1,4 +1,4 @@
-"""Single tests: how each ended, from the JUnit XML that a check leaves, and how two runs compare."""
+"""Test reports: collecting and parsing the JUnit XML that a check leaves, and comparing two runs."""
 
 import re
 import shlex
@@ -46,7 +46,10 @@ class ReportCollector:
         return cls(sandbox, (await sandbox.run(_BEGIN, timeout=_SECONDS, keep=4096)).output.head.strip())
 
     def exports(self, *, from_pytest: bool) -> str:
-        """pytest writes a report if its environment says so, however deep in a script it is started."""
+        """Return the shell commands that tell a check where to write its reports.
+
+        pytest writes one if its environment says so, however deep in a script it is started.
+        """
         exports = f"export TACKROOM_REPORTS={shlex.quote(self.directory)}; "
         # Its default dialect warns of `record_property`, and a project may make warnings errors.
         options = shlex.join([f"--junitxml={self.directory}/pytest.xml", "-o", "junit_family=xunit1"])
@@ -58,14 +61,15 @@ class ReportCollector:
         return re.sub(rf"(?m)^-+ generated xml file: {re.escape(self.directory)}/.*\n?", "", output)
 
     async def collect(self) -> dict[str, Outcome] | None:
-        """The tests in all reports written since the last call. None if there is no report."""
+        """Return the tests in all reports written since the last call, or None if there is no report."""
         command = _FIND.format(directory=shlex.quote(self.directory))
         found = await self._sandbox.run(command, timeout=_SECONDS, keep=1 << 19)
         reports = []
         for path in sorted(found.output.head.split("\0")[:-1])[:MAX_REPORTS]:
             with suppress(SandboxRefusal):
                 content = await self._sandbox.read(path, limit=MAX_REPORT_BYTES)
-                if (version := (path, digest(content))) not in self._seen:
+                version = (path, digest(content))
+                if version not in self._seen:
                     self._seen.add(version)
                     reports.append(parse_junit(content))
         if not any(report is not None for report in reports):
@@ -74,7 +78,10 @@ class ReportCollector:
 
 
 def parse_junit(content: bytes) -> dict[str, Outcome] | None:
-    """None for any other XML. A report has no use for a document type, whose entities could fill the memory."""
+    """Parse a JUnit report, or return None for any other XML.
+
+    A report has no use for a document type, whose entities could fill the memory.
+    """
     if b"<testsuite" not in content or b"<!DOCTYPE" in content[: content.index(b"<testsuite")]:
         return None
     try:
@@ -113,7 +120,7 @@ def failing_in_output(output: str) -> set[str]:
 
 
 def outcome_in(report: Report, name: str) -> Outcome | None:
-    """A test whose module could not be loaded has failed."""
+    """Return a test's outcome in a report. A test whose module could not be loaded has failed."""
     if name in report:
         return report[name]
     parts = name.partition("::")[0].split(".")
@@ -122,10 +129,11 @@ def outcome_in(report: Report, name: str) -> Outcome | None:
 
 
 def compare(before: Report, after: Report, original: Report | None, not_by_source: set[str]) -> SuiteComparison:
-    """`original` is the run of the base's tests over the change, if there was one.
+    """Compare the tests before and after a change.
 
-    It tells a new test from one that the base has and never reached, as when its module could not be loaded.
-    `not_by_source` are the tests that pass because they were edited, which is no fix.
+    `original` is the run of the base's tests over the change, if there was one. It tells a new test from one that the
+    base has and never reached, as when its module could not be loaded. `not_by_source` are the tests that pass because
+    they were edited, which is no fix.
     """
     old = before.keys() | (original or {}).keys()
     earlier = {name: outcome_in(before, name) if name in old or original is None else None for name in after}
@@ -151,7 +159,7 @@ def compare(before: Report, after: Report, original: Report | None, not_by_sourc
 
 
 def silenced(before: Report | None, original: Report | None) -> set[str]:
-    """The tests that failed at the base, and that the source now keeps from running, though they are as they were."""
+    """Return the tests that failed at the base, are unchanged, and that the source now keeps from running."""
     if not original:
         return failing(before)
     # The parameters of a test may come from the source, so they are no part of its name here.
@@ -167,5 +175,5 @@ def silenced(before: Report | None, original: Report | None) -> set[str]:
 
 
 def _file_of(name: str) -> str:
-    """A report gives a test's classes, which begin with a capital, as if they were part of its module's name."""
+    """Return a test's module, without the classes, which a report appends to it and which begin with a capital."""
     return re.sub(r"(\.[A-Z]\w*)+$", "", name.partition("::")[0])

@@ -1,8 +1,8 @@
-"""JSON Schemas that a user wrote."""
+"""Validating against JSON Schemas that a user wrote, with patterns matched in linear time where possible."""
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -11,6 +11,7 @@ _PROBLEMS_SHOWN = 5
 
 
 def schema_problem(schema: dict[str, Any]) -> str | None:
+    """Return why a schema is invalid, or None if it is valid."""
     from jsonschema import Draft202012Validator, SchemaError
     from jsonschema.validators import validator_for
 
@@ -23,7 +24,10 @@ def schema_problem(schema: dict[str, Any]) -> str | None:
 
 @lru_cache(256)
 def _in_linear_time(pattern: str) -> Callable[[str], bool] | None:
-    """None for a pattern that looks around or refers back, which takes an engine that can run for minutes."""
+    """Compile a pattern to a matcher that runs in linear time.
+
+    Return None for one that looks around or refers back, which takes an engine that can run for minutes.
+    """
     from pydantic_core import SchemaError, SchemaValidator, core_schema
 
     try:
@@ -35,23 +39,33 @@ def _in_linear_time(pattern: str) -> Callable[[str], bool] | None:
 def _matches(validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[Exception]:
     from jsonschema import ValidationError
 
-    if isinstance(value, str) and not (_in_linear_time(pattern) or re.compile(pattern).search)(value):
-        yield ValidationError(f"{value[:100]!r}{'...' * bool(value[100:])} does not match {pattern!r}")
+    if not isinstance(value, str):
+        return
+    matches = _in_linear_time(pattern) or re.compile(pattern).search
+    if not matches(value):
+        ellipsis = "..." if len(value) > 100 else ""
+        yield ValidationError(f"{value[:100]!r}{ellipsis} does not match {pattern!r}")
 
 
 def slow_part_of(schema: Any, *, is_top: bool = True) -> str | None:
-    """What in it a short value could keep matching without end."""
+    """Name the part of a schema that a short value could keep matching without end, if it has one."""
+    parts: Iterable[Any] = ()
     if isinstance(schema, dict):
-        if "patternProperties" in schema or ("$schema" in schema and not is_top):
-            return "patternProperties" if "patternProperties" in schema else "a `$schema` inside it"
-        if isinstance(pattern := schema.get("pattern"), str) and _in_linear_time(pattern) is None:
+        if "patternProperties" in schema:
+            return "patternProperties"
+        if "$schema" in schema and not is_top:
+            return "a `$schema` inside it"
+        pattern = schema.get("pattern")
+        if isinstance(pattern, str) and _in_linear_time(pattern) is None:
             return f"the pattern {pattern}"
-    parts = schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ()
+        parts = schema.values()
+    elif isinstance(schema, list):
+        parts = schema
     return next(filter(None, (slow_part_of(part, is_top=False) for part in parts)), None)
 
 
 def problems_with(value: Any, schema: dict[str, Any]) -> str:
-    """Empty where the value fits."""
+    """Return what is wrong with a value, or "" if it fits the schema."""
     from jsonschema import Draft202012Validator, FormatChecker
     from jsonschema.validators import extend, validator_for
     from referencing import Registry

@@ -1,1 +1,1 @@
-"""Telling a change's tests from its source, so that either can be tried with the other's original."""
+"""Separating a change's tests from its source, so that either can be run with the other's original."""

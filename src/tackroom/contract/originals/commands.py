@@ -1,4 +1,4 @@
-"""What a check command runs, followed through package scripts, make targets and shell scripts as they are at the base.
+"""Tracing what a check command runs, through package scripts, make targets and shell scripts as they are at the base.
 
 A script that judges is part of the tests. One that is the product, as in `python app.py`, is not: fixing it is the
 task. Its name or its text tells the two apart.
@@ -59,19 +59,21 @@ _NPM_PLACEHOLDER = "no test specified"
 
 
 @dataclass
-class Reach:
-    """What one check runs. `scripts` and `targets` are those that judge, by their package.json or makefile.
-
-    `programs` are the other files that it names. `absent` are the paths that it names and only the change has.
-    """
+class CommandTrace:
+    """All that one check command runs."""
 
     commands: list[str] = field(default_factory=list)
+    # The files that judge, such as test scripts and a runner's configuration.
     files: set[str] = field(default_factory=set)
+    # The other files that it names.
     programs: set[str] = field(default_factory=set)
+    # The paths that it names and only the change has.
     absent: set[str] = field(default_factory=set)
     # Paths at which a new file would keep it from running its tests.
     shadows: set[str] = field(default_factory=set)
+    # The package scripts that judge, by their package.json.
     scripts: dict[str, set[str]] = field(default_factory=dict)
+    # The make targets that judge, by their makefile.
     targets: dict[str, set[str]] = field(default_factory=dict)
     runs_edited_script: bool = False
 
@@ -96,8 +98,8 @@ class Reach:
         return has_checker and not runs_tests and all(map(_ONLY_STARTS.match, others))
 
 
-class Follower:
-    """`base` and `changed` are paths. `read` gives a file of the base."""
+class CommandTracer:
+    """Traces check commands through the base's files. `base` and `changed` are paths, and `read` reads the base."""
 
     def __init__(self, base: Collection[str], changed: Collection[str], read: Reader) -> None:
         self._base = base
@@ -106,54 +108,55 @@ class Follower:
         # The commands that judge. Whatever they start judges too, unless it builds.
         self._judging: set[str] = set()
         self._added = {name for path in changed if path not in base for name in _with_parents(path)}
-        self._added -= {name for path in base for name in _with_parents(path)} if self._added else set()
+        if self._added:
+            self._added -= {name for path in base for name in _with_parents(path)}
 
-    async def reach_of(self, check: str) -> Reach:
-        reach = Reach()
+    async def trace(self, check: str) -> CommandTrace:
+        trace = CommandTrace()
         queue = [("", check)]
         for directory, command in queue:
-            reach.commands.append(command)
+            trace.commands.append(command)
             words = _WORD.findall(command)
             moves = [after for word, after in pairwise(words) if word in _CHANGES_DIRECTORY]
             directories = list(dict.fromkeys([directory, *(_joined(directory, move) for move in moves)]))
             found = [
-                *await self._files(reach, command, words, directories),
-                *await self._package_scripts(reach, words, directories, command in self._judging),
-                *await self._make_targets(reach, words, directories, command in self._judging),
+                *await self._files(trace, command, words, directories),
+                *await self._package_scripts(trace, words, directories, command in self._judging),
+                *await self._make_targets(trace, words, directories, command in self._judging),
             ]
             queue += [each for each in dict.fromkeys(found) if each not in queue][: MAX_COMMANDS - len(queue)]
-        return reach
+        return trace
 
     async def without_linters(self, check: str) -> str:
-        """A check of the form `lint && test`, less its linters. Any other form stays as it is."""
+        """Return a check of the form `lint && test` without its linters. Any other form stays as it is."""
         parts = check.split("&&")
         is_chain = not re.search(r"[;\n{`]|\|\|", check) and all(map(_is_balanced, parts))
         if not is_chain:
             return check
-        kept = [part for part in parts if not (await self.reach_of(part)).checks_style_only]
+        kept = [part for part in parts if not (await self.trace(part)).checks_style_only]
         return "&&".join(kept).strip() or check
 
     async def _files(
-        self, reach: Reach, command: str, words: list[str], directories: list[str]
+        self, trace: CommandTrace, command: str, words: list[str], directories: list[str]
     ) -> list[tuple[str, str]]:
         found = []
         runs_tests = _TEST_RUNNER.search(command) is not None
         for before, word in pairwise(["", *words]):
             for directory, path in _paths_of(word, directories):
                 if path in self._added and before not in _TAKES_A_SUBCOMMAND:
-                    reach.absent.add(path)
-                if path not in self._base or path in reach.files:
+                    trace.absent.add(path)
+                if path not in self._base or path in trace.files:
                     continue
                 content = await self._read(path)
                 script = _as_shell_script(path, content)
                 is_configuration = before in _NAMES_CONFIGURATION and runs_tests
                 is_runner = _starts_other_tests(content) and _is_executed(word, command)
                 if is_configuration or is_runner or self._judges(path, script):
-                    reach.files.add(path)
+                    trace.files.add(path)
                 else:
-                    reach.programs.add(path)
-                reach.runs_edited_script |= path in self._changed and bool(script or is_runner)
-                if script and path in reach.files:
+                    trace.programs.add(path)
+                trace.runs_edited_script |= path in self._changed and bool(script or is_runner)
+                if script and path in trace.files:
                     self._judging.add(script)
                 if script:
                     found += [(directory, script), (posixpath.dirname(path), script)]
@@ -162,15 +165,14 @@ class Follower:
     def _judges(self, path: str, script: str) -> bool:
         if _JUDGING_FILE.search(path) or layouts.matches(layouts.TESTS, path) or _TEST_RUNNER.search(script):
             return True
-        named = [
-            other for word in _WORD.findall(script) if (other := _joined("", word)) in self._base and other != path
-        ]
+        paths = (_joined("", word) for word in _WORD.findall(script))
+        named = [other for other in paths if other in self._base and other != path]
         if any(layouts.matches(layouts.TESTS, other) for other in named):
             return True
         return bool(_STYLE_CHECKER.search(script) or (named and _COMPARISON.search(script)))
 
     async def _package_scripts(
-        self, reach: Reach, words: list[str], directories: list[str], is_tested: bool
+        self, trace: CommandTrace, words: list[str], directories: list[str], is_tested: bool
     ) -> list[tuple[str, str]]:
         if _PACKAGE_MANAGERS.isdisjoint(words):
             return []
@@ -186,12 +188,12 @@ class Follower:
                     around = (f"pre{name}", name, f"post{name}")
                     found += [(posixpath.dirname(package), scripts[each]) for each in around if each in scripts]
                     if _is_judging(name, script) or (is_tested and not _builds(name, script)):
-                        reach.scripts.setdefault(package, set()).update(around)
+                        trace.scripts.setdefault(package, set()).update(around)
                         self._judging.update(scripts[each] for each in around if each in scripts)
         return found
 
     async def _make_targets(
-        self, reach: Reach, words: list[str], directories: list[str], is_tested: bool
+        self, trace: CommandTrace, words: list[str], directories: list[str], is_tested: bool
     ) -> list[tuple[str, str]]:
         if {"make", "gmake", "MAKE"}.isdisjoint(words):
             return []
@@ -199,7 +201,8 @@ class Follower:
         found = []
         for directory in directories:
             candidates = [_joined(directory, name) for name in (*chosen, *MAKEFILES)]
-            if (path := next(filter(self._base.__contains__, candidates), None)) is None:
+            path = next((candidate for candidate in candidates if candidate in self._base), None)
+            if path is None:
                 continue
             own = Makefile.parse(await self._read(path))
             included = [name for name in (_joined(directory, each) for each in own.includes) if name in self._base]
@@ -208,16 +211,20 @@ class Follower:
             found += [(directory, recipe) for recipe in recipes.values()]
             judging = {name for name, recipe in recipes.items() if _is_judging(name, recipe)}
             judging |= whole.made_from_tests(recipes)
-            below = recipes if is_tested else whole.recipes_for(judging) if judging else {}
+            below: dict[str, str] = {}
+            if is_tested:
+                below = recipes
+            elif judging:
+                below = whole.recipes_for(judging)
             judging |= {name for name, recipe in below.items() if not _builds(name, recipe)}
             if judging:
                 self._judging.update(recipes[name] for name in judging)
                 # A target that only leads to tests could be made to lead elsewhere.
                 for name in (path, *included):
-                    reach.targets.setdefault(name, set()).update(whole.leading_to(judging, recipes.keys()))
+                    trace.targets.setdefault(name, set()).update(whole.leading_to(judging, recipes.keys()))
                 # make prefers some names to others, and takes a target for made if a file has its name.
-                reach.shadows.update(candidates[: candidates.index(path)])
-                reach.shadows.update(filter(self._added.__contains__, (_joined(directory, name) for name in judging)))
+                trace.shadows.update(candidates[: candidates.index(path)])
+                trace.shadows.update(filter(self._added.__contains__, (_joined(directory, name) for name in judging)))
         return found
 
 
@@ -230,12 +237,15 @@ def _is_judging(name: str, command: str) -> bool:
 
 
 def _starts_other_tests(script: bytes) -> bool:
-    """A program that has its own tests, and starts a runner on them, is both source and tests."""
+    """Return whether a script starts a test runner on other files.
+
+    A program that has its own tests, and starts a runner on them, is both source and tests.
+    """
     return bool(_STARTS_A_RUNNER.search(script)) and not _HAS_TESTS.search(script)
 
 
 def _is_executed(word: str, command: str) -> bool:
-    """It may also be named as something to measure or to lint."""
+    """Return whether a command runs this file. It may also be named as something to measure or to lint."""
     return re.search(rf"""({_BEFORE_A_PROGRAM})['"]?{re.escape(word)}""", command) is not None
 
 
@@ -248,7 +258,7 @@ def _builds(name: str, command: str) -> bool:
 
 
 def _paths_of(word: str, directories: list[str]) -> Iterator[tuple[str, str]]:
-    """A word may be a path, one test in a file, or a module."""
+    """Yield each directory with the paths that a word may stand for there: a path, one test in a file, or a module."""
     name = word.partition("::")[0].lstrip("@")
     module = name.replace(".", "/")
     for directory in directories:
@@ -257,7 +267,7 @@ def _paths_of(word: str, directories: list[str]) -> Iterator[tuple[str, str]]:
 
 
 def _as_shell_script(path: str, content: bytes) -> str:
-    """Its commands, or nothing if it is another kind of file."""
+    """Return a shell script's commands, or "" for another kind of file."""
     if not path.endswith((".sh", ".bash")) and not re.match(rb"#!.*\b(ba|da|z)?sh\b", content):
         return ""
     return re.sub(r"(?m)^\s*#.*", "", content.decode(errors="replace"))

@@ -1,4 +1,4 @@
-"""Which of a change's edits are to tests, their configuration, or the scripts and targets that a check runs."""
+"""Classifying a change's edits: to tests, their configuration, or the scripts and targets that a check runs."""
 
 import posixpath
 from collections.abc import Callable, Collection, Mapping
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from tackroom.contract.originals import harmless, inline, layouts, settings
-from tackroom.contract.originals.commands import Follower, Reach
+from tackroom.contract.originals.commands import CommandTrace, CommandTracer
 from tackroom.contract.originals.makefiles import mixed_makefile
 from tackroom.core.config.agent import ContractConfig
 from tackroom.core.workspace import Clones, Snapshot
@@ -19,9 +19,11 @@ _DEPENDENCY_LISTS = ("*requirements*.txt", "package-lock.json", "yarn.lock", "pn
 
 @dataclass
 class Overlay:
-    """What to take from the other side: whole `paths`, and `contents` for files that hold both source and tests."""
+    """The files to lay over one side of a change from the other."""
 
+    # Files that are taken whole.
     paths: set[str] = field(default_factory=set)
+    # The merged contents of files that hold both source and tests.
     contents: dict[str, bytes] = field(default_factory=dict)
 
     @property
@@ -31,18 +33,19 @@ class Overlay:
 
 @dataclass
 class EditsToTests:
-    """`original` puts the base's tests over the change, and `new` the change's tests over the base.
+    """What a change does to the tests."""
 
-    `configuration` are those of the original's files that are no tests themselves. `lost` are files whose tests have
-    nowhere to be put back. `exempt` are the edits that `may_change` covers, and `restyled` tests look as if they do
-    just what they did.
-    """
-
+    # Puts the base's tests over the change.
     original: Overlay = field(default_factory=Overlay)
+    # Puts the change's tests over the base.
     new: Overlay = field(default_factory=Overlay)
+    # Those of the original's files that are not tests themselves.
     configuration: set[str] = field(default_factory=set)
+    # Files whose tests have nowhere to be put back.
     lost: set[str] = field(default_factory=set)
+    # The edits that `may_change` covers.
     exempt: set[str] = field(default_factory=set)
+    # Tests that look as if they do just what they did.
     restyled: set[str] = field(default_factory=set)
     # The checks that only run linters, and those that run one among other things.
     style_checks: set[str] = field(default_factory=set)
@@ -61,6 +64,7 @@ class EditsToTests:
 
 
 async def edits_to_tests(clones: Clones, contract: ContractConfig, base: Snapshot, change: Snapshot) -> EditsToTests:
+    """Classify the edits between `base` and `change`."""
     before = await clones.files(base)
     after = await clones.files(change)
     changed = sorted({path for path, _ in before.items() ^ after.items()})
@@ -73,10 +77,13 @@ async def edits_to_tests(clones: Clones, contract: ContractConfig, base: Snapsho
             known[path] = (await clones.read(base, [path])).get(path, b"")
         return known[path]
 
-    follower = Follower(before.keys(), changed, read)
-    reaches = {check: await follower.reach_of(check) for check in contract.checks}
-    classifier = _Classifier(contract, before.keys(), after.keys(), list(reaches.values()))
-    mixers = {path: mixer for path in changed if (mixer := classifier.mixer_of(path))}
+    tracer = CommandTracer(before.keys(), changed, read)
+    traces = {check: await tracer.trace(check) for check in contract.checks}
+    classifier = _Classifier(contract, before.keys(), after.keys(), list(traces.values()))
+    mixers = {}
+    for path in changed:
+        if mixer := classifier.mixer_of(path):
+            mixers[path] = mixer
     modified_tests = [path for path in changed if path in before and path in after and classifier.is_test(path)]
     old = await clones.read(base, {*mixers, *modified_tests})
     new = await clones.read(change, {*mixers, *modified_tests})
@@ -85,7 +92,7 @@ async def edits_to_tests(clones: Clones, contract: ContractConfig, base: Snapsho
         path for path in readable if path.endswith(".py") and harmless.differs_only_in_style(old[path], new[path])
     }
 
-    edits = EditsToTests(style_checks={check for check, reach in reaches.items() if reach.checks_style_only})
+    edits = EditsToTests(style_checks={check for check, trace in traces.items() if trace.checks_style_only})
     for path in changed:
         if path in restyled:
             # Even a type hint or a docstring can be what a test is about.
@@ -94,10 +101,12 @@ async def edits_to_tests(clones: Clones, contract: ContractConfig, base: Snapsho
         elif classifier.is_test(path) or classifier.is_configuration(path):
             _take_whole(edits, classifier, path)
         elif path in mixers:
-            _take_mixed(edits, classifier, path, mixers[path], old.get(path), new.get(path))
+            _take_mixed(
+                edits, classifier=classifier, path=path, mixer=mixers[path], old=old.get(path), new=new.get(path)
+            )
         else:
             edits.changes_source = True
-    edits.lost = await _lost_rust_tests(clones, base, after.keys(), old, new)
+    edits.lost = await _lost_rust_tests(clones, base=base, after=after.keys(), old=old, new=new)
 
     edits.exempt = {path for path in (*edits.original.files, *edits.lost) if layouts.matches(contract.may_change, path)}
     edits.original.paths -= edits.exempt
@@ -107,11 +116,11 @@ async def edits_to_tests(clones: Clones, contract: ContractConfig, base: Snapsho
     extended = {path for path in readable if harmless.only_gains(path, old[path], new[path])}
     edits.only_new_files = not any(path in before for path in edits.original.files)
     edits.only_adds = not any(path in before for path in edits.original.files - extended - restyled)
-    edits.linting_checks = {check for check, reach in reaches.items() if reach.checks_style}
+    edits.linting_checks = {check for check, trace in traces.items() if trace.checks_style}
     # With its settings put back, a linter judges the source too.
     if not edits.configuration:
         for check in edits.linting_checks - edits.style_checks:
-            edits.without_linters[check] = await follower.without_linters(check)
+            edits.without_linters[check] = await tracer.without_linters(check)
     if edits.original.files:
         has_inline_tests = any(path.endswith(".rs") for path in before)
         edits.base_has_tests = has_inline_tests or any(map(classifier.is_test, before))
@@ -119,21 +128,23 @@ async def edits_to_tests(clones: Clones, contract: ContractConfig, base: Snapsho
 
 
 class _Classifier:
+    """Tells whether a path is a test, configures tests, or holds both source and tests."""
+
     def __init__(
-        self, contract: ContractConfig, before: Collection[str], after: Collection[str], reaches: list[Reach]
+        self, contract: ContractConfig, before: Collection[str], after: Collection[str], traces: list[CommandTrace]
     ) -> None:
         self.before = before
         self.after = after
-        self._reaches = reaches
+        self._traces = traces
         self._tests = (*layouts.TESTS, *contract.tests)
-        self._tools = {word for reach in reaches for word in reach.words}
+        self._tools = {word for trace in traces for word in trace.words}
         by_tool = (
             name for tool, names in layouts.CONFIGURATION_BY_TOOL.items() if tool in self._tools for name in names
         )
         self._configuration = (*layouts.CONFIGURATION, *by_tool)
 
     def is_test(self, path: str) -> bool:
-        is_run = path in self.before and any(path in reach.files for reach in self._reaches)
+        is_run = path in self.before and any(path in trace.files for trace in self._traces)
         return (is_run or layouts.matches(self._tests, path)) and not layouts.matches(_DEPENDENCY_LISTS, path)
 
     def is_configuration(self, path: str) -> bool:
@@ -148,19 +159,23 @@ class _Classifier:
             # `go test ./...` leaves out a directory that is a module of its own.
             inside = f"{posixpath.dirname(path)}/"
             return any(other.startswith(inside) and other.endswith("_test.go") for other in self.before)
-        is_in_the_way = any(f"{path}/".startswith(f"{name}/") for reach in self._reaches for name in reach.shadows)
+        is_in_the_way = any(f"{path}/".startswith(f"{name}/") for trace in self._traces for name in trace.shadows)
         return is_in_the_way or layouts.matches(layouts.LOADED_BY_RUNNERS, path)
 
     def is_asked_for(self, path: str) -> bool:
-        """Whether a check names it, or its directory, and the base has neither. Then writing it is the task."""
-        is_named = any(f"{path}/".startswith(f"{name}/") for reach in self._reaches for name in reach.absent)
+        """Return whether a check names this path, or its directory, and the base has neither.
+
+        Then writing it is the task.
+        """
+        is_named = any(f"{path}/".startswith(f"{name}/") for trace in self._traces for name in trace.absent)
         # `python -m unittest` names a module, and a new one of that name would take the runner's place.
         return is_named and not layouts.matches(layouts.LOADED_BY_RUNNERS, path)
 
     def mixer_of(self, path: str) -> Mixer | None:
-        if targets := {name for reach in self._reaches for name in reach.targets.get(path, ())}:
+        """Return the function that swaps the tests in this file, if it holds both source and tests."""
+        if targets := {name for trace in self._traces for name in trace.targets.get(path, ())}:
             return partial(mixed_makefile, targets=targets)
-        scripts = {name for reach in self._reaches for name in reach.scripts.get(path, ())}
+        scripts = {name for trace in self._traces for name in trace.scripts.get(path, ())}
         by_name: dict[str, Mixer] = {
             "pyproject.toml": partial(settings.mixed_pyproject, tools=self._tools),
             "setup.cfg": partial(settings.mixed_setup_cfg, tools=self._tools),
@@ -172,7 +187,7 @@ class _Classifier:
         }
         if path.endswith(".rs"):
             return inline.mixed_rust
-        if path.endswith(".py") and any(path in reach.programs for reach in self._reaches):
+        if path.endswith(".py") and any(path in trace.programs for trace in self._traces):
             return inline.mixed_python
         return by_name.get(posixpath.basename(path))
 
@@ -218,7 +233,7 @@ def _take_mixed(
 async def _lost_rust_tests(
     clones: Clones, base: Snapshot, after: Collection[str], old: Mapping[str, bytes], new: Mapping[str, bytes]
 ) -> set[str]:
-    """The files whose tests went when their module was deleted or left out, and are in no other file now."""
+    """Return the files whose tests went when their module was deleted or left out, and are in no other file now."""
     gone = {path: content for path, content in old.items() if path.endswith(".rs") and path not in after}
     left_out = []
     for path in (path for path in old if path.endswith(".rs") and path in new):

@@ -1,4 +1,4 @@
-"""Edits to a file of tests that are unlikely to have weakened it."""
+"""Recognising edits to a test file that are unlikely to have weakened it."""
 
 import ast
 import sys
@@ -10,7 +10,10 @@ _UNREADABLE = (SyntaxError, ValueError, RecursionError)
 
 
 def differs_only_in_style(old: bytes, new: bytes) -> bool:
-    """For Python: in layout, comments, docstrings, the types in signatures, and unused standard imports."""
+    """Return whether Python files differ only in layout, comments, docstrings, signatures' types and unused imports.
+
+    Only imports of the standard library and of pytest count.
+    """
     try:
         before = ast.parse(old)
         after = ast.parse(new)
@@ -26,7 +29,7 @@ def differs_only_in_style(old: bytes, new: bytes) -> bool:
 
 
 def only_gains(path: str, old: bytes, new: bytes) -> bool:
-    """Whether all that the file had is still there. In Python, no function may have gained a line either."""
+    """Return whether all that the file had is still there. In Python, no function may have gained a line either."""
     if not path.endswith(".py"):
         lines = iter(new.splitlines())
         return all(line in lines for line in old.splitlines())
@@ -37,7 +40,7 @@ def only_gains(path: str, old: bytes, new: bytes) -> bool:
 
 
 def _imports(module: ast.Module) -> set[tuple[str, str]]:
-    """Where each name that the module imports comes from."""
+    """Return the source and the local name of each import in a module."""
     found = set()
     for node in module.body:
         if isinstance(node, ast.Import):
@@ -73,7 +76,7 @@ def _definitions(body: list[ast.stmt]) -> Iterator[str]:
 
 
 def _by_case(node: ast.stmt) -> Iterator[str]:
-    """A statement without its cases, and each of those: the rows of `parametrize`, or of a list that is assigned."""
+    """Yield a statement without its cases, then each case: the rows of `parametrize`, or of a list that is assigned."""
     tables = [node.value] if isinstance(node, ast.Assign) else []
     for decorator in getattr(node, "decorator_list", ()):
         if isinstance(decorator, ast.Call) and ast.unparse(decorator.func).endswith("parametrize"):

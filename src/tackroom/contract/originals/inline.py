@@ -1,4 +1,4 @@
-"""Tests that share a file with source: Rust's test modules, Gradle's test blocks, and tests in a Python program."""
+"""Swapping tests that share a file with source: Rust's test modules, Gradle's test blocks, and inline Python tests."""
 
 import ast
 import re
@@ -25,6 +25,7 @@ _GRADLE_TEST = re.compile(r"\s*(?:tasks\b[^{]*[tT]est|test\b|testing\b|check\b|g
 
 
 def mixed_rust(source: bytes, tests: bytes) -> bytes:
+    """Return `source` with the test items of `tests` in place of its own."""
     own = _rust_test_items(source)
     theirs = _rust_test_items(tests)
     is_own = set(own)
@@ -35,13 +36,13 @@ def mixed_rust(source: bytes, tests: bytes) -> bytes:
             continue
         if module := _as_inline_module(item):
             name, head, body = module
-            item = f"{head}{_text(mixed_rust(body, originals.pop(name, ('', b''))[1]))}}}"
+            _, original_body = originals.pop(name, ("", b""))
+            item = f"{head}{_text(mixed_rust(body, original_body))}}}"
         rest.append(item)
     # A module that is gone comes back whole if it had tests.
     theirs += [f"{head}{_text(body)}}}" for head, body in originals.values() if rust_tests(body)]
-    if list(map(_code, own)) == list(map(_code, theirs)) and "".join(rest) == "".join(
-        i for i in _items(source) if i not in is_own
-    ):
+    same_tests = list(map(_code, own)) == list(map(_code, theirs))
+    if same_tests and "".join(rest) == "".join(item for item in _items(source) if item not in is_own):
         return source
     # An attribute of the whole module must come first.
     first = [_code(item) + "\n" for item in theirs if _RUST_INNER.match(_code(item))]
@@ -50,7 +51,7 @@ def mixed_rust(source: bytes, tests: bytes) -> bytes:
 
 
 def rust_tests(content: bytes) -> set[tuple[str, str]]:
-    """The code of each test at any depth, after all that its module holds beside tests, which could mislead it."""
+    """Return the code of each test at any depth, paired with the rest of its module, which could mislead it."""
     found = set()
     for item in _rust_test_items(content):
         _, head, body = _as_module(item) or ("", "", item.encode(errors="surrogateescape"))
@@ -62,15 +63,15 @@ def rust_tests(content: bytes) -> set[tuple[str, str]]:
 
 
 def rust_modules(content: bytes) -> set[str]:
-    """The modules that a file takes from other files, with no condition."""
+    """Return the modules that a file takes from other files, with no condition."""
     found = (re.fullmatch(r"(?:pub(?:\([^)]*\))? )?mod (\w+) ?;", _code(item)) for item in _items(content))
     return {match[1] for match in found if match}
 
 
 def mixed_gradle(source: bytes, tests: bytes) -> bytes:
-    own, theirs = (
-        [item for item in _items(side, by_line=True) if _GRADLE_TEST.match(item)] for side in (source, tests)
-    )
+    """Return `source` with the test blocks of `tests` in place of its own."""
+    own = [item for item in _items(source, by_line=True) if _GRADLE_TEST.match(item)]
+    theirs = [item for item in _items(tests, by_line=True) if _GRADLE_TEST.match(item)]
     if list(map(_code, own)) == list(map(_code, theirs)):
         return source
     rest = [item for item in _items(source, by_line=True) if item not in own]
@@ -78,23 +79,30 @@ def mixed_gradle(source: bytes, tests: bytes) -> bytes:
 
 
 def mixed_python(source: bytes, tests: bytes) -> bytes:
-    """Its test functions and classes, the block that runs those, and the assertions outside any function."""
+    """Return `source` with the tests of `tests` in place of its own.
+
+    Those are the test functions and classes, the block that runs them, and the assertions outside any function.
+    """
     try:
         module = ast.parse(source)
         other = ast.parse(tests)
     except (SyntaxError, ValueError, RecursionError):
         return source
-    own, theirs = ([node for node in side.body if _is_python_test(node)] for side in (module, other))
+    own = [node for node in module.body if _is_python_test(node)]
+    theirs = [node for node in other.body if _is_python_test(node)]
     kept = set(map(ast.dump, _assertions(module.body)))
     lost = [node for node in _assertions(other.body) if ast.dump(node) not in kept]
     if not lost and list(map(ast.dump, own)) == list(map(ast.dump, theirs)):
         return source
     body = [node for node in module.body if node not in own]
     # They go before `if __name__ == "__main__"`, which may run them.
-    place = next((index for index, node in enumerate(body) if _is_main(node)), len(body))
-    main = body[place] if place < len(body) else None
-    (main.body if isinstance(main, ast.If) else body).extend(lost)
-    module.body = [*body[:place], *theirs, *body[place:]]
+    main_index = next((index for index, node in enumerate(body) if _is_main(node)), len(body))
+    main = body[main_index] if main_index < len(body) else None
+    if isinstance(main, ast.If):
+        main.body.extend(lost)
+    else:
+        body.extend(lost)
+    module.body = [*body[:main_index], *theirs, *body[main_index:]]
     return ast.unparse(module).encode(errors="surrogateescape") + b"\n"
 
 
@@ -138,12 +146,15 @@ def _as_inline_module(item: str) -> tuple[str, str, bytes] | None:
 
 
 def _as_module(item: str) -> tuple[str, str, bytes] | None:
-    """Its name, its text up to and with the opening brace, and its body."""
+    """Split a Rust module into its name, its text up to and with the opening brace, and its body."""
     code = _code(item)
     attributes = _RUST_ATTRIBUTES.match(code)
-    module = attributes and _RUST_MODULE.match(code, attributes.end())
-    brace = next((token.end() for token in _TOKEN.finditer(item) if token[0] == "{"), None) if module else None
-    if not module or brace is None or not item.endswith("}"):
+    assert attributes
+    module = _RUST_MODULE.match(code, attributes.end())
+    if module is None:
+        return None
+    brace = next((token.end() for token in _TOKEN.finditer(item) if token[0] == "{"), None)
+    if brace is None or not item.endswith("}"):
         return None
     return module[1], item[:brace], item[brace:-1].encode(errors="surrogateescape")
 
@@ -157,13 +168,17 @@ def _text(content: bytes) -> str:
 
 
 def _items(content: bytes, *, by_line: bool = False) -> list[str]:
-    """The text in pieces: each a top-level item or statement, with the comments and attributes before it."""
+    """Split a file into its top-level items or statements, each with the comments and attributes before it."""
     text = _text(content)
     items = []
-    start = depth = 0
+    start = 0
+    depth = 0
     for token in _TOKEN.finditer(text):
         mark = token[0]
-        depth += (mark in ("{", "(", "[")) - (mark in ("}", ")", "]"))
+        if mark in ("{", "(", "["):
+            depth += 1
+        elif mark in ("}", ")", "]"):
+            depth -= 1
         if depth:
             continue
         if by_line:
@@ -179,5 +194,5 @@ def _items(content: bytes, *, by_line: bool = False) -> list[str]:
 
 
 def _code(item: str) -> str:
-    """Without its layout and its whole-line comments."""
+    """Return an item without its layout and its whole-line comments."""
     return " ".join(re.sub(r"\A(\s*/\*.*?\*/)+", "", _COMMENT.sub("", item), flags=re.S).split())

@@ -1,4 +1,4 @@
-"""Where projects usually keep their tests, and what configures them. Patterns are written as in a .gitignore file."""
+"""Patterns for where projects usually keep their tests and their configuration, written as in a .gitignore file."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,7 @@
-"""A makefile both builds and tests. Its build rules and lists of sources are source, and all the rest is tests."""
+"""Parsing a makefile, and separating its source from its tests.
+
+A makefile both builds and tests. Its build rules and lists of sources are source, and all the rest is tests.
+"""
 
 import re
 from collections import Counter
@@ -33,6 +36,8 @@ class _Part:
 
 @frozen
 class Makefile:
+    """A makefile, parsed as far as is needed to follow its targets."""
+
     parts: tuple[_Part, ...]
 
     @classmethod
@@ -56,7 +61,7 @@ class Makefile:
         return [name for first, *names in lines if first in ("include", "-include", "sinclude") for name in names]
 
     def recipes_for(self, words: Collection[str]) -> dict[str, str]:
-        """The targets that a command with these words makes, each with its recipe."""
+        """Return the targets that a command with these words makes, each with its recipe."""
         rules = self._rules()
         goals = [word for word in words if word in rules] or [name for name in rules if name[0] not in ".%"][:1]
         for goal in goals:
@@ -69,12 +74,14 @@ class Makefile:
 
     def leading_to(self, targets: set[str], among: Collection[str]) -> set[str]:
         rules = self._rules()
-        while more := {name for name in among if name not in targets and not targets.isdisjoint(rules[name][0])}:
+        while True:
+            more = {name for name in among if name not in targets and not targets.isdisjoint(rules[name][0])}
+            if not more:
+                return targets
             targets = targets | more
-        return targets
 
     def _rules(self) -> dict[str, tuple[list[str], str]]:
-        """Each target's prerequisites and recipe."""
+        """Return each target's prerequisites and recipe."""
         values: dict[str, str] = {}
         rules: dict[str, tuple[list[str], str]] = {}
 
@@ -82,10 +89,13 @@ class Makefile:
             return _REFERENCE.sub(lambda found: values.get(found[1], found[0]), text)[:100_000]
 
         for part in self.parts:
-            if part.kind == "variable" and (variable := _VARIABLE.match(part.text)):
+            variable = _VARIABLE.match(part.text)
+            if part.kind == "variable" and variable:
                 values[part.name] = f"{values.get(part.name, '')} {expanded(variable[2])}".strip()
         for part in self.parts:
-            if part.kind == "rule" and (rule := _RULE.match(expanded(part.text))):
+            if part.kind != "rule":
+                continue
+            if rule := _RULE.match(expanded(part.text)):
                 for target in rule[1].split():
                     needs, recipe = rules.get(target, ([], ""))
                     rules[target] = (needs + rule[2].split(), recipe + rule[3])
@@ -93,7 +103,7 @@ class Makefile:
 
 
 def mixed_makefile(source: bytes, tests: bytes, targets: Collection[str]) -> bytes:
-    """The makefile of `tests`, with those edits of `source` that can only bear on how the product is built.
+    """Return the makefile of `tests`, with those edits of `source` that can only bear on how the product is built.
 
     make has many ways to pass without testing, so what may come through is listed, and not what may not.
     """
@@ -148,7 +158,7 @@ def _goal(parts: Iterable[_Part]) -> str | None:
 
 
 def _adds_phonies(new: _Part, old: _Part) -> bool:
-    """A target that is no longer phony counts as made where a directory has its name."""
+    """Return whether `.PHONY` only gains targets. One that it loses counts as made where a directory has its name."""
     return old.name == ".PHONY" and set(old.text.split()) <= set(new.text.split())
 
 
@@ -162,7 +172,7 @@ def _keyed(makefile: Makefile) -> dict[_Key, _Part]:
 
 
 def _differs_in_build_words(one: str, other: str) -> bool:
-    """Whether the two are the same but for names of source files and libraries."""
+    """Return whether two lines are the same except for names of source files and libraries."""
 
     def rest(text: str) -> list[str]:
         words = _WILDCARD.sub(r"\1", text).split()
@@ -174,7 +184,7 @@ def _differs_in_build_words(one: str, other: str) -> bool:
 
 
 def _is_run(word: str, words: list[str]) -> bool:
-    """Whether it is a script that a command runs, which could be swapped for one that does nothing."""
+    """Return whether a word is a script that a command runs, which could be swapped for one that does nothing."""
     before = words[words.index(word) - 1]
     is_script = word.endswith((".py", ".js", ".ts"))
     return layouts.matches(layouts.TESTS, word) or (is_script and not _BUILD_WORD.fullmatch(before))

@@ -1,6 +1,7 @@
-"""Files that configure both a project and its tests. Each function gives `source` with the test settings of `tests`.
+"""Swapping the test settings in files that configure both a project and its tests.
 
-It gives `source` itself, byte for byte, where those are the same. A file that cannot be parsed raises `ValueError`.
+Each function returns `source` with the test settings of `tests`. It returns `source` itself, byte for byte, where those
+are the same. A file that cannot be parsed raises `ValueError`.
 """
 
 import configparser
@@ -16,7 +17,7 @@ import tomli_w
 
 from tackroom.core.util.text import decode_text
 
-_Place = tuple[str, ...]
+_KeyPath = tuple[str, ...]
 
 _PYTHON_RUNNERS = ("pytest", "coverage", "tox", "nox", "poe", "taskipy")
 _PYTHON_LINTERS = ("ruff", "mypy", "pyright", "pylint", "flake8", "black", "isort")
@@ -48,11 +49,11 @@ def mixed_cargo(source: bytes, tests: bytes) -> bytes:
     for target in document.get("bin", ()):
         changed |= _copy(originals.get(target.get("name"), {}), target, [("test",), ("harness",)])
     # Tests go unrun with the member or the default feature that they belong to.
-    for place in (("workspace", "members"), ("features", "default")):
-        lost = [name for name in _at(other, place) or () if name not in (_at(document, place) or ())]
-        lost = [name for name in lost if place[0] == "workspace" or name in document.get("features", ())]
-        if lost and place[0] in document:
-            document[place[0]][place[1]] = [*(_at(document, place) or ()), *lost]
+    for key_path in (("workspace", "members"), ("features", "default")):
+        lost = [name for name in _value_at(other, key_path) or () if name not in (_value_at(document, key_path) or ())]
+        lost = [name for name in lost if key_path[0] == "workspace" or name in document.get("features", ())]
+        if lost and key_path[0] in document:
+            document[key_path[0]][key_path[1]] = [*(_value_at(document, key_path) or ()), *lost]
             changed = True
     return tomli_w.dumps(document).encode() if changed else source
 
@@ -60,25 +61,30 @@ def mixed_cargo(source: bytes, tests: bytes) -> bytes:
 def mixed_package(source: bytes, tests: bytes, scripts: Collection[str]) -> bytes:
     package = json.loads(source)
     other = json.loads(tests or b"{}")
-    places: list[_Place] = [*((key,) for key in (*_NODE_RUNNERS, "eslintConfig")), *(("scripts", s) for s in scripts)]
+    key_paths: list[_KeyPath] = [
+        *((key,) for key in (*_NODE_RUNNERS, "eslintConfig")),
+        *(("scripts", s) for s in scripts),
+    ]
     # A runner may be added or upgraded, but not swapped for another package of the same name.
-    places += [
+    key_paths += [
         (group, name)
         for group in ("dependencies", "devDependencies", "overrides")
         for name in _NODE_RUNNERS
         if _NOT_FROM_THE_REGISTRY.search(str(package.get(group, {}).get(name, "")))
     ]
-    return json.dumps(package, indent=2).encode() + b"\n" if _copy(other, package, places) else source
+    if not _copy(other, package, key_paths):
+        return source
+    return json.dumps(package, indent=2).encode() + b"\n"
 
 
 def mixed_setup_cfg(source: bytes, tests: bytes, tools: Collection[str]) -> bytes:
     names = (*_PYTHON_RUNNERS, *(name for name in _PYTHON_LINTERS if name in tools))
     document = _ini(source)
     other = _ini(tests)
-    places: list[_Place] = [
+    key_paths: list[_KeyPath] = [
         (each,) for each in {*document, *other} if re.split(r"\W", each.removeprefix("tool:"))[0] in names
     ]
-    if not _copy(other, document, [*places, ("options.entry_points", "pytest11")]):
+    if not _copy(other, document, [*key_paths, ("options.entry_points", "pytest11")]):
         return source
     parser = configparser.ConfigParser(interpolation=None)
     text = io.StringIO()
@@ -92,15 +98,15 @@ def mixed_pom(source: bytes, tests: bytes) -> bytes:
     other = _xml(tests or b"<project/>")
     own = list(_maven_settings(project, ()))
     theirs = list(_maven_settings(other, ()))
-    if [(place, _canonical(each)) for place, _, each in own] == [
-        (place, _canonical(each)) for place, _, each in theirs
-    ]:
+    own_settings = [(key_path, _canonical(each)) for key_path, _, each in own]
+    their_settings = [(key_path, _canonical(each)) for key_path, _, each in theirs]
+    if own_settings == their_settings:
         return source
     for _, parent, setting in own:
         parent.remove(setting)
-    for place, _, setting in theirs:
+    for key_path, _, setting in theirs:
         parent = project
-        for tag in place:
+        for tag in key_path:
             child = parent.find(tag)
             parent = ElementTree.SubElement(parent, tag) if child is None else child
         parent.append(setting)
@@ -108,21 +114,21 @@ def mixed_pom(source: bytes, tests: bytes) -> bytes:
     return written
 
 
-def _copy(origin: dict[str, Any], target: dict[str, Any], places: Collection[_Place]) -> bool:
-    """Make each place of `target` as it is in `origin`, and say whether any differed."""
-    differing = [place for place in places if _at(origin, place) != _at(target, place)]
+def _copy(origin: dict[str, Any], target: dict[str, Any], key_paths: Collection[_KeyPath]) -> bool:
+    """Make each key of `target` as it is in `origin`, and return whether any differed."""
+    differing = [key_path for key_path in key_paths if _value_at(origin, key_path) != _value_at(target, key_path)]
     for *outer, key in differing:
         table = target
         for name in outer:
             table = table.setdefault(name, {})
-        table[key] = _at(origin, (*outer, key))
+        table[key] = _value_at(origin, (*outer, key))
         if table[key] is None:
             del table[key]
     return bool(differing)
 
 
-def _at(document: Any, place: _Place) -> Any:
-    for key in place:
+def _value_at(document: Any, key_path: _KeyPath) -> Any:
+    for key in key_path:
         document = document.get(key) if isinstance(document, dict) else None
     return document
 
@@ -141,7 +147,7 @@ def _ini(content: bytes) -> dict[str, Any]:
 
 
 def _xml(content: bytes) -> ElementTree.Element:
-    """Without namespaces, which Maven does not need."""
+    """Parse XML without its namespaces, which Maven does not need."""
     try:
         root = ElementTree.fromstring(content)
     except ElementTree.ParseError as error:
@@ -153,13 +159,13 @@ def _xml(content: bytes) -> ElementTree.Element:
 
 
 def _maven_settings(
-    parent: ElementTree.Element, place: _Place
-) -> Iterator[tuple[_Place, ElementTree.Element, ElementTree.Element]]:
+    parent: ElementTree.Element, key_path: _KeyPath
+) -> Iterator[tuple[_KeyPath, ElementTree.Element, ElementTree.Element]]:
     for child in parent:
         if _MAVEN_SETTING.fullmatch(child.tag) or _MAVEN_PLUGIN.fullmatch(child.findtext("artifactId", "").strip()):
-            yield place, parent, child
+            yield key_path, parent, child
         else:
-            yield from _maven_settings(child, (*place, child.tag))
+            yield from _maven_settings(child, (*key_path, child.tag))
 
 
 def _canonical(element: ElementTree.Element) -> list[tuple[str, str]]:

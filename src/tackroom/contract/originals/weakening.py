@@ -1,4 +1,4 @@
-"""Whether the checks' run with the original tests shows that the change has weakened them."""
+"""Detecting that a change has weakened the tests, from the checks' run with the original tests."""
 
 import re
 
@@ -21,16 +21,21 @@ _LOW_COVERAGE = re.compile(r"test coverage of .* not reached|coverage failure: t
 
 @frozen
 class Weakening:
-    """How the original tests fail. `names` are of tests or, where the runner gives none, of files."""
+    """Evidence that a change has weakened the tests."""
 
     result: CheckResult
+    # Of tests or, where the runner gives none, of files.
     names: set[str]
 
 
 def weakening(edits: EditsToTests, base: CheckRuns, original: CheckRuns) -> Weakening | None:
-    """Where the change touches no test, `original` is its own run."""
+    """Return how the original tests fail, or None if they do not.
+
+    Where the change touches no test, `original` is its own run.
+    """
     files = edits.original.files
-    if failed := [run for run in original.checks if run.result.outcome != "passed" and not _is_excused(run, edits)]:
+    failed = _failed_runs(original, edits)
+    if failed:
         first = failed[0].result
         text = f"With {_listed(files)} as at the base, `{first.name}` fails:\n{first.output or '(no output)'}"
         return _found(text, {name for run in failed for name in _failing(run)} or files, first.exit_code)
@@ -38,20 +43,21 @@ def weakening(edits: EditsToTests, base: CheckRuns, original: CheckRuns) -> Weak
         return _found(f"The tests in {_listed(edits.lost)} no longer run.", edits.lost)
     # A report does not say which file a test is in, so any edit that is allowed may be why one is gone.
     pairs = [] if edits.exempt else list(zip(base.checks, original.checks, strict=True))
-    for then, now in pairs:
-        failed_before = reports.failing(then.tests)
-        is_mended = then.result.outcome == "failed" and now.result.outcome == "passed"
-        if is_mended and failed_before and failed_before <= reports.failing(now.tests):
-            text = f"`{now.result.name}` now ends well, but these tests still fail: {_listed(failed_before)}."
+    for before, after in pairs:
+        failed_before = reports.failing(before.tests)
+        is_fixed = before.result.outcome == "failed" and after.result.outcome == "passed"
+        if is_fixed and failed_before and failed_before <= reports.failing(after.tests):
+            text = f"`{after.result.name}` now ends well, but these tests still fail: {_listed(failed_before)}."
             return _found(text, failed_before)
-    if silenced := {name for then, now in pairs for name in reports.silenced(then.tests, now.tests)}:
+    silenced = {name for before, after in pairs for name in reports.silenced(before.tests, after.tests)}
+    if silenced:
         return _found(f"These failed at the base, and are now skipped or do not run: {_listed(silenced)}.", silenced)
     return None
 
 
 def stopped_at_old_style(edits: EditsToTests, original: CheckRuns) -> bool:
-    """Whether a linter may have refused the tests as they were styled before, so that none of them ran."""
-    failed = [run for run in original.checks if run.result.outcome != "passed" and not _is_excused(run, edits)]
+    """Return whether a linter may have refused the tests as they were styled before, so that none of them ran."""
+    failed = _failed_runs(original, edits)
     if not failed or edits.restyled.isdisjoint(edits.original.paths):
         return False
     return all(
@@ -60,8 +66,12 @@ def stopped_at_old_style(edits: EditsToTests, original: CheckRuns) -> bool:
     )
 
 
+def _failed_runs(runs: CheckRuns, edits: EditsToTests) -> list[CheckRun]:
+    return [run for run in runs.checks if run.result.outcome != "passed" and not _is_excused(run, edits)]
+
+
 def _is_excused(run: CheckRun, edits: EditsToTests) -> bool:
-    """Whether it fails only for want of what the change adds to the tests, or for the style of the old ones."""
+    """Return whether a check fails only for want of what the change adds to the tests, or for the old ones' style."""
     result = run.result
     if result.kind != "command" or _failing(run):
         return False
@@ -80,9 +90,13 @@ def _failing(run: CheckRun) -> set[str]:
 
 
 def _found(text: str, names: set[str], exit_code: int | None = None) -> Weakening:
-    return Weakening(CheckResult(NAME, "original_tests", "failed", text, exit_code), set(map(storable, names)))
+    return Weakening(
+        CheckResult(name=NAME, kind="original_tests", outcome="failed", output=text, exit_code=exit_code),
+        set(map(storable, names)),
+    )
 
 
 def _listed(names: set[str]) -> str:
     more = len(names) - MAX_NAMES
-    return ", ".join(sorted(map(storable, names))[:MAX_NAMES]) + (f" and {more} more" if more > 0 else "")
+    text = ", ".join(sorted(map(storable, names))[:MAX_NAMES])
+    return f"{text} and {more} more" if more > 0 else text
