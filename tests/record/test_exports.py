@@ -13,8 +13,8 @@ from tackroom.api.threads import blocking
 from tackroom.journal.storage.store import Store
 from tackroom.record.atif import trajectory
 from tackroom.record.page import diffs, notes
-from tackroom.record.page.view import Pair
-from tackroom.record.story import CallStory
+from tackroom.record.page.view import NoteColumns
+from tackroom.record.transcript import TranscriptCall
 from tackroom.runtime.git.command import Git
 from tackroom.sessions.records import exporting
 from tackroom.sessions.records.forking import fork
@@ -142,12 +142,12 @@ def test_an_event_of_a_kind_that_the_page_does_not_know_is_passed_over():
     class Novel:
         text: str
 
-    assert notes.of_event(Novel("new"), {}) == Pair()
+    assert notes.of_event(Novel("new"), {}) == NoteColumns()
 
 
 def test_a_call_that_a_guest_only_reported_is_not_shown_as_the_runtimes_own_finding():
     words = {
-        kind: [note.word for note in notes.of_call(CallStory("1", "Bash", "{}", 1, 0, guest=kind), {}).runtime]
+        kind: [note.word for note in notes.of_call(TranscriptCall("1", "Bash", "{}", 1, 0, guest=kind), {}).runtime]
         for kind in ("reported", "served")
     }
     assert "reported" in words["reported"] and "reported" not in words["served"]

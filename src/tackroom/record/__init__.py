@@ -1,1 +1,4 @@
-"""Reading the record: verifying it, asking it why, replaying it and exporting it. All are views of the journal."""
+"""The record, which is a session's audit trail: verifying, querying, replaying and exporting it.
+
+All of these are views of the journal.
+"""

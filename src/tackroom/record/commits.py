@@ -1,4 +1,4 @@
-"""The commits that name a record, and whether one holds the change that was sealed."""
+"""Finding the git commits that name a record, checking that one holds the sealed change, and blaming lines."""
 
 import os
 import re
@@ -18,7 +18,7 @@ _TRAILERS = re.compile(r"^[ \t]*Tackroom-Session: ([0-9a-z]{1,32})\s+Tackroom-Re
 
 @frozen
 class Commit:
-    """`seals` holds each session that it names, with the head of its chain."""
+    """A git commit."""
 
     id: str
     tree: str
@@ -26,39 +26,52 @@ class Commit:
     author: str
     date: str
     subject: str
+    # Each session that its trailers name, with the head of that session's hash chain.
     seals: tuple[tuple[str, str], ...]
 
 
 def commits(git: Git, *revisions: str) -> list[Commit]:
+    """List the commits that `git rev-list` gives for these arguments."""
     listing = git.run("rev-list", "--format=%x00%H%n%T%n%P%n%an <%ae>%n%aI%n%B%x00", *revisions, "--")
     found = []
     for text in listing.decode(errors="replace").split("\0")[1::2]:
         id, tree, parents, author, date, message = text.split("\n", 5)
         seals = tuple(_TRAILERS.findall(message))
-        found.append(Commit(id, tree, parents.split(" ")[0] or None, author, date, message.split("\n")[0], seals))
+        found.append(
+            Commit(
+                id=id,
+                tree=tree,
+                parent=parents.split(" ")[0] or None,
+                author=author,
+                date=date,
+                subject=message.split("\n")[0],
+                seals=seals,
+            )
+        )
     return found
 
 
-def naming(git: Git, session: str, *revisions: str) -> list[Commit]:
+def commits_naming(git: Git, session: str, *revisions: str) -> list[Commit]:
+    """List the commits whose trailers name a session."""
     found = commits(git, "--fixed-strings", f"--grep=Tackroom-Session: {session}", *revisions)
     return [commit for commit in found if any(name == session for name, _ in commit.seals)]
 
 
 def renames(git: Git, old: str, new: str) -> dict[bytes, bytes]:
-    """Each renamed file's new path, by its old one."""
+    """Return each renamed file's new path, by its old one."""
     listing = split(git.run("diff-tree", "-r", "-z", "-M", "--name-status", "--diff-filter=R", old, new))
     return dict(zip(listing[1::3], listing[2::3], strict=True))
 
 
 def renamed_under(git: Git, commit: Commit, start: str | None) -> dict[bytes, bytes]:
-    """For the files renamed between `start` and what the commit now lies on: each old path, by its new one."""
+    """Return the old path, by its new one, of each file renamed between `start` and the commit's parent."""
     if not start or not commit.parent or not git.commit(start):
         return {}
     return {new: old for old, new in renames(git, start, commit.parent).items()}
 
 
 def makes_change(git: Git, commit: Commit, seal: RecordSealed, digests: Collection[str], start: str | None) -> bool:
-    """Whether the commit adds and removes the lines that have one of these digests, wherever those lines now stand."""
+    """Return whether the commit adds and removes the lines that have one of these digests, wherever they now stand."""
     made = changes_by_file(git, commit.parent, commit.id) or {}
     if change_digest(made) in digests:
         return True
@@ -69,8 +82,9 @@ def makes_change(git: Git, commit: Commit, seal: RecordSealed, digests: Collecti
 
 @frozen
 class BlamedLine:
-    """As it stands in `commit`, which is None for a line that is not committed."""
+    """A line of a file, as it stands in one commit."""
 
+    # None for a line that is not committed.
     commit: str | None
     path: str
     number: int
@@ -78,25 +92,31 @@ class BlamedLine:
 
 
 def blame(git: Git, path: str, number: int, revision: str | None = None) -> BlamedLine:
-    """With no revision, the line is the working tree's. Lines that were moved, also to another file, are followed."""
+    """Find the commit that wrote a line.
+
+    With no revision, the line is the working tree's. Lines that were moved, also to another file, are followed.
+    """
     options = ("--porcelain", "--root", "--no-textconv", "-M", "-C", "--ignore-revs-file=")
-    done = git.attempt("blame", *options, "-L", f"{number},{number}", *([revision] if revision else []), "--", path)
+    revisions = [revision] if revision else []
+    done = git.attempt("blame", *options, "-L", f"{number},{number}", *revisions, "--", path)
     if done.returncode:
         raise UsageError(f"git cannot trace {path}:{number}: {said(done.stderr).removeprefix('fatal: ')}.")
     first, *headers, text = done.stdout.removesuffix(b"\n").split(b"\n")
-    commit, place, *_ = first.decode().split()
+    commit, number_in_commit, *_ = first.decode().split()
     name = next(line.removeprefix(b"filename ") for line in headers if line.startswith(b"filename "))
-    name = escape_decode(name[1:-1])[0] if name.startswith(b'"') else name
-    shown = text[1:].decode(errors="replace").removesuffix("\r")
-    return BlamedLine(commit if commit.strip("0") else None, os.fsdecode(name), int(place), shown)
+    if name.startswith(b'"'):
+        name = escape_decode(name[1:-1])[0]
+    content = text[1:].decode(errors="replace").removesuffix("\r")
+    return BlamedLine(commit if commit.strip("0") else None, os.fsdecode(name), int(number_in_commit), content)
 
 
-def across(git: Git, line: BlamedLine, tree: str) -> BlamedLine | None:
-    """The same line in another tree, or None where that lacks it."""
+def line_in_tree(git: Git, line: BlamedLine, tree: str) -> BlamedLine | None:
+    """Return the same line in another tree, or None where that lacks it."""
     assert line.commit
     path = line.path
     if git.maybe("cat-file", "-e", f"{tree}:{path}") is None:
-        if (renamed := renames(git, line.commit, tree).get(os.fsencode(path))) is None:
+        renamed = renames(git, line.commit, tree).get(os.fsencode(path))
+        if renamed is None:
             return None
         path = os.fsdecode(renamed)
     options = ("-U0", "--inter-hunk-context=0", "--text", "--no-color", "--no-textconv", "--no-ext-diff")
@@ -105,5 +125,6 @@ def across(git: Git, line: BlamedLine, tree: str) -> BlamedLine | None:
     for start, removed, _, added in filter(None, map(hunk_of, diff.decode(errors="replace").split("\n"))):
         if start <= line.number < start + removed:
             return None
-        shift += added - removed if start + max(removed, 1) <= line.number else 0
+        if start + max(removed, 1) <= line.number:
+            shift += added - removed
     return BlamedLine(tree, path, line.number + shift, line.text)

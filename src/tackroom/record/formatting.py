@@ -1,4 +1,4 @@
-"""Recorded values, as every view of a journal gives them."""
+"""Formatting recorded values, in the same way for every view of a journal."""
 
 import json
 import math
@@ -33,7 +33,7 @@ class Countdown:
 
 
 def shortened(text: str, most: int) -> str:
-    """The middle goes, since a command's output has its cause at the start and its verdict at the end."""
+    """Cut the middle out of a long text. A command's output has its cause at the start and its verdict at the end."""
     if len(text) <= most:
         return text
     half = most // 2
@@ -41,7 +41,7 @@ def shortened(text: str, most: int) -> str:
 
 
 def arguments_of(arguments: str) -> dict[str, Any]:
-    """Text that is no JSON object stands under the empty name."""
+    """Parse a call's arguments. Text that is not a JSON object stands under the empty name."""
     try:
         value = from_json(arguments, allow_inf_nan=False)
         # A number such as 1e999 parses, and cannot be written again.
@@ -60,7 +60,7 @@ def as_text(value: Any) -> str:
 
 
 def origin_of(url: str) -> str:
-    """The scheme, the host and the port. A tunnel's address is only the last two, and stays as it is."""
+    """Return a URL's scheme, host and port. A tunnel's address is only the last two, and stays as it is."""
     return "/".join(url.split("/")[:3])
 
 
@@ -69,9 +69,10 @@ def verdict_text(verdict: str) -> str:
 
 
 def new_results(checked: Checked) -> Sequence[CheckResult]:
-    """A judge's verdict is a second event, which repeats the checks of the first. Those have been shown.
+    """Return the results of a `Checked` event that have not been shown yet.
 
-    For a verdict that is carried over from an earlier turn, no check has run.
+    A judge's verdict is a second event, which repeats the checks of the first. For a verdict that is carried over from
+    an earlier turn, no check has run.
     """
     if checked.carried_over:
         return ()

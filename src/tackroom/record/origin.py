@@ -1,4 +1,4 @@
-"""Which of a session's snapshots brought a line that its commit holds."""
+"""Finding which of a session's snapshots introduced a line that its commit holds."""
 
 import os
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base, FileOrigin, LineRun, Snapshot
 from tackroom.journal import events as e
-from tackroom.record.commits import BlamedLine, Commit, across, blame, renamed_under
+from tackroom.record.commits import BlamedLine, Commit, blame, line_in_tree, renamed_under
 from tackroom.runtime.git.command import Git, shown
 from tackroom.runtime.git.fingerprints import line_digest
 
@@ -17,23 +17,26 @@ _CONTEXT = 5
 
 @frozen
 class LineOrigin:
-    """The snapshots that may have brought the line. `by_file`: all that is known is that they changed its file."""
+    """The snapshots that may have introduced a line."""
 
     snapshots: tuple[str, ...]
     exact: bool = True
+    # Whether all that is known is that they changed its file.
     by_file: bool = False
 
 
 def origin_of(
     git: Git, commit: Commit, line: BlamedLine, seal: e.RecordSealed, base: Base, last: Snapshot, saved: list[e.Saved]
 ) -> LineOrigin | None:
-    """None: the sealed change does not have the line. `last` is the snapshot that was sealed."""
+    """Return a line's origin, or None if the sealed change does not have it. `last` is the snapshot that was sealed."""
     if seal.origins is not None:
-        return _from_map(git, commit, line, seal, base)
+        return _from_map(git, commit=commit, line=line, seal=seal, base=base)
     # A record from before there were maps has the snapshots themselves, or else only the paths that each changed.
     if git.commit(last.commit):
-        return _from_snapshots(git, line, base, last, {each.snapshot.commit for each in saved})
-    there = across(git, line, seal.tree or commit.tree)
+        return _from_snapshots(
+            git, line=line, base=base, last=last, journalled={each.snapshot.commit for each in saved}
+        )
+    there = line_in_tree(git, line, seal.tree or commit.tree)
     if there is None:
         return None
     path = shown(os.fsencode(there.path))
@@ -57,9 +60,9 @@ def _from_map(git: Git, commit: Commit, line: BlamedLine, seal: e.RecordSealed, 
     else:
         numbers = _best_matches(git.run("cat-file", "blob", blob).split(b"\n"), line.number, mapped)
     runs = [mapped[number][1] for number in numbers]
-    return (
-        LineOrigin(tuple(dict.fromkeys(run.snapshot for run in runs)), all(run.exact for run in runs)) if runs else None
-    )
+    if not runs:
+        return None
+    return LineOrigin(tuple(dict.fromkeys(run.snapshot for run in runs)), all(run.exact for run in runs))
 
 
 def _mapped_lines(file: FileOrigin) -> Iterable[tuple[int, tuple[str, LineRun]]]:
@@ -69,7 +72,7 @@ def _mapped_lines(file: FileOrigin) -> Iterable[tuple[int, tuple[str, LineRun]]]
 
 
 def _best_matches(lines: list[bytes], number: int, mapped: dict[int, tuple[str, LineRun]]) -> list[int]:
-    """A rebase has moved the line. Of the agent's lines that are like it, it is the one with the same neighbours."""
+    """Find a line that a rebase has moved: of the agent's lines that equal it, those with the most equal neighbours."""
     nearby = range(max(number - _CONTEXT, 1), min(number + _CONTEXT, len(lines)) + 1)
     around = {each - number: line_digest(lines[each - 1]) for each in nearby}
     digests = {each: digest for each, (digest, _) in mapped.items()}
@@ -83,7 +86,8 @@ def _best_matches(lines: list[bytes], number: int, mapped: dict[int, tuple[str, 
 
 
 def _from_snapshots(git: Git, line: BlamedLine, base: Base, last: Snapshot, journalled: set[str]) -> LineOrigin | None:
-    if (there := across(git, line, last.tree)) is None:
+    there = line_in_tree(git, line, last.tree)
+    if there is None:
         return None
     written = blame(git, there.path, there.number, last.commit).commit
     assert written

@@ -1,4 +1,4 @@
-"""A proof in a few lines. The terminal, the pages, an editor and a pull request all show these.
+"""Summarising a proof in a few lines, which the terminal, the pages, an editor and a pull request all show.
 
 The names of tests come from reports that the agent's code can write. They are plain text here, each on one line, and
 every view must still escape them in its own way.
@@ -29,11 +29,12 @@ _NEW_TESTS: dict[str, tuple[str, Tone]] = {
 
 @frozen
 class ProofLine:
-    """One fact. `names` lists the commands, tests or files that `text` is about."""
+    """One fact of a proof, as a line of text."""
 
     topic: str
     text: str
     tone: Tone
+    # The commands, tests or files that `text` is about.
     names: str = ""
 
     @property
@@ -45,7 +46,7 @@ class ProofLine:
 
 
 def proof_lines(proof: Proof | None, *, with_content: bool = True) -> list[ProofLine]:
-    """Nothing is said of what is empty.
+    """Return the lines that summarise a proof. What is empty gets no line.
 
     Without content it has only what a record of digests has: counts, check commands and the paths of edited tests.
     """
@@ -73,7 +74,8 @@ def proof_lines(proof: Proof | None, *, with_content: bool = True) -> list[Proof
     lines += counted("removed", "test", "warn", suite.removed)
     lines += counted("newly skipped", "test", "warn", suite.newly_skipped)
     lines += counted("already failing", "test", "quiet", suite.already_failing)
-    if commands := tuple(step.command for step in proof.rebuilt):
+    commands = tuple(step.command for step in proof.rebuilt)
+    if commands:
         names = _listed(Names(len(commands), commands)) if with_content else ""
         lines.append(ProofLine("setup", f"{plural(len(commands), 'step')} made from the change's files", "info", names))
     return lines
@@ -87,10 +89,13 @@ def _check_line(check: CheckComparison) -> ProofLine:
 def _listed(found: Names) -> str:
     shown = [_one_line(name) for name in found.names[:_NAMES_LISTED]]
     rest = found.count - len(shown)
-    return ", ".join(shown) + (f" and {rest:,} more" if shown and rest else "")
+    text = ", ".join(shown)
+    if shown and rest:
+        text += f" and {rest:,} more"
+    return text
 
 
 def _one_line(name: str) -> str:
-    """So that a name cannot pose as another line of the proof."""
+    """Flatten a name to one short line, so that it cannot pose as another line of the proof."""
     flat = visible(name).replace("\n", "\\n").replace("\t", "\\t")
     return flat if len(flat) <= _NAME_CHARACTERS else f"{flat[: _NAME_CHARACTERS - 3]}..."

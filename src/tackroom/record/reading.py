@@ -1,4 +1,4 @@
-"""Reading a record that anyone may have written. It runs nothing, and all that later views rely on is checked here."""
+"""Parsing an untrusted record file. It runs nothing, and all that later views rely on is checked here."""
 
 import hashlib
 import math
@@ -41,25 +41,26 @@ def from_file(path: Path, git: Git | None = None) -> Record:
 
 
 def sessions_in(git: Git) -> list[str]:
-    """Those that have a record in the repository, newest first."""
+    """List the sessions that have a record in the repository, newest first."""
     return git.text("for-each-ref", "--sort=-committerdate", "--format=%(refname:lstrip=3)", RECORDS).split()
 
 
 def from_repository(git: Git, session: str) -> Record:
-    place = f"{RECORDS}{session}:{RECORD_FILE}"
-    with git.spawn("cat-file", "blob", place) as process:
+    object_name = f"{RECORDS}{session}:{RECORD_FILE}"
+    with git.spawn("cat-file", "blob", object_name) as process:
         assert process.stdout
         try:
-            record = read(process.stdout, place, git)
+            record = read(process.stdout, object_name, git)
         finally:
             process.kill()
     if record.session != session:
-        raise BadRecord(f"{place} holds the record of another session, {record.session}.")
+        raise BadRecord(f"{object_name} holds the record of another session, {record.session}.")
     return record
 
 
 def read(file: IO[bytes], label: str, git: Git | None) -> Record:
-    reader = _Reader()
+    """Parse and verify a record, or raise `BadRecord`. `label` names it in error messages."""
+    reader = _RecordParser()
     whole = hashlib.sha256()
     number = 0
     lines = _lines(file, label)
@@ -82,18 +83,20 @@ def read(file: IO[bytes], label: str, git: Git | None) -> Record:
             if number == 1:
                 _check_format(line)
             else:
-                reader.take(line)
+                reader.feed(line)
         except (BadRecord, codec.Damaged) as error:
-            said = error.problem if isinstance(error, codec.Damaged) and "newer" not in error.problem else error
-            raise BadRecord(f"{label}:{number}: {said}", error.session, error.seq) from None
-    where = (
-        f"after event {len(reader.rows)} of session {reader.session}" if reader.session else "before its first event"
-    )
+            problem = str(error)
+            if isinstance(error, codec.Damaged) and "newer" not in error.problem:
+                problem = error.problem
+            raise BadRecord(f"{label}:{number}: {problem}", error.session, error.seq) from None
+    where = "before its first event"
+    if reader.session:
+        where = f"after event {len(reader.rows)} of session {reader.session}"
     raise BadRecord(f"{label}:{number + 1}: the record is cut off {where}.", reader.session, len(reader.rows) + 1)
 
 
 def _lines(file: IO[bytes], label: str) -> Iterator[bytes]:
-    """An editor or a checkout may have added a byte order mark or carriage returns, which change no event."""
+    """Yield a record's lines, without the byte order mark or carriage returns that an editor or a checkout may add."""
     size = 0
     while line := file.readline(MAX_LINE_BYTES + 1):
         if len(line) > MAX_LINE_BYTES or size + len(line) > MAX_BYTES:
@@ -108,14 +111,17 @@ def _lines(file: IO[bytes], label: str) -> Iterator[bytes]:
 def _check_format(line: bytes) -> None:
     if line.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise BadRecord("it was saved as UTF-16, as PowerShell's `>` does. Save it as UTF-8.")
-    if not (found := re.fullmatch(rb'\{"tackroom_record":([1-9]\d{0,5})[,}].*', line)):
+    found = re.fullmatch(rb'\{"tackroom_record":([1-9]\d{0,5})[,}].*', line)
+    if not found:
         raise BadRecord("this is not a tackroom record.", hint=Hint("Make one with", "export ID --format jsonl"))
     if int(found[1]) > FORMAT:
         raise BadRecord(f"it has format {int(found[1])}, and this tackroom reads up to {FORMAT}. Upgrade tackroom.")
 
 
 @dataclass
-class _Reader:
+class _RecordParser:
+    """Parses a record line by line, checking each hash chain and folding each session's state."""
+
     session: str | None = None
     rows: list[codec.Row] = field(default_factory=list)
     chains: dict[str, list[codec.Row]] = field(default_factory=dict)
@@ -124,47 +130,53 @@ class _Reader:
     blobs: dict[str, str] = field(default_factory=dict)
     # For each child: its parent, and its depth.
     named: dict[str, tuple[str, int]] = field(default_factory=dict)
+    # For each child that stopped: the parent, the event's number, the child, and the head that was reported.
     reported: list[tuple[str, int, str, str]] = field(default_factory=list)
     events: int = 0
     unpacked: int = 0
 
-    def _wrong(self, problem: str) -> BadRecord:
+    def _bad_event(self, problem: str) -> BadRecord:
         seq = len(self.rows) + 1
         return BadRecord(f"Event {seq} of session {self.session} {problem}.", self.session, seq)
 
-    def take(self, line: bytes) -> None:
+    def feed(self, line: bytes) -> None:
         if found := _SESSION.fullmatch(line):
             self._begin(found[1].decode())
             return
         try:
             value = from_json(line, allow_inf_nan=False)
         except ValueError as error:
-            raise self._wrong(f"is cut off or damaged ({error})") from None
+            raise self._bad_event(f"is cut off or damaged ({error})") from None
+        found = _EVENT.fullmatch(line)
         match value:
             case {"blob": str(name), "text": str(text)} if digest(text) == name:
                 self.blobs[name] = text
             case {"blob": _}:
-                raise self._wrong("has a blob that does not match its digest")
-            case {"seq": int(seq)} if self.session and (found := _EVENT.fullmatch(line)):
+                raise self._bad_event("has a blob that does not match its digest")
+            case {"seq": int(seq)} if self.session and found:
                 if seq != len(self.rows) + 1:
-                    raise self._wrong(f"is missing or out of order: event {seq} stands in its place")
+                    raise self._bad_event(f"is missing or out of order: event {seq} stands in its place")
                 self._event(self.session, found[1].decode(), "{" + found[2].decode(), value)
             case _:
-                raise self._wrong("is damaged: the line is no event")
+                raise self._bad_event("is damaged: the line is no event")
 
     def _begin(self, session: str) -> None:
         if session in self.chains or (self.chains and session not in self.named):
             raise BadRecord(f"No event delegates to session {session}, or it is there twice.", session, 1)
-        self.session, self.rows = session, self.chains.setdefault(session, [])
+        self.session = session
+        self.rows = self.chains.setdefault(session, [])
 
     def _event(self, session: str, hash: str, body: str, value: dict[str, Any]) -> None:
         previous = self.rows[-1].hash if self.rows else session
         seq = len(self.rows) + 1
         try:
             blobs = [(name, self.blobs[name]) for _, name in value.get("blobs", ()) if name in self.blobs]
-            self.events, self.unpacked = self.events + 1, self.unpacked + sum(len(text) for _, text in blobs)
+            self.events += 1
+            self.unpacked += sum(len(text) for _, text in blobs)
             if self.events > MAX_EVENTS or self.unpacked > MAX_BYTES:
-                raise self._wrong(f"takes the record past {MAX_EVENTS:,} events or {MAX_BYTES >> 30} GiB of content")
+                raise self._bad_event(
+                    f"takes the record past {MAX_EVENTS:,} events or {MAX_BYTES >> 30} GiB of content"
+                )
             row = codec.Row(seq, body, hash, dict(blobs))
             entry = codec.decode(row, session, previous, may_lack_content=not self.blobs)
             if not 0 <= entry.at < _LAST_DATE or not all(map(_OBJECT.fullmatch, _objects(entry.event))):
@@ -180,7 +192,7 @@ class _Reader:
             TypeError,
             ValueError,
         ):
-            raise self._wrong("has the right hash, but is no event that can follow the one before") from None
+            raise self._bad_event("has the right hash, but is no event that can follow the one before") from None
         self.rows.append(row)
         self.entries.setdefault(session, []).append(entry)
 
@@ -194,11 +206,11 @@ class _Reader:
         if not math.isfinite(state.requests.totals.usd or 0):
             raise ValueError
         if isinstance(event, e.Delegated):
-            place = (session, self.named.get(session, ("", 0))[1] + 1)
+            position = (session, self.named.get(session, ("", 0))[1] + 1)
             if (
                 event.child in self.chains
-                or self.named.setdefault(event.child, place) != place
-                or place[1] > MAX_TREE_DEPTH
+                or self.named.setdefault(event.child, position) != position
+                or position[1] > MAX_TREE_DEPTH
             ):
                 raise ValueError
         elif isinstance(event, e.ChildStopped) and event.report.head:
@@ -206,7 +218,8 @@ class _Reader:
 
     def check_tree(self) -> None:
         hashes = {session: {row.hash for row in rows} for session, rows in self.chains.items()}
-        if empty := next((session for session, rows in self.chains.items() if not rows), None):
+        empty = next((session for session, rows in self.chains.items() if not rows), None)
+        if empty:
             raise BadRecord(f"Session {empty} has no events in the record.", empty, 1)
         for session, seq, child, head in self.reported:
             if head not in hashes.get(child, ()):
@@ -218,7 +231,7 @@ class _Reader:
 
 
 def _objects(event: e.Event) -> list[str]:
-    """The names that will be handed to git, which must not be able to pass for an option."""
+    """Return an event's git object names, which must not be able to pass for an option when git gets them."""
     match event:
         case e.Started():
             base = event.base

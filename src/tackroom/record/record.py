@@ -1,4 +1,4 @@
-"""A session's events with its children's, wherever they were read from."""
+"""The `Record` class: a session's events with its children's, wherever they were read from."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class BadRecord(TackroomError):
-    """A record is not what was written. `session` and `seq` name the first event that is wrong, where one is."""
+    """A record differs from what was written. `session` and `seq` name the first wrong event, where there is one."""
 
     def __init__(
         self, message: str, session: str | None = None, seq: int | None = None, hint: Hint | None = None
@@ -31,15 +31,15 @@ class BadRecord(TackroomError):
 
 @dataclass(frozen=True)
 class Record:
-    """Every hash in it has been checked. `chains` and `entries` are by session, the root first.
-
-    `git` is where its snapshots may be found. A record that is not `live` is a copy, and no driver adds to it.
-    """
+    """The events of a session and its children. Every hash in it has been checked."""
 
     session: str
+    # This and `entries` are by session, the root first.
     chains: Chains
     entries: Mapping[str, Sequence[e.Entry]]
+    # Where its snapshots may be found.
     git: "Git | None" = None
+    # False for a copy, to which no driver adds.
     live: bool = False
 
     @property
@@ -54,27 +54,31 @@ class Record:
         return len(first.blobs) == len(set(codec.blob_names(first.body)))
 
     def fold(self, listener: Listener | None = None, on_child: Listener | None = None, session: str = "") -> State:
-        """`on_child` gets all of a child's entries just before the end of its call."""
+        """Fold a session's events into its state, and pass each to `listener` first.
+
+        `on_child` gets all of a child's entries just before the end of its call.
+        """
         session = session or self.session
         entries = self.entries[session]
-        told = set[str]()
+        visited = set[str]()
         state = fold.begin(session, entries[0])
 
-        def tell_of(child: str | None) -> None:
-            if on_child and child and child in self.entries and child not in told:
-                told.add(child)
+        def fold_child(child: str | None) -> None:
+            if on_child and child and child in self.entries and child not in visited:
+                visited.add(child)
                 self.fold(on_child, on_child, child)
 
         for entry in entries:
             if isinstance(entry.event, e.CallEnded):
-                tell_of(state.calls[entry.event.call].child)
+                fold_child(state.calls[entry.event.call].child)
             if listener:
                 listener(entry, state)
             if entry.seq > 1:
                 fold.apply(state, entry)
         for call in state.open_calls:
-            tell_of(call.child)
-        if isinstance(sealed := entries[-1].event, e.RecordSealed) and not self.live:
+            fold_child(call.child)
+        sealed = entries[-1].event
+        if isinstance(sealed, e.RecordSealed) and not self.live:
             # The record in git ends at its seal. All that followed was to publish the branch and stop.
             state.status = "finished"
             state.stopped = e.Stopped("finished")
@@ -86,6 +90,7 @@ class Record:
 
 
 async def from_store(store: Store, session: str) -> Record:
+    """Read a session's record from the journal."""
     chains = await chains_of(store, session)
     entries = dict[str, list[e.Entry]]()
     for name, rows in chains.items():
@@ -94,9 +99,9 @@ async def from_store(store: Store, session: str) -> Record:
     first = entries[session][0].event
     git = None
     if isinstance(first, e.Started) and first.base:
-        from tackroom.runtime.git.snapshot_store import SnapshotStore as Snapshots
+        from tackroom.runtime.git.snapshot_store import SnapshotStore
 
         await store.restore(fold.begin(session, entries[session][0]))
-        snapshots = Snapshots.of_base(store.home, first.base)
+        snapshots = SnapshotStore.of_base(store.home, first.base)
         git = snapshots.git if snapshots.folder.is_dir() else None
     return Record(session, chains, entries, git, live=True)

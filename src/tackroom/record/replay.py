@@ -1,9 +1,7 @@
-"""Today's harness and policy over a recorded session, with no model and no effect.
+"""Replaying a recorded session through today's harness and policy, with no model and no effect.
 
 The journal says what was decided at each event, from the state before it. So the same questions are put again at the
-same places, and the first answer that differs is reported. What follows it is unknown, since the model never saw that.
-
-A snapshot's files, for a harness to read as it would a sandbox's. Nothing can run or be written.
+same events, and the first answer that differs is reported. What follows it is unknown, since the model never saw that.
 """
 
 import difflib
@@ -28,7 +26,7 @@ from tackroom.journal.state.calls import Call
 from tackroom.journal.state.session import State
 from tackroom.policy.net import NetPolicy
 from tackroom.record.record import Record
-from tackroom.record.story import approver_in
+from tackroom.record.transcript import approver_in
 from tackroom.runtime.git.command import Git, shown, split
 from tackroom.steps.authorise import decide_call
 from tackroom.steps.calls import validated
@@ -37,22 +35,30 @@ from tackroom.steps.endings import Ends
 
 _MAX_LINKS = 40
 
+# What was compared, what the record has, and what today gives.
+Compared = tuple[str, str, str] | None
+
 
 @frozen
 class SnapshotFiles:
+    """A snapshot's files, for a harness to read as it would a sandbox's. Nothing can run or be written."""
+
     git: Git
     tree: str
     root: str
 
     def resolve(self, path: str) -> str:
-        """From the root, with its symlinks followed."""
+        """Return a path from the root, with its symlinks followed."""
         done = ""
         left = posixpath.relpath(posixpath.join(self.root, path), self.root).split("/")
         links = 0
         while left:
             here = posixpath.normpath(posixpath.join(done, left.pop(0)))
             entry = self.git.maybe("--literal-pathspecs", "ls-tree", self.tree, "--", here) or ""
-            if entry.startswith("120000") and (links := links + 1) <= _MAX_LINKS:
+            is_link = entry.startswith("120000")
+            if is_link:
+                links += 1
+            if is_link and links <= _MAX_LINKS:
                 target = posixpath.join(self.root, done, self.git.text("cat-file", "blob", entry.split()[2]))
                 done = ""
                 left = [*posixpath.relpath(target, self.root).split("/"), *left]
@@ -75,19 +81,29 @@ class SnapshotFiles:
         return self.git.run("cat-file", "blob", name)
 
     async def list(self, path: str) -> tuple[str, ...]:
-        entries = (
-            entry.split(b"\t", 1) for entry in split(self.git.run("ls-tree", "-z", self._object(path, "tree")[0]))
-        )
-        return tuple(sorted(shown(name) + "/" * (b" tree " in kind) for kind, name in entries))
+        tree, _ = self._object(path, "tree")
+        names = []
+        for entry in split(self.git.run("ls-tree", "-z", tree)):
+            kind, name = entry.split(b"\t", 1)
+            suffix = "/" if b" tree " in kind else ""
+            names.append(shown(name) + suffix)
+        return tuple(sorted(names))
 
     async def _refuse(self, *arguments: object, **named: object) -> NoReturn:
         raise SandboxRefusal("EROFS", "A replay only reads files")
 
-    run = start_job = poll_job = stop_job = write = search = _refuse
+    run = _refuse
+    start_job = _refuse
+    poll_job = _refuse
+    stop_job = _refuse
+    write = _refuse
+    search = _refuse
 
 
 @frozen
 class Difference:
+    """The first point at which a replay differs from its record."""
+
     session: str
     event: int
     step: int
@@ -106,7 +122,9 @@ class Difference:
 
 
 @dataclass(slots=True)
-class Replayed:
+class ReplayOutcome:
+    """The outcome of a replay."""
+
     session: str
     steps: int = 0
     calls: int = 0
@@ -116,18 +134,17 @@ class Replayed:
 
 @frozen
 class CurrentAgent:
-    """`config_at` gives today's settings for a recorded state, with what flags had added to that."""
+    """An agent as it is defined today."""
 
     harness: Harness
+    # Gives today's settings for a recorded state, with what flags had added to that.
     config_at: Callable[[State], AgentConfig]
 
 
-# What was compared, what the record has, and what today gives.
-Compared = tuple[str, str, str] | None
-
-
 class Replay:
-    def __init__(self, record: Record, session: str, today: CurrentAgent, outcome: Replayed) -> None:
+    """The replay of one session, which fills in `outcome`."""
+
+    def __init__(self, record: Record, session: str, today: CurrentAgent, outcome: ReplayOutcome) -> None:
         self._record = record
         self._today = today
         self._outcome = outcome
@@ -140,16 +157,24 @@ class Replay:
         state = self._state
         outcome = self._outcome
         for entry in self._entries:
-            if (compared := await self._compare(entry.event)) and compared[1] != compared[2]:
-                step = state.steps + isinstance(entry.event, e.Started | e.Replied)
-                outcome.difference = Difference(state.id, entry.seq, step, *compared)
+            compared = await self._compare(entry.event)
+            if compared and compared[1] != compared[2]:
+                what, recorded, today = compared
+                step = state.steps
+                if isinstance(entry.event, e.Started | e.Replied):
+                    step += 1
+                outcome.difference = Difference(
+                    session=state.id, event=entry.seq, step=step, what=what, recorded=recorded, today=today
+                )
                 return
             if entry.seq > 1:
                 fold.apply(state, entry)
             if isinstance(entry.event, e.Resumed | e.Forked):
                 self._config = self._today.config_at(state)
-            outcome.steps += isinstance(entry.event, e.Replied)
-            outcome.calls += isinstance(entry.event, e.CallEnded)
+            if isinstance(entry.event, e.Replied):
+                outcome.steps += 1
+            if isinstance(entry.event, e.CallEnded):
+                outcome.calls += 1
 
     async def _compare(self, event: e.Event) -> Compared:
         state = self._state
@@ -211,17 +236,26 @@ class Replay:
                 tool, arguments = validated(call, self._tools, self._today.harness, self._state)
                 intent = await tool.intent(arguments)
             except Ends as ending:
-                said = self._today.harness.word(ending.topic, **ending.facts)
-                return what, event.text if isinstance(event, e.CallEnded) else recorded, said
+                message = self._today.harness.word(ending.topic, **ending.facts)
+                return what, event.text if isinstance(event, e.CallEnded) else recorded, message
             except Exception:
                 return what, recorded, "deny"
         base = self._state.started.base
         path = intent.writes or intent.reads
         root = base.root if base else "/"
         guarded = any(rule.pattern for rule in self._config.policy.all_rules)
-        today = decide_call(self._config, call.tool, arguments, intent, root, {})
-        if today.decision != recorded and path and guarded and (files := self._files()):
-            today = decide_call(self._config, call.tool, arguments, intent, root, {path: files.resolve(path)})
+        today = decide_call(self._config, tool=call.tool, arguments=arguments, intent=intent, root=root, links={})
+        if today.decision != recorded and path and guarded:
+            files = self._files()
+            if files:
+                today = decide_call(
+                    self._config,
+                    tool=call.tool,
+                    arguments=arguments,
+                    intent=intent,
+                    root=root,
+                    links={path: files.resolve(path)},
+                )
         if today.decision == recorded:
             return None
         by = f" by {event.rule}" if isinstance(event, e.CallDecided) else ""
@@ -236,17 +270,23 @@ class Replay:
 
 
 def _verdict(decision: str, source: str) -> str:
-    """What policy said, before any person did."""
+    """Return what the policy decided, before any approval."""
     return decision if approver_in(source) is None else "ask"
 
 
 def _request(event: e.Connected) -> NetRequest:
     url = urlsplit(event.url if "://" in event.url else f"//{event.url}")
-    target = url.path + (f"?{url.query}" if url.query else "")
+    target = f"{url.path}?{url.query}" if url.query else url.path
     port = url.port or (80 if url.scheme == "http" else 443)
     if not url.scheme:
         return NetRequest(url.hostname or "", port)
-    return NetRequest(url.hostname or "", port, event.method, "http" if url.scheme == "http" else "https", target)
+    return NetRequest(
+        host=url.hostname or "",
+        port=port,
+        method=event.method,
+        scheme="http" if url.scheme == "http" else "https",
+        target=target,
+    )
 
 
 def _prompt_text(prompt: Prompt) -> str:

@@ -1,4 +1,4 @@
-"""The request behind any step, made again from the journal."""
+"""Rebuilding the model request behind any step from the journal."""
 
 from dataclasses import replace
 
@@ -16,16 +16,18 @@ _SOURCES = {"user": "your messages", "harness": "notes", "summary": "summary"}
 
 @frozen
 class SentRequest:
-    """`body` is what went over the wire, for a model that has a wire format. `usage` is the provider's own count."""
+    """A model request as it was sent."""
 
     model: str
     request: ModelRequest
+    # What went over the wire, for a model that has a wire format.
     body: bytes | None
+    # The provider's own count.
     usage: Usage | None
 
     @property
     def sizes(self) -> dict[str, int]:
-        """Bytes by part, in the request's order."""
+        """The size in bytes of each part, in the request's order."""
         prompt = self.request.prompt
         sizes = {"system prompt": text_bytes(prompt.system), "instructions": text_bytes(prompt.instructions)}
         sizes["tools"] = sum(map(tool_bytes, prompt.tools))
@@ -44,7 +46,7 @@ def _parts(message: Message) -> list[tuple[str, int]]:
 
 
 def request_at(record: Record, step: int | None) -> SentRequest:
-    """The last attempt at that step, or at the latest."""
+    """Rebuild the last attempt at a step, or at the latest step."""
     session = record.session
     if record.started.config.guest:
         raise UsageError(f"Session {session} is a guest's. Its requests were metered, and their content was not kept.")
@@ -54,16 +56,17 @@ def request_at(record: Record, step: int | None) -> SentRequest:
         # Only the event that follows a request finds the state exactly as that request had it.
         ends = isinstance(entry.event, e.Replied | e.RequestFailed | e.Stopped | e.Resumed)
         if ends and step in (None, state.steps + 1):
-            look(state, entry.event if isinstance(entry.event, e.Replied) else None)
+            capture(state, entry.event if isinstance(entry.event, e.Replied) else None)
 
-    def look(state: State, replied: e.Replied | None) -> None:
-        if (sent := state.requests.in_flight) and sent.purpose == "reply":
+    def capture(state: State, replied: e.Replied | None) -> None:
+        sent = state.requests.in_flight
+        if sent and sent.purpose == "reply":
             request = replace(state.model_request(sent), messages=tuple(state.conversation.messages))
             found[:] = [(sent, request, replied)]
 
     state = record.fold(watch)
     if step in (None, state.steps + 1):
-        look(state, None)
+        capture(state, None)
     if not found:
         raise UsageError(f"Session {session} made no request for step {step or 1}. Its last step is {state.steps}.")
     sent, request, replied = found[0]

@@ -1,11 +1,14 @@
-"""Whether a record is the one that the repository's commits name. Its chain and blobs were checked as it was read."""
+"""Verifying that a record is the one that the repository's commits name.
+
+Its hash chain and its blobs were checked as it was read.
+"""
 
 from dataclasses import field
 
 from tackroom.core.errors import Hint
 from tackroom.core.frozen import frozen
 from tackroom.journal import events as e
-from tackroom.record.commits import Commit, makes_change, naming
+from tackroom.record.commits import Commit, commits_naming, makes_change
 from tackroom.record.record import BadRecord, Record
 from tackroom.runtime.git.command import Git
 from tackroom.runtime.git.fingerprints import change_digest, changes_by_file
@@ -14,7 +17,7 @@ from tackroom.runtime.git.publish import RECORDS
 
 @frozen
 class Verified:
-    """`commits` name the record, and vouch for its first `vouched` events. `moved` are those that were rebased."""
+    """The result of verifying a record."""
 
     session: str
     head: str
@@ -23,38 +26,46 @@ class Verified:
     blobs: int
     content: bool
     snapshots: int = 0
+    # How many of its first events the commits vouch for.
     vouched: int = 0
     later_steps: int = 0
+    # The commits that name the record.
     commits: list[str] = field(default_factory=list)
+    # Those of them that were rebased.
     moved: list[str] = field(default_factory=list)
 
 
 def verify(record: Record, repository: Git | None, *, with_snapshots: bool) -> Verified:
+    """Verify a record against a repository's commits, or raise `BadRecord`."""
     entries = record.entries[record.session]
-    found = naming(repository, record.session, "--exclude=refs/tackroom/*", "--all") if repository else []
+    found = commits_naming(repository, record.session, "--exclude=refs/tackroom/*", "--all") if repository else []
     seals = [seal_named(record, commit) for commit in found]
     moved = [c.id for c, seal in zip(found, seals, strict=True) if repository and _moved(record, repository, c, seal)]
     vouched = max((seal.seq for seal in seals), default=0)
+    snapshots = 0
+    if record.git and with_snapshots and _has_snapshots(record):
+        snapshots = _check_snapshots(record, record.git)
     return Verified(
-        record.session,
-        entries[-1].hash,
-        len(entries),
-        len(record.entries) - 1,
-        len({name for rows in record.chains.values() for row in rows for name in row.blobs}),
-        record.has_content,
-        _check_snapshots(record, record.git) if record.git and with_snapshots and _has_snapshots(record) else 0,
-        vouched,
-        sum(isinstance(entry.event, e.Replied) for entry in entries[vouched:]),
-        [commit.id for commit in found],
-        moved,
+        session=record.session,
+        head=entries[-1].hash,
+        events=len(entries),
+        children=len(record.entries) - 1,
+        blobs=len({name for rows in record.chains.values() for row in rows for name in row.blobs}),
+        content=record.has_content,
+        snapshots=snapshots,
+        vouched=vouched,
+        later_steps=sum(isinstance(entry.event, e.Replied) for entry in entries[vouched:]),
+        commits=[commit.id for commit in found],
+        moved=moved,
     )
 
 
 def seal_named(record: Record, commit: Commit) -> e.Entry:
-    """The latest of the seals that the commit names."""
+    """Return the latest of the seals that the commit names."""
     seals = {entry.hash: entry for entry in record.entries[record.session] if isinstance(entry.event, e.RecordSealed)}
     heads = [head for session, head in commit.seals if session == record.session]
-    if missing := [head for head in heads if head not in seals]:
+    missing = [head for head in heads if head not in seals]
+    if missing:
         raise BadRecord(
             f"Commit {commit.id[:8]} names the seal {missing[0][:12]}, which the record of session {record.session} "
             "does not have. The record was rewritten or cut short, the commit's message was changed, or this copy of "
@@ -65,14 +76,21 @@ def seal_named(record: Record, commit: Commit) -> e.Entry:
 
 
 def _moved(record: Record, git: Git, commit: Commit, seal: e.Entry) -> bool:
-    """A rebase or a squash gives another tree, but must add and remove the same lines."""
+    """Return whether a commit was rebased or squashed, and raise `BadRecord` if it was edited.
+
+    A rebase or a squash gives another tree, but must add and remove the same lines.
+    """
     assert isinstance(seal.event, e.RecordSealed)
     tree = seal.event.tree
     start = record.started.base.commit if record.started.base else None
     if commit.tree == tree:
         return False
     if tree and makes_change(
-        git, commit, seal.event, seal.event.digests or _digests_of(record, git, tree, start), start
+        git,
+        commit=commit,
+        seal=seal.event,
+        digests=seal.event.digests or _digests_of(record, git, tree, start),
+        start=start,
     ):
         return True
     raise BadRecord(
@@ -85,15 +103,19 @@ def _moved(record: Record, git: Git, commit: Commit, seal: e.Entry) -> bool:
 
 
 def _digests_of(record: Record, git: Git, tree: str, start: str | None) -> list[str]:
-    """For a seal that has none. Its record then has the branch's commit as a parent."""
+    """Compute the change's digests for a seal that has none. Its record then has the branch's commit as a parent."""
     ref = RECORDS + record.session
-    originals = naming(git, record.session, ref) if git.commit(ref) else []
+    originals = commits_naming(git, record.session, ref) if git.commit(ref) else []
     starts = [*(each.parent for each in originals if each.tree == tree), start]
-    return [change_digest(by_file) for each in starts if (by_file := changes_by_file(git, each, tree)) is not None]
+    changes = (changes_by_file(git, each, tree) for each in starts)
+    return [change_digest(by_file) for by_file in changes if by_file is not None]
 
 
 def _has_snapshots(record: Record) -> bool:
-    """They stay with the journal. Only a record whose seals name no mode took them along, with its content."""
+    """Return whether a record's snapshots should be at hand.
+
+    They stay with the journal. Only a record whose seals name no mode took them along, with its content.
+    """
     seals = [entry.event for entry in record.entries[record.session] if isinstance(entry.event, e.RecordSealed)]
     return record.live or (record.has_content and all(seal.record is None for seal in seals))
 
@@ -115,7 +137,7 @@ def _check_snapshots(record: Record, git: Git) -> int:
 
 
 def require_prefix(copy: Record, journal: Record, label: str) -> None:
-    """Where the journal itself is at hand, the very event that was rewritten can be named."""
+    """Raise `BadRecord` unless a copy is a prefix of the journal. The error names the very event that was rewritten."""
     for session, rows in copy.chains.items():
         own = journal.chains.get(session, ())
         for row in rows:

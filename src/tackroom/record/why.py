@@ -1,4 +1,4 @@
-"""Why a line is there: from its commit to the record, and through the record's map to the call that wrote it."""
+"""`tackroom why`: tracing a line from its commit to the record, and through the record to the call that wrote it."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import field, replace
@@ -10,14 +10,14 @@ from tackroom.journal import events as e
 from tackroom.record.commits import BlamedLine, Commit, blame, commits
 from tackroom.record.origin import origin_of
 from tackroom.record.record import Record
-from tackroom.record.story import CallStory, Story, story_of
+from tackroom.record.transcript import Transcript, TranscriptCall, transcript_of
 from tackroom.record.verify import seal_named
 from tackroom.runtime.git.command import Git
 
 
 @frozen
-class Writer:
-    """A call, in the session that made it. `words` are the model's last before it, and `request` its latest message."""
+class WritingCall:
+    """A call that wrote a line, in the session that made it."""
 
     session: str
     agent: str
@@ -26,7 +26,9 @@ class Writer:
     call: str
     tool: str
     arguments: str
+    # The user's latest message before the call.
     request: str
+    # The model's latest text before the call.
     words: str
     rule: str | None
     source: str | None
@@ -38,7 +40,7 @@ class Writer:
 
 @frozen
 class Why:
-    """`calls` holds the one that wrote the line, or, where that is `ambiguous`, those that may have."""
+    """Who wrote a line, and why."""
 
     path: str
     line: int
@@ -50,7 +52,8 @@ class Why:
     date: str | None = None
     subject: str | None = None
     session: str | None = None
-    calls: list[Writer] = field(default_factory=list)
+    # The call that wrote the line or, where that is `ambiguous`, those that may have.
+    calls: list[WritingCall] = field(default_factory=list)
     ambiguous: bool = False
     verdict: Acceptance | None = None
     checks: list[CheckResult] = field(default_factory=list)
@@ -60,14 +63,31 @@ class Why:
 async def why(git: Git, path: str, number: int, open_record: Callable[[str], Awaitable[Record]]) -> Why:
     line = blame(git, path, number)
     if line.commit is None:
-        return Why(path, number, line.text, "uncommitted", "This line is not committed, so no record is tied to it.")
+        return Why(
+            path=path,
+            line=number,
+            text=line.text,
+            written_by="uncommitted",
+            note="This line is not committed, so no record is tied to it.",
+        )
     (commit,) = commits(git, "-1", line.commit)
-    found = Why(path, number, line.text, "person", "", commit.id, commit.author, commit.date, commit.subject)
+    found = Why(
+        path=path,
+        line=number,
+        text=line.text,
+        written_by="person",
+        note="",
+        commit=commit.id,
+        author=commit.author,
+        date=commit.date,
+        subject=commit.subject,
+    )
     if commit.parent is None and git.text("rev-parse", "--is-shallow-repository") == "true":
         note = "This clone's history is cut off before the line was written. Run: git fetch --unshallow"
         return replace(found, written_by="unknown", note=note)
     for session in dict.fromkeys(session for session, _ in commit.seals):
-        if traced := _trace(git, await open_record(session), commit, line, found):
+        traced = _trace(git, record=await open_record(session), commit=commit, line=line, found=found)
+        if traced:
             return traced
     if commit.seals:
         return replace(
@@ -82,67 +102,77 @@ def _trace(git: Git, record: Record, commit: Commit, line: BlamedLine, found: Wh
     seal = seal_named(record, commit)
     # Only what the commit vouches for is believed.
     record = replace(record, entries={**record.entries, record.session: record.entries[record.session][: seal.seq]})
-    root = story_of(record)
+    root = transcript_of(record)
     state = root.state
     assert isinstance(seal.event, e.RecordSealed) and state.workspace.snapshot and state.started.base
     checked = state.verdict.checked
     found = replace(found, written_by="agent", session=record.session, cost_usd=state.tree_totals.usd)
-    found = replace(found, verdict=checked.verdict, checks=list(checked.results)) if checked else found
-    stories = [root, *(story_of(record, child) for child in list(record.entries)[1:])]
+    if checked:
+        found = replace(found, verdict=checked.verdict, checks=list(checked.results))
+    transcripts = [root, *(transcript_of(record, child) for child in list(record.entries)[1:])]
     if state.tree.winner:
         # The root only took the files over, and an attempt that lost may have saved the very same ones.
-        stories = [story for story in stories if story.state.attempt == state.tree.winner]
+        transcripts = [transcript for transcript in transcripts if transcript.state.attempt == state.tree.winner]
     saved = [entry.event for each in record.entries.values() for entry in each if isinstance(entry.event, e.Saved)]
-    origin = origin_of(git, commit, line, seal.event, state.started.base, state.workspace.snapshot, saved)
+    origin = origin_of(
+        git,
+        commit=commit,
+        line=line,
+        seal=seal.event,
+        base=state.started.base,
+        last=state.workspace.snapshot,
+        saved=saved,
+    )
     if origin is None:
         return None
     # A subagent's own call wrote the line, and not the call that delegated to it.
     writers = [
-        (story, call)
-        for story in stories
-        for call in story.calls.values()
+        (transcript, call)
+        for transcript in transcripts
+        for call in transcript.calls.values()
         if call.files and call.files[1].snapshot.commit in origin.snapshots and not (origin.by_file and call.child)
     ]
-    beside_a_job = any(call.beside_a_job for _, call in writers)
+    had_background_job = any(call.had_background_job for _, call in writers)
     if not writers:
         note = "A background job or a hook wrote this line, between two calls."
     elif len(writers) > 1:
         note = "The record tells only that one of these calls wrote the line."
-    elif beside_a_job:
+    elif had_background_job:
         note = "A background job ran beside this call, and may have written the line."
     else:
         note = ""
-    calls = [_writer(story, call) for story, call in writers]
-    return replace(found, calls=calls, ambiguous=len(calls) != 1 or beside_a_job or not origin.exact, note=note)
+    calls = [_writer(transcript, call) for transcript, call in writers]
+    return replace(found, calls=calls, ambiguous=len(calls) != 1 or had_background_job or not origin.exact, note=note)
 
 
-def _writer(story: Story, call: CallStory) -> Writer:
-    request = words = ""
-    step = story.steps[call.step - 1] if call.step else None
-    for item in story.timeline:
+def _writer(transcript: Transcript, call: TranscriptCall) -> WritingCall:
+    request = ""
+    model_text = ""
+    step = transcript.steps[call.step - 1] if call.step else None
+    for item in transcript.timeline:
         if isinstance(item, e.Entry) and isinstance(item.event, e.UserSaid):
             request = item.event.text
-            words = ""
-        elif not isinstance(item, e.Entry | CallStory):
-            words = item.text.strip() or words
+            model_text = ""
+        elif not isinstance(item, e.Entry | TranscriptCall):
+            model_text = item.text.strip() or model_text
         if item is step:
             break
     decided = call.decided
-    state = story.state
-    return Writer(
-        state.id,
-        state.config.name,
-        step.model if step else state.model,
-        call.step,
-        call.id,
-        call.tool,
-        call.arguments,
-        request,
-        words,
-        decided.rule if decided else None,
-        decided.source if decided else None,
-        call.approver,
-        call.network,
-        [str(refusal) for refusal in call.refused],
-        step.reply.cost if step else None,
+    state = transcript.state
+    return WritingCall(
+        session=state.id,
+        agent=state.config.name,
+        model=step.model if step else state.model,
+        step=call.step,
+        call=call.id,
+        tool=call.tool,
+        arguments=call.arguments,
+        request=request,
+        words=model_text,
+        rule=decided.rule if decided else None,
+        source=decided.source if decided else None,
+        approver=call.approver,
+        network=call.network,
+        refused=[str(refusal) for refusal in call.refused],
+        step_cost_usd=step.reply.cost if step else None,
     )

@@ -20,7 +20,7 @@ from tackroom.core.util.text import plural, visible
 from tackroom.core.util.units import format_usd
 from tackroom.journal.codec import LEFT_OUT
 from tackroom.record.formatting import arguments_of, verdict_text
-from tackroom.record.why import Why, Writer
+from tackroom.record.why import Why, WritingCall
 from tackroom.sessions.phrases import call_text
 
 if TYPE_CHECKING:
@@ -217,7 +217,7 @@ def print_why(printer: Printer, found: Why) -> None:
         printer.suggest((f"show {found.session}", "the whole session"), (f"verify {found.session}", "check its record"))
 
 
-def _print_call(printer: Printer, call: Writer, found: Why) -> None:
+def _print_call(printer: Printer, call: WritingCall, found: Why) -> None:
     below = f", a child of {found.session}" if call.session != found.session else ""
     _row(printer, "session", f"{call.session}{below}, agent {call.agent}, model {call.model}")
     if call.arguments == LEFT_OUT:

@@ -1,1 +1,1 @@
-"""The page for a reviewer: a plain view of a record, and the templates that draw it."""
+"""The HTML report of a session: a view model of its record, and the templates that render it."""

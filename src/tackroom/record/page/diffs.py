@@ -1,4 +1,4 @@
-"""The differences between many pairs of trees, from one run of git, and within limits whatever the trees hold."""
+"""Diffing many pairs of trees in one run of git, within limits whatever the trees hold."""
 
 import tempfile
 from codecs import escape_decode
@@ -11,7 +11,7 @@ from tackroom.record.page.view import FileDiff
 from tackroom.runtime.git.command import Git
 
 Trees = tuple[str, str]
-# Of one line, one file, one pair of trees, and all that git is let print.
+# Limits on one line, one file, one pair of trees, and all that is read from git.
 LINE_BYTES = 1000
 FILE_LINES = 400
 PAIR_LINES = 2000
@@ -22,7 +22,10 @@ _STATUSES = {"new file ": "added", "deleted file ": "deleted", "new mode ": "new
 
 
 def diffs_of(git: Git | None, wanted: Iterable[Trees]) -> dict[Trees, list[FileDiff]]:
-    """A pair is missing from the answer where git lacks its trees, or where it lies past the limit."""
+    """Return the diff of each pair of trees.
+
+    One is missing where git lacks its trees, or where it lies past the limit.
+    """
     pairs = list(dict.fromkeys(wanted))
     if git is None or not pairs:
         return {}
@@ -41,18 +44,18 @@ def diffs_of(git: Git | None, wanted: Iterable[Trees]) -> dict[Trees, list[FileD
                 process.kill()
 
 
-class _TooMuch(Exception):
+class _OutputLimitReached(Exception):
     """git printed more than may be read."""
 
 
 def _lines(output: IO[bytes]) -> Iterator[str]:
-    """Each line without its ending, and cut if it is long. Bytes that are not UTF-8 are kept as surrogates."""
+    """Yield each line without its ending, and cut if it is long. Bytes that are not UTF-8 are kept as surrogates."""
     size = 0
     starts_a_line = True
     while piece := output.readline(LINE_BYTES):
         size += len(piece)
         if size > READ_BYTES:
-            raise _TooMuch
+            raise _OutputLimitReached
         ends_a_line = piece.endswith(b"\n")
         if starts_a_line:
             line = piece[:-1] if ends_a_line else piece + b" [cut]"
@@ -78,14 +81,16 @@ def _by_pair(lines: Iterator[str], headers: dict[str, Trees]) -> dict[Trees, lis
             elif kind == "header":
                 _describe(file, line)
             else:
-                file.added += kind == "added"
-                file.removed += kind == "removed"
+                if kind == "added":
+                    file.added += 1
+                elif kind == "removed":
+                    file.removed += 1
                 if room and len(file.lines) < FILE_LINES:
                     file.lines.append(storable(line))
                     room -= 1
                 else:
                     file.left_out += 1
-    except _TooMuch:
+    except _OutputLimitReached:
         found.popitem()
     return found
 
@@ -95,12 +100,14 @@ def _describe(file: FileDiff, header: str) -> None:
         file.status = f"was {_path(header.removeprefix('rename from '))}"
     elif header.startswith("rename to "):
         file.path = _path(header.removeprefix("rename to "))
-    elif status := next((word for start, word in _STATUSES.items() if header.startswith(start)), None):
-        file.status = f"{file.status}, {status}".removeprefix(", ")
+    else:
+        status = next((word for start, word in _STATUSES.items() if header.startswith(start)), None)
+        if status:
+            file.status = f"{file.status}, {status}".removeprefix(", ")
 
 
 def _path(name: str) -> str:
-    """A path as git prints it, which is quoted with C's escapes where it is unusual."""
+    """Decode a path as git prints it, which is quoted with C's escapes where it is unusual."""
     if not name.startswith('"'):
         return storable(name)
     try:

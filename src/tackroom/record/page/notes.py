@@ -1,4 +1,4 @@
-"""What the page says of each call and event. An event that is not named here is passed over."""
+"""The notes that the page shows for each call and event. An event that is not named here is left out."""
 
 from collections.abc import Mapping
 
@@ -9,17 +9,17 @@ from tackroom.core.util.text import plural
 from tackroom.core.util.units import format_duration, format_usd
 from tackroom.journal import events as e
 from tackroom.record.formatting import arguments_of, as_text, new_results
-from tackroom.record.page.view import Note, Pair, Tone
+from tackroom.record.page.view import Note, NoteColumns, Tone
 from tackroom.record.proof import proof_lines
-from tackroom.record.story import CallStory
+from tackroom.record.transcript import TranscriptCall
 
 _SUBJECTS = ("command", "url", "pattern", "path", "question", "query", "task", "")
 _OUTCOMES: dict[str, Tone] = {"succeeded": "good", "failed": "bad", "invalid": "bad"}
 _ASKS = {"approval": "approval", "question": "an answer", "unknown": "word of its outcome", "timer": "its time"}
 
 
-def subject_of(call: CallStory) -> tuple[str, str]:
-    """The argument that says most, and all the others."""
+def subject_of(call: TranscriptCall) -> tuple[str, str]:
+    """Return the text of a call's main argument, and that of all the others."""
     texts = {name: as_text(value) for name, value in arguments_of(call.arguments).items()}
     subject = next((texts.pop(name) for name in _SUBJECTS if name in texts), "")
     if call.tool == "net" and "method" in texts:
@@ -28,7 +28,7 @@ def subject_of(call: CallStory) -> tuple[str, str]:
     return (subject, rest) if subject else (rest, "")
 
 
-def of_call(call: CallStory, traffic: Mapping[int, Traffic]) -> Pair:
+def of_call(call: TranscriptCall, traffic: Mapping[int, Traffic]) -> NoteColumns:
     subject, rest = subject_of(call)
     harness = [Note(call.tool, "info", code=subject, body=rest), *(_asked(*each) for each in call.asks)]
     if decided := call.decided:
@@ -43,12 +43,13 @@ def of_call(call: CallStory, traffic: Mapping[int, Traffic]) -> Pair:
             harness.insert(1, Note("asks", code=decided.rule, aside=decided.source))
     harness += [_hooked(each) for each in call.hooks]
     runtime = [_ending(call), *(_connected(each, traffic) for each in call.network), *map(_refused, call.refused)]
-    runtime += [_put_back(call.put_back)] if call.put_back else []
+    if call.put_back:
+        runtime.append(_put_back(call.put_back))
     if call.guest == "reported":
         runtime.insert(0, Note("reported", "warn", "This call and its result are the guest's own word."))
-    if call.beside_a_job and call.files:
+    if call.had_background_job and call.files:
         runtime.append(Note("ambiguous", "warn", "A background job ran beside it, and may have changed these files."))
-    return Pair(harness, runtime)
+    return NoteColumns(harness, runtime)
 
 
 def _asked(asked: e.Asked, answer: e.Answered | None) -> Note:
@@ -63,7 +64,7 @@ def _asked(asked: e.Asked, answer: e.Answered | None) -> Note:
     return Note(answer.answer, tone, f"by {answer.by}", aside=", ".join(filter(None, asides)), tag="approvals")
 
 
-def _ending(call: CallStory) -> Note:
+def _ending(call: TranscriptCall) -> Note:
     if not call.ended or call.ended_at is None:
         return Note("not ended" if call.started_at else "not run")
     ended = call.ended
@@ -73,7 +74,7 @@ def _ending(call: CallStory) -> Note:
         vetoed = any(hook.outcome != "passed" for hook in call.hooks)
         return Note("not run", "warn", body=ended.text, tag=None if by_rule or vetoed else "refusals")
     asides = [
-        "" if call.started_at is None else _took(call.ended_at - call.started_at),
+        "" if call.started_at is None else _format_elapsed(call.ended_at - call.started_at),
         "goes on in the background" if ended.background else "",
         f"{plural(len(ended.images), 'image')}, not shown" if ended.images else "",
     ]
@@ -82,7 +83,7 @@ def _ending(call: CallStory) -> Note:
     return Note(ended.outcome, tone, aside=aside, body=ended.text, tag="failures" if failed else None)
 
 
-def _took(seconds: float) -> str:
+def _format_elapsed(seconds: float) -> str:
     return f"{seconds * 1000:.0f} ms" if seconds < 1 else format_duration(seconds)
 
 
@@ -116,13 +117,11 @@ def _put_back(paths: tuple[str, ...]) -> Note:
 
 
 def of_check(result: CheckResult) -> Note:
-    aside = (
-        f"exit {result.exit_code}"
-        if result.exit_code
-        else ""
-        if result.kind in ("command", "original_tests")
-        else result.kind
-    )
+    aside = ""
+    if result.exit_code:
+        aside = f"exit {result.exit_code}"
+    elif result.kind not in ("command", "original_tests"):
+        aside = result.kind
     if result.outcome == "passed":
         return Note("passed", "good", code=result.name, aside=aside, body=result.output)
     word = "failed" if result.outcome == "failed" else "broken"
@@ -134,13 +133,15 @@ def of_proof(proof: Proof | None, *, with_content: bool = True) -> list[Note]:
     return [Note(line.topic, line.tone, line.text, line.names) for line in lines]
 
 
-def of_event(event: e.Event, traffic: Mapping[int, Traffic]) -> Pair:
-    return Pair([note] if (note := _by_harness(event)) else [], _by_runtime(event, traffic))
+def of_event(event: e.Event, traffic: Mapping[int, Traffic]) -> NoteColumns:
+    note = _by_harness(event)
+    return NoteColumns([note] if note else [], _by_runtime(event, traffic))
 
 
 def _by_harness(event: e.Event) -> Note | None:
     match event:
-        case e.Started() if system := "\n\n".join(filter(None, (event.prompt.system, event.prompt.instructions))):
+        case e.Started() if event.prompt.system or event.prompt.instructions:
+            system = "\n\n".join(filter(None, (event.prompt.system, event.prompt.instructions)))
             return Note("prompt", aside=", ".join(tool.name for tool in event.prompt.tools), body=system)
         case e.Resumed():
             return Note("resumed", text=f"now with {event.model}" if event.model else "")
@@ -174,9 +175,11 @@ def _by_harness(event: e.Event) -> Note | None:
         case e.Stopped():
             return Note(event.status, text=event.reason or "")
         case e.Reviewed():
-            return Note(event.action, "info", f"by {event.by}", (event.commit or "")[:12], event.text)
+            return Note(
+                word=event.action, tone="info", text=f"by {event.by}", code=(event.commit or "")[:12], aside=event.text
+            )
         case e.Commented():
-            return Note("comment", "info", event.text, event.place, f"by {event.by}")
+            return Note(word="comment", tone="info", text=event.text, code=event.place, aside=f"by {event.by}")
     return None
 
 

@@ -1,4 +1,4 @@
-"""What a reviewer reads first: the verdict, its grounds, and all that needed a person or met a rule."""
+"""Building a session's page, and its overview: the verdict, its grounds, and the approvals and refusals."""
 
 from collections import Counter
 from dataclasses import replace
@@ -14,11 +14,11 @@ from tackroom.record.formatting import moment, origin_of
 from tackroom.record.page import notes
 from tackroom.record.page.diffs import diffs_of
 from tackroom.record.page.plots import plots_of
-from tackroom.record.page.timeline import Rows
+from tackroom.record.page.timeline import TimelineBuilder
 from tackroom.record.page.view import FileDiff, Note, Page, Tag, Tone
 from tackroom.record.proof import NEEDS_REVIEW
 from tackroom.record.record import Record
-from tackroom.record.story import Story, story_of
+from tackroom.record.transcript import Transcript, transcript_of
 
 _TAGS: tuple[Tag, ...] = ("changes", "approvals", "refusals", "failures")
 _UNFINISHED = {
@@ -31,10 +31,11 @@ _UNFINISHED = {
 
 
 def page_of(record: Record, status: str) -> Page:
-    story = story_of(record)
-    rows = Rows(record)
-    state = story.state
-    timeline = rows.timeline(story)
+    """Build the view model of a record's page."""
+    transcript = transcript_of(record)
+    rows = TimelineBuilder(record)
+    state = transcript.state
+    timeline = rows.timeline(transcript)
     checks = state.verdict.last_checked.results if state.verdict.last_checked else ()
     proof = state.verdict.checked.proof if state.verdict.checked and status == "finished" else None
     lists = {
@@ -45,17 +46,21 @@ def page_of(record: Record, status: str) -> Page:
         "Subagents": list(rows.children.values()),
     }
     counts = Counter(tag for row in timeline.rows for tag in row.tags)
+    headline, tone, because = _verdict(state, status)
+    answer = state.conversation.answer if status == "finished" else None
     return Page(
-        record.session,
-        record.entries[record.session][-1].hash,
-        *_verdict(state, status),
+        session=record.session,
+        head=record.entries[record.session][-1].hash,
+        headline=headline,
+        tone=tone,
+        because=because,
         task=own_words(state.conversation.task or ""),
-        answer=(state.conversation.answer or "") if status == "finished" else "",
-        cautions=_cautions(record, story),
-        facts=_facts(record, story),
+        answer=answer or "",
+        cautions=_cautions(record, transcript),
+        facts=_facts(record, transcript),
         lists=lists,
         change=_change(record, state),
-        plots=plots_of(record, story),
+        plots=plots_of(record, transcript),
         timeline=timeline,
         tags={tag: counts[tag] for tag in _TAGS if counts[tag]},
         proof=notes.of_proof(proof, with_content=record.has_content),
@@ -74,39 +79,45 @@ def _verdict(state: State, status: str) -> tuple[str, Tone, str]:
     if status == "finished":
         return "Finished, unchecked", "info", "No check has judged the result."
     if status == "failed":
-        return "Failed", "bad", (stopped.error if stopped else None) or "It stopped on an error."
+        error = stopped.error if stopped else None
+        return "Failed", "bad", error or "It stopped on an error."
     if status == "paused":
         return "Paused", "warn", f"Reason: {stopped.reason if stopped else 'unknown'}."
     return status.capitalize(), "warn", _UNFINISHED.get(status, "")
 
 
-def _cautions(record: Record, story: Story) -> list[str]:
-    state = story.state
-    models = {step.model for step in story.steps}
-    said = {
+def _cautions(record: Record, transcript: Transcript) -> list[str]:
+    state = transcript.state
+    models = {step.model for step in transcript.steps}
+    conditions = {
         "It ran with no sandbox.": state.config.sandbox == NO_SANDBOX,
         "The model was scripted.": any(model.startswith("scripted:") for model in models),
         "This record has digests in place of its prompts, arguments and results.": not record.has_content,
     }
-    return [*(text for text, holds in said.items() if holds), *state.warnings.texts.values()]
+    return [*(text for text, holds in conditions.items() if holds), *state.warnings.texts.values()]
 
 
-def _facts(record: Record, story: Story) -> dict[str, str]:
-    state = story.state
-    totals = story.state.tree_totals
+def _facts(record: Record, transcript: Transcript) -> dict[str, str]:
+    state = transcript.state
+    totals = transcript.state.tree_totals
     ends = (
         entry.at
         for entry in reversed(record.entries[state.id])
         if not isinstance(entry.event, e.Pushed | e.Commented | e.Rechecked | e.Reviewed)
     )
-    cost = "unknown" if totals.usd is None else "about " * totals.estimated + format_usd(totals.usd)
+    if totals.usd is None:
+        cost = "unknown"
+    elif totals.estimated:
+        cost = f"about {format_usd(totals.usd)}"
+    else:
+        cost = format_usd(totals.usd)
     attempts = attempts_of(state)
     steps = state.steps + sum(attempt.steps for attempt in attempts)
-    models = [step.model for step in story.steps] + [attempt.model for attempt in attempts]
+    models = [step.model for step in transcript.steps] + [attempt.model for attempt in attempts]
     facts = {
         "Workflow" if state.config.workflow else "Agent": state.config.name,
         "Model": ", ".join(dict.fromkeys(models)) or state.model,
-        "Effort": ", ".join(dict.fromkeys(step.effort for step in story.steps if step.effort)),
+        "Effort": ", ".join(dict.fromkeys(step.effort for step in transcript.steps if step.effort)),
         "Sandbox": state.config.sandbox or "",
         "Steps": f"{len(state.call_history.made) if state.config.workflow else steps:,}",
         "Tokens": f"{totals.input_tokens + totals.output_tokens:,}",
@@ -129,7 +140,10 @@ def _hosts(record: Record) -> list[Note]:
 
 
 def _change(record: Record, state: State) -> list[FileDiff]:
-    """Every changed file is listed. A record without snapshots still names the branch's tree, which a clone has."""
+    """Return the diff of every changed file.
+
+    A record without snapshots still names the branch's tree, which a clone has.
+    """
     ends = [each.tree for each in (state.workspace.snapshot, state.delivery.published) if each]
     pairs = [(state.origin.tree, end) for end in ends] if state.origin else []
     diffs = next(filter(None, (diffs_of(record.git, [pair]).get(pair) for pair in pairs)), [])

@@ -1,4 +1,4 @@
-"""The templates. Whatever they print is escaped, and has its control characters spelled out."""
+"""Rendering pages with Jinja. Whatever a template prints is escaped, and has its control characters spelled out."""
 
 import base64
 import hashlib
@@ -16,14 +16,17 @@ from tackroom.record.page.view import Page
 TEXT_CHARACTERS = 8000
 
 
-def environment_of(package: str, folder: str, shown: Callable[[str], str] = visible) -> Environment:
-    """For every page that tackroom draws. Each text that is not yet markup goes through `shown`, and is escaped."""
+def environment_of(package: str, directory: str, shown: Callable[[str], str] = visible) -> Environment:
+    """Return the Jinja environment for any of tackroom's pages.
+
+    Each text that is not yet markup goes through `shown`, and is escaped.
+    """
 
     def printable(value: object) -> object:
         return shown(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
     environment = Environment(
-        loader=PackageLoader(package, folder),
+        loader=PackageLoader(package, directory),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=printable,
@@ -46,7 +49,7 @@ def _within_bounds(text: str) -> str:
 
 @cache
 def stylesheet(*names: str) -> tuple[Markup, str]:
-    """The style to put in a page, and a content security policy that allows that style and nothing else."""
+    """Return the style to put in a page, and a content security policy that allows that style and nothing else."""
     style = "".join(files(__package__).joinpath(name).read_text(encoding="utf-8") for name in names)
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     return Markup(style), f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"

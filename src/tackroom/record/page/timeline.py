@@ -1,4 +1,4 @@
-"""A session's rows, with its children's inside them."""
+"""Building the timeline of a session's page, with its children's rows inside its own."""
 
 from dataclasses import dataclass, field, replace
 
@@ -8,9 +8,9 @@ from tackroom.journal import events as e
 from tackroom.record.formatting import moment, verdict_text
 from tackroom.record.page import notes
 from tackroom.record.page.diffs import PAIR_FILES, Trees, diffs_of
-from tackroom.record.page.view import FileDiff, Note, Pair, Row, Tag, Timeline
+from tackroom.record.page.view import FileDiff, Note, NoteColumns, PageTimeline, Tag, TimelineRow
 from tackroom.record.record import Record
-from tackroom.record.story import CallStory, StepStory, Story, story_of
+from tackroom.record.transcript import Transcript, TranscriptCall, TranscriptStep, transcript_of
 
 
 def step_anchor(session: str, number: int) -> str:
@@ -18,16 +18,19 @@ def step_anchor(session: str, number: int) -> str:
 
 
 @dataclass
-class Rows:
-    """As it builds, it gathers by tag the notes of the whole tree, each with its place, and a note for each child."""
+class TimelineBuilder:
+    """Builds a timeline's rows.
+
+    As it goes, it gathers the notes of the whole tree by tag, each with its location, and a note for each child.
+    """
 
     record: Record
     tagged: dict[Tag, list[Note]] = field(default_factory=dict)
     children: dict[str, Note] = field(default_factory=dict)
-    _changes: list[tuple[Pair, Trees, tuple[str, ...]]] = field(default_factory=list)
+    _changes: list[tuple[NoteColumns, Trees, tuple[str, ...]]] = field(default_factory=list)
 
-    def timeline(self, story: Story) -> Timeline:
-        timeline = self._timeline(story)
+    def timeline(self, transcript: Transcript) -> PageTimeline:
+        timeline = self._timeline(transcript)
         diffs = diffs_of(self.record.git, (trees for _, trees, _ in self._changes))
         for pair, trees, paths in self._changes:
             pair.diffs = diffs.get(trees) or [FileDiff(path, "no diff at hand") for path in paths[:PAIR_FILES]]
@@ -35,37 +38,57 @@ class Rows:
                 pair.runtime.append(Note("changed", text=f"{len(paths):,} paths, of which {PAIR_FILES} are listed"))
         return timeline
 
-    def _timeline(self, story: Story) -> Timeline:
-        state = story.state
-        rows = list[Row]()
+    def _timeline(self, transcript: Transcript) -> PageTimeline:
+        state = transcript.state
+        rows = list[TimelineRow]()
         before = dict[int, str]()
         tree = state.origin.tree if state.origin else ""
         for entry in self.record.entries[state.id]:
             if isinstance(entry.event, e.Saved):
-                before[entry.seq], tree = tree, entry.event.snapshot.tree
+                before[entry.seq] = tree
+                tree = entry.event.snapshot.tree
 
-        def between(at: float) -> Row:
+        def between(at: float) -> TimelineRow:
             if not rows or rows[-1].kind != "between":
-                rows.append(Row(f"{state.id}-row{len(rows)}", "between", "", _clock(at)))
+                rows.append(TimelineRow(f"{state.id}-row{len(rows)}", "between", "", _clock(at)))
             return rows[-1]
 
-        for item in story.timeline:
-            if isinstance(item, StepStory):
+        for item in transcript.timeline:
+            if isinstance(item, TranscriptStep):
                 rows.append(_step(state.id, item))
                 for call in item.calls:
-                    self._add_call(rows[-1], call, story)
-            elif isinstance(item, CallStory):
+                    self._add_call(rows[-1], call, transcript)
+            elif isinstance(item, TranscriptCall):
                 # A workflow has nothing but these, so each needs a row that can be linked to.
                 by = "by the guest" if item.guest else "not by the model"
-                rows.append(Row(f"{state.id}-row{len(rows)}", "step", "Call", _clock(item.at), by))
-                self._add_call(rows[-1], item, story)
-            elif isinstance(said := item.event, e.UserSaid):
+                rows.append(
+                    TimelineRow(
+                        anchor=f"{state.id}-row{len(rows)}", kind="step", label="Call", clock=_clock(item.at), aside=by
+                    )
+                )
+                self._add_call(rows[-1], item, transcript)
+            elif isinstance(item.event, e.UserSaid):
+                message = item.event
                 label = "Message" if any(row.kind == "message" for row in rows) else "Task"
-                images = f"{plural(len(said.images), 'image')}, not shown" if said.images else ""
-                aside = ", ".join(filter(None, (said.by and f"by {said.by}", images)))
-                rows.append(Row(f"{state.id}-row{len(rows)}", "message", label, _clock(item.at), aside, said.text))
-            elif (pair := notes.of_event(item.event, story.traffic)).harness or pair.runtime:
-                self._add(row := between(item.at), pair, story)
+                author = f"by {message.by}" if message.by else ""
+                images = f"{plural(len(message.images), 'image')}, not shown" if message.images else ""
+                aside = ", ".join(filter(None, (author, images)))
+                rows.append(
+                    TimelineRow(
+                        anchor=f"{state.id}-row{len(rows)}",
+                        kind="message",
+                        label=label,
+                        clock=_clock(item.at),
+                        aside=aside,
+                        text=message.text,
+                    )
+                )
+            else:
+                pair = notes.of_event(item.event, transcript.traffic)
+                if not (pair.harness or pair.runtime):
+                    continue
+                row = between(item.at)
+                self._add(row, pair, transcript)
                 if isinstance(item.event, e.Saved):
                     self._change(row, pair, before[item.seq], item.event)
         verdict = state.verdict.checked.verdict if state.verdict.checked and state.status == "finished" else None
@@ -74,45 +97,50 @@ class Rows:
             plural(state.steps, "step"),
             format_usd(state.tree_totals.usd),
         ]
-        return Timeline(state.config.name, ", ".join(facts), rows)
+        return PageTimeline(state.config.name, ", ".join(facts), rows)
 
-    def _add_call(self, row: Row, call: CallStory, story: Story) -> None:
-        self._add(row, pair := notes.of_call(call, story.traffic), story, call)
+    def _add_call(self, row: TimelineRow, call: TranscriptCall, transcript: Transcript) -> None:
+        pair = notes.of_call(call, transcript.traffic)
+        self._add(row, pair, transcript, call)
         if call.files:
             self._change(row, pair, call.files[0].tree, call.files[1])
         # A record from elsewhere may name one child in many calls.
         if call.child and call.child in self.record.entries and call.child not in self.children:
             self.children[call.child] = Note("")
-            pair.child = child = self._timeline(story_of(self.record, call.child))
+            child = self._timeline(transcript_of(self.record, call.child))
+            pair.child = child
             self.children[call.child] = Note(
                 child.title, "info", child.aside, aside=row.label.lower(), anchor=row.anchor
             )
             row.tags.update(*(each.tags for each in child.rows))
 
-    def _add(self, row: Row, pair: Pair, story: Story, call: CallStory | None = None) -> None:
+    def _add(
+        self, row: TimelineRow, pair: NoteColumns, transcript: Transcript, call: TranscriptCall | None = None
+    ) -> None:
         row.pairs.append(pair)
         for note in (*pair.harness, *pair.runtime):
             if note.tag:
                 row.tags.add(note.tag)
-                self.tagged.setdefault(note.tag, []).append(self._placed(note, row, story, call))
+                self.tagged.setdefault(note.tag, []).append(self._with_location(note, row, transcript, call))
 
-    def _placed(self, note: Note, row: Row, story: Story, call: CallStory | None) -> Note:
-        """Away from its row, a note must say which call it is about, and where that is."""
-        place = row.label.lower() if row.label.startswith("Step") else row.clock
-        place += "" if story.state.id == self.record.session else f" of {story.state.config.name}"
+    def _with_location(self, note: Note, row: TimelineRow, transcript: Transcript, call: TranscriptCall | None) -> Note:
+        """Return a note for a list away from its row, which says which call it is about, and where that is."""
+        location = row.label.lower() if row.label.startswith("Step") else row.clock
+        if transcript.state.id != self.record.session:
+            location += f" of {transcript.state.config.name}"
         code = note.code
         aside = [note.aside]
         if call and note.word not in ("refused", "put back"):
             code = f"{call.tool} {notes.subject_of(call)[0]}"
             aside = [note.code, note.aside]
-        return replace(note, code=code, aside=", ".join(filter(None, [*aside, place])), body="", anchor=row.anchor)
+        return replace(note, code=code, aside=", ".join(filter(None, [*aside, location])), body="", anchor=row.anchor)
 
-    def _change(self, row: Row, pair: Pair, before: str, saved: e.Saved) -> None:
+    def _change(self, row: TimelineRow, pair: NoteColumns, before: str, saved: e.Saved) -> None:
         row.tags.add("changes")
         self._changes.append((pair, (before, saved.snapshot.tree), saved.paths))
 
 
-def _step(session: str, step: StepStory) -> Row:
+def _step(session: str, step: TranscriptStep) -> TimelineRow:
     usage = step.reply.usage
     cost = step.reply.cost
     facts = [
@@ -124,7 +152,14 @@ def _step(session: str, step: StepStory) -> Row:
     ]
     anchor = step_anchor(session, step.number)
     aside = " · ".join(filter(None, facts))
-    return Row(anchor, "step", f"Step {step.number:,}", _clock(step.at), aside, step.text.strip())
+    return TimelineRow(
+        anchor=anchor,
+        kind="step",
+        label=f"Step {step.number:,}",
+        clock=_clock(step.at),
+        aside=aside,
+        text=step.text.strip(),
+    )
 
 
 def _clock(at: float) -> str:

@@ -1,4 +1,4 @@
-"""All that the templates see. It is plain text and numbers, and none of it is markup."""
+"""The view model, which is all that the templates see. It is plain text and numbers, and none of it is markup."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -12,67 +12,75 @@ Tag = Literal["changes", "approvals", "refusals", "failures"]
 
 @frozen
 class Note:
-    """One fact. `code` is shown as typed, `body` folds out below, and `anchor` is the row that it is about."""
+    """One fact about a call or an event."""
 
     word: str
     tone: Tone = "quiet"
     text: str = ""
+    # Shown as typed.
     code: str = ""
     aside: str = ""
+    # Folds out below.
     body: str = ""
+    # The row that it is about.
     anchor: str = ""
     tag: Tag | None = None
 
 
 @dataclass(slots=True)
 class FileDiff:
-    """`lines` start as a patch's do. The counts include the lines that are `left_out`."""
+    """The diff of one file."""
 
     path: str
     status: str = ""
+    # The counts include the lines that are `left_out`.
     added: int = 0
     removed: int = 0
+    # Each starts as a patch's does.
     lines: list[str] = field(default_factory=list)
     left_out: int = 0
 
 
 @dataclass(slots=True)
-class Pair:
-    """What the harness asked for and decided, beside what the runtime did about it."""
+class NoteColumns:
+    """The two columns of a row: what the harness asked for and decided, and what the runtime did about it."""
 
     harness: list[Note] = field(default_factory=list)
     runtime: list[Note] = field(default_factory=list)
     diffs: list[FileDiff] = field(default_factory=list)
-    child: "Timeline | None" = None
+    child: "PageTimeline | None" = None
 
 
 @dataclass(slots=True)
-class Row:
-    """A step, a person's message, or what happened between two of those."""
+class TimelineRow:
+    """One row of the timeline: a step, a user's message, or what happened between two of those."""
 
     anchor: str
     kind: Literal["step", "message", "between"]
     label: str
     clock: str
     aside: str = ""
-    words: str = ""
-    pairs: list[Pair] = field(default_factory=list)
+    text: str = ""
+    pairs: list[NoteColumns] = field(default_factory=list)
     tags: set[Tag] = field(default_factory=set)
 
 
 @frozen
-class Timeline:
+class PageTimeline:
+    """The rows of one session."""
+
     title: str
     aside: str
-    rows: list[Row]
+    rows: list[TimelineRow]
 
 
 @frozen
-class Bar:
-    """Each of `parts` is a name, a top and a height, in hundredths of the plot."""
+class ChartBar:
+    """One stacked bar of a chart."""
 
     left: float
     width: float
+    # Each is a name, a top and a height, in hundredths of the plot.
     parts: list[tuple[str, float, float]]
     title: str
     anchor: str
@@ -80,17 +88,21 @@ class Bar:
 
 @frozen
 class Plot:
-    """`most` is the value at the top, and `ends` name the first and the last step."""
+    """A bar chart by step."""
 
     title: str
-    most: str
+    # The value at the top.
+    highest: str
+    # The labels of the first and the last step.
     ends: tuple[str, str]
-    bars: list[Bar]
+    bars: list[ChartBar]
     legend: tuple[str, ...] = ()
 
 
 @frozen
 class Page:
+    """All that a session's page shows."""
+
     session: str
     head: str
     headline: str
@@ -103,6 +115,6 @@ class Page:
     lists: dict[str, list[Note]]
     change: list[FileDiff]
     plots: list[Plot]
-    timeline: Timeline
+    timeline: PageTimeline
     tags: dict[Tag, int]
     proof: list[Note]

@@ -1,1 +1,1 @@
-"""A journal as OpenTelemetry spans, and their way to a collector."""
+"""OpenTelemetry tracing: converting a journal to spans, and exporting them to a collector."""

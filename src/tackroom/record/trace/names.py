@@ -1,4 +1,7 @@
-"""Every name that a span has. Those under `gen_ai.` follow semantic conventions 1.41, where they are not yet stable."""
+"""The names of spans and their attributes.
+
+Those under `gen_ai.` follow semantic conventions 1.41, where they are not yet stable.
+"""
 
 INVOKE_AGENT = "invoke_agent"
 INVOKE_WORKFLOW = "invoke_workflow"

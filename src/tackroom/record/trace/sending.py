@@ -1,4 +1,7 @@
-"""One thread takes spans to the collector. No session ever waits for it, and a process that ends waits only briefly."""
+"""Exporting spans to a collector from one background thread.
+
+No session ever waits for it, and a process that ends waits only briefly.
+"""
 
 import atexit
 import logging
@@ -15,7 +18,7 @@ from tackroom.core.frozen import frozen
 from tackroom.record.trace import names
 from tackroom.record.trace.spans import Span
 
-MOST_WAITING = 50_000
+MAX_QUEUED = 50_000
 BATCH = 200
 GATHER_SECONDS = 0.5
 # How long an ending process waits: for a collector that has been answering, and from its first request for any other.
@@ -26,8 +29,8 @@ _Export = Callable[[list[Span]], bool]
 
 
 @dataclass
-class Bookmark:
-    """The last event whose spans the collector has taken. Once any are `lost`, it stays before them."""
+class ExportCheckpoint:
+    """A file with the last event whose spans the collector has taken. Once any are `lost`, it stays before them."""
 
     file: Path
     lost: bool = False
@@ -42,49 +45,60 @@ class Bookmark:
         # Without it, spans are only sent again.
         with suppress(OSError):
             self.file.parent.mkdir(parents=True, exist_ok=True)
-            (draft := self.file.with_suffix(".new")).write_text(str(seq))
+            draft = self.file.with_suffix(".new")
+            draft.write_text(str(seq))
             draft.replace(self.file)
 
 
 @frozen
-class _Parcel:
+class _QueuedSpans:
+    """The spans that one event ended, waiting to be exported."""
+
     spans: list[Span]
     seq: int
-    bookmark: Bookmark
+    checkpoint: ExportCheckpoint
 
 
-class Sender:
+class SpanExporter:
+    """A queue of spans, and the thread that exports them in batches."""
+
     def __init__(self, endpoint: str) -> None:
         # Made here, since the SDK starts threads of its own, which it cannot do once the process is ending.
         self._export = _exporter(endpoint)
-        self._waiting: deque[_Parcel] = deque()
+        self._waiting: deque[_QueuedSpans] = deque()
         self._changed = threading.Condition()
-        self._hurry = self._answers = self._warned = False
+        self._flushing = False
+        self._is_responsive = False
+        self._warned = False
         self._silent_since: float | None = None
         threading.Thread(target=self._run, name="tackroom-traces", daemon=True).start()
         atexit.register(self.finish)
 
-    def send(self, spans: list[Span], seq: int, bookmark: Bookmark) -> None:
+    def send(self, spans: list[Span], seq: int, checkpoint: ExportCheckpoint) -> None:
         with self._changed:
-            if len(self._waiting) >= MOST_WAITING:
-                bookmark.lost = True
+            if len(self._waiting) >= MAX_QUEUED:
+                checkpoint.lost = True
             else:
-                self._waiting.append(_Parcel(spans, seq, bookmark))
+                self._waiting.append(_QueuedSpans(spans, seq, checkpoint))
                 if len(self._waiting) in (1, BATCH):
                     self._changed.notify_all()
 
     def finish(self) -> None:
+        """Flush the queue, waiting only briefly for a collector that does not answer."""
         deadline = time.monotonic() + LAST_WAIT
         with self._changed:
-            self._hurry = True
+            self._flushing = True
             self._changed.notify_all()
             while self._waiting:
-                silent = None if self._answers else self._silent_since
-                if (left := (deadline if silent is None else min(deadline, silent + SILENCE)) - time.monotonic()) <= 0:
+                limit = deadline
+                if not self._is_responsive and self._silent_since is not None:
+                    limit = min(deadline, self._silent_since + SILENCE)
+                left = limit - time.monotonic()
+                if left <= 0:
                     self._warn("the collector does not answer. Check OTEL_EXPORTER_OTLP_ENDPOINT.")
                     break
                 self._changed.wait(left)
-            self._hurry = False
+            self._flushing = False
 
     def _run(self) -> None:
         # An empty request finds a dead collector out while the session works, and not when the process ends.
@@ -95,14 +109,15 @@ class Sender:
     def _deliver(self) -> None:
         with self._changed:
             self._changed.wait_for(lambda: self._waiting)
-            self._changed.wait_for(lambda: self._hurry or len(self._waiting) >= BATCH, GATHER_SECONDS)
-            batch = [self._waiting[place] for place in range(min(BATCH, len(self._waiting)))]
-        if not (taken := self._attempt([span for parcel in batch for span in parcel.spans])):
+            self._changed.wait_for(lambda: self._flushing or len(self._waiting) >= BATCH, GATHER_SECONDS)
+            batch = [self._waiting[index] for index in range(min(BATCH, len(self._waiting)))]
+        taken = self._attempt([span for queued in batch for span in queued.spans])
+        if not taken:
             self._warn("the collector did not take them. Check OTEL_EXPORTER_OTLP_ENDPOINT and its headers.")
-        for parcel in {id(parcel.bookmark): parcel for parcel in batch}.values():
-            parcel.bookmark.lost |= not taken
-            if not parcel.bookmark.lost:
-                parcel.bookmark.move(parcel.seq)
+        for queued in {id(queued.checkpoint): queued for queued in batch}.values():
+            queued.checkpoint.lost |= not taken
+            if not queued.checkpoint.lost:
+                queued.checkpoint.move(queued.seq)
         with self._changed:
             for _ in batch:
                 self._waiting.popleft()
@@ -120,8 +135,9 @@ class Sender:
             self._warn(str(error))
         with self._changed:
             # A prompt refusal is an answer too.
-            self._answers = taken or time.monotonic() - began < SILENCE / 2
-            self._silent_since = None if self._answers else self._silent_since
+            self._is_responsive = taken or time.monotonic() - began < SILENCE / 2
+            if self._is_responsive:
+                self._silent_since = None
         return taken
 
     def _warn(self, why: str) -> None:
@@ -131,7 +147,11 @@ class Sender:
 
 
 def _exporter(endpoint: str) -> _Export:
-    """The SDK reads the other standard variables: headers, certificates, compression, the resource and the sampler."""
+    """Return the function that exports spans with the OpenTelemetry SDK.
+
+    The SDK reads the other standard environment variables: headers, certificates, compression, the resource and the
+    sampler.
+    """
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.resources import SERVICE_NAME, Resource
     from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
@@ -153,11 +173,11 @@ def _exporter(endpoint: str) -> _Export:
 
     def readable(span: Span) -> ReadableSpan:
         return ReadableSpan(
-            span.name,
-            SpanContext(span.trace, span.id, False, flags),
-            SpanContext(span.trace, span.parent, False, flags) if span.parent else None,
-            resource,
-            span.attributes,
+            name=span.name,
+            context=SpanContext(span.trace, span.id, False, flags),
+            parent=SpanContext(span.trace, span.parent, False, flags) if span.parent else None,
+            resource=resource,
+            attributes=span.attributes,
             kind=SpanKind.CLIENT if span.remote else SpanKind.INTERNAL,
             status=Status(StatusCode.ERROR if names.ERROR in span.attributes else StatusCode.UNSET),
             start_time=round(span.start * 1000) * 10**6,

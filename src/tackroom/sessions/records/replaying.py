@@ -18,7 +18,7 @@ from tackroom.journal.state.attempts import attempts_of
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.store import Store
 from tackroom.record.record import Record
-from tackroom.record.replay import CurrentAgent, Replay, Replayed
+from tackroom.record.replay import CurrentAgent, Replay, ReplayOutcome
 from tackroom.runtime.git.project import find_project
 from tackroom.sessions.assembly.capabilities import CapabilityContext
 from tackroom.sessions.assembly.models import harness_for
@@ -31,7 +31,7 @@ _FLAGS = ("--allow", "--ask", "--deny")
 
 async def replay_named(
     store: Store, name: str, folder: Path, manifest: Path | None = None, spec: AgentSpec | None = None
-) -> Replayed:
+) -> ReplayOutcome:
     """With no spec, the agent is the one of that name in the project's manifest as it is now."""
     record = await find_record(store, name, folder)
     config = record.started.config
@@ -50,7 +50,7 @@ async def replay_named(
         here = Path(record.fold().started.project) if record.live and folder == Path() else folder
         overrides = Overrides(manifest=manifest, agent=config.name, model="", sandbox=config.sandbox)
         spec = AgentSpec(configure(store.home, find_project(here), overrides, lambda _: None))
-    outcome = Replayed(record.session)
+    outcome = ReplayOutcome(record.session)
     # The root of several attempts asks no model, so it is they that are replayed.
     attempts = [attempt.session for attempt in attempts_of(record.fold())]
     for session in attempts or [record.session]:
@@ -77,7 +77,7 @@ async def _replay(
     session: str,
     spec: AgentSpec,
     config_at: Callable[[State], AgentConfig],
-    outcome: Replayed,
+    outcome: ReplayOutcome,
 ) -> None:
     entries = record.entries[session]
     state = fold.begin(session, entries[0])

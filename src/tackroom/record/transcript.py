@@ -1,4 +1,4 @@
-"""A journal by step and by call, which is how people read it."""
+"""The transcript: a session's journal grouped by step and by call, for people to read."""
 
 from dataclasses import dataclass, field
 
@@ -12,10 +12,8 @@ from tackroom.record.record import Record
 
 
 @dataclass(slots=True)
-class CallStory:
-    """`files` is the snapshot before the call and the event that saved the one after. `beside_a_job`: a background job
-    was running, so not all that changed need be this call's doing.
-    """
+class TranscriptCall:
+    """One tool call, with all the events that belong to it."""
 
     id: str
     tool: str
@@ -26,10 +24,12 @@ class CallStory:
     asks: list[tuple[e.Asked, e.Answered | None]] = field(default_factory=list)
     hooks: list[e.Hooked] = field(default_factory=list)
     started_at: float | None = None
-    beside_a_job: bool = False
+    # A background job was running, so not all that changed need be this call's doing.
+    had_background_job: bool = False
     network: list[e.Connected] = field(default_factory=list)
     refused: list[Refusal] = field(default_factory=list)
     put_back: tuple[str, ...] = ()
+    # The snapshot before the call, and the event that saved the one after.
     files: tuple[Snapshot, e.Saved] | None = None
     child: str | None = None
     ended: e.CallEnded | None = None
@@ -43,7 +43,7 @@ class CallStory:
 
 
 def approver_in(source: str) -> str | None:
-    """A decision's source ends with who approved, and in brackets with the item that they answered."""
+    """Return who approved. A decision's source ends with their name, and in brackets the item that they answered."""
     for way in (", approved by ", ", standing approval by "):
         if way in source:
             return source.partition(way)[2].rpartition(" (")[0]
@@ -51,12 +51,14 @@ def approver_in(source: str) -> str | None:
 
 
 @dataclass(slots=True)
-class StepStory:
+class TranscriptStep:
+    """One reply of the model, with its calls."""
+
     number: int
     model: str
     at: float
     reply: e.Replied
-    calls: list[CallStory] = field(default_factory=list)
+    calls: list[TranscriptCall] = field(default_factory=list)
     effort: Effort | None = None
 
     @property
@@ -65,56 +67,77 @@ class StepStory:
 
 
 @dataclass(slots=True)
-class Story:
-    """`timeline` holds in order each step, each call outside a step, and each entry outside both."""
+class Transcript:
+    """A session's steps and calls, and its final state."""
 
     state: State
-    steps: list[StepStory] = field(default_factory=list)
-    calls: dict[str, CallStory] = field(default_factory=dict)
+    steps: list[TranscriptStep] = field(default_factory=list)
+    calls: dict[str, TranscriptCall] = field(default_factory=dict)
     traffic: dict[int, Traffic] = field(default_factory=dict)
-    timeline: list[StepStory | CallStory | e.Entry] = field(default_factory=list)
+    # In order: each step, each call outside a step, and each entry outside both.
+    timeline: list[TranscriptStep | TranscriptCall | e.Entry] = field(default_factory=list)
 
 
-def story_of(record: Record, session: str = "") -> Story:
-    steps: list[StepStory] = []
-    calls: dict[str, CallStory] = {}
+def transcript_of(record: Record, session: str = "") -> Transcript:
+    """Build the transcript of a session in a record, by default the root."""
+    steps: list[TranscriptStep] = []
+    calls: dict[str, TranscriptCall] = {}
     traffic: dict[int, Traffic] = {}
-    timeline: list[StepStory | CallStory | e.Entry] = []
-    asked_for: dict[str, CallStory] = {}
+    timeline: list[TranscriptStep | TranscriptCall | e.Entry] = []
+    asked_for: dict[str, TranscriptCall] = {}
 
-    def take(entry: e.Entry, state: State) -> None:
-        match event := entry.event:
+    def on_entry(entry: e.Entry, state: State) -> None:
+        event = entry.event
+        owner = calls.get(getattr(event, "call", None) or "")
+        match event:
             case e.Replied():
                 made = [
-                    CallStory(c.id, c.name, c.arguments, state.steps + 1, entry.at)
+                    TranscriptCall(id=c.id, tool=c.name, arguments=c.arguments, step=state.steps + 1, at=entry.at)
                     for c in AssistantMessage(event.parts).calls
                 ]
                 effort = state.requests.last_settings.effort
-                steps.append(StepStory(state.steps + 1, state.requests.last_model or "", entry.at, event, made, effort))
+                steps.append(
+                    TranscriptStep(
+                        number=state.steps + 1,
+                        model=state.requests.last_model or "",
+                        at=entry.at,
+                        reply=event,
+                        calls=made,
+                        effort=effort,
+                    )
+                )
                 calls.update({call.id: call for call in made})
                 timeline.append(steps[-1])
             case e.CallMade() | e.NetRequested():
-                tool, guest = (event.tool, event.guest) if isinstance(event, e.CallMade) else ("net", None)
-                calls[event.id] = CallStory(event.id, tool, event.arguments, state.steps, entry.at, guest=guest)
+                tool = event.tool if isinstance(event, e.CallMade) else "net"
+                guest = event.guest if isinstance(event, e.CallMade) else None
+                calls[event.id] = TranscriptCall(
+                    id=event.id, tool=tool, arguments=event.arguments, step=state.steps, at=entry.at, guest=guest
+                )
                 timeline.append(calls[event.id])
             case e.Answered():
                 call = asked_for[event.id]
-                call.asks[-1], call.arguments = (call.asks[-1][0], event), event.arguments or call.arguments
+                call.asks[-1] = (call.asks[-1][0], event)
+                call.arguments = event.arguments or call.arguments
             case e.Disconnected():
                 traffic[event.number] = event.traffic
             case e.RequestStarted():
                 pass
-            case _ if owner := calls.get(getattr(event, "call", None) or ""):
+            case _ if owner:
                 _add(owner, entry, state)
-                asked_for.update({event.id: owner} if isinstance(event, e.Asked) else {})
+                if isinstance(event, e.Asked):
+                    asked_for[event.id] = owner
             case _:
                 timeline.append(entry)
 
-    return Story(record.fold(take, session=session), steps, calls, traffic, timeline)
+    return Transcript(
+        state=record.fold(on_entry, session=session), steps=steps, calls=calls, traffic=traffic, timeline=timeline
+    )
 
 
-def _add(call: CallStory, entry: e.Entry, state: State) -> None:
-    match event := entry.event:
+def _add(call: TranscriptCall, entry: e.Entry, state: State) -> None:
+    event = entry.event
+    match event:
         case e.Routed():
             call.tool = event.tool
             call.arguments = event.arguments
@@ -126,7 +149,7 @@ def _add(call: CallStory, entry: e.Entry, state: State) -> None:
             call.hooks.append(event)
         case e.CallStarted():
             call.started_at = entry.at
-            call.beside_a_job = state.workspace.has_jobs
+            call.had_background_job = state.workspace.has_jobs
         case e.Connected():
             call.network.append(event)
         case e.NetRefused():
