@@ -1,3 +1,3 @@
-"""tackroom.yaml: its keys, and reading it with errors that give the line."""
+"""The manifest, tackroom.yaml: its keys, and loading it with errors that give the line."""
 
 FILE_NAME = "tackroom.yaml"

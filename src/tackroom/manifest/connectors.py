@@ -1,4 +1,4 @@
-"""The keys of a connector."""
+"""The manifest's keys for a connector (an MCP server)."""
 
 import re
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from tackroom.core.util.network import HostPattern, authority, canonical_host, i
 from tackroom.core.util.text import describe_errors
 from tackroom.manifest.headers import CREDENTIAL_HEADER, HeaderName, HeaderValue
 from tackroom.manifest.runtime import Hosts, RuntimeKeys, SecretKeys, Text, Variable, secrets_from_program
-from tackroom.manifest.values import Duration, Lines, Section, as_words, whole
+from tackroom.manifest.values import Duration, Section, Strings, as_argv, whole
 
 _DEFAULT = Connector("")
 _FOR_A_URL = {"transport", "headers", "oauth"}
@@ -24,7 +24,8 @@ _FOR_A_COMMAND = {*RuntimeKeys.model_fields, "net"} - {"secrets"}
 
 
 def _url(text: str) -> str:
-    parts = urlsplit(text := text.strip())
+    text = text.strip()
+    parts = urlsplit(text)
     if parts.scheme not in ("http", "https") or not parts.hostname or re.search(r"[\s\x00-\x1f]", text):
         raise ValueError("write it like https://mcp.example.com/mcp")
     if "@" in parts.netloc:
@@ -35,11 +36,13 @@ def _url(text: str) -> str:
     return text
 
 
-def _bare(value: Any) -> Any:
-    return found[1] if isinstance(value, str) and (found := REFERENCE.fullmatch(value)) else value
+def _secret_name(value: Any) -> Any:
+    """Reduce `${NAME}` to `NAME`."""
+    found = REFERENCE.fullmatch(value) if isinstance(value, str) else None
+    return found[1] if found else value
 
 
-def _switch(value: Any) -> Any:
+def _enabled_shorthand(value: Any) -> Any:
     return {"enabled": value} if isinstance(value, bool) else value
 
 
@@ -47,19 +50,21 @@ Url = Annotated[str, AfterValidator(_url)]
 
 
 class OAuthKeys(Section):
+    """How a remote connector signs in with OAuth."""
+
     enabled: bool = Field(default=True, description="`oauth: false` is short for turning this off.")
     grant: Literal["authorization_code", "client_credentials"] = Field(
-        default="authorization_code", description="client_credentials needs no person."
+        default="authorization_code", description="client_credentials needs no browser sign-in."
     )
     client_id: Text | None = Field(default=None, description="For a server that does not register clients itself.")
-    client_secret: Annotated[Variable, BeforeValidator(_bare)] | None = Field(
+    client_secret: Annotated[Variable, BeforeValidator(_secret_name)] | None = Field(
         default=None, description="The name of a top-level secret."
     )
     client_metadata_url: str | None = Field(
         default=None, pattern=r"^https://[^/\s]+/\S+$", description="A client ID metadata document of your own."
     )
     issuer: Url | None = Field(default=None, description="The authorization server, for client_credentials.")
-    scopes: Lines = Field(default=[], description="By default, those that the server asks for.")
+    scopes: Strings = Field(default=[], description="By default, those that the server asks for.")
     port: Annotated[int, Field(ge=0, le=65535), BeforeValidator(whole)] = Field(
         default=0, description="The browser comes back to http://127.0.0.1:PORT/callback."
     )
@@ -74,21 +79,21 @@ class OAuthKeys(Section):
 
 
 class ConnectorKeys(RuntimeKeys):
-    """The keys of an agent's `runtime` here shape the server's own sandbox."""
+    """An MCP server, as a command or a URL. The keys of an agent's `runtime` here shape the server's own sandbox."""
 
-    command: Annotated[list[Text], BeforeValidator(as_words, json_schema_input_type=list[str | int] | str)] = Field(
+    command: Annotated[list[Text], BeforeValidator(as_argv, json_schema_input_type=list[str | int] | str)] = Field(
         default=[], description="Starts a server that speaks on stdio. No shell reads it."
     )
     net: Hosts = Field(default=[], description="The hosts that the command may reach.")
-    secrets: Lines = Field(default=[], description="Names of the top-level secrets that this server may use.")
+    secrets: Strings = Field(default=[], description="Names of the top-level secrets that this server may use.")
     url: Url | None = Field(default=None, description="A remote server's endpoint.")
     transport: Literal["http", "sse"] = Field(default="http", description="sse for the transport of 2024.")
     headers: dict[HeaderName, HeaderValue] = Field(default={}, description="${NAME} stands for a top-level secret.")
-    oauth: Annotated[OAuthKeys, BeforeValidator(_switch, json_schema_input_type=OAuthKeys | bool)] | None = Field(
-        default=None, description="On by default, unless a header or the URL carries a secret."
+    oauth: Annotated[OAuthKeys, BeforeValidator(_enabled_shorthand, json_schema_input_type=OAuthKeys | bool)] | None = (
+        Field(default=None, description="On by default, unless a header or the URL carries a secret.")
     )
-    tools: Annotated[Lines, Field(min_length=1)] = Field(default=["*"], description="The only tools to use. Takes *.")
-    idempotent: Lines = Field(default=[], description="Tools that are safe to call twice. Takes *.")
+    tools: Annotated[Strings, Field(min_length=1)] = Field(default=["*"], description="The only tools to use. Takes *.")
+    idempotent: Strings = Field(default=[], description="Tools that are safe to call twice. Takes *.")
     on_demand: bool | None = Field(default=None, description="Whether the model must search for its tools.")
     optional: bool = Field(default=False, description="Whether a session goes on if it does not start.")
     timeout: Duration = Field(default=_DEFAULT.timeout, description="For one call.")
@@ -98,7 +103,9 @@ class ConnectorKeys(RuntimeKeys):
     def _one_kind(self) -> Self:
         if bool(self.command and self.command[0]) == bool(self.url):
             raise ValueError("give exactly one of `command` and `url`")
-        if key := min(self.model_fields_set & (_FOR_A_COMMAND if self.url else _FOR_A_URL), default=None):
+        misplaced = self.model_fields_set & (_FOR_A_COMMAND if self.url else _FOR_A_URL)
+        if misplaced:
+            key = min(misplaced)
             raise ValueError(f"`{key}` is for a connector with a `{'command' if self.url else 'url'}`. Take it out")
         if self.sandbox == NO_SANDBOX:
             raise ValueError("a server always runs in a sandbox. To use one that runs outside, give its `url`")
@@ -110,8 +117,8 @@ class ConnectorKeys(RuntimeKeys):
                 )
         return self
 
-    def connector(self, name: str, secrets: Mapping[str, SecretKeys], folder: Path) -> Connector:
-        """`secrets` are the manifest's, and `folder` is the one that it lies in. Mistakes raise `UsageError`."""
+    def connector(self, name: str, secrets: Mapping[str, SecretKeys], directory: Path) -> Connector:
+        """Build the connector, or raise `UsageError`. `secrets` and `directory` are the manifest's."""
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
             raise UsageError(
                 f"'{name}' cannot name a connector, whose tools are called NAME.TOOL. Use up to 64 letters, digits, "
@@ -122,20 +129,23 @@ class ConnectorKeys(RuntimeKeys):
         named = [*self.secrets, *sent, *(each for text in self.env.values() for each in REFERENCE.findall(text))]
         # In a command, any other ${NAME} may be for a shell that it starts.
         named += [each for word in self.command for each in REFERENCE.findall(word) if each in secrets]
-        named += [oauth.client_secret] if oauth and oauth.client_secret else []
-        if (missing := next((each for each in named if each not in secrets), None)) is not None:
-            shown = "`client_secret` must be the name of a secret, and there is none called that"
-            shown = shown if oauth and missing == oauth.client_secret else f"there is no secret called '{missing}'"
-            raise UsageError(f"{shown}. Declare it under the top-level `secrets`. {did_you_mean(missing, secrets)}")
+        if oauth and oauth.client_secret:
+            named.append(oauth.client_secret)
+        missing = next((each for each in named if each not in secrets), None)
+        if missing is not None:
+            problem = f"there is no secret called '{missing}'"
+            if oauth and missing == oauth.client_secret:
+                problem = "`client_secret` must be the name of a secret, and there is none called that"
+            raise UsageError(f"{problem}. Declare it under the top-level `secrets`. {did_you_mean(missing, secrets)}")
         for each in sent:
-            _require_way(each, secrets[each], self.url or "")
+            _require_allowed_destination(each, secrets[each], self.url or "")
         for each in {*named} & self.env.keys():
             if self.env[each] != f"${{{each}}}":
                 raise UsageError(f"{each} is both a secret and in `env`. Take it out of `env`: the secret sets it.")
-        grants = self.grants(folder)
+        grants = self.grants(directory)
         return Connector(
             name,
-            secrets=tuple(secrets[each].source(each, folder) for each in dict.fromkeys(named)),
+            secrets=tuple(secrets[each].source(each, directory) for each in dict.fromkeys(named)),
             command=tuple(self.command),
             net=tuple(self.net),
             sandbox=self.kind if self.sandbox or self.image else None,
@@ -153,13 +163,15 @@ class ConnectorKeys(RuntimeKeys):
         )
 
     def _oauth(self, has_secret: bool) -> OAuth | None:
-        if (keys := self.oauth) and keys.enabled:
+        keys = self.oauth
+        if keys and keys.enabled:
             scopes = tuple(scope for line in keys.scopes for scope in line.split())
             return replace(OAuth(**keys.model_dump(exclude={"enabled"})), scopes=scopes)
         return OAuth() if self.url and self.oauth is None and not has_secret else None
 
 
-def _require_way(name: str, secret: SecretKeys, url: str) -> None:
+def _require_allowed_destination(name: str, secret: SecretKeys, url: str) -> None:
+    """Raise `UsageError` unless a secret may be sent to this URL."""
     parts = urlsplit(url)
     host = canonical_host(parts.hostname or "")
     port = parts.port or (443 if parts.scheme == "https" else 80)
@@ -172,6 +184,7 @@ def _require_way(name: str, secret: SecretKeys, url: str) -> None:
 def connectors_from_program(
     given: Mapping[str, Mapping[str, Any]], secrets: Mapping[str, Mapping[str, Any]]
 ) -> tuple[Connector, ...]:
+    """Validate the `connectors=` argument of the Python API."""
     if not isinstance(given, Mapping):
         raise UsageError('connectors= takes names and their keys, as in {"tickets": {"url": "https://example.com"}}.')
     named = secrets_from_program(secrets)

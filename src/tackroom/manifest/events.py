@@ -1,4 +1,4 @@
-"""The keys that tie a session to events: `hooks`, `notify` and `triggers`."""
+"""The manifest's keys that tie a session to events: `hooks`, `notify` and `triggers`."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Any, Self, get_args
@@ -11,12 +11,14 @@ from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.hooks import HookConfig, HookPoint
 from tackroom.core.util.text import describe_errors
 from tackroom.manifest.runtime import Variable
-from tackroom.manifest.values import Duration, Line, Lines, Name, Section, as_list, short_for
+from tackroom.manifest.values import Duration, Name, NonBlank, Section, Strings, as_list, short_for
 
 
 class HookKeys(Section):
-    run: Line = Field(description="A command. It gets the event as JSON on stdin, and vetoes by failing.")
-    tools: Lines = Field(default=["*"], description="The tools whose calls it is for.")
+    """A hook: a command that runs around a call, or before the agent stops."""
+
+    run: NonBlank = Field(description="A command. It gets the event as JSON on stdin, and vetoes by failing.")
+    tools: Strings = Field(default=["*"], description="The tools whose calls it is for.")
     timeout: Duration = Field(default=HookConfig("before_call", "").timeout, description="Taking longer is a veto.")
 
 
@@ -30,13 +32,15 @@ _Hooks = Annotated[
 
 
 class HooksKeys(Section):
+    """An agent's hooks, by the point at which they run."""
+
     before_call: _Hooks = Field(default=[], description="A veto denies the call.")
     after_call: _Hooks = Field(default=[], description="A veto withholds the result.")
     before_stop: _Hooks = Field(default=[], description="A veto sends the agent back to work.")
 
     def hooks(self) -> tuple[HookConfig, ...]:
         return tuple(
-            HookConfig(point, keys.run, True, tuple(keys.tools), keys.timeout)
+            HookConfig(point=point, name=keys.run, is_command=True, tools=tuple(keys.tools), timeout=keys.timeout)
             for point in get_args(HookPoint)
             for keys in getattr(self, point)
         )
@@ -44,10 +48,14 @@ class HooksKeys(Section):
 
 def _address(url: str) -> str:
     if not is_webhook_address(url):
-        raise ValueError("give an address such as https://hooks.example.com/agents, or name a variable with url_env")
+        raise ValueError(
+            "give an address such as https://hooks.example.com/agents, or name an environment variable with url_env"
+        )
     parts = urlsplit(url)
     if parts.username is not None or parts.hostname == "hooks.slack.com":
-        raise ValueError("this address is a secret, and would be journalled. Put it in a variable, named by url_env")
+        raise ValueError(
+            "this address is a secret, and would be journalled. Put it in an environment variable, named by url_env"
+        )
     return url
 
 
@@ -62,11 +70,15 @@ _Occasions = Annotated[list[Occasion], BeforeValidator(as_list, json_schema_inpu
 
 
 class NotifyKeys(Section):
+    """A webhook that is notified when a session waits or ends."""
+
     url: Annotated[str, AfterValidator(_address)] | None = Field(default=None, description="Where to post.")
-    url_env: _Variable | None = Field(default=None, description="A variable that holds the address, if it is a secret.")
+    url_env: _Variable | None = Field(
+        default=None, description="An environment variable that holds the address, if it is a secret."
+    )
     format: WebhookFormat = Field(default="json", description="The form of the body.")
     when: _Occasions = Field(default=["waits", "ends"], description="What the session has done.")
-    token_env: _Variable | None = Field(default=None, description="A variable that holds a bearer token.")
+    token_env: _Variable | None = Field(default=None, description="An environment variable that holds a bearer token.")
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -77,7 +89,9 @@ class NotifyKeys(Section):
         return self
 
     def webhook(self) -> Webhook:
-        return Webhook(self.url, self.url_env, self.format, tuple(self.when), self.token_env)
+        return Webhook(
+            url=self.url, url_env=self.url_env, format=self.format, when=tuple(self.when), token_env=self.token_env
+        )
 
 
 def _as_webhooks(value: Any) -> Any:
@@ -90,6 +104,7 @@ Notify = Annotated[
 
 
 def webhooks_from_program(given: Any) -> tuple[Webhook, ...]:
+    """Validate the `notify=` argument of the Python API."""
     try:
         return tuple(keys.webhook() for keys in TypeAdapter[list[NotifyKeys]](Notify).validate_python(given))
     except ValidationError as error:
@@ -120,19 +135,22 @@ def _zone(name: str) -> str:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):
         hint = did_you_mean(name, available_timezones())
-        hint = hint if hint.endswith("?") else "Write it like Europe/Berlin"
+        if not hint.endswith("?"):
+            hint = "Write it like Europe/Berlin"
         raise ValueError(f"there is no time zone called '{name}'. {hint}") from None
     return name
 
 
 class TriggerKeys(Section):
-    task: Line = Field(description="What the agent is told. A webhook's body follows it, as the input.")
+    """A cron schedule or a webhook that starts sessions on a server."""
+
+    task: NonBlank = Field(description="The agent's task. A webhook's body follows it, as the input.")
     agent: str | None = Field(default=None, description="By default, the default agent.")
     service: Name = Field(description="The service account that starts it. It needs the operator role.")
     cron: Annotated[str, AfterValidator(_cron)] | None = Field(default=None, description="Such as '30 6 * * mon-fri'.")
     timezone: Annotated[str, AfterValidator(_zone)] = Field(default="UTC", description="Such as Europe/Berlin.")
     webhook: Variable | None = Field(default=None, description="The stored secret that its deliveries are signed with.")
-    events: Lines = Field(default=[], description="For GitHub: only these events, such as issues or issues.opened.")
+    events: Strings = Field(default=[], description="For GitHub: only these events, such as issues or issues.opened.")
 
     @model_validator(mode="after")
     def _one_cause(self) -> Self:

@@ -1,4 +1,4 @@
-"""HTTP headers, as providers and connectors take them."""
+"""The manifest's HTTP headers, as providers and connectors take them."""
 
 import re
 from typing import Annotated, Any, Self
@@ -31,15 +31,21 @@ HeaderValue = Annotated[Text, AfterValidator(_value)]
 
 
 class HeaderKeys(Section):
-    value: HeaderValue | None = Field(default=None, description="Text that is no secret. It may stand alone.")
-    env: str | None = Field(default=None, pattern=r"^[A-Za-z_]\w*$", description="The variable that holds a secret.")
+    """One header of a provider's requests."""
+
+    value: HeaderValue | None = Field(default=None, description="Text that is not a secret. It may stand alone.")
+    env: str | None = Field(
+        default=None, pattern=r"^[A-Za-z_]\w*$", description="The environment variable that holds a secret."
+    )
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if (self.value is None) == (self.env is None):
             raise ValueError("give its value, or for a secret {env: VARIABLE}")
         if self.value and "${" in self.value:
-            raise ValueError("a variable is not filled in here. Write {env: VARIABLE}, with the whole value in it")
+            raise ValueError(
+                "an environment variable is not filled in here. Write {env: VARIABLE}, with the whole value in it"
+            )
         return self
 
 
@@ -57,8 +63,8 @@ def _sendable(headers: dict[str, HeaderKeys]) -> dict[str, HeaderKeys]:
         is_credential = CREDENTIAL_HEADER.fullmatch(name) or _GATEWAYS_CREDENTIAL.fullmatch(f"{name}: {given.value}")
         if given.value and is_credential:
             raise ValueError(
-                f"the header {name} would be stored with every session. Put its value in a variable, and write "
-                "{env: VARIABLE} here"
+                f"the header {name} would be stored with every session. Put its value in an environment variable, "
+                "and write {env: VARIABLE} here"
             )
         seen.add(name.lower())
     return headers

@@ -30,10 +30,10 @@ from tackroom.manifest.values import (
     Dollars,
     Duration,
     Globs,
-    Line,
-    Lines,
     Name,
+    NonBlank,
     Section,
+    Strings,
     as_json,
     as_list,
     one_or_more,
@@ -48,8 +48,10 @@ def _tool(name: str) -> str:
     return name
 
 
-def _skill_folders(value: Any) -> Any:
-    return [SKILLS_FOLDER] * value if isinstance(value, bool) else as_list(value)
+def _skill_directories(value: Any) -> Any:
+    if isinstance(value, bool):
+        return [SKILLS_FOLDER] if value else []
+    return as_list(value)
 
 
 def _version(value: Any) -> int:
@@ -62,6 +64,8 @@ Version = Annotated[Literal[1], BeforeValidator(_version)]
 
 
 class PriceKeys(Section):
+    """A model's price."""
+
     input: Dollars = Field(description="USD per million input tokens.")
     output: Dollars = Field(description="USD per million output tokens.")
     cached: Dollars | None = Field(default=None, description="USD per million tokens read from the provider's cache.")
@@ -69,9 +73,13 @@ class PriceKeys(Section):
 
 
 class ProviderKeys(Section):
+    """A model server of your own."""
+
     api: WireFormat = Field(default="chat", description="The wire format that it speaks. `gemini` is for guests.")
     base_url: str = Field(pattern=r"^https?://\S+$", description="Such as https://models.example.com/v1")
-    key_env: str | None = Field(default=None, pattern=r"^[A-Za-z_]\w*$", description="The variable that holds its key.")
+    key_env: str | None = Field(
+        default=None, pattern=r"^[A-Za-z_]\w*$", description="The environment variable that holds its key."
+    )
     headers: ProviderHeaders = Field(default={}, description="Sent with each request. A secret is `{env: VARIABLE}`.")
     context_window: Count | None = Field(default=None, description="Tokens.")
     max_output: Count | None = Field(default=None, description="Tokens in one reply.")
@@ -81,25 +89,29 @@ class ProviderKeys(Section):
 
 
 class HarnessKeys(Section):
+    """What an agent's model is given: its instructions, its tools and its capabilities."""
+
     guest: Annotated[GuestKeys | None, BeforeValidator(lambda given: given, GuestKeys | str)] = Field(
-        default=None, description="Somebody else's agent, to run in the sandbox in place of the built-in one."
+        default=None, description="A third-party agent, to run in the sandbox in place of the built-in one."
     )
     instructions: str | None = Field(default=None, description="Added to the system prompt.")
-    instructions_file: Line | None = Field(default=None, description="The same, from a file. Relative to this one.")
+    instructions_file: NonBlank | None = Field(default=None, description="The same, from a file. Relative to this one.")
     tools: Annotated[
         list[Annotated[str, AfterValidator(_tool), Field(json_schema_extra={"enum": list(BUILT_IN_TOOLS)})]],
         BeforeValidator(as_list),
     ] = Field(default=list(DEFAULT_TOOLS), description="The built-in tools that it has.")
-    functions: Lines = Field(default=[], description="Tools that a Python program supplies, for rules to name.")
-    connectors: Lines = Field(default=[], description="MCP servers, by their names under the top-level `connectors`.")
-    subagents: Lines = Field(default=[], description="Other agents of this file that it may delegate to.")
-    skills: Annotated[list[Line], BeforeValidator(_skill_folders, json_schema_input_type=list[str] | str | bool)] = (
-        Field(default=[SKILLS_FOLDER], description="Folders of the project that hold skills, or false.")
-    )
+    functions: Strings = Field(default=[], description="Tools that a Python program supplies, for rules to name.")
+    connectors: Strings = Field(default=[], description="MCP servers, by their names under the top-level `connectors`.")
+    subagents: Strings = Field(default=[], description="Other agents of this file that it may delegate to.")
+    skills: Annotated[
+        list[NonBlank], BeforeValidator(_skill_directories, json_schema_input_type=list[str] | str | bool)
+    ] = Field(default=[SKILLS_FOLDER], description="Directories of the project that hold skills, or false.")
     memory: bool = Field(default=False, description="Whether it remembers from one session to the next.")
-    knowledge: Lines = Field(default=[], description="Collections that `tackroom knowledge add` has made.")
+    knowledge: Strings = Field(
+        default=[], description="Retrieval (RAG) collections that `tackroom knowledge add` has made."
+    )
     hooks: HooksKeys = HooksKeys()
-    notify: Notify = Field(default=[], description="Webhooks that hear when a session waits or ends.")
+    notify: Notify = Field(default=[], description="Webhooks that are notified when a session waits or ends.")
 
     @model_validator(mode="after")
     def _one_source(self) -> "HarnessKeys":
@@ -109,13 +121,16 @@ class HarnessKeys(Section):
 
 
 def _principal(name: str) -> str:
-    if not re.fullmatch(r"(person|group|service):\S+", name := name.strip().lower()):
+    name = name.strip().lower()
+    if not re.fullmatch(r"(person|group|service):\S+", name):
         raise ValueError(f"'{name}' must be written as person:NAME, group:NAME or service:NAME")
     return name
 
 
 class AskKeys(Section):
-    rule: Line = Field(description="The calls that wait for approval.")
+    """A rule for calls that need human approval, and who may give it."""
+
+    rule: NonBlank = Field(description="The calls that wait for approval.")
     by: Annotated[list[Annotated[str, AfterValidator(_principal)]], ONE_OR_A_LIST] = Field(
         default=[], description="On a server, only one of these may approve, such as group:release."
     )
@@ -127,11 +142,13 @@ Ask = Annotated[
 
 
 class RuleKeys(Section):
-    allow: Lines = Field(default=[], description="Rules such as net(api.example.com). `deny` and `ask` come first.")
+    """Permission rules."""
+
+    allow: Strings = Field(default=[], description="Rules such as net(api.example.com). `deny` and `ask` come first.")
     ask: Annotated[list[Ask], BeforeValidator(one_or_more, json_schema_input_type=list[Ask] | Ask)] = Field(
         default=[], description="Rules for calls that wait for approval."
     )
-    deny: Lines = Field(default=[], description="Rules for calls that never run.")
+    deny: Strings = Field(default=[], description="Rules for calls that never run.")
     default: Literal["allow", "ask", "deny"] | None = Field(default=None, description="For the sandbox's tools.")
 
     def rules(self, where: Callable[[str, int], str]) -> tuple[Rule, ...]:
@@ -143,6 +160,8 @@ class RuleKeys(Section):
 
 
 class PermissionKeys(RuleKeys):
+    """An agent's permission rules, and what happens where none applies."""
+
     network: Literal["deny", "ask"] = Field(default="deny", description="For hosts that no rule names.")
     on_unknown: Literal["wait", "continue"] = Field(
         default="wait", description="For a call that was cut off mid-effect."
@@ -153,6 +172,8 @@ class PermissionKeys(RuleKeys):
 
 
 class LimitKeys(Section):
+    """The limits on an agent's cost, steps and time."""
+
     budget: Dollars | None = Field(default=None, description="USD, for the whole session.")
     steps: Count = Field(default=Limits().steps, description="Model replies per user message.")
     time: Duration = Field(default=Limits().seconds, description="Per user message, without waiting. Such as 30m.")
@@ -162,18 +183,26 @@ Schema = Annotated[dict[str, Any], BeforeValidator(as_json)]
 
 
 class RubricKeys(Section):
-    criteria: Line = Field(description="What the work must meet, in words.")
+    """An LLM-as-judge check of the result."""
+
+    criteria: NonBlank = Field(description="What the work must meet, in plain language.")
     agent: str | None = Field(default=None, description="Another agent of this file, whose settings the judge gets.")
-    model: Line | None = Field(default=None, description="The judge's. By default, that agent's, or else this one's.")
+    model: NonBlank | None = Field(
+        default=None, description="The judge's. By default, that agent's, or else this one's."
+    )
 
 
 class ContractKeys(Section):
+    """The guardrails on an agent's input and result: schemas, checks and protected paths."""
+
     input: Schema | None = Field(default=None, description="A JSON Schema. An input that does not fit starts nothing.")
-    output: Schema | None = Field(default=None, description="A JSON Schema, which the answer must fit.")
-    rubric: Annotated[RubricKeys | None, BeforeValidator(short_for("criteria"), RubricKeys | str)] = Field(
-        default=None, description="Judged by a model, for what no command can check."
+    output: Schema | None = Field(
+        default=None, description="Structured output: a JSON Schema that the answer must fit."
     )
-    checks: Lines = Field(default=[], description="Commands that must pass, in a fresh clone of the change.")
+    rubric: Annotated[RubricKeys | None, BeforeValidator(short_for("criteria"), RubricKeys | str)] = Field(
+        default=None, description="LLM-as-judge, for what no command can check."
+    )
+    checks: Strings = Field(default=[], description="Commands that must pass, in a fresh clone of the change.")
     protect: Globs = Field(default=[], description="Paths that must not change, written as in .gitignore.")
     may_change: Globs = Field(default=[], description="Tests that the task is meant to change.")
     tests: Globs = Field(default=[], description="Paths that count as tests beside the usual layouts.")
@@ -184,9 +213,11 @@ class ContractKeys(Section):
 
 
 class AgentKeys(Section):
+    """One agent."""
+
     description: str = Field(default="", description="What it is for. An agent that may delegate to it reads this.")
-    model: Line | None = Field(default=None, description="PROVIDER:NAME")
-    fallback: Lines = Field(default=[], description="Models to use, in order, when the one before fails.")
+    model: NonBlank | None = Field(default=None, description="PROVIDER:NAME")
+    fallback: Strings = Field(default=[], description="Models to use, in order, when the one before fails.")
     settings: SettingKeys = SettingKeys()
     harness: HarnessKeys = HarnessKeys()
     runtime: RuntimeKeys = RuntimeKeys()

@@ -1,4 +1,4 @@
-"""Reading a manifest into agents' settings."""
+"""Loading a manifest, and building agents' settings from it."""
 
 from dataclasses import replace
 from functools import partial
@@ -37,15 +37,18 @@ Keys = TypeVar("Keys", bound=Section)
 
 @frozen
 class Manifest:
-    """`label` is how messages name the file."""
+    """A parsed and validated tackroom.yaml."""
 
     path: Path
+    # How messages name the file.
     label: str
     keys: ManifestKeys
+    # The YAML as it was parsed, with its line numbers.
     document: Any
 
-    def where(self, *place: str | int) -> str:
-        return f"{self.label}:{line_of(self.document, place)}"
+    def where(self, *key_path: str | int) -> str:
+        """Return `FILE:LINE` for a path of keys."""
+        return f"{self.label}:{line_of(self.document, key_path)}"
 
     @property
     def agents(self) -> dict[str, AgentKeys]:
@@ -56,6 +59,7 @@ class Manifest:
         return {name: _provider(keys) for name, keys in self.keys.providers.items()}
 
     def choose(self, name: str | None) -> str:
+        """Return the name of the agent to run: this one, the default agent, or the only one."""
         name = name or self.keys.default_agent
         if name is None and len(self.agents) > 1:
             raise UsageError(
@@ -65,18 +69,25 @@ class Manifest:
             raise UsageError(f"{self.label} has no agent called '{name}'. {did_you_mean(name, self.agents)}")
         return name or next(iter(self.agents))
 
-    def _like(self, name: str) -> str:
-        """The agent whose keys a judge has, or none. Any other agent has its own."""
+    def _keys_owner(self, name: str) -> str:
+        """Return the agent whose keys a judge has, or "" if there is none. Any other agent has its own."""
         rubric = self.agents[name.removesuffix(":judge")].contract.rubric
-        return name if name in self.agents else (rubric and rubric.agent) or ""
+        if name in self.agents:
+            return name
+        if rubric and rubric.agent:
+            return rubric.agent
+        return ""
 
     def instructions_path(self, name: str) -> Path | None:
-        name = self._like(name)
+        name = self._keys_owner(name)
         file = self.agents[name].harness.instructions_file if name else None
         return (self.path.parent / Path(file).expanduser()).resolve() if file else None
 
     def config(self, name: str) -> AgentConfig:
-        """The model is empty where the manifest names none. The instructions file is not read: it may need trust."""
+        """Build an agent's settings, with those of its subagents and judges.
+
+        The model is empty where the manifest names none. The instructions file is not read: it may need trust.
+        """
         team: dict[str, AgentConfig] = {}
         wanted = list(self.agents[name].harness.subagents)
         for member in wanted:
@@ -85,9 +96,9 @@ class Manifest:
                 wanted += team[member].subagents
         for judged in (name, *team):
             if rubric := self.agents[judged].contract.rubric:
-                like = self._written_config(rubric.agent) if rubric.agent else _PLAIN_JUDGE
-                like = replace(like, model=rubric.model or like.model, providers=self.providers)
-                team[_judge_of(judged)] = as_judge(like, _judge_of(judged))
+                judge_config = self._written_config(rubric.agent) if rubric.agent else _PLAIN_JUDGE
+                judge_config = replace(judge_config, model=rubric.model or judge_config.model, providers=self.providers)
+                team[_judge_of(judged)] = as_judge(judge_config, _judge_of(judged))
         return replace(self._own_config(name), team=team)
 
     def _own_config(self, name: str) -> AgentConfig:
@@ -112,6 +123,9 @@ class Manifest:
         harness = agent.harness
         rules = permissions.rules(partial(self.where, "agents", name, "permissions"))
         default_source = self.where("agents", name, "permissions", "default")
+        network_source = "built-in"
+        if "network" in permissions.model_fields_set:
+            network_source = self.where("agents", name, "permissions", "network")
         config = AgentConfig(
             model=agent.model or "",
             name=name,
@@ -133,23 +147,21 @@ class Manifest:
             grants=agent.runtime.grants(self.path.parent),
             secrets=tuple(self.keys.secrets[each].source(each, self.path.parent) for each in agent.runtime.secrets),
             policy=PolicyConfig(
-                rules,
-                permissions.default,
-                default_source,
-                permissions.on_unknown,
-                permissions.approval_expiry,
-                permissions.network,
-                self.where("agents", name, "permissions", "network")
-                if "network" in permissions.model_fields_set
-                else "built-in",
+                rules=rules,
+                default=permissions.default,
+                default_source=default_source,
+                on_unknown=permissions.on_unknown,
+                approval_expiry=permissions.approval_expiry,
+                network=permissions.network,
+                network_source=network_source,
             ),
             limits=Limits(agent.limits.budget, agent.limits.steps, agent.limits.time),
             contract=ContractConfig(
-                tuple(contract.checks),
-                tuple(contract.protect),
-                contract.revisions,
-                contract.check_timeout,
-                contract.output,
+                checks=tuple(contract.checks),
+                protect=tuple(contract.protect),
+                revisions=contract.revisions,
+                check_timeout=contract.check_timeout,
+                output=contract.output,
                 input=contract.input,
                 rubric=RubricConfig(contract.rubric.criteria, _judge_of(name)) if contract.rubric else None,
                 tests=tuple(contract.tests),
@@ -159,7 +171,8 @@ class Manifest:
         return with_settings(config, agent.settings.settings())
 
     def read_instructions(self, name: str) -> str | None:
-        if (path := self.instructions_path(name)) is None:
+        path = self.instructions_path(name)
+        if path is None:
             return None
         where = self.where("agents", name, "harness", "instructions_file")
         try:
@@ -171,7 +184,7 @@ class Manifest:
 
 
 def _judge_of(agent: str) -> str:
-    """No agent of a manifest can have this name."""
+    """Return the name of an agent's judge. No agent of a manifest can have such a name."""
     return f"{agent}:judge"
 
 
@@ -189,6 +202,7 @@ def read_bounded(path: Path) -> bytes:
 
 
 def keys_of(document: Any, top: type[Keys], label: str) -> Keys:
+    """Validate a document as `top`, or raise a `UsageError` with a line for each problem."""
     try:
         return top.model_validate(document)
     except ValidationError as error:
@@ -205,7 +219,7 @@ def parse_manifest(data: bytes, path: Path, label: str) -> Manifest:
 
 
 def _check_references(manifest: Manifest) -> None:
-    """Each name of an agent, a secret or a connector must be one that the file declares."""
+    """Raise `UsageError` unless each name of an agent, a secret or a connector is one that the file declares."""
     keys = manifest.keys
     for name, trigger in keys.triggers.items():
         try:
@@ -217,7 +231,8 @@ def _check_references(manifest: Manifest) -> None:
         hint = did_you_mean(keys.default_agent, keys.agents)
         raise UsageError(f"{manifest.where('default_agent')}: there is no agent called '{keys.default_agent}'. {hint}")
     for name, agent in keys.agents.items():
-        if (rubric := agent.contract.rubric) and rubric.agent and rubric.agent not in keys.agents:
+        rubric = agent.contract.rubric
+        if rubric and rubric.agent and rubric.agent not in keys.agents:
             where = manifest.where("agents", name, "contract", "rubric")
             hint = did_you_mean(rubric.agent, keys.agents)
             raise UsageError(f"{where}: there is no agent called '{rubric.agent}'. {hint}")
@@ -227,7 +242,9 @@ def _check_references(manifest: Manifest) -> None:
             ("harness", "subagents", "agents"),
         ):
             known = getattr(keys, top)
-            if missing := next((each for each in getattr(getattr(agent, section), key) if each not in known), None):
+            names = getattr(getattr(agent, section), key)
+            missing = next((each for each in names if each not in known), None)
+            if missing:
                 where = manifest.where("agents", name, section, key)
                 hint = did_you_mean(missing, known)
                 raise UsageError(
@@ -239,7 +256,7 @@ def _check_extra_bodies(manifest: Manifest) -> None:
     for name, agent in manifest.keys.agents.items():
         if agent.settings.extra_body and not agent.model:
             where = manifest.where("agents", name, "settings", "extra_body")
-            raise UsageError(f"{where}: `extra_body` is in one provider's words. Give the agent a `model`.")
+            raise UsageError(f"{where}: `extra_body` is specific to one provider. Give the agent a `model`.")
 
 
 def _provider(keys: ProviderKeys) -> Provider:

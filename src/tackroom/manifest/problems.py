@@ -1,4 +1,4 @@
-"""A manifest's validation errors, each with its line and its fix."""
+"""Turning a manifest's validation errors into messages, each with its line and its fix."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args, get_origin
@@ -7,7 +7,7 @@ from tackroom.core.errors import did_you_mean
 from tackroom.manifest.keys import AgentKeys, ManifestKeys
 from tackroom.manifest.values import Section
 
-Place = Sequence[str | int]
+KeyPath = Sequence[str | int]
 
 _EXPECTED = {
     "string_type": "must be text. If it is, put it in quotes",
@@ -28,10 +28,10 @@ _PATTERNS = {
 }
 
 
-def line_of(document: Any, place: Place) -> int:
-    """The line of the deepest part of this place that the document has."""
+def line_of(document: Any, key_path: KeyPath) -> int:
+    """Return the line of the deepest part of this path of keys that the document has."""
     line = 0
-    for step in place:
+    for step in key_path:
         positions = getattr(getattr(document, "lc", None), "data", None) or {}
         if step not in positions:
             break
@@ -41,36 +41,37 @@ def line_of(document: Any, place: Place) -> int:
 
 
 def describe(error: Mapping[str, Any], top: type[Section]) -> str:
-    place = error["loc"]
+    key_path = error["loc"]
     kind = error["type"]
-    name = ".".join(str(step) for step in place if not isinstance(step, int) and step != "[key]") or "the file"
+    name = ".".join(str(step) for step in key_path if not isinstance(step, int) and step != "[key]") or "the file"
     if kind == "extra_forbidden":
-        return _unknown_key(place, top)
+        return _unknown_key(key_path, top)
     if kind == "missing":
         return "`version: 1` is missing. Add it as the first line." if name == "version" else f"{name} is missing."
     if kind == "value_error":
-        return f"{name}: {str(error['ctx']['error']).rstrip('.')}{'' if error['msg'].endswith('?') else '.'}"
+        ending = "" if error["msg"].endswith("?") else "."
+        return f"{name}: {str(error['ctx']['error']).rstrip('.')}{ending}"
     if kind == "string_pattern_mismatch":
-        return f"{name} {_PATTERNS.get(place[-1], 'cannot be empty')}."
+        return f"{name} {_PATTERNS.get(key_path[-1], 'cannot be empty')}."
     if kind == "literal_error":
         return f"{name} must be {error['ctx']['expected']}."
     return f"{name} {_EXPECTED.get(kind) or error['msg'].replace('Input should', 'must')}."
 
 
-def _unknown_key(place: Place, top: type[Section]) -> str:
-    key = str(place[-1])
-    section = _section_at(place[:-1], top)
-    homes = {name: f"agents.NAME.{name}" for name in AgentKeys.model_fields}
+def _unknown_key(key_path: KeyPath, top: type[Section]) -> str:
+    key = str(key_path[-1])
+    section = _section_at(key_path[:-1], top)
+    proper_paths = {name: f"agents.NAME.{name}" for name in AgentKeys.model_fields}
     for name, field in AgentKeys.model_fields.items():
         if inner := _section_in(field.annotation):
-            homes |= {each: f"agents.NAME.{name}.{each}" for each in inner.model_fields}
-    if key in homes and top is ManifestKeys:
-        return f"'{key}' does not belong here. Its place is {homes[key]}."
+            proper_paths |= {each: f"agents.NAME.{name}.{each}" for each in inner.model_fields}
+    if key in proper_paths and top is ManifestKeys:
+        return f"'{key}' does not belong here. Its place is {proper_paths[key]}."
     return f"unknown key '{key}'. {did_you_mean(key.lower(), section.model_fields)}"
 
 
-def _section_at(place: Place, section: type[Section]) -> type[Section]:
-    steps = iter(place)
+def _section_at(key_path: KeyPath, section: type[Section]) -> type[Section]:
+    steps = iter(key_path)
     for step in steps:
         annotation = section.model_fields[str(step)].annotation
         section = _section_in(annotation) or section

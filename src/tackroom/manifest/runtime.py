@@ -1,4 +1,4 @@
-"""The keys that say what a sandbox holds and may use: an agent's `runtime`, and `secrets`."""
+"""The manifest's keys for what a sandbox holds and may use: an agent's `runtime`, and `secrets`."""
 
 import os
 import re
@@ -23,7 +23,17 @@ from tackroom.core.grants import Grants, Mount, Resources, SetupStep
 from tackroom.core.util.network import HostPattern
 from tackroom.core.util.text import describe_errors
 from tackroom.core.util.units import parse_size
-from tackroom.manifest.values import ONE_OR_A_LIST, Count, Duration, Globs, Line, Lines, Section, one_or_more, short_for
+from tackroom.manifest.values import (
+    ONE_OR_A_LIST,
+    Count,
+    Duration,
+    Globs,
+    NonBlank,
+    Section,
+    Strings,
+    one_or_more,
+    short_for,
+)
 
 UNLIMITED = "unlimited"
 
@@ -46,16 +56,20 @@ def _variable(name: str) -> str:
 
 
 def _text(value: Any) -> Any:
-    """YAML reads `CI: true` and `PORT: 80` as other things than text."""
+    """Turn a boolean or an integer back into text, as YAML reads `CI: true` and `PORT: 80`."""
+    if isinstance(value, bool):
+        return str(value).lower()
     # A number that was written as 0755 or 0x1f is of a subclass, and must be quoted to keep its form.
-    return str(value).lower() if isinstance(value, bool) else str(value) if type(value) is int else value
+    return str(value) if type(value) is int else value
 
 
 def _mount(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     source, *rest = value.split(":")
-    mode = rest.pop() if rest[-1:] in (["ro"], ["rw"]) else "ro"
+    mode = "ro"
+    if rest[-1:] in (["ro"], ["rw"]):
+        mode = rest.pop()
     if len(rest) > 1:
         raise ValueError("write a mount as SOURCE, SOURCE:TARGET or SOURCE:TARGET:rw")
     return {"source": source, "target": rest[0] if rest else None, "writable": mode == "rw"}
@@ -66,7 +80,7 @@ def _size_limit(value: Any) -> Any:
 
 
 def _count_limit(value: Any, _: ValidatorFunctionWrapHandler) -> Any:
-    """Checked as a plain count, so that a mistake gets one error and not one for each side of the union."""
+    """Validate a limit as a plain count, so that a mistake gets one error and not one for each side of the union."""
     return value if value == UNLIMITED else TypeAdapter(Count).validate_python(value)
 
 
@@ -82,9 +96,11 @@ Text = Annotated[str, BeforeValidator(_text, json_schema_input_type=str | int | 
 
 
 class SecretKeys(Section):
-    env: Variable | None = Field(default=None, description="The variable that holds it.")
-    file: Line | None = Field(default=None, description="The file that holds it.")
-    command: Line | None = Field(default=None, description="A command that prints it. It runs on the host.")
+    """A secret: where its value comes from, and the hosts that it may be sent to."""
+
+    env: Variable | None = Field(default=None, description="The environment variable that holds it.")
+    file: NonBlank | None = Field(default=None, description="The file that holds it.")
+    command: NonBlank | None = Field(default=None, description="A command that prints it. It runs on the host.")
     ttl: Duration = Field(
         default=SecretSource("", ()).ttl, description="How long a value is used before it is read anew."
     )
@@ -98,21 +114,33 @@ class SecretKeys(Section):
             raise ValueError("give exactly one of `env`, `file` and `command`")
         return self
 
-    def source(self, name: str, folder: Path) -> SecretSource:
-        file = self.file and _absolute(folder, self.file)
-        return SecretSource(name, tuple(self.hosts), self.env, file, self.command, self.ttl, str(folder))
+    def source(self, name: str, directory: Path) -> SecretSource:
+        file = _absolute(directory, self.file) if self.file else None
+        return SecretSource(
+            name=name,
+            hosts=tuple(self.hosts),
+            env=self.env,
+            file=file,
+            command=self.command,
+            ttl=self.ttl,
+            folder=str(directory),
+        )
 
 
 class StepKeys(Section):
-    run: Line = Field(description="A command, such as one that installs dependencies.")
+    """One step that prepares the sandbox."""
+
+    run: NonBlank = Field(description="A command, such as one that installs dependencies.")
     net: Hosts = Field(default=[], description="Hosts that are open for this step alone.")
     inputs: Globs = Field(default=[], description="It runs again when these change, or any that it read.")
     timeout: Duration = Field(default=SetupStep("").timeout, description="For this step.")
 
 
 class MountKeys(Section):
-    source: Line = Field(description="A file or folder of the host.")
-    target: Line | None = Field(default=None, description="By default, the same path as on the host.")
+    """A path of the host that the sandbox sees."""
+
+    source: NonBlank = Field(description="A file or directory of the host.")
+    target: NonBlank | None = Field(default=None, description="By default, the same path as on the host.")
     writable: bool = Field(default=False, description="Checks and setup always get it read-only.")
 
     @model_validator(mode="after")
@@ -127,27 +155,29 @@ AnyMount = Annotated[MountKeys, BeforeValidator(_mount, json_schema_input_type=M
 
 
 class RuntimeKeys(Section):
-    sandbox: Line | None = Field(
+    """An agent's sandbox: its backend, its setup, what it sees, and its resource limits."""
+
+    sandbox: NonBlank | None = Field(
         default=None,
         description="bwrap, docker, kubernetes, e2b, daytona or none. By default bwrap, or docker with an image.",
     )
-    image: Line | None = Field(
+    image: NonBlank | None = Field(
         default=None, description="For docker, kubernetes, e2b and daytona. It needs python3 and bash."
     )
-    oci_runtime: Line | None = Field(
+    oci_runtime: NonBlank | None = Field(
         default=None, description="Docker's runtime, such as runsc for gVisor, or Kubernetes' RuntimeClass."
     )
     setup: Annotated[list[Step], BeforeValidator(one_or_more, json_schema_input_type=list[Step] | Step)] = Field(
         default=[], description="Steps that prepare the sandbox. What they make is cached."
     )
-    secrets: Lines = Field(default=[], description="Names of the top-level secrets that this agent may use.")
+    secrets: Strings = Field(default=[], description="Names of the top-level secrets that this agent may use.")
     mounts: Annotated[
         list[AnyMount], BeforeValidator(one_or_more, json_schema_input_type=list[AnyMount] | AnyMount)
     ] = Field(
         default=[], description="What else of the host it sees, each as SOURCE, SOURCE:TARGET or SOURCE:TARGET:rw."
     )
-    env: dict[Variable, Text] = Field(default={}, description="Variables for its commands.")
-    filters: Lines = Field(default=[], description="Git filters, such as git-crypt, whose files it gets decoded.")
+    env: dict[Variable, Text] = Field(default={}, description="Environment variables for its commands.")
+    filters: Strings = Field(default=[], description="Git filters, such as git-crypt, whose files it gets decoded.")
     memory: SizeLimit | None = Field(
         default=None, description="Such as 2GiB, or unlimited. By default three quarters of the machine's."
     )
@@ -175,9 +205,12 @@ class RuntimeKeys(Section):
             lifted=tuple(name for name in ("memory", "processes", "disk") if getattr(self, name) == UNLIMITED),
         )
 
-    def grants(self, folder: Path) -> Grants:
-        """Relative paths start at `folder`. Links are followed now, so that what is trusted is what gets mounted."""
-        sources = [(_absolute(folder, mount.source), mount) for mount in self.mounts]
+    def grants(self, directory: Path) -> Grants:
+        """Build the sandbox's grants. Relative paths start at `directory`.
+
+        Links are followed now, so that what is trusted is what gets mounted.
+        """
+        sources = [(_absolute(directory, mount.source), mount) for mount in self.mounts]
         return Grants(
             mounts=tuple(Mount(source, os.path.normpath(m.target or source), m.writable) for source, m in sources),
             env=dict(self.env),
@@ -189,17 +222,18 @@ class RuntimeKeys(Section):
         )
 
 
-def _absolute(folder: Path, path: str) -> str:
-    return os.path.realpath(folder / os.path.expanduser(path))
+def _absolute(directory: Path, path: str) -> str:
+    return os.path.realpath(directory / os.path.expanduser(path))
 
 
 def runtime_from_program(
     runtime: Mapping[str, Any], secrets: Mapping[str, Mapping[str, Any]]
 ) -> tuple[RuntimeKeys, tuple[SecretSource, ...]]:
+    """Validate the `runtime=` and `secrets=` arguments of the Python API."""
     try:
         keys = RuntimeKeys.model_validate(dict(runtime))
     except ValidationError as error:
-        raise _misused("runtime", error) from None
+        raise _argument_error("runtime", error) from None
     return keys, tuple(secret.source(name, Path.cwd()) for name, secret in secrets_from_program(secrets).items())
 
 
@@ -207,8 +241,8 @@ def secrets_from_program(secrets: Mapping[str, Mapping[str, Any]]) -> dict[str, 
     try:
         return TypeAdapter(dict[Variable, SecretKeys]).validate_python(secrets)
     except ValidationError as error:
-        raise _misused("secrets", error) from None
+        raise _argument_error("secrets", error) from None
 
 
-def _misused(argument: str, error: ValidationError) -> UsageError:
+def _argument_error(argument: str, error: ValidationError) -> UsageError:
     return UsageError(f"{argument}= takes the keys that it has in tackroom.yaml. {describe_errors(error.errors())}")

@@ -1,4 +1,4 @@
-"""The keys of an agent's `settings`."""
+"""The manifest's keys for an agent's model `settings`."""
 
 from typing import Annotated, Any
 
@@ -32,7 +32,7 @@ def _thinking(value: Any) -> Any:
 
 
 def _checked(name: str, value: Any) -> Any:
-    """`ModelSettings` has the rules. Asking it about one key at a time gives each error its own line."""
+    """Validate one setting by the rules of `ModelSettings`. One key at a time gives each error its own line."""
     try:
         ModelSettings(**{name: value})
     except UsageError as error:
@@ -44,6 +44,8 @@ Number = Annotated[float | None, BeforeValidator(_number)]
 
 
 class SettingKeys(Section):
+    """The model's reasoning and sampling settings."""
+
     effort: Annotated[Effort | None, BeforeValidator(lambda given: _checked("effort", _effort(given)))] = Field(
         default=None, description="How much the model reasons."
     )
@@ -53,7 +55,7 @@ class SettingKeys(Section):
         bool | int | None, BeforeValidator(lambda given: _checked("thinking", _thinking(given)), bool | int | str)
     ] = Field(default=None, description="`on`, `off`, or a budget in tokens.")
     extra_body: Annotated[dict[str, Any], BeforeValidator(as_json)] = Field(
-        default={}, description="More fields for each request, in the words of the provider of `model`."
+        default={}, description="More fields for each request, as the provider of `model` names them."
     )
 
     @field_validator("temperature", "top_p", "extra_body")
@@ -63,4 +65,10 @@ class SettingKeys(Section):
         return _checked(info.field_name, value)
 
     def settings(self) -> ModelSettings:
-        return ModelSettings(self.effort, self.temperature, self.top_p, self.thinking, self.extra_body)
+        return ModelSettings(
+            effort=self.effort,
+            temperature=self.temperature,
+            top_p=self.top_p,
+            thinking=self.thinking,
+            extra_body=self.extra_body,
+        )

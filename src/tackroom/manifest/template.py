@@ -41,37 +41,44 @@ agents:
 
 
 @frozen
-class Proposal:
-    """For one language. `installed`: the project has its dependency folder, which a sandbox sees with no setup."""
+class SetupProposal:
+    """The check and the setup step that `init` proposes for one language."""
 
     check: str | None
     run: str | None = None
     net: tuple[str, ...] = ()
     inputs: tuple[str, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
+    # Whether the project has its dependency directory, which a sandbox sees with no setup.
     installed: bool = False
 
 
 @frozen
-class Imported:
-    """Connectors and their secrets, each by name with its keys. `notes` say what is left for a person to do."""
+class ImportedConnectors:
+    """The connectors and secrets that `init` imports, each by name with its keys."""
 
     connectors: dict[str, dict[str, object]] = field(default_factory=dict)
     secrets: dict[str, dict[str, object]] = field(default_factory=dict)
+    # What is left for the user to do.
     notes: list[str] = field(default_factory=list)
 
 
-def starter(checks: Sequence[str], proposals: Sequence[Proposal] = (), imported: Imported | None = None) -> str:
+def starter(
+    checks: Sequence[str], proposals: Sequence[SetupProposal] = (), imported: ImportedConnectors | None = None
+) -> str:
+    """Return the text of a new manifest."""
     steps = [proposal for proposal in proposals if proposal.run]
     env = {name: value for step in steps for name, value in step.env.items()}
     lines = [f"env: {_flow(env)}"] if env else []
-    lines += ["setup:"] if steps else []
+    if steps:
+        lines.append("setup:")
     for step in steps:
         lines += [f"  - run: {_flow(step.run)}", f"    net: {_flow(step.net)}", f"    inputs: {_flow(step.inputs)}"]
     if steps and all(step.installed for step in steps):
-        lines = [f"# {line}" for line in ("Your own dependency folders are used. To install afresh instead:", *lines)]
+        note = "Your own dependency directories are used. To install afresh instead:"
+        lines = [f"# {line}" for line in (note, *lines)]
     proposed = checks or [proposal.check for proposal in proposals if proposal.check]
-    imported = imported or Imported()
+    imported = imported or ImportedConnectors()
     return _TEMPLATE.format(
         connectors=_section("secrets", imported.secrets) + _section("connectors", imported.connectors),
         used=f"      connectors: {_flow([*imported.connectors])}\n" if imported.connectors else "",

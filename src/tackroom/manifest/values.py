@@ -1,4 +1,4 @@
-"""The kinds of value that a manifest holds, as people type them."""
+"""The value types of a manifest's keys, with the shorthand that people type."""
 
 import json
 import shlex
@@ -20,7 +20,7 @@ def one_or_more(value: Any) -> Any:
     return [value] if isinstance(value, str | dict) else value
 
 
-def as_words(value: Any) -> Any:
+def as_argv(value: Any) -> Any:
     return shlex.split(value) if isinstance(value, str) else value
 
 
@@ -32,7 +32,7 @@ def as_json(value: Any) -> Any:
 
 
 def short_for(key: str) -> Callable[[Any], Any]:
-    """Text in a section's place stands for the section with this key alone."""
+    """Return a validator by which text in a section's place stands for the section with this key alone."""
     return lambda value: {key: value} if isinstance(value, str) else value
 
 
@@ -62,8 +62,8 @@ def _glob(pattern: str) -> str:
 
 
 ONE_OR_A_LIST = BeforeValidator(as_list, json_schema_input_type=list[str] | str)
-Line = Annotated[str, Field(pattern=r"\S")]
-Lines = Annotated[list[Line], ONE_OR_A_LIST]
+NonBlank = Annotated[str, Field(pattern=r"\S")]
+Strings = Annotated[list[NonBlank], ONE_OR_A_LIST]
 Duration = Annotated[float, BeforeValidator(_seconds, json_schema_input_type=str | float)]
 Dollars = Annotated[float, Field(ge=0), BeforeValidator(_dollars, json_schema_input_type=float | str)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(whole)]
@@ -72,12 +72,14 @@ Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.-]*$")]
 
 
 class Section(BaseModel):
+    """The base class of a manifest's sections. It refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
     def _empty_is_absent(cls, value: Any) -> Any:
-        """A key with nothing after it, such as one whose lines are all commented out, has its default."""
+        """Give its default to a key with nothing after it, such as one whose lines are all commented out."""
         if isinstance(value, dict):
             return {key: item for key, item in value.items() if item is not None or key not in cls.model_fields}
         return {} if value is None else value

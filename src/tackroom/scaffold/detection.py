@@ -6,25 +6,25 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tackroom.config.package_indexes import go_index, node_index, printed_by, python_index
-from tackroom.manifest.template import Proposal
+from tackroom.manifest.template import SetupProposal
 from tackroom.scaffold.python_needs import python_needs, text_of
 
 
-def propose(root: Path) -> list[Proposal]:
-    kinds: tuple[Callable[[Path], Proposal | None], ...] = (_python, _node, _rust, _go)
+def propose(root: Path) -> list[SetupProposal]:
+    kinds: tuple[Callable[[Path], SetupProposal | None], ...] = (_python, _node, _rust, _go)
     return [proposal for kind in kinds if (proposal := kind(root))]
 
 
-def _python(root: Path) -> Proposal | None:
+def _python(root: Path) -> SetupProposal | None:
     has_tests = any(any(root.glob(pattern)) for pattern in ("test_*.py", "test*/**/*test*.py"))
     if (needs := python_needs(root)) is None:
-        return Proposal("python3 -m pytest -q") if has_tests else None
+        return SetupProposal("python3 -m pytest -q") if has_tests else None
     # The pip that comes with Python may be too old to know of groups.
     make = f"python3 -m venv {'--upgrade-deps ' if needs.has_group else ''}.venv"
     # A setup step has the files without their history, from which the build would take its version.
     version = f"SETUPTOOLS_SCM_PRETEND_VERSION={_last_release(root)} " if needs.version_from_git else ""
     hosts, index = python_index(root)
-    return Proposal(
+    return SetupProposal(
         check="python -m pytest -q" if has_tests else None,
         run=f"{make} && {version}.venv/bin/pip install {' '.join(needs.wanted)}",
         net=hosts,
@@ -40,7 +40,7 @@ def _last_release(root: Path) -> str:
     return found[0] if found else "0.0.0"
 
 
-def _node(root: Path) -> Proposal | None:
+def _node(root: Path) -> SetupProposal | None:
     if not _present(root, "package.json"):
         return None
     installs = {
@@ -50,7 +50,7 @@ def _node(root: Path) -> Proposal | None:
     }
     locks = _present(root, *installs)[:1]
     hosts, registry = node_index(root)
-    return Proposal(
+    return SetupProposal(
         check=_node_check(root),
         run=installs[locks[0]] if locks else "npm install --no-package-lock",
         net=hosts,
@@ -74,21 +74,21 @@ def _node_check(root: Path) -> str | None:
     return f"{'npm run pretest && ' if prepares else ''}npm test --ignore-scripts"
 
 
-def _rust(root: Path) -> Proposal | None:
+def _rust(root: Path) -> SetupProposal | None:
     """cargo has no command that names its index. The first run offers the hosts that it was refused."""
     if not _present(root, "Cargo.toml"):
         return None
     # The user's own CARGO_HOME is read-only in a sandbox, so crates go to a folder that setup can fill.
     cargo = "CARGO_HOME=$HOME/.cargo-sandbox cargo"
-    return Proposal(f"{cargo} test --offline", f"{cargo} fetch", inputs=_present(root, "Cargo.toml", "Cargo.lock"))
+    return SetupProposal(f"{cargo} test --offline", f"{cargo} fetch", inputs=_present(root, "Cargo.toml", "Cargo.lock"))
 
 
-def _go(root: Path) -> Proposal | None:
+def _go(root: Path) -> SetupProposal | None:
     if not _present(root, "go.mod"):
         return None
     hosts, proxies = go_index(root)
     env = {"GOPROXY": proxies} if proxies else {}
-    return Proposal("go test ./...", "go mod download", hosts, _present(root, "go.mod", "go.sum"), env)
+    return SetupProposal("go test ./...", "go mod download", hosts, _present(root, "go.mod", "go.sum"), env)
 
 
 def _present(root: Path, *names: str) -> tuple[str, ...]:

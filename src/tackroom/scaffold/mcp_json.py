@@ -15,7 +15,7 @@ from tackroom.config.package_indexes import node_index, python_index
 from tackroom.core.errors import UsageError
 from tackroom.core.util.jsonc import plain_json
 from tackroom.core.util.network import authority
-from tackroom.manifest.template import Imported
+from tackroom.manifest.template import ImportedConnectors
 
 FILE_NAME = ".mcp.json"
 # No name under .invalid resolves, so a secret goes nowhere until a person has said where.
@@ -41,8 +41,8 @@ _SCHEME = re.compile(r"(?i)(bearer|token|basic|api-?key) +")
 _USED = {"type", "transport", "command", "args", "env", "url", "serverUrl", "httpUrl", "headers", "disabled"}
 
 
-def import_servers(root: Path) -> Imported:
-    imported = Imported()
+def import_servers(root: Path) -> ImportedConnectors:
+    imported = ImportedConnectors()
     path = root / FILE_NAME
     if not path.is_file():
         return imported
@@ -81,7 +81,7 @@ def _looks_random(text: str) -> bool:
 
 
 class _Server:
-    def __init__(self, name: str, root: Path, imported: Imported) -> None:
+    def __init__(self, name: str, root: Path, imported: ImportedConnectors) -> None:
         self._name = name
         self._root = root
         self._imported = imported

@@ -18,7 +18,7 @@ from tackroom.journal.storage.ledger import Renewal
 from tackroom.manifest.keys import RuleKeys, Version
 from tackroom.manifest.load import keys_of, read_bounded
 from tackroom.manifest.problems import line_of
-from tackroom.manifest.values import Dollars, Line, Section, as_list
+from tackroom.manifest.values import Dollars, NonBlank, Section, as_list
 from tackroom.models import LOCAL_MODELS
 from tackroom.models.names import without_stated_model
 from tackroom.policy.net import NetPolicy
@@ -67,8 +67,10 @@ class _Budgets(Section):
 class _Keys(Section):
     version: Version
     permissions: _Permissions = _Permissions()
-    models: Annotated[list[Annotated[Line, AfterValidator(_model)]], BeforeValidator(as_list)] = Field(default=["*"])
-    sandboxes: Annotated[list[Annotated[Line, AfterValidator(_confining)]], BeforeValidator(as_list)] = Field(
+    models: Annotated[list[Annotated[NonBlank, AfterValidator(_model)]], BeforeValidator(as_list)] = Field(
+        default=["*"]
+    )
+    sandboxes: Annotated[list[Annotated[NonBlank, AfterValidator(_confining)]], BeforeValidator(as_list)] = Field(
         default=["bwrap", "docker", "kubernetes"]
     )
     budgets: _Budgets = _Budgets()
