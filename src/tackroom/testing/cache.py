@@ -1,4 +1,4 @@
-"""A provider's prompt cache, as far as it shows in the usage that is reported."""
+"""Simulating a provider's prompt cache, as far as it shows in the usage that is reported."""
 
 import json
 import re
@@ -15,7 +15,10 @@ LOOKBACK = 20
 
 
 class PromptCache:
-    """Claude writes a prefix only where a mark ends it. Other models keep every prefix. Nothing expires."""
+    """A simulated prompt cache.
+
+    Claude writes a prefix only where a mark ends it. Other models keep every prefix. Nothing expires.
+    """
 
     def __init__(self) -> None:
         self._entries: set[str] = set()
@@ -28,7 +31,8 @@ class PromptCache:
         is_claude = "claude" in body["model"]
         if is_claude:
             ends = [at for at, block in enumerate(blocks) if "cache_control" in block]
-            ends += [len(blocks) - 1] * ("cache_control" in body)
+            if "cache_control" in body:
+                ends.append(len(blocks) - 1)
             reached = {at for end in ends for at in range(max(end - LOOKBACK + 1, 0), end + 1)}
         else:
             ends = [*range(len(blocks))]
@@ -41,7 +45,7 @@ class PromptCache:
 
 
 def _blocks(api: WireFormat, body: Json) -> Iterator[Json]:
-    """The prompt in the order in which the model reads it."""
+    """Yield a prompt's blocks in the order in which the model reads them."""
     yield from body.get("tools") or ()
     instructions = _parts(body.get("system") or body.get("instructions"))
     instructions_last = api == "responses" and re.match(r"gpt-(6\.[2-9]|[7-9])", body["model"])
@@ -56,4 +60,6 @@ def _blocks(api: WireFormat, body: Json) -> Iterator[Json]:
 
 
 def _parts(content: str | list[Json] | None) -> list[Json]:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    return content or []

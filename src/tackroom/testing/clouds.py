@@ -1,10 +1,12 @@
-"""Amazon Bedrock and Google's Vertex AI, played in front of a strict server.
+"""Fake Amazon Bedrock and Google Vertex AI endpoints, in front of a strict server.
 
 A front checks what its cloud would: the credentials, the path and the cloud's own rules for a body. The strict server
 then gets the request as Anthropic's API would, and its answer goes back in the cloud's framing.
 """
 
 import base64
+import hashlib
+import hmac
 import json
 import re
 import struct
@@ -13,9 +15,10 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Self
-from urllib.parse import parse_qs, unquote
+from urllib.parse import parse_qs, parse_qsl, quote, unquote
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
@@ -24,7 +27,6 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from tackroom.core.util.sse import EventSplitter
 from tackroom.testing.formats.rules import Json
 from tackroom.testing.server import StrictServer
-from tackroom.testing.sigv4 import problem_with
 from tackroom.testing.transport import HttpListener, Response
 
 # Anthropic's API has these versions. Each cloud has a name of its own for the older one.
@@ -57,8 +59,16 @@ _GOOGLE_STATUSES = {
 }
 _GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 
+_AUTHORIZATION = re.compile(
+    r"AWS4-HMAC-SHA256 Credential=(?P<key>[^/]+)/(?P<scope>[^,]+), ?SignedHeaders=(?P<names>[^,]+), ?"
+    r"Signature=(?P<signature>[0-9a-f]{64})"
+)
+_SKEW = timedelta(minutes=5)
+
 
 class _Refused(Exception):
+    """A request that the cloud would refuse."""
+
     def __init__(self, status: int, message: str, code: str | None = None) -> None:
         super().__init__(message)
         self.status = status
@@ -66,7 +76,10 @@ class _Refused(Exception):
 
 
 class _Front(ABC):
-    """Serves on 127.0.0.1 inside a `with` block. `server` need not be listening. Its `faults` apply as ever."""
+    """A fake cloud endpoint, which serves on 127.0.0.1 inside a `with` block.
+
+    `server` need not be listening. Its `faults` apply as ever.
+    """
 
     def __init__(self, server: StrictServer, region: str) -> None:
         self.server = server
@@ -106,7 +119,9 @@ class _Front(ABC):
 
 
 class BedrockFront(_Front):
-    """It takes a request that is signed with `access_key` and `secret_key`, or that bears `api_key`.
+    """A fake Bedrock endpoint.
+
+    It takes a request that is signed with `access_key` and `secret_key`, or that bears `api_key`.
 
     With `session_token`, a signed request must carry that token. Any other is answered as one that has expired.
     """
@@ -120,7 +135,7 @@ class BedrockFront(_Front):
         self.session_token = session_token
 
     def environ(self) -> dict[str, str]:
-        """The variables that make a client sign its requests and send them here, and look nowhere else."""
+        """Return the environment variables that make a client send signed requests here, and nowhere else."""
         variables = {
             "ANTHROPIC_BEDROCK_BASE_URL": self.url,
             "AWS_REGION": self.region,
@@ -164,7 +179,8 @@ class BedrockFront(_Front):
                 raise _Refused(403, "Authentication failed: Please make sure your API Key is valid.")
             return
         keys = {"access_key": self.access_key, "secret_key": self.secret_key}
-        if problem := problem_with(path, headers, raw, **keys, region=self.region, service="bedrock"):
+        problem = signature_problem(path, headers, raw, **keys, region=self.region, service="bedrock")
+        if problem:
             raise _Refused(403, problem, "InvalidSignatureException")
         if headers.get("x-amz-security-token") != self.session_token:
             raise _Refused(403, "The security token included in the request is expired", "ExpiredTokenException")
@@ -177,7 +193,9 @@ class BedrockFront(_Front):
 
 
 class VertexFront(_Front):
-    """It is also Google's token endpoint, for the service account whose key `service_account` holds.
+    """A fake Vertex AI endpoint.
+
+    It is also Google's token endpoint, for the service account whose key `service_account` holds.
 
     `tokens` are those that it has given out and still takes. Each is said to last `token_seconds`.
     """
@@ -213,7 +231,10 @@ class VertexFront(_Front):
         }
 
     def environ(self, folder: Path) -> dict[str, str]:
-        """The variables that make a client get its tokens here and send its requests here. The key goes in `folder`."""
+        """Return the environment variables that make a client get its tokens here and send its requests here.
+
+        The key file is written to the directory `folder`.
+        """
         key_file = folder / "service-account.json"
         key_file.write_text(json.dumps(self.service_account))
         return {
@@ -256,7 +277,7 @@ class VertexFront(_Front):
         return Response(200, [json.dumps(answer).encode()], "application/json")
 
     def _claims_of(self, token: str) -> Json:
-        """Those of a JWT that the service account signed for Google Cloud and that is still good, or else none."""
+        """Return the claims of a JWT that the service account signed for Google Cloud, if it is still valid."""
         signed, _, signature = token.rpartition(".")
         try:
             self._key.public_key().verify(_unpadded(signature), signed.encode(), padding.PKCS1v15(), hashes.SHA256())
@@ -291,7 +312,7 @@ def _unpadded(text: str) -> bytes:
 
 
 def _as_frames(events: bytes) -> bytes:
-    """Whole server-sent events, as messages of AWS's event stream."""
+    """Convert whole server-sent events to messages of AWS's event stream."""
     frames = []
     for _, data in EventSplitter().feed(events):
         event = json.loads(data)
@@ -306,7 +327,7 @@ def _as_frames(events: bytes) -> bytes:
 
 
 def _frame(headers: Mapping[str, str], content: Json) -> bytes:
-    """Two lengths and their CRC, the headers as strings (type 7), the payload, and the CRC of it all."""
+    """Encode one message: two lengths and their CRC, the headers as strings (type 7), the payload, and its CRC."""
     block = b"".join(
         struct.pack(f">B{len(name)}sBH{len(value)}s", len(name), name.encode(), 7, len(value), value.encode())
         for name, value in {**headers, ":content-type": "application/json"}.items()
@@ -315,3 +336,53 @@ def _frame(headers: Mapping[str, str], content: Json) -> bytes:
     prelude = struct.pack(">II", 16 + len(block) + len(payload), len(block))
     message = prelude + struct.pack(">I", zlib.crc32(prelude)) + block + payload
     return message + struct.pack(">I", zlib.crc32(message))
+
+
+def signature_problem(
+    path: str, headers: Mapping[str, str], body: bytes, *, access_key: str, secret_key: str, region: str, service: str
+) -> str | None:
+    """Return why AWS would refuse the signature of this POST, or None. The names of `headers` are in lower case.
+
+    It follows the specification of Signature Version 4, and does not use botocore, which makes the signatures.
+    """
+    given = _AUTHORIZATION.fullmatch(headers.get("authorization", ""))
+    stamp = headers.get("x-amz-date", "")
+    if given is None or not re.fullmatch(r"\d{8}T\d{6}Z", stamp):
+        return "The request has no well-formed signature and date."
+    if given["key"] != access_key:
+        return "The security token included in the request is invalid."
+    if abs(datetime.now(UTC) - datetime.fromisoformat(stamp)) > _SKEW:
+        return "Signature expired."
+    scope = f"{stamp[:8]}/{region}/{service}/aws4_request"
+    if given["scope"] != scope:
+        return f"The signature's credential should be scoped to {scope}."
+    names = given["names"].split(";")
+    required = {"host", *(name for name in headers if name.startswith("x-amz-"))}
+    if not required <= set(names) <= set(headers):
+        return "The signature leaves out a header that it must cover, or covers one that was not sent."
+
+    canonical = _canonical_request(path, {name: headers[name] for name in names}, body)
+    to_sign = "\n".join(["AWS4-HMAC-SHA256", stamp, scope, hashlib.sha256(canonical.encode()).hexdigest()])
+    digest = f"AWS4{secret_key}".encode()
+    for part in (*scope.split("/"), to_sign):
+        digest = hmac.digest(digest, part.encode(), "sha256")
+    if digest.hex() != given["signature"]:
+        # AWS quotes this too, with the session's token in it.
+        return f"The request signature we calculated does not match. The canonical string was '{canonical}'"
+    return None
+
+
+def _canonical_request(target: str, signed: Mapping[str, str], body: bytes) -> str:
+    path, _, query = target.partition("?")
+    pairs = sorted((quote(name, safe=""), quote(value, safe="")) for name, value in parse_qsl(query, True))
+    return "\n".join(
+        [
+            "POST",
+            # Every service but S3 encodes the path once more.
+            quote(path),
+            "&".join(f"{name}={value}" for name, value in pairs),
+            "".join(f"{name}:{' '.join(value.split())}\n" for name, value in sorted(signed.items())),
+            ";".join(sorted(signed)),
+            hashlib.sha256(body).hexdigest(),
+        ]
+    )

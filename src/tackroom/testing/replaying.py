@@ -1,4 +1,4 @@
-"""Holding an agent to a recorded session, in a test."""
+"""Asserting in a test that an agent still behaves as in a recorded session."""
 
 import os
 from pathlib import Path
@@ -13,7 +13,7 @@ def assert_replays(record: str | os.PathLike[str], agent: "Agent[Any] | None" = 
 
     Args:
         record: A session's id, or a file that `tackroom export` wrote.
-        agent: By default, the one of the session's name in the current folder's tackroom.yaml.
+        agent: By default, the one of the session's name in the current directory's tackroom.yaml.
     """
     __tracebackhide__ = True
     from tackroom.api.threads import blocking
@@ -21,9 +21,13 @@ def assert_replays(record: str | os.PathLike[str], agent: "Agent[Any] | None" = 
     from tackroom.sessions.opening import database_url, open_store
     from tackroom.sessions.records.replaying import replay_named
 
-    store, spec = (
-        (agent._binding.store, agent._binding.spec) if agent else (open_store(tackroom_home(), database_url()), None)
-    )
-    folder = spec.project.root if spec and spec.project else Path()
-    if difference := blocking(replay_named(store, os.fspath(record), folder, spec=spec)).difference:
+    if agent:
+        store = agent._binding.store
+        spec = agent._binding.spec
+    else:
+        store = open_store(tackroom_home(), database_url())
+        spec = None
+    directory = spec.project.root if spec and spec.project else Path()
+    difference = blocking(replay_named(store, os.fspath(record), directory, spec=spec)).difference
+    if difference:
         raise AssertionError(f"The replay differs in {difference.place}:\n{difference.diff}")

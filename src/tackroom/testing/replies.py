@@ -1,4 +1,4 @@
-"""Short ways to write a scripted model's replies."""
+"""Helpers that build a scripted model's replies, and write them to a script file."""
 
 import json
 import os
@@ -12,22 +12,22 @@ from tackroom.models.scripted import ScriptedReply
 
 
 def say(text: str) -> ScriptedReply:
-    """A reply of text alone, which ends the model's turn."""
+    """Return a reply of text alone, which ends the model's turn."""
     return ScriptedReply(text)
 
 
 def call(name: str, /, **arguments: object) -> ScriptedReply:
-    """A reply that calls one tool."""
+    """Return a reply that calls one tool."""
     return raw_call(name, json.dumps(arguments))
 
 
 def raw_call(name: str, arguments: str) -> ScriptedReply:
-    """A call with exactly this text for its arguments, which may be cut off or not JSON at all."""
+    """Return a reply that calls a tool with exactly this text for arguments, which may be cut off or not JSON."""
     return ScriptedReply(calls=(ToolCall(name, arguments),))
 
 
 def shell(command: str, **arguments: object) -> ScriptedReply:
-    """A reply that runs one command."""
+    """Return a reply that runs one command."""
     return call("shell", command=command, **arguments)
 
 
@@ -39,13 +39,20 @@ def reply(
     usage: Usage | None = None,
     delay: float = 0,
 ) -> ScriptedReply:
-    """One reply with the text and the calls of all these pieces. With nothing, an empty reply."""
+    """Return one reply with the text and the calls of all these pieces. With nothing, it is an empty reply."""
     calls = tuple(made for piece in pieces for made in piece.calls)
-    return ScriptedReply(text + "".join(piece.text for piece in pieces), calls, stop, reasoning, usage, delay)
+    return ScriptedReply(
+        text=text + "".join(piece.text for piece in pieces),
+        calls=calls,
+        stop=stop,
+        reasoning=reasoning,
+        usage=usage,
+        delay=delay,
+    )
 
 
 def write_script(path: str | os.PathLike[str], replies: Iterable[ScriptedReply], *, price: Price | None = None) -> str:
-    """Write a script file, and return the model name that plays it from any folder."""
+    """Write a script file, and return the model name that plays it from any directory."""
     script: dict[str, object] = {"replies": [_entry(item) for item in replies]}
     if price:
         script["price"] = {name: rate for name, rate in asdict(price).items() if rate is not None}
@@ -55,12 +62,15 @@ def write_script(path: str | os.PathLike[str], replies: Iterable[ScriptedReply],
 
 
 def _entry(item: ScriptedReply) -> dict[str, object]:
+    usage = None
+    if item.usage:
+        usage = {name: count for name, count in asdict(item.usage).items() if name != "estimated"}
     entry = {
         "say": item.text or None,
         "calls": [{"call": made.name, "arguments": made.arguments} for made in item.calls] or None,
         "stop": None if item.stop == "end" else item.stop,
         "reasoning": item.reasoning,
-        "usage": item.usage and {name: count for name, count in asdict(item.usage).items() if name != "estimated"},
+        "usage": usage,
         "delay": item.delay or None,
     }
     return {key: value for key, value in entry.items() if value is not None}

@@ -1,4 +1,4 @@
-"""Holds JSON to the types of the vendors' own SDKs, which are imported on first use."""
+"""Validating JSON against the types of the vendors' own SDKs, which are imported on first use."""
 
 import json
 from functools import cache
@@ -10,7 +10,7 @@ from pydantic_core import SchemaValidator
 
 
 def mismatch(type_name: str, value: object) -> str | None:
-    """How a value differs from the type called `MODULE:NAME`, if it does. Unknown keys count."""
+    """Return how a value differs from the type called `MODULE:NAME`, if it does. Unknown keys count."""
     try:
         _validator(type_name).validate_json(json.dumps(value), strict=True, extra="forbid")
     except ValidationError as error:
@@ -27,7 +27,7 @@ def _validator(type_name: str) -> SchemaValidator:
 
 
 def _eager(schema: Any) -> Any:
-    """pydantic checks an `Iterable` only as it is consumed, which here is never. So each becomes a list."""
+    """Turn each `Iterable` of a schema into a list. pydantic checks one only as it is consumed, which here is never."""
     if isinstance(schema, list | tuple):
         return type(schema)(map(_eager, schema))
     if not isinstance(schema, dict):
@@ -37,7 +37,7 @@ def _eager(schema: Any) -> Any:
 
 
 def _likeliest(error: ValidationError) -> str:
-    """A union reports a problem for each member. The member that was meant is the one whose tags all match."""
+    """Pick the likeliest of a union's problems, one for each member: that of the member whose tags all match."""
     problems = error.errors(include_url=False, include_input=False)
     others = {problem["loc"][:-1] for problem in problems if problem["loc"][-1:] in (("type",), ("role",))}
     meant = [

@@ -1,9 +1,12 @@
-"""A real HTTP server that plays a script in every wire format, and refuses what a strict provider would."""
+"""The strict server: a fake model provider over real HTTP, and the faults that it can be told to have.
+
+It plays a script in every wire format, and refuses what a strict provider would.
+"""
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import field, replace
 from importlib import import_module
 from itertools import count, pairwise
 from threading import Lock
@@ -15,11 +18,10 @@ from tackroom.core.util.extras import require
 from tackroom.models.estimate import size_of, tokens_in
 from tackroom.models.scripted import ScriptedReply
 from tackroom.testing.cache import PromptCache
-from tackroom.testing.faults import CutStream, ErrorInReply, Fault, RawReply, Stall, Status
 from tackroom.testing.formats.chat_dialects import as_written
 from tackroom.testing.formats.gemini import lifted
 from tackroom.testing.formats.images import ReceivedImage, images_in
-from tackroom.testing.formats.rules import Answer, Json, Rejected, ServedFormat, Turn, parse
+from tackroom.testing.formats.rules import AssistantTurn, Json, Rejected, ServedFormat, ServedReply, parse
 from tackroom.testing.transport import HttpListener, Response
 
 _APIS: dict[str, WireFormat] = {"/chat/completions": "chat", "/responses": "responses", "/v1/messages": "anthropic"}
@@ -30,8 +32,64 @@ _CACHE_MARK = re.compile(rb',\s*"cache_control":\s*\{[^{}]*\}')
 
 
 @frozen
+class Status:
+    """A fault: refuse with this HTTP status, and an error in the format's own shape.
+
+    `code` is such as "insufficient_quota".
+    """
+
+    status: int
+    message: str = "The scripted server failed as it was told to."
+    code: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+@frozen
+class CutStream:
+    """A fault: send all of the reply's content, then drop the connection before saying that it is whole."""
+
+
+@frozen
+class ErrorInReply:
+    """A fault: answer 200, send the reply's content, then report an error in place of its end.
+
+    With `before_output` no content comes first. `code` is such as "rate_limit_exceeded".
+    """
+
+    message: str = "Overloaded"
+    code: str | None = None
+    before_output: bool = False
+
+
+@frozen
+class Stall:
+    """A fault: go silent before the first token, or with `midway` after the reply's content.
+
+    The reply then goes on, unless the server has stopped.
+    """
+
+    seconds: float = 3600
+    midway: bool = False
+
+
+@frozen
+class RawReply:
+    """A fault: send exactly these chunks, unchecked, as a server with quirks of its own would."""
+
+    chunks: Sequence[bytes]
+    content_type: str = "text/event-stream"
+    status: int = 200
+
+
+Fault = Status | CutStream | ErrorInReply | Stall | RawReply
+
+
+@frozen
 class RecordedRequest:
-    """`step` is one more than the number of assistant turns in the request, or 0 if the request was malformed."""
+    """A request that the strict server received.
+
+    `step` is one more than the number of assistant turns in the request, or 0 if the request was malformed.
+    """
 
     api: WireFormat
     path: str
@@ -43,13 +101,13 @@ class RecordedRequest:
 
     @property
     def tokens(self) -> int:
-        """Four bytes to a token, but an image counts by its pixels."""
+        """The request's size in tokens: four bytes to a token, but an image counts by its pixels."""
         encoded = sum(-(-len(image.data) // 3) * 4 for image in self.images)
         return tokens_in(len(self.raw) - encoded) + sum(image.tokens for image in self.images)
 
 
 class StrictServer:
-    """Serves on 127.0.0.1 inside a `with` block.
+    """A fake model provider that validates every request. It serves on 127.0.0.1 inside a `with` block.
 
     The history in a request picks its reply, so a client may restart. `replies` may also be a function of the request.
     `faults` are by attempt, counted from 1 over all requests. With `streaming=False` every reply is plain JSON.
@@ -93,7 +151,10 @@ class StrictServer:
         return Model(f"{_PRESETS[api]}:{name}", self.base_url(api), self.key, price=price)
 
     def environ(self, api: WireFormat, name: str = "scripted") -> dict[str, str]:
-        """The variables that make a subprocess use this server. TACKROOM_MODEL holds the model's name."""
+        """Return the environment variables that make a subprocess use this server.
+
+        TACKROOM_MODEL holds the model's name.
+        """
         vendor = api.upper() if api in ("anthropic", "gemini") else "OPENAI"
         return {
             "TACKROOM_MODEL": self.model(api, name).name,
@@ -105,7 +166,7 @@ class StrictServer:
         return self.url if api in ("anthropic", "gemini") else f"{self.url}/v1"
 
     def assert_each_request_extends_the_last(self) -> None:
-        """Each request begins with the bytes of the one before, to the end of its history.
+        """Assert that each request begins with the bytes of the one before, to the end of its history.
 
         Only the cap and the places of the cache marks may differ.
         """
@@ -129,7 +190,7 @@ class StrictServer:
         # One at a time, so that attempts are numbered in order and a script's function needs no lock of its own.
         with self._lock:
             body = _parse_body(raw)
-            self.requests.append(RecordedRequest(api, path, headers, raw, body))
+            self.requests.append(RecordedRequest(api=api, path=path, headers=headers, raw=raw, body=body))
             try:
                 self.requests[-1] = self._admit(self.requests[-1])
                 return self._serve(self.requests[-1], self.faults.get(len(self.requests)))
@@ -158,7 +219,7 @@ class StrictServer:
             self._check_reasoning(request, step, turn)
         return replace(request, step=len(turns) + 1)
 
-    def _check_reasoning(self, request: RecordedRequest, step: int, turn: Turn) -> None:
+    def _check_reasoning(self, request: RecordedRequest, step: int, turn: AssistantTurn) -> None:
         given = self._reasoning.get((request.api, request.body["model"], step, *turn.calls), set())
         # The other formats sign their reasoning, and have verified it by now.
         if request.api == "chat" and turn.reasoning is not None:
@@ -169,7 +230,7 @@ class StrictServer:
             raise Rejected(f"The reasoning that led to the calls of assistant turn {step} was not sent back.")
 
     def _follows(self, request: RecordedRequest, step: int) -> bool:
-        """Whether this is the latest turn, after the very history that it was given for.
+        """Return whether this is the latest turn, after the very history that it was given for.
 
         Reasoning is bound to what came before it, so after a compaction it must be left out.
         """
@@ -220,7 +281,7 @@ def _format(api: WireFormat) -> ServedFormat:
     return cast(ServedFormat, import_module(f"tackroom.testing.formats.{api}"))
 
 
-def _turns_in(request: RecordedRequest) -> list[Turn]:
+def _turns_in(request: RecordedRequest) -> list[AssistantTurn]:
     if request.api == "anthropic":
         from tackroom.testing.formats import anthropic
 
@@ -244,24 +305,26 @@ def _usage(request: RecordedRequest, reply: ScriptedReply) -> Usage:
     return replace(usage, output_tokens=min([usage.output_tokens, *caps]))
 
 
-def _check_answer(served: ServedFormat, answer: Answer) -> None:
+def _check_answer(served: ServedFormat, answer: ServedReply) -> None:
     from tackroom.testing.sdk_types import mismatch
 
     events = [(served.EVENT_TYPE, event) for event in (*answer.opening, *answer.content, *answer.ending)]
     for type_name, value in [(served.REPLY_TYPE, answer.whole), *events]:
         # A script may hold a lone surrogate on purpose, which pydantic cannot read.
         readable = json.loads(json.dumps(served.official(value), ensure_ascii=False).encode(errors="replace"))
-        if problem := type_name and mismatch(type_name, readable):
+        problem = mismatch(type_name, readable) if type_name else None
+        if problem:
             raise Rejected(f"The server's own reply does not fit {type_name}: {problem}")
 
 
-def _play(served: ServedFormat, answer: Answer, fault: Fault | None, delay: float, *, stream: bool) -> Response:
+def _play(served: ServedFormat, answer: ServedReply, fault: Fault | None, delay: float, *, stream: bool) -> Response:
     if stream:
         opening = [*map(served.frame, answer.opening)]
         content = [*map(served.frame, answer.content)]
         ending = [*map(served.frame, answer.ending), served.frame(None)]
         if isinstance(fault, ErrorInReply):
-            content = [] if fault.before_output else content
+            if fault.before_output:
+                content = []
             ending = [served.frame(served.error_event(fault.message, fault.code))]
     else:
         whole = served.error(500, fault.message, fault.code) if isinstance(fault, ErrorInReply) else answer.whole
@@ -271,10 +334,14 @@ def _play(served: ServedFormat, answer: Answer, fault: Fault | None, delay: floa
         ending = [text[-1:]]
     before = delay
     midway = 0.0
-    if isinstance(fault, Stall):
-        before, midway = (delay, fault.seconds) if fault.midway else (delay + fault.seconds, 0.0)
+    if isinstance(fault, Stall) and fault.midway:
+        midway = fault.seconds
+    elif isinstance(fault, Stall):
+        before += fault.seconds
+    steps: list[bytes | float] = [*opening, before, *content, midway]
     cut = isinstance(fault, CutStream)
-    steps: list[bytes | float] = [*opening, before, *content, midway, *([] if cut else ending)]
+    if not cut:
+        steps += ending
     return Response(200, steps, "text/event-stream" if stream else "application/json", cut=cut)
 
 
@@ -284,7 +351,7 @@ def _refusal(api: WireFormat, fault: Status) -> Response:
 
 
 def _through_history(request: RecordedRequest) -> bytes:
-    """The request's bytes up to the end of its history, less the brackets that a longer history closes later."""
+    """Return a request's bytes up to the end of its history, less the brackets that a longer history closes later."""
     text = request.raw.decode()
     decoder = json.JSONDecoder()
     position = 0

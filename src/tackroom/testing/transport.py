@@ -1,4 +1,4 @@
-"""The strict server's sockets. They run in threads, so that a test may block, or have an event loop of its own."""
+"""The strict server's HTTP listener. It runs in threads, so a test may block, or have its own event loop."""
 
 import socket
 from collections.abc import Callable, Mapping, Sequence
@@ -12,17 +12,22 @@ from tackroom.core.frozen import frozen
 
 @frozen
 class Response:
-    """Each step is a chunk to send, or seconds to wait. `cut` drops the connection in place of ending the body."""
+    """An HTTP response to play."""
 
     status: int
+    # Each is a chunk to send, or seconds to wait.
     steps: Sequence[bytes | float]
     content_type: str
     headers: Mapping[str, str] = field(default_factory=dict)
+    # Whether to drop the connection in place of ending the body.
     cut: bool = False
 
 
 class HttpListener(ThreadingHTTPServer):
-    """Serves from the moment it is made. `respond` gets the path, the headers with lower-case names, and the body."""
+    """An HTTP server on 127.0.0.1, which serves from the moment it is made.
+
+    `respond` gets the path, the headers with lower-case names, and the body.
+    """
 
     request_queue_size = 1024
 
@@ -44,6 +49,8 @@ class HttpListener(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Plays the `Response` for each POST."""
+
     server: HttpListener
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -77,4 +84,4 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = self.headers.get("Connection", "").lower() == "close"
 
     def log_message(self, format: str, *args: object) -> None:
-        """Requests are recorded, not logged."""
+        """Log nothing: requests are recorded."""

@@ -1,4 +1,4 @@
-"""What every `SandboxBackend` must do, as tests for pytest and pytest-asyncio.
+"""The conformance suite: what every `SandboxBackend` must do, as tests for pytest and pytest-asyncio.
 
 Subclass `SandboxConformance` under a name that starts with `Test`, and give it a `backend` fixture.
 """
@@ -13,4 +13,7 @@ __all__ = ["SandboxConformance"]
 
 
 class SandboxConformance(commands.Commands, files.Files, isolation.Isolation, grants.Granted):
-    """Override the `grants` fixture to name an image, and `refuses` to list the grants that the backend turns down."""
+    """The tests that every sandbox backend must pass.
+
+    Override the `grants` fixture to name an image, and `refuses` to list the grants that the backend turns down.
+    """

@@ -22,22 +22,22 @@ from tackroom.runtime.sandbox.handle import RunningSandbox
 from tackroom.runtime.workspace.git_workspace import GitWorkspace
 from tackroom.runtime.workspace.lifecycle import create_workspace
 
-PATIENCE = 120.0
+TIMEOUT_SECONDS = 120.0
 
 
 async def attempt(sandbox: SandboxHandle, command: str) -> CommandResult:
-    return await sandbox.run(command, timeout=PATIENCE, keep=1 << 16)
+    return await sandbox.run(command, timeout=TIMEOUT_SECONDS, keep=1 << 16)
 
 
 async def output(sandbox: SandboxHandle, command: str) -> str:
-    """Of a command that must succeed."""
+    """Run a command that must succeed, and return its output."""
     result = await attempt(sandbox, command)
     assert result.exit_code == 0, result
     return result.output.head
 
 
 async def until(condition: Callable[[], object]) -> None:
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT_SECONDS):
         while not condition():
             await asyncio.sleep(0.02)
 
@@ -51,7 +51,7 @@ def fill(folder: Path, files: dict[str, str]) -> Path:
 
 
 class Rig:
-    """Makes sandboxes and workspaces under `folder`, to be closed when the test ends."""
+    """A factory of sandboxes and workspaces under `folder`, which are closed when the test ends."""
 
     def __init__(self, backend: SandboxBackend, grants: Grants, folder: Path) -> None:
         self.backend = backend
@@ -78,7 +78,7 @@ class Rig:
         return sandbox
 
     async def workspace(self) -> GitWorkspace:
-        """Of the project, as a repository with one commit."""
+        """Return a workspace of the project, which is made a repository with one commit."""
         git = Git.private(self.project / ".git").on(self.project, self.project / ".git/index")
         fill(self.project / ".git", {})
         git.run("init", "-q", "-b", "main")
@@ -94,7 +94,9 @@ class Rig:
 
 
 @pytest.mark.asyncio
-class Base:
+class ConformanceBase:
+    """The base class of the suite's groups of tests, with their fixtures."""
+
     # Any of "mounts", "memory", "processes" and "cpus". The suite then checks that asking for one is an error.
     refuses: ClassVar[tuple[str, ...]] = ()
 

@@ -1,4 +1,4 @@
-"""Commands, jobs and the door: all that crosses the pipe."""
+"""Conformance tests of commands, jobs and the egress listener: all that crosses the supervisor's pipe."""
 
 import asyncio
 import hashlib
@@ -12,7 +12,7 @@ from tackroom.core.egress import EGRESS_DIRECTORY, Stream
 from tackroom.core.frozen import frozen
 from tackroom.core.sandbox import CommandResult, Match, Output, SandboxRefusal, SearchResult
 from tackroom.runtime.sandbox.handle import RunningSandbox
-from tackroom.testing.conformance.base import PATIENCE, Base, Rig, attempt, output
+from tackroom.testing.conformance.base import TIMEOUT_SECONDS, ConformanceBase, Rig, attempt, output
 
 # A lock is free only once every process that holds it has ended, in whatever session and however it takes signals.
 _STUBBORN = """python3 -c '
@@ -30,19 +30,21 @@ _TAKE_THE_LOCK = """python3 -c 'import fcntl; fcntl.flock(open("lock"), fcntl.LO
 _WAIT = "until [ -e started ]; do sleep 0.02; done"
 _THROUGH_THE_PROXY = """python3 -c '
 import hashlib, socket, threading
-door = socket.create_connection(("127.0.0.1", 38080))
+connection = socket.create_connection(("127.0.0.1", 38080))
 def send():
-    door.sendall(bytes(range(256)) * 32768)
-    door.shutdown(socket.SHUT_WR)
+    connection.sendall(bytes(range(256)) * 32768)
+    connection.shutdown(socket.SHUT_WR)
 threading.Thread(target=send).start()
-print(hashlib.sha256(door.makefile("rb").read()).hexdigest())
+print(hashlib.sha256(connection.makefile("rb").read()).hexdigest())
 '"""
 
 
 @frozen
 class EchoListener:
+    """An egress listener that echoes what it is sent."""
+
     ports: tuple[int, ...] = (38080,)
-    environment: Mapping[str, str] = field(default_factory=lambda: {"DOOR": "open"})
+    environment: Mapping[str, str] = field(default_factory=lambda: {"EGRESS": "open"})
     files: Mapping[str, bytes] = field(default_factory=lambda: {"note.txt": b"from the host\n"})
 
     async def serve(self, port: int, stream: Stream) -> None:
@@ -50,7 +52,9 @@ class EchoListener:
             await stream.write(data)
 
 
-class Commands(Base):
+class Commands(ConformanceBase):
+    """Tests of commands and jobs."""
+
     async def test_a_command_runs_in_the_root_and_gives_its_output_and_exit_code(self, sandbox: RunningSandbox) -> None:
         result = await attempt(sandbox, "pwd; cat calc.py; cat; echo é >&2; exit 3")
         assert result == CommandResult(3, Output(f"{sandbox.root}\nVALUE = 1\né\n"))
@@ -62,7 +66,7 @@ class Commands(Base):
         result = CommandResult(None, Output(""))
         seconds = 0.25
         # On a busy machine, the time may be up before there is a descendant to end.
-        while not result.output.head and seconds < PATIENCE:
+        while not result.output.head and seconds < TIMEOUT_SECONDS:
             result = await sandbox.run(_STUBBORN, timeout=seconds, keep=100)
             seconds = seconds * 2
         assert result == CommandResult(None, Output("held\n"), timed_out=True)
@@ -97,9 +101,9 @@ class Commands(Base):
             await sandbox.read("missing", limit=10)
         assert refusal.value.code == "ENOENT"
 
-    async def test_the_door_carries_a_connection_both_ways_with_its_files_and_variables(self, rig: Rig) -> None:
+    async def test_egress_carries_a_connection_both_ways_with_its_files_and_variables(self, rig: Rig) -> None:
         sandbox = await rig.sandbox(egress=EchoListener())
-        assert await output(sandbox, f"echo $DOOR; cat {EGRESS_DIRECTORY}/note.txt") == "open\nfrom the host\n"
+        assert await output(sandbox, f"echo $EGRESS; cat {EGRESS_DIRECTORY}/note.txt") == "open\nfrom the host\n"
         assert await output(sandbox, _THROUGH_THE_PROXY) == hashlib.sha256(bytes(range(256)) * 32768).hexdigest() + "\n"
 
     async def test_the_backend_finds_nothing_wrong_with_a_machine_that_runs_it(self, rig: Rig) -> None:

@@ -1,25 +1,28 @@
-"""The project's files: what comes back to the host, snapshots, and layers."""
+"""Conformance tests of the project's files: what comes back to the host, snapshots, and layers."""
 
 import os
 from pathlib import Path
 
 from tackroom.core.backend import Layer
-from tackroom.testing.conformance.base import Base, Rig, attempt, fill, output
+from tackroom.testing.conformance.base import ConformanceBase, Rig, attempt, fill, output
 
 
-def contents(folder: Path) -> dict[str, object]:
-    """A link is given by its target, and a file by its bytes and whether it can be run."""
-    paths = (Path(top, name) for top, folders, names in os.walk(folder) for name in (*folders, *names))
-    return {
-        str(path.relative_to(folder)): (
-            os.readlink(path) if path.is_symlink() else (path.read_bytes(), bool(path.stat().st_mode & 0o100))
-        )
-        for path in paths
-        if path.is_symlink() or path.is_file()
-    }
+def contents(directory: Path) -> dict[str, object]:
+    """Return a directory's files: a link as its target, and a file as its bytes and whether it can be run."""
+    found: dict[str, object] = {}
+    for top, directories, names in os.walk(directory):
+        for path in (Path(top, name) for name in (*directories, *names)):
+            relative = str(path.relative_to(directory))
+            if path.is_symlink():
+                found[relative] = os.readlink(path)
+            elif path.is_file():
+                found[relative] = (path.read_bytes(), bool(path.stat().st_mode & 0o100))
+    return found
 
 
-class Files(Base):
+class Files(ConformanceBase):
+    """Tests of the project's files."""
+
     async def test_each_kind_of_change_reaches_the_host(self, rig: Rig) -> None:
         spec = rig.spec()
         fill(spec.files, {"gone/deep/a": "", "file": "", "folder/a": "", "linked/a": "", "tool": "x"})

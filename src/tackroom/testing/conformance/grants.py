@@ -1,11 +1,11 @@
-"""Mounts and limits. Each command that tries a limit stops by itself soon after passing it."""
+"""Conformance tests of mounts and limits. Each command that tries a limit stops by itself soon after passing it."""
 
 import contextlib
 
 from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Mount, Resources
 from tackroom.runtime.sandbox.handle import RunningSandbox
-from tackroom.testing.conformance.base import Base, Rig, attempt, fill, output
+from tackroom.testing.conformance.base import ConformanceBase, Rig, attempt, fill, output
 
 _FORKS = """python3 -c '
 import os, time
@@ -28,12 +28,17 @@ print(0.5 / (time.monotonic() - began))
 
 
 def _counted(sandbox: RunningSandbox, limit: str) -> bool:
-    """A limit must be listed. An rlimit keeps no count of its breaches, so those cannot be told from other failures."""
+    """Return whether breaches of a limit are counted. The limit must be listed.
+
+    An rlimit keeps no count of its breaches, so those cannot be told from other failures.
+    """
     (enforcement,) = (entry for entry in sandbox.enforced if entry.name == limit)
     return "rlimit" not in enforcement.by.lower()
 
 
-class Granted(Base):
+class Granted(ConformanceBase):
+    """Tests of mounts and resource limits."""
+
     async def test_a_mount_is_read_only_unless_it_says_otherwise(self, rig: Rig) -> None:
         data = fill(rig.folder / "data", {"rows": "1\n"})
         out = fill(rig.folder / "out", {})
@@ -46,7 +51,7 @@ class Granted(Base):
     async def test_a_mount_never_shows_what_is_hidden(self, rig: Rig) -> None:
         fill(rig.store, {"journal": ""})
         for source, path in ((rig.folder, "store/journal"), (rig.store, "journal")):
-            # To refuse the mount is as good as to cover the folder.
+            # To refuse the mount is as good as to cover the directory.
             with contextlib.suppress(SandboxError):
                 sandbox = await rig.sandbox(rig.granted(mounts=(Mount(str(source), "/mnt/all"),)))
                 await output(sandbox, f"[ ! -e /mnt/all/{path} ]")

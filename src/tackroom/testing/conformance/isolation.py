@@ -1,4 +1,4 @@
-"""What a sandbox must keep out. Each test aims only at files and a listener of its own making."""
+"""Conformance tests of what a sandbox must keep out. Each aims only at files and a listener of its own making."""
 
 import asyncio
 import pickle
@@ -12,7 +12,7 @@ import pytest
 from tackroom.core.backend import SandboxBackend, SandboxSpec
 from tackroom.core.grants import Mount
 from tackroom.runtime.sandbox.handle import RunningSandbox
-from tackroom.testing.conformance.base import PATIENCE, Base, Rig, attempt, fill, output, until
+from tackroom.testing.conformance.base import TIMEOUT_SECONDS, ConformanceBase, Rig, attempt, fill, output, until
 
 _PARENT = f"""\
 import asyncio, pickle, sys
@@ -36,17 +36,23 @@ for _ in range(15000):
 async def beat_until_killed(backend: SandboxBackend, spec: SandboxSpec) -> None:
     sandbox = RunningSandbox(backend, spec)
     await output(sandbox, _BEAT)
-    await asyncio.sleep(PATIENCE)
+    await asyncio.sleep(TIMEOUT_SECONDS)
 
 
 async def _goes_quiet(log: Path) -> None:
     size = -1
-    async with asyncio.timeout(PATIENCE):
-        while size != (size := log.stat().st_size):
+    async with asyncio.timeout(TIMEOUT_SECONDS):
+        while True:
+            previous = size
+            size = log.stat().st_size
+            if size == previous:
+                return
             await asyncio.sleep(1)
 
 
-class Isolation(Base):
+class Isolation(ConformanceBase):
+    """Tests of isolation from the host."""
+
     async def test_the_callers_environment_is_nowhere_inside(self, rig: Rig, monkeypatch: pytest.MonkeyPatch) -> None:
         secret = uuid.uuid4().hex
         monkeypatch.setenv("SERVICE_TOKEN", secret)
@@ -109,7 +115,7 @@ class Isolation(Base):
         assert log.stat().st_size == size
 
     async def test_no_process_outlives_a_parent_that_is_killed(self, rig: Rig) -> None:
-        """The backend is handed to another process, so it must be possible to pickle it."""
+        # The backend is handed to another process, so it must be possible to pickle it.
         spec, log = self._with_beats(rig)
         if "mounts" in self.refuses:
             pytest.skip("a process that lives on is seen through a mount")

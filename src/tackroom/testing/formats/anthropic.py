@@ -1,13 +1,16 @@
-"""Anthropic's Messages format. Thinking is signed for one model, and for everything that stood before it."""
+"""The server's side of Anthropic's Messages format.
+
+Thinking is signed for one model, and for everything that stood before it.
+"""
 
 from tackroom.core.model import Usage
 from tackroom.models.scripted import ScriptedReply
 from tackroom.testing.formats.rules import (
-    Answer,
+    AssistantTurn,
+    CallPairing,
     Json,
-    Pairing,
     Rejected,
-    Turn,
+    ServedReply,
     check_filled,
     check_names,
     fragments,
@@ -38,11 +41,10 @@ _ERROR_TYPES = {
 frame = named_frame
 
 
-def read(body: Json, *, beta: bool = False, version: str = "2023-06-01") -> list[Turn]:
+def read(body: Json, *, beta: bool = False, version: str = "2023-06-01") -> list[AssistantTurn]:
     name = _REQUEST_TYPE.replace(".types.", ".types.beta.") if beta else _REQUEST_TYPE
-    if problem := mismatch(
-        name + ("Streaming" if body.get("stream") else "NonStreaming"), without_sampling(body, version)
-    ):
+    name += "Streaming" if body.get("stream") else "NonStreaming"
+    if problem := mismatch(name, without_sampling(body, version)):
         raise Rejected(problem)
     check_claude(body)
     check_filled(body["messages"], "messages")
@@ -50,7 +52,7 @@ def read(body: Json, *, beta: bool = False, version: str = "2023-06-01") -> list
     if body["messages"][-1]["role"] == "assistant":
         raise Rejected("The conversation must end with a user message.")
     marked = [body, *body.get("tools", ()), *_blocks(body.get("system", []))]
-    pairing = Pairing(longest_id=64)
+    pairing = CallPairing(longest_id=64)
     turns = []
     for message, before in zip(body["messages"], _prefixes(body), strict=False):
         blocks = _blocks(message["content"])
@@ -69,7 +71,7 @@ def read(body: Json, *, beta: bool = False, version: str = "2023-06-01") -> list
     return turns
 
 
-def answer(body: Json, reply: ScriptedReply, usage: Usage) -> Answer:
+def answer(body: Json, reply: ScriptedReply, usage: Usage) -> ServedReply:
     # Each block: how it starts, its deltas, and what it comes to.
     blocks: list[tuple[Json, list[Json], Json]] = []
     if reply.reasoning:
@@ -103,7 +105,7 @@ def answer(body: Json, reply: ScriptedReply, usage: Usage) -> Answer:
         "output_tokens": usage.output_tokens,
     }
     message: Json = {"id": "msg_scripted", "type": "message", "role": "assistant", "model": body["model"]}
-    return Answer(
+    return ServedReply(
         message | {"content": [block for _, _, block in blocks], **stop, "usage": counts},
         [{"type": "message_start", "message": message | {"content": [], "usage": counts | {"output_tokens": 1}}}],
         events,
@@ -135,8 +137,8 @@ def overflow(tokens: int, window: int) -> Rejected:
     return Rejected(f"prompt is too long: {tokens} tokens > {window} maximum")
 
 
-def _assistant(blocks: list[Json], before: str, pairing: Pairing) -> Turn:
-    turn = Turn()
+def _assistant(blocks: list[Json], before: str, pairing: CallPairing) -> AssistantTurn:
+    turn = AssistantTurn()
     for block in blocks:
         if block["type"] == "tool_use":
             pairing.call(block["id"], block["name"])
@@ -150,7 +152,7 @@ def _assistant(blocks: list[Json], before: str, pairing: Pairing) -> Turn:
     return turn
 
 
-def _user(blocks: list[Json], pairing: Pairing) -> None:
+def _user(blocks: list[Json], pairing: CallPairing) -> None:
     for block in blocks:
         if block["type"] != "tool_result":
             pairing.settled()
@@ -170,7 +172,7 @@ def _blocks(content: str | list[Json]) -> list[Json]:
 
 
 def _prefixes(body: Json) -> list[str]:
-    """A digest of all that stands before each message, and one more for the reply. Cache marks are no part of it."""
+    """Return a digest of all that stands before each message, and one more for the reply, without cache marks."""
     digests = [sign(body["model"], _unmarked(_blocks(body.get("system", []))), _unmarked(body.get("tools", [])))]
     for message in body["messages"]:
         digests.append(sign(digests[-1], message["role"], _unmarked(_blocks(message["content"]))))

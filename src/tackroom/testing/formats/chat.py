@@ -1,4 +1,4 @@
-"""Chat completions, with reasoning in `reasoning_content` as DeepSeek, vLLM and llama.cpp send it."""
+"""The server's side of chat completions, with `reasoning_content` as DeepSeek, vLLM and llama.cpp send it."""
 
 import json
 
@@ -7,11 +7,11 @@ from tackroom.core.util.sse import event_bytes
 from tackroom.models.scripted import ScriptedReply
 from tackroom.testing.formats import chat_dialects
 from tackroom.testing.formats.rules import (
-    Answer,
+    AssistantTurn,
+    CallPairing,
     Json,
-    Pairing,
     Rejected,
-    Turn,
+    ServedReply,
     check_arguments,
     check_filled,
     check_names,
@@ -28,9 +28,10 @@ EVENT_TYPE = "openai.types.chat:ChatCompletionChunk"
 _REQUEST_TYPE = "openai.types.chat.completion_create_params:CompletionCreateParams"
 
 
-def read(body: Json) -> list[Turn]:
+def read(body: Json) -> list[AssistantTurn]:
     plain = chat_dialects.standard(body)
-    if problem := mismatch(_REQUEST_TYPE + ("Streaming" if body.get("stream") else "NonStreaming"), plain):
+    name = _REQUEST_TYPE + ("Streaming" if body.get("stream") else "NonStreaming")
+    if problem := mismatch(name, plain):
         raise Rejected(problem)
     chat_dialects.check(body)
     check_openai(body, body.get("reasoning_effort"), body.get("response_format", {}).get("json_schema", {}))
@@ -39,7 +40,7 @@ def read(body: Json) -> list[Turn]:
     check_filled(body["messages"], "messages")
     check_filled(body.get("tools", True), "tools")
     check_names(tool[tool["type"]]["name"] for tool in body.get("tools", ()))
-    pairing = Pairing(longest_id=40)
+    pairing = CallPairing(longest_id=40)
     turns = []
     for message in body["messages"]:
         if message["role"] == "tool":
@@ -48,7 +49,7 @@ def read(body: Json) -> list[Turn]:
         pairing.settled()
         check_filled(message.get("tool_calls", message.get("content")), f"A message of the {message['role']}")
         if message["role"] == "assistant":
-            turns.append(Turn(message.get("reasoning_content") or None))
+            turns.append(AssistantTurn(message.get("reasoning_content") or None))
             for call in message.get("tool_calls", ()):
                 pairing.call(call["id"], call[call["type"]]["name"])
                 check_arguments(call.get("function", {}).get("arguments", "{}"))
@@ -57,8 +58,8 @@ def read(body: Json) -> list[Turn]:
     return turns
 
 
-def answer(body: Json, reply: ScriptedReply, usage: Usage) -> Answer:
-    # A refusal with words has a field of its own. One without is the content filter's.
+def answer(body: Json, reply: ScriptedReply, usage: Usage) -> ServedReply:
+    # A refusal with text has a field of its own. One without is the content filter's.
     field = "refusal" if reply.stop == "refusal" and reply.text else "content"
     reason = {
         "end": "tool_calls" if reply.calls else "stop",
@@ -98,7 +99,7 @@ def answer(body: Json, reply: ScriptedReply, usage: Usage) -> Answer:
         ending.append(common | {"choices": [], "usage": counts})
     choices = [{"index": 0, "message": message, "finish_reason": reason}]
     whole = common | {"object": "chat.completion", "choices": choices, "usage": counts}
-    return Answer(whole, [chunk({"role": "assistant"})], [chunk(delta) for delta in deltas], ending)
+    return ServedReply(whole, [chunk({"role": "assistant"})], [chunk(delta) for delta in deltas], ending)
 
 
 def official(value: Json) -> Json:

@@ -11,7 +11,7 @@ _REASONING_FIELDS = ("reasoning_content", "reasoning_details")
 
 
 def standard(body: Json) -> Json:
-    """The request without the extensions that its server takes, so that the rest can be held to OpenAI's types."""
+    """Return a request without its server's extensions, so that the rest can be validated by OpenAI's types."""
     model = str(body.get("model"))
     own: tuple[str, ...] = ()
     if "/" in model:
@@ -46,7 +46,10 @@ def check(body: Json) -> None:
 
 
 def as_written(body: Json, reply: ScriptedReply) -> ScriptedReply:
-    """Gemini has no field for its thoughts. It puts them before its text, and does not want them back."""
+    """Return a reply as this model writes it.
+
+    Gemini has no field for its thoughts. It puts them before its text, and does not want them back.
+    """
     if not reply.reasoning or not body["model"].startswith("gemini-"):
         return reply
     thoughts = "" if hides_reasoning(body) else f"<thought>{reply.reasoning}</thought>"
@@ -54,7 +57,7 @@ def as_written(body: Json, reply: ScriptedReply) -> ScriptedReply:
 
 
 def reasoning_details(model: str, calls: tuple[ToolCall, ...]) -> list[Json]:
-    """OpenRouter passes Gemini's signature on under the id of the first call."""
+    """Return a reply's `reasoning_details`. OpenRouter passes Gemini's signature on under the id of the first call."""
     if not calls or not model.startswith("google/gemini-"):
         return []
     return [{"type": "reasoning.encrypted", "id": calls[0].id, "data": sign(model, calls[0].id), "index": 0}]

@@ -1,15 +1,19 @@
-"""Gemini's own format. It has no SDK among our dependencies, so its rules are those of Google's API reference."""
+"""The server's side of Gemini's own format.
+
+It has no SDK among our dependencies, so its rules are those of Google's API reference.
+"""
 
 import json
 
 from tackroom.core.model import Usage
 from tackroom.core.util.sse import event_bytes
 from tackroom.models.scripted import ScriptedReply
-from tackroom.testing.formats.rules import Answer, Json, Rejected, Turn, check_filled, fragments, parse
+from tackroom.testing.formats.rules import AssistantTurn, Json, Rejected, ServedReply, check_filled, fragments, parse
 
 HISTORY = "contents"
 CAP_FIELDS: tuple[str, ...] = ("maxOutputTokens",)
-REPLY_TYPE = EVENT_TYPE = ""
+REPLY_TYPE = ""
+EVENT_TYPE = ""
 
 _KEYS = {"contents", "systemInstruction", "tools", "toolConfig", "generationConfig", "safetySettings", "cachedContent"}
 _CONTENT = {"text", "inlineData", "fileData", "functionCall", "functionResponse"}
@@ -18,7 +22,10 @@ _STATUSES = {400: "INVALID_ARGUMENT", 401: "UNAUTHENTICATED", 404: "NOT_FOUND", 
 
 
 def lifted(path: str, body: Json) -> Json:
-    """The model and whether to stream are in the path, and the cap is one level down. The server wants them on top."""
+    """Return a body with the model, `stream` and the output cap at its top, where the server looks for them.
+
+    Gemini has the first two in the path, and the cap one level down.
+    """
     for key in body.keys() - _KEYS:
         raise Rejected(f"Unknown name {key!r}: Cannot find field.")
     model, _, method = path.partition("?")[0].rpartition("/")[2].partition(":")
@@ -28,12 +35,13 @@ def lifted(path: str, body: Json) -> Json:
     return body | {"model": model, "stream": method == "streamGenerateContent", "maxOutputTokens": cap}
 
 
-def read(body: Json) -> list[Turn]:
+def read(body: Json) -> list[AssistantTurn]:
     check_filled(body.get("contents"), "contents")
     turns = []
     open_calls = list[str]()
     for content in body["contents"]:
-        check_filled(parts := content.get("parts"), "contents.parts")
+        parts = content.get("parts")
+        check_filled(parts, "contents.parts")
         if content.get("role") not in ("user", "model"):
             raise Rejected("Please use a valid role: user, model.")
         if any(len(part.keys() & _CONTENT) != 1 for part in parts):
@@ -43,14 +51,14 @@ def read(body: Json) -> list[Turn]:
             raise Rejected("The function responses of a turn must match the function calls of the turn before it.")
         open_calls = [part["functionCall"]["name"] for part in parts if "functionCall" in part]
         if content["role"] == "model":
-            turns.append(Turn(None, open_calls))
+            turns.append(AssistantTurn(None, open_calls))
     if open_calls:
         raise Rejected(f"No response follows the call of {open_calls[0]!r}.")
     return turns
 
 
-def answer(body: Json, reply: ScriptedReply, usage: Usage) -> Answer:
-    def of(parts: list[Json], **ending: object) -> Json:
+def answer(body: Json, reply: ScriptedReply, usage: Usage) -> ServedReply:
+    def candidate(parts: list[Json], **ending: object) -> Json:
         return {"candidates": [{"content": {"role": "model", "parts": parts}, "index": 0, **ending}]}
 
     calls = [{"functionCall": {"name": call.name, "args": parse(call.arguments) or {}}} for call in reply.calls]
@@ -64,10 +72,15 @@ def answer(body: Json, reply: ScriptedReply, usage: Usage) -> Answer:
     }
     last = {"usageMetadata": counts, "modelVersion": body["model"]}
     reason = _REASONS[reply.stop]
-    said = [{"text": reply.reasoning, "thought": True}] if reply.reasoning else list[Json]()
-    said += [{"text": text} for text in fragments(reply.text)]
-    ending = of([*calls] or [{"text": ""}], finishReason=reason) | last
-    return Answer(of([*said, *calls], finishReason=reason) | last, [], [of([part]) for part in said], [ending])
+    text_parts = [{"text": reply.reasoning, "thought": True}] if reply.reasoning else list[Json]()
+    text_parts += [{"text": text} for text in fragments(reply.text)]
+    ending = candidate([*calls] or [{"text": ""}], finishReason=reason) | last
+    return ServedReply(
+        candidate([*text_parts, *calls], finishReason=reason) | last,
+        [],
+        [candidate([part]) for part in text_parts],
+        [ending],
+    )
 
 
 def official(value: Json) -> Json:

@@ -1,4 +1,4 @@
-"""The images in a request, held to the tightest limits that a large provider has."""
+"""Extracting the images in a request, and checking them by the tightest limits that a large provider has."""
 
 import base64
 import io
@@ -14,6 +14,8 @@ _FORMATS = {"image/png": "PNG", "image/jpeg": "JPEG", "image/gif": "GIF", "image
 
 @frozen
 class ReceivedImage:
+    """An image that a request held."""
+
     media_type: str
     size: tuple[int, int]
     data: bytes
@@ -24,12 +26,17 @@ class ReceivedImage:
 
 
 def images_in(history: str | list[Json]) -> tuple[ReceivedImage, ...]:
-    """The request has been checked against its format's types, so an image stands only where that format has them."""
+    """Return the images in a history.
+
+    The request has been checked against its format's types, so an image stands only where that format has them.
+    """
     return tuple(_checked(*source) for source in _sources(history))
 
 
 def _sources(blocks: object) -> Iterator[tuple[str, str]]:
-    for block in blocks if isinstance(blocks, list) else ():
+    if not isinstance(blocks, list):
+        return
+    for block in blocks:
         match block:
             case {"type": "image", "source": {"media_type": media_type, "data": data}}:
                 yield media_type, data

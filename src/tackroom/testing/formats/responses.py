@@ -1,14 +1,14 @@
-"""OpenAI's Responses format. Reasoning is signed for one model, and for the item that followed it."""
+"""The server's side of OpenAI's Responses format. Reasoning is signed for one model and the item after it."""
 
 from tackroom.core.model import Usage
 from tackroom.models.scripted import ScriptedReply
 from tackroom.testing.formats import chat
 from tackroom.testing.formats.rules import (
-    Answer,
+    AssistantTurn,
+    CallPairing,
     Json,
-    Pairing,
     Rejected,
-    Turn,
+    ServedReply,
     check_arguments,
     check_filled,
     check_names,
@@ -30,8 +30,9 @@ frame = named_frame
 error = chat.error
 
 
-def read(body: Json) -> list[Turn]:
-    if problem := mismatch(_REQUEST_TYPE + ("Streaming" if body.get("stream") else "NonStreaming"), _documented(body)):
+def read(body: Json) -> list[AssistantTurn]:
+    name = _REQUEST_TYPE + ("Streaming" if body.get("stream") else "NonStreaming")
+    if problem := mismatch(name, _documented(body)):
         raise Rejected(problem)
     check_filled(body.get("model"), "model")
     check_filled(body.get("input"), "input")
@@ -40,7 +41,7 @@ def read(body: Json) -> list[Turn]:
     if body.get("max_output_tokens") is not None and body["max_output_tokens"] < 16:
         raise Rejected("max_output_tokens must be 16 or more.")
     items: list[Json] = [] if isinstance(body["input"], str) else body["input"]
-    pairing = Pairing(longest_id=64)
+    pairing = CallPairing(longest_id=64)
     turns = []
     in_turn = False
     for item, following in zip(items, [*items[1:], {}], strict=False):
@@ -50,7 +51,8 @@ def read(body: Json) -> list[Turn]:
             pairing.result(item.get("call_id") or "")
         elif not (from_model and in_turn):
             pairing.settled()
-            turns += [Turn()] if from_model else []
+            if from_model:
+                turns.append(AssistantTurn())
         in_turn = from_model
         if kind == "message":
             check_filled(item.get("content"), "A message")
@@ -65,7 +67,7 @@ def read(body: Json) -> list[Turn]:
 
 
 def _documented(body: Json) -> Json:
-    """OpenAI's own Codex sends `client_metadata`, and an id on each message. Its SDK's types have neither."""
+    """Drop what OpenAI's own Codex sends and its SDK's types lack: `client_metadata`, and an id on each message."""
     plain = {key: value for key, value in body.items() if key != "client_metadata"}
     if "client_metadata" in body and isinstance(body.get("input"), list):
         plain["input"] = [_plain_message(item) if item.get("type") == "message" else item for item in body["input"]]
@@ -74,11 +76,11 @@ def _documented(body: Json) -> Json:
 
 def _plain_message(item: Json) -> Json:
     message = {key: value for key, value in item.items() if key not in ("id", "status")}
-    # Nor does it give its own earlier words the annotations that they came with.
+    # Nor does it give its own earlier messages the annotations that they came with.
     return message | {"content": item["content"][0]["text"]} if item.get("role") == "assistant" else message
 
 
-def answer(body: Json, reply: ScriptedReply, usage: Usage) -> Answer:
+def answer(body: Json, reply: ScriptedReply, usage: Usage) -> ServedReply:
     items = _items(body, reply)
     events: list[Json] = []
     for index, item in enumerate(items):
@@ -101,7 +103,7 @@ def answer(body: Json, reply: ScriptedReply, usage: Usage) -> Answer:
     events = [{"type": "response.created", "response": started}, *events]
     events.append({"type": f"response.{whole['status']}", "response": whole})
     events = [event | {"sequence_number": number} for number, event in enumerate(events)]
-    return Answer(whole, events[:1], events[1:-1], events[-1:])
+    return ServedReply(whole, events[:1], events[1:-1], events[-1:])
 
 
 def official(value: Json) -> Json:
@@ -113,8 +115,8 @@ def error_event(message: str, code: str | None) -> Json:
     return {"type": "response.failed", "response": failed, "sequence_number": 0}
 
 
-def as_azure(body: Json, answer: Answer) -> Answer:
-    """Azure sends encrypted reasoning only when it is asked to, and then only with the completed response."""
+def as_azure(body: Json, answer: ServedReply) -> ServedReply:
+    """Return an answer as Azure sends it: encrypted reasoning only on request, and only with the completed response."""
 
     def plain(item: Json) -> Json:
         return {key: value for key, value in item.items() if key != "encrypted_content"}
@@ -123,7 +125,7 @@ def as_azure(body: Json, answer: Answer) -> Answer:
     whole = answer.whole
     if "reasoning.encrypted_content" not in (body.get("include") or ()):
         whole = whole | {"output": [*map(plain, whole["output"])]}
-    return Answer(whole, answer.opening, content, [event | {"response": whole} for event in answer.ending])
+    return ServedReply(whole, answer.opening, content, [event | {"response": whole} for event in answer.ending])
 
 
 def overflow(tokens: int, window: int) -> Rejected:
@@ -154,7 +156,8 @@ def _items(body: Json, reply: ScriptedReply) -> list[Json]:
         )
     if reply.text:
         block: Json = {"type": "output_text", "text": reply.text, "annotations": []}
-        block = {"type": "refusal", "refusal": reply.text} if reply.stop == "refusal" else block
+        if reply.stop == "refusal":
+            block = {"type": "refusal", "refusal": reply.text}
         items.append(
             {"type": "message", "id": f"msg_{suffix}", "role": "assistant", "status": "completed", "content": [block]}
         )
@@ -169,27 +172,28 @@ def _items(body: Json, reply: ScriptedReply) -> list[Json]:
 
 
 def _item_events(item: Json) -> list[Json]:
-    place = {"item_id": item["id"]}
+    position = {"item_id": item["id"]}
     events: list[Json] = []
     if item["type"] == "reasoning":
         opened: Json = item | {"summary": [], "encrypted_content": item["encrypted_content"][:8]}
         kind = "response.reasoning_summary_text.delta"
-        place = place | {"summary_index": 0}
+        position = position | {"summary_index": 0}
         summary = "".join(entry["text"] for entry in item["summary"])
-        events += [{"type": kind, **place, "delta": piece} for piece in fragments(summary)]
+        events += [{"type": kind, **position, "delta": piece} for piece in fragments(summary)]
     elif item["type"] == "function_call":
         opened = item | {"arguments": ""}
         kind = "response.function_call_arguments"
-        events += [{"type": f"{kind}.delta", **place, "delta": piece} for piece in fragments(item["arguments"])]
+        events += [{"type": f"{kind}.delta", **position, "delta": piece} for piece in fragments(item["arguments"])]
     else:
         opened = item | {"status": "in_progress", "content": []}
         block = item["content"][0]
-        place["content_index"] = 0
-        field, extra = ("refusal", {}) if block["type"] == "refusal" else ("text", {"logprobs": list[Json]()})
-        events.append({"type": "response.content_part.added", **place, "part": block | {field: ""}})
+        position["content_index"] = 0
+        field = "refusal" if block["type"] == "refusal" else "text"
+        extra: Json = {"logprobs": []} if field == "text" else {}
+        events.append({"type": "response.content_part.added", **position, "part": block | {field: ""}})
         kind = f"response.{block['type']}"
-        events += [{"type": f"{kind}.delta", **place, **extra, "delta": piece} for piece in fragments(block[field])]
-        events.append({"type": "response.content_part.done", **place, "part": block})
+        events += [{"type": f"{kind}.delta", **position, **extra, "delta": piece} for piece in fragments(block[field])]
+        events.append({"type": "response.content_part.done", **position, "part": block})
     return [
         {"type": "response.output_item.added", "item": opened},
         *events,

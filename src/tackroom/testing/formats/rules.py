@@ -25,7 +25,7 @@ class Rejected(Exception):
 
 
 @dataclass(slots=True)
-class Turn:
+class AssistantTurn:
     """An assistant turn in a request: its reasoning, and the names of the tools that it called."""
 
     reasoning: str | None = None
@@ -33,7 +33,7 @@ class Turn:
 
 
 @frozen
-class Answer:
+class ServedReply:
     """One reply in both its forms. A stream is `opening`, `content` and `ending`."""
 
     whole: Json
@@ -43,23 +43,26 @@ class Answer:
 
 
 class ServedFormat(Protocol):
-    """Each module of this package is one. Types are named as `MODULE:NAME` in the vendor's SDK."""
+    """The server's side of one wire format. Each format's module in this package is one.
+
+    Types are named as `MODULE:NAME` in the vendor's SDK.
+    """
 
     HISTORY: str
     CAP_FIELDS: tuple[str, ...]
     REPLY_TYPE: str
     EVENT_TYPE: str
 
-    def read(self, body: Json) -> list[Turn]:
-        """The assistant turns of a request, or `Rejected`."""
+    def read(self, body: Json) -> list[AssistantTurn]:
+        """Validate a request and return its assistant turns, or raise `Rejected`."""
 
-    def answer(self, body: Json, reply: ScriptedReply, usage: Usage) -> Answer: ...
+    def answer(self, body: Json, reply: ScriptedReply, usage: Usage) -> ServedReply: ...
 
     def official(self, value: Json) -> Json:
-        """A reply or an event without the extensions that the SDK does not know."""
+        """Return a reply or an event without the extensions that the SDK does not know."""
 
     def frame(self, event: Json | None) -> bytes:
-        """An event as it is streamed. None stands for the end of the stream."""
+        """Encode an event as it is streamed. None stands for the end of the stream."""
 
     def error(self, status: int, message: str, code: str | None) -> Json: ...
 
@@ -68,8 +71,8 @@ class ServedFormat(Protocol):
     def overflow(self, tokens: int, window: int) -> Rejected: ...
 
 
-class Pairing:
-    """Every call is answered exactly once, before anything else is said, and no id is used twice."""
+class CallPairing:
+    """Checks that every call gets exactly one result, before any other message, and that no id is used twice."""
 
     def __init__(self, longest_id: int) -> None:
         self._longest_id = longest_id
@@ -116,7 +119,7 @@ def check_filled(content: object, what: str) -> None:
 
 
 def parse(text: str) -> Any:
-    """The value of strict JSON, which has no NaN and no lone surrogate, or else None."""
+    """Parse strict JSON, which has no NaN and no lone surrogate, or else return None."""
     try:
         value = json.loads(text)
         json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
@@ -130,7 +133,7 @@ def sign(*values: object) -> str:
 
 
 def fragments(text: str) -> list[str]:
-    """Text in up to three deltas, so that a client has to join them."""
+    """Split text into up to three deltas, so that a client has to join them."""
     size = -(-len(text) // 3) or 1
     return [text[start : start + size] for start in range(0, len(text), size)]
 

@@ -1,4 +1,7 @@
-"""What the vendors' own models refuse, beyond the types of their SDKs. A model of any other name takes everything."""
+"""The settings that the vendors' own models refuse, beyond the types of their SDKs.
+
+A model of any other name takes everything.
+"""
 
 import re
 from collections.abc import Iterator
@@ -21,7 +24,7 @@ _BOUNDS = (
 
 
 def hides_reasoning(body: Json) -> bool:
-    """Whether the model shows no text of its reasoning, as the newer ones do unless they are asked."""
+    """Return whether the model shows no text of its reasoning, as the newer ones do unless they are asked."""
     if re.match(_ADAPTIVE_CLAUDE, body["model"]):
         return str((body.get("thinking") or {}).get("display")) != "summarized"
     if re.match(r"gemini-", body["model"]):
@@ -30,7 +33,7 @@ def hides_reasoning(body: Json) -> bool:
 
 
 def without_sampling(body: Json, version: str) -> Json:
-    """Anthropic's request, less the fields that only earlier versions of its API have."""
+    """Return Anthropic's request without the fields that only earlier versions of its API have."""
     return body if version >= _NO_SAMPLING_SINCE else {key: body[key] for key in body if key not in _SAMPLING}
 
 
@@ -49,14 +52,15 @@ def check_claude(body: Json) -> None:
     if kind == "disabled" and re.match(r"claude-(fable|(sonnet|opus)-5-[56])", body["model"]):
         raise Rejected("thinking.type.disabled is not supported for this model.")
     for schema in _schemas_in(((body.get("output_config") or {}).get("format") or {}).get("schema")):
-        if unsupported := [key for key in _BOUNDS if key in schema]:
+        unsupported = [key for key in _BOUNDS if key in schema]
+        if unsupported:
             raise Rejected(f"output_config.format.schema: {unsupported[0]} is not supported.")
         if "properties" in schema and schema.get("additionalProperties") is not False:
             raise Rejected("output_config.format.schema: additionalProperties must be false.")
 
 
 def check_openai(body: Json, effort: str | None, output: Json) -> None:
-    """`output` holds the answer's schema, if there is one, in either format."""
+    """Raise `Rejected` for a setting that OpenAI's model refuses. `output` holds the answer's schema, if any."""
     always_reasons = re.match(r"gpt-6\.[23]|o\d", body["model"])
     if always_reasons and effort in ("none", "minimal"):
         raise Rejected(f"Unsupported value: '{effort}' is not supported with this model.", "unsupported_value")
