@@ -1,1 +1,1 @@
-"""Across sessions: acceptance cases, batches, and the adapter for Harbor."""
+"""Running many sessions: evaluation cases, batches, and the adapter for Harbor's benchmarks."""

@@ -127,7 +127,7 @@ def plan_of(tmp_path, saved, task, desk):
 
 def test_a_task_can_name_a_column_with_a_unit(tmp_path):
     with plan_of(tmp_path, "Price (USD),No.\n3,7\n", '{No.}: {price (usd)} {"a": 1}', scripted()[0]) as plan:
-        assert [plan.words_for(job.input).text for job in plan] == ['7: 3 {"a": 1}']
+        assert [plan.message_for(job.input).text for job in plan] == ['7: 3 {"a": 1}']
 
 
 def test_a_workflows_own_types_judge_each_row_before_any_runs(tmp_path):

@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 
 from tackroom.core.model import Usage
-from tackroom.evals.pace import AdaptiveConcurrency
+from tackroom.evals.concurrency import AdaptiveConcurrency
 from tackroom.journal import events as e
 from tackroom.testing import Status, StrictServer, call, reply, say
 from tests.support.command import TACKROOM, tackroom
@@ -113,11 +113,11 @@ def test_a_bad_key_stops_the_batch_and_a_workflow_can_take_the_rows(tmp_path):
     assert "no part of the input: Remarks" in doubled.err and doubled.json[1]["input"] == {"id": 1, "Remarks": "fine"}
 
 
-def test_a_burst_of_429s_halves_the_pace_once_and_replies_win_it_back():
-    pace = AdaptiveConcurrency(8)
+def test_a_burst_of_429s_halves_the_concurrency_once_and_replies_win_it_back():
+    limiter = AdaptiveConcurrency(8)
     for _ in range(8):
-        pace.see(e.RequestFailed("429", 0, retry_in=60, fault="rate_limit"))
-    assert pace.allowed == 4
+        limiter.on_event(e.RequestFailed("429", 0, retry_in=60, fault="rate_limit"))
+    assert limiter.allowed == 4
     for _ in range(100):
-        pace.see(e.Replied((), "end", Usage(), 0))
-    assert pace.allowed == 8
+        limiter.on_event(e.Replied((), "end", Usage(), 0))
+    assert limiter.allowed == 8

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tackroom import UsageError
-from tackroom.evals.cases.expectations import misfit
+from tackroom.evals.cases.expectations import first_mismatch
 from tackroom.evals.cases.load import load_cases
 
 CASE = "cases:\n  - name: a\n    task: Go.\n"
@@ -31,7 +31,7 @@ def load(folder, text, *only):
         (CASE + "    answers:\n      - approve: false", "5: answers: give exactly one of"),
         (CASE + "    files: {../x: y}", "4: files.../x: a file's name must be a path inside the project"),
         (CASE + "    files: {a: y, a/b: z}", "2: the case: a cannot be a file"),
-        (CASE + "    folder: gone", "4: there is no folder"),
+        (CASE + "    folder: gone", "4: there is no directory"),
         (CASE + "    input: .nan", "4: this is no value that JSON has"),
         (CASE + "    script:\n      - Hi\n      - sya: x", "6: reply 2: there is no key called 'sya'"),
         (CASE + "  - {name: a, task: Again.}", "4: the case at"),
@@ -77,8 +77,8 @@ def test_the_cases_in_the_manual_load(tmp_path):
 
 def test_a_pattern_names_only_what_matters():
     value = {"a": [1, {"b": "one\ntwo", "c": None}], "d": True}
-    assert misfit(value, {"a": {"includes": [{"b": "*two"}, 1.0]}}) is None
-    assert [misfit(value, each) for each in ({"d": 1}, {"e": None}, {"a": [1, {"c": 0}]})] == [
+    assert first_mismatch(value, {"a": {"includes": [{"b": "*two"}, 1.0]}}) is None
+    assert [first_mismatch(value, each) for each in ({"d": 1}, {"e": None}, {"a": [1, {"c": 0}]})] == [
         "it.d is true, not 1",
         "it has no e",
         "it.a[1].c is null, not 0",

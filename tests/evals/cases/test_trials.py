@@ -9,7 +9,7 @@ import pytest
 
 from tackroom import UsageError
 from tackroom.core.model import Price, Usage
-from tackroom.evals.cases.scores import wilson
+from tackroom.evals.cases.reports import wilson
 from tackroom.testing import StrictServer, call, reply, say, write_script
 from tests.support.command import eventually, script, start, tackroom
 from tests.support.repos import git, make_repository

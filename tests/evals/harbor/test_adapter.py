@@ -9,7 +9,7 @@ import pytest
 
 from tackroom.core.model import Price, Usage
 from tackroom.core.sandbox import Match, SandboxRefusal
-from tackroom.evals.harbor.container import Container
+from tackroom.evals.harbor.container import HarborContainer
 from tackroom.evals.harbor.session import model_of
 from tackroom.testing import call, reply, write_script
 from tests.evals.harbor.boxed import execute_in
@@ -70,7 +70,7 @@ async def container(tmp_path):
     async def execute(command):
         return (await execute_in(tmp_path, command))[1]
 
-    return await Container.open(execute)
+    return await HarborContainer.open(execute)
 
 
 async def test_files_keep_every_byte_and_their_names_stay_text(container, tmp_path):

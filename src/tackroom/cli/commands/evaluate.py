@@ -16,7 +16,7 @@ from tackroom.core.errors import Hint, UsageError
 
 if TYPE_CHECKING:
     from tackroom.config.overrides import Overrides
-    from tackroom.evals.cases.contenders import Candidate
+    from tackroom.evals.cases.candidates import Candidate
     from tackroom.sessions.local_service import LocalSessionService
 
 _Axes = Mapping[str, Sequence[Any] | None]
@@ -95,7 +95,7 @@ def _candidate(
     note: Callable[[str], None],
 ) -> "Candidate":
     from tackroom.config.model_names import model_name
-    from tackroom.evals.cases.contenders import Candidate
+    from tackroom.evals.cases.candidates import Candidate
 
     if "app" not in chosen:
         spec = load_agent(service, replace(overrides, **chosen), note)

@@ -123,6 +123,6 @@ async def _progress_text(batch: Batch, seconds: float) -> str:
     if progress.worked:
         facts.append(f"{format_duration(int(seconds / progress.worked * (progress.total - progress.done)))} left")
     facts += [f"{count:,} {word}" for word, count in progress.outcomes.items() if word not in _GOOD]
-    if batch.pace.allowed < batch.pace.most:
-        facts.append(f"slowed to {batch.pace.allowed} at once")
+    if batch.limiter.allowed < batch.limiter.maximum:
+        facts.append(f"slowed to {batch.limiter.allowed} at once")
     return ", ".join(facts)

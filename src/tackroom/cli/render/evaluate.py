@@ -14,9 +14,8 @@ from tackroom.cli.render.output import Piece, Printer, one_line, print_json
 from tackroom.core.errors import UsageError
 from tackroom.core.util.text import plural
 from tackroom.core.util.units import format_duration, format_usd
-from tackroom.evals.cases.reports import as_html, as_junit
+from tackroom.evals.cases.reports import Report, Score, as_html, as_junit, report_of
 from tackroom.evals.cases.running import Evaluation
-from tackroom.evals.cases.scores import Report, Score, report_of
 from tackroom.evals.cases.trial import Trial
 
 _LINES_OF_A_FAILURE = 4
@@ -49,7 +48,7 @@ class EvalView:
         raise typer.Exit(130 if cut_short else 0 if report.reaches(pass_rate) else 1)
 
     def _show(self, trial: Trial, evaluation: Evaluation) -> None:
-        facts = [trial.contender] * (len(evaluation.contenders) > 1) + [f"#{trial.round}"] * (evaluation.repeat > 1)
+        facts = [trial.contender] * (len(evaluation.candidates) > 1) + [f"#{trial.round}"] * (evaluation.repeat > 1)
         facts += [*([trial.result.session] if trial.result else []), format_duration(trial.seconds)]
         mark = ("pass", "green") if trial.passed else ("FAIL", "bold red")
         self._printer.line(mark, f"  {one_line(trial.case, 100)}", (f"  ({', '.join(facts)})", "dim"))

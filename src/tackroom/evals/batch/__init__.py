@@ -1,1 +1,1 @@
-"""One keyed session for each row of a file."""
+"""Batch runs: one session for each row of a file, with an idempotency key."""

@@ -1,4 +1,4 @@
-"""A spreadsheet's cell as the value that the input schema asks for. What could be read two ways is refused."""
+"""Converting a spreadsheet's cell to the value that the input schema asks for. What is ambiguous is refused."""
 
 import re
 from contextlib import suppress
@@ -14,22 +14,24 @@ _MAX_REFERENCES = 20
 
 
 def alternatives(schema: Any, root: dict[str, Any], depth: int = 0) -> list[dict[str, Any]]:
-    """The plain schemas that a value may fit, with references followed and unions spread."""
+    """Return the plain schemas that a value may fit, with references followed and unions spread."""
     if not isinstance(schema, dict) or depth > _MAX_REFERENCES:
         return []
-    if str(reference := schema.get("$ref", "")).startswith("#/"):
+    reference = schema.get("$ref", "")
+    if str(reference).startswith("#/"):
         target: Any = root
         for step in reference.split("/")[1:]:
             target = target.get(step) if isinstance(target, dict) else None
         return alternatives(target, root, depth + 1)
-    if parts := [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())]:
+    parts = [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())]
+    if parts:
         return [each for part in parts for each in alternatives(part, root, depth + 1)]
     kinds = schema.get("type")
     return [schema | {"type": kind} for kind in kinds] if isinstance(kinds, list) else [schema]
 
 
 def converted(text: str, schemas: list[dict[str, Any]], delimiter: str) -> Any:
-    """Raises `ValueError`, with the fix. Where text is allowed, it stays text."""
+    """Convert a cell's text, or raise `ValueError` with the fix. Where text is allowed, it stays text."""
     options = [each for schema in schemas for each in schema.get("enum", ())]
     same = [each for each in options if str(each).casefold() == text.casefold()]
     if len(same) == 1:
@@ -77,7 +79,8 @@ def _number(text: str, delimiter: str, *, whole: bool) -> int | float:
     if whole and "e" in plain.lower() and re.fullmatch(r"[\d.+-]+[eE][+-]?\d+", plain):
         raise ValueError(f"'{text}' has lost digits to a spreadsheet. Format the column as text, and enter them again")
     if whole or not re.fullmatch(r"[+-]?\d{0,100}\.?\d+([eE][+-]?\d{1,2})?", plain, re.ASCII):
-        raise ValueError(f"'{text}' is not a {'whole ' * whole}number. Write digits alone, with no unit or symbol")
+        kind = "whole number" if whole else "number"
+        raise ValueError(f"'{text}' is not a {kind}. Write digits alone, with no unit or symbol")
     return float(plain)
 
 
@@ -89,8 +92,10 @@ def _date(text: str) -> str:
     orders = []
     if found:
         first, middle, last = (int(found[group]) for group in (1, 3, 4))
-        orders += [(first, middle, last)] * (len(found[1]) == 4)
-        orders += [(last, middle, first), (last, first, middle)] * (len(found[4]) == 4)
+        if len(found[1]) == 4:
+            orders.append((first, middle, last))
+        if len(found[4]) == 4:
+            orders += [(last, middle, first), (last, first, middle)]
     readings = sorted(set(filter(None, (_valid(*order) for order in orders))))
     if len(readings) > 1:
         raise ValueError(f"'{text}' could be {' or '.join(readings)}. Write it as one of those")

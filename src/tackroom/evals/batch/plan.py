@@ -1,4 +1,4 @@
-"""Every row as the session that it will be, checked before anything is spent."""
+"""A batch's plan: every row as the session that it will be, validated before anything is spent."""
 
 import json
 import re
@@ -28,22 +28,28 @@ _FIELD = re.compile(rf"\{{\{{({_NAME})\}}\}}|\{{({_NAME})\}}")
 
 @frozen
 class RowTask:
-    """`key` goes by the task and the row's content, so a file may be moved, sorted or added to between two runs."""
+    """One row of a batch, ready to run."""
 
     row: int
+    # Goes by the task and the row's content, so a file may be moved, sorted or added to between two runs.
     key: str
     input: dict[str, Any]
     duplicate_of: int | None
 
 
 class BatchPlan:
-    """The rows are kept in a temporary file, so that neither their number nor a change to their own file matters."""
+    """The validated rows of a batch.
 
-    def __init__(self, path: Path, said: UserSaid, spec: AgentSpec, name: str, on_note: Callable[[str], None]) -> None:
-        self._said = said
+    They are kept in a temporary file, so that neither their number nor a change to their own file matters.
+    """
+
+    def __init__(
+        self, path: Path, message: UserSaid, spec: AgentSpec, name: str, on_note: Callable[[str], None]
+    ) -> None:
+        self._message = message
         self._spec = spec
-        task = own_words(said.text)
-        attachments = digest(said.text + "".join(image.data for image in said.images))
+        task = own_words(message.text)
+        attachments = digest(message.text + "".join(image.data for image in message.images))
         self._named = [name for _, name in _FIELD.findall(task) if name]
         columns = Columns(spec.config.contract.input or {}, self._named)
         # A sheet has more columns than a contract wants. They stay in the results, and may be named by the task.
@@ -51,7 +57,8 @@ class BatchPlan:
         self._wanted = columns.top.get("properties", {}) if closed else None
         self._spool = tempfile.TemporaryFile("w+", encoding="utf-8")  # noqa: SIM115
         self.columns: dict[str, None] = {}
-        self.rows = self.sessions = 0
+        self.rows = 0
+        self.sessions = 0
         first_of = dict[int, int]()
         problems = list[str]()
         repeats = list[str]()
@@ -59,7 +66,8 @@ class BatchPlan:
             self.rows += 1
             if self.rows > MAX_ROWS:
                 raise UsageError(f"{path} has over {MAX_ROWS:,} rows. Split it.")
-            if problem := row.problem or self._problem(row):
+            problem = row.problem or self._problem(row)
+            if problem:
                 problems.append(f"{path}, row {row.number}: {problem.rstrip('.')}.")
                 if len(problems) > _PROBLEMS_SHOWN:
                     break
@@ -73,12 +81,15 @@ class BatchPlan:
                 json.dumps([row.number, f"row-{mark}", row.value, None if first == row.number else first]) + "\n"
             )
         if problems:
-            more = ["There are more."] * (len(problems) > _PROBLEMS_SHOWN)
-            raise UsageError("\n".join([*problems[:_PROBLEMS_SHOWN], *more, "No row was run."]))
+            lines = problems[:_PROBLEMS_SHOWN]
+            if len(problems) > _PROBLEMS_SHOWN:
+                lines.append("There are more.")
+            raise UsageError("\n".join([*lines, "No row was run."]))
         if not self.rows:
             raise UsageError(f"{path} has no rows{'' if path.suffix.lower().endswith('jsonl') else ' below a header'}.")
         self.sessions = len(first_of)
-        if extra := [name for name in self.columns if self._wanted is not None and name not in self._wanted]:
+        extra = [name for name in self.columns if self._wanted is not None and name not in self._wanted]
+        if extra:
             on_note(
                 f"The contract has no place for these columns, so they are no part of the input: {', '.join(extra)}."
             )
@@ -88,14 +99,17 @@ class BatchPlan:
 
     def _problem(self, row: InputRow) -> str | None:
         try:
-            said = self.words_for(row.value)
-            typed(said.input or "", self._spec.answer_contract.input, self._spec.config.contract.input)
+            message = self.message_for(row.value)
+            typed(message.input or "", self._spec.answer_contract.input, self._spec.config.contract.input)
         except (ValueError, UsageError) as error:
             return str(error)
         return None
 
-    def words_for(self, value: dict[str, Any]) -> UserSaid:
-        """A task that names columns is all that the model sees of a row. Any other is followed by the whole row."""
+    def message_for(self, value: dict[str, Any]) -> UserSaid:
+        """Return the user message for a row.
+
+        A task that names columns is all that the model sees of a row. Any other is followed by the whole row.
+        """
         cells = {folded(name): each for name, each in value.items()}
         optional = self._spec.config.contract.input
 
@@ -108,11 +122,11 @@ class BatchPlan:
                 )
             return as_text(cells.get(folded(found[2]), ""))
 
-        own = own_words(self._said.text)
-        task = _FIELD.sub(fill, own) + self._said.text[len(own) :]
+        own = own_words(self._message.text)
+        task = _FIELD.sub(fill, own) + self._message.text[len(own) :]
         given = {name: each for name, each in value.items() if self._wanted is None or name in self._wanted}
-        said = with_input(replace(self._said, text=user_said(task).text), given)
-        return replace(said, text=task) if self._named else said
+        message = with_input(replace(self._message, text=user_said(task).text), given)
+        return replace(message, text=task) if self._named else message
 
     def __iter__(self) -> Iterator[RowTask]:
         self._spool.seek(0)

@@ -1,4 +1,4 @@
-"""A batch's results, as CSV or JSON Lines."""
+"""Writing a batch's results, as CSV or JSON Lines."""
 
 import csv
 import json
@@ -31,12 +31,12 @@ def require_writable(path: Path, source: Path) -> None:
     if path.exists() and source.exists() and path.samefile(source):
         raise UsageError(f"--results {path} would overwrite the rows. Name another file.")
     if path.is_dir() or not os.access(path.resolve().parent, os.W_OK):
-        raise UsageError(f"Cannot write {path}. Name a file in a folder that exists and is yours.")
+        raise UsageError(f"Cannot write {path}. Name a file in a directory that exists and is yours.")
 
 
 @contextmanager
 def writing(path: Path, inputs: Sequence[str], output: dict[str, Any] | None) -> Iterator[Write]:
-    """The file appears whole, or the old one stays."""
+    """Yield a function that writes one row's result. The file appears whole, or the old one stays."""
     target = path.resolve()
     suffix = path.suffix.lower()
     draft = target.with_name(f".{target.name}.{os.getpid()}")
@@ -61,9 +61,8 @@ def _table(file: IO[str], delimiter: str, inputs: Sequence[str], output: dict[st
     def write(job: RowTask, result: Result[Any] | None) -> None:
         facts = as_json(job, result)
         parts = facts["output"] if isinstance(facts["output"], dict) else {}
-        failed = (
-            "; ".join(f"{c.name}: {c.output.strip()}" for c in result.checks if c.outcome != "passed") if result else ""
-        )
+        checks = result.checks if result else ()
+        failed = "; ".join(f"{check.name}: {check.output.strip()}" for check in checks if check.outcome != "passed")
         cells = [
             job.row,
             *map(job.input.get, inputs),

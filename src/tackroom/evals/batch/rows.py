@@ -1,4 +1,4 @@
-"""The rows of a CSV or JSON Lines file, as people save them. Only one row is in memory at a time."""
+"""Reading the rows of a CSV or JSON Lines file, as people save them. Only one row is in memory at a time."""
 
 import csv
 import re
@@ -22,10 +22,12 @@ _ROWS_SAMPLED = 50
 
 @frozen
 class InputRow:
-    """`number` is as a spreadsheet or an editor shows it. A row with a `problem` has no value."""
+    """One row of the input file."""
 
+    # As a spreadsheet or an editor shows it.
     number: int
     value: Any = None
+    # A row with a problem has no value.
     problem: str | None = None
 
 
@@ -85,14 +87,16 @@ def _json_rows(file: IO[str], columns: Columns) -> Iterator[InputRow]:
             yield InputRow(
                 number, problem="it is no JSON object. Put one object on each line, with no list around them"
             )
-        elif len(renamed := {known.get(folded(name), name): each for name, each in value.items()}) < len(value):
+            continue
+        renamed = {known.get(folded(name), name): each for name, each in value.items()}
+        if len(renamed) < len(value):
             yield InputRow(number, problem="two of its keys differ only in case or spacing. Keep one")
         elif value:
             yield InputRow(number, renamed)
 
 
 def _records(file: IO[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Rows that are not empty, less their empty cells at the end."""
+    """Yield the rows that are not empty, without their empty cells at the end."""
     file.seek(0)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
     reader = csv.reader(_lines(file), delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -112,7 +116,7 @@ def _records(file: IO[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _layout(file: IO[str], columns: Columns) -> tuple[str, int, list[str]] | None:
-    """The delimiter, and the header with its number: those under which the rows are most like a table."""
+    """Detect the delimiter, and the header with its number: those under which the rows are most like a table."""
     best = None
     known = columns.known
     refusal = None
@@ -127,7 +131,11 @@ def _layout(file: IO[str], columns: Columns) -> tuple[str, int, list[str]] | Non
         matches = [sum(folded(cell) in known for cell in cells) for _, cells in sample]
         # With no name to go by, a title is a row of one cell above rows of more.
         wide = [sum(map(bool, cells)) > 1 for _, cells in sample]
-        at = matches.index(max(matches)) if any(matches) else wide.index(True) if _has_title(wide) else 0
+        at = 0
+        if any(matches):
+            at = matches.index(max(matches))
+        elif _has_title(wide):
+            at = wide.index(True)
         # Below rows that are already a table, a cell that happens to hold a column's name makes no header.
         if wide[at] and sum(sum(map(bool, cells)) >= len(sample[at][1]) for _, cells in sample[:at]) > matches[at]:
             at = wide.index(True)
@@ -147,17 +155,22 @@ def _has_title(wide: list[bool]) -> bool:
 
 
 def _table_rows(file: IO[str], path: Path, columns: Columns, on_note: Callable[[str], None]) -> Iterator[InputRow]:
-    if (layout := _layout(file, columns)) is None:
+    layout = _layout(file, columns)
+    if layout is None:
         return
     delimiter, first, header = layout
     known = columns.known
     top = columns.top
     names = [known.get(folded(cell), cell) for cell in header]
     counts = Counter(map(folded, names))
-    if repeated := next((name for name in names if name and counts[folded(name)] > 1), None):
+    repeated = next((name for name in names if name and counts[folded(name)] > 1), None)
+    if repeated:
         raise UsageError(f"{path}, row {first}: two columns are called '{repeated}'. Rename one.")
-    if missing := [name for name in (*top.get("required", ()), *columns.named) if folded(name) not in counts]:
-        hint = f" For the text itself, write {{{{{missing[0]}}}}} in the task." * (missing[0] in columns.named)
+    missing = [name for name in (*top.get("required", ()), *columns.named) if folded(name) not in counts]
+    if missing:
+        hint = ""
+        if missing[0] in columns.named:
+            hint = f" For the text itself, write {{{{{missing[0]}}}}} in the task."
         raise UsageError(
             f"{path} has no column '{missing[0]}'. Its header, in row {first}, has: {', '.join(header)}.{hint}"
         )
@@ -166,7 +179,9 @@ def _table_rows(file: IO[str], path: Path, columns: Columns, on_note: Callable[[
         if number < first:
             on_note(f"Row {number} of {path.name} is taken for a title. The header is row {first}.")
         elif number > first:
-            yield _row(number, cells, names, schemas, top.get("required", ()), delimiter)
+            yield _row(
+                number, cells=cells, names=names, schemas=schemas, required=top.get("required", ()), delimiter=delimiter
+            )
 
 
 def _row(

@@ -11,7 +11,7 @@ from tackroom.config.overrides import Overrides
 from tackroom.core.config.agent import DEFAULT_TOOLS
 from tackroom.core.errors import SessionBusy, TackroomError
 from tackroom.evals.batch.plan import BatchPlan, RowTask
-from tackroom.evals.pace import AdaptiveConcurrency, hopeless
+from tackroom.evals.concurrency import AdaptiveConcurrency, fatal_error
 from tackroom.journal import events as e
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.index import KeyTaken
@@ -27,12 +27,14 @@ _NOT_ACCEPTED = ("rejected", "needs_review")
 
 @dataclass(slots=True)
 class Progress:
-    """`worked` counts the rows that this run drove. `stopped` and `error` say why no more were started."""
+    """How far a batch has got."""
 
     total: int
     done: int = 0
+    # The rows that this run drove.
     worked: int = 0
     outcomes: Counter[str] = field(default_factory=Counter)
+    # This and `error` say why no more rows were started.
     stopped: str | None = None
     error: TackroomError | None = None
 
@@ -43,6 +45,8 @@ def outcome_of(result: Result[Any] | None) -> str:
 
 @dataclass
 class Batch:
+    """A run of a plan's rows, which goes on from where earlier runs stopped."""
+
     service: LocalSessionService
     spec: AgentSpec
     plan: BatchPlan
@@ -54,13 +58,14 @@ class Batch:
     on_note: Callable[[str], None] = lambda _: None
 
     def __post_init__(self) -> None:
-        self.progress, self.pace = Progress(self.plan.sessions), AdaptiveConcurrency(self.concurrency)
+        self.progress = Progress(self.plan.sessions)
+        self.limiter = AdaptiveConcurrency(self.concurrency)
         self.spec = _without_idle_sandbox(self.spec)
         self.service = self.service.for_agent(self.spec, RunContext(shared_budget=SharedBudget((self.account,))))
         self._note_once = cache(self.on_note)
 
     async def run(self, budget: float | None) -> None:
-        """Cancelling it leaves the rows in flight as a crash would, for the next run."""
+        """Run the rows that are left. Cancelling it leaves those in flight as a crash would, for the next run."""
         ledger = self.service.store.ledger
         running = set[asyncio.Task[None]]()
         # The budget is for this file's rows, with all that earlier runs spent on them.
@@ -71,18 +76,19 @@ class Batch:
         async with asyncio.TaskGroup() as group:
             for job in (job for job in self.plan if job.duplicate_of is None):
                 before = await self._result_of(job)
-                if before and not self._goes_on(before):
+                if before and not self._should_resume(before):
                     self._count(before)
                     await asyncio.sleep(0)
                     continue
-                await self.pace.room_beside(running)
+                await self.limiter.wait_for_slot(running)
                 if self.progress.stopped:
                     break
-                running.add(task := group.create_task(self._work(job, before)))
+                task = group.create_task(self._work(job, before))
+                running.add(task)
                 task.add_done_callback(running.discard)
 
     async def results(self) -> AsyncIterator[tuple[RowTask, Result[Any] | None]]:
-        """In the file's order."""
+        """Yield each row with its result, in the file's order."""
         for job in self.plan:
             yield job, await self._result_of(job)
 
@@ -93,7 +99,7 @@ class Batch:
         session = await self._session_of(job)
         return await self.service.get(session) if session else None
 
-    def _goes_on(self, result: Result[Any]) -> bool:
+    def _should_resume(self, result: Result[Any]) -> bool:
         if result.status in ("interrupted", "ready") or result.reason in ("budget", "steps", "time"):
             return True
         # A workflow that is run again comes to the same answer.
@@ -102,11 +108,13 @@ class Batch:
 
     async def _work(self, job: RowTask, before: Result[Any] | None) -> None:
         progress = self.progress
-        callbacks = RunCallbacks(self._see, on_note=self._note_once, cancel_with_task=False, on_child=self._see)
+        callbacks = RunCallbacks(
+            self._on_entry, on_note=self._note_once, cancel_with_task=False, on_child=self._on_entry
+        )
         try:
             if before is None:
-                words = self.plan.words_for(job.input)
-                result = await self.service.create(StartRequest(words, key=job.key, dirty=self.dirty), callbacks)
+                message = self.plan.message_for(job.input)
+                result = await self.service.create(StartRequest(message, key=job.key, dirty=self.dirty), callbacks)
             else:
                 reasons = "\n".join(f"{each.name}: {each.output}" for each in before.checks if each.outcome == "failed")
                 again = _AGAIN.format(reasons=reasons) if before.verdict in _NOT_ACCEPTED else None
@@ -125,9 +133,9 @@ class Batch:
             if result.reason == "budget" and await left_in([self.account]) <= await left_in([result.session]):
                 progress.stopped = "The next request might not fit in the budget."
 
-    def _see(self, entry: e.Entry, state: State) -> None:
-        self.pace.see(entry.event)
-        self.progress.stopped = hopeless(entry.event) or self.progress.stopped
+    def _on_entry(self, entry: e.Entry, state: State) -> None:
+        self.limiter.on_event(entry.event)
+        self.progress.stopped = fatal_error(entry.event) or self.progress.stopped
 
     def _count(self, result: Result[Any] | None) -> None:
         self.progress.done += 1
@@ -135,7 +143,10 @@ class Batch:
 
 
 def _without_idle_sandbox(spec: AgentSpec) -> AgentSpec:
-    """A clone and a sandbox for each row would be nearly all that it costs, where nothing would look at them."""
+    """Drop the sandbox of an agent that would not use it.
+
+    A clone and a sandbox would be nearly all that a row costs.
+    """
     config = spec.config
     project = spec.project
     uses = (

@@ -1,1 +1,1 @@
-"""Acceptance cases: what an agent is given, what stands in for the world, and what must come of it."""
+"""Evaluation cases: an agent's task, the mocks of its tools and its user, and the expected result."""

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tackroom.core.checks import Acceptance
 from tackroom.journal.events import Outcome
-from tackroom.manifest.values import Count, Dollars, Duration, Globs, Line, Lines, Section, as_list, whole
+from tackroom.manifest.values import Count, Dollars, Duration, Globs, NonBlank, Section, Strings, as_list, whole
 
 # `refused`: the input does not fit the contract, so no session began.
 Ending = Literal["finished", "failed", "waiting", "paused", "interrupted", "refused"]
@@ -30,18 +30,20 @@ def _exactly_one(section: Section, *names: str) -> None:
 
 
 class StandIn(Section):
+    """A mock of a tool: what a call that matches `when` gives in place of running."""
+
     when: dict[str, Any] = Field(default_factory=dict)
     times: Count | None = None
     returns: Any = None
-    fails: Line | None = None
-    unknown: Line | None = None
+    fails: NonBlank | None = None
+    unknown: NonBlank | None = None
     interrupts: bool = False
     real: bool = False
 
     @model_validator(mode="before")
     @classmethod
     def _empty_is_absent(cls, value: Any) -> Any:
-        """In other sections an empty key counts as left out. Here it stays, since a tool may return null."""
+        """Keep an empty key, which other sections count as left out, since a tool may return null."""
         return value
 
     @model_validator(mode="after")
@@ -51,13 +53,15 @@ class StandIn(Section):
 
 
 class PreparedAnswer(Section):
-    tool: Line = "*"
+    """A mock of the user: the answer to an approval or a question that matches `tool` and `when`."""
+
+    tool: NonBlank = "*"
     when: dict[str, Any] = Field(default_factory=dict)
     times: Count = 1
     approve: bool = False
     edit: dict[str, Any] | None = None
-    deny: Line | None = None
-    answer: Line | None = None
+    deny: NonBlank | None = None
+    answer: NonBlank | None = None
     settle: Literal["done", "failed", "retry"] | None = None
 
     @model_validator(mode="after")
@@ -69,9 +73,9 @@ class PreparedAnswer(Section):
 
 
 class CallPattern(Section):
-    """With no `outcome` it means a call that ran, well or not."""
+    """A pattern for the calls that must or must not be made. With no `outcome` it means one that ran, well or not."""
 
-    tool: Line
+    tool: NonBlank
     arguments: dict[str, Any] = Field(default_factory=dict)
     outcome: Outcome | None = None
     approved: bool | None = None
@@ -87,13 +91,15 @@ Calls = Annotated[list[CallPattern], BeforeValidator(_listed)]
 
 
 class Expected(Section):
+    """What a trial must come to, to pass."""
+
     status: Ending = "finished"
-    reason: Line | None = None
+    reason: NonBlank | None = None
     verdict: Acceptance | None = None
     output: Any = None
     outcome: Any = None
-    failed_checks: Lines = Field(default_factory=list)
-    changed_files: Annotated[list[Line], BeforeValidator(as_list)] | None = None
+    failed_checks: Strings = Field(default_factory=list)
+    changed_files: Annotated[list[NonBlank], BeforeValidator(as_list)] | None = None
     called: Calls = Field(default_factory=list)
     not_called: Calls = Field(default_factory=list)
     max_cost: Dollars | None = None
@@ -102,9 +108,14 @@ class Expected(Section):
     @model_validator(mode="before")
     @classmethod
     def _empty_is_absent(cls, value: Any) -> Any:
-        """In other sections an empty key counts as left out. Here it would read as an expectation, and never fail."""
-        if isinstance(value, dict) and (empty := [key for key, each in value.items() if each is None]):
-            raise ValueError(f"{empty[0]} has no value. Give it one, or remove it")
+        """Refuse an empty key, which other sections count as left out.
+
+        It would read as an expectation, and never fail.
+        """
+        if isinstance(value, dict):
+            for key, each in value.items():
+                if each is None:
+                    raise ValueError(f"{key} has no value. Give it one, or remove it")
         return value
 
     @model_validator(mode="after")
@@ -117,18 +128,22 @@ class Expected(Section):
 
 
 class CaseLimits(Section):
+    """The limits that a case sets in place of the agent's."""
+
     budget: Dollars | None = None
     steps: Count | None = None
     time: Duration | None = None
 
 
 class CaseKeys(Section):
-    name: Line
-    task: Line | None = None
+    """One case."""
+
+    name: NonBlank
+    task: NonBlank | None = None
     input: Any = None
     files: dict[Annotated[str, AfterValidator(_inside)], str] | None = None
-    folder: Line | None = None
-    checks: Lines = Field(default_factory=list)
+    folder: NonBlank | None = None
+    checks: Strings = Field(default_factory=list)
     protect: Globs = Field(default_factory=list)
     may_change: Globs = Field(default_factory=list)
     limits: CaseLimits = CaseLimits()
@@ -138,7 +153,7 @@ class CaseKeys(Section):
     answers: Annotated[list[PreparedAnswer], BeforeValidator(_listed)] = Field(default_factory=list)
     resume: bool = False
     script: Any = None
-    outcome: Line | None = None
+    outcome: NonBlank | None = None
     expect: Expected = Expected()
 
     @model_validator(mode="after")
@@ -146,10 +161,11 @@ class CaseKeys(Section):
         if self.task is None and self.input is None:
             raise ValueError("it needs a task, an input, or both")
         if self.files is not None and self.folder:
-            raise ValueError("give files or a folder, not both")
+            raise ValueError("give `files` or `folder`, not both")
         if self.expect.outcome is not None and self.outcome is None:
             raise ValueError("expect.outcome needs `outcome: FUNCTION`, which turns a result into that value")
         for name in self.files or ():
-            if above := next((each for each in PurePosixPath(name).parents if str(each) in (self.files or ())), None):
-                raise ValueError(f"{above} cannot be a file, and also the folder of {name}")
+            above = next((each for each in PurePosixPath(name).parents if str(each) in (self.files or ())), None)
+            if above:
+                raise ValueError(f"{above} cannot be a file, and also the directory of {name}")
         return self

@@ -1,4 +1,4 @@
-"""A case from a recorded session: what it was given, what its model and its people said, and how it ended."""
+"""Generating a case from a recorded session: its task, its model's replies, its user's answers and its result."""
 
 import io
 import json
@@ -20,7 +20,7 @@ from tackroom.journal.storage.store import Store
 from tackroom.policy.grants import grants_for
 from tackroom.record.formatting import arguments_of
 from tackroom.record.record import from_store
-from tackroom.runtime.git.snapshot_store import SnapshotStore as Snapshots
+from tackroom.runtime.git.snapshot_store import SnapshotStore
 from tackroom.runtime.workspace.denials import Denials, Patterns
 from tackroom.sessions.inputs import DEFAULT_TASK
 from tackroom.sessions.queries import get_result
@@ -34,7 +34,7 @@ _DEFERRED_TOOLS = ("approval", "ask_user", "sleep", "delegate", "rubric")
 
 
 async def case_from(store: Store, session: str) -> tuple[str, list[str]]:
-    """The YAML, and what its reader should know."""
+    """Return the case as YAML, and the notes that its reader should know."""
     record = await from_store(store, session)
     result = await get_result(store, session)
     if result.status not in ("finished", "failed", "waiting", "paused"):
@@ -48,9 +48,9 @@ async def case_from(store: Store, session: str) -> tuple[str, list[str]]:
         return await case_from(store, chosen.session)
     if sum(isinstance(entry.event, e.UserSaid) for entry in record.entries[session]) > 1:
         raise UsageError(f"Session {session} had several messages, and a case has one task. Choose another session.")
-    tape = _Tape()
+    recorder = _Recorder()
     notes = list[str]()
-    state = record.fold(tape.see, tape.see)
+    state = record.fold(recorder.on_entry, recorder.on_entry)
     task = (state.conversation.task or "").removesuffix(f"\n\nInput:\n{state.conversation.input}")
     own_task = task != DEFAULT_TASK and not state.config.workflow
     # A snapshot also holds what the agent may not read, and a case is made to be committed.
@@ -58,7 +58,7 @@ async def case_from(store: Store, session: str) -> tuple[str, list[str]]:
     files = _files(store, state.started.base, hidden) if state.started.base else None
     if state.started.base and files is None:
         notes.append("The project is too large to go into the case, or is not all text. The case runs on your HEAD.")
-    ran = [(each, call) for each in tape.states.values() for call in each.call_history.past.values()]
+    ran = [(each, call) for each in recorder.states.values() for call in each.call_history.past.values()]
     case = {
         "name": subject_of(state) if own_task else f"like session {session}",
         "task": task if own_task else None,
@@ -67,10 +67,10 @@ async def case_from(store: Store, session: str) -> tuple[str, list[str]]:
         "checks": list(state.config.contract.checks),
         "protect": list(state.config.contract.protect),
         "may_change": list(state.config.contract.may_change),
-        "tools": _stand_ins(tape, ran),
-        "answers": tape.answers,
-        "script": tape.scripts.get(state.config.name) if len(tape.states) == 1 else tape.scripts,
-        "expect": _stated(
+        "tools": _stand_ins(recorder, ran),
+        "answers": recorder.answers,
+        "script": recorder.scripts.get(state.config.name) if len(recorder.states) == 1 else recorder.scripts,
+        "expect": _non_empty(
             status=result.status,
             verdict=result.verdict,
             output=result.output if state.config.contract.output is not None else None,
@@ -82,32 +82,38 @@ async def case_from(store: Store, session: str) -> tuple[str, list[str]]:
     text = io.StringIO()
     writer.width = 120
     writer.indent(mapping=2, sequence=4, offset=2)
-    writer.dump({"cases": [_readable(_stated(**case))]}, text)
+    writer.dump({"cases": [_readable(_non_empty(**case))]}, text)
     return text.getvalue(), notes
 
 
-class _Tape:
+class _Recorder:
+    """Collects the replies and the answers of a session and its children, as their journals are folded."""
+
     def __init__(self) -> None:
         self.states: dict[str, State] = {}
         self.scripts: dict[str, list[dict[str, Any]]] = {}
         self.answers: list[dict[str, Any]] = []
-        self._speakers: dict[str, str] = {}
+        self._first_sessions: dict[str, str] = {}
 
-    def see(self, entry: e.Entry, state: State) -> None:
-        self.states[state.id], event, agent = state, entry.event, state.config.name
+    def on_entry(self, entry: e.Entry, state: State) -> None:
+        self.states[state.id] = state
+        event = entry.event
+        agent = state.config.name
         # An agent that ran more than once plays its first session each time.
-        if isinstance(event, e.Replied) and self._speakers.setdefault(agent, state.id) == state.id:
+        if isinstance(event, e.Replied) and self._first_sessions.setdefault(agent, state.id) == state.id:
             reply = AssistantMessage(event.parts)
             calls = [{"call": call.name, "arguments": _value(call.arguments)} for call in reply.calls]
-            said = _stated(say=reply.text, stop=None if event.stop == "end" else event.stop)
-            self.scripts.setdefault(agent, []).append(said | (calls[0] if len(calls) == 1 else _stated(calls=calls)))
+            scripted = _non_empty(say=reply.text, stop=None if event.stop == "end" else event.stop)
+            scripted |= calls[0] if len(calls) == 1 else _non_empty(calls=calls)
+            self.scripts.setdefault(agent, []).append(scripted)
         elif isinstance(event, e.Answered):
             tool = next((call.tool for call in state.calls.values() if call.asked and call.asked.id == event.id), None)
-            answer = _stated(
+            reason = event.text or "No."
+            answer = _non_empty(
                 tool=tool,
-                approve=event.answer == "approved" or None,
-                edit=event.arguments and arguments_of(event.arguments),
-                deny=(event.text or "No.") if event.answer == "denied" else None,
+                approve=True if event.answer == "approved" else None,
+                edit=arguments_of(event.arguments) if event.arguments else None,
+                deny=reason if event.answer == "denied" else None,
                 answer=event.text if event.answer == "answered" else None,
                 settle=event.answer if event.answer in _SETTLED else None,
                 times=100 if event.standing else None,
@@ -115,10 +121,10 @@ class _Tape:
             self.answers.append(answer)
 
 
-def _stand_ins(tape: _Tape, ran: list[tuple[State, PastCall]]) -> dict[str, list[dict[str, Any]]]:
-    """For all that reaches beyond the sandbox, so that trying the case repeats no effect."""
+def _stand_ins(recorder: _Recorder, ran: list[tuple[State, PastCall]]) -> dict[str, list[dict[str, Any]]]:
+    """Build stand-ins for all that reaches beyond the sandbox, so that running the case repeats no effect."""
     tools: dict[str, list[dict[str, Any]]] = {}
-    for state in tape.states.values():
+    for state in recorder.states.values():
         unused = (*state.config.functions, *(f"{connector.name}.*" for connector in state.config.connectors))
         tools |= {name: [] for name in unused}
     for state, call in ran:
@@ -126,7 +132,8 @@ def _stand_ins(tape: _Tape, ran: list[tuple[State, PastCall]]) -> dict[str, list
         outside = call.tool in ("fetch", *config.functions) or "." in call.tool or config.workflow
         if outside and call.tool not in _DEFERRED_TOOLS and not call.child and call.outcome in ("succeeded", "failed"):
             value = _value(call.result)
-            value = value if config.workflow or isinstance(value, dict | list) else call.result
+            if not (config.workflow or isinstance(value, dict | list)):
+                value = call.result
             gave = {"returns": value} if call.outcome == "succeeded" else {"fails": call.result or "It failed."}
             stand_ins = tools.setdefault(call.tool, [])
             when = arguments_of(call.arguments)
@@ -138,14 +145,15 @@ def _stand_ins(tape: _Tape, ran: list[tuple[State, PastCall]]) -> dict[str, list
 
 
 def _files(store: Store, base: Base, hidden: Patterns) -> dict[str, str] | None:
-    snapshots = Snapshots.holding(store.home, base)
+    snapshots = SnapshotStore.holding(store.home, base)
     if len(snapshots.paths(base.snapshot)) > MAX_FILES:
         return None
     with tempfile.TemporaryDirectory() as name, suppress(UnicodeDecodeError):
-        snapshots.export(base.snapshot.tree, folder := Path(name), hidden)
-        paths = sorted(path for path in folder.rglob("*") if path.is_symlink() or path.is_file())
+        directory = Path(name)
+        snapshots.export(base.snapshot.tree, directory, hidden)
+        paths = sorted(path for path in directory.rglob("*") if path.is_symlink() or path.is_file())
         if not any(map(Path.is_symlink, paths)) and sum(path.stat().st_size for path in paths) <= MAX_FILE_BYTES:
-            return {str(path.relative_to(folder)): path.read_bytes().decode() for path in paths}
+            return {str(path.relative_to(directory)): path.read_bytes().decode() for path in paths}
     return None
 
 
@@ -155,7 +163,7 @@ def _value(text: str) -> Any:
     return text
 
 
-def _stated(**keys: Any) -> dict[str, Any]:
+def _non_empty(**keys: Any) -> dict[str, Any]:
     return {name: value for name, value in keys.items() if value not in (None, "", [], {})}
 
 

@@ -1,4 +1,4 @@
-"""The class that Harbor loads. It needs Harbor, and so Python 3.12."""
+"""The agent class that Harbor loads. It needs Harbor, and so Python 3.12."""
 
 import tempfile
 from contextlib import closing
@@ -14,7 +14,7 @@ from pydantic import Field
 from tackroom.core import VERSION
 from tackroom.core.config.agent import Limits
 from tackroom.core.errors import TackroomError, UsageError
-from tackroom.evals.harbor.container import Container
+from tackroom.evals.harbor.container import HarborContainer
 from tackroom.evals.harbor.session import model_of, spec_in
 from tackroom.journal.storage.store import Store
 from tackroom.record.record import from_store
@@ -29,12 +29,17 @@ _EXPORTS = {"trajectory.json": "atif", "record.jsonl": "jsonl"}
 
 
 class Options(AgentOptions):  # type: ignore[misc]
+    """The options that Harbor passes to the agent."""
+
     budget: float | None = Field(default=None, ge=0, description="The most that one task may cost, in USD.")
     max_steps: int = Field(default=Limits().steps, ge=1, description="Model replies for one task.")
 
 
 class Tackroom(BaseAgent):  # type: ignore[misc]
-    """The loop runs in Harbor's process, so the container needs no Python and never holds the model's key."""
+    """tackroom's built-in harness as a Harbor agent.
+
+    The loop runs in Harbor's process, so the container needs no Python and never holds the model's key.
+    """
 
     capabilities = AgentCapabilities(atif=True)
     options_model = Options
@@ -59,7 +64,7 @@ class Tackroom(BaseAgent):  # type: ignore[misc]
 
         # Harbor keeps the task's own time limit.
         limits = Limits(self.options.budget, self.options.max_steps, "7d")
-        spec = spec_in(await Container.open(execute), model_of(self.model_name), limits)
+        spec = spec_in(await HarborContainer.open(execute), model_of(self.model_name), limits)
         with tempfile.TemporaryDirectory() as home, closing(Store(Path(home), in_memory=True)) as store:
             try:
                 service = LocalSessionService(store).for_agent(spec)
@@ -82,7 +87,7 @@ class Tackroom(BaseAgent):  # type: ignore[misc]
         context.metadata = {"status": result.status, "reason": result.reason, "steps": result.steps}
         self.logs_dir.mkdir(parents=True, exist_ok=True)
         for name, form in _EXPORTS.items():
-            # The container can write in this folder, so what is there already may be a link to anywhere.
+            # The container can write in this directory, so what is there already may be a link to anywhere.
             (self.logs_dir / name).unlink(missing_ok=True)
             with (self.logs_dir / name).open("xb") as file:
                 file.writelines(await exported(store, record, form))

@@ -1,4 +1,4 @@
-"""A task's container as the built-in tools see it.
+"""A `SandboxHandle` over a Harbor task's container, for the built-in tools.
 
 Harbor's environments offer no pipe for a supervisor, only one command at a time with its output as text. So each
 request is a short bash script, and its reply comes back in base64 between two marks, whatever else the shell prints.
@@ -28,28 +28,34 @@ _SKIPPED = (".git", "node_modules", ".venv", "__pycache__")
 _REPLY = re.compile(r"<reply>([A-Za-z0-9+/=\s]*)</reply (\d+)>")
 
 
-class Container:
-    """Made by `open`. Its jobs outlive the session, since a task may ask for a server that is left running."""
+class HarborContainer:
+    """A task's container, made by `open`.
+
+    Its jobs outlive the session, since a task may ask for a server that is left running.
+    """
 
     def __init__(self, execute: Execute) -> None:
         self._execute = execute
-        self._folder = f"/tmp/tackroom-{secrets.token_hex(4)}"
+        self._directory = f"/tmp/tackroom-{secrets.token_hex(4)}"
         self._commands = 0
         self._seen = dict[str, int]()
         self.root = "."
 
     @classmethod
-    async def open(cls, execute: Execute) -> "Container":
+    async def open(cls, execute: Execute) -> "HarborContainer":
         container = cls(execute)
-        container.root = (await container._ask(f"mkdir -m 700 {container._folder} && pwd")).decode().removesuffix("\n")
+        container.root = (
+            (await container._ask(f"mkdir -m 700 {container._directory} && pwd")).decode().removesuffix("\n")
+        )
         return container
 
     async def _ask(self, script: str) -> bytes:
         framed = f"printf '<reply>'; (cd {quote(self.root)} && {{ {script}\n}}) 2>&1 | base64"
-        said = await self._execute("bash -c " + quote(framed + '; echo "</reply ${PIPESTATUS[0]}>"'))
-        if (found := _REPLY.search(said)) is None:
+        printed = await self._execute("bash -c " + quote(framed + '; echo "</reply ${PIPESTATUS[0]}>"'))
+        found = _REPLY.search(printed)
+        if found is None:
             raise SandboxRefusal(
-                "EIO", f"The container did not answer. It needs bash and base64. {said[-500:]}".strip()
+                "EIO", f"The container did not answer. It needs bash and base64. {printed[-500:]}".strip()
             )
         if found[2] != "0":
             reason = b64decode(found[1]).decode(errors="replace").strip()[-500:]
@@ -59,36 +65,36 @@ class Container:
             raise SandboxRefusal(code, reason)
         return b64decode(found[1])
 
-    async def _printing(self, data: bytes) -> str:
-        """A command that prints the data. What is too long for one goes ahead in pieces."""
+    async def _print_script(self, data: bytes) -> str:
+        """Return a command that prints the data. What is too long for one goes ahead in pieces."""
         if len(data) <= _CHUNK:
             return f"printf %s '{b64encode(data).decode()}' | base64 -d"
-        file = f"{self._folder}/data-{secrets.token_hex(4)}"
+        file = f"{self._directory}/data-{secrets.token_hex(4)}"
         for start in range(0, len(data), _CHUNK):
-            await self._ask(f"{await self._printing(data[start : start + _CHUNK])} >>{file}")
+            await self._ask(f"{await self._print_script(data[start : start + _CHUNK])} >>{file}")
         return f"{{ cat {file} && rm {file}; }}"
 
-    async def _starting(self, command: str) -> tuple[str, str]:
-        """A new job's id, and the script that starts it in a process group of its own."""
+    async def _start_script(self, command: str) -> tuple[str, str]:
+        """Return a new job's id, and the script that starts it in a process group of its own."""
         self._commands += 1
         job = str(self._commands)
-        at = f"{self._folder}/{job}"
-        text = await self._printing(command.encode(errors="replace"))
+        at = f"{self._directory}/{job}"
+        text = await self._print_script(command.encode(errors="replace"))
         waiter = f"bash {at}.sh; echo $? >{at}.code; mv {at}.code {at}.exit"
         start = f"( set -m; bash -c {quote(waiter)} >>{at}.out 2>&1 </dev/null & echo $! >{at}.pid )"
         return job, f"{text} >{at}.sh && : >{at}.out && {start} || exit"
 
-    def _waiting(self, job: str, seconds: float) -> str:
-        at = f"{self._folder}/{job}"
+    def _wait_script(self, job: str, seconds: float) -> str:
+        at = f"{self._directory}/{job}"
         return f"timeout {seconds + 0.01:.2f} bash -c 'until [ -e {at}.exit -o -e {at}.stop ]; do sleep 0.05; done'"
 
-    def _stopping(self, job: str) -> str:
-        at = f"{self._folder}/{job}"
+    def _stop_script(self, job: str) -> str:
+        at = f"{self._directory}/{job}"
         return f"[ -e {at}.exit -o -e {at}.stop ] || {{ kill -KILL -- -$(cat {at}.pid) 2>/dev/null; : >{at}.stop; }}"
 
     async def _report(self, job: str, first: str, keep: int) -> CommandResult:
-        """Do `first`, and give how the job stands, with what it has printed since the last report."""
-        at = f"{self._folder}/{job}"
+        """Run `first`, and return how the job stands, with what it has printed since the last report."""
+        at = f"{self._directory}/{job}"
         seen = self._seen.get(job, 0)
         half = keep // 2
         script = f"""{first}
@@ -100,23 +106,30 @@ class Container:
         if job in self._seen:
             self._seen[job] = seen + int(new)
         cut = len(data) if int(new) <= keep else half
-        head, tail = (part.decode(errors="replace") for part in (data[:cut], data[cut:]))
-        output = Output(head, int(new) - len(data), tail, f"{at}.out", seen + int(new)) if tail else Output(head)
+        head = data[:cut].decode(errors="replace")
+        tail = data[cut:].decode(errors="replace")
+        output = (
+            Output(head=head, omitted=int(new) - len(data), tail=tail, saved=f"{at}.out", saved_bytes=seen + int(new))
+            if tail
+            else Output(head)
+        )
         return CommandResult(int(code) if code else None, output)
 
     async def run(self, command: str, *, timeout: float, keep: int) -> CommandResult:
-        job, start = await self._starting(command)
+        job, start = await self._start_script(command)
         try:
-            result = await self._report(job, f"{start}\n{self._waiting(job, timeout)}\n{self._stopping(job)}", keep)
+            result = await self._report(
+                job, f"{start}\n{self._wait_script(job, timeout)}\n{self._stop_script(job)}", keep
+            )
         except asyncio.CancelledError:
             # It must not go on changing what the verifier is about to judge.
             with suppress(Exception):
-                await asyncio.wait_for(self._ask(self._stopping(job)), 10)
+                await asyncio.wait_for(self._ask(self._stop_script(job)), 10)
             raise
         return CommandResult(result.exit_code, result.output, timed_out=result.exit_code is None)
 
     async def start_job(self, command: str) -> str:
-        job, start = await self._starting(command)
+        job, start = await self._start_script(command)
         await self._ask(start)
         self._seen[job] = 0
         return job
@@ -127,20 +140,21 @@ class Container:
         return job
 
     async def poll_job(self, job: str, *, wait: float, keep: int) -> CommandResult:
-        return await self._report(job, self._waiting(self._known(job), wait), keep)
+        return await self._report(job, self._wait_script(self._known(job), wait), keep)
 
     async def stop_job(self, job: str, *, keep: int) -> CommandResult:
-        return await self._report(job, self._stopping(self._known(job)), keep)
+        return await self._report(job, self._stop_script(self._known(job)), keep)
 
     async def read(self, path: str, *, limit: int) -> bytes:
-        data = await self._ask(f"{_regular(path)}; head -c {limit + 1} -- {quote(path)}")
+        data = await self._ask(f"{_require_regular_script(path)}; head -c {limit + 1} -- {quote(path)}")
         if len(data) > limit:
             raise SandboxRefusal("EFBIG", f"{path}: The file has more than {limit:,} bytes, which is the limit")
         return data
 
     async def write(self, path: str, data: bytes) -> None:
-        folder = quote(os.path.dirname(path) or ".")
-        await self._ask(f"{_regular(path)}; mkdir -p -- {folder} && {await self._printing(data)} >{quote(path)}")
+        directory = quote(os.path.dirname(path) or ".")
+        printing = await self._print_script(data)
+        await self._ask(f"{_require_regular_script(path)}; mkdir -p -- {directory} && {printing} >{quote(path)}")
 
     async def list(self, path: str) -> tuple[str, ...]:
         each = """for n in *; do if [ -d "$n" ]; then printf '%s/\\0' "$n"; else printf '%s\\0' "$n"; fi; done"""
@@ -149,10 +163,10 @@ class Container:
 
     async def search(self, pattern: str, *, path: str, glob: str | None, limit: int) -> SearchResult:
         skipped = " ".join(f"--exclude-dir={name}" for name in _SKIPPED)
-        place = quote(path or ".")
+        target = quote(path or ".")
         grep = f"grep -rnHIZsP {skipped} -e {quote(pattern)} --"
-        script = f"""ls -d -- {place} >/dev/null || exit; {grep} /dev/null; [ $? -lt 2 ] || exit 1
-            timeout {_SEARCH_SECONDS} {grep} {place} | cut -b -1500 | head -n {_MATCHES_READ}
+        script = f"""ls -d -- {target} >/dev/null || exit; {grep} /dev/null; [ $? -lt 2 ] || exit 1
+            timeout {_SEARCH_SECONDS} {grep} {target} | cut -b -1500 | head -n {_MATCHES_READ}
             [ ${{PIPESTATUS[0]}} -le 2 ] || echo unfinished"""
         text = (await self._ask(script)).decode(errors="replace")
         fits = glob_matcher(glob) if glob else bool
@@ -160,13 +174,13 @@ class Container:
         matches = [Match(name, int(number), line) for name, number, line in found if fits(name)]
         matches.sort(key=lambda match: (match.path, match.line))
         truncated = len(matches) > limit or text.endswith("unfinished\n")
-        return SearchResult(tuple(matches[:limit]), truncated, await self._passed_over(place, fits))
+        return SearchResult(tuple(matches[:limit]), truncated, await self._skipped_files(target, fits))
 
-    async def _passed_over(self, place: str, fits: Callable[[str], bool]) -> tuple[Skipped, ...]:
-        """What grep leaves out without a word. It finds no line in a binary file, and none in an empty one."""
+    async def _skipped_files(self, target: str, fits: Callable[[str], bool]) -> tuple[Skipped, ...]:
+        """List the files that grep silently skips. It finds no line in a binary file, and none in an empty one."""
         names = " -o ".join(f"-name {name}" for name in _SKIPPED if name != ".git")
-        script = f"""timeout {_SEARCH_SECONDS} find -H {place} -name .git -prune \\
-            -o ! -samefile {place} -type d \\( {names} \\) -printf 'ignored %p/\\0' -prune \\
+        script = f"""timeout {_SEARCH_SECONDS} find -H {target} -name .git -prune \\
+            -o ! -samefile {target} -type d \\( {names} \\) -printf 'ignored %p/\\0' -prune \\
             -o -type l -printf 'link %p\\0' -o ! -readable -printf 'unreadable %p\\0' -prune \\
             -o -type f -size +0 -exec bash -c 'grep -LIZ "" "$@" | sed -z "s/^/binary /"' - {{}} + 2>/dev/null; true"""
         found: dict[str, list[str]] = {}
@@ -182,7 +196,7 @@ class Container:
         )
 
 
-def _regular(path: str) -> str:
-    """Opening a FIFO or a device could wait for ever."""
+def _require_regular_script(path: str) -> str:
+    """Return a script that fails for a FIFO or a device, since opening one could wait for ever."""
     name = quote(path)
     return f"if [ -e {name} ] && [ ! -f {name} ] && [ ! -d {name} ]; then echo Not a regular file; exit 1; fi"

@@ -1,4 +1,4 @@
-"""One session of the built-in harness, whose tools work in a container that is someone else's."""
+"""Setting up a session of the built-in harness whose tools work in Harbor's container."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from tackroom.sessions.assembly.spec import AgentSpec
 
 
 def model_of(name: str) -> str:
-    """Harbor writes PROVIDER/NAME. A name in tackroom's own form stays as it is."""
+    """Convert Harbor's PROVIDER/NAME to a model's name. A name in tackroom's own form stays as it is."""
     provider, slash, rest = name.partition("/")
     if not slash or ":" in provider:
         return name
@@ -25,17 +25,17 @@ def model_of(name: str) -> str:
 
 def spec_in(container: SandboxHandle, model: str, limits: Limits) -> AgentSpec:
     config = AgentConfig(model, "tackroom", tools=DEFAULT_TOOLS, limits=limits, needs_program=True)
-    return AgentSpec(config, live=True, harness=_Harness(config, container))
+    return AgentSpec(config, live=True, harness=_ContainerHarness(config, container))
 
 
-class _Harness(Harness):
+class _ContainerHarness(Harness):
     """The model's built-in harness, with its prompt and its tools aimed at the container."""
 
     def __init__(self, config: AgentConfig, container: SandboxHandle) -> None:
         self._container = container
         self._built_in = harness_for(config.model)(config)
         self._built_in.place = f"Commands run in {container.root}, in a container that is yours to change."
-        self.tools = [_There(tool, container) for tool in self._built_in.tools]
+        self.tools = [_ContainerTool(tool, container) for tool in self._built_in.tools]
 
     async def prompt(self, sandbox: SandboxHandle | None) -> Prompt:
         return await self._built_in.prompt(self._container)
@@ -45,7 +45,9 @@ class _Harness(Harness):
 
 
 @dataclass(frozen=True)
-class _There(Tool):
+class _ContainerTool(Tool):
+    """A tool whose calls run in the container."""
+
     tool: Tool
     container: SandboxHandle
 

@@ -1,4 +1,4 @@
-"""What is tried on the cases, and how it is fitted to one of them."""
+"""Candidates: the agents and models under evaluation, and how one is set up for a case."""
 
 import json
 import shutil
@@ -22,14 +22,13 @@ from tackroom.sessions.assembly.spec import AgentSpec
 
 @dataclass(frozen=True)
 class Candidate:
-    """A `model` that a person named replaces the cases' scripts, and the models of a workflow's agents.
-
-    `names` are those of the module that a Python agent came from.
-    """
+    """An agent, with a model, that is run on every case."""
 
     label: str
     spec: AgentSpec
+    # A model that the user named. It replaces the cases' scripts, and the models of a workflow's agents.
     model: str | None = None
+    # The globals of the module that a Python agent came from.
     names: Mapping[str, Any] = field(default_factory=dict)
 
     def plays_script(self, case: Case) -> bool:
@@ -38,7 +37,8 @@ class Candidate:
     def is_scripted(self, case: Case) -> bool:
         return self.plays_script(case) or (self.model or self.spec.config.model).startswith("scripted:")
 
-    def fitted(self, case: Case, home: Path) -> AgentSpec:
+    def spec_for(self, case: Case, home: Path) -> AgentSpec:
+        """Return the agent's spec with the case's files, checks, limits and script, or raise `UsageError`."""
         keys = case.keys
         spec = self.spec
         config = spec.config
@@ -71,7 +71,7 @@ class Candidate:
         return self.as_trial(replace(spec, config=config, project=project), case)
 
     def as_trial(self, spec: AgentSpec, case: Case) -> AgentSpec:
-        """An agent of the tree, with the case's script or the chosen model in the place of its own."""
+        """Return an agent of the tree with the case's script or the chosen model in place of its own."""
         config = replace(spec.config, trial=True, notify=())
         members = {member.name for member in config.team.values()} - {self.spec.config.name}
         if not self.plays_script(case):
@@ -95,24 +95,27 @@ def _script_name(agent: str) -> str:
 
 
 def _with_model(config: AgentConfig, model: str) -> AgentConfig:
-    """With no fallback, whose answers would be counted as this model's."""
+    """Return the settings with this model, and with no fallback, whose answers would be counted as this model's."""
     return config if config.workflow else replace(config, model=model, fallback=())
 
 
 def _project_of(case: Case, home: Path) -> Project | None:
-    """The same files are always the same folder, so that trials share their snapshots and their cache of setup."""
+    """Return the project that a case's `files` or `directory` make, if it has either.
+
+    The same files are always the same directory, so that trials share their snapshots and their cache of setup.
+    """
     if case.keys.files is None:
         return Project(case.folder, is_repository=False) if case.folder else None
-    folder = home.resolve() / "work/cases" / digest(json.dumps(case.keys.files, sort_keys=True))[:16]
-    if not folder.is_dir():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        draft = Path(tempfile.mkdtemp(dir=folder.parent))
+    directory = home.resolve() / "work/cases" / digest(json.dumps(case.keys.files, sort_keys=True))[:16]
+    if not directory.is_dir():
+        directory.parent.mkdir(parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(dir=directory.parent))
         for name, text in case.keys.files.items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             (draft / name).write_bytes(text.encode())
             (draft / name).chmod(0o755 if text.startswith("#!") else 0o644)
         # Another process may have got there first.
         with suppress(OSError):
-            draft.rename(folder)
+            draft.rename(directory)
         shutil.rmtree(draft, ignore_errors=True)
-    return Project(folder, is_repository=False)
+    return Project(directory, is_repository=False)

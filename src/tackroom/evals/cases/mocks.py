@@ -1,4 +1,4 @@
-"""What a case puts in the place of the world: stand-ins for tools, and the answers of a person."""
+"""A case's mocks: stand-ins for tools, and prepared answers in place of a user's."""
 
 import asyncio
 import json
@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from tackroom.core.errors import did_you_mean
 from tackroom.core.tool import CallContext, Effect, Intent, OutcomeUnknown, Preview, Tool, ToolResult, ToolSpec
-from tackroom.evals.cases.expectations import misfit, shown
+from tackroom.evals.cases.expectations import first_mismatch, shown
 from tackroom.evals.cases.keys import CaseKeys, PreparedAnswer, StandIn
 from tackroom.journal.events import Answer, Entry
 from tackroom.journal.state.session import State
@@ -24,17 +24,18 @@ _ALWAYS = {"remember": [StandIn(returns="Remembered.")]}
 
 
 class MockEnvironment:
-    """For one trial. `interrupted` is set when a stand-in wants the driver cut off."""
+    """The mocks of one trial."""
 
     def __init__(self, case: CaseKeys) -> None:
         self._case = case
         self._uses = Counter[int]()
         self._workflows = set[str]()
+        # Set when a stand-in wants the driver cut off.
         self.interrupted = asyncio.Event()
         self.session: str | None = None
         self._parameters: dict[str, set[str]] = {}
 
-    def see(self, entry: Entry, state: State) -> None:
+    def on_entry(self, entry: Entry, state: State) -> None:
         self.session = self.session or state.id
         if state.config.workflow:
             self._workflows.add(state.id)
@@ -46,13 +47,13 @@ class MockEnvironment:
             each for pattern, listed in self._case.tools.items() if wildcard_match(name, pattern) for each in listed
         ]
         stand_ins = named or _ALWAYS.get(name)
-        return _Replaced(tool, stand_ins, self) if stand_ins else tool
+        return _MockedTool(tool, stand_ins, self) if stand_ins else tool
 
     async def play(
         self, tool: Tool, stand_ins: list[StandIn], arguments: Mapping[str, Any], context: CallContext
     ) -> ToolResult:
         plain = to_jsonable_python(arguments, fallback=str)
-        chosen = next((each for each in stand_ins if not misfit(plain, each.when) and self._takes(each)), None)
+        chosen = next((each for each in stand_ins if not first_mismatch(plain, each.when) and self._use(each)), None)
         if chosen is None:
             # Whoever wrote a stand-in does not want the real tool to run by a slip of the model's.
             return ToolResult(f"The case has no stand-in for {tool.spec.name} with {shown(plain)}.", failed=True)
@@ -70,40 +71,55 @@ class MockEnvironment:
         return ToolResult(chosen.returns if as_it_is else json.dumps(chosen.returns, ensure_ascii=False))
 
     def mistakes(self) -> Iterator[str]:
-        """A `not_called` that names an argument which its tool lacks could never fail."""
+        """Yield each argument that a `not_called` names and its tool lacks. Such a pattern could never fail."""
         for pattern in self._case.expect.not_called:
             fitting = [names for tool, names in self._parameters.items() if wildcard_match(tool, pattern.tool)]
+            if not fitting or not all(fitting):
+                continue
             known = set[str]().union(*fitting)
-            for name in sorted(pattern.arguments.keys() - known) if fitting and all(fitting) else ():
+            for name in sorted(pattern.arguments.keys() - known):
                 yield f"not_called: {pattern.tool} has no argument '{name}'. {did_you_mean(name, known)}".strip()
 
     def reply_to(self, item: Pending) -> UserResponse | None:
         for each in self._case.answers:
             fits = item.kind in _kinds(each) and wildcard_match(item.tool, each.tool)
-            if fits and not misfit(item.arguments, each.when) and self._takes(each):
-                answer: Answer = each.settle or ("approved" if each.approve else "denied" if each.deny else "answered")
-                return UserResponse(answer, each.deny or each.answer or "", each.edit, by="the case")
+            if fits and not first_mismatch(item.arguments, each.when) and self._use(each):
+                return UserResponse(_answer_of(each), each.deny or each.answer or "", each.edit, by="the case")
         return None
 
-    def _takes(self, prepared: StandIn | PreparedAnswer) -> bool:
-        most = prepared.times or (1 if isinstance(prepared, StandIn) and prepared.interrupts else None)
+    def _use(self, prepared: StandIn | PreparedAnswer) -> bool:
+        """Count a use of a stand-in or an answer, and return whether it was still available."""
+        limit = prepared.times
+        if limit is None and isinstance(prepared, StandIn) and prepared.interrupts:
+            limit = 1
         self._uses[id(prepared)] += 1
-        return most is None or self._uses[id(prepared)] <= most
+        return limit is None or self._uses[id(prepared)] <= limit
+
+
+def _answer_of(prepared: PreparedAnswer) -> Answer:
+    if prepared.settle:
+        return prepared.settle
+    if prepared.approve:
+        return "approved"
+    return "denied" if prepared.deny else "answered"
 
 
 def _kinds(prepared: PreparedAnswer) -> tuple[str, ...]:
+    """Return the kinds of pending item that an answer fits."""
     if prepared.deny:
-        return "approval", "question"
-    return ("approval" if prepared.approve else "question" if prepared.answer else "unknown",)
+        return ("approval", "question")
+    if prepared.approve:
+        return ("approval",)
+    return ("question",) if prepared.answer else ("unknown",)
 
 
 @dataclass(frozen=True)
-class _Replaced(Tool):
-    """Only the running is replaced, so validation, rules and approvals are the real ones."""
+class _MockedTool(Tool):
+    """A tool with stand-ins. Only the running is replaced, so validation, rules and approvals are the real ones."""
 
     real: Tool
     stand_ins: list[StandIn]
-    world: MockEnvironment
+    mocks: MockEnvironment
 
     @property
     def spec(self) -> ToolSpec:
@@ -124,4 +140,4 @@ class _Replaced(Tool):
         return await self.real.preview(arguments, context)
 
     async def run(self, arguments: Mapping[str, Any], context: CallContext) -> ToolResult:
-        return await self.world.play(self.real, self.stand_ins, arguments, context)
+        return await self.mocks.play(self.real, self.stand_ins, arguments, context)
