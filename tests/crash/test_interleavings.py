@@ -16,6 +16,8 @@ from tackroom.api.arguments import with_models, with_program
 from tackroom.core.config.agent import AgentConfig
 from tackroom.core.messages import Text, ToolCall, UserMessage
 from tackroom.core.model import ModelInfo, Price, Reply, Usage
+from tackroom.journal.events import Halted
+from tackroom.journal.log import Journal
 from tackroom.journal.state import fold
 from tackroom.journal.storage.store import Store
 from tackroom.sessions import queries
@@ -118,8 +120,8 @@ class Session(RuleBasedStateMachine):
     @rule(fuse=st.none() | st.integers(0, 12), at=st.integers(1, 8), other=st.sampled_from([None, "send", "cancel"]))
     def resume(self, fuse, at, other):
         async def halt():
-            journal = await commands.Journal.open(self.store, self.id)
-            await journal.append(commands.Halted("cancel"))
+            journal = await Journal.open(self.store, self.id)
+            await journal.append(Halted("cancel"))
 
         meanwhile = other and (at, self._send if other == "send" else halt)
         self.survive(self.service.resume(self.id, RunCallbacks()), fuse, meanwhile)
