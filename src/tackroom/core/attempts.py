@@ -1,4 +1,4 @@
-"""Several attempts at one task: what each one runs with, how it ended, and which is best."""
+"""Best-of-N attempts at one task: what each one runs with, how it ended, and which is best."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -16,7 +16,7 @@ _WORST_FIRST: tuple[Acceptance, ...] = ("rejected", "needs_review", "unchecked",
 
 @frozen
 class Attempt:
-    """All in which one attempt's settings may differ from the agent's."""
+    """The settings in which one attempt may differ from the agent's."""
 
     model: str
     guest: GuestConfig | None = None
@@ -24,7 +24,7 @@ class Attempt:
 
 @frozen
 class DiffSize:
-    """How large a change is. `added` and `removed` count lines, and a binary file has none."""
+    """The size of a change. `added` and `removed` count lines, and a binary file has none."""
 
     files: int = 0
     added: int = 0
@@ -33,12 +33,13 @@ class DiffSize:
 
 @frozen
 class AttemptResult:
-    """How one attempt stands. It is `stopped` if another was chosen while it waited for a person or for more budget."""
+    """The status and the result of one attempt."""
 
     number: int
     session: str
     model: str
     guest: str | None
+    # `stopped`: another attempt was chosen while this one waited for a person or for more budget.
     status: Literal["running", "interrupted", "finished", "failed", "waiting", "paused", "cancelled", "stopped"]
     reason: str | None = None
     verdict: Acceptance | None = None
@@ -51,12 +52,12 @@ class AttemptResult:
 
 
 def attempt_session(root: str, number: int) -> str:
-    """An attempt keeps its session through every resume and follow-up. Numbers start at 1."""
+    """The id of an attempt's session, which is the same through every resume and follow-up. Numbers start at 1."""
     return child_id(f"{root}-attempt{number}")
 
 
 def best_of(attempts: Sequence[AttemptResult]) -> AttemptResult | None:
-    """None: no attempt has finished."""
+    """The best of the finished attempts, or None if none has finished."""
     return max((attempt for attempt in attempts if attempt.verdict), key=_rank, default=None)
 
 

@@ -1,4 +1,4 @@
-"""The seam between the runtime and a kind of sandbox.
+"""The sandbox backend protocol: the interface between the runtime and one kind of sandbox.
 
 A backend lays out a file system, starts the supervisor in it, and hands over the supervisor's stdio. Commands and files
 all cross that one pipe, so nothing else differs from one backend to the next.
@@ -15,7 +15,7 @@ from tackroom.core.grants import Enforcement, Grants
 
 @frozen
 class Finding:
-    """One thing that `doctor` looked at. `fix` is None when there is nothing to do."""
+    """The result of one check that `doctor` made. `fix` is None when there is nothing to do."""
 
     name: str
     ok: bool
@@ -25,7 +25,7 @@ class Finding:
 
 @frozen
 class Layer:
-    """A folder of the host's, shown copy-on-write: at `target` in the project, or with no target as the home folder."""
+    """A host directory, mounted copy-on-write: at `target` in the project, or with no target as the home directory."""
 
     source: Path
     target: str | None
@@ -33,17 +33,17 @@ class Layer:
 
 @frozen
 class SandboxSpec:
-    """What a sandbox holds. All paths are the host's.
+    """The files, grants and ports of one sandbox. All paths are the host's.
 
-    `files` is the private copy of the project at `project`. `dependencies` are folders of the project, relative to it,
-    that the sandbox sees at the same place and can never change on the host. `history` holds git objects, to be shown
-    read-only. `state` is the backend's own, and outlives a restart. Nothing under `hidden` may be visible.
+    `files` is the private copy of the project at `project`. `dependencies` are directories of the project, relative to
+    it, that the sandbox sees at the same place and can never change on the host. `history` holds git objects, to be
+    mounted read-only. `state` is the backend's own, and outlives a restart. Nothing under `hidden` may be visible.
 
     `layers` hold what `setup` made, and take the place of a dependency with the same target. `home`, where set, is a
-    writable folder to be the home folder, so that a `setup` step can fill it. Of `grants`, a backend enforces `mounts`,
-    `resources`, `image` and `oci_runtime`, and refuses to start if it cannot. `door_ports` are where the supervisor
-    will listen, and None for a sandbox with no door. `session` is whose sandbox it is, so that a backend whose
-    sandboxes can outlive their driver finds those that an earlier one left.
+    writable directory to be the home directory, so that a `setup` step can fill it. Of `grants`, a backend enforces
+    `mounts`, `resources`, `image` and `oci_runtime`, and refuses to start if it cannot. `door_ports` are the egress
+    ports on which the supervisor will listen, and None for a sandbox with no egress. `session` is whose sandbox it is,
+    so that a backend whose sandboxes can outlive their driver finds those that an earlier one left.
     """
 
     project: Path
@@ -60,11 +60,11 @@ class SandboxSpec:
 
 
 class Connection(Protocol):
-    """A started supervisor."""
+    """The pipe to the supervisor of a started sandbox."""
 
     @property
     def environment(self) -> Mapping[str, str]:
-        """All the variables that a command gets."""
+        """All the environment variables that a command gets."""
 
     @property
     def enforced(self) -> tuple[Enforcement, ...]:
@@ -74,7 +74,7 @@ class Connection(Protocol):
         """How often so far the `memory` limit has killed a process, and the `processes` limit has refused one."""
 
     async def pull(self, *, everything: bool = False) -> None:
-        """Bring `spec.files` on the host up to date with the sandbox. Where the two are one folder, this does nothing.
+        """Bring `spec.files` on the host up to date with the sandbox. If they are one directory, this does nothing.
 
         It leaves out dependencies and layers. With `everything`, it leaves out nothing, and brings `spec.home` too.
         """
@@ -100,7 +100,7 @@ class SandboxBackend(Protocol):
 
     @property
     def shows_host(self) -> bool:
-        """Whether commands run the host's own programs, so that the project's dependency folders are of use."""
+        """Whether commands run the host's own programs, so that the project's dependency directories are of use."""
 
     def root(self, spec: SandboxSpec) -> str:
         """Where commands see `spec.files`."""

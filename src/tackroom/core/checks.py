@@ -12,7 +12,10 @@ CheckOutcome = Literal["passed", "failed", "could_not_start"]
 
 @frozen
 class CheckResult:
-    """A check that could not start has judged nothing, so it is neither a pass nor the agent's failure."""
+    """The result of one of a contract's checks.
+
+    A check that could not start has judged nothing, so it is neither a pass nor the agent's failure.
+    """
 
     name: str
     kind: Literal["command", "protect", "output", "function", "hook", "rubric", "setup", "original_tests"]
@@ -22,7 +25,7 @@ class CheckResult:
 
 
 def verdict_of(results: Sequence[CheckResult]) -> Acceptance | None:
-    """None: a check is broken, so nothing can be said."""
+    """The verdict that these results add up to, or None if a check could not start."""
     outcomes = {result.outcome for result in results}
     if "could_not_start" in outcomes:
         return None
@@ -34,7 +37,7 @@ def verdict_of(results: Sequence[CheckResult]) -> Acceptance | None:
 
 @frozen
 class CallRecord:
-    """`result` is the whole of it, even where the model saw only a part."""
+    """A tool call that has ended, as a check sees it. `result` is whole, even where the model saw only a part."""
 
     agent: str
     tool: str
@@ -46,9 +49,10 @@ class CallRecord:
 
 @frozen
 class Evidence:
-    """It comes from the journal, so the model's word counts for nothing in it. A child's `calls` are there too.
+    """What a session did, for a check to look at.
 
-    `urls` are the network requests that were let out.
+    It comes from the journal, so nothing in it depends on what the model claims. `calls` includes those of child
+    sessions. `urls` are the network requests that were allowed.
     """
 
     session: str

@@ -1,4 +1,4 @@
-"""What a session needs from the sessions that it delegates to."""
+"""Child sessions: their ancestry, their usage totals, and the protocol by which a parent drives them."""
 
 from dataclasses import dataclass
 from typing import Literal, Protocol
@@ -18,57 +18,60 @@ MAX_TREE_DEPTH = 12
 
 @frozen
 class Lineage:
-    """Where a child comes from. `ancestors` starts with the tree's root, whose agent is the `owner`.
+    """A child session's ancestry."""
 
-    With an `origin`, it starts from its parent's files, and its change goes back there. Where the root makes several
-    attempts, `attempt` is the number of the one that this session is, or works for.
-    """
-
+    # From the tree's root down to the parent.
     ancestors: tuple[str, ...]
     call: str
+    # The name of the root's agent.
     owner: str
+    # The parent's snapshot that the child starts from. Where it is set, the child's change goes back to the parent.
     origin: Snapshot | None = None
+    # Where the root makes several attempts: the number of the one that this session is, or works for.
     attempt: int | None = None
 
 
 @dataclass(slots=True)
 class Totals:
-    """`usd` is None once a request had no price. `estimated`: some of it is a guess or an unsettled reservation."""
+    """Summed usage: tokens, cost and sandbox time."""
 
     input_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
+    # None once a request had no price.
     usd: float | None = 0.0
     sandbox_seconds: float = 0.0
+    # Some of it is an estimate or an unsettled reservation.
     estimated: bool = False
 
     def __add__(self, other: "Totals") -> "Totals":
         return Totals(
-            self.input_tokens + other.input_tokens,
-            self.cached_tokens + other.cached_tokens,
-            self.output_tokens + other.output_tokens,
-            None if self.usd is None or other.usd is None else self.usd + other.usd,
-            self.sandbox_seconds + other.sandbox_seconds,
-            self.estimated or other.estimated,
+            input_tokens=self.input_tokens + other.input_tokens,
+            cached_tokens=self.cached_tokens + other.cached_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            usd=None if self.usd is None or other.usd is None else self.usd + other.usd,
+            sandbox_seconds=self.sandbox_seconds + other.sandbox_seconds,
+            estimated=self.estimated or other.estimated,
         )
 
 
 @frozen
 class ChildReport:
-    """How a child stopped. `text` is its answer or its error, and `head` the hash of its latest event.
-
-    It `holds` its parent up when it waits for a person, or for more of a budget that they share. `totals` include its
-    own children's. Its files went from `origin` to `snapshot`.
-    """
+    """How a child session stopped, as its parent records it."""
 
     status: Literal["finished", "failed", "waiting", "paused", "cancelled"]
     reason: str | None = None
+    # Its answer or its error.
     text: str = ""
     verdict: Acceptance | None = None
     detail: str = ""
+    # It blocks its parent, because it waits for a person or for more of a budget that they share.
     holds: bool = False
+    # These include its own children's.
     totals: Totals | None = None
+    # The hash of its latest event.
     head: str | None = None
+    # Its files went from `origin` to `snapshot`.
     origin: Snapshot | None = None
     snapshot: Snapshot | None = None
     warnings: tuple[str, ...] = ()
@@ -78,6 +81,8 @@ class ChildReport:
 
 
 class Children(Protocol):
+    """The operations that a running session has on its child sessions."""
+
     async def drive(self, child: str, call: str, handoff: Handoff) -> ChildReport:
         """Start the child, or go on with it, until it stops. Cancelling this leaves it as a crash would."""
 
@@ -85,4 +90,4 @@ class Children(Protocol):
         """Whether a child that waited no longer does."""
 
     async def cancel(self, child: str) -> ChildReport | None:
-        """None: it never began."""
+        """Cancel the child and return its report, or None if it never began."""

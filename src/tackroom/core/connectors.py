@@ -1,4 +1,4 @@
-"""An MCP server that an agent may use: its settings, and what the harness needs from it once it runs."""
+"""Connectors, which are the MCP servers that an agent may use: their settings, and the protocol of a running one."""
 
 import json
 import re
@@ -19,30 +19,34 @@ REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
 
 @frozen
 class OAuth:
-    """`client_secret` is a secret's name. `port` is where the browser comes back to, or 0 for any."""
+    """A connector's OAuth settings."""
 
     grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
     client_id: str | None = None
+    # The name of a secret.
     client_secret: str | None = None
     client_metadata_url: str | None = None
     issuer: str | None = None
     scopes: tuple[str, ...] = ()
+    # The port of the browser's redirect, or 0 for any.
     port: int = 0
 
 
 @frozen
 class Connector:
-    """It has a `command` or a `url`. Settings name secrets as ${NAME}, and never hold their values.
+    """The settings of one MCP server, which has a `command` or a `url`.
 
-    `sandbox` is None where the agent's kind will do. `folder` is where a Python program that gave these settings ran.
+    Settings name secrets as ${NAME}, and never hold their values.
     """
 
     name: str
     secrets: tuple[SecretSource, ...] = ()
     command: tuple[str, ...] = ()
     net: tuple[str, ...] = ()
+    # None where the agent's kind of sandbox will do.
     sandbox: str | None = None
     grants: Grants = field(default_factory=Grants)
+    # The working directory of the Python program that gave these settings.
     folder: str | None = None
     url: str = ""
     transport: Literal["http", "sse"] = "http"
@@ -66,7 +70,10 @@ class Connector:
         return any(fnmatchcase(tool, pattern) for pattern in self.idempotent)
 
     def reaches(self) -> list[str]:
-        """What the user is asked to trust, each as the end of "agent NAME may: ...". Its sandbox's grants are apart."""
+        """The grants that the user is asked to trust, each as the end of "agent NAME may: ...".
+
+        Its sandbox's grants are listed apart. Trust is stored by these texts, so they must not change.
+        """
         tools = "its tools" if "*" in self.tools else f"its tools {', '.join(self.tools)}"
         way = "calling" if self.url else "running in a sandbox"
         reaches = [f"use the connector {self.name} and {tools}, {way} {json.dumps(self.place, ensure_ascii=False)}"]
@@ -75,14 +82,15 @@ class Connector:
             client = oauth.client_id or oauth.client_metadata_url
             who = "as the client itself" if oauth.grant == "client_credentials" else "as you, once you have logged in"
             scopes = f", with the scopes {' '.join(oauth.scopes)}" if oauth.scopes else ""
-            details.append(f"act {who}{f', through {client}' if client else ''}{scopes}")
+            through = f", through {client}" if client else ""
+            details.append(f"act {who}{through}{scopes}")
         details += [f"repeat {tool} after a crash" for tool in self.idempotent]
         return reaches + [f"for the connector {self.name}, {detail}" for detail in details]
 
 
 @frozen
 class ToolDefinition:
-    """All of a tool that may reach a model. The schema is as its server sent it, and may be anything."""
+    """The parts of an MCP tool that may reach a model. The schema is as its server sent it, and may be anything."""
 
     description: str
     schema: Any
@@ -90,7 +98,7 @@ class ToolDefinition:
 
 @frozen
 class ToolListing:
-    """`unusable` gives the reason for each tool that the protocol rules out."""
+    """The tools that a server lists. `unusable` gives the reason for each tool that the protocol rules out."""
 
     tools: Mapping[str, ToolDefinition] = field(default_factory=dict)
     unusable: Mapping[str, str] = field(default_factory=dict)
@@ -109,6 +117,8 @@ class ServerSessionLost(ConnectorError):
 
 
 class ConnectorServer(Protocol):
+    """A running MCP server, as the harness uses it."""
+
     @property
     def listing(self) -> ToolListing: ...
 

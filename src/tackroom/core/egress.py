@@ -1,6 +1,7 @@
-"""A sandbox's outbound network: how its connections reach the proxy, and what the proxy asks and reports.
+"""Egress, a sandbox's outbound network: how its connections reach the proxy, and what the proxy asks and reports.
 
-The sandbox's only way out. Its supervisor listens on loopback ports, and each connection crosses the one pipe.
+The proxy is the sandbox's only way out. The supervisor listens on loopback ports, and each connection crosses its one
+pipe.
 """
 
 from collections.abc import Mapping
@@ -8,6 +9,9 @@ from typing import Literal, Protocol
 
 from tackroom.core.frozen import frozen
 from tackroom.core.util.network import WEB_PORTS, authority
+
+# A directory in every sandbox, where the supervisor puts an `EgressListener`'s `files` before any command runs.
+EGRESS_DIRECTORY = "/run/tackroom/door"
 
 
 @frozen
@@ -45,19 +49,21 @@ class RequestBody:
 
 @frozen
 class Admitted:
-    """`named`: a rule names this very host, so it may have a private address."""
+    """A request that policy has allowed."""
 
     number: int
+    # A rule names this very host, so it may have a private address.
     named: bool
 
 
 @frozen
 class Refusal:
-    """`allow` holds rules that would let it through, the narrowest first."""
+    """A request that was refused, and why."""
 
     request: NetRequest
     rule: str
     source: str
+    # Rules that would let it through, the narrowest first.
     allow: tuple[str, ...] = ()
 
     def __str__(self) -> str:
@@ -67,6 +73,8 @@ class Refusal:
 
 @frozen
 class Traffic:
+    """What crossed one connection, in bytes, and how the connection ended."""
+
     sent: int = 0
     received: int = 0
     status: int | None = None
@@ -88,6 +96,8 @@ class SecretSource:
 
 @frozen
 class Fetched:
+    """The response that the `fetch` tool got."""
+
     url: str
     status: int
     content_type: str
@@ -96,6 +106,8 @@ class Fetched:
 
 
 class EgressGate(Protocol):
+    """The policy that the proxy consults for each request, and reports the outcome to."""
+
     @property
     def loopback_ports(self) -> Mapping[int, str]:
         """The ports of the host's loopback that rules name, each with the name that its rule uses."""
@@ -122,10 +134,6 @@ class EgressGate(Protocol):
     async def closed(self, admitted: Admitted, traffic: Traffic) -> None: ...
 
 
-# A folder in every sandbox, where the supervisor puts a door's `files` before any command runs.
-EGRESS_DIRECTORY = "/run/tackroom/door"
-
-
 class Stream(Protocol):
     """One connection. Both ways have back pressure, so a slow end holds up the other and memory stays flat."""
 
@@ -140,13 +148,15 @@ class Stream(Protocol):
 
 
 class EgressListener(Protocol):
+    """The host's end of a sandbox's egress: it serves the connections that the supervisor accepts."""
+
     @property
     def ports(self) -> tuple[int, ...]:
         """Where the supervisor listens, on 127.0.0.1 and, if it can, on ::1."""
 
     @property
     def environment(self) -> Mapping[str, str]:
-        """Variables for every command. They come before the backend's and those of `Grants.env`."""
+        """Environment variables for every command. They come before the backend's and those of `Grants.env`."""
 
     @property
     def files(self) -> Mapping[str, bytes]: ...

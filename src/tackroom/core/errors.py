@@ -19,7 +19,7 @@ def as_shell_command(command: str) -> str:
 
 
 class TackroomError(Exception):
-    """Something that a person can put right."""
+    """The base of all errors that a person can put right."""
 
     def __init__(self, message: str | None = None, *hints: Hint) -> None:
         super().__init__(message)
@@ -127,7 +127,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 
 def require_types(**given: tuple[object, type | tuple[type, ...]]) -> None:
-    """For values that a program passes in, and that would otherwise fail far from the slip."""
+    """Check the types of values that a program passes in, which would otherwise fail far from the mistake."""
     for name, (value, kinds) in given.items():
         if not isinstance(value, kinds):
             wanted = kinds[0] if isinstance(kinds, tuple) else kinds

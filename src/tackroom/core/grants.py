@@ -1,4 +1,4 @@
-"""What the runtime enforces, whatever program runs in the sandbox."""
+"""Grants: the file access, mounts and resource limits that the runtime enforces on any program in the sandbox."""
 
 from dataclasses import field
 
@@ -7,7 +7,7 @@ from tackroom.core.frozen import frozen
 
 @frozen
 class Mount:
-    """`source` is an absolute path on the host, and `target` an absolute one in the sandbox."""
+    """A bind mount. `source` is an absolute path on the host, and `target` an absolute one in the sandbox."""
 
     source: str
     target: str
@@ -16,14 +16,15 @@ class Mount:
 
 @frozen
 class CacheMount(Mount):
-    """One that tackroom makes from a cache of its own. No other may come from TACKROOM_HOME."""
+    """A mount of one of tackroom's own caches. No other mount may come from TACKROOM_HOME."""
 
 
 @frozen
 class Resources:
-    """Sizes are in bytes. A limit that is set must be enforced, or the sandbox does not start.
+    """A sandbox's resource limits. Sizes are in bytes.
 
-    One that is None has the backend's default, where that can be enforced, unless `lifted` names it.
+    A limit that is set must be enforced, or the sandbox does not start. One that is None has the backend's default,
+    where that can be enforced, unless `lifted` names it.
     """
 
     memory: int | None = None
@@ -48,6 +49,8 @@ class SetupStep:
 
 @frozen
 class SetupRun:
+    """A setup step that was run or taken from the cache, with the hosts that it reached and was refused."""
+
     command: str
     cached: bool
     reached: tuple[str, ...] = ()
@@ -56,8 +59,9 @@ class SetupRun:
 
 @frozen
 class Grants:
-    """`unreadable` and `uneditable` are patterns, as in .gitignore. `oci_runtime` is such as `runsc`, for gVisor.
+    """What a sandbox may see and use.
 
+    `unreadable` and `uneditable` are patterns, as in .gitignore. `oci_runtime` is such as `runsc`, for gVisor.
     `filters` names the git filters whose files the sandbox gets decoded.
     """
 

@@ -1,4 +1,4 @@
-"""What tackroom needs from a harness: the prompt, the tools, what to forget, and the words for all else."""
+"""The harness protocol: the prompt, the tools, context compaction, and the wording of all else that a model is told."""
 
 from collections.abc import Sequence
 from typing import Literal, Protocol
@@ -51,7 +51,7 @@ CallTopic = Literal[
     "guest_not_run",
 ]
 
-# What is said between two replies.
+# The harness's notes between two replies.
 NoteTopic = Literal[
     "empty", "cut_off", "refused", "rejected", "weakened", "repeating", "wrap_up", "jobs_ended", "moved"
 ]
@@ -71,7 +71,7 @@ CheckTopic = Literal[
     "passed_before",
 ]
 
-# What stands in place of text that the window has no room for.
+# What stands in place of text that the context window has no room for.
 ContextTopic = Literal[
     "preview",
     "cleared",
@@ -115,13 +115,15 @@ class Summarise:
 
 
 class Harness(Protocol):
+    """All that shapes what a model is sent: its prompt, its tools and the compaction of its context."""
+
     @property
     def tools(self) -> Sequence[Tool]:
-        """All that can run. The prompt says which of them the model is shown."""
+        """Every tool that can run. The prompt says which of them the model is shown."""
 
     @property
     def result_reader(self) -> Tool | None:
-        """What reads a shortened result where no file can hold it. It is offered when the first one is shortened."""
+        """The tool that reads a shortened result where no file can hold it. It is offered once one is shortened."""
 
     async def prompt(self, sandbox: SandboxHandle | None) -> Prompt: ...
 
@@ -129,13 +131,13 @@ class Harness(Protocol):
         """Calls to make before the first request. They pass the pipeline, and the model is told their results."""
 
     def route(self, name: str, arguments: str) -> Use | None:
-        """What a model's call stands for, where the model knows the tool by another name."""
+        """The call that a model's call stands for, where the model knows the tool by another name."""
 
     def shrink(self, messages: Sequence[Message], room: int, *, wholly: bool = False) -> Clear | Summarise | None:
-        """One move towards fitting well within `room` bytes. It is asked again until it has none.
+        """The next compaction step towards fitting well within `room` bytes. It is asked again until it has none.
 
         `wholly`: a person asked for a summary, however much room there is.
         """
 
     def word(self, topic: Topic, **facts: str) -> str:
-        """The words are journalled, so a later harness cannot change what an earlier request held."""
+        """The text that the model is told on a topic. It is journalled, so a later harness cannot change it."""

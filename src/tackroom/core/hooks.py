@@ -1,4 +1,4 @@
-"""A user's own code at three points of a session."""
+"""Hooks: a user's own code, which runs before a call, after a call, or before the session stops."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import field
@@ -11,18 +11,20 @@ HookPoint = Literal["before_call", "after_call", "before_stop"]
 
 @frozen
 class HookConfig:
-    """`name` is a command, or names a program's function. `tools` are patterns of the tools that it is for."""
+    """The settings of one hook."""
 
     point: HookPoint
+    # A command, or the name of a program's function.
     name: str
     is_command: bool = True
+    # Patterns of the tools that it applies to.
     tools: tuple[str, ...] = ("*",)
     timeout: float = 60.0
 
 
 @frozen
 class HookEvent:
-    """What a hook is given. `result` and `failed` are set after a call, and `answer` before a stop."""
+    """The argument of a hook. `result` and `failed` are set after a call, and `answer` before a stop."""
 
     point: HookPoint
     session: str
@@ -36,7 +38,7 @@ class HookEvent:
 
 @frozen
 class Veto:
-    """Return it from a hook to stop a call, withhold its result, or send the agent back to work."""
+    """A hook's refusal. Return it to stop a call, withhold its result, or send the agent back to work."""
 
     reason: str
 

@@ -1,4 +1,4 @@
-"""A conversation, in no provider's format."""
+"""The messages of a conversation, in a form that is independent of any provider."""
 
 import json
 from collections.abc import Sequence
@@ -9,20 +9,24 @@ from tackroom.core.frozen import frozen
 # The endings of the origins of sealed parts that hold a backend's own notes.
 CALL_IDS = "#call-ids"
 OMISSIONS = "#omissions"
+# Marks an attachment. Attachments follow what the person typed, in the same text.
+ATTACHMENT = "\n\n<attached name="
 
 
 @frozen
 class Text:
+    """A text part of a model's reply."""
+
     text: str
     type: Literal["text"] = "text"
 
 
 @frozen
 class ToolCall:
-    """`arguments` is the text that the model wrote, which need not be valid JSON.
+    """A tool call in a model's reply. `arguments` is the text that the model wrote, which need not be valid JSON.
 
-    Providers reuse their ids, so a backend leaves `id` empty and the call is numbered when its reply is journalled.
-    A backend that wants the provider's id back keeps it in a sealed part.
+    Providers reuse their ids, so a backend leaves `id` empty and the call is numbered when its reply is journalled. A
+    backend that wants the provider's id back keeps it in a sealed part.
     """
 
     name: str
@@ -49,7 +53,7 @@ Part = Text | ToolCall | Sealed
 
 @frozen
 class Image:
-    """`data` is in base64, and is known to hold a picture of this type that providers accept."""
+    """An image in a message. `data` is in base64, and is known to be a valid image of a type that providers accept."""
 
     media_type: Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
     data: str
@@ -65,7 +69,7 @@ class ShownFile:
 
 @frozen
 class UserMessage:
-    """What a person said, what the harness tells the model between its replies, or a summary of older messages.
+    """A message in the user's role: from a person, from the harness between replies, or a summary of older ones.
 
     `shown` lists the files that `text` holds whole. No provider is sent it.
     """
@@ -78,6 +82,8 @@ class UserMessage:
 
 @frozen
 class AssistantMessage:
+    """A model's reply."""
+
     parts: tuple[Part, ...]
 
     @property
@@ -106,11 +112,8 @@ class ToolMessage:
 
 Message = UserMessage | AssistantMessage | ToolMessage
 
-# What a person attaches follows their own words, in the same text.
-ATTACHMENT = "\n\n<attached name="
 
-
-def common_start(known: list[Message], messages: Sequence[Message]) -> int:
+def common_prefix_length(known: list[Message], messages: Sequence[Message]) -> int:
     """How many of the first messages are the known ones."""
     # A request nearly always extends the last, and two lists of the same objects compare at almost no cost.
     if known == list(messages[: len(known)]):
@@ -119,7 +122,7 @@ def common_start(known: list[Message], messages: Sequence[Message]) -> int:
     return next((at for at, (old, new) in pairs if old is not new), len(messages))
 
 
-def own_words(text: str) -> str:
+def without_attachments(text: str) -> str:
     return text.partition(ATTACHMENT)[0]
 
 

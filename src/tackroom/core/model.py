@@ -1,6 +1,6 @@
-"""What tackroom needs from a model.
+"""The model protocols and their types: requests, replies, usage and prices. Also the sizes of prompts and messages.
 
-How many bytes a prompt and its messages take. A token is at least one, and seldom fewer than three.
+Sizes are counted in bytes. A token is at least one, and seldom fewer than three.
 """
 
 import json
@@ -21,11 +21,16 @@ Purpose = Literal["reply", "summary", "aside"]
 CACHE_LIFETIME = 300.0
 # Goes up whenever the same request comes to have other bytes, so that a stored one is rebuilt as it was sent.
 BODY_VERSION = 2
+BYTES_PER_TOKEN = 3
+# Providers wrap each message. They scale a picture down, to about 1,600 tokens and at most three times that.
+_PER_MESSAGE = 32
+IMAGE_TOKENS = 1600
+PER_IMAGE = IMAGE_TOKENS * BYTES_PER_TOKEN
 
 
 @frozen
 class Usage:
-    """Tokens of one request. `input_tokens` includes those read from and written to the provider's cache."""
+    """The token counts of one request. `input_tokens` includes those read from and written to the prompt cache."""
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -36,7 +41,10 @@ class Usage:
 
 @frozen
 class Price:
-    """USD per million tokens. Cache rates default to `input`. A prompt of over `long_above` tokens costs `long`."""
+    """A model's price, in USD per million tokens.
+
+    Cache rates default to `input`. A prompt of over `long_above` tokens costs `long`.
+    """
 
     input: float
     output: float
@@ -69,7 +77,10 @@ class Price:
 
 @frozen
 class Header:
-    """A header of each request to a provider. A secret value is never journalled: `env` names the variable with it."""
+    """An HTTP header of each request to a provider.
+
+    A secret value is never journalled: `env` names the environment variable that has it.
+    """
 
     name: str
     value: str | None = None
@@ -78,7 +89,7 @@ class Header:
 
 @frozen
 class Provider:
-    """A server that a manifest names. Its models are `NAME:MODEL`."""
+    """A model server that a manifest names. Its models are `NAME:MODEL`."""
 
     api: WireFormat
     base_url: str
@@ -110,15 +121,16 @@ class Model:
 
 @frozen
 class ModelInfo:
-    """`name` is the full `PROVIDER:NAME`. A window or price of None is unknown; a free model has a price of zero."""
+    """A model's limits and price. A context window or a price of None is unknown, and a free model's price is zero."""
 
+    # The full `PROVIDER:NAME`.
     name: str
     max_output: int
     context_window: int | None = None
     price: Price | None = None
     # Whether requests are in a vendor's own dialect of their format. The address decides that, and is not journalled.
     in_dialect: bool = False
-    # The largest prompt to send, where that is less than the window allows: past it, the model refuses or costs more.
+    # The largest prompt to send, where that is below the context window: past it, the model refuses or costs more.
     input_limit: int | None = None
     # The provider is known to cache a prompt of this many tokens or more, for `CACHE_LIFETIME` seconds at least.
     cache_minimum: int | None = None
@@ -128,7 +140,7 @@ class ModelInfo:
 
 @frozen
 class Prompt:
-    """What stands before the first message. It is journalled once, so that no later request can differ in it.
+    """All that precedes the first message. It is journalled once, so that no later request can differ in it.
 
     `system` is the harness's own text. `instructions` are the user's and the project's, which every model must get.
     """
@@ -140,15 +152,16 @@ class Prompt:
 
 @frozen
 class ModelRequest:
-    """`messages` holds the same objects from one request to the next, so a backend need encode each only once."""
+    """One request to a model."""
 
     prompt: Prompt
+    # The same objects from one request to the next, so a backend need encode each only once.
     messages: Sequence[Message]
     max_output: int
     session: str
     step: int  # Counted from 1: the number that the reply will have.
     purpose: Purpose = "reply"  # A summary is no step, and its prompt has no tools.
-    # Hears the model's reasoning as it comes, where the provider shows it.
+    # Receives the model's reasoning as it streams, where the provider shows it.
     on_thought: Callable[[str], None] | None = field(default=None, compare=False, repr=False)
     settings: ModelSettings = DEFAULT_SETTINGS
     # The JSON Schema of the final answer. The prompt states it too, so a backend may pass over it.
@@ -157,16 +170,17 @@ class ModelRequest:
 
 @frozen
 class Reply:
-    """`stop_detail` is the provider's own explanation of a refusal."""
+    """A model's response to one request."""
 
     parts: tuple[Part, ...]
     stop: Stop
     usage: Usage
+    # The provider's own explanation of a refusal.
     stop_detail: str = ""
 
 
 class ModelBackend(Protocol):
-    """One session's line to one model."""
+    """One session's client for one model."""
 
     @property
     def info(self) -> ModelInfo: ...
@@ -212,13 +226,6 @@ class TextGenerator(Protocol):
 
 # Gets the reply to a request out of a `TextGenerator`. That takes prompts, so the harness supplies it.
 Converse = Callable[[TextGenerator, ModelRequest, Callable[[str], None]], Awaitable[Reply]]
-
-
-BYTES_PER_TOKEN = 3
-# Providers wrap each message. They scale a picture down, to about 1,600 tokens and at most three times that.
-_PER_MESSAGE = 32
-IMAGE_TOKENS = 1600
-PER_IMAGE = IMAGE_TOKENS * BYTES_PER_TOKEN
 
 
 def text_bytes(text: str) -> int:

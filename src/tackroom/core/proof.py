@@ -14,7 +14,7 @@ NewTests = Literal["none", "fail_without_change", "pass_without_change", "unknow
 
 @frozen
 class Names:
-    """How many there are, and the first of them."""
+    """A list of names that is cut short: how many there are, and the first of them."""
 
     count: int = 0
     names: tuple[str, ...] = ()
@@ -48,7 +48,7 @@ class SuiteComparison:
 
 @frozen
 class Proof:
-    """Why a verdict can be believed. There is one wherever check commands have judged files."""
+    """The evidence for a verdict. There is one wherever check commands have judged files."""
 
     checks: tuple[CheckComparison, ...] = ()
     """Each check command, in order."""
@@ -76,7 +76,7 @@ class Proof:
 
     @property
     def strength(self) -> tuple[int, ...]:
-        """Of two proofs for one task, the greater shows more. Counts of added tests are left out: they are free."""
+        """A sort key: of two proofs for one task, the greater shows more. Added tests are free, and do not count."""
         suite = self.tests or SuiteComparison()
         lost = suite.broken.count + suite.removed.count + suite.newly_skipped.count
         passing = sum(check.with_change == "passed" for check in self.checks)

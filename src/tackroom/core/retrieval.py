@@ -1,4 +1,4 @@
-"""What the harness needs from memory, from knowledge and from a session's own database."""
+"""The protocols for memory, for retrieval (RAG) from knowledge collections, and for a session's own SQL database."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field
@@ -13,22 +13,24 @@ QUERY_CHARACTERS = 2000
 
 @frozen
 class Memory:
-    """`session` wrote it. `edited` is when a person last changed it. Times are in ISO 8601, in UTC."""
+    """One note that an agent keeps between sessions. Times are in ISO 8601, in UTC."""
 
     id: str
     text: str
     project: str
     agent: str
+    # The session that wrote it.
     session: str
     written: str
+    # When a person last changed it.
     edited: str | None = None
 
 
 class Memories(Protocol):
-    """One agent's, in one project."""
+    """One agent's memories in one project."""
 
     async def add(self, text: str, *, session: str, key: str) -> None:
-        """A second call with the same operation key does nothing."""
+        """Store a memory. A second call with the same operation key does nothing."""
 
     async def matching(self, query: str, limit: int) -> Sequence[Memory]: ...
 
@@ -37,9 +39,10 @@ class Memories(Protocol):
 
 @frozen
 class RetrievedChunk:
-    """`path` is relative to the project's root where it lies within it, and absolute elsewhere."""
+    """A chunk of a file that a search has found."""
 
     collection: str
+    # Relative to the project's root where it lies within it, and absolute elsewhere.
     path: str
     first_line: int
     last_line: int
@@ -47,23 +50,30 @@ class RetrievedChunk:
 
     @property
     def citation(self) -> str:
-        return f"{self.path}:{self.first_line}" + (f"-{self.last_line}" if self.last_line > self.first_line else "")
+        if self.last_line > self.first_line:
+            return f"{self.path}:{self.first_line}-{self.last_line}"
+        return f"{self.path}:{self.first_line}"
 
 
 class Library(Protocol):
+    """The knowledge collections that an agent may search."""
+
     async def search(self, query: str, limit: int, hidden: Callable[[str], bool]) -> Sequence[RetrievedChunk]:
-        """The best passages of files that are not hidden."""
+        """The best chunks of files that are not hidden."""
 
 
 @frozen
 class SqlOutcome:
-    """`pages` holds those that changed, by number, as text. None stands for one that is gone."""
+    """The result of running SQL statements."""
 
     text: str
     failed: bool = False
+    # The database pages that changed, by number, as text. None stands for one that is gone.
     pages: Mapping[int, str | None] = field(default_factory=dict)
 
 
 class SqlEngine(Protocol):
+    """Runs SQL on a session's own database."""
+
     async def __call__(self, query: str, pages: Sequence[str], room: int) -> SqlOutcome:
         """Run statements on the database that these pages make up, and answer in about `room` bytes at most."""

@@ -1,4 +1,4 @@
-"""What tools and checks may ask of a sandbox."""
+"""The sandbox protocol that tools and checks use: commands, background jobs, files and search."""
 
 from typing import Literal, Protocol
 
@@ -22,7 +22,10 @@ class Output:
 
 @frozen
 class CommandResult:
-    """`exit_code` is None while a job runs, and for a command that was stopped. Death by signal N is 128 + N."""
+    """The result of a command.
+
+    `exit_code` is None while a job runs, and for a command that was stopped. Death by signal N is 128 + N.
+    """
 
     exit_code: int | None
     output: Output
@@ -33,6 +36,8 @@ class CommandResult:
 
 @frozen
 class Match:
+    """One line that a search has found."""
+
     path: str
     line: int
     text: str
@@ -43,9 +48,9 @@ SkipReason = Literal["ignored", "binary", "not_utf8", "too_large", "unreadable",
 
 @frozen
 class Skipped:
-    """How many files or folders a search passed over for one reason, and the first of them.
+    """How many files or directories a search skipped for one reason, and the first of them.
 
-    A folder's path ends in a slash. A file that is `not_utf8` was searched, but only its ASCII text could match.
+    A directory's path ends in a slash. A file that is `not_utf8` was searched, but only its ASCII text could match.
     """
 
     reason: SkipReason
@@ -55,7 +60,7 @@ class Skipped:
 
 @frozen
 class SearchResult:
-    """It is `truncated` if it stopped early, at its limit on matches or on time."""
+    """The result of a search. It is `truncated` if it stopped early, at its limit on matches or on time."""
 
     matches: tuple[Match, ...]
     truncated: bool = False
@@ -74,7 +79,10 @@ class SandboxRefusal(Exception):
 
 
 class SandboxHandle(Protocol):
-    """Paths are relative to `root`, or absolute inside the sandbox. A dead sandbox raises `SandboxError`."""
+    """A running sandbox, as tools and checks use it.
+
+    Paths are relative to `root`, or absolute inside the sandbox. A dead sandbox raises `SandboxError`.
+    """
 
     @property
     def root(self) -> str: ...
@@ -98,10 +106,10 @@ class SandboxHandle(Protocol):
         """A regular file's bytes. One of more than `limit` bytes is refused with EFBIG."""
 
     async def write(self, path: str, data: bytes) -> None:
-        """Create or replace a file, making its folders. An existing file keeps its mode; a symlink is followed."""
+        """Create or replace a file and its directories. An existing file keeps its mode; a symlink is followed."""
 
     async def list(self, path: str) -> tuple[str, ...]:
-        """A folder's sorted entries, with a slash after those that are folders."""
+        """A directory's sorted entries, with a slash after those that are directories."""
 
     async def search(self, pattern: str, *, path: str, glob: str | None, limit: int) -> SearchResult:
         """Lines that match a regular expression, in text files that git does not ignore, and what was passed over."""

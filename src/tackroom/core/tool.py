@@ -1,4 +1,4 @@
-"""What tackroom needs from a tool."""
+"""The tool protocol, and the types that a tool takes and returns."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import field
@@ -33,10 +33,11 @@ class ToolSpec:
 
 @frozen
 class ToolResult:
-    """`background` says that the call left a job running, which ends with the sandbox.
+    """The result of a tool call.
 
-    `keeps` is journalled in one append with the result, and later calls find it in `CallContext.kept`. None deletes.
-    `shown` lists the files that `text` holds whole.
+    `background` says that the call left a job running, which ends with the sandbox. `keeps` is journalled in one append
+    with the result, and later calls find it in `CallContext.kept`. None deletes. `shown` lists the files that `text`
+    holds whole.
     """
 
     text: str
@@ -49,7 +50,7 @@ class ToolResult:
 
 @frozen
 class Handoff:
-    """What a child session is started with. `input` is JSON."""
+    """The agent and the task that a child session is started with. `input` is JSON."""
 
     agent: str
     task: str
@@ -85,7 +86,9 @@ class Preview:
 
 @frozen
 class CallContext:
-    """`key` names this one operation, and is the same when the call runs again after a crash.
+    """What a tool is given beside its arguments.
+
+    `key` names this one operation, and is the same when the call runs again after a crash.
 
     A tool that reads files which its arguments do not name must leave out those that are `hidden`. A result of
     more than `room` bytes reaches the model as a preview. A call is `unasked` when the harness made it, and then an
@@ -114,7 +117,7 @@ class OutcomeUnknown(Exception):
 
 
 class Tool(Protocol):
-    """Inherit from it to get the defaults for `intent` and `preview`."""
+    """The protocol of a tool. Inherit from it to get the defaults for `intent` and `preview`."""
 
     @property
     def spec(self) -> ToolSpec: ...

@@ -1,4 +1,4 @@
-"""A session's private copy of a project, and the change that comes of it."""
+"""The workspace protocol and its types: a session's private copy of a project, its snapshots, and its change."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager
@@ -22,22 +22,22 @@ class Snapshot:
 
 @frozen
 class Base:
-    """Where a session's files came from: `commit` alone, `commit` and uncommitted work, or a plain folder.
-
-    `commit` is None in a folder, and in a repository with no commits. `branch` is None when HEAD was detached.
-    Repositories at one path share no objects unless they have one `family`. `checkout` is an id of the repository's
-    .git and `origin` a digest of its remote's address, by which it is known again. If it has moved, it began at
-    `first_root`.
-    """
+    """The project state that a session's files start from: a commit, a commit and uncommitted work, or a directory."""
 
     root: str
     kind: Literal["commit", "dirty", "folder"]
     snapshot: Snapshot
+    # None in a plain directory, and in a repository with no commits.
     commit: str | None = None
+    # None when HEAD was detached.
     branch: str | None = None
+    # The id of the repository's history. Repositories at one path share no objects unless they have the same.
     family: str = ""
+    # An id of the repository's .git. By this and `origin`, it is recognised after a move.
     checkout: str = ""
+    # A digest of its remote's address.
     origin: str = ""
+    # If the project has moved, the path at which it began.
     first_root: str = ""
 
     @property
@@ -48,7 +48,7 @@ class Base:
 
 @frozen
 class FileChange:
-    """Line counts are None for a binary file. A rename is a deletion and an addition."""
+    """One changed file. Line counts are None for a binary file. A rename is a deletion and an addition."""
 
     path: str
     status: Literal["added", "modified", "deleted"]
@@ -58,6 +58,8 @@ class FileChange:
 
 @frozen
 class Branch:
+    """A git branch, and the commit at its tip."""
+
     name: str
     commit: str
 
@@ -68,15 +70,18 @@ def branch_name(session: str) -> str:
 
 @frozen
 class SetupResult:
-    """`result` is None for a step that was cached. One that failed has an exit code other than 0, or none."""
+    """The result of a setup step."""
 
     step: SetupStep
     cached: bool
+    # None for a step that was cached. One that failed has an exit code other than 0, or none.
     result: CommandResult | None
 
 
 @frozen
 class Conflict:
+    """A merge that failed, and the paths that conflict."""
+
     paths: tuple[str, ...]
 
 
@@ -91,7 +96,7 @@ FILTER_ADVICE = (
 
 @frozen
 class Undelivered:
-    """What the agent has done to the files that is no part of its change."""
+    """The agent's edits that are no part of its change: those that were reverted, and those that git ignores."""
 
     put_back: Mapping[PutBackReason, tuple[str, ...]]
     ignored: tuple[str, ...]
@@ -134,7 +139,7 @@ class Delivery:
 
 @frozen
 class Review:
-    """What a person has done with the change whose snapshot had `tree`."""
+    """A reviewer's decision on the change whose snapshot had `tree`."""
 
     action: Literal["merged", "applied", "rejected"]
     by: str
@@ -143,6 +148,8 @@ class Review:
 
 
 class Workspace(Protocol):
+    """A session's private copy of a project, with its sandbox and its snapshots."""
+
     @property
     def sandbox(self) -> SandboxHandle:
         """The session's sandbox. It starts on first use, and again on the next use after it has died."""
@@ -153,13 +160,13 @@ class Workspace(Protocol):
 
     @property
     def clones(self) -> "Clones":
-        """Where checks run."""
+        """The fresh clones in which checks run."""
 
     async def snapshot(self, label: str) -> tuple[Snapshot, tuple[str, ...]] | None:
         """Save the files durably. Gives the paths that differ from the snapshot before, or None if none does."""
 
     def take_undelivered(self, written: Collection[str] = ()) -> Undelivered:
-        """What snapshots have put back since this was last called, and what the last one left out.
+        """What snapshots have reverted since this was last called, and what the last one left out.
 
         `written` are the paths that file tools were aimed at, from the root.
         """
@@ -192,7 +199,7 @@ class Workspace(Protocol):
         """The names of the project's git filters that may be there to keep content out of git."""
 
     async def put_record(self, record: bytes, *, has_content: bool) -> str:
-        """Commit it to the session's record ref in the user's repository."""
+        """Commit a record to the session's record ref in the user's repository."""
 
     async def publish(self, snapshot: Snapshot, message: str, previous: Branch | None) -> Branch | None:
         """Put the snapshot on the session's branch in the user's repository. None where there is no repository.
@@ -245,6 +252,8 @@ class CommitPlan:
 
 
 class Clone(Protocol):
+    """A fresh clone of a snapshot, in a throwaway sandbox."""
+
     @property
     def sandbox(self) -> SandboxHandle: ...
 
@@ -261,7 +270,10 @@ class Clone(Protocol):
 
 
 class Clones(Protocol):
-    """Paths are from the project's root, decoded as `os.fsdecode` does."""
+    """Makes and reads the fresh clones in which checks run.
+
+    Paths are from the project's root, decoded as `os.fsdecode` does.
+    """
 
     def open(
         self, snapshot: Snapshot, plan: CommitPlan, is_approved: Callable[[InstallRequest], bool]

@@ -1,1 +1,1 @@
-"""The only truth about a session: its events, their fold, and the store that keeps them."""
+"""The journal, a session's source of truth: its events, the state that they fold to, and their store."""

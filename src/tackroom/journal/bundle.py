@@ -12,7 +12,10 @@ Chains = Mapping[str, Sequence[Row]]
 
 
 async def chains_of(store: Store, session: str, through: str | None = None) -> dict[str, list[Row]]:
-    """With `through`, a hash: only what that event vouches for, so each child as far as its parent last saw it."""
+    """The hash chains of a session and its children, by session.
+
+    With `through`, a hash: only what that event vouches for, so each child as far as its parent last saw it.
+    """
     rows = await store.read(session)
     rows = rows[: next((row.seq for row in rows if row.hash == through), None)]
     children = dict[str, str]()
@@ -27,15 +30,16 @@ async def chains_of(store: Store, session: str, through: str | None = None) -> d
     chains = {session: rows} if rows else {}
     for child in children.values():
         if not through or heads.get(child):
-            chains |= await chains_of(store, child, through and heads[child])
+            chains |= await chains_of(store, child, heads[child] if through else None)
     return chains
 
 
 def lines_of(chains: Chains, *, content: bool = True) -> Iterator[bytes]:
-    """The last line is a digest of all before it, so that a file which is cut short or respelled is known for it."""
+    """The lines of the file. The last is a digest of all before it, so that truncation or reformatting is detected."""
     whole = hashlib.sha256()
     for text in _lines(chains, content):
-        whole.update(line := f"{text}\n".encode())
+        line = f"{text}\n".encode()
+        whole.update(line)
         yield line
     yield end_line(whole.hexdigest())
 

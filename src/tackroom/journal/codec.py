@@ -1,4 +1,4 @@
-"""Events as hash-chained rows.
+"""The codec between events and hash-chained rows.
 
 A row's body is one line of JSON. Its hash is SHA-256 over the previous hash in hex (the session's id, for the first
 row), a newline and the body. A long string is kept once, as a blob: the body holds null in its place, and lists that
@@ -24,7 +24,7 @@ from tackroom.journal.events import KINDS, Entry, Event
 from tackroom.journal.privacy import is_fact, is_private_object
 
 BLOB_ABOVE = 8192
-# Secrets are taken out of the fields that hold words from outside. Settings must never change, and a reply is the
+# Secrets are taken out of the fields that hold text from outside. Settings must never change, and a reply is the
 # model's own, which has seen no secret and whose calls must run as it wrote them.
 _FREE_TEXT = {"arguments", "detail", "error", "input", "instructions", "output", "target", "text", "url", "whole"}
 _FREE_TEXT |= {"lines"}
@@ -34,18 +34,20 @@ LEFT_OUT = "[left out]"
 _KIND_OF = {cls: kind for kind, cls in KINDS.items()}
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
-Place = list[str | int]
+JsonPath = list[str | int]
 
 
 @frozen
 class Row:
+    """One stored event: its JSON body, its hash in the chain, and the blobs that it names."""
+
     seq: int
     body: str
     hash: str
     blobs: Mapping[str, str]
 
     def is_a(self, kind: str) -> bool:
-        """The kind comes before any text, so the body need not be parsed to tell."""
+        """Whether the event is of this kind. The kind comes before any text, so the body need not be parsed."""
         return f'"kind":"{kind}"' in self.body[:80]
 
     @property
@@ -59,11 +61,13 @@ def _adapter(kind: str, version: int) -> TypeAdapter[Any]:
 
 
 def _storable(text: str) -> str:
-    """UTF-8 cannot hold a lone surrogate, which tools and file names can."""
+    """Replace lone surrogates, which tools and file names can hold and UTF-8 cannot."""
     return text.encode(errors="replace").decode()
 
 
-def _lift_blobs(value: Any, place: Place, found: list[tuple[Place, Any]], is_blob: Callable[[Place, Any], bool]) -> Any:
+def _lift_blobs(
+    value: Any, place: JsonPath, found: list[tuple[JsonPath, Any]], is_blob: Callable[[JsonPath, Any], bool]
+) -> Any:
     if is_blob(place, value):
         found.append((place, value))
         return None
@@ -74,24 +78,24 @@ def _lift_blobs(value: Any, place: Place, found: list[tuple[Place, Any]], is_blo
     return value
 
 
-def _is_long(_: Place, value: Any) -> bool:
+def _is_long(_: JsonPath, value: Any) -> bool:
     return isinstance(value, str) and len(value) > BLOB_ABOVE
 
 
-def _is_content(kind: str, place: Place, value: Any) -> bool:
+def _is_content(kind: str, place: JsonPath, value: Any) -> bool:
     if isinstance(value, dict):
         return bool(value) and is_private_object(kind, place)
     return isinstance(value, str) and bool(value) and not is_fact(kind, place)
 
 
 def salt_key_of(first: Row) -> str:
-    """A session's own secret, which stays wherever its content does: a salt of its first event."""
+    """A session's secret key for salts: a salt of its first event, so it stays wherever the content does."""
     names = blob_names(first.body)
     return first.blobs.get(names[0], "")[:SALT_CHARACTERS] if names and first.is_salted else ""
 
 
 def _salt(text: str, key: str) -> str:
-    """A long text has the same salt throughout a session, so that it is still stored once."""
+    """A salt for a text. A long text has the same one throughout a session, so that it is still stored once."""
     if key and len(text) > BLOB_ABOVE:
         return hmac.new(key.encode(), text.encode(), "sha256").hexdigest()[:SALT_CHARACTERS]
     return os.urandom(SALT_CHARACTERS // 2).hex()
@@ -121,11 +125,12 @@ def encode(
     salted: bool = False,
     salt_key: str = "",
 ) -> Row:
+    """The row that stores an event after the row whose hash is `previous`."""
     envelope = _envelope(seq, at, event)
     if redact:
         envelope["data"] = _redacted(envelope["data"], redact)
     body = _to_json(envelope)
-    lifted: list[tuple[Place, Any]] = []
+    lifted: list[tuple[JsonPath, Any]] = []
     if salted or len(body) > BLOB_ABOVE:
         is_blob = partial(_is_content, envelope["kind"]) if salted else _is_long
         envelope["data"] = _lift_blobs(envelope["data"], [], lifted, is_blob)
@@ -143,8 +148,8 @@ def encode(
     return Row(seq, body, digest(f"{previous}\n{body}"), {digest(text): text for _, text in found})
 
 
-class Damaged(StoreError):
-    """`problem` says where and what, for a caller that has other advice than a backup."""
+class DamagedEvent(StoreError):
+    """A stored event cannot be read. `problem` says where and why, for a caller that has its own advice."""
 
     def __init__(
         self, session: str, seq: int, problem: str, advice: str = "Restore the journal from a backup."
@@ -156,8 +161,9 @@ class Damaged(StoreError):
 
 
 def decode(row: Row, session: str, previous: str, *, may_lack_content: bool = False) -> Entry:
+    """The entry that a row stores. Raises `DamagedEvent` unless it follows the row whose hash is `previous`."""
     if digest(f"{previous}\n{row.body}") != row.hash:
-        raise Damaged(session, row.seq, "does not match its hash")
+        raise DamagedEvent(session, row.seq, "does not match its hash")
     envelope = json.loads(row.body)
     salt = SALT_CHARACTERS if envelope.get("salted") else 0
     objects = set(map(tuple, envelope.get("objects", ())))
@@ -171,7 +177,7 @@ def decode(row: Row, session: str, previous: str, *, may_lack_content: bool = Fa
         elif digest(row.blobs.get(name, "")) == name:
             text = row.blobs[name][salt:]
         else:
-            raise Damaged(session, row.seq, "names a blob that is missing or damaged")
+            raise DamagedEvent(session, row.seq, "names a blob that is missing or damaged")
         holder = envelope["data"]
         for step in parents:
             holder = holder[step]
@@ -180,7 +186,7 @@ def decode(row: Row, session: str, previous: str, *, may_lack_content: bool = Fa
         event = _adapter(envelope["kind"], envelope["v"]).validate_python(envelope["data"])
     except (KeyError, ValidationError):
         advice = "Upgrade tackroom to open it."
-        raise Damaged(session, row.seq, "was written by a newer tackroom", advice) from None
+        raise DamagedEvent(session, row.seq, "was written by a newer tackroom", advice) from None
     return Entry(row.seq, envelope["at"], event, row.hash)
 
 

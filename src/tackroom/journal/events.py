@@ -1,4 +1,4 @@
-"""Every fact that a session can record.
+"""The events of a session's journal, which is event-sourced: every fact that a session can record.
 
 Stored events must open in every later release. A new field needs a default that gives old events their old meaning. Any
 other change takes a new version in `KINDS`, with a reader for the old one.
@@ -39,67 +39,73 @@ WAITING_FOR_APPROVAL = "waiting for approval"
 
 @frozen
 class Started:
-    """Only a child has a `lineage`. `writers` are the tools that change the workspace."""
+    """A session begins, with these settings."""
 
     config: AgentConfig
     prompt: Prompt
     project: str
+    # Only a child has one.
     lineage: Lineage | None = None
     key: str | None = None
     base: Base | None = None
+    # The tools that change the workspace.
     writers: tuple[str, ...] = ()
     history: tuple[Message, ...] = ()
     # With a key: a digest of the task as it was given, since the stored one has had its secrets taken out.
     task: str | None = None
-    # Budgets that it shares with sessions outside its tree, such as those of one batch.
+    # The budget accounts that it shares with sessions outside its tree, such as those of one batch.
     purses: tuple[str, ...] = ()
-    # In a fleet: the mark of the order that it carries out.
+    # In a fleet: the id of the queued job that it carries out.
     order: str | None = None
     # In a shared store: which repository the project is.
     identity: str = ""
-    # What a person chose in place of the agent's own.
+    # The effort that a person chose in place of the agent's own.
     effort: ChosenEffort | None = None
 
 
 @frozen
 class Resumed:
-    """A new driver takes over. Each field that is set replaces what held before, and `order` is what it carries out."""
+    """A new driver takes over. Each field that is set replaces what held before."""
 
     config: AgentConfig | None = None
     prompt: Prompt | None = None
     model: str | None = None
     limits: Limits | None = None
+    # The shared budget accounts.
     purses: tuple[str, ...] | None = None
+    # In a fleet: the id of the queued job that it carries out.
     order: str | None = None
     effort: ChosenEffort | None = None
 
 
 @frozen
 class SandboxReady:
+    """A sandbox has started, with these limits in force and these setup steps done."""
+
     enforced: tuple[Enforcement, ...]
     setup: tuple[SetupRun, ...] = ()
 
 
 @frozen
 class UserSaid:
-    """`input` is JSON. `text` has it too, as the model reads it. One that `revises` carries all open comments.
-
-    One that is `conversational` was typed in a chat, so it may be a question: if nothing changes, nothing is judged.
-    One that is `relayed` was sent to the root of this attempt.
-    """
+    """A user message."""
 
     text: str
     images: tuple[Image, ...] = ()
+    # JSON. `text` has it too, as the model reads it.
     input: str | None = None
     by: str | None = None
+    # It asks for a revision, and carries all open comments.
     revises: bool = False
+    # It was typed in a chat, so it may be a question: if nothing changes, nothing is judged.
     conversational: bool = False
+    # It was sent to the root of this attempt.
     relayed: bool = False
 
 
 @frozen
 class Noted:
-    """The harness tells the model something."""
+    """A message from the harness to the model."""
 
     topic: NoteTopic
     text: str
@@ -107,23 +113,25 @@ class Noted:
 
 @frozen
 class RequestStarted:
-    """One attempt. It counts as costing `reserved` until a reply or a failure settles it; None is an unknown price.
-
-    `settings` is None where they are those of the request before. `with_schema`: it carried the answer's JSON Schema.
-    """
+    """One attempt at a model request begins."""
 
     model: str
     max_output: int
+    # What it counts as costing until a reply or a failure settles it. None is an unknown price.
     reserved: float | None
     purpose: Purpose = "reply"
     in_dialect: bool = False
+    # None where they are those of the request before.
     settings: ModelSettings | None = None
+    # It carried the answer's JSON Schema.
     with_schema: bool = False
     body_version: int = 1
 
 
 @frozen
 class RequestFailed:
+    """A model request has failed. It may be retried after `retry_in` seconds, or on the `fallback` model."""
+
     error: str
     cost: float | None
     retry_in: float | None = None
@@ -134,12 +142,13 @@ class RequestFailed:
 
 @frozen
 class Replied:
-    """`for_guest` are the calls that the gateway saw the model ask of a guest, which runs them itself."""
+    """The model has replied."""
 
     parts: tuple[Part, ...]
     stop: Stop
     usage: Usage
     cost: float | None
+    # The calls that the gateway saw the model ask of a guest, which runs them itself.
     for_guest: tuple[ToolCall, ...] = ()
     # The provider's own explanation of a refusal.
     stop_detail: str = ""
@@ -147,14 +156,15 @@ class Replied:
 
 @frozen
 class Cleared:
-    """By call: the line that now stands in place of its result."""
+    """A compaction has cleared old tool results."""
 
+    # By call: the line that now stands in place of its result.
     results: dict[str, str]
 
 
 @frozen
 class Summarised:
-    """`text` now stands in place of the first `through` messages, but for the user's own. It settles a request."""
+    """A compaction has replaced the first `through` messages, but for the user's, with `text`. It settles a request."""
 
     through: int
     text: str
@@ -171,7 +181,7 @@ class Offered:
 
 @frozen
 class Warned:
-    """For people. It replaces the last warning on its topic, and with no `text` withdraws that."""
+    """A warning for the user. It replaces the last one on its topic, and with no `text` withdraws that."""
 
     topic: Literal["truncation", "record", "guest", "ignored", "filtered", "size", "cache"]
     text: str
@@ -180,16 +190,15 @@ class Warned:
 
 @frozen
 class CallMade:
-    """A call that no model asked for. The result of one that is `for_code` is kept as it is, and no model is told.
-
-    A guest's call is `served` where tackroom runs it, and `observed` where it is the guest's own process. One that is
-    `reported` is only the guest's word, as is its result.
-    """
+    """A tool call that no model asked for."""
 
     id: str
     tool: str
     arguments: str
+    # Code made it, so its result is kept as it is, and no model is told.
     for_code: bool = False
+    # A guest's call is `served` where tackroom runs it, and `observed` where it is the guest's own process. One that is
+    # `reported` is only the guest's claim, as is its result.
     guest: GuestCall | None = None
 
 
@@ -209,21 +218,20 @@ class Returned:
 
 @frozen
 class GuestStarted:
-    """`history` says what it knows of the session: nothing yet, what it has `loaded` of its own, or our `summary`.
-
-    `name` and `session` are its own. `projection` is a digest of the instructions and the tools that it was given.
-    """
+    """A guest has started. `name` and `session` are its own."""
 
     name: str
     session: str | None
+    # What it knows of the session: nothing yet, what it has `loaded` of its own, or our `summary`.
     history: Literal["new", "loaded", "summary"]
+    # A digest of the instructions and the bridged MCP tools that it was given.
     projection: str
     detail: str = ""
 
 
 @frozen
 class GuestPrompted:
-    """All that the guest was sent, which covers the session's first `through` messages."""
+    """A guest was sent a prompt, `text`, which covers the session's first `through` messages."""
 
     text: str
     through: int
@@ -231,7 +239,7 @@ class GuestPrompted:
 
 @frozen
 class GuestListed:
-    """What a guest has of its own. The gateway saw its `tools`, and the rest is its own word."""
+    """A list of what a guest has of its own. The gateway saw its `tools`, and the rest is its own claim."""
 
     what: Literal["tools", "features", "modes", "commands", "plan"]
     lines: tuple[str, ...]
@@ -239,12 +247,14 @@ class GuestListed:
 
 @frozen
 class GuestSaved:
+    """Files of the guest's own directory have changed."""
+
     files: tuple[FilePatch, ...]
 
 
 @frozen
 class Routed:
-    """What a model's call stands for. Rules, approvers and the record go by this."""
+    """A model's call stands for this tool and these arguments. Rules, approvers and the record go by these."""
 
     call: str
     tool: str
@@ -253,12 +263,13 @@ class Routed:
 
 @frozen
 class Hooked:
-    """`text` is the reason for a veto, the error, or what the hook adds. A hook that failed has vetoed."""
+    """A hook has run. One that failed counts as a veto."""
 
     point: HookPoint
     name: str
     call: str | None
     outcome: Literal["passed", "vetoed", "failed"]
+    # The reason for a veto, the error, or what the hook adds.
     text: str = ""
 
 
@@ -273,6 +284,8 @@ class Delegated:
 
 @frozen
 class ChildStopped:
+    """The child session of a call has stopped."""
+
     call: str
     report: ChildReport
 
@@ -286,6 +299,8 @@ class Chosen:
 
 @frozen
 class CallDecided:
+    """The policy has decided a call, by this rule."""
+
     call: str
     decision: Verdict
     rule: str
@@ -294,18 +309,16 @@ class CallDecided:
 
 @frozen
 class Asked:
-    """A call waits for a person.
-
-    An approval holds for one tool `definition` and one `target` file, both digests, and until `expires`. `scopes` is
-    what a standing approval of it would cover.
-    """
+    """A call waits for a person: for human-in-the-loop approval, an answer, or an outcome. Or it waits for a timer."""
 
     id: str
     call: str
     kind: PendingKind
     detail: str = ""
+    # An approval holds for one tool definition and one `target` file, both digests, and until `expires`.
     definition: str = ""
     target: str = ""
+    # What a standing approval of it would cover.
     scopes: tuple[str, ...] = ()
     expires: float | None = None
     approvers: Approvers = ()
@@ -313,12 +326,13 @@ class Asked:
 
 @frozen
 class Answered:
-    """`arguments`, when set, replace the model's."""
+    """A person has answered a pending item."""
 
     id: str
     answer: Answer
     by: str
     text: str = ""
+    # When set, these replace the model's.
     arguments: str | None = None
     standing: Standing | None = None
 
@@ -333,40 +347,46 @@ class Revoked:
 
 @frozen
 class CallStarted:
-    """`recovery` is what becomes of the call if its end is never recorded."""
+    """A tool call is about to run."""
 
     call: str
+    # What becomes of the call if its end is never recorded.
     recovery: Recovery
 
 
 @frozen
 class Connected:
-    """A request or a tunnel was let out. `call` is None outside any call, and `ambiguous` while a job runs beside it.
-
-    `secrets` names those that were put in. `approval` is the request for approval whose answer this uses up.
-    A `connector` has a sandbox of its own, so its requests have no number and no bearing on the agent's commands.
-    """
+    """The proxy has allowed a request or a tunnel."""
 
     number: int
     method: str
     url: str
     rule: str
     source: str
+    # None outside any call.
     call: str | None
+    # A background job ran beside the call, and may have made the request.
     ambiguous: bool = False
+    # The names of the secrets that were put in.
     secrets: tuple[str, ...] = ()
+    # The request for approval whose answer this uses up.
     approval: str | None = None
+    # A connector has a sandbox of its own, so its requests have no number and no bearing on the agent's commands.
     connector: str | None = None
 
 
 @frozen
 class Disconnected:
+    """A connection through the proxy has closed."""
+
     number: int
     traffic: Traffic
 
 
 @frozen
 class NetRefused:
+    """The proxy has refused a request."""
+
     refusal: Refusal
     call: str | None
 
@@ -386,7 +406,7 @@ class NetRequested:
 
 @frozen
 class PutBack:
-    """These paths were changed against an `edit` denial, or past what their git filter allows, and are as they were."""
+    """Paths were reverted, because they were changed against an `edit` denial or past what their git filter allows."""
 
     paths: tuple[str, ...]
     call: str | None
@@ -404,27 +424,28 @@ class Moved:
 
 @frozen
 class Saved:
-    """The workspace's files changed. `call` is None where a background job changed them."""
+    """A snapshot was taken, because the workspace's files changed."""
 
     snapshot: Snapshot
     paths: tuple[str, ...]
+    # None where a background job changed them.
     call: str | None = None
 
 
 @frozen
 class CallEnded:
-    """`text` is what the model reads. Where that is a preview, `whole` is the result.
-
-    `shown` lists the files that `text` holds whole. Read it through `files_shown_by`.
-    """
+    """A tool call has ended."""
 
     call: str
     outcome: Outcome
+    # What the model reads.
     text: str
     background: bool = False
     images: tuple[Image, ...] = ()
     keeps: dict[str, str | None] = field(default_factory=dict)
+    # Where `text` is only a preview, the whole result.
     whole: str | None = None
+    # The files that `text` holds whole. Read it through `files_shown_by`.
     shown: tuple[ShownFile, ...] | None = None
 
 
@@ -447,16 +468,17 @@ def files_shown_by(event: CallEnded) -> tuple[ShownFile, ...]:
 
 @frozen
 class Checked:
-    """`tree` names the files that were judged. `output` is the typed answer, as JSON. No verdict: a check is broken.
+    """The contract's checks have run."""
 
-    One that is `carried_over` ends a turn that changed nothing, and repeats what was last said of the same files.
-    """
-
+    # None if a check could not start.
     verdict: Acceptance | None
     results: tuple[CheckResult, ...]
+    # The files that were judged.
     tree: str | None = None
+    # The structured output, as JSON.
     output: str | None = None
     proof: Proof | None = None
+    # It ends a turn that changed nothing, and repeats the last verdict on the same files.
     carried_over: bool = False
 
 
@@ -502,6 +524,8 @@ class Forked:
 
 @frozen
 class Pushed:
+    """The change was pushed to a git remote."""
+
     remote: str
     by: str
     with_record: bool
@@ -510,6 +534,8 @@ class Pushed:
 
 @frozen
 class Published:
+    """The change was committed to the session's branch, if the project is a repository."""
+
     tree: str
     branch: Branch | None
 
@@ -524,18 +550,19 @@ class Halted:
 
 @frozen
 class Stopped:
-    """The driver lets go. `files` is the whole change so far, if the driver had the workspace open."""
+    """The driver has stopped, because the session has ended or waits."""
 
     status: Ending
     reason: str | None = None
     error: str | None = None
+    # The whole change so far, if the driver had the workspace open.
     files: tuple[FileChange, ...] | None = None
     sandbox_seconds: float = 0.0
 
 
 @frozen
 class Notified:
-    """A webhook was told of the latest stop. `target` names it without its address, which may be a secret."""
+    """A webhook was notified of the latest stop. `target` names it without its address, which may be a secret."""
 
     target: str
     error: str | None = None
@@ -543,7 +570,7 @@ class Notified:
 
 @frozen
 class Commented:
-    """A reviewer's remark. The model hears of it only with a revision. `line` counts in the changed file."""
+    """A reviewer's comment. The model is sent it only with a revision. `line` counts in the changed file."""
 
     by: str
     text: str
@@ -552,7 +579,9 @@ class Commented:
 
     @property
     def place(self) -> str:
-        return f"{self.path}:{self.line}" if self.path and self.line else self.path or ""
+        if self.path and self.line:
+            return f"{self.path}:{self.line}"
+        return self.path or ""
 
 
 @frozen
@@ -566,11 +595,12 @@ class Rechecked:
 
 @frozen
 class Reviewed:
-    """`commit` is the merge that a server made."""
+    """A reviewer has merged, applied or rejected the change."""
 
     action: Literal["merged", "applied", "rejected"]
     by: str
     text: str = ""
+    # The merge that a server made.
     commit: str | None = None
 
 
@@ -681,7 +711,7 @@ KINDS: dict[tuple[str, int], type[Event]] = {
 
 @frozen
 class Entry:
-    """An event in its place. `seq` counts from 1, and `at` is in seconds since the epoch."""
+    """An event with its position in the journal. `seq` counts from 1, and `at` is in seconds since the epoch."""
 
     seq: int
     at: float

@@ -23,6 +23,8 @@ Redact = Callable[[str], str] | None
 
 
 class Journal:
+    """An open journal: it appends a session's events, and keeps `state` up to date with them."""
+
     def __init__(self, store: Store, session: str, row: codec.Row, listener: Listener | None) -> None:
         first = codec.decode(row, session, session)
         self.store = store
@@ -32,7 +34,7 @@ class Journal:
         # Requests are made from what is stored, so what this takes out reaches no model either.
         self.redact: Redact = None
         self.head = first
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         if listener:
             listener(first, self.state)
 
@@ -46,13 +48,16 @@ class Journal:
         listener: Listener | None = None,
         redact: Redact = None,
     ) -> Self:
-        batch = _chain(session, (started, *rest), 0, session, _now(), redact, started)
+        """Start the journal of a new session."""
+        batch = _encode_batch(
+            session, events=(started, *rest), seq=0, previous=session, at=_now(), redact=redact, started=started
+        )
         if not await store.append(fold.begin(session, batch[0][1]), batch):
             raise StoreError(f"There is already a session {session}. Run the command again.")
         journal = cls(store, session, batch[0][0], listener)
         journal.redact = redact
         for _, entry in batch[1:]:
-            journal._take(entry)
+            journal._fold(entry)
         return journal
 
     @classmethod
@@ -63,7 +68,7 @@ class Journal:
         previous = session
         assert isinstance(started, Started)
         for seq, (at, event) in enumerate([*((each.at, each.event) for each in entries), (_now(), last)], start=1):
-            rows.append(codec.encode(event, seq, at, previous, salted=_may_travel(started)))
+            rows.append(codec.encode(event, seq, at, previous, salted=_may_be_in_record(started)))
             previous = rows[-1].hash
         journal = cls.of(store, session, rows)
         await store.insert(journal.state, rows)
@@ -71,45 +76,47 @@ class Journal:
 
     @classmethod
     async def open(cls, store: Store, session: str, listener: Listener | None = None) -> Self:
+        """Read a session's journal from the store."""
         return cls.of(store, session, await store.read(session), listener)
 
     @classmethod
     def of(cls, store: Store, session: str, rows: Sequence[codec.Row], listener: Listener | None = None) -> Self:
+        """A journal of rows that were already read."""
         if not rows:
             raise StoreError(f"Session {session} has no events: it was pruned, or the journal is damaged.")
         journal = cls(store, session, rows[0], listener)
         for row in rows[1:]:
-            journal._take(codec.decode(row, session, journal.head.hash))
+            journal._fold(codec.decode(row, session, journal.head.hash))
         return journal
 
     async def catch_up(self) -> bool:
         """Fold what other writers have appended, and say whether there was any."""
-        async with self._turn:
+        async with self._lock:
             return await self._catch_up()
 
     async def append(self, *events: Event, sync: bool = False, only_after: Entry | None = None) -> bool:
         """Append the events together. With `only_after`, do so only if nothing has followed that entry."""
-        async with self._turn:
+        async with self._lock:
             while True:
                 if only_after and only_after is not self.head:
                     return False
                 now = _now()
                 fold.check(self.state, events, now)
-                batch = _chain(
-                    self.state.id,
-                    events,
-                    self.head.seq,
-                    self.head.hash,
-                    now,
-                    self.redact,
-                    self.state.started,
-                    self._salt_key,
+                batch = _encode_batch(
+                    session=self.state.id,
+                    events=events,
+                    seq=self.head.seq,
+                    previous=self.head.hash,
+                    at=now,
+                    redact=self.redact,
+                    started=self.state.started,
+                    salt_key=self._salt_key,
                 )
                 if await self.store.append(self.state, batch):
                     break
                 await self._catch_up()
             for _, entry in batch:
-                self._take(entry)
+                self._fold(entry)
         if sync:
             await self.store.sync()
         return True
@@ -117,10 +124,10 @@ class Journal:
     async def _catch_up(self) -> bool:
         rows = await self.store.read(self.state.id, self.head.seq)
         for row in rows:
-            self._take(codec.decode(row, self.state.id, self.head.hash))
+            self._fold(codec.decode(row, self.state.id, self.head.hash))
         return bool(rows)
 
-    def _take(self, entry: Entry) -> None:
+    def _fold(self, entry: Entry) -> None:
         try:
             if self.listener:
                 self.listener(entry, self.state)
@@ -129,7 +136,7 @@ class Journal:
             self.head = entry
 
 
-def _may_travel(started: Started) -> bool:
+def _may_be_in_record(started: Started) -> bool:
     """Whether its events may be in a repository's record. Their content is then kept apart, whatever `record` says."""
     return started.lineage is not None or (started.base is not None and started.base.kind != "folder")
 
@@ -138,7 +145,7 @@ def _now() -> float:
     return round(time.time(), 3)
 
 
-def _chain(
+def _encode_batch(
     session: str,
     events: tuple[Event, ...],
     seq: int,
@@ -150,7 +157,9 @@ def _chain(
 ) -> list[tuple[codec.Row, Entry]]:
     batch = []
     for place, event in enumerate(events, start=seq + 1):
-        row = codec.encode(event, place, at, previous, redact, _may_travel(started), salt_key)
+        row = codec.encode(
+            event, place, at=at, previous=previous, redact=redact, salted=_may_be_in_record(started), salt_key=salt_key
+        )
         batch.append((row, codec.decode(row, session, previous)))
         previous = row.hash
     return batch

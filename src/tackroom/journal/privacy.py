@@ -1,4 +1,4 @@
-"""Which of an event's strings may leave the machine in a record that has no content.
+"""The allowlist of an event's strings that may leave the machine in a record that has no content.
 
 They are the facts: who allowed what, under which rule, with which outcome, and the names of what is on the branch.
 Every other string is content, so a new field is private until it is listed here.
@@ -90,7 +90,7 @@ _OPEN = frozenset(("env", "extra_body", "files", "headers", "input", "keeps", "o
 
 
 def is_fact(kind: str, place: Sequence[str | int]) -> bool:
-    """`place` leads from an event's data to a string."""
+    """Whether a string is a fact, and not content. `place` is the path to it from the event's data."""
     keys = _keys(kind, place)
     return keys == ["sealed", "files", "path"] or keys[-1] in _KEYS.get(keys[-2], ())
 

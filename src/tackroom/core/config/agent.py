@@ -33,11 +33,19 @@ SKILLS_FOLDER = ".agents/skills"
 NO_SANDBOX = "none"
 # What a pushed record holds: everything; its facts, with digests in place of its content; or it is never pushed.
 RecordMode = Literal["full", "digests", "local"]
+_JUDGEMENT = {
+    "type": "object",
+    "properties": {"reasons": {"type": "string"}, "met": {"type": "boolean"}},
+    "required": ["reasons", "met"],
+}
 
 
 @dataclass(frozen=True)
 class Limits:
-    """`budget` is in USD, for the whole session. `steps` and `time` count per user message, without waiting."""
+    """A session's limits on cost, steps and time.
+
+    `budget` is in USD, for the whole session. `steps` and `time` count per user message, without waiting.
+    """
 
     budget: float | None = None
     steps: int = 200
@@ -71,20 +79,20 @@ class Limits:
 
 @frozen
 class PolicyConfig:
-    """Where no rule decides, `default` does for the sandbox's tools, and `network` for hosts.
-
-    `above` is the policy of a higher level, such as a parent's. The stricter decision of the two holds. The level of
-    an `organisation` is the last, and leaves to those below it all that it does not speak of.
-    """
+    """A permission policy: its rules, and the defaults for what no rule decides."""
 
     rules: tuple[Rule, ...] = ()
+    # The default for the sandbox's tools.
     default: Verdict | None = None
     default_source: str = "built-in"
     on_unknown: Literal["wait", "continue"] = "wait"
     approval_expiry: float = 7 * 86400.0
+    # The default for hosts.
     network: Verdict = "deny"
     network_source: str = "built-in"
+    # The policy of a higher level, such as a parent's. The stricter decision of the two holds.
     above: "PolicyConfig | None" = None
+    # This is an organisation's level. It is the last, and leaves all that it does not mention to those below.
     organisation: bool = False
 
     @property
@@ -102,7 +110,7 @@ class PolicyConfig:
 
 @frozen
 class RubricConfig:
-    """`judge` is a name in the agent's `team`."""
+    """An LLM-as-judge check. `judge` is a name in the agent's `team`."""
 
     criteria: str
     judge: str
@@ -110,74 +118,81 @@ class RubricConfig:
 
 @frozen
 class ContractConfig:
-    """`input` and `output` are JSON Schemas. `functions` names the checks that a Python program supplies.
-
-    `tests` are paths that count as tests beside the usual layouts. `may_change` are tests that the task is meant to
-    change, so their originals do not count.
-    """
+    """An agent's contract: the schemas and the checks that its input and its result must pass."""
 
     checks: tuple[str, ...] = ()
     protect: tuple[str, ...] = ()
     revisions: int = 2
     check_timeout: float = 600.0
+    # The JSON Schema of the structured output.
     output: dict[str, Any] | None = None
+    # The names of the checks that a Python program supplies.
     functions: tuple[str, ...] = ()
+    # The JSON Schema of the input.
     input: dict[str, Any] | None = None
     rubric: RubricConfig | None = None
+    # Paths that count as tests beside the usual layouts.
     tests: tuple[str, ...] = ()
+    # Tests that the task is meant to change, so their originals do not count.
     may_change: tuple[str, ...] = ()
 
 
 @frozen
 class Served:
-    """A server's project, the principal with whose rights a session runs there, and what an admin had to trust."""
+    """The settings that a session has only when it belongs to a server."""
 
     project: str
+    # The principal with whose rights it runs.
     starter: str
+    # The grants that an admin had to trust.
     trusted: tuple[str, ...] = ()
 
 
 def kept_under(project: str, identity: str, served: Served | None = None) -> str:
-    """What a project's memories and standing approvals are filed under."""
-    return f"project:{served.project}" if served else f"{project}#{identity}" if identity else project
+    """The storage key of a project's memories and standing approvals."""
+    if served:
+        return f"project:{served.project}"
+    return f"{project}#{identity}" if identity else project
 
 
 @frozen
 class AgentConfig:
-    """`tools` are built in. `functions` are the tools that a Python program supplies.
-
-    `needs_program` marks a session that only a process with that program's `Agent` can drive. `harness` names a
-    program's own. `subagents` are names in `team`, which holds every agent that this one can reach by delegating.
-    """
+    """All of an agent's settings that can be stored."""
 
     model: str
     name: str = "default"
     fallback: tuple[str, ...] = ()
     providers: dict[str, Provider] = field(default_factory=dict)
     instructions: str = ""
+    # The names of its built-in tools.
     tools: tuple[str, ...] = ()
+    # The names of the tools that a Python program supplies.
     functions: tuple[str, ...] = ()
     sandbox: str | None = None
     policy: PolicyConfig = PolicyConfig()
     limits: Limits = Limits()
     contract: ContractConfig = ContractConfig()
+    # Only a process with that program's `Agent` can drive the session.
     needs_program: bool = False
     grants: Grants = field(default_factory=Grants)
     secrets: tuple[SecretSource, ...] = ()
     description: str = ""
+    # The name of a program's own harness.
     harness: str | None = None
     connectors: tuple[Connector, ...] = ()
     skills: tuple[str, ...] = ()
     knowledge: tuple[str, ...] = ()
     hooks: tuple[HookConfig, ...] = ()
     notify: tuple[Webhook, ...] = ()
+    # Names in `team`.
     subagents: tuple[str, ...] = ()
+    # Every agent that this one can reach by delegating.
     team: "dict[str, AgentConfig]" = field(default_factory=dict)
     record: RecordMode = "digests"
     # Code picks its steps, and it has no model.
     workflow: bool = False
     guest: GuestConfig | None = None
-    # It tries an acceptance case, so it delivers nothing, and only the `eval` that has its stand-ins may drive it.
+    # It runs an acceptance case, so it delivers nothing, and only the `eval` that has its mocks may drive it.
     trial: bool = False
     served: Served | None = None
     pool: str = "default"
@@ -186,13 +201,15 @@ class AgentConfig:
     # It answers a question, and nothing that it writes is kept.
     read_only: bool = False
     settings: ModelSettings = DEFAULT_SETTINGS
-    # The provider in whose words `settings.extra_body` is written. No other gets it, whichever model is chosen later.
+    # The provider that `settings.extra_body` is written for. No other gets it, whichever model is chosen later.
     extra_body_for: str = ""
 
     @property
     def workers(self) -> str:
-        """Which of a fleet's workers can drive it: those that have its program, if it needs one. None has a trial's."""
-        return "" if self.trial else f"agent/{self.name}" if self.needs_program else self.pool
+        """The fleet workers that can drive it: those that have its program, if it needs one. None has a trial's."""
+        if self.trial:
+            return ""
+        return f"agent/{self.name}" if self.needs_program else self.pool
 
 
 def attempt_config(root: AgentConfig, attempt: Attempt) -> AgentConfig:
@@ -201,25 +218,18 @@ def attempt_config(root: AgentConfig, attempt: Attempt) -> AgentConfig:
 
 
 def with_settings(config: AgentConfig, settings: ModelSettings) -> AgentConfig:
-    """The settings as they were written for the agent's present model."""
+    """Set the model settings, and note that their `extra_body` is for the agent's present provider."""
     provider = config.model.partition(":")[0] if settings.extra_body else ""
     return replace(config, settings=settings, extra_body_for=provider)
 
 
 def with_implied_tools(config: AgentConfig, *, memory: bool) -> AgentConfig:
-    """Turning a feature on brings its tools, so that nobody has to list them too."""
+    """Add the tools of each feature that is turned on, so that nobody has to list them too."""
     implied = {"remember": memory, "recall": memory, "lookup": config.knowledge, "delegate": config.subagents}
     for tool, key in (("lookup", "knowledge"), ("delegate", "subagents")):
         if tool in config.tools and not implied[tool]:
             raise UsageError(f"The tool '{tool}' has nothing to work with. Give the agent `{key}`.")
     return replace(config, tools=tuple(dict.fromkeys((*config.tools, *(name for name in implied if implied[name])))))
-
-
-_JUDGEMENT = {
-    "type": "object",
-    "properties": {"reasons": {"type": "string"}, "met": {"type": "boolean"}},
-    "required": ["reasons", "met"],
-}
 
 
 def as_judge(config: AgentConfig, name: str) -> AgentConfig:

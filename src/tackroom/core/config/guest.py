@@ -1,4 +1,4 @@
-"""A guest: somebody else's agent, which runs wholly inside the sandbox in place of the built-in harness."""
+"""The settings of a guest: a third-party agent that runs wholly in the sandbox, in place of the built-in harness."""
 
 from dataclasses import field
 
@@ -13,39 +13,42 @@ PROGRAMS = "/opt/tackroom-guest"
 
 @frozen
 class Login:
-    """How a guest signs in with a person's plan. Its requests then go through the proxy to `hosts`, unmetered.
+    """A guest's sign-in with a person's subscription. Its requests then go through the proxy to `hosts`, unmetered."""
 
-    `source` is the person's file, and None until they grant it. The guest gets a copy as `file`, with the values under
-    `withheld` emptied. `provider` is the guest's own name for its vendor.
-    """
-
+    # The name under which the guest gets its copy.
     file: str
+    # The guest's own name for its vendor.
     provider: str
     hosts: tuple[str, ...]
+    # The keys whose values are emptied in that copy.
     withheld: tuple[str, ...] = ()
+    # The person's login file, or None until they grant it.
     source: str | None = None
 
 
 @frozen
 class GuestConfig:
-    """`command`, `env` and `files` may hold the `{names}` that docs/guides/guests.md lists.
+    """How to install and run a guest.
 
-    `files` are written into the guest's own folder at each start, and the paths in `keeps` are saved from there with
-    the session. With no `speaks`, any format will do. `node` is the oldest Node.js that it runs on.
+    `command`, `env` and `files` may hold the `{names}` that docs/guides/guests.md lists.
     """
 
     name: str
     command: tuple[str, ...]
     acp: bool = False
+    # The wire formats that it can use. If empty, any will do.
     speaks: tuple[WireFormat, ...] = ()
     npm: tuple[str, ...] = ()
     pip: tuple[str, ...] = ()
+    # The oldest Node.js that it runs on.
     node: int | None = None
     env: dict[str, str] = field(default_factory=dict)
+    # Written into the guest's own directory at each start.
     files: dict[str, str] = field(default_factory=dict)
+    # The paths in that directory that are saved with the session.
     keeps: tuple[str, ...] = (".",)
     reads_agents_md: bool = False
-    # A command guest's answer is what it prints, or else the model's last words.
+    # A command guest's answer is what it prints, or else the model's last reply.
     prints_answer: bool = True
     asks_before_edits: bool = True
     silence: float = 600.0
@@ -59,12 +62,11 @@ class GuestConfig:
 
 @frozen
 class FilePatch:
-    """A file of the guest's own folder: its size, or None once it is gone, and the blocks that have changed.
-
-    `data` is those blocks one after another, compressed with zlib, in base64.
-    """
+    """A block-level change to one file of the guest's own directory."""
 
     path: str
+    # None once the file is deleted.
     size: int | None
     blocks: tuple[int, ...] = ()
+    # The changed blocks one after another, compressed with zlib, in base64.
     data: str = ""

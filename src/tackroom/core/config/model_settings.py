@@ -1,4 +1,4 @@
-"""How a model is asked to reason and to sample."""
+"""Model settings: reasoning effort, thinking budget and sampling parameters."""
 
 import json
 from collections.abc import Mapping
@@ -14,6 +14,9 @@ EFFORTS: tuple[Effort, ...] = get_args(Effort)
 # Every provider that takes a budget for thinking takes one of this size.
 SMALLEST_THINKING = 1024
 _LARGEST_EXTRA_BODY = 64 * 1024
+# `default` sends no effort at all, which is the only way on to a model that takes none.
+ChosenEffort = Literal[Effort, "default"]
+CHOICES: tuple[ChosenEffort, ...] = (*EFFORTS, "default")
 
 
 @frozen
@@ -21,7 +24,7 @@ class ModelSettings:
     """Settings of a model's requests. What is None is left to the model's default.
 
     `thinking` turns reasoning on or off, or gives it a budget in tokens. `extra_body` holds more fields for the body of
-    each request, in the provider's own words.
+    each request, as the provider's API names them.
     """
 
     effort: Effort | None = None
@@ -57,7 +60,7 @@ GivenSettings = ModelSettings | Mapping[str, Any] | None
 
 
 def as_settings(given: GivenSettings) -> ModelSettings:
-    """A program may write its settings as a mapping, with the keys of a manifest."""
+    """Convert and validate a program's settings, which may be a mapping with the keys of a manifest."""
     if given is None:
         return ModelSettings()
     if isinstance(given, ModelSettings):
@@ -100,14 +103,6 @@ def _require_json_object(value: object) -> None:
         raise UsageError(f"`extra_body` has {size:,} bytes, and may have {_LARGEST_EXTRA_BODY:,}. Shorten it.")
 
 
-DEFAULT_SETTINGS = ModelSettings()
-
-
-# `default` sends no effort at all, which is the only way on to a model that takes none.
-ChosenEffort = Literal[Effort, "default"]
-CHOICES: tuple[ChosenEffort, ...] = (*EFFORTS, "default")
-
-
 def parse_effort(text: str) -> ChosenEffort:
     word = str(text).strip().lower()
     for choice in CHOICES:
@@ -122,3 +117,7 @@ def with_effort(settings: ModelSettings, chosen: ChosenEffort | None) -> ModelSe
     if chosen == "default":
         return replace(settings, effort=None)
     return replace(settings, effort=chosen)
+
+
+# It comes last, since making one runs the checks above.
+DEFAULT_SETTINGS = ModelSettings()

@@ -1,4 +1,4 @@
-"""A webhook that hears when a session waits or ends."""
+"""The settings of a webhook that is notified when a session waits or ends."""
 
 from typing import Literal
 from urllib.parse import urlsplit
@@ -11,7 +11,10 @@ Occasion = Literal["waits", "ends"]
 
 @frozen
 class Webhook:
-    """It has a `url`, which is journalled with the agent's settings, or a `url_env`, whose value never is."""
+    """A webhook's address, format and triggers.
+
+    It has a `url`, which is journalled with the agent's settings, or a `url_env`, whose value never is.
+    """
 
     url: str | None = None
     url_env: str | None = None
@@ -24,14 +27,14 @@ class Webhook:
         return f"${self.url_env}" if self.url_env else urlsplit(self.url or "").netloc
 
     def reach(self) -> str:
-        """What the user is asked to trust."""
+        """The grant that the user is asked to trust. Trust is stored by this text, so it must not change."""
         token = f" and the value of ${self.token_env}" if self.token_env else ""
         place = self.url or f"the address in ${self.url_env}"
         return f"send the task, the answer and waiting calls{token} to {place}"
 
 
 def occasion_of(status: str) -> Occasion:
-    """A pause waits for a person too: to raise a limit, or to give a hint."""
+    """The notification that a status calls for. A pause waits for a person too: to raise a limit, or give a hint."""
     return "waits" if status in ("waiting", "paused", "ready") else "ends"
 
 

@@ -16,14 +16,13 @@ _NEXT_ARGUMENT = re.compile(r",\s*(?=[\w-]+\s*=)")
 
 @frozen
 class Rule:
-    """`source` says where the rule is written, such as `tackroom.yaml:12` or `--deny`.
-
-    An `ask` may be answered only `by` one of the principals that it names, if it names any.
-    """
+    """One permission rule, with the decision that it gives."""
 
     decision: Verdict
     text: str
+    # Where the rule is written, such as `tackroom.yaml:12` or `--deny`.
     source: str
+    # If any principals are named here, only one of them may answer an `ask`.
     by: tuple[str, ...] = ()
 
     @property
@@ -52,4 +51,5 @@ class Rule:
             raise self.error("write it as TOOL or TOOL(pattern), such as shell(git push *)")
         if match[2] is not None and not match[2].strip():
             raise self.error(f"its pattern is empty. To match every call, write {match[1]}")
-        return match[1], match[2] and match[2].strip()
+        pattern = match[2].strip() if match[2] else None
+        return match[1], pattern

@@ -1,4 +1,4 @@
-"""What to say when an optional part's libraries are missing."""
+"""Checking that the libraries of an optional extra are installed, and saying how to install them."""
 
 import os
 import shlex
@@ -9,7 +9,10 @@ from tackroom.core.errors import TackroomError, UsageError
 
 
 def install_command(extra: str) -> str:
-    """It names this Python, since in any other a plain `pip` would look for a stranger's package of our name."""
+    """The command that installs an extra.
+
+    It names this Python, since in any other a plain `pip` would look for a stranger's package of our name.
+    """
     python = shlex.quote(sys.executable)
     if find_spec("pip"):
         installer = f"{python} -m pip install"

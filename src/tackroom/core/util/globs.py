@@ -10,7 +10,7 @@ def glob_problem(pattern: str, root: str = "") -> str | None:
     if not pattern.strip() or pattern.startswith(("!", "#", "~")):
         return "a path pattern cannot be empty or start with !, # or ~"
     if ".." in pattern.split("/") or "\\" in pattern:
-        return "a path pattern is written from the project's root, with / between folders and no .."
+        return "a path pattern is written from the project's root, with / between directories and no .."
     if root and f"{pattern}/".startswith(f"{root}/"):
         return f"a path pattern is written from the project's root. Write {pattern[len(root) + 1 :] or '**'}"
     if pattern.strip("./") == "":
@@ -18,7 +18,8 @@ def glob_problem(pattern: str, root: str = "") -> str | None:
     if "," in pattern:
         return "a path pattern has no commas or {a,b}. Give each pattern by itself"
     if pattern[0] in "\"'" or pattern.startswith("path="):
-        return f"write the pattern bare, as {pattern.removeprefix('path=').strip(chr(34) + chr(39))}"
+        bare = pattern.removeprefix("path=").strip("\"'")
+        return f"write the pattern bare, as {bare}"
     try:
         glob_matcher(pattern)
     except (re.error, ValueError) as error:

@@ -1,4 +1,4 @@
-"""Where state lives."""
+"""The home directory in which tackroom keeps its state, and the user who runs it."""
 
 import os
 from pathlib import Path
@@ -13,7 +13,7 @@ def tackroom_home() -> Path:
 
 
 def current_user() -> str:
-    """Who answered, where a front end does not say."""
+    """The operating system's user name, which is recorded where a front end does not say who acted."""
     import getpass
 
     try:

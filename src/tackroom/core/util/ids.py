@@ -1,4 +1,4 @@
-"""Names for sessions, calls and pending items."""
+"""Ids for sessions, calls and pending items, and SHA-256 digests."""
 
 import hashlib
 import os
@@ -7,25 +7,25 @@ import os
 _ALPHABET = "0123456789abcdefghjkmnpqrstvwxyz"
 
 
-def _spell(data: bytes) -> str:
+def _base32(data: bytes) -> str:
     return "".join(_ALPHABET[byte % 32] for byte in data)
 
 
 def new_session_id() -> str:
-    return _spell(os.urandom(8))
+    return _base32(os.urandom(8))
 
 
 def child_id(key: str) -> str:
-    """The same for the same call, so that a resumed parent finds its child and never starts a second."""
-    return _spell(hashlib.sha256(key.encode()).digest()[:10])
+    """A child session's id. It depends only on the key, so a resumed parent finds its child and starts no second."""
+    return _base32(hashlib.sha256(key.encode()).digest()[:10])
 
 
 def new_pending_id() -> str:
-    return "p" + _spell(os.urandom(8))
+    return "p" + _base32(os.urandom(8))
 
 
 def call_id(number: int) -> str:
-    """Nine letters and digits, which is the one form that every provider accepts."""
+    """A tool call's id: nine letters and digits, which is the one form that every provider accepts."""
     return f"call{number:05d}"
 
 

@@ -1,4 +1,4 @@
-"""JSON as editors allow it: with comments, and with a comma after the last item."""
+"""JSONC, which is JSON as editors allow it: with comments, and with a comma after the last item."""
 
 import re
 
@@ -10,15 +10,15 @@ _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[}}\]])", re.DOTALL)
 
 
 def without_comments(text: str) -> str:
-    return _COMMENT.sub(_kept, text)
+    return _COMMENT.sub(_replacement, text)
 
 
 def plain_json(text: str) -> str:
-    return _LAST_COMMA.sub(_kept, without_comments(text))
+    return _LAST_COMMA.sub(_replacement, without_comments(text))
 
 
-def _kept(found: re.Match[str]) -> str:
-    """Line breaks stay, so that an error names the right line."""
+def _replacement(found: re.Match[str]) -> str:
+    """A string as it is, or else only the match's line breaks, so that an error names the right line."""
     if found.lastindex:
         return found[0]
     return "\n" * found[0].count("\n")

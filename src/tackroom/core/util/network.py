@@ -1,4 +1,4 @@
-"""Host names and addresses in their one spelling, reserved HTTP headers, and the environment's proxy settings."""
+"""Canonical host names and addresses, host patterns, reserved HTTP headers, and the environment's proxy settings."""
 
 import ipaddress
 import re
@@ -14,10 +14,16 @@ WEB_PORTS = (80, 443)
 
 _NAME = re.compile(r"(?=.{1,253}$)[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
 _AUTHORITY = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([^:/@\[\]\s]+))(?::([0-9]{1,5}))?")
+# These frame or route a request. With another value it would reach another server, or be read as two.
+RESERVED_HEADER = re.compile(
+    r"(?i)host|connection|content-(length|encoding)|transfer-encoding|upgrade|expect|te|proxy-.*"
+)
+# It names a PEM file of a company's certificate authorities, which are trusted beside the system's.
+CA_BUNDLE = "TACKROOM_CA_BUNDLE"
 
 
 def canonical_host(text: str) -> str:
-    """Lower case, with no final dot, and an address in its usual form however it was written. `ValueError` if none."""
+    """The host in lower case with no final dot, or an address in its usual form. `ValueError` if it is neither."""
     host = text.removesuffix(".").encode("idna").decode().lower() if ":" not in text else text
     if ":" in host:
         address = ipaddress.IPv6Address(host)
@@ -32,15 +38,18 @@ def canonical_host(text: str) -> str:
 
 
 def split_authority(text: str) -> tuple[str, int | None]:
-    """`HOST[:PORT]`, with the host as it was written."""
+    """Split `HOST[:PORT]`, leaving the host as it was written."""
     match = _AUTHORITY.fullmatch(text)
     if match is None or not 0 < int(match[3] or 1) < 65536:
         raise ValueError(f"'{text}' is not HOST or HOST:PORT")
-    return match[1] or match[2], int(match[3]) if match[3] else None
+    port = int(match[3]) if match[3] else None
+    return match[1] or match[2], port
 
 
 def authority(host: str, port: int | None) -> str:
-    return (f"[{host}]" if ":" in host else host) + (f":{port}" if port else "")
+    if ":" in host:
+        host = f"[{host}]"
+    return f"{host}:{port}" if port else host
 
 
 def usual_port(scheme: str) -> int:
@@ -56,7 +65,7 @@ def is_loopback(host: str) -> bool:
 
 
 def is_private_address(host: str) -> bool:
-    """As far as the name alone tells."""
+    """Whether the host is private, as far as can be told without resolving it."""
     try:
         return not ipaddress.ip_address(host).is_global
     except ValueError:
@@ -65,7 +74,7 @@ def is_private_address(host: str) -> bool:
 
 @frozen
 class HostPattern:
-    """`HOST[:PORT]`, where the host may be `*` or start with `*.`. With no port it means 80 and 443."""
+    """A pattern `HOST[:PORT]`, where the host may be `*` or start with `*.`. With no port it means 80 and 443."""
 
     host: str
     port: int | None
@@ -100,16 +109,6 @@ class HostPattern:
         if self.exact:
             return same_host(host, self.host)
         return host.endswith(self.host[1:])
-
-
-# These frame or route a request. With another value it would reach another server, or be read as two.
-RESERVED_HEADER = re.compile(
-    r"(?i)host|connection|content-(length|encoding)|transfer-encoding|upgrade|expect|te|proxy-.*"
-)
-
-
-# It names a PEM file of a company's authorities, which are trusted beside the system's.
-CA_BUNDLE = "TACKROOM_CA_BUNDLE"
 
 
 def proxy_for(url: str, environ: Mapping[str, str]) -> str | None:

@@ -45,7 +45,8 @@ def hunk_of(line: str) -> Hunk | None:
 
 def parse_patch(lines: Iterable[str]) -> Iterator[DiffLine]:
     """Each line with its kind. A line of content starts with a sign or a space, so none can pass for a header."""
-    old = new = 0
+    old = 0
+    new = 0
     in_hunks = False
     for line in lines:
         if in_hunks and line.startswith("+"):

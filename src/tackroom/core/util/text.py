@@ -1,4 +1,4 @@
-"""Text as it is shown to a person, in a terminal, a page or an editor."""
+"""Decoding text, and escaping and formatting it for a terminal, a page or an editor."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -13,6 +13,7 @@ INVISIBLE = re.compile(
 
 # UTF-8, with the byte order mark (BOM) that Windows programs put first: reading drops one, and writing adds one.
 UTF8_BOM = "utf-8-sig"
+_MAX_ERRORS_SHOWN = 10
 
 
 def decode_text(data: bytes, errors: str = "strict") -> str:
@@ -21,11 +22,12 @@ def decode_text(data: bytes, errors: str = "strict") -> str:
 
 
 def visible(text: str) -> str:
+    """Escape the control and invisible characters in a text."""
     return INVISIBLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def inert(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula. An apostrophe keeps it text."""
+    """Escape a spreadsheet cell. One that starts like a formula would be run, and an apostrophe keeps it text."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
 
 
@@ -38,13 +40,11 @@ def storable(path: str) -> str:
     return path.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
-_SHOWN = 10
-
-
 def describe_errors(errors: Sequence[Mapping[str, Any]]) -> str:
+    """pydantic's validation errors, on one line."""
     return "; ".join(
         f"{'.'.join(map(str, error['loc']))}: {error['msg']}" if error["loc"] else error["msg"]
-        for error in errors[:_SHOWN]
+        for error in errors[:_MAX_ERRORS_SHOWN]
     )
 
 

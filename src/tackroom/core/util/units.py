@@ -11,7 +11,7 @@ _TERM = r"(\d+(?:\.\d+)?)\s*(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:e
 
 
 def parse_duration(value: str | float) -> float:
-    """Seconds in `90`, `30m`, `1h30m` or `7 days`."""
+    """The seconds in a duration such as `90`, `30m`, `1h30m` or `7 days`."""
     text = str(value).strip().lower()
     if not isinstance(value, str) or re.fullmatch(r"\d+(\.\d+)?", text):
         seconds = float(value)
@@ -25,7 +25,7 @@ def parse_duration(value: str | float) -> float:
 
 
 def parse_size(value: object) -> int:
-    """Docker's `2g` and Kubernetes' `2Gi` both mean 2 GiB."""
+    """The bytes in a size. Docker's `2g` and Kubernetes' `2Gi` both mean 2 GiB."""
     from pydantic import ByteSize, TypeAdapter, ValidationError
 
     text = re.sub(r"(?i)(?<=[\d ])([kmgt])i?$", r"\1iB", str(value).strip())
@@ -39,7 +39,7 @@ def parse_size(value: object) -> int:
 
 
 def format_duration(seconds: float) -> str:
-    """The two largest units, in a form that `parse_duration` reads."""
+    """A duration in its two largest units, in a form that `parse_duration` reads."""
     if seconds < 10:
         return f"{round(seconds, 1):g}s"
     left = round(seconds)
@@ -56,7 +56,7 @@ def share_of(part: int, whole: int) -> float | None:
 
 
 def format_share(part: int, whole: int) -> str:
-    """Rounded down, so that only the whole is 100%."""
+    """A percentage, rounded down so that only the whole is 100%."""
     return f"{100 * part // whole}%" if whole else "-"
 
 

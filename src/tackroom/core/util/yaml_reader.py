@@ -1,4 +1,4 @@
-"""The only reader of YAML.
+"""The only YAML parser, which is guarded against alias expansion (the "billion laughs" attack).
 
 An alias is short to write and stands for a whole value, which may hold more aliases. So a few hundred bytes can stand
 for billions of values, and whatever walks them never ends. A document is therefore measured while it is still a graph
@@ -72,6 +72,8 @@ def check_yaml_syntax(source: bytes) -> bool:
 
 @frozen
 class _Size:
+    """The size of a node with its aliases expanded."""
+
     values: int
     characters: int
     depth: int

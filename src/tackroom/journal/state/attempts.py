@@ -8,7 +8,7 @@ from tackroom.journal.state.session import State
 
 
 def attempts_of(state: State, *, driven: bool = True) -> list[AttemptResult]:
-    """It is empty for a session that works alone. `driven` says whether a process drives the session."""
+    """The results of a session's attempts, if it makes several. `driven` says whether a process drives it."""
     numbered = enumerate(state.config.attempts, start=1)
     return [_result(state, number, attempt, driven) for number, attempt in numbered]
 
@@ -21,14 +21,23 @@ def open_call(state: State, session: str) -> Call | None:
 def _result(state: State, number: int, attempt: Attempt, driven: bool) -> AttemptResult:
     session = attempt_session(state.id, number)
     guest = attempt.guest.name if attempt.guest else None
-    result = AttemptResult(number, session, attempt.model, guest, "interrupted", chosen=number == state.tree.winner)
+    result = AttemptResult(
+        number=number,
+        session=session,
+        model=attempt.model,
+        guest=guest,
+        status="interrupted",
+        chosen=number == state.tree.winner,
+    )
     if driven and state.status == "running":
         result = replace(result, status="running")
     report = state.tree.children.get(session)
     if report is None:
         return result
     cost = report.totals.usd if report.totals else 0.0
-    result = replace(result, diff=report.diff, steps=report.steps, cost_usd=cost and round(cost, 9))
+    if cost is not None:
+        cost = round(cost, 9)
+    result = replace(result, diff=report.diff, steps=report.steps, cost_usd=cost)
     if number in state.tree.stopped_attempts:
         return replace(result, status="stopped", reason=state.tree.stopped_attempts[number])
     call = open_call(state, session)

@@ -51,7 +51,7 @@ class Call:
     # It is part of no reply.
     unasked: bool = False
     for_code: bool = False
-    # What hooks have said, by their names.
+    # The text that hooks have added, by their names.
     added: dict[str, str] = field(default_factory=dict)
     child: str | None = None
     agent: str = ""
@@ -112,7 +112,7 @@ class PastCall:
 
 @dataclass(slots=True)
 class CallHistory:
-    """What outlasts the calls of one reply."""
+    """The session's past calls, and the tools' own state."""
 
     # How many calls the model has made.
     count: int = 0
@@ -124,7 +124,14 @@ class CallHistory:
 
     def end(self, call: Call, event: e.CallEnded) -> None:
         whole = event.text if event.whole is None else event.whole
-        self.past[call.id] = PastCall(call.tool, call.arguments, whole, event.outcome, call.answered, call.child)
+        self.past[call.id] = PastCall(
+            tool=call.tool,
+            arguments=call.arguments,
+            result=whole,
+            outcome=event.outcome,
+            answered=call.answered,
+            child=call.child,
+        )
         for name, value in event.keeps.items():
             if value is None:
                 self.kept.pop(name, None)
@@ -136,12 +143,14 @@ class CallHistory:
         del self.past[call_id]
 
     def forget_what_was_shown(self) -> None:
-        """After a compaction the model may no longer have what a tool showed it only once."""
+        """Forget what tools have shown only once, since after a compaction the model may no longer have it."""
         self.kept = {name: value for name, value in self.kept.items() if not name.startswith(SHOWN)}
 
 
 @frozen
 class Denial:
+    """A call, an edit or a network request that was denied."""
+
     tool: str
     arguments: str
     rule: str
@@ -151,7 +160,7 @@ class Denial:
 
 @dataclass(slots=True)
 class Approvals:
-    """What people have answered, and what was denied."""
+    """The answers that people have given, and the denials."""
 
     answers: dict[str, e.Answered] = field(default_factory=dict)
     # Standing approvals, by scope and by the definition of the tool that they were given for.
@@ -179,11 +188,15 @@ class Approvals:
                     self.denied[Denial("edit", json.dumps({"path": path}), "put back", "the runtime")] = None
             case e.NetRefused(refusal) if refusal.rule != e.WAITING_FOR_APPROVAL:
                 arguments = json.dumps({"method": refusal.request.method, "url": refusal.request.url})
-                self.denied[Denial("net", arguments, refusal.rule, refusal.source, refusal.allow)] = None
+                self.denied[
+                    Denial(
+                        tool="net", arguments=arguments, rule=refusal.rule, source=refusal.source, allow=refusal.allow
+                    )
+                ] = None
 
 
 @dataclass(slots=True)
-class Network:
+class NetworkState:
     """The sandbox's connections. The dicts of None are ordered sets."""
 
     connections: int = 0
@@ -192,9 +205,9 @@ class Network:
     # A connection has been open since the last snapshot.
     exposed: bool = False
     # Approvals of single requests that have not been used yet.
-    passes: dict[str, tuple[e.Asked, e.Answered]] = field(default_factory=dict)
-    # Refusals and errors that the model has not heard of.
-    untold: dict[str, None] = field(default_factory=dict)
+    unused_approvals: dict[str, tuple[e.Asked, e.Answered]] = field(default_factory=dict)
+    # Refusals and errors that have not been reported to the model.
+    unreported: dict[str, None] = field(default_factory=dict)
     reached: dict[str, None] = field(default_factory=dict)
 
     def apply(self, event: e.Connected | e.Disconnected | e.NetRefused | e.NetRequested) -> None:
@@ -206,12 +219,14 @@ class Network:
                 self.exposed = True
                 self.open.add(event.number)
                 self.reached[event.url] = None
-                self.passes = {key: given for key, given in self.passes.items() if given[0].id != event.approval}
+                self.unused_approvals = {
+                    key: given for key, given in self.unused_approvals.items() if given[0].id != event.approval
+                }
             case e.Disconnected():
                 self.open.discard(event.number)
                 if event.traffic.error:
-                    self.untold[event.traffic.error] = None
+                    self.unreported[event.traffic.error] = None
             case e.NetRefused(refusal):
-                self.untold[str(refusal)] = None
+                self.unreported[str(refusal)] = None
             case e.NetRequested():
                 self.requests += 1

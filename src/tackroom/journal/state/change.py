@@ -9,6 +9,8 @@ from tackroom.journal import events as e
 
 @dataclass(slots=True)
 class WorkspaceState:
+    """The workspace's latest snapshot, and how it differs from the base."""
+
     snapshot: Snapshot | None = None
     # The paths that differ from the base. `files` has their line counts, as of the last stop.
     changed: set[str] = field(default_factory=set)
@@ -28,7 +30,7 @@ class WorkspaceState:
 
 @dataclass(slots=True)
 class VerdictState:
-    """What the contract has said of the session's work."""
+    """The contract's verdicts on the session's work."""
 
     # The verdict on the present answer.
     checked: e.Checked | None = None
@@ -46,7 +48,7 @@ class VerdictState:
         self.judging = None
 
     def resume(self, *, contract_changed: bool) -> None:
-        """A new contract judges afresh, and so do checks that came to no verdict."""
+        """Drop the verdict if the contract has changed, or if its checks came to none."""
         if contract_changed:
             self.judged = None
         if contract_changed or (self.checked and self.checked.verdict is None):
@@ -55,7 +57,7 @@ class VerdictState:
 
 @dataclass(slots=True)
 class DeliveryState:
-    """How far the present answer has come on its way to a branch and a record."""
+    """The progress of the present answer towards a branch and a record."""
 
     # The hash of the event that sealed the present answer, and whether the record in git has been brought up to it.
     seal: str | None = None
@@ -73,7 +75,7 @@ class DeliveryState:
 
 @dataclass(slots=True)
 class ReviewState:
-    """What reviewers have done with the published change."""
+    """The reviewers' comments and decisions on the published change."""
 
     # Those that no revision has carried yet.
     comments: list[e.Commented] = field(default_factory=list)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from tackroom.core.children import Totals
 from tackroom.core.config.model_settings import DEFAULT_SETTINGS, ModelSettings
 from tackroom.core.harness import NoteTopic
-from tackroom.core.messages import AssistantMessage, Message, ToolMessage, UserMessage, own_words
+from tackroom.core.messages import AssistantMessage, Message, ToolMessage, UserMessage, without_attachments
 from tackroom.core.model import CACHE_LIFETIME, Usage
 from tackroom.journal import events as e
 
@@ -15,7 +15,7 @@ CACHEABLE_KEPT = 3
 
 @dataclass(slots=True)
 class ConversationState:
-    """What the model has been sent, and what it is still owed.
+    """The messages that the model has been sent, and those that are still to be sent.
 
     `clear`, `summarise` and `unseal` are the only changes to what it has already been sent. Between two of them each
     request extends the last, byte for byte.
@@ -23,9 +23,9 @@ class ConversationState:
 
     # Always a history that a provider accepts, once the open calls have all ended.
     messages: list[Message] = field(default_factory=list)
-    # Words that come while a request or a call is in flight wait here, so that they never part a call from its result.
+    # Messages that come while a request or a call is in flight wait here, so that none parts a call from its result.
     inbox: list[UserMessage] = field(default_factory=list)
-    said: list[e.UserSaid] = field(default_factory=list)
+    user_messages: list[e.UserSaid] = field(default_factory=list)
     # The user's first message, and their latest.
     task: str | None = None
     latest_request: str = ""
@@ -34,7 +34,7 @@ class ConversationState:
     assignment: str = ""
     assignment_is_sealed: bool = True
     # What the harness must tell the model before its next reply.
-    owed: list[NoteTopic] = field(default_factory=list)
+    pending_notes: list[NoteTopic] = field(default_factory=list)
     refusal: str | None = None
     answer: str | None = None
     # Some result is no longer whole in `messages`.
@@ -44,16 +44,16 @@ class ConversationState:
         if self.task is None:
             self.task = event.text
         if self.assignment_is_sealed:
-            self.assignment = own_words(event.text)
+            self.assignment = without_attachments(event.text)
             self.assignment_is_sealed = False
-        self.said.append(event)
+        self.user_messages.append(event)
         self.input = event.input or self.input
         self.latest_request = event.text
-        self.owed = [topic for topic in self.owed if topic in ("jobs_ended", "moved")]
+        self.pending_notes = [topic for topic in self.pending_notes if topic in ("jobs_ended", "moved")]
         self.inbox.append(UserMessage(event.text, images=event.images))
 
     def add_note(self, event: e.Noted) -> None:
-        self.owed = [topic for topic in self.owed if topic != event.topic]
+        self.pending_notes = [topic for topic in self.pending_notes if topic != event.topic]
         self.inbox.append(UserMessage(event.text, "harness"))
 
     def deliver_inbox(self) -> None:
@@ -87,8 +87,8 @@ class ConversationState:
 
 
 @dataclass(slots=True)
-class Turn:
-    """All that counts per user message."""
+class TurnState:
+    """The counters that start again with each user message."""
 
     steps: int = 0
     seconds: float = 0.0
@@ -96,13 +96,13 @@ class Turn:
     conversational: bool = False
     # The calls that code has made.
     made: set[str] = field(default_factory=set)
-    told: set[NoteTopic] = field(default_factory=set)
+    notes_sent: set[NoteTopic] = field(default_factory=set)
     # A fingerprint of each call with its result, and how often each has come back since the last new one.
     seen: set[int] = field(default_factory=set)
     repeats: Counter[int] = field(default_factory=Counter)
 
     def count(self, fingerprint: int) -> None:
-        """Anything new is headway and restarts the count, so A-B-A-B counts and a long run of small edits does not."""
+        """Count a repeat. Anything new restarts the count, so A-B-A-B counts and a long run of small edits does not."""
         if fingerprint not in self.seen:
             self.seen.add(fingerprint)
             self.repeats.clear()
@@ -153,7 +153,7 @@ class RequestState:
         self.fallback = event.fallback or self.fallback
 
     def lose(self) -> None:
-        """A request with no recorded end may have been served in full, so it costs what was reserved for it."""
+        """Settle a request that has no recorded end. It may have been served in full, so it costs its reservation."""
         if self.in_flight:
             self.settle(self.in_flight.reserved, Usage(estimated=bool(self.in_flight.reserved)))
 

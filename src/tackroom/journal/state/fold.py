@@ -11,7 +11,7 @@ from tackroom.core.model import Prompt
 from tackroom.journal import events as e
 from tackroom.journal.state.calls import MOVES, Call, Phase
 from tackroom.journal.state.change import VerdictState
-from tackroom.journal.state.conversation import Turn
+from tackroom.journal.state.conversation import TurnState
 from tackroom.journal.state.session import State
 
 WARN_AT_REPEATS = 3
@@ -76,7 +76,9 @@ def check(state: State, events: tuple[e.Event, ...], now: float) -> None:
         match event:
             case e.NetRequested() | e.CallMade():
                 phases[event.id] = "requested"
-            case e.Connected(approval=str()) if all(a.id != event.approval for a, _ in state.network.passes.values()):
+            case e.Connected(approval=str()) if all(
+                a.id != event.approval for a, _ in state.network.unused_approvals.values()
+            ):
                 raise SessionHalted
             case e.CallDecided():
                 move(event.call, "decided")
@@ -115,7 +117,7 @@ def _count_time(state: State, entry: e.Entry) -> None:
 
 
 def _reduce(state: State, entry: e.Entry) -> None:
-    """An event that concerns one part of the state goes to that part. One that spans several has a function here."""
+    """Route an event to the part of the state that it concerns. One that spans several parts has a function here."""
     match event := entry.event:
         # The session's life.
         case e.Started():
@@ -240,7 +242,7 @@ def _resumed(state: State, event: e.Resumed) -> None:
         _set_prompt(state, event.prompt)
     if event.limits:
         state.limits = event.limits
-        state.turn.told.discard("wrap_up")
+        state.turn.notes_sent.discard("wrap_up")
     if event.purses is not None:
         state.budget_accounts = event.purses
     for call in state.calls.values():
@@ -257,7 +259,7 @@ def _resumed(state: State, event: e.Resumed) -> None:
     state.network.open.clear()
     state.network.exposed = False
     if state.workspace.has_jobs:
-        state.conversation.owed.append("jobs_ended")
+        state.conversation.pending_notes.append("jobs_ended")
     state.workspace.has_jobs = False
     state.conversation.refusal = None
     state.status = "running"
@@ -265,7 +267,7 @@ def _resumed(state: State, event: e.Resumed) -> None:
 
 
 def _forked(state: State, event: e.Forked, at: float) -> None:
-    """A fork has the history and the files. What was spent, approved or delivered stays the other session's."""
+    """Keep the history and the files. What was spent, approved or delivered stays the other session's."""
     state.forked = event
     state.created = at
     state.config = event.config
@@ -276,12 +278,12 @@ def _forked(state: State, event: e.Forked, at: float) -> None:
     state.status = "ready"
     state.stopped = None
     state.halt = None
-    state.turn = Turn()
+    state.turn = TurnState()
     state.requests.fallback = None
     state.requests.totals = Totals()
     state.tree.children = {}
     state.approvals.standing = {}
-    state.network.passes = {}
+    state.network.unused_approvals = {}
     state.verdict = VerdictState(judging=state.verdict.judging)
     state.delivery.seal = None
     state.review.taken = event.taken
@@ -289,9 +291,9 @@ def _forked(state: State, event: e.Forked, at: float) -> None:
 
 def _moved(state: State, event: e.Moved) -> None:
     base = state.started.base
-    owed = state.conversation.owed
-    if base and base.root != event.root and "moved" not in owed:
-        owed.append("moved")
+    pending_notes = state.conversation.pending_notes
+    if base and base.root != event.root and "moved" not in pending_notes:
+        pending_notes.append("moved")
     if base:
         base = replace(
             base, root=event.root, checkout=event.checkout, origin=event.origin, first_root=base.stored_under
@@ -315,7 +317,7 @@ def _wake(state: State) -> None:
 
 def _user_said(state: State, event: e.UserSaid) -> None:
     state.conversation.add_user_message(event)
-    state.turn = Turn(conversational=event.conversational)
+    state.turn = TurnState(conversational=event.conversational)
     state.verdict.last_checked = None
     if event.revises:
         state.review.comments = []
@@ -324,7 +326,7 @@ def _user_said(state: State, event: e.UserSaid) -> None:
 
 def _noted(state: State, event: e.Noted) -> None:
     state.conversation.add_note(event)
-    state.turn.told.add(event.topic)
+    state.turn.notes_sent.add(event.topic)
     if event.topic == "jobs_ended":
         state.workspace.has_jobs = False
     elif event.topic == "rejected":
@@ -355,24 +357,24 @@ def _replied(state: State, event: e.Replied, at: float) -> None:
         conversation.refusal = message.text
         if event.stop_detail:
             conversation.refusal = f"{message.text} The provider says: {event.stop_detail}".lstrip()
-        conversation.owed.append("refused")
+        conversation.pending_notes.append("refused")
     elif calls:
         return
     elif event.stop == "length" or not message.text.strip():
-        conversation.owed.append("cut_off" if event.stop == "length" else "empty")
+        conversation.pending_notes.append("cut_off" if event.stop == "length" else "empty")
         state.turn.count(hash(message.text))
     else:
         conversation.answer = message.text
 
 
 def _guest_returned(state: State, event: e.Returned) -> None:
-    """Words that came while the guest worked are still to be answered."""
+    """Add a guest's answer. Messages that came while it worked are still to be answered."""
     guest = state.guest
-    state.conversation.messages.insert(guest.heard, AssistantMessage((Text(event.text),)))
-    guest.heard += 1
-    guest.answered = guest.heard
-    guest.news = [call for call in guest.news if state.call_history.past[call].outcome == "denied"]
-    state.conversation.answer = None if state.unheard else event.text
+    state.conversation.messages.insert(guest.messages_sent, AssistantMessage((Text(event.text),)))
+    guest.messages_sent += 1
+    guest.answered = guest.messages_sent
+    guest.unseen_calls = [call for call in guest.unseen_calls if state.call_history.past[call].outcome == "denied"]
+    state.conversation.answer = None if state.unsent_to_guest else event.text
 
 
 def _set_prompt(state: State, own: Prompt) -> None:
@@ -387,7 +389,7 @@ def _compacted(state: State) -> None:
 
 
 def _unseal(state: State) -> None:
-    """The next request will not extend the last, so its reasoning and its count no longer apply."""
+    """Drop the sealed reasoning and the token count, since the next request will not extend the last."""
     state.conversation.unseal()
     state.requests.measured = None
 
@@ -398,7 +400,7 @@ def _call_made(state: State, event: e.CallMade) -> None:
     if event.guest:
         state.guest.calls += 1
         if call.runs_in_guest:
-            # Nothing makes a guest wait for our word, so its call may be under way already.
+            # Nothing makes a guest wait for our decision, so its call may be under way already.
             contained = not any(mount.writable for mount in state.config.grants.mounts)
             call.started = e.CallStarted(call.id, "rollback" if contained else "unknown")
         _expose(state)
@@ -414,7 +416,7 @@ def _answered(state: State, event: e.Answered) -> None:
     call.answer(call.asked, event)
     state.approvals.answer(call.asked, event)
     if event.answer == "approved" and call.binding:
-        state.network.passes[call.binding] = (call.asked, event)
+        state.network.unused_approvals[call.binding] = (call.asked, event)
     # Saying what became of a call is no wish to go on with a session that was cancelled.
     if state.status != "cancelled":
         _wake(state)
@@ -433,11 +435,11 @@ def _call_ended(state: State, event: e.CallEnded) -> None:
     if call.started and (call.runs_in_guest or call.tool in state.started.writers):
         state.network.exposed = bool(state.network.open)
     if call.started and ran_to_its_end:
-        state.network.untold.clear()
+        state.network.unreported.clear()
 
     if call.guest:
         if call.guest == "served" or call.asked or not ran_to_its_end:
-            state.guest.news.append(call.id)
+            state.guest.unseen_calls.append(call.id)
     elif call.unasked:
         if call.binding or (event.outcome == "succeeded" and event.text and not call.for_code):
             state.conversation.inbox.append(UserMessage(event.text, "harness", event.images, e.files_shown_by(event)))
@@ -454,14 +456,14 @@ def _call_ended(state: State, event: e.CallEnded) -> None:
 
 
 def _count_repeat(state: State, call: Call) -> None:
-    """The model is warned once, when the same call has given the same result on the same files too often."""
+    """Warn the model once, when the same call has given the same result on the same files too often."""
     snapshot = state.workspace.snapshot
     result = state.call_history.past[call.id].result
     fingerprint = hash((call.tool, call.arguments, result, snapshot and snapshot.tree))
     before = state.repeats if fingerprint in state.turn.seen else 0
     state.turn.count(fingerprint)
     if before < WARN_AT_REPEATS <= state.repeats:
-        state.conversation.owed.append("repeating")
+        state.conversation.pending_notes.append("repeating")
 
 
 def _network(state: State, event: e.Connected | e.Disconnected | e.NetRefused | e.NetRequested) -> None:
@@ -476,7 +478,7 @@ def _network(state: State, event: e.Connected | e.Disconnected | e.NetRefused | 
 
 
 def _expose(state: State) -> None:
-    """Putting the files back does not undo a command that could reach outside."""
+    """Mark running calls as having unknown effects. Restoring the files cannot undo what reached the network."""
     if state.network.exposed:
         for call in state.writing_calls:
             call.started = e.CallStarted(call.id, "unknown")

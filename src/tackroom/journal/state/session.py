@@ -11,9 +11,9 @@ from tackroom.core.model import ModelRequest, Prompt
 from tackroom.core.tool import ToolSpec
 from tackroom.core.workspace import Snapshot
 from tackroom.journal.events import Asked, Ending, Forked, Halted, RequestStarted, Started, Stopped, Warned
-from tackroom.journal.state.calls import Approvals, Call, CallHistory, Network
+from tackroom.journal.state.calls import Approvals, Call, CallHistory, NetworkState
 from tackroom.journal.state.change import DeliveryState, ReviewState, VerdictState, WorkspaceState
-from tackroom.journal.state.conversation import ConversationState, RequestState, Turn
+from tackroom.journal.state.conversation import ConversationState, RequestState, TurnState
 from tackroom.journal.state.guest import GuestState
 
 
@@ -45,6 +45,8 @@ class WarningState:
 
 @dataclass(slots=True)
 class State:
+    """The state of one session, folded from its events."""
+
     _: KW_ONLY
     id: str
     started: Started
@@ -76,11 +78,11 @@ class State:
     calls: dict[str, Call] = field(default_factory=dict)
 
     conversation: ConversationState = field(default_factory=ConversationState)
-    turn: Turn = field(default_factory=Turn)
+    turn: TurnState = field(default_factory=TurnState)
     requests: RequestState = field(default_factory=RequestState)
     call_history: CallHistory = field(default_factory=CallHistory)
     approvals: Approvals = field(default_factory=Approvals)
-    network: Network = field(default_factory=Network)
+    network: NetworkState = field(default_factory=NetworkState)
     guest: GuestState = field(default_factory=GuestState)
     tree: TreeState = field(default_factory=TreeState)
     warnings: WarningState = field(default_factory=WarningState)
@@ -101,7 +103,9 @@ class State:
     @property
     def depth(self) -> int:
         """How far below the user's agent it is. An attempt is that agent itself."""
-        return len(self.ancestors) - (self.attempt is not None)
+        if self.attempt is not None:
+            return len(self.ancestors) - 1
+        return len(self.ancestors)
 
     @property
     def owner(self) -> tuple[str, str]:
@@ -117,11 +121,13 @@ class State:
         """The files that this session's own change starts from."""
         lineage = self.started.lineage
         base = self.started.base
-        return (lineage.origin if lineage else None) or (base.snapshot if base else None)
+        if lineage and lineage.origin:
+            return lineage.origin
+        return base.snapshot if base else None
 
     @property
     def delivers(self) -> bool:
-        """A child hands its work to its parent, unless it has a repository of its own."""
+        """Whether it publishes its change. A child hands its work to its parent, unless it has its own repository."""
         lineage = self.started.lineage
         on_its_own = lineage is None or (self.started.base is not None and lineage.origin is None)
         return on_its_own and not self.config.trial
@@ -142,7 +148,10 @@ class State:
 
     @property
     def writing_calls(self) -> list[Call]:
-        """Ours run one at a time. A guest may run several, each from the moment that it speaks of it."""
+        """The running calls that may write to the workspace.
+
+        Ours run one at a time. A guest may run several, each from the moment that it reports it.
+        """
         return [
             call
             for call in self.calls.values()
@@ -150,20 +159,22 @@ class State:
         ]
 
     @property
-    def unheard(self) -> list[UserMessage]:
-        """What a guest has not been sent yet."""
+    def unsent_to_guest(self) -> list[UserMessage]:
+        """The messages that a guest has not been sent yet."""
         return [
-            message for message in self.conversation.messages[self.guest.heard :] if isinstance(message, UserMessage)
+            message
+            for message in self.conversation.messages[self.guest.messages_sent :]
+            if isinstance(message, UserMessage)
         ]
 
     def effort_under(self, config: AgentConfig) -> ChosenEffort | None:
-        """The effort that a person chose stands until the agent's own changes."""
+        """The effort that a person chose, unless the agent's own has changed in `config`."""
         if config.settings.effort != self.config.settings.effort:
             return None
         return self.effort
 
     def settings_of(self, request: RequestStarted) -> ModelSettings:
-        """Those of the request that comes next after this state."""
+        """The model settings of the request that comes next after this state."""
         if request.settings is None:
             return self.requests.last_settings
         return request.settings
@@ -171,12 +182,12 @@ class State:
     def model_request(self, request: RequestStarted) -> ModelRequest:
         """What the request in flight asks of its model. The driver sends it, and the record rebuilds it, from here."""
         return ModelRequest(
-            self.prompt,
-            self.conversation.messages,
-            request.max_output,
-            self.id,
-            self.steps + 1,
-            request.purpose,
+            prompt=self.prompt,
+            messages=self.conversation.messages,
+            max_output=request.max_output,
+            session=self.id,
+            step=self.steps + 1,
+            purpose=request.purpose,
             settings=self.requests.last_settings,
             output=self.config.contract.output if request.with_schema else None,
         )
@@ -185,7 +196,7 @@ class State:
         return f"{self.id}-{call.id}"
 
     def waiting(self, now: float) -> list[tuple[Call, Asked]]:
-        """What a person can still answer. A cancel withdraws every request, but cannot make an outcome known."""
+        """The items that a person can still answer. A cancel withdraws them all, but for unknown outcomes."""
         cancelled = self.halt is not None and self.halt.cause == "cancel"
         return [
             (call, call.asked)
