@@ -26,15 +26,15 @@ def paired(count: int | None, models: Sequence[str], guests: Sequence[str]) -> l
             f"{len(models)} models cannot be paired with {len(guests)} guests. Name as many of each, in the same "
             "order, or one model or guest for all attempts."
         )
-    return [(_in_turn(models, index), _in_turn(guests, index)) for index in range(count or 1)]
+    return [(_round_robin(models, index), _round_robin(guests, index)) for index in range(count or 1)]
 
 
-def _in_turn(names: Sequence[str], index: int) -> str | None:
+def _round_robin(names: Sequence[str], index: int) -> str | None:
     return names[index % len(names)] if names else None
 
 
 def with_attempts(config: AgentConfig, attempts: Sequence[Attempt]) -> AgentConfig:
-    """The root's settings. One attempt is a session like any other."""
+    """The settings of the root session. With only one attempt, it is a session like any other."""
     if len(attempts) == 1:
         return attempt_config(config, attempts[0])
     if config.read_only:

@@ -1,4 +1,4 @@
-"""A connector's own rights, as the settings of a sandbox that has no agent."""
+"""The settings of a connector's own sandbox, which has no agent."""
 
 import os
 import sys
@@ -14,7 +14,7 @@ from tackroom.policy.wildcards import wildcard_match
 
 
 def own_config(connector: Connector, agent: AgentConfig) -> AgentConfig:
-    """It gets nothing that the agent was granted. What the agent is denied, it is denied too."""
+    """The settings of a connector's sandbox. It has none of the agent's grants, and all of its denials."""
     source = f"the connector {connector.name}"
     denials = [rule for rule in agent.policy.all_rules if rule.decision == "deny" and rule.tool in ("net", "read")]
     opened = [Rule("allow", f"net({host})", source) for host in connector.net]
@@ -35,7 +35,7 @@ def is_about(rule: Rule, connector: Connector) -> bool:
 
 
 def with_programs_files(connector: Connector, project: str) -> Connector:
-    """A Python program may name its own interpreter and a script beside it, and means its server to see them."""
+    """Mount the interpreter and the script that a Python program's command names, so that its server sees them."""
     if connector.folder is None or not connector.command:
         return connector
     command = list(connector.command)
@@ -44,16 +44,17 @@ def with_programs_files(connector: Connector, project: str) -> Connector:
         wanted += [Path(sys.base_prefix), Path(sys.prefix)]
     for place, word in enumerate(command):
         named = os.path.isabs(word) or (not project and (place > 0 or "/" in word))
-        if named and os.path.isfile(path := os.path.normpath(os.path.join(connector.folder, word))):
+        path = os.path.normpath(os.path.join(connector.folder, word))
+        if named and os.path.isfile(path):
             command[place] = path
             wanted.append(Path(path))
-    mounts = (*connector.grants.mounts, *_not_yet_shown(wanted, connector, project))
+    mounts = (*connector.grants.mounts, *_missing_mounts(wanted, connector, project))
     return replace(connector, command=tuple(command), grants=replace(connector.grants, mounts=mounts))
 
 
-def _not_yet_shown(wanted: list[Path], connector: Connector, project: str) -> Iterator[Mount]:
-    shown = [*filter(None, ("/usr", "/bin", project)), *(mount.target for mount in connector.grants.mounts)]
+def _missing_mounts(wanted: list[Path], connector: Connector, project: str) -> Iterator[Mount]:
+    mounted = [*filter(None, ("/usr", "/bin", project)), *(mount.target for mount in connector.grants.mounts)]
     for path in wanted:
-        if not any(path.is_relative_to(folder) for folder in shown):
-            shown.append(str(path))
+        if not any(path.is_relative_to(directory) for directory in mounted):
+            mounted.append(str(path))
             yield Mount(os.path.realpath(path), str(path))

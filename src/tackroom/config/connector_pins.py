@@ -1,4 +1,4 @@
-"""The definitions of a connector's tools as they were when it was trusted, and as they were last seen."""
+"""Tool pinning: a connector's tool definitions as they were when it was trusted, and as they were last seen."""
 
 import json
 from collections.abc import Mapping
@@ -18,7 +18,10 @@ Definitions = Mapping[str, ToolDefinition]
 
 @frozen
 class Pins:
-    """Another command or URL is another server, which has had to be trusted anew and has pins of its own."""
+    """The pinned and the last seen tools of one server.
+
+    Another command or URL is another server, which has had to be trusted anew and has pins of its own.
+    """
 
     project: str
     connector: str
@@ -43,9 +46,15 @@ def _read(path: Path) -> Pins | None:
     def definitions(tools: dict[str, Any]) -> Definitions:
         return {name: ToolDefinition(**each) for name, each in tools.items()}
 
-    if (kept := read_private(path, _FIX)) is None:
+    if (stored := read_private(path, _FIX)) is None:
         return None
-    return Pins(kept["project"], kept["connector"], kept["place"], *map(definitions, (kept["pinned"], kept["seen"])))
+    return Pins(
+        project=stored["project"],
+        connector=stored["connector"],
+        place=stored["place"],
+        pinned=definitions(stored["pinned"]),
+        seen=definitions(stored["seen"]),
+    )
 
 
 def save(home: Path, pins: Pins) -> None:
@@ -57,7 +66,7 @@ def pins_of(home: Path, project: str, connector: Connector) -> Pins | None:
 
 
 def pins_named(home: Path, project: str, connector: str) -> list[Pins]:
-    """A Python program's connectors are in no manifest, and are known here by name alone."""
+    """All pins under a connector's name. A Python program's connectors are in no manifest, and are found only so."""
     return [pins for path in _paths_named(home, project, connector) if (pins := _read(path))]
 
 
@@ -71,9 +80,15 @@ def _paths_named(home: Path, project: str, connector: str) -> list[Path]:
 
 
 def observe(home: Path, project: str, connector: Connector, seen: Definitions) -> Pins:
-    """The first sight pins. Any later one is only noted, for a person to look at."""
+    """Record a server's tools. The first listing is pinned, and any later one is only noted for a person to review."""
     before = pins_of(home, project, connector)
-    after = Pins(project, connector.name, connector.place, before.pinned if before else seen, seen)
+    after = Pins(
+        project=project,
+        connector=connector.name,
+        place=connector.place,
+        pinned=before.pinned if before else seen,
+        seen=seen,
+    )
     if after != before:
         save(home, after)
     return after

@@ -1,9 +1,9 @@
-"""Mistakes in rules and contracts, found before any session starts."""
+"""Linting an agent's settings: mistakes in rules, hooks, contracts and guests, found before any session starts."""
 
 from collections.abc import Iterable, Sequence
 
 from tackroom.config.model_settings import require_no_guest
-from tackroom.config.narrowing import losses
+from tackroom.config.narrowing import lost_rights_warnings
 from tackroom.contract.schemas import schema_problem
 from tackroom.core.config.agent import CAPABILITY_TOOLS, NO_SANDBOX, AgentConfig, ContractConfig, PolicyConfig
 from tackroom.core.config.guest import GUEST_TOOL, GuestConfig
@@ -13,10 +13,14 @@ from tackroom.core.grants import Resources
 from tackroom.core.tool import Tool
 from tackroom.core.util.globs import glob_problem
 from tackroom.core.util.network import HostPattern
+from tackroom.models.presets import GUESTS_ONLY, PRESETS
 
 
 def lint_rules(rules: Sequence[Rule], functions: Sequence[Tool], root: str, config: AgentConfig | None = None) -> None:
-    """With `config`, rules may also name its connectors' tools, and tools that some other program supplies."""
+    """Refuse rules that can never match.
+
+    With `config`, rules may also name its connectors' tools, and tools that some other program supplies.
+    """
     if rules:
         from tackroom.policy.lint import check_rules
 
@@ -39,8 +43,9 @@ def lint_hooks(config: AgentConfig, functions: Sequence[Tool]) -> None:
         if hook.is_command and config.sandbox is None:
             raise UsageError(f"The hook `{hook.name}` runs in a sandbox. Give the agent a repo=, or a sandbox=.")
         patterns = [Rule("ask", pattern, f"the hook `{hook.name}`") for pattern in hook.tools if pattern != "*"]
-        for rule in (rule for rule in patterns if rule.pattern or rule.tool == "net"):
-            raise rule.error("a hook's `tools` are names of tools, such as shell or tickets.*")
+        for rule in patterns:
+            if rule.pattern or rule.tool == "net":
+                raise rule.error("a hook's `tools` are names of tools, such as shell or tickets.*")
         lint_rules(patterns, functions, "", config)
 
 
@@ -53,7 +58,7 @@ def lint_contract(checks: Sequence[str], protect: Sequence[str], root: str) -> N
 
 
 def lint_test_paths(patterns: Sequence[str], root: str) -> None:
-    """For a contract's `tests` and `may_change`."""
+    """Refuse patterns in a contract's `tests` and `may_change` that can never match."""
     for pattern in patterns:
         if problem := glob_problem(pattern, root):
             raise UsageError(f"The test path '{pattern}' can never match: {problem}.")
@@ -66,7 +71,7 @@ def lint_schemas(contract: ContractConfig) -> None:
 
 
 def lint_runtime(config: AgentConfig) -> None:
-    """What only a sandbox can enforce is an error without one, and never dropped."""
+    """Refuse settings that only a sandbox can enforce if there is none. They are never dropped in silence."""
     grants = config.grants
     if config.sandbox is not None:
         from tackroom.runtime.backends import backend_named
@@ -77,8 +82,9 @@ def lint_runtime(config: AgentConfig) -> None:
     confined |= {"secrets": config.secrets and "fetch" not in config.tools}
     if config.sandbox is None:
         confined |= {"setup, env or image": grants.setup or grants.env or grants.image}
-    for what in (what for what, used in confined.items() if used and config.sandbox in (None, NO_SANDBOX)):
-        raise UsageError(f"With no sandbox, nothing can enforce {what}. Use a sandbox, or leave that setting out.")
+    for what, used in confined.items():
+        if used and config.sandbox in (None, NO_SANDBOX):
+            raise UsageError(f"With no sandbox, nothing can enforce {what}. Use a sandbox, or leave that setting out.")
     if "PATH" in {secret.name for secret in config.secrets} or "$" in grants.env.get("PATH", ""):
         raise UsageError(
             "PATH would then find no program. Variables in `env` are not expanded, so write it out in full."
@@ -88,9 +94,11 @@ def lint_runtime(config: AgentConfig) -> None:
 
 
 def lint_guest(config: AgentConfig, model: str) -> None:
-    """The gateway does not translate, so the guest and the provider must have a format in common."""
+    """Refuse settings that a guest cannot work with.
+
+    The gateway does not translate, so the guest and the provider must have a wire format in common.
+    """
     from tackroom.models.endpoint import formats_of
-    from tackroom.models.presets import GUESTS_ONLY, PRESETS
 
     guest = config.guest
     formats = formats_of(model, config.providers)
@@ -100,10 +108,11 @@ def lint_guest(config: AgentConfig, model: str) -> None:
         return
     if config.sandbox in (None, NO_SANDBOX):
         raise UsageError("Only a sandbox binds a guest, so it cannot run without one. Use bwrap or docker.")
-    for key in (key for key in ("subagents", "fallback", "harness") if getattr(config, key)):
-        raise UsageError(f"A guest runs its own loop on one model, so it cannot have `{key}`. Leave that out.")
+    for key in ("subagents", "fallback", "harness"):
+        if getattr(config, key):
+            raise UsageError(f"A guest runs its own loop on one model, so it cannot have `{key}`. Leave that out.")
     require_no_guest(config, config.settings)
-    _require_rules_bind(guest, config.policy)
+    _require_enforceable_rules(guest, config.policy)
     if model and not (set(formats) & set(guest.speaks or formats)):
         fitting = [f"{name}:" for name in PRESETS if set(formats_of(name, {})) & set(guest.speaks or ["chat"])]
         problem = f"speaks {' and '.join(formats)}" if formats else "has no server that a guest could reach"
@@ -114,7 +123,7 @@ def lint_guest(config: AgentConfig, model: str) -> None:
 
 
 def warnings(config: AgentConfig) -> list[str]:
-    """What is valid, and probably not what was meant."""
+    """Warnings about settings that are valid, and probably not what was meant."""
     from tackroom.policy.net import NetPolicy
 
     network = NetPolicy(config.policy)
@@ -125,11 +134,11 @@ def warnings(config: AgentConfig) -> list[str]:
         for host in secret.hosts
         if not network.opens(HostPattern.parse(host)) and HostPattern.parse(host) not in for_setup
     ]
-    return [*unreachable, *losses(config), *_about_a_login(config), *_about_the_default(config)]
+    return [*unreachable, *lost_rights_warnings(config), *_login_warnings(config), *_default_warnings(config)]
 
 
-def _require_rules_bind(guest: GuestConfig, policy: PolicyConfig) -> None:
-    """Most rules on a guest's own tools apply only when it asks. Where it is known not to, they protect nothing."""
+def _require_enforceable_rules(guest: GuestConfig, policy: PolicyConfig) -> None:
+    """Refuse rules that would protect nothing. Most rules on a guest's own tools apply only when it asks."""
     if guest.acp and guest.asks_before_edits:
         return
     if guest.acp:
@@ -139,17 +148,19 @@ def _require_rules_bind(guest: GuestConfig, policy: PolicyConfig) -> None:
         how = "is a plain command and never asks"
         # A denied path is missing here because it binds every program.
         unasked = {"ask": ["edit", "write", "read", "shell", GUEST_TOOL], "deny": ["shell", GUEST_TOOL]}
-    idle = [f"{rule.decision} {rule.text}" for rule in policy.rules if rule.tool in unasked.get(rule.decision, ())]
+    unenforced = [
+        f"{rule.decision} {rule.text}" for rule in policy.rules if rule.tool in unasked.get(rule.decision, ())
+    ]
     if not guest.acp and policy.default in ("ask", "deny"):
-        idle.append(f"default: {policy.default}")
-    if idle:
+        unenforced.append(f"default: {policy.default}")
+    if unenforced:
         raise UsageError(
-            f"The guest {guest.name} {how}, so nothing can enforce {', '.join(idle)}. Leave that out, or use a guest "
-            "that asks. Denials of read(...) and edit(...), and net rules, bind every guest."
+            f"The guest {guest.name} {how}, so nothing can enforce {', '.join(unenforced)}. Leave that out, or use a "
+            "guest that asks. Denials of read(...) and edit(...), and net rules, bind every guest."
         )
 
 
-def _about_the_default(config: AgentConfig) -> list[str]:
+def _default_warnings(config: AgentConfig) -> list[str]:
     guest = config.guest
     if guest is None or guest.asks_before_edits or config.policy.default not in ("ask", "deny"):
         return []
@@ -158,7 +169,7 @@ def _about_the_default(config: AgentConfig) -> list[str]:
     ]
 
 
-def _about_a_login(config: AgentConfig) -> list[str]:
+def _login_warnings(config: AgentConfig) -> list[str]:
     if not config.guest or not (login := config.guest.granted_login):
         return []
     return [

@@ -1,4 +1,4 @@
-"""From a project's manifest and a user's overrides to one agent's settings."""
+"""Loading one agent's settings from a project's manifest and a user's overrides."""
 
 import os
 import shlex
@@ -18,7 +18,7 @@ from tackroom.config.lint import (
     lint_test_paths,
 )
 from tackroom.config.merge import merge_for_start, merge_models
-from tackroom.config.model_names import anchored, default_model
+from tackroom.config.model_names import default_model, with_absolute_path
 from tackroom.config.model_settings import require_no_guest
 from tackroom.config.overrides import NO_OVERRIDES, Overrides
 from tackroom.core.config.agent import DEFAULT_TOOLS, SKILLS_FOLDER, AgentConfig
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 
 def find_manifest(project: Project, chosen: Path | None, functions: Sequence[Tool] = ()) -> "Manifest | None":
-    """The manifest, with every agent in it checked."""
+    """Load the manifest, if there is one, and lint every agent in it."""
     usual = project.root / FILE_NAME
     path = chosen or usual
     if chosen is None and not os.path.lexists(path):
@@ -71,7 +71,7 @@ def find_manifest(project: Project, chosen: Path | None, functions: Sequence[Too
     return manifest
 
 
-def declared(project: Project, manifest: "Manifest | None", overrides: Overrides) -> AgentConfig:
+def declared_config(project: Project, manifest: "Manifest | None", overrides: Overrides) -> AgentConfig:
     """The settings as written, with the overrides. Nothing that needs trust has been read or used."""
     if manifest:
         config = manifest.config(manifest.choose(overrides.agent))
@@ -89,7 +89,7 @@ def configure(
 ) -> AgentConfig:
     """The settings of a new session. `functions` are the tools that a program adds, which the manifest may name."""
     manifest = find_manifest(project, overrides.manifest, functions)
-    config = declared(project, manifest, overrides)
+    config = declared_config(project, manifest, overrides)
     missing = {*config.functions} - {tool.spec.name for tool in functions}
     if missing and overrides.model != "":
         raise UsageError(
@@ -98,23 +98,24 @@ def configure(
         )
     lint_runtime(config)
     if manifest:
-        _require_trust(home, project, manifest, overrides, on_note)
+        _require_trust(home, project, manifest=manifest, overrides=overrides, on_note=on_note)
         config = with_files(config, manifest)
 
     def resolve_model(agent: AgentConfig, name: str | None) -> str:
         if name is not None:
-            return anchored(name, Path.cwd())
+            return with_absolute_path(name, Path.cwd())
         return agent.model or default_model(on_note, agent.guest)
 
     return merge_models(config, overrides, resolve_model)
 
 
 def with_files(config: AgentConfig, manifest: "Manifest") -> AgentConfig:
-    folder = manifest.path.parent
+    """The settings with their instruction files read, and their models' paths made absolute."""
+    directory = manifest.path.parent
     return replace(
         config,
-        model=anchored(config.model, folder),
-        fallback=tuple(anchored(model, folder) for model in config.fallback),
+        model=with_absolute_path(config.model, directory),
+        fallback=tuple(with_absolute_path(model, directory) for model in config.fallback),
         instructions=manifest.read_instructions(config.name) or config.instructions,
         team={name: with_files(member, manifest) for name, member in config.team.items()},
     )
@@ -132,9 +133,12 @@ def _require_trust(
         on_note(f"Trusted {manifest.label} to:{listed}")
     elif listed:
         command = ["trust"]
-        command += [] if Path.cwd().is_relative_to(project.root) else ["--repo", str(project.root)]
-        command += ["--manifest", str(overrides.manifest)] if overrides.manifest else []
-        command += ["--sandbox", overrides.sandbox] if overrides.sandbox else []
+        if not Path.cwd().is_relative_to(project.root):
+            command += ["--repo", str(project.root)]
+        if overrides.manifest:
+            command += ["--manifest", str(overrides.manifest)]
+        if overrides.sandbox:
+            command += ["--sandbox", overrides.sandbox]
         raise UsageError(
             f"{manifest.label} reaches beyond the sandbox, and you have not trusted it to:{listed}",
             Hint("If that is what you want, run", shlex.join([*command, "--yes"])),
@@ -142,12 +146,12 @@ def _require_trust(
 
 
 def with_current_providers(overrides: Overrides, home: Path, root: str | None) -> Overrides:
-    """For a person who names a model when a session resumes, and means its provider as the manifest now has it."""
+    """Add the manifest's present providers, which is what a person means who names a model on a resume."""
     assert overrides.model is not None
     providers: dict[str, Provider] = {}
     if root and Path(root).is_dir():
         project = find_project(Path(root))
         if manifest := find_manifest(project, None):
-            _require_trust(home, project, manifest, NO_OVERRIDES, lambda _: None)
+            _require_trust(home, project, manifest=manifest, overrides=NO_OVERRIDES, on_note=lambda _: None)
             providers = manifest.providers
-    return replace(overrides, model=anchored(overrides.model, Path.cwd()), providers=providers)
+    return replace(overrides, model=with_absolute_path(overrides.model, Path.cwd()), providers=providers)

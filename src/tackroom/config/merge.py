@@ -46,8 +46,8 @@ def merge_models(config: AgentConfig, overrides: Overrides, resolve: ModelResolv
     pairs = _models_and_guests(overrides)
     attempts: dict[tuple[str | None, str | None], Attempt] = {}
     for model, guest in dict.fromkeys(pairs):
-        alone = _with_guest(config, guest, overrides.guest_login)
-        attempts[model, guest] = Attempt(resolve(alone, model), alone.guest)
+        attempt_settings = _with_guest(config, guest, overrides.guest_login)
+        attempts[model, guest] = Attempt(resolve(attempt_settings, model), attempt_settings.guest)
     first = attempts[pairs[0]]
     return with_attempts(replace(config, model=first.model), [attempts[pair] for pair in pairs])
 
@@ -103,5 +103,5 @@ def _with_guest(config: AgentConfig, name: str | None, login: Path | None) -> Ag
         return replace(config, guest=None)
     from tackroom.manifest.guests import guest_given
 
-    keys = {"preset": name, "login": login and str(login)}
+    keys = {"preset": name, "login": str(login) if login else None}
     return replace(config, guest=guest_given(keys, "guest"))

@@ -1,4 +1,4 @@
-"""Which model a session uses, by a name that means the same from any folder."""
+"""Resolving which model a session uses, to a name that means the same from any directory."""
 
 import os
 from collections.abc import Callable
@@ -24,26 +24,27 @@ def default_model(on_note: Callable[[str], None], guest: GuestConfig | None = No
             raise UsageError(f"The guest {guest.name} needs a model that speaks {fitting}. Give --model, and its key.")
         raise NoModel(describe_choices())
     on_note(f"Using {found[0]}, because {found[1]}.")
-    return anchored(found[0], Path.cwd())
+    return with_absolute_path(found[0], Path.cwd())
 
 
-def path_in(model: str, folder: Path) -> Path | None:
+def model_path(model: str, directory: Path) -> Path | None:
+    """The file or directory that a scripted or local model's name refers to, if any."""
     provider, _, rest = model.partition(":")
     if not rest or provider not in ("scripted", "local"):
         return None
-    path = (folder / os.path.expanduser(rest)).resolve()
+    path = (directory / os.path.expanduser(rest)).resolve()
     return path if provider == "scripted" or (rest != "tiny" and path.is_dir()) else None
 
 
-def anchored(model: str, folder: Path) -> str:
-    """The name with its path made absolute, so that the session resumes from any folder."""
-    path = path_in(model.strip(), folder)
+def with_absolute_path(model: str, directory: Path) -> str:
+    """The name with its path made absolute, so that the session resumes from any directory."""
+    path = model_path(model.strip(), directory)
     return f"{model.strip().partition(':')[0]}:{path}" if path else model.strip()
 
 
 def model_name(model: str | Model | ModelBackend, config: AgentConfig) -> str:
     if isinstance(model, str | Model):
-        name = anchored(model if isinstance(model, str) else model.name, Path.cwd())
+        name = with_absolute_path(model if isinstance(model, str) else model.name, Path.cwd())
         check_model_name(name, config.providers)
         return name
     if not hasattr(model, "ask"):

@@ -1,4 +1,4 @@
-"""The settings that each of a session's models is asked with."""
+"""Merging and checking the model settings with which each of a session's models is asked."""
 
 import json
 from dataclasses import replace
@@ -21,7 +21,7 @@ def effective_settings(config: AgentConfig, model: Model | ModelBackend, chosen:
     return with_effort(settings, chosen)
 
 
-def require_taken(config: AgentConfig, chosen: ChosenEffort | None) -> None:
+def require_supported_settings(config: AgentConfig, chosen: ChosenEffort | None) -> None:
     """Refuse a setting that the agent's model or a fallback is known not to take. It needs no key."""
     require_no_guest(config, with_effort(config.settings, chosen))
     for name in filter(None, (config.model, *config.fallback)):
@@ -44,7 +44,7 @@ def _as_float(number: float | None) -> float | None:
 
 
 def with_added_settings(config: AgentConfig, added: ModelSettings) -> AgentConfig:
-    """An added `extra_body` is for the agent's present model, so fields for another provider do not join it."""
+    """Overlay settings. An added `extra_body` is for the present model, so another provider's fields are dropped."""
     if not added.extra_body:
         return replace(config, settings=config.settings.overlaid(added))
     own = effective_settings(config, Model(config.model), None)
@@ -52,7 +52,7 @@ def with_added_settings(config: AgentConfig, added: ModelSettings) -> AgentConfi
 
 
 def with_parents_model(child: AgentConfig, parent: AgentConfig, model: str) -> AgentConfig:
-    """A subagent that names no model has its parent's, with the settings that it does not state itself."""
+    """Give a subagent that names no model its parent's, with the settings that it does not state itself."""
     return replace(
         child,
         model=model,
@@ -62,8 +62,8 @@ def with_parents_model(child: AgentConfig, parent: AgentConfig, model: str) -> A
     )
 
 
-def effort_passed_on(child: AgentConfig, chosen: ChosenEffort | None) -> ChosenEffort | None:
-    """A person's choice reaches the subagents that have neither a model nor an effort of their own."""
+def inherited_effort(child: AgentConfig, chosen: ChosenEffort | None) -> ChosenEffort | None:
+    """The effort that a person chose, if it applies: to subagents with neither a model nor an effort of their own."""
     if child.model or child.settings.effort:
         return None
     return chosen

@@ -1,4 +1,4 @@
-"""A child's settings: its own, cut down to its parent's rights."""
+"""Least privilege for subagents: a child's own settings, narrowed to its parent's rights."""
 
 from dataclasses import replace
 from typing import TypeVar
@@ -14,17 +14,17 @@ _HARMLESS = {"plan", "sql", "skill", "delegate"}
 _IMPLIED_BY = {"shell": DEFAULT_TOOLS, "read": ("search",), "write": ("edit",)}
 
 
-def tools_passed_on(parent: AgentConfig) -> set[str]:
+def inheritable_tools(parent: AgentConfig) -> set[str]:
     implied = (tool for held in parent.tools for tool in _IMPLIED_BY.get(held, ()))
     return {*_HARMLESS, *parent.tools, *implied}
 
 
 def narrowed(own: AgentConfig, parent: AgentConfig, depth: int) -> AgentConfig:
-    """It works in its parent's kind of sandbox, under the rules and the hooks on calls of them both."""
+    """A child's settings. It works in its parent's kind of sandbox, under the rules and the call hooks of them both."""
     if parent.read_only:
         own = as_read_only(own)
     if parent.workflow or own.workflow:
-        return _under_code(own, parent)
+        return _narrowed_for_workflow(own, parent)
 
     def shared(mine: tuple[T, ...], theirs: tuple[T, ...]) -> tuple[T, ...]:
         return tuple(each for each in mine if each in theirs)
@@ -37,7 +37,7 @@ def narrowed(own: AgentConfig, parent: AgentConfig, depth: int) -> AgentConfig:
     return replace(
         own,
         providers={**own.providers, **parent.providers},
-        tools=tuple(tool for tool in own.tools if tool in tools_passed_on(parent) and not lost.get(tool)),
+        tools=tuple(tool for tool in own.tools if tool in inheritable_tools(parent) and not lost.get(tool)),
         sandbox=parent.sandbox if any(hook.is_command for hook in hooks) else sandbox,
         policy=replace(own.policy, above=parent.policy),
         grants=replace(parent.grants, mounts=shared(own.grants.mounts, parent.grants.mounts)),
@@ -52,10 +52,11 @@ def narrowed(own: AgentConfig, parent: AgentConfig, depth: int) -> AgentConfig:
     )
 
 
-def _under_code(own: AgentConfig, parent: AgentConfig) -> AgentConfig:
-    """What a workflow runs is its author's choice, as a Python tool's doings are. Rules and hooks still bind it.
+def _narrowed_for_workflow(own: AgentConfig, parent: AgentConfig) -> AgentConfig:
+    """The settings of a child that is a workflow, or whose parent is. Only rules and hooks are inherited.
 
-    A workflow has no sandbox or network of its own, so what it says of those by default must not bind its agents.
+    What a workflow runs is its author's choice, as a Python tool's actions are. A workflow has no sandbox or network of
+    its own, so its defaults for those must not bind its agents.
     """
     rules = parent.policy
     if parent.workflow:
@@ -69,8 +70,8 @@ def _under_code(own: AgentConfig, parent: AgentConfig) -> AgentConfig:
     )
 
 
-def losses(parent: AgentConfig) -> list[str]:
-    """What an agent's subagents ask for, and will not get from it."""
+def lost_rights_warnings(parent: AgentConfig) -> list[str]:
+    """Warnings about what an agent's subagents ask for, and will not get from it."""
     found = []
     for name in parent.subagents:
         own = parent.team[name]

@@ -14,9 +14,9 @@ from tackroom.core.model import Provider
 
 @frozen
 class Overrides:
-    """Every front end turns its flags, arguments or request body into this, and `config/merge.py` applies it.
+    """A user's settings for one session. None and an empty tuple leave a setting alone.
 
-    None and an empty tuple leave a setting alone.
+    Every front end turns its flags, arguments or request body into this, and `config/merge.py` applies it.
     """
 
     _: KW_ONLY
@@ -61,7 +61,7 @@ class Overrides:
         return replace(before, **self.given_limits)
 
     def with_limits(self, limits: Limits | None) -> "Overrides":
-        """With those limits that a program has stated. The defaults of `Limits` override nothing."""
+        """Add the limits that a program has stated. The defaults of `Limits` override nothing."""
         if limits is None:
             return self
         return replace(self, **{name: getattr(limits, name) for name in limits.stated})

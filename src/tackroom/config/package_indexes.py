@@ -1,4 +1,4 @@
-"""Where a user's packages come from, by what their own package managers say."""
+"""Finding a user's package indexes, by asking their own package managers."""
 
 import os
 import re
@@ -16,35 +16,38 @@ _PIP_FILES = "from pip._internal.models.index import PyPI as p; print(p.simple_u
 
 def python_index(root: Path) -> tuple[tuple[str, ...], str | None]:
     """The hosts that packages come from, and the index's URL if it is not the default one."""
-    if (found := _index_of_pip(root, "python3"))[0]:
-        return found
+    hosts, index = _index_of_pip(root, "python3")
+    if hosts:
+        return hosts, index
     # uv's environments have no pip, nor has Debian's Python, but a new environment gets one.
-    with tempfile.TemporaryDirectory() as folder:
-        printed_by(root, "python3", "-I", "-m", "venv", folder)
-        return _index_of_pip(root, f"{folder}/bin/python")
+    with tempfile.TemporaryDirectory() as directory:
+        command_output(root, "python3", "-I", "-m", "venv", directory)
+        return _index_of_pip(root, f"{directory}/bin/python")
 
 
 def _index_of_pip(root: Path, python: str) -> tuple[tuple[str, ...], str | None]:
-    default, *files = _urls(printed_by(root, python, "-I", "-c", _PIP_FILES)) or [""]
+    default, *files = _urls(command_output(root, python, "-I", "-c", _PIP_FILES)) or [""]
     # Its help shows the index that its settings choose.
-    usage = "".join(printed_by(root, python, "-I", "-m", "pip", "install", "--help").split())
-    index = next(iter(_urls("".join(re.findall(r"Index\(default:?([^)]*)\)", usage)[:1]))), default)
-    return (
-        (hosts_of([index]), index) if index.rstrip("/") != default.rstrip("/") else (hosts_of([default, *files]), None)
-    )
+    usage = "".join(command_output(root, python, "-I", "-m", "pip", "install", "--help").split())
+    stated = re.search(r"Index\(default:?([^)]*)\)", usage)
+    urls = _urls(stated[1]) if stated else []
+    index = urls[0] if urls else default
+    if index.rstrip("/") != default.rstrip("/"):
+        return hosts_of([index]), index
+    return hosts_of([default, *files]), None
 
 
 def node_index(root: Path) -> tuple[tuple[str, ...], str | None]:
-    registry = _urls(printed_by(root, "npm", "config", "get", "registry"))[:1]
+    registry = _urls(command_output(root, "npm", "config", "get", "registry"))[:1]
     return hosts_of(registry), next(iter(registry), None)
 
 
 def go_index(root: Path) -> tuple[tuple[str, ...], str | None]:
-    proxies = _urls(printed_by(root, "go", "env", "GOPROXY"))
+    proxies = _urls(command_output(root, "go", "env", "GOPROXY"))
     return hosts_of(proxies), ",".join(proxies) or None
 
 
-def printed_by(root: Path, *command: str) -> str:
+def command_output(root: Path, *command: str) -> str:
     try:
         environment = os.environ | {"GOTOOLCHAIN": "local", "npm_config_update_notifier": "false"}
         done = subprocess.run(
@@ -56,7 +59,7 @@ def printed_by(root: Path, *command: str) -> str:
 
 
 def _urls(text: str) -> list[str]:
-    """Without any user name or password, since the manifest is committed."""
+    """The URLs in a text, without any user name or password, since the manifest is committed."""
     return [re.sub(r"//[^/]*@", "//", url) for url in re.findall(r"https?://[^\s,|]+", text)]
 
 

@@ -1,4 +1,4 @@
-"""Asking what a policy would decide of one call, with no session."""
+"""A dry run of a policy: what it would decide of one call, with no session."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -22,7 +22,7 @@ async def check_call(config: AgentConfig, project: Project, tool: str, arguments
     if tool == "net" or (tool == "fetch" and tool in config.tools):
         return NetPolicy(config.policy).decide(_net_request(arguments))
     if tool in config.functions:
-        return decide_call(config, tool, arguments, Intent(), str(project.root), {})
+        return decide_call(config, tool, arguments=arguments, intent=Intent(), root=str(project.root), links={})
     if any(tool.startswith(f"{connector.name}.") for connector in config.connectors):
         return _check_connector_call(config, project, tool, arguments)
     if tool not in BUILT_IN:
@@ -38,11 +38,11 @@ async def check_call(config: AgentConfig, project: Project, tool: str, arguments
         raise UsageError(f"The arguments do not fit {tool}: {error}.") from None
     intent = await BUILT_IN[tool].intent(valid)
     links = {path: str((project.root / path).resolve()) for path in (intent.reads, intent.writes) if path}
-    return decide_call(config, tool, valid, intent, str(project.root), links)
+    return decide_call(config, tool, arguments=valid, intent=intent, root=str(project.root), links=links)
 
 
 def _check_connector_call(config: AgentConfig, project: Project, tool: str, arguments: Mapping[str, Any]) -> Decision:
-    """No server is started. It goes by the tools that were last seen, where there are any."""
+    """Decide a connector's call without starting its server, by the tools that were last seen, if any."""
     name, _, served = tool.partition(".")
     connector = next(connector for connector in config.connectors if connector.name == name)
     if not connector.offers(served):
@@ -52,7 +52,7 @@ def _check_connector_call(config: AgentConfig, project: Project, tool: str, argu
         hint = did_you_mean(tool, [f"{name}.{each}" for each in pins.seen])[:500]
         raise UsageError(f"When it last ran, {name} had no tool called '{served}'. {hint}")
     intent = Intent(foreign=True, asks=bool(pins and served in pins.differing))
-    return decide_call(config, tool, arguments, intent, str(project.root), {})
+    return decide_call(config, tool, arguments=arguments, intent=intent, root=str(project.root), links={})
 
 
 def _net_request(arguments: Mapping[str, Any]) -> NetRequest:
@@ -61,6 +61,12 @@ def _net_request(arguments: Mapping[str, Any]) -> NetRequest:
         scheme: Literal["http", "https"] = "http" if address.scheme == "http" else "https"
         port = int(arguments.get("port") or address.port or usual_port(scheme))
         method = str(arguments.get("method", "GET")).upper()
-        return NetRequest(canonical_host(address.hostname or ""), port, method, scheme, address.path or "/")
+        return NetRequest(
+            host=canonical_host(address.hostname or ""),
+            port=port,
+            method=method,
+            scheme=scheme,
+            target=address.path or "/",
+        )
     except (KeyError, TypeError, ValueError):
         raise UsageError('Give the request as \'{"method": "GET", "url": "https://example.com/path"}\'.') from None

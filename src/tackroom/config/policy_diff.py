@@ -1,4 +1,4 @@
-"""What a change to a manifest newly grants, and what it takes back."""
+"""Diffing a manifest's policy against an earlier commit: what it newly grants, and what it takes back."""
 
 import math
 from pathlib import Path
@@ -20,6 +20,8 @@ _LOOSEST_LAST = ("deny", "ask", "allow")
 
 @frozen
 class PolicyDiff:
+    """The permissions that a change grants and takes back, each as a sentence."""
+
     granted: list[str]
     narrowed: list[str]
 
@@ -45,7 +47,11 @@ def _loosened(project: Project, before: Manifest, after: Manifest, *, undone: bo
     for name in after.agents:
         # One agent that takes the place of another is the same agent, renamed.
         renamed = len(before.agents) == len(after.agents) == 1
-        earlier = next(iter(before.agents)) if renamed else name if name in before.agents else None
+        earlier = None
+        if renamed:
+            earlier = next(iter(before.agents))
+        elif name in before.agents:
+            earlier = name
         if earlier or not undone:
             old = before.config(earlier) if earlier else bare
             found += [f"agent {name}: {line}" for line in _loosened_for(old, after.config(name))]
@@ -53,7 +59,8 @@ def _loosened(project: Project, before: Manifest, after: Manifest, *, undone: bo
 
 
 def _loosened_for(old: AgentConfig, new: AgentConfig) -> list[str]:
-    was, now = ({(rule.decision, rule.text) for rule in config.policy.rules} for config in (old, new))
+    was = {(rule.decision, rule.text) for rule in old.policy.rules}
+    now = {(rule.decision, rule.text) for rule in new.policy.rules}
     # What a `net` rule opens is among the grants that need trust, and is listed with those.
     allowed = {rule.text for rule in new.policy.rules if rule.decision == "allow" and rule.tool != "net"}
     lines = [f"allow {text}" for text in sorted(allowed) if ("allow", text) not in was]

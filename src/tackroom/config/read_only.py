@@ -1,4 +1,4 @@
-"""A read-only session answers a question. It may run commands, and nothing that it writes is kept."""
+"""The settings of a read-only session, which answers a question. It may run commands, but no write is kept."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -30,7 +30,7 @@ def as_read_only(config: AgentConfig) -> AgentConfig:
 
 
 def require_no_file_checks(*given: Sequence[str] | None) -> None:
-    """For the checks and paths that a person gives to this one session. The agent's own are only left out."""
+    """Refuse checks and paths that a person gives to this one session. The agent's own are only left out."""
     if any(given):
         raise UsageError(
             "A read-only session changes no file, so checks and protected paths have nothing to judge. Leave them "

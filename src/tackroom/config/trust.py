@@ -1,9 +1,13 @@
-"""A manifest comes with a repository, so what it reaches beyond the sandbox takes effect only once it is trusted."""
+"""Workspace trust: a manifest's grants beyond the sandbox, and the user's stored consent to them.
+
+A manifest comes with a repository, so such a grant takes effect only once it is trusted. Consent is stored by each
+grant's sentence, so a sentence that is reworded has to be trusted again.
+"""
 
 import json
 from pathlib import Path
 
-from tackroom.config.model_names import path_in
+from tackroom.config.model_names import model_path
 from tackroom.core.config.agent import NO_SANDBOX, AgentConfig
 from tackroom.core.connectors import Connector
 from tackroom.core.errors import StoreError
@@ -27,26 +31,26 @@ def grants_of(manifest: Manifest, root: Path, sandbox: str | None = None) -> lis
     for name, provider in manifest.providers.items():
         secret = f" and the value of ${provider.key_env}" if provider.key_env else ""
         grants.append(f"provider {name}: send prompts{secret} to {provider.base_url}")
-        grants += [f"provider {name}: {_header_reach(header)} to {provider.base_url}" for header in provider.headers]
+        grants += [f"provider {name}: {_header_grant(header)} to {provider.base_url}" for header in provider.headers]
     for name, agent in manifest.agents.items():
         models = [model for model in (agent.model, *agent.fallback) if model]
-        paths = [manifest.instructions_path(name), *(path_in(model, manifest.path.parent) for model in models)]
-        reaches = [f"read {path}" for path in paths if path and not is_tracked_ground(path, root)]
+        paths = [manifest.instructions_path(name), *(model_path(model, manifest.path.parent) for model in models)]
+        reaches = [f"read {path}" for path in paths if path and not is_project_content(path, root)]
         config = manifest.config(name)
-        reaches += _runtime_reach(config, sandbox) + _extra_body_reach(config)
-        reaches += _deployment_reach(config)
+        reaches += _runtime_grants(config, sandbox) + _extra_body_grants(config)
+        reaches += _deployment_grants(config)
         grants += [f"agent {name}: {reach}" for reach in reaches]
     return grants
 
 
-def _header_reach(header: Header) -> str:
+def _header_grant(header: Header) -> str:
     if header.env:
         return f"send the value of ${header.env} in the header {header.name}"
     return f"send the header {header.name}: {json.dumps(header.value)}"
 
 
-def _extra_body_reach(config: AgentConfig) -> list[str]:
-    """Such fields can route a request elsewhere, have it stored, or raise its price."""
+def _extra_body_grants(config: AgentConfig) -> list[str]:
+    """The grants for `extra_body`, whose fields can route a request elsewhere, store it, or raise its price."""
     # A judge is no agent of the manifest, so what it sends is trusted with the agent that it judges.
     judges = [config.team[config.contract.rubric.judge]] if config.contract.rubric else []
     reaches = [
@@ -57,8 +61,8 @@ def _extra_body_reach(config: AgentConfig) -> list[str]:
     return list(dict.fromkeys(reaches))
 
 
-def _deployment_reach(config: AgentConfig) -> list[str]:
-    """A budget holds at the price of the model that a deployment is said to serve."""
+def _deployment_grants(config: AgentConfig) -> list[str]:
+    """The grants for deployments. A budget holds at the price of the model that a deployment is said to serve."""
     judges = [config.team[config.contract.rubric.judge]] if config.contract.rubric else []
     models = [model for agent in (config, *judges) for model in (agent.model, *agent.fallback)]
     models += [attempt.model for attempt in config.attempts]
@@ -70,7 +74,7 @@ def _deployment_reach(config: AgentConfig) -> list[str]:
     ]
 
 
-def _runtime_reach(config: AgentConfig, chosen: str | None) -> list[str]:
+def _runtime_grants(config: AgentConfig, chosen: str | None) -> list[str]:
     grants = config.grants
     allowed = [rule for rule in config.policy.rules if rule.decision == "allow"]
     reaches = [f"reach {rule.text}" for rule in allowed if rule.tool == "net"]
@@ -88,16 +92,18 @@ def _runtime_reach(config: AgentConfig, chosen: str | None) -> list[str]:
     ]
     reaches += [f"set {name} to {json.dumps(value, ensure_ascii=False)}" for name, value in grants.env.items()]
     reaches += [f"read what the git filter {name} encrypts or encodes" for name in grants.filters]
-    reaches += _beyond_the_defaults(grants.resources)
-    reaches += [reach for connector in config.connectors for reach in _connector_reach(connector, config)]
+    reaches += _resource_grants(grants.resources)
+    reaches += [reach for connector in config.connectors for reach in _connector_grants(connector, config)]
     if (guest := config.guest) and (login := guest.granted_login):
         reaches.append(f"let the guest {guest.name} read the login {login.source}, and reach {', '.join(login.hosts)}")
     if guest and not guest.preset:
         reaches += [f"for its guest, install the package {package}" for package in (*guest.npm, *guest.pip)]
     reaches += [webhook.reach() for webhook in config.notify]
     reaches += [f"{READ_KNOWLEDGE} {name}" for name in config.knowledge]
-    reaches += [f"use the image {grants.image}"] if grants.image else []
-    reaches += [f"use the container runtime {grants.oci_runtime}"] if grants.oci_runtime else []
+    if grants.image:
+        reaches.append(f"use the image {grants.image}")
+    if grants.oci_runtime:
+        reaches.append(f"use the container runtime {grants.oci_runtime}")
     if config.sandbox not in ("bwrap", "docker"):
         elsewhere = f"use the sandbox {config.sandbox}, which gets the project's files"
         reaches.append("run with no sandbox" if config.sandbox == NO_SANDBOX else elsewhere)
@@ -109,8 +115,8 @@ def _runtime_reach(config: AgentConfig, chosen: str | None) -> list[str]:
     return list(dict.fromkeys(reaches))
 
 
-def _beyond_the_defaults(resources: Resources) -> list[str]:
-    """The default limits protect this machine, so a repository cannot waive them by itself."""
+def _resource_grants(resources: Resources) -> list[str]:
+    """The grants for limits above the defaults. Those protect this machine, so a repository cannot waive them."""
     reaches = [f"run with no limit on {limit}" for limit in resources.lifted]
     defaults = default_limits.for_this_machine()
     for limit in ("memory", "processes"):
@@ -120,12 +126,12 @@ def _beyond_the_defaults(resources: Resources) -> list[str]:
     return reaches
 
 
-def _connector_reach(connector: Connector, agent: AgentConfig) -> list[str]:
+def _connector_grants(connector: Connector, agent: AgentConfig) -> list[str]:
     from tackroom.config.connector_grants import is_about, own_config
 
-    own = _runtime_reach(own_config(connector, agent), None)
+    own = _runtime_grants(own_config(connector, agent), None)
     own += [f"run the setup step: {step.run}" for step in connector.grants.setup]
-    # Such a call takes effect outside the sandbox, so nobody else's word can spare it the question.
+    # Such a call takes effect outside the sandbox, so only the user can waive its approval.
     allowed = [rule for rule in agent.policy.rules if rule.decision == "allow" and is_about(rule, connector)]
     return [
         *connector.reaches(),
@@ -134,20 +140,20 @@ def _connector_reach(connector: Connector, agent: AgentConfig) -> list[str]:
     ]
 
 
-def is_tracked_ground(path: Path, root: Path) -> bool:
-    """`.git` lies in the repository but is the user's own, and its config can hold a token."""
+def is_project_content(path: Path, root: Path) -> bool:
+    """Whether a path is in the project. `.git` is not: it is the user's own, and its config can hold a token."""
     return path.is_relative_to(root) and ".git" not in path.relative_to(root).parts
 
 
-def _record(home: Path, manifest: Manifest) -> Path:
+def _consent_file(home: Path, manifest: Manifest) -> Path:
     return home / "trust" / f"{digest(str(manifest.path))}.json"
 
 
 def _trusted(home: Path, manifest: Manifest) -> list[str]:
     try:
-        kept = json.loads(_record(home, manifest).read_bytes())
+        stored = json.loads(_consent_file(home, manifest).read_bytes())
         # Consent that a newer tackroom wrote down may mean something else, so it is asked for again.
-        return list(kept["grants"]) if kept.get("version", VERSION) == VERSION else []
+        return list(stored["grants"]) if stored.get("version", VERSION) == VERSION else []
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return []
 
@@ -159,7 +165,7 @@ def untrusted(home: Path, manifest: Manifest, grants: list[str]) -> list[str]:
 
 def trust(home: Path, manifest: Manifest, grants: list[str]) -> None:
     """Replace what was trusted for this file. An empty list takes all trust back."""
-    record = _record(home, manifest)
+    record = _consent_file(home, manifest)
     make_private(home)
     try:
         record.write_text(json.dumps({"version": VERSION, "manifest": str(manifest.path), "grants": grants}, indent=2))

@@ -1,11 +1,11 @@
-"""What `init` proposes for a project, from its files and from what its package managers say of themselves."""
+"""Detecting a project's check command and setup step for `init`, from its files and its package managers."""
 
 import json
 import re
 from collections.abc import Callable
 from pathlib import Path
 
-from tackroom.config.package_indexes import go_index, node_index, printed_by, python_index
+from tackroom.config.package_indexes import command_output, go_index, node_index, python_index
 from tackroom.manifest.template import Proposal
 from tackroom.scaffold.python_needs import python_needs, text_of
 
@@ -36,7 +36,7 @@ def _python(root: Path) -> Proposal | None:
 
 
 def _last_release(root: Path) -> str:
-    found = re.search(r"\d+(\.\d+)+", printed_by(root, "git", "describe", "--tags", "--abbrev=0"))
+    found = re.search(r"\d+(\.\d+)+", command_output(root, "git", "describe", "--tags", "--abbrev=0"))
     return found[0] if found else "0.0.0"
 
 
@@ -71,14 +71,16 @@ def _node_check(root: Path) -> str | None:
         return "npm test"
     # An audit asks the registry, which a check cannot reach. npm skips the scripts before and after only together.
     prepares = "pretest" in scripts and "lint" not in scripts["pretest"]
-    return f"{'npm run pretest && ' if prepares else ''}npm test --ignore-scripts"
+    if prepares:
+        return "npm run pretest && npm test --ignore-scripts"
+    return "npm test --ignore-scripts"
 
 
 def _rust(root: Path) -> Proposal | None:
-    """cargo has no command that names its index. The first run offers the hosts that it was refused."""
+    """The proposal for Rust. cargo has no command that names its index, so the first run offers the refused hosts."""
     if not _present(root, "Cargo.toml"):
         return None
-    # The user's own CARGO_HOME is read-only in a sandbox, so crates go to a folder that setup can fill.
+    # The user's own CARGO_HOME is read-only in a sandbox, so crates go to a directory that setup can fill.
     cargo = "CARGO_HOME=$HOME/.cargo-sandbox cargo"
     return Proposal(f"{cargo} test --offline", f"{cargo} fetch", inputs=_present(root, "Cargo.toml", "Cargo.lock"))
 
@@ -88,7 +90,9 @@ def _go(root: Path) -> Proposal | None:
         return None
     hosts, proxies = go_index(root)
     env = {"GOPROXY": proxies} if proxies else {}
-    return Proposal("go test ./...", "go mod download", hosts, _present(root, "go.mod", "go.sum"), env)
+    return Proposal(
+        check="go test ./...", run="go mod download", net=hosts, inputs=_present(root, "go.mod", "go.sum"), env=env
+    )
 
 
 def _present(root: Path, *names: str) -> tuple[str, ...]:

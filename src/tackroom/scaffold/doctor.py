@@ -1,4 +1,4 @@
-"""Whether this machine can run a session, found by trying each part."""
+"""The checks of `doctor`: whether this machine can run a session, found by trying each part."""
 
 import os
 import platform
@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from tackroom.config.lint import warnings
-from tackroom.config.load import configure, declared, find_manifest
+from tackroom.config.load import configure, declared_config, find_manifest
 from tackroom.config.model_names import NoModel
-from tackroom.config.model_settings import effective_settings, require_taken
+from tackroom.config.model_settings import effective_settings, require_supported_settings
 from tackroom.config.overrides import Overrides
 from tackroom.core import VERSION
 from tackroom.core.backend import Finding
@@ -26,44 +26,45 @@ from tackroom.sessions.assembly.models import converse_for
 from tackroom.sessions.opening import database_url, open_store
 
 
-async def diagnose(home: Path, folder: Path, overrides: Overrides) -> list[Finding]:
-    """With `overrides.model`, that model is sent two or three requests. Otherwise only connectors reach out."""
+async def diagnose(home: Path, directory: Path, overrides: Overrides) -> list[Finding]:
+    """Run every check. With `overrides.model`, that model gets two or three requests. Else only connectors connect."""
 
     async def store() -> str:
-        open_store(home, url := database_url()).close()
-        folder = f"{home}, in folders that are closed to other users"
-        return f"PostgreSQL, with working files in {folder}" if url else folder
+        url = database_url()
+        open_store(home, url).close()
+        location = f"{home}, in directories that are closed to other users"
+        return f"PostgreSQL, with working files in {location}" if url else location
 
     async def project() -> str:
-        found = find_project(folder)
-        return f"{found.root}, {'a git repository' if found.is_repository else 'a plain folder'}"
+        found = find_project(directory)
+        return f"{found.root}, {'a git repository' if found.is_repository else 'a plain directory'}"
 
     async def manifest() -> str:
-        found = find_manifest(find_project(folder), overrides.manifest)
+        found = find_manifest(find_project(directory), overrides.manifest)
         return f"{found.label} is valid" if found else "none, which is fine"
 
     async def grants() -> str:
-        config = configure(home, find_project(folder), replace(overrides, model=""), lambda _: None)
+        config = configure(home, find_project(directory), replace(overrides, model=""), lambda _: None)
         await Vault(config.secrets).load()
         company_certificates()
         return " ".join(["The manifest is trusted, and each secret can be read.", *warnings(config)])
 
     findings = [Finding("tackroom", True, f"{VERSION} on Python {platform.python_version()}")]
-    findings += [await _attempt("store", store), *await backend_named(_sandbox(folder, overrides)).diagnose()]
+    findings += [await _run_check("store", store), *await backend_named(_sandbox(directory, overrides)).diagnose()]
     for name, check in (("project", project), ("manifest", manifest), ("grants", grants)):
-        findings.append(await _attempt(name, check))
+        findings.append(await _run_check(name, check))
         if not findings[-1].ok:
             return findings
-    findings += await _model(home, folder, overrides)
+    findings += await _model(home, directory, overrides)
     if not all(finding.ok for finding in findings if finding.name.startswith("model")):
         return findings
-    return findings + _own_limits(folder, overrides) + await _connectors(home, folder, overrides)
+    return findings + _own_limits(directory, overrides) + await _connectors(home, directory, overrides)
 
 
-def _own_limits(folder: Path, overrides: Overrides) -> list[Finding]:
-    """The backend has told of its defaults, and the agent may have others."""
-    project = find_project(folder)
-    resources = declared(project, find_manifest(project, overrides.manifest), overrides).grants.resources
+def _own_limits(directory: Path, overrides: Overrides) -> list[Finding]:
+    """The agent's own resource limits, since the backend has reported only its defaults."""
+    project = find_project(directory)
+    resources = declared_config(project, find_manifest(project, overrides.manifest), overrides).grants.resources
     own = []
     for limit in ("memory", "processes", "cpus", "disk"):
         if limit in resources.lifted:
@@ -75,41 +76,43 @@ def _own_limits(folder: Path, overrides: Overrides) -> list[Finding]:
     return [Finding("agent's limits", True, f"The manifest goes over the defaults with {', '.join(own)}.")]
 
 
-async def _connectors(home: Path, folder: Path, overrides: Overrides) -> list[Finding]:
-    project = find_project(folder)
-    config = declared(project, find_manifest(project, overrides.manifest), overrides)
+async def _connectors(home: Path, directory: Path, overrides: Overrides) -> list[Finding]:
+    project = find_project(directory)
+    config = declared_config(project, find_manifest(project, overrides.manifest), overrides)
     if not config.connectors:
         return []
-    from tackroom.sessions.connectors.commands import survey
+    from tackroom.sessions.connectors.commands import inspect_servers
 
     findings = []
-    for each in await survey(home, project, [(connector, config) for connector in config.connectors], lambda _: None):
+    for each in await inspect_servers(
+        home, project, [(connector, config) for connector in config.connectors], lambda _: None
+    ):
         detail = each.error or " ".join([f"{len(each.tools)} tools, over MCP {each.revision}.", *each.notes])
         findings.append(Finding(f"connector {each.name}", each.error is None, detail))
     return findings
 
 
-def _sandbox(folder: Path, overrides: Overrides) -> str:
-    """The one that `run` would use. What is wrong with the project or its manifest is a finding of its own."""
+def _sandbox(directory: Path, overrides: Overrides) -> str:
+    """The sandbox that `run` would use. What is wrong with the project or its manifest is a finding of its own."""
     try:
-        project = find_project(folder)
-        return declared(project, find_manifest(project, overrides.manifest), overrides).sandbox or "bwrap"
+        project = find_project(directory)
+        return declared_config(project, find_manifest(project, overrides.manifest), overrides).sandbox or "bwrap"
     except TackroomError:
         return overrides.sandbox or "bwrap"
 
 
-async def _attempt(name: str, check: Callable[[], Awaitable[str]]) -> Finding:
+async def _run_check(name: str, check: Callable[[], Awaitable[str]]) -> Finding:
     try:
         return Finding(name, True, await check())
     except TackroomError as error:
         return Finding(name, False, str(error))
 
 
-async def _model(home: Path, folder: Path, overrides: Overrides) -> list[Finding]:
-    """The model is opened with the agent's settings, as a session would open it."""
+async def _model(home: Path, directory: Path, overrides: Overrides) -> list[Finding]:
+    """Open the model with the agent's settings, as a session would, and check it."""
     try:
-        config = configure(home, find_project(folder), overrides, lambda _: None)
-        require_taken(config, None)
+        config = configure(home, find_project(directory), overrides, lambda _: None)
+        require_supported_settings(config, None)
         settings = effective_settings(config, Model(config.model), None)
         backend = open_model(
             Model(config.model, settings=settings),

@@ -1,4 +1,4 @@
-"""The servers of a project's .mcp.json, as connectors for `init`.
+"""Importing the MCP servers of a project's .mcp.json as connectors, for `init`.
 
 A manifest is committed, and such a file often is not. So a value is copied only if it is plainly no secret. Any other
 becomes a secret that is read from the environment.
@@ -53,9 +53,10 @@ def import_servers(root: Path) -> Imported:
         return imported
     for given, settings in servers.items():
         name = re.sub(r"[^A-Za-z0-9_-]+", "-", given).strip("-_")[:60] or "server"
-        name += f"-{len(imported.connectors) + 1}" if name in imported.connectors else ""
+        if name in imported.connectors:
+            name += f"-{len(imported.connectors) + 1}"
         try:
-            _Server(name, root, imported).add(settings)
+            _ServerImporter(name, root, imported).add(settings)
         except (ValueError, UsageError) as error:
             imported.notes.append(f"The server '{given}' of {FILE_NAME} is left out: {str(error).rstrip('.')}.")
     return imported
@@ -74,13 +75,15 @@ def _servers(path: Path) -> dict[str, Any]:
 
 
 def _looks_random(text: str) -> bool:
-    """Tokens have a long run of letters and digits together, or of mixed case. Words, paths and versions do not."""
+    """Whether a text looks like a token, with a long run of letters and digits. Words, paths and versions do not."""
     runs = re.findall(r"[A-Za-z0-9+=]{12,}", text)
     mixed = any((re.search(r"\d", run) and re.search("[A-Za-z]", run)) or len(run) >= 24 for run in runs)
     return mixed or bool(re.search(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}|\b(sk|pk|rk|gh[pous]|glpat|xox.)[-_]", text))
 
 
-class _Server:
+class _ServerImporter:
+    """Converts one server's settings to a connector, and moves what may be secret out of them."""
+
     def __init__(self, name: str, root: Path, imported: Imported) -> None:
         self._name = name
         self._root = root
@@ -124,16 +127,24 @@ class _Server:
         }
         # Some editors state no type, and go by the address.
         kind = settings.get("type") or settings.get("transport") or parts.path.rstrip("/").rpartition("/")[2]
-        return keys | ({"transport": "sse"} if str(kind).lower() == "sse" and "httpUrl" not in settings else {})
+        if str(kind).lower() == "sse" and "httpUrl" not in settings:
+            keys["transport"] = "sse"
+        return keys
 
     def _program(self, settings: dict[str, Any]) -> dict[str, object]:
         command = settings.get("command")
         arguments = settings.get("args") or []
         if not command or not isinstance(command, str | list) or not isinstance(arguments, list):
             raise ValueError("it needs a `url`, or a `command` with a list of `args`")
-        start = command if isinstance(command, list) else [command.strip()] if arguments else shlex.split(command)
+        if isinstance(command, list):
+            start = command
+        elif arguments:
+            start = [command.strip()]
+        else:
+            start = shlex.split(command)
         words = [str(word) for word in (*start, *arguments)]
-        words = words[2:] if [word.lower() for word in words[:2]] == ["cmd", "/c"] else words
+        if [word.lower() for word in words[:2]] == ["cmd", "/c"]:
+            words = words[2:]
         if not words or (program := Path(words[0]).name) in ("docker", "podman"):
             raise ValueError("a sandbox cannot start a container. Give a connector its `image` and `command` instead")
         env = {key: self._value(key, text, own_name=True) for key, text in _texts(settings, "env").items()}
@@ -147,10 +158,13 @@ class _Server:
         net: tuple[str, ...] = ()
         if program in ("npx", "pnpx", "bunx"):
             net, index = node_index(self._root)
-            env = ({"npm_config_registry": index} if index else {}) | env
+            if index:
+                env = {"npm_config_registry": index} | env
         elif program in ("uvx", "uv", "pipx"):
             net, index = python_index(self._root)
-            env = ({"PIP_INDEX_URL" if program == "pipx" else "UV_DEFAULT_INDEX": index} if index else {}) | env
+            if index:
+                variable = "PIP_INDEX_URL" if program == "pipx" else "UV_DEFAULT_INDEX"
+                env = {variable: index} | env
         if outside := [
             word for word in made if word.startswith(("/", "~")) and not word.startswith(("/usr/", "/bin/"))
         ]:
@@ -181,11 +195,15 @@ class _Server:
 
     def _value(self, key: str, text: str, *, own_name: bool = False) -> str:
         """A setting's value, which is copied only if it is plainly harmless."""
-        scheme = found[0] if (found := _SCHEME.match(text)) else ""
+        found = _SCHEME.match(text)
+        scheme = found[0] if found else ""
         bare = _VARIABLE.sub("", text.removeprefix(scheme))
         if not bare or (_PLAIN.fullmatch(bare) and not (scheme or _SECRET_NAME.search(key) or _looks_random(bare))):
             return self._expanded(text, secret=bool(scheme or _SECRET_NAME.search(key)))
-        return scheme + self._literal(key if own_name else f"{self._name}_{'TOKEN' if scheme else key}")
+        if own_name:
+            return scheme + self._literal(key)
+        suffix = "TOKEN" if scheme else key
+        return scheme + self._literal(f"{self._name}_{suffix}")
 
     def _expanded(self, text: str, *, secret: bool = False) -> str:
         def replacement(found: re.Match[str]) -> str:
@@ -226,7 +244,8 @@ def _variable(label: str) -> str:
 
 
 def _texts(settings: dict[str, Any], key: str) -> dict[str, str]:
-    if not isinstance(given := settings.get(key) or {}, dict):
+    given = settings.get(key) or {}
+    if not isinstance(given, dict):
         raise ValueError(f"its `{key}` is not an object")
     return {
         name: each if isinstance(each, str) else json.dumps(each) for name, each in given.items() if each is not None

@@ -1,4 +1,4 @@
-"""Whether a model can drive a session, found with two or three real requests: a call, its result, and the cache."""
+"""A smoke test of a model, with two or three real requests: a tool call, its result, and the prompt cache."""
 
 import secrets
 from collections.abc import AsyncIterator
@@ -20,24 +20,26 @@ _TOOL = ToolSpec(
 _SYSTEM = "You read meters with your tool. Answer in one short sentence."
 _TASK = "What does the meter in the cellar show?"
 # Room for a model that reasons first.
-_CAP = 16_384
+_MAX_OUTPUT = 16_384
 _FILLER_TOKENS = 5000
 
 
 async def check_model(backend: ModelBackend, settings: ModelSettings) -> list[Finding]:
     """A finding for each step that was reached, and one for what they cost."""
-    trial = _Trial(backend, settings)
+    probe = _ModelProbe(backend, settings)
     findings = []
     try:
-        async for finding in trial.steps():
+        async for finding in probe.steps():
             findings.append(finding)
     except ModelError as error:
-        findings.append(Finding(trial.step, False, str(error)))
-    findings += [Finding("model's request", True, repair) for repair in trial.repairs]
-    return [*findings, _cost(backend.info, trial.replies)] if trial.replies else findings
+        findings.append(Finding(probe.step, False, str(error)))
+    findings += [Finding("model's request", True, repair) for repair in probe.repairs]
+    return [*findings, _cost(backend.info, probe.replies)] if probe.replies else findings
 
 
-class _Trial:
+class _ModelProbe:
+    """The short conversation that tests one model. `step` names the check that is under way."""
+
     def __init__(self, backend: ModelBackend, settings: ModelSettings) -> None:
         self.step = "model"
         self.replies: list[Reply] = []
@@ -84,15 +86,24 @@ class _Trial:
             await self._ask("Thank you.")
         yield self._cache()
 
-    async def _ask(self, said: str | None = None) -> AssistantMessage:
-        """Go on with these words, as the result of each open call or else as the user's."""
-        if said and isinstance(last := self._messages[-1], AssistantMessage):
-            results: list[Message] = [ToolMessage(call.id, said) for call in last.calls]
-            self._messages += results or [UserMessage(said)]
-        cap = min(self._backend.info.max_output, _CAP)
+    async def _ask(self, text: str | None = None) -> AssistantMessage:
+        """Send this text, as the result of each open call or else as the user's message, and return the reply."""
+        last = self._messages[-1]
+        if text and isinstance(last, AssistantMessage):
+            results: list[Message] = [ToolMessage(call.id, text) for call in last.calls]
+            self._messages += results or [UserMessage(text)]
+        cap = min(self._backend.info.max_output, _MAX_OUTPUT)
         step = len(self.replies) + 1
-        request = ModelRequest(self._prompt, tuple(self._messages), cap, "doctor", step, settings=self._settings)
-        self.replies.append(reply := await self._answer(request))
+        request = ModelRequest(
+            prompt=self._prompt,
+            messages=tuple(self._messages),
+            max_output=cap,
+            session="doctor",
+            step=step,
+            settings=self._settings,
+        )
+        reply = await self._answer(request)
+        self.replies.append(reply)
         if reply.stop == "refusal":
             raise ModelError(f"The model refused. {reply.stop_detail}".strip(), "request")
         if reply.stop == "length" and not self._backend.info.name.startswith("local"):
@@ -103,7 +114,8 @@ class _Trial:
             replace(part, id=f"call{step}{place:04}") if isinstance(part, ToolCall) else part
             for place, part in enumerate(self.replies[-1].parts)
         )
-        self._messages.append(message := AssistantMessage(tuple(parts)))
+        message = AssistantMessage(tuple(parts))
+        self._messages.append(message)
         return message
 
     async def _answer(self, request: ModelRequest) -> Reply:

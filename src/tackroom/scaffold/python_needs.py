@@ -1,4 +1,4 @@
-"""What a Python project's tests need installed, read from its files. None of its code is run."""
+"""Detecting a Python project's test dependencies from its files. None of its code is run."""
 
 import os
 import re
@@ -17,9 +17,11 @@ _NAMES = ("test", "tests", "testing", "dev")
 
 @frozen
 class PythonNeeds:
-    """`wanted` are arguments of `pip install`, and `inputs` the files that they depend on."""
+    """The test dependencies of a Python project."""
 
+    # Arguments of `pip install`.
     wanted: tuple[str, ...]
+    # The files that those depend on.
     inputs: tuple[str, ...]
     has_group: bool
     version_from_git: bool
@@ -67,7 +69,7 @@ def _requirement_files(root: Path) -> list[str]:
 
 
 def _with_included(root: Path, names: list[str]) -> list[str]:
-    """A requirements file may take in others."""
+    """The requirements files, and those that they include."""
     found = list(names)
     for name in found:
         for other in re.findall(r"^(?:-r|-c|--requirement|--constraint)[ =]*([\w./-]+)", text_of(root / name), re.M):
