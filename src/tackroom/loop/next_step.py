@@ -1,18 +1,27 @@
-"""What to do next, decided from the state alone. Resuming a session is folding its journal and asking this again."""
+"""The agent loop's next step, decided from the state alone. A resume folds the journal and asks this again."""
 
 from tackroom.journal.state.session import State
-from tackroom.steps.plan import AskModel, Stop, Tell, Work, concluding, halting, out_of_time, using
+from tackroom.steps.plan import (
+    AskModel,
+    Stop,
+    Tell,
+    Work,
+    out_of_time,
+    step_after_answer,
+    step_for_open_calls,
+    step_if_halted,
+)
 
 STUCK_AT_REPEATS = 6
 
 
 def next_step(state: State) -> Work | Stop:
-    if step := halting(state):
+    if step := step_if_halted(state):
         return step
     if state.calls:
-        return using(state)
+        return step_for_open_calls(state)
     if state.conversation.answer is not None:
-        return concluding(state)
+        return step_after_answer(state)
     if state.conversation.refusal is not None:
         return Stop("failed", "refusal", f"The model refused. {state.conversation.refusal}".strip())
     if state.repeats >= STUCK_AT_REPEATS:
@@ -21,14 +30,15 @@ def next_step(state: State) -> Work | Stop:
         return Stop("paused", "steps")
     if out_of_time(state):
         return Stop("paused", "time")
-    if state.conversation.owed:
-        return Tell(state.conversation.owed[0])
-    if "wrap_up" not in state.turn.told and (limit := _running_low(state)):
+    if state.conversation.pending_notes:
+        return Tell(state.conversation.pending_notes[0])
+    if "wrap_up" not in state.turn.notes_sent and (limit := _running_low(state)):
         return Tell("wrap_up", limit)
     return AskModel()
 
 
 def _running_low(state: State) -> str | None:
+    """The name of the limit that is nearly used up, if any."""
     limits = state.limits
     turn = state.turn
     spent = state.tree_totals.usd

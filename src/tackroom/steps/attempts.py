@@ -1,11 +1,11 @@
-"""Who picks the steps of a session that makes several attempts at its task.
+"""The step picker of a session that makes several attempts at its task (best-of-N).
 
 Each attempt is a child session, so it has the budget, the recovery and the record of any other. The root asks no model
-and runs no tool. It drives the attempts side by side until none can go on, chooses the best, and takes that one's
+and runs no tool. It drives the attempts concurrently until none can go on, chooses the best, and takes that one's
 files, answer and verdict as its own. From there it seals and publishes as any session does.
 
 An open call of the root stands for an attempt that runs, or that waits for a person or for more budget. Every attempt
-hears the user's messages until one is chosen, and from then on only that one does.
+gets the user's messages until one is chosen, and from then on only that one does.
 """
 
 import asyncio
@@ -22,14 +22,14 @@ from tackroom.journal.state.calls import Call
 from tackroom.journal.state.session import State
 from tackroom.steps.children import delegate
 from tackroom.steps.driver import POLL_SECONDS
-from tackroom.steps.plan import Abandon, Perform, Stop, Work, delivering, halting, held_up
+from tackroom.steps.plan import Abandon, Perform, Stop, Work, step_after_verdict, step_if_halted, stop_while_blocked
 from tackroom.steps.run import Run
 
 TOOL = "attempt"
 
 
 class AttemptPicker:
-    """For one stretch of driving, in which each attempt that has not finished gets one more turn."""
+    """Picks the root's steps for one run of the driver, in which each unfinished attempt gets one more turn."""
 
     def __init__(self) -> None:
         self._had_turn: set[int] = set()
@@ -39,56 +39,63 @@ class AttemptPicker:
         self._idle_at: int | None = None
 
     def __call__(self, state: State) -> Work | Stop:
-        if step := halting(state):
+        if step := step_if_halted(state):
             return step
         if state.verdict.checked:
-            return delivering(state)
-        contenders = _contenders(state)
-        sessions = {attempt.session for attempt in contenders}
+            return step_after_verdict(state)
+        candidates = _candidates(state)
+        sessions = {attempt.session for attempt in candidates}
         if state.tree.winner and (losers := [call for call in state.open_calls if call.child not in sessions]):
             return Abandon(losers)
-        if self._idle_at != len(state.conversation.said) or any(call.report is None for call in state.open_calls):
+        if self._idle_at != len(state.conversation.user_messages) or any(
+            call.report is None for call in state.open_calls
+        ):
             # Each attempt has the time limit for itself. The root must outlast them, to choose among those that end.
             return Perform(self._drive_all, timed=False)
-        best = best_of(contenders)
+        best = best_of(candidates)
         if state.open_calls and not (best and _need_not_wait(state, best)):
-            return held_up(state)
+            return stop_while_blocked(state)
         if best is None:
-            return _none_finished(contenders)
+            return _none_finished(candidates)
         return Perform(self._adopt if state.tree.winner else _choose, timed=False)
 
     async def _drive_all(self, run: Run) -> None:
-        """Until no attempt runs. Cancelling this leaves them as a crash would."""
+        """Drive the attempts until none runs. Cancelling this leaves them as a crash would."""
         running: dict[int, asyncio.Task[None]] = {}
         try:
             while True:
-                messages = len(run.state.conversation.said)
-                for attempt in _contenders(run.state):
+                messages = len(run.state.conversation.user_messages)
+                for attempt in _candidates(run.state):
                     await self._relay(run, attempt)
-                    if attempt.number not in running and not run.leaving() and await self._is_due(run, attempt):
+                    if (
+                        attempt.number not in running
+                        and not run.is_shutting_down()
+                        and await self._is_due(run, attempt)
+                    ):
                         running[attempt.number] = asyncio.create_task(_take_turn(run, attempt))
                 if not running:
                     # A process that shuts down has left attempts that could go on, so it must not conclude.
-                    self._idle_at = None if run.leaving() else messages
+                    self._idle_at = None if run.is_shutting_down() else messages
                     return
                 await asyncio.wait(running.values(), timeout=POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
                 for number in [number for number, task in running.items() if task.done()]:
                     # While the process shuts down, each attempt cancels itself where that loses nothing.
-                    if not (task := running.pop(number)).cancelled():
+                    task = running.pop(number)
+                    if not task.cancelled():
                         task.result()
         finally:
             await cancel_and_wait(*running.values())
 
     async def _relay(self, run: Run, attempt: AttemptResult) -> None:
         """Pass on the user's later messages. The attempt's own journal says which it has, so none comes twice."""
-        said = list(run.state.conversation.said)
-        if self._relayed.get(attempt.number, 1) == len(said):
+        messages = list(run.state.conversation.user_messages)
+        if self._relayed.get(attempt.number, 1) == len(messages):
             return
         if journal := await _journal_of(run, attempt):
-            if news := said[_heard(journal.state) :]:
-                await journal.append(*(replace(message, by=None, relayed=True) for message in news))
+            if unsent := messages[_messages_received(journal.state) :]:
+                await journal.append(*(replace(message, by=None, relayed=True) for message in unsent))
                 self._had_turn.discard(attempt.number)
-            self._relayed[attempt.number] = len(said)
+            self._relayed[attempt.number] = len(messages)
 
     async def _is_due(self, run: Run, attempt: AttemptResult) -> bool:
         assert run.children
@@ -107,32 +114,39 @@ class AttemptPicker:
     async def _adopt(self, run: Run) -> None:
         """Take the chosen attempt's files, answer and verdict. Its checks have judged these very files."""
         state = run.state
-        (winner,) = _contenders(state)
+        (winner,) = _candidates(state)
         journal = await _journal_of(run, winner)
         assert journal
-        theirs = journal.state
-        if theirs.status != "finished":
+        winner_state = journal.state
+        if winner_state.status != "finished":
             # Somebody has written to the attempt itself since it reported.
             self._had_turn.clear()
             self._idle_at = None
             return
-        assert theirs.conversation.answer is not None and theirs.verdict.checked
+        assert winner_state.conversation.answer is not None and winner_state.verdict.checked
         events: list[e.Event] = []
-        if run.workspace and theirs.workspace.snapshot and theirs.workspace.snapshot != state.workspace.snapshot:
+        if (
+            run.workspace
+            and winner_state.workspace.snapshot
+            and winner_state.workspace.snapshot != state.workspace.snapshot
+        ):
             paths = tuple(
                 change.path
-                for change in await run.workspace.changes(theirs.workspace.snapshot, state.workspace.snapshot)
+                for change in await run.workspace.changes(winner_state.workspace.snapshot, state.workspace.snapshot)
             )
-            await run.workspace.restore(theirs.workspace.snapshot)
-            events.append(e.Saved(theirs.workspace.snapshot, paths, _calls_of(state, winner)[-1]))
+            await run.workspace.restore(winner_state.workspace.snapshot)
+            events.append(e.Saved(winner_state.workspace.snapshot, paths, _calls_of(state, winner)[-1]))
         # A message that came meanwhile is still to be answered.
-        if self._idle_at == len(state.conversation.said):
+        if self._idle_at == len(state.conversation.user_messages):
             await run.journal.append(
-                *events, e.Returned(theirs.conversation.answer), theirs.verdict.checked, only_after=run.journal.head
+                *events,
+                e.Returned(winner_state.conversation.answer),
+                winner_state.verdict.checked,
+                only_after=run.journal.head,
             )
 
 
-def _contenders(state: State) -> list[AttemptResult]:
+def _candidates(state: State) -> list[AttemptResult]:
     """The attempts that may still be delivered. One that a person cancelled by itself is out, unless all are."""
     attempts = attempts_of(state)
     if state.tree.winner:
@@ -141,7 +155,10 @@ def _contenders(state: State) -> list[AttemptResult]:
 
 
 def _was_dropped(state: State, attempt: AttemptResult) -> bool:
-    """A cancel of the root ends its open calls as `cancelled`, and those attempts go on when the root resumes."""
+    """Whether a person cancelled this attempt alone.
+
+    A cancel of the root ends its open calls as `cancelled`, and those attempts go on when the root resumes.
+    """
     if attempt.status != "cancelled" or open_call(state, attempt.session):
         return False
     return state.call_history.past[_calls_of(state, attempt)[-1]].outcome != "cancelled"
@@ -151,13 +168,13 @@ def _calls_of(state: State, attempt: AttemptResult) -> list[str]:
     return [name for name, call in state.call_history.past.items() if call.child == attempt.session]
 
 
-def _heard(state: State) -> int:
-    """An attempt begins with the root's first message. What a person sends to the attempt itself does not count."""
-    return 1 + sum(message.relayed for message in state.conversation.said)
+def _messages_received(state: State) -> int:
+    """How many of the root's messages an attempt has. It begins with the first. Those sent to it alone do not count."""
+    return 1 + sum(message.relayed for message in state.conversation.user_messages)
 
 
 async def _journal_of(run: Run, attempt: AttemptResult) -> Journal | None:
-    """None: it has not begun."""
+    """An attempt's journal, or None if it has not begun."""
     store = run.journal.store
     return await Journal.open(store, attempt.session) if await store.index.sessions_named(attempt.session) else None
 
@@ -176,7 +193,10 @@ async def _take_turn(run: Run, attempt: AttemptResult) -> None:
 
 
 async def _new_call(run: Run, attempt: AttemptResult) -> Call:
-    """The user asked for it and the agent did not, so no rule or hook decides it. They bind the attempt's own calls."""
+    """Start the call that stands for an attempt.
+
+    The user asked for it and the agent did not, so no rule or hook decides it. They bind the attempt's own calls.
+    """
     name = f"{TOOL}{attempt.number}-{len(_calls_of(run.state, attempt)) + 1}"
     arguments = {"number": attempt.number, "model": attempt.model, "guest": attempt.guest}
     await run.journal.append(
@@ -196,13 +216,13 @@ def _need_not_wait(state: State, best: AttemptResult) -> bool:
 
 
 async def _choose(run: Run) -> None:
-    best = best_of(_contenders(run.state))
+    best = best_of(_candidates(run.state))
     assert best
     await run.journal.append(e.Chosen(best.number))
 
 
 def _none_finished(attempts: list[AttemptResult]) -> Stop:
-    """The root stops as the attempt does that is easiest to go on with."""
+    """How the root stops when no attempt has finished: as the one does that is easiest to go on with."""
     if paused := [attempt for attempt in attempts if attempt.status == "paused"]:
         return Stop("paused", paused[0].reason, paused[0].error)
     if failed := [attempt for attempt in attempts if attempt.status == "failed"]:

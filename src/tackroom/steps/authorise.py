@@ -1,4 +1,4 @@
-"""Whether a call may run now: hooks first, then policy, then the approvals that people have given."""
+"""Authorising a tool call: hooks first, then policy, then the approvals that people have given."""
 
 import json
 import posixpath
@@ -20,9 +20,9 @@ from tackroom.journal.events import Asked, CallDecided
 from tackroom.journal.log import Journal
 from tackroom.journal.state.calls import Call
 from tackroom.policy.decide import Decision, Subject, decide, hidden_from_search
-from tackroom.steps.endings import Ends
+from tackroom.steps.endings import EndCall
 from tackroom.steps.hooks import run_hooks
-from tackroom.steps.results import result_of, room_for_a_result
+from tackroom.steps.results import max_result_bytes, result_of
 from tackroom.steps.run import Run
 
 
@@ -36,33 +36,40 @@ def call_context(run: Run, call: Call) -> CallContext:
     rules = run.state.config.policy.all_rules
     hides_files = any(rule.tool == "read" and rule.pattern and rule.decision != "allow" for rule in rules)
     return CallContext(
-        run.state.id,
-        run.state.operation_key(call),
-        sandbox,
-        hidden,
-        (lambda url: fetch(url, call.id)) if fetch else None,
-        run.state.call_history.kept,
-        room_for_a_result(run),
-        call.unasked and not call.guest,
-        partial(result_of, run.state),
-        hides_files,
+        session=run.state.id,
+        key=run.state.operation_key(call),
+        sandbox=sandbox,
+        hidden=hidden,
+        fetch=(lambda url: fetch(url, call.id)) if fetch else None,
+        kept=run.state.call_history.kept,
+        room=max_result_bytes(run),
+        unasked=call.unasked and not call.guest,
+        result_of=partial(result_of, run.state),
+        hides_files=hides_files,
     )
 
 
 async def authorise(
     run: Run, call: Call, tool: Tool, arguments: Mapping[str, Any], context: CallContext
 ) -> CallDecided | None:
-    """The decision that allows the call, not yet journalled. None: it now waits for a person."""
+    """The decision that allows the call, not yet journalled, or None if the call now waits for a person."""
     state = run.state
     journal = run.journal
     sandbox = context.sandbox
     if run.hooks and (veto := await run_hooks(run, "before_call", call, arguments)):
         await journal.append(CallDecided(call.id, "deny", f"hook: {veto.name}", "hooks"))
-        raise Ends("denied", "vetoed", reason=veto.text)
+        raise EndCall("denied", "vetoed", reason=veto.text)
     try:
         intent = await tool.intent(arguments)
         links = await _follow_links(state.config, intent, sandbox) if sandbox else {}
-        decision = decide_call(state.config, call.tool, arguments, intent, sandbox.root if sandbox else "/", links)
+        decision = decide_call(
+            config=state.config,
+            tool=call.tool,
+            arguments=arguments,
+            intent=intent,
+            root=sandbox.root if sandbox else "/",
+            links=links,
+        )
     except Exception as error:
         intent = Intent()
         decision = Decision("deny", "a guard that fails denies", f"{type(error).__name__}: {error}")
@@ -70,7 +77,7 @@ async def authorise(
 
     if decision.decision == "deny":
         await journal.append(decided)
-        raise Ends("denied", "denied_by_rule", rule=decision.rule)
+        raise EndCall("denied", "denied_by_rule", rule=decision.rule)
     if intent.question is not None:
         await journal.append(decided, Asked(new_pending_id(), call.id, "question", intent.question))
         return None
@@ -83,10 +90,18 @@ async def authorise(
     spec = tool.spec
     definition = digest(json.dumps([spec.name, spec.description, spec.parameters, tool.effect], sort_keys=True))
     preview = await tool.preview(arguments, context)
-    if approver := await _approver(run, call, decision, definition, preview.target):
+    if approver := await _approver(run, call, decision=decision, definition=definition, target=preview.target):
         return replace(decided, decision="allow", source=f"{decision.source}, {approver}")
     expires = state.now + state.config.policy.approval_expiry
-    request = Asked(new_pending_id(), call.id, "approval", preview.text, definition, preview.target, decision.scopes)
+    request = Asked(
+        id=new_pending_id(),
+        call=call.id,
+        kind="approval",
+        detail=preview.text,
+        definition=definition,
+        target=preview.target,
+        scopes=decision.scopes,
+    )
     await journal.append(decided, replace(request, expires=expires, approvers=decision.approvers))
     return None
 
@@ -105,16 +120,29 @@ def decide_call(
         or (config.guest is not None and tool == GUEST_TOOL)
         or (tool in config.tools and tool in DEFAULT_TOOLS)
     )
-    return decide(config.policy, Subject(tool, plain, intent, in_sandbox, config.sandbox != NO_SANDBOX, locate))
+    return decide(
+        config.policy,
+        Subject(
+            tool=tool,
+            arguments=plain,
+            intent=intent,
+            in_sandbox_tool=in_sandbox,
+            sandboxed=config.sandbox != NO_SANDBOX,
+            locate=locate,
+        ),
+    )
 
 
 async def _approver(run: Run, call: Call, decision: Decision, definition: str, target: str) -> str | None:
-    """An approval is for this call, this definition of the tool and this content of its target, until it expires."""
+    """Who has approved the call, if anyone.
+
+    An approval is for this call, this definition of the tool and this content of its target, until it expires.
+    """
     state = run.state
     if call.approved:
         asked, answered = call.approved
         if asked.expires is not None and asked.expires <= state.now and not call.started:
-            raise Ends("denied", "expired")
+            raise EndCall("denied", "expired")
         # Edited arguments are the person's own, so they stand under whichever rule would now ask.
         covered = answered.arguments is not None or set(decision.scopes) <= set(asked.scopes)
         covered &= set(decision.approvers) <= set(asked.approvers)
@@ -124,7 +152,7 @@ async def _approver(run: Run, call: Call, decision: Decision, definition: str, t
 
 
 async def standing_approver(journal: Journal, decision: Decision, definition: str) -> str | None:
-    """A rule that names who must approve asks them each time."""
+    """Whose standing approval covers a decision, if any. A rule that names who must approve asks them each time."""
     if decision.approvers:
         return None
     state = journal.state
@@ -137,7 +165,7 @@ async def standing_approver(journal: Journal, decision: Decision, definition: st
 
 
 async def _follow_links(config: AgentConfig, intent: Intent, sandbox: SandboxHandle) -> dict[str, str]:
-    """A rule on a path also holds for a symlink to it. Without such rules this costs nothing."""
+    """Resolve a call's path, since a rule also holds for a symlink to it. Without such rules this costs nothing."""
     path = intent.writes or intent.reads
     if path is None or not any(rule.tool in ("read", "edit") and rule.pattern for rule in config.policy.all_rules):
         return {}
@@ -148,7 +176,7 @@ async def _follow_links(config: AgentConfig, intent: Intent, sandbox: SandboxHan
 
 
 def from_root(root: str, path: str) -> str:
-    """Relative to the project's root where it lies within it, and absolute elsewhere."""
+    """A path relative to the project's root where it lies within it, and absolute elsewhere."""
     absolute = "/" + posixpath.normpath(posixpath.join(root, path)).lstrip("/")
     relative = posixpath.relpath(absolute, root)
     return absolute if relative == ".." or relative.startswith("../") else relative

@@ -19,14 +19,14 @@ from tackroom.journal.state.calls import Call
 from tackroom.journal.state.session import State
 from tackroom.steps.authorise import authorise, call_context, from_root
 from tackroom.steps.children import delegate
-from tackroom.steps.endings import Ends, concluded, end, leave_unknown, record
+from tackroom.steps.endings import EndCall, concluded, end_call, leave_unknown, record_result
 from tackroom.steps.grading import JUDGE
 from tackroom.steps.installing import INSTALL
 from tackroom.steps.results import write_results
 from tackroom.steps.run import Run
 
 PARALLEL_CALLS = 16
-_MADE_BY_STEPS = {tool.spec.name: tool for tool in (JUDGE, INSTALL)}
+_INTERNAL_TOOLS = {tool.spec.name: tool for tool in (JUDGE, INSTALL)}
 
 _RECOVERY: dict[Effect, Recovery] = {
     "none": "rerun",
@@ -39,7 +39,7 @@ _RECOVERY: dict[Effect, Recovery] = {
 
 
 async def use_tools(run: Run, calls: Sequence[Call], *, hold: bool = False) -> None:
-    """Take the calls through the pipeline side by side. With `hold`, go as far as authorising them."""
+    """Take the calls through the pipeline concurrently. With `hold`, go as far as authorising them."""
     if hold or len(calls) == 1:
         for call in calls:
             await use_tool(run, call, hold=hold)
@@ -59,24 +59,33 @@ async def use_tools(run: Run, calls: Sequence[Call], *, hold: bool = False) -> N
 
 
 async def use_tool(run: Run, call: Call, own: Tool | None = None, *, hold: bool = False) -> None:
-    """Code that makes a call brings its `own` tool, and so does a guest."""
-    tools = {call.tool: own} if own else _MADE_BY_STEPS if call.for_code else run.tools
+    """Take one call through the pipeline. Code that makes a call brings its `own` tool, and so does a guest."""
+    tools: Mapping[str, Tool]
+    if own:
+        tools = {call.tool: own}
+    elif call.for_code:
+        tools = _INTERNAL_TOOLS
+    else:
+        tools = run.tools
     try:
         if await concluded(run, call):
             return
         tool, arguments = validated(call, tools, run.harness, run.state)
         context = call_context(run, call)
-        if allowed := await authorise(run, call, tool, arguments, context):
+        if allowed := await authorise(run, call, tool=tool, arguments=arguments, context=context):
             if hold:
                 await run.journal.append(allowed)
             else:
-                await _act(run, call, allowed, tool, arguments, context)
-    except Ends as ending:
-        await end(run, call, ending)
+                await _execute(run, call, allowed=allowed, tool=tool, arguments=arguments, context=context)
+    except EndCall as ending:
+        await end_call(run, call, ending)
 
 
-def as_the_tool_takes_it(run: Run, use: Use) -> Use:
-    """Journal this before the call is judged, so that rules, approvers and the record see what the tool will get."""
+def with_decoded_arguments(run: Run, use: Use) -> Use:
+    """The call with any lists and objects that the model wrote as JSON text decoded.
+
+    Journal this before the call is judged, so that rules, approvers and the record see what the tool will get.
+    """
     tool = run.tools.get(use.tool)
     if tool is None:
         return use
@@ -84,30 +93,31 @@ def as_the_tool_takes_it(run: Run, use: Use) -> Use:
 
 
 def validated(call: Call, tools: Mapping[str, Tool], harness: Harness, state: State) -> tuple[Tool, Mapping[str, Any]]:
+    """The call's tool and its validated arguments. Raises `EndCall` if either is wrong."""
     if not call.complete:
-        raise Ends("invalid", "call_cut_off")
+        raise EndCall("invalid", "call_cut_off")
     tool = tools.get(call.tool)
     if tool is None and any(spec.name == call.tool for spec in state.offered):
         tool = harness.result_reader
     if tool is None:
         hint = did_you_mean(call.tool, [spec.name for spec in state.prompt.tools])
-        raise Ends("invalid", "unknown_tool", tool=call.tool[:100], hint=hint)
+        raise EndCall("invalid", "unknown_tool", tool=call.tool[:100], hint=hint)
     try:
         arguments = from_json(call.arguments, allow_inf_nan=False)
     except ValueError as error:
-        raise Ends("invalid", "not_json", problem=str(error)) from None
+        raise EndCall("invalid", "not_json", problem=str(error)) from None
     if not isinstance(arguments, dict):
-        raise Ends("invalid", "not_json", problem="it has no braces around it")
+        raise EndCall("invalid", "not_json", problem="it has no braces around it")
     try:
         return tool, tool.validate(arguments)
     except InvalidArguments as error:
-        raise Ends("invalid", "invalid_arguments", problem=str(error)) from None
+        raise EndCall("invalid", "invalid_arguments", problem=str(error)) from None
     except Exception as error:
         # A program's own validator may raise anything.
-        raise Ends("invalid", "invalid_arguments", problem=f"{type(error).__name__}: {error}") from None
+        raise EndCall("invalid", "invalid_arguments", problem=f"{type(error).__name__}: {error}") from None
 
 
-async def _act(
+async def _execute(
     run: Run, call: Call, allowed: CallDecided, tool: Tool, arguments: Mapping[str, Any], context: CallContext
 ) -> None:
     # A snapshot puts back the workspace, and neither a writable mount nor, with no sandbox, the rest of the machine.
@@ -120,9 +130,9 @@ async def _act(
         return
     try:
         await write_results(run, call)
-        result = await _result(run, tool, arguments, context)
-        written = None if result.failed else await _written_by(tool, arguments, context)
-        await _uninterrupted(record(run, call, result, written=written))
+        result = await _run_tool(run, tool, arguments, context)
+        written = None if result.failed else await _written_path(tool, arguments, context)
+        await _shielded(record_result(run, call, result, written=written))
     except OutcomeUnknown as error:
         await leave_unknown(run, call, str(error))
     except SandboxError as error:
@@ -132,17 +142,17 @@ async def _act(
         if call.started and call.started.recovery == "unknown":
             await leave_unknown(run, call, str(error))
             return
-        raise Ends("failed", "sandbox_died", problem=str(error)) from None
+        raise EndCall("failed", "sandbox_died", problem=str(error)) from None
 
 
-async def _written_by(tool: Tool, arguments: Mapping[str, Any], context: CallContext) -> str | None:
+async def _written_path(tool: Tool, arguments: Mapping[str, Any], context: CallContext) -> str | None:
     if tool.effect != "workspace" or context.sandbox is None:
         return None
     path = (await tool.intent(arguments)).writes
     return from_root(context.sandbox.root, path) if path else None
 
 
-async def _result(run: Run, tool: Tool, arguments: Mapping[str, Any], context: CallContext) -> ToolResult:
+async def _run_tool(run: Run, tool: Tool, arguments: Mapping[str, Any], context: CallContext) -> ToolResult:
     try:
         return await tool.run(arguments, context)
     except Exception as error:
@@ -154,8 +164,8 @@ async def _result(run: Run, tool: Tool, arguments: Mapping[str, Any], context: C
         return ToolResult(run.harness.word("tool_raised", problem=problem), failed=True)
 
 
-async def _uninterrupted(work: Coroutine[Any, Any, None]) -> None:
-    """A result that is in hand is recorded, even if a cancel comes meanwhile."""
+async def _shielded(work: Coroutine[Any, Any, None]) -> None:
+    """Finish the work even if a cancel comes meanwhile, so that a result which is in hand is recorded."""
     task = asyncio.ensure_future(work)
     try:
         await asyncio.shield(task)

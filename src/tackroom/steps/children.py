@@ -1,4 +1,4 @@
-"""A call that a child session carries out.
+"""Delegation: calls that a child session carries out.
 
 The child works in a workspace of its own, so children overlap. Their changes come back one at a time, while nothing
 else runs, since a workspace has one writer.
@@ -10,7 +10,7 @@ from tackroom.core.util.ids import child_id
 from tackroom.core.workspace import Conflict
 from tackroom.journal.events import ChildStopped, Delegated, Event, Noted, Saved
 from tackroom.journal.state.calls import Call
-from tackroom.steps.endings import record
+from tackroom.steps.endings import record_result
 from tackroom.steps.run import Run
 from tackroom.steps.saving import save_files
 
@@ -35,6 +35,7 @@ async def wake(run: Run) -> bool:
 
 
 async def gather(run: Run, call: Call) -> None:
+    """End a call with the answer of its child, which has stopped, and merge the child's change."""
     report = call.report
     word = run.harness.word
     assert report
@@ -46,7 +47,7 @@ async def gather(run: Run, call: Call) -> None:
         text = word("child_stopped", status=", ".join(filter(None, (report.status, report.reason))), why=report.text)
     elif call.for_code:
         # Code reads the verdict for itself. Nothing that a judge changes comes back.
-        await record(run, call, ToolResult(text))
+        await record_result(run, call, ToolResult(text))
         return
     elif fell_short:
         text = word("child_rejected", result=text, why=report.detail)
@@ -63,7 +64,7 @@ async def gather(run: Run, call: Call) -> None:
         if not files:
             text = word("child_unmerged", result=text, patch=await run.workspace.patch(report.snapshot, report.origin))
             succeeded = False
-    await record(run, call, ToolResult(text, failed=not succeeded), files)
+    await record_result(run, call, ToolResult(text, failed=not succeeded), files)
 
 
 async def _merge(run: Run, call: Call, report: ChildReport) -> tuple[str, list[Event]]:
@@ -81,5 +82,6 @@ async def _merge(run: Run, call: Call, report: ChildReport) -> tuple[str, list[E
     paths = tuple(change.path for change in await workspace.changes(merged, state.workspace.snapshot))
     await workspace.restore(merged)
     events: list[Event] = [Saved(merged, paths, call.id)]
-    events += [Noted("jobs_ended", word("jobs_ended"))] if state.workspace.has_jobs else []
+    if state.workspace.has_jobs:
+        events.append(Noted("jobs_ended", word("jobs_ended")))
     return word("child_merged", result=report.text, paths=", ".join(paths[:_PATHS_NAMED])), events

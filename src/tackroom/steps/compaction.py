@@ -1,4 +1,7 @@
-"""Making room in the window. The harness picks each move. Each is one event, so a crash loses nothing."""
+"""Compaction: making room in the context window.
+
+The harness picks each move. Each is one event, so a crash loses nothing.
+"""
 
 from functools import partial
 
@@ -6,22 +9,25 @@ from tackroom.core.harness import RESULTS_FOLDER, Clear, Summarise
 from tackroom.core.messages import AssistantMessage, UserMessage
 from tackroom.core.model import BYTES_PER_TOKEN, Prompt, Reply, messages_bytes, prompt_bytes
 from tackroom.journal.events import Cleared, Event, Halted, RequestFailed, Summarised
-from tackroom.steps.request import SMALLEST_OUTPUT, Aside, prompt_size, request, unmeasured
-from tackroom.steps.results import in_files, where_is
+from tackroom.steps.request import SMALLEST_OUTPUT, SummaryRequest, prompt_size, request, unmeasured
+from tackroom.steps.results import result_location, results_are_files
 from tackroom.steps.run import Run
 
-TRIES_WITHOUT_HEADWAY = 3
-_USUAL_WINDOW = 32_000
+MAX_TRIES_WITHOUT_PROGRESS = 3
+_DEFAULT_WINDOW = 32_000
 _PATHS_NAMED = 200
 # Shares of a model's input limit: where compaction starts, since a prompt's size is only an estimate until it is sent;
 # the most that may be beyond compaction's reach for it to be worth a try; and the growth that is worth another try.
-_START = 0.9
-_MOST_THAT_STAYS = 0.5
+_COMPACT_AT = 0.9
+_MAX_FIXED_SHARE = 0.5
 _GROWTH = 0.25
 
 
-async def make_room(run: Run, refusal: str = "") -> bool:
-    """False: the session is halted. `refusal` is what the provider said of the last request, if it was too long."""
+async def compact_if_needed(run: Run, refusal: str = "") -> bool:
+    """Compact the conversation if the next request would not fit. Returns False if the session is halted.
+
+    `refusal` is the provider's error for the last request, if that was too long.
+    """
     state = run.state
     window = run.window
     if window is None:
@@ -32,51 +38,58 @@ async def make_room(run: Run, refusal: str = "") -> bool:
         return False
     if prompt_size(state, run.model).likely <= window - SMALLEST_OUTPUT:
         return True
-    words = messages_bytes(m for m in state.conversation.messages if isinstance(m, UserMessage) and m.source == "user")
+    user_bytes = messages_bytes(
+        m for m in state.conversation.messages if isinstance(m, UserMessage) and m.source == "user"
+    )
+    other_bytes = messages_bytes(state.conversation.messages) - user_bytes
     sizes = (
-        f"The prompt ({prompt_bytes(state.prompt):,} bytes), your own messages ({words:,} bytes) and the rest "
-        f"({messages_bytes(state.conversation.messages) - words:,} bytes) could not be made to fit {window:,} tokens."
+        f"The prompt ({prompt_bytes(state.prompt):,} bytes), your own messages ({user_bytes:,} bytes) and the rest "
+        f"({other_bytes:,} bytes) could not be made to fit {window:,} tokens."
     )
     await run.journal.append(Halted("context", f"{refusal} {sizes}".strip()))
     return False
 
 
 async def _keep_under_input_limit(run: Run) -> bool:
-    """The prompt fits the window, so where it cannot be got under this limit, the session goes on all the same.
+    """Compact to stay under the model's input limit, where that is possible.
 
-    Past a price threshold it then costs more. Past a limit of the model's own, the provider's refusal forces the issue.
+    The prompt fits the context window, so the session goes on in any case. Past a price threshold it then costs more.
+    Past a limit of the model's own, the provider's refusal forces the issue.
     """
     limit = run.models[run.model].info.input_limit
     if limit is None:
         return True
-    start = max(limit * _START, run.compacted_to.get(run.model, 0) + limit * _GROWTH)
+    start = max(limit * _COMPACT_AT, run.compacted_to.get(run.model, 0) + limit * _GROWTH)
     if prompt_size(run.state, run.model).likely <= start or _input_goal(run) is None:
         return True
     return await compact(run)
 
 
 async def compact(run: Run, *, wholly: bool = False) -> bool:
+    """Apply the harness's moves until it has no more. Returns False if a request for a summary could not be made."""
     state = run.state
-    room = _room(run)
+    room = _message_budget(run)
     misses = 0
-    while misses < TRIES_WITHOUT_HEADWAY and (
+    while misses < MAX_TRIES_WITHOUT_PROGRESS and (
         move := run.harness.shrink(state.conversation.messages, room, wholly=wholly)
     ):
-        before = _bulk(run)
+        before = _conversation_size(run)
         if isinstance(move, Clear):
-            lines = {call: run.harness.word("cleared", where=where_is(run, call)) for call in move.calls}
+            lines = {call: run.harness.word("cleared", where=result_location(run, call)) for call in move.calls}
             await run.journal.append(Cleared(lines))
         else:
-            aside = Aside(Prompt(move.system), (UserMessage(move.request, "harness"),), _summary_cap(run))
+            aside = SummaryRequest(Prompt(move.system), (UserMessage(move.request, "harness"),), _summary_cap(run))
             if not await request(run, partial(_summarised, run, move), aside):
                 return False
-        after = _bulk(run)
-        misses += after[0] >= before[0] and after[1] >= before[1]
+        after = _conversation_size(run)
+        if after[0] >= before[0] and after[1] >= before[1]:
+            misses += 1
     run.compacted_to[run.model] = prompt_size(state, run.model).likely
     return True
 
 
-def _bulk(run: Run) -> tuple[int, int]:
+def _conversation_size(run: Run) -> tuple[int, int]:
+    """The conversation's bytes, and its number of replies."""
     replies = sum(isinstance(message, AssistantMessage) for message in run.state.conversation.messages)
     return messages_bytes(run.state.conversation.messages), replies
 
@@ -92,27 +105,27 @@ def _input_goal(run: Run) -> int | None:
     if limit is None:
         return None
     own = [m for m in run.state.conversation.messages if isinstance(m, UserMessage) and m.source == "user"]
-    stays = unmeasured(run.state.prompt, own).uncounted_bytes / _density(run)
-    return int(limit * _START) if stays <= limit * _MOST_THAT_STAYS else None
+    stays = unmeasured(run.state.prompt, own).uncounted_bytes / _bytes_per_token(run)
+    return int(limit * _COMPACT_AT) if stays <= limit * _MAX_FIXED_SHARE else None
 
 
-def _density(run: Run) -> float:
+def _bytes_per_token(run: Run) -> float:
     """Bytes to a token. Where the provider has counted more tokens than were expected, there are fewer."""
     expected = unmeasured(run.state.prompt, run.state.conversation.messages).likely
     return min(expected / prompt_size(run.state, run.model).likely, 1) * BYTES_PER_TOKEN
 
 
-def _room(run: Run) -> int:
-    """In bytes, for the messages."""
+def _message_budget(run: Run) -> int:
+    """How many bytes the messages may take."""
     state = run.state
     expected = unmeasured(state.prompt, state.conversation.messages).likely
-    limit = _limit(run, run.window or max(expected * 2, _USUAL_WINDOW))
+    limit = _limit(run, run.window or max(expected * 2, _DEFAULT_WINDOW))
     limit = min(limit, _input_goal(run) or limit)
-    return max(int(limit * _density(run)) - unmeasured(state.prompt, ()).uncounted_bytes, 1000)
+    return max(int(limit * _bytes_per_token(run)) - unmeasured(state.prompt, ()).uncounted_bytes, 1000)
 
 
 def _summary_cap(run: Run) -> int:
-    return max((run.window or _USUAL_WINDOW) // 8, 4 * SMALLEST_OUTPUT)
+    return max((run.window or _DEFAULT_WINDOW) // 8, 4 * SMALLEST_OUTPUT)
 
 
 def _summarised(run: Run, move: Summarise, reply: Reply, cost: float | None) -> list[Event]:
@@ -124,13 +137,14 @@ def _summarised(run: Run, move: Summarise, reply: Reply, cost: float | None) -> 
         return [RequestFailed(f"The summary {fault}, so the conversation stays as it was.", cost, usage=reply.usage)]
     # These come from the journal, so that no summary can lose them.
     paths = sorted(state.workspace.changed)
-    named = ", ".join(paths[:_PATHS_NAMED]) + (f" and {len(paths) - _PATHS_NAMED} more" * (len(paths) > _PATHS_NAMED))
-    parts = [
-        word("summary", summary=answer.text.strip()),
-        word("summary_plan", plan=state.call_history.kept["plan"]) if "plan" in state.call_history.kept else "",
-        word("summary_files", paths=named) if paths else "",
-        word("all_in_files" if in_files(run) else "all_in_tool", folder=RESULTS_FOLDER)
-        if state.call_history.past
-        else "",
-    ]
+    named = ", ".join(paths[:_PATHS_NAMED])
+    if len(paths) > _PATHS_NAMED:
+        named += f" and {len(paths) - _PATHS_NAMED} more"
+    parts = [word("summary", summary=answer.text.strip())]
+    if "plan" in state.call_history.kept:
+        parts.append(word("summary_plan", plan=state.call_history.kept["plan"]))
+    if paths:
+        parts.append(word("summary_files", paths=named))
+    if state.call_history.past:
+        parts.append(word("all_in_files" if results_are_files(run) else "all_in_tool", folder=RESULTS_FOLDER))
     return [Summarised(move.through, "\n\n".join(filter(None, parts)), reply.usage, cost)]

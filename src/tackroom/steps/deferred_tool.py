@@ -1,4 +1,4 @@
-"""A call that no function carries out, but a person, the clock or a child session."""
+"""Deferred tools, whose calls are carried out by a person, a timer or a child session, and by no function."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ from tackroom.core.tool import CallContext, Effect, Intent, Tool, ToolResult, To
 
 @dataclass(frozen=True)
 class DeferredTool(Tool):
+    """A tool that only declares its intent. The call pipeline acts on that, and `run` does nothing."""
+
     about: ToolSpec
     intends: Callable[[Mapping[str, Any]], Intent]
     kind: Effect = "none"

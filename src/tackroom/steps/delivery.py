@@ -1,4 +1,4 @@
-"""The end of a piece of work: judging it against the contract."""
+"""Judging a finished piece of work against the contract, and collecting the evidence for that."""
 
 import json
 from collections.abc import Callable
@@ -24,8 +24,12 @@ from tackroom.steps.sealing import previous_branch, subject_of
 if TYPE_CHECKING:
     from tackroom.contract.judging import Judgement
 
+# The kinds of result that hold for as long as the files do.
+_FILE_CHECK_KINDS = ("command", "protect", "setup", "original_tests", "rubric")
+
 
 async def evidence_of(journal: Journal) -> Evidence:
+    """The evidence of what a session and its children did."""
     if winner := journal.state.tree.winner:
         # What another attempt did vouches for nothing in this change.
         return await evidence_of(await Journal.open(journal.store, attempt_session(journal.state.id, winner)))
@@ -42,33 +46,35 @@ async def evidence_of(journal: Journal) -> Evidence:
             below = await evidence_of(await Journal.open(journal.store, call.child))
             calls = calls + list(below.calls)
             urls = urls + list(below.urls)
-        calls.append(_record(state.config.name, call))
+        calls.append(_call_record(state.config.name, call))
     given = json.loads(state.conversation.input) if state.conversation.input else None
     return Evidence(
-        state.id,
-        state.conversation.task or "",
-        given,
-        tuple(calls),
-        tuple(urls),
-        tuple(sorted(state.workspace.changed)),
+        session=state.id,
+        task=state.conversation.task or "",
+        input=given,
+        calls=tuple(calls),
+        urls=tuple(urls),
+        changed_files=tuple(sorted(state.workspace.changed)),
     )
 
 
-def _record(agent: str, call: PastCall) -> CallRecord:
+def _call_record(agent: str, call: PastCall) -> CallRecord:
     arguments = None
     with suppress(ValueError):
         arguments = from_json(call.arguments, allow_inf_nan=False)
     approver = call.answered.by if call.answered and call.answered.answer == "approved" else None
     return CallRecord(
-        agent, call.tool, arguments if isinstance(arguments, dict) else {}, call.outcome, call.result, approver
+        agent=agent,
+        tool=call.tool,
+        arguments=arguments if isinstance(arguments, dict) else {},
+        outcome=call.outcome,
+        result=call.result,
+        approved_by=approver,
     )
 
 
-# The kinds of result that hold for as long as the files do.
-_ABOUT_FILES = ("command", "protect", "setup", "original_tests", "rubric")
-
-
 async def evaluate(run: Run) -> None:
+    """Run the contract's checks on the answer and the files, and record the verdict."""
     state = run.state
     results, output = await run.answer_contract.judge(
         state.conversation.answer or "", state.config.contract.output, lambda: evidence_of(run.journal)
@@ -83,15 +89,15 @@ async def evaluate(run: Run) -> None:
     if files := await save_files(run, None):
         await run.journal.append(*files)
     assert state.workspace.snapshot and state.origin
-    if verdict_of(results) in ("accepted", "unchecked") and (earlier := _standing_judgement(state)):
-        results += (result for result in earlier.results if result.kind in _ABOUT_FILES)
+    if verdict_of(results) in ("accepted", "unchecked") and (earlier := _verdict_to_carry_over(state)):
+        results += (result for result in earlier.results if result.kind in _FILE_CHECK_KINDS)
         await run.journal.append(
             Checked(
-                verdict_of(results),
-                tuple(results),
-                state.workspace.snapshot.tree,
-                output,
-                earlier.proof,
+                verdict=verdict_of(results),
+                results=tuple(results),
+                tree=state.workspace.snapshot.tree,
+                output=output,
+                proof=earlier.proof,
                 carried_over=True,
             )
         )
@@ -104,7 +110,11 @@ async def evaluate(run: Run) -> None:
     if state.config.contract.checks:
         try:
             judgement = await judge_files(
-                run, run.workspace, state.workspace.snapshot, plan, partial(installing.is_approved, state)
+                run,
+                workspace=run.workspace,
+                snapshot=state.workspace.snapshot,
+                plan=plan,
+                is_approved=partial(installing.is_approved, state),
             )
             results += judgement.results
             proof = judgement.proof
@@ -113,14 +123,22 @@ async def evaluate(run: Run) -> None:
                 await run.journal.append(installing.install_call(state, needed.request))
                 return
             results.append(refusal)
-    await run.journal.append(Checked(verdict_of(results), tuple(results), state.workspace.snapshot.tree, output, proof))
+    await run.journal.append(
+        Checked(
+            verdict=verdict_of(results),
+            results=tuple(results),
+            tree=state.workspace.snapshot.tree,
+            output=output,
+            proof=proof,
+        )
+    )
 
 
-def _standing_judgement(state: State) -> Checked | None:
-    """A turn of a conversation that changes nothing is an answer. What was last said of the files still holds."""
+def _verdict_to_carry_over(state: State) -> Checked | None:
+    """The last verdict on the files, if it still holds. A conversation's turn that changes nothing is an answer."""
     assert state.workspace.snapshot and state.origin
     # Once work has been sent back, putting it all back is no way to pass.
-    if not state.turn.conversational or state.turn.told & {"rejected", "weakened"}:
+    if not state.turn.conversational or state.turn.notes_sent & {"rejected", "weakened"}:
         return None
     if state.workspace.snapshot.tree == state.origin.tree:
         return Checked("unchecked", ())
@@ -128,7 +146,7 @@ def _standing_judgement(state: State) -> Checked | None:
     if earlier is None or earlier.tree != state.workspace.snapshot.tree:
         return None
     # Where only its answer failed, the files never reached the rubric, and must not pass without it.
-    about_files = [result for result in earlier.results if result.kind in _ABOUT_FILES]
+    about_files = [result for result in earlier.results if result.kind in _FILE_CHECK_KINDS]
     return None if earlier.verdict == "rejected" and verdict_of(about_files) != "rejected" else earlier
 
 
@@ -144,7 +162,7 @@ async def protected_results(
 async def judge_files(
     run: Run, workspace: Workspace, snapshot: Snapshot, plan: CommitPlan, is_approved: Callable[[InstallRequest], bool]
 ) -> "Judgement":
-    """By the contract's check commands. It may raise `InstallNeedsApproval`."""
+    """Judge a snapshot by the contract's check commands. It may raise `InstallNeedsApproval`."""
     from tackroom.contract.judging import FileJudge
 
     config = run.state.config
@@ -155,7 +173,9 @@ async def judge_files(
         plan=plan,
         changed=[change.path for change in await workspace.changes(snapshot, plan.origin)],
         evidence=_evidence_file(await evidence_of(run.journal), run.state.conversation.answer),
-        evidence_at_base=_evidence_file(Evidence("", "", None, (), (), ()), ""),
+        evidence_at_base=_evidence_file(
+            Evidence(session="", task="", input=None, calls=(), urls=(), changed_files=()), ""
+        ),
         surroundings=repr([rules, config.policy.network, [secret.name for secret in config.secrets]]),
         is_approved=is_approved,
     )

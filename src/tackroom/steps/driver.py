@@ -48,30 +48,31 @@ _TOPICS: dict[str, CheckTopic] = {
     "setup": "failed_setup",
     "original_tests": "failed_original_tests",
 }
+# How soon a step in flight notices what another process has appended.
+POLL_SECONDS = 0.2
+T = TypeVar("T")
 
 
-async def tell(run: Run, topic: NoteTopic, limit: str) -> None:
+async def send_note(run: Run, topic: NoteTopic, limit: str) -> None:
     await run.journal.append(Noted(topic, note_text(run.harness, run.state, topic, limit)))
 
 
 def note_text(harness: Harness, state: State, topic: NoteTopic, limit: str) -> str:
     results = state.verdict.checked.results if state.verdict.checked else ()
     failures = [_failure(harness, result) for result in results if result.outcome == "failed"]
-    if (
-        state.verdict.checked
-        and state.verdict.checked.proof
-        and (history := _history(harness, state.verdict.checked.proof))
-    ):
-        failures.append(history)
+    proof = state.verdict.checked.proof if state.verdict.checked else None
+    if proof and (baseline := _baseline_note(harness, proof)):
+        failures.append(baseline)
     return harness.word(topic, failures="\n\n".join(failures), limit=limit)
 
 
-def _history(harness: Harness, proof: Proof) -> str:
-    """Which of the failures were there before the agent began."""
+def _baseline_note(harness: Harness, proof: Proof) -> str:
+    """The text that tells the model which of the failures were there before it began."""
     topics: dict[CheckOutcome, CheckTopic] = {"passed": "passed_before", "failed": "failed_before"}
     failed = (check for check in proof.checks if check.with_change == "failed" and check.at_base in topics)
     lines = [harness.word(topics[check.at_base], name=check.name) for check in failed]
-    if proof.tests and (old := proof.tests.already_failing).count:
+    if proof.tests and proof.tests.already_failing.count:
+        old = proof.tests.already_failing
         more = f" and {old.count - len(old.names)} more" if old.count > len(old.names) else ""
         lines.append(harness.word("failed_tests_before", tests=", ".join(old.names) + more))
     return "\n".join(lines)
@@ -82,25 +83,22 @@ def _failure(harness: Harness, result: CheckResult) -> str:
     return harness.word(_TOPICS[result.kind], name=result.name, exit_code=code, output=result.output).rstrip()
 
 
-# How soon a step in flight notices what another process has appended.
-POLL_SECONDS = 0.2
-
-T = TypeVar("T")
-
-
 async def drive(run: Run, next_step: Picker) -> None:
-    """The caller holds the session's lock. If this task is cancelled, the session is left as a crash would leave it."""
+    """Run the session until it waits or ends.
+
+    The caller holds the session's lock. If this task is cancelled, the session is left as a crash would leave it.
+    """
     while True:
         await run.journal.catch_up()
         step = next_step(run.state)
         try:
             if not isinstance(step, Stop):
-                if run.leaving():
+                if run.is_shutting_down():
                     raise asyncio.CancelledError
-                await _work(run, step)
+                await _perform(run, step)
             elif step.status == "waiting" and await wake(run):
                 continue
-            elif not await _attended(run, step, next_step) and await _stop(run, step, next_step):
+            elif not await _prompted(run, step, next_step) and await _stop(run, step, next_step):
                 return
         except SessionHalted:
             continue
@@ -109,12 +107,15 @@ async def drive(run: Run, next_step: Picker) -> None:
             raise
         except Exception as error:
             logging.getLogger("tackroom").debug("session %s failed", run.state.id, exc_info=True)
-            said = str(error) if isinstance(error, TackroomError) else f"tackroom failed: {error!r}"
-            await run.journal.append(Stopped("failed", None, said, None, _sandbox_seconds(run)), sync=True)
+            message = str(error) if isinstance(error, TackroomError) else f"tackroom failed: {error!r}"
+            await run.journal.append(
+                Stopped(status="failed", reason=None, error=message, files=None, sandbox_seconds=_sandbox_seconds(run)),
+                sync=True,
+            )
             return
 
 
-async def _work(run: Run, step: Work) -> None:
+async def _perform(run: Run, step: Work) -> None:
     match step:
         case AskModel():
             await _interruptible(run, ask_model(run))
@@ -127,9 +128,9 @@ async def _work(run: Run, step: Work) -> None:
         case Abandon(calls):
             await abandon(run, calls)
         case Tell(topic, limit):
-            await tell(run, topic, limit)
+            await send_note(run, topic, limit)
         case Perform(work, timed=False):
-            await _until(run, work(run), lambda: run.state.halt is not None)
+            await _run_until(run, work(run), lambda: run.state.halt is not None)
         case Perform(work):
             await _interruptible(run, work(run))
         case Grade():
@@ -147,25 +148,25 @@ async def _work(run: Run, step: Work) -> None:
 async def _interruptible(run: Run, work: Coroutine[Any, Any, None]) -> None:
     state = run.state
     deadline = time.monotonic() + state.limits.seconds - state.turn.seconds
-    await _until(run, work, lambda: state.halt is not None or time.monotonic() > deadline)
+    await _run_until(run, work, lambda: state.halt is not None or time.monotonic() > deadline)
     if time.monotonic() > deadline and state.halt is None and not state.verdict.checked:
         await run.journal.append(Halted("time"))
 
 
-async def _attended(run: Run, step: Stop, next_step: Picker) -> bool:
-    """Whether someone answered while the session was kept alive for a person who is present."""
-    if step.status != "waiting" or run.attend is None or not run.state.waiting(run.state.now):
+async def _prompted(run: Run, step: Stop, next_step: Picker) -> bool:
+    """Prompt a person who is present, keeping the session alive meanwhile. Returns whether anyone answered."""
+    if step.status != "waiting" or run.prompt_user is None or not run.state.waiting(run.state.now):
         return False
     state = run.state
     answers = len(run.state.approvals.answers)
     await run.journal.store.sync()
-    answered = await _until(
-        run, run.attend(state), lambda: len(state.approvals.answers) > answers or next_step(state) != step
+    answered = await _run_until(
+        run, run.prompt_user(state), lambda: len(state.approvals.answers) > answers or next_step(state) != step
     )
     return answered is not False
 
 
-async def _until(run: Run, work: Coroutine[Any, Any, T], give_up: Callable[[], bool]) -> T | None:
+async def _run_until(run: Run, work: Coroutine[Any, Any, T], give_up: Callable[[], bool]) -> T | None:
     task = asyncio.ensure_future(work)
     try:
         while not (await asyncio.wait([task], timeout=POLL_SECONDS))[0]:
@@ -180,12 +181,14 @@ async def _until(run: Run, work: Coroutine[Any, Any, T], give_up: Callable[[], b
 
 
 async def _stop(run: Run, step: Stop, next_step: Picker) -> bool:
-    """False: a message or an answer came since the decision to stop, and must not be left lying."""
+    """Record the stop. Returns False if a message or an answer came since the decision to stop, and must be handled."""
     if run.release:
         await run.release()
     snapshot = run.state.workspace.snapshot
     files = await run.workspace.changes(snapshot, run.state.origin) if run.workspace and snapshot else None
-    stopped = Stopped(step.status, step.reason, step.error, files, _sandbox_seconds(run))
+    stopped = Stopped(
+        status=step.status, reason=step.reason, error=step.error, files=files, sandbox_seconds=_sandbox_seconds(run)
+    )
     while next_step(run.state) == step:
         if await run.journal.append(stopped, sync=True, only_after=run.journal.head):
             return True

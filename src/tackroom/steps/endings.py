@@ -11,15 +11,16 @@ from tackroom.core.util.ids import new_pending_id
 from tackroom.journal.events import Asked, CallEnded, ChildStopped, Event, Outcome
 from tackroom.journal.state.calls import Call
 from tackroom.steps.hooks import run_hooks
-from tackroom.steps.results import ended
+from tackroom.steps.results import call_ended_event
 from tackroom.steps.run import Run
-from tackroom.steps.saving import save_files, with_news
+from tackroom.steps.saving import save_files, with_snapshot_notes
 
 _CUT_OFF = "It was cut off before its result was recorded."
+_MAX_NETWORK_ERRORS_REPORTED = 10
 
 
-class Ends(Exception):
-    """The call goes no further. The harness words its result."""
+class EndCall(Exception):
+    """Raised to end a call without a result from its tool. The harness words the result from `topic` and `facts`."""
 
     def __init__(self, outcome: Outcome, topic: CallTopic, **facts: str) -> None:
         self.outcome: Outcome = outcome
@@ -27,26 +28,27 @@ class Ends(Exception):
         self.facts = facts
 
 
-async def end(run: Run, call: Call, ending: Ends) -> None:
+async def end_call(run: Run, call: Call, ending: EndCall) -> None:
     if call.child and run.children and (report := await run.children.cancel(call.child)):
         await run.journal.append(ChildStopped(call.id, report))
     if call.started and call.started.recovery in ("repeat", "unknown"):
         # An earlier try may have had its effect, so "nothing ran" would be a lie.
         await leave_unknown(run, call, _CUT_OFF)
     else:
-        await _record(run, call, ending)
+        await _record_ending(run, call, ending)
 
 
 async def leave_unknown(run: Run, call: Call, why: str) -> None:
+    """Record that a call's outcome is unknown. By the policy, the session goes on or waits for a person."""
     if run.state.config.policy.on_unknown == "continue":
-        await _record(run, call, Ends("unknown", "outcome_unknown"))
+        await _record_ending(run, call, EndCall("unknown", "outcome_unknown"))
     else:
         # `retry` runs it again, so it is for those to settle who had to approve it.
         approvers = call.approved[0].approvers if call.approved else ()
         await run.journal.append(Asked(new_pending_id(), call.id, "unknown", why, approvers=approvers))
 
 
-async def _record(run: Run, call: Call, ending: Ends) -> None:
+async def _record_ending(run: Run, call: Call, ending: EndCall) -> None:
     text = run.harness.word(ending.topic, **ending.facts)
     if call.binding:
         text = run.harness.word("net_answer", request=call.arguments, result=text)
@@ -62,7 +64,7 @@ async def concluded(run: Run, call: Call) -> bool:
     if call.phase == "started" and call.started:
         if call.started.recovery == "rollback":
             # A driver always opens the workspace at the last snapshot in the journal, which is from before this call.
-            raise Ends("undone", "undone")
+            raise EndCall("undone", "undone")
         if call.started.recovery == "unknown":
             await leave_unknown(run, call, _CUT_OFF)
             return True
@@ -70,17 +72,17 @@ async def concluded(run: Run, call: Call) -> bool:
         await run.journal.append(CallEnded(call.id, "succeeded", ""))
         return True
     if call.phase == "waiting":
-        raise Ends("denied", "expired")
+        raise EndCall("denied", "expired")
     if call.phase == "answered" and (answered := call.answered):
         match answered.answer:
             case "denied":
-                raise Ends("denied", "denied_by_person", reason=answered.text or "none given")
+                raise EndCall("denied", "denied_by_person", reason=answered.text or "none given")
             case "approved" if call.binding:
-                raise Ends("succeeded", "net_approved")
+                raise EndCall("succeeded", "net_approved")
             case "done":
-                raise Ends("succeeded", "settled_done", note=answered.text)
+                raise EndCall("succeeded", "settled_done", note=answered.text)
             case "failed":
-                raise Ends("failed", "settled_failed", note=answered.text)
+                raise EndCall("failed", "settled_failed", note=answered.text)
             case "answered":
                 await run.journal.append(CallEnded(call.id, "succeeded", answered.text))
                 return True
@@ -92,18 +94,18 @@ async def abandon(run: Run, calls: Sequence[Call]) -> None:
     for call in calls:
         try:
             if call.phase == "waiting" or not await concluded(run, call):
-                raise Ends("cancelled", "interrupted" if call.started else "not_run")
-        except Ends as ending:
-            await end(run, call, ending)
+                raise EndCall("cancelled", "interrupted" if call.started else "not_run")
+        except EndCall as ending:
+            await end_call(run, call, ending)
 
 
-_TROUBLES_TOLD = 10
-
-
-async def record(
+async def record_result(
     run: Run, call: Call, result: ToolResult, files: Sequence[Event] = (), written: str | None = None
 ) -> None:
-    """`written` is the path that a file tool was aimed at, from the project's root."""
+    """End a call with its tool's result, after the hooks and with a snapshot.
+
+    `written` is the path that a file tool was aimed at, from the project's root.
+    """
     word = run.harness.word
     if run.hooks:
         shown = run.journal.redact(result.text) if run.journal.redact else result.text
@@ -118,10 +120,12 @@ async def record(
         text = word("hook_adds", result=text, text=added)
     if call.tool in run.tools and run.tools[call.tool].effect == "workspace":
         files = await save_files(run, call.id, written)
-        text = with_news(run, text, files, written)
+        text = with_snapshot_notes(run, text, files, written)
     # A program may swallow the proxy's answer, so the model is told beside its output.
-    for trouble in [trouble for trouble in run.state.network.untold if trouble not in text][:_TROUBLES_TOLD]:
+    for trouble in [trouble for trouble in run.state.network.unreported if trouble not in text][
+        :_MAX_NETWORK_ERRORS_REPORTED
+    ]:
         text = word("net_trouble", result=text, trouble=trouble)
-    end = ended(run, call, "failed" if result.failed else "succeeded", replace(result, text=text))
+    end_call = call_ended_event(run, call, "failed" if result.failed else "succeeded", replace(result, text=text))
     # The snapshot and the end are one append, so that no crash can keep a call's changes and lose its result.
-    await run.journal.append(*files, end)
+    await run.journal.append(*files, end_call)

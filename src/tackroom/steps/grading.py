@@ -1,4 +1,7 @@
-"""A rubric. Its judge is a child session, so it has the budget, the recovery and the record of any other."""
+"""LLM-as-judge grading against a rubric.
+
+The judge is a child session, so it has the budget, the recovery and the record of any other.
+"""
 
 import json
 from dataclasses import replace
@@ -9,7 +12,7 @@ from tackroom.core.model import head_of
 from tackroom.core.tool import Handoff, Intent, ToolSpec
 from tackroom.journal.events import CallMade
 from tackroom.steps.deferred_tool import DeferredTool
-from tackroom.steps.results import room_for_a_result
+from tackroom.steps.results import max_result_bytes
 from tackroom.steps.run import Run
 
 NAME = "rubric (model-graded)"
@@ -17,13 +20,15 @@ JUDGE = DeferredTool(ToolSpec("rubric", "", {}), lambda given: Intent(handoff=Ha
 
 
 async def grade(run: Run) -> None:
-    """Call the judge or, once it has answered, add its word to the verdict."""
+    """Call the judge or, once it has answered, add its judgement to the verdict."""
     state = run.state
     checked = run.state.verdict.checked
     assert checked
     if state.verdict.judging is None:
         await run.journal.append(
-            CallMade(f"rubric{len(state.call_history.made) + 1:05d}", "rubric", await _brief(run), True)
+            CallMade(
+                f"rubric{len(state.call_history.made) + 1:05d}", "rubric", await _judge_arguments(run), for_code=True
+            )
         )
         return
     past = state.call_history.past[state.verdict.judging]
@@ -37,10 +42,10 @@ async def grade(run: Run) -> None:
     await run.journal.append(replace(checked, verdict=verdict_of(results), results=results))
 
 
-async def _brief(run: Run) -> str:
+async def _judge_arguments(run: Run) -> str:
     state = run.state
     rubric = run.state.config.contract.rubric
-    room = room_for_a_result(run)
+    room = max_result_bytes(run)
     assert rubric
     work = {
         "task": "\n\n".join(dict.fromkeys((state.conversation.task or "", state.conversation.latest_request))),

@@ -21,13 +21,21 @@ KEPT_CHARACTERS = TEXT_CHARACTERS - 100
 async def run_hooks(
     run: Run, point: HookPoint, call: Call | None = None, arguments: Mapping[str, Any] | None = None, **facts: Any
 ) -> Hooked | None:
-    """Run them in order, up to the first that vetoes, and give that one."""
+    """Run the hooks of one point in order, up to the first that vetoes, and return that one's event."""
     state = run.state
     for config, hook in run.hooks:
         if config.point == point and (call is None or any(wildcard_match(call.tool, each) for each in config.tools)):
             plain = to_jsonable_python(arguments or {}, fallback=str)
-            event = HookEvent(point, state.id, state.config.name, call.tool if call else None, plain, **facts)
-            await run.journal.append(hooked := await _outcome(config, hook, event, call.id if call else None))
+            event = HookEvent(
+                point=point,
+                session=state.id,
+                agent=state.config.name,
+                tool=call.tool if call else None,
+                arguments=plain,
+                **facts,
+            )
+            hooked = await _outcome(config, hook, event, call.id if call else None)
+            await run.journal.append(hooked)
             if hooked.outcome != "passed":
                 return hooked
     return None
@@ -36,23 +44,34 @@ async def run_hooks(
 async def _outcome(config: HookConfig, hook: Hook, event: HookEvent, call: str | None) -> Hooked:
     try:
         async with asyncio.timeout(config.timeout) as deadline:
-            said = await hook(event)
+            returned = await hook(event)
         # A command that is cancelled returns what it has printed.
         if deadline.expired():
             raise TimeoutError
-        if not isinstance(said, Veto | str | None):
-            raise TypeError(f"it returned {said!r}, and may return only Veto(reason), text or None")
+        if not isinstance(returned, Veto | str | None):
+            raise TypeError(f"it returned {returned!r}, and may return only Veto(reason), text or None")
     except Exception as error:
         why = f"{type(error).__name__}: {error}"
-        why = f"it took over {format_duration(config.timeout)}" if isinstance(error, TimeoutError) else why
-        return Hooked(config.point, config.name, call, "failed", _shortened(f"The hook failed: {why}"))
-    if isinstance(said, Veto):
-        return Hooked(config.point, config.name, call, "vetoed", _shortened(str(said.reason)))
-    return Hooked(config.point, config.name, call, "passed", _shortened((said or "").strip()))
+        if isinstance(error, TimeoutError):
+            why = f"it took over {format_duration(config.timeout)}"
+        return Hooked(
+            point=config.point,
+            name=config.name,
+            call=call,
+            outcome="failed",
+            text=_shortened(f"The hook failed: {why}"),
+        )
+    if isinstance(returned, Veto):
+        return Hooked(
+            point=config.point, name=config.name, call=call, outcome="vetoed", text=_shortened(str(returned.reason))
+        )
+    return Hooked(
+        point=config.point, name=config.name, call=call, outcome="passed", text=_shortened((returned or "").strip())
+    )
 
 
 def _shortened(text: str) -> str:
-    """A long text loses its middle, as a command's output does, since a conclusion tends to come last."""
+    """Cut the middle out of a long text, as of a command's output, since a conclusion tends to come last."""
     if len(text) <= TEXT_CHARACTERS:
         return text
     half = KEPT_CHARACTERS // 2

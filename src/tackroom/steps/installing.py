@@ -20,6 +20,8 @@ NAME = "install"
 
 
 class _Install(DeferredTool):
+    """The deferred tool whose call asks for approval of one install."""
+
     async def preview(self, arguments: Mapping[str, Any], context: CallContext) -> Preview:
         return Preview(str(arguments.get("content", "")))
 
@@ -40,13 +42,13 @@ def is_approved(state: State, request: InstallRequest) -> bool:
 
 
 def has_approved_hosts(state: State, request: InstallRequest) -> bool:
-    """For the approved change on top of commits that the user has made since."""
+    """Whether the request's hosts were approved. This serves the approved change on top of the user's later commits."""
     approved = (asked["hosts"] for _, asked, call in _answered(state) if call.outcome == "succeeded")
     return list(request.hosts) in approved
 
 
 def refusal(state: State, request: InstallRequest) -> CheckResult | None:
-    """Why it may not run, if that has been settled since the user's last message."""
+    """The failed check for an install that may not run, if that has been settled since the user's last message."""
     for name, asked, call in _answered(state):
         if name in state.turn.made and asked == _identity(request):
             why = call.result if call.outcome != "succeeded" else "It was approved, and was still refused a host."
@@ -69,5 +71,12 @@ def _answered(state: State) -> Iterator[tuple[str, dict[str, Any], PastCall]]:
         if tool == NAME and (call := state.call_history.past.get(name)):
             asked = {key: value for key, value in json.loads(arguments).items() if key != "content"}
             if call.arguments != arguments:
-                call = PastCall(tool, arguments, "Its request cannot be edited.", "denied", call.answered, None)
+                call = PastCall(
+                    tool=tool,
+                    arguments=arguments,
+                    result="Its request cannot be edited.",
+                    outcome="denied",
+                    answered=call.answered,
+                    child=None,
+                )
             yield name, asked, call

@@ -1,4 +1,4 @@
-"""One step: make room, ask the model, and record its reply."""
+"""One model step: compact if need be, ask the model, and record its reply with any warnings."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,27 +12,34 @@ from tackroom.core.util.ids import call_id
 from tackroom.journal.events import Event, Halted, Replied, Routed, Warned
 from tackroom.journal.state.conversation import CACHEABLE_KEPT
 from tackroom.journal.state.session import State
-from tackroom.steps.calls import as_the_tool_takes_it
-from tackroom.steps.compaction import make_room
-from tackroom.steps.request import TooLong, request
+from tackroom.steps.calls import with_decoded_arguments
+from tackroom.steps.compaction import compact_if_needed
+from tackroom.steps.request import ContextOverflow, request
 from tackroom.steps.results import offer_reader
 from tackroom.steps.run import Run
 
 # Caches are best effort, so a single miss is normal.
-MISSES = CACHEABLE_KEPT
+CACHE_MISSES_TO_WARN = CACHEABLE_KEPT
+MAX_OVERFLOW_RETRIES = 4
+# No tokenizer gets this many bytes of a long conversation into one token.
+_IMPOSSIBLE_DENSITY = 8
+_LONG_REQUEST_BYTES = 16_000
 
 
 def cache_warnings(state: State, info: ModelInfo, usage: Usage) -> list[Warned]:
-    """`usage` is that of the reply which `state` is about to take."""
+    """Raise or withdraw the warning that the prompt cache misses. `usage` is that of the reply about to be folded."""
     if info.cache_minimum is None:
         return []
-    hits = [_hit(before, after, info.cache_minimum) for before, after in pairwise((*state.requests.cacheable, usage))]
+    hits = [
+        _was_cache_hit(before, after, info.cache_minimum)
+        for before, after in pairwise((*state.requests.cacheable, usage))
+    ]
     if "cache" in state.warnings.texts:
         return [Warned("cache", "")] if hits and hits[-1] else []
-    if hits.count(False) < MISSES:
+    if hits.count(False) < CACHE_MISSES_TO_WARN:
         return []
     text = (
-        f"The prompt cache of {info.name} missed {MISSES} times in a row: {usage.cached_tokens:,} of the "
+        f"The prompt cache of {info.name} missed {CACHE_MISSES_TO_WARN} times in a row: {usage.cached_tokens:,} of the "
         f"last request's {usage.input_tokens:,} tokens were cached, so each step pays again for the whole "
         "conversation. Most likely a gateway or a router on the way changes the requests, or spreads them over "
         "several providers, regions or keys. Pin it to one, or use the provider's own address."
@@ -40,28 +47,22 @@ def cache_warnings(state: State, info: ModelInfo, usage: Usage) -> list[Warned]:
     return [Warned("cache", text)]
 
 
-def _hit(before: Usage, after: Usage, minimum: int) -> bool | None:
-    """None: the counts cannot tell."""
+def _was_cache_hit(before: Usage, after: Usage, minimum: int) -> bool | None:
+    """Whether a request found the one before it in the cache, or None if the counts cannot tell."""
     if before.estimated or after.estimated or before.input_tokens < minimum:
         return None
     return after.cached_tokens * 2 >= before.input_tokens
 
 
-OVERFLOWS = 4
-# No tokenizer gets this many bytes of a long conversation into one token.
-_IMPOSSIBLE_DENSITY = 8
-_LONG = 16_000
-
-
 async def ask_model(run: Run) -> None:
     refusal = ""
-    for _ in range(OVERFLOWS):
+    for _ in range(MAX_OVERFLOW_RETRIES):
         try:
-            if await make_room(run, refusal):
+            if await compact_if_needed(run, refusal):
                 await offer_reader(run)
                 await request(run, partial(_replied, run))
             return
-        except TooLong as error:
+        except ContextOverflow as error:
             refusal = str(error)
     await run.journal.append(Halted("context", refusal))
 
@@ -71,10 +72,14 @@ def _replied(run: Run, reply: Reply, cost: float | None) -> list[Event]:
     events: list[Event] = [Replied(parts, reply.stop, reply.usage, cost, stop_detail=reply.stop_detail)]
     for call in AssistantMessage(parts).calls:
         written = Use(call.name, call.arguments)
-        use = as_the_tool_takes_it(run, run.harness.route(call.name, call.arguments) or written)
+        use = with_decoded_arguments(run, run.harness.route(call.name, call.arguments) or written)
         if use != written:
             events.append(Routed(call.id, use.tool, use.arguments))
-    return [*events, *_truncation(run, reply), *cache_warnings(run.state, run.models[run.model].info, reply.usage)]
+    return [
+        *events,
+        *_truncation_warnings(run, reply),
+        *cache_warnings(run.state, run.models[run.model].info, reply.usage),
+    ]
 
 
 def _numbered(parts: tuple[Part, ...], before: int) -> tuple[Part, ...]:
@@ -82,8 +87,8 @@ def _numbered(parts: tuple[Part, ...], before: int) -> tuple[Part, ...]:
     return tuple(replace(part, id=call_id(next(numbers))) if isinstance(part, ToolCall) else part for part in parts)
 
 
-def _truncation(run: Run, reply: Reply) -> list[Event]:
-    """A server that drops what its window has no room for says so only by its count."""
+def _truncation_warnings(run: Run, reply: Reply) -> list[Event]:
+    """Warn of a server that drops what its context window has no room for. Only its token count shows that."""
     state = run.state
     counted = reply.usage.input_tokens
     if "truncation" in state.warnings.texts or reply.usage.estimated or not counted:
@@ -94,11 +99,11 @@ def _truncation(run: Run, reply: Reply) -> list[Event]:
         if (counted - before.input_tokens) * _IMPOSSIBLE_DENSITY >= _text_in(state.conversation.messages[known:]):
             return []
     sent = text_bytes(state.prompt.instructions) + _text_in(state.conversation.messages)
-    if sent < max(_LONG, counted * _IMPOSSIBLE_DENSITY):
+    if sent < max(_LONG_REQUEST_BYTES, counted * _IMPOSSIBLE_DENSITY):
         return []
     text = (
         f"{run.model} counted {counted:,} tokens in a request of {sent:,} bytes, so its server is dropping part of the "
-        "conversation. Raise its window (OLLAMA_CONTEXT_LENGTH for Ollama), and give the same number as "
+        "conversation. Raise its context window (OLLAMA_CONTEXT_LENGTH for Ollama), and give the same number as "
         "`context_window` for the provider or the Model."
     )
     return [Warned("truncation", text)]

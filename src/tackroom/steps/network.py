@@ -1,4 +1,4 @@
-"""The gate that a session's proxy asks: the same policy, approvals and journal as for a call.
+"""The egress gate of a session's proxy, which uses the same policy, approvals and journal as a tool call.
 
 A socket cannot be held for days. So a request that needs approval is refused, and becomes an item that the session
 waits for once the current call has ended. The approval then lets that same request through, once.
@@ -25,14 +25,16 @@ _DEFINITION = "net"
 
 
 class SessionGate(NetPolicy):
-    """Until it has a journal it lets nothing out."""
+    """Decides and journals a session's network requests. Until it has a journal it allows none."""
 
     def __init__(self, policy: PolicyConfig) -> None:
         super().__init__(policy)
         self.journal: Journal | None = None
         self._numbered = 0
         self._admitted: Counter[int] = Counter()
-        self._refused: tuple[object, set[Refusal]] = (None, set())
+        # The refusals that were recorded, and the step and the call in which that was.
+        self._refused: set[Refusal] = set()
+        self._refused_in: tuple[int, str | None] | None = None
 
     async def admit(
         self, request: NetRequest, body: RequestBody, secrets: tuple[str, ...], call: str | None
@@ -51,14 +53,16 @@ class SessionGate(NetPolicy):
             elif decision.decision == "deny":
                 verdict = self.refusal(request, decision)
             else:
-                verdict = await self._let_out(journal, request, decision, body, secrets, call)
+                verdict = await self._authorise(
+                    journal, request, decision=decision, body=body, secrets=secrets, call=call
+                )
         except SessionHalted:
             return Refusal(request, "the session is stopping, or the approval has been used", "the proxy")
         if isinstance(verdict, Refusal):
             await self.refuse(verdict, call)
         return verdict
 
-    async def _let_out(
+    async def _authorise(
         self,
         journal: Journal,
         request: NetRequest,
@@ -72,20 +76,31 @@ class SessionGate(NetPolicy):
         approval = None
         if decision.decision == "ask":
             binding = digest(json.dumps([request.method, request.url, body.digest]))
-            asked, answered = state.network.passes.get(binding, (None, None))
-            by_whom_it_must = asked and set(decision.approvers) <= set(asked.approvers)
-            if asked and answered and by_whom_it_must and state.now < (asked.expires or 0):
+            asked, answered = state.network.unused_approvals.get(binding, (None, None))
+            has_approvers = asked and set(decision.approvers) <= set(asked.approvers)
+            if asked and answered and has_approvers and state.now < (asked.expires or 0):
                 source = f"{source}, approved by {answered.by} ({asked.id})"
                 approval = asked.id
             elif approver := await standing_approver(journal, decision, _DEFINITION):
                 source = f"{source}, {approver}"
             else:
-                return await self._ask(journal, request, decision, body, secrets, binding, call)
-        number = self._numbered = max(self._numbered, state.network.connections) + 1
+                return await self._ask(
+                    journal, request, decision=decision, body=body, secrets=secrets, binding=binding, call=call
+                )
+        number = max(self._numbered, state.network.connections) + 1
+        self._numbered = number
         self._admitted[state.steps] += 1
         ambiguous = state.workspace.has_jobs or len(state.writing_calls) > 1
         connected = e.Connected(
-            number, request.method, request.url, decision.rule, source, call, ambiguous, secrets, approval
+            number=number,
+            method=request.method,
+            url=request.url,
+            rule=decision.rule,
+            source=source,
+            call=call,
+            ambiguous=ambiguous,
+            secrets=secrets,
+            approval=approval,
         )
         # On disk before it is forwarded: after a power cut, a command that reached outside must not pass for one
         # that a snapshot can undo.
@@ -109,11 +124,21 @@ class SessionGate(NetPolicy):
             return self.refusal(request, decision)
         if binding not in waiting:
             shown: dict[str, object] = {"method": request.method, "url": request.url}
-            shown |= {"body": body.start, "bytes": body.size} if body.size else {}
-            shown |= {"secrets": secrets} if secrets else {}
+            if body.size:
+                shown |= {"body": body.start, "bytes": body.size}
+            if secrets:
+                shown["secrets"] = secrets
             name = f"net{state.network.requests + 1:05d}"
             expires = state.now + state.config.policy.approval_expiry
-            asked = e.Asked(new_pending_id(), name, "approval", "", _DEFINITION, binding, decision.scopes)
+            asked = e.Asked(
+                id=new_pending_id(),
+                call=name,
+                kind="approval",
+                detail="",
+                definition=_DEFINITION,
+                target=binding,
+                scopes=decision.scopes,
+            )
             await journal.append(
                 e.NetRequested(name, json.dumps(shown, ensure_ascii=False), binding, call),
                 e.CallDecided(name, "ask", decision.rule, decision.source),
@@ -122,14 +147,16 @@ class SessionGate(NetPolicy):
         return Refusal(request, e.WAITING_FOR_APPROVAL, f"{decision.rule}, {decision.source}")
 
     async def refuse(self, refusal: Refusal, call: str | None) -> None:
-        """Programs try again and again, so each refusal is recorded once for a call."""
+        """Record a refusal. Programs try again and again, so each is recorded once for a call."""
         if self.journal is None:
             return
         call = call or self._current_call()
-        if self._refused[0] != (occasion := (self.journal.state.steps, call)):
-            self._refused = (occasion, set())
-        if refusal not in (recorded := self._refused[1]) and len(recorded) < MAX_REFUSALS:
-            recorded.add(refusal)
+        step_and_call = (self.journal.state.steps, call)
+        if self._refused_in != step_and_call:
+            self._refused_in = step_and_call
+            self._refused = set()
+        if refusal not in self._refused and len(self._refused) < MAX_REFUSALS:
+            self._refused.add(refusal)
             await self.journal.append(e.NetRefused(refusal, call))
 
     async def closed(self, admitted: Admitted, traffic: Traffic) -> None:

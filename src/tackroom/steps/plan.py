@@ -1,4 +1,4 @@
-"""The steps that a driver can take, and the choices that are the same whoever else picks them: a model, or code."""
+"""The steps that a driver can take, and the choices among them that all step pickers share."""
 
 from collections.abc import Callable, Coroutine
 from itertools import takewhile
@@ -13,14 +13,16 @@ from tackroom.steps.run import Run
 
 
 @frozen
-class AskModel: ...
+class AskModel:
+    """Send the conversation to the model."""
 
 
 @frozen
 class UseTools:
-    """With `hold`, the calls must wait their turn, and are only authorised, so that a person is asked all at once."""
+    """Take calls through the call pipeline."""
 
     calls: list[Call]
+    # The calls must wait their turn, and are only authorised, so that a person is asked about all at once.
     hold: bool = False
 
 
@@ -33,37 +35,48 @@ class Gather:
 
 @frozen
 class Abandon:
+    """End calls without running them."""
+
     calls: list[Call]
 
 
 @frozen
 class Tell:
+    """Send the model a note from the harness."""
+
     topic: NoteTopic
     limit: str = ""
 
 
 @frozen
-class Evaluate: ...
+class Evaluate:
+    """Run the contract's checks."""
 
 
 @frozen
-class Grade: ...
+class Grade:
+    """Have a judge grade the work against the rubric."""
 
 
 @frozen
-class Seal: ...
+class Seal:
+    """Record the seal that the branch's commit will name."""
 
 
 @frozen
-class Publish: ...
+class Publish:
+    """Commit the change to the session's branch."""
 
 
 @frozen
-class PutRecord: ...
+class PutRecord:
+    """Write the session's record into the repository."""
 
 
 @frozen
 class Stop:
+    """Stop driving, because the session has ended or waits."""
+
     status: Ending
     reason: str | None = None
     error: str | None = None
@@ -81,42 +94,44 @@ Work = AskModel | UseTools | Gather | Abandon | Tell | Evaluate | Grade | Seal |
 Picker = Callable[[State], Work | Stop]
 
 
-def halting(state: State) -> Work | Stop | None:
+def step_if_halted(state: State) -> Work | Stop | None:
+    """The next step of a session that was told to stop, or None if it was not."""
     if state.halt is None:
         return None
-    free = _free(state)
+    unblocked = _unblocked_calls(state)
     if state.halt.cause == "cancel":
-        return Abandon(free) if free else Stop("cancelled")
+        return Abandon(unblocked) if unblocked else Stop("cancelled")
     # An effect that the time limit cut off must be put to a person now, and not when the session next resumes.
-    if cut := [call for call in free if call.started and call.started.recovery == "unknown"]:
+    if cut := [call for call in unblocked if call.started and call.started.recovery == "unknown"]:
         return UseTools(cut)
     return Stop("paused", state.halt.cause, state.halt.detail or None)
 
 
-def using(state: State) -> Work | Stop:
-    """While calls are open."""
+def step_for_open_calls(state: State) -> Work | Stop:
+    """The next step while calls are open."""
     if any(call.binding for call, _ in state.waiting(state.now)):
-        return held_up(state)
-    free = _free(state)
-    may_go = {call.id for call in free if not call.report}
+        return stop_while_blocked(state)
+    unblocked = _unblocked_calls(state)
+    may_go = {call.id for call in unblocked if not call.report}
     if ready := [call for call in _next_group(state) if call.id in may_go]:
         return Stop("paused", "time") if out_of_time(state) else UseTools(ready)
-    if ended := [call for call in free if call.report and not call.report.holds]:
+    if ended := [call for call in unblocked if call.report and not call.report.holds]:
         return Gather(ended[0])
-    if unseen := [call for call in free if call.phase == "requested"]:
+    if unseen := [call for call in unblocked if call.phase == "requested"]:
         return UseTools(unseen, hold=True)
-    return held_up(state)
+    return stop_while_blocked(state)
 
 
-def held_up(state: State) -> Stop:
+def stop_while_blocked(state: State) -> Stop:
+    """The stop of a session whose open calls all wait."""
     if waiting := state.waiting(state.now):
         return Stop("waiting", waiting[0][1].kind)
     report = min((call.report for call in state.open_calls if call.report), key=lambda each: each.status != "waiting")
     return Stop(report.status, report.reason)
 
 
-def concluding(state: State) -> Work | Stop:
-    """Once there is an answer."""
+def step_after_answer(state: State) -> Work | Stop:
+    """The next step once there is an answer."""
     checked = state.verdict.checked
     if checked is None:
         return Evaluate()
@@ -125,20 +140,19 @@ def concluding(state: State) -> Work | Stop:
             return Stop("failed", "check", f"The check `{result.name}` could not start: {result.output.strip()}")
     if not checked.carried_over and (step := _after_checks(state, checked)):
         return step
-    return delivering(state)
+    return step_after_verdict(state)
 
 
-def delivering(state: State) -> Work | Stop:
-    """Once the verdict stands."""
+def step_after_verdict(state: State) -> Work | Stop:
+    """The next step once the verdict stands."""
     base = state.started.base
     if not state.delivers:
         return Stop("finished")
     if state.delivery.seal is None:
         return Seal()
     if state.workspace.snapshot and base:
-        if state.workspace.snapshot.tree != (
-            state.delivery.published.tree if state.delivery.published else base.snapshot.tree
-        ):
+        published = state.delivery.published or base.snapshot
+        if state.workspace.snapshot.tree != published.tree:
             return Publish()
         if base.kind != "folder" and not state.delivery.recorded:
             return PutRecord()
@@ -150,7 +164,7 @@ def _after_checks(state: State, checked: Checked) -> Work | None:
     if checked.verdict == "rejected" and state.turn.revisions < contract.revisions:
         return Tell("rejected")
     # The tests may be wrong, so the model is told once and may then stand by its edits.
-    if checked.verdict == "needs_review" and contract.revisions and "weakened" not in state.turn.told:
+    if checked.verdict == "needs_review" and contract.revisions and "weakened" not in state.turn.notes_sent:
         return Tell("weakened")
     # A judge costs money, so it sees only what has passed all else.
     if contract.rubric and checked.verdict != "rejected" and all(each.kind != "rubric" for each in checked.results):
@@ -162,12 +176,12 @@ def out_of_time(state: State) -> bool:
     return state.turn.seconds >= state.limits.seconds
 
 
-def _free(state: State) -> list[Call]:
+def _unblocked_calls(state: State) -> list[Call]:
     blocked = {call.id for call, _ in state.waiting(state.now)}
     return [call for call in state.open_calls if call.id not in blocked]
 
 
 def _next_group(state: State) -> list[Call]:
-    """A call that writes to the workspace runs alone, in the model's order. All others between two such overlap."""
+    """The calls to run next. One that writes to the workspace runs alone, in order. Those between two such overlap."""
     calls = state.open_calls
     return list(takewhile(lambda call: call.tool not in state.started.writers, calls)) or calls[:1]

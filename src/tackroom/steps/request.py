@@ -1,4 +1,7 @@
-"""The only way to a model: reserve, ask, settle. Every attempt is journalled and metered by itself."""
+"""Metered model requests, the only way to a model: reserve the cost, ask, and settle, with retries and fallbacks.
+
+Every attempt is journalled and metered by itself.
+"""
 
 import asyncio
 import random
@@ -32,18 +35,25 @@ REPAIRS = 6
 FIRST_BACKOFF = 0.5
 LONGEST_BACKOFF = 60.0
 # The most that one request waits for a model, over all its retries. It is far less where another model could answer.
-PATIENCE = 600.0
-PATIENCE_BEFORE_FALLBACK = 15.0
+MAX_RETRY_WAIT = 600.0
+MAX_RETRY_WAIT_WITH_FALLBACK = 15.0
 # A provider that keeps asking for next to no delay is not asked more often than this, once the backoff has grown.
-_SLOWEST_PACE = 5.0
-_LOOK_SECONDS = 0.2
+_MIN_RETRY_INTERVAL = 5.0
+_POLL_SECONDS = 0.2
+# What providers add where there are tools.
+PREAMBLE = 600
+# A reply with less room than this could do nothing useful.
+SMALLEST_OUTPUT = 128
+_SMALL_OUTPUT_CAP = 1024
+# The events that record a reply and its cost.
+Settle = Callable[[Reply, float | None], list[Event]]
 
 
-class Retries:
-    """The failures of one request on one model."""
+class RetryPolicy:
+    """The retries of one request on one model, with exponential backoff."""
 
     def __init__(self, *, has_fallback: bool) -> None:
-        self._patience = PATIENCE_BEFORE_FALLBACK if has_fallback else PATIENCE
+        self._wait_left = MAX_RETRY_WAIT_WITH_FALLBACK if has_fallback else MAX_RETRY_WAIT
         self._waits = 0
         self._faults = 0
         self._repairs = 0
@@ -57,12 +67,12 @@ class Retries:
             return 0.0
         if not error.repaired:
             self._repairs = 0
-        if not _passes_with_time(error):
+        if not _is_free_throttling(error):
             self._faults += 1
-        if self._faults > RETRIES or self._patience <= 0 or (error.retry_after or 0) > self._patience:
+        if self._faults > RETRIES or self._wait_left <= 0 or (error.retry_after or 0) > self._wait_left:
             return None
-        delay = min(self._next_delay(error.retry_after), self._patience)
-        self._patience -= delay
+        delay = min(self._next_delay(error.retry_after), self._wait_left)
+        self._wait_left -= delay
         self._waits += 1
         return round(delay, 3)
 
@@ -71,34 +81,28 @@ class Retries:
         backoff = min(FIRST_BACKOFF * 2.0 ** min(self._waits, 30), LONGEST_BACKOFF) * random.uniform(0.75, 1.0)
         if asked is None:
             return backoff
-        return max(asked, min(backoff, _SLOWEST_PACE))
+        return max(asked, min(backoff, _MIN_RETRY_INTERVAL))
 
 
-def _passes_with_time(error: ModelError) -> bool:
-    """An attempt that costs money gets only the few retries of any other fault."""
+def _is_free_throttling(error: ModelError) -> bool:
+    """Whether waiting alone may cure the error. An attempt that costs money gets only the few usual retries."""
     return error.fault in ("rate_limit", "overloaded") and not error.billable
 
 
-async def wait_to_retry(seconds: float, leaving: Callable[[], bool]) -> bool:
-    """False: this process is shutting down. A halt or the time limit ends the wait by cancelling the step."""
+async def wait_to_retry(seconds: float, is_shutting_down: Callable[[], bool]) -> bool:
+    """Sleep, and return False if the process starts to shut down. A halt or the time limit cancels the step."""
     deadline = time.monotonic() + seconds
-    while not leaving():
+    while not is_shutting_down():
         left = max(deadline - time.monotonic(), 0)
-        await asyncio.sleep(min(left, _LOOK_SECONDS))
-        if left <= _LOOK_SECONDS:
+        await asyncio.sleep(min(left, _POLL_SECONDS))
+        if left <= _POLL_SECONDS:
             return True
     return False
 
 
-# What providers add where there are tools.
-PREAMBLE = 600
-# A reply with less room than this could do nothing useful.
-SMALLEST_OUTPUT = 128
-
-
 @frozen
 class PromptSize:
-    """Tokens that the provider has counted, and bytes that it has not."""
+    """The size of a prompt: tokens that the provider has counted, and bytes that it has not."""
 
     counted: int
     uncounted_bytes: int
@@ -125,7 +129,7 @@ def unmeasured(prompt: Prompt, messages: Sequence[Message]) -> PromptSize:
 
 
 def reserve(info: ModelInfo, size: PromptSize, left: float) -> tuple[int, float | None] | None:
-    """The output cap, lowered to what the window and the budget still hold, and the most that the request can cost."""
+    """The output cap, lowered to what the context window and the budget still hold, and the highest possible cost."""
     cap = info.max_output
     if info.context_window:
         cap = min(cap, max(info.context_window - size.likely, SMALLEST_OUTPUT * 4))
@@ -140,20 +144,16 @@ def reserve(info: ModelInfo, size: PromptSize, left: float) -> tuple[int, float 
     return cap, size.at_most * per_input + cap * per_output
 
 
-_SMALL_CAP = 1024
-
-# The events that record a reply and its cost.
-Settle = Callable[[Reply, float | None], list[Event]]
 # The model to ask, its limits for this one request, and how large the request is.
-Shape = tuple[str, ModelInfo, PromptSize]
+RequestShape = tuple[str, ModelInfo, PromptSize]
 
 
-class TooLong(Exception):
-    """The provider refused a request for its size. The model's window has been lowered to below it."""
+class ContextOverflow(Exception):
+    """The provider refused a request for its size. The model's context window has been lowered to below it."""
 
 
 @frozen
-class Aside:
+class SummaryRequest:
     """A request for a summary, in place of the session's own conversation."""
 
     prompt: Prompt
@@ -161,24 +161,27 @@ class Aside:
     max_output: int
 
 
-async def request(run: Run, settle: Settle, aside: Aside | None = None) -> bool:
-    """False: the budget does not hold it, and the session is halted; or this process is leaving."""
+async def request(run: Run, settle: Settle, summary: SummaryRequest | None = None) -> bool:
+    """Make one request, with its retries and fallbacks, and record the reply.
+
+    Returns False if the budget does not hold it, which halts the session, or if this process is shutting down.
+    """
     journal = run.journal
     retries = _retries_for(run)
-    while started := await start_request(run, lambda: _shape(run, aside), "summary" if aside else "reply"):
+    while started := await start_request(run, lambda: _shape(run, summary), "summary" if summary else "reply"):
         backend = run.models[started.model]
-        asked = _model_request(run, started, aside)
+        asked = _model_request(run, started, summary)
         wait = None
         with in_flight(run):
             try:
                 await journal.store.sync()
-                reply = await backend.ask(asked, (lambda _: None) if aside else run.on_text)
+                reply = await backend.ask(asked, (lambda _: None) if summary else run.on_text)
                 await journal.append(*settle(reply, cost_of(reply, backend.info)))
                 return True
             except ModelError as error:
                 failed = failure_of(error, started)
                 if error.fault == "overflow":
-                    await _overflowed(run, started, failed, aside)
+                    await _overflowed(run, started, failed, summary)
                 elif (wait := retries.delay_after(error)) is not None:
                     await journal.append(replace(failed, retry_in=wait))
                 elif fallback := _next_model(run, started.model):
@@ -187,27 +190,28 @@ async def request(run: Run, settle: Settle, aside: Aside | None = None) -> bool:
                 else:
                     await journal.append(failed)
                     raise
-        if not await wait_to_retry(wait or 0, run.leaving):
+        if not await wait_to_retry(wait or 0, run.is_shutting_down):
             break
     return False
 
 
-def _model_request(run: Run, started: RequestStarted, aside: Aside | None) -> ModelRequest:
+def _model_request(run: Run, started: RequestStarted, summary: SummaryRequest | None) -> ModelRequest:
     asked = run.state.model_request(started)
-    if aside:
-        return replace(asked, prompt=aside.prompt, messages=aside.messages)
+    if summary:
+        return replace(asked, prompt=summary.prompt, messages=summary.messages)
     return replace(asked, on_thought=run.on_thought)
 
 
 @contextmanager
 def in_flight(run: Run) -> Iterator[None]:
-    """From a reservation until it has settled."""
-    run.flights.add(flight := asyncio.Event())
+    """Count a request as in flight, from its reservation until it has settled."""
+    settled = asyncio.Event()
+    run.requests_in_flight.add(settled)
     try:
         yield
     finally:
-        run.flights.remove(flight)
-        flight.set()
+        run.requests_in_flight.remove(settled)
+        settled.set()
 
 
 def cost_of(reply: Reply, info: ModelInfo) -> float | None:
@@ -218,32 +222,34 @@ def failure_of(error: ModelError, started: RequestStarted) -> RequestFailed:
     return RequestFailed(str(error), started.reserved if error.billable else 0.0, fault=error.fault)
 
 
-async def _overflowed(run: Run, started: RequestStarted, failed: RequestFailed, aside: Aside | None) -> None:
-    if run.window is None and started.max_output > _SMALL_CAP:
+async def _overflowed(run: Run, started: RequestStarted, failed: RequestFailed, summary: SummaryRequest | None) -> None:
+    if run.window is None and started.max_output > _SMALL_OUTPUT_CAP:
         # Some servers count the output cap against their window, and we do not know this one's.
-        run.output_caps[started.model] = max(started.max_output // 4, _SMALL_CAP)
+        run.output_caps[started.model] = max(started.max_output // 4, _SMALL_OUTPUT_CAP)
         await run.journal.append(replace(failed, retry_in=0))
         return
     await run.journal.append(failed)
-    refused = _size(run, aside).likely + started.max_output
+    refused = _size(run, summary).likely + started.max_output
     run.windows[started.model] = min(run.window or refused, refused) * 4 // 5
     run.output_caps.pop(started.model, None)
-    raise TooLong(failed.error)
+    raise ContextOverflow(failed.error)
 
 
-def _size(run: Run, aside: Aside | None) -> PromptSize:
-    return unmeasured(aside.prompt, aside.messages) if aside else prompt_size(run.state, run.model)
+def _size(run: Run, summary: SummaryRequest | None) -> PromptSize:
+    return unmeasured(summary.prompt, summary.messages) if summary else prompt_size(run.state, run.model)
 
 
-def _shape(run: Run, aside: Aside | None) -> Shape:
+def _shape(run: Run, summary: SummaryRequest | None) -> RequestShape:
     info = run.models[run.model].info
-    cap = min(run.output_caps.get(run.model, info.max_output), aside.max_output if aside else info.max_output)
+    cap = min(run.output_caps.get(run.model, info.max_output), summary.max_output if summary else info.max_output)
     if (cap, run.window) != (info.max_output, info.context_window):
         info = replace(info, max_output=cap, context_window=run.window)
-    return run.model, info, _size(run, aside)
+    return run.model, info, _size(run, summary)
 
 
-async def start_request(run: Run, shape: Callable[[], Shape], purpose: Purpose = "reply") -> RequestStarted | None:
+async def start_request(
+    run: Run, shape: Callable[[], RequestShape], purpose: Purpose = "reply"
+) -> RequestStarted | None:
     """Reserve for one attempt, or halt the session if the budget does not hold it.
 
     The caller syncs before it sends: after a power cut, money that may be gone must still count as gone.
@@ -252,18 +258,25 @@ async def start_request(run: Run, shape: Callable[[], Shape], purpose: Purpose =
     journal = run.journal
     while True:
         seen = journal.head
-        (model, info, size) = shape()
+        model, info, size = shape()
         plan = reserve(info, size, await journal.store.ledger.left(state))
-        if run.flights and plan != reserve(info, size, float("inf")):
+        if run.requests_in_flight and plan != reserve(info, size, float("inf")):
             # Most of a reservation comes back when it settles, so this request need not make do with less.
-            await next(iter(run.flights)).wait()
+            await next(iter(run.requests_in_flight)).wait()
             continue
         if plan is None:
             await journal.append(Halted("budget"))
             return None
         with_schema = purpose == "reply" and state.config.contract.output is not None and not state.config.guest
+        max_output, reserved = plan
         started = RequestStarted(
-            model, *plan, purpose, info.in_dialect, with_schema=with_schema, body_version=BODY_VERSION
+            model=model,
+            max_output=max_output,
+            reserved=reserved,
+            purpose=purpose,
+            in_dialect=info.in_dialect,
+            with_schema=with_schema,
+            body_version=BODY_VERSION,
         )
         settings = run.settings.get(model, DEFAULT_SETTINGS)
         if settings != state.requests.last_settings:
@@ -277,8 +290,8 @@ async def start_request(run: Run, shape: Callable[[], Shape], purpose: Purpose =
             await asyncio.sleep(0)
 
 
-def _retries_for(run: Run) -> Retries:
-    return Retries(has_fallback=_next_model(run, run.model) is not None)
+def _retries_for(run: Run) -> RetryPolicy:
+    return RetryPolicy(has_fallback=_next_model(run, run.model) is not None)
 
 
 def _next_model(run: Run, failed: str) -> str | None:

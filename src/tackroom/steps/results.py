@@ -1,7 +1,7 @@
-"""Results that the model is not shown whole. The journal has them all.
+"""Large tool results, of which the model is shown only a preview. The journal has them whole.
 
-An agent with a sandbox finds them as files. Those are written when a call names their folder, so they are there after
-any restart. Any other agent is offered a tool, once there is a need for it.
+An agent with a sandbox finds them as files. Those are written when a call names their directory, so they are there
+after any restart. Any other agent is offered a tool, once there is a need for it.
 """
 
 import re
@@ -16,7 +16,7 @@ from tackroom.journal.state.calls import Call
 from tackroom.journal.state.session import State
 from tackroom.steps.run import Run
 
-# What the journal keeps of one result, and what a model is shown whole in the largest window.
+# What the journal keeps of one result, and what a model is shown whole in the largest context window.
 MAX_CHARACTERS = 16_000_000
 MAX_ROOM = 100_000
 # A tool that fills its room may add a line or two about the rest.
@@ -25,15 +25,16 @@ _PREVIEW = 4000
 _INDEX = "index"
 
 
-def room_for_a_result(run: Run) -> int:
-    """In bytes: about a quarter of the window."""
+def max_result_bytes(run: Run) -> int:
+    """How many bytes of one result the model is shown whole: about a quarter of the context window."""
     return min(MAX_ROOM, max(run.window * 3 // 4, 1000)) if run.window else MAX_ROOM
 
 
-def ended(run: Run, call: Call, outcome: Outcome, result: ToolResult) -> CallEnded:
+def call_ended_event(run: Run, call: Call, outcome: Outcome, result: ToolResult) -> CallEnded:
+    """The event that ends a call, with a preview in place of a result that is too large."""
     text = result.text
     whole = None
-    room = room_for_a_result(run)
+    room = max_result_bytes(run)
     files = result.shown
     if text_bytes(text) > room + _SLACK:
         # Before any cut, which could leave half a secret that would no longer be known for one.
@@ -45,7 +46,7 @@ def ended(run: Run, call: Call, outcome: Outcome, result: ToolResult) -> CallEnd
         head = head_of(whole, shown * 3 // 4)
         tail = tail_of(whole, shown // 4)
         sizes = {"size": str(size), "left_out": str(size - text_bytes(head + tail))}
-        text = run.harness.word("preview", head=head, tail=tail, where=where_is(run, call.id), **sizes)
+        text = run.harness.word("preview", head=head, tail=tail, where=result_location(run, call.id), **sizes)
         # A file that the preview cuts off is not shown whole.
         files = tuple(file for file in files if (file.text or "") in head and file.path in head)
     return CallEnded(
@@ -60,14 +61,16 @@ def ended(run: Run, call: Call, outcome: Outcome, result: ToolResult) -> CallEnd
     )
 
 
-def in_files(run: Run) -> bool:
-    """With no sandbox, the folder would be one on the host that other users can reach."""
+def results_are_files(run: Run) -> bool:
+    """Whether the agent finds whole results as files. With no sandbox, other users could reach their directory."""
     config = run.state.config
     return config.sandbox is not None and run.sandboxed and not {"read", "shell"}.isdisjoint(config.tools)
 
 
-def where_is(run: Run, call: str) -> str:
-    return run.harness.word("in_file" if in_files(run) else "in_tool", path=f"{RESULTS_FOLDER}/{call}.txt", call=call)
+def result_location(run: Run, call: str) -> str:
+    return run.harness.word(
+        "in_file" if results_are_files(run) else "in_tool", path=f"{RESULTS_FOLDER}/{call}.txt", call=call
+    )
 
 
 def result_of(state: State, name: str) -> str | None:
@@ -78,13 +81,13 @@ def result_of(state: State, name: str) -> str | None:
 
 async def offer_reader(run: Run) -> None:
     state = run.state
-    reader = run.harness.result_reader if state.conversation.shortened and not in_files(run) else None
+    reader = run.harness.result_reader if state.conversation.shortened and not results_are_files(run) else None
     if reader and all(tool.name != reader.spec.name for tool in state.prompt.tools):
         await run.journal.append(Offered(reader.spec))
 
 
 async def write_results(run: Run, call: Call) -> None:
-    if RESULTS_FOLDER not in call.arguments or not run.workspace or not in_files(run):
+    if RESULTS_FOLDER not in call.arguments or not run.workspace or not results_are_files(run):
         return
     state = run.state
     sandbox = run.workspace.sandbox
@@ -92,7 +95,9 @@ async def write_results(run: Run, call: Call) -> None:
     named = re.findall(rf"{RESULTS_FOLDER}(?:/(\w+)\.txt)?", call.arguments)
     with suppress(SandboxRefusal):
         there = {*await sandbox.list(RESULTS_FOLDER)} - {f"{_INDEX}.txt"}
-    for name in named if all(named) else [*state.call_history.past, _INDEX]:
+    if not all(named):
+        named = [*state.call_history.past, _INDEX]
+    for name in named:
         if f"{name}.txt" not in there and (text := result_of(state, name)) is not None:
             with suppress(SandboxRefusal):
                 await sandbox.write(f"{RESULTS_FOLDER}/{name}.txt", text.encode(errors="replace"))

@@ -1,4 +1,4 @@
-"""All that one stretch of driving works with."""
+"""`Run`: all that the driver works with, from a start or a resume until the session stops."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping, Sequence
@@ -22,7 +22,7 @@ from tackroom.journal.state.session import State
 
 @dataclass
 class Run:
-    """`attend` puts what waits to a person who is present, and says whether they answered any of it."""
+    """A session's journal, harness, models and workspace, assembled for one run of the driver."""
 
     journal: Journal
     harness: Harness
@@ -30,20 +30,21 @@ class Run:
     workspace: Workspace | None = None
     answer_contract: AnswerContract = field(default_factory=AnswerContract)
     on_text: Callable[[str], None] = lambda _: None
-    attend: Callable[[State], Coroutine[Any, Any, bool]] | None = None
+    # Prompts a person who is present with the pending items, and returns whether they answered any.
+    prompt_user: Callable[[State], Coroutine[Any, Any, bool]] | None = None
     fetch: Callable[[str, str], Coroutine[Any, Any, Fetched]] | None = None
     hooks: Sequence[tuple[HookConfig, Hook]] = ()
     children: Children | None = None
     on_thought: Callable[[str], None] | None = None
     # Ends what the picker keeps alive between its steps, before a stop is recorded.
     release: Callable[[], Coroutine[Any, Any, None]] | None = None
-    # Gives what runs in a tool's place, such as a test's stand-in.
+    # Gives what runs in a tool's place, such as a test's mock.
     wrap: Callable[[Tool], Tool] = lambda tool: tool
     # Says that this process is shutting down, so that no more work is begun.
-    leaving: Callable[[], bool] = lambda: False
+    is_shutting_down: Callable[[], bool] = lambda: False
     # The requests that the whole tree has in flight. Each is set once it has settled.
-    flights: set[asyncio.Event] = field(default_factory=set)
-    # By model: a cap and a window below its own, for a server that would not take those.
+    requests_in_flight: set[asyncio.Event] = field(default_factory=set)
+    # By model: an output cap and a context window below its own, for a server that would not take those.
     output_caps: dict[str, int] = field(default_factory=dict)
     windows: dict[str, int] = field(default_factory=dict)
     # By model. A guest's has none.

@@ -1,4 +1,4 @@
-"""Taking a snapshot, and saying what of the agent's work is not in it: to the model at once, and to the user."""
+"""Taking a snapshot, and reporting what of the agent's work is not in it, to the model and to the user."""
 
 from collections.abc import Collection, Sequence
 
@@ -11,7 +11,7 @@ from tackroom.steps.run import Run
 # An addition of this size is more often a download or a build than anybody's work.
 LARGE_FILES = 1000
 LARGE_BYTES = 20 << 20
-_PATHS_TOLD = 10
+_PATHS_LISTED = 10
 _PATHS_RECORDED = 100
 _PUT_BACK: dict[PutBackReason, CallTopic] = {
     "policy": "put_back",
@@ -33,7 +33,8 @@ async def save_files(run: Run, call: str | None, written: str | None = None) -> 
     events: list[Event] = [Saved(*saved, call)] if saved else []
     events += [PutBack(paths[:_PATHS_RECORDED], call, reason) for reason, paths in undelivered.put_back.items()]
     # A read-only session has no change that these could be missing from.
-    events += [] if run.state.config.read_only else _about_paths(run, undelivered)
+    if not run.state.config.read_only:
+        events += _path_warnings(run, undelivered)
     is_large_step = saved and (len(saved[1]) >= LARGE_FILES or workspace.bytes_saved - bytes_before >= LARGE_BYTES)
     # Many small steps may add up, which is looked at when the agent has answered.
     if (
@@ -41,11 +42,11 @@ async def save_files(run: Run, call: str | None, written: str | None = None) -> 
         or (saved and "size" in run.state.warnings.texts)
         or (call is None and run.state.conversation.answer is not None)
     ):
-        events += await _about_size(run, saved[0] if saved else run.state.workspace.snapshot)
+        events += await _size_warnings(run, saved[0] if saved else run.state.workspace.snapshot)
     return events
 
 
-def _about_paths(run: Run, undelivered: Undelivered) -> list[Warned]:
+def _path_warnings(run: Run, undelivered: Undelivered) -> list[Warned]:
     known = run.state.warnings.paths
     warnings = []
     if set(undelivered.ignored) != set(known.get("ignored", ())):
@@ -61,7 +62,7 @@ def _about_paths(run: Run, undelivered: Undelivered) -> list[Warned]:
     return warnings
 
 
-async def _about_size(run: Run, snapshot: Snapshot | None) -> list[Warned]:
+async def _size_warnings(run: Run, snapshot: Snapshot | None) -> list[Warned]:
     origin = run.state.origin
     assert run.workspace and origin and snapshot
     files, size = await run.workspace.additions(snapshot, origin) if snapshot.tree != origin.tree else (0, 0)
@@ -70,10 +71,11 @@ async def _about_size(run: Run, snapshot: Snapshot | None) -> list[Warned]:
     return [Warned("size", text)] if text != run.state.warnings.texts.get("size", "") else []
 
 
-def with_news(run: Run, text: str, events: Sequence[Event], written: str | None) -> str:
-    """A call's result, and what the model must hear of these events, which are not yet in the journal."""
+def with_snapshot_notes(run: Run, text: str, events: Sequence[Event], written: str | None) -> str:
+    """A call's result, and what the model must be told of these events, which are not yet in the journal."""
     word = run.harness.word
-    ignored = known = run.state.warnings.paths.get("ignored", ())
+    known = run.state.warnings.paths.get("ignored", ())
+    ignored = known
     for event in events:
         if isinstance(event, PutBack):
             topic = "put_back_read_only" if run.state.config.read_only else _PUT_BACK[event.reason]
@@ -87,11 +89,11 @@ def with_news(run: Run, text: str, events: Sequence[Event], written: str | None)
             and "size" not in run.state.warnings.texts
         ):
             text = word("large_change", result=text, size=event.text)
-    if news := [path for path in ignored if path not in known or path == written]:
-        text = word("ignored", result=text, paths=_listed(news))
+    if newly_ignored := [path for path in ignored if path not in known or path == written]:
+        text = word("ignored", result=text, paths=_listed(newly_ignored))
     return text
 
 
 def _listed(paths: Collection[str]) -> str:
-    more = len(paths) - _PATHS_TOLD
-    return ", ".join(list(paths)[:_PATHS_TOLD]) + (" and more" if more > 0 else "")
+    more = len(paths) - _PATHS_LISTED
+    return ", ".join(list(paths)[:_PATHS_LISTED]) + (" and more" if more > 0 else "")

@@ -1,6 +1,4 @@
-"""Handing work over: a seal in the journal, a commit that names the seal, and the record beside it.
-
-How much a session's record may hold.
+"""Delivering finished work: a seal in the journal, a commit that names the seal, and the record beside it.
 
 A full record has what the agent read and wrote, in its calls and their results. No filter and no denial can be applied
 to that afterwards. So where it may quote what must not leave the machine, the record has digests all the same.
@@ -21,10 +19,12 @@ from tackroom.policy.grants import grants_for
 from tackroom.steps.run import Run
 
 _LEAST_FIRST: tuple[RecordMode, ...] = ("local", "digests", "full")
+_SUBJECT_WIDTH = 72
+_BODY_CHARACTERS = 4000
 
 
 async def record_mode(run: Run, chains: Chains) -> tuple[RecordMode, list[Warned]]:
-    """With the warning that says why, where it is not what the settings ask for."""
+    """How much the record may hold, with a warning that says why if that is less than the settings ask for."""
     state = run.state
     mode = min(state.started.config.record, state.config.record, key=_LEAST_FIRST.index)
     if state.started.base is None or state.started.base.kind == "folder":
@@ -48,10 +48,6 @@ async def _why_not_full(run: Run) -> str | None:
     if names := await run.workspace.encrypting_filters(state.workspace.snapshot):
         return f"files that the git filter {names[0]} keeps out of git"
     return None
-
-
-_SUBJECT_WIDTH = 72
-_BODY_CHARACTERS = 4000
 
 
 async def seal(run: Run) -> None:
@@ -124,12 +120,12 @@ def _commit_message(state: State) -> str:
         "" if subject == request else request[:_BODY_CHARACTERS],
         (state.conversation.answer or "").strip()[:_BODY_CHARACTERS],
     ]
-    words = "\n\n".join(filter(None, [subject, *(body if state.delivery.record == "full" else [])]))
+    message = "\n\n".join(filter(None, [subject, *(body if state.delivery.record == "full" else [])]))
     # `git log` prints a message as it is, so it may hold nothing that a terminal would obey.
-    words = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", words)
-    # Nor may a model's words pass for a trailer.
-    words = re.sub(r"(?i)Tackroom-(?=\w+:)", "Tackroom ", words)
+    message = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", message)
+    # Nor may a model's text pass for a trailer.
+    message = re.sub(r"(?i)Tackroom-(?=\w+:)", "Tackroom ", message)
     verdict = state.verdict.checked.verdict if state.verdict.checked else None
     model = state.config.attempts[state.tree.winner - 1].model if state.tree.winner else state.requests.last_model
     trailers = {"Session": state.id, "Record": state.delivery.seal, "Model": model, "Verdict": verdict}
-    return words + "\n\n" + "".join(f"Tackroom-{name}: {value}\n" for name, value in trailers.items())
+    return message + "\n\n" + "".join(f"Tackroom-{name}: {value}\n" for name, value in trailers.items())

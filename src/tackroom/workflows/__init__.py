@@ -1,1 +1,1 @@
-"""Sessions in which code picks the next step."""
+"""Durable workflows: sessions in which code picks the next step."""

@@ -1,4 +1,4 @@
-"""Running a function whose steps are calls in the journal.
+"""The durable execution engine, which runs a function whose steps are calls in the journal.
 
 The function always runs from its top. A step that has ended gives its recorded result at once, so the code comes back
 to where it was. A step is known by its place in the code's own order: its number, within its branch of any parallel
@@ -31,10 +31,11 @@ SLEEP_IN_PLACE = 5.0
 _POLL_SECONDS = 0.2
 # Turns of the event loop in which a result reaches code that waits for it through several tasks.
 _TURNS_TO_SETTLE = 20
+T = TypeVar("T")
 
 
 class WorkflowError(TackroomError):
-    """The session fails with this message."""
+    """An error in a workflow's code. The session fails with this message."""
 
 
 class StepFailed(Exception):
@@ -50,6 +51,8 @@ class StepFailed(Exception):
 
 @dataclass(eq=False)
 class _Branch:
+    """One sequence of steps: the workflow's function, or one branch of a parallel group."""
+
     prefix: str
     parent: "_Branch | None" = None
     task: asyncio.Task[Any] | None = None
@@ -58,11 +61,11 @@ class _Branch:
     branches: list["_Branch"] = field(default_factory=list)
 
     @property
-    def is_parked(self) -> bool:
-        """It can go no further until a step ends."""
+    def is_blocked(self) -> bool:
+        """Whether it can go no further until a step ends."""
         if self.task and self.task.done():
             return True
-        return all(branch.is_parked for branch in self.branches) if self.branches else self.awaited > 0
+        return all(branch.is_blocked for branch in self.branches) if self.branches else self.awaited > 0
 
     @property
     def progress(self) -> tuple[int, ...]:
@@ -70,7 +73,9 @@ class _Branch:
 
 
 @frozen
-class _Wanted:
+class _PendingStep:
+    """A step that the code awaits."""
+
     tool: Tool
     arguments: str
     ended: asyncio.Future[None]
@@ -86,17 +91,17 @@ class WorkflowEngine:
     def __init__(self, run: Run) -> None:
         self.run = run
         self._unreached = dict.fromkeys(run.state.call_history.made)
-        self._wanted: dict[str, _Wanted] = {}
-        self._working: dict[str, asyncio.Task[None]] = {}
+        self._pending: dict[str, _PendingStep] = {}
+        self._running: dict[str, asyncio.Task[None]] = {}
         self._failures: dict[str, tuple[_Branch, tuple[int, ...]]] = {}
-        self._stirred = asyncio.Event()
+        self._wakeup = asyncio.Event()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._mismatch: str | None = None
         self._fault: WorkflowError | None = None
         self._closed = False
 
     def fail(self, fault: WorkflowError) -> None:
-        """For a fault in the code that is seen where nothing can be raised. No further step is made."""
+        """Note a fault in the code that is seen where nothing can be raised. No further step is made."""
         self._fault = self._fault or fault
 
     def next_id(self) -> str:
@@ -114,25 +119,27 @@ class WorkflowEngine:
     async def step(self, id: str, tool: Tool, arguments: str) -> PastCall:
         state = self.run.state
         branch = _BRANCH.get()
-        now = (tool.spec.name, arguments)
+        current = (tool.spec.name, arguments)
         self._unreached.pop(id, None)
-        if (then := state.call_history.made.get(id, now)) != now:
-            self._mismatch = self._mismatch or f"{id} was {_shown(then)}, and is now {_shown(now)}"
-        if id not in state.call_history.past or then != now:
-            wanted = _Wanted(self.run.wrap(tool), arguments, asyncio.get_running_loop().create_future())
-            self._wanted[id] = wanted
+        recorded = state.call_history.made.get(id, current)
+        if recorded != current:
+            self._mismatch = self._mismatch or f"{id} was {_describe(recorded)}, and is now {_describe(current)}"
+        if id not in state.call_history.past or recorded != current:
+            pending = _PendingStep(self.run.wrap(tool), arguments, asyncio.get_running_loop().create_future())
+            self._pending[id] = pending
             branch.awaited += 1
-            self._stirred.set()
+            self._wakeup.set()
             try:
-                await wanted.ended
+                await pending.ended
             finally:
                 branch.awaited -= 1
-        if (past := state.call_history.past[id]).outcome != "succeeded":
+        past = state.call_history.past[id]
+        if past.outcome != "succeeded":
             self._failures[id] = (branch, branch.progress)
         return past
 
     async def parallel(self, id: str, work: Sequence[Awaitable[Any]]) -> list[Any]:
-        """Every branch goes on to its end, since cutting one off could leave an effect half done."""
+        """Run branches concurrently, each to its end, since cutting one off could leave an effect half done."""
         parent = _BRANCH.get()
         branches = [_Branch(f"{id}.{number}.", parent) for number in range(1, len(work) + 1)]
         parent.branches += branches
@@ -149,10 +156,11 @@ class WorkflowEngine:
             _BRANCH.set(branch)
             return await work
 
-        task = branch.task = asyncio.ensure_future(within())
+        task = asyncio.ensure_future(within())
+        branch.task = task
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-        task.add_done_callback(lambda _: self._stirred.set())
+        task.add_done_callback(lambda _: self._wakeup.set())
         return task
 
     async def perform(self, code: Code) -> None:
@@ -160,10 +168,10 @@ class WorkflowEngine:
         main = self._start(top, code(self))
         try:
             await self._replay(top, main)
-            while self._working or not main.done():
-                self._stirred.clear()
+            while self._running or not main.done():
+                self._wakeup.clear()
                 self._advance(starting=not main.done())
-                if not self._working and top.is_parked and await self._is_settled() and not self._wakes_soon():
+                if not self._running and top.is_blocked and await self._is_settled() and not self._wakes_soon():
                     if not main.done():
                         return
                     break
@@ -171,19 +179,19 @@ class WorkflowEngine:
             await self._conclude(main)
         finally:
             self._closed = True
-            await cancel_and_wait(*self._working.values(), *self._tasks)
+            await cancel_and_wait(*self._running.values(), *self._tasks)
 
     async def _replay(self, top: _Branch, main: asyncio.Task[Any]) -> None:
         while self._unreached and not self._mismatch:
-            self._stirred.clear()
-            if await self._is_settled() and top.is_parked:
+            self._wakeup.clear()
+            if await self._is_settled() and top.is_blocked:
                 if main.done() and not main.cancelled() and not isinstance(main.exception(), StepFailed | None):
                     return
                 if id := next(iter(self._unreached), None):
                     self._mismatch = (
-                        f"{id} was {_shown(self.run.state.call_history.made[id])}, and the code no longer gets to it"
+                        f"{id} was {_describe(self.run.state.call_history.made[id])}, and the code no longer gets to it"
                     )
-            elif not self._stirred.is_set():
+            elif not self._wakeup.is_set():
                 await self._wait()
         self._require_match()
 
@@ -197,44 +205,48 @@ class WorkflowEngine:
     def _advance(self, *, starting: bool) -> None:
         state = self.run.state
         self._require_match()
-        for id in [id for id, task in self._working.items() if task.done()]:
-            self._working.pop(id).result()
-        for id, wanted in list(self._wanted.items()):
-            if id in self._working:
+        for id in [id for id, task in self._running.items() if task.done()]:
+            self._running.pop(id).result()
+        for id, pending in list(self._pending.items()):
+            if id in self._running:
                 continue
-            if id in state.call_history.past or wanted.ended.cancelled():
-                del self._wanted[id]
-                if not wanted.ended.done():
-                    wanted.ended.set_result(None)
-                    self._stirred.set()
-            elif starting and len(self._working) < PARALLEL_CALLS and not is_held(state.calls.get(id)):
-                task = self._working[id] = asyncio.ensure_future(self._carry_on(id, wanted))
-                task.add_done_callback(lambda _: self._stirred.set())
+            if id in state.call_history.past or pending.ended.cancelled():
+                del self._pending[id]
+                if not pending.ended.done():
+                    pending.ended.set_result(None)
+                    self._wakeup.set()
+            elif starting and len(self._running) < PARALLEL_CALLS and not is_held(state.calls.get(id)):
+                task = asyncio.ensure_future(self._advance_call(id, pending))
+                self._running[id] = task
+                task.add_done_callback(lambda _: self._wakeup.set())
 
-    async def _carry_on(self, id: str, wanted: _Wanted) -> None:
+    async def _advance_call(self, id: str, pending: _PendingStep) -> None:
         run = self.run
         if id not in run.state.calls:
-            await run.journal.append(CallMade(id, wanted.tool.spec.name, wanted.arguments, for_code=True))
+            await run.journal.append(CallMade(id, pending.tool.spec.name, pending.arguments, for_code=True))
         call = run.state.calls[id]
-        await (gather(run, call) if call.report else use_tool(run, call, wanted.tool))
+        if call.report:
+            await gather(run, call)
+        else:
+            await use_tool(run, call, pending.tool)
 
     async def _is_settled(self) -> bool:
         for _ in range(_TURNS_TO_SETTLE):
-            if self._stirred.is_set():
+            if self._wakeup.is_set():
                 return False
             await asyncio.sleep(0)
-        return not self._stirred.is_set()
+        return not self._wakeup.is_set()
 
     def _wakes_soon(self) -> bool:
         timers = (asked.expires or 0 for _, asked in self.run.state.waiting(0) if asked.kind == "timer")
         return any(end < time.time() + SLEEP_IN_PLACE for end in timers)
 
     async def _wait(self) -> None:
-        """A person's answer comes by the journal, and a timer's end by the clock, so neither stirs anything."""
+        """Wait for a wakeup, or poll: a person's answer comes by the journal and a timer's end by the clock."""
         ends = (asked.expires - time.time() for _, asked in self.run.state.waiting(time.time()) if asked.expires)
         with suppress(TimeoutError):
             async with asyncio.timeout(min([_POLL_SECONDS, *ends])):
-                await self._stirred.wait()
+                await self._wakeup.wait()
 
     async def _conclude(self, main: asyncio.Task[str]) -> None:
         journal = self.run.journal
@@ -257,6 +269,7 @@ class WorkflowEngine:
 
 
 def is_held(call: Call | None) -> bool:
+    """Whether a call waits for a person, a timer or a blocked child."""
     if call and call.phase == "waiting" and call.asked:
         return call.asked.expires is None or time.time() < call.asked.expires
     return bool(call and call.report and call.report.holds)
@@ -266,27 +279,27 @@ def _raised(branch: _Branch) -> bool:
     return bool(branch.task and (branch.task.cancelled() or branch.task.exception()))
 
 
-def _shown(made: tuple[str, str]) -> str:
+def _describe(made: tuple[str, str]) -> str:
     return f"{made[0]} {made[1][:300]}"
 
 
-T = TypeVar("T")
-
-
 class MustAwait(Coroutine[Any, Any, T]):
-    """`on_dropped` gets the error that the workflow must fail with, if this is let go of and was never begun."""
+    """A coroutine that fails the workflow if it is never awaited.
+
+    `on_dropped` gets the error to fail with, if this is garbage collected and was never started.
+    """
 
     def __init__(self, name: str, work: Coroutine[Any, Any, T], on_dropped: Callable[[WorkflowError], None]) -> None:
         self._name = name
         self._work = work
         self._on_dropped = on_dropped
-        self._begun = False
+        self._started = False
 
     def _error(self) -> WorkflowError:
         return WorkflowError(f"{self._name} was not awaited, so it did not happen. Put `await` before it.")
 
     def _begin(self) -> Coroutine[Any, Any, T]:
-        self._begun = True
+        self._started = True
         return self._work
 
     def __await__(self) -> Generator[Any, None, T]:
@@ -309,6 +322,6 @@ class MustAwait(Coroutine[Any, Any, T]):
         self._drop()
 
     def _drop(self) -> None:
-        if not self._begun:
+        if not self._started:
             self._work.close()
             self._on_dropped(self._error())
