@@ -38,20 +38,20 @@ class UserResponse:
 
 
 async def record_answer(
-    store: Store, name: str, reply: UserResponse, *, owner: tuple[str, str] | None = None, signed_in: bool = False
+    store: Store, name: str, response: UserResponse, *, owner: tuple[str, str] | None = None, signed_in: bool = False
 ) -> Result[Any]:
     """Record an answer, and give its root's result. With `owner`, a project and an agent, no other's is taken.
 
     `signed_in`: a server has checked who answers.
     """
-    require_types(id=(name, str), by=(reply.by or "", str), text=(reply.text, str))
+    require_types(id=(name, str), by=(response.by or "", str), text=(response.text, str))
     request, session = await find_request(store, name, "pending item", "pending")
     journal = await Journal.open(store, session)
     state = journal.state
-    by = reply.by or current_user()
+    by = response.by or current_user()
     if owner and owner != state.owner:
         raise UsageError(f"{request} belongs to the agent '{state.owner[1]}', not to this one.")
-    if reply.standing and state.config.served and not signed_in:
+    if response.standing and state.config.served and not signed_in:
         raise UsageError(
             "On a server, a standing approval lasts while its approver has the role, so it must come from somebody "
             "who is signed in. Give it with --server, or approve this call alone."
@@ -60,11 +60,20 @@ async def record_answer(
     items = {item.id: item for item in pending_of(state)}
     arguments = None
     if item := items.get(request):
-        _require_fitting(item, reply)
-        arguments = None if reply.edit is None else _edited(state, item, reply.edit)
+        _require_valid_answer(item, response)
+        arguments = None if response.edit is None else _edited_arguments(state, item, response.edit)
     # An item that no longer waits is refused by the append, which also settles a race between two answers.
-    await journal.append(Answered(request, reply.answer, by, reply.text, arguments, reply.standing))
-    if item and reply.standing:
+    await journal.append(
+        Answered(
+            id=request,
+            answer=response.answer,
+            by=by,
+            text=response.text,
+            arguments=arguments,
+            standing=response.standing,
+        )
+    )
+    if item and response.standing:
         for other in (other for other in items.values() if _covers(item, other)):
             with suppress(AlreadyAnswered):
                 await journal.append(Answered(other.id, "approved", by, f"covered by {request}"))
@@ -72,12 +81,12 @@ async def record_answer(
     return await get_result(store, state.ancestors[0]) if state.ancestors else await current_result(journal)
 
 
-def _require_fitting(item: Pending, reply: UserResponse) -> None:
-    if reply.answer not in _ANSWERS[item.kind]:
+def _require_valid_answer(item: Pending, response: UserResponse) -> None:
+    if response.answer not in _ANSWERS[item.kind]:
         raise _wrong_kind_of_answer(item)
-    if reply.answer == "answered" and not reply.text.strip():
+    if response.answer == "answered" and not response.text.strip():
         raise UsageError("The answer is empty. Give it in words, or deny the question.")
-    if reply.standing and item.approvers:
+    if response.standing and item.approvers:
         raise UsageError(
             f"The rule behind {item.id} names who must approve, so it is asked each time. Approve it once."
         )
@@ -106,13 +115,17 @@ def _covers(item: Pending, other: Pending) -> bool:
 async def revoke_standing(store: Store, name: str, by: str | None = None) -> None:
     request, session = await find_request(store, name, "standing approval", "policy standing")
     journal = await Journal.open(store, session)
-    if not (given := journal.state.approvals.answers.get(request)) or not given.standing:
+    given = journal.state.approvals.answers.get(request)
+    if not given or not given.standing:
         raise UsageError(f"{request} gave no standing approval.", Hint("List them with", "policy standing"))
     await journal.append(Revoked(request, by or current_user()), sync=True)
 
 
-def _edited(state: State, item: Pending, edit: Mapping[str, Any]) -> str:
-    """Checked here so that the approver hears of a slip. The pipeline validates and authorises it again."""
+def _edited_arguments(state: State, item: Pending, edit: Mapping[str, Any]) -> str:
+    """The call's arguments with an approver's edit, as JSON.
+
+    They are checked here so that the approver learns of a mistake. The pipeline validates and authorises them again.
+    """
     import jsonschema
 
     if item.tool == "net":

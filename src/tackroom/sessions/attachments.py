@@ -12,7 +12,7 @@ from tackroom.core.messages import ATTACHMENT, Image
 from tackroom.core.util.text import decode_text
 from tackroom.harness.images import MAX_FILE_BYTES, SUFFIXES, image_of
 from tackroom.journal.events import UserSaid
-from tackroom.sessions.inputs import user_said
+from tackroom.sessions.inputs import user_message
 
 
 @frozen
@@ -26,7 +26,7 @@ class Supplied:
 Attachments = Sequence[str | os.PathLike[str] | Supplied]
 
 MAX_FILES = 20
-# A person's words outlast every compaction, so a larger text would fill any window for good.
+# A user's messages outlast every compaction, so a larger text would fill any context window for good.
 MAX_TEXT_BYTES = 2**20
 
 
@@ -37,17 +37,26 @@ def _log(note: str) -> None:
 
 
 def attached(text: str, files: Attachments, on_note: Callable[[str], None] = _log) -> UserSaid:
-    """An image that no provider would take becomes a note, to the model and to `on_note` or else the log."""
-    said = user_said(text)
+    """A user message with files attached.
+
+    An image that no provider would take becomes a note, to the model and to `on_note` or else the log.
+    """
+    message = user_message(text)
     files = [files] if isinstance(files, str | os.PathLike) else list(files or ())
     if len(files) > MAX_FILES:
         raise UsageError(f"A message takes {MAX_FILES} attachments at most. Put the files in the project instead.")
-    parts = [said.text]
+    parts = [message.text]
     images = list[Image]()
     for file in files:
-        path, data = (Path(file.name), file.data) if isinstance(file, Supplied) else _read(file)
-        name = file.name if isinstance(file, Supplied) else path.name
-        if (content := None if path.suffix.lower() in SUFFIXES else _text_in(data, path)) is None:
+        if isinstance(file, Supplied):
+            path = Path(file.name)
+            data = file.data
+            name = file.name
+        else:
+            path, data = _read(file)
+            name = path.name
+        content = None if path.suffix.lower() in SUFFIXES else _text_in(data, path)
+        if content is None:
             try:
                 images.append(image_of(data))
                 content = f"[Image {len(images)} of this message.]"
@@ -60,7 +69,7 @@ def attached(text: str, files: Attachments, on_note: Callable[[str], None] = _lo
                 content = f"[The image is left out: {error}.]"
                 on_note(f"{path} is left out: {error}.")
         parts.append(f"{ATTACHMENT}{json.dumps(name, ensure_ascii=False)}>\n{content}\n</attached>")
-    return UserSaid(user_said("".join(parts)).text, tuple(images))
+    return UserSaid(user_message("".join(parts)).text, tuple(images))
 
 
 def names_attached(text: str) -> list[str]:

@@ -86,20 +86,20 @@ class StoredChildren:
         starved = result.reason == "budget" and await left_in(state.shared_budget_accounts) <= await left_in([child])
         failures = (f"{check.name}: {check.output.strip()}" for check in result.checks if check.outcome == "failed")
         return ChildReport(
-            state.stopped.status,
-            state.stopped.reason,
-            result.answer or result.error or "",
-            result.verdict,
-            "\n".join(failures),
-            state.stopped.status == "waiting" or starved,
-            state.tree_totals,
-            journal.head.hash,
-            state.origin,
-            state.workspace.snapshot,
-            tuple(result.warnings),
-            state.steps,
-            _diff_size(state),
-            result.proof,
+            status=state.stopped.status,
+            reason=state.stopped.reason,
+            text=result.answer or result.error or "",
+            verdict=result.verdict,
+            detail="\n".join(failures),
+            holds=state.stopped.status == "waiting" or starved,
+            totals=state.tree_totals,
+            head=journal.head.hash,
+            origin=state.origin,
+            snapshot=state.workspace.snapshot,
+            warnings=tuple(result.warnings),
+            steps=state.steps,
+            diff=_diff_size(state),
+            proof=result.proof,
         )
 
 

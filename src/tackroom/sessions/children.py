@@ -5,7 +5,7 @@ import json
 from contextlib import suppress
 from dataclasses import replace
 
-from tackroom.config.model_settings import effort_passed_on, with_parents_model
+from tackroom.config.model_settings import inherited_effort, with_parents_model
 from tackroom.config.narrowing import narrowed
 from tackroom.core.attempts import attempt_session
 from tackroom.core.children import MAX_TREE_DEPTH, ChildReport, Lineage
@@ -19,7 +19,7 @@ from tackroom.journal.state.session import State
 from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks, RunContext
 from tackroom.sessions.cancelling import StoredChildren
 from tackroom.sessions.dispatcher import Dispatcher, NewSession, ParentLink, Resumption
-from tackroom.sessions.inputs import from_task, user_said, with_input
+from tackroom.sessions.inputs import from_task, user_message, with_input
 from tackroom.sessions.queries import get_result
 from tackroom.steps.run import Run
 
@@ -36,9 +36,9 @@ class Subagents(StoredChildren):
         self.run = run
         self.spec = spec
         # The agents that a workflow's code has named so far.
-        self.hired: dict[str, AgentSpec] = {}
+        self.workflow_agents: dict[str, AgentSpec] = {}
         self._dispatcher = dispatcher
-        # The root hears of a right that is taken away, for the whole tree.
+        # The root learns of a right that is taken away, for the whole tree.
         self._context = replace(context, check_admission=None)
         self._callbacks = callbacks
         self._asking = asyncio.Lock()
@@ -52,7 +52,7 @@ class Subagents(StoredChildren):
             while True:
                 # Someone who cancels the child holds its lock for a moment.
                 with suppress(SessionBusy):
-                    await self._start_or_resume(child, call, handoff, spec, link)
+                    await self._start_or_resume(child, call, handoff=handoff, spec=spec, link=link)
                     return await self.report(child)
                 await asyncio.sleep(_BUSY_PAUSE)
         except StoreError:
@@ -64,26 +64,32 @@ class Subagents(StoredChildren):
         self, child: str, call: str, handoff: Handoff, spec: AgentSpec, link: ParentLink
     ) -> None:
         on_child = self._callbacks.on_child
-        attend = self._attend if self._callbacks.attend else None
+        attend = self._prompt_user if self._callbacks.attend else None
         callbacks = RunCallbacks(on_child, on_child=on_child, attend=attend, cancel_with_task=False)
         if not await self._store.index.sessions_named(child):
-            message = self._first_words(handoff, spec)
+            message = self._first_message(handoff, spec)
             new = NewSession(spec=spec, message=message, id=child, source=link, context=self._context)
             await self._dispatcher.start(new, callbacks)
-        elif await self._can_go_on(child, call):
+        elif await self._should_resume(child, call):
             request = Resumption(session=child, spec=spec, parent_link=link, context=self._context)
             await self._dispatcher.resume(request, callbacks)
 
     def _lineage(self, child: str, call: str) -> Lineage:
         parent = self.run.state
-        return Lineage((*parent.ancestors, parent.id), call, parent.owner[1], parent.workspace.snapshot, parent.attempt)
+        return Lineage(
+            ancestors=(*parent.ancestors, parent.id),
+            call=call,
+            owner=parent.owner[1],
+            origin=parent.workspace.snapshot,
+            attempt=parent.attempt,
+        )
 
-    def _first_words(self, handoff: Handoff, spec: AgentSpec) -> UserSaid:
+    def _first_message(self, handoff: Handoff, spec: AgentSpec) -> UserSaid:
         if handoff.input is not None:
             return with_input(handoff.task or None, json.loads(handoff.input))
-        return from_task(handoff.task) if spec.config.contract.input else user_said(handoff.task)
+        return from_task(handoff.task) if spec.config.contract.input else user_message(handoff.task)
 
-    async def _can_go_on(self, child: str, call: str) -> bool:
+    async def _should_resume(self, child: str, call: str) -> bool:
         result = await get_result(self._store, child)
         if result.status in ("failed", "paused"):
             # Code asks again only for a step that it wants tried again.
@@ -91,19 +97,19 @@ class Subagents(StoredChildren):
         return result.status in ("interrupted", "ready", "waiting", "running")
 
     def _shared_models(self) -> dict[str, ModelBackend]:
-        """The embedded model takes gigabytes, so the tree shares its process."""
+        """The embedded models. One takes gigabytes, so the whole tree shares its process."""
         return {name: model for name, model in self.run.models.items() if name.partition(":")[0] == "local"}
 
     def _spec_for(self, child: str, agent: str) -> AgentSpec:
-        """Made afresh each time, so that a right which the parent has lost since is lost to the child too."""
+        """A child's spec. It is made afresh each time, so that a right which the parent has lost is lost to it too."""
         parent = self.run.state
         spec = self.spec
-        own = self.hired.get(agent) or spec.team.get(agent)
-        written = own.config if own and agent in self.hired else parent.config.team[agent]
+        own = self.workflow_agents.get(agent) or spec.team.get(agent)
+        written = own.config if own and agent in self.workflow_agents else parent.config.team[agent]
         config = narrowed(written, parent.config, parent.depth + 1)
         own = own or AgentSpec(config)
         if not config.model and not config.workflow:
-            own = replace(own, models=spec.models, effort=effort_passed_on(config, parent.effort))
+            own = replace(own, models=spec.models, effort=inherited_effort(config, parent.effort))
             config = with_parents_model(config, parent.config, parent.model)
         own = replace(
             own,
@@ -115,7 +121,7 @@ class Subagents(StoredChildren):
         )
         return self._context.wrap_child(own)
 
-    async def _attend(self, state: State) -> bool:
+    async def _prompt_user(self, state: State) -> bool:
         assert self._callbacks.attend
         async with self._asking:
             return await self._callbacks.attend(state)
@@ -128,7 +134,7 @@ class AttemptChildren(Subagents):
         return replace(super()._lineage(child, call), attempt=self._number_of(child))
 
     def _spec_for(self, child: str, agent: str) -> AgentSpec:
-        """Made afresh each time, so that what a person has changed of the root since holds for the attempt too."""
+        """An attempt's spec. It is made afresh each time, so that a person's changes to the root hold for it too."""
         root = self.run.state
         config = attempt_config(root.config, root.config.attempts[self._number_of(child) - 1])
         # The root tells the webhooks for the whole tree.
@@ -136,10 +142,10 @@ class AttemptChildren(Subagents):
         models = {**self._shared_models(), **self.spec.models}
         return replace(self.spec, config=config, models=models, project=None, effort=root.effort)
 
-    def _first_words(self, handoff: Handoff, spec: AgentSpec) -> UserSaid:
-        return self.run.state.conversation.said[0]
+    def _first_message(self, handoff: Handoff, spec: AgentSpec) -> UserSaid:
+        return self.run.state.conversation.user_messages[0]
 
-    async def _can_go_on(self, child: str, call: str) -> bool:
+    async def _should_resume(self, child: str, call: str) -> bool:
         root = self.run.state
         state = (await Journal.open(self._store, child)).state
         if state.status == "cancelled":

@@ -80,10 +80,10 @@ class Resumption:
 
 
 class Dispatcher(Protocol):
-    """Both methods return once the session has ended or waits."""
+    """Drives a session, here or elsewhere. Both methods return once the session has ended or waits."""
 
     async def start(self, new: NewSession, callbacks: RunCallbacks) -> Result[Any]:
-        """Raises `KeyTaken` if a session has the key already."""
+        """Create and drive a session. Raises `KeyTaken` if a session has the key already."""
 
     async def resume(self, request: Resumption, callbacks: RunCallbacks) -> Result[Any]:
-        """Raises `SessionBusy` if it cannot be driven or followed now."""
+        """Go on with a session. Raises `SessionBusy` if it cannot be driven or followed now."""

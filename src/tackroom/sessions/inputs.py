@@ -1,4 +1,4 @@
-"""What a user gives a session: a message, and an input, which its contract judges before anything is spent."""
+"""A user's message and structured input, which are validated before anything is spent."""
 
 import json
 from dataclasses import replace
@@ -16,7 +16,7 @@ MESSAGE_CHARACTERS = 4_000_000
 _MAX_DEPTH = 8
 
 
-def user_said(text: str | UserSaid) -> UserSaid:
+def user_message(text: str | UserSaid) -> UserSaid:
     if isinstance(text, UserSaid):
         return text
     if not isinstance(text, str):
@@ -31,13 +31,13 @@ def user_said(text: str | UserSaid) -> UserSaid:
     return UserSaid(text)
 
 
-def require_listening(state: State) -> None:
+def require_accepts_messages(state: State) -> None:
     if state.config.workflow:
         raise UsageError(f"Session {state.id} is a workflow's, which has no model to read a message.")
 
 
 def canonical_json(value: object) -> str:
-    """The same text in every process. Each has its own order for a set."""
+    """JSON that is the same text in every process, although each has its own order for a set."""
     return json.dumps(to_jsonable_python(_with_sets_sorted(value)), ensure_ascii=False, sort_keys=True, allow_nan=False)
 
 
@@ -53,25 +53,25 @@ def _with_sets_sorted(value: object, depth: int = 0) -> object:
 
 
 def with_input(task: str | UserSaid | None, value: object) -> UserSaid:
-    """One input is one session under a key, however it was written."""
+    """A message with a structured input. The input is canonical, so under a key its spelling does not matter."""
     if value is None:
-        return user_said(task or "")
-    said = user_said(DEFAULT_TASK if task is None else task)
+        return user_message(task or "")
+    message = user_message(DEFAULT_TASK if task is None else task)
     try:
         text = canonical_json(value)
     except (PydanticSerializationError, ValueError) as error:
         raise UsageError(
             f"The input cannot be written as JSON: {error}. Give plain data, or a pydantic model."
         ) from None
-    return replace(said, text=user_said(f"{said.text}\n\nInput:\n{text}").text, input=text)
+    return replace(message, text=user_message(f"{message.text}\n\nInput:\n{text}").text, input=text)
 
 
 def from_task(task: str) -> UserSaid:
-    """An agent that delegates has only text to give, so for a child with an input schema that text is the input."""
+    """The message for a child with an input schema. An agent that delegates has only text, so that is the input."""
     try:
         return with_input(None, from_json(unfenced(task), allow_inf_nan=False))
     except ValueError:
-        return user_said(task)
+        return user_message(task)
 
 
 def require_valid_input(spec: AgentSpec, given: str | None) -> None:

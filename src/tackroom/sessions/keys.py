@@ -26,7 +26,7 @@ def require_same_task(key: str | None, session: str, first_digest: str | None, r
 
 
 def require_same_kind(key: str | None, session: str, first: AgentConfig, repeated: AgentConfig) -> None:
-    """Above all, a question must not resume a session that writes."""
+    """Refuse a key whose session is of another kind. Above all, a question must not resume one that writes."""
     naming = f"The key '{key}' names session {session}"
     if first.read_only != repeated.read_only:
         kind = "read-only" if first.read_only else "not read-only"

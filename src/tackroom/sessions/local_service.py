@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class LocalSessionService:
-    """`SessionService` has the docstrings of the methods that a server offers too."""
+    """The commands and queries on a local store. `SessionService` documents those that a server offers too."""
 
     store: Store
     _: KW_ONLY
@@ -93,7 +93,7 @@ class LocalSessionService:
         return await self._dispatcher.start(new, callbacks)
 
     async def converse(self, request: StartRequest, callbacks: "RunCallbacks") -> Result[Any]:
-        """The first message under a key starts its session, and each later one is a follow-up."""
+        """Send a message under a key. The first starts its session, and each later one is a follow-up."""
         while (session := await self.find_by_key(request.key)) is None:
             with suppress(KeyTaken):
                 return await self.create(request, callbacks)
@@ -107,11 +107,11 @@ class LocalSessionService:
         overrides: Overrides = NO_OVERRIDES,
     ) -> Result[Any]:
         from tackroom.sessions.dispatcher import Resumption
-        from tackroom.sessions.inputs import user_said
+        from tackroom.sessions.inputs import user_message
 
         request = Resumption(
             session=session,
-            message=None if message is None else user_said(message),
+            message=None if message is None else user_message(message),
             spec=self.scope.spec,
             overrides=await self.scope.resolve_model(self.store, session, overrides),
             context=self._context,
@@ -121,7 +121,7 @@ class LocalSessionService:
     async def resume_if_due(
         self, session: str, callbacks: "RunCallbacks", overrides: Overrides = NO_OVERRIDES
     ) -> Result[Any] | None:
-        """For a worker: go on with a session that is ready or was interrupted. None: it has nothing to do now."""
+        """Go on with a session that is ready or was interrupted, as a worker does. None: it has nothing to do now."""
         from tackroom.sessions.dispatcher import Resumption
 
         # One that runs elsewhere raises `SessionBusy` below, so that the worker looks again.
@@ -139,15 +139,18 @@ class LocalSessionService:
         return await self.resume(session, callbacks, text)
 
     async def send(self, session: str, message: str | UserSaid) -> Result[Any]:
-        from tackroom.sessions.inputs import require_listening, user_said
+        from tackroom.sessions.inputs import require_accepts_messages, user_message
 
         journal = await Journal.open(self.store, session)
-        require_listening(journal.state)
-        await journal.append(user_said(message), sync=True)
+        require_accepts_messages(journal.state)
+        await journal.append(user_message(message), sync=True)
         return await queries.current_result(journal)
 
     async def answer(self, item: str, response: UserResponse, *, signed_in: bool = False) -> Result[Any]:
-        """`signed_in`: a server has checked who answers. An agent's service answers only for its own sessions."""
+        """Answer a pending item. An agent's service answers only for its own sessions.
+
+        `signed_in`: a server has checked who answers.
+        """
         owner = None
         if spec := self.scope.spec:
             await self.scope.follow_moves(self.store)
@@ -187,7 +190,7 @@ class LocalSessionService:
         return Journal.of(self.store, session, rows).state.config.read_only
 
     async def why_not_resumable(self, session: str) -> str | None:
-        from tackroom.sessions.resume_checks import cannot_drive
+        from tackroom.sessions.assembly.resume_checks import cannot_drive
 
         return cannot_drive(await self.get_state(session), self.scope.spec)
 
@@ -207,7 +210,7 @@ class LocalSessionService:
         return await find_record(self.store, name, self.scope.directory or Path())
 
     async def export(self, name: str, form: str) -> Iterable[bytes]:
-        from tackroom.sessions.records.exporting import exported
+        from tackroom.sessions.records.lookup import exported
 
         return await exported(self.store, await self.get_record(name), form)
 

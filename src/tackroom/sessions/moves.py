@@ -17,7 +17,7 @@ _ALL = 10**9
 
 
 async def follow_checkout(store: Store, root: Path) -> None:
-    """If the checkout at `root` was elsewhere, all of its sessions come along."""
+    """Move all of a checkout's sessions to `root`, if that checkout was last seen elsewhere."""
     checkout = await off_loop(lambda: identity.checkout_id(root))
     old = identity.last_seen_at(store.home, checkout)
     # One directory may be mounted at two paths.
@@ -33,7 +33,7 @@ async def follow_checkout(store: Store, root: Path) -> None:
 async def follow_session(store: Store, session: str, root: Path, *, named: bool) -> None:
     """Move one session whose project is no longer at its path, if `root` is a copy or another clone of that.
 
-    Only the user's word, that they have `named` it, will do for a plain folder or a clone with another remote.
+    A plain directory, or a clone with another remote, counts only if the user has `named` it.
     """
     await follow_checkout(store, root)
     state = (await Journal.open(store, session)).state
@@ -54,7 +54,7 @@ async def follow_session(store: Store, session: str, root: Path, *, named: bool)
 
 
 def _own_base(state: State) -> Base | None:
-    """A server's clone does not move, and in a fleet the path may be another machine's."""
+    """The base of a session that can move. A server's clone does not, and a fleet's path may be another machine's."""
     stays = state.config.served or state.started.base is None or state.started.base.family or not state.started.project
     return None if stays else state.started.base
 

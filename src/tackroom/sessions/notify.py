@@ -1,6 +1,6 @@
-"""Telling webhooks that a session waits or has ended. None of them can change the result.
+"""Webhook notifications that a session waits or has ended. None of them can change the result.
 
-What a webhook is sent. Words from a model or a user go only where the receiver shows them as plain text.
+Text from a model or a user goes only where the receiver shows it as plain text.
 """
 
 import asyncio
@@ -16,50 +16,61 @@ import aiohttp
 from tackroom.core.config.notify import Webhook, WebhookFormat, is_webhook_address, occasion_of
 from tackroom.core.errors import StoreError, UsageError
 from tackroom.core.frozen import frozen
-from tackroom.core.messages import own_words
+from tackroom.core.messages import without_attachments
 from tackroom.core.model import head_of, text_bytes
 from tackroom.core.util.units import format_usd
 from tackroom.journal.events import Notified
 from tackroom.journal.log import Journal
 from tackroom.models.wire.connection import HttpConnection
 from tackroom.record.proof import NEEDS_REVIEW
-from tackroom.sessions.phrases import standing_text
+from tackroom.sessions.phrases import status_text
 from tackroom.sessions.result import Pending, Result
 
 VERSION = 1
 # Slack takes 3,000 characters in a block, and ntfy turns a message of over 4,096 bytes into a file.
 _ITEMS_SHOWN = 3
 _QUOTED_BYTES = 500
+ANSWER_SECONDS = 3.0
+# The pauses between attempts. They are short, since a command does not exit until its webhooks are done with.
+RETRY_SECONDS = (1, 4)
 
 
 @frozen
 class Notice:
+    """The body and the headers of one notification."""
+
     body: bytes
     headers: dict[str, str]
 
 
 def notice(result: Result[Any], format: WebhookFormat, link: str | None = None) -> Notice:
-    """A `link` to the session in a console takes the place of the commands."""
-    title = f"tackroom session {result.session}: {standing_text(result)}"
-    story = _story(result)
+    """A session's notification in a webhook's format. A `link` to it in a console takes the place of the commands."""
+    title = f"tackroom session {result.session}: {status_text(result)}"
+    summary = _summary(result)
     commands = [] if link else _commands(result)
     occasion = occasion_of(result.status)
-    ways = [link] if link else commands
+    actions = [link] if link else commands
     match format:
         case "json":
-            text = "\n".join([title, story, *ways])
+            text = "\n".join([title, summary, *actions])
             fields = {"version": VERSION, "event": occasion, "summary": text, "commands": commands}
-            return _as_json(fields | ({"url": link} if link else {}) | {"result": result.to_json()})
+            if link:
+                fields["url"] = link
+            return _as_json(fields | {"result": result.to_json()})
         case "slack":
             # Slack reads no markup and no mention in `plain_text`. The other two texts are wholly tackroom's own.
-            texts = [{"type": "mrkdwn", "text": f"*{title}*"}, {"type": "plain_text", "text": story, "emoji": False}]
-            texts.append({"type": "mrkdwn", "text": f"<{link}|Open it>" if link else "```" + "\n".join(ways) + "```"})
+            texts = [{"type": "mrkdwn", "text": f"*{title}*"}, {"type": "plain_text", "text": summary, "emoji": False}]
+            texts.append(
+                {"type": "mrkdwn", "text": f"<{link}|Open it>" if link else "```" + "\n".join(actions) + "```"}
+            )
             blocks = [{"type": "section", "text": text} for text in texts]
             return _as_json({"text": title, "blocks": blocks, "unfurl_links": False, "unfurl_media": False})
         case "ntfy":
             priority = "high" if occasion == "waits" else "default"
             headers = {"Content-Type": "text/plain; charset=utf-8", "Title": title, "Priority": priority}
-            return Notice("\n".join([story, "", *ways]).encode(), headers | ({"Click": link} if link else {}))
+            if link:
+                headers["Click"] = link
+            return Notice("\n".join([summary, "", *actions]).encode(), headers)
         case _:
             assert_never(format)
 
@@ -68,20 +79,22 @@ def _as_json(fields: dict[str, Any]) -> Notice:
     return Notice(json.dumps(fields).encode(), {"Content-Type": "application/json"})
 
 
-def _story(result: Result[Any]) -> str:
-    lines = [f"Task: {_quoted(own_words(result.task))}"]
-    lines += [_waiting(item) for item in result.pending[:_ITEMS_SHOWN]]
+def _summary(result: Result[Any]) -> str:
+    lines = [f"Task: {_quoted(without_attachments(result.task))}"]
+    lines += [_pending_line(item) for item in result.pending[:_ITEMS_SHOWN]]
     if len(result.pending) > _ITEMS_SHOWN:
         lines.append(f"{len(result.pending) - _ITEMS_SHOWN} more wait.")
-    if result.error or result.answer:
-        lines.append(f"Error: {_quoted(result.error)}" if result.error else f"Answer: {_quoted(result.answer or '')}")
+    if result.error:
+        lines.append(f"Error: {_quoted(result.error)}")
+    elif result.answer:
+        lines.append(f"Answer: {_quoted(result.answer)}")
     if result.verdict == "needs_review":
         lines.append(NEEDS_REVIEW)
     facts = f"Agent: {_quoted(result.agent)[:80]}. Steps: {result.steps}. Files changed: {len(result.changed_files)}."
     return "\n".join([*lines, f"{facts} Cost: {format_usd(result.usage.cost_usd)}."])
 
 
-def _waiting(item: Pending) -> str:
+def _pending_line(item: Pending) -> str:
     if item.kind == "timer":
         return f"{item.id} sleeps until {item.expires}"
     if item.kind == "question":
@@ -91,13 +104,13 @@ def _waiting(item: Pending) -> str:
 
 
 def _commands(result: Result[Any]) -> list[str]:
-    ways = {
+    templates = {
         "approval": ("approve {} --resume", "deny {} --resume"),
         "question": ('answer {} "your answer" --resume',),
         "timer": (),
         "unknown": ("settle {} --as done --resume", "settle {} --as failed --resume", "settle {} --as retry --resume"),
     }
-    commands = [way.format(item.id) for item in result.pending[:_ITEMS_SHOWN] for way in ways[item.kind]]
+    commands = [template.format(item.id) for item in result.pending[:_ITEMS_SHOWN] for template in templates[item.kind]]
     if result.pending:
         commands.insert(0, "pending")
     else:
@@ -110,19 +123,14 @@ def _commands(result: Result[Any]) -> list[str]:
 
 
 def _quoted(text: str) -> str:
-    """One line, so that it cannot pose as a line of ours. A person must see that it was cut before they approve."""
+    """The text on one line, so that it cannot pose as a line of ours. An approver must see a cut, so it is marked."""
     flat = "".join(char if char.isprintable() else "\ufffd" for char in " ".join(text.split())[: _QUOTED_BYTES + 1])
     return flat if text_bytes(flat) <= _QUOTED_BYTES else f"{head_of(flat, _QUOTED_BYTES)} [cut short]"
 
 
-ANSWER_SECONDS = 3.0
-# The pauses between attempts. They are short, since a command does not exit until its webhooks are done with.
-RETRY_SECONDS = (1, 4)
-
-
 @frozen
 class Failure:
-    """`why` never quotes an error or a reply, either of which may hold the address."""
+    """A delivery that failed. `why` never quotes an error or a reply, either of which may hold the address."""
 
     why: str
     is_transient: bool = False
@@ -140,22 +148,22 @@ async def notify(journal: Journal, result: Result[Any]) -> None:
             await journal.append(*outcomes)
 
 
-async def _deliver(webhook: Webhook, sent: Notice, message_id: str) -> Notified:
+async def _deliver(webhook: Webhook, payload: Notice, message_id: str) -> Notified:
     # An attempt that got no answer may have arrived. The id lets the receiver tell a repeat.
-    sent = replace(sent, headers=sent.headers | {"webhook-id": message_id})
-    failure = await post_once(webhook, sent, os.environ, ANSWER_SECONDS)
+    payload = replace(payload, headers=payload.headers | {"webhook-id": message_id})
+    failure = await post_once(webhook, payload, os.environ, ANSWER_SECONDS)
     for pause in RETRY_SECONDS:
         if failure is None or not failure.is_transient:
             break
         await asyncio.sleep(pause)
-        failure = await post_once(webhook, sent, os.environ, ANSWER_SECONDS)
+        failure = await post_once(webhook, payload, os.environ, ANSWER_SECONDS)
     return Notified(webhook.target, failure.why if failure else None)
 
 
-async def post_once(webhook: Webhook, sent: Notice, variables: Mapping[str, str], seconds: float) -> Failure | None:
+async def post_once(webhook: Webhook, payload: Notice, variables: Mapping[str, str], seconds: float) -> Failure | None:
     try:
         async with asyncio.timeout(seconds):
-            status = await _post(webhook, sent, variables)
+            status = await _post(webhook, payload, variables)
     except UsageError as error:
         return Failure(str(error))
     except TimeoutError:
@@ -170,20 +178,21 @@ async def post_once(webhook: Webhook, sent: Notice, variables: Mapping[str, str]
     return Failure(f"it answered HTTP {status}. Check the address and `format`.", is_transient)
 
 
-async def _post(webhook: Webhook, sent: Notice, variables: Mapping[str, str]) -> int:
+async def _post(webhook: Webhook, payload: Notice, variables: Mapping[str, str]) -> int:
     url = webhook.url or _value_of(webhook.url_env or "", variables)
     if not is_webhook_address(url):
         raise UsageError(f"{webhook.url_env} holds no HTTP address. Set it to the webhook's whole URL.")
     token = {"Authorization": f"Bearer {_value_of(webhook.token_env, variables)}"} if webhook.token_env else {}
-    headers = {"User-Agent": "tackroom", **sent.headers, **token}
+    headers = {"User-Agent": "tackroom", **payload.headers, **token}
     # The caller holds the deadline.
     async with HttpConnection(url, os.environ).request(
-        "POST", url, headers=headers, timeout=aiohttp.ClientTimeout(), body=sent.body
+        "POST", url, headers=headers, timeout=aiohttp.ClientTimeout(), body=payload.body
     ) as response:
         return response.status
 
 
 def _value_of(variable: str, variables: Mapping[str, str]) -> str:
-    if not (value := variables.get(variable, "").strip()):
+    value = variables.get(variable, "").strip()
+    if not value:
         raise UsageError(f"{variable} is not set. Set it where tackroom runs.")
     return value

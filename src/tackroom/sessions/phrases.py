@@ -11,7 +11,7 @@ from tackroom.record.formatting import verdict_text
 from tackroom.sessions.result import Pending, Result
 
 
-def standing_text(result: Result[Any]) -> str:
+def status_text(result: Result[Any]) -> str:
     """Status and verdict in a few words, such as "finished, needs review"."""
     detail = verdict_text(result.verdict) if result.verdict else result.reason
     return f"{result.status}, {detail}" if detail else result.status
@@ -37,7 +37,7 @@ def call_text(tool: str, arguments: dict[str, Any]) -> str:
 
 
 def is_install(item: Pending) -> bool:
-    """Whether it asks to run a setup step on the agent's files. A program's own tool may have the same name."""
+    """Whether an item asks to run a setup step on the agent's files. A program's own tool may have the same name."""
     return item.tool == "install" and item.arguments.keys() == {"command", "hosts", "snapshot", "content"}
 
 
@@ -55,7 +55,8 @@ def tokens_text(result: Result[Any]) -> str:
 
 def cost_text(result: Result[Any]) -> str:
     usage = result.usage
-    return f"{'about ' if usage.estimated and usage.cost_usd else ''}{format_usd(usage.cost_usd)}"
+    cost = format_usd(usage.cost_usd)
+    return f"about {cost}" if usage.estimated and usage.cost_usd else cost
 
 
 def attempt_ending(attempt: AttemptResult) -> str:
@@ -70,13 +71,14 @@ def attempt_proof(attempt: AttemptResult) -> str:
     if proof is None:
         return "-"
     passing, minus_lost, fixed, has_new_tests = proof.strength
-    parts = {
-        f"{passing} of {plural(len(proof.checks), 'check')}": True,
-        f"{plural(-minus_lost, 'test')} lost": minus_lost,
-        f"{fixed} fixed": fixed,
-        "new tests": has_new_tests,
-    }
-    return ", ".join(text for text, holds in parts.items() if holds)
+    parts = [f"{passing} of {plural(len(proof.checks), 'check')}"]
+    if minus_lost:
+        parts.append(f"{plural(-minus_lost, 'test')} lost")
+    if fixed:
+        parts.append(f"{fixed} fixed")
+    if has_new_tests:
+        parts.append("new tests")
+    return ", ".join(parts)
 
 
 def attempt_diff(attempt: AttemptResult) -> str:

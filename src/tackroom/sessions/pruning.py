@@ -14,7 +14,7 @@ from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.git import garbage_collection
 from tackroom.runtime.workspace.lifecycle import release_workspace
 from tackroom.sessions.assembly.guest_install import drop_unused
-from tackroom.sessions.assembly.idle import put_away
+from tackroom.sessions.assembly.idle import free_checkout
 from tackroom.sessions.queries import current_result
 from tackroom.sessions.review.merged import merged_among
 
@@ -90,7 +90,7 @@ async def _put_away_idle(store: Store) -> int:
     """This loses nothing, so it comes before any session goes. Gives the store's size afterwards."""
     for folder in list(store.home.glob("work/sessions/*")):
         with suppress(TackroomError):
-            await put_away(store, folder.name)
+            await free_checkout(store, folder.name)
     return await off_loop(lambda: garbage_collection.size_of_store(store.home))
 
 

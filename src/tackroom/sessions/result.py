@@ -1,4 +1,4 @@
-"""A session as front ends and programs see it."""
+"""`Result`: a session's status, answer, usage and pending items, as front ends and programs see them."""
 
 import json
 import time
@@ -22,14 +22,17 @@ from tackroom.journal.state.session import State
 from tackroom.record.formatting import arguments_of
 
 Status = Literal["finished", "failed", "waiting", "paused", "cancelled", "running", "interrupted", "ready"]
-# A session with one of these goes on with no word from a person, where there is a scheduler.
+# A session with one of these goes on without a person, where there is a scheduler.
 ACTIVE = ("running", "ready", "interrupted")
 OutputT = TypeVar("OutputT", covariant=True)
 
 
 @frozen
 class Pending:
-    """Something that waits for a person. `detail` is the diff, the question, or why an outcome is unknown."""
+    """An item that waits for a person, such as an approval.
+
+    `detail` is the diff, the question, or why an outcome is unknown.
+    """
 
     id: str
     kind: PendingKind
@@ -48,7 +51,10 @@ class Pending:
 
 @frozen
 class Denied:
-    """`allow` holds rules that would let a network request through, the narrowest first."""
+    """A call or a network request that was denied.
+
+    `allow` holds rules that would let a network request through, the narrowest first.
+    """
 
     tool: str
     arguments: Any
@@ -59,7 +65,10 @@ class Denied:
 
 @frozen
 class SessionUsage:
-    """`estimated` says that a provider gave no count, or that a lost request is counted at its reservation."""
+    """The tokens, cost and sandbox time of a session and its children.
+
+    `estimated` says that a provider gave no count, or that a lost request is counted at its reservation.
+    """
 
     input_tokens: int
     cached_tokens: int
@@ -71,9 +80,11 @@ class SessionUsage:
 
 @dataclass(frozen=True)
 class Result(Generic[OutputT]):
-    """`status` says how the session ended, and `verdict` whether its result meets the contract.
+    """The result of a session.
 
-    `answer` is the model's last word as text. `output` is the same, or for a typed agent the value that it holds.
+    `status` says how the session ended, and `verdict` whether its result meets the contract.
+
+    `answer` is the model's last reply as text. `output` is the same, or for a typed agent the value that it holds.
     """
 
     session: str
@@ -117,7 +128,10 @@ class Result(Generic[OutputT]):
 
 
 def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> Result[Any]:
-    """`driven` says whether a process holds the session's lock. `below` is what its children wait for."""
+    """The result that a state amounts to.
+
+    `driven` says whether a process holds the session's lock. `below` is what its children wait for.
+    """
     pending = [*pending_of(state), *below]
     status = _status(state, pending, driven)
     stopped = state.stopped if state.stopped and state.stopped.status == status else None
@@ -127,35 +141,48 @@ def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> R
     if state.config.contract.output is not None:
         output = json.loads(checked.output) if checked and checked.output else None
     totals = state.tree_totals
-    reviewable = (state.workspace.changed or state.delivery.published) and state.delivers
+    reason = stopped.reason if stopped else None
+    if status == "waiting":
+        reason = pending[0].kind
+    model = state.requests.last_model or state.model
+    if state.forked and state.forked.step == state.steps:
+        model = state.model
+    published = state.delivery.published
+    review: Literal["open", "merged", "applied", "rejected"] | None = None
+    if state.review.reviewed:
+        review = state.review.reviewed.action
+    elif (state.workspace.changed or published) and state.delivers:
+        review = "open"
     result: Result[Any] = Result(
         session=state.id,
         status=status,
-        reason=pending[0].kind if status == "waiting" else stopped.reason if stopped else None,
+        reason=reason,
         verdict=checked.verdict if checked else None,
         output=output,
         error=stopped.error if stopped else None,
         pending=pending,
-        model=state.model
-        if state.forked and state.forked.step == state.steps
-        else state.requests.last_model or state.model,
+        model=model,
         steps=state.steps,
-        branch=state.delivery.published.branch.name
-        if state.delivery.published and state.delivery.published.branch
-        else None,
+        branch=published.branch.name if published and published.branch else None,
         changed_files=sorted(state.workspace.changed),
         checks=list(state.verdict.last_checked.results) if state.verdict.last_checked else [],
         denied=[
-            Denied(each.tool, arguments_of(each.arguments), each.rule, each.source, each.allow)
+            Denied(
+                tool=each.tool,
+                arguments=arguments_of(each.arguments),
+                rule=each.rule,
+                source=each.source,
+                allow=each.allow,
+            )
             for each in state.approvals.denied
         ],
         usage=SessionUsage(
-            totals.input_tokens,
-            totals.cached_tokens,
-            totals.output_tokens,
-            None if totals.usd is None else round(totals.usd, 9),
-            round(totals.sandbox_seconds, 3),
-            totals.estimated,
+            input_tokens=totals.input_tokens,
+            cached_tokens=totals.cached_tokens,
+            output_tokens=totals.output_tokens,
+            cost_usd=None if totals.usd is None else round(totals.usd, 9),
+            sandbox_seconds=round(totals.sandbox_seconds, 3),
+            estimated=totals.estimated,
         ),
         answer=answer,
         task=state.conversation.task or "",
@@ -163,7 +190,7 @@ def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> R
         project=state.started.project or None,
         sandbox=state.config.sandbox,
         key=state.started.key,
-        review=state.review.reviewed.action if state.review.reviewed else "open" if reviewable else None,
+        review=review,
         created=timestamp(state.created),
         input=json.loads(state.conversation.input) if state.conversation.input else None,
         parent=state.ancestors[-1] if state.ancestors else None,
@@ -181,7 +208,7 @@ def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> R
 
 
 def _with_attempts(result: Result[Any], state: State, driven: bool) -> Result[Any]:
-    """The steps, like the cost, are those of all attempts. The rest is the chosen one's."""
+    """Add a root's attempts. The steps, like the cost, are those of all of them. The rest is the chosen one's."""
     attempts = attempts_of(state, driven=driven)
     steps = sum(attempt.steps for attempt in attempts)
     result = replace(result, attempts=attempts, steps=steps, warnings=list(state.warnings.texts.values()))

@@ -21,15 +21,15 @@ from tackroom.journal.log import Journal
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.store import Store
 from tackroom.sessions.assembly.parts import Assembly
+from tackroom.sessions.assembly.resume_checks import require_root, spec_for_resume
 from tackroom.sessions.assembly.spec import PASSED_IN, AgentSpec, RunCallbacks, RunContext
 from tackroom.sessions.cancelling import finish_cancelling
 from tackroom.sessions.children import AttemptChildren, Subagents
 from tackroom.sessions.dispatcher import JobInput, NewSession, ParentLink, ProjectFiles, Resumption
-from tackroom.sessions.inputs import require_listening, require_valid_input
+from tackroom.sessions.inputs import require_accepts_messages, require_valid_input
 from tackroom.sessions.keys import task_digest
 from tackroom.sessions.queries import current_result
 from tackroom.sessions.result import Result, can_move, result_of
-from tackroom.sessions.resume_checks import require_root, spec_for_resume
 from tackroom.sessions.review.recovery import recover_reviews
 from tackroom.steps.driver import drive
 from tackroom.steps.plan import Picker
@@ -50,6 +50,8 @@ class _Origin:
 
 
 class InlineDispatcher:
+    """The `Dispatcher` that drives sessions in this process."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 
@@ -81,7 +83,7 @@ class InlineDispatcher:
             if request.parent_link is None:
                 require_root(state)
             if request.message:
-                require_listening(state)
+                require_accepts_messages(state)
             await finish_cancelling(journal)
             result = await current_result(journal, ours=True)
             if not _has_work(request, state, result, callbacks):
@@ -104,7 +106,7 @@ class InlineDispatcher:
         self, new: NewSession, parts: Assembly, accounts: tuple[str, ...], callbacks: RunCallbacks
     ) -> Journal:
         origin = await self._open_workspace(new, parts)
-        await parts.equip(new.id, origin.project, origin.identity)
+        await parts.open_harness(new.id, origin.project, origin.identity)
         started = e.Started(
             config=new.spec.config,
             prompt=await parts.prompt(),
@@ -166,7 +168,7 @@ class InlineDispatcher:
         parts.open_models(model, limits, effort, under_a_budget=budgeted)
         await self._store.restore(state)
         await parts.open_workspace(state.id, state.started.base, state.workspace.snapshot)
-        await parts.equip(state.id, state.started.project, state.started.identity)
+        await parts.open_harness(state.id, state.started.project, state.started.identity)
         prompt = state.own_prompt
         # A program may have changed its agent, and a connector's tools are its server's to change.
         if spec.live or config != state.config or config.connectors:
@@ -187,15 +189,15 @@ class InlineDispatcher:
         callbacks = parts.callbacks
         run = await parts.run(journal)
         if link:
-            run.leaving = link.parent.leaving
-            run.flights = link.parent.flights
+            run.is_shutting_down = link.parent.is_shutting_down
+            run.requests_in_flight = link.parent.requests_in_flight
         picker = await parts.picker(run)
         if context.check_admission and (halt := await context.check_admission()):
             await journal.append(halt)
         if spec.config.attempts:
-            run.children = AttemptChildren(run, self, spec, context, callbacks)
+            run.children = AttemptChildren(run=run, dispatcher=self, spec=spec, context=context, callbacks=callbacks)
         elif spec.config.team or spec.code or run.state.tree.children:
-            run.children = Subagents(run, self, spec, context, callbacks)
+            run.children = Subagents(run=run, dispatcher=self, spec=spec, context=context, callbacks=callbacks)
         try:
             async with traced(run.journal):
                 await _drive_or_cancel(run, picker, callbacks)
@@ -237,7 +239,7 @@ def _has_work(request: Resumption, state: State, result: Result[Any], callbacks:
 
 
 def _model_on_resume(request: Resumption, spec: AgentSpec, state: State) -> str:
-    """A model that a person chose on an earlier resume stands until the agent's own setting changes."""
+    """The model to go on with. One that a person chose earlier stands until the agent's own setting changes."""
     model = state.model
     if request.overrides.model is not None:
         model = request.overrides.model
@@ -252,7 +254,7 @@ def _model_on_resume(request: Resumption, spec: AgentSpec, state: State) -> str:
 
 
 def _limits_on_resume(request: Resumption, spec: AgentSpec, state: State) -> Limits:
-    """As with the model, limits that a person raised stand until the agent's own change."""
+    """The limits to go on with. Those that a person raised stand until the agent's own change."""
     standing = state.limits if spec.config.limits == state.config.limits else spec.config.limits
     return request.overrides.limits(standing)
 
@@ -272,7 +274,7 @@ async def _has_budget(store: Store, accounts: tuple[str, ...]) -> bool:
 
 
 async def _notify(journal: Journal, result: Result[Any]) -> None:
-    """Call it with the session's lock released, so that a slow webhook keeps nobody from resuming the session."""
+    """Notify the webhooks. Call it without the session's lock, so that a slow one keeps nobody from resuming."""
     config = journal.state.config
     stop_is_recorded = journal.state.status != "running"
     # A server's notifications wait in the store, and it sends them.

@@ -32,7 +32,7 @@ class DirectoryScope:
 
     @property
     def spec(self) -> None:
-        """A session is resumed from its journal alone."""
+        """None, since a session is resumed from its journal alone."""
 
     def load_agent(self, store: Store, overrides: Overrides, on_note: Callable[[str], None]) -> "AgentSpec":
         from tackroom.config.load import configure
@@ -49,7 +49,7 @@ class DirectoryScope:
         return AgentSpec(configure(store.home, project, overrides, on_note), project)
 
     async def resolve_model(self, store: Store, session: str, overrides: Overrides) -> Overrides:
-        """A person who names a model means its provider as the project's manifest now has it."""
+        """Add the providers of the project's manifest as it is now, if a person has named a model."""
         if overrides.model is None:
             return overrides
         from tackroom.config.load import with_current_providers
@@ -73,7 +73,7 @@ class DirectoryScope:
         return await self.follow_moves(store) if self.directory else None
 
     async def follow_moves(self, store: Store) -> str:
-        """If the project has moved, its sessions come along. Gives its root."""
+        """Move the project's sessions along if it has moved, and return its root."""
         from tackroom.sessions.moves import follow_checkout
 
         root = self._project().root
@@ -110,7 +110,7 @@ class AgentScope:
         return replace(self.spec, config=config)
 
     async def resolve_model(self, store: Store, session: str, overrides: Overrides) -> Overrides:
-        """Whoever holds the agent has named the model by the agent's own providers."""
+        """Change nothing, since whoever holds the agent has named the model by the agent's own providers."""
         return overrides
 
     async def find(self, store: Store, name: str) -> str:
@@ -127,7 +127,7 @@ class AgentScope:
         return await self.follow_moves(store)
 
     async def follow_moves(self, store: Store) -> str:
-        """If the agent's project has moved, its sessions come along. Gives its root, or "" if it has none."""
+        """Move the project's sessions along if it has moved, and return its root, or "" if the agent has none."""
         if self.directory:
             from tackroom.sessions.moves import follow_checkout
 

@@ -59,19 +59,20 @@ class Change:
 
 
 class SessionService(Protocol):
-    """A `name` is what a user typed, such as the start of an id or `last`. A `session` is what `find` made of it.
+    """The commands and queries on sessions.
 
-    A service refuses what it cannot honour, with the reason. It ignores nothing.
+    A `name` is what a user typed, such as the start of an id or `last`. A `session` is what `find` made of it. A
+    service refuses what it cannot honour, with the reason. It ignores nothing.
     """
 
     @property
     def is_remote(self) -> bool:
-        """A server goes on with a session by itself, and merges only the commit that is named."""
+        """Whether it is a server, which goes on with a session by itself and merges only a named commit."""
 
     # Running a session. Each of these returns once it has ended or waits.
 
     async def start(self, request: StartRequest, callbacks: "RunCallbacks") -> Result[Any]:
-        """With a key that was used before, resume its session, follow it if it is running, or give its result."""
+        """Start a session. With a used key, resume that one, follow it if it is running, or return its result."""
 
     async def resume(
         self,
@@ -83,7 +84,7 @@ class SessionService(Protocol):
         """Go on after a crash, an answer or a pause, or with a follow-up."""
 
     async def resume_after_answer(self, session: str, callbacks: "RunCallbacks") -> Result[Any]:
-        """The callbacks hear of all that followed the latest answer, also where a server has already gone on."""
+        """Resume, passing the callbacks all that followed the latest answer, also if a server has gone on."""
 
     async def revise(self, session: str, callbacks: "RunCallbacks", text: str) -> Result[Any]:
         """Send a change back with a comment."""
@@ -105,7 +106,7 @@ class SessionService(Protocol):
     async def get(self, session: str) -> Result[Any]: ...
 
     async def get_state(self, session: str) -> State | None:
-        """None: this service has not seen the session's events."""
+        """The session's state, or None if this service has not seen its events."""
 
     async def is_read_only(self, session: str) -> bool: ...
 
@@ -116,7 +117,7 @@ class SessionService(Protocol):
         """The result to show. Unlike `get`, it also finds a record that is only in git or in a file."""
 
     async def describe_with_record(self, name: str) -> "tuple[Result[Any], Record | None]":
-        """A session that a server has not begun has no record."""
+        """The result to show and the record. A session that a server has not begun has no record."""
 
     async def get_record(self, name: str) -> "Record": ...
 
@@ -132,7 +133,7 @@ class SessionService(Protocol):
 
     async def list_costs(self, by: CostGrouping, since: str) -> list[Spend]: ...
 
-    # Review. A decision gives the words to confirm it with.
+    # Review. A decision returns the text that confirms it.
 
     async def get_change(self, session: str, *, as_patch: bool = False) -> Change: ...
 

@@ -15,17 +15,16 @@ from tackroom.journal.storage.database import Database
 
 @frozen
 class CapabilityContext:
-    """What a capability is built on. What it opens, it leaves to `stack` to close.
-
-    `project` is the project's root, or empty. A new session has no journal until its prompt is known. What happens
-    before there is one goes in `early_events`, which are appended before the first step.
-    """
+    """What a capability, such as memory or a connector, is opened with."""
 
     home: Path
     session: str
+    # The project's root, or empty.
     project: str
     config: AgentConfig
+    # Closes whatever a capability opens.
     stack: AsyncExitStack
+    # A new session has no journal until its prompt is known.
     journal: Callable[[], Journal | None]
     on_note: Callable[[str], None]
     variables: Mapping[str, str]
@@ -33,4 +32,5 @@ class CapabilityContext:
     shared: Database | None
     base: Base | None = None
     identity: str = ""
+    # What happens before there is a journal. These are appended before the first step.
     early_events: list[Event] = field(default_factory=list)

@@ -25,68 +25,76 @@ INSTALL_SECONDS = 1800.0
 _GUESTS = "work/guests"
 
 
-def folder_of(home: Path, guest: GuestConfig, config: AgentConfig) -> Path:
+def install_directory(home: Path, guest: GuestConfig, config: AgentConfig) -> Path:
     image = None if config.sandbox == "bwrap" else config.grants.image
     return home / _GUESTS / key_of(guest.npm, guest.pip, config.sandbox, image)
 
 
 async def installed(home: Path, guest: GuestConfig, config: AgentConfig, on_note: Callable[[str], None]) -> CacheMount:
-    """It appears by one rename and never changes, so any number of sessions can share it."""
+    """The mount of a guest's packages, which are installed first if need be.
+
+    The directory appears by one rename and never changes, so any number of sessions can share it.
+    """
     make_private(home)
-    async with claimed(folder := folder_of(home, guest, config)):
-        if not folder.is_dir():
+    directory = install_directory(home, guest, config)
+    async with claimed(directory):
+        if not directory.is_dir():
             on_note(f"Installing {', '.join((*guest.npm, *guest.pip))}. This happens once.")
-            await _install(home, guest, config, folder)
-        os.utime(folder)
-    return CacheMount(str(folder), PROGRAMS)
+            await _install(home, guest, config, directory)
+        os.utime(directory)
+    return CacheMount(str(directory), PROGRAMS)
 
 
 async def drop_unused(home: Path, *, before: float, dry_run: bool) -> list[int]:
-    """The sizes of the installations that were last used before then. A session that wants one installs it again."""
+    """Remove the installations last used before then, and return their sizes. A session can install one again."""
 
-    def drop(folder: Path) -> list[int]:
-        if not folder.is_dir() or folder.stat().st_mtime >= before:
+    def drop(directory: Path) -> list[int]:
+        if not directory.is_dir() or directory.stat().st_mtime >= before:
             return []
-        size = size_of(folder)
+        size = size_of(directory)
         if not dry_run:
             # Half of an installation must never pass for a whole one.
-            safe_files.remove(draft := folder.with_suffix(".draft"))
-            safe_files.remove(folder.rename(draft))
+            draft = directory.with_suffix(".draft")
+            safe_files.remove(draft)
+            safe_files.remove(directory.rename(draft))
         return [size]
 
     sizes = []
-    for folder in [each for each in (home / _GUESTS).glob("*") if not each.suffix]:
-        async with claimed(folder):
-            sizes += await off_loop(partial(drop, folder))
+    for directory in [each for each in (home / _GUESTS).glob("*") if not each.suffix]:
+        async with claimed(directory):
+            sizes += await off_loop(partial(drop, directory))
     return sizes
 
 
-async def _install(home: Path, guest: GuestConfig, config: AgentConfig, folder: Path) -> None:
-    from tackroom.sessions.assembly.standalone import sandbox_alone
+async def _install(home: Path, guest: GuestConfig, config: AgentConfig, directory: Path) -> None:
+    from tackroom.sessions.assembly.standalone import standalone_sandbox
 
-    draft = folder.with_suffix(".draft")
+    draft = directory.with_suffix(".draft")
     await off_loop(lambda: safe_files.remove(draft))
     draft.mkdir()
-    commands, hosts, env = await off_loop(lambda: _plan(guest, draft))
+    commands, hosts, env = await off_loop(lambda: _install_plan(guest, draft))
     grants = Grants(mounts=(CacheMount(str(draft), PROGRAMS, writable=True),), env=env)
     grants = replace(grants, image=config.grants.image, oci_runtime=config.grants.oci_runtime)
     policy = PolicyConfig(tuple(Rule("allow", f"net({host})", "installing a guest") for host in hosts))
     own = AgentConfig("", sandbox=config.sandbox, grants=grants, policy=policy)
     try:
-        async with sandbox_alone(home, own, None, lambda _: None, dirty=False) as alone:
-            await require_node(alone.workspace.sandbox, guest)
-            result = await alone.workspace.sandbox.run(" && ".join(commands), timeout=INSTALL_SECONDS, keep=3000)
+        async with standalone_sandbox(home, own, None, lambda _: None, dirty=False) as standalone:
+            await require_node(standalone.workspace.sandbox, guest)
+            result = await standalone.workspace.sandbox.run(" && ".join(commands), timeout=INSTALL_SECONDS, keep=3000)
             if result.exit_code != 0:
                 printed = (result.output.head + result.output.tail).strip()
                 lines = (f"The guest {guest.name} could not be installed. Nothing was spent.", printed)
-                raise UsageError("\n".join((*lines, *alone.gate.troubles[:5])))
-        draft.rename(folder)
+                raise UsageError("\n".join((*lines, *standalone.gate.troubles[:5])))
+        draft.rename(directory)
     finally:
         await off_loop(lambda: safe_files.remove(draft))
 
 
-def _plan(guest: GuestConfig, empty: Path) -> tuple[list[str], list[str], dict[str, str]]:
-    """The indexes are the user's own, asked for in an empty folder so that no project has a say."""
+def _install_plan(guest: GuestConfig, empty: Path) -> tuple[list[str], list[str], dict[str, str]]:
+    """The commands, hosts and environment variables of an installation.
+
+    The indexes are the user's own, asked for in an empty directory so that no project has a say.
+    """
     from tackroom.config.package_indexes import node_index, python_index
 
     commands = list[str]()
@@ -101,7 +109,8 @@ def _plan(guest: GuestConfig, empty: Path) -> tuple[list[str], list[str], dict[s
     if guest.pip:
         found, index = python_index(empty)
         hosts = [*hosts, *found]
-        env = env | ({"PIP_INDEX_URL": index} if index else {})
+        if index:
+            env["PIP_INDEX_URL"] = index
         pip = f"{PROGRAMS}/venv/bin/pip install --quiet --no-cache-dir --disable-pip-version-check"
         commands += [f"python3 -m venv {PROGRAMS}/venv", f"{pip} -- {shlex.join(guest.pip)}"]
     return commands, hosts, env
@@ -109,8 +118,8 @@ def _plan(guest: GuestConfig, empty: Path) -> tuple[list[str], list[str], dict[s
 
 async def require_node(sandbox: SandboxHandle, guest: GuestConfig) -> None:
     if guest.node:
-        said = (await sandbox.run("node --version", timeout=60, keep=200)).output.head
-        version = re.match(r"v(\d+)", said)
+        printed_version = (await sandbox.run("node --version", timeout=60, keep=200)).output.head
+        version = re.match(r"v(\d+)", printed_version)
         if not version or int(version[1]) < guest.node:
             has = f"version {version[1]}" if version else "none"
             raise UsageError(

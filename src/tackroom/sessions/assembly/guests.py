@@ -1,4 +1,4 @@
-"""Putting a guest's session together, and what is wrong with one that cannot work."""
+"""Assembling a guest's session: its model relay, its login and its host."""
 
 import json
 import os
@@ -25,7 +25,10 @@ _LOGIN_BYTES = 2**20
 
 
 def open_relay(config: AgentConfig, model: Model | ModelBackend, keys: Mapping[str, str]) -> GuestRelay | None:
-    """None for a guest with a login, which is read now so that a wrong one is found before anything starts."""
+    """The relay of a guest's model requests, or None for a guest with a login.
+
+    The login is read now, so that a wrong one is found before anything starts.
+    """
     assert config.guest
     if not isinstance(model, Model):
         raise UsageError("A guest reaches its model over HTTP. In a test, give it `StrictServer.model(...)`.")
@@ -38,7 +41,7 @@ def open_relay(config: AgentConfig, model: Model | ModelBackend, keys: Mapping[s
 
 
 def read_login(login: Login | None) -> Mapping[str, bytes]:
-    """Read at each start, since the person's own program renews it."""
+    """The login file to give the guest, by name. It is read at each start, since the person's program renews it."""
     if login is None or login.source is None:
         return {}
     try:
@@ -68,7 +71,11 @@ async def host_guest(
     egress = environment.egress
     assert guest and environment.workspace and egress.guest_port
     guest_environment = GuestEnvironment(
-        guest, environment.workspace, egress.guest_port, relay, partial(read_login, guest.login)
+        guest=guest,
+        workspace=environment.workspace,
+        port=egress.guest_port,
+        relay=relay,
+        login=partial(read_login, guest.login),
     )
     host = await stack.enter_async_context(GuestHost(run, guest_environment))
     egress.internal_server = InternalHttpServer(host.handle).serve

@@ -15,8 +15,10 @@ from tackroom.steps.hooks import KEPT_CHARACTERS
 
 
 class CommandHooks:
-    """A guard that the agent could edit would be none. So `before_call` has a sandbox of its own, with the files that
-    the session began with. The others are there to look at the agent's work, and run in its sandbox.
+    """Runs the hooks that are shell commands.
+
+    A guard that the agent could edit would be none. So `before_call` has a sandbox of its own, with the files that the
+    session began with. The others are there to look at the agent's work, and run in its sandbox.
     """
 
     def __init__(self, workspace: Workspace, base: Snapshot, stack: AsyncExitStack) -> None:
@@ -35,10 +37,12 @@ class CommandHooks:
         result = await sandbox.run(script, timeout=config.timeout, keep=KEPT_CHARACTERS)
         output = result.output
         gap = f"\n[{output.omitted} bytes left out.]\n" if output.omitted else ""
-        said = (output.head + gap + output.tail).strip()
+        text = (output.head + gap + output.tail).strip()
         if result.exit_code is None:
             raise TimeoutError
-        return Veto(said or f"It ended with exit code {result.exit_code}.") if result.exit_code else said
+        if result.exit_code:
+            return Veto(text or f"It ended with exit code {result.exit_code}.")
+        return text
 
 
 async def open_hooks(

@@ -8,8 +8,8 @@ from tackroom.journal.storage.store import Store
 from tackroom.runtime.workspace.git_workspace import put_away_workspace
 
 
-async def put_away(store: Store, session: str) -> None:
-    """A session that is running keeps its files."""
+async def free_checkout(store: Store, session: str) -> None:
+    """Remove a session's working files, unless it is running."""
     with suppress(SessionBusy):
         async with store.locks.hold(session):
             state = (await Journal.open(store, session)).state

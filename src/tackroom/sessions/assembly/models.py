@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from tackroom.config.model_settings import effective_settings, effort_passed_on, require_no_guest, with_parents_model
+from tackroom.config.model_settings import effective_settings, inherited_effort, require_no_guest, with_parents_model
 from tackroom.core.config.agent import AgentConfig, attempt_config
 from tackroom.core.config.model_settings import ChosenEffort, ModelSettings
 from tackroom.core.errors import UsageError
@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 
 class SessionModels:
-    """`backends` are in the order in which they are tried. A guest has a `relay` instead. `stack` closes them all."""
+    """A session's open models.
+
+    `backends` are in the order in which they are tried. A guest has a `relay` instead. `stack` closes them all.
+    """
 
     def __init__(self, spec: AgentSpec, variables: Mapping[str, str], stack: AsyncExitStack, *, progress: bool) -> None:
         self._spec = spec
@@ -34,7 +37,7 @@ class SessionModels:
         self.relay: GuestRelay | None = None
 
     def open(self, first: str, effort: ChosenEffort | None, *, budgeted: bool) -> None:
-        """A missing key or price, or a setting that a model does not take, is found here, before any spend."""
+        """Open every model, so that a missing key or price, or an unsupported setting, is found before any spend."""
         spec = self._spec
         config = spec.config
         if config.attempts:
@@ -46,8 +49,8 @@ class SessionModels:
             if member.model:
                 self._try_models(member, spec.team.get(name, spec), None, budgeted)
             elif member.settings and first:
-                heir = with_parents_model(member, config, first)
-                self._try_models(heir, spec, effort_passed_on(member, effort), budgeted)
+                inheriting = with_parents_model(member, config, first)
+                self._try_models(inheriting, spec, inherited_effort(member, effort), budgeted)
 
     def _open_own(self, config: AgentConfig, effort: ChosenEffort | None, budgeted: bool) -> None:
         if config.guest:
@@ -57,10 +60,12 @@ class SessionModels:
             if name not in self.backends:
                 model = self._spec.model_called(name)
                 self.settings[name] = effective_settings(config, model, effort)
-                self.backends[name] = self._open_model(name, model, self.settings[name], config, budgeted)
+                self.backends[name] = self._open_model(
+                    name, model, settings=self.settings[name], config=config, budgeted=budgeted
+                )
 
     def _try_models(self, member: AgentConfig, spec: AgentSpec, effort: ChosenEffort | None, budgeted: bool) -> None:
-        """A subagent opens its models again in its own session."""
+        """Check that a subagent's models open. It opens them again in its own session."""
         if member.guest:
             self._open_relay(member, spec, effort, budgeted)
             return
@@ -68,7 +73,9 @@ class SessionModels:
         member = replace(member, providers={**member.providers, **self._spec.config.providers})
         for name in filter(None, (member.model, *member.fallback)):
             model = spec.model_called(name)
-            self._open_model(name, model, effective_settings(member, model, effort), member, budgeted)
+            self._open_model(
+                name, model, settings=effective_settings(member, model, effort), config=member, budgeted=budgeted
+            )
 
     def _open_model(
         self, name: str, given: Model | ModelBackend, settings: ModelSettings, config: AgentConfig, budgeted: bool

@@ -1,4 +1,4 @@
-"""Putting the parts together: from an agent's settings to a `Run` that a driver can work with."""
+"""Assembly: from an agent's settings to a `Run` that a driver can work with."""
 
 import json
 import logging
@@ -37,7 +37,7 @@ _BYTES_PER_TOKEN = 5
 
 
 class Assembly(AsyncExitStack):
-    """The parts of one stretch of driving. Leaving it closes them all, so a waiting session holds no process."""
+    """The parts of one run of the driver. Leaving it closes them all, so a waiting session holds no process."""
 
     def __init__(self, store: Store, spec: AgentSpec, callbacks: RunCallbacks, context: RunContext) -> None:
         super().__init__()
@@ -45,8 +45,8 @@ class Assembly(AsyncExitStack):
         self.spec = spec
         self.callbacks = callbacks
         self.context = context
-        # That a file, a skill or a tool is left out must be heard of, also by a program with no terminal.
-        self._tell = logging.getLogger("tackroom").warning if callbacks.on_note is ignore_note else callbacks.on_note
+        # That a file, a skill or a tool is left out must be reported, also to a program with no terminal.
+        self._on_note = logging.getLogger("tackroom").warning if callbacks.on_note is ignore_note else callbacks.on_note
         self.harness: Harness = Bare()
         self._models = SessionModels(spec, context.variables, self, progress=callbacks.progress)
         self.environment: SandboxEnvironment | None = None
@@ -61,16 +61,18 @@ class Assembly(AsyncExitStack):
 
             self._gate = network.SessionGate(with_login_hosts(spec.config))
             self.environment = sandbox_environment.SandboxEnvironment(
-                store.home, spec.config, self._gate, self._tell, context.variables
+                home=store.home, config=spec.config, gate=self._gate, on_note=self._on_note, variables=context.variables
             )
-            self.environment.away = context.project_is_remote
+            self.environment.project_is_remote = context.project_is_remote
             if guest := spec.config.guest:
                 from tackroom.sessions.assembly.guest_install import start_with_guest
 
-                self.environment.start_sandbox = partial(start_with_guest, store.home, guest, spec.config, self._tell)
+                self.environment.start_sandbox = partial(
+                    start_with_guest, store.home, guest, spec.config, self._on_note
+                )
             self.push_async_callback(self.environment.close, keep_files=callbacks.keeps_files)
 
-    async def equip(self, session: str, project: str, identity: str = "") -> None:
+    async def open_harness(self, session: str, project: str, identity: str = "") -> None:
         """Make the harness and the hooks, once the workspace is there."""
         spec = self.spec
         config = self.spec.config
@@ -79,24 +81,26 @@ class Assembly(AsyncExitStack):
             return
         base = self.environment.workspace.base if self.environment and self.environment.workspace else None
         context = CapabilityContext(
-            self._store.home,
-            session,
-            project,
-            config,
-            self,
-            lambda: self._journal,
-            self._tell,
-            self.context.variables,
-            self._store.shared,
-            base,
-            identity,
-            self._early_events,
+            home=self._store.home,
+            session=session,
+            project=project,
+            config=config,
+            stack=self,
+            journal=lambda: self._journal,
+            on_note=self._on_note,
+            variables=self.context.variables,
+            shared=self._store.shared,
+            base=base,
+            identity=identity,
+            early_events=self._early_events,
         )
         self.harness = spec.harness or harness_for(config.model)(config, spec.tools, await open_capabilities(context))
         if config.hooks:
             from tackroom.sessions.assembly.hooks import open_hooks
 
-            self._hooks = await open_hooks(config, spec.hooks, self.workspace, base.snapshot if base else None, self)
+            self._hooks = await open_hooks(
+                config, functions=spec.hooks, workspace=self.workspace, base=base.snapshot if base else None, stack=self
+            )
 
     def open_models(
         self, first: str, limits: Limits, effort: ChosenEffort | None, *, under_a_budget: bool = False
@@ -104,7 +108,7 @@ class Assembly(AsyncExitStack):
         self._models.open(first, effort, budgeted=limits.budget is not None or under_a_budget)
 
     async def picker(self, run: Run) -> Picker:
-        """Who picks the steps: code, a guest, the model, or the rules for several attempts."""
+        """The step picker: for a workflow, a guest, several attempts, or else the agent loop."""
         if run.state.config.attempts:
             from tackroom.steps.attempts import AttemptPicker
 
@@ -137,11 +141,9 @@ class Assembly(AsyncExitStack):
     @property
     def readiness(self) -> tuple[SandboxReady, ...]:
         environment = self.environment
-        return (
-            (SandboxReady(environment.workspace.enforced, environment.setup),)
-            if environment and environment.workspace
-            else ()
-        )
+        if environment and environment.workspace:
+            return (SandboxReady(environment.workspace.enforced, environment.setup),)
+        return ()
 
     async def prompt(self) -> Prompt:
         prompt = await self.harness.prompt(self.workspace.sandbox if self.workspace else None)
@@ -152,8 +154,8 @@ class Assembly(AsyncExitStack):
                 instructions = len(prompt.instructions.encode(errors="replace"))
                 raise UsageError(
                     f"The instructions ({instructions:,} bytes, with AGENTS.md) and the system prompt and tools "
-                    f"({size - instructions:,} bytes) do not fit the window of {name} ({window:,} tokens). "
-                    "Shorten them, or choose a model with a larger window."
+                    f"({size - instructions:,} bytes) do not fit the context window of {name} ({window:,} tokens). "
+                    "Shorten them, or choose a model with a larger context window."
                 )
         return prompt
 
@@ -172,14 +174,22 @@ class Assembly(AsyncExitStack):
         workspace = self.workspace
         models = self._models.backends
         run = Run(
-            journal, harness, models, workspace, contract, callbacks.on_text, callbacks.attend, fetch, self._hooks
+            journal=journal,
+            harness=harness,
+            models=models,
+            workspace=workspace,
+            answer_contract=contract,
+            on_text=callbacks.on_text,
+            prompt_user=callbacks.attend,
+            fetch=fetch,
+            hooks=self._hooks,
         )
         run.settings = self._models.settings
         run.on_thought = callbacks.on_thought
-        run.leaving = callbacks.leaving
+        run.is_shutting_down = callbacks.leaving
         run.wrap = self.context.wrap_tool
         if self.context.shared_budget:
-            run.flights = self.context.shared_budget.flights
+            run.requests_in_flight = self.context.shared_budget.requests_in_flight
         return run
 
 
@@ -190,7 +200,7 @@ async def open_capabilities(context: CapabilityContext) -> list[Capability]:
     if config.subagents and "delegate" in config.tools:
         from tackroom.harness.tools.delegation import Delegation
 
-        found.append(Delegation({name: _about(config.team[name]) for name in config.subagents}))
+        found.append(Delegation({name: _subagent_description(config.team[name]) for name in config.subagents}))
     if config.skills or not {"remember", "recall", "lookup", "sql"}.isdisjoint(config.tools):
         from tackroom.sessions.assembly.retrieval import open_stores
 
@@ -202,10 +212,8 @@ async def open_capabilities(context: CapabilityContext) -> list[Capability]:
     return found
 
 
-def _about(member: AgentConfig) -> str:
+def _subagent_description(member: AgentConfig) -> str:
     schema = member.contract.input
-    return (
-        f"{member.description} Its task must be JSON of this schema: {json.dumps(schema)}".strip()
-        if schema
-        else member.description
-    )
+    if schema:
+        return f"{member.description} Its task must be JSON of this schema: {json.dumps(schema)}".strip()
+    return member.description

@@ -1,4 +1,4 @@
-"""Skills, memory, knowledge and `sql`: each joins a part of the harness to its store. Each is imported on use."""
+"""Opening the capabilities for skills, memory, retrieval (RAG) and `sql`. Each is imported on use."""
 
 from collections.abc import Collection
 from functools import partial
@@ -23,7 +23,7 @@ def memory_of(home: Path, shared: Database | None) -> "AnyMemoryStore":
 
 
 def knowledge_home(home: Path, shared: Database | None, names: Collection[str] | None) -> Path:
-    """The folder under which these collections, or all, can be read."""
+    """The directory under which these collections, or all, can be read."""
     if shared is None:
         return home
     from tackroom.sessions.shared.knowledge import copies_in

@@ -1,4 +1,4 @@
-"""The runtime put together from an agent's settings: workspace, sandbox, proxy, secrets and setup.
+"""The runtime, assembled from an agent's settings: workspace, sandbox, proxy, secrets and setup.
 
 A session, `exec` and the Python `Sandbox` all use this, and differ only in the gate that their proxy asks.
 """
@@ -34,7 +34,10 @@ _FAILURE_CHARACTERS = 3000
 
 
 class SandboxEnvironment:
-    """For an agent with no sandbox there is no workspace, and only `fetch` uses the proxy."""
+    """A workspace with its sandbox, proxy and secrets.
+
+    For an agent with no sandbox there is no workspace, and only `fetch` uses the proxy.
+    """
 
     def __init__(
         self,
@@ -54,7 +57,7 @@ class SandboxEnvironment:
         if config.sandbox in ("bwrap", NO_SANDBOX):
             # A manifest may name an image for those who run it in a container.
             self._grants = replace(self._grants, image=None, oci_runtime=None)
-        self.away = False
+        self.project_is_remote = False
         # Starts the sandbox once `setup` has run. A guest's session also installs the guest there.
         self.start_sandbox: Callable[[GitWorkspace], Awaitable[None]] = GitWorkspace.start
         self.workspace: GitWorkspace | None = None
@@ -68,7 +71,10 @@ class SandboxEnvironment:
         return await self.egress.fetch(url, call)
 
     async def create(self, session: str, project: Project | None, *, dirty: bool, quiet: bool = False) -> Base | None:
-        """With no project, the workspace starts empty. `quiet` leaves out what only a session's user needs to hear."""
+        """Create the workspace, empty if there is no project, and start its sandbox.
+
+        `quiet` leaves out the notes that only a session's user needs.
+        """
         await self._vault.load()
         if self._config.sandbox is None:
             return None
@@ -76,14 +82,23 @@ class SandboxEnvironment:
         backend = backend_named(self._config.sandbox)
         egress = self.egress if self._confined else None
         if project is None:
-            # Always the same folder, so that such workspaces share one store of snapshots and one cache of setup.
-            (empty := self._home.resolve() / "work/project").mkdir(parents=True, exist_ok=True)
+            # Always the same directory, so that such workspaces share one store of snapshots and one cache of setup.
+            empty = self._home.resolve() / "work/project"
+            empty.mkdir(parents=True, exist_ok=True)
             project = Project(empty, is_repository=False)
         self.workspace, notes = await create_workspace(
-            self._home, session, project, backend, dirty=dirty, grants=self._grants, egress=egress, away=self.away
+            self._home,
+            session,
+            project,
+            backend,
+            dirty=dirty,
+            grants=self._grants,
+            egress=egress,
+            away=self.project_is_remote,
         )
-        for note in () if quiet else notes:
-            self._on_note(note)
+        if not quiet:
+            for note in notes:
+                self._on_note(note)
         await self._start(self.workspace)
         if not quiet:
             await self._warn(self.workspace)
@@ -96,7 +111,14 @@ class SandboxEnvironment:
             backend = backend_named(self._config.sandbox)
             egress = self.egress if self._confined else None
             self.workspace = await open_workspace(
-                self._home, session, base, snapshot, backend, grants=self._grants, egress=egress, away=self.away
+                home=self._home,
+                session=session,
+                base=base,
+                snapshot=snapshot,
+                backend=backend,
+                grants=self._grants,
+                egress=egress,
+                away=self.project_is_remote,
             )
             await self._start(self.workspace)
 
@@ -142,7 +164,8 @@ class SandboxEnvironment:
                 inside = str(target / Path(secret.file).relative_to(source))
                 with suppress(SandboxRefusal):
                     content = await workspace.sandbox.read(inside, limit=LONGEST)
-                    await (vault := Vault([secret])).load()
+                    vault = Vault([secret])
+                    await vault.load()
                     if vault.scrubber.data(content) != content:
                         raise UsageError(
                             f"The agent could read the secret {secret.name} in its file, at {inside}. Move the file "
@@ -150,7 +173,7 @@ class SandboxEnvironment:
                         )
 
     async def _warn(self, workspace: GitWorkspace) -> None:
-        """Said while stopping is still free."""
+        """Report likely mistakes in the settings, while stopping is still free."""
         for warning in warnings(self._config):
             self._on_note(warning)
         if not self._confined and any(rule.tool in ("net", "read", "edit") for rule in self._config.policy.rules):
@@ -169,9 +192,12 @@ def _refused_hosts(gate: NetPolicy) -> tuple[str, ...]:
 
 
 def _setup_failure(step: SetupStep, result: CommandResult, gate: NetPolicy) -> str:
-    ending = f"failed with exit code {result.exit_code}"
-    if result.timed_out or result.limit:
-        ending = f"reached the {result.limit} limit" if result.limit else f"took over {format_duration(step.timeout)}"
+    if result.limit:
+        ending = f"reached the {result.limit} limit"
+    elif result.timed_out:
+        ending = f"took over {format_duration(step.timeout)}"
+    else:
+        ending = f"failed with exit code {result.exit_code}"
     output = (result.output.head + result.output.tail)[-_FAILURE_CHARACTERS:].strip()
     lines = [f"The setup step `{step.run}` {ending}. Nothing was spent.", output, *gate.failures]
     if hosts := _refused_hosts(gate):

@@ -17,11 +17,12 @@ from tackroom.runtime.installs.change import Ecosystem, PackageIndex
 
 @frozen
 class _StepNetwork:
-    """`if_approved` is the gate that the step would have with an approval, unless it has that one."""
+    """The network of one run of a setup step."""
 
     step: SetupStep
     egress: EgressListener | None
     gate: NetPolicy
+    # The gate that the step would have with an approval, unless it has that one.
     if_approved: NetPolicy | None
 
     @property
@@ -43,10 +44,12 @@ class _StepNetwork:
 
 @frozen
 class AgentSetupNetwork:
-    """With no `vault` there is no sandbox, and so no proxy. The user's package managers are asked in `project`."""
+    """Opens the network for each setup step that runs on the agent's files."""
 
     config: AgentConfig
+    # None where there is no sandbox, and so no proxy.
     vault: Vault | None
+    # The directory in which the user's package managers are asked.
     project: Path
 
     def open(self, step: SetupStep, *, approved: bool) -> _StepNetwork:
@@ -58,9 +61,8 @@ class AgentSetupNetwork:
     def index_of(self, ecosystem: Ecosystem) -> PackageIndex:
         from tackroom.config.package_indexes import hosts_of, node_index, python_index
 
-        variable, ask = {"node": ("npm_config_registry", node_index), "python": ("PIP_INDEX_URL", python_index)}[
-            ecosystem
-        ]
+        lookups = {"node": ("npm_config_registry", node_index), "python": ("PIP_INDEX_URL", python_index)}
+        variable, ask = lookups[ecosystem]
         if chosen := self.config.grants.env.get(variable):
             return PackageIndex(hosts_of([chosen]), {})
         hosts, address = ask(self.project if self.project.is_dir() else Path("/"))
@@ -68,5 +70,5 @@ class AgentSetupNetwork:
 
 
 def _within(step: PolicyConfig, agent: PolicyConfig) -> PolicyConfig:
-    """The stricter of the two decides each request."""
+    """A policy in which the stricter of the two decides each request."""
     return replace(step, above=agent)

@@ -62,7 +62,7 @@ class SharedBudget:
     """Budget accounts that sessions share, and the model requests that this process has in flight on them."""
 
     accounts: tuple[str, ...]
-    flights: set[asyncio.Event] = field(default_factory=set)
+    requests_in_flight: set[asyncio.Event] = field(default_factory=set)
 
 
 @frozen
@@ -97,7 +97,7 @@ class RunCallbacks:
     on_text: Callable[[str], None] = lambda _: None
     on_thought: Callable[[str], None] | None = None
     on_note: Callable[[str], None] = ignore_note
-    # Puts what waits to a person who is present, and says whether they answered any of it.
+    # Prompts a person who is present with the pending items, and returns whether they answered any.
     attend: Callable[[State], Coroutine[Any, Any, bool]] | None = None
     # Whether a model's download may draw a progress bar.
     progress: bool = False

@@ -1,4 +1,4 @@
-"""The runtime with no model and no journal. Nothing outlives it but the cache of `setup`."""
+"""A standalone sandbox: the runtime with no model and no journal. Nothing outlives it but the cache of `setup`."""
 
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -17,6 +17,8 @@ from tackroom.sessions.assembly.sandbox_environment import SandboxEnvironment
 
 @frozen
 class StandaloneSandbox:
+    """A running sandbox that belongs to no session."""
+
     home: Path
     name: str
     workspace: GitWorkspace
@@ -25,7 +27,7 @@ class StandaloneSandbox:
 
 
 @asynccontextmanager
-async def sandbox_alone(
+async def standalone_sandbox(
     home: Path,
     config: AgentConfig,
     project: Project | None,
@@ -37,11 +39,17 @@ async def sandbox_alone(
     name = f"alone-{new_session_id()}"
     gate = NetPolicy(config.policy)
     environment = SandboxEnvironment(
-        home, replace(config, contract=ContractConfig(), guest=None), gate, on_note, variables
+        home=home,
+        config=replace(config, contract=ContractConfig(), guest=None),
+        gate=gate,
+        on_note=on_note,
+        variables=variables,
     )
     try:
         await environment.create(name, project, dirty=dirty)
         assert environment.workspace
-        yield StandaloneSandbox(home, name, environment.workspace, gate, environment.redact or str)
+        yield StandaloneSandbox(
+            home=home, name=name, workspace=environment.workspace, gate=gate, redact=environment.redact or str
+        )
     finally:
         await environment.discard(name)

@@ -1,4 +1,4 @@
-"""What a person does with connectors outside a session: look at their tools, accept changes, and log in."""
+"""The commands on connectors outside a session: list their tools, accept changes, and log in."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
@@ -15,36 +15,40 @@ from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.frozen import frozen
 from tackroom.core.tool import Intent
 from tackroom.core.util.ids import new_session_id
-from tackroom.harness.connectors.tools import ServedTool, difference
+from tackroom.harness.connectors.tools import ServedTool, catalogue_of, difference
 from tackroom.manifest.connectors import connectors_from_program
 from tackroom.runtime.git.project import Project
 from tackroom.runtime.mcp.logins import StoredLogin
+from tackroom.sessions.connectors.lint import check_restrictions
 from tackroom.sessions.connectors.warnings import connectors_in
 from tackroom.steps.authorise import decide_call
 
-Used = tuple[Connector, AgentConfig]
+ConnectorAndAgent = tuple[Connector, AgentConfig]
 
 
 @frozen
 class ConnectorSummary:
-    """`pinned` counts tools, and is None before the first use. `differing` are those last seen changed or new."""
+    """One connector, as the list of them shows it."""
 
     name: str
     command: tuple[str, ...]
     url: str | None
     agents: list[str]
+    # How many tools are pinned, or None before the first use.
     pinned: int | None
+    # The tools that were last seen changed or new.
     differing: list[str]
     logged_in: bool
 
 
 @frozen
 class ToolReport:
-    """`decision` is for a call that no rule on arguments matches."""
+    """One of a server's tools, as the list of them shows it."""
 
     name: str
     model_name: str
     state: Literal["pinned", "changed", "new"]
+    # The policy's decision on a call that no rule on arguments matches.
     decision: str
     idempotent: bool
     description: str
@@ -52,7 +56,9 @@ class ToolReport:
 
 
 @frozen
-class Survey:
+class ServerInspection:
+    """What starting one server and listing its tools has found."""
+
     name: str
     error: str | None = None
     revision: str = ""
@@ -62,6 +68,8 @@ class Survey:
 
 @frozen
 class ToolChange:
+    """A tool whose definition differs from its pin."""
+
     tool: str
     state: Literal["changed", "new"]
     diff: list[str]
@@ -73,17 +81,26 @@ def summaries(home: Path, project: Project, overrides: Overrides) -> list[Connec
     found = []
     for name, (connector, _) in connectors_in(manifest).items():
         agents = [agent for agent, keys in manifest.agents.items() if name in keys.harness.connectors]
-        kept = connector_pins.pins_of(home, str(project.root), connector)
-        count, differing = (len(kept.pinned), kept.differing) if kept else (None, [])
+        pins = connector_pins.pins_of(home, str(project.root), connector)
+        count = len(pins.pinned) if pins else None
+        differing = pins.differing if pins else []
         logged_in = bool(connector.oauth and StoredLogin(home, connector.url).read().get("tokens"))
         found.append(
-            ConnectorSummary(name, connector.command, connector.url or None, agents, count, differing, logged_in)
+            ConnectorSummary(
+                name=name,
+                command=connector.command,
+                url=connector.url or None,
+                agents=agents,
+                pinned=count,
+                differing=differing,
+                logged_in=logged_in,
+            )
         )
     return found
 
 
-def trusted_connectors(home: Path, project: Project, overrides: Overrides, name: str | None) -> list[Used]:
-    """The named one, or all that some agent uses. Only those have been shown to the user, so only those may run."""
+def trusted_connectors(home: Path, project: Project, overrides: Overrides, name: str | None) -> list[ConnectorAndAgent]:
+    """The named connector, or all that some agent uses. Only those were shown to the user, so only those may run."""
     manifest = find_manifest(project, overrides.manifest)
     known = connectors_in(manifest)
     if name is not None and name not in known:
@@ -101,41 +118,57 @@ def trusted_connectors(home: Path, project: Project, overrides: Overrides, name:
     return used
 
 
-async def survey(home: Path, project: Project, wanted: Sequence[Used], on_note: Callable[[str], None]) -> list[Survey]:
+async def inspect_servers(
+    home: Path, project: Project, wanted: Sequence[ConnectorAndAgent], on_note: Callable[[str], None]
+) -> list[ServerInspection]:
     """Start each server, list its tools and end it. Tools that were never pinned are pinned now."""
-    from tackroom.harness.connectors.tools import catalogue_of
-    from tackroom.sessions.connectors.lint import check_restrictions
-    from tackroom.sessions.connectors.opening import open_servers, pinned_tools, remarks
+    from tackroom.sessions.connectors.opening import open_servers, pinned_tools, tool_warnings
     from tackroom.sessions.connectors.servers import ServerLocation
 
-    site = ServerLocation(home, f"alone-{new_session_id()}", str(project.root), None, on_note)
+    location = ServerLocation(
+        home=home, owner=f"alone-{new_session_id()}", project=str(project.root), base=None, on_note=on_note
+    )
     found = []
     async with AsyncExitStack() as stack:
-        for (connector, agent), link in zip(wanted, await open_servers(site, wanted, stack), strict=True):
-            if isinstance(link, Exception):
-                found.append(Survey(connector.name, str(link)))
+        for (connector, agent), client in zip(wanted, await open_servers(location, wanted, stack), strict=True):
+            if isinstance(client, Exception):
+                found.append(ServerInspection(connector.name, str(client)))
                 continue
-            pinned = pinned_tools(site, connector)
-            listed = catalogue_of(connector, link, pinned, {*agent.functions})
+            pinned = pinned_tools(location, connector)
+            listed = catalogue_of(connector, client, pinned, {*agent.functions})
             tools = tuple(_report(tool, agent, project) for tool in listed.tools)
-            notes = tuple(remarks(listed, link, agent, pinned))
+            notes = tuple(tool_warnings(listed, client, agent, pinned))
             # The tools are listed in spite of a wrong rule, since the list is what a person corrects it by.
             problem = None
             try:
-                check_restrictions(connector, agent, link.listing, pinned)
+                check_restrictions(connector, agent, client.listing, pinned)
             except UsageError as error:
                 problem = str(error)
-            found.append(Survey(connector.name, problem, link.revision, tools, notes))
+            found.append(
+                ServerInspection(name=connector.name, error=problem, revision=client.revision, tools=tools, notes=notes)
+            )
     return found
 
 
 def _report(tool: ServedTool, agent: AgentConfig, project: Project) -> ToolReport:
     differs = tool.pinned != tool.served
     spec = tool.spec
-    decision = decide_call(agent, tool.name, {}, Intent(foreign=True, asks=differs), str(project.root), {}).decision
-    state: Literal["pinned", "changed", "new"] = "pinned" if not differs else "changed" if tool.pinned else "new"
+    decision = decide_call(
+        agent, tool=tool.name, arguments={}, intent=Intent(foreign=True, asks=differs), root=str(project.root), links={}
+    ).decision
+    state: Literal["pinned", "changed", "new"] = "pinned"
+    if differs:
+        state = "changed" if tool.pinned else "new"
     repeats = tool.effect == "idempotent"
-    return ToolReport(tool.name, tool.alias, state, decision, repeats, spec.description, spec.parameters)
+    return ToolReport(
+        name=tool.name,
+        model_name=tool.alias,
+        state=state,
+        decision=decision,
+        idempotent=repeats,
+        description=spec.description,
+        parameters=spec.parameters,
+    )
 
 
 async def unaccepted(
@@ -145,44 +178,46 @@ async def unaccepted(
     root = str(project.root)
     manifest = find_manifest(project, overrides.manifest)
     if manifest is None or name not in manifest.keys.connectors:
-        if not (programs := [*connector_pins.pins_named(home, root, name), *connector_pins.pins_named(home, "", name)]):
+        programs = [*connector_pins.pins_named(home, root, name), *connector_pins.pins_named(home, "", name)]
+        if not programs:
             hint = did_you_mean(name, manifest.keys.connectors if manifest else ())
             raise UsageError(f"There is no connector called '{name}'. {hint}")
         return [each for each in programs if each.differing]
     used = trusted_connectors(home, project, overrides, name)
-    kept = connector_pins.pins_of(home, root, used[0][0])
-    if afresh or not (kept and kept.differing):
-        if error := (await survey(home, project, used, lambda _: None))[0].error:
+    pins = connector_pins.pins_of(home, root, used[0][0])
+    if afresh or not (pins and pins.differing):
+        if error := (await inspect_servers(home, project, used, lambda _: None))[0].error:
             raise UsageError(error)
-        kept = connector_pins.pins_of(home, root, used[0][0])
-    return [kept] if kept and kept.differing else []
+        pins = connector_pins.pins_of(home, root, used[0][0])
+    return [pins] if pins and pins.differing else []
 
 
-def changes_in(kept: connector_pins.Pins) -> list[ToolChange]:
+def changes_in(pins: connector_pins.Pins) -> list[ToolChange]:
     return [
         ToolChange(
-            f"{kept.connector}.{name}",
-            "changed" if name in kept.pinned else "new",
-            difference(kept.pinned.get(name), kept.seen[name]),
+            f"{pins.connector}.{name}",
+            "changed" if name in pins.pinned else "new",
+            difference(pins.pinned.get(name), pins.seen[name]),
         )
-        for name in kept.differing
+        for name in pins.differing
     ]
 
 
 def accept(home: Path, shown: connector_pins.Pins) -> None:
-    """Exactly what the person was shown, whatever the server gives by now."""
+    """Pin exactly what the person was shown, whatever the server gives by now."""
     connector_pins.save(home, replace(shown, pinned=shown.seen))
 
 
 def with_login(home: Path, project: Project, overrides: Overrides, name: str, *, trusted: bool = True) -> Connector:
-    """`name` may be a URL, for a Python program's connector."""
+    """The connector to log in to or out of. `name` may be a URL, for a Python program's connector."""
     if "://" in name:
         return connectors_from_program({"server": {"url": name}}, {})[0]
     manifest = find_manifest(project, overrides.manifest)
     known = connectors_in(manifest)
-    connector = (
-        known[name][0] if name in known and not trusted else trusted_connectors(home, project, overrides, name)[0][0]
-    )
+    if name in known and not trusted:
+        connector = known[name][0]
+    else:
+        connector = trusted_connectors(home, project, overrides, name)[0][0]
     if connector.oauth is None or connector.oauth.grant != "authorization_code":
         way = "runs a command" if connector.command else "signs in by its secrets"
         raise UsageError(f"The connector {name} {way}, and has no login.")

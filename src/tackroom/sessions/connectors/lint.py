@@ -85,7 +85,7 @@ def _lists_arguments(schema: Any) -> bool:
 
 
 def _takes_other_arguments(schema: dict[str, Any]) -> bool:
-    """Only where it says so. Most servers leave `additionalProperties` out, and mean their list to be whole."""
+    """Whether a schema says that it takes unlisted arguments. Most leave `additionalProperties` out, and take none."""
     return schema.get("additionalProperties", False) is not False or any(key in schema for key in _EXTENDING_KEYWORDS)
 
 

@@ -45,20 +45,20 @@ class ServerLocation:
     early_events: list[Event] = field(default_factory=list)
 
     async def record(self, event: Event) -> None:
-        """Servers start before the session's journal is open, so their first events wait for it."""
+        """Journal an event. Servers start before the session's journal is open, so their first events wait for it."""
         if journal := self.journal():
             await journal.append(event)
         else:
             self.early_events.append(event)
 
 
-class _ServersGate(NetPolicy):
-    """What a server reaches and what it is refused are events of the session."""
+class _ConnectorGate(NetPolicy):
+    """The egress gate of a server's sandbox. What it allows and refuses are events of the session."""
 
-    def __init__(self, config: AgentConfig, site: ServerLocation) -> None:
+    def __init__(self, config: AgentConfig, location: ServerLocation) -> None:
         super().__init__(config.policy)
         self._name = config.name
-        self._site = site
+        self._location = location
         self._admitted: Counter[int] = Counter()
 
     async def admit(
@@ -69,7 +69,7 @@ class _ServersGate(NetPolicy):
             return verdict
         step = 0
         own: list[str] = []
-        if journal := self._site.journal():
+        if journal := self._location.journal():
             step = journal.state.steps
             calls = journal.state.open_calls
             own = [c.id for c in calls if c.phase == "started" and c.tool.startswith(f"{self._name}.")]
@@ -77,15 +77,22 @@ class _ServersGate(NetPolicy):
         if self._admitted[step] > MAX_REQUESTS_PER_STEP:
             return Refusal(request, f"over {MAX_REQUESTS_PER_STEP:,} in one step", "the proxy")
         rule = self.decide(request).rule
-        event = Connected(0, request.method, request.url, rule, f"connector {self._name}", next(iter(own), None))
+        event = Connected(
+            number=0,
+            method=request.method,
+            url=request.url,
+            rule=rule,
+            source=f"connector {self._name}",
+            call=next(iter(own), None),
+        )
         try:
-            await self._site.record(replace(event, ambiguous=len(own) > 1, secrets=secrets, connector=self._name))
+            await self._location.record(replace(event, ambiguous=len(own) > 1, secrets=secrets, connector=self._name))
         except SessionHalted:
             return Refusal(request, "the session is stopping", "the proxy")
         return verdict
 
     def refusal(self, request: NetRequest, decision: Decision) -> Refusal:
-        """No rule of the agent's would open the way, so none is offered."""
+        """A refusal that suggests no rule, since none of the agent's would allow the request."""
         refusal = super().refusal(request, decision)
         source = f"add {request.host_pattern} to the `net` of the connector {self._name}"
         return replace(refusal, source=source, allow=()) if refusal.allow else refusal
@@ -95,25 +102,28 @@ class _ServersGate(NetPolicy):
         await super().refuse(refusal, call)
         if new:
             with suppress(SessionHalted):
-                await self._site.record(NetRefused(refusal, None))
+                await self._location.record(NetRefused(refusal, None))
 
 
 async def open_server(
-    site: ServerLocation, connector: Connector, agent: AgentConfig, stack: AsyncExitStack
+    location: ServerLocation, connector: Connector, agent: AgentConfig, stack: AsyncExitStack
 ) -> McpClient:
     """A server that has listed its tools, which are pinned if they never were. `stack` ends it."""
 
     def observe(listing: ToolListing) -> None:
-        connector_pins.observe(site.home, site.project, connector, listing.tools)
+        connector_pins.observe(location.home, location.project, connector, listing.tools)
 
-    transport = await (_remote(site, connector, agent) if connector.url else _program(site, connector, agent, stack))
-    link = McpClient(connector, transport, observe)
-    stack.push_async_callback(link.close)
-    await link.ready()
-    return link
+    if connector.url:
+        transport = await _http_transport(location, connector, agent)
+    else:
+        transport = await _stdio_transport(location, connector, agent, stack)
+    client = McpClient(connector, transport, observe)
+    stack.push_async_callback(client.close)
+    await client.ready()
+    return client
 
 
-async def _remote(site: ServerLocation, connector: Connector, agent: AgentConfig) -> McpTransport:
+async def _http_transport(location: ServerLocation, connector: Connector, agent: AgentConfig) -> McpTransport:
     from tackroom.runtime.mcp.oauth import unattended
     from tackroom.runtime.mcp.remote import HttpServer, net_request
 
@@ -123,7 +133,8 @@ async def _remote(site: ServerLocation, connector: Connector, agent: AgentConfig
             f"The connector {connector.name} cannot be used: the rule `deny {decision.rule}` ({decision.source}) "
             "covers its URL. Narrow the rule, or take the connector out."
         )
-    await (vault := Vault(connector.secrets, site.variables)).load()
+    vault = Vault(connector.secrets, location.variables)
+    await vault.load()
     advice = "Check its `headers` and its secrets."
     if connector.oauth and connector.oauth.grant == "authorization_code":
         # A program's connector is in no manifest, so the command knows it only by its URL.
@@ -133,37 +144,41 @@ async def _remote(site: ServerLocation, connector: Connector, agent: AgentConfig
     return HttpServer(connector, vault, auth, advice)
 
 
-async def _program(
-    site: ServerLocation, connector: Connector, agent: AgentConfig, stack: AsyncExitStack
+async def _stdio_transport(
+    location: ServerLocation, connector: Connector, agent: AgentConfig, stack: AsyncExitStack
 ) -> McpTransport:
     from tackroom.runtime.mcp.stdio import StdioServer
 
     if own_config(connector, agent).sandbox == "bwrap":
-        connector = with_programs_files(connector, site.project)
+        connector = with_programs_files(connector, location.project)
     config = own_config(connector, agent)
     secrets = connector.secrets
     env = {name: with_placeholders(text, secrets) for name, text in config.grants.env.items()}
     config = replace(config, grants=replace(config.grants, env=env))
-    gate = _ServersGate(config, site)
-    name = f"{site.owner}-mcp-{digest(connector.name)[:8]}"
+    gate = _ConnectorGate(config, location)
+    name = f"{location.owner}-mcp-{digest(connector.name)[:8]}"
     environment = SandboxEnvironment(
-        site.home, config, gate, lambda text: site.on_note(f"Connector {connector.name}: {text}"), site.variables
+        home=location.home,
+        config=config,
+        gate=gate,
+        on_note=lambda text: location.on_note(f"Connector {connector.name}: {text}"),
+        variables=location.variables,
     )
     stack.push_async_callback(environment.discard, name)
     try:
-        if site.base:
-            await environment.reopen(name, site.base, site.base.snapshot)
+        if location.base:
+            await environment.reopen(name, location.base, location.base.snapshot)
         else:
-            project = find_project(Path(site.project)) if site.project else None
+            project = find_project(Path(location.project)) if location.project else None
             await environment.create(name, project, dirty=False, quiet=True)
     except SandboxError as error:
         raise ConnectorError(f"The connector {connector.name} did not start. {error}") from None
     assert environment.workspace
     if environment.setup:
-        await site.record(SandboxReady(environment.workspace.enforced, environment.setup))
+        await location.record(SandboxReady(environment.workspace.enforced, environment.setup))
 
     def hints() -> list[str]:
-        sees = "the project's committed files and its `mounts`" if site.project else "its `mounts`"
+        sees = "the project's committed files and its `mounts`" if location.project else "its `mounts`"
         return gate.troubles[:5] or [f"It runs in a sandbox that sees {sees}, and reaches only the hosts in its `net`."]
 
     argv = [with_placeholders(word, secrets) for word in connector.command]

@@ -1,4 +1,4 @@
-"""Settings of connectors that are valid, and probably not what was meant. Nothing here starts a server."""
+"""Warnings about connector settings that are valid, and probably not what was meant. Nothing here starts a server."""
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def connectors_in(manifest: "Manifest | None") -> dict[str, tuple[Connector, AgentConfig | None]]:
-    """Each with the first agent that uses it."""
+    """A manifest's connectors by name, each with the first agent that uses it."""
     found: dict[str, tuple[Connector, AgentConfig | None]] = {}
     if manifest is None:
         return found
@@ -35,7 +35,7 @@ def connectors_in(manifest: "Manifest | None") -> dict[str, tuple[Connector, Age
 
 
 def manifest_warnings(home: Path, project: "Project", manifest: "Manifest") -> list[str]:
-    """It goes by the tools that were last seen, and raises for a restriction that fits none of them."""
+    """The warnings for a manifest, by the tools that were last seen. Raises for a restriction that fits none."""
     found = [
         f"No agent uses the connector {name}. Add it to an agent's `harness.connectors`."
         for name, (_, agent) in connectors_in(manifest).items()

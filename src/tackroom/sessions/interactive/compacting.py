@@ -1,4 +1,4 @@
-"""A summary that a person asks for."""
+"""Compacting a conversation when the user asks for it."""
 
 from tackroom.core.errors import UsageError
 from tackroom.core.model import messages_bytes
@@ -7,11 +7,11 @@ from tackroom.journal.storage.store import Store
 from tackroom.sessions.assembly.parts import Assembly
 from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks, RunContext
 from tackroom.steps import compaction
-from tackroom.steps.request import TooLong
+from tackroom.steps.request import ContextOverflow
 
 
 async def compact(store: Store, session: str, callbacks: RunCallbacks) -> tuple[int, int]:
-    """Gives the conversation's bytes before and after. The session's status stays as it is."""
+    """Summarise the conversation, and return its bytes before and after. The session's status stays as it is."""
     async with store.locks.hold(session):
         journal = await Journal.open(store, session)
         state = journal.state
@@ -27,7 +27,7 @@ async def compact(store: Store, session: str, callbacks: RunCallbacks) -> tuple[
             journal.listener = callbacks.on_entry
             try:
                 await compaction.compact(await parts.run(journal), wholly=True)
-            except TooLong as error:
+            except ContextOverflow as error:
                 raise UsageError(f"{error} State the model's true `context_window`.") from None
             await store.sync()
         return before, messages_bytes(state.conversation.messages)

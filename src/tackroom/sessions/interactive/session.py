@@ -18,20 +18,23 @@ from tackroom.journal.state.session import State
 from tackroom.journal.storage.store import Store
 from tackroom.models import open_model
 from tackroom.runtime.git.project import find_project
-from tackroom.sessions.assembly.idle import put_away
+from tackroom.sessions.assembly.idle import free_checkout
+from tackroom.sessions.assembly.resume_checks import cannot_drive
 from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks
 from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.queries import current_result
 from tackroom.sessions.records import forking
 from tackroom.sessions.result import Result
-from tackroom.sessions.resume_checks import cannot_drive
-from tackroom.sessions.review.reverting import has_change, was_taken
+from tackroom.sessions.review.changes import has_change, was_taken
 from tackroom.sessions.service import StartRequest
 
 
 @dataclass
 class InteractiveSession:
-    """The session itself does not exist until the first message. Until then there is a `spec`, and then a `state`."""
+    """A conversation that a front end has open.
+
+    The session itself does not exist until the first message. Until then there is a `spec`, and then a `state`.
+    """
 
     service: LocalSessionService
     project: str
@@ -87,11 +90,11 @@ class InteractiveSession:
 
     @property
     def effort(self) -> Effort | None:
-        """That of the next request. None is the model's default."""
+        """The effort of the next request. None is the model's default."""
         return with_effort(self.config.settings, self._chosen_effort(self.overrides)).effort
 
     async def check_model(self) -> None:
-        """A missing key or a wrong setting is better heard of now than after a long message."""
+        """Open the model once, so that a missing key or a wrong setting is reported before a long message is typed."""
         await self._try_model(self.model, self.overrides)
 
     async def choose_model(self, name: str) -> None:
@@ -113,7 +116,8 @@ class InteractiveSession:
     async def drive(self, message: e.UserSaid | None, callbacks: RunCallbacks) -> None:
         """Run the session until it ends or waits. The front end passes each entry on to `observe`."""
         self.to_take_back = None
-        message = message and replace(message, conversational=True)
+        if message:
+            message = replace(message, conversational=True)
         if self.state:
             await self.service.resume(self.state.id, callbacks, message, self.overrides)
             return
@@ -134,7 +138,7 @@ class InteractiveSession:
 
     async def undo(self) -> None:
         """Move to a fork from before the last message, or before the first back to having no session."""
-        state, _ = await self.look()
+        state, _ = await self.reload()
         fork = await forking.undo(self.store, state.id)
         await self.close()
         if fork is None:
@@ -148,11 +152,11 @@ class InteractiveSession:
             self.to_take_back = fork.state.id if fork else state.id
 
     async def close(self) -> None:
-        """For a front end that has kept the session's files between its messages."""
+        """Free the session's working files, for a front end that has kept them between its messages."""
         if self.state:
-            await put_away(self.store, self.state.id)
+            await free_checkout(self.store, self.state.id)
 
-    async def look(self) -> tuple[State, Result[Any]]:
+    async def reload(self) -> tuple[State, Result[Any]]:
         """The session as its journal has it now, since other processes may have added to it."""
         if self.state is None:
             raise UsageError("There is no session yet. It starts with your first message.")

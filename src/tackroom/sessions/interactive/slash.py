@@ -14,21 +14,23 @@ from tackroom.core.workspace import FileChange
 from tackroom.sessions.interactive.session import InteractiveSession
 from tackroom.sessions.phrases import cost_text, effort_text, tokens_text
 from tackroom.sessions.result import Result
+from tackroom.sessions.review.changes import take_back
 from tackroom.sessions.review.edited_tests import EditedTests
-from tackroom.sessions.review.reverting import take_back
 
 _Target = TypeVar("_Target", contravariant=True)
 
 
 @frozen
 class ShowText:
-    """Plain text."""
+    """A result to show as plain text."""
 
     text: str
 
 
 @frozen
 class ShowDiff:
+    """A result that is the session's change."""
+
     session: str
     diff: str
     files: tuple[FileChange, ...]
@@ -36,11 +38,13 @@ class ShowDiff:
 
 @frozen
 class ShowCost:
-    """`spent` and `of_budget` make one phrase. `context_tokens` is the size of the last request, if that is known."""
+    """A result that is the session's cost and token counts."""
 
+    # This and `of_budget` make one phrase.
     spent: str
     of_budget: str
     tokens: str
+    # The size of the last request, if that is known.
     context_tokens: int | None
 
 
@@ -62,8 +66,9 @@ SlashResult = ShowText | ShowDiff | ShowCost | AskToAcceptEdits | ContinueSessio
 
 @frozen
 class SlashCommand(Generic[_Target]):
-    """`run` gets the text after the command's name. A front end's own commands act on that, and may return nothing."""
+    """One slash command."""
 
+    # Gets the text after the command's name. A front end's own commands act on that, and may return nothing.
     run: Callable[[_Target, str], Awaitable[SlashResult | None]]
     purpose: str
     _: KW_ONLY
@@ -76,7 +81,7 @@ class SlashCommand(Generic[_Target]):
 
 
 def require_command(commands: Mapping[str, SlashCommand[Any]], name: str, argument: str, escape: str) -> None:
-    """`escape` says what to put before a message that begins with a slash."""
+    """Refuse an unknown command or a stray argument. `escape` is what to put before a message that has a slash."""
     if name not in commands:
         hint = did_you_mean(f"/{name}", [f"/{each}" for each in commands])
         raise UsageError(f"There is no command /{name}. {hint} To send it as a message, put {escape} before it.")
@@ -85,7 +90,7 @@ def require_command(commands: Mapping[str, SlashCommand[Any]], name: str, argume
 
 
 async def _diff(session: InteractiveSession, _: str) -> SlashResult:
-    state, result = await session.look()
+    state, result = await session.reload()
     if not result.changed_files:
         return ShowText("No files have changed.")
     change = await session.service.get_change(state.id)
@@ -97,21 +102,21 @@ async def _apply(session: InteractiveSession, _: str) -> SlashResult:
         await take_back(session.store, session.to_take_back)
         session.to_take_back = None
         return ShowText("Took the undone change out of your working tree. If you had merged it, commit this now.")
-    state, _result = await session.look()
+    state, _result = await session.reload()
     return ShowText(await session.service.apply(state.id))
 
 
 async def _merge(session: InteractiveSession, flag: str) -> SlashResult:
     if flag not in ("", "--force"):
         raise UsageError("/merge takes nothing after it but --force.")
-    state, result = await session.look()
+    state, result = await session.reload()
     if not flag and (edits := await session.service.edits_to_accept(state.id)):
         return AskToAcceptEdits(result, edits)
     return ShowText(await session.service.merge(state.id, force=bool(flag)))
 
 
 async def _cost(session: InteractiveSession, _: str) -> SlashResult:
-    state, result = await session.look()
+    state, result = await session.reload()
     budget = session.limits.budget
     of_budget = "" if budget is None else f" of a budget of {format_usd(budget)}"
     context_tokens = state.requests.measured[0].input_tokens if state.requests.measured else None
@@ -139,7 +144,7 @@ async def _effort(session: InteractiveSession, word: str) -> SlashResult:
 
 
 async def _continue(session: InteractiveSession, _: str) -> SlashResult:
-    _state, result = await session.look()
+    _state, result = await session.reload()
     if result.status == "finished":
         raise UsageError("The agent has finished. Type what it should do next.")
     return ContinueSession()

@@ -1,8 +1,8 @@
-"""A new session with another's history and files, as one of its steps left them."""
+"""Forking: a new session with another's history and files, as one of its steps left them."""
 
 from dataclasses import replace
 
-from tackroom.config.model_settings import require_taken
+from tackroom.config.model_settings import require_supported_settings
 from tackroom.core.config.agent import Limits
 from tackroom.core.config.model_settings import ChosenEffort
 from tackroom.core.errors import Hint, UsageError
@@ -21,7 +21,7 @@ _LEFT_BEHIND = (e.RecordSealed, e.Recorded, e.Published, e.Pushed, e.Commented, 
 async def fork(
     store: Store, session: str, step: int | None, model: str | None = None, effort: ChosenEffort | None = None
 ) -> Journal:
-    """With no step, the last whole one."""
+    """Fork a session at the end of a step, by default the last whole one."""
     entries, ends, state = await _steps(store, session)
     _require_one_attempt(state)
     if state.ancestors:
@@ -37,10 +37,17 @@ async def fork(
         raise UsageError(f"Step {step} of session {session} {why}. {choose}")
     if model:
         check_model_name(model, state.config.providers)
-    require_taken(replace(state.config, model=model or state.model), effort or state.effort)
+    require_supported_settings(replace(state.config, model=model or state.model), effort or state.effort)
     # Going back undoes no rule that a person has added since, and no limit, model or effort that they have chosen.
     kept = entries[: ends[step]]
-    forked = e.Forked(session, step, kept[-1].hash, model or state.model, state.config, state.limits)
+    forked = e.Forked(
+        session=session,
+        step=step,
+        head=kept[-1].hash,
+        model=model or state.model,
+        config=state.config,
+        limits=state.limits,
+    )
     return await _copy(store, kept, replace(forked, effort=effort or state.effort))
 
 
@@ -55,7 +62,7 @@ async def undo(store: Store, session: str) -> Journal | None:
     pause = (0, 0)
     merged = None
 
-    def take(entry: e.Entry, state: State) -> None:
+    def collect(entry: e.Entry, state: State) -> None:
         nonlocal pause, merged
         if not state.calls and not state.requests.in_flight:
             pause = len(entries), state.steps
@@ -68,19 +75,29 @@ async def undo(store: Store, session: str) -> Journal | None:
                 merged = inherited
         entries.append(entry)
 
-    state = (await Journal.open(store, session, take)).state
+    state = (await Journal.open(store, session, collect)).state
     _require_one_attempt(state)
     if len(marks) < 2:
         return None
-    end, step, said = marks[-1]
-    # A step that the message came in the middle of goes too, but not the user's other words during it.
-    kept = entries[:end] + [entry for entry in entries[end:said] if isinstance(entry.event, e.UserSaid)]
+    end, step, message_at = marks[-1]
+    # A step that the message came in the middle of goes too, but not the user's other messages during it.
+    kept = entries[:end] + [entry for entry in entries[end:message_at] if isinstance(entry.event, e.UserSaid)]
     head = entries[end - 1].hash
     limits = limits_left(state)
     return await _copy(
         store,
         kept,
-        e.Forked(session, step, head, state.model, state.config, limits, state.review.taken, merged, state.effort),
+        e.Forked(
+            session=session,
+            step=step,
+            head=head,
+            model=state.model,
+            config=state.config,
+            limits=limits,
+            taken=state.review.taken,
+            merged=merged,
+            effort=state.effort,
+        ),
     )
 
 
@@ -121,14 +138,14 @@ async def _steps(store: Store, session: str) -> tuple[list[e.Entry], dict[int, i
     entries: list[e.Entry] = []
     ends: dict[int, int] = {}
 
-    def look(state: State) -> None:
+    def note_step_end(state: State) -> None:
         if state.steps and not state.calls:
             ends.setdefault(state.steps, len(entries))
 
-    def take(entry: e.Entry, state: State) -> None:
-        look(state)
+    def collect(entry: e.Entry, state: State) -> None:
+        note_step_end(state)
         entries.append(entry)
 
-    state = (await Journal.open(store, session, take)).state
-    look(state)
+    state = (await Journal.open(store, session, collect)).state
+    note_step_end(state)
     return entries, ends, state

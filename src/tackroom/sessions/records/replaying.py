@@ -1,4 +1,4 @@
-"""Putting today's harness and policy together for a replay. It starts no model, sandbox or connector."""
+"""Replaying a record against today's harness and policy. It starts no model, sandbox or connector."""
 
 import os
 from collections.abc import Callable
@@ -30,10 +30,10 @@ _FLAGS = ("--allow", "--ask", "--deny")
 
 
 async def replay_named(
-    store: Store, name: str, folder: Path, manifest: Path | None = None, spec: AgentSpec | None = None
+    store: Store, name: str, directory: Path, manifest: Path | None = None, spec: AgentSpec | None = None
 ) -> Replayed:
-    """With no spec, the agent is the one of that name in the project's manifest as it is now."""
-    record = await find_record(store, name, folder)
+    """Replay a record. With no spec, the agent is the one of that name in the project's manifest as it is now."""
+    record = await find_record(store, name, directory)
     config = record.started.config
     if not record.has_content:
         raise UsageError(f"Session {record.session} has its content left out. Replay it where it ran.")
@@ -47,7 +47,7 @@ async def replay_named(
             f"tackroom.testing.assert_replays('{record.session}', agent)."
         )
     if spec is None:
-        here = Path(record.fold().started.project) if record.live and folder == Path() else folder
+        here = Path(record.fold().started.project) if record.live and directory == Path() else directory
         overrides = Overrides(manifest=manifest, agent=config.name, model="", sandbox=config.sandbox)
         spec = AgentSpec(configure(store.home, find_project(here), overrides, lambda _: None))
     outcome = Replayed(record.session)
@@ -55,20 +55,27 @@ async def replay_named(
     attempts = [attempt.session for attempt in attempts_of(record.fold())]
     for session in attempts or [record.session]:
         if session in record.entries and outcome.difference is None:
-            await _replay(store, record, session, spec, lambda state: _with_flags(spec, state), outcome)
+            await _replay(
+                store,
+                record,
+                session=session,
+                spec=spec,
+                config_at=lambda state: _with_flags(spec, state),
+                outcome=outcome,
+            )
     return outcome
 
 
 def _with_flags(spec: AgentSpec, state: State) -> AgentConfig:
-    """Rules, checks and limits that a person gave as flags are no part of today's agent, so they stay as they were."""
+    """Today's settings, with the rules, checks and limits that a person gave as flags kept as they were."""
     config = spec.config
-    then = state.config
-    rules = tuple(rule for rule in then.policy.rules if rule.source in _FLAGS)
+    recorded = state.config
+    rules = tuple(rule for rule in recorded.policy.rules if rule.source in _FLAGS)
     config = replace(config, policy=replace(config.policy, rules=config.policy.rules + rules))
-    config = as_read_only(config) if then.read_only else config
+    config = as_read_only(config) if recorded.read_only else config
     if spec.live:
-        return config if state.limits == then.limits else replace(config, limits=state.limits)
-    return replace(config, contract=then.contract, limits=state.limits)
+        return config if state.limits == recorded.limits else replace(config, limits=state.limits)
+    return replace(config, contract=recorded.contract, limits=state.limits)
 
 
 async def _replay(
@@ -84,15 +91,15 @@ async def _replay(
     config = replace(config_at(state), connectors=())
     async with AsyncExitStack() as stack:
         context = CapabilityContext(
-            store.home,
-            session,
-            spec.owner[0],
-            config,
-            stack,
-            lambda: None,
-            lambda _: None,
-            os.environ,
-            store.shared,
+            home=store.home,
+            session=session,
+            project=spec.owner[0],
+            config=config,
+            stack=stack,
+            journal=lambda: None,
+            on_note=lambda _: None,
+            variables=os.environ,
+            shared=store.shared,
         )
         harness = spec.harness or harness_for(config.model)(config, spec.tools, await open_capabilities(context))
         await Replay(record, session, CurrentAgent(harness, config_at), outcome).run()
@@ -103,7 +110,7 @@ async def _replay(
         if member and not member.workflow and child in record.entries and outcome.difference is None:
             own = narrowed(member, parent, state.depth + 1)
             parts = replace(spec.team.get(agent) or AgentSpec(own), project=spec.project, team=spec.team)
-            await _replay(store, record, child, parts, _always(own), outcome)
+            await _replay(store, record, session=child, spec=parts, config_at=_always(own), outcome=outcome)
 
 
 def _always(config: AgentConfig) -> Callable[[State], AgentConfig]:

@@ -1,4 +1,4 @@
-"""A session's change request, and what a reviewer does with it."""
+"""A session's change request, and what a reviewer does with it: merge, apply, reject or revert."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -39,7 +39,7 @@ async def change_request(store: Store, state: State) -> ChangeRequest:
     if base is None or snapshot is None or (snapshot.tree == base.snapshot.tree and not state.delivery.published):
         raise UsageError(f"Session {state.id} has changed no files.", Hint("See what it did with", f"show {state.id}"))
     await fetch(store, state)
-    return ChangeRequest(store.home, state.id, base, snapshot, branch_of(state))
+    return ChangeRequest(home=store.home, session=state.id, base=base, snapshot=snapshot, branch=branch_of(state))
 
 
 async def edits_to_accept(store: Store, state: State) -> EditedTests | None:
@@ -51,7 +51,10 @@ async def edits_to_accept(store: Store, state: State) -> EditedTests | None:
 
 
 def require_accepted(state: State, accepted: EditedTests | None, command: str) -> None:
-    """`accepted` is what a person was shown, and said yes to. `command` is "merge" or "push"."""
+    """Refuse a change that needs review, unless a person has accepted its edits to the tests.
+
+    `accepted` is what they were shown, and said yes to. `command` is "merge" or "push".
+    """
     if not needs_review(state):
         return
     if accepted is None:
@@ -70,16 +73,18 @@ def require_accepted(state: State, accepted: EditedTests | None, command: str) -
 async def merge(
     store: Store, session: str, *, force: bool, run_hooks: bool | None = None, accepted: EditedTests | None = None
 ) -> str:
-    """`run_hooks` is the user's word on the hooks that the change touches, if they have given it.
+    """Merge a session's change into the user's branch, and return a confirmation.
 
-    A change that needs review takes `force`, or its edits to the tests as a person has `accepted` them.
+    `run_hooks` is the user's choice about the git hooks that the change touches, if they have made one. A change that
+    needs review takes `force`, or its edits to the tests as a person has `accepted` them.
     """
     async with _reviewing(store, session) as journal:
-        _require_own(journal.state)
-        request = await _mergeable(store, journal.state, force)
+        _require_local(journal.state)
+        request = await _mergeable_request(store, journal.state, force)
         if not force:
             require_accepted(journal.state, accepted, "merge")
-        name = branch.name if (branch := branch_of(journal.state)) else ""
+        branch = branch_of(journal.state)
+        name = branch.name if branch else ""
         if not force and await request.has_others_commits():
             raise UsageError(
                 f"{name} has commits that were not checked.",
@@ -92,16 +97,16 @@ async def merge(
             journal.state, "merged", current_user(), ACCEPTED_EDITS if needs_review(journal.state) else ""
         )
         merged = await request.merge(review, run_hooks=run_hooks)
-        said = f"Merged {name}. HEAD is now {merged.head[:8]}."
+        confirmation = f"Merged {name}. HEAD is now {merged.head[:8]}."
         if merged.skipped_hooks:
-            said += f" The change touches these hooks, so they did not run: {', '.join(merged.skipped_hooks)}."
-        return await _recorded(journal, review, said)
+            confirmation += f" The change touches these hooks, so they did not run: {', '.join(merged.skipped_hooks)}."
+        return await _record_and_confirm(journal, review, confirmation)
 
 
 async def apply(store: Store, session: str) -> str:
-    """The diff lands in the working tree, uncommitted, where the user can judge it. So any verdict will do."""
+    """Put the diff in the working tree, uncommitted. The user can judge it there, so any verdict will do."""
     async with _reviewing(store, session) as journal:
-        _require_own(journal.state)
+        _require_local(journal.state)
         request = await change_request(store, journal.state)
         if not journal.state.started.project:
             raise UsageError(
@@ -109,7 +114,7 @@ async def apply(store: Store, session: str) -> str:
             )
         review = review_of(journal.state, "applied", current_user())
         await request.apply(journal.state.review.taken, review)
-        return await _recorded(journal, review, "Applied to your working tree.")
+        return await _record_and_confirm(journal, review, "Applied to your working tree.")
 
 
 async def reject(store: Store, session: str, reason: str, by: str | None = None) -> str:
@@ -120,13 +125,13 @@ async def reject(store: Store, session: str, reason: str, by: str | None = None)
             raise UsageError(f"The change of session {session} is already merged. Undo it with git revert.")
         review = review_of(journal.state, "rejected", by or current_user(), reason)
         kept = " What you applied or merged of it stays in your files." if journal.state.review.taken else ""
-        said = f"Rejected the change of session {session}.{kept}"
+        confirmation = f"Rejected the change of session {session}.{kept}"
         # A server's clone is nobody's checkout, and may be on another machine.
         if journal.state.config.served:
             await record_review(journal, review)
-            return said
+            return confirmation
         await request.reject(review)
-        return await _recorded(journal, review, said)
+        return await _record_and_confirm(journal, review, confirmation)
 
 
 def review_of(state: State, action: Literal["merged", "applied", "rejected"], by: str, text: str = "") -> Review:
@@ -134,15 +139,15 @@ def review_of(state: State, action: Literal["merged", "applied", "rejected"], by
     return Review(action, by, text, state.workspace.snapshot.tree)
 
 
-async def _recorded(journal: Journal, review: Review, said: str) -> str:
-    """The project has changed by now, so a journal that cannot say so must not pass for the command's failure."""
+async def _record_and_confirm(journal: Journal, review: Review, confirmation: str) -> str:
+    """Record a review. The project has changed by now, so a journal error must not pass for the command's failure."""
     try:
         await record_review(journal, review)
     except StoreError as error:
         if not UndoLog(journal.store.home, journal.state.id).has_completed:
             raise
-        return f"{said}\nThe journal could not be written, so the next command will record that. {error}"
-    return said
+        return f"{confirmation}\nThe journal could not be written, so the next command will record that. {error}"
+    return confirmation
 
 
 def branch_of(state: State) -> Branch | None:
@@ -150,18 +155,18 @@ def branch_of(state: State) -> Branch | None:
 
 
 def was_rejected(state: State) -> bool:
-    """By its contract, or by a reviewer."""
+    """Whether the change was rejected, by its contract or by a reviewer."""
     checked = state.verdict.checked
     reviewed = state.review.reviewed
     return bool((checked and checked.verdict == "rejected") or (reviewed and reviewed.action == "rejected"))
 
 
-def _require_own(state: State) -> None:
+def _require_local(state: State) -> None:
     if state.config.served:
         raise UsageError(f"Session {state.id} belongs to a server. Merge it there, or with --server URL.")
 
 
-async def _mergeable(store: Store, state: State, force: bool) -> ChangeRequest:
+async def _mergeable_request(store: Store, state: State, force: bool) -> ChangeRequest:
     request = await change_request(store, state)
     session = state.id
     if state.status != "finished":
@@ -180,6 +185,33 @@ async def _mergeable(store: Store, state: State, force: bool) -> ChangeRequest:
 
 @asynccontextmanager
 async def _reviewing(store: Store, session: str) -> AsyncIterator[Journal]:
-    """No driver may move the change while it is being decided on."""
+    """Open the journal under the session's lock, so that no driver moves the change while it is decided on."""
     async with store.locks.hold(session):
         yield await Journal.open(store, session)
+
+
+def has_change(state: State) -> bool:
+    base = state.started.base
+    return bool(base and state.workspace.snapshot and state.workspace.snapshot.tree != base.snapshot.tree)
+
+
+def was_taken(state: State) -> bool:
+    """Whether the user has merged or applied some change of this session's."""
+    base = state.started.base
+    return bool(base and state.review.taken and state.review.taken.tree != base.snapshot.tree)
+
+
+async def take_back(store: Store, session: str) -> None:
+    """Apply the reverse of what was merged or applied: uncommitted, and all of it or none."""
+    async with store.locks.hold(session):
+        journal = await Journal.open(store, session)
+        state = journal.state
+        base = state.started.base
+        assert base
+        await fetch(store, state)
+        await ChangeRequest(home=store.home, session=session, base=base, snapshot=base.snapshot, branch=None).apply(
+            state.review.taken
+        )
+        if not has_change(state):
+            # The user's files now match the session's, which is where its next `apply` must start from.
+            await record_review(journal, review_of(state, "applied", current_user()))

@@ -8,28 +8,28 @@ from tackroom.core.util.patches import diff_of
 from tackroom.core.workspace import FileChange
 from tackroom.journal.state.session import State
 
-# What the journal and the audit say of a merge that a person confirmed.
+# What the journal and the audit log say of a merge that a person confirmed.
 ACCEPTED_EDITS = "accepting its edits to the tests"
 
 
 @frozen
 class EditedTests:
-    """`tree` names the files that were shown, so that a yes does not hold for a later revision.
+    """The edits to tests that a person is shown."""
 
-    `why` is what the run with the original tests said.
-    """
-
+    # The files that were shown, so that a yes does not hold for a later revision.
     tree: str
     paths: tuple[str, ...]
     diff: str
+    # The output of the run with the original tests.
     why: str
     diff_is_whole: bool = True
 
 
 def needs_review(state: State) -> bool:
-    """By its verdict, or since the original tests failed when a server checked it on a branch that had moved.
+    """Whether a person must still accept the change's edits to the tests.
 
-    Once it is merged, a person has accepted it.
+    That is so by its verdict, or if the original tests failed when a server checked it on a branch that had moved. Once
+    it is merged, a person has accepted it.
     """
     if state.review.reviewed and state.review.reviewed.action == "merged":
         return False
@@ -47,7 +47,7 @@ def _weakening(state: State) -> CheckResult | None:
 
 
 def edited_tests(state: State, files: Sequence[FileChange], diff: bytes) -> EditedTests | None:
-    """None unless the change needs review. `files` and `diff` are the whole change."""
+    """The edits to show, or None unless the change needs review. `files` and `diff` are the whole change."""
     if not needs_review(state):
         return None
     assert state.verdict.checked and state.workspace.snapshot

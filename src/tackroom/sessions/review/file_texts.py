@@ -13,7 +13,7 @@ MAX_FILE_BYTES = 2**18
 
 @frozen
 class FileTexts:
-    """None stands for no such file."""
+    """One file's text before and after. None stands for no such file."""
 
     path: str
     before: str | None
@@ -21,7 +21,7 @@ class FileTexts:
 
 
 async def texts_between(home: Path, base: Base, old: Snapshot, new: Snapshot) -> tuple[list[FileTexts], list[str]]:
-    """Also the paths that are left out: binary files, large ones, and those past the first few."""
+    """The changed files' texts, and the paths that are left out: binary files, large ones, and all past a few."""
     return await off_loop(lambda: _between(SnapshotStore.holding(home, base), old, new))
 
 
@@ -35,7 +35,9 @@ def _between(store: SnapshotStore, old: Snapshot, new: Snapshot) -> tuple[list[F
         return size is not None and int(size) <= MAX_FILE_BYTES
 
     def text(name: str | None) -> str | None:
-        return name and git.run("cat-file", "-p", name).decode(errors="replace")
+        if name is None:
+            return None
+        return git.run("cat-file", "-p", name).decode(errors="replace")
 
     for file in store.changes(old, new):
         before = None if file.status == "added" else f"{old.tree}:{file.path}"

@@ -1,4 +1,4 @@
-"""Which changes a person has merged with git itself, of which the journal knows nothing."""
+"""Finding the changes that a person has merged with git itself, of which the journal knows nothing."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ _CLOCK_SLACK = 86_400
 
 
 def merged_among(states: Iterable[State]) -> set[str]:
-    """By their trailers, so that a rebase or a squash counts. Only the user's own branches do."""
+    """The sessions that are merged into one of the user's own branches. Trailers tell, so a rebase or squash counts."""
     by_root = defaultdict[str, list[tuple[State, str]]](list)
     for state in states:
         base = state.started.base
@@ -28,7 +28,10 @@ def merged_among(states: Iterable[State]) -> set[str]:
             by_root[base.root].append((state, published.branch.commit))
     merged = set[str]()
     for root, changes in by_root.items():
-        if not Path(root).is_dir() or not (git := Git.users(Path(root))).maybe("rev-parse", "--git-dir"):
+        if not Path(root).is_dir():
+            continue
+        git = Git.users(Path(root))
+        if not git.maybe("rev-parse", "--git-dir"):
             continue
         since = f"--max-age={int(min(state.created for state, _ in changes)) - _CLOCK_SLACK}"
         taken = commits(git, since, "--grep=Tackroom-Session: ", "--exclude=tackroom/*", "--branches")

@@ -28,18 +28,18 @@ _ANSWER_CHARACTERS = 20_000
 
 @frozen
 class Push:
-    """`commit` is the branch's tip, and `commits` are all that the remote lacks, each with its subject.
-
-    `request_error` says why no pull request was opened, where one was tried.
-    """
+    """A push that is planned or done."""
 
     session: str
     remote: str
     branch: str | None
     record: str | None
     request_url: str | None = None
+    # Why no pull request was opened, where one was tried.
     request_error: str | None = None
+    # The branch's tip.
     commit: str | None = None
+    # All that the remote lacks, each with its subject.
     commits: tuple[str, ...] = ()
 
 
@@ -52,8 +52,11 @@ async def plan_push(
     force: bool,
     accepted: EditedTests | None = None,
 ) -> Push:
-    """A change that needs review takes `force`, or its edits to the tests as a person has `accepted` them."""
-    state, offered = await _offers(store, session)
+    """Work out what a push would send.
+
+    A change that needs review takes `force`, or its edits to the tests as a person has `accepted` them.
+    """
+    state, published = await _published_commits(store, session)
     base = state.started.base
     branch = branch_of(state)
     if base is None or base.kind == "folder" or not state.delivers:
@@ -74,38 +77,40 @@ async def plan_push(
     await fetch(store, state)
     target = GitRemote.chosen(store.home, session, base, remote)
     record = target.record_ref if with_record and state.delivery.record != "local" else None
-    going = None
+    outgoing = None
     if branch:
         _require_no_denied_work(target.publisher.store, state, base)
         if session in await off_loop(lambda: merged_among([state])):
-            offered[-1] = replace(offered[-1], is_merged=True)
-        going = await off_loop(lambda: target.outgoing(offered, even_if_deleted=force))
-    if going:
-        return Push(session, target.name, going.branch.name, record, commit=going.branch.commit, commits=going.commits)
+            published[-1] = replace(published[-1], is_merged=True)
+        outgoing = await off_loop(lambda: target.outgoing(published, even_if_deleted=force))
+    if outgoing:
+        return Push(
+            session, target.name, outgoing.branch.name, record, commit=outgoing.branch.commit, commits=outgoing.commits
+        )
     if record is None:
         why = "was merged and rewritten" if branch else "changed no files"
         raise UsageError(f"Session {session} {why} and its record is to stay here, so there is nothing to push.")
     return Push(session, target.name, None, record)
 
 
-async def _offers(store: Store, session: str) -> tuple[State, list[PublishedCommit]]:
+async def _published_commits(store: Store, session: str) -> tuple[State, list[PublishedCommit]]:
     """The session's state, and each commit that it has published, oldest first."""
-    offered: list[PublishedCommit] = []
+    published: list[PublishedCommit] = []
 
-    def take(entry: Entry, _: State) -> None:
+    def collect(entry: Entry, _: State) -> None:
         match entry.event:
             case Published(branch=Branch() as branch):
-                offered.append(PublishedCommit(branch, is_merged=False))
+                published.append(PublishedCommit(branch, is_merged=False))
             case Forked(merged=Branch() as branch):
-                offered.append(PublishedCommit(branch, is_merged=True))
-            case Reviewed(action="merged") if offered:
-                offered[-1] = replace(offered[-1], is_merged=True)
+                published.append(PublishedCommit(branch, is_merged=True))
+            case Reviewed(action="merged") if published:
+                published[-1] = replace(published[-1], is_merged=True)
 
-    return (await Journal.open(store, session, take)).state, offered
+    return (await Journal.open(store, session, collect)).state, published
 
 
 def _require_no_denied_work(snapshots: Snapshots, state: State, base: Base) -> None:
-    """A denial that came after the start did not keep its files out of the commit of uncommitted work."""
+    """Refuse to push denied files. A denial after the start did not keep them out of the commit of uncommitted work."""
     if base.kind == "dirty":
         hidden = Denials.of(grants_for(state.config)).hidden
         taken_in = snapshots.differing(f"{base.snapshot.commit}^", base.snapshot.commit, "AMT")
@@ -117,7 +122,7 @@ def _require_no_denied_work(snapshots: Snapshots, state: State, base: Base) -> N
 
 
 async def push(store: Store, planned: Push, *, with_request: bool) -> Push:
-    """It sends the very commit that was planned, whatever has become of the branch since."""
+    """Send the very commit that was planned, whatever has become of the branch since."""
     async with store.locks.hold(planned.session):
         journal = await Journal.open(store, planned.session)
         state = journal.state
@@ -134,12 +139,15 @@ async def push(store: Store, planned: Push, *, with_request: bool) -> Push:
 
 
 def _description(state: State) -> str:
-    """Indented, the model's words and test names are code: they mention nobody, close no issue and run no action."""
+    """The body of the pull request.
+
+    The model's text and test names are indented as code, so they mention nobody, close no issue and run no action.
+    """
     checked = state.verdict.checked
     facts = [f"{check.outcome}: {check.name}" for check in checked.results] if checked else []
-    said = (state.conversation.answer or "")[:_ANSWER_CHARACTERS] if state.delivery.record == "full" else ""
+    answer = (state.conversation.answer or "")[:_ANSWER_CHARACTERS] if state.delivery.record == "full" else ""
     proof = proof_lines(checked.proof if checked else None, with_content=state.delivery.record == "full")
-    texts = (said, "\n".join(facts), "\n".join(map(str, proof)))
+    texts = (answer, "\n".join(facts), "\n".join(map(str, proof)))
     quoted = ["\n".join(f"    {line}" for line in text.splitlines()) for text in texts]
     verdict = verdict_text(checked.verdict) if checked and checked.verdict else None
     opening = f"An agent made this change in tackroom session `{state.id}`. Its verdict is **{verdict}**."

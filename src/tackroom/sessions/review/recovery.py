@@ -1,4 +1,4 @@
-"""Settling a merge, an apply, a checkout or a reject that was cut off, in the project and then in the journal."""
+"""Crash recovery of a merge, an apply, a checkout or a reject, in the project and then in the journal."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,8 +14,8 @@ def has_unfinished_reviews(store: Store) -> bool:
     return any((store.home / UNDO_LOG).glob("*"))
 
 
-async def recover_reviews(store: Store, tell: Callable[[str], None]) -> None:
-    """Every command begins with this, so where there is nothing to do it loads nothing."""
+async def recover_reviews(store: Store, on_note: Callable[[str], None]) -> None:
+    """Recover any that were cut off. Every command begins with this, so with nothing to do it loads nothing."""
     if not has_unfinished_reviews(store):
         return
     from tackroom.runtime.blocking import off_loop
@@ -27,11 +27,11 @@ async def recover_reviews(store: Store, tell: Callable[[str], None]) -> None:
             if recovered.review and await store.index.sessions_named(recovered.session):
                 async with store.locks.hold(recovered.session):
                     await record_review(await Journal.open(store, recovered.session), recovered.review)
-            tell(recovered.note)
+            on_note(recovered.note)
 
 
 async def record_review(journal: Journal, review: Review, commit: str | None = None) -> None:
-    """`commit` is the merge that a server made."""
+    """Journal a review, and free the session's workspaces. `commit` is the merge that a server made."""
     from tackroom.runtime.review.undo_log import UndoLog
     from tackroom.runtime.workspace.lifecycle import release_workspace
 

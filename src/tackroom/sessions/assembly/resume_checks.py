@@ -1,4 +1,4 @@
-"""Whether a process may go on with a session, and with which settings."""
+"""The checks before a resume: whether this process may go on with a session, and with which settings."""
 
 from dataclasses import replace
 
@@ -48,8 +48,10 @@ def cannot_drive(state: State, spec: AgentSpec | None) -> str | None:
         )
     if spec and (missing := sorted({*config.functions} - {*spec.config.functions})):
         return f"Session {session} uses tools that this agent lacks: {', '.join(missing)}. Give them to the agent."
-    if spec and not spec.live and (lost := {hook.name for hook in config.hooks if not hook.is_command} - {*spec.hooks}):
-        return f"Session {session} uses hooks that this agent lacks: {', '.join(sorted(lost))}. Give them to the agent."
+    if spec and not spec.live:
+        lost = sorted({hook.name for hook in config.hooks if not hook.is_command} - {*spec.hooks})
+        if lost:
+            return f"Session {session} uses hooks that this agent lacks: {', '.join(lost)}. Give them to the agent."
     if spec and not spec.live and spec.config.sandbox != config.sandbox:
         return f"Session {session} has the sandbox {config.sandbox}, and cannot change it. Start a new one."
     if spec and spec.live and (spec.config.guest is None) != (config.guest is None):
@@ -60,7 +62,7 @@ def cannot_drive(state: State, spec: AgentSpec | None) -> str | None:
 
 
 def _attempts_on_resume(state: State, config: AgentConfig, model: str | None) -> tuple[Attempt, ...]:
-    """A session keeps its attempts. Those that can go on take the `model` that a person names, if any.
+    """The session's attempts. Those that can go on take the `model` that a person names, if any.
 
     Where they ran with the agent's own model or guest, they follow a change that its program has made to those.
     """
