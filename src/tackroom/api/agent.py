@@ -1,4 +1,4 @@
-"""`Agent`: the commands on a session, for a Python program. Each blocking method waits for its async twin."""
+"""`Agent`: the Python API of an agent and its sessions. Each blocking method waits for its async counterpart."""
 
 import os
 from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
@@ -32,10 +32,12 @@ from tackroom.sessions.result import Result
 from tackroom.sessions.service import StartRequest
 
 OutputT = TypeVar("OutputT")
-Folder = str | os.PathLike[str]
+Directory = str | os.PathLike[str]
 
 
 class AgentSettings(TypedDict, total=False):
+    """The keyword arguments of `Agent`."""
+
     name: str
     description: str
     instructions: str
@@ -52,7 +54,7 @@ class AgentSettings(TypedDict, total=False):
     permissions: Permissions | Mapping[str, Any] | None
     fallback: Sequence[AnyModel]
     settings: GivenSettings
-    repo: Folder | None
+    repo: Directory | None
     sandbox: str | None
     runtime: Settings | None
     secrets: Mapping[str, Settings] | None
@@ -66,7 +68,7 @@ class AgentSettings(TypedDict, total=False):
     harness: Harness | None
     guest: str | Settings | None
     record: RecordMode
-    store: Folder | None
+    store: Directory | None
 
 
 class Agent(Runnable[OutputT]):
@@ -80,9 +82,9 @@ class Agent(Runnable[OutputT]):
         tools: Functions, plain or decorated with `tool`, and the names of further built-in tools, such as "ask_user".
         deps: What a tool finds in `Call.deps`.
         input: The type of a session's input, or its JSON Schema.
-        output: The type of the answer, or its JSON Schema.
+        output: The type of the answer (structured output), or its JSON Schema.
         checks: Functions of the output, or of the output and the `Evidence`; and commands to run on the changed files.
-        rubric: What a model is to judge, where no check can.
+        rubric: What a model is to judge (LLM-as-judge), where no check can.
         protect: Paths that must not change, written as in .gitignore.
         may_change: Tests that the task is meant to change, written the same way.
         tests: Paths that count as tests beside the usual layouts.
@@ -91,21 +93,21 @@ class Agent(Runnable[OutputT]):
         permissions: Rules that allow, ask about or deny calls.
         fallback: Models to use, in order, when the one before fails.
         settings: `effort`, `temperature`, `top_p`, `thinking` and `extra_body`, as a mapping or a `ModelSettings`.
-        repo: A folder to work on, in a private clone. It brings a sandbox and the built-in tools.
-        sandbox: "bwrap", "docker" or "none". Without `repo`, the agent starts in an empty folder.
+        repo: A directory to work on, in a private clone. It brings a sandbox and the built-in tools.
+        sandbox: "bwrap", "docker" or "none". Without `repo`, the agent starts in an empty directory.
         runtime: The keys of a manifest's `runtime`: image, setup, mounts, env, memory and the other limits.
         secrets: By name, each with the keys that it has in a manifest.
         connectors: MCP servers by name, each with the keys that it has in a manifest.
         subagents: Agents that it may delegate to. It knows each by its `name` and `description`.
-        skills: Folders of the repository that hold skills. By default, .agents/skills.
+        skills: Directories of the repository that hold skills. By default, .agents/skills.
         memory: Whether it remembers from one session to the next. It needs a `name` or a `repo`.
-        knowledge: Collections that `tackroom knowledge add` has made.
+        knowledge: Collections for retrieval (RAG) that `tackroom knowledge add` has made.
         hooks: Functions and commands, under "before_call", "after_call" and "before_stop".
-        notify: Webhooks that hear when a session waits or ends, with the keys that they have in a manifest.
+        notify: Webhooks to call when a session waits or ends, with the keys that they have in a manifest.
         harness: A `Harness` of your own, in place of the built-in prompt and tools.
-        guest: Somebody else's agent to run in the sandbox: a preset's name, or the keys that it has in a manifest.
+        guest: A third-party agent to run in the sandbox: a preset's name, or the keys that it has in a manifest.
         record: "digests", for a record in git with no content; "full", with it; or "local", never to push it.
-        store: A folder, a PostgreSQL address, or "memory". By default, the store of the `tackroom` command.
+        store: A directory, a PostgreSQL address, or "memory". By default, the store of the `tackroom` command.
     """
 
     @overload
@@ -304,7 +306,9 @@ class Agent(Runnable[OutputT]):
 
 
 def _first_message(task: str | None, input: object, attach: Attachments) -> UserSaid:
-    return with_input(attached(DEFAULT_TASK if task is None and input is not None else task or "", attach), input)
+    if task is None and input is not None:
+        task = DEFAULT_TASK
+    return with_input(attached(task or "", attach), input)
 
 
 def _run_overrides(attempts: int, models: Sequence[str], guests: Sequence[str], read_only: bool) -> Overrides:

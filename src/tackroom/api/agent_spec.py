@@ -16,7 +16,7 @@ from tackroom.api.arguments import (
     with_runtime,
 )
 from tackroom.api.contracts import Rubric, with_input_and_rubric
-from tackroom.api.harness_options import with_harness, with_parts, with_subagents
+from tackroom.api.harness_options import with_capabilities, with_harness, with_subagents
 from tackroom.api.hooks import Hooks, with_hooks
 from tackroom.api.permissions import Permissions, as_sequence, policy_config
 from tackroom.config.lint import lint_guest
@@ -64,6 +64,7 @@ def build_agent_spec(
     record: RecordMode = "digests",
     settings: GivenSettings = None,
 ) -> AgentSpec:
+    """The spec for these arguments, which `Agent` documents."""
     if record not in get_args(RecordMode):
         raise UsageError(f"record cannot be {record!r}. Use 'full', 'digests' or 'local'.")
     require_types(
@@ -97,17 +98,17 @@ def build_agent_spec(
         config = replace(config, guest=guest_given(guest if isinstance(guest, str) else dict(guest), "guest="))
     if config.sandbox or config.guest or repo is not None:
         config = replace(config, sandbox=config.sandbox or "bwrap", tools=DEFAULT_TOOLS)
-    config = with_parts(config, connectors, secrets, skills, knowledge, notify)
+    config = with_capabilities(config, connectors, secrets=secrets, skills=skills, knowledge=knowledge, notify=notify)
     spec = AgentSpec(config, None if repo is None else project_at(repo), live=True)
-    spec = with_models(
-        spec, [default_model(lambda _: None, config.guest) if model is None else model, *as_sequence(fallback)]
-    )
+    if model is None:
+        model = default_model(lambda _: None, config.guest)
+    spec = with_models(spec, [model, *as_sequence(fallback)])
     spec = replace(spec, config=with_settings(spec.config, as_journalled(settings)))
     spec = with_subagents(spec, subagents)
     if harness is not None:
         replaced = {"instructions": instructions, "tools": tools, "connectors": connectors, "subagents": subagents}
         spec = with_harness(spec, harness, replaced | {"memory": memory, "knowledge": knowledge})
-    spec = with_hooks(with_program(spec, tools, deps, output, checks, memory), hooks)
+    spec = with_hooks(with_program(spec, tools, deps=deps, output=output, checks=checks, memory=memory), hooks)
     if guest is not None:
         lint_guest(spec.config, spec.config.model)
     return with_input_and_rubric(spec, input, rubric)

@@ -4,11 +4,10 @@ import os
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tackroom.api.contracts import named_checks, shape_of
+from tackroom.api.contracts import adapter_and_schema, named_checks
 from tackroom.api.functions import FunctionTool
 from tackroom.api.permissions import as_sequence
 from tackroom.api.runnable import Runnable
@@ -31,14 +30,14 @@ AnyTool = Callable[..., Any] | Tool | str | Runnable[Any]
 AnyCheck = str | Callable[[Any], Any] | Callable[[Any, Evidence], Any]
 
 
-def project_at(folder: str | os.PathLike[str]) -> "Project":
+def project_at(directory: str | os.PathLike[str]) -> "Project":
     from tackroom.runtime.git.project import find_project
 
-    return find_project(Path(folder).expanduser())
+    return find_project(Path(directory).expanduser())
 
 
 def with_runtime(config: AgentConfig, runtime: Settings | None, secrets: Mapping[str, Settings] | None) -> AgentConfig:
-    """Both have the keys of a manifest. Every secret that is given is granted."""
+    """Add `runtime` and `secrets`, which have the keys of a manifest. Every secret that is given is granted."""
     if not runtime and not secrets:
         return config
     from tackroom.manifest.runtime import runtime_from_program
@@ -49,7 +48,7 @@ def with_runtime(config: AgentConfig, runtime: Settings | None, secrets: Mapping
 
 
 def with_models(spec: AgentSpec, given: Sequence[AnyModel]) -> AgentSpec:
-    """The first is the agent's model, and the rest are its fallbacks."""
+    """Set the models. The first is the agent's own, and the rest are its fallbacks."""
     names: list[str] = []
     for model in given:
         names.append(distinct(model_name(model, spec.config), names))
@@ -65,7 +64,13 @@ def with_models(spec: AgentSpec, given: Sequence[AnyModel]) -> AgentSpec:
 
 
 def distinct(name: str, taken: Collection[str]) -> str:
-    return next(each for number in count(1) if (each := name if number == 1 else f"{name}#{number}") not in taken)
+    """The name, with a number after it if it is taken."""
+    candidate = name
+    number = 1
+    while candidate in taken:
+        number += 1
+        candidate = f"{name}#{number}"
+    return candidate
 
 
 def with_program(
@@ -99,7 +104,7 @@ def with_program(
             "them under `deny` or `ask`; '*' stands for them all."
         )
 
-    adapter, schema = shape_of(output, "output")
+    adapter, schema = adapter_and_schema(output, "output")
     schema = config.contract.output if output is None else schema
     functions = named_checks([check for check in checks if not isinstance(check, str)])
     config = replace(
@@ -110,19 +115,19 @@ def with_program(
         needs_program=config.needs_program or bool(own or functions or adapter),
     )
     lint_runtime(config)
-    flows = {tool.name: tool._binding.spec for tool in tools if isinstance(tool, Runnable)}
-    config = replace(config, team={**config.team, **{name: each.config for name, each in flows.items()}})
+    workflows = {tool.name: tool._binding.spec for tool in tools if isinstance(tool, Runnable)}
+    config = replace(config, team={**config.team, **{name: each.config for name, each in workflows.items()}})
     return replace(
         spec,
         config=config,
-        team={**spec.team, **flows},
+        team={**spec.team, **workflows},
         tools=own,
         answer_contract=AnswerContract(adapter, functions),
     )
 
 
 def own_tools(tools: Sequence[AnyTool], deps: object) -> list[Tool]:
-    """An object that already is a `Tool` is taken as it is."""
+    """A program's functions and workflows as tools. An object that already is a `Tool` is taken as it is."""
     given = [
         _as_tool(tool) if isinstance(tool, Runnable) else tool
         for tool in as_sequence(tools)

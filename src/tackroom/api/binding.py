@@ -20,12 +20,14 @@ from tackroom.sessions.opening import checked_url, database_url, open_store
 from tackroom.sessions.result import Result
 
 OutputT = TypeVar("OutputT")
-# The second is how SQLite spells it, and nobody means a folder by that.
+# The second is how SQLite spells it, and nobody means a directory by that.
 IN_MEMORY = ("memory", ":memory:")
 
 
 def url_of(store: str | os.PathLike[str] | None) -> str | None:
-    return database_url() if store is None else store if isinstance(store, str) and "://" in store else None
+    if store is None:
+        return database_url()
+    return store if isinstance(store, str) and "://" in store else None
 
 
 def home_of(store: str | os.PathLike[str] | None) -> Path:
@@ -35,10 +37,13 @@ def home_of(store: str | os.PathLike[str] | None) -> Path:
 
 
 class Binding(Generic[OutputT]):
+    """An agent's spec, and the store that its sessions are in."""
+
     def __init__(self, spec: AgentSpec, store: str | os.PathLike[str] | None) -> None:
         self.spec = spec
         self._home = None if store in IN_MEMORY else home_of(store)
-        self._url = checked_url(url) if (url := url_of(store)) else None
+        url = url_of(store)
+        self._url = checked_url(url) if url else None
         if self._url and spec.config.pool == "default":
             # As on one machine, only a worker that was given the program takes its sessions from it.
             self.spec = replace(spec, config=replace(spec.config, pool=f"agent/{spec.config.name}"))
@@ -47,7 +52,7 @@ class Binding(Generic[OutputT]):
 
     @property
     def store(self) -> Store:
-        """Opened on first use and once per process, so that an agent can be made at import, before a server forks."""
+        """The store. It is opened on first use in each process, so an agent can be made before a server forks."""
         pid = os.getpid()
         with self._opening:
             if pid not in self._stores:
@@ -60,6 +65,7 @@ class Binding(Generic[OutputT]):
         return LocalSessionService(self.store).for_agent(self.spec)
 
     def typed(self, result: Result[Any]) -> Result[OutputT]:
+        """The result with its output parsed as the agent's output type."""
         adapter = self.spec.answer_contract.output
         if adapter is None or result.output is None:
             return result
@@ -76,8 +82,8 @@ def _close(store: Store, pid: int) -> None:
 
 
 def _store_in_memory() -> Store:
-    """Workspaces and locks still need a folder. It goes when the store does."""
-    folder = tempfile.mkdtemp(prefix="tackroom-")
-    store = Store(Path(folder), in_memory=True)
-    weakref.finalize(store, shutil.rmtree, folder, ignore_errors=True)
+    """A store in memory. Workspaces and locks still need a directory, which is removed with the store."""
+    directory = tempfile.mkdtemp(prefix="tackroom-")
+    store = Store(Path(directory), in_memory=True)
+    weakref.finalize(store, shutil.rmtree, directory, ignore_errors=True)
     return store

@@ -1,4 +1,4 @@
-"""A contract as a program writes it."""
+"""Building a contract from a program's input and output types, check functions and rubric."""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -23,14 +23,17 @@ if TYPE_CHECKING:
 
 @frozen
 class Rubric:
-    """The `judge` lends its model and instructions, and can only read. By default the judged agent's model judges."""
+    """The criteria by which a model judges a result (LLM-as-judge).
+
+    The `judge` lends its model and instructions, and can only read. By default the judged agent's model judges.
+    """
 
     criteria: str
     judge: "Agent[Any] | None" = None
 
 
-def shape_of(given: Any, what: str) -> tuple[TypeAdapter[Any] | None, dict[str, Any] | None]:
-    """Of a type, or of a JSON Schema."""
+def adapter_and_schema(given: Any, what: str) -> tuple[TypeAdapter[Any] | None, dict[str, Any] | None]:
+    """The validator and the JSON Schema of a type. For a JSON Schema there is no validator."""
     if given is None or (given is str and what == "output"):
         return None, None
     if isinstance(given, Mapping):
@@ -62,7 +65,9 @@ def _as_check(function: Any) -> Check:
     positional = [each for each in parameters if each.kind < each.VAR_POSITIONAL and each.default is each.empty]
 
     async def check(value: Any, evidence: Evidence) -> Any:
-        return await invoke(function, *(value, evidence)[: max(len(positional), 1)])
+        if len(positional) > 1:
+            return await invoke(function, value, evidence)
+        return await invoke(function, value)
 
     return check
 
@@ -70,7 +75,7 @@ def _as_check(function: Any) -> Check:
 def with_input_and_rubric(spec: AgentSpec, input: Any, rubric: str | Rubric | None) -> AgentSpec:
     config = spec.config
     team = dict(spec.team)
-    adapter, schema = shape_of(input, "input")
+    adapter, schema = adapter_and_schema(input, "input")
     contract = config.contract if schema is None else replace(config.contract, input=schema)
     lint_schemas(contract)
     if rubric is not None:
@@ -81,14 +86,14 @@ def with_input_and_rubric(spec: AgentSpec, input: Any, rubric: str | Rubric | No
         if config.workflow and rubric.judge is None:
             raise UsageError("A workflow has no model to judge with. Give Rubric(criteria, judge=Agent(...)).")
         plain = AgentSpec(AgentConfig("", tools=("read", "search") if config.sandbox else (), sandbox=config.sandbox))
-        like = rubric.judge._binding.spec if rubric.judge else plain
-        judge = as_judge(replace(like.config, functions=(), hooks=()), name)
+        template = rubric.judge._binding.spec if rubric.judge else plain
+        judge = as_judge(replace(template.config, functions=(), hooks=()), name)
         if config.sandbox and not judge.sandbox:
             judge = replace(judge, tools=(*plain.config.tools, *judge.tools), sandbox=config.sandbox)
-        team[name] = AgentSpec(judge, like.project, models=like.models)
+        team[name] = AgentSpec(judge, template.project, models=template.models)
         contract = replace(contract, rubric=RubricConfig(rubric.criteria, name))
         config = replace(
-            config, team={**config.team, name: judge}, needs_program=config.needs_program or bool(like.models)
+            config, team={**config.team, name: judge}, needs_program=config.needs_program or bool(template.models)
         )
     answers = replace(spec.answer_contract, input=adapter)
     return replace(spec, config=replace(config, contract=contract), answer_contract=answers, team=team)

@@ -1,4 +1,4 @@
-"""One session over many turns."""
+"""`Conversation`: one session over many turns, and importing a history in chat-completions form."""
 
 import base64
 import json
@@ -19,9 +19,14 @@ from tackroom.sessions.attachments import Attachments, attached
 from tackroom.sessions.result import Result
 from tackroom.sessions.service import StartRequest
 
+OutputT = TypeVar("OutputT")
+
 
 def import_history(history: Iterable[Mapping[str, Any]]) -> tuple[Message, ...]:
-    """Its calls get ids of ours, and none of them runs. A system message is kept as a note in its place."""
+    """Convert a history in chat-completions form to messages.
+
+    Its calls get ids of ours, and none of them runs. A system message is kept as a note in its place.
+    """
     messages: list[Message] = []
     unanswered: list[tuple[object, str]] = []
     results: list[ToolMessage] = []
@@ -94,11 +99,8 @@ def _call(made: Any, id: str, where: str) -> ToolCall:
         raise UsageError(f"A call in {where} must be a dict with function.name and function.arguments.") from None
 
 
-OutputT = TypeVar("OutputT")
-
-
 class Conversation(Generic[OutputT]):
-    """Made by `Agent.session`. Any process that gives the same `key` talks to the same session."""
+    """A session of many turns, made by `Agent.session`. Any process that gives the same `key` talks to the same one."""
 
     def __init__(self, binding: Binding[OutputT], key: str | None, history: Iterable[Mapping[str, Any]]) -> None:
         self.key = f"conversation-{new_session_id()}" if key is None else key
@@ -106,7 +108,7 @@ class Conversation(Generic[OutputT]):
         self._history = import_history(history or ())
 
     async def arun(self, message: str, *, attach: Attachments = ()) -> Result[OutputT]:
-        """Say something and wait for the reply. `SessionBusy`: the last turn is still running."""
+        """Send a message and wait for the reply. Raises `SessionBusy` if the last turn is still running."""
         return await self._turn(attached(message, attach), RunCallbacks())
 
     def run(self, message: str, *, attach: Attachments = ()) -> Result[OutputT]:

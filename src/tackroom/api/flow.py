@@ -32,11 +32,15 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Step = Coroutine[Any, Any, T]
+_ASK = DeferredTool(ToolSpec("ask_user", "", {}), lambda given: Intent(question=given["question"]))
 
 
 @frozen
 class Approval:
-    """It is true if it was given. `by` is None for a request that expired, or that a standing approval answered."""
+    """A person's answer to `Flow.approve`. It is true if the approval was given.
+
+    `by` is None for a request that expired, or that a standing approval answered.
+    """
 
     approved: bool
     by: str | None
@@ -46,11 +50,8 @@ class Approval:
         return self.approved
 
 
-_ASK = DeferredTool(ToolSpec("ask_user", "", {}), lambda given: Intent(question=given["question"]))
-
-
 class Flow:
-    """Given to a workflow's parameter of this type. Await each step; one that has ended never runs again."""
+    """The steps of a workflow, given to its parameter of this type. Await each; one that has ended never runs again."""
 
     def __init__(self, engine: WorkflowEngine, deps: object) -> None:
         self._engine = engine
@@ -91,18 +92,18 @@ class Flow:
 
         return MustAwait(f"{id} ({tool.spec.name})", value(), self._engine.fail)
 
-    async def _lost_value(self, id: str, tool: str, said: str, returns: TypeAdapter[Any]) -> Any:
-        """A person has settled the step as done. Its value is their note or, where that will not do, their answer."""
+    async def _lost_value(self, id: str, tool: str, text: str, returns: TypeAdapter[Any]) -> Any:
+        """The value of a step that a person has settled as done: their note or, failing that, their answer."""
         attempts = count(1)
         while True:
-            for candidate in (json.dumps(said), said) if said else ("null",):
+            for candidate in (json.dumps(text), text) if text else ("null",):
                 with suppress(ValidationError):
-                    return returns.validate_json(candidate, strict=candidate is not said)
+                    return returns.validate_json(candidate, strict=candidate is not text)
             question = (
                 f"{id} ({tool}) took effect, but its value was lost. Give it: {json.dumps(returns.json_schema())}"
             )
             asked = f"{id}.value{next(attempts)}"
-            said = _succeeded(asked, await self._engine.step(asked, _ASK, _as_json({"question": question}))).result
+            text = _succeeded(asked, await self._engine.step(asked, _ASK, _as_json({"question": question}))).result
 
     def run(self, agent: Runnable[T], task: str | None = None, *, input: object = None) -> Step[Result[T]]:
         """Run an agent or a workflow, as a child. `StepFailed` if it does not finish. Read its verdict yourself."""
@@ -113,7 +114,7 @@ class Flow:
         children: Subagents = run.children  # type: ignore[assignment]
         # Under the step's own name, since agents that were given none all have the same.
         id = self._engine.next_id()
-        children.hired[id] = binding.spec
+        children.workflow_agents[id] = binding.spec
 
         def intends(given: Mapping[str, Any]) -> Intent:
             return Intent(
@@ -128,7 +129,7 @@ class Flow:
 
         async def result() -> Result[T]:
             past = _succeeded(id, await self._engine.step(id, tool, arguments))
-            del children.hired[id]
+            del children.workflow_agents[id]
             return binding.typed(await get_result(run.journal.store, past.child or ""))
 
         return MustAwait(f"{id} ({agent.name})", result(), self._engine.fail)
@@ -151,7 +152,7 @@ class Flow:
         return self._step(_ASK, {"question": question}, lambda id, past: _succeeded(id, past).result)
 
     def sleep(self, duration: float | str | timedelta) -> Step[None]:
-        """Seconds, or such as "2d". For a long one the session stops, and is `ready` when the time is up."""
+        """Wait for some seconds, or such as "2d". For a long wait the session stops, and is `ready` once it is over."""
         given = duration.total_seconds() if isinstance(duration, timedelta) else duration
         seconds = 0.0 if not isinstance(given, str) and given <= 0 else parse_duration(given)
         tool = DeferredTool(ToolSpec("sleep", "", {}), lambda given: Intent(sleep=given["seconds"]))
@@ -162,7 +163,7 @@ class Flow:
         return self._step(tool, {"seconds": seconds}, slept)
 
     def parallel(self, *branches: Awaitable[Any]) -> Step[list[Any]]:
-        """Steps, or coroutines that take steps, side by side. All run to their end; then the first error is raised."""
+        """Run steps, or coroutines that take steps, concurrently. All finish, and then the first error is raised."""
         if not all(map(inspect.isawaitable, branches)):
             raise UsageError("flow.parallel takes steps that are not yet awaited. For a list: flow.parallel(*steps).")
         id = self._engine.next_id()

@@ -22,9 +22,18 @@ from tackroom.core.util.units import parse_duration
 from tackroom.harness.images import image_of
 from tackroom.harness.signature import Signature
 
+ASK_SECONDS = 30
+_NO_ANSWER = re.compile("Timeout|Disconnected|IncompleteRead|RemoteProtocolError|^ReadError|^WriteError")
+P = ParamSpec("P")
+R = TypeVar("R")
+DepsT = TypeVar("DepsT", covariant=True)
 
-def result_of(value: object) -> ToolResult:
-    """A Pillow image, or the bytes of an image file, is shown as an image: alone, or in a list beside other values."""
+
+def tool_result_of(value: object) -> ToolResult:
+    """A function's return value as a tool result.
+
+    A Pillow image, or the bytes of an image file, is shown as an image: alone, or in a list beside other values.
+    """
     items = value if isinstance(value, list | tuple) else [value]
     shown = [_image_in(item) for item in items]
     if not any(shown):
@@ -34,7 +43,9 @@ def result_of(value: object) -> ToolResult:
     for item, image in zip(items, shown, strict=True):
         if isinstance(image, Image):
             images.append(image)
-        lines.append(f"[Image {len(images)}]" if isinstance(image, Image) else image or _text(item))
+            lines.append(f"[Image {len(images)}]")
+        else:
+            lines.append(image or _text(item))
     return ToolResult("\n".join(lines), images=tuple(images))
 
 
@@ -44,7 +55,8 @@ def _image_in(value: object) -> Image | str | None:
     try:
         if pillow and isinstance(value, pillow.Image):
             file = io.BytesIO()
-            (value if value.mode in ("RGB", "I;16") else value.convert("RGBA")).save(file, "PNG", compress_level=1)
+            picture = value if value.mode in ("RGB", "I;16") else value.convert("RGBA")
+            picture.save(file, "PNG", compress_level=1)
             return image_of(file.getvalue())
         if isinstance(value, bytes):
             with suppress(UnicodeDecodeError):
@@ -57,24 +69,16 @@ def _image_in(value: object) -> Image | str | None:
 
 
 def _text(value: object) -> str:
-    """The tool has had its effect, so a value that JSON cannot hold must not turn it into a failure."""
+    """A value as text. The tool has had its effect, so one that JSON cannot hold must not make it a failure."""
     try:
         return value if isinstance(value, str) else to_json(value, fallback=str).decode()
     except ValueError:
         return repr(value)
 
 
-ASK_SECONDS = 30
-_NO_ANSWER = re.compile("Timeout|Disconnected|IncompleteRead|RemoteProtocolError|^ReadError|^WriteError")
-
-P = ParamSpec("P")
-R = TypeVar("R")
-DepsT = TypeVar("DepsT", covariant=True)
-
-
 @dataclass(frozen=True)
 class Call(Generic[DepsT]):
-    """Given to a tool's parameter of this type, which the model never sees.
+    """The context of one tool call, given to a tool's parameter of this type. The model never sees it.
 
     `key` names this one operation, and stays the same if it runs again. Pass it on as an idempotency key.
     """
@@ -86,6 +90,8 @@ class Call(Generic[DepsT]):
 
 @frozen
 class ToolOptions:
+    """The options of the `tool` decorator."""
+
     name: str | None = None
     description: str | None = None
     idempotent: bool = False
@@ -143,6 +149,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
 
 
 class FunctionTool(Tool):
+    """A Python function as a `Tool`."""
+
     def __init__(self, given: Callable[..., Any], deps: object) -> None:
         if not callable(given):
             raise UsageError(f"{given!r} cannot be a tool. Pass the function itself, without calling it.")
@@ -158,7 +166,7 @@ class FunctionTool(Tool):
         if callable(options.ask):
             arguments = self.spec.parameters["properties"]
             try:
-                inspect.signature(options.ask).bind(**_taken_by(options.ask, arguments))
+                inspect.signature(options.ask).bind(**_accepted_arguments(options.ask, arguments))
             except TypeError as error:
                 raise UsageError(
                     f"The `ask` of tool '{self.spec.name}' is {error}. It is given, by name: {', '.join(arguments)}."
@@ -170,7 +178,9 @@ class FunctionTool(Tool):
 
     @property
     def effect(self) -> Effect:
-        return "none" if self._options.read_only else "idempotent" if self._options.idempotent else "outside"
+        if self._options.read_only:
+            return "none"
+        return "idempotent" if self._options.idempotent else "outside"
 
     def validate(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
         return self._signature.validate(arguments)
@@ -179,7 +189,9 @@ class FunctionTool(Tool):
         ask = self._options.ask
         if not callable(ask):
             return Intent(asks=bool(ask))
-        return Intent(asks=bool(await asyncio.wait_for(invoke(ask, **_taken_by(ask, arguments)), ASK_SECONDS)))
+        return Intent(
+            asks=bool(await asyncio.wait_for(invoke(ask, **_accepted_arguments(ask, arguments)), ASK_SECONDS))
+        )
 
     async def run(self, arguments: Mapping[str, Any], context: CallContext) -> ToolResult:
         supplied = dict.fromkeys(self._signature.supplied, Call(self._deps, context.key, context.session))
@@ -187,20 +199,20 @@ class FunctionTool(Tool):
             async with asyncio.timeout(self._timeout):
                 value = await invoke(self._function, **arguments, **supplied)
         except Exception as error:
-            if self.effect == "none" or not _lost_touch(error, set()):
+            if self.effect == "none" or not _may_have_arrived(error, set()):
                 raise
             why = f"{type(error).__name__}: {error}".removesuffix(": ")
             raise OutcomeUnknown(f"It timed out or lost its connection ({why}), and may have taken effect.") from error
-        return result_of(value)
+        return tool_result_of(value)
 
 
-def _taken_by(function: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+def _accepted_arguments(function: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
     parameters = inspect.signature(function).parameters
     takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     return {name: value for name, value in arguments.items() if takes_all or name in parameters}
 
 
-def _lost_touch(error: BaseException | None, seen: set[int]) -> bool:
+def _may_have_arrived(error: BaseException | None, seen: set[int]) -> bool:
     """Whether this error, or one behind it, means that a request may have arrived though no answer did."""
     if error is None or id(error) in seen or isinstance(error, ConnectionRefusedError):
         return False
@@ -209,4 +221,4 @@ def _lost_touch(error: BaseException | None, seen: set[int]) -> bool:
     if isinstance(error, ConnectionError) or any(_NO_ANSWER.search(kind.__name__) for kind in type(error).__mro__):
         return True
     behind = (error.__cause__, error.__context__, *getattr(error, "exceptions", ()))
-    return any(_lost_touch(each, seen) for each in behind)
+    return any(_may_have_arrived(each, seen) for each in behind)

@@ -13,7 +13,7 @@ from tackroom.sessions.assembly.spec import AgentSpec
 Settings = Mapping[str, Any]
 
 
-def with_parts(
+def with_capabilities(
     config: AgentConfig,
     connectors: Mapping[str, Settings] | None,
     secrets: Mapping[str, Settings] | None,
@@ -21,10 +21,16 @@ def with_parts(
     knowledge: Sequence[str],
     notify: Any,
 ) -> AgentConfig:
+    """Add the skills, the knowledge collections, the connectors and the webhooks."""
     if not isinstance(skills, bool) and skills and config.sandbox is None:
         raise UsageError("Skills are read from a project's files. Give the agent a repo=.")
-    folders = [SKILLS_FOLDER] * bool(skills and config.sandbox) if isinstance(skills, bool) else as_sequence(skills)
-    config = replace(config, skills=tuple(map(str, folders)), knowledge=tuple(as_sequence(knowledge)))
+    if not isinstance(skills, bool):
+        directories = as_sequence(skills)
+    elif skills and config.sandbox:
+        directories = [SKILLS_FOLDER]
+    else:
+        directories = []
+    config = replace(config, skills=tuple(map(str, directories)), knowledge=tuple(as_sequence(knowledge)))
     if connectors:
         from tackroom.manifest.connectors import connectors_from_program
 
@@ -63,7 +69,7 @@ def with_subagents(spec: AgentSpec, subagents: Sequence[AgentSpec]) -> AgentSpec
 
 
 def with_harness(spec: AgentSpec, harness: Harness, replaced: Mapping[str, object]) -> AgentSpec:
-    """`replaced` holds the arguments that only the built-in harness reads."""
+    """Use a program's own harness. `replaced` holds the arguments that only the built-in one reads."""
     if isinstance(harness, type) or not hasattr(harness, "shrink"):
         raise UsageError(f"{harness!r} is no harness. Subclass tackroom.Harness, and pass an instance.")
     if unread := [name for name, value in replaced.items() if value]:

@@ -1,4 +1,4 @@
-"""Hooks as a program writes them."""
+"""Converting a program's hooks to an agent's settings."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -43,13 +43,18 @@ def with_hooks(spec: AgentSpec, given: Hooks | None) -> AgentSpec:
             if callable(hook.run):
                 # With the agent's name, so that a child's hook never stands in for its parent's.
                 name = f"{config.name}.{getattr(hook.run, '__name__', 'hook')}"
-                name += f"#{len(functions) + 1}" if name in functions else ""
+                if name in functions:
+                    name += f"#{len(functions) + 1}"
                 functions[name] = partial(invoke, hook.run)
-            elif not isinstance(name := hook.run, str) or not name.strip():
+            elif isinstance(hook.run, str) and hook.run.strip():
+                name = hook.run
+            else:
                 raise UsageError(f"{hook.run!r} cannot be a hook. Give a function of the event, or a command.")
             tools = tuple(as_sequence(hook.tools))
             timeout = parse_duration(hook.timeout)
-            configs.append(HookConfig(point, name, not callable(hook.run), tools, timeout))
+            configs.append(
+                HookConfig(point=point, name=name, is_command=not callable(hook.run), tools=tools, timeout=timeout)
+            )
     config = replace(config, hooks=tuple(configs), needs_program=config.needs_program or bool(functions))
     lint_hooks(config, spec.tools)
     return replace(spec, config=config, hooks=functions)

@@ -40,9 +40,15 @@ def binding_from_manifest(
     # The program's own model may be an object, so none is chosen by name here.
     overrides = Overrides(manifest=path, agent=name, model=None if model is None else "", trust=trust)
     # Trust is the user's own, so it is kept with the command's state wherever the sessions are.
-    config = configure(tackroom_home(), project, overrides.with_limits(limits), ignore_note, own_tools(tools, deps))
+    config = configure(
+        home=tackroom_home(),
+        project=project,
+        overrides=overrides.with_limits(limits),
+        on_note=ignore_note,
+        functions=own_tools(tools, deps),
+    )
     spec = AgentSpec(config, project)
     if model is not None:
         spec = with_models(spec, [model, *config.fallback])
     spec = replace(spec, config=with_added_settings(spec.config, as_journalled(settings)))
-    return Binding(with_hooks(with_program(spec, tools, deps, output, checks), hooks), store)
+    return Binding(with_hooks(with_program(spec, tools, deps=deps, output=output, checks=checks), hooks), store)

@@ -1,4 +1,4 @@
-"""Permissions as a program writes them."""
+"""Converting a program's permissions to a policy."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
@@ -15,7 +15,7 @@ _VERDICTS: tuple[Verdict, ...] = ("deny", "ask", "allow")
 
 @frozen
 class Permissions:
-    """The keys of a manifest's `permissions`. A dict with those keys does as well."""
+    """An agent's permission rules, with the keys of a manifest's `permissions`. A dict with those keys does as well."""
 
     allow: Sequence[str] = ()
     ask: Sequence[str] = ()
@@ -47,10 +47,16 @@ def policy_config(given: Permissions | Mapping[str, Any] | None) -> PolicyConfig
     )
     expiry = parse_duration(given.approval_expiry)
     return PolicyConfig(
-        rules, given.default, "permissions.default", given.on_unknown, expiry, given.network, "permissions.network"
+        rules=rules,
+        default=given.default,
+        default_source="permissions.default",
+        on_unknown=given.on_unknown,
+        approval_expiry=expiry,
+        network=given.network,
+        network_source="permissions.network",
     )
 
 
 def as_sequence(given: Any) -> Sequence[Any]:
-    """One item where a list was wanted is that item, and never a list of its characters."""
+    """A list of the items. One item where a list was wanted is that item, and never a list of its characters."""
     return list(given) if isinstance(given, list | tuple | set) else [given]

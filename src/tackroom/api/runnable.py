@@ -1,4 +1,4 @@
-"""What agents and workflows have in common: the commands on their sessions. Each blocking one has an async twin."""
+"""`Runnable`: the commands on sessions that agents and workflows share. Each blocking one has an async form."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, Literal, TypeVar, get_args
@@ -20,6 +20,8 @@ OnResult = Callable[[Result[OutputT]], object]
 
 
 class Runnable(Generic[OutputT]):
+    """The base class of `Agent` and `Workflow`."""
+
     _binding: Binding[OutputT]
 
     @property
@@ -51,7 +53,11 @@ class Runnable(Generic[OutputT]):
         """
         if always not in (True, False, "session", "project"):
             raise UsageError(f"always cannot be {always!r}. Use True, or 'project'.")
-        standing: Standing | None = "session" if always is True else always or None
+        standing: Standing | None = None
+        if always is True:
+            standing = "session"
+        elif always:
+            standing = always
         return await self._answer(id, UserResponse("approved", edit=edit, standing=standing, by=by))
 
     def approve(
@@ -103,7 +109,8 @@ class Runnable(Generic[OutputT]):
 
         def deliver(result: Result[Any]) -> None:
             typed = binding.typed(result)
-            results.extend(() if forever else (typed,))
+            if not forever:
+                results.append(typed)
             if on_result:
                 on_result(typed)
 

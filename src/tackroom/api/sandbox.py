@@ -1,4 +1,4 @@
-"""The runtime alone, for a loop of the user's own. Nothing is journalled, and nothing outlives the `with` block."""
+"""`Sandbox`: the runtime alone, for a user's own loop. Nothing is journalled or outlives the `with` block."""
 
 import asyncio
 import errno
@@ -20,7 +20,7 @@ from tackroom.core.sandbox import SandboxRefusal
 from tackroom.core.util.home import tackroom_home
 from tackroom.core.util.units import parse_duration
 from tackroom.runtime.review.change_request import ChangeRequest
-from tackroom.sessions.assembly.standalone import StandaloneSandbox, sandbox_alone
+from tackroom.sessions.assembly.standalone import StandaloneSandbox, standalone_sandbox
 
 OUTPUT_BYTES = 1_000_000
 FILE_BYTES = 16 * 2**20
@@ -28,7 +28,10 @@ FILE_BYTES = 16 * 2**20
 
 @frozen
 class Completed:
-    """`output` is stdout and stderr together, less `omitted` bytes of its middle. A timeout has no exit code."""
+    """The result of a command.
+
+    `output` is stdout and stderr together, less `omitted` bytes of its middle. A timeout has no exit code.
+    """
 
     exit_code: int | None
     output: str
@@ -40,10 +43,10 @@ class Completed:
 
 
 class Sandbox:
-    """A private clone of `repo`, or an empty folder, in a sandbox with no network, home folder or credentials.
+    """A private clone of `repo`, or an empty directory, in a sandbox with no network, home directory or credentials.
 
     `permissions`, `runtime` and `secrets` grant more, as they do for an `Agent`. With nobody to ask, an `ask` refuses.
-    Use it with `with` and the blocking methods, or with `async with` and their async twins.
+    Use it with `with` and the blocking methods, or with `async with` and their async forms.
     """
 
     def __init__(
@@ -75,7 +78,7 @@ class Sandbox:
         return Portal()
 
     @property
-    def _alone(self) -> StandaloneSandbox:
+    def _sandbox(self) -> StandaloneSandbox:
         if self._running is None:
             raise UsageError("This sandbox is not running. Use it inside `with Sandbox(...) as sandbox:`.")
         return self._running
@@ -83,10 +86,10 @@ class Sandbox:
     @property
     def refused(self) -> list[str]:
         """Each network request so far that failed, or was refused, with the rule that would allow it."""
-        return list(map(self._alone.redact, self._alone.gate.troubles))
+        return list(map(self._sandbox.redact, self._sandbox.gate.troubles))
 
     async def __aenter__(self) -> Self:
-        opening = sandbox_alone(tackroom_home(), self._config, self._project, lambda _: None, dirty=self._dirty)
+        opening = standalone_sandbox(tackroom_home(), self._config, self._project, lambda _: None, dirty=self._dirty)
         self._running = await self._exits.enter_async_context(opening)
         self._latest = self._running.workspace.base.snapshot
         return self
@@ -104,29 +107,36 @@ class Sandbox:
     async def arun(self, command: str, *, timeout: float | str = 120) -> Completed:
         """Run a bash command in the project's root."""
         require_types(command=(command, str))
-        result = await self._alone.workspace.sandbox.run(command, timeout=parse_duration(timeout), keep=OUTPUT_BYTES)
+        result = await self._sandbox.workspace.sandbox.run(command, timeout=parse_duration(timeout), keep=OUTPUT_BYTES)
         if result.exit_code is None and not result.timed_out:
             raise asyncio.CancelledError
-        output = self._alone.redact(result.output.head + result.output.tail)
+        output = self._sandbox.redact(result.output.head + result.output.tail)
         put_back = await self._put_back()
-        return Completed(result.exit_code, output, result.timed_out, result.output.omitted, result.limit, put_back)
+        return Completed(
+            exit_code=result.exit_code,
+            output=output,
+            timed_out=result.timed_out,
+            omitted=result.output.omitted,
+            limit=result.limit,
+            put_back=put_back,
+        )
 
     async def _save(self) -> None:
-        if saved := await self._alone.workspace.snapshot("save"):
+        if saved := await self._sandbox.workspace.snapshot("save"):
             self._latest = saved[0]
 
     async def _put_back(self) -> tuple[str, ...]:
-        """An `edit` denial is enforced at a snapshot, which costs too much to take where there is none."""
+        """Revert denied edits and return their paths. That takes a snapshot, which is skipped if no rule needs it."""
         if any(rule.tool == "edit" for rule in self._config.policy.rules):
             await self._save()
-        return tuple(path for paths in self._alone.workspace.take_undelivered().put_back.values() for path in paths)
+        return tuple(path for paths in self._sandbox.workspace.take_undelivered().put_back.values() for path in paths)
 
     def run(self, command: str, *, timeout: float | str = 120) -> Completed:
         return self._portal.wait(self.arun(command, timeout=timeout))
 
     async def aread(self, path: str) -> bytes:
         try:
-            return await self._alone.workspace.sandbox.read(path, limit=FILE_BYTES)
+            return await self._sandbox.workspace.sandbox.read(path, limit=FILE_BYTES)
         except SandboxRefusal as refusal:
             raise _os_error(refusal) from None
 
@@ -135,7 +145,7 @@ class Sandbox:
 
     async def awrite(self, path: str, content: str | bytes) -> None:
         try:
-            await self._alone.workspace.sandbox.write(path, content.encode() if isinstance(content, str) else content)
+            await self._sandbox.workspace.sandbox.write(path, content.encode() if isinstance(content, str) else content)
         except SandboxRefusal as refusal:
             raise _os_error(refusal) from None
         if await self._put_back():
@@ -146,11 +156,11 @@ class Sandbox:
 
     async def adiff(self) -> bytes:
         """All that has changed so far, as a patch for `git apply`."""
-        workspace = self._alone.workspace
+        workspace = self._sandbox.workspace
         await self._save()
-        return await ChangeRequest(self._alone.home, self._alone.name, workspace.base, self._latest, None).diff(
-            binary=True
-        )
+        return await ChangeRequest(
+            home=self._sandbox.home, session=self._sandbox.name, base=workspace.base, snapshot=self._latest, branch=None
+        ).diff(binary=True)
 
     def diff(self) -> bytes:
         return self._portal.wait(self.adiff())

@@ -1,4 +1,4 @@
-"""A session as it happens."""
+"""Streaming: the events that a program gets while a session runs."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine
@@ -38,7 +38,7 @@ class TextRetracted:
 
 @frozen
 class CallStarted:
-    """The call was allowed, and now runs. Its `CallEnded` has the same `id`."""
+    """A call was allowed, and now runs. Its `CallEnded` has the same `id`."""
 
     id: str
     tool: str
@@ -47,7 +47,7 @@ class CallStarted:
 
 @frozen
 class CallEnded:
-    """It also comes for a call that never started, such as one that was denied."""
+    """A call has ended. This also comes for a call that never started, such as one that was denied."""
 
     id: str
     tool: str
@@ -64,7 +64,7 @@ class Waiting:
 
 @dataclass(frozen=True)
 class Ended(Generic[OutputT]):
-    """Always the last event, however the session stopped."""
+    """The session's result. It is always the last event, however the session stopped."""
 
     result: Result[OutputT]
 
@@ -75,7 +75,7 @@ StreamEvent = TextDelta | ReasoningDelta | TextRetracted | CallStarted | CallEnd
 async def streamed(
     drive: Callable[[RunCallbacks], Coroutine[Any, Any, Result[OutputT]]],
 ) -> AsyncGenerator[StreamEvent[OutputT], None]:
-    """A slow reader never holds up the session. Closing the stream before its end cancels the session."""
+    """Drive a session and yield its events. A slow reader never holds it up, and closing the stream cancels it."""
     queue: asyncio.Queue[StreamEvent[OutputT] | None] = asyncio.Queue()
 
     unconfirmed: list[str] = []

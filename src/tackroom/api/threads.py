@@ -1,4 +1,4 @@
-"""Crossing between blocking code and the one async loop, in both directions."""
+"""Calling async code from blocking code, and blocking code from the event loop."""
 
 import asyncio
 import contextvars
@@ -28,7 +28,7 @@ async def invoke(function: Callable[..., Any], /, *arguments: Any, **named: Any)
 
 
 async def _invoke(function: Callable[..., Any], arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
-    """A plain function gets a thread of its own.
+    """Await an async function, or run a plain one on a thread of its own.
 
     A pool would let a few slow tools stall every other session, and would keep the process from exiting behind a tool
     that was given up on.
@@ -65,13 +65,13 @@ class Portal:
         outcome: Future[T] = Future()
         tasks: list[asyncio.Task[None]] = []
 
-        async def carry() -> None:
+        async def run_work() -> None:
             try:
                 outcome.set_result(await work)
             except BaseException as error:
                 outcome.set_exception(error)
 
-        self._loop.call_soon_threadsafe(lambda: tasks.append(self._loop.create_task(carry())))
+        self._loop.call_soon_threadsafe(lambda: tasks.append(self._loop.create_task(run_work())))
         try:
             wait_for([outcome])
         except KeyboardInterrupt:
@@ -88,10 +88,11 @@ def _serve(loop: asyncio.AbstractEventLoop) -> None:
 
 
 def _portal() -> Portal:
-    """One per calling thread, and kept, so that a client which an async tool holds stays on one loop between runs."""
+    """The calling thread's portal. It is kept, so that a client which an async tool holds stays on one loop."""
     portal: Portal | None = getattr(_per_thread, "portal", None)
     if portal is None or portal.pid != os.getpid():
-        portal = _per_thread.portal = Portal()
+        portal = Portal()
+        _per_thread.portal = portal
     return portal
 
 

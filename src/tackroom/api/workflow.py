@@ -12,9 +12,9 @@ from pydantic_core import PydanticCustomError, to_json
 
 from tackroom.api.arguments import AnyCheck, own_tools
 from tackroom.api.binding import Binding
-from tackroom.api.contracts import Rubric, named_checks, shape_of, with_input_and_rubric
+from tackroom.api.contracts import Rubric, adapter_and_schema, named_checks, with_input_and_rubric
 from tackroom.api.flow import Flow
-from tackroom.api.harness_options import with_parts
+from tackroom.api.harness_options import with_capabilities
 from tackroom.api.hooks import Hooks, with_hooks
 from tackroom.api.permissions import Permissions, as_sequence, policy_config
 from tackroom.api.runnable import Runnable
@@ -38,6 +38,8 @@ Function = Callable[..., Coroutine[Any, Any, OutputT]]
 
 
 class WorkflowSettings(TypedDict, total=False):
+    """The keyword arguments of `workflow`."""
+
     name: str
     tools: Sequence[Callable[..., Any]]
     deps: object
@@ -51,7 +53,7 @@ class WorkflowSettings(TypedDict, total=False):
 
 
 class Workflow(Runnable[OutputT]):
-    """Made by `workflow`. It has an agent's commands: `get`, `pending`, `approve`, `cancel`, `work` and the rest."""
+    """A durable function, made by `workflow`. It has an agent's commands, such as `get`, `approve` and `cancel`."""
 
     def __init__(self, function: Function[OutputT], settings: WorkflowSettings) -> None:
         for name in settings.keys() - WorkflowSettings.__optional_keys__:
@@ -69,13 +71,13 @@ class Workflow(Runnable[OutputT]):
             raise UsageError(f"The workflow '{spec.name}' takes no steps. Give it a parameter `flow: Flow`.")
         if "key" in spec.parameters["properties"]:
             raise UsageError(f"`key` names a session, so the workflow '{spec.name}' cannot have such a parameter.")
-        self.as_tool = DeferredTool(spec, self._handing_off, "child", self._signature.validate)
+        self.as_tool = DeferredTool(spec, self._handoff_intent, "child", self._signature.validate)
         self._binding = Binding(self._agent_spec(settings), settings.get("store"))
 
     def _agent_spec(self, settings: WorkflowSettings) -> AgentSpec:
         spec = self._signature.spec
         annotation = inspect.signature(self._function, eval_str=True).return_annotation
-        adapter, schema = shape_of(Any if annotation is inspect.Signature.empty else annotation, "output")
+        adapter, schema = adapter_and_schema(Any if annotation is inspect.Signature.empty else annotation, "output")
         functions = named_checks(as_sequence(settings.get("checks", ())))
         config = AgentConfig(
             "",
@@ -87,7 +89,9 @@ class Workflow(Runnable[OutputT]):
             needs_program=True,
             workflow=True,
         )
-        config = with_parts(config, None, None, False, (), settings.get("notify"))
+        config = with_capabilities(
+            config, connectors=None, secrets=None, skills=False, knowledge=(), notify=settings.get("notify")
+        )
         tools = own_tools(settings.get("tools", ()), self._deps)
         try:
             lint_rules(config.policy.rules, tools, "", replace(config, functions=("approval", "sleep")))
@@ -108,7 +112,7 @@ class Workflow(Runnable[OutputT]):
         except InvalidArguments as error:
             raise PydanticCustomError("input", "{problems}", {"problems": str(error)}) from None
 
-    def _handing_off(self, arguments: Mapping[str, Any]) -> Intent:
+    def _handoff_intent(self, arguments: Mapping[str, Any]) -> Intent:
         return Intent(handoff=Handoff(self.name, self.name, to_json(arguments).decode()))
 
     async def _code(self, engine: WorkflowEngine) -> str:

@@ -1,4 +1,4 @@
-"""Following a session that a server drives, and telling a front end of it as a driver here would."""
+"""Following a session that a server drives, and calling a front end's callbacks as a local driver would."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -20,7 +20,7 @@ from tackroom.sessions.result import Pending, Result
 
 
 async def record_of(client: HttpClient, session: str) -> Record | None:
-    """None: it has not begun."""
+    """A session's record from the server, or None if it has not begun."""
     try:
         data = await client.download(f"/sessions/{session}/export")
     except RequestRejected as error:
@@ -31,6 +31,8 @@ async def record_of(client: HttpClient, session: str) -> Record | None:
 
 
 class SessionFollower:
+    """Reads one session's server-sent events, and passes them to the callbacks."""
+
     def __init__(self, client: HttpClient, session: str, callbacks: RunCallbacks) -> None:
         self._client = client
         self.session = session
@@ -38,44 +40,44 @@ class SessionFollower:
         self._events = f"/sessions/{session}/events"
         self.state: State | None = None
         # The last entry that the front end has, of this session and of each below it.
-        self._told: dict[str, int] = {}
+        self._last_seq: dict[str, int] = {}
         self._reply = ""
         self._reasoning = ""
 
     def skip(self, record: Record | None, until: float = float("inf")) -> None:
-        """What the record holds up to that time is history, which is not told again."""
+        """Fold what the record holds up to that time, without passing it to the callbacks."""
         if record is None:
             return
         for session, entries in record.entries.items():
-            self._told[session] = max((entry.seq for entry in entries if entry.at <= until), default=0)
-        for entry in record.entries[self.session][: self._told[self.session]]:
+            self._last_seq[session] = max((entry.seq for entry in entries if entry.at <= until), default=0)
+        for entry in record.entries[self.session][: self._last_seq[self.session]]:
             self._fold(entry)
 
-    async def until_rest(self) -> Result[Any]:
-        """A connection that breaks is made again, and goes on after the last entry that came."""
-        patience = RetryWindow(self._callbacks.on_note)
+    async def until_stopped(self) -> Result[Any]:
+        """Follow until the session stops. A broken connection is made again, and goes on after the last entry."""
+        retries = RetryWindow(self._callbacks.on_note)
         while True:
             try:
-                if result := await self._listen(patience):
+                if result := await self._read_stream(retries):
                     return result
                 raise ServerUnreachable(
                     f"{self._client.url} keeps closing the session's stream. Check what stands before it."
                 )
             except ServerUnreachable as error:
-                await patience.bear(error)
+                await retries.wait_or_raise(error)
 
-    async def attended(self, may_answer: Callable[[Pending], Awaitable[bool]]) -> Result[Any]:
-        """Until it rests on something that the person at the terminal cannot answer, or leaves for later."""
+    async def follow_and_prompt(self, may_answer: Callable[[Pending], Awaitable[bool]]) -> Result[Any]:
+        """Follow until the session stops on something that the user cannot answer, or leaves for later."""
         while True:
-            result = await self.until_rest()
-            attend = self._callbacks.attend
+            result = await self.until_stopped()
+            prompt_user = self._callbacks.attend
             items = [item for item in result.pending if item.kind != "timer"]
-            if result.status != "waiting" or not attend or not items or not await may_answer(items[0]):
+            if result.status != "waiting" or not prompt_user or not items or not await may_answer(items[0]):
                 return result
             record = await record_of(self._client, items[0].session)
             assert record
-            asking = asyncio.create_task(attend(record.fold()))
-            elsewhere = asyncio.create_task(self._moved(result))
+            asking = asyncio.create_task(prompt_user(record.fold()))
+            elsewhere = asyncio.create_task(self._until_pending_changes(result))
             try:
                 await asyncio.wait([asking, elsewhere], return_when=asyncio.FIRST_COMPLETED)
             finally:
@@ -87,54 +89,59 @@ class SessionFollower:
             if not asking.cancelled() and not asking.result():
                 return result
 
-    async def _moved(self, waiting: Result[Any]) -> None:
-        """Returns once what the session waits for has changed, as when somebody else answers."""
+    async def _until_pending_changes(self, waiting: Result[Any]) -> None:
+        """Return once what the session waits for has changed, as when somebody else answers."""
         while True:
             with suppress(ServerUnreachable):
-                async with aclosing(self._client.events(self._events, self._told[self.session], stay=True)) as stream:
+                async with aclosing(
+                    self._client.events(self._events, self._last_seq[self.session], stay=True)
+                ) as stream:
                     async for _ in stream:
                         now = self._client.parsed(Result[Any], await self._client.get(f"/sessions/{self.session}"))
                         if now.pending != waiting.pending:
                             return
             await asyncio.sleep(1)
 
-    async def _listen(self, patience: RetryWindow) -> Result[Any] | None:
+    async def _read_stream(self, retries: RetryWindow) -> Result[Any] | None:
         # Each connection begins the reply under way from its start.
-        heard = ""
+        text = ""
         reasoning = ""
-        async with aclosing(self._client.events(self._events, self._told.get(self.session, 0))) as stream:
+        async with aclosing(self._client.events(self._events, self._last_seq.get(self.session, 0))) as stream:
             async for kind, data in stream:
                 if kind == "entry":
-                    patience.renew()
-                    await self._tell(entry := from_readable(data))
+                    retries.reset()
+                    entry = from_readable(data)
+                    await self._emit_entry(entry)
                     if isinstance(entry.event, e.RequestStarted | e.Replied | e.RequestFailed):
-                        heard = self._reply = ""
-                        reasoning = self._reasoning = ""
+                        text = ""
+                        self._reply = ""
+                        reasoning = ""
+                        self._reasoning = ""
                 elif kind == "reasoning" and self.state and self.state.requests.in_flight:
                     reasoning += data["text"]
-                    self._think(reasoning)
+                    self._emit_reasoning(reasoning)
                 elif kind == "text" and self.state and self.state.requests.in_flight:
-                    heard += data["text"]
-                    if heard.startswith(self._reply):
-                        self._say(heard)
+                    text += data["text"]
+                    if text.startswith(self._reply):
+                        self._emit_text(text)
                 elif kind == "stir":
-                    patience.renew()
+                    retries.reset()
                 elif kind == "rest":
                     for call in self.state.open_calls if self.state else ():
-                        await self._tell_of_child(call.child)
+                        await self._emit_child_entries(call.child)
                     return self._client.parsed(Result[Any], data)
         return None
 
-    async def _tell(self, entry: e.Entry) -> None:
+    async def _emit_entry(self, entry: e.Entry) -> None:
         if isinstance(entry.event, e.Replied) and self._reply:
             # The stream has only as much of a reply as the server saw before the entry was written.
-            self._say(AssistantMessage(entry.event.parts).text)
+            self._emit_text(AssistantMessage(entry.event.parts).text)
         elif isinstance(entry.event, e.CallEnded) and self.state:
-            await self._tell_of_child(self.state.calls[entry.event.call].child)
+            await self._emit_child_entries(self.state.calls[entry.event.call].child)
         if self._callbacks.on_entry:
             self._callbacks.on_entry(entry, self.state or fold.begin(self.session, entry))
         self._fold(entry)
-        self._told[self.session] = entry.seq
+        self._last_seq[self.session] = entry.seq
 
     def _fold(self, entry: e.Entry) -> None:
         if self.state is None:
@@ -142,26 +149,27 @@ class SessionFollower:
         else:
             fold.apply(self.state, entry)
 
-    def _say(self, so_far: str) -> None:
+    def _emit_text(self, so_far: str) -> None:
         more = so_far.removeprefix(self._reply) if so_far.startswith(self._reply) else f"\n{so_far}"
         self._reply = so_far
         self._callbacks.on_text(more)
 
-    def _think(self, so_far: str) -> None:
+    def _emit_reasoning(self, so_far: str) -> None:
         if len(so_far) > len(self._reasoning) and self._callbacks.on_thought:
             self._callbacks.on_thought(so_far[len(self._reasoning) :])
             self._reasoning = so_far
 
-    async def _tell_of_child(self, child: str | None) -> None:
-        if not child or not (on_child := self._callbacks.on_child):
+    async def _emit_child_entries(self, child: str | None) -> None:
+        on_child = self._callbacks.on_child
+        if not child or not on_child:
             return
 
-        def tell(entry: e.Entry, state: State) -> None:
-            if entry.seq > self._told.get(state.id, 0):
-                self._told[state.id] = entry.seq
+        def emit(entry: e.Entry, state: State) -> None:
+            if entry.seq > self._last_seq.get(state.id, 0):
+                self._last_seq[state.id] = entry.seq
                 on_child(entry, state)
 
         # A call may have ended before its child began.
         with suppress(RequestRejected):
             if record := await record_of(self._client, child):
-                record.fold(tell, tell)
+                record.fold(emit, emit)

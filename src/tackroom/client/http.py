@@ -1,4 +1,4 @@
-"""Requests to a server's API, and each way in which one fails as an error that a person can act on."""
+"""The HTTP client for a server's API. Each way in which a request fails is an error that a person can act on."""
 
 import asyncio
 import json
@@ -19,18 +19,18 @@ from tackroom.core.util.network import CA_BUNDLE, is_loopback
 from tackroom.core.util.sse import EventSplitter
 from tackroom.models.wire.connection import HttpConnection
 
-TOKEN = "TACKROOM_TOKEN"
+TOKEN_VARIABLE = "TACKROOM_TOKEN"
 T = TypeVar("T")
 Query = Mapping[str, str | int | None]
 
 # Long enough for a server to restart.
-PATIENCE_SECONDS = 120
-_AGAIN_SECONDS = 0.5
+RETRY_WINDOW_SECONDS = 120
+_RETRY_DELAY_SECONDS = 0.5
 _CONNECT_SECONDS = 15
 # A stream that has nothing to say sends a comment four times as often.
-_SILENT_SECONDS = 60
-_MOST_IN_A_PAGE = 500
-_PASSING = (429, 502, 503, 504)
+_READ_TIMEOUT_SECONDS = 60
+_MAX_PAGE_SIZE = 500
+_TRANSIENT_STATUSES = (429, 502, 503, 504)
 
 
 class ServerError(TackroomError):
@@ -38,11 +38,11 @@ class ServerError(TackroomError):
 
 
 class ServerUnreachable(ServerError):
-    """It may pass."""
+    """The server could not be reached. A retry may succeed."""
 
 
 class RequestRejected(UsageError):
-    """The server understood, and said no."""
+    """The server understood the request and refused it. `code` says why."""
 
     def __init__(self, message: str, code: str, *hints: Hint) -> None:
         super().__init__(message, *hints)
@@ -50,29 +50,32 @@ class RequestRejected(UsageError):
 
 
 class RetryWindow:
-    """Waiting out one failure after another, for a while."""
+    """The time for which failed requests are retried. It opens with the first failure."""
 
     def __init__(self, note: Callable[[str], None]) -> None:
         self._note = note
         self._until = 0.0
 
-    def renew(self) -> None:
+    def reset(self) -> None:
         self._until = 0.0
 
-    async def bear(self, error: ServerUnreachable) -> None:
+    async def wait_or_raise(self, error: ServerUnreachable) -> None:
         if not self._until:
-            self._until = time.monotonic() + PATIENCE_SECONDS
-            self._note(f"The server has stopped answering. Trying again for {PATIENCE_SECONDS} seconds.")
+            self._until = time.monotonic() + RETRY_WINDOW_SECONDS
+            self._note(f"The server has stopped answering. Trying again for {RETRY_WINDOW_SECONDS} seconds.")
         if time.monotonic() > self._until:
             raise error
-        await asyncio.sleep(_AGAIN_SECONDS)
+        await asyncio.sleep(_RETRY_DELAY_SECONDS)
 
 
 class HttpClient:
-    """Paths are those under /v1. `note` hears that the server is being waited for."""
+    """A client of one server, with the user's token. Paths are those under /v1.
+
+    `note` is called when the client begins to wait for the server.
+    """
 
     def __init__(self, url: str) -> None:
-        self.url = _checked(url)
+        self.url = _checked_url(url)
         self._token = _token()
         self.note: Callable[[str], None] = lambda _: None
         self._connection = HttpConnection(self.url, os.environ)
@@ -85,7 +88,7 @@ class HttpClient:
         return (await self._request("GET", path, query, None, repeatable=True))[1]
 
     async def post(self, path: str, body: Mapping[str, Any]) -> Any:
-        """Never repeated, since the first may have taken effect."""
+        """Send a POST. It is never retried, since the first may have taken effect."""
         try:
             return self._decoded((await self._request("POST", path, None, body, repeatable=False))[1])
         except ServerUnreachable as error:
@@ -96,14 +99,14 @@ class HttpClient:
             ) from error
 
     async def post_keyed(self, path: str, body: Mapping[str, Any], key: str) -> tuple[Any, bool]:
-        """The answer, and whether this made something new. The key makes it safe to repeat."""
+        """Send a POST with an idempotency key, so it can be retried. Returns the answer, and whether it is new."""
         status, data = await self._request("POST", path, None, {**body, "key": key}, repeatable=True)
         return self._decoded(data), status == 201
 
     async def listed(self, path: str, query: Query, limit: int | None = None) -> list[Any]:
         items: list[Any] = []
         while limit is None or len(items) < limit:
-            wanted = _MOST_IN_A_PAGE if limit is None else min(limit - len(items), _MOST_IN_A_PAGE)
+            wanted = _MAX_PAGE_SIZE if limit is None else min(limit - len(items), _MAX_PAGE_SIZE)
             page = await self.get(path, {**query, "limit": wanted})
             items += self.parsed(list[Any], self.parsed(dict[str, Any], page).get("items"))
             if not page.get("next"):
@@ -113,9 +116,11 @@ class HttpClient:
 
     async def events(self, path: str, after: int, *, stay: bool = False) -> AsyncGenerator[tuple[str, Any], None]:
         """The kind and the data of each server-sent event, for as long as one connection lasts."""
-        async with self._open("GET", path, {"stay": int(stay)}, None, {"Last-Event-ID": str(after)}) as response:
+        async with self._open(
+            method="GET", path=path, query={"stay": int(stay)}, body=None, headers={"Last-Event-ID": str(after)}
+        ) as response:
             if response.content_type != "text/event-stream":
-                raise self._stranger(f"with {response.content_type}")
+                raise self._unexpected_response(f"with {response.content_type}")
             splitter = EventSplitter()
             # aiohttp's own lines have a limit, which an event with a large file in it would pass.
             async for piece in response.content.iter_any():
@@ -135,19 +140,19 @@ class HttpClient:
     async def _request(
         self, method: str, path: str, query: Query | None, body: Mapping[str, Any] | None, *, repeatable: bool
     ) -> tuple[int, bytes]:
-        patience = RetryWindow(self.note)
+        retries = RetryWindow(self.note)
         while True:
             try:
-                async with self._open(method, path, query, body, {}) as response:
+                async with self._open(method, path, query=query, body=body, headers={}) as response:
                     if response.content_type == "text/html" and "Content-Disposition" not in response.headers:
-                        raise self._stranger("with a web page")
+                        raise self._unexpected_response("with a web page")
                     self._has_answered = True
                     return response.status, await response.read()
             except ServerUnreachable as error:
                 # A server that has never answered is more likely misspelt or off than restarting.
                 if not (repeatable and self._has_answered):
                     raise
-                await patience.bear(error)
+                await retries.wait_or_raise(error)
 
     @asynccontextmanager
     async def _open(
@@ -155,8 +160,8 @@ class HttpClient:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         own = {"Authorization": f"Bearer {self._token}", "User-Agent": f"tackroom/{VERSION}", **headers}
         # A merge answers only when its checks have run again.
-        silence = None if path.endswith("/merge") else _SILENT_SECONDS
-        timeout = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=silence)
+        read_timeout = None if path.endswith("/merge") else _READ_TIMEOUT_SECONDS
+        timeout = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=read_timeout)
         try:
             async with self._connection.request(
                 method,
@@ -167,7 +172,7 @@ class HttpClient:
                 timeout=timeout,
             ) as response:
                 if response.status >= 300:
-                    raise await self._refusal(response)
+                    raise await self._error_for(response)
                 yield response
         except aiohttp.ClientConnectorCertificateError as error:
             why = getattr(error.certificate_error, "verify_message", "unknown")
@@ -180,7 +185,7 @@ class HttpClient:
                 f"Cannot reach {self.url}{way}: {_cause_of(error)}. Check the address, and that the server runs."
             ) from error
 
-    async def _refusal(self, response: aiohttp.ClientResponse) -> TackroomError:
+    async def _error_for(self, response: aiohttp.ClientResponse) -> TackroomError:
         status = response.status
         code = ""
         message = ""
@@ -197,11 +202,11 @@ class HttpClient:
             message = str(problem.get("cause") or problem["message"])
             hints = [Hint(str(hint["lead"]), str(hint["command"])) for hint in problem.get("hints", ())]
         if not code:
-            stranger = self._stranger(f"with HTTP {status} and {response.content_type}")
-            return ServerUnreachable(str(stranger)) if status in _PASSING else stranger
+            unexpected = self._unexpected_response(f"with HTTP {status} and {response.content_type}")
+            return ServerUnreachable(str(unexpected)) if status in _TRANSIENT_STATUSES else unexpected
         if code == "unauthenticated":
-            return RequestRejected(f"{self.url} refused the token in {TOKEN}. {message}", code)
-        if status in _PASSING:
+            return RequestRejected(f"{self.url} refused the token in {TOKEN_VARIABLE}. {message}", code)
+        if status in _TRANSIENT_STATUSES:
             return ServerUnreachable(message, *hints)
         return ServerError(message, *hints) if status >= 500 else RequestRejected(message, code, *hints)
 
@@ -209,9 +214,9 @@ class HttpClient:
         try:
             return json.loads(data)
         except ValueError:
-            raise self._stranger("with something that is not JSON") from None
+            raise self._unexpected_response("with something that is not JSON") from None
 
-    def _stranger(self, how: str) -> ServerError:
+    def _unexpected_response(self, how: str) -> ServerError:
         return ServerError(
             f"{self.url} answered {how}, as no tackroom server does. Check the address, and whether a proxy or a "
             "sign-in page stands before it."
@@ -224,7 +229,7 @@ def _adapter(shape: Any) -> TypeAdapter[Any]:
 
 
 def _cause_of(error: Exception) -> str:
-    """aiohttp's own words may quote a proxy's address, with its password."""
+    """The cause of a connection error. aiohttp's own message may quote a proxy's address, with its password."""
     if isinstance(error, TimeoutError):
         return "it does not answer"
     if isinstance(error, aiohttp.ClientHttpProxyError):
@@ -238,7 +243,7 @@ def _cause_of(error: Exception) -> str:
     return "the connection broke"
 
 
-def _checked(url: str) -> str:
+def _checked_url(url: str) -> str:
     example = "such as https://tackroom.example.com"
     try:
         parts = urlsplit(url)
@@ -246,7 +251,9 @@ def _checked(url: str) -> str:
     except ValueError:
         usable = False
     if "@" in url:
-        raise UsageError(f"The server's address holds a credential. Give it bare, {example}, and a token in {TOKEN}.")
+        raise UsageError(
+            f"The server's address holds a credential. Give it bare, {example}, and a token in {TOKEN_VARIABLE}."
+        )
     if not usable or not parts.hostname or parts.query or parts.fragment:
         raise UsageError(f"'{url.partition('?')[0]}' is not a server's address. Give one {example}")
     if parts.scheme == "http" and not is_loopback(parts.hostname):
@@ -258,8 +265,11 @@ def _checked(url: str) -> str:
 
 
 def _token() -> str:
-    if not (token := os.environ.get(TOKEN, "").strip()):
-        raise UsageError(f"{TOKEN} is not set. Make a token in the server's console, and put it in that variable.")
+    token = os.environ.get(TOKEN_VARIABLE, "").strip()
+    if not token:
+        raise UsageError(
+            f"{TOKEN_VARIABLE} is not set. Make a token in the server's console, and put it in that variable."
+        )
     if not (token.isascii() and token.isprintable()):
-        raise UsageError(f"{TOKEN} holds characters that no token has. Copy it again.")
+        raise UsageError(f"{TOKEN_VARIABLE} holds characters that no token has. Copy it again.")
     return token

@@ -1,4 +1,4 @@
-"""Which of a server's projects a command is about."""
+"""Choosing which of a server's projects a command is about."""
 
 import os
 import re
@@ -11,13 +11,15 @@ from tackroom.runtime.git.command import Git
 
 @frozen
 class ProjectListing:
+    """One of a server's projects, as its API lists it."""
+
     name: str
     source: str
     branch: str
 
 
 def choose_project(projects: list[ProjectListing], name: str | None, repo: Path | None) -> ProjectListing:
-    """The one that is named, else the only one, else that of the checkout. A `repo` that is named must be its."""
+    """The project that is named, else the only one, else the checkout's. A `repo` that is named must match it."""
     named = {project.name: project for project in projects}
     if name is not None and repo is not None:
         raise UsageError("--project and --repo both choose the server's project. Give one of them.")
@@ -29,26 +31,28 @@ def choose_project(projects: list[ProjectListing], name: str | None, repo: Path 
         return named[name]
     if len(projects) == 1 and repo is None:
         return projects[0]
-    places = _places_of(repo or Path())
-    matching = [project for project in projects if _place(project.source) in places]
+    sources = _sources_of(repo or Path())
+    matching = [project for project in projects if _canonical_source(project.source) in sources]
     if len(matching) == 1:
         return matching[0]
-    problem = f"{'Several' if matching else 'None'} of the server's projects {'have' if matching else 'has'}"
+    problem = "Several of the server's projects have" if matching else "None of the server's projects has"
     choices = ", ".join(project.name for project in matching or projects)
-    raise UsageError(f"{problem} {repo or 'this folder'} or a remote of it as source. Give --project one of: {choices}")
+    raise UsageError(
+        f"{problem} {repo or 'this directory'} or a remote of it as source. Give --project one of: {choices}"
+    )
 
 
-def _places_of(folder: Path) -> set[str]:
-    if not folder.is_dir():
-        raise UsageError(f"{folder} is not a folder. Name a checkout with --repo, or a project with --project.")
-    git = Git.users(folder)
-    root = git.maybe("rev-parse", "--show-toplevel") or str(folder.resolve())
+def _sources_of(directory: Path) -> set[str]:
+    if not directory.is_dir():
+        raise UsageError(f"{directory} is not a directory. Name a checkout with --repo, or a project with --project.")
+    git = Git.users(directory)
+    root = git.maybe("rev-parse", "--show-toplevel") or str(directory.resolve())
     remotes = (git.maybe("config", "--get-regexp", r"^remote\..*\.url$") or "").splitlines()
-    return {_place(root), *(_place(line.partition(" ")[2], root) for line in remotes)}
+    return {_canonical_source(root), *(_canonical_source(line.partition(" ")[2], root) for line in remotes)}
 
 
-def _place(source: str, root: str = "/") -> str:
-    """One repository has one place, whether it is reached over https or over ssh."""
+def _canonical_source(source: str, root: str = "/") -> str:
+    """One spelling for a repository's address, whether it is reached over https or over ssh."""
     source = source.removeprefix("file://")
     if remote := re.fullmatch(r"\w+://(?:[^/]*@)?([^/:]+)(?::\d+)?/(.+)|(?:[^/:]*@)?([^/:]+):/?(.+)", source):
         source = f"{(remote[1] or remote[3]).lower()}:{remote[2] or remote[4]}"

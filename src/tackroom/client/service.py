@@ -24,7 +24,7 @@ from tackroom.journal.storage.ledger import Spend
 from tackroom.record.record import Record
 from tackroom.sessions.answers import UserResponse
 from tackroom.sessions.assembly.spec import RunCallbacks
-from tackroom.sessions.inputs import user_said
+from tackroom.sessions.inputs import user_message
 from tackroom.sessions.result import ACTIVE, Pending, Result
 from tackroom.sessions.review.edited_tests import EditedTests
 from tackroom.sessions.service import Change, CostGrouping, StartRequest
@@ -36,6 +36,8 @@ _Opening = Callable[[], Coroutine[Any, Any, tuple[SessionFollower, bool]]]
 
 @frozen
 class _ServedChange:
+    """The body of a server's answer about one change."""
+
     session: Result[Any]
     commit: str | None
     files: tuple[FileChange, ...]
@@ -45,6 +47,8 @@ class _ServedChange:
 
 
 class RemoteSessionService:
+    """The `SessionService` that sends each command and query to a server."""
+
     is_remote = True
 
     def __init__(self, client: HttpClient, repo: Path | None, project: str | None) -> None:
@@ -57,7 +61,7 @@ class RemoteSessionService:
         projects = self._client.parsed(list[ProjectListing], await self._client.listed("/projects", {}))
         return choose_project(projects, self._name, self._repo)
 
-    async def _only(self) -> str | None:
+    async def _project_filter(self) -> str | None:
         return None if self._repo is None and self._name is None else (await self._project()).name
 
     async def _post(self, path: str, **body: Any) -> Result[Any]:
@@ -67,17 +71,22 @@ class RemoteSessionService:
         return (await self.describe(name)).session
 
     async def list_sessions(self, limit: int, before: str | None, *, with_changes: bool) -> list[Result[Any]]:
-        query = {"project": await self._only(), "before": await self.find(before) if before else None}
+        query = {"project": await self._project_filter(), "before": await self.find(before) if before else None}
         found = await self._client.listed("/changes" if with_changes else "/sessions", query, limit)
         return self._client.parsed(list[Result[Any]], found)
 
     async def list_pending(self, limit: int | None, before: str | None) -> list[tuple[Pending, str | None]]:
-        query = {"project": await self._only(), "before": before and _id_in(before, "pending item", "pending")}
+        project = await self._project_filter()
+        if before:
+            before = _id_in(before, "pending item", "pending")
+        query = {"project": project, "before": before}
         found = await self._client.listed("/pending", query, limit)
         return [(self._client.parsed(Pending, item), item.get("objection")) for item in found]
 
     async def list_costs(self, by: CostGrouping, since: str) -> list[Spend]:
-        found = await self._client.listed("/cost", {"by": by, "since": since or None, "project": await self._only()})
+        found = await self._client.listed(
+            "/cost", {"by": by, "since": since or None, "project": await self._project_filter()}
+        )
         # The server's order is by name, which would leave it to chance what a --limit keeps.
         spends = self._client.parsed(list[Spend], found)
         return spends[::-1] if by == "day" else sorted(spends, key=lambda spend: -(spend.cost_usd or 0))
@@ -87,7 +96,8 @@ class RemoteSessionService:
             found = await self._client.get(f"/sessions/{_id_in(name, 'session', 'sessions')}")
             return self._client.parsed(Result[Any], found)
         project = (await self._project()).name
-        if not (newest := await self._client.listed("/sessions", {"project": project}, 1)):
+        newest = await self._client.listed("/sessions", {"project": project}, 1)
+        if not newest:
             raise UsageError(f"There is no session of {project} yet.", Hint("List all with", "sessions"))
         return self._client.parsed(Result[Any], newest[0])
 
@@ -111,7 +121,7 @@ class RemoteSessionService:
         return (await self.describe(session)).read_only
 
     async def follow_events(self, session: str, listener: Listener) -> None:
-        await SessionFollower(self._client, session, RunCallbacks(listener, on_note=self._client.note)).until_rest()
+        await SessionFollower(self._client, session, RunCallbacks(listener, on_note=self._client.note)).until_stopped()
 
     async def export(self, name: str, form: str) -> Iterable[bytes]:
         return [await self._client.download(f"/sessions/{await self.find(name)}/export", {"format": form})]
@@ -136,7 +146,7 @@ class RemoteSessionService:
             if is_new or request.key is None:
                 return SessionFollower(self._client, result.session, callbacks), True
             raised = Overrides(**limits) if result.status == "paused" else NO_OVERRIDES
-            return await self._go_on(result, callbacks, None, raised)
+            return await self._resume_session(result, callbacks, None, raised)
 
         return await self._follow(begin, callbacks)
 
@@ -148,17 +158,17 @@ class RemoteSessionService:
         overrides: Overrides = NO_OVERRIDES,
     ) -> Result[Any]:
         unsupported.require_servable_resume(overrides)
-        follow_up = None if message is None else user_said(message)
+        follow_up = None if message is None else user_message(message)
         if follow_up:
             unsupported.require_text_alone(follow_up)
 
         async def go_on() -> tuple[SessionFollower, bool]:
-            return await self._go_on(await self.get(session), callbacks, follow_up, overrides)
+            return await self._resume_session(await self.get(session), callbacks, follow_up, overrides)
 
         return await self._follow(go_on, callbacks)
 
-    async def _go_on(
-        self, result: Result[Any], callbacks: RunCallbacks, said: UserSaid | None, overrides: Overrides
+    async def _resume_session(
+        self, result: Result[Any], callbacks: RunCallbacks, message: UserSaid | None, overrides: Overrides
     ) -> tuple[SessionFollower, bool]:
         session = result.session
         limits = _limits_in(overrides)
@@ -167,13 +177,15 @@ class RemoteSessionService:
                 f"Session {session} is {result.status}, and a server changes limits only for one that has stopped "
                 "short. Leave the limits out."
             )
-        (follower := SessionFollower(self._client, session, callbacks)).skip(await record_of(self._client, session))
+        follower = SessionFollower(self._client, session, callbacks)
+        follower.skip(await record_of(self._client, session))
         stopped = result.status in ("failed", "paused", "cancelled")
         # A message takes a session up by itself, but only one that has begun.
-        if resumes := bool(limits) or (stopped and not (said and follower.state)):
+        resumes = bool(limits) or (stopped and not (message and follower.state))
+        if resumes:
             await self._post(f"/sessions/{session}/resume", **limits)
-        if said:
-            await self.send(session, said.text)
+        if message:
+            await self.send(session, message.text)
         elif not resumes and result.status in ACTIVE:
             callbacks.on_note(f"Session {session} is under way. Following it; Ctrl-C leaves it running.")
             return follower, False
@@ -206,22 +218,22 @@ class RemoteSessionService:
         opened = asyncio.create_task(opening())
         try:
             self._follower, _ = await asyncio.shield(opened)
-            return await self._followed(self._follower)
+            return await self._follow_to_end(self._follower)
         except asyncio.CancelledError:
             self._follower, is_ours = await opened
             if not is_ours:
                 raise
-        return await self._cancelled(self._follower)
+        return await self._cancel_and_follow(self._follower)
 
-    async def _followed(self, follower: SessionFollower) -> Result[Any]:
+    async def _follow_to_end(self, follower: SessionFollower) -> Result[Any]:
         try:
-            return await follower.attended(self._may_answer)
+            return await follower.follow_and_prompt(self._may_answer)
         except ServerUnreachable as error:
             raise ServerUnreachable(
                 f"{error} The session is kept.", Hint("Follow it with", f"resume {follower.session}")
             ) from None
 
-    async def _cancelled(self, follower: SessionFollower) -> Result[Any]:
+    async def _cancel_and_follow(self, follower: SessionFollower) -> Result[Any]:
         try:
             result = await self.cancel(follower.session)
         except ServerUnreachable as error:
@@ -229,14 +241,14 @@ class RemoteSessionService:
                 f"{error} The session may go on.", Hint("Stop it with", f"cancel {follower.session}")
             ) from None
         with suppress(ServerUnreachable):
-            return await follower.until_rest()
+            return await follower.until_stopped()
         return result
 
     async def _may_answer(self, item: Pending) -> bool:
         return any(each.id == item.id and objection is None for each, objection in await self.list_pending(None, None))
 
     async def why_not_resumable(self, session: str) -> None:
-        """A server can go on with every session that it has."""
+        """None, since a server can go on with every session that it has."""
 
     async def send(self, session: str, message: str | UserSaid) -> Result[Any]:
         if isinstance(message, UserSaid):
@@ -267,7 +279,14 @@ class RemoteSessionService:
                 "not UTF-8 text. Leave out --patch."
             )
         state = (await self.get_record(session)).fold()
-        return Change(served.session, state, served.files, served.diff.encode(), served.commit, served.diff_is_whole)
+        return Change(
+            result=served.session,
+            state=state,
+            files=served.files,
+            diff=served.diff.encode(),
+            commit=served.commit,
+            whole=served.diff_is_whole,
+        )
 
     async def edits_to_accept(self, session: str) -> EditedTests | None:
         return self._client.parsed(_ServedChange, await self._client.get(f"/changes/{session}")).edited_tests
@@ -311,8 +330,9 @@ class RemoteSessionService:
 
 
 def _id_in(name: str, what: str, listing: str) -> str:
-    """It becomes part of a path, so it is held to the letters of an id."""
-    if not re.fullmatch(r"[0-9a-z]+", plain := name.strip().lower().removeprefix("tackroom/")):
+    """The id in a name. It becomes part of a path, so it is held to the letters of an id."""
+    plain = name.strip().lower().removeprefix("tackroom/")
+    if not re.fullmatch(r"[0-9a-z]+", plain):
         raise UsageError(f"There is no {what} '{name}' on the server.", Hint("List them with", listing))
     return plain
 
@@ -340,6 +360,6 @@ def _body_of(request: StartRequest) -> dict[str, Any]:
 
 
 def _limits_in(overrides: Overrides) -> dict[str, Any]:
-    # For the same words about a wrong limit as on this machine.
+    # For the same message about a wrong limit as on this machine.
     overrides.limits(Limits())
     return overrides.given_limits

@@ -43,8 +43,10 @@ def require_servable_start(request: StartRequest) -> None:
     require_text_alone(request.message)
 
 
-def require_text_alone(said: UserSaid) -> None:
-    _refuse({"--attach with an image": (said.images, "It takes text alone. Put the image in the project, and push.")})
+def require_text_alone(message: UserSaid) -> None:
+    _refuse(
+        {"--attach with an image": (message.images, "It takes text alone. Put the image in the project, and push.")}
+    )
 
 
 def require_servable_resume(overrides: Overrides) -> None:
