@@ -1,4 +1,4 @@
-"""Putting an approval, or a call whose outcome is unknown, to the person in the editor."""
+"""Asking the person in the editor for an approval, or for the outcome of a call."""
 
 import json
 from contextlib import suppress
@@ -6,7 +6,7 @@ from contextlib import suppress
 from acp import schema
 
 from tackroom.acp.outbox import Outbox
-from tackroom.acp.rendering import block, content, described, plain
+from tackroom.acp.rendering import block, call_fields, content, plain
 from tackroom.core.config.agent import NO_SANDBOX
 from tackroom.core.errors import AlreadyAnswered
 from tackroom.core.util.text import visible
@@ -20,14 +20,14 @@ Choices = dict[str, tuple[str, schema.PermissionOptionKind, UserResponse]]
 
 
 async def ask_editor(service: SessionService, state: State, outbox: Outbox) -> bool:
-    """False: nothing was answered. A question is left for the next prompt to answer."""
+    """Ask about the first such item, and return whether it was answered. The next prompt answers a question."""
     item = next((item for item in pending_of(state) if item.kind in ("approval", "unknown")), None)
     if item is None:
         return False
     choices = _choices(item)
     options = [schema.PermissionOption(option_id=id, name=name, kind=kind) for id, (name, kind, _) in choices.items()]
-    fields = described(item.key, item.tool, json.dumps(item.arguments), state.started.project)
-    chosen = await outbox.choose(schema.ToolCallUpdate(**fields, content=[content(_asked(item))]), options)
+    fields = call_fields(item.key, item.tool, json.dumps(item.arguments), state.started.project)
+    chosen = await outbox.choose(schema.ToolCallUpdate(**fields, content=[content(_request_text(item))]), options)
     if chosen not in choices:
         return False
     with suppress(AlreadyAnswered):
@@ -50,8 +50,8 @@ def _choices(item: Pending) -> Choices:
     }
 
 
-def _asked(item: Pending) -> str:
-    """All of what is asked, uncut: a person approves only what they have seen."""
+def _request_text(item: Pending) -> str:
+    """All of what an item asks, uncut, since a person approves only what they have seen."""
     as_diff = ("content", "old", "new") if item.kind == "approval" and item.detail else ()
     parts = ["**NO SANDBOX**"] if item.sandbox == NO_SANDBOX else []
     for name, value in item.arguments.items():
@@ -60,6 +60,7 @@ def _asked(item: Pending) -> str:
     if item.kind == "unknown":
         parts.append(plain(f"It is unknown whether this call took effect. {item.detail}"))
     else:
-        parts += [block(item.detail, "diff")] if as_diff else []
+        if as_diff:
+            parts.append(block(item.detail, "diff"))
         parts.append(plain(f"Asked by {item.rule} ({item.source})."))
     return "\n\n".join(parts)

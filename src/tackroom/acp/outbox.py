@@ -11,17 +11,19 @@ from acp import schema
 from pydantic import BaseModel
 
 # An update that takes I/O to make, and keeps its place all the same.
-Later = Callable[[], Awaitable[Any]]
+LazyUpdate = Callable[[], Awaitable[Any]]
 
 
 class Outbox:
+    """The queue of one session's updates to the editor."""
+
     def __init__(self, client: acp.Client, session: str) -> None:
         self._client = client
         self._session = session
         self._queue: deque[Any] = deque()
         self._sending: asyncio.Task[None] | None = None
 
-    def put(self, update: BaseModel | Later) -> None:
+    def put(self, update: BaseModel | LazyUpdate) -> None:
         self._queue.append(update)
         if self._sending is None or self._sending.done():
             self._sending = asyncio.ensure_future(self._send())
@@ -31,7 +33,7 @@ class Outbox:
             await asyncio.shield(self._sending)
 
     async def choose(self, call: schema.ToolCallUpdate, options: list[schema.PermissionOption]) -> str | None:
-        """None: the person chose nothing, or the editor cannot ask."""
+        """Request a permission. Returns the chosen option, or None if none was chosen or the editor cannot ask."""
         await self.flush()
         with suppress(ConnectionError, acp.RequestError, ValueError):
             reply = await self._client.request_permission(session_id=self._session, tool_call=call, options=options)

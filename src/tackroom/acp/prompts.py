@@ -1,4 +1,4 @@
-"""A prompt's blocks as one message."""
+"""Converting an ACP prompt's content blocks to one user message."""
 
 import base64
 import os
@@ -15,30 +15,35 @@ from tackroom.sessions.attachments import Supplied, attached
 
 
 def message_of(blocks: Sequence[Any], project: str, note: Callable[[str], None]) -> UserSaid:
-    """A link is only named. The agent reads its own copy of the file, as far as its rules let it."""
-    words = list[str]()
+    """The message for a prompt. A link is only named: the agent reads its own copy of the file, as its rules allow."""
+    pieces = list[str]()
     files = list[Supplied]()
     for block in blocks:
         match block:
             case schema.TextContentBlock():
-                words.append(block.text)
+                pieces.append(block.text)
             case schema.ImageContentBlock():
                 files.append(Supplied(f"image-{len(files) + 1}", _decoded(block.data)))
             case schema.ResourceContentBlock():
                 if (path := _within(project, block.uri)) is None:
                     note(f"{block.uri} is outside the project, so the agent gets its address and not its content.")
-                words.append(path or block.uri)
-            case schema.EmbeddedResourceContentBlock(resource=held):
-                is_text = isinstance(held, schema.TextResourceContents)
-                data = held.text.encode(errors="replace") if is_text else _decoded(held.blob)
-                files.append(Supplied(_within(project, held.uri) or held.uri, data))
-                words.append(files[-1].name)
+                pieces.append(path or block.uri)
+            case schema.EmbeddedResourceContentBlock(resource=resource):
+                is_text = isinstance(resource, schema.TextResourceContents)
+                data = resource.text.encode(errors="replace") if is_text else _decoded(resource.blob)
+                files.append(Supplied(_within(project, resource.uri) or resource.uri, data))
+                pieces.append(files[-1].name)
             case _:
                 raise UsageError(f"tackroom takes text, images and files, and no {block.type}. Leave that out.")
     text = ""
-    for piece in words:
-        text += piece if text[-1:].isspace() or piece[:1].isspace() else f" {piece}"
-    return attached(text.strip() or ("See what is attached." if files else ""), files, note)
+    for piece in pieces:
+        if not text[-1:].isspace() and not piece[:1].isspace():
+            text += " "
+        text += piece
+    text = text.strip()
+    if not text and files:
+        text = "See what is attached."
+    return attached(text, files, note)
 
 
 def _decoded(data: str) -> bytes:
@@ -49,7 +54,7 @@ def _decoded(data: str) -> bytes:
 
 
 def _within(project: str, uri: str) -> str | None:
-    """From the project's root. Editors name a selection's lines after a #."""
+    """A file URI as a path from the project's root, if it is within. Editors name a selection's lines after a #."""
     if not uri.startswith("file:///") or "\0" in unquote(uri):
         return None
     parts = urlsplit(uri)

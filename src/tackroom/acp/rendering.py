@@ -1,6 +1,6 @@
-"""Calls and text as an editor draws them.
+"""Rendering calls and text for an editor.
 
-Editors render Markdown. Only the model's own words go as that, and any other text stays text.
+Editors render Markdown. Only the model's own text goes as that, and any other is escaped.
 """
 
 import os
@@ -18,15 +18,6 @@ from tackroom.record.formatting import arguments_of
 from tackroom.sessions.phrases import call_text
 from tackroom.sessions.review.file_texts import texts_between
 
-
-def plain(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>&#|~]", r"\\\g<0>", visible(text)).replace("\n", " ")
-
-
-def block(text: str, language: str = "") -> str:
-    return fenced(visible(text)).replace("\n", f"{language}\n", 1)
-
-
 _TITLE_CHARACTERS = 200
 _PATHS_LISTED = 50
 _KINDS: dict[str, schema.ToolKind] = {
@@ -43,12 +34,21 @@ _KINDS: dict[str, schema.ToolKind] = {
 }
 
 
-def described(key: str, tool: str, arguments: str, project: str) -> dict[str, Any]:
+def plain(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>&#|~]", r"\\\g<0>", visible(text)).replace("\n", " ")
+
+
+def block(text: str, language: str = "") -> str:
+    return fenced(visible(text)).replace("\n", f"{language}\n", 1)
+
+
+def call_fields(key: str, tool: str, arguments: str, project: str) -> dict[str, Any]:
     """The fields that a call's start, its updates and a request for permission have in common."""
     given = arguments_of(arguments)
     kind = _KINDS.get(tool, "other")
     title = visible(" ".join(call_text(tool, given).split()))
-    title = title if len(title) <= _TITLE_CHARACTERS else title[:_TITLE_CHARACTERS] + "..."
+    if len(title) > _TITLE_CHARACTERS:
+        title = title[:_TITLE_CHARACTERS] + "..."
     fields: dict[str, Any] = {"tool_call_id": key, "title": title, "kind": kind, "raw_input": given}
     if kind in ("read", "edit") and isinstance(given.get("path"), str):
         path = os.path.normpath(os.path.join(project, given["path"]))
@@ -60,10 +60,10 @@ def content(markdown: str) -> schema.ContentToolCallContent:
     return schema.ContentToolCallContent(type="content", content=schema.TextContentBlock(type="text", text=markdown))
 
 
-async def ended(
+async def call_ended_update(
     key: str, event: CallEnded, home: Path, base: Base | None, change: tuple[Snapshot, Snapshot] | None
 ) -> schema.ToolCallProgress:
-    """The diffs come from the snapshots, so they show what any call really changed, a command's too."""
+    """The update for a call's end. Its diffs come from snapshots, so they show what even a command changed."""
     shown: list[Any] = []
     if base and change:
         try:
@@ -79,7 +79,8 @@ async def ended(
         if left_out:
             more = ", ..." if len(left_out) > _PATHS_LISTED else ""
             shown.append(content(plain(f"Changed, and not shown: {', '.join(left_out[:_PATHS_LISTED])}{more}")))
-    shown += [content(block(event.text))] if event.text.strip() else []
+    if event.text.strip():
+        shown.append(content(block(event.text)))
     return schema.ToolCallProgress(
         session_update="tool_call_update",
         tool_call_id=key,

@@ -1,4 +1,4 @@
-"""The protocol's methods, on this process's stdin and stdout."""
+"""The ACP server: the protocol's methods, on this process's stdin and stdout."""
 
 import asyncio
 import os
@@ -36,26 +36,29 @@ _INTERNAL_ERROR = -32603
 
 @frozen
 class AcpSettings:
-    """`overrides` apply to each new session. A session that is loaded gets only their rules and paths."""
+    """What the `acp` command was started with."""
 
     service: LocalSessionService
+    # These apply to each new session. A session that is loaded gets only their rules and paths.
     overrides: Overrides
     dirty: bool
+    # Gives an error's message.
     explain: Callable[[Exception], str]
 
 
 async def serve(settings: AcpSettings) -> None:
-    """Until the editor closes its end."""
+    """Serve the protocol until the editor closes its end."""
     reader, writer = await _take_stdio()
-    editor = Editor(settings)
-    await acp.run_agent(cast(acp.Agent, editor), writer, reader, observers=[editor.overhear])
+    agent = AcpAgent(settings)
+    await acp.run_agent(cast(acp.Agent, agent), writer, reader, observers=[agent.observe])
 
 
 async def _take_stdio() -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-    """The protocol moves to descriptors of its own, so that no library or git hook can print on it or read from it."""
+    """Move the protocol to descriptors of its own, so that no library or git hook can print on it or read from it."""
     if not all(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in (os.fstat(0).st_mode, os.fstat(1).st_mode)):
         raise UsageError("An editor starts acp, with pipes for stdin and stdout.", Hint("In a terminal, use", "chat"))
-    usual = sys.stdin, sys.stdout
+    original_stdin = sys.stdin
+    original_stdout = sys.stdout
     sys.stdin = os.fdopen(os.dup(0))
     sys.stdout = os.fdopen(os.dup(1), "w")
     try:
@@ -64,10 +67,13 @@ async def _take_stdio() -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         os.dup2(2, 1)
         return await acp.stdio_streams(limit=DEFAULT_STDIO_BUFFER_LIMIT_BYTES)
     finally:
-        sys.stdin, sys.stdout = usual
+        sys.stdin = original_stdin
+        sys.stdout = original_stdout
 
 
-class Editor:
+class AcpAgent:
+    """The agent's side of one editor's connection."""
+
     def __init__(self, settings: AcpSettings) -> None:
         self._settings = settings
         self._threads: dict[str, Thread] = {}
@@ -75,8 +81,8 @@ class Editor:
     def on_connect(self, client: acp.Client) -> None:
         self._client = client
 
-    def overhear(self, event: StreamEvent) -> None:
-        """An editor drops news of a session that it does not know, so the commands follow the reply that names it."""
+    def observe(self, event: StreamEvent) -> None:
+        """Offer the slash commands after the reply that names a session. An editor drops any update before that."""
         match event.message:
             case {"result": {"sessionId": str(session)}} if event.direction == StreamDirection.OUTGOING:
                 self._threads[session].outbox.put(slash.offered())
@@ -92,9 +98,9 @@ class Editor:
     async def new_session(self, cwd: str, **given: Any) -> schema.NewSessionResponse:
         settings = self._settings
         session_id = new_session_id()
-        notes = _declined(**given)
-        with self._explained():
-            service = replace(settings.service, scope=DirectoryScope(_folder(cwd)))
+        notes = _ignored_settings_notes(**given)
+        with self._as_request_error():
+            service = replace(settings.service, scope=DirectoryScope(_directory(cwd)))
             spec = await asyncio.to_thread(service.load_agent, settings.overrides, notes.append)
             session = InteractiveSession.new(service, spec, dirty=settings.dirty)
             session.promised_id = session_id
@@ -106,32 +112,32 @@ class Editor:
         service = self._settings.service
         flags = self._settings.overrides
         overrides = Overrides(rules=flags.rules, protect=flags.protect, may_change=flags.may_change)
-        with self._explained():
+        with self._as_request_error():
             if session_id in self._threads:
-                self._threads[session_id].require_rest()
-            project = str(find_project(_folder(cwd)).root)
+                self._threads[session_id].require_idle()
+            project = str(find_project(_directory(cwd)).root)
             found = await find_session(service.store, session_id, project)
             session = await InteractiveSession.resumed(service, found, overrides)
             if session.project != project:
                 raise UsageError(f"Session {found} belongs to {session.project or 'no project'}. Open it from there.")
-            thread = Thread(session, Outbox(self._client, session_id), _declined(**given))
+            thread = Thread(session, Outbox(self._client, session_id), _ignored_settings_notes(**given))
             self._threads[session_id] = thread
             await thread.replay()
         return schema.LoadSessionResponse()
 
     async def prompt(self, session_id: str, prompt: Sequence[Any], **_: Any) -> schema.PromptResponse:
-        with self._explained():
+        with self._as_request_error():
             if session_id not in self._threads:
                 raise UsageError(f"Session {session_id} is not open. Start a new one, or load it first.")
-            return schema.PromptResponse(stop_reason=await self._threads[session_id].take(prompt))
+            return schema.PromptResponse(stop_reason=await self._threads[session_id].handle_prompt(prompt))
 
     async def cancel(self, session_id: str, **_: Any) -> None:
         if thread := self._threads.get(session_id):
             thread.cancel()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
-        """Editors show an error's message, and few show its data."""
+    def _as_request_error(self) -> Iterator[None]:
+        """Turn our errors into the protocol's. All goes in the message, since few editors show an error's data."""
         try:
             yield
         except (TackroomError, OSError) as error:
@@ -139,19 +145,19 @@ class Editor:
             raise acp.RequestError(code, visible(self._settings.explain(error))) from None
 
 
-def _folder(cwd: str) -> Path:
+def _directory(cwd: str) -> Path:
     if not os.path.isabs(cwd) or not os.path.isdir(cwd):
-        raise UsageError(f"The session's folder, {cwd}, must be the absolute path of a folder that exists.")
+        raise UsageError(f"The session's directory, {cwd}, must be the absolute path of one that exists.")
     return Path(cwd)
 
 
-def _declined(
+def _ignored_settings_notes(
     mcp_servers: Sequence[Any] | None = None,
     additional_directories: Sequence[str] | None = None,
     system_prompt: object = None,
     **_: Any,
 ) -> list[str]:
-    """What an agent may reach is in its manifest, which a person has trusted. An editor's settings add nothing."""
+    """Notes on the editor's settings that are ignored. Only the trusted manifest says what an agent may reach."""
     notes = []
     if mcp_servers:
         notes.append(
@@ -160,7 +166,7 @@ def _declined(
         )
     if additional_directories:
         notes.append(
-            f"The agent cannot see {', '.join(additional_directories)}. To show it a folder, name it under "
+            f"The agent cannot see {', '.join(additional_directories)}. To show it a directory, name it under "
             "runtime.mounts in tackroom.yaml."
         )
     if system_prompt:

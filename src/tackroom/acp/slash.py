@@ -7,7 +7,7 @@ from typing import Any, assert_never
 from acp import schema
 
 from tackroom.acp.rendering import block, plain
-from tackroom.acp.view import EditorView, grounds_of
+from tackroom.acp.view import EditorView, verdict_paragraphs
 from tackroom.sessions.interactive import slash
 from tackroom.sessions.interactive.slash import COMMANDS
 
@@ -47,7 +47,10 @@ def render(view: EditorView, result: slash.SlashResult | None) -> None:
             # It is no request for permission, since an editor can be set to grant all of those unseen.
             view.say("The change's edits to the tests:")
             _render_diff(view, result.result.session, result.edits.diff)
-            view.say(*grounds_of(result.result), "Nothing was merged. /merge --force accepts these edits, and merges.")
+            view.say(
+                *verdict_paragraphs(result.result),
+                "Nothing was merged. /merge --force accepts these edits, and merges.",
+            )
         case slash.ContinueSession() | None:
             pass
         case _:

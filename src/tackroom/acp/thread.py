@@ -28,17 +28,22 @@ _STOPS: dict[str | None, schema.StopReason] = {
 
 
 class Thread:
+    """An open session with its view and its outbox.
+
+    `notes` wait for the first turn, since between turns an editor need show nothing.
+    """
+
     def __init__(self, session: InteractiveSession, outbox: Outbox, notes: list[str]) -> None:
-        """`notes` wait for the first turn: between turns an editor need show nothing."""
         self.session = session
         self.outbox = outbox
         self._notes = notes
-        self.view = view = EditorView(outbox, session.store.home)
+        view = EditorView(outbox, session.store.home)
+        self.view = view
         self._callbacks = RunCallbacks(
             self._on_entry,
             on_text=view.on_text,
             on_note=view.note,
-            attend=self._attend,
+            attend=self._prompt_user,
             on_child=view.on_child,
             on_thought=view.on_thought,
         )
@@ -49,23 +54,24 @@ class Thread:
         assert self.session.state
         self.view.replaying = True
         await Journal.open(self.session.store, self.session.state.id, self.view.on_entry)
-        state, result = await self.session.look()
+        state, result = await self.session.reload()
         self.view.stopped(result, state)
         self.view.replaying = False
         self.outbox.put(slash.offered())
         await self.outbox.flush()
 
-    def require_rest(self) -> None:
+    def require_idle(self) -> None:
         if self._turn:
             raise SessionBusy("The agent is still on the last message. Wait for it, or cancel it.")
 
-    async def take(self, blocks: Sequence[Any]) -> schema.StopReason:
-        self.require_rest()
+    async def handle_prompt(self, blocks: Sequence[Any]) -> schema.StopReason:
+        self.require_idle()
         self.view.begin_turn()
         while self._notes:
             self.view.note(self._notes.pop(0))
         self._driven = False
-        self._turn = turn = asyncio.ensure_future(self._carry_out(blocks))
+        turn = asyncio.ensure_future(self._run_turn(blocks))
+        self._turn = turn
         try:
             await asyncio.wait([turn])
             if not turn.cancelled():
@@ -73,7 +79,7 @@ class Thread:
             stop: schema.StopReason = "cancelled" if turn.cancelled() else "end_turn"
             if not self._driven:
                 return stop
-            state, result = await self.session.look()
+            state, result = await self.session.reload()
             self.view.stopped(result, state)
             return "cancelled" if "cancelled" in (stop, result.status) else _STOPS.get(result.reason, stop)
         finally:
@@ -88,14 +94,14 @@ class Thread:
         if self._turn and not self._turn.cancelling():
             self._turn.cancel()
 
-    async def drive(self, said: e.UserSaid | None) -> None:
-        await self.session.drive(said, self._callbacks)
+    async def drive(self, message: e.UserSaid | None) -> None:
+        await self.session.drive(message, self._callbacks)
         self._driven = True
 
-    async def _carry_out(self, blocks: Sequence[Any]) -> None:
+    async def _run_turn(self, blocks: Sequence[Any]) -> None:
         command = slash.command_in(blocks)
         if command is None:
-            await self._say(message_of(blocks, self.session.project, self.view.note))
+            await self._send_message(message_of(blocks, self.session.project, self.view.note))
             return
         name, argument = command
         result = await COMMANDS[name].run(self.session, argument)
@@ -103,17 +109,17 @@ class Thread:
         if isinstance(result, ContinueSession):
             await self.drive(None)
 
-    async def _say(self, said: e.UserSaid) -> None:
-        pending = (await self.session.look())[1].pending if self.session.state else []
+    async def _send_message(self, message: e.UserSaid) -> None:
+        pending = (await self.session.reload())[1].pending if self.session.state else []
         if question := next((item for item in pending[:1] if item.kind == "question"), None):
-            await self.session.service.answer(question.id, UserResponse("answered", said.text))
+            await self.session.service.answer(question.id, UserResponse("answered", message.text))
         # An answer holds text alone, so one with images goes as a message too.
-        await self.drive(None if question and not said.images else said)
+        await self.drive(None if question and not message.images else message)
 
     def _on_entry(self, entry: e.Entry, state: State) -> None:
         if self.session.observe(entry, state):
             self._driven = True
         self.view.on_entry(entry, state)
 
-    async def _attend(self, state: State) -> bool:
+    async def _prompt_user(self, state: State) -> bool:
         return await ask_editor(self.session.service, state, self.outbox)

@@ -13,7 +13,7 @@ from tackroom.acp.outbox import Outbox
 from tackroom.acp.rendering import block, plain
 from tackroom.core.checks import CheckResult
 from tackroom.core.config.agent import NO_SANDBOX
-from tackroom.core.messages import AssistantMessage, own_words
+from tackroom.core.messages import AssistantMessage, without_attachments
 from tackroom.core.util.units import format_duration
 from tackroom.core.workspace import Snapshot
 from tackroom.journal import events as e
@@ -21,7 +21,7 @@ from tackroom.journal.state.session import State
 from tackroom.record.formatting import new_results
 from tackroom.record.proof import NEEDS_REVIEW, proof_lines
 from tackroom.sessions.attachments import names_attached
-from tackroom.sessions.phrases import cost_text, standing_text, why_paused
+from tackroom.sessions.phrases import cost_text, status_text, why_paused
 from tackroom.sessions.result import Result
 
 _FAILURE_LINES = 12
@@ -38,13 +38,16 @@ def _text(text: str) -> schema.TextContentBlock:
 
 
 class EditorView:
+    """Turns a session's events into ACP updates."""
+
     def __init__(self, outbox: Outbox, home: Path) -> None:
         self._outbox = outbox
         self._home = home
-        # While a session runs, the editor shows the person's own words by itself.
+        # While a session runs, the editor shows the person's own messages by itself.
         self.replaying = False
         self._streamed = False
-        self._said = self._gap = ""
+        self._recent_text = ""
+        self._gap = ""
         self._changes: dict[str, tuple[Snapshot, Snapshot]] = {}
 
     def on_text(self, text: str) -> None:
@@ -52,14 +55,14 @@ class EditorView:
         if text:
             chunk = _text(self._gap + text)
             self._outbox.put(schema.AgentMessageChunk(session_update="agent_message_chunk", content=chunk))
-            self._said = (self._said + text)[-1000:]
+            self._recent_text = (self._recent_text + text)[-1000:]
             self._gap = ""
 
     def on_thought(self, text: str) -> None:
         self._outbox.put(schema.AgentThoughtChunk(session_update="agent_thought_chunk", content=_text(text)))
 
     def say(self, *paragraphs: str) -> None:
-        """Editors join the chunks that follow each other, so ours are set apart from the model's."""
+        """Show paragraphs of our own. Editors join the chunks that follow each other, so these are set apart."""
         self._end_paragraph()
         streamed = self._streamed
         self.on_text("\n\n".join(paragraphs))
@@ -70,10 +73,11 @@ class EditorView:
         self.say(plain(f"Note: {text}"))
 
     def begin_turn(self) -> None:
-        self._said = self._gap = ""
+        self._recent_text = ""
+        self._gap = ""
 
     def _end_paragraph(self) -> None:
-        self._gap = "\n\n" if self._said else ""
+        self._gap = "\n\n" if self._recent_text else ""
 
     def on_entry(self, entry: e.Entry, state: State) -> None:
         self._follow_call(entry, state)
@@ -81,9 +85,9 @@ class EditorView:
             case e.Started() | e.Resumed() if state.config.sandbox == NO_SANDBOX:
                 self.say("**NO SANDBOX**: commands run on your machine.")
             case e.UserSaid() if self.replaying:
-                self._user_said(event)
+                self._replay_user_message(event)
             case e.Answered(answer="answered") if self.replaying:
-                self._user_said(e.UserSaid(event.text))
+                self._replay_user_message(e.UserSaid(event.text))
             case e.Asked(kind="question") if self.replaying:
                 self.say(event.detail)
             case e.RequestStarted():
@@ -91,7 +95,7 @@ class EditorView:
             case e.Replied() if not state.requests.in_flight or state.requests.in_flight.purpose != "aside":
                 self.on_text("" if self._streamed else AssistantMessage(event.parts).text)
                 self._end_paragraph()
-            case e.Returned() if not self._said.strip().endswith(event.text[-200:]):
+            case e.Returned() if not self._recent_text.strip().endswith(event.text[-200:]):
                 self.say(event.text)
             case e.RequestFailed() if event.retry_in is not None or event.fallback:
                 again = f"is tried again in {format_duration(event.retry_in or 0)}"
@@ -109,11 +113,11 @@ class EditorView:
                 for result in new_results(event):
                     self._check(result)
 
-        # The words of a reply come before its calls.
+        # The text of a reply comes before its calls.
         self._announce(event, state)
 
     def on_child(self, entry: e.Entry, state: State) -> None:
-        """Of a subagent, only the calls are shown."""
+        """Show a subagent's event. Only its calls are shown."""
         self._follow_call(entry, state)
         self._announce(entry.event, state)
 
@@ -127,7 +131,7 @@ class EditorView:
             case e.NetRequested():
                 made = [(event.id, "net", event.arguments)]
         for call, tool, arguments in made:
-            fields = rendering.described(f"{state.id}-{call}", tool, arguments, state.started.project)
+            fields = rendering.call_fields(f"{state.id}-{call}", tool, arguments, state.started.project)
             self._outbox.put(schema.ToolCallStart(session_update="tool_call", status="pending", **fields))
 
     def _follow_call(self, entry: e.Entry, state: State) -> None:
@@ -135,22 +139,27 @@ class EditorView:
         match event := entry.event:
             case e.Routed():
                 key = f"{state.id}-{event.call}"
-                self._outbox.put(update(**rendering.described(key, event.tool, event.arguments, state.started.project)))
+                self._outbox.put(
+                    update(**rendering.call_fields(key, event.tool, event.arguments, state.started.project))
+                )
             case e.CallStarted():
                 self._outbox.put(update(tool_call_id=f"{state.id}-{event.call}", status="in_progress"))
             case e.Saved() if event.call and state.workspace.snapshot:
                 key = f"{state.id}-{event.call}"
-                self._changes[key] = self._changes.get(key, (state.workspace.snapshot,))[0], event.snapshot
+                before = self._changes[key][0] if key in self._changes else state.workspace.snapshot
+                self._changes[key] = (before, event.snapshot)
             case e.CallEnded():
                 key = f"{state.id}-{event.call}"
                 change = self._changes.pop(key, None)
-                self._outbox.put(partial(rendering.ended, key, event, self._home, state.started.base, change))
+                self._outbox.put(
+                    partial(rendering.call_ended_update, key, event, self._home, state.started.base, change)
+                )
 
-    def _user_said(self, said: e.UserSaid) -> None:
-        names = ", ".join(names_attached(said.text))
-        blocks: list[Any] = [_text(own_words(said.text) + (f"\n\n(with {plain(names)})" if names else ""))]
+    def _replay_user_message(self, message: e.UserSaid) -> None:
+        names = ", ".join(names_attached(message.text))
+        blocks: list[Any] = [_text(without_attachments(message.text) + (f"\n\n(with {plain(names)})" if names else ""))]
         blocks += [
-            schema.ImageContentBlock(type="image", data=each.data, mime_type=each.media_type) for each in said.images
+            schema.ImageContentBlock(type="image", data=each.data, mime_type=each.media_type) for each in message.images
         ]
         for each in blocks:
             self._outbox.put(schema.UserMessageChunk(session_update="user_message_chunk", content=each))
@@ -166,36 +175,42 @@ class EditorView:
         self._outbox.put(schema.AgentPlanUpdate(session_update="plan", entries=entries))
 
     def _check(self, result: CheckResult) -> None:
-        tail = "\n".join(result.output.strip().split("\n")[-_FAILURE_LINES:]) if result.outcome != "passed" else ""
-        self.say(plain(f"Check {result.outcome.replace('_', ' ')}: {result.name}"), *([block(tail)] if tail else []))
+        paragraphs = [plain(f"Check {result.outcome.replace('_', ' ')}: {result.name}")]
+        tail = "\n".join(result.output.strip().split("\n")[-_FAILURE_LINES:])
+        if tail and result.outcome != "passed":
+            paragraphs.append(block(tail))
+        self.say(*paragraphs)
 
     def stopped(self, result: Result[Any], state: State) -> None:
-        """After a plain answer that changed nothing there is nothing to add."""
+        """Show how the session has stopped. After a plain answer that changed nothing there is nothing to add."""
         if result.reason == "question":
             self.say(*([] if self.replaying else [result.pending[0].detail]), "*Your next message is the answer.*")
         elif result.verdict and state.verdict.checked and state.verdict.checked.carried_over and not self.replaying:
             return
         elif result.verdict != "unchecked" or result.changed_files:
-            standing = standing_text(result).capitalize()
-            self.say(f"**{standing}** (session {result.session}, {cost_text(result)} so far)", *_outcome(result, state))
+            status_line = status_text(result).capitalize()
+            self.say(
+                f"**{status_line}** (session {result.session}, {cost_text(result)} so far)", *_outcome(result, state)
+            )
 
 
-def grounds_of(result: Result[Any]) -> list[str]:
+def verdict_paragraphs(result: Result[Any]) -> list[str]:
     """Paragraphs that say why the verdict is what it is."""
-    said = [plain(NEEDS_REVIEW)] if result.verdict == "needs_review" else []
+    paragraphs = [plain(NEEDS_REVIEW)] if result.verdict == "needs_review" else []
     lines = proof_lines(result.proof if result.verdict else None)
-    return [*said, block("\n".join(map(str, lines)))] if lines else said
+    return [*paragraphs, block("\n".join(map(str, lines)))] if lines else paragraphs
 
 
 def _outcome(result: Result[Any], state: State) -> list[str]:
-    said = [plain(why)] if (why := result.error or why_paused(result, state)) else []
-    said += grounds_of(result)
+    why = result.error or why_paused(result, state)
+    paragraphs = [plain(why)] if why else []
+    paragraphs += verdict_paragraphs(result)
     if files := result.changed_files:
         more = f" and {len(files) - _FILES_LISTED} more" if len(files) > _FILES_LISTED else ""
         branch = f" on the branch {result.branch}" if result.branch else ""
-        said.append(plain(f"Changed{branch}: {', '.join(files[:_FILES_LISTED])}{more}"))
+        paragraphs.append(plain(f"Changed{branch}: {', '.join(files[:_FILES_LISTED])}{more}"))
     if result.status != "finished":
-        said.append(
+        paragraphs.append(
             "/budget USD raises the budget, and /continue goes on."
             if result.reason == "budget"
             else "/continue goes on."
@@ -203,10 +218,10 @@ def _outcome(result: Result[Any], state: State) -> list[str]:
     elif result.review == "open":
         mergeable = state.started.base and state.started.base.kind == "commit" and result.verdict != "rejected"
         merging = "shows its edits to the tests" if result.verdict == "needs_review" else "merges it"
-        ways = (
+        next_steps = (
             f"/apply puts it in your files, and /merge {merging}" if mergeable else "and /apply puts it in your files"
         )
-        said.append(f"The change is not in your own files yet. /diff shows it, {ways}.")
+        paragraphs.append(f"The change is not in your own files yet. /diff shows it, {next_steps}.")
     elif result.review:
-        said.append(f"The change was {result.review}.")
-    return said
+        paragraphs.append(f"The change was {result.review}.")
+    return paragraphs

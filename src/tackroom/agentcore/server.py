@@ -15,7 +15,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic_core import to_jsonable_python
 
-from tackroom.agentcore.invocations import Invocation, NotFound, carry_out, invocation_of
+from tackroom.agentcore.invocations import Invocation, InvocationNotFound, handle_invocation, invocation_of
 from tackroom.api.agent import Agent
 from tackroom.api.stream import Ended, StreamEvent, streamed
 from tackroom.core.errors import AlreadyAnswered, SessionBusy, TackroomError, UsageError
@@ -34,14 +34,17 @@ class _TooLarge(TackroomError):
     """The body of an invocation is over the limit."""
 
 
-_STATUSES = {UsageError: 400, NotFound: 404, SessionBusy: 409, AlreadyAnswered: 409, _TooLarge: 413}
+_STATUSES = {UsageError: 400, InvocationNotFound: 404, SessionBusy: 409, AlreadyAnswered: 409, _TooLarge: 413}
 
 # It ends with `Ended`, or with an error.
 _Events = asyncio.Queue[StreamEvent[Any] | Exception]
 
 
 def application(agent: Agent[Any]) -> web.Application:
-    """It asks for no credentials: on AWS, the service in front of the container does."""
+    """The aiohttp application that serves an agent.
+
+    It asks for no credentials: on AWS, the service in front of the container does.
+    """
     runtime = _Runtime(agent)
     app = web.Application(client_max_size=MAX_BODY_BYTES)
     app.add_routes([web.get("/ping", runtime.ping), web.post("/invocations", runtime.invoke)])
@@ -52,7 +55,7 @@ def application(agent: Agent[Any]) -> web.Application:
 async def serve(
     agent: Agent[Any], host: str = "127.0.0.1", port: int = 8080, on_ready: Callable[[str], None] = lambda _: None
 ) -> None:
-    """Until SIGTERM. `on_ready` gets the address."""
+    """Serve an agent until SIGTERM. `on_ready` gets the address."""
     app = application(agent)
     if is_loopback(host):
         app.middlewares.append(_refuse_other_sites)
@@ -75,7 +78,10 @@ async def serve(
 
 @web.middleware
 async def _refuse_other_sites(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """A site can point its own name at 127.0.0.1, and its page could then approve calls. Browsers name it in Origin."""
+    """Refuse requests from other sites' pages, which browsers name in Origin.
+
+    A site can point its own name at 127.0.0.1 (DNS rebinding), and its page could then approve calls.
+    """
     origin = request.headers.get("Origin")
     if origin is not None and not _LOCAL_ORIGIN.fullmatch(origin):
         error = "This server asks for no credentials, so no other site's page may call it. Call it from a program."
@@ -84,6 +90,8 @@ async def _refuse_other_sites(request: web.Request, handler: Handler) -> web.Str
 
 
 class _Runtime:
+    """The request handlers, and the invocations that are running."""
+
     def __init__(self, agent: Agent[Any]) -> None:
         self._binding = agent._binding
         self._working: set[asyncio.Task[None]] = set()
@@ -101,26 +109,31 @@ class _Runtime:
                 raise UsageError(f"The header {SESSION_HEADER} is missing. It names the session.")
             events = self._begin(key, invocation_of(await request.read()))
         except web.HTTPRequestEntityTooLarge:
-            return _refusal(_logged(key, _TooLarge(f"The body is over {MAX_BODY_BYTES // 2**20} MiB. Send less.")))
+            return _error_response(
+                _logged(key, _TooLarge(f"The body is over {MAX_BODY_BYTES // 2**20} MiB. Send less."))
+            )
         except UsageError as error:
-            return _refusal(_logged(key, error))
+            return _error_response(_logged(key, error))
         if "text/event-stream" in request.headers.get("Accept", ""):
             return await _stream(request, events)
-        while not isinstance(last := await events.get(), Ended | Exception):
-            pass
-        return _refusal(last) if isinstance(last, Exception) else web.json_response(last.result.to_json())
+        last = await events.get()
+        while not isinstance(last, Ended | Exception):
+            last = await events.get()
+        return _error_response(last) if isinstance(last, Exception) else web.json_response(last.result.to_json())
 
     async def stop(self, _: web.Application) -> None:
         for task in self._working:
             task.cancel()
         await asyncio.gather(*self._working, return_exceptions=True)
 
-    def _begin(self, key: str, asked: Invocation) -> _Events:
+    def _begin(self, key: str, invocation: Invocation) -> _Events:
         events = _Events()
 
         async def drive(callbacks: RunCallbacks) -> Result[Any]:
             # A server that stops leaves its sessions interrupted, as a worker does.
-            result = await carry_out(self._binding.service, key, asked, replace(callbacks, cancel_with_task=False))
+            result = await handle_invocation(
+                self._binding.service, key, invocation, replace(callbacks, cancel_with_task=False)
+            )
             return self._binding.typed(result)
 
         async def work() -> None:
@@ -140,12 +153,13 @@ class _Runtime:
 
         if not self._working:
             self._changed_at = time.time()
-        self._working.add(task := asyncio.ensure_future(work()))
+        task = asyncio.ensure_future(work())
+        self._working.add(task)
         return events
 
 
 def _logged(key: str, error: Exception) -> Exception:
-    """AgentCore gives the caller a body of its own in place of ours, and sends them to the log for the cause."""
+    """Log an error and return it. AgentCore replaces our body, and sends the caller to the log for the cause."""
     log = logging.getLogger("tackroom")
     # As literals, so that a caller's text cannot forge a line of the log.
     if isinstance(error, TackroomError):
@@ -159,24 +173,26 @@ def _status(error: Exception) -> int:
     return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
 
 
-def _refusal(error: Exception) -> web.Response:
-    return web.json_response({"error": _said(error)}, status=_status(error))
+def _error_response(error: Exception) -> web.Response:
+    return web.json_response({"error": _error_message(error)}, status=_status(error))
 
 
-def _said(error: Exception) -> str:
+def _error_message(error: Exception) -> str:
     return str(error) if isinstance(error, TackroomError) else "tackroom failed. The server's log says where."
 
 
 async def _stream(request: web.Request, events: _Events) -> web.StreamResponse:
-    """The headers wait for the first event, so that a refusal has its own status."""
-    if isinstance(event := await _next(events), Exception):
-        return _refusal(event)
+    """Send the events as server-sent events. The headers wait for the first, so that a refusal has its own status."""
+    event = await _next(events)
+    if isinstance(event, Exception):
+        return _error_response(event)
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
     with suppress(ConnectionError):
         await response.prepare(request)
         await response.write(_frame(event))
         while not isinstance(event, Ended | Exception):
-            await response.write(_frame(event := await _next(events)))
+            event = await _next(events)
+            await response.write(_frame(event))
     return response
 
 
@@ -191,7 +207,7 @@ def _frame(event: StreamEvent[Any] | Exception | None) -> bytes:
     if event is None:
         return comment_bytes("working")
     if isinstance(event, Exception):
-        data = {"type": "error", "error": _said(event)}
+        data = {"type": "error", "error": _error_message(event)}
     else:
         data = {"type": re.sub(r"\B(?=[A-Z])", "_", type(event).__name__).lower(), **to_jsonable_python(event)}
     return event_bytes(json.dumps(data))

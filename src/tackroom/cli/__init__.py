@@ -31,26 +31,27 @@ def main() -> None:
         sys.exit(report_error(error))
 
 
-def _run(words: list[str]) -> None:
+def _run(argv: list[str]) -> None:
     from tackroom.cli.app import build_app
     from tackroom.cli.render.output import print_json
 
     # Only `--server` may stand before a command's name.
-    first = words[0] if words else ""
+    first = argv[0] if argv else ""
     position = 0
     if first == "--server":
         position = 2
     elif first.startswith("--server="):
         position = 1
-    name = words[position] if position < len(words) else ""
-    if name == "approve" and "--always" in words:
+    name = argv[position] if position < len(argv) else ""
+    if name == "approve" and "--always" in argv:
         # typer has no flag whose value may be left out.
-        at = words.index("--always")
-        words[at] = "--always" if words[at + 1 : at + 2] in (["project"], ["session"]) else "--always=session"
+        at = argv.index("--always")
+        if argv[at + 1 : at + 2] not in (["project"], ["session"]):
+            argv[at] = "--always=session"
     try:
-        build_app(name)(words, prog_name="tackroom")
-    except SystemExit as leaving:
+        build_app(name)(argv, prog_name="tackroom")
+    except SystemExit as exit_error:
         # typer has reported a wrong flag by itself, on stderr.
-        if "--json" in words and (message := getattr(leaving.__context__, "format_message", None)):
+        if "--json" in argv and (message := getattr(exit_error.__context__, "format_message", None)):
             print_json({"error": message()})
         raise

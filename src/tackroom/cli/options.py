@@ -78,7 +78,7 @@ def wait(work: Coroutine[Any, Any, T]) -> T:
 
 
 def open_store(*, recover: bool = True) -> "Store":
-    """With `recover`, whatever a killed command has left half done in a project is first finished or undone."""
+    """Open this machine's store. With `recover`, first finish or undo what a killed command has left half done."""
     from tackroom.core.util.home import tackroom_home
     from tackroom.sessions import opening
     from tackroom.sessions.review.recovery import has_unfinished_reviews, recover_reviews
@@ -94,7 +94,7 @@ def open_store(*, recover: bool = True) -> "Store":
 
 
 def home_and_database() -> tuple[Path, "Database | None"]:
-    """For memory and knowledge, which on one machine need no journal."""
+    """The home directory and any shared database, for memory and knowledge. On one machine they need no journal."""
     from tackroom.core.util.home import tackroom_home
     from tackroom.sessions.opening import database_url
 

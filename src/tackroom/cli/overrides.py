@@ -95,7 +95,10 @@ def with_flags(*names: str) -> Callable[[_Command], _Command]:
 
         parameters: list[inspect.Parameter] = []
         for parameter in inspect.signature(command).parameters.values():
-            parameters += map(_parameter_for, names) if parameter.name == "overrides" else [parameter]
+            if parameter.name == "overrides":
+                parameters += map(_parameter_for, names)
+            else:
+                parameters.append(parameter)
         # typer reads a command's flags from both of these.
         with_overrides.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         with_overrides.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
@@ -147,7 +150,7 @@ def _overrides_from(given: dict[str, Any]) -> "Overrides":
 
 
 def _one_or_several(single: str | None, repeated: tuple[str, ...]) -> tuple[str | None, tuple[str, ...]]:
-    """A flag that can be repeated, and is given once, means what the plain flag does."""
+    """A flag's single value or its several. One that can be repeated, and is given once, is the plain flag."""
     if len(repeated) == 1:
         return repeated[0], ()
     return single, repeated

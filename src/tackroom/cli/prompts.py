@@ -21,14 +21,15 @@ Prompt = Callable[[str], Coroutine[Any, Any, str]]
 Answer = Callable[[str, UserResponse], Coroutine[Any, Any, object]]
 
 
-async def ask_in_place(answer: Answer, state: State, printer: Printer, prompt: Prompt | None = None) -> bool:
-    """Ask about the first item, by default on stdin. False: the person leaves it for later."""
+async def prompt_for_pending(answer: Answer, state: State, printer: Printer, prompt: Prompt | None = None) -> bool:
+    """Ask about the first pending item, by default on stdin. Returns False if the person leaves it for later."""
 
     async def on_stdin(question: str) -> str:
         printer.console.print(visible(question), style="bold", end="")
         return await _read_line()
 
-    if not (items := pending_of(state)):
+    items = pending_of(state)
+    if not items:
         return False
     item = items[0]
     printer.line()
@@ -80,17 +81,18 @@ async def _reply(item: Pending, prompt: Prompt, printer: Printer) -> UserRespons
 
 
 async def _choose(prompt: Prompt, question: str, choices: tuple[str, ...]) -> str:
-    """There is no default, so a stray Enter decides nothing."""
+    """Ask until one of the choices is typed. There is no default, so a stray Enter decides nothing."""
     menu = ", ".join(f"[{choice[0]}]{choice[1:]}" for choice in choices)
     while True:
         typed = (await prompt(f"{question} {menu}: ")).lower()
-        question = question if question.endswith("one of") else f"{question} Type one of"
+        if not question.endswith("one of"):
+            question += " Type one of"
         if chosen := [choice for choice in choices if typed and choice.startswith(typed)]:
             return chosen[0]
 
 
 async def _read_line() -> str:
-    """It can be cancelled, as `input` cannot: another process may answer first."""
+    """Read a line of stdin. Unlike `input`, it can be cancelled, for when another process answers first."""
     loop = asyncio.get_running_loop()
     typed = asyncio.Event()
     loop.add_reader(sys.stdin, typed.set)
@@ -98,6 +100,7 @@ async def _read_line() -> str:
         await typed.wait()
     finally:
         loop.remove_reader(sys.stdin)
-    if not (data := os.read(sys.stdin.fileno(), 65536)):
+    data = os.read(sys.stdin.fileno(), 65536)
+    if not data:
         raise EOFError
     return data.decode(errors="replace").strip()

@@ -1,4 +1,4 @@
-"""Taking a change in the terminal: showing its edits to tests, and keeping the user's files whole under a signal."""
+"""Helpers for merging or applying a change: confirming its edits to tests, and handling signals safely."""
 
 import asyncio
 import signal
@@ -17,20 +17,21 @@ from tackroom.sessions.review.edited_tests import EditedTests
 from tackroom.sessions.review.recovery import recover_reviews
 
 T = TypeVar("T")
+_WHY_CHARACTERS = 2000
 
 
-def to_the_end(work: Coroutine[Any, Any, T]) -> T:
-    """A signal cancels the work, which then completes or undoes itself. Further signals do not cut that short."""
-    heard: list[int] = []
+def run_with_signal_guard(work: Coroutine[Any, Any, T]) -> T:
+    """Run work that a signal cancels once, so that it completes or undoes itself. Further signals are ignored."""
+    received: list[int] = []
 
     async def guarded() -> T:
         task = asyncio.current_task()
         assert task
 
         def stop(number: int) -> None:
-            if not heard:
+            if not received:
                 task.cancel()
-            heard.append(number)
+            received.append(number)
 
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
             if signal.getsignal(number) != signal.SIG_IGN:
@@ -43,14 +44,11 @@ def to_the_end(work: Coroutine[Any, Any, T]) -> T:
         notes: list[str] = []
         o.wait(recover_reviews(o.open_store(recover=False), notes.append))
         Printer(stderr=True).line("\n".join(notes) or "Stopped. Nothing is left half done.")
-        raise typer.Exit(128 + heard[0]) from None
-
-
-_WHY_CHARACTERS = 2000
+        raise typer.Exit(128 + received[0]) from None
 
 
 def print_edited_tests(printer: Printer, result: Result[Any], edits: EditedTests) -> None:
-    """The proof comes last, so that a long diff does not push it off the screen."""
+    """Print the edits, and then the proof, so that a long diff does not push that off the screen."""
     printer.line(("The change's edits to the tests:", "bold"))
     print_diff(printer, edits.diff)
     if not edits.diff_is_whole:
@@ -65,7 +63,7 @@ def print_edited_tests(printer: Printer, result: Result[Any], edits: EditedTests
         printer.line(("  " + shortened(edits.why.strip(), _WHY_CHARACTERS).replace("\n", "\n  "), "dim"))
 
 
-def confirm_edited_tests(result: Result[Any], edits: EditedTests, deed: str) -> None:
-    """Any answer but yes ends the command. `deed` is such as "merge"."""
+def confirm_edited_tests(result: Result[Any], edits: EditedTests, action: str) -> None:
+    """Ask the user to accept the edits. Any answer but yes ends the command. `action` is such as "merge"."""
     print_edited_tests(Printer(stderr=True), result, edits)
-    typer.confirm(f"Accept these edits to the tests, and {deed}?", abort=True, err=True)
+    typer.confirm(f"Accept these edits to the tests, and {action}?", abort=True, err=True)

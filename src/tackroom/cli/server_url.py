@@ -15,11 +15,11 @@ _flag: ContextVar[str | None] = ContextVar("server", default=None)
 
 
 def take_flag(url: str | None) -> None:
-    """`--server` may stand before the command's name or after it."""
+    """Note the value of `--server`, which may stand before the command's name or after it."""
     if url is None:
         return
     if not url.strip():
-        # As from a variable that a script forgot to set. To act on this machine's sessions would be a surprise.
+        # As from a shell variable that a script forgot to set. To act on this machine's sessions would be a surprise.
         raise UsageError("--server is empty. Give the server's address, such as https://tackroom.example.com")
     _flag.set(url.strip())
 
@@ -32,9 +32,12 @@ def _from_environment() -> str | None:
     return os.environ.get(SERVER, "").strip() or None
 
 
-def server_words() -> str:
+def server_flag() -> str:
     """What a suggested command must carry to reach the same server."""
-    return f" --server {shlex.quote(url)}" if (url := _flag.get()) and url != _from_environment() else ""
+    url = _flag.get()
+    if url and url != _from_environment():
+        return f" --server {shlex.quote(url)}"
+    return ""
 
 
 def not_on_a_server(what: str) -> UsageError:
@@ -42,8 +45,11 @@ def not_on_a_server(what: str) -> UsageError:
     return UsageError(f"{what} works on this machine alone, and not on {chosen_server()}. To do it here, {way}.")
 
 
-def on_this_machine(name: str, command: Callable[..., Any], *, keeps_state: bool) -> Callable[..., Any]:
-    """It has no server form. The variable stays set for a whole shell, so that stops it only if it `keeps_state`."""
+def local_only(name: str, command: Callable[..., Any], *, keeps_state: bool) -> Callable[..., Any]:
+    """Wrap a command that has no server form, so that it refuses `--server`.
+
+    The environment variable stays set for a whole shell, so that stops it only if it `keeps_state`.
+    """
 
     @wraps(command)
     def guarded(*arguments: Any, **options: Any) -> Any:

@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 
 def open_service(server: str | None, repo: Path | None = None, project: str | None = None) -> "SessionService":
-    """The server's, if the command is meant for one. Otherwise that of this machine's store."""
+    """The server's session service, if the command is meant for one. Otherwise that of this machine's store."""
     take_flag(server)
     if url := chosen_server():
         from tackroom.client.http import HttpClient
@@ -40,7 +40,7 @@ def open_service(server: str | None, repo: Path | None = None, project: str | No
 
 
 def open_local_service(repo: Path | None, *, inline: bool = False) -> "LocalSessionService":
-    """In a fleet its sessions are queued for the workers, unless the command must drive them `inline`."""
+    """This machine's session service. In a fleet it queues sessions for workers, unless they must run `inline`."""
     from tackroom.sessions.local_service import LocalSessionService
     from tackroom.sessions.opening import temporal_address
     from tackroom.sessions.scope import DirectoryScope
@@ -108,5 +108,5 @@ def load_app(name: str) -> "list[Runnable[Any]]":
 
 
 def module_of(app: str) -> str:
-    """People also write a module as its file's path."""
+    """The module that `--app` names. People also write it as its file's path."""
     return app.partition(":")[0].removesuffix(".py").replace("/", ".")

@@ -1,4 +1,4 @@
-"""`chat`."""
+"""`chat`: an interactive session in the terminal."""
 
 import os
 import sys
@@ -19,7 +19,7 @@ _ONLY_AT_THE_START = ("manifest", "agent", "sandbox", "image", "trust", "guest",
 
 @flags.with_flags(*flags.CONTRACT, *flags.AGENT, "budget", *flags.TURN_LIMITS, *flags.RULES, *flags.SANDBOX, "trust")
 def chat(
-    message: Annotated[str | None, typer.Argument(help="The first thing to say.")] = None,
+    message: Annotated[str | None, typer.Argument(help="The first message.")] = None,
     *,
     resume: Annotated[str | None, typer.Option(metavar="ID", help="Go on with this session, or `last`.")] = None,
     attach: o.Attach = None,

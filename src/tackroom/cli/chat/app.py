@@ -9,12 +9,12 @@ from typing import Any
 from tackroom.cli.chat import slash
 from tackroom.cli.chat.screen import Screen, ScreenCallbacks, UserInput
 from tackroom.cli.chat.view import ChatView
-from tackroom.cli.prompts import ask_in_place
+from tackroom.cli.prompts import prompt_for_pending
 from tackroom.cli.render.output import Printer, error_text, one_line
 from tackroom.cli.render.summary import print_summary
 from tackroom.core.config.agent import NO_SANDBOX
 from tackroom.core.errors import UsageError
-from tackroom.core.messages import own_words
+from tackroom.core.messages import without_attachments
 from tackroom.core.util.ids import digest
 from tackroom.core.util.units import format_usd
 from tackroom.journal import events as e
@@ -29,12 +29,14 @@ _MESSAGES_REPLAYED = 5
 
 
 class ChatApp:
+    """The terminal chat: it reads what the user types, and sends it to the session or runs it as a slash command."""
+
     def __init__(self, session: InteractiveSession) -> None:
         self.session = session
         self.files: list[Path] = []
         history = session.store.home / "chat" / f"{digest(session.project)[:16]}.history"
         self.screen = Screen(
-            history, ScreenCallbacks(lambda: self.view.live(), self._footer, self._interrupt, slash.Words())
+            history, ScreenCallbacks(lambda: self.view.live(), self._footer, self._interrupt, slash.SlashCompleter())
         )
         self.view: ChatView = ChatView(self.screen.printer)
         view = self.view
@@ -42,15 +44,15 @@ class ChatApp:
             self._on_entry,
             on_text=view.on_text,
             on_note=view.timeline.note,
-            attend=self._attend,
+            attend=self._prompt_user,
             on_child=view.timeline.on_child,
             on_thought=view.on_thought,
             keeps_files=True,
         )
         self.job: asyncio.Task[None] | None = None
         # Set once the job's message is in the journal. Until then no later one may be sent, and it is not lost.
-        self._begun = asyncio.Event()
-        self._opening: tuple[e.UserSaid, list[Path]] | None = None
+        self._job_started = asyncio.Event()
+        self._first_message: tuple[e.UserSaid, list[Path]] | None = None
         self._answer: asyncio.Future[str] | None = None
         # A slash command's question, and what a yes to it does.
         self._confirming: tuple[str, Callable[[], Awaitable[None]]] | None = None
@@ -58,7 +60,7 @@ class ChatApp:
     async def open(self, message: str | None, files: list[Path]) -> None:
         await self.session.check_model()
         self.attach(files)
-        await self._greet()
+        await self._print_banner()
         running = asyncio.Event()
         shown = asyncio.ensure_future(self.screen.app.run_async(running.set, set_exception_handler=False))
         shown.add_done_callback(lambda _: running.set())
@@ -67,9 +69,9 @@ class ChatApp:
             await running.wait()
             if message:
                 self.screen.typed.put_nowait(UserInput(message))
-            elif self.session.state and (await self.session.look())[1].status in ("waiting", "ready", "interrupted"):
+            elif self.session.state and (await self.session.reload())[1].status in ("waiting", "ready", "interrupted"):
                 self.drive(None)
-            await self._listen()
+            await self._input_loop()
         finally:
             if self.job:
                 self._interrupt()
@@ -82,32 +84,32 @@ class ChatApp:
             with suppress(EOFError, OSError):
                 await shown
                 self.screen.print_now()
-                await self._part()
+                await self._print_exit_summary()
 
     def attach(self, files: list[Path]) -> None:
-        """They are read now, so that a wrong one is heard of at once, and again when the message goes."""
+        """Attach files to the next message. They are read now, to report a wrong one at once, and again on sending."""
         if pipe := next(filter(Path.is_fifo, files), None):
             raise UsageError(f"Cannot attach {pipe}: it is a pipe. Save it to a file first.")
         attached("A trial.", [*self.files, *files], on_note=lambda _: None)
         self.files += files
 
-    def drive(self, said: e.UserSaid | None) -> None:
-        self.start("starting", self.session.drive(said, self.callbacks))
+    def drive(self, message: e.UserSaid | None) -> None:
+        self.start("starting", self.session.drive(message, self.callbacks))
 
     def start(self, doing: str, work: Coroutine[Any, Any, None]) -> None:
         self.view.begin(doing)
-        self._begun.clear()
+        self._job_started.clear()
         self.job = asyncio.ensure_future(work)
 
     def confirm(self, question: str, on_yes: Callable[[], Awaitable[None]]) -> None:
-        """Whatever is typed next ends the question, and only a yes that was typed under it counts."""
+        """Ask for a confirmation. Whatever is typed next ends the question, and only a yes typed under it counts."""
         self._confirming = (question, on_yes)
         self.screen.ask(question)
 
-    async def comes_to_rest(self) -> bool:
-        """A job that has its answer, or was told to stop, is waited for: to the person it already looks done."""
+    async def wait_until_idle(self) -> bool:
+        """Whether the chat is idle. A job that has its answer, or was told to stop, looks done and is waited for."""
         while self.job and not self.job.done():
-            state = self.session.state if self._begun.is_set() else None
+            state = self.session.state if self._job_started.is_set() else None
             if not self.job.cancelling() and (
                 state is None or (state.conversation.answer is None and state.status == "running")
             ):
@@ -118,7 +120,7 @@ class ChatApp:
             await self._job_ended()
         return self.job is None
 
-    async def _listen(self) -> None:
+    async def _input_loop(self) -> None:
         typed = asyncio.ensure_future(self.screen.typed.get())
         while True:
             await self._wait_for(typed)
@@ -129,18 +131,20 @@ class ChatApp:
                     return
                 else:
                     typed = asyncio.ensure_future(self.screen.typed.get())
-                    await self._take(line)
+                    await self._handle_input(line)
             except Exception as error:
-                self._complain(error)
+                self._show_error(error)
 
     async def _wait_for(self, other: asyncio.Future[Any]) -> None:
-        """Or for the job's end."""
+        """Wait for a future or for the job's end, redrawing the screen meanwhile."""
         while not other.done() and not (self.job and self.job.done()):
             self.screen.app.invalidate()
-            watched, frame = ([other, self.job], _FRAME_SECONDS) if self.job else ([other], None)
-            await asyncio.wait(watched, timeout=frame, return_when=asyncio.FIRST_COMPLETED)
+            if self.job:
+                await asyncio.wait([other, self.job], timeout=_FRAME_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            else:
+                await asyncio.wait([other])
 
-    def _complain(self, error: Exception) -> None:
+    def _show_error(self, error: Exception) -> None:
         self.view.error(error_text(error, slash.as_typed_in_chat))
 
     async def _answers_confirmation(self, typed: UserInput) -> bool:
@@ -158,49 +162,50 @@ class ChatApp:
             self.view.printer.line("Nothing was done.")
         return is_answer
 
-    async def _take(self, typed: UserInput) -> None:
+    async def _handle_input(self, typed: UserInput) -> None:
         if await self._answers_confirmation(typed):
             return
         if slash.is_command(typed.text, known_only=typed.answers is not None):
             self.view.typed(typed.text.strip())
-            await slash.carry_out(self, typed.text)
+            await slash.run_command(self, typed.text)
         elif typed.answers == self.screen.question_number and self._answer and not self._answer.done():
             self._answer.set_result(typed.text.strip())
         elif typed.answers is None:
             try:
-                await self._say(typed.text)
+                await self._send_message(typed.text)
             except Exception:
-                self.screen.give_back(typed.text)
+                self.screen.restore_draft(typed.text)
                 raise
 
-    async def _say(self, text: str) -> None:
-        said = attached(text.strip(), self.files, self.view.timeline.note)
+    async def _send_message(self, text: str) -> None:
+        message = attached(text.strip(), self.files, self.view.timeline.note)
         files = self.files
         self.files = []
-        while self.job and not self._begun.is_set():
-            begun = asyncio.ensure_future(self._begun.wait())
-            await self._wait_for(begun)
-            begun.cancel()
+        while self.job and not self._job_started.is_set():
+            started = asyncio.ensure_future(self._job_started.wait())
+            await self._wait_for(started)
+            started.cancel()
             if self.job.done():
                 await self._job_ended()
-        self.view.echo(said)
+        self.view.echo(message)
         if self.job and self.session.state:
-            await self.session.service.send(self.session.state.id, said)
+            await self.session.service.send(self.session.state.id, message)
         else:
-            self._opening = said, files
-            self.drive(said)
+            self._first_message = message, files
+            self.drive(message)
 
     async def _job_ended(self) -> None:
         job = self.job
-        opening = self._opening
+        first_message = self._first_message
         self.job = None
-        self._opening = None
+        self._first_message = None
         assert job
         self.view.end()
-        if not job.cancelled() and isinstance(error := job.exception(), Exception):
-            self._complain(error)
-        elif self._begun.is_set():
-            state, result = await self.session.look()
+        error = None if job.cancelled() else job.exception()
+        if isinstance(error, Exception):
+            self._show_error(error)
+        elif self._job_started.is_set():
+            state, result = await self.session.reload()
             if result.status == "ready":
                 # A message came just as the session stopped.
                 self.drive(None)
@@ -208,9 +213,9 @@ class ChatApp:
                 self.view.stopped(result, state)
         elif job.cancelled():
             self.view.printer.line(("interrupted", "yellow"))
-        if opening and not self._begun.is_set() and not self.job:
-            self.screen.give_back(own_words(opening[0].text))
-            self.files = opening[1] + self.files
+        if first_message and not self._job_started.is_set() and not self.job:
+            self.screen.restore_draft(without_attachments(first_message[0].text))
+            self.files = first_message[1] + self.files
 
     def _interrupt(self) -> bool:
         # A second cancel would cut short the recording of the first.
@@ -221,11 +226,11 @@ class ChatApp:
 
     def _on_entry(self, entry: e.Entry, state: State) -> None:
         if self.session.observe(entry, state):
-            self._begun.set()
+            self._job_started.set()
         self.view.on_entry(entry, state)
 
-    async def _attend(self, state: State) -> bool:
-        return await ask_in_place(self.session.service.answer, state, self.view.printer, self._prompt)
+    async def _prompt_user(self, state: State) -> bool:
+        return await prompt_for_pending(self.session.service.answer, state, self.view.printer, self._prompt)
 
     async def _prompt(self, question: str) -> str:
         self._answer = asyncio.get_running_loop().create_future()
@@ -242,12 +247,15 @@ class ChatApp:
         model = self.session.model
         facts = ["NO SANDBOX"] if self.session.config.sandbox == NO_SANDBOX else []
         facts.append("scripted model" if model.startswith("scripted:") else model)
-        facts += [f"effort {self.session.effort}"] if self.session.effort else []
-        facts += [format_usd(state.tree_totals.usd), f"session {state.id}"] if state else []
-        facts += [f"attached: {', '.join(file.name for file in self.files)}"] if self.files else []
+        if self.session.effort:
+            facts.append(f"effort {self.session.effort}")
+        if state:
+            facts += [format_usd(state.tree_totals.usd), f"session {state.id}"]
+        if self.files:
+            facts.append(f"attached: {', '.join(file.name for file in self.files)}")
         return one_line(" · ".join([*facts, "/help"]), max(self.view.printer.console.width - 1, 10))
 
-    async def _greet(self) -> None:
+    async def _print_banner(self) -> None:
         session = self.session
         config = session.config
         where = ("NO SANDBOX", "bold red") if config.sandbox == NO_SANDBOX else f"sandbox {config.sandbox or 'unused'}"
@@ -273,8 +281,9 @@ class ChatApp:
         first = min(messages[-_MESSAGES_REPLAYED:], default=0)
         await Journal.open(self.session.store, session, show)
 
-    async def _part(self) -> None:
+    async def _print_exit_summary(self) -> None:
         if self.session.state:
-            state, result = await self.session.look()
-            print_summary(printer := Printer(), result, state)
+            state, result = await self.session.reload()
+            printer = Printer()
+            print_summary(printer, result, state)
             printer.suggest((f"chat --resume {state.id}", "come back to this chat"))

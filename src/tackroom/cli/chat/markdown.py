@@ -18,18 +18,23 @@ _THEME = Theme({"markdown.code": "cyan", "markdown.code_block": "none", "markdow
 
 
 class _LeftHeading(Heading):
+    """A heading that is aligned left, and not centred."""
+
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         self.text.justify = "left"
         yield self.text
 
 
 class _BareCode(CodeBlock):
+    """A code block with no margin, so that it can be copied as it stands."""
+
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        """With no margin, so that it can be copied as it stands."""
         yield Syntax(str(self.text).rstrip(), self.lexer_name, theme=self.theme, word_wrap=True)
 
 
 class _Document(Markdown):
+    """Markdown as the chat renders it."""
+
     elements: ClassVar[dict[str, type[MarkdownElement]]] = Markdown.elements | {
         "heading_open": _LeftHeading,
         "fence": _BareCode,
@@ -37,13 +42,13 @@ class _Document(Markdown):
     }
 
     def __init__(self, text: str) -> None:
-        # A link's address is printed, and not hidden behind words that the model chose.
+        # A link's address is printed, and not hidden behind text that the model chose.
         super().__init__("", code_theme="ansi_dark", hyperlinks=False)
         self.parsed = _PARSER.parse(text)
 
 
 class MarkdownStream:
-    """`unfinished` is the last block, to which more may yet be added."""
+    """Prints streamed Markdown. `unfinished` is the last block, to which more may yet be added."""
 
     def __init__(self, printer: Printer) -> None:
         self._printer = printer
@@ -82,6 +87,7 @@ class MarkdownStream:
                 line.pop()
         filled = [number for number, line in enumerate(lines) if line]
         self._printer.line()
-        for line in lines[filled[0] : filled[-1] + 1] if filled else [[(source, "")]]:
+        trimmed = lines[filled[0] : filled[-1] + 1] if filled else [[(source, "")]]
+        for line in trimmed:
             self._printer.line("", *line)
         self._printer.line()

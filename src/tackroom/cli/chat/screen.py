@@ -31,22 +31,25 @@ _STYLE = Style.from_dict({"quiet": "dim", "mark": "bold ansicyan", "question": "
 
 @frozen
 class UserInput:
-    """`answers` is the number of the question under which it was wholly typed. It is no answer to any other."""
+    """What the user has typed and sent."""
 
     text: str
+    # The number of the question under which it was wholly typed. It is no answer to any other.
     answers: int | None = None
 
 
 @frozen
 class ScreenCallbacks:
+    """What the screen asks of the chat: the text above and below the box, interrupting, and completion."""
+
     above: Callable[[], StyleAndTextTuples]
     below: Callable[[], str]
     interrupt: Callable[[], bool]
     completer: Completer
 
 
-class _Spaced(Printer):
-    """`line()` asks for a gap, and two gaps are one."""
+class _SpacedPrinter(Printer):
+    """A printer in which `line()` asks for a gap, and two gaps are one."""
 
     _after_gap = False
 
@@ -57,12 +60,12 @@ class _Spaced(Printer):
 
 
 class Screen(io.TextIOBase):
-    """It is the file that its printer writes to. `typed` gets each line, and None when the person leaves."""
+    """The input box, and the file that its printer writes to. `typed` gets each line, and None when the user leaves."""
 
-    def __init__(self, history: Path, wiring: ScreenCallbacks) -> None:
-        self.printer = _Spaced(file=self)
+    def __init__(self, history: Path, callbacks: ScreenCallbacks) -> None:
+        self.printer = _SpacedPrinter(file=self)
         self.typed: asyncio.Queue[UserInput | None] = asyncio.Queue()
-        self._wiring = wiring
+        self._callbacks = callbacks
         self._unprinted = list[str]()
         self._question = ""
         self._hint = ""
@@ -71,7 +74,7 @@ class Screen(io.TextIOBase):
         self._draft_is_older = False
         self._box = Buffer(
             history=FileHistory(history),
-            completer=wiring.completer,
+            completer=callbacks.completer,
             complete_while_typing=True,
             on_text_changed=self._on_change,
         )
@@ -87,12 +90,13 @@ class Screen(io.TextIOBase):
         self.app.timeoutlen = 0.1
 
     def ask(self, question: str) -> None:
-        """An empty one takes the question away."""
+        """Show a question above the box. An empty one takes the question away."""
         self.question_number += 1
-        self._question, self._draft_is_older = visible(question), bool(self._box.text)
+        self._question = visible(question)
+        self._draft_is_older = bool(self._box.text)
         self.app.invalidate()
 
-    def give_back(self, text: str) -> None:
+    def restore_draft(self, text: str) -> None:
         self._box.document = Document("\n".join(filter(None, (text, self._box.text))))
 
     def isatty(self) -> bool:
@@ -132,8 +136,10 @@ class Screen(io.TextIOBase):
             return ConditionalContainer(window, Condition(lambda: bool(text())))
 
         def question() -> StyleAndTextTuples:
+            if not self._question:
+                return []
             held = "A question waits. Send your message, or clear it with Ctrl-C."
-            return [("class:question", self._question if self._is_asking else held)] if self._question else []
+            return [("class:question", self._question if self._is_asking else held)]
 
         def mark(line: int, wraps: int) -> StyleAndTextTuples:
             first = ("class:question", "? ") if self._is_asking else ("class:mark", "> ")
@@ -143,8 +149,8 @@ class Screen(io.TextIOBase):
         control = BufferControl(self._box, search_buffer_control=search.control, preview_search=True)
         box = Window(control, height=Dimension(max=12), dont_extend_height=True, wrap_lines=True, get_line_prefix=mark)
         rule = Window(height=1, char="─", style="class:quiet")
-        below = text_window(lambda: [("class:quiet", self._hint or self._wiring.below())])
-        above = text_window(lambda: [] if self._question else self._wiring.above())
+        below = text_window(lambda: [("class:quiet", self._hint or self._callbacks.below())])
+        above = text_window(lambda: [] if self._question else self._callbacks.above())
         asked = text_window(question, wrap=True)
         menu = CompletionsMenu(max_height=12)
         return Layout(HSplit([above, rule, asked, box, search, menu, rule, below]), box)
@@ -172,7 +178,7 @@ class Screen(io.TextIOBase):
             if box.complete_state:
                 box.cancel_completion()
             else:
-                self._wiring.interrupt()
+                self._callbacks.interrupt()
 
         @keys.add("c-c", filter=~is_searching)
         @keys.add("<sigint>")
@@ -180,7 +186,7 @@ class Screen(io.TextIOBase):
             if box.text:
                 box.reset(append_to_history=not self._is_asking)
                 self._draft_is_older = False
-            elif not self._wiring.interrupt():
+            elif not self._callbacks.interrupt():
                 self._hint = "Ctrl-D or /exit leaves the chat."
 
         @keys.add("c-d", filter=Condition(lambda: not box.text))

@@ -20,14 +20,14 @@ from tackroom.cli.render.summary import print_diff, print_diffstat
 from tackroom.cli.review import print_edited_tests
 from tackroom.core.config.model_settings import CHOICES
 from tackroom.core.errors import UsageError
-from tackroom.core.messages import own_words
+from tackroom.core.messages import without_attachments
 from tackroom.core.util.units import format_usd
 from tackroom.journal.events import UserSaid
 from tackroom.sessions.assembly.spec import RunCallbacks
 from tackroom.sessions.interactive import slash
 from tackroom.sessions.interactive.session import InteractiveSession
 from tackroom.sessions.interactive.slash import SlashCommand
-from tackroom.sessions.review.reverting import was_taken
+from tackroom.sessions.review.changes import was_taken
 
 _KEYS = {
     "Enter": "Send. While the agent works, it reads the message before its next step",
@@ -49,17 +49,17 @@ class Chat(Protocol):
 
     def attach(self, files: list[Path]) -> None: ...
 
-    def drive(self, said: UserSaid | None) -> None: ...
+    def drive(self, message: UserSaid | None) -> None: ...
 
     def start(self, doing: str, work: Coroutine[Any, Any, None]) -> None: ...
 
     def confirm(self, question: str, on_yes: Callable[[], Awaitable[None]]) -> None: ...
 
-    async def comes_to_rest(self) -> bool: ...
+    async def wait_until_idle(self) -> bool: ...
 
 
 def is_command(text: str, *, known_only: bool) -> bool:
-    """A message may begin with a path, such as /etc/hosts."""
+    """Whether a text is a slash command. A message may begin with a path, such as /etc/hosts."""
     found = re.match(r"/([A-Za-z]+)(\s|$)", text)
     return found is not None and (not known_only or found[1].lower() in COMMANDS)
 
@@ -76,13 +76,13 @@ def as_typed_in_chat(command: str) -> str:
     return as_typed(command)
 
 
-async def carry_out(chat: Chat, text: str) -> None:
+async def run_command(chat: Chat, text: str) -> None:
     word, *rest = text[1:].split(maxsplit=1)
     name = word.lower()
     argument = "".join(rest).strip()
     slash.require_command(COMMANDS, name, argument, escape="a space")
     command = COMMANDS[name]
-    if command.needs_idle and not await chat.comes_to_rest():
+    if command.needs_idle and not await chat.wait_until_idle():
         raise UsageError(f"/{name} has to wait until the agent has stopped. Esc interrupts it.")
     target = chat if name in _OWN_COMMANDS else chat.session
     async with _terminal(chat) if command.needs_terminal else nullcontext():
@@ -131,20 +131,22 @@ async def _compact(chat: Chat, _: str) -> None:
 
     async def summarise() -> None:
         before, after = await compact(chat.session.store, state.id, chat.callbacks)
-        said = f"The conversation went from {before:,} to {after:,} bytes." if after != before else "Nothing changed."
-        chat.view.printer.line(said)
+        text = f"The conversation went from {before:,} to {after:,} bytes." if after != before else "Nothing changed."
+        chat.view.printer.line(text)
 
-    state = (await chat.session.look())[0]
+    state = (await chat.session.reload())[0]
     chat.start("summarising", summarise())
 
 
 async def _undo(chat: Chat, _: str) -> None:
-    before = (await chat.session.look())[0]
+    before = (await chat.session.reload())[0]
     await chat.session.undo()
-    said = one_line(own_words(before.conversation.latest_request), 60)
-    chat.view.printer.line(f'The conversation and the agent\'s files are as they were before "{said}".')
-    cost = f" It cost {format_usd(spent)}, and /cost starts anew." if (spent := before.tree_totals.usd) else ""
-    left = "" if (budget := chat.session.limits.budget) is None else f" {format_usd(budget)} of the budget is left."
+    request = one_line(without_attachments(before.conversation.latest_request), 60)
+    chat.view.printer.line(f'The conversation and the agent\'s files are as they were before "{request}".')
+    spent = before.tree_totals.usd
+    budget = chat.session.limits.budget
+    cost = f" It cost {format_usd(spent)}, and /cost starts anew." if spent else ""
+    left = "" if budget is None else f" {format_usd(budget)} of the budget is left."
     chat.view.printer.line((f"Session {before.id} keeps what was undone.{cost}{left}", "dim"))
     if chat.session.to_take_back:
         advice = "To take it out, type /apply before your next message."
@@ -155,12 +157,13 @@ async def _undo(chat: Chat, _: str) -> None:
         )
 
 
-async def _attach(chat: Chat, words: str) -> None:
+async def _attach(chat: Chat, argument: str) -> None:
     try:
-        names = [words] if os.path.exists(os.path.expanduser(words)) else shlex.split(words)
+        names = [argument] if os.path.exists(os.path.expanduser(argument)) else shlex.split(argument)
     except ValueError:
-        names = [words]
-    chat.files = chat.files if names else []
+        names = [argument]
+    if not names:
+        chat.files = []
     chat.attach([Path(name) for name in names])
     held = ", ".join(file.name for file in chat.files)
     chat.view.printer.line(f"Your next message takes {held}." if held else "Nothing is attached.")
@@ -170,8 +173,8 @@ async def _help(chat: Chat, _: str) -> None:
     rows = {f"/{name} {command.takes}": command.purpose for name, command in COMMANDS.items()}
     for table in (rows, _KEYS):
         chat.view.printer.line()
-        for words, purpose in table.items():
-            chat.view.printer.line((f"  {words:<18}", "cyan"), purpose)
+        for usage, purpose in table.items():
+            chat.view.printer.line((f"  {usage:<18}", "cyan"), purpose)
 
 
 async def _exit(chat: Chat, _: str) -> None:
@@ -181,14 +184,16 @@ async def _exit(chat: Chat, _: str) -> None:
 _OWN_COMMANDS: dict[str, SlashCommand[Chat]] = {
     "undo": SlashCommand(_undo, "Take back your last message, and all that it changed", needs_idle=True),
     "attach": SlashCommand(_attach, "Add images or text to your next message; alone, drop them", takes="[FILE...]"),
-    "compact": SlashCommand(_compact, "Summarise the conversation, to make room", needs_idle=True),
+    "compact": SlashCommand(_compact, "Summarise the conversation, to free the context window", needs_idle=True),
     "help": SlashCommand(_help, "Show this"),
     "exit": SlashCommand(_exit, "Leave, as Ctrl-D does. The session can be resumed"),
 }
 COMMANDS: dict[str, SlashCommand[Any]] = {**slash.COMMANDS, **_OWN_COMMANDS}
 
 
-class Words(Completer):
+class SlashCompleter(Completer):
+    """Completes slash commands, levels of effort, and the paths for /attach."""
+
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
         text = document.text_before_cursor
         if re.fullmatch(r"/[a-z]*", text):

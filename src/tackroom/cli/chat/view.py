@@ -1,4 +1,4 @@
-"""A session's events as a conversation: the timeline of `run`, with the model's words rendered."""
+"""A session's events as a conversation: the timeline of `run`, with the model's Markdown rendered."""
 
 import textwrap
 import time
@@ -10,9 +10,9 @@ from rich.cells import chop_cells
 from tackroom.cli.chat.markdown import MarkdownStream
 from tackroom.cli.render.live import activity
 from tackroom.cli.render.output import Printer, one_line
-from tackroom.cli.render.summary import print_diffstat, print_verdict, standing
+from tackroom.cli.render.summary import print_diffstat, print_verdict, styled_status
 from tackroom.cli.render.timeline import Timeline
-from tackroom.core.messages import AssistantMessage, own_words
+from tackroom.core.messages import AssistantMessage, without_attachments
 from tackroom.core.util.text import plural, visible
 from tackroom.core.util.units import format_duration
 from tackroom.journal import events as e
@@ -24,12 +24,12 @@ from tackroom.sessions.result import Result
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _PREVIEW_LINES = 8
-_WAYS_ON = {
+_ADVICE = {
     "budget": "The next request might not fit in the budget. Raise it with /budget USD, then /continue.",
     "steps": "It has used the steps that one message gets. Another message gives it more.",
     "time": "It has used the time that one message gets. Another message gives it more.",
     "stuck": "It kept doing the same thing with the same result. Give it a hint.",
-    "context": "Choose a model with a larger window with /model, then /continue.",
+    "context": "Choose a model with a larger context window with /model, then /continue.",
     "waiting": "/continue asks again.",
     "failed": "/continue tries again, and /model switches the model.",
     "cancelled": "Say what to do instead, or /continue.",
@@ -45,10 +45,12 @@ def _preview(unfinished: str, width: int) -> str:
 
 
 class ChatView:
+    """Renders a session in the chat. `doing` is what the status line says, and is empty while the chat is idle."""
+
     def __init__(self, printer: Printer) -> None:
         self.printer = printer
         self.timeline = Timeline(printer)
-        self._words = MarkdownStream(printer)
+        self._markdown = MarkdownStream(printer)
         self._streamed = False
         self._loaded: set[str] = set()
         self._has_saved = False
@@ -67,9 +69,9 @@ class ChatView:
         self.doing = ""
         self._echoed = 0
 
-    def echo(self, said: e.UserSaid) -> None:
+    def echo(self, message: e.UserSaid) -> None:
         self._echoed += 1
-        self._said(said)
+        self._print_message(message)
 
     def typed(self, text: str) -> None:
         self.printer.line()
@@ -88,17 +90,19 @@ class ChatView:
     def on_text(self, text: str) -> None:
         self.timeline.reasoning.end()
         self._streamed = True
-        self.doing = self.doing if self.doing == "stopping" else "writing"
-        self._words.add(text)
+        if self.doing != "stopping":
+            self.doing = "writing"
+        self._markdown.add(text)
 
     def on_entry(self, entry: e.Entry, state: State) -> None:
-        self.doing = self.doing and (activity(entry.event, state) or self.doing)
+        if self.doing:
+            self.doing = activity(entry.event, state) or self.doing
         match event := entry.event:
             case e.UserSaid() if self._echoed:
                 self._echoed -= 1
                 return
             case e.UserSaid():
-                self._said(event)
+                self._print_message(event)
                 return
             case e.Started() | e.Resumed():
                 return
@@ -107,10 +111,11 @@ class ChatView:
                 if self.doing and event.model in LOCAL_MODELS and event.model not in self._loaded:
                     self.doing = f"loading the model (its first use downloads {LOCAL_MODELS[event.model].size})"
             case e.Replied():
-                self._loaded |= {state.requests.last_model or ""} if self.doing else set()
+                if self.doing:
+                    self._loaded.add(state.requests.last_model or "")
                 self.timeline.reasoning.end()
-                self._words.add("" if self._streamed else AssistantMessage(event.parts).text)
-                self._words.end()
+                self._markdown.add("" if self._streamed else AssistantMessage(event.parts).text)
+                self._markdown.end()
                 return
             case e.RequestFailed() | e.Stopped():
                 self._end_reply()
@@ -119,9 +124,9 @@ class ChatView:
         self.timeline.on_entry(entry, state)
 
     def stopped(self, result: Result[Any], state: State) -> None:
-        """After a plain answer there is nothing to add."""
+        """Print how the session has stopped. After a plain answer there is nothing to add."""
         line = self.printer.line
-        (text, style) = standing(result)
+        text, style = styled_status(result)
         carried_over = result.verdict and state.verdict.checked and state.verdict.checked.carried_over
         if (carried_over or result.verdict == "unchecked") and not self._has_saved:
             return
@@ -133,13 +138,13 @@ class ChatView:
         print_verdict(self.printer, result)
         if self._has_saved and state.workspace.files:
             print_diffstat(self.printer, state.workspace.files)
-        if advice := _WAYS_ON.get(result.reason or "") or _WAYS_ON.get(result.status):
+        if advice := _ADVICE.get(result.reason or "") or _ADVICE.get(result.status):
             line((advice, "dim"))
         elif self._has_saved and state.workspace.files:
-            landing = "/merge" if state.started.base and state.started.base.kind == "commit" else "/apply"
-            asks = landing == "/merge" and result.verdict == "needs_review"
-            deed = "asks you about its edits to the tests" if asks else "takes it"
-            line((f"Your own files are as they were. /diff shows the change, and {landing} {deed}.", "dim"))
+            command = "/merge" if state.started.base and state.started.base.kind == "commit" else "/apply"
+            asks = command == "/merge" and result.verdict == "needs_review"
+            action = "asks you about its edits to the tests" if asks else "takes it"
+            line((f"Your own files are as they were. /diff shows the change, and {command} {action}.", "dim"))
 
     def live(self) -> StyleAndTextTuples:
         """The end of the block that the model is writing, and what is going on."""
@@ -150,7 +155,7 @@ class ChatView:
         aside = f"  {format_duration(int(seconds))}, Esc interrupts"
         return [
             ("class:quiet", _preview(self.timeline.reasoning.unfinished, width)),
-            ("", _preview(self._words.unfinished, width)),
+            ("", _preview(self._markdown.unfinished, width)),
             ("class:mark", f"{_SPINNER[int(seconds * 10) % len(_SPINNER)]} "),
             ("", one_line(self.timeline.countdown or self.doing, max(width - len(aside) - 2, 10))),
             ("class:quiet", aside),
@@ -158,10 +163,10 @@ class ChatView:
 
     def _end_reply(self) -> None:
         self.timeline.reasoning.end()
-        self._words.end()
+        self._markdown.end()
 
-    def _said(self, said: e.UserSaid) -> None:
-        self.typed(own_words(said.text))
-        if names := names_attached(said.text):
+    def _print_message(self, message: e.UserSaid) -> None:
+        self.typed(without_attachments(message.text))
+        if names := names_attached(message.text):
             self.printer.line((f"  with {', '.join(names)}", "dim"))
         self.printer.line()

@@ -13,6 +13,7 @@ from tackroom.core.errors import SessionQueued, UsageError
 from tackroom.core.util.text import plural
 
 if TYPE_CHECKING:
+    from tackroom.journal.events import Standing
     from tackroom.sessions.answers import UserResponse
     from tackroom.sessions.result import Result
     from tackroom.sessions.service import SessionService
@@ -21,6 +22,8 @@ Resume = Annotated[bool, typer.Option("--resume", help="Then go on with the sess
 
 
 class Settlement(StrEnum):
+    """The values of `settle --as`."""
+
     done = "done"
     failed = "failed"
     retry = "retry"
@@ -34,7 +37,7 @@ def pending(
     server: o.Server = None,
     as_json: o.Json = False,
 ) -> None:
-    """All that waits for a person, newest session first."""
+    """List the approvals and questions that wait for a person, newest session first."""
     from tackroom.cli.render.summary import answer_commands, print_pending
 
     items = o.wait(open_service(server, repo, project).list_pending(limit, before))
@@ -68,16 +71,17 @@ def approve(
     server: o.Server = None,
     as_json: o.Json = False,
 ) -> None:
-    """Let a waiting call run."""
+    """Approve a waiting call, so that it runs."""
     from tackroom.sessions.answers import UserResponse
 
     if always not in (None, "session", "project"):
         raise UsageError(f"--always cannot be '{always}'. Write --always, or --always=project.")
     changed = None if edit is None else o.json_object(edit, "--edit")
-    reply = UserResponse(
-        "approved", "", changed, "project" if always == "project" else "session" if always else None, by
-    )
-    _record(open_service(server), item, reply, resume, as_json)
+    standing: Standing | None = None
+    if always:
+        standing = "project" if always == "project" else "session"
+    response = UserResponse("approved", edit=changed, standing=standing, by=by)
+    _send_answer(service=open_service(server), item=item, response=response, resume=resume, as_json=as_json)
 
 
 def deny(
@@ -88,10 +92,16 @@ def deny(
     server: o.Server = None,
     as_json: o.Json = False,
 ) -> None:
-    """Refuse a waiting call."""
+    """Deny a waiting call."""
     from tackroom.sessions.answers import UserResponse
 
-    _record(open_service(server), item, UserResponse("denied", reason, by=by), resume, as_json)
+    _send_answer(
+        service=open_service(server),
+        item=item,
+        response=UserResponse("denied", reason, by=by),
+        resume=resume,
+        as_json=as_json,
+    )
 
 
 def answer(
@@ -105,7 +115,13 @@ def answer(
     """Answer the agent's question."""
     from tackroom.sessions.answers import UserResponse
 
-    _record(open_service(server), item, UserResponse("answered", o.message_of(text), by=by), resume, as_json)
+    _send_answer(
+        service=open_service(server),
+        item=item,
+        response=UserResponse("answered", o.message_of(text), by=by),
+        resume=resume,
+        as_json=as_json,
+    )
 
 
 def settle(
@@ -120,7 +136,13 @@ def settle(
     """Say what became of a call that was cut off."""
     from tackroom.sessions.answers import UserResponse
 
-    _record(open_service(server), item, UserResponse(outcome.value, note, by=by), resume, as_json)
+    _send_answer(
+        service=open_service(server),
+        item=item,
+        response=UserResponse(outcome.value, note, by=by),
+        resume=resume,
+        as_json=as_json,
+    )
 
 
 def send(
@@ -134,7 +156,7 @@ def send(
     """Steer a session. The model reads the message before its next reply."""
     service = open_service(server, repo, project)
     result = o.wait(service.send(o.wait(service.find(session)), o.message_of(message)))
-    _confirm(service, "Sent.", result, False, as_json)
+    _confirm(service, confirmation="Sent.", result=result, resume=False, as_json=as_json)
 
 
 def cancel(
@@ -151,7 +173,9 @@ def cancel(
     except SessionQueued as waiting:
         from tackroom.sessions.jobs import withdraw
 
-        o.wait(withdraw(store := o.open_store(), found := waiting.session))
+        store = o.open_store()
+        found = waiting.session
+        o.wait(withdraw(store, found))
         # A worker may have begun it just now.
         if not o.wait(store.index.sessions_named(found)):
             Printer(stderr=as_json).line(f"Session {found} was dropped before it began.")
@@ -159,27 +183,27 @@ def cancel(
                 print_json({"session": found, "status": "cancelled"})
             return
     result = o.wait(service.cancel(found))
-    said = {"cancelled": "is cancelled", "finished": "had already finished"}
-    Printer(stderr=as_json).line(f"Session {result.session} {said.get(result.status, 'has been told to stop')}.")
+    outcomes = {"cancelled": "is cancelled", "finished": "had already finished"}
+    Printer(stderr=as_json).line(f"Session {result.session} {outcomes.get(result.status, 'has been told to stop')}.")
     if as_json:
         print_json(result)
 
 
-def _record(service: "SessionService", item: str, reply: "UserResponse", resume: bool, as_json: bool) -> None:
-    said = f"Recorded: {reply.answer}."
-    if result := o.wait(service.answer(item, reply)):
-        _confirm(service, said, result, resume, as_json)
+def _send_answer(service: "SessionService", item: str, response: "UserResponse", resume: bool, as_json: bool) -> None:
+    confirmation = f"Recorded: {response.answer}."
+    if result := o.wait(service.answer(item, response)):
+        _confirm(service, confirmation, result=result, resume=resume, as_json=as_json)
         return
-    Printer(stderr=as_json).line(f"{said} The server goes on with the session, which you have no role to view.")
+    Printer(stderr=as_json).line(f"{confirmation} The server goes on with the session, which you have no role to view.")
     if as_json:
         print_json(None)
 
 
-def _confirm(service: "SessionService", said: str, result: "Result[Any]", resume: bool, as_json: bool) -> None:
+def _confirm(service: "SessionService", confirmation: str, result: "Result[Any]", resume: bool, as_json: bool) -> None:
     printer = Printer(stderr=as_json)
     session = result.session
     still = f" {plural(len(result.pending), 'item')} still waiting." if result.pending else ""
-    printer.line(f"{said} Session {session} is {result.status}.{still}")
+    printer.line(f"{confirmation} Session {session} is {result.status}.{still}")
     if result.status != "running" or service.is_remote:
         if elsewhere := o.wait(service.why_not_resumable(session)):
             printer.line(elsewhere)

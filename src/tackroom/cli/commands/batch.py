@@ -1,4 +1,4 @@
-"""`batch`."""
+"""`batch`: one session for each row of a file."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -51,9 +51,13 @@ def batch(
     if app is None:
         service = open_local_service(repo)
         spec = load_agent(service, overrides, view.note)
-    elif overrides != only_limits(overrides) or repo or len(found := load_app(app)) != 1:
-        raise UsageError("--app names one agent or workflow, which brings its own model, project, rules and checks.")
     else:
+        has_other_flags = overrides != only_limits(overrides) or repo
+        found = [] if has_other_flags else load_app(app)
+        if len(found) != 1:
+            raise UsageError(
+                "--app names one agent or workflow, which brings its own model, project, rules and checks."
+            )
         service = found[0]._binding.service
         spec = service.load_agent(overrides, view.note)
     on_resume = overrides.for_existing_session(spec.config)
@@ -62,6 +66,21 @@ def batch(
     if results:
         require_writable(results, file)
     text = DEFAULT_TASK if task is None else o.message_of(task)
-    with closing(BatchPlan(file, attached(text, attach or (), view.note), spec, key, view.note)) as plan:
+    with closing(
+        BatchPlan(path=file, said=attached(text, attach or (), view.note), spec=spec, name=key, on_note=view.note)
+    ) as plan:
         account = f"batch-{digest(repr((spec.owner, str(file.resolve()), text, key)))[:16]}"
-        view.follow(Batch(service, spec, plan, account, on_resume, concurrency, retry, dirty, view.note), total)
+        view.follow(
+            Batch(
+                service=service,
+                spec=spec,
+                plan=plan,
+                account=account,
+                overrides=on_resume,
+                concurrency=concurrency,
+                retry=retry,
+                dirty=dirty,
+                on_note=view.note,
+            ),
+            total,
+        )

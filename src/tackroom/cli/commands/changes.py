@@ -48,7 +48,7 @@ def show(
     server: o.Server = None,
     as_json: o.Json = False,
 ) -> None:
-    """The verdict, the checks and the diff."""
+    """Show a change's verdict, checks and diff."""
     from tackroom.cli.render.summary import print_diff
 
     service = open_service(server, repo, project)
@@ -85,16 +85,16 @@ def _print_change(printer: Printer, change: "Change", *, suggest: bool = True) -
 @app.command()
 def checkout(
     session: o.Session,
-    folder: Annotated[Path | None, typer.Argument(help="A new folder outside the project.")] = None,
+    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="A new directory outside the project.")] = None,
     repo: o.Repo = None,
     as_json: o.Json = False,
 ) -> None:
     """Make a worktree to try the change in, and print its path."""
-    from tackroom.cli.review import to_the_end
+    from tackroom.cli.review import run_with_signal_guard
 
     service = open_local_service(repo, inline=True)
     found = o.wait(service.find(session))
-    path = to_the_end(service.checkout(found, folder))
+    path = run_with_signal_guard(service.checkout(found, folder))
     Printer(stderr=True).line(("What you run there is the agent's code, outside any sandbox.", "dim"))
     if as_json:
         print_json({"session": found, "path": str(path)})
@@ -121,15 +121,15 @@ def merge(
     as_json: o.Json = False,
 ) -> None:
     """Merge the branch into the one that you are on, with your own hooks and signing. A server merges into its own."""
-    from tackroom.cli.review import to_the_end
+    from tackroom.cli.review import run_with_signal_guard
 
     service = open_service(server, repo, project)
     found = o.wait(service.find(session))
     if service.is_remote and commit is None and not force:
-        commit = _reviewed_now(service, found)
-    accepted = None if force else _accepted_now(service, found, "merge")
-    wait = o.wait if service.is_remote else to_the_end
-    _done(
+        commit = _confirm_commit(service, found)
+    accepted = None if force else _confirm_test_edits(service, found, "merge")
+    wait = o.wait if service.is_remote else run_with_signal_guard
+    _print_confirmation(
         service,
         found,
         wait(service.merge(found, commit=commit, force=force, run_hooks=hooks, accepted=accepted)),
@@ -137,18 +137,18 @@ def merge(
     )
 
 
-def _accepted_now(service: "SessionService", session: str, deed: str) -> "EditedTests | None":
+def _confirm_test_edits(service: "SessionService", session: str, action: str) -> "EditedTests | None":
     """Ask about a change that needs review. With no terminal nobody is asked, and the command then refuses it."""
     from tackroom.cli.review import confirm_edited_tests
 
     edits = o.wait(service.edits_to_accept(session)) if has_terminal() else None
     if edits:
-        confirm_edited_tests(o.wait(service.describe(session)), edits, deed)
+        confirm_edited_tests(o.wait(service.describe(session)), edits, action)
     return edits
 
 
-def _reviewed_now(service: "SessionService", session: str) -> str:
-    """Somebody else may have revised the change since the user saw it, so only what they have seen is merged."""
+def _confirm_commit(service: "SessionService", session: str) -> str:
+    """Show the change and ask for its commit. Somebody may have revised it, so only what the user saw is merged."""
 
     change = o.wait(service.get_change(session, as_patch=False))
     if change.commit is None:
@@ -174,11 +174,11 @@ def _reviewed_now(service: "SessionService", session: str) -> str:
 @app.command()
 def apply(session: o.Session, repo: o.Repo = None, as_json: o.Json = False) -> None:
     """Put the diff in your working tree, uncommitted."""
-    from tackroom.cli.review import to_the_end
+    from tackroom.cli.review import run_with_signal_guard
 
     service = open_local_service(repo, inline=True)
     found = o.wait(service.find(session))
-    _done(service, found, to_the_end(service.apply(found)), as_json)
+    _print_confirmation(service, found, run_with_signal_guard(service.apply(found)), as_json)
 
 
 @app.command()
@@ -201,7 +201,7 @@ def push(
 
     (store, found) = locate(session, repo)
     printer = Printer(stderr=as_json)
-    accepted = None if force else _accepted_now(open_service(None, repo), found, "push")
+    accepted = None if force else _confirm_test_edits(open_service(None, repo), found, "push")
     planned = o.wait(pushing.plan_push(store, found, remote, with_record=record, force=force, accepted=accepted))
     state = o.wait(Journal.open(store, found)).state
     if planned.record and state.delivery.record == "full":
@@ -261,15 +261,15 @@ def reject(
     as_json: o.Json = False,
 ) -> None:
     """Delete the branch. The session and its files stay in the journal."""
-    from tackroom.cli.review import to_the_end
+    from tackroom.cli.review import run_with_signal_guard
 
     service = open_service(server, repo, project)
     found = o.wait(service.find(session))
-    wait = o.wait if service.is_remote else to_the_end
-    _done(service, found, wait(service.reject(found, reason)), as_json)
+    wait = o.wait if service.is_remote else run_with_signal_guard
+    _print_confirmation(service, found, wait(service.reject(found, reason)), as_json)
 
 
-def _done(service: "SessionService", session: str, said: str, as_json: bool) -> None:
-    Printer(stderr=as_json).line(said)
+def _print_confirmation(service: "SessionService", session: str, confirmation: str, as_json: bool) -> None:
+    Printer(stderr=as_json).line(confirmation)
     if as_json:
         print_json(o.wait(service.get(session)))

@@ -1,4 +1,4 @@
-"""`connectors`."""
+"""`connectors`: listing MCP servers and their tools, accepting changed tools, and logging in."""
 
 import os
 import shlex
@@ -25,7 +25,7 @@ NameOrUrl = Annotated[str, typer.Argument(metavar="NAME", help="A connector's na
 _COLOURS = {"allow": "green", "ask": "yellow", "deny": "red", "+": "green", "-": "red"}
 
 
-def _where(repo: Path | None, manifest: Path | None, agent: str | None = None) -> "tuple[Path, Project, Overrides]":
+def _locate(repo: Path | None, manifest: Path | None, agent: str | None = None) -> "tuple[Path, Project, Overrides]":
     from tackroom.config.overrides import Overrides
     from tackroom.core.util.home import tackroom_home
 
@@ -34,15 +34,18 @@ def _where(repo: Path | None, manifest: Path | None, agent: str | None = None) -
 
 @app.command("list")
 def list_(repo: o.Repo = None, manifest: o.ManifestFile = None, as_json: o.Json = False) -> None:
-    """The manifest's connectors. No server is started."""
+    """List the manifest's connectors. No server is started."""
     from tackroom.sessions.connectors.commands import summaries
 
-    found = summaries(*_where(repo, manifest))
+    found = summaries(*_locate(repo, manifest))
     rows = []
     for each in found:
         state = "not pinned yet" if each.pinned is None else f"{each.pinned} pinned"
-        state += f", {len(each.differing)} changed or new" if each.differing else ""
-        place = f"{each.url}{' (logged in)' if each.logged_in else ''}" if each.url else shlex.join(each.command)
+        if each.differing:
+            state += f", {len(each.differing)} changed or new"
+        place = each.url or shlex.join(each.command)
+        if each.url and each.logged_in:
+            place += " (logged in)"
         rows.append((each.name, ", ".join(each.agents) or "none", state, place))
     if as_json:
         print_json(found)
@@ -61,12 +64,12 @@ def tools(
     as_json: o.Json = False,
 ) -> None:
     """Start the servers and list their tools, each with what policy decides."""
-    from tackroom.sessions.connectors.commands import survey, trusted_connectors
+    from tackroom.sessions.connectors.commands import inspect_servers, trusted_connectors
 
-    home, project, overrides = _where(repo, manifest, agent)
-    aside = Printer(stderr=True)
+    home, project, overrides = _locate(repo, manifest, agent)
+    stderr = Printer(stderr=True)
     used = trusted_connectors(home, project, overrides, name)
-    found = o.wait(survey(home, project, used, lambda text: aside.line((text, "dim"))))
+    found = o.wait(inspect_servers(home, project, used, lambda text: stderr.line((text, "dim"))))
     rows = [
         (tool.name, (tool.decision, _COLOURS[tool.decision]), tool.state, tool.description)
         for each in found
@@ -80,19 +83,19 @@ def tools(
         Printer().line("There are no tools." if found else "No agent uses a connector.")
     for each in found:
         for note in each.notes:
-            aside.note(note)
+            stderr.note(note)
         if each.error:
-            aside.line(("error: ", "bold red"), each.error)
+            stderr.line(("error: ", "bold red"), each.error)
     raise typer.Exit(1 if any(each.error for each in found) else 0)
 
 
 @app.command()
 def diff(name: Name, repo: o.Repo = None, manifest: o.ManifestFile = None, as_json: o.Json = False) -> None:
-    """How a server's tools differ from those that were pinned."""
+    """Show how a server's tools differ from those that were pinned."""
     from tackroom.sessions.connectors.commands import changes_in, unaccepted
 
-    kept = o.wait(unaccepted(*_where(repo, manifest), name, afresh=True))
-    changes = [change for each in kept for change in changes_in(each)]
+    pins = o.wait(unaccepted(*_locate(repo, manifest), name, afresh=True))
+    changes = [change for each in pins for change in changes_in(each)]
     if as_json:
         print_json(changes)
     else:
@@ -110,14 +113,14 @@ def accept(
     """Show a server's changed and new tools, and pin them as they were last seen."""
     from tackroom.sessions.connectors import commands
 
-    home, project, overrides = _where(repo, manifest)
-    kept = o.wait(commands.unaccepted(home, project, overrides, name, afresh=False))
+    home, project, overrides = _locate(repo, manifest)
+    pins = o.wait(commands.unaccepted(home, project, overrides, name, afresh=False))
     printer = Printer(stderr=as_json)
-    changes = [change for each in kept for change in commands.changes_in(each)]
+    changes = [change for each in pins for change in commands.changes_in(each)]
     _show(printer, name, changes)
     if changes and not yes and not (has_terminal() and typer.confirm("Accept it?", err=True)):
         raise UsageError("Nothing was accepted. To accept it with no question, add --yes.")
-    for each in kept:
+    for each in pins:
         commands.accept(home, each)
     if changes:
         printer.line(f"Pinned {plural(len(changes), 'tool')} anew.")
@@ -145,7 +148,7 @@ def login(
     """Sign in to a remote server with OAuth. Sessions then use and refresh the token."""
     from tackroom.sessions.connectors.commands import log_in, with_login
 
-    home, project, overrides = _where(repo, manifest)
+    home, project, overrides = _locate(repo, manifest)
     connector = with_login(home, project, overrides, name)
     printer = Printer(stderr=as_json)
 
@@ -169,7 +172,7 @@ def logout(name: NameOrUrl, repo: o.Repo = None, manifest: o.ManifestFile = None
     """Delete a server's tokens from this machine."""
     from tackroom.sessions.connectors.commands import log_out, with_login
 
-    home, project, overrides = _where(repo, manifest)
+    home, project, overrides = _locate(repo, manifest)
     existed = log_out(home, with_login(home, project, overrides, name, trusted=False))
     Printer(stderr=as_json).line(f"Logged out of {name}." if existed else f"You were not logged in to {name}.")
     if as_json:

@@ -1,4 +1,4 @@
-"""`eval`."""
+"""`eval`: running acceptance cases, and comparing candidates on them."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -25,7 +25,9 @@ _COMPARE = "Repeat it to compare."
 
 @flags.with_flags(*flags.TURN_LIMITS, *flags.RULES, *flags.SANDBOX, "trust")
 def evaluate(
-    cases: Annotated[list[Path] | None, typer.Argument(metavar="CASES", help="YAML files, or folders of them.")] = None,
+    cases: Annotated[
+        list[Path] | None, typer.Argument(metavar="CASES", help="YAML files, or directories of them.")
+    ] = None,
     *,
     only: Annotated[list[str] | None, typer.Option("--case", metavar="NAME", help="Only this one. Takes *.")] = None,
     repeat: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="Trials of each case.")] = 1,
@@ -67,20 +69,34 @@ def evaluate(
         overrides = replace(overrides, model="scripted:cases")
     efforts = [parse_effort(word) for word in effort or ()]
     axes: _Axes = {"app": app, "manifest": manifest, "agent": agent, "guest": guest, "model": model, "effort": efforts}
-    candidates = [_candidate(service, overrides, label, chosen, view.note) for label, chosen in _choices(axes)]
+    candidates = [
+        _candidate(service, overrides, label=label, chosen=chosen, note=view.note) for label, chosen in _choices(axes)
+    ]
     # The embedded model answers one request at a time, and waiting for it would count against a trial's time.
     embedded = any((each.model or each.spec.config.model).partition(":")[0] == "local" for each in candidates)
     at_once = concurrency or (1 if embedded else 4)
     total = o.total_budget(budget)
-    view.follow(Evaluation(service.store, loaded, candidates, repeat, at_once, total, dirty, view.note), pass_rate)
+    view.follow(
+        Evaluation(
+            store=service.store,
+            cases=loaded,
+            contenders=candidates,
+            repeat=repeat,
+            concurrency=at_once,
+            budget=total,
+            dirty=dirty,
+            on_note=view.note,
+        ),
+        pass_rate,
+    )
 
 
 def _choices(axes: _Axes) -> list[tuple[str, dict[str, Any]]]:
     """Every combination of the flags' values, labelled by those that differ. An axis is `app` or an override."""
     given = {axis: list(dict.fromkeys(values)) for axis, values in axes.items() if values}
-    telling = [axis for axis, values in given.items() if len(values) > 1] or list(given)
+    differing = [axis for axis, values in given.items() if len(values) > 1] or list(given)
     chosen = (dict(zip(given, values, strict=True)) for values in product(*given.values()))
-    return [(", ".join(_label(axis, each[axis]) for axis in telling), each) for each in chosen]
+    return [(", ".join(_label(axis, each[axis]) for axis in differing), each) for each in chosen]
 
 
 def _label(axis: str, value: object) -> str:
@@ -102,7 +118,8 @@ def _candidate(
         return Candidate(label or spec.config.name, spec, spec.config.model if "model" in chosen else None)
     limits = only_limits(overrides)
     others = chosen.keys() - {"app", "model"} or service.scope.directory or replace(overrides, model=None) != limits
-    if others or len(found := load_app(chosen["app"])) != 1:
+    found = [] if others else load_app(chosen["app"])
+    if len(found) != 1:
         raise UsageError("--app names one agent or workflow, which brings its own project, sandbox, effort and rules.")
     spec = service.for_agent(found[0]._binding.spec).load_agent(limits, note)
     module = sys.modules[module_of(chosen["app"])]

@@ -27,7 +27,7 @@ def execute(
 
     from tackroom.config.load import configure
     from tackroom.core.util.home import tackroom_home
-    from tackroom.sessions.assembly.standalone import sandbox_alone
+    from tackroom.sessions.assembly.standalone import standalone_sandbox
 
     home = tackroom_home()
     project = o.project_of(repo)
@@ -39,7 +39,7 @@ def execute(
         if task := asyncio.current_task():
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
         try:
-            async with sandbox_alone(home, config, project, _note, dirty=dirty) as sandbox:
+            async with standalone_sandbox(home, config, project, _note, dirty=dirty) as sandbox:
                 code = await sandbox.workspace.attach(command, stdin=0, stdout=1, stderr=2)
                 for trouble in sandbox.gate.troubles:
                     _note(sandbox.redact(trouble))

@@ -1,4 +1,4 @@
-"""`knowledge`."""
+"""`knowledge`: managing and searching the collections for retrieval (RAG)."""
 
 from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
@@ -15,27 +15,27 @@ if TYPE_CHECKING:
     from tackroom.retrieval.knowledge.collection import Collection
     from tackroom.retrieval.knowledge.indexing import Contents, Update
 
-app = typer.Typer(help="Collections of documents that agents can look things up in.", no_args_is_help=True)
+app = typer.Typer(help="Collections of documents for retrieval (RAG).", no_args_is_help=True)
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The collection.")]
-Folders = Annotated[list[Path] | None, typer.Argument(metavar="[FOLDER]...", help="Folders, or single files.")]
+Directories = Annotated[list[Path] | None, typer.Argument(metavar="[DIR]...", help="Directories, or single files.")]
 _SKIPS_SHOWN = 50
 
 
 @app.command()
 def add(
     name: Name,
-    folders: Folders = None,
+    folders: Directories = None,
     private: Annotated[bool, typer.Option("--private", help="Encrypt it with $TACKROOM_KNOWLEDGE_KEY.")] = False,
     embeddings: Annotated[
         bool, typer.Option("--embeddings", help="Also find by meaning. Downloads a model of 90 MB.")
     ] = False,
     embedding_model: Annotated[
-        str | None, typer.Option(metavar="HUB_ID|FOLDER", help="As --embeddings, with this ONNX model.")
+        str | None, typer.Option(metavar="HUB_ID|DIR", help="As --embeddings, with this ONNX model.")
     ] = None,
     as_json: o.Json = False,
 ) -> None:
-    """Index folders of text, Markdown and code. With no folder, bring the collection up to date."""
+    """Index directories of text, Markdown and code. With none, bring the collection up to date."""
     from tackroom.retrieval.knowledge import indexing
 
     console = Printer(stderr=True).console
@@ -62,7 +62,7 @@ def search(
     limit: o.Limit = 8,
     as_json: o.Json = False,
 ) -> None:
-    """The passages that best match, with their files and lines."""
+    """Search a collection, and print the best passages with their files and lines."""
     from tackroom.retrieval.knowledge.library import OpenLibrary
 
     with closing(OpenLibrary(_reading([name]), [name], None if as_json else Path.cwd())) as library:
@@ -80,7 +80,7 @@ def search(
 
 @app.command("list")
 def list_collections(as_json: o.Json = False) -> None:
-    """Every collection, with its size and its folders."""
+    """List every collection, with its size and its directories."""
     from tackroom.retrieval.knowledge.collection import collections
     from tackroom.retrieval.knowledge.indexing import contents_of
 
@@ -93,15 +93,15 @@ def list_collections(as_json: o.Json = False) -> None:
     if as_json:
         print_json(found)
     elif found:
-        Printer().table(("NAME", "KIND", "FILES", "PASSAGES", "FOLDERS"), [*map(_row, found)])
+        Printer().table(("NAME", "KIND", "FILES", "PASSAGES", "DIRECTORIES"), [*map(_row, found)])
     else:
         Printer().line("There are no collections.")
-        Printer().suggest(("knowledge add NAME FOLDER", "make one"))
+        Printer().suggest(("knowledge add NAME DIR", "make one"))
 
 
 @app.command()
-def remove(name: Name, folders: Folders = None, as_json: o.Json = False) -> None:
-    """Take folders out of a collection. With no folder, delete the collection. Your files stay."""
+def remove(name: Name, folders: Directories = None, as_json: o.Json = False) -> None:
+    """Take directories out of a collection. With none, delete the collection. Your files stay."""
     from tackroom.retrieval.knowledge import indexing
 
     with _changing(name) as home:
@@ -136,7 +136,9 @@ def _facts(collection: "Collection", contents: "Contents | None") -> dict[str, A
 
 
 def _row(facts: dict[str, Any]) -> tuple[str, ...]:
-    kind = ("private" if facts["private"] else "plain") + (", embeddings" if facts["embedding_model"] else "")
+    kind = "private" if facts["private"] else "plain"
+    if facts["embedding_model"]:
+        kind += ", embeddings"
     if facts["error"]:
         return facts["name"], kind, "-", "-", facts["error"]
     return facts["name"], kind, str(facts["files"]), str(facts["passages"]), ", ".join(facts["folders"])

@@ -1,4 +1,4 @@
-"""`memory`."""
+"""`memory`: listing, editing, deleting and exporting agents' memories."""
 
 import os
 import shlex
@@ -32,13 +32,17 @@ def list_memories(
     before: o.Before = None,
     as_json: o.Json = False,
 ) -> None:
-    """This project's memories, newest first, each with the session that wrote it."""
+    """List this project's memories, newest first, each with the session that wrote it."""
     found = _store().newest(_project(repo, everywhere), agent, before=before, limit=limit)
     if as_json:
         print_json(found)
     elif found:
-        header = ("ID", "WRITTEN", "SESSION", "AGENT", *["PROJECT"] * everywhere, "TEXT")
-        rows = [(m.id, m.written[:10], m.session, m.agent, *[m.project or "-"] * everywhere, m.text) for m in found]
+        header = ["ID", "WRITTEN", "SESSION", "AGENT", "TEXT"]
+        rows = [[memory.id, memory.written[:10], memory.session, memory.agent, memory.text] for memory in found]
+        if everywhere:
+            header.insert(-1, "PROJECT")
+            for row, memory in zip(rows, found, strict=True):
+                row.insert(-1, memory.project or "-")
         Printer().table(header, rows)
     else:
         Printer().line("There are no memories." if everywhere else "There are no memories here. --all shows others.")
@@ -73,8 +77,10 @@ def forget(
     if not names and session is None:
         raise UsageError("Name the memories to forget, or a --session.", Hint("See them with", "memory list"))
     store = _store()
-    # A memory may outlive its session, which the journal can then no longer find.
-    written = [] if session is None else store.newest(session=session) or store.newest(session=locate(session, repo)[1])
+    written = []
+    if session is not None:
+        # A memory may outlive its session, which the journal can then no longer find.
+        written = store.newest(session=session) or store.newest(session=locate(session, repo)[1])
     forgotten = store.forget([*(names or ()), *(memory.id for memory in written)])
     if as_json:
         print_json(forgotten)
@@ -87,7 +93,7 @@ def forget(
 def export(
     repo: o.Repo = None, agent: OnlyAgent = None, everywhere: Everywhere = False, as_json: o.Json = False
 ) -> None:
-    """This project's memories in full, oldest first, as JSON Lines. With --json, as one list."""
+    """Print this project's memories in full, oldest first, as JSON Lines. With --json, as one list."""
     found = _store().newest(_project(repo, everywhere), agent)[::-1]
     if as_json:
         print_json(found)
@@ -120,8 +126,8 @@ def _in_editor(text: str) -> str:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("There is no terminal for an editor. Give the new text after the id, or - to read stdin.")
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
-    with tempfile.TemporaryDirectory(prefix="tackroom-") as folder:
-        file = Path(folder, "memory.txt")
+    with tempfile.TemporaryDirectory(prefix="tackroom-") as directory:
+        file = Path(directory, "memory.txt")
         file.write_text(text + "\n", encoding="utf-8")
         if subprocess.run(f"{editor} {shlex.quote(str(file))}", shell=True).returncode:
             raise UsageError(f"The editor `{editor}` failed, so nothing was changed. Set $EDITOR, or give the text.")

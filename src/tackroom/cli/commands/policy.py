@@ -24,12 +24,12 @@ def check(
     overrides: "Overrides",
     as_json: Annotated[bool, typer.Option("--json", help="It is JSON either way.")] = False,
 ) -> None:
-    """The decision on one call, with its rule and where that is written."""
-    from tackroom.config.load import declared, find_manifest
+    """Print the decision on one call, with its rule and where that is written."""
+    from tackroom.config.load import declared_config, find_manifest
     from tackroom.config.policy_check import check_call
 
     project = o.project_of(repo)
-    config = declared(project, find_manifest(project, overrides.manifest), overrides)
+    config = declared_config(project, find_manifest(project, overrides.manifest), overrides)
     found = o.wait(check_call(config, project, tool, o.json_object(arguments, "ARGS_JSON")))
     print_json({"decision": found.decision, "rule": found.rule, "source": found.source, "part": found.part})
 
@@ -41,7 +41,7 @@ def diff(
     manifest: o.ManifestFile = None,
     as_json: o.Json = False,
 ) -> None:
-    """What the manifest lets agents do that it did not at a commit."""
+    """Show what the manifest lets agents do that it did not at a commit."""
     from tackroom.config.policy_diff import diff_policy
 
     found = diff_policy(o.project_of(repo), manifest, revision)

@@ -1,4 +1,4 @@
-"""`prices`."""
+"""`prices`: updating the list of models' prices."""
 
 import os
 from typing import Annotated
@@ -20,7 +20,7 @@ _Source = Annotated[
 
 @app.command()
 def update(source: _Source = None, as_json: o.Json = False) -> None:
-    """Fetch the newest prices and windows from genai-prices. Sessions that start or resume after it use them."""
+    """Fetch the newest prices and context windows from genai-prices, for sessions that start or resume later."""
     from tackroom.models.price_tables import updated_path
     from tackroom.models.price_update import update_prices
     from tackroom.runtime.private_files import make_private

@@ -23,14 +23,16 @@ if TYPE_CHECKING:
 Named = Annotated[str, typer.Argument(metavar="ID|FILE", help="A session's id, `last`, or an exported file.")]
 
 
-class Format(StrEnum):
+class ExportFormat(StrEnum):
+    """The values of `export --format`."""
+
     jsonl = "jsonl"
     html = "html"
     atif = "atif"
 
 
 def _collect_rarely() -> None:
-    """A record is read into many objects that all stay, and looking among them for garbage is a sixth of the work."""
+    """Collect garbage less often. A record's many objects all stay, and searching them is a sixth of the work."""
     gc.set_threshold(200_000)
 
 
@@ -38,7 +40,7 @@ def verify(name: Named, repo: o.Repo = None, as_json: o.Json = False) -> None:
     """Check that a record is unchanged, and is the one that its commits name."""
     from dataclasses import asdict
 
-    from tackroom.journal.codec import Damaged
+    from tackroom.journal.codec import DamagedEvent
     from tackroom.record.record import BadRecord
     from tackroom.sessions.records.lookup import verify_named
 
@@ -50,7 +52,7 @@ def verify(name: Named, repo: o.Repo = None, as_json: o.Json = False) -> None:
     printer = Printer(stderr=as_json)
     try:
         found = o.wait(verify_named(o.open_store(), name, repo or Path()))
-    except (BadRecord, Damaged) as error:
+    except (BadRecord, DamagedEvent) as error:
         printer.line(("not verified: ", "bold red"), str(error))
         if as_json:
             print_json({"verified": False, "session": error.session, "event": error.seq, "error": visible(str(error))})
@@ -76,7 +78,7 @@ def why(
     repo: o.Repo = None,
     as_json: o.Json = False,
 ) -> None:
-    """Who wrote a line, with which call, who allowed it, and what it cost."""
+    """Show who wrote a line, with which call, who allowed it, and what it cost."""
     from tackroom.cli.render.why import print_why, why_json
     from tackroom.record import why as tracing
     from tackroom.runtime.git.command import Git
@@ -84,7 +86,8 @@ def why(
 
     _collect_rarely()
     # Compilers and editors add a column.
-    if not (parts := re.fullmatch(r"(.+?)(?::|#L)0*([1-9]\d{0,8})(?::\d+)?:?", place.strip(), re.DOTALL)):
+    parts = re.fullmatch(r"(.+?)(?::|#L)0*([1-9]\d{0,8})(?::\d+)?:?", place.strip(), re.DOTALL)
+    if not parts:
         raise UsageError(f"'{place}' names no line. Give a path and a line from 1 on, such as src/app.py:42")
     project = o.project_of(repo)
     store = o.open_store()
@@ -92,7 +95,7 @@ def why(
         raise UsageError(f"{project.root} is not a git repository, so its lines have no history. Name one with --repo.")
     file = ((repo or Path()) / parts[1]).resolve()
     if not file.is_file() or not file.is_relative_to(project.root):
-        raise UsageError(f"There is no file {parts[1]} in {project.root}. Paths start at the folder that you are in.")
+        raise UsageError(f"There is no file {parts[1]} in {project.root}. Paths start at the current directory.")
 
     async def open_record(session: str) -> "Record":
         return await find_record(store, session, project.root)
@@ -109,8 +112,8 @@ def why(
 def export(
     name: Named,
     form: Annotated[
-        Format, typer.Option("--format", help="`jsonl` is the record itself, which `verify` reads.")
-    ] = Format.jsonl,
+        ExportFormat, typer.Option("--format", help="`jsonl` is the record itself, which `verify` reads.")
+    ] = ExportFormat.jsonl,
     repo: o.Repo = None,
     project: o.ProjectName = None,
     server: o.Server = None,
@@ -134,7 +137,7 @@ def fork(
     as_json: o.Json = False,
 ) -> None:
     """Make a new session with the history and the files as a step left them."""
-    from tackroom.config.model_names import anchored
+    from tackroom.config.model_names import with_absolute_path
     from tackroom.core.config.model_settings import parse_effort
     from tackroom.sessions.queries import current_result
     from tackroom.sessions.records import forking
@@ -144,9 +147,9 @@ def fork(
         forking.fork(
             store,
             found,
-            at,
-            anchored(model, Path.cwd()) if model else None,
-            None if effort is None else parse_effort(effort),
+            step=at,
+            model=with_absolute_path(model, Path.cwd()) if model else None,
+            effort=None if effort is None else parse_effort(effort),
         )
     )
     result = o.wait(current_result(journal))

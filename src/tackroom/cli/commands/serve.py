@@ -1,4 +1,4 @@
-"""`serve`."""
+"""`serve`: running the control plane."""
 
 import os
 from pathlib import Path
@@ -13,15 +13,15 @@ from tackroom.core.util.extras import require
 from tackroom.core.util.units import parse_duration
 from tackroom.server.settings import Oidc, ServerSettings
 
-_USUAL = ServerSettings()
-_USUAL_OIDC = Oidc("", "", None)
+_DEFAULTS = ServerSettings()
+_OIDC_DEFAULTS = Oidc("", "", None)
 _EXTRA = ("authlib", "fastapi", "itsdangerous", "prometheus_client", "python_multipart", "standardwebhooks", "uvicorn")
-_OIDC = "Sign-in with OIDC"
+_OIDC = "Single sign-on (SSO) with OIDC"
 
 
 def serve(
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = _USUAL.host,
-    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 is any that is free.")] = _USUAL.port,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = _DEFAULTS.host,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 is any that is free.")] = _DEFAULTS.port,
     url: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Where people reach it, such as https://agents.example.com.")
     ] = None,
@@ -29,10 +29,12 @@ def serve(
         list[str] | None, typer.Option(metavar="NAME", help="Another name for it. Repeatable.")
     ] = None,
     policy: Annotated[Path | None, typer.Option(metavar="FILE", help="The organisation's policy.")] = None,
-    concurrency: Annotated[int, typer.Option(min=1, metavar="N", help="Sessions at once.")] = _USUAL.concurrency,
+    concurrency: Annotated[int, typer.Option(min=1, metavar="N", help="Sessions at once.")] = _DEFAULTS.concurrency,
     drain: Annotated[str, typer.Option(metavar="30s", help="How long steps may take to end, on SIGTERM.")] = "30s",
-    rate: Annotated[int, typer.Option(min=1, metavar="N", help="Requests a second, for each caller.")] = _USUAL.rate,
-    streams: Annotated[int, typer.Option(min=1, metavar="N", help="Open streams, for each caller.")] = _USUAL.streams,
+    rate: Annotated[int, typer.Option(min=1, metavar="N", help="Requests a second, for each caller.")] = _DEFAULTS.rate,
+    streams: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Open streams, for each caller.")
+    ] = _DEFAULTS.streams,
     oidc_issuer: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="The provider.", rich_help_panel=_OIDC)
     ] = None,
@@ -41,10 +43,10 @@ def serve(
     ] = None,
     oidc_groups: Annotated[
         str, typer.Option(metavar="CLAIM", help="What lists a person's groups.", rich_help_panel=_OIDC)
-    ] = _USUAL_OIDC.groups_claim,
+    ] = _OIDC_DEFAULTS.groups_claim,
     oidc_scopes: Annotated[
         str, typer.Option(metavar="TEXT", help="What to ask the provider for.", rich_help_panel=_OIDC)
-    ] = _USUAL_OIDC.scopes,
+    ] = _OIDC_DEFAULTS.scopes,
     oidc_max_age: Annotated[
         str,
         typer.Option(metavar="30d", help="How long groups and tokens last after a sign-in.", rich_help_panel=_OIDC),
@@ -55,18 +57,33 @@ def serve(
     """Run the control plane: an API and a console, for many people and agents."""
     require("`serve`", "server", *_EXTRA)
     if (oidc_issuer is None) != (oidc_client_id is None):
-        raise UsageError("Sign-in with OIDC needs both --oidc-issuer and --oidc-client-id.")
+        raise UsageError("SSO with OIDC needs both --oidc-issuer and --oidc-client-id.")
     from tackroom.fleet.connection import WorkerProbe
     from tackroom.server import serving
     from tackroom.sessions.opening import temporal_address
 
     secret = os.environ.get("TACKROOM_OIDC_SECRET", "").strip() or None
-    oidc = (
-        Oidc(oidc_issuer, oidc_client_id, secret, oidc_groups, oidc_scopes) if oidc_issuer and oidc_client_id else None
-    )
-    limits = (concurrency, parse_duration(drain), rate, streams)
+    oidc = None
+    if oidc_issuer and oidc_client_id:
+        oidc = Oidc(
+            issuer=oidc_issuer,
+            client_id=oidc_client_id,
+            client_secret=secret,
+            groups_claim=oidc_groups,
+            scopes=oidc_scopes,
+        )
     settings = ServerSettings(
-        host, port, url, tuple(allow_host or ()), policy, *limits, oidc, parse_duration(oidc_max_age)
+        host=host,
+        port=port,
+        url=url,
+        hosts=tuple(allow_host or ()),
+        policy=policy,
+        concurrency=concurrency,
+        drain_seconds=parse_duration(drain),
+        rate=rate,
+        streams=streams,
+        oidc=oidc,
+        oidc_max_age=parse_duration(oidc_max_age),
     )
 
     def announce(address: str, link: str | None) -> None:

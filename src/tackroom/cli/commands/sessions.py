@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class Grouping(StrEnum):
+    """The values of `cost --by`."""
+
     session = "session"
     agent = "agent"
     model = "model"
@@ -49,17 +51,21 @@ def sessions(
 
 
 def print_sessions(results: "Sequence[Result[Any]]") -> None:
-    from tackroom.cli.render.summary import standing
+    from tackroom.cli.render.summary import styled_status
     from tackroom.sessions.phrases import cost_text
 
     def row(result: "Result[Any]") -> list[str | tuple[str, str]]:
         age = max(time.time() - datetime.fromisoformat(result.created).timestamp(), 0)
-        labels = "[NO SANDBOX] " * (result.sandbox == "none") + "[scripted] " * result.model.startswith("scripted:")
+        labels = ""
+        if result.sandbox == "none":
+            labels += "[NO SANDBOX] "
+        if result.model.startswith("scripted:"):
+            labels += "[scripted] "
         cost = "?" if result.usage.cost_usd is None else cost_text(result)
         owner = one_line(Path(result.project).name if result.project else result.agent, 20)
         return [
             result.session,
-            standing(result),
+            styled_status(result),
             result.review or "",
             format_duration(int(age)),
             cost,
@@ -83,7 +89,7 @@ def show(
     server: o.Server = None,
     as_json: o.Json = False,
 ) -> None:
-    """A session's timeline and result."""
+    """Show a session's timeline and result."""
     from tackroom.cli.render.summary import print_summary
     from tackroom.cli.render.timeline import Timeline
 
@@ -97,7 +103,7 @@ def show(
     elif as_json:
         print_json(o.wait(service.describe(session)))
     else:
-        (result, record) = o.wait(service.describe_with_record(session))
+        result, record = o.wait(service.describe_with_record(session))
         timeline = Timeline(printer, task=True, results=results)
         state = record.fold(timeline.on_entry, timeline.on_child) if record else None
         print_summary(printer, result, state, elsewhere=record is not None and not record.live)
@@ -111,7 +117,7 @@ def events(
     server: o.Server = None,
     as_json: Annotated[bool, typer.Option("--json", help="It is JSON Lines either way.")] = False,
 ) -> None:
-    """A session's journal, as JSON Lines."""
+    """Print a session's journal, as JSON Lines."""
     from tackroom.journal.codec import readable
     from tackroom.journal.events import Entry
 
@@ -136,7 +142,7 @@ def cost(
     server: o.Server = None,
     as_json: o.Json = False,
 ) -> None:
-    """What was spent on models, and apart from that how long sandboxes ran."""
+    """Show what was spent on models, and how long sandboxes ran."""
     from dataclasses import asdict
 
     spends = o.wait(open_service(server, repo, project).list_costs(by.value, since.date().isoformat() if since else ""))

@@ -43,7 +43,8 @@ def init(
     checks = check or [proposal.check for proposal in proposals if proposal.check]
     # As in the file, where all steps are comments unless one is needed.
     steps = [each for each in proposals if each.run]
-    steps = [] if all(step.installed for step in steps) else steps
+    if all(step.installed for step in steps):
+        steps = []
     printer.line(f"Wrote {path}.")
     for kind, texts in (
         ("check", checks or ["none yet; put your test command there"]),
@@ -63,7 +64,7 @@ def init(
 
 
 def _as_arguments(command: str) -> str:
-    """`exec` starts a program, and a check is a line for bash."""
+    """A check as arguments of `exec`, which starts a program. A check is a line for bash."""
     return command if re.fullmatch(r"[\w ./-]+", command) else f"bash -c {shlex.quote(command)}"
 
 
@@ -75,7 +76,7 @@ def validate(
 ) -> None:
     """Check tackroom.yaml, and name the line of each mistake."""
     from tackroom.config.lint import warnings
-    from tackroom.config.model_settings import require_taken
+    from tackroom.config.model_settings import require_supported_settings
     from tackroom.config.trust import grants_of, untrusted
     from tackroom.core.util.home import tackroom_home
     from tackroom.manifest.template import SCHEMA_FILE
@@ -86,7 +87,7 @@ def validate(
     project, found = _manifest(repo, manifest)
     for name in found.agents:
         found.read_instructions(name)
-        require_taken(found.config(name), None)
+        require_supported_settings(found.config(name), None)
     waiting = untrusted(tackroom_home(), found, grants_of(found, project.root))
     printer = Printer(stderr=as_json)
     printer.line(f"{found.label} is valid, with {plural(len(found.agents), 'agent')}: {', '.join(found.agents)}.")
@@ -124,20 +125,25 @@ def trust(
     if grants:
         printer.line((f"{found.label} asks to:", "bold"))
     for grant in grants:
-        printer.line(f"  {grant}", ("  (new)" if grant in new else "  (trusted)", "yellow" if grant in new else "dim"))
+        status = ("  (new)", "yellow") if grant in new else ("  (trusted)", "dim")
+        printer.line(f"  {grant}", status)
     if new and not yes and not (has_terminal() and typer.confirm("Trust it?", err=True)):
         raise UsageError("Nothing was trusted. To trust it with no question, add --yes.")
     trusting.trust(home, found, grants)
-    nothing = f"{found.label} reaches nothing beyond the sandbox, so it needs no trust."
-    printer.line("Trust is taken back." if revoke else "Trusted." if grants else nothing)
+    if revoke:
+        printer.line("Trust is taken back.")
+    elif grants:
+        printer.line("Trusted.")
+    else:
+        printer.line(f"{found.label} reaches nothing beyond the sandbox, so it needs no trust.")
     if found.keys.connectors:
-        _settle_pins(project, found, printer, revoke=revoke)
+        _update_pins(project, found, printer, revoke=revoke)
     if as_json:
         print_json({"manifest": str(found.path), "trusted": grants})
 
 
-def _settle_pins(project: "Project", manifest: "Manifest", printer: Printer, *, revoke: bool) -> None:
-    """Trusting again leaves pins as they are: a changed tool is accepted only by someone who has been shown it."""
+def _update_pins(project: "Project", manifest: "Manifest", printer: Printer, *, revoke: bool) -> None:
+    """Pin new connectors' tools, or forget all pins. A changed tool is accepted only by someone who was shown it."""
     from tackroom.config import connector_pins
     from tackroom.core.util.home import tackroom_home
     from tackroom.sessions.connectors.warnings import connectors_in
@@ -150,9 +156,9 @@ def _settle_pins(project: "Project", manifest: "Manifest", printer: Printer, *, 
         return
     used = [(each, agent) for each, agent in connectors_in(manifest).values() if agent]
     if unpinned := [(each, agent) for each, agent in used if connector_pins.pins_of(home, root, each) is None]:
-        from tackroom.sessions.connectors.commands import survey
+        from tackroom.sessions.connectors.commands import inspect_servers
 
-        for each in o.wait(survey(home, project, unpinned, lambda text: printer.line((text, "dim")))):
+        for each in o.wait(inspect_servers(home, project, unpinned, lambda text: printer.line((text, "dim")))):
             if each.error and not each.revision:
                 printer.line((f"note: {each.name} will be pinned at its first use. {each.error}", "yellow"))
             else:
@@ -188,11 +194,12 @@ def doctor(
     printer = Printer()
     if as_json:
         print_json({"ok": healthy, "findings": findings})
-    for finding in () if as_json else findings:
-        mark = ("ok      ", "green") if finding.ok else ("problem ", "bold red")
-        printer.line(mark, (f"{finding.name}: ", "bold"), finding.detail)
-        if finding.fix:
-            printer.line(f"        {finding.fix}")
+    else:
+        for finding in findings:
+            mark = ("ok      ", "green") if finding.ok else ("problem ", "bold red")
+            printer.line(mark, (f"{finding.name}: ", "bold"), finding.detail)
+            if finding.fix:
+                printer.line(f"        {finding.fix}")
     raise typer.Exit(0 if healthy else 1)
 
 
@@ -212,13 +219,13 @@ def guests(
     image: o.Image = None,
     as_json: o.Json = False,
 ) -> None:
-    """The agents that `run --guest` knows by name."""
+    """List the third-party agents that `run --guest` knows by name."""
     from tackroom.cli.render.output import Printer, print_json
     from tackroom.core.config.agent import AgentConfig
     from tackroom.core.grants import Grants
     from tackroom.core.util.home import tackroom_home
     from tackroom.manifest.guests import guest_given, presets
-    from tackroom.sessions.assembly.guest_install import folder_of, installed
+    from tackroom.sessions.assembly.guest_install import install_directory, installed
 
     home = tackroom_home()
     printer = Printer(stderr=as_json)
@@ -229,7 +236,7 @@ def guests(
     rows = []
     for guest in presets().values():
         package = (*guest.npm, *guest.pip)[0]
-        there = folder_of(home, guest, config).is_dir()
+        there = install_directory(home, guest, config).is_dir()
         facts.append({"name": guest.name, "package": package, "speaks": guest.speaks, "installed": there})
         rows.append((guest.name, ", ".join(guest.speaks), "yes" if there else "no", package))
     if as_json:

@@ -15,6 +15,7 @@ from tackroom.core.util.text import plural
 from tackroom.core.util.units import parse_duration, parse_size
 
 app = typer.Typer(help="The PostgreSQL database that TACKROOM_DATABASE_URL names.", no_args_is_help=True)
+_LISTED = 20
 
 
 @app.command()
@@ -26,9 +27,9 @@ def copy(as_json: o.Json = False) -> None:
     url = _url()
     home = tackroom_home()
     if not (home / "journal/journal.sqlite").exists():
-        raise UsageError(f"There is no store in {home}. Set TACKROOM_HOME to the folder that has it.")
-    with tempfile.TemporaryDirectory() as empty, closing(open_store(Path(empty), url)) as witness:
-        copied = o.wait(copy_store(open_store(home, None), open_store(home, url), witness))
+        raise UsageError(f"There is no store in {home}. Set TACKROOM_HOME to the directory that has it.")
+    with tempfile.TemporaryDirectory() as empty, closing(open_store(Path(empty), url)) as verifier:
+        copied = o.wait(copy_store(open_store(home, None), open_store(home, url), verifier))
     printer = Printer(stderr=as_json)
     rows = copied.rows
     memories = f"{copied.memories:,} {'memory' if copied.memories == 1 else 'memories'}"
@@ -36,7 +37,8 @@ def copy(as_json: o.Json = False) -> None:
         f"Copied and checked {plural(rows['sessions'], 'session')} with {plural(rows['events'], 'event')} and their "
         f"files, {memories} and {plural(copied.collections, 'collection')}."
     )
-    if rows["secrets"] and (key := home / "control/key.json").exists():
+    key = home / "control/key.json"
+    if rows["secrets"] and key.exists():
         printer.line(f"Give every server and worker the `key` in {key} as TACKROOM_SECRET_KEY, or no secret opens.")
     if as_json:
         print_json(copied)
@@ -60,9 +62,6 @@ def _url() -> str:
     if (url := database_url()) is None:
         raise UsageError(f"Set {DATABASE_URL} to the database, such as postgresql://user@db.example.com/tackroom.")
     return url
-
-
-_LISTED = 20
 
 
 def prune(
@@ -90,7 +89,9 @@ def prune(
         size = None if max_size is None else parse_size(max_size)
     except ValueError as error:
         raise UsageError(f"--max-size {error}.") from None
-    age = None if older_than is None else 0 if older_than.strip().rstrip("smhd") == "0" else parse_duration(older_than)
+    age = None
+    if older_than is not None:
+        age = 0 if older_than.strip().rstrip("smhd") == "0" else parse_duration(older_than)
     if age and older_than and older_than.strip().isdigit():
         raise UsageError(f"--older-than {older_than} has no unit. Write it like {older_than.strip()}d or 12h.")
     done = o.wait(pruning.prune(o.open_store(), older_than=age, max_size=size, dry_run=dry_run))
@@ -105,10 +106,14 @@ def prune(
         lines.append(f"{'would remove' if dry_run else 'removed'} {guests}")
     for line in lines:
         printer.line(f"  {line}")
-    before, after = (ByteSize(each).human_readable() for each in (done.size_before, done.size_after))
-    verb, sizes = (
-        ("Would remove", f"{before} would be about {after}") if dry_run else ("Removed", f"{before} is now {after}")
-    )
+    before = ByteSize(done.size_before).human_readable()
+    after = ByteSize(done.size_after).human_readable()
+    if dry_run:
+        verb = "Would remove"
+        sizes = f"{before} would be about {after}"
+    else:
+        verb = "Removed"
+        sizes = f"{before} is now {after}"
     printer.line(
         (f"{verb} {plural(len(done.removed), 'session')}, and kept {len(done.kept)} that were due. {sizes}.", "bold")
     )

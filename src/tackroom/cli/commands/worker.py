@@ -1,4 +1,4 @@
-"""`worker`."""
+"""`worker`: driving ready and interrupted sessions in the background."""
 
 import signal
 from typing import Annotated, Any
@@ -11,7 +11,7 @@ from tackroom.cli.services import load_app
 from tackroom.core.errors import UsageError
 from tackroom.core.util.units import parse_duration
 
-_FLEET = "In a fleet"
+_FLEET = "Fleet options"
 
 
 def worker(
@@ -45,7 +45,7 @@ def worker(
     """Drive sessions as they become ready, and those that were interrupted: a Python program's, or a fleet's."""
     import asyncio
 
-    from tackroom.cli.render.summary import standing
+    from tackroom.cli.render.summary import styled_status
     from tackroom.sessions.opening import DATABASE_URL, TEMPORAL_ADDRESS, temporal_address
     from tackroom.sessions.result import Result
 
@@ -55,7 +55,15 @@ def worker(
 
         drain_seconds = parse_duration(drain)
         heartbeat_seconds = parse_duration(heartbeat)
-        work_for_fleet(agents, pool or (), concurrency, drain_seconds, heartbeat_seconds, metrics, as_json=as_json)
+        work_for_fleet(
+            agents,
+            pools=pool or (),
+            concurrency=concurrency,
+            drain=drain_seconds,
+            heartbeat=heartbeat_seconds,
+            metrics=metrics,
+            as_json=as_json,
+        )
         return
     if not agents or pool or metrics:
         raise UsageError(
@@ -65,7 +73,7 @@ def worker(
     printer = Printer(stderr=as_json)
 
     def report(result: Result[Any]) -> None:
-        printer.line(f"{result.session}  ", standing(result), f"  {result.error}" if result.error else "")
+        printer.line(f"{result.session}  ", styled_status(result), f"  {result.error}" if result.error else "")
         if as_json:
             print_json(result, indent=None)
 

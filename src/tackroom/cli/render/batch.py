@@ -1,4 +1,4 @@
-"""Following a batch, and saying how it stands."""
+"""The progress and the report of a batch."""
 
 import asyncio
 import signal
@@ -13,7 +13,7 @@ import typer
 from rich.progress import BarColumn, Progress, TextColumn
 
 from tackroom.cli.render.output import Printer, error_text, one_line, print_json
-from tackroom.cli.render.summary import exit_code, standing
+from tackroom.cli.render.summary import exit_code, styled_status
 from tackroom.core.errors import SessionBusy, UsageError
 from tackroom.core.util.text import plural
 from tackroom.core.util.units import format_duration, format_usd
@@ -29,6 +29,8 @@ _GOOD = {"accepted", "unchecked"}
 
 
 class BatchView:
+    """Runs a batch, shows its progress, and prints its report."""
+
     def __init__(self, results: Path | None, *, as_json: bool) -> None:
         self._results = results
         self._as_json = as_json
@@ -49,10 +51,13 @@ class BatchView:
             raise UsageError("This batch is running in another process. Wait for it, or stop it first.") from None
         with suppress(asyncio.CancelledError):
             work.result()
-        if (error := batch.progress.error) and not batch.progress.done:
+        error = batch.progress.error
+        if error and not batch.progress.done:
             raise error
         code = await self._report(batch)
-        return 130 if work.cancelled() else 1 if error else code
+        if work.cancelled():
+            return 130
+        return 1 if error else code
 
     async def _show_progress(self, batch: Batch, work: asyncio.Future[None]) -> None:
         console = self._printer.console
@@ -75,7 +80,9 @@ class BatchView:
         cost: float | None = 0.0
         with ExitStack() as stack:
             output = batch.spec.config.contract.output
-            write = self._results and stack.enter_context(writing(self._results, list(batch.plan.columns), output))
+            write = None
+            if self._results:
+                write = stack.enter_context(writing(self._results, list(batch.plan.columns), output))
             async for job, result in batch.results():
                 if write:
                     write(job, result)
@@ -83,16 +90,20 @@ class BatchView:
                     sys.stdout.buffer.write(b"," if outcomes else b"[")
                     print_json(as_json(job, result), indent=None)
                 outcomes[outcome_of(result)] += 1
-                codes.add(code := exit_code(result) if result else 5)
+                code = exit_code(result) if result else 5
+                codes.add(code)
                 if result and job.duplicate_of is None:
                     cost = None if cost is None or result.usage.cost_usd is None else cost + result.usage.cost_usd
-                if result and code and (listed := listed + 1) <= _ROWS_LISTED:
+                if result and code and listed < _ROWS_LISTED:
+                    listed += 1
                     why = result.error or "; ".join(check.name for check in result.checks if check.outcome == "failed")
-                    printer.line(f"  row {job.row}  {result.session}  ", standing(result), f"  {one_line(why, 120)}")
+                    printer.line(
+                        f"  row {job.row}  {result.session}  ", styled_status(result), f"  {one_line(why, 120)}"
+                    )
         if self._as_json:
             sys.stdout.buffer.write(b"]\n")
         counts = ", ".join(f"{count:,} {word}" for word, count in outcomes.most_common())
-        scripted = ", scripted model" * batch.spec.config.model.startswith("scripted:")
+        scripted = ", scripted model" if batch.spec.config.model.startswith("scripted:") else ""
         printer.line((f"{plural(batch.plan.rows, 'row')}: {counts}", "bold"), f"  ({format_usd(cost)}{scripted})")
         self._advise(batch, outcomes)
         return next((code for code in _EXIT_CODES if code in codes), 0)

@@ -1,4 +1,4 @@
-"""`show --context`."""
+"""The output of `show --context`: one step's request, and its size by part."""
 
 import json
 
@@ -41,7 +41,11 @@ def print_context(sent: SentRequest, *, as_json: bool) -> None:
             elif part.is_reasoning:
                 section("model", "[sealed reasoning]")
     total = sum(sizes.values())
-    counted = f", {sent.usage.input_tokens:,} tokens{' (estimated)' * sent.usage.estimated}" if sent.usage else ""
+    counted = ""
+    if sent.usage:
+        counted = f", {sent.usage.input_tokens:,} tokens"
+        if sent.usage.estimated:
+            counted += " (estimated)"
     printer.line()
     printer.line((f"Step {request.step}, to {sent.model}: {total:,} bytes{counted}", "bold"))
     printer.table(

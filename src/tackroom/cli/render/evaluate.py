@@ -1,4 +1,4 @@
-"""Following an evaluation, and saying how it came out."""
+"""The progress and the report of an evaluation."""
 
 import asyncio
 import os
@@ -23,6 +23,8 @@ _LINES_OF_A_FAILURE = 4
 
 
 class EvalView:
+    """Runs an evaluation, prints each trial as it ends, and writes the reports."""
+
     def __init__(self, junit: Path | None, html: Path | None, *, as_json: bool) -> None:
         self._as_json = as_json
         self._printer = Printer(stderr=as_json)
@@ -31,7 +33,7 @@ class EvalView:
         self._files = [(path, write) for path, write in ((junit, as_junit), (html, as_html)) if path]
         for path, _ in self._files:
             if path.is_dir() or not os.access(path if path.exists() else path.resolve().parent, os.W_OK):
-                raise UsageError(f"Cannot write {path}. Name a file in a folder that exists and is yours.")
+                raise UsageError(f"Cannot write {path}. Name a file in a directory that exists and is yours.")
             if path.suffix in (".yaml", ".yml"):
                 raise UsageError(f"{path} would be overwritten by a report. Name a .xml or .html file.")
 
@@ -46,11 +48,19 @@ class EvalView:
             self._printer.line(f"The report is in {path}.")
         if self._as_json:
             print_json(report)
-        raise typer.Exit(130 if cut_short else 0 if report.reaches(pass_rate) else 1)
+        if cut_short:
+            raise typer.Exit(130)
+        raise typer.Exit(0 if report.reaches(pass_rate) else 1)
 
     def _show(self, trial: Trial, evaluation: Evaluation) -> None:
-        facts = [trial.contender] * (len(evaluation.contenders) > 1) + [f"#{trial.round}"] * (evaluation.repeat > 1)
-        facts += [*([trial.result.session] if trial.result else []), format_duration(trial.seconds)]
+        facts = []
+        if len(evaluation.contenders) > 1:
+            facts.append(trial.contender)
+        if evaluation.repeat > 1:
+            facts.append(f"#{trial.round}")
+        if trial.result:
+            facts.append(trial.result.session)
+        facts.append(format_duration(trial.seconds))
         mark = ("pass", "green") if trial.passed else ("FAIL", "bold red")
         self._printer.line(mark, f"  {one_line(trial.case, 100)}", (f"  ({', '.join(facts)})", "dim"))
         for failure in trial.failures:
@@ -77,7 +87,7 @@ class EvalView:
 
 
 async def _run(evaluation: Evaluation) -> bool:
-    """Whether a person stopped it."""
+    """Run the evaluation, and return whether a signal stopped it."""
     work = asyncio.ensure_future(evaluation.run())
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, work.cancel)
@@ -87,8 +97,14 @@ async def _run(evaluation: Evaluation) -> bool:
 
 
 def _cell(score: Score, report: Report) -> Piece:
-    text = score.rate_text if report.repeat > 1 or not score.trials else "pass" if score.passed else "FAIL"
-    return text, "green" if score.pass_rate == 1 else "red" if score.pass_rate == 0 else "yellow"
+    text = score.rate_text
+    if report.repeat <= 1 and score.trials:
+        text = "pass" if score.passed else "FAIL"
+    if score.pass_rate == 1:
+        return text, "green"
+    if score.pass_rate == 0:
+        return text, "red"
+    return text, "yellow"
 
 
 def _totals(score: Score) -> list[Piece]:

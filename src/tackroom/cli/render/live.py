@@ -12,7 +12,7 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from tackroom.cli.prompts import ask_in_place
+from tackroom.cli.prompts import prompt_for_pending
 from tackroom.cli.render.output import Piece, Printer, has_terminal, one_line, print_json
 from tackroom.cli.render.summary import exit_code, print_summary
 from tackroom.cli.render.timeline import Timeline
@@ -28,7 +28,7 @@ from tackroom.sessions.service import SessionService
 
 
 def activity(event: e.Event, state: State) -> str | None:
-    """What goes on after this event, if it says."""
+    """What the status line says after this event, or None if that does not change."""
     match event:
         case e.RequestStarted():
             return "summarising" if event.purpose == "summary" else "waiting for the model"
@@ -94,7 +94,7 @@ class LiveView:
 
     def follow(self, drive: Callable[[RunCallbacks], Awaitable[Result[Any]]]) -> NoReturn:
         """Drive, print how it ended, and exit with its code. Ctrl-C cancels the session."""
-        attend = self._attend if has_terminal() and self.printer.console.is_terminal else None
+        prompt_user = self._prompt_user if has_terminal() and self.printer.console.is_terminal else None
         timeline = self.timeline
         callbacks = RunCallbacks(
             self._on_entry,
@@ -102,7 +102,7 @@ class LiveView:
             on_text=timeline.on_text,
             on_thought=timeline.reasoning.add,
             on_note=timeline.note,
-            attend=attend,
+            attend=prompt_user,
             progress=True,
         )
 
@@ -152,7 +152,7 @@ class LiveView:
         self.timeline.on_child(entry, state)
 
     def _spent(self, state: State) -> float | None:
-        """The root of several attempts hears what one has cost only when that stops."""
+        """The cost so far. The root of several attempts learns what one has cost only when that stops."""
         if not state.config.attempts:
             return state.requests.totals.usd
         totals = {
@@ -174,10 +174,10 @@ class LiveView:
         if self.printer.console.is_interactive:
             self._live.start()
 
-    async def _attend(self, state: State) -> bool:
+    async def _prompt_user(self, state: State) -> bool:
         self._live.stop()
         try:
             with self._lines.holding():
-                return await ask_in_place(self._service.answer, state, self.printer)
+                return await prompt_for_pending(self._service.answer, state, self.printer)
         finally:
             self._show()

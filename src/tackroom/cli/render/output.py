@@ -1,4 +1,4 @@
-"""Printing. Text from models, tools and files reaches the terminal only through `visible`."""
+"""Printing lines, tables, JSON and errors. Text from models, tools and files is always escaped by `visible`."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from functools import cache
 from itertools import takewhile
 from typing import Any
 
-from tackroom.cli.server_url import server_words
+from tackroom.cli.server_url import server_flag
 from tackroom.core.errors import AlreadyAnswered, SessionBusy, TackroomError, UsageError
 from tackroom.core.util.text import INVISIBLE, visible
 
@@ -40,18 +40,19 @@ def own_command() -> str:
 
 def as_typed(command: str) -> str:
     """What to type to run a command of this very tackroom, on the same server."""
-    return f"{own_command()}{server_words()} {command}"
+    return f"{own_command()}{server_flag()} {command}"
 
 
 class Printer:
-    """Lines made of plain and styled pieces. Piped, or with NO_COLOR, they come out plain."""
+    """Prints lines made of plain and styled pieces. Piped, or with NO_COLOR, they come out plain."""
 
     def __init__(self, *, stderr: bool = False, file: Any = None) -> None:
         from rich.console import Console
 
         plain: dict[str, Any] = {"color_system": None} if os.environ.get("NO_COLOR") else {}
         self.console = Console(file=file, stderr=stderr, soft_wrap=True, highlight=False, markup=False, **plain)
-        getattr(self.console.file, "reconfigure", lambda **_: None)(errors="replace")
+        if reconfigure := getattr(self.console.file, "reconfigure", None):
+            reconfigure(errors="replace")
 
     def line(self, *pieces: Piece) -> None:
         from rich.text import Text
@@ -70,20 +71,22 @@ class Printer:
         self.line((f"note: {text}", "yellow"))
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[Piece]]) -> None:
-        """In a terminal the last column is cut to fit."""
+        """Print a table. In a terminal the last column is cut to fit."""
         cells = [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]
         cells.insert(0, [(title, "dim") for title in header])
         widths = [max(len(row[column][0]) for row in cells) for column in range(len(header) - 1)]
-        room = max(self.console.width - sum(widths) - 2 * len(widths), 20) if self.console.is_terminal else 200
+        last_width = max(self.console.width - sum(widths) - 2 * len(widths), 20) if self.console.is_terminal else 200
         for *first, (last, style) in cells:
-            padded = [(text.ljust(width + 2), look) for (text, look), width in zip(first, widths, strict=True)]
-            self.line(*padded, (one_line(last, room), style))
+            padded = [
+                (text.ljust(width + 2), cell_style) for (text, cell_style), width in zip(first, widths, strict=True)
+            ]
+            self.line(*padded, (one_line(last, last_width), style))
 
     def suggest(self, *commands: tuple[str, str]) -> None:
-        """Each is the words after `tackroom`, and what they do."""
-        width = max(len(words) for words, _ in commands)
-        for words, purpose in commands:
-            self.line((f"  {as_typed(words.ljust(width))}", "cyan"), (f"  # {purpose}", "dim"))
+        """Print commands to run next. Each is what follows `tackroom`, and what it does."""
+        width = max(len(command) for command, _ in commands)
+        for command, purpose in commands:
+            self.line((f"  {as_typed(command.ljust(width))}", "cyan"), (f"  # {purpose}", "dim"))
 
 
 def print_json(value: object, *, indent: int | None = 2) -> None:

@@ -1,4 +1,4 @@
-"""How a session stands, and what to type next."""
+"""The summary of a session: its status, verdict, change and pending items, and the commands to run next."""
 
 import json
 import re
@@ -22,13 +22,22 @@ from tackroom.sessions.phrases import (
     attempt_proof,
     cost_text,
     is_install,
-    standing_text,
+    status_text,
     why_paused,
 )
 from tackroom.sessions.result import Pending, Result
 
 _HEADER = ("  attempt", "session", "result", "proof", "diff", "steps", "cost", "model")
 _ERROR_WIDTH = 300
+_PROOF_STYLES = {"good": "green", "bad": "red", "warn": "yellow", "info": "cyan", "quiet": "dim"}
+_FILES_LISTED = 30
+_REFUSALS_LISTED = 15
+# Too many for an agent to make another commit that begins the same.
+_COMMIT_DIGITS = 20
+_TESTS_SUGGESTED = 2
+_PLAIN_PATH = re.compile(r"\w[\w./-]*", re.ASCII)
+_EXIT_CODES = {"finished": 0, "failed": 1, "waiting": 4, "ready": 4, "paused": 5, "cancelled": 130}
+_STYLES = {"accepted": "green", "unchecked": "green", "rejected": "red", "failed": "red", "running": "cyan"}
 
 
 def print_attempts(printer: Printer, attempts: Sequence[AttemptResult]) -> None:
@@ -56,41 +65,31 @@ def _row(attempt: AttemptResult) -> list[Piece]:
     return [(cell, "bold" if attempt.chosen else "") for cell in cells]
 
 
-_PROOF_STYLES = {"good": "green", "bad": "red", "warn": "yellow", "info": "cyan", "quiet": "dim"}
-
-
 def print_proof(printer: Printer, proof: Proof | None) -> None:
     for line in proof_lines(proof):
         printer.line((f"  {line.topic:<16} ", _PROOF_STYLES[line.tone]), line.statement)
-
-
-_FILES_LISTED = 30
-_REFUSALS_LISTED = 15
-# Too many for an agent to make another commit that begins the same.
-_COMMIT_DIGITS = 20
-_TESTS_SUGGESTED = 2
-_PLAIN_PATH = re.compile(r"\w[\w./-]*", re.ASCII)
-_EXIT_CODES = {"finished": 0, "failed": 1, "waiting": 4, "ready": 4, "paused": 5, "cancelled": 130}
-_STYLES = {"accepted": "green", "unchecked": "green", "rejected": "red", "failed": "red", "running": "cyan"}
 
 
 def exit_code(result: Result[Any]) -> int:
     return 3 if result.verdict in ("rejected", "needs_review") else _EXIT_CODES.get(result.status, 1)
 
 
-def standing(result: Result[Any]) -> tuple[str, str]:
+def styled_status(result: Result[Any]) -> tuple[str, str]:
     """Status and verdict in a few words, with their style."""
-    return standing_text(result), _STYLES.get(result.verdict or result.status, "yellow")
+    return status_text(result), _STYLES.get(result.verdict or result.status, "yellow")
 
 
 def print_summary(
     printer: Printer, result: Result[Any], state: State | None, *, elsewhere: bool = False, commit: str | None = None
 ) -> None:
-    """A session that ran `elsewhere` can only be read. `commit` is a served change's, which the user has just seen."""
+    """Print a session's summary.
+
+    A session that ran `elsewhere` can only be read. `commit` is a served change's, which the user has just seen.
+    """
     if state is None:
         _print_not_begun(printer, result)
         return
-    text, style = standing(result)
+    text, style = styled_status(result)
     usage = result.usage
     facts = [
         plural(len(state.call_history.made) if state.config.workflow else result.steps, "step"),
@@ -98,7 +97,8 @@ def print_summary(
     ]
     facts += [f"{usage.input_tokens + usage.output_tokens:,} tokens", cost_text(result)]
     labels = ["scripted model"] if result.model.startswith("scripted:") else []
-    labels += ["NO SANDBOX"] if result.sandbox == NO_SANDBOX else []
+    if result.sandbox == NO_SANDBOX:
+        labels.append("NO SANDBOX")
     printer.line()
     printer.line((text, f"bold {style}"), (f"  ({', '.join(facts + labels)})", "dim"))
     if explanation := _explanation(result, why_paused(result, state)):
@@ -127,7 +127,7 @@ def print_summary(
 
 
 def print_verdict(printer: Printer, result: Result[Any]) -> None:
-    """Its grounds. A session that has not finished may hold the proof of files that it has changed since."""
+    """Print the evidence for a verdict. An unfinished session has none, since its files may have changed since."""
     if result.verdict == "needs_review":
         printer.line(NEEDS_REVIEW)
     if result.verdict and result.proof:
@@ -136,7 +136,7 @@ def print_verdict(printer: Printer, result: Result[Any]) -> None:
 
 
 def _print_not_begun(printer: Printer, result: Result[Any]) -> None:
-    text, style = standing(result)
+    text, style = styled_status(result)
     printer.line()
     printer.line((text, f"bold {style}"), (f"  (the server has not begun session {result.session})", "dim"))
     if explanation := _explanation(result, None):
@@ -178,14 +178,14 @@ def print_diffstat(printer: Printer, files: tuple[FileChange, ...]) -> None:
 
 
 def print_diff(printer: Printer, diff: str, indent: str = "") -> None:
-    looks = {"+": "green", "-": "red", "@": "cyan"}
+    styles = {"+": "green", "-": "red", "@": "cyan"}
     for line in diff.removesuffix("\n").split("\n"):
         is_header = line.startswith(("+++ ", "--- ", "diff "))
-        printer.line((indent + line, "bold" if is_header else looks.get(line[:1], "")))
+        printer.line((indent + line, "bold" if is_header else styles.get(line[:1], "")))
 
 
 def print_pending(printer: Printer, item: Pending) -> None:
-    """All of what is asked, uncut: a person approves only what they have seen."""
+    """Print all of what an item asks, uncut, since a person approves only what they have seen."""
     headline = {
         "approval": f"{item.tool} waits for approval",
         "question": "The agent asks",
@@ -222,8 +222,8 @@ def answer_commands(item: Pending) -> list[tuple[str, str]]:
     return [(f"settle {item.id} --as {outcome} --resume", purpose) for outcome, purpose in purposes.items()]
 
 
-def _ways_to_accept(result: Result[Any], state: State, commit: str | None) -> list[tuple[str, str]]:
-    """For a change that needs review."""
+def _accept_commands(result: Result[Any], state: State, commit: str | None) -> list[tuple[str, str]]:
+    """The commands that accept a change which needs review."""
     session = result.session
     base = state.started.base
     if base and base.kind == "commit":
@@ -260,31 +260,33 @@ def _next_commands(result: Result[Any], state: State, commit: str | None) -> lis
         commands.append((f"changes show {session}", "read the diff"))
     if result.status == "finished" and result.review == "open" and base:
         if result.verdict == "needs_review":
-            commands += _ways_to_accept(result, state, commit)
+            commands += _accept_commands(result, state, commit)
         elif result.verdict != "rejected" and commit:
             commands.append((f"changes merge {session} --commit {commit[:_COMMIT_DIGITS]}", "merge what you have read"))
         elif result.verdict != "rejected" and not served:
-            landing = ("merge", "merge the branch") if base.kind == "commit" else ("apply", "put it in your files")
-            commands.append((f"changes {landing[0]} {session}", landing[1]))
-            commands += [(f"changes push {session}", "send it for review")] * (base.kind == "commit")
+            if base.kind == "commit":
+                commands.append((f"changes merge {session}", "merge the branch"))
+                commands.append((f"changes push {session}", "send it for review"))
+            else:
+                commands.append((f"changes apply {session}", "put it in your files"))
         commands.append((f'changes revise {session} "what to change"', "send it back"))
         commands.append((f"changes reject {session}", "drop it"))
     elif served and result.status in ("running", "ready"):
         commands.append((f"resume {session}", "follow it"))
     elif result.status not in ("finished", "waiting", "running") and not state.config.needs_program:
-        further = {
+        flags, purpose = {
             "budget": (f" --budget {max((limits.budget or 0) * 2, 0.5):.2f}", "go on with a higher budget"),
             "steps": (f" --max-steps {limits.steps * 2}", "go on with more steps"),
             "time": (f" --timeout {format_duration(limits.seconds * 2)}", "go on with more time"),
             "stuck": (' "try another way"', "go on with a hint"),
-            "context": (" --model PROVIDER:NAME", "go on with a model that has a larger window"),
+            "context": (" --model PROVIDER:NAME", "go on with a model that has a larger context window"),
             "check": (f" --check {shlex.quote('your command')}", "go on with a check that works"),
             "revoked": ("", "go on, once an admin has put that right"),
         }.get(result.reason or "", ("", "go on"))
         if served and result.reason in ("context", "check"):
             # A server changes neither a session's model nor its checks.
             return commands
-        commands.append((f"resume {session}{further[0]}", further[1]))
+        commands.append((f"resume {session}{flags}", purpose))
         if (
             result.reason in (None, "context")
             and result.error

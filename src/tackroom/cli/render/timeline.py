@@ -1,4 +1,4 @@
-"""Events as lines. `run` and `show` print the same ones."""
+"""The timeline: a session's events as lines of text. `run` and `show` print the same ones."""
 
 import re
 import time
@@ -7,7 +7,7 @@ from tackroom.cli.render.output import Piece, Printer, one_line
 from tackroom.core.checks import CheckResult
 from tackroom.core.config.agent import NO_SANDBOX
 from tackroom.core.config.model_settings import Effort
-from tackroom.core.messages import AssistantMessage, own_words
+from tackroom.core.messages import AssistantMessage, without_attachments
 from tackroom.core.util.text import plural
 from tackroom.core.util.units import format_duration
 from tackroom.journal import events as e
@@ -18,10 +18,20 @@ from tackroom.sessions.phrases import call_text
 
 _LABEL = "  thinks   "
 _INDENT = " " * len(_LABEL)
+_FAILURE_LINES = 12
+_MARKS: dict[e.Outcome, tuple[str, str]] = {
+    "succeeded": ("ok", "green"),
+    "failed": ("failed", "red"),
+    "invalid": ("invalid", "red"),
+    "denied": ("denied", "yellow"),
+    "cancelled": ("stopped", "yellow"),
+    "undone": ("undone", "yellow"),
+    "unknown": ("unknown", "yellow"),
+}
 
 
 class ReasoningStream:
-    """Whole lines are printed. The `unfinished` one is for a live display to show."""
+    """Prints streamed reasoning in whole lines. The `unfinished` one is for a live display to show."""
 
     def __init__(self, printer: Printer) -> None:
         self._printer = printer
@@ -51,21 +61,13 @@ class ReasoningStream:
             self._margin = _INDENT
 
 
-_FAILURE_LINES = 12
-_MARKS: dict[e.Outcome, tuple[str, str]] = {
-    "succeeded": ("ok", "green"),
-    "failed": ("failed", "red"),
-    "invalid": ("invalid", "red"),
-    "denied": ("denied", "yellow"),
-    "cancelled": ("stopped", "yellow"),
-    "undone": ("undone", "yellow"),
-    "unknown": ("unknown", "yellow"),
-}
-
-
 def describe_setting(state: State) -> list[Piece]:
     sandbox = state.config.sandbox
-    where: Piece = (", NO SANDBOX", "bold red") if sandbox == NO_SANDBOX else f", sandbox {sandbox}" if sandbox else ""
+    where: Piece = ""
+    if sandbox == NO_SANDBOX:
+        where = (", NO SANDBOX", "bold red")
+    elif sandbox:
+        where = f", sandbox {sandbox}"
     if state.config.attempts:
         return [(f"session {state.id}", "bold"), f", {len(state.config.attempts)} attempts", where]
     return [
@@ -77,7 +79,19 @@ def describe_setting(state: State) -> list[Piece]:
     ]
 
 
-class _Margin(Printer):
+def _failure_summary(result: str) -> str:
+    """The status in brackets that ends a failed command's result, or else the result's first line.
+
+    `CallEnded` stores no exit code, timeout or limit, so the text is the only source. This is for display alone.
+    """
+    if ending := re.search(r"\[([^\[\]\n]*)\]\Z", result[-200:]):
+        return ending[1].split(";")[0]
+    return result.split("\n", 1)[0]
+
+
+class _MarginPrinter(Printer):
+    """A printer that starts each line with a child session's label."""
+
     def __init__(self, printer: Printer, margin: str) -> None:
         self.console = printer.console
         self._printer = printer
@@ -88,10 +102,11 @@ class _Margin(Printer):
 
 
 class Timeline:
+    """Prints a line for each event. With `task` it also prints the task, and with `results` what each call returned."""
+
     def __init__(
         self, printer: Printer, *, task: bool = False, results: bool = False, reasoning_to: Printer | None = None
     ) -> None:
-        """It can also print the task, and what each call returned."""
         self._printer = printer
         self._task = task
         self._results = results
@@ -99,30 +114,32 @@ class Timeline:
         self._effort: Effort | None = None
         self._reached: set[tuple[str | None, str]] = set()
         self._children: dict[str, Timeline] = {}
-        self._said = self.unfinished_line = ""
+        self._recent_text = ""
+        self.unfinished_line = ""
         self._countdown = Countdown()
         self.reasoning = ReasoningStream(reasoning_to or printer)
 
     @property
     def countdown(self) -> str:
-        """Empty unless the session, or one below it, waits to try a request again."""
+        """The time until the next retry. It is empty unless the session, or one below it, waits for one."""
         now = time.time()
         waits = (each._countdown.seconds_left(now) for each in (self, *self._children.values()))
         seconds = min(filter(None, waits), default=0)
         return f"trying again in {format_duration(seconds)}" if seconds else ""
 
     def on_child(self, entry: e.Entry, state: State) -> None:
-        """Children run side by side, so each of their lines says whose it is."""
+        """Print a child's event. Children run concurrently, so each of their lines says whose it is."""
         if state.id not in self._children:
             name = f"{state.config.name} {state.id[:4]}" if state.depth else f"attempt {state.attempt}"
             margin = f"{'  |' * len(state.ancestors)} {name} "
-            self._children[state.id] = Timeline(_Margin(self._printer, margin), results=self._results)
+            self._children[state.id] = Timeline(_MarginPrinter(self._printer, margin), results=self._results)
         self._children[state.id].on_entry(entry, state)
 
     def on_text(self, text: str) -> None:
         self.reasoning.end()
         *lines, self.unfinished_line = (self.unfinished_line + text).split("\n")
-        self._streamed, self._said = True, (self._said + text)[-1000:]
+        self._streamed = True
+        self._recent_text = (self._recent_text + text)[-1000:]
         for line in lines:
             self._printer.line(line)
 
@@ -144,10 +161,15 @@ class Timeline:
                 switch = f", now with {event.model}" if event.model else ""
                 line(*describe_setting(state), (f", resumed{cause}{switch}", "dim"))
             case e.UserSaid() if self._task or state.conversation.task is not None:
-                line(("> " + (event.text if self._results else own_words(event.text)).replace("\n", "\n> "), "bold"))
+                line(
+                    (
+                        "> " + (event.text if self._results else without_attachments(event.text)).replace("\n", "\n> "),
+                        "bold",
+                    )
+                )
             case e.RequestStarted():
                 self._streamed = False
-                self._tell_effort(state.settings_of(event).effort)
+                self._print_effort(state.settings_of(event).effort)
             case e.Replied() if not state.requests.in_flight or state.requests.in_flight.purpose != "aside":
                 if not self._streamed:
                     self.on_text(AssistantMessage(event.parts).text)
@@ -226,7 +248,7 @@ class Timeline:
                 self.end_text()
             case e.Returned() if state.config.guest:
                 self.end_text()
-                if not self._said.strip().endswith(event.text[-200:]):
+                if not self._recent_text.strip().endswith(event.text[-200:]):
                     self.on_text(event.text)
                     self.end_text()
             case e.Returned():
@@ -247,20 +269,20 @@ class Timeline:
     def note(self, text: str) -> None:
         self._printer.note(text)
 
-    def _tell_effort(self, effort: Effort | None) -> None:
+    def _print_effort(self, effort: Effort | None) -> None:
         if effort != self._effort:
             self._mark("effort", "dim", effort or "the model's default")
         self._effort = effort
 
     def _connected(self, event: e.Connected) -> None:
-        """An install makes hundreds of requests, so unless all is asked for, each call gets a line for each host."""
+        """Print a request. An install makes hundreds, so by default each call gets one line for each host."""
         place = origin_of(event.url)
         if self._results or (event.call, place) not in self._reached:
             self._reached.add((event.call, place))
             aside = ", ".join([event.rule, *(f"with {name}" for name in event.secrets)])
-            self._mark(
-                "net", "dim", f"{event.method} {event.url}", aside + (", maybe by a job" if event.ambiguous else "")
-            )
+            if event.ambiguous:
+                aside += ", maybe by a job"
+            self._mark("net", "dim", f"{event.method} {event.url}", aside)
 
     def _call(self, call: Call) -> str:
         return call_text(call.tool, arguments_of(call.arguments))
@@ -270,8 +292,7 @@ class Timeline:
         if event.outcome == "denied" and call.decided and call.decided.decision == "deny":
             why = f"{call.decided.rule}, {call.decided.source}"
         elif event.outcome in ("failed", "invalid", "denied"):
-            ending = re.search(r"\[([^\[\]\n]*)\]\Z", event.text[-200:])
-            why = ending[1].split(";")[0] if ending else event.text.split("\n", 1)[0]
+            why = _failure_summary(event.text)
         if call.guest == "reported" and event.outcome in ("succeeded", "failed"):
             why = "reported" if call.decided else "reported, never asked"
         self._mark(*_MARKS[event.outcome], self._call(call), why)
@@ -279,9 +300,9 @@ class Timeline:
             self._indented((event.keeps.get("plan") or event.text).split("\n"))
 
     def check(self, result: CheckResult) -> None:
-        look = {"passed": ("passed", "green"), "failed": ("failed", "red"), "could_not_start": ("broken", "red")}
+        marks = {"passed": ("passed", "green"), "failed": ("failed", "red"), "could_not_start": ("broken", "red")}
         kind = result.kind if result.kind in ("protect", "hook", "setup") else "check"
-        self._mark(*look[result.outcome], f"{kind} {result.name}")
+        self._mark(*marks[result.outcome], f"{kind} {result.name}")
         if result.outcome == "failed" and result.output.strip():
             lines = result.output.strip().split("\n")
             # There the first line says which files were put back.

@@ -1,6 +1,6 @@
 """The output of `why`: who wrote a line, and who allowed it."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic_core import to_jsonable_python
 
@@ -10,10 +10,6 @@ from tackroom.journal.codec import LEFT_OUT
 from tackroom.record.formatting import arguments_of, verdict_text
 from tackroom.record.why import Why, Writer
 from tackroom.sessions.phrases import call_text
-
-if TYPE_CHECKING:
-    pass
-
 
 _CHARACTERS = 600
 _REQUESTS_LISTED = 10
