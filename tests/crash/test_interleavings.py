@@ -21,7 +21,7 @@ from tackroom.journal.storage.store import Store
 from tackroom.sessions import commands, queries
 from tackroom.sessions.answers import UserResponse
 from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks
-from tackroom.sessions.inputs import user_said
+from tackroom.sessions.inputs import user_message
 from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.service import StartRequest
 from tests.support.sessions import assert_paired
@@ -112,7 +112,7 @@ class Session(RuleBasedStateMachine):
 
     @initialize(fuse=st.integers(1, 12))
     def start(self, fuse):
-        self.survive(self.service.start(StartRequest(user_said("Go"), key="k"), RunCallbacks()), fuse)
+        self.survive(self.service.start(StartRequest(user_message("Go"), key="k"), RunCallbacks()), fuse)
         self.id = asyncio.run(self.service.find_by_key("k"))
 
     @rule(fuse=st.none() | st.integers(0, 12), at=st.integers(1, 8), other=st.sampled_from([None, "send", "cancel"]))

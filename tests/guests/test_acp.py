@@ -10,7 +10,7 @@ from tackroom.journal import events as e
 from tackroom.journal.storage.store import Store
 from tackroom.sessions.answers import UserResponse
 from tackroom.sessions.assembly.spec import RunCallbacks
-from tackroom.sessions.inputs import user_said
+from tackroom.sessions.inputs import user_message
 from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.service import StartRequest
 from tests.support.command import tackroom
@@ -98,7 +98,7 @@ async def test_a_person_who_is_present_answers_a_guest_that_is_kept_alive(tmp_pa
     result = (
         await LocalSessionService(store)
         .for_agent(agent._binding.spec)
-        .start(StartRequest(user_said("Go")), RunCallbacks(attend=attend))
+        .start(StartRequest(user_message("Go")), RunCallbacks(attend=attend))
     )
     assert result.changed_files == ["calc.py"] and "Their reason: Not that one" in result.answer
     assert len(events(home, result.session, e.GuestStarted)) == 1

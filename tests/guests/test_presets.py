@@ -9,7 +9,7 @@ from tackroom import Agent, Limits, Price
 from tackroom.core.config.agent import AgentConfig
 from tackroom.journal import events as e
 from tackroom.manifest.guests import presets
-from tackroom.sessions.assembly.guest_install import folder_of
+from tackroom.sessions.assembly.guest_install import install_directory
 from tackroom.testing import StrictServer, call
 from tests.support.command import tackroom
 from tests.support.environment import require_service
@@ -26,7 +26,7 @@ def install(home):
         (home / "work").mkdir(parents=True)
         (home / "work/guests").symlink_to(INSTALLED)
         for name in names:
-            there = folder_of(home, presets()[name], AgentConfig("", sandbox="bwrap")).is_dir()
+            there = install_directory(home, presets()[name], AgentConfig("", sandbox="bwrap")).is_dir()
             require_service(there, f"the guest {name}: scripts/guests --install {name}")
 
     return linked

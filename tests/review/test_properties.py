@@ -16,7 +16,7 @@ import pytest
 
 from tackroom.api.threads import blocking
 from tackroom.sessions.assembly.spec import RunCallbacks
-from tackroom.sessions.inputs import user_said
+from tackroom.sessions.inputs import user_message
 from tackroom.sessions.service import StartRequest
 from tackroom.testing import call, say, shell
 from tests.review import failures
@@ -131,7 +131,7 @@ def run_agent(scene, home, dirty, record):
         runtime={"filters": GRANTS if chance.random() < 0.5 else []},
     )
     binding, task = agent._binding, f"Change it\n\n{told('prompt')}"
-    result = blocking(binding.service.start(StartRequest(user_said(task), dirty=dirty), RunCallbacks()))
+    result = blocking(binding.service.start(StartRequest(user_message(task), dirty=dirty), RunCallbacks()))
     binding.store.close()
     assert result.status == "finished", result.error
 

@@ -5,7 +5,7 @@ from PIL import Image as Pillow
 
 from tackroom import Agent
 from tackroom.core.errors import UsageError
-from tackroom.core.messages import ToolMessage, own_words
+from tackroom.core.messages import ToolMessage, without_attachments
 from tackroom.models.repairs import IMAGE_NOTE
 from tackroom.sessions.attachments import MAX_TEXT_BYTES, attached, names_attached
 from tackroom.testing import StrictServer, call, reply, say, shell
@@ -25,7 +25,7 @@ def saved(folder, name, data):
 def test_a_text_file_goes_into_the_message_however_it_was_saved(tmp_path, data):
     said = attached("Read it.", saved(tmp_path, "my notes.txt", data))
     assert said.text == 'Read it.\n\n<attached name="my notes.txt">\na\né\n</attached>' and not said.images
-    assert (own_words(said.text), names_attached(said.text)) == ("Read it.", ["my notes.txt"])
+    assert (without_attachments(said.text), names_attached(said.text)) == ("Read it.", ["my notes.txt"])
 
 
 def test_an_image_is_known_by_its_content_and_a_false_one_becomes_a_note(tmp_path):

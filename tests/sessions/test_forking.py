@@ -6,7 +6,7 @@ import pytest
 
 from tackroom import Agent, Limits, Price, UsageError
 from tackroom.journal.storage.store import Store
-from tackroom.sessions.inputs import user_said
+from tackroom.sessions.inputs import user_message
 from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.queries import current_result
 from tackroom.sessions.records import forking
@@ -91,7 +91,7 @@ async def test_undo_takes_one_message_though_those_before_it_had_no_reply(home):
     agent, _ = scripted(call("pay"), say("Done."), tools=[pay], permissions={"ask": "pay"})
     session, store = (await agent.arun("First")).session, Store(home)
     for text in ("Second", "Third"):
-        await LocalSessionService(store).send(session, user_said(text))
+        await LocalSessionService(store).send(session, user_message(text))
     state = (await forking.undo(store, session)).state
     assert [message.text for message in (*state.conversation.messages, *state.conversation.inbox)] == [
         "First",

@@ -4,7 +4,7 @@ from tackroom import UsageError
 from tackroom.journal.storage.store import Store
 from tackroom.sessions.answers import UserResponse
 from tackroom.sessions.assembly.spec import RunCallbacks
-from tackroom.sessions.inputs import user_said
+from tackroom.sessions.inputs import user_message
 from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.queries import list_pending
 from tackroom.sessions.records.lookup import find_record
@@ -40,6 +40,6 @@ async def test_the_start_of_two_sessions_ids_is_not_looked_for_in_the_repository
     store, project = Store(home), make_repository(tmp_path / "project", {"a": ""})
     for session in ("aaaaaaa1", "aaaaaaa2"):
         service = LocalSessionService(store).for_agent(scripted(say("Done."))[0]._binding.spec)
-        await service.start(StartRequest(user_said("Go"), session=session), RunCallbacks())
+        await service.start(StartRequest(user_message("Go"), session=session), RunCallbacks())
     with pytest.raises(UsageError, match=r"could be any of aaaaaaa1, aaaaaaa2\. Type more of the id\.$"):
         await find_record(store, "aaa", project)

@@ -8,7 +8,7 @@ from tackroom import UsageError
 from tackroom.core.config.agent import AgentConfig
 from tackroom.journal.storage.store import Store
 from tackroom.manifest.guests import presets
-from tackroom.sessions.assembly.guest_install import folder_of, installed
+from tackroom.sessions.assembly.guest_install import install_directory, installed
 from tackroom.sessions.pruning import prune
 from tackroom.sessions.queries import list_results
 from tackroom.sessions.records import forking
@@ -75,7 +75,7 @@ def test_by_size_the_oldest_go_first_and_a_shared_blob_and_the_cost_stay(home):
 
 async def test_a_guest_that_has_not_been_used_goes_unless_a_session_runs(home):
     store, config, (used, unused, *_) = Store(home), AgentConfig(""), presets().values()
-    folders = [folder_of(home, guest, config) for guest in (used, unused)]
+    folders = [install_directory(home, guest, config) for guest in (used, unused)]
     for folder in folders:
         folder.mkdir(parents=True)
         (folder / "program").write_text("12345")

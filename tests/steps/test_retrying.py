@@ -8,10 +8,10 @@ from tackroom.core.errors import ModelError
 from tackroom.journal import events as e
 from tackroom.record.formatting import Countdown
 from tackroom.sessions.assembly.spec import RunCallbacks
-from tackroom.sessions.inputs import user_said
+from tackroom.sessions.inputs import user_message
 from tackroom.sessions.service import StartRequest
 from tackroom.steps import request
-from tackroom.steps.request import Retries
+from tackroom.steps.request import RetryPolicy
 from tackroom.testing import say
 from tests.support.backends import Faulty
 from tests.support.sessions import events
@@ -25,7 +25,7 @@ def limited(seconds=None, fault="rate_limit", billable=False):
 
 
 def delays(errors, has_fallback=False):
-    retries = Retries(has_fallback=has_fallback)
+    retries = RetryPolicy(has_fallback=has_fallback)
     found = []
     for error in errors:
         if (delay := retries.delay_after(error)) is None:
@@ -88,7 +88,7 @@ async def test_a_process_that_is_leaving_ends_a_wait_and_another_goes_on(home):
             asyncio.get_running_loop().call_later(0.05, failures.append, entry)
 
     watch = RunCallbacks(on_entry, cancel_with_task=False, leaving=lambda: bool(failures))
-    running = asyncio.ensure_future(agent._binding.service.start(StartRequest(user_said("Go")), watch))
+    running = asyncio.ensure_future(agent._binding.service.start(StartRequest(user_message("Go")), watch))
     await asyncio.wait([running])
     left = await agent.aget("last")
     assert running.cancelled() and left.status == "interrupted"

@@ -22,13 +22,13 @@ from tackroom.policy.grants import grants_for
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.workspace.lifecycle import seed_for_elsewhere
 from tackroom.sessions import jobs, keys
+from tackroom.sessions.assembly.resume_checks import require_root, spec_for_resume
 from tackroom.sessions.assembly.spec import RunCallbacks, RunContext
 from tackroom.sessions.cancelling import cancel
 from tackroom.sessions.dispatcher import NewSession, ProjectFiles, Resumption
 from tackroom.sessions.jobs import Beginning, Job
 from tackroom.sessions.queries import current_result
 from tackroom.sessions.result import ACTIVE, Result
-from tackroom.sessions.resume_checks import require_root, spec_for_resume
 from tackroom.sessions.review.changes import fetch
 from tackroom.sessions.runner import InlineDispatcher, prepare_start
 from tackroom.sessions.shared.snapshot_packs import DatabasePackStore

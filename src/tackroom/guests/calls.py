@@ -18,10 +18,10 @@ from tackroom.journal.events import CallMade, CallStarted, GuestCall, Outcome, R
 from tackroom.journal.state.calls import Call
 from tackroom.policy.decide import STRICTEST_FIRST
 from tackroom.steps.authorise import decide_call
-from tackroom.steps.calls import as_the_tool_takes_it, use_tool
+from tackroom.steps.calls import use_tool, with_decoded_arguments
 from tackroom.steps.driver import POLL_SECONDS
-from tackroom.steps.endings import Ends, concluded, end
-from tackroom.steps.results import ended
+from tackroom.steps.endings import EndCall, concluded, end_call
+from tackroom.steps.results import call_ended_event
 from tackroom.steps.run import Run
 
 
@@ -96,7 +96,7 @@ class Calls:
         return call.phase == "started"
 
     async def serve(self, use: Use) -> ToolResult:
-        call = await self.make(as_the_tool_takes_it(self._run, use), "served")
+        call = await self.make(with_decoded_arguments(self._run, use), "served")
         await self._hold(call, None)
         assert call.result
         return ToolResult(
@@ -126,7 +126,7 @@ class Calls:
     async def finish(self, call: Call, outcome: Outcome, text: str) -> None:
         """The snapshot and the end are one append, as for a call of our own."""
         if call.phase in ("requested", "started"):
-            await self._state_saver.checkpoint(call.id, ended(self._run, call, outcome, ToolResult(text)))
+            await self._state_saver.checkpoint(call.id, call_ended_event(self._run, call, outcome, ToolResult(text)))
 
     async def finish_unreported(self) -> None:
         """A guest that has given its answer was not cut off, though it left out the end of a call."""
@@ -145,11 +145,11 @@ class Calls:
         for call in self.left_over():
             try:
                 if call.started:
-                    raise Ends("cancelled", "guest_cut_off")
+                    raise EndCall("cancelled", "guest_cut_off")
                 if not await concluded(self._run, call):
-                    raise Ends("cancelled", "guest_not_run")
-            except Ends as ending:
-                await end(self._run, call, ending)
+                    raise EndCall("cancelled", "guest_not_run")
+            except EndCall as ending:
+                await end_call(self._run, call, ending)
 
 
 def use_of(tool: str, arguments: Mapping[str, Any]) -> Use:

@@ -27,7 +27,7 @@ from tackroom.journal.state.fold import SessionHalted
 from tackroom.models.wire.guest_request import GuestRequest, GuestRequestRefused, format_at
 from tackroom.models.wire.relay import GuestRelay
 from tackroom.runtime.egress.internal_server import body_of
-from tackroom.steps.request import PREAMBLE, PromptSize, Shape, cost_of, failure_of, in_flight, start_request
+from tackroom.steps.request import PREAMBLE, PromptSize, RequestShape, cost_of, failure_of, in_flight, start_request
 from tackroom.steps.run import Run
 
 # What a document may come to, where the model's window is not known.
@@ -213,7 +213,7 @@ class Gateway:
         apart = request.model != self._relay.model or not request.tool_names
         return "aside" if guest and guest.acp and guest.preset and apart else "reply"
 
-    def _shape(self, request: GuestRequest) -> Shape:
+    def _shape(self, request: GuestRequest) -> RequestShape:
         info = self._relay.info
         # The guest minds the window itself.
         info = replace(info, max_output=min(info.max_output, request.cap or info.max_output), context_window=None)

@@ -52,18 +52,20 @@ def briefing(state: State, approved: list[Call]) -> Briefing:
     lost = guest.instructed is None
     unanswered = [
         message
-        for message in state.conversation.messages[guest.answered : guest.heard]
+        for message in state.conversation.messages[guest.answered : guest.messages_sent]
         if isinstance(message, UserMessage)
     ]
-    told = [call for call in state.call_history.past if call.startswith("guest") and (lost or call in guest.news)]
+    told = [
+        call for call in state.call_history.past if call.startswith("guest") and (lost or call in guest.unseen_calls)
+    ]
     past = [state.call_history.past[call] for call in told]
     return Briefing(
-        state.unheard,
+        state.unsent_to_guest,
         earlier=state.conversation.messages[: guest.answered] if lost else (),
         unanswered=unanswered,
         calls=[CallSummary(call.tool, call.arguments, call.outcome, call.result) for call in past],
         approved=[CallSummary(call.tool, call.arguments) for call in approved],
-        changed=sorted(state.workspace.changed) if lost and guest.heard else (),
+        changed=sorted(state.workspace.changed) if lost and guest.messages_sent else (),
         put_back=list(guest.put_back),
     )
 
@@ -72,7 +74,7 @@ def has_reason_to_tell(state: State) -> bool:
     """A person has denied a call and said why. ACP has no place for that but a new prompt."""
     return any(
         (said := state.call_history.past[call].answered) and said.answer == "denied" and said.text
-        for call in state.guest.news
+        for call in state.guest.unseen_calls
     )
 
 
@@ -185,7 +187,7 @@ class GuestHost(AsyncExitStack):
         before = state.guest.started
         started = GuestStarted(handshake.name, handshake.session, "loaded", fingerprint(state))
         if handshake.not_loaded:
-            had_history = bool(state.guest.heard or state.started.history)
+            had_history = bool(state.guest.messages_sent or state.started.history)
             started = replace(started, history="summary" if had_history else "new")
         notes = [handshake.not_loaded] if started.history == "summary" else []
         if before and before.projection != started.projection:
@@ -232,7 +234,9 @@ class GuestHost(AsyncExitStack):
 
     def _has_news(self) -> bool:
         state = self._run.state
-        return bool(state.unheard or has_reason_to_tell(state) or any(call.binding for call in state.open_calls))
+        return bool(
+            state.unsent_to_guest or has_reason_to_tell(state) or any(call.binding for call in state.open_calls)
+        )
 
     def _waits_for_a_person(self) -> bool:
         state = self._run.state
@@ -262,7 +266,7 @@ class GuestHost(AsyncExitStack):
         if gateway and gateway.failure:
             raise GuestError(gateway.failure)
         answer = turn.result()
-        denied = any(state.call_history.past[call].outcome == "denied" for call in state.guest.news)
+        denied = any(state.call_history.past[call].outcome == "denied" for call in state.guest.unseen_calls)
         if denied and (not answer or has_reason_to_tell(state)) and self._nudges < _NUDGES:
             self._nudges += 1
             await self._state_saver.checkpoint()

@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from tackroom.core.errors import ModelError
 from tackroom.core.frozen import frozen
-from tackroom.core.messages import OMISSIONS, AssistantMessage, Message, Sealed, common_start
+from tackroom.core.messages import OMISSIONS, AssistantMessage, Message, Sealed, common_prefix_length
 from tackroom.core.model import ModelRequest, Reply
 
 # A request as it is sent.
@@ -82,7 +82,7 @@ class Repairs:
 
     def marked_in(self, messages: Sequence[Message]) -> Omissions:
         """What the history's latest mark says."""
-        if common_start(self._read, messages) < len(self._read):
+        if common_prefix_length(self._read, messages) < len(self._read):
             self._read = []
             self._marked = NO_OMISSIONS
         for message in messages[len(self._read) :]:

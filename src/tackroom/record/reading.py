@@ -83,8 +83,8 @@ def read(file: IO[bytes], label: str, git: Git | None) -> Record:
                 _check_format(line)
             else:
                 reader.take(line)
-        except (BadRecord, codec.Damaged) as error:
-            said = error.problem if isinstance(error, codec.Damaged) and "newer" not in error.problem else error
+        except (BadRecord, codec.DamagedEvent) as error:
+            said = error.problem if isinstance(error, codec.DamagedEvent) and "newer" not in error.problem else error
             raise BadRecord(f"{label}:{number}: {said}", error.session, error.seq) from None
     where = (
         f"after event {len(reader.rows)} of session {reader.session}" if reader.session else "before its first event"

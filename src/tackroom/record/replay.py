@@ -33,7 +33,7 @@ from tackroom.runtime.git.command import Git, shown, split
 from tackroom.steps.authorise import decide_call
 from tackroom.steps.calls import validated
 from tackroom.steps.driver import note_text
-from tackroom.steps.endings import Ends
+from tackroom.steps.endings import EndCall
 
 _MAX_LINKS = 40
 
@@ -210,7 +210,7 @@ class Replay:
             try:
                 tool, arguments = validated(call, self._tools, self._today.harness, self._state)
                 intent = await tool.intent(arguments)
-            except Ends as ending:
+            except EndCall as ending:
                 said = self._today.harness.word(ending.topic, **ending.facts)
                 return what, event.text if isinstance(event, e.CallEnded) else recorded, said
             except Exception:

@@ -11,7 +11,7 @@ from tackroom import Flow, UsageError, workflow
 from tackroom.evals.batch.cells import converted
 from tackroom.evals.batch.plan import BatchPlan
 from tackroom.evals.batch.rows import Columns, read_rows
-from tackroom.sessions.inputs import user_said
+from tackroom.sessions.inputs import user_message
 from tests.support.sessions import scripted
 
 TYPES = {"order_id": {"type": "string"}, "amount": {"type": "number"}, "due": {"type": "string", "format": "date"}}
@@ -122,7 +122,7 @@ def test_a_cell_that_holds_the_name_of_a_missing_column_is_no_header(tmp_path):
 
 def plan_of(tmp_path, saved, task, desk):
     (path := tmp_path / "rows.csv").write_text(saved)
-    return closing(BatchPlan(path, user_said(task), desk._binding.spec, "", print))
+    return closing(BatchPlan(path, user_message(task), desk._binding.spec, "", print))
 
 
 def test_a_task_can_name_a_column_with_a_unit(tmp_path):

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from tackroom.config.connector_grants import own_config
-from tackroom.config.model_names import path_in
-from tackroom.config.trust import is_tracked_ground
+from tackroom.config.model_names import model_path
+from tackroom.config.trust import is_project_content
 from tackroom.contract.schemas import slow_part_of
 from tackroom.core.config.agent import NO_SANDBOX, AgentConfig
 from tackroom.core.errors import UsageError
@@ -47,10 +47,10 @@ def _reaches_into_the_server(agent: AgentConfig, root: Path) -> Iterator[tuple[s
         yield "a Python program's tools", "Give them to it as a connector."
     for model in filter(None, (agent.model, *agent.fallback)):
         provider = model.partition(":")[0]
-        path = path_in(model, root)
+        path = model_path(model, root)
         if provider in agent.providers and provider in (*PRESETS, "local", "scripted"):
             yield f"a provider that is named as the built-in {provider} is", "Rename it."
-        if provider == "scripted" and not (path and is_tracked_ground(path, root)):
+        if provider == "scripted" and not (path and is_project_content(path, root)):
             yield "a script from outside the repository", "Commit the file."
         has_no_address = provider in PRESETS and (PRESETS[provider].self_hosted or not PRESETS[provider].base_url)
         reads_the_environment = provider in ("litellm", "local") or has_no_address
@@ -63,4 +63,4 @@ def with_chosen_model(config: AgentConfig, model: str, root: Path) -> AgentConfi
     if stated_model(model) and not model.startswith("scripted:") and model not in (config.model, *config.fallback):
         raise not_servable(f"a caller's word for what {model} costs", "Name that model in the manifest.")
     require_confined(config := replace(config, model=model), root)
-    return replace(config, model=f"scripted:{path_in(model, root)}") if model.startswith("scripted:") else config
+    return replace(config, model=f"scripted:{model_path(model, root)}") if model.startswith("scripted:") else config

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import field
 
-from tackroom.config.load import declared, find_manifest, with_files
+from tackroom.config.load import declared_config, find_manifest, with_files
 from tackroom.config.overrides import Overrides
-from tackroom.config.trust import grants_of, is_tracked_ground
+from tackroom.config.trust import grants_of, is_project_content
 from tackroom.control.policy.confinement import not_servable, require_confined
 from tackroom.core.config.agent import AgentConfig
 from tackroom.core.errors import TackroomError, UsageError, did_you_mean
@@ -85,7 +85,7 @@ def read_offer(project: Project, commit: str) -> ProjectManifest:
     try:
         manifest = find_manifest(project, None)
         if manifest is None:
-            return ProjectManifest(commit, {"default": declared(project, None, Overrides())}, default="default")
+            return ProjectManifest(commit, {"default": declared_config(project, None, Overrides())}, default="default")
         return _offer_of(project, manifest, commit)
     # pathlib raises the last two for a `~name` that it does not know, and for a NUL.
     except (TackroomError, RuntimeError, ValueError) as error:
@@ -98,10 +98,10 @@ def _offer_of(project: Project, manifest: Manifest, commit: str) -> ProjectManif
     root = project.root
     files: dict[str, list[str]] = {name: [] for name in manifest.agents}
     for name in manifest.agents:
-        config = declared(project, manifest, Overrides(agent=name))
+        config = declared_config(project, manifest, Overrides(agent=name))
         try:
             for member in (name, *config.team):
-                if (path := manifest.instructions_path(member)) and not is_tracked_ground(path, root):
+                if (path := manifest.instructions_path(member)) and not is_project_content(path, root):
                     raise not_servable("an instructions_file outside the repository", "Commit the file.")
                 files[name] += [str(path.relative_to(root))] if path else []
             require_confined(config, root)

@@ -15,7 +15,7 @@ from tackroom.control.scheduling.queue import Hold, SessionRow, Todo
 from tackroom.control.sessions.results import result_for
 from tackroom.journal.log import Journal
 from tackroom.record.record import Record, from_store
-from tackroom.sessions.inputs import user_said
+from tackroom.sessions.inputs import user_message
 from tackroom.sessions.result import Result
 
 Only = Literal["active", "waiting", "stopped", "finished", "changes", "review"]
@@ -88,7 +88,7 @@ async def send(plane: ControlPlane, caller: Caller, name: str, text: str) -> Res
     journal = await Journal.open(plane.store, row.id)
     await require_may_direct(plane, caller, row, journal.state.config, "operator")
     await queue.hold(plane, row.id, None)
-    await plane.sessions.send(row.id, replace(user_said(text), by=caller.id))
+    await plane.sessions.send(row.id, replace(user_message(text), by=caller.id))
     return await session_changed(plane, row)
 
 

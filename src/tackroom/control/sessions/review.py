@@ -19,7 +19,7 @@ from tackroom.journal.events import Commented, Rechecked
 from tackroom.journal.log import Journal
 from tackroom.journal.state.session import State
 from tackroom.runtime.blocking import off_loop
-from tackroom.sessions.inputs import user_said
+from tackroom.sessions.inputs import user_message
 from tackroom.sessions.result import Result
 from tackroom.sessions.review import changes
 from tackroom.sessions.review.edited_tests import EditedTests, edited_tests
@@ -121,7 +121,7 @@ async def revise(plane: ControlPlane, caller: Caller, name: str, text: str) -> R
             raise UsageError("There is nothing to send back. Add a comment, or say what should change.")
         listed = [f"- {f'{each.place}: ' if each.place else ''}{each.text} ({each.by})" for each in comments]
         words = "\n".join([text.strip(), *(["", "Comments on your change:", *listed] if listed else [])]).strip()
-        if await journal.append(replace(user_said(words), by=caller.id, revises=True), sync=True, only_after=seen):
+        if await journal.append(replace(user_message(words), by=caller.id, revises=True), sync=True, only_after=seen):
             return await session_changed(plane, row)
 
 

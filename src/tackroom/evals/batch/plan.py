@@ -11,13 +11,13 @@ from typing import Any
 from tackroom.contract.answer import typed
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
-from tackroom.core.messages import own_words
+from tackroom.core.messages import without_attachments
 from tackroom.core.util.ids import digest
 from tackroom.evals.batch.rows import Columns, InputRow, folded, read_rows
 from tackroom.journal.events import UserSaid
 from tackroom.record.formatting import as_text
 from tackroom.sessions.assembly.spec import AgentSpec
-from tackroom.sessions.inputs import user_said, with_input
+from tackroom.sessions.inputs import user_message, with_input
 
 MAX_ROWS = 1_000_000
 _PROBLEMS_SHOWN = 10
@@ -42,7 +42,7 @@ class BatchPlan:
     def __init__(self, path: Path, said: UserSaid, spec: AgentSpec, name: str, on_note: Callable[[str], None]) -> None:
         self._said = said
         self._spec = spec
-        task = own_words(said.text)
+        task = without_attachments(said.text)
         attachments = digest(said.text + "".join(image.data for image in said.images))
         self._named = [name for _, name in _FIELD.findall(task) if name]
         columns = Columns(spec.config.contract.input or {}, self._named)
@@ -108,10 +108,10 @@ class BatchPlan:
                 )
             return as_text(cells.get(folded(found[2]), ""))
 
-        own = own_words(self._said.text)
+        own = without_attachments(self._said.text)
         task = _FIELD.sub(fill, own) + self._said.text[len(own) :]
         given = {name: each for name, each in value.items() if self._wanted is None or name in self._wanted}
-        said = with_input(replace(self._said, text=user_said(task).text), given)
+        said = with_input(replace(self._said, text=user_message(task).text), given)
         return replace(said, text=task) if self._named else said
 
     def __iter__(self) -> Iterator[RowTask]:

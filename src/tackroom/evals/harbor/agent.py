@@ -19,10 +19,10 @@ from tackroom.evals.harbor.session import model_of, spec_in
 from tackroom.journal.storage.store import Store
 from tackroom.record.record import from_store
 from tackroom.sessions.assembly.spec import RunCallbacks
-from tackroom.sessions.inputs import user_said
+from tackroom.sessions.inputs import user_message
 from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.queries import get_result
-from tackroom.sessions.records.exporting import exported
+from tackroom.sessions.records.lookup import exported
 from tackroom.sessions.service import StartRequest
 
 _EXPORTS = {"trajectory.json": "atif", "record.jsonl": "jsonl"}
@@ -63,7 +63,7 @@ class Tackroom(BaseAgent):  # type: ignore[misc]
         with tempfile.TemporaryDirectory() as home, closing(Store(Path(home), in_memory=True)) as store:
             try:
                 service = LocalSessionService(store).for_agent(spec)
-                result = await service.create(StartRequest(user_said(instruction)), RunCallbacks())
+                result = await service.create(StartRequest(user_message(instruction)), RunCallbacks())
             finally:
                 for session in await store.index.newest(project=None, before=None, limit=1):
                     await self._account_for(store, session, context)

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from tackroom.core.harness import Use
-from tackroom.core.messages import ShownFile, own_words
+from tackroom.core.messages import ShownFile, without_attachments
 from tackroom.core.sandbox import SandboxHandle, SandboxRefusal
 from tackroom.core.tool import CallContext, Tool, ToolResult
 from tackroom.harness.small.grammars import show_file
@@ -45,7 +45,9 @@ class SmallModelHarness(StandardHarness):
 
 def glances(task: str) -> Sequence[Use]:
     """They are calls of `read`, so its rules hold. A task that names no file gets the project's root."""
-    words = [word.rstrip(".:").removeprefix("./") for word in _WORD.findall(own_words(task)) if len(word) < 256]
+    words = [
+        word.rstrip(".:").removeprefix("./") for word in _WORD.findall(without_attachments(task)) if len(word) < 256
+    ]
     named = (
         word
         for before, word in pairwise(["", *words])

@@ -3,7 +3,7 @@
 from typing import assert_never
 
 from tackroom.core.errors import ModelError, UsageError
-from tackroom.core.messages import AssistantMessage, Message, common_start
+from tackroom.core.messages import AssistantMessage, Message, common_prefix_length
 from tackroom.core.model import ModelRequest
 from tackroom.models.endpoint import Endpoint
 from tackroom.models.presets import GUESTS_ONLY
@@ -40,7 +40,7 @@ class Encoder:
             self._format = format_of(self._endpoint, cache_marks=not omitted.cache_marks)
             self._head = self._format.head(request.prompt)
             self._forget_messages()
-        elif common_start(self._messages, request.messages) < len(self._messages):
+        elif common_prefix_length(self._messages, request.messages) < len(self._messages):
             self._forget_messages()
         for message in request.messages[len(self._messages) :]:
             self._add(message, with_sealed=len(self._messages) >= omitted.sealed_before)

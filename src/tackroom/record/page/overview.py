@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from tackroom.core.config.agent import NO_SANDBOX
-from tackroom.core.messages import own_words
+from tackroom.core.messages import without_attachments
 from tackroom.core.util.text import plural
 from tackroom.core.util.units import format_duration, format_usd
 from tackroom.journal import events as e
@@ -49,7 +49,7 @@ def page_of(record: Record, status: str) -> Page:
         record.session,
         record.entries[record.session][-1].hash,
         *_verdict(state, status),
-        task=own_words(state.conversation.task or ""),
+        task=without_attachments(state.conversation.task or ""),
         answer=(state.conversation.answer or "") if status == "finished" else "",
         cautions=_cautions(record, story),
         facts=_facts(record, story),

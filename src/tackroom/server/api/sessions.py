@@ -20,7 +20,7 @@ from tackroom.server.api.bodies import Before, Body, Limit, Remark, WithLimits, 
 from tackroom.server.context import ThePlane, Who, credential_of
 from tackroom.server.streams import Stream, as_events
 from tackroom.sessions.answers import UserResponse
-from tackroom.sessions.records.exporting import exported
+from tackroom.sessions.records.lookup import exported
 from tackroom.sessions.result import Result
 
 router = APIRouter()

@@ -9,7 +9,7 @@ from typing import Any
 from markupsafe import Markup, escape
 
 from tackroom.control.auth.rights import Caller
-from tackroom.core.messages import own_words
+from tackroom.core.messages import without_attachments
 from tackroom.core.util.units import format_usd
 from tackroom.record.page.view import Tone
 from tackroom.sessions.phrases import attempt_diff, attempt_ending, attempt_proof, is_install
@@ -57,7 +57,7 @@ def as_text(value: Any) -> str:
 
 
 def headline(task: str) -> str:
-    line = own_words(task).strip().partition("\n")[0]
+    line = without_attachments(task).strip().partition("\n")[0]
     return f"{line[:139]}…" if len(line) > 140 else line
 
 
