@@ -16,7 +16,7 @@ from tackroom.record.page import diffs, notes
 from tackroom.record.page.view import Pair
 from tackroom.record.story import CallStory
 from tackroom.runtime.git.command import Git
-from tackroom.sessions.records import exporting
+from tackroom.sessions.records import lookup
 from tackroom.sessions.records.forking import fork
 from tackroom.sessions.records.lookup import find_record
 from tackroom.testing import call, raw_call, reply, say, shell
@@ -39,7 +39,7 @@ def record_of(home, session, folder):
 
 
 def page_of(home, session, folder):
-    pieces = blocking(exporting.exported(Store(home), record_of(home, session, folder), "html"))
+    pieces = blocking(lookup.exported(Store(home), record_of(home, session, folder), "html"))
     (page := folder.parent / "page.html").write_bytes(b"".join(pieces))
     return page
 

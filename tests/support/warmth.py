@@ -14,7 +14,7 @@ from tackroom.runtime.sandbox import handshake
 _OURS = """
     client.service cli.render.live config.load harness.skills manifest.load
     models.wire.backend policy.shell runtime.backends.bubblewrap.backend sessions.assembly.retrieval
-    sessions.assembly.sandbox_environment sessions.attachments sessions.runner sessions.records.exporting
+    sessions.assembly.sandbox_environment sessions.attachments sessions.runner sessions.records.lookup
     sessions.review.changes sessions.local_service steps.network workflows.next_step
     cli.review contract.judging models.script_file runtime.workspace.check_clones
 """
