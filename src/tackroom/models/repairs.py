@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from tackroom.core.errors import ModelError
 from tackroom.core.frozen import frozen
-from tackroom.core.messages import OMISSIONS, AssistantMessage, Message, Sealed, common_start
+from tackroom.core.messages import OMISSIONS, AssistantMessage, Message, Sealed, common_prefix_length
 from tackroom.core.model import ModelRequest, Reply
 
 # A request in its encoded form.
@@ -83,7 +83,7 @@ class Repairs:
 
     def marked_in(self, messages: Sequence[Message]) -> Omissions:
         """Return the omissions that the history's latest mark records."""
-        if common_start(self._scanned, messages) < len(self._scanned):
+        if common_prefix_length(self._scanned, messages) < len(self._scanned):
             self._scanned = []
             self._marked = NO_OMISSIONS
         for message in messages[len(self._scanned) :]:

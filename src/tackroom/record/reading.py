@@ -84,9 +84,9 @@ def read(file: IO[bytes], label: str, git: Git | None) -> Record:
                 _check_format(line)
             else:
                 reader.feed(line)
-        except (BadRecord, codec.Damaged) as error:
+        except (BadRecord, codec.DamagedEvent) as error:
             problem = str(error)
-            if isinstance(error, codec.Damaged) and "newer" not in error.problem:
+            if isinstance(error, codec.DamagedEvent) and "newer" not in error.problem:
                 problem = error.problem
             raise BadRecord(f"{label}:{number}: {problem}", error.session, error.seq) from None
     where = "before its first event"

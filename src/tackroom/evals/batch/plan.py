@@ -11,13 +11,13 @@ from typing import Any
 from tackroom.contract.answer import typed
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
-from tackroom.core.messages import own_words
+from tackroom.core.messages import without_attachments
 from tackroom.core.util.ids import digest
 from tackroom.evals.batch.rows import Columns, InputRow, folded, read_rows
 from tackroom.journal.events import UserSaid
 from tackroom.record.formatting import as_text
 from tackroom.sessions.assembly.spec import AgentSpec
-from tackroom.sessions.inputs import user_said, with_input
+from tackroom.sessions.inputs import user_message, with_input
 
 MAX_ROWS = 1_000_000
 _PROBLEMS_SHOWN = 10
@@ -48,7 +48,7 @@ class BatchPlan:
     ) -> None:
         self._message = message
         self._spec = spec
-        task = own_words(message.text)
+        task = without_attachments(message.text)
         attachments = digest(message.text + "".join(image.data for image in message.images))
         self._named = [name for _, name in _FIELD.findall(task) if name]
         columns = Columns(spec.config.contract.input or {}, self._named)
@@ -122,10 +122,10 @@ class BatchPlan:
                 )
             return as_text(cells.get(folded(found[2]), ""))
 
-        own = own_words(self._message.text)
+        own = without_attachments(self._message.text)
         task = _FIELD.sub(fill, own) + self._message.text[len(own) :]
         given = {name: each for name, each in value.items() if self._wanted is None or name in self._wanted}
-        message = with_input(replace(self._message, text=user_said(task).text), given)
+        message = with_input(replace(self._message, text=user_message(task).text), given)
         return replace(message, text=task) if self._named else message
 
     def __iter__(self) -> Iterator[RowTask]:
