@@ -16,12 +16,14 @@ from tackroom.api.arguments import with_models, with_program
 from tackroom.core.config.agent import AgentConfig
 from tackroom.core.messages import Text, ToolCall, UserMessage
 from tackroom.core.model import ModelInfo, Price, Reply, Usage
+from tackroom.journal.events import Halted
+from tackroom.journal.log import Journal
 from tackroom.journal.state import fold
 from tackroom.journal.storage.store import Store
-from tackroom.sessions import commands, queries
+from tackroom.sessions import queries
 from tackroom.sessions.answers import UserResponse
 from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks
-from tackroom.sessions.inputs import user_said
+from tackroom.sessions.inputs import user_message
 from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.service import StartRequest
 from tests.support.sessions import assert_paired
@@ -112,14 +114,14 @@ class Session(RuleBasedStateMachine):
 
     @initialize(fuse=st.integers(1, 12))
     def start(self, fuse):
-        self.survive(self.service.start(StartRequest(user_said("Go"), key="k"), RunCallbacks()), fuse)
+        self.survive(self.service.start(StartRequest(user_message("Go"), key="k"), RunCallbacks()), fuse)
         self.id = asyncio.run(self.service.find_by_key("k"))
 
     @rule(fuse=st.none() | st.integers(0, 12), at=st.integers(1, 8), other=st.sampled_from([None, "send", "cancel"]))
     def resume(self, fuse, at, other):
         async def halt():
-            journal = await commands.Journal.open(self.store, self.id)
-            await journal.append(commands.Halted("cancel"))
+            journal = await Journal.open(self.store, self.id)
+            await journal.append(Halted("cancel"))
 
         meanwhile = other and (at, self._send if other == "send" else halt)
         self.survive(self.service.resume(self.id, RunCallbacks()), fuse, meanwhile)

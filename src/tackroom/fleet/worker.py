@@ -105,6 +105,8 @@ class Worker:
             activities=[self._activity],
             workflow_runner=UnsandboxedWorkflowRunner(),
             max_concurrent_activities=self._concurrency,
+            # A frozen worker's open polls each swallow an attempt, which delays the takeover by one heartbeat timeout.
+            max_concurrent_activity_task_polls=2,
             max_heartbeat_throttle_interval=SHORTEST_HEARTBEAT,
             graceful_shutdown_timeout=timedelta(seconds=drain_seconds) + _GRACE,
             # A history is a few events long. With none kept here, no session waits for this worker after its death.

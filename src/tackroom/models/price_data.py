@@ -1,4 +1,4 @@
-"""genai-prices' data, checked and turned into a price table.
+"""Converting genai-prices' data into a validated price table.
 
 The same classes read the JSON that it publishes and the objects of its installed library, which have the same shape.
 """
@@ -23,20 +23,28 @@ _RATES = {
 
 
 class _Data(BaseModel):
+    """The base class, which reads both JSON and the library's objects."""
+
     model_config = ConfigDict(from_attributes=True)
 
 
 class _Tier(_Data):
+    """A rate that applies from `start` input tokens on."""
+
     start: PositiveInt
     price: _Usd
 
 
 class _Tiered(_Data):
+    """A rate that rises with the size of the prompt."""
+
     base: _Usd
     tiers: list[_Tier]
 
 
 class _Prices(_Data):
+    """A model's rates, in USD per million tokens."""
+
     input_mtok: _Usd | _Tiered
     output_mtok: _Usd | _Tiered
     cache_read_mtok: _Usd | _Tiered | None = None
@@ -44,17 +52,21 @@ class _Prices(_Data):
 
 
 class _Constraint(_Data):
-    """Without a date it is some other condition, such as a time of day."""
+    """The condition under which a price holds. Without a date it is some other one, such as a time of day."""
 
     start_date: date | None = None
 
 
 class _Conditional(_Data):
+    """Rates with the condition under which they hold."""
+
     constraint: _Constraint | None = None
     prices: _Prices
 
 
 class _Match(_Data):
+    """A rule for the names that a model goes by."""
+
     equals: str | None = None
     starts_with: str | None = None
     ends_with: str | None = None
@@ -65,24 +77,29 @@ class _Match(_Data):
 
 
 class _Model(_Data):
+    """One model of a provider's list."""
+
     id: str
     match: _Match
     context_window: PositiveInt | None = None
     prices: _Prices | Annotated[list[_Conditional], Field(min_length=1)]
 
 
-class _Provider(_Data):
+class _PriceList(_Data):
+    """One provider's list. Its models are validated one by one, so that a bad one spoils no other."""
+
     id: str
     fallback_model_providers: list[str] | None = None
     models: list[Any] = []
 
 
 def table_of(providers: Iterable[object], version: str) -> PriceTable:
-    """The lists that the presets use. It raises `ValidationError` for what is no list of providers.
+    """Build a table of the price lists that the presets use.
 
-    A model is left out unless it has a sound price for both input and output, so that it cannot pass for a free one.
+    It raises `ValidationError` for anything but a list of providers. A model is left out unless it has a valid price
+    for both input and output, so that it cannot pass for a free one.
     """
-    by_id = {provider.id: provider for provider in TypeAdapter(list[_Provider]).validate_python(providers)}
+    by_id = {provider.id: provider for provider in TypeAdapter(list[_PriceList]).validate_python(providers)}
     used = [by_id[preset.price_list] for preset in PRESETS.values() if preset.price_list in by_id]
     fallbacks = {provider.id: provider.fallback_model_providers or [] for provider in used}
     wanted = set(fallbacks).union(*fallbacks.values())
@@ -90,11 +107,11 @@ def table_of(providers: Iterable[object], version: str) -> PriceTable:
     return {"genai_prices": version, "fallbacks": fallbacks, "lists": lists}
 
 
-def _rows(provider: _Provider) -> dict[str, PriceRow]:
+def _rows(provider: _PriceList) -> dict[str, PriceRow]:
     rows: dict[str, PriceRow] = {}
-    for given in provider.models:
+    for entry in provider.models:
         try:
-            model = _Model.model_validate(given)
+            model = _Model.model_validate(entry)
         except ValidationError:
             continue
         row: PriceRow = {
@@ -108,7 +125,7 @@ def _rows(provider: _Provider) -> dict[str, PriceRow]:
 
 
 def _by_date(prices: _Prices | list[_Conditional]) -> dict[str, dict[str, Any]]:
-    """The rates from each date on, in order. The first date is earlier than any real one."""
+    """Return the rates from each date on, in order. The first date is earlier than any real one."""
     if isinstance(prices, _Prices):
         prices = [_Conditional(prices=prices)]
     starts = {each.constraint.start_date for each in prices if each.constraint and each.constraint.start_date}
@@ -116,7 +133,10 @@ def _by_date(prices: _Prices | list[_Conditional]) -> dict[str, dict[str, Any]]:
 
 
 def _peak_on(day: date, prices: list[_Conditional]) -> dict[str, Any]:
-    """The last price whose condition holds is in force. A budget must hold at any hour, so the dearest one counts."""
+    """Return the highest rates that can apply on a day.
+
+    The last price whose condition holds is in force. A budget must hold at any hour, so the most expensive one counts.
+    """
     possible = [prices[0]]
     for each in prices[1:]:
         if each.constraint and each.constraint.start_date is None:
@@ -138,7 +158,7 @@ def _rates(prices: _Prices) -> dict[str, Any]:
         elif rate is not None:
             rates[ours] = rate
     if tiers:
-        # `Price` has one step, so with several the dearest rate starts at the first.
+        # `Price` has one step, so with several the highest rate starts at the first.
         long = rates | {name: max(tier.price for tier in steps) for name, steps in tiers.items()}
         rates |= {"long_above": min(tier.start for steps in tiers.values() for tier in steps), "long": long}
     return rates

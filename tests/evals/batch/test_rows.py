@@ -11,7 +11,7 @@ from tackroom import Flow, UsageError, workflow
 from tackroom.evals.batch.cells import converted
 from tackroom.evals.batch.plan import BatchPlan
 from tackroom.evals.batch.rows import Columns, read_rows
-from tackroom.sessions.inputs import user_said
+from tackroom.sessions.inputs import user_message
 from tests.support.sessions import scripted
 
 TYPES = {"order_id": {"type": "string"}, "amount": {"type": "number"}, "due": {"type": "string", "format": "date"}}
@@ -122,12 +122,12 @@ def test_a_cell_that_holds_the_name_of_a_missing_column_is_no_header(tmp_path):
 
 def plan_of(tmp_path, saved, task, desk):
     (path := tmp_path / "rows.csv").write_text(saved)
-    return closing(BatchPlan(path, user_said(task), desk._binding.spec, "", print))
+    return closing(BatchPlan(path, user_message(task), desk._binding.spec, "", print))
 
 
 def test_a_task_can_name_a_column_with_a_unit(tmp_path):
     with plan_of(tmp_path, "Price (USD),No.\n3,7\n", '{No.}: {price (usd)} {"a": 1}', scripted()[0]) as plan:
-        assert [plan.words_for(job.input).text for job in plan] == ['7: 3 {"a": 1}']
+        assert [plan.message_for(job.input).text for job in plan] == ['7: 3 {"a": 1}']
 
 
 def test_a_workflows_own_types_judge_each_row_before_any_runs(tmp_path):

@@ -14,8 +14,8 @@ from tackroom.control.plane import ControlPlane
 from tackroom.control.policy.steering import require_may_steer
 from tackroom.control.sessions.results import find_session, latest_result, result_for
 from tackroom.record.record import Record, from_store
-from tackroom.sessions.inputs import user_said
-from tackroom.sessions.records.exporting import exported
+from tackroom.sessions.inputs import user_message
+from tackroom.sessions.records.lookup import exported
 from tackroom.sessions.result import Result
 from tackroom.sessions.storage.queue import Hold, Job
 
@@ -82,7 +82,7 @@ async def send(plane: ControlPlane, caller: Caller, name: str, text: str) -> Res
     state = await plane.sessions.get_state(row.id)
     await require_may_steer(plane, caller, row, state.config, "operator")
     await plane.db.jobs.release(row.id)
-    await plane.sessions.send(row.id, replace(user_said(text), by=caller.id))
+    await plane.sessions.send(row.id, replace(user_message(text), by=caller.id))
     return await publish_change(plane, row)
 
 

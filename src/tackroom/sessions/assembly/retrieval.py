@@ -1,4 +1,4 @@
-"""Skills, memory, knowledge and `sql`: each joins a part of the harness to its store. Each is imported on use."""
+"""Opening the capabilities for skills, memory, retrieval (RAG) and `sql`. Each is imported on use."""
 
 from collections.abc import Collection
 from functools import partial
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tackroom.core.config.agent import kept_under
-from tackroom.harness.capability import Capability
+from tackroom.harness.base import Capability
 from tackroom.journal.storage.database import Database
 from tackroom.policy.decide import hidden_from_search
 from tackroom.sessions.assembly.capabilities import CapabilityContext
@@ -23,7 +23,7 @@ def memory_of(home: Path, shared: Database | None) -> "AnyMemoryStore":
 
 
 def knowledge_home(home: Path, shared: Database | None, names: Collection[str] | None) -> Path:
-    """The folder under which these collections, or all, can be read."""
+    """The directory under which these collections, or all, can be read."""
     if shared is None:
         return home
     from tackroom.sessions.storage.knowledge import copies_in
