@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tackroom.runtime.installs.pyproject import as_installers_read
+from tackroom.runtime.installs.requirements import as_installers_read
 from tackroom.testing import say, shell
 from tests.contract.changes import explained, judged, require_programs
 from tests.support.repos import commit, contents, make_repository, make_venv, write_files

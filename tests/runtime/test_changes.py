@@ -246,7 +246,10 @@ async def test_a_checkout_holds_the_change_outside_the_project(propose, reposito
     folder = await request.checkout(None)
     assert contents(folder) == contents(await request.checkout(tmp_path / "named")) == before | EDITED
     assert (await request.checkout(None), (folder / ".git").exists()) == (folder, is_repository)
-    for place, reason in ((repository / "inside", "inside the project"), (tmp_path / "named", "not an empty folder")):
+    for place, reason in (
+        (repository / "inside", "inside the project"),
+        (tmp_path / "named", "not an empty directory"),
+    ):
         with pytest.raises(UsageError, match=reason):
             await request.checkout(place)
     assert contents(repository) == before

@@ -51,10 +51,10 @@ def drive(prefix, folder, *commands, backend="bwrap", lifted=""):
 @pytest.fixture
 def small_machine():
     """The start of a command that has 400 MiB and 120 processes."""
-    by_default = ResourceLimiter(Resources(), own_users=False)
+    by_default = ResourceLimiter(Resources(), user_namespace=False)
     by_default.release()
     require([each.by for each in by_default.enforced] == ["cgroup v1"] * 2, "control groups of v1 that it may divide")
-    limits = ResourceLimiter(Resources(memory=400 * MIB, processes=120), own_users=False)
+    limits = ResourceLimiter(Resources(memory=400 * MIB, processes=120), user_namespace=False)
     yield limits.outer
     limits.release()
 

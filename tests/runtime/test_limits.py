@@ -79,7 +79,7 @@ def groups_of(command):
     for path in Path("/proc").glob("[0-9]*"):
         try:
             if (path / "cmdline").read_text().split("\0")[:-1] == command.split():
-                return cgroups.places_of(path.name)
+                return cgroups.groups_of(path.name)
         except (OSError, ValueError):
             continue
     raise AssertionError(f"{command} is not running")

@@ -9,7 +9,7 @@ import pytest
 
 from tackroom.core.errors import StoreError
 from tackroom.runtime import safe_files
-from tackroom.runtime.private_files import FOLDERS, make_private
+from tackroom.runtime.private_files import DIRECTORIES, make_private
 from tackroom.testing import say, shell
 from tests.support.command import script, tackroom
 from tests.support.repos import make_repository, write_files
@@ -36,7 +36,7 @@ def mode(path):
 
 
 def assert_private(home):
-    assert {path.name: mode(path) for path in home.iterdir()} == dict.fromkeys(FOLDERS, 0o700)
+    assert {path.name: mode(path) for path in home.iterdir()} == dict.fromkeys(DIRECTORIES, 0o700)
     assert mode(home) == 0o755
     if os.getuid() == 0:
         find = ["find", home, "-mindepth", "2"]

@@ -20,10 +20,10 @@ def test_what_cannot_be_a_project_is_refused_with_the_reason(repository, tmp_pat
     write_files(tmp_path, {"orphan/.git": "gitdir: /no/such/place\n"})
     for folder, reason in {
         tmp_path / "missing": "does not exist",
-        repository / "calc.py": "is not a folder",
+        repository / "calc.py": "is not a directory",
         tmp_path / "bare.git": "bare repository",
         tmp_path / "orphan": "git cannot read the repository",
-        Path.home(): "your home folder",
+        Path.home(): "your home directory",
         Path("/"): "the whole file system",
     }.items():
         with pytest.raises(UsageError, match=reason):

@@ -86,7 +86,7 @@ async def test_absent_submodules_and_lfs_files_are_reported_and_kept_on_the_bran
     commit(repository, {".gitattributes": "*.psd filter=lfs -text\n", "logo.psd": pointer})
     workspace = await workspaces.create(repository)
     submodules, pointers = workspaces.notes
-    assert submodules == "Submodules are empty folders in the sandbox, and cannot be changed: vendor/lib."
+    assert submodules == "Submodules are empty directories in the sandbox, and cannot be changed: vendor/lib."
     assert "only the LFS pointer or the stored form of these, and cannot edit them: logo.psd." in pointers
     assert await sh(workspace, "git status --short") == ""
     branch = await workspace.publish(await step(workspace, "touch new vendor/lib/lost"), "Add", None)
@@ -122,7 +122,7 @@ async def test_a_sparse_partial_clone_is_refused_with_the_fix(workspaces, reposi
 async def test_a_worker_refuses_an_edit_under_a_filter_that_only_the_users_machine_has(workspaces, repository):
     use_base64(repository, "*.key")
     commit(repository, {"README": ""})
-    workspace = await workspaces.create(repository, away=True)
+    workspace = await workspaces.create(repository, project_is_remote=True)
     await sh(workspace, "echo made-up > new.key")
     assert await workspace.snapshot("add") is None
     assert workspace.take_undelivered().put_back == {"no_filter": ("new.key",)}

@@ -81,7 +81,7 @@ async def test_a_venv_that_setup_makes_is_on_the_path_and_imports_the_workspaces
     assert await sh(workspace, "echo VALUE = 2 > calc.py; cd /; python -c 'import calc; print(calc.VALUE)'") == "2\n"
 
 
-async def test_each_step_has_its_own_door_and_the_session_has_neither(workspaces, repository):
+async def test_each_step_has_its_own_egress_listener_and_the_session_has_neither(workspaces, repository):
     probe = "{ : < /dev/tcp/127.0.0.1/8000; } 2>/dev/null && echo open >> seen || echo shut >> seen"
     grants = Grants(setup=(SetupStep(probe, net=("a",)), SetupStep(probe)))
     workspace = await workspaces.create(repository, grants=grants)

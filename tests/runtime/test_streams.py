@@ -73,7 +73,7 @@ async def test_each_breach_of_the_protocol_ends_the_sandbox_with_its_cause(data,
     assert await cause_of_end(Recorded(data), FakeListener(never_read)) == cause
 
 
-async def test_a_sandbox_with_no_door_can_open_nothing():
+async def test_a_sandbox_with_no_egress_listener_can_open_nothing():
     assert await cause_of_end(Recorded(OPENED), None) == "it opened a connection on port 8000, which is not granted"
 
 

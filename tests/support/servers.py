@@ -17,10 +17,10 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
-from tackroom.runtime.egress.certificates import Authority
+from tackroom.runtime.egress.certificates import CertificateAuthority
 
 # It stands for a company's private authority.
-COMPANY = Authority()
+COMPANY = CertificateAuthority()
 
 
 def trust_company(folder):

@@ -83,7 +83,7 @@ class Sandbox:
     @property
     def refused(self) -> list[str]:
         """Each network request so far that failed, or was refused, with the rule that would allow it."""
-        return list(map(self._alone.redact, self._alone.gate.troubles))
+        return list(map(self._alone.redact, self._alone.gate.diagnostics))
 
     async def __aenter__(self) -> Self:
         opening = sandbox_alone(tackroom_home(), self._config, self._project, lambda _: None, dirty=self._dirty)

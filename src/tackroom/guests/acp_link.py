@@ -146,7 +146,7 @@ class AcpLink:
             raise self._error(f"{what}: its answer is not one of ACP.") from None
 
     def _error(self, what: str) -> GuestError:
-        return GuestError(f"The guest {self._guest.name} {what}\n{self._program.troubles()}".strip())
+        return GuestError(f"The guest {self._guest.name} {what}\n{self._program.diagnostics()}".strip())
 
     async def _warn(self, what: str) -> None:
         await self._deps.run.journal.append(Warned("guest", f"The guest {self._guest.name} {what}"))

@@ -93,11 +93,11 @@ class CommandLink:
         if size > len(printed):
             text = f"[The first {size - len(printed)} bytes are left out.]\n{text}"
         if program.exit_code is None:
-            raise GuestError(f"The guest {name} did not finish. {program.troubles()}")
+            raise GuestError(f"The guest {name} did not finish. {program.diagnostics()}")
         if program.exit_code:
             program.keep(b"\n" + bytes(printed[-1000:]))
-            await deps.calls.finish(call, "failed", program.troubles())
-            raise GuestError(f"The guest {name} failed. {program.troubles()}")
+            await deps.calls.finish(call, "failed", program.diagnostics())
+            raise GuestError(f"The guest {name} failed. {program.diagnostics()}")
         await deps.calls.finish(call, "succeeded", text)
         return text if self._guest.prints_answer or not deps.gateway else deps.gateway.last_words
 

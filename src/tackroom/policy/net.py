@@ -181,7 +181,7 @@ class NetPolicy:
             self.failures[traffic.error] = None
 
     @property
-    def troubles(self) -> list[str]:
+    def diagnostics(self) -> list[str]:
         return list(dict.fromkeys([*map(str, self.refusals), *self.failures]))
 
     def opens(self, place: HostPattern) -> bool:

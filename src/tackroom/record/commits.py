@@ -9,7 +9,7 @@ from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.util.patches import hunk_of
 from tackroom.journal.events import RecordSealed
-from tackroom.runtime.git.command import Git, said, shown, split
+from tackroom.runtime.git.command import Git, display_text, output_text, split
 from tackroom.runtime.git.fingerprints import change_digest, changes_by_file
 
 # A squash may indent the trailers, and join those of several commits.
@@ -63,7 +63,7 @@ def makes_change(git: Git, commit: Commit, seal: RecordSealed, digests: Collecti
     if change_digest(made) in digests:
         return True
     own = {file.path for file in seal.files}
-    renamed = {new: old for new, old in renamed_under(git, commit, start).items() if shown(new) not in own}
+    renamed = {new: old for new, old in renamed_under(git, commit, start).items() if display_text(new) not in own}
     return change_digest({renamed.get(path, path): digest for path, digest in made.items()}) in digests
 
 
@@ -82,13 +82,13 @@ def blame(git: Git, path: str, number: int, revision: str | None = None) -> Blam
     options = ("--porcelain", "--root", "--no-textconv", "-M", "-C", "--ignore-revs-file=")
     done = git.attempt("blame", *options, "-L", f"{number},{number}", *([revision] if revision else []), "--", path)
     if done.returncode:
-        raise UsageError(f"git cannot trace {path}:{number}: {said(done.stderr).removeprefix('fatal: ')}.")
+        raise UsageError(f"git cannot trace {path}:{number}: {output_text(done.stderr).removeprefix('fatal: ')}.")
     first, *headers, text = done.stdout.removesuffix(b"\n").split(b"\n")
     commit, place, *_ = first.decode().split()
     name = next(line.removeprefix(b"filename ") for line in headers if line.startswith(b"filename "))
     name = escape_decode(name[1:-1])[0] if name.startswith(b'"') else name
-    shown = text[1:].decode(errors="replace").removesuffix("\r")
-    return BlamedLine(commit if commit.strip("0") else None, os.fsdecode(name), int(place), shown)
+    shown_line = text[1:].decode(errors="replace").removesuffix("\r")
+    return BlamedLine(commit if commit.strip("0") else None, os.fsdecode(name), int(place), shown_line)
 
 
 def across(git: Git, line: BlamedLine, tree: str) -> BlamedLine | None:

@@ -7,7 +7,7 @@ from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base, FileOrigin, LineRun, Snapshot
 from tackroom.journal import events as e
 from tackroom.record.commits import BlamedLine, Commit, across, blame, renamed_under
-from tackroom.runtime.git.command import Git, shown
+from tackroom.runtime.git.command import Git, display_text
 from tackroom.runtime.git.fingerprints import line_digest
 
 _DIGITS = len(line_digest(b""))
@@ -36,16 +36,16 @@ def origin_of(
     there = across(git, line, seal.tree or commit.tree)
     if there is None:
         return None
-    path = shown(os.fsencode(there.path))
+    path = display_text(os.fsencode(there.path))
     return LineOrigin(tuple(each.snapshot.commit for each in saved if path in each.paths), by_file=True)
 
 
 def _from_map(git: Git, commit: Commit, line: BlamedLine, seal: e.RecordSealed, base: Base) -> LineOrigin | None:
     files = {file.path: file for file in seal.origins or ()}
     path = os.fsencode(line.path)
-    if shown(path) not in files:
+    if display_text(path) not in files:
         path = renamed_under(git, commit, base.commit).get(path, path)
-    file = files.get(shown(path))
+    file = files.get(display_text(path))
     if file is None:
         return None
     blob = git.text("rev-parse", f"{commit.id}:{line.path}")

@@ -98,5 +98,5 @@ async def from_store(store: Store, session: str) -> Record:
 
         await store.restore(fold.begin(session, entries[session][0]))
         snapshots = Snapshots.of_base(store.home, first.base)
-        git = snapshots.git if snapshots.folder.is_dir() else None
+        git = snapshots.git if snapshots.directory.is_dir() else None
     return Record(session, chains, entries, git, live=True)

@@ -29,7 +29,7 @@ from tackroom.journal.state.session import State
 from tackroom.policy.net import NetPolicy
 from tackroom.record.record import Record
 from tackroom.record.story import approver_in
-from tackroom.runtime.git.command import Git, shown, split
+from tackroom.runtime.git.command import Git, display_text, split
 from tackroom.steps.authorise import decide_call
 from tackroom.steps.calls import validated
 from tackroom.steps.driver import note_text
@@ -78,7 +78,7 @@ class SnapshotFiles:
         entries = (
             entry.split(b"\t", 1) for entry in split(self.git.run("ls-tree", "-z", self._object(path, "tree")[0]))
         )
-        return tuple(sorted(shown(name) + "/" * (b" tree " in kind) for kind, name in entries))
+        return tuple(sorted(display_text(name) + "/" * (b" tree " in kind) for kind, name in entries))
 
     async def _refuse(self, *arguments: object, **named: object) -> NoReturn:
         raise SandboxRefusal("EROFS", "A replay only reads files")

@@ -1,1 +1,1 @@
-"""What an agent's processes can touch: sandboxes, workspaces and change requests."""
+"""The runtime: sandboxes, git workspaces and snapshots, the egress proxy, MCP transports, and taking a change in."""

@@ -1,4 +1,4 @@
-"""Git and disk work, kept off the event loop."""
+"""Running blocking git and disk work in a thread, off the event loop."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,7 +10,10 @@ T = TypeVar("T")
 
 
 async def off_loop(work: Callable[[], T], on_cancel: Callable[[], None] = lambda: None) -> T:
-    """Run `work` in a thread. A thread cannot be stopped, so a cancel waits for it: what follows never overlaps it."""
+    """Run `work` in a thread, and return its result.
+
+    A thread cannot be stopped, so a cancellation waits for it, and what follows never overlaps it.
+    """
     running = asyncio.get_running_loop().run_in_executor(None, work)
     try:
         return await asyncio.shield(running)

@@ -1,4 +1,4 @@
-"""Room for many sessions in one process."""
+"""Raising the limit on open files, for a process that runs many sessions."""
 
 import resource
 
@@ -6,6 +6,6 @@ _MOST_FILES = 65_536
 
 
 def allow_many_files() -> None:
-    """A running session holds about ten, and the usual soft limit is 1,024."""
+    """Raise the soft limit on open files. A running session holds about ten, and the usual limit is 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MOST_FILES)), hard))

@@ -1,7 +1,7 @@
-"""How the host touches a folder that a sandbox can write.
+"""Symlink-safe file operations, for directories that a sandbox can write.
 
-A job may swap any part of a path for a link at any moment. So a path is walked one descriptor at a time, and no link
-is ever followed: nothing outside the folder can be read into a snapshot, or changed, by way of it.
+A job may swap any part of a path for a link at any moment. So a path is walked one descriptor at a time, and no link is
+ever followed: nothing outside the directory can be read into a snapshot, or changed, by way of it.
 """
 
 import contextlib
@@ -17,12 +17,13 @@ from typing import IO
 
 from tackroom.core.frozen import frozen
 
+# Git's file modes.
 FILE = b"100644"
-PROGRAM = b"100755"
+EXECUTABLE = b"100755"
 LINK = b"120000"
-REGULAR = (FILE, PROGRAM)
+REGULAR = (FILE, EXECUTABLE)
 
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_DIRECTORY_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.EINVAL, errno.ENAMETOOLONG)
 _READ_BY_GIT = (".gitignore", ".gitattributes", "HEAD", "commondir")
 
@@ -37,13 +38,14 @@ class TreeEntry:
 
 
 @contextlib.contextmanager
-def _parent(root: Path, path: bytes) -> Iterator[tuple[int, bytes]]:
-    *folders, name = path.split(b"/")
-    descriptor = os.open(root, _FOLDER)
+def _open_parent(root: Path, path: bytes) -> Iterator[tuple[int, bytes]]:
+    """Yield a descriptor of the directory that holds `path`, and the last part of `path`."""
+    *directories, name = path.split(b"/")
+    descriptor = os.open(root, _DIRECTORY_FLAGS)
     try:
-        for folder in folders:
+        for directory in directories:
             outer = descriptor
-            descriptor = os.open(folder, _FOLDER, dir_fd=descriptor)
+            descriptor = os.open(directory, _DIRECTORY_FLAGS, dir_fd=descriptor)
             os.close(outer)
         yield descriptor, name
     finally:
@@ -51,6 +53,7 @@ def _parent(root: Path, path: bytes) -> Iterator[tuple[int, bytes]]:
 
 
 def parents(path: bytes) -> Iterator[bytes]:
+    """Yield the directories above a relative path, innermost first."""
     while path := path.rpartition(b"/")[0]:
         yield path
 
@@ -61,16 +64,19 @@ def is_plain(path: bytes) -> bool:
 
 
 def open_entry(root: Path, path: bytes) -> TreeEntry | None:
-    """None for what git cannot hold: a missing path, a folder, a FIFO, a socket. The caller closes the content."""
+    """Open a file or a link. The caller closes its content.
+
+    Returns None for what git cannot hold: a missing path, a directory, a FIFO or a socket.
+    """
     try:
-        with _parent(root, path) as (folder, name):
-            kind = os.lstat(name, dir_fd=folder).st_mode
+        with _open_parent(root, path) as (directory, name):
+            kind = os.lstat(name, dir_fd=directory).st_mode
             if stat.S_ISLNK(kind):
-                target = os.readlink(name, dir_fd=folder)
+                target = os.readlink(name, dir_fd=directory)
                 return TreeEntry(LINK, len(target), io.BytesIO(target))
             if not stat.S_ISREG(kind):
                 return None
-            descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+            descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory)
     except OSError as error:
         if error.errno in _ABSENT:
             return None
@@ -79,14 +85,14 @@ def open_entry(root: Path, path: bytes) -> TreeEntry | None:
     if not stat.S_ISREG(status.st_mode):
         os.close(descriptor)
         return None
-    return TreeEntry(PROGRAM if status.st_mode & stat.S_IXUSR else FILE, status.st_size, open(descriptor, "rb"))
+    return TreeEntry(EXECUTABLE if status.st_mode & stat.S_IXUSR else FILE, status.st_size, open(descriptor, "rb"))
 
 
 def mode_of(root: Path, path: bytes) -> int | None:
-    """None for a path that is not there, or that lies behind a link."""
+    """The path's `st_mode`, or None if it is not there or lies behind a link."""
     try:
-        with _parent(root, path) as (folder, name):
-            return os.lstat(name, dir_fd=folder).st_mode
+        with _open_parent(root, path) as (directory, name):
+            return os.lstat(name, dir_fd=directory).st_mode
     except OSError as error:
         if error.errno in _ABSENT:
             return None
@@ -104,17 +110,17 @@ def is_directory(root: Path, path: bytes) -> bool:
 
 
 def files_under(root: Path, directory: bytes) -> Iterator[bytes]:
-    """All that is no directory, at any depth. It gives nothing of what cannot be read."""
-    with contextlib.suppress(OSError, RecursionError), _parent(root, directory) as (folder, name):
-        for inner, _, names, _ in os.fwalk(name, dir_fd=folder):
+    """Yield everything but directories, at any depth. What cannot be read is skipped."""
+    with contextlib.suppress(OSError, RecursionError), _open_parent(root, directory) as (parent, name):
+        for inner, _, names, _ in os.fwalk(name, dir_fd=parent):
             yield from (os.path.join(os.path.dirname(directory), inner, each) for each in names)
 
 
 def remove_if_empty(root: Path, directories: Iterable[bytes]) -> None:
-    """The innermost go first, which may leave those above them empty."""
+    """Remove those of the directories that are empty. The innermost go first, which may empty those above."""
     for directory in sorted(directories, reverse=True):
-        with contextlib.suppress(OSError), _parent(root, directory) as (folder, name):
-            os.rmdir(name, dir_fd=folder)
+        with contextlib.suppress(OSError), _open_parent(root, directory) as (parent, name):
+            os.rmdir(name, dir_fd=parent)
 
 
 def read_small(root: Path, path: bytes) -> bytes | None:
@@ -127,20 +133,23 @@ def read_small(root: Path, path: bytes) -> bytes | None:
 
 
 def delete(root: Path, path: bytes) -> None:
-    """Delete a file, and the folders that this leaves empty."""
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError), _parent(root, path) as place:
-        os.unlink(place[1], dir_fd=place[0])
+    """Delete a file, and the directories that this leaves empty."""
+    with (
+        contextlib.suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError),
+        _open_parent(root, path) as (directory, name),
+    ):
+        os.unlink(name, dir_fd=directory)
     with contextlib.suppress(OSError):
         while path := os.path.dirname(path):
-            with _parent(root, path) as (folder, name):
-                os.rmdir(name, dir_fd=folder)
+            with _open_parent(root, path) as (directory, name):
+                os.rmdir(name, dir_fd=directory)
 
 
 def is_vacant(root: Path, path: bytes) -> bool:
-    """Whether the path's folder is there, and nothing of its name."""
-    with contextlib.suppress(OSError), _parent(root, path) as (folder, name):
+    """Whether the path's directory is there, and nothing of its name."""
+    with contextlib.suppress(OSError), _open_parent(root, path) as (directory, name):
         try:
-            os.lstat(name, dir_fd=folder)
+            os.lstat(name, dir_fd=directory)
         except FileNotFoundError:
             return True
     return False
@@ -149,23 +158,23 @@ def is_vacant(root: Path, path: bytes) -> bool:
 def put(root: Path, path: bytes, entry: TreeEntry) -> None:
     """Make a file or a link, in place of whatever is there. It is a new one, so no other name shares its bytes."""
     for above in reversed(list(parents(path))):
-        with _parent(root, above) as (folder, name):
+        with _open_parent(root, above) as (directory, name):
             with contextlib.suppress(FileNotFoundError):
-                if not stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
-                    os.unlink(name, dir_fd=folder)
+                if not stat.S_ISDIR(os.lstat(name, dir_fd=directory).st_mode):
+                    os.unlink(name, dir_fd=directory)
             with contextlib.suppress(FileExistsError):
-                os.mkdir(name, dir_fd=folder)
-    with _parent(root, path) as (folder, name):
+                os.mkdir(name, dir_fd=directory)
+    with _open_parent(root, path) as (directory, name):
         with contextlib.suppress(FileNotFoundError):
-            if stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
-                shutil.rmtree(os.fsdecode(name), dir_fd=folder)
+            if stat.S_ISDIR(os.lstat(name, dir_fd=directory).st_mode):
+                shutil.rmtree(os.fsdecode(name), dir_fd=directory)
             else:
-                os.unlink(name, dir_fd=folder)
+                os.unlink(name, dir_fd=directory)
         if entry.mode == LINK:
-            os.symlink(entry.content.read(entry.size), name, dir_fd=folder)
+            os.symlink(entry.content.read(entry.size), name, dir_fd=directory)
             return
-        mode = 0o777 if entry.mode == PROGRAM else 0o666
-        with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as file:
+        mode = 0o777 if entry.mode == EXECUTABLE else 0o666
+        with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=directory), "wb") as file:
             shutil.copyfileobj(entry.content, file)
 
 
@@ -177,34 +186,34 @@ def copy(source: Path, target: Path) -> None:
 
 
 def make_mount_point(root: Path, path: str) -> bool:
-    """Whether `path` is now a real folder, reached through real folders that were already there."""
+    """Create a directory, and return whether `path` is now one. Its parents must be there, and not be links."""
     try:
-        with _parent(root, os.fsencode(path)) as (folder, name):
+        with _open_parent(root, os.fsencode(path)) as (directory, name):
             with contextlib.suppress(FileExistsError):
-                os.mkdir(name, dir_fd=folder)
-            return stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode)
+                os.mkdir(name, dir_fd=directory)
+            return stat.S_ISDIR(os.lstat(name, dir_fd=directory).st_mode)
     except OSError:
         return False
 
 
-def loosen(root: Path) -> None:
+def make_readable(root: Path) -> None:
     """Clear what would keep git from reading a tree: modes that shut the owner out, and FIFOs that git would open."""
     root.chmod(root.stat().st_mode | stat.S_IRWXU)
     with contextlib.suppress(OSError, RecursionError):
-        for _, folders, names, descriptor in os.fwalk(root):
-            for name in (*folders, *names):
+        for _, directories, names, descriptor in os.fwalk(root):
+            for name in (*directories, *names):
                 # Python reports a link that appeared meanwhile as ValueError or NotImplementedError.
                 with contextlib.suppress(OSError, ValueError, NotImplementedError):
-                    _loosen(descriptor, name)
+                    _make_entry_readable(descriptor, name)
 
 
-def _loosen(folder: int, name: str) -> None:
-    mode = os.lstat(name, dir_fd=folder).st_mode
+def _make_entry_readable(directory: int, name: str) -> None:
+    mode = os.lstat(name, dir_fd=directory).st_mode
     needed = stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR
     if stat.S_ISFIFO(mode) and name in _READ_BY_GIT:
-        os.unlink(name, dir_fd=folder)
+        os.unlink(name, dir_fd=directory)
     elif not stat.S_ISLNK(mode) and mode & needed != needed:
-        os.chmod(name, stat.S_IMODE(mode) | needed, dir_fd=folder, follow_symlinks=False)
+        os.chmod(name, stat.S_IMODE(mode) | needed, dir_fd=directory, follow_symlinks=False)
 
 
 def remove(path: Path) -> None:
@@ -215,5 +224,5 @@ def remove(path: Path) -> None:
     try:
         shutil.rmtree(path)
     except PermissionError:
-        loosen(path)
+        make_readable(path)
         shutil.rmtree(path)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from tackroom.core.errors import SessionBusy
 from tackroom.journal.log import Journal
 from tackroom.journal.storage.store import Store
-from tackroom.runtime.workspace.git_workspace import put_away_workspace
+from tackroom.runtime.workspace.git_workspace import shrink_workspace
 
 
 async def put_away(store: Store, session: str) -> None:
@@ -14,4 +14,4 @@ async def put_away(store: Store, session: str) -> None:
         async with store.locks.hold(session):
             state = (await Journal.open(store, session)).state
             if state.started.base and state.workspace.snapshot:
-                await put_away_workspace(store.home, session, state.started.base, state.workspace.snapshot)
+                await shrink_workspace(store.home, session, state.started.base, state.workspace.snapshot)

@@ -19,7 +19,7 @@ _ALL = 10**9
 async def follow_checkout(store: Store, root: Path) -> None:
     """If the checkout at `root` was elsewhere, all of its sessions come along."""
     checkout = await off_loop(lambda: identity.checkout_id(root))
-    old = identity.last_seen_at(store.home, checkout)
+    old = identity.last_known_location(store.home, checkout)
     # One directory may be mounted at two paths.
     if old is None or old == root or await off_loop(lambda: identity.checkout_id(old)) == checkout:
         return
@@ -27,7 +27,7 @@ async def follow_checkout(store: Store, root: Path) -> None:
         base = _own_base((await Journal.open(store, session)).state)
         if base and base.checkout == checkout:
             await _move(store, session, base, root)
-    identity.note_place(store.home, checkout, root)
+    identity.record_location(store.home, checkout, root)
 
 
 async def follow_session(store: Store, session: str, root: Path, *, named: bool) -> None:
@@ -45,7 +45,7 @@ async def follow_session(store: Store, session: str, root: Path, *, named: bool)
     def has_moved_here() -> bool:
         if base.kind == "folder":
             return named and not Path(base.root).exists()
-        if not snapshots.folder.is_dir() or identity.is_repository_of(snapshots, base, Path(base.root)):
+        if not snapshots.directory.is_dir() or identity.is_repository_of(snapshots, base, Path(base.root)):
             return False
         return identity.is_repository_of(snapshots, base, root, any_origin=named)
 

@@ -1,4 +1,4 @@
-"""Connections from inside a real sandbox to a door on the host."""
+"""Connections from inside a real sandbox to an egress listener on the host."""
 
 import asyncio
 import shlex
@@ -29,12 +29,12 @@ print(peer.makefile("rb").read() == data + b"bye")
     assert await sh(workspace, client(code)) == "True\n"
 
 
-async def test_the_door_and_the_grants_reach_the_session_and_its_checks(workspaces, repository):
-    egress = FakeListener(echo, environment={"A": "door"}, files={"ca.pem": b"made up\n"})
+async def test_the_listener_and_the_grants_reach_the_session_and_its_checks(workspaces, repository):
+    egress = FakeListener(echo, environment={"A": "listener"}, files={"ca.pem": b"made up\n"})
     grants = Grants(env={"A": "grant", "PAGER": "grant"})
     workspace = await workspaces.create(repository, egress=egress, grants=grants)
     ask = client("peer = connect(); peer.shutdown(socket.SHUT_WR); print(peer.recv(9))")
-    command, expected = f"echo $A $PAGER; cat {EGRESS_DIRECTORY}/ca.pem; {ask}", "door grant\nmade up\nb'bye'\n"
+    command, expected = f"echo $A $PAGER; cat {EGRESS_DIRECTORY}/ca.pem; {ask}", "listener grant\nmade up\nb'bye'\n"
     async with workspace.fresh(await step(workspace, "touch new")) as fresh:
         assert [await sh(workspace, command), await sh(fresh, command)] == [expected, expected]
 
@@ -64,7 +64,7 @@ async def test_a_stuck_connection_holds_up_its_sender_and_nothing_else(workspace
 async def test_a_reply_arrives_whole_though_the_request_was_never_read(workspaces, repository):
     async def refuse(port, stream):
         await stream.write(bytes(400_000))
-        raise RuntimeError("a fault of the door's")
+        raise RuntimeError("a fault of the listener's")
 
     workspace = await workspaces.create(repository, egress=FakeListener(refuse))
     code = "peer = connect(); peer.sendall(bytes(2 << 20)); print(len(peer.makefile('rb').read()))"
@@ -111,7 +111,7 @@ async def test_a_port_that_cannot_be_bound_is_named(workspaces, repository):
         await workspace.start()
 
 
-async def test_no_sandbox_means_no_door(workspaces, repository):
+async def test_no_sandbox_means_no_listener(workspaces, repository):
     workspace = await workspaces.create(repository, backend="none", egress=FakeListener(echo))
     with pytest.raises(SandboxError, match="cannot enforce network rules"):
         await workspace.start()

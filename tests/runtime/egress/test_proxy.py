@@ -229,7 +229,7 @@ class Recorded:
         self.chunks = iter(())
 
 
-def knock(chunks):
+def send_to_proxy(chunks):
     """Nothing is allowed, so whatever is sent, no connection is tried."""
     gate, stream = NetPolicy(PolicyConfig()), Recorded(chunks)
     asyncio.run(Proxy(gate, Vault(())).serve(stream))
@@ -247,7 +247,7 @@ PIECES += [b" HTTP/1.1\r\n", b" HTTP/1.0\r\n", b"Host: ", b"\r\n", b"Content-Len
     st.sampled_from([b"", b" HTTP/1.0\r\n\r\n", b" HTTP/1.1\r\nHost: a.example.com\r\n\r\n"]),
 )
 def test_any_bytes_end_in_a_recorded_refusal(start, middle, end):
-    gate, stream = knock(filter(None, [start, *middle, end]))
+    gate, stream = send_to_proxy(filter(None, [start, *middle, end]))
     assert not gate.reached
     assert stream.taken == 0 or (stream.written.startswith(b"HTTP/1.1 4") and len(gate.refusals) == 1)
 
@@ -258,11 +258,11 @@ def test_an_endless_request_is_cut_off():
         while True:
             yield b"X: " + b"y" * 1000 + b"\r\n"
 
-    gate, stream = knock(endless())
+    gate, stream = send_to_proxy(endless())
     assert stream.taken < 100_000 and "not a request that the proxy can read" in str(*gate.refusals)
 
 
-def test_requests_that_were_given_up_on_do_not_use_up_the_door():
+def test_requests_that_were_given_up_on_do_not_use_up_the_listener():
     with socket.create_server(("127.0.0.1", 0), backlog=1000) as silent, serving() as server:
         port = silent.getsockname()[1]
         with sandbox(f"localhost:{port}", server.place) as box:

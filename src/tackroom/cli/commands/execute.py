@@ -41,7 +41,7 @@ def execute(
         try:
             async with sandbox_alone(home, config, project, _note, dirty=dirty) as sandbox:
                 code = await sandbox.workspace.attach(command, stdin=0, stdout=1, stderr=2)
-                for trouble in sandbox.gate.troubles:
+                for trouble in sandbox.gate.diagnostics:
                     _note(sandbox.redact(trouble))
                 return code
         except asyncio.CancelledError:

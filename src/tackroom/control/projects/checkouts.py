@@ -20,7 +20,7 @@ from urllib.parse import unquote, urlsplit
 from tackroom.control.projects.manifests import ProjectManifest, read_offer
 from tackroom.core.errors import GitError, UsageError
 from tackroom.runtime.blocking import off_loop
-from tackroom.runtime.git.command import EMAIL, NAME, Git, said
+from tackroom.runtime.git.command import EMAIL, NAME, Git, output_text
 from tackroom.runtime.git.filters import WITHOUT_LFS
 from tackroom.runtime.git.project import Project
 from tackroom.runtime.git.publish import RECORDS, record_refspec, worktrees_by_branch
@@ -105,7 +105,7 @@ def _with_source(git: Git, source: str, *arguments: str) -> str:
             os.killpg(process.pid, signal.SIGKILL)
             raise GitError(f"{source} did not answer in {REMOTE_SECONDS} seconds. Try again.") from None
     if process.returncode:
-        raise GitError(f"`git {arguments[0]}` failed for {source}: {said(errors)}")
+        raise GitError(f"`git {arguments[0]}` failed for {source}: {output_text(errors)}")
     return os.fsdecode(output)
 
 

@@ -18,7 +18,7 @@ from tackroom.journal.events import Rechecked
 from tackroom.journal.log import Journal
 from tackroom.record.proof import NEEDS_REVIEW
 from tackroom.runtime.blocking import off_loop
-from tackroom.runtime.git.command import shown, some, split
+from tackroom.runtime.git.command import display_text, format_paths, split
 from tackroom.runtime.review.undo_log import UndoLog
 from tackroom.sessions.result import Result
 from tackroom.sessions.review import changes
@@ -125,10 +125,10 @@ async def _push(
             raise git.failed("merge-tree", trial.stderr)
         tree, *conflicts = split(trial.stdout)
         if trial.returncode:
-            raise blocked(f"The change conflicts with {branch} in {some(conflicts)}. Start a new session.")
+            raise blocked(f"The change conflicts with {branch} in {format_paths(conflicts)}. Start a new session.")
         touched = split(git.run("diff-tree", "-r", "-z", "--name-only", "--no-renames", tip, tree.decode()))
         agents = [state.config, *offer.agents.values()]
-        if caller.is_agent and (steering := sorted(steering_among(map(shown, touched), agents, offer))):
+        if caller.is_agent and (steering := sorted(steering_among(map(display_text, touched), agents, offer))):
             raise blocked(f"The change touches {', '.join(steering)}, so a person must merge it.")
         return tree.decode()
 

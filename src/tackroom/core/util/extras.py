@@ -5,7 +5,7 @@ import shlex
 import sys
 from importlib.util import find_spec
 
-from tackroom.core.errors import TackroomError, UsageError
+from tackroom.core.errors import UsageError
 
 
 def install_command(extra: str) -> str:
@@ -21,6 +21,6 @@ def install_command(extra: str) -> str:
     return f"{installer} 'tackroom[{extra}]'"
 
 
-def require(what: str, extra: str, *modules: str, error: type[TackroomError] = UsageError) -> None:
+def require(what: str, extra: str, *modules: str) -> None:
     if not all(map(find_spec, modules)):
-        raise error(f"{what} needs the `{extra}` extra.\nRun: {install_command(extra)}")
+        raise UsageError(f"{what} needs the `{extra}` extra.\nRun: {install_command(extra)}")

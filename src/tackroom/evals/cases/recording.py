@@ -138,7 +138,7 @@ def _stand_ins(tape: _Tape, ran: list[tuple[State, PastCall]]) -> dict[str, list
 
 
 def _files(store: Store, base: Base, hidden: Patterns) -> dict[str, str] | None:
-    snapshots = Snapshots.holding(store.home, base)
+    snapshots = Snapshots.existing(store.home, base)
     if len(snapshots.paths(base.snapshot)) > MAX_FILES:
         return None
     with tempfile.TemporaryDirectory() as name, suppress(UnicodeDecodeError):

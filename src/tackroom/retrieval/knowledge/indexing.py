@@ -26,7 +26,7 @@ from tackroom.retrieval.knowledge.sources import (
     repository_of,
 )
 from tackroom.retrieval.words import indexable
-from tackroom.runtime.git.command import shown
+from tackroom.runtime.git.command import display_text
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 _OPTIMISE = "INSERT INTO words (words) VALUES ('optimize')"
@@ -229,6 +229,6 @@ def _places(collection: Collection, known: Sequence[str], new: Sequence[Path]) -
         if not os.access(place, os.R_OK | os.X_OK * os.path.isdir(place)):
             problem = "cannot be read" if os.path.exists(place) else "does not exist"
             raise UsageError(f"{place} {problem}. Name a folder of text, Markdown or code.")
-        if shown(bytes(place)) != str(place):
-            raise UsageError(f"The path {shown(bytes(place))} is not UTF-8. Rename the folder.")
+        if display_text(bytes(place)) != str(place):
+            raise UsageError(f"The path {display_text(bytes(place))} is not UTF-8. Rename the folder.")
     return places

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tackroom.core.frozen import frozen
 from tackroom.core.util.text import decode_text
-from tackroom.runtime.git.command import Git, shown, split
+from tackroom.runtime.git.command import Git, display_text, split
 
 MAX_FILE_BYTES = 4 * 2**20
 IGNORED = "git ignores it, so it is indexed only if you add it by name"
@@ -47,8 +47,8 @@ def find_sources(place: Path, home: Path) -> Iterator[SourceFile]:
         yield _source(place, place.lstat())
         return
     names, ignored, unreadable = _listing(place)
-    yield from (SourceFile(shown(bytes(place / name)), problem=IGNORED) for name in ignored)
-    yield from (SourceFile(shown(bytes(folder)), problem="the folder cannot be read") for folder in unreadable)
+    yield from (SourceFile(display_text(bytes(place / name)), problem=IGNORED) for name in ignored)
+    yield from (SourceFile(display_text(bytes(folder)), problem="the folder cannot be read") for folder in unreadable)
     real: dict[Path, bool] = {}
     for path in (place / name for name in names):
         if path.parent not in real:
@@ -59,7 +59,7 @@ def find_sources(place: Path, home: Path) -> Iterator[SourceFile]:
         except (FileNotFoundError, NotADirectoryError):
             continue
         except OSError as error:
-            yield SourceFile(shown(bytes(path)), problem=f"it cannot be read ({error.strerror})")
+            yield SourceFile(display_text(bytes(path)), problem=f"it cannot be read ({error.strerror})")
             continue
         if real[path.parent] and not stat.S_ISDIR(status.st_mode):
             yield _source(path, status)
@@ -81,7 +81,7 @@ def read_text(path: str) -> str:
 
 
 def _source(path: Path, status: os.stat_result) -> SourceFile:
-    name = shown(bytes(path))
+    name = display_text(bytes(path))
     problems = {
         # A link may lead out of the folder, or give a hidden file a name that no rule covers.
         "it is a symlink": stat.S_ISLNK(status.st_mode),

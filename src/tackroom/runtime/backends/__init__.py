@@ -1,4 +1,4 @@
-"""The kinds of sandbox, by name. None ever stands in for another."""
+"""The sandbox backends, looked up by name. None is ever used as a fallback for another."""
 
 import pkgutil
 
@@ -20,11 +20,14 @@ _MEMBERS = [member for member in vars(SandboxBackend) if not member.startswith("
 
 def backend_named(name: str) -> SandboxBackend:
     """A built-in name is never looked up, so no installed package can take the place of `bwrap`."""
-    backend: SandboxBackend = pkgutil.resolve_name(_BUILT_IN[name])() if name in _BUILT_IN else _installed(name)
+    if name not in _BUILT_IN:
+        return _installed(name)
+    backend: SandboxBackend = pkgutil.resolve_name(_BUILT_IN[name])()
     return backend
 
 
 def _installed(name: str) -> SandboxBackend:
+    """Load a backend that a package registers as an entry point."""
     from importlib.metadata import entry_points
 
     points = entry_points(group=ENTRY_POINTS)

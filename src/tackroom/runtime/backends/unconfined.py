@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tackroom.core.backend import Connection, Finding, SandboxSpec
-from tackroom.core.errors import SandboxError
+from tackroom.core.errors import Hint, SandboxError
 from tackroom.runtime import safe_files
 from tackroom.runtime.sandbox import limits
 from tackroom.runtime.sandbox.environment import command_environment, own_python
@@ -22,6 +22,8 @@ _NAMING_THE_CHECKOUT = ("bin/*", *(f"lib/*/site-packages/{name}" for name in ("*
 
 
 class Unconfined:
+    """The `SandboxBackend` that runs commands directly on this machine."""
+
     name = "none"
     shows_host = True
 
@@ -43,33 +45,35 @@ class Unconfined:
             )
         environment = command_environment(spec, self.root(spec), spec.home or spec.state / "home")
         environment["TMPDIR"] = str(spec.state / "tmp")
-        if (rustup := Path(os.path.expanduser("~/.rustup"))).is_dir():
+        rustup = Path(os.path.expanduser("~/.rustup"))
+        if rustup.is_dir():
             environment.setdefault("RUSTUP_HOME", str(rustup))
         try:
             await asyncio.to_thread(_prepare, spec)
-            with limits.limited(spec.grants.resources, own_users=False) as held:
-                command = [*held.outer, *held.inner, str(own_python()), *arguments]
-                return await launch(command, environment, _explain, limits=held)
+            with limits.limited(spec.grants.resources, user_namespace=False) as limiter:
+                command = [*limiter.outer, *limiter.inner, str(own_python()), *arguments]
+                return await launch(command, environment, lambda output: str(_start_error(output)), limits=limiter)
         except OSError as error:
-            raise SandboxError(_explain(str(error))) from None
+            raise _start_error(str(error)) from None
 
     async def diagnose(self) -> tuple[Finding, ...]:
         bash = shutil.which("bash")
         return (
             Finding("sandbox", True, "None: commands run on this machine with all of your rights."),
             Finding("bash", True, bash) if bash else Finding("bash", False, "bash is not on PATH.", "Install bash."),
-            *await asyncio.to_thread(lambda: tuple(limits.findings(own_users=False))),
+            *await asyncio.to_thread(lambda: tuple(limits.findings(user_namespace=False))),
         )
 
 
-def _explain(said: str) -> str:
-    return f"The supervisor cannot start: {said or 'it ended without a word'}.\nRun `tackroom doctor`."
+def _start_error(output: str) -> SandboxError:
+    cause = output or "it ended without a word"
+    return SandboxError(f"The supervisor cannot start: {cause}.", Hint("Check this machine with", "doctor"))
 
 
 def _prepare(spec: SandboxSpec) -> None:
-    for folder in ("home", "tmp"):
-        (spec.state / folder).mkdir(parents=True, exist_ok=True)
-    # With no mounts, only a copy keeps the agent's writes from the user's own folder.
+    for directory in ("home", "tmp"):
+        (spec.state / directory).mkdir(parents=True, exist_ok=True)
+    # With no mounts, only a copy keeps the agent's writes from the user's own directory.
     sources = {name: (spec.project / name).resolve() for name in spec.dependencies}
     for name, source in (sources | {layer.target: layer.source for layer in spec.layers}).items():
         place = spec.files / name if name else spec.state / "home"
@@ -84,7 +88,10 @@ def _prepare(spec: SandboxSpec) -> None:
 
 
 def relocate(copy: Path, old: Path, new: Path) -> None:
-    """Without this, tests in the clone would import the checkout's code."""
+    """Rewrite the project's path in a copied virtual environment.
+
+    Without this, tests in the clone would import the checkout's code.
+    """
     for file in {file for pattern in _NAMING_THE_CHECKOUT for file in copy.glob(pattern)}:
         # A link may lead out of the copy.
         if file.resolve() == copy.parent.resolve() / file.relative_to(copy.parent) and file.is_file():

@@ -1,1 +1,1 @@
-"""The proxy behind a sandbox's door, and the secrets that only it holds."""
+"""The egress proxy, through which all of a sandbox's outbound traffic goes, and the secrets that only it holds."""

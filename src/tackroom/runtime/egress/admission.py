@@ -1,4 +1,4 @@
-"""The only way from a request to a connection: admitted first, and accounted for after."""
+"""Admission: the only way from a request to a connection. It is decided first, and accounted for after."""
 
 import ssl
 from collections.abc import AsyncIterator
@@ -15,14 +15,14 @@ from tackroom.runtime.egress.vault import Vault
 
 
 class ConnectionRefused(Exception):
-    """The client is answered with this status and message, in the server's place."""
+    """A request is refused or has failed. The client gets this status and message, in the server's place."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
 
 
-class Origin:
+class ClientConnection:
     """One connection from the sandbox. It keeps its last connection to a server, for the next request to use."""
 
     def __init__(self, gate: EgressGate, vault: Vault, upstream: Upstream, call: str | None) -> None:
@@ -30,7 +30,7 @@ class Origin:
         self.vault = vault
         self.upstream = upstream
         self.call = call
-        self.kept: tuple[tuple[object, ...], UpstreamConnection] | None = None
+        self.idle: tuple[tuple[object, ...], UpstreamConnection] | None = None
 
     @asynccontextmanager
     async def admitted(
@@ -54,14 +54,16 @@ class Origin:
             await self.gate.closed(verdict, Traffic(counter.sent, counter.received, admitted.status, problem))
 
     def close(self) -> None:
-        if self.kept:
-            self.kept[1].socket.close()
-            self.kept = None
+        if self.idle:
+            self.idle[1].socket.close()
+            self.idle = None
 
 
 class AdmittedConnection:
-    def __init__(self, origin: Origin, request: NetRequest, admitted: Admitted) -> None:
-        self._origin = origin
+    """One admitted request's way to its server, with the count of its traffic."""
+
+    def __init__(self, connection: ClientConnection, request: NetRequest, admitted: Admitted) -> None:
+        self._connection = connection
         self._request = request
         self._admitted = admitted
         self.counter = ByteCounter()
@@ -69,26 +71,28 @@ class AdmittedConnection:
         self.reused = False
 
     async def connect(self) -> UpstreamConnection:
-        origin = self._origin
+        connection = self._connection
         request = self._request
         named = self._admitted.named
         key = (request.scheme, request.host, request.port, named)
-        if origin.kept and origin.kept[0] == key and not origin.kept[1].socket.ended:
+        if connection.idle and connection.idle[0] == key and not connection.idle[1].socket.ended:
             self.reused = True
-            return origin.kept[1]
-        origin.close()
+            return connection.idle[1]
+        connection.close()
         try:
-            origin.kept = (key, await origin.upstream.open(request, named=named))
+            connection.idle = (key, await connection.upstream.open(request, named=named))
         except ForbiddenAddress as error:
-            refusal = Refusal(request, str(error), "the proxy", () if named else (f"net({request.host_pattern})",))
-            await origin.gate.refuse(refusal, origin.call)
+            allowing_rules = () if named else (f"net({request.host_pattern})",)
+            refusal = Refusal(request, str(error), "the proxy", allowing_rules)
+            await connection.gate.refuse(refusal, connection.call)
             raise ConnectionRefused(403, str(refusal)) from None
         except ssl.SSLCertVerificationError as error:
             raise self.failed(f"its certificate is not trusted: {error.verify_message}. Set {CA_BUNDLE}") from None
         except (OSError, ValueError, h11.ProtocolError, UsageError) as error:
             raise self.failed(str(error) or "it timed out") from None
-        return origin.kept[1]
+        return connection.idle[1]
 
     def failed(self, why: str) -> ConnectionRefused:
+        """The error for a server that could not be reached, with any secret scrubbed from it."""
         message = f"tackroom could not reach {self._request.host_pattern}: {why.rstrip('.')}."
-        return ConnectionRefused(502, self._origin.vault.scrubber.text(message))
+        return ConnectionRefused(502, self._connection.vault.scrubber.text(message))

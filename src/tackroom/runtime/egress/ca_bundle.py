@@ -9,7 +9,8 @@ from tackroom.core.util.network import CA_BUNDLE
 
 
 def company_certificates() -> bytes:
-    if not (path := os.environ.get(CA_BUNDLE)):
+    path = os.environ.get(CA_BUNDLE)
+    if not path:
         return b""
     try:
         data = Path(path).read_bytes()

@@ -1,4 +1,4 @@
-"""The authority that a sandbox trusts for the hosts whose TLS the proxy ends. Its key is in memory alone."""
+"""The certificate authority for the hosts whose TLS the proxy terminates. Its key is in memory alone."""
 
 import ipaddress
 import ssl
@@ -23,9 +23,12 @@ _FORBIDDEN_USES = (
 )
 
 
-class Authority:
+class CertificateAuthority:
+    """One session's CA. `pem` is its certificate, and `context_for` gives a TLS server context for a host."""
+
     def __init__(self) -> None:
-        self._key, self._leaf_key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+        self._key = ec.generate_private_key(ec.SECP256R1())
+        self._leaf_key = ec.generate_private_key(ec.SECP256R1())
         self._name = _name("tackroom session authority")
         self.pem = self._signed(self._builder(self._name, self._key, is_authority=True))
         self.context_for = lru_cache(maxsize=128)(self._context_for)
@@ -50,7 +53,7 @@ class Authority:
     def _builder(
         self, subject: x509.Name, key: ec.EllipticCurvePrivateKey, *, is_authority: bool
     ) -> x509.CertificateBuilder:
-        """With the key identifiers and usages that strict verifiers, such as Python 3.13's, demand."""
+        """Begin a certificate, with the key identifiers and usages that strict verifiers (Python 3.13's) demand."""
         now = datetime.now(UTC)
         public = key.public_key()
         others = dict.fromkeys(_FORBIDDEN_USES, False)

@@ -14,14 +14,14 @@ from tackroom.core.egress import NetRequest, Refusal, RequestBody
 from tackroom.core.errors import UsageError
 from tackroom.core.util.network import authority
 from tackroom.core.util.tasks import cancel_and_wait
-from tackroom.runtime.egress.admission import AdmittedConnection, ConnectionRefused, Origin
+from tackroom.runtime.egress.admission import AdmittedConnection, ClientConnection, ConnectionRefused
 from tackroom.runtime.egress.scrub import Scrubber
 from tackroom.runtime.egress.secret_sources import SecretCommandFailed
-from tackroom.runtime.egress.streams import CHUNK, Replayed, join
+from tackroom.runtime.egress.streams import CHUNK, PrefixedStream, join
 from tackroom.runtime.egress.wire import Headers, Peer, end_to_end, header, without
 
 # A request that may need approval is read whole first, since the approval is for exactly its content.
-MAX_HELD_BODY = 256 * 2**20
+MAX_BUFFERED_BODY = 256 * 2**20
 _SHOWN_BODY = 64 * 1024
 # Many servers take these for the request's real method or path, which a rule would not have seen.
 _OVERRIDES = (b"x-http-method-override", b"x-http-method", b"x-method-override", b"x-original-url", b"x-rewrite-url")
@@ -29,79 +29,80 @@ _WEBSOCKET = [(b"connection", b"upgrade"), (b"upgrade", b"websocket")]
 
 
 class Exchange:
-    def __init__(self, origin: Origin, client: Peer, head: h11.Request, request: NetRequest) -> None:
-        self._origin = origin
+    """Forwards one request from the sandbox, and relays its reply."""
+
+    def __init__(self, connection: ClientConnection, client: Peer, head: h11.Request, request: NetRequest) -> None:
+        self._connection = connection
         self._client = client
         self._request = request
         # A host that has ever been sent a secret may echo it in any later reply.
-        self._guarded = origin.vault.serves(request.host, request.port)
+        self._must_scrub = connection.vault.serves(request.host, request.port)
         self._headers = end_to_end(list(head.headers.raw_items()))
         if header(self._headers, b"host") is None:
             self._headers.insert(0, (b"host", authority(request.host, request.port).encode()))
-        if origin.gate.inspects(request.host, request.port):
+        if connection.gate.inspects(request.host, request.port):
             self._headers = without(self._headers, *_OVERRIDES)
-        if self._guarded:
+        if self._must_scrub:
             self._headers = [*without(self._headers, b"accept-encoding"), (b"accept-encoding", b"identity")]
         elif (header(head.headers, b"upgrade") or b"").lower() == b"websocket":
             self._headers += _WEBSOCKET
 
     async def run(self) -> None:
-        origin = self._origin
+        connection = self._connection
         request = self._request
         with ExitStack() as stack:
             body = RequestBody()
-            held = None
-            if origin.gate.asks(request):
-                held = stack.enter_context(tempfile.SpooledTemporaryFile(CHUNK))
-                body = await self._hold(held)
-            secrets = origin.vault.wanted(request, self._headers)
-            async with origin.admitted(request, body, secrets) as admitted:
-                await self._forward(admitted, secrets, held)
+            buffered = None
+            if connection.gate.asks(request):
+                buffered = stack.enter_context(tempfile.SpooledTemporaryFile(CHUNK))
+                body = await self._buffer_body(buffered)
+            secrets = connection.vault.allowed_in(request, self._headers)
+            async with connection.admitted(request, body, secrets) as admitted:
+                await self._forward(admitted, secrets, buffered)
 
-    async def _incoming(self) -> AsyncIterator[bytes]:
-        while isinstance(event := await self._client.receive(), h11.Data):
-            yield bytes(event.data)
-
-    async def _hold(self, held: IO[bytes]) -> RequestBody:
+    async def _buffer_body(self, buffered: IO[bytes]) -> RequestBody:
         if self._client.http.they_are_waiting_for_100_continue:
             await self._client.send(h11.InformationalResponse(status_code=100, headers=[]))
         self._headers = without(self._headers, b"expect")
         digest = hashlib.sha256()
-        async for data in self._incoming():
-            if held.tell() + len(data) > MAX_HELD_BODY:
-                problem = f"a request that needs approval may hold {MAX_HELD_BODY // 2**20} MiB"
-                await self._origin.gate.refuse(
-                    refusal := Refusal(self._request, problem, "the proxy"), self._origin.call
-                )
+        async for data in self._client.body():
+            if buffered.tell() + len(data) > MAX_BUFFERED_BODY:
+                problem = f"a request that needs approval may hold {MAX_BUFFERED_BODY // 2**20} MiB"
+                refusal = Refusal(self._request, problem, "the proxy")
+                await self._connection.gate.refuse(refusal, self._connection.call)
                 raise ConnectionRefused(413, str(refusal))
-            held.write(data)
+            buffered.write(data)
             digest.update(data)
-        size = held.tell()
-        held.seek(0)
-        start = held.read(_SHOWN_BODY).decode(errors="replace")
-        start += f"\n[and {size - _SHOWN_BODY:,} more bytes, which are not shown]" if size > _SHOWN_BODY else ""
-        held.seek(0)
+        size = buffered.tell()
+        buffered.seek(0)
+        start = buffered.read(_SHOWN_BODY).decode(errors="replace")
+        if size > _SHOWN_BODY:
+            start += f"\n[and {size - _SHOWN_BODY:,} more bytes, which are not shown]"
+        buffered.seek(0)
         return RequestBody(digest.hexdigest() if size else "", size, start)
 
-    async def _forward(self, admitted: AdmittedConnection, secrets: tuple[str, ...], held: IO[bytes] | None) -> None:
-        origin = self._origin
+    async def _forward(
+        self, admitted: AdmittedConnection, secrets: tuple[str, ...], buffered: IO[bytes] | None
+    ) -> None:
+        connection = self._connection
         request = self._request
-        link = await admitted.connect()
+        upstream = await admitted.connect()
         try:
-            target, headers = await origin.vault.fill(secrets, request.target.encode(), self._headers)
+            target, headers = await connection.vault.fill(secrets, request.target.encode(), self._headers)
         except UsageError as error:
             # The sandbox reads this, so it gets no advice that quotes the secret's command.
             cause = error.cause if isinstance(error, SecretCommandFailed) else str(error)
             raise admitted.failed(f"a secret could not be renewed. {cause}") from None
-        if link.via is not None:
+        if upstream.via is not None:
             target = request.url.removesuffix(request.target).encode() + target
-        server = Peer(link.stream, h11.CLIENT)
-        head = h11.Request(method=request.method, target=target, headers=[*headers, *(link.via or ())])
-        sending = asyncio.ensure_future(self._send(admitted, server, head, held))
+        server = Peer(upstream.stream, h11.CLIENT)
+        head = h11.Request(method=request.method, target=target, headers=[*headers, *(upstream.via or ())])
+        sending = asyncio.ensure_future(self._send(admitted, server, head, buffered))
         try:
             await self._relay(admitted, server, sending)
         except (OSError, h11.ProtocolError, zlib.error) as error:
-            if sending.done() and isinstance(failure := sending.exception(), h11.RemoteProtocolError):
+            failure = sending.exception() if sending.done() else None
+            if isinstance(failure, h11.RemoteProtocolError):
                 raise failure from None
             if admitted.reused and admitted.status is None:
                 # The server dropped an idle connection. So do we, and the client does what it would have done.
@@ -110,12 +111,12 @@ class Exchange:
         finally:
             await cancel_and_wait(sending)
             if not server.next_exchange() or server.http.trailing_data[0]:
-                origin.close()
+                connection.close()
             if admitted.status == 401:
-                origin.vault.expire(secrets)
+                connection.vault.expire(secrets)
 
     async def _send(
-        self, admitted: AdmittedConnection, server: Peer, head: h11.Request, held: IO[bytes] | None
+        self, admitted: AdmittedConnection, server: Peer, head: h11.Request, buffered: IO[bytes] | None
     ) -> None:
         async def pass_on(event: h11.Event) -> None:
             # A server may answer and hang up before it has read the whole body. Its answer is still wanted.
@@ -124,50 +125,55 @@ class Exchange:
 
         await pass_on(head)
         try:
-            async for data in _replayed(held) if held else self._incoming():
+            body = _replayed(buffered) if buffered else self._client.body()
+            async for data in body:
                 admitted.counter.sent += len(data)
                 await pass_on(h11.Data(data=data))
         except (OSError, h11.RemoteProtocolError):
             # The client has gone, so the server must not wait for the rest.
-            self._origin.close()
+            self._connection.close()
             raise
         await pass_on(h11.EndOfMessage())
 
     async def _relay(self, admitted: AdmittedConnection, server: Peer, sending: "asyncio.Future[None]") -> None:
         client = self._client
-        while isinstance(reply := await server.receive(), h11.InformationalResponse):
+        reply = await server.receive()
+        while isinstance(reply, h11.InformationalResponse):
             if reply.status_code == 101:
                 await sending
                 headers = [*end_to_end(list(reply.headers.raw_items())), *_WEBSOCKET]
                 await client.send(h11.InformationalResponse(status_code=101, headers=headers))
                 admitted.status = 101
-                ends = [Replayed(peer.http.trailing_data[0], peer.stream) for peer in (client, server)]
+                ends = [PrefixedStream(peer.http.trailing_data[0], peer.stream) for peer in (client, server)]
                 await join(ends[0], ends[1], admitted.counter)
                 return
             if reply.status_code == 100 and client.http.they_are_waiting_for_100_continue:
                 await client.send(h11.InformationalResponse(status_code=100, headers=[]))
+            reply = await server.receive()
         if not isinstance(reply, h11.Response):
             raise ConnectionResetError
         admitted.status = reply.status_code
         headers = end_to_end(list(reply.headers.raw_items()))
         reason = reply.reason
-        scrubber = self._origin.vault.scrubber
-        content = _Scrubbed(admitted, scrubber, headers) if self._guarded else None
+        scrubber = self._connection.vault.scrubber
+        content = _ReplyScrubber(admitted, scrubber, headers) if self._must_scrub else None
         if content:
             resized = () if self._request.method == "HEAD" else (b"content-length", b"content-encoding")
             headers = [(scrubber.data(name), scrubber.data(value)) for name, value in without(headers, *resized)]
             reason = scrubber.data(reason)
         await client.send(h11.Response(status_code=reply.status_code, headers=headers, reason=reason))
-        while isinstance(event := await server.receive(), h11.Data):
-            admitted.counter.received += len(event.data)
-            for data in content.feed(bytes(event.data)) if content else (event.data,):
+        async for chunk in server.body():
+            admitted.counter.received += len(chunk)
+            pieces = content.feed(chunk) if content else (chunk,)
+            for data in pieces:
                 await client.send(h11.Data(data=data))
-        rest = [h11.Data(data=last)] if content and (last := content.finish()) else []
+        last = content.finish() if content else b""
+        rest = [h11.Data(data=last)] if last else []
         await client.send(*rest, h11.EndOfMessage())
 
 
-class _Scrubbed:
-    """A reply's content without secrets. What cannot be read cannot be scrubbed, and is refused."""
+class _ReplyScrubber:
+    """Decompresses a reply's body, and takes secrets out of it. What cannot be read is refused."""
 
     def __init__(self, admitted: AdmittedConnection, scrubber: Scrubber, headers: Headers) -> None:
         encoding = (header(headers, b"content-encoding") or b"identity").lower()
@@ -183,7 +189,8 @@ class _Scrubbed:
         return self._scrubber.finish()
 
     def feed(self, data: bytes) -> Iterator[bytes]:
-        more = self._fed = True
+        self._fed = True
+        more = True
         while more:
             plain = data
             if self._unpacker:
@@ -196,6 +203,6 @@ class _Scrubbed:
                 yield clean
 
 
-async def _replayed(held: IO[bytes]) -> AsyncIterator[bytes]:
-    while data := held.read(CHUNK):
+async def _replayed(buffered: IO[bytes]) -> AsyncIterator[bytes]:
+    while data := buffered.read(CHUNK):
         yield data

@@ -29,7 +29,7 @@ async def fetch(proxy: Proxy, url: str, call: str) -> Fetched:
     described = Message()
     described["content-type"] = (header(reply.headers, b"content-type") or b"").decode(errors="replace")
     text = body[:MAX_BYTES].decode(described.get_content_charset("utf-8"), errors="replace")
-    return Fetched(url, reply.status_code, described.get_content_type(), text, len(body) <= MAX_BYTES)
+    return Fetched(url, reply.status_code, described.get_content_type(), text, complete=len(body) <= MAX_BYTES)
 
 
 async def _get(proxy: Proxy, url: str, call: str) -> tuple[h11.Response, bytes]:
@@ -50,10 +50,13 @@ async def _get(proxy: Proxy, url: str, call: str) -> tuple[h11.Response, bytes]:
             "connection": "close",
         }
         await client.send(h11.Request(method="GET", target=target, headers=[*headers.items()]), h11.EndOfMessage())
-        if not isinstance(reply := await client.receive(), h11.Response):
+        reply = await client.receive()
+        if not isinstance(reply, h11.Response):
             raise ConnectionResetError("there was no reply")
-        while len(body) <= MAX_BYTES and isinstance(event := await client.receive(), h11.Data):
-            body += event.data
+        async for data in client.body():
+            body += data
+            if len(body) > MAX_BYTES:
+                break
         return reply, bytes(body)
     finally:
         ours.close()

@@ -11,13 +11,13 @@ from tackroom.core.egress import Stream
 from tackroom.runtime.egress.streams import ByteCounter, SocketStream, join
 
 # What a sandbox or a web page sends is no reason to write on the user's terminal.
-QUIET_LOGGER = logging.getLogger("tackroom.reception")
+QUIET_LOGGER = logging.getLogger("tackroom.internal_server")
 QUIET_LOGGER.addHandler(logging.NullHandler())
 QUIET_LOGGER.propagate = False
 
 
 class InternalHttpServer:
-    """A handler is cancelled when its client goes."""
+    """Serves an aiohttp handler on connections from a sandbox. A handler is cancelled when its client goes."""
 
     def __init__(self, handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> None:
         self._server = web.Server(handler, handler_cancellation=True, access_log=None, logger=QUIET_LOGGER)

@@ -1,4 +1,4 @@
-"""A sandbox's door, with the proxy behind it. The proxy itself is loaded only when something knocks."""
+"""A sandbox's egress listener, which hands connections to the proxy. The proxy is loaded only at the first one."""
 
 import itertools
 import os
@@ -23,7 +23,10 @@ _BUNDLE_VARIABLES = (
 
 
 class ProxyListener:
-    """With `for_guest` it has one more port, whose connections go to `reception`."""
+    """The `EgressListener` with the proxy behind it.
+
+    With `for_guest` it has one more port, whose connections go to `internal_server`.
+    """
 
     def __init__(self, gate: EgressGate, vault: Vault, *, for_guest: bool = False) -> None:
         self._gate = gate
@@ -67,7 +70,8 @@ class ProxyListener:
 
     async def serve(self, port: int, stream: Stream) -> None:
         if port != self.guest_port:
-            await self._proxy.serve(stream, (self._loopback[port], port) if port in self._loopback else None)
+            place = (self._loopback[port], port) if port in self._loopback else None
+            await self._proxy.serve(stream, place)
         elif self.internal_server:
             await self.internal_server(stream)
 

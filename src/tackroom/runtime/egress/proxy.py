@@ -1,7 +1,8 @@
-"""The proxy: what becomes of one connection from a sandbox.
+"""The egress proxy: what becomes of one connection from a sandbox.
 
 A connection to a host is a tunnel, whose bytes are never looked at, unless a rule on methods or paths or a secret needs
-to see inside. Then the proxy ends its TLS, and each request in it is decided by itself. A plain HTTP request always is.
+to see inside. Then the proxy terminates its TLS, and each request in it is decided by itself. A plain HTTP request
+always is.
 """
 
 import asyncio
@@ -15,15 +16,15 @@ import h11
 
 from tackroom.core.egress import EgressGate, NetRequest, Refusal, RequestBody, Stream
 from tackroom.core.util.network import canonical_host, same_host, split_authority, usual_port
-from tackroom.runtime.egress.admission import ConnectionRefused, Origin
+from tackroom.runtime.egress.admission import ClientConnection, ConnectionRefused
 from tackroom.runtime.egress.exchange import Exchange
-from tackroom.runtime.egress.streams import Replayed, TlsStream, join
+from tackroom.runtime.egress.streams import PrefixedStream, TlsStream, join
 from tackroom.runtime.egress.upstream import Upstream
 from tackroom.runtime.egress.vault import Vault
 from tackroom.runtime.egress.wire import Peer, header
 
 if TYPE_CHECKING:
-    from tackroom.runtime.egress.certificates import Authority
+    from tackroom.runtime.egress.certificates import CertificateAuthority
 
 IDLE_SECONDS = 120
 MAX_TARGET = 16 * 1024
@@ -35,52 +36,59 @@ Place = tuple[str, int]
 
 
 class Proxy:
+    """An HTTP proxy that asks `gate` about each connection or request."""
+
     def __init__(self, gate: EgressGate, vault: Vault) -> None:
         self._gate = gate
         self._vault = vault
         self._upstream = Upstream()
 
     @cached_property
-    def authority(self) -> "Authority":
-        from tackroom.runtime.egress.certificates import Authority
+    def authority(self) -> "CertificateAuthority":
+        from tackroom.runtime.egress.certificates import CertificateAuthority
 
-        return Authority()
+        return CertificateAuthority()
 
     async def serve(self, stream: Stream, place: Place | None = None, call: str | None = None) -> None:
-        """With a `place`, the client thinks that it has reached that host. With none, it knows that this is a proxy."""
-        origin = Origin(self._gate, self._vault, self._upstream, call)
+        """Serve one connection from the sandbox.
+
+        With a `place`, the client thinks that it has reached that host. With none, it knows that this is a proxy.
+        """
+        connection = ClientConnection(self._gate, self._vault, self._upstream, call)
         try:
             with suppress(OSError, ConnectionRefused):
                 if place is None:
-                    await self._requests(origin, stream, None)
-                elif self._looks_inside(place):
-                    await self._inside(origin, stream, place)
+                    await self._serve_requests(connection, stream, None)
+                elif self._must_inspect(place):
+                    await self._inspect(connection, stream, place)
                 else:
-                    async with origin.admitted(NetRequest(*place), RequestBody(), ()) as admitted:
+                    async with connection.admitted(NetRequest(*place), RequestBody(), ()) as admitted:
                         await join(stream, (await admitted.connect()).stream, admitted.counter)
         finally:
-            origin.close()
+            connection.close()
 
-    def _looks_inside(self, place: Place) -> bool:
+    def _must_inspect(self, place: Place) -> bool:
         # A secret is no reason to look into a connection that will be refused.
         return self._gate.inspects(*place) or (self._vault.serves(*place) and not self._gate.denies(NetRequest(*place)))
 
-    async def _inside(self, origin: Origin, stream: Stream, place: Place) -> None:
+    async def _inspect(self, connection: ClientConnection, stream: Stream, place: Place) -> None:
         async with asyncio.timeout(IDLE_SECONDS):
             first = await stream.read()
-            stream = Replayed(first, stream)
+            stream = PrefixedStream(first, stream)
             secure = first.startswith(_TLS_HANDSHAKE)
             try:
                 if secure:
-                    stream = await TlsStream(stream, self.authority.context_for(place[0])).shake_hands()
+                    stream = await TlsStream(stream, self.authority.context_for(place[0])).handshake()
             except ssl.SSLError as error:
                 problem = f"the program did not accept the proxy's certificate, or speak TLS ({error.reason})"
-                await self._gate.refuse(Refusal(NetRequest(*place), problem, "the proxy"), origin.call)
+                await self._gate.refuse(Refusal(NetRequest(*place), problem, "the proxy"), connection.call)
                 return
-        await self._requests(origin, stream, ("https" if secure else "http", place))
+        await self._serve_requests(connection, stream, ("https" if secure else "http", place))
         await stream.finish()
 
-    async def _requests(self, origin: Origin, stream: Stream, fixed: tuple[Scheme, Place] | None) -> None:
+    async def _serve_requests(
+        self, connection: ClientConnection, stream: Stream, fixed: tuple[Scheme, Place] | None
+    ) -> None:
         client = Peer(stream, h11.SERVER)
         request = NetRequest(*fixed[1]) if fixed else NetRequest("unknown", 0)
         try:
@@ -91,14 +99,15 @@ class Proxy:
                     return
                 request = _read_request(head, fixed)
                 if request.method == "CONNECT":
-                    await self._connect(origin, client, request)
+                    await self._connect(connection, client, request)
                     return
-                await Exchange(origin, client, head, request).run()
+                await Exchange(connection, client, head, request).run()
                 if not client.next_exchange():
                     return
         except (h11.RemoteProtocolError, ValueError) as error:
             problem = f"it is not a request that the proxy can read: {str(error)[:200]}"
-            await self._gate.refuse(refusal := Refusal(request, problem, "the proxy"), origin.call)
+            refusal = Refusal(request, problem, "the proxy")
+            await self._gate.refuse(refusal, connection.call)
             await client.fail(400, str(refusal))
         except ConnectionRefused as refused:
             await client.fail(refused.status, str(refused))
@@ -108,19 +117,20 @@ class Proxy:
             while await stream.read():
                 pass
 
-    async def _connect(self, origin: Origin, client: Peer, request: NetRequest) -> None:
+    async def _connect(self, connection: ClientConnection, client: Peer, request: NetRequest) -> None:
         async def accept() -> Stream:
             await client.send(h11.Response(status_code=200, headers=[], reason="Connection established"))
-            return Replayed(client.http.trailing_data[0], client.stream)
+            return PrefixedStream(client.http.trailing_data[0], client.stream)
 
         if not isinstance(await client.receive(), h11.EndOfMessage):
             raise ValueError("a CONNECT has no body")
-        if self._looks_inside(place := (request.host, request.port)):
-            await self._inside(origin, await accept(), place)
+        place = (request.host, request.port)
+        if self._must_inspect(place):
+            await self._inspect(connection, await accept(), place)
             return
-        async with origin.admitted(request, RequestBody(), ()) as admitted:
-            link = await admitted.connect()
-            await join(await accept(), link.stream, admitted.counter)
+        async with connection.admitted(request, RequestBody(), ()) as admitted:
+            upstream = await admitted.connect()
+            await join(await accept(), upstream.stream, admitted.counter)
 
 
 def _read_request(head: h11.Request, fixed: tuple[Scheme, Place] | None) -> NetRequest:
@@ -145,12 +155,13 @@ def _read_request(head: h11.Request, fixed: tuple[Scheme, Place] | None) -> NetR
         target = "/" + target[len(f"{scheme}://{address.netloc}") :].removeprefix("/")
     if not target.startswith("/"):
         raise ValueError("its path must start with a slash")
-    if (claimed := header(head.headers, b"host")) is not None:
+    claimed = header(head.headers, b"host")
+    if claimed is not None:
         named, named_port = _place(claimed.decode("ascii"), scheme)
         if not same_host(named, host) or named_port != port:
             raise ValueError(f"its Host header names {named}:{named_port}, but it is sent to {host}:{port}")
         host = named
-    return NetRequest(host, port, method, scheme, target)
+    return NetRequest(host, port, method=method, scheme=scheme, target=target)
 
 
 def _place(text: str, scheme: Scheme) -> Place:

@@ -12,7 +12,10 @@ _CUT = re.compile(r"([\n ]\[[^\[\]\n]*\]\n?)")
 
 
 def spellings(value: str) -> set[str]:
-    """As it is, in a URL, in JSON, in hex, and the part of its base64 that is the same wherever it stands."""
+    """The forms in which a secret may be echoed.
+
+    They are itself, in a URL, in JSON, in hex, and the part of its base64 that is the same wherever it stands.
+    """
     data = value.encode()
     in_json = json.dumps(value)[1:-1]
     found = {
@@ -31,7 +34,7 @@ def spellings(value: str) -> set[str]:
 
 
 class Scrubber:
-    """It remembers every value that a secret has had."""
+    """Replaces secrets with their placeholders. It remembers every value that a secret has had."""
 
     def __init__(self) -> None:
         self.replacements: dict[bytes, bytes] = {}
@@ -51,7 +54,10 @@ class Scrubber:
         return self._pattern.sub(lambda found: self.replacements[found[0]], data)
 
     def text(self, text: str) -> str:
-        """Output can be cut in the middle of a secret. One of the two pieces then holds a whole half of it."""
+        """Scrub text, which may have been cut in the middle of a secret.
+
+        One of the two pieces then holds a whole half of it.
+        """
         text = self.data(text.encode(errors="replace")).decode(errors="replace")
         for value, placeholder in self._halves:
             if value[: len(value) // 2] in text or value[len(value) // 2 :] in text:
@@ -72,19 +78,22 @@ def _without_ends(text: str, value: str, placeholder: str) -> str:
 
 
 class StreamScrubber:
-    """It holds back only an ending that could be the start of a secret, so a stream of events is not delayed."""
+    """Scrubs a stream, chunk by chunk.
+
+    It holds back only an ending that could be the start of a secret, so a stream of events is not delayed.
+    """
 
     def __init__(self, scrubber: Scrubber) -> None:
         self._scrubber = scrubber
-        self._held = b""
+        self._pending = b""
 
     def feed(self, chunk: bytes) -> bytes:
-        data = self._held + chunk
+        data = self._pending + chunk
         cut = min((_start_of_piece(data, needle) for needle in self._scrubber.replacements), default=len(data))
         # A whole secret may overlap what looks like the start of another, and must not be parted by the cut.
         while (earlier := self._straddling(data, cut)) < cut:
             cut = earlier
-        self._held = data[cut:]
+        self._pending = data[cut:]
         return self._scrubber.data(data[:cut])
 
     def _straddling(self, data: bytes, cut: int) -> int:
@@ -93,7 +102,7 @@ class StreamScrubber:
         return min((place for place in places if place >= 0), default=cut)
 
     def finish(self) -> bytes:
-        return self._scrubber.data(self._held)
+        return self._scrubber.data(self._pending)
 
 
 def _start_of_piece(data: bytes, needle: bytes) -> int:

@@ -1,4 +1,4 @@
-"""Getting a secret's value from its variable, its file or its command."""
+"""Getting a secret's value from its environment variable, its file or its command."""
 
 import asyncio
 import os

@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 
 class SocketStream:
+    """A `Stream` on a socket."""
+
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
@@ -38,7 +40,7 @@ class SocketStream:
         self._writer.close()
 
 
-class Replayed:
+class PrefixedStream:
     """A stream with bytes that were already read put back in front of it."""
 
     def __init__(self, first: bytes, inner: Stream) -> None:
@@ -54,7 +56,7 @@ class Replayed:
 
 
 class TlsStream:
-    """With a `server_name` it is a client, and verifies that name. With none it is a server."""
+    """TLS over another stream. With a `server_name` it is a client, and verifies that name. With none, a server."""
 
     def __init__(self, inner: Stream, context: ssl.SSLContext, server_name: str | None = None) -> None:
         self._inner = inner
@@ -63,7 +65,7 @@ class TlsStream:
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_name is None, server_name)
         self._sending = asyncio.Lock()
 
-    async def shake_hands(self) -> "TlsStream":
+    async def handshake(self) -> "TlsStream":
         await self._retrying(self._tls.do_handshake)
         await self._flush()
         return self
@@ -108,8 +110,11 @@ class TlsStream:
 
 
 class ByteCounter:
+    """The bytes that a connection has carried each way."""
+
     def __init__(self) -> None:
-        self.sent = self.received = 0
+        self.sent = 0
+        self.received = 0
 
 
 async def join(client: Stream, server: Stream, counter: ByteCounter) -> None:

@@ -15,7 +15,7 @@ import h11
 from tackroom.core.egress import NetRequest, Stream
 from tackroom.core.util.network import authority, proxy_for, usual_port
 from tackroom.runtime.egress.ca_bundle import company_certificates
-from tackroom.runtime.egress.streams import CHUNK, Replayed, SocketStream, TlsStream
+from tackroom.runtime.egress.streams import CHUNK, PrefixedStream, SocketStream, TlsStream
 from tackroom.runtime.egress.wire import Headers, Peer
 
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
@@ -23,9 +23,15 @@ _OLD_STYLE_IPV4 = ipaddress.ip_network("::/96")
 # Clouds' metadata services that lie outside the link-local ranges. They hand out the machine's credentials.
 _METADATA = {ipaddress.ip_address(text) for text in ("fd00:ec2::254", "100.100.100.200", "168.63.129.16")}
 
+CONNECT_SECONDS = 30
+_ADDRESS_SECONDS = 10
+
 
 def address_problem(host: str, address: str, *, named: bool) -> str | None:
-    """`named`: a rule names this very host. Anyone can point a name under a wildcard at any address."""
+    """Why an address may not be connected to, or None if it may. This is the guard against SSRF.
+
+    `named` says that a rule names this very host. Anyone can point a name under a wildcard at any address.
+    """
     ip = ipaddress.ip_address(address.partition("%")[0])
     literal = str(ip) == host
     if isinstance(ip, ipaddress.IPv6Address) and not ip.is_loopback:
@@ -34,17 +40,17 @@ def address_problem(host: str, address: str, *, named: bool) -> str | None:
     if ip.is_multicast or ip.is_unspecified:
         return f"{address} is not one machine's address"
     if ip.is_link_local or ip in _METADATA:
-        return None if named and literal else f"{address} is link-local or a metadata service, and no rule names it"
+        if named and literal:
+            return None
+        return f"{address} is link-local or a metadata service, and no rule names it"
     is_site_local = isinstance(ip, ipaddress.IPv6Address) and ip.is_site_local
-    return None if named or (ip.is_global and not is_site_local) else f"{address} is private, and no rule names {host}"
-
-
-CONNECT_SECONDS = 30
-_ADDRESS_SECONDS = 10
+    if named or (ip.is_global and not is_site_local):
+        return None
+    return f"{address} is private, and no rule names {host}"
 
 
 class ForbiddenAddress(Exception):
-    pass
+    """A host resolves to an address that no rule opens."""
 
 
 class UpstreamConnection:
@@ -64,43 +70,45 @@ def verifying_context() -> ssl.SSLContext:
 
 
 class Upstream:
+    """Opens connections to real servers."""
+
     @cached_property
     def _verifying(self) -> ssl.SSLContext:
         return verifying_context()
 
     async def open(self, request: NetRequest, *, named: bool) -> UpstreamConnection:
-        """For an https request the link is TLS, with the server's certificate verified."""
+        """Connect to a request's server. For https the connection is TLS, with the server's certificate verified."""
         async with asyncio.timeout(CONNECT_SECONDS):
             proxy = proxy_for(f"{request.scheme or 'https'}://{authority(request.host, request.port)}", os.environ)
             if proxy is None:
-                link = await _connect(await checked_addresses(request, named), request.port)
+                connection = await _connect(await checked_addresses(request, named), request.port)
             else:
                 # A company's proxy resolves names that this machine may not know. What it does know is still checked.
                 if not named:
                     with suppress(socket.gaierror):
                         await checked_addresses(request, named)
                 address = urlsplit(proxy)
-                link = await _connect([address.hostname or ""], address.port or usual_port(address.scheme))
+                connection = await _connect([address.hostname or ""], address.port or usual_port(address.scheme))
             try:
                 if proxy:
-                    await self._go_through(proxy, link, request)
+                    await self._go_through(proxy, connection, request)
                 if request.scheme == "https":
-                    link.stream = await TlsStream(link.stream, self._verifying, request.host).shake_hands()
+                    connection.stream = await TlsStream(connection.stream, self._verifying, request.host).handshake()
             except BaseException:
-                link.socket.close()
+                connection.socket.close()
                 raise
-            return link
+            return connection
 
-    async def _go_through(self, proxy: str, link: UpstreamConnection, request: NetRequest) -> None:
+    async def _go_through(self, proxy: str, connection: UpstreamConnection, request: NetRequest) -> None:
         address = urlsplit(proxy)
         if address.scheme == "https":
-            link.stream = await TlsStream(link.stream, self._verifying, address.hostname).shake_hands()
+            connection.stream = await TlsStream(connection.stream, self._verifying, address.hostname).handshake()
         login = f"{unquote(address.username or '')}:{unquote(address.password or '')}".encode()
         headers = [(b"proxy-authorization", b"Basic " + base64.b64encode(login))] if address.username else []
         if request.scheme == "http":
-            link.via = headers
+            connection.via = headers
             return
-        peer = Peer(link.stream, h11.CLIENT)
+        peer = Peer(connection.stream, h11.CLIENT)
         place = authority(request.host, request.port).encode()
         await peer.send(h11.Request(method="CONNECT", target=place, headers=[(b"host", place), *headers]))
         await peer.send(h11.EndOfMessage())
@@ -108,7 +116,7 @@ class Upstream:
         if not isinstance(reply, h11.Response) or reply.status_code // 100 != 2:
             status = getattr(reply, "status_code", "nothing")
             raise ConnectionRefusedError(f"the proxy at {address.hostname} answered {status}")
-        link.stream = Replayed(peer.http.trailing_data[0], link.stream)
+        connection.stream = PrefixedStream(peer.http.trailing_data[0], connection.stream)
 
 
 async def checked_addresses(request: NetRequest, named: bool) -> list[str]:
@@ -121,7 +129,10 @@ async def checked_addresses(request: NetRequest, named: bool) -> list[str]:
 
 
 async def _connect(addresses: list[str], port: int) -> UpstreamConnection:
-    """By address, so that a name cannot resolve to one thing for the check and to another for the connection."""
+    """Connect to the first of these addresses that answers.
+
+    No name is used, since it could resolve to one thing for the check and to another for the connection.
+    """
     for address in addresses[:-1]:
         with suppress(OSError):
             async with asyncio.timeout(_ADDRESS_SECONDS):

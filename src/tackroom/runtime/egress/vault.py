@@ -21,7 +21,10 @@ Headers = list[tuple[bytes, bytes]]
 
 
 def placeholder(name: str) -> str:
-    """It is no secret and never changes, so a cached file or an old message that holds one stays right."""
+    """The text that stands for a secret in a sandbox.
+
+    It is no secret and never changes, so a cached file or an old message that holds one stays right.
+    """
     return f"tackroom_{name}_{digest(name)[:12]}"
 
 
@@ -33,13 +36,15 @@ def with_placeholders(text: str, sources: Sequence[SecretSource]) -> str:
 
 
 class Vault:
+    """Holds a session's secrets, and puts them into requests in place of their placeholders."""
+
     def __init__(self, sources: Sequence[SecretSource], variables: Mapping[str, str] = os.environ) -> None:
         self._sources = sources
         self._variables = variables
         self._hosts = {source.name: [HostPattern.parse(host) for host in source.hosts] for source in sources}
         self._values: dict[str, tuple[str, float]] = {}
         self._refused: dict[str, float] = {}
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self.scrubber = Scrubber()
 
     @property
@@ -53,18 +58,21 @@ class Vault:
     def serves(self, host: str, port: int) -> bool:
         return any(pattern.matches(host, port) for patterns in self._hosts.values() for pattern in patterns)
 
-    def held(self, request: NetRequest, headers: Headers) -> tuple[str, ...]:
+    def found_in(self, request: NetRequest, headers: Headers) -> tuple[str, ...]:
         """The secrets whose placeholders this request holds."""
-        shown = b"\n".join([request.target.encode(), *(_opened(value)[1] for _, value in headers)])
+        shown = b"\n".join([request.target.encode(), *(_decode_basic_auth(value)[1] for _, value in headers)])
         return tuple(name for name in self._hosts if placeholder(name).encode() in shown)
 
-    def wanted(self, request: NetRequest, headers: Headers) -> tuple[str, ...]:
-        """Those of them which may go where it is going."""
-        held = self.held(request, headers)
-        return tuple(name for name in held if any(_is_safe_for(pattern, request) for pattern in self._hosts[name]))
+    def allowed_in(self, request: NetRequest, headers: Headers) -> tuple[str, ...]:
+        """The secrets whose placeholders this request holds, and which may go where it is going."""
+        found = self.found_in(request, headers)
+        return tuple(name for name in found if any(_is_safe_for(pattern, request) for pattern in self._hosts[name]))
 
     async def fill(self, names: tuple[str, ...], target: bytes, headers: Headers) -> tuple[bytes, Headers]:
-        """A body is never filled in, or an agent could have a server store the value and show it in some other form."""
+        """Put these secrets' values into a request's target and headers.
+
+        A body is never filled in, or an agent could have a server store the value and show it in some other form.
+        """
         for source in (source for source in self._sources if source.name in names):
             mark = placeholder(source.name).encode()
             value = await self._value(source)
@@ -73,14 +81,17 @@ class Vault:
         return target, headers
 
     def expire(self, names: tuple[str, ...]) -> None:
-        """The server refused these, so fetch them anew. An agent must not be able to run a command at will."""
+        """Forget secrets that the server refused, so that they are fetched anew.
+
+        This is rate-limited, since an agent must not be able to run a secret's command at will.
+        """
         for name in names:
             if time.time() > self._refused.get(name, 0) + _RENEWAL_PAUSE:
                 self._refused[name] = time.time()
                 self._values.pop(name, None)
 
     async def _value(self, source: SecretSource) -> str:
-        async with self._turn:
+        async with self._lock:
             value, expires = self._values.get(source.name, ("", 0))
             if time.time() >= expires:
                 value = await value_of(source, self._variables)
@@ -90,13 +101,13 @@ class Vault:
 
 
 def _is_safe_for(pattern: HostPattern, request: NetRequest) -> bool:
-    """In the clear, a secret goes only to a port of this machine that it names."""
+    """Whether a secret may go in this request. In the clear, it goes only to a port of this machine that it names."""
     private = request.scheme == "https" or (is_loopback(request.host) and pattern.exact and pattern.port is not None)
     return private and pattern.matches(request.host, request.port)
 
 
-def _opened(value: bytes) -> tuple[bool, bytes]:
-    """git and pip send a token inside Basic authentication, which is base64."""
+def _decode_basic_auth(value: bytes) -> tuple[bool, bytes]:
+    """Whether a header is Basic authentication, and its decoded text. git and pip send a token that way."""
     scheme, _, credentials = value.partition(b" ")
     with suppress(binascii.Error):
         if scheme.lower() == b"basic":
@@ -105,7 +116,8 @@ def _opened(value: bytes) -> tuple[bool, bytes]:
 
 
 def _filled(header: bytes, mark: bytes, value: bytes) -> bytes:
-    basic, text = _opened(header)
+    basic, text = _decode_basic_auth(header)
     if mark not in text:
         return header
-    return b"Basic " + base64.b64encode(text.replace(mark, value)) if basic else text.replace(mark, value)
+    filled = text.replace(mark, value)
+    return b"Basic " + base64.b64encode(filled) if basic else filled

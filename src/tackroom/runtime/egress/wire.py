@@ -1,6 +1,6 @@
 """HTTP/1.1 on a stream. h11 does all the parsing, and refuses what is ambiguous."""
 
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 
 import h11
 
@@ -14,8 +14,9 @@ Headers = list[tuple[bytes, bytes]]
 
 
 class Peer:
+    """The other end of an HTTP/1.1 connection. `role` is our own."""
+
     def __init__(self, stream: Stream, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
-        """`role` is our own."""
         self.stream = stream
         self.http = h11.Connection(role, max_incomplete_event_size=MAX_HEAD)
 
@@ -24,6 +25,14 @@ class Peer:
             self.http.receive_data(await self.stream.read())
         # After a request to switch protocols, nothing more is HTTP until it has been answered.
         return event if isinstance(event, h11.Event) else h11.ConnectionClosed()
+
+    async def body(self) -> AsyncIterator[bytes]:
+        """Yield the body of the message whose head was just received."""
+        while True:
+            event = await self.receive()
+            if not isinstance(event, h11.Data):
+                return
+            yield bytes(event.data)
 
     async def send(self, *events: h11.Event) -> None:
         if data := b"".join(self.http.send(event) or b"" for event in events):
@@ -59,6 +68,9 @@ def without(headers: Iterable[tuple[bytes, bytes]], *names: bytes) -> Headers:
 
 
 def end_to_end(headers: Headers) -> Headers:
-    """A body that has two framings is read by its chunks, so the other must not travel on with it."""
+    """The headers that a proxy passes on.
+
+    A body that has two framings is read by its chunks, so the other must not travel on with it.
+    """
     doubled = [b"content-length"] if header(headers, b"transfer-encoding") else []
     return without(headers, *_HOP_BY_HOP, *doubled)

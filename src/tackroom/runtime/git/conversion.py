@@ -1,4 +1,4 @@
-"""Between the bytes of a working tree and those of a commit: line endings, encodings and filters.
+"""Converting between the bytes of a working tree and those of a commit: line endings, encodings and filters.
 
 Snapshots hold the first kind and branches the second. Conversions that are built into git run in a throwaway repository
 that has the user's attributes and no filter. A filter is a program, perhaps one in the project, so it runs only in the
@@ -17,10 +17,10 @@ from tackroom.core.frozen import frozen
 from tackroom.core.workspace import FILTER_ADVICE, Base
 from tackroom.runtime import safe_files
 from tackroom.runtime.git import filters
-from tackroom.runtime.git.command import Blob, Git, join, shown
+from tackroom.runtime.git.command import Blob, Git, display_text, join
 from tackroom.runtime.git.filters import LFS, StoredForms, filters_of
 from tackroom.runtime.git.project import Preferences
-from tackroom.runtime.git.snapshot_store import DURABLE, SnapshotStore, skeleton
+from tackroom.runtime.git.snapshot_store import DURABLE, SnapshotStore, init_repository
 
 # Every session copies them, so this bounds the time to start. The smallest files come first.
 MAX_LFS_BYTES = 512 << 20
@@ -28,21 +28,24 @@ MAX_LFS_BYTES = 512 << 20
 
 @frozen
 class CheckedOut:
-    """Filtered files: those that the sandbox has in their working form, and those that it has as they are stored.
+    """The files that a checkout treated specially."""
 
-    `converted` are those that git itself may have rewritten.
-    """
-
+    # Filtered files that the sandbox has in their working form.
     smudged: list[bytes]
+    # Filtered files that it has as they are stored.
     stored: list[bytes]
+    # Files that git itself may have rewritten.
     converted: list[bytes]
 
 
 @frozen
 class Converter:
+    """Does what `git checkout` and `git add` would do to files, with the user's settings. Made by `converter`."""
+
     store: SnapshotStore
     user: Git
     preferences: Preferences
+    # Git in the throwaway repository.
     _plain: Git
     _scratch: Path
 
@@ -53,7 +56,8 @@ class Converter:
         git.run("read-tree", commit)
         found = filters.attributes_of(git, paths, "eol", "ident", "working-tree-encoding")
         converted = {path for path, _, value in found if value != b"lf"}
-        if rewritten := paths if _all_get_crlf(settings) else sorted(converted):
+        rewritten = paths if _all_get_crlf(settings) else sorted(converted)
+        if rewritten:
             git.run("checkout-index", "--force", "-z", "--stdin", data=join(rewritten))
 
         wanted = set(paths)
@@ -64,20 +68,23 @@ class Converter:
         for path, (blob, name) in encoded.items():
             if name in runnable:
                 smudge = ("cat-file", "--filters", f"--path={os.fsdecode(path)}", blob.id.decode())
-                (files / os.fsdecode(path)).write_bytes(self._through(name).run(*smudge))
+                (files / os.fsdecode(path)).write_bytes(self._with_filter(name).run(*smudge))
                 smudged.append(path)
         return CheckedOut(smudged, sorted(encoded.keys() - set(smudged)), rewritten)
 
     def _copy_lfs_objects(self, pointers: dict[bytes, Blob], files: Path) -> list[bytes]:
-        """They are read from disk. `git lfs` would download what is missing, with the user's credentials."""
+        """Replace LFS pointers with the objects that are on disk, and return their paths.
+
+        `git lfs` is not used, since it would download what is missing, with the user's credentials.
+        """
         if not pointers:
             return []
-        common = self.user.folder / self.user.text("rev-parse", "--git-common-dir")
+        common = self.user.directory / self.user.text("rev-parse", "--git-common-dir")
         objects = common / self.preferences.settings.get("lfs.storage", "lfs") / "objects"
         contents = self.store.git.blobs(blob.id for blob in pointers.values())
         present = []
         for path, blob in pointers.items():
-            if target := filters.pointed_at(contents[blob.id]):
+            if target := filters.parse_pointer(contents[blob.id]):
                 oid, size = target
                 source = objects / oid[:2] / oid[2:4] / oid
                 if source.is_file() and source.stat().st_size == size:
@@ -95,7 +102,10 @@ class Converter:
     def filters_in(
         self, revision: str, paths: Collection[bytes], edited: Mapping[bytes, bytes] | None = None
     ) -> dict[bytes, str]:
-        """By the attributes of a commit or a tree, and the user's own. `edited` attribute files go over the tree's."""
+        """The filter of each path, by the attributes of a commit or a tree and the user's own.
+
+        `edited` attribute files take the place of the tree's.
+        """
         with self.store.scratch() as scratch:
             (scratch / "files").mkdir()
             for path, content in (edited or {}).items():
@@ -134,7 +144,10 @@ class Converter:
         )
 
     def _filters_for_delivery(self, base: Base, new: str, paths: Collection[bytes]) -> dict[bytes, str]:
-        """The change's own attributes decide. But dropping an attribute does not switch encryption off."""
+        """The filter that each path must go through on its way to the branch.
+
+        The change's own attributes decide. But dropping an attribute does not switch encryption off.
+        """
         earlier = filters_of(self.user, paths)
         if not earlier and not filters_named(self.store, self.preferences, base.snapshot.tree, new):
             return {}
@@ -159,6 +172,7 @@ class Converter:
             return git.text("write-tree")
 
     def _cleaned(self, base: Base, new: str, files: Path, filtered: dict[bytes, str]) -> Iterator[bytes]:
+        """Yield an index entry for each filtered file, with the blob that its clean filter makes of it."""
         stored = self.stored_forms(base)
         blobs = self.store.blobs(new)
         cleaners = filters.names_of_filters(self.preferences.settings, "clean")
@@ -167,17 +181,17 @@ class Converter:
             if blob.mode in safe_files.REGULAR and not stored.holds(blob):
                 if name not in cleaners:
                     raise GitError(
-                        f"{shown(path)} must go through the git filter {name}, which is not set up here, so the change "
-                        f"is not on a branch yet. {FILTER_ADVICE} Then resume the session."
+                        f"{display_text(path)} must go through the git filter {name}, which is not set up here, so "
+                        f"the change is not on a branch yet. {FILTER_ADVICE} Then resume the session."
                     )
                 content = (files / os.fsdecode(path)).read_bytes()
                 clean = ("hash-object", "-w", "--stdin", f"--path={os.fsdecode(path)}")
-                cleaned = self._through(name).text(*clean, data=content)
+                cleaned = self._with_filter(name).text(*clean, data=content)
                 self.store.git.run("hash-object", "-w", "--stdin", data=self.user.run("cat-file", "blob", cleaned))
                 blob = Blob(blob.mode, cleaned.encode())
             yield b"%s %s\t%s" % (blob.mode, blob.id, path)
 
-    def _through(self, name: str) -> Git:
+    def _with_filter(self, name: str) -> Git:
         """git in the user's checkout, with this filter for every path that the checkout gives no other."""
         attributes = self._scratch / "filter-attributes"
         attributes.write_bytes(self.preferences.attributes + os.fsencode(f"* filter={name}\n"))
@@ -189,15 +203,16 @@ class Converter:
 
 @contextlib.contextmanager
 def converter(store: SnapshotStore, user: Git, preferences: Preferences) -> Iterator[Converter]:
+    """Yield a `Converter`, whose throwaway repository lasts as long as the block."""
     settings = preferences.settings
     with store.scratch() as scratch:
-        skeleton(scratch / "git", store.algorithm)
+        init_repository(scratch / "git", store.algorithm)
         (scratch / "git/info/attributes").write_bytes(preferences.info_attributes)
         (scratch / "attributes").write_bytes(preferences.attributes)
         endings = {"core.autocrlf": autocrlf(settings), "core.eol": settings.get("core.eol", "native")}
         plain = Git.private(scratch / "git").using(GIT_OBJECT_DIRECTORY=store.snapshots / "objects")
         plain = plain.configured({**DURABLE, **endings, "core.attributesFile": scratch / "attributes"})
-        yield Converter(store, user, preferences, plain, scratch)
+        yield Converter(store=store, user=user, preferences=preferences, _plain=plain, _scratch=scratch)
 
 
 def may_convert(preferences: Preferences, paths: list[bytes]) -> bool:
@@ -223,5 +238,8 @@ def _all_get_crlf(settings: dict[str, str]) -> bool:
 
 
 def autocrlf(settings: dict[str, str]) -> str:
+    """The value of `core.autocrlf`, as `true`, `input` or `false`."""
     value = settings.get("core.autocrlf", "").lower()
-    return "true" if value in ("true", "yes", "on", "1") else "input" if value == "input" else "false"
+    if value in ("true", "yes", "on", "1"):
+        return "true"
+    return "input" if value == "input" else "false"

@@ -7,11 +7,11 @@ from types import TracebackType
 from typing import IO
 
 from tackroom.core.workspace import Snapshot
-from tackroom.runtime.git.command import EMAIL, NAME, Blob, Git, quoted
+from tackroom.runtime.git.command import EMAIL, NAME, Blob, Git, quote_path
 
 
 class FastImport:
-    """git starts with the first write, so a snapshot that finds no change costs no process."""
+    """A `git fast-import` process. It starts with the first write, so a snapshot with no change costs none."""
 
     def __init__(self, git: Git) -> None:
         self._git = git
@@ -39,17 +39,18 @@ class FastImport:
         shutil.copyfileobj(content, self._stream)
 
     def commit(self, ref: str, parent: str | None, message: str, entries: dict[bytes, Blob | None]) -> Snapshot:
-        """Returns once the objects and the ref are written. An entry of None is a deletion."""
+        """Write the commit, and return once its objects and the ref are on disk. An entry of None is a deletion."""
         text = message.encode(errors="replace").replace(b"\0", b" ") + b"\n"
         lines = [f"commit {ref}\nmark :1\ncommitter {NAME} <{EMAIL}> now\ndata {len(text)}".encode(), text]
-        lines += [b"from " + parent.encode()] if parent else []
-        lines += [b"D " + quoted(path) for path, blob in entries.items() if blob is None]
-        lines += [b"M %s %s %s" % (blob.mode, blob.id, quoted(path)) for path, blob in entries.items() if blob]
+        if parent:
+            lines.append(b"from " + parent.encode())
+        lines += [b"D " + quote_path(path) for path, blob in entries.items() if blob is None]
+        lines += [b"M %s %s %s" % (blob.mode, blob.id, quote_path(path)) for path, blob in entries.items() if blob]
         with contextlib.suppress(BrokenPipeError):
             self._stream.write(b"\n".join(lines) + b"\n\n")
         assert self._process
-        said, errors = self._process.communicate(b'get-mark :1\nls :1 ""\ndone\n')
+        output, errors = self._process.communicate(b'get-mark :1\nls :1 ""\ndone\n')
         if self._process.returncode:
             raise self._git.failed("fast-import", errors)
-        commit, _mode, _kind, tree, *_ = said.decode().split()
+        commit, _mode, _kind, tree, *_ = output.decode().split()
         return Snapshot(commit, tree)

@@ -55,7 +55,7 @@ def is_pointer(content: bytes) -> bool:
     return content.startswith(_POINTER_START)
 
 
-def pointed_at(pointer: bytes) -> tuple[str, int] | None:
+def parse_pointer(pointer: bytes) -> tuple[str, int] | None:
     """The id and the size of an LFS object. None where an LFS extension would have to decode it."""
     found = _PLAIN_POINTER.fullmatch(pointer)
     return (found[1].decode(), int(found[2])) if found and is_pointer(pointer) else None
@@ -63,10 +63,11 @@ def pointed_at(pointer: bytes) -> tuple[str, int] | None:
 
 @frozen
 class StoredForms:
-    """A commit's files that a filter has encoded: that filter by blob and by path, and what the sandbox got of each."""
+    """The files of a commit that a filter has encoded."""
 
     filter_of_blob: dict[bytes, str]
     filter_of_path: dict[bytes, str]
+    # What the sandbox got of each.
     given: dict[bytes, Blob]
 
     def holds(self, blob: Blob | None) -> bool:
@@ -82,11 +83,13 @@ class StoredForms:
 
 @frozen
 class Edit:
-    """`after` is None for a deletion. `is_pointer` says that the new content looks like an LFS pointer."""
+    """A change to one file, with the filter that applies to its path."""
 
     before: Blob | None
+    # None for a deletion.
     after: Blob | None
     filter: str | None
+    # Whether the new content looks like an LFS pointer.
     is_pointer: bool = False
 
 

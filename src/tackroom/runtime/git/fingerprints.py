@@ -13,12 +13,18 @@ _FIXED = ("--text", "--no-textconv", "--no-ext-diff", "--no-renames", "--diff-al
 
 
 def line_digest(line: bytes) -> str:
-    """Short, since it need only tell the lines of one file apart, and must not give away one that was taken back."""
+    """A short digest of one line.
+
+    It need only tell the lines of one file apart, and must not give away one that was taken back.
+    """
     return hashlib.sha256(line.removesuffix(b"\r")).hexdigest()[:6]
 
 
 def changes_by_file(git: Git, old: str | None, new: str) -> dict[bytes, bytes] | None:
-    """For each path, a digest of its modes and of the lines that it gains and loses. None: git lacks one side."""
+    """A digest for each path, of its modes and of the lines that it gains and loses.
+
+    Returns None if git lacks one side.
+    """
     old = old or git.text("hash-object", "-t", "tree", "--stdin")
     listed = git.attempt("diff-tree", "-r", "-z", "--raw", "--no-renames", old, new)
     if listed.returncode:

@@ -8,13 +8,13 @@ from pathlib import Path
 from tackroom.core.workspace import Base
 from tackroom.runtime import safe_files
 from tackroom.runtime.git.history_views import drop_views
-from tackroom.runtime.git.snapshot_store import SnapshotStore, objects_held
+from tackroom.runtime.git.snapshot_store import SnapshotStore, objects_lock
 
 
-def size_of(folder: Path) -> int:
-    """A file with several names counts once."""
+def size_of(directory: Path) -> int:
+    """The bytes in a directory. A file with several hard links counts once."""
     sizes = {}
-    for top, _, names in os.walk(folder):
+    for top, _, names in os.walk(directory):
         for name in names:
             with contextlib.suppress(OSError):
                 status = os.lstat(os.path.join(top, name))
@@ -23,25 +23,32 @@ def size_of(folder: Path) -> int:
 
 
 def size_of_store(home: Path) -> int:
-    """What sessions take. Memory, knowledge and the cache of `setup` are not theirs."""
+    """The bytes that sessions take. Memory, knowledge and the cache of `setup` do not count."""
     return size_of(home / "journal") + size_of(home / "work/sessions")
 
 
 def drop_snapshots(home: Path, base: Base, sessions: Sequence[str]) -> None:
+    """Delete these sessions' refs, so that `collect` can free their snapshots."""
     store = SnapshotStore.of_base(home, base)
-    if store.folder.is_dir():
+    if store.directory.is_dir():
         refs = store.git.run("for-each-ref", "--format=delete %(refname)", *(store.ref(each, "") for each in sessions))
         store.git.run("update-ref", "--stdin", data=refs)
 
 
 def collect(home: Path, bases: Sequence[Base], *, is_idle: bool) -> None:
-    """`is_idle`: no workspace is open, so no sandbox has a view of the history mounted."""
-    with objects_held(home, alone=True):
-        for store in (store for base in bases if (store := SnapshotStore.of_base(home, base)).folder.is_dir()):
+    """Free the objects that no ref reaches, in the snapshot stores of these bases.
+
+    `is_idle` says that no workspace is open, so no sandbox has a view of the history mounted.
+    """
+    with objects_lock(home, exclusive=True):
+        for base in bases:
+            store = SnapshotStore.of_base(home, base)
+            if not store.directory.is_dir():
+                continue
             if store.git.run("for-each-ref", "--count=1"):
                 store.git.run("repack", "-a", "-d", "-l", "-q", "--no-write-bitmap-index")
                 store.git.run("prune", "--expire=now")
                 if is_idle:
                     drop_views(store)
             else:
-                safe_files.remove(store.folder)
+                safe_files.remove(store.directory)

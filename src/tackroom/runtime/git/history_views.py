@@ -20,10 +20,16 @@ _CANDIDATES = 20
 
 
 def history_view(store: SnapshotStore, commit: str | None, working_forms: Collection[bytes] = ()) -> Path:
-    """An objects directory, which is made if need be. `working_forms` are blobs of the snapshots that it also has."""
+    """The objects directory with a commit's history, which is made if it is not there.
+
+    `working_forms` are blobs of the snapshots that it also has.
+    """
     blobs = b"".join(blob + b"\n" for blob in sorted(working_forms))
     plain = history_view(store, commit) if blobs else None
-    view = store.folder / "views" / (f"{commit}-{digest(blobs)[:16]}" if blobs else commit or "empty")
+    name = commit or "empty"
+    if blobs:
+        name = f"{commit}-{digest(blobs)[:16]}"
+    view = store.directory / "views" / name
     if view.is_dir():
         return view
     with store.locked():
@@ -41,9 +47,9 @@ def history_view(store: SnapshotStore, commit: str | None, working_forms: Collec
 
 
 def drop_views(store: SnapshotStore) -> None:
-    """No sandbox may be running. Each is made again when it is next wanted."""
+    """Delete all views. No sandbox may be running. Each is made again when it is next wanted."""
     with store.locked():
-        safe_files.remove(store.folder / "views")
+        safe_files.remove(store.directory / "views")
 
 
 def _fill(store: SnapshotStore, packs: Path, commit: str) -> None:
@@ -52,7 +58,7 @@ def _fill(store: SnapshotStore, packs: Path, commit: str) -> None:
     if _holds_only(objects, store, commit):
         _link(objects / "pack", packs)
         return
-    views = sorted((store.folder / "views").glob("[0-9a-f]" * store.id_length), key=os.path.getmtime, reverse=True)
+    views = sorted((store.directory / "views").glob("[0-9a-f]" * store.id_length), key=os.path.getmtime, reverse=True)
     earlier = next((view for view in views[:_CANDIDATES] if history.is_ancestor(view.name, commit)), None)
     wanted = f"{commit}\n"
     if earlier:

@@ -1,4 +1,4 @@
-"""Knowing a session's repository again: after it was moved, and when another stands at its path.
+"""Recognising a session's repository: after it was moved, and when another stands at its path.
 
 A checkout is known by the inode and the birth time of its `.git`, which move with it and outlast any rewriting of its
 history, so nothing is written there. A copy or a fresh clone is taken for the same repository if it has the same first
@@ -20,20 +20,23 @@ from tackroom.runtime.private_files import read_private, write_private
 
 
 def checkout_id(root: Path) -> str:
-    """Empty where there is no .git, or the file system keeps no birth time. An inode alone is soon used again."""
+    """An id of the checkout at `root`, from the inode and the birth time of its `.git`.
+
+    It is empty where there is no .git, or the file system keeps no birth time, since an inode alone is soon used again.
+    """
     # Python's own `stat` has no birth time on Linux.
     command = ["stat", "--dereference", "--format=%i %.9W", "--", str(root / ".git")]
     facts = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).stdout.decode().replace(",", ".")
     return digest(facts)[:32] if re.fullmatch(r"\d+ [1-9][\d.]*\n", facts) else ""
 
 
-def last_seen_at(home: Path, checkout: str) -> Path | None:
-    """Where a checkout was when its sessions last heard of it."""
+def last_known_location(home: Path, checkout: str) -> Path | None:
+    """The path that `record_location` last stored for a checkout."""
     noted = read_private(home / "journal/checkouts" / checkout, "Delete it.") if checkout else None
     return Path(noted["root"]) if noted else None
 
 
-def note_place(home: Path, checkout: str, root: Path) -> None:
+def record_location(home: Path, checkout: str, root: Path) -> None:
     write_private(home, home / "journal/checkouts" / checkout, {"root": str(root)})
 
 
@@ -44,6 +47,7 @@ def origin_of(config: Mapping[str, str]) -> str:
 
 
 def is_repository_of(store: SnapshotStore, base: Base, root: Path, *, any_origin: bool = False) -> bool:
+    """Whether the checkout at `root` is the repository that a session began in, or a copy or clone of it."""
     if not root.is_dir():
         return False
     user = Git.users(root)
@@ -62,7 +66,7 @@ def is_repository_of(store: SnapshotStore, base: Base, root: Path, *, any_origin
 
 
 def repository_of(store: SnapshotStore, base: Base) -> Git:
-    """git in the user's checkout."""
+    """Git in the user's checkout. Raises `UsageError` unless that is the session's repository."""
     root = Path(base.root)
     if not is_repository_of(store, base, root):
         problem = "is not the git repository that the session began in" if root.exists() else "is gone"

@@ -1,4 +1,4 @@
-"""The user's project: a git repository or a plain folder."""
+"""The user's project: a git repository or a plain directory."""
 
 import os
 import re
@@ -10,17 +10,18 @@ from typing import Literal
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.util.ids import digest
-from tackroom.runtime.git.command import Git, said, split
+from tackroom.runtime.git.command import Git, output_text, split
 
 _LINE_ENDINGS = ("core.autocrlf", "core.eol")
 
 
 @frozen
 class Project:
-    """Where machines share a store, a path alone says little, so a repository also has a `family`."""
+    """The directory that an agent works on."""
 
     root: Path
     is_repository: bool
+    # Which repository it is, and where its history is cut off. Where machines share a store, a path says little.
     family: str = ""
 
     @property
@@ -29,8 +30,12 @@ class Project:
 
 
 def with_family(project: Project) -> Project:
-    """Which repository it is, by its remote or else its first commit, and then where its history is cut off."""
-    if not project.is_repository or not (head := (git := Git.users(project.root)).commit("HEAD")):
+    """The project with its `family`: a digest of its remote, or else its first commit, and one of its cut-off."""
+    if not project.is_repository:
+        return project
+    git = Git.users(project.root)
+    head = git.commit("HEAD")
+    if not head:
         return project
     config = settings(git)
     origin = config.get("remote.origin.url") or git.text("rev-list", "--first-parent", "--max-parents=0", head)
@@ -43,53 +48,55 @@ def is_partial(config: dict[str, str]) -> bool:
     return any(key == "extensions.partialclone" or key.endswith(".promisor") for key in config)
 
 
-def find_project(folder: Path) -> Project:
-    """The repository that holds this folder, or else the folder itself."""
-    if not os.path.isdir(folder):
-        problem = "is not a folder" if os.path.exists(folder) else "does not exist"
-        raise UsageError(f"{folder} {problem}. Name the project's folder with --repo.")
-    if not os.access(folder, os.R_OK | os.X_OK):
-        raise UsageError(f"{folder} cannot be read. Name a folder of your own with --repo.")
-    folder = folder.resolve()
-    if any("\ud800" <= character <= "\udfff" for character in str(folder)):
-        raise UsageError(f"The path {folder} is not UTF-8, so a journal could not name it. Rename the folder.")
-    done = Git.users(folder).attempt("rev-parse", "--show-toplevel")
+def find_project(directory: Path) -> Project:
+    """The repository that holds this directory, or else the directory itself."""
+    if not os.path.isdir(directory):
+        problem = "is not a directory" if os.path.exists(directory) else "does not exist"
+        raise UsageError(f"{directory} {problem}. Name the project's directory with --repo.")
+    if not os.access(directory, os.R_OK | os.X_OK):
+        raise UsageError(f"{directory} cannot be read. Name a directory of your own with --repo.")
+    directory = directory.resolve()
+    if any("\ud800" <= character <= "\udfff" for character in str(directory)):
+        raise UsageError(f"The path {directory} is not UTF-8, so a journal could not name it. Rename the directory.")
+    done = Git.users(directory).attempt("rev-parse", "--show-toplevel")
     if done.returncode == 0:
         return Project(Path(os.fsdecode(done.stdout.removesuffix(b"\n"))), is_repository=True)
-    reason = said(done.stderr)
+    reason = output_text(done.stderr)
     if "dubious ownership" in reason or "unsafe repository" in reason:
-        top = next((place for place in (folder, *folder.parents) if (place / ".git").exists()), folder)
+        top = next((place for place in (directory, *directory.parents) if (place / ".git").exists()), directory)
         raise UsageError(
             f"{top} belongs to another user, so git will not read it. If you trust it, run "
             f"`git config --global --add safe.directory {shlex.quote(str(top))}`."
         )
     if "must be run in a work tree" in reason:
-        raise UsageError(f"{folder} is a bare repository or a .git folder. Name a checkout with --repo.")
+        raise UsageError(f"{directory} is a bare repository or a .git directory. Name a checkout with --repo.")
     if "not a git repository (or any" not in reason:
-        raise UsageError(f"git cannot read the repository at {folder}: {reason}")
-    if not folder.name or folder == Path(os.path.expanduser("~")).resolve():
+        raise UsageError(f"git cannot read the repository at {directory}: {reason}")
+    if not directory.name or directory == Path(os.path.expanduser("~")).resolve():
+        what = "your home directory" if directory.name else "the whole file system"
         raise UsageError(
-            f"{folder} is {'your home folder' if folder.name else 'the whole file system'}, and an agent would get a "
-            "copy of all of it. Run tackroom in a project's folder, or name one with --repo."
+            f"{directory} is {what}, and an agent would get a copy of all of it. "
+            "Run tackroom in a project's directory, or name one with --repo."
         )
-    return Project(folder, is_repository=False)
+    return Project(directory, is_repository=False)
 
 
 def uncommitted(git: Git, *, untracked: Literal["all", "normal", "no"] = "all") -> list[bytes]:
-    """The paths that differ from HEAD or are untracked. A folder that stands for all its files ends in a slash."""
+    """The paths that differ from HEAD or are untracked. A directory that stands for all its files ends in a slash."""
     options = ("--porcelain", "-z", "--no-renames", "--ignore-submodules=all", f"--untracked-files={untracked}")
     listing = git.run("status", *options)
     return list(dict.fromkeys(line[3:] for line in split(listing)))
 
 
 def settings(git: Git) -> dict[str, str]:
+    """All of git's configuration, by name."""
     pairs = (os.fsdecode(entry).partition("\n") for entry in split(git.run("config", "-z", "--list")))
     return {name: value if has_value else "true" for name, has_value, value in pairs}
 
 
 @frozen
 class Preferences:
-    """What the user has told git outside the tracked files: its settings, and their own ignore and attributes files."""
+    """The user's git configuration outside the tracked files: settings, and their ignore and attributes files."""
 
     settings: dict[str, str]
     ignore: bytes
@@ -102,8 +109,8 @@ class Preferences:
         usual = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
 
         def file(setting: str, name: str) -> bytes:
-            named = setting in config and git.maybe("config", "--path", setting)
-            return _content(git.folder / (named or f"{usual}/git/{name}"))
+            named = git.maybe("config", "--path", setting) if setting in config else None
+            return _content(git.directory / (named or f"{usual}/git/{name}"))
 
         return cls(config, file("core.excludesfile", "ignore"), file("core.attributesfile", "attributes"))
 
@@ -115,7 +122,10 @@ class Preferences:
 
     @classmethod
     def of_fresh_clone(cls, git: Git) -> "Preferences":
-        """A clone takes no line endings from the repository's own settings. It is taken to have the same filters."""
+        """The preferences that a new clone of the repository would have.
+
+        A clone takes no line endings from the repository's own settings. It is taken to have the same filters.
+        """
         own = cls.of_repository(git)
         config = {name: value for name, value in own.settings.items() if name not in _LINE_ENDINGS}
         if len(config) < len(own.settings):

@@ -13,14 +13,14 @@ from tackroom.core.errors import GitError, Hint
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base, Branch, Delivery, Snapshot, branch_name
 from tackroom.runtime.git import authorship, packs
-from tackroom.runtime.git.command import Git, quoted, said, split
+from tackroom.runtime.git.command import Git, output_text, quote_path, split
 from tackroom.runtime.git.conversion import converter
 from tackroom.runtime.git.filters import WITHOUT_LFS
 from tackroom.runtime.git.fingerprints import change_digest, changes_by_file
 from tackroom.runtime.git.identity import is_repository_of, repository_of
 from tackroom.runtime.git.project import Preferences
 from tackroom.runtime.git.snapshot_store import DURABLE, SnapshotStore
-from tackroom.runtime.workspace.ignores import literal
+from tackroom.runtime.workspace.ignores import literal_pattern
 
 RECORDS = "refs/tackroom/records/"
 RECORD_FILE = "record.jsonl"
@@ -29,18 +29,22 @@ _WITHOUT_CONTENT = "Its content is left out."
 
 @frozen
 class Publisher:
-    """With `away`, which is the user's `core.autocrlf`, a repository in the store stands in for their checkout."""
+    """Turns a session's snapshots into commits, and delivers them to the user's repository."""
 
     store: SnapshotStore
     session: str
     base: Base
-    away: str | None = None
+    # The user's `core.autocrlf`, set only where their checkout is on another machine. A placeholder in the store then
+    # takes the place of that checkout.
+    remote_autocrlf: str | None = None
 
     @property
     def user(self) -> Git:
         """git in the user's checkout, once that is known to be the session's repository."""
-        if self.away is not None:
-            return Git.users(self.store.stand_in()).configured({"core.autocrlf": self.away, **WITHOUT_LFS})
+        if self.remote_autocrlf is not None:
+            return Git.users(self.store.placeholder_checkout()).configured(
+                {"core.autocrlf": self.remote_autocrlf, **WITHOUT_LFS}
+            )
         return repository_of(self.store, self.base)
 
     def publish(
@@ -50,14 +54,19 @@ class Publisher:
         previous: Branch | None,
         normalised: tuple[str | None, str] | None = None,
     ) -> Branch | None:
+        """Commit a snapshot on the session's branch, and return the branch, or None if there is nothing to publish."""
         if self.base.kind == "folder" or (previous is None and snapshot.tree == self.base.snapshot.tree):
             return None
         user = self.user
         start, tree = normalised or self.normalised(snapshot)
         name, tip = self._free_branch(user, previous, tree)
         # A tip beyond `previous` is one that was published just before a crash.
-        ahead = tip and (previous is None or self.store.git.is_ancestor(previous.commit, tip))
-        commit = tip if ahead else previous.commit if previous else start
+        if tip and (previous is None or self.store.git.is_ancestor(previous.commit, tip)):
+            commit: str | None = tip
+        elif previous:
+            commit = previous.commit
+        else:
+            commit = start
         if commit in (None, start) or self.store.snapshot(str(commit)).tree != tree:
             commit = self._commit(tree, commit, message, snapshot)
         assert commit
@@ -65,9 +74,10 @@ class Publisher:
         if commit != tip:
             self.deliver(commit)
             update = ("update-ref", "-m", "tackroom: publish", f"refs/heads/{name}", commit, tip or "")
-            if (done := user.configured(DURABLE).attempt(*update)).returncode:
+            done = user.configured(DURABLE).attempt(*update)
+            if done.returncode:
                 raise GitError(
-                    f"The branch {name} cannot be written: {said(done.stderr)}",
+                    f"The branch {name} cannot be written: {output_text(done.stderr)}",
                     Hint("Put that right, then run", f"resume {self.session}"),
                 )
         return Branch(name, commit)
@@ -88,20 +98,32 @@ class Publisher:
         preferences = Preferences.of_repository(user)
         with converter(self.store, user, preferences) as convert:
             named = convert.filters_in(snapshot.tree, paths)
-        rules = (b"%s filter=%s\n" % (quoted(literal(path)), os.fsencode(name)) for path, name in named.items())
+        rules = (
+            b"%s filter=%s\n" % (quote_path(literal_pattern(path)), os.fsencode(name)) for path, name in named.items()
+        )
         (scratch / "attributes").write_bytes(preferences.attributes + b"".join(rules))
         return user.configured({"core.attributesFile": scratch / "attributes"})
 
     def delivery(
         self, snapshot: Snapshot, start: str | None, tree: str, previous: Branch | None, saved: Collection[str]
     ) -> Delivery:
-        """`start` and `tree` are what `normalised` gave."""
+        """Describe a delivered tree for the record: its line attribution and its digests.
+
+        `start` and `tree` are what `normalised` gave.
+        """
         starts = dict.fromkeys((previous.commit if previous else start, start, self.base.commit))
         digests = tuple(change_digest(changes_by_file(self.store.git, each, tree) or {}) for each in starts)
-        return Delivery(tree, authorship.origins(self.store, self.base.snapshot, snapshot, tree, saved), digests)
+        return Delivery(
+            tree,
+            authorship.origins(self.store, self.base.snapshot, snapshot, delivered=tree, journalled=saved),
+            digests,
+        )
 
     def put_record(self, record: bytes, *, has_content: bool) -> str:
-        """Its only parent is the session's last record, so that pushing it can publish no file and no other commit."""
+        """Commit the session's record under `RECORDS`, and return the commit.
+
+        Its only parent is the session's last record, so that pushing it can publish no file and no other commit.
+        """
         git = self.store.git
         user = self.user
         own = self.store.ref(self.session, "record")
@@ -109,27 +131,41 @@ class Publisher:
         tree = git.text("mktree", data=f"100644 blob {blob}\t{RECORD_FILE}\n".encode())
         earlier = git.commit(own)
         # What is now to be left out must not leave by way of the parent.
-        follows = earlier and (has_content or _WITHOUT_CONTENT in git.text("log", "-1", "--format=%b", earlier))
-        message = f"The record of session {self.session}\n" + ("" if has_content else f"\n{_WITHOUT_CONTENT}\n")
-        commit = git.text("commit-tree", *(("-p", earlier) if earlier and follows else ()), tree, data=message.encode())
+        parents: tuple[str, ...] = ()
+        if earlier and (has_content or _WITHOUT_CONTENT in git.text("log", "-1", "--format=%b", earlier)):
+            parents = ("-p", earlier)
+        message = f"The record of session {self.session}\n"
+        if not has_content:
+            message += f"\n{_WITHOUT_CONTENT}\n"
+        commit = git.text("commit-tree", *parents, tree, data=message.encode())
         git.run("update-ref", own, commit)
-        self.deliver(commit, earlier if earlier and user.commit(RECORDS + self.session) == earlier else None)
+        user_has_earlier = earlier is not None and user.commit(RECORDS + self.session) == earlier
+        self.deliver(commit, earlier if user_has_earlier else None)
         user.configured(DURABLE).run("update-ref", RECORDS + self.session, commit)
         return commit
 
     def deliver(self, commit: str, known: str | None = None) -> None:
         """Copy a commit into the user's repository, with its history if that has been pruned there."""
-        if self.away is not None:
+        if self.remote_autocrlf is not None:
             return
         user = self.user
         base = self.base.commit
-        has_base = base and user.maybe("rev-list", "--quiet", "--objects", base, "--not", "--all") is not None
-        had = [*([base, f"{base}^{{tree}}"] if base and has_base else []), *([known] if known else [])]
+        has_base = (
+            bool(base) and user.maybe("rev-list", "--quiet", "--objects", str(base), "--not", "--all") is not None
+        )
+        had = []
+        if base and has_base:
+            had += [base, f"{base}^{{tree}}"]
+        if known:
+            had.append(known)
         with packs.pack_of(self.store, self.store.git, commit, had) as pack:
-            packs.take_in(user, pack, as_pack=not has_base)
+            packs.import_pack(user, pack, as_pack=not has_base)
 
     def fetch(self, branch: Branch | None) -> None:
-        """Bring in what was published away from here. A branch that the user has added to or is on is left to them."""
+        """Bring in the branch and the record that another machine published.
+
+        A branch that the user has added to, or is on, is left to them.
+        """
         root = Path(self.base.root)
         base = self.base.commit
         if not is_repository_of(self.store, self.base, root) or (base and not Git.users(root).commit(base)):
@@ -144,13 +180,15 @@ class Publisher:
 
     def _fetch_branch(self, user: Git, branch: Branch) -> None:
         ref = f"refs/heads/{branch.name}"
-        if (tip := user.commit(ref)) == branch.commit:
+        tip = user.commit(ref)
+        if tip == branch.commit:
             return
         if not tip or (self.is_ours(tip) and branch.name not in worktrees_by_branch(user)):
             self.deliver(branch.commit)
             user.run("update-ref", "-m", "tackroom: fetch", ref, branch.commit, tip or "")
 
     def is_ours(self, commit: str) -> bool:
+        """Whether this session published the commit."""
         return self.store.git.commit(self.store.ref(self.session, f"published/{commit}")) is not None
 
     def _free_branch(self, user: Git, previous: Branch | None, tree: str) -> tuple[str, str | None]:
@@ -174,11 +212,15 @@ class Publisher:
         date = self.store.git.text("log", "-1", "--format=%cd", "--date=raw", snapshot.commit)
         git = self.store.git.using(GIT_AUTHOR_DATE=date, GIT_COMMITTER_DATE=date)
         text = message.replace("\0", " ").strip().encode(errors="replace") + b"\n"
-        return git.text("commit-tree", tree, *(("-p", parent) if parent else ()), data=text)
+        parents = ("-p", parent) if parent else ()
+        return git.text("commit-tree", tree, *parents, data=text)
 
 
 def record_refspec(session: str, commit: str) -> str:
-    """A record that now leaves out content does not descend from one that had it, so this ref is pushed by force."""
+    """The refspec that pushes a session's record.
+
+    It forces, because a record that now leaves out content does not descend from one that had it.
+    """
     return f"+{commit}:{RECORDS}{session}"
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from tackroom.core.errors import GitError, Hint, UsageError, did_you_mean
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base, Branch
-from tackroom.runtime.git.command import Git, said
+from tackroom.runtime.git.command import Git, output_text
 from tackroom.runtime.git.outgoing import OutgoingPush, PublishedCommit, outgoing
 from tackroom.runtime.git.publish import RECORDS, Publisher, record_refspec
 from tackroom.runtime.git.snapshot_store import SnapshotStore
@@ -19,13 +19,15 @@ _REQUEST_SECONDS = 120
 
 @frozen
 class GitRemote:
+    """One of the user's remotes, to which a session's branch and record are pushed."""
+
     name: str
     publisher: Publisher
 
     @classmethod
     def chosen(cls, home: Path, session: str, base: Base, name: str | None) -> "GitRemote":
-        """By default, the one that `git push` would use from the branch that the session began on."""
-        publisher = Publisher(SnapshotStore.holding(home, base), session, base)
+        """The remote of this name, or by default the one that `git push` would use from the session's base branch."""
+        publisher = Publisher(SnapshotStore.existing(home, base), session, base)
         user = publisher.user
         known = user.text("remote").split()
         settings = (f"branch.{base.branch}.pushRemote", "remote.pushDefault", f"branch.{base.branch}.remote")
@@ -41,9 +43,9 @@ class GitRemote:
     def record_ref(self) -> str:
         return RECORDS + self.publisher.session
 
-    def outgoing(self, offered: Sequence[PublishedCommit], *, even_if_deleted: bool) -> OutgoingPush | None:
-        """The session's latest branch as the user has it, with any commits of their own."""
-        published = offered[-1].branch
+    def outgoing(self, commits: Sequence[PublishedCommit], *, even_if_deleted: bool) -> OutgoingPush | None:
+        """What a push would send: the session's latest branch as the user has it, with any commits of their own."""
+        published = commits[-1].branch
         user = self.publisher.user
         tip = user.commit(f"refs/heads/{published.name}")
         if tip is None and not even_if_deleted:
@@ -53,10 +55,11 @@ class GitRemote:
             )
         if tip is None:
             self.publisher.deliver(published.commit)
-        return outgoing(user, self.publisher.base, Branch(published.name, tip or published.commit), offered, self.name)
+        branch = Branch(published.name, tip or published.commit)
+        return outgoing(user, self.publisher.base, branch, published=commits, remote=self.name)
 
     def push(self, branch: Branch | None, *, with_record: bool) -> None:
-        """Both arrive, or neither."""
+        """Push the branch and the record atomically: both arrive, or neither."""
         publisher = self.publisher
         store = self.publisher.store
         wanted = [f"{branch.commit}:refs/heads/{branch.name}"] if branch else []
@@ -65,12 +68,17 @@ class GitRemote:
                 publisher.deliver(record)
             wanted.append(record_refspec(publisher.session, record))
         options = ("--atomic", "--no-follow-tags", "--recurse-submodules=no")
-        done = Git.as_user(publisher.user.folder).attempt("push", *options, "--", self.name, *wanted)
+        done = Git.as_user(publisher.user.directory).attempt("push", *options, "--", self.name, *wanted)
         if done.returncode:
-            raise GitError(f"git did not push to {self.name}, and nothing was sent:\n{said(done.stdout + done.stderr)}")
+            raise GitError(
+                f"git did not push to {self.name}, and nothing was sent:\n{output_text(done.stdout + done.stderr)}"
+            )
 
     def open_request(self, branch: Branch, description: str) -> tuple[str | None, str | None]:
-        """The pull request's address, or why there is none. Neither, where the user has no program for it."""
+        """Open a pull request with `gh` or `glab`, and return its URL and None, or None and why there is none.
+
+        Both are None where the user has neither program.
+        """
         base = self.publisher.base
         # The title says no more than the branch does.
         title = self.publisher.user.subject_of(branch.commit)
@@ -86,17 +94,26 @@ class GitRemote:
             ],
         }
         address = self.publisher.user.text("remote", "get-url", "--push", self.name)
-        fitting = ["glab"] if "gitlab" in address else ["gh"] if "github" in address else list(commands)
-        if not (program := next(filter(shutil.which, fitting), None)):
+        if "gitlab" in address:
+            candidates = ["glab"]
+        elif "github" in address:
+            candidates = ["gh"]
+        else:
+            candidates = list(commands)
+        program = next(filter(shutil.which, candidates), None)
+        if not program:
             return None, None
-        into = [f"--{'base' if program == 'gh' else 'target-branch'}={base.branch}"] if base.branch else []
-        words = [word.replace("\0", " ") for word in (program, *commands[program], *into)]
+        target_option = "--base" if program == "gh" else "--target-branch"
+        into = [f"{target_option}={base.branch}"] if base.branch else []
+        argv = [word.replace("\0", " ") for word in (program, *commands[program], *into)]
         try:
-            done = subprocess.run(words, cwd=base.root, input=b"", capture_output=True, timeout=_REQUEST_SECONDS)
+            done = subprocess.run(argv, cwd=base.root, input=b"", capture_output=True, timeout=_REQUEST_SECONDS)
         except (OSError, subprocess.TimeoutExpired) as error:
             return None, f"{program} did not finish ({type(error).__name__})."
-        output = said(done.stdout + done.stderr)
+        output = output_text(done.stdout + done.stderr)
         found = re.search(r"https?://\S+/(?:pull|merge_requests)/\d+", output)
         if found and (done.returncode == 0 or "already exists" in output):
             return found[0], None
-        return None, f"{program} says: {output}" if done.returncode or output else None
+        if done.returncode or output:
+            return None, f"{program} says: {output}"
+        return None, None

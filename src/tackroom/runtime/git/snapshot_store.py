@@ -1,8 +1,8 @@
-"""Where a project's snapshots are kept, out of every sandbox's reach.
+"""The snapshot store: the git repositories that hold a project's snapshots, out of every sandbox's reach.
 
 A project has two bare repositories, shared by its sessions so that each object is stored once. `history.git` holds
-copies of the user's commits, so a session outlives whatever happens to the user's repository; sandboxes are shown
-only views of it. `snapshots.git` holds what agents made, and borrows from the first.
+copies of the user's commits, so a session outlives whatever happens to the user's repository; sandboxes are shown only
+views of it. `snapshots.git` holds what agents made, and borrows from the first.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base, FileChange, Snapshot
 from tackroom.runtime import safe_files
 from tackroom.runtime.blocking import off_loop
-from tackroom.runtime.git.command import Blob, Git, join, shown, split
+from tackroom.runtime.git.command import Blob, Git, display_text, join, split
 from tackroom.runtime.workspace.denials import Patterns
 
 T = TypeVar("T")
@@ -31,25 +31,25 @@ MAX_READ_BYTES = 16 << 20
 DURABLE = {"core.fsync": "objects,reference,pack-metadata", "core.fsyncMethod": "batch"}
 
 
-def skeleton(folder: Path, algorithm: str, config: str = "", *, head: str = "ref: refs/heads/main") -> None:
-    """An empty repository, with no template and no hook."""
+def init_repository(directory: Path, algorithm: str, config: str = "", *, head: str = "ref: refs/heads/main") -> None:
+    """Create an empty repository, with no template and no hook."""
     for name in ("objects/info", "objects/pack", "refs/heads", "info"):
-        (folder / name).mkdir(parents=True)
+        (directory / name).mkdir(parents=True)
     extension = "" if algorithm == "sha1" else f"[extensions]\nobjectFormat = {algorithm}\n"
-    version = f"[core]\nrepositoryFormatVersion = {int(bool(extension))}\n"
-    (folder / "config").write_text(version + extension + config)
-    (folder / "HEAD").write_bytes(os.fsencode(head) + b"\n")
+    version = f"[core]\nrepositoryFormatVersion = {1 if extension else 0}\n"
+    (directory / "config").write_text(version + extension + config)
+    (directory / "HEAD").write_bytes(os.fsencode(head) + b"\n")
 
 
-def checked(session: str) -> str:
-    """A session's id becomes part of paths and of refs."""
+def require_session_id(session: str) -> str:
+    """Return a session's id, once it is known to be safe as part of a path or a ref."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}", session):
         raise UsageError(f"'{session}' is not a session id.", Hint("List them with", "sessions"))
     return session
 
 
-def leave_out(git: Git, hidden: Patterns) -> list[bytes]:
-    """Take the paths that match out of an index, and give them."""
+def remove_from_index(git: Git, hidden: Patterns) -> list[bytes]:
+    """Take the paths that match out of an index, and return them."""
     paths = [path for path in split(git.run("ls-files", "-z")) if hidden.match(path)]
     if paths:
         git.run("update-index", "--force-remove", "-z", "--stdin", data=join(paths))
@@ -57,25 +57,29 @@ def leave_out(git: Git, hidden: Patterns) -> list[bytes]:
 
 
 @contextlib.contextmanager
-def objects_held(home: Path, *, alone: bool = False) -> Iterator[None]:
-    """Between being written and being named by a ref, an object looks unused. So pruning holds them `alone`."""
+def objects_lock(home: Path, *, exclusive: bool = False) -> Iterator[None]:
+    """Hold the lock that keeps pruning apart from writing objects.
+
+    Between being written and being named by a ref, an object looks unused. So writers share the lock, and pruning takes
+    it `exclusive`.
+    """
     (home / "journal").mkdir(mode=0o700, exist_ok=True)
     with (home / "journal/snapshots.lock").open("a") as file:
-        fcntl.flock(file, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        fcntl.flock(file, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
         yield
 
 
-async def holding_objects(home: Path, work: Callable[[], T]) -> T:
+async def with_objects_lock(home: Path, work: Callable[[], T]) -> T:
     """Do work that writes objects, off the event loop and safe from pruning."""
 
-    def held() -> T:
-        with objects_held(home):
+    def locked_work() -> T:
+        with objects_lock(home):
             return work()
 
-    return await off_loop(held)
+    return await off_loop(locked_work)
 
 
-def sync(path: Path) -> None:
+def fsync_path(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -85,7 +89,10 @@ def sync(path: Path) -> None:
 
 @frozen
 class SnapshotStore:
-    folder: Path
+    """One project's two bare repositories."""
+
+    directory: Path
+    # Git's object format: `sha1` or `sha256`.
     algorithm: str
 
     @classmethod
@@ -99,10 +106,13 @@ class SnapshotStore:
         return cls.of(home, Path(base.stored_under), algorithm, base.family)
 
     @classmethod
-    def holding(cls, home: Path, base: Base) -> "SnapshotStore":
+    def existing(cls, home: Path, base: Base) -> "SnapshotStore":
+        """The store of a session's base. Raises `GitError` if it is gone."""
         store = cls.of_base(home, base)
-        if not store.folder.is_dir():
-            raise GitError(f"The session's snapshots are gone from {store.folder}. Restore that folder from a backup.")
+        if not store.directory.is_dir():
+            raise GitError(
+                f"The session's snapshots are gone from {store.directory}. Restore that directory from a backup."
+            )
         return store
 
     @property
@@ -111,49 +121,54 @@ class SnapshotStore:
 
     @property
     def history(self) -> Path:
-        return self.folder / "history.git"
+        return self.directory / "history.git"
 
     @property
     def snapshots(self) -> Path:
-        return self.folder / "snapshots.git"
+        return self.directory / "snapshots.git"
 
     @property
     def git(self) -> Git:
         return Git.private(self.snapshots).configured(DURABLE)
 
     def create(self) -> None:
-        """It appears whole or not at all, also when several sessions begin at once."""
-        if self.folder.is_dir():
+        """Create the store if it is not there.
+
+        It appears whole or not at all, also when several sessions begin at once.
+        """
+        if self.directory.is_dir():
             return
-        self.folder.parent.mkdir(parents=True, exist_ok=True)
-        draft = SnapshotStore(Path(tempfile.mkdtemp(dir=self.folder.parent, prefix=".draft-")), self.algorithm)
+        self.directory.parent.mkdir(parents=True, exist_ok=True)
+        draft = SnapshotStore(Path(tempfile.mkdtemp(dir=self.directory.parent, prefix=".draft-")), self.algorithm)
         for repository in (draft.history, draft.snapshots):
-            skeleton(repository, self.algorithm, "[core]\nbare = true\n[gc]\nauto = 0\n")
+            init_repository(repository, self.algorithm, "[core]\nbare = true\n[gc]\nauto = 0\n")
         (draft.snapshots / "info/attributes").write_text(_RAW)
         (draft.snapshots / "objects/info/alternates").write_text("../../history.git/objects\n")
-        for path in draft.folder.rglob("*"):
-            sync(path)
+        for path in draft.directory.rglob("*"):
+            fsync_path(path)
         (draft.snapshots / "shallow").symlink_to("../history.git/shallow")
         try:
-            draft.folder.rename(self.folder)
+            draft.directory.rename(self.directory)
         except OSError:
-            safe_files.remove(draft.folder)
-            if not self.folder.is_dir():
+            safe_files.remove(draft.directory)
+            if not self.directory.is_dir():
                 raise
-        sync(self.folder.parent)
+        fsync_path(self.directory.parent)
 
-    def stand_in(self) -> Path:
+    def placeholder_checkout(self) -> Path:
         """A checkout with no files, which sees all of the store's objects."""
+        directory = self.directory / "stand-in"
         with self.locked():
-            if not (folder := self.folder / "stand-in").is_dir():
-                safe_files.remove(draft := self.folder / "stand-in-draft")
-                skeleton(draft / ".git", self.algorithm)
+            if not directory.is_dir():
+                draft = self.directory / "stand-in-draft"
+                safe_files.remove(draft)
+                init_repository(draft / ".git", self.algorithm)
                 (draft / ".git/objects/info/alternates").write_text("../../../snapshots.git/objects\n")
-                draft.rename(folder)
-        return folder
+                draft.rename(directory)
+        return directory
 
-    def take_history(self, user: Git, commit: str, *, shallow: bool) -> str:
-        """Copy a commit and its ancestors, and nothing of the user's other branches or stashes. Gives its tree."""
+    def import_history(self, user: Git, commit: str, *, shallow: bool) -> str:
+        """Copy a commit and its ancestors, and nothing of the user's other branches or stashes. Returns its tree."""
         ref = f"refs/bases/{commit}"
         with self.locked():
             if top := Git.private(self.history).maybe("rev-parse", "--quiet", "--verify", f"{ref}^{{tree}}"):
@@ -163,24 +178,26 @@ class SnapshotStore:
             plain = {"protocol.file.allow": "always", "protocol.version": "2", "fetch.fsckObjects": "false"}
             fetch = user.using(GIT_DIR=self.history).configured({**DURABLE, **plain, "fetch.unpackLimit": "1"})
             depth = "--depth=1" if shallow else "--update-shallow"
-            fetch.run("fetch", "-q", "--no-tags", "--no-recurse-submodules", depth, str(user.folder), f"{commit}:{ref}")
+            fetch.run(
+                "fetch", "-q", "--no-tags", "--no-recurse-submodules", depth, str(user.directory), f"{commit}:{ref}"
+            )
             return self.snapshot(commit).tree
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        with (self.folder / "lock").open("w") as file:
+        with (self.directory / "lock").open("w") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
-        work = self.folder.parents[2] / "work/scratch"
+        work = self.directory.parents[2] / "work/scratch"
         work.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=work) as folder:
-            yield Path(folder)
+        with tempfile.TemporaryDirectory(dir=work) as directory:
+            yield Path(directory)
 
     def ref(self, session: str, name: str) -> str:
-        return f"refs/sessions/{checked(session)}/{name}"
+        return f"refs/sessions/{require_session_id(session)}/{name}"
 
     def snapshot(self, revision: str) -> Snapshot:
         return Snapshot(*self.git.text("rev-parse", revision, f"{revision}^{{tree}}").split())
@@ -189,6 +206,7 @@ class SnapshotStore:
         return split(self.git.run("ls-tree", "-r", "-z", "--name-only", snapshot.tree))
 
     def blobs(self, revision: str, only: Collection[bytes] | None = None) -> dict[bytes, Blob]:
+        """The files of a commit or a tree, by path."""
         wanted = None if only is None else set(only)
         blobs = {}
         for record in split(self.git.run("ls-tree", "-r", "-z", revision)):
@@ -199,7 +217,7 @@ class SnapshotStore:
         return blobs
 
     def contents(self, snapshot: Snapshot, paths: Collection[str]) -> dict[str, bytes]:
-        """Of those of the paths that are regular files of at most `MAX_READ_BYTES`."""
+        """The content of those of the paths that are regular files of at most `MAX_READ_BYTES`."""
         if not paths:
             return {}
         blobs = self.blobs(snapshot.tree, list(map(os.fsencode, paths)))
@@ -215,12 +233,13 @@ class SnapshotStore:
         return len(ids), sum(sizes[id] for id in ids)
 
     def differing(self, old: str, new: str, kinds: str = "ADMT") -> list[bytes]:
+        """The paths that differ between two revisions. `kinds` is a value of `--diff-filter`."""
         if old == new:
             return []
         return split(self.git.run("diff-tree", "-r", "-z", "--name-only", f"--diff-filter={kinds}", old, new))
 
     def patch(self, old: str, new: str, *, binary: bool, paths: Collection[str] = ()) -> bytes:
-        """With `paths`, of those alone."""
+        """The diff between two revisions, of all files or of `paths` alone."""
         options = ["--binary", "--full-index"] if binary else ["--abbrev=8"]
         git = self.git.configured({"core.quotePath": "false"}).using(GIT_LITERAL_PATHSPECS="1")
         return git.run("diff-tree", "-r", "-p", *options, old, new, "--", *paths)
@@ -234,19 +253,19 @@ class SnapshotStore:
             *numbers, path = counts.split(b"\t", 2)
             added, removed = (None if number == b"-" else int(number) for number in numbers)
             if status.endswith(b"A"):
-                changes.append(FileChange(shown(path), "added", added, removed))
+                changes.append(FileChange(display_text(path), "added", added, removed))
+            elif status.endswith(b"D"):
+                changes.append(FileChange(display_text(path), "deleted", added, removed))
             else:
-                changes.append(
-                    FileChange(shown(path), "deleted" if status[-1:] == b"D" else "modified", added, removed)
-                )
+                changes.append(FileChange(display_text(path), "modified", added, removed))
         return tuple(changes)
 
-    def export(self, revision: str, folder: Path, hidden: Patterns | None = None) -> None:
-        """Write the files of a commit or a tree into an empty folder, as they are stored."""
-        folder.mkdir(parents=True, exist_ok=True)
+    def export(self, revision: str, directory: Path, hidden: Patterns | None = None) -> None:
+        """Write the files of a commit or a tree into an empty directory, as they are stored."""
+        directory.mkdir(parents=True, exist_ok=True)
         with self.scratch() as scratch:
-            git = self.git.on(folder, scratch / "index")
+            git = self.git.on(directory, scratch / "index")
             git.run("read-tree", revision)
             if hidden:
-                leave_out(git, hidden)
+                remove_from_index(git, hidden)
             git.configured({"checkout.workers": "0"}).run("checkout-index", "--all")

@@ -13,23 +13,23 @@ Ecosystem = Literal["node", "python"]
 
 @frozen
 class PackageIndex:
-    """Where the user's own package manager gets its packages. `variables` point a sandbox's at the same place."""
+    """Where the user's own package manager gets its packages."""
 
     hosts: tuple[str, ...]
+    # The environment variables that point a sandbox's package manager at the same place.
     variables: Mapping[str, str]
 
 
 @frozen
 class Install:
-    """A step, and the changed files that call for it.
-
-    It `starts_from` a copy of that one of the user's dependency directories, and the others that it `replaces` are
-    not shown.
-    """
+    """A setup step that installs dependencies."""
 
     step: SetupStep
+    # The changed files that call for it.
     causes: tuple[str, ...] = ()
+    # The dependency directory of the user's that it begins with a copy of.
     starts_from: str | None = None
+    # Other dependency directories of the user's, which are then not mounted.
     replaces: tuple[str, ...] = ()
 
 
@@ -48,7 +48,7 @@ class DependencyChange:
     after: Mapping[str, bytes]
     # Where on the host each dependency directory is, and which of them are the user's own.
     environments: Mapping[str, Path]
-    borrowed: Collection[str]
+    user_owned: Collection[str]
     index_of: Callable[[Ecosystem], PackageIndex]
 
     def step(self, ecosystem: Ecosystem, directory: str, commands: list[str]) -> SetupStep:
@@ -60,6 +60,6 @@ class DependencyChange:
 
 
 def ancestors(directory: str) -> list[str]:
-    """The directory itself first, and the root last."""
+    """A directory and those above it: itself first, and the root last."""
     parts = directory.split("/") if directory else []
     return ["/".join(parts[:depth]) for depth in range(len(parts), -1, -1)]

@@ -1,4 +1,4 @@
-"""A new node_modules, where the change edits what belongs in it."""
+"""The commands that install a new node_modules, where the change edits what belongs in it."""
 
 import posixpath
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ def node_installs(change: DependencyChange) -> Iterator[Install]:
             causes.setdefault(root, []).append(path)
     for root, paths in causes.items():
         command = _COMMANDS[_lock(change, root)]
-        modules = [name for name in change.borrowed if posixpath.basename(name) == "node_modules"]
+        modules = [name for name in change.user_owned if posixpath.basename(name) == "node_modules"]
         replaced = tuple(name for name in modules if _root(change, posixpath.dirname(name)) == root)
         if replaced or posixpath.join(root, "node_modules") in change.environments:
             yield Install(change.step("node", root, [command]), tuple(paths), replaces=replaced)

@@ -26,7 +26,7 @@ _METADATA_BYTES = 1 << 20
 
 
 @dataclass
-class _Wanted:
+class _PipRequest:
     """What the edited files ask of pip, and the files that ask for anything."""
 
     arguments: list[str] = field(default_factory=list)
@@ -48,71 +48,72 @@ def python_installs(change: DependencyChange) -> Iterator[Install]:
 
     for directory, environment in environments.items():
         paths = sorted(path for path in {*change.edited, *change.after} if belongs_to(path, directory))
-        install = _into(environment, change, paths) if environment else _without_environment(change, paths)
+        install = _install_into(environment, change, paths) if environment else _without_environment(change, paths)
         if install:
             yield install
 
 
 def _without_environment(change: DependencyChange, paths: list[str]) -> Install | None:
-    wanted = _wanted(change, "", paths, ())
-    if not wanted.arguments:
+    request = _pip_request(change, "", paths, ())
+    if not request.arguments:
         return None
-    commands, arguments = _with_pins(wanted)
+    commands, arguments = _with_pins(request)
     # The interpreter on PATH is not ours to change, and may have all that is asked for already.
     pip = "python3 -m pip install --quiet"
     satisfied = f"{pip} --no-index --dry-run --break-system-packages {arguments} >/dev/null 2>&1"
     commands.append(f"{{ {satisfied} || {pip} --target ~/{PYTHON_PACKAGES} {arguments}; }}")
-    return Install(change.step("python", "", commands), tuple(wanted.causes))
+    return Install(change.step("python", "", commands), tuple(request.causes))
 
 
-def _into(environment: str, change: DependencyChange, paths: list[str]) -> Install | None:
+def _install_into(environment: str, change: DependencyChange, paths: list[str]) -> Install | None:
     directory, name = posixpath.split(environment)
     python = f"{name}/bin/python"
     pip = f"{python} -m pip --quiet"
     installed = _installed(change.environments[environment])
-    wanted = _wanted(change, directory, paths, installed)
-    commands, arguments = _with_pins(wanted)
-    if unneeded := _unneeded(wanted, installed):
+    request = _pip_request(change, directory, paths, installed)
+    commands, arguments = _with_pins(request)
+    if unneeded := _unneeded(request, installed):
         commands.append(f"{pip} uninstall --yes {shlex.join(unneeded)}")
-    if wanted.arguments:
+    if request.arguments:
         commands.append(f"{pip} install {arguments}")
 
-    is_borrowed = environment in change.borrowed
+    is_user_owned = environment in change.user_owned
     # A setup step that installed the project has run again already, since it read these files.
-    for source, is_editable in _own_installs(change.project, installed.values()) if is_borrowed else ():
-        if stale := _outdating(change, source, is_editable=is_editable):
+    own_installs = _own_installs(change.project, installed.values()) if is_user_owned else ()
+    for source, is_editable in own_installs:
+        if stale := _stale_files(change, source, is_editable=is_editable):
             place = shlex.quote(f"./{posixpath.relpath(source or '.', directory or '.')}")
             again = f"{pip} install --no-deps --force-reinstall {'-e ' if is_editable else ''}{place}"
             commands.append(f"{{ {again} --no-build-isolation || {again}; }}")
-            wanted.causes += stale
+            request.causes += stale
     if not commands:
         return None
     if "pip" not in installed:
         commands.insert(0, f"{python} -m ensurepip >/dev/null")
-    causes = tuple(dict.fromkeys(wanted.causes))
-    return Install(change.step("python", directory, commands), causes, environment if is_borrowed else None)
+    causes = tuple(dict.fromkeys(request.causes))
+    return Install(change.step("python", directory, commands), causes, environment if is_user_owned else None)
 
 
-def _wanted(change: DependencyChange, directory: str, paths: list[str], installed: Collection[str]) -> _Wanted:
-    wanted = _Wanted()
+def _pip_request(change: DependencyChange, directory: str, paths: list[str], installed: Collection[str]) -> _PipRequest:
+    request = _PipRequest()
     for path in paths:
         before = change.before.get(path, b"")
         after = change.after.get(path, b"")
         if posixpath.basename(path) in PYTHON_LOCKS:
             pins = dict(requirements.python_pins(after).items() - requirements.python_pins(before).items())
-            wanted.pins |= pins
-            wanted.arguments += sorted(name for name in pins if name in installed)
-            wanted.causes.append(path)
+            request.pins |= pins
+            request.arguments += sorted(name for name in pins if name in installed)
+            request.causes.append(path)
             continue
         new = requirements.python_requirements(path, after)
-        wanted.named |= _names(new)
+        request.named |= _names(new)
         old = requirements.python_requirements(path, before) if path in change.edited else new
         if old != new:
-            wanted.causes.append(path)
-            wanted.dropped |= _names(old)
-            wanted.arguments += _arguments_for(posixpath.relpath(path, directory or "."), new - old, installed)
-    wanted.dropped -= wanted.named
-    return wanted
+            request.causes.append(path)
+            request.dropped |= _names(old)
+            request.arguments += _arguments_for(posixpath.relpath(path, directory or "."), new - old, installed)
+    request.dropped -= request.named
+    return request
 
 
 def _arguments_for(path: str, added: set[str], installed: Collection[str]) -> list[str]:
@@ -124,25 +125,25 @@ def _arguments_for(path: str, added: set[str], installed: Collection[str]) -> li
     return ["-c", f"./{path}", *moved] if moved else []
 
 
-def _with_pins(wanted: _Wanted) -> tuple[list[str], str]:
+def _with_pins(request: _PipRequest) -> tuple[list[str], str]:
     """The commands that must come first, and pip's arguments."""
-    arguments = shlex.join(wanted.arguments)
-    if not (wanted.pins and arguments):
+    arguments = shlex.join(request.arguments)
+    if not (request.pins and arguments):
         return [], arguments
-    pins = shlex.join(f"{name}=={version}" for name, version in sorted(wanted.pins.items()))
+    pins = shlex.join(f"{name}=={version}" for name, version in sorted(request.pins.items()))
     return [f"printf '%s\\n' {pins} > ~/.tackroom-pins"], f"{arguments} -c ~/.tackroom-pins"
 
 
-def _unneeded(wanted: _Wanted, installed: dict[str, Path]) -> list[str]:
+def _unneeded(request: _PipRequest, installed: dict[str, Path]) -> list[str]:
     """The dropped packages and those that came with them, where no other needs them."""
-    dropped = wanted.dropped & installed.keys()
+    dropped = request.dropped & installed.keys()
     if not dropped:
         return []
     lines = {name: _requirements_of(record) for name, record in installed.items()}
     needs = {name: _names([line for line in lines[name] if not _FOR_AN_EXTRA.search(line)]) for name in lines}
     # An installer marks what it was asked for by name.
     requested = {name for name, record in installed.items() if (record / "REQUESTED").exists()}
-    dependencies = installed.keys() - requested - wanted.named - _INSTALLERS
+    dependencies = installed.keys() - requested - request.named - _INSTALLERS
     unneeded = set(dropped)
     while more := {each for name in unneeded for each in needs[name] & dependencies} - unneeded:
         unneeded |= more
@@ -154,10 +155,14 @@ def _unneeded(wanted: _Wanted, installed: dict[str, Path]) -> list[str]:
 
 
 def _requirements_of(record: Path) -> list[str]:
-    """None for the project itself, whose record is as old as its last install."""
+    """What an installed package requires.
+
+    It is empty for the project itself, whose record is as old as its last install.
+    """
     if b"dir_info" in (safe_files.read_small(record, b"direct_url.json") or b""):
         return []
-    if (entry := safe_files.open_entry(record, b"METADATA")) is None:
+    entry = safe_files.open_entry(record, b"METADATA")
+    if entry is None:
         return []
     with entry.content:
         return _REQUIRES.findall(entry.content.read(_METADATA_BYTES).decode(errors="replace"))
@@ -172,7 +177,7 @@ def _own_installs(project: Path, records: Collection[Path]) -> Iterator[tuple[st
             yield "/".join(source.parts), bool(origin["dir_info"].get("editable"))
 
 
-def _outdating(change: DependencyChange, source: str, *, is_editable: bool) -> list[str]:
+def _stale_files(change: DependencyChange, source: str, *, is_editable: bool) -> list[str]:
     """The changed files that an install of this directory has a copy of. An editable one copies its entry points."""
     if not is_editable:
         return [path for path in change.changed if source in ancestors(posixpath.dirname(path))]
@@ -183,7 +188,7 @@ def _outdating(change: DependencyChange, source: str, *, is_editable: bool) -> l
 
 
 def _is_for_checks(path: str) -> bool:
-    """`path` is from the directory of the environment."""
+    """Whether a dependency file lists what checks need. `path` is relative to the environment's directory."""
     if path in (*PYTHON_MANIFESTS, *PYTHON_LOCKS):
         return True
     is_usual = posixpath.dirname(path) in ("", "requirements", "test", "tests")
@@ -191,8 +196,10 @@ def _is_for_checks(path: str) -> bool:
 
 
 def _installed(environment: Path) -> dict[str, Path]:
+    """The `.dist-info` directory of each package in a virtual environment, by name."""
     records = (record for record in environment.glob("lib/*/site-packages/*.dist-info") if not record.is_symlink())
-    return {name: record for record in records if (name := package_name(record.name.partition("-")[0]))}
+    named = ((package_name(record.name.partition("-")[0]), record) for record in records)
+    return {name: record for name, record in named if name}
 
 
 def _names(lines: Collection[str]) -> set[str]:

@@ -32,6 +32,12 @@ _INCLUDE = re.compile(r"\s*(?:-r|--requirement)[\s=]*(\S+)")
 _MAX_INCLUDES = 100
 _NAME = re.compile(r"([A-Za-z0-9][\w.-]*)\s*($|[\[(<>=!~;@\\])")
 
+# The tables of a pyproject.toml that no installer acts on.
+_OTHER_TOOLS = (
+    *("pytest", "coverage", "tox", "ruff", "mypy", "pyright", "pylint", "flake8", "black", "isort", "bandit"),
+    *("codespell", "towncrier", "cibuildwheel", "poe"),
+)
+
 
 def is_dependency_file(path: str) -> bool:
     known = (*NODE_LOCKS, *PYTHON_LOCKS, *PYTHON_MANIFESTS, *_OTHERS)
@@ -52,7 +58,7 @@ def node_dependencies(content: bytes) -> dict[str, Any]:
 
 
 def package_name(requirement: str) -> str | None:
-    """In the spelling that Python's package indexes use. None for an option, a path or an address."""
+    """The name of a requirement's package, normalised as package indexes do. None for an option, a path or a URL."""
     found = _NAME.match(requirement)
     return re.sub(r"[-_.]+", "-", found[1]).lower() if found else None
 
@@ -61,7 +67,8 @@ def python_requirements(path: str, content: bytes) -> set[str]:
     """All lines of a requirements file, or the requirements in a manifest. Of its extras, only those for checks."""
     text = decode_text(content, errors="replace")
     if is_requirements_file(path):
-        return {line for raw in text.splitlines() if (line := re.sub(r"(^|\s)#.*", "", raw).strip())}
+        lines = (re.sub(r"(^|\s)#.*", "", raw).strip() for raw in text.splitlines())
+        return {line for line in lines if line}
     read = {"pyproject.toml": _of_pyproject, "setup.cfg": _of_setup_cfg, "setup.py": _of_setup_py}
     # A file that cannot be parsed asks for nothing. Whatever else reads it will say what is wrong.
     with suppress(ValueError, SyntaxError, RecursionError, configparser.Error, AttributeError, TypeError):
@@ -101,7 +108,9 @@ def python_pins(content: bytes) -> dict[str, str]:
     with suppress(ValueError, RecursionError, KeyError, TypeError, AttributeError):
         for package in tomllib.loads(decode_text(content))["package"]:
             source = package.get("source", {})
-            if (not source or "registry" in source) and (name := package_name(package["name"])):
+            if source and "registry" not in source:
+                continue
+            if name := package_name(package["name"]):
                 versions.setdefault(name, set()).add(str(package["version"]))
     return {name: found.pop() for name, found in versions.items() if len(found) == 1}
 
@@ -152,3 +161,39 @@ def _of_setup_py(text: str) -> Iterator[object]:
         if re.search("requir|depend|deps", name, re.I) and not re.match("setup_|python_|doc", name, re.I):
             lists = (inner for inner in ast.walk(node.value) if isinstance(inner, ast.List | ast.Tuple))
             yield from (item.value for each in lists for item in each.elts if isinstance(item, ast.Constant))
+
+
+def as_installers_read(pyproject: bytes) -> str:
+    """A pyproject.toml's content, less the project's description and the settings of test runners and linters."""
+    try:
+        document = tomllib.loads(pyproject.decode())
+        project = document.get("project", {})
+        dynamic = project.get("dynamic", [])
+        document["project"] = {
+            key: value for key, value in project.items() if key in dynamic or not _only_describes(key, value)
+        }
+        document["tool"] = {key: value for key, value in document.get("tool", {}).items() if key not in _OTHER_TOOLS}
+        return json.dumps(document, sort_keys=True, default=str)
+    except (ValueError, RecursionError, AttributeError, TypeError):
+        return repr(pyproject)
+
+
+def _only_describes(key: str, value: object) -> bool:
+    """Whether it is descriptive and well formed. Build backends refuse one that is not."""
+    match key, value:
+        case "description", str(text):
+            return "\n" not in text
+        case "keywords", list(words):
+            return all(isinstance(word, str) for word in words)
+        case "urls", dict(links):
+            return all(re.fullmatch(r"https?://[^/\s]+\S*", str(link)) for link in links.values())
+        case "authors" | "maintainers", list(people):
+            return all(map(_is_person, people))
+    return False
+
+
+def _is_person(person: object) -> bool:
+    if not isinstance(person, dict) or not person or not person.keys() <= {"name", "email"}:
+        return False
+    has_address = "email" not in person or re.fullmatch(r"[\w.+-]+@[\w.-]+", str(person["email"])) is not None
+    return has_address and isinstance(person.get("name", ""), str)

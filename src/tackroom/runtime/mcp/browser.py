@@ -1,4 +1,4 @@
-"""A person's login: their browser goes to the server's page, and comes back to a port of this machine."""
+"""The interactive OAuth login: the user's browser goes to the server's page, and comes back to a local port."""
 
 import asyncio
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from tackroom.runtime.egress.internal_server import QUIET_LOGGER
 from tackroom.runtime.egress.vault import Vault
 from tackroom.runtime.mcp.client import McpClient, NotCarriedOut
 from tackroom.runtime.mcp.logins import StoredLogin
-from tackroom.runtime.mcp.oauth import Attended
+from tackroom.runtime.mcp.oauth import InteractiveOAuth
 from tackroom.runtime.mcp.remote import SIGN_IN_FAULTS, HttpServer, net_request, sign_in_problem
 
 WAIT_SECONDS = 300.0
@@ -26,11 +26,13 @@ _LONGEST_LINE = 64 * 1024
 
 
 class _Callback:
+    """The OAuth redirect endpoint of one login."""
+
     def __init__(self, connector: Connector, show: Callable[[str], None]) -> None:
         self._connector = connector
         self._show = show
         self._state = ""
-        self._came: asyncio.Future[dict[str, str]] = asyncio.get_running_loop().create_future()
+        self._redirected: asyncio.Future[dict[str, str]] = asyncio.get_running_loop().create_future()
 
     async def visit(self, address: str) -> AuthorizationCodeResult:
         # A browser is handed this address, and would run one with another scheme in some other program.
@@ -40,26 +42,27 @@ class _Callback:
             raise NotCarriedOut(problem)
         self._state = dict(parse_qsl(address.rpartition("?")[2])).get("state", "")
         self._show(address)
-        if not (await asyncio.wait([self._came], timeout=WAIT_SECONDS))[0]:
+        if not (await asyncio.wait([self._redirected], timeout=WAIT_SECONDS))[0]:
             raise NotCarriedOut(f"no browser came back in {format_duration(WAIT_SECONDS)}.")
-        if "code" not in (query := self._came.result()):
+        query = self._redirected.result()
+        if "code" not in query:
             raise NotCarriedOut(f"the login was refused: {query.get('error_description') or query.get('error')}.")
         return AuthorizationCodeResult(code=query["code"], state=query["state"], iss=query.get("iss"))
 
     async def answer(self, request: web.BaseRequest) -> web.Response:
-        """Any page can send a browser here, so only the answer to our own request ends the wait."""
+        """Handle a request to the endpoint. Any page can send a browser here, so only our own `state` ends the wait."""
         query = {name: value for name, value in request.query.items() if value}
-        if request.path != _PATH or query.get("state") != self._state or self._came.done():
+        if request.path != _PATH or query.get("state") != self._state or self._redirected.done():
             response = web.Response(status=404)
         else:
             response = web.Response(text="You can close this tab, and go back to tackroom.")
-            self._came.set_result(query)
+            self._redirected.set_result(query)
         response.force_close()
         return response
 
 
 async def log_in(connector: Connector, login: StoredLogin, show: Callable[[str], None]) -> bool:
-    """Whether the server wanted a login. `show` gets the address that the person must open."""
+    """Log in, and return whether the server wanted a login. `show` gets the URL that the user must open."""
     oauth = connector.oauth or OAuth()
     vault = Vault(connector.secrets)
     callback = _Callback(connector, show)
@@ -73,22 +76,25 @@ async def log_in(connector: Connector, login: StoredLogin, show: Callable[[str],
     except OSError:
         raise UsageError(f"Port {oauth.port} cannot be listened on. Free it, or change `oauth.port`.") from None
     redirect = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}{_PATH}"
-    auth = Attended(connector.url, oauth, login, vault.scrubber, redirect, callback.visit)
+    auth = InteractiveOAuth(connector.url, oauth, login, vault.scrubber, redirect=redirect, visit=callback.visit)
     remote = HttpServer(connector, vault, auth, "It does not accept the login.")
-    link = McpClient(replace(connector, start_timeout=connector.start_timeout + WAIT_SECONDS), remote)
+    client = McpClient(replace(connector, start_timeout=connector.start_timeout + WAIT_SECONDS), remote)
     try:
-        await link.ready()
+        await client.ready()
         if not auth.done and "wanted" in login.read():
-            await _insist(connector, auth, HttpServer(connector, vault, None, ""))
+            await _force_login(connector, auth, HttpServer(connector, vault, None, ""))
     finally:
         listener.close()
         await server.shutdown(timeout=1)
-        await link.close()
+        await client.close()
     return auth.done
 
 
-async def _insist(connector: Connector, auth: Attended, remote: HttpServer) -> None:
-    """Some servers list their tools to anyone, and want a login only for a call. A session has met such a refusal."""
+async def _force_login(connector: Connector, auth: InteractiveOAuth, remote: HttpServer) -> None:
+    """Run the login flow as if the server had answered 401.
+
+    Some servers list their tools to anyone, and want a login only for a call. A session has met such a refusal.
+    """
     request = httpx2.Request("POST", connector.url)
     flow = auth.async_auth_flow(request)
     try:

@@ -1,4 +1,4 @@
-"""One server, over any transport: starting it, listing its tools, calling them, and starting it again.
+"""The MCP client of one server, over any transport: starting it, listing and calling its tools, and restarting it.
 
 The SDK's contexts must be left by the task that entered them, and a broken transport cancels that task. So each
 connection lives in a task of its own, and a server's death can cancel nothing of a session's.
@@ -27,52 +27,56 @@ MAX_TOOLS = 5000
 KEY_META = "tackroom/operationKey"
 _MAX_NAME = 256
 _ERROR_CHARACTERS = 4000
-_GOODBYE_SECONDS = 3.0
+_CLOSE_SECONDS = 3.0
 
 
 class NotCarriedOut(PerRequestError):
-    """The request never reached the server, or was turned away at its door."""
+    """The request never reached the server, or was rejected before the server acted on it."""
 
 
 class Unanswered(PerRequestError):
-    """The request may have reached the server."""
+    """The request got no answer, and may have reached the server."""
 
 
 class McpTransport(Protocol):
+    """The way to one MCP server: stdio or HTTP."""
+
     def open(self, on_end: Callable[[], None]) -> AbstractAsyncContextManager[Any]:
         """The SDK's pair of streams. `on_end` is called if the server goes."""
 
     def scrub(self, text: str) -> str: ...
 
-    def troubles(self) -> str:
+    def diagnostics(self) -> str:
         """What is known of why it failed, such as its stderr."""
 
 
 class _Connection:
+    """One connection to a server, which lives in a task of its own."""
+
     def __init__(self, transport: McpTransport) -> None:
         self.stale = True
         self.listed: list[Any] = []
-        self.leave = asyncio.Event()
+        self.closing = asyncio.Event()
         self.client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
         self._transport = transport
-        self.task = asyncio.create_task(self._live())
+        self.task = asyncio.create_task(self._run())
 
     @property
     def alive(self) -> bool:
-        return not self.task.done() and not self.leave.is_set()
+        return not self.task.done() and not self.closing.is_set()
 
-    async def _live(self) -> BaseException | None:
+    async def _run(self) -> BaseException | None:
         try:
             async with Client(
-                self._transport.open(self.leave.set),
+                self._transport.open(self.closing.set),
                 client_info=types.Implementation(name="tackroom", version=VERSION),
-                message_handler=self._hear,
-                middleware=[self._sift],
+                message_handler=self._on_message,
+                middleware=[self._filter_tool_list],
                 validate_tool_results=False,
                 cache=None,
             ) as client:
                 self.client.set_result(client)
-                await self.leave.wait()
+                await self.closing.wait()
         except Exception as error:
             return _innermost(error)
         return None
@@ -85,19 +89,22 @@ class _Connection:
         return self.client.result()
 
     async def close(self) -> None:
-        self.leave.set()
+        self.closing.set()
         try:
             if self.client.done():
-                await asyncio.wait([self.task], timeout=_GOODBYE_SECONDS)
+                await asyncio.wait([self.task], timeout=_CLOSE_SECONDS)
         finally:
             self.task.cancel()
             await asyncio.wait([self.task])
 
-    async def _hear(self, message: object) -> None:
+    async def _on_message(self, message: object) -> None:
         self.stale |= isinstance(message, types.ToolListChangedNotification)
 
-    async def _sift(self, message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
-        """The SDK refuses a whole list for one odd tool. It gets only what it needs: the current revision's headers."""
+    async def _filter_tool_list(self, message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+        """Keep a `tools/list` result as it came, and hand the SDK a reduced one.
+
+        The SDK refuses a whole list for one odd tool. It gets only what it needs: the current revision's headers.
+        """
         result = await send(message)
         if message.method != "tools/list" or not isinstance(result.get("tools"), list):
             return result
@@ -111,7 +118,7 @@ class _Connection:
 
 
 class McpClient:
-    """A `Server`. `on_listing` hears of each list of tools before anything goes by it."""
+    """The `ConnectorServer` for an MCP server. `on_listing` gets each list of tools before anything uses it."""
 
     def __init__(
         self, connector: Connector, transport: McpTransport, on_listing: Callable[[ToolListing], None] = lambda _: None
@@ -120,15 +127,17 @@ class McpClient:
         self._transport = transport
         self._on_listing = on_listing
         self._connection: _Connection | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self.listing = ToolListing()
         self.revision = ""
 
     async def ready(self) -> None:
-        async with self._turn:
+        async with self._lock:
             if self._connection and not self._connection.alive:
                 await self.close()
-            connection = self._connection = self._connection or _Connection(self._transport)
+            if self._connection is None:
+                self._connection = _Connection(self._transport)
+            connection = self._connection
             if not connection.stale:
                 return
             try:
@@ -141,7 +150,7 @@ class McpClient:
                 raise
             except Exception as error:
                 await self.close()
-                raise ConnectorError(self._why_not(error)) from None
+                raise ConnectorError(self._start_failure(error)) from None
             self.listing = listing
             self.revision = client.protocol_version
             self._on_listing(listing)
@@ -164,18 +173,22 @@ class McpClient:
         except TimeoutError:
             raise OutcomeUnknown(f"The connector {name} gave no answer in {format_duration(seconds)}.") from None
         except SessionNotFoundError:
-            connection.leave.set()
+            connection.closing.set()
             raise ServerSessionLost(f"The connector {name} has ended its session.") from None
         except NotCarriedOut as error:
-            raise ConnectorError(self._said(f"The connector {name} did not take the call: {error}")) from None
+            raise ConnectorError(
+                self._scrubbed_message(f"The connector {name} did not take the call: {error}")
+            ) from None
         except Exception as error:
-            if _is_the_servers(error):
+            if _is_server_error(error):
                 if self._connector.url and "session" in str(error).lower():
-                    # Many servers that have forgotten a session say so in words, and not by the status for it.
-                    connection.leave.set()
-                raise ConnectorError(self._said(f"The connector {name} answered with an error: {error}")) from None
-            lost = f"The connector {name} gave no result: {_plainly(error)}."
-            raise OutcomeUnknown(self._said(lost, self._transport.troubles())) from None
+                    # Many servers that have forgotten a session say so in a message, and not by the status for it.
+                    connection.closing.set()
+                raise ConnectorError(
+                    self._scrubbed_message(f"The connector {name} answered with an error: {error}")
+                ) from None
+            lost = f"The connector {name} gave no result: {_describe(error)}."
+            raise OutcomeUnknown(self._scrubbed_message(lost, self._transport.diagnostics())) from None
         plain = result.model_dump(mode="json", by_alias=True, exclude_none=True)
         scrubbed: Answer = _scrubbed(plain, self._transport.scrub)
         return scrubbed
@@ -200,34 +213,39 @@ class McpClient:
                 elif tool["name"] in tools or tool["name"] in unusable:
                     tools.pop(tool["name"], None)
                     unusable[tool["name"]] = "two tools have that name"
-                elif isinstance(how := tool.get("execution"), dict) and how.get("taskSupport") == "required":
+                elif _requires_a_task(tool):
                     unusable[tool["name"]] = "it runs only as an MCP task"
                 elif _is_modern(client) and isinstance(tool.get("inputSchema"), dict) and tool["name"] not in kept:
                     unusable[tool["name"]] = "its schema has an invalid x-mcp-header"
                 else:
                     tools[tool["name"]] = ToolDefinition(str(tool.get("description") or ""), tool.get("inputSchema"))
             # An empty page counts as a tool, so that a server cannot send pages without end.
-            if (count := count + (not connection.listed)) > MAX_TOOLS:
+            if not connection.listed:
+                count += 1
+            if count > MAX_TOOLS:
                 raise ConnectorError(f"it lists over {MAX_TOOLS:,} tools")
-            if not (cursor := page.next_cursor):
+            cursor = page.next_cursor
+            if not cursor:
                 return ToolListing(tools, unusable)
 
-    def _why_not(self, error: Exception) -> str:
+    def _start_failure(self, error: Exception) -> str:
         connector = self._connector
-        problem = _plainly(error)
+        problem = _describe(error)
         if isinstance(error, TimeoutError):
             waited = format_duration(connector.start_timeout)
             problem = f"it gave no answer in {waited}. If it needs longer, raise its `start_timeout`"
         failed = "cannot be used" if connector.url else "did not start"
         ending = "" if isinstance(error, NotCarriedOut | TackroomError) else "."
-        return self._said(f"The connector {connector.name} {failed}: {problem}{ending}", self._transport.troubles())
+        return self._scrubbed_message(
+            f"The connector {connector.name} {failed}: {problem}{ending}", self._transport.diagnostics()
+        )
 
-    def _said(self, *lines: str) -> str:
+    def _scrubbed_message(self, *lines: str) -> str:
         return "\n".join(self._transport.scrub(line)[:_ERROR_CHARACTERS] for line in lines if line)
 
 
-def _is_the_servers(error: Exception) -> bool:
-    """The SDK reports a reply that it could not read as if the server had sent an error."""
+def _is_server_error(error: Exception) -> bool:
+    """Whether the server sent this error. The SDK reports a reply that it could not read in the same way."""
     return type(error) is MCPError and error.code != types.PARSE_ERROR and not error.message.startswith("SSE stream")
 
 
@@ -240,11 +258,16 @@ def _is_named(tool: Any) -> bool:
     return isinstance(name, str) and 0 < len(name) <= _MAX_NAME and name.isprintable()
 
 
+def _requires_a_task(tool: Mapping[str, Any]) -> bool:
+    execution = tool.get("execution")
+    return isinstance(execution, dict) and execution.get("taskSupport") == "required"
+
+
 def _innermost(error: BaseException) -> BaseException:
     return _innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
-def _plainly(error: BaseException) -> str:
+def _describe(error: BaseException) -> str:
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         return f"its reply is not valid MCP ({'.'.join(map(str, first['loc']))}: {first['msg']})"

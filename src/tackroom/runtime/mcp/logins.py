@@ -1,4 +1,4 @@
-"""What is kept of a user's sign-in to one server."""
+"""The stored OAuth login to one MCP server."""
 
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from tackroom.runtime.private_files import read_private, write_private
 
 
 class StoredLogin:
-    """It holds `tokens`, the `client` that they belong to, and the scopes that a session has found `wanted`."""
+    """A login's file. It holds `tokens`, the `client` that they belong to, and the scopes that a session `wanted`."""
 
     def __init__(self, home: Path, url: str) -> None:
         self._home = home

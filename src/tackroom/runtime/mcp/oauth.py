@@ -1,4 +1,4 @@
-"""OAuth. A session uses and refreshes the tokens that a person's login has left, and never starts a login itself."""
+"""OAuth for MCP servers. A session uses and refreshes the tokens of the user's login, and never starts one itself."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
@@ -27,8 +27,8 @@ from tackroom.runtime.mcp.logins import StoredLogin
 _SCRUBBED = "tackroom_oauth_token"
 
 
-class _Tokens:
-    """The SDK's storage. With `anew` it starts empty, and the earlier login stands until there is a new one."""
+class _TokenStorage:
+    """The SDK's token storage. With `anew` it starts empty, and the earlier login stands until there is a new one."""
 
     def __init__(self, login: StoredLogin | None, scrubber: Scrubber, *, anew: bool) -> None:
         self._login = login
@@ -39,11 +39,14 @@ class _Tokens:
         self.client: OAuthClientInformationFull | None = None
 
     async def get_tokens(self) -> OAuthToken | None:
-        if self._login and not self._anew and (kept := self._login.read()).get("tokens"):
+        if not self._login or self._anew:
+            return self.tokens
+        kept = self._login.read()
+        if kept.get("tokens"):
             self.tokens = OAuthToken.model_validate(kept["tokens"])
             self.client = OAuthClientInformationFull.model_validate(kept["client"])
             self._learn(self.tokens)
-        elif self._login and not self._anew:
+        else:
             self.tokens = None
         return self.tokens
 
@@ -70,9 +73,14 @@ def _metadata(redirect: str) -> OAuthClientMetadata:
     return OAuthClientMetadata(client_name="tackroom", redirect_uris=[AnyUrl(redirect)])
 
 
-class _Provider(OAuthClientProvider):
+class _OAuthProvider(OAuthClientProvider):
+    """The SDK's OAuth client, made to accept the servers of an older MCP revision."""
+
     async def _read_oauth_metadata(self, response: httpx2.Response, expected_issuer: str) -> bool:
-        """A server of 2025-03-26 names no authorization server, and may be its own under a path of the same origin."""
+        """Read the metadata, accepting an issuer under another path of the same origin.
+
+        A server of 2025-03-26 names no authorization server, and may be its own under such a path.
+        """
         if self.context.auth_server_url is None and response.status_code == 200:
             with suppress(ValidationError):
                 issuer = str(OAuthMetadata.model_validate_json(await response.aread()).issuer)
@@ -81,18 +89,23 @@ class _Provider(OAuthClientProvider):
         return await super()._read_oauth_metadata(response, expected_issuer)
 
 
-class _Unattended(_Provider):
+class _SessionOAuth(_OAuthProvider):
+    """OAuth for a session, which takes the stored login afresh for each request."""
+
     async def async_auth_flow(self, request: httpx2.Request) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
         # Another process may have logged in or out, or have used up the refresh token that this one holds.
         tokens = await self.context.storage.get_tokens()
         if tokens != self.context.current_tokens:
             self.context.clear_tokens()
-            self.context.current_tokens, self.context.client_info = tokens, await self.context.storage.get_client_info()
+            client_info = await self.context.storage.get_client_info()
+            self.context.current_tokens = tokens
+            self.context.client_info = client_info
         flow = super().async_auth_flow(request)
         try:
             outgoing = await anext(flow)
             while True:
-                outgoing = await flow.asend((yield outgoing))
+                response = yield outgoing
+                outgoing = await flow.asend(response)
         except StopAsyncIteration:
             return
         finally:
@@ -100,31 +113,33 @@ class _Unattended(_Provider):
 
 
 def unattended(connector: Connector, login: StoredLogin, scrubber: Scrubber, advice: str) -> httpx2.Auth | None:
-    if (oauth := connector.oauth) is None:
+    """The authentication for a session's requests to a connector, or None if it uses no OAuth."""
+    oauth = connector.oauth
+    if oauth is None:
         return None
     if oauth.grant == "client_credentials":
 
         async def chosen(offered: list[str]) -> list[str]:
             return list(oauth.scopes) or offered
 
-        storage = _Tokens(None, scrubber, anew=True)
+        storage = _TokenStorage(None, scrubber, anew=True)
         secret = placeholder(oauth.client_secret or "")
         return ClientCredentialsOAuthProvider(
             connector.url, storage, oauth.client_id or "", secret, issuer=oauth.issuer, select_scopes=chosen
         )
 
     async def refuse(scopes: list[str]) -> list[str]:
-        """The SDK asks this just before it would register a client and send a person to sign in."""
+        """Refuse to log in. The SDK calls this just before it would register a client and send the user to sign in."""
         login.update(wanted=scopes)
         needs = f" with the scopes {' '.join(scopes)[:300]}" if scopes else ""
         raise NotCarriedOut(f"it needs a login{needs}. {advice}")
 
-    storage = _Tokens(login, scrubber, anew=False)
-    return _Unattended(connector.url, _metadata("http://127.0.0.1/callback"), storage, select_scopes=refuse)
+    storage = _TokenStorage(login, scrubber, anew=False)
+    return _SessionOAuth(connector.url, _metadata("http://127.0.0.1/callback"), storage, select_scopes=refuse)
 
 
-class Attended(_Provider):
-    """One login by a person. `visit` takes them to an address, and gives what their browser came back with."""
+class InteractiveOAuth(_OAuthProvider):
+    """OAuth for one login by the user. `visit` takes them to a URL, and returns what their browser brings back."""
 
     def __init__(
         self,
@@ -139,7 +154,7 @@ class Attended(_Provider):
         self._visit = visit
         self._address = ""
         self._wanted: list[str] = login.read().get("wanted", [])
-        self._storage = _Tokens(login, scrubber, anew=True)
+        self._storage = _TokenStorage(login, scrubber, anew=True)
         if oauth.client_id:
             self._storage.client = OAuthClientInformationFull(
                 client_id=oauth.client_id,
@@ -162,7 +177,9 @@ class Attended(_Provider):
             raise NotCarriedOut("it refuses the token that its own login gave. Check the connector's `oauth.scopes`.")
         client = self.context.client_info
         known = self.context.oauth_metadata
-        ways = (known and known.token_endpoint_auth_methods_supported) or ["client_secret_basic"]
+        ways = ["client_secret_basic"]
+        if known and known.token_endpoint_auth_methods_supported:
+            ways = known.token_endpoint_auth_methods_supported
         if client and client.client_secret and "client_secret_basic" not in ways:
             client.token_endpoint_auth_method = "client_secret_post"
         return list(self._oauth.scopes) or [*offered, *self._wanted]

@@ -1,4 +1,4 @@
-"""A server that is reached over HTTP.
+"""The HTTP transport to a remote MCP server.
 
 The SDK sees only placeholders. A secret's value is put in as a request leaves, by the same rules as in the proxy.
 """
@@ -33,11 +33,14 @@ def net_request(url: str | httpx2.URL, method: str = "POST") -> NetRequest:
     url = httpx2.URL(url)
     scheme: Literal["http", "https"] = "https" if url.scheme == "https" else "http"
     port = url.port or usual_port(scheme)
-    return NetRequest(canonical_host(url.host), port, method, scheme, url.raw_path.decode())
+    return NetRequest(canonical_host(url.host), port, method=method, scheme=scheme, target=url.raw_path.decode())
 
 
 def sign_in_problem(server: NetRequest, request: NetRequest) -> str | None:
-    """A server names the addresses that sign a user in, and a token must not cross the network in the clear."""
+    """Why a sign-in request may not be made, or None if it may.
+
+    A server names the addresses that sign a user in, and a token must not cross the network in the clear.
+    """
     own = (request.host, request.port) == (server.host, server.port)
     if own or request.scheme == "https" or (is_loopback(request.host) and is_loopback(server.host)):
         return None
@@ -45,7 +48,7 @@ def sign_in_problem(server: NetRequest, request: NetRequest) -> str | None:
 
 
 class HttpServer:
-    """A `Transport`."""
+    """The `McpTransport` to a server over streamable HTTP or SSE."""
 
     def __init__(self, connector: Connector, vault: Vault, auth: httpx2.Auth | None, advice: str) -> None:
         self._connector = connector
@@ -57,15 +60,15 @@ class HttpServer:
     def scrub(self, text: str) -> str:
         return self._vault.scrubber.text(text)
 
-    def troubles(self) -> str:
+    def diagnostics(self) -> str:
         return self._status
 
     def client(self) -> httpx2.AsyncClient:
         connector = self._connector
         headers = httpx2.Headers({"user-agent": f"tackroom/{VERSION}", "accept-encoding": "identity"})
         headers.update({name: with_placeholders(text, connector.secrets) for name, text in connector.headers.items()})
-        return _Client(
-            self._judge,
+        return _CheckedClient(
+            self._error_for,
             transport=_GuardedTransport(connector, self._vault),
             auth=self._auth,
             headers=headers,
@@ -92,8 +95,11 @@ class HttpServer:
         ):
             yield streams
 
-    def _judge(self, request: httpx2.Request, response: httpx2.Response) -> Exception | None:
-        """The SDK reports every status alike, and so cannot tell a call that was refused from one that was lost."""
+    def _error_for(self, request: httpx2.Request, response: httpx2.Response) -> Exception | None:
+        """The error to raise for a response, or None to leave it to the SDK.
+
+        The SDK reports every status alike, and so cannot tell a call that was refused from one that was lost.
+        """
         status = response.status_code
         streamable = self._connector.transport == "http"
         if request.method != "POST" and streamable:
@@ -112,10 +118,14 @@ class HttpServer:
         return None
 
 
-class _Client(httpx2.AsyncClient):
-    def __init__(self, judge: Callable[[httpx2.Request, httpx2.Response], Exception | None], **settings: Any) -> None:
+class _CheckedClient(httpx2.AsyncClient):
+    """An HTTP client that raises the errors which tell a refused request from a lost one."""
+
+    def __init__(
+        self, error_for: Callable[[httpx2.Request, httpx2.Response], Exception | None], **settings: Any
+    ) -> None:
         super().__init__(**settings)
-        self._judge = judge
+        self._error_for = error_for
 
     async def send(self, request: httpx2.Request, **settings: Any) -> httpx2.Response:
         try:
@@ -125,13 +135,15 @@ class _Client(httpx2.AsyncClient):
         except _NEVER_SENT as error:
             reason = str(error) or "no answer"
             raise NotCarriedOut(f"{request.url.host} cannot be reached ({reason}). Check its `url`.") from None
-        if problem := self._judge(request, response):
+        if problem := self._error_for(request, response):
             await response.aclose()
             raise problem
         return response
 
 
 class _GuardedTransport(httpx2.AsyncBaseTransport):
+    """An HTTP transport that checks where each request goes, and puts secrets into it."""
+
     def __init__(self, connector: Connector, vault: Vault) -> None:
         self._server = net_request(with_placeholders(connector.url, connector.secrets))
         self._vault = vault
@@ -149,7 +161,7 @@ class _GuardedTransport(httpx2.AsyncBaseTransport):
             self._vault.expire(names)
         if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
             assert isinstance(response.stream, httpx2.AsyncByteStream)
-            response.stream = _Bounded(response.stream)
+            response.stream = _BoundedStream(response.stream)
         return response
 
     async def aclose(self) -> None:
@@ -178,13 +190,14 @@ class _GuardedTransport(httpx2.AsyncBaseTransport):
         # Only the SDK's requests for tokens are forms. A call's arguments are JSON, and are never filled in.
         form = request.content if request.headers.get("content-type") == _FORM else b""
         headers = [(name, value) for name, value in request.headers.raw if name.lower() != b"content-length"]
-        # The current revision copies some arguments into headers, and those are the model's words too.
+        # The current revision copies some arguments into headers, and those are the model's text too.
         echoed = [pair for pair in headers if pair[0].lower().startswith(b"mcp-")]
         headers = [pair for pair in headers if pair not in echoed]
-        held = self._vault.held(place, [*headers, (b"", form)])
-        names = self._vault.wanted(place, [*headers, (b"", form)])
-        for name in (name for name in held if name not in names):
-            raise NotCarriedOut(f"the secret {name} may not go to {place.host_pattern}. Add that to its `hosts`.")
+        found = self._vault.found_in(place, [*headers, (b"", form)])
+        names = self._vault.allowed_in(place, [*headers, (b"", form)])
+        for name in found:
+            if name not in names:
+                raise NotCarriedOut(f"the secret {name} may not go to {place.host_pattern}. Add that to its `hosts`.")
         if not names:
             return request, ()
         target, headers = await self._vault.fill(names, request.url.raw_path, headers)
@@ -195,14 +208,17 @@ class _GuardedTransport(httpx2.AsyncBaseTransport):
         return filled, names
 
 
-class _Bounded(httpx2.AsyncByteStream):
+class _BoundedStream(httpx2.AsyncByteStream):
+    """A response's body, which fails once it passes `MAX_MESSAGE`."""
+
     def __init__(self, stream: httpx2.AsyncByteStream) -> None:
         self._stream = stream
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
         async for chunk in self._stream:
-            if (size := size + len(chunk)) > MAX_MESSAGE:
+            size += len(chunk)
+            if size > MAX_MESSAGE:
                 raise Unanswered(f"it sent a message of over {MAX_MESSAGE >> 20} MiB")
             yield chunk
 

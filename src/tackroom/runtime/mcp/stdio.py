@@ -1,4 +1,4 @@
-"""A server that is a program in a sandbox, and speaks one message a line on its stdio."""
+"""The stdio transport to an MCP server that is a program in a sandbox, and speaks one message a line."""
 
 import asyncio
 import json
@@ -18,7 +18,7 @@ from tackroom.runtime.workspace.git_workspace import GitWorkspace
 
 
 class StdioServer:
-    """A `Transport`. `hints` tells what its sandbox refused it."""
+    """The `McpTransport` to a server on stdio. `hints` tells what its sandbox refused it."""
 
     def __init__(
         self,
@@ -33,8 +33,8 @@ class StdioServer:
         self.scrub = scrub
         self._program: Program | None = None
 
-    def troubles(self) -> str:
-        return "\n".join(filter(None, [self._program.troubles() if self._program else "", *self._hints()]))
+    def diagnostics(self) -> str:
+        return "\n".join(filter(None, [self._program.diagnostics() if self._program else "", *self._hints()]))
 
     @asynccontextmanager
     async def open(self, on_end: Callable[[], None]) -> AsyncIterator[Any]:
@@ -62,8 +62,9 @@ async def _receive(
 ) -> None:
     with deliver, suppress(anyio.BrokenResourceError):
         async for value in program.messages():
+            line = json.dumps(value)
             try:
-                message = jsonrpc_message_adapter.validate_json(line := json.dumps(value), by_name=False)
+                message = jsonrpc_message_adapter.validate_json(line, by_name=False)
             except ValueError:
                 program.keep(f"{line}\n".encode())
             else:

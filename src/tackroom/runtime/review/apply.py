@@ -13,8 +13,8 @@ from pathlib import Path
 from tackroom.core.errors import GitError, Hint
 from tackroom.core.frozen import frozen
 from tackroom.runtime import safe_files
-from tackroom.runtime.git.command import Git, join, said, some, split
-from tackroom.runtime.git.snapshot_store import sync
+from tackroom.runtime.git.command import Git, format_paths, join, output_text, split
+from tackroom.runtime.git.snapshot_store import fsync_path
 from tackroom.runtime.review import obstacles
 from tackroom.runtime.review.backups import Backups, new_backup_directory
 from tackroom.runtime.review.undo_log import Settled, UndoLog, locked
@@ -25,9 +25,10 @@ Stamps = dict[bytes, tuple[int, int, int] | None]
 
 
 @frozen
-class Patch:
-    """`git` converts the working tree's files to the form that `content` was made from, and back."""
+class WorkTreePatch:
+    """A patch, and the paths that it touches."""
 
+    # Converts the working tree's files to the form that `content` was made from, and back.
     git: Git
     content: bytes
     paths: list[bytes]
@@ -35,7 +36,7 @@ class Patch:
 
 @frozen
 class Apply:
-    """It has no point of no return: until it is marked as done, it is undone."""
+    """The undo log's entry for an apply. It has no point of no return: until it is marked as done, it is undone."""
 
     root: str
     backup_directory: str
@@ -51,8 +52,8 @@ class Apply:
         self.backups.discard()
 
 
-def apply(log: UndoLog, root: Path, patches: Iterable[Patch]) -> None:
-    """Put in the first of these patches that fits. They are all the same change."""
+def apply(log: UndoLog, root: Path, patches: Iterable[WorkTreePatch]) -> None:
+    """Apply the first of these patches that fits. They are all the same change."""
     operation = Apply(str(root), new_backup_directory(root))
     backups = operation.backups
     with locked(log.home, root), log.all_or_nothing(operation):
@@ -63,7 +64,7 @@ def apply(log: UndoLog, root: Path, patches: Iterable[Patch]) -> None:
         added = [path for path in written if not safe_files.is_file(root, path)]
         if in_the_way := obstacles.untracked_in_the_way(root, added, removed):
             raise GitError(
-                f"The change would overwrite or remove files that it does not show: {some(in_the_way)}. "
+                f"The change would overwrite or remove files that it does not show: {format_paths(in_the_way)}. "
                 "Move them, then apply again."
             )
         git.run("checkout-index", "--all", f"--prefix={backups.staged}/")
@@ -72,12 +73,17 @@ def apply(log: UndoLog, root: Path, patches: Iterable[Patch]) -> None:
         backups.take(set(paths))
         if saved := [path for path, stamp in _stamps(root, paths).items() if stamp != stamps[path]]:
             backups.discard()
-            raise GitError(f"{some(saved)} changed while the patch was being made. Apply again.")
+            raise GitError(f"{format_paths(saved)} changed while the patch was being made. Apply again.")
         _swap(root, backups.staged, written, removed)
 
 
-def _patch_copies(root: Path, patches: Iterable[Patch], scratch: Path, session: str) -> tuple[Git, list[bytes], Stamps]:
-    """Gives git on an index that holds the patched files and nothing else, their paths, and how they were."""
+def _patch_copies(
+    root: Path, patches: Iterable[WorkTreePatch], scratch: Path, session: str
+) -> tuple[Git, list[bytes], Stamps]:
+    """Apply a patch to copies of its files.
+
+    Returns git on an index that holds the patched files and nothing else, their paths, and the originals' stamps.
+    """
     problem = ""
     is_already_in = False
     (scratch / "objects").mkdir()
@@ -88,12 +94,12 @@ def _patch_copies(root: Path, patches: Iterable[Patch], scratch: Path, session: 
         present = [path for path, stamp in stamps.items() if stamp]
         git.run("update-index", "--add", "-z", "--stdin", data=join(present))
         if lost := obstacles.lost_in_filtering(git, _blobs(git)):
-            problem = f"{some(lost)} hold more than their git filter stores."
+            problem = f"{format_paths(lost)} hold more than their git filter stores."
             continue
         done = git.attempt(*_APPLY, data=patch.content)
         if done.returncode == 0:
             return git, patch.paths, stamps
-        problem = said(done.stderr)
+        problem = output_text(done.stderr)
         is_already_in |= git.attempt(*_APPLY, "--check", "--reverse", data=patch.content).returncode == 0
     if is_already_in:
         raise GitError(f"The change is already in {root}.")
@@ -105,7 +111,7 @@ def _patch_copies(root: Path, patches: Iterable[Patch], scratch: Path, session: 
 
 
 def _stamps(root: Path, paths: list[bytes]) -> Stamps:
-    """What tells that a file has been saved. None where there is no file."""
+    """Each file's inode, size and time, which tell that it has been saved. None where there is no file."""
     stamps: Stamps = dict.fromkeys(paths)
     for path in paths:
         if safe_files.is_file(root, path):
@@ -120,7 +126,10 @@ def _blobs(git: Git) -> dict[bytes, str]:
 
 
 def _finish_file(root: Path, staged: Path, path: bytes) -> None:
-    """git makes each file anew, which would open a private one to all, and leaves it to be written back some time."""
+    """Give a staged file the original's permissions, and sync it.
+
+    git makes each file anew, which would open a private one to all, and leaves it to be written back some time.
+    """
     new = staged / os.fsdecode(path)
     old_mode = safe_files.mode_of(root, path) or 0
     if stat.S_ISREG(old_mode):
@@ -128,10 +137,11 @@ def _finish_file(root: Path, staged: Path, path: bytes) -> None:
         # Of a program, whoever may read it may run it.
         runnable = (kept & 0o444) >> 2 if new.stat().st_mode & stat.S_IXUSR else 0
         new.chmod(kept | runnable)
-    sync(new)
+    fsync_path(new)
 
 
 def _swap(root: Path, staged: Path, written: list[bytes], removed: set[bytes]) -> None:
+    """Move the staged files into the working tree, and delete the removed ones."""
     for path in removed:
         if safe_files.is_file(root, path):
             (root / os.fsdecode(path)).unlink()

@@ -19,14 +19,16 @@ from typing import TypedDict
 
 from tackroom.core.frozen import frozen
 from tackroom.runtime import safe_files
-from tackroom.runtime.git.command import some
-from tackroom.runtime.git.snapshot_store import sync
+from tackroom.runtime.git.command import format_paths
+from tackroom.runtime.git.snapshot_store import fsync_path
 
 _CHUNK = 1 << 20
 _MAX_TEXT_BYTES = 16 << 20
 
 
-class _File(TypedDict):
+class _PlannedFile(TypedDict):
+    """One file's entry in `plan.json`."""
+
     path: str
     existed: bool
     # Whether the command is meant to change it. git also rewrites uncommitted files while it gives up on a merge.
@@ -35,7 +37,9 @@ class _File(TypedDict):
 
 
 class _Plan(TypedDict):
-    files: list[_File]
+    """The content of `plan.json`: what was backed up."""
+
+    files: list[_PlannedFile]
     # Each directory on the way to those files, with its mode, or None if it did not exist.
     directories: dict[str, int | None]
 
@@ -46,6 +50,8 @@ def new_backup_directory(root: Path) -> str:
 
 @frozen
 class Backups:
+    """One command's backups of the files under `root`, kept in `directory`."""
+
     root: Path
     directory: Path
 
@@ -60,10 +66,13 @@ class Backups:
         self.staged.mkdir()
         (self.directory / "old").mkdir()
 
-    def take(self, changing: Collection[bytes], bystanders: Collection[bytes] = ()) -> None:
-        """Call it once the new files are staged. Nothing in the working tree may change until it returns."""
+    def take(self, changing: Collection[bytes], uncommitted: Collection[bytes] = ()) -> None:
+        """Back up the files that are to change, and the `uncommitted` ones beside them.
+
+        Call it once the new files are staged. Nothing in the working tree may change until it returns.
+        """
         plan = _Plan(files=[], directories={})
-        for number, path in enumerate(sorted({*changing, *bystanders})):
+        for number, path in enumerate(sorted({*changing, *uncommitted})):
             existed = safe_files.is_file(self.root, path)
             if existed and path in changing:
                 link_or_copy(self.root / os.fsdecode(path), self._backup(number))
@@ -72,17 +81,17 @@ class Backups:
                 shutil.copy2(self.root / os.fsdecode(path), self._backup(number), follow_symlinks=False)
             digest = _digest(self.staged, path)
             plan["files"].append(
-                _File(path=os.fsdecode(path), existed=existed, changing=path in changing, staged_digest=digest)
+                _PlannedFile(path=os.fsdecode(path), existed=existed, changing=path in changing, staged_digest=digest)
             )
             for place in (path, *safe_files.parents(path)):
                 mode = safe_files.mode_of(self.root, place) or 0
                 plan["directories"][os.fsdecode(place)] = stat.S_IMODE(mode) if stat.S_ISDIR(mode) else None
         draft = self.directory / "plan.new"
         draft.write_text(json.dumps(plan))
-        sync(draft)
-        sync(self.directory / "old")
+        fsync_path(draft)
+        fsync_path(self.directory / "old")
         draft.rename(self.directory / "plan.json")
-        sync(self.directory)
+        fsync_path(self.directory)
 
     @property
     def is_taken(self) -> bool:
@@ -92,7 +101,7 @@ class Backups:
         return [os.fsencode(file["path"]) for file in self._plan()["files"] if file["changing"]]
 
     def restore(self, *, after_a_kill: bool) -> list[str]:
-        """Put every file back, and give what the user must be told. It may be cut off and run again.
+        """Put every file back, and return notes for the user. It may be cut off and run again.
 
         After a kill, a file that somebody else has written holds the user's later work, and stays. Before one, it is
         most likely a hook's doing, and is moved aside.
@@ -127,20 +136,24 @@ class Backups:
             else:
                 self._keep(backup, path)
                 moved.add(path)
-        notes = [f"Written by something else meanwhile, and left as they are: {some(left)}."] if left else []
+        notes = []
+        if left:
+            notes.append(f"Written by something else meanwhile, and left as they are: {format_paths(left)}.")
         if moved:
-            notes.append(f"Other versions of {some(moved)} are in {self._kept}. Delete that when you have looked.")
+            notes.append(
+                f"Other versions of {format_paths(moved)} are in {self._kept}. Delete that when you have looked."
+            )
         return notes
 
     def give_up(self) -> list[str]:
-        """Keep the uncommitted files that differ from their backups, and give what the user must be told."""
+        """Keep the uncommitted files that differ from their backups, and return notes for the user."""
         kept = []
         for number, file in enumerate(self._plan()["files"]):
             path = os.fsencode(file["path"])
             if not file["changing"] and not self._is_in_place(self._backup(number), path):
                 self._keep(self._backup(number), path)
                 kept.append(path)
-        return [f"Earlier versions of {some(kept)} are in {self._kept}."] if kept else []
+        return [f"Earlier versions of {format_paths(kept)} are in {self._kept}."] if kept else []
 
     def discard(self) -> None:
         """Delete the backups. Whatever was moved aside stays."""
@@ -177,7 +190,8 @@ class Backups:
             backup.parent, os.fsencode(backup.name)
         )
 
-    def _is_own_write(self, file: _File, backup: Path) -> bool:
+    def _is_own_write(self, file: _PlannedFile, backup: Path) -> bool:
+        """Whether the file holds what the command wrote, whole or cut short."""
         path = os.fsencode(file["path"])
         digest = _digest(self.root, path)
         # A write that a full disk or a kill cut short has left the start of the new content, or of the old.
@@ -212,14 +226,14 @@ def link_or_copy(source: Path, target: Path) -> None:
 
 
 def _without_carriage_returns(file: Path) -> bytes | None:
-    """None for all but a regular file of a size that text has."""
+    """A file's content less its carriage returns. None for all but a regular file of a size that text has."""
     if file.is_symlink() or not file.is_file() or file.stat().st_size > _MAX_TEXT_BYTES:
         return None
     return file.read_bytes().replace(b"\r", b"")
 
 
 def _digest(root: Path, path: bytes, size: int | None = None) -> str | None:
-    """Of a file's content or a link's target, or of their first `size` bytes. None if there is neither."""
+    """The digest of a file's content or a link's target, or of their first `size` bytes. None if there is neither."""
     entry = safe_files.open_entry(root, path)
     if entry is None:
         return None

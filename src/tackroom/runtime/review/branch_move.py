@@ -13,11 +13,10 @@ from pathlib import Path
 from tackroom.core.errors import GitError
 from tackroom.core.frozen import frozen
 from tackroom.runtime.git import project
-from tackroom.runtime.git.command import Git, join, some, split
+from tackroom.runtime.git.command import Git, format_paths, join, split
 from tackroom.runtime.review import obstacles
 from tackroom.runtime.review.backups import Backups, link_or_copy, new_backup_directory
-from tackroom.runtime.review.git_processes import remove_stale_locks, wait_for_git
-from tackroom.runtime.review.undo_log import Settled, UndoLog
+from tackroom.runtime.review.undo_log import Settled, UndoLog, remove_stale_locks, wait_for_git
 
 _UNFINISHED = {
     "MERGE_HEAD": "merge",
@@ -32,13 +31,15 @@ _RESTORED = ("index", "ORIG_HEAD")
 
 @frozen
 class BranchMove:
-    """HEAD was at `head`, on `branch`, and is to take in `commit`. The ref's move is the point of no return."""
+    """The undo log's entry for moving a checked-out branch. The ref's move is the point of no return."""
 
     root: str
     backup_directory: str
     git_dir: str
+    # The branch that HEAD was on, and the commit that it was at.
     branch: str | None
     head: str | None
+    # The commit to take in.
     commit: str
 
     @property
@@ -58,7 +59,9 @@ class BranchMove:
             pass
         elif (_branch_of(user), user.commit("HEAD")) != (self.branch, self.head):
             # The user has gone on from there. The old files would undo their work, and not the merge.
-            advice = f"HEAD has moved since, so see whether you have committed its {some(self.backups.changing())}."
+            advice = (
+                f"HEAD has moved since, so see whether you have committed its {format_paths(self.backups.changing())}."
+            )
             return Settled(False, (advice, *self.backups.give_up()), abandoned=True)
         else:
             notes = self.backups.restore(after_a_kill=after_a_kill)
@@ -96,11 +99,12 @@ class BranchMove:
 
 @frozen
 class TreeChange:
-    """What differs between HEAD and `tree`. `before` has the blob of each path that HEAD holds."""
+    """What differs between HEAD and `tree`."""
 
     tree: str
     paths: set[bytes]
     removed: set[bytes]
+    # The blob of each of `paths` that HEAD holds.
     before: dict[bytes, str]
 
 
@@ -122,31 +126,34 @@ def require_nothing_under_way(user: Git) -> None:
     git_dir = Path(user.text("rev-parse", "--absolute-git-dir"))
     for mark, action in _UNFINISHED.items():
         if (git_dir / mark).exists():
-            raise GitError(f"A {action} is under way in {user.folder}. Finish it, or run `git {action} --abort`.")
+            raise GitError(f"A {action} is under way in {user.directory}. Finish it, or run `git {action} --abort`.")
 
 
 def require_nothing_lost(user: Git, change: TreeChange) -> None:
     in_the_way = change.paths.intersection(project.uncommitted(user))
     in_the_way |= obstacles.edited(user, change.before)
-    in_the_way |= obstacles.untracked_in_the_way(user.folder, change.paths - change.before.keys(), change.removed)
+    in_the_way |= obstacles.untracked_in_the_way(user.directory, change.paths - change.before.keys(), change.removed)
     if in_the_way:
         raise GitError(
-            f"The change would overwrite or remove uncommitted, untracked or ignored files: {some(in_the_way)}. "
-            "Nothing was changed. Commit, stash or move them, then merge again."
+            f"The change would overwrite or remove uncommitted, untracked or ignored files: "
+            f"{format_paths(in_the_way)}. Nothing was changed. Commit, stash or move them, then merge again."
         )
     if lost := obstacles.lost_in_filtering(user, change.before):
         raise GitError(
-            f"The change would overwrite files that hold more than their git filter stores: {some(lost)}. Nothing was "
-            "changed. Copy what you need of them, delete them, `git restore` them, then merge again."
+            f"The change would overwrite files that hold more than their git filter stores: {format_paths(lost)}. "
+            "Nothing was changed. Copy what you need of them, delete them, `git restore` them, then merge again."
         )
 
 
 @contextlib.contextmanager
 def moving_branch(log: UndoLog, user: Git, commit: str, change: TreeChange) -> Iterator[BranchMove]:
-    """The block runs the git command that takes `commit` into HEAD, and raises if that fails."""
+    """Back up the files, and undo the block's work if it fails.
+
+    The block runs the git command that takes `commit` into HEAD, and raises if that fails.
+    """
     move = BranchMove(
-        root=str(user.folder),
-        backup_directory=new_backup_directory(user.folder),
+        root=str(user.directory),
+        backup_directory=new_backup_directory(user.directory),
         git_dir=user.text("rev-parse", "--absolute-git-dir"),
         branch=_branch_of(user),
         head=user.commit("HEAD"),
@@ -167,7 +174,8 @@ def _back_up(user: Git, move: BranchMove, change: TreeChange) -> None:
     wanted = (change.paths | uncommitted).intersection(split(staging.run("ls-files", "-z")))
     staging.run("checkout-index", f"--prefix={backups.staged}/", "-z", "--stdin", data=join(wanted))
     for name in _RESTORED:
-        if os.path.exists(source := Path(move.git_dir, name)):
+        source = Path(move.git_dir, name)
+        if os.path.exists(source):
             link_or_copy(source, backups.directory / name)
         else:
             (backups.directory / f"no-{name}").touch()

@@ -12,8 +12,8 @@ from tackroom.runtime.git.command import Git
 from tackroom.runtime.git.filters import filters_of
 from tackroom.runtime.git.identity import is_repository_of
 from tackroom.runtime.git.publish import Publisher, worktrees_by_branch
-from tackroom.runtime.git.snapshot_store import SnapshotStore, checked
-from tackroom.runtime.review.apply import Patch, apply
+from tackroom.runtime.git.snapshot_store import SnapshotStore, require_session_id
+from tackroom.runtime.review.apply import WorkTreePatch, apply
 from tackroom.runtime.review.checkout import check_out_commit, check_out_files
 from tackroom.runtime.review.merge import Merged, merge
 from tackroom.runtime.review.reject import delete_branch
@@ -21,28 +21,31 @@ from tackroom.runtime.review.undo_log import UndoLog
 
 
 class ChangeRequest:
-    """A `review` is what the session's journal is to say, should a kill come between a command and its event."""
+    """A session's change, with the commands that show, check out, merge, apply or reject it.
+
+    A command's `review` is what the session's journal is to say, should a kill come between the command and its event.
+    """
 
     def __init__(self, home: Path, session: str, base: Base, snapshot: Snapshot, branch: Branch | None) -> None:
         self._home = home.resolve()
-        self._session = checked(session)
+        self._session = require_session_id(session)
         self._base = base
         self._root = Path(base.root)
         self._snapshot = snapshot
         self._branch = branch
-        self._store = SnapshotStore.holding(home, base)
+        self._store = SnapshotStore.existing(home, base)
         self._publisher = Publisher(self._store, session, base)
 
     async def files(self) -> tuple[FileChange, ...]:
         return await off_loop(lambda: self._store.changes(self._base.snapshot, self._snapshot))
 
     async def diff(self, *, binary: bool = False) -> bytes:
-        """The agent's part alone. With `binary` it holds all that `git apply` needs."""
+        """The diff of the agent's part alone. With `binary` it holds all that `git apply` needs."""
         return await off_loop(lambda: self._store.patch(self._base.snapshot.tree, self._snapshot.tree, binary=binary))
 
-    async def checkout(self, folder: Path | None = None) -> Path:
-        """A folder to try the change in: a detached worktree where there is a branch, and else plain files."""
-        return await off_loop(lambda: self._checkout(folder))
+    async def checkout(self, directory: Path | None = None) -> Path:
+        """Make a directory to try the change in: a detached worktree where there is a branch, and else plain files."""
+        return await off_loop(lambda: self._checkout(directory))
 
     async def merge(self, review: Review | None = None, *, run_hooks: bool | None = None) -> Merged:
         """Merge the published commit into HEAD, as the user would. Cancelling this stops git, and undoes its work."""
@@ -59,7 +62,8 @@ class ChangeRequest:
 
     async def has_others_commits(self) -> bool:
         """Whether someone has added to the branch since it was published."""
-        if (branch := self._branch) is None:
+        branch = self._branch
+        if branch is None:
             return False
         tip = await off_loop(lambda: self._publisher.user.commit(f"refs/heads/{branch.name}"))
         return tip not in (None, branch.commit)
@@ -79,21 +83,21 @@ class ChangeRequest:
         return Hint(lead, f"changes apply {self._session}")
 
     def _checkout(self, asked: Path | None) -> Path:
-        folder = asked.resolve() if asked else self._default_folder()
-        if folder.is_relative_to(self._root):
-            raise UsageError(f"{folder} is inside the project. Name a folder outside {self._root}.")
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        directory = asked.resolve() if asked else self._default_directory()
+        if directory.is_relative_to(self._root):
+            raise UsageError(f"{directory} is inside the project. Name a directory outside {self._root}.")
+        if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
             if asked is None:
-                return folder
-            raise UsageError(f"{folder} is not an empty folder. Name a new one.")
+                return directory
+            raise UsageError(f"{directory} is not an empty directory. Name a new one.")
         if self._branch is None:
-            check_out_files(self._log(None), self._store, self._snapshot, folder)
+            check_out_files(self._log(None), self._store, self._snapshot, directory)
         else:
             self._publisher.deliver(self._branch.commit)
-            check_out_commit(self._log(None), self._publisher.user, self._branch.commit, folder)
-        return folder
+            check_out_commit(self._log(None), self._publisher.user, self._branch.commit, directory)
+        return directory
 
-    def _default_folder(self) -> Path:
+    def _default_directory(self) -> Path:
         name = f"{self._session}-{(self._branch or self._snapshot).commit[:8]}"
         if self._home.is_relative_to(self._root):
             return Path(tempfile.mkdtemp(prefix=f"tackroom-{name}-")).resolve() / name
@@ -115,7 +119,7 @@ class ChangeRequest:
                 f"more than the agent's change. Go back to {self._base.branch or 'that commit'}.",
                 self._apply_instead("Or use"),
             )
-        return merge(log, user, self._branch, run_hooks, stop)
+        return merge(log, user, self._branch, run_hooks=run_hooks, stop=stop)
 
     def _apply(self, log: UndoLog, starts: list[Snapshot]) -> None:
         starts = [start for start in starts if start.tree != self._snapshot.tree]
@@ -130,8 +134,11 @@ class ChangeRequest:
                 user = self._publisher.user_for(self._snapshot, written, scratch)
             apply(log, self._root, (patch for start in starts for patch in self._patches(start, user)))
 
-    def _patches(self, start: Snapshot, user: Git | None) -> Iterator[Patch]:
-        """Exact bytes come first. They fail where the checkout's line endings or filters are not the workspace's."""
+    def _patches(self, start: Snapshot, user: Git | None) -> Iterator[WorkTreePatch]:
+        """Yield the forms of the change to try, in order.
+
+        Exact bytes come first. They fail where the checkout's line endings or filters are not the workspace's.
+        """
         exact = self._patch(self._store.git, start.tree, self._snapshot.tree)
         # A filtered file may be in the sandbox as it is stored, and those bytes must not land in a working tree.
         is_filtered = bool(user and filters_of(user, exact.paths))
@@ -145,8 +152,8 @@ class ChangeRequest:
         if is_filtered:
             yield exact
 
-    def _patch(self, git: Git, old: str, new: str) -> Patch:
-        return Patch(git, self._store.patch(old, new, binary=True), self._store.differing(old, new))
+    def _patch(self, git: Git, old: str, new: str) -> WorkTreePatch:
+        return WorkTreePatch(git, self._store.patch(old, new, binary=True), self._store.differing(old, new))
 
     def _is_merged(self) -> bool:
         if self._branch is None or not is_repository_of(self._store, self._base, self._root):
@@ -154,7 +161,9 @@ class ChangeRequest:
         user = Git.users(self._root)
         # Being on the session's own branch, to try it, is no merge.
         trying = user.maybe("symbolic-ref", "--quiet", "HEAD") == f"refs/heads/{self._branch.name}"
-        targets = ([] if trying else ["HEAD"]) + ([f"refs/heads/{self._base.branch}"] if self._base.branch else [])
+        targets = [] if trying else ["HEAD"]
+        if self._base.branch:
+            targets.append(f"refs/heads/{self._base.branch}")
         return any(user.is_ancestor(self._branch.commit, target) for target in targets)
 
     def _reject(self, log: UndoLog) -> None:
@@ -162,7 +171,8 @@ class ChangeRequest:
             return
         user = self._publisher.user
         name = self._branch.name
-        if (tip := user.commit(f"refs/heads/{name}")) is None:
+        tip = user.commit(f"refs/heads/{name}")
+        if tip is None:
             return
         if name in worktrees_by_branch(user):
             raise GitError(f"{name} is checked out. Switch to another branch there, then reject again.")

@@ -12,14 +12,14 @@ from tackroom.runtime.git import project
 from tackroom.runtime.git.command import Git
 from tackroom.runtime.git.filters import LFS, names_of_filters
 from tackroom.runtime.git.snapshot_store import SnapshotStore
-from tackroom.runtime.review.git_processes import wait_for_git
-from tackroom.runtime.review.undo_log import Settled, UndoLog, locked
+from tackroom.runtime.review.undo_log import Settled, UndoLog, locked, wait_for_git
 
 
 @frozen
 class Checkout:
-    """`root` is the repository, or with no `commit` any directory that stays. The rename is the point of no return."""
+    """The undo log's entry for a checkout. Renaming `draft` to `target` is the point of no return."""
 
+    # The repository, or with no `commit` any directory that stays.
     root: str
     target: str
     draft: str
@@ -50,8 +50,8 @@ def check_out_commit(log: UndoLog, user: Git, commit: str, target: Path) -> None
     # In the new worktree, a filter that is a script of the project would be the agent's version of it.
     names = names_of_filters(project.settings(user), "smudge") - {LFS}
     off = {f"filter.{name}.{key}": "" for name in names for key in ("clean", "smudge", "process", "required")}
-    operation = _plan(user.folder, target, commit)
-    with locked(log.home, user.folder), log.all_or_nothing(operation):
+    operation = _plan(user.directory, target, commit)
+    with locked(log.home, user.directory), log.all_or_nothing(operation):
         # A worktree that was deleted by hand is still registered at its path.
         if not target.exists():
             user.attempt("worktree", "remove", str(target))
@@ -61,8 +61,8 @@ def check_out_commit(log: UndoLog, user: Git, commit: str, target: Path) -> None
 
 
 def check_out_files(log: UndoLog, store: SnapshotStore, snapshot: Snapshot, target: Path) -> None:
-    operation = _plan(store.folder, target, None)
-    with locked(log.home, store.folder), log.all_or_nothing(operation):
+    operation = _plan(store.directory, target, None)
+    with locked(log.home, store.directory), log.all_or_nothing(operation):
         store.export(snapshot.tree, Path(operation.draft))
         Path(operation.draft).rename(target)
 

@@ -62,14 +62,14 @@ def touched_hooks(user: Git, names: Iterable[str], changed: Collection[bytes]) -
         # Husky's hooks are stubs in `_`, and each runs the script of its name one directory up.
         if directory.name == "_":
             starts.append(directory.parent / name)
-        if found := _touches(user.folder, changed, starts):
-            touched[name] = found.relative_to(user.folder)
+        if found := _touches(user.directory, changed, starts):
+            touched[name] = found.relative_to(user.directory)
     return touched
 
 
 def touched_settings(user: Git, changed: Collection[bytes]) -> list[str]:
     """The settings, such as a filter's, that name a command whose code the change changes."""
-    root = user.folder
+    root = user.directory
     commands = {
         key: value for key, value in project.settings(Git.as_user(root)).items() if _COMMAND_SETTING.fullmatch(key)
     }
@@ -88,11 +88,12 @@ def without_hooks(user: Git, names: Iterable[str], skipped: Collection[str], scr
 
 
 def _hooks_directory(user: Git) -> Path:
-    """tackroom's own calls of git switch hooks off, so this one is made as the user's."""
-    return Git.as_user(user.folder).path_of("hooks")
+    """The user's hooks directory. tackroom's own calls of git switch hooks off, so this one is made as the user's."""
+    return Git.as_user(user.directory).path_of("hooks")
 
 
 def _touches(root: Path, changed: Collection[bytes], starts: Iterable[Path]) -> Path | None:
+    """The first changed path that the files in `starts` are, or name, directly or not."""
     files = {root / os.fsdecode(path) for path in changed}
     directories = {root / os.fsdecode(parent) for path in changed for parent in safe_files.parents(path)}
     # A hook may run all that is in a directory of hooks. Any other directory that it names is only its input.
@@ -147,25 +148,26 @@ def _text_of(file: Path) -> str:
 
 def _named_in(text: str, beside: Path, root: Path) -> Iterator[Path]:
     text = _with_package_scripts(text, root)
-    words = set(_WORD.findall(text))
+    tokens = set(_WORD.findall(text))
     for line in _IMPORTING.findall(text):
-        words.update(_module_files(_WORD.findall(line)))
-    for word in words:
+        tokens.update(_module_files(_WORD.findall(line)))
+    for word in tokens:
         parts = word.split("/")
         yield from (root / name for name in _READ_BY.get(parts[-1], ()))
         if word.startswith("/") and Path(word).is_relative_to(root):
             yield Path(word)
         # The start of a path is often a variable, so each of its endings may be what it means.
         for start in range(len(parts)):
-            if (ending := "/".join(parts[start:])) and not ending.startswith("/"):
+            ending = "/".join(parts[start:])
+            if ending and not ending.startswith("/"):
                 yield root / ending
                 yield beside / ending
 
 
-def _module_files(words: list[str]) -> Iterator[str]:
+def _module_files(tokens: list[str]) -> Iterator[str]:
     """The files that a line with an import may mean, as `from tools import sync` may mean tools/sync.py."""
-    package = words[1] if words[:1] == ["from"] and words[1:] else ""
-    for word in (*words, *(f"{package}.{word}" for word in words if package)):
+    package = tokens[1] if tokens[:1] == ["from"] and tokens[1:] else ""
+    for word in (*tokens, *(f"{package}.{word}" for word in tokens if package)):
         parts = [word] if "/" in word else word.strip(".").split(".")
         for length in range(1, len(parts) + 1):
             yield from ("/".join(parts[:length]) + ending for ending in _MODULE_ENDINGS)
@@ -173,8 +175,8 @@ def _module_files(words: list[str]) -> Iterator[str]:
 
 def _with_package_scripts(text: str, root: Path) -> str:
     """The text, and the scripts of package.json that it calls by way of npm or its kin."""
-    words = set(_WORD.findall(text))
-    if words.isdisjoint(_PACKAGE_MANAGERS):
+    tokens = set(_WORD.findall(text))
+    if tokens.isdisjoint(_PACKAGE_MANAGERS):
         return text
     try:
         scripts = {
@@ -182,9 +184,9 @@ def _with_package_scripts(text: str, root: Path) -> str:
         }
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return text
-    if not words.isdisjoint(("install", "i", "ci", "yarn")):
-        words.update(_INSTALLING)
-    while called := [name for name in scripts if {name, name.removeprefix("pre"), name.removeprefix("post")} & words]:
+    if not tokens.isdisjoint(("install", "i", "ci", "yarn")):
+        tokens.update(_INSTALLING)
+    while called := [name for name in scripts if {name, name.removeprefix("pre"), name.removeprefix("post")} & tokens]:
         text = "\n".join([text, *map(scripts.pop, called)])
-        words.update(_WORD.findall(text))
+        tokens.update(_WORD.findall(text))
     return text

@@ -6,7 +6,7 @@ import threading
 from tackroom.core.errors import GitError, Hint, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Branch
-from tackroom.runtime.git.command import Git, said, some, split
+from tackroom.runtime.git.command import Git, format_paths, output_text, split
 from tackroom.runtime.review import hooks
 from tackroom.runtime.review.branch_move import (
     TreeChange,
@@ -18,24 +18,28 @@ from tackroom.runtime.review.branch_move import (
 from tackroom.runtime.review.undo_log import UndoLog, locked
 
 # The hooks that can refuse a merge: any merge, and one that makes a commit. Then those that cannot.
-_GUARDS = ("reference-transaction",)
-_COMMIT_GUARDS = ("pre-merge-commit", "prepare-commit-msg", "commit-msg")
-_FOLLOWERS = ("post-merge", "post-index-change", "pre-auto-gc")
-_HOOKS = (*_GUARDS, *_COMMIT_GUARDS, *_FOLLOWERS)
+_BLOCKING_HOOKS = ("reference-transaction",)
+_BLOCKING_COMMIT_HOOKS = ("pre-merge-commit", "prepare-commit-msg", "commit-msg")
+_OTHER_HOOKS = ("post-merge", "post-index-change", "pre-auto-gc")
+_HOOKS = (*_BLOCKING_HOOKS, *_BLOCKING_COMMIT_HOOKS, *_OTHER_HOOKS)
 _POLL_SECONDS = 0.1
 
 
 @frozen
 class Merged:
-    """`skipped_hooks` did not run, because the change touches them."""
+    """The result of a merge."""
 
     head: str
+    # The hooks that did not run, because the change touches them.
     skipped_hooks: tuple[str, ...] = ()
 
 
-def merge(log: UndoLog, user: Git, branch: Branch, run_hooks: bool | None, stop: threading.Event) -> Merged:
-    """`run_hooks` is the user's word on the hooks that the change touches, if they have given it."""
-    with locked(log.home, user.folder):
+def merge(log: UndoLog, user: Git, branch: Branch, *, run_hooks: bool | None, stop: threading.Event) -> Merged:
+    """Merge a branch into HEAD, completely or not at all.
+
+    `run_hooks` says whether to run the hooks that the change touches, and is None if the user has not said.
+    """
+    with locked(log.home, user.directory):
         require_nothing_under_way(user)
         fast_forward = not user.commit("HEAD") or user.is_ancestor("HEAD", branch.commit)
         change = change_from_head(user, branch.commit if fast_forward else _merged_tree(user, branch))
@@ -43,9 +47,13 @@ def merge(log: UndoLog, user: Git, branch: Branch, run_hooks: bool | None, stop:
         makes_commit = not fast_forward or _never_fast_forwards(user)
         if makes_commit:
             _require_nothing_staged(user)
-        skipped = [] if run_hooks else _hooks_to_skip(user, change, log.session, makes_commit, run_hooks is False)
+        skipped = []
+        if not run_hooks:
+            skipped = _hooks_to_skip(
+                user, change, log.session, makes_commit=makes_commit, may_skip_guards=run_hooks is False
+            )
         with moving_branch(log, user, branch.commit, change) as move:
-            git = Git.as_user(user.folder)
+            git = Git.as_user(user.directory)
             if skipped:
                 directory = hooks.without_hooks(user, _HOOKS, skipped, move.backups.directory / "hooks")
                 git = git.configured({"core.hooksPath": directory})
@@ -54,12 +62,15 @@ def merge(log: UndoLog, user: Git, branch: Branch, run_hooks: bool | None, stop:
 
 
 def _require_nothing_staged(user: Git) -> None:
-    """git would refuse too, but only after it had reset the index, and a kill then would lose what was staged."""
+    """Raise `GitError` if the user has staged changes.
+
+    git would refuse too, but only after it had reset the index, and a kill then would lose what was staged.
+    """
     staged = split(user.run("diff-index", "--cached", "--name-only", "-z", "HEAD")) if user.commit("HEAD") else []
     if staged:
         raise GitError(
-            f"You have staged changes, which would become part of the merge commit: {some(staged)}. Nothing was "
-            "changed. Commit or unstage them, then merge again."
+            f"You have staged changes, which would become part of the merge commit: {format_paths(staged)}. "
+            "Nothing was changed. Commit or unstage them, then merge again."
         )
 
 
@@ -72,18 +83,25 @@ def _never_fast_forwards(user: Git) -> bool:
 def _merged_tree(user: Git, branch: Branch) -> str:
     trial = user.attempt("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", "HEAD", branch.commit)
     if trial.returncode not in (0, 1) or not trial.stdout:
-        raise GitError(f"git cannot try the merge, which takes git 2.38. Nothing was changed:\n{said(trial.stderr)}")
+        raise GitError(
+            f"git cannot try the merge, which takes git 2.38. Nothing was changed:\n{output_text(trial.stderr)}"
+        )
     tree, *conflicts = split(trial.stdout)
     if trial.returncode:
         raise GitError(
-            f"The change conflicts with your commits in {some(conflicts)}. Nothing was changed. "
+            f"The change conflicts with your commits in {format_paths(conflicts)}. Nothing was changed. "
             f"Run `git merge {branch.name}` to resolve it by hand."
         )
     return tree.decode()
 
 
-def _hooks_to_skip(user: Git, change: TreeChange, session: str, makes_commit: bool, may_skip_guards: bool) -> list[str]:
-    """Skipping a hook that guards the merge is the user's choice as much as running the agent's version of it."""
+def _hooks_to_skip(
+    user: Git, change: TreeChange, session: str, *, makes_commit: bool, may_skip_guards: bool
+) -> list[str]:
+    """The hooks that the change touches. Raises `UsageError` where the user must decide first.
+
+    Skipping a hook that guards the merge is the user's choice as much as running the agent's version of it.
+    """
     command = f"changes merge {session}"
     if settings := hooks.touched_settings(user, change.paths):
         raise UsageError(
@@ -92,8 +110,9 @@ def _hooks_to_skip(user: Git, change: TreeChange, session: str, makes_commit: bo
             Hint("Read the change, then run", f"{command} --hooks"),
         )
     touched = hooks.touched_hooks(user, _HOOKS, change.paths)
-    guards = (*_GUARDS, *_COMMIT_GUARDS) if makes_commit else _GUARDS
-    if not may_skip_guards and (touched_guards := [name for name in touched if name in guards]):
+    guards = (*_BLOCKING_HOOKS, *_BLOCKING_COMMIT_HOOKS) if makes_commit else _BLOCKING_HOOKS
+    touched_guards = [name for name in touched if name in guards]
+    if touched_guards and not may_skip_guards:
         raise UsageError(
             f"The change touches {touched[touched_guards[0]]}, which your {touched_guards[0]} hook may run or read on "
             "this machine. Nothing was changed. Read the change first.",
@@ -121,4 +140,4 @@ def _run_merge(git: Git, branch: Branch, stop: threading.Event) -> None:
                 if stop.is_set():
                     process.terminate()
     if process.returncode:
-        raise GitError(f"git did not merge:\n{said(output + errors) or 'It was stopped.'}")
+        raise GitError(f"git did not merge:\n{output_text(output + errors) or 'It was stopped.'}")

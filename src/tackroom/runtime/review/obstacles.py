@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from tackroom.runtime import safe_files
-from tackroom.runtime.git.command import Git, quoted
+from tackroom.runtime.git.command import Git, quote_path
 from tackroom.runtime.git.filters import LFS, filters_of
 
 
@@ -30,10 +30,10 @@ def untracked_in_the_way(root: Path, added: Iterable[bytes], removed: Iterable[b
     return found.difference(removed)
 
 
-def _files_under(root: Path, folder: bytes) -> Iterator[bytes]:
-    with os.scandir(root / os.fsdecode(folder)) as entries:
+def _files_under(root: Path, directory: bytes) -> Iterator[bytes]:
+    with os.scandir(root / os.fsdecode(directory)) as entries:
         for entry in entries:
-            path = folder + b"/" + os.fsencode(entry.name)
+            path = directory + b"/" + os.fsencode(entry.name)
             if entry.is_dir(follow_symlinks=False):
                 yield from _files_under(root, path)
             else:
@@ -46,8 +46,8 @@ def regular_files(root: Path, paths: Iterable[bytes]) -> list[bytes]:
 
 def edited(git: Git, blobs: Mapping[bytes, str]) -> set[bytes]:
     """The files whose content is not their blob's. `git status` misses those that are marked `assume-unchanged`."""
-    files = regular_files(git.folder, blobs)
-    asked = b"".join(quoted(path) + b"\n" for path in files)
+    files = regular_files(git.directory, blobs)
+    asked = b"".join(quote_path(path) + b"\n" for path in files)
     lenient = git.configured({"core.safecrlf": "false"})
     cleaned = lenient.text("hash-object", "--stdin-paths", data=asked).split()
     raw = lenient.text("hash-object", "--no-filters", "--stdin-paths", data=asked).split()
@@ -57,13 +57,12 @@ def edited(git: Git, blobs: Mapping[bytes, str]) -> set[bytes]:
 def lost_in_filtering(git: Git, blobs: Mapping[bytes, str]) -> set[bytes]:
     """The files that hold more than their filter lets into git, such as a notebook with its outputs."""
     lost = set[bytes]()
-    for path, name in filters_of(git, regular_files(git.folder, blobs)).items():
+    for path, name in filters_of(git, regular_files(git.directory, blobs)).items():
         if name == LFS:
             continue
-        content = (git.folder / os.fsdecode(path)).read_bytes()
+        content = (git.directory / os.fsdecode(path)).read_bytes()
         stored = git.run("cat-file", "blob", blobs[path])
-        if content != stored and content != git.run(
-            "cat-file", "--filters", f"--path={os.fsdecode(path)}", blobs[path]
-        ):
+        smudge = ("cat-file", "--filters", f"--path={os.fsdecode(path)}", blobs[path])
+        if content != stored and content != git.run(*smudge):
             lost.add(path)
     return lost

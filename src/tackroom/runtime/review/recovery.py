@@ -1,4 +1,4 @@
-"""Settling the commands that a kill has cut off."""
+"""Crash recovery for review commands: finishing or undoing those that a kill has cut off."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -12,20 +12,23 @@ from tackroom.runtime.review.checkout import Checkout
 from tackroom.runtime.review.reject import Reject
 from tackroom.runtime.review.undo_log import Operation, Settled, entries, lock_if_free, mark_done, read_entry
 
+# An entry of the undo log names its operation by the class's name.
 _KINDS: dict[str, Callable[..., Operation]] = {kind.__name__: kind for kind in (Apply, BranchMove, Checkout, Reject)}
 
 
 @frozen
 class Recovered:
-    """`review` is set if the command has completed, and the session's journal may not say so yet."""
+    """What became of one interrupted command."""
 
     session: str
     note: str
+    # Set if the command has completed, and the session's journal may not say so yet.
     review: Review | None = None
 
 
 def recover(home: Path) -> list[Recovered]:
-    return [recovered for entry in entries(home) if (recovered := _recover(entry))]
+    results = (_recover(entry) for entry in entries(home))
+    return [recovered for recovered in results if recovered]
 
 
 def _recover(entry: Path) -> Recovered | None:

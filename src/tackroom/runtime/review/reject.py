@@ -4,13 +4,15 @@ from pathlib import Path
 
 from tackroom.core.frozen import frozen
 from tackroom.runtime.git.command import Git
-from tackroom.runtime.review.git_processes import remove_stale_locks, wait_for_git
-from tackroom.runtime.review.undo_log import Settled, UndoLog, locked
+from tackroom.runtime.review.undo_log import Settled, UndoLog, locked, remove_stale_locks, wait_for_git
 
 
 @frozen
 class Reject:
-    """git deletes a ref in one step. What a kill could part from that step is the journal's word of it."""
+    """The undo log's entry for deleting a branch.
+
+    git deletes a ref in one step. But a kill could come between that step and the journal's event.
+    """
 
     root: str
     ref: str
@@ -24,10 +26,10 @@ class Reject:
         return Settled(user.commit(self.ref) is None)
 
     def clean_up(self) -> None:
-        """It keeps nothing."""
+        """Do nothing, since nothing was kept."""
 
 
 def delete_branch(log: UndoLog, user: Git, name: str, tip: str) -> None:
-    operation = Reject(str(user.folder), f"refs/heads/{name}", tip)
-    with locked(log.home, user.folder), log.all_or_nothing(operation):
+    operation = Reject(str(user.directory), f"refs/heads/{name}", tip)
+    with locked(log.home, user.directory), log.all_or_nothing(operation):
         user.run("update-ref", "-d", operation.ref, tip)

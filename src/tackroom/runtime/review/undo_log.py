@@ -3,6 +3,8 @@
 An entry is written before its command begins, and names all that is needed to settle it. It lies in TACKROOM_HOME and
 not in the project, so that no repository can bring an entry of its own. Renaming it to `.done` marks the command as
 complete. It then stays until the session's journal says so too.
+
+A killed command may also leave a git process that is still at work, or the lock files of one that is not.
 """
 
 import contextlib
@@ -10,7 +12,7 @@ import fcntl
 import os
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
@@ -22,13 +24,18 @@ from tackroom.runtime.private_files import read_private, write_private
 
 _WAIT_SECONDS = 30
 
+_GIT_WAIT_SECONDS = 5
+_WRITERS = frozenset((b"merge", b"push", b"read-tree", b"worktree", b"update-ref"))
+
 
 @frozen
 class Settled:
-    """Whether the command has completed, and what else the user must be told. If not, it is undone or `abandoned`."""
+    """The outcome of settling a command: it has completed, or is undone, or is abandoned."""
 
     completed: bool
+    # What else the user must be told.
     notes: tuple[str, ...] = ()
+    # It has not completed, and can no longer be undone.
     abandoned: bool = False
 
     @property
@@ -39,7 +46,7 @@ class Settled:
 
 
 class Operation(Protocol):
-    """A dataclass whose fields are plain JSON."""
+    """A command that can be finished or undone after a crash. It is a dataclass whose fields are plain JSON."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
@@ -55,15 +62,19 @@ class Operation(Protocol):
 
 @frozen
 class UndoLog:
-    """`review` is what the session's journal must say once the command has completed, if anything."""
+    """Writes one session's entries in the undo log."""
 
     home: Path
     session: str
+    # What the session's journal must say once the command has completed, if anything.
     review: Review | None = None
 
     @contextlib.contextmanager
     def all_or_nothing(self, operation: Operation) -> Iterator[None]:
-        """The caller holds the working tree's lock. If the block fails, the error says truly what became of it."""
+        """Log an operation, run the block, and settle the operation if the block fails.
+
+        The caller holds the working tree's lock. The error then says what became of the operation.
+        """
         entry = self.home / UNDO_LOG / f"{self.session}-{secrets.token_hex(4)}.json"
         content = {
             "session": self.session,
@@ -92,7 +103,7 @@ class UndoLog:
         return bool(self._completed())
 
     def acknowledge(self) -> None:
-        """The session's journal now has its completed commands."""
+        """Delete the entries of completed commands, once the session's journal has them."""
         for entry in self._completed():
             entry.unlink(missing_ok=True)
 
@@ -124,7 +135,7 @@ def read_entry(entry: Path) -> Mapping[str, Any] | None:
 
 @contextlib.contextmanager
 def locked(home: Path, root: Path) -> Iterator[None]:
-    """Be the only command at work in this working tree. None may begin over one that was cut off."""
+    """Hold the working tree's lock. Raises `GitError` if a command that was cut off there is not settled yet."""
     deadline = time.monotonic() + _WAIT_SECONDS
     while True:
         with lock_if_free(root) as is_ours:
@@ -159,3 +170,36 @@ def _require_settled(home: Path, root: Path) -> None:
                 f"A command on session {content['session']} was cut off in {root}, and is not undone yet. "
                 "Run this command again."
             )
+
+
+def wait_for_git(commit: str) -> None:
+    """Wait for the git process of a killed command, which has the commit among its arguments.
+
+    git outlives a tackroom that alone was killed, and may yet complete.
+    """
+    deadline = time.monotonic() + _GIT_WAIT_SECONDS
+    while running := [process for process, arguments, _ in _git_processes() if _writes_commit(arguments, commit)]:
+        if time.monotonic() > deadline:
+            raise GitError(f"git is still at work on it, as process {running[0]}. Let it end, or stop it.")
+        time.sleep(0.05)
+
+
+def _writes_commit(arguments: bytes, commit: str) -> bool:
+    return commit.encode() in arguments and not _WRITERS.isdisjoint(arguments.split(b"\0"))
+
+
+def remove_stale_locks(root: Path, locks: Iterable[Path]) -> None:
+    """Delete git's lock files. Raises `GitError` if any git runs in the working tree, since it might hold one."""
+    for lock in filter(Path.exists, locks):
+        for process, _, directory in _git_processes():
+            if directory.is_relative_to(root):
+                raise GitError(f"{lock} exists, and git is running there, as process {process}. Let it end.")
+        lock.unlink(missing_ok=True)
+
+
+def _git_processes() -> Iterator[tuple[str, bytes, Path]]:
+    """Each git process's id, arguments and current directory."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if (process / "comm").read_bytes() == b"git\n":
+                yield process.name, (process / "cmdline").read_bytes(), Path(os.readlink(process / "cwd"))

@@ -21,11 +21,12 @@ from tackroom.runtime.supervisor import wire
 
 
 async def attach(pipe: Pipe, argv: Sequence[str], stdio: tuple[int, int, int]) -> int:
+    """Run a program in the sandbox with these descriptors as its stdin, stdout and stderr, and return its exit code."""
     if not argv or not argv[0] or any("\0" in word for word in argv):
         raise UsageError("A command needs a program's name, and cannot hold a NUL character.")
     with contextlib.ExitStack() as stack:
         # The event loop keeps one waiter for each descriptor, and stdout may be stderr.
-        source, *sinks = (_own_copy(descriptor, stack) for descriptor in stdio)
+        source, *sinks = (_duplicate(descriptor, stack) for descriptor in stdio)
         streams = [pipe.streams.open() for _ in stdio]
         for stream in streams:
             stack.callback(stream.close)
@@ -53,7 +54,7 @@ async def attach(pipe: Pipe, argv: Sequence[str], stdio: tuple[int, int, int]) -
     return code
 
 
-def _own_copy(descriptor: int, stack: contextlib.ExitStack) -> int:
+def _duplicate(descriptor: int, stack: contextlib.ExitStack) -> int:
     try:
         copy = os.dup(descriptor)
     except OSError as error:
@@ -63,18 +64,25 @@ def _own_copy(descriptor: int, stack: contextlib.ExitStack) -> int:
 
 
 async def _ready(descriptor: int, events: int) -> None:
-    """Files and /dev/null are always ready, so they never reach the event loop, which would refuse them."""
+    """Wait until a descriptor is ready.
+
+    Files and /dev/null always are, so they never reach the event loop, which would refuse them.
+    """
     probe = select.poll()
     probe.register(descriptor, events)
     if not probe.poll(0):
         loop = asyncio.get_running_loop()
         ready = asyncio.Event()
-        reading = events == select.POLLIN
-        (loop.add_reader if reading else loop.add_writer)(descriptor, ready.set)
+        if events == select.POLLIN:
+            loop.add_reader(descriptor, ready.set)
+            stop_watching = loop.remove_reader
+        else:
+            loop.add_writer(descriptor, ready.set)
+            stop_watching = loop.remove_writer
         try:
             await ready.wait()
         finally:
-            (loop.remove_reader if reading else loop.remove_writer)(descriptor)
+            stop_watching(descriptor)
 
 
 async def _feed(descriptor: int, stream: PipeStream) -> None:
@@ -83,7 +91,8 @@ async def _feed(descriptor: int, stream: PipeStream) -> None:
         while True:
             await _ready(descriptor, select.POLLIN)
             with contextlib.suppress(BlockingIOError):
-                if not (data := os.read(descriptor, wire.MAX_DATA)):
+                data = os.read(descriptor, wire.MAX_DATA)
+                if not data:
                     break
                 await stream.write(data)
     await stream.finish()

@@ -1,4 +1,4 @@
-"""Control groups below this process's own.
+"""Control groups (cgroups v1 and v2) for sandboxes, made below this process's own.
 
 A group is locked for as long as its maker lives. So one that is not locked was left by a tackroom that was killed, and
 the next to make a group removes it.
@@ -23,7 +23,9 @@ _PREFIX = "tackroom-sandbox-"
 
 @frozen
 class CgroupParent:
-    folder: Path
+    """A control group: its directory, and its cgroup version."""
+
+    directory: Path
     version: int
 
 
@@ -38,7 +40,9 @@ def places(membership: str, mounts: str) -> dict[str, CgroupParent]:
         point = fields[4]
         kind = fields[-3]
         options = fields[-1].split(",")
-        for limit, controller in CONTROLLERS.items() if kind in ("cgroup", "cgroup2") else ():
+        if kind not in ("cgroup", "cgroup2"):
+            continue
+        for limit, controller in CONTROLLERS.items():
             version = 1 if controller in paths else 2
             path = paths.get(controller if version == 1 else "")
             holds = controller in options if version == 1 else kind == "cgroup2"
@@ -47,13 +51,13 @@ def places(membership: str, mounts: str) -> dict[str, CgroupParent]:
     return found
 
 
-def places_of(process: int | str) -> dict[str, CgroupParent]:
+def groups_of(process: int | str) -> dict[str, CgroupParent]:
     return places(_text(Path(f"/proc/{process}/cgroup")), _text(Path("/proc/self/mountinfo")))
 
 
-def is_ours_to_divide(limit: str, place: CgroupParent) -> bool:
-    handed_down = place.version == 1 or CONTROLLERS[limit] in _text(place.folder / "cgroup.subtree_control").split()
-    return handed_down and os.access(place.folder, os.W_OK)
+def can_create_child(limit: str, place: CgroupParent) -> bool:
+    is_delegated = place.version == 1 or CONTROLLERS[limit] in _text(place.directory / "cgroup.subtree_control").split()
+    return is_delegated and os.access(place.directory, os.W_OK)
 
 
 def ceilings(limit: str, own: dict[str, CgroupParent]) -> list[int]:
@@ -62,16 +66,21 @@ def ceilings(limit: str, own: dict[str, CgroupParent]) -> list[int]:
         return []
     place = own[limit]
     name, _ = settings(limit, place.version, Resources())[0]
-    return [number for folder in (place.folder, *place.folder.parents) for number in numbers_in(folder / name)]
+    return [
+        number for directory in (place.directory, *place.directory.parents) for number in numbers_in(directory / name)
+    ]
 
 
 def numbers_in(path: Path) -> list[int]:
-    """Empty for a file that is missing, or that says `max`."""
+    """The numbers in a control file. There are none in one that is missing, or that says `max`."""
     return [int(word) for word in _text(path).split() if word.isdigit()]
 
 
 def settings(limit: str, version: int, resources: Resources) -> list[tuple[str, str]]:
-    """Files and their values, in order. Any but the first forbids swap, and is missing where that is not counted."""
+    """The control files that set a limit, with their values, in order.
+
+    Any but the first forbids swap, and is missing where swap is not counted.
+    """
     if limit == "processes":
         return [("pids.max", str(resources.processes))]
     if limit == "memory":
@@ -84,9 +93,15 @@ def settings(limit: str, version: int, resources: Resources) -> list[tuple[str, 
 
 
 def breaches(limit: str, place: CgroupParent) -> int:
-    file = "pids.events" if limit == "processes" else "memory.oom_control" if place.version == 1 else "memory.events"
-    words = _text(place.folder / file).split()
-    return int(dict(zip(words[::2], words[1::2], strict=True)).get("max" if limit == "processes" else "oom_kill", 0))
+    """How often a group has hit its limit on `memory` or `processes`."""
+    if limit == "processes":
+        file = "pids.events"
+        counter = "max"
+    else:
+        file = "memory.oom_control" if place.version == 1 else "memory.events"
+        counter = "oom_kill"
+    fields = _text(place.directory / file).split()
+    return int(dict(zip(fields[::2], fields[1::2], strict=True)).get(counter, 0))
 
 
 class Cgroups:
@@ -98,57 +113,57 @@ class Cgroups:
         self._locks: dict[Path, int] = {}
 
     @property
-    def entrances(self) -> list[Path]:
+    def join_files(self) -> list[Path]:
         """The files to which a process with one thread writes 0, to join the groups.
 
         Moving a whole process takes a lock of the whole machine's, and many milliseconds. v1 can move a thread without.
         """
         names = {1: "tasks", 2: "cgroup.procs"}
-        return list(dict.fromkeys(place.folder / names[place.version] for place in self.places.values()))
+        return list(dict.fromkeys(place.directory / names[place.version] for place in self.places.values()))
 
     def add(self, limit: str, parent: CgroupParent, resources: Resources, *, may_swap: bool) -> None:
-        folder = parent.folder / self._name
-        if folder not in self._locks:
-            _remove_abandoned(parent.folder)
-            self._locks[folder] = _make_locked(folder)
+        directory = parent.directory / self._name
+        if directory not in self._locks:
+            _remove_abandoned(parent.directory)
+            self._locks[directory] = _make_locked(directory)
         for index, (name, value) in enumerate(settings(limit, parent.version, resources)):
-            if not index or (not may_swap and (folder / name).exists()):
-                (folder / name).write_text(value)
-        self.places[limit] = CgroupParent(folder, parent.version)
+            if not index or (not may_swap and (directory / name).exists()):
+                (directory / name).write_text(value)
+        self.places[limit] = CgroupParent(directory, parent.version)
 
     def remove(self) -> None:
         locks = self._locks
         self._locks = {}
-        for folder, lock in locks.items():
+        for directory, lock in locks.items():
             # A group is busy until the last of its killed processes is gone.
             for _ in range(100):
                 with contextlib.suppress(OSError):
-                    folder.rmdir()
-                if not folder.exists():
+                    directory.rmdir()
+                if not directory.exists():
                     break
                 time.sleep(0.01)
             os.close(lock)
 
 
-def _make_locked(folder: Path) -> int:
-    """Gives the descriptor that holds the lock.
+def _make_locked(directory: Path) -> int:
+    """Create and lock a group, and return the descriptor that holds the lock.
 
     Between its making and its locking, another tackroom may take the group for abandoned and remove it. It is then made
     again. A lock on the parent would prevent that, but whoever held it could hold up every sandbox of the machine.
     """
     for _ in range(_ATTEMPTS):
-        folder.mkdir(mode=0o755, exist_ok=True)
+        directory.mkdir(mode=0o755, exist_ok=True)
         with contextlib.suppress(FileNotFoundError, BlockingIOError):
-            descriptor = _lock(folder)
-            if folder.exists():
+            descriptor = _lock(directory)
+            if directory.exists():
                 return descriptor
             os.close(descriptor)
         time.sleep(0.002)
     raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))
 
 
-def _lock(folder: Path) -> int:
-    descriptor = os.open(folder, os.O_RDONLY)
+def _lock(directory: Path) -> int:
+    descriptor = os.open(directory, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError:
@@ -158,11 +173,11 @@ def _lock(folder: Path) -> int:
 
 
 def _remove_abandoned(parent: Path) -> None:
-    for folder in parent.glob(f"{_PREFIX}*"):
+    for directory in parent.glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError):
-            descriptor = _lock(folder)
+            descriptor = _lock(directory)
             try:
-                folder.rmdir()
+                directory.rmdir()
             finally:
                 os.close(descriptor)
 

@@ -1,7 +1,7 @@
-"""The limits that hold where the user has set none.
+"""The default resource limits, which hold where the user has set none.
 
-They are there to keep the host alive, and not to share it out, so each is a large part of what the machine has.
-Unlike a limit that is set, a default that cannot be enforced is left out, and the sandbox starts.
+They are there to keep the host alive, and not to share it out, so each is a large part of what the machine has. Unlike
+a limit that is set, a default that cannot be enforced is left out, and the sandbox starts.
 """
 
 import os
@@ -40,7 +40,7 @@ def for_this_machine() -> Resources:
 
 def for_this_process() -> Resources:
     """This machine's defaults, lowered so that a sandbox cannot take all that tackroom itself is allowed."""
-    places = cgroups.places_of("self")
+    places = cgroups.groups_of("self")
     memory = min([_physical_memory(), *cgroups.ceilings("memory", places)])
     defaults = for_machine(memory, os.cpu_count() or 1)
     allowed = cgroups.ceilings("processes", places)

@@ -1,4 +1,4 @@
-"""The variables that commands get. They are made here; the user's own are passed on only by name."""
+"""The environment variables that commands get. They are made here, and the user's own are passed on only by name."""
 
 import os
 import re
@@ -9,11 +9,11 @@ from pathlib import Path
 from tackroom.core.backend import SandboxSpec
 
 # These say where a toolchain is or which version to use, and never hold a credential.
-TOOLCHAIN_FOLDERS = (
+TOOLCHAIN_VARIABLES = (
     *("PYENV_ROOT", "RBENV_ROOT", "NODENV_ROOT", "NVM_DIR", "VOLTA_HOME", "ASDF_DIR", "ASDF_DATA_DIR"),
     *("CARGO_HOME", "RUSTUP_HOME", "GOROOT", "JAVA_HOME", "CONDA_PREFIX"),
 )
-_PASSED = (*TOOLCHAIN_FOLDERS, "PYENV_VERSION", "RBENV_VERSION", "NODENV_VERSION", "RUSTUP_TOOLCHAIN", "TZ")
+_PASSED = (*TOOLCHAIN_VARIABLES, "PYENV_VERSION", "RBENV_VERSION", "NODENV_VERSION", "RUSTUP_TOOLCHAIN", "TZ")
 
 _FIXED = {
     "LANG": "C.UTF-8",
@@ -33,10 +33,10 @@ _FIXED = {
 
 
 def search_path() -> list[Path]:
-    """The user's PATH. A relative entry would mean another folder inside, so it is left out."""
+    """The user's PATH. A relative entry would mean another directory inside, so it is left out."""
     entries = [*os.environ.get("PATH", "").split(os.pathsep), "/usr/bin", "/bin"]
     if "microsoft" in os.uname().release.lower():
-        # WSL adds Windows' own PATH: personal folders, with programs that cannot run in a sandbox.
+        # WSL adds Windows' own PATH: personal directories, with programs that cannot run in a sandbox.
         entries = [entry for entry in entries if not re.match("/mnt/[a-z]/", entry)]
     return list(dict.fromkeys(Path(os.path.normpath(entry)) for entry in entries if os.path.isabs(entry)))
 
@@ -48,11 +48,11 @@ def own_python() -> Path:
 
 def command_environment(spec: SandboxSpec, root: str, home: Path) -> dict[str, str]:
     passed = {name: os.environ[name] for name in _PASSED if name in os.environ}
-    return completed(passed | {"PATH": os.pathsep.join(map(str, search_path()))}, spec, root, str(home))
+    return complete_environment(passed | {"PATH": os.pathsep.join(map(str, search_path()))}, spec, root, str(home))
 
 
-def completed(toolchains: Mapping[str, str], spec: SandboxSpec, root: str, home: str) -> dict[str, str]:
-    """The variables that find a backend's programs, with those that commands get in every sandbox."""
+def complete_environment(toolchains: Mapping[str, str], spec: SandboxSpec, root: str, home: str) -> dict[str, str]:
+    """The environment variables that find a backend's programs, with those that every sandbox has."""
     environment = {**toolchains, **_FIXED, "HOME": home}
     for name in (".venv", "venv"):
         # In a setup step's sandbox, what the steps before it made is among the files.

@@ -25,18 +25,28 @@ Breach = Literal["memory", "processes"]
 
 _POLL_SECONDS = 0.25
 # A backend may have to ask a daemon. A command that succeeded waits only this long for the answer.
-_GLANCE_SECONDS = 0.003
+_QUICK_POLL_SECONDS = 0.003
 _KINDS: tuple[Breach, ...] = ("processes", "memory")
+
+SEARCH_SECONDS = 20.0
+MAX_MATCHES = 2000
+_MAX_PATH = 4096
+# A program that was refused a process gets this long to say so and exit by itself.
+_EXIT_GRACE_SECONDS = 2.0
+_OUTPUT_CAP = Enforcement("output", f"{MAX_SAVED >> 20} MiB of each command", "supervisor")
 
 
 class LimitBreaches:
-    """A rise in a counter is laid to the first command that looks."""
+    """Detects that a sandbox has hit its limit on memory or processes.
+
+    A rise in a counter is attributed to the first command that polls it.
+    """
 
     def __init__(self, pipe: Pipe) -> None:
         self._pipe = pipe
         self._seen = dict.fromkeys(_KINDS, 0)
-        self._turn = asyncio.Lock()
-        self._glance: asyncio.Task[Breach | None] | None = None
+        self._lock = asyncio.Lock()
+        self._quick_poll: asyncio.Task[Breach | None] | None = None
 
     async def during(self, request: PipeRequest, seconds: float) -> Breach | None:
         """Wait for the reply, or for a breach. A shell that is refused a process would try again for many seconds."""
@@ -45,23 +55,25 @@ class LimitBreaches:
         deadline = loop.time() + seconds
         while loop.time() < deadline and not (await asyncio.wait([request.reply], timeout=pause))[0]:
             began = loop.time()
-            if breach := await self.look():
+            if breach := await self.poll():
                 return breach
             pause = max(_POLL_SECONDS, 10 * (loop.time() - began))
         return None
 
     async def after(self, *, succeeded: bool) -> Breach | None:
+        """The limit that a command which has ended hit, if any."""
         if not succeeded:
-            return await self.look()
-        if self._glance and not self._glance.done():
+            return await self.poll()
+        if self._quick_poll and not self._quick_poll.done():
             return None
-        glance = self._glance = asyncio.create_task(self.look())
-        await asyncio.wait([glance], timeout=_GLANCE_SECONDS)
-        return glance.result() if glance.done() else None
+        quick_poll = asyncio.create_task(self.poll())
+        self._quick_poll = quick_poll
+        await asyncio.wait([quick_poll], timeout=_QUICK_POLL_SECONDS)
+        return quick_poll.result() if quick_poll.done() else None
 
-    async def look(self) -> Breach | None:
+    async def poll(self) -> Breach | None:
         risen = []
-        async with self._turn:
+        async with self._lock:
             # The next request finds out that the sandbox has ended.
             with contextlib.suppress(SandboxError, OSError):
                 counts = await self._pipe.connection.breaches() if self._pipe.alive else {}
@@ -70,16 +82,8 @@ class LimitBreaches:
         return risen[0] if risen else None
 
 
-SEARCH_SECONDS = 20.0
-MAX_MATCHES = 2000
-_MAX_PATH = 4096
-# A program that was refused a process gets this long to say so and exit by itself.
-_LAST_WORDS_SECONDS = 2.0
-_OUTPUT_CAP = Enforcement("output", f"{MAX_SAVED >> 20} MiB of each command", "supervisor")
-
-
 class RunningSandbox:
-    """Starts on first use, and again on the first use after it has ended.
+    """The `SandboxHandle` for every backend. It starts on first use, and again on the first use after it has ended.
 
     `ignore` holds patterns that `search` skips, beside those of .gitignore files. `prepare` runs before each start,
     while no process of the sandbox lives. A change to `spec` holds from the next start.
@@ -104,7 +108,7 @@ class RunningSandbox:
         self._search_seconds = search_seconds
         self._pipe: Pipe | None = None
         self._breaches: LimitBreaches | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._earlier_seconds = 0.0
         self._jobs = itertools.count(1)
 
@@ -117,9 +121,9 @@ class RunningSandbox:
         return self._earlier_seconds + (self._pipe.seconds if self._pipe else 0)
 
     async def start(self) -> Pipe:
-        async with self._turn:
+        async with self._lock:
             if self._pipe is None or not self._pipe.alive:
-                await self._retire()
+                await self._close_pipe()
                 await self._open()
             assert self._pipe
             return self._pipe
@@ -139,10 +143,10 @@ class RunningSandbox:
         self.enforced = (*enforced, *_disk_limit(resources), _OUTPUT_CAP)
 
     async def close(self) -> None:
-        async with self._turn:
-            await self._retire()
+        async with self._lock:
+            await self._close_pipe()
 
-    async def _retire(self) -> None:
+    async def _close_pipe(self) -> None:
         if self._pipe:
             await self._pipe.close()
             self._earlier_seconds += self._pipe.seconds
@@ -161,7 +165,7 @@ class RunningSandbox:
         return await attach(await self.start(), argv, (stdin, stdout, stderr))
 
     async def run(self, command: str, *, timeout: float, keep: int) -> CommandResult:
-        script = _bounded(command.encode(errors="replace"))
+        script = _require_within_payload(command.encode(errors="replace"))
         try:
             pipe = await self.start()
         except asyncio.CancelledError:
@@ -170,18 +174,21 @@ class RunningSandbox:
         breach = None
         try:
             await pipe.send(request, {"op": "run", "seconds": timeout, "keep": max(keep, 0)}, script)
-            while self._breaches and (found := await self._breaches.during(request, timeout)):
+            while self._breaches:
+                found = await self._breaches.during(request, timeout)
+                if not found:
+                    break
                 breach = found
                 if breach == "processes":
-                    if not (await asyncio.wait([request.reply], timeout=_LAST_WORDS_SECONDS))[0]:
+                    if not (await asyncio.wait([request.reply], timeout=_EXIT_GRACE_SECONDS))[0]:
                         await pipe.send(request, {"op": "cancel"})
                     break
-            return await self._judged(pipe, await pipe.answer(request, timeout), breach)
+            return await self._result_with_limit(pipe, await pipe.answer(request, timeout), breach)
         except asyncio.CancelledError:
             await pipe.send(request, {"op": "cancel"})
             return await _result(pipe, await pipe.answer(request))
 
-    async def _judged(self, pipe: Pipe, reply: PipeReply, breach: Breach | None = None) -> CommandResult:
+    async def _result_with_limit(self, pipe: Pipe, reply: PipeReply, breach: Breach | None = None) -> CommandResult:
         result = await _result(pipe, reply)
         if self._breaches:
             breach = await self._breaches.after(succeeded=result.exit_code == 0 and not breach) or breach
@@ -192,15 +199,17 @@ class RunningSandbox:
 
     async def start_job(self, command: str) -> str:
         job = str(next(self._jobs))
-        await self._call({"op": "start", "job": job}, _bounded(command.encode(errors="replace")))
+        await self._call({"op": "start", "job": job}, _require_within_payload(command.encode(errors="replace")))
         return job
 
     async def poll_job(self, job: str, *, wait: float, keep: int) -> CommandResult:
         fields = {"op": "poll", "job": job, "seconds": wait, "keep": max(keep, 0)}
-        return await self._judged(*await self._call(fields, limit=MAX_KEEP))
+        return await self._result_with_limit(*await self._call(fields, limit=MAX_KEEP))
 
     async def stop_job(self, job: str, *, keep: int) -> CommandResult:
-        return await self._judged(*await self._call({"op": "stop", "job": job, "keep": max(keep, 0)}, limit=MAX_KEEP))
+        return await self._result_with_limit(
+            *await self._call({"op": "stop", "job": job, "keep": max(keep, 0)}, limit=MAX_KEEP)
+        )
 
     async def read(self, path: str, *, limit: int) -> bytes:
         limit = max(0, min(limit, MAX_PAYLOAD))
@@ -208,7 +217,7 @@ class RunningSandbox:
         return reply.payload
 
     async def write(self, path: str, data: bytes) -> None:
-        await self._call({"op": "write", "path": path}, _bounded(data))
+        await self._call({"op": "write", "path": path}, _require_within_payload(data))
 
     async def list(self, path: str) -> tuple[str, ...]:
         _, reply = await self._call({"op": "list", "path": path}, limit=MAX_SAVED)
@@ -246,10 +255,12 @@ def _disk_limit(resources: Resources) -> tuple[Enforcement, ...]:
 def _require_variables(variables: dict[str, str]) -> None:
     for name, value in variables.items():
         if not name or "=" in name or "\0" in name + value:
-            raise SandboxError(f"The variable {name!r} cannot be set. It needs a name without `=`, and no NUL in it.")
+            raise SandboxError(
+                f"The environment variable {name!r} cannot be set. It needs a name without `=`, and no NUL in it."
+            )
 
 
-def _bounded(data: bytes) -> bytes:
+def _require_within_payload(data: bytes) -> bytes:
     if len(data) > MAX_PAYLOAD:
         raise SandboxRefusal("EFBIG", f"That is {len(data):,} bytes, and the limit is {MAX_PAYLOAD:,}")
     return data
@@ -273,7 +284,7 @@ async def _result(pipe: Pipe, reply: PipeReply) -> CommandResult:
 
 
 def _matches(payload: bytes, limit: int) -> tuple[Match, ...]:
-    """A search that was killed may leave half a line, so lines that make no sense are passed over."""
+    """Parse a search's matches. One that was killed may leave half a line, so lines that make no sense are skipped."""
     matches = []
     for line in payload.split(b"\n", limit)[:limit]:
         try:
@@ -289,7 +300,7 @@ def _matches(payload: bytes, limit: int) -> tuple[Match, ...]:
 
 
 def _skipped(payload: bytes) -> tuple[Skipped, ...]:
-    """From a search's last line, which one that was killed does not have."""
+    """Parse what a search skipped from its last line, which one that was killed does not have."""
     try:
         reasons = dict(json.loads(payload.rstrip().rpartition(b"\n")[2])["skipped"])
     except (ValueError, RecursionError, TypeError, KeyError):

@@ -48,7 +48,7 @@ __import__(entry, fromlist=["main"]).main()
 
 
 def arguments() -> tuple[str, ...]:
-    """For the sandbox's Python, which then expects `program` on its input."""
+    """The arguments for the sandbox's Python, which then expects `program` on its input."""
     return ("-I", "-S", "-B", "-X", "utf8", *loader_arguments(program()))
 
 
@@ -58,13 +58,16 @@ def program() -> bytes:
 
 
 def loader_arguments(code: bytes) -> tuple[str, ...]:
-    """For a Python that is to read `packed` code from its input, and run it. Its own arguments start at `argv[2]`."""
+    """The arguments that make a Python read `packed` code from its input, and run it.
+
+    The code's own arguments start at `argv[2]`.
+    """
     return ("-c", _LOADER, str(len(code)))
 
 
 @functools.cache
 def packed(package: ModuleType, entry: str) -> bytes:
-    """A package's modules, under the last part of its name. The loader calls `main` in the module `entry`."""
+    """Serialise a package's modules, under the last part of its name. The loader calls `main` in the module `entry`."""
     short_name = package.__name__.rpartition(".")[2]
     names = ["", *(f".{module.name}" for module in pkgutil.iter_modules(package.__path__))]
     modules = {short_name + name: _source_and_code(package.__name__ + name) for name in names}
@@ -79,38 +82,47 @@ def _source_and_code(name: str) -> tuple[str | None, bytes]:
 
 
 def initial_settings(
-    backend: SandboxBackend, spec: SandboxSpec, given: Mapping[str, str], ignore: str, egress: EgressListener | None
+    backend: SandboxBackend,
+    spec: SandboxSpec,
+    environment: Mapping[str, str],
+    ignore: str,
+    egress: EgressListener | None,
 ) -> dict[str, Any]:
-    """`given` are the backend's variables."""
+    """The first request to a supervisor, which configures it. `environment` is the backend's."""
     resources = spec.grants.resources
     return {
         "op": "hello",
         "root": backend.root(spec),
-        "environment": {**given, **spec.grants.env, **(egress.environment if egress else {})},
+        "environment": {**environment, **spec.grants.env, **(egress.environment if egress else {})},
         "ignore": ignore,
         "ports": spec.door_ports or (),
         # A mount may hold a larger file that the agent is meant to add to.
         "largest_file": None if any(mount.writable for mount in spec.grants.mounts) else resources.disk,
-        "disk": None if "disk" in resources.lifted else _disk(backend, spec, given),
+        "disk": None if "disk" in resources.lifted else _disk(backend, spec, environment),
     }
 
 
-def _disk(backend: SandboxBackend, spec: SandboxSpec, given: Mapping[str, str]) -> dict[str, Any]:
-    # A backend that names a temporary folder shares the usual ones with others.
-    temporary = [given["TMPDIR"]] if "TMPDIR" in given else ["/tmp", "/var/tmp", "/dev/shm", EGRESS_DIRECTORY]
+def _disk(backend: SandboxBackend, spec: SandboxSpec, environment: Mapping[str, str]) -> dict[str, Any]:
+    # A backend that names a temporary directory shares the usual ones with others.
+    temporary = (
+        [environment["TMPDIR"]] if "TMPDIR" in environment else ["/tmp", "/var/tmp", "/dev/shm", EGRESS_DIRECTORY]
+    )
     return {
         "limit": spec.grants.resources.disk,
         "reserve_share": default_limits.RESERVE_SHARE,
         "largest_reserve": default_limits.LARGEST_RESERVE,
         "allowance": default_limits.ALLOWANCE,
-        "places": list(dict.fromkeys([backend.root(spec), given.get("HOME", "/tmp"), *temporary])),
+        "places": list(dict.fromkeys([backend.root(spec), environment.get("HOME", "/tmp"), *temporary])),
         "foreign": [os.path.normpath(mount.target) for mount in spec.grants.mounts],
         "since": _first_start(spec) if backend.shows_host else None,
     }
 
 
 def _first_start(spec: SandboxSpec) -> float:
-    """Kept in a file's date, so that a restart does not forgive what was written before it."""
+    """When the sandbox first started.
+
+    It is kept in a file's date, so that what was written before a restart still counts against the disk limit.
+    """
     mark = spec.state / f"began-{hashlib.sha256(repr(spec.layers).encode()).hexdigest()[:16]}"
     if not mark.exists():
         mark.parent.mkdir(parents=True, exist_ok=True)

@@ -34,14 +34,15 @@ _SHOW_OWN = 'cd "/sys/fs/cgroup$(sed -n s/^0:://p /proc/self/cgroup)" && grep -H
 
 
 def amount(limit: str, value: float) -> str:
+    """A limit's value as it is shown to the user."""
     if limit in ("memory", "disk"):
         return f"{value / (1 << 30):.4g} GiB" if value >= 1 << 30 else f"{value / (1 << 20):.4g} MiB"
     return f"{value:g}"
 
 
-def enforcement(limit: str, held: Resources, asked: Resources, means: str) -> Enforcement:
-    """`held` is `asked` with its defaults filled in."""
-    value = amount(limit, getattr(held, limit))
+def enforcement(limit: str, effective: Resources, asked: Resources, means: str) -> Enforcement:
+    """Describe a limit that is in force. `effective` is `asked` with its defaults filled in."""
+    value = amount(limit, getattr(effective, limit))
     if getattr(asked, limit) is None:
         value += " (default)"
     return Enforcement(limit, value, means)
@@ -57,12 +58,13 @@ def require_sensible(resources: Resources) -> None:
 
 
 class ResourceLimiter:
-    """`outer` goes before the launcher's command, and `inner` before the supervisor's. `release` undoes it all.
+    """Sets up the limits of one sandbox. `release` undoes it all.
 
-    `own_users` says that the sandbox has a user namespace, in which its processes are counted apart from the user's.
+    `outer` goes before the launcher's command, and `inner` before the supervisor's. `user_namespace` says that the
+    sandbox has one, in which its processes are counted apart from the user's.
     """
 
-    def __init__(self, resources: Resources, *, own_users: bool) -> None:
+    def __init__(self, resources: Resources, *, user_namespace: bool) -> None:
         self.outer: list[str] = []
         self.inner: list[str] = []
         self.enforced: tuple[Enforcement, ...] = ()
@@ -70,18 +72,22 @@ class ResourceLimiter:
         self._groups = cgroups.Cgroups()
         self._scoped: list[str] = []
         self._releasing = threading.Lock()
-        held = default_limits.filled(resources, default_limits.for_this_process())
-        wanted = [limit for limit in cgroups.CONTROLLERS if getattr(held, limit) is not None]
-        padded = replace(held, processes=held.processes and held.processes + _OWN_PROCESSES)
+        effective = default_limits.filled(resources, default_limits.for_this_process())
+        wanted = [limit for limit in cgroups.CONTROLLERS if getattr(effective, limit) is not None]
+        padded = effective
+        if effective.processes:
+            padded = replace(effective, processes=effective.processes + _OWN_PROCESSES)
         try:
-            means = self._arrange(wanted, padded, own_users)
+            means = self._arrange(wanted, padded, user_namespace)
         except BaseException:
             self.release()
             raise
-        self.enforced = tuple(enforcement(limit, held, resources, means[limit]) for limit in wanted if limit in means)
+        self.enforced = tuple(
+            enforcement(limit, effective, resources, means[limit]) for limit in wanted if limit in means
+        )
 
     def breaches(self, launcher: int) -> dict[str, int]:
-        scope = cgroups.places_of(launcher) if self._scoped else {}
+        scope = cgroups.groups_of(launcher) if self._scoped else {}
         places = self._groups.places | {limit: scope[limit] for limit in self._scoped if limit in scope}
         return {limit: cgroups.breaches(limit, place) for limit, place in places.items() if limit != "cpus"}
 
@@ -92,16 +98,16 @@ class ResourceLimiter:
     def _is_default(self, limit: str) -> bool:
         return getattr(self._asked, limit) is None
 
-    def _arrange(self, wanted: list[str], resources: Resources, own_users: bool) -> dict[str, str]:
-        """Gives the means by which each limit is enforced."""
+    def _arrange(self, wanted: list[str], resources: Resources, user_namespace: bool) -> dict[str, str]:
+        """Set the limits up, and return the means by which each is enforced."""
         means = self._use_own_groups(wanted, resources) or self._use_systemd(wanted, resources)
-        return means | self._use_rlimits([limit for limit in wanted if limit not in means], resources, own_users)
+        return means | self._use_rlimits([limit for limit in wanted if limit not in means], resources, user_namespace)
 
     def _use_own_groups(self, wanted: list[str], resources: Resources) -> dict[str, str]:
         means = {}
-        own = cgroups.places_of("self")
+        own = cgroups.groups_of("self")
         for limit in wanted:
-            if limit not in own or not cgroups.is_ours_to_divide(limit, own[limit]):
+            if limit not in own or not cgroups.can_create_child(limit, own[limit]):
                 continue
             try:
                 # A small machine may need its swap for a large build, so a default leaves that alone.
@@ -110,12 +116,12 @@ class ResourceLimiter:
                 if self._is_default(limit):
                     continue
                 raise SandboxError(
-                    f"The `{limit}` limit cannot be set in the control group {own[limit].folder}: "
+                    f"The `{limit}` limit cannot be set in the control group {own[limit].directory}: "
                     f"{error.strerror}. Ask for no more than tackroom itself has, or remove the limit."
                 ) from None
             means[limit] = f"cgroup v{own[limit].version}"
         if means:
-            self.outer = ["/bin/sh", "-c", _JOIN, "sh", *map(str, self._groups.entrances), "--"]
+            self.outer = ["/bin/sh", "-c", _JOIN, "sh", *map(str, self._groups.join_files), "--"]
         return means
 
     def _use_systemd(self, wanted: list[str], resources: Resources) -> dict[str, str]:
@@ -128,14 +134,14 @@ class ResourceLimiter:
             self.outer = [*scope, *properties, "--", "/usr/bin/env", "-i"]
         return dict.fromkeys(self._scoped, "cgroup v2, from systemd")
 
-    def _use_rlimits(self, wanted: list[str], resources: Resources, own_users: bool) -> dict[str, str]:
+    def _use_rlimits(self, wanted: list[str], resources: Resources, user_namespace: bool) -> dict[str, str]:
         means = {}
         options = []
         for limit in wanted:
             # The rlimit counts memory that is only reserved, and a sanitizer reserves terabytes. So it is no default.
             if limit == "memory" and self._is_default(limit):
                 continue
-            if found := _rlimit(limit, resources, own_users):
+            if found := _rlimit(limit, resources, user_namespace):
                 option, means[limit] = found
                 options.append(option)
             elif not self._is_default(limit):
@@ -152,24 +158,24 @@ def _bash() -> str:
     return "/bin/bash" if os.path.exists("/bin/bash") else os.path.realpath(shutil.which("bash") or "/bin/bash")
 
 
-def _rlimit(limit: str, resources: Resources, own_users: bool) -> tuple[str, str] | None:
+def _rlimit(limit: str, resources: Resources, user_namespace: bool) -> tuple[str, str] | None:
     if limit == "memory" and resources.memory and sys.platform == "linux":
         return f"-d {resources.memory >> 10}", "rlimit, for each process alone"
     # The kernel exempts root, and before 5.14 it counts all of the user's processes on the machine.
     kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
-    if limit == "processes" and own_users and os.getuid() and kernel >= (5, 14):
+    if limit == "processes" and user_namespace and os.getuid() and kernel >= (5, 14):
         return f"-u {resources.processes}", "rlimit"
     return None
 
 
 def _scope_command() -> tuple[str, ...] | None:
     program = shutil.which("systemd-run")
-    folder = os.environ.get("XDG_RUNTIME_DIR")
-    if not (program and folder):
+    directory = os.environ.get("XDG_RUNTIME_DIR")
+    if not (program and directory):
         return None
     # Without `Delegate`, systemd would stop the whole scope when one process is killed for memory.
     options = ("--user", "--scope", "--quiet", "--collect", "--property=Delegate=yes")
-    return ("/usr/bin/env", f"XDG_RUNTIME_DIR={folder}", program, *options)
+    return ("/usr/bin/env", f"XDG_RUNTIME_DIR={directory}", program, *options)
 
 
 def _properties(limits: list[str], resources: Resources, *, may_swap: bool = False) -> list[str]:
@@ -184,6 +190,7 @@ def _properties(limits: list[str], resources: Resources, *, may_swap: bool = Fal
 
 @functools.cache
 def _delegated(scope: tuple[str, ...]) -> tuple[str, ...]:
+    """The limits that the user's systemd can enforce, found by trying them."""
     trial = _properties(list(cgroups.CONTROLLERS), Resources(1 << 30, 64, 1.0))
     try:
         command = [*scope, *trial, "--", "/bin/sh", "-s"]
@@ -194,9 +201,9 @@ def _delegated(scope: tuple[str, ...]) -> tuple[str, ...]:
 
 
 @contextlib.contextmanager
-def limited(resources: Resources, *, own_users: bool) -> Iterator[ResourceLimiter]:
-    """Limits that are released if the launch fails."""
-    limits = ResourceLimiter(resources, own_users=own_users)
+def limited(resources: Resources, *, user_namespace: bool) -> Iterator[ResourceLimiter]:
+    """Yield a `ResourceLimiter`, which is released if the block fails."""
+    limits = ResourceLimiter(resources, user_namespace=user_namespace)
     try:
         yield limits
     except BaseException:
@@ -204,13 +211,16 @@ def limited(resources: Resources, *, own_users: bool) -> Iterator[ResourceLimite
         raise
 
 
-def findings(*, own_users: bool) -> Iterator[Finding]:
-    """A limit that cannot be enforced is no fault of the machine's until a manifest asks for it."""
-    by_default = _try(Resources(), own_users)
+def findings(*, user_namespace: bool) -> Iterator[Finding]:
+    """Report for `doctor` how each limit is enforced.
+
+    One that cannot be enforced is no fault of the machine's until a manifest asks for it.
+    """
+    by_default = _try(Resources(), user_namespace)
     trials = {"memory": Resources(memory=1 << 30), "processes": Resources(processes=64), "cpus": Resources(cpus=0.1)}
     for limit, resources in trials.items():
         default = by_default.get(limit)
-        when_set = _try(resources, own_users).get(limit)
+        when_set = _try(resources, user_namespace).get(limit)
         if default:
             detail = f"In force: {default.value}. Enforced by {default.by}."
         elif when_set is None:
@@ -224,9 +234,9 @@ def findings(*, own_users: bool) -> Iterator[Finding]:
     yield default_limits.DISK_FINDING
 
 
-def _try(resources: Resources, own_users: bool) -> dict[str, Enforcement]:
+def _try(resources: Resources, user_namespace: bool) -> dict[str, Enforcement]:
     try:
-        limits = ResourceLimiter(resources, own_users=own_users)
+        limits = ResourceLimiter(resources, user_namespace=user_namespace)
     except SandboxError:
         return {}
     limits.release()

@@ -1,4 +1,4 @@
-"""Whether the mounts that were granted are safe to make."""
+"""Checking that the granted mounts are safe to make."""
 
 import itertools
 import os
@@ -19,26 +19,26 @@ def read_only(grants: Grants) -> Grants:
 
 
 def check_sources(spec: SandboxSpec) -> None:
-    """These hold on every backend."""
+    """Raise `SandboxError` if a mount's source is missing or unsafe. The rules are the same on every backend."""
     for mount in spec.grants.mounts:
         if not os.path.isabs(mount.source) or not os.path.exists(mount.source):
             raise _refused(mount, "there is nothing at that absolute path", "Create it, or correct the path")
         source = Path(mount.source).resolve()
         if not isinstance(mount, CacheMount) and any(source.is_relative_to(secret) for secret in spec.hidden):
-            raise _refused(mount, "it is part of TACKROOM_HOME, which no sandbox may see", "Mount another folder")
+            raise _refused(mount, "it is part of TACKROOM_HOME, which no sandbox may see", "Mount another directory")
         if _opens_a_denied_path(source, mount.writable, spec):
             cause = "it would open a path of the project that a `read` or `edit` rule denies"
-            raise _refused(mount, cause, "Mount a narrower folder")
+            raise _refused(mount, cause, "Mount a narrower directory")
     for outer, inner in itertools.permutations(spec.grants.mounts, 2):
         top = Path(outer.source).resolve()
         path = Path(inner.source)
         # The agent could put a link in its place, to be followed at the next start.
-        if outer.writable and any(folder.resolve().is_relative_to(top) for folder in path.parents):
+        if outer.writable and any(directory.resolve().is_relative_to(top) for directory in path.parents):
             raise _refused(inner, f"it lies inside the writable mount {outer.source}", "Keep one of the two")
 
 
 def check_targets(spec: SandboxSpec, scratch: tuple[Path, ...]) -> None:
-    """A mount may lie inside a `scratch` folder, and may not cover one."""
+    """Raise `SandboxError` if a mount's target collides. It may lie inside a `scratch` directory, and not cover one."""
     targets = [Path("/" + os.path.normpath(mount.target).lstrip("/")) for mount in spec.grants.mounts]
     for index, (mount, target) in enumerate(zip(spec.grants.mounts, targets, strict=True)):
         fix = "Give it a target of its own, such as /mnt/data"
@@ -47,7 +47,8 @@ def check_targets(spec: SandboxSpec, scratch: tuple[Path, ...]) -> None:
         if _overlap(target, spec.project):
             raise _refused(mount, f"its target collides with the project at {spec.project}", fix)
         system = [path for path in _RESERVED if _overlap(target, path)]
-        if system := system + [path for path in scratch if path.is_relative_to(target)]:
+        system += [path for path in scratch if path.is_relative_to(target)]
+        if system:
             raise _refused(mount, f"its target collides with the sandbox's own {system[0]}", fix)
         if any(_overlap(target, other) for other in targets[:index]):
             raise _refused(mount, "its target collides with that of another mount", fix)
@@ -55,13 +56,14 @@ def check_targets(spec: SandboxSpec, scratch: tuple[Path, ...]) -> None:
 
 def _opens_a_denied_path(source: Path, writable: bool, spec: SandboxSpec) -> bool:
     denials = Denials.of(spec.grants)
-    if not (denials.frozen if writable else denials.hidden) or not _overlap(source, spec.project):
+    denied = denials.frozen if writable else denials.hidden
+    if not denied or not _overlap(source, spec.project):
         return False
     if spec.project.is_relative_to(source) or source.is_relative_to(spec.project / ".git"):
         return True
     place = os.fsencode(source.relative_to(spec.project))
     if not source.is_dir():
-        return (denials.frozen if writable else denials.hidden).match(place)
+        return denied.match(place)
     return denials.frozen.reach_into(place) if writable else any(denials.hidden.find(source, place))
 
 

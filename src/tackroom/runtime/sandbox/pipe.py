@@ -21,7 +21,7 @@ from tackroom.core.frozen import frozen
 from tackroom.core.sandbox import SandboxRefusal
 from tackroom.runtime.sandbox import handshake
 from tackroom.runtime.sandbox.handshake import initial_settings
-from tackroom.runtime.sandbox.streams import PipeStreams, Violation
+from tackroom.runtime.sandbox.streams import PipeStreams, ProtocolViolation
 from tackroom.runtime.supervisor import wire
 
 # How much later than its own deadline the supervisor may answer, before it is taken for dead.
@@ -30,6 +30,8 @@ GRACE_SECONDS = 60.0
 
 @frozen
 class PipeReply:
+    """The supervisor's reply to a request."""
+
     fields: dict[str, Any]
     payload: bytes
 
@@ -43,14 +45,18 @@ class PipeReply:
 
 @frozen
 class PipeRequest:
-    """`reply` is None where the sandbox ended first."""
+    """A request that waits for its reply."""
 
     number: int
+    # The largest payload that the reply may have.
     limit: int
+    # Its result is None where the sandbox ended first.
     reply: asyncio.Future[PipeReply | None]
 
 
 class Pipe:
+    """Sends requests to a supervisor, and matches its replies to them."""
+
     def __init__(self, connection: Connection, egress: EgressListener | None = None) -> None:
         self.connection = connection
         self.streams = PipeStreams(connection.send, egress)
@@ -72,11 +78,12 @@ class Pipe:
         try:
             with contextlib.suppress(OSError):
                 await connection.send(handshake.program())
-            await pipe.answer(await pipe.ask(initial_settings(backend, spec, connection.environment, ignore, egress)))
-            for name, content in egress.files.items() if egress else ():
-                await pipe.answer(
-                    await pipe.ask({"op": "write", "path": os.path.join(EGRESS_DIRECTORY, name)}, content)
-                )
+            settings = initial_settings(backend, spec, connection.environment, ignore=ignore, egress=egress)
+            await pipe.answer(await pipe.ask(settings))
+            if egress:
+                for name, content in egress.files.items():
+                    write = {"op": "write", "path": os.path.join(EGRESS_DIRECTORY, name)}
+                    await pipe.answer(await pipe.ask(write, content))
         except BaseException as error:
             await pipe.close()
             if isinstance(error, SandboxRefusal):
@@ -95,7 +102,7 @@ class Pipe:
         return (self._ended or time.monotonic()) - self._began
 
     def reserve(self, limit: int = 0) -> PipeRequest:
-        """A number for a request whose reply may have a payload of up to `limit` bytes."""
+        """Open a request whose reply may have a payload of up to `limit` bytes. Nothing is sent yet."""
         request = PipeRequest(next(self._numbers), limit, asyncio.get_running_loop().create_future())
         if self.alive:
             self._open[request.number] = request
@@ -116,7 +123,7 @@ class Pipe:
         return request
 
     async def answer(self, request: PipeRequest, seconds: float = 0) -> PipeReply:
-        """Cancelling this leaves the request open, so that it can be awaited again."""
+        """Wait for a request's reply. Cancelling this leaves the request open, so that it can be awaited again."""
         if not request.reply.done():
             await asyncio.wait([request.reply], timeout=None if seconds == math.inf else seconds + GRACE_SECONDS)
         reply = request.reply.result() if request.reply.done() else None
@@ -166,7 +173,7 @@ class Pipe:
                     request.reply.set_result(reply)
         except (EOFError, OSError):
             self._end("its supervisor has gone")
-        except Violation as violation:
+        except ProtocolViolation as violation:
             self._end(str(violation))
         except (ValueError, RecursionError):
             self._end("it sent a malformed reply")

@@ -1,4 +1,4 @@
-"""A supervisor that is a child of this process."""
+"""Launching a supervisor as a child of this process."""
 
 import asyncio
 import contextlib
@@ -19,13 +19,15 @@ _EXIT_SECONDS = 10
 
 @frozen
 class LocalConnection:
+    """The `Connection` to a supervisor that is a child of this process."""
+
     environment: Mapping[str, str]
     enforced: tuple[Enforcement, ...]
     _process: subprocess.Popen[bytes]
     _reader: asyncio.StreamReader
     _writer: asyncio.StreamWriter
     _errors: IO[bytes]
-    _last_words: bytearray
+    _stderr: bytearray
     _explain: Callable[[str], str]
     _limits: ResourceLimiter | None
     _clean_up: Callable[[], None] | None
@@ -34,7 +36,7 @@ class LocalConnection:
         return self._limits.breaches(self._process.pid) if self._limits else {}
 
     async def pull(self, *, everything: bool = False) -> None:
-        """The sandbox writes the host's folders themselves."""
+        """Do nothing, since the sandbox writes the host's directories themselves."""
 
     async def send(self, data: bytes) -> None:
         if self._writer.is_closing():
@@ -54,11 +56,11 @@ class LocalConnection:
             await asyncio.to_thread(self._wait)
         if self._limits:
             await asyncio.to_thread(self._limits.release)
-        # This part runs once, since a later sandbox may use the same folders.
+        # This part runs once, since a later sandbox may use the same directories.
         if not self._errors.closed:
             with self._errors:
                 self._errors.seek(0)
-                self._last_words.extend(self._errors.read(4000))
+                self._stderr.extend(self._errors.read(4000))
             if self._clean_up:
                 # What cannot be removed now is removed at the next start.
                 with contextlib.suppress(TackroomError):
@@ -72,7 +74,7 @@ class LocalConnection:
             self._process.wait()
 
     def failure(self) -> str:
-        return self._explain(self._last_words.decode(errors="replace").strip())
+        return self._explain(self._stderr.decode(errors="replace").strip())
 
 
 async def launch(
@@ -85,7 +87,9 @@ async def launch(
     inherited: Sequence[int] = (),
     clean_up: Callable[[], None] | None = None,
 ) -> LocalConnection:
-    """`environment` is for commands. `explain` turns what a failed start printed into its cause and fix.
+    """Start `command`, and return the connection on its stdio.
+
+    `environment` is for commands. `explain` turns what a failed start printed into its cause and fix.
 
     `command` already applies `limits` and `guards`. Closing the connection releases the limits, and calls `clean_up`.
     """
@@ -105,5 +109,14 @@ async def launch(
         undo.pop_all()
     enforced = (*(limits.enforced if limits else ()), *guards)
     return LocalConnection(
-        environment, enforced, process, reader, writer, errors, bytearray(), explain, limits, clean_up
+        environment=environment,
+        enforced=enforced,
+        _process=process,
+        _reader=reader,
+        _writer=writer,
+        _errors=errors,
+        _stderr=bytearray(),
+        _explain=explain,
+        _limits=limits,
+        _clean_up=clean_up,
     )

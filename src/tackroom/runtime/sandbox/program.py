@@ -1,4 +1,4 @@
-"""A program in a sandbox that we talk to on its stdio."""
+"""A long-running program in a sandbox, spoken to on its stdio, such as an MCP server or a guest."""
 
 import asyncio
 import json
@@ -18,7 +18,10 @@ _EXIT_SECONDS = 1.0
 
 
 class Program(AsyncExitStack):
-    """It runs from entering to leaving, and all that it started ends with it. A line may hold `longest` bytes."""
+    """A program in a workspace's sandbox, as an async context manager.
+
+    It runs from entering to leaving, and all that it started ends with it. A line may hold `longest` bytes.
+    """
 
     def __init__(self, workspace: GitWorkspace, argv: Sequence[str], longest: int) -> None:
         super().__init__()
@@ -42,14 +45,19 @@ class Program(AsyncExitStack):
                 stack.callback(ours[-1][1].transport.abort)
             self.push_async_exit(stack.pop_all())
         # A writer that is dropped closes its socket, so all three are kept.
-        (_, self._stdin), (self.stdout, _), (stderr, _) = self._ends = ours
-        self._tasks = [asyncio.create_task(self._run(theirs)), asyncio.create_task(self._note(stderr))]
+        self._ends = ours
+        (_, self._stdin), (self.stdout, _), (stderr, _) = ours
+        self._tasks = [asyncio.create_task(self._run(theirs)), asyncio.create_task(self._collect_stderr(stderr))]
         self.push_async_callback(self._kill)
         return self
 
-    def troubles(self) -> str:
+    def diagnostics(self) -> str:
+        """How it ended and what it last printed, for an error message."""
         printed = "\n".join(self._printed.decode(errors="replace").strip().splitlines()[-_LINES_SHOWN:])
-        return "\n".join(filter(None, [self._ending, printed and f"It printed:\n{printed}"]))
+        parts = [self._ending] if self._ending else []
+        if printed:
+            parts.append(f"It printed:\n{printed}")
+        return "\n".join(parts)
 
     async def send(self, line: bytes) -> None:
         # One that has gone is noticed by the end of its output.
@@ -64,7 +72,7 @@ class Program(AsyncExitStack):
         await asyncio.wait(self._tasks, timeout=within)
 
     async def messages(self) -> AsyncIterator[dict[str, Any]]:
-        """Its JSON-RPC messages, one a line. By their end, `troubles` has its last words."""
+        """Yield its JSON-RPC messages, one a line. By their end, `diagnostics` has its last output."""
         try:
             while line := await self.stdout.readline():
                 if message := _message(line):
@@ -81,6 +89,7 @@ class Program(AsyncExitStack):
             await self.exited()
 
     def keep(self, data: bytes) -> None:
+        """Add output to what `diagnostics` shows."""
         self._printed = (self._printed + data[-_KEPT_BYTES:])[-_KEPT_BYTES:]
 
     async def _run(self, ends: Sequence[socket.socket]) -> None:
@@ -94,7 +103,7 @@ class Program(AsyncExitStack):
             for end in ends:
                 end.close()
 
-    async def _note(self, stderr: asyncio.StreamReader) -> None:
+    async def _collect_stderr(self, stderr: asyncio.StreamReader) -> None:
         while data := await stderr.read(1 << 16):
             self.keep(data)
 

@@ -1,4 +1,4 @@
-"""A filter against the system calls that no build or test needs, and that most attacks on the kernel begin with.
+"""A seccomp filter against the system calls that no build or test needs, and that most kernel attacks begin with.
 
 It is a deny-list, as a classic BPF program. It also keeps commands from making user namespaces, which would give them
 back the capabilities that those calls ask for.

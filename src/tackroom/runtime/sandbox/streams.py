@@ -18,20 +18,25 @@ _BUSY = 256 << 10
 _MAX_UNSENT = 2 << 20
 
 
-class Violation(Exception):
+class ProtocolViolation(Exception):
     """The supervisor broke the protocol. The message says how."""
 
 
 class PipeStream:
+    """One two-way byte stream on the pipe, with credit-based flow control."""
+
     def __init__(self, streams: "PipeStreams", number: int) -> None:
         self.number = number
         self.gone = False
         self.closed = False
         self._streams = streams
         self._unread = bytearray()
-        self._allowance = self._credit = wire.WINDOW
+        # How much the supervisor may still send, how much we may, and the credit that we have yet to give.
+        self._allowance = wire.WINDOW
+        self._credit = wire.WINDOW
         self._owed = 0
-        self._they_finished = self._we_finished = False
+        self._they_finished = False
+        self._we_finished = False
         self._readable = asyncio.Event()
         self._writable = asyncio.Event()
 
@@ -54,7 +59,7 @@ class PipeStream:
     async def write(self, data: bytes) -> None:
         sent = 0
         while sent < len(data):
-            await self._streams.room()
+            await self._streams.wait_for_room()
             self._require_open()
             if self._we_finished:
                 raise BrokenPipeError("The stream has been finished.")
@@ -80,25 +85,28 @@ class PipeStream:
 
     def admit(self, size: int) -> None:
         if self._they_finished:
-            raise Violation("it sent data on a connection that it had finished")
+            raise ProtocolViolation("it sent data on a connection that it had finished")
         if not 0 < size <= min(self._allowance, wire.MAX_DATA):
-            raise Violation("it sent more on a connection than it had credit for" if size else "it sent empty data")
+            raise ProtocolViolation(
+                "it sent more on a connection than it had credit for" if size else "it sent empty data"
+            )
         self._allowance -= size
 
     def take(self, kind: int, value: int, payload: bytes) -> None:
         if kind == wire.DATA:
-            self._unread += b"" if self.closed else payload
+            if not self.closed:
+                self._unread += payload
         elif kind == wire.CREDIT and 0 < value <= wire.WINDOW - self._credit:
             self._credit += value
         elif kind == wire.CREDIT:
-            raise Violation("it gave credit for data that it was never sent")
+            raise ProtocolViolation("it gave credit for data that it was never sent")
         elif kind == wire.FINISH and not self._they_finished:
             self._they_finished = True
         elif kind == wire.CLOSE:
             self.gone = True
             self._streams.forget(self)
         else:
-            raise Violation("it sent a malformed frame on a connection")
+            raise ProtocolViolation("it sent a malformed frame on a connection")
         self.wake()
 
     def wake(self) -> None:
@@ -115,7 +123,10 @@ class PipeStream:
 
 
 class PipeStreams:
-    """Taking a frame never waits for the pipe to be written, so the two ends cannot wait for each other."""
+    """All the streams of one pipe.
+
+    Taking a frame never waits for the pipe to be written, so the two ends cannot wait for each other.
+    """
 
     def __init__(self, send: Callable[[bytes], Awaitable[None]], egress: EgressListener | None) -> None:
         self._send = send
@@ -129,11 +140,11 @@ class PipeStreams:
         self._sent = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
         self._serving: dict[int, asyncio.Task[None]] = {}
-        self._left: dict[int, None] = {}
+        self._half_closed: dict[int, None] = {}
         self._ended = False
 
     def open(self) -> PipeStream:
-        """A stream of the host's. The supervisor learns of it from a request."""
+        """Open a stream from the host's side. The supervisor learns of it from a request."""
         stream = PipeStream(self, next(self._numbers))
         stream.gone = self._ended
         self._open[stream.number] = stream
@@ -143,30 +154,31 @@ class PipeStreams:
         """Read the rest of the frame that has this header."""
         name, kind, value = wire.decode_stream(number, word)
         if len(self._unsent) > _MAX_UNSENT:
-            raise Violation("it stopped reading its pipe")
+            raise ProtocolViolation("it stopped reading its pipe")
         if size and kind != wire.DATA:
-            raise Violation("it sent a malformed frame on a connection")
+            raise ProtocolViolation("it sent a malformed frame on a connection")
         if kind == wire.OPEN:
             return self._accept(name, value)
         stream = self._open.get(name)
         if stream is None or stream.gone:
-            raise Violation("it used a connection that is not open")
+            raise ProtocolViolation("it used a connection that is not open")
         if kind == wire.DATA:
             stream.admit(size)
         stream.take(kind, value, await receive(size) if size else b"")
         if kind in (wire.FINISH, wire.CLOSE) and name in self._serving:
-            self._left[name] = None
+            self._half_closed[name] = None
             self._make_room()
         return None
 
     def _make_room(self) -> None:
-        """A client that has given up looks like one that has only finished sending, and its server may never answer.
+        """Drop the oldest half-closed connections, when few connections are left.
 
-        Both are served while there is room. When there is little, the one that has waited longest is dropped.
+        A client that has given up looks like one that has only finished sending, and its server may never answer. Both
+        are served while there is room.
         """
-        while self._left and len(self._serving) > wire.MAX_CONNECTIONS * 3 // 4:
-            oldest = next(iter(self._left))
-            del self._left[oldest]
+        while self._half_closed and len(self._serving) > wire.MAX_CONNECTIONS * 3 // 4:
+            oldest = next(iter(self._half_closed))
+            del self._half_closed[oldest]
             self._serving.pop(oldest).cancel()
 
     def post(self, frame: bytes) -> None:
@@ -174,9 +186,9 @@ class PipeStreams:
             self._unsent += frame
             if not self._sending:
                 self._sending = True
-                self._keep(asyncio.create_task(self._flush()))
+                self._track(asyncio.create_task(self._flush()))
 
-    async def room(self) -> None:
+    async def wait_for_room(self) -> None:
         while len(self._unsent) >= _BUSY:
             self._sent.clear()
             await self._sent.wait()
@@ -196,31 +208,33 @@ class PipeStreams:
             task.cancel()
 
     async def ended(self) -> None:
-        """Return once the door has let go of every connection."""
+        """Wait until the egress listener has let go of every connection."""
         if others := self._tasks - {asyncio.current_task()}:
             await asyncio.wait(others)
 
     def _accept(self, number: int, port: int) -> None:
         if self._egress is None or port not in self._ports:
-            raise Violation(f"it opened a connection on port {port}, which is not granted")
+            raise ProtocolViolation(f"it opened a connection on port {port}, which is not granted")
         if not number & 1 or number in self._open:
-            raise Violation("it opened a connection under a number that is not free")
+            raise ProtocolViolation("it opened a connection under a number that is not free")
         if self._connections >= wire.MAX_CONNECTIONS:
-            raise Violation(f"it opened more than {wire.MAX_CONNECTIONS} connections")
+            raise ProtocolViolation(f"it opened more than {wire.MAX_CONNECTIONS} connections")
         if not self._ended:
             self._connections += 1
-            stream = self._open[number] = PipeStream(self, number)
-            task = self._serving[number] = asyncio.create_task(_serve(self._egress, port, stream))
+            stream = PipeStream(self, number)
+            self._open[number] = stream
+            task = asyncio.create_task(_serve(self._egress, port, stream))
+            self._serving[number] = task
             task.add_done_callback(lambda _: self._served(stream))
-            self._keep(task)
+            self._track(task)
             self._make_room()
 
     def _served(self, stream: PipeStream) -> None:
         self._serving.pop(stream.number, None)
-        self._left.pop(stream.number, None)
+        self._half_closed.pop(stream.number, None)
         stream.close()
 
-    def _keep(self, task: asyncio.Task[None]) -> None:
+    def _track(self, task: asyncio.Task[None]) -> None:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 

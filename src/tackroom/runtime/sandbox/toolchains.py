@@ -1,6 +1,6 @@
-"""Which of the host's folders a sandbox needs, read-only, for the programs on the user's PATH to run.
+"""Which of the host's directories a sandbox needs, read-only, for the programs on the user's PATH to run.
 
-This is an allow-list. A program's folder brings the rest of its installation, and never the folder around that.
+This is an allow-list. A program's directory brings the rest of its installation, and never the directory around that.
 """
 
 import contextlib
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tackroom.core.backend import SandboxSpec
 from tackroom.core.frozen import frozen
-from tackroom.runtime.sandbox.environment import TOOLCHAIN_FOLDERS, own_python, search_path
+from tackroom.runtime.sandbox.environment import TOOLCHAIN_VARIABLES, own_python, search_path
 
 SYSTEM = tuple(map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")))
 
@@ -31,47 +31,48 @@ _CREDENTIALS = (
 
 @frozen
 class Toolchains:
-    """`masked` are files and folders inside the others that are known to hold credentials."""
+    """The host's directories to mount read-only."""
 
-    folders: tuple[Path, ...]
+    directories: tuple[Path, ...]
+    # Files and directories inside those that are known to hold credentials.
     masked: tuple[Path, ...]
 
 
-def within(path: Path, folders: Iterable[Path]) -> bool:
+def within(path: Path, directories: Iterable[Path]) -> bool:
     text = f"{path}/"
-    return any(text.startswith(f"{folder}/") for folder in folders)
+    return any(text.startswith(f"{directory}/") for directory in directories)
 
 
 def find_toolchains(spec: SandboxSpec, home: Path) -> Toolchains:
-    wanted = [Path(os.environ[name]) for name in TOOLCHAIN_FOLDERS if os.path.isabs(os.environ.get(name, ""))]
+    wanted = [Path(os.environ[name]) for name in TOOLCHAIN_VARIABLES if os.path.isabs(os.environ.get(name, ""))]
     wanted += [*_installation(own_python().parent, home), *_installation(Path(sys.base_prefix, "bin"), home)]
-    for folder in search_path():
-        if not within(folder.resolve(), (*SYSTEM, spec.project)):
-            wanted += _installation(folder, home)
-            wanted += _link_targets(folder, home)
-        elif not within(folder, (*SYSTEM, spec.project)):
-            wanted.append(folder)
+    for directory in search_path():
+        if not within(directory.resolve(), (*SYSTEM, spec.project)):
+            wanted += _installation(directory, home)
+            wanted += _link_targets(directory, home)
+        elif not within(directory, (*SYSTEM, spec.project)):
+            wanted.append(directory)
     wanted += _link_targets(Path("/usr/local/bin"), home)
     for name in spec.dependencies:
         real = (spec.project / name).resolve()
         wanted += [real, *_base_python(real, home)]
 
-    # None of these is ever shown whole, nor a folder around one, whatever PATH says.
+    # None of these is ever shown whole, nor a directory around one, whatever PATH says.
     private = (home, home.resolve(), spec.project, *_SHARED_PLACES)
-    folders: list[Path] = []
-    for folder in sorted({place for path in set(wanted) for place in (path, path.resolve())}):
-        real = folder.resolve()
-        covered = within(folder, (*SYSTEM, *folders, spec.project)) or within(real, (spec.project, *spec.hidden))
+    directories: list[Path] = []
+    for directory in sorted({place for path in set(wanted) for place in (path, path.resolve())}):
+        real = directory.resolve()
+        covered = within(directory, (*SYSTEM, *directories, spec.project)) or within(real, (spec.project, *spec.hidden))
         if not covered and os.path.isdir(real) and not any(path.is_relative_to(real) for path in private):
-            folders.append(folder)
-    return Toolchains(tuple(folders), tuple(_masked(folders)))
+            directories.append(directory)
+    return Toolchains(tuple(directories), tuple(_masked(directories)))
 
 
 def _installation(programs: Path, home: Path) -> list[Path]:
-    """The folders that the programs in this one need."""
-    for folder in (programs, *programs.parents):
-        if folder.name in _MANAGERS or (folder.name in _SHARED_MANAGERS and folder.parent.name == "share"):
-            return [folder, folder.with_name(".rustup")] if folder.name == ".cargo" else [folder]
+    """The directories that the programs in this one need."""
+    for directory in (programs, *programs.parents):
+        if directory.name in _MANAGERS or (directory.name in _SHARED_MANAGERS and directory.parent.name == "share"):
+            return [directory, directory.with_name(".rustup")] if directory.name == ".cargo" else [directory]
     if "node_modules" in programs.parts:
         return [Path(*programs.parts[: programs.parts.index("node_modules") + 1])]
     prefix = programs.parent
@@ -91,28 +92,28 @@ def _base_python(environment: Path, home: Path) -> Iterator[Path]:
         if not os.path.islink(step):
             return
         step = Path(os.path.normpath(step.parent / step.readlink()))
-        # The link may have come with a downloaded folder, so it opens nothing but a Python that is really there.
+        # The link may have come with a downloaded directory, so it opens nothing but a Python that is really there.
         is_python = step.name.startswith(("python", "pypy")) and os.path.isfile(step)
         if is_python and not within(step, (environment, *SYSTEM)):
             yield from _installation(step.parent, home)
 
 
 def _link_targets(programs: Path, home: Path) -> Iterator[Path]:
-    """pipx, uv and npm put links on PATH, and the programs elsewhere."""
+    """The installations that the links in a directory lead to, as pipx, uv and npm put them on PATH."""
     targets = set()
     with contextlib.suppress(OSError), os.scandir(programs) as scan:
         targets = {Path(os.path.realpath(entry)).parent for entry in scan if entry.is_symlink()}
-    for folder in targets - {programs}:
-        if not within(folder, SYSTEM) and (folder.name == "bin" or "node_modules" in folder.parts):
-            yield from _installation(folder, home)
+    for directory in targets - {programs}:
+        if not within(directory, SYSTEM) and (directory.name == "bin" or "node_modules" in directory.parts):
+            yield from _installation(directory, home)
 
 
-def _masked(folders: list[Path]) -> Iterator[Path]:
-    for folder in (Path("/usr/etc"), Path("/usr/local/etc")):
-        if folder.is_dir() and not folder.is_symlink():
-            yield folder
-    for folder in folders:
-        files = [folder / name for name in _CREDENTIALS if folder.name not in ("bin", "sbin") or name[0] == "."]
-        if folder.name == ".nvm":
-            files += folder.glob("versions/node/*/etc/npmrc")
+def _masked(directories: list[Path]) -> Iterator[Path]:
+    for directory in (Path("/usr/etc"), Path("/usr/local/etc")):
+        if directory.is_dir() and not directory.is_symlink():
+            yield directory
+    for directory in directories:
+        files = [directory / name for name in _CREDENTIALS if directory.name not in ("bin", "sbin") or name[0] == "."]
+        if directory.name == ".nvm":
+            files += directory.glob("versions/node/*/etc/npmrc")
         yield from (file for file in files if os.path.isfile(file) and not file.is_symlink())

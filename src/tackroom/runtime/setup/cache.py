@@ -1,4 +1,4 @@
-"""What `setup` steps have made, kept under `work/` for later sessions and for checks.
+"""The cache of what `setup` steps have made, kept under `work/` for later sessions and for checks.
 
 An entry holds all that a step and those before it left: `files/`, laid out like the project, `home/`, and in `tracked/`
 the project's own files that they rewrote. It appears by one rename and never changes, so any number of sandboxes can
@@ -30,133 +30,138 @@ _DOWNLOADS = (
 )
 
 
-class Tracked:
-    """The paths of a snapshot."""
+class TrackedPaths:
+    """The files and directories of a snapshot."""
 
     def __init__(self, paths: Iterable[bytes]) -> None:
         self.files = set(paths)
-        self.folders = {b"", *(folder for path in self.files for folder in safe_files.parents(path))}
+        self.directories = {b"", *(directory for path in self.files for directory in safe_files.parents(path))}
 
     @classmethod
-    def of(cls, paths: Iterable[str]) -> "Tracked":
+    def of(cls, paths: Iterable[str]) -> "TrackedPaths":
         return cls(map(os.fsencode, paths))
 
     def has_room_for(self, path: str) -> bool:
+        """Whether the path is untracked, and its directory is tracked."""
         name = os.fsencode(path)
-        return name not in self.files and name not in self.folders and os.path.dirname(name) in self.folders
+        return name not in self.files and name not in self.directories and os.path.dirname(name) in self.directories
 
 
 @frozen
-class Made:
-    """`paths` are the topmost untracked files and folders that were left in the project."""
+class SetupOutput:
+    """A cache entry: all that a setup step and those before it left."""
 
-    folder: Path
+    directory: Path
+    # The topmost untracked files and directories that were left in the project.
     paths: tuple[str, ...]
 
     @classmethod
-    def at(cls, folder: Path) -> "Made | None":
+    def at(cls, directory: Path) -> "SetupOutput | None":
         try:
-            return cls(folder, tuple(json.loads((folder / "paths.json").read_bytes())))
+            return cls(directory, tuple(json.loads((directory / "paths.json").read_bytes())))
         except (FileNotFoundError, ValueError):
             return None
 
     @property
     def layers(self) -> tuple[Layer, ...]:
-        folders = (Layer(self.folder / "files" / path, path) for path in self.paths if self._is_folder(path))
-        return (*folders, Layer(self.folder / "home", None))
+        directories = (Layer(self.directory / "files" / path, path) for path in self.paths if self._is_directory(path))
+        return (*directories, Layer(self.directory / "home", None))
 
     @property
     def sources(self) -> Sources:
-        return _sources_in(self.folder / "sources.json")
+        return _sources_in(self.directory / "sources.json")
 
     @property
     def editable_installs(self) -> set[Path]:
-        return editable_installs(self.folder / "files", self.paths)
+        return editable_installs(self.directory / "files", self.paths)
 
     def copy_downloads(self, home: Path) -> None:
         """Give a new home directory the caches of package managers, which hold nothing built from the project."""
         for name in _DOWNLOADS:
             parents = [*safe_files.parents(os.fsencode(name))][::-1]
-            if safe_files.is_directory(self.folder / "home", os.fsencode(name)):
+            if safe_files.is_directory(self.directory / "home", os.fsencode(name)):
                 has_parents = all(safe_files.make_mount_point(home, os.fsdecode(parent)) for parent in parents)
                 if has_parents and safe_files.is_vacant(home, os.fsencode(name)):
-                    safe_files.copy(self.folder / "home" / name, home / name)
+                    safe_files.copy(self.directory / "home" / name, home / name)
 
     def rewrite_tracked(self, files: Path) -> None:
         """Do to a fresh clone's tracked files what the steps did."""
-        for path in map(os.fsencode, json.loads((self.folder / "tracked.json").read_bytes())):
-            if entry := safe_files.open_entry(self.folder / "tracked", path):
+        for path in map(os.fsencode, json.loads((self.directory / "tracked.json").read_bytes())):
+            if entry := safe_files.open_entry(self.directory / "tracked", path):
                 with entry.content:
                     safe_files.put(files, path, entry)
             elif safe_files.is_file(files, path):
                 safe_files.delete(files, path)
 
-    def keep_tracked(self, files: Path, paths: Collection[bytes]) -> None:
-        """For a draft: these are the tracked files that the steps have changed or deleted."""
-        (self.folder / "tracked").mkdir()
+    def save_tracked(self, files: Path, paths: Collection[bytes]) -> None:
+        """Copy into a draft entry the tracked files that the steps have changed, and list those that they deleted."""
+        (self.directory / "tracked").mkdir()
         for path in paths:
             if entry := safe_files.open_entry(files, path):
                 with entry.content:
-                    safe_files.put(self.folder / "tracked", path, entry)
-        (self.folder / "tracked.json").write_text(json.dumps(list(map(os.fsdecode, paths))))
+                    safe_files.put(self.directory / "tracked", path, entry)
+        (self.directory / "tracked.json").write_text(json.dumps(list(map(os.fsdecode, paths))))
 
     def copy_single_files(self, files: Path) -> None:
-        """A file cannot be an overlay, so each sandbox gets a copy, unless it has one."""
-        for path in (os.fsencode(path) for path in self.paths if not self._is_folder(path)):
-            if safe_files.is_vacant(files, path) and (entry := safe_files.open_entry(self.folder / "files", path)):
+        """Copy the entry's top-level files into a sandbox that lacks them, since a file cannot be an overlay."""
+        for path in (os.fsencode(path) for path in self.paths if not self._is_directory(path)):
+            if safe_files.is_vacant(files, path) and (entry := safe_files.open_entry(self.directory / "files", path)):
                 with entry.content:
                     safe_files.put(files, path, entry)
 
     def copy_all(self, files: Path, home: Path) -> None:
-        safe_files.copy(self.folder / "home", home)
+        safe_files.copy(self.directory / "home", home)
         for path in self.paths:
             if safe_files.is_vacant(files, os.fsencode(path)):
-                safe_files.copy(self.folder / "files" / path, files / path)
+                safe_files.copy(self.directory / "files" / path, files / path)
         self.rewrite_tracked(files)
 
-    def _is_folder(self, path: str) -> bool:
-        place = self.folder / "files" / path
+    def _is_directory(self, path: str) -> bool:
+        place = self.directory / "files" / path
         return place.is_dir() and not place.is_symlink()
 
 
 @frozen
 class SetupCache:
-    folder: Path
+    """A directory of `SetupOutput` entries."""
 
-    def find(self, key: str, listing: Mapping[str, str]) -> Made | None:
+    directory: Path
+
+    def find(self, key: str, listing: Mapping[str, str]) -> SetupOutput | None:
         """The entry that was made from the same sources as these files have."""
-        for known in sorted(self.folder.glob(f"{key}.sources/*.json")):
+        for known in sorted(self.directory.glob(f"{key}.sources/*.json")):
             try:
-                made = Made.at(self.folder / key_of(key, _sources_in(known).fingerprint(listing)))
+                output = SetupOutput.at(self.directory / cache_key(key, _sources_in(known).fingerprint(listing)))
             except (ValueError, KeyError):
                 # A power cut may have left it empty. The step then runs again.
                 continue
-            if made and not _fits(made, listing):
-                made = Made.at(self.folder / key_of(key, dict(listing)))
-            if made:
-                return made
+            if output and not _fits(output, listing):
+                output = SetupOutput.at(self.directory / cache_key(key, dict(listing)))
+            if output:
+                return output
         return None
 
-    def add(self, key: str, listing: Mapping[str, str], draft: Made, sources: Sources) -> Made:
-        """The caller has claimed the key."""
-        entry = self.folder / key_of(key, sources.fingerprint(listing))
+    def add(self, key: str, listing: Mapping[str, str], draft: SetupOutput, sources: Sources) -> SetupOutput:
+        """Move a draft into the cache, and return the entry. The caller holds the key's `entry_lock`."""
+        entry = self.directory / cache_key(key, sources.fingerprint(listing))
         # An entry that other files left is of no use where these track the same paths.
-        if (other := Made.at(entry)) and not _fits(other, listing):
-            entry = self.folder / key_of(key, dict(listing))
+        other = SetupOutput.at(entry)
+        if other and not _fits(other, listing):
+            entry = self.directory / cache_key(key, dict(listing))
         text = json.dumps(asdict(sources))
-        (draft.folder / "sources.json").write_text(text)
-        if not Made.at(entry):
+        (draft.directory / "sources.json").write_text(text)
+        if not SetupOutput.at(entry):
             safe_files.remove(entry)
-            draft.folder.rename(entry)
-        known = self.folder / f"{key}.sources" / f"{key_of(text)}.json"
+            draft.directory.rename(entry)
+        known = self.directory / f"{key}.sources" / f"{cache_key(text)}.json"
         known.parent.mkdir(exist_ok=True)
         known.with_suffix(".draft").write_text(text)
         known.with_suffix(".draft").replace(known)
-        return Made.at(entry) or draft
+        return SetupOutput.at(entry) or draft
 
 
-def _fits(made: Made, listing: Mapping[str, str]) -> bool:
-    return all(map(Tracked.of(listing).has_room_for, made.paths))
+def _fits(output: SetupOutput, listing: Mapping[str, str]) -> bool:
+    return all(map(TrackedPaths.of(listing).has_room_for, output.paths))
 
 
 def _sources_in(file: Path) -> Sources:
@@ -165,13 +170,13 @@ def _sources_in(file: Path) -> Sources:
     return Sources(**fields | lists)
 
 
-def key_of(*parts: object) -> str:
+def cache_key(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
 @contextlib.asynccontextmanager
-async def claimed(entry: Path) -> AsyncIterator[None]:
-    """One process makes an entry, and the others wait for it. A kill frees the claim."""
+async def entry_lock(entry: Path) -> AsyncIterator[None]:
+    """Hold an entry's lock, so that one process makes it and the others wait. A kill frees the lock."""
     entry.parent.mkdir(parents=True, exist_ok=True)
     with entry.with_suffix(".lock").open("w") as file:
         while True:
@@ -183,10 +188,10 @@ async def claimed(entry: Path) -> AsyncIterator[None]:
         yield
 
 
-def keep(files: Path, home: Path, tracked: Tracked, hidden: Patterns, draft: Path) -> Made:
+def collect_output(files: Path, home: Path, tracked: TrackedPaths, hidden: Patterns, draft: Path) -> SetupOutput:
     """Move what a step left into a draft of an entry. Its sandbox must have ended."""
-    for folder in (files, home):
-        safe_files.loosen(folder)
+    for directory in (files, home):
+        safe_files.make_readable(directory)
     hidden.purge(files)
     paths = sorted(_left_in(files, tracked))
     (draft / "files").mkdir(parents=True)
@@ -195,19 +200,20 @@ def keep(files: Path, home: Path, tracked: Tracked, hidden: Patterns, draft: Pat
         (files / path).rename(draft / "files" / path)
     home.rename(draft / "home")
     (draft / "paths.json").write_text(json.dumps(paths))
-    return Made(draft, tuple(paths))
+    return SetupOutput(draft, tuple(paths))
 
 
-def _left_in(files: Path, tracked: Tracked) -> Iterator[str]:
+def _left_in(files: Path, tracked: TrackedPaths) -> Iterator[str]:
     pending = [b""]
     while pending:
-        folder = pending.pop()
-        for entry in list(os.scandir(os.path.join(os.fsencode(files), folder))):
-            path = os.path.join(folder, entry.name)
-            is_folder = entry.is_dir(follow_symlinks=False)
+        directory = pending.pop()
+        for entry in list(os.scandir(os.path.join(os.fsencode(files), directory))):
+            path = os.path.join(directory, entry.name)
+            is_directory = entry.is_dir(follow_symlinks=False)
             # Bytecode is of the base's sources, and could hide an edit to them.
             wanted = path not in tracked.files and entry.name not in (b".git", b"__pycache__")
-            if path in tracked.folders:
-                pending += [path] if is_folder else []
-            elif wanted and (is_folder or entry.is_symlink() or entry.is_file()):
+            if path in tracked.directories:
+                if is_directory:
+                    pending.append(path)
+            elif wanted and (is_directory or entry.is_symlink() or entry.is_file()):
                 yield os.fsdecode(path)

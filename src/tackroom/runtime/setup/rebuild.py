@@ -28,7 +28,7 @@ from tackroom.runtime.installs.requirements import (
     is_requirements_file,
     with_includes,
 )
-from tackroom.runtime.setup.cache import Made, SetupCache, key_of
+from tackroom.runtime.setup.cache import SetupCache, SetupOutput, cache_key
 from tackroom.runtime.setup.sources import inputs_among
 from tackroom.runtime.setup.steps import Setup
 
@@ -61,8 +61,10 @@ class StepNetwork(Protocol):
 
 
 class SetupNetwork(Protocol):
+    """Gives setup steps their network, and knows the user's package indexes."""
+
     def open(self, step: SetupStep, *, approved: bool) -> StepNetwork:
-        """The step's own hosts if it is `approved`, and otherwise those of them that the agent has."""
+        """Open the step's own hosts if it is `approved`, and otherwise those of them that the agent has."""
 
     def index_of(self, ecosystem: Ecosystem) -> PackageIndex: ...
 
@@ -71,7 +73,7 @@ class SetupNetwork(Protocol):
 class CheckEnvironment:
     """What the steps made, and those of the user's dependency directories that still hold."""
 
-    made: Made | None
+    output: SetupOutput | None
     dependencies: tuple[str, ...]
     rebuilt: tuple[SetupRun, ...]
 
@@ -84,7 +86,7 @@ class Rebuild:
         setup: Setup,
         *,
         base_listing: Mapping[str, str],
-        at_base: Sequence[Made],
+        at_base: Sequence[SetupOutput],
         shared: SetupCache,
         own: SetupCache,
         network: SetupNetwork,
@@ -97,7 +99,7 @@ class Rebuild:
         self._own = own
         self._network = network
         self._is_approved = is_approved
-        self._made: Made | None = None
+        self._output: SetupOutput | None = None
         self._rebuilt: list[SetupRun] = []
         # The changed files that the steps so far depend on.
         self._causes: set[str] = set()
@@ -105,15 +107,15 @@ class Rebuild:
     async def environment(self) -> CheckEnvironment:
         for step, at_base in zip(self._setup.spec.grants.setup, self._at_base, strict=False):
             self._causes |= await off_loop(lambda: self._changed_sources(step, at_base))  # noqa: B023
-            await self._take(Install(step), at_base)
+            await self._run_or_reuse(Install(step), at_base)
         dependencies = self._setup.spec.dependencies
         for install in await off_loop(self._installs):
             self._causes |= set(install.causes)
-            await self._take(install, None)
+            await self._run_or_reuse(install, None)
             dependencies = tuple(name for name in dependencies if name not in install.replaces)
-        return CheckEnvironment(self._made, dependencies, tuple(self._rebuilt))
+        return CheckEnvironment(self._output, dependencies, tuple(self._rebuilt))
 
-    def _changed_sources(self, step: SetupStep, at_base: Made) -> set[str]:
+    def _changed_sources(self, step: SetupStep, at_base: SetupOutput) -> set[str]:
         sources = at_base.sources
         old, new = (
             sources.fingerprint(listing) | inputs_among(step.inputs, listing)
@@ -123,7 +125,7 @@ class Rebuild:
 
     def _installs(self) -> list[Install]:
         setup = self._setup
-        made = self._made
+        output = self._output
         changed = _differing(self._base_listing, setup.listing)
         if not changed:
             return []
@@ -131,7 +133,7 @@ class Rebuild:
         lists = [path for path in setup.listing if path.endswith(PYTHON_MANIFESTS) or is_requirements_file(path)]
         before, after = self._contents(edited, lists, changed - self._causes)
         environments: dict[str, Path] = {name: setup.spec.project / name for name in setup.spec.dependencies}
-        environments |= {layer.target: layer.source for layer in (made.layers if made else ()) if layer.target}
+        environments |= {layer.target: layer.source for layer in (output.layers if output else ()) if layer.target}
         change = DependencyChange(
             project=setup.spec.project,
             paths=setup.listing.keys(),
@@ -140,7 +142,7 @@ class Rebuild:
             before=before,
             after=after,
             environments=environments,
-            borrowed=[name for name in setup.spec.dependencies if not made or name not in made.paths],
+            user_owned=[name for name in setup.spec.dependencies if not output or name not in output.paths],
             index_of=self._network.index_of,
         )
         # A requirements file may take in any of these, so each is part of an install's key.
@@ -171,17 +173,18 @@ class Rebuild:
         before = contents(publisher.base.snapshot, [*edited, *includers])
         return before, contents(self._setup.revision.snapshot, [*edited, *lists])
 
-    async def _take(self, install: Install, at_base: Made | None) -> None:
-        """From a cache, or else by running the step."""
+    async def _run_or_reuse(self, install: Install, at_base: SetupOutput | None) -> None:
+        """Take a step's output from a cache, or else run the step."""
         setup = self._setup
         step = install.step
-        key = await off_loop(lambda: setup.key(step, self._made))
-        key = key_of(key, [setup.listing.get(path) for path in install.causes]) if install.causes else key
+        key = await off_loop(lambda: setup.key(step, self._output))
+        if install.causes:
+            key = cache_key(key, [setup.listing.get(path) for path in install.causes])
         if shared := await setup.find(self._shared, key):
-            self._made = shared
+            self._output = shared
             return
         if own := await setup.find(self._own, key):
-            self._made = own
+            self._output = own
             self._rebuilt.append(SetupRun(step.run, cached=True))
             return
         request = await off_loop(lambda: self._request(step))
@@ -189,16 +192,21 @@ class Rebuild:
         if network.lacks_hosts:
             grants = setup.spec.grants
             setup = replace(setup, spec=replace(setup.spec, grants=replace(grants, env=_OFFLINE | grants.env)))
-        result, made = await setup.make(install, self._own, key, network.egress, self._made, at_base)
-        if made is None and network.lacks_approval:
+        result, output = await setup.make(
+            install, self._own, key, egress=network.egress, before=self._output, warm=at_base
+        )
+        if output is None and network.lacks_approval:
             raise InstallNeedsApproval(request)
-        if made is None:
+        if output is None:
             raise SetupFailed(step.run, result, network.record.refused)
-        self._made = made
+        self._output = output
         self._rebuilt.append(network.record)
 
     def _request(self, step: SetupStep) -> InstallRequest:
-        """It is for the whole change, since a step may go on to read any file once it has its packages."""
+        """The approval request for a step.
+
+        It shows the whole change, since a step may go on to read any file once it has its packages.
+        """
         publisher = self._setup.writer.publisher
         trees = (publisher.base.snapshot.tree, self._setup.revision.snapshot.tree)
         # What names the new packages comes first, and lock files, which are long, last.

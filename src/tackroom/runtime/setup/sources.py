@@ -2,10 +2,6 @@
 
 Before the step, every tracked file and directory gets an access time long past. Those that still have it afterwards
 were not read. That needs no tracing, so it works in any sandbox whose file system keeps access times.
-
-Which names in a project's root a Python build backend takes for its packages.
-
-An editable install maps only those that it found, and setuptools refuses to guess among several.
 """
 
 import os
@@ -29,18 +25,7 @@ _OTHER_DIRECTORY = re.compile(
 )
 _OTHER_MODULE = re.compile(r"_.*|setup|conftest|tests?|examples?|build|noxfile|tasks|manage|bench(marks?)?")
 
-
-def discovered_packages(paths: Collection[str]) -> set[str]:
-    """Single modules count only where there is no package, and nothing does beside a `src` directory."""
-    directories = {path.partition("/")[0] for path in paths if "/" in path}
-    if "src" in directories:
-        return set()
-    packages = {f"{name}/" for name in directories if name.isidentifier() and not _OTHER_DIRECTORY.fullmatch(name)}
-    modules = (path.removesuffix(".py") for path in paths if "/" not in path and path.endswith(".py"))
-    return packages or {f"{name}.py" for name in modules if name.isidentifier() and not _OTHER_MODULE.fullmatch(name)}
-
-
-_SECONDS = 600
+_TIMEOUT_SECONDS = 600
 # Every git command reads it.
 _HEAD = ".git/HEAD"
 # `cp` is the reader that is tried, since on some file systems it shares blocks and leaves the access time alone. The
@@ -53,7 +38,6 @@ rm -f "$probe" "$probe.copy"
 test $noticed = 0 && touch -c -t 203712310000 .git/index && xargs -0 touch -c -a -t 200001010000 <{listing}
 """
 _UNREAD = """xargs -0 sh -c 'find "$@" -prune -atime +3650 -print0' sh <{listing} >{listing}.unread 2>/dev/null"""
-
 # What an editable install leaves in the project, and what it reads there for the package's metadata alone.
 _LEFT_BY_AN_INSTALL = re.compile(r"(.*/)?(\.?venv|build|.*\.egg-info|.*\.so|.*version.*\.pyi?)")
 _READ_FOR_METADATA = re.compile(
@@ -61,19 +45,35 @@ _READ_FOR_METADATA = re.compile(
 )
 
 
+def discovered_packages(paths: Collection[str]) -> set[str]:
+    """The names in a project's root that a Python build backend takes for its packages.
+
+    An editable install maps only those that it found, and setuptools refuses to guess among several. Single modules
+    count only where there is no package, and nothing does beside a `src` directory.
+    """
+    directories = {path.partition("/")[0] for path in paths if "/" in path}
+    if "src" in directories:
+        return set()
+    packages = {f"{name}/" for name in directories if name.isidentifier() and not _OTHER_DIRECTORY.fullmatch(name)}
+    modules = (path.removesuffix(".py") for path in paths if "/" not in path and path.endswith(".py"))
+    return packages or {f"{name}.py" for name in modules if name.isidentifier() and not _OTHER_MODULE.fullmatch(name)}
+
+
 @frozen
 class Sources:
-    """The files that a step read and the directories that it listed. With `everything`, that is not known.
+    """What of the project a setup step depends on."""
 
-    It needs the files in `present` to be there, whatever they hold. `top_level` are the directories that the root had
-    when it ran. With `finds_packages`, it depends on which Python packages the root has.
-    """
-
+    # The files that it read.
     files: tuple[str, ...] = ()
+    # The directories that it listed.
     directories: tuple[str, ...] = ()
+    # What it read is not known, so all files count.
     everything: bool = False
+    # Files that it needs to be there, whatever they hold.
     present: tuple[str, ...] = ()
+    # The directories that the root had when it ran.
     top_level: tuple[str, ...] = ()
+    # It depends on which Python packages the root has.
     finds_packages: bool = False
 
     def fingerprint(self, listing: Mapping[str, str]) -> dict[str, str]:
@@ -107,6 +107,8 @@ class Sources:
 
 
 class SourceWatch:
+    """Finds the files that a command reads in a sandbox, by their access times."""
+
     def __init__(self, sandbox: SandboxHandle, listing: Mapping[str, str], *, has_git: bool) -> None:
         self._sandbox = sandbox
         self._files = {path for path, content in listing.items() if content.encode().startswith(safe_files.REGULAR)}
@@ -119,19 +121,21 @@ class SourceWatch:
         self.ran_git = False
 
     async def begin(self) -> None:
-        listing = (await self._sandbox.run("mktemp", timeout=_SECONDS, keep=4096)).output.head.strip()
+        listing = (await self._sandbox.run("mktemp", timeout=_TIMEOUT_SECONDS, keep=4096)).output.head.strip()
         with suppress(SandboxRefusal):
             await self._sandbox.write(
                 listing, join(os.fsencode(f"./{p}") for p in (*self._files, *self._directories, *self._head))
             )
-            marked = await self._sandbox.run(_MARK.format(listing=shlex.quote(listing)), timeout=_SECONDS, keep=0)
+            marked = await self._sandbox.run(
+                _MARK.format(listing=shlex.quote(listing)), timeout=_TIMEOUT_SECONDS, keep=0
+            )
             self._listing = listing if marked.exit_code == 0 else None
 
     async def end(self) -> Sources | None:
-        """None where the sandbox cannot tell."""
+        """What was read since `begin`, or None where the sandbox cannot tell."""
         if self._listing is None:
             return None
-        await self._sandbox.run(_UNREAD.format(listing=shlex.quote(self._listing)), timeout=_SECONDS, keep=0)
+        await self._sandbox.run(_UNREAD.format(listing=shlex.quote(self._listing)), timeout=_TIMEOUT_SECONDS, keep=0)
         try:
             printed = await self._sandbox.read(f"{self._listing}.unread", limit=MAX_PAYLOAD)
         except SandboxRefusal:
@@ -146,7 +150,7 @@ class SourceWatch:
 
 
 def assumed_sources(inputs: Collection[str]) -> Sources:
-    """Where reads cannot be seen, a step's `inputs` are taken at their word. One with none depends on every file."""
+    """The sources of a step whose reads cannot be seen: its `inputs`, or every file if it has none."""
     return Sources(everything=not inputs)
 
 
@@ -171,8 +175,10 @@ def is_only_an_install(left: Collection[str]) -> bool:
     return all(map(_LEFT_BY_AN_INSTALL.fullmatch, left))
 
 
-def less_metadata(sources: Sources, listing: Mapping[str, str], left: Collection[str]) -> Sources:
-    """For a step that only made an editable install. Python imports the modules from the project, so none goes stale.
+def without_metadata(sources: Sources, listing: Mapping[str, str], left: Collection[str]) -> Sources:
+    """The sources of a step that only made an editable install, less what it read for metadata.
+
+    Python imports the modules from the project, so none goes stale.
 
     The install still reads some, and the README, for its version and description. Only their being there counts, or
     most changes to a Python project would need a new install.
@@ -187,7 +193,7 @@ def less_metadata(sources: Sources, listing: Mapping[str, str], left: Collection
 
 
 def may_read_commits(command: str, sources: Sources) -> bool:
-    """For a step that ran git, which can read any file from the history. Package managers run it for other ends."""
+    """Whether a step that ran git may have read files from the history. Package managers run it for other ends."""
     return re.search(r"\bgit\s", command) is not None or not any(map(is_dependency_file, sources.files))
 
 

@@ -1,4 +1,4 @@
-"""Running one `setup` step on a fresh clone, in a scratch sandbox with a door of its own, unless it is cached."""
+"""Running one `setup` step on a fresh clone, in a scratch sandbox with its own egress listener, unless it is cached."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
@@ -18,33 +18,33 @@ from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.installs.change import Install
 from tackroom.runtime.sandbox import mounts
 from tackroom.runtime.sandbox.handle import RunningSandbox
-from tackroom.runtime.setup.cache import Made, SetupCache, Tracked, claimed, keep, key_of
+from tackroom.runtime.setup.cache import SetupCache, SetupOutput, TrackedPaths, cache_key, collect_output, entry_lock
 from tackroom.runtime.setup.sources import (
     Sources,
     SourceWatch,
     assumed_sources,
     inputs_among,
     is_only_an_install,
-    less_metadata,
     may_read_commits,
+    without_metadata,
 )
-from tackroom.runtime.workspace.fresh_clone import REFRESH_INDEX, CloneWriter, Revision, WrittenClone
+from tackroom.runtime.workspace.fresh_clone import REFRESH_INDEX, CloneRevision, CloneWriter, WrittenClone
 
 _OUTPUT_KEPT = 16_000
 
 
 @frozen
 class Setup:
-    """The steps of one revision, whose files are in `listing`.
-
-    `spec` is the session's own. `sandbox_for` gives a sandbox that has not started.
-    """
+    """Runs the setup steps of one revision."""
 
     writer: CloneWriter
-    revision: Revision
+    revision: CloneRevision
+    # The revision's files, each with its mode and its blob.
     listing: Mapping[str, str]
     backend: SandboxBackend
+    # The spec of the session's own sandbox.
     spec: SandboxSpec
+    # Gives a sandbox that has not started.
     sandbox_for: Callable[[SandboxSpec, EgressListener | None], RunningSandbox]
 
     async def run(
@@ -52,33 +52,41 @@ class Setup:
         cache: SetupCache,
         egress_for: Callable[[SetupStep], EgressListener | None],
         on_step: Callable[[SetupStep], None],
-    ) -> tuple[tuple[SetupResult, ...], list[Made]]:
-        """For the user's own files. Gives the results up to the first failure, and what each step before it made."""
+    ) -> tuple[tuple[SetupResult, ...], list[SetupOutput]]:
+        """Run the steps on the user's own files.
+
+        Returns the results up to the first failure, and the output of each step before it.
+        """
         for step in self.spec.grants.setup:
             self._require_inputs(step)
         results: list[SetupResult] = []
-        entries: list[Made] = []
+        entries: list[SetupOutput] = []
         for step in self.spec.grants.setup:
             before = entries[-1] if entries else None
             key = await off_loop(lambda: self.key(step, before))  # noqa: B023
             result = None
-            if not (made := await self.find(cache, key)):
-                async with claimed(cache.folder / key):
-                    if not (made := await self.find(cache, key)):
+            output = await self.find(cache, key)
+            if not output:
+                async with entry_lock(cache.directory / key):
+                    # Another process may have made it while this one waited.
+                    output = await self.find(cache, key)
+                    if not output:
                         on_step(step)
-                        result, made = await self.make(Install(step), cache, key, egress_for(step), before)
+                        result, output = await self.make(
+                            Install(step), cache, key, egress=egress_for(step), before=before
+                        )
             results.append(SetupResult(step, result is None, result))
-            if made is None:
+            if output is None:
                 break
-            entries.append(made)
+            entries.append(output)
         return tuple(results), entries
 
-    def key(self, step: SetupStep, before: Made | None) -> str:
-        """All that is known to decide a step's result before it has run."""
-        start = before.folder.name if before else sandbox_key(self.backend, self.spec)
-        return key_of(start, step.run, sorted(step.net), inputs_among(step.inputs, self.listing))
+    def key(self, step: SetupStep, before: SetupOutput | None) -> str:
+        """A step's cache key: all that is known to decide its result before it has run."""
+        start = before.directory.name if before else sandbox_key(self.backend, self.spec)
+        return cache_key(start, step.run, sorted(step.net), inputs_among(step.inputs, self.listing))
 
-    async def find(self, cache: SetupCache, key: str) -> Made | None:
+    async def find(self, cache: SetupCache, key: str) -> SetupOutput | None:
         return await off_loop(lambda: cache.find(key, self.listing))
 
     async def make(
@@ -86,20 +94,26 @@ class Setup:
         install: Install,
         cache: SetupCache,
         key: str,
+        *,
         egress: EgressListener | None,
-        before: Made | None,
-        warm: Made | None = None,
-    ) -> tuple[CommandResult, Made | None]:
-        """`warm` is an earlier result of the same step, whose downloads need not be made again."""
+        before: SetupOutput | None,
+        warm: SetupOutput | None = None,
+    ) -> tuple[CommandResult, SetupOutput | None]:
+        """Run a step, and cache its output if it succeeds.
+
+        `before` is the output of the step before. `warm` is an earlier output of the same step, whose downloads are
+        reused.
+        """
         step = install.step
         hidden = self.writer.hidden
-        scratch = cache.folder / f"{key}.scratch"
+        scratch = cache.directory / f"{key}.scratch"
         files = scratch / "files"
         home = scratch / "home"
+        earlier_paths = before.paths if before else ()
         own = (install.starts_from,) if install.starts_from else ()
         spec = replace(self.spec, files=files, state=scratch / "state", home=home, dependencies=own, layers=())
         spec = replace(spec, grants=mounts.read_only(spec.grants))
-        # Where commands see the host's own paths, an entry names the project as the user's own folders do.
+        # Where commands see the host's own paths, an entry names the project as the user's own directories do.
         moves = self.backend.root(spec) == str(files)
 
         def lay_out() -> WrittenClone:
@@ -111,22 +125,24 @@ class Setup:
                 if safe_files.is_vacant(files, bytes(Path(name))):
                     safe_files.copy((spec.project / name).resolve(), files / name)
                     hidden.purge(files / name, bytes(Path(name)))
-            for path in (*(before.paths if before else ()), *own) if moves else ():
-                relocate(files / path, spec.project, files)
+            if moves:
+                for path in (*earlier_paths, *own):
+                    relocate(files / path, spec.project, files)
             home.mkdir(exist_ok=True)
             if warm:
                 warm.copy_downloads(home)
             return written
 
-        def store(written: WrittenClone, sources: Sources) -> Made:
-            draft = keep(files, home, Tracked.of(self.listing), hidden, scratch / "entry")
-            for path in draft.paths if moves else ():
-                relocate(draft.folder / "files" / path, files, spec.project)
-            draft.keep_tracked(files, written.rewritten())
-            left = set(draft.paths) - set(before.paths if before else ())
+        def store(written: WrittenClone, sources: Sources) -> SetupOutput:
+            draft = collect_output(files, home, TrackedPaths.of(self.listing), hidden, draft=scratch / "entry")
+            if moves:
+                for path in draft.paths:
+                    relocate(draft.directory / "files" / path, files, spec.project)
+            draft.save_tracked(files, written.rewritten())
+            left = set(draft.paths) - set(earlier_paths)
             is_editable = draft.editable_installs - (before.editable_installs if before else set())
             if is_editable and not own and is_only_an_install(left):
-                sources = less_metadata(sources, self.listing, left)
+                sources = without_metadata(sources, self.listing, left)
             elif watch.ran_git and may_read_commits(step.run, sources):
                 sources = Sources(everything=True)
             return cache.add(key, self.listing, draft, sources)
@@ -168,6 +184,6 @@ def sandbox_key(backend: SandboxBackend, spec: SandboxSpec) -> str:
     """What of a sandbox, beside its files, can change what a command does in it."""
     grants = mounts.read_only(spec.grants)
     granted = [asdict(mount) for mount in grants.mounts]
-    return key_of(
+    return cache_key(
         str(spec.project), backend.name, grants.image, grants.env, sorted(grants.unreadable), granted, grants.filters
     )

@@ -1,4 +1,4 @@
-"""The disk limit: how much has been written in the sandbox's own folders, found by looking.
+"""The disk limit: measuring how much has been written in the sandbox's own directories.
 
 A walk is costly in a large project. So it is made when the file systems have lost enough room for the limit to have
 been reached, and otherwise seldom enough to take a twentieth of the time.
@@ -28,8 +28,11 @@ _SLACK = 1 << 20
 _NO_LIMIT = float("inf")
 
 
-class Disk:
-    """Only what has changed after `since` counts, so the project and its dependencies are free until written."""
+class DiskLimit:
+    """Enforces the disk limit by polling.
+
+    Only what has changed after `since` counts, so the project and its dependencies are free until written.
+    """
 
     def __init__(self, settings: dict[str, Any], exempt: Container[str]) -> None:
         self._set_limit: float = settings["limit"] or _NO_LIMIT
@@ -42,39 +45,43 @@ class Disk:
         self._used = 0
         self._free = 0
         self._ceiling = self._limit
-        self._measured = self._cost = self._glanced = 0.0
+        self._measured = 0.0
+        self._cost = 0.0
+        self._polled = 0.0
         # A sandbox that starts over the limit may clean up too.
-        self._settling = True
+        self._needs_baseline = True
         self._reserves = _reserves(self._places, settings["reserve_share"], settings["largest_reserve"])
 
     def deadline(self, busy: bool) -> float:
-        return self._glanced + (0.1 if busy else 1.0)
+        return self._polled + (0.1 if busy else 1.0)
 
-    def settle(self) -> None:
-        """Before a command. What the stopped ones wrote in their last moments is not held against it."""
-        if self._settling:
-            self._settling = False
+    def before_command(self) -> None:
+        """Take a new baseline if one is due, so that what stopped commands wrote last is not held against the next."""
+        if self._needs_baseline:
+            self._needs_baseline = False
             self._choose_limit()
             if self._limit != _NO_LIMIT:
                 self._measure()
             self._ceiling = self._used + _SLACK if self._used >= self._limit else self._limit
 
     def overflows(self, busy: bool) -> bool:
-        self._glanced = time.monotonic()
-        if self._settling:
+        """Whether the limit has just been passed. `busy` says that a command is running."""
+        self._polled = time.monotonic()
+        if self._needs_baseline:
             return False
         changed = self._choose_limit()
         if self._limit == _NO_LIMIT:
             return False
-        stale = self._glanced - self._measured >= self._cost * (20 if busy else 200)
-        if changed or stale or self._free - self._room() + _SLACK > self._ceiling - self._used:
+        stale = self._polled - self._measured >= self._cost * (20 if busy else 200)
+        if changed or stale or self._free - self._free_space() + _SLACK > self._ceiling - self._used:
             self._measure()
         self._ceiling = self._limit if self._used < self._limit else min(self._ceiling, self._used + _SLACK)
-        self._settling = self._used >= self._ceiling
-        return self._settling
+        self._needs_baseline = self._used >= self._ceiling
+        return self._needs_baseline
 
     def admit(self, size: int) -> None:
-        self.settle()
+        """Count a write of this size, or raise `OSError` if it would pass the limit."""
+        self.before_command()
         if self._used + size >= self._ceiling:
             self._measure()
         if self._used + size >= self._ceiling:
@@ -85,7 +92,7 @@ class Disk:
         self._used += size
 
     def _choose_limit(self) -> bool:
-        """Gives whether the limit has changed."""
+        """Lower the limit to the allowance while a disk is nearly full. Returns whether the limit has changed."""
         limit = self._set_limit
         for place, reserve in self._reserves.items():
             with contextlib.suppress(OSError):
@@ -98,7 +105,7 @@ class Disk:
         self._ceiling = limit
         return True
 
-    def _room(self) -> int:
+    def _free_space(self) -> int:
         rooms = {}
         for place in self._places:
             with contextlib.suppress(OSError):
@@ -108,7 +115,7 @@ class Disk:
 
     def _measure(self) -> None:
         began = time.monotonic()
-        self._free = self._room()
+        self._free = self._free_space()
         used = 0
         seen = set()
         pending = list(self._places)
@@ -130,7 +137,7 @@ class Disk:
         self._cost = self._measured - began
 
     def _deleted_but_open(self) -> int:
-        """A temporary file often has no name, so no walk finds it."""
+        """The size of the open files that have no name, as temporary files often do. No walk finds them."""
         sizes = {}
         devices = set()
         for place in self._places:
@@ -142,12 +149,12 @@ class Disk:
                     sizes[status.st_dev, status.st_ino] = status.st_blocks * 512
         return sum(sizes.values())
 
-    def _entries(self, folder: str) -> list[os.DirEntry[str]]:
+    def _entries(self, directory: str) -> list[os.DirEntry[str]]:
         with contextlib.suppress(OSError):
-            if not os.statvfs(folder).f_flag & os.ST_RDONLY:
-                if not os.access(folder, os.R_OK | os.X_OK):
-                    os.chmod(folder, stat.S_IMODE(os.stat(folder).st_mode) | stat.S_IRUSR | stat.S_IXUSR)
-                return list(os.scandir(folder))
+            if not os.statvfs(directory).f_flag & os.ST_RDONLY:
+                if not os.access(directory, os.R_OK | os.X_OK):
+                    os.chmod(directory, stat.S_IMODE(os.stat(directory).st_mode) | stat.S_IRUSR | stat.S_IXUSR)
+                return list(os.scandir(directory))
         return []
 
 
@@ -161,7 +168,7 @@ def _open_files(pid: int) -> list[os.stat_result]:
 
 
 def _reserves(places: list[str], share: float, largest: int) -> dict[str, float]:
-    """How much to keep free on each file system, by one of its folders.
+    """How much to keep free on each file system, by one of its directories.
 
     It is at most half of what is free now, so that work can go on where the disk was nearly full from the start.
     """

@@ -30,7 +30,7 @@ def read(path: str, limit: int) -> bytes:
 
 
 def write(path: str, data: bytes) -> None:
-    """The file is replaced in one step, so a full disk or a kill leaves the old one whole."""
+    """Replace a file atomically, so that a full disk or a kill leaves the old one whole."""
     if path.endswith("/"):
         raise OSError(errno.EISDIR, "Is a directory")
     target = os.path.realpath(path)
@@ -38,9 +38,9 @@ def write(path: str, data: bytes) -> None:
     with contextlib.suppress(FileNotFoundError):
         mode = os.stat(target).st_mode
         _require_regular(mode)
-    folder = os.path.dirname(target)
-    os.makedirs(folder, exist_ok=True)
-    draft = os.path.join(folder, f".tackroom-draft-{os.urandom(6).hex()}")
+    directory = os.path.dirname(target)
+    os.makedirs(directory, exist_ok=True)
+    draft = os.path.join(directory, f".tackroom-draft-{os.urandom(6).hex()}")
     try:
         with open(draft, "xb") as file:
             file.write(data)
@@ -54,7 +54,7 @@ def write(path: str, data: bytes) -> None:
 
 
 def entries(path: str) -> bytes:
-    """A folder's sorted names, each ended by NUL."""
+    """A directory's sorted names, each ended by NUL."""
     names: list[bytes] = []
     with os.scandir(os.fsencode(path)) as scan:
         for entry in scan:

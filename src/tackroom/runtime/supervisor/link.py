@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 _READ = 256 << 10
 
 
-class Link:
+class HostPipe:
+    """The non-blocking pipe to the host, and the poll set of the supervisor's loop."""
+
     def __init__(self) -> None:
         # Commands inherit 0, 1 and 2, so the pipe moves to descriptors that close on exec.
         self.source = os.dup(0)
@@ -32,7 +34,10 @@ class Link:
         self.watch(self.source, select.POLLIN)
 
     def watch(self, descriptor: int, events: int) -> None:
-        """With no events it is not polled at all, since a hang-up would be reported for ever."""
+        """Poll a descriptor for these events.
+
+        With none it is not polled at all, since a hang-up would be reported for ever.
+        """
         if events != self._events.get(descriptor, 0):
             if events:
                 self._events[descriptor] = events
@@ -43,7 +48,7 @@ class Link:
 
     @property
     def busy(self) -> bool:
-        """Streams wait while this holds, so that a reply never queues behind much of their data."""
+        """Whether much is unsent. Streams then wait, so that a reply never queues behind much of their data."""
         return len(self._unsent) >= wire.MAX_DATA
 
     def send(self, frame: bytes) -> None:

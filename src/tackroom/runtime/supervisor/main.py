@@ -11,16 +11,16 @@ import signal
 import time
 
 from . import files, processes, wire
-from .children import Child, Wait
-from .link import Link
+from .link import HostPipe
 from .output import Archive, Capture
+from .processes import Child, PendingRequest
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from .disk import Disk
+    from .disk import DiskLimit
     from .streams import Streams
 
 MAX_JOBS = 32
@@ -28,10 +28,12 @@ _CHUNK = 1 << 16
 
 
 class Supervisor:
+    """The single-threaded event loop that serves the host's requests."""
+
     def __init__(self) -> None:
-        self._link = Link()
+        self._link = HostPipe()
         self._streams: Streams | None = None
-        self._disk: Disk | None = None
+        self._disk: DiskLimit | None = None
         self._woken, waker = os.pipe()
         os.set_blocking(waker, False)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
@@ -42,7 +44,7 @@ class Supervisor:
         self._running: dict[int, Child] = {}
         self._sources: dict[int, Child] = {}
         self._jobs: dict[str, Child] = {}
-        self._waits: dict[int, Wait] = {}
+        self._waits: dict[int, PendingRequest] = {}
 
     def serve(self) -> None:
         try:
@@ -59,7 +61,7 @@ class Supervisor:
                     elif self._streams:
                         self._streams.serve(descriptor, events)
                 if self._disk and time.monotonic() >= self._disk.deadline(bool(self._running)):
-                    self._mind_the_disk(self._disk, [])
+                    self._enforce_disk_limit(self._disk, [])
                 self._answer_waits()
         except (EOFError, ConnectionError):
             pass
@@ -79,7 +81,10 @@ class Supervisor:
         self._link.flush()
         if self._streams:
             self._streams.watch()
-        return self._link.poll.poll(max(0, min(min(deadlines) - time.monotonic(), 3600)) * 1000 if deadlines else None)
+        if not deadlines:
+            return self._link.poll.poll()
+        seconds = max(0, min(min(deadlines) - time.monotonic(), 3600))
+        return self._link.poll.poll(seconds * 1000)
 
     def _reply(self, number: int, fields: dict[str, Any], payload: bytes = b"") -> None:
         self._link.send(wire.encode(number, fields, payload))
@@ -102,10 +107,10 @@ class Supervisor:
                 self._reply(number, {}, answer)
 
     def _handle(self, number: int, request: dict[str, Any], payload: bytes) -> bytes | None:
-        """The reply's payload, or None where the reply comes later or never."""
+        """Carry out a request. Returns the reply's payload, or None where the reply comes later or never."""
         op = request["op"]
         if self._disk and op in ("run", "start", "attach"):
-            self._disk.settle()
+            self._disk.before_command()
         if op == "hello":
             self._configure(request)
         elif op == "read":
@@ -126,7 +131,7 @@ class Supervisor:
                 self._waits[number].child.stop()
             return None
         else:
-            self._waits[number] = Wait(self._child_for(request, payload), request)
+            self._waits[number] = PendingRequest(self._child_for(request, payload), request)
             return None
         return b""
 
@@ -135,15 +140,15 @@ class Supervisor:
         self._ignore: str = request["ignore"]
         self._environment: dict[str, str] = request["environment"]
         self._archive = Archive(os.path.join(self._environment.get("TMPDIR", "/tmp"), "tackroom"))
-        places = [os.path.join(folder, "bash") for folder in ("/bin", *self._environment["PATH"].split(":"))]
+        places = [os.path.join(directory, "bash") for directory in ("/bin", *self._environment["PATH"].split(":"))]
         self._bash = next((place for place in places if os.access(place, os.X_OK)), "")
         if not self._bash:
             raise OSError(errno.ENOENT, "There is no bash in it. Install bash")
         self._launcher = processes.Launcher(self._root, self._environment, request, self._running)
         if request["disk"]:
-            from .disk import Disk
+            from .disk import DiskLimit
 
-            self._disk = Disk(request["disk"], self._archive.sizes)
+            self._disk = DiskLimit(request["disk"], self._archive.sizes)
         for port in request["ports"]:
             self._open_streams().listen(port)
 
@@ -180,7 +185,7 @@ class Supervisor:
 
     def _search(self, search: Callable[..., None], request: dict[str, Any]) -> None:
         # Nothing is executed here, so nothing else would close the pipe and the streams.
-        processes.close_the_rest()
+        processes.close_other_descriptors()
         os.chdir(self._root)
         asked = (request["pattern"], request["path"] or ".", request["glob"], request["limit"])
         search(*asked, self._ignore, self._environment)
@@ -197,17 +202,20 @@ class Supervisor:
         finally:
             for end in ends:
                 os.close(end)
-        child = self._running[pid] = Child(pid, None)
+        child = Child(pid, None)
+        self._running[pid] = child
         child.channels = channels
         return child
 
     def _watch(self, pid: int, source: int) -> Child:
-        child = self._running[pid] = self._sources[source] = Child(pid, source)
+        child = Child(pid, source)
+        self._running[pid] = child
+        self._sources[source] = child
         self._link.watch(source, select.POLLIN)
         return child
 
-    def _mind_the_disk(self, disk: Disk, ended: list[Child]) -> None:
-        """Nothing tells which process wrote, so all are stopped."""
+    def _enforce_disk_limit(self, disk: DiskLimit, ended: list[Child]) -> None:
+        """Stop every command if the disk limit is passed, since nothing tells which process wrote."""
         if disk.overflows(bool(self._running or ended)):
             for child in (*ended, *self._running.values()):
                 child.filled_disk = True
@@ -242,7 +250,7 @@ class Supervisor:
                     ended.append(self._running.pop(pid))
                     ended[-1].end(status)
         if self._disk and ended:
-            self._mind_the_disk(self._disk, ended)
+            self._enforce_disk_limit(self._disk, ended)
             for child in ended:
                 child.filled_disk |= child.exit_code == 128 + signal.SIGXFSZ
 
@@ -259,7 +267,7 @@ class Supervisor:
                     child.timed_out = True
                     child.stop()
 
-    def _result(self, wait: Wait) -> tuple[dict[str, Any], bytes]:
+    def _result(self, wait: PendingRequest) -> tuple[dict[str, Any], bytes]:
         child = wait.child
         # A pipe holds at most 1 MiB. Reading on would never end while a process that was left behind prints.
         for _ in range((1 << 20) // _CHUNK):

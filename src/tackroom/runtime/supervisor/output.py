@@ -17,8 +17,8 @@ MAX_SAVED_IN_ALL = 64 << 20
 class Archive:
     """The files that hold long output. The oldest make room for the newest."""
 
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
+    def __init__(self, directory: str) -> None:
+        self._directory = directory
         self.sizes: dict[str, int] = {}
 
     def save(self, data: bytearray) -> str | None:
@@ -27,9 +27,9 @@ class Archive:
             del self.sizes[oldest]
             with contextlib.suppress(OSError):
                 os.unlink(oldest)
-        path = os.path.join(self._folder, f"output-{os.urandom(4).hex()}.txt")
+        path = os.path.join(self._directory, f"output-{os.urandom(4).hex()}.txt")
         try:
-            os.makedirs(self._folder, exist_ok=True)
+            os.makedirs(self._directory, exist_ok=True)
             self.sizes[path] = len(data)
             with open(path, "xb") as file:
                 file.write(data)
@@ -39,6 +39,8 @@ class Archive:
 
 
 class Capture:
+    """A command's output so far: its start, its end and its size."""
+
     def __init__(self) -> None:
         self.start = bytearray()
         self._end = bytearray()

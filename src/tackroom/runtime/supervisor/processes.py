@@ -1,4 +1,4 @@
-"""Starting a process so that all its descendants can be found, and ending them.
+"""Child processes: starting each so that all its descendants can be found, tracking it, and ending them.
 
 Each shell is a subreaper, which survives exec. So while it lives, whatever it started stays below it in the process
 tree, however that forks or calls setsid.
@@ -14,10 +14,14 @@ import signal
 import sys
 import time
 
+from .output import Capture
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Container, Sequence
     from typing import Any
+
+    from .streams import StreamEnd
 
 _PR_SET_DUMPABLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
@@ -38,13 +42,19 @@ def _set(option: int, value: int) -> None:
 
 
 def protect_self() -> None:
-    """Commands share our user, and only this keeps them from our memory and our descriptors."""
+    """Make this process undumpable and a subreaper.
+
+    Commands share our user, and only being undumpable keeps them from our memory and our descriptors.
+    """
     _set(_PR_SET_DUMPABLE, 0)
     _set(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 class Launcher:
-    """`running` holds the supervisor's own children. Any other child of its is an orphan that a command left."""
+    """Forks the processes that the host asks for.
+
+    `running` holds the supervisor's own children. Any other child of its is an orphan that a command left.
+    """
 
     def __init__(self, root: str, environment: dict[str, str], limits: dict[str, Any], running: Container[int]) -> None:
         self._root = root
@@ -87,11 +97,11 @@ class Launcher:
         os.set_blocking(source, False)
         return pid, source
 
-    def _become(self, bash: str, argv: list[str]) -> None:
+    def _exec(self, bash: str, argv: list[str]) -> None:
         """Replace this process, or end it with the code that a shell would give."""
         self._enter()
-        folders = [""] if "/" in argv[0] else os.get_exec_path(self._environment)
-        places = [os.path.join(folder, argv[0]) for folder in folders]
+        directories = [""] if "/" in argv[0] else os.get_exec_path(self._environment)
+        places = [os.path.join(directory, argv[0]) for directory in directories]
         # A program that cannot run is tried as it is, so that the error is ours and not the shell's.
         if any(os.path.isfile(place) and os.access(place, os.X_OK) for place in places):
             # With -p, bash reads no start-up file and takes no functions from its variables.
@@ -121,7 +131,7 @@ class Launcher:
             os.close(script)
 
     def program(self, bash: str, argv: list[str], stdio: Sequence[int]) -> int:
-        return self.fork(lambda: self._become(bash, argv), stdio)
+        return self.fork(lambda: self._exec(bash, argv), stdio)
 
     def _fork(self) -> int:
         for _ in range(20):
@@ -146,7 +156,7 @@ class Launcher:
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
-def close_the_rest() -> None:
+def close_other_descriptors() -> None:
     os.closerange(3, max(map(int, os.listdir("/proc/self/fd" if _LINUX else "/dev/fd"))) + 1)
 
 
@@ -160,28 +170,31 @@ def _anonymous_file() -> int:
     return descriptor
 
 
-def _end(found: set[int], leader: int | None) -> None:
-    """All are stopped first, so that none can fork out of reach."""
-    doomed: set[int] = set()
+def _kill_all(found: set[int], leader: int | None) -> None:
+    """Kill these processes, their descendants, and the session of `leader`.
+
+    All are stopped first, so that none can fork out of reach.
+    """
+    stopped: set[int] = set()
     while found:
         for pid in found - {os.getpid()}:
             _signal(pid, signal.SIGSTOP)
-        doomed |= found
-        found = {pid for pid, parent, session in _table() if parent in doomed or session == leader} - doomed
-    for pid in doomed - {os.getpid()}:
+        stopped |= found
+        found = {pid for pid, parent, session in _process_table() if parent in stopped or session == leader} - stopped
+    for pid in stopped - {os.getpid()}:
         _signal(pid, signal.SIGKILL)
 
 
 def end_tree(leader: int) -> None:
     """Kill a process, its descendants and its session."""
-    _end({leader}, leader)
+    _kill_all({leader}, leader)
     if leader != os.getpid():
         _signal(-leader, signal.SIGKILL)
 
 
 def end_session(leader: int) -> None:
     """Kill what a shell that has exited left behind. Its id is not reused while its session has a member."""
-    table = _table()
+    table = _process_table()
     if all(pid != leader for pid, _, _ in table):
         for pid, _, session in table:
             if session == leader:
@@ -191,14 +204,14 @@ def end_session(leader: int) -> None:
 def end_orphans(running: Container[int]) -> list[int]:
     """Kill all that commands which have exited left behind. Gives the topmost of those processes."""
     own = os.getpid()
-    orphans = [pid for pid, parent, _ in _table() if parent == own and pid not in running]
-    _end(set(orphans), None)
+    orphans = [pid for pid, parent, _ in _process_table() if parent == own and pid not in running]
+    _kill_all(set(orphans), None)
     return orphans
 
 
 def descendants() -> set[int]:
     """All that the supervisor has started, directly or not."""
-    table = _table()
+    table = _process_table()
     found: set[int] = set()
     generation = {os.getpid()}
     while generation:
@@ -212,7 +225,7 @@ def _signal(pid: int, number: int) -> None:
         os.kill(pid, number)
 
 
-def _table() -> list[tuple[int, int, int]]:
+def _process_table() -> list[tuple[int, int, int]]:
     """Each process with its parent and its session."""
     rows = []
     for name in os.listdir("/proc") if _LINUX else ():
@@ -221,3 +234,47 @@ def _table() -> list[tuple[int, int, int]]:
                 fields = file.read().rpartition(b")")[2].split()
                 rows.append((int(name), int(fields[1]), int(fields[3])))
     return rows
+
+
+class Child:
+    """A process that the supervisor started: a shell, a search, or a program that is attached to `channels`.
+
+    `source` is None once its output has ended, and `capture` once nobody will ask for it.
+    """
+
+    def __init__(self, pid: int, source: int | None) -> None:
+        self.pid = pid
+        self.source = source
+        self.channels: tuple[StreamEnd, ...] = ()
+        self.capture: Capture | None = Capture()
+        self.ended = False
+        self.exit_code: int | None = None
+        self.stopped = False
+        self.timed_out = False
+        self.filled_disk = False
+
+    def stop(self) -> None:
+        if self.ended:
+            end_session(self.pid)
+        else:
+            self.stopped = True
+            end_tree(self.pid)
+
+    def end(self, status: int) -> None:
+        self.ended = True
+        for channel in self.channels:
+            channel.wind_down()
+        # An attached program always has a code, since that is all that its caller sees.
+        if self.channels or not self.stopped:
+            self.exit_code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+
+
+class PendingRequest:
+    """A request that is answered when its child ends. At the deadline a poll is answered, and any other is stopped."""
+
+    def __init__(self, child: Child, request: dict[str, Any]) -> None:
+        self.child = child
+        self.op: str = request["op"]
+        self.keep: int = request.get("keep", 0)
+        default_seconds = float("inf") if self.op == "attach" else 0
+        self.deadline: float = time.monotonic() + request.get("seconds", default_seconds)

@@ -25,7 +25,10 @@ MAX_SKIPPED_NAMED = 20
 
 
 class _Skipped:
-    """For each reason, a count and the first few paths. A file that the glob leaves out was not asked for."""
+    """The files that a search skipped: for each reason, a count and the first few paths.
+
+    A file that the glob leaves out was not asked for, and does not count.
+    """
 
     def __init__(self, fits: Callable[[str], bool]) -> None:
         self._fits = fits
@@ -41,7 +44,7 @@ class _Skipped:
 
 
 def search(pattern: str, path: str, glob: str | None, limit: int, ignore: str, environment: dict[str, str]) -> None:
-    """Print up to `limit` + 1 matches as lists. A refusal is an object. The current folder is the root."""
+    """Print up to `limit` + 1 matches as lists. A refusal is an object. The current directory is the root."""
     try:
         wanted = re.compile(pattern)
         named = _glob(glob) if glob else None
@@ -94,11 +97,13 @@ def _matches(name: str, wanted: re.Pattern[str], skipped: _Skipped) -> Iterator[
         if found:
             start = max(0, found.start() - MAX_LINE // 4) if len(line) > MAX_LINE else 0
             end = start + MAX_LINE
-            yield name, number, "…" * (start > 0) + line[start:end] + "…" * (end < len(line))
+            prefix = "…" if start > 0 else ""
+            suffix = "…" if end < len(line) else ""
+            yield name, number, prefix + line[start:end] + suffix
 
 
 def _glob(glob: str) -> re.Pattern[str]:
-    """As in .gitignore, with {a,b} too: a pattern with no slash matches a file's name at any depth."""
+    """Compile a glob as in .gitignore, with {a,b} too. A pattern with no slash matches a file's name at any depth."""
     meaning = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]", "{": "(?:", "}": ")"}
     if "{" in glob:
         meaning[","] = "|"
@@ -110,7 +115,7 @@ def _glob(glob: str) -> re.Pattern[str]:
 
 
 def _candidates(path: str, ignore: str, environment: dict[str, str], skipped: _Skipped) -> list[str]:
-    """A file or an ignored folder that is asked for by name is searched all the same."""
+    """The files to search. A file or an ignored directory that is asked for by name is searched all the same."""
     place = os.path.relpath(os.path.realpath(path))
     inside = place.split("/")[0] != ".."
     if not os.path.isdir(path):
@@ -134,7 +139,7 @@ def _candidates(path: str, ignore: str, environment: dict[str, str], skipped: _S
 
 
 class _Listing:
-    """A folder's path ends in a slash. Links count as `files`."""
+    """The paths found under a directory. A directory's path ends in a slash, and links count as `files`."""
 
     def __init__(self) -> None:
         self.files: set[str] = set()
@@ -142,12 +147,12 @@ class _Listing:
         self.unreadable: set[str] = set()
 
 
-def _ask_git(folder: str, ignore: str, environment: dict[str, str]) -> _Listing:
+def _ask_git(directory: str, ignore: str, environment: dict[str, str]) -> _Listing:
     import subprocess
     import tempfile
 
     listing = _Listing()
-    # In English, since a warning is the only word of a folder that git could not open.
+    # In English, since a warning is the only word of a directory that git could not open.
     environment = {**environment, "LC_ALL": "C"}
 
     def ls_files(top: str, under: str, *flags: str) -> list[str]:
@@ -180,21 +185,23 @@ def _ask_git(folder: str, ignore: str, environment: dict[str, str]) -> _Listing:
                 os.mkdir(os.path.join(spare, name))
             files.write(os.path.join(spare, "HEAD"), b"ref: refs/heads/main\n")
             files.write(os.path.join(spare, "ignore"), os.fsencode(ignore))
-            add_repository(".", folder)
+            add_repository(".", directory)
     except OSError:
         return _Listing()
     return listing
 
 
-def _joined(folder: str, name: str) -> str:
-    path = os.path.normpath(os.path.join(folder, name))
+def _joined(directory: str, name: str) -> str:
+    path = os.path.normpath(os.path.join(directory, name))
     return path + "/" if name.endswith("/") else path
 
 
 def _walk(top: str) -> _Listing:
     listing = _Listing()
-    for folder, folders, names in os.walk(top, onerror=lambda error: listing.unreadable.add(f"{error.filename}/")):
-        folders[:] = [name for name in folders if name != ".git"]
-        links = [name for name in folders if os.path.islink(os.path.join(folder, name))]
-        listing.files.update(_joined(folder, name) for name in (*names, *links))
+    for directory, directories, names in os.walk(
+        top, onerror=lambda error: listing.unreadable.add(f"{error.filename}/")
+    ):
+        directories[:] = [name for name in directories if name != ".git"]
+        links = [name for name in directories if os.path.islink(os.path.join(directory, name))]
+        listing.files.update(_joined(directory, name) for name in (*names, *links))
     return listing

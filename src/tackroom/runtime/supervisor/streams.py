@@ -1,4 +1,4 @@
-"""Streams inside the sandbox: connections to the door's ports, and the stdio of an attached program."""
+"""Streams inside the sandbox: connections to the egress listener's ports, and the stdio of an attached program."""
 
 from __future__ import annotations
 
@@ -14,16 +14,21 @@ import termios
 import time
 
 from . import wire
-from .link import Link
+from .link import HostPipe
 
 # Closing a socket with unread data resets it, and the client may lose its reply. So it is read on for this long.
 _LINGER_SECONDS = 2.0
 
 
-class Channel:
-    """One stream and its descriptor, which is None once closed. A pipe goes one way, and a socket both."""
+class StreamEnd:
+    """The sandbox's end of one stream, with its descriptor, which is None once closed.
 
-    def __init__(self, link: Link, number: int, descriptor: int, *, reading: bool, peer: socket.socket | None) -> None:
+    A pipe goes one way, and a socket both.
+    """
+
+    def __init__(
+        self, link: HostPipe, number: int, descriptor: int, *, reading: bool, peer: socket.socket | None
+    ) -> None:
         os.set_blocking(descriptor, False)
         self.descriptor: int | None = descriptor
         self.peer = peer
@@ -84,8 +89,10 @@ class Channel:
         if self.descriptor is not None:
             self._link.watch(self.descriptor, 0)
             os.close(self.peer.detach() if self.peer else self.descriptor)
-            self.descriptor = self.deadline = None
-            self._reading = self._writing = False
+            self.descriptor = None
+            self.deadline = None
+            self._reading = False
+            self._writing = False
             self._unwritten.clear()
             self._send(wire.CLOSE)
 
@@ -120,11 +127,13 @@ class Channel:
 
 
 class Streams:
-    def __init__(self, link: Link) -> None:
+    """All the streams of the sandbox, and the sockets that listen for new ones."""
+
+    def __init__(self, link: HostPipe) -> None:
         self._link = link
         self._listeners: dict[int, tuple[socket.socket, int]] = {}
-        self._channels: dict[int, Channel] = {}
-        self._watched: dict[int, Channel] = {}
+        self._channels: dict[int, StreamEnd] = {}
+        self._watched: dict[int, StreamEnd] = {}
         self._numbers = itertools.count(1, 2)
         self._connections = 0
 
@@ -141,10 +150,10 @@ class Streams:
                 listener.setblocking(False)
                 self._listeners[listener.fileno()] = listener, port
 
-    def pipe(self, number: int, *, reading: bool) -> tuple[Channel, int]:
+    def pipe(self, number: int, *, reading: bool) -> tuple[StreamEnd, int]:
         """A stream that the host has opened, and the end of its pipe that is for a program."""
         source, sink = os.pipe()
-        self._channels[number] = Channel(self._link, number, source if reading else sink, reading=reading, peer=None)
+        self._channels[number] = StreamEnd(self._link, number, source if reading else sink, reading=reading, peer=None)
         return self._channels[number], sink if reading else source
 
     def take(self, number: int, word: int, payload: bytes) -> None:
@@ -183,6 +192,6 @@ class Streams:
         peer, _ = listener.accept()
         peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         number = next(self._numbers) % wire.STREAM
-        self._channels[number] = Channel(self._link, number, peer.fileno(), reading=True, peer=peer)
+        self._channels[number] = StreamEnd(self._link, number, peer.fileno(), reading=True, peer=peer)
         self._connections += 1
         self._link.send(wire.encode_stream(number, wire.OPEN, port))

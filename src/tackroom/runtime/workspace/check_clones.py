@@ -19,19 +19,19 @@ from tackroom.core.workspace import Clone, CommitPlan, InstallRequest, SetupResu
 from tackroom.runtime import safe_files
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.git import packs
-from tackroom.runtime.git.command import shown
+from tackroom.runtime.git.command import display_text
 from tackroom.runtime.git.merging import combined
-from tackroom.runtime.git.snapshot_store import holding_objects
+from tackroom.runtime.git.snapshot_store import with_objects_lock
 from tackroom.runtime.installs.change import Ecosystem, PackageIndex
-from tackroom.runtime.installs.pyproject import as_installers_read
 from tackroom.runtime.installs.python import PYTHON_PACKAGES
+from tackroom.runtime.installs.requirements import as_installers_read
 from tackroom.runtime.sandbox import mounts
 from tackroom.runtime.sandbox.environment import search_path
 from tackroom.runtime.sandbox.handle import RunningSandbox
-from tackroom.runtime.setup.cache import Made, SetupCache, claimed, key_of
+from tackroom.runtime.setup.cache import SetupCache, SetupOutput, cache_key, entry_lock
 from tackroom.runtime.setup.rebuild import Rebuild, SetupNetwork, StepNetwork
 from tackroom.runtime.setup.steps import Setup, sandbox_key
-from tackroom.runtime.workspace.fresh_clone import REFRESH_INDEX, CloneWriter, Revision, WrittenClone
+from tackroom.runtime.workspace.fresh_clone import REFRESH_INDEX, CloneRevision, CloneWriter, WrittenClone
 
 _REFRESH_SECONDS = 600
 _PACKAGE_DIRECTORIES = ("bin", "lib/python*/*-packages", "lib/node_modules")
@@ -39,7 +39,9 @@ _KEPT_SECONDS = 30 * 86400
 
 
 @frozen
-class _Clone:
+class _CheckClone:
+    """A fresh clone with its sandbox, ready for checks to run in."""
+
     sandbox: RunningSandbox
     written: WrittenClone
     exports: str
@@ -47,12 +49,12 @@ class _Clone:
 
     async def rewritten(self) -> dict[str, str]:
         await self.sandbox.pull()
-        return {shown(path): content for path, content in (await off_loop(self.written.rewritten)).items()}
+        return {display_text(path): content for path, content in (await off_loop(self.written.rewritten)).items()}
 
 
 @frozen
 class _NoNetwork:
-    """For a workspace that nobody has given a proxy."""
+    """The `SetupNetwork` of a workspace that has no proxy: every host is closed."""
 
     record: SetupRun = SetupRun("", cached=False)
     egress: None = None
@@ -69,7 +71,7 @@ class _NoNetwork:
 class GitClones:
     """The `Clones` of a git workspace.
 
-    `spec` is the session's own before setup. `normalise` is `Publisher.normalised` with a memory.
+    `spec` is the session's own before setup. `normalise` is `Publisher.normalised` with a cache.
     """
 
     def __init__(
@@ -77,7 +79,7 @@ class GitClones:
         writer: CloneWriter,
         *,
         home: Path,
-        folder: Path,
+        directory: Path,
         backend: SandboxBackend,
         spec: SandboxSpec,
         egress: EgressListener | None,
@@ -90,24 +92,26 @@ class GitClones:
         self._publisher = writer.publisher
         self._store = writer.publisher.store
         self._home = home
-        self._folder = folder
+        self._directory = directory
         self._backend = backend
         self._spec = spec
         self._egress = egress
         self._normalise = normalise
         self._sandbox_for = sandbox_for
         self._shared = SetupCache(home / "work/setup")
-        self._at_base: list[Made] = []
+        self._at_base: list[SetupOutput] = []
         self._listings: dict[str, dict[str, str]] = {}
 
     async def set_up(
         self, egress_for: Callable[[SetupStep], EgressListener | None], on_step: Callable[[SetupStep], None]
-    ) -> tuple[tuple[SetupResult, ...], Made | None]:
-        """Run the steps on the session's base. Gives their results, and what was made if none failed."""
+    ) -> tuple[tuple[SetupResult, ...], SetupOutput | None]:
+        """Run the steps on the session's base. Returns their results, and their output if none failed."""
         base = self._publisher.base.snapshot
         setup = await self._setup(base, CommitPlan(base, ""))
         results, self._at_base = await setup.run(self._shared, egress_for, on_step)
-        return results, self._at_base[-1] if len(self._at_base) == len(self._spec.grants.setup) else None
+        if len(self._at_base) != len(self._spec.grants.setup):
+            return results, None
+        return results, self._at_base[-1]
 
     @contextlib.asynccontextmanager
     async def open(
@@ -119,46 +123,45 @@ class GitClones:
             base_listing=await self._visible(self._publisher.base.snapshot),
             at_base=self._at_base,
             shared=self._shared,
-            own=SetupCache(self._folder / "setup"),
+            own=SetupCache(self._directory / "setup"),
             network=self._network,
             is_approved=is_approved,
         )
         environment = await rebuild.environment()
-        made = environment.made
-        folder = self._folder / "checks" / uuid.uuid4().hex[:8]
+        output = environment.output
+        directory = self._directory / "checks" / uuid.uuid4().hex[:8]
         spec = replace(
             self._spec,
-            files=folder / "files",
-            state=folder / "state",
+            files=directory / "files",
+            state=directory / "state",
             grants=mounts.read_only(self._spec.grants),
             dependencies=environment.dependencies,
-            layers=made.layers if made else (),
+            layers=output.layers if output else (),
         )
 
         def lay_out() -> WrittenClone:
-            written = self._writer.write(
-                setup.revision, spec.files, self._backend.history(spec) if spec.history else None
-            )
-            if made:
-                made.copy_single_files(spec.files)
-                made.rewrite_tracked(spec.files)
+            history = self._backend.history(spec) if spec.history else None
+            written = self._writer.write(setup.revision, spec.files, history)
+            if output:
+                output.copy_single_files(spec.files)
+                output.rewrite_tracked(spec.files)
                 # What setup has rewritten is no check's doing.
                 written.rewritten()
             return written
 
         sandbox = self._sandbox_for(spec, self._egress)
         try:
-            written = await holding_objects(self._home, lay_out)
+            written = await with_objects_lock(self._home, lay_out)
             await sandbox.run(REFRESH_INDEX, timeout=_REFRESH_SECONDS, keep=0)
             raise_if_cancelled()
             exports = f"export TACKROOM_BASE={shlex.quote(written.base_commit or '')}; "
-            if made and (made.folder / "home" / PYTHON_PACKAGES).is_dir():
+            if output and (output.directory / "home" / PYTHON_PACKAGES).is_dir():
                 exports += f'export PYTHONPATH="$HOME/{PYTHON_PACKAGES}${{PYTHONPATH:+:$PYTHONPATH}}"; '
                 exports += f'PATH="$HOME/{PYTHON_PACKAGES}/bin:$PATH"; '
-            yield _Clone(sandbox, written, exports, environment.rebuilt)
+            yield _CheckClone(sandbox, written, exports, environment.rebuilt)
         finally:
             await sandbox.close()
-            await off_loop(lambda: safe_files.remove(folder))
+            await off_loop(lambda: safe_files.remove(directory))
 
     async def files(self, snapshot: Snapshot) -> dict[str, str]:
         if snapshot.tree not in self._listings:
@@ -175,14 +178,15 @@ class GitClones:
         self, snapshot: Snapshot, other: Snapshot, paths: Collection[str], contents: Mapping[str, bytes]
     ) -> Snapshot:
         session = self._publisher.session
-        return await holding_objects(
-            self._home, lambda: combined(self._store, session, snapshot, other, paths, contents)
+        return await with_objects_lock(
+            self._home,
+            lambda: combined(self._store, session, ours=snapshot, theirs=other, paths=paths, contents=contents),
         )
 
     async def cached(self, snapshot: Snapshot, question: str, answer: Callable[[], Awaitable[tuple[str, bool]]]) -> str:
         file = self._home / "work/checks" / await off_loop(lambda: self._key(snapshot, question))
         # Sessions that start from one commit wait for the first of them.
-        async with claimed(file):
+        async with entry_lock(file):
             # A power cut may have left it empty.
             with contextlib.suppress(FileNotFoundError):
                 if known := file.read_text():
@@ -191,10 +195,11 @@ class GitClones:
             if is_lasting:
                 file.with_suffix(".draft").write_text(text)
                 file.with_suffix(".draft").replace(file)
-                await off_loop(lambda: _drop_old(file.parent))
+                await off_loop(lambda: _remove_old_answers(file.parent))
             return text
 
     def _key(self, snapshot: Snapshot, question: str) -> str:
+        """The cache key of a check's result: all that could change it, installed packages included."""
         spec = self._spec
         places = [spec.project / name for name in spec.dependencies]
         if self._backend.shows_host:
@@ -203,11 +208,11 @@ class GitClones:
         dates = {
             str(each): _installed_in(each) for each in (*places[: len(spec.dependencies)], *holders) if each.exists()
         }
-        made = [entry.folder.name for entry in self._at_base]
+        outputs = [entry.directory.name for entry in self._at_base]
         sandbox = sandbox_key(self._backend, spec)
         limits = asdict(spec.grants.resources)
         commit = self._publisher.base.commit
-        return key_of(sandbox, limits, os.environ.get("PATH"), dates, made, commit, snapshot.tree, question)
+        return cache_key(sandbox, limits, os.environ.get("PATH"), dates, outputs, commit, snapshot.tree, question)
 
     async def _visible(self, snapshot: Snapshot) -> dict[str, str]:
         """The files as a setup step sees them. An edit that no installer acts on makes no difference here."""
@@ -216,31 +221,37 @@ class GitClones:
             files = {path: blob for path, blob in files.items() if not hidden.match(os.fsencode(path))}
         manifests = [path for path in files if path.endswith("pyproject.toml")] if self._spec.grants.setup else []
         for path, content in (await self.read(snapshot, manifests)).items():
-            files[path] = f"{files[path].split()[0]} {key_of(as_installers_read(content))}"
+            files[path] = f"{files[path].split()[0]} {cache_key(as_installers_read(content))}"
         return files
 
     async def _setup(self, snapshot: Snapshot, plan: CommitPlan) -> Setup:
-        revision = await holding_objects(self._home, lambda: self._revision(snapshot, plan))
+        revision = await with_objects_lock(self._home, lambda: self._revision(snapshot, plan))
         return Setup(
-            self._writer, revision, await self._visible(snapshot), self._backend, self._spec, self._sandbox_for
+            writer=self._writer,
+            revision=revision,
+            listing=await self._visible(snapshot),
+            backend=self._backend,
+            spec=self._spec,
+            sandbox_for=self._sandbox_for,
         )
 
-    def _revision(self, snapshot: Snapshot, plan: CommitPlan) -> Revision:
+    def _revision(self, snapshot: Snapshot, plan: CommitPlan) -> CloneRevision:
+        """The commit that a snapshot would become on the branch."""
         base = self._publisher.base
         publisher = self._publisher
         if base.kind == "folder":
-            return Revision(snapshot)
+            return CloneRevision(snapshot)
         if base.kind == "commit" and snapshot.tree == plan.origin.tree == base.snapshot.tree and not plan.previous:
-            return Revision(snapshot, base.commit, base.commit, base.branch)
+            return CloneRevision(snapshot, base.commit, base.commit, base.branch)
         start, delivered = self._normalise(snapshot)
         base_commit = start
         if plan.origin.tree != base.snapshot.tree:
             base_commit = publisher.commit_on(start, publisher.normalised(plan.origin)[1], "Earlier work", plan.origin)
         parent = plan.previous.commit if plan.previous else base_commit
         commit = publisher.commit_on(parent, delivered, plan.subject, snapshot)
-        packs.point(self._store.git, {self._store.ref(publisher.session, "judged"): commit})
+        packs.update_refs(self._store.git, {self._store.ref(publisher.session, "judged"): commit})
         branch = plan.previous.name if plan.previous else branch_name(publisher.session)
-        return Revision(snapshot, commit, base_commit, branch)
+        return CloneRevision(snapshot, commit, base_commit, branch)
 
 
 def _installed_in(directory: Path) -> object:
@@ -252,8 +263,8 @@ def _installed_in(directory: Path) -> object:
     return names, max((record.lstat().st_mtime_ns for record in directory.glob("*.dist-info")), default=0)
 
 
-def _drop_old(answers: Path) -> None:
-    """Each commit leaves an answer, and few are asked for again."""
+def _remove_old_answers(answers: Path) -> None:
+    """Delete old cached results. Each commit leaves one, and few are asked for again."""
     for file in answers.iterdir():
         with contextlib.suppress(FileNotFoundError):
             if file.stat().st_mtime < time.time() - _KEPT_SECONDS:

@@ -1,4 +1,4 @@
-"""Which of a project's paths are denied to an agent, in the words of its policy."""
+"""The paths of a project that an agent's policy denies it, as glob patterns."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,7 @@ from tackroom.runtime import safe_files
 
 @frozen
 class Patterns:
-    """Paths are relative to the project's root. With no patterns it is false, so that callers can skip their work."""
+    """A set of glob patterns, relative to the project's root. An empty one is false, so that callers can skip work."""
 
     patterns: tuple[str, ...] = ()
 
@@ -31,48 +31,48 @@ class Patterns:
         return any(glob_matcher(pattern)(name) for pattern in self.patterns)
 
     def lead_through(self, path: bytes) -> bool:
-        """Whether a pattern names this path as a folder, so that a link there would decide what the pattern covers."""
+        """Whether a pattern names this path as a directory, so that a link there would decide what it covers."""
         names = os.fsdecode(path).split("/")
         for parts in map(_parts, self.patterns):
             if len(parts) > len(names) and "**" not in parts[: len(names)] and all(map(fnmatchcase, names, parts)):
                 return True
         return self.match(path + b"/\1")
 
-    def reach_into(self, folder: bytes) -> bool:
-        """Whether anything in the folder could match."""
-        names = os.fsdecode(folder).split("/")
+    def reach_into(self, directory: bytes) -> bool:
+        """Whether anything in the directory could match."""
+        names = os.fsdecode(directory).split("/")
         for parts in map(_parts, self.patterns):
             fixed = parts[: parts.index("**")] if "**" in parts else parts
             if any("[" in part for part in fixed) or all(map(fnmatchcase, names, fixed)):
                 return True
         return False
 
-    def find(self, folder: Path, place: bytes = b"") -> Iterator[bytes]:
-        """The files and links that match, relative to a folder which stands at `place` in the project."""
+    def find(self, directory: Path, place: bytes = b"") -> Iterator[bytes]:
+        """The files and links that match, relative to a directory which stands at `place` in the project."""
         pending = [b""]
-        top = os.fsencode(folder)
+        top = os.fsencode(directory)
         while self and pending:
             inner = pending.pop()
             with os.scandir(os.path.join(top, inner)) as scan:
                 entries = [(os.path.join(inner, entry.name), entry.is_dir(follow_symlinks=False)) for entry in scan]
-            for path, is_folder in entries:
+            for path, is_directory in entries:
                 whole = os.path.join(place, path)
-                if is_folder and whole != b".git" and self.reach_into(whole):
+                if is_directory and whole != b".git" and self.reach_into(whole):
                     pending.append(path)
-                elif not is_folder and self.match(whole):
+                elif not is_directory and self.match(whole):
                     yield path
 
-    def purge(self, folder: Path, place: bytes = b"") -> None:
-        """Delete what matches from a folder of ours. No sandbox may be using it."""
+    def purge(self, directory: Path, place: bytes = b"") -> None:
+        """Delete what matches from a directory of ours. No sandbox may be using it."""
         for last_try in (False, True):
             try:
-                for path in list(self.find(folder, place)):
-                    safe_files.delete(folder, path)
+                for path in list(self.find(directory, place)):
+                    safe_files.delete(directory, path)
                 return
             except PermissionError:
                 if last_try:
                     raise
-                safe_files.loosen(folder)
+                safe_files.make_readable(directory)
 
 
 def _parts(pattern: str) -> list[str]:
@@ -83,9 +83,11 @@ def _parts(pattern: str) -> list[str]:
 
 @frozen
 class Denials:
-    """`hidden` paths are in snapshots and not in the sandbox. `frozen` ones, the hidden among them, never change."""
+    """The paths that an agent may not read, and those that it may not edit."""
 
+    # These are in snapshots and not in the sandbox.
     hidden: Patterns = Patterns()
+    # These never change. The hidden paths are among them.
     frozen: Patterns = Patterns()
 
     @classmethod
@@ -97,11 +99,11 @@ class Denials:
     ) -> set[bytes]:
         """The changed paths that must be put back, with `also`. `absent` are the hidden paths of the last snapshot.
 
-        A tree cannot hold a file and a folder of one name, so whatever would displace a frozen path is refused too.
+        A tree cannot hold a file and a directory of one name, so whatever would displace a frozen path is refused too.
         """
         paths = set(changed)
         refused = {path for path in paths if self.frozen.match(path)}.union(also)
         refused |= {path for path in links if self.frozen.lead_through(path)}
         kept = refused.union(absent)
-        above = {folder for path in kept for folder in safe_files.parents(path)}
+        above = {directory for path in kept for directory in safe_files.parents(path)}
         return refused | {path for path in paths if path in above or not kept.isdisjoint(safe_files.parents(path))}

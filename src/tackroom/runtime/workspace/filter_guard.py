@@ -19,7 +19,10 @@ _MAX_ATTRIBUTES_BYTES = 1 << 20
 
 
 class FilterGuard:
-    """It asks git nothing until an edit calls for it. Without `may_filter`, only an edit to attributes does."""
+    """Finds the edits that must be undone because of a git filter.
+
+    It asks git nothing until an edit calls for it. Without `may_filter`, only an edit to attributes does.
+    """
 
     def __init__(self, publisher: Publisher, *, may_filter: bool) -> None:
         self._publisher = publisher
@@ -39,7 +42,10 @@ class FilterGuard:
         return sorted(name for name in names - {LFS} if not filters.has_one_form(self._preferences.settings, name))
 
     def refused(self, files: Path, last: Snapshot, before: Blobs, after: Blobs) -> dict[bytes, PutBackReason]:
-        """`before` and `after` are the paths that have changed since the `last` snapshot."""
+        """The edits to undo, each with its reason.
+
+        `before` and `after` are the paths that have changed since the `last` snapshot.
+        """
         attributes = {path: _content(files, path) for path in after if os.path.basename(path) == b".gitattributes"}
         if attributes:
             self._has_filters = True
@@ -48,12 +54,16 @@ class FilterGuard:
         if not after or not self._has_filters:
             return {}
         with converter(self._store, self._publisher.user, self._preferences) as convert:
-            stored = self._stored = self._stored or convert.stored_forms(self._base)
-            refused = self._refused_edits(convert, stored, files, last, before, after, attributes)
+            if self._stored is None:
+                self._stored = convert.stored_forms(self._base)
+            stored = self._stored
+            refused = self._refused_edits(
+                convert, stored, files, last, before=before, after=after, attributes=attributes
+            )
             kept = {path: blob for path, blob in after.items() if path not in refused}
-            if attributes and not self._all_keep_their_filters(convert, stored, last, kept, attributes):
+            if attributes and not self._all_keep_their_filters(convert, stored, last, kept, attributes=attributes):
                 # The attributes go back, so each edit is judged again by those from before.
-                refused = self._refused_edits(convert, stored, files, last, before, after, {})
+                refused = self._refused_edits(convert, stored, files, last, before=before, after=after, attributes={})
                 refused |= dict.fromkeys(attributes, "attributes")
         return refused
 
@@ -63,6 +73,7 @@ class FilterGuard:
         stored: StoredForms,
         files: Path,
         last: Snapshot,
+        *,
         before: Blobs,
         after: Blobs,
         attributes: Mapping[bytes, bytes],
@@ -80,14 +91,18 @@ class FilterGuard:
     def _all_keep_their_filters(
         self, convert: Converter, stored: StoredForms, last: Snapshot, changed: Blobs, attributes: Mapping[bytes, bytes]
     ) -> bool:
-        """An encrypted file that lost its filter would be committed in the clear from the user's own checkout."""
+        """Whether each filtered file still has its filter under the edited attributes.
+
+        An encrypted file that lost its filter would be committed in the clear from the user's own checkout.
+        """
         now: Blobs = {**self._store.blobs(last.tree), **changed}
-        needed = {path: name for path, blob in now.items() if blob and (name := stored.filter_needed(path, blob))}
+        names = {path: stored.filter_needed(path, blob) for path, blob in now.items() if blob}
+        needed = {path: name for path, name in names.items() if name}
         return convert.filters_in(last.tree, needed, attributes) == needed
 
 
 def _content(files: Path, path: bytes) -> bytes:
-    """Empty for attributes that are gone, or that are a link, which git does not follow."""
+    """An attributes file's content. It is empty for one that is gone, or is a link, which git does not follow."""
     entry = safe_files.open_entry(files, path)
     if entry is None:
         return b""

@@ -26,7 +26,7 @@ _Stamp = tuple[int, ...] | None
 
 
 @frozen
-class Revision:
+class CloneRevision:
     """A snapshot, and the commit that it becomes on `branch`. Both commits are None where git has no part in it."""
 
     snapshot: Snapshot
@@ -36,7 +36,10 @@ class Revision:
 
 
 class WrittenClone:
-    """`base_commit` is the id that the clone's own git knows the base by."""
+    """A clone on disk, which can tell the tracked files that commands have rewritten.
+
+    `base_commit` is the id that the clone's own git knows the base by.
+    """
 
     def __init__(self, files: Path, algorithm: str, contents: dict[bytes, str], base_commit: str | None) -> None:
         self.base_commit = base_commit
@@ -53,18 +56,21 @@ class WrittenClone:
                 self._stamps[path] = stamp
                 content = _content_id(self._files, path, self._algorithm)
                 if content != self._contents[path]:
-                    self._contents[path] = changed[path] = content
+                    self._contents[path] = content
+                    changed[path] = content
         return changed
 
 
 @frozen
 class CloneWriter:
+    """Writes fresh clones, without the `hidden` paths."""
+
     publisher: Publisher
     spec: WorkspaceSpec
     hidden: Patterns
 
-    def write(self, revision: Revision, files: Path, history: str | None) -> WrittenClone:
-        """`history` is where the sandbox will see the user's commits."""
+    def write(self, revision: CloneRevision, files: Path, history: str | None) -> WrittenClone:
+        """Write a clone of `revision` into `files`. `history` is where the sandbox will see the user's commits."""
         store = self.publisher.store
         source = revision.commit or revision.snapshot.tree
         blobs = {path: blob for path, blob in store.blobs(source).items() if not self.hidden.match(path)}
@@ -89,7 +95,9 @@ class CloneWriter:
             autocrlf=autocrlf(preferences.settings),
             base_commit=revision.base_commit,
         )
-        base_commit = write_git_directory(files, store, self.publisher.base, head, self.spec, history, self.hidden)
+        base_commit = write_git_directory(
+            files, store, self.publisher.base, head, spec=self.spec, history=history, hidden=self.hidden
+        )
         return WrittenClone(files, store.algorithm, contents, base_commit)
 
 

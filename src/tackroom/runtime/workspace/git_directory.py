@@ -1,4 +1,4 @@
-"""The .git folder inside a workspace.
+"""The .git directory inside a workspace.
 
 It is the agent's own, to commit in or to wreck. The host writes it from nothing, and never runs git on it.
 """
@@ -14,11 +14,11 @@ from tackroom.core.workspace import Base, Snapshot
 from tackroom.runtime import safe_files
 from tackroom.runtime.git.command import Git
 from tackroom.runtime.git.filters import LFS
-from tackroom.runtime.git.snapshot_store import SnapshotStore, leave_out, skeleton
+from tackroom.runtime.git.snapshot_store import SnapshotStore, init_repository, remove_from_index
 from tackroom.runtime.workspace.denials import Patterns
 from tackroom.runtime.workspace.spec import WorkspaceSpec
 
-_NOTE = "git-hides"
+_HIDDEN_PATTERNS_FILE = "git-hides"
 _CONFIG = """\
 [core]
 bare = false
@@ -42,18 +42,19 @@ rm -f "$file"
 
 @frozen
 class Head:
-    """The commit that a clone is at. `smudged` are the files that it has in their working form, as in `snapshot`."""
+    """The commit that a clone is at."""
 
     commit: str | None
     branch: str | None
     snapshot: Snapshot
+    # The files that the clone has in their working form, as in `snapshot`.
     smudged: Sequence[bytes]
     autocrlf: str
     base_commit: str | None
 
 
 def ensure_clone(
-    files: Path, store: SnapshotStore, base: Base, spec: WorkspaceSpec, history: str | None, hidden: Patterns
+    files: Path, store: SnapshotStore, base: Base, *, spec: WorkspaceSpec, history: str | None, hidden: Patterns
 ) -> None:
     """Keep a usable .git with the agent's commits, or else make a new one at the base. No sandbox may be running.
 
@@ -62,14 +63,14 @@ def ensure_clone(
     if base.kind == "folder":
         return
     for submodule in spec.submodules:
-        _make_folders(files, submodule)
+        _make_directories(files, submodule)
     alternates = os.fsencode(history) + b"\n" if history else None
-    # A clone that was made while other paths were hidden may hold what is hidden now. The note is out of its reach.
-    note = files.with_name(_NOTE)
-    hiding = json.dumps(sorted(hidden.patterns))
-    hid = note.read_text() if note.exists() else "[]"
+    # A clone that was made while other paths were hidden may hold what is hidden now. The marker is out of its reach.
+    marker = files.with_name(_HIDDEN_PATTERNS_FILE)
+    hidden_now = json.dumps(sorted(hidden.patterns))
+    hidden_before = marker.read_text() if marker.exists() else "[]"
     if (
-        hid == hiding
+        hidden_before == hidden_now
         and safe_files.read_small(files, b".git/objects/info/alternates") == alternates
         and _has_head(files)
     ):
@@ -83,8 +84,8 @@ def ensure_clone(
         autocrlf=spec.autocrlf,
         base_commit=base.commit,
     )
-    write_git_directory(files, store, base, head, spec, history, hidden)
-    note.write_text(hiding)
+    write_git_directory(files, store, base, head, spec=spec, history=history, hidden=hidden)
+    marker.write_text(hidden_now)
 
 
 def write_git_directory(
@@ -92,31 +93,37 @@ def write_git_directory(
     store: SnapshotStore,
     base: Base,
     head: Head,
+    *,
     spec: WorkspaceSpec,
     history: str | None,
     hidden: Patterns,
 ) -> str | None:
-    """Replace any that is there. Gives the id that `head.base_commit` has in it."""
+    """Write a new .git, in place of any that is there. Returns the id that `head.base_commit` has in it."""
     draft = files.with_name("git-draft")
     safe_files.remove(draft)
-    skeleton(draft, store.algorithm, _CONFIG.format(autocrlf=head.autocrlf))
+    init_repository(draft, store.algorithm, _CONFIG.format(autocrlf=head.autocrlf))
     (draft / "hooks").mkdir()
     (draft / "info/exclude").write_bytes(os.fsencode(spec.ignore))
     commit = head.commit
     base_commit = head.base_commit
     if commit and hidden:
-        base_commit = base_commit and _made_up_commit(draft, store, base_commit, hidden, None)
-        is_base = commit == head.base_commit
-        commit = base_commit if is_base else _made_up_commit(draft, store, commit, hidden, base_commit)
+        if base_commit:
+            base_commit = _synthetic_commit(draft, store, base_commit, hidden, parent=None)
+        if commit == head.base_commit:
+            commit = base_commit
+        else:
+            commit = _synthetic_commit(draft, store, commit, hidden, parent=base_commit)
     elif commit:
         store.git.using(GIT_INDEX_FILE=draft / "index").run("read-tree", commit)
         if (store.history / "shallow").exists():
             shutil.copyfile(store.history / "shallow", draft / "shallow")
         if commit != base.commit:
-            wanted = "\n".join([commit, *([f"^{base.commit}"] if base.commit else []), ""])
+            wanted = f"{commit}\n"
+            if base.commit:
+                wanted += f"^{base.commit}\n"
             store.git.run("pack-objects", "-q", "--revs", str(draft / "objects/pack/pack"), data=wanted.encode())
     if head.commit and head.smudged:
-        _stand_in_for_filters(draft, store, head, spec, hidden)
+        _write_swap_filters(draft, store, head, spec=spec, hidden=hidden)
     if history:
         (draft / "objects/info/alternates").write_bytes(os.fsencode(history) + b"\n")
     (draft / "HEAD").write_bytes(os.fsencode(f"ref: refs/heads/{head.branch}\n" if head.branch else f"{commit}\n"))
@@ -131,8 +138,11 @@ def write_git_directory(
     return base_commit
 
 
-def _stand_in_for_filters(draft: Path, store: SnapshotStore, head: Head, spec: WorkspaceSpec, hidden: Patterns) -> None:
-    """The agent's git has none of the user's filters, and would call every file in its working form modified."""
+def _write_swap_filters(draft: Path, store: SnapshotStore, head: Head, spec: WorkspaceSpec, hidden: Patterns) -> None:
+    """Configure `_SWAP` under the name of each of the user's filters.
+
+    The agent's git has none of the user's filters, and would call every file in its working form modified.
+    """
     assert head.commit
     paths = [path for path in head.smudged if not hidden.match(path)]
     stored = store.blobs(head.commit, paths)
@@ -148,29 +158,32 @@ def _stand_in_for_filters(draft: Path, store: SnapshotStore, head: Head, spec: W
 
 
 def is_untouched(files: Path) -> bool:
-    """Whether no file of the .git folder has been written since it was made, so that making it again loses nothing."""
-    note = files.with_name(_NOTE)
-    if not note.exists() or not safe_files.is_directory(files, b".git"):
+    """Whether no file in .git has been written since it was made, so that making it again loses nothing."""
+    marker = files.with_name(_HIDDEN_PATTERNS_FILE)
+    if not marker.exists() or not safe_files.is_directory(files, b".git"):
         return False
-    made = note.stat().st_mtime_ns
+    made = marker.stat().st_mtime_ns
     return all(
         (files / os.fsdecode(path)).lstat().st_ctime_ns <= made for path in safe_files.files_under(files, b".git")
     )
 
 
-def _made_up_commit(draft: Path, store: SnapshotStore, commit: str, hidden: Patterns, parent: str | None) -> str:
+def _synthetic_commit(draft: Path, store: SnapshotStore, commit: str, hidden: Patterns, parent: str | None) -> str:
     """A commit with no hidden path and no history but `parent`. Its objects and its index go into the draft."""
-    borrowed = draft / "objects/info/alternates"
-    borrowed.write_bytes(os.fsencode(store.snapshots / "objects") + b"\n")
+    alternates = draft / "objects/info/alternates"
+    alternates.write_bytes(os.fsencode(store.snapshots / "objects") + b"\n")
     git = Git.private(draft).on(draft / "hooks", draft / "index")
     git.run("read-tree", commit)
-    leave_out(git, hidden)
+    remove_from_index(git, hidden)
     message = store.git.subject_of(commit) if parent else "The project's files"
-    made_up = git.text("commit-tree", *(("-p", parent) if parent else ()), "-m", message, git.text("write-tree"))
-    wanted = f"{made_up}\n" + (f"^{parent}\n" if parent else "")
+    parents = ("-p", parent) if parent else ()
+    synthetic = git.text("commit-tree", *parents, "-m", message, git.text("write-tree"))
+    wanted = f"{synthetic}\n"
+    if parent:
+        wanted += f"^{parent}\n"
     git.run("pack-objects", "-q", "--revs", "--window=0", str(draft / "objects/pack/pack"), data=wanted.encode())
-    borrowed.unlink()
-    return made_up
+    alternates.unlink()
+    return synthetic
 
 
 def _has_head(files: Path) -> bool:
@@ -178,7 +191,7 @@ def _has_head(files: Path) -> bool:
     return head.startswith(b"ref: refs/") or (len(head) in (40, 64) and head.isalnum())
 
 
-def _make_folders(files: Path, path: str) -> None:
+def _make_directories(files: Path, path: str) -> None:
     parts = path.split("/")
     for depth in range(1, len(parts) + 1):
         safe_files.make_mount_point(files, "/".join(parts[:depth]))

@@ -28,11 +28,11 @@ from tackroom.core.workspace import (
 from tackroom.runtime import safe_files
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.git import packs
-from tackroom.runtime.git.command import shown
+from tackroom.runtime.git.command import display_text
 from tackroom.runtime.git.history_views import history_view
 from tackroom.runtime.git.merging import merged
 from tackroom.runtime.git.publish import Publisher
-from tackroom.runtime.git.snapshot_store import SnapshotStore, checked, holding_objects
+from tackroom.runtime.git.snapshot_store import SnapshotStore, require_session_id, with_objects_lock
 from tackroom.runtime.sandbox import mounts
 from tackroom.runtime.sandbox.handle import RunningSandbox
 from tackroom.runtime.workspace import idle
@@ -40,12 +40,12 @@ from tackroom.runtime.workspace.denials import Denials
 from tackroom.runtime.workspace.filter_guard import FilterGuard
 from tackroom.runtime.workspace.git_directory import ensure_clone
 from tackroom.runtime.workspace.ignores import find_dependencies
-from tackroom.runtime.workspace.seed import Seeded
+from tackroom.runtime.workspace.seed import SeedResult
 from tackroom.runtime.workspace.snapshotter import Snapshotter
 from tackroom.runtime.workspace.spec import WorkspaceSpec
 
 if TYPE_CHECKING:
-    from tackroom.runtime.setup.cache import Made
+    from tackroom.runtime.setup.cache import SetupOutput
     from tackroom.runtime.setup.rebuild import SetupNetwork
     from tackroom.runtime.workspace.check_clones import GitClones
 
@@ -53,7 +53,7 @@ NO_GRANTS = Grants()
 
 
 class GitWorkspace:
-    """Made by `create_workspace` and `open_workspace`."""
+    """The `Workspace` that keeps its snapshots in git. Made by `create_workspace` and `open_workspace`."""
 
     def __init__(
         self,
@@ -62,15 +62,16 @@ class GitWorkspace:
         base: Base,
         snapshot: Snapshot,
         backend: SandboxBackend,
+        *,
         grants: Grants = NO_GRANTS,
         egress: EgressListener | None = None,
-        away: bool = False,
-        *,
-        seeded: Seeded | None = None,
+        project_is_remote: bool = False,
+        seeded: SeedResult | None = None,
     ) -> None:
-        """`away`: the project's checkout is on another machine, so nothing at its path is read or written.
+        """Bring the files to `snapshot`.
 
-        `seeded`: the files have just been made, and need not be looked at again.
+        With `project_is_remote`, the project's checkout is on another machine, so nothing at its path is read or
+        written. With `seeded`, the files have just been made, and need not be looked at again.
         """
         self.base = base
         self._session = session
@@ -78,35 +79,45 @@ class GitWorkspace:
         self._egress = egress
         self._home = home
         self._denials = Denials.of(grants)
-        self._made: Made | None = None
-        self._folder = session_folder(home, session)
-        self._store = SnapshotStore.holding(home, base)
+        self._setup_output: SetupOutput | None = None
+        self._directory = session_directory(home, session)
+        self._store = SnapshotStore.existing(home, base)
         self._normalised: dict[str, tuple[str | None, str]] = {}
         self._workspace_spec = seeded.spec if seeded else WorkspaceSpec.of(self._store, base.snapshot)
-        self._publisher = Publisher(self._store, session, base, self._workspace_spec.autocrlf if away else None)
-        self._filters = (
-            None if base.kind == "folder" else FilterGuard(self._publisher, may_filter=self._workspace_spec.may_filter)
-        )
-        guard = self._filters.refused if self._filters else None
+        remote_autocrlf = self._workspace_spec.autocrlf if project_is_remote else None
+        self._publisher = Publisher(self._store, session, base, remote_autocrlf)
+        self._filters: FilterGuard | None = None
+        if base.kind != "folder":
+            self._filters = FilterGuard(self._publisher, may_filter=self._workspace_spec.may_filter)
         self._snapshotter = Snapshotter(
-            self._store, session, self._folder, self._workspace_spec, base.snapshot, self._denials, guard
+            self._store,
+            session,
+            self._directory,
+            self._workspace_spec,
+            base=base.snapshot,
+            denials=self._denials,
+            guard=self._filters.refused if self._filters else None,
         )
         if grants.setup:
             with contextlib.suppress(FileNotFoundError, ValueError):
-                self._snapshotter.exclude(json.loads((self._folder / "made.json").read_bytes()))
-        (self._snapshotter.take_over if seeded else self._snapshotter.restore)(snapshot)
-        safe_files.remove(self._folder / "checks")
+                self._snapshotter.exclude(json.loads((self._directory / "made.json").read_bytes()))
+        if seeded:
+            self._snapshotter.take_over(snapshot)
+        else:
+            self._snapshotter.restore(snapshot)
+        safe_files.remove(self._directory / "checks")
         self._last = snapshot
-        self._taken = 0
+        self._refusals_reported = 0
         self._writing = asyncio.Lock()
         root = Path(base.root)
         dependencies = tuple[str, ...]()
-        if backend.shows_host and not away:
-            dependencies = find_dependencies(root, (seeded and seeded.paths) or self._store.paths(base.snapshot), home)
+        if backend.shows_host and not project_is_remote:
+            tracked = seeded.paths if seeded and seeded.paths else self._store.paths(base.snapshot)
+            dependencies = find_dependencies(root, tracked, home)
         self._spec = SandboxSpec(
             project=root,
             files=self._snapshotter.files,
-            state=self._folder / "state",
+            state=self._directory / "state",
             dependencies=dependencies,
             history=None if base.kind == "folder" or self._denials.hidden else self._history(),
             hidden=(home,),
@@ -128,21 +139,19 @@ class GitWorkspace:
         return GitClones(
             CloneWriter(self._publisher, self._workspace_spec, self._denials.hidden),
             home=self._home,
-            folder=self._folder,
+            directory=self._directory,
             backend=self._backend,
             spec=self._spec_before_setup,
             egress=self._egress,
             network=self.setup_network,
             normalise=self._normalise,
-            sandbox_for=self._bare,
+            sandbox_for=self._clone_sandbox,
         )
 
     def _history(self) -> Path:
-        working = (
-            self._store.blobs(self.base.snapshot.tree, self._workspace_spec.smudged_paths)
-            if self._workspace_spec.smudged
-            else {}
-        )
+        working = {}
+        if self._workspace_spec.smudged:
+            working = self._store.blobs(self.base.snapshot.tree, self._workspace_spec.smudged_paths)
         return history_view(self._store, self.base.commit, {blob.id for blob in working.values()})
 
     @property
@@ -169,25 +178,26 @@ class GitWorkspace:
         if not self._spec.grants.setup:
             return ()
         async with self._writing:
-            results, made = await self.clones.set_up(egress_for, on_step)
-            if made:
+            results, output = await self.clones.set_up(egress_for, on_step)
+            if output:
                 await self._sandbox.close()
-                await off_loop(lambda: self._show(made))
+                await off_loop(lambda: self._mount_setup_output(output))
         return results
 
-    def _show(self, made: "Made") -> None:
-        from tackroom.runtime.setup.cache import Tracked
+    def _mount_setup_output(self, output: "SetupOutput") -> None:
+        from tackroom.runtime.setup.cache import TrackedPaths
 
         # What the agent has put at one of these paths is part of its change, and must not be covered.
-        tracked = Tracked(self._store.paths(self._last))
-        self._made = replace(made, paths=tuple(filter(tracked.has_room_for, made.paths)))
-        self._snapshotter.exclude(self._made.paths)
-        (self._folder / "made.json").write_text(json.dumps(self._made.paths))
-        own = tuple(name for name in self._spec.dependencies if name not in self._made.paths)
-        self._spec = self._sandbox.spec = replace(self._spec, dependencies=own, layers=self._made.layers)
+        tracked = TrackedPaths(self._store.paths(self._last))
+        self._setup_output = replace(output, paths=tuple(filter(tracked.has_room_for, output.paths)))
+        self._snapshotter.exclude(self._setup_output.paths)
+        (self._directory / "made.json").write_text(json.dumps(self._setup_output.paths))
+        own = tuple(name for name in self._spec.dependencies if name not in self._setup_output.paths)
+        self._spec = replace(self._spec, dependencies=own, layers=self._setup_output.layers)
+        self._sandbox.spec = self._spec
 
-    def lend(self, mount: Mount) -> None:
-        """Show one more folder to the session's own sandbox, before it starts. Setup and checks do not see it."""
+    def add_mount(self, mount: Mount) -> None:
+        """Mount one more directory in the session's own sandbox, before it starts. Setup and checks do not see it."""
         spec = self._sandbox.spec
         self._sandbox.spec = replace(spec, grants=replace(spec.grants, mounts=(*spec.grants.mounts, mount)))
 
@@ -201,13 +211,13 @@ class GitWorkspace:
             saved = self._snapshotter.save(label)
             if saved.tree == self._last.tree:
                 return None
-            return saved, tuple(map(shown, self._store.differing(self._last.tree, saved.tree)))
+            return saved, tuple(map(display_text, self._store.differing(self._last.tree, saved.tree)))
 
         async with self._writing:
             await self._sandbox.pull()
             refused = len(self._snapshotter.refused)
             try:
-                if result := await holding_objects(self._home, save):
+                if result := await with_objects_lock(self._home, save):
                     self._last = result[0]
             finally:
                 # A container has its own copy of the files, and gets the host's when it starts.
@@ -217,11 +227,13 @@ class GitWorkspace:
 
     def take_undelivered(self, written: Collection[str] = ()) -> Undelivered:
         put_back: dict[PutBackReason, list[str]] = {}
-        for path, reason in sorted(set(self._snapshotter.refused[self._taken :])):
-            put_back.setdefault(reason, []).append(shown(path))
-        self._taken = len(self._snapshotter.refused)
+        for path, reason in sorted(set(self._snapshotter.refused[self._refusals_reported :])):
+            put_back.setdefault(reason, []).append(display_text(path))
+        self._refusals_reported = len(self._snapshotter.refused)
         ignored = self._snapshotter.left_out(path.encode(errors="replace") for path in written)
-        return Undelivered({reason: tuple(paths) for reason, paths in put_back.items()}, tuple(map(shown, ignored)))
+        return Undelivered(
+            {reason: tuple(paths) for reason, paths in put_back.items()}, tuple(map(display_text, ignored))
+        )
 
     @property
     def bytes_saved(self) -> int:
@@ -238,58 +250,67 @@ class GitWorkspace:
 
     @contextlib.asynccontextmanager
     async def fresh(self, snapshot: Snapshot) -> AsyncIterator[SandboxHandle]:
-        folder = self._folder / "checks" / uuid.uuid4().hex[:8]
+        directory = self._directory / "checks" / uuid.uuid4().hex[:8]
         grants = mounts.read_only(self._spec.grants)
-        spec = replace(self._spec, files=folder / "files", state=folder / "state", grants=grants)
-        sandbox = self._aside(spec, self._egress)
+        spec = replace(self._spec, files=directory / "files", state=directory / "state", grants=grants)
+        sandbox = self._extra_sandbox(spec, self._egress)
         try:
-            await off_loop(lambda: self._store.export(snapshot.tree, folder / "files", self._denials.hidden))
+            await off_loop(lambda: self._store.export(snapshot.tree, directory / "files", self._denials.hidden))
             await sandbox.start()
             yield sandbox
         finally:
             await sandbox.close()
-            await off_loop(lambda: safe_files.remove(folder))
+            await off_loop(lambda: safe_files.remove(directory))
 
     async def changes(self, snapshot: Snapshot, since: Snapshot | None = None) -> tuple[FileChange, ...]:
         return await off_loop(lambda: self._store.changes(since or self.base.snapshot, snapshot))
 
     async def patch(self, snapshot: Snapshot, since: Snapshot) -> str:
         patch = await off_loop(lambda: self._store.patch(since.tree, snapshot.tree, binary=False))
-        return shown(patch)
+        return display_text(patch)
 
     async def merged(self, ours: Snapshot, theirs: Snapshot, origin: Snapshot) -> Snapshot | Conflict:
-        return await holding_objects(self._home, lambda: merged(self._store, self._session, ours, theirs, origin))
+        return await with_objects_lock(
+            self._home, lambda: merged(self._store, self._session, ours=ours, theirs=theirs, origin=origin)
+        )
 
     async def publish(self, snapshot: Snapshot, message: str, previous: Branch | None) -> Branch | None:
         normalised = self._normalised.get(snapshot.tree)
-        return await holding_objects(
+        return await with_objects_lock(
             self._home, lambda: self._publisher.publish(snapshot, message, previous, normalised)
         )
 
     async def branch_tree(self, snapshot: Snapshot) -> str | None:
         """The tree that `publish` would commit. None where there is no repository."""
-        return (
-            None
-            if self.base.kind == "folder"
-            else (await holding_objects(self._home, lambda: self._normalise(snapshot)))[1]
-        )
+        if self.base.kind == "folder":
+            return None
+        _, tree = await with_objects_lock(self._home, lambda: self._normalise(snapshot))
+        return tree
 
     async def delivery(self, snapshot: Snapshot, previous: Branch | None, saved: Collection[str]) -> Delivery | None:
         if self.base.kind == "folder":
             return None
-        return await holding_objects(
-            self._home, lambda: self._publisher.delivery(snapshot, *self._normalise(snapshot), previous, saved)
-        )
+
+        def describe() -> Delivery:
+            start, tree = self._normalise(snapshot)
+            return self._publisher.delivery(snapshot, start, tree, previous=previous, saved=saved)
+
+        return await with_objects_lock(self._home, describe)
 
     def _normalise(self, snapshot: Snapshot) -> tuple[str | None, str]:
-        """What was judged is kept for `publish`, since a filter that encrypts need not give the same bytes twice."""
+        """`Publisher.normalised`, cached for the latest snapshot.
+
+        What was judged is kept for `publish`, since a filter that encrypts need not give the same bytes twice.
+        """
         if known := self._normalised.get(snapshot.tree):
             return known
         start, tree = self._publisher.normalised(snapshot)
         # What is made here has no ref until it is published.
         is_current = snapshot.tree == self._last.tree
         held = {"tree" if is_current else "other-tree": tree, "start": start}
-        packs.point(self._store.git, {self._store.ref(self._session, name): id for name, id in held.items() if id})
+        packs.update_refs(
+            self._store.git, {self._store.ref(self._session, name): id for name, id in held.items() if id}
+        )
         if is_current:
             self._normalised = {snapshot.tree: (start, tree)}
         return start, tree
@@ -299,42 +320,49 @@ class GitWorkspace:
         return await off_loop(lambda: guard.encrypting(snapshot)) if guard else []
 
     async def put_record(self, record: bytes, *, has_content: bool) -> str:
-        return await holding_objects(self._home, lambda: self._publisher.put_record(record, has_content=has_content))
+        return await with_objects_lock(self._home, lambda: self._publisher.put_record(record, has_content=has_content))
 
     async def close(self) -> None:
         for sandbox in (self._sandbox, *self._checks):
             await sandbox.close()
 
-    async def put_away(self) -> None:
-        """Once it is closed, delete all that can be made again."""
-        await put_away_workspace(self._home, self._session, self.base, self._last)
+    async def shrink(self) -> None:
+        """Delete all that can be made again. The workspace must be closed."""
+        await shrink_workspace(self._home, self._session, self.base, self._last)
 
-    def _aside(self, spec: SandboxSpec, egress: EgressListener | None) -> RunningSandbox:
+    def _extra_sandbox(self, spec: SandboxSpec, egress: EgressListener | None) -> RunningSandbox:
         """A sandbox beside the session's own, whose time counts and which ends with it."""
         self._checks.append(self._sandbox_for(spec, egress))
         return self._checks[-1]
 
-    def _bare(self, spec: SandboxSpec, egress: EgressListener | None) -> RunningSandbox:
-        """Like `_aside`, for files that have their .git already."""
+    def _clone_sandbox(self, spec: SandboxSpec, egress: EgressListener | None) -> RunningSandbox:
+        """Like `_extra_sandbox`, for files that have their .git already."""
         self._checks.append(RunningSandbox(self._backend, spec, ignore=self._workspace_spec.ignore, egress=egress))
         return self._checks[-1]
 
     def _sandbox_for(self, spec: SandboxSpec, egress: EgressListener | None) -> RunningSandbox:
         def prepare() -> None:
             history = self._backend.history(spec) if spec.history else None
-            ensure_clone(spec.files, self._store, self.base, self._workspace_spec, history, self._denials.hidden)
-            if self._made:
-                self._made.copy_single_files(spec.files)
+            ensure_clone(
+                spec.files,
+                self._store,
+                self.base,
+                spec=self._workspace_spec,
+                history=history,
+                hidden=self._denials.hidden,
+            )
+            if self._setup_output:
+                self._setup_output.copy_single_files(spec.files)
 
         return RunningSandbox(
             self._backend, spec, ignore=self._workspace_spec.ignore, egress=egress, prepare=lambda: off_loop(prepare)
         )
 
 
-async def put_away_workspace(home: Path, session: str, base: Base, snapshot: Snapshot) -> None:
+async def shrink_workspace(home: Path, session: str, base: Base, snapshot: Snapshot) -> None:
     """Delete all of a closed workspace that `snapshot` can give back."""
-    await off_loop(lambda: idle.put_away(SnapshotStore.of_base(home, base), session_folder(home, session), snapshot))
+    await off_loop(lambda: idle.shrink(SnapshotStore.of_base(home, base), session_directory(home, session), snapshot))
 
 
-def session_folder(home: Path, session: str) -> Path:
-    return home.resolve() / "work/sessions" / checked(session)
+def session_directory(home: Path, session: str) -> Path:
+    return home.resolve() / "work/sessions" / require_session_id(session)

@@ -1,4 +1,4 @@
-"""The workspace of a session that is not running keeps only what cannot be made again.
+"""Shrinking the workspace of a session that is not running, to what cannot be made again.
 
 Its tracked files come back from the last snapshot. What stays is what git ignores, empty directories, the agent's own
 commits and its writes to dependency directories. Often that is nothing, and the whole workspace goes.
@@ -23,36 +23,39 @@ _STAMPS = "stamps.json"
 _REMADE = ("index", "checks", "setup", "state/scratch", "state/etc")
 
 
-def put_away(store: SnapshotStore, folder: Path, snapshot: Snapshot) -> None:
-    """No sandbox may be running. It only frees space, so whatever cannot be deleted is left."""
-    files = folder / "files"
-    if not files.is_dir() or not (folder / "index").exists():
+def shrink(store: SnapshotStore, directory: Path, snapshot: Snapshot) -> None:
+    """Delete all that `snapshot` can give back. No sandbox may be running.
+
+    It only frees space, so whatever cannot be deleted is left.
+    """
+    files = directory / "files"
+    if not files.is_dir() or not (directory / "index").exists():
         return
     with contextlib.suppress(OSError):
         tracked = store.paths(snapshot)
         stamps = _stamps(files, tracked)
-        (folder / _STAMPS).write_text(json.dumps({"snapshot": snapshot.commit, "files": stamps}))
+        (directory / _STAMPS).write_text(json.dumps({"snapshot": snapshot.commit, "files": stamps}))
         for name in _REMADE:
-            safe_files.remove(folder / name)
+            safe_files.remove(directory / name)
         for name in stamps:
             (files / name).unlink()
         safe_files.remove_if_empty(files, {parent for path in tracked for parent in safe_files.parents(path)})
         if is_untouched(files):
             safe_files.remove(files / ".git")
-        if _has_usual_modes(stamps.values()) and not _holds_work(folder):
-            safe_files.remove(folder)
+        if _has_usual_modes(stamps.values()) and not _holds_work(directory):
+            safe_files.remove(directory)
 
 
-def take_up(folder: Path, snapshot: Snapshot) -> bool:
+def restore_file_metadata(directory: Path, snapshot: Snapshot) -> bool:
     """Give the restored files their times and modes again, and say whether there were any to give."""
     try:
-        saved = json.loads((folder / _STAMPS).read_bytes())
+        saved = json.loads((directory / _STAMPS).read_bytes())
     except (OSError, ValueError):
         return False
-    (folder / _STAMPS).unlink()
+    (directory / _STAMPS).unlink()
     if saved["snapshot"] != snapshot.commit:
         return False
-    files = folder / "files"
+    files = directory / "files"
     for name, (mode, modified) in saved["files"].items():
         now = safe_files.mode_of(files, os.fsencode(name)) or 0
         # The snapshot decides the executable bit.
@@ -83,10 +86,11 @@ def _has_usual_modes(stamps: Iterable[tuple[int, int]]) -> bool:
     return len({mode & 0o666 for mode, _ in stamps if stat.S_ISREG(mode)}) <= 1
 
 
-def _holds_work(folder: Path) -> bool:
-    if any(any(upper.iterdir()) for upper in folder.glob("state/layers/*/upper")):
+def _holds_work(workspace: Path) -> bool:
+    """Whether anything is left that could not be made again."""
+    if any(any(upper.iterdir()) for upper in workspace.glob("state/layers/*/upper")):
         return True
-    top = os.fsencode(folder / "files")
+    top = os.fsencode(workspace / "files")
     for directory, subdirectories, names in os.walk(top):
         path = os.path.relpath(directory, top)
         is_empty = not subdirectories and not names

@@ -1,4 +1,4 @@
-"""Which untracked files stay out of snapshots, and which of them are dependency folders."""
+"""Which untracked files stay out of snapshots, and which of them are dependency directories."""
 
 import itertools
 import os
@@ -24,7 +24,11 @@ _LEFTOVERS = (
     *(b"/venv", *(b"**/venv/" + part for part in _IN_AN_ENVIRONMENT)),
 )
 # A directory with one of these was made by a tool, whatever it is called: a virtual environment, conda's, or a cache.
-_MARKS = (b"/pyvenv.cfg", b"/conda-meta/history", b"/CACHEDIR.TAG")
+_MARKER_FILES = (b"/pyvenv.cfg", b"/conda-meta/history", b"/CACHEDIR.TAG")
+
+MAX_NAMED = 100
+# A directory with more files than this is named as a whole.
+_MAX_FILES_LISTED = 5
 
 
 def is_cache(path: bytes) -> bool:
@@ -47,89 +51,99 @@ def marked_directories(untracked: Iterable[bytes]) -> set[bytes]:
     return {
         path.removesuffix(mark)[1:]
         for path in rooted
-        if path.endswith(_MARKS)
-        for mark in _MARKS
+        if path.endswith(_MARKER_FILES)
+        for mark in _MARKER_FILES
         if path.endswith(mark)
     }
 
 
 def generated_paths(directory: bytes, tracked: Collection[bytes]) -> list[bytes]:
     """What to leave out of a marked directory. Where it is also a source directory, that is its environment alone."""
-    source = _folders(tracked) | set(tracked)
+    source = _directories_of(tracked) | set(tracked)
     if directory not in source:
         return [directory]
     return [path for part in _IN_AN_ENVIRONMENT if (path := os.path.join(directory, part)) not in source]
 
 
-def literal(path: bytes) -> bytes:
+def literal_pattern(path: bytes) -> bytes:
     """A pattern that matches this path alone."""
     return b"/" + re.sub(rb"[\\*?\[ ]", rb"\\\g<0>", path).replace(b"\n", b"?")
 
 
 def default_patterns(tracked: Iterable[bytes]) -> bytes:
-    """A folder that is named like a dependency and holds tracked files is source."""
-    source = sorted(folder for folder in _folders(tracked) if os.path.basename(folder) in _DEPENDENCIES)
-    return b"".join(pattern + b"\n" for pattern in (*_LEFTOVERS, *(b"!" + literal(folder) for folder in source)))
+    """The ignore patterns that every workspace has.
+
+    A directory that is named like a dependency and holds tracked files is source, so it is exempt.
+    """
+    source = sorted(directory for directory in _directories_of(tracked) if os.path.basename(directory) in _DEPENDENCIES)
+    return b"".join(
+        pattern + b"\n" for pattern in (*_LEFTOVERS, *(b"!" + literal_pattern(directory) for directory in source))
+    )
 
 
 def find_dependencies(root: Path, tracked: list[bytes], home: Path) -> tuple[str, ...]:
-    """The untracked dependency folders that lie beside tracked files, at any depth."""
-    folders = _folders(tracked)
+    """The untracked dependency directories that lie beside tracked files, at any depth."""
+    directories = _directories_of(tracked)
     top = os.fsencode(root)
-    taken = folders | set(tracked)
+    taken = directories | set(tracked)
     found = []
-    for folder in sorted(folders):
+    for directory in sorted(directories):
         for name in _DEPENDENCIES:
-            path = os.path.join(folder, name)
-            if path not in taken and os.path.isdir(os.path.join(top, path)) and _fits(root / os.fsdecode(path), home):
+            path = os.path.join(directory, name)
+            if (
+                path not in taken
+                and os.path.isdir(os.path.join(top, path))
+                and _is_dependency_directory(root / os.fsdecode(path), home)
+            ):
                 found.append(os.fsdecode(path))
     return tuple(found)
 
 
-def _fits(folder: Path, home: Path) -> bool:
-    real = folder.resolve()
+def _is_dependency_directory(directory: Path, home: Path) -> bool:
+    real = directory.resolve()
     if home.is_relative_to(real):
         return False
-    if folder.name == "node_modules":
+    if directory.name == "node_modules":
         return real.name == "node_modules"
     # A link may lead anywhere, and `venv` may be anything, so these must show what they are.
-    plain = folder.name == ".venv" and real == folder
+    plain = directory.name == ".venv" and real == directory
     return plain or any(os.path.exists(real / mark) for mark in ("pyvenv.cfg", "conda-meta"))
 
 
-def _folders(paths: Iterable[bytes]) -> set[bytes]:
-    folders = {b""}
+def _directories_of(paths: Iterable[bytes]) -> set[bytes]:
+    directories = {b""}
     for path in paths:
-        while (path := path.rpartition(b"/")[0]) not in folders:
-            folders.add(path)
-    return folders
-
-
-MAX_NAMED = 100
-# A directory with more files than this is named as a whole.
-_FILES_SPELLED_OUT = 5
+        while (path := path.rpartition(b"/")[0]) not in directories:
+            directories.add(path)
+    return directories
 
 
 def is_covered(path: bytes, ignored: Collection[bytes]) -> bool:
-    """`ignored` holds files, and directories with a slash at the end."""
+    """Whether a path is ignored. `ignored` holds files, and directories with a slash at the end."""
     return path in ignored or any(parent + b"/" in ignored for parent in safe_files.parents(path))
 
 
-def worth_naming(files: Path, ignored: Collection[bytes], written: Iterable[bytes]) -> list[bytes]:
-    """Caches and dependencies go unnamed, except where a file tool has `written` there, which is done on purpose."""
+def ignored_to_report(files: Path, ignored: Collection[bytes], written: Iterable[bytes]) -> list[bytes]:
+    """The ignored paths to report as left out of the change.
+
+    Caches and dependencies go unnamed, except where a file tool has `written` there, which is done on purpose.
+    """
     named = [path for path in written if is_covered(path, ignored) and _may_exist(files, path)]
     others = (path for path in sorted(ignored) if not is_leftover(path))
     for path in itertools.islice(others, MAX_NAMED):
-        named += _spelled_out(files, path) if path.endswith(b"/") else [path]
+        named += _expand_directory(files, path) if path.endswith(b"/") else [path]
     return list(dict.fromkeys(named))[:MAX_NAMED]
 
 
 def _may_exist(files: Path, path: bytes) -> bool:
-    """What is written in a dependency directory lies in an overlay, which the host does not see."""
+    """Whether a path may be there in the sandbox.
+
+    What is written in a dependency directory lies in an overlay, which the host does not see.
+    """
     return is_leftover(path) or safe_files.mode_of(files, path) is not None
 
 
-def _spelled_out(files: Path, directory: bytes) -> list[bytes]:
+def _expand_directory(files: Path, directory: bytes) -> list[bytes]:
     inside = (path for path in safe_files.files_under(files, directory.rstrip(b"/")) if not is_leftover(path))
-    first = list(itertools.islice(inside, _FILES_SPELLED_OUT + 1))
-    return sorted(first, key=os.fsdecode) if len(first) <= _FILES_SPELLED_OUT else [directory]
+    first = list(itertools.islice(inside, _MAX_FILES_LISTED + 1))
+    return sorted(first, key=os.fsdecode) if len(first) <= _MAX_FILES_LISTED else [directory]

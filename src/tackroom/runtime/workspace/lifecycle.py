@@ -5,16 +5,13 @@ from pathlib import Path
 from tackroom.core.backend import SandboxBackend
 from tackroom.core.egress import EgressListener
 from tackroom.core.grants import Grants
-from tackroom.core.workspace import (
-    Base,
-    Snapshot,
-)
+from tackroom.core.workspace import Base, Snapshot
 from tackroom.runtime import safe_files
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.git.identity import repository_of
 from tackroom.runtime.git.project import Project
-from tackroom.runtime.git.snapshot_store import SnapshotStore, objects_held
-from tackroom.runtime.workspace.git_workspace import NO_GRANTS, GitWorkspace, session_folder
+from tackroom.runtime.git.snapshot_store import SnapshotStore, objects_lock
+from tackroom.runtime.workspace.git_workspace import NO_GRANTS, GitWorkspace, session_directory
 from tackroom.runtime.workspace.seed import seed
 
 
@@ -27,20 +24,33 @@ async def create_workspace(
     dirty: bool,
     grants: Grants = NO_GRANTS,
     egress: EgressListener | None = None,
-    away: bool = False,
+    project_is_remote: bool = False,
 ) -> tuple[GitWorkspace, tuple[str, ...]]:
-    """A new workspace, and what the user should be told about its files. It replaces one that a crash left unused."""
+    """Create a workspace, and return it with notes for the user about its files.
+
+    It replaces one that a crash left unused.
+    """
 
     def create() -> tuple[GitWorkspace, tuple[str, ...]]:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         real = home.resolve()
-        folder = session_folder(home, session)
-        safe_files.remove(folder)
+        directory = session_directory(home, session)
+        safe_files.remove(directory)
         try:
-            with objects_held(real):
-                seeded = seed(real, session, folder, project, dirty=dirty, grants=grants)
+            with objects_lock(real):
+                seeded = seed(real, session, directory, project, dirty=dirty, grants=grants)
             base = seeded.base
-            workspace = GitWorkspace(real, session, base, base.snapshot, backend, grants, egress, away, seeded=seeded)
+            workspace = GitWorkspace(
+                real,
+                session,
+                base,
+                base.snapshot,
+                backend=backend,
+                grants=grants,
+                egress=egress,
+                project_is_remote=project_is_remote,
+                seeded=seeded,
+            )
             return workspace, seeded.notes
         except BaseException:
             _discard(real, session)
@@ -52,17 +62,17 @@ async def create_workspace(
 async def seed_for_elsewhere(
     home: Path, session: str, project: Project, *, dirty: bool, grants: Grants
 ) -> tuple[Base, tuple[str, ...]]:
-    """Only the first snapshot, for a session that another machine is to begin."""
+    """Take only the first snapshot, for a session that another machine is to begin."""
 
     def take() -> tuple[Base, tuple[str, ...]]:
         try:
-            with objects_held(home.resolve()):
+            with objects_lock(home.resolve()):
                 seeded = seed(
-                    home.resolve(), session, session_folder(home, session), project, dirty=dirty, grants=grants
+                    home.resolve(), session, session_directory(home, session), project, dirty=dirty, grants=grants
                 )
             return seeded.base, seeded.notes
         finally:
-            safe_files.remove(session_folder(home, session))
+            safe_files.remove(session_directory(home, session))
 
     return await off_loop(take)
 
@@ -76,29 +86,38 @@ async def open_workspace(
     *,
     grants: Grants = NO_GRANTS,
     egress: EgressListener | None = None,
-    away: bool = False,
+    project_is_remote: bool = False,
 ) -> GitWorkspace:
-    """A session's workspace with its files exactly at `snapshot`. They need nothing but `journal/`."""
+    """Open a session's workspace, with its files exactly at `snapshot`. They need nothing but `journal/`."""
 
     def open() -> GitWorkspace:
         # A change that could not be delivered is found out before anything is spent on it.
-        if base.kind != "folder" and not away:
-            repository_of(SnapshotStore.holding(home, base), base)
-        return GitWorkspace(home.resolve(), session, base, snapshot, backend, grants, egress, away)
+        if base.kind != "folder" and not project_is_remote:
+            repository_of(SnapshotStore.existing(home, base), base)
+        return GitWorkspace(
+            home.resolve(),
+            session,
+            base,
+            snapshot,
+            backend=backend,
+            grants=grants,
+            egress=egress,
+            project_is_remote=project_is_remote,
+        )
 
     return await off_loop(open)
 
 
 async def keep_commits(home: Path, session: str, base: Base, commits: dict[str, str]) -> None:
-    """Give a fork its own hold on what it starts from, under these names."""
-    store = SnapshotStore.holding(home, base)
+    """Give a forked session its own refs to the commits that it starts from, under these names."""
+    store = SnapshotStore.existing(home, base)
     updates = "".join(f"update {store.ref(session, name)} {commit}\n" for name, commit in commits.items())
     await off_loop(lambda: store.git.run("update-ref", "--stdin", data=updates.encode()))
 
 
 async def release_workspace(home: Path, session: str) -> None:
     """Delete a closed workspace's live files. Its snapshots stay, so it can be opened again."""
-    await off_loop(lambda: safe_files.remove(session_folder(home, session)))
+    await off_loop(lambda: safe_files.remove(session_directory(home, session)))
 
 
 async def discard_workspace(home: Path, session: str) -> None:
@@ -107,6 +126,6 @@ async def discard_workspace(home: Path, session: str) -> None:
 
 
 def _discard(home: Path, session: str) -> None:
-    safe_files.remove(session_folder(home, session))
+    safe_files.remove(session_directory(home, session))
     for refs in home.glob(f"journal/snapshots/*/snapshots.git/refs/sessions/{session}"):
         safe_files.remove(refs)

@@ -1,11 +1,10 @@
-"""Asking git which paths of a work tree may differ from an index of ours.
+"""Finding the paths of a work tree that may have changed, and those that the agent has staged.
 
-Only `ls-files` and `diff-files` are used, which compare and list. `add` and `status` would enter a nested repository
-and obey its configuration.
+`Scanner` uses only `ls-files` and `diff-files`, which compare and list. `add` and `status` would enter a nested
+repository and obey its configuration.
 
-The paths in the agent's own git index, which is how `git add --force` shows.
-
-The file is the agent's, and git trusts an index that it reads. So it is parsed here, by gitformat-index(5).
+`AgentIndex` reads the agent's own git index, which is how `git add --force` shows. The file is the agent's, and git
+trusts an index that it reads. So it is parsed here, by gitformat-index(5).
 """
 
 import contextlib
@@ -20,46 +19,54 @@ from pathlib import Path
 from tackroom.runtime import safe_files
 from tackroom.runtime.git.command import Blob, Git, join, split
 from tackroom.runtime.workspace import ignores
-from tackroom.runtime.workspace.ignores import literal
+from tackroom.runtime.workspace.ignores import literal_pattern
 from tackroom.runtime.workspace.spec import WorkspaceSpec
 
 # Each attempt has longer, since a slow scan may be a git that waits on a FIFO or just a large tree on a cold disk.
-_PATIENCE = (3.0, 15.0, 120.0, 600.0)
+_ATTEMPT_SECONDS = (3.0, 15.0, 120.0, 600.0)
 _COUNTING_SECONDS = 10.0
 _IGNORED = ("ls-files", "-zoi", "--directory")
 _PLACEHOLDER = b".tackroom-placeholder"
 
+_MAX_BYTES = 256 << 20
+_MAX_PATH = 4096
+_HEADER = struct.Struct(">4sII")
+_STAT_BYTES = 40
+_EXTENDED = 0x4000
 
-class TooMany(Exception):
+
+class TooManyFiles(Exception):
     """A tree has more files than were allowed for, or so many that they cannot be listed in a few seconds."""
 
 
 class Scanner:
-    """`ours` says that the tree is a workspace, in which obstacles may be cleared."""
+    """Compares a work tree with an index of ours. With `is_workspace`, it may clear obstacles from the tree."""
 
-    def __init__(self, git: Git, spec: WorkspaceSpec, patterns: Path, id_length: int, *, ours: bool = True) -> None:
+    def __init__(
+        self, git: Git, spec: WorkspaceSpec, patterns: Path, id_length: int, *, is_workspace: bool = True
+    ) -> None:
         patterns.write_bytes(os.fsencode(spec.ignore))
         self._patterns = patterns
         self._marked: set[bytes] = set()
-        # What `suspects` last found to be ignored. A directory that stands for all its files ends in a slash.
+        # What `candidates` last found to be ignored. A directory that stands for all its files ends in a slash.
         self.ignored: set[bytes] = set()
-        # Paths that `pyvenv.cfg` or the like gave away. The agent's own git does not ignore them.
+        # Paths that `pyvenv.cfg` or the like marks as generated. The agent's own git does not ignore them.
         self.generated: set[bytes] = set()
         self._git = git
-        self._ours = ours
+        self._is_workspace = is_workspace
         self._id_length = id_length
         self._own_rules = (
             "--exclude-per-directory=.gitignore",
             f"--exclude-from={patterns}",
-            *(f"--exclude={os.fsdecode(literal(path))}" for path in spec.never),
+            *(f"--exclude={os.fsdecode(literal_pattern(path))}" for path in spec.never),
         )
         self.exclude(())
 
     def exclude(self, paths: Iterable[bytes]) -> None:
         """Never list these untracked paths, in place of those that were named before."""
-        self._rules = (*self._own_rules, *(f"--exclude={os.fsdecode(literal(path))}" for path in paths))
+        self._rules = (*self._own_rules, *(f"--exclude={os.fsdecode(literal_pattern(path))}" for path in paths))
 
-    def suspects(self) -> dict[bytes, Blob | None]:
+    def candidates(self) -> dict[bytes, Blob | None]:
         """Tracked paths whose status has changed, with what the index holds; and untracked ones, with None."""
         ignoring = (*_IGNORED, *self._rules)
         differing, others, ignored = self._read(
@@ -106,14 +113,14 @@ class Scanner:
         paths = [path for directory in marked for path in ignores.generated_paths(directory, tracked)]
         self.generated.update(paths)
         with self._patterns.open("ab") as file:
-            file.writelines(b"\n" + literal(path) for path in paths)
+            file.writelines(b"\n" + literal_pattern(path) for path in paths)
         return self._entering_repositories(self._others(limit), limit)
 
     def tracked_but_ignored(self) -> list[bytes]:
         return split(self._read(("ls-files", "-zci", *self._rules))[0])
 
     def refresh(self) -> None:
-        """Note the status of files whose content is as the index has it, so that they stop being suspects."""
+        """Note the status of files whose content is as the index has it, so that they stop being candidates."""
         self._read(("update-index", "-q", "--refresh"))
 
     def record(self, entries: dict[bytes, Blob | None]) -> set[bytes]:
@@ -132,32 +139,35 @@ class Scanner:
         if done.returncode > 0:
             raise self._git.failed(command[0], done.stderr)
         if done.returncode or done.stdout.count(b"\0") > limit:
-            raise TooMany
+            raise TooManyFiles
         return split(done.stdout)
 
     def _entering_repositories(self, others: list[bytes], limit: int | None = None) -> list[bytes]:
-        """git lists a nested repository as one folder, unless the index holds a path inside. So it is lent one."""
-        lent: dict[bytes, Blob | None] = {}
+        """Replace each nested repository among the untracked paths with its files.
+
+        git lists a nested repository as one directory, unless the index holds a path inside. So it gets a placeholder.
+        """
+        placeholders: dict[bytes, Blob | None] = {}
         try:
-            while nested := {path + _PLACEHOLDER for path in others if path.endswith(b"/")} - lent.keys():
-                lent |= dict.fromkeys(nested)
+            while nested := {path + _PLACEHOLDER for path in others if path.endswith(b"/")} - placeholders.keys():
+                placeholders |= dict.fromkeys(nested)
                 self.record(dict.fromkeys(nested, Blob(safe_files.FILE, b"1" * self._id_length)))
                 others = self._others(limit)
         finally:
-            if lent:
-                self.record(lent)
+            if placeholders:
+                self.record(placeholders)
         return [path for path in others if not path.endswith(b"/")]
 
     def _read(self, *commands: tuple[str, ...], data: bytes = b"", errors: bool = False) -> list[bytes]:
         """Run commands side by side. A job that writes meanwhile can make one fail, so each gets several attempts."""
-        for seconds in _PATIENCE:
+        for seconds in _ATTEMPT_SECONDS:
             results = self._attempt(commands, data, seconds)
             failure = next((result for result in results if result.returncode), None)
-            shut_out = self._ours and any(b"Permission denied" in result.stderr for result in results)
-            if not failure and not (shut_out and seconds == _PATIENCE[0]):
+            shut_out = self._is_workspace and any(b"Permission denied" in result.stderr for result in results)
+            if not failure and not (shut_out and seconds == _ATTEMPT_SECONDS[0]):
                 return [result.stderr if errors else result.stdout for result in results]
-            if self._ours:
-                safe_files.loosen(self._git.folder)
+            if self._is_workspace:
+                safe_files.make_readable(self._git.directory)
             Path(self._git.environment["GIT_INDEX_FILE"] + ".lock").unlink(missing_ok=True)
         assert failure
         raise self._git.failed(failure.args[0], failure.stderr)
@@ -180,15 +190,8 @@ class Scanner:
         return results
 
 
-_MAX_BYTES = 256 << 20
-_MAX_PATH = 4096
-_HEADER = struct.Struct(">4sII")
-_STAT_BYTES = 40
-_EXTENDED = 0x4000
-
-
 class AgentIndex:
-    """`tracked` gives the paths that were there at the start."""
+    """The index of the agent's own git repository. `tracked` gives the paths that were there at the start."""
 
     def __init__(self, files: Path, id_length: int, tracked: Callable[[], Iterable[bytes]]) -> None:
         self._files = files
@@ -205,7 +208,8 @@ class AgentIndex:
                 return set()
             with entry.content:
                 data = entry.content.read(min(entry.size, _MAX_BYTES))
-            if (digest := hashlib.sha256(data).digest()) != self._digest:
+            digest = hashlib.sha256(data).digest()
+            if digest != self._digest:
                 self._added = set(
                     filter(safe_files.is_plain, set(_paths(data, self._id_bytes)).difference(self._tracked()))
                 )
@@ -242,7 +246,7 @@ def _paths(data: bytes, id_bytes: int) -> list[bytes]:
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
-    """The number, and the place after it."""
+    """Decode a variable-length integer, and return it with the offset after it."""
     number = data[at] & 0x7F
     while data[at] & 0x80 and number <= _MAX_PATH:
         at += 1

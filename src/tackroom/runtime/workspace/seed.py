@@ -1,4 +1,4 @@
-"""A session's first files, taken from the user's project without changing anything there."""
+"""Seeding a workspace: taking a session's first files from the user's project, without changing anything there."""
 
 import os
 import shutil
@@ -15,71 +15,76 @@ from tackroom.core.workspace import FILTER_ADVICE, Base
 from tackroom.manifest import FILE_NAME
 from tackroom.runtime import safe_files
 from tackroom.runtime.git import identity
-from tackroom.runtime.git.command import Git, join, some, split
+from tackroom.runtime.git.command import Git, format_paths, join, split
 from tackroom.runtime.git.conversion import autocrlf, converter, may_convert
 from tackroom.runtime.git.filters import LFS, filters_of, has_one_form, names_of_filters
 from tackroom.runtime.git.project import Preferences, Project, is_partial, uncommitted
 from tackroom.runtime.git.snapshot_store import SnapshotStore
 from tackroom.runtime.workspace import ignores
 from tackroom.runtime.workspace.denials import Denials
-from tackroom.runtime.workspace.scan import Scanner, TooMany
+from tackroom.runtime.workspace.scan import Scanner, TooManyFiles
 from tackroom.runtime.workspace.snapshotter import Snapshotter
 from tackroom.runtime.workspace.spec import WorkspaceSpec
 
-# For files that are copied: a plain folder's, or uncommitted ones. Committed files have no limit.
+# For files that are copied: a plain directory's, or uncommitted ones. Committed files have no limit.
 MAX_FILES = 50_000
 MAX_BYTES = 1 << 30
 
 
 @frozen
-class Seeded:
-    """`notes` are what the user should know. `paths` are the base's, where they are known without asking git."""
+class SeedResult:
+    """What seeding a workspace made."""
 
     base: Base
+    # What the user should be told.
     notes: tuple[str, ...]
     spec: WorkspaceSpec
+    # The base's paths, where they are known without asking git.
     paths: list[bytes] | None = None
 
 
-def seed(home: Path, session: str, folder: Path, project: Project, *, dirty: bool, grants: Grants) -> Seeded:
-    """Fill a new workspace's folder."""
+def seed(home: Path, session: str, directory: Path, project: Project, *, dirty: bool, grants: Grants) -> SeedResult:
+    """Fill a new workspace's directory."""
     if home == project.root:
-        raise UsageError(f"TACKROOM_HOME is the project itself, {home}. Set it to a folder of its own.")
+        raise UsageError(f"TACKROOM_HOME is the project itself, {home}. Set it to a directory of its own.")
     excluded = (str(home.relative_to(project.root)),) if home.is_relative_to(project.root) else ()
     if project.is_repository:
-        with ThreadPoolExecutor() as aside:
-            return _from_repository(home, session, folder, project, excluded, dirty, grants, aside)
+        with ThreadPoolExecutor() as pool:
+            return _from_repository(
+                home, session, directory, project, excluded=excluded, dirty=dirty, grants=grants, pool=pool
+            )
     store = SnapshotStore.of(home, project.root, "sha1")
     store.create()
     own = Preferences.of_user(Git.users(project.root)).ignore
     spec = WorkspaceSpec(os.fsdecode(ignores.default_patterns(()) + own), excluded)
-    snapshotter = Snapshotter(store, session, folder, spec, None)
+    snapshotter = Snapshotter(store, session, directory, spec, base=None)
     notes = _copy(project.root, _untracked(store, spec, project.root), snapshotter.files, executable_bit=True)
     snapshot = snapshotter.save(spec.as_message("The folder"), always=True)
     note = f"{project.root} is not a git repository, so there will be no branch: `changes apply` brings the result in."
-    return Seeded(Base(str(project.root), "folder", snapshot), (note, *notes), spec)
+    return SeedResult(Base(str(project.root), "folder", snapshot), (note, *notes), spec)
 
 
 def _from_repository(
     home: Path,
     session: str,
-    folder: Path,
+    directory: Path,
     project: Project,
+    *,
     excluded: tuple[str, ...],
     dirty: bool,
     grants: Grants,
-    aside: Executor,
-) -> Seeded:
-    """Most of the time goes into waiting for git, so what nothing else depends on is asked `aside`."""
+    pool: Executor,
+) -> SeedResult:
+    """Seed from a git repository. Most of the time goes into waiting for git, so `pool` runs some side by side."""
     root = project.root
     user = Git.users(project.root)
-    heads = aside.submit(user.objects, "HEAD^{commit}", "refs/heads/tackroom")
+    heads = pool.submit(user.objects, "HEAD^{commit}", "refs/heads/tackroom")
     preferences = Preferences.of_repository(user)
     config = preferences.settings
     commit, in_the_way = heads.result()
-    head = aside.submit(user.maybe, "symbolic-ref", "--quiet", "HEAD")
-    status = aside.submit(uncommitted, user, untracked="all" if dirty else "normal")
-    checkout = aside.submit(_identify, home, root)
+    head = pool.submit(user.maybe, "symbolic-ref", "--quiet", "HEAD")
+    status = pool.submit(uncommitted, user, untracked="all" if dirty else "normal")
+    checkout = pool.submit(_identify, home, root)
     if in_the_way:
         raise UsageError("Git cannot hold tackroom/ID beside your branch `tackroom`. Rename it with `git branch -m`.")
     store = SnapshotStore.of(home, root, config.get("extensions.objectformat", "sha1"), project.family)
@@ -92,8 +97,9 @@ def _from_repository(
                 "This partial clone lacks the files outside its sparse checkout, and the agent gets all of them. "
                 "Fetch them with `git sparse-checkout disable`."
             )
-        top = store.take_history(user, commit, shallow=partial)
-        notes += ["This is a partial clone, so the agent sees no history before HEAD."] if partial else []
+        top = store.import_history(user, commit, shallow=partial)
+        if partial:
+            notes.append("This is a partial clone, so the agent sees no history before HEAD.")
     else:
         notes.append("The repository has no commits yet.")
 
@@ -110,11 +116,14 @@ def _from_repository(
         may_filter=converts or dirty,
     )
     if submodules:
-        notes.append(f"Submodules are empty folders in the sandbox, and cannot be changed: {some(submodules)}.")
+        notes.append(
+            f"Submodules are empty directories in the sandbox, and cannot be changed: {format_paths(submodules)}."
+        )
 
-    snapshotter = Snapshotter(store, session, folder, spec, None)
+    snapshotter = Snapshotter(store, session, directory, spec, base=None)
     if commit:
-        top = _without(store, commit, spec.never, [path for _, path in entries]) if spec.never else top
+        if spec.never:
+            top = _without(store, commit, spec.never, [path for _, path in entries])
         clean = snapshotter.begin(top, spec.as_message("The checkout"))
         if converts:
             with converter(store, user, preferences) as convert:
@@ -123,7 +132,7 @@ def _from_repository(
             if filtered.stored:
                 notes.append(
                     f"The agent has only the LFS pointer or the stored form of these, and cannot edit them: "
-                    f"{some(filtered.stored)}. {FILTER_ADVICE}"
+                    f"{format_paths(filtered.stored)}. {FILTER_ADVICE}"
                 )
             clean = snapshotter.save(spec.as_message("The checkout"), always=True)
     else:
@@ -141,21 +150,22 @@ def _from_repository(
     )
     work = _worth_taking(store, spec, status.result(), set(tracked))
     # The manifest is read from the checkout, so it is in force whether it is committed or not.
-    if not dirty and (left := [path for path in work if path != FILE_NAME.encode()]):
-        notes.append(f"Uncommitted work is left out: {some(left)}. --dirty takes it in.")
+    left = [path for path in work if path != FILE_NAME.encode()]
+    if not dirty and left:
+        notes.append(f"Uncommitted work is left out: {format_paths(left)}. --dirty takes it in.")
     elif dirty and work:
         paths = [path for path in work if not path.endswith(b"/")]
         if nested := [path.rstrip(b"/") for path in work if path.endswith(b"/")]:
             paths += [path for path in _untracked(store, spec, root) if _under(path, nested)]
         if private := _private_among(user, config, paths, grants):
-            notes.append(f"Uncommitted work in denied or encrypted files is left out: {some(private)}.")
+            notes.append(f"Uncommitted work in denied or encrypted files is left out: {format_paths(private)}.")
         paths = [path for path in paths if path not in private]
         notes += _copy(root, paths, snapshotter.files, executable_bit=config.get("core.filemode") != "false")
         snapshot = snapshotter.save(spec.as_message("Uncommitted work"), also=paths)
         if snapshot.tree != clean.tree:
-            notes.append(f"Uncommitted work is taken in: {some(set(work) - private)}.")
-            return Seeded(replace(base, kind="dirty", snapshot=snapshot), tuple(notes), spec)
-    return Seeded(base, tuple(notes), spec, kept)
+            notes.append(f"Uncommitted work is taken in: {format_paths(set(work) - private)}.")
+            return SeedResult(replace(base, kind="dirty", snapshot=snapshot), tuple(notes), spec)
+    return SeedResult(base, tuple(notes), spec, kept)
 
 
 def _lacks_files(user: Git, commit: str) -> bool:
@@ -163,14 +173,15 @@ def _lacks_files(user: Git, commit: str) -> bool:
 
 
 def _identify(home: Path, root: Path) -> str:
+    """The checkout's id. The first time, its location is recorded too."""
     checkout = identity.checkout_id(root)
-    if checkout and identity.last_seen_at(home, checkout) is None:
-        identity.note_place(home, checkout, root)
+    if checkout and identity.last_known_location(home, checkout) is None:
+        identity.record_location(home, checkout, root)
     return checkout
 
 
 def _private_among(user: Git, config: dict[str, str], paths: list[bytes], grants: Grants) -> set[bytes]:
-    """What the agent may not read is not taken in, so that it can reach neither the branch nor the record."""
+    """The paths that the agent may not read. They are not taken in, so that they reach neither branch nor record."""
     hidden = Denials.of(grants).hidden
     cleaners = names_of_filters(config, "clean")
     decoded = {
@@ -181,8 +192,8 @@ def _private_among(user: Git, config: dict[str, str], paths: list[bytes], grants
     return decoded.union(filter(hidden.match, paths))
 
 
-def _under(path: bytes, folders: Iterable[bytes]) -> bool:
-    return any((path + b"/").startswith(folder + b"/") for folder in folders)
+def _under(path: bytes, directories: Iterable[bytes]) -> bool:
+    return any((path + b"/").startswith(directory + b"/") for directory in directories)
 
 
 def _without(store: SnapshotStore, commit: str, never: list[bytes], paths: list[bytes]) -> str:
@@ -196,11 +207,12 @@ def _without(store: SnapshotStore, commit: str, never: list[bytes], paths: list[
 
 
 def _worth_taking(store: SnapshotStore, spec: WorkspaceSpec, paths: list[bytes], tracked: set[bytes]) -> list[bytes]:
-    """Uncommitted paths, less caches, dependency folders and tackroom's own state."""
+    """Uncommitted paths, less caches, dependency directories and tackroom's own state."""
     marked = ignores.marked_directories(path for path in paths if path not in tracked)
     never = [*spec.never, *(path for directory in marked for path in ignores.generated_paths(directory, tracked))]
     paths = [path for path in paths if not _under(path, never)]
-    if not (others := [path for path in paths if path not in tracked]):
+    others = [path for path in paths if path not in tracked]
+    if not others:
         return paths
     with store.scratch() as scratch:
         (scratch / "files").mkdir()
@@ -214,17 +226,17 @@ def _worth_taking(store: SnapshotStore, spec: WorkspaceSpec, paths: list[bytes],
 def _untracked(store: SnapshotStore, spec: WorkspaceSpec, root: Path) -> list[bytes]:
     with store.scratch() as scratch:
         git = store.git.on(root, scratch / "index")
-        scanner = Scanner(git, spec, scratch / "ignore", store.id_length, ours=False)
+        scanner = Scanner(git, spec, scratch / "ignore", store.id_length, is_workspace=False)
         try:
             return scanner.untracked(limit=MAX_FILES)
-        except TooMany:
+        except TooManyFiles:
             raise _too_large(root, f"{MAX_FILES:,} files") from None
 
 
 def _too_large(root: Path, limit: str) -> UsageError:
     return UsageError(
         f"{root} has more than {limit} outside git, which is the limit of what is copied for an agent. "
-        "Name a smaller folder with --repo, or list what is not needed in a .gitignore file."
+        "Name a smaller directory with --repo, or list what is not needed in a .gitignore file."
     )
 
 
@@ -249,9 +261,13 @@ def _copy(root: Path, paths: list[bytes], files: Path, *, executable_bit: bool) 
                     continue
                 with target.open("xb") as copy:
                     shutil.copyfileobj(entry.content, copy)
-            if entry.mode == safe_files.PROGRAM if executable_bit else modes[path] & stat.S_IXUSR:
+            is_executable = entry.mode == safe_files.EXECUTABLE
+            if not executable_bit:
+                # The project's file system has no such bit, so the committed one stands.
+                is_executable = bool(modes[path] & stat.S_IXUSR)
+            if is_executable:
                 target.chmod(0o755)
-    return [f"Files that cannot be read are left out: {some(unreadable)}."] if unreadable else []
+    return [f"Files that cannot be read are left out: {format_paths(unreadable)}."] if unreadable else []
 
 
 def _readable(root: Path, path: bytes) -> bool:

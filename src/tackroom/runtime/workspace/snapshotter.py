@@ -1,13 +1,14 @@
 """Taking snapshots of a workspace's files, and putting them back.
 
-An index of the host's own mirrors the last snapshot, and lets git name the few paths that may have changed. Those are
-read here, by `tree`, and handed to git as bytes. So what a snapshot holds is never up to a link or an attribute that
-the agent made, and a file that changes while it is read costs nothing but another look next time.
+An index of the host's own matches the last snapshot, and lets git name the few paths that may have changed. Those are
+read here, by `safe_files`, and handed to git as bytes. So what a snapshot holds is never up to a link or an attribute
+that the agent made, and a file that changes while it is read costs nothing but another look next time.
 
 A snapshot is the one before it and the changes that are allowed. So a path that is denied stays as it was, whatever
-becomes of its file. Hidden paths are in snapshots alone: the index and the folder go without them.
+becomes of its file. Hidden paths are in snapshots alone: the index and the directory go without them.
 """
 
+import contextlib
 import hashlib
 import os
 import tempfile
@@ -18,12 +19,11 @@ from pathlib import Path
 from tackroom.core.errors import GitError
 from tackroom.core.workspace import PutBackReason, Snapshot
 from tackroom.runtime import safe_files
-from tackroom.runtime.git.command import Blob, join, shown
+from tackroom.runtime.git.command import Blob, display_text, join
 from tackroom.runtime.git.fast_import import FastImport
-from tackroom.runtime.git.snapshot_store import SnapshotStore, leave_out, sync
+from tackroom.runtime.git.snapshot_store import SnapshotStore, fsync_path, remove_from_index
 from tackroom.runtime.workspace import idle, ignores
 from tackroom.runtime.workspace.denials import Denials
-from tackroom.runtime.workspace.restore import put_back
 from tackroom.runtime.workspace.scan import AgentIndex, Scanner
 from tackroom.runtime.workspace.spec import WorkspaceSpec
 
@@ -39,28 +39,28 @@ Guard = Callable[[Path, Snapshot, Blobs, Blobs], dict[bytes, PutBackReason]]
 
 
 class Snapshotter:
-    """Not safe for two threads at once."""
+    """Saves and restores one workspace's files. It is not safe for two threads at once."""
 
     def __init__(
         self,
         store: SnapshotStore,
         session: str,
-        folder: Path,
+        directory: Path,
         spec: WorkspaceSpec,
         base: Snapshot | None,
         denials: Denials | None = None,
         guard: Guard | None = None,
     ) -> None:
-        self.files = folder / "files"
+        self.files = directory / "files"
         self.files.mkdir(parents=True, exist_ok=True)
         self.base = base
         self.current: Snapshot | None = None
         self._store = store
         self._session = session
         self._ref = store.ref(session, "head")
-        self._folder = folder
-        self._git = store.git.on(self.files, folder / "index").configured({"index.skipHash": "true"})
-        self._scanner = Scanner(self._git, spec, folder / "ignore", store.id_length)
+        self._directory = directory
+        self._git = store.git.on(self.files, directory / "index").configured({"index.skipHash": "true"})
+        self._scanner = Scanner(self._git, spec, directory / "ignore", store.id_length)
         self._index_is_current = True
         self._deleted: list[bytes] = []
         self._denials = denials or Denials()
@@ -83,31 +83,31 @@ class Snapshotter:
         made_by_setup = {name for path in self._excluded for name in (path, path + b"/")}
         ignored = self._scanner.ignored | self._invalid | {b".git/"}
         covered = [path for path in written if ignores.is_covered(path, ignored)]
-        return ignores.worth_naming(self.files, self._scanner.ignored - made_by_setup | self._invalid, covered)
+        return ignores.ignored_to_report(self.files, self._scanner.ignored - made_by_setup | self._invalid, covered)
 
     def begin(self, top: str, message: str) -> Snapshot:
-        """Fill the empty folder with a tree. Its snapshot has no parent: a user's history is not a session's."""
-        self._unlock()
-        with ThreadPoolExecutor() as aside:
-            checkout = aside.submit(self._git.configured(_PARALLEL).run, "read-tree", "--reset", "-u", top)
+        """Fill the empty directory with a tree. Its snapshot has no parent: a user's history is not a session's."""
+        self._remove_stale_locks()
+        with ThreadPoolExecutor() as pool:
+            checkout = pool.submit(self._git.configured(_PARALLEL).run, "read-tree", "--reset", "-u", top)
             self.current = Snapshot(self._store.git.text("commit-tree", top, data=f"{message}\n".encode()), top)
             self._store.git.run("update-ref", self._ref, self.current.commit)
-            sync((self._store.snapshots / self._ref).parent)
+            fsync_path((self._store.snapshots / self._ref).parent)
         checkout.result()
         return self.current
 
     def take_over(self, snapshot: Snapshot) -> None:
-        """Go on where another tracker has just left the files, with no sandbox in between."""
+        """Go on where another snapshotter has just left the files, with no sandbox in between."""
         if self._denials.hidden:
             self.restore(snapshot)
         self.current = snapshot
 
     def save(self, message: str, *, always: bool = False, also: Iterable[bytes] = ()) -> Snapshot:
-        """The files as they are now. That is the last snapshot again where nothing differs, unless `always`.
+        """Take a snapshot of the files. It is the last snapshot again where nothing differs, unless `always`.
 
         The paths in `also` are taken even if they are ignored.
         """
-        self._enter()
+        self._ensure_accessible()
         if self.current and not self._index_is_current:
             self._load(self.current)
         self._index_is_current = False
@@ -122,23 +122,24 @@ class Snapshotter:
                 self._scanner.list_ignored()
             if entries or always or not self.current:
                 saved = importer.commit(self._ref, self.current.commit if self.current else None, message, entries)
-                sync((self._store.snapshots / self._ref).parent)
+                fsync_path((self._store.snapshots / self._ref).parent)
                 self.current = saved
         if None in entries.values() or not entries.keys().isdisjoint(self._deleted):
-            self._note_deleted(self.current)
+            self._update_deleted(self.current)
         if wasted > _WORTH_A_REFRESH or always:
             self._scanner.refresh()
         self._index_is_current = True
         return self.current
 
     def _allowed_changes(self, also: Iterable[bytes], importer: FastImport) -> tuple[dict[bytes, Blob | None], int]:
+        """Store the changes that are allowed, and undo the others. Returns what `_read` does."""
         for _ in range(3):
-            found = self._scanner.suspects()
+            found = self._scanner.candidates()
             # A file of the base stays tracked when it comes back, even if a pattern ignores it.
-            suspects = dict.fromkeys([*self._deleted, *also, *self._force_added()]) | found
-            entries, wasted = self._read(suspects, importer)
-            refused = self._refused(suspects, entries)
-            put_back(self._store, self.files, {path: suspects[path] for path in refused})
+            candidates = dict.fromkeys([*self._deleted, *also, *self._force_added()]) | found
+            entries, wasted = self._read(candidates, importer)
+            refused = self._refused(candidates, entries)
+            _revert_paths(self._store, self.files, {path: candidates[path] for path in refused})
             self.refused += sorted(refused.items())
             entries = {path: blob for path, blob in entries.items() if path not in refused}
             # With a .gitignore put back, other files count.
@@ -147,7 +148,9 @@ class Snapshotter:
         return entries, wasted
 
     def _refused(self, before: Blobs, entries: Blobs) -> dict[bytes, PutBackReason]:
-        refused = self._guard(self.files, self.current, before, entries) if self._guard and self.current else {}
+        refused = {}
+        if self._guard and self.current:
+            refused = self._guard(self.files, self.current, before, entries)
         if self._denials.frozen or refused:
             links = [path for path, blob in entries.items() if blob and blob.mode == safe_files.LINK]
             denied = self._denials.refused(entries, links, self._absent, refused)
@@ -159,7 +162,8 @@ class Snapshotter:
         unstageable = {
             name for path in (*self._never, *self._excluded, *self._scanner.generated) for name in (path, path + b"/")
         }
-        if not (ignored := self._scanner.ignored - unstageable):
+        ignored = self._scanner.ignored - unstageable
+        if not ignored:
             return []
         return [
             path
@@ -167,22 +171,23 @@ class Snapshotter:
             if ignores.is_covered(path, ignored) and not ignores.is_covered(path, unstageable)
         ]
 
-    def _read(self, suspects: dict[bytes, Blob | None], importer: FastImport) -> tuple[dict[bytes, Blob | None], int]:
-        """Store what differs. Gives those entries, and the cost of reading the suspects that had not changed."""
+    def _read(self, candidates: dict[bytes, Blob | None], importer: FastImport) -> tuple[dict[bytes, Blob | None], int]:
+        """Store what differs. Returns those entries, and the cost of reading the candidates that had not changed."""
         entries: dict[bytes, Blob | None] = {}
         wasted = 0
         room = MAX_SNAPSHOT_BYTES
-        for path, before in suspects.items():
+        for path, before in candidates.items():
             entry = self._open(path)
             if entry is None:
                 if before:
                     entries[path] = None
                 continue
-            with entry.content, tempfile.SpooledTemporaryFile(8 << 20, dir=str(self._folder)) as copy:
+            with entry.content, tempfile.SpooledTemporaryFile(8 << 20, dir=str(self._directory)) as copy:
                 if entry.size > room:
                     raise GitError(
-                        f"{shown(path)} takes one step's new files past {MAX_SNAPSHOT_BYTES >> 30} GiB, which is the "
-                        "limit of a snapshot. Files that large belong in a folder that .gitignore names."
+                        f"{display_text(path)} takes one step's new files past {MAX_SNAPSHOT_BYTES >> 30} GiB, "
+                        "which is the limit of a snapshot. "
+                        "Files that large belong in a directory that .gitignore names."
                     )
                 # The size is part of an object's id, and only a copy is sure to keep its size.
                 while chunk := entry.content.read(min(1 << 20, entry.size - copy.tell())):
@@ -207,11 +212,11 @@ class Snapshotter:
         try:
             return safe_files.open_entry(self.files, path)
         except PermissionError:
-            safe_files.loosen(self.files)
+            safe_files.make_readable(self.files)
             return safe_files.open_entry(self.files, path)
 
     def _drop_newly_ignored(self) -> dict[bytes, Blob | None]:
-        """Build output that the agent ignores after making it is no part of the change."""
+        """Untrack the new files that are now ignored: build output is no part of the change."""
         if not (self.base and self.current):
             return {}
         added = set(self._store.differing(self.base.tree, self.current.tree, "A"))
@@ -226,28 +231,28 @@ class Snapshotter:
 
     def restore(self, snapshot: Snapshot) -> None:
         """Make the files as they were. No process of the sandbox may be alive."""
-        self._unlock()
-        self._enter()
+        self._remove_stale_locks()
+        self._ensure_accessible()
         self._move_head(snapshot)
         self._load(snapshot)
         try:
             self._reset()
         except (GitError, PermissionError):
-            safe_files.loosen(self.files)
+            safe_files.make_readable(self.files)
             self._reset()
         self._denials.hidden.purge(self.files)
-        if idle.take_up(self._folder, snapshot):
+        if idle.restore_file_metadata(self._directory, snapshot):
             self._scanner.refresh()
 
-    def _unlock(self) -> None:
-        for left_by_a_crash in (self._folder / "index.lock", self._store.snapshots / f"{self._ref}.lock"):
+    def _remove_stale_locks(self) -> None:
+        for left_by_a_crash in (self._directory / "index.lock", self._store.snapshots / f"{self._ref}.lock"):
             left_by_a_crash.unlink(missing_ok=True)
 
-    def _enter(self) -> None:
-        """git runs in the folder, whose mode the agent can change."""
+    def _ensure_accessible(self) -> None:
+        """Make sure that git can run in the directory, whose mode the agent can change."""
         self.files.mkdir(parents=True, exist_ok=True)
         if not os.access(self.files, os.R_OK | os.W_OK | os.X_OK):
-            safe_files.loosen(self.files)
+            safe_files.make_readable(self.files)
 
     def _reset(self) -> None:
         # Tracked files come first, since the .gitignore files among them say which of the others may stay.
@@ -266,7 +271,9 @@ class Snapshotter:
         head = git.commit(self._ref)
         if head != snapshot.commit:
             if not git.commit(snapshot.commit):
-                raise GitError(f"Snapshot {snapshot.commit} is not in {self._store.folder}. Restore it from a backup.")
+                raise GitError(
+                    f"Snapshot {snapshot.commit} is not in {self._store.directory}. Restore it from a backup."
+                )
             # The journal may name later snapshots, which must stay reachable.
             if head:
                 git.run("update-ref", self._store.ref(self._session, f"left/{head}"), head)
@@ -275,12 +282,50 @@ class Snapshotter:
     def _load(self, snapshot: Snapshot) -> None:
         # Merging keeps what the index knows of unchanged files. A power cut may have left it unreadable.
         if self._git.attempt("read-tree", "-m", "-i", snapshot.tree).returncode:
-            (self._folder / "index").unlink(missing_ok=True)
+            (self._directory / "index").unlink(missing_ok=True)
             self._git.run("read-tree", snapshot.tree)
-        self._absent = leave_out(self._git, self._denials.hidden) if self._denials.hidden else []
+        self._absent = remove_from_index(self._git, self._denials.hidden) if self._denials.hidden else []
         self.current = snapshot
-        self._note_deleted(snapshot)
+        self._update_deleted(snapshot)
         self._index_is_current = True
 
-    def _note_deleted(self, snapshot: Snapshot) -> None:
+    def _update_deleted(self, snapshot: Snapshot) -> None:
         self._deleted = self._store.differing(self.base.tree, snapshot.tree, "D") if self.base else []
+
+
+def _revert_paths(store: SnapshotStore, files: Path, originals: dict[bytes, Blob | None]) -> None:
+    """Restore these paths to their `originals`, where None stands for a path that was not there.
+
+    A sandbox may be running, so git is not used: it would follow a link that appears meanwhile. What a running job
+    keeps in the way is found again next time.
+    """
+    if originals and not _try_revert(store, files, originals):
+        safe_files.make_readable(files)
+        _try_revert(store, files, originals)
+
+
+def _try_revert(store: SnapshotStore, files: Path, originals: dict[bytes, Blob | None]) -> bool:
+    """Make one attempt, and return whether every path was restored."""
+    remaining = dict(originals)
+    for path in (path for path, blob in originals.items() if blob is None):
+        with contextlib.suppress(OSError):
+            safe_files.delete(files, path)
+            del remaining[path]
+    with store.git.spawn("cat-file", "--batch") as git:
+        assert git.stdin and git.stdout
+        for path, blob in ((path, blob) for path, blob in originals.items() if blob):
+            git.stdin.write(blob.id + b"\n")
+            git.stdin.flush()
+            header = git.stdout.readline().split()
+            if len(header) != 3:
+                raise store.git.failed("cat-file", b"a snapshot's file is missing")
+            size = int(header[2])
+            with tempfile.SpooledTemporaryFile(8 << 20, dir=str(files.parent)) as content:
+                while chunk := git.stdout.read(min(1 << 20, size - content.tell())):
+                    content.write(chunk)
+                git.stdout.read(1)
+                content.seek(0)
+                with contextlib.suppress(OSError):
+                    safe_files.put(files, path, safe_files.TreeEntry(blob.mode, size, content))
+                    del remaining[path]
+    return not remaining

@@ -1,7 +1,7 @@
 """What a workspace needs to know beside its files.
 
-It is the message of the base snapshot. So it is as durable as the files, and is the same in every process, whatever
-has become of the user's settings since.
+It is stored as JSON in the message of the base snapshot. So it is as durable as the files, and is the same in every
+process, whatever has become of the user's settings since.
 """
 
 import json
@@ -16,18 +16,18 @@ from tackroom.runtime.git.snapshot_store import SnapshotStore
 
 @frozen
 class WorkspaceSpec:
-    """`ignore` ranks below .gitignore files. `excluded` paths are in no snapshot, whatever those say.
+    """A workspace's ignore rules, line endings and filters."""
 
-    `smudged` files are in their working form, which LFS or one of the granted `filters` gave them. Without
-    `may_filter`, no path has a filter.
-    """
-
+    # Ignore patterns, which rank below .gitignore files.
     ignore: str
+    # Paths that are in no snapshot, whatever .gitignore files say.
     excluded: tuple[str, ...] = ()
     submodules: tuple[str, ...] = ()
     autocrlf: str = "false"
+    # Files in their working form, which LFS or one of the granted `filters` gave them.
     smudged: tuple[str, ...] = ()
     filters: tuple[str, ...] = ()
+    # If false, no path has a filter.
     may_filter: bool = True
 
     def as_message(self, subject: str) -> str:
@@ -45,4 +45,5 @@ class WorkspaceSpec:
 
     @property
     def never(self) -> list[bytes]:
+        """The paths that no snapshot holds."""
         return [os.fsencode(path) for path in (*self.excluded, *self.submodules)]

@@ -18,7 +18,7 @@ from tackroom.runtime import safe_files
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.git.garbage_collection import size_of
 from tackroom.runtime.private_files import make_private
-from tackroom.runtime.setup.cache import claimed, key_of
+from tackroom.runtime.setup.cache import cache_key, entry_lock
 from tackroom.runtime.workspace.git_workspace import GitWorkspace
 
 INSTALL_SECONDS = 1800.0
@@ -27,13 +27,13 @@ _GUESTS = "work/guests"
 
 def folder_of(home: Path, guest: GuestConfig, config: AgentConfig) -> Path:
     image = None if config.sandbox == "bwrap" else config.grants.image
-    return home / _GUESTS / key_of(guest.npm, guest.pip, config.sandbox, image)
+    return home / _GUESTS / cache_key(guest.npm, guest.pip, config.sandbox, image)
 
 
 async def installed(home: Path, guest: GuestConfig, config: AgentConfig, on_note: Callable[[str], None]) -> CacheMount:
     """It appears by one rename and never changes, so any number of sessions can share it."""
     make_private(home)
-    async with claimed(folder := folder_of(home, guest, config)):
+    async with entry_lock(folder := folder_of(home, guest, config)):
         if not folder.is_dir():
             on_note(f"Installing {', '.join((*guest.npm, *guest.pip))}. This happens once.")
             await _install(home, guest, config, folder)
@@ -56,7 +56,7 @@ async def drop_unused(home: Path, *, before: float, dry_run: bool) -> list[int]:
 
     sizes = []
     for folder in [each for each in (home / _GUESTS).glob("*") if not each.suffix]:
-        async with claimed(folder):
+        async with entry_lock(folder):
             sizes += await off_loop(partial(drop, folder))
     return sizes
 
@@ -79,7 +79,7 @@ async def _install(home: Path, guest: GuestConfig, config: AgentConfig, folder: 
             if result.exit_code != 0:
                 printed = (result.output.head + result.output.tail).strip()
                 lines = (f"The guest {guest.name} could not be installed. Nothing was spent.", printed)
-                raise UsageError("\n".join((*lines, *alone.gate.troubles[:5])))
+                raise UsageError("\n".join((*lines, *alone.gate.diagnostics[:5])))
         draft.rename(folder)
     finally:
         await off_loop(lambda: safe_files.remove(draft))
@@ -124,6 +124,6 @@ async def start_with_guest(
 ) -> None:
     """Start the workspace's sandbox with the guest's packages mounted in it."""
     if guest.npm or guest.pip:
-        workspace.lend(await installed(home, guest, config, on_note))
+        workspace.add_mount(await installed(home, guest, config, on_note))
     await workspace.start()
     await require_node(workspace.sandbox, guest)

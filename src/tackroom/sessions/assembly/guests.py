@@ -12,8 +12,7 @@ from tackroom.core.config.agent import AgentConfig
 from tackroom.core.config.guest import Login
 from tackroom.core.errors import UsageError
 from tackroom.core.model import Model, ModelBackend
-from tackroom.guests.host import GuestEnvironment, GuestHost
-from tackroom.guests.next_step import next_step
+from tackroom.guests.host import GuestEnvironment, GuestHost, next_step
 from tackroom.models import check_model_name
 from tackroom.models.wire.relay import GuestRelay
 from tackroom.runtime.egress.internal_server import InternalHttpServer

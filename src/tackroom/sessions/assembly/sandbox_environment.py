@@ -80,7 +80,14 @@ class SandboxEnvironment:
             (empty := self._home.resolve() / "work/project").mkdir(parents=True, exist_ok=True)
             project = Project(empty, is_repository=False)
         self.workspace, notes = await create_workspace(
-            self._home, session, project, backend, dirty=dirty, grants=self._grants, egress=egress, away=self.away
+            self._home,
+            session,
+            project,
+            backend,
+            dirty=dirty,
+            grants=self._grants,
+            egress=egress,
+            project_is_remote=self.away,
         )
         for note in () if quiet else notes:
             self._on_note(note)
@@ -96,7 +103,14 @@ class SandboxEnvironment:
             backend = backend_named(self._config.sandbox)
             egress = self.egress if self._confined else None
             self.workspace = await open_workspace(
-                self._home, session, base, snapshot, backend, grants=self._grants, egress=egress, away=self.away
+                self._home,
+                session,
+                base,
+                snapshot,
+                backend,
+                grants=self._grants,
+                egress=egress,
+                project_is_remote=self.away,
             )
             await self._start(self.workspace)
 
@@ -104,7 +118,7 @@ class SandboxEnvironment:
         if self.workspace:
             await self.workspace.close()
             if not keep_files:
-                await self.workspace.put_away()
+                await self.workspace.shrink()
 
     async def discard(self, session: str) -> None:
         if self.workspace:

@@ -164,7 +164,9 @@ async def _program(
 
     def hints() -> list[str]:
         sees = "the project's committed files and its `mounts`" if site.project else "its `mounts`"
-        return gate.troubles[:5] or [f"It runs in a sandbox that sees {sees}, and reaches only the hosts in its `net`."]
+        return gate.diagnostics[:5] or [
+            f"It runs in a sandbox that sees {sees}, and reaches only the hosts in its `net`."
+        ]
 
     argv = [with_placeholders(word, secrets) for word in connector.command]
     return StdioServer(environment.workspace, argv, environment.redact or str, hints)

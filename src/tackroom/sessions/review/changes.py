@@ -30,7 +30,7 @@ async def fetch(store: Store, state: State, into: Path | None = None) -> None:
         base = replace(base, root=str(into or base.root))
         branch = None if state.review.reviewed else branch_of(state)
         if base.kind != "folder" and state.delivers:
-            await off_loop(lambda: Publisher(Snapshots.holding(store.home, base), state.id, base).fetch(branch))
+            await off_loop(lambda: Publisher(Snapshots.existing(store.home, base), state.id, base).fetch(branch))
 
 
 async def change_request(store: Store, state: State) -> ChangeRequest:

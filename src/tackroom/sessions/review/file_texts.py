@@ -22,7 +22,7 @@ class FileTexts:
 
 async def texts_between(home: Path, base: Base, old: Snapshot, new: Snapshot) -> tuple[list[FileTexts], list[str]]:
     """Also the paths that are left out: binary files, large ones, and those past the first few."""
-    return await off_loop(lambda: _between(SnapshotStore.holding(home, base), old, new))
+    return await off_loop(lambda: _between(SnapshotStore.existing(home, base), old, new))
 
 
 def _between(store: SnapshotStore, old: Snapshot, new: Snapshot) -> tuple[list[FileTexts], list[str]]:

@@ -14,7 +14,7 @@ from tackroom.policy.grants import grants_for
 from tackroom.record.formatting import verdict_text
 from tackroom.record.proof import NEEDS_REVIEW, proof_lines
 from tackroom.runtime.blocking import off_loop
-from tackroom.runtime.git.command import some
+from tackroom.runtime.git.command import format_paths
 from tackroom.runtime.git.outgoing import PublishedCommit
 from tackroom.runtime.git.remote import GitRemote
 from tackroom.runtime.git.snapshot_store import SnapshotStore as Snapshots
@@ -111,7 +111,8 @@ def _require_no_denied_work(snapshots: Snapshots, state: State, base: Base) -> N
         taken_in = snapshots.differing(f"{base.snapshot.commit}^", base.snapshot.commit, "AMT")
         if denied := list(filter(hidden.match, taken_in)):
             raise UsageError(
-                f"The branch has your uncommitted {some(denied)}, which a rule denies reading, so it is not pushed.",
+                f"The branch has your uncommitted {format_paths(denied)}, which a rule denies reading, "
+                "so it is not pushed.",
                 Hint("Take the change with", f"changes apply {state.id}"),
             )
 

@@ -18,7 +18,7 @@ from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.git import packs
 from tackroom.runtime.git.command import Git
 from tackroom.runtime.git.snapshot_store import SnapshotStore as Snapshots
-from tackroom.runtime.git.snapshot_store import objects_held
+from tackroom.runtime.git.snapshot_store import objects_lock
 from tackroom.sessions.shared.parts import numbered_parts, stored_parts
 
 # Siblings take turns on one shelf, so the snapshot before this one is among its last few.
@@ -40,7 +40,7 @@ class DatabasePackStore:
 
     def packs_of(self, root: str, session: str, base: Base, named: Sequence[tuple[str, str]]) -> list[Pack]:
         """`named` are commits, each with the name of the session's ref that is to hold it."""
-        snapshots = Snapshots.holding(self.home, base)
+        snapshots = Snapshots.existing(self.home, base)
         shelf = _shelf_of(root, base)
         made = list[Pack]()
         if any(name == "base" for name, _ in named):
@@ -82,7 +82,7 @@ class DatabasePackStore:
 
     def _restore(self, root: str, base: Base, snapshots: Snapshots) -> None:
         snapshots.create()
-        with objects_held(self.home), snapshots.locked():
+        with objects_lock(self.home), snapshots.locked():
             history = Git.private(snapshots.history)
             if base.commit and not history.commit(f"refs/bases/{base.commit}"):
                 self._take(snapshots, history, _history_of(base), "refs/bases")
@@ -103,7 +103,7 @@ class DatabasePackStore:
                     known = cut.read_text().split() if cut.exists() else []
                     cut.write_text("".join(f"{each}\n" for each in sorted({*known, *shallow.split()})))
                 refs |= {f"{marks}/{tip}": tip, ref: tip}
-        packs.point(git, refs)
+        packs.update_refs(git, refs)
 
 
 def _shelf_of(root: str, base: Base) -> str:

@@ -108,7 +108,7 @@ async def test_limits_are_listed_and_their_breaches_counted(rig, engine):
     assert await connection.breaches() == {"memory": 1, "processes": 0}
 
 
-async def test_git_and_threads_work_inside_and_the_door_may_have_a_low_port(rig):
+async def test_git_and_threads_work_inside_and_the_listener_may_have_a_low_port(rig):
     workspace = await rig.workspace()
     commit = "echo 2 >calc.py && git commit -qam Change && git log --format=%s"
     assert await output(workspace.sandbox, commit) == "Change\nStart\n"

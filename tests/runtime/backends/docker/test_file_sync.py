@@ -16,7 +16,7 @@ def identities(folder):
     return {path.name: (path.stat().st_ino, path.stat().st_ctime_ns) for path in folder.iterdir()}
 
 
-async def test_only_what_changed_is_copied_back_even_after_the_courier_is_killed(rig):
+async def test_only_what_changed_is_copied_back_even_after_the_sync_agent_is_killed(rig):
     spec = rig.spec()
     fill(spec.files, {f"{number}.txt": "text" for number in range(50)})
     before = identities(spec.files)

@@ -80,7 +80,7 @@ async def test_what_keeps_the_pipe_alive_disturbs_nothing_on_it(rig, monkeypatch
     assert (sandbox.spec.files / "data").read_bytes() == data
 
 
-async def test_the_door_may_be_on_a_low_port(rig):
+async def test_the_listener_may_be_on_a_low_port(rig):
     sandbox = await rig.sandbox(egress=EchoListener(ports=(443,)))
     assert await output(sandbox, "exec 3<>/dev/tcp/127.0.0.1/443; echo hello >&3; head -n 1 <&3") == "hello\n"
 

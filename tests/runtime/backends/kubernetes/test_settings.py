@@ -118,7 +118,7 @@ def test_a_deny_all_that_was_edited_to_leave_out_a_direction_is_refused():
 
 
 def test_the_docs_list_the_rights_that_doctor_asks_for():
-    from tackroom.runtime.backends.kubernetes.diagnosis import RIGHTS
+    from tackroom.runtime.backends.kubernetes.backend import RIGHTS
 
     blocks = (Path(__file__).parents[4] / "docs/guides/kubernetes.md").read_text().split("```")
     (role,) = (YAML().load(block.removeprefix("yaml")) for block in blocks if "kind: Role\n" in block)

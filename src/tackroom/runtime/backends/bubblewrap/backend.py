@@ -17,7 +17,7 @@ from tackroom.core.grants import Enforcement
 from tackroom.runtime import safe_files
 from tackroom.runtime.backends.bubblewrap import diagnosis
 from tackroom.runtime.backends.bubblewrap.diagnosis import HostFacts
-from tackroom.runtime.backends.bubblewrap.layout import HISTORY, home_folder, layout, remove_scratch
+from tackroom.runtime.backends.bubblewrap.layout import HISTORY, home_directory, layout, remove_scratch
 from tackroom.runtime.sandbox import limits, seccomp
 from tackroom.runtime.sandbox.environment import command_environment, own_python
 from tackroom.runtime.sandbox.process import launch
@@ -32,13 +32,17 @@ _OPEN_LOW_PORTS = 'echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start; exec 
 
 
 @frozen
-class _Guards:
+class _Hardening:
+    """The seccomp filter, or what takes its place: bubblewrap's options, the descriptors they name, and what holds."""
+
     options: tuple[str, ...] = ()
     descriptors: tuple[int, ...] = ()
     enforced: tuple[Enforcement, ...] = ()
 
 
 class Bubblewrap:
+    """The `SandboxBackend` that runs commands in Linux namespaces on this machine."""
+
     name = "bwrap"
     shows_host = True
 
@@ -54,19 +58,23 @@ class Bubblewrap:
         if isinstance(program, Finding):
             raise SandboxError(diagnosis.as_error(program))
 
-        def explain(said: str) -> str:
-            return diagnosis.as_error(diagnosis.explain(said, program, HostFacts.here()))
+        def explain(output: str) -> str:
+            return diagnosis.as_error(diagnosis.explain(output, program, HostFacts.here()))
 
         try:
             files = await asyncio.to_thread(layout, spec)
-            with _guards(program) as guards, limits.limited(spec.grants.resources, own_users=True) as held:
-                command = [*held.outer, *_command(program, spec, [*guards.options, *files], held.inner), *arguments]
-                environment = command_environment(spec, self.root(spec), home_folder())
+            with _hardening(program) as guards, limits.limited(spec.grants.resources, user_namespace=True) as limiter:
+                command = [
+                    *limiter.outer,
+                    *_command(program, spec, [*guards.options, *files], limiter.inner),
+                    *arguments,
+                ]
+                environment = command_environment(spec, self.root(spec), home_directory())
                 return await launch(
                     command,
                     environment,
                     explain,
-                    limits=held,
+                    limits=limiter,
                     guards=guards.enforced,
                     inherited=guards.descriptors,
                     clean_up=functools.partial(remove_scratch, spec),
@@ -79,26 +87,27 @@ class Bubblewrap:
 
 
 def _program() -> str | Finding:
+    """The path of `bwrap`, or the finding that it is missing."""
     named = os.environ.get("TACKROOM_BWRAP")
     found = shutil.which(named or "bwrap")
     return os.path.realpath(found) if found else diagnosis.missing(named, HostFacts.here())
 
 
 @contextlib.contextmanager
-def _guards(program: str) -> Iterator[_Guards]:
+def _hardening(program: str) -> Iterator[_Hardening]:
     if rules := seccomp.program(os.uname().machine):
         source, sink = os.pipe()
         os.write(sink, rules)
         os.close(sink)
         enforced = Enforcement("seccomp", "on", "bwrap"), Enforcement("user namespaces", "off", "seccomp")
         try:
-            yield _Guards(("--seccomp", str(source)), (source,), enforced)
+            yield _Hardening(("--seccomp", str(source)), (source,), enforced)
         finally:
             os.close(source)
     elif _can_disable_user_namespaces(program):
-        yield _Guards(("--disable-userns",), (), (Enforcement("user namespaces", "off", "bwrap"),))
+        yield _Hardening(("--disable-userns",), (), (Enforcement("user namespaces", "off", "bwrap"),))
     else:
-        yield _Guards()
+        yield _Hardening()
 
 
 @functools.cache
@@ -139,15 +148,15 @@ def _findings() -> Iterator[Finding]:
         for name in ("project/.venv", "files"):
             (trial / name).mkdir(parents=True)
         for name, dependencies, detail in (
-            ("sandbox", (), "A sandbox starts, with no network and no home folder."),
-            ("overlays", (".venv",), "Dependency folders can be shown copy-on-write."),
+            ("sandbox", (), "A sandbox starts, with no network and no home directory."),
+            ("overlays", (".venv",), "Dependency directories can be shown copy-on-write."),
         ):
             spec = SandboxSpec(trial / "project", trial / "files", trial / "state", dependencies)
-            with _guards(program) as guards:
+            with _hardening(program) as guards:
                 command = _command(program, spec, [*guards.options, *layout(spec)])
-                ran, said = _attempt([*command, "-I", "-S", "-c", "import ctypes"], guards.descriptors)
+                ran, output = _attempt([*command, "-I", "-S", "-c", "import ctypes"], guards.descriptors)
             if not ran:
-                cause = diagnosis.explain(said, program, HostFacts.here())
+                cause = diagnosis.explain(output, program, HostFacts.here())
                 yield Finding(name, False, cause.detail, cause.fix)
                 return
             yield Finding(name, True, detail)
@@ -158,7 +167,7 @@ def _findings() -> Iterator[Finding]:
     else:
         nesting = "refused" if guards.enforced else "allowed"
         yield Finding("seccomp", True, f"There is no filter for {os.uname().machine}. User namespaces are {nesting}.")
-    yield from limits.findings(own_users=True)
+    yield from limits.findings(user_namespace=True)
 
 
 def _attempt(command: list[str], inherited: Sequence[int] = ()) -> tuple[bool, str]:

@@ -8,7 +8,7 @@ from tackroom.core.frozen import frozen
 
 _NEWER = (
     "Install bubblewrap 0.11 or later. If your distribution's updates have none, run `micromamba create -y -p ~/.bwrap "
-    "-c conda-forge bubblewrap && export TACKROOM_BWRAP=~/.bwrap/bin/bwrap` (conda takes the same words), "
+    "-c conda-forge bubblewrap && export TACKROOM_BWRAP=~/.bwrap/bin/bwrap` (conda takes the same arguments), "
     "or use `--sandbox docker`."
 )
 _INSTALLERS = {
@@ -23,7 +23,7 @@ _NAMESPACE_REFUSALS = ("namespace", "uid map", "gid map", "RTM_NEW", "make / sla
 
 @frozen
 class HostFacts:
-    """What tells apart the causes that make bubblewrap print the same words."""
+    """The facts about this machine that tell apart the causes for which bubblewrap prints the same error."""
 
     kernel: str = "Linux"
     release: str = ""
@@ -70,31 +70,32 @@ def missing(named: str | None, machine: HostFacts) -> Finding:
     return Finding("bubblewrap", False, "bubblewrap is not installed: there is no `bwrap` on PATH.", fix)
 
 
-def explain(said: str, program: str, machine: HostFacts) -> Finding:
-    detail, fix = _cause(said, program, machine)
-    return Finding("sandbox", False, f"{detail} ({said.splitlines()[-1]})" if said else detail, fix)
+def explain(output: str, program: str, machine: HostFacts) -> Finding:
+    detail, fix = _cause(output, program, machine)
+    return Finding("sandbox", False, f"{detail} ({output.splitlines()[-1]})" if output else detail, fix)
 
 
-def _cause(said: str, program: str, machine: HostFacts) -> tuple[str, str]:
-    if "Unknown option" in said:
-        purpose = " for overlays, which show dependency folders such as .venv" if "overlay" in said else ""
+def _cause(output: str, program: str, machine: HostFacts) -> tuple[str, str]:
+    """The cause of a failed start and its fix, from what bubblewrap printed."""
+    if "Unknown option" in output:
+        purpose = " for overlays, which show dependency directories such as .venv" if "overlay" in output else ""
         return f"{program} is too old{purpose}.", _NEWER
-    if "SECCOMP" in said:
+    if "SECCOMP" in output:
         return "The kernel refused a seccomp filter.", "Use a kernel that was built with CONFIG_SECCOMP_FILTER."
-    if "mount proc" in said:
+    if "mount proc" in output:
         return (
             "A new /proc cannot be mounted, because parts of the present one are covered, as in most containers.",
             "Start the container with `--security-opt systempaths=unconfined` (Docker) or "
             "`--security-opt unmask=/proc/*` (Podman).",
         )
-    if "overlay" in said:
+    if "overlay" in output:
         return (
-            "The kernel refused an overlay, which shows a dependency folder such as .venv.",
+            "The kernel refused an overlay, which shows a dependency directory such as .venv.",
             "Use Linux 5.11 or later, and put TACKROOM_HOME on a local disk: in a container, on a volume.",
         )
     if machine.release.endswith("-Microsoft"):
         return "WSL 1 has no namespaces.", "In Windows, run `wsl --set-version DISTRIBUTION 2`."
-    if any(words in said for words in _NAMESPACE_REFUSALS):
+    if any(phrase in output for phrase in _NAMESPACE_REFUSALS):
         if machine.in_container:
             return (
                 "This is a container, and its profile forbids new namespaces.",

@@ -1,10 +1,11 @@
-"""A supervisor in a container: its pipe, the mirror of its files, and an end that a cancel cannot cut short."""
+"""The connection to a supervisor in a container: its pipe, its file sync, and its removal."""
 
 import abc
 import asyncio
 from collections.abc import Mapping, Sequence
 
 from tackroom.core.backend import SandboxSpec
+from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Enforcement
 from tackroom.runtime.backends.container.channel import Channel
 from tackroom.runtime.backends.container.file_sync import FileSyncClient, source
@@ -19,7 +20,11 @@ def guarded(seccomp: bytes, arguments: Sequence[str]) -> tuple[str, ...]:
 
 
 class ContainerConnection(abc.ABC):
-    """A `Connection`. A subclass makes the container, sets `_stdio` to the guard's, and awaits `_meet_the_guard`."""
+    """The `Connection` to a container.
+
+    A subclass makes the container, sets `_stdio` to that of the guard (`inside/guard.py`), and awaits
+    `_wait_for_guard`.
+    """
 
     def __init__(self, spec: SandboxSpec) -> None:
         self.environment: Mapping[str, str] = {}
@@ -37,9 +42,19 @@ class ContainerConnection(abc.ABC):
     async def _remove(self) -> None:
         """Undo as much as the start has done. It runs once."""
 
-    async def _meet_the_guard(self, seccomp: bytes) -> FileSyncClient:
-        """The guard writes one byte when its filter is on. All that follows on the pipe is the supervisor's."""
-        await self._pipe.receive(1, patience=ANSWER_SECONDS)
+    @abc.abstractmethod
+    def _start_error(self, cause: str = "") -> SandboxError:
+        """The error for a failed start. `cause` stands in where the container printed nothing."""
+
+    def failure(self) -> str:
+        return str(self._start_error())
+
+    async def _wait_for_guard(self, seccomp: bytes) -> FileSyncClient:
+        """Wait until the guard's seccomp filter is on, and return the file sync client.
+
+        The guard then writes one byte. All that follows on the pipe is the supervisor's.
+        """
+        await self._pipe.receive(1, idle_timeout=ANSWER_SECONDS)
         self._file_sync = FileSyncClient(self._spec, self._python, seccomp)
         return self._file_sync
 
@@ -52,9 +67,9 @@ class ContainerConnection(abc.ABC):
     def _open_parts(self) -> list[FileSyncClient | Channel]:
         return [part for part in (self._file_sync, self._stdio) if part]
 
-    def _last_words(self, otherwise: str) -> str:
-        said = self._stdio.last_words if self._stdio else ""
-        return printable(said or otherwise or "it ended without a word", 4000)
+    def _last_output(self, otherwise: str) -> str:
+        stderr = self._stdio.stderr_tail if self._stdio else ""
+        return printable(stderr or otherwise or "it ended without a word", 4000)
 
     async def breaches(self) -> Mapping[str, int]:
         assert self._file_sync
@@ -71,8 +86,9 @@ class ContainerConnection(abc.ABC):
         return await self._pipe.receive(size)
 
     async def close(self) -> None:
-        """A cancel waits for the removal, or the container would be left running."""
-        self._closing = self._closing or asyncio.create_task(self._remove())
+        """Remove the container. A cancel waits for the removal, or the container would be left running."""
+        if self._closing is None:
+            self._closing = asyncio.create_task(self._remove())
         try:
             await asyncio.shield(self._closing)
         except asyncio.CancelledError:

@@ -18,10 +18,10 @@ from tackroom.core.backend import SandboxSpec
 from tackroom.core.errors import SandboxError
 from tackroom.runtime import safe_files
 from tackroom.runtime.backends.container import inside
+from tackroom.runtime.backends.container.backend import HISTORY, HOME, ROOT, VOLUME, BackendError
 from tackroom.runtime.backends.container.channel import Channel
-from tackroom.runtime.backends.container.image import HISTORY, HOME, ROOT, VOLUME
 from tackroom.runtime.backends.container.inside import records
-from tackroom.runtime.backends.container.inside.unpacking import Copy
+from tackroom.runtime.backends.container.inside.unpacking import SyncedDirectory
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.sandbox.handshake import loader_arguments, packed
 from tackroom.runtime.sandbox.pipe import printable
@@ -45,7 +45,10 @@ def source(module: str) -> str:
 
 
 class FileSyncClient:
-    """`run` starts the container's Python with some arguments, or raises `OSError`."""
+    """Copies files to and from a container, through the agent in `inside/file_sync.py`.
+
+    `run` starts the container's Python with some arguments, or raises `OSError`.
+    """
 
     def __init__(self, spec: SandboxSpec, run: Callable[[Sequence[str]], Awaitable[Channel]], seccomp: bytes) -> None:
         self._seccomp = seccomp
@@ -53,12 +56,16 @@ class FileSyncClient:
         self._run = run
         disk = spec.grants.resources.disk
         self._limit = MAX_NEW_BYTES if disk is None else disk + _OVERSHOOT
-        folders = {ROOT: spec.files} | ({HOME: spec.home} if spec.home else {})
-        self._copies = {root: Copy(os.fsencode(folder), self._limit) for root, folder in folders.items()}
+        directories = {ROOT: spec.files}
+        if spec.home:
+            directories[HOME] = spec.home
+        self._copies = {
+            root: SyncedDirectory(os.fsencode(directory), self._limit) for root, directory in directories.items()
+        }
         self._layers: list[str] = []
         self._breaches: dict[str, int] = {}
         self._sync_agent: Channel | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def push(self) -> None:
         spec = self._spec
@@ -97,35 +104,37 @@ class FileSyncClient:
         if sync_agent:
             await sync_agent.close()
 
-    async def _put(self, folder: Path | None, root: str, skip: Sequence[str] = (), *, follow: bool = False) -> None:
+    async def _put(self, directory: Path | None, root: str, skip: Sequence[str] = (), *, follow: bool = False) -> None:
         def body() -> Iterator[bytes]:
-            if folder:
-                yield from records.whole(os.fsencode(folder), {os.fsencode(path) for path in skip})
+            if directory:
+                yield from records.whole(os.fsencode(directory), {os.fsencode(path) for path in skip})
 
         await self._call({"op": "put", "root": root, "follow": follow}, body)
 
     async def _call(
         self, fields: dict[str, Any], body: Callable[[], Iterator[bytes]] = lambda: iter(())
     ) -> dict[str, Any]:
-        async with self._turn:
+        async with self._lock:
             for _ in range(_ATTEMPTS):
                 try:
                     async with asyncio.timeout(_EXCHANGE_SECONDS):
-                        return await self._exchange(self._sync_agent or await self._start_sync_agent(), fields, body())
+                        sync_agent = self._sync_agent or await self._start_sync_agent()
+                        return await self._exchange(sync_agent, fields, body())
                 except BaseException as error:
                     # This file sync agent may now count on more having arrived than has.
-                    last_words = self._sync_agent.last_words if self._sync_agent else ""
+                    stderr_tail = self._sync_agent.stderr_tail if self._sync_agent else ""
                     await self.close()
                     if isinstance(error, ValueError | RecursionError):
                         raise _cannot_copy("its reply is malformed") from None
                     if not isinstance(error, EOFError | OSError):
                         raise
-                    cause = printable(last_words or str(error) or "it gave no answer", 1000)
-        raise SandboxError(f"The container cannot be reached. ({cause})\nIts files are kept as of the last step.")
+                    cause = printable(stderr_tail or str(error) or "it gave no answer", 1000)
+        raise BackendError(f"The container cannot be reached. ({cause})", "Its files are kept as of the last step.")
 
     async def _start_sync_agent(self) -> Channel:
         program = packed(inside, "file_sync")
-        sync_agent = self._sync_agent = await self._run((*loader_arguments(program), VOLUME, self._seccomp.hex()))
+        sync_agent = await self._run((*loader_arguments(program), VOLUME, self._seccomp.hex()))
+        self._sync_agent = sync_agent
         await sync_agent.send(program)
         for root, copy in self._copies.items():
             if copy.stamps:
@@ -141,8 +150,9 @@ class FileSyncClient:
                 await sync_agent.send(batch)
         self._spec.state.mkdir(parents=True, exist_ok=True)
         copy = self._copies.get(fields["root"]) if fields["op"] == "changes" or fields.get("follow") else None
-        with tempfile.SpooledTemporaryFile(8 << 20, dir=str(self._spec.state)) as held:
-            await _receive(sync_agent, held.write, self._limit + _MAX_HEADERS if copy else records.HEADER.size)
+        with tempfile.SpooledTemporaryFile(8 << 20, dir=str(self._spec.state)) as spool:
+            room = self._limit + _MAX_HEADERS if copy else records.HEADER.size
+            await _receive(sync_agent, spool.write, room)
             text = bytearray()
             await _receive(sync_agent, text.extend, 1 << 16)
             reply = json.loads(text)
@@ -151,17 +161,20 @@ class FileSyncClient:
             if "error" in reply:
                 raise _cannot_copy(printable(reply["error"], 1000))
             if copy:
-                held.seek(0)
-                await _on_disk(lambda: copy.apply(functools.partial(_exactly, held)))
+                spool.seek(0)
+                await _on_disk(lambda: copy.apply(functools.partial(_exactly, spool)))
         return reply
 
 
 async def _receive(sync_agent: Channel, keep: Callable[[bytes], object], room: int) -> None:
-    while size := records.SIZE.unpack(await sync_agent.receive(records.SIZE.size, patience=_SILENT_SECONDS))[0]:
+    while True:
+        (size,) = records.SIZE.unpack(await sync_agent.receive(records.SIZE.size, idle_timeout=_SILENT_SECONDS))
+        if not size:
+            return
         room -= size
         if size > records.MAX_CHUNK or room < 0:
             raise ValueError
-        data = await sync_agent.receive(size, patience=_SILENT_SECONDS)
+        data = await sync_agent.receive(size, idle_timeout=_SILENT_SECONDS)
         with _disk_errors():
             keep(data)
 
@@ -183,7 +196,7 @@ async def _on_disk(work: Callable[[], T]) -> T:
 
 @contextlib.contextmanager
 def _disk_errors() -> Iterator[None]:
-    """These must not pass for a lost connection, which is worth another attempt."""
+    """Turn errors of the host's disk into `SandboxError`, so that they are not retried like a lost connection."""
     try:
         yield
     except (OSError, ValueError) as error:
@@ -191,7 +204,7 @@ def _disk_errors() -> Iterator[None]:
 
 
 def _cannot_copy(cause: str) -> SandboxError:
-    return SandboxError(
-        f"Files cannot be copied to or from the container: {cause}.\n"
-        "Check the free space here and on the container's host, and keep what is not part of the project in $HOME."
+    return BackendError(
+        f"Files cannot be copied to or from the container: {cause}.",
+        "Check the free space here and on the container's host, and keep what is not part of the project in $HOME.",
     )

@@ -1,16 +1,17 @@
-"""Where the engine is."""
+"""Finding the address of the container engine."""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
 from tackroom.core.errors import SandboxError
+from tackroom.runtime.backends.container.backend import BackendError
 
 _START = "Start Docker, or Podman's API with `systemctl --user start podman.socket` or `podman machine start`"
 
 
 def usual_sockets(environment: Mapping[str, str]) -> list[Path]:
-    """Docker's before Podman's, and of each the user's own before the machine's."""
+    """The paths where engines listen: Docker's before Podman's, and of each the user's before the machine's."""
     places = (
         ("HOME", ".docker/run/docker.sock"),
         ("HOME", ".docker/desktop/docker.sock"),
@@ -28,25 +29,25 @@ def usual_sockets(environment: Mapping[str, str]) -> list[Path]:
 
 
 def engine_address(named: str | None, usual: list[Path]) -> str:
-    """`named` is DOCKER_HOST. Where it is set, no other engine is ever tried."""
+    """The URL of the engine to use. `named` is DOCKER_HOST, and where it is set no other engine is ever tried."""
     if not named:
         found = next((path for path in usual if os.path.exists(path)), None)
         if found is None:
-            raise SandboxError(f"No container engine was found.\n{_START}, or name one in DOCKER_HOST.")
+            raise BackendError("No container engine was found.", f"{_START}, or name one in DOCKER_HOST.")
         named = f"unix://{found}"
     scheme, _, place = named.partition("://")
     if scheme not in ("unix", "tcp", "http", "https") or not place:
-        raise SandboxError(
-            f"DOCKER_HOST is '{named}', which tackroom cannot use.\nGive unix://PATH or tcp://HOST:PORT. "
-            "For an engine behind SSH, forward its socket with `ssh -L`."
+        raise BackendError(
+            f"DOCKER_HOST is '{named}', which tackroom cannot use.",
+            "Give unix://PATH or tcp://HOST:PORT. For an engine behind SSH, forward its socket with `ssh -L`.",
         )
     if scheme == "unix" and os.path.exists(place) and not os.access(place, os.R_OK | os.W_OK):
-        raise SandboxError(
-            f"You have no permission to use the container engine at {place}.\n"
-            "Use a rootless engine, or join the socket's group (`sudo usermod -aG docker $USER`) and log in again."
+        raise BackendError(
+            f"You have no permission to use the container engine at {place}.",
+            "Use a rootless engine, or join the socket's group (`sudo usermod -aG docker $USER`) and log in again.",
         )
     return named
 
 
-def unreachable(address: str, said: str) -> SandboxError:
-    return SandboxError(f"No container engine answers at {address}. ({said})\n{_START}, or correct DOCKER_HOST.")
+def unreachable(address: str, cause: str) -> SandboxError:
+    return BackendError(f"No container engine answers at {address}. ({cause})", f"{_START}, or correct DOCKER_HOST.")

@@ -1,4 +1,4 @@
-"""What a container is made with."""
+"""The settings that a container is created with."""
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,10 +6,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tackroom.core.backend import SandboxSpec
-from tackroom.core.errors import SandboxError
 from tackroom.core.frozen import frozen
 from tackroom.core.grants import Mount, Resources
-from tackroom.runtime.backends.container.image import IN_MEMORY, PATH, VOLUME
+from tackroom.runtime.backends.container.backend import IN_MEMORY, PATH, VOLUME, BackendError
 from tackroom.runtime.backends.container.limits import CPU_PERIOD, OWN_PROCESSES
 from tackroom.runtime.sandbox import default_limits, seccomp
 
@@ -24,6 +23,8 @@ _PROXIES = [f"{kind}_proxy" for kind in ("http", "https", "ftp", "all", "no")]
 
 @frozen
 class ContainerImage:
+    """An image that the engine has."""
+
     name: str
     id: str
     architecture: str
@@ -32,7 +33,7 @@ class ContainerImage:
 
     @property
     def seccomp(self) -> bytes:
-        """Empty for a processor that there is no filter for."""
+        """The seccomp filter for its processor. It is empty for one that there is no filter for."""
         return seccomp.program(_MACHINES.get(self.architecture, "")) or b""
 
 
@@ -44,7 +45,10 @@ def container_settings(
     socket: Path | None,
     defaults: Resources,
 ) -> dict[str, Any]:
-    """`socket` is the engine's, and None for an engine on another computer."""
+    """The body of the request that creates a container.
+
+    `socket` is the engine's, and None for an engine on another computer.
+    """
     # Podman hands its own proxy variables to a container that does not set them.
     blank = dict.fromkeys([*_PROXIES, *map(str.upper, _PROXIES)], "")
     low_port = any(port < 1024 for port in spec.door_ports or ())
@@ -107,25 +111,26 @@ def _bind(mount: Mount, hidden: Iterable[Path], socket: Path | None) -> dict[str
     target = PurePosixPath("/", mount.target.lstrip("/"))
     for secret in hidden:
         if _overlap(source, secret.resolve()):
-            raise SandboxError(
-                f"The mount {mount.source} would show {secret}, which holds tackroom's own records.\n"
-                "Mount a narrower folder, or move TACKROOM_HOME."
+            raise BackendError(
+                f"The mount {mount.source} would show {secret}, which holds tackroom's own records.",
+                "Mount a narrower directory, or move TACKROOM_HOME.",
             )
     if ".." in target.parts or any(_overlap(target, PurePosixPath(place)) for place in _RESERVED):
-        raise SandboxError(
-            f"Nothing can be mounted at {mount.target} in a container.\nChoose a target outside {', '.join(_RESERVED)}."
+        raise BackendError(
+            f"Nothing can be mounted at {mount.target} in a container.",
+            f"Choose a target outside {', '.join(_RESERVED)}.",
         )
     # Podman joins a mount's fields with commas, so one in a path would be read as another option.
     if set(',"\n') & set(f"{source}{target}"):
-        raise SandboxError(f"The mount {mount.source} has a comma, a quote or a newline in a path.\nRename it.")
+        raise BackendError(f"The mount {mount.source} has a comma, a quote or a newline in a path.", "Rename it.")
     if socket and socket.resolve().is_relative_to(source):
-        raise SandboxError(
-            f"The mount {mount.source} holds the engine's socket, by which a command could leave the sandbox.\n"
-            "Mount a narrower folder."
+        raise BackendError(
+            f"The mount {mount.source} holds the engine's socket, by which a command could leave the sandbox.",
+            "Mount a narrower directory.",
         )
     # Podman would make it.
     if socket and not source.exists():
-        raise SandboxError(f"The mount {mount.source} does not exist.\nMake it, or correct its path.")
+        raise BackendError(f"The mount {mount.source} does not exist.", "Make it, or correct its path.")
     # A file system that is mounted below the source would not be read-only with it.
     options = {} if mount.writable else {"ReadOnly": True, "BindOptions": {"NonRecursive": True}}
     return {"Type": "bind", "Source": str(source), "Target": str(target), **options}

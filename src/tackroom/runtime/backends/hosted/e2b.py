@@ -4,10 +4,12 @@ import contextlib
 
 from e2b import AsyncCommandHandle, AsyncSandbox, CommandExitException
 
-from tackroom.runtime.backends.hosted.vendor import LEASE_SECONDS, SHELL, Listener, Process, VmSize, VmSpec
+from tackroom.runtime.backends.hosted.vendor import LEASE_SECONDS, SHELL, OutputCallback, VmProcess, VmSize, VmSpec
 
 
 class E2bMachine:
+    """The `VirtualMachine` of E2B."""
+
     def __init__(self, key: str) -> None:
         self._key = key
         self._sandbox: AsyncSandbox | None = None
@@ -15,16 +17,16 @@ class E2bMachine:
     async def try_key(self) -> None:
         await AsyncSandbox.list(limit=1, api_key=self._key, debug=False).next_items()
 
-    async def create(self, order: VmSpec) -> None:
+    async def create(self, vm_spec: VmSpec) -> None:
         self._sandbox = await AsyncSandbox.create(
-            order.image,
+            vm_spec.image,
             timeout=LEASE_SECONDS,
             lifecycle={"on_timeout": "kill"},
-            metadata=order.labels,
+            metadata=vm_spec.labels,
             allow_internet_access=False,
             network={"allow_public_traffic": False},
-            cpu_count=order.size.cpus,
-            memory_mb=order.size.memory_mib,
+            cpu_count=vm_spec.size.cpus,
+            memory_mb=vm_spec.size.memory_mib,
             api_key=self._key,
             # With E2B_DEBUG set, the SDK would make no sandbox, and send each command to a port of this machine.
             debug=False,
@@ -45,7 +47,7 @@ class E2bMachine:
         assert self._sandbox
         await self._sandbox.set_timeout(LEASE_SECONDS)
 
-    async def start(self, command: str, stdout: Listener, stderr: Listener) -> Process:
+    async def start(self, command: str, stdout: OutputCallback, stderr: OutputCallback) -> VmProcess:
         assert self._sandbox
         handle = await self._sandbox.commands.run(
             command,
@@ -58,14 +60,16 @@ class E2bMachine:
             timeout=0,
             retain_output=False,
         )
-        return _Process(handle)
+        return _E2bProcess(handle)
 
     async def close(self) -> None:
         if self._sandbox:
             await self._sandbox.kill()
 
 
-class _Process:
+class _E2bProcess:
+    """The `VmProcess` of E2B."""
+
     def __init__(self, handle: AsyncCommandHandle[None]) -> None:
         self._handle = handle
 

@@ -1,5 +1,7 @@
-"""The first code of each process in a vendor's machine. It starts as root, and runs Python with the arguments after
-its first, as nobody and as process 1 of namespaces of its own.
+"""The launcher: the first code of each process in a vendor's machine.
+
+It starts as root, and runs Python with the arguments after its first, as nobody and as process 1 of namespaces of its
+own.
 
 The machine also holds the vendor's daemon, which runs commands as root and may publish whatever listens on loopback.
 With a network of its own, the sandbox reaches neither that nor anything that the vendor's firewall lets through.
@@ -42,21 +44,21 @@ def _call(function: str, *arguments: object) -> None:
         raise OSError(f"{function}: {os.strerror(ctypes.get_errno())}")
 
 
-def _set_apart(folders: list[str]) -> None:
+def _enter_namespaces(directories: list[str]) -> None:
     _call("unshare", _NEW_MOUNTS | _NEW_IPC | _NEW_PIDS | _NEW_NETWORK)
     _call("mount", None, b"/", None, ctypes.c_ulong(_ALL_PRIVATE), None)
     with socket.socket() as handle:
         fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
-    # The door may listen on any port. This is a setting of the new network alone.
+    # The egress listener may listen on any port. This is a setting of the new network alone.
     with contextlib.suppress(OSError), open("/proc/sys/net/ipv4/ip_unprivileged_port_start", "w") as setting:
         setting.write("0")
     os.umask(0o022)
-    for folder in folders:
-        os.makedirs(folder, exist_ok=True)
-        os.lchown(folder, _NOBODY, _NOBODY)
+    for directory in directories:
+        os.makedirs(directory, exist_ok=True)
+        os.lchown(directory, _NOBODY, _NOBODY)
 
 
-def _become(arguments: list[str]) -> None:
+def _exec_as_nobody(arguments: list[str]) -> None:
     _call("mount", b"proc", b"/proc", b"proc", ctypes.c_ulong(_NO_SUID_DEVICES_OR_PROGRAMS), None)
     os.chdir("/")
     os.setgroups([])
@@ -70,11 +72,11 @@ def _become(arguments: list[str]) -> None:
 
 def main() -> None:
     try:
-        _set_apart(sys.argv[1].split(":"))
+        _enter_namespaces(sys.argv[1].split(":"))
         source, sink = os.pipe()
         if os.fork() == 0:
             os.dup2(sink, 1)
-            _become(sys.argv[2:])
+            _exec_as_nobody(sys.argv[2:])
     except OSError as error:
         sys.exit(f"root cannot run {sys.executable} as nobody in new namespaces: {error}")
     os.close(0)

@@ -1,4 +1,4 @@
-"""The requests that tackroom makes of a cluster, all in one namespace. Objects are plain JSON."""
+"""The Kubernetes API client: credentials, requests in one namespace, and a pod's stdio. Objects are plain JSON."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,8 @@ from kubernetes_asyncio.client import ApiClient, Configuration
 from kubernetes_asyncio.config.incluster_config import SERVICE_TOKEN_FILENAME, load_incluster_config
 from kubernetes_asyncio.config.kube_config import load_kube_config
 
-from tackroom.core.errors import SandboxError
+from tackroom.core.errors import Hint
+from tackroom.runtime.backends.container.backend import BackendError
 from tackroom.runtime.backends.container.channel import Channel
 from tackroom.runtime.backends.kubernetes.settings import CONTAINER, Object
 
@@ -26,8 +27,19 @@ _STDIN = b"\0"
 # The far end holds each message whole.
 _PIECE = 1 << 18
 
+NAMESPACE = "TACKROOM_KUBERNETES_NAMESPACE"
+T = TypeVar("T")
+PODS = "pods"
+POLICIES = "networkpolicies"
+_GROUPS = {PODS: "/api/v1", POLICIES: "/apis/networking.k8s.io/v1"}
+_ANSWER_SECONDS = 30
+_ATTEMPTS = 4
+_AUTHENTICATION = ["BearerToken"]
+
 
 class PodChannel(Channel):
+    """The stdio of a process in a pod, over the WebSocket of an `exec`."""
+
     def __init__(self, socket: aiohttp.ClientWebSocketResponse) -> None:
         super().__init__()
         self._socket = socket
@@ -66,18 +78,15 @@ class PodChannel(Channel):
                 await self._socket.close()
 
 
-NAMESPACE = "TACKROOM_KUBERNETES_NAMESPACE"
-
-
-async def sign_in(configuration: Configuration) -> str:
-    """Fills in `configuration`, and gives the namespace."""
+async def load_credentials(configuration: Configuration) -> str:
+    """Fill in `configuration` from the pod's service account or a kubeconfig, and return the namespace."""
     files = os.environ.get("KUBECONFIG")
     in_cluster = not files and "KUBERNETES_SERVICE_HOST" in os.environ
     files = files or "~/.kube/config"
     if not in_cluster and not any(os.path.exists(os.path.expanduser(file)) for file in files.split(os.pathsep)):
-        raise SandboxError(
-            f"There is no Kubernetes cluster to use: {files} does not exist.\n"
-            "Name a kubeconfig file in KUBECONFIG, or run tackroom in a pod with a service account."
+        raise BackendError(
+            f"There is no Kubernetes cluster to use: {files} does not exist.",
+            "Name a kubeconfig file in KUBECONFIG, or run tackroom in a pod with a service account.",
         )
     try:
         own = _from_the_pod(configuration) if in_cluster else await _from_files(configuration, files)
@@ -85,17 +94,17 @@ async def sign_in(configuration: Configuration) -> str:
         # The client raises whatever a malformed file leads to. A YAML error's later lines quote it, token and all.
         cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:300]}"
         if in_cluster:
-            raise SandboxError(
-                f"This pod's service account cannot be used. ({cause})\n"
-                "Give the pod `automountServiceAccountToken: true`, or set KUBECONFIG."
+            raise BackendError(
+                f"This pod's service account cannot be used. ({cause})",
+                "Give the pod `automountServiceAccountToken: true`, or set KUBECONFIG.",
             ) from None
-        raise SandboxError(
-            f"The kubeconfig {files} cannot be used. ({cause})\nTry it with `kubectl version`."
+        raise BackendError(
+            f"The kubeconfig {files} cannot be used. ({cause})", "Try it with `kubectl version`."
         ) from None
     namespace = os.environ.get(NAMESPACE) or own
     # It becomes part of a URL.
     if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace):
-        raise SandboxError(f"'{namespace}' is not the name of a namespace.\nSet {NAMESPACE} to one.")
+        raise BackendError(f"'{namespace}' is not the name of a namespace.", f"Set {NAMESPACE} to one.")
     return namespace
 
 
@@ -109,26 +118,17 @@ async def _from_files(configuration: Configuration, files: str) -> str:
     return str((loader.current_context or {})["context"].get("namespace") or "default")
 
 
-T = TypeVar("T")
+class ClusterRefused(BackendError):
+    """The cluster answered a request with an error status."""
 
-PODS = "pods"
-POLICIES = "networkpolicies"
-
-_GROUPS = {PODS: "/api/v1", POLICIES: "/apis/networking.k8s.io/v1"}
-_ANSWER_SECONDS = 30
-_ATTEMPTS = 4
-_AUTHENTICATION = ["BearerToken"]
-
-
-class ClusterRefused(SandboxError):
-    """The cluster answered, and said no."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
+    def __init__(self, status: int, cause: str, fix: str, *hints: Hint) -> None:
+        super().__init__(cause, fix, *hints)
         self.status = status
 
 
 class Cluster:
+    """A client for the requests that tackroom makes of a cluster."""
+
     def __init__(self, configuration: Configuration, namespace: str) -> None:
         self._configuration = configuration
         self._client = ApiClient(configuration)
@@ -138,12 +138,12 @@ class Cluster:
     @classmethod
     async def connect(cls) -> "Cluster":
         configuration = Configuration()
-        namespace = await sign_in(configuration)
+        namespace = await load_credentials(configuration)
         try:
             return cls(configuration, namespace)
         except OSError as error:
-            raise SandboxError(
-                f"The certificates for the cluster cannot be read. ({error})\nTry them with `kubectl version`."
+            raise BackendError(
+                f"The certificates for the cluster cannot be read. ({error})", "Try them with `kubectl version`."
             ) from None
 
     async def close(self) -> None:
@@ -169,7 +169,10 @@ class Cluster:
         return bool((await self._request("POST", path, "review its own rights", body=body))["status"]["allowed"])
 
     async def run(self, pod: str, command: Sequence[str]) -> PodChannel:
-        """The client's own way to do this leaves out a kubeconfig's `proxy-url` and `tls-server-name`."""
+        """Start a command in a pod, and return its stdio.
+
+        The client's own way to do this leaves out a kubeconfig's `proxy-url` and `tls-server-name`.
+        """
         query = [("container", CONTAINER), *((stream, "true") for stream in ("stdin", "stdout", "stderr"))]
 
         async def connect() -> PodChannel:
@@ -208,7 +211,7 @@ class Cluster:
         return await self._run_with_retry(send)
 
     async def _run_with_retry(self, request: Callable[[], Awaitable[T]]) -> T:
-        """Only a request that was turned away is made again, so nothing is done twice."""
+        """Make a request, and repeat it only if it was turned away, so that nothing is done twice."""
         attempt = 1
         while True:
             try:
@@ -217,30 +220,33 @@ class Cluster:
             except ClusterRefused as refusal:
                 if refusal.status == 401 and attempt == 1:
                     # A pod may live longer than the token with which it was made.
-                    await sign_in(self._configuration)
+                    await load_credentials(self._configuration)
                 elif refusal.status == 429 and attempt < _ATTEMPTS:
                     await asyncio.sleep(attempt)
                 else:
                     raise
             except (aiohttp.ClientError, OSError) as error:
-                raise SandboxError(
-                    f"The cluster at {self.address} cannot be reached. ({str(error)[:500] or 'it gave no answer'})\n"
-                    "Check that it is running, and that KUBECONFIG names the right one."
+                raise BackendError(
+                    f"The cluster at {self.address} cannot be reached. ({str(error)[:500] or 'it gave no answer'})",
+                    "Check that it is running, and that KUBECONFIG names the right one.",
                 ) from None
             attempt += 1
 
-    def _refusal(self, status: int, action: str, said: str) -> ClusterRefused:
-        fix = "Put right what it names, or run `tackroom doctor`."
+    def _refusal(self, status: int, action: str, message: str) -> ClusterRefused:
+        hints = []
         if status == 401:
             fix = "It does not accept these credentials. Renew them, and try them with `kubectl version`."
-        elif status == 403 and (" cannot " in said or said == "HTTP 403"):
+        elif status == 403 and (" cannot " in message or message == "HTTP 403"):
             fix = "Bind the Role in docs/guides/kubernetes.md to tackroom's account in that namespace."
-        elif status == 404 and said.startswith("namespaces"):
+        elif status == 404 and message.startswith("namespaces"):
             fix = f"Make that namespace, or name another in {NAMESPACE}."
-        elif "RuntimeClass" in said:
+        elif "RuntimeClass" in message:
             fix = "Set `oci_runtime` to one that `kubectl get runtimeclass` lists."
+        else:
+            fix = "Put right what it names."
+            hints.append(Hint("Or check the cluster with", "doctor"))
         refused = f"The cluster at {self.address} would not let tackroom {action} in the namespace {self.namespace}."
-        return ClusterRefused(status, f"{refused} ({said[:1000]})\n{fix}")
+        return ClusterRefused(status, f"{refused} ({message[:1000]})", fix, *hints)
 
 
 def _object(text: bytes) -> Object:

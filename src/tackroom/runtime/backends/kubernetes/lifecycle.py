@@ -1,6 +1,4 @@
-"""Waiting for a pod to run, saying why it does not, and removing pods.
-
-Removing pods, also those whose driver is gone.
+"""A pod's lifecycle: waiting for it to run, saying why it does not, and removing it, also when its driver is gone.
 
 A pod's processes end with its pipe, however the driver dies, but its record stays in the cluster until it is deleted.
 """
@@ -8,78 +6,16 @@ A pod's processes end with its pipe, however the driver dies, but its record sta
 import asyncio
 import time
 from datetime import datetime
-from typing import TYPE_CHECKING
 
-from tackroom.core.errors import SandboxError
-from tackroom.runtime.backends.container.image import python_fault
+from tackroom.runtime.backends.container.backend import BackendError, python_error
 from tackroom.runtime.backends.kubernetes.cluster import PODS, Cluster
 from tackroom.runtime.backends.kubernetes.settings import DRIVER, SANDBOX, SESSION, Object, session_label
-
-if TYPE_CHECKING:
-    from tackroom.runtime.backends.kubernetes.cluster import Cluster
 
 # Time for an autoscaler to add a node, and for the node to pull an image.
 START_SECONDS = 300
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _SEE_EVENTS = "`kubectl get events` in its namespace may say more."
-
-
-async def running(cluster: "Cluster", name: str) -> Object:
-    deadline = time.monotonic() + START_SECONDS
-    pause = 0.1
-    while True:
-        pod = await cluster.pod(name)
-        if cause := fault(pod):
-            raise SandboxError(cause)
-        assert pod
-        if "running" in _state(pod):
-            return pod
-        if time.monotonic() > deadline:
-            raise SandboxError(_delay(pod))
-        await asyncio.sleep(pause := min(pause * 1.1, 2))
-
-
-def has_ended(pod: Object) -> bool:
-    return pod["status"].get("phase") in ("Succeeded", "Failed") or "terminated" in _state(pod)
-
-
-def fault(pod: Object | None) -> str | None:
-    """The cause and the fix, for a pod that will never run a command."""
-    if pod is None or "deletionTimestamp" in pod["metadata"]:
-        return f"The pod was deleted as it started.\n{_SEE_EVENTS}"
-    image = pod["spec"]["containers"][0]["image"]
-    state = _state(pod)
-    words = _said(state.get("waiting") or state.get("terminated") or pod["status"])
-    if state.get("waiting", {}).get("reason") in _PULL_FAILURES:
-        return (
-            f"The cluster cannot pull the image '{image}'. ({words})\n"
-            "Check its name. For a private one, give the namespace's default service account `imagePullSecrets`."
-        )
-    if has_ended(pod) or state.get("waiting", {}).get("reason", "").endswith("Error"):
-        return python_fault(image, words) or f"The pod cannot start. ({words})\n{_SEE_EVENTS}"
-    return None
-
-
-def _delay(pod: Object) -> str:
-    for condition in pod["status"].get("conditions", ()):
-        if condition["type"] == "PodScheduled" and condition["status"] == "False":
-            return (
-                f"No node took the pod in {START_SECONDS} seconds. ({_said(condition)})\n"
-                "Lower `memory` or `cpus`, or add a node that has room for it."
-            )
-    return f"The pod did not start in {START_SECONDS} seconds. ({_said(_state(pod).get('waiting', {}))})\n{_SEE_EVENTS}"
-
-
-def _state(pod: Object) -> Object:
-    return next((status.get("state", {}) for status in pod["status"].get("containerStatuses", ())), {})
-
-
-def _said(part: Object) -> str:
-    return (
-        ": ".join(filter(None, (part.get("reason"), part.get("message", "").strip()[-1000:]))) or "no reason is given"
-    )
-
 
 # A node that is lost never confirms. Its pod has no way out but the pipe, so waiting longer would protect nothing.
 _CONFIRMATION_SECONDS = 10
@@ -89,11 +25,71 @@ _ABANDONED_SECONDS = 3 * START_SECONDS
 _SWEPT_AT_ONCE = 20
 
 
+async def wait_until_running(cluster: Cluster, name: str) -> Object:
+    deadline = time.monotonic() + START_SECONDS
+    pause = 0.1
+    while True:
+        pod = await cluster.pod(name)
+        if error := start_error(pod):
+            raise error
+        assert pod
+        if "running" in _state(pod):
+            return pod
+        if time.monotonic() > deadline:
+            raise _timeout_error(pod)
+        pause = min(pause * 1.1, 2)
+        await asyncio.sleep(pause)
+
+
+def has_ended(pod: Object) -> bool:
+    return pod["status"].get("phase") in ("Succeeded", "Failed") or "terminated" in _state(pod)
+
+
+def start_error(pod: Object | None) -> BackendError | None:
+    """The error for a pod that will never run a command, and None for one that still may."""
+    if pod is None or "deletionTimestamp" in pod["metadata"]:
+        return BackendError("The pod was deleted as it started.", _SEE_EVENTS)
+    image = pod["spec"]["containers"][0]["image"]
+    state = _state(pod)
+    reason = _reason(state.get("waiting") or state.get("terminated") or pod["status"])
+    if state.get("waiting", {}).get("reason") in _PULL_FAILURES:
+        return BackendError(
+            f"The cluster cannot pull the image '{image}'. ({reason})",
+            "Check its name. For a private one, give the namespace's default service account `imagePullSecrets`.",
+        )
+    if has_ended(pod) or state.get("waiting", {}).get("reason", "").endswith("Error"):
+        return python_error(image, reason) or BackendError(f"The pod cannot start. ({reason})", _SEE_EVENTS)
+    return None
+
+
+def _timeout_error(pod: Object) -> BackendError:
+    for condition in pod["status"].get("conditions", ()):
+        if condition["type"] == "PodScheduled" and condition["status"] == "False":
+            return BackendError(
+                f"No node took the pod in {START_SECONDS} seconds. ({_reason(condition)})",
+                "Lower `memory` or `cpus`, or add a node that has room for it.",
+            )
+    reason = _reason(_state(pod).get("waiting", {}))
+    return BackendError(f"The pod did not start in {START_SECONDS} seconds. ({reason})", _SEE_EVENTS)
+
+
+def _state(pod: Object) -> Object:
+    return next((status.get("state", {}) for status in pod["status"].get("containerStatuses", ())), {})
+
+
+def _reason(part: Object) -> str:
+    texts = (part.get("reason"), part.get("message", "").strip()[-1000:])
+    return ": ".join(filter(None, texts)) or "no reason is given"
+
+
 async def remove(cluster: Cluster, name: str) -> None:
-    """Return once its processes have ended."""
+    """Delete a pod, and return once its processes have ended."""
     await cluster.delete(PODS, name)
     deadline = time.monotonic() + _CONFIRMATION_SECONDS
-    while (pod := await cluster.pod(name)) and not has_ended(pod) and time.monotonic() < deadline:
+    while True:
+        pod = await cluster.pod(name)
+        if not pod or has_ended(pod) or time.monotonic() >= deadline:
+            return
         await asyncio.sleep(0.2)
 
 
@@ -108,7 +104,7 @@ async def take_over(cluster: Cluster, session: str | None, driver: str) -> None:
 
 
 def is_abandoned(pod: Object, now: float) -> bool:
-    """A young pod that has failed or not begun may have a driver that is about to read why."""
+    """Whether a pod is left over. A young one that has failed or not begun may have a driver about to read why."""
     metadata = pod["metadata"]
     phase = pod["status"].get("phase")
     if phase == "Running" or "deletionTimestamp" in metadata:

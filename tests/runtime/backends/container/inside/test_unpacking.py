@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tackroom.runtime.backends.container.inside.records import (
+    DIRECTORY,
     END,
     FILE,
-    FOLDER,
     GONE,
     LAST_CHUNK,
     LINK,
@@ -19,7 +19,7 @@ from tackroom.runtime.backends.container.inside.records import (
     chunk,
     record,
 )
-from tackroom.runtime.backends.container.inside.unpacking import Copy
+from tackroom.runtime.backends.container.inside.unpacking import SyncedDirectory
 from tests.support.repos import contents, write_files
 
 
@@ -40,7 +40,7 @@ def apply(copy, *entries):
 
 @pytest.fixture
 def copy(tmp_path):
-    return Copy(os.fsencode(write_files(tmp_path / "files", {})), 20_000)
+    return SyncedDirectory(os.fsencode(write_files(tmp_path / "files", {})), 20_000)
 
 
 @pytest.mark.parametrize("path", [b"../a", b"a/../../a", b"", b".", b"a//b", b"a/", b"a\0", b"a/" * 200 + b"a"])
@@ -50,7 +50,7 @@ def test_a_path_that_is_not_plain_is_refused(copy, tmp_path, path):
     assert contents(tmp_path) == {}
 
 
-@pytest.mark.parametrize("kind", [FILE, LINK, FOLDER, GONE])
+@pytest.mark.parametrize("kind", [FILE, LINK, DIRECTORY, GONE])
 def test_nothing_is_done_through_a_link(copy, tmp_path, kind):
     outside = write_files(tmp_path / "outside", {"a": "mine"})
     with pytest.raises(OSError, match="'link/a'"):
@@ -73,7 +73,7 @@ def test_a_chunk_that_is_too_large_is_not_read(copy):
 
 _PATHS = st.lists(st.sampled_from([b"a", b"a", b"b", b"outside", b"..", b""]), min_size=1, max_size=3).map(b"/".join)
 _TARGETS = st.sampled_from([b"../outside", b"../outside/a", b"../../outside", b"..", b"a"])
-_ENTRIES = st.builds(entry, st.sampled_from([FILE, LINK, LINK, FOLDER, GONE, b"?"]), _PATHS, _TARGETS)
+_ENTRIES = st.builds(entry, st.sampled_from([FILE, LINK, LINK, DIRECTORY, GONE, b"?"]), _PATHS, _TARGETS)
 
 
 @settings(deadline=None, max_examples=200, database=None)
@@ -81,7 +81,7 @@ _ENTRIES = st.builds(entry, st.sampled_from([FILE, LINK, LINK, FOLDER, GONE, b"?
 def test_whatever_arrives_nothing_outside_changes(entries):
     with tempfile.TemporaryDirectory() as name:
         top = write_files(Path(name), {"outside/a": "mine"})
-        copy = Copy(os.fsencode(write_files(top / "files", {})), 1 << 20)
+        copy = SyncedDirectory(os.fsencode(write_files(top / "files", {})), 1 << 20)
         for piece in entries:
             with contextlib.suppress(ValueError, OSError, EOFError):
                 apply(copy, piece)

@@ -1,4 +1,4 @@
-"""The program that takes files into a container and tells what has changed in them.
+"""The file sync agent: the program that takes files into a container, and reports what has changed in them.
 
 A request is two messages, its fields and then records. So is a reply, in the other order, so that its fields can tell
 of a failure halfway. A command may kill this program, and nothing is lost: the host tells the next one what it has.
@@ -30,16 +30,18 @@ def _receive(size: int) -> bytes:
     return data
 
 
-class Message:
+class ChunkedMessage:
+    """One message from the host, read across its chunks."""
+
     def __init__(self) -> None:
         self._chunks = records.chunks(_receive)
-        self._held = bytearray()
+        self._unread = bytearray()
 
     def read(self, size: int) -> bytes:
-        while len(self._held) < size:
-            self._held += next(self._chunks)
-        data = bytes(self._held[:size])
-        del self._held[:size]
+        while len(self._unread) < size:
+            self._unread += next(self._chunks)
+        data = bytes(self._unread[:size])
+        del self._unread[:size]
         return data
 
     def drain(self) -> None:
@@ -48,6 +50,8 @@ class Message:
 
 
 class FileSyncAgent:
+    """Serves the requests of the host's `FileSyncClient`."""
+
     def __init__(self, clock: str, seccomp: bytes) -> None:
         self._clock = clock
         self._known: dict[bytes, dict[bytes, bytes]] = {}
@@ -58,18 +62,18 @@ class FileSyncAgent:
         while True:
             request = json.loads(b"".join(records.chunks(_receive)))
             reply: dict[str, Any] = {}
-            for batch in records.batches(self._answer(request, Message(), reply)):
+            for batch in records.batches(self._answer(request, ChunkedMessage(), reply)):
                 sys.stdout.buffer.write(batch)
             sys.stdout.buffer.write(records.chunk(json.dumps(reply).encode()) + records.LAST_CHUNK)
             sys.stdout.buffer.flush()
 
-    def _answer(self, request: dict[str, Any], body: Message, reply: dict[str, Any]) -> Iterator[bytes]:
+    def _answer(self, request: dict[str, Any], body: ChunkedMessage, reply: dict[str, Any]) -> Iterator[bytes]:
         op = request["op"]
         root = os.fsencode(request.get("root", ""))
         try:
             if op == "put":
                 os.makedirs(root, exist_ok=True)
-                copy = unpacking.Copy(root, _NO_LIMIT)
+                copy = unpacking.SyncedDirectory(root, _NO_LIMIT)
                 copy.apply(body.read)
                 if request["follow"]:
                     yield from self._follow(root, copy.stamps)
@@ -87,7 +91,7 @@ class FileSyncAgent:
         body.drain()
 
     def _now(self) -> int:
-        """By the file system's own clock."""
+        """The time by the file system's own clock."""
         os.utime(self._clock)
         return os.stat(self._clock).st_ctime_ns
 
@@ -95,10 +99,12 @@ class FileSyncAgent:
         """The stamps of what was just put in. One is sure only once the clock has moved on, so this waits a tick."""
         written = self._now()
         for _ in range(1000):
-            if (now := self._now()) > written:
+            now = self._now()
+            if now > written:
                 break
             time.sleep(0.002)
-        known = self._known[root] = {}
+        known: dict[bytes, bytes] = {}
+        self._known[root] = known
         for path in paths:
             known[path] = records.stamp_of(os.lstat(root + b"/" + path), now)
             yield records.record(records.STAMP, path, known[path])
@@ -118,7 +124,7 @@ class FileSyncAgent:
                 changed.append((path, status, stamp))
                 room -= status.st_size if stat.S_ISREG(status.st_mode) else 0
                 if room < 0:
-                    raise ValueError(f"{records.shown(path)} takes the new files past {limit:,} bytes")
+                    raise ValueError(f"{records.quote_for_error(path)} takes the new files past {limit:,} bytes")
         # Deletions come first, since the host may take two names that differ by case for one.
         skipped = tuple(path + b"/" for path in skip)
         for path in sorted(gone, reverse=True):

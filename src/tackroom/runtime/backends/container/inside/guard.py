@@ -1,4 +1,4 @@
-"""The first code of a container's process 1. It takes on tackroom's seccomp filter, and then becomes the supervisor.
+"""The guard: the first code of a container's process 1, which loads the seccomp filter and then execs the supervisor.
 
 Podman's profile allows user namespaces, and a profile sent over the API would replace the engine's own. A filter that
 is added from inside stacks on top of it, and no descendant can shed it.
@@ -23,7 +23,10 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def protect_self(program: bytes) -> None:
-    """An emulated processor takes no filter, so `user_namespaces_refused` is what says whether this worked."""
+    """Load a seccomp filter, and make this process undumpable.
+
+    An emulated processor takes no filter, so `user_namespaces_refused` is what says whether this worked.
+    """
     if program:
         held = ctypes.create_string_buffer(program)
         _libc.prctl(_PR_SET_SECCOMP, _FILTER, struct.pack("HP", len(program) // 8, ctypes.addressof(held)), 0, 0)
@@ -38,7 +41,7 @@ def user_namespaces_refused() -> bool:
 
 
 def can_reap() -> bool:
-    """The supervisor needs this of each shell, to find all that a command started."""
+    """Whether the kernel has subreapers. The supervisor needs each shell to be one, to find all that it started."""
     return bool(_libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
 
 

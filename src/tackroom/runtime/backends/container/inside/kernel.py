@@ -9,8 +9,8 @@ _V1_UNLIMITED = 1 << 60
 _GVISOR = "Sun Jan 10 15:06:54 PST 2016"
 
 
-def _words(*paths: str) -> list[str]:
-    """Of the first of these files that can be read. cgroup v2 and v1 name them differently."""
+def _fields(*paths: str) -> list[str]:
+    """The fields of the first of these files that can be read. cgroup v2 and v1 name them differently."""
     for path in paths:
         try:
             with open(f"/sys/fs/cgroup/{path}") as file:
@@ -20,27 +20,30 @@ def _words(*paths: str) -> list[str]:
     return []
 
 
-def _number(words: list[str], at: int = 0) -> int | None:
-    return int(words[at]) if len(words) > at and words[at].isdigit() and int(words[at]) < _V1_UNLIMITED else None
+def _number(fields: list[str], at: int = 0) -> int | None:
+    if len(fields) <= at or not fields[at].isdigit():
+        return None
+    number = int(fields[at])
+    return number if number < _V1_UNLIMITED else None
 
 
 def limits() -> dict[str, float | None]:
-    cpu = _words("cpu.max") or _words("cpu/cpu.cfs_quota_us") + _words("cpu/cpu.cfs_period_us")
+    cpu = _fields("cpu.max") or _fields("cpu/cpu.cfs_quota_us") + _fields("cpu/cpu.cfs_period_us")
     quota = _number(cpu)
     period = _number(cpu, 1)
     return {
-        "memory": _number(_words("memory.max", "memory/memory.limit_in_bytes")),
-        "processes": _number(_words("pids.max", "pids/pids.max")),
+        "memory": _number(_fields("memory.max", "memory/memory.limit_in_bytes")),
+        "processes": _number(_fields("pids.max", "pids/pids.max")),
         "cpus": quota / period if quota and period else None,
     }
 
 
 def breaches() -> dict[str, int]:
     counters = {
-        "memory": (_words("memory.events", "memory/memory.oom_control"), "oom_kill"),
-        "processes": (_words("pids.events", "pids/pids.events"), "max"),
+        "memory": (_fields("memory.events", "memory/memory.oom_control"), "oom_kill"),
+        "processes": (_fields("pids.events", "pids/pids.events"), "max"),
     }
-    return {name: int(words[words.index(key) + 1]) for name, (words, key) in counters.items() if key in words}
+    return {name: int(fields[fields.index(key) + 1]) for name, (fields, key) in counters.items() if key in fields}
 
 
 def is_gvisor() -> bool:

@@ -28,7 +28,7 @@ _WAIT_SECONDS = 300
 _PR_SET_NAME = 15
 
 
-def _take_the_pipe() -> None:
+def _receive_stdio() -> None:
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(_ADDRESS)
         listener.listen(1)
@@ -46,10 +46,13 @@ def _take_the_pipe() -> None:
 
 
 def _read(size: int) -> bytes:
-    """Unbuffered, since what follows the last request is the supervisor's."""
+    """Read exactly `size` bytes, unbuffered, since what follows the last request is the supervisor's."""
     data = b""
     while len(data) < size:
-        data += os.read(0, size - len(data)) or sys.exit(0)
+        more = os.read(0, size - len(data))
+        if not more:
+            sys.exit(0)
+        data += more
     return data
 
 
@@ -60,7 +63,7 @@ def _reply(**fields: object) -> None:
 
 
 def _reach(host: str, port: int, seconds: float) -> str | None:
-    """What the far end says, or None if no connection was made."""
+    """Connect to a host, and return what it sends, or None if no connection was made."""
     try:
         connection = socket.create_connection((host, port), seconds)
     except OSError:
@@ -72,22 +75,23 @@ def _reach(host: str, port: int, seconds: float) -> str | None:
 
 
 def pod_init() -> None:
-    _take_the_pipe()
+    _receive_stdio()
     _reply(machine=os.uname().machine, variables=dict(os.environ))
     while True:
         request = json.loads(_read(SIZE.unpack(_read(SIZE.size))[0]))
         if "become" in request:
             os.execv(sys.executable, [sys.executable, *request["become"]])
-        _reply(heard=_reach(*request["reach"]))
+        _reply(received=_reach(*request["reach"]))
 
 
 def _rename() -> None:
-    """A command's `pkill python` is not meant for the relay, and would end the sandbox."""
+    """Change this process's name. A command's `pkill python` is not meant for the relay, and would end the sandbox."""
     ctypes.CDLL(None).prctl(_PR_SET_NAME, _NAME, 0, 0, 0)
     with open("/proc/self/stat") as file:
         places = file.read().rpartition(")")[2].split()[45:47]
     # These bound the command line. gVisor gives zeros.
-    if len(places) == 2 and (size := int(places[1]) - int(places[0])) > len(_NAME):
+    size = int(places[1]) - int(places[0]) if len(places) == 2 else 0
+    if size > len(_NAME):
         ctypes.memmove(int(places[0]), _NAME.ljust(size, b"\0"), size)
 
 

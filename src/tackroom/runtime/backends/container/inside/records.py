@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     # Gives exactly so many bytes, or raises EOFError.
     Read = Callable[[int], bytes]
 
-FOLDER = b"D"
+DIRECTORY = b"D"
 FILE = b"F"
 LINK = b"L"
 GONE = b"X"
@@ -39,7 +39,7 @@ HEADER = struct.Struct(f"!cHq{_STATUS.size}sH")
 _VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO)
 
 
-def shown(path: bytes) -> str:
+def quote_for_error(path: bytes) -> str:
     return repr(path[:200].decode(errors="replace"))
 
 
@@ -67,12 +67,16 @@ def headers(read: Read) -> Iterator[tuple[bytes, bytes, bytes, int, int]]:
         path = read(size)
         parts = path.split(b"/")
         if size > MAX_PATH or len(parts) > MAX_DEPTH or b"\0" in path or {b"", b".", b".."}.intersection(parts):
-            raise ValueError(f"{shown(path)} is not a plain path")
+            raise ValueError(f"{quote_for_error(path)} is not a plain path")
         yield kind, path, stamp, mode & 0o777, changed
 
 
 def stamp_of(status: os.stat_result, now: int) -> bytes:
-    """No program can set a ctime, but the clock is coarse: a file of this very tick may change again and keep it."""
+    """A path's stamp, which changes when the path does.
+
+    No program can set a ctime, but the clock is coarse: a file of this very tick may change again and keep it. Such a
+    file is `UNSURE`.
+    """
     if stat.S_ISDIR(status.st_mode):
         return _STATUS.pack(status.st_mode, 0, 0, 0, 0)
     if status.st_ctime_ns >= now:
@@ -86,18 +90,18 @@ def _clamped(nanoseconds: int) -> int:
 
 
 def scan(root: bytes, skip: Collection[bytes] = ()) -> Iterator[tuple[bytes, os.stat_result]]:
-    """Folders, files and links, each after its folder. One that shuts its owner out is made readable."""
+    """Directories, files and links, each after its directory. One that shuts its owner out is made readable."""
     waiting = [b""]
     count = 0
-    _loosen(root, os.stat(root).st_mode)
+    _make_readable(root, os.stat(root).st_mode)
     while waiting:
-        folder = waiting.pop()
-        for name in _names(os.path.join(root, folder)):
-            path = folder + name
+        directory = waiting.pop()
+        for name in _names(os.path.join(root, directory)):
+            path = directory + name
             if path in skip:
                 continue
             if len(path) > MAX_PATH or path.count(b"/") >= MAX_DEPTH:
-                raise ValueError(f"{shown(path)} has more than {MAX_PATH:,} bytes or {MAX_DEPTH} parts")
+                raise ValueError(f"{quote_for_error(path)} has more than {MAX_PATH:,} bytes or {MAX_DEPTH} parts")
             count += 1
             if count > MAX_ENTRIES:
                 raise ValueError(f"there are more than {MAX_ENTRIES:,} files")
@@ -109,20 +113,20 @@ def scan(root: bytes, skip: Collection[bytes] = ()) -> Iterator[tuple[bytes, os.
             if stat.S_ISDIR(mode):
                 waiting.append(path + b"/")
             if stat.S_ISDIR(mode) or stat.S_ISREG(mode):
-                _loosen(root + b"/" + path, mode)
+                _make_readable(root + b"/" + path, mode)
             elif not stat.S_ISLNK(mode):
                 continue
             yield path, status
 
 
-def _names(folder: bytes) -> list[bytes]:
+def _names(directory: bytes) -> list[bytes]:
     try:
-        return os.listdir(folder)
+        return os.listdir(directory)
     except (FileNotFoundError, NotADirectoryError):
         return []
 
 
-def _loosen(path: bytes, mode: int) -> None:
+def _make_readable(path: bytes, mode: int) -> None:
     needed = 0o500 if stat.S_ISDIR(mode) else 0o400
     if mode & needed != needed:
         with contextlib.suppress(OSError):
@@ -134,7 +138,7 @@ def pack(root: bytes, path: bytes, status: os.stat_result, stamp: bytes = UNSURE
     place = root + b"/" + path
     details = (stamp, status.st_mode, status.st_mtime_ns)
     if stat.S_ISDIR(status.st_mode):
-        yield record(FOLDER, path, *details)
+        yield record(DIRECTORY, path, *details)
         return
     try:
         if stat.S_ISLNK(status.st_mode):
@@ -150,7 +154,10 @@ def pack(root: bytes, path: bytes, status: os.stat_result, stamp: bytes = UNSURE
             yield record(FILE, path, *details)
             # What a job adds meanwhile changes the stamp, and so comes next time.
             left = status.st_size
-            while left and (data := os.read(descriptor, min(left, MAX_CHUNK))):
+            while left:
+                data = os.read(descriptor, min(left, MAX_CHUNK))
+                if not data:
+                    break
                 left -= len(data)
                 yield chunk(data)
             yield LAST_CHUNK
@@ -165,10 +172,11 @@ def whole(root: bytes, skip: Collection[bytes] = ()) -> Iterator[bytes]:
 
 def batches(pieces: Iterator[bytes]) -> Iterator[bytes]:
     """Records as one message: chunks of about equal size, which a reader can take without looking inside."""
-    held = bytearray()
+    pending = bytearray()
     for piece in pieces:
-        held += piece
-        while len(held) >= MAX_CHUNK:
-            yield chunk(bytes(held[:MAX_CHUNK]))
-            del held[:MAX_CHUNK]
-    yield (chunk(bytes(held)) if held else b"") + chunk(record(END)) + LAST_CHUNK
+        pending += piece
+        while len(pending) >= MAX_CHUNK:
+            yield chunk(bytes(pending[:MAX_CHUNK]))
+            del pending[:MAX_CHUNK]
+    rest = chunk(bytes(pending)) if pending else b""
+    yield rest + chunk(record(END)) + LAST_CHUNK
